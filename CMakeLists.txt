@@ -1,0 +1,30 @@
+cmake_minimum_required(VERSION 3.22)
+project(dtrain VERSION 0.1.0 LANGUAGES C CXX)
+
+option(DTRAIN_CUDA "Build the CUDA device and the NCCL back end" OFF)
+option(DTRAIN_TESTS "Build the unit tests, which need GoogleTest" ON)
+option(DTRAIN_WERROR "Treat compiler warnings as errors" OFF)
+
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+include(Toolchain)
+include(Dependencies)
+include(Modules)
+
+# In layers: a module uses only those on the lines above it. Those before `device` know nothing of Torch.
+foreach(module
+    core
+    config h5 mpi
+    shards sampling schedule telemetry
+    convert
+    device
+    comm optim models loader
+    tasks checkpoint
+    train
+    app)
+  add_subdirectory(src/${module})
+endforeach()
+
+if(DTRAIN_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,36 @@
+# Defines LibTorch::Cuda: LibTorch's CUDA part with the CUDA runtime, cuDNN and NCCL. Nothing is
+# compiled for the GPU, so nvcc is not needed.
+#
+# Two copies of NCCL in one process clash, so the copies beside LibTorch come before any other.
+file(GLOB beside ${LibTorch_PREFIX} ${LibTorch_PREFIX}/targets/* ${LibTorch_PREFIX}/../nvidia/*)
+set(elsewhere ENV CUDA_HOME ENV CUDNN_HOME ENV NCCL_HOME /usr/local/cuda)
+
+set(variables "")
+set(folders "")
+set(libraries "")
+foreach(header cuda_runtime_api.h crt/host_defines.h cudnn.h nccl.h)
+  string(MAKE_C_IDENTIFIER LibTorchCuda_${header} found)
+  find_path(${found} ${header} HINTS ${beside} PATH_SUFFIXES include NO_DEFAULT_PATH)
+  find_path(${found} ${header} PATHS ${elsewhere} PATH_SUFFIXES include)
+  list(APPEND variables ${found})
+  list(APPEND folders ${${found}})
+endforeach()
+foreach(library torch_cuda c10_cuda cudart cudnn nccl)
+  set(found LibTorchCuda_${library})
+  # Wheels ship only the versioned names.
+  set(names ${library} lib${library}.so.13 lib${library}.so.12 lib${library}.so.9 lib${library}.so.2)
+  find_library(${found} NAMES ${names} NAMES_PER_DIR HINTS ${beside} PATH_SUFFIXES lib NO_DEFAULT_PATH)
+  find_library(${found} NAMES ${names} PATHS ${elsewhere} PATH_SUFFIXES lib lib64)
+  list(APPEND variables ${found})
+  list(APPEND libraries ${${found}})
+endforeach()
+
+include(FindPackageHandleStandardArgs)
+find_package_handle_standard_args(LibTorchCuda REQUIRED_VARS ${variables}
+  REASON_FAILURE_MESSAGE "Use a CUDA build of LibTorch, and add what is missing to CMAKE_PREFIX_PATH.")
+
+add_library(LibTorch::Cuda INTERFACE IMPORTED)
+target_include_directories(LibTorch::Cuda INTERFACE ${folders})
+# torch_cuda registers its kernels as it loads; no symbol of it need be used for that.
+target_link_libraries(LibTorch::Cuda INTERFACE
+  -Wl,--push-state,--no-as-needed ${libraries} -Wl,--pop-state LibTorch::LibTorch)

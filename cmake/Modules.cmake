@@ -1,0 +1,24 @@
+# dtrain_module(NAME SOURCES files... [USES targets...] [TORCH])
+# Declares the library dtrain_NAME. TORCH marks one whose sources include Torch's headers.
+function(dtrain_module name)
+  cmake_parse_arguments(arg "TORCH" "" "SOURCES;USES" ${ARGN})
+  add_library(dtrain_${name} STATIC ${arg_SOURCES})
+  target_include_directories(dtrain_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(dtrain_${name} PUBLIC ${arg_USES})
+  if(arg_TORCH)
+    dtrain_use_torch(dtrain_${name})
+  endif()
+endfunction()
+
+function(dtrain_use_torch target)
+  target_link_libraries(${target} PUBLIC LibTorch::LibTorch)
+  target_precompile_headers(${target} REUSE_FROM dtrain_torch_headers)
+endfunction()
+
+# Torch's headers take half a minute to compile, so every module shares one precompiled copy.
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/torch_headers.cpp CONTENT "")
+add_library(dtrain_torch_headers OBJECT ${PROJECT_BINARY_DIR}/torch_headers.cpp)
+target_link_libraries(dtrain_torch_headers PRIVATE LibTorch::LibTorch fmt::fmt nlohmann_json::nlohmann_json)
+target_precompile_headers(dtrain_torch_headers PRIVATE
+  <ATen/ATen.h> <torch/csrc/autograd/custom_function.h> <torch/nn/module.h>
+  <fmt/format.h> <nlohmann/json.hpp> <filesystem>)

@@ -1,0 +1,114 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <limits>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "dtrain/config/values.hpp"
+
+namespace dtrain {
+
+/// One `key = value`, and where it was given: "FILE:LINE", or "" for the command line.
+struct Setting {
+  std::string key;
+  std::string value;
+  std::string place;
+};
+using Settings = std::vector<Setting>;
+
+/// What it means to change a key when a run resumes.
+enum class OnResume : uint8_t {
+  free,     ///< the result does not depend on it, or it is meant to be changed
+  guarded,  ///< refused without --accept-changes
+  fixed,    ///< the checkpoint makes sense only with the old value
+};
+
+/// A config key or a flag, bound to the field that holds its value.
+struct Key {
+  std::string name;
+  std::string help;
+  std::function<void(std::string_view)> read;
+  std::function<std::string()> write;
+  /// The numbers in the value, for the range check.
+  std::function<std::vector<double>()> numbers;
+
+  double least = -std::numeric_limits<double>::infinity();
+  double most = std::numeric_limits<double>::infinity();
+  bool least_excluded = false;
+  bool most_excluded = false;
+  std::vector<std::string> choices;
+  OnResume on_resume = OnResume::guarded;
+  bool is_boolean = false;
+  bool takes_value = true;
+
+  Key& between(double low, double high);
+  Key& at_least(double low);
+  Key& positive();
+  /// In [0, 1).
+  Key& fraction();
+  Key& one_of(std::vector<std::string> names);
+  Key& resume(OnResume rule);
+};
+
+/// The keys of a program. Each is declared once, by the module that uses it; parsing, help,
+/// config.ini and the reference page all come from here. The fields must outlive this.
+class Keys {
+ public:
+  template <class T>
+  Key& add(std::string name, T& field, std::string help) {
+    Key& key = append(std::move(name), std::move(help));
+    key.read = [&field](std::string_view text) { values::read(text, field); };
+    key.write = [&field] { return values::write(field); };
+    key.numbers = [&field] { return numbers_in(field); };
+    key.is_boolean = std::is_same_v<T, bool>;
+    return key;
+  }
+
+  /// A key that may be unset, which is written as `unset`: "auto", "never" or nothing.
+  template <class T>
+  Key& add(std::string name, std::optional<T>& field, const std::string& unset, std::string help) {
+    Key& key = append(std::move(name), std::move(help));
+    key.read = [&field, unset](std::string_view text) {
+      field.reset();
+      if (!text.empty() && lower_case(text) != unset) values::read(text, field.emplace());
+    };
+    key.write = [&field, unset] { return field ? values::write(*field) : unset; };
+    key.numbers = [&field] { return field ? numbers_in(*field) : std::vector<double>(); };
+    return key;
+  }
+
+  /// A flag with no value, such as --json.
+  Key& add_switch(std::string name, bool& field, std::string help);
+
+  void keep_if(const std::function<bool(const Key&)>& wanted) { std::erase_if(keys_, std::not_fn(wanted)); }
+
+  /// Sets the fields in order, so the last of a key wins. Throws InputError for a wrong key or value.
+  void apply(const Settings& settings) const;
+
+  [[nodiscard]] const std::deque<Key>& all() const { return keys_; }
+  /// Throws InputError that suggests the nearest key.
+  [[nodiscard]] const Key& find(const Setting& setting) const;
+
+  /// Every key with its present value, as an INI file.
+  [[nodiscard]] std::string ini() const;
+  [[nodiscard]] std::string help() const;
+  [[nodiscard]] std::string markdown() const;
+
+ private:
+  Key& append(std::string name, std::string help);
+
+  template <class T>
+  static std::vector<double> numbers_in(const T& value) {
+    if constexpr (std::is_arithmetic_v<T>) return {static_cast<double>(value)};
+    if constexpr (std::is_same_v<T, Span>) return {value.amount};
+    if constexpr (std::is_same_v<T, std::vector<int64_t>>) return {value.begin(), value.end()};
+    return {};
+  }
+
+  std::deque<Key> keys_;
+};
+
+}  // namespace dtrain

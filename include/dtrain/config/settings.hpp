@@ -1,0 +1,30 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "dtrain/config/keys.hpp"
+
+namespace dtrain {
+
+struct CommandLine {
+  Settings settings;
+  /// The arguments that are not flags, and all those after `--`.
+  std::vector<std::string> operands;
+};
+
+/// Reads `--key value` and `--key=value`, in order. Throws InputError for a flag that `keys` lacks.
+CommandLine parse_command_line(std::span<const std::string> arguments, const Keys& keys);
+bool asks_for_help(std::span<const std::string> arguments);
+
+/// Reads an INI file. `#` or `;` begins a comment at the start of a line or after a space; a value
+/// in quotes may hold either. A key given twice is an error.
+Settings read_ini(const fs::path& path);
+/// The same for text in memory, which messages call `name`.
+Settings parse_ini(std::string_view text, const std::string& name);
+
+/// The last setting of a key, or null.
+const Setting* last_setting(const Settings& settings, std::string_view key);
+
+}  // namespace dtrain

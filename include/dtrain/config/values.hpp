@@ -1,0 +1,45 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "dtrain/core/files.hpp"
+#include "dtrain/core/span.hpp"
+#include "dtrain/core/text.hpp"
+
+/// How each type of config value is read and written. `read` throws InputError with the form that is
+/// expected; the caller adds the key and the place.
+namespace dtrain::values {
+
+void read(std::string_view text, bool& value);
+void read(std::string_view text, int64_t& value);
+void read(std::string_view text, double& value);
+void read(std::string_view text, std::string& value);
+void read(std::string_view text, fs::path& value);
+void read(std::string_view text, Span& value);
+
+std::string write(bool value);
+std::string write(int64_t value);
+std::string write(double value);
+std::string write(const std::string& value);
+std::string write(const fs::path& value);
+std::string write(const Span& value);
+
+/// A list is separated by commas or spaces.
+template <class T>
+void read(std::string_view text, std::vector<T>& list) {
+  list.clear();
+  for (const std::string_view item : split(text, ", \t")) read(item, list.emplace_back());
+}
+
+template <class T>
+std::string write(const std::vector<T>& list) {
+  std::vector<std::string> items;
+  items.reserve(list.size());
+  for (const T& item : list) items.push_back(write(item));
+  return join(items, ", ");
+}
+
+}  // namespace dtrain::values

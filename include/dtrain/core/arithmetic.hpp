@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <numeric>
+#include <span>
+
+namespace dtrain {
+
+constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+inline int64_t product(std::span<const int64_t> values) {
+  return std::accumulate(values.begin(), values.end(), int64_t{1}, std::multiplies<>());
+}
+
+inline int64_t sum(std::span<const int64_t> values) {
+  return std::accumulate(values.begin(), values.end(), int64_t{0});
+}
+
+/// The half-open range [begin, end).
+struct Range {
+  int64_t begin = 0;
+  int64_t end = 0;
+
+  [[nodiscard]] constexpr int64_t size() const { return end - begin; }
+};
+
+/// One of `parts` contiguous shares of `total` things. Their sizes differ by at most one.
+constexpr Range share(int64_t total, int64_t part, int64_t parts) {
+  return {.begin = total * part / parts, .end = total * (part + 1) / parts};
+}
+
+}  // namespace dtrain

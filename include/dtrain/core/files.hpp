@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace dtrain {
+
+namespace fs = std::filesystem;
+
+/// Owns a file descriptor. Every failure is an error that names the file.
+class File {
+ public:
+  enum class Mode : uint8_t { read, replace, append };
+
+  File(fs::path path, Mode mode);
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+  ~File();
+
+  /// Fills `bytes` from `offset`. Safe from many threads at once.
+  void read_at(int64_t offset, std::span<std::byte> bytes) const;
+  void write(std::string_view bytes);
+  void sync();
+
+ private:
+  fs::path path_;
+  int descriptor_;
+};
+
+/// A file that appears whole or not at all: write to `temporary()`, then commit.
+class AtomicFile {
+ public:
+  explicit AtomicFile(fs::path path);
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+  ~AtomicFile();
+
+  [[nodiscard]] const fs::path& temporary() const { return temporary_; }
+  /// Flushes to disk and renames.
+  void commit();
+
+ private:
+  fs::path path_;
+  fs::path temporary_;
+};
+
+void write_atomically(const fs::path& path, std::string_view contents);
+std::string read_file(const fs::path& path);
+/// Throws InputError if the folder cannot be made or written to.
+void make_folder(const fs::path& path);
+/// What `errno` says, in words.
+std::string system_message();
+
+}  // namespace dtrain

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "dtrain/core/byte_reader.hpp"
+
+namespace dtrain {
+
+/// Reads a text file as people save it: gzipped or not; UTF-8, or UTF-16 with its byte-order mark;
+/// with LF, CRLF or CR, and with or without one at the end. Lines come out as UTF-8.
+class LineReader {
+ public:
+  static constexpr size_t kLongestLine = size_t{1} << 20;
+
+  explicit LineReader(const fs::path& path);
+
+  std::optional<std::string> next();
+  /// Of the line last read, from 1.
+  [[nodiscard]] int64_t line_number() const { return line_number_; }
+  /// "FILE:LINE", to begin a message with.
+  [[nodiscard]] std::string place() const;
+
+ private:
+  enum class Encoding : uint8_t { utf8, utf16_little, utf16_big };
+
+  bool fill();
+  std::string to_utf8(const std::string& bytes);
+  void check(const std::string& line) const;
+
+  fs::path path_;
+  ByteReader bytes_;
+  Encoding encoding_ = Encoding::utf8;
+  std::u16string half_pair_;
+  std::string buffer_;
+  size_t start_ = 0;
+  char line_end_ = '\n';
+  int64_t line_number_ = 0;
+};
+
+}  // namespace dtrain

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace dtrain {
+
+/// "12,345"
+std::string with_commas(int64_t number);
+/// "1 rank", "2,048 ranks"
+std::string counted(int64_t number, std::string_view noun);
+/// "0.4s", "42s", "3m05s", "2h07m"
+std::string duration_text(double seconds);
+/// "[28, 28, 1]"
+std::string shape_text(std::span<const int64_t> shape);
+
+class Stopwatch {
+ public:
+  [[nodiscard]] double seconds() const {
+    return std::chrono::duration<double>(Clock::now() - start_).count();
+  }
+
+  /// The seconds so far. Starts again with no gap.
+  double lap() {
+    const Clock::time_point before = start_;
+    start_ = Clock::now();
+    return std::chrono::duration<double>(start_ - before).count();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point start_ = Clock::now();
+};
+
+}  // namespace dtrain

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <c10/core/Device.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "dtrain/mpi/world.hpp"
+
+namespace dtrain {
+
+struct DeviceOptions {
+  /// "auto", "cpu" or "cuda".
+  std::string kind = "auto";
+  /// "auto", "fp32" or "tf32".
+  std::string precision = "auto";
+  std::optional<int64_t> threads;
+  bool reproducible = false;
+};
+
+/// Where a rank computes.
+struct Device {
+  c10::Device torch{c10::kCPU};
+  int64_t threads = 1;
+  /// For the banner.
+  std::string description;
+  /// How many GPUs of this node no rank uses.
+  int64_t idle_gpus = 0;
+
+  [[nodiscard]] const char* kind() const { return torch.is_cpu() ? "cpu" : "cuda"; }
+};
+
+/// Chooses this rank's device and sets the process up for it. Collective.
+Device open_device(const DeviceOptions& options, const World& world);
+/// The same for a process with no MPI.
+Device open_device(const DeviceOptions& options);
+
+}  // namespace dtrain

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "dtrain/core/random.hpp"
+
+/// The operations that models are made of. Each has a fused CPU kernel for the shapes that suit one,
+/// and otherwise runs the plain ATen form in `ops::plain`, which the kernel must equal.
+namespace dtrain::ops {
+
+constexpr double kNormEpsilon = 1e-5;
+constexpr double kBatchNormMomentum = 0.1;
+
+enum class Activation : uint8_t { none, relu };
+
+/// Which keys a query may look at.
+struct Visibility {
+  /// The real keys of each sequence, at least one, as int64 [batch]; if undefined, all are real.
+  at::Tensor lengths;
+  /// Only keys up to its own place.
+  bool causal = false;
+};
+
+struct BatchNormState {
+  at::Tensor weight;
+  at::Tensor bias;
+  at::Tensor running_mean;
+  at::Tensor running_var;
+};
+
+at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+                  Activation activation = Activation::none);
+at::Tensor layer_norm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias);
+
+/// residual + dropout(x); `residual` may be undefined. The mask depends on `key` and the shape alone.
+at::Tensor dropout(const at::Tensor& x, const at::Tensor& residual, double rate, RandomKey key);
+
+/// `qkv` is [batch, length, 3 × width]. Returns [batch, length, width].
+at::Tensor self_attention(const at::Tensor& qkv, int64_t heads, const Visibility& visibility);
+/// `q` is [batch, queries, width], and `kv` is [batch, keys, 2 × width].
+at::Tensor attention(const at::Tensor& q, const at::Tensor& kv, int64_t heads, const Visibility& visibility);
+
+/// BatchNorm, ReLU, then a 2×2 max-pool if both sides are at least 2. With one value per channel there is
+/// no variance, so even in training it uses the running statistics and leaves them as they are.
+at::Tensor batch_norm_relu_pool(const at::Tensor& x, const BatchNormState& state, bool training);
+
+namespace plain {
+
+at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+                  Activation activation);
+at::Tensor layer_norm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias);
+/// Its masks are as random as the kernel's, but are not the same ones.
+at::Tensor dropout(const at::Tensor& x, const at::Tensor& residual, double rate, RandomKey key);
+at::Tensor self_attention(const at::Tensor& qkv, int64_t heads, const Visibility& visibility);
+at::Tensor attention(const at::Tensor& q, const at::Tensor& kv, int64_t heads, const Visibility& visibility);
+at::Tensor batch_norm_relu_pool(const at::Tensor& x, const BatchNormState& state, bool training);
+
+}  // namespace plain
+}  // namespace dtrain::ops

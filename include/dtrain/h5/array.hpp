@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "dtrain/core/arithmetic.hpp"
+#include "dtrain/h5/element.hpp"
+#include "dtrain/h5/handle.hpp"
+
+namespace dtrain::h5 {
+
+/// A numeric HDF5 dataset that is open for reading.
+class Array {
+ public:
+  /// `name` is what messages call it. Throws InputError if it does not hold numbers.
+  Array(Handle dataset, std::string name);
+
+  [[nodiscard]] const std::vector<int64_t>& shape() const { return shape_; }
+  /// The type in memory that holds its values exactly.
+  [[nodiscard]] Element element() const { return element_; }
+  /// Where its values lie in the file, if they can be read from there as they are, without the library.
+  [[nodiscard]] std::optional<int64_t> file_offset() const { return file_offset_; }
+
+  /// Reads a range of the first axis, as `as`. `out` must have just the room.
+  void read_rows(Range rows, Element as, std::span<std::byte> out) const;
+  void read_all(Element as, std::span<std::byte> out) const;
+
+ private:
+  void read(int64_t memory_space, int64_t file_space, Element as, std::span<std::byte> out) const;
+
+  Handle dataset_;
+  std::string name_;
+  std::vector<int64_t> shape_;
+  Element element_ = Element::uint8;
+  std::optional<int64_t> file_offset_;
+};
+
+}  // namespace dtrain::h5

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "dtrain/core/files.hpp"
+#include "dtrain/h5/array.hpp"
+
+namespace dtrain::h5 {
+
+bool is_hdf5(const fs::path& path);
+
+/// An HDF5 file that is open for reading. It takes no lock, which some cluster file systems lack.
+class Reader {
+ public:
+  explicit Reader(const fs::path& path);
+
+  [[nodiscard]] const fs::path& path() const { return path_; }
+  [[nodiscard]] bool is_array(const std::string& name) const;
+  [[nodiscard]] bool is_group(const std::string& name) const;
+  /// The paths of the datasets at any depth, without the first slash.
+  [[nodiscard]] std::vector<std::string> arrays() const;
+
+  [[nodiscard]] Array array(const std::string& name) const;
+  /// Whether the array lies in this very file, and not behind an external link.
+  [[nodiscard]] bool holds(const std::string& name) const;
+  [[nodiscard]] std::vector<int64_t> integers(const std::string& name) const;
+  [[nodiscard]] std::string text(const std::string& name) const;
+  /// An integer attribute of the root.
+  [[nodiscard]] std::optional<int64_t> attribute(const std::string& name) const;
+
+ private:
+  [[nodiscard]] Handle open(const std::string& name) const;
+
+  fs::path path_;
+  Handle file_;
+};
+
+/// Writes a file that HDF5 1.10 can read. It appears under its name on `commit`, whole and on disk.
+class Writer {
+ public:
+  explicit Writer(const fs::path& path);
+
+  /// A contiguous dataset. Groups on the way to it are made.
+  void array(const std::string& name, Element element, std::span<const int64_t> shape,
+             std::span<const std::byte> bytes);
+  void integers(const std::string& name, std::span<const int64_t> values);
+  void text(const std::string& name, const std::string& contents);
+  void attribute(const std::string& name, int64_t value);
+  void commit();
+
+ private:
+  void dataset(const std::string& name, int64_t type, int64_t space, const void* data);
+  void check(int64_t status) const;
+
+  fs::path path_;
+  AtomicFile atomic_;
+  Handle file_;
+};
+
+}  // namespace dtrain::h5

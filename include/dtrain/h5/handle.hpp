@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <utility>
+
+/// HDF5, safe to call from any thread: every call into the library is made under one lock.
+namespace dtrain::h5 {
+
+/// Owns one HDF5 identifier of any kind.
+class Handle {
+ public:
+  explicit Handle(int64_t id = -1) : id_(id) {}
+  Handle(Handle&& other) noexcept : id_(other.release()) {}
+  Handle& operator=(Handle&& other) noexcept {
+    std::swap(id_, other.id_);
+    return *this;
+  }
+  ~Handle();
+
+  [[nodiscard]] int64_t get() const { return id_; }
+  int64_t release() { return std::exchange(id_, -1); }
+  explicit operator bool() const { return id_ >= 0; }
+
+ private:
+  int64_t id_;
+};
+
+std::string library_version();
+
+}  // namespace dtrain::h5

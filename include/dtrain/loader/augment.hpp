@@ -1,0 +1,24 @@
+#pragma once
+
+#include <span>
+
+#include "dtrain/config/keys.hpp"
+#include "dtrain/core/random.hpp"
+
+namespace dtrain {
+
+struct AugmentConfig {
+  bool flip = false;
+  int64_t crop = 0;
+
+  void declare(Keys& keys);
+  [[nodiscard]] bool any() const { return flip || crop > 0; }
+  /// Throws InputError if samples of this shape are not images that it can change.
+  void check(std::span<const int64_t> shape) const;
+};
+
+/// Changes an image of [height, width] or [height, width, channels] in place, by `key` alone.
+void augment(std::span<float> image, std::span<const int64_t> shape, const AugmentConfig& config,
+             RandomKey key);
+
+}  // namespace dtrain

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <future>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace dtrain {
+
+/// Threads that read and collate batches. Jobs start in the order given; on destruction, those not yet
+/// started are dropped and the rest are waited for.
+class Workers {
+ public:
+  explicit Workers(int64_t count);
+
+  /// What the job throws comes out of the future.
+  template <class Job>
+  auto submit(Job job) {
+    auto task = std::make_shared<std::packaged_task<std::invoke_result_t<Job>()>>(std::move(job));
+    auto result = task->get_future();
+    enqueue([task] { (*task)(); });
+    return result;
+  }
+
+ private:
+  void enqueue(std::function<void()> job);
+  void work(const std::stop_token& stop);
+
+  std::mutex mutex_;
+  std::condition_variable_any changed_;
+  std::deque<std::function<void()>> jobs_;
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace dtrain

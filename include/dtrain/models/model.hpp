@@ -1,0 +1,87 @@
+#pragma once
+
+#include <torch/nn/module.h>
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "dtrain/config/keys.hpp"
+#include "dtrain/core/random.hpp"
+
+namespace dtrain {
+
+/// A model's sizes, all known.
+struct ModelSizes {
+  int64_t width = 0;
+  int64_t layers = 0;
+  int64_t heads = 0;
+  int64_t ffn = 0;
+  double dropout = 0;
+};
+
+struct ModelConfig {
+  std::string name = "auto";
+  std::optional<int64_t> width;
+  std::optional<int64_t> layers;
+  std::optional<int64_t> heads;
+  std::optional<int64_t> ffn;
+  std::optional<double> dropout;
+  std::optional<int64_t> classes;
+
+  void declare(Keys& keys);
+  /// Gives the named model's defaults to the sizes that are not set, and checks them.
+  void resolve();
+  [[nodiscard]] ModelSizes sizes() const;
+};
+
+/// The dropout of one forward pass. Each use has a mask of its own, which depends only on the key.
+class Dropout {
+ public:
+  /// No dropout, for evaluation.
+  Dropout() = default;
+  Dropout(double rate, RandomKey key) : rate_(rate), key_(key) {}
+
+  /// residual + dropout(x)
+  at::Tensor operator()(const at::Tensor& x, const at::Tensor& residual = {});
+
+ private:
+  double rate_ = 0;
+  RandomKey key_;
+  int64_t uses_ = 0;
+};
+
+/// A model from an array of fixed shape to a vector: logits, or values.
+class ArrayModel : public torch::nn::Module {
+ public:
+  struct Ends {
+    std::vector<int64_t> input_shape;
+    int64_t outputs = 0;
+  };
+
+  /// `input` is [batch, ...input_shape].
+  virtual at::Tensor forward(const at::Tensor& input, Dropout& dropout) = 0;
+};
+
+struct ModelKind {
+  std::string name;
+  /// A size of 0 is one that the model does not have, or derives.
+  ModelSizes defaults;
+  /// Null for a model of sequences.
+  std::shared_ptr<ArrayModel> (*make)(const ModelSizes&, const ArrayModel::Ends&, at::Generator&);
+};
+
+std::span<const ModelKind> model_kinds();
+const ModelKind& model_kind(const std::string& name);
+
+/// The source of a model's first weights.
+at::Generator weight_generator(int64_t seed);
+
+std::shared_ptr<ArrayModel> make_mlp(const ModelSizes& sizes, const ArrayModel::Ends& ends,
+                                     at::Generator& random);
+std::shared_ptr<ArrayModel> make_cnn(const ModelSizes& sizes, const ArrayModel::Ends& ends,
+                                     at::Generator& random);
+
+}  // namespace dtrain

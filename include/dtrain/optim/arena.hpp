@@ -1,0 +1,25 @@
+#pragma once
+
+#include "dtrain/device/named_tensors.hpp"
+
+namespace dtrain {
+
+/// Float tensors laid end to end in one flat tensor, so that one pass or one message covers them all.
+/// Each starts on a 64-byte boundary and keeps its strides. The gaps hold zeros.
+class Arena {
+ public:
+  /// Moves the tensors' values into the arena, on `device`, and points the tensors at them there.
+  Arena(const NamedTensors& tensors, c10::Device device);
+
+  [[nodiscard]] const at::Tensor& flat() const { return flat_; }
+  [[nodiscard]] int64_t size() const { return flat_.numel(); }
+  /// Cuts another flat tensor of this size in the same way, as for gradients and optimizer state.
+  [[nodiscard]] NamedTensors views_of(const at::Tensor& flat) const;
+
+ private:
+  NamedTensors tensors_;
+  std::vector<int64_t> offsets_;
+  at::Tensor flat_;
+};
+
+}  // namespace dtrain

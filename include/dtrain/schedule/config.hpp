@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "dtrain/config/keys.hpp"
+
+namespace dtrain {
+
+struct ScaleConfig {
+  std::string rule = "auto";
+  std::optional<int64_t> reference_batch;
+
+  void declare(Keys& keys);
+};
+
+struct ScheduleConfig {
+  std::string name = "cosine";
+  std::optional<Span> length;
+  std::optional<Span> warmup;
+  std::optional<double> warmup_from;
+  double final = 0;
+  std::vector<Span> milestones;
+  double decay = 0.1;
+
+  void declare(Keys& keys);
+  /// Throws InputError if the length is missing, or a span is a time.
+  void check() const;
+};
+
+}  // namespace dtrain

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "dtrain/shards/listing.hpp"
+#include "dtrain/shards/shard.hpp"
+
+namespace dtrain {
+
+/// A sample, which keeps its shard open.
+struct Sample {
+  std::shared_ptr<const Shard> shard;
+  int64_t index = 0;
+  /// In the whole dataset.
+  int64_t position = 0;
+
+  [[nodiscard]] Value read(size_t field) const { return shard->read(field, index); }
+  [[nodiscard]] std::string place() const { return shard->place(index); }
+};
+
+/// Opens one file of a listing, and holds it against the manifest.
+std::shared_ptr<const Shard> open_shard(const Listing& listing, size_t index,
+                                        const std::vector<std::string>& fields);
+
+/// The samples of many shards, by position, from any number of threads. Shards are opened when first
+/// used and closed when long unused, so memory does not grow with the data.
+class Dataset {
+ public:
+  /// `sizes` are the samples in each file.
+  Dataset(Listing listing, std::vector<std::string> fields, std::span<const int64_t> sizes);
+  /// For one process on its own: opens every file to count its samples.
+  static std::unique_ptr<Dataset> open(const fs::path& path, const std::vector<std::string>& fields);
+
+  [[nodiscard]] const Listing& listing() const { return listing_; }
+  [[nodiscard]] int64_t size() const { return starts_.back(); }
+  [[nodiscard]] int64_t shards() const { return std::ssize(listing_.files); }
+  [[nodiscard]] Range positions(int64_t shard) const {
+    return {.begin = starts_[shard], .end = starts_[shard + 1]};
+  }
+
+  [[nodiscard]] std::shared_ptr<const Shard> shard(int64_t index) const;
+  [[nodiscard]] Sample at(int64_t position) const;
+
+ private:
+  struct Slot {
+    std::shared_ptr<const Shard> shard;
+    int64_t last_use = 0;
+  };
+
+  void close_unused() const;
+
+  Listing listing_;
+  std::vector<std::string> fields_;
+  std::vector<int64_t> starts_;
+  int64_t most_open_;
+  mutable std::mutex mutex_;
+  mutable std::vector<Slot> slots_;
+  mutable std::vector<int64_t> open_;
+  mutable int64_t open_bytes_ = 0;
+  mutable int64_t uses_ = 0;
+};
+
+/// Some of a dataset's samples. Each is looked up as it is used, so that a batch drawn from many shards
+/// need not hold them all open.
+class Samples {
+ public:
+  Samples(const Dataset& data, std::span<const int64_t> positions) : data_(data), positions_(positions) {}
+
+  [[nodiscard]] int64_t size() const { return std::ssize(positions_); }
+  Sample operator[](int64_t index) const { return data_.at(positions_[index]); }
+
+ private:
+  const Dataset& data_;
+  std::span<const int64_t> positions_;
+};
+
+}  // namespace dtrain

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "dtrain/core/arithmetic.hpp"
+#include "dtrain/core/units.hpp"
+#include "dtrain/h5/element.hpp"
+
+namespace dtrain {
+
+/// How one field of a shard is stored.
+struct FieldLayout {
+  /// A ragged sample is any number of rows of `shape`; another is exactly one.
+  bool ragged = false;
+  std::vector<int64_t> shape;
+  Element element = Element::float32;
+
+  [[nodiscard]] int64_t row_bytes() const { return product(shape) * size_of(element); }
+  /// As "uint8 [28, 28, 1]" or "ragged int32".
+  [[nodiscard]] std::string str() const {
+    return (ragged ? "ragged " : "") + std::string(name_of(element)) +
+           (shape.empty() ? "" : " " + shape_text(shape));
+  }
+};
+
+/// One field of one sample.
+struct Value {
+  Element element = Element::float32;
+  std::vector<std::byte> bytes;
+
+  [[nodiscard]] int64_t size() const { return std::ssize(bytes) / size_of(element); }
+
+  [[nodiscard]] std::vector<double> numbers() const {
+    std::vector<double> out(size());
+    convert_elements(element, bytes, std::span(out));
+    return out;
+  }
+};
+
+/// The CRC-32 that shards keep for each field of each sample. `so_far` continues an earlier one.
+uint32_t checksum(std::span<const std::byte> bytes, uint32_t so_far = 0);
+
+}  // namespace dtrain

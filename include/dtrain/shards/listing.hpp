@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "dtrain/shards/manifest.hpp"
+
+namespace dtrain {
+
+/// The files of a dataset in name order, found without opening any of them.
+struct Listing {
+  fs::path path;
+  std::vector<fs::path> files;
+  /// Where there is one, it has an entry for each of `files`, in the same order.
+  std::optional<Manifest> manifest;
+
+  /// `path` is a folder of shards, or one file. Throws InputError if there are none, or if they are
+  /// not the ones that the manifest lists.
+  static Listing of(const fs::path& path);
+
+  [[nodiscard]] bool mixed() const { return manifest && manifest->mixed; }
+  [[nodiscard]] Legend legend(const std::string& field) const;
+};
+
+/// The files in a folder that count as shards, in name order.
+std::vector<fs::path> shard_files(const fs::path& folder);
+
+}  // namespace dtrain

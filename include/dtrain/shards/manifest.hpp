@@ -1,0 +1,49 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "dtrain/core/files.hpp"
+#include "dtrain/shards/vocabulary.hpp"
+
+namespace dtrain {
+
+constexpr int64_t kShardFormatVersion = 1;
+constexpr std::string_view kManifestName = "manifest.json";
+
+/// What the ids in a field stand for, where that is known.
+struct Legend {
+  std::optional<Vocabulary> vocabulary;
+  std::vector<std::string> classes;
+
+  /// How many ids there are; 0 if nothing is known.
+  [[nodiscard]] int64_t size() const { return vocabulary ? vocabulary->size() : std::ssize(classes); }
+  static Legend from_json(const Json& json);
+  [[nodiscard]] Json to_json() const;
+  bool operator==(const Legend&) const = default;
+};
+
+/// What the shard tool says about a dataset. It is written last, so it also marks a whole one.
+struct Manifest {
+  struct Entry {
+    std::string file;
+    int64_t samples = 0;
+    /// A CRC-32 over the checksums of all its samples.
+    uint32_t checksum = 0;
+  };
+
+  /// The importer that made it.
+  std::string kind;
+  /// Whether lengths and classes are spread evenly over the shards.
+  bool mixed = false;
+  std::vector<Entry> shards;
+  std::map<std::string, Legend> fields;
+
+  /// Nothing if the folder has no manifest of ours.
+  static std::optional<Manifest> read(const fs::path& folder);
+  void write(const fs::path& folder) const;
+};
+
+}  // namespace dtrain

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "dtrain/core/json.hpp"
+
+namespace sentencepiece {
+class SentencePieceProcessor;
+}
+
+namespace dtrain {
+
+/// Turns text into the token ids that shards hold, and back. Id 0 is the unknown token.
+class Vocabulary {
+ public:
+  static constexpr int32_t kUnknown = 0;
+  static constexpr std::string_view kUnknownText = "<unk>";
+
+  /// `kind` is "word" or "char". With `lower`, A to Z are read as a to z.
+  Vocabulary(std::string kind, std::vector<std::string> tokens, bool lower = false);
+  /// Of kind "bpe", from a serialised SentencePiece model.
+  static Vocabulary from_sentencepiece(const std::string& model);
+
+  static Vocabulary from_json(const Json& json);
+  [[nodiscard]] Json to_json() const;
+
+  /// Cuts text as a "word" or "char" vocabulary does. A run of white space counts as one space.
+  static std::vector<std::string_view> cut(std::string_view kind, std::string_view text);
+
+  [[nodiscard]] std::vector<int32_t> encode(std::string_view text) const;
+  [[nodiscard]] std::string decode(std::span<const int64_t> ids) const;
+  [[nodiscard]] const std::string& kind() const { return kind_; }
+  [[nodiscard]] int64_t size() const { return std::ssize(tokens_); }
+
+  bool operator==(const Vocabulary& other) const { return kind_ == other.kind_ && tokens_ == other.tokens_; }
+
+ private:
+  std::string kind_;
+  std::vector<std::string> tokens_;
+  bool lower_;
+  std::unordered_map<std::string, int32_t> ids_;
+  std::shared_ptr<const sentencepiece::SentencePieceProcessor> pieces_;
+};
+
+}  // namespace dtrain

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "dtrain/device/named_tensors.hpp"
+#include "dtrain/loader/augment.hpp"
+#include "dtrain/models/model.hpp"
+#include "dtrain/tasks/data_spec.hpp"
+
+namespace dtrain {
+
+/// One lane's samples, ready for the model.
+struct Batch {
+  int64_t samples = 0;
+  /// What its summed loss is a sum over: samples, or target tokens.
+  int64_t count = 0;
+  std::vector<at::Tensor> tensors;
+
+  [[nodiscard]] Batch to(c10::Device device) const;
+};
+
+/// What a task measures of a batch. They are sums, so that batches and ranks add up exactly.
+using Sums = std::array<double, 4>;
+
+/// Turns samples into batches, batches into a loss and metrics, and inputs into answers.
+class Task {
+ public:
+  virtual ~Task() = default;
+
+  [[nodiscard]] virtual torch::nn::Module& model() = 0;
+
+  /// Reads at least one sample into a batch on the host, from any thread. Given the epoch's key, it augments
+  /// them.
+  [[nodiscard]] virtual Batch collate(const Samples& samples, std::optional<RandomKey> epoch) const = 0;
+  /// The summed loss. It reads nothing back from the device.
+  virtual at::Tensor loss(const Batch& batch, Dropout& dropout) = 0;
+
+  virtual Sums evaluate(const Batch& batch) = 0;
+  /// The loss and the task's metrics, from the sums over a whole dataset.
+  [[nodiscard]] virtual Json metrics(const Sums& sums, int64_t samples) const = 0;
+
+  /// An input as a user types it. Throws InputError if the model cannot take it.
+  [[nodiscard]] virtual Value parse_input(std::string_view text) const = 0;
+  /// One line for each input.
+  virtual std::vector<std::string> predict(std::span<const Value> inputs, c10::Device device) = 0;
+};
+
+struct DecodeConfig {
+  double max_ratio = 2;
+  int64_t max_extra = 10;
+
+  void declare(Keys& keys);
+};
+
+struct TaskSetup {
+  DataSpec data;
+  ModelConfig model;
+  AugmentConfig augment;
+  DecodeConfig decode;
+  int64_t seed = 0;
+};
+
+struct TaskKind {
+  struct Metric {
+    std::string name;
+    bool higher_is_better = false;
+  };
+
+  std::string name;
+  Role input;
+  Role target;
+  /// In each list the first is the default.
+  std::vector<std::string> models;
+  std::vector<Metric> metrics;
+  std::unique_ptr<Task> (*make)(const TaskSetup&);
+
+  [[nodiscard]] Role role(size_t field) const { return field == kInput ? input : target; }
+  /// Whether samples differ in length, and so are bucketed.
+  [[nodiscard]] bool has_lengths() const { return input == Role::tokens; }
+  /// The places that a sample takes in a padded batch: its longer side, and an end token.
+  [[nodiscard]] int64_t length(const Shard& shard, int64_t sample) const;
+  /// Throws InputError if it has no such metric.
+  [[nodiscard]] const Metric& metric(const std::string& wanted) const;
+};
+
+std::span<const TaskKind> task_kinds();
+const TaskKind& task_kind(const std::string& name);
+
+/// A model's parameters and buffers, under their PyTorch names.
+NamedTensors state_of(const torch::nn::Module& model);
+
+std::unique_ptr<Task> make_classify(const TaskSetup& setup);
+std::unique_ptr<Task> make_regress(const TaskSetup& setup);
+std::unique_ptr<Task> make_seq2seq(const TaskSetup& setup);
+
+}  // namespace dtrain

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "dtrain/device/device.hpp"
+#include "dtrain/optim/optimizer.hpp"
+#include "dtrain/sampling/config.hpp"
+#include "dtrain/schedule/config.hpp"
+#include "dtrain/tasks/task.hpp"
+
+namespace dtrain {
+
+struct DataConfig {
+  fs::path train;
+  fs::path valid;
+  std::string input = "input";
+  std::string target = "target";
+  int64_t workers = 1;
+  int64_t prefetch = 4;
+
+  void declare(Keys& keys);
+  [[nodiscard]] std::vector<std::string> fields() const { return {input, target}; }
+};
+
+struct ValidConfig {
+  Span every = Span::epochs(1);
+  std::string metric = "auto";
+
+  void declare(Keys& keys);
+};
+
+struct RunConfig {
+  fs::path dir;
+  int64_t seed = 0;
+  DeviceOptions device;
+  std::optional<Span> stop_after;
+  Span timeout = Span::seconds(600);
+
+  void declare(Keys& keys);
+};
+
+struct CheckpointConfig {
+  Span every = Span::seconds(900);
+  int64_t keep = 3;
+
+  void declare(Keys& keys);
+};
+
+struct LogConfig {
+  Span every = Span::steps(50);
+  bool samples = false;
+  std::string progress = "auto";
+
+  void declare(Keys& keys);
+};
+
+/// Every setting of a run.
+struct Config {
+  std::string task;
+  ModelConfig model;
+  DataConfig data;
+  AugmentConfig augment;
+  BatchConfig batch;
+  BucketConfig bucket;
+  OptimConfig optim;
+  ScaleConfig scale;
+  ScheduleConfig schedule;
+  DecodeConfig decode;
+  ValidConfig valid;
+  RunConfig run;
+  CheckpointConfig checkpoint;
+  LogConfig log;
+
+  /// Keys that read and write this very object.
+  Keys keys();
+  /// Fills in the defaults that depend on other keys. Throws InputError for what is missing or does not fit
+  /// together.
+  void resolve();
+
+  /// As a run saves it: every key, with paths that hold from any folder, and nothing that is for one launch
+  /// alone.
+  [[nodiscard]] std::string ini() const;
+  /// The config in a checkpoint.
+  static Config from_ini(const std::string& text, const fs::path& source);
+
+  [[nodiscard]] const TaskKind& kind() const { return task_kind(task); }
+  [[nodiscard]] std::unique_ptr<Task> make_task(const DataSpec& spec) const;
+};
+
+}  // namespace dtrain

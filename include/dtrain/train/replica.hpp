@@ -1,0 +1,72 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "dtrain/telemetry/phases.hpp"
+#include "dtrain/train/config.hpp"
+#include "dtrain/train/feed.hpp"
+#include "dtrain/train/lane_sum.hpp"
+#include "dtrain/train/progress.hpp"
+
+namespace dtrain {
+
+/// What came of one step, over all lanes.
+struct StepResult {
+  double loss_sum = 0;
+  double count = 0;
+  int64_t samples = 0;
+  double grad_norm = 0;
+  /// False if the step was skipped for not being finite.
+  bool applied = true;
+  /// The lanes whose own loss was not finite.
+  std::vector<int64_t> bad_lanes;
+};
+
+/// This rank's copy of the model and the optimizer, and the three parts of a step. All replicas stay equal.
+class Replica {
+ public:
+  /// Takes over the task's model, with rank 0's weights. The task, the group and the progress must outlive
+  /// it. Collective.
+  Replica(Task& task, const Config& config, c10::Device device, const Group& group, Progress& progress);
+
+  /// Forward and backward for each of this rank's lanes. Collective: it ends when all ranks have, and
+  /// if one failed, it throws on all.
+  void run_lanes(const Step& step, PhaseClock& clock);
+  /// Sums the gradients, and all else that lanes report. Collective.
+  void reduce();
+  void update(double lr);
+
+  /// The results of the steps since the last call. This alone waits for the device.
+  std::vector<StepResult> take_results();
+
+  [[nodiscard]] const Optimizer& optimizer() const { return optimizer_; }
+  [[nodiscard]] const Communicator& communicator() const { return *communicator_; }
+
+ private:
+  void run_lane(const Batch& batch, int64_t step, int64_t lane);
+
+  Task& task_;
+  const Group& group_;
+  c10::Device device_;
+  RandomKey dropout_key_;
+  double dropout_rate_;
+  Arena weights_;
+  /// BatchNorm's running statistics, and their values when the step began.
+  Arena statistics_;
+  at::Tensor statistics_before_;
+  std::vector<at::Tensor> step_counters_;
+  Optimizer optimizer_;
+
+  /// All that is summed over the lanes, in one message: the next three, end to end.
+  at::Tensor payload_;
+  at::Tensor gradients_;
+  at::Tensor statistics_change_;
+  at::Tensor slots_;
+
+  std::unique_ptr<LaneSum> sum_;
+  std::unique_ptr<Communicator> communicator_;
+  std::vector<at::Tensor> unread_;
+};
+
+}  // namespace dtrain

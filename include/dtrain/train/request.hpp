@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+
+#include "dtrain/train/config.hpp"
+
+namespace dtrain {
+
+/// The flags of `dtrain train` that are not config keys.
+struct TrainFlags {
+  fs::path config;
+  std::optional<int64_t> nodes;
+  bool accept_changes = false;
+
+  void declare(Keys& keys);
+};
+
+/// What the user asked for.
+struct Request {
+  TrainFlags flags;
+  Config config;
+  /// What a new run's folder is named after.
+  std::string name;
+};
+
+/// Lays the command line over --config; or else over the config saved in run.dir; or else over the
+/// default recipe. Throws InputError for any wrong flag, key or value.
+Request read_request(std::span<const std::string> arguments);
+
+/// The text of configs/g2p.ini.
+std::string_view default_recipe();
+
+}  // namespace dtrain

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <vector>
+
+#include "dtrain/loader/workers.hpp"
+#include "dtrain/mpi/world.hpp"
+#include "dtrain/train/config.hpp"
+
+namespace dtrain {
+
+/// Evaluates every sample of a dataset once, spread over the ranks. The batches and the order of their
+/// sums do not depend on the number of ranks, so neither does the result.
+class Validation {
+ public:
+  /// The data and the group must outlive it. Collective.
+  Validation(const Dataset& data, const Config& config, const Group& group);
+
+  /// The `valid` event for the model as it is at `step`, on every rank. Collective.
+  [[nodiscard]] Json run(Task& task, c10::Device device, Workers& workers, int64_t step) const;
+  [[nodiscard]] int64_t batches_per_rank() const { return ceil_div(batches_, group_.size()); }
+
+ private:
+  const Dataset& data_;
+  const Group& group_;
+  int64_t ahead_;
+  int64_t batches_ = 0;
+  /// This rank's batches: every size-th of all, so that each rank has long and short ones.
+  std::vector<std::vector<int64_t>> mine_;
+};
+
+/// A `valid` event as a line for people.
+std::string validation_text(const Json& event);
+
+}  // namespace dtrain

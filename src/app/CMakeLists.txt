@@ -1,0 +1,9 @@
+add_executable(dtrain main.cpp eval.cpp predict.cpp train.cpp version.cpp with_mpi.cpp)
+target_link_libraries(dtrain PRIVATE dtrain_convert dtrain_train)
+dtrain_use_torch(dtrain)
+
+add_executable(dtrain-shard shard_main.cpp)
+target_link_libraries(dtrain-shard PRIVATE dtrain_convert dtrain_telemetry)
+
+set_source_files_properties(version.cpp shard_main.cpp PROPERTIES
+  COMPILE_DEFINITIONS DTRAIN_VERSION="${PROJECT_VERSION}" SKIP_PRECOMPILE_HEADERS ON)

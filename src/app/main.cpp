@@ -1,0 +1,56 @@
+#include <algorithm>
+#include <array>
+#include <thread>
+#include <vector>
+
+#include "commands.hpp"
+#include "dtrain/core/error.hpp"
+#include "dtrain/core/text.hpp"
+#include "dtrain/mpi/launch.hpp"
+#include "dtrain/telemetry/console.hpp"
+
+namespace dtrain::app {
+namespace {
+
+struct Command {
+  std::string_view name;
+  int (*run)(Arguments);
+};
+
+constexpr std::array<Command, 5> kCommands = {{{"train", train_command},
+                                               {"eval", eval_command},
+                                               {"predict", predict_command},
+                                               {"keys", keys_command},
+                                               {"--version", version_command}}};
+
+int dispatch(Arguments arguments) {
+  if (arguments.empty()) return train_command(arguments);
+  const std::string& word = arguments.front();
+  if (word == "help") return train_command(std::vector<std::string>{"--help"});
+  std::vector<std::string> names;
+  for (const Command& command : kCommands) {
+    if (command.name == word) return command.run(arguments.subspan(1));
+    names.emplace_back(command.name);
+  }
+  if (word.starts_with('-') || word.ends_with(".ini")) return train_command(arguments);
+  throw InputError("unknown command {}. Did you mean {}? dtrain --help lists them all.", excerpt(word),
+                   nearest(word, names));
+}
+
+}  // namespace
+}  // namespace dtrain::app
+
+int main(int argc, char** argv) {
+  try {
+    return dtrain::app::dispatch(std::vector<std::string>(argv + 1, argv + argc));
+  } catch (const std::exception& error) {
+    // With no MPI to agree over, the first task speaks for all. The others give it time to, since a
+    // launcher kills every task when one exits.
+    if (dtrain::Launch::of_this_process().task() == 0) {
+      dtrain::print_error("dtrain", error.what());
+    } else {
+      std::this_thread::sleep_for(std::chrono::seconds(2));
+    }
+    return dtrain::exit_status(error);
+  }
+}

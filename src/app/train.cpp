@@ -1,0 +1,41 @@
+#include "commands.hpp"
+#include "dtrain/config/settings.hpp"
+#include "dtrain/train/request.hpp"
+#include "dtrain/train/trainer.hpp"
+
+namespace dtrain::app {
+namespace {
+
+std::string usage() {
+  TrainFlags flags;
+  Keys flag_keys;
+  flags.declare(flag_keys);
+  Config config;
+  return fmt::format(
+      "Trains neural networks on one rank, or on many under mpirun or srun.\n\n"
+      "  dtrain [train] [--config FILE] [--section.key VALUE]...   trains, or resumes what run.dir holds\n"
+      "  dtrain eval RUN [--data DIR] [--json]                     exact metrics of a checkpoint\n"
+      "  dtrain predict RUN [INPUT...]                             one line of output for each input\n"
+      "  dtrain keys                                               the keys below, as a Markdown table\n"
+      "  dtrain --version\n\n"
+      "Flags:\n{}\nKeys, with their defaults where a recipe does not set them:\n{}",
+      flag_keys.help(), config.keys().help());
+}
+
+}  // namespace
+
+int train_command(Arguments arguments) {
+  if (asks_for_help(arguments)) return print_once(usage());
+  const Stopwatch launch;
+  return with_mpi([&](World& world) {
+    Run run = prepare_run(arguments, world);
+    train(run, world, launch);
+  });
+}
+
+int keys_command(Arguments /*arguments*/) {
+  Config config;
+  return print_once(config.keys().markdown());
+}
+
+}  // namespace dtrain::app

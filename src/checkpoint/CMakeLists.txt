@@ -1,0 +1,1 @@
+dtrain_module(checkpoint TORCH SOURCES checkpoint.cpp store.cpp USES dtrain_device dtrain_h5)

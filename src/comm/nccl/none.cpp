@@ -1,0 +1,12 @@
+#include "dtrain/comm/communicator.hpp"
+#include "dtrain/core/error.hpp"
+
+namespace dtrain {
+
+std::unique_ptr<Communicator> make_nccl_communicator(c10::Device /*device*/, const Group& /*group*/) {
+  throw Error("this build has no NCCL. Make one with tools/setup.sh --cuda.");
+}
+
+std::string nccl_version() { return ""; }
+
+}  // namespace dtrain

@@ -1,0 +1,159 @@
+#include "dtrain/config/keys.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "dtrain/core/error.hpp"
+
+namespace dtrain {
+namespace {
+
+/// "optim.lr" is {"optim", "lr"}; "task" is {"", "task"}.
+std::pair<std::string, std::string> section_and_leaf(const std::string& name) {
+  const size_t dot = name.find('.');
+  if (dot == std::string::npos) return {"", name};
+  return {name.substr(0, dot), name.substr(dot + 1)};
+}
+
+void check_range(const Key& key) {
+  for (const double number : key.numbers()) {
+    if (number < key.least || (key.least_excluded && number == key.least)) {
+      throw InputError("it must be {} {}", key.least_excluded ? "above" : "at least", key.least);
+    }
+    if (number > key.most || (key.most_excluded && number == key.most)) {
+      throw InputError("it must be {} {}", key.most_excluded ? "below" : "at most", key.most);
+    }
+  }
+}
+
+void set(const Key& key, const std::string& value) {
+  if (value.find_first_of("\r\n") != std::string::npos) throw InputError("it must be on one line");
+  if (key.choices.empty()) {
+    key.read(value);
+    check_range(key);
+    return;
+  }
+  const std::string word = lower_case(value);
+  if (std::ranges::count(key.choices, word) == 0) throw InputError("choose from {}", join(key.choices, ", "));
+  key.read(word);
+}
+
+std::string described(const Key& key) {
+  return key.choices.empty() ? key.help : fmt::format("{}: {}", key.help, join(key.choices, ", "));
+}
+
+}  // namespace
+
+Key& Key::between(double low, double high) {
+  least = low;
+  most = high;
+  return *this;
+}
+
+Key& Key::at_least(double low) { return between(low, most); }
+
+Key& Key::positive() {
+  least_excluded = true;
+  return at_least(0);
+}
+
+Key& Key::fraction() {
+  most_excluded = true;
+  return between(0, 1);
+}
+
+Key& Key::one_of(std::vector<std::string> names) {
+  choices = std::move(names);
+  return *this;
+}
+
+Key& Key::resume(OnResume rule) {
+  on_resume = rule;
+  return *this;
+}
+
+Key& Keys::append(std::string name, std::string help) {
+  Key& key = keys_.emplace_back();
+  key.name = std::move(name);
+  key.help = std::move(help);
+  return key;
+}
+
+Key& Keys::add_switch(std::string name, bool& field, std::string help) {
+  Key& key = add(std::move(name), field, std::move(help));
+  key.takes_value = false;
+  return key;
+}
+
+void Keys::apply(const Settings& settings) const {
+  for (const Setting& setting : settings) {
+    const Key& key = find(setting);
+    try {
+      set(key, setting.value);
+    } catch (const InputError& error) {
+      throw InputError("{}{} cannot be {}: {}.", setting.place.empty() ? "--" : setting.place + ": ",
+                       key.name, excerpt(setting.value), error.what());
+    }
+  }
+}
+
+const Key& Keys::find(const Setting& setting) const {
+  const auto found = std::ranges::find(keys_, setting.key, &Key::name);
+  if (found != keys_.end()) return *found;
+
+  // A right name in a wrong section, or in none, is a likelier slip than its spelling suggests.
+  std::vector<std::string> names;
+  std::vector<std::string> same_leaf;
+  for (const Key& key : keys_) {
+    names.push_back(key.name);
+    if (section_and_leaf(key.name).second == section_and_leaf(setting.key).second)
+      same_leaf.push_back(key.name);
+  }
+  const std::string guess = nearest(setting.key, same_leaf.empty() ? names : same_leaf);
+  if (setting.place.empty()) {
+    throw InputError("unknown flag {}. Did you mean --{}? --help lists them all.",
+                     excerpt("--" + setting.key), guess);
+  }
+  throw InputError("{}: unknown key {}. Did you mean {}?{}", setting.place, excerpt(setting.key), guess,
+                   guess.find('.') == std::string::npos ? " It goes above the first [section]." : "");
+}
+
+std::string Keys::ini() const {
+  std::string text;
+  std::string current;
+  for (const Key& key : keys_) {
+    const auto [section, leaf] = section_and_leaf(key.name);
+    if (section != current) text += fmt::format("\n[{}]\n", current = section);
+    std::string value = key.write();
+    if (value.find_first_of("#;\"'") != std::string::npos || value != trim(value)) {
+      value = fmt::format("\"{}\"", value);
+    }
+    text += fmt::format("{} ={}{}\n", leaf, value.empty() ? "" : " ", value);
+  }
+  return text;
+}
+
+std::string Keys::help() const {
+  std::string text;
+  for (const Key& key : keys_) {
+    const std::string value = key.takes_value ? key.write() : "";
+    text +=
+        fmt::format("  --{:<23} {}{}\n", key.name, described(key), value.empty() ? "" : " [" + value + "]");
+  }
+  return text;
+}
+
+std::string Keys::markdown() const {
+  std::string text = "| Key | Meaning | Default | Change on resume |\n| --- | --- | --- | --- |\n";
+  for (const Key& key : keys_) {
+    const std::string value = key.write();
+    const char* change = "yes";
+    if (key.on_resume == OnResume::guarded) change = "with `--accept-changes`";
+    if (key.on_resume == OnResume::fixed) change = "no";
+    text += fmt::format("| `{}` | {} | {} | {} |\n", key.name, described(key),
+                        value.empty() ? "" : "`" + value + "`", change);
+  }
+  return text;
+}
+
+}  // namespace dtrain

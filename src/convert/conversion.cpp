@@ -1,0 +1,129 @@
+#include "dtrain/convert/conversion.hpp"
+
+#include <algorithm>
+
+#include "dtrain/convert/mixing.hpp"
+#include "dtrain/core/error.hpp"
+#include "dtrain/core/random.hpp"
+#include "dtrain/shards/listing.hpp"
+
+namespace dtrain {
+namespace {
+
+constexpr int64_t kBytesPerShard = int64_t{256} << 20;
+constexpr int64_t kSamplesPerSmallShard = 4096;
+constexpr int64_t kMostSmallShards = 16;
+
+void check_destination(const fs::path& folder, bool force) {
+  if (!fs::exists(folder)) return;
+  if (!fs::is_directory(folder))
+    throw InputError("{} is a file, but a folder is needed for shards.", folder.string());
+  const std::vector<fs::path> files = shard_files(folder);
+  for (const fs::path& file : files) {
+    if (file.filename().string().starts_with("shard-")) continue;
+    throw InputError(
+        "{} would become part of the dataset, and is not a shard to replace. Choose another folder.",
+        file.string());
+  }
+  if (!force && (!files.empty() || fs::exists(folder / kManifestName))) {
+    throw InputError("{} already holds a dataset. Choose another folder, or replace it with --force.",
+                     folder.string());
+  }
+}
+
+void check(const ImporterKind& kind, const std::vector<fs::path>& sources, const ConversionOptions& options) {
+  if (sources.size() != kind.sources.size()) {
+    throw InputError("{} takes {}, but was given {}.", kind.name, join(kind.sources, " and "),
+                     counted(std::ssize(sources), "path"));
+  }
+  if (options.out.empty()) throw InputError("--out is missing. Name a folder for the shards.");
+  if ((options.valid_fraction > 0) == options.valid_out.empty()) {
+    throw InputError("--valid-fraction and --valid-out go together. Give both, or neither.");
+  }
+  check_destination(options.out, options.force);
+  if (options.valid_out.empty()) return;
+  check_destination(options.valid_out, options.force);
+  const auto whole = [](const fs::path& path) { return fs::weakly_canonical(fs::absolute(path)) / ""; };
+  if (whole(options.out) == whole(options.valid_out)) {
+    throw InputError("--out and --valid-out are both {}. Give each its own folder.", options.out.string());
+  }
+}
+
+ImportRequest make_request(const std::vector<fs::path>& sources, const ConversionOptions& options) {
+  ImportRequest request;
+  request.sources = sources;
+  // By the input's own bytes, so that equal inputs never land on both sides.
+  request.holds_out = [fraction = options.valid_fraction](std::string_view input) {
+    return fraction > 0 && Generator(RandomKey().with("held out").with(input)).uniform() < fraction;
+  };
+  if (options.like.empty()) return request;
+  const Listing like = Listing::of(options.like);
+  if (!like.manifest) {
+    throw InputError("--like needs a dataset that dtrain-shard made, but {} has no {}.",
+                     options.like.string(), kManifestName);
+  }
+  request.like = like.manifest->fields;
+  return request;
+}
+
+int64_t default_shards(const Table& table, int64_t samples) {
+  int64_t bytes = 0;
+  for (const auto& [name, column] : table.columns) bytes += column.bytes() / table.size() * samples;
+  return std::max(ceil_div(bytes, kBytesPerShard),
+                  std::min(ceil_div(samples, kSamplesPerSmallShard), kMostSmallShards));
+}
+
+std::string write_dataset(const fs::path& folder, const std::string& kind, const Imported& data,
+                          std::span<const int64_t> samples, std::optional<int64_t> stated_shards) {
+  const int64_t shards = stated_shards.value_or(default_shards(data.table, std::ssize(samples)));
+  // The manifest goes first and comes back last, so that no state in between passes for a dataset.
+  fs::remove(folder / kManifestName);
+  for (const fs::path& old : shard_files(folder)) fs::remove(old);
+
+  Manifest manifest{.kind = kind, .mixed = true, .shards = {}, .fields = data.legends};
+  for (const auto& [name, column] : data.table.columns) manifest.fields.try_emplace(name);
+  const size_t digits = std::max<size_t>(std::to_string(shards - 1).size(), 4);
+  for (const std::vector<int64_t>& members : mix(samples, data.strata, shards)) {
+    const std::string name = fmt::format("shard-{:0{}}.h5", manifest.shards.size(), digits);
+    manifest.shards.push_back(write_shard(folder / name, data.table, members));
+  }
+  manifest.write(folder);
+  return fmt::format("Wrote {} in {} to {}", counted(std::ssize(samples), "sample"), counted(shards, "shard"),
+                     folder.string());
+}
+
+}  // namespace
+
+void ConversionOptions::declare(Keys& keys) {
+  keys.add("out", out, "the folder for the shards");
+  keys.add("shards", shards, "auto", "how many shards to write there").between(1, 100000);
+  keys.add("like", like, "a training set whose vocabulary and classes to use");
+  keys.add("valid-fraction", valid_fraction, "about what share of the samples to hold out").fraction();
+  keys.add("valid-out", valid_out, "the folder for the samples held out");
+  keys.add_switch("force", force, "replace a dataset that is already there");
+}
+
+std::vector<std::string> convert(const ImporterKind& kind, const Importer& importer,
+                                 const std::vector<fs::path>& sources, const ConversionOptions& options) {
+  check(kind, sources, options);
+  const Imported data = importer.read(make_request(sources, options));
+  if (data.table.size() == 0)
+    throw InputError("{} holds no samples. Is it the right file?", sources.front().string());
+  std::vector<int64_t> kept;
+  std::vector<int64_t> held_out;
+  for (int64_t i = 0; i < data.table.size(); ++i) (data.held_out[i] ? held_out : kept).push_back(i);
+  if (kept.empty() || (held_out.empty() && options.valid_fraction > 0)) {
+    throw InputError("--valid-fraction {} of {} leaves one side empty. Change it, or give more data.",
+                     options.valid_fraction, counted(data.table.size(), "sample"));
+  }
+
+  make_folder(options.out);
+  if (!held_out.empty()) make_folder(options.valid_out);
+  std::vector<std::string> lines = data.notes;
+  lines.push_back(write_dataset(options.out, kind.name, data, kept, options.shards));
+  if (!held_out.empty())
+    lines.push_back(write_dataset(options.valid_out, kind.name, data, held_out, std::nullopt));
+  return lines;
+}
+
+}  // namespace dtrain

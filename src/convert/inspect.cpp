@@ -1,0 +1,171 @@
+#include "dtrain/convert/inspect.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "dtrain/core/error.hpp"
+#include "dtrain/core/text.hpp"
+#include "dtrain/shards/dataset.hpp"
+
+namespace dtrain {
+namespace {
+
+constexpr size_t kNumbersShown = 8;
+constexpr size_t kClassesShown = 20;
+
+std::unique_ptr<Dataset> open_whole(const fs::path& path, std::vector<std::string>& fields) {
+  const Listing listing = Listing::of(path);
+  fields = Shard::fields_in(listing.files.front());
+  // A user's file may hold much besides its samples.
+  const std::vector<std::string> usual = {"input", "target"};
+  std::ranges::sort(fields);
+  if (std::ranges::includes(fields, usual)) fields = usual;
+  if (fields.empty()) throw InputError("{} holds no datasets.", listing.files.front().string());
+  return Dataset::open(path, fields);
+}
+
+/// The value as ids, which must be in the legend.
+std::vector<int64_t> ids_of(const Sample& sample, size_t field, const Legend& legend) {
+  std::vector<int64_t> ids;
+  for (const double number : sample.read(field).numbers()) {
+    if (!(number >= 0 && number < static_cast<double>(legend.size()))) {
+      throw InputError("{} has the id {}, but the manifest knows only {}. Shard the data again.",
+                       sample.place(), number, legend.size());
+    }
+    ids.push_back(static_cast<int64_t>(number));
+  }
+  return ids;
+}
+
+std::string shown(const Sample& sample, size_t field, const Legend& legend) {
+  if (legend.vocabulary) return legend.vocabulary->decode(ids_of(sample, field, legend));
+  if (!legend.classes.empty()) return legend.classes.at(ids_of(sample, field, legend).at(0));
+  std::vector<std::string> words;
+  for (const double number : sample.read(field).numbers()) {
+    words.push_back(words.size() == kNumbersShown ? "..." : fmt::format("{:g}", number));
+    if (words.size() > kNumbersShown) break;
+  }
+  return join(words, " ");
+}
+
+Json lengths_of(const Dataset& data, size_t field) {
+  int64_t shortest = std::numeric_limits<int64_t>::max();
+  int64_t longest = 0;
+  int64_t total = 0;
+  for (int64_t s = 0; s < data.shards(); ++s) {
+    const auto shard = data.shard(s);
+    for (int64_t i = 0; i < shard->size(); ++i) {
+      const int64_t length = shard->length(field, i);
+      shortest = std::min(shortest, length);
+      longest = std::max(longest, length);
+      total += length;
+    }
+  }
+  return {{"min", shortest},
+          {"mean", static_cast<double>(total) / static_cast<double>(data.size())},
+          {"max", longest}};
+}
+
+Json classes_of(const Dataset& data, size_t field, const Legend& legend) {
+  std::vector<int64_t> counts(legend.classes.size());
+  for (int64_t position = 0; position < data.size(); ++position)
+    ++counts[ids_of(data.at(position), field, legend).at(0)];
+  Json classes = Json::array();
+  for (size_t id = 0; id < counts.size(); ++id)
+    classes.push_back({{"name", legend.classes[id]}, {"samples", counts[id]}});
+  return classes;
+}
+
+Json describe_field(const Dataset& data, size_t field, const Legend& legend) {
+  const Sample first = data.at(0);
+  const FieldLayout& layout = first.shard->layout(field);
+  Json json = {{"type", name_of(layout.element)}, {"ragged", layout.ragged}, {"shape", layout.shape}};
+  if (layout.ragged) json["length"] = lengths_of(data, field);
+  if (legend.vocabulary) json["vocabulary"] = {{"kind", legend.vocabulary->kind()}, {"size", legend.size()}};
+  if (!legend.classes.empty()) json["classes"] = classes_of(data, field, legend);
+  json["first"] = shown(first, field, legend);
+  return json;
+}
+
+std::string field_text(const std::string& name, const Json& field) {
+  const auto shape = field["shape"].get<std::vector<int64_t>>();
+  std::string text =
+      fmt::format("\n{}: {}{}{}\n", name, field["ragged"].get<bool>() ? "ragged " : "",
+                  field["type"].get<std::string>(), shape.empty() ? "" : " " + shape_text(shape));
+  if (field.contains("length")) {
+    const Json& length = field["length"];
+    text += fmt::format("  length      {} to {}, mean {:.1f}\n", length["min"].get<int64_t>(),
+                        length["max"].get<int64_t>(), length["mean"].get<double>());
+  }
+  if (field.contains("vocabulary")) {
+    text += fmt::format("  vocabulary  {} ({})\n", counted(field["vocabulary"]["size"], "token"),
+                        field["vocabulary"]["kind"].get<std::string>());
+  }
+  const Json classes = field.value("classes", Json::array());
+  for (size_t id = 0; id < std::min(classes.size(), kClassesShown); ++id) {
+    text += fmt::format("  class {:<5} {:>9}  {}\n", id, with_commas(classes[id]["samples"]),
+                        classes[id]["name"].get<std::string>());
+  }
+  if (classes.size() > kClassesShown)
+    text += fmt::format("  and {} more classes\n", classes.size() - kClassesShown);
+  return text + fmt::format("  first       {}\n", excerpt(field["first"].get<std::string>()));
+}
+
+}  // namespace
+
+Json inspect(const fs::path& path) {
+  std::vector<std::string> fields;
+  const auto data = open_whole(path, fields);
+  const Listing& listing = data->listing();
+  uintmax_t bytes = 0;
+  for (const fs::path& file : listing.files) bytes += fs::file_size(file);
+  Json json = {{"path", path.string()}, {"samples", data->size()},  {"shards", data->shards()},
+               {"bytes", bytes},        {"mixed", listing.mixed()}, {"fields", Json::object()}};
+  for (size_t field = 0; field < fields.size() && data->size() > 0; ++field) {
+    json["fields"][fields[field]] = describe_field(*data, field, listing.legend(fields[field]));
+  }
+  return json;
+}
+
+std::string inspection_text(const Json& inspection) {
+  std::string text =
+      fmt::format("{}: {} in {}, {:.1f} MB, {}\n", inspection["path"].get<std::string>(),
+                  counted(inspection["samples"], "sample"), counted(inspection["shards"], "shard"),
+                  inspection["bytes"].get<double>() / 1e6,
+                  inspection["mixed"].get<bool>() ? "mixed" : "not known to be mixed");
+  for (const auto& [name, field] : inspection["fields"].items()) text += field_text(name, field);
+  return text;
+}
+
+std::string verify(const fs::path& path) {
+  std::vector<std::string> fields;
+  const auto data = open_whole(path, fields);
+  const std::optional<Manifest>& manifest = data->listing().manifest;
+  for (size_t field = 0; field < fields.size(); ++field) {
+    const Legend legend = data->listing().legend(fields[field]);
+    for (int64_t position = 0; position < data->size(); ++position) {
+      const Sample sample = data->at(position);
+      if (legend.size() > 0) {
+        ids_of(sample, field, legend);
+      } else if (!std::ranges::all_of(sample.read(field).numbers(),
+                                      [](double x) { return std::isfinite(x); })) {
+        throw InputError("{} has a NaN or an infinity in '{}'. Correct it or leave it out.", sample.place(),
+                         fields[field]);
+      }
+    }
+  }
+  for (int64_t s = 0; manifest && s < data->shards(); ++s) {
+    uint32_t whole = 0;
+    for (size_t field = 0; field < fields.size(); ++field)
+      whole = checksum(std::as_bytes(data->shard(s)->checksums(field)), whole);
+    if (whole != manifest->shards[s].checksum) {
+      throw InputError("{} is not the shard that {} lists under that name. Copy the whole dataset again.",
+                       data->listing().files[s].string(), kManifestName);
+    }
+  }
+  return fmt::format("{}: all {} in {} {}.", path.string(), counted(data->size(), "sample"),
+                     counted(data->shards(), "shard"),
+                     manifest ? "match their checksums" : "can be read; these files have no checksums");
+}
+
+}  // namespace dtrain

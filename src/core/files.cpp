@@ -1,0 +1,100 @@
+#include "dtrain/core/files.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+
+#include "dtrain/core/error.hpp"
+
+namespace dtrain {
+namespace {
+
+int open_flags(File::Mode mode) {
+  if (mode == File::Mode::read) return O_RDONLY | O_CLOEXEC;
+  return O_WRONLY | O_CREAT | O_CLOEXEC | (mode == File::Mode::append ? O_APPEND : O_TRUNC);
+}
+
+}  // namespace
+
+File::File(fs::path path, Mode mode)
+    : path_(std::move(path)), descriptor_(::open(path_.c_str(), open_flags(mode), 0666)) {
+  if (descriptor_ >= 0) return;
+  if (mode == Mode::read) throw InputError("cannot read {}: {}.", path_.string(), system_message());
+  throw Error("cannot write {}: {}.", path_.string(), system_message());
+}
+
+File::~File() { ::close(descriptor_); }
+
+void File::read_at(int64_t offset, std::span<std::byte> bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t got = ::pread(descriptor_, bytes.data(), bytes.size(), offset);
+    if (got < 0 && errno == EINTR) continue;
+    if (got < 0) throw Error("cannot read {}: {}.", path_.string(), system_message());
+    if (got == 0) throw InputError("{} is cut short at byte {}. Copy it again.", path_.string(), offset);
+    bytes = bytes.subspan(got);
+    offset += got;
+  }
+}
+
+void File::write(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t put = ::write(descriptor_, bytes.data(), bytes.size());
+    if (put < 0 && errno == EINTR) continue;
+    if (put < 0) throw Error("cannot write {}: {}.", path_.string(), system_message());
+    bytes.remove_prefix(put);
+  }
+}
+
+void File::sync() {
+  // Some file systems cannot sync a folder, and say so with EINVAL.
+  if (::fsync(descriptor_) != 0 && errno != EINVAL) {
+    throw Error("cannot write {}: {}.", path_.string(), system_message());
+  }
+}
+
+AtomicFile::AtomicFile(fs::path path)
+    : path_(std::move(path)), temporary_(path_.parent_path() / ("." + path_.filename().string() + ".tmp")) {
+  // One that a killed process left may be a hard link to a good file, and must not be written through.
+  std::error_code ignored;
+  fs::remove(temporary_, ignored);
+}
+
+AtomicFile::~AtomicFile() {
+  std::error_code ignored;
+  fs::remove(temporary_, ignored);
+}
+
+void AtomicFile::commit() {
+  File(temporary_, File::Mode::read).sync();
+  fs::rename(temporary_, path_);
+  File(fs::absolute(path_).parent_path(), File::Mode::read).sync();
+}
+
+void write_atomically(const fs::path& path, std::string_view contents) {
+  AtomicFile file(path);
+  File(file.temporary(), File::Mode::replace).write(contents);
+  file.commit();
+}
+
+std::string read_file(const fs::path& path) {
+  const File file(path, File::Mode::read);
+  if (!fs::is_regular_file(path)) throw InputError("{} is not a file.", path.string());
+  std::string contents(fs::file_size(path), '\0');
+  file.read_at(0, std::as_writable_bytes(std::span(contents)));
+  return contents;
+}
+
+void make_folder(const fs::path& path) {
+  std::error_code error;
+  fs::create_directories(path, error);
+  if (!error && ::access(path.c_str(), W_OK) != 0) error.assign(errno, std::generic_category());
+  if (error) {
+    throw InputError("cannot write in the folder {}: {}. Choose another.", path.string(), error.message());
+  }
+}
+
+std::string system_message() { return std::generic_category().message(errno); }
+
+}  // namespace dtrain

@@ -1,0 +1,90 @@
+#include "dtrain/core/line_reader.hpp"
+
+#include <boost/locale/encoding_utf.hpp>
+
+#include "dtrain/core/error.hpp"
+#include "dtrain/core/text.hpp"
+
+namespace dtrain {
+namespace {
+
+constexpr size_t kBlock = size_t{1} << 16;
+constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+
+}  // namespace
+
+LineReader::LineReader(const fs::path& path) : path_(path), bytes_(path) {
+  const std::string head = bytes_.read(kBlock);
+  if (head.starts_with("\xff\xfe")) encoding_ = Encoding::utf16_little;
+  if (head.starts_with("\xfe\xff")) encoding_ = Encoding::utf16_big;
+  buffer_ = to_utf8(head);
+  // A CR ends lines only in a file with no LF: elsewhere a stray one must not split a sentence.
+  while (buffer_.find('\n') == std::string::npos && buffer_.size() <= kLongestLine && fill()) {
+  }
+  if (buffer_.find('\n') == std::string::npos) line_end_ = '\r';
+}
+
+std::optional<std::string> LineReader::next() {
+  size_t end = buffer_.find(line_end_, start_);
+  while (end == std::string::npos && buffer_.size() - start_ <= kLongestLine && fill()) {
+    end = buffer_.find(line_end_, start_);
+  }
+  if (start_ >= buffer_.size()) return std::nullopt;
+  end = std::min(end, buffer_.size());
+  std::string line = buffer_.substr(start_, end - start_);
+  start_ = std::min(end + 1, buffer_.size());
+  ++line_number_;
+  while (line.ends_with('\r')) line.pop_back();
+  // Not only on the first line: files that were joined with cat keep theirs.
+  if (line.starts_with(kByteOrderMark)) line.erase(0, kByteOrderMark.size());
+  check(line);
+  return line;
+}
+
+std::string LineReader::place() const { return fmt::format("{}:{}", path_.string(), line_number_); }
+
+bool LineReader::fill() {
+  const std::string bytes = bytes_.read(kBlock);
+  buffer_.erase(0, start_);
+  start_ = 0;
+  buffer_ += to_utf8(bytes);
+  return !bytes.empty();
+}
+
+std::string LineReader::to_utf8(const std::string& bytes) {
+  if (encoding_ == Encoding::utf8) return bytes;
+  const size_t high = encoding_ == Encoding::utf16_big ? 0 : 1;
+  std::u16string units = std::exchange(half_pair_, {});
+  for (size_t i = 0; i + 1 < bytes.size(); i += 2) {
+    units += static_cast<char16_t>((static_cast<uint8_t>(bytes[i + high]) << 8) |
+                                   static_cast<uint8_t>(bytes[i + 1 - high]));
+  }
+  if (bytes.size() == kBlock && (units.back() & 0xfc00) == 0xd800) {
+    half_pair_ = units.back();
+    units.pop_back();
+  }
+  try {
+    if (bytes.size() % 2 != 0) throw boost::locale::conv::conversion_error();
+    return boost::locale::conv::utf_to_utf<char>(units, boost::locale::conv::stop);
+  } catch (const boost::locale::conv::conversion_error&) {
+    throw InputError("{} begins as UTF-16, but is damaged. Save it again as UTF-8.", path_.string());
+  }
+}
+
+void LineReader::check(const std::string& line) const {
+  if (line.size() > kLongestLine) {
+    throw InputError("{}: the line is longer than the limit of 1 MiB. Is this the right file?", place());
+  }
+  if (line.find('\0') != std::string::npos) {
+    throw InputError("{}: this is not text, or is UTF-16 with no byte-order mark. Save it as UTF-8.",
+                     place());
+  }
+  if (!is_utf8(line)) {
+    throw InputError(
+        "{}: {} is not UTF-8, and its encoding cannot be told. Convert the file, for example with "
+        "iconv -f windows-1252 -t utf-8.",
+        place(), excerpt(line));
+  }
+}
+
+}  // namespace dtrain

@@ -1,0 +1,153 @@
+#include <ATen/ATen.h>
+
+#include "fused.hpp"
+
+namespace dtrain::ops {
+namespace {
+
+/// The kernel keeps every weight for backward. Past this length, ATen's blocked attention is the better.
+constexpr int64_t kLongest = 128;
+
+/// Where the heads lie in tensors whose rows end in keys and values. `q` and `kv` may be one tensor.
+struct Heads {
+  at::Tensor q;
+  at::Tensor kv;
+  at::Tensor weights;
+  Visibility visibility;
+  int64_t width = 0;
+
+  /// The places of one head's first query, key, value and output.
+  struct Offsets {
+    int64_t q, k, v, out;
+  };
+
+  void for_each(const std::function<void(const kernels::Head&, const Offsets&)>& action) const {
+    const int64_t heads = weights.size(1);
+    const int64_t* lengths =
+        visibility.lengths.defined() ? visibility.lengths.const_data_ptr<int64_t>() : nullptr;
+    const kernels::Head first{.queries = q.size(1),
+                              .keys = kv.size(1),
+                              .size = width / heads,
+                              .real_keys = kv.size(1),
+                              .causal = visibility.causal,
+                              .q = floats(q),
+                              .k = floats(kv),
+                              .v = floats(kv),
+                              .q_row = q.size(2),
+                              .kv_row = kv.size(2),
+                              .weights = floats(weights),
+                              .padded_keys = weights.size(3),
+                              .scratch = nullptr};
+    const int64_t kv_batch = kv.stride(0);
+    in_parallel(q.size(0) * heads, threads_for(weights.numel() * first.size), [&](Range range, int64_t) {
+      std::vector<float> scratch((first.size + first.queries) * first.padded_keys);
+      for (int64_t i = range.begin; i < range.end; ++i) {
+        const int64_t sequence = i / heads;
+        const int64_t column = i % heads * first.size;
+        const int64_t value = (sequence * kv_batch) + first.kv_row - width + column;
+        const Offsets at{.q = (sequence * first.queries * first.q_row) + column,
+                         .k = value - width,
+                         .v = value,
+                         .out = (sequence * first.queries * width) + column};
+        kernels::Head head = first;
+        if (lengths != nullptr) head.real_keys = std::clamp<int64_t>(lengths[sequence], 1, head.keys);
+        head.q += at.q;
+        head.k += at.k;
+        head.v += at.v;
+        head.weights += i * head.queries * head.padded_keys;
+        head.scratch = scratch.data();
+        action(head, at);
+      }
+    });
+  }
+};
+
+/// Without `kv`, `q` holds the keys and values too.
+struct Attention : torch::autograd::Function<Attention> {
+  static at::Tensor forward(Context* context, const at::Tensor& q, const std::optional<at::Tensor>& kv,
+                            int64_t count, const Visibility& visibility) {
+    Heads heads{.q = q,
+                .kv = kv.value_or(q),
+                .weights = {},
+                .visibility = visibility,
+                .width = q.size(2) / (kv ? 1 : 3)};
+    const int64_t padded_keys = ceil_div(heads.kv.size(1), kernels::kWidthMultiple) * kernels::kWidthMultiple;
+    heads.weights = at::empty({q.size(0), count, q.size(1), padded_keys}, q.options());
+    const at::Tensor y = at::empty({q.size(0), q.size(1), heads.width}, q.options());
+    float* out = floats(y);
+    heads.for_each([&](const kernels::Head& head, const Heads::Offsets& at) {
+      cpu().attend(head, out + at.out, heads.width);
+    });
+    context->save_for_backward({q, kv.value_or(at::Tensor()), heads.weights, visibility.lengths});
+    return y;
+  }
+
+  static Gradients backward(Context* context, const Gradients& from_above) {
+    const Gradients saved = context->get_saved_variables();
+    const at::Tensor grad = from_above[0].contiguous();
+    const bool apart = saved[1].defined();
+    // The saved weights already hold what the causal mask did.
+    const Heads heads{.q = saved[0],
+                      .kv = apart ? saved[1].contiguous() : saved[0],
+                      .weights = saved[2],
+                      .visibility = {.lengths = saved[3]},
+                      .width = grad.size(2)};
+    const at::Tensor dq = at::empty(heads.q.sizes(), grad.options());
+    const at::Tensor dkv = apart ? at::empty(heads.kv.sizes(), grad.options()) : at::Tensor();
+    const float* in = floats(grad);
+    float* q_out = floats(dq);
+    float* kv_out = apart ? floats(dkv) : q_out;
+    heads.for_each([&](const kernels::Head& head, const Heads::Offsets& at) {
+      cpu().attend_backward(head, in + at.out, heads.width, q_out + at.q, kv_out + at.k, kv_out + at.v);
+    });
+    return {dq, dkv, {}, {}};
+  }
+};
+
+at::Tensor attend(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v, int64_t heads,
+                  const Visibility& visibility) {
+  const auto by_head = [&](const at::Tensor& x) { return x.unflatten(2, {heads, -1}).transpose(1, 2); };
+  std::optional<at::Tensor> mask;
+  if (visibility.lengths.defined()) {
+    const at::Tensor places = at::arange(k.size(1), visibility.lengths.options());
+    mask = places < visibility.lengths.view({-1, 1, 1, 1});
+    if (visibility.causal)
+      mask = mask->logical_and(places <= at::arange(q.size(1), places.options()).unsqueeze(1));
+  }
+  return at::scaled_dot_product_attention(by_head(q), by_head(k), by_head(v), mask, 0,
+                                          visibility.causal && !mask)
+      .transpose(1, 2)
+      .flatten(2);
+}
+
+}  // namespace
+
+at::Tensor self_attention(const at::Tensor& qkv, int64_t heads, const Visibility& visibility) {
+  if (!suits_kernels(qkv, qkv.size(2) / 3 / heads) || qkv.size(1) > kLongest) {
+    return plain::self_attention(qkv, heads, visibility);
+  }
+  return Attention::apply(qkv.contiguous(), std::optional<at::Tensor>(), heads, visibility);
+}
+
+at::Tensor attention(const at::Tensor& q, const at::Tensor& kv, int64_t heads, const Visibility& visibility) {
+  if (!suits_kernels(q, q.size(2) / heads) || std::max(q.size(1), kv.size(1)) > kLongest) {
+    return plain::attention(q, kv, heads, visibility);
+  }
+  // The filled part of a decoder's cache has whole rows with gaps between its sequences, and needs no copy.
+  const bool whole_rows = kv.stride(2) == 1 && kv.stride(1) == kv.size(2);
+  return Attention::apply(q.contiguous(), std::optional(whole_rows ? kv : kv.contiguous()), heads,
+                          visibility);
+}
+
+at::Tensor plain::self_attention(const at::Tensor& qkv, int64_t heads, const Visibility& visibility) {
+  const std::vector<at::Tensor> parts = qkv.chunk(3, 2);
+  return attend(parts[0], parts[1], parts[2], heads, visibility);
+}
+
+at::Tensor plain::attention(const at::Tensor& q, const at::Tensor& kv, int64_t heads,
+                            const Visibility& visibility) {
+  const std::vector<at::Tensor> parts = kv.chunk(2, 2);
+  return attend(q, parts[0], parts[1], heads, visibility);
+}
+
+}  // namespace dtrain::ops

@@ -1,0 +1,97 @@
+#include "dtrain/device/device.hpp"
+
+#include <ATen/ATen.h>
+#include <ATen/Parallel.h>
+#include <malloc.h>
+
+#include <cstdlib>
+
+#include "dtrain/core/error.hpp"
+#include "dtrain/core/units.hpp"
+#include "dtrain/device/kernels.hpp"
+#include "dtrain/device/placement.hpp"
+#include "dtrain/mpi/launch.hpp"
+
+namespace dtrain {
+namespace {
+
+/// Every step frees what the next will ask for. Left alone, malloc returns it to the system, and the
+/// step pays a page fault for every 4 KB.
+void keep_freed_memory() {
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 1 << 30);
+}
+
+void configure_gpu(const DeviceOptions& options) {
+  at::Context& context = at::globalContext();
+  context.setAllowTF32CuBLAS(options.precision != "fp32");
+  context.setAllowTF32CuDNN(options.precision != "fp32");
+  if (!options.reproducible) return;
+  setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", 0);
+  context.setDeterministicAlgorithms(true, /*warn_only=*/false);
+  context.setDeterministicFillUninitializedMemory(false);
+  context.setDeterministicCuDNN(true);
+}
+
+struct Opened {
+  Device device;
+  int visible_gpus = 0;
+  int64_t gpu_id = 0;
+};
+
+Opened open(const DeviceOptions& options, int rank_on_node, int64_t cores) {
+  Opened opened;
+  Device& device = opened.device;
+  device.threads = options.threads.value_or(options.reproducible ? 1 : cores);
+  at::set_num_threads(static_cast<int>(device.threads));
+  keep_freed_memory();
+
+  const gpu::Census census = gpu::census();
+  opened.visible_gpus = census.visible;
+  if (const auto index =
+          choose_gpu(options.kind, census, Launch::of_this_process().gpu_grant(), rank_on_node)) {
+    configure_gpu(options);
+    const gpu::Identity identity = gpu::select(*index);
+    opened.gpu_id = identity.id;
+    device.torch = c10::Device(c10::kCUDA, static_cast<c10::DeviceIndex>(*index));
+    device.description =
+        fmt::format("cuda ({}), {}", identity.name, options.precision == "fp32" ? "fp32" : "tf32");
+    return opened;
+  }
+  const kernels::Kernels* kernels = kernels::chosen();
+  device.description =
+      fmt::format("cpu ({} kernels), {} per rank", kernels == nullptr ? "ATen" : kernels->name,
+                  counted(device.threads, "thread"));
+  if (census.supported && options.kind == "auto") {
+    device.description +=
+        fmt::format("; this CUDA build found no GPU ({}), and fell back to the CPU", census.reason);
+  }
+  return opened;
+}
+
+}  // namespace
+
+Device open_device(const DeviceOptions& options, const World& world) {
+  const Group& all = world.all();
+  // Sums change with the thread count, and replicas must compute the same update.
+  const int64_t cores = -all.max(-std::max<int64_t>(static_cast<int64_t>(world.cores() + 1e-6), 1));
+  Opened opened;
+  all.together([&] { opened = open(options, world.node().rank(), cores); });
+
+  const bool on_gpu = opened.device.torch.is_cuda();
+  const bool some_on_gpu = all.max(on_gpu ? 1 : 0) == 1;
+  const std::vector<int64_t> gpu_ids = world.node().gather(std::span(&opened.gpu_id, 1));
+  all.together([&] {
+    if (on_gpu) check_one_rank_per_gpu(gpu_ids);
+    if (some_on_gpu && !on_gpu) {
+      throw InputError(
+          "this rank has no GPU, but others do. Ask for GPUs on every node, or give --run.device cpu.");
+    }
+  });
+  opened.device.idle_gpus = all.max(std::max(opened.visible_gpus - (on_gpu ? world.node().size() : 0), 0));
+  return opened.device;
+}
+
+Device open_device(const DeviceOptions& options) { return open(options, 0, at::get_num_threads()).device; }
+
+}  // namespace dtrain

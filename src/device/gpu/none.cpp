@@ -1,0 +1,16 @@
+#include "dtrain/core/error.hpp"
+#include "dtrain/device/gpu.hpp"
+
+namespace dtrain::gpu {
+
+Census census() {
+  return {.supported = false,
+          .visible = 0,
+          .reason = "this build has no CUDA; make one with tools/setup.sh --cuda"};
+}
+
+Identity select(int index) { throw Error("this build cannot use GPU {}.", index); }
+
+std::string library_versions() { return ""; }
+
+}  // namespace dtrain::gpu

@@ -1,0 +1,114 @@
+#include <ATen/ATen.h>
+
+#include "fused.hpp"
+
+namespace dtrain::ops {
+namespace {
+
+/// Weights up to this many stay in the second-level cache. Past it, a BLAS's blocking pays.
+constexpr int64_t kLargestWeight = 1 << 18;
+
+void multiply(const kernels::Product& whole) {
+  in_parallel(whole.m, threads_for(whole.m * whole.n * whole.k / 8), [&](Range rows, int64_t) {
+    kernels::Product part = whole;
+    part.m = rows.size();
+    part.a += rows.begin * whole.a_row;
+    part.c += rows.begin * whole.c_row;
+    cpu().multiply(part);
+  });
+}
+
+at::Tensor with_last_axis(const at::Tensor& like, int64_t size) {
+  std::vector<int64_t> shape = like.sizes().vec();
+  shape.back() = size;
+  return at::empty(shape, like.options());
+}
+
+struct Linear : torch::autograd::Function<Linear> {
+  static at::Tensor forward(Context* context, const at::Tensor& x, const at::Tensor& weight,
+                            const at::Tensor& bias, bool relu) {
+    const int64_t outputs = weight.size(0);
+    const int64_t inputs = weight.size(1);
+    const at::Tensor transposed = at::empty({inputs, outputs}, x.options());
+    cpu().transpose({.count = outputs, .width = inputs}, floats(weight), floats(transposed));
+    const at::Tensor y = with_last_axis(x, outputs);
+    multiply({.m = x.numel() / inputs,
+              .n = outputs,
+              .k = inputs,
+              .a = floats(x),
+              .a_row = inputs,
+              .a_column = 1,
+              .b = floats(transposed),
+              .b_row = outputs,
+              .c = floats(y),
+              .c_row = outputs,
+              .bias = floats(bias),
+              .relu = relu});
+    context->save_for_backward({x, weight, relu ? y : at::Tensor()});
+    return y;
+  }
+
+  static Gradients backward(Context* context, const Gradients& from_above) {
+    const Gradients saved = context->get_saved_variables();
+    const at::Tensor& x = saved[0];
+    const at::Tensor& weight = saved[1];
+    const int64_t outputs = weight.size(0);
+    const int64_t inputs = weight.size(1);
+    const int64_t rows = x.numel() / inputs;
+    at::Tensor grad = from_above[0].contiguous();
+    if (saved[2].defined()) {
+      const at::Tensor masked = at::empty_like(grad);
+      cpu().relu_backward(grad.numel(), floats(grad), floats(saved[2]), floats(masked));
+      grad = masked;
+    }
+
+    at::Tensor dx;
+    if (context->needs_input_grad(0)) {
+      dx = with_last_axis(x, inputs);
+      multiply({.m = rows,
+                .n = inputs,
+                .k = outputs,
+                .a = floats(grad),
+                .a_row = outputs,
+                .a_column = 1,
+                .b = floats(weight),
+                .b_row = inputs,
+                .c = floats(dx),
+                .c_row = inputs});
+    }
+    const at::Tensor dweight = at::empty({outputs, inputs}, x.options());
+    multiply({.m = outputs,
+              .n = inputs,
+              .k = rows,
+              .a = floats(grad),
+              .a_row = 1,
+              .a_column = outputs,
+              .b = floats(x),
+              .b_row = inputs,
+              .c = floats(dweight),
+              .c_row = inputs});
+    const at::Tensor dbias = at::empty({outputs}, x.options());
+    cpu().sum_rows({.count = rows, .width = outputs}, floats(grad), floats(dbias));
+    return {dx, dweight, dbias, {}};
+  }
+};
+
+}  // namespace
+
+at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+                  Activation activation) {
+  if (suits_kernels(x, weight.size(0)) && suits_kernels(weight, weight.size(1)) &&
+      weight.numel() <= kLargestWeight && x.size(-1) == weight.size(1) && bias.defined()) {
+    return Linear::apply(x.contiguous(), weight.contiguous(), bias.contiguous(),
+                         activation == Activation::relu);
+  }
+  return plain::linear(x, weight, bias, activation);
+}
+
+at::Tensor plain::linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+                         Activation activation) {
+  const at::Tensor y = at::linear(x, weight, bias);
+  return activation == Activation::relu ? y.relu() : y;
+}
+
+}  // namespace dtrain::ops

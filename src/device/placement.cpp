@@ -1,0 +1,37 @@
+#include "dtrain/device/placement.hpp"
+
+#include <set>
+
+#include "dtrain/core/error.hpp"
+#include "dtrain/core/units.hpp"
+
+namespace dtrain {
+
+std::optional<int> choose_gpu(const std::string& wanted, const gpu::Census& census,
+                              const std::optional<std::string>& grant, int rank_on_node) {
+  if (wanted == "cpu") return std::nullopt;
+  // A launcher may show each rank all of the node's GPUs, or only its own.
+  if (census.visible > 0) return rank_on_node % census.visible;
+  if (wanted == "cuda") {
+    throw InputError(
+        "run.device is cuda, but no GPU can be used: {}. To train on CPUs, give --run.device cpu.",
+        census.reason);
+  }
+  if (grant) {
+    throw InputError(
+        "this job was given GPUs ({}), but none can be used: {}. To train on CPUs all the same, give "
+        "--run.device cpu.",
+        *grant, census.reason);
+  }
+  return std::nullopt;
+}
+
+void check_one_rank_per_gpu(std::span<const int64_t> gpu_ids) {
+  const int64_t gpus = std::ssize(std::set(gpu_ids.begin(), gpu_ids.end()));
+  if (gpus == std::ssize(gpu_ids)) return;
+  throw InputError(
+      "a node has {0} for {1}. Start one rank for each GPU: srun --ntasks-per-node {2}, or mpirun -N {2}.",
+      counted(std::ssize(gpu_ids), "rank"), counted(gpus, "GPU"), gpus);
+}
+
+}  // namespace dtrain

@@ -1,0 +1,188 @@
+#include "dtrain/h5/file.hpp"
+
+#include <cstdlib>
+
+#include "dtrain/core/error.hpp"
+#include "library.hpp"
+
+namespace dtrain::h5 {
+namespace {
+
+constexpr size_t kChunkCacheBytes = size_t{16} << 20;
+constexpr size_t kChunkCacheSlots = 2003;
+constexpr size_t kLongestText = size_t{1} << 30;
+
+Handle access_properties() {
+  Handle properties(H5Pcreate(H5P_FILE_ACCESS));
+#if H5_VERSION_GE(1, 12, 1) || (H5_VERSION_GE(1, 10, 7) && !H5_VERSION_GE(1, 11, 0))
+  H5Pset_file_locking(properties.get(), false, true);
+#else
+  setenv("HDF5_USE_FILE_LOCKING", "FALSE", 0);
+#endif
+  return properties;
+}
+
+}  // namespace
+
+bool is_hdf5(const fs::path& path) {
+  const auto lock = lock_library();
+  return static_cast<bool>(Handle(H5Fopen(path.c_str(), H5F_ACC_RDONLY, access_properties().get())));
+}
+
+Reader::Reader(const fs::path& path) : path_(path) {
+  const File readable(path, File::Mode::read);
+  const auto lock = lock_library();
+  const Handle properties = access_properties();
+  H5Pset_cache(properties.get(), 0, kChunkCacheSlots, kChunkCacheBytes, 0);
+  file_ = Handle(H5Fopen(path.c_str(), H5F_ACC_RDONLY, properties.get()));
+  if (!file_) {
+    throw InputError("{} is not a whole HDF5 file ({}). Check the path, or copy the file again.",
+                     path.string(), last_error());
+  }
+}
+
+Handle Reader::open(const std::string& name) const {
+  return Handle(H5Oopen(file_.get(), name.c_str(), H5P_DEFAULT));
+}
+
+bool Reader::is_array(const std::string& name) const {
+  const auto lock = lock_library();
+  return H5Iget_type(open(name).get()) == H5I_DATASET;
+}
+
+bool Reader::is_group(const std::string& name) const {
+  const auto lock = lock_library();
+  return H5Iget_type(open(name).get()) == H5I_GROUP;
+}
+
+std::vector<std::string> Reader::arrays() const {
+  const auto lock = lock_library();
+  std::vector<std::string> names;
+  const auto note = [](hid_t, const char* name, const H5L_info_t*, void* list) -> herr_t {
+    static_cast<std::vector<std::string>*>(list)->emplace_back(name);
+    return 0;
+  };
+  H5Lvisit(file_.get(), H5_INDEX_NAME, H5_ITER_INC, note, &names);
+  std::erase_if(names, [&](const std::string& name) { return !is_array(name); });
+  return names;
+}
+
+Array Reader::array(const std::string& name) const {
+  const auto lock = lock_library();
+  if (!is_array(name)) throw InputError("{} has no dataset '{}'.", path_.string(), name);
+  return {open(name), fmt::format("{}: '{}'", path_.string(), name)};
+}
+
+bool Reader::holds(const std::string& name) const {
+  const auto lock = lock_library();
+  const Handle object = open(name);
+  std::string file(path_.native().size() + 2, '\0');
+  const ssize_t length = H5Fget_name(object.get(), file.data(), file.size());
+  return length >= 0 && file.substr(0, length) == path_.native();
+}
+
+std::vector<int64_t> Reader::integers(const std::string& name) const {
+  const Array source = array(name);
+  std::vector<int64_t> values(product(source.shape()));
+  source.read_all(Element::int64, std::as_writable_bytes(std::span(values)));
+  return values;
+}
+
+std::string Reader::text(const std::string& name) const {
+  const auto lock = lock_library();
+  const Handle dataset = open(name);
+  const Handle type(H5Dget_type(dataset.get()));
+  const Handle space(H5Dget_space(dataset.get()));
+  const bool is_text = H5Tget_class(type.get()) == H5T_STRING && H5Tis_variable_str(type.get()) == 0 &&
+                       H5Sget_simple_extent_npoints(space.get()) == 1 &&
+                       H5Tget_size(type.get()) < kLongestText;
+  std::string contents(is_text ? H5Tget_size(type.get()) : 0, '\0');
+  if (!is_text || H5Dread(dataset.get(), type.get(), H5S_ALL, H5S_ALL, H5P_DEFAULT, contents.data()) < 0) {
+    throw InputError("{} has no text at '{}'. The file is damaged, or of another kind.", path_.string(),
+                     name);
+  }
+  return contents.substr(0, contents.find('\0'));
+}
+
+std::optional<int64_t> Reader::attribute(const std::string& name) const {
+  const auto lock = lock_library();
+  const Handle attribute(H5Aopen(file_.get(), name.c_str(), H5P_DEFAULT));
+  const Handle space(H5Aget_space(attribute.get()));
+  int64_t value = 0;
+  if (H5Sget_simple_extent_npoints(space.get()) != 1 ||
+      H5Aread(attribute.get(), H5T_NATIVE_INT64, &value) < 0) {
+    return std::nullopt;
+  }
+  return value;
+}
+
+Writer::Writer(const fs::path& path) : path_(path), atomic_(path) {
+  const auto lock = lock_library();
+  const Handle properties = access_properties();
+  H5Pset_libver_bounds(properties.get(), H5F_LIBVER_V18, H5F_LIBVER_V110);
+  // With no times in it, the same contents make the same bytes.
+  const Handle creation(H5Pcreate(H5P_FILE_CREATE));
+  H5Pset_obj_track_times(creation.get(), false);
+  file_ = Handle(H5Fcreate(atomic_.temporary().c_str(), H5F_ACC_TRUNC, creation.get(), properties.get()));
+  check(file_.get());
+}
+
+void Writer::array(const std::string& name, Element element, std::span<const int64_t> shape,
+                   std::span<const std::byte> bytes) {
+  if (product(shape) * size_of(element) != std::ssize(bytes))
+    throw Error("'{}' does not fill its shape.", name);
+  const auto lock = lock_library();
+  const std::vector<hsize_t> dimensions(shape.begin(), shape.end());
+  const Handle space(H5Screate_simple(static_cast<int>(dimensions.size()), dimensions.data(), nullptr));
+  dataset(name, native_type(element), space.get(), bytes.empty() ? nullptr : bytes.data());
+}
+
+void Writer::integers(const std::string& name, std::span<const int64_t> values) {
+  array(name, Element::int64, std::vector{std::ssize(values)}, std::as_bytes(values));
+}
+
+void Writer::text(const std::string& name, const std::string& contents) {
+  const auto lock = lock_library();
+  const Handle type(H5Tcopy(H5T_C_S1));
+  H5Tset_size(type.get(), contents.size() + 1);
+  H5Tset_cset(type.get(), H5T_CSET_UTF8);
+  dataset(name, type.get(), Handle(H5Screate(H5S_SCALAR)).get(), contents.c_str());
+}
+
+void Writer::attribute(const std::string& name, int64_t value) {
+  const auto lock = lock_library();
+  const Handle space(H5Screate(H5S_SCALAR));
+  const Handle attribute(
+      H5Acreate2(file_.get(), name.c_str(), H5T_NATIVE_INT64, space.get(), H5P_DEFAULT, H5P_DEFAULT));
+  check(attribute.get());
+  check(H5Awrite(attribute.get(), H5T_NATIVE_INT64, &value));
+}
+
+void Writer::commit() {
+  {
+    const auto lock = lock_library();
+    // A full disk may show only now.
+    check(H5Fclose(file_.release()));
+  }
+  atomic_.commit();
+}
+
+void Writer::dataset(const std::string& name, int64_t type, int64_t space, const void* data) {
+  const Handle creation(H5Pcreate(H5P_DATASET_CREATE));
+  H5Pset_obj_track_times(creation.get(), false);
+  const Handle links(H5Pcreate(H5P_LINK_CREATE));
+  H5Pset_create_intermediate_group(links.get(), 1);
+  Handle dataset(
+      H5Dcreate2(file_.get(), name.c_str(), type, space, links.get(), creation.get(), H5P_DEFAULT));
+  check(dataset.get());
+  if (data != nullptr) check(H5Dwrite(dataset.get(), type, H5S_ALL, H5S_ALL, H5P_DEFAULT, data));
+  check(H5Dclose(dataset.release()));
+}
+
+void Writer::check(int64_t status) const {
+  if (status < 0) {
+    throw Error("cannot write {}: {}. Check the free space and the quota.", path_.string(), last_error());
+  }
+}
+
+}  // namespace dtrain::h5

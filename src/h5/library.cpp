@@ -1,0 +1,53 @@
+#include "library.hpp"
+
+#include <fmt/format.h>
+
+#include <array>
+
+#include "dtrain/h5/handle.hpp"
+
+namespace dtrain::h5 {
+
+std::unique_lock<std::recursive_mutex> lock_library() {
+  static std::recursive_mutex mutex;
+  std::unique_lock lock(mutex);
+  // After a failed write, the library's exit handler retries the close and can crash.
+  [[maybe_unused]] static const herr_t no_exit_handler = H5dont_atexit();
+  // Failures become exceptions, so the library is not to print them. This is set for each thread.
+  [[maybe_unused]] thread_local const herr_t quiet = H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
+  return lock;
+}
+
+std::string last_error() {
+  std::string cause;
+  const auto note = [](unsigned depth, const H5E_error2_t* error, void* text) -> herr_t {
+    if (depth == 0 && error->desc != nullptr) *static_cast<std::string*>(text) = error->desc;
+    return 0;
+  };
+  H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, note, &cause);
+  // A failed system call is reported with a page of detail around the one part that matters.
+  constexpr std::string_view kMark = "error message = '";
+  const size_t mark = cause.find(kMark);
+  if (mark == std::string::npos) return cause;
+  const size_t begin = mark + kMark.size();
+  return cause.substr(begin, cause.find('\'', begin) - begin);
+}
+
+hid_t native_type(Element element) {
+  const std::array types = {H5T_NATIVE_INT8,  H5T_NATIVE_UINT8,  H5T_NATIVE_INT16, H5T_NATIVE_UINT16,
+                            H5T_NATIVE_INT32, H5T_NATIVE_UINT32, H5T_NATIVE_INT64, H5T_NATIVE_UINT64,
+                            H5T_NATIVE_FLOAT, H5T_NATIVE_DOUBLE};
+  return types.at(static_cast<size_t>(element));
+}
+
+Handle::~Handle() {
+  if (id_ < 0) return;
+  const auto lock = lock_library();
+  H5Idec_ref(id_);
+}
+
+std::string library_version() {
+  return fmt::format("{}.{}.{}", H5_VERS_MAJOR, H5_VERS_MINOR, H5_VERS_RELEASE);
+}
+
+}  // namespace dtrain::h5

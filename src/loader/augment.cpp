@@ -1,0 +1,53 @@
+#include "dtrain/loader/augment.hpp"
+
+#include <algorithm>
+#include <vector>
+
+#include "dtrain/core/error.hpp"
+#include "dtrain/core/units.hpp"
+
+namespace dtrain {
+
+void AugmentConfig::declare(Keys& keys) {
+  keys.add("augment.flip", flip, "mirror half of the training images left to right");
+  keys.add("augment.crop", crop,
+           "pad images with this many zeros on each side, then crop at random to their size")
+      .at_least(0);
+}
+
+void AugmentConfig::check(std::span<const int64_t> shape) const {
+  if (!any()) return;
+  if (shape.size() != 2 && shape.size() != 3) {
+    throw InputError(
+        "augment.flip and augment.crop need images, but an input has the shape {}. Turn them off.",
+        shape_text(shape));
+  }
+  if (crop >= std::min(shape[0], shape[1])) {
+    throw InputError(
+        "augment.crop {} can move an image of {} out of view. It is the padding, not the size: try 2 or 4.",
+        crop, shape_text(shape));
+  }
+}
+
+void augment(std::span<float> image, std::span<const int64_t> shape, const AugmentConfig& config,
+             RandomKey key) {
+  const int64_t height = shape[0];
+  const int64_t width = shape[1];
+  const int64_t channels = shape.size() == 3 ? shape[2] : 1;
+  Generator random(key);
+  const bool mirrored = random.below(2) == 1 && config.flip;
+  const int64_t down = random.below((2 * config.crop) + 1) - config.crop;
+  const int64_t right = random.below((2 * config.crop) + 1) - config.crop;
+
+  const std::vector<float> original(image.begin(), image.end());
+  std::ranges::fill(image, 0.0F);
+  for (int64_t y = std::max<int64_t>(down, 0); y < std::min(height + down, height); ++y) {
+    for (int64_t x = std::max<int64_t>(right, 0); x < std::min(width + right, width); ++x) {
+      const int64_t from = ((y - down) * width) + (mirrored ? width - 1 - (x - right) : x - right);
+      for (int64_t c = 0; c < channels; ++c)
+        image[(((y * width) + x) * channels) + c] = original[(from * channels) + c];
+    }
+  }
+}
+
+}  // namespace dtrain

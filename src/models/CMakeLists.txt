@@ -1,0 +1,1 @@
+dtrain_module(models TORCH SOURCES cnn.cpp layers.cpp mlp.cpp model.cpp transformer.cpp USES dtrain_config dtrain_device)

@@ -1,0 +1,37 @@
+#include "dtrain/core/arithmetic.hpp"
+#include "dtrain/models/layers.hpp"
+#include "dtrain/models/model.hpp"
+
+namespace dtrain {
+namespace {
+
+/// `layers` hidden layers with ReLU and dropout, on the flattened input. With none, it is a linear model.
+class Mlp final : public ArrayModel {
+ public:
+  Mlp(const ModelSizes& sizes, const Ends& ends, at::Generator& random)
+      : hidden_(layers::add<layers::List<layers::Linear>>(*this, "hidden")) {
+    int64_t width = product(ends.input_shape);
+    for (int64_t i = 0; i < sizes.layers; ++i)
+      hidden_->append(std::exchange(width, sizes.width), sizes.width, random);
+    output_ = layers::add<layers::Linear>(*this, "output", width, ends.outputs, random);
+  }
+
+  at::Tensor forward(const at::Tensor& input, Dropout& dropout) override {
+    at::Tensor x = input.reshape({input.size(0), -1});
+    for (const auto& layer : hidden_->items) x = dropout(layer->forward(x, ops::Activation::relu));
+    return output_->forward(x);
+  }
+
+ private:
+  std::shared_ptr<layers::List<layers::Linear>> hidden_;
+  std::shared_ptr<layers::Linear> output_;
+};
+
+}  // namespace
+
+std::shared_ptr<ArrayModel> make_mlp(const ModelSizes& sizes, const ArrayModel::Ends& ends,
+                                     at::Generator& random) {
+  return std::make_shared<Mlp>(sizes, ends, random);
+}
+
+}  // namespace dtrain

@@ -1,0 +1,108 @@
+#include "dtrain/mpi/launch.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "dtrain/core/error.hpp"
+#include "dtrain/core/files.hpp"
+#include "dtrain/core/text.hpp"
+#include "dtrain/core/units.hpp"
+
+namespace dtrain {
+namespace {
+
+InputError tasks_not_joined(int64_t tasks) {
+  return InputError(
+      "srun started {} tasks, but MPI cannot join them, so each would train alone. Start them with "
+      "`srun --mpi=pmix` (`srun --mpi=list` shows what this cluster has), or with mpirun inside the job.",
+      tasks);
+}
+
+}  // namespace
+
+Launch::Launch(std::map<std::string, std::string> environment) : environment_(std::move(environment)) {}
+
+Launch Launch::of_this_process() {
+  std::map<std::string, std::string> environment;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string text = *entry;
+    const size_t equals = text.find('=');
+    if (equals != std::string::npos) environment[text.substr(0, equals)] = text.substr(equals + 1);
+  }
+  return Launch(std::move(environment));
+}
+
+int64_t Launch::task() const {
+  for (const char* name : {"OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"}) {
+    if (const auto task = number(name)) return *task;
+  }
+  return 0;
+}
+
+void Launch::check_before_mpi() const {
+  const bool has_pmi = std::ranges::any_of(environment_, [](const auto& variable) {
+    const std::string& name = variable.first;
+    return name == "PMIX_RANK" || name.starts_with("PMI_") || name.starts_with("PALS_");
+  });
+  if (srun_tasks() > 1 && !has_pmi) throw tasks_not_joined(srun_tasks());
+}
+
+void Launch::check_world_size(int64_t ranks) const {
+  if (srun_tasks() > ranks) throw tasks_not_joined(srun_tasks());
+  const int64_t started = number("OMPI_COMM_WORLD_SIZE").value_or(number("PMI_SIZE").value_or(0));
+  if (started > ranks) {
+    throw InputError(
+        "the launcher started {} ranks, but MPI joined {}: it belongs to another MPI than the one dtrain "
+        "was built with. Run `. tools/activate.sh`, or load the module that you built with.",
+        started, ranks);
+  }
+}
+
+std::optional<std::string> Launch::gpu_grant() const {
+  for (const char* name :
+       {"SLURM_GPUS_ON_NODE", "SLURM_STEP_GPUS", "SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES"}) {
+    const auto found = environment_.find(name);
+    if (found == environment_.end()) continue;
+    const std::string& value = found->second;
+    const bool is_count = found->first == "SLURM_GPUS_ON_NODE";
+    const bool none = value.empty() || value == "-1" || value == "NoDevFiles" || (is_count && value == "0");
+    if (!none) return fmt::format("{}={}", name, value);
+  }
+  return std::nullopt;
+}
+
+bool Launch::output_is_terminal() const {
+  const auto term = environment_.find("TERM");
+  if (isatty(STDOUT_FILENO) == 0 || (term != environment_.end() && term->second == "dumb")) return false;
+  if (!by_mpirun()) return true;
+  std::error_code unreadable;
+  const std::string output = fs::read_symlink(fmt::format("/proc/{}/fd/1", getppid()), unreadable);
+  // A parent with our own terminal is a wrapper script, which tells nothing about mpirun's output.
+  return (output.starts_with("/dev/pts/") || output.starts_with("/dev/tty")) &&
+         output != fs::read_symlink("/proc/self/fd/1", unreadable);
+}
+
+std::optional<int64_t> Launch::number(const std::string& name) const {
+  const auto found = environment_.find(name);
+  return found == environment_.end() ? std::nullopt : parse_integer(found->second);
+}
+
+bool Launch::by_mpirun() const {
+  return environment_.contains("OMPI_COMM_WORLD_SIZE") || environment_.contains("MPI_LOCALNRANKS");
+}
+
+int64_t Launch::srun_tasks() const {
+  // Inside a job, mpirun starts its daemons with srun, and ranks inherit that step's variables.
+  return by_mpirun() ? 0 : number("SLURM_STEP_NUM_TASKS").value_or(0);
+}
+
+void check_nodes(int64_t stated, int64_t nodes, int64_t ranks) {
+  if (stated == nodes) return;
+  throw InputError(
+      "--nodes {0} was given, but this launch has {1} on {2}. The flag only checks the launch: ask for "
+      "the nodes with `srun --nodes {0}` or `sbatch --nodes {0} slurm/train.sh`, or give --nodes {3}.",
+      stated, counted(ranks, "rank"), counted(nodes, "node"), nodes);
+}
+
+}  // namespace dtrain

@@ -1,0 +1,40 @@
+#include "dtrain/optim/arena.hpp"
+
+#include <ATen/ATen.h>
+
+#include "dtrain/core/arithmetic.hpp"
+
+namespace dtrain {
+namespace {
+
+/// Kernels take other paths for other alignments, which changes their last bits.
+constexpr int64_t kAlignment = 64 / sizeof(float);
+
+}  // namespace
+
+Arena::Arena(const NamedTensors& tensors, c10::Device device) : tensors_(tensors) {
+  int64_t size = 0;
+  for (const auto& [name, tensor] : tensors) {
+    offsets_.push_back(size);
+    size += ceil_div(tensor.numel(), kAlignment) * kAlignment;
+  }
+  flat_ = at::zeros({size}, at::device(device).dtype(at::kFloat));
+  const at::NoGradGuard no_grad;
+  const NamedTensors views = views_of(flat_);
+  for (size_t i = 0; i < views.size(); ++i) {
+    views[i].second.copy_(tensors[i].second);
+    tensors[i].second.set_data(views[i].second);
+  }
+}
+
+NamedTensors Arena::views_of(const at::Tensor& flat) const {
+  NamedTensors views;
+  for (size_t i = 0; i < tensors_.size(); ++i) {
+    const auto& [name, tensor] = tensors_[i];
+    views.emplace_back(
+        name, flat.as_strided(tensor.sizes(), tensor.strides(), flat.storage_offset() + offsets_[i]));
+  }
+  return views;
+}
+
+}  // namespace dtrain

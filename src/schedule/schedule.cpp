@@ -1,0 +1,79 @@
+#include "dtrain/schedule/schedule.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+namespace dtrain {
+namespace {
+
+constexpr double kDefaultWarmupShare = 0.05;
+/// A scaled rate needs enough steps of warmup, however little data they are.
+constexpr int64_t kWarmupFloor = 200;
+
+}  // namespace
+
+Scaling scale_rate(const ScaleConfig& config, double lr, bool is_sgd, int64_t global_batch) {
+  Scaling scaling{.rule = config.rule, .peak_lr = lr};
+  if (scaling.rule == "auto") scaling.rule = is_sgd ? "linear" : "sqrt";
+  scaling.k =
+      static_cast<double>(global_batch) / static_cast<double>(config.reference_batch.value_or(global_batch));
+  if (scaling.rule == "linear") scaling.peak_lr *= scaling.k;
+  if (scaling.rule == "sqrt") scaling.peak_lr *= std::sqrt(scaling.k);
+  if (is_sgd && scaling.k > 1) scaling.warmup_from = 1 / scaling.k;
+  return scaling;
+}
+
+Schedule::Schedule(const ScheduleConfig& config, Scaling scaling, int64_t steps_per_epoch)
+    : config_(config),
+      scaling_(std::move(scaling)),
+      steps_per_epoch_(steps_per_epoch),
+      total_(in_steps(config.length.value_or(Span{}))),
+      warmup_(choose_warmup()) {
+  for (const Span& milestone : config.milestones) milestones_.push_back(in_steps(milestone));
+  if (!milestones_.empty()) return;
+  // Epochs 30, 60 and 80 of 90, as ImageNet recipes have them.
+  for (const double ninths : {3, 6, 8})
+    milestones_.push_back(whole_steps(static_cast<double>(total_) * ninths / 9));
+}
+
+double Schedule::lr(int64_t step) const {
+  const int64_t done = step - 1;
+  if (done >= warmup_) return scaling_.peak_lr * curve(done);
+  const double from = config_.warmup_from.value_or(scaling_.warmup_from);
+  return scaling_.peak_lr * std::lerp(from, 1.0, static_cast<double>(done) / static_cast<double>(warmup_));
+}
+
+int64_t Schedule::in_steps(const Span& span) const {
+  return span.unit == Span::Unit::steps ? whole_steps(span.amount / scaling_.k)
+                                        : span.in_steps(steps_per_epoch_);
+}
+
+int64_t Schedule::choose_warmup() const {
+  const int64_t floor = scaling_.k > 1 ? std::min(kWarmupFloor, total_ / 4) : 0;
+  if (!config_.warmup) {
+    return std::max<int64_t>(std::llround(kDefaultWarmupShare * static_cast<double>(total_)), floor);
+  }
+  const Span& stated = *config_.warmup;
+  if (stated.unit != Span::Unit::steps) return in_steps(stated);
+  return std::max(in_steps(stated), std::min(static_cast<int64_t>(stated.amount), floor));
+}
+
+double Schedule::curve(int64_t done) const {
+  const double progress =
+      static_cast<double>(done - warmup_) / static_cast<double>(std::max<int64_t>(total_ - warmup_, 1));
+  if (config_.name == "cosine")
+    return std::lerp(config_.final, 1.0, (1 + std::cos(std::numbers::pi * progress)) / 2);
+  if (config_.name == "linear") return std::lerp(1.0, config_.final, progress);
+  if (config_.name == "step") {
+    return std::pow(config_.decay,
+                    std::ranges::count_if(milestones_, [&](int64_t at) { return done >= at; }));
+  }
+  if (config_.name == "inverse_sqrt") {
+    return std::sqrt(static_cast<double>(std::max<int64_t>(warmup_, 1)) /
+                     static_cast<double>(std::max<int64_t>(done, 1)));
+  }
+  return 1;
+}
+
+}  // namespace dtrain

@@ -1,0 +1,91 @@
+#include "dtrain/shards/dataset.hpp"
+
+#include <sys/resource.h>
+
+#include <algorithm>
+
+#include "dtrain/core/error.hpp"
+
+namespace dtrain {
+namespace {
+
+constexpr int64_t kMostIndexBytes = int64_t{1} << 30;
+/// The library holds about half a megabyte for each open file.
+constexpr rlim_t kMostOpenShards = 1024;
+
+int64_t most_open_shards() {
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = std::max(files.rlim_cur, std::min<rlim_t>(files.rlim_max, 65536));
+  setrlimit(RLIMIT_NOFILE, &files);
+  // A shard takes two descriptors; there are two datasets; and MPI needs its own.
+  return static_cast<int64_t>(std::clamp<rlim_t>(files.rlim_cur / 8, 1, kMostOpenShards));
+}
+
+}  // namespace
+
+std::shared_ptr<const Shard> open_shard(const Listing& listing, size_t index,
+                                        const std::vector<std::string>& fields) {
+  auto shard = std::make_shared<const Shard>(listing.files.at(index), fields);
+  if (!listing.manifest && shard->is_versioned()) {
+    throw InputError(
+        "{} was written by dtrain-shard, but the {} that belongs beside it is missing, damaged or does not "
+        "list it: the conversion or the copy did not finish. Do it again.",
+        shard->path().string(), kManifestName);
+  }
+  if (listing.manifest && listing.manifest->shards.at(index).samples != shard->size()) {
+    throw InputError("{} has {}, but {} says {}. Copy the whole dataset again.", shard->path().string(),
+                     counted(shard->size(), "sample"), kManifestName,
+                     listing.manifest->shards[index].samples);
+  }
+  return shard;
+}
+
+Dataset::Dataset(Listing listing, std::vector<std::string> fields, std::span<const int64_t> sizes)
+    : listing_(std::move(listing)),
+      fields_(std::move(fields)),
+      starts_(sizes.size() + 1),
+      most_open_(most_open_shards()),
+      slots_(sizes.size()) {
+  std::partial_sum(sizes.begin(), sizes.end(), starts_.begin() + 1);
+}
+
+std::unique_ptr<Dataset> Dataset::open(const fs::path& path, const std::vector<std::string>& fields) {
+  const Listing listing = Listing::of(path);
+  std::vector<int64_t> sizes(listing.files.size());
+  for (size_t i = 0; i < sizes.size(); ++i) sizes[i] = open_shard(listing, i, fields)->size();
+  return std::make_unique<Dataset>(listing, fields, sizes);
+}
+
+std::shared_ptr<const Shard> Dataset::shard(int64_t index) const {
+  const std::scoped_lock lock(mutex_);
+  Slot& slot = slots_.at(index);
+  slot.last_use = ++uses_;
+  if (slot.shard) return slot.shard;
+  auto opened = open_shard(listing_, index, fields_);
+  if (opened->size() != positions(index).size()) {
+    throw InputError("{} changed while it was in use. Train on a copy that stays as it is.",
+                     opened->path().string());
+  }
+  close_unused();
+  open_.push_back(index);
+  open_bytes_ += opened->index_bytes();
+  return slot.shard = std::move(opened);
+}
+
+Sample Dataset::at(int64_t position) const {
+  const int64_t index = std::ranges::upper_bound(starts_, position) - starts_.begin() - 1;
+  return {.shard = shard(index), .index = position - starts_[index], .position = position};
+}
+
+void Dataset::close_unused() const {
+  while (std::ssize(open_) >= most_open_ || (!open_.empty() && open_bytes_ > kMostIndexBytes)) {
+    const auto oldest =
+        std::ranges::min_element(open_, {}, [&](int64_t index) { return slots_[index].last_use; });
+    open_bytes_ -= slots_[*oldest].shard->index_bytes();
+    slots_[*oldest].shard.reset();
+    open_.erase(oldest);
+  }
+}
+
+}  // namespace dtrain

@@ -1,0 +1,75 @@
+#include "dtrain/shards/manifest.hpp"
+
+#include "dtrain/core/error.hpp"
+
+namespace dtrain {
+namespace {
+
+constexpr std::string_view kFormatName = "dtrain-shards";
+constexpr int kDeepestNesting = 16;
+
+Manifest from_json(const Json& json) {
+  Manifest manifest;
+  manifest.kind = json.at("kind");
+  manifest.mixed = json.at("mixed");
+  for (const Json& entry : json.at("shards")) {
+    manifest.shards.push_back(
+        {.file = entry.at("file"), .samples = entry.at("samples"), .checksum = entry.at("checksum")});
+    if (manifest.shards.back().samples < 0) throw InputError("a shard's sample count is negative");
+  }
+  for (const auto& [name, legend] : json.at("fields").items())
+    manifest.fields[name] = Legend::from_json(legend);
+  return manifest;
+}
+
+}  // namespace
+
+Legend Legend::from_json(const Json& json) {
+  Legend legend;
+  if (json.contains("vocabulary")) legend.vocabulary = Vocabulary::from_json(json["vocabulary"]);
+  legend.classes = json.value("classes", std::vector<std::string>());
+  return legend;
+}
+
+Json Legend::to_json() const {
+  Json json = Json::object();
+  if (vocabulary) json["vocabulary"] = vocabulary->to_json();
+  if (!classes.empty()) json["classes"] = classes;
+  return json;
+}
+
+std::optional<Manifest> Manifest::read(const fs::path& folder) {
+  const fs::path path = folder / kManifestName;
+  if (!fs::exists(path)) return std::nullopt;
+  const std::string text = read_file(path);
+  // Users keep files of this name too.
+  if (text.find(kFormatName) == std::string::npos) return std::nullopt;
+  int64_t version = 0;
+  try {
+    const Json json = Json::parse(text, [](int depth, Json::parse_event_t, const Json&) {
+      if (depth > kDeepestNesting) throw InputError("it is nested more than {} deep", kDeepestNesting);
+      return true;
+    });
+    version = json.at("format_version");
+    if (version <= kShardFormatVersion) return from_json(json);
+  } catch (const std::exception& error) {
+    throw InputError("{} is damaged ({}). Copy it again, or shard the data again.", path.string(),
+                     error.what());
+  }
+  throw InputError("{} has format version {}, and this dtrain reads up to {}. Use a newer dtrain.",
+                   path.string(), version, kShardFormatVersion);
+}
+
+void Manifest::write(const fs::path& folder) const {
+  Json json = {
+      {"format", kFormatName}, {"format_version", kShardFormatVersion}, {"kind", kind}, {"mixed", mixed}};
+  json["shards"] = Json::array();
+  for (const Entry& entry : shards) {
+    json["shards"].push_back(
+        {{"file", entry.file}, {"samples", entry.samples}, {"checksum", entry.checksum}});
+  }
+  for (const auto& [name, legend] : fields) json["fields"][name] = legend.to_json();
+  write_atomically(folder / kManifestName, json.dump(1, ' ', false, Json::error_handler_t::replace) + "\n");
+}
+
+}  // namespace dtrain

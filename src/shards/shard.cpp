@@ -1,0 +1,167 @@
+#include "dtrain/shards/shard.hpp"
+
+#include <zlib.h>
+
+#include <algorithm>
+
+#include "dtrain/core/error.hpp"
+#include "dtrain/core/text.hpp"
+#include "dtrain/shards/manifest.hpp"
+
+namespace dtrain {
+namespace {
+
+std::vector<std::string> list_fields(const h5::Reader& reader) {
+  const bool versioned = reader.attribute("format_version").has_value();
+  std::vector<std::string> fields;
+  for (const std::string& name : reader.arrays()) {
+    const fs::path path(name);
+    const std::string group = path.parent_path();
+    if (versioned && (group == "checksum" || group == "name")) continue;
+    const bool ragged = reader.is_array(group + "/values") && reader.is_array(group + "/offsets");
+    if (!ragged) fields.push_back(name);
+    if (ragged && path.filename() == "values") fields.push_back(group);
+  }
+  return fields;
+}
+
+}  // namespace
+
+uint32_t checksum(std::span<const std::byte> bytes, uint32_t so_far) {
+  if (bytes.empty()) return so_far;
+  return crc32_z(so_far, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+}
+
+Shard::Shard(const fs::path& path, const std::vector<std::string>& fields)
+    : reader_(path), file_(path, File::Mode::read) {
+  const auto version = reader_.attribute("format_version");
+  versioned_ = version && reader_.is_group("checksum");
+  if (versioned_ && *version > kShardFormatVersion) {
+    throw InputError("{} has format version {}, and this dtrain reads up to {}. Use a newer dtrain.",
+                     path.string(), *version, kShardFormatVersion);
+  }
+  for (const std::string& name : fields) {
+    const Field& field = fields_.emplace_back(open_field(name));
+    check_index(field);
+    size_ = fields_.front().size();
+    if (field.size() != size_) {
+      throw InputError("{}: '{}' has {}, but '{}' has {}. Every field needs one entry for each sample.",
+                       path.string(), fields.front(), counted(size_, "sample"), name,
+                       with_commas(field.size()));
+    }
+  }
+}
+
+std::vector<std::string> Shard::fields_in(const fs::path& path) { return list_fields(h5::Reader(path)); }
+
+Shard::Field Shard::open_field(const std::string& name) const {
+  const bool ragged = reader_.is_array(name + "/values") && reader_.is_array(name + "/offsets");
+  if (!ragged && !reader_.is_array(name)) {
+    const std::vector<std::string> present = list_fields(reader_);
+    throw InputError("{} has no field {}; it has {}. Name the fields with data.input and data.target.",
+                     path().string(), excerpt(name), present.empty() ? "none" : join(present, ", "));
+  }
+  const std::string values = ragged ? name + "/values" : name;
+  Field field{.name = name, .values = reader_.array(values)};
+  const std::vector<int64_t>& shape = field.values.shape();
+  if (shape.empty()) {
+    throw InputError("{}: '{}' is a single number. Its first axis must count the samples.", path().string(),
+                     values);
+  }
+  field.layout = {
+      .ragged = ragged, .shape = {shape.begin() + 1, shape.end()}, .element = field.values.element()};
+  if (reader_.holds(values)) field.file_offset = field.values.file_offset();
+  if (ragged) field.offsets = reader_.integers(name + "/offsets");
+  if (versioned_ && reader_.is_array("checksum/" + name)) {
+    field.checksums.resize(std::max<int64_t>(field.size(), 0));
+    reader_.array("checksum/" + name)
+        .read_all(Element::uint32, std::as_writable_bytes(std::span(field.checksums)));
+  }
+  return field;
+}
+
+void Shard::check_index(const Field& field) const {
+  int64_t most_rows = 1;
+  if (field.layout.ragged) {
+    const std::vector<int64_t>& offsets = field.offsets;
+    const int64_t rows = field.values.shape()[0];
+    if (offsets.empty() || offsets.front() != 0 || offsets.back() != rows ||
+        !std::ranges::is_sorted(offsets)) {
+      throw InputError(
+          "{}: '{}/offsets' must rise from 0 to {}, the length of its values, with one entry more than "
+          "there are samples.",
+          path().string(), field.name, rows);
+    }
+    for (size_t i = 1; i < offsets.size(); ++i) most_rows = std::max(most_rows, offsets[i] - offsets[i - 1]);
+  }
+  if (most_rows * field.layout.row_bytes() > kLargestValue) {
+    throw InputError(
+        "{}: one sample of '{}' is over the limit of 4 GiB. Does its first axis count the samples?",
+        path().string(), field.name);
+  }
+}
+
+int64_t Shard::index_bytes() const {
+  size_t bytes = 0;
+  for (const Field& field : fields_) {
+    bytes += std::span(field.offsets).size_bytes() + std::span(field.checksums).size_bytes();
+    // The library keeps a cache of chunks for it.
+    if (!field.file_offset)
+      bytes += std::min<size_t>(field.values.shape()[0] * field.layout.row_bytes(), 16 << 20);
+  }
+  return static_cast<int64_t>(bytes);
+}
+
+int64_t Shard::length(size_t field, int64_t sample) const {
+  const Field& source = fields_.at(field);
+  if (source.layout.ragged) return source.offsets[sample + 1] - source.offsets[sample];
+  return source.layout.shape.empty() ? 1 : source.layout.shape[0];
+}
+
+Value Shard::read(size_t field, int64_t sample) const {
+  Value value = read_range(field, {.begin = sample, .end = sample + 1});
+  const Field& source = fields_.at(field);
+  if (!source.checksums.empty() && checksum(value.bytes) != source.checksums[sample]) {
+    throw InputError(
+        "{} is damaged: its '{}' does not match its checksum. Copy the shard again, or make it again.",
+        place(sample), source.name);
+  }
+  return value;
+}
+
+Value Shard::read_range(size_t field, Range samples) const {
+  const Field& source = fields_.at(field);
+  Range rows = samples;
+  if (source.layout.ragged)
+    rows = {.begin = source.offsets.at(samples.begin), .end = source.offsets.at(samples.end)};
+  const int64_t row_bytes = source.layout.row_bytes();
+  Value value{.element = source.layout.element, .bytes = std::vector<std::byte>(rows.size() * row_bytes)};
+  if (source.file_offset) {
+    file_.read_at(*source.file_offset + (rows.begin * row_bytes), value.bytes);
+  } else {
+    source.values.read_rows(rows, value.element, value.bytes);
+  }
+  return value;
+}
+
+std::string Shard::name(int64_t sample) const {
+  if (!versioned_) return "";
+  std::vector<int64_t> ends(2);
+  reader_.array("name/offsets")
+      .read_rows({.begin = sample, .end = sample + 2}, Element::int64,
+                 std::as_writable_bytes(std::span(ends)));
+  const h5::Array letters = reader_.array("name/values");
+  if (ends[0] < 0 || ends[1] < ends[0] || ends[1] > product(letters.shape())) return "";
+  std::string text(ends[1] - ends[0], '\0');
+  letters.read_rows({.begin = ends[0], .end = ends[1]}, Element::uint8,
+                    std::as_writable_bytes(std::span(text)));
+  return text;
+}
+
+std::string Shard::place(int64_t sample) const {
+  const std::string known = name(sample);
+  return fmt::format("{}: sample {}{}", path().string(), sample,
+                     known.empty() ? "" : " (" + excerpt(known) + ")");
+}
+
+}  // namespace dtrain

@@ -1,0 +1,71 @@
+#include "dtrain/shards/vocabulary.hpp"
+
+#include <boost/algorithm/hex.hpp>
+#include <sentencepiece_processor.h>
+
+#include "dtrain/core/error.hpp"
+#include "dtrain/core/text.hpp"
+
+namespace dtrain {
+
+Vocabulary::Vocabulary(std::string kind, std::vector<std::string> tokens, bool lower)
+    : kind_(std::move(kind)), tokens_(std::move(tokens)), lower_(lower) {
+  for (size_t id = 0; id < tokens_.size(); ++id) ids_.emplace(tokens_[id], static_cast<int32_t>(id));
+}
+
+Vocabulary Vocabulary::from_sentencepiece(const std::string& model) {
+  auto pieces = std::make_shared<sentencepiece::SentencePieceProcessor>();
+  if (!pieces->LoadFromSerializedProto(model).ok()) throw InputError("its SentencePiece model is damaged");
+  std::vector<std::string> tokens;
+  tokens.reserve(pieces->GetPieceSize());
+  for (int id = 0; id < pieces->GetPieceSize(); ++id) tokens.emplace_back(pieces->IdToPiece(id));
+  Vocabulary vocabulary("bpe", std::move(tokens));
+  vocabulary.pieces_ = std::move(pieces);
+  return vocabulary;
+}
+
+Vocabulary Vocabulary::from_json(const Json& json) {
+  const auto kind = json.at("kind").get<std::string>();
+  if (kind == "bpe") {
+    return from_sentencepiece(boost::algorithm::unhex(json.at("sentencepiece_hex").get<std::string>()));
+  }
+  if (kind != "word" && kind != "char") throw InputError("its tokens are of unknown kind {}", excerpt(kind));
+  return {kind, json.at("tokens").get<std::vector<std::string>>(), json.value("lower_case", false)};
+}
+
+Json Vocabulary::to_json() const {
+  Json json = {{"kind", kind_}, {"lower_case", lower_}, {"tokens", tokens_}};
+  if (pieces_) json["sentencepiece_hex"] = boost::algorithm::hex(pieces_->serialized_model_proto());
+  return json;
+}
+
+std::vector<std::string_view> Vocabulary::cut(std::string_view kind, std::string_view text) {
+  std::vector<std::string_view> words = split(text);
+  if (kind == "word") return words;
+  std::vector<std::string_view> letters;
+  for (const std::string_view word : words) {
+    if (!letters.empty()) letters.emplace_back(" ");
+    for (const std::string_view letter : characters(word)) letters.push_back(letter);
+  }
+  return letters;
+}
+
+std::vector<int32_t> Vocabulary::encode(std::string_view text) const {
+  const std::string plain = lower_ ? lower_case(text) : std::string(text);
+  if (pieces_) return pieces_->EncodeAsIds(plain);
+  std::vector<int32_t> ids;
+  for (const std::string_view token : cut(kind_, plain)) {
+    const auto found = ids_.find(std::string(token));
+    ids.push_back(found == ids_.end() ? kUnknown : found->second);
+  }
+  return ids;
+}
+
+std::string Vocabulary::decode(std::span<const int64_t> ids) const {
+  if (pieces_) return pieces_->DecodeIds(std::vector<int>(ids.begin(), ids.end()));
+  std::vector<std::string> tokens;
+  for (const int64_t id : ids) tokens.push_back(tokens_.at(id));
+  return join(tokens, kind_ == "word" ? " " : "");
+}
+
+}  // namespace dtrain

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "dtrain/tasks/task.hpp"
+
+namespace dtrain {
+
+/// What classify and regress share: an array of fixed shape goes into an ArrayModel. A batch is the
+/// inputs, then the targets.
+class ArrayTask : public Task {
+ public:
+  ArrayTask(const TaskSetup& setup, int64_t outputs);
+
+  [[nodiscard]] torch::nn::Module& model() override { return *model_; }
+  [[nodiscard]] Batch collate(const Samples& samples, std::optional<RandomKey> epoch) const override;
+  [[nodiscard]] Value parse_input(std::string_view text) const override;
+  std::vector<std::string> predict(std::span<const Value> inputs, c10::Device device) override;
+
+ protected:
+  [[nodiscard]] const DataSpec& data() const { return data_; }
+  at::Tensor forward(const at::Tensor& inputs, Dropout& dropout) { return model_->forward(inputs, dropout); }
+  at::Tensor forward(const at::Tensor& inputs);
+
+  [[nodiscard]] virtual at::Tensor empty_targets(int64_t count) const = 0;
+  virtual void put_target(const Sample& sample, const at::Tensor& targets, int64_t index) const = 0;
+  /// One sample's output as a line.
+  [[nodiscard]] virtual std::string answer(std::span<const float> output) const = 0;
+
+ private:
+  [[nodiscard]] at::Tensor empty_inputs(int64_t count) const;
+  std::span<float> put_input(const Value& value, const at::Tensor& inputs, int64_t index) const;
+
+  DataSpec data_;
+  AugmentConfig augment_;
+  std::shared_ptr<ArrayModel> model_;
+};
+
+}  // namespace dtrain

@@ -1,0 +1,69 @@
+#include "dtrain/tasks/data_spec.hpp"
+
+#include <cmath>
+
+#include "dtrain/core/error.hpp"
+
+namespace dtrain {
+namespace {
+
+Element element_named(const std::string& name) {
+  for (int i = 0; i <= static_cast<int>(Element::float64); ++i) {
+    if (name_of(static_cast<Element>(i)) == name) return static_cast<Element>(i);
+  }
+  throw InputError("there is no element type '{}'", name);
+}
+
+FieldSpec field_from_json(const Json& json) {
+  return {.layout = {.ragged = json.at("ragged"),
+                     .shape = json.at("shape").get<std::vector<int64_t>>(),
+                     .element = element_named(json.at("type"))},
+          .legend = Legend::from_json(json),
+          .ids = json.at("ids")};
+}
+
+Json field_to_json(const FieldSpec& field) {
+  Json json = {{"ragged", field.layout.ragged},
+               {"shape", field.layout.shape},
+               {"type", name_of(field.layout.element)},
+               {"ids", field.ids}};
+  json.update(field.legend.to_json());
+  return json;
+}
+
+InputError bad_id(const Sample& sample, double id, Role role, int64_t ids) {
+  const char* noun = role == Role::label ? "label" : "token id";
+  if (!(id >= 0) || id != std::floor(id) || ids == kMostIds) {
+    return InputError("{} has {} {}, but ids must be whole numbers from 0 to {}. Correct the data{}.",
+                      sample.place(), noun, id, with_commas(ids - 1),
+                      role == Role::label ? ", or give --task regress" : "");
+  }
+  if (role == Role::label) {
+    return InputError(
+        "{} has label {}, but the model has {}. Shard the data again with --like, or set model.classes.",
+        sample.place(), id, counted(ids, "class"));
+  }
+  return InputError("{} has token id {}, but the model knows {}. Shard the data again with --like.",
+                    sample.place(), id, counted(ids, "token"));
+}
+
+}  // namespace
+
+DataSpec DataSpec::from_json(const Json& json) {
+  return {.input = field_from_json(json.at("input")), .target = field_from_json(json.at("target"))};
+}
+
+Json DataSpec::to_json() const {
+  return {{"input", field_to_json(input)}, {"target", field_to_json(target)}};
+}
+
+std::vector<int64_t> read_ids(const Sample& sample, size_t field, Role role, int64_t ids) {
+  const std::vector<double> numbers = sample.read(field).numbers();
+  for (const double id : numbers) {
+    if (!(id >= 0 && id < static_cast<double>(ids)) || id != std::floor(id))
+      throw bad_id(sample, id, role, ids);
+  }
+  return {numbers.begin(), numbers.end()};
+}
+
+}  // namespace dtrain

@@ -1,0 +1,68 @@
+#include "dtrain/telemetry/console.hpp"
+
+#include <fmt/format.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+
+namespace dtrain {
+namespace {
+
+constexpr std::string_view kEraseLine = "\r\x1b[K";
+
+void put(std::FILE* stream, std::string_view text) {
+  std::fwrite(text.data(), 1, text.size(), stream);
+  std::fflush(stream);
+}
+
+int terminal_columns() {
+  // The terminal that mpirun gives a rank has no size.
+  winsize size{};
+  return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+}  // namespace
+
+Console::~Console() { remove_bar(); }
+
+void Console::line(std::string_view text) {
+  if (style_ == Style::silent) return;
+  put(stdout, fmt::format("{}{}\n{}", bar_.empty() ? "" : kEraseLine, text, bar_));
+}
+
+void Console::warning(std::string_view text) {
+  if (style_ == Style::silent) return;
+  // mpirun may reorder the two streams, which would leave the warning inside the bar.
+  if (has_bar()) return line(fmt::format("warning: {}", text));
+  put(stderr, fmt::format("warning: {}\n", text));
+}
+
+void Console::progress(double fraction, std::string_view caption) {
+  if (!has_bar()) return;
+  bar_ = render_bar(fraction, caption, terminal_columns() - 1);
+  put(stdout, std::string(kEraseLine) + bar_);
+}
+
+void Console::remove_bar() {
+  if (!bar_.empty()) put(stdout, kEraseLine);
+  bar_.clear();
+}
+
+std::string render_bar(double fraction, std::string_view caption, int columns) {
+  fraction = std::clamp(fraction, 0.0, 1.0);
+  std::string text = fmt::format("{:3}% {}", static_cast<int>(fraction * 100), caption);
+  const int room = columns - static_cast<int>(text.size()) - 3;
+  if (room < 5) return text.substr(0, std::max(columns, 0));
+  // In steps of five, so that the bar does not jitter as the caption's numbers change width.
+  const int width = std::min(room / 5 * 5, 30);
+  const int done = static_cast<int>(fraction * width);
+  return fmt::format("[{}{}] {}", std::string(done, '#'), std::string(width - done, '.'), text);
+}
+
+void print_error(std::string_view program, std::string_view message) {
+  put(stderr, fmt::format("{}: error: {}\n", program, message));
+}
+
+}  // namespace dtrain

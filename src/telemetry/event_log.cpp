@@ -1,0 +1,26 @@
+#include "dtrain/telemetry/event_log.hpp"
+
+#include <fstream>
+
+#include "dtrain/core/error.hpp"
+
+namespace dtrain {
+
+void rewind_log(const fs::path& path, int64_t step) {
+  std::ifstream lines(path);
+  if (!lines) return;
+  AtomicFile replacement(path);
+  std::ofstream kept(replacement.temporary());
+  for (std::string line; std::getline(lines, line);) {
+    const Json event = Json::parse(line, nullptr, /*allow_exceptions=*/false);
+    if (!event.is_object()) continue;
+    const Json kind = event.value("event", Json("step"));
+    const bool repeated = (kind == "step" || kind == "valid") && event.value("step", Json(0)) > step;
+    if (!repeated) kept << line << '\n';
+  }
+  kept.close();
+  if (!kept) throw Error("cannot write {}: {}.", path.string(), system_message());
+  replacement.commit();
+}
+
+}  // namespace dtrain

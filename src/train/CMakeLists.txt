@@ -1,0 +1,11 @@
+# The default recipe is built in, so that it works from any folder.
+set(recipe ${PROJECT_SOURCE_DIR}/configs/g2p.ini)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${recipe})
+file(READ ${recipe} DEFAULT_RECIPE)
+configure_file(default_recipe.cpp.in default_recipe.cpp @ONLY)
+
+dtrain_module(train TORCH
+  SOURCES banner.cpp config.cpp control.cpp feed.cpp lane_sum.cpp plan.cpp progress.cpp replica.cpp reporter.cpp
+          request.cpp resume.cpp run.cpp run_folder.cpp survey.cpp trained_model.cpp trainer.cpp validation.cpp
+          ${CMAKE_CURRENT_BINARY_DIR}/default_recipe.cpp
+  USES dtrain_checkpoint dtrain_comm dtrain_optim dtrain_sampling dtrain_schedule dtrain_tasks dtrain_telemetry)

@@ -1,0 +1,69 @@
+#include "banner.hpp"
+
+namespace dtrain {
+namespace {
+
+int64_t parameters_of(const Run& run) {
+  int64_t count = 0;
+  for (const at::Tensor& parameter : run.task->model().parameters()) count += parameter.numel();
+  return count;
+}
+
+}  // namespace
+
+std::string banner(const Run& run, const World& world, const std::string& transport) {
+  const Config& config = run.config;
+  const Plan& plan = run.plan;
+  const Schedule& schedule = plan.schedule;
+  const Scaling& scaling = schedule.scaling();
+  std::string text = fmt::format("dtrain: {} with {}, {}", config.task, config.model.name,
+                                 counted(parameters_of(run), "parameter"));
+  const auto row = [&](std::string_view label, const std::string& value) {
+    text += fmt::format("\n  {:<9} {}", label, value);
+  };
+
+  row("run", config.run.dir.string() + (run.checkpoint ? fmt::format(", resumed at step {}",
+                                                                     with_commas(run.progress.position.step))
+                                                       : ""));
+  row("launch", fmt::format("{}, {}, {}; all-reduce over {}{}", counted(world.nodes(), "node"),
+                            counted(world.all().size(), "rank"), counted(plan.lanes, "lane"), transport,
+                            config.run.device.reproducible ? ", in fixed point" : ""));
+  row("device", run.device.description);
+  row("data",
+      fmt::format("{} in {}; {}", counted(run.train.data->size(), "sample"),
+                  counted(run.train.data->shards(), "shard"),
+                  run.valid ? with_commas(run.valid->data->size()) + " to validate" : "no validation"));
+  const std::string buckets =
+      fmt::format("; {}, {:.1f}% padding", counted(plan.buckets.size(), "bucket"), 100 * plan.padding);
+  row("batch", fmt::format("global batch {} ({} per lane){}", counted(plan.global_batch, config.batch.unit()),
+                           with_commas(config.batch.budget()), config.kind().has_lengths() ? buckets : ""));
+  row("rate", fmt::format("{}, rule {}: k = {:.4g} against a reference of {}, peak rate {:.4g}",
+                          config.optim.name, scaling.rule, scaling.k,
+                          with_commas(config.scale.reference_batch.value_or(0)), scaling.peak_lr));
+  row("schedule", fmt::format("{}, {} ({} per epoch), warmup {}", config.schedule.name,
+                              counted(schedule.total_steps(), "step"),
+                              with_commas(schedule.steps_per_epoch()), with_commas(schedule.warmup_steps())));
+  return text;
+}
+
+Json start_event(const Run& run, const World& world) {
+  const Schedule& schedule = run.plan.schedule;
+  return {{"event", "start"},
+          {"nodes", world.nodes()},
+          {"ranks", world.all().size()},
+          {"lanes", run.plan.lanes},
+          {"device", run.device.kind()},
+          {"threads", run.device.threads},
+          {"parameters", parameters_of(run)},
+          {"global_batch", run.plan.global_batch},
+          {"rule", schedule.scaling().rule},
+          {"scale", schedule.scaling().k},
+          {"peak_lr", schedule.scaling().peak_lr},
+          {"warmup_steps", schedule.warmup_steps()},
+          {"steps_per_epoch", schedule.steps_per_epoch()},
+          {"total_steps", schedule.total_steps()},
+          {"bucket_edges", run.plan.buckets.edges()},
+          {"step", run.progress.position.step}};
+}
+
+}  // namespace dtrain

@@ -1,0 +1,125 @@
+#include "dtrain/train/config.hpp"
+
+#include <algorithm>
+
+#include "dtrain/config/settings.hpp"
+#include "dtrain/core/error.hpp"
+
+namespace dtrain {
+namespace {
+
+constexpr int64_t kDefaultBatchSize = 32;
+constexpr OnResume kFree = OnResume::free;
+
+}  // namespace
+
+void DataConfig::declare(Keys& keys) {
+  // The training set may move between launches. Its fingerprint is what must stay the same.
+  keys.add("data.train", train, "a folder of shards, or one file").resume(kFree);
+  keys.add("data.valid", valid, "the same, for validation; optional").resume(kFree);
+  keys.add("data.input", input, "the input's field, or its path within the HDF5 files")
+      .resume(OnResume::fixed);
+  keys.add("data.target", target, "the target's").resume(OnResume::fixed);
+  keys.add("data.workers", workers, "threads on each rank that read and collate")
+      .between(1, 256)
+      .resume(kFree);
+  keys.add("data.prefetch", prefetch, "steps that are agreed and read ahead").between(1, 1024).resume(kFree);
+}
+
+void ValidConfig::declare(Keys& keys) {
+  keys.add("valid.every", every, "how often to validate; it is also done at the end")
+      .positive()
+      .resume(kFree);
+  keys.add("valid.metric", metric, "what makes a checkpoint the best; auto is the task's first metric")
+      .resume(kFree);
+}
+
+void RunConfig::declare(Keys& keys) {
+  keys.add("run.dir", dir, "the run's folder; a new runs/NAME-DATE-TIME if not given").resume(kFree);
+  keys.add("run.seed", seed, "the key to every random number").resume(OnResume::fixed);
+  keys.add("run.device", device.kind, "where to compute").one_of({"auto", "cpu", "cuda"}).resume(kFree);
+  keys.add("run.threads", device.threads, "auto",
+           "compute threads on each rank; auto is its share of the cores, or 1 if reproducible")
+      .between(1, 1024)
+      .resume(kFree);
+  keys.add("run.precision", device.precision,
+           "of matrix products on a GPU, where auto is tf32; CPUs use fp32")
+      .one_of({"auto", "fp32", "tf32"});
+  keys.add("run.reproducible", device.reproducible,
+           "sum lanes exactly, for the same bits on any number of ranks");
+  keys.add("run.stop_after", stop_after, "",
+           "checkpoint and exit after this span of one launch; it is not saved")
+      .resume(kFree);
+  keys.add("run.timeout", timeout, "the longest wait for another rank").positive().resume(kFree);
+}
+
+void CheckpointConfig::declare(Keys& keys) {
+  keys.add("checkpoint.every", every, "how often to save; also done at the end, and for a new best")
+      .positive()
+      .resume(kFree);
+  keys.add("checkpoint.keep", keep, "how many to keep, besides the best").at_least(1).resume(kFree);
+}
+
+void LogConfig::declare(Keys& keys) {
+  keys.add("log.every", every, "how often to write a step event").positive().resume(kFree);
+  keys.add("log.samples", samples, "write which samples each lane used").resume(kFree);
+  keys.add("log.progress", progress, "how to show progress; auto is a bar on a terminal")
+      .one_of({"auto", "bar", "lines"})
+      .resume(kFree);
+}
+
+Keys Config::keys() {
+  Keys keys;
+  std::vector<std::string> tasks;
+  for (const TaskKind& known : task_kinds()) tasks.push_back(known.name);
+  keys.add("task", task, "what to learn").one_of(tasks).resume(OnResume::fixed);
+  std::apply([&](auto&... section) { (section.declare(keys), ...); },
+             std::tie(model, data, augment, batch, bucket, optim, scale, schedule, decode, valid, run,
+                      checkpoint, log));
+  return keys;
+}
+
+void Config::resolve() {
+  const TaskKind& of_task = kind();
+  if (model.name == "auto") model.name = of_task.models.front();
+  if (std::ranges::count(of_task.models, model.name) == 0) {
+    throw InputError("model.name cannot be {} for task {}: choose from {}.", model.name, task,
+                     join(of_task.models, ", "));
+  }
+  model.resolve();
+  if (valid.metric == "auto") valid.metric = of_task.metrics.front().name;
+  valid.metric = of_task.metric(lower_case(valid.metric)).name;
+
+  if (data.train.empty())
+    throw InputError("data.train is not set. Give --data.train with a folder of shards, or one HDF5 file.");
+  if (batch.tokens && !of_task.has_lengths()) {
+    throw InputError("batch.tokens is for sequences, but task {} has samples of one size. Give batch.size.",
+                     task);
+  }
+  if (batch.budget() == 0) batch.size = kDefaultBatchSize;
+  schedule.check();
+  if (!run.timeout.is_time())
+    throw InputError("run.timeout cannot be {}: write a time, as in 10min.", run.timeout.str());
+}
+
+std::string Config::ini() const {
+  Config saved = *this;
+  saved.run.stop_after.reset();
+  for (fs::path* path : {&saved.data.train, &saved.data.valid, &saved.run.dir}) {
+    if (!path->empty()) *path = fs::absolute(*path);
+  }
+  return saved.keys().ini();
+}
+
+Config Config::from_ini(const std::string& text, const fs::path& source) {
+  Config config;
+  config.keys().apply(parse_ini(text, fmt::format("{}, in its config", source.string())));
+  config.resolve();
+  return config;
+}
+
+std::unique_ptr<Task> Config::make_task(const DataSpec& spec) const {
+  return kind().make({.data = spec, .model = model, .augment = augment, .decode = decode, .seed = run.seed});
+}
+
+}  // namespace dtrain

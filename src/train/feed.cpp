@@ -1,0 +1,41 @@
+#include "dtrain/train/feed.hpp"
+
+namespace dtrain {
+
+std::future<Batch> load_batch(Workers& workers, const Task& task, const Dataset& data,
+                              std::vector<int64_t> positions, std::optional<RandomKey> augmentation) {
+  return workers.submit([&task, &data, positions = std::move(positions), augmentation] {
+    return positions.empty() ? Batch{} : task.collate(Samples(data, positions), augmentation);
+  });
+}
+
+Feed::Feed(const Options& options, Deck deck, const Buckets& buckets, const Task& task, const Dataset& data,
+           Workers& workers, const Group& group)
+    : options_(options),
+      task_(task),
+      data_(data),
+      workers_(workers),
+      agreement_(group.duplicate()),
+      sampler_(std::move(deck), buckets, options.sampler,
+               {.max = [this](std::span<int64_t> values) { agreement_.max(values); },
+                .together = [this](const std::function<void()>& work) { agreement_.together(work); }},
+               options.start),
+      agreed_(options.start.step) {}
+
+Step Feed::next() {
+  for (; std::ssize(pending_) <= options_.ahead && agreed_ < options_.last_step; ++agreed_) {
+    Pending& pending = pending_.emplace_back(Pending{.plan = sampler_.next()});
+    const RandomKey epoch =
+        RandomKey(options_.sampler.seed).with("augment").with(pending.plan.position.epoch);
+    for (const LanePlan& lane : pending.plan.lanes)
+      pending.batches.push_back(load_batch(workers_, task_, data_, lane.samples, epoch));
+  }
+  Step step{.plan = std::move(pending_.front().plan)};
+  step.failure = attempt([&] {
+    for (std::future<Batch>& batch : pending_.front().batches) step.batches.push_back(batch.get());
+  });
+  pending_.pop_front();
+  return step;
+}
+
+}  // namespace dtrain

@@ -1,0 +1,124 @@
+#include "dtrain/train/replica.hpp"
+
+#include <ATen/ATen.h>
+
+#include <cmath>
+
+namespace dtrain {
+namespace {
+
+/// What each lane reports in its slot.
+enum Slot : uint8_t { kLoss, kCount, kSamples, kSlotSize };
+
+/// The same seed may give other bits on another kind of CPU, so rank 0's first weights are everyone's.
+NamedTensors with_root_values(NamedTensors tensors, const Group& group) {
+  for (const auto& [name, tensor] : tensors)
+    group.broadcast(std::span(static_cast<std::byte*>(tensor.data_ptr()), tensor.nbytes()));
+  return tensors;
+}
+
+NamedTensors float_buffers(const torch::nn::Module& model) {
+  NamedTensors buffers = model.named_buffers().pairs();
+  std::erase_if(buffers, [](const auto& buffer) { return !buffer.second.is_floating_point(); });
+  return buffers;
+}
+
+}  // namespace
+
+Replica::Replica(Task& task, const Config& config, c10::Device device, const Group& group, Progress& progress)
+    : task_(task),
+      group_(group),
+      device_(device),
+      dropout_key_(RandomKey(config.run.seed).with("dropout")),
+      dropout_rate_(config.model.sizes().dropout),
+      weights_(with_root_values(task.model().named_parameters().pairs(), group), device),
+      statistics_(float_buffers(task.model()), device),
+      statistics_before_(at::empty_like(statistics_.flat())),
+      optimizer_(config.optim, weights_),
+      communicator_(make_communicator(device, group)) {
+  const int64_t lanes = config.batch.lanes.value_or(1);
+  const int64_t summed = weights_.size() + statistics_.size();
+  payload_ = at::zeros({summed + (lanes * kSlotSize)}, weights_.flat().options());
+  gradients_ = payload_.slice(0, 0, weights_.size());
+  statistics_change_ = payload_.slice(0, weights_.size(), summed);
+  slots_ = payload_.slice(0, summed).view({lanes, kSlotSize});
+  sum_ = config.run.device.reproducible ? make_exact_sum(payload_, summed, lanes, progress.fixed_point_bits)
+                                        : make_float_sum(payload_);
+
+  // Backward adds to a gradient that is there already. So lanes add up in the arena, and a parameter that
+  // a lane leaves unused gets nothing from it.
+  const NamedTensors views = weights_.views_of(gradients_);
+  std::vector<at::Tensor> parameters = task.model().parameters();
+  for (size_t i = 0; i < parameters.size(); ++i) parameters[i].mutable_grad() = views[i].second;
+
+  for (const auto& buffer : task.model().named_buffers()) {
+    if (!buffer.key().ends_with("num_batches_tracked")) continue;
+    buffer.value().set_data(buffer.value().to(device));
+    step_counters_.push_back(buffer.value());
+  }
+}
+
+void Replica::run_lanes(const Step& step, PhaseClock& clock) {
+  statistics_before_.copy_(statistics_.flat());
+  for (bool done = false; !done; done = sum_->fits(group_)) {
+    group_.together([&] {
+      if (step.failure) std::rethrow_exception(step.failure);
+      sum_->begin_step();
+      for (size_t i = 0; i < step.batches.size(); ++i) {
+        if (step.batches[i].samples > 0)
+          run_lane(step.batches[i].to(device_), step.plan.position.step, step.plan.lanes[i].lane);
+      }
+      clock.charge(Phase::compute);
+    });
+  }
+  clock.charge(Phase::wait);
+}
+
+void Replica::run_lane(const Batch& batch, int64_t step, int64_t lane) {
+  Dropout dropout(dropout_rate_, dropout_key_.with(step).with(lane));
+  const at::Tensor loss = task_.loss(batch, dropout);
+  loss.backward();
+
+  const at::Tensor slot = slots_[lane];
+  slot[kLoss].copy_(loss.detach());
+  slot[kCount].fill_(batch.count);
+  slot[kSamples].fill_(batch.samples);
+  if (statistics_.size() > 0) {
+    statistics_change_.add_(statistics_.flat() - statistics_before_, batch.samples);
+    statistics_.flat().copy_(statistics_before_);
+  }
+  sum_->end_lane();
+}
+
+void Replica::reduce() { sum_->reduce(*communicator_); }
+
+void Replica::update(double lr) {
+  const at::Tensor totals = slots_.sum(0);
+  const Optimizer::Outcome outcome = optimizer_.update(gradients_, totals[kCount].clone(), totals[kLoss], lr);
+  if (statistics_.size() > 0)
+    statistics_.flat().add_(at::where(outcome.applied, statistics_change_ / totals[kSamples], 0));
+  for (const at::Tensor& counter : step_counters_) counter.add_(outcome.applied);
+  unread_.push_back(
+      at::cat({slots_.flatten(), outcome.grad_norm.view(1), outcome.applied.to(at::kFloat).view(1)}));
+}
+
+std::vector<StepResult> Replica::take_results() {
+  communicator_->finish();
+  if (unread_.empty()) return {};
+  const at::Tensor rows = at::stack(std::exchange(unread_, {})).cpu();
+  const float* value = rows.const_data_ptr<float>();
+  std::vector<StepResult> results(rows.size(0));
+  for (StepResult& result : results) {
+    for (int64_t lane = 0; lane < slots_.size(0); ++lane, value += kSlotSize) {
+      result.loss_sum += value[kLoss];
+      result.count += value[kCount];
+      result.samples += std::llround(value[kSamples]);
+      if (!std::isfinite(value[kLoss])) result.bad_lanes.push_back(lane);
+    }
+    result.grad_norm = *value++;
+    result.applied = *value++ != 0;
+  }
+  return results;
+}
+
+}  // namespace dtrain

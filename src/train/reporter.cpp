@@ -1,0 +1,175 @@
+#include "dtrain/train/reporter.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "banner.hpp"
+#include "dtrain/core/error.hpp"
+#include "dtrain/mpi/launch.hpp"
+#include "dtrain/train/run_folder.hpp"
+#include "dtrain/train/validation.hpp"
+
+namespace dtrain {
+namespace {
+
+constexpr double kSecondsBetweenBars = 0.2;
+constexpr int64_t kMostSkippedInARow = 20;
+/// After so many warnings, skipped steps are only counted in the step events.
+constexpr int64_t kMostSkipWarnings = 5;
+
+Console::Style style_for(const Config& config, const Group& group) {
+  if (!group.is_root()) return Console::Style::silent;
+  const std::string& wanted = config.log.progress;
+  const bool bar = wanted == "bar" || (wanted == "auto" && Launch::of_this_process().output_is_terminal());
+  return bar ? Console::Style::bar : Console::Style::lines;
+}
+
+}  // namespace
+
+Reporter::Reporter(const Run& run, const World& world)
+    : run_(run), world_(world), console_(style_for(run.config, world.all())) {
+  const RunFolder folder(run.config.run.dir);
+  world.all().together([&] {
+    if (world.all().is_root()) metrics_.emplace(folder.metrics_path());
+    if (run.config.log.samples) samples_.emplace(folder.samples_path(world.all().rank()));
+  });
+}
+
+void Reporter::start(const std::string& transport) {
+  console_.line(banner(run_, world_, transport));
+  write(start_event(run_, world_));
+  for (const Warning& warning : run_.warnings) warn(warning);
+}
+
+void Reporter::samples(const StepPlan& plan) {
+  if (!samples_) return;
+  for (const LanePlan& lane : plan.lanes) {
+    samples_->write({{"step", plan.position.step},
+                     {"epoch", plan.position.epoch},
+                     {"lane", lane.lane},
+                     {"bucket", lane.bucket},
+                     {"samples", lane.samples}});
+  }
+}
+
+void Reporter::results(const std::vector<StepResult>& results) {
+  const int64_t limit = std::clamp<int64_t>(run_.plan.schedule.total_steps() / 2, 2, kMostSkippedInARow);
+  int64_t step = run_.progress.position.step - std::ssize(results);
+  bool diverged = false;
+  for (const StepResult& result : results) {
+    ++step;
+    ++window_.steps;
+    window_.samples += result.samples;
+    skipped_in_a_row_ = result.applied ? 0 : skipped_in_a_row_ + 1;
+    diverged |= skipped_in_a_row_ >= limit;
+    if (result.applied) {
+      window_.loss_sum += result.loss_sum;
+      window_.count += result.count;
+      window_.grad_norm += result.grad_norm;
+      continue;
+    }
+    ++window_.skipped;
+    if (++skipped_ > kMostSkipWarnings) continue;
+    const std::string cause = result.bad_lanes.empty()
+                                  ? "its gradient"
+                                  : fmt::format("the loss of lane {}", fmt::join(result.bad_lanes, ", "));
+    warn({.kind = "non_finite",
+          .message = fmt::format(
+              "step {} was skipped: {} is not finite. log.samples shows each lane's samples.", step, cause)});
+  }
+  world_.all().together([&] {
+    if (!diverged) return;
+    throw Error(
+        "{} steps in a row were not finite. The likely causes are a rate that is too high (lower optim.lr, "
+        "or set "
+        "optim.clip), and NaN or huge values in the data (try dtrain-shard verify).",
+        limit);
+  });
+}
+
+void Reporter::step(PhaseSeconds phases, double eta) {
+  const Group& group = world_.all();
+  group.sum(phases);
+  const int64_t memory = group.max(std::llround(peak_memory_mb()));
+  const Window window = std::exchange(window_, {});
+  Json time;
+  double seconds = 0;
+  for (size_t i = 0; i < phases.size(); ++i) {
+    time[kPhaseNames.at(i)] = phases.at(i) / static_cast<double>(group.size() * window.steps);
+    seconds += phases.at(i) / group.size();
+  }
+  const Position& at = run_.progress.position;
+  const Schedule& schedule = run_.plan.schedule;
+  const double loss = window.loss_sum / window.count;
+  const double pace = static_cast<double>(window.samples) / seconds;
+  write({{"event", "step"},
+         {"step", at.step},
+         {"epoch", at.epoch},
+         {"loss", loss},
+         {"lr", schedule.lr(at.step)},
+         {"grad_norm", window.grad_norm / static_cast<double>(window.steps - window.skipped)},
+         {"samples", window.samples},
+         {"samples_per_s", pace},
+         {"eta_s", eta},
+         {"max_memory_mb", memory},
+         {"skipped", window.skipped},
+         {"time", time}});
+
+  recent_ = fmt::format("loss {:#.4g}  {}/s  ", loss, with_commas(std::llround(pace)));
+  if (console_.has_bar()) return;
+  const std::string total = std::to_string(schedule.total_steps());
+  console_.line(fmt::format("step {:>{}}/{}  epoch {:>3}  loss {:<#9.4g} lr {:.2e}  {:>9} samples/s  eta {}",
+                            at.step, total.size(), total, at.epoch, loss, schedule.lr(at.step),
+                            with_commas(std::llround(pace)), duration_text(eta)));
+}
+
+void Reporter::progress(double eta) {
+  if (!console_.has_bar() || since_drawn_.seconds() < kSecondsBetweenBars) return;
+  since_drawn_.lap();
+  const int64_t step = run_.progress.position.step;
+  const int64_t total = run_.plan.schedule.total_steps();
+  console_.progress(static_cast<double>(step) / static_cast<double>(total),
+                    fmt::format("{}/{}  {}eta {}", step, total, recent_, duration_text(eta)));
+}
+
+void Reporter::validation(const Json& event, bool is_best) {
+  write(event);
+  console_.line(fmt::format("valid at step {}: {}{}", run_.progress.position.step, validation_text(event),
+                            is_best ? "  best" : ""));
+}
+
+void Reporter::end(const std::string& reason, const std::string& error) {
+  console_.remove_bar();
+  if (!world_.all().is_root()) return;
+  const fs::path& dir = run_.config.run.dir;
+  const int64_t step = run_.progress.position.step;
+  RunFolder(dir).set_status(reason);
+  Json event = {{"event", "end"}, {"step", step}, {"reason", reason}, {"seconds", since_start_.seconds()}};
+  if (!error.empty()) event["error"] = error;
+  write(event);
+  if (reason == "failed") return;
+
+  std::string text = fmt::format("{} at step {} after {}.", reason, with_commas(step),
+                                 duration_text(since_start_.seconds()));
+  if (const auto& best = run_.progress.best) {
+    text += fmt::format(" Best {}: {:.4g}, at step {}.", run_.config.valid.metric, best->value,
+                        with_commas(best->step));
+  }
+  console_.line(text);
+  console_.line(reason == "stopped"
+                    ? fmt::format("To go on: dtrain --run.dir {}", shell_word(dir.string()))
+                    : fmt::format("To use it: dtrain predict {} INPUT", shell_word(dir.string())));
+}
+
+void Reporter::warn(const Warning& warning) {
+  write({{"event", "warning"}, {"kind", warning.kind}, {"message", warning.message}});
+  console_.warning(warning.message);
+}
+
+void Reporter::write(const Json& event) {
+  if (metrics_) metrics_->write(event);
+}
+
+}  // namespace dtrain

@@ -1,0 +1,97 @@
+#include "dtrain/train/request.hpp"
+
+#include "dtrain/config/settings.hpp"
+#include "dtrain/core/error.hpp"
+#include "dtrain/train/run_folder.hpp"
+
+namespace dtrain {
+namespace {
+
+/// The default recipe's data lies in the checkout that this program was built in, or else where the user is.
+fs::path find_default_data(const fs::path& relative) {
+  std::error_code error;
+  for (fs::path folder = fs::read_symlink("/proc/self/exe", error); folder.has_relative_path();) {
+    folder = folder.parent_path();
+    if (fs::exists(folder / relative, error)) return folder / relative;
+  }
+  if (fs::exists(relative, error)) return relative;
+  throw InputError(
+      "the default recipe needs {}, which is neither here nor in dtrain's checkout. Run tools/setup.sh, "
+      "or give your own data with --config.",
+      relative.string());
+}
+
+/// Nothing if the command line describes a run of its own.
+Settings default_settings(const Settings& given) {
+  Settings recipe = parse_ini(default_recipe(), "the default recipe");
+  const Setting* task = last_setting(given, "task");
+  const bool own_data = last_setting(given, "data.train") != nullptr;
+  if (task != nullptr && (own_data || lower_case(task->value) != last_setting(recipe, "task")->value))
+    return {};
+  const auto is_data = [](const Setting& setting) {
+    return setting.key == "data.train" || setting.key == "data.valid";
+  };
+  if (own_data) std::erase_if(recipe, is_data);
+  for (Setting& setting : recipe) {
+    if (is_data(setting)) setting.value = find_default_data(setting.value);
+  }
+  return recipe;
+}
+
+/// A reference batch is in the unit of the batch beside it. Taken in the other, it would scale the rate
+/// wildly.
+void check_reference_unit(const Config& base, const Config& config, const Settings& given) {
+  if (!base.scale.reference_batch || base.batch.budget() == 0 ||
+      last_setting(given, "scale.reference_batch") != nullptr)
+    return;
+  if (base.batch.tokens.has_value() == config.batch.tokens.has_value()) return;
+  throw InputError(
+      "the batch is now in {0}s, but the recipe's scale.reference_batch is {1}. Give --scale.reference_batch "
+      "too: "
+      "the global batch, in {0}s, at which optim.lr was tuned.",
+      config.batch.unit(), counted(*base.scale.reference_batch, base.batch.unit()));
+}
+
+}  // namespace
+
+void TrainFlags::declare(Keys& keys) {
+  keys.add("config", config, "an INI file of the keys below; without one, the default recipe");
+  keys.add("nodes", nodes, "", "the nodes that you expect; a launch on any other number is refused")
+      .at_least(1);
+  keys.add_switch("accept-changes", accept_changes,
+                  "resume even though keys that affect the result have changed");
+}
+
+Request read_request(std::span<const std::string> arguments) {
+  Request request;
+  Config& config = request.config;
+  Keys keys = config.keys();
+  request.flags.declare(keys);
+  const CommandLine line = parse_command_line(arguments, keys);
+  if (!line.operands.empty()) {
+    throw InputError(
+        "{} belongs to no flag. Write --config FILE for a recipe, and --section.key VALUE for a key.",
+        excerpt(line.operands.front()));
+  }
+  // Once to learn which config lies under the command line, and again to lie over it.
+  keys.apply(line.settings);
+  Settings base;
+  if (last_setting(line.settings, "config") != nullptr) {
+    base = read_ini(request.flags.config);
+    request.name = request.flags.config.stem();
+  } else if (const RunFolder folder(config.run.dir); !config.run.dir.empty() && folder.holds_run()) {
+    base = read_ini(folder.config_path());
+  } else {
+    base = default_settings(line.settings);
+    request.name = base.empty() ? config.task : "g2p";
+  }
+  config = {};
+  config.keys().apply(base);
+  const Config before = config;
+  keys.apply(line.settings);
+  check_reference_unit(before, config, line.settings);
+  config.resolve();
+  return request;
+}
+
+}  // namespace dtrain

@@ -1,0 +1,44 @@
+#include "dtrain/train/resume.hpp"
+
+#include "dtrain/checkpoint/checkpoint.hpp"
+#include "dtrain/core/error.hpp"
+
+namespace dtrain {
+
+SavedRun SavedRun::read(const fs::path& checkpoint) {
+  const CheckpointHeader header = read_header(checkpoint);
+  SavedRun saved{.checkpoint = checkpoint, .config = Config::from_ini(header.config, checkpoint)};
+  try {
+    saved.data = DataSpec::from_json(header.data);
+    saved.progress = Progress::from_json(header.progress);
+  } catch (const std::exception& error) {
+    throw InputError("{} is damaged ({}). Use an earlier checkpoint.", checkpoint.string(), error.what());
+  }
+  return saved;
+}
+
+void continue_from(const Config& saved, Config& config, bool accept_changes) {
+  if (!config.batch.lanes) config.batch.lanes = saved.batch.lanes;
+  if (!config.scale.reference_batch) config.scale.reference_batch = saved.scale.reference_batch;
+
+  Config before = saved;
+  const Keys old_keys = before.keys();
+  const Keys new_keys = config.keys();
+  std::string changes;
+  bool any_fixed = false;
+  for (size_t i = 0; i < new_keys.all().size(); ++i) {
+    const Key& key = new_keys.all()[i];
+    const std::string was = old_keys.all()[i].write();
+    const bool fixed = key.on_resume == OnResume::fixed;
+    if (was == key.write() || key.on_resume == OnResume::free || (accept_changes && !fixed)) continue;
+    changes += fmt::format("  {}: {} -> {}\n", key.name, excerpt(was), excerpt(key.write()));
+    any_fixed |= fixed;
+  }
+  if (changes.empty()) return;
+  throw InputError(
+      "{} holds a run with other settings:\n{}{}", config.run.dir.string(), changes,
+      any_fixed ? "Its checkpoint cannot go on with these. Leave them as they were, or give a new run.dir."
+                : "Give --accept-changes to go on with the new ones, or a new run.dir to start afresh.");
+}
+
+}  // namespace dtrain

@@ -1,0 +1,63 @@
+#include "dtrain/train/run_folder.hpp"
+
+#include <array>
+#include <ctime>
+
+#include "dtrain/core/error.hpp"
+#include "dtrain/telemetry/event_log.hpp"
+
+namespace dtrain {
+
+fs::path RunFolder::make_new(const std::string& name) {
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  localtime_r(&now, &local);
+  std::array<char, 32> stamp{};
+  std::strftime(stamp.data(), stamp.size(), "%Y%m%d-%H%M%S", &local);
+  make_folder("runs");
+  const std::string wanted = fmt::format("runs/{}-{}", name, stamp.data());
+  std::string path = wanted;
+  // Making the folder is what claims it, so two jobs that start in one second get two.
+  for (int copy = 2; !fs::create_directory(path); ++copy) path = fmt::format("{}-{}", wanted, copy);
+  return path;
+}
+
+fs::path RunFolder::samples_path(int rank) const {
+  return path_ / "samples" / fmt::format("rank-{:04}.jsonl", rank);
+}
+
+bool RunFolder::holds_run() const {
+  std::error_code error;
+  return fs::exists(config_path(), error) && (fs::exists(path_ / "status", error) || checkpoints().newest());
+}
+
+void RunFolder::check_usable() const {
+  if (holds_run() || checkpoints().newest()) return;
+  for (const fs::path& ours : {config_path(), metrics_path(), path_ / "samples"}) {
+    std::error_code error;
+    if (!fs::exists(ours, error)) continue;
+    throw InputError(
+        "run.dir {} holds no run to resume, but a new one would overwrite its {}. Give another folder.",
+        path_.string(), ours.filename().string());
+  }
+}
+
+void RunFolder::begin(const std::string& config_ini, int64_t step, bool log_samples) const {
+  make_folder(path_);
+  set_status("running");
+  write_atomically(config_path(), config_ini);
+  make_folder(checkpoints().folder());
+  rewind_log(metrics_path(), step);
+  if (log_samples) make_folder(path_ / "samples");
+  if (!fs::is_directory(path_ / "samples")) return;
+  const std::vector<fs::path> logs(fs::directory_iterator(path_ / "samples"), {});
+  for (const fs::path& log : logs) {
+    if (log.extension() == ".jsonl" && log.filename().string().starts_with("rank-")) rewind_log(log, step);
+  }
+}
+
+void RunFolder::set_status(std::string_view word) const {
+  write_atomically(path_ / "status", std::string(word) + "\n");
+}
+
+}  // namespace dtrain

@@ -1,0 +1,235 @@
+#include "dtrain/train/survey.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "dtrain/core/error.hpp"
+
+namespace dtrain {
+namespace {
+
+constexpr size_t kFields = 2;
+
+/// Calls `action` for each shard in this rank's share that has samples.
+template <class Action>
+void for_my_shards(const Dataset& data, const Group& group, Action action) {
+  group.together([&] {
+    const Range mine = share(data.shards(), group.rank(), group.size());
+    for (int64_t index = mine.begin; index < mine.end; ++index) {
+      if (data.positions(index).size() > 0) action(data.shard(index), index);
+    }
+  });
+}
+
+std::unique_ptr<Dataset> open_dataset(const fs::path& path, const std::vector<std::string>& fields,
+                                      const Group& group) {
+  Listing listing;
+  group.together([&] { listing = Listing::of(path); });
+  const int64_t files = std::ssize(listing.files);
+  const int64_t most_files = group.max(files);
+  std::vector<int64_t> sizes(files);
+  group.together([&] {
+    if (files != most_files) {
+      throw InputError("{} has {} here, but {} on another rank. Give every node the same dataset.",
+                       path.string(), counted(files, "file"), most_files);
+    }
+    const Range mine = share(files, group.rank(), group.size());
+    for (int64_t i = mine.begin; i < mine.end; ++i) {
+      sizes[i] =
+          listing.manifest ? listing.manifest->shards[i].samples : open_shard(listing, i, fields)->size();
+    }
+  });
+  group.sum(sizes);
+  group.together([&] {
+    if (sum(sizes) == 0)
+      throw InputError("{} holds no samples. Give a dataset that has some.", path.string());
+  });
+  return std::make_unique<Dataset>(std::move(listing), fields, sizes);
+}
+
+void check_role(const Shard& shard, size_t field, Role role) {
+  const FieldLayout& layout = shard.layout(field);
+  const int64_t numbers = product(layout.shape);
+  const char* needed = nullptr;
+  if (role == Role::array && (layout.ragged || numbers == 0)) needed = "numbers of one fixed shape";
+  if (role == Role::label && (layout.ragged || numbers != 1)) needed = "one class id, not a one-hot row,";
+  if (role == Role::tokens && (layout.ragged ? numbers != 1 : layout.shape.size() > 1))
+    needed = "a sequence of token ids";
+  if (needed == nullptr) return;
+  throw InputError("{}: the task needs {} as each sample's {}, but this is {}. Check task and data.{}.",
+                   shard.path().string(), needed, field == kInput ? "input" : "target", layout.str(),
+                   field == kInput ? "input" : "target");
+}
+
+/// One more than the largest id. A file with no manifest must be read whole to learn it.
+int64_t count_ids(const std::shared_ptr<const Shard>& shard, size_t field, Role role) {
+  constexpr int64_t kBlock = 1024;
+  double largest = 0;
+  for (int64_t first = 0; first < shard->size(); first += kBlock) {
+    const Range block{.begin = first, .end = std::min(first + kBlock, shard->size())};
+    bool sound = true;
+    for (const double id : shard->read_range(field, block).numbers()) {
+      sound &= id >= 0 && id < kMostIds && id == std::floor(id);
+      largest = std::max(largest, id);
+    }
+    // Again one by one, for the error that names the sample.
+    for (int64_t i = block.begin; !sound && i < block.end; ++i)
+      read_ids({.shard = shard, .index = i}, field, role, kMostIds);
+  }
+  return static_cast<int64_t>(largest) + 1;
+}
+
+/// The shard tool's checksums cover every byte. Of a user's file, the lengths and a few samples must do.
+uint32_t digest_of(const Shard& shard) {
+  constexpr int64_t kProbes = 8;
+  uint32_t digest = 0;
+  for (size_t field = 0; field < kFields; ++field) {
+    digest = checksum(std::as_bytes(shard.checksums(field)), digest);
+    if (!shard.checksums(field).empty()) continue;
+    for (int64_t i = 0; shard.layout(field).ragged && i < shard.size(); ++i) {
+      const int64_t length = shard.length(field, i);
+      digest = checksum(std::as_bytes(std::span(&length, 1)), digest);
+    }
+    for (int64_t probe = 0; probe <= kProbes; ++probe)
+      digest = checksum(shard.read(field, (shard.size() - 1) * probe / kProbes).bytes, digest);
+  }
+  return digest;
+}
+
+Histogram gather(const Histogram& mine, const Group& group) {
+  std::vector<int64_t> pairs;
+  for (const auto& [length, samples] : mine) pairs.insert(pairs.end(), {length, samples});
+  pairs = group.gather(pairs);
+  Histogram all;
+  for (size_t i = 0; i < pairs.size(); i += 2) all[pairs[i]] += pairs[i + 1];
+  return all;
+}
+
+}  // namespace
+
+Survey survey(const fs::path& path, const Config& config, const Group& group) {
+  const TaskKind& kind = config.kind();
+  const std::vector<std::string> fields = config.data.fields();
+  Survey result{.data = open_dataset(path, fields, group)};
+  const Dataset& data = *result.data;
+  group.together([&] {
+    for (size_t field = 0; field < kFields; ++field) {
+      const Legend legend = data.listing().legend(fields[field]);
+      result.spec.field(field) = {
+          .layout = data.at(0).shard->layout(field), .legend = legend, .ids = legend.size()};
+    }
+  });
+
+  Histogram histogram;
+  std::vector<int64_t> digests(data.shards());
+  for_my_shards(data, group, [&](const std::shared_ptr<const Shard>& shard, int64_t index) {
+    for (size_t field = 0; field < kFields; ++field) {
+      FieldSpec& spec = result.spec.field(field);
+      check_field_fits(spec, kind.role(field), *shard, field, spec.legend);
+      if (kind.role(field) != Role::array && spec.legend.size() == 0)
+        spec.ids = std::max(spec.ids, count_ids(shard, field, kind.role(field)));
+    }
+    for (int64_t i = 0; i < shard->size(); ++i) ++histogram[kind.length(*shard, i)];
+    digests[index] = digest_of(*shard);
+  });
+  for (size_t field = 0; field < kFields; ++field)
+    result.spec.field(field).ids = group.max(result.spec.field(field).ids);
+  result.histogram = gather(histogram, group);
+
+  group.sum(digests);
+  RandomKey digest(data.listing().mixed() ? 1 : 0);
+  for (int64_t i = 0; i < data.shards(); ++i) digest = digest.with(data.positions(i).size()).with(digests[i]);
+  result.fingerprint = fmt::format("{} in {}, digest {:016x}", counted(data.size(), "sample"),
+                                   counted(data.shards(), "shard"), digest.bits());
+  return result;
+}
+
+void check_lengths(const Survey& train, const Config& config, const Group& group) {
+  const int64_t longest = train.histogram.rbegin()->first;
+  const int64_t budget = config.batch.tokens.value_or(longest);
+  if (longest <= budget) return;
+  int64_t too_long = 0;
+  for (const auto& [length, samples] : train.histogram) too_long += length > budget ? samples : 0;
+  const TaskKind& kind = config.kind();
+  for_my_shards(*train.data, group, [&](const std::shared_ptr<const Shard>& shard, int64_t) {
+    for (int64_t i = 0; i < shard->size(); ++i) {
+      if (kind.length(*shard, i) != longest) continue;
+      throw InputError(
+          "{0} takes {1} tokens with its end mark, but batch.tokens is {2} (too long in all: {3}). "
+          "Raise batch.tokens to {1} or more, or leave such samples out of the data.",
+          shard->place(i), longest, budget, counted(too_long, "sample"));
+    }
+  });
+}
+
+Deck make_deck(const Survey& train, const Buckets& buckets, const TaskKind& kind, const Group& group) {
+  const Dataset& data = *train.data;
+  Deck deck{.mixed = data.listing().mixed()};
+  deck.buckets_of = [&data, &kind, buckets](int64_t index) {
+    std::vector<uint8_t> of_samples(data.positions(index).size());
+    if (of_samples.empty() || buckets.size() == 1) return of_samples;
+    const auto shard = data.shard(index);
+    for (int64_t i = 0; i < shard->size(); ++i)
+      of_samples[i] = static_cast<uint8_t>(buckets.of(kind.length(*shard, i)));
+    return of_samples;
+  };
+  std::vector<int64_t> counts(data.shards() * buckets.size());
+  for_my_shards(data, group, [&](const std::shared_ptr<const Shard>&, int64_t index) {
+    for (const uint8_t bucket : deck.buckets_of(index)) ++counts[(index * buckets.size()) + bucket];
+  });
+  group.sum(counts);
+  for (auto row = counts.begin(); row != counts.end(); row += buckets.size())
+    deck.counts.emplace_back(row, row + buckets.size());
+  return deck;
+}
+
+DataSpec spec_for_model(const Survey& train, const Survey* valid, const Config& config) {
+  DataSpec spec = train.spec;
+  for (size_t field = 0; field < kFields; ++field) {
+    FieldSpec& own = spec.field(field);
+    const Role role = config.kind().role(field);
+    // Without a vocabulary, a token that only the validation set has is as real as any other.
+    if (role == Role::tokens && valid != nullptr && own.legend.size() == 0)
+      own.ids = std::max(own.ids, valid->spec.field(field).ids);
+    if (role == Role::label) own.ids = config.model.classes.value_or(own.ids);
+  }
+  return spec;
+}
+
+void check_field_fits(const FieldSpec& model, Role role, const Shard& shard, size_t field,
+                      const Legend& legend) {
+  check_role(shard, field, role);
+  const FieldLayout& layout = shard.layout(field);
+  const char* name = field == kInput ? "input" : "target";
+  // Inputs in bytes are scaled to 1 and others are not, so the two kinds cannot stand for each other.
+  const bool same_scale =
+      field != kInput || (layout.element == Element::uint8) == (model.layout.element == Element::uint8);
+  const auto without_ones = [](std::vector<int64_t> shape) {
+    std::erase(shape, 1);
+    return shape;
+  };
+  if (role == Role::array &&
+      (without_ones(layout.shape) != without_ones(model.layout.shape) || !same_scale)) {
+    throw InputError("{}: its {} is {}, but the model's is {}. Store all shards alike.",
+                     shard.path().string(), name, layout.str(), model.layout.str());
+  }
+  if (role != Role::array && legend.size() > 0 && model.legend.size() > 0 && legend != model.legend) {
+    throw InputError(
+        "{}: its {} has {} than the training set's. Shard it again with --like and the training set's "
+        "folder.",
+        shard.path().string(), name, role == Role::label ? "other classes" : "another vocabulary");
+  }
+}
+
+void check_data_fits(const DataSpec& model, const Survey& other, const TaskKind& kind, const Group& group) {
+  for_my_shards(*other.data, group, [&](const std::shared_ptr<const Shard>& shard, int64_t) {
+    for (size_t field = 0; field < kFields; ++field) {
+      check_field_fits(model.field(field), kind.role(field), *shard, field, other.spec.field(field).legend);
+      if (kind.role(field) == Role::array || other.spec.field(field).ids <= model.field(field).ids) continue;
+      for (int64_t i = 0; i < shard->size(); ++i)
+        read_ids({.shard = shard, .index = i}, field, kind.role(field), model.field(field).ids);
+    }
+  });
+}
+
+}  // namespace dtrain

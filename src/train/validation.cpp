@@ -1,0 +1,98 @@
+#include "dtrain/train/validation.hpp"
+
+#include <algorithm>
+#include <deque>
+
+#include "dtrain/train/feed.hpp"
+
+namespace dtrain {
+namespace {
+
+/// Turns gradients off and the model to evaluation, for as long as it lives.
+class Evaluating {
+ public:
+  explicit Evaluating(torch::nn::Module& model) : model_(model), was_training_(model.is_training()) {
+    model.eval();
+  }
+  Evaluating(const Evaluating&) = delete;
+  Evaluating& operator=(const Evaluating&) = delete;
+  ~Evaluating() { model_.train(was_training_); }
+
+ private:
+  at::NoGradGuard no_grad_;
+  torch::nn::Module& model_;
+  bool was_training_;
+};
+
+/// Each sample's length and position, shortest first.
+std::vector<std::pair<int64_t, int64_t>> by_length(const Dataset& data, const TaskKind& kind) {
+  std::vector<std::pair<int64_t, int64_t>> samples(data.size());
+  for (int64_t position = 0; position < data.size(); ++position) {
+    int64_t length = 1;
+    if (kind.has_lengths()) {
+      const Sample sample = data.at(position);
+      length = kind.length(*sample.shard, sample.index);
+    }
+    samples[position] = {length, position};
+  }
+  std::ranges::sort(samples);
+  return samples;
+}
+
+}  // namespace
+
+Validation::Validation(const Dataset& data, const Config& config, const Group& group)
+    : data_(data), group_(group), ahead_(config.data.prefetch) {
+  group.together([&] {
+    int64_t filled = 0;
+    for (const auto& [length, position] : by_length(data, config.kind())) {
+      // A sample longer than the whole budget gets a batch to itself.
+      const bool full = (filled + 1) * (config.batch.tokens ? length : 1) > config.batch.budget();
+      if (batches_ == 0 || full) {
+        filled = 0;
+        if (batches_++ % group.size() == group.rank()) mine_.emplace_back();
+      }
+      ++filled;
+      if ((batches_ - 1) % group.size() == group.rank()) mine_.back().push_back(position);
+    }
+  });
+}
+
+Json Validation::run(Task& task, c10::Device device, Workers& workers, int64_t step) const {
+  const Stopwatch watch;
+  const Evaluating evaluating(task.model());
+  constexpr size_t kSums = std::tuple_size_v<Sums>;
+  std::vector<double> by_batch(batches_ * kSums);
+  group_.together([&] {
+    std::deque<std::future<Batch>> loading;
+    size_t asked = 0;
+    for (size_t i = 0; i < mine_.size(); ++i) {
+      while (asked < std::min(i + ahead_ + 1, mine_.size()))
+        loading.push_back(load_batch(workers, task, data_, mine_[asked++], std::nullopt));
+      const Sums sums = task.evaluate(loading.front().get().to(device));
+      loading.pop_front();
+      std::ranges::copy(sums, &by_batch[((i * group_.size()) + group_.rank()) * kSums]);
+    }
+  });
+  group_.sum(by_batch);
+
+  Sums total{};
+  for (size_t i = 0; i < by_batch.size(); ++i) total.at(i % kSums) += by_batch[i];
+  Json event = {{"event", "valid"}, {"step", step}, {"count", data_.size()}};
+  event.update(task.metrics(total, data_.size()));
+  event["seconds"] = watch.seconds();
+  return event;
+}
+
+std::string validation_text(const Json& event) {
+  std::string text;
+  for (const auto& [name, value] : event.items()) {
+    if (!value.is_number_float() || name == "seconds" || (name == "cut_short" && value == 0)) continue;
+    const bool is_share = name == "accuracy" || name == "cut_short";
+    text += is_share ? fmt::format("{} {:.2f}%  ", name, 100 * value.get<double>())
+                     : fmt::format("{} {:.4g}  ", name, value.get<double>());
+  }
+  return text + fmt::format("({}, {})", counted(event["count"], "sample"), duration_text(event["seconds"]));
+}
+
+}  // namespace dtrain

@@ -1,0 +1,55 @@
+# shellcheck shell=bash
+# What the scripts under tools/ share. Sourcing it sets $root, the checkout.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+# Downloads and compiled objects outlive a checkout.
+cache=${DTRAIN_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/dtrain}
+
+say() { printf '== %s\n' "$*" >&2; }
+
+die() {
+    printf '%s: error: %s\n' "${0##*/}" "$*" >&2
+    exit 2
+}
+
+# Prints the comment at the head of the running script.
+usage() { sed -n '2,/^[^#]/s/^# \{0,1\}//p' "$0"; }
+
+# quietly LOG COMMAND...: shows the command's output only if it fails.
+quietly() {
+    local log=$1
+    shift
+    mkdir -p "$(dirname "$log")"
+    "$@" >"$log" 2>&1 && return
+    tail -n 40 "$log" >&2
+    die "$1 failed; its whole output is in $log"
+}
+
+can_apt() { [[ $EUID -eq 0 ]] && command -v apt-get >/dev/null; }
+
+apt_install() {
+    say "Installing $*"
+    # One unreachable source fails the update, though the others may have all that is needed.
+    apt-get update >/dev/null 2>&1 || true
+    quietly "$root/.deps/apt.log" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y --no-install-recommends "$@"
+}
+
+# Prints the first of micromamba, mamba and conda on PATH; fails if there is none.
+find_conda() { type -P micromamba || type -P mamba || type -P conda; }
+
+# conda_environment PREFIX SPEC_FILE...: creates it, unless it holds these very specs.
+conda_environment() {
+    local prefix=$1 specs
+    shift
+    mapfile -t specs < <(cat "$@")
+    # The path is part of the stamp because an environment cannot be moved.
+    local stamp="$prefix ${specs[*]}"
+    [[ $(cat "$prefix/.specs" 2>/dev/null) == "$stamp" ]] && return
+    say "Creating ${prefix#"$root"/} from conda-forge"
+    rm -rf "$prefix"
+    # The override lets a login node with no driver install CUDA builds for its compute nodes.
+    quietly "$prefix.log" env CONDA_OVERRIDE_CUDA=13.0 MAMBA_ROOT_PREFIX="${MAMBA_ROOT_PREFIX:-$cache/mamba}" \
+        "$(find_conda)" create --yes --prefix "$prefix" --override-channels --channel conda-forge "${specs[@]}"
+    echo "$stamp" >"$prefix/.specs"
+}
