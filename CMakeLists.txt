@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.22)
+cmake_minimum_required(VERSION 3.22...3.27)
 project(dtrain VERSION 0.1.0 LANGUAGES C CXX)
 
 option(DTRAIN_CUDA "Build the CUDA device and the NCCL back end" OFF)

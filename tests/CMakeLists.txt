@@ -1,0 +1,33 @@
+find_package(GTest REQUIRED)
+
+# Few executables, since each is slow to link and to load.
+function(dtrain_tests name)
+  add_executable(${name} ${ARGN})
+  target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(${name} PRIVATE GTest::gtest)
+endfunction()
+
+dtrain_tests(core-tests
+  config/keys_test.cpp convert/mixing_test.cpp core/line_reader_test.cpp core/values_test.cpp
+  device/placement_test.cpp loader/loader_test.cpp mpi/launch_test.cpp sampling/buckets_test.cpp
+  sampling/sampler_test.cpp schedule/schedule_test.cpp shards/dataset_test.cpp telemetry/telemetry_test.cpp)
+target_link_libraries(core-tests PRIVATE GTest::gtest_main
+  dtrain_convert dtrain_device_host dtrain_loader dtrain_mpi dtrain_sampling dtrain_schedule dtrain_telemetry)
+add_test(NAME core COMMAND core-tests)
+
+dtrain_tests(torch-tests device/ops_test.cpp optim/optimizer_test.cpp)
+target_link_libraries(torch-tests PRIVATE GTest::gtest_main dtrain_optim)
+dtrain_use_torch(torch-tests)
+foreach(kernels portable avx2 avx512 aten)
+  add_test(NAME torch-${kernels} COMMAND torch-tests)
+  set_tests_properties(torch-${kernels} PROPERTIES
+    ENVIRONMENT DTRAIN_KERNELS=${kernels} SKIP_REGULAR_EXPRESSION "on this CPU")
+endforeach()
+
+dtrain_tests(rank-tests comm/communicator_test.cpp mpi/main.cpp mpi/world_test.cpp train/replica_test.cpp)
+target_link_libraries(rank-tests PRIVATE dtrain_train)
+dtrain_use_torch(rank-tests)
+add_test(NAME ranks COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 3 $<TARGET_FILE:rank-tests>)
+# Open MPI 4 and 5 each have their own word for more ranks than cores.
+set_tests_properties(ranks PROPERTIES TIMEOUT 300 ENVIRONMENT
+  "OMPI_MCA_rmaps_base_oversubscribe=1;PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe;OMPI_MCA_pml=ob1;OMPI_MCA_btl=^tcp,openib,ofi")

@@ -58,19 +58,17 @@ else
     options=(-DLIBTORCH_ROOT="${torch:-$wheel}")
 fi
 export PATH=$environment/bin:$PATH
-export CCACHE_DIR=${CCACHE_DIR:-$cache/ccache} CCACHE_BASEDIR=$root
 
+options+=(-DDTRAIN_WERROR="${DTRAIN_WERROR:-OFF}")
 stamp="${options[*]} $(cat "$environment/.specs")"
 if [[ $(cat "$build/.options" 2>/dev/null) != "$stamp" ]]; then
     say "Configuring ${build#"$root"/}"
-    rm -rf "$build"
+    rm -f "$build/CMakeCache.txt"
     quietly "$build.log" cmake --preset "$device" -B "$build" "${options[@]}"
     echo "$stamp" >"$build/.options"
 fi
 say "Building"
-# A compiler that has read Torch's headers holds about 2 GB.
-jobs=$(awk -v cores="$(nproc)" '/MemAvailable/ { n = int($2 / 2e6); print (n < 1 ? 1 : n < cores ? n : cores) }' /proc/meminfo)
-cmake --build "$build" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$jobs}" --target dtrain dtrain-shard >&2
+cmake --build "$build" --parallel "$(compiler_jobs)" --target dtrain dtrain-shard >&2
 
 printf '%s\n' "$route" "$device" "$torch" >.deps/choice
 ln -sfn "${environment##*/}" .deps/current

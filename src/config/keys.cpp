@@ -1,7 +1,8 @@
 #include "dtrain/config/keys.hpp"
 
 #include <algorithm>
-#include <cmath>
+#include <iomanip>
+#include <sstream>
 
 #include "dtrain/core/error.hpp"
 
@@ -126,7 +127,7 @@ std::string Keys::ini() const {
     if (section != current) text += fmt::format("\n[{}]\n", current = section);
     std::string value = key.write();
     if (value.find_first_of("#;\"'") != std::string::npos || value != trim(value)) {
-      value = fmt::format("\"{}\"", value);
+      value = (std::ostringstream() << std::quoted(value)).str();
     }
     text += fmt::format("{} ={}{}\n", leaf, value.empty() ? "" : " ", value);
   }

@@ -5,7 +5,7 @@
 #include <boost/program_options/parsers.hpp>
 
 #include <algorithm>
-#include <ranges>
+#include <iomanip>
 #include <sstream>
 
 #include "dtrain/core/error.hpp"
@@ -22,11 +22,12 @@ constexpr size_t kMostSettings = 1000;
 std::string value_in(std::string_view text) {
   const std::string_view value = trim(text);
   if (value.starts_with('"') || value.starts_with('\'')) {
-    for (size_t close = value.find(value[0], 1); close != std::string_view::npos;
-         close = value.find(value[0], close + 1)) {
-      const std::string_view rest = trim(value.substr(close + 1));
-      if (rest.empty() || rest[0] == '#' || rest[0] == ';') return std::string(value.substr(1, close - 1));
-    }
+    std::istringstream stream{std::string(value)};
+    std::string quoted;
+    std::string rest;
+    const bool closed = stream >> std::quoted(quoted, value[0]) && !stream.eof();
+    stream >> rest;
+    if (closed && (rest.empty() || rest[0] == '#' || rest[0] == ';')) return quoted;
   }
   size_t end = text.size();
   for (const char* mark : {" #", "\t#", " ;", "\t;"}) end = std::min(end, text.find(mark));

@@ -87,10 +87,11 @@ struct Attention : torch::autograd::Function<Attention> {
     const at::Tensor grad = from_above[0].contiguous();
     const bool apart = saved[1].defined();
     // The saved weights already hold what the causal mask did.
+    const Visibility visibility{.lengths = saved[3]};
     const Heads heads{.q = saved[0],
                       .kv = apart ? saved[1].contiguous() : saved[0],
                       .weights = saved[2],
-                      .visibility = {.lengths = saved[3]},
+                      .visibility = visibility,
                       .width = grad.size(2)};
     const at::Tensor dq = at::empty(heads.q.sizes(), grad.options());
     const at::Tensor dkv = apart ? at::empty(heads.kv.sizes(), grad.options()) : at::Tensor();

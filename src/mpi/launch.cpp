@@ -59,6 +59,10 @@ void Launch::check_world_size(int64_t ranks) const {
   }
 }
 
+std::optional<int64_t> Launch::cores_on_node() const {
+  return srun_tasks() > 0 ? number("SLURM_CPUS_ON_NODE") : std::nullopt;
+}
+
 std::optional<std::string> Launch::gpu_grant() const {
   for (const char* name :
        {"SLURM_GPUS_ON_NODE", "SLURM_STEP_GPUS", "SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES"}) {

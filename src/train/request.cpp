@@ -1,5 +1,7 @@
 #include "dtrain/train/request.hpp"
 
+#include <cstdlib>
+
 #include "dtrain/config/settings.hpp"
 #include "dtrain/core/error.hpp"
 #include "dtrain/train/run_folder.hpp"
@@ -91,6 +93,9 @@ Request read_request(std::span<const std::string> arguments) {
   keys.apply(line.settings);
   check_reference_unit(before, config, line.settings);
   config.resolve();
+  // This is how a job script names the folder, and yet leaves the last word to the user's config.
+  const char* job_folder = std::getenv("DTRAIN_RUN_DIR");
+  if (config.run.dir.empty() && job_folder != nullptr) config.run.dir = job_folder;
   return request;
 }
 

@@ -5,6 +5,8 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 # Downloads and compiled objects outlive a checkout.
 cache=${DTRAIN_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/dtrain}
 
+export CCACHE_DIR=${CCACHE_DIR:-$cache/ccache} CCACHE_BASEDIR=$root
+
 say() { printf '== %s\n' "$*" >&2; }
 
 die() {
@@ -23,6 +25,14 @@ quietly() {
     "$@" >"$log" 2>&1 && return
     tail -n 40 "$log" >&2
     die "$1 failed; its whole output is in $log"
+}
+
+# How many compilers to run at once: one that has read Torch's headers holds about 2 GB.
+compiler_jobs() {
+    local jobs
+    jobs=$(awk '/MemAvailable/ { print int($2 / 2e6) }' /proc/meminfo)
+    ((jobs <= $(nproc))) || jobs=$(nproc)
+    echo "${CMAKE_BUILD_PARALLEL_LEVEL:-$((jobs > 0 ? jobs : 1))}"
 }
 
 can_apt() { [[ $EUID -eq 0 ]] && command -v apt-get >/dev/null; }
@@ -49,7 +59,7 @@ conda_environment() {
     say "Creating ${prefix#"$root"/} from conda-forge"
     rm -rf "$prefix"
     # The override lets a login node with no driver install CUDA builds for its compute nodes.
-    quietly "$prefix.log" env CONDA_OVERRIDE_CUDA=13.0 MAMBA_ROOT_PREFIX="${MAMBA_ROOT_PREFIX:-$cache/mamba}" \
+    quietly "$prefix.log" env CONDA_OVERRIDE_CUDA=12.9 MAMBA_ROOT_PREFIX="${MAMBA_ROOT_PREFIX:-$cache/mamba}" \
         "$(find_conda)" create --yes --prefix "$prefix" --override-channels --channel conda-forge "${specs[@]}"
     echo "$stamp" >"$prefix/.specs"
 }

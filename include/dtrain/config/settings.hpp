@@ -19,7 +19,7 @@ CommandLine parse_command_line(std::span<const std::string> arguments, const Key
 bool asks_for_help(std::span<const std::string> arguments);
 
 /// Reads an INI file. `#` or `;` begins a comment at the start of a line or after a space; a value
-/// in quotes may hold either. A key given twice is an error.
+/// in quotes may hold either, and a quote after a backslash. A key given twice is an error.
 Settings read_ini(const fs::path& path);
 /// The same for text in memory, which messages call `name`.
 Settings parse_ini(std::string_view text, const std::string& name);

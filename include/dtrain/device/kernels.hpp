@@ -58,7 +58,7 @@ struct Image {
 struct Kernels {
   const char* name;
   void (*multiply)(const Product&);
-  /// out[columns, rows] from in[rows, columns].
+  /// out[columns, rows] from in[rows, columns]; both are multiples of kWidthMultiple.
   void (*transpose)(Rows, const float* in, float* out);
   void (*sum_rows)(Rows, const float* in, float* out);
   /// out = grad where y > 0, and 0 elsewhere.

@@ -22,6 +22,8 @@ class Launch {
   /// Throws InputError if the launcher started more tasks than MPI joined.
   void check_world_size(int64_t ranks) const;
 
+  /// The cores that Slurm gave this task's step on its node. A site need not bind tasks to them.
+  [[nodiscard]] std::optional<int64_t> cores_on_node() const;
   /// The variable by which the job was given GPUs, as NAME=VALUE.
   [[nodiscard]] std::optional<std::string> gpu_grant() const;
   /// Whether standard output ends up on a terminal. mpirun gives ranks one even when it writes to a file.

@@ -7,7 +7,6 @@ namespace dtrain::kernels {
 
 /// out[queries, padded_keys] = a[queries, size] × the transpose of b[keys, size].
 static inline void against_keys(const Head& h, const float* a, int64_t a_row, const float* b, float* out) {
-  for (int64_t i = 0; i < h.size * h.padded_keys; i += kFloats) store(h.scratch + i, Vector{});
   transpose_strided({.count = h.real_keys, .width = h.size}, b, h.kv_row, h.scratch, h.padded_keys);
   multiply({.m = h.queries,
             .n = h.padded_keys,

@@ -1,6 +1,6 @@
 // One set of kernels, for the instruction set that the compiler's flags name.
 //
-// Nothing here may use an inline function or a template from another header, the standard library's
+// Nothing here may use an inline function or a function template from another header, the standard library's
 // included: the linker keeps one copy of each, and might keep one with instructions that a CPU lacks.
 #include "attention.hpp"
 #include "elementwise.hpp"

@@ -74,12 +74,36 @@ static void multiply(const Product& p) {
   }
 }
 
+/// Transposes a square of kFloats rows, of which those from `rows` on are taken as zeros.
+static inline void transpose_square(const float* in, int64_t in_row, int64_t rows, float* out,
+                                    int64_t out_row) {
+  Vector square[kFloats];
+#pragma GCC unroll 16
+  for (int i = 0; i < kFloats; ++i) square[i] = i < rows ? load(in + (i * in_row)) : Vector{};
+    // Each round rotates the bits of an element's index by one, until the row's and the column's have changed
+    // places.
+#pragma GCC unroll 4
+  for (int round = 1; round < kFloats; round *= 2) {
+    Vector next[kFloats];
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < kFloats / 2; ++i) {
+      next[2 * i] = zipped<0>(square[i], square[i + (kFloats / 2)], Places{});
+      next[(2 * i) + 1] = zipped<kFloats / 2>(square[i], square[i + (kFloats / 2)], Places{});
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < kFloats; ++i) square[i] = next[i];
+  }
+#pragma GCC unroll 16
+  for (int i = 0; i < kFloats; ++i) store(out + (i * out_row), square[i]);
+}
+
+/// Each row of `out` is filled up to `out_row` with zeros.
 static inline void transpose_strided(Rows rows, const float* in, int64_t in_row, float* out,
                                      int64_t out_row) {
-  for (int64_t first = 0; first < rows.count; first += kWidthMultiple) {
-    const int64_t end = least(first + kWidthMultiple, rows.count);
-    for (int64_t j = 0; j < rows.width; ++j) {
-      for (int64_t i = first; i < end; ++i) out[(j * out_row) + i] = in[(i * in_row) + j];
+  for (int64_t i = 0; i < out_row; i += kFloats) {
+    for (int64_t j = 0; j < rows.width; j += kFloats) {
+      transpose_square(in + (least(i, rows.count) * in_row) + j, in_row, rows.count - i,
+                       out + (j * out_row) + i, out_row);
     }
   }
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+
 #include "dtrain/device/kernels.hpp"
 
 namespace dtrain::kernels {
@@ -33,12 +35,18 @@ static inline Integers indices() {
   return values;
 }
 
+using Places = std::make_integer_sequence<int, kFloats>;
+
 /// Each element from the place whose index differs in the bit `kDistance`.
-template <int kDistance>
-static inline Vector swapped(Vector x) {
-  Vector result{};
-  for (int i = 0; i < kFloats; ++i) result[i] = x[i ^ kDistance];
-  return result;
+template <int kDistance, int... kPlace>
+static inline Vector swapped(Vector x, std::integer_sequence<int, kPlace...> /*places*/) {
+  return __builtin_shufflevector(x, x, (kPlace ^ kDistance)...);
+}
+
+/// Elements of `a` and `b` by turns, from place `kFrom` of each on.
+template <int kFrom, int... kPlace>
+static inline Vector zipped(Vector a, Vector b, std::integer_sequence<int, kPlace...> /*places*/) {
+  return __builtin_shufflevector(a, b, (kFrom + (kPlace / 2) + (kPlace % 2 * kFloats))...);
 }
 
 /// The sum of the elements, in every element.
@@ -47,7 +55,7 @@ static inline Vector total(Vector x) {
   if constexpr (kDistance == 0) {
     return x;
   } else {
-    return total<kDistance / 2>(x + swapped<kDistance>(x));
+    return total<kDistance / 2>(x + swapped<kDistance>(x, Places{}));
   }
 }
 
@@ -56,7 +64,7 @@ static inline Vector largest(Vector x) {
   if constexpr (kDistance == 0) {
     return x;
   } else {
-    const Vector other = swapped<kDistance>(x);
+    const Vector other = swapped<kDistance>(x, Places{});
     return largest<kDistance / 2>(other > x ? other : x);
   }
 }

@@ -1,0 +1,146 @@
+#!/usr/bin/env bash
+# Starts a real Slurm with two nodes on this machine's loopback, runs a command in it, and stops it.
+#
+#   slurm/local-cluster.sh [--cpus N] [--gpus N] COMMAND [ARGUMENT...]
+#   slurm/local-cluster.sh sbatch --wait slurm/train.sh
+#   slurm/local-cluster.sh srun -N2 ./dtrain --nodes 2
+#
+#   --cpus N   cores on each node (default: half of this machine's)
+#   --gpus N   pretend that each node has N GPUs, to try a job's layout
+#   --check    only say whether it can run here
+#
+# Jobs that the command submitted are waited for. The exit status is the command's, or 77 if Slurm
+# cannot run here. On Debian it needs: apt-get install slurmctld slurmd slurm-client munge libpmix-dev
+set -euo pipefail
+# shellcheck source=tools/setup/common.sh
+. "$(dirname "$0")/../tools/setup/common.sh"
+PATH=$PATH:/usr/sbin:/sbin
+
+cannot_run() {
+    echo "Slurm cannot run here: $*" >&2
+    exit 77
+}
+
+cpus=$((($(nproc) + 1) / 2)) gpus=0 check=false
+while [[ ${1:-} == -* ]]; do
+    case $1 in
+    --cpus | --gpus)
+        [[ ${2:-} =~ ^[1-9][0-9]*$ ]] || die "$1 needs a number above 0"
+        printf -v "${1#--}" %s "$2"
+        shift
+        ;;
+    --check) check=true ;;
+    -h | --help) usage && exit ;;
+    *) die "unknown flag '$1'; see slurm/local-cluster.sh --help" ;;
+    esac
+    shift
+done
+for program in munged slurmctld slurmd srun sbatch; do
+    command -v "$program" >/dev/null ||
+        cannot_run "$program is missing. On Debian: apt-get install slurmctld slurmd slurm-client munge libpmix-dev"
+done
+if $check; then set -- true; fi
+(($#)) || die "give a command to run, such as: srun -N2 ./dtrain --nodes 2"
+
+# Under /tmp, since the path of a socket must be short.
+state=$(mktemp -d /tmp/dtrain-slurm.XXXXXX)
+chmod 755 "$state"
+daemons=()
+
+# wait_until SECONDS COMMAND...
+wait_until() {
+    local deadline=$((SECONDS + $1))
+    shift
+    until "$@"; do
+        ((SECONDS < deadline)) || return 1
+        sleep 0.2
+    done
+}
+no_jobs() { [[ -z $(squeue --noheader 2>/dev/null) ]]; }
+nodes_idle() { [[ $(sinfo --noheader --states=idle --format=%D 2>/dev/null) == 2 ]]; }
+
+stop() {
+    if ${started:-false} && ! no_jobs; then
+        scancel --partition=local || true
+        wait_until 20 no_jobs || true
+    fi
+    ((${#daemons[@]} == 0)) || kill "${daemons[@]}" 2>/dev/null || true
+    wait
+    rm -rf "$state"
+}
+trap stop EXIT
+trap 'exit 130' INT TERM
+
+# Three neighbouring ports that nothing here listens on, below those that the kernel hands out.
+free_ports() {
+    local port
+    while true; do
+        port=$((10000 + RANDOM % 7000 * 3))
+        grep -qE ":($(printf '%04X|%04X|%04X' $port $((port + 1)) $((port + 2)))) " /proc/net/tcp || break
+    done
+    echo "$port"
+}
+port=$(free_ports)
+
+gres=''
+if ((gpus > 0)); then
+    gres="Gres=gpu:$gpus"
+    for ((gpu = 0; gpu < gpus; gpu++)); do
+        touch "$state/gpu$gpu"
+        echo "Name=gpu File=$state/gpu$gpu"
+    done >"$state/gres.conf"
+fi
+
+# Whatever job or cluster this is started from is not the one that the command is to see.
+unset "${!SLURM_@}" "${!SBATCH_@}" "${!SRUN_@}"
+export SLURM_CONF=$state/slurm.conf
+cat >"$SLURM_CONF" <<CONF
+ClusterName=local
+SlurmctldHost=$(hostname -s)(127.0.0.1)
+SlurmctldPort=$port
+SlurmUser=$(id -un)
+SlurmdUser=$(id -un)
+AuthInfo=socket=$state/munge.socket
+CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
+StateSaveLocation=$state/controller
+SlurmctldPidFile=$state/slurmctld.pid
+SlurmdPidFile=$state/%n.pid
+SlurmdSpoolDir=$state/%n/spool
+TmpFS=$state/%n/tmp
+SlurmdParameters=config_overrides
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SchedulerParameters=batch_sched_delay=0
+MpiDefault=pmix
+MailProg=/bin/true
+KillWait=5
+GresTypes=gpu
+NodeName=n1 NodeAddr=127.0.0.1 Port=$((port + 1)) CPUs=$cpus $gres
+NodeName=n2 NodeAddr=127.0.0.1 Port=$((port + 2)) CPUs=$cpus $gres
+PartitionName=local Nodes=n1,n2 Default=YES State=UP
+CONF
+mkdir -p "$state"/controller "$state"/n{1,2}/{spool,tmp}
+[[ $(srun --mpi=list 2>&1) == *pmix* ]] || cannot_run "it has no PMIx plug-in. On Debian: apt-get install libpmix-dev"
+
+start() {
+    "$@" >>"$state/daemons.log" 2>&1 </dev/null &
+    daemons+=($!)
+}
+(umask 077 && head -c 128 /dev/urandom >"$state/munge.key")
+start munged --foreground --force --key-file="$state/munge.key" --socket="$state/munge.socket" \
+    --pid-file="$state/munged.pid" --seed-file="$state/munged.seed"
+wait_until 10 test -S "$state/munge.socket" || cannot_run "munged did not start: $(tail -n 5 "$state/daemons.log")"
+start slurmctld -D
+start slurmd -D -N n1
+start slurmd -D -N n2
+wait_until 60 nodes_idle || cannot_run "its nodes did not come up: $(tail -n 15 "$state/daemons.log")"
+started=true
+
+# The two nodes reach each other over loopback TCP alone.
+export OMPI_MCA_pml=ob1 OMPI_MCA_btl_tcp_if_include=lo
+status=0
+"$@" || status=$?
+((status != 0)) || until no_jobs; do sleep 0.5; done
+exit "$status"

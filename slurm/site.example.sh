@@ -1,0 +1,14 @@
+# shellcheck shell=bash
+# Copy this to slurm/site.sh, which git ignores. slurm/train.sh sources it before it starts the ranks.
+
+# The modules that dtrain was built with:
+# module load gcc openmpi hdf5
+
+# The MPI plug-in, where pmix is not the right one (srun --mpi=list):
+# export SLURM_MPI_TYPE=pmi2
+
+# The interfaces for NCCL:
+# export NCCL_SOCKET_IFNAME=ib0
+
+# Another build than the checkout's ./dtrain:
+# DTRAIN=/path/to/dtrain

@@ -1,0 +1,82 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from programs import ROOT, pictures, ragged_pairs, write_shards
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.skipped and os.environ.get("DTRAIN_TEST_NO_SKIPS"):
+        report.outcome = "failed"
+        report.longrepr = f"This test may not be skipped here: {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def _work_in_scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def words(tmp_path_factory):
+    """Sequences on uneven shards, one of them empty."""
+    return write_shards(tmp_path_factory.mktemp("words"), *ragged_pairs(400), sizes=[230, 0, 17, 153])
+
+
+@pytest.fixture(scope="session")
+def images(tmp_path_factory):
+    return write_shards(tmp_path_factory.mktemp("images"), *pictures(301), sizes=[200, 1, 100])
+
+
+@pytest.fixture(scope="session")
+def vectors(tmp_path_factory):
+    """A linear map from 5 numbers to 2."""
+    random = np.random.default_rng(0)
+    inputs = random.normal(size=(101, 5)).astype(np.float32)
+    return write_shards(
+        tmp_path_factory.mktemp("vectors"), inputs, inputs @ random.normal(size=(5, 2)), sizes=[60, 41]
+    )
+
+
+@pytest.fixture
+def recipes(words, images, vectors):
+    """Arguments for a small run of each task and model."""
+    return {
+        "transformer": {
+            "task": "seq2seq",
+            "data.train": words,
+            "batch.tokens": 100,
+            "bucket.count": 3,
+            "model.width": 32,
+            "model.heads": 2,
+            "model.layers": 2,
+            "model.ffn": 48,
+        },
+        "cnn": {
+            "task": "classify",
+            "model.name": "cnn",
+            "data.train": images,
+            "batch.size": 12,
+            "model.ffn": 32,
+        },
+        "mlp": {"task": "regress", "data.train": vectors, "batch.size": 4, "model.width": 16},
+    }
+
+
+@pytest.fixture
+def shared_data():
+    folder = Path(os.environ.get("DTRAIN_TEST_DATA", "/nonexistent"))
+    if not folder.is_dir():
+        pytest.skip("DTRAIN_TEST_DATA does not name the folder of test data")
+    return folder
+
+
+@pytest.fixture
+def fashion():
+    if not (ROOT / "data/fashion/test/manifest.json").exists():
+        pytest.skip("Fashion-MNIST is not there; tools/fashion-mnist.sh gets it")
+    return ROOT / "data/fashion"

@@ -1,0 +1,187 @@
+import gzip
+import json
+import subprocess
+import zlib
+from collections import Counter
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+from programs import ROOT, SHARD, error_of, pictures, shard, write_idx
+from twins.run import read_field
+
+LEXICON = """;;; a comment
+# another
+READ  R IY1 D
+READ(2)  R EH1 D
+d'artagnan D AH0 R T AE1 NG Y AH0 N # foreign french
+
+#SHARP-SIGN  SH AA1 R P
+café\tK AE0 F EY1
+"""
+ENTRIES = [
+    ("read", "R IY1 D"),
+    ("read", "R EH1 D"),
+    ("d'artagnan", "D AH0 R T AE1 NG Y AH0 N"),
+    ("#sharp-sign", "SH AA1 R P"),
+    ("café", "K AE0 F EY1"),
+]
+
+
+def manifest(folder):
+    return json.loads((Path(folder) / "manifest.json").read_text())
+
+
+def texts(folder):
+    sides = []
+    for field in ("input", "target"):
+        vocabulary = manifest(folder)["fields"][field]["vocabulary"]
+        glue = " " if vocabulary["kind"] == "word" else ""
+        joined = (glue.join(vocabulary["tokens"][i] for i in ids) for ids in read_field(Path(folder), field))
+        sides.append([text.replace("▁", " ").strip() for text in joined])
+    return list(zip(*sides, strict=True))
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        str.encode,
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.rstrip().encode("utf-16"),
+        lambda text: gzip.compress(text.replace("\n", "\r").encode()),
+    ],
+)
+def test_a_lexicon_reads_the_same_however_it_was_saved(save):
+    Path("my dict").write_bytes(save(LEXICON))
+    shard("lexicon", "my dict", "--out", "data")
+    assert texts("data") == ENTRIES
+
+
+def test_stress_and_variants_go_only_when_asked():
+    Path("dict").write_text(LEXICON)
+    done = shard("lexicon", "dict", "--out", "data", "--no-stress", "--no-variants")
+    assert "left out 1 pronunciation" in done.stdout
+    assert texts("data")[:2] == [("read", "R IY D"), ("d'artagnan", "D AH R T AE NG Y AH N")]
+
+
+def test_no_held_out_word_of_the_default_data_is_trained_on():
+    train, valid = (
+        {word for word, _ in texts(ROOT / "data/cmudict" / split)} for split in ("train", "valid")
+    )
+    assert not train & valid
+    assert len(valid) / len(train | valid) == pytest.approx(0.05, abs=0.003)
+    assert len(train | valid) > 124926
+
+
+def test_lengths_are_spread_evenly():
+    by_shard = [
+        Counter(
+            max(map(len, pair))
+            for pair in zip(read_field(path, "input"), read_field(path, "target"), strict=True)
+        )
+        for path in (ROOT / "data/cmudict/train").glob("*.h5")
+    ]
+    assert len(by_shard) == 16
+    assert max(np.ptp([counts[length] for counts in by_shard]) for length in range(40)) == 1
+
+
+@pytest.mark.parametrize("kind", ["uint8", "int16", "float32"])
+def test_idx_keeps_every_value_and_spreads_sorted_classes(kind):
+    pixels, labels = pictures(90)[0][..., 0].astype(kind), np.repeat([0, 1, 2], 30).astype(np.uint8)
+    shard("idx", write_idx("x", pixels), write_idx("y", labels), "--out", "data", "--shards", 5)
+    for path in Path("data").glob("*.h5"):
+        with h5py.File(path) as file:
+            sources = [int(bytes(name).split()[1]) for name in read_field(path, "name")]
+            assert file.attrs["format_version"] == 1
+            np.testing.assert_array_equal(file["input"][:], pixels[sources, ..., None], strict=True)
+            np.testing.assert_array_equal(file["target"][:], labels[sources])
+            assert list(np.bincount(file["target"][:])) == [6, 6, 6]
+            assert file["checksum/input"][0] == zlib.crc32(file["input"][0].tobytes())
+    report = json.loads(shard("inspect", "data", "--json").stdout)
+    assert (report["samples"], report["shards"]) == (90, 5)
+    assert [entry["samples"] for entry in report["fields"]["target"]["classes"]] == [30] * 3
+    assert "90 samples in 5 shards" in shard("inspect", "data").stdout
+
+
+@pytest.mark.parametrize("tokens", ["word", "char", "bpe"])
+def test_multi30k_comes_back_as_it_went_in(shared_data, tokens):
+    sources = [shared_data / f"multi30k/tok/train.lc.norm.tok.{language}.gz" for language in ("en", "de")]
+    shard("text", *sources, "--tokens", tokens, "--out", "data")
+    sides = (
+        [" ".join(line.split()) for line in gzip.decompress(path.read_bytes()).decode().splitlines()]
+        for path in sources
+    )
+    assert sorted(texts("data")) == sorted(zip(*sides, strict=True))
+    assert "all 29,000 samples" in shard("verify", "data").stdout
+
+
+def test_like_reuses_a_vocabulary_that_was_cut_to_size():
+    Path("a").write_text("b a b c\nb a\n")
+    Path("b").write_text("c d a\n")
+    shard("text", "a", "a", "--tokens", "word", "--vocab-size", 3, "--out", "train")
+    done = shard("text", "b", "b", "--like", "train", "--out", "valid")
+    assert manifest("valid")["fields"] == manifest("train")["fields"]
+    assert texts("valid") == [("<unk> <unk> a",) * 2]
+    assert "2 tokens of the input became <unk>" in done.stdout
+
+
+def test_a_dataset_is_replaced_only_by_force_and_only_by_a_good_one():
+    Path("good").write_text(LEXICON)
+    Path("bad").write_text("a AH\nlonely\n")
+    shard("lexicon", "good", "--out", "data", "--shards", 7)
+    assert "--force" in error_of(shard("lexicon", "good", "--out", "data", status=2))
+    assert "bad:2: 'lonely' has no pronunciation" in error_of(
+        shard("lexicon", "bad", "--out", "data", "--force", status=2)
+    )
+    assert sorted(texts("data")) == sorted(ENTRIES)
+    shard("lexicon", "good", "--out", "data", "--force")
+    assert "5 samples in 1 shard " in shard("verify", "data").stdout
+
+
+def test_the_same_input_gives_the_same_bytes():
+    Path("dict").write_text(LEXICON)
+    for out in ("a", "b"):
+        shard("lexicon", "dict", "--out", out, "--shards", 2)
+    assert [path.read_bytes() for path in sorted(Path("a").iterdir())] == [
+        path.read_bytes() for path in sorted(Path("b").iterdir())
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("lexikon two --out o", "Did you mean lexicon?"),
+        ("lexicon two", "--out is missing"),
+        ("lexicon two --out o --shard 2", "Did you mean --shards?"),
+        ("lexicon nowhere --out o", "cannot read nowhere"),
+        ("lexicon empty --out o", "holds no samples"),
+        ("lexicon two --out o --valid-fraction 0.5", "go together"),
+        ("lexicon two --out o --valid-fraction 0.5 --valid-out ./o/", "its own folder"),
+        ("lexicon x --out o", "x:1: this is not text"),
+        ("text two --out o", "takes SOURCE and TARGET"),
+        ("text two three --out o", "two has 2 lines, but three has 3"),
+        ("text two two --out o --vocab-size 2", "Raise --vocab-size"),
+        ("idx y x --out o", "Give the images first"),
+        ("idx two y --out o", "not an IDX file"),
+        ("idx cut y --out o", "cut ends after 5 of its 6 samples"),
+        ("idx x y --out o --classes a,b", "has label 2"),
+        ("inspect two", "not a whole HDF5 file"),
+    ],
+)
+def test_wrong_input_is_named_and_nothing_is_written(arguments, words):
+    for name, text in {"empty": "", "two": "a b\nc d\n", "three": "a\nb\nc\n"}.items():
+        Path(name).write_text(text)
+    pixels, labels = pictures(6)
+    write_idx("y", labels.astype(np.uint8))
+    Path("cut").write_bytes(Path(write_idx("x", pixels)).read_bytes()[:-1])
+    assert words in error_of(shard(*arguments.split(), status=2))
+    assert not Path("o").exists()
+
+
+def test_the_tool_needs_neither_torch_nor_mpi():
+    libraries = subprocess.run(["ldd", SHARD], capture_output=True, text=True, check=True).stdout
+    assert "libhdf5" in libraries
+    assert "libtorch" not in libraries
+    assert "libmpi" not in libraries

@@ -1,0 +1,168 @@
+// ctest runs these once for each set of kernels.
+#include "dtrain/device/ops.hpp"
+
+#include <ATen/ATen.h>
+#include <ATen/Parallel.h>
+#include <torch/csrc/autograd/autograd.h>
+
+#include "dtrain/device/kernels.hpp"
+#include "support.hpp"
+
+namespace dtrain::ops {
+namespace {
+
+using Tensors = std::vector<at::Tensor>;
+using Operation = std::function<at::Tensor(const Tensors&)>;
+
+void expect_close(const at::Tensor& got, const at::Tensor& exact) {
+  ASSERT_EQ(got.sizes(), exact.sizes());
+  EXPECT_LE((got - exact).abs().max().item<double>(), 2e-5 * (1 + exact.abs().max().item<double>()));
+}
+
+bool is_fused(const at::Tensor& y) { return y.grad_fn()->name().find("dtrain") != std::string::npos; }
+
+/// The value and every gradient of `ours` in float must be those of `plain` in double.
+void expect_same(const Operation& ours, const Operation& plain, const Tensors& inputs) {
+  Tensors floats;
+  Tensors doubles;
+  for (const at::Tensor& input : inputs) {
+    floats.push_back(input.clone().requires_grad_());
+    doubles.push_back(input.to(at::kDouble).requires_grad_());
+  }
+  const at::Tensor got = ours(floats);
+  const at::Tensor exact = plain(doubles);
+  EXPECT_EQ(is_fused(got), kernels::chosen() != nullptr);
+  expect_close(got, exact);
+  const at::Tensor from_above = at::randn(got.sizes());
+  const Tensors got_gradients = torch::autograd::grad({got}, floats, {from_above});
+  const Tensors exact_gradients = torch::autograd::grad({exact}, doubles, {from_above.to(at::kDouble)});
+  for (size_t i = 0; i < inputs.size(); ++i) expect_close(got_gradients[i], exact_gradients[i]);
+}
+
+/// The parameter is the number of threads.
+class Ops : public testing::TestWithParam<int> {
+ protected:
+  void SetUp() override {
+    at::manual_seed(1);
+    at::set_num_threads(GetParam());
+  }
+
+  int64_t up_to(int64_t most) { return 1 + random_.below(most); }
+
+ private:
+  Generator random_{RandomKey(7)};
+};
+
+TEST_P(Ops, LinearEqualsThePlainForm) {
+  for (int round = 0; round < 30; ++round) {
+    const int64_t inputs = 16 * up_to(20);
+    const int64_t outputs = 16 * up_to(10);
+    const Activation activation = round % 2 == 0 ? Activation::relu : Activation::none;
+    // Whole numbers and a half in the bias keep every sum away from ReLU's corner.
+    expect_same([&](const Tensors& t) { return linear(t[0], t[1], t[2], activation); },
+                [&](const Tensors& t) { return plain::linear(t[0], t[1], t[2], activation); },
+                {at::randn({up_to(30), up_to(15), inputs}).round(), at::randn({outputs, inputs}).round(),
+                 at::randn({outputs}).round() + 0.5});
+  }
+}
+
+TEST_P(Ops, LayerNormEqualsThePlainForm) {
+  for (int round = 0; round < 10; ++round) {
+    const int64_t width = 16 * up_to(20);
+    expect_same([](const Tensors& t) { return layer_norm(t[0], t[1], t[2]); },
+                [](const Tensors& t) { return plain::layer_norm(t[0], t[1], t[2]); },
+                {at::randn({up_to(40), up_to(40), width}) + 20, at::randn({width}), at::randn({width})});
+  }
+}
+
+TEST_P(Ops, AttentionEqualsThePlainForm) {
+  for (int round = 0; round < 40; ++round) {
+    const int64_t batch = up_to(9);
+    const int64_t keys = round == 0 ? 128 : up_to(40);
+    const int64_t heads = up_to(3);
+    const int64_t width = heads * 16 * up_to(4);
+    Visibility visibility{.causal = round % 2 == 0};
+    if (round % 3 > 0) visibility.lengths = at::randint(1, keys + 1, {batch}, at::kLong);
+    expect_same([&](const Tensors& t) { return self_attention(t[0], heads, visibility); },
+                [&](const Tensors& t) { return plain::self_attention(t[0], heads, visibility); },
+                {at::randn({batch, keys, 3 * width}) * (round % 5 == 0 ? 4 : 1)});
+    visibility.causal = false;
+    expect_same(
+        [&](const Tensors& t) { return attention(t[0], t[1].narrow(1, 0, keys), heads, visibility); },
+        [&](const Tensors& t) { return plain::attention(t[0], t[1].narrow(1, 0, keys), heads, visibility); },
+        {at::randn({batch, up_to(20), width}), at::randn({batch, keys + (round % 2), 2 * width})});
+  }
+}
+
+TEST_P(Ops, BatchNormReluPoolEqualsThePlainForm) {
+  for (int round = 0; round < 16; ++round) {
+    const int64_t channels = 16 * up_to(3);
+    const bool training = round % 4 > 0;
+    const at::Tensor statistics = at::rand({2, channels}) + 0.5;
+    const at::Tensor exact = statistics.to(at::kDouble);
+    const auto state = [](const Tensors& t, const at::Tensor& running) {
+      return BatchNormState{
+          .weight = t[1], .bias = t[2], .running_mean = running[0], .running_var = running[1]};
+    };
+    // Coarse values make ties within windows, which both must give to the first.
+    const at::Tensor x =
+        (at::randn({round == 1 ? 200 : up_to(8), channels, 1 + up_to(14), 1 + up_to(14)}) * 2).round() + 3;
+    expect_same(
+        [&](const Tensors& t) { return batch_norm_relu_pool(t[0], state(t, statistics), training); },
+        [&](const Tensors& t) { return plain::batch_norm_relu_pool(t[0], state(t, exact), training); },
+        {x, at::randn({channels}), at::randn({channels})});
+    expect_close(statistics, exact);
+  }
+}
+
+TEST_P(Ops, BatchNormOfOneValuePerChannelUsesTheRunningStatistics) {
+  const BatchNormState state{.weight = at::ones({16}),
+                             .bias = at::zeros({16}),
+                             .running_mean = at::ones({16}),
+                             .running_var = at::full({16}, 4.0)};
+  expect_close(batch_norm_relu_pool(at::full({1, 16, 1, 1}, 7.0), state, true), at::full({1, 16, 1, 1}, 3.0));
+  EXPECT_TRUE(state.running_mean.eq(1).all().item<bool>());
+  EXPECT_TRUE(state.running_var.eq(4).all().item<bool>());
+}
+
+TEST_P(Ops, ANanIsNeverHidden) {
+  const auto has_nan = [](const at::Tensor& y) { return y.isnan().any().item<bool>(); };
+  for (int64_t place = 0; place < 4; ++place) {
+    const at::Tensor x = at::randn({1, 4, 48});
+    x[0][place][place * 11] = NAN;
+    EXPECT_TRUE(has_nan(linear(x, at::randn({16, 48}), at::randn({16}), Activation::relu)));
+    EXPECT_TRUE(has_nan(layer_norm(x, at::ones({48}), at::ones({48}))));
+    const at::Tensor ones = at::ones({48});
+    EXPECT_TRUE(has_nan(
+        batch_norm_relu_pool(x.view({1, 2, 2, 48}).permute({0, 3, 1, 2}), {ones, ones, ones, ones}, false)));
+    if (kernels::chosen() != nullptr) {
+      EXPECT_TRUE(has_nan(self_attention(x, 1, {})));
+    }
+  }
+}
+
+TEST_P(Ops, DropoutDropsItsShareAtRandomAndBackwardUsesTheSameMask) {
+  const at::Tensor x = at::ones({1000, 333}).requires_grad_();
+  const at::Tensor residual = at::full({1000, 333}, 10.0).requires_grad_();
+  const at::Tensor y = dropout(x, residual, 0.2, RandomKey(1));
+  y.sum().backward();
+  const at::Tensor mask = y.detach() - 10;
+  expect_close(x.grad(), mask);
+  expect_close(residual.grad(), at::ones_like(mask));
+  const at::Tensor dropped = mask.eq(0).to(at::kFloat);
+  expect_close(mask, (1 - dropped) * 1.25);
+  EXPECT_NEAR(dropped.mean().item<double>(), 0.2, 0.003);
+
+  // Independent of its neighbours, and of the mask of the next key.
+  const at::Tensor other = dropout(x, {}, 0.2, RandomKey(2)).eq(0);
+  for (const at::Tensor& second : {dropped.roll(1), dropped.roll(16), dropped.roll(333), other}) {
+    EXPECT_NEAR((dropped * second).mean().item<double>(), 0.04, 0.0015);
+  }
+  at::set_num_threads(1);
+  EXPECT_TRUE(dropout(x, residual, 0.2, RandomKey(1)).equal(y));
+}
+
+INSTANTIATE_TEST_SUITE_P(Threads, Ops, testing::Values(1, 3));
+
+}  // namespace
+}  // namespace dtrain::ops

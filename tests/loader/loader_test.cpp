@@ -1,0 +1,55 @@
+#include <latch>
+#include <set>
+
+#include "dtrain/loader/augment.hpp"
+#include "dtrain/loader/workers.hpp"
+#include "support.hpp"
+
+namespace dtrain {
+namespace {
+
+using Pixels = std::vector<float>;
+
+std::set<Pixels> outcomes(const Pixels& image, const std::vector<int64_t>& shape,
+                          const AugmentConfig& config) {
+  std::set<Pixels> seen;
+  for (int i = 0; i < 300; ++i) {
+    Pixels changed = image;
+    augment(changed, shape, config, RandomKey(0).with(i));
+    seen.insert(changed);
+  }
+  return seen;
+}
+
+TEST(Augment, FlipMirrorsColumnsAndLeavesChannelsInOrder) {
+  EXPECT_EQ(outcomes({1, 2, 3, 4}, {1, 2, 2}, {.flip = true}),
+            (std::set<Pixels>{{1, 2, 3, 4}, {3, 4, 1, 2}}));
+}
+
+TEST(Augment, CropShiftsEveryWayAndFillsWithZeros) {
+  const std::set<Pixels> shifts = {{1, 2, 3, 4}, {0, 1, 0, 3}, {2, 0, 4, 0}, {0, 0, 1, 2}, {3, 4, 0, 0},
+                                   {0, 0, 0, 1}, {0, 0, 2, 0}, {0, 3, 0, 0}, {4, 0, 0, 0}};
+  EXPECT_EQ(outcomes({1, 2, 3, 4}, {2, 2}, {.crop = 1}), shifts);
+}
+
+TEST(Workers, RunJobsSideBySide) {
+  std::latch both(2);
+  Workers workers(2);
+  const auto meet = [&] {
+    both.arrive_and_wait();
+    return std::this_thread::get_id();
+  };
+  auto first = workers.submit(meet);
+  auto second = workers.submit(meet);
+  EXPECT_NE(first.get(), second.get());
+}
+
+TEST(Workers, HandOnWhatAJobThrows) {
+  Workers workers(1);
+  auto failed = workers.submit([] { throw InputError("bad sample"); });
+  EXPECT_TRUE(refuses([&] { failed.get(); }, "bad sample"));
+  EXPECT_EQ(workers.submit([] { return 5; }).get(), 5);
+}
+
+}  // namespace
+}  // namespace dtrain

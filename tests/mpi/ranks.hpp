@@ -1,0 +1,10 @@
+#pragma once
+
+#include "dtrain/mpi/world.hpp"
+
+namespace dtrain {
+
+/// The three ranks that run these tests together.
+const World& test_world();
+
+}  // namespace dtrain

@@ -1,0 +1,164 @@
+"""Runs the real programs, and makes and reads their files."""
+
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+ROOT = Path(__file__).resolve().parents[1]
+DTRAIN = ROOT / "dtrain"
+SHARD = ROOT / "dtrain-shard"
+MPIRUN = ["mpirun", "--oversubscribe", "--bind-to", "none"]
+# All ranks are on this machine. Not probing for networks also saves a second at each start.
+ENVIRONMENT = {
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "^tcp,openib,ofi,uct,usnic",
+    "OMPI_MCA_osc": "^ucx",
+    "CUDA_VISIBLE_DEVICES": "",
+}
+
+
+def start(*command, env=None, **options):
+    environment = {
+        name: value for name, value in (os.environ | ENVIRONMENT | (env or {})).items() if value is not None
+    }
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+    return subprocess.Popen(
+        [str(word) for word in command], env=environment, text=True, start_new_session=True, **options
+    )
+
+
+def finish(process, stdin=""):
+    try:
+        out, err = process.communicate(stdin, timeout=300)
+    except subprocess.TimeoutExpired:
+        os.killpg(process.pid, signal.SIGTERM)
+        raise
+    return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+
+def execute(*command, status=0, stdin="", **options):
+    done = finish(start(*command, **options), stdin)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def flags(keys):
+    return [word for key, value in keys.items() for word in (f"--{key}", value)]
+
+
+def launcher(ranks):
+    return [*MPIRUN, "-n", ranks] if ranks > 1 else []
+
+
+def dtrain(*arguments, ranks=1, **options):
+    return execute(*launcher(ranks), DTRAIN, *arguments, **options)
+
+
+def shard(*arguments, **options):
+    return execute(SHARD, *arguments, **options)
+
+
+def error_of(done):
+    """The one error that a program printed."""
+    assert done.stderr.count(": error: ") == 1, done.stderr
+    return done.stderr.split(": error: ")[1]
+
+
+def train_flags(keys, folder="run"):
+    return flags(
+        {"run.dir": folder, "run.threads": 1, "schedule.length": "2epochs", "log.every": "1step"} | keys
+    )
+
+
+def train(keys, folder="run", ranks=1):
+    return Run(folder, dtrain(*train_flags(keys, folder), ranks=ranks))
+
+
+def refusal(keys, folder="run", ranks=1, status=2):
+    return error_of(dtrain(*train_flags(keys, folder), ranks=ranks, status=status))
+
+
+class Run:
+    def __init__(self, folder, done=None):
+        self.folder = Path(folder)
+        self.done = done
+        self.latest = self.folder / "checkpoints/latest.h5"
+
+    def events(self, kind):
+        lines = (self.folder / "metrics.jsonl").read_text().splitlines()
+        return [event for event in map(json.loads, lines) if event["event"] == kind]
+
+    def column(self, kind, field):
+        return [event[field] for event in self.events(kind)]
+
+    def status(self):
+        return (self.folder / "status").read_text().strip()
+
+    def samples(self):
+        records = [
+            json.loads(line)
+            for log in self.folder.glob("samples/*.jsonl")
+            for line in log.read_text().splitlines()
+        ]
+        return sorted(records, key=lambda record: (record["step"], record["lane"]))
+
+    def weights(self):
+        with h5py.File(self.latest) as file:
+            return {name: values[()] for name, values in file["model"].items()}
+
+
+def assert_same_weights(first, second, tolerance=0):
+    assert first.keys() == second.keys()
+    for name, values in first.items():
+        assert np.isfinite(values).all(), name
+        np.testing.assert_allclose(values, second[name], rtol=0, atol=tolerance, err_msg=name)
+
+
+def write_field(file, name, samples, **options):
+    """A list is written as a ragged field, and an array as it is."""
+    if isinstance(samples, list):
+        file.create_dataset(f"{name}/values", data=np.concatenate(samples) if samples else [], **options)
+        file[f"{name}/offsets"] = np.cumsum([0, *map(len, samples)])
+    else:
+        file.create_dataset(name, data=samples, **options)
+
+
+def write_shards(folder, inputs, targets, sizes=None, **options):
+    """Plain files, as a user writes them with h5py."""
+    folder = Path(folder).absolute()
+    folder.mkdir(exist_ok=True)
+    first = 0
+    for number, size in enumerate(sizes or [len(inputs)]):
+        with h5py.File(folder / f"part-{number:03}.h5", "w") as file:
+            write_field(file, "input", inputs[first : first + size], **options)
+            write_field(file, "target", targets[first : first + size], **options)
+        first += size
+    return folder
+
+
+def ragged_pairs(count, seed=0, longest=12):
+    """Each target is its input backwards, less the first token."""
+    random = np.random.default_rng(seed)
+    inputs = [random.integers(0, 6, random.integers(1, longest + 1)) for _ in range(count)]
+    return inputs, [tokens[:0:-1] for tokens in inputs]
+
+
+def pictures(count, seed=0, classes=3):
+    """Noise of 9 by 8 pixels, brighter in the row that is its class."""
+    random = np.random.default_rng(seed)
+    labels = random.permutation(count) % classes
+    pixels = random.integers(0, 200, (count, 9, 8, 2), dtype=np.uint8)
+    pixels[np.arange(count), labels] += 50
+    return pixels, labels
+
+
+def write_idx(path, array):
+    codes = {"uint8": 8, "int8": 9, "int16": 11, "int32": 12, "float32": 13, "float64": 14}
+    header = bytes([0, 0, codes[array.dtype.name], array.ndim]) + np.array(array.shape, ">u4").tobytes()
+    Path(path).write_bytes(header + array.astype(array.dtype.newbyteorder(">")).tobytes())
+    return path

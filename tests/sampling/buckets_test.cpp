@@ -1,0 +1,66 @@
+#include "dtrain/sampling/buckets.hpp"
+
+#include "dtrain/core/random.hpp"
+#include "support.hpp"
+
+namespace dtrain {
+namespace {
+
+using Numbers = std::vector<int64_t>;
+
+Histogram flat(int64_t longest, int64_t each) {
+  Histogram histogram;
+  for (int64_t length = 1; length <= longest; ++length) histogram[length] = each;
+  return histogram;
+}
+
+TEST(Buckets, HoldAsManySamplesAsFitAtTheirUpperEdge) {
+  const Buckets buckets({3, 10}, {.tokens = 25});
+  EXPECT_EQ(buckets.capacity(0), 8);
+  EXPECT_EQ(buckets.capacity(1), 2);
+  EXPECT_EQ(buckets.of(3), 0);
+  EXPECT_EQ(buckets.of(4), 1);
+  // Two lanes: the fuller has 9 and 3 samples.
+  EXPECT_EQ(buckets.steps(Numbers{17, 5}, 2), (Numbers{2, 2}));
+  EXPECT_DOUBLE_EQ(buckets.padding({{3, 1}, {5, 1}}), 5.0 / 13);
+}
+
+TEST(Buckets, EdgesNeedAsLittlePaddingAsAnExhaustiveSearchFinds) {
+  Generator random(RandomKey(5));
+  for (int round = 0; round < 50; ++round) {
+    Histogram histogram;
+    while (histogram.size() < 8) histogram[1 + random.below(60)] = 1 + random.below(100);
+    std::vector<double> least(9, 1);
+    for (unsigned chosen = 128; chosen < 256; ++chosen) {
+      Numbers edges;
+      int place = 0;
+      for (const auto& [length, samples] : histogram) {
+        if (((chosen >> place++) & 1U) != 0) edges.push_back(length);
+      }
+      least[edges.size()] = std::min(least[edges.size()], Buckets(edges, {.size = 1}).padding(histogram));
+    }
+    const auto found = best_edges(histogram, 20);
+    ASSERT_EQ(found.size(), 8U);
+    for (const Numbers& edges : found)
+      EXPECT_DOUBLE_EQ(Buckets(edges, {.size = 1}).padding(histogram), least[edges.size()]);
+  }
+}
+
+TEST(Buckets, ManyDistinctLengthsStillEndAtTheLongest) {
+  const Numbers edges = best_edges(flat(50001, 1), 2).back();
+  EXPECT_NEAR(static_cast<double>(edges.front()), 25000, 50);
+  EXPECT_EQ(edges.back(), 50001);
+}
+
+TEST(Buckets, TheDefaultCountFallsBeforeBatchesStarve) {
+  const Histogram histogram = flat(40, 2000);
+  const Buckets few_lanes = choose_buckets(histogram, {.tokens = 1000}, {}, 2);
+  const Buckets many_lanes = choose_buckets(histogram, {.tokens = 1000}, {}, 128);
+  EXPECT_LE(few_lanes.padding(histogram), 0.03);
+  EXPECT_LT(many_lanes.size(), few_lanes.size());
+  EXPECT_GE(many_lanes.fill(many_lanes.count(histogram), 128), 0.85);
+  EXPECT_EQ(choose_buckets(histogram, {.tokens = 1000}, {.count = 30}, 128).size(), 30);
+}
+
+}  // namespace
+}  // namespace dtrain

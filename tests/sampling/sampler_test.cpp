@@ -1,0 +1,151 @@
+#include "dtrain/sampling/sampler.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "support.hpp"
+
+namespace dtrain {
+namespace {
+
+/// A random dataset on uneven shards, some of them empty, and random settings.
+struct Case {
+  explicit Case(int seed) {
+    Generator random{RandomKey(seed)};
+    Histogram histogram;
+    shards.resize(1 + random.below(6));
+    for (std::vector<int64_t>& shard : shards) {
+      shard.resize(&shard == shards.data() ? 1 + random.below(80) : random.below(3) * random.below(60));
+      for (int64_t& length : shard) ++histogram[lengths.emplace_back(length = 1 + random.below(20))];
+    }
+    batch.tokens = 20 + random.below(80);
+    options = {.seed = seed, .lanes = 1 + random.below(7), .agree = random.below(4) > 0};
+    options.mine = {.begin = 0, .end = options.lanes};
+    mixed = random.below(2) == 0;
+    edges = best_edges(histogram, 1 + random.below(5)).back();
+    steps = sum(buckets().steps(buckets().count(histogram), options.lanes));
+  }
+
+  [[nodiscard]] Buckets buckets() const { return {edges, batch}; }
+
+  [[nodiscard]] Deck deck() const {
+    Deck made{.mixed = mixed};
+    made.buckets_of = [this](int64_t shard) {
+      std::vector<uint8_t> of_samples;
+      for (const int64_t length : shards[shard]) of_samples.push_back(buckets().of(length));
+      return of_samples;
+    };
+    for (int64_t shard = 0; shard < std::ssize(shards); ++shard) {
+      made.counts.emplace_back(edges.size());
+      for (const uint8_t bucket : made.buckets_of(shard)) ++made.counts.back()[bucket];
+    }
+    return made;
+  }
+
+  [[nodiscard]] std::vector<StepPlan> run(int64_t count, Position start = {}) const {
+    Sampler sampler(deck(), buckets(), options, {}, start);
+    std::vector<StepPlan> plans(count);
+    for (StepPlan& plan : plans) plan = sampler.next();
+    return plans;
+  }
+
+  std::vector<std::vector<int64_t>> shards;
+  std::vector<int64_t> lengths;
+  std::vector<int64_t> edges;
+  BatchConfig batch;
+  Sampler::Options options;
+  bool mixed = false;
+  int64_t steps = 0;
+};
+
+constexpr int kCases = 200;
+
+TEST(Sampler, UsesEverySampleOnceAnEpochInThePlannedSteps) {
+  for (int seed = 0; seed < kCases; ++seed) {
+    const Case c(seed);
+    std::vector<std::vector<int>> uses(3, std::vector<int>(c.lengths.size()));
+    for (const StepPlan& plan : c.run(3 * c.steps)) {
+      ASSERT_EQ(plan.position.epoch, (plan.position.step - 1) / c.steps) << seed;
+      for (const LanePlan& lane : plan.lanes) {
+        for (const int64_t sample : lane.samples) ++uses[plan.position.epoch].at(sample);
+      }
+    }
+    for (const std::vector<int>& epoch : uses)
+      ASSERT_EQ(epoch, std::vector<int>(c.lengths.size(), 1)) << seed;
+  }
+}
+
+TEST(Sampler, LanesShareABucketAndStayWithinTheBudget) {
+  for (int seed = 0; seed < kCases; ++seed) {
+    Case c(seed);
+    c.options.agree = true;
+    for (const StepPlan& plan : c.run(2 * c.steps)) {
+      for (const LanePlan& lane : plan.lanes) {
+        ASSERT_EQ(lane.bucket, plan.lanes[0].bucket) << seed;
+        ASSERT_LE(std::abs(std::ssize(lane.samples) - std::ssize(plan.lanes[0].samples)), 1) << seed;
+        for (const int64_t sample : lane.samples) {
+          ASSERT_EQ(c.buckets().of(c.lengths[sample]), lane.bucket) << seed;
+          ASSERT_LE(c.lengths[sample] * std::ssize(lane.samples), c.batch.budget()) << seed;
+        }
+      }
+    }
+  }
+}
+
+TEST(Sampler, GoesOnFromAnyStepAsIfUnbroken) {
+  for (int seed = 0; seed < kCases / 4; ++seed) {
+    const Case c(seed);
+    const std::vector<StepPlan> whole = c.run(2 * c.steps);
+    for (auto last = whole.begin(); last != whole.end(); ++last) {
+      ASSERT_EQ(c.run(whole.end() - last - 1, last->position), std::vector(last + 1, whole.end())) << seed;
+    }
+  }
+}
+
+TEST(Deal, ALanesHandDoesNotDependOnWhichOthersAreDealt) {
+  for (int seed = 0; seed < kCases; ++seed) {
+    const Case c(seed);
+    const std::vector<Hand> all = deal(c.deck(), RandomKey(seed), c.options.lanes, c.options.mine);
+    for (int64_t lane = 0; lane < c.options.lanes; ++lane) {
+      ASSERT_EQ(deal(c.deck(), RandomKey(seed), c.options.lanes, {.begin = lane, .end = lane + 1}).at(0),
+                all[lane])
+          << seed;
+    }
+  }
+}
+
+TEST(Deal, ALaneOfMixedShardsReadsOnlyItsFew) {
+  std::set<int64_t> read;
+  const Deck deck{.counts = std::vector<std::vector<int64_t>>(64, {5, 5}),
+                  .mixed = true,
+                  .buckets_of = [&](int64_t shard) {
+                    read.insert(shard);
+                    return std::vector<uint8_t>{0, 1, 0, 1, 0, 1, 0, 1, 0, 1};
+                  }};
+  deal(deck, RandomKey(0), 16, {.begin = 5, .end = 6});
+  EXPECT_EQ(read.size(), 4U);
+}
+
+TEST(Deal, ALaneOfUnmixedShardsGetsSomeOfEach) {
+  const Deck deck{.counts = std::vector<std::vector<int64_t>>(4, {400}), .mixed = false};
+  const std::vector<int64_t> hand = deal(deck, RandomKey(0), 4, {.begin = 0, .end = 1})[0][0];
+  for (int64_t shard = 0; shard < 4; ++shard) {
+    EXPECT_NEAR(
+        static_cast<double>(std::ranges::count(hand, shard, [](int64_t sample) { return sample / 400; })),
+        100, 30);
+  }
+}
+
+TEST(Sampler, NoEpochEndsInScrapsAndEachHasItsOwnOrder) {
+  Sampler sampler({.counts = {{101}}}, Buckets({1}, {.size = 10}), {});
+  std::set<std::vector<int64_t>> batches;
+  for (int step = 0; step < 22; ++step) {
+    const std::vector<int64_t> samples = sampler.next().lanes[0].samples;
+    EXPECT_GE(samples.size(), 9U);
+    batches.insert(samples);
+  }
+  EXPECT_EQ(batches.size(), 22U);
+}
+
+}  // namespace
+}  // namespace dtrain

@@ -1,0 +1,92 @@
+#include "dtrain/schedule/schedule.hpp"
+
+#include <cmath>
+
+#include "dtrain/core/random.hpp"
+#include "support.hpp"
+
+namespace dtrain {
+namespace {
+
+Scaling sgd_at(int64_t k) { return scale_rate({.reference_batch = 64}, 0.1, true, 64 * k); }
+
+/// 100 steps at a peak of 1.
+Schedule curve(const std::string& name, double warmup) {
+  return {{.name = name, .length = Span::steps(100), .warmup = Span::steps(warmup)}, {.peak_lr = 1}, 10};
+}
+
+TEST(Scaling, FollowsItsRule) {
+  EXPECT_DOUBLE_EQ(sgd_at(4).peak_lr, 0.4);
+  EXPECT_DOUBLE_EQ(scale_rate({.reference_batch = 64}, 0.1, false, 256).peak_lr, 0.2);
+  EXPECT_DOUBLE_EQ(scale_rate({.rule = "none", .reference_batch = 64}, 0.1, true, 256).peak_lr, 0.1);
+  EXPECT_DOUBLE_EQ(scale_rate({.rule = "linear", .reference_batch = 64}, 0.1, false, 32).peak_lr, 0.05);
+}
+
+TEST(Schedule, LengthsInStepsAreAtTheReferenceBatch) {
+  const ScheduleConfig config{.name = "step",
+                              .length = Span::steps(90000),
+                              .warmup = Span::steps(0),
+                              .milestones = {Span::steps(60000), Span::epochs(20)}};
+  const Schedule schedule(config, sgd_at(4), 1000);
+  EXPECT_EQ(schedule.total_steps(), 22500);
+  EXPECT_DOUBLE_EQ(schedule.lr(15000), 0.4);
+  EXPECT_DOUBLE_EQ(schedule.lr(15001), 0.04);
+  EXPECT_DOUBLE_EQ(schedule.lr(20001), 0.004);
+}
+
+TEST(Warmup, StartsAtTheUnscaledRateForSgdAndElseAtZero) {
+  const ScheduleConfig config{.name = "constant", .length = Span::epochs(10), .warmup = Span::epochs(1)};
+  const Schedule sgd(config, sgd_at(8), 100);
+  EXPECT_DOUBLE_EQ(sgd.lr(1), 0.1);
+  EXPECT_DOUBLE_EQ(sgd.lr(51), 0.45);
+  EXPECT_DOUBLE_EQ(sgd.lr(101), 0.8);
+  EXPECT_EQ(Schedule(config, sgd_at(1), 100).lr(1), 0);
+  EXPECT_EQ(Schedule(config, scale_rate({.reference_batch = 1}, 0.1, false, 8), 100).lr(1), 0);
+}
+
+TEST(Warmup, HasAFloorOnlyWhenTheBatchHasGrown) {
+  const auto steps = [](std::optional<Span> warmup, int64_t k, int64_t total) {
+    return Schedule({.length = Span::epochs(1), .warmup = warmup}, sgd_at(k), total).warmup_steps();
+  };
+  EXPECT_EQ(steps(std::nullopt, 1, 1000), 50);
+  EXPECT_EQ(steps(std::nullopt, 2, 1000), 200);
+  EXPECT_EQ(steps(std::nullopt, 2, 400), 100);
+  EXPECT_EQ(steps(std::nullopt, 2, 10000), 500);
+  EXPECT_EQ(steps(Span::steps(4000), 10, 10000), 400);
+  EXPECT_EQ(steps(Span::steps(500), 10, 10000), 200);
+  EXPECT_EQ(steps(Span::steps(50), 10, 10000), 50);
+  EXPECT_EQ(steps(Span::steps(0), 10, 10000), 0);
+}
+
+TEST(Schedule, EachCurveHasItsShape) {
+  EXPECT_EQ(curve("constant", 20).lr(100), 1);
+  EXPECT_DOUBLE_EQ(curve("cosine", 10).lr(41), 0.75);
+  EXPECT_DOUBLE_EQ(curve("linear", 20).lr(81), 0.25);
+  EXPECT_DOUBLE_EQ(curve("inverse_sqrt", 20).lr(81), 0.5);
+  EXPECT_DOUBLE_EQ(curve("step", 0).lr(34), 1);
+  EXPECT_DOUBLE_EQ(curve("step", 0).lr(35), 0.1);
+  EXPECT_DOUBLE_EQ(
+      Schedule({.name = "linear", .length = Span::steps(4), .final = 0.2}, {.peak_lr = 1}, 1).lr(3), 0.6);
+}
+
+TEST(Schedule, RisesThenFallsAndIsTheSameAtTheSameDataSeen) {
+  Generator random(RandomKey(6));
+  for (int round = 0; round < 40; ++round) {
+    const int64_t k = 1 + random.below(8);
+    const int64_t epoch = 5 + random.below(20);
+    for (const char* name : {"constant", "cosine", "linear", "step", "inverse_sqrt"}) {
+      const ScheduleConfig config{
+          .name = name, .length = Span::epochs(9), .warmup = Span::epochs(1), .warmup_from = 0};
+      const Schedule small(config, sgd_at(1), epoch * k);
+      const Schedule large(config, sgd_at(k), epoch);
+      for (int64_t done = 1; done < large.total_steps(); ++done) {
+        const double rate = large.lr(done + 1);
+        ASSERT_NEAR(rate, small.lr((done * k) + 1) * static_cast<double>(k), 1e-12) << name;
+        ASSERT_TRUE(done <= epoch ? rate > large.lr(done) : rate <= large.lr(done) && rate > 0) << name;
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace dtrain

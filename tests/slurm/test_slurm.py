@@ -1,0 +1,96 @@
+"""On a real Slurm with two nodes."""
+
+from pathlib import Path
+
+import pytest
+
+from programs import DTRAIN, ROOT, Run, dtrain, error_of, execute, finish, start, train_flags
+
+CLUSTER = ROOT / "slurm/local-cluster.sh"
+SCRIPT = ROOT / "slurm/train.sh"
+BRIEFLY = ["--run.stop_after", "5steps"]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _slurm():
+    check = finish(start(CLUSTER, "--check"))
+    if check.returncode == 77:
+        pytest.skip(check.stderr)
+    assert check.returncode == 0, check.stderr
+
+
+def in_cluster(*command, status=0):
+    return execute(CLUSTER, *command, status=status, env={"OMPI_MCA_btl": "^openib,ofi,uct,usnic"})
+
+
+def submit(*options, arguments, cluster=()):
+    in_cluster(*cluster, "sbatch", "--output", "job.log", *options, SCRIPT, *arguments)
+    return Path("job.log").read_text()
+
+
+@pytest.mark.parametrize("how", ["sbatch", "srun"])
+def test_two_nodes_have_twice_the_k_and_half_the_steps_of_one_rank(how):
+    dtrain(*BRIEFLY, "--run.dir", "one")
+    one = Run("one").events("start")[0]
+    if how == "sbatch":
+        log = submit(arguments=BRIEFLY)
+        run = Run("runs/dtrain-1")
+    else:
+        log = in_cluster("srun", "-N2", DTRAIN, "--nodes", 2, *BRIEFLY, "--run.dir", "two").stdout
+        run = Run("two")
+    assert "2 nodes, 2 ranks" in log
+    two = run.events("start")[0]
+    assert (two["nodes"], two["scale"]) == (2, 2 * one["scale"])
+    assert abs(two["steps_per_epoch"] - one["steps_per_epoch"] / 2) <= len(two["bucket_edges"])
+    assert (run.column("step", "step"), run.status()) == ([5], "stopped")
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        (["srun", "-N2", DTRAIN, "--nodes", 3], "`srun --nodes 3`"),
+        (["srun", "-N2", "--mpi=none", "--kill-on-bad-exit=0", DTRAIN], "`srun --mpi=pmix`"),
+    ],
+)
+def test_a_wrong_launch_is_refused_with_the_remedy(command, words):
+    assert words in error_of(in_cluster(*command, status=2))
+    assert not list(Path().iterdir())
+
+
+def test_without_a_reference_k_is_the_node_count_and_a_warning_says_so(recipes):
+    submit("--ntasks-per-node", 2, arguments=train_flags(recipes["mlp"]), cluster=["--cpus", 2])
+    run = Run("run")
+    assert run.events("start")[0].items() >= {"nodes": 2, "ranks": 4, "scale": 2}.items()
+    assert "assumed_reference" in run.column("warning", "kind")
+
+
+@pytest.mark.parametrize(
+    ("options", "ranks"),
+    [
+        (["--gpus-per-node", 2, "--nodes", 2], 4),
+        (["--gres", "gpu:2", "--cpus-per-gpu", 1, "--nodes", 1], 2),
+        (["--gpus", 3, "--nodes", 2], 3),
+        (["--gpus-per-task", 1, "--ntasks", 3], 3),
+    ],
+)
+def test_the_script_starts_one_rank_for_each_gpu(recipes, options, ranks):
+    log = submit(
+        *options,
+        arguments=train_flags(recipes["mlp"] | {"run.device": "cpu"}),
+        cluster=["--gpus", 2, "--cpus", 2],
+    )
+    assert f"{ranks} ranks" in log
+    assert Run("run").status() == "finished"
+
+
+def test_the_script_reads_site_settings_and_gives_array_members_their_own_folders():
+    Path("checkout/slurm").mkdir(parents=True)
+    Path("checkout/slurm/train.sh").write_text(SCRIPT.read_text())
+    Path("checkout/slurm/site.sh").write_text(f"DTRAIN='{DTRAIN}'$NOT_SET\n")
+    in_cluster(
+        "sbatch", "--array", "4-5", "--nodes", 1, "--job-name", "my job", "checkout/slurm/train.sh", *BRIEFLY
+    )
+    assert {folder.name: Run(folder).status() for folder in Path("runs").iterdir()} == {
+        "my_job-1_4": "stopped",
+        "my_job-1_5": "stopped",
+    }

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <string>
+
+#include "dtrain/core/error.hpp"
+#include "dtrain/core/files.hpp"
+
+namespace dtrain {
+
+/// A folder that lasts as long as this object.
+class Scratch {
+ public:
+  Scratch() {
+    std::string pattern = fs::temp_directory_path() / "dtrain-test-XXXXXX";
+    path_ = mkdtemp(pattern.data());
+  }
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+  ~Scratch() {
+    std::error_code ignored;
+    fs::remove_all(path_, ignored);
+  }
+
+  [[nodiscard]] const fs::path& path() const { return path_; }
+
+  [[nodiscard]] fs::path file(const std::string& name, std::string_view contents) const {
+    File(path_ / name, File::Mode::replace).write(contents);
+    return path_ / name;
+  }
+
+ private:
+  fs::path path_;
+};
+
+/// Whether `action` throws an error of this kind whose message has `words` in it.
+template <class Kind = InputError, class Action>
+testing::AssertionResult refuses(Action action, std::string_view words) {
+  try {
+    action();
+  } catch (const Kind& error) {
+    if (std::string_view(error.what()).find(words) != std::string_view::npos)
+      return testing::AssertionSuccess();
+    return testing::AssertionFailure() << "the message is: " << error.what();
+  }
+  return testing::AssertionFailure() << "nothing was thrown";
+}
+
+}  // namespace dtrain

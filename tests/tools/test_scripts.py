@@ -1,0 +1,30 @@
+import re
+import shutil
+
+from programs import ROOT, execute
+
+
+def test_the_benchmark_times_the_same_work_on_both_sides(fashion):
+    done = execute(
+        "python", "-m", "bench.compare", "--turns", 1, "--steps", 50, env={"PYTHONPATH": str(ROOT / "tools")}
+    )
+    rows = re.findall(
+        r"^(g2p|fashion) .*x  [\d.]+ to [\d.]+ +([\d.]+) and ([\d.]+)$", done.stdout, re.MULTILINE
+    )
+    assert [row[0] for row in rows] == ["g2p", "fashion"]
+    for _, ours, theirs in rows:
+        assert abs(float(ours) / float(theirs) - 1) < 0.03
+
+
+def test_the_demo_ends_by_pronouncing_new_words():
+    output = execute(
+        ROOT / "tools/demo.sh", "--run.stop_after", "150steps", "--schedule.warmup", "20steps"
+    ).stdout
+    shutil.rmtree(ROOT / re.search(r"runs/demo-[\d-]+", output)[0])
+    assert re.search(r"^  blorft\s+B( [A-Z]+)+$", output, re.MULTILINE)
+
+
+def test_the_site_route_names_all_that_is_missing_in_one_message():
+    script = f". {ROOT}/tools/setup/common.sh; . {ROOT}/tools/setup/site.sh; PATH=; system_libraries"
+    message = execute("bash", "-c", script, status=2).stderr
+    assert re.search(r"sudo apt-get install g\+\+ cmake ninja-build openmpi-bin .*python3-venv", message)

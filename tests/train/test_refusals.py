@@ -1,0 +1,182 @@
+"""Wrong input gets one clear message, and no rank hangs."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+from programs import (
+    DTRAIN,
+    MPIRUN,
+    Run,
+    dtrain,
+    error_of,
+    execute,
+    finish,
+    pictures,
+    ragged_pairs,
+    refusal,
+    shard,
+    start,
+    train,
+    train_flags,
+    write_idx,
+    write_shards,
+)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["--optim.rl", "1"], "Did you mean --optim.lr?"),
+        (["--optim.lr", "fast"], "--optim.lr cannot be 'fast'"),
+        (["--schedule.length", "10"], "as in 10epochs"),
+        (["--schedule.length", "30min"], "use run.stop_after"),
+        (["--config", "nowhere.ini"], "cannot read nowhere.ini"),
+        (["--config", "."], "is a folder"),
+        (["g2p.ini"], "--config FILE"),
+        (["evl", "run"], "Did you mean eval?"),
+        (["--data.train", "nowhere"], "cannot read the dataset nowhere"),
+        (["--data.valid", "."], "has no *.h5 files"),
+        (["--data.input", "word"], "it has input, target"),
+        (["--batch.size", "32"], "Give --scale.reference_batch too"),
+        (["--batch.lanes", "1"], "Give --batch.lanes 2"),
+        (["--model.heads", "5"], "not a multiple of model.heads"),
+        (["--model.name", "cnn"], "choose from transformer"),
+        (["--valid.metric", "f1"], "choose from accuracy, loss"),
+        (["--task", "classify"], "data.train is not set"),
+        (["--augment.flip", "true"], "need images"),
+        (["--run.device", "cuda"], "no GPU can be used"),
+        (["--run.dir", "/proc/nowhere"], "cannot write in the folder /proc/nowhere"),
+        (["--nodes", "2"], "2 ranks on 1 node"),
+        (["eval", "nowhere"], "there is no nowhere"),
+        (["predict", "."], "holds no checkpoint"),
+    ],
+)
+def test_a_wrong_argument_is_named_once_and_nothing_is_written(arguments, words):
+    assert words in error_of(dtrain(*arguments, ranks=2, status=2))
+    assert not list(Path().iterdir())
+
+
+def test_a_wrong_key_in_a_file_is_named_with_its_line():
+    Path("my.ini").write_text("task = classify\n[optim]\nmomentun = 0.9\n")
+    assert "my.ini:3: unknown key 'optim.momentun'. Did you mean optim.momentum?" in error_of(
+        dtrain("--config", "my.ini", status=2)
+    )
+
+
+def test_a_job_that_was_given_gpus_does_not_train_on_the_cpu():
+    assert "this job was given GPUs" in error_of(dtrain(status=2, env={"SLURM_JOB_GPUS": "0,1"}))
+
+
+def test_ranks_with_different_configs_are_refused():
+    done = execute(*MPIRUN, "-n", 1, DTRAIN, ":", "-n", 1, DTRAIN, "--optim.lr", 0.5, status=2)
+    assert "differs from rank 0's, at 'lr = 0.5'" in error_of(done)
+
+
+@pytest.mark.parametrize(
+    ("label", "keys", "words"),
+    [
+        (-1, {}, "sample 7 has label -1"),
+        (1.5, {}, "sample 7 has label 1.5"),
+        (np.nan, {}, "sample 7 has label nan"),
+        (12, {"model.classes": 10}, "sample 7 has label 12, but the model has 10 classes"),
+    ],
+)
+def test_a_label_out_of_range_is_named(recipes, label, keys, words):
+    pixels, labels = pictures(30)
+    data = write_shards("data", pixels, np.where(np.arange(30) == 27, label, labels), sizes=[10, 10, 10])
+    assert f"part-002.h5: {words}" in refusal(recipes["cnn"] | {"data.train": data} | keys, ranks=3)
+
+
+def test_a_token_out_of_range_is_named(recipes):
+    inputs, targets = ragged_pairs(9)
+    inputs[4] = np.array([1, -3])
+    data = write_shards("data", inputs, targets)
+    assert "sample 4 has token id -3" in refusal(recipes["transformer"] | {"data.train": data})
+
+
+def test_validation_shards_with_another_vocabulary_are_refused(recipes):
+    for name, text in {"train": "a b c\n", "valid": "c d\n"}.items():
+        Path(f"{name}.txt").write_text(text)
+        shard("text", f"{name}.txt", f"{name}.txt", "--tokens", "word", "--out", name)
+    assert "--like" in refusal(recipes["transformer"] | {"data.train": "train", "data.valid": "valid"})
+
+
+def test_data_of_the_wrong_form_is_named(recipes, words):
+    assert "the task needs numbers of one fixed shape" in refusal(recipes["cnn"] | {"data.train": words})
+    pixels, labels = pictures(6)
+    assert "not a one-hot row" in refusal(
+        recipes["cnn"] | {"data.train": write_shards("hot", pixels, np.eye(3)[labels])}
+    )
+    assert "but 'target' has 5" in refusal(
+        recipes["cnn"] | {"data.train": write_shards("short", pixels, labels[:5])}
+    )
+    floats = write_shards("floats", pixels / 255, labels)
+    assert "float64 [9, 8, 2], but the model's is uint8" in refusal(recipes["cnn"] | {"data.valid": floats})
+    assert "compressed with 'lzf'" in refusal(
+        recipes["cnn"] | {"data.train": write_shards("lzf", pixels, labels, compression="lzf")}
+    )
+    with h5py.File(write_shards("offsets", *ragged_pairs(5)) / "part-000.h5", "a") as file:
+        file["input/offsets"][2] = 1000
+    assert "'input/offsets' must rise" in refusal(recipes["transformer"] | {"data.train": "offsets"})
+
+
+def test_a_shard_that_only_one_rank_finds_cut_short_ends_all(recipes):
+    path = write_shards("data", *pictures(30), sizes=[10, 10, 10]) / "part-002.h5"
+    path.write_bytes(path.read_bytes()[:-100])
+    assert "on rank 2: data/part-002.h5 is not a whole HDF5 file" in refusal(
+        recipes["cnn"] | {"data.train": "data"}, ranks=3
+    )
+
+
+def test_a_flipped_byte_met_in_training_names_its_sample_and_ends_all(recipes):
+    pixels, labels = pictures(200)
+    shard(
+        "idx", write_idx("x", pixels), write_idx("y", labels.astype(np.uint8)), "--out", "data", "--shards", 2
+    )
+    with h5py.File("data/shard-0001.h5", "a") as file:
+        file["input"][17, 0, 0, 0] ^= 1
+    for message in (
+        refusal(recipes["cnn"] | {"data.train": "data"}, ranks=3),
+        error_of(shard("verify", "data", status=2)),
+    ):
+        assert "data/shard-0001.h5: sample 17 ('image " in message
+    assert (Run("run").status(), Run("run").column("end", "reason")) == ("failed", ["failed"])
+
+
+def test_a_nan_in_one_lane_skips_the_step_and_names_the_lane(recipes):
+    inputs = np.ones((40, 3))
+    inputs[5] = np.nan
+    run = train(
+        recipes["mlp"] | {"data.train": write_shards("data", inputs, np.ones(40)), "log.samples": "true"},
+        ranks=2,
+    )
+    culprits = [(record["step"], record["lane"]) for record in run.samples() if 5 in record["samples"]]
+    assert len(culprits) == 2
+    for (step, lane), message in zip(culprits, run.column("warning", "message"), strict=True):
+        assert f"step {step} was skipped: the loss of lane {lane} " in message
+    assert all(np.isfinite(values).all() for values in run.weights().values())
+
+
+def test_a_run_that_diverges_fails_with_the_likely_causes(recipes):
+    assert "lower optim.lr" in refusal(
+        recipes["mlp"] | {"optim.name": "sgd", "optim.lr": 1e20}, ranks=2, status=1
+    )
+    assert Run("run").status() == "failed"
+
+
+def test_a_frozen_rank_ends_the_job(recipes):
+    keys = recipes["mlp"] | {"schedule.length": "100000000steps", "run.timeout": "5s"}
+    note_pid = 'echo $$ > pid-$OMPI_COMM_WORLD_RANK; exec "$@"'
+    process = start(*MPIRUN, "-n", 2, "sh", "-c", note_pid, "sh", DTRAIN, *train_flags(keys))
+    while process.poll() is None and not Path("run/metrics.jsonl").exists():
+        time.sleep(0.05)
+    os.kill(int(Path("pid-1").read_text()), signal.SIGSTOP)
+    done = finish(process)
+    assert done.returncode != 0
+    assert "raise run.timeout" in done.stderr

@@ -1,0 +1,188 @@
+import json
+import os
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import h5py
+import pytest
+
+from programs import (
+    DTRAIN,
+    Run,
+    assert_same_weights,
+    dtrain,
+    error_of,
+    finish,
+    refusal,
+    start,
+    train,
+    train_flags,
+)
+
+NOISY = {
+    "transformer": {"model.dropout": 0.2, "optim.clip": 1},
+    "cnn": {
+        "model.dropout": 0.2,
+        "augment.flip": "true",
+        "augment.crop": 1,
+        "optim.name": "sgd",
+        "optim.lr": 0.01,
+    },
+    "mlp": {"model.dropout": 0.2, "optim.name": "adam"},
+}
+
+
+@pytest.mark.parametrize("model", NOISY)
+def test_a_run_stopped_in_warmup_mid_epoch_and_at_an_epochs_end_equals_an_unbroken_one(recipes, model):
+    keys = recipes[model] | NOISY[model] | {"schedule.warmup": "4steps", "log.samples": "true"}
+    whole = train(keys | {"data.workers": 3, "data.prefetch": 9}, "whole", ranks=2)
+    epoch = whole.events("start")[0]["steps_per_epoch"]
+
+    broken = train(keys | {"run.stop_after": "2steps"}, ranks=2)
+    assert broken.status() == "stopped"
+    for span in ("5steps", f"{epoch - 7}steps"):
+        dtrain("--run.dir", "run", "--run.stop_after", span, ranks=2)
+    dtrain("--run.dir", "run", ranks=2)
+
+    assert broken.column("start", "step") == [0, 2, 7, epoch]
+    assert broken.column("end", "reason") == ["stopped"] * 3 + ["finished"]
+    assert_same_weights(whole.weights(), broken.weights())
+    assert broken.samples() == whole.samples()
+    for field in ("step", "epoch", "loss", "lr"):
+        assert broken.column("step", field) == whole.column("step", field)
+
+
+@pytest.mark.parametrize("model", NOISY)
+def test_a_reproducible_run_has_the_same_bits_on_any_ranks(recipes, model):
+    keys = recipes[model] | NOISY[model] | {"batch.lanes": 4, "run.reproducible": "true"}
+    whole = train(keys, "whole")
+    moved = train(keys | {"run.stop_after": "3steps"}, ranks=4)
+    dtrain("--run.dir", "run", "--run.stop_after", "5steps", ranks=2)
+    dtrain("--run.dir", "run", ranks=3)
+    assert_same_weights(whole.weights(), moved.weights())
+    assert moved.column("step", "loss") == whole.column("step", "loss")
+
+
+def test_fewer_ranks_keep_the_lanes_and_the_rate_and_more_are_refused(recipes):
+    keys = recipes["mlp"] | {"scale.reference_batch": 4}
+    run = train(keys | {"run.stop_after": "3steps"}, ranks=2)
+    assert "batch.lanes 2, too few for 3 ranks" in refusal(keys, ranks=3)
+    train(keys)
+    assert run.column("start", "lanes") == [2, 2]
+    assert run.column("start", "peak_lr") == pytest.approx([0.001 * 2**0.5] * 2)
+
+
+def test_a_killed_run_goes_on_and_logs_each_step_once(recipes):
+    keys = recipes["cnn"] | {
+        "schedule.length": "400steps",
+        "checkpoint.every": "70steps",
+        "log.samples": "true",
+    }
+    process = start(DTRAIN, *train_flags(keys))
+    metrics = Path("run/metrics.jsonl")
+    while process.poll() is None and not (metrics.exists() and metrics.read_text().count("\n") > 90):
+        time.sleep(0.002)
+    os.kill(process.pid, signal.SIGKILL)
+    finish(process)
+    assert Run("run").status() == "running"
+
+    run, whole = train(keys), train(keys, "whole")
+    assert run.column("start", "step")[1] >= 70
+    assert run.column("step", "step") == list(range(1, 401))
+    assert run.samples() == whole.samples()
+    assert_same_weights(run.weights(), whole.weights())
+
+
+def test_a_finished_run_says_so_and_trains_on_if_made_longer(recipes):
+    run = train(recipes["mlp"])
+    metrics = (run.folder / "metrics.jsonl").read_text()
+    assert "already finished" in dtrain("--run.dir", "run").stdout
+    assert (run.folder / "metrics.jsonl").read_text() == metrics
+    dtrain("--run.dir", "run", "--schedule.length", "3epochs")
+    assert run.column("end", "step") == [52, 78]
+
+
+def test_changed_keys_are_shown_and_refused(recipes):
+    keys = recipes["mlp"] | {"run.stop_after": "3steps"}
+    run = train(keys)
+    message = refusal(keys | {"optim.lr": 0.5, "log.every": "2steps"})
+    assert "optim.lr: '0.001' -> '0.5'" in message
+    assert "--accept-changes" in message
+    assert "log.every" not in message
+    assert "model.width: '16' -> '32'" in error_of(
+        dtrain("--run.dir", "run", "--model.width", 32, "--accept-changes", status=2)
+    )
+    assert run.status() == "stopped"
+    dtrain("--run.dir", "run", "--optim.lr", 0.5, "--accept-changes")
+    assert run.column("start", "peak_lr") == [0.001, 0.5]
+
+
+def test_the_data_may_move_but_not_change(recipes, vectors):
+    keys = recipes["mlp"] | {"run.stop_after": "3steps"}
+    run = train(keys)
+    shutil.copytree(vectors, "moved")
+    train(keys | {"data.train": "moved"})
+    assert run.column("end", "step") == [3, 6]
+    with h5py.File("moved/part-001.h5", "a") as file:
+        file["target"][...] *= 2
+    assert "training data has changed" in refusal(keys | {"data.train": "moved"})
+
+
+def test_the_saved_config_means_the_same_run_from_any_folder(recipes, vectors):
+    odd = Path('a "data" #set; é')
+    shutil.copytree(vectors, odd)
+    first = train(
+        recipes["mlp"] | {"data.train": odd, "optim.name": "sgd", "run.reproducible": "true"}, ranks=2
+    )
+    Path("elsewhere").mkdir()
+    dtrain("--config", "../run/config.ini", "--run.dir", "again", cwd="elsewhere")
+    assert_same_weights(first.weights(), Run("elsewhere/again").weights())
+
+
+def test_the_last_few_checkpoints_and_the_best_are_kept(recipes, vectors):
+    # A rate this high makes the model worse as it goes, so that the best is not among the last.
+    keys = {
+        "data.valid": vectors,
+        "valid.every": "2steps",
+        "checkpoint.every": "2steps",
+        "checkpoint.keep": 2,
+        "schedule.length": "20steps",
+        "schedule.name": "constant",
+        "schedule.warmup": "19steps",
+        "optim.lr": 3,
+    }
+    run = train(recipes["mlp"] | keys)
+    best = min(run.events("valid"), key=lambda event: event["loss"])
+    assert best["step"] < 18
+    steps = {}
+    for path in (run.folder / "checkpoints").iterdir():
+        with h5py.File(path) as file:
+            steps[path.name] = file.attrs["step"]
+    assert steps == {"latest.h5": 20, "best.h5": best["step"]} | {
+        f"step-{step:08}.h5": step for step in (best["step"], 18, 20)
+    }
+    evaluated = dtrain("eval", "run", "--json")
+    assert "best.h5" in evaluated.stderr
+    assert json.loads(evaluated.stdout)["loss"] == pytest.approx(best["loss"])
+
+
+def test_a_failed_save_is_an_error_and_leaves_the_older_checkpoint(recipes):
+    run = train(recipes["cnn"] | {"run.stop_after": "2steps"})
+    before = run.latest.read_bytes()
+    # A folder in the way of the temporary file fails the write, even for root.
+    (run.folder / "checkpoints/.step-00000004.h5.tmp/in-the-way").mkdir(parents=True)
+    assert "cannot write" in error_of(dtrain("--run.dir", "run", "--run.stop_after", "2steps", status=1))
+    assert run.latest.read_bytes() == before
+    assert run.status() == "failed"
+
+
+def test_a_new_run_overwrites_nothing(recipes):
+    Path("mine").mkdir()
+    Path("mine/config.ini").write_text("precious")
+    assert "would overwrite its config.ini" in refusal(recipes["mlp"], "mine")
+    assert Path("mine/config.ini").read_text() == "precious"
+    for process in [start(DTRAIN, *train_flags(recipes["mlp"], "")) for _ in range(2)]:
+        assert finish(process).returncode == 0
+    assert [Run(folder).status() for folder in Path("runs").glob("regress-*")] == ["finished"] * 2

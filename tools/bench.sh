@@ -1,0 +1,11 @@
+#!/usr/bin/env bash
+# Sets dtrain up, then times it beside PyTorch DDP. See tools/bench.sh --help.
+set -euo pipefail
+# shellcheck source=tools/setup/common.sh
+. "$(dirname "$0")/setup/common.sh"
+
+"$root/tools/setup.sh"
+"$root/tools/fashion-mnist.sh"
+# shellcheck source=tools/activate.sh
+. "$root/tools/activate.sh"
+PYTHONPATH=$root/tools exec python -m bench.compare "$@"

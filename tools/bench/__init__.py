@@ -1,0 +1,1 @@
+"""dtrain's throughput beside PyTorch DDP's."""

@@ -1,0 +1,35 @@
+#!/usr/bin/env bash
+# Sets dtrain up, teaches it to pronounce English on two ranks, and shows what it learned.
+#
+#   tools/demo.sh [--section.key VALUE]...
+#
+# Arguments go to dtrain. For another set-up than the default, run tools/setup.sh with its flags first.
+set -euo pipefail
+# shellcheck source=tools/setup/common.sh
+. "$(dirname "$0")/setup/common.sh"
+[[ ${1:-} != -h && ${1:-} != --help ]] || { usage && exit; }
+
+"$root/tools/setup.sh"
+# shellcheck source=tools/activate.sh
+. "$root/tools/activate.sh"
+cd "$root"
+
+export DTRAIN_RUN_DIR
+DTRAIN_RUN_DIR=runs/demo-$(date +%Y%m%d-%H%M%S)
+# Two ranks need two GPUs. The model is small enough for CPUs.
+gpus=$(nvidia-smi --list-gpus 2>/dev/null | grep -c '^GPU') || true
+device=auto
+if ((gpus == 1)) || [[ $(readlink build/current) != *-cuda ]]; then device=cpu; fi
+
+say "Training on two ranks"
+# Both ranks are on this machine, so they need no network.
+mpirun -n 2 --oversubscribe --mca pml ob1 --mca btl ^tcp,openib,ofi \
+    ./dtrain --run.device "$device" "$@" --run.dir "$DTRAIN_RUN_DIR"
+
+say "Words that the model never saw, since CMUdict does not have them"
+words=()
+for word in checkpointing supercomputerish brillig slithy frumious vorpal snorkelling unfriendable blorft; do
+    grep -q "^$word " data/cmudict/cmudict.dict || words+=("$word")
+done
+phones=$(./dtrain predict "$DTRAIN_RUN_DIR" --run.device cpu "${words[@]}")
+paste <(printf '  %-18s\n' "${words[@]}") - <<<"$phones"

@@ -1,0 +1,71 @@
+#!/usr/bin/env bash
+# Runs clang-format and clang-tidy on all C++, shellcheck on shell, and ruff and mypy on Python.
+#
+#   tools/lint.sh [--fix] [FILE.cpp...]
+#
+# --fix reformats first. Given files, clang-tidy checks only those. It checks the CUDA sources only
+# after tools/setup.sh --cuda. The linters come from conda-forge, or without conda from PyPI.
+set -euo pipefail
+# shellcheck source=tools/setup/common.sh
+. "$(dirname "$0")/setup/common.sh"
+# shellcheck source=tools/setup/site.sh
+. "$root/tools/setup/site.sh"
+[[ ${1:-} != -h && ${1:-} != --help ]] || { usage && exit; }
+cd "$root"
+
+[[ -e build/current ]] || tools/setup.sh
+if find_conda >/dev/null; then
+    conda_environment "$root/.deps/lint" tools/setup/conda-lint.txt
+else
+    python_environment "$root/.deps/lint" tools/setup/pip-lint.txt
+fi
+linters=$root/.deps/lint/bin
+# shellcheck source=tools/activate.sh
+. tools/activate.sh
+
+files() {
+    git ls-files --cached --others --exclude-standard -- "$@" | while read -r file; do
+        [[ ! -f $file ]] || echo "$file"
+    done
+}
+mapfile -t cpp < <(files '*.cpp' '*.hpp')
+mapfile -t shell < <(files '*.sh' .ci/run)
+
+if [[ ${1:-} == --fix ]]; then
+    shift
+    "$linters/clang-format" -i "${cpp[@]}"
+    "$linters/ruff" check --fix-only --quiet
+    "$linters/ruff" format --quiet
+fi
+
+say "clang-format"
+"$linters/clang-format" --dry-run --Werror "${cpp[@]}"
+say "shellcheck"
+"$linters/shellcheck" --external-sources "${shell[@]}"
+say "ruff"
+"$linters/ruff" check
+"$linters/ruff" format --check
+say "mypy"
+"$linters/mypy" --python-executable "$(command -v python)"
+
+say "clang-tidy"
+# clang cannot read GCC's precompiled header, so it gets a tree that is configured alike but without one.
+mapfile -t options < <(grep -E '^(CMAKE_PREFIX_PATH|CMAKE_C_COMPILER|CMAKE_CXX_COMPILER|LIBTORCH_ROOT|DTRAIN_CUDA):' build/current/CMakeCache.txt)
+rm -rf build/lint
+quietly build/lint.log cmake --preset lint "${options[@]/#/-D}"
+compiler=$(sed -n 's/^CMAKE_CXX_COMPILER:[A-Z]*=//p' build/lint/CMakeCache.txt)
+# Nor would it find that GCC's headers by itself.
+arguments=(--gcc-install-dir="$(dirname "$("$compiler" -print-libgcc-file-name)")" --sysroot="$("$compiler" -print-sysroot)")
+
+sources=("$@")
+if (($# == 0)); then
+    # Sources that this configuration leaves out borrow the flags of their neighbours.
+    mapfile -t sources < <(files '*.cpp')
+    if ! grep -q 'DTRAIN_CUDA:BOOL=ON' build/lint/CMakeCache.txt; then
+        say "Leaving out the CUDA sources: this build has no CUDA"
+        mapfile -t sources < <(files '*.cpp' ':!*/cuda.cpp' ':!*/nccl.cpp')
+    fi
+fi
+printf '%s\0' "${sources[@]}" | xargs -0 -n 1 -P "$(compiler_jobs)" \
+    "$linters/clang-tidy" -p build/lint --quiet "${arguments[@]/#/--extra-arg=}"
+say "All clean"

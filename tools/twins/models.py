@@ -1,0 +1,161 @@
+"""Each built-in model, with dtrain's parameter names."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class Mlp(nn.Module):
+    def __init__(self, shape: Sequence[int], outputs: int, width: int, layers: int, dropout: float) -> None:
+        super().__init__()
+        sizes = [math.prod(shape)] + [width] * layers
+        self.hidden = nn.ModuleList(nn.Linear(size, width) for size in sizes[:-1])
+        self.output = nn.Linear(sizes[-1], outputs)
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.reshape(len(x), -1)
+        for layer in self.hidden:
+            x = self.dropout(layer(x).relu_())
+        outputs: Tensor = self.output(x)
+        return outputs
+
+
+class Block(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
+        self.norm = nn.BatchNorm2d(outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.norm(self.conv(x))
+        return F.relu(F.max_pool2d(x, 2) if min(x.shape[2:]) >= 2 else x)
+
+
+class Cnn(nn.Module):
+    """Takes [batch, height, width, channels], and flattens its last block in that order."""
+
+    def __init__(
+        self, shape: Sequence[int], outputs: int, width: int, layers: int, ffn: int, dropout: float
+    ) -> None:
+        super().__init__()
+        rows, columns, channels = [*shape, 1][:3]
+        self.blocks = nn.ModuleList()
+        for layer in range(layers):
+            wider = max(channels, min(2 * channels, 512)) if layer else width
+            self.blocks.append(Block(channels, wider))
+            channels = wider
+            if min(rows, columns) >= 2:
+                rows, columns = rows // 2, columns // 2
+        self.hidden = nn.Linear(rows * columns * channels, ffn)
+        self.output = nn.Linear(ffn, outputs)
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.reshape(*x.shape[:3], -1).permute(0, 3, 1, 2)
+        for block in self.blocks:
+            x = block(x)
+        outputs: Tensor = self.output(self.dropout(self.hidden(x.permute(0, 2, 3, 1).flatten(1)).relu_()))
+        return outputs
+
+
+class Attention(nn.Module):
+    """Leaner than nn.MultiheadAttention, whose parameters it has."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.in_proj_weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(3 * width, width)))
+        self.in_proj_bias = nn.Parameter(torch.zeros(3 * width))
+        self.out_proj = nn.Linear(width, width)
+
+    def forward(self, x: Tensor, memory: Tensor | None, mask: Tensor | None) -> Tensor:
+        """With no mask it is causal."""
+        if memory is None:
+            parts = F.linear(x, self.in_proj_weight, self.in_proj_bias).chunk(3, -1)
+        else:
+            sizes = [x.shape[-1], 2 * x.shape[-1]]
+            weights, biases = self.in_proj_weight.split(sizes), self.in_proj_bias.split(sizes)
+            parts = (
+                F.linear(x, weights[0], biases[0]),
+                *F.linear(memory, weights[1], biases[1]).chunk(2, -1),
+            )
+        q, k, v = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
+        mixed = F.scaled_dot_product_attention(q, k, v, mask, is_causal=mask is None)
+        out: Tensor = self.out_proj(mixed.transpose(1, 2).flatten(2))
+        return out
+
+
+class Layer(nn.Module):
+    def __init__(self, width: int, heads: int, ffn: int, dropout: float, in_decoder: bool) -> None:
+        super().__init__()
+        self.self_attn = Attention(width, heads)
+        self.linear1 = nn.Linear(width, ffn)
+        self.linear2 = nn.Linear(ffn, width)
+        self.norm1 = nn.LayerNorm(width)
+        self.norm2 = nn.LayerNorm(width)
+        if in_decoder:
+            self.multihead_attn = Attention(width, heads)
+            self.norm3 = nn.LayerNorm(width)
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, x: Tensor, memory: Tensor | None, source_mask: Tensor) -> Tensor:
+        x = x + self.dropout(self.self_attn(self.norm1(x), None, source_mask if memory is None else None))
+        if memory is not None:
+            x = x + self.dropout(self.multihead_attn(self.norm2(x), memory, source_mask))
+        normal = self.norm2(x) if memory is None else self.norm3(x)
+        out: Tensor = x + self.dropout(self.linear2(F.relu(self.linear1(normal))))
+        return out
+
+
+class Stack(nn.Module):
+    def __init__(
+        self, width: int, layers: int, heads: int, ffn: int, dropout: float, is_decoder: bool
+    ) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(Layer(width, heads, ffn, dropout, is_decoder) for _ in range(layers))
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, x: Tensor, memory: Tensor | None, source_mask: Tensor) -> Tensor:
+        for layer in self.layers:
+            x = layer(x, memory, source_mask)
+        out: Tensor = self.norm(x)
+        return out
+
+
+class Transformer(nn.Module):
+    """Token 0 is padding."""
+
+    positions: Tensor
+
+    def __init__(
+        self, tokens: tuple[int, int], width: int, layers: int, heads: int, ffn: int, dropout: float
+    ) -> None:
+        super().__init__()
+        self.source_embedding = nn.Embedding(tokens[0], width)
+        self.target_embedding = nn.Embedding(tokens[1], width)
+        self.encoder = Stack(width, layers, heads, ffn, dropout, is_decoder=False)
+        self.decoder = Stack(width, layers, heads, ffn, dropout, is_decoder=True)
+        self.output = nn.Linear(width, tokens[1])
+        self.dropout = nn.Dropout(dropout)
+        columns = torch.arange(width, dtype=torch.float64)
+        angles = torch.arange(2048)[:, None] * 1e4 ** (-(columns - columns % 2) / width)
+        self.register_buffer(
+            "positions", torch.where(columns % 2 == 0, angles.sin(), angles.cos()).float(), persistent=False
+        )
+
+    def embed(self, embedding: nn.Embedding, tokens: Tensor) -> Tensor:
+        x = torch.add(
+            self.positions[: tokens.shape[1]], embedding(tokens), alpha=embedding.embedding_dim**0.5
+        )
+        out: Tensor = self.dropout(x)
+        return out
+
+    def forward(self, source: Tensor, prefix: Tensor) -> Tensor:
+        mask = (source != 0)[:, None, None, :]
+        memory = self.encoder(self.embed(self.source_embedding, source), None, mask)
+        logits: Tensor = self.output(self.decoder(self.embed(self.target_embedding, prefix), memory, mask))
+        return logits

@@ -1,0 +1,140 @@
+"""Reads what a dtrain run wrote, and what it read, and builds the same training in PyTorch."""
+
+import configparser
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from twins.models import Cnn, Mlp, Transformer
+
+PAD, START, END, SPECIALS = 0, 1, 2, 3
+
+
+def read_field(dataset: Path, field: str) -> list[NDArray[Any]]:
+    """Every sample of a field, in the order of their positions."""
+    samples: list[NDArray[Any]] = []
+    for path in [dataset] if dataset.is_file() else sorted(dataset.glob("*.h5")):
+        with h5py.File(path) as file:
+            node = file[field]
+            if isinstance(node, h5py.Dataset):
+                samples.extend(node[:])
+            elif len(node["offsets"]) > 1:
+                samples.extend(np.split(node["values"][:], node["offsets"][1:-1]))
+    return samples
+
+
+def read_lanes(run: Path) -> list[list[list[int]]]:
+    """The positions that each lane used in each step, from log.samples."""
+    records = [
+        json.loads(line) for log in run.glob("samples/*.jsonl") for line in log.read_text().splitlines()
+    ]
+    steps: dict[int, list[list[int]]] = {}
+    for record in sorted(records, key=lambda record: (record["step"], record["lane"])):
+        steps.setdefault(record["step"], []).append(record["samples"])
+    return list(steps.values())
+
+
+def read_weights(checkpoint: Path) -> dict[str, Tensor]:
+    with h5py.File(checkpoint) as file:
+        return {name: torch.as_tensor(values[()]) for name, values in file["model"].items()}
+
+
+def padded(rows: Iterable[NDArray[Any]], before: Sequence[int] = (), after: Sequence[int] = ()) -> Tensor:
+    tensors = [torch.tensor([*before, *(row.astype(np.int64) + SPECIALS), *after]) for row in rows]
+    return nn.utils.rnn.pad_sequence(tensors, batch_first=True, padding_value=PAD)
+
+
+@dataclass
+class Batch:
+    inputs: tuple[Tensor, ...]
+    target: Tensor
+    count: int
+    """What the summed loss is a sum over: samples or target tokens."""
+
+
+class Twin:
+    """The model, data and optimizer of a checkpoint."""
+
+    def __init__(self, checkpoint: Path) -> None:
+        self.config = configparser.ConfigParser(interpolation=None)
+        with h5py.File(checkpoint) as file:
+            self.config.read_string("[top]\n" + file["config"][()].decode())
+            self.spec = json.loads(file["data"][()])
+        self.task = self.config["top"]["task"]
+        self.model = self.make_model()
+        self.model.load_state_dict(read_weights(checkpoint))
+        self.use_data(Path(self.config["data"]["train"].strip('"')))
+
+    def use_data(self, dataset: Path) -> None:
+        self.inputs = read_field(dataset, self.config["data"]["input"])
+        self.targets = read_field(dataset, self.config["data"]["target"])
+
+    def make_model(self) -> nn.Module:
+        sizes, source, target = self.config["model"], self.spec["input"], self.spec["target"]
+        width, layers, dropout = int(sizes["width"]), int(sizes["layers"]), float(sizes["dropout"])
+        if sizes["name"] == "transformer":
+            tokens = (source["ids"] + SPECIALS, target["ids"] + SPECIALS)
+            return Transformer(tokens, width, layers, int(sizes["heads"]), int(sizes["ffn"]), dropout)
+        outputs = target["ids"] if self.task == "classify" else int(np.prod(target["shape"]))
+        if sizes["name"] == "mlp":
+            return Mlp(source["shape"], outputs, width, layers, dropout)
+        model = Cnn(source["shape"], outputs, width, layers, int(sizes["ffn"]), dropout)
+        return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
+
+    def make_optimizer(self, fused: bool) -> torch.optim.Optimizer:
+        keys = self.config["optim"]
+        shared: dict[str, Any] = {
+            "lr": float(keys["lr"]),
+            "weight_decay": float(keys["weight_decay"]),
+            "fused": fused,
+        }
+        momentum = float(keys["momentum"])
+        if keys["name"] == "sgd":
+            return torch.optim.SGD(
+                self.model.parameters(), momentum=momentum, nesterov=keys["nesterov"] == "true", **shared
+            )
+        kind = torch.optim.AdamW if keys["name"] == "adamw" else torch.optim.Adam
+        return kind(
+            self.model.parameters(),
+            betas=(momentum, float(keys["beta2"])),
+            eps=float(keys["epsilon"]),
+            **shared,
+        )
+
+    def batch(self, positions: Sequence[int]) -> Batch:
+        inputs = [self.inputs[position] for position in positions]
+        targets = [self.targets[position] for position in positions]
+        if self.task == "seq2seq":
+            labels = padded(targets, after=[END])
+            return Batch(
+                (padded(inputs, after=[END]), padded(targets, before=[START])),
+                labels,
+                int((labels != PAD).sum()),
+            )
+        x = torch.from_numpy(np.stack(inputs).astype(np.float32))
+        y = torch.from_numpy(np.stack(targets).astype(np.float32)).reshape(len(x), -1)
+        if self.spec["input"]["type"] == "uint8":
+            x /= 255
+        return Batch((x,), y[:, 0].long() if self.task == "classify" else y, len(x))
+
+    def summed_loss(self, outputs: Tensor, batch: Batch) -> Tensor:
+        if self.task == "seq2seq":
+            return F.cross_entropy(
+                outputs.flatten(0, 1), batch.target.flatten(), reduction="sum", ignore_index=PAD
+            )
+        if self.task == "classify":
+            return F.cross_entropy(outputs, batch.target, reduction="sum")
+        return F.mse_loss(outputs, batch.target, reduction="sum") / outputs.shape[1]
+
+    def clip(self) -> None:
+        if (limit := float(self.config["optim"]["clip"])) > 0:
+            nn.utils.clip_grad_norm_(self.model.parameters(), limit, foreach=True)
