@@ -138,8 +138,8 @@ start slurmd -D -N n2
 wait_until 60 nodes_idle || cannot_run "its nodes did not come up: $(tail -n 15 "$state/daemons.log")"
 started=true
 
-# The two nodes reach each other over loopback TCP alone.
-export OMPI_MCA_pml=ob1 OMPI_MCA_btl_tcp_if_include=lo
+# Ranks meet over loopback TCP alone. The two nodes have one host name, so their shared memory would clash.
+export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo
 status=0
 "$@" || status=$?
 ((status != 0)) || until no_jobs; do sleep 0.5; done

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -65,8 +66,9 @@ def shard(*arguments, **options):
 
 def error_of(done):
     """The one error that a program printed."""
-    assert done.stderr.count(": error: ") == 1, done.stderr
-    return done.stderr.split(": error: ")[1]
+    parts = re.split(r"dtrain(?:-shard)?: error: ", done.stderr)
+    assert len(parts) == 2, done.stderr
+    return parts[1]
 
 
 def train_flags(keys, folder="run"):

@@ -11,6 +11,7 @@
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/text.hpp"
 #include "dtrain/core/units.hpp"
+#include "dtrain/mpi/launch.hpp"
 
 namespace dtrain {
 namespace {
@@ -27,6 +28,18 @@ void check(int status) {
   int length = 0;
   MPI_Error_string(status, text.data(), &length);
   throw Error("MPI failed: {}. A rank or a link may have gone down.", text.data());
+}
+
+/// Not by host name, which containers and emulated nodes share or invent.
+MPI_Comm split_by_node(int rank) {
+  MPI_Comm node = MPI_COMM_NULL;
+  // Under srun, Open MPI 5 takes each unbound task for a node of its own. Slurm knows better.
+  if (const auto number = Launch::of_this_process().node()) {
+    check(MPI_Comm_split(MPI_COMM_WORLD, static_cast<int>(*number), rank, &node));
+  } else {
+    check(MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, rank, MPI_INFO_NULL, &node));
+  }
+  return node;
 }
 
 double share_of_cores(const Group& node) {
@@ -196,10 +209,7 @@ World::World() {
   int provided = 0;
   check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided));
   all_ = std::make_unique<Group>(Group(std::make_unique<Group::Channel>(MPI_COMM_WORLD)));
-  // Host names do not tell nodes apart: containers and emulated nodes share or invent them.
-  MPI_Comm node = MPI_COMM_NULL;
-  check(MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, all_->rank(), MPI_INFO_NULL, &node));
-  node_ = std::make_unique<Group>(Group(std::make_unique<Group::Channel>(node)));
+  node_ = std::make_unique<Group>(Group(std::make_unique<Group::Channel>(split_by_node(all_->rank()))));
   int64_t leaders = node_->is_root() ? 1 : 0;
   all_->sum(std::span(&leaders, 1));
   nodes_ = static_cast<int>(leaders);

@@ -20,7 +20,7 @@ def _slurm():
 
 
 def in_cluster(*command, status=0):
-    return execute(CLUSTER, *command, status=status, env={"OMPI_MCA_btl": "^openib,ofi,uct,usnic"})
+    return execute(CLUSTER, *command, status=status)
 
 
 def submit(*options, arguments, cluster=()):

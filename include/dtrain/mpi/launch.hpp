@@ -22,6 +22,8 @@ class Launch {
   /// Throws InputError if the launcher started more tasks than MPI joined.
   void check_world_size(int64_t ranks) const;
 
+  /// The place of this task's node in its step, under srun.
+  [[nodiscard]] std::optional<int64_t> node() const;
   /// The cores that Slurm gave this task's step on its node. A site need not bind tasks to them.
   [[nodiscard]] std::optional<int64_t> cores_on_node() const;
   /// The variable by which the job was given GPUs, as NAME=VALUE.

@@ -76,7 +76,7 @@ class World {
   ~World();
 
   [[nodiscard]] const Group& all() const { return *all_; }
-  /// The ranks that share this rank's memory.
+  /// The ranks on this rank's node.
   [[nodiscard]] const Group& node() const { return *node_; }
   [[nodiscard]] int nodes() const { return nodes_; }
   /// This rank's share of the cores it may run on: a core that n ranks may use counts 1/n.
