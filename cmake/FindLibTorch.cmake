@@ -2,19 +2,23 @@
 # wheel, or the zip. Torch's own CMake package is not used, since it demands a CUDA toolkit whenever
 # the library was built with CUDA.
 #
-# Looks in LIBTORCH_ROOT, then CMAKE_PREFIX_PATH, then at the torch that python3 imports.
+# Looks in LIBTORCH_ROOT; without it, in CMAKE_PREFIX_PATH and then at the torch that python3 imports.
 set(LIBTORCH_ROOT "" CACHE PATH "The folder that holds LibTorch's include/ and lib/")
 
-find_path(LibTorch_INCLUDE_DIR ATen/ATen.h HINTS ${LIBTORCH_ROOT}/include NO_CMAKE_SYSTEM_PATH)
-if(NOT LibTorch_INCLUDE_DIR)
+if(LIBTORCH_ROOT)
+  find_path(LibTorch_INCLUDE_DIR ATen/ATen.h HINTS ${LIBTORCH_ROOT}/include NO_DEFAULT_PATH)
+else()
+  find_path(LibTorch_INCLUDE_DIR ATen/ATen.h NO_CMAKE_SYSTEM_PATH)
+endif()
+if(NOT LibTorch_INCLUDE_DIR AND NOT LIBTORCH_ROOT)
   execute_process(
     COMMAND python3 -c "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
     OUTPUT_VARIABLE wheel OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
   find_path(LibTorch_INCLUDE_DIR ATen/ATen.h HINTS ${wheel}/include)
 endif()
 cmake_path(GET LibTorch_INCLUDE_DIR PARENT_PATH LibTorch_PREFIX)
-find_library(LibTorch_CPU_LIBRARY torch_cpu HINTS ${LibTorch_PREFIX}/lib NO_CMAKE_PATH)
-find_library(LibTorch_C10_LIBRARY c10 HINTS ${LibTorch_PREFIX}/lib NO_CMAKE_PATH)
+find_library(LibTorch_CPU_LIBRARY torch_cpu HINTS ${LibTorch_PREFIX}/lib NO_CMAKE_PATH NO_CMAKE_ENVIRONMENT_PATH)
+find_library(LibTorch_C10_LIBRARY c10 HINTS ${LibTorch_PREFIX}/lib NO_CMAKE_PATH NO_CMAKE_ENVIRONMENT_PATH)
 
 foreach(header torch/csrc/api/include/torch/version.h torch/headeronly/version.h)
   if(EXISTS ${LibTorch_INCLUDE_DIR}/${header})

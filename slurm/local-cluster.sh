@@ -116,6 +116,7 @@ SchedulerParameters=batch_sched_delay=0
 MpiDefault=pmix
 MailProg=/bin/true
 KillWait=5
+EnforcePartLimits=ALL
 GresTypes=gpu
 NodeName=n1 NodeAddr=127.0.0.1 Port=$((port + 1)) CPUs=$cpus $gres
 NodeName=n2 NodeAddr=127.0.0.1 Port=$((port + 2)) CPUs=$cpus $gres
@@ -142,5 +143,9 @@ started=true
 export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo
 status=0
 "$@" || status=$?
-((status != 0)) || until no_jobs; do sleep 0.5; done
-exit "$status"
+((status == 0)) || exit "$status"
+none_waiting() { no_jobs || [[ -n $(squeue --noheader --states=running,completing) ]]; }
+until no_jobs; do
+    wait_until 150 none_waiting || die "a job cannot start: $(squeue --noheader --format='%j, %r')"
+    sleep 0.5
+done

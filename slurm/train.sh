@@ -4,6 +4,7 @@
 #   sbatch slurm/train.sh
 #   sbatch --nodes 4 --gpus-per-node 8 --cpus-per-gpu 4 slurm/train.sh --config configs/fashion.ini
 #
+# Without --nodes it takes at most two nodes, whatever else is asked for.
 # It starts one rank for each GPU. Without GPUs it starts the tasks that sbatch was asked for, or else
 # one on each node. It needs no network: run tools/setup.sh beforehand. Put your cluster's modules and
 # settings in slurm/site.sh.
@@ -62,6 +63,7 @@ if [[ -n ${SLURM_GPUS:-} ]] && ((${SLURM_GPUS##*:} != nodes * gpus)); then
     layout=(--ntasks="${SLURM_GPUS##*:}" --gpus-per-task=1 --overcommit)
 elif ((gpus > 0)) && [[ ${SLURM_GPUS_PER_TASK:-} != 1 ]]; then
     ranks_on_each_node "$gpus"
+    unset SLURM_GPUS_PER_TASK
 elif [[ -n ${SLURM_NTASKS:-}${SLURM_NTASKS_PER_NODE:-} ]]; then
     # Some versions of Slurm do not hand --cpus-per-task on to srun.
     layout=(--cpus-per-task="${SLURM_CPUS_PER_TASK:-1}")
@@ -69,8 +71,10 @@ else
     ranks_on_each_node 1
 fi
 
-if [[ -z ${SLURM_MPI_TYPE:-} && $(srun --mpi=list 2>&1) == *pmix* ]]; then
-    export SLURM_MPI_TYPE=pmix
+# A site's default plug-in suits the site's MPI. conda-forge's Open MPI speaks only PMIx.
+default=$(scontrol show config 2>/dev/null | awk '$1 == "MpiDefault" { print $3 }') || true
+if [[ $default =~ ^(none|\(null\)|)$ || $(readlink -f "$dtrain") == */build/conda-* ]]; then
+    [[ $(srun --mpi=list 2>&1) != *pmix* ]] || export SLURM_MPI_TYPE=${SLURM_MPI_TYPE:-pmix}
 fi
 
 job=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}

@@ -44,7 +44,7 @@ def finish(process, stdin=""):
 
 def execute(*command, status=0, stdin="", **options):
     done = finish(start(*command, **options), stdin)
-    assert done.returncode == status, done.stdout + done.stderr
+    assert done.returncode == status, f"{done.stdout}{done.stderr}"
     return done
 
 

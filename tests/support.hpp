@@ -41,8 +41,9 @@ testing::AssertionResult refuses(Action action, std::string_view words) {
   try {
     action();
   } catch (const Kind& error) {
-    if (std::string_view(error.what()).find(words) != std::string_view::npos)
+    if (std::string_view(error.what()).find(words) != std::string_view::npos) {
       return testing::AssertionSuccess();
+    }
     return testing::AssertionFailure() << "the message is: " << error.what();
   }
   return testing::AssertionFailure() << "nothing was thrown";

@@ -3,7 +3,8 @@
 #
 #   tools/demo.sh [--section.key VALUE]...
 #
-# Arguments go to dtrain. For another set-up than the default, run tools/setup.sh with its flags first.
+# Arguments go to dtrain; the run is always a new runs/demo-DATE-TIME.
+# For another set-up than the default, run tools/setup.sh with its flags first.
 set -euo pipefail
 # shellcheck source=tools/setup/common.sh
 . "$(dirname "$0")/setup/common.sh"
@@ -14,8 +15,7 @@ set -euo pipefail
 . "$root/tools/activate.sh"
 cd "$root"
 
-export DTRAIN_RUN_DIR
-DTRAIN_RUN_DIR=runs/demo-$(date +%Y%m%d-%H%M%S)
+run=runs/demo-$(date +%Y%m%d-%H%M%S)
 # Two ranks need two GPUs. The model is small enough for CPUs.
 gpus=$(nvidia-smi --list-gpus 2>/dev/null | grep -c '^GPU') || true
 device=auto
@@ -24,12 +24,12 @@ if ((gpus == 1)) || [[ $(readlink build/current) != *-cuda ]]; then device=cpu; 
 say "Training on two ranks"
 # Both ranks are on this machine, so they need no network.
 mpirun -n 2 --oversubscribe --mca pml ob1 --mca btl ^tcp,openib,ofi \
-    ./dtrain --run.device "$device" "$@" --run.dir "$DTRAIN_RUN_DIR"
+    ./dtrain --run.device "$device" "$@" --run.dir "$run"
 
 say "Words that the model never saw, since CMUdict does not have them"
 words=()
 for word in checkpointing supercomputerish brillig slithy frumious vorpal snorkelling unfriendable blorft; do
     grep -q "^$word " data/cmudict/cmudict.dict || words+=("$word")
 done
-phones=$(./dtrain predict "$DTRAIN_RUN_DIR" --run.device cpu "${words[@]}")
+phones=$(./dtrain predict "$run" --run.device cpu "${words[@]}")
 paste <(printf '  %-18s\n' "${words[@]}") - <<<"$phones"

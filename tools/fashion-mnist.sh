@@ -12,7 +12,7 @@ set -euo pipefail
 [[ ${1:-} != -h && ${1:-} != --help ]] || { usage && exit; }
 [[ -x $root/dtrain-shard ]] || "$root/tools/setup.sh"
 out=$root/data/fashion
-if [[ -f $out/train/manifest.json && -f $out/test/manifest.json ]]; then
+if [[ $# -eq 0 && -f $out/train/manifest.json && -f $out/test/manifest.json ]]; then
     say "Fashion-MNIST is in ${out#"$root"/}"
     exit
 fi

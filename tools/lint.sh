@@ -56,6 +56,10 @@ quietly build/lint.log cmake --preset lint "${options[@]/#/-D}"
 compiler=$(sed -n 's/^CMAKE_CXX_COMPILER:[A-Z]*=//p' build/lint/CMakeCache.txt)
 # Nor would it find that GCC's headers by itself.
 arguments=(--gcc-install-dir="$(dirname "$("$compiler" -print-libgcc-file-name)")" --sysroot="$("$compiler" -print-sysroot)")
+# clang takes a call within GCC 12's std::stable_sort for one of ours.
+arguments+=(-Wno-deprecated-declarations)
+# It cannot read GCC's omp.h either; only ATen's headers would use it.
+arguments+=(-fno-openmp)
 
 sources=("$@")
 if (($# == 0)); then
@@ -66,6 +70,21 @@ if (($# == 0)); then
         mapfile -t sources < <(files '*.cpp' ':!*/cuda.cpp' ':!*/nccl.cpp')
     fi
 fi
-printf '%s\0' "${sources[@]}" | xargs -0 -n 1 -P "$(compiler_jobs)" \
-    "$linters/clang-tidy" -p build/lint --quiet "${arguments[@]/#/--extra-arg=}"
+
+# A source that passed is not checked again until it, a header of ours that it includes, or the set-up changes.
+mkdir -p "$cache/tidy"
+setup="${options[*]} $(files '*.clang-tidy' '*.cmake' | xargs cat .deps/{current,lint}/.specs tools/lint.sh)"
+tidy() {
+    local inputs passed
+    inputs=$("$compiler" -MM -MG -nostdinc -w -Iinclude -Itests "$1" | tr ' ' '\n' | grep -E '^(include|src|tests)/.*pp$') || return
+    passed=$cache/tidy/$({ echo "${setup//"$root"/}" && xargs sha256sum <<<"$inputs"; } | sha256sum | cut -c1-40)
+    [[ -f $passed ]] || { "$linters/clang-tidy" -p build/lint --quiet "${arguments[@]/#/--extra-arg=}" "$1" && touch "$passed"; }
+}
+most=$(compiler_jobs)
+for source in "${sources[@]}"; do
+    (($(jobs -pr | wc -l) < most)) || wait -n
+    tidy "$source" || echo "$source" >>build/lint/failed &
+done
+wait
+[[ ! -f build/lint/failed ]] || die "clang-tidy found faults in: $(xargs <build/lint/failed)"
 say "All clean"

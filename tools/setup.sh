@@ -34,7 +34,10 @@ while (($#)); do
     shift
 done
 [[ -z ${given_torch:-} ]] || route=site torch=$given_torch
-[[ -n $route ]] || if find_conda >/dev/null; then route=conda; else route=site; fi
+# The pinned environment is for x86-64, and its Open MPI does not work from a path with a space in it.
+suits_conda() { [[ $(uname -m) == x86_64 && $root != *' '* ]]; }
+[[ $route != conda ]] || suits_conda || die "--conda needs x86-64, and a checkout with no space in its path"
+[[ -n $route ]] || if find_conda >/dev/null && suits_conda; then route=conda; else route=site; fi
 [[ -n $device ]] || if nvidia-smi --list-gpus 2>/dev/null | grep -q '^GPU'; then device=cuda; else device=cpu; fi
 
 cd "$root"
@@ -44,18 +47,24 @@ if [[ $route == conda ]]; then
     environment=$root/.deps/conda-$device
     [[ -f $environment/.specs ]] || find_conda >/dev/null || die "--conda needs micromamba, mamba or conda on PATH"
     conda_environment "$environment" tools/setup/conda-common.txt "tools/setup/conda-$device.txt"
+    # Loaded modules must not mix their libraries in.
+    unset HDF5_ROOT HDF5_DIR BOOST_ROOT Boost_ROOT MPI_HOME MPI_ROOT CMAKE_PREFIX_PATH CPATH CPLUS_INCLUDE_PATH LIBRARY_PATH LD_LIBRARY_PATH
     options=(-DCMAKE_PREFIX_PATH="$environment" -DLIBTORCH_ROOT="$environment"
         -DCMAKE_C_COMPILER="$environment/bin/gcc" -DCMAKE_CXX_COMPILER="$environment/bin/g++")
 else
-    # An earlier `. tools/activate.sh` must not lend its compiler or MPI to this route.
-    PATH=$(tr : '\n' <<<"$PATH" | grep -vF "$root/.deps/" | paste -sd:)
     system_libraries
     environment=$root/.deps/site
     requirements=(tools/setup/pip-common.txt)
     [[ -n $torch ]] || requirements+=(tools/setup/pip-torch.txt)
     python_environment "$environment" "${requirements[@]}"
     wheel=$("$environment/bin/python" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')/torch
-    options=(-DLIBTORCH_ROOT="${torch:-$wheel}")
+    # Naming the compiler and the MPI makes a change of modules configure again.
+    options=(-DLIBTORCH_ROOT="${torch:-$wheel}" -DCMAKE_CXX_COMPILER="$(command -v "${CXX:-g++}")"
+        -DMPI_CXX_COMPILER="$(command -v mpicxx)")
+    # So that activate.sh gives this MPI's launcher, whatever comes first on PATH by then.
+    printf '#!/usr/bin/env bash\nexec %q "$@"\n' "$(command -v mpirun)" >"$environment/bin/.mpirun"
+    chmod +x "$environment/bin/.mpirun"
+    mv "$environment/bin/.mpirun" "$environment/bin/mpirun"
 fi
 export PATH=$environment/bin:$PATH
 

@@ -30,8 +30,9 @@ void evaluate(Arguments arguments, World& world) {
     const Keys keys = flags.keys();
     const CommandLine line = parse_command_line(arguments, keys);
     keys.apply(line.settings);
-    if (line.operands.size() != 1)
+    if (line.operands.size() != 1) {
       throw InputError("eval takes one run folder or checkpoint: dtrain eval RUN [--data DIR]");
+    }
     model = TrainedModel::read(line.operands[0], line.settings);
     if (flags.data.empty()) flags.data = model.saved.config.data.valid;
     if (flags.data.empty()) throw InputError("this run had no data.valid. Name a dataset with --data.");
@@ -40,9 +41,10 @@ void evaluate(Arguments arguments, World& world) {
   const int64_t step = model.saved.progress.position.step;
   const bool same_step = group.max(step) == step;
   group.together([&] {
-    if (!same_step)
+    if (!same_step) {
       throw Error("{} was replaced while the ranks read it. Give a numbered checkpoint.",
                   model.saved.checkpoint.string());
+    }
   });
   world.set_timeout(config.run.timeout.amount);
   const Device device = open_device(config.run.device, world);
@@ -54,8 +56,10 @@ void evaluate(Arguments arguments, World& world) {
 
   Workers workers(config.data.workers);
   const Json event = Validation(*data.data, config, group).run(*task, device.torch, workers, step);
-  if (group.is_root())
+  if (group.is_root()) {
     Console(Console::Style::lines).line(flags.json ? to_line(event) : validation_text(event));
+  }
+  group.together(check_output);
 }
 
 }  // namespace

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <iostream>
 
 #include "commands.hpp"
@@ -6,13 +7,20 @@
 #include "dtrain/core/line_reader.hpp"
 #include "dtrain/mpi/launch.hpp"
 #include "dtrain/telemetry/console.hpp"
-#include "dtrain/train/survey.hpp"
 #include "dtrain/train/trained_model.hpp"
 
 namespace dtrain::app {
 namespace {
 
 constexpr int64_t kLongestSequence = 16384;
+
+bool looks_like_a_file(const std::string& operand) {
+  const std::string extension = lower_case(fs::path(operand).extension().string());
+  const bool known =
+      has_shard_extension(operand) || extension == ".txt" || extension == ".gz" || extension == ".png";
+  return words(operand).size() == 1 &&
+         (known || operand.starts_with('/') || operand.starts_with("./") || operand.starts_with("../"));
+}
 
 /// Gathers inputs into batches, and prints the answers in the order of the inputs.
 class Predictor {
@@ -25,12 +33,20 @@ class Predictor {
 
   /// An operand is a file or a folder if there is one of that name, and otherwise an input itself.
   void add_operand(const std::string& operand) {
+    if (operand == "-") return add_standard_input();
     std::error_code error;
+    if (!fs::exists(operand, error) && looks_like_a_file(operand)) {
+      throw InputError(
+          "there is no file {}. Check the path{}.", excerpt(operand),
+          spec_.legend.vocabulary ? ", or if it is meant as text, give it on standard input" : "");
+    }
     // A word to pronounce may also be the name of a file nearby.
     const bool may_be_path = !spec_.legend.vocabulary || operand.find_first_of("/.") != std::string::npos;
     if (!may_be_path || !fs::exists(operand, error)) return add_text(operand, "");
-    if (fs::is_directory(operand) || (fs::is_regular_file(operand) && h5::is_hdf5(operand)))
+    if (fs::is_directory(operand) || has_shard_extension(operand) ||
+        (fs::is_regular_file(operand) && h5::is_hdf5(operand))) {
       return add_dataset(operand);
+    }
     if (config_.kind().input == Role::array && is_png(operand)) return add_image(operand);
     LineReader lines(operand);
     while (const auto line = lines.next()) add_text(*line, lines.place());
@@ -75,6 +91,11 @@ class Predictor {
         throw InputError("{} has more than the limit of {}. Split it.", excerpt(text),
                          counted(kLongestSequence, "token"));
       }
+      if (spec_.legend.vocabulary && std::ranges::count(input.numbers(), Vocabulary::kUnknown) > 0 &&
+          !std::exchange(warned_, true)) {
+        console_.warning(
+            fmt::format("{} has tokens that the model has never seen. Later inputs may too.", excerpt(text)));
+      }
       add(std::move(input));
     } catch (const InputError& error) {
       flush();
@@ -111,6 +132,7 @@ class Predictor {
   Console console_{Console::Style::lines};
   std::vector<Value> pending_;
   int64_t longest_ = 0;
+  bool warned_ = false;
 };
 
 }  // namespace
@@ -130,14 +152,16 @@ int predict_command(Arguments arguments) {
   // It is one process's work, even under a launcher.
   if (Launch::of_this_process().task() != 0) return 0;
   const CommandLine line = parse_command_line(arguments, keys);
-  if (line.operands.empty())
+  if (line.operands.empty()) {
     throw InputError("predict needs a run folder or a checkpoint: dtrain predict RUN [INPUT...]");
+  }
   const TrainedModel model = TrainedModel::read(line.operands.front(), line.settings);
   Predictor predictor(model, open_device(model.saved.config.run.device).torch);
   model.announce();
   for (const std::string& operand : std::span(line.operands).subspan(1)) predictor.add_operand(operand);
   if (line.operands.size() == 1) predictor.add_standard_input();
   predictor.flush();
+  check_output();
   return 0;
 }
 

@@ -50,8 +50,9 @@ void run_reader(const std::string& command, Arguments arguments) {
   keys.add_switch("json", json, "print one JSON object");
   const CommandLine line = parse_command_line(arguments, keys);
   keys.apply(line.settings);
-  if (line.operands.size() != 1)
+  if (line.operands.size() != 1) {
     throw InputError("{0} takes one dataset, as in: dtrain-shard {0} data/train", command);
+  }
   if (command == "verify") {
     const std::string verdict = verify(line.operands[0]);
     fmt::print("{}\n", json ? to_line({{"verified", true}, {"message", verdict}}) : verdict);
@@ -82,6 +83,7 @@ void run(Arguments arguments) {
 int main(int argc, char** argv) {
   try {
     dtrain::run(std::vector<std::string>(argv + 1, argv + argc));
+    dtrain::check_output();
     return 0;
   } catch (const std::exception& error) {
     dtrain::print_error("dtrain-shard", error.what());

@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include "commands.hpp"
 #include "dtrain/config/settings.hpp"
 #include "dtrain/train/request.hpp"

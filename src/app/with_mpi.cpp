@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <thread>
+
 #include "commands.hpp"
 #include "dtrain/core/error.hpp"
 #include "dtrain/mpi/launch.hpp"
@@ -20,8 +23,10 @@ int with_mpi(const std::function<void(World&)>& body) {
     group.together([] {});
     return error.status();
   } catch (const std::exception& error) {
+    // The ranks cannot agree on who speaks. So the lowest goes first, and its abort silences the rest.
+    std::this_thread::sleep_for(std::chrono::seconds(2 * std::min(group.rank(), 3)));
     print_error("dtrain",
-                group.size() == 1 ? error.what() : fmt::format("on rank {}: {}", group.rank(), error.what()));
+                (group.size() == 1 ? "" : fmt::format("on rank {}: ", group.rank())) + message_of(error));
     if (group.size() > 1) World::abort(exit_status(error));
     return exit_status(error);
   }

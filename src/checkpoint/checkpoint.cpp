@@ -1,6 +1,7 @@
 #include "dtrain/checkpoint/checkpoint.hpp"
 
 #include <ATen/ATen.h>
+#include <ATen/core/grad_mode.h>
 
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/units.hpp"
@@ -61,18 +62,20 @@ CheckpointHeader read_header(const fs::path& path) {
   const h5::Reader reader(path);
   const auto version = reader.attribute("format_version");
   const auto step = reader.attribute("step");
-  if (!version || !step)
+  if (!version || !step) {
     throw InputError("{} is not a dtrain checkpoint. Give a run's folder, or a file in its checkpoints/.",
                      path.string());
+  }
   if (*version > kCheckpointFormatVersion) {
     throw InputError("{} has format version {}, and this dtrain reads up to {}. Use a newer dtrain.",
                      path.string(), *version, kCheckpointFormatVersion);
   }
   const auto object = [&](const char* name) {
     Json json = Json::parse(reader.text(name), nullptr, /*allow_exceptions=*/false);
-    if (!json.is_object())
+    if (!json.is_object()) {
       throw InputError("{} is damaged: its '{}' is not JSON. Use an earlier checkpoint.", path.string(),
                        name);
+    }
     return json;
   };
   return {

@@ -52,8 +52,9 @@ void CheckpointStore::name(int64_t step, const std::string& alias) const {
 
 fs::path checkpoint_to_use(const fs::path& run) {
   std::error_code error;
-  if (!fs::exists(run, error))
+  if (!fs::exists(run, error)) {
     throw InputError("there is no {}. Give a run's folder, or a checkpoint file.", run.string());
+  }
   if (!fs::is_directory(run)) return run;
   const CheckpointStore store(run);
   for (const fs::path& folder : {store.folder(), run}) {

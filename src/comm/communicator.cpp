@@ -10,8 +10,9 @@ class MpiCommunicator final : public Communicator {
   explicit MpiCommunicator(const Group& group) : group_(group.duplicate()) {}
 
   void all_reduce(const at::Tensor& values) override {
-    if (values.scalar_type() == at::kLong)
+    if (values.scalar_type() == at::kLong) {
       return group_.sum(std::span(values.data_ptr<int64_t>(), values.numel()));
+    }
     group_.sum(std::span(values.data_ptr<float>(), values.numel()));
   }
 

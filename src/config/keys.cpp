@@ -107,8 +107,9 @@ const Key& Keys::find(const Setting& setting) const {
   std::vector<std::string> same_leaf;
   for (const Key& key : keys_) {
     names.push_back(key.name);
-    if (section_and_leaf(key.name).second == section_and_leaf(setting.key).second)
+    if (section_and_leaf(key.name).second == section_and_leaf(setting.key).second) {
       same_leaf.push_back(key.name);
+    }
   }
   const std::string guess = nearest(setting.key, same_leaf.empty() ? names : same_leaf);
   if (setting.place.empty()) {

@@ -19,7 +19,7 @@ namespace po = boost::program_options;
 constexpr size_t kMostSettings = 1000;
 
 /// What follows the `=`, without its quotes or its comment.
-std::string value_in(std::string_view text) {
+std::string value_in(std::string_view text, const std::string& place) {
   const std::string_view value = trim(text);
   if (value.starts_with('"') || value.starts_with('\'')) {
     std::istringstream stream{std::string(value)};
@@ -28,6 +28,8 @@ std::string value_in(std::string_view text) {
     const bool closed = stream >> std::quoted(quoted, value[0]) && !stream.eof();
     stream >> rest;
     if (closed && (rest.empty() || rest[0] == '#' || rest[0] == ';')) return quoted;
+    throw InputError("{}: the quotes in {} do not enclose the value. Close them, or remove them.", place,
+                     excerpt(value));
   }
   size_t end = text.size();
   for (const char* mark : {" #", "\t#", " ;", "\t;"}) end = std::min(end, text.find(mark));
@@ -39,12 +41,11 @@ std::string value_in(std::string_view text) {
 class IniParser {
  public:
   void add(std::string_view text, const std::string& place) {
-    std::string line(trim(text));
-    while (line.starts_with("\u00a0")) line = trim(line.substr(2));
+    const std::string line(trim(text));
     if (line.empty() || line[0] == '#' || line[0] == ';') return;
     const bool is_header = line[0] == '[';
     if (is_header) {
-      header_ = value_in(line);
+      header_ = value_in(line, place);
       std::erase_if(header_, [](char letter) { return letter == ' ' || letter == '\t'; });
     }
     const std::string key = lower_case(key_in(is_header ? "" : line, text, place));
@@ -55,7 +56,8 @@ class IniParser {
     if (settings_.size() == kMostSettings) {
       throw InputError("{}: more than {} keys. Is this a config file?", place, kMostSettings);
     }
-    settings_.push_back({.key = key, .value = value_in(line.substr(line.find('=') + 1)), .place = place});
+    settings_.push_back(
+        {.key = key, .value = value_in(line.substr(line.find('=') + 1), place), .place = place});
   }
 
   [[nodiscard]] const Settings& settings() const { return settings_; }

@@ -30,6 +30,9 @@ void read(std::string_view text, double& value) {
 void read(std::string_view text, std::string& value) { value = text; }
 
 void read(std::string_view text, fs::path& value) {
+  if (text.starts_with('$')) {
+    throw InputError("variables are not expanded. Write the path out, or give it on the command line");
+  }
   const char* home = std::getenv("HOME");
   value = text.starts_with("~/") && home != nullptr ? fs::path(home) / text.substr(2) : fs::path(text);
 }

@@ -6,6 +6,7 @@
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/random.hpp"
 #include "dtrain/shards/listing.hpp"
+#include "dtrain/shards/shard.hpp"
 
 namespace dtrain {
 namespace {
@@ -14,18 +15,34 @@ constexpr int64_t kBytesPerShard = int64_t{256} << 20;
 constexpr int64_t kSamplesPerSmallShard = 4096;
 constexpr int64_t kMostSmallShards = 16;
 
+/// Whether --force may remove it: the tool wrote it, though it may have been damaged since.
+bool is_our_shard(const fs::path& file) {
+  return file.filename().string().starts_with("shard-") &&
+         (!h5::is_hdf5(file) || Shard(file, {}).is_versioned());
+}
+
 void check_destination(const fs::path& folder, bool force) {
-  if (!fs::exists(folder)) return;
-  if (!fs::is_directory(folder))
-    throw InputError("{} is a file, but a folder is needed for shards.", folder.string());
-  const std::vector<fs::path> files = shard_files(folder);
-  for (const fs::path& file : files) {
-    if (file.filename().string().starts_with("shard-")) continue;
-    throw InputError(
-        "{} would become part of the dataset, and is not a shard to replace. Choose another folder.",
-        file.string());
+  std::error_code error;
+  if (!fs::exists(folder, error)) {
+    if (error) {
+      throw InputError("cannot use the folder {}: {}. Choose another.", folder.string(), error.message());
+    }
+    return;
   }
-  if (!force && (!files.empty() || fs::exists(folder / kManifestName))) {
+  if (!fs::is_directory(folder)) {
+    throw InputError("{} is a file, but a folder is needed for shards.", folder.string());
+  }
+  const fs::path manifest = folder / kManifestName;
+  std::vector<fs::path> foreign = shard_files(folder);
+  const bool occupied = !foreign.empty() || fs::exists(manifest);
+  std::erase_if(foreign, is_our_shard);
+  if (fs::exists(manifest) && !Manifest::is_ours(manifest)) foreign.push_back(manifest);
+  if (!foreign.empty()) {
+    throw InputError(
+        "{} was not written by dtrain-shard, and is in the way of a dataset. Choose another folder.",
+        foreign.front().string());
+  }
+  if (occupied && !force) {
     throw InputError("{} already holds a dataset. Choose another folder, or replace it with --force.",
                      folder.string());
   }
@@ -107,8 +124,9 @@ std::vector<std::string> convert(const ImporterKind& kind, const Importer& impor
                                  const std::vector<fs::path>& sources, const ConversionOptions& options) {
   check(kind, sources, options);
   const Imported data = importer.read(make_request(sources, options));
-  if (data.table.size() == 0)
+  if (data.table.size() == 0) {
     throw InputError("{} holds no samples. Is it the right file?", sources.front().string());
+  }
   std::vector<int64_t> kept;
   std::vector<int64_t> held_out;
   for (int64_t i = 0; i < data.table.size(); ++i) (data.held_out[i] ? held_out : kept).push_back(i);
@@ -121,8 +139,9 @@ std::vector<std::string> convert(const ImporterKind& kind, const Importer& impor
   if (!held_out.empty()) make_folder(options.valid_out);
   std::vector<std::string> lines = data.notes;
   lines.push_back(write_dataset(options.out, kind.name, data, kept, options.shards));
-  if (!held_out.empty())
+  if (!held_out.empty()) {
     lines.push_back(write_dataset(options.valid_out, kind.name, data, held_out, std::nullopt));
+  }
   return lines;
 }
 

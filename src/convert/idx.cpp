@@ -49,8 +49,9 @@ class IdxFile {
     ++done_;
     const int64_t width = size_of(layout_.element);
     if (std::endian::native == std::endian::little && width > 1) {
-      for (auto value = sample.begin(); value != sample.end(); value += width)
+      for (auto value = sample.begin(); value != sample.end(); value += width) {
         std::reverse(value, value + width);
+      }
     }
     return sample;
   }
@@ -142,6 +143,10 @@ class IdxImporter final : public Importer {
     if (request.like.empty()) {
       std::vector<std::string> names;
       for (const std::string_view name : split(class_names_, ",")) names.emplace_back(trim(name));
+      if (!class_names_.empty() && (std::ssize(names) != std::ranges::count(class_names_, ',') + 1 ||
+                                    std::ranges::count(names, "") > 0)) {
+        throw InputError("--classes {} has an empty name. Name every class.", excerpt(class_names_));
+      }
       return names;
     }
     const auto found = request.like.find("target");

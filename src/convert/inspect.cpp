@@ -68,11 +68,13 @@ Json lengths_of(const Dataset& data, size_t field) {
 
 Json classes_of(const Dataset& data, size_t field, const Legend& legend) {
   std::vector<int64_t> counts(legend.classes.size());
-  for (int64_t position = 0; position < data.size(); ++position)
+  for (int64_t position = 0; position < data.size(); ++position) {
     ++counts[ids_of(data.at(position), field, legend).at(0)];
+  }
   Json classes = Json::array();
-  for (size_t id = 0; id < counts.size(); ++id)
+  for (size_t id = 0; id < counts.size(); ++id) {
     classes.push_back({{"name", legend.classes[id]}, {"samples", counts[id]}});
+  }
   return classes;
 }
 
@@ -106,9 +108,19 @@ std::string field_text(const std::string& name, const Json& field) {
     text += fmt::format("  class {:<5} {:>9}  {}\n", id, with_commas(classes[id]["samples"]),
                         classes[id]["name"].get<std::string>());
   }
-  if (classes.size() > kClassesShown)
+  if (classes.size() > kClassesShown) {
     text += fmt::format("  and {} more classes\n", classes.size() - kClassesShown);
+  }
   return text + fmt::format("  first       {}\n", excerpt(field["first"].get<std::string>()));
+}
+
+void check_alike(const Sample& first, const Sample& other, size_t field, const std::string& name) {
+  const FieldLayout& expected = first.shard->layout(field);
+  const FieldLayout& found = other.shard->layout(field);
+  if (found.ragged == expected.ragged && product(found.shape) == product(expected.shape)) return;
+  throw InputError("{}: '{}' is {}, but in {} it is {}. Store all shards alike.",
+                   other.shard->path().string(), name, found.str(), first.shard->path().string(),
+                   expected.str());
 }
 
 }  // namespace
@@ -145,6 +157,7 @@ std::string verify(const fs::path& path) {
     const Legend legend = data->listing().legend(fields[field]);
     for (int64_t position = 0; position < data->size(); ++position) {
       const Sample sample = data->at(position);
+      if (sample.index == 0) check_alike(data->at(0), sample, field, fields[field]);
       if (legend.size() > 0) {
         ids_of(sample, field, legend);
       } else if (!std::ranges::all_of(sample.read(field).numbers(),
@@ -156,8 +169,9 @@ std::string verify(const fs::path& path) {
   }
   for (int64_t s = 0; manifest && s < data->shards(); ++s) {
     uint32_t whole = 0;
-    for (size_t field = 0; field < fields.size(); ++field)
+    for (size_t field = 0; field < fields.size(); ++field) {
       whole = checksum(std::as_bytes(data->shard(s)->checksums(field)), whole);
+    }
     if (whole != manifest->shards[s].checksum) {
       throw InputError("{} is not the shard that {} lists under that name. Copy the whole dataset again.",
                        data->listing().files[s].string(), kManifestName);

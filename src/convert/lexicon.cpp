@@ -1,4 +1,5 @@
 // A pronunciation dictionary: a word, then its phones, on each line.
+#include <algorithm>
 #include <unordered_set>
 
 #include "dtrain/core/error.hpp"
@@ -19,6 +20,11 @@ std::string_view without_variant_mark(std::string_view word) {
   return marked ? word.substr(0, open) : word;
 }
 
+std::string without_stress(std::string_view phone) {
+  const size_t letters = phone.find_last_not_of(kDigits) + 1;
+  return std::string(letters > 0 ? phone.substr(0, letters) : phone);
+}
+
 /// Comments begin with ";;;" or "#", but CMUdict also has entries such as "#SHARP-SIGN  SH AA1 R P".
 bool is_comment(std::string_view line) {
   if (line.starts_with(";;;")) return true;
@@ -27,12 +33,53 @@ bool is_comment(std::string_view line) {
   return line.size() == 1 || line[1] < 'A' || line[1] > 'Z' || has_lower_case;
 }
 
-/// The word and its phones. A tab, where there is one, ends the word, which may then hold spaces.
-std::pair<std::string_view, std::vector<std::string_view>> parse_entry(std::string_view line) {
-  line = trim(line.substr(0, std::min(line.find(" #"), line.find("\t#"))));
-  const bool one_tab = split(line, "\t").size() == 2;
-  const size_t end = std::min(line.find_first_of(one_tab ? "\t" : " \t"), line.size());
-  return {trim(line.substr(0, end)), split(line.substr(end))};
+struct Entry {
+  std::string word;
+  std::vector<std::string> phones;
+};
+
+/// A tab, where there is one, ends the word, which may then hold spaces.
+Entry parse_entry(std::string_view line, const LineReader& lines) {
+  const size_t end = line.find('\t') != std::string_view::npos ? line.find('\t') : words(line).at(0).size();
+  const std::vector<std::string_view> phones = words(line.substr(end));
+  const Entry entry{.word = lower_case(trim(line.substr(0, end))), .phones = {phones.begin(), phones.end()}};
+  if (line.find('\r') != std::string_view::npos) {
+    throw InputError("{}: {} has a carriage return within it. Save the file with one kind of line end.",
+                     lines.place(), excerpt(line));
+  }
+  if (phones.empty()) {
+    throw InputError("{}: {} has no pronunciation. Write the word, then its phones, with spaces between.",
+                     lines.place(), excerpt(line));
+  }
+  return entry;
+}
+
+/// Any one line could be an entry with odd symbols. All of them together are a table of another form.
+void check_form(const std::vector<Entry>& entries, const fs::path& path) {
+  if (entries.empty()) return;
+  const auto all = [&](auto test) { return std::ranges::all_of(entries, test); };
+  if (all([](const Entry& entry) { return entry.word.find_first_of(",;") != std::string::npos; })) {
+    throw InputError(
+        "{}: every word has a comma or a semicolon in it, as {} does. If this is a table, save it with tabs.",
+        path.string(), excerpt(entries.front().word));
+  }
+  const auto numeric = [](const std::string& phone) { return parse_real(phone).has_value(); };
+  if (all([&](const Entry& entry) { return numeric(entry.phones.front()); }) ||
+      all([&](const Entry& entry) { return numeric(entry.phones.back()); })) {
+    throw InputError(
+        "{}: every pronunciation begins or ends with a number, as {} does. If that is a probability or a "
+        "count, remove its column.",
+        path.string(), excerpt(join(entries.front().phones, " ")));
+  }
+}
+
+/// Whether --like names a set whose phones have no stress marks.
+bool like_lacks_stress(const ImportRequest& request) {
+  const auto found = request.like.find("target");
+  const auto vocabulary = found == request.like.end() ? std::nullopt : found->second.vocabulary;
+  return vocabulary && std::ranges::all_of(vocabulary->tokens(), [](const std::string& phone) {
+           return without_stress(phone) == phone;
+         });
 }
 
 class LexiconImporter final : public Importer {
@@ -43,51 +90,40 @@ class LexiconImporter final : public Importer {
   }
 
   [[nodiscard]] Imported read(const ImportRequest& request) const override {
-    LineReader lines(request.sources.at(0));
+    int64_t comments = 0;
+    std::vector<Entry> entries = read_entries(request.sources.at(0), comments);
+    check_form(entries, request.sources[0]);
+
+    const bool drop_stress = no_stress_ || like_lacks_stress(request);
     std::vector<TextPair> pairs;
     std::unordered_set<std::string> seen;
-    int64_t variants = 0;
-    while (const auto text = lines.next()) {
-      const std::string_view line = trim(*text);
-      if (line.empty() || is_comment(line)) continue;
-      const auto [entry, phones] = parse_entry(line);
-      check(entry, phones, lines);
-      const std::string word = lower_case(without_variant_mark(entry));
-      if (no_variants_ && !seen.insert(word).second) {
-        ++variants;
-        continue;
-      }
-      pairs.push_back({.name = lower_case(entry), .input = word, .target = pronunciation(phones)});
+    for (Entry& entry : entries) {
+      const std::string word(without_variant_mark(entry.word));
+      if (no_variants_ && !seen.insert(word).second) continue;
+      if (drop_stress) std::ranges::transform(entry.phones, entry.phones.begin(), without_stress);
+      pairs.push_back({.name = entry.word, .input = word, .target = join(entry.phones, " ")});
     }
     Imported result = tokenise(
         pairs, {.input_kind = "char", .target_kind = "word", .size = std::nullopt, .lower_case_input = true},
         request);
-    if (variants > 0)
+    if (comments > 0) result.notes.push_back(fmt::format("Left out {}.", counted(comments, "comment")));
+    if (const int64_t variants = std::ssize(entries) - std::ssize(pairs); variants > 0) {
       result.notes.push_back(fmt::format("--no-variants left out {}.", counted(variants, "pronunciation")));
+    }
     return result;
   }
 
  private:
-  static void check(std::string_view word, const std::vector<std::string_view>& phones,
-                    const LineReader& lines) {
-    if (phones.empty()) {
-      throw InputError("{}: {} has no pronunciation. Write the word, then its phones, with spaces between.",
-                       lines.place(), excerpt(word));
+  static std::vector<Entry> read_entries(const fs::path& path, int64_t& comments) {
+    LineReader lines(path);
+    std::vector<Entry> entries;
+    while (const auto text = lines.next()) {
+      const std::string_view line = trim(*text);
+      const size_t comment = is_comment(line) ? 0 : std::min(line.find(" #"), line.find("\t#"));
+      if (comment != std::string_view::npos) ++comments;
+      if (!line.empty() && comment > 0) entries.push_back(parse_entry(trim(line.substr(0, comment)), lines));
     }
-    if (phones.front().find('.') != std::string_view::npos && parse_real(phones.front())) {
-      throw InputError(
-          "{}: {} is followed by {}, which looks like a probability, not a phone. Remove that column.",
-          lines.place(), excerpt(word), phones.front());
-    }
-  }
-
-  [[nodiscard]] std::string pronunciation(const std::vector<std::string_view>& phones) const {
-    std::vector<std::string> kept;
-    for (const std::string_view phone : phones) {
-      const size_t letters = phone.find_last_not_of(kDigits) + 1;
-      kept.emplace_back(no_stress_ && letters > 0 ? phone.substr(0, letters) : phone);
-    }
-    return join(kept, " ");
+    return entries;
   }
 
   bool no_stress_ = false;

@@ -28,7 +28,7 @@ Value read_png(const fs::path& path, std::span<const int64_t> shape) {
     throw InputError("{} is an image, but the model takes inputs of shape {}.", path.string(),
                      shape_text(shape));
   }
-  if (image.height != shape[0] || image.width != shape[1]) {
+  if (std::cmp_not_equal(image.height, shape[0]) || std::cmp_not_equal(image.width, shape[1])) {
     throw InputError("{} is {} by {} pixels, but the model takes {} by {}. Resize it.", path.string(),
                      image.width, image.height, shape[1], shape[0]);
   }

@@ -20,7 +20,8 @@ void drop_surplus_blank_lines(std::vector<std::string>& lines, size_t wanted) {
 class TextImporter final : public Importer {
  public:
   void declare(Keys& keys) override {
-    keys.add("tokens", tokens_, "how to cut the text").one_of({"bpe", "char", "word"});
+    keys.add("tokens", tokens_, "how to cut the text; auto is as --like does, or else bpe")
+        .one_of({"auto", "bpe", "char", "word"});
     keys.add("vocab-size", size_, "auto", "the most tokens; auto is 8000 for bpe, and all for the others")
         .between(2, 1 << 24);
   }
@@ -59,7 +60,7 @@ class TextImporter final : public Importer {
   }
 
  private:
-  std::string tokens_ = "bpe";
+  std::string tokens_ = "auto";
   std::optional<int64_t> size_;
 };
 

@@ -50,11 +50,16 @@ Vocabulary learn_pieces(const Texts& texts, int64_t size) {
   Sentences sentences(texts);
   std::string model;
   // dtrain adds its own start and end tokens. A small text may give fewer pieces than were asked for.
-  const auto status = sentencepiece::SentencePieceTrainer::Train(
-      fmt::format("--model_type=bpe --vocab_size={} --hard_vocab_limit=false --character_coverage=1 "
-                  "--unk_id=0 --bos_id=-1 --eos_id=-1 --max_sentence_length=1048576 --minloglevel=2",
-                  size),
-      &sentences, &model);
+  const std::unordered_map<std::string, std::string> settings = {{"model_type", "bpe"},
+                                                                 {"vocab_size", std::to_string(size)},
+                                                                 {"hard_vocab_limit", "false"},
+                                                                 {"character_coverage", "1"},
+                                                                 {"unk_id", "0"},
+                                                                 {"bos_id", "-1"},
+                                                                 {"eos_id", "-1"},
+                                                                 {"max_sentence_length", "1048576"},
+                                                                 {"minloglevel", "2"}};
+  const auto status = sentencepiece::SentencePieceTrainer::Train(settings, &sentences, &model);
   if (!status.ok()) {
     throw InputError(
         "cannot learn {} pieces from this text. Raise --vocab-size, or use --tokens char. SentencePiece "
@@ -71,10 +76,16 @@ std::pair<Vocabulary, Vocabulary> vocabularies(const std::vector<TextPair>& pair
     const auto of = [&](const std::string& field) {
       const auto found = request.like.find(field);
       const auto vocabulary = found == request.like.end() ? std::nullopt : found->second.vocabulary;
-      if (!vocabulary)
+      if (!vocabulary) {
         throw InputError("the dataset given to --like has no vocabulary. Give one that was made from text.");
+      }
       return *vocabulary;
     };
+    if (options.input_kind != "auto" && options.input_kind != of("input").kind()) {
+      throw InputError(
+          "this text is to be cut by {}, but the dataset given to --like was cut by {}. Make the two agree.",
+          options.input_kind, of("input").kind());
+    }
     return {of("input"), of("target")};
   }
   Texts inputs;
@@ -84,7 +95,7 @@ std::pair<Vocabulary, Vocabulary> vocabularies(const std::vector<TextPair>& pair
     inputs.push_back(&pairs[i].input);
     targets.push_back(&pairs[i].target);
   }
-  if (options.input_kind != "bpe") {
+  if (options.input_kind == "word" || options.input_kind == "char") {
     return {count_tokens(inputs, options.input_kind, options.size, options.lower_case_input),
             count_tokens(targets, options.target_kind, options.size, false)};
   }
@@ -116,11 +127,12 @@ void add_field(Imported& result, const std::string& field, const Vocabulary& voc
 Imported tokenise(const std::vector<TextPair>& pairs, const TokenOptions& options,
                   const ImportRequest& request) {
   Imported result;
-  if (pairs.empty()) return result;
   for (const TextPair& pair : pairs) {
     result.table.names.push_back(pair.name);
     result.held_out.push_back(request.holds_out(trim(pair.input)));
   }
+  // With nothing to learn a vocabulary from, the caller has the better message.
+  if (std::ranges::count(result.held_out, false) == 0) return result;
   result.strata.resize(pairs.size());
   const auto [input, target] = vocabularies(pairs, result.held_out, options, request);
   add_field(result, "input", input, pairs, &TextPair::input);

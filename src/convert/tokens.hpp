@@ -16,7 +16,7 @@ struct TextPair {
 
 /// How to make vocabularies, where --like brings none.
 struct TokenOptions {
-  /// "word", "char" or "bpe". One bpe vocabulary serves both sides.
+  /// "word", "char", "bpe" or "auto". One bpe vocabulary serves both sides.
   std::string input_kind;
   std::string target_kind;
   /// The most tokens, the unknown one included.

@@ -2,6 +2,8 @@
 
 #include <boost/locale/encoding_utf.hpp>
 
+#include <algorithm>
+
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/text.hpp"
 
@@ -18,21 +20,30 @@ LineReader::LineReader(const fs::path& path) : path_(path), bytes_(path) {
   if (head.starts_with("\xff\xfe")) encoding_ = Encoding::utf16_little;
   if (head.starts_with("\xfe\xff")) encoding_ = Encoding::utf16_big;
   buffer_ = to_utf8(head);
-  // A CR ends lines only in a file with no LF: elsewhere a stray one must not split a sentence.
-  while (buffer_.find('\n') == std::string::npos && buffer_.size() <= kLongestLine && fill()) {
+  while (buffer_.find_first_of("\r\n") == std::string::npos && buffer_.size() <= kLongestLine && fill()) {
   }
-  if (buffer_.find('\n') == std::string::npos) line_end_ = '\r';
+  // A CR alone ends lines only where most lines end so: elsewhere a stray one must not split a sentence.
+  int64_t lone = 0;
+  for (size_t i = 0; i + 1 < buffer_.size(); ++i) {
+    if (buffer_[i] == '\r' && buffer_[i + 1] != '\r' && buffer_[i + 1] != '\n') ++lone;
+  }
+  cr_ends_lines_ = lone >= std::ranges::count(buffer_, '\n');
 }
 
 std::optional<std::string> LineReader::next() {
-  size_t end = buffer_.find(line_end_, start_);
-  while (end == std::string::npos && buffer_.size() - start_ <= kLongestLine && fill()) {
-    end = buffer_.find(line_end_, start_);
+  const auto find_end = [&] {
+    return cr_ends_lines_ ? buffer_.find_first_of("\r\n", start_) : buffer_.find('\n', start_);
+  };
+  size_t end = find_end();
+  // One byte past the end too, to tell CR from CRLF.
+  while ((end == std::string::npos || end + 1 == buffer_.size()) &&
+         buffer_.size() - start_ <= kLongestLine + 1 && fill()) {
+    end = find_end();
   }
   if (start_ >= buffer_.size()) return std::nullopt;
-  end = std::min(end, buffer_.size());
+  end = std::min(find_end(), buffer_.size());
   std::string line = buffer_.substr(start_, end - start_);
-  start_ = std::min(end + 1, buffer_.size());
+  start_ = std::min(end + (buffer_.compare(end, 2, "\r\n") == 0 ? 2 : 1), buffer_.size());
   ++line_number_;
   while (line.ends_with('\r')) line.pop_back();
   // Not only on the first line: files that were joined with cat keep theirs.

@@ -12,6 +12,9 @@
 namespace dtrain {
 namespace {
 
+constexpr std::string_view kSpace = " \t\r\n\f\v";
+constexpr std::string_view kNoBreakSpace = "\u00a0";
+
 /// The bytes in the first code point, or 0 if they are not UTF-8.
 size_t first_character(std::string_view text) {
   namespace utf = boost::locale::utf;
@@ -47,10 +50,24 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 }  // namespace
 
 std::string_view trim(std::string_view text) {
-  constexpr std::string_view kSpace = " \t\r\n\f\v";
-  const size_t first = text.find_first_not_of(kSpace);
-  if (first == std::string_view::npos) return {};
-  return text.substr(first, text.find_last_not_of(kSpace) - first + 1);
+  for (size_t before = 0; before != text.size();) {
+    before = text.size();
+    if (!text.empty() && kSpace.find(text.front()) != std::string_view::npos) text.remove_prefix(1);
+    if (!text.empty() && kSpace.find(text.back()) != std::string_view::npos) text.remove_suffix(1);
+    if (text.starts_with(kNoBreakSpace)) text.remove_prefix(kNoBreakSpace.size());
+    if (text.ends_with(kNoBreakSpace)) text.remove_suffix(kNoBreakSpace.size());
+  }
+  return text;
+}
+
+std::vector<std::string_view> words(std::string_view text) {
+  std::vector<std::string_view> found;
+  while (!text.empty()) {
+    const size_t end = std::min(text.find(kNoBreakSpace), text.size());
+    for (const std::string_view word : split(text.substr(0, end), kSpace)) found.push_back(word);
+    text.remove_prefix(std::min(end + kNoBreakSpace.size(), text.size()));
+  }
+  return found;
 }
 
 std::string lower_case(std::string_view text) {

@@ -112,8 +112,9 @@ at::Tensor attend(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
   if (visibility.lengths.defined()) {
     const at::Tensor places = at::arange(k.size(1), visibility.lengths.options());
     mask = places < visibility.lengths.view({-1, 1, 1, 1});
-    if (visibility.causal)
+    if (visibility.causal) {
       mask = mask->logical_and(places <= at::arange(q.size(1), places.options()).unsqueeze(1));
+    }
   }
   return at::scaled_dot_product_attention(by_head(q), by_head(k), by_head(v), mask, 0,
                                           visibility.causal && !mask)

@@ -74,8 +74,9 @@ Opened open(const DeviceOptions& options, int rank_on_node, int64_t cores) {
 Device open_device(const DeviceOptions& options, const World& world) {
   const Group& all = world.all();
   auto cores = static_cast<int64_t>(world.cores() + 1e-6);
-  if (const auto granted = Launch::of_this_process().cores_on_node())
+  if (const auto granted = Launch::of_this_process().cores_on_node()) {
     cores = std::min(cores, *granted / world.node().size());
+  }
   // The fewest of any rank: sums change with the thread count, and replicas must compute the same update.
   cores = -all.max(-std::max<int64_t>(cores, 1));
   Opened opened;

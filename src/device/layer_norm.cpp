@@ -44,8 +44,9 @@ struct LayerNorm : torch::autograd::Function<LayerNorm> {
 }  // namespace
 
 at::Tensor layer_norm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
-  if (!suits_kernels(x, x.size(-1)) || weight.numel() != x.size(-1))
+  if (!suits_kernels(x, x.size(-1)) || weight.numel() != x.size(-1)) {
     return plain::layer_norm(x, weight, bias);
+  }
   return LayerNorm::apply(x.contiguous(), weight.contiguous(), bias.contiguous());
 }
 

@@ -59,8 +59,9 @@ Array::Array(Handle dataset, std::string name) : dataset_(std::move(dataset)), n
   shape_.assign(dimensions.begin(), dimensions.end());
   double elements = 1;
   for (const hsize_t dimension : dimensions) elements *= static_cast<double>(std::max<hsize_t>(dimension, 1));
-  if (elements > kMostElements)
+  if (elements > kMostElements) {
     throw InputError("{} claims the shape {}; it is damaged.", name_, shape_text(shape_));
+  }
 
   const Handle properties(H5Dget_create_plist(dataset_.get()));
   const bool as_in_memory =

@@ -1,5 +1,8 @@
 #include "dtrain/h5/file.hpp"
 
+#include <algorithm>
+#include <climits>
+#include <cmath>
 #include <cstdlib>
 
 #include "dtrain/core/error.hpp"
@@ -14,12 +17,28 @@ constexpr size_t kLongestText = size_t{1} << 30;
 
 Handle access_properties() {
   Handle properties(H5Pcreate(H5P_FILE_ACCESS));
-#if H5_VERSION_GE(1, 12, 1) || (H5_VERSION_GE(1, 10, 7) && !H5_VERSION_GE(1, 11, 0))
-  H5Pset_file_locking(properties.get(), false, true);
-#else
-  setenv("HDF5_USE_FILE_LOCKING", "FALSE", 0);
-#endif
+  H5Pset_file_locking(properties.get(), /*use_file_locking=*/false, /*ignore_when_disabled=*/true);
   return properties;
+}
+
+/// The library fills in zeros for a virtual dataset's missing files, without a word.
+void check_virtual_sources(hid_t dataset, const fs::path& folder, const std::string& label) {
+  const Handle properties(H5Dget_create_plist(dataset));
+  size_t sources = 0;
+  if (H5Pget_layout(properties.get()) != H5D_VIRTUAL || std::getenv("HDF5_VDS_PREFIX") != nullptr) return;
+  H5Pget_virtual_count(properties.get(), &sources);
+  for (size_t i = 0; i < sources; ++i) {
+    std::string name(PATH_MAX, '\0');
+    H5Pget_virtual_filename(properties.get(), i, name.data(), name.size());
+    const fs::path source = name.substr(0, name.find('\0'));
+    const bool is_pattern = name.find('%') != std::string::npos;
+    if (is_pattern || fs::exists(source) || fs::exists(folder / source) ||
+        fs::exists(folder / source.filename())) {
+      continue;
+    }
+    throw InputError("{} is a virtual dataset whose source {} is missing. Put it back beside the file.",
+                     label, source.string());
+  }
 }
 
 }  // namespace
@@ -63,14 +82,21 @@ std::vector<std::string> Reader::arrays() const {
     return 0;
   };
   H5Lvisit(file_.get(), H5_INDEX_NAME, H5_ITER_INC, note, &names);
-  std::erase_if(names, [&](const std::string& name) { return !is_array(name); });
+  std::erase_if(names, [&](const std::string& name) {
+    const Handle type(H5Dget_type(open(name).get()));
+    const H5T_class_t kind = H5Tget_class(type.get());
+    return kind != H5T_INTEGER && kind != H5T_FLOAT && kind != H5T_ENUM;
+  });
   return names;
 }
 
 Array Reader::array(const std::string& name) const {
   const auto lock = lock_library();
   if (!is_array(name)) throw InputError("{} has no dataset '{}'.", path_.string(), name);
-  return {open(name), fmt::format("{}: '{}'", path_.string(), name)};
+  Handle dataset = open(name);
+  const std::string label = fmt::format("{}: '{}'", path_.string(), name);
+  check_virtual_sources(dataset.get(), path_.parent_path(), label);
+  return {std::move(dataset), label};
 }
 
 bool Reader::holds(const std::string& name) const {
@@ -85,6 +111,13 @@ std::vector<int64_t> Reader::integers(const std::string& name) const {
   const Array source = array(name);
   std::vector<int64_t> values(product(source.shape()));
   source.read_all(Element::int64, std::as_writable_bytes(std::span(values)));
+  if (source.element() == Element::float32 || source.element() == Element::float64) {
+    std::vector<double> reals(values.size());
+    source.read_all(Element::float64, std::as_writable_bytes(std::span(reals)));
+    if (!std::ranges::all_of(reals, [](double real) { return real == std::floor(real); })) {
+      throw InputError("{}: '{}' must hold whole numbers.", path_.string(), name);
+    }
+  }
   return values;
 }
 
@@ -129,8 +162,9 @@ Writer::Writer(const fs::path& path) : path_(path), atomic_(path) {
 
 void Writer::array(const std::string& name, Element element, std::span<const int64_t> shape,
                    std::span<const std::byte> bytes) {
-  if (product(shape) * size_of(element) != std::ssize(bytes))
+  if (product(shape) * size_of(element) != std::ssize(bytes)) {
     throw Error("'{}' does not fill its shape.", name);
+  }
   const auto lock = lock_library();
   const std::vector<hsize_t> dimensions(shape.begin(), shape.end());
   const Handle space(H5Screate_simple(static_cast<int>(dimensions.size()), dimensions.data(), nullptr));

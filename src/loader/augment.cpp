@@ -44,8 +44,9 @@ void augment(std::span<float> image, std::span<const int64_t> shape, const Augme
   for (int64_t y = std::max<int64_t>(down, 0); y < std::min(height + down, height); ++y) {
     for (int64_t x = std::max<int64_t>(right, 0); x < std::min(width + right, width); ++x) {
       const int64_t from = ((y - down) * width) + (mirrored ? width - 1 - (x - right) : x - right);
-      for (int64_t c = 0; c < channels; ++c)
+      for (int64_t c = 0; c < channels; ++c) {
         image[(((y * width) + x) * channels) + c] = original[(from * channels) + c];
+      }
     }
   }
 }

@@ -3,8 +3,9 @@
 namespace dtrain {
 
 Workers::Workers(int64_t count) {
-  for (int64_t i = 0; i < count; ++i)
+  for (int64_t i = 0; i < count; ++i) {
     threads_.emplace_back([this](const std::stop_token& stop) { work(stop); });
+  }
 }
 
 void Workers::enqueue(std::function<void()> job) {

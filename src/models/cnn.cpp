@@ -58,6 +58,13 @@ class Cnn final : public ArrayModel {
           "Give --model.name mlp, or store the samples as images.",
           shape_text(shape));
     }
+    if (shape.size() == 3 && shape[0] <= 4 && shape[2] > 4) {
+      throw InputError(
+          "cnn takes images of [height, width, channels], but the shape {} looks like [channels, height, "
+          "width]. "
+          "Store them with the channels last, as with x.transpose(0, 2, 3, 1).",
+          shape_text(shape));
+    }
     int64_t height = shape[0];
     int64_t width = shape[1];
     int64_t channels = shape.size() == 3 ? shape[2] : 1;

@@ -11,8 +11,9 @@ class Mlp final : public ArrayModel {
   Mlp(const ModelSizes& sizes, const Ends& ends, at::Generator& random)
       : hidden_(layers::add<layers::List<layers::Linear>>(*this, "hidden")) {
     int64_t width = product(ends.input_shape);
-    for (int64_t i = 0; i < sizes.layers; ++i)
+    for (int64_t i = 0; i < sizes.layers; ++i) {
       hidden_->append(std::exchange(width, sizes.width), sizes.width, random);
+    }
     output_ = layers::add<layers::Linear>(*this, "output", width, ends.outputs, random);
   }
 

@@ -116,8 +116,9 @@ Transformer::Transformer(const ModelSizes& sizes, int64_t source_tokens, int64_t
 
 at::Tensor Transformer::embed(const Embedding& embedding, const at::Tensor& tokens, int64_t first_place) {
   const int64_t end = first_place + tokens.size(1);
-  if (!positions_.defined() || positions_.size(0) < end)
+  if (!positions_.defined() || positions_.size(0) < end) {
     positions_ = sinusoids(2 * end, width_).to(tokens.device());
+  }
   return at::add(positions_.slice(0, first_place, end), at::embedding(embedding.weight, tokens),
                  std::sqrt(static_cast<double>(width_)));
 }

@@ -59,7 +59,9 @@ void Launch::check_world_size(int64_t ranks) const {
   }
 }
 
-std::optional<int64_t> Launch::node() const { return srun_tasks() > 0 ? number("SLURM_NODEID") : std::nullopt; }
+std::optional<int64_t> Launch::node() const {
+  return srun_tasks() > 0 ? number("SLURM_NODEID") : std::nullopt;
+}
 
 std::optional<int64_t> Launch::cores_on_node() const {
   return srun_tasks() > 0 ? number("SLURM_CPUS_ON_NODE") : std::nullopt;

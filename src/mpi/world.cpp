@@ -191,7 +191,12 @@ void Group::on_root(const std::function<void()>& work) const {
 }
 
 void Group::share_failure(const std::exception_ptr& failure) const {
-  const int first = size() - static_cast<int>(max(failure ? size() - rank() : 0));
+  int first = 0;
+  // If the others never come, this rank's own failure says more than the timeout does.
+  if (const auto lost =
+          attempt([&] { first = size() - static_cast<int>(max(failure ? size() - rank() : 0)); })) {
+    std::rethrow_exception(failure ? failure : lost);
+  }
   if (first == size()) return;
   std::string message;
   int status = 0;
@@ -199,7 +204,7 @@ void Group::share_failure(const std::exception_ptr& failure) const {
     if (rank() == first) std::rethrow_exception(failure);
   } catch (const std::exception& error) {
     status = exit_status(error);
-    message = first == 0 ? error.what() : fmt::format("on rank {}: {}", first, error.what());
+    message = (first == 0 ? "" : fmt::format("on rank {}: ", first)) + message_of(error);
   }
   message = broadcast(message, first);
   throw SharedError(message, static_cast<int>(max(status)));

@@ -1,6 +1,7 @@
 #include "dtrain/optim/arena.hpp"
 
 #include <ATen/ATen.h>
+#include <ATen/core/grad_mode.h>
 
 #include "dtrain/core/arithmetic.hpp"
 

@@ -1,6 +1,7 @@
 #include "dtrain/optim/optimizer.hpp"
 
 #include <ATen/ATen.h>
+#include <fmt/format.h>
 
 namespace dtrain {
 
@@ -27,9 +28,9 @@ Optimizer::Optimizer(OptimConfig config, const Arena& weights)
 }
 
 Optimizer::Outcome Optimizer::update(const at::Tensor& gradient_sum, const at::Tensor& count,
-                                     const at::Tensor& loss, double lr) {
+                                     const at::Tensor& must_be_finite, double lr) {
   const at::Tensor norm = at::dot(gradient_sum, gradient_sum).sqrt_().div_(count);
-  const at::Tensor applied = at::isfinite(norm + loss);
+  const at::Tensor applied = at::isfinite(norm + must_be_finite);
   // ATen's fused kernels divide by one scalar and skip on another, both on the device.
   const at::Tensor skip = applied.logical_not().to(at::kFloat);
   const at::Tensor divisor = config_.clip > 0 ? count * ((norm + 1e-6) / config_.clip).clamp_min(1) : count;
@@ -56,8 +57,9 @@ Optimizer::Outcome Optimizer::update(const at::Tensor& gradient_sum, const at::T
 NamedTensors Optimizer::state() const {
   NamedTensors tensors = {{"step", steps_}};
   for (const auto& [moment, flat] : moments_) {
-    for (const auto& [name, view] : weights_.views_of(flat))
+    for (const auto& [name, view] : weights_.views_of(flat)) {
       tensors.emplace_back(fmt::format("{}/{}", moment, name), view);
+    }
   }
   return tensors;
 }

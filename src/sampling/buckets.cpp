@@ -36,8 +36,9 @@ Candidates candidates_of(const Histogram& histogram) {
 }  // namespace
 
 Buckets::Buckets(std::vector<int64_t> edges, const BatchConfig& batch) : edges_(std::move(edges)) {
-  for (const int64_t edge : edges_)
+  for (const int64_t edge : edges_) {
     capacities_.push_back(batch.tokens ? *batch.tokens / edge : batch.budget());
+  }
 }
 
 int64_t Buckets::of(int64_t length) const {

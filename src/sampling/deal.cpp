@@ -59,8 +59,9 @@ Hand stretch_of_order(const Deck& deck, RandomKey epoch, std::span<const Range> 
     for (const int64_t sample : order) {
       const size_t b = buckets.at(sample);
       const int64_t place = passed[b]++;
-      if (place >= wanted[b].begin && place < wanted[b].end)
+      if (place >= wanted[b].begin && place < wanted[b].end) {
         stretch[b].push_back(pile.positions.begin + sample);
+      }
     }
   }
   return stretch;
@@ -70,8 +71,9 @@ Hand stretch_of_order(const Deck& deck, RandomKey epoch, std::span<const Range> 
 
 std::vector<int64_t> Deck::totals() const {
   std::vector<int64_t> total(counts.at(0).size());
-  for (const std::vector<int64_t>& shard : counts)
+  for (const std::vector<int64_t>& shard : counts) {
     std::ranges::transform(total, shard, total.begin(), std::plus<>());
+  }
   return total;
 }
 

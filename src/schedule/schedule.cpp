@@ -33,8 +33,9 @@ Schedule::Schedule(const ScheduleConfig& config, Scaling scaling, int64_t steps_
   for (const Span& milestone : config.milestones) milestones_.push_back(in_steps(milestone));
   if (!milestones_.empty()) return;
   // Epochs 30, 60 and 80 of 90, as ImageNet recipes have them.
-  for (const double ninths : {3, 6, 8})
+  for (const double ninths : {3, 6, 8}) {
     milestones_.push_back(whole_steps(static_cast<double>(total_) * ninths / 9));
+  }
 }
 
 double Schedule::lr(int64_t step) const {
@@ -62,8 +63,9 @@ int64_t Schedule::choose_warmup() const {
 double Schedule::curve(int64_t done) const {
   const double progress =
       static_cast<double>(done - warmup_) / static_cast<double>(std::max<int64_t>(total_ - warmup_, 1));
-  if (config_.name == "cosine")
+  if (config_.name == "cosine") {
     return std::lerp(config_.final, 1.0, (1 + std::cos(std::numbers::pi * progress)) / 2);
+  }
   if (config_.name == "linear") return std::lerp(1.0, config_.final, progress);
   if (config_.name == "step") {
     return std::pow(config_.decay,

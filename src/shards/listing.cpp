@@ -44,15 +44,19 @@ std::string hint_for_empty(const fs::path& folder) {
 
 }  // namespace
 
+bool has_shard_extension(const fs::path& path) {
+  const std::string extension = lower_case(path.extension().string());
+  return extension == ".h5" || extension == ".hdf5";
+}
+
 std::vector<fs::path> shard_files(const fs::path& folder) {
   std::error_code error;
   const fs::directory_iterator entries(folder, error);
   if (error) throw InputError("cannot list {}: {}.", folder.string(), error.message());
   std::vector<fs::path> files;
   for (const fs::directory_entry& entry : entries) {
-    const std::string extension = lower_case(entry.path().extension().string());
     const bool hidden = entry.path().filename().string().starts_with('.');
-    if (!hidden && (extension == ".h5" || extension == ".hdf5")) files.push_back(entry.path());
+    if (!hidden && has_shard_extension(entry.path())) files.push_back(entry.path());
   }
   std::ranges::sort(files);
   return files;
@@ -68,8 +72,9 @@ Listing Listing::of(const fs::path& path) {
   if (!fs::is_directory(status)) return of_file(path);
   Listing listing{.path = path, .files = shard_files(path), .manifest = Manifest::read(path)};
   if (listing.manifest) check_against(*listing.manifest, path, listing.files);
-  if (listing.files.empty())
+  if (listing.files.empty()) {
     throw InputError("{} has no *.h5 files. {}", path.string(), hint_for_empty(path));
+  }
   return listing;
 }
 

@@ -17,8 +17,9 @@ Manifest from_json(const Json& json) {
         {.file = entry.at("file"), .samples = entry.at("samples"), .checksum = entry.at("checksum")});
     if (manifest.shards.back().samples < 0) throw InputError("a shard's sample count is negative");
   }
-  for (const auto& [name, legend] : json.at("fields").items())
+  for (const auto& [name, legend] : json.at("fields").items()) {
     manifest.fields[name] = Legend::from_json(legend);
+  }
   return manifest;
 }
 
@@ -38,12 +39,14 @@ Json Legend::to_json() const {
   return json;
 }
 
+bool Manifest::is_ours(const fs::path& file) {
+  return read_file(file).find(kFormatName) != std::string::npos;
+}
+
 std::optional<Manifest> Manifest::read(const fs::path& folder) {
   const fs::path path = folder / kManifestName;
-  if (!fs::exists(path)) return std::nullopt;
+  if (!fs::exists(path) || !is_ours(path)) return std::nullopt;
   const std::string text = read_file(path);
-  // Users keep files of this name too.
-  if (text.find(kFormatName) == std::string::npos) return std::nullopt;
   int64_t version = 0;
   try {
     const Json json = Json::parse(text, [](int depth, Json::parse_event_t, const Json&) {

@@ -106,8 +106,9 @@ int64_t Shard::index_bytes() const {
   for (const Field& field : fields_) {
     bytes += std::span(field.offsets).size_bytes() + std::span(field.checksums).size_bytes();
     // The library keeps a cache of chunks for it.
-    if (!field.file_offset)
+    if (!field.file_offset) {
       bytes += std::min<size_t>(field.values.shape()[0] * field.layout.row_bytes(), 16 << 20);
+    }
   }
   return static_cast<int64_t>(bytes);
 }
@@ -132,8 +133,9 @@ Value Shard::read(size_t field, int64_t sample) const {
 Value Shard::read_range(size_t field, Range samples) const {
   const Field& source = fields_.at(field);
   Range rows = samples;
-  if (source.layout.ragged)
+  if (source.layout.ragged) {
     rows = {.begin = source.offsets.at(samples.begin), .end = source.offsets.at(samples.end)};
+  }
   const int64_t row_bytes = source.layout.row_bytes();
   Value value{.element = source.layout.element, .bytes = std::vector<std::byte>(rows.size() * row_bytes)};
   if (source.file_offset) {

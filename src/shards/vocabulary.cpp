@@ -40,10 +40,9 @@ Json Vocabulary::to_json() const {
 }
 
 std::vector<std::string_view> Vocabulary::cut(std::string_view kind, std::string_view text) {
-  std::vector<std::string_view> words = split(text);
-  if (kind == "word") return words;
+  if (kind == "word") return words(text);
   std::vector<std::string_view> letters;
-  for (const std::string_view word : words) {
+  for (const std::string_view word : words(text)) {
     if (!letters.empty()) letters.emplace_back(" ");
     for (const std::string_view letter : characters(word)) letters.push_back(letter);
   }

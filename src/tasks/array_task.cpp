@@ -20,8 +20,9 @@ Batch ArrayTask::collate(const Samples& samples, std::optional<RandomKey> epoch)
   for (int64_t i = 0; i < samples.size(); ++i) {
     const Sample sample = samples[i];
     const std::span<float> input = put_input(sample.read(kInput), inputs, i);
-    if (epoch && augment_.any())
+    if (epoch && augment_.any()) {
       augment(input, data_.input.layout.shape, augment_, epoch->with(sample.position));
+    }
     put_target(sample, targets, i);
   }
   return {.samples = samples.size(), .count = samples.size(), .tensors = {inputs, targets}};
@@ -47,11 +48,17 @@ Value ArrayTask::parse_input(std::string_view text) const {
 std::vector<std::string> ArrayTask::predict(std::span<const Value> inputs, c10::Device device) {
   const at::Tensor batch = empty_inputs(std::ssize(inputs));
   for (int64_t i = 0; i < std::ssize(inputs); ++i) put_input(inputs[i], batch, i);
+  if (!batch.isfinite().all().item<bool>()) {
+    throw InputError(
+        "an input has a NaN, an infinity or a number too large for float32. dtrain-shard verify finds those "
+        "in shards.");
+  }
   const at::Tensor outputs = forward(batch.to(device)).cpu().contiguous();
   std::vector<std::string> lines;
   lines.reserve(inputs.size());
-  for (int64_t i = 0; i < outputs.size(0); ++i)
+  for (int64_t i = 0; i < outputs.size(0); ++i) {
     lines.push_back(answer(std::span(outputs[i].const_data_ptr<float>(), outputs.size(1))));
+  }
   return lines;
 }
 
@@ -68,8 +75,9 @@ at::Tensor ArrayTask::empty_inputs(int64_t count) const {
 
 std::span<float> ArrayTask::put_input(const Value& value, const at::Tensor& inputs, int64_t index) const {
   const int64_t size = product(data_.input.layout.shape);
-  if (value.size() != size)
+  if (value.size() != size) {
     throw InputError("an input has {}, and the model takes {}.", counted(value.size(), "number"), size);
+  }
   const std::span<float> input(inputs.data_ptr<float>() + (index * size), size);
   convert_elements(value.element, value.bytes, input);
   // Bytes are pixels. Every other type is taken as it is.

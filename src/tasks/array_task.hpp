@@ -20,12 +20,12 @@ class ArrayTask : public Task {
   at::Tensor forward(const at::Tensor& inputs, Dropout& dropout) { return model_->forward(inputs, dropout); }
   at::Tensor forward(const at::Tensor& inputs);
 
+ private:
   [[nodiscard]] virtual at::Tensor empty_targets(int64_t count) const = 0;
   virtual void put_target(const Sample& sample, const at::Tensor& targets, int64_t index) const = 0;
   /// One sample's output as a line.
   [[nodiscard]] virtual std::string answer(std::span<const float> output) const = 0;
 
- private:
   [[nodiscard]] at::Tensor empty_inputs(int64_t count) const;
   std::span<float> put_input(const Value& value, const at::Tensor& inputs, int64_t index) const;
 

@@ -20,7 +20,7 @@ class Classify final : public ArrayTask {
     const at::Tensor logits = forward(batch.tensors[0]);
     const at::Tensor& labels = batch.tensors[1];
     return {at::cross_entropy_loss(logits, labels, {}, at::Reduction::None).sum(at::kDouble).item<double>(),
-            logits.argmax(1).eq(labels).sum().item<double>()};
+            logits.argmax(1).eq(labels).logical_and(logits.isfinite().all(1)).sum().item<double>()};
   }
 
   [[nodiscard]] Json metrics(const Sums& sums, int64_t samples) const override {

@@ -47,6 +47,21 @@ InputError bad_id(const Sample& sample, double id, Role role, int64_t ids) {
                     sample.place(), id, counted(ids, "token"));
 }
 
+void check_role(const Shard& shard, size_t field, Role role) {
+  const FieldLayout& layout = shard.layout(field);
+  const int64_t numbers = product(layout.shape);
+  const char* needed = nullptr;
+  if (role == Role::array && (layout.ragged || numbers == 0)) needed = "numbers of one fixed shape";
+  if (role == Role::label && (layout.ragged || numbers != 1)) needed = "one class id, not a one-hot row,";
+  if (role == Role::tokens && (layout.ragged ? numbers != 1 : layout.shape.size() > 1)) {
+    needed = "a sequence of token ids";
+  }
+  if (needed == nullptr) return;
+  throw InputError("{}: the task needs {} as each sample's {}, but this is {}. Check task and data.{}.",
+                   shard.path().string(), needed, field == kInput ? "input" : "target", layout.str(),
+                   field == kInput ? "input" : "target");
+}
+
 }  // namespace
 
 DataSpec DataSpec::from_json(const Json& json) {
@@ -60,10 +75,36 @@ Json DataSpec::to_json() const {
 std::vector<int64_t> read_ids(const Sample& sample, size_t field, Role role, int64_t ids) {
   const std::vector<double> numbers = sample.read(field).numbers();
   for (const double id : numbers) {
-    if (!(id >= 0 && id < static_cast<double>(ids)) || id != std::floor(id))
+    if (!(id >= 0 && id < static_cast<double>(ids)) || id != std::floor(id)) {
       throw bad_id(sample, id, role, ids);
+    }
   }
   return {numbers.begin(), numbers.end()};
+}
+
+void check_field_fits(const FieldSpec& model, Role role, const Shard& shard, size_t field,
+                      const Legend& legend) {
+  check_role(shard, field, role);
+  const FieldLayout& layout = shard.layout(field);
+  const char* name = field == kInput ? "input" : "target";
+  // Inputs in bytes are scaled to 1 and others are not, so the two kinds cannot stand for each other.
+  const bool same_scale =
+      field != kInput || (layout.element == Element::uint8) == (model.layout.element == Element::uint8);
+  const auto without_ones = [](std::vector<int64_t> shape) {
+    std::erase(shape, 1);
+    return shape;
+  };
+  if (role == Role::array &&
+      (without_ones(layout.shape) != without_ones(model.layout.shape) || !same_scale)) {
+    throw InputError("{}: its {} is {}, but the model's is {}. Store all shards alike.",
+                     shard.path().string(), name, layout.str(), model.layout.str());
+  }
+  if (role != Role::array && legend.size() > 0 && model.legend.size() > 0 && legend != model.legend) {
+    throw InputError(
+        "{}: its {} has {} than the training set's. Shard it again with --like and the training set's "
+        "folder.",
+        shard.path().string(), name, role == Role::label ? "other classes" : "another vocabulary");
+  }
 }
 
 }  // namespace dtrain

@@ -55,8 +55,9 @@ at::Tensor summed_loss(const at::Tensor& logits, const at::Tensor& labels) {
 class Seq2Seq final : public Task {
  public:
   explicit Seq2Seq(const TaskSetup& setup) : data_(setup.data), decode_(setup.decode) {
-    if (setup.augment.any())
+    if (setup.augment.any()) {
       throw InputError("augment.flip and augment.crop need images, but the task is seq2seq. Turn them off.");
+    }
     at::Generator random = weight_generator(setup.seed);
     model_ = std::make_shared<Transformer>(setup.model.sizes(), data_.input.ids + kSpecials,
                                            data_.target.ids + kSpecials, random);
@@ -103,8 +104,9 @@ class Seq2Seq final : public Task {
     for (const Output& output : decode_greedily(memory, parts[kSourceLengths])) {
       const auto end = std::find(reference, labels.end(), kEnd);
       const auto same = [](int64_t id, int64_t label) { return id + kSpecials == label; };
-      if (!output.cut_short && std::equal(output.ids.begin(), output.ids.end(), reference, end, same))
+      if (!output.cut_short && std::equal(output.ids.begin(), output.ids.end(), reference, end, same)) {
         ++sums[kCorrect];
+      }
       if (output.cut_short) ++sums[kCutShort];
       reference += parts[kLabels].size(1);
     }

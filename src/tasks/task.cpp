@@ -60,8 +60,9 @@ void DecodeConfig::declare(Keys& keys) {
 
 Batch Batch::to(c10::Device device) const {
   Batch moved = *this;
-  for (at::Tensor& tensor : moved.tensors)
+  for (at::Tensor& tensor : moved.tensors) {
     tensor = tensor.to(device, tensor.scalar_type(), /*non_blocking=*/true);
+  }
   return moved;
 }
 

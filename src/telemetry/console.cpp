@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "dtrain/core/error.hpp"
+
 namespace dtrain {
 namespace {
 
@@ -59,6 +61,12 @@ std::string render_bar(double fraction, std::string_view caption, int columns) {
   const int width = std::min(room / 5 * 5, 30);
   const int done = static_cast<int>(fraction * width);
   return fmt::format("[{}{}] {}", std::string(done, '#'), std::string(width - done, '.'), text);
+}
+
+void check_output() {
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
+    throw Error("cannot write the output. Check the free space.");
+  }
 }
 
 void print_error(std::string_view program, std::string_view message) {

@@ -23,8 +23,9 @@ double Eta::seconds_left(int64_t steps, const Chore& validation, const Chore& sa
   double total = training;
   for (const Chore& chore : {validation, saving}) {
     auto times = static_cast<double>(chore.remaining);
-    if (chore.every_seconds)
+    if (chore.every_seconds) {
       times += std::min(std::floor(training / *chore.every_seconds), static_cast<double>(steps));
+    }
     total += times * chore.seconds.value_or(chore.guess_in_steps * mean_);
   }
   return total;

@@ -1,5 +1,7 @@
 #include "banner.hpp"
 
+#include <fmt/format.h>
+
 namespace dtrain {
 namespace {
 
@@ -33,6 +35,15 @@ std::string banner(const Run& run, const World& world, const std::string& transp
       fmt::format("{} in {}; {}", counted(run.train.data->size(), "sample"),
                   counted(run.train.data->shards(), "shard"),
                   run.valid ? with_commas(run.valid->data->size()) + " to validate" : "no validation"));
+  const FieldLayout& input = run.spec.input.layout;
+  const bool scaled = config.kind().input == Role::array && input.element == Element::uint8;
+  const auto described = [](const FieldSpec& field, Role role) {
+    return role == Role::array ? field.layout.str()
+                               : counted(field.ids, role == Role::label ? "class" : "token");
+  };
+  row("fields",
+      fmt::format("input {}{}; target {}", described(run.spec.input, config.kind().input),
+                  scaled ? ", divided by 255" : "", described(run.spec.target, config.kind().target)));
   const std::string buckets =
       fmt::format("; {}, {:.1f}% padding", counted(plan.buckets.size(), "bucket"), 100 * plan.padding);
   row("batch", fmt::format("global batch {} ({} per lane){}", counted(plan.global_batch, config.batch.unit()),

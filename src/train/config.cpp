@@ -11,6 +11,13 @@ namespace {
 constexpr int64_t kDefaultBatchSize = 32;
 constexpr OnResume kFree = OnResume::free;
 
+Config resolved(const Settings& settings) {
+  Config config;
+  config.keys().apply(settings);
+  config.resolve();
+  return config;
+}
+
 }  // namespace
 
 void DataConfig::declare(Keys& keys) {
@@ -90,16 +97,18 @@ void Config::resolve() {
   if (valid.metric == "auto") valid.metric = of_task.metrics.front().name;
   valid.metric = of_task.metric(lower_case(valid.metric)).name;
 
-  if (data.train.empty())
+  if (data.train.empty()) {
     throw InputError("data.train is not set. Give --data.train with a folder of shards, or one HDF5 file.");
+  }
   if (batch.tokens && !of_task.has_lengths()) {
     throw InputError("batch.tokens is for sequences, but task {} has samples of one size. Give batch.size.",
                      task);
   }
   if (batch.budget() == 0) batch.size = kDefaultBatchSize;
   schedule.check();
-  if (!run.timeout.is_time())
+  if (!run.timeout.is_time()) {
     throw InputError("run.timeout cannot be {}: write a time, as in 10min.", run.timeout.str());
+  }
 }
 
 std::string Config::ini() const {
@@ -111,11 +120,10 @@ std::string Config::ini() const {
   return saved.keys().ini();
 }
 
+Config Config::from_file(const fs::path& path) { return resolved(read_ini(path)); }
+
 Config Config::from_ini(const std::string& text, const fs::path& source) {
-  Config config;
-  config.keys().apply(parse_ini(text, fmt::format("{}, in its config", source.string())));
-  config.resolve();
-  return config;
+  return resolved(parse_ini(text, fmt::format("{}, in its config", source.string())));
 }
 
 std::unique_ptr<Task> Config::make_task(const DataSpec& spec) const {

@@ -40,14 +40,17 @@ Control::Control(const Config& config, const Schedule& schedule, int64_t first_s
       steps_per_epoch_(schedule.steps_per_epoch()) {}
 
 Orders Control::decide(int64_t step) {
-  std::array<int64_t, 4> wishes = {logging_.due(step), validating_.due(step), saving_.due(step),
-                                   time_to_stop(step)};
+  std::array<int64_t, 4> wishes{};
+  std::ranges::copy(
+      std::array{logging_.due(step), validating_.due(step), saving_.due(step), time_to_stop(step)},
+      wishes.begin());
   group_.max(wishes);
   const auto [log, validate, save, stop] = wishes;
   const bool last = step == last_step_;
   return {.log = log != 0 || stop != 0 || last,
           .validate = has_validation_ && (validate != 0 || last),
           .save = save != 0 || stop != 0 || last,
+          .last = stop != 0 || last,
           .stop = stop != 0 && !last};
 }
 

@@ -27,8 +27,9 @@ Step Feed::next() {
     Pending& pending = pending_.emplace_back(Pending{.plan = sampler_.next()});
     const RandomKey epoch =
         RandomKey(options_.sampler.seed).with("augment").with(pending.plan.position.epoch);
-    for (const LanePlan& lane : pending.plan.lanes)
+    for (const LanePlan& lane : pending.plan.lanes) {
       pending.batches.push_back(load_batch(workers_, task_, data_, lane.samples, epoch));
+    }
   }
   Step step{.plan = std::move(pending_.front().plan)};
   step.failure = attempt([&] {

@@ -3,7 +3,6 @@
 #include <ATen/ATen.h>
 
 #include <array>
-#include <bit>
 #include <cmath>
 
 namespace dtrain {
@@ -29,7 +28,7 @@ class ExactSum final : public LaneSum {
         values_(payload.slice(0, 0, summed)),
         slots_(payload.slice(0, summed).view(at::kInt)),
         total_(at::zeros_like(payload, at::kLong)),
-        room_(62 - std::bit_width(static_cast<uint64_t>(lanes))),
+        room_(62 - (std::ilogb(lanes) + 1)),
         bits_(bits) {}
 
   void begin_step() override {

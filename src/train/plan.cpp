@@ -5,6 +5,7 @@
 namespace dtrain {
 
 std::vector<Warning> fit_to_launch(Config& config, int64_t nodes, int64_t ranks, bool resuming) {
+  std::vector<Warning> warnings;
   const bool lanes_given = config.batch.lanes.has_value();
   const int64_t lanes = config.batch.lanes.value_or(ranks * config.batch.accumulate);
   if (lanes < ranks && resuming) {
@@ -19,17 +20,26 @@ std::vector<Warning> fit_to_launch(Config& config, int64_t nodes, int64_t ranks,
         "ranks.",
         lanes, counted(ranks, "rank"), ranks);
   }
+  if (!resuming && config.batch.accumulate > 1 && lanes != ranks * config.batch.accumulate) {
+    warnings.push_back(
+        {.kind = "accumulate_ignored",
+         .message = fmt::format(
+             "batch.lanes is {}, so batch.accumulate has no effect. To use it, give --batch.lanes auto.",
+             lanes)});
+  }
   config.batch.lanes = lanes;
-  if (config.scale.reference_batch) return {};
+  if (config.scale.reference_batch) return warnings;
 
   const int64_t reference = lanes * config.batch.budget() / (lanes_given ? 1 : nodes);
   config.scale.reference_batch = reference;
-  if (lanes_given || nodes == 1) return {};
-  return {{.kind = "assumed_reference",
-           .message = fmt::format(
-               "scale.reference_batch is not set, so optim.lr is taken to be tuned for one node's batch, {}. "
-               "If it was tuned for another, say which.",
-               counted(reference, config.batch.unit()))}};
+  if (lanes_given || nodes == 1) return warnings;
+  warnings.push_back(
+      {.kind = "assumed_reference",
+       .message = fmt::format(
+           "scale.reference_batch is not set, so optim.lr is taken to be tuned for one node's batch, {}. "
+           "If it was tuned for another, say which.",
+           counted(reference, config.batch.unit()))});
+  return warnings;
 }
 
 Plan Plan::make(const Config& config, const Histogram& histogram, const std::vector<int64_t>& edges) {

@@ -12,8 +12,9 @@ enum Slot : uint8_t { kLoss, kCount, kSamples, kSlotSize };
 
 /// The same seed may give other bits on another kind of CPU, so rank 0's first weights are everyone's.
 NamedTensors with_root_values(NamedTensors tensors, const Group& group) {
-  for (const auto& [name, tensor] : tensors)
+  for (const auto& [name, tensor] : tensors) {
     group.broadcast(std::span(static_cast<std::byte*>(tensor.data_ptr()), tensor.nbytes()));
+  }
   return tensors;
 }
 
@@ -59,14 +60,18 @@ Replica::Replica(Task& task, const Config& config, c10::Device device, const Gro
 }
 
 void Replica::run_lanes(const Step& step, PhaseClock& clock) {
+  // Queuing work behind a sum that a dead rank will never join could block with no deadline.
+  communicator_->finish();
+  clock.charge(Phase::reduce);
   statistics_before_.copy_(statistics_.flat());
   for (bool done = false; !done; done = sum_->fits(group_)) {
     group_.together([&] {
       if (step.failure) std::rethrow_exception(step.failure);
       sum_->begin_step();
       for (size_t i = 0; i < step.batches.size(); ++i) {
-        if (step.batches[i].samples > 0)
+        if (step.batches[i].samples > 0) {
           run_lane(step.batches[i].to(device_), step.plan.position.step, step.plan.lanes[i].lane);
+        }
       }
       clock.charge(Phase::compute);
     });
@@ -94,9 +99,13 @@ void Replica::reduce() { sum_->reduce(*communicator_); }
 
 void Replica::update(double lr) {
   const at::Tensor totals = slots_.sum(0);
-  const Optimizer::Outcome outcome = optimizer_.update(gradients_, totals[kCount].clone(), totals[kLoss], lr);
-  if (statistics_.size() > 0)
+  // A variance can overflow while the loss does not.
+  const at::Tensor must_be_finite = totals[kLoss] + statistics_change_.sum();
+  const Optimizer::Outcome outcome =
+      optimizer_.update(gradients_, totals[kCount].clone(), must_be_finite, lr);
+  if (statistics_.size() > 0) {
     statistics_.flat().add_(at::where(outcome.applied, statistics_change_ / totals[kSamples], 0));
+  }
   for (const at::Tensor& counter : step_counters_) counter.add_(outcome.applied);
   unread_.push_back(
       at::cat({slots_.flatten(), outcome.grad_norm.view(1), outcome.applied.to(at::kFloat).view(1)}));

@@ -73,7 +73,7 @@ void Reporter::results(const std::vector<StepResult>& results) {
     ++window_.skipped;
     if (++skipped_ > kMostSkipWarnings) continue;
     const std::string cause = result.bad_lanes.empty()
-                                  ? "its gradient"
+                                  ? "its gradient or a BatchNorm statistic"
                                   : fmt::format("the loss of lane {}", fmt::join(result.bad_lanes, ", "));
     warn({.kind = "non_finite",
           .message = fmt::format(
@@ -102,7 +102,7 @@ void Reporter::step(PhaseSeconds phases, double eta) {
   }
   const Position& at = run_.progress.position;
   const Schedule& schedule = run_.plan.schedule;
-  const double loss = window.loss_sum / window.count;
+  const double loss = window.count > 0 ? window.loss_sum / window.count : NAN;
   const double pace = static_cast<double>(window.samples) / seconds;
   write({{"event", "step"},
          {"step", at.step},
@@ -136,6 +136,11 @@ void Reporter::progress(double eta) {
 
 void Reporter::validation(const Json& event, bool is_best) {
   write(event);
+  if (!std::isfinite(event["loss"].get<double>())) {
+    warn({.kind = "non_finite",
+          .message = "the validation loss is not finite, so this model cannot be the best. Either it has "
+                     "diverged, or data.valid has NaN in it (try dtrain-shard verify)."});
+  }
   console_.line(fmt::format("valid at step {}: {}{}", run_.progress.position.step, validation_text(event),
                             is_best ? "  best" : ""));
 }

@@ -28,8 +28,9 @@ Settings default_settings(const Settings& given) {
   Settings recipe = parse_ini(default_recipe(), "the default recipe");
   const Setting* task = last_setting(given, "task");
   const bool own_data = last_setting(given, "data.train") != nullptr;
-  if (task != nullptr && (own_data || lower_case(task->value) != last_setting(recipe, "task")->value))
+  if (task != nullptr && (own_data || lower_case(task->value) != last_setting(recipe, "task")->value)) {
     return {};
+  }
   const auto is_data = [](const Setting& setting) {
     return setting.key == "data.train" || setting.key == "data.valid";
   };
@@ -44,8 +45,9 @@ Settings default_settings(const Settings& given) {
 /// wildly.
 void check_reference_unit(const Config& base, const Config& config, const Settings& given) {
   if (!base.scale.reference_batch || base.batch.budget() == 0 ||
-      last_setting(given, "scale.reference_batch") != nullptr)
+      last_setting(given, "scale.reference_batch") != nullptr) {
     return;
+  }
   if (base.batch.tokens.has_value() == config.batch.tokens.has_value()) return;
   throw InputError(
       "the batch is now in {0}s, but the recipe's scale.reference_batch is {1}. Give --scale.reference_batch "

@@ -17,7 +17,8 @@ SavedRun SavedRun::read(const fs::path& checkpoint) {
   return saved;
 }
 
-void continue_from(const Config& saved, Config& config, bool accept_changes) {
+void continue_from(const Config& saved, Config& config, bool accept_changes, bool has_checkpoint) {
+  if (accept_changes && !has_checkpoint) return;
   if (!config.batch.lanes) config.batch.lanes = saved.batch.lanes;
   if (!config.scale.reference_batch) config.scale.reference_batch = saved.scale.reference_batch;
 
@@ -29,7 +30,7 @@ void continue_from(const Config& saved, Config& config, bool accept_changes) {
   for (size_t i = 0; i < new_keys.all().size(); ++i) {
     const Key& key = new_keys.all()[i];
     const std::string was = old_keys.all()[i].write();
-    const bool fixed = key.on_resume == OnResume::fixed;
+    const bool fixed = key.on_resume == OnResume::fixed && has_checkpoint;
     if (was == key.write() || key.on_resume == OnResume::free || (accept_changes && !fixed)) continue;
     changes += fmt::format("  {}: {} -> {}\n", key.name, excerpt(was), excerpt(key.write()));
     any_fixed |= fixed;

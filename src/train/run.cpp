@@ -47,6 +47,32 @@ void check_same_data(const SavedRun& saved, const Survey& train, const Config& c
       saved.checkpoint.string(), saved.progress.fingerprint, train.fingerprint, config.data.train.string());
 }
 
+/// Only a run that came to the end of its own schedule may be called finished.
+void check_not_overshot(const SavedRun& saved, const Plan& plan, const Histogram& histogram) {
+  const int64_t step = saved.progress.position.step;
+  if (step < plan.schedule.total_steps()) return;
+  if (step == Plan::make(saved.config, histogram, plan.buckets.edges()).schedule.total_steps()) return;
+  throw InputError(
+      "this schedule.length is {}, and the run has already taken {}. Give a longer one, or a new run.dir.",
+      counted(plan.schedule.total_steps(), "step"), with_commas(step));
+}
+
+Warning idle_gpus(const Device& device) {
+  return {
+      .kind = "idle_gpus",
+      .message = fmt::format("a node has {} that no rank uses. {}", counted(device.idle_gpus, "GPU"),
+                             device.torch.is_cpu() ? "To use them, leave run.device at auto."
+                                                   : "Start one rank for each GPU, as slurm/train.sh does.")};
+}
+
+Warning stale_best(int64_t step) {
+  return {.kind = "stale_best",
+          .message = fmt::format(
+              "with no data.valid, best.h5 stays at step {}, and eval and predict prefer it. For the newest "
+              "weights, name checkpoints/latest.h5.",
+              with_commas(step))};
+}
+
 }  // namespace
 
 Run prepare_run(std::span<const std::string> arguments, World& world) {
@@ -63,17 +89,16 @@ Run prepare_run(std::span<const std::string> arguments, World& world) {
   const std::optional<SavedRun> saved = find_saved_run(config.run.dir, group);
   std::vector<Warning> warnings;
   group.together([&] {
-    if (saved) continue_from(saved->config, config, request.flags.accept_changes);
+    if (saved) {
+      continue_from(saved->config, config, request.flags.accept_changes, /*has_checkpoint=*/true);
+    } else if (const RunFolder folder(config.run.dir); !config.run.dir.empty() && folder.holds_run()) {
+      continue_from(Config::from_file(folder.config_path()), config, request.flags.accept_changes,
+                    /*has_checkpoint=*/false);
+    }
     warnings = fit_to_launch(config, world.nodes(), group.size(), saved.has_value());
   });
   const Device device = open_device(config.run.device, world);
-  if (device.idle_gpus > 0) {
-    warnings.push_back(
-        {.kind = "idle_gpus",
-         .message = fmt::format(
-             "a node has {} that no rank uses. Start one rank for each GPU, as slurm/train.sh does.",
-             counted(device.idle_gpus, "GPU"))});
-  }
+  if (device.idle_gpus > 0) warnings.push_back(idle_gpus(device));
 
   Survey train = survey(config.data.train, config, group);
   if (saved) group.together([&] { check_same_data(*saved, train, config); });
@@ -87,6 +112,8 @@ Run prepare_run(std::span<const std::string> arguments, World& world) {
   Progress progress = saved ? saved->progress : Progress{.fingerprint = train.fingerprint};
   const Plan plan = Plan::make(config, train.histogram, progress.bucket_edges);
   progress.bucket_edges = plan.buckets.edges();
+  if (saved) group.together([&] { check_not_overshot(*saved, plan, train.histogram); });
+  if (progress.best && !valid) warnings.push_back(stale_best(progress.best->step));
   for (const Warning& warning : plan.warnings()) warnings.push_back(warning);
   std::unique_ptr<Task> task;
   group.together([&] { task = config.make_task(spec); });

@@ -33,9 +33,13 @@ bool RunFolder::holds_run() const {
 
 void RunFolder::check_usable() const {
   if (holds_run() || checkpoints().newest()) return;
-  for (const fs::path& ours : {config_path(), metrics_path(), path_ / "samples"}) {
+  for (const fs::path& ours : {config_path(), metrics_path(), path_ / "samples", path_ / "status"}) {
     std::error_code error;
     if (!fs::exists(ours, error)) continue;
+    // A launch that died at once may have left just this.
+    if (ours.filename() == "status" && (read_file(ours) == "running\n" || read_file(ours) == "failed\n")) {
+      continue;
+    }
     throw InputError(
         "run.dir {} holds no run to resume, but a new one would overwrite its {}. Give another folder.",
         path_.string(), ours.filename().string());

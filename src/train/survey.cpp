@@ -41,24 +41,11 @@ std::unique_ptr<Dataset> open_dataset(const fs::path& path, const std::vector<st
   });
   group.sum(sizes);
   group.together([&] {
-    if (sum(sizes) == 0)
+    if (sum(sizes) == 0) {
       throw InputError("{} holds no samples. Give a dataset that has some.", path.string());
+    }
   });
   return std::make_unique<Dataset>(std::move(listing), fields, sizes);
-}
-
-void check_role(const Shard& shard, size_t field, Role role) {
-  const FieldLayout& layout = shard.layout(field);
-  const int64_t numbers = product(layout.shape);
-  const char* needed = nullptr;
-  if (role == Role::array && (layout.ragged || numbers == 0)) needed = "numbers of one fixed shape";
-  if (role == Role::label && (layout.ragged || numbers != 1)) needed = "one class id, not a one-hot row,";
-  if (role == Role::tokens && (layout.ragged ? numbers != 1 : layout.shape.size() > 1))
-    needed = "a sequence of token ids";
-  if (needed == nullptr) return;
-  throw InputError("{}: the task needs {} as each sample's {}, but this is {}. Check task and data.{}.",
-                   shard.path().string(), needed, field == kInput ? "input" : "target", layout.str(),
-                   field == kInput ? "input" : "target");
 }
 
 /// One more than the largest id. A file with no manifest must be read whole to learn it.
@@ -73,8 +60,9 @@ int64_t count_ids(const std::shared_ptr<const Shard>& shard, size_t field, Role 
       largest = std::max(largest, id);
     }
     // Again one by one, for the error that names the sample.
-    for (int64_t i = block.begin; !sound && i < block.end; ++i)
+    for (int64_t i = block.begin; !sound && i < block.end; ++i) {
       read_ids({.shard = shard, .index = i}, field, role, kMostIds);
+    }
   }
   return static_cast<int64_t>(largest) + 1;
 }
@@ -90,8 +78,9 @@ uint32_t digest_of(const Shard& shard) {
       const int64_t length = shard.length(field, i);
       digest = checksum(std::as_bytes(std::span(&length, 1)), digest);
     }
-    for (int64_t probe = 0; probe <= kProbes; ++probe)
+    for (int64_t probe = 0; probe <= kProbes; ++probe) {
       digest = checksum(shard.read(field, (shard.size() - 1) * probe / kProbes).bytes, digest);
+    }
   }
   return digest;
 }
@@ -126,14 +115,16 @@ Survey survey(const fs::path& path, const Config& config, const Group& group) {
     for (size_t field = 0; field < kFields; ++field) {
       FieldSpec& spec = result.spec.field(field);
       check_field_fits(spec, kind.role(field), *shard, field, spec.legend);
-      if (kind.role(field) != Role::array && spec.legend.size() == 0)
+      if (kind.role(field) != Role::array && spec.legend.size() == 0) {
         spec.ids = std::max(spec.ids, count_ids(shard, field, kind.role(field)));
+      }
     }
     for (int64_t i = 0; i < shard->size(); ++i) ++histogram[kind.length(*shard, i)];
     digests[index] = digest_of(*shard);
   });
-  for (size_t field = 0; field < kFields; ++field)
+  for (size_t field = 0; field < kFields; ++field) {
     result.spec.field(field).ids = group.max(result.spec.field(field).ids);
+  }
   result.histogram = gather(histogram, group);
 
   group.sum(digests);
@@ -169,8 +160,9 @@ Deck make_deck(const Survey& train, const Buckets& buckets, const TaskKind& kind
     std::vector<uint8_t> of_samples(data.positions(index).size());
     if (of_samples.empty() || buckets.size() == 1) return of_samples;
     const auto shard = data.shard(index);
-    for (int64_t i = 0; i < shard->size(); ++i)
+    for (int64_t i = 0; i < shard->size(); ++i) {
       of_samples[i] = static_cast<uint8_t>(buckets.of(kind.length(*shard, i)));
+    }
     return of_samples;
   };
   std::vector<int64_t> counts(data.shards() * buckets.size());
@@ -178,8 +170,9 @@ Deck make_deck(const Survey& train, const Buckets& buckets, const TaskKind& kind
     for (const uint8_t bucket : deck.buckets_of(index)) ++counts[(index * buckets.size()) + bucket];
   });
   group.sum(counts);
-  for (auto row = counts.begin(); row != counts.end(); row += buckets.size())
+  for (auto row = counts.begin(); row != counts.end(); row += buckets.size()) {
     deck.counts.emplace_back(row, row + buckets.size());
+  }
   return deck;
 }
 
@@ -189,36 +182,12 @@ DataSpec spec_for_model(const Survey& train, const Survey* valid, const Config& 
     FieldSpec& own = spec.field(field);
     const Role role = config.kind().role(field);
     // Without a vocabulary, a token that only the validation set has is as real as any other.
-    if (role == Role::tokens && valid != nullptr && own.legend.size() == 0)
+    if (role == Role::tokens && valid != nullptr && own.legend.size() == 0) {
       own.ids = std::max(own.ids, valid->spec.field(field).ids);
+    }
     if (role == Role::label) own.ids = config.model.classes.value_or(own.ids);
   }
   return spec;
-}
-
-void check_field_fits(const FieldSpec& model, Role role, const Shard& shard, size_t field,
-                      const Legend& legend) {
-  check_role(shard, field, role);
-  const FieldLayout& layout = shard.layout(field);
-  const char* name = field == kInput ? "input" : "target";
-  // Inputs in bytes are scaled to 1 and others are not, so the two kinds cannot stand for each other.
-  const bool same_scale =
-      field != kInput || (layout.element == Element::uint8) == (model.layout.element == Element::uint8);
-  const auto without_ones = [](std::vector<int64_t> shape) {
-    std::erase(shape, 1);
-    return shape;
-  };
-  if (role == Role::array &&
-      (without_ones(layout.shape) != without_ones(model.layout.shape) || !same_scale)) {
-    throw InputError("{}: its {} is {}, but the model's is {}. Store all shards alike.",
-                     shard.path().string(), name, layout.str(), model.layout.str());
-  }
-  if (role != Role::array && legend.size() > 0 && model.legend.size() > 0 && legend != model.legend) {
-    throw InputError(
-        "{}: its {} has {} than the training set's. Shard it again with --like and the training set's "
-        "folder.",
-        shard.path().string(), name, role == Role::label ? "other classes" : "another vocabulary");
-  }
 }
 
 void check_data_fits(const DataSpec& model, const Survey& other, const TaskKind& kind, const Group& group) {
@@ -226,8 +195,9 @@ void check_data_fits(const DataSpec& model, const Survey& other, const TaskKind&
     for (size_t field = 0; field < kFields; ++field) {
       check_field_fits(model.field(field), kind.role(field), *shard, field, other.spec.field(field).legend);
       if (kind.role(field) == Role::array || other.spec.field(field).ids <= model.field(field).ids) continue;
-      for (int64_t i = 0; i < shard->size(); ++i)
+      for (int64_t i = 0; i < shard->size(); ++i) {
         read_ids({.shard = shard, .index = i}, field, kind.role(field), model.field(field).ids);
+      }
     }
   });
 }

@@ -1,5 +1,7 @@
 #include "dtrain/train/trained_model.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 

@@ -1,6 +1,11 @@
 #include "dtrain/train/trainer.hpp"
 
+#include <fmt/format.h>
+
+#include <cmath>
+
 #include "dtrain/checkpoint/checkpoint.hpp"
+#include "dtrain/core/error.hpp"
 #include "dtrain/train/control.hpp"
 #include "dtrain/train/reporter.hpp"
 #include "dtrain/train/run_folder.hpp"
@@ -64,7 +69,8 @@ class Trainer {
       clock_.charge(Phase::wait);
       report(orders);
       if (orders.validate && validate()) orders.save = true;
-      if (orders.save) save();
+      // While steps are being skipped, a save would only push a sound checkpoint out.
+      if (orders.last || (orders.save && !reporter_.skipping())) save();
       if (orders.stop) return "stopped";
       control_.done(orders);
     }
@@ -90,6 +96,7 @@ class Trainer {
     const Json event = validation_->run(*run_.task, run_.device.torch, workers_, run_.progress.position.step);
     const TaskKind::Metric& metric = run_.config.kind().metric(run_.config.valid.metric);
     const bool is_best =
+        std::isfinite(event["loss"].get<double>()) &&
         run_.progress.note_validation(event.at(metric.name), metric.higher_is_better,
                                       fmt::format("{} on {}", metric.name, run_.valid->fingerprint));
     reporter_.validation(event, is_best);
@@ -164,8 +171,9 @@ void open_folder(Run& run, const Group& group) {
     const RunFolder folder(dir);
     const int64_t step = run.progress.position.step;
     folder.begin(run.config.ini(), step, run.config.log.samples);
-    if (run.checkpoint)
+    if (run.checkpoint) {
       folder.checkpoints().publish(step, run.progress.best_step(), run.config.checkpoint.keep);
+    }
   });
   dir = group.broadcast(dir.string());
 }
@@ -182,14 +190,18 @@ void train(Run& run, const World& world, Stopwatch launch) {
     load_model(*run.checkpoint, state_of(run.task->model()));
     load_optimizer(*run.checkpoint, replica.optimizer().state());
   });
-  open_folder(run, group);
-  Reporter reporter(run, world);
+  std::optional<Reporter> reporter;
   try {
-    reporter.start(replica.communicator().name());
-    reporter.end(Trainer(run, replica, reporter, group, launch).loop());
+    open_folder(run, group);
+    reporter.emplace(run, world).start(replica.communicator().name());
+    reporter->end(Trainer(run, replica, *reporter, group, launch).loop());
   } catch (const std::exception& error) {
-    // If this fails too, as on a full disk, the first error is still the one to tell.
-    attempt([&] { reporter.end("failed", error.what()); });
+    // If these fail too, as on a full disk, the first error is still the one to tell.
+    const bool alone = dynamic_cast<const SharedError*>(&error) == nullptr;
+    if (!run.config.run.dir.empty() && (alone || group.is_root())) {
+      attempt([&] { RunFolder(run.config.run.dir).set_status("failed"); });
+    }
+    if (reporter) attempt([&] { reporter->end("failed", message_of(error)); });
     throw;
   }
 }

@@ -1,5 +1,7 @@
 #include "dtrain/train/validation.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <deque>
 
@@ -67,8 +69,9 @@ Json Validation::run(Task& task, c10::Device device, Workers& workers, int64_t s
     std::deque<std::future<Batch>> loading;
     size_t asked = 0;
     for (size_t i = 0; i < mine_.size(); ++i) {
-      while (asked < std::min(i + ahead_ + 1, mine_.size()))
+      while (asked < std::min(i + ahead_ + 1, mine_.size())) {
         loading.push_back(load_batch(workers, task, data_, mine_[asked++], std::nullopt));
+      }
       const Sums sums = task.evaluate(loading.front().get().to(device));
       loading.pop_front();
       std::ranges::copy(sums, &by_batch[((i * group_.size()) + group_.rank()) * kSums]);

@@ -83,6 +83,7 @@ TEST(Ini, FaultsAreNamedByLine) {
   EXPECT_TRUE(
       refuses([] { from_ini("[optim]\nlr = 1\nlr = 2"); }, "f.ini:3: optim.lr was already set at f.ini:2"));
   EXPECT_TRUE(refuses([] { from_ini("[optim]\ntask = a"); }, "Did you mean task? It goes above"));
+  EXPECT_TRUE(refuses([] { from_ini("[run]\ndir = \"runs/open"); }, "f.ini:2: the quotes"));
   EXPECT_TRUE(refuses([] { from_ini("[optim\nlr = 1"); }, "f.ini:1"));
 }
 

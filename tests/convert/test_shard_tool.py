@@ -167,6 +167,9 @@ def test_the_same_input_gives_the_same_bytes():
         ("idx two y --out o", "not an IDX file"),
         ("idx cut y --out o", "cut ends after 5 of its 6 samples"),
         ("idx x y --out o --classes a,b", "has label 2"),
+        ("idx x y --out o --classes a,,b,c", "has an empty name"),
+        ("text two two --out o --valid-fraction 0.9999 --valid-out v", "leaves one side empty"),
+        (f"lexicon two --out {'o' * 300}", "cannot use the folder"),
         ("inspect two", "not a whole HDF5 file"),
     ],
 )
@@ -185,3 +188,55 @@ def test_the_tool_needs_neither_torch_nor_mpi():
     assert "libhdf5" in libraries
     assert "libtorch" not in libraries
     assert "libmpi" not in libraries
+
+
+@pytest.mark.parametrize("name", ["shard-0000.h5", "mine.h5", "manifest.json"])
+def test_force_removes_nothing_that_the_tool_did_not_write(name):
+    Path("dict").write_text(LEXICON)
+    Path("data").mkdir()
+    with h5py.File(Path("data", name), "w") as file:
+        file["input"] = [1]
+    assert "was not written by dtrain-shard" in error_of(
+        shard("lexicon", "dict", "--out", "data", "--force", status=2)
+    )
+    assert [path.name for path in Path("data").iterdir()] == [name]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("hello,HH AH L OW\nbee,B IY\n", "save it with tabs"),
+        ("a 1 AH\na 0.5 EY\n", "remove its column"),
+        ("ice cream\tAY S\t12\nbee\tB IY\t3\n", "remove its column"),
+        ("a AH\nb B IY\rc S IY\nd D IY\n", "dict:2"),
+    ],
+)
+def test_a_lexicon_of_another_form_is_not_misread(text, words):
+    Path("dict").write_bytes(text.encode())
+    assert words in error_of(shard("lexicon", "dict", "--out", "data", status=2))
+
+
+def test_a_tab_ends_a_word_and_a_no_break_space_is_a_space():
+    Path("dict").write_text("ice cream\tAY S\tK R IY M\nbee\u00a0B\u00a0IY\u00a0\n")
+    shard("lexicon", "dict", "--out", "data")
+    assert texts("data") == [("ice cream", "AY S K R IY M"), ("bee", "B IY")]
+
+
+def test_like_follows_the_training_sets_way_of_cutting():
+    Path("dict").write_text(LEXICON)
+    shard("lexicon", "dict", "--out", "train", "--no-stress")
+    shard("lexicon", "dict", "--out", "valid", "--like", "train")
+    assert texts("valid") == texts("train")
+    assert "was cut by char" in error_of(
+        shard("text", "dict", "dict", "--tokens", "word", "--like", "train", "--out", "o", status=2)
+    )
+
+
+def test_joined_gzip_files_are_read_whole_or_refused():
+    first, second = gzip.compress(b"a AH\n"), gzip.compress(b"b B IY\n")
+    Path("dict").write_bytes(first + second + bytes(5))
+    shard("lexicon", "dict", "--out", "data")
+    assert texts("data") == [("a", "AH"), ("b", "B IY")]
+    for tail in (second[:-4], second[:10] + b"\xff" * 9, b"c S IY\n"):
+        Path("dict").write_bytes(first + tail)
+        assert "damaged or cut short" in error_of(shard("lexicon", "dict", "--out", "o", status=2))

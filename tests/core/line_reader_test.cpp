@@ -19,9 +19,8 @@ Lines lines_of(std::string_view bytes) {
 }
 
 TEST(LineReader, ReadsEveryKindOfLineEnd) {
-  for (const char* bytes : {"a\n\nb\n", "a\r\n\r\nb\r\n", "a\r\rb\r", "a\n\nb",
-                            "\xef\xbb\xbf"
-                            "a\r\r\n\nb"}) {
+  for (const char* bytes :
+       {"a\n\nb\n", "a\r\n\r\nb\r\n", "a\r\rb\r", "a\n\nb", "\ufeffa\r\r\n\nb", "a\r\rb\r\n", "a\r\rb\n"}) {
     EXPECT_EQ(lines_of(bytes), (Lines{"a", "", "b"})) << bytes;
   }
 }

@@ -74,8 +74,9 @@ TEST(Share, CoversEverythingEvenly) {
 TEST(Text, NumbersMustBeWhole) {
   EXPECT_EQ(parse_integer(" +12 "), 12);
   EXPECT_EQ(parse_real("-1e-3"), -0.001);
-  for (const char* text : {"", "1.5", "12x", "1,000", "+-1", "99999999999999999999"})
+  for (const char* text : {"", "1.5", "12x", "1,000", "+-1", "99999999999999999999"}) {
     EXPECT_FALSE(parse_integer(text)) << text;
+  }
   for (const char* text : {"nan", "inf", "0,1", "1e999"}) EXPECT_FALSE(parse_real(text)) << text;
 }
 

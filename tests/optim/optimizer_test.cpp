@@ -39,8 +39,9 @@ void expect_same_steps(const OptimConfig& config, const Options& options) {
       squares += theirs[i].grad().square().sum().item<double>();
     }
     const double norm = std::sqrt(squares);
-    for (const at::Tensor& weight : theirs)
+    for (const at::Tensor& weight : theirs) {
       weight.grad().mul_(config.clip > 0 ? std::min(1.0, config.clip / (norm + 1e-6)) : 1);
+    }
     reference.step();
     EXPECT_NEAR(optimizer.update(sums, at::full({}, 8.0), at::ones({}), config.lr).grad_norm.item<double>(),
                 norm, 1e-5);

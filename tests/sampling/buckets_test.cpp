@@ -41,8 +41,9 @@ TEST(Buckets, EdgesNeedAsLittlePaddingAsAnExhaustiveSearchFinds) {
     }
     const auto found = best_edges(histogram, 20);
     ASSERT_EQ(found.size(), 8U);
-    for (const Numbers& edges : found)
+    for (const Numbers& edges : found) {
       EXPECT_DOUBLE_EQ(Buckets(edges, {.size = 1}).padding(histogram), least[edges.size()]);
+    }
   }
 }
 

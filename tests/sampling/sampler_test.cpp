@@ -70,8 +70,9 @@ TEST(Sampler, UsesEverySampleOnceAnEpochInThePlannedSteps) {
         for (const int64_t sample : lane.samples) ++uses[plan.position.epoch].at(sample);
       }
     }
-    for (const std::vector<int>& epoch : uses)
+    for (const std::vector<int>& epoch : uses) {
       ASSERT_EQ(epoch, std::vector<int>(c.lengths.size(), 1)) << seed;
+    }
   }
 }
 

@@ -9,7 +9,17 @@ import h5py
 import numpy as np
 import pytest
 
-from programs import Run, assert_same_weights, dtrain, ragged_pairs, shard, train, train_flags, write_shards
+from programs import (
+    Run,
+    assert_same_weights,
+    dtrain,
+    error_of,
+    ragged_pairs,
+    shard,
+    train,
+    train_flags,
+    write_shards,
+)
 
 INPUTS = np.random.default_rng(0).integers(0, 2, (60, 6))
 LABELS = INPUTS[:, 0]
@@ -102,3 +112,28 @@ def test_files_of_format_1_still_open():
     assert json.loads(dtrain("eval", "v1/run", "--data", "v1/shards", "--json").stdout)["accuracy"] == 1
     dtrain("--run.dir", "v1/run", "--data.train", "v1/shards", "--data.valid", "v1/shards")
     assert (Run("v1/run").column("start", "step"), Run("v1/run").status()) == ([150], "finished")
+
+
+def test_a_virtual_dataset_trains_while_its_source_is_there(expected):
+    source = write_shards("source", INPUTS.astype("f4"), LABELS) / "part-000.h5"
+    layout = h5py.VirtualLayout(INPUTS.shape, "f4")
+    layout[:] = h5py.VirtualSource(source, "input", INPUTS.shape)
+    with h5py.File("view.h5", "w") as file:
+        file.create_virtual_dataset("input", layout)
+        file["target"] = LABELS
+    assert_same_weights(train(MLP | {"data.train": "view.h5"}).weights(), expected)
+    source.unlink()
+    assert "part-000.h5 is missing" in error_of(shard("verify", "view.h5", status=2))
+
+
+def test_verify_passes_over_text_and_finds_what_training_would_refuse():
+    Path("data").mkdir()
+    with h5py.File("data/a.h5", "w") as file:
+        file["x"], file["names"] = np.ones((2, 4)), ["a", "b"]
+    assert "all 2 samples" in shard("verify", "data").stdout
+    with h5py.File("data/b.h5", "w") as file:
+        file["x"] = np.ones((2, 3))
+    assert "Store all shards alike" in error_of(shard("verify", "data", status=2))
+    with h5py.File("ragged.h5", "w") as file:
+        file["x/values"], file["x/offsets"] = [1, 2, 3], [0, 1.5, 3]
+    assert "whole numbers" in error_of(shard("verify", "ragged.h5", status=2))

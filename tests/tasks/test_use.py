@@ -9,7 +9,7 @@ import pytest
 import torch
 from PIL import Image
 
-from programs import dtrain, error_of, pictures, ragged_pairs, shard, train, write_idx, write_shards
+from programs import ROOT, dtrain, error_of, pictures, ragged_pairs, shard, train, write_idx, write_shards
 from twins.run import END, SPECIALS, START, Twin
 
 
@@ -144,7 +144,7 @@ def test_a_classifier_takes_images_numbers_and_shards(recipes):
         dtrain("predict", "run", "small.png", status=2)
     )
     assert "neither a file that exists, nor 72 numbers" in error_of(
-        dtrain("predict", "run", "missing.png", status=2)
+        dtrain("predict", "run", "1 2 3", status=2)
     )
 
 
@@ -196,3 +196,14 @@ def test_dropout_differs_by_step_and_lane():
     one_lane = train(keys, "one").column("step", "loss")
     assert len(set(one_lane)) == 4
     assert train(keys | {"batch.lanes": 2}, "two").column("step", "loss")[0] != pytest.approx(one_lane[0])
+
+
+def test_predict_does_not_pass_off_a_fault_as_an_answer(recipes):
+    model = ROOT / "tests/formats/v1/run"
+    assert "there is no file 'words.txt'" in error_of(dtrain("predict", model, "words.txt", status=2))
+    assert "has never seen" in dtrain("predict", model, "你好").stderr
+    assert dtrain("predict", model, "-", "dog", stdin="cat\n").stdout == "K AE T\nD AO G\n"
+    with open("/dev/full", "w") as full:
+        assert "cannot write the output" in error_of(dtrain("predict", model, "cat", stdout=full, status=1))
+    train(recipes["mlp"])
+    assert "too large for float32" in error_of(dtrain("predict", "run", "1e300 0 0 0 0", status=2))

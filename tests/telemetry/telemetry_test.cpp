@@ -27,8 +27,9 @@ TEST(Eta, CountsTheValidationsAndSavesToCome) {
 
 TEST(Bar, ShowsTheShareDoneAndNeverWraps) {
   EXPECT_EQ(render_bar(0.5, "eta 3s", 24), "[#####.....]  50% eta 3s");
-  for (int columns = 0; columns < 100; ++columns)
+  for (int columns = 0; columns < 100; ++columns) {
     EXPECT_LE(std::ssize(render_bar(1, "a longer caption", columns)), columns);
+  }
 }
 
 TEST(EventLog, RewindDropsLaterStepsAndACutLine) {

@@ -1,6 +1,7 @@
 """Wrong input gets one clear message, and no rank hangs."""
 
 import os
+import resource
 import signal
 import time
 from pathlib import Path
@@ -52,6 +53,7 @@ from programs import (
         (["--augment.flip", "true"], "need images"),
         (["--run.device", "cuda"], "no GPU can be used"),
         (["--run.dir", "/proc/nowhere"], "cannot write in the folder /proc/nowhere"),
+        (["--run.dir", "$SCRATCH/a"], "variables are not expanded"),
         (["--nodes", "2"], "2 ranks on 1 node"),
         (["eval", "nowhere"], "there is no nowhere"),
         (["predict", "."], "holds no checkpoint"),
@@ -173,10 +175,58 @@ def test_a_run_that_diverges_fails_with_the_likely_causes(recipes):
 def test_a_frozen_rank_ends_the_job(recipes):
     keys = recipes["mlp"] | {"schedule.length": "100000000steps", "run.timeout": "5s"}
     note_pid = 'echo $$ > pid-$OMPI_COMM_WORLD_RANK; exec "$@"'
-    process = start(*MPIRUN, "-n", 2, "sh", "-c", note_pid, "sh", DTRAIN, *train_flags(keys))
+    process = start(*MPIRUN, "-n", 3, "sh", "-c", note_pid, "sh", DTRAIN, *train_flags(keys))
     while process.poll() is None and not Path("run/metrics.jsonl").exists():
         time.sleep(0.05)
     os.kill(int(Path("pid-1").read_text()), signal.SIGSTOP)
     done = finish(process)
     assert done.returncode != 0
-    assert "raise run.timeout" in done.stderr
+    assert "raise run.timeout" in error_of(done)
+    assert Run("run").status() == "failed"
+
+
+def test_a_diverged_model_is_never_the_best_and_pushes_out_no_checkpoint(recipes, images):
+    keys = recipes["cnn"] | {
+        "data.valid": images,
+        "valid.every": "1step",
+        "checkpoint.every": "1step",
+        "checkpoint.keep": 3,
+        "optim.name": "sgd",
+        "optim.lr": 1e30,
+        "schedule.warmup": "20steps",
+    }
+    refusal(keys, status=1)
+    # Step 1 has a rate of 0, step 2 ruins the weights, and all later ones are skipped.
+    assert sorted(path.name for path in Path("run/checkpoints").glob("step-*")) == [
+        "step-00000001.h5",
+        "step-00000002.h5",
+    ]
+    assert "from step 1." in dtrain("eval", "run").stderr
+    assert Run("run").column("valid", "accuracy")[-1] == 0
+
+
+def test_a_variance_that_overflows_skips_the_step(recipes):
+    pixels, labels = pictures(40)
+    pixels = pixels.astype(np.float32)
+    pixels[3, 0, 0, 0] = 1e22
+    run = train(recipes["cnn"] | {"data.train": write_shards("data", pixels, labels)})
+    assert sum(run.column("step", "skipped")) == 2
+    assert all(np.isfinite(values).all() for values in run.weights().values())
+
+
+def test_images_with_their_channels_first_are_refused(recipes):
+    pixels, labels = pictures(6)
+    assert "channels last" in refusal(
+        recipes["cnn"] | {"data.train": write_shards("data", pixels.transpose(0, 3, 1, 2), labels)}
+    )
+
+
+def test_running_out_of_memory_names_the_keys_to_change(recipes):
+    limit = (4 << 30,) * 2
+    done = dtrain(
+        *train_flags(recipes["mlp"] | {"model.width": 65536}),
+        status=1,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, limit),
+    )
+    assert "lower batch.size" in error_of(done)
+    assert "frame #" not in done.stderr

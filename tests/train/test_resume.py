@@ -186,3 +186,25 @@ def test_a_new_run_overwrites_nothing(recipes):
     for process in [start(DTRAIN, *train_flags(recipes["mlp"], "")) for _ in range(2)]:
         assert finish(process).returncode == 0
     assert [Run(folder).status() for folder in Path("runs").glob("regress-*")] == ["finished"] * 2
+
+
+def test_a_run_that_has_no_checkpoint_yet_is_not_overwritten_by_another(recipes):
+    keys = recipes["mlp"] | {"optim.name": "sgd", "optim.lr": 1e20}
+    refusal(keys, status=1)
+    assert "task: 'regress' -> 'classify'" in refusal(recipes["cnn"])
+    dtrain(*train_flags(recipes["cnn"]), "--config", "/dev/null", "--accept-changes")
+    assert Run("run").status() == "finished"
+
+
+def test_a_shorter_schedule_does_not_make_a_stopped_run_finished(recipes):
+    run = train(recipes["mlp"] | {"run.stop_after": "30steps"})
+    assert "has already taken 30" in error_of(
+        dtrain("--run.dir", "run", "--schedule.length", "1epoch", status=2)
+    )
+    assert run.status() == "stopped"
+
+
+def test_going_on_without_validation_warns_that_the_best_is_old(recipes, vectors):
+    run = train(recipes["mlp"] | {"data.valid": vectors, "run.stop_after": "1epoch"})
+    dtrain("--run.dir", "run", "--data.valid", "")
+    assert run.column("warning", "kind") == ["stale_best"]

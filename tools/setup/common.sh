@@ -1,7 +1,9 @@
 # shellcheck shell=bash
 # What the scripts under tools/ share. Sourcing it sets $root, the checkout.
 
-root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
+# An earlier `. tools/activate.sh` must not lend its compiler or libraries to another route.
+PATH=$(tr : '\n' <<<"$PATH" | grep -vF "$root/.deps/" | paste -sd:)
 # Downloads and compiled objects outlive a checkout.
 cache=${DTRAIN_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/dtrain}
 
@@ -27,12 +29,12 @@ quietly() {
     die "$1 failed; its whole output is in $log"
 }
 
-# How many compilers to run at once: one that has read Torch's headers holds about 2 GB.
+# How many compilers to run at once. One that has read Torch's headers holds about 2 GB, and on a login
+# node neither all the cores nor all the free memory are one user's.
 compiler_jobs() {
     local jobs
-    jobs=$(awk '/MemAvailable/ { print int($2 / 2e6) }' /proc/meminfo)
-    ((jobs <= $(nproc))) || jobs=$(nproc)
-    echo "${CMAKE_BUILD_PARALLEL_LEVEL:-$((jobs > 0 ? jobs : 1))}"
+    jobs=$(awk -v cores="$(nproc)" '/MemAvailable/ { n = int($2 / 2e6); if (n > cores) n = cores; print (n > 8 ? 8 : n < 1 ? 1 : n) }' /proc/meminfo)
+    echo "${CMAKE_BUILD_PARALLEL_LEVEL:-$jobs}"
 }
 
 can_apt() { [[ $EUID -eq 0 ]] && command -v apt-get >/dev/null; }

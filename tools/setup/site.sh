@@ -2,13 +2,11 @@
 # The site route: the system's compiler, MPI and libraries, and LibTorch from PyTorch's wheel.
 
 has_header() {
-    local folders
-    IFS=: read -ra folders <<<"${CPATH:-}:${CPLUS_INCLUDE_PATH:-}:/usr/include:/usr/local/include"
-    local prefixes prefix folder
+    local folders=(/usr/include /usr/local/include) prefixes prefix folder
     IFS=: read -ra prefixes <<<"${CMAKE_PREFIX_PATH:-}"
     for prefix in "${prefixes[@]}"; do folders+=("$prefix/include"); done
     for folder in "${folders[@]}"; do
-        [[ -n $folder && -e $folder/$1 ]] && return
+        [[ -e $folder/$1 ]] && return
     done
     return 1
 }
@@ -33,14 +31,29 @@ missing_packages() {
     python3 -c 'import ensurepip' 2>/dev/null || echo python3-venv
 }
 
+# at_least NAME WANTED FOUND: prints a line if the version found is older.
+at_least() { [[ $(printf '%s\n' "$2" "$3" | sort -V | head -n 1) == "$2" ]] || echo "$1 $2 or later (this is $3)"; }
+
+too_old() {
+    at_least g++ 12 "$("${CXX:-g++}" -dumpversion)"
+    at_least cmake 3.22 "$(cmake --version | awk 'NR == 1 { print $3 }')"
+    at_least python3 3.11 "$(python3 -c 'import platform; print(platform.python_version())')"
+}
+
 system_libraries() {
-    local missing
+    local missing old
+    local otherwise="With micromamba, mamba or conda on PATH, set-up needs none of them, and no root."
     mapfile -t missing < <(missing_packages)
-    ((${#missing[@]} == 0)) && return
-    can_apt || die "these are missing (Debian's names): ${missing[*]}.
+    if ((${#missing[@]} > 0)); then
+        can_apt || die "these are missing (Debian's names): ${missing[*]}.
 Load the modules that provide them, or run: sudo apt-get install ${missing[*]}
-With micromamba, mamba or conda on PATH, set-up needs none of them, and no root."
-    apt_install "${missing[@]}" ccache
+$otherwise"
+        apt_install "${missing[@]}" ccache
+    fi
+    old=$(too_old)
+    [[ -z $old ]] || die "the site route needs:
+$old
+Load newer modules, or name a newer compiler in CXX. $otherwise"
 }
 
 # python_environment PREFIX REQUIREMENTS_FILE...

@@ -1,11 +1,10 @@
 #pragma once
 
+#include <fstream>
 #include <memory>
 #include <string>
 
 #include "dtrain/core/files.hpp"
-
-struct gzFile_s;
 
 namespace dtrain {
 
@@ -13,13 +12,26 @@ namespace dtrain {
 class ByteReader {
  public:
   explicit ByteReader(const fs::path& path);
+  ByteReader(const ByteReader&) = delete;
+  ByteReader& operator=(const ByteReader&) = delete;
+  ~ByteReader();
 
   /// The next `count` bytes; fewer only at the end.
   std::string read(size_t count);
 
  private:
+  struct Inflater;
+
+  /// Whether any of the file is left, having read more of it if need be.
+  bool has_input();
+  size_t copy_into(std::span<char> out);
+  size_t inflate_into(std::span<char> out);
+
   fs::path path_;
-  std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
+  std::ifstream file_;
+  std::string block_;
+  size_t used_ = 0;
+  std::unique_ptr<Inflater> inflater_;
 };
 
 }  // namespace dtrain

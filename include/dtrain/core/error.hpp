@@ -4,6 +4,7 @@
 
 #include <exception>
 #include <stdexcept>
+#include <string>
 #include <utility>
 
 namespace dtrain {
@@ -21,6 +22,9 @@ class InputError : public Error {
  public:
   using Error::Error;
 };
+
+/// What to tell the user of any exception, LibTorch's among them.
+std::string message_of(const std::exception& error);
 
 inline int exit_status(const std::exception& error) {
   return dynamic_cast<const InputError*>(&error) != nullptr ? 2 : 1;

@@ -34,7 +34,7 @@ class LineReader {
   std::u16string half_pair_;
   std::string buffer_;
   size_t start_ = 0;
-  char line_end_ = '\n';
+  bool cr_ends_lines_ = false;
   int64_t line_number_ = 0;
 };
 

@@ -9,11 +9,13 @@
 
 namespace dtrain {
 
+/// White space includes the no-break space, which text from documents and web pages is full of.
 std::string_view trim(std::string_view text);
+std::vector<std::string_view> words(std::string_view text);
 /// Changes the letters A to Z alone, so it does not depend on the locale.
 std::string lower_case(std::string_view text);
 /// The non-empty pieces between any of the separators.
-std::vector<std::string_view> split(std::string_view text, std::string_view separators = " \t\r\n\f\v");
+std::vector<std::string_view> split(std::string_view text, std::string_view separators);
 std::string join(std::span<const std::string> parts, std::string_view separator);
 
 bool is_utf8(std::string_view text);

@@ -19,7 +19,7 @@ class Reader {
   [[nodiscard]] const fs::path& path() const { return path_; }
   [[nodiscard]] bool is_array(const std::string& name) const;
   [[nodiscard]] bool is_group(const std::string& name) const;
-  /// The paths of the datasets at any depth, without the first slash.
+  /// The paths of the numeric datasets at any depth, without the first slash.
   [[nodiscard]] std::vector<std::string> arrays() const;
 
   [[nodiscard]] Array array(const std::string& name) const;

@@ -28,7 +28,7 @@ class Optimizer {
   struct Outcome {
     /// Of the mean gradient, before clipping.
     at::Tensor grad_norm;
-    /// False if the gradient or the loss was not finite, and so nothing changed.
+    /// False if the gradient or `must_be_finite` was not finite, and so nothing changed.
     at::Tensor applied;
   };
 
@@ -36,7 +36,8 @@ class Optimizer {
   Optimizer(OptimConfig config, const Arena& weights);
 
   /// Steps along `gradient_sum` ÷ `count`, clipped. Overwrites `gradient_sum`.
-  Outcome update(const at::Tensor& gradient_sum, const at::Tensor& count, const at::Tensor& loss, double lr);
+  Outcome update(const at::Tensor& gradient_sum, const at::Tensor& count, const at::Tensor& must_be_finite,
+                 double lr);
   /// Views of all that it keeps, to save from or to load into.
   [[nodiscard]] NamedTensors state() const;
 

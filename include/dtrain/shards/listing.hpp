@@ -22,6 +22,7 @@ struct Listing {
   [[nodiscard]] Legend legend(const std::string& field) const;
 };
 
+bool has_shard_extension(const fs::path& path);
 /// The files in a folder that count as shards, in name order.
 std::vector<fs::path> shard_files(const fs::path& folder);
 

@@ -41,6 +41,8 @@ struct Manifest {
   std::vector<Entry> shards;
   std::map<std::string, Legend> fields;
 
+  /// Users keep files of this name too.
+  static bool is_ours(const fs::path& file);
   /// Nothing if the folder has no manifest of ours.
   static std::optional<Manifest> read(const fs::path& folder);
   void write(const fs::path& folder) const;

@@ -36,6 +36,7 @@ class Vocabulary {
   [[nodiscard]] std::vector<int32_t> encode(std::string_view text) const;
   [[nodiscard]] std::string decode(std::span<const int64_t> ids) const;
   [[nodiscard]] const std::string& kind() const { return kind_; }
+  [[nodiscard]] const std::vector<std::string>& tokens() const { return tokens_; }
   [[nodiscard]] int64_t size() const { return std::ssize(tokens_); }
 
   bool operator==(const Vocabulary& other) const { return kind_ == other.kind_ && tokens_ == other.tokens_; }

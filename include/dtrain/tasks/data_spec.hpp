@@ -41,4 +41,8 @@ struct DataSpec {
 /// A field's labels or tokens. Throws InputError that names the sample unless all are whole and below `ids`.
 std::vector<int64_t> read_ids(const Sample& sample, size_t field, Role role, int64_t ids);
 
+/// Throws InputError unless a model of `model` can read one field of the shard, whose ids mean `legend`.
+void check_field_fits(const FieldSpec& model, Role role, const Shard& shard, size_t field,
+                      const Legend& legend);
+
 }  // namespace dtrain

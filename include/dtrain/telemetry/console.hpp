@@ -32,6 +32,9 @@ class Console {
 /// A bar and its caption, in at most `columns` columns.
 std::string render_bar(double fraction, std::string_view caption, int columns);
 
+/// Throws Error if anything written to standard output was lost. For commands whose output is their result.
+void check_output();
+
 /// Writes "PROGRAM: error: MESSAGE" to standard error in one piece.
 void print_error(std::string_view program, std::string_view message);
 

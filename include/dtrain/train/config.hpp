@@ -82,6 +82,7 @@ struct Config {
   /// As a run saves it: every key, with paths that hold from any folder, and nothing that is for one launch
   /// alone.
   [[nodiscard]] std::string ini() const;
+  static Config from_file(const fs::path& path);
   /// The config in a checkpoint.
   static Config from_ini(const std::string& text, const fs::path& source);
 

@@ -33,6 +33,8 @@ struct Orders {
   bool log = false;
   bool validate = false;
   bool save = false;
+  /// The launch ends with this step; with `stop`, before the run does.
+  bool last = false;
   bool stop = false;
 };
 

@@ -37,7 +37,7 @@ class Replica {
   void reduce();
   void update(double lr);
 
-  /// The results of the steps since the last call. This alone waits for the device.
+  /// The results of the steps since the last call. This alone reads from the device.
   std::vector<StepResult> take_results();
 
   [[nodiscard]] const Optimizer& optimizer() const { return optimizer_; }

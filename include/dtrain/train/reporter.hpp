@@ -23,6 +23,8 @@ class Reporter {
   /// Takes in the results of the steps up to the present one. Throws SharedError if the run has diverged.
   /// Collective.
   void results(const std::vector<StepResult>& results);
+  /// Whether the last of those steps was skipped.
+  [[nodiscard]] bool skipping() const { return skipped_in_a_row_ > 0; }
   /// Writes the step event for all steps since the last. Collective.
   void step(PhaseSeconds phases, double eta);
   /// Redraws the bar, where there is one.

@@ -20,6 +20,6 @@ struct SavedRun {
 
 /// Makes `config` the continuation of `saved`: it keeps the lanes and the reference batch. Throws
 /// InputError that shows the keys whose change would make it another run.
-void continue_from(const Config& saved, Config& config, bool accept_changes);
+void continue_from(const Config& saved, Config& config, bool accept_changes, bool has_checkpoint);
 
 }  // namespace dtrain

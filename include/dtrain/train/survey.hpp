@@ -29,10 +29,7 @@ Deck make_deck(const Survey& train, const Buckets& buckets, const TaskKind& kind
 
 /// The spec that a new model is built to. `valid` may be null.
 DataSpec spec_for_model(const Survey& train, const Survey* valid, const Config& config);
-/// Throws InputError unless a model of `model` can read one field of the shard.
-void check_field_fits(const FieldSpec& model, Role role, const Shard& shard, size_t field,
-                      const Legend& legend);
-/// The same for both fields of a dataset, with every id in range. Collective.
+/// Throws SharedError unless a model of `model` can read the dataset, with every id in range. Collective.
 void check_data_fits(const DataSpec& model, const Survey& other, const TaskKind& kind, const Group& group);
 
 }  // namespace dtrain

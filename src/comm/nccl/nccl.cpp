@@ -27,12 +27,11 @@ class NcclCommunicator final : public Communicator {
       if (const ncclResult_t status = ncclGetUniqueId(&id); status != ncclSuccess) throw nccl_error(status);
     });
     group.broadcast(std::as_writable_bytes(std::span(&id, 1)));
-    group.together([&] {
-      ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-      config.blocking = 0;
-      // NCCL may write through this pointer after the call has returned, so it is a member's.
-      complete(ncclCommInitRankConfig(&comm_.handle, group.size(), id, group.rank(), &config));
-    });
+    // Not `together`: after a failure here the others are stuck inside NCCL, and only an abort reaches them.
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    // NCCL may write through this pointer after the call has returned, so it is a member's.
+    complete(ncclCommInitRankConfig(&comm_.handle, group.size(), id, group.rank(), &config));
   }
 
   void all_reduce(const at::Tensor& values) override {
@@ -63,8 +62,9 @@ class NcclCommunicator final : public Communicator {
   /// Success or "in progress"; throws on anything else.
   [[nodiscard]] ncclResult_t state() const {
     ncclResult_t result = ncclSuccess;
-    if (const ncclResult_t asked = ncclCommGetAsyncError(comm_.handle, &result); asked != ncclSuccess)
+    if (const ncclResult_t asked = ncclCommGetAsyncError(comm_.handle, &result); asked != ncclSuccess) {
       throw nccl_error(asked);
+    }
     if (result != ncclSuccess && result != ncclInProgress) throw nccl_error(result);
     return result;
   }

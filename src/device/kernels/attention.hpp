@@ -93,8 +93,9 @@ static void attend_backward(const Head& h, const float* grad, int64_t grad_row, 
     Vector sum{};
     for (int64_t j = 0; j < h.padded_keys; j += kFloats) sum += load(row + j) * load(weights + j);
     sum = total(sum);
-    for (int64_t j = 0; j < h.padded_keys; j += kFloats)
+    for (int64_t j = 0; j < h.padded_keys; j += kFloats) {
       store(row + j, (load(row + j) - sum) * load(weights + j) * scale);
+    }
   }
   over_keys(h, scores, h.k, dq, h.q_row);
   over_queries(h, scores, h.q, h.q_row, dk);

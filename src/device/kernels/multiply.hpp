@@ -45,8 +45,9 @@ static inline void multiply_tile(const Product& p, const Tile& tile) {
 #pragma GCC unroll 16
   for (int i = 0; i < kRows; ++i) {
 #pragma GCC unroll 4
-    for (int j = 0; j < kVectors; ++j)
+    for (int j = 0; j < kVectors; ++j) {
       store(c + (i * c_row) + (j * kFloats), clamp ? relu(sums[i][j]) : sums[i][j]);
+    }
   }
 }
 

@@ -90,8 +90,9 @@ static void pool_backward(const Image& image, const float* grad, const float* sl
   for_windows(image, [&](const Window& w) {
     const Vector g = w.best <= 0 ? Vector{} : load(grad + w.out_at) * load(scale + w.channel);
 #pragma GCC unroll 4
-    for (int i = 0; i < 4; ++i)
+    for (int i = 0; i < 4; ++i) {
       store(dx + w.at[i], through_moments(w.at[i], w.channel) + (w.winner == i ? g : Vector{}));
+    }
   });
 }
 

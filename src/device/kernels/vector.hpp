@@ -10,7 +10,8 @@ using Vector = float __attribute__((vector_size(DTRAIN_VECTOR_BYTES)));
 using Integers = int32_t __attribute__((vector_size(DTRAIN_VECTOR_BYTES)));
 
 constexpr int64_t kFloats = DTRAIN_VECTOR_BYTES / 4;
-constexpr const char* kSetName = kFloats == 16 ? "avx512" : kFloats == 8 ? "avx2" : "portable";
+constexpr const char* kSetNames[] = {"portable", "avx2", "avx512"};
+constexpr const char* kSetName = kSetNames[kFloats / 8];
 
 static inline int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
@@ -25,7 +26,7 @@ static inline void store(float* to, Vector value) { __builtin_memcpy(to, &value,
 static inline Vector splat(float value) { return value - Vector{}; }
 
 /// Keeps a NaN in either, so that a diverged step is seen.
-static inline Vector larger(Vector a, Vector b) { return (b > a) | (b != b) ? b : a; }
+static inline Vector larger(Vector a, Vector b) { return ((b > a) | (b != b)) ? b : a; }
 static inline Vector relu(Vector x) { return x < 0 ? Vector{} : x; }
 
 /// 0, 1, 2, ...
