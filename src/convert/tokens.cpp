@@ -105,7 +105,7 @@ std::pair<Vocabulary, Vocabulary> vocabularies(const std::vector<TextPair>& pair
 }
 
 void add_field(Imported& result, const std::string& field, const Vocabulary& vocabulary,
-               const std::vector<TextPair>& pairs, std::string TextPair::*side) {
+               const std::vector<TextPair>& pairs, std::string TextPair::* side) {
   Column& column = result.table.columns[field] =
       Column({.ragged = true, .shape = {}, .element = Element::int32});
   int64_t unknown = 0;

@@ -126,8 +126,8 @@ void Reporter::step(PhaseSeconds phases, double eta) {
 }
 
 void Reporter::progress(double eta) {
-  if (!console_.has_bar() || since_drawn_.seconds() < kSecondsBetweenBars) return;
-  since_drawn_.lap();
+  if (!console_.has_bar() || since_start_.seconds() < next_draw_) return;
+  next_draw_ = since_start_.seconds() + kSecondsBetweenBars;
   const int64_t step = run_.progress.position.step;
   const int64_t total = run_.plan.schedule.total_steps();
   console_.progress(static_cast<double>(step) / static_cast<double>(total),

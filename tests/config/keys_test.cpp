@@ -60,11 +60,8 @@ TEST(Flags, WrongOnesAreNamedWithTheRemedy) {
   EXPECT_TRUE(refuses([] { from_flags({"--lr", "1"}); }, "Did you mean --optim.lr?"));
   EXPECT_TRUE(refuses([] { from_flags({"--optim.lr"}); }, "--optim.lr"));
   EXPECT_TRUE(refuses([] { from_flags({"--run.dir", "--task", "a"}); }, "--run.dir"));
-  EXPECT_TRUE(refuses(
-      [] {
-        from_flags({"--optim.lr", "0,1"});
-      },
-      "--optim.lr cannot be '0,1': write a number"));
+  EXPECT_TRUE(
+      refuses([] { from_flags({"--optim.lr", "0,1"}); }, "--optim.lr cannot be '0,1': write a number"));
   EXPECT_TRUE(refuses([] { from_flags({"--optim.lr", "6"}); }, "at most 5"));
   EXPECT_TRUE(refuses([] { from_flags({"--task", "c"}); }, "choose from a, b"));
 }

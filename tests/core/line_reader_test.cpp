@@ -30,7 +30,8 @@ TEST(LineReader, AStrayCarriageReturnDoesNotSplitALine) {
 }
 
 TEST(LineReader, ReadsUtf16AcrossItsBlocks) {
-  const std::vector<std::pair<std::string, std::u16string>> letters = {{"a", u"a"}, {"é", u"é"}, {"😀", u"😀"}};
+  const std::vector<std::pair<std::string, std::u16string>> letters = {
+      {"a", u"a"}, {"é", u"é"}, {"😀", u"😀"}};
   for (int seed = 0; seed < 8; ++seed) {
     Generator random{RandomKey(seed)};
     Lines lines(3000);

@@ -102,10 +102,10 @@ def test_spans_of_time_are_decided_by_all_ranks_together(recipes, vectors):
 def test_a_terminal_gets_a_bar_and_a_log_gets_lines(recipes, ranks):
     keys = recipes["mlp"] | {
         "schedule.length": "1000000steps",
-        "run.stop_after": "5s",
+        "run.stop_after": "200steps",
         "log.every": "100steps",
     }
-    log = train(keys | {"run.stop_after": "200steps"}, "logged", ranks=ranks).done.stdout
+    log = train(keys, "logged", ranks=ranks).done.stdout
     assert re.search(r"^step +200/1000000 +epoch +\d+ +loss .* eta ", log, re.MULTILINE)
     assert "\x1b" not in log
 

@@ -76,7 +76,7 @@ def test_fewer_ranks_keep_the_lanes_and_the_rate_and_more_are_refused(recipes):
 
 def test_a_killed_run_goes_on_and_logs_each_step_once(recipes):
     keys = recipes["cnn"] | {
-        "schedule.length": "400steps",
+        "schedule.length": "2000steps",
         "checkpoint.every": "70steps",
         "log.samples": "true",
     }
@@ -90,7 +90,7 @@ def test_a_killed_run_goes_on_and_logs_each_step_once(recipes):
 
     run, whole = train(keys), train(keys, "whole")
     assert run.column("start", "step")[1] >= 70
-    assert run.column("step", "step") == list(range(1, 401))
+    assert run.column("step", "step") == list(range(1, 2001))
     assert run.samples() == whole.samples()
     assert_same_weights(run.weights(), whole.weights())
 

@@ -45,7 +45,7 @@ std::string_view name_of(Element element);
 
 /// Fills `out` from packed elements. For reals only: a cast to an integer could overflow.
 template <class Real>
-requires std::is_floating_point_v<Real>
+  requires std::is_floating_point_v<Real>
 void convert_elements(Element element, std::span<const std::byte> bytes, std::span<Real> out) {
   with_type(element, [&](auto value) {
     for (size_t i = 0; i < out.size(); ++i) {

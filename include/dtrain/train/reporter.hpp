@@ -56,7 +56,7 @@ class Reporter {
   int64_t skipped_in_a_row_ = 0;
   /// The last window's loss and pace, for the bar.
   std::string recent_;
-  Stopwatch since_drawn_;
+  double next_draw_ = 0;
   Stopwatch since_start_;
 };
 

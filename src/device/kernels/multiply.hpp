@@ -81,8 +81,8 @@ static inline void transpose_square(const float* in, int64_t in_row, int64_t row
   Vector square[kFloats];
 #pragma GCC unroll 16
   for (int i = 0; i < kFloats; ++i) square[i] = i < rows ? load(in + (i * in_row)) : Vector{};
-    // Each round rotates the bits of an element's index by one, until the row's and the column's have changed
-    // places.
+  // Each round rotates the bits of an element's index by one, until the row's and the column's have changed
+  // places.
 #pragma GCC unroll 4
   for (int round = 1; round < kFloats; round *= 2) {
     Vector next[kFloats];
