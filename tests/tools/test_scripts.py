@@ -28,3 +28,9 @@ def test_the_site_route_names_all_that_is_missing_in_one_message():
     script = f". {ROOT}/tools/setup/common.sh; . {ROOT}/tools/setup/site.sh; PATH=; system_libraries"
     message = execute("bash", "-c", script, status=2).stderr
     assert re.search(r"sudo apt-get install g\+\+ cmake ninja-build openmpi-bin .*python3-venv", message)
+
+
+def test_an_mpi_wrapper_without_its_headers_counts_as_missing():
+    script = f". {ROOT}/tools/setup/site.sh; mpicxx() {{ return $status; }}; missing_packages"
+    assert "libopenmpi-dev" in execute("bash", "-c", script, env={"status": "1"}).stdout
+    assert "libopenmpi-dev" not in execute("bash", "-c", script, env={"status": "0"}).stdout

@@ -19,7 +19,8 @@ missing_packages() {
     has_program cmake || echo cmake
     has_program ninja || echo ninja-build
     has_program mpirun || echo openmpi-bin
-    has_program mpicxx || echo libopenmpi-dev
+    # Debian ships the wrapper with the launcher, and the headers apart.
+    mpicxx -E -x c++ - <<<'#include <mpi.h>' &>/dev/null || echo libopenmpi-dev
     has_program h5cc || has_program h5pcc || has_header hdf5.h || echo libhdf5-dev
     has_header boost/program_options.hpp || echo libboost-program-options-dev
     has_header fmt/format.h || echo libfmt-dev
