@@ -1,13 +1,14 @@
 #!/usr/bin/env bash
 # Starts a real Slurm with two nodes on this machine's loopback, runs a command in it, and stops it.
 #
-#   slurm/local-cluster.sh [--cpus N] [--gpus N] COMMAND [ARGUMENT...]
+#   slurm/local-cluster.sh [--cpus N] [--gpus N] [--conf LINE]... COMMAND [ARGUMENT...]
 #   slurm/local-cluster.sh sbatch --wait slurm/train.sh
 #   slurm/local-cluster.sh srun -N2 ./dtrain --nodes 2
 #
-#   --cpus N   cores on each node (default: half of this machine's)
-#   --gpus N   pretend that each node has N GPUs, to try a job's layout
-#   --check    only say whether it can run here
+#   --cpus N      cores on each node (default: half of this machine's)
+#   --gpus N      pretend that each node has N GPUs, to try a job's layout
+#   --conf LINE   add a line to slurm.conf, such as KillWait=30 or a second partition
+#   --check       only say whether it can run here
 #
 # Jobs that the command submitted are waited for. The exit status is the command's, or 77 if Slurm
 # cannot run here. On Debian it needs: apt-get install slurmctld slurmd slurm-client munge libpmix-dev
@@ -21,12 +22,17 @@ cannot_run() {
     exit 77
 }
 
-cpus=$((($(nproc) + 1) / 2)) gpus=0 check=false
+cpus=$((($(nproc) + 1) / 2)) gpus=0 check=false conf=()
 while [[ ${1:-} == -* ]]; do
     case $1 in
     --cpus | --gpus)
         [[ ${2:-} =~ ^[1-9][0-9]*$ ]] || die "$1 needs a number above 0"
         printf -v "${1#--}" %s "$2"
+        shift
+        ;;
+    --conf)
+        [[ ${2:-} == *=* ]] || die "--conf needs a line of slurm.conf, such as KillWait=30"
+        conf+=("$2")
         shift
         ;;
     --check) check=true ;;
@@ -59,13 +65,30 @@ wait_until() {
 no_jobs() { [[ -z $(squeue --noheader 2>/dev/null) ]]; }
 nodes_idle() { [[ $(sinfo --noheader --states=idle --format=%D 2>/dev/null) == 2 ]]; }
 
+# The ids of this cluster's daemons and step daemons, and of no other's.
+leftovers() {
+    local process
+    for process in "${daemons[@]}"; do
+        if kill -0 "$process" 2>/dev/null; then echo "$process"; fi
+    done
+    grep -lx slurmstepd /proc/[0-9]*/comm 2>/dev/null | cut -d/ -f3 | while read -r process; do
+        if grep -qsxzF "SLURM_CONF=$state/slurm.conf" "/proc/$process/environ"; then echo "$process"; fi
+    done
+}
+none_left() { [[ -z $(leftovers) ]]; }
+
 stop() {
     if ${started:-false} && ! no_jobs; then
-        scancel --partition=local || true
+        scancel --user="$(id -un)" || true
         wait_until 20 no_jobs || true
     fi
     ((${#daemons[@]} == 0)) || kill "${daemons[@]}" 2>/dev/null || true
-    wait
+    # A step whose srun is gone tries to reach it for many minutes, and its slurmd waits for that.
+    if ! wait_until 3 none_left; then
+        mapfile -t stuck < <(leftovers)
+        kill -KILL "${stuck[@]}" 2>/dev/null || true
+    fi
+    wait 2>/dev/null
     rm -rf "$state"
 }
 trap stop EXIT
@@ -100,7 +123,8 @@ SlurmctldHost=$(hostname -s)(127.0.0.1)
 SlurmctldPort=$port
 SlurmUser=$(id -un)
 SlurmdUser=$(id -un)
-AuthInfo=socket=$state/munge.socket
+# A requeued job waits for its credential to expire, which by default takes two minutes.
+AuthInfo=socket=$state/munge.socket,cred_expire=5
 CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
 StateSaveLocation=$state/controller
 SlurmctldPidFile=$state/slurmctld.pid
@@ -112,7 +136,7 @@ ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
-SchedulerParameters=batch_sched_delay=0
+SchedulerParameters=batch_sched_delay=0,sched_interval=1,sched_min_interval=0
 MpiDefault=pmix
 MailProg=/bin/true
 KillWait=5
@@ -121,6 +145,7 @@ GresTypes=gpu
 NodeName=n1 NodeAddr=127.0.0.1 Port=$((port + 1)) CPUs=$cpus $gres
 NodeName=n2 NodeAddr=127.0.0.1 Port=$((port + 2)) CPUs=$cpus $gres
 PartitionName=local Nodes=n1,n2 Default=YES State=UP
+$(printf '%s\n' "${conf[@]}")
 CONF
 mkdir -p "$state"/controller "$state"/n{1,2}/{spool,tmp}
 [[ $(srun --mpi=list 2>&1) == *pmix* ]] || cannot_run "it has no PMIx plug-in. On Debian: apt-get install libpmix-dev"
