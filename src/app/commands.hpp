@@ -19,7 +19,10 @@ int version_command(Arguments arguments);
 
 /// Runs `body` on every rank between the start and the end of MPI. An error is printed once, and ends all
 /// ranks.
-int with_mpi(const std::function<void(World&)>& body);
+int with_mpi(double timeout, const std::function<void(World&)>& body);
+
+/// Prints the error, and tells the job script its cause.
+void report_failure(const std::exception& error, const std::string& prefix = "");
 
 /// Prints on the launcher's first task alone, and returns 0.
 int print_once(const std::string& text);

@@ -55,7 +55,9 @@ void evaluate(Arguments arguments, World& world) {
   if (group.is_root()) model.announce();
 
   Workers workers(config.data.workers);
-  const Json event = Validation(*data.data, config, group).run(*task, device.torch, workers, step);
+  const Validation validation(*data.data, config, group);
+  const Json event =
+      validation.run(*task, device.torch, workers, step, [] { return false; }).value_or(Json());
   if (group.is_root()) {
     Console(Console::Style::lines).line(flags.json ? to_line(event) : validation_text(event));
   }
@@ -72,7 +74,7 @@ int eval_command(Arguments arguments) {
         "Keys that are not given are as they were in training.\n\n" +
         EvalFlags().keys().help());
   }
-  return with_mpi([&](World& world) { evaluate(arguments, world); });
+  return with_mpi(kDefaultTimeout, [&](World& world) { evaluate(arguments, world); });
 }
 
 }  // namespace dtrain::app

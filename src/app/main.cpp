@@ -7,7 +7,6 @@
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/text.hpp"
 #include "dtrain/mpi/launch.hpp"
-#include "dtrain/telemetry/console.hpp"
 
 namespace dtrain::app {
 namespace {
@@ -47,7 +46,7 @@ int main(int argc, char** argv) {
     // With no MPI to agree over, the first task speaks for all. The others give it time to, since a
     // launcher kills every task when one exits.
     if (dtrain::Launch::of_this_process().task() == 0) {
-      dtrain::print_error("dtrain", dtrain::message_of(error));
+      dtrain::app::report_failure(error);
     } else {
       std::this_thread::sleep_for(std::chrono::seconds(2));
     }

@@ -1,9 +1,10 @@
+#include "dtrain/train/train.hpp"
+
 #include <fmt/format.h>
 
 #include "commands.hpp"
 #include "dtrain/config/settings.hpp"
-#include "dtrain/train/request.hpp"
-#include "dtrain/train/trainer.hpp"
+#include "dtrain/mpi/job.hpp"
 
 namespace dtrain::app {
 namespace {
@@ -29,8 +30,13 @@ std::string usage() {
 int train_command(Arguments arguments) {
   if (asks_for_help(arguments)) return print_once(usage());
   const Stopwatch launch;
-  return with_mpi([&](World& world) {
-    Run run = prepare_run(arguments, world);
+  job::catch_signals();
+  // Before MPI, whose start the timeout covers too. An error waits until the ranks can agree on it.
+  Request request;
+  const std::exception_ptr refusal = attempt([&] { request = read_request(arguments); });
+  return with_mpi(request.config.run.timeout.amount, [&](World& world) {
+    world.all().share_failure(refusal);
+    Run run = prepare_run(request, world);
     train(run, world, launch);
   });
 }

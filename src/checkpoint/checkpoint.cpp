@@ -3,12 +3,23 @@
 #include <ATen/ATen.h>
 #include <ATen/core/grad_mode.h>
 
+#include "dtrain/core/checksum.hpp"
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/units.hpp"
 #include "dtrain/h5/file.hpp"
 
 namespace dtrain {
 namespace {
+
+class Damage : public InputError {
+ public:
+  Damage(const fs::path& path, const std::string& what)
+      : InputError("{} is damaged: {}. Use an earlier checkpoint.", path.string(), what), finding_(what) {}
+  [[nodiscard]] const char* finding() const { return finding_.what(); }
+
+ private:
+  std::runtime_error finding_;
+};
 
 Element element_of(const at::Tensor& tensor) {
   if (tensor.scalar_type() == at::kFloat) return Element::float32;
@@ -20,41 +31,98 @@ std::span<std::byte> bytes_of(const at::Tensor& tensor) {
   return {static_cast<std::byte*>(tensor.data_ptr()), tensor.nbytes()};
 }
 
-void write_tensors(h5::Writer& writer, const std::string& group, const NamedTensors& tensors) {
-  for (const auto& [name, tensor] : tensors) {
-    const at::Tensor host = tensor.detach().cpu().contiguous();
-    writer.array(group + name, element_of(host), host.sizes().vec(), bytes_of(host));
+/// Reads a checkpoint's datasets, and holds each against its checksum. HDF5 checks the rest of the file.
+class Contents {
+ public:
+  explicit Contents(const fs::path& path) : reader_(path) {
+    if (reader_.is_array("checksums")) checksums_ = parsed("checksums", reader_.text("checksums"));
   }
+
+  [[nodiscard]] const h5::Reader& reader() const { return reader_; }
+  [[nodiscard]] const Json& checksums() const { return checksums_; }
+
+  [[nodiscard]] std::string text(const std::string& name) const {
+    const std::string contents = reader_.text(name);
+    check(name, std::as_bytes(std::span(contents)));
+    return contents;
+  }
+
+  [[nodiscard]] Json object(const std::string& name) const { return parsed(name, text(name)); }
+
+  void read(const std::string& name, Element element, std::span<std::byte> out) const {
+    reader_.array(name).read_all(element, out);
+    check(name, out);
+  }
+
+ private:
+  [[nodiscard]] Json parsed(const std::string& name, const std::string& contents) const {
+    Json json = Json::parse(contents, nullptr, /*allow_exceptions=*/false);
+    if (!json.is_object()) throw Damage(reader_.path(), fmt::format("its '{}' is not JSON", name));
+    return json;
+  }
+
+  void check(const std::string& name, std::span<const std::byte> bytes) const {
+    if (checksums_.is_null() || checksums_.value(name, Json()) == checksum(bytes)) return;
+    throw Damage(reader_.path(), fmt::format("its '{}' does not match its checksum", name));
+  }
+
+  h5::Reader reader_;
+  /// Null in format 1, and in a file whose owner has edited it and taken them out.
+  Json checksums_;
+};
+
+void check_version(const fs::path& path, int64_t version) {
+  if (version <= kCheckpointFormatVersion) return;
+  throw InputError("{} has format version {}, and this dtrain reads up to {}. Use a newer dtrain.",
+                   path.string(), version, kCheckpointFormatVersion);
 }
 
-void load_tensors(const fs::path& path, const std::string& group, const NamedTensors& into) {
-  const h5::Reader reader(path);
-  const at::NoGradGuard no_grad;
-  for (const auto& [name, tensor] : into) {
-    const h5::Array array = reader.array(group + name);
-    if (array.shape() != tensor.sizes().vec()) {
-      throw InputError(
-          "{}: '{}' has the shape {}, but this model needs {}. It is another model's checkpoint.",
-          path.string(), name, shape_text(array.shape()), shape_text(tensor.sizes().vec()));
-    }
-    const at::Tensor host = at::empty(tensor.sizes(), tensor.scalar_type());
-    array.read_all(element_of(host), bytes_of(host));
-    tensor.copy_(host);
+void read_everything(const fs::path& path, const Pulse& pulse) {
+  read_header(path);
+  const Contents contents(path);
+  std::vector<std::string> names = contents.reader().arrays();
+  // Damage to a group hides its members from that list.
+  for (const auto& [name, crc] : contents.checksums().items()) {
+    if (name.find('/') != std::string::npos) names.push_back(name);
+  }
+  std::ranges::sort(names);
+  names.erase(std::ranges::unique(names).begin(), names.end());
+  std::vector<std::byte> bytes;
+  for (const std::string& name : names) {
+    if (!name.starts_with("model/") && !name.starts_with("optimizer/") && !name.starts_with("ema/")) continue;
+    const h5::Array array = contents.reader().array(name);
+    bytes.resize(product(array.shape()) * size_of(array.element()));
+    contents.read(name, array.element(), bytes);
+    pulse();
   }
 }
 
 }  // namespace
 
-void write_checkpoint(const fs::path& path, const CheckpointHeader& header, const NamedTensors& model,
-                      const NamedTensors& optimizer) {
-  h5::Writer writer(path);
+NamedTensors in_group(const std::string& group, NamedTensors tensors) {
+  for (auto& [name, tensor] : tensors) name = fmt::format("{}/{}", group, name);
+  return tensors;
+}
+
+void write_checkpoint(const fs::path& path, const CheckpointHeader& header, const NamedTensors& tensors,
+                      const Pulse& pulse) {
+  h5::Writer writer(path, pulse);
   writer.attribute("format_version", kCheckpointFormatVersion);
   writer.attribute("step", header.step);
-  writer.text("config", header.config);
-  writer.text("data", to_line(header.data));
-  writer.text("progress", to_line(header.progress));
-  write_tensors(writer, "model/", model);
-  write_tensors(writer, "optimizer/", optimizer);
+  Json checksums;
+  const auto text = [&](const char* name, const std::string& contents) {
+    checksums[name] = checksum(std::as_bytes(std::span(contents)));
+    writer.text(name, contents);
+  };
+  text("config", header.config);
+  text("data", to_line(header.data));
+  text("progress", to_line(header.progress));
+  for (const auto& [name, tensor] : tensors) {
+    const at::Tensor packed = tensor.contiguous();
+    checksums[name] = checksum(bytes_of(packed));
+    writer.array(name, element_of(packed), packed.sizes().vec(), bytes_of(packed));
+  }
+  writer.text("checksums", to_line(checksums));
   writer.commit();
 }
 
@@ -66,26 +134,43 @@ CheckpointHeader read_header(const fs::path& path) {
     throw InputError("{} is not a dtrain checkpoint. Give a run's folder, or a file in its checkpoints/.",
                      path.string());
   }
-  if (*version > kCheckpointFormatVersion) {
-    throw InputError("{} has format version {}, and this dtrain reads up to {}. Use a newer dtrain.",
-                     path.string(), *version, kCheckpointFormatVersion);
-  }
-  const auto object = [&](const char* name) {
-    Json json = Json::parse(reader.text(name), nullptr, /*allow_exceptions=*/false);
-    if (!json.is_object()) {
-      throw InputError("{} is damaged: its '{}' is not JSON. Use an earlier checkpoint.", path.string(),
-                       name);
-    }
-    return json;
-  };
-  return {
-      .step = *step, .config = reader.text("config"), .data = object("data"), .progress = object("progress")};
+  check_version(path, *version);
+  const Contents contents(path);
+  return {.step = *step,
+          .config = contents.text("config"),
+          .data = contents.object("data"),
+          .progress = contents.object("progress")};
 }
 
-void load_model(const fs::path& path, const NamedTensors& into) { load_tensors(path, "model/", into); }
+void load_tensors(const fs::path& path, const NamedTensors& into, const Pulse& pulse) {
+  const Contents contents(path);
+  const at::NoGradGuard no_grad;
+  for (const auto& [name, tensor] : into) {
+    const std::vector<int64_t> shape = contents.reader().array(name).shape();
+    if (shape != tensor.sizes().vec()) {
+      throw InputError(
+          "{}: '{}' has the shape {}, but this model needs {}. It is another model's checkpoint.",
+          path.string(), name, shape_text(shape), shape_text(tensor.sizes().vec()));
+    }
+    const at::Tensor host = at::empty(tensor.sizes(), tensor.scalar_type());
+    contents.read(name, element_of(host), bytes_of(host));
+    tensor.copy_(host);
+    pulse();
+  }
+}
 
-void load_optimizer(const fs::path& path, const NamedTensors& into) {
-  load_tensors(path, "optimizer/", into);
+std::optional<std::string> find_damage(const fs::path& path, const Pulse& pulse) {
+  const File readable(path, File::Mode::read);
+  if (!h5::is_hdf5(path)) return "it is cut short, or its start is overwritten";
+  check_version(path, h5::Reader(path).attribute("format_version").value_or(0));
+  try {
+    read_everything(path, pulse);
+    return std::nullopt;
+  } catch (const Damage& damage) {
+    return damage.finding();
+  } catch (const InputError&) {
+    return "part of it is missing or cannot be read";
+  }
 }
 
 }  // namespace dtrain

@@ -1,6 +1,7 @@
 #include "dtrain/checkpoint/store.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/text.hpp"
@@ -9,23 +10,42 @@ namespace dtrain {
 
 fs::path CheckpointStore::path_of(int64_t step) const { return folder_ / fmt::format("step-{:08}.h5", step); }
 
-std::optional<fs::path> CheckpointStore::newest() const {
-  const std::vector<int64_t> all = steps();
-  if (!all.empty()) return path_of(all.back());
+std::vector<fs::path> CheckpointStore::candidates() const {
+  std::vector<fs::path> files;
+  for (const int64_t step : steps()) files.push_back(path_of(step));
+  std::ranges::reverse(files);
   // To save space, a user may have kept only these.
   for (const char* alias : {"latest.h5", "best.h5"}) {
-    if (fs::exists(folder_ / alias)) return folder_ / alias;
+    if (fs::exists(folder_ / alias)) files.push_back(folder_ / alias);
   }
-  return std::nullopt;
+  return files;
 }
 
-void CheckpointStore::publish(int64_t step, std::optional<int64_t> best_step, int64_t keep) const {
+void CheckpointStore::publish(int64_t step, const Retention& retention) const {
   name(step, "latest.h5");
-  if (best_step) name(*best_step, "best.h5");
-  const std::vector<int64_t> all = steps();
-  for (int64_t i = 0; i < std::ssize(all) - keep; ++i) {
-    if (all[i] != best_step) fs::remove(path_of(all[i]));
+  if (!retention.best.empty()) name(retention.best.front(), "best.h5");
+  std::set<int64_t> kept(retention.best.begin(), retention.best.end());
+  for (const auto& [epoch, last_step] : retention.epochs) {
+    kept.insert(last_step);
+    if (last_step == step) name(step, fmt::format("epoch-{:04}.h5", epoch));
   }
+  const std::vector<int64_t> all = steps();
+  for (int64_t i = 0; i < std::ssize(all) - retention.last; ++i) {
+    if (!kept.contains(all[i])) fs::remove(path_of(all[i]));
+  }
+}
+
+void CheckpointStore::tidy(const std::vector<fs::path>& damaged) const {
+  const std::vector<fs::path> files(fs::directory_iterator(folder_), {});
+  for (const fs::path& file : files) {
+    const std::string leaf = file.filename();
+    const auto same = [&](const fs::path& other) { return fs::equivalent(file, other); };
+    const bool left_over = leaf.starts_with('.') && leaf.ends_with(".h5.tmp") && fs::is_regular_file(file);
+    const bool second_name =
+        leaf.ends_with(".h5") && std::ranges::count(damaged, file) == 0 && std::ranges::any_of(damaged, same);
+    if (left_over || second_name) fs::remove(file);
+  }
+  for (const fs::path& file : damaged) fs::rename(file, fs::path(file) += ".damaged");
 }
 
 std::vector<int64_t> CheckpointStore::steps() const {
@@ -41,7 +61,8 @@ std::vector<int64_t> CheckpointStore::steps() const {
 }
 
 void CheckpointStore::name(int64_t step, const std::string& alias) const {
-  if (!fs::exists(path_of(step))) return;
+  std::error_code absent;
+  if (!fs::exists(path_of(step)) || fs::equivalent(path_of(step), folder_ / alias, absent)) return;
   // A hard link, unlike a symbolic one, is still a checkpoint when it is copied or moved alone.
   AtomicFile link(folder_ / alias);
   std::error_code no_hard_links;
@@ -62,7 +83,7 @@ fs::path checkpoint_to_use(const fs::path& run) {
       if (fs::exists(folder / alias)) return folder / alias;
     }
   }
-  if (const auto newest = store.newest()) return *newest;
+  if (const auto files = store.candidates(); !files.empty()) return files.front();
   throw InputError("{} holds no checkpoint. Give the folder of a run that has saved one.", run.string());
 }
 

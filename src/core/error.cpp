@@ -1,6 +1,7 @@
 #include "dtrain/core/error.hpp"
 
 #include <algorithm>
+#include <array>
 #include <new>
 
 namespace dtrain {
@@ -13,11 +14,30 @@ std::string message_of(const std::exception& error) {
   const auto says = [&](std::string_view words) { return message.find(words) != std::string::npos; };
   const bool out_of_memory = dynamic_cast<const std::bad_alloc*>(&error) != nullptr ||
                              says("out of memory") || says("can't allocate memory");
-  if (!out_of_memory || says("batch.accumulate")) return message;
+  if (!out_of_memory) return message;
   return fmt::format(
       "out of memory ({}). Use a smaller model, or lower batch.size or batch.tokens and raise "
       "batch.accumulate.",
       message);
+}
+
+Blame blame_of(const std::exception& error) {
+  const auto* ours = dynamic_cast<const Error*>(&error);
+  return ours == nullptr ? Blame::run : ours->blame();
+}
+
+const char* cause_of(const std::exception& error) {
+  constexpr std::array kCauses = {"input", "error", "cluster"};
+  return kCauses.at(static_cast<size_t>(blame_of(error)));
+}
+
+std::exception_ptr attempt(const std::function<void()>& work) {
+  try {
+    work();
+    return nullptr;
+  } catch (const std::exception&) {
+    return std::current_exception();
+  }
 }
 
 }  // namespace dtrain

@@ -1,8 +1,11 @@
 #include "dtrain/core/files.hpp"
 
 #include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <system_error>
 
@@ -13,7 +16,14 @@ namespace {
 
 int open_flags(File::Mode mode) {
   if (mode == File::Mode::read) return O_RDONLY | O_CLOEXEC;
+  if (mode == File::Mode::update) return O_RDWR | O_CREAT | O_CLOEXEC;
   return O_WRONLY | O_CREAT | O_CLOEXEC | (mode == File::Mode::append ? O_APPEND : O_TRUNC);
+}
+
+Error write_error(const fs::path& path) {
+  const bool full = errno == ENOSPC || errno == EDQUOT;
+  return Error("cannot write {}: {}.{}", path.string(), system_message(),
+               full ? " Free some space, or have the quota raised." : "");
 }
 
 }  // namespace
@@ -22,7 +32,7 @@ File::File(fs::path path, Mode mode)
     : path_(std::move(path)), descriptor_(::open(path_.c_str(), open_flags(mode), 0666)) {
   if (descriptor_ >= 0) return;
   if (mode == Mode::read) throw InputError("cannot read {}: {}.", path_.string(), system_message());
-  throw Error("cannot write {}: {}.", path_.string(), system_message());
+  throw write_error(path_);
 }
 
 File::~File() { ::close(descriptor_); }
@@ -42,16 +52,36 @@ void File::write(std::string_view bytes) {
   while (!bytes.empty()) {
     const ssize_t put = ::write(descriptor_, bytes.data(), bytes.size());
     if (put < 0 && errno == EINTR) continue;
-    if (put < 0) throw Error("cannot write {}: {}.", path_.string(), system_message());
+    if (put < 0) throw write_error(path_);
     bytes.remove_prefix(put);
+  }
+}
+
+void File::write_at(int64_t offset, std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t put = ::pwrite(descriptor_, bytes.data(), bytes.size(), offset);
+    if (put < 0 && errno == EINTR) continue;
+    if (put < 0) throw write_error(path_);
+    bytes = bytes.subspan(put);
+    offset += put;
   }
 }
 
 void File::sync() {
   // Some file systems cannot sync a folder, and say so with EINVAL.
-  if (::fsync(descriptor_) != 0 && errno != EINVAL) {
-    throw Error("cannot write {}: {}.", path_.string(), system_message());
-  }
+  if (::fsync(descriptor_) != 0 && errno != EINVAL) throw write_error(path_);
+}
+
+// NOLINTNEXTLINE(readability-make-member-function-const): it changes what the descriptor holds.
+File::Lock File::try_lock() {
+  if (::flock(descriptor_, LOCK_EX | LOCK_NB) == 0) return Lock::taken;
+  return errno == EWOULDBLOCK ? Lock::busy : Lock::unsupported;
+}
+
+bool File::is_at_its_path() const {
+  struct stat own{};
+  struct stat named{};
+  return ::fstat(descriptor_, &own) == 0 && ::stat(path_.c_str(), &named) == 0 && own.st_ino == named.st_ino;
 }
 
 AtomicFile::AtomicFile(fs::path path)
@@ -96,5 +126,11 @@ void make_folder(const fs::path& path) {
 }
 
 std::string system_message() { return std::generic_category().message(errno); }
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  ::gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
 
 }  // namespace dtrain

@@ -28,6 +28,14 @@ std::string duration_text(double seconds) {
   return fmt::format("{}h{:02}m", whole / 3600, whole / 60 % 60);
 }
 
+std::string bytes_text(int64_t bytes) {
+  if (bytes < 1000) return counted(bytes, "byte");
+  auto amount = static_cast<double>(bytes) / 1000;
+  std::string_view prefixes = "kMGTPE";
+  for (; amount >= 999.95; prefixes.remove_prefix(1)) amount /= 1000;
+  return fmt::format("{:.1f} {}B", amount, prefixes.front());
+}
+
 std::string shape_text(std::span<const int64_t> shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }
 
 }  // namespace dtrain

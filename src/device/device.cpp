@@ -56,12 +56,14 @@ Opened open(const DeviceOptions& options, int rank_on_node, int64_t cores) {
     device.torch = c10::Device(c10::kCUDA, static_cast<c10::DeviceIndex>(*index));
     device.description =
         fmt::format("cuda ({}), {}", identity.name, options.precision == "fp32" ? "fp32" : "tf32");
+    device.arithmetic = device.description;
     return opened;
   }
   const kernels::Kernels* kernels = kernels::chosen();
   device.description =
       fmt::format("cpu ({} kernels), {} per rank", kernels == nullptr ? "ATen" : kernels->name,
                   counted(device.threads, "thread"));
+  device.arithmetic = device.description;
   if (census.supported && options.kind == "auto") {
     device.description +=
         fmt::format("; this CUDA build found no GPU ({}), and fell back to the CPU", census.reason);
@@ -73,7 +75,7 @@ Opened open(const DeviceOptions& options, int rank_on_node, int64_t cores) {
 
 Device open_device(const DeviceOptions& options, const World& world) {
   const Group& all = world.all();
-  auto cores = static_cast<int64_t>(world.cores() + 1e-6);
+  auto cores = static_cast<int64_t>(world.binding().share + 1e-6);
   if (const auto granted = Launch::of_this_process().cores_on_node()) {
     cores = std::min(cores, *granted / world.node().size());
   }

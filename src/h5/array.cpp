@@ -64,6 +64,10 @@ Array::Array(Handle dataset, std::string name) : dataset_(std::move(dataset)), n
   }
 
   const Handle properties(H5Dget_create_plist(dataset_.get()));
+  if (H5Pget_nfilters(properties.get()) > 0 && !shape_.empty()) {
+    H5Pget_chunk(properties.get(), static_cast<int>(dimensions.size()), dimensions.data());
+    packed_rows_ = std::min(static_cast<int64_t>(dimensions[0]), shape_[0]);
+  }
   const bool as_in_memory =
       H5Pget_layout(properties.get()) == H5D_CONTIGUOUS && H5Pget_external_count(properties.get()) == 0 &&
       H5Dget_storage_size(dataset_.get()) > 0 && H5Tequal(type.get(), native_type(element_)) > 0;

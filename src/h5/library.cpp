@@ -4,8 +4,6 @@
 
 #include <array>
 
-#include "dtrain/h5/handle.hpp"
-
 namespace dtrain::h5 {
 
 std::unique_lock<std::recursive_mutex> lock_library() {
@@ -16,6 +14,12 @@ std::unique_lock<std::recursive_mutex> lock_library() {
   // Failures become exceptions, so the library is not to print them. This is set for each thread.
   [[maybe_unused]] thread_local const herr_t quiet = H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
   return lock;
+}
+
+Handle access_properties() {
+  Handle properties(H5Pcreate(H5P_FILE_ACCESS));
+  H5Pset_file_locking(properties.get(), /*use_file_locking=*/false, /*ignore_when_disabled=*/true);
+  return properties;
 }
 
 std::string last_error() {

@@ -59,12 +59,15 @@ void Launch::check_world_size(int64_t ranks) const {
   }
 }
 
-std::optional<int64_t> Launch::node() const {
-  return srun_tasks() > 0 ? number("SLURM_NODEID") : std::nullopt;
+std::string Launch::host() const {
+  const auto slurms = environment_.find("SLURMD_NODENAME");
+  return by_srun() && slurms != environment_.end() ? slurms->second : host_name();
 }
 
+std::optional<int64_t> Launch::node() const { return by_srun() ? number("SLURM_NODEID") : std::nullopt; }
+
 std::optional<int64_t> Launch::cores_on_node() const {
-  return srun_tasks() > 0 ? number("SLURM_CPUS_ON_NODE") : std::nullopt;
+  return by_srun() ? number("SLURM_CPUS_ON_NODE") : std::nullopt;
 }
 
 std::optional<std::string> Launch::gpu_grant() const {

@@ -3,8 +3,6 @@
 #include <ATen/ATen.h>
 #include <ATen/core/grad_mode.h>
 
-#include "dtrain/core/arithmetic.hpp"
-
 namespace dtrain {
 namespace {
 
@@ -36,6 +34,15 @@ NamedTensors Arena::views_of(const at::Tensor& flat) const {
         name, flat.as_strided(tensor.sizes(), tensor.strides(), flat.storage_offset() + offsets_[i]));
   }
   return views;
+}
+
+std::vector<Range> Arena::ranges_of(const std::function<bool(const at::Tensor&)>& wanted) const {
+  std::vector<Range> ranges;
+  for (size_t i = 0; i < tensors_.size(); ++i) {
+    const at::Tensor& tensor = tensors_[i].second;
+    if (wanted(tensor)) ranges.push_back({.begin = offsets_[i], .end = offsets_[i] + tensor.numel()});
+  }
+  return ranges;
 }
 
 }  // namespace dtrain

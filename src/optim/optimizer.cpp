@@ -4,20 +4,46 @@
 #include <fmt/format.h>
 
 namespace dtrain {
+namespace {
+
+std::vector<at::Tensor> slices(const at::Tensor& flat, const std::vector<Range>& ranges) {
+  std::vector<at::Tensor> pieces;
+  pieces.reserve(ranges.size());
+  for (const Range& range : ranges) pieces.push_back(flat.slice(0, range.begin, range.end));
+  return pieces;
+}
+
+}  // namespace
 
 void OptimConfig::declare(Keys& keys) {
-  keys.add("optim.name", name, "the optimizer").one_of({"sgd", "adam", "adamw"}).resume(OnResume::fixed);
+  keys.add("optim.name", name, "the optimizer").one_of({"sgd", "adam", "adamw", "lars", "lamb"});
   keys.add("optim.lr", lr, "the peak rate at the reference batch").at_least(0);
-  keys.add("optim.momentum", momentum, "SGD's momentum, or Adam's beta1").fraction();
-  keys.add("optim.nesterov", nesterov, "Nesterov momentum, for SGD");
-  keys.add("optim.beta2", beta2, "Adam's beta2").fraction();
-  keys.add("optim.epsilon", epsilon, "Adam's epsilon").at_least(1e-30);
-  keys.add("optim.weight_decay", weight_decay, "weight decay, on every parameter").at_least(0);
+  keys.add("optim.momentum", momentum, "the momentum of SGD and LARS, or the others' beta1").fraction();
+  keys.add("optim.nesterov", nesterov, "Nesterov momentum, for SGD and LARS");
+  keys.add("optim.beta2", beta2, "beta2, for Adam, AdamW and LAMB").fraction();
+  keys.add("optim.epsilon", epsilon, "their epsilon").at_least(1e-30);
+  keys.add("optim.weight_decay", weight_decay, "weight decay").at_least(0);
+  keys.add("optim.decay_all", decay_all, "false spares norms and biases from weight decay");
   keys.add("optim.clip", clip, "the largest norm of the mean gradient; 0 is off").at_least(0);
+  keys.add("optim.trust", trust, "LARS's trust coefficient").positive();
+  keys.add("optim.ema", ema, "the decay of a moving average of the weights, at the reference batch; 0 is off")
+      .fraction();
 }
 
 Optimizer::Optimizer(OptimConfig config, const Arena& weights)
-    : config_(std::move(config)), weights_(weights), steps_(at::zeros({}, weights.flat().options())) {
+    : config_(std::move(config)),
+      weights_(weights),
+      whole_{.ranges = {{.begin = 0, .end = weights.size()}}},
+      matrices_{.ranges = weights.ranges_of([](const at::Tensor& tensor) { return tensor.dim() > 1; })},
+      parts_{config_.decay_all ? whole_ : matrices_},
+      steps_(at::zeros({}, weights.flat().options())) {
+  parts_.front().decay = config_.weight_decay;
+  if (!config_.decay_all) {
+    parts_.push_back(
+        {.ranges = weights.ranges_of([](const at::Tensor& tensor) { return tensor.dim() <= 1; })});
+  }
+  std::erase_if(parts_, [](const Part& part) { return part.ranges.empty(); });
+
   const auto keep = [&](const char* name) { moments_.emplace_back(name, at::zeros_like(weights.flat())); };
   if (config_.is_sgd()) {
     keep("momentum_buffer");
@@ -25,33 +51,75 @@ Optimizer::Optimizer(OptimConfig config, const Arena& weights)
     keep("exp_avg");
     keep("exp_avg_sq");
   }
+  if (config_.name == "lamb") direction_ = at::zeros_like(weights.flat());
 }
 
 Optimizer::Outcome Optimizer::update(const at::Tensor& gradient_sum, const at::Tensor& count,
                                      const at::Tensor& must_be_finite, double lr) {
   const at::Tensor norm = at::dot(gradient_sum, gradient_sum).sqrt_().div_(count);
   const at::Tensor applied = at::isfinite(norm + must_be_finite);
-  // ATen's fused kernels divide by one scalar and skip on another, both on the device.
-  const at::Tensor skip = applied.logical_not().to(at::kFloat);
-  const at::Tensor divisor = config_.clip > 0 ? count * ((norm + 1e-6) / config_.clip).clamp_min(1) : count;
+  const Move move{.lr = lr,
+                  .divisor = config_.clip > 0 ? count * ((norm + 1e-6) / config_.clip).clamp_min(1) : count,
+                  .skip = applied.logical_not().to(at::kFloat)};
   steps_.add_(applied);
-
-  const at::Tensor& weights = weights_.flat();
-  const at::Tensor& first = moments_[0].second;
-  const OptimConfig& c = config_;
-  if (c.is_sgd()) {
-    const std::vector<at::Tensor> momentum(c.momentum > 0 ? 1 : 0, first);
-    at::_fused_sgd_(weights, gradient_sum, momentum, c.weight_decay, c.momentum, lr, /*dampening=*/0,
-                    c.nesterov,
-                    /*maximize=*/false, /*is_first_step=*/false, divisor, skip);
-  } else if (c.name == "adam") {
-    at::_fused_adam_(weights, gradient_sum, first, moments_[1].second, {}, steps_, lr, c.momentum, c.beta2,
-                     c.weight_decay, c.epsilon, /*amsgrad=*/false, /*maximize=*/false, divisor, skip);
+  if (config_.name == "lars") {
+    lars(gradient_sum, move);
+  } else if (config_.name == "lamb") {
+    lamb(gradient_sum, move);
   } else {
-    at::_fused_adamw_(weights, gradient_sum, first, moments_[1].second, {}, steps_, lr, c.momentum, c.beta2,
-                      c.weight_decay, c.epsilon, /*amsgrad=*/false, /*maximize=*/false, divisor, skip);
+    for (const Part& part : parts_) fused(weights_.flat(), gradient_sum, part, move);
   }
   return {.grad_norm = norm, .applied = applied};
+}
+
+void Optimizer::fused(const at::Tensor& target, const at::Tensor& gradient, const Part& part,
+                      const Move& move) const {
+  const OptimConfig& c = config_;
+  const std::vector<at::Tensor> targets = slices(target, part.ranges);
+  const std::vector<at::Tensor> gradients = slices(gradient, part.ranges);
+  std::vector<at::Tensor> first = slices(moments_[0].second, part.ranges);
+  if (c.is_sgd()) {
+    if (c.momentum == 0) first.clear();
+    return at::_fused_sgd_(targets, gradients, first, part.decay, c.momentum, move.lr, /*dampening=*/0,
+                           c.nesterov, /*maximize=*/false, /*is_first_step=*/false, move.divisor, move.skip);
+  }
+  const std::vector<at::Tensor> second = slices(moments_[1].second, part.ranges);
+  const std::vector<at::Tensor> steps(targets.size(), steps_);
+  if (c.name == "adamw") {
+    return at::_fused_adamw_(targets, gradients, first, second, {}, steps, move.lr, c.momentum, c.beta2,
+                             part.decay, c.epsilon, /*amsgrad=*/false, /*maximize=*/false, move.divisor,
+                             move.skip);
+  }
+  at::_fused_adam_(targets, gradients, first, second, {}, steps, move.lr, c.momentum, c.beta2, part.decay,
+                   c.epsilon, /*amsgrad=*/false, /*maximize=*/false, move.divisor, move.skip);
+}
+
+void Optimizer::lars(const at::Tensor& gradient_sum, const Move& move) const {
+  decay_and_size(gradient_sum.div_(move.divisor), config_.trust);
+  fused(weights_.flat(), gradient_sum, whole_,
+        {.lr = move.lr, .divisor = at::ones_like(move.divisor), .skip = move.skip});
+}
+
+void Optimizer::lamb(const at::Tensor& gradient_sum, const Move& move) const {
+  // From zero and at a rate of -1, Adam's step is its bare direction. A skipped one leaves zeros.
+  fused(direction_.zero_(), gradient_sum, whole_, {.lr = -1, .divisor = move.divisor, .skip = move.skip});
+  decay_and_size(direction_, 1);
+  weights_.flat().addcmul_(direction_, (move.skip - 1) * move.lr);
+}
+
+/// Adds the weight decay to `direction`, and scales each matrix's share of it to `trust` times the matrix's
+/// norm. Norms and biases keep their plain steps: they begin at 0 or 1, which says nothing of a fit size.
+void Optimizer::decay_and_size(const at::Tensor& direction, double trust) const {
+  const at::Tensor& weights = weights_.flat();
+  for (const Part& part : parts_) {
+    if (part.decay == 0) continue;
+    at::_foreach_add_(slices(direction, part.ranges), slices(weights, part.ranges), part.decay);
+  }
+  if (matrices_.ranges.empty()) return;
+  const std::vector<at::Tensor> steps = slices(direction, matrices_.ranges);
+  const at::Tensor sizes = at::stack(at::_foreach_norm(slices(weights, matrices_.ranges)));
+  const at::Tensor lengths = at::stack(at::_foreach_norm(steps));
+  at::_foreach_mul_(steps, at::where((sizes > 0) & (lengths > 0), trust * sizes / lengths, 1).unbind());
 }
 
 NamedTensors Optimizer::state() const {

@@ -14,28 +14,21 @@ void displace(Key& key, const std::optional<int64_t>& own, std::optional<int64_t
 }  // namespace
 
 void BatchConfig::declare(Keys& keys) {
-  displace(keys.add("batch.size", size, "", "samples in a lane's batch")
-               .between(1, 1 << 24)
-               .resume(OnResume::fixed),
-           size, tokens);
+  displace(keys.add("batch.size", size, "", "samples in a lane's batch").between(1, 1 << 24), size, tokens);
   displace(keys.add("batch.tokens", tokens, "", "padded tokens in a lane's batch, in place of batch.size")
-               .between(1, 1 << 24)
-               .resume(OnResume::fixed),
+               .between(1, 1 << 24),
            tokens, size);
   keys.add("batch.accumulate", accumulate, "lanes on each rank, unless batch.lanes is set")
-      .between(1, 1 << 16)
-      .resume(OnResume::fixed);
+      .between(1, 1 << 16);
   keys.add("batch.lanes", lanes, "auto", "lanes in all, whatever the ranks; auto is ranks × batch.accumulate")
       .between(1, 1 << 20)
-      .resume(OnResume::fixed);
+      .resume(OnResume::free);
 }
 
 void BucketConfig::declare(Keys& keys) {
   keys.add("bucket.count", count, "auto", "length buckets; auto is chosen from the data and the lanes")
-      .between(1, 256)
-      .resume(OnResume::fixed);
-  keys.add("bucket.agree", agree, "false lets each lane draw its own bucket, for comparison")
-      .resume(OnResume::fixed);
+      .between(1, 256);
+  keys.add("bucket.agree", agree, "false lets each lane draw its own bucket, for comparison");
 }
 
 }  // namespace dtrain

@@ -67,6 +67,74 @@ Hand stretch_of_order(const Deck& deck, RandomKey epoch, std::span<const Range> 
   return stretch;
 }
 
+/// Some neighbouring lanes of one deal. In each bucket, a deal cuts an order of samples into one run for each
+/// lane. The next deal's order is what those lanes left unused, end to end.
+struct Cut {
+  const Deal* deal = nullptr;
+  RandomKey key;
+  std::vector<int64_t> totals;
+  Range lanes;
+
+  /// For each bucket, the stretch of the order that these lanes take.
+  [[nodiscard]] std::vector<Range> ranges() const {
+    std::vector<Range> all;
+    all.reserve(totals.size());
+    for (const int64_t total : totals) {
+      all.push_back({.begin = share(total, lanes.begin, deal->lanes).begin,
+                     .end = share(total, lanes.end, deal->lanes).begin});
+    }
+    return all;
+  }
+
+  [[nodiscard]] std::vector<Hand> hands(const Hand& stretch) const {
+    const std::vector<Range> taken = ranges();
+    std::vector<Hand> dealt;
+    for (int64_t lane = lanes.begin; lane < lanes.end; ++lane) {
+      Hand& hand = dealt.emplace_back();
+      for (int64_t b = 0; b < std::ssize(totals); ++b) {
+        const Range run = share(totals[b], lane, deal->lanes);
+        const auto first = stretch[b].begin() + (run.begin - taken[b].begin);
+        hand.emplace_back(first, first + run.size());
+        Generator(key.with("lane").with(lane).with(b)).shuffle(std::span(hand.back()));
+      }
+    }
+    return dealt;
+  }
+
+  /// Calls `action(lane, bucket, part of the lane's hand)` for all that makes up `wanted` of the next order.
+  template <class Action>
+  void for_leftovers(std::span<const Range> wanted, Action action) const {
+    for (size_t b = 0; b < totals.size(); ++b) {
+      int64_t place = 0;
+      for (int64_t lane = 0; lane < deal->lanes; ++lane) {
+        const int64_t used = deal->cursors[lane][b];
+        const int64_t size = share(totals[b], lane, deal->lanes).size();
+        const Range part{.begin = used + std::max<int64_t>(wanted[b].begin - place, 0),
+                         .end = std::min(size, used + wanted[b].end - place)};
+        if (part.size() > 0) action(lane, b, part);
+        place += size - used;
+      }
+    }
+  }
+
+  [[nodiscard]] Range lanes_that_left(std::span<const Range> wanted) const {
+    Range hull{.begin = deal->lanes, .end = 0};
+    for_leftovers(wanted, [&](int64_t lane, size_t, Range) {
+      hull = {.begin = std::min(hull.begin, lane), .end = std::max(hull.end, lane + 1)};
+    });
+    return hull.size() > 0 ? hull : Range{};
+  }
+
+  [[nodiscard]] Hand leftovers(const std::vector<Hand>& dealt, std::span<const Range> wanted) const {
+    Hand stretch(totals.size());
+    for_leftovers(wanted, [&](int64_t lane, size_t b, Range part) {
+      const auto first = dealt[lane - lanes.begin][b].begin();
+      stretch[b].insert(stretch[b].end(), first + part.begin, first + part.end);
+    });
+    return stretch;
+  }
+};
+
 }  // namespace
 
 std::vector<int64_t> Deck::totals() const {
@@ -77,26 +145,33 @@ std::vector<int64_t> Deck::totals() const {
   return total;
 }
 
-std::vector<Hand> deal(const Deck& deck, RandomKey epoch, int64_t lanes, Range wanted) {
-  const std::vector<int64_t> totals = deck.totals();
-  std::vector<Range> ranges;
-  ranges.reserve(totals.size());
-  for (const int64_t total : totals) {
-    ranges.push_back(
-        {.begin = share(total, wanted.begin, lanes).begin, .end = share(total, wanted.end - 1, lanes).end});
-  }
-  const Hand stretch = stretch_of_order(deck, epoch, ranges);
+RandomKey epoch_key(int64_t seed, int64_t epoch) { return RandomKey(seed).with("epoch").with(epoch); }
 
-  std::vector<Hand> hands;
-  for (int64_t lane = wanted.begin; lane < wanted.end; ++lane) {
-    Hand& hand = hands.emplace_back();
-    for (int64_t b = 0; b < std::ssize(totals); ++b) {
-      const Range run = share(totals[b], lane, lanes);
-      const auto first = stretch[b].begin() + (run.begin - ranges[b].begin);
-      hand.emplace_back(first, first + run.size());
-      Generator(epoch.with("lane").with(lane).with(b)).shuffle(std::span(hand.back()));
+std::vector<int64_t> left_after(std::span<const Deal> closed, std::vector<int64_t> totals) {
+  for (const Deal& one : closed) {
+    for (const std::vector<int64_t>& lane : one.cursors) {
+      std::ranges::transform(totals, lane, totals.begin(), std::minus<>());
     }
   }
+  return totals;
+}
+
+std::vector<Hand> deal(const Deck& deck, int64_t epoch, std::span<const Deal> deals, Range wanted) {
+  // Back from the last deal, to find the few lanes of each that the wanted hands descend from.
+  std::vector<Cut> cuts;
+  for (size_t d = deals.size(); d-- > 0;) {
+    const RandomKey key = epoch_key(deals[d].seed, epoch);
+    Cut cut{.deal = &deals[d],
+            .key = d == 0 ? key : key.with("again").with(static_cast<int64_t>(d)),
+            .totals = left_after(deals.first(d), deck.totals())};
+    cut.lanes = cuts.empty() ? wanted : cut.lanes_that_left(cuts.back().ranges());
+    cuts.push_back(cut);
+  }
+  std::ranges::reverse(cuts);
+
+  std::vector<Hand> hands = cuts[0].hands(stretch_of_order(deck, cuts[0].key, cuts[0].ranges()));
+  for (size_t d = 1; d < cuts.size(); ++d)
+    hands = cuts[d].hands(cuts[d - 1].leftovers(hands, cuts[d].ranges()));
   return hands;
 }
 

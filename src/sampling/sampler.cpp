@@ -8,44 +8,85 @@ namespace dtrain {
 namespace {
 
 /// A bucket, with a chance in proportion to the steps it has left, so that all run out together.
-int64_t draw(std::span<const int64_t> steps_left, RandomKey key) {
-  int64_t ticket = Generator(key).below(sum(steps_left));
+int64_t draw(std::span<const int64_t> steps_left, const Sampler::Options& options, Position at,
+             int64_t lane) {
+  const RandomKey key = epoch_key(options.seed, at.epoch).with("bucket").with(at.epoch_step);
+  int64_t ticket = Generator(options.agree ? key : key.with(lane)).below(sum(steps_left));
   int64_t bucket = 0;
   while (ticket >= steps_left[bucket]) ticket -= steps_left[bucket++];
   return bucket;
 }
 
+int64_t steps_of(std::span<const Deal> closed) {
+  int64_t steps = 0;
+  for (const Deal& one : closed) steps += one.steps;
+  return steps;
+}
+
+void check_within_epoch(int64_t step, int64_t steps) {
+  if (step <= steps) return;
+  throw InputError("the checkpoint is at step {} of its epoch, but that has only {}. It is damaged.", step,
+                   steps);
+}
+
 }  // namespace
 
-Sampler::Sampler(Deck deck, Buckets buckets, Options options, Peers peers, Position start)
+Sampler::Sampler(Deck deck, Buckets buckets, Options options, Peers peers, Position start,
+                 std::span<const Deal> closed)
     : deck_(std::move(deck)), buckets_(std::move(buckets)), options_(options), peers_(std::move(peers)) {
-  begin_epoch(start.epoch);
-  if (start.epoch_step > sum(lanes_.front().steps_left)) {
-    throw InputError("the checkpoint is at step {} of its epoch, but an epoch has only {}. It is damaged.",
-                     start.epoch_step, sum(lanes_.front().steps_left));
-  }
+  begin_deal(start.epoch, closed);
+  check_within_epoch(start.epoch_step, position_.epoch_step + sum(lanes_.front().steps_left));
   // The agreed counts fall by one with each draw, so the steps already taken replay with no message.
   while (position_.epoch_step < start.epoch_step) take(std::vector(lanes_.front().steps_left));
   position_ = start;
 }
 
+Deal Sampler::close_deal(const std::vector<int64_t>& totals, const Buckets& buckets, const Options& options,
+                         Position at, std::span<const Deal> closed) {
+  const std::vector<int64_t> dealt = left_after(closed, totals);
+  const std::vector<int64_t> steps = buckets.steps(dealt, options.lanes);
+  const int64_t first = steps_of(closed);
+  check_within_epoch(at.epoch_step, first + sum(steps));
+  Deal present{.seed = options.seed, .lanes = options.lanes, .steps = at.epoch_step - first};
+  std::vector<int64_t> steps_left;
+  for (int64_t lane = 0; lane < options.lanes; ++lane) {
+    if (lane == 0 || !options.agree) {
+      steps_left = steps;
+      for (int64_t step = first; step < at.epoch_step; ++step) {
+        --steps_left[draw(steps_left, options, {.epoch = at.epoch, .epoch_step = step}, lane)];
+      }
+    }
+    std::vector<int64_t>& cursors = present.cursors.emplace_back(steps.size());
+    for (size_t b = 0; b < steps.size(); ++b) {
+      if (steps[b] == 0) continue;
+      // As `take` shares a hand out: evenly, with the larger batches first.
+      const int64_t hand = share(dealt[b], lane, options.lanes).size();
+      const int64_t taken = steps[b] - steps_left[b];
+      cursors[b] = (taken * (hand / steps[b])) + std::min(taken, hand % steps[b]);
+    }
+  }
+  return present;
+}
+
 StepPlan Sampler::next() {
   std::vector<int64_t> agreed = agree();
   if (sum(agreed) == 0) {
-    begin_epoch(position_.epoch + 1);
+    begin_deal(position_.epoch + 1, {});
     agreed = agree();
   }
   return take(agreed);
 }
 
-void Sampler::begin_epoch(int64_t epoch) {
+void Sampler::begin_deal(int64_t epoch, std::span<const Deal> closed) {
   position_.epoch = epoch;
-  position_.epoch_step = 0;
-  epoch_key_ = RandomKey(options_.seed).with("epoch").with(epoch);
-  const std::vector<int64_t> steps = buckets_.steps(deck_.totals(), options_.lanes);
+  position_.epoch_step = steps_of(closed);
+  epoch_key_ = epoch_key(options_.seed, epoch);
+  const std::vector<int64_t> steps = buckets_.steps(left_after(closed, deck_.totals()), options_.lanes);
+  std::vector<Deal> deals(closed.begin(), closed.end());
+  deals.push_back({.seed = options_.seed, .lanes = options_.lanes});
   lanes_.clear();
   peers_.together([&] {
-    for (Hand& hand : deal(deck_, epoch_key_, options_.lanes, options_.mine)) {
+    for (Hand& hand : deal(deck_, epoch, deals, options_.mine)) {
       lanes_.push_back(
           {.hand = std::move(hand), .used = std::vector<int64_t>(steps.size()), .steps_left = steps});
     }
@@ -77,14 +118,14 @@ std::vector<int64_t> Sampler::agree() const {
 }
 
 StepPlan Sampler::take(std::span<const int64_t> agreed) {
-  const RandomKey key = epoch_key_.with("bucket").with(position_.epoch_step);
+  const Position before = position_;
   ++position_.step;
   ++position_.epoch_step;
   StepPlan plan{.position = position_, .lanes = {}};
   int64_t number = options_.mine.begin;
   for (Lane& lane : lanes_) {
     const std::span<const int64_t> steps_left = options_.agree ? agreed : lane.steps_left;
-    const int64_t b = draw(steps_left, options_.agree ? key : key.with(number));
+    const int64_t b = draw(steps_left, options_, before, number);
     // An even share of what is left, so that no epoch ends in scraps.
     const int64_t count = ceil_div(std::ssize(lane.hand[b]) - lane.used[b], steps_left[b]);
     const auto first = lane.hand[b].begin() + lane.used[b];

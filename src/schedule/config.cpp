@@ -16,11 +16,13 @@ void check_not_time(std::string_view key, const std::optional<Span>& span) {
 }  // namespace
 
 void ScaleConfig::declare(Keys& keys) {
-  keys.add("scale.rule", rule, "how the rate follows the global batch; auto is linear for SGD, else sqrt")
+  keys.add("scale.rule", rule,
+           "how the rate follows the global batch; auto is linear for SGD and LARS, else sqrt")
       .one_of({"auto", "linear", "sqrt", "none"});
   keys.add("scale.reference_batch", reference_batch, "auto",
            "the global batch at which optim.lr was tuned; auto is one node's")
       .at_least(1);
+  keys.add("scale.max_lr", max_lr, "none", "a cap on the peak rate, however large the batch").positive();
 }
 
 void ScheduleConfig::declare(Keys& keys) {

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "dtrain/core/arithmetic.hpp"
+
 namespace dtrain {
 namespace {
 
@@ -21,13 +23,19 @@ Scaling scale_rate(const ScaleConfig& config, double lr, bool is_sgd, int64_t gl
   if (scaling.rule == "linear") scaling.peak_lr *= scaling.k;
   if (scaling.rule == "sqrt") scaling.peak_lr *= std::sqrt(scaling.k);
   if (is_sgd && scaling.k > 1) scaling.warmup_from = 1 / scaling.k;
+  if (config.max_lr && scaling.peak_lr > *config.max_lr) {
+    scaling.warmup_from = std::min(scaling.warmup_from * scaling.peak_lr / *config.max_lr, 1.0);
+    scaling.peak_lr = *config.max_lr;
+    scaling.capped = true;
+  }
   return scaling;
 }
 
-Schedule::Schedule(const ScheduleConfig& config, Scaling scaling, int64_t steps_per_epoch)
+Schedule::Schedule(const ScheduleConfig& config, Scaling scaling, int64_t steps_per_epoch, Handover handover)
     : config_(config),
       scaling_(std::move(scaling)),
       steps_per_epoch_(steps_per_epoch),
+      handover_(handover),
       total_(in_steps(config.length.value_or(Span{}))),
       warmup_(choose_warmup()) {
   for (const Span& milestone : config.milestones) milestones_.push_back(in_steps(milestone));
@@ -39,7 +47,35 @@ Schedule::Schedule(const ScheduleConfig& config, Scaling scaling, int64_t steps_
 }
 
 double Schedule::lr(int64_t step) const {
-  const int64_t done = step - 1;
+  const double settled = settled_lr(step);
+  const int64_t done = step - 1 - handover_.step;
+  if (done >= handover_.ramp_steps) return settled;
+  const double part = static_cast<double>(done) / static_cast<double>(handover_.ramp_steps);
+  return std::min(settled, std::lerp(handover_.lr, settled, part));
+}
+
+Schedule Schedule::after(const Schedule& before, int64_t step, double growth, int64_t epoch,
+                         int64_t steps_left) const {
+  const double steps_done = static_cast<double>(step + before.handover_.steps_shift) / growth;
+  Schedule next = *this;
+  next.handover_ = {.step = step,
+                    .epochs_shift = ((epoch + 1) * steps_per_epoch_) - steps_left - step,
+                    .steps_shift = static_cast<int64_t>(steps_done + 1e-6) - step,
+                    .lr = before.lr(step + 1)};
+  // A rate falls at once: one that suited the larger batch is too high for the smaller.
+  if (step > 0 && next.settled_lr(step + 1) > next.handover_.lr) {
+    next.handover_.ramp_steps = std::clamp<int64_t>(ceil_div(next.total_steps() - step, 4), 0, kWarmupFloor);
+  }
+  return next;
+}
+
+int64_t Schedule::shift() const {
+  const bool in_epochs = config_.length && config_.length->unit == Span::Unit::epochs;
+  return in_epochs ? handover_.epochs_shift : handover_.steps_shift;
+}
+
+double Schedule::settled_lr(int64_t step) const {
+  const int64_t done = step + shift() - 1;
   if (done >= warmup_) return scaling_.peak_lr * curve(done);
   const double from = config_.warmup_from.value_or(scaling_.warmup_from);
   return scaling_.peak_lr * std::lerp(from, 1.0, static_cast<double>(done) / static_cast<double>(warmup_));

@@ -57,6 +57,16 @@ std::unique_ptr<Dataset> Dataset::open(const fs::path& path, const std::vector<s
   return std::make_unique<Dataset>(listing, fields, sizes);
 }
 
+std::unique_ptr<Dataset> Dataset::copied_to(const fs::path& folder) const {
+  Listing copies = listing_;
+  std::vector<int64_t> sizes(shards());
+  for (int64_t i = 0; i < shards(); ++i) {
+    copies.files[i] = folder / copies.files[i].filename();
+    sizes[i] = positions(i).size();
+  }
+  return std::make_unique<Dataset>(copies, fields_, sizes);
+}
+
 std::shared_ptr<const Shard> Dataset::shard(int64_t index) const {
   const std::scoped_lock lock(mutex_);
   Slot& slot = slots_.at(index);

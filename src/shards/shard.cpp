@@ -1,7 +1,5 @@
 #include "dtrain/shards/shard.hpp"
 
-#include <zlib.h>
-
 #include <algorithm>
 
 #include "dtrain/core/error.hpp"
@@ -26,11 +24,6 @@ std::vector<std::string> list_fields(const h5::Reader& reader) {
 }
 
 }  // namespace
-
-uint32_t checksum(std::span<const std::byte> bytes, uint32_t so_far) {
-  if (bytes.empty()) return so_far;
-  return crc32_z(so_far, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
-}
 
 Shard::Shard(const fs::path& path, const std::vector<std::string>& fields)
     : reader_(path), file_(path, File::Mode::read) {
@@ -111,6 +104,14 @@ int64_t Shard::index_bytes() const {
     }
   }
   return static_cast<int64_t>(bytes);
+}
+
+int64_t Shard::value_bytes(size_t field) const {
+  return fields_.at(field).values.shape()[0] * layout(field).row_bytes();
+}
+
+int64_t Shard::packed_bytes(size_t field) const {
+  return fields_.at(field).values.packed_rows() * layout(field).row_bytes();
 }
 
 int64_t Shard::length(size_t field, int64_t sample) const {

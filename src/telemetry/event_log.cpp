@@ -6,7 +6,7 @@
 
 namespace dtrain {
 
-void rewind_log(const fs::path& path, int64_t step) {
+void rewind_log(const fs::path& path, int64_t step, bool validation_due) {
   std::ifstream lines(path);
   if (!lines) return;
   AtomicFile replacement(path);
@@ -15,7 +15,9 @@ void rewind_log(const fs::path& path, int64_t step) {
     const Json event = Json::parse(line, nullptr, /*allow_exceptions=*/false);
     if (!event.is_object()) continue;
     const Json kind = event.value("event", Json("step"));
-    const bool repeated = (kind == "step" || kind == "valid") && event.value("step", Json(0)) > step;
+    const bool of_a_step = kind == "step" || kind == "valid" || kind == "checkpoint";
+    const int64_t last_kept = kind == "valid" && validation_due ? step - 1 : step;
+    const bool repeated = of_a_step && event.value("step", Json(0)) > last_kept;
     if (!repeated) kept << line << '\n';
   }
   kept.close();

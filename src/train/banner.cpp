@@ -24,9 +24,9 @@ std::string banner(const Run& run, const World& world, const std::string& transp
     text += fmt::format("\n  {:<9} {}", label, value);
   };
 
-  row("run", config.run.dir.string() + (run.checkpoint ? fmt::format(", resumed at step {}",
-                                                                     with_commas(run.progress.position.step))
-                                                       : ""));
+  row("run",
+      config.run.dir.string() +
+          (run.saved ? fmt::format(", resumed at step {}", with_commas(run.progress.position.step)) : ""));
   row("launch", fmt::format("{}, {}, {}; all-reduce over {}{}", counted(world.nodes(), "node"),
                             counted(world.all().size(), "rank"), counted(plan.lanes, "lane"), transport,
                             config.run.device.reproducible ? ", in fixed point" : ""));
@@ -35,6 +35,7 @@ std::string banner(const Run& run, const World& world, const std::string& transp
       fmt::format("{} in {}; {}", counted(run.train.data->size(), "sample"),
                   counted(run.train.data->shards(), "shard"),
                   run.valid ? with_commas(run.valid->data->size()) + " to validate" : "no validation"));
+  if (run.stage) row("staged", run.stage->summary());
   const FieldLayout& input = run.spec.input.layout;
   const bool scaled = config.kind().input == Role::array && input.element == Element::uint8;
   const auto described = [](const FieldSpec& field, Role role) {
@@ -48,33 +49,38 @@ std::string banner(const Run& run, const World& world, const std::string& transp
       fmt::format("; {}, {:.1f}% padding", counted(plan.buckets.size(), "bucket"), 100 * plan.padding);
   row("batch", fmt::format("global batch {} ({} per lane){}", counted(plan.global_batch, config.batch.unit()),
                            with_commas(config.batch.budget()), config.kind().has_lengths() ? buckets : ""));
-  row("rate", fmt::format("{}, rule {}: k = {:.4g} against a reference of {}, peak rate {:.4g}",
-                          config.optim.name, scaling.rule, scaling.k,
-                          with_commas(config.scale.reference_batch.value_or(0)), scaling.peak_lr));
+  row("rate",
+      fmt::format("{}, rule {}: k = {:.4g} against a reference of {}, peak rate {:.4g}{}", config.optim.name,
+                  scaling.rule, scaling.k, with_commas(config.scale.reference_batch.value_or(0)),
+                  scaling.peak_lr, scaling.capped ? ", held at scale.max_lr" : ""));
   row("schedule", fmt::format("{}, {} ({} per epoch), warmup {}", config.schedule.name,
                               counted(schedule.total_steps(), "step"),
                               with_commas(schedule.steps_per_epoch()), with_commas(schedule.warmup_steps())));
+  if (!run.change.empty()) row("changed", run.change);
   return text;
 }
 
 Json start_event(const Run& run, const World& world) {
   const Schedule& schedule = run.plan.schedule;
-  return {{"event", "start"},
-          {"nodes", world.nodes()},
-          {"ranks", world.all().size()},
-          {"lanes", run.plan.lanes},
-          {"device", run.device.kind()},
-          {"threads", run.device.threads},
-          {"parameters", parameters_of(run)},
-          {"global_batch", run.plan.global_batch},
-          {"rule", schedule.scaling().rule},
-          {"scale", schedule.scaling().k},
-          {"peak_lr", schedule.scaling().peak_lr},
-          {"warmup_steps", schedule.warmup_steps()},
-          {"steps_per_epoch", schedule.steps_per_epoch()},
-          {"total_steps", schedule.total_steps()},
-          {"bucket_edges", run.plan.buckets.edges()},
-          {"step", run.progress.position.step}};
+  const Handover& handover = schedule.handover();
+  return {
+      {"event", "start"},
+      {"nodes", world.nodes()},
+      {"ranks", world.all().size()},
+      {"lanes", run.plan.lanes},
+      {"device", run.device.kind()},
+      {"threads", run.device.threads},
+      {"parameters", parameters_of(run)},
+      {"global_batch", run.plan.global_batch},
+      {"rule", schedule.scaling().rule},
+      {"scale", schedule.scaling().k},
+      {"peak_lr", schedule.scaling().peak_lr},
+      {"warmup_steps", schedule.warmup_steps()},
+      {"ramp_steps", std::max<int64_t>(handover.step + handover.ramp_steps - run.progress.position.step, 0)},
+      {"steps_per_epoch", schedule.steps_per_epoch()},
+      {"total_steps", schedule.total_steps()},
+      {"bucket_edges", run.plan.buckets.edges()},
+      {"step", run.progress.position.step}};
 }
 
 }  // namespace dtrain

@@ -18,6 +18,10 @@ Config resolved(const Settings& settings) {
   return config;
 }
 
+void check_is_time(std::string_view key, const Span& span) {
+  if (!span.is_time()) throw InputError("{} cannot be {}: write a time, as in 10min.", key, span.str());
+}
+
 }  // namespace
 
 void DataConfig::declare(Keys& keys) {
@@ -31,6 +35,9 @@ void DataConfig::declare(Keys& keys) {
       .between(1, 256)
       .resume(kFree);
   keys.add("data.prefetch", prefetch, "steps that are agreed and read ahead").between(1, 1024).resume(kFree);
+  keys.add("data.stage", stage,
+           "a folder on each node's own disk to copy the shards to; auto is $SLURM_TMPDIR, $TMPDIR or /tmp")
+      .resume(kFree);
 }
 
 void ValidConfig::declare(Keys& keys) {
@@ -39,11 +46,13 @@ void ValidConfig::declare(Keys& keys) {
       .resume(kFree);
   keys.add("valid.metric", metric, "what makes a checkpoint the best; auto is the task's first metric")
       .resume(kFree);
+  keys.add("valid.ema", ema, "with optim.ema, whether validation, eval and predict use the average")
+      .resume(kFree);
 }
 
 void RunConfig::declare(Keys& keys) {
   keys.add("run.dir", dir, "the run's folder; a new runs/NAME-DATE-TIME if not given").resume(kFree);
-  keys.add("run.seed", seed, "the key to every random number").resume(OnResume::fixed);
+  keys.add("run.seed", seed, "the key to every random number");
   keys.add("run.device", device.kind, "where to compute").one_of({"auto", "cpu", "cuda"}).resume(kFree);
   keys.add("run.threads", device.threads, "auto",
            "compute threads on each rank; auto is its share of the cores, or 1 if reproducible")
@@ -57,14 +66,26 @@ void RunConfig::declare(Keys& keys) {
   keys.add("run.stop_after", stop_after, "",
            "checkpoint and exit after this span of one launch; it is not saved")
       .resume(kFree);
-  keys.add("run.timeout", timeout, "the longest wait for another rank").positive().resume(kFree);
+  keys.add("run.time_margin", time_margin, "auto",
+           "how long before Slurm's time limit to stop; auto follows the limit and what a save takes")
+      .resume(kFree);
+  keys.add("run.timeout", timeout, "the longest wait for a rank that is silent or makes no progress")
+      .positive()
+      .resume(kFree);
+  keys.add("run.check_every", check_every, "never",
+           "how often to compare the ranks' weights, besides before each save; or never")
+      .positive()
+      .resume(kFree);
 }
 
 void CheckpointConfig::declare(Keys& keys) {
   keys.add("checkpoint.every", every, "how often to save; also done at the end, and for a new best")
       .positive()
       .resume(kFree);
-  keys.add("checkpoint.keep", keep, "how many to keep, besides the best").at_least(1).resume(kFree);
+  keys.add("checkpoint.keep", keep, "how many of the newest to keep").at_least(1).resume(kFree);
+  keys.add("checkpoint.keep_best", keep_best, "how many of the best to keep").at_least(1).resume(kFree);
+  keys.add("checkpoint.each_epoch", each_epoch, "also save at the end of each epoch, and keep those")
+      .resume(kFree);
 }
 
 void LogConfig::declare(Keys& keys) {
@@ -106,9 +127,8 @@ void Config::resolve() {
   }
   if (batch.budget() == 0) batch.size = kDefaultBatchSize;
   schedule.check();
-  if (!run.timeout.is_time()) {
-    throw InputError("run.timeout cannot be {}: write a time, as in 10min.", run.timeout.str());
-  }
+  check_is_time("run.timeout", run.timeout);
+  if (run.time_margin) check_is_time("run.time_margin", *run.time_margin);
 }
 
 std::string Config::ini() const {
@@ -117,6 +137,7 @@ std::string Config::ini() const {
   for (fs::path* path : {&saved.data.train, &saved.data.valid, &saved.run.dir}) {
     if (!path->empty()) *path = fs::absolute(*path);
   }
+  if (!data.stage.empty() && data.stage != "auto") saved.data.stage = fs::absolute(data.stage);
   return saved.keys().ini();
 }
 

@@ -2,14 +2,30 @@
 
 #include <algorithm>
 #include <array>
+#include <ctime>
+
+#include "dtrain/mpi/job.hpp"
+#include "dtrain/mpi/launch.hpp"
 
 namespace dtrain {
+namespace {
 
-Period::Period(Span span, int64_t steps_per_epoch)
+std::optional<double> deadline_of(const RunConfig& run, const Stopwatch& launch) {
+  const int64_t left = Launch::of_this_process().end_time().value_or(0) - std::time(nullptr);
+  // An end that has passed was put off, or is another job's.
+  if (left <= 0) return std::nullopt;
+  const double length = launch.seconds() + static_cast<double>(left);
+  return length - (run.time_margin ? run.time_margin->amount : std::clamp(length / 10, 5.0, 120.0));
+}
+
+}  // namespace
+
+Period::Period(Span span, const Schedule& schedule)
     : span_(span),
       steps_(std::max(
-          span.unit == Span::Unit::epochs ? span.amount * static_cast<double>(steps_per_epoch) : span.amount,
-          1.0)) {}
+          span.amount * static_cast<double>(span.unit == Span::Unit::epochs ? schedule.steps_per_epoch() : 1),
+          1.0)),
+      shift_(span.unit == Span::Unit::epochs ? schedule.handover().epochs_shift : 0) {}
 
 bool Period::due(int64_t step) const {
   return span_.is_time() ? since_.seconds() >= span_.amount : times_by(step) > times_by(step - 1);
@@ -23,47 +39,73 @@ Eta::Chore Period::chore(int64_t step, int64_t last_step) const {
 
 // Not a remainder of whole steps, so that every other half epoch falls on an epoch's end.
 int64_t Period::times_by(int64_t step) const {
-  return static_cast<int64_t>((static_cast<double>(step) + 1e-6) / steps_);
+  return static_cast<int64_t>((static_cast<double>(step + shift_) + 1e-6) / steps_);
+}
+
+const char* name_of(Ending ending) {
+  constexpr std::array kNames = {"", "time_limit", "signal", "stop_after", "finished"};
+  return kNames.at(static_cast<size_t>(ending));
 }
 
 Control::Control(const Config& config, const Schedule& schedule, int64_t first_step, Stopwatch launch,
                  const Group& group)
     : group_(group),
-      logging_(config.log.every, schedule.steps_per_epoch()),
-      validating_(config.valid.every, schedule.steps_per_epoch()),
-      saving_(config.checkpoint.every, schedule.steps_per_epoch()),
-      has_validation_(!config.data.valid.empty()),
-      stop_after_(config.run.stop_after),
+      config_(config),
+      schedule_(schedule),
+      logging_(config.log.every, schedule),
+      validating_(config.valid.every, schedule),
+      saving_(config.checkpoint.every, schedule),
+      epochs_(Span::epochs(1), schedule),
       launch_(launch),
       first_step_(first_step),
-      last_step_(schedule.total_steps()),
-      steps_per_epoch_(schedule.steps_per_epoch()) {}
+      deadline_(deadline_of(config.run, launch)) {
+  if (config.run.check_every) checking_.emplace(*config.run.check_every, schedule);
+}
+
+Orders Control::first_orders(bool validation_due) const {
+  Ending ending = Ending::none;
+  if (config_.run.stop_after && config_.run.stop_after->amount == 0) ending = Ending::stop_after;
+  if (first_step_ >= schedule_.total_steps()) ending = Ending::finished;
+  return {.validate = validation_due && !config_.data.valid.empty(), .ending = ending};
+}
 
 Orders Control::decide(int64_t step) {
-  std::array<int64_t, 4> wishes{};
-  std::ranges::copy(
-      std::array{logging_.due(step), validating_.due(step), saving_.due(step), time_to_stop(step)},
-      wishes.begin());
+  Ending wish = stop_after_reached(step) ? Ending::stop_after : emergency();
+  if (step == schedule_.total_steps()) wish = Ending::finished;
+  std::array<int64_t, 5> wishes = {static_cast<int64_t>(wish)};
+  std::ranges::copy(std::array{logging_.due(step), checking_ && checking_->due(step), validating_.due(step),
+                               saving_.due(step)},
+                    wishes.begin() + 1);
   group_.max(wishes);
-  const auto [log, validate, save, stop] = wishes;
-  const bool last = step == last_step_;
-  return {.log = log != 0 || stop != 0 || last,
-          .validate = has_validation_ && (validate != 0 || last),
-          .save = save != 0 || stop != 0 || last,
-          .last = stop != 0 || last,
-          .stop = stop != 0 && !last};
+  const auto [agreed, log, check, validate, save] = wishes;
+  const auto ending = static_cast<Ending>(agreed);
+  const bool keep = config_.checkpoint.each_epoch && epochs_.due(step);
+  return {.log = log != 0 || ending != Ending::none,
+          .check_replicas = check != 0,
+          .validate = !config_.data.valid.empty() && (validate != 0 || ending == Ending::finished),
+          .save = save != 0 || keep,
+          .keep = keep,
+          .ending = ending};
 }
 
 void Control::done(const Orders& orders) {
   if (orders.log) logging_.restart();
+  if (orders.check_replicas && checking_) checking_->restart();
   if (orders.validate) validating_.restart();
   if (orders.save) saving_.restart();
 }
 
-bool Control::time_to_stop(int64_t step) const {
-  if (!stop_after_) return false;
-  if (stop_after_->is_time()) return launch_.seconds() >= stop_after_->amount;
-  return step - first_step_ >= stop_after_->in_steps(steps_per_epoch_);
+Ending Control::emergency() const {
+  if (job::signalled()) return Ending::signal;
+  const double in_hand = config_.run.time_margin ? 0 : reserve_;
+  return deadline_ && launch_.seconds() + in_hand >= *deadline_ ? Ending::time_limit : Ending::none;
+}
+
+bool Control::stop_after_reached(int64_t step) const {
+  const std::optional<Span>& span = config_.run.stop_after;
+  if (!span) return false;
+  if (span->is_time()) return launch_.seconds() >= span->amount;
+  return step - first_step_ >= span->in_steps(schedule_.steps_per_epoch());
 }
 
 }  // namespace dtrain

@@ -19,7 +19,7 @@ Feed::Feed(const Options& options, Deck deck, const Buckets& buckets, const Task
       sampler_(std::move(deck), buckets, options.sampler,
                {.max = [this](std::span<int64_t> values) { agreement_.max(values); },
                 .together = [this](const std::function<void()>& work) { agreement_.together(work); }},
-               options.start),
+               options.start, options.closed_deals),
       agreed_(options.start.step) {}
 
 Step Feed::next() {
@@ -33,7 +33,10 @@ Step Feed::next() {
   }
   Step step{.plan = std::move(pending_.front().plan)};
   step.failure = attempt([&] {
-    for (std::future<Batch>& batch : pending_.front().batches) step.batches.push_back(batch.get());
+    for (std::future<Batch>& batch : pending_.front().batches) {
+      step.batches.push_back(batch.get());
+      agreement_.activity().pulse();
+    }
   });
   pending_.pop_front();
   return step;

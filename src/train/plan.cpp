@@ -11,7 +11,7 @@ std::vector<Warning> fit_to_launch(Config& config, int64_t nodes, int64_t ranks,
   if (lanes < ranks && resuming) {
     throw InputError(
         "this run has batch.lanes {0}, too few for {1}: each rank needs a lane. Resume it on {0} or fewer, "
-        "or start a new run with --batch.lanes {2}.",
+        "or give --batch.lanes {2} to go on with a larger batch.",
         lanes, counted(ranks, "rank"), ranks);
   }
   if (lanes < ranks) {
@@ -42,20 +42,27 @@ std::vector<Warning> fit_to_launch(Config& config, int64_t nodes, int64_t ranks,
   return warnings;
 }
 
-Plan Plan::make(const Config& config, const Histogram& histogram, const std::vector<int64_t>& edges) {
+Sampler::Options sampler_options(const Config& config, int64_t rank, int64_t ranks) {
   const int64_t lanes = config.batch.lanes.value_or(1);
-  const int64_t global_batch = lanes * config.batch.budget();
+  return {.seed = config.run.seed,
+          .lanes = lanes,
+          .mine = share(lanes, rank, ranks),
+          .agree = config.bucket.agree};
+}
+
+Plan Plan::make(const Config& config, const Histogram& histogram, const Progress& progress) {
+  const int64_t lanes = config.batch.lanes.value_or(1);
+  const std::vector<int64_t>& edges = progress.bucket_edges;
   const Buckets buckets = edges.empty() ? choose_buckets(histogram, config.batch, config.bucket, lanes)
                                         : Buckets(edges, config.batch);
   const std::vector<int64_t> counts = buckets.count(histogram);
   return {.lanes = lanes,
-          .global_batch = global_batch,
+          .global_batch = config.global_batch(),
           .buckets = buckets,
           .padding = buckets.padding(histogram),
           .fill = buckets.fill(counts, lanes),
-          .schedule = Schedule(config.schedule,
-                               scale_rate(config.scale, config.optim.lr, config.optim.is_sgd(), global_batch),
-                               sum(buckets.steps(counts, lanes)))};
+          .schedule = Schedule(config.schedule, config.scaling(), sum(buckets.steps(counts, lanes)),
+                               progress.handover)};
 }
 
 std::vector<Warning> Plan::warnings() const {
@@ -67,7 +74,7 @@ std::vector<Warning> Plan::warnings() const {
                          "Use a smaller batch, fewer lanes or a lower bucket.count.",
                          100 * fill, counted(lanes, "lane"), counted(buckets.size(), "bucket"))});
   }
-  if (schedule.warmup_steps() >= schedule.total_steps()) {
+  if (schedule.ends_in_warmup()) {
     found.push_back({.kind = "warmup_too_long",
                      .message = fmt::format(
                          "warmup takes {}, but the run has only {}, so the rate never reaches its peak. "

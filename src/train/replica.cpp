@@ -4,11 +4,13 @@
 
 #include <cmath>
 
+#include "dtrain/checkpoint/checkpoint.hpp"
+
 namespace dtrain {
 namespace {
 
 /// What each lane reports in its slot.
-enum Slot : uint8_t { kLoss, kCount, kSamples, kSlotSize };
+enum Slot : uint8_t { kLoss, kCount, kSamples, kSquare, kSlotSize };
 
 /// The same seed may give other bits on another kind of CPU, so rank 0's first weights are everyone's.
 NamedTensors with_root_values(NamedTensors tensors, const Group& group) {
@@ -35,6 +37,7 @@ Replica::Replica(Task& task, const Config& config, c10::Device device, const Gro
       weights_(with_root_values(task.model().named_parameters().pairs(), group), device),
       statistics_(float_buffers(task.model()), device),
       statistics_before_(at::empty_like(statistics_.flat())),
+      optimizer_name_(config.optim.name),
       optimizer_(config.optim, weights_),
       communicator_(make_communicator(device, group)) {
   const int64_t lanes = config.batch.lanes.value_or(1);
@@ -57,12 +60,18 @@ Replica::Replica(Task& task, const Config& config, c10::Device device, const Gro
     buffer.value().set_data(buffer.value().to(device));
     step_counters_.push_back(buffer.value());
   }
+  // A step that takes k times the data counts as k steps (Busbridge et al. 2023).
+  if (config.optim.ema > 0) {
+    ema_.emplace(std::pow(config.optim.ema, config.scaling().k),
+                 std::vector<const Arena*>{&weights_, &statistics_});
+  }
 }
 
-void Replica::run_lanes(const Step& step, PhaseClock& clock) {
-  // Queuing work behind a sum that a dead rank will never join could block with no deadline.
+void Replica::run_lanes(const Step& step, bool measure_noise, PhaseClock& clock) {
+  // Queuing work behind a sum that a dead rank will never join could block, and look stuck.
   communicator_->finish();
   clock.charge(Phase::reduce);
+  present_ = {.plan = step.plan, .measured = measure_noise};
   statistics_before_.copy_(statistics_.flat());
   for (bool done = false; !done; done = sum_->fits(group_)) {
     group_.together([&] {
@@ -81,10 +90,17 @@ void Replica::run_lanes(const Step& step, PhaseClock& clock) {
 
 void Replica::run_lane(const Batch& batch, int64_t step, int64_t lane) {
   Dropout dropout(dropout_rate_, dropout_key_.with(step).with(lane));
+  // Lanes add up in one place, so one's own gradient is the difference that it makes there.
+  const bool is_first = lane == present_.plan.lanes.front().lane;
+  const at::Tensor before = present_.measured && !is_first ? gradients_.clone() : at::Tensor();
   const at::Tensor loss = task_.loss(batch, dropout);
   loss.backward();
 
   const at::Tensor slot = slots_[lane];
+  if (present_.measured) {
+    const at::Tensor own = is_first ? gradients_ : before.sub_(gradients_);
+    slot[kSquare].copy_(at::dot(own, own));
+  }
   slot[kLoss].copy_(loss.detach());
   slot[kCount].fill_(batch.count);
   slot[kSamples].fill_(batch.samples);
@@ -93,6 +109,14 @@ void Replica::run_lane(const Batch& batch, int64_t step, int64_t lane) {
     statistics_.flat().copy_(statistics_before_);
   }
   sum_->end_lane();
+  group_.activity().pulse();
+}
+
+void Replica::rehearse(const Batch& batch) {
+  statistics_before_.copy_(statistics_.flat());
+  Dropout dropout(dropout_rate_, dropout_key_);
+  task_.loss(batch.to(device_), dropout).backward();
+  statistics_.flat().copy_(statistics_before_);
 }
 
 void Replica::reduce() { sum_->reduce(*communicator_); }
@@ -107,27 +131,63 @@ void Replica::update(double lr) {
     statistics_.flat().add_(at::where(outcome.applied, statistics_change_ / totals[kSamples], 0));
   }
   for (const at::Tensor& counter : step_counters_) counter.add_(outcome.applied);
-  unread_.push_back(
-      at::cat({slots_.flatten(), outcome.grad_norm.view(1), outcome.applied.to(at::kFloat).view(1)}));
+  if (ema_) ema_->update(outcome.applied);
+  present_.figures =
+      at::cat({slots_.flatten(), outcome.grad_norm.view(1), outcome.applied.to(at::kFloat).view(1)});
+  unread_.push_back(std::exchange(present_, {}));
 }
 
 std::vector<StepResult> Replica::take_results() {
   communicator_->finish();
   if (unread_.empty()) return {};
-  const at::Tensor rows = at::stack(std::exchange(unread_, {})).cpu();
+  std::vector<at::Tensor> figures;
+  figures.reserve(unread_.size());
+  for (const Unread& step : unread_) figures.push_back(step.figures);
+  const at::Tensor rows = at::stack(figures).cpu();
   const float* value = rows.const_data_ptr<float>();
-  std::vector<StepResult> results(rows.size(0));
-  for (StepResult& result : results) {
+  std::vector<StepResult> results;
+  for (Unread& step : std::exchange(unread_, {})) {
+    StepResult& result = results.emplace_back(StepResult{.plan = std::move(step.plan)});
     for (int64_t lane = 0; lane < slots_.size(0); ++lane, value += kSlotSize) {
       result.loss_sum += value[kLoss];
       result.count += value[kCount];
       result.samples += std::llround(value[kSamples]);
       if (!std::isfinite(value[kLoss])) result.bad_lanes.push_back(lane);
+      if (!step.measured || value[kCount] == 0) continue;
+      ++result.measured_lanes;
+      result.lane_squares += value[kSquare] / value[kCount];
     }
     result.grad_norm = *value++;
     result.applied = *value++ != 0;
   }
   return results;
+}
+
+void Replica::with_weights(bool averaged, const std::function<void()>& work) const {
+  averaged&& ema_ ? ema_->lend(work) : work();
+}
+
+int64_t Replica::checksum() const {
+  communicator_->finish();
+  // A sum of bit patterns: it takes one pass on any device, and no change to one value escapes it.
+  return (weights_.flat().view(at::kLong).sum() + statistics_.flat().view(at::kLong).sum()).item<int64_t>();
+}
+
+NamedTensors Replica::state() const { return state(/*optimizer=*/true, /*ema=*/true); }
+
+NamedTensors Replica::state(bool optimizer, bool ema) const {
+  NamedTensors tensors = in_group("model", state_of(task_.model()));
+  if (optimizer) append(tensors, in_group("optimizer", optimizer_.state()));
+  if (ema && ema_) {
+    append(tensors, in_group("ema", ema_->averages()));
+    tensors.emplace_back("optimizer/ema_mass", ema_->mass());
+  }
+  return tensors;
+}
+
+void Replica::load(const fs::path& checkpoint, const OptimConfig& saved) {
+  load_tensors(checkpoint, state(saved.name == optimizer_name_, saved.ema > 0), group_.activity().pulser());
+  if (ema_ && saved.ema == 0) ema_->restart();
 }
 
 }  // namespace dtrain

@@ -1,12 +1,11 @@
 #include "dtrain/train/reporter.hpp"
 
-#include <fmt/ranges.h>
+#include <fmt/format.h>
 
-#include <algorithm>
 #include <cmath>
 
 #include "banner.hpp"
-#include "dtrain/core/error.hpp"
+#include "dtrain/mpi/job.hpp"
 #include "dtrain/mpi/launch.hpp"
 #include "dtrain/train/run_folder.hpp"
 #include "dtrain/train/validation.hpp"
@@ -15,15 +14,17 @@ namespace dtrain {
 namespace {
 
 constexpr double kSecondsBetweenBars = 0.2;
-constexpr int64_t kMostSkippedInARow = 20;
-/// After so many warnings, skipped steps are only counted in the step events.
-constexpr int64_t kMostSkipWarnings = 5;
 
 Console::Style style_for(const Config& config, const Group& group) {
   if (!group.is_root()) return Console::Style::silent;
   const std::string& wanted = config.log.progress;
   const bool bar = wanted == "bar" || (wanted == "auto" && Launch::of_this_process().output_is_terminal());
   return bar ? Console::Style::bar : Console::Style::lines;
+}
+
+const char* circumstance(Ending ending) {
+  if (ending == Ending::signal) return ", on a signal";
+  return ending == Ending::time_limit ? ", ahead of the job's time limit" : "";
 }
 
 }  // namespace
@@ -54,39 +55,16 @@ void Reporter::samples(const StepPlan& plan) {
   }
 }
 
-void Reporter::results(const std::vector<StepResult>& results) {
-  const int64_t limit = std::clamp<int64_t>(run_.plan.schedule.total_steps() / 2, 2, kMostSkippedInARow);
-  int64_t step = run_.progress.position.step - std::ssize(results);
-  bool diverged = false;
-  for (const StepResult& result : results) {
-    ++step;
-    ++window_.steps;
-    window_.samples += result.samples;
-    skipped_in_a_row_ = result.applied ? 0 : skipped_in_a_row_ + 1;
-    diverged |= skipped_in_a_row_ >= limit;
-    if (result.applied) {
-      window_.loss_sum += result.loss_sum;
-      window_.count += result.count;
-      window_.grad_norm += result.grad_norm;
-      continue;
-    }
+void Reporter::result(const StepResult& result) {
+  ++window_.steps;
+  window_.samples += result.samples;
+  if (!result.applied) {
     ++window_.skipped;
-    if (++skipped_ > kMostSkipWarnings) continue;
-    const std::string cause = result.bad_lanes.empty()
-                                  ? "its gradient or a BatchNorm statistic"
-                                  : fmt::format("the loss of lane {}", fmt::join(result.bad_lanes, ", "));
-    warn({.kind = "non_finite",
-          .message = fmt::format(
-              "step {} was skipped: {} is not finite. log.samples shows each lane's samples.", step, cause)});
+    return;
   }
-  world_.all().together([&] {
-    if (!diverged) return;
-    throw Error(
-        "{} steps in a row were not finite. The likely causes are a rate that is too high (lower optim.lr, "
-        "or set "
-        "optim.clip), and NaN or huge values in the data (try dtrain-shard verify).",
-        limit);
-  });
+  window_.loss_sum += result.loss_sum;
+  window_.count += result.count;
+  window_.grad_norm += result.grad_norm;
 }
 
 void Reporter::step(PhaseSeconds phases, double eta) {
@@ -110,6 +88,7 @@ void Reporter::step(PhaseSeconds phases, double eta) {
          {"loss", loss},
          {"lr", schedule.lr(at.step)},
          {"grad_norm", window.grad_norm / static_cast<double>(window.steps - window.skipped)},
+         {"noise_scale", run_.progress.noise.value().value_or(NAN)},
          {"samples", window.samples},
          {"samples_per_s", pace},
          {"eta_s", eta},
@@ -136,40 +115,39 @@ void Reporter::progress(double eta) {
 
 void Reporter::validation(const Json& event, bool is_best) {
   write(event);
-  if (!std::isfinite(event["loss"].get<double>())) {
-    warn({.kind = "non_finite",
-          .message = "the validation loss is not finite, so this model cannot be the best. Either it has "
-                     "diverged, or data.valid has NaN in it (try dtrain-shard verify)."});
-  }
   console_.line(fmt::format("valid at step {}: {}{}", run_.progress.position.step, validation_text(event),
                             is_best ? "  best" : ""));
 }
 
-void Reporter::end(const std::string& reason, const std::string& error) {
+void Reporter::end(Ending ending) {
   console_.remove_bar();
-  if (!world_.all().is_root()) return;
   const fs::path& dir = run_.config.run.dir;
   const int64_t step = run_.progress.position.step;
+  const bool finished = ending == Ending::finished;
+  const char* reason = finished ? "finished" : "stopped";
+  write({{"event", "end"},
+         {"step", step},
+         {"reason", reason},
+         {"cause", name_of(ending)},
+         {"seconds", since_start_.seconds()}});
   RunFolder(dir).set_status(reason);
-  Json event = {{"event", "end"}, {"step", step}, {"reason", reason}, {"seconds", since_start_.seconds()}};
-  if (!error.empty()) event["error"] = error;
-  write(event);
-  if (reason == "failed") return;
+  job::note("cause", name_of(ending));
 
-  std::string text = fmt::format("{} at step {} after {}.", reason, with_commas(step),
-                                 duration_text(since_start_.seconds()));
-  if (const auto& best = run_.progress.best) {
-    text += fmt::format(" Best {}: {:.4g}, at step {}.", run_.config.valid.metric, best->value,
-                        with_commas(best->step));
+  std::string text = fmt::format("{} at step {} after {}{}.", reason, with_commas(step),
+                                 duration_text(since_start_.seconds()), circumstance(ending));
+  if (const auto& best = run_.progress.best.entries; !best.empty()) {
+    text += fmt::format(" Best {}: {:.4g}, at step {}.", run_.config.valid.metric, best.front().value,
+                        with_commas(best.front().step));
   }
   console_.line(text);
-  console_.line(reason == "stopped"
-                    ? fmt::format("To go on: dtrain --run.dir {}", shell_word(dir.string()))
-                    : fmt::format("To use it: dtrain predict {} INPUT", shell_word(dir.string())));
+  console_.line(finished ? fmt::format("To use it: dtrain predict {} INPUT", shell_word(dir.string()))
+                         : fmt::format("To go on: dtrain --run.dir {}", shell_word(dir.string())));
 }
 
 void Reporter::warn(const Warning& warning) {
-  write({{"event", "warning"}, {"kind", warning.kind}, {"message", warning.message}});
+  Json event = {{"event", "warning"}, {"kind", warning.kind}, {"message", warning.message}};
+  event.update(warning.details);
+  write(event);
   console_.warning(warning.message);
 }
 

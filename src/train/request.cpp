@@ -41,22 +41,16 @@ Settings default_settings(const Settings& given) {
   return recipe;
 }
 
-/// A reference batch is in the unit of the batch beside it. Taken in the other, it would scale the rate
-/// wildly.
-void check_reference_unit(const Config& base, const Config& config, const Settings& given) {
-  if (!base.scale.reference_batch || base.batch.budget() == 0 ||
-      last_setting(given, "scale.reference_batch") != nullptr) {
-    return;
-  }
+}  // namespace
+
+void check_reference_unit(const Config& base, const Config& config) {
+  if (!base.scale.reference_batch || base.batch.budget() == 0) return;
   if (base.batch.tokens.has_value() == config.batch.tokens.has_value()) return;
   throw InputError(
       "the batch is now in {0}s, but the recipe's scale.reference_batch is {1}. Give --scale.reference_batch "
-      "too: "
-      "the global batch, in {0}s, at which optim.lr was tuned.",
+      "too: the global batch, in {0}s, at which optim.lr was tuned.",
       config.batch.unit(), counted(*base.scale.reference_batch, base.batch.unit()));
 }
-
-}  // namespace
 
 void TrainFlags::declare(Keys& keys) {
   keys.add("config", config, "an INI file of the keys below; without one, the default recipe");
@@ -93,7 +87,7 @@ Request read_request(std::span<const std::string> arguments) {
   config.keys().apply(base);
   const Config before = config;
   keys.apply(line.settings);
-  check_reference_unit(before, config, line.settings);
+  if (last_setting(line.settings, "scale.reference_batch") == nullptr) check_reference_unit(before, config);
   config.resolve();
   // This is how a job script names the folder, and yet leaves the last word to the user's config.
   const char* job_folder = std::getenv("DTRAIN_RUN_DIR");

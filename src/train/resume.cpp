@@ -1,7 +1,10 @@
 #include "dtrain/train/resume.hpp"
 
+#include <algorithm>
+
 #include "dtrain/checkpoint/checkpoint.hpp"
 #include "dtrain/core/error.hpp"
+#include "dtrain/train/request.hpp"
 
 namespace dtrain {
 
@@ -17,10 +20,39 @@ SavedRun SavedRun::read(const fs::path& checkpoint) {
   return saved;
 }
 
+Fallback Fallback::search(const CheckpointStore& store, const Pulse& pulse) {
+  Fallback found;
+  std::string findings;
+  for (const fs::path& file : store.candidates()) {
+    if (std::ranges::any_of(found.damaged,
+                            [&](const fs::path& other) { return fs::equivalent(file, other); })) {
+      continue;
+    }
+    const std::optional<std::string> damage = find_damage(file, pulse);
+    if (!damage) {
+      found.sound = file;
+      break;
+    }
+    found.damaged.push_back(file);
+    findings += fmt::format("{} is damaged: {}. ", file.string(), *damage);
+  }
+  if (found.damaged.empty()) return found;
+  if (!found.sound) {
+    throw InputError("{}No sound checkpoint is left. Restore one from a backup, or give a new run.dir.",
+                     findings);
+  }
+  found.warnings.push_back(
+      {.kind = "damaged_checkpoint",
+       .message = fmt::format("{}The run goes on from {}. What is damaged is kept, as *.damaged.", findings,
+                              found.sound->string())});
+  return found;
+}
+
 void continue_from(const Config& saved, Config& config, bool accept_changes, bool has_checkpoint) {
   if (accept_changes && !has_checkpoint) return;
   if (!config.batch.lanes) config.batch.lanes = saved.batch.lanes;
-  if (!config.scale.reference_batch) config.scale.reference_batch = saved.scale.reference_batch;
+  const bool inherits_reference = !config.scale.reference_batch;
+  if (inherits_reference) config.scale.reference_batch = saved.scale.reference_batch;
 
   Config before = saved;
   const Keys old_keys = before.keys();
@@ -35,7 +67,10 @@ void continue_from(const Config& saved, Config& config, bool accept_changes, boo
     changes += fmt::format("  {}: {} -> {}\n", key.name, excerpt(was), excerpt(key.write()));
     any_fixed |= fixed;
   }
-  if (changes.empty()) return;
+  if (changes.empty()) {
+    if (inherits_reference) check_reference_unit(saved, config);
+    return;
+  }
   throw InputError(
       "{} holds a run with other settings:\n{}{}", config.run.dir.string(), changes,
       any_fixed ? "Its checkpoint cannot go on with these. Leave them as they were, or give a new run.dir."

@@ -1,33 +1,41 @@
 #include "dtrain/train/run.hpp"
 
+#include "advice.hpp"
 #include "dtrain/core/error.hpp"
 #include "dtrain/mpi/launch.hpp"
-#include "dtrain/train/request.hpp"
-#include "dtrain/train/resume.hpp"
 #include "dtrain/train/run_folder.hpp"
 
 namespace dtrain {
 namespace {
 
-/// Rank 0 chooses the checkpoint, since other nodes may see a folder's listing late.
-std::optional<SavedRun> find_saved_run(const fs::path& dir, const Group& group) {
-  std::string path;
-  group.on_root([&] {
-    if (dir.empty()) return;
-    const RunFolder folder(dir);
-    folder.check_usable();
-    path = folder.checkpoints().newest().value_or("");
-  });
-  path = group.broadcast(path);
+/// What run.dir holds.
+struct Found {
+  std::unique_ptr<FolderLock> lock;
+  Fallback fallback;
   std::optional<SavedRun> saved;
-  if (!path.empty()) group.together([&] { saved = SavedRun::read(path); });
-  return saved;
+};
+
+/// Rank 0 chooses the checkpoint, since other nodes may see a folder's listing late.
+Found look_in_folder(const fs::path& dir, const Group& group) {
+  Found found;
+  group.on_root([&] {
+    std::error_code absent;
+    if (!fs::is_directory(dir, absent)) return;
+    const RunFolder folder(dir);
+    found.lock = folder.lock(group.activity().pulser());
+    folder.check_usable();
+    found.fallback = Fallback::search(folder.checkpoints(), group.activity().pulser());
+  });
+  const std::string path = group.broadcast(found.fallback.sound.value_or(""));
+  if (!path.empty()) group.together([&] { found.saved = SavedRun::read(path); });
+  return found;
 }
 
 void check_same_config(Config config, const Group& group) {
   // Nodes may keep their copies of the data in different places.
   config.data.train = "train";
   config.data.valid = config.data.valid.empty() ? "" : "valid";
+  config.data.stage = config.data.stage.empty() ? "" : "stage";
   const std::string mine = config.keys().ini();
   const std::string first = group.broadcast(mine);
   group.together([&] {
@@ -39,6 +47,18 @@ void check_same_config(Config config, const Group& group) {
   });
 }
 
+std::vector<Warning> settle_config(Request& request, const std::optional<SavedRun>& saved,
+                                   const World& world) {
+  Config& config = request.config;
+  if (saved) {
+    continue_from(saved->config, config, request.flags.accept_changes, /*has_checkpoint=*/true);
+  } else if (const RunFolder folder(config.run.dir); !config.run.dir.empty() && folder.holds_run()) {
+    continue_from(Config::from_file(folder.config_path()), config, request.flags.accept_changes,
+                  /*has_checkpoint=*/false);
+  }
+  return fit_to_launch(config, world.nodes(), world.all().size(), saved.has_value());
+}
+
 void check_same_data(const SavedRun& saved, const Survey& train, const Config& config) {
   if (saved.progress.fingerprint == train.fingerprint) return;
   throw InputError(
@@ -47,59 +67,42 @@ void check_same_data(const SavedRun& saved, const Survey& train, const Config& c
       saved.checkpoint.string(), saved.progress.fingerprint, train.fingerprint, config.data.train.string());
 }
 
-/// Only a run that came to the end of its own schedule may be called finished.
-void check_not_overshot(const SavedRun& saved, const Plan& plan, const Histogram& histogram) {
-  const int64_t step = saved.progress.position.step;
-  if (step < plan.schedule.total_steps()) return;
-  if (step == Plan::make(saved.config, histogram, plan.buckets.edges()).schedule.total_steps()) return;
-  throw InputError(
-      "this schedule.length is {}, and the run has already taken {}. Give a longer one, or a new run.dir.",
-      counted(plan.schedule.total_steps(), "step"), with_commas(step));
+Continuation begin_or_continue(const std::optional<SavedRun>& saved, const Config& config,
+                               const Survey& train, const Group& group) {
+  std::optional<Continuation> next;
+  group.together([&] {
+    const Progress start{.fingerprint = train.fingerprint};
+    next = saved ? Continuation::make(*saved, config, train.histogram)
+                 : Continuation{.progress = start, .plan = Plan::make(config, train.histogram, start)};
+  });
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): `together` throws unless it is set.
+  return *next;
 }
 
-Warning idle_gpus(const Device& device) {
-  return {
-      .kind = "idle_gpus",
-      .message = fmt::format("a node has {} that no rank uses. {}", counted(device.idle_gpus, "GPU"),
-                             device.torch.is_cpu() ? "To use them, leave run.device at auto."
-                                                   : "Start one rank for each GPU, as slurm/train.sh does.")};
-}
-
-Warning stale_best(int64_t step) {
-  return {.kind = "stale_best",
-          .message = fmt::format(
-              "with no data.valid, best.h5 stays at step {}, and eval and predict prefer it. For the newest "
-              "weights, name checkpoints/latest.h5.",
-              with_commas(step))};
+void stage_data(Run& run, const World& world) {
+  std::vector<std::unique_ptr<Dataset>*> datasets = {&run.train.data};
+  if (run.valid) datasets.push_back(&run.valid->data);
+  run.stage = std::make_unique<Stage>(run.config.data.stage, datasets, world);
 }
 
 }  // namespace
 
-Run prepare_run(std::span<const std::string> arguments, World& world) {
+Run prepare_run(Request request, const World& world) {
   const Group& group = world.all();
-  Request request;
+  const Config& config = request.config;
   group.together([&] {
-    request = read_request(arguments);
     if (request.flags.nodes) check_nodes(*request.flags.nodes, world.nodes(), group.size());
   });
-  Config& config = request.config;
   check_same_config(config, group);
-  world.set_timeout(config.run.timeout.amount);
 
-  const std::optional<SavedRun> saved = find_saved_run(config.run.dir, group);
+  group.activity().enter("finding a checkpoint");
+  Found found = look_in_folder(config.run.dir, group);
+  const std::optional<SavedRun>& saved = found.saved;
   std::vector<Warning> warnings;
-  group.together([&] {
-    if (saved) {
-      continue_from(saved->config, config, request.flags.accept_changes, /*has_checkpoint=*/true);
-    } else if (const RunFolder folder(config.run.dir); !config.run.dir.empty() && folder.holds_run()) {
-      continue_from(Config::from_file(folder.config_path()), config, request.flags.accept_changes,
-                    /*has_checkpoint=*/false);
-    }
-    warnings = fit_to_launch(config, world.nodes(), group.size(), saved.has_value());
-  });
+  group.together([&] { warnings = settle_config(request, saved, world); });
   const Device device = open_device(config.run.device, world);
-  if (device.idle_gpus > 0) warnings.push_back(idle_gpus(device));
 
+  group.activity().enter("surveying the data");
   Survey train = survey(config.data.train, config, group);
   if (saved) group.together([&] { check_same_data(*saved, train, config); });
   check_lengths(train, config, group);
@@ -109,26 +112,30 @@ Run prepare_run(std::span<const std::string> arguments, World& world) {
   check_data_fits(spec, train, config.kind(), group);
   if (valid) check_data_fits(spec, *valid, config.kind(), group);
 
-  Progress progress = saved ? saved->progress : Progress{.fingerprint = train.fingerprint};
-  const Plan plan = Plan::make(config, train.histogram, progress.bucket_edges);
-  progress.bucket_edges = plan.buckets.edges();
-  if (saved) group.together([&] { check_not_overshot(*saved, plan, train.histogram); });
-  if (progress.best && !valid) warnings.push_back(stale_best(progress.best->step));
-  for (const Warning& warning : plan.warnings()) warnings.push_back(warning);
-  std::unique_ptr<Task> task;
-  group.together([&] { task = config.make_task(spec); });
-
-  return {.config = config,
+  const Continuation next = begin_or_continue(saved, config, train, group);
+  Run run{.config = config,
           .name = request.name,
+          .lock = std::move(found.lock),
           .device = device,
           .train = std::move(train),
           .valid = std::move(valid),
           .spec = spec,
-          .plan = plan,
-          .task = std::move(task),
-          .progress = progress,
-          .checkpoint = saved ? std::optional(saved->checkpoint) : std::nullopt,
-          .warnings = warnings};
+          .plan = next.plan,
+          .progress = next.progress,
+          .saved = saved,
+          .damaged = found.fallback.damaged,
+          .finished = next.finished,
+          .change = next.change,
+          .warnings = found.fallback.warnings};
+  run.progress.bucket_edges = run.plan.buckets.edges();
+  run.progress.device = device.arithmetic;
+  for (const auto& more : {warnings, run.plan.warnings(), advice_on(run, world)}) {
+    run.warnings.insert(run.warnings.end(), more.begin(), more.end());
+  }
+  group.activity().enter("building the model");
+  group.together([&] { run.task = config.make_task(spec); });
+  if (!config.data.stage.empty() && !run.finished) stage_data(run, world);
+  return run;
 }
 
 }  // namespace dtrain

@@ -28,11 +28,12 @@ fs::path RunFolder::samples_path(int rank) const {
 
 bool RunFolder::holds_run() const {
   std::error_code error;
-  return fs::exists(config_path(), error) && (fs::exists(path_ / "status", error) || checkpoints().newest());
+  return fs::exists(config_path(), error) &&
+         (fs::exists(path_ / "status", error) || !checkpoints().candidates().empty());
 }
 
 void RunFolder::check_usable() const {
-  if (holds_run() || checkpoints().newest()) return;
+  if (holds_run() || !checkpoints().candidates().empty()) return;
   for (const fs::path& ours : {config_path(), metrics_path(), path_ / "samples", path_ / "status"}) {
     std::error_code error;
     if (!fs::exists(ours, error)) continue;
@@ -46,22 +47,41 @@ void RunFolder::check_usable() const {
   }
 }
 
-void RunFolder::begin(const std::string& config_ini, int64_t step, bool log_samples) const {
+std::unique_ptr<FolderLock> RunFolder::lock(const Pulse& pulse) const {
   make_folder(path_);
+  return std::make_unique<FolderLock>(path_, pulse);
+}
+
+void RunFolder::begin(const std::string& config_ini, const Progress& progress, bool log_samples,
+                      const Pulse& pulse) const {
+  const int64_t step = progress.position.step;
   set_status("running");
   write_atomically(config_path(), config_ini);
   make_folder(checkpoints().folder());
-  rewind_log(metrics_path(), step);
+  rewind_log(metrics_path(), step, progress.validation_due);
   if (log_samples) make_folder(path_ / "samples");
   if (!fs::is_directory(path_ / "samples")) return;
   const std::vector<fs::path> logs(fs::directory_iterator(path_ / "samples"), {});
   for (const fs::path& log : logs) {
     if (log.extension() == ".jsonl" && log.filename().string().starts_with("rank-")) rewind_log(log, step);
+    pulse();
   }
 }
 
 void RunFolder::set_status(std::string_view word) const {
   write_atomically(path_ / "status", std::string(word) + "\n");
+}
+
+void RunFolder::fail(int64_t step, double seconds, const std::exception& error) const {
+  if (read_file(path_ / "status") != "running\n") return;
+  set_status("failed");
+  EventLog(metrics_path())
+      .write({{"event", "end"},
+              {"step", step},
+              {"reason", "failed"},
+              {"cause", cause_of(error)},
+              {"seconds", seconds},
+              {"error", message_of(error)}});
 }
 
 }  // namespace dtrain

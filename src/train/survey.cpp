@@ -17,6 +17,7 @@ void for_my_shards(const Dataset& data, const Group& group, Action action) {
     const Range mine = share(data.shards(), group.rank(), group.size());
     for (int64_t index = mine.begin; index < mine.end; ++index) {
       if (data.positions(index).size() > 0) action(data.shard(index), index);
+      group.activity().pulse();
     }
   });
 }
@@ -37,6 +38,7 @@ std::unique_ptr<Dataset> open_dataset(const fs::path& path, const std::vector<st
     for (int64_t i = mine.begin; i < mine.end; ++i) {
       sizes[i] =
           listing.manifest ? listing.manifest->shards[i].samples : open_shard(listing, i, fields)->size();
+      group.activity().pulse();
     }
   });
   group.sum(sizes);
@@ -49,7 +51,7 @@ std::unique_ptr<Dataset> open_dataset(const fs::path& path, const std::vector<st
 }
 
 /// One more than the largest id. A file with no manifest must be read whole to learn it.
-int64_t count_ids(const std::shared_ptr<const Shard>& shard, size_t field, Role role) {
+int64_t count_ids(const std::shared_ptr<const Shard>& shard, size_t field, Role role, Activity& activity) {
   constexpr int64_t kBlock = 1024;
   double largest = 0;
   for (int64_t first = 0; first < shard->size(); first += kBlock) {
@@ -63,6 +65,7 @@ int64_t count_ids(const std::shared_ptr<const Shard>& shard, size_t field, Role 
     for (int64_t i = block.begin; !sound && i < block.end; ++i) {
       read_ids({.shard = shard, .index = i}, field, role, kMostIds);
     }
+    activity.pulse();
   }
   return static_cast<int64_t>(largest) + 1;
 }
@@ -116,12 +119,17 @@ Survey survey(const fs::path& path, const Config& config, const Group& group) {
       FieldSpec& spec = result.spec.field(field);
       check_field_fits(spec, kind.role(field), *shard, field, spec.legend);
       if (kind.role(field) != Role::array && spec.legend.size() == 0) {
-        spec.ids = std::max(spec.ids, count_ids(shard, field, kind.role(field)));
+        spec.ids = std::max(spec.ids, count_ids(shard, field, kind.role(field), group.activity()));
       }
     }
     for (int64_t i = 0; i < shard->size(); ++i) ++histogram[kind.length(*shard, i)];
     digests[index] = digest_of(*shard);
+    result.value_bytes += shard->value_bytes(kInput) + shard->value_bytes(kTarget);
+    result.packed_bytes =
+        std::max(result.packed_bytes, shard->packed_bytes(kInput) + shard->packed_bytes(kTarget));
   });
+  group.sum(std::span(&result.value_bytes, 1));
+  result.packed_bytes = group.max(result.packed_bytes);
   for (size_t field = 0; field < kFields; ++field) {
     result.spec.field(field).ids = group.max(result.spec.field(field).ids);
   }
@@ -174,6 +182,28 @@ Deck make_deck(const Survey& train, const Buckets& buckets, const TaskKind& kind
     deck.counts.emplace_back(row, row + buckets.size());
   }
   return deck;
+}
+
+std::array<int64_t, 2> longest_samples(const Survey& train, const Buckets& buckets, int64_t bucket,
+                                       const TaskKind& kind, const Group& group) {
+  std::array<int64_t, kFields> positions{};
+  if (!kind.has_lengths()) return positions;
+  std::array<int64_t, kFields> lengths = {-1, -1};
+  for_my_shards(*train.data, group, [&](const std::shared_ptr<const Shard>& shard, int64_t index) {
+    for (int64_t i = 0; i < shard->size(); ++i) {
+      if (buckets.of(kind.length(*shard, i)) != bucket) continue;
+      for (size_t field = 0; field < kFields; ++field) {
+        if (shard->length(field, i) <= lengths.at(field)) continue;
+        lengths.at(field) = shard->length(field, i);
+        positions.at(field) = train.data->positions(index).begin + i;
+      }
+    }
+  });
+  for (size_t field = 0; field < kFields; ++field) {
+    if (group.max(lengths.at(field)) != lengths.at(field)) positions.at(field) = 0;
+  }
+  group.max(positions);
+  return positions;
 }
 
 DataSpec spec_for_model(const Survey& train, const Survey* valid, const Config& config) {

@@ -15,7 +15,7 @@ namespace {
 bool applies(const std::string& key) {
   constexpr std::array kKeys = {"data.input",   "data.target",      "data.workers",     "batch.size",
                                 "batch.tokens", "decode.max_ratio", "decode.max_extra", "run.device",
-                                "run.threads",  "run.precision",    "run.timeout"};
+                                "run.threads",  "run.precision",    "run.timeout",      "valid.ema"};
   return std::ranges::count(kKeys, key) > 0;
 }
 
@@ -42,15 +42,21 @@ TrainedModel TrainedModel::read(const fs::path& run, const Settings& given) {
 
 std::unique_ptr<Task> TrainedModel::load(c10::Device device) const {
   std::unique_ptr<Task> task = saved.config.make_task(saved.data);
-  load_model(saved.checkpoint, state_of(task->model()));
+  NamedTensors tensors = state_of(task->model());
+  for (auto& [name, tensor] : tensors) {
+    name = fmt::format("{}/{}", saved.config.validates_ema() && tensor.is_floating_point() ? "ema" : "model",
+                       name);
+  }
+  load_tensors(saved.checkpoint, tensors, [] {});
   task->model().to(device);
   task->model().eval();
   return task;
 }
 
 void TrainedModel::announce() const {
-  fmt::print(stderr, "Using {}, from step {}.\n", saved.checkpoint.string(),
-             with_commas(saved.progress.position.step));
+  fmt::print(stderr, "Using {}, from step {}{}.\n", saved.checkpoint.string(),
+             with_commas(saved.progress.position.step),
+             saved.config.validates_ema() ? ", with the moving average of its weights" : "");
 }
 
 }  // namespace dtrain

@@ -4,206 +4,170 @@
 
 #include <cmath>
 
-#include "dtrain/checkpoint/checkpoint.hpp"
-#include "dtrain/core/error.hpp"
-#include "dtrain/train/control.hpp"
-#include "dtrain/train/reporter.hpp"
-#include "dtrain/train/run_folder.hpp"
-#include "dtrain/train/validation.hpp"
-
 namespace dtrain {
 namespace {
 
 /// Results are read back at least this often, so that a diverged run ends even if it seldom logs.
 constexpr int64_t kMostUnreadSteps = 100;
+constexpr int64_t kStepsPerNoiseSample = 10;
 /// Before one has been timed, a validation batch is taken to cost this share of a lane's training.
 constexpr double kValidationCostGuess = 0.5;
 
 Feed::Options feed_options(const Run& run, const Group& group) {
-  return {.sampler = {.seed = run.config.run.seed,
-                      .lanes = run.plan.lanes,
-                      .mine = share(run.plan.lanes, group.rank(), group.size()),
-                      .agree = run.config.bucket.agree},
+  return {.sampler = sampler_options(run.config, group.rank(), group.size()),
           .start = run.progress.position,
+          .closed_deals = run.progress.closed_deals,
           .last_step = run.plan.schedule.total_steps(),
           .ahead = run.config.data.prefetch};
 }
 
-class Trainer {
- public:
-  Trainer(Run& run, Replica& replica, Reporter& reporter, const Group& group, Stopwatch launch)
-      : run_(run),
-        group_(group),
-        replica_(replica),
-        reporter_(reporter),
-        workers_(run.config.data.workers),
-        feed_(feed_options(run, group), make_deck(run.train, run.plan.buckets, run.config.kind(), group),
-              run.plan.buckets, *run.task, *run.train.data, workers_, group),
-        control_(run.config, run.plan.schedule, run.progress.position.step, launch, group) {
-    if (run.valid) validation_.emplace(*run.valid->data, run.config, group);
-  }
-
-  /// Returns why it ended.
-  std::string loop() {
-    if (control_.stops_at_once()) {
-      save();
-      return "stopped";
-    }
-    const Schedule& schedule = run_.plan.schedule;
-    Position& position = run_.progress.position;
-    clock_.skip();
-    while (position.step < schedule.total_steps()) {
-      const Step step = feed_.next();
-      clock_.charge(Phase::data);
-
-      replica_.run_lanes(step, clock_);
-      replica_.reduce();
-      clock_.charge(Phase::reduce);
-
-      replica_.update(schedule.lr(step.plan.position.step));
-      position = step.plan.position;
-      reporter_.samples(step.plan);
-      clock_.charge(Phase::update);
-
-      Orders orders = control_.decide(position.step);
-      clock_.charge(Phase::wait);
-      report(orders);
-      if (orders.validate && validate()) orders.save = true;
-      // While steps are being skipped, a save would only push a sound checkpoint out.
-      if (orders.last || (orders.save && !reporter_.skipping())) save();
-      if (orders.stop) return "stopped";
-      control_.done(orders);
-    }
-    return "finished";
-  }
-
- private:
-  void report(const Orders& orders) {
-    if (orders.log || orders.validate || orders.save || run_.progress.position.step % kMostUnreadSteps == 0) {
-      const std::vector<StepResult> results = replica_.take_results();
-      // On a GPU, this is where the host waits for the work that it has queued.
-      clock_.charge(Phase::compute);
-      reporter_.results(results);
-    }
-    eta_.add_step(clock_.take_step());
-    if (orders.log) reporter_.step(clock_.take_phases(), seconds_left(orders));
-    reporter_.progress(seconds_left(orders));
-  }
-
-  /// Says whether the model is the best so far.
-  bool validate() {
-    if (!validation_ || !run_.valid) return false;
-    const Json event = validation_->run(*run_.task, run_.device.torch, workers_, run_.progress.position.step);
-    const TaskKind::Metric& metric = run_.config.kind().metric(run_.config.valid.metric);
-    const bool is_best =
-        std::isfinite(event["loss"].get<double>()) &&
-        run_.progress.note_validation(event.at(metric.name), metric.higher_is_better,
-                                      fmt::format("{} on {}", metric.name, run_.valid->fingerprint));
-    reporter_.validation(event, is_best);
-    validation_seconds_ = clock_.skip();
-    return is_best;
-  }
-
-  void save() {
-    const Progress& progress = run_.progress;
-    const int64_t step = progress.position.step;
-    group_.on_root([&] {
-      const CheckpointStore store(run_.config.run.dir);
-      write_checkpoint(store.path_of(step),
-                       {.step = step,
-                        .config = run_.config.ini(),
-                        .data = run_.spec.to_json(),
-                        .progress = progress.to_json()},
-                       state_of(run_.task->model()), replica_.optimizer().state());
-      store.publish(step, progress.best_step(), run_.config.checkpoint.keep);
-    });
-    saving_seconds_ = clock_.skip();
-  }
-
-  [[nodiscard]] double seconds_left(const Orders& orders) const {
-    const int64_t step = run_.progress.position.step;
-    const int64_t last = run_.plan.schedule.total_steps();
-    Eta::Chore saving = control_.saving().chore(step, last);
-    saving.seconds = saving_seconds_;
-    Eta::Chore validating;
-    if (validation_) {
-      validating = control_.validating().chore(step, last);
-      validating.remaining += orders.validate && step < last ? 1 : 0;
-      validating.seconds = validation_seconds_;
-      validating.guess_in_steps = kValidationCostGuess *
-                                  static_cast<double>(validation_->batches_per_rank()) /
-                                  static_cast<double>(ceil_div(run_.plan.lanes, group_.size()));
-    }
-    return eta_.seconds_left(last - step, validating, saving);
-  }
-
-  Run& run_;
-  const Group& group_;
-  Replica& replica_;
-  Reporter& reporter_;
-  Workers workers_;
-  Feed feed_;
-  Control control_;
-  std::optional<Validation> validation_;
-  PhaseClock clock_;
-  Eta eta_;
-  std::optional<double> validation_seconds_;
-  std::optional<double> saving_seconds_;
-};
-
-void say_done(const Run& run, const Group& group) {
-  group.on_root([&] {
-    const RunFolder folder(run.config.run.dir);
-    // A launch that was killed just after its last save left these undone.
-    folder.checkpoints().publish(run.progress.position.step, run.progress.best_step(),
-                                 run.config.checkpoint.keep);
-    folder.set_status("finished");
-    Console(Console::Style::lines)
-        .line(fmt::format("{} is already finished, at step {}. To train on, give a longer --schedule.length.",
-                          run.config.run.dir.string(), with_commas(run.progress.position.step)));
-  });
-}
-
-void open_folder(Run& run, const Group& group) {
-  fs::path& dir = run.config.run.dir;
-  group.on_root([&] {
-    if (dir.empty()) dir = RunFolder::make_new(run.name);
-    const RunFolder folder(dir);
-    const int64_t step = run.progress.position.step;
-    folder.begin(run.config.ini(), step, run.config.log.samples);
-    if (run.checkpoint) {
-      folder.checkpoints().publish(step, run.progress.best_step(), run.config.checkpoint.keep);
-    }
-  });
-  dir = group.broadcast(dir.string());
-}
-
 }  // namespace
 
-void train(Run& run, const World& world, Stopwatch launch) {
-  const Group& group = world.all();
-  if (run.progress.position.step >= run.plan.schedule.total_steps()) return say_done(run, group);
+Trainer::Trainer(Run& run, Replica& replica, Saver& saver, Reporter& reporter, const Group& group,
+                 Stopwatch launch)
+    : run_(run),
+      group_(group),
+      replica_(replica),
+      saver_(saver),
+      reporter_(reporter),
+      workers_(run.config.data.workers),
+      feed_(feed_options(run, group), make_deck(run.train, run.plan.buckets, run.config.kind(), group),
+            run.plan.buckets, *run.task, *run.train.data, workers_, group),
+      control_(run.config, run.plan.schedule, run.progress.position.step, launch, group),
+      skips_(run.plan.schedule.total_steps(), group) {
+  if (run.valid) validation_.emplace(*run.valid->data, run.config, group);
+}
 
-  Replica replica(*run.task, run.config, run.device.torch, group, run.progress);
-  group.together([&] {
-    if (!run.checkpoint) return;
-    load_model(*run.checkpoint, state_of(run.task->model()));
-    load_optimizer(*run.checkpoint, replica.optimizer().state());
-  });
-  std::optional<Reporter> reporter;
-  try {
-    open_folder(run, group);
-    reporter.emplace(run, world).start(replica.communicator().name());
-    reporter->end(Trainer(run, replica, *reporter, group, launch).loop());
-  } catch (const std::exception& error) {
-    // If these fail too, as on a full disk, the first error is still the one to tell.
-    const bool alone = dynamic_cast<const SharedError*>(&error) == nullptr;
-    if (!run.config.run.dir.empty() && (alone || group.is_root())) {
-      attempt([&] { RunFolder(run.config.run.dir).set_status("failed"); });
-    }
-    if (reporter) attempt([&] { reporter->end("failed", message_of(error)); });
-    throw;
+Ending Trainer::loop() {
+  Activity& activity = group_.activity();
+  Ending ending = carry_out(control_.first_orders(run_.progress.validation_due));
+  while (ending == Ending::none) {
+    const int64_t number = run_.progress.position.step + 1;
+    activity.set_step(number);
+    activity.enter("data");
+    Step step = feed_.next();
+    if (!step.failure) step.failure = saver_.trouble();
+    clock_.charge(Phase::data);
+
+    activity.enter("compute");
+    replica_.run_lanes(step, measures_noise(number), clock_);
+    activity.enter("reduce");
+    replica_.reduce();
+    clock_.charge(Phase::reduce);
+
+    activity.enter("update");
+    replica_.update(run_.plan.schedule.lr(number));
+    run_.progress.move_to(step.plan.position);
+    reporter_.samples(step.plan);
+    clock_.charge(Phase::update);
+
+    const Orders orders = control_.decide(number);
+    clock_.charge(Phase::wait);
+    report(orders);
+    ending = carry_out(orders);
   }
+  saver_.finish();
+  return ending;
+}
+
+Ending Trainer::carry_out(Orders orders) {
+  Progress& progress = run_.progress;
+  if (orders.check_replicas && group_.size() > 1) {
+    check_replicas(replica_.checksum(), progress.position.step, group_);
+  }
+  if (orders.validate) {
+    validate(orders);
+  } else {
+    progress.validation_due = false;
+  }
+  // While steps are being skipped, a save would only push a sound checkpoint out.
+  if (orders.ending != Ending::none || orders.keep || (orders.save && !skips_.skipping())) {
+    if (orders.keep) progress.epoch_ends[progress.position.epoch] = progress.position.step;
+    saver_.save();
+    saving_seconds_ = clock_.skip();
+  }
+  control_.done(orders);
+  // A save may have to wait for the one before it.
+  control_.reserve((2 * saver_.write_seconds()) + eta_.seconds_per_step());
+  return orders.ending;
+}
+
+void Trainer::report(const Orders& orders) {
+  const bool due = orders.log || orders.validate || orders.save;
+  if (due || run_.progress.position.step % kMostUnreadSteps == 0) {
+    const std::vector<StepResult> results = replica_.take_results();
+    // On a GPU, this is where the host waits for the work that it has queued.
+    clock_.charge(Phase::compute);
+    for (const StepResult& result : results) {
+      reporter_.result(result);
+      for (const Warning& warning : skips_.note(result)) reporter_.warn(warning);
+      if (result.applied) {
+        run_.progress.noise.add(result.measured_lanes, result.count, result.lane_squares, result.grad_norm);
+      }
+    }
+    skips_.check();
+  }
+  eta_.add_step(clock_.take_step());
+  if (orders.log) reporter_.step(clock_.take_phases(), seconds_left(orders));
+  reporter_.progress(seconds_left(orders));
+}
+
+/// Orders a save if the model is among the best. If a stop cuts in, it orders that, and the next launch
+/// validates.
+void Trainer::validate(Orders& orders) {
+  if (!validation_ || !run_.valid) return;
+  Progress& progress = run_.progress;
+  const Config& config = run_.config;
+  // One that outlasts a whole allocation would otherwise be put off for ever.
+  const Ending least = progress.validation_due ? Ending::signal : Ending::time_limit;
+  const bool averaged = config.validates_ema();
+  std::optional<Json> event;
+  replica_.with_weights(averaged, [&] {
+    event = validation_->run(*run_.task, run_.device.torch, workers_, progress.position.step,
+                             [&] { return control_.emergency() >= least; });
+  });
+  progress.validation_due = !event;
+  if (!event) {
+    const auto emergency = static_cast<Ending>(group_.max(static_cast<int64_t>(control_.emergency())));
+    if (orders.ending != Ending::stop_after) orders.ending = emergency;
+    return;
+  }
+  const TaskKind::Metric& metric = config.kind().metric(config.valid.metric);
+  const Ranking::Entry entry{.step = progress.position.step, .value = event->at(metric.name)};
+  const bool finite = std::isfinite(event->at("loss").get<double>() + entry.value);
+  const std::string by =
+      fmt::format("{}{} on {}", metric.name, averaged ? " of the EMA" : "", run_.valid->fingerprint);
+  const bool kept =
+      finite && progress.best.add(entry, by, metric.higher_is_better, config.checkpoint.keep_best);
+  if (!finite) {
+    reporter_.warn({.kind = "non_finite",
+                    .message =
+                        "the validation loss is not finite, so this model cannot be the best. Either it "
+                        "has diverged, or data.valid has NaN in it (try dtrain-shard verify)."});
+  }
+  reporter_.validation(*event, kept && progress.best.entries.front().step == entry.step);
+  orders.save |= kept;
+  validation_seconds_ = clock_.skip();
+}
+
+bool Trainer::measures_noise(int64_t step) const {
+  return run_.plan.lanes > 1 && (step % kStepsPerNoiseSample == 0 || control_.logging().surely_due(step));
+}
+
+double Trainer::seconds_left(const Orders& orders) const {
+  const int64_t step = run_.progress.position.step;
+  const int64_t last = run_.plan.schedule.total_steps();
+  Eta::Chore saving = control_.saving().chore(step, last);
+  saving.seconds = saving_seconds_;
+  Eta::Chore validating;
+  if (validation_) {
+    validating = control_.validating().chore(step, last);
+    validating.remaining += orders.validate && step < last ? 1 : 0;
+    validating.seconds = validation_seconds_;
+    validating.guess_in_steps = kValidationCostGuess * static_cast<double>(validation_->batches_per_rank()) /
+                                static_cast<double>(ceil_div(run_.plan.lanes, group_.size()));
+  }
+  return eta_.seconds_left(last - step, validating, saving);
 }
 
 }  // namespace dtrain

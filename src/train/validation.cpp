@@ -60,23 +60,24 @@ Validation::Validation(const Dataset& data, const Config& config, const Group& g
   });
 }
 
-Json Validation::run(Task& task, c10::Device device, Workers& workers, int64_t step) const {
+std::optional<Json> Validation::run(Task& task, c10::Device device, Workers& workers, int64_t step,
+                                    const std::function<bool()>& wants_to_stop) const {
+  group_.activity().enter("validation");
   const Stopwatch watch;
   const Evaluating evaluating(task.model());
   constexpr size_t kSums = std::tuple_size_v<Sums>;
   std::vector<double> by_batch(batches_ * kSums);
-  group_.together([&] {
-    std::deque<std::future<Batch>> loading;
-    size_t asked = 0;
-    for (size_t i = 0; i < mine_.size(); ++i) {
-      while (asked < std::min(i + ahead_ + 1, mine_.size())) {
-        loading.push_back(load_batch(workers, task, data_, mine_[asked++], std::nullopt));
-      }
-      const Sums sums = task.evaluate(loading.front().get().to(device));
-      loading.pop_front();
-      std::ranges::copy(sums, &by_batch[((i * group_.size()) + group_.rank()) * kSums]);
+  std::deque<std::future<Batch>> loading;
+  int64_t asked = 0;
+  const bool whole = group_.together_until(wants_to_stop, std::ssize(mine_), [&](int64_t i) {
+    while (asked < std::min(i + ahead_ + 1, std::ssize(mine_))) {
+      loading.push_back(load_batch(workers, task, data_, mine_[asked++], std::nullopt));
     }
+    const Sums sums = task.evaluate(loading.front().get().to(device));
+    loading.pop_front();
+    std::ranges::copy(sums, &by_batch[((i * group_.size()) + group_.rank()) * kSums]);
   });
+  if (!whole) return std::nullopt;
   group_.sum(by_batch);
 
   Sums total{};

@@ -19,7 +19,7 @@ TEST(Group, OneRanksFailureIsThrownOnAll) {
     ADD_FAILURE() << "nothing was thrown";
   } catch (const SharedError& error) {
     EXPECT_STREQ(error.what(), "on rank 1: fault 1");
-    EXPECT_EQ(error.status(), 2);
+    EXPECT_EQ(exit_status(error), 2);
   }
 }
 

@@ -58,7 +58,7 @@ class Lanes : public testing::TestWithParam<bool> {
                               .tensors = {at::tensor(lanes[lane])}});
     }
     PhaseClock clock;
-    replica.run_lanes(work, clock);
+    replica.run_lanes(work, /*measure_noise=*/true, clock);
     replica.reduce();
     replica.update(1);
     return replica.take_results().at(0);

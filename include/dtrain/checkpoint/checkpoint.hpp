@@ -1,14 +1,16 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "dtrain/core/files.hpp"
 #include "dtrain/core/json.hpp"
+#include "dtrain/core/ticker.hpp"
 #include "dtrain/device/named_tensors.hpp"
 
 namespace dtrain {
 
-constexpr int64_t kCheckpointFormatVersion = 1;
+constexpr int64_t kCheckpointFormatVersion = 2;
 
 /// All of a checkpoint but its tensors.
 struct CheckpointHeader {
@@ -21,13 +23,19 @@ struct CheckpointHeader {
   Json progress;
 };
 
-/// The file appears whole or not at all.
-void write_checkpoint(const fs::path& path, const CheckpointHeader& header, const NamedTensors& model,
-                      const NamedTensors& optimizer);
+/// The tensors, named by their paths in a group of the file, such as "model".
+NamedTensors in_group(const std::string& group, NamedTensors tensors);
 
-/// These throw InputError if the file is not a checkpoint, or does not fit the tensors given.
+/// The tensors are on the host, and named by their paths. The file appears whole or not at all.
+void write_checkpoint(const fs::path& path, const CheckpointHeader& header, const NamedTensors& tensors,
+                      const Pulse& pulse);
+
+/// These throw InputError if the file is not a sound checkpoint, or does not fit the tensors given.
 CheckpointHeader read_header(const fs::path& path);
-void load_model(const fs::path& path, const NamedTensors& into);
-void load_optimizer(const fs::path& path, const NamedTensors& into);
+void load_tensors(const fs::path& path, const NamedTensors& into, const Pulse& pulse);
+
+/// Reads the whole file, and says what is wrong with it, if anything. Throws InputError if it may be sound,
+/// but is closed to this user or too new for this dtrain.
+std::optional<std::string> find_damage(const fs::path& path, const Pulse& pulse);
 
 }  // namespace dtrain

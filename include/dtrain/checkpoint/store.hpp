@@ -1,25 +1,36 @@
 #pragma once
 
-#include <optional>
+#include <map>
 #include <vector>
 
 #include "dtrain/core/files.hpp"
 
 namespace dtrain {
 
-/// The `checkpoints` folder of a run: numbered files, with latest.h5 and best.h5 as second names for two of
-/// them.
+/// Which checkpoints a run keeps.
+struct Retention {
+  /// How many of the newest.
+  int64_t last = 1;
+  /// Steps, the best first.
+  std::vector<int64_t> best;
+  /// For each epoch whose end is kept, its last step.
+  std::map<int64_t, int64_t> epochs;
+};
+
+/// The `checkpoints` folder of a run: numbered files, with latest.h5, best.h5 and epoch-NNNN.h5 as second
+/// names for some of them.
 class CheckpointStore {
  public:
   explicit CheckpointStore(const fs::path& run_folder) : folder_(run_folder / "checkpoints") {}
 
   [[nodiscard]] const fs::path& folder() const { return folder_; }
   [[nodiscard]] fs::path path_of(int64_t step) const;
-  /// The one to resume from.
-  [[nodiscard]] std::optional<fs::path> newest() const;
-  /// Once a step's file is written: names the latest and the best, and removes all but the best and the last
-  /// `keep`.
-  void publish(int64_t step, std::optional<int64_t> best_step, int64_t keep) const;
+  /// Those to resume from, the newest first.
+  [[nodiscard]] std::vector<fs::path> candidates() const;
+  /// Once a step's file is written: gives the second names, and removes what is not to be kept.
+  void publish(int64_t step, const Retention& retention) const;
+  /// Renames damaged files so that nothing uses them again, and removes what killed saves left behind.
+  void tidy(const std::vector<fs::path>& damaged) const;
 
  private:
   [[nodiscard]] std::vector<int64_t> steps() const;

@@ -21,13 +21,13 @@ class Communicator {
   /// In place, for a contiguous float32 or int64 tensor. Whatever is done with the tensor afterwards
   /// sees the sum; the host need not have waited for it. Collective.
   virtual void all_reduce(const at::Tensor& values) = 0;
-  /// Waits until every sum so far has ended, and throws Error past the deadline. Call it before reading
-  /// anything back from the device, since that read would wait for ever on a dead rank.
+  /// Waits until every sum so far has ended. Call it before reading anything back from the device: a rank
+  /// that waited for a dead one in that read would look stuck itself.
   virtual void finish() = 0;
   [[nodiscard]] virtual std::string name() const = 0;
 };
 
-/// NCCL for GPUs, and MPI for CPUs. Collective.
+/// NCCL for GPUs, and MPI for CPUs. The group must outlive it. Collective.
 std::unique_ptr<Communicator> make_communicator(c10::Device device, const Group& group);
 
 std::unique_ptr<Communicator> make_nccl_communicator(c10::Device device, const Group& group);

@@ -14,7 +14,8 @@ namespace fs = std::filesystem;
 /// Owns a file descriptor. Every failure is an error that names the file.
 class File {
  public:
-  enum class Mode : uint8_t { read, replace, append };
+  enum class Mode : uint8_t { read, replace, append, update };
+  enum class Lock : uint8_t { taken, busy, unsupported };
 
   File(fs::path path, Mode mode);
   File(const File&) = delete;
@@ -24,7 +25,13 @@ class File {
   /// Fills `bytes` from `offset`. Safe from many threads at once.
   void read_at(int64_t offset, std::span<std::byte> bytes) const;
   void write(std::string_view bytes);
+  void write_at(int64_t offset, std::span<const std::byte> bytes);
   void sync();
+
+  /// An exclusive lock, which ends when the file is closed or the process dies.
+  Lock try_lock();
+  /// False once it has been removed or replaced.
+  [[nodiscard]] bool is_at_its_path() const;
 
  private:
   fs::path path_;
@@ -54,5 +61,6 @@ std::string read_file(const fs::path& path);
 void make_folder(const fs::path& path);
 /// What `errno` says, in words.
 std::string system_message();
+std::string host_name();
 
 }  // namespace dtrain

@@ -14,6 +14,8 @@ std::string with_commas(int64_t number);
 std::string counted(int64_t number, std::string_view noun);
 /// "0.4s", "42s", "3m05s", "2h07m"
 std::string duration_text(double seconds);
+/// "512 bytes", "1.5 MB", "40.2 GB"
+std::string bytes_text(int64_t bytes);
 /// "[28, 28, 1]"
 std::string shape_text(std::span<const int64_t> shape);
 

@@ -25,6 +25,8 @@ struct Device {
   int64_t threads = 1;
   /// For the banner.
   std::string description;
+  /// What the last bits of a result depend on: the kind of processor, and on a CPU the threads.
+  std::string arithmetic;
   /// How many GPUs of this node no rank uses.
   int64_t idle_gpus = 0;
 

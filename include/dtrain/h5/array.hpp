@@ -22,6 +22,8 @@ class Array {
   [[nodiscard]] Element element() const { return element_; }
   /// Where its values lie in the file, if they can be read from there as they are, without the library.
   [[nodiscard]] std::optional<int64_t> file_offset() const { return file_offset_; }
+  /// How many rows must be unpacked to read any one; 0 if it is not compressed.
+  [[nodiscard]] int64_t packed_rows() const { return packed_rows_; }
 
   /// Reads a range of the first axis, as `as`. `out` must have just the room.
   void read_rows(Range rows, Element as, std::span<std::byte> out) const;
@@ -35,6 +37,7 @@ class Array {
   std::vector<int64_t> shape_;
   Element element_ = Element::uint8;
   std::optional<int64_t> file_offset_;
+  int64_t packed_rows_ = 0;
 };
 
 }  // namespace dtrain::h5

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "dtrain/core/files.hpp"
+#include "dtrain/core/ticker.hpp"
 #include "dtrain/h5/array.hpp"
 
 namespace dtrain::h5 {
@@ -40,9 +41,10 @@ class Reader {
 /// Writes a file that HDF5 1.10 can read. It appears under its name on `commit`, whole and on disk.
 class Writer {
  public:
-  explicit Writer(const fs::path& path);
+  explicit Writer(const fs::path& path, Pulse pulse = [] {});
 
-  /// A contiguous dataset. Groups on the way to it are made.
+  /// A contiguous dataset. Groups on the way to it are made. Its values are written outside the
+  /// library's lock, so readers in other threads go on.
   void array(const std::string& name, Element element, std::span<const int64_t> shape,
              std::span<const std::byte> bytes);
   void integers(const std::string& name, std::span<const int64_t> values);
@@ -51,11 +53,15 @@ class Writer {
   void commit();
 
  private:
-  void dataset(const std::string& name, int64_t type, int64_t space, const void* data);
+  [[nodiscard]] Handle create(const std::string& name, int64_t type, int64_t space) const;
+  void write_values(int64_t offset, std::span<const std::byte> bytes);
   void check(int64_t status) const;
 
   fs::path path_;
+  Pulse pulse_;
   AtomicFile atomic_;
+  File values_;
+  int64_t unsynced_ = 0;
   Handle file_;
 };
 

@@ -22,6 +22,11 @@ class Launch {
   /// Throws InputError if the launcher started more tasks than MPI joined.
   void check_world_size(int64_t ranks) const;
 
+  /// This node's name: Slurm's for it, where there is one.
+  [[nodiscard]] std::string host() const;
+  /// When Slurm will end the job, in seconds since 1970.
+  [[nodiscard]] std::optional<int64_t> end_time() const { return number("SLURM_JOB_END_TIME"); }
+  [[nodiscard]] bool by_srun() const { return srun_tasks() > 0; }
   /// The place of this task's node in its step, under srun.
   [[nodiscard]] std::optional<int64_t> node() const;
   /// The cores that Slurm gave this task's step on its node. A site need not bind tasks to them.

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <functional>
+
+#include "dtrain/core/arithmetic.hpp"
 #include "dtrain/device/named_tensors.hpp"
 
 namespace dtrain {
@@ -15,6 +18,8 @@ class Arena {
   [[nodiscard]] int64_t size() const { return flat_.numel(); }
   /// Cuts another flat tensor of this size in the same way, as for gradients and optimizer state.
   [[nodiscard]] NamedTensors views_of(const at::Tensor& flat) const;
+  /// Where each of the tensors that are `wanted` lies.
+  [[nodiscard]] std::vector<Range> ranges_of(const std::function<bool(const at::Tensor&)>& wanted) const;
 
  private:
   NamedTensors tensors_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "dtrain/config/keys.hpp"
 #include "dtrain/optim/arena.hpp"
@@ -15,13 +16,18 @@ struct OptimConfig {
   double beta2 = 0.999;
   double epsilon = 1e-8;
   double weight_decay = 0;
+  bool decay_all = true;
   double clip = 0;
+  double trust = 0.001;
+  double ema = 0;
 
   void declare(Keys& keys);
-  [[nodiscard]] bool is_sgd() const { return name == "sgd"; }
+  /// Whether it keeps one momentum, and has a rate that scales as SGD's does.
+  [[nodiscard]] bool is_sgd() const { return name == "sgd" || name == "lars"; }
 };
 
-/// SGD, Adam or AdamW with PyTorch's meanings, as one fused pass over the whole arena.
+/// SGD, Adam or AdamW with PyTorch's meanings, as a fused pass over the arena; or LARS (You et al. 2017) or
+/// LAMB (You et al. 2020), which size each weight matrix's step by its norm.
 class Optimizer {
  public:
   /// One-element tensors on the device: an update reads nothing back.
@@ -42,11 +48,34 @@ class Optimizer {
   [[nodiscard]] NamedTensors state() const;
 
  private:
+  /// Stretches of the arena that have one weight decay.
+  struct Part {
+    std::vector<Range> ranges;
+    double decay = 0;
+  };
+
+  /// ATen's fused kernels divide by one scalar and skip on another, both on the device.
+  struct Move {
+    double lr = 0;
+    at::Tensor divisor;
+    at::Tensor skip;
+  };
+
+  void fused(const at::Tensor& target, const at::Tensor& gradient, const Part& part, const Move& move) const;
+  void lars(const at::Tensor& gradient_sum, const Move& move) const;
+  void lamb(const at::Tensor& gradient_sum, const Move& move) const;
+  void decay_and_size(const at::Tensor& direction, double trust) const;
+
   OptimConfig config_;
   const Arena& weights_;
+  Part whole_;
+  Part matrices_;
+  std::vector<Part> parts_;
   /// Flat tensors, under PyTorch's names for them.
   NamedTensors moments_;
   at::Tensor steps_;
+  /// LAMB's step, before it is sized.
+  at::Tensor direction_;
 };
 
 }  // namespace dtrain

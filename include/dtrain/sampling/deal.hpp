@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <span>
 #include <vector>
 
 #include "dtrain/core/arithmetic.hpp"
@@ -26,8 +27,23 @@ struct Deck {
 /// One lane's samples for an epoch: for each bucket, positions in the order of use.
 using Hand = std::vector<std::vector<int64_t>>;
 
-/// Deals an epoch to `lanes` lanes, and returns the hands of those in `wanted`. Each sample goes to one
+/// One dealing of an epoch's samples. An epoch has more than one if the batch changed in the middle of it:
+/// each later deal hands out what the one before left unused.
+struct Deal {
+  int64_t seed = 0;
+  int64_t lanes = 1;
+  /// Once it is closed: the steps that it lasted, and the samples that each lane used of each bucket.
+  int64_t steps = 0;
+  std::vector<std::vector<int64_t>> cursors;
+};
+
+RandomKey epoch_key(int64_t seed, int64_t epoch);
+
+/// What these closed deals leave of each bucket's `totals`.
+std::vector<int64_t> left_after(std::span<const Deal> closed, std::vector<int64_t> totals);
+
+/// The hands of the lanes in `wanted`, in the last of an epoch's deals. Each sample that is left goes to one
 /// lane, and in each bucket hands differ by at most one sample.
-std::vector<Hand> deal(const Deck& deck, RandomKey epoch, int64_t lanes, Range wanted);
+std::vector<Hand> deal(const Deck& deck, int64_t epoch, std::span<const Deal> deals, Range wanted);
 
 }  // namespace dtrain

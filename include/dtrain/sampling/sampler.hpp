@@ -47,7 +47,7 @@ struct Peers {
 };
 
 /// The endless sequence of steps, for some of the lanes. It depends on the seed, the deck and the number
-/// of lanes alone.
+/// of lanes alone, and on when those changed.
 class Sampler {
  public:
   struct Options {
@@ -58,8 +58,14 @@ class Sampler {
     bool agree = true;
   };
 
-  /// Goes on from `start`.
-  Sampler(Deck deck, Buckets buckets, Options options, Peers peers = {}, Position start = {});
+  /// Goes on from `start`, whose epoch has had the `closed` deals before this one.
+  Sampler(Deck deck, Buckets buckets, Options options, Peers peers = {}, Position start = {},
+          std::span<const Deal> closed = {});
+
+  /// The deal that a sampler with these arguments is in, closed at `at`. It needs only each bucket's
+  /// `totals`.
+  static Deal close_deal(const std::vector<int64_t>& totals, const Buckets& buckets, const Options& options,
+                         Position at, std::span<const Deal> closed);
 
   /// Agrees with the other ranks on the next step. Collective.
   StepPlan next();
@@ -72,7 +78,7 @@ class Sampler {
     std::vector<int64_t> steps_left;
   };
 
-  void begin_epoch(int64_t epoch);
+  void begin_deal(int64_t epoch, std::span<const Deal> closed);
   [[nodiscard]] std::vector<int64_t> agree() const;
   StepPlan take(std::span<const int64_t> agreed);
 

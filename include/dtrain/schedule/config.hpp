@@ -11,6 +11,7 @@ namespace dtrain {
 struct ScaleConfig {
   std::string rule = "auto";
   std::optional<int64_t> reference_batch;
+  std::optional<double> max_lr;
 
   void declare(Keys& keys);
 };

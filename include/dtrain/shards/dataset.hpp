@@ -33,6 +33,8 @@ class Dataset {
   Dataset(Listing listing, std::vector<std::string> fields, std::span<const int64_t> sizes);
   /// For one process on its own: opens every file to count its samples.
   static std::unique_ptr<Dataset> open(const fs::path& path, const std::vector<std::string>& fields);
+  /// The same dataset, from copies of its files in `folder`.
+  [[nodiscard]] std::unique_ptr<Dataset> copied_to(const fs::path& folder) const;
 
   [[nodiscard]] const Listing& listing() const { return listing_; }
   [[nodiscard]] int64_t size() const { return starts_.back(); }

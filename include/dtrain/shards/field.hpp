@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "dtrain/core/arithmetic.hpp"
+#include "dtrain/core/checksum.hpp"
 #include "dtrain/core/units.hpp"
 #include "dtrain/h5/element.hpp"
 
@@ -37,8 +38,5 @@ struct Value {
     return out;
   }
 };
-
-/// The CRC-32 that shards keep for each field of each sample. `so_far` continues an earlier one.
-uint32_t checksum(std::span<const std::byte> bytes, uint32_t so_far = 0);
 
 }  // namespace dtrain

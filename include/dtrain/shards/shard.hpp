@@ -26,6 +26,9 @@ class Shard {
   [[nodiscard]] bool is_versioned() const { return versioned_; }
   [[nodiscard]] const FieldLayout& layout(size_t field) const { return fields_.at(field).layout; }
   [[nodiscard]] int64_t index_bytes() const;
+  /// The bytes of a field's values, and how many of them must be unpacked to read any one sample.
+  [[nodiscard]] int64_t value_bytes(size_t field) const;
+  [[nodiscard]] int64_t packed_bytes(size_t field) const;
   /// The checksums stored for a field; none in a file that a user wrote.
   [[nodiscard]] std::span<const uint32_t> checksums(size_t field) const {
     return fields_.at(field).checksums;

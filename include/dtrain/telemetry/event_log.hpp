@@ -17,7 +17,8 @@ class EventLog {
 };
 
 /// Drops the lines about steps after `step`, which a resumed run takes again, and any line that was
-/// cut short. Warnings and the starts and ends of launches stay.
-void rewind_log(const fs::path& path, int64_t step);
+/// cut short. Warnings and the starts and ends of launches stay. With `validation_due`, that of `step` itself
+/// is taken again too.
+void rewind_log(const fs::path& path, int64_t step, bool validation_due = false);
 
 }  // namespace dtrain

@@ -7,7 +7,7 @@
 #include "dtrain/device/device.hpp"
 #include "dtrain/optim/optimizer.hpp"
 #include "dtrain/sampling/config.hpp"
-#include "dtrain/schedule/config.hpp"
+#include "dtrain/schedule/schedule.hpp"
 #include "dtrain/tasks/task.hpp"
 
 namespace dtrain {
@@ -19,6 +19,7 @@ struct DataConfig {
   std::string target = "target";
   int64_t workers = 1;
   int64_t prefetch = 4;
+  fs::path stage;
 
   void declare(Keys& keys);
   [[nodiscard]] std::vector<std::string> fields() const { return {input, target}; }
@@ -27,6 +28,7 @@ struct DataConfig {
 struct ValidConfig {
   Span every = Span::epochs(1);
   std::string metric = "auto";
+  bool ema = true;
 
   void declare(Keys& keys);
 };
@@ -36,7 +38,9 @@ struct RunConfig {
   int64_t seed = 0;
   DeviceOptions device;
   std::optional<Span> stop_after;
-  Span timeout = Span::seconds(600);
+  std::optional<Span> time_margin;
+  Span timeout = Span::seconds(kDefaultTimeout);
+  std::optional<Span> check_every = Span::steps(500);
 
   void declare(Keys& keys);
 };
@@ -44,6 +48,8 @@ struct RunConfig {
 struct CheckpointConfig {
   Span every = Span::seconds(900);
   int64_t keep = 3;
+  int64_t keep_best = 1;
+  bool each_epoch = false;
 
   void declare(Keys& keys);
 };
@@ -87,6 +93,12 @@ struct Config {
   static Config from_ini(const std::string& text, const fs::path& source);
 
   [[nodiscard]] const TaskKind& kind() const { return task_kind(task); }
+  /// These two need the lanes to be set.
+  [[nodiscard]] int64_t global_batch() const { return batch.lanes.value_or(1) * batch.budget(); }
+  [[nodiscard]] Scaling scaling() const {
+    return scale_rate(scale, optim.lr, optim.is_sgd(), global_batch());
+  }
+  [[nodiscard]] bool validates_ema() const { return optim.ema > 0 && valid.ema; }
   [[nodiscard]] std::unique_ptr<Task> make_task(const DataSpec& spec) const;
 };
 

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "dtrain/mpi/world.hpp"
+#include "dtrain/mpi/group.hpp"
 #include "dtrain/schedule/schedule.hpp"
 #include "dtrain/telemetry/eta.hpp"
 #include "dtrain/train/config.hpp"
@@ -12,10 +12,12 @@ namespace dtrain {
 /// Something that comes every so many steps, epochs or seconds.
 class Period {
  public:
-  Period(Span span, int64_t steps_per_epoch);
+  Period(Span span, const Schedule& schedule);
 
   /// By this rank's own clock, if it is a time.
   [[nodiscard]] bool due(int64_t step) const;
+  /// Whether every rank can tell beforehand that it will be.
+  [[nodiscard]] bool surely_due(int64_t step) const { return !span_.is_time() && due(step); }
   void restart() { since_.lap(); }
   /// How often it will come after `step`, with once more at `last_step`.
   [[nodiscard]] Eta::Chore chore(int64_t step, int64_t last_step) const;
@@ -25,49 +27,64 @@ class Period {
 
   Span span_;
   double steps_;
+  int64_t shift_;
   Stopwatch since_;
 };
+
+/// Why a launch ends. Where several hold, the later one here counts.
+enum class Ending : uint8_t { none, time_limit, signal, stop_after, finished };
+const char* name_of(Ending ending);
 
 /// What all ranks do after a step.
 struct Orders {
   bool log = false;
+  bool check_replicas = false;
   bool validate = false;
   bool save = false;
-  /// The launch ends with this step; with `stop`, before the run does.
-  bool last = false;
-  bool stop = false;
+  /// The checkpoint is an epoch's last, and is to be kept.
+  bool keep = false;
+  Ending ending = Ending::none;
 };
 
-/// Decides with the other ranks what comes after each step, so that none acts on its own clock.
+/// Decides with the other ranks what comes after each step, so that none acts on its own clock or signal.
 class Control {
  public:
   /// `launch` has been running since this launch began, from `first_step` steps.
   Control(const Config& config, const Schedule& schedule, int64_t first_step, Stopwatch launch,
           const Group& group);
 
-  /// Whether run.stop_after leaves no room for even one step.
-  [[nodiscard]] bool stops_at_once() const { return stop_after_ && stop_after_->amount == 0; }
+  /// What is to be done before the first step.
+  [[nodiscard]] Orders first_orders(bool validation_due) const;
   /// Collective.
   Orders decide(int64_t step);
   /// Call once the orders are carried out: periods of time count from then.
   void done(const Orders& orders);
 
+  /// Whether, and why, this rank alone would stop at once.
+  [[nodiscard]] Ending emergency() const;
+  /// Keeps this much in hand before the time limit: what one more step and a save will take.
+  void reserve(double seconds) { reserve_ = seconds; }
+
+  [[nodiscard]] const Period& logging() const { return logging_; }
   [[nodiscard]] const Period& validating() const { return validating_; }
   [[nodiscard]] const Period& saving() const { return saving_; }
 
  private:
-  [[nodiscard]] bool time_to_stop(int64_t step) const;
+  [[nodiscard]] bool stop_after_reached(int64_t step) const;
 
   const Group& group_;
+  const Config& config_;
+  const Schedule& schedule_;
   Period logging_;
   Period validating_;
   Period saving_;
-  bool has_validation_;
-  std::optional<Span> stop_after_;
+  Period epochs_;
+  std::optional<Period> checking_;
   Stopwatch launch_;
   int64_t first_step_;
-  int64_t last_step_;
-  int64_t steps_per_epoch_;
+  /// When Slurm will end the job, less the margin, by `launch_`.
+  std::optional<double> deadline_;
+  double reserve_ = 0;
 };
 
 }  // namespace dtrain

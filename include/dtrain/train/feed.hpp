@@ -18,7 +18,8 @@ struct Step {
   StepPlan plan;
   /// One for each of the plan's lanes, on the host.
   std::vector<Batch> batches;
-  /// Why there are none, if reading failed. It is thrown where the other ranks will hear of it.
+  /// Why the step cannot be taken, as when reading failed. It is thrown where the other ranks will hear of
+  /// it.
   std::exception_ptr failure;
 };
 
@@ -32,6 +33,7 @@ class Feed {
   struct Options {
     Sampler::Options sampler;
     Position start;
+    std::vector<Deal> closed_deals;
     int64_t last_step = 0;
     int64_t ahead = 1;
   };

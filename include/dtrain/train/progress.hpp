@@ -1,40 +1,58 @@
 #pragma once
 
-#include <optional>
+#include <map>
 #include <string>
 #include <vector>
 
-#include "dtrain/core/files.hpp"
+#include "dtrain/checkpoint/store.hpp"
 #include "dtrain/core/json.hpp"
 #include "dtrain/sampling/sampler.hpp"
+#include "dtrain/schedule/noise_scale.hpp"
+#include "dtrain/schedule/schedule.hpp"
 
 namespace dtrain {
+
+/// The best validations so far.
+struct Ranking {
+  struct Entry {
+    int64_t step = 0;
+    double value = 0;
+  };
+
+  /// The metric, the weights and the validation set. A value by others does not compare.
+  std::string by;
+  /// The best first.
+  std::vector<Entry> entries;
+
+  /// Keeps the best `most`, and says whether `entry` is among them.
+  bool add(Entry entry, const std::string& entry_by, bool higher_is_better, int64_t most);
+};
 
 /// What a run carries from one launch to the next, besides its config and its tensors. Nothing in it is per
 /// rank.
 struct Progress {
-  struct Best {
-    int64_t step = 0;
-    double value = 0;
-    /// The metric and the validation set. A value by others does not compare.
-    std::string by;
-  };
-
   Position position;
+  /// This epoch's earlier deals, if its batch has changed.
+  std::vector<Deal> closed_deals;
+  Handover handover;
   std::vector<int64_t> bucket_edges;
   /// Of the training set.
   std::string fingerprint;
-  std::optional<Best> best;
+  Ranking best;
+  /// Whether a stop has put off this step's validation.
+  bool validation_due = false;
+  /// With checkpoint.each_epoch, the last step of each.
+  std::map<int64_t, int64_t> epoch_ends;
+  NoiseScale noise;
   /// With run.reproducible, gradients are summed in units of 2 to the minus this.
   int64_t fixed_point_bits = 32;
+  /// The device and the threads of the last launch, on which the last bits depend.
+  std::string device;
 
-  /// Takes note of a validation at the present step, and says whether it is the best so far.
-  bool note_validation(double value, bool higher_is_better, const std::string& by);
-  [[nodiscard]] std::optional<int64_t> best_step() const {
-    return best ? std::optional(best->step) : std::nullopt;
-  }
+  void move_to(Position next);
+  [[nodiscard]] Retention retention(int64_t keep_last) const;
 
-  static Progress from_json(const Json& json);
+  static Progress from_json(const Json& ordered);
   [[nodiscard]] Json to_json() const;
 };
 

@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "dtrain/optim/ema.hpp"
 #include "dtrain/telemetry/phases.hpp"
 #include "dtrain/train/config.hpp"
 #include "dtrain/train/feed.hpp"
@@ -13,6 +14,8 @@ namespace dtrain {
 
 /// What came of one step, over all lanes.
 struct StepResult {
+  /// This rank's part in it.
+  StepPlan plan;
   double loss_sum = 0;
   double count = 0;
   int64_t samples = 0;
@@ -21,6 +24,10 @@ struct StepResult {
   bool applied = true;
   /// The lanes whose own loss was not finite.
   std::vector<int64_t> bad_lanes;
+  /// For the noise scale, on a step that measured it: the lanes that had samples, and the sum of each one's
+  /// count times the square of its mean gradient.
+  int64_t measured_lanes = 0;
+  double lane_squares = 0;
 };
 
 /// This rank's copy of the model and the optimizer, and the three parts of a step. All replicas stay equal.
@@ -32,7 +39,7 @@ class Replica {
 
   /// Forward and backward for each of this rank's lanes. Collective: it ends when all ranks have, and
   /// if one failed, it throws on all.
-  void run_lanes(const Step& step, PhaseClock& clock);
+  void run_lanes(const Step& step, bool measure_noise, PhaseClock& clock);
   /// Sums the gradients, and all else that lanes report. Collective.
   void reduce();
   void update(double lr);
@@ -40,11 +47,29 @@ class Replica {
   /// The results of the steps since the last call. This alone reads from the device.
   std::vector<StepResult> take_results();
 
-  [[nodiscard]] const Optimizer& optimizer() const { return optimizer_; }
+  /// Forward and backward on a batch, with no effect on the run.
+  void rehearse(const Batch& batch);
+  /// Runs `work` with the model's own weights, or with their moving average in their place.
+  void with_weights(bool averaged, const std::function<void()>& work) const;
+  /// Of the weights and the statistics. It reads from the device.
+  [[nodiscard]] int64_t checksum() const;
+
+  /// Views of all that a checkpoint holds, by their paths in it.
+  [[nodiscard]] NamedTensors state() const;
+  /// Takes what the checkpoint has of that, by the settings it was `saved` with.
+  void load(const fs::path& checkpoint, const OptimConfig& saved);
+
   [[nodiscard]] const Communicator& communicator() const { return *communicator_; }
 
  private:
+  struct Unread {
+    StepPlan plan;
+    bool measured = false;
+    at::Tensor figures;
+  };
+
   void run_lane(const Batch& batch, int64_t step, int64_t lane);
+  [[nodiscard]] NamedTensors state(bool optimizer, bool ema) const;
 
   Task& task_;
   const Group& group_;
@@ -56,7 +81,9 @@ class Replica {
   Arena statistics_;
   at::Tensor statistics_before_;
   std::vector<at::Tensor> step_counters_;
+  std::string optimizer_name_;
   Optimizer optimizer_;
+  std::optional<Ema> ema_;
 
   /// All that is summed over the lanes, in one message: the next three, end to end.
   at::Tensor payload_;
@@ -66,7 +93,8 @@ class Replica {
 
   std::unique_ptr<LaneSum> sum_;
   std::unique_ptr<Communicator> communicator_;
-  std::vector<at::Tensor> unread_;
+  Unread present_;
+  std::vector<Unread> unread_;
 };
 
 }  // namespace dtrain

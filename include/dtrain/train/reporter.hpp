@@ -6,6 +6,7 @@
 
 #include "dtrain/telemetry/console.hpp"
 #include "dtrain/telemetry/event_log.hpp"
+#include "dtrain/train/control.hpp"
 #include "dtrain/train/replica.hpp"
 #include "dtrain/train/run.hpp"
 
@@ -20,18 +21,16 @@ class Reporter {
 
   void start(const std::string& transport);
   void samples(const StepPlan& plan);
-  /// Takes in the results of the steps up to the present one. Throws SharedError if the run has diverged.
-  /// Collective.
-  void results(const std::vector<StepResult>& results);
-  /// Whether the last of those steps was skipped.
-  [[nodiscard]] bool skipping() const { return skipped_in_a_row_ > 0; }
+  void warn(const Warning& warning);
+  /// Counts a step towards the next step event.
+  void result(const StepResult& result);
   /// Writes the step event for all steps since the last. Collective.
   void step(PhaseSeconds phases, double eta);
   /// Redraws the bar, where there is one.
   void progress(double eta);
   void validation(const Json& event, bool is_best);
-  /// `reason` is "finished", "stopped" or "failed".
-  void end(const std::string& reason, const std::string& error = "");
+  /// On rank 0 alone.
+  void end(Ending ending);
 
  private:
   struct Window {
@@ -43,7 +42,6 @@ class Reporter {
     int64_t skipped = 0;
   };
 
-  void warn(const Warning& warning);
   void write(const Json& event);
 
   const Run& run_;
@@ -52,8 +50,6 @@ class Reporter {
   std::optional<EventLog> metrics_;
   std::optional<EventLog> samples_;
   Window window_;
-  int64_t skipped_ = 0;
-  int64_t skipped_in_a_row_ = 0;
   /// The last window's loss and pace, for the bar.
   std::string recent_;
   double next_draw_ = 0;

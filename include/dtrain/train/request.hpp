@@ -29,6 +29,10 @@ struct Request {
 /// default recipe. Throws InputError for any wrong flag, key or value.
 Request read_request(std::span<const std::string> arguments);
 
+/// Throws InputError if `config` has its batch in another unit than `base`, whose reference batch it takes.
+/// That would scale the rate wildly.
+void check_reference_unit(const Config& base, const Config& config);
+
 /// The text of configs/g2p.ini.
 std::string_view default_recipe();
 

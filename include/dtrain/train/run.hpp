@@ -2,35 +2,42 @@
 
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
-#include "dtrain/train/plan.hpp"
-#include "dtrain/train/progress.hpp"
+#include "dtrain/core/folder_lock.hpp"
+#include "dtrain/train/request.hpp"
+#include "dtrain/train/resume.hpp"
+#include "dtrain/train/stage.hpp"
 #include "dtrain/train/survey.hpp"
 
 namespace dtrain {
 
-/// A run that has passed every check and is ready to train. Nothing of it is on disk yet.
+/// A run that has passed every check and is ready to train. Its folder is as it was, but for the lock.
 struct Run {
   Config config;
   /// What a new folder is named after, if run.dir is not set.
   std::string name;
+  /// Rank 0 holds it, from the moment that there is a folder.
+  std::unique_ptr<FolderLock> lock;
   Device device;
+  std::unique_ptr<Stage> stage;
   Survey train;
   std::optional<Survey> valid;
   DataSpec spec;
   Plan plan;
   std::unique_ptr<Task> task;
   Progress progress;
-  /// The checkpoint to go on from.
-  std::optional<fs::path> checkpoint;
+  /// The checkpoint to go on from, and on rank 0 the newer ones that are damaged.
+  std::optional<SavedRun> saved;
+  std::vector<fs::path> damaged;
+  bool finished = false;
+  /// What a change of batch means, for the banner.
+  std::string change;
   std::vector<Warning> warnings;
 };
 
-/// From the arguments of `dtrain train`. Throws SharedError for anything wrong with them, the launch or the
-/// data. Collective.
-Run prepare_run(std::span<const std::string> arguments, World& world);
+/// Throws SharedError for anything wrong with the request, the launch or the data. Collective.
+Run prepare_run(Request request, const World& world);
 
 }  // namespace dtrain

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <memory>
 #include <string>
 
-#include "dtrain/checkpoint/store.hpp"
+#include "dtrain/core/folder_lock.hpp"
+#include "dtrain/train/progress.hpp"
 
 namespace dtrain {
 
@@ -21,9 +23,14 @@ class RunFolder {
   [[nodiscard]] bool holds_run() const;
   /// Throws InputError if a run here would overwrite files that are not a run's.
   void check_usable() const;
-  /// Readies it for a launch that goes on from `step`.
-  void begin(const std::string& config_ini, int64_t step, bool log_samples) const;
+  /// Makes the folder if need be. Throws InputError if another job is using it.
+  [[nodiscard]] std::unique_ptr<FolderLock> lock(const Pulse& pulse) const;
+  /// Readies it for a launch that goes on from `progress`.
+  void begin(const std::string& config_ini, const Progress& progress, bool log_samples,
+             const Pulse& pulse) const;
   void set_status(std::string_view word) const;
+  /// Records a failure, unless the launch's end is recorded already.
+  void fail(int64_t step, double seconds, const std::exception& error) const;
 
  private:
   fs::path path_;

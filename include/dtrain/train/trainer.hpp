@@ -1,11 +1,42 @@
 #pragma once
 
-#include "dtrain/train/run.hpp"
+#include "dtrain/train/guards.hpp"
+#include "dtrain/train/reporter.hpp"
+#include "dtrain/train/saver.hpp"
+#include "dtrain/train/validation.hpp"
 
 namespace dtrain {
 
-/// Trains until the schedule ends or run.stop_after is reached. `launch` has run since the program began.
-/// Collective.
-void train(Run& run, const World& world, Stopwatch launch);
+/// The training loop of one launch.
+class Trainer {
+ public:
+  /// All these must outlive it. `launch` has run since the program began. Collective.
+  Trainer(Run& run, Replica& replica, Saver& saver, Reporter& reporter, const Group& group, Stopwatch launch);
+
+  /// Returns why it ended, once the last checkpoint is on disk. Collective.
+  Ending loop();
+
+ private:
+  Ending carry_out(Orders orders);
+  void report(const Orders& orders);
+  void validate(Orders& orders);
+  [[nodiscard]] bool measures_noise(int64_t step) const;
+  [[nodiscard]] double seconds_left(const Orders& orders) const;
+
+  Run& run_;
+  const Group& group_;
+  Replica& replica_;
+  Saver& saver_;
+  Reporter& reporter_;
+  Workers workers_;
+  Feed feed_;
+  Control control_;
+  SkipWatch skips_;
+  std::optional<Validation> validation_;
+  PhaseClock clock_;
+  Eta eta_;
+  std::optional<double> validation_seconds_;
+  std::optional<double> saving_seconds_;
+};
 
 }  // namespace dtrain

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <optional>
 #include <vector>
 
 #include "dtrain/loader/workers.hpp"
@@ -15,8 +17,10 @@ class Validation {
   /// The data and the group must outlive it. Collective.
   Validation(const Dataset& data, const Config& config, const Group& group);
 
-  /// The `valid` event for the model as it is at `step`, on every rank. Collective.
-  [[nodiscard]] Json run(Task& task, c10::Device device, Workers& workers, int64_t step) const;
+  /// The `valid` event for the model as it is at `step`, on every rank; or nothing, if a rank wanted to
+  /// stop before the end. Collective.
+  [[nodiscard]] std::optional<Json> run(Task& task, c10::Device device, Workers& workers, int64_t step,
+                                        const std::function<bool()>& wants_to_stop) const;
   [[nodiscard]] int64_t batches_per_rank() const { return ceil_div(batches_, group_.size()); }
 
  private:

@@ -2,26 +2,23 @@
 #include <c10/cuda/CUDAStream.h>
 #include <nccl.h>
 
-#include <thread>
-
 #include "dtrain/comm/communicator.hpp"
 #include "dtrain/core/error.hpp"
-#include "dtrain/core/units.hpp"
 
 namespace dtrain {
 namespace {
 
-Error nccl_error(ncclResult_t status) {
-  return Error("NCCL failed: {}. {} Run again with NCCL_DEBUG=WARN for more.", ncclGetErrorString(status),
-               ncclGetLastError(nullptr));
+ClusterError nccl_error(ncclResult_t status) {
+  return ClusterError("NCCL failed: {}. {} Run again with NCCL_DEBUG=WARN for more.",
+                      ncclGetErrorString(status), ncclGetLastError(nullptr));
 }
 
 /// Sums go on the compute stream, which orders them after backward and before the update. The
-/// communicator is non-blocking, so that every wait is ours and has a deadline.
+/// communicator is non-blocking, so that every wait is ours, and shows in the heartbeat.
 class NcclCommunicator final : public Communicator {
  public:
   NcclCommunicator(c10::Device device, const Group& group)
-      : stream_(c10::cuda::getCurrentCUDAStream(device.index())), timeout_(group.timeout()) {
+      : stream_(c10::cuda::getCurrentCUDAStream(device.index())), group_(group) {
     ncclUniqueId id{};
     group.on_root([&] {
       if (const ncclResult_t status = ncclGetUniqueId(&id); status != ncclSuccess) throw nccl_error(status);
@@ -41,7 +38,7 @@ class NcclCommunicator final : public Communicator {
   }
 
   void finish() override {
-    poll([&] { return state() == ncclSuccess && stream_.query(); });
+    group_.wait_until([&] { return state() == ncclSuccess && stream_.query(); });
   }
 
   [[nodiscard]] std::string name() const override { return "NCCL"; }
@@ -72,23 +69,11 @@ class NcclCommunicator final : public Communicator {
   /// A call that answers "in progress" has not reached the stream yet, and nothing may be queued behind it.
   void complete(ncclResult_t status) const {
     if (status != ncclSuccess && status != ncclInProgress) throw nccl_error(status);
-    poll([&] { return state() == ncclSuccess; });
-  }
-
-  template <class Done>
-  void poll(Done done) const {
-    for (const Stopwatch waited; !done(); std::this_thread::yield()) {
-      if (waited.seconds() > timeout_) {
-        throw Error(
-            "NCCL waited {} for the other ranks. One of them is dead, frozen or cut off; if it is only slow, "
-            "raise run.timeout.",
-            duration_text(timeout_));
-      }
-    }
+    group_.wait_until([&] { return state() == ncclSuccess; });
   }
 
   c10::cuda::CUDAStream stream_;
-  double timeout_;
+  const Group& group_;
   Owner comm_;
 };
 

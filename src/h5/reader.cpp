@@ -1,11 +1,10 @@
-#include "dtrain/h5/file.hpp"
-
 #include <algorithm>
 #include <climits>
 #include <cmath>
 #include <cstdlib>
 
 #include "dtrain/core/error.hpp"
+#include "dtrain/h5/file.hpp"
 #include "library.hpp"
 
 namespace dtrain::h5 {
@@ -14,12 +13,6 @@ namespace {
 constexpr size_t kChunkCacheBytes = size_t{16} << 20;
 constexpr size_t kChunkCacheSlots = 2003;
 constexpr size_t kLongestText = size_t{1} << 30;
-
-Handle access_properties() {
-  Handle properties(H5Pcreate(H5P_FILE_ACCESS));
-  H5Pset_file_locking(properties.get(), /*use_file_locking=*/false, /*ignore_when_disabled=*/true);
-  return properties;
-}
 
 /// The library fills in zeros for a virtual dataset's missing files, without a word.
 void check_virtual_sources(hid_t dataset, const fs::path& folder, const std::string& label) {
@@ -147,76 +140,6 @@ std::optional<int64_t> Reader::attribute(const std::string& name) const {
     return std::nullopt;
   }
   return value;
-}
-
-Writer::Writer(const fs::path& path) : path_(path), atomic_(path) {
-  const auto lock = lock_library();
-  const Handle properties = access_properties();
-  H5Pset_libver_bounds(properties.get(), H5F_LIBVER_V18, H5F_LIBVER_V110);
-  // With no times in it, the same contents make the same bytes.
-  const Handle creation(H5Pcreate(H5P_FILE_CREATE));
-  H5Pset_obj_track_times(creation.get(), false);
-  file_ = Handle(H5Fcreate(atomic_.temporary().c_str(), H5F_ACC_TRUNC, creation.get(), properties.get()));
-  check(file_.get());
-}
-
-void Writer::array(const std::string& name, Element element, std::span<const int64_t> shape,
-                   std::span<const std::byte> bytes) {
-  if (product(shape) * size_of(element) != std::ssize(bytes)) {
-    throw Error("'{}' does not fill its shape.", name);
-  }
-  const auto lock = lock_library();
-  const std::vector<hsize_t> dimensions(shape.begin(), shape.end());
-  const Handle space(H5Screate_simple(static_cast<int>(dimensions.size()), dimensions.data(), nullptr));
-  dataset(name, native_type(element), space.get(), bytes.empty() ? nullptr : bytes.data());
-}
-
-void Writer::integers(const std::string& name, std::span<const int64_t> values) {
-  array(name, Element::int64, std::vector{std::ssize(values)}, std::as_bytes(values));
-}
-
-void Writer::text(const std::string& name, const std::string& contents) {
-  const auto lock = lock_library();
-  const Handle type(H5Tcopy(H5T_C_S1));
-  H5Tset_size(type.get(), contents.size() + 1);
-  H5Tset_cset(type.get(), H5T_CSET_UTF8);
-  dataset(name, type.get(), Handle(H5Screate(H5S_SCALAR)).get(), contents.c_str());
-}
-
-void Writer::attribute(const std::string& name, int64_t value) {
-  const auto lock = lock_library();
-  const Handle space(H5Screate(H5S_SCALAR));
-  const Handle attribute(
-      H5Acreate2(file_.get(), name.c_str(), H5T_NATIVE_INT64, space.get(), H5P_DEFAULT, H5P_DEFAULT));
-  check(attribute.get());
-  check(H5Awrite(attribute.get(), H5T_NATIVE_INT64, &value));
-}
-
-void Writer::commit() {
-  {
-    const auto lock = lock_library();
-    // A full disk may show only now.
-    check(H5Fclose(file_.release()));
-  }
-  atomic_.commit();
-}
-
-void Writer::dataset(const std::string& name, int64_t type, int64_t space, const void* data) {
-  const Handle creation(H5Pcreate(H5P_DATASET_CREATE));
-  H5Pset_obj_track_times(creation.get(), false);
-  const Handle links(H5Pcreate(H5P_LINK_CREATE));
-  H5Pset_create_intermediate_group(links.get(), 1);
-  Handle dataset(
-      H5Dcreate2(file_.get(), name.c_str(), type, space, links.get(), creation.get(), H5P_DEFAULT));
-  check(dataset.get());
-  if (data != nullptr) check(H5Dwrite(dataset.get(), type, H5S_ALL, H5S_ALL, H5P_DEFAULT, data));
-  check(H5Dclose(dataset.release()));
-}
-
-void Writer::check(int64_t status) const {
-  if (status < 0) {
-    throw Error("cannot write {}: {}. Check the free space and the quota.", path_.string(), last_error());
-  }
 }
 
 }  // namespace dtrain::h5

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <atomic>
+#include <optional>
+#include <string>
+
+#include "dtrain/core/files.hpp"
+#include "dtrain/core/ticker.hpp"
+
+namespace dtrain {
+
+/// Keeps other processes, on any node, out of a folder for as long as it lives, and no longer.
+///
+/// Cluster file systems may have no locks, or ones that hold on one node alone. So the holder also
+/// rewrites the lock file all the time, and a newcomer who cannot be sure watches whether it changes.
+class FolderLock {
+ public:
+  static constexpr double kLeaseSeconds = 10;
+
+  /// Throws InputError, which names the holder, if the folder is in use.
+  explicit FolderLock(const fs::path& folder, const Pulse& pulse = [] {}, double lease = kLeaseSeconds);
+  FolderLock(const FolderLock&) = delete;
+  FolderLock& operator=(const FolderLock&) = delete;
+  ~FolderLock();
+
+  /// Whether another process took this one for dead, and has the folder now.
+  [[nodiscard]] bool lost() const { return lost_; }
+  /// Throws Error if so.
+  void check() const;
+
+ private:
+  void acquire(const Pulse& pulse, double lease);
+  void renew();
+  [[nodiscard]] std::string read() const;
+
+  fs::path path_;
+  std::string holder_;
+  std::optional<File> file_;
+  int64_t renewals_ = 0;
+  std::atomic<bool> lost_ = false;
+  std::optional<Ticker> ticker_;
+};
+
+}  // namespace dtrain

@@ -1,0 +1,116 @@
+#include <algorithm>
+
+#include "dtrain/core/error.hpp"
+#include "dtrain/h5/file.hpp"
+#include "library.hpp"
+
+namespace dtrain::h5 {
+namespace {
+
+constexpr size_t kBytesPerWrite = size_t{4} << 20;
+/// Flushing as it goes keeps any one call short, so that a slow disk is not taken for a dead one.
+constexpr int64_t kBytesPerSync = int64_t{128} << 20;
+
+}  // namespace
+
+Writer::Writer(const fs::path& path, Pulse pulse)
+    : path_(path),
+      pulse_(std::move(pulse)),
+      atomic_(path),
+      values_(atomic_.temporary(), File::Mode::replace) {
+  const auto lock = lock_library();
+  const Handle properties = access_properties();
+  H5Pset_libver_bounds(properties.get(), H5F_LIBVER_V18, H5F_LIBVER_V110);
+  // No room is set aside, so that there is next to none that a checksum does not cover.
+  H5Pset_meta_block_size(properties.get(), 0);
+  H5Pset_small_data_block_size(properties.get(), 0);
+  // With no times in it, the same contents make the same bytes.
+  const Handle creation(H5Pcreate(H5P_FILE_CREATE));
+  H5Pset_obj_track_times(creation.get(), false);
+  file_ = Handle(H5Fcreate(atomic_.temporary().c_str(), H5F_ACC_TRUNC, creation.get(), properties.get()));
+  check(file_.get());
+}
+
+void Writer::array(const std::string& name, Element element, std::span<const int64_t> shape,
+                   std::span<const std::byte> bytes) {
+  if (product(shape) * size_of(element) != std::ssize(bytes)) {
+    throw Error("'{}' does not fill its shape.", name);
+  }
+  auto lock = lock_library();
+  const std::vector<hsize_t> dimensions(shape.begin(), shape.end());
+  const Handle space(H5Screate_simple(static_cast<int>(dimensions.size()), dimensions.data(), nullptr));
+  Handle dataset = create(name, native_type(element), space.get());
+  const auto offset = static_cast<int64_t>(bytes.empty() ? 0 : H5Dget_offset(dataset.get()));
+  check(offset);
+  check(H5Dclose(dataset.release()));
+  lock.unlock();
+  write_values(offset, bytes);
+}
+
+void Writer::integers(const std::string& name, std::span<const int64_t> values) {
+  array(name, Element::int64, std::vector{std::ssize(values)}, std::as_bytes(values));
+}
+
+void Writer::text(const std::string& name, const std::string& contents) {
+  const auto lock = lock_library();
+  const Handle type(H5Tcopy(H5T_C_S1));
+  H5Tset_size(type.get(), contents.size() + 1);
+  H5Tset_cset(type.get(), H5T_CSET_UTF8);
+  Handle dataset = create(name, type.get(), Handle(H5Screate(H5S_SCALAR)).get());
+  check(H5Dwrite(dataset.get(), type.get(), H5S_ALL, H5S_ALL, H5P_DEFAULT, contents.c_str()));
+  check(H5Dclose(dataset.release()));
+}
+
+void Writer::attribute(const std::string& name, int64_t value) {
+  const auto lock = lock_library();
+  const Handle space(H5Screate(H5S_SCALAR));
+  const Handle attribute(
+      H5Acreate2(file_.get(), name.c_str(), H5T_NATIVE_INT64, space.get(), H5P_DEFAULT, H5P_DEFAULT));
+  check(attribute.get());
+  check(H5Awrite(attribute.get(), H5T_NATIVE_INT64, &value));
+}
+
+void Writer::commit() {
+  // On a network file system, closing would do this under the lock.
+  if (unsynced_ > 0) values_.sync();
+  {
+    const auto lock = lock_library();
+    // A full disk may show only now.
+    check(H5Fclose(file_.release()));
+  }
+  atomic_.commit();
+}
+
+Handle Writer::create(const std::string& name, int64_t type, int64_t space) const {
+  const Handle creation(H5Pcreate(H5P_DATASET_CREATE));
+  H5Pset_obj_track_times(creation.get(), false);
+  H5Pset_alloc_time(creation.get(), H5D_ALLOC_TIME_EARLY);
+  H5Pset_fill_time(creation.get(), H5D_FILL_TIME_NEVER);
+  const Handle links(H5Pcreate(H5P_LINK_CREATE));
+  H5Pset_create_intermediate_group(links.get(), 1);
+  Handle dataset(
+      H5Dcreate2(file_.get(), name.c_str(), type, space, links.get(), creation.get(), H5P_DEFAULT));
+  check(dataset.get());
+  return dataset;
+}
+
+void Writer::write_values(int64_t offset, std::span<const std::byte> bytes) {
+  for (size_t at = 0; at < bytes.size(); at += kBytesPerWrite) {
+    const auto piece = bytes.subspan(at, std::min(kBytesPerWrite, bytes.size() - at));
+    values_.write_at(offset + static_cast<int64_t>(at), piece);
+    unsynced_ += std::ssize(piece);
+    if (unsynced_ >= kBytesPerSync) {
+      values_.sync();
+      unsynced_ = 0;
+    }
+    pulse_();
+  }
+}
+
+void Writer::check(int64_t status) const {
+  if (status < 0) {
+    throw Error("cannot write {}: {}. Check the free space and the quota.", path_.string(), last_error());
+  }
+}
+
+}  // namespace dtrain::h5

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "dtrain/mpi/group.hpp"
+#include "library.hpp"
+
+namespace dtrain {
+
+/// Owns an MPI communicator, and waits for its non-blocking calls.
+struct Group::Channel {
+  Channel(MPI_Comm owned, Activity& own_activity);
+  Channel(const Channel&) = delete;
+  Channel& operator=(const Channel&) = delete;
+  ~Channel();
+
+  /// Makes a call that takes the address of a request, and returns that request.
+  template <class Call>
+  static MPI_Request start(Call call) {
+    MPI_Request request = MPI_REQUEST_NULL;
+    const auto lock = lock_mpi();
+    check_mpi(call(&request));
+    return request;
+  }
+
+  /// A long transfer moves only while it is polled, so it must `spin`.
+  void wait_until(const std::function<bool()>& ended, bool spin) const;
+  void wait(MPI_Request request, bool spin = false) const {
+    wait_until([&] { return has_ended(request); }, spin);
+  }
+
+  MPI_Comm comm;
+  Activity& activity;
+  int rank = 0;
+  int size = 1;
+};
+
+}  // namespace dtrain

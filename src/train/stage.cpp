@@ -1,0 +1,84 @@
+#include "dtrain/train/stage.hpp"
+
+#include <fmt/format.h>
+
+#include <cstdlib>
+
+#include "dtrain/core/units.hpp"
+
+namespace dtrain {
+namespace {
+
+/// A job's own scratch folder has another name in each allocation, so a saved config cannot hold it.
+fs::path resolved(const fs::path& place) {
+  if (place != "auto") return place;
+  for (const char* name : {"SLURM_TMPDIR", "TMPDIR"}) {
+    const char* value = std::getenv(name);
+    if (value != nullptr && *value != '\0') return value;
+  }
+  return "/tmp";
+}
+
+void copy_shard(const fs::path& from, const fs::path& to, Activity& activity) {
+  constexpr int64_t kBytesPerRead = 8 << 20;
+  const File source(from, File::Mode::read);
+  File copy(to, File::Mode::replace);
+  const auto size = static_cast<int64_t>(fs::file_size(from));
+  std::vector<std::byte> piece;
+  for (int64_t at = 0; at < size; at += kBytesPerRead) {
+    piece.resize(std::min(kBytesPerRead, size - at));
+    source.read_at(at, piece);
+    copy.write_at(at, piece);
+    activity.pulse();
+  }
+}
+
+void check_space(const fs::path& folder, int64_t needed, const std::string& host) {
+  const auto available = static_cast<int64_t>(fs::space(folder).available);
+  if (available >= needed) return;
+  throw InputError(
+      "staging needs {} in {} on {}, which has {} free. Name a larger disk in data.stage, or give "
+      "--data.stage '' to read the shards where they are.",
+      bytes_text(needed), folder.parent_path().string(), host, bytes_text(available));
+}
+
+}  // namespace
+
+Stage::Stage(const fs::path& place, const std::vector<std::unique_ptr<Dataset>*>& datasets,
+             const World& world) {
+  const Stopwatch watch;
+  const Group& node = world.node();
+  Activity& activity = node.activity();
+  activity.enter("staging");
+  int64_t bytes = 0;
+  std::string folder;
+  world.all().together([&] {
+    if (!node.is_root()) return;
+    for (const auto* dataset : datasets) {
+      for (const fs::path& file : (*dataset)->listing().files) {
+        bytes += static_cast<int64_t>(fs::file_size(file));
+        activity.pulse();
+      }
+    }
+    folder = folder_.emplace(resolved(place), "dtrain-stage").path();
+    check_space(folder, bytes, activity.host());
+  });
+  folder = node.broadcast(folder);
+
+  world.all().together([&] {
+    int turn = 0;
+    for (size_t i = 0; i < datasets.size(); ++i) {
+      std::unique_ptr<Dataset>& dataset = *datasets[i];
+      const fs::path copies = fs::path(folder) / std::to_string(i) / dataset->listing().path.filename();
+      make_folder(copies);
+      for (const fs::path& file : dataset->listing().files) {
+        if (turn++ % node.size() == node.rank()) copy_shard(file, copies / file.filename(), activity);
+      }
+      dataset = dataset->copied_to(copies);
+    }
+  });
+  summary_ = fmt::format("{} copied to {} on each node, in {}", bytes_text(bytes), resolved(place).string(),
+                         duration_text(watch.seconds()));
+}
+
+}  // namespace dtrain

@@ -1,0 +1,111 @@
+#include "dtrain/train/train.hpp"
+
+#include <fmt/format.h>
+
+#include "dtrain/mpi/job.hpp"
+#include "dtrain/train/run_folder.hpp"
+#include "dtrain/train/trainer.hpp"
+
+namespace dtrain {
+namespace {
+
+/// Rank 0 makes and locks the folder, unless it was there before.
+void claim_folder(Run& run, const Group& group) {
+  fs::path& dir = run.config.run.dir;
+  group.on_root([&] {
+    if (run.lock) return;
+    if (dir.empty()) dir = RunFolder::make_new(run.name);
+    const RunFolder folder(dir);
+    run.lock = folder.lock(group.activity().pulser());
+    if (!folder.holds_run()) return;
+    throw InputError("another job has begun a run in {} since this one started. Give each its own run.dir.",
+                     dir.string());
+  });
+  dir = group.broadcast(dir.string());
+}
+
+/// Finishes what a killed or damaged save left undone.
+void mend_checkpoints(Run& run) {
+  const CheckpointStore store(run.config.run.dir);
+  store.tidy(run.damaged);
+  if (!run.saved) return;
+  store.publish(run.progress.position.step, run.progress.retention(run.config.checkpoint.keep));
+}
+
+/// After a fall-back, what was the best then may have been removed since.
+void forget_lost_bests(Run& run, const Group& group) {
+  if (group.max(std::ssize(run.damaged)) == 0) return;
+  std::vector<Ranking::Entry>& entries = run.progress.best.entries;
+  const CheckpointStore store(run.config.run.dir);
+  for (auto entry = entries.begin(); entry != entries.end();) {
+    const bool lost = group.is_root() && !fs::exists(store.path_of(entry->step));
+    entry = group.max(lost ? 1 : 0) == 1 ? entries.erase(entry) : entry + 1;
+  }
+}
+
+void note_start(const Run& run) {
+  job::note("dir", fs::absolute(run.config.run.dir).string());
+  job::note("lanes", std::to_string(run.plan.lanes));
+  job::note("step", std::to_string(run.progress.position.step));
+}
+
+void say_done(Run& run) {
+  mend_checkpoints(run);
+  RunFolder(run.config.run.dir).set_status("finished");
+  note_start(run);
+  job::note("cause", name_of(Ending::finished));
+  Console(Console::Style::lines)
+      .line(fmt::format("{} is already finished, at step {}. To train on, give a longer --schedule.length.",
+                        run.config.run.dir.string(), with_commas(run.progress.position.step)));
+}
+
+void open_folder(Run& run, const Group& group) {
+  group.on_root([&] {
+    RunFolder(run.config.run.dir)
+        .begin(run.config.ini(), run.progress, run.config.log.samples, group.activity().pulser());
+    mend_checkpoints(run);
+    note_start(run);
+  });
+  forget_lost_bests(run, group);
+}
+
+}  // namespace
+
+void train(Run& run, World& world, Stopwatch launch) {
+  const Group& group = world.all();
+  if (run.finished) return group.on_root([&] { say_done(run); });
+
+  Replica replica(*run.task, run.config, run.device.torch, group, run.progress);
+  group.activity().enter("loading the checkpoint");
+  group.together([&] {
+    if (run.saved) replica.load(run.saved->checkpoint, run.saved->config.optim);
+  });
+  std::optional<Saver> saver(std::in_place, run, replica, group);
+  try_largest_batches(run, replica, group);
+
+  group.activity().enter("opening the run's folder");
+  claim_folder(run, group);
+  const auto record_failure = [folder = RunFolder(run.config.run.dir), since_start = Stopwatch(),
+                               &activity = group.activity()](const std::exception& error) {
+    folder.fail(activity.beat().step, since_start.seconds(), error);
+  };
+  world.add_alarm(record_failure);
+  try {
+    group.activity().set_step(run.progress.position.step);
+    open_folder(run, group);
+    Reporter reporter(run, world);
+    reporter.start(replica.communicator().name());
+    const Ending ending = Trainer(run, replica, *saver, reporter, group, launch).loop();
+    group.on_root([&] { reporter.end(ending); });
+  } catch (const std::exception& error) {
+    // A checkpoint that is being written is sound, and worth the wait.
+    saver.reset();
+    const bool alone = dynamic_cast<const SharedError*>(&error) == nullptr;
+    const bool ours = run.lock ? !run.lock->lost() : alone;
+    // If this fails too, as on a full disk, the first error is still the one to tell.
+    if (ours) attempt([&] { record_failure(error); });
+    throw;
+  }
+}
+
+}  // namespace dtrain
