@@ -1,6 +1,7 @@
 #include "dtrain/core/line_reader.hpp"
 
 #include <boost/locale/encoding_utf.hpp>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -31,18 +32,20 @@ LineReader::LineReader(const fs::path& path) : path_(path), bytes_(path) {
 }
 
 std::optional<std::string> LineReader::next() {
-  const auto find_end = [&] {
-    return cr_ends_lines_ ? buffer_.find_first_of("\r\n", start_) : buffer_.find('\n', start_);
+  // A length, not a place in the buffer, since `fill` moves the line even when it finds no more.
+  const auto find_length = [&] {
+    const std::string_view rest = std::string_view(buffer_).substr(start_);
+    return std::min(cr_ends_lines_ ? rest.find_first_of("\r\n") : rest.find('\n'), rest.size());
   };
-  size_t end = find_end();
+  size_t length = find_length();
   // One byte past the end too, to tell CR from CRLF.
-  while ((end == std::string::npos || end + 1 == buffer_.size()) &&
+  while (start_ + length + 1 >= buffer_.size() &&
          buffer_.size() - start_ <= kLongestLine + 1 && fill()) {
-    end = find_end();
+    length = find_length();
   }
   if (start_ >= buffer_.size()) return std::nullopt;
-  end = std::min(find_end(), buffer_.size());
-  std::string line = buffer_.substr(start_, end - start_);
+  const size_t end = start_ + length;
+  std::string line = buffer_.substr(start_, length);
   start_ = std::min(end + (buffer_.compare(end, 2, "\r\n") == 0 ? 2 : 1), buffer_.size());
   ++line_number_;
   while (line.ends_with('\r')) line.pop_back();

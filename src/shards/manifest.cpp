@@ -8,6 +8,8 @@ namespace {
 constexpr std::string_view kFormatName = "dtrain-shards";
 constexpr int kDeepestNesting = 16;
 
+bool names_our_format(std::string_view text) { return text.find(kFormatName) != std::string_view::npos; }
+
 Manifest from_json(const Json& json) {
   Manifest manifest;
   manifest.kind = json.at("kind");
@@ -39,14 +41,13 @@ Json Legend::to_json() const {
   return json;
 }
 
-bool Manifest::is_ours(const fs::path& file) {
-  return read_file(file).find(kFormatName) != std::string::npos;
-}
+bool Manifest::is_ours(const fs::path& file) { return names_our_format(read_file(file)); }
 
 std::optional<Manifest> Manifest::read(const fs::path& folder) {
   const fs::path path = folder / kManifestName;
-  if (!fs::exists(path) || !is_ours(path)) return std::nullopt;
+  if (!fs::exists(path)) return std::nullopt;
   const std::string text = read_file(path);
+  if (!names_our_format(text)) return std::nullopt;
   int64_t version = 0;
   try {
     const Json json = Json::parse(text, [](int depth, Json::parse_event_t, const Json&) {
