@@ -149,12 +149,12 @@ class IdxImporter final : public Importer {
       }
       return names;
     }
-    const auto found = request.like.find("target");
-    if (found == request.like.end() || found->second.classes.empty()) {
+    const std::vector<std::string>& classes = request.like_legend("target").classes;
+    if (classes.empty()) {
       throw InputError(
           "the dataset given to --like has no classes. Give one that was made from labelled data.");
     }
-    return found->second.classes;
+    return classes;
   }
 
   std::string class_names_;

@@ -2,6 +2,12 @@
 
 namespace dtrain {
 
+const Legend& ImportRequest::like_legend(const std::string& field) const {
+  static const Legend none;
+  const auto found = like.find(field);
+  return found == like.end() ? none : found->second;
+}
+
 std::span<const ImporterKind> importer_kinds() {
   static const std::vector<ImporterKind> kinds = {
       {"idx", {"IMAGES", "LABELS"}, "arrays and their labels, as MNIST has them", make_idx_importer},

@@ -75,8 +75,7 @@ void check_form(const std::vector<Entry>& entries, const fs::path& path) {
 
 /// Whether --like names a set whose phones have no stress marks.
 bool like_lacks_stress(const ImportRequest& request) {
-  const auto found = request.like.find("target");
-  const auto vocabulary = found == request.like.end() ? std::nullopt : found->second.vocabulary;
+  const std::optional<Vocabulary>& vocabulary = request.like_legend("target").vocabulary;
   return vocabulary && std::ranges::all_of(vocabulary->tokens(), [](const std::string& phone) {
            return without_stress(phone) == phone;
          });

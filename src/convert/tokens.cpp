@@ -73,20 +73,17 @@ std::pair<Vocabulary, Vocabulary> vocabularies(const std::vector<TextPair>& pair
                                                const std::vector<bool>& held_out, const TokenOptions& options,
                                                const ImportRequest& request) {
   if (!request.like.empty()) {
-    const auto of = [&](const std::string& field) {
-      const auto found = request.like.find(field);
-      const auto vocabulary = found == request.like.end() ? std::nullopt : found->second.vocabulary;
-      if (!vocabulary) {
-        throw InputError("the dataset given to --like has no vocabulary. Give one that was made from text.");
-      }
-      return *vocabulary;
-    };
-    if (options.input_kind != "auto" && options.input_kind != of("input").kind()) {
+    const std::optional<Vocabulary>& input = request.like_legend("input").vocabulary;
+    const std::optional<Vocabulary>& target = request.like_legend("target").vocabulary;
+    if (!input || !target) {
+      throw InputError("the dataset given to --like has no vocabulary. Give one that was made from text.");
+    }
+    if (options.input_kind != "auto" && options.input_kind != input->kind()) {
       throw InputError(
           "this text is to be cut by {}, but the dataset given to --like was cut by {}. Make the two agree.",
-          options.input_kind, of("input").kind());
+          options.input_kind, input->kind());
     }
-    return {of("input"), of("target")};
+    return {*input, *target};
   }
   Texts inputs;
   Texts targets;

@@ -18,6 +18,9 @@ struct ImportRequest {
   std::map<std::string, Legend> like;
   /// Whether the sample with this input goes to the validation set, and so must not shape a vocabulary.
   std::function<bool(std::string_view input)> holds_out;
+
+  /// What --like knows of a field; empty if nothing.
+  [[nodiscard]] const Legend& like_legend(const std::string& field) const;
 };
 
 struct Imported {
