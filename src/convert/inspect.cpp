@@ -117,7 +117,7 @@ std::string field_text(const std::string& name, const Json& field) {
 void check_alike(const Sample& first, const Sample& other, size_t field, const std::string& name) {
   const FieldLayout& expected = first.shard->layout(field);
   const FieldLayout& found = other.shard->layout(field);
-  if (found.ragged == expected.ragged && product(found.shape) == product(expected.shape)) return;
+  if (found.fits(expected, name == "input")) return;
   throw InputError("{}: '{}' is {}, but in {} it is {}. Store all shards alike.",
                    other.shard->path().string(), name, found.str(), first.shard->path().string(),
                    expected.str());

@@ -87,15 +87,7 @@ void check_field_fits(const FieldSpec& model, Role role, const Shard& shard, siz
   check_role(shard, field, role);
   const FieldLayout& layout = shard.layout(field);
   const char* name = field == kInput ? "input" : "target";
-  // Inputs in bytes are scaled to 1 and others are not, so the two kinds cannot stand for each other.
-  const bool same_scale =
-      field != kInput || (layout.element == Element::uint8) == (model.layout.element == Element::uint8);
-  const auto without_ones = [](std::vector<int64_t> shape) {
-    std::erase(shape, 1);
-    return shape;
-  };
-  if (role == Role::array &&
-      (without_ones(layout.shape) != without_ones(model.layout.shape) || !same_scale)) {
+  if (role == Role::array && !layout.fits(model.layout, field == kInput)) {
     throw InputError("{}: its {} is {}, but the model's is {}. Store all shards alike.",
                      shard.path().string(), name, layout.str(), model.layout.str());
   }

@@ -18,6 +18,17 @@ struct FieldLayout {
   Element element = Element::float32;
 
   [[nodiscard]] int64_t row_bytes() const { return product(shape) * size_of(element); }
+  /// Whether samples stored in the two ways can feed one model. Axes of size 1 do not count, nor does the
+  /// element type, except that input arrays of uint8 are scaled to 1 and others are not.
+  [[nodiscard]] bool fits(const FieldLayout& other, bool is_input) const {
+    const auto without_ones = [](std::vector<int64_t> axes) {
+      std::erase(axes, 1);
+      return axes;
+    };
+    const bool same_scale =
+        !is_input || ragged || (element == Element::uint8) == (other.element == Element::uint8);
+    return ragged == other.ragged && without_ones(shape) == without_ones(other.shape) && same_scale;
+  }
   /// As "uint8 [28, 28, 1]" or "ragged int32".
   [[nodiscard]] std::string str() const {
     return (ragged ? "ragged " : "") + std::string(name_of(element)) +
