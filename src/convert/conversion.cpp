@@ -1,6 +1,9 @@
 #include "dtrain/convert/conversion.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <new>
 
 #include "dtrain/convert/mixing.hpp"
 #include "dtrain/core/error.hpp"
@@ -48,8 +51,22 @@ void check_destination(const fs::path& folder, bool force) {
   }
 }
 
+/// A failure while its shards were being replaced would leave neither the old dataset nor the new.
+void check_not_source(const fs::path& folder, const std::vector<fs::path>& sources) {
+  for (const fs::path& source : sources) {
+    std::error_code absent;
+    const fs::path real = fs::canonical(source, absent);
+    const bool is_shard = has_shard_extension(real) && !fs::is_directory(real, absent);
+    if (fs::equivalent(is_shard ? real.parent_path() : real, folder, absent)) {
+      throw InputError("{} is where the source {} is read from. Choose another folder for the new shards.",
+                       folder.string(), source.string());
+    }
+  }
+}
+
 void check(const ImporterKind& kind, const std::vector<fs::path>& sources, const ConversionOptions& options) {
-  if (sources.size() != kind.sources.size()) {
+  const bool takes_more = kind.sources.back().ends_with("...");
+  if (takes_more ? sources.size() < kind.sources.size() : sources.size() != kind.sources.size()) {
     throw InputError("{} takes {}, but was given {}.", kind.name, join(kind.sources, " and "),
                      counted(std::ssize(sources), "path"));
   }
@@ -57,8 +74,10 @@ void check(const ImporterKind& kind, const std::vector<fs::path>& sources, const
   if ((options.valid_fraction > 0) == options.valid_out.empty()) {
     throw InputError("--valid-fraction and --valid-out go together. Give both, or neither.");
   }
+  check_not_source(options.out, sources);
   check_destination(options.out, options.force);
   if (options.valid_out.empty()) return;
+  check_not_source(options.valid_out, sources);
   check_destination(options.valid_out, options.force);
   const auto whole = [](const fs::path& path) { return fs::weakly_canonical(fs::absolute(path)) / ""; };
   if (whole(options.out) == whole(options.valid_out)) {
@@ -81,6 +100,17 @@ ImportRequest make_request(const std::vector<fs::path>& sources, const Conversio
   }
   request.like = like.manifest->fields;
   return request;
+}
+
+Imported read_whole(const Importer& importer, const ImportRequest& request) {
+  try {
+    return importer.read(request);
+  } catch (const std::bad_alloc&) {
+    throw Error(
+        "the data in {}{} does not fit in memory, where it is held while it is converted. Use a node or a "
+        "job with more memory: up to about three times the data's size, uncompressed.",
+        request.sources.front().string(), request.sources.size() > 1 ? " and the other sources" : "");
+  }
 }
 
 int64_t default_shards(const Table& table, int64_t samples) {
@@ -123,7 +153,7 @@ void ConversionOptions::declare(Keys& keys) {
 std::vector<std::string> convert(const ImporterKind& kind, const Importer& importer,
                                  const std::vector<fs::path>& sources, const ConversionOptions& options) {
   check(kind, sources, options);
-  const Imported data = importer.read(make_request(sources, options));
+  const Imported data = read_whole(importer, make_request(sources, options));
   if (data.table.size() == 0) {
     throw InputError("{} holds no samples. Is it the right file?", sources.front().string());
   }

@@ -39,8 +39,7 @@ std::optional<std::string> LineReader::next() {
   };
   size_t length = find_length();
   // One byte past the end too, to tell CR from CRLF.
-  while (start_ + length + 1 >= buffer_.size() &&
-         buffer_.size() - start_ <= kLongestLine + 1 && fill()) {
+  while (start_ + length + 1 >= buffer_.size() && buffer_.size() - start_ <= kLongestLine + 1 && fill()) {
     length = find_length();
   }
   if (start_ >= buffer_.size()) return std::nullopt;

@@ -44,7 +44,7 @@ class Importer {
 
 struct ImporterKind {
   std::string name;
-  /// What the help calls each of its sources.
+  /// What the help calls each of its sources. A last one that ends in "..." may be given many times.
   std::vector<std::string> sources;
   std::string summary;
   std::unique_ptr<Importer> (*make)();
@@ -52,6 +52,7 @@ struct ImporterKind {
 
 std::span<const ImporterKind> importer_kinds();
 
+std::unique_ptr<Importer> make_hdf5_importer();
 std::unique_ptr<Importer> make_idx_importer();
 std::unique_ptr<Importer> make_lexicon_importer();
 std::unique_ptr<Importer> make_text_importer();
