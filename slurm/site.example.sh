@@ -12,3 +12,6 @@
 
 # Another build than the checkout's ./dtrain:
 # DTRAIN=/path/to/dtrain
+
+# How often a failed job is retried without a new checkpoint:
+# DTRAIN_RETRIES=3

@@ -9,29 +9,46 @@
 # one on each node. It needs no network: run tools/setup.sh beforehand. Put your cluster's modules and
 # settings in slurm/site.sh.
 #
+# After a time limit, a preemption or a crash, the job queues itself again until the run is finished.
+# scancel ends it for good. DTRAIN_RETRIES (3) caps the retries that bring no new checkpoint.
+# docs/slurm.md has the rest.
+
 #SBATCH --job-name=dtrain
 #SBATCH --nodes=1-2
+#SBATCH --requeue
 #SBATCH --open-mode=append
 set -euo pipefail
 
+say() { printf 'slurm/train.sh: %s\n' "$*"; }
+
 die() {
-    echo "slurm/train.sh: error: $*" >&2
+    say "error: $*" >&2
     exit 2
 }
 
+if [[ ${1:-} == -h || ${1:-} == --help ]]; then
+    sed -n '2,/^$/s/^# \{0,1\}//p' "$0"
+    exit
+fi
 [[ -n ${SLURM_JOB_ID:-} ]] || die "this is a job script. Submit it with: sbatch slurm/train.sh"
+
+stop_wanted=false
+trap 'stop_wanted=true' USR1
+# If Slurm ends the job this early, srun fails, and the script still lives to queue the next allocation.
+trap '' TERM
 
 # Under sbatch, $0 is a copy in Slurm's spool, so the checkout is found from how the job was submitted.
 find_checkout() {
     local submitted folder
     submitted=$(scontrol show job "$SLURM_JOB_ID" 2>/dev/null | sed -n 's|^ *Command=\(.*\)/slurm/train\.sh.*|\1|p' | head -n 1) || true
     for folder in "${DTRAIN_ROOT:-}" "$(dirname "$0")/.." "$submitted" "${SLURM_SUBMIT_DIR:-}" "${SLURM_SUBMIT_DIR:-.}/.."; do
-        [[ -n $folder && -f $folder/slurm/train.sh ]] && echo "$folder" && return
+        [[ -n $folder && -f $folder/slurm/job/launch.sh ]] && (cd "$folder" && pwd) && return
     done
     return 1
 }
 root=$(find_checkout) || die "cannot find dtrain's checkout. Submit from it, or name it in DTRAIN_ROOT."
 
+request=("$@")
 if [[ -f $root/slurm/site.sh ]]; then
     # Module systems read variables that are not set.
     set +u
@@ -42,44 +59,46 @@ fi
 dtrain=${DTRAIN:-$root/dtrain}
 [[ -x $dtrain ]] || die "there is no $dtrain. Run tools/setup.sh first, on a node with network access."
 
-nodes=$SLURM_JOB_NUM_NODES
-gpus=${SLURM_GPUS_ON_NODE:-0}
-# The fewest of any node, from a list such as 32(x2),16.
-cores=$(tr , '\n' <<<"$SLURM_JOB_CPUS_PER_NODE" | cut -d'(' -f1 | sort -n | head -n 1)
+# shellcheck source=slurm/job/record.sh
+. "$root/slurm/job/record.sh"
+# shellcheck source=slurm/job/notes.sh
+. "$root/slurm/job/notes.sh"
+# shellcheck source=slurm/job/member.sh
+. "$root/slurm/job/member.sh"
+# shellcheck source=slurm/job/layout.sh
+. "$root/slurm/job/layout.sh"
+# shellcheck source=slurm/job/launch.sh
+. "$root/slurm/job/launch.sh"
+# shellcheck source=slurm/job/requeue.sh
+. "$root/slurm/job/requeue.sh"
+# shellcheck source=slurm/job/resubmit.sh
+. "$root/slurm/job/resubmit.sh"
 
-# ranks_on_each_node N: shares each node's cores among N ranks.
-ranks_on_each_node() {
-    layout=(--nodes="$nodes" --ntasks=$((nodes * $1)) --ntasks-per-node="$1")
-    if ((cores >= $1)); then
-        layout+=(--cpus-per-task=$((cores / $1)))
-    else
-        echo "slurm/train.sh: warning: $1 ranks share $cores core(s) on a node. Ask for more with --cpus-per-gpu." >&2
-        layout+=(--overcommit)
-    fi
-}
+read_caps
+remember_job
+# A job that was submitted again keeps the folder and the notes of the first.
+first_job=${DTRAIN_FIRST_JOB:-$job}
+export DTRAIN_RUN_DIR=runs/${SLURM_JOB_NAME//[^[:alnum:]._-]/_}-$first_job
+arguments=("$@")
+[[ ${1:-} != --sweep ]] || choose_member "${@:2}"
 
-if [[ -n ${SLURM_GPUS:-} ]] && ((${SLURM_GPUS##*:} != nodes * gpus)); then
-    # --gpus gave the nodes unequal shares.
-    layout=(--ntasks="${SLURM_GPUS##*:}" --gpus-per-task=1 --overcommit)
-elif ((gpus > 0)) && [[ ${SLURM_GPUS_PER_TASK:-} != 1 ]]; then
-    ranks_on_each_node "$gpus"
-    unset SLURM_GPUS_PER_TASK
-elif [[ -n ${SLURM_NTASKS:-}${SLURM_NTASKS_PER_NODE:-} ]]; then
-    # Some versions of Slurm do not hand --cpus-per-task on to srun.
-    layout=(--cpus-per-task="${SLURM_CPUS_PER_TASK:-1}")
-else
-    ranks_on_each_node 1
+is_first_start=false
+[[ $restarts != 0 || -n ${DTRAIN_FIRST_JOB:-} ]] || is_first_start=true
+open_notes "$first_job" $is_first_start "$SLURM_JOB_NAME" "$@"
+end_if_over
+
+if [[ -n $(note dir) ]]; then
+    # The config saved in the folder is the run's, whatever has become of the user's file.
+    arguments=(--run.dir "$(note dir)")
+    for argument; do
+        [[ $argument != --accept-changes ]] || arguments+=("$argument")
+    done
 fi
 
-# A site's default plug-in suits the site's MPI. conda-forge's Open MPI speaks only PMIx.
-default=$(scontrol show config 2>/dev/null | awk '$1 == "MpiDefault" { print $3 }') || true
-if [[ $default =~ ^(none|\(null\)|)$ || $(readlink -f "$dtrain") == */build/conda-* ]]; then
-    [[ $(srun --mpi=list 2>&1) != *pmix* ]] || export SLURM_MPI_TYPE=${SLURM_MPI_TYPE:-pmix}
-fi
+# Slurm 22.05 does not set this, so a value that is there may be that of the job which submitted this one.
+unset SLURM_JOB_END_TIME
+[[ ! $(field EndTime) =~ ^[0-9]+$ ]] || export SLURM_JOB_END_TIME=${BASH_REMATCH[0]}
 
-job=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
-export DTRAIN_RUN_DIR=runs/${SLURM_JOB_NAME//[^[:alnum:]._-]/_}-$job
-
-# srun would read the job's own CPU and task requests from these, and some of them clash with the layout.
-unset SLURM_CPUS_PER_GPU SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK SLURM_NTASKS_PER_GPU
-exec srun --export=ALL --kill-on-bad-exit=1 "${layout[@]}" "$dtrain" "$@"
+choose_layout "$(note lanes)"
+launch "$dtrain" ${arguments[@]+"${arguments[@]}"}
+after_launch "$srun_status"

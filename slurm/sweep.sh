@@ -1,0 +1,67 @@
+#!/usr/bin/env bash
+# Submits a job array that trains once for each value of one key. Run it directly, not under sbatch.
+#
+#   slurm/sweep.sh KEY VALUE... [SBATCH_FLAG...] [-- DTRAIN_FLAG...]
+#   slurm/sweep.sh optim.lr 0.01 0.03 0.1 --nodes 1 --time 4:00:00 -- --config configs/fashion.ini
+#   slurm/sweep.sh config small.ini large.ini
+#
+# Each VALUE is one argument, and reaches dtrain as it is. Its run goes to runs/JOBNAME-JOBID/KEY=VALUE, or,
+# if run.dir is set by a flag or in the config, to RUN_DIR/KEY=VALUE.
+# Each member is a slurm/train.sh job, and queues itself again until its run is finished.
+# Members count from 0: `--array 0-2%1` runs three one at a time, and `--array 2` only the third.
+
+# sbatch refuses this line, and so tells the user at once, not after a wait in the queue.
+#SBATCH --run-slurm/sweep.sh-directly-without-sbatch
+set -euo pipefail
+
+die() {
+    printf 'slurm/sweep.sh: error: %s\n' "$*" >&2
+    exit 2
+}
+
+for argument; do
+    [[ $argument != -- ]] || break
+    if [[ $argument == -h || $argument == --help ]]; then
+        sed -n '2,/^$/s/^# \{0,1\}//p' "$0"
+        exit
+    fi
+done
+
+example='as in: slurm/sweep.sh optim.lr 0.01 0.03 0.1'
+key=${1:-}
+[[ $key =~ ^(task|config|[a-z][a-z0-9_]*(\.[a-z0-9_]+)+)$ ]] ||
+    die "${key:+"'$key' is not a key. "}Give a key without dashes, then its values, $example"
+[[ $key != run.dir ]] || die "run.dir cannot be swept. To say where the members' folders go, put --run.dir DIR after --."
+shift
+
+values=()
+# -1 and -.5 are values, but -N2 is a flag.
+while (($#)) && [[ $1 != -[-[:alpha:]]* ]]; do
+    for value in ${values[@]+"${values[@]}"}; do
+        [[ $value != "$1" ]] || die "the value '$1' is given twice, and its two runs would share a folder."
+    done
+    values+=("$1")
+    shift
+done
+((${#values[@]})) || die "give the values of $key before any flag, $example"
+
+flags=(--array="0-$((${#values[@]} - 1))")
+while (($#)) && [[ $1 != -- ]]; do
+    [[ ! $1 =~ ^--(config|task|accept-changes|[a-z_]+\.[a-z0-9_.]+)(=|$) ]] ||
+        die "${1%%=*} is a flag of dtrain's. Put those after --, and sbatch's before it."
+    flags+=("$1")
+    shift
+done
+(($# == 0)) || shift
+
+command -v sbatch >/dev/null || die "there is no sbatch here. Run this on a login node, or under slurm/local-cluster.sh."
+DTRAIN_ROOT=$(cd "$(dirname "$(readlink -f "$0")")/.." && pwd)
+export DTRAIN_ROOT
+for index in "${!values[@]}"; do
+    printf 'member %d: %s = %s\n' "$index" "$key" "${values[index]}" >&2
+done
+sbatch "${flags[@]}" "$DTRAIN_ROOT/slurm/train.sh" --sweep "$key" "${values[@]}" -- "$@" || {
+    status=$?
+    echo "slurm/sweep.sh: sbatch exited with $status. Values go before its flags, and dtrain's flags after --." >&2
+    exit $status
+}
