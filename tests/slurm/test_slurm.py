@@ -1,22 +1,17 @@
-"""On a real Slurm with two nodes."""
+"""How a job starts, on a real Slurm with two nodes."""
 
+import shutil
 from pathlib import Path
 
 import pytest
 
-from programs import DTRAIN, ROOT, Run, dtrain, error_of, execute, finish, start, train_flags
+from programs import DTRAIN, ROOT, Run, dtrain, error_of, execute, train_flags
 
 CLUSTER = ROOT / "slurm/local-cluster.sh"
 SCRIPT = ROOT / "slurm/train.sh"
 BRIEFLY = ["--run.stop_after", "5steps"]
 
-
-@pytest.fixture(scope="module", autouse=True)
-def _slurm():
-    check = finish(start(CLUSTER, "--check"))
-    if check.returncode == 77:
-        pytest.skip(check.stderr)
-    assert check.returncode == 0, check.stderr
+pytestmark = pytest.mark.usefixtures("_slurm")
 
 
 def in_cluster(*command, status=0):
@@ -43,6 +38,7 @@ def test_two_nodes_have_twice_the_k_and_half_the_steps_of_one_rank(how):
     assert (two["nodes"], two["scale"]) == (2, 2 * one["scale"])
     assert abs(two["steps_per_epoch"] - one["steps_per_epoch"] / 2) <= len(two["bucket_edges"])
     assert (run.column("step", "step"), run.status()) == ([5], "stopped")
+    assert ("stopped at run.stop_after; not requeued" in log) == (how == "sbatch")
 
 
 @pytest.mark.parametrize(
@@ -84,8 +80,7 @@ def test_the_script_starts_one_rank_for_each_gpu(recipes, options, ranks):
 
 
 def test_the_script_reads_site_settings_and_gives_array_members_their_own_folders():
-    Path("checkout/slurm").mkdir(parents=True)
-    Path("checkout/slurm/train.sh").write_text(SCRIPT.read_text())
+    shutil.copytree(SCRIPT.parent, "checkout/slurm")
     Path("checkout/slurm/site.sh").write_text(f"DTRAIN='{DTRAIN}'$NOT_SET\n")
     in_cluster(
         "sbatch", "--array", "4-5", "--nodes", 1, "--job-name", "my job", "checkout/slurm/train.sh", *BRIEFLY

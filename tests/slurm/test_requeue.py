@@ -1,0 +1,324 @@
+"""A run goes on until it is finished, whatever a real Slurm does to its job, and no longer."""
+
+import os
+import signal
+from pathlib import Path
+
+import h5py
+import pytest
+
+from programs import Run, assert_same_weights, train, train_flags
+
+# The margin is longer than the limit, so each allocation takes one step.
+SHORT_LIMIT = ["--time", 1]
+ONE_STEP_EACH = {"run.time_margin": "2min"}
+# However slow the machine, a checkpoint fits between TERM and KILL.
+TIME_TO_SAVE = ["--conf", "KillWait=60"]
+REMEMBER_PID = 'echo $$ >"pid-$SLURM_PROCID"'
+
+
+def steps(count):
+    return {"schedule.length": f"{count}steps", "scale.reference_batch": 8}
+
+
+@pytest.fixture
+def mlp(recipes):
+    return recipes["mlp"]
+
+
+@pytest.fixture
+def endless(mlp):
+    """A run that lasts until the test stops it, however fast the machine is."""
+    return mlp | steps(10**8) | {"log.every": "1000steps", "schedule.warmup": "10steps"}
+
+
+def notes():
+    return list(Path().glob(".dtrain-job-*"))
+
+
+def wait_for_training(cluster, launch=1):
+    def trains():
+        launches = "".join(path.read_text() for path in notes()).split("\nlaunch ")
+        return len(launches) > launch and "\nstep " in launches[launch]
+
+    cluster.until(trains)
+
+
+def cancel(cluster):
+    cluster.run("scancel", "--name", "dtrain")
+    cluster.drain()
+
+
+def saved_step():
+    with h5py.File(Run("run").latest) as file:
+        return int(file.attrs["step"])
+
+
+def assert_as_unbroken(keys, ranks=2):
+    unbroken = train(keys | {"run.stop_after": f"{saved_step()}steps"}, "unbroken", ranks=ranks)
+    assert_same_weights(Run("run").weights(), unbroken.weights())
+
+
+def assert_resumed_once():
+    first, second = Run("run").column("start", "step")
+    assert first == 0 < second
+
+
+def test_a_time_limit_brings_one_requeue_each_time_and_the_config_file_no_longer_matters(cluster, mlp):
+    keys = mlp | steps(3) | {"optim.lr": 0.02}
+    config = Path("my config.ini")
+    config.write_text("".join(f"{key} = {value}\n" for key, value in (keys | ONE_STEP_EACH).items()))
+    cluster.before_dtrain(
+        f'case $launch in 2) echo "optim.lr = 5" >"{config}" ;; 3) rm -f "{config}" ;; esac'
+    )
+    cluster.submit(*SHORT_LIMIT, arguments=["--config", config, "--run.dir", "run", "--run.threads", 1])
+    cluster.drain()
+    assert cluster.decisions() == [
+        "the time limit is near, and step 1 is saved; requeued",
+        "the time limit is near, and step 2 is saved; requeued",
+        "the run is finished",
+    ]
+    assert cluster.outcomes() == [("COMPLETED", 2)]
+    assert (Run("run").status(), notes(), config.exists()) == ("finished", [], False)
+    assert_same_weights(Run("run").weights(), train(keys, "unbroken", ranks=2).weights())
+
+
+def test_usr1_to_the_batch_shell_requeues_and_scancel_saves_and_stays_cancelled(cluster, endless):
+    cluster.start(*TIME_TO_SAVE)
+    # The signal comes while the ranks could not yet handle it.
+    cluster.before_dtrain("((launch > 1)) || { touch started; until [[ -e sent ]]; do sleep 0.1; done; }")
+    cluster.submit(arguments=train_flags(endless))
+    cluster.until(Path("started").exists)
+    cluster.run("scancel", "--batch", "--signal", "USR1", 1)
+    Path("sent").touch()
+    wait_for_training(cluster, launch=2)
+    cancel(cluster)
+    assert cluster.outcomes() == [("CANCELLED", 1)]
+    stopped, cancelled = cluster.decisions()
+    assert stopped.startswith("dtrain was asked to stop")
+    assert cancelled.startswith("the job was cancelled; not requeued")
+    assert (Run("run").status(), notes()) == ("stopped", [])
+    assert saved_step() == Run("run").column("end", "step")[-1] > Run("run").column("start", "step")[-1] > 0
+    assert_as_unbroken(endless)
+
+
+def test_term_to_the_batch_shell_alone_is_a_request_to_stop(cluster, endless):
+    cluster.submit(arguments=train_flags(endless))
+    wait_for_training(cluster)
+    cluster.run("scancel", "--batch", "--signal", "TERM", 1)
+    cluster.until(cluster.decisions)
+    assert cluster.decisions() == [f"dtrain was asked to stop, and step {saved_step()} is saved; requeued"]
+
+
+def test_where_requeue_is_forbidden_the_same_job_is_submitted_again(cluster, mlp):
+    cluster.start("--cpus", 2, "--gpus", 2)
+    name = "50%"
+    cluster.submit(
+        *["--no-requeue", "--job-name", name, "--array", 7, "--output", "%A %%.log", *SHORT_LIMIT],
+        *["--nodes", 1, "--gpus-per-node", 2, "--cpus-per-gpu", 1, "--exclude", "n1", "--exclusive"],
+        *["--account", "lab", "--comment", "two", "--nice=5", "--mem", 1],
+        arguments=train_flags(mlp | steps(3) | ONE_STEP_EACH | {"run.device": "cpu"}, folder=""),
+    )
+    cluster.drain()
+    assert [line.split("; ")[-1] for line in cluster.decisions()] == [
+        "requeue was refused, so submitted again as job 2",
+        "requeue was refused, so submitted again as job 3",
+        "the run is finished",
+    ]
+    assert [path.name for path in Path().glob("*.log")] == ["1 %.log"]
+    run = Run("runs/50_-1_7")
+    assert (run.status(), run.column("start", "ranks"), notes()) == ("finished", [2, 2, 2], [])
+    asked = (
+        "JobState ArrayTaskId TimeLimit NumNodes NumCPUs TresPerNode CpusPerTres ExcNodeList OverSubscribe "
+        "Account Comment Nice MinMemoryNode Requeue WorkDir"
+    )
+    first, *later = ({key: job[key] for key in asked.split()} for job in cluster.jobs(name))
+    assert later == [first, first]
+
+
+@pytest.mark.parametrize(("blow", "keys"), [("SIGKILL", {}), ("SIGSTOP", {"run.timeout": "10s"})])
+def test_a_rank_that_dies_or_freezes_once_is_resumed_from_the_checkpoint(cluster, endless, blow, keys):
+    cluster.start(*TIME_TO_SAVE)
+    cluster.before_dtrain(REMEMBER_PID)
+    cluster.submit(arguments=train_flags(endless | keys | {"checkpoint.every": "500steps"}))
+    cluster.until(Run("run").latest.exists)
+    os.kill(int(Path("pid-1").read_text()), signal.Signals[blow])
+    wait_for_training(cluster, launch=2)
+    cancel(cluster)
+    assert cluster.decisions()[0].endswith("(retry 1 of 3); requeued")
+    assert cluster.outcomes() == [("CANCELLED", 1)]
+    assert Run("run").column("start", "step")[-1] >= 500
+    assert_as_unbroken(endless)
+
+
+def test_a_rank_that_dies_every_time_is_given_up_on(cluster, mlp):
+    cluster.before_dtrain("((SLURM_PROCID == 0)) || kill -KILL $$")
+    cluster.submit("--no-requeue", arguments=train_flags(mlp))
+    cluster.drain()
+    assert cluster.outcomes() == [("FAILED", 0)] * 4
+    assert cluster.jobs()[-1]["ExitCode"] == "1:0"
+    assert cluster.decisions()[-1].startswith("gave up after 3 retries in a row with no new checkpoint")
+    assert not notes()
+
+
+def test_failures_are_capped_even_if_each_brings_a_new_checkpoint(cluster, mlp):
+    cluster.before_dtrain(
+        """((launch > 1)) || for n in {1..18}; do printf 'step %d\\n' $n $((n + 1)); echo launch 1; done \\
+               >>"$DTRAIN_JOB_NOTES"
+           kill -KILL $$"""
+    )
+    cluster.submit("--no-requeue", "--nodes", 1, arguments=train_flags(mlp))
+    cluster.drain()
+    assert cluster.outcomes() == [("FAILED", 0)] * 2
+    assert cluster.decisions()[-1].startswith("gave up after 20 failures in all")
+
+
+def test_slurms_own_requeue_after_a_node_failure_counts_as_a_retry(cluster, mlp):
+    cluster.environment["DTRAIN_RETRIES"] = "0"
+    cluster.before_dtrain('echo $launch >>launches; trap "" TERM; sleep 600')
+    cluster.submit("--nodes", 1, "--nodelist", "n1", arguments=train_flags(mlp))
+    cluster.until(Path("launches").exists)
+    cluster.run("scontrol", "update", "NodeName=n1", "State=DOWN", "Reason=test")
+    cluster.run("scontrol", "update", "JobId=1", "ReqNodeList=n2")
+    cluster.drain()
+    assert cluster.outcomes() == [("FAILED", 1)]
+    assert Path("launches").read_text() == "1\n"
+    assert "gave up after 0 retries" in cluster.decisions()[-1]
+
+
+def test_a_job_that_loses_a_node_and_may_not_be_requeued_is_submitted_again(cluster, mlp):
+    cluster.before_dtrain('((launch > 1)) || { touch "stuck-$SLURM_PROCID"; exec sleep 600; }')
+    cluster.submit("--no-requeue", arguments=train_flags(mlp | steps(2)))
+    cluster.until(lambda: len(list(Path().glob("stuck-*"))) == 2)
+    cluster.run("scontrol", "update", "NodeName=n2", "State=DOWN", "Reason=test")
+    cluster.until(cluster.decisions)
+    cluster.run("scontrol", "update", "NodeName=n2", "State=RESUME")
+    cluster.drain()
+    assert (cluster.outcomes(), Run("run").status()) == ([("NODE_FAIL", 0), ("COMPLETED", 0)], "finished")
+
+
+@pytest.mark.parametrize(
+    ("keys", "code", "words"),
+    [
+        ({"optim.lrr": 1}, "2:0", "dtrain refused its arguments, config or data"),
+        (
+            {"optim.name": "sgd", "optim.lr": 1e30} | steps(1000),
+            "1:0",
+            "dtrain failed in a way that would come back",
+        ),
+    ],
+)
+def test_a_lasting_failure_is_not_requeued(cluster, mlp, keys, code, words):
+    cluster.submit(arguments=train_flags(mlp | keys))
+    cluster.drain()
+    assert cluster.decisions() == [f"{words}; not requeued"]
+    assert (cluster.outcomes(), cluster.jobs()[0]["ExitCode"], notes()) == ([("FAILED", 0)], code, [])
+
+
+def test_a_command_that_does_not_train_runs_once(cluster):
+    cluster.submit(arguments=["--version"])
+    cluster.drain()
+    assert cluster.decisions() == ["dtrain ended without training; not requeued"]
+    assert (cluster.outcomes(), notes()) == ([("COMPLETED", 0)], [])
+
+
+def test_a_larger_allocation_starts_no_more_ranks_than_the_run_has_lanes(cluster, mlp):
+    cluster.start("--cpus", 2, "--gpus", 2)
+    cluster.run("scontrol", "update", "NodeName=n2", "State=DRAIN", "Reason=test")
+    cluster.before_dtrain("((launch + SLURM_PROCID > 1)) || scontrol update NodeName=n2 State=RESUME")
+    keys = mlp | ONE_STEP_EACH | {"schedule.length": "2steps", "scale.reference_batch": 12, "batch.lanes": 3}
+    cluster.submit(
+        *SHORT_LIMIT, "--gpus-per-node", 2, "--exclusive", arguments=train_flags(keys | {"run.device": "cpu"})
+    )
+    cluster.drain()
+    assert "the run has 3 lane(s), so it starts 3 of the 4 ranks" in cluster.log()
+    assert (Run("run").column("start", "ranks"), Run("run").status()) == ([2, 3], "finished")
+
+
+def test_a_run_of_one_lane_leaves_a_second_node_idle(cluster, mlp):
+    cluster.run("scontrol", "update", "NodeName=n2", "State=DRAIN", "Reason=test")
+    cluster.before_dtrain("((launch > 1)) || scontrol update NodeName=n2 State=RESUME")
+    cluster.submit(*SHORT_LIMIT, arguments=train_flags(mlp | steps(1) | ONE_STEP_EACH))
+    cluster.drain()
+    assert cluster.jobs()[0]["NumNodes"] == "2"
+    assert (Run("run").column("start", "nodes"), Run("run").status()) == ([1, 1], "finished")
+
+
+def test_the_notes_of_an_old_job_with_the_same_id_are_ignored(cluster, mlp):
+    Path(".dtrain-job-1").write_text("launch 1\ndir /nowhere\nlanes 1\nstep 9\ncause finished\n")
+    cluster.submit(arguments=train_flags(mlp | steps(2)))
+    cluster.drain()
+    assert (Run("run").column("start", "ranks"), Run("run").status(), notes()) == ([2], "finished", [])
+
+
+def test_from_a_folder_that_cannot_be_written_the_notes_go_to_the_home_folder(cluster, mlp):
+    home = Path.cwd()
+    cluster.environment["HOME"] = str(home)
+    cluster.before_dtrain('cp "$DTRAIN_JOB_NOTES" "$DTRAIN_JOB_NOTES.seen"')
+    options = ["--chdir", "/proc", "--output", home / "job.log", "--nodes", 1]
+    cluster.submit(*options, arguments=train_flags(mlp | steps(2), home / "run"))
+    cluster.drain()
+    assert (cluster.decisions(), notes()) == (["the run is finished"], [Path(".dtrain-job-1.seen")])
+
+
+def test_a_job_that_is_killed_at_its_time_limit_goes_on(cluster, mlp):
+    cluster.before_dtrain('((launch > 1)) || { trap "" TERM; touch stuck; sleep 600; }')
+    cluster.submit("--time", 10, arguments=train_flags(mlp | steps(2)))
+    cluster.until(Path("stuck").exists)
+    cluster.run("scontrol", "update", "JobId=1", "EndTime=now+2")
+    cluster.drain()
+    assert cluster.decisions()[0] == "the job reached its time limit; requeued"
+    assert (cluster.outcomes(), Run("run").status()) == ([("COMPLETED", 1)], "finished")
+
+
+def start_preemptible(cluster, keys, mode, grace, *options):
+    lines = [
+        "PreemptType=preempt/partition_prio",
+        f"PreemptMode={mode}",
+        f"PartitionName=low Nodes=n1,n2 GraceTime={grace}",
+        "PartitionName=urgent Nodes=n1,n2 PriorityTier=2",
+    ]
+    cluster.start(*TIME_TO_SAVE, *(word for line in lines for word in ("--conf", line)))
+    cluster.submit("--partition", "low", "--exclusive", *options, arguments=train_flags(keys))
+
+
+def preempt(cluster):
+    cluster.run("sbatch", "--partition", "urgent", "--nodes", 2, "--output", "/dev/null", "--wrap", "true")
+
+
+@pytest.mark.parametrize(
+    ("mode", "grace", "options", "outcomes"),
+    [
+        ("requeue", 0, [], [("CANCELLED", 1)]),
+        ("requeue", 200, [], [("CANCELLED", 1)]),
+        ("cancel", 0, [], [("CANCELLED", 1)]),
+        ("cancel", 0, ["--no-requeue"], [("PREEMPTED", 0), ("CANCELLED", 0)]),
+    ],
+)
+def test_a_preempted_run_saves_and_is_queued_once(cluster, endless, mode, grace, options, outcomes):
+    start_preemptible(cluster, endless, mode, grace, *options)
+    wait_for_training(cluster)
+    preempt(cluster)
+    wait_for_training(cluster, launch=2)
+    cancel(cluster)
+    assert (cluster.outcomes(), len(cluster.decisions())) == (outcomes, 2)
+    assert [job["JobState"] for job in cluster.jobs("wrap")] == ["COMPLETED"]
+    assert_resumed_once()
+
+
+def test_scancel_during_the_grace_time_is_not_taken_for_the_preemption(cluster, mlp):
+    # Two seconds pass, since Slurm's times are in whole seconds.
+    cluster.before_dtrain(
+        """trap "trap '' TERM; sleep 2; touch warned" TERM
+           touch stuck
+           until [[ -e warned ]]; do sleep 0.1; done
+           trap - TERM
+           exec sleep 600"""
+    )
+    start_preemptible(cluster, mlp, "cancel", 200)
+    cluster.until(Path("stuck").exists)
+    preempt(cluster)
+    cluster.until(Path("warned").exists)
+    cancel(cluster)
+    assert cluster.outcomes() == [("CANCELLED", 0)]
+    assert cluster.decisions()[0].startswith("the job was cancelled")
