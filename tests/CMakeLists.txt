@@ -8,15 +8,16 @@ function(dtrain_tests name)
 endfunction()
 
 dtrain_tests(core-tests
-  config/keys_test.cpp convert/mixing_test.cpp core/line_reader_test.cpp core/values_test.cpp
-  device/placement_test.cpp loader/loader_test.cpp mpi/launch_test.cpp sampling/buckets_test.cpp
-  sampling/sampler_test.cpp schedule/schedule_test.cpp shards/dataset_test.cpp telemetry/telemetry_test.cpp)
+  config/keys_test.cpp convert/mixing_test.cpp core/folder_lock_test.cpp core/line_reader_test.cpp
+  core/values_test.cpp device/placement_test.cpp loader/loader_test.cpp mpi/launch_test.cpp mpi/vigil_test.cpp
+  sampling/buckets_test.cpp sampling/sampler_test.cpp schedule/schedule_test.cpp
+  shards/dataset_test.cpp telemetry/telemetry_test.cpp)
 target_link_libraries(core-tests PRIVATE GTest::gtest_main
   dtrain_convert dtrain_device_host dtrain_loader dtrain_mpi dtrain_sampling dtrain_schedule dtrain_telemetry)
 add_test(NAME core COMMAND core-tests)
 
-dtrain_tests(torch-tests device/ops_test.cpp optim/optimizer_test.cpp)
-target_link_libraries(torch-tests PRIVATE GTest::gtest_main dtrain_optim)
+dtrain_tests(torch-tests checkpoint/checkpoint_test.cpp device/ops_test.cpp optim/optimizer_test.cpp)
+target_link_libraries(torch-tests PRIVATE GTest::gtest_main dtrain_checkpoint dtrain_optim)
 dtrain_use_torch(torch-tests)
 foreach(kernels portable avx2 avx512 aten)
   add_test(NAME torch-${kernels} COMMAND torch-tests)
@@ -31,3 +32,9 @@ add_test(NAME ranks COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 3 $<TA
 # Open MPI 4 and 5 each have their own word for more ranks than cores.
 set_tests_properties(ranks PROPERTIES TIMEOUT 300 ENVIRONMENT
   "OMPI_MCA_rmaps_base_oversubscribe=1;PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe;OMPI_MCA_pml=ob1;OMPI_MCA_btl=^tcp,openib,ofi")
+
+# The tests of the programs load this into them.
+add_library(faulty-file-system SHARED faults/file_system.cpp)
+target_compile_options(faulty-file-system PRIVATE -U_FORTIFY_SOURCE)
+target_link_libraries(faulty-file-system PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(faulty-file-system PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

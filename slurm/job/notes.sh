@@ -47,7 +47,11 @@ launch_cause() {
 count_failures() {
     awk 'function count() {
              if (!launched) return
-             if (cause == "signal" || cause == "time_limit") { in_a_row = 0; return }
+             if (cause == "signal" || cause == "time_limit") {
+                 # With no new step, it was cut short in a validation, and may be so every time.
+                 in_a_row = last > first ? 0 : in_a_row + 1
+                 return
+             }
              in_a_row = last > first ? 1 : in_a_row + 1
              in_all++
          }

@@ -15,16 +15,23 @@ constexpr double kRenewalsPerLease = 10;
 /// Every record has this size, so each overwrites the last whole.
 constexpr size_t kRecordSize = 512;
 
-std::string this_holder() {
+std::string this_job() {
   const char* job = std::getenv("SLURM_JOB_ID");
-  return fmt::format("{}, process {}{}\n", host_name(), getpid(),
-                     job == nullptr ? "" : fmt::format(", Slurm job {}", job));
+  return job == nullptr ? "" : fmt::format(", Slurm job {}", job);
+}
+
+[[noreturn]] void refuse(const fs::path& folder, const std::string& holder) {
+  const std::string fact = fmt::format("run.dir {} is in use by another job, on {}.", folder.string(), holder);
+  if (std::getenv("SLURM_RESTART_COUNT") != nullptr && !this_job().empty() && holder.ends_with(this_job())) {
+    throw ClusterError("{} That is left over from this job's last allocation. Try again once it has ended.", fact);
+  }
+  throw InputError("{} Let it end, or give another run.dir.", fact);
 }
 
 }  // namespace
 
 FolderLock::FolderLock(const fs::path& folder, const Pulse& pulse, double lease)
-    : path_(folder / ".lock"), holder_(this_holder()) {
+    : path_(folder / ".lock"), holder_(fmt::format("{}, process {}{}\n", host_name(), getpid(), this_job())) {
   acquire(pulse, lease);
   renew();
   ticker_.emplace([this, lease] {
@@ -44,7 +51,7 @@ FolderLock::~FolderLock() {
 
 void FolderLock::check() const {
   if (!lost_) return;
-  throw Error("another job has taken over {}, so this one leaves it alone. Give each job its own run.dir.",
+  throw ClusterError("another job has taken over {}, so this one leaves it alone. Give each job its own run.dir.",
               path_.parent_path().string());
 }
 
@@ -61,10 +68,7 @@ void FolderLock::acquire(const Pulse& pulse, double lease) {
     // On one host, even the weakest kind of lock shows that its holder is gone.
     const bool surely_dead = lock == File::Lock::taken && record.starts_with(host_name() + ",");
     if (lock != File::Lock::busy && !renewed && (record.empty() || surely_dead || silent)) return;
-    if (renewed || silent) {
-      throw InputError("run.dir {} is in use by another job, on {}. Let it end, or give another run.dir.",
-                       path_.parent_path().string(), record.substr(0, record.find('\n')));
-    }
+    if (renewed || silent) refuse(path_.parent_path(), record.substr(0, record.find('\n')));
     before = record;
   }
 }

@@ -91,6 +91,9 @@ Handle Writer::create(const std::string& name, int64_t type, int64_t space) cons
   Handle dataset(
       H5Dcreate2(file_.get(), name.c_str(), type, space, links.get(), creation.get(), H5P_DEFAULT));
   check(dataset.get());
+  // Else closing the file would write every dataset's header in one long call.
+  check(H5Oflush(dataset.get()));
+  pulse_();
   return dataset;
 }
 

@@ -80,8 +80,8 @@ Continuation begin_or_continue(const std::optional<SavedRun>& saved, const Confi
 }
 
 void stage_data(Run& run, const World& world) {
-  std::vector<std::unique_ptr<Dataset>*> datasets = {&run.train.data};
-  if (run.valid) datasets.push_back(&run.valid->data);
+  Stage::Datasets datasets = {{"train", &run.train.data}};
+  if (run.valid) datasets["valid"] = &run.valid->data;
   run.stage = std::make_unique<Stage>(run.config.data.stage, datasets, world);
 }
 

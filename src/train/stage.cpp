@@ -44,7 +44,7 @@ void check_space(const fs::path& folder, int64_t needed, const std::string& host
 
 }  // namespace
 
-Stage::Stage(const fs::path& place, const std::vector<std::unique_ptr<Dataset>*>& datasets,
+Stage::Stage(const fs::path& place, const Datasets& datasets,
              const World& world) {
   const Stopwatch watch;
   const Group& node = world.node();
@@ -54,7 +54,7 @@ Stage::Stage(const fs::path& place, const std::vector<std::unique_ptr<Dataset>*>
   std::string folder;
   world.all().together([&] {
     if (!node.is_root()) return;
-    for (const auto* dataset : datasets) {
+    for (const auto& [name, dataset] : datasets) {
       for (const fs::path& file : (*dataset)->listing().files) {
         bytes += static_cast<int64_t>(fs::file_size(file));
         activity.pulse();
@@ -67,9 +67,9 @@ Stage::Stage(const fs::path& place, const std::vector<std::unique_ptr<Dataset>*>
 
   world.all().together([&] {
     int turn = 0;
-    for (size_t i = 0; i < datasets.size(); ++i) {
-      std::unique_ptr<Dataset>& dataset = *datasets[i];
-      const fs::path copies = fs::path(folder) / std::to_string(i) / dataset->listing().path.filename();
+    for (const auto& [name, slot] : datasets) {
+      std::unique_ptr<Dataset>& dataset = *slot;
+      const fs::path copies = fs::path(folder) / name;
       make_folder(copies);
       for (const fs::path& file : dataset->listing().files) {
         if (turn++ % node.size() == node.rank()) copy_shard(file, copies / file.filename(), activity);

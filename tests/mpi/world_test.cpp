@@ -23,6 +23,27 @@ TEST(Group, OneRanksFailureIsThrownOnAll) {
   }
 }
 
+TEST(Group, UnequalSharesOfLongWorkAreAllDone) {
+  const Group& group = test_world().all();
+  int64_t done = 0;
+  EXPECT_TRUE(group.together_until([] { return false; }, 500L * group.rank(),
+                                   [&](int64_t i) { done += i == done ? 1 : 0; }));
+  EXPECT_EQ(done, 500 * group.rank());
+}
+
+TEST(Group, OneRanksWishOrFailureEndsEveryonesEndlessWork) {
+  const Group& group = test_world().all();
+  constexpr int64_t kEndless = int64_t{1} << 60;
+  int64_t done = 0;
+  EXPECT_FALSE(group.together_until([&] { return group.rank() == 1 && done > 10; }, kEndless,
+                                    [&](int64_t) { ++done; }));
+  const auto piece = [&](int64_t i) {
+    if (group.rank() == 2 && i == 10) throw InputError("fault");
+  };
+  EXPECT_TRUE(refuses<SharedError>([&] { group.together_until([] { return false; }, kEndless, piece); },
+                                   "rank 2: fault"));
+}
+
 TEST(Agreement, RanksThatHaveDriftedApartStop) {
   const Group& group = test_world().all();
   const Peers peers{.max = [&](std::span<int64_t> values) { group.max(values); },

@@ -70,8 +70,85 @@ TEST(Optimizer, SgdMatchesPyTorchOnIdenticalGradients) {
       torch::optim::SGDOptions(0.01).momentum(0.9).nesterov(true).weight_decay(0.1));
 }
 
+TEST(Optimizer, WeightDecayCanSpareNormsAndBiases) {
+  for (const char* name : {"sgd", "adam", "adamw", "lars", "lamb"}) {
+    for (const bool all : {true, false}) {
+      const Tensors weights = first_weights();
+      const Arena arena(named(weights), at::kCPU);
+      Optimizer({.name = name, .weight_decay = 0.1, .decay_all = all}, arena)
+          .update(at::zeros_like(arena.flat()), at::ones({}), at::ones({}), 0.1);
+      for (size_t i = 0; i < weights.size(); ++i) {
+        EXPECT_EQ(weights[i].equal(first_weights()[i]), i == 1 && !all) << name;
+      }
+    }
+  }
+}
+
+/// LARS and LAMB as their papers write them, one tensor at a time and in doubles.
+class FromThePapers {
+ public:
+  FromThePapers(Tensors weights, OptimConfig config) : weights_(std::move(weights)), c_(std::move(config)) {
+    for (const at::Tensor& weight : weights_) {
+      first_.push_back(at::zeros_like(weight, at::kDouble));
+      second_.push_back(at::zeros_like(weight, at::kDouble));
+    }
+  }
+
+  void step() {
+    ++steps_;
+    for (size_t i = 0; i < weights_.size(); ++i) {
+      const at::Tensor w = weights_[i].to(at::kDouble);
+      const at::Tensor g = weights_[i].grad().to(at::kDouble);
+      const double decay = c_.decay_all || w.dim() > 1 ? c_.weight_decay : 0;
+      const auto sized = [&](const at::Tensor& u, double trust) {
+        return w.dim() > 1 ? u * trust * w.norm() / u.norm() : u;
+      };
+      if (c_.name == "lars") {
+        first_[i] = (c_.momentum * first_[i]) + sized(g + (decay * w), c_.trust);
+        weights_[i].copy_(w - (c_.lr * first_[i]));
+        continue;
+      }
+      first_[i].lerp_(g, 1 - c_.momentum);
+      second_[i].lerp_(g * g, 1 - c_.beta2);
+      const at::Tensor r = first_[i] / (1 - std::pow(c_.momentum, steps_)) /
+                           ((second_[i] / (1 - std::pow(c_.beta2, steps_))).sqrt() + c_.epsilon);
+      weights_[i].copy_(w - (c_.lr * sized(r + (decay * w), 1)));
+    }
+  }
+
+ private:
+  Tensors weights_;
+  OptimConfig c_;
+  Tensors first_;
+  Tensors second_;
+  int steps_ = 0;
+};
+
+TEST(Optimizer, LarsAndLambFollowTheirPapers) {
+  for (const char* name : {"lars", "lamb"}) {
+    for (const bool all : {true, false}) {
+      const OptimConfig config{.name = name,
+                               .lr = 0.01,
+                               .weight_decay = 0.1,
+                               .decay_all = all,
+                               .clip = all ? 1.0 : 0,
+                               .trust = 0.1};
+      expect_same_steps<FromThePapers>(config, config);
+    }
+  }
+}
+
+TEST(Optimizer, LarsAndLambMoveAMatrixOfZeros) {
+  for (const char* name : {"lars", "lamb"}) {
+    const at::Tensor zeros = at::zeros({4, 4});
+    const Arena arena({{"zeros", zeros}}, at::kCPU);
+    Optimizer({.name = name}, arena).update(at::ones({16}), at::ones({}), at::ones({}), 0.5);
+    EXPECT_TRUE(zeros.allclose(at::full({4, 4}, -0.5))) << name;
+  }
+}
+
 TEST(Optimizer, AGradientThatIsNotFiniteChangesNothing) {
-  for (const char* name : {"sgd", "adam", "adamw"}) {
+  for (const char* name : {"sgd", "adam", "adamw", "lars", "lamb"}) {
     const Arena arena(named(first_weights()), at::kCPU);
     const at::Tensor before = arena.flat().clone();
     Optimizer optimizer({.name = name, .weight_decay = 0.1}, arena);

@@ -60,6 +60,10 @@ struct Case {
 
 constexpr int kCases = 200;
 
+std::vector<Hand> first_deal(const Deck& deck, int64_t lanes, Range wanted) {
+  return deal(deck, 0, std::vector{Deal{.lanes = lanes}}, wanted);
+}
+
 TEST(Sampler, UsesEverySampleOnceAnEpochInThePlannedSteps) {
   for (int seed = 0; seed < kCases; ++seed) {
     const Case c(seed);
@@ -103,13 +107,46 @@ TEST(Sampler, GoesOnFromAnyStepAsIfUnbroken) {
   }
 }
 
+TEST(Sampler, UsesEverySampleOnceHoweverOftenTheBatchChangesWithinAnEpoch) {
+  for (int seed = 0; seed < kCases; ++seed) {
+    Case c(seed);
+    Generator random(RandomKey(seed).with("changes"));
+    std::vector<int> uses(c.lengths.size());
+    std::vector<Deal> closed;
+    Position at;
+    const std::vector<int64_t> totals = c.deck().totals();
+    while (const int64_t steps_left = sum(c.buckets().steps(left_after(closed, totals), c.options.lanes))) {
+      Sampler sampler(c.deck(), c.buckets(), c.options, {}, at, closed);
+      for (int64_t steps = 1 + random.below(std::min<int64_t>(steps_left, 6)); steps > 0; --steps) {
+        const StepPlan plan = sampler.next();
+        ASSERT_EQ(plan, Sampler(c.deck(), c.buckets(), c.options, {}, at, closed).next()) << seed;
+        at = plan.position;
+        for (const LanePlan& lane : plan.lanes) {
+          for (const int64_t sample : lane.samples) ++uses.at(sample);
+        }
+      }
+      std::vector<Deal> deals = closed;
+      deals.push_back({.seed = c.options.seed, .lanes = c.options.lanes});
+      const int64_t lane = random.below(c.options.lanes);
+      ASSERT_EQ(deal(c.deck(), 0, deals, {.begin = lane, .end = lane + 1}).at(0),
+                deal(c.deck(), 0, deals, c.options.mine).at(lane))
+          << seed;
+
+      closed.push_back(Sampler::close_deal(totals, c.buckets(), c.options, at, closed));
+      c.batch.tokens = 20 + random.below(80);
+      c.options = {.seed = random.below(3), .lanes = 1 + random.below(7), .agree = random.below(4) > 0};
+      c.options.mine = {.begin = 0, .end = c.options.lanes};
+    }
+    ASSERT_EQ(uses, std::vector<int>(c.lengths.size(), 1)) << seed;
+  }
+}
+
 TEST(Deal, ALanesHandDoesNotDependOnWhichOthersAreDealt) {
   for (int seed = 0; seed < kCases; ++seed) {
     const Case c(seed);
-    const std::vector<Hand> all = deal(c.deck(), RandomKey(seed), c.options.lanes, c.options.mine);
+    const std::vector<Hand> all = first_deal(c.deck(), c.options.lanes, c.options.mine);
     for (int64_t lane = 0; lane < c.options.lanes; ++lane) {
-      ASSERT_EQ(deal(c.deck(), RandomKey(seed), c.options.lanes, {.begin = lane, .end = lane + 1}).at(0),
-                all[lane])
+      ASSERT_EQ(first_deal(c.deck(), c.options.lanes, {.begin = lane, .end = lane + 1}).at(0), all[lane])
           << seed;
     }
   }
@@ -123,13 +160,18 @@ TEST(Deal, ALaneOfMixedShardsReadsOnlyItsFew) {
                     read.insert(shard);
                     return std::vector<uint8_t>{0, 1, 0, 1, 0, 1, 0, 1, 0, 1};
                   }};
-  deal(deck, RandomKey(0), 16, {.begin = 5, .end = 6});
+  first_deal(deck, 16, {.begin = 5, .end = 6});
   EXPECT_EQ(read.size(), 4U);
+
+  read.clear();
+  const Deal half_used{.lanes = 16, .cursors = std::vector<std::vector<int64_t>>(16, {10, 10})};
+  deal(deck, 0, std::vector{half_used, Deal{.lanes = 8}}, {.begin = 5, .end = 6});
+  EXPECT_EQ(read.size(), 8U);
 }
 
 TEST(Deal, ALaneOfUnmixedShardsGetsSomeOfEach) {
   const Deck deck{.counts = std::vector<std::vector<int64_t>>(4, {400}), .mixed = false};
-  const std::vector<int64_t> hand = deal(deck, RandomKey(0), 4, {.begin = 0, .end = 1})[0][0];
+  const std::vector<int64_t> hand = first_deal(deck, 4, {.begin = 0, .end = 1})[0][0];
   for (int64_t shard = 0; shard < 4; ++shard) {
     EXPECT_NEAR(
         static_cast<double>(std::ranges::count(hand, shard, [](int64_t sample) { return sample / 400; })),

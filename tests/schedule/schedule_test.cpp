@@ -1,6 +1,7 @@
 #include "dtrain/schedule/schedule.hpp"
 
 #include <cmath>
+#include <utility>
 
 #include "dtrain/core/random.hpp"
 #include "support.hpp"
@@ -20,6 +21,39 @@ TEST(Scaling, FollowsItsRule) {
   EXPECT_DOUBLE_EQ(scale_rate({.reference_batch = 64}, 0.1, false, 256).peak_lr, 0.2);
   EXPECT_DOUBLE_EQ(scale_rate({.rule = "none", .reference_batch = 64}, 0.1, true, 256).peak_lr, 0.1);
   EXPECT_DOUBLE_EQ(scale_rate({.rule = "linear", .reference_batch = 64}, 0.1, false, 32).peak_lr, 0.05);
+}
+
+TEST(Scaling, StopsAtMaxLrAndStillWarmsUpFromTheUnscaledRate) {
+  const Scaling capped = scale_rate({.reference_batch = 64, .max_lr = 0.4}, 0.1, true, 64 * 32L);
+  EXPECT_DOUBLE_EQ(capped.peak_lr, 0.4);
+  EXPECT_DOUBLE_EQ(capped.warmup_from, 0.25);
+  EXPECT_DOUBLE_EQ(scale_rate({.reference_batch = 64, .max_lr = 0.4}, 0.1, true, 128).peak_lr, 0.2);
+}
+
+TEST(Handover, KeepsThePlaceOnTheCurveRampsUpAndFallsAtOnce) {
+  Generator random(RandomKey(7));
+  for (int round = 0; round < 100; ++round) {
+    const Span length = round % 2 == 0 ? Span::epochs(9) : Span::steps(9 * 840);
+    const ScheduleConfig config{.name = "linear", .length = length, .warmup = Span::steps(0)};
+    int64_t k = 1 + random.below(8);
+    Schedule schedule(config, sgd_at(k), 840 / k);
+    int64_t step = 0;
+    // In reference batches, 840 of which are an epoch and a whole number of steps at any k.
+    for (int64_t seen = 840; seen < 9L * 840; seen += 840 * (1 + random.below(3))) {
+      step = schedule.total_steps() - (((9L * 840) - seen) / k);
+      const int64_t old_k = std::exchange(k, 1 + random.below(8));
+      const Schedule before = schedule;
+      schedule =
+          Schedule(config, sgd_at(k), 840 / k)
+              .after(before, step, static_cast<double>(k) / static_cast<double>(old_k), seen / 840, 840 / k);
+      const Schedule always(config, sgd_at(k), 840 / k);
+      ASSERT_EQ(schedule.total_steps() - step, always.total_steps() - (seen / k));
+      ASSERT_NEAR(schedule.lr(step + 1), std::min(before.lr(step + 1), always.lr((seen / k) + 1)), 1e-12);
+      const int64_t ramp = schedule.handover().ramp_steps;
+      ASSERT_LE(ramp, 200);
+      ASSERT_DOUBLE_EQ(schedule.lr(step + ramp + 1), always.lr((seen / k) + ramp + 1));
+    }
+  }
 }
 
 TEST(Schedule, LengthsInStepsAreAtTheReferenceBatch) {

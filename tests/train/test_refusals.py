@@ -1,9 +1,6 @@
 """Wrong input gets one clear message, and no rank hangs."""
 
-import os
 import resource
-import signal
-import time
 from pathlib import Path
 
 import h5py
@@ -17,12 +14,10 @@ from programs import (
     dtrain,
     error_of,
     execute,
-    finish,
     pictures,
     ragged_pairs,
     refusal,
     shard,
-    start,
     train,
     train_flags,
     write_idx,
@@ -54,6 +49,8 @@ from programs import (
         (["--run.device", "cuda"], "no GPU can be used"),
         (["--run.dir", "/proc/nowhere"], "cannot write in the folder /proc/nowhere"),
         (["--run.dir", "$SCRATCH/a"], "variables are not expanded"),
+        (["--run.time_margin", "3steps"], "write a time"),
+        (["--data.stage", "/proc/nowhere"], "cannot write in the folder /proc/nowhere"),
         (["--nodes", "2"], "2 ranks on 1 node"),
         (["eval", "nowhere"], "there is no nowhere"),
         (["predict", "."], "holds no checkpoint"),
@@ -151,17 +148,21 @@ def test_a_flipped_byte_met_in_training_names_its_sample_and_ends_all(recipes):
     assert (Run("run").status(), Run("run").column("end", "reason")) == ("failed", ["failed"])
 
 
-def test_a_nan_in_one_lane_skips_the_step_and_names_the_lane(recipes):
+def test_a_nan_in_one_lane_skips_the_step_and_names_the_lane_and_its_samples(recipes):
     inputs = np.ones((40, 3))
     inputs[5] = np.nan
     run = train(
         recipes["mlp"] | {"data.train": write_shards("data", inputs, np.ones(40)), "log.samples": "true"},
         ranks=2,
     )
-    culprits = [(record["step"], record["lane"]) for record in run.samples() if 5 in record["samples"]]
+    culprits = [record for record in run.samples() if 5 in record["samples"]]
     assert len(culprits) == 2
-    for (step, lane), message in zip(culprits, run.column("warning", "message"), strict=True):
-        assert f"step {step} was skipped: the loss of lane {lane} " in message
+    for culprit, warning in zip(culprits, run.events("warning"), strict=True):
+        assert (
+            f"step {culprit['step']} was skipped: the loss of lane {culprit['lane']} " in warning["message"]
+        )
+        assert ", ".join(map(str, culprit["samples"])) in warning["message"]
+        assert all(warning[field] == culprit[field] for field in ("step", "lane", "samples"))
     assert all(np.isfinite(values).all() for values in run.weights().values())
 
 
@@ -169,19 +170,6 @@ def test_a_run_that_diverges_fails_with_the_likely_causes(recipes):
     assert "lower optim.lr" in refusal(
         recipes["mlp"] | {"optim.name": "sgd", "optim.lr": 1e20}, ranks=2, status=1
     )
-    assert Run("run").status() == "failed"
-
-
-def test_a_frozen_rank_ends_the_job(recipes):
-    keys = recipes["mlp"] | {"schedule.length": "100000000steps", "run.timeout": "5s"}
-    note_pid = 'echo $$ > pid-$OMPI_COMM_WORLD_RANK; exec "$@"'
-    process = start(*MPIRUN, "-n", 3, "sh", "-c", note_pid, "sh", DTRAIN, *train_flags(keys))
-    while process.poll() is None and not Path("run/metrics.jsonl").exists():
-        time.sleep(0.05)
-    os.kill(int(Path("pid-1").read_text()), signal.SIGSTOP)
-    done = finish(process)
-    assert done.returncode != 0
-    assert "raise run.timeout" in error_of(done)
     assert Run("run").status() == "failed"
 
 

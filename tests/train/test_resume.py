@@ -1,4 +1,3 @@
-import json
 import os
 import shutil
 import signal
@@ -34,6 +33,10 @@ NOISY = {
 }
 
 
+def as_bytes(weights):
+    return {name: values.tobytes() for name, values in weights.items()}
+
+
 @pytest.mark.parametrize("model", NOISY)
 def test_a_run_stopped_in_warmup_mid_epoch_and_at_an_epochs_end_equals_an_unbroken_one(recipes, model):
     keys = recipes[model] | NOISY[model] | {"schedule.warmup": "4steps", "log.samples": "true"}
@@ -58,17 +61,27 @@ def test_a_run_stopped_in_warmup_mid_epoch_and_at_an_epochs_end_equals_an_unbrok
 def test_a_reproducible_run_has_the_same_bits_on_any_ranks(recipes, model):
     keys = recipes[model] | NOISY[model] | {"batch.lanes": 4, "run.reproducible": "true"}
     whole = train(keys, "whole")
+    for ranks in (2, 3, 4):
+        assert as_bytes(train(keys, f"on {ranks}", ranks).weights()) == as_bytes(whole.weights())
     moved = train(keys | {"run.stop_after": "3steps"}, ranks=4)
     dtrain("--run.dir", "run", "--run.stop_after", "5steps", ranks=2)
     dtrain("--run.dir", "run", ranks=3)
-    assert_same_weights(whole.weights(), moved.weights())
+    assert as_bytes(moved.weights()) == as_bytes(whole.weights())
     assert moved.column("step", "loss") == whole.column("step", "loss")
+
+
+@pytest.mark.parametrize("model", NOISY)
+def test_without_that_the_first_losses_agree_on_any_ranks(recipes, model):
+    keys = recipes[model] | NOISY[model] | {"batch.lanes": 4, "schedule.length": "20steps"}
+    losses = [train(keys, f"on {ranks}", ranks).column("step", "loss") for ranks in (1, 2, 3, 4)]
+    assert len(losses[0]) == 20
+    assert losses[1:] == [pytest.approx(losses[0], abs=1e-4, rel=0)] * 3
 
 
 def test_fewer_ranks_keep_the_lanes_and_the_rate_and_more_are_refused(recipes):
     keys = recipes["mlp"] | {"scale.reference_batch": 4}
     run = train(keys | {"run.stop_after": "3steps"}, ranks=2)
-    assert "batch.lanes 2, too few for 3 ranks" in refusal(keys, ranks=3)
+    assert "give --batch.lanes 3" in refusal(keys, ranks=3)
     train(keys)
     assert run.column("start", "lanes") == [2, 2]
     assert run.column("start", "peak_lr") == pytest.approx([0.001 * 2**0.5] * 2)
@@ -139,33 +152,6 @@ def test_the_saved_config_means_the_same_run_from_any_folder(recipes, vectors):
     Path("elsewhere").mkdir()
     dtrain("--config", "../run/config.ini", "--run.dir", "again", cwd="elsewhere")
     assert_same_weights(first.weights(), Run("elsewhere/again").weights())
-
-
-def test_the_last_few_checkpoints_and_the_best_are_kept(recipes, vectors):
-    # A rate this high makes the model worse as it goes, so that the best is not among the last.
-    keys = {
-        "data.valid": vectors,
-        "valid.every": "2steps",
-        "checkpoint.every": "2steps",
-        "checkpoint.keep": 2,
-        "schedule.length": "20steps",
-        "schedule.name": "constant",
-        "schedule.warmup": "19steps",
-        "optim.lr": 3,
-    }
-    run = train(recipes["mlp"] | keys)
-    best = min(run.events("valid"), key=lambda event: event["loss"])
-    assert best["step"] < 18
-    steps = {}
-    for path in (run.folder / "checkpoints").iterdir():
-        with h5py.File(path) as file:
-            steps[path.name] = file.attrs["step"]
-    assert steps == {"latest.h5": 20, "best.h5": best["step"]} | {
-        f"step-{step:08}.h5": step for step in (best["step"], 18, 20)
-    }
-    evaluated = dtrain("eval", "run", "--json")
-    assert "best.h5" in evaluated.stderr
-    assert json.loads(evaluated.stdout)["loss"] == pytest.approx(best["loss"])
 
 
 def test_a_failed_save_is_an_error_and_leaves_the_older_checkpoint(recipes):

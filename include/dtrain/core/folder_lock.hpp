@@ -25,7 +25,7 @@ class FolderLock {
 
   /// Whether another process took this one for dead, and has the folder now.
   [[nodiscard]] bool lost() const { return lost_; }
-  /// Throws Error if so.
+  /// Throws ClusterError if so.
   void check() const;
 
  private:

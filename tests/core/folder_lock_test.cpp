@@ -1,0 +1,48 @@
+#include "dtrain/core/folder_lock.hpp"
+
+#include "dtrain/core/scratch.hpp"
+#include "support.hpp"
+
+namespace dtrain {
+namespace {
+
+class Locks : public testing::Test {
+ protected:
+  [[nodiscard]] const fs::path& folder() const { return scratch_.path(); }
+
+  /// Asks for the lock, with a lease that only a test that ends in a takeover has to wait out.
+  void take(double lease, const Pulse& pulse = [] {}) const { FolderLock(folder(), pulse, lease).check(); }
+
+ private:
+  Scratch scratch_;
+};
+
+TEST_F(Locks, AFolderHasOneHolderAtATime) {
+  {
+    const FolderLock first(folder(), [] {}, 0.2);
+    EXPECT_TRUE(refuses([&] { take(100); }, "in use by another job, on " + host_name()));
+    EXPECT_FALSE(first.lost());
+  }
+  EXPECT_NO_THROW(take(100));
+}
+
+TEST_F(Locks, AHolderOnAnotherNodeIsKnownByItsRenewalsAlone) {
+  int renewals = 0;
+  const auto renew = [&] {
+    write_atomically(folder() / ".lock", fmt::format("far, process 1\n{}", ++renewals));
+  };
+  EXPECT_TRUE(refuses([&] { take(100, renew); }, "on far, process 1."));
+  EXPECT_NO_THROW(take(0.2));
+}
+
+TEST_F(Locks, ScratchFoldersInUseAreSparedAndAbandonedOnesRemoved) {
+  const ScratchFolder living(folder(), "kind");
+  const fs::path abandoned = living.path().string() + "-of-a-killed-job";
+  fs::copy(living.path(), abandoned);
+  const ScratchFolder next(folder(), "kind");
+  EXPECT_TRUE(fs::exists(living.path()));
+  EXPECT_FALSE(fs::exists(abandoned));
+}
+
+}  // namespace
+}  // namespace dtrain

@@ -1,0 +1,67 @@
+// A library for LD_PRELOAD that makes the local disk behave as a cluster's file system can.
+//
+//   FAULT_NO_LOCKS   if set, flock is not supported
+//   FAULT_PATH       the rest apply to reads and writes of files with this in their path
+//   FAULT_BYTES      and only to those of at least so many bytes
+//   FAULT_DELAY_MS   each takes this long
+//   FAULT_GATE       each waits while this file exists, and leaves GATE.reached to say so
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <filesystem>
+#include <string>
+#include <thread>
+
+namespace {
+
+std::string setting(const char* name, const char* fallback = "") {
+  const char* value = std::getenv(name);
+  return value == nullptr ? fallback : value;
+}
+
+void hinder(int descriptor, size_t bytes) {
+  const std::string part = setting("FAULT_PATH");
+  if (part.empty() || bytes < std::stoul(setting("FAULT_BYTES", "0"))) return;
+  std::error_code unknown;
+  const std::string path =
+      std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(descriptor), unknown);
+  if (path.find(part) == std::string::npos) return;
+  std::this_thread::sleep_for(std::chrono::milliseconds(std::stoi(setting("FAULT_DELAY_MS", "0"))));
+  for (const std::string gate = setting("FAULT_GATE"); access(gate.c_str(), F_OK) == 0; usleep(10000)) {
+    close(creat((gate + ".reached").c_str(), 0666));
+  }
+}
+
+template <class Function>
+Function* real(const char* name) {
+  return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));
+}
+
+}  // namespace
+
+// The C library's headers have reserved names for these parameters.
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+extern "C" {
+
+int flock(int descriptor, int operation) noexcept {
+  if (std::getenv("FAULT_NO_LOCKS") == nullptr) return real<int(int, int)>("flock")(descriptor, operation);
+  errno = ENOLCK;
+  return -1;
+}
+
+ssize_t pread(int descriptor, void* data, size_t bytes, off_t offset) {
+  hinder(descriptor, bytes);
+  return real<ssize_t(int, void*, size_t, off_t)>("pread")(descriptor, data, bytes, offset);
+}
+
+ssize_t pwrite(int descriptor, const void* data, size_t bytes, off_t offset) {
+  hinder(descriptor, bytes);
+  return real<ssize_t(int, const void*, size_t, off_t)>("pwrite")(descriptor, data, bytes, offset);
+}
+}
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -1,0 +1,87 @@
+"""Runs in the background, and the faults of a cluster to visit on them."""
+
+import contextlib
+import os
+import signal
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+from programs import DTRAIN, MPIRUN, ROOT, Run, finish, start, train_flags
+
+ENDLESS = {"schedule.length": "100000000steps"}
+
+
+def file_system(**faults):
+    """The environment for tests/faults/file_system.cpp, which lists the faults."""
+    library = ROOT / "build/current/libfaulty-file-system.so"
+    assert library.exists(), "tools/test.sh builds it"
+    return {"LD_PRELOAD": str(library)} | {
+        f"FAULT_{name.upper()}": str(value) for name, value in faults.items()
+    }
+
+
+def as_prefix(environment):
+    return ["env", *(f"{name}={value}" for name, value in environment.items())]
+
+
+def in_namespace(kinds, script):
+    """A prefix that runs the shell script, then a command, in new namespaces that end with them."""
+    unshare = ["unshare", *([] if os.geteuid() == 0 else ["--map-root-user"]), *kinds]
+    if finish(start(*unshare, "true")).returncode != 0:
+        pytest.skip(f"`{' '.join(unshare)}` is not allowed here")
+    allow_root = "export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1"
+    return [*unshare, "sh", "-ec", f'PATH=$PATH:/usr/sbin:/sbin; {allow_root}\n{script}\nexec "$@"', "sh"]
+
+
+class Job:
+    """A launch under mpirun. `prefixes` maps ranks to the words that start them."""
+
+    def __init__(self, keys, folder="run", ranks=1, prefixes=None, around=(), env=None):
+        self.run = Run(folder)
+        self.ids = Path(tempfile.mkdtemp(dir=".", prefix="ids-")).absolute()
+        words = [*around, *MPIRUN]
+        for rank in range(ranks):
+            note_id = ["sh", "-c", 'echo $$ > "$0"; exec "$@"', self.ids / str(rank)]
+            prefix = (prefixes or {}).get(rank, [])
+            words += [":"] * (rank > 0) + ["-n", 1, *note_id, *prefix, DTRAIN, *train_flags(keys, folder)]
+        # Not pipes, which nobody reads while the job runs.
+        with open(self.ids / "out", "w") as out, open(self.ids / "err", "w") as err:
+            self.process = start(*words, env=env, stdout=out, stderr=err)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        if self.process.poll() is None:
+            self.process.terminate()
+            for rank in self.ids.glob("[0-9]*"):
+                with contextlib.suppress(ProcessLookupError):
+                    self.signal(rank.name, signal.SIGKILL)
+            self.process.wait()
+
+    def wait_for(self, condition):
+        deadline = time.monotonic() + 200
+        while not condition():
+            assert self.process.poll() is None, (self.ids / "err").read_text()
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+
+    def wait_for_step(self, step):
+        path = self.run.folder / "metrics.jsonl"
+        self.wait_for(lambda: path.exists() and f'"event":"step","step":{step},' in path.read_text())
+
+    def process_id(self, rank):
+        return int((self.ids / str(rank)).read_text())
+
+    def signal(self, rank, number):
+        os.kill(self.process_id(rank), number)
+
+    def end(self, status=0):
+        """`status` None is any failure."""
+        done = finish(self.process)
+        done.stdout, done.stderr = (self.ids / "out").read_text(), (self.ids / "err").read_text()
+        assert done.returncode != 0 if status is None else done.returncode == status, done.stderr
+        return done

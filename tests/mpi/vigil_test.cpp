@@ -1,0 +1,87 @@
+#include "dtrain/mpi/vigil.hpp"
+
+#include <fmt/format.h>
+
+#include "support.hpp"
+
+namespace dtrain {
+namespace {
+
+constexpr double kTimeout = 100;
+
+enum class State : uint8_t { progressing, computing, stuck, waiting, silent };
+
+/// The second at which `watcher` gives up on ranks that stay in these states, and its words; or nothing.
+std::optional<std::pair<int, std::string>> alarm(const std::vector<State>& states, int watcher = 0) {
+  Vigil vigil(watcher, static_cast<int>(states.size()));
+  for (int second = 0; second < 5 * kTimeout; ++second) {
+    for (int rank = 0; rank < (watcher == 0 ? std::ssize(states) : 1); ++rank) {
+      const State state = states[rank];
+      if (state == State::silent && second > 0) continue;
+      Activity activity(fmt::format("node{}", rank));
+      activity.enter("compute");
+      Beat beat = activity.beat();
+      beat.step = 7;
+      beat.pulses = state == State::progressing ? second : 0;
+      beat.waiting = state == State::waiting;
+      beat.cpu_seconds = state == State::stuck ? 0 : second;
+      vigil.hear(rank, beat);
+    }
+    vigil.pass(1);
+    if (const auto verdict = vigil.verdict(kTimeout)) return std::pair(second + 1, *verdict);
+  }
+  return std::nullopt;
+}
+
+testing::AssertionResult says_in_time(const std::vector<State>& states, const std::string& words,
+                                      int watcher = 0) {
+  const auto [second, verdict] = alarm(states, watcher).value_or(std::pair(0, "nothing"));
+  if (second > kTimeout / 2 && second <= kTimeout && verdict.find(words) != std::string::npos) {
+    return testing::AssertionSuccess();
+  }
+  return testing::AssertionFailure() << "at " << second << ": " << verdict;
+}
+
+using enum State;
+
+TEST(Vigil, NamesASilentRankEvenWhileOthersProgress) {
+  for (const State others : {waiting, progressing}) {
+    EXPECT_TRUE(says_in_time({others, others, silent},
+                             "from rank 2 on node2 (in phase 'compute' of step 7): frozen"));
+  }
+}
+
+TEST(Vigil, NamesTheRankThatOthersWaitForInVain) {
+  EXPECT_TRUE(
+      says_in_time({waiting, stuck, waiting}, "from rank 1 on node1 (in phase 'compute' of step 7): alive"));
+  EXPECT_TRUE(says_in_time({waiting, computing, waiting}, "from rank 1 on"));
+  EXPECT_TRUE(says_in_time({stuck}, "from rank 0 on"));
+  EXPECT_TRUE(says_in_time({waiting, waiting}, "waited for each other"));
+}
+
+TEST(Vigil, LeavesSlowRanksAlone) {
+  EXPECT_EQ(alarm({waiting, progressing, waiting}), std::nullopt);
+  EXPECT_EQ(alarm({computing, computing}), std::nullopt);
+  EXPECT_EQ(alarm({waiting, progressing}, 1), std::nullopt);
+}
+
+TEST(Vigil, SuspectsItsOwnLinkWhenMostRanksAreSilent) {
+  std::vector<State> states(20, silent);
+  states[0] = waiting;
+  EXPECT_TRUE(says_in_time(states, "and 11 more: frozen, dead or cut off. Or it is rank 0"));
+}
+
+TEST(Vigil, OtherRanksGiveUpOnRankZeroOneAfterAnotherAndInTime) {
+  std::vector<State> states(128, waiting);
+  states[0] = silent;
+  int before = 0;
+  for (const int watcher : {1, 2, 8, 127}) {
+    EXPECT_TRUE(says_in_time(states, "from rank 0 on node0", watcher));
+    const int second = alarm(states, watcher).value_or(std::pair(0, "")).first;
+    EXPECT_GE(second, before + 2);
+    before = second;
+  }
+}
+
+}  // namespace
+}  // namespace dtrain

@@ -1,0 +1,81 @@
+"""Measures how long training waits for the checkpoints of a model with 100 million parameters."""
+
+import argparse
+import statistics
+import tempfile
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from experiments.runs import Event, events, print_table, train
+
+# 784 × 6,900 + 2 × 6,900² weights, and AdamW's two moments of each.
+RECIPE = {"task": "classify", "model.width": 6900, "model.layers": 3, "batch.size": 32, "data.prefetch": 1}
+LAYOUTS: dict[str, dict[str, object]] = {
+    "contiguous": {},
+    "chunked, gzip": {"chunks": True, "compression": "gzip"},
+}
+
+
+def write_shard(path: Path, options: dict[str, object]) -> Path:
+    random = np.random.default_rng(0)
+    with h5py.File(path, "w") as file:
+        file.create_dataset("input", data=random.integers(0, 256, (40000, 784), np.uint8), **options)
+        file.create_dataset("target", data=random.integers(0, 10, 40000), **options)
+    return path
+
+
+def row(log: list[Event]) -> list[str]:
+    """Medians over the saves. A step overlaps a write from the save's step to the step after its event."""
+    saves = [event for event in log if event["event"] == "checkpoint"][:-1]
+    steps = [event for event in log if event["event"] == "step"]
+    during = []
+    for save in saves:
+        ended = next(event["step"] for event in log[log.index(save) :] if event["event"] == "step")
+        during.append([step for step in steps if save["step"] < step["step"] <= ended])
+    quiet = [step for step in steps[3:] if not any(step in overlap for overlap in during)]
+
+    def added(*phases: str) -> float:
+        usual = statistics.median(sum(step["time"][phase] for phase in phases) for step in quiet)
+        return statistics.median(
+            sum(sum(step["time"][phase] for phase in phases) - usual for step in overlap)
+            for overlap in during
+        )
+
+    write = statistics.median(save["write_s"] for save in saves)
+    stall = statistics.median(save["stall_s"] for save in saves)
+    seconds = [write, stall, added("data"), added(*steps[0]["time"])]
+    return [*(f"{value:.2f} s" for value in seconds), f"{stall / write:.0%}"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--ranks", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--saves", type=int, default=5)
+    parser.add_argument("--every", type=int, default=10, help="steps between saves; more than a write takes")
+    parser.add_argument("--disk", type=Path, help="a folder on the disk to measure; it needs 3 GB")
+    given = parser.parse_args()
+    rows = []
+    for ranks in given.ranks:
+        for layout, options in LAYOUTS.items():
+            with tempfile.TemporaryDirectory(dir=given.disk) as scratch:
+                run = Path(scratch).absolute() / "run"
+                keys = {
+                    "data.train": write_shard(run.with_name("data.h5"), options),
+                    "run.dir": run,
+                    "schedule.length": f"{(given.saves + 1) * given.every}steps",
+                    "checkpoint.every": f"{given.every}steps",
+                    "checkpoint.keep": 1,
+                    "log.every": "1step",
+                }
+                train(RECIPE | keys, ranks)
+                parameters = events(run, "start")[0]["parameters"]
+                rows.append([ranks, layout, *row(events(run, "step", "checkpoint"))])
+    print(f"{parameters:,} parameters")
+    heading = ["Ranks", "Shards", "Write", "Stall", "More waiting for data", "Slower steps", "Stall ÷ write"]
+    print_table(heading, rows)
+
+
+if __name__ == "__main__":
+    main()
