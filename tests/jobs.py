@@ -56,10 +56,10 @@ class Job:
 
     def __exit__(self, *_):
         if self.process.poll() is None:
-            self.process.terminate()
             for rank in self.ids.glob("[0-9]*"):
                 with contextlib.suppress(ProcessLookupError):
                     self.signal(rank.name, signal.SIGKILL)
+            self.process.terminate()
             self.process.wait()
 
     def wait_for(self, condition):

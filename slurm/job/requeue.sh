@@ -32,11 +32,19 @@ end_if_over() {
     error) end_run 1 "dtrain failed in a way that would come back; not requeued" ;;
     esac
     read -r in_a_row in_all < <(count_failures)
+    ((in_a_row <= retries && in_all < most_failures)) || mark_failed
     if ((in_a_row > retries)); then
         end_run 1 "gave up after $retries retries in a row with no new checkpoint (DTRAIN_RETRIES). $(how_to_resume)"
     elif ((in_all >= most_failures)); then
         end_run 1 "gave up after $in_all failures in all. $(how_to_resume)"
     fi
+}
+
+# A launch that was killed leaves `running`, on which a user's script would wait for ever.
+mark_failed() {
+    local status
+    status=$(note dir)/status
+    [[ -z $(note dir) || $(cat "$status" 2>/dev/null) != running ]] || echo failed >"$status"
 }
 
 how_to_resume() {
@@ -67,6 +75,7 @@ after_launch() {
     esac
     continue_run "$why"
     if ! $queued; then
+        mark_failed
         discard_notes
         [[ $fate == cancelled ]] || ! is_batch_job || status=1
     fi

@@ -97,6 +97,20 @@ void read_everything(const fs::path& path, const Pulse& pulse) {
   }
 }
 
+std::optional<std::string> inspect(const fs::path& path, const Pulse& pulse) {
+  const File readable(path, File::Mode::read);
+  if (!h5::is_hdf5(path)) return "it is cut short, or its start is overwritten";
+  check_version(path, h5::Reader(path).attribute("format_version").value_or(0));
+  try {
+    read_everything(path, pulse);
+    return std::nullopt;
+  } catch (const Damage& damage) {
+    return damage.finding();
+  } catch (const InputError&) {
+    return "part of it is missing or cannot be read";
+  }
+}
+
 }  // namespace
 
 NamedTensors in_group(const std::string& group, NamedTensors tensors) {
@@ -160,17 +174,10 @@ void load_tensors(const fs::path& path, const NamedTensors& into, const Pulse& p
 }
 
 std::optional<std::string> find_damage(const fs::path& path, const Pulse& pulse) {
-  const File readable(path, File::Mode::read);
-  if (!h5::is_hdf5(path)) return "it is cut short, or its start is overwritten";
-  check_version(path, h5::Reader(path).attribute("format_version").value_or(0));
-  try {
-    read_everything(path, pulse);
-    return std::nullopt;
-  } catch (const Damage& damage) {
-    return damage.finding();
-  } catch (const InputError&) {
-    return "part of it is missing or cannot be read";
-  }
+  if (!inspect(path, pulse)) return std::nullopt;
+  // The library does not tell a file system's fault from a file's. A plain read throws for the first.
+  read_in_pieces(path, [&](int64_t, std::span<const std::byte>) { pulse(); });
+  return inspect(path, pulse);
 }
 
 }  // namespace dtrain

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "dtrain/core/error.hpp"
+#include "dtrain/core/paced.hpp"
 #include "dtrain/core/text.hpp"
 
 namespace dtrain {
@@ -21,17 +22,18 @@ std::vector<fs::path> CheckpointStore::candidates() const {
   return files;
 }
 
-void CheckpointStore::publish(int64_t step, const Retention& retention) const {
-  name(step, "latest.h5");
-  if (!retention.best.empty()) name(retention.best.front(), "best.h5");
+void CheckpointStore::publish(int64_t step, const Retention& retention, const Pulse& pulse) const {
+  name(step, "latest.h5", pulse);
+  if (!retention.best.empty()) name(retention.best.front(), "best.h5", pulse);
   std::set<int64_t> kept(retention.best.begin(), retention.best.end());
   for (const auto& [epoch, last_step] : retention.epochs) {
     kept.insert(last_step);
-    if (last_step == step) name(step, fmt::format("epoch-{:04}.h5", epoch));
+    if (last_step == step) name(step, fmt::format("epoch-{:04}.h5", epoch), pulse);
   }
   const std::vector<int64_t> all = steps();
   for (int64_t i = 0; i < std::ssize(all) - retention.last; ++i) {
     if (!kept.contains(all[i])) fs::remove(path_of(all[i]));
+    pulse();
   }
 }
 
@@ -60,14 +62,14 @@ std::vector<int64_t> CheckpointStore::steps() const {
   return found;
 }
 
-void CheckpointStore::name(int64_t step, const std::string& alias) const {
+void CheckpointStore::name(int64_t step, const std::string& alias, const Pulse& pulse) const {
   std::error_code absent;
   if (!fs::exists(path_of(step)) || fs::equivalent(path_of(step), folder_ / alias, absent)) return;
   // A hard link, unlike a symbolic one, is still a checkpoint when it is copied or moved alone.
   AtomicFile link(folder_ / alias);
   std::error_code no_hard_links;
   fs::create_hard_link(path_of(step), link.temporary(), no_hard_links);
-  if (no_hard_links) fs::copy_file(path_of(step), link.temporary());
+  if (no_hard_links) copy_in_pieces(path_of(step), link.temporary(), pulse);
   link.commit();
 }
 

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <new>
+#include <system_error>
 
 namespace dtrain {
 
@@ -22,6 +24,14 @@ std::string message_of(const std::exception& error) {
 }
 
 Blame blame_of(const std::exception& error) {
+  // HDF5, LibTorch and the standard library pass on what a disk or a GPU did as words alone.
+  const auto says = [&](std::string_view words) {
+    return std::string_view(error.what()).find(words) != std::string::npos;
+  };
+  for (const int code : {EIO, ESTALE, ETIMEDOUT}) {
+    if (says(std::generic_category().message(code))) return Blame::cluster;
+  }
+  if (says("CUDA error") && !says("out of memory") && !says("device-side assert")) return Blame::cluster;
   const auto* ours = dynamic_cast<const Error*>(&error);
   return ours == nullptr ? Blame::run : ours->blame();
 }

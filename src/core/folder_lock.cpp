@@ -15,31 +15,21 @@ constexpr double kRenewalsPerLease = 10;
 /// Every record has this size, so each overwrites the last whole.
 constexpr size_t kRecordSize = 512;
 
-std::string this_job() {
+std::string this_holder() {
   const char* job = std::getenv("SLURM_JOB_ID");
-  return job == nullptr ? "" : fmt::format(", Slurm job {}", job);
-}
-
-[[noreturn]] void refuse(const fs::path& folder, const std::string& holder) {
-  const std::string fact = fmt::format("run.dir {} is in use by another job, on {}.", folder.string(), holder);
-  if (std::getenv("SLURM_RESTART_COUNT") != nullptr && !this_job().empty() && holder.ends_with(this_job())) {
-    throw ClusterError("{} That is left over from this job's last allocation. Try again once it has ended.", fact);
-  }
-  throw InputError("{} Let it end, or give another run.dir.", fact);
+  return fmt::format("{}, process {}{}\n", host_name(), getpid(),
+                     job == nullptr ? "" : fmt::format(", Slurm job {}", job));
 }
 
 }  // namespace
 
 FolderLock::FolderLock(const fs::path& folder, const Pulse& pulse, double lease)
-    : path_(folder / ".lock"), holder_(fmt::format("{}, process {}{}\n", host_name(), getpid(), this_job())) {
-  acquire(pulse, lease);
-  renew();
-  ticker_.emplace([this, lease] {
-    const std::string record = read();
-    if (!record.empty() && !record.starts_with(holder_)) lost_ = true;
-    // If the file system has failed, the run will learn of it from its own writes.
-    if (!lost_) attempt([&] { renew(); });
-    return lease / kRenewalsPerLease;
+    : path_(folder / ".lock"), holder_(this_holder()), lease_(lease) {
+  acquire(pulse);
+  write();
+  ticker_.emplace([this] {
+    renew();
+    return lease_ / kRenewalsPerLease;
   });
 }
 
@@ -49,13 +39,20 @@ FolderLock::~FolderLock() {
   if (read().starts_with(holder_)) fs::remove(path_, ignored);
 }
 
-void FolderLock::check() const {
-  if (!lost_) return;
-  throw ClusterError("another job has taken over {}, so this one leaves it alone. Give each job its own run.dir.",
-              path_.parent_path().string());
+bool FolderLock::lost() {
+  // After a freeze, the ticker may not have looked yet.
+  if (age_.seconds() - renewed_at_ > lease_ / 2) renew();
+  return lost_;
 }
 
-void FolderLock::acquire(const Pulse& pulse, double lease) {
+void FolderLock::check() {
+  if (!lost()) return;
+  throw ClusterError(
+      "another job has taken over {}, so this one leaves it alone. Give each job its own run.dir.",
+      path_.parent_path().string());
+}
+
+void FolderLock::acquire(const Pulse& pulse) {
   std::string before;
   for (const Stopwatch watched;; std::this_thread::sleep_for(std::chrono::milliseconds(50))) {
     pulse();
@@ -64,20 +61,37 @@ void FolderLock::acquire(const Pulse& pulse, double lease) {
     if (!file.is_at_its_path()) continue;
     const std::string record = read();
     const bool renewed = !before.empty() && !record.empty() && record != before;
-    const bool silent = watched.seconds() > lease;
+    const bool silent = watched.seconds() > lease_;
+    const bool on_this_host = record.starts_with(host_name() + ",");
     // On one host, even the weakest kind of lock shows that its holder is gone.
-    const bool surely_dead = lock == File::Lock::taken && record.starts_with(host_name() + ",");
+    const bool surely_dead = lock == File::Lock::taken && on_this_host;
     if (lock != File::Lock::busy && !renewed && (record.empty() || surely_dead || silent)) return;
-    if (renewed || silent) refuse(path_.parent_path(), record.substr(0, record.find('\n')));
+    if (renewed || (silent && on_this_host)) {
+      throw InputError("run.dir {} is in use by another job, on {}. Let it end, or give another run.dir.",
+                       path_.parent_path().string(), record.substr(0, record.find('\n')));
+    }
+    // A file server may keep a dead node's lock for minutes, or for good.
+    if (silent) fs::remove(path_);
     before = record;
   }
 }
 
 void FolderLock::renew() {
+  const std::scoped_lock lock(mutex_);
+  // If the file system has failed, the run will learn of it from its own writes.
+  attempt([&] {
+    // A successor that has ended has taken the file away.
+    if (!fs::exists(path_) || !read_file(path_).starts_with(holder_)) lost_ = true;
+    if (!lost_) write();
+  });
+}
+
+void FolderLock::write() {
   if (!file_) return;
   const std::string record = fmt::format("{:<{}}\n", holder_ + std::to_string(++renewals_), kRecordSize - 1);
   file_->write_at(0, std::as_bytes(std::span(record)));
   file_->sync();
+  renewed_at_ = age_.seconds();
 }
 
 std::string FolderLock::read() const {

@@ -13,23 +13,34 @@ namespace {
 
 constexpr const char* kSignOfLife = "locked-while-in-use";
 
-void remove_if_abandoned(const fs::path& folder) {
+void remove_folder(const fs::path& folder, const Pulse& pulse) {
+  for (const fs::path& file : std::vector<fs::path>(fs::recursive_directory_iterator(folder), {})) {
+    if (file.filename() != kSignOfLife && !fs::is_directory(file)) fs::remove(file);
+    pulse();
+  }
+  fs::remove_all(folder);
+}
+
+void remove_if_abandoned(const fs::path& folder, const Pulse& pulse) {
   struct stat entry{};
   const bool ours =
       ::lstat(folder.c_str(), &entry) == 0 && S_ISDIR(entry.st_mode) && entry.st_uid == geteuid();
   if (!ours || !fs::exists(folder / kSignOfLife)) return;
-  if (File(folder / kSignOfLife, File::Mode::update).try_lock() == File::Lock::taken) fs::remove_all(folder);
+  if (File(folder / kSignOfLife, File::Mode::update).try_lock() == File::Lock::taken) {
+    remove_folder(folder, pulse);
+  }
 }
 
 }  // namespace
 
-ScratchFolder::ScratchFolder(const fs::path& parent, const std::string& kind) {
+ScratchFolder::ScratchFolder(const fs::path& parent, const std::string& kind, Pulse pulse)
+    : pulse_(std::move(pulse)) {
   make_folder(parent);
   // With the host, since the folder may be shared after all, and a lock may hold on one node alone.
   const std::string prefix = fmt::format("{}@{}.", kind, host_name());
   for (const fs::path& other : std::vector<fs::path>(fs::directory_iterator(parent), {})) {
     // Another newcomer may be removing it just now.
-    if (other.filename().string().starts_with(prefix)) attempt([&] { remove_if_abandoned(other); });
+    if (other.filename().string().starts_with(prefix)) attempt([&] { remove_if_abandoned(other, pulse_); });
   }
   std::string name = fs::absolute(parent) / (prefix + "XXXXXX");
   if (::mkdtemp(name.data()) == nullptr) {
@@ -43,8 +54,7 @@ ScratchFolder::ScratchFolder(const fs::path& parent, const std::string& kind) {
 }
 
 ScratchFolder::~ScratchFolder() {
-  std::error_code ignored;
-  fs::remove_all(path_, ignored);
+  attempt([&] { remove_folder(path_, pulse_); });
 }
 
 }  // namespace dtrain

@@ -1,23 +1,14 @@
-#include <algorithm>
-
 #include "dtrain/core/error.hpp"
 #include "dtrain/h5/file.hpp"
 #include "library.hpp"
 
 namespace dtrain::h5 {
-namespace {
-
-constexpr size_t kBytesPerWrite = size_t{4} << 20;
-/// Flushing as it goes keeps any one call short, so that a slow disk is not taken for a dead one.
-constexpr int64_t kBytesPerSync = int64_t{128} << 20;
-
-}  // namespace
 
 Writer::Writer(const fs::path& path, Pulse pulse)
     : path_(path),
-      pulse_(std::move(pulse)),
+
       atomic_(path),
-      values_(atomic_.temporary(), File::Mode::replace) {
+      values_(atomic_.temporary(), std::move(pulse)) {
   const auto lock = lock_library();
   const Handle properties = access_properties();
   H5Pset_libver_bounds(properties.get(), H5F_LIBVER_V18, H5F_LIBVER_V110);
@@ -44,7 +35,7 @@ void Writer::array(const std::string& name, Element element, std::span<const int
   check(offset);
   check(H5Dclose(dataset.release()));
   lock.unlock();
-  write_values(offset, bytes);
+  values_.write_at(offset, bytes);
 }
 
 void Writer::integers(const std::string& name, std::span<const int64_t> values) {
@@ -72,7 +63,7 @@ void Writer::attribute(const std::string& name, int64_t value) {
 
 void Writer::commit() {
   // On a network file system, closing would do this under the lock.
-  if (unsynced_ > 0) values_.sync();
+  values_.sync();
   {
     const auto lock = lock_library();
     // A full disk may show only now.
@@ -93,21 +84,8 @@ Handle Writer::create(const std::string& name, int64_t type, int64_t space) cons
   check(dataset.get());
   // Else closing the file would write every dataset's header in one long call.
   check(H5Oflush(dataset.get()));
-  pulse_();
+  values_.pulse();
   return dataset;
-}
-
-void Writer::write_values(int64_t offset, std::span<const std::byte> bytes) {
-  for (size_t at = 0; at < bytes.size(); at += kBytesPerWrite) {
-    const auto piece = bytes.subspan(at, std::min(kBytesPerWrite, bytes.size() - at));
-    values_.write_at(offset + static_cast<int64_t>(at), piece);
-    unsynced_ += std::ssize(piece);
-    if (unsynced_ >= kBytesPerSync) {
-      values_.sync();
-      unsynced_ = 0;
-    }
-    pulse_();
-  }
 }
 
 void Writer::check(int64_t status) const {

@@ -29,22 +29,23 @@ double patience(int rank, double timeout) {
 
 void Vigil::hear(int rank, const Beat& beat) {
   Watched& watched = watched_.at(rank);
-  if (beat.pulses != watched.beat.pulses) still_seconds_ = 0;
+  if (beat.pulses != watched.beat.pulses) still_seconds_ = excused_seconds_ = 0;
   watched = {.beat = beat, .computing = beat.cpu_seconds > watched.beat.cpu_seconds};
 }
 
 void Vigil::pass(double seconds) {
   for (Watched& watched : watched_) watched.silent_seconds += watched.beat.last ? 0 : seconds;
-  // However long a computation takes, it is no fault while it keeps nobody waiting.
+  // A computation that keeps nobody waiting gets ten times as long. No more, since a hang may spin.
   const bool at_work = std::ranges::any_of(watched_, &Watched::computing) &&
                        std::ranges::none_of(watched_, [](const Watched& one) { return one.beat.waiting; });
-  still_seconds_ = at_work ? 0 : still_seconds_ + seconds;
+  still_seconds_ += seconds;
+  excused_seconds_ += at_work ? 0.9 * seconds : 0;
 }
 
 std::optional<std::string> Vigil::verdict(double timeout) const {
   const double limit = patience(rank_, timeout);
   const double longest = std::ranges::max(watched_, {}, &Watched::silent_seconds).silent_seconds;
-  const bool stands_still = rank_ == 0 && still_seconds_ >= kStandstillShare * timeout;
+  const bool stands_still = rank_ == 0 && still_seconds_ - excused_seconds_ >= kStandstillShare * timeout;
   if (longest < limit && !stands_still) return std::nullopt;
   // Ranks that fell silent together were not all last heard at the same moment.
   std::vector<int> silent;

@@ -18,8 +18,10 @@ void BatchConfig::declare(Keys& keys) {
   displace(keys.add("batch.tokens", tokens, "", "padded tokens in a lane's batch, in place of batch.size")
                .between(1, 1 << 24),
            tokens, size);
-  keys.add("batch.accumulate", accumulate, "lanes on each rank, unless batch.lanes is set")
-      .between(1, 1 << 16);
+  keys.add("batch.accumulate", accumulate,
+           "lanes on each rank, unless batch.lanes is set; to resume with more, give that")
+      .between(1, 1 << 16)
+      .resume(OnResume::free);
   keys.add("batch.lanes", lanes, "auto", "lanes in all, whatever the ranks; auto is ranks × batch.accumulate")
       .between(1, 1 << 20)
       .resume(OnResume::free);

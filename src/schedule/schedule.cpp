@@ -63,7 +63,10 @@ Schedule Schedule::after(const Schedule& before, int64_t step, double growth, in
                     .steps_shift = static_cast<int64_t>(steps_done + 1e-6) - step,
                     .lr = before.lr(step + 1)};
   // A rate falls at once: one that suited the larger batch is too high for the smaller.
-  if (step > 0 && next.settled_lr(step + 1) > next.handover_.lr) {
+  if (growth <= 1 || step == 0) next.handover_.lr = 0;
+  const double settled = next.settled_lr(step + 1);
+  if (step > 0 && settled > before.lr(step + 1)) {
+    next.handover_.lr = before.lr(step + 1);
     next.handover_.ramp_steps = std::clamp<int64_t>(ceil_div(next.total_steps() - step, 4), 0, kWarmupFloor);
   }
   return next;
@@ -78,7 +81,10 @@ double Schedule::settled_lr(int64_t step) const {
   const int64_t done = step + shift() - 1;
   if (done >= warmup_) return scaling_.peak_lr * curve(done);
   const double from = config_.warmup_from.value_or(scaling_.warmup_from);
-  return scaling_.peak_lr * std::lerp(from, 1.0, static_cast<double>(done) / static_cast<double>(warmup_));
+  const double rising =
+      scaling_.peak_lr * std::lerp(from, 1.0, static_cast<double>(done) / static_cast<double>(warmup_));
+  // A larger batch may have a longer warmup, but the run need not go back below the rate that it has reached.
+  return std::max(rising, std::min(handover_.lr, scaling_.peak_lr));
 }
 
 int64_t Schedule::in_steps(const Span& span) const {

@@ -6,12 +6,12 @@
 
 namespace dtrain {
 
-void rewind_log(const fs::path& path, int64_t step, bool validation_due) {
+void rewind_log(const fs::path& path, int64_t step, bool validation_due, const Pulse& pulse) {
   std::ifstream lines(path);
   if (!lines) return;
   AtomicFile replacement(path);
   std::ofstream kept(replacement.temporary());
-  for (std::string line; std::getline(lines, line);) {
+  for (std::string line; std::getline(lines, line); pulse()) {
     const Json event = Json::parse(line, nullptr, /*allow_exceptions=*/false);
     if (!event.is_object()) continue;
     const Json kind = event.value("event", Json("step"));

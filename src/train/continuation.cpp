@@ -40,15 +40,15 @@ Continuation deal_again(const SavedRun& saved, const Plan& before, const Config&
                         const Histogram& histogram) {
   Progress progress = saved.progress;
   std::vector<int64_t> left = close_deal(progress, saved.config, before, histogram);
-  if (saved.config.bucket.count != config.bucket.count) {
-    if (!progress.closed_deals.empty()) {
-      throw InputError(
-          "bucket.count can change only between epochs. Resume once more with the old value and "
-          "--run.stop_after {}steps, and change it then.",
-          before.schedule.steps_per_epoch() - ((progress.position.step + progress.handover.epochs_shift) %
-                                               before.schedule.steps_per_epoch()));
-    }
+  if (progress.closed_deals.empty()) {
+    // Between epochs, the buckets can be chosen for the new batch.
     progress.bucket_edges.clear();
+  } else if (saved.config.bucket.count != config.bucket.count) {
+    throw InputError(
+        "bucket.count can change only between epochs. Resume once more with the old value and "
+        "--run.stop_after {}steps, and change it then.",
+        before.schedule.steps_per_epoch() -
+            ((progress.position.step + progress.handover.epochs_shift) % before.schedule.steps_per_epoch()));
   }
   Plan plan = Plan::make(config, histogram, progress);
   if (progress.closed_deals.empty()) left = plan.buckets.count(histogram);

@@ -42,11 +42,6 @@ int64_t Period::times_by(int64_t step) const {
   return static_cast<int64_t>((static_cast<double>(step + shift_) + 1e-6) / steps_);
 }
 
-const char* name_of(Ending ending) {
-  constexpr std::array kNames = {"", "time_limit", "signal", "stop_after", "finished"};
-  return kNames.at(static_cast<size_t>(ending));
-}
-
 Control::Control(const Config& config, const Schedule& schedule, int64_t first_step, Stopwatch launch,
                  const Group& group)
     : group_(group),
@@ -97,8 +92,10 @@ void Control::done(const Orders& orders) {
 
 Ending Control::emergency() const {
   if (job::signalled()) return Ending::signal;
-  const double in_hand = config_.run.time_margin ? 0 : reserve_;
-  return deadline_ && launch_.seconds() + in_hand >= *deadline_ ? Ending::time_limit : Ending::none;
+  if (!deadline_) return Ending::none;
+  // Until a save has been timed the reserve is a guess, which must not eat a short allocation.
+  const double in_hand = config_.run.time_margin ? 0 : std::min(reserve_, *deadline_ / 4);
+  return launch_.seconds() + in_hand >= *deadline_ ? Ending::time_limit : Ending::none;
 }
 
 bool Control::stop_after_reached(int64_t step) const {

@@ -12,14 +12,6 @@ namespace {
 /// What each lane reports in its slot.
 enum Slot : uint8_t { kLoss, kCount, kSamples, kSquare, kSlotSize };
 
-/// The same seed may give other bits on another kind of CPU, so rank 0's first weights are everyone's.
-NamedTensors with_root_values(NamedTensors tensors, const Group& group) {
-  for (const auto& [name, tensor] : tensors) {
-    group.broadcast(std::span(static_cast<std::byte*>(tensor.data_ptr()), tensor.nbytes()));
-  }
-  return tensors;
-}
-
 NamedTensors float_buffers(const torch::nn::Module& model) {
   NamedTensors buffers = model.named_buffers().pairs();
   std::erase_if(buffers, [](const auto& buffer) { return !buffer.second.is_floating_point(); });
@@ -34,12 +26,11 @@ Replica::Replica(Task& task, const Config& config, c10::Device device, const Gro
       device_(device),
       dropout_key_(RandomKey(config.run.seed).with("dropout")),
       dropout_rate_(config.model.sizes().dropout),
-      weights_(with_root_values(task.model().named_parameters().pairs(), group), device),
+      weights_(task.model().named_parameters().pairs(), device),
       statistics_(float_buffers(task.model()), device),
       statistics_before_(at::empty_like(statistics_.flat())),
       optimizer_name_(config.optim.name),
-      optimizer_(config.optim, weights_),
-      communicator_(make_communicator(device, group)) {
+      optimizer_(config.optim, weights_) {
   const int64_t lanes = config.batch.lanes.value_or(1);
   const int64_t summed = weights_.size() + statistics_.size();
   payload_ = at::zeros({summed + (lanes * kSlotSize)}, weights_.flat().options());
@@ -65,6 +56,15 @@ Replica::Replica(Task& task, const Config& config, c10::Device device, const Gro
     ema_.emplace(std::pow(config.optim.ema, config.scaling().k),
                  std::vector<const Arena*>{&weights_, &statistics_});
   }
+}
+
+void Replica::connect() {
+  // The same seed may give other bits on another kind of CPU.
+  const at::Tensor host = weights_.flat().cpu();
+  group_.broadcast(std::span(static_cast<std::byte*>(host.data_ptr()), host.nbytes()));
+  weights_.flat().copy_(host);
+  if (ema_) ema_->restart();
+  communicator_ = make_communicator(device_, group_);
 }
 
 void Replica::run_lanes(const Step& step, bool measure_noise, PhaseClock& clock) {

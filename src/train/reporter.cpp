@@ -46,13 +46,15 @@ void Reporter::start(const std::string& transport) {
 
 void Reporter::samples(const StepPlan& plan) {
   if (!samples_) return;
-  for (const LanePlan& lane : plan.lanes) {
-    samples_->write({{"step", plan.position.step},
-                     {"epoch", plan.position.epoch},
-                     {"lane", lane.lane},
-                     {"bucket", lane.bucket},
-                     {"samples", lane.samples}});
-  }
+  world_.all().together([&] {
+    for (const LanePlan& lane : plan.lanes) {
+      samples_->write({{"step", plan.position.step},
+                       {"epoch", plan.position.epoch},
+                       {"lane", lane.lane},
+                       {"bucket", lane.bucket},
+                       {"samples", lane.samples}});
+    }
+  });
 }
 
 void Reporter::result(const StepResult& result) {
@@ -124,16 +126,10 @@ void Reporter::end(Ending ending) {
   const fs::path& dir = run_.config.run.dir;
   const int64_t step = run_.progress.position.step;
   const bool finished = ending == Ending::finished;
-  const char* reason = finished ? "finished" : "stopped";
-  write({{"event", "end"},
-         {"step", step},
-         {"reason", reason},
-         {"cause", name_of(ending)},
-         {"seconds", since_start_.seconds()}});
-  RunFolder(dir).set_status(reason);
+  RunFolder(dir).end(step, since_start_.seconds(), ending);
   job::note("cause", name_of(ending));
 
-  std::string text = fmt::format("{} at step {} after {}{}.", reason, with_commas(step),
+  std::string text = fmt::format("{} at step {} after {}{}.", status_of(ending), with_commas(step),
                                  duration_text(since_start_.seconds()), circumstance(ending));
   if (const auto& best = run_.progress.best.entries; !best.empty()) {
     text += fmt::format(" Best {}: {:.4g}, at step {}.", run_.config.valid.metric, best.front().value,

@@ -51,6 +51,13 @@ Fallback Fallback::search(const CheckpointStore& store, const Pulse& pulse) {
 void continue_from(const Config& saved, Config& config, bool accept_changes, bool has_checkpoint) {
   if (accept_changes && !has_checkpoint) return;
   if (!config.batch.lanes) config.batch.lanes = saved.batch.lanes;
+  if (has_checkpoint && config.batch.accumulate != saved.batch.accumulate &&
+      config.batch.lanes == saved.batch.lanes) {
+    throw InputError(
+        "a resumed run keeps its {}, so another batch.accumulate would do nothing. To change the batch, give "
+        "--batch.lanes.",
+        counted(saved.batch.lanes.value_or(1), "lane"));
+  }
   const bool inherits_reference = !config.scale.reference_batch;
   if (inherits_reference) config.scale.reference_batch = saved.scale.reference_batch;
 

@@ -1,5 +1,7 @@
 #include "dtrain/train/run.hpp"
 
+#include <cstdlib>
+
 #include "advice.hpp"
 #include "dtrain/core/error.hpp"
 #include "dtrain/mpi/launch.hpp"
@@ -10,7 +12,7 @@ namespace {
 
 /// What run.dir holds.
 struct Found {
-  std::unique_ptr<FolderLock> lock;
+  std::shared_ptr<FolderLock> lock;
   Fallback fallback;
   std::optional<SavedRun> saved;
 };
@@ -47,11 +49,20 @@ void check_same_config(Config config, const Group& group) {
   });
 }
 
+/// Whether the last launch ran with these settings. It may have died before a checkpoint had them.
+bool was_accepted(Config config) {
+  return !attempt([&] {
+    const Config launched = Config::from_file(RunFolder(config.run.dir).launched_path());
+    continue_from(launched, config, /*accept_changes=*/false, /*has_checkpoint=*/false);
+  });
+}
+
 std::vector<Warning> settle_config(Request& request, const std::optional<SavedRun>& saved,
                                    const World& world) {
   Config& config = request.config;
   if (saved) {
-    continue_from(saved->config, config, request.flags.accept_changes, /*has_checkpoint=*/true);
+    continue_from(saved->config, config, request.flags.accept_changes || was_accepted(config),
+                  /*has_checkpoint=*/true);
   } else if (const RunFolder folder(config.run.dir); !config.run.dir.empty() && folder.holds_run()) {
     continue_from(Config::from_file(folder.config_path()), config, request.flags.accept_changes,
                   /*has_checkpoint=*/false);
@@ -79,10 +90,22 @@ Continuation begin_or_continue(const std::optional<SavedRun>& saved, const Confi
   return *next;
 }
 
+/// For a check of what the nodes have. If this job's last allocation passed it, the next one may too.
+template <class Check>
+auto check_of_nodes(bool resuming, Check check) {
+  try {
+    return check();
+  } catch (const SharedError& error) {
+    if (!resuming || std::getenv("SLURM_RESTART_COUNT") == nullptr) throw;
+    throw SharedError(error.what(), Blame::cluster);
+  }
+}
+
 void stage_data(Run& run, const World& world) {
   Stage::Datasets datasets = {{"train", &run.train.data}};
   if (run.valid) datasets["valid"] = &run.valid->data;
-  run.stage = std::make_unique<Stage>(run.config.data.stage, datasets, world);
+  run.stage = check_of_nodes(run.saved.has_value(),
+                             [&] { return std::make_unique<Stage>(run.config.data.stage, datasets, world); });
 }
 
 }  // namespace
@@ -100,7 +123,8 @@ Run prepare_run(Request request, const World& world) {
   const std::optional<SavedRun>& saved = found.saved;
   std::vector<Warning> warnings;
   group.together([&] { warnings = settle_config(request, saved, world); });
-  const Device device = open_device(config.run.device, world);
+  const Device device =
+      check_of_nodes(saved.has_value(), [&] { return open_device(config.run.device, world); });
 
   group.activity().enter("surveying the data");
   Survey train = survey(config.data.train, config, group);

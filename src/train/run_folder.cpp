@@ -4,6 +4,7 @@
 #include <ctime>
 
 #include "dtrain/core/error.hpp"
+#include "dtrain/core/text.hpp"
 #include "dtrain/telemetry/event_log.hpp"
 
 namespace dtrain {
@@ -38,7 +39,7 @@ void RunFolder::check_usable() const {
     std::error_code error;
     if (!fs::exists(ours, error)) continue;
     // A launch that died at once may have left just this.
-    if (ours.filename() == "status" && (read_file(ours) == "running\n" || read_file(ours) == "failed\n")) {
+    if (ours.filename() == "status" && (has_status("running") || has_status("failed"))) {
       continue;
     }
     throw InputError(
@@ -47,24 +48,26 @@ void RunFolder::check_usable() const {
   }
 }
 
-std::unique_ptr<FolderLock> RunFolder::lock(const Pulse& pulse) const {
+std::shared_ptr<FolderLock> RunFolder::lock(const Pulse& pulse) const {
   make_folder(path_);
-  return std::make_unique<FolderLock>(path_, pulse);
+  return std::make_shared<FolderLock>(path_, pulse);
 }
 
 void RunFolder::begin(const std::string& config_ini, const Progress& progress, bool log_samples,
                       const Pulse& pulse) const {
   const int64_t step = progress.position.step;
   set_status("running");
+  write_atomically(launched_path(), config_ini);
   write_atomically(config_path(), config_ini);
   make_folder(checkpoints().folder());
-  rewind_log(metrics_path(), step, progress.validation_due);
+  rewind_log(metrics_path(), step, progress.validation_due, pulse);
   if (log_samples) make_folder(path_ / "samples");
   if (!fs::is_directory(path_ / "samples")) return;
   const std::vector<fs::path> logs(fs::directory_iterator(path_ / "samples"), {});
   for (const fs::path& log : logs) {
-    if (log.extension() == ".jsonl" && log.filename().string().starts_with("rank-")) rewind_log(log, step);
-    pulse();
+    if (log.extension() == ".jsonl" && log.filename().string().starts_with("rank-")) {
+      rewind_log(log, step, /*validation_due=*/false, pulse);
+    }
   }
 }
 
@@ -72,8 +75,22 @@ void RunFolder::set_status(std::string_view word) const {
   write_atomically(path_ / "status", std::string(word) + "\n");
 }
 
+bool RunFolder::has_status(std::string_view word) const {
+  return fs::exists(path_ / "status") && trim(read_file(path_ / "status")) == word;
+}
+
+void RunFolder::end(int64_t step, double seconds, Ending ending) const {
+  EventLog(metrics_path())
+      .write({{"event", "end"},
+              {"step", step},
+              {"reason", status_of(ending)},
+              {"cause", name_of(ending)},
+              {"seconds", seconds}});
+  set_status(status_of(ending));
+}
+
 void RunFolder::fail(int64_t step, double seconds, const std::exception& error) const {
-  if (read_file(path_ / "status") != "running\n") return;
+  if (!has_status("running")) return;
   set_status("failed");
   EventLog(metrics_path())
       .write({{"event", "end"},

@@ -42,7 +42,7 @@ void Saver::save() {
           run_.lock->check();
           write_checkpoint(path, header, tensors, group_.activity().pulser());
           run_.lock->check();
-          folder.checkpoints().publish(header.step, retention);
+          folder.checkpoints().publish(header.step, retention, group_.activity().pulser());
           write_seconds_ = stalled.seconds() - stall;
           job::note("step", std::to_string(header.step));
           EventLog(folder.metrics_path())

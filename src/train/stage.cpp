@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 
+#include "dtrain/core/paced.hpp"
 #include "dtrain/core/units.hpp"
 
 namespace dtrain {
@@ -19,20 +20,6 @@ fs::path resolved(const fs::path& place) {
   return "/tmp";
 }
 
-void copy_shard(const fs::path& from, const fs::path& to, Activity& activity) {
-  constexpr int64_t kBytesPerRead = 8 << 20;
-  const File source(from, File::Mode::read);
-  File copy(to, File::Mode::replace);
-  const auto size = static_cast<int64_t>(fs::file_size(from));
-  std::vector<std::byte> piece;
-  for (int64_t at = 0; at < size; at += kBytesPerRead) {
-    piece.resize(std::min(kBytesPerRead, size - at));
-    source.read_at(at, piece);
-    copy.write_at(at, piece);
-    activity.pulse();
-  }
-}
-
 void check_space(const fs::path& folder, int64_t needed, const std::string& host) {
   const auto available = static_cast<int64_t>(fs::space(folder).available);
   if (available >= needed) return;
@@ -44,8 +31,7 @@ void check_space(const fs::path& folder, int64_t needed, const std::string& host
 
 }  // namespace
 
-Stage::Stage(const fs::path& place, const Datasets& datasets,
-             const World& world) {
+Stage::Stage(const fs::path& place, const Datasets& datasets, const World& world) {
   const Stopwatch watch;
   const Group& node = world.node();
   Activity& activity = node.activity();
@@ -60,7 +46,7 @@ Stage::Stage(const fs::path& place, const Datasets& datasets,
         activity.pulse();
       }
     }
-    folder = folder_.emplace(resolved(place), "dtrain-stage").path();
+    folder = folder_.emplace(resolved(place), "dtrain-stage", activity.pulser()).path();
     check_space(folder, bytes, activity.host());
   });
   folder = node.broadcast(folder);
@@ -72,7 +58,8 @@ Stage::Stage(const fs::path& place, const Datasets& datasets,
       const fs::path copies = fs::path(folder) / name;
       make_folder(copies);
       for (const fs::path& file : dataset->listing().files) {
-        if (turn++ % node.size() == node.rank()) copy_shard(file, copies / file.filename(), activity);
+        if (turn++ % node.size() == node.rank())
+          copy_in_pieces(file, copies / file.filename(), activity.pulser());
       }
       dataset = dataset->copied_to(copies);
     }

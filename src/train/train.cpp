@@ -25,11 +25,11 @@ void claim_folder(Run& run, const Group& group) {
 }
 
 /// Finishes what a killed or damaged save left undone.
-void mend_checkpoints(Run& run) {
+void mend_checkpoints(Run& run, const Pulse& pulse) {
   const CheckpointStore store(run.config.run.dir);
   store.tidy(run.damaged);
   if (!run.saved) return;
-  store.publish(run.progress.position.step, run.progress.retention(run.config.checkpoint.keep));
+  store.publish(run.progress.position.step, run.progress.retention(run.config.checkpoint.keep), pulse);
 }
 
 /// After a fall-back, what was the best then may have been removed since.
@@ -49,9 +49,11 @@ void note_start(const Run& run) {
   job::note("step", std::to_string(run.progress.position.step));
 }
 
-void say_done(Run& run) {
-  mend_checkpoints(run);
-  RunFolder(run.config.run.dir).set_status("finished");
+void say_done(Run& run, const Pulse& pulse) {
+  const RunFolder folder(run.config.run.dir);
+  run.lock->check();
+  mend_checkpoints(run, pulse);
+  if (!folder.has_status("finished")) folder.end(run.progress.position.step, 0, Ending::finished);
   note_start(run);
   job::note("cause", name_of(Ending::finished));
   Console(Console::Style::lines)
@@ -61,9 +63,10 @@ void say_done(Run& run) {
 
 void open_folder(Run& run, const Group& group) {
   group.on_root([&] {
+    run.lock->check();
     RunFolder(run.config.run.dir)
         .begin(run.config.ini(), run.progress, run.config.log.samples, group.activity().pulser());
-    mend_checkpoints(run);
+    mend_checkpoints(run, group.activity().pulser());
     note_start(run);
   });
   forget_lost_bests(run, group);
@@ -73,9 +76,14 @@ void open_folder(Run& run, const Group& group) {
 
 void train(Run& run, World& world, Stopwatch launch) {
   const Group& group = world.all();
-  if (run.finished) return group.on_root([&] { say_done(run); });
+  if (run.finished) return group.on_root([&] { say_done(run, group.activity().pulser()); });
 
-  Replica replica(*run.task, run.config, run.device.torch, group, run.progress);
+  std::unique_ptr<Replica> made;
+  group.together([&] {
+    made = std::make_unique<Replica>(*run.task, run.config, run.device.torch, group, run.progress);
+  });
+  Replica& replica = *made;
+  replica.connect();
   group.activity().enter("loading the checkpoint");
   group.together([&] {
     if (run.saved) replica.load(run.saved->checkpoint, run.saved->config.optim);
@@ -86,7 +94,9 @@ void train(Run& run, World& world, Stopwatch launch) {
   group.activity().enter("opening the run's folder");
   claim_folder(run, group);
   const auto record_failure = [folder = RunFolder(run.config.run.dir), since_start = Stopwatch(),
+                               lock = std::weak_ptr(run.lock),
                                &activity = group.activity()](const std::exception& error) {
+    if (const auto held = lock.lock(); held && held->lost()) return;
     folder.fail(activity.beat().step, since_start.seconds(), error);
   };
   world.add_alarm(record_failure);
@@ -96,14 +106,16 @@ void train(Run& run, World& world, Stopwatch launch) {
     Reporter reporter(run, world);
     reporter.start(replica.communicator().name());
     const Ending ending = Trainer(run, replica, *saver, reporter, group, launch).loop();
-    group.on_root([&] { reporter.end(ending); });
+    group.on_root([&] {
+      run.lock->check();
+      reporter.end(ending);
+    });
   } catch (const std::exception& error) {
     // A checkpoint that is being written is sound, and worth the wait.
     saver.reset();
     const bool alone = dynamic_cast<const SharedError*>(&error) == nullptr;
-    const bool ours = run.lock ? !run.lock->lost() : alone;
     // If this fails too, as on a full disk, the first error is still the one to tell.
-    if (ours) attempt([&] { record_failure(error); });
+    if (alone || group.is_root()) attempt([&] { record_failure(error); });
     throw;
   }
 }

@@ -9,7 +9,9 @@ namespace {
 
 /// Results are read back at least this often, so that a diverged run ends even if it seldom logs.
 constexpr int64_t kMostUnreadSteps = 100;
-constexpr int64_t kStepsPerNoiseSample = 10;
+/// The noise scale is measured about this often in a run, so that its running means keep up with a short one.
+constexpr int64_t kNoiseSamples = 1000;
+constexpr int64_t kMostStepsPerNoiseSample = 10;
 /// Before one has been timed, a validation batch is taken to cost this share of a lane's training.
 constexpr double kValidationCostGuess = 0.5;
 
@@ -75,13 +77,14 @@ Ending Trainer::carry_out(Orders orders) {
   if (orders.check_replicas && group_.size() > 1) {
     check_replicas(replica_.checksum(), progress.position.step, group_);
   }
+  // While steps are being skipped, a periodic save would only push a sound checkpoint out.
+  orders.save = orders.keep || (orders.save && !skips_.skipping());
   if (orders.validate) {
     validate(orders);
   } else {
     progress.validation_due = false;
   }
-  // While steps are being skipped, a save would only push a sound checkpoint out.
-  if (orders.ending != Ending::none || orders.keep || (orders.save && !skips_.skipping())) {
+  if (orders.save || orders.ending != Ending::none) {
     if (orders.keep) progress.epoch_ends[progress.position.epoch] = progress.position.step;
     saver_.save();
     saving_seconds_ = clock_.skip();
@@ -151,7 +154,9 @@ void Trainer::validate(Orders& orders) {
 }
 
 bool Trainer::measures_noise(int64_t step) const {
-  return run_.plan.lanes > 1 && (step % kStepsPerNoiseSample == 0 || control_.logging().surely_due(step));
+  const int64_t every =
+      std::clamp<int64_t>(run_.plan.schedule.total_steps() / kNoiseSamples, 1, kMostStepsPerNoiseSample);
+  return run_.plan.lanes > 1 && (step - 1) % every == 0;
 }
 
 double Trainer::seconds_left(const Orders& orders) const {

@@ -19,7 +19,7 @@ class Locks : public testing::Test {
 
 TEST_F(Locks, AFolderHasOneHolderAtATime) {
   {
-    const FolderLock first(folder(), [] {}, 0.2);
+    FolderLock first(folder(), [] {}, 0.2);
     EXPECT_TRUE(refuses([&] { take(100); }, "in use by another job, on " + host_name()));
     EXPECT_FALSE(first.lost());
   }
@@ -32,6 +32,13 @@ TEST_F(Locks, AHolderOnAnotherNodeIsKnownByItsRenewalsAlone) {
     write_atomically(folder() / ".lock", fmt::format("far, process 1\n{}", ++renewals));
   };
   EXPECT_TRUE(refuses([&] { take(100, renew); }, "on far, process 1."));
+  EXPECT_NO_THROW(take(0.2));
+}
+
+TEST_F(Locks, ALockThatOutlivesItsNodeIsNotInTheWay) {
+  write_atomically(folder() / ".lock", "far, process 1\n1");
+  File kept_by_the_server(folder() / ".lock", File::Mode::update);
+  ASSERT_EQ(kept_by_the_server.try_lock(), File::Lock::taken);
   EXPECT_NO_THROW(take(0.2));
 }
 

@@ -3,6 +3,7 @@
 //   FAULT_NO_LOCKS   if set, flock is not supported
 //   FAULT_PATH       the rest apply to reads and writes of files with this in their path
 //   FAULT_BYTES      and only to those of at least so many bytes
+//   FAULT_EIO        while this file exists, each read fails with an I/O error
 //   FAULT_DELAY_MS   each takes this long
 //   FAULT_GATE       each waits while this file exists, and leaves GATE.reached to say so
 
@@ -24,17 +25,19 @@ std::string setting(const char* name, const char* fallback = "") {
   return value == nullptr ? fallback : value;
 }
 
-void hinder(int descriptor, size_t bytes) {
+/// Says whether the faults apply.
+bool hinder(int descriptor, size_t bytes) {
   const std::string part = setting("FAULT_PATH");
-  if (part.empty() || bytes < std::stoul(setting("FAULT_BYTES", "0"))) return;
+  if (part.empty() || bytes < std::stoul(setting("FAULT_BYTES", "0"))) return false;
   std::error_code unknown;
   const std::string path =
       std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(descriptor), unknown);
-  if (path.find(part) == std::string::npos) return;
+  if (path.find(part) == std::string::npos) return false;
   std::this_thread::sleep_for(std::chrono::milliseconds(std::stoi(setting("FAULT_DELAY_MS", "0"))));
   for (const std::string gate = setting("FAULT_GATE"); access(gate.c_str(), F_OK) == 0; usleep(10000)) {
     close(creat((gate + ".reached").c_str(), 0666));
   }
+  return true;
 }
 
 template <class Function>
@@ -55,7 +58,10 @@ int flock(int descriptor, int operation) noexcept {
 }
 
 ssize_t pread(int descriptor, void* data, size_t bytes, off_t offset) {
-  hinder(descriptor, bytes);
+  if (hinder(descriptor, bytes) && access(setting("FAULT_EIO").c_str(), F_OK) == 0) {
+    errno = EIO;
+    return -1;
+  }
   return real<ssize_t(int, void*, size_t, off_t)>("pread")(descriptor, data, bytes, offset);
 }
 

@@ -56,6 +56,15 @@ TEST(Handover, KeepsThePlaceOnTheCurveRampsUpAndFallsAtOnce) {
   }
 }
 
+TEST(Handover, ALargerBatchDoesNotSendARunBackIntoWarmup) {
+  const ScheduleConfig config{.name = "constant", .length = Span::steps(10000), .warmup = Span::steps(200)};
+  const Schedule before(config, {.peak_lr = 1}, 1600);
+  const Schedule grown = Schedule(config, {.k = 16, .peak_lr = 4}, 100).after(before, 250, 16, 0, 85);
+  for (int64_t step = 251; step < grown.total_steps(); ++step) ASSERT_GE(grown.lr(step), 1) << step;
+  EXPECT_EQ(grown.lr(251), 1);
+  EXPECT_EQ(grown.lr(grown.total_steps()), 4);
+}
+
 TEST(Schedule, LengthsInStepsAreAtTheReferenceBatch) {
   const ScheduleConfig config{.name = "step",
                               .length = Span::steps(90000),

@@ -161,6 +161,15 @@ def test_a_rank_that_dies_every_time_is_given_up_on(cluster, mlp):
     assert not notes()
 
 
+def test_a_run_that_is_given_up_on_is_not_left_running(cluster, endless):
+    cluster.environment["DTRAIN_RETRIES"] = "0"
+    cluster.before_dtrain("(until [[ -s run/metrics.jsonl ]]; do sleep 0.1; done; kill -KILL $$) &")
+    cluster.submit("--nodes", 1, arguments=train_flags(endless))
+    cluster.drain()
+    assert cluster.decisions()[-1].startswith("gave up")
+    assert Run("run").status() == "failed"
+
+
 def test_failures_are_capped_even_if_each_brings_a_new_checkpoint(cluster, mlp):
     cluster.before_dtrain(
         """((launch > 1)) || for n in {1..18}; do printf 'step %d\\n' $n $((n + 1)); echo launch 1; done \\

@@ -48,6 +48,7 @@ class Lanes : public testing::TestWithParam<bool> {
     config.run.device.reproducible = GetParam();
     Progress progress;
     Replica replica(toy, config, at::kCPU, group, progress);
+    replica.connect();
 
     Step work;
     const Range mine = share(std::ssize(lanes), group.rank(), group.size());

@@ -194,3 +194,34 @@ def test_a_job_whose_folder_was_taken_over_ends_and_leaves_it_alone(recipes):
         assert "another job has taken over run" in error_of(job.end(status=1))
     assert (job.run.status(), job.run.events("end")) == ("running", [])
     assert Path("run/.lock").read_text().startswith("another-node")
+
+
+def test_a_frozen_job_that_wakes_after_its_successor_has_ended_changes_nothing(recipes):
+    keys = recipes["mlp"] | ENDLESS | {"checkpoint.every": "20steps"}
+    prefix = as_prefix(file_system(no_locks=1))
+    with Job(keys, prefixes={0: prefix}) as job:
+        job.wait_for(job.run.latest.exists)
+        job.signal(0, signal.SIGSTOP)
+        execute(*prefix, DTRAIN, "--run.dir", "run", "--run.stop_after", "500steps")
+        before = steps_by_name(job.run)
+        job.signal(0, signal.SIGCONT)
+        job.end(status=1)
+    assert (job.run.status(), steps_by_name(job.run)) == ("stopped", before)
+
+
+@pytest.mark.parametrize("path", ["/checkpoints/", "part-"])
+def test_a_fault_of_the_file_system_is_not_taken_for_damage_and_is_worth_a_retry(recipes, path):
+    run = train(recipes["mlp"] | {"run.stop_after": "4steps", "checkpoint.every": "2steps"})
+    before = steps_by_name(run)
+    environment = file_system(path=path, eio=".") | {"DTRAIN_JOB_NOTES": "notes"}
+    assert "Input/output error" in error_of(dtrain("--run.dir", "run", env=environment, status=1))
+    assert (Path("notes").read_text(), steps_by_name(run)) == ("cause cluster\n", before)
+
+
+def test_a_run_killed_just_after_its_last_save_gets_its_end(recipes):
+    run = train(recipes["mlp"])
+    log = run.folder / "metrics.jsonl"
+    log.write_text("".join(log.read_text().splitlines(keepends=True)[:-1]))
+    (run.folder / "status").write_text("running\n")
+    dtrain("--run.dir", "run")
+    assert (run.status(), run.column("end", "reason")) == ("finished", ["finished"])

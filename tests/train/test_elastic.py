@@ -99,6 +99,21 @@ def test_other_changes_to_the_dealing_need_accepting_and_then_lose_no_sample(rec
     assert_each_sample_once(run, 400, epochs=2)
 
 
+def test_another_accumulate_alone_is_refused_with_the_key_that_does_change_the_batch(recipes):
+    train(recipes["mlp"] | {"run.stop_after": "3steps"})
+    refused = dtrain("--run.dir", "run", "--batch.accumulate", 4, "--accept-changes", status=2)
+    assert "give --batch.lanes" in error_of(refused)
+
+
+def test_between_epochs_the_buckets_are_chosen_for_the_new_lanes(recipes):
+    keys = recipes["transformer"] | {"bucket.count": "auto"}
+    run = train(keys | {"run.stop_after": "1epoch"})
+    resume("--batch.lanes", 8)
+    before, after = run.column("start", "bucket_edges")
+    assert before != after
+    assert [after] == train(keys | {"batch.lanes": 8}, "fresh").column("start", "bucket_edges")
+
+
 def test_another_optimizer_starts_afresh_and_says_so(recipes):
     train(recipes["mlp"] | {"run.stop_after": "3steps"})
     resume("--optim.name", "lars", "--accept-changes")

@@ -72,7 +72,12 @@ def test_a_largest_batch_that_does_not_fit_is_found_before_the_first_step(recipe
     inputs, targets = ragged_pairs(5000)
     long = np.zeros(4000, int)
     data = write_shards("data", [*inputs, long], [*targets, long], sizes=[2500, 2501])
-    keys = recipes["transformer"] | {"data.train": data, "model.width": 8, "model.ffn": 2**18, "batch.size": 2}
+    keys = recipes["transformer"] | {
+        "data.train": data,
+        "model.width": 8,
+        "model.ffn": 2**18,
+        "batch.size": 2,
+    }
     done = dtrain(
         *train_flags(keys),
         status=1,

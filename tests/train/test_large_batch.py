@@ -94,5 +94,9 @@ def test_the_noise_scale_is_that_of_the_samples_own_gradients(ranks, exact):
 
 def test_one_lane_has_no_noise_scale_and_measuring_it_changes_no_weight(recipes):
     assert set(train(recipes["mlp"], "one").column("step", "noise_scale")) == {None}
-    keys = recipes["cnn"] | {"batch.lanes": 3}
-    assert_same_weights(train(keys, "often").weights(), train(keys | {"log.every": "1h"}, "seldom").weights())
+    keys = recipes["cnn"] | {"batch.lanes": 3, "schedule.name": "constant", "schedule.warmup": "0steps"}
+    keys |= {"run.stop_after": "20steps", "schedule.length": "100steps"}
+    # A long run measures seldom.
+    assert_same_weights(
+        train(keys, "often").weights(), train(keys | {"schedule.length": "100000steps"}, "seldom").weights()
+    )

@@ -173,6 +173,22 @@ def test_a_run_that_diverges_fails_with_the_likely_causes(recipes):
     assert Run("run").status() == "failed"
 
 
+def test_nan_in_all_the_data_fails_and_keeps_the_last_good_checkpoint(recipes):
+    keys = recipes["mlp"] | {"data.train": write_shards("data", np.full((400, 3), np.nan), np.ones(400))}
+    before = train(keys | {"run.stop_after": "0steps"}, ranks=2).latest.read_bytes()
+    assert "NaN or huge values in the data" in refusal(
+        keys | {"checkpoint.every": "1step"}, ranks=2, status=1
+    )
+    assert Run("run").latest.read_bytes() == before
+
+
+def test_validation_shards_with_other_classes_are_refused(recipes):
+    for name, classes in {"train": 3, "valid": 5}.items():
+        pixels, labels = pictures(20, classes=classes)
+        shard("idx", write_idx("x", pixels), write_idx("y", labels.astype(np.uint8)), "--out", name)
+    assert "--like" in refusal(recipes["cnn"] | {"data.train": "train", "data.valid": "valid"})
+
+
 def test_a_diverged_model_is_never_the_best_and_pushes_out_no_checkpoint(recipes, images):
     keys = recipes["cnn"] | {
         "data.valid": images,

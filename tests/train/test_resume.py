@@ -5,8 +5,10 @@ import time
 from pathlib import Path
 
 import h5py
+import numpy as np
 import pytest
 
+from jobs import ENDLESS, Job
 from programs import (
     DTRAIN,
     Run,
@@ -18,6 +20,7 @@ from programs import (
     start,
     train,
     train_flags,
+    write_shards,
 )
 
 NOISY = {
@@ -95,7 +98,9 @@ def test_a_killed_run_goes_on_and_logs_each_step_once(recipes):
     }
     process = start(DTRAIN, *train_flags(keys))
     metrics = Path("run/metrics.jsonl")
-    while process.poll() is None and not (metrics.exists() and metrics.read_text().count("\n") > 90):
+    while process.poll() is None and not (
+        Run("run").latest.exists() and metrics.read_text().count("\n") > 90
+    ):
         time.sleep(0.002)
     os.kill(process.pid, signal.SIGKILL)
     finish(process)
@@ -130,6 +135,33 @@ def test_changed_keys_are_shown_and_refused(recipes):
     assert run.status() == "stopped"
     dtrain("--run.dir", "run", "--optim.lr", 0.5, "--accept-changes")
     assert run.column("start", "peak_lr") == [0.001, 0.5]
+
+
+def test_accepted_changes_outlive_a_kill_but_an_edited_config_is_not_accepted(recipes):
+    keys = recipes["mlp"] | ENDLESS
+    run = train(keys | {"run.stop_after": "3steps"})
+    with Job(
+        keys | {"optim.lr": 0.0005}, prefixes={0: ["sh", "-c", 'exec "$@" --accept-changes', "sh"]}
+    ) as job:
+        job.wait_for_step(5)
+    dtrain("--run.dir", "run", "--run.stop_after", "1step")
+    assert run.column("start", "peak_lr") == [0.001, 0.0005, 0.0005]
+    config = run.folder / "config.ini"
+    config.write_text(config.read_text().replace("lr = 0.0005", "lr = 0.5"))
+    assert "'0.0005' -> '0.5'" in error_of(dtrain("--run.dir", "run", status=2))
+
+
+def test_a_best_model_is_saved_even_if_its_last_step_was_skipped(recipes, vectors):
+    inputs = np.full((8, 5), np.nan, np.float32)
+    inputs[:7] = 1
+    keys = {"data.train": write_shards("data", inputs, np.ones((8, 2))), "data.valid": vectors}
+    run = train(
+        recipes["mlp"]
+        | keys
+        | {"valid.every": "1step", "checkpoint.keep_best": 9, "schedule.length": "4epochs"}
+    )
+    assert sum(run.column("step", "skipped")) == 4
+    assert len(list(run.folder.glob("checkpoints/step-*"))) == 8
 
 
 def test_the_data_may_move_but_not_change(recipes, vectors):

@@ -13,7 +13,7 @@ RECIPES: dict[str, Keys] = {
     "scaled, with warmup": {},
     "scaled, no warmup": {"schedule.warmup": "0steps"},
     "unscaled": {"scale.rule": "none", "schedule.warmup": "0steps"},
-    "LARS, scaled, with warmup": {"optim.name": "lars", "optim.trust": 0.02, "optim.decay_all": "false"},
+    "LARS, scaled, with warmup": {"optim.name": "lars", "optim.trust": 0.05, "optim.decay_all": "false"},
 }
 # On one lane there is nothing to scale.
 CASES = [(1, name) for name in list(RECIPES)[:2]] + [(10, name) for name in list(RECIPES)[:3]]

@@ -2,6 +2,7 @@
 
 import argparse
 import statistics
+import sys
 import tempfile
 from pathlib import Path
 
@@ -35,6 +36,9 @@ def row(log: list[Event]) -> list[str]:
         ended = next(event["step"] for event in log[log.index(save) :] if event["event"] == "step")
         during.append([step for step in steps if save["step"] < step["step"] <= ended])
     quiet = [step for step in steps[3:] if not any(step in overlap for overlap in during)]
+
+    if not quiet:
+        sys.exit("Every step overlapped a write, so there is none to compare with. Give a larger --every.")
 
     def added(*phases: str) -> float:
         usual = statistics.median(sum(step["time"][phase] for phase in phases) for step in quiet)

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "dtrain/core/files.hpp"
+#include "dtrain/core/ticker.hpp"
 
 namespace dtrain {
 
@@ -28,13 +29,13 @@ class CheckpointStore {
   /// Those to resume from, the newest first.
   [[nodiscard]] std::vector<fs::path> candidates() const;
   /// Once a step's file is written: gives the second names, and removes what is not to be kept.
-  void publish(int64_t step, const Retention& retention) const;
+  void publish(int64_t step, const Retention& retention, const Pulse& pulse) const;
   /// Renames damaged files so that nothing uses them again, and removes what killed saves left behind.
   void tidy(const std::vector<fs::path>& damaged) const;
 
  private:
   [[nodiscard]] std::vector<int64_t> steps() const;
-  void name(int64_t step, const std::string& alias) const;
+  void name(int64_t step, const std::string& alias, const Pulse& pulse) const;
 
   fs::path folder_;
 };

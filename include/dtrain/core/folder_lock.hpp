@@ -6,6 +6,7 @@
 
 #include "dtrain/core/files.hpp"
 #include "dtrain/core/ticker.hpp"
+#include "dtrain/core/units.hpp"
 
 namespace dtrain {
 
@@ -24,19 +25,25 @@ class FolderLock {
   ~FolderLock();
 
   /// Whether another process took this one for dead, and has the folder now.
-  [[nodiscard]] bool lost() const { return lost_; }
+  [[nodiscard]] bool lost();
   /// Throws ClusterError if so.
-  void check() const;
+  void check();
 
  private:
-  void acquire(const Pulse& pulse, double lease);
+  void acquire(const Pulse& pulse);
   void renew();
+  void write();
   [[nodiscard]] std::string read() const;
 
   fs::path path_;
   std::string holder_;
   std::optional<File> file_;
+  double lease_;
+  std::mutex mutex_;
   int64_t renewals_ = 0;
+  const Stopwatch age_;
+  /// By `age_`.
+  std::atomic<double> renewed_at_ = 0;
   std::atomic<bool> lost_ = false;
   std::optional<Ticker> ticker_;
 };

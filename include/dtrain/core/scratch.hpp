@@ -4,6 +4,7 @@
 #include <string>
 
 #include "dtrain/core/files.hpp"
+#include "dtrain/core/ticker.hpp"
 
 namespace dtrain {
 
@@ -12,7 +13,7 @@ namespace dtrain {
 class ScratchFolder {
  public:
   /// Throws InputError if `parent` cannot be written in.
-  ScratchFolder(const fs::path& parent, const std::string& kind);
+  ScratchFolder(const fs::path& parent, const std::string& kind, Pulse pulse = [] {});
   ScratchFolder(const ScratchFolder&) = delete;
   ScratchFolder& operator=(const ScratchFolder&) = delete;
   ~ScratchFolder();
@@ -20,6 +21,7 @@ class ScratchFolder {
   [[nodiscard]] const fs::path& path() const { return path_; }
 
  private:
+  Pulse pulse_;
   fs::path path_;
   std::optional<File> sign_of_life_;
 };

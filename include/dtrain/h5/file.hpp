@@ -4,8 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "dtrain/core/files.hpp"
-#include "dtrain/core/ticker.hpp"
+#include "dtrain/core/paced.hpp"
 #include "dtrain/h5/array.hpp"
 
 namespace dtrain::h5 {
@@ -54,14 +53,11 @@ class Writer {
 
  private:
   [[nodiscard]] Handle create(const std::string& name, int64_t type, int64_t space) const;
-  void write_values(int64_t offset, std::span<const std::byte> bytes);
   void check(int64_t status) const;
 
   fs::path path_;
-  Pulse pulse_;
   AtomicFile atomic_;
-  File values_;
-  int64_t unsynced_ = 0;
+  PacedFile values_;
   Handle file_;
 };
 

@@ -36,6 +36,8 @@ class Vigil {
   std::vector<Watched> watched_;
   /// Since any rank last got anything done.
   double still_seconds_ = 0;
+  /// How much of that is forgiven.
+  double excused_seconds_ = 0;
 };
 
 }  // namespace dtrain

@@ -2,6 +2,7 @@
 
 #include "dtrain/core/files.hpp"
 #include "dtrain/core/json.hpp"
+#include "dtrain/core/ticker.hpp"
 
 namespace dtrain {
 
@@ -19,6 +20,6 @@ class EventLog {
 /// Drops the lines about steps after `step`, which a resumed run takes again, and any line that was
 /// cut short. Warnings and the starts and ends of launches stay. With `validation_due`, that of `step` itself
 /// is taken again too.
-void rewind_log(const fs::path& path, int64_t step, bool validation_due = false);
+void rewind_log(const fs::path& path, int64_t step, bool validation_due = false, const Pulse& pulse = [] {});
 
 }  // namespace dtrain

@@ -6,6 +6,7 @@
 #include "dtrain/schedule/schedule.hpp"
 #include "dtrain/telemetry/eta.hpp"
 #include "dtrain/train/config.hpp"
+#include "dtrain/train/ending.hpp"
 
 namespace dtrain {
 
@@ -16,8 +17,6 @@ class Period {
 
   /// By this rank's own clock, if it is a time.
   [[nodiscard]] bool due(int64_t step) const;
-  /// Whether every rank can tell beforehand that it will be.
-  [[nodiscard]] bool surely_due(int64_t step) const { return !span_.is_time() && due(step); }
   void restart() { since_.lap(); }
   /// How often it will come after `step`, with once more at `last_step`.
   [[nodiscard]] Eta::Chore chore(int64_t step, int64_t last_step) const;
@@ -30,10 +29,6 @@ class Period {
   int64_t shift_;
   Stopwatch since_;
 };
-
-/// Why a launch ends. Where several hold, the later one here counts.
-enum class Ending : uint8_t { none, time_limit, signal, stop_after, finished };
-const char* name_of(Ending ending);
 
 /// What all ranks do after a step.
 struct Orders {
@@ -65,7 +60,6 @@ class Control {
   /// Keeps this much in hand before the time limit: what one more step and a save will take.
   void reserve(double seconds) { reserve_ = seconds; }
 
-  [[nodiscard]] const Period& logging() const { return logging_; }
   [[nodiscard]] const Period& validating() const { return validating_; }
   [[nodiscard]] const Period& saving() const { return saving_; }
 

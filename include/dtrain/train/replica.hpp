@@ -33,9 +33,10 @@ struct StepResult {
 /// This rank's copy of the model and the optimizer, and the three parts of a step. All replicas stay equal.
 class Replica {
  public:
-  /// Takes over the task's model, with rank 0's weights. The task, the group and the progress must outlive
-  /// it. Collective.
+  /// Takes over the task's model, and takes its memory. The task, the group and the progress must outlive it.
   Replica(Task& task, const Config& config, c10::Device device, const Group& group, Progress& progress);
+  /// Joins the other replicas, and takes rank 0's weights. Call it before the first step. Collective.
+  void connect();
 
   /// Forward and backward for each of this rank's lanes. Collective: it ends when all ranks have, and
   /// if one failed, it throws on all.

@@ -6,7 +6,7 @@
 
 #include "dtrain/telemetry/console.hpp"
 #include "dtrain/telemetry/event_log.hpp"
-#include "dtrain/train/control.hpp"
+#include "dtrain/train/ending.hpp"
 #include "dtrain/train/replica.hpp"
 #include "dtrain/train/run.hpp"
 
@@ -20,6 +20,7 @@ class Reporter {
   Reporter(const Run& run, const World& world);
 
   void start(const std::string& transport);
+  /// Collective.
   void samples(const StepPlan& plan);
   void warn(const Warning& warning);
   /// Counts a step towards the next step event.

@@ -19,7 +19,7 @@ struct Run {
   /// What a new folder is named after, if run.dir is not set.
   std::string name;
   /// Rank 0 holds it, from the moment that there is a folder.
-  std::unique_ptr<FolderLock> lock;
+  std::shared_ptr<FolderLock> lock;
   Device device;
   std::unique_ptr<Stage> stage;
   Survey train;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "dtrain/train/control.hpp"
 #include "dtrain/train/guards.hpp"
 #include "dtrain/train/reporter.hpp"
 #include "dtrain/train/saver.hpp"
