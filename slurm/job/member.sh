@@ -34,7 +34,7 @@ last_flag() {
 # run_dir_in FILE: its run.dir, if it has one. dtrain is the one to complain of a bad file.
 run_dir_in() {
     [[ -f $1 && -r $1 ]] || return 0
-    awk '{ sub(/^[ \t]+/, ""); sub(/[ \t\r]+$/, "") }
+    tr '\r' '\n' <"$1" | LC_ALL=C awk '{ sub(/^(\357\273\277)?[ \t]*/, ""); sub(/[ \t]+$/, "") }
          /^\[/ { section = $0; sub(/\].*/, ".", section); gsub(/[[ \t]/, "", section); next }
          /^[^#;].*=/ {
              key = value = $0
@@ -49,8 +49,7 @@ run_dir_in() {
                  sub(/^[ \t]+/, "", value)
              }
              print value
-             exit
-         }' <"$1"
+         }' | sed -n 1p
 }
 
 # member_folder KEY=VALUE INDEX: escapes as a URL does, so that no two values share a folder.

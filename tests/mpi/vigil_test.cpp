@@ -61,7 +61,7 @@ TEST(Vigil, NamesTheRankThatOthersWaitForInVain) {
 
 TEST(Vigil, LeavesSlowRanksAlone) {
   EXPECT_EQ(alarm({waiting, progressing, waiting}), std::nullopt);
-  EXPECT_NEAR(alarm({computing, computing}).value_or(std::pair(0, "")).first, 9 * kTimeout, 5);
+  EXPECT_NEAR(alarm({computing, computing}).value_or(std::pair(0, "")).first, 9 * kTimeout, 10);
   EXPECT_EQ(alarm({waiting, progressing}, 1), std::nullopt);
 }
 

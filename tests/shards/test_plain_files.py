@@ -114,6 +114,17 @@ def test_files_of_format_1_still_open():
     assert (Run("v1/run").column("start", "step"), Run("v1/run").status()) == ([150], "finished")
 
 
+def test_a_checkpoint_of_format_2_still_opens_and_goes_on_within_its_second_deal():
+    formats = Path(__file__).parents[1] / "formats"
+    shutil.copytree(formats / "v2/run", "run")
+    assert dtrain("predict", "run", "cat", "dog").stdout == "K AE T\nD AO G\n"
+    shards = formats / "v1/shards"
+    dtrain("--run.dir", "run", "--data.train", shards, "--data.valid", shards, "--log.samples", "true")
+    run = Run("run")
+    assert (run.column("start", "ramp_steps"), run.column("end", "step")) == ([3], [395])
+    assert [record["samples"] for record in run.samples() if record["epoch"] == 95] == [[0], [2]]
+
+
 def test_a_virtual_dataset_trains_while_its_source_is_there(expected):
     source = write_shards("source", INPUTS.astype("f4"), LABELS) / "part-000.h5"
     layout = h5py.VirtualLayout(INPUTS.shape, "f4")

@@ -148,6 +148,15 @@ def test_a_flipped_byte_met_in_training_names_its_sample_and_ends_all(recipes):
     assert (Run("run").status(), Run("run").column("end", "reason")) == ("failed", ["failed"])
 
 
+def test_a_shard_that_the_manifest_lists_but_is_missing_is_named(recipes):
+    pixels, labels = pictures(20)
+    shard(
+        "idx", write_idx("x", pixels), write_idx("y", labels.astype(np.uint8)), "--out", "data", "--shards", 3
+    )
+    Path("data/shard-0001.h5").unlink()
+    assert "data/shard-0001.h5 is missing" in refusal(recipes["cnn"] | {"data.train": "data"}, ranks=2)
+
+
 def test_a_nan_in_one_lane_skips_the_step_and_names_the_lane_and_its_samples(recipes):
     inputs = np.ones((40, 3))
     inputs[5] = np.nan
