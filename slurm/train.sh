@@ -90,6 +90,7 @@ end_if_over
 if [[ -n $(note dir) ]]; then
     # The config saved in the folder is the run's, whatever has become of the user's file.
     arguments=(--run.dir "$(note dir)")
+    unset DTRAIN_RUN_MEMBER
     for argument; do
         [[ $argument != --accept-changes ]] || arguments+=("$argument")
     done

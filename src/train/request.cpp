@@ -41,6 +41,12 @@ Settings default_settings(const Settings& given) {
   return recipe;
 }
 
+/// The members of a sweep are given one run.dir, and each has a folder of its own in it.
+fs::path own_folder(const fs::path& dir) {
+  const char* member = std::getenv("DTRAIN_RUN_MEMBER");
+  return member == nullptr || dir.empty() ? dir : dir / member;
+}
+
 }  // namespace
 
 void check_reference_unit(const Config& base, const Config& config) {
@@ -77,7 +83,8 @@ Request read_request(std::span<const std::string> arguments) {
   if (last_setting(line.settings, "config") != nullptr) {
     base = read_ini(request.flags.config);
     request.name = request.flags.config.stem();
-  } else if (const RunFolder folder(config.run.dir); !config.run.dir.empty() && folder.holds_run()) {
+  } else if (const RunFolder folder(own_folder(config.run.dir));
+             !config.run.dir.empty() && folder.holds_run()) {
     base = read_ini(folder.config_path());
   } else {
     base = default_settings(line.settings);
@@ -92,6 +99,7 @@ Request read_request(std::span<const std::string> arguments) {
   // This is how a job script names the folder, and yet leaves the last word to the user's config.
   const char* job_folder = std::getenv("DTRAIN_RUN_DIR");
   if (config.run.dir.empty() && job_folder != nullptr) config.run.dir = job_folder;
+  config.run.dir = own_folder(config.run.dir);
   return request;
 }
 

@@ -42,10 +42,11 @@ def row(log: list[Event]) -> list[str]:
 
     def added(*phases: str) -> float:
         usual = statistics.median(sum(step["time"][phase] for phase in phases) for step in quiet)
-        return statistics.median(
+        extra: float = statistics.median(
             sum(sum(step["time"][phase] for phase in phases) - usual for step in overlap)
             for overlap in during
         )
+        return extra
 
     write = statistics.median(save["write_s"] for save in saves)
     stall = statistics.median(save["stall_s"] for save in saves)
