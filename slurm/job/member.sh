@@ -2,6 +2,7 @@
 # Turns the arguments that slurm/sweep.sh gives a whole array into those of one member.
 
 # choose_member KEY VALUE... -- DTRAIN_FLAG...: sets $arguments, and names its folder.
+# shellcheck disable=SC2034
 choose_member() {
     local key=${1:-} values=() index=${SLURM_ARRAY_TASK_ID:-}
     shift || true

@@ -8,25 +8,29 @@ from pathlib import Path
 from experiments.runs import Keys, events, print_table, train
 
 WORKLOADS: dict[str, Keys] = {
-    "`g2p`": {"config": "configs/g2p.ini", "run.stop_after": "200steps"},
-    "`fashion`": {"config": "configs/fashion.ini", "run.stop_after": "400steps"},
+    "`g2p`": {"config": "configs/g2p.ini", "run.stop_after": "60steps"},
+    "`fashion`": {"config": "configs/fashion.ini", "run.stop_after": "150steps"},
     "`g2p` at width 256": {
         "config": "configs/g2p.ini",
         "model.width": 256,
         "model.ffn": 1024,
-        "run.stop_after": "40steps",
+        "run.stop_after": "10steps",
     },
 }
 
 
-def step_seconds(keys: Keys, ranks: int, exact: bool) -> tuple[float, int]:
-    """The mean after the first tenth of the steps, and the model's parameters."""
+def step_seconds(keys: Keys, ranks: int, exact: bool) -> tuple[list[float], int]:
+    """Of each step after the first two; and the model's parameters."""
     with tempfile.TemporaryDirectory() as scratch:
         run = Path(scratch)
-        own = {"run.dir": run, "run.reproducible": exact, "data.valid": "", "log.every": "10steps"}
-        train(dict(keys) | own, ranks)
+        train(dict(keys) | {"run.dir": run, "run.reproducible": exact, "log.every": "1step"}, ranks)
         seconds = [sum(step["time"].values()) for step in events(run, "step")]
-        return statistics.mean(seconds[max(len(seconds) // 10, 1) :]), events(run, "start")[0]["parameters"]
+        return seconds[2:], events(run, "start")[0]["parameters"]
+
+
+def undisturbed(turns: list[list[float]]) -> float:
+    """Every turn takes the same batches, and a shared machine only adds time. So each step's least counts."""
+    return statistics.mean(min(step) for step in zip(*turns, strict=True))
 
 
 def main() -> None:
@@ -41,11 +45,10 @@ def main() -> None:
             seconds, parameters = step_seconds(keys, given.ranks, exact=False)
             plain.append(seconds)
             exact.append(step_seconds(keys, given.ranks, exact=True)[0])
-        costs = [b / a - 1 for a, b in zip(plain, exact, strict=True)]
-        times = [f"{1000 * statistics.median(turns):.1f} ms" for turns in (plain, exact)]
-        spread = f"{min(costs):+.0%}, {max(costs):+.0%}"
-        rows.append([name, f"{parameters:,}", *times, f"{statistics.median(costs):+.0%}", spread])
-    print_table(["Recipe", "Parameters", "Step", "Reproducible step", "Cost", "Lowest and highest"], rows)
+        before, after = undisturbed(plain), undisturbed(exact)
+        times = [f"{1000 * mean:.1f} ms" for mean in (before, after)]
+        rows.append([name, f"{parameters:,}", *times, f"{after / before - 1:+.0%}"])
+    print_table(["Recipe", "Parameters", "Step", "Reproducible step", "Cost"], rows)
 
 
 if __name__ == "__main__":

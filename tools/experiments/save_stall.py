@@ -51,14 +51,14 @@ def row(log: list[Event]) -> list[str]:
     write = statistics.median(save["write_s"] for save in saves)
     stall = statistics.median(save["stall_s"] for save in saves)
     seconds = [write, stall, added("data"), added(*steps[0]["time"])]
-    return [*(f"{value:.2f} s" for value in seconds), f"{stall / write:.0%}"]
+    return [*(f"{value:z.2f} s" for value in seconds), f"{stall / write:.0%}"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranks", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--saves", type=int, default=5)
-    parser.add_argument("--every", type=int, default=10, help="steps between saves; more than a write takes")
+    parser.add_argument("--saves", type=int, default=3)
+    parser.add_argument("--every", type=int, default=8, help="steps between saves; more than a write takes")
     parser.add_argument("--disk", type=Path, help="a folder on the disk to measure; it needs 3 GB")
     given = parser.parse_args()
     rows = []
