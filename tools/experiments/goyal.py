@@ -12,7 +12,7 @@ from experiments.runs import ROOT, Keys, events, print_table, train
 RECIPES: dict[str, Keys] = {
     "scaled, with warmup": {},
     "scaled, no warmup": {"schedule.warmup": "0steps"},
-    "unscaled": {"scale.rule": "none", "schedule.warmup": "0steps"},
+    "unscaled, no warmup": {"scale.rule": "none", "schedule.warmup": "0steps"},
     "LARS, scaled, with warmup": {"optim.name": "lars", "optim.trust": 0.05, "optim.decay_all": "false"},
 }
 # On one lane there is nothing to scale.

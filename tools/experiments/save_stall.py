@@ -50,8 +50,8 @@ def row(log: list[Event]) -> list[str]:
 
     write = statistics.median(save["write_s"] for save in saves)
     stall = statistics.median(save["stall_s"] for save in saves)
-    seconds = [write, stall, added("data"), added(*steps[0]["time"])]
-    return [*(f"{value:z.2f} s" for value in seconds), f"{stall / write:.0%}"]
+    cells = [f"{value:z.2f} s" for value in (write, stall, added("data"), added(*steps[0]["time"]))]
+    return [*cells[:2], f"{stall / write:.0%}", *cells[2:]]
 
 
 def main() -> None:
@@ -78,7 +78,7 @@ def main() -> None:
                 parameters = events(run, "start")[0]["parameters"]
                 rows.append([ranks, layout, *row(events(run, "step", "checkpoint"))])
     print(f"{parameters:,} parameters")
-    heading = ["Ranks", "Shards", "Write", "Stall", "More waiting for data", "Slower steps", "Stall ÷ write"]
+    heading = ["Ranks", "Shards", "Write", "Stall", "Stall ÷ write", "More waiting for data", "Slower steps"]
     print_table(heading, rows)
 
 
