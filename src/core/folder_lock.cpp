@@ -56,6 +56,10 @@ void FolderLock::acquire(const Pulse& pulse) {
   std::string before;
   for (const Stopwatch watched;; std::this_thread::sleep_for(std::chrono::milliseconds(50))) {
     pulse();
+    if (watched.seconds() > (3 * lease_) + 1) {
+      throw InputError("cannot lock {}. Remove it if no job is using the folder, or give another run.dir.",
+                       path_.string());
+    }
     File& file = file_.emplace(path_, File::Mode::update);
     const File::Lock lock = file.try_lock();
     if (!file.is_at_its_path()) continue;
