@@ -30,7 +30,7 @@ def step_seconds(keys: Keys, ranks: int, exact: bool) -> tuple[list[float], int]
 
 def undisturbed(turns: list[list[float]]) -> float:
     """Every turn takes the same batches, and a shared machine only adds time. So each step's least counts."""
-    return statistics.mean(min(step) for step in zip(*turns, strict=True))
+    return statistics.fmean(min(step) for step in zip(*turns, strict=True))
 
 
 def main() -> None:
