@@ -137,8 +137,8 @@ bool Group::together_until(const std::function<bool()>& wants_to_stop, int64_t p
                            const std::function<void(int64_t)>& piece) const {
   int64_t done = 0;
   std::exception_ptr failure;
+  // Whether any rank wants to stop, and whether any has work left.
   std::array<int, 2> vote{};
-  const auto& [stop, unfinished] = vote;
   do {
     // Work goes on while a vote is counted, so no rank waits for another until it has none left.
     vote = {failure || wants_to_stop() ? 1 : 0, done < pieces ? 1 : 0};
@@ -150,7 +150,7 @@ bool Group::together_until(const std::function<bool()>& wants_to_stop, int64_t p
       activity().pulse();
     }
     channel_->wait(counting);
-  } while (stop == 0 && unfinished != 0);
+  } while (vote[0] == 0 && vote[1] != 0);
   share_failure(failure);
   return max(pieces - done) == 0;
 }

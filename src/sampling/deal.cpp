@@ -170,8 +170,9 @@ std::vector<Hand> deal(const Deck& deck, int64_t epoch, std::span<const Deal> de
   std::ranges::reverse(cuts);
 
   std::vector<Hand> hands = cuts[0].hands(stretch_of_order(deck, cuts[0].key, cuts[0].ranges()));
-  for (size_t d = 1; d < cuts.size(); ++d)
+  for (size_t d = 1; d < cuts.size(); ++d) {
     hands = cuts[d].hands(cuts[d - 1].leftovers(hands, cuts[d].ranges()));
+  }
   return hands;
 }
 

@@ -58,8 +58,9 @@ Stage::Stage(const fs::path& place, const Datasets& datasets, const World& world
       const fs::path copies = fs::path(folder) / name;
       make_folder(copies);
       for (const fs::path& file : dataset->listing().files) {
-        if (turn++ % node.size() == node.rank())
+        if (turn++ % node.size() == node.rank()) {
           copy_in_pieces(file, copies / file.filename(), activity.pulser());
+        }
       }
       dataset = dataset->copied_to(copies);
     }
