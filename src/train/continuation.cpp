@@ -17,7 +17,7 @@ bool deals_alike(const Config& a, const Config& b) {
 /// Closes the deal in hand, and returns the samples that the epoch has left in each bucket.
 std::vector<int64_t> close_deal(Progress& progress, const Config& config, const Plan& plan,
                                 const Histogram& histogram) {
-  const std::vector<int64_t> totals = plan.buckets.count(histogram);
+  std::vector<int64_t> totals = plan.buckets.count(histogram);
   const Deal deal = Sampler::close_deal(totals, plan.buckets, sampler_options(config, 0, 1),
                                         progress.position, progress.closed_deals);
   if (deal.steps > 0) progress.closed_deals.push_back(deal);
