@@ -37,7 +37,10 @@ struct Patches {
   /// zeros.
   void for_blocks(int64_t outputs,
                   const std::function<void(Range, float* room, int64_t part)>& action) const {
-    const int64_t most = are_pixels() ? 2016 : 252;
+    // Patches that are copied must stay in the second-level cache. Both are whole tiles of the product.
+    constexpr int64_t kCopied = 252;
+    constexpr int64_t kInPlace = 8 * kCopied;
+    const int64_t most = are_pixels() ? kInPlace : kCopied;
     in_parallel(images, threads(outputs), [&](Range own, int64_t part) {
       const int64_t end = own.end * down() * across();
       const at::Tensor room = are_pixels() ? at::Tensor() : at::empty({most, row()}, at::kFloat);
@@ -142,9 +145,7 @@ struct OverPatches : torch::autograd::Function<OverPatches> {
   static at::Tensor forward(Context* context, const at::Tensor& x, const at::Tensor& weight, int64_t stride) {
     const Patches patches(x, weight.size(2), stride);
     const int64_t outputs = weight.size(0);
-    const at::Tensor by_value = at::empty({patches.row(), outputs}, x.options());
-    cpu().transpose({.count = outputs, .width = patches.row()}, floats(patches.matrix_of(weight)),
-                    floats(by_value));
+    const at::Tensor by_value = transposed(patches.matrix_of(weight));
     const at::Tensor y =
         at::empty({x.size(0), outputs, patches.down(), patches.across()}, x.options(), kChannelsLast);
     patches.for_blocks(outputs, [&](Range block, float* room, int64_t) {

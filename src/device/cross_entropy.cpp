@@ -17,12 +17,6 @@ int64_t padded_classes(int64_t classes) {
   return (ceil_div(classes, kernels::kWidthMultiple) | 1) * kernels::kWidthMultiple;
 }
 
-at::Tensor transposed(const at::Tensor& matrix) {
-  const at::Tensor out = at::empty({matrix.size(1), matrix.size(0)}, matrix.options());
-  cpu().transpose({.count = matrix.size(0), .width = matrix.size(1)}, floats(matrix), floats(out));
-  return out;
-}
-
 /// Turns rows of logits into their gradients, and writes their losses.
 void score(const kernels::Logits& shape, std::span<const int64_t> labels, int64_t ignored, float* rows,
            float* losses) {

@@ -81,6 +81,11 @@ at::Tensor dropout(const at::Tensor& x, const at::Tensor& residual, double rate,
                         static_cast<int64_t>(key.bits()), first);
 }
 
+at::Tensor activate(const at::Tensor& x, Activation activation) {
+  if (activation == Activation::none) return x;
+  return dropout(x, {}, /*rate=*/0, RandomKey(), {.activation = activation});
+}
+
 void seed_torch(c10::Device device, RandomKey key) {
   const auto seed = [&](c10::Device owner) {
     at::Generator generator = at::globalContext().defaultGenerator(owner);
@@ -94,7 +99,7 @@ void seed_torch(c10::Device device, RandomKey key) {
 at::Tensor plain::dropout(const at::Tensor& x, const at::Tensor& residual, double rate, RandomKey key,
                           const BeforeDropout& first) {
   if (rate > 0) seed_torch(x.device(), key);
-  const at::Tensor dropped = at::dropout(activate(x, first.activation), rate, /*train=*/true);
+  const at::Tensor dropped = at::dropout(plain::activate(x, first.activation), rate, /*train=*/true);
   if (residual.defined()) return at::add(residual, dropped, first.factor);
   return first.factor == 1 ? dropped : dropped * first.factor;
 }

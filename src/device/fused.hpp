@@ -24,6 +24,9 @@ inline const kernels::Kernels& cpu() { return *kernels::chosen(); }
 /// With its rows shared among the threads.
 void multiply(const kernels::Product& whole);
 
+/// A copy of a contiguous matrix, with its rows as columns.
+at::Tensor transposed(const at::Tensor& matrix);
+
 inline float* floats(const at::Tensor& x) { return x.defined() ? x.data_ptr<float>() : nullptr; }
 
 }  // namespace dtrain::ops

@@ -20,8 +20,7 @@ struct Linear : torch::autograd::Function<Linear> {
                             const at::Tensor& bias, bool relu) {
     const int64_t outputs = weight.size(0);
     const int64_t inputs = weight.size(1);
-    const at::Tensor transposed = at::empty({inputs, outputs}, x.options());
-    cpu().transpose({.count = outputs, .width = inputs}, floats(weight), floats(transposed));
+    const at::Tensor by_input = transposed(weight);
     const at::Tensor y = with_last_axis(x, outputs);
     multiply({.m = x.numel() / inputs,
               .n = outputs,
@@ -29,7 +28,7 @@ struct Linear : torch::autograd::Function<Linear> {
               .a = floats(x),
               .a_row = inputs,
               .a_column = 1,
-              .b = floats(transposed),
+              .b = floats(by_input),
               .b_row = outputs,
               .c = floats(y),
               .c_row = outputs,
@@ -100,6 +99,12 @@ void multiply(const kernels::Product& whole) {
   });
 }
 
+at::Tensor transposed(const at::Tensor& matrix) {
+  const at::Tensor out = at::empty({matrix.size(1), matrix.size(0)}, matrix.options());
+  cpu().transpose({.count = matrix.size(0), .width = matrix.size(1)}, floats(matrix), floats(out));
+  return out;
+}
+
 at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                   Activation activation) {
   if (Autocast::product_type(x.device()) == at::kFloat && suits_kernels(x, weight.size(0)) &&
@@ -107,7 +112,7 @@ at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tenso
       x.size(-1) == weight.size(1) && bias.defined()) {
     const bool relu = activation == Activation::relu;
     const at::Tensor y = Linear::apply(x.contiguous(), weight.contiguous(), bias.contiguous(), relu);
-    return relu ? y : plain::activate(y, activation);
+    return relu ? y : activate(y, activation);
   }
   return plain::linear(x, weight, bias, activation);
 }
@@ -123,7 +128,7 @@ at::Tensor sum_of_squares(const at::Tensor& flat) {
 
 at::Tensor plain::linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                          Activation activation) {
-  return activate(at::linear(x, weight, bias), activation);
+  return plain::activate(at::linear(x, weight, bias), activation);
 }
 
 at::Tensor plain::activate(const at::Tensor& x, Activation activation) {

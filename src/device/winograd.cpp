@@ -11,6 +11,9 @@ namespace {
 
 using kernels::kPlanes;
 
+/// What it takes to pay for a pass over the transformed filters.
+constexpr int64_t kFewestTiles = 24;
+
 /// Room for kPlanes matrices.
 class Planes {
  public:
@@ -43,7 +46,8 @@ void for_blocks(
     const at::Tensor& x, int64_t outputs, int64_t parts,
     const std::function<void(const kernels::Tiles&, const kernels::Tiles&, int64_t part)>& action) {
   // Each block reads all the filters, so where those do not stay in cache, it must be large.
-  const int64_t most = x.size(1) * outputs <= int64_t{64} * 64 ? 24 : 96;
+  constexpr int64_t kFiltersInCache = int64_t{64} * 64;
+  const int64_t most = x.size(1) * outputs <= kFiltersInCache ? kFewestTiles : 4 * kFewestTiles;
   in_parallel(tiles_of(x), parts, [&](Range own, int64_t part) {
     const int64_t size = ceil_div(own.size(), ceil_div(own.size(), most));
     const Planes before(size, x.size(1));
@@ -141,8 +145,7 @@ struct Winograd : torch::autograd::Function<Winograd> {
   static at::Tensor forward(Context* context, const at::Tensor& x, const at::Tensor& weight) {
     const int64_t outputs = weight.size(0);
     const int64_t inputs = weight.size(1);
-    const at::Tensor by_tap = at::empty({9 * inputs, outputs}, x.options());
-    cpu().transpose({.count = outputs, .width = 9 * inputs}, floats(weight), floats(by_tap));
+    const at::Tensor by_tap = transposed(weight.permute({0, 2, 3, 1}).flatten(1));
     context->save_for_backward({x, weight});
     return convolve(x, floats(by_tap),
                     {.rows = inputs, .columns = outputs, .row = outputs, .tap = inputs * outputs});
@@ -168,7 +171,7 @@ struct Winograd : torch::autograd::Function<Winograd> {
 bool suits_winograd(const at::Tensor& x, const at::Tensor& weight) {
   constexpr int64_t kFewestPixels = 36;
   return weight.size(2) == 3 && suits_kernels(x, x.size(1)) && x.size(2) * x.size(3) >= kFewestPixels &&
-         tiles_of(x) >= 24;
+         tiles_of(x) >= kFewestTiles;
 }
 
 at::Tensor winograd(const at::Tensor& x, const at::Tensor& weight) { return Winograd::apply(x, weight); }

@@ -14,8 +14,6 @@ using layers::add;
 using layers::LayerNorm;
 using layers::Linear;
 
-constexpr ops::BeforeDropout kSilu{.activation = ops::Activation::silu};
-
 at::Tensor halved(const at::Tensor& lengths) { return at::div(lengths + 1, 2, "floor"); }
 
 /// [batch, frames, 1], true for the frames that are not padding.
@@ -60,7 +58,8 @@ struct FeedForward : torch::nn::Module {
 
   /// A block has two, and each adds half.
   at::Tensor forward(const at::Tensor& x, Dropout& dropout) const {
-    const at::Tensor wide = dropout(widen->forward(norm->forward(x)), {}, kSilu);
+    const at::Tensor wide =
+        dropout(widen->forward(norm->forward(x)), {}, {.activation = ops::Activation::silu});
     return dropout(narrow->forward(wide), x, {.factor = 0.5});
   }
 
@@ -79,7 +78,7 @@ struct ConvolutionModule : torch::nn::Module {
   at::Tensor forward(const at::Tensor& x, const at::Tensor& real, Dropout& dropout) const {
     const at::Tensor gated = ops::gate(gates->forward(norm->forward(x)), real);
     const at::Tensor filtered = ops::depthwise(gated, filters->weight, filters->bias).to(at::kFloat);
-    return dropout(mix->forward(Dropout()(inner_norm->forward(filtered), {}, kSilu)), x);
+    return dropout(mix->forward(ops::activate(inner_norm->forward(filtered), ops::Activation::silu)), x);
   }
 
   std::shared_ptr<LayerNorm> norm;

@@ -64,6 +64,7 @@ struct Labels {
   double smoothing = 0;
 };
 
+at::Tensor activate(const at::Tensor& x, Activation activation);
 at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                   Activation activation = Activation::none);
 at::Tensor layer_norm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias);
