@@ -28,14 +28,26 @@ std::vector<Pile> piles_of(const Deck& deck) {
            .counts = deck.totals()}};
 }
 
-std::vector<int16_t> buckets_in(const Pile& pile, const Deck& deck) {
-  if (pile.counts[0] == pile.positions.size()) return std::vector<int16_t>(pile.positions.size());
-  std::vector<int16_t> buckets;
-  for (int64_t shard = pile.shards.begin; shard < pile.shards.end; ++shard) {
-    const std::vector<int16_t> more = deck.buckets_of(shard);
-    buckets.insert(buckets.end(), more.begin(), more.end());
+/// A sample carries its bucket, since a look-up in shuffled order would miss the cache each time.
+struct Card {
+  int64_t position : 48;
+  int64_t bucket : 16;
+};
+
+std::vector<Card> cards_in(const Pile& pile, const Deck& deck) {
+  std::vector<Card> cards;
+  cards.reserve(pile.positions.size());
+  const auto add = [&](int16_t bucket) {
+    cards.push_back({.position = pile.positions.begin + std::ssize(cards), .bucket = bucket});
+  };
+  if (pile.counts[0] == pile.positions.size()) {
+    while (std::ssize(cards) < pile.positions.size()) add(0);
+    return cards;
   }
-  return buckets;
+  for (int64_t shard = pile.shards.begin; shard < pile.shards.end; ++shard) {
+    std::ranges::for_each(deck.buckets_of(shard), add);
+  }
+  return cards;
 }
 
 /// For each bucket, the stretch `wanted` of the epoch's order: piles shuffled, and samples within each.
@@ -53,16 +65,14 @@ Hand stretch_of_order(const Deck& deck, RandomKey epoch, std::span<const Range> 
       std::ranges::transform(passed, pile.counts, passed.begin(), std::plus<>());
       continue;
     }
-    const std::vector<int16_t> buckets = buckets_in(pile, deck);
-    std::vector<int64_t> order(pile.positions.size());
-    std::iota(order.begin(), order.end(), 0);
+    std::vector<Card> order = cards_in(pile, deck);
     Generator(epoch.with("samples").with(pile.shards.begin)).shuffle(std::span(order));
-    for (const int64_t sample : order) {
-      const int16_t b = buckets.at(sample);
+    for (const Card card : order) {
+      const auto b = static_cast<int16_t>(card.bucket);
       if (b == Deck::kLeftOut) continue;
       const int64_t place = passed[b]++;
       if (place >= wanted[b].begin && place < wanted[b].end) {
-        stretch[b].push_back(pile.positions.begin + sample);
+        stretch[b].push_back(card.position);
       }
     }
   }

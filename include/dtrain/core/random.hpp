@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <span>
 #include <string_view>
@@ -34,10 +36,17 @@ class Generator {
   /// Uniform in [0, 1).
   double uniform();
 
+  /// Fisher and Yates's way. Places are drawn some swaps ahead, so that their cache misses overlap.
   template <class T>
   void shuffle(std::span<T> items) {
-    for (size_t left = items.size(); left > 1; --left) {
-      std::swap(items[left - 1], items[below(static_cast<int64_t>(left))]);
+    std::array<int64_t, 32> places{};
+    for (int64_t left = std::ssize(items); left > 1;) {
+      const auto drawn = std::span(places).first(std::min(std::ssize(places), left - 1));
+      for (int64_t bound = left; int64_t& place : drawn) {
+        place = below(bound--);
+        __builtin_prefetch(&items[place]);
+      }
+      for (const int64_t place : drawn) std::swap(items[--left], items[place]);
     }
   }
 
