@@ -62,6 +62,28 @@ void say_done(Run& run, const Pulse& pulse) {
                         run.progress.gave_up ? "larger --valid.patience" : "longer --schedule.length"));
 }
 
+/// With the first weights, or the checkpoint's.
+std::unique_ptr<Replica> make_replica(Run& run, Communicator& communicator, const Group& group) {
+  std::unique_ptr<Replica> replica;
+  group.together([&] {
+    replica = std::make_unique<Replica>(*run.task, run.config, run.device, communicator, group, run.progress);
+  });
+  if (!run.saved) replica->take_first_weights_from_root();
+  group.activity().enter("loading the checkpoint");
+  group.together([&] {
+    if (run.saved) replica->load(run.saved->checkpoint, run.saved->config.optim);
+  });
+  return replica;
+}
+
+void try_before_training(const Run& run, Replica& replica, const Group& group) {
+  const bool is_users = run.spec.script || !run.config.plugins.empty();
+  // Where all samples have one size the first step shows as much, and on a CPU a trial may take many seconds.
+  if (is_users || run.device.is_gpu() || run.train.histogram.size() > 1)
+    try_largest_batches(run, replica, group);
+  if (is_users && !run.valid.empty()) try_validation(run, replica, group);
+}
+
 void open_folder(Run& run, const Group& group) {
   group.on_root([&] {
     run.lock->check();
@@ -80,20 +102,10 @@ void train(Run& run, World& world, Stopwatch launch) {
   if (run.finished) return group.on_root([&] { say_done(run, group.activity().pulser()); });
 
   const std::unique_ptr<Communicator> communicator = make_communicator(run.device, world);
-  std::unique_ptr<Replica> made;
-  group.together([&] {
-    made = std::make_unique<Replica>(*run.task, run.config, run.device, *communicator, group, run.progress);
-  });
+  const std::unique_ptr<Replica> made = make_replica(run, *communicator, group);
   Replica& replica = *made;
-  if (!run.saved) replica.take_first_weights_from_root();
-  group.activity().enter("loading the checkpoint");
-  group.together([&] {
-    if (run.saved) replica.load(run.saved->checkpoint, run.saved->config.optim);
-  });
   std::optional<Saver> saver(std::in_place, run, replica, group);
-  try_largest_batches(run, replica, group);
-  const bool is_users = run.spec.script || !run.config.plugins.empty();
-  if (is_users && !run.valid.empty()) try_validation(run, replica, group);
+  try_before_training(run, replica, group);
 
   group.activity().enter("opening the run's folder");
   claim_folder(run, group);
