@@ -17,6 +17,7 @@ from torchvision.ops import batched_nms, box_iou, complete_box_iou_loss
 from programs import assert_same_weights, dtrain, error_of, flags, read_field, refusal, train
 from scenes import FIGURES, by_pycocotools, rectangles
 from twins.exported import load
+from twins.run import Twin
 from twins.yolo import BINS, cells, corners
 
 PLAIN = {"augment.mosaic": 0, "augment.scale": 0, "augment.hue": 0, "augment.flip": "false"}
@@ -80,6 +81,10 @@ def test_a_step_has_the_loss_and_the_gradients_of_the_papers(recipes):
     loss.backward()
     (event,) = run.events("step")
     assert event["loss"] == pytest.approx(loss.item(), rel=1e-4)
+    benchmarks = Twin(run.folder / "checkpoints/step-00000000.h5")
+    batch = benchmarks.batch(range(12))
+    summed = benchmarks.summed_loss(benchmarks.model(*batch.inputs), batch)
+    assert summed.item() == pytest.approx(sum(losses).item(), rel=1e-4)
     assert event["box_loss"] + event["class_loss"] + event["edge_loss"] == pytest.approx(event["loss"])
     after = run.weights()
     for name, values in model.named_parameters():
@@ -139,6 +144,7 @@ def test_it_learns_and_its_figures_are_pycocotools_on_any_ranks(trained):
     run, valid = trained
     (event,) = run.events("valid")
     assert event["map50"] > 0.5
+    assert run.done.stdout.rstrip().endswith(" INPUT")
     results = [
         {"image_id": int(image), "category_id": one["label"], "bbox": one["box"], "score": one["score"]}
         for image, found in zip(

@@ -6,6 +6,7 @@ starts, and it knows each step's global count beforehand, while dtrain reads and
 
 import argparse
 import copy
+import itertools
 import json
 import os
 import resource
@@ -142,6 +143,19 @@ def train(
     }
 
 
+def rehearse(model: nn.Module, twin: Twin, steps: list[Step], device: torch.device) -> dict[str, float]:
+    """Meets every shape, so that all compiling is done, and then puts the weights back."""
+    first = copy.deepcopy(twin.model.state_dict())
+    by_shape = {tuple(tensor.shape for tensor in step.tensors): step for step in steps}
+    most = torch.tensor(len(by_shape), device=device)
+    dist.all_reduce(most, dist.ReduceOp.MAX)
+    # All ranks take as many steps, and then one that is timed.
+    repeated = list(itertools.islice(itertools.cycle(by_shape.values()), int(most) + 1))
+    result = train(model, twin, repeated, int(most), device)
+    twin.model.load_state_dict(first)
+    return result
+
+
 def operations_per_sample(module: nn.Module, steps: list[Step], device: torch.device) -> float:
     """In matrix products and convolutions, done the plain way and with the padding."""
     by_shape: dict[tuple[torch.Size, ...], int] = {}
@@ -189,15 +203,7 @@ def main() -> None:
     model = distribute(module)
     rehearsal = {}
     if given.compile:
-        # A rehearsal meets every shape. After it, a compilation would be an error, not a delay.
-        first = copy.deepcopy(twin.model.state_dict())
-        by_shape = {tuple(tensor.shape for tensor in step.tensors): step for step in steps}
-        count = torch.tensor(len(by_shape), device=device)
-        dist.all_reduce(count, dist.ReduceOp.MAX)
-        rehearsal = train(
-            model, twin, ([*by_shape.values()] * int(count + 1))[: int(count + 1)], int(count), device
-        )
-        twin.model.load_state_dict(first)
+        rehearsal = rehearse(model, twin, steps, device)
         torch.compiler.set_stance("fail_on_recompile")
     result = train(model, twin, steps, given.warmup, device)
     result["first_step_at"] = (rehearsal or result)["first_step_at"] - reading_s

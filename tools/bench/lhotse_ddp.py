@@ -15,7 +15,7 @@ from lhotse.dataset import DynamicBucketingSampler
 from torch import Tensor
 
 from bench.buckets import FRAMES_PER_SECOND
-from bench.ddp import SummedLoss, distribute, join, settle
+from bench.ddp import SummedLoss, add_launch_flags, distribute, prepare, settle
 from twins.run import Twin
 
 
@@ -76,13 +76,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path, help="a run of ctc with a checkpoint at step 0")
     parser.add_argument("--warmup", type=int, required=True, help="steps before the clock starts")
-    parser.add_argument("--threads", type=int, required=True)
-    parser.add_argument("--rendezvous", required=True, help="a file:// or tcp:// URL that is not in use")
+    add_launch_flags(parser)
     parser.add_argument("--sync-buckets", action="store_true")
     given = parser.parse_args()
 
-    torch.set_num_threads(given.threads)
-    device = join("cpu", given.rendezvous)
+    device = prepare(given)
     twin = Twin(given.run / "checkpoints/step-00000000.h5")
     result = train(twin, draw(twin, given.sync_buckets), given.warmup, device)
     if dist.get_rank() == 0:
