@@ -85,6 +85,9 @@ target_link_libraries(picture-rate PRIVATE dtrain_loader)
 add_executable(reader-rate ${PROJECT_SOURCE_DIR}/tools/experiments/reader_rate.cpp)
 target_link_libraries(reader-rate PRIVATE dtrain_shards)
 
+add_executable(sampler-rate ${PROJECT_SOURCE_DIR}/tools/experiments/sampler_rate.cpp)
+target_link_libraries(sampler-rate PRIVATE dtrain_sampling dtrain_telemetry)
+
 # Only Clang can link it, but every build keeps it compiling.
 if(DTRAIN_FUZZ)
   add_executable(fuzz fuzz/fuzz.cpp)

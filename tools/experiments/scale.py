@@ -1,0 +1,111 @@
+"""What grows with the ranks, the lanes, the data and the steps."""
+
+import argparse
+import json
+import math
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+from experiments.runs import print_table, train
+from harness.events import events
+from harness.process import execute
+from harness.programs import ROOT
+
+TINY = {
+    "model.width": 16,
+    "model.heads": 1,
+    "model.layers": 1,
+    "model.ffn": 16,
+    "batch.tokens": 64,
+    "data.valid": "",
+}
+
+
+def ranks(scratch: Path, most: int) -> None:
+    rows = []
+    for count in (2**power for power in range(1, most.bit_length())):
+        run, began = scratch / f"ranks-{count}", time.monotonic()
+        train(TINY | {"run.dir": run, "run.stop_after": "50steps", "log.every": "1step"}, count)
+        wall, steps = time.monotonic() - began, events(run, "step")
+        outside = wall - sum(sum(step["time"].values()) for step in steps)
+        agreeing = statistics.median(step["time"]["data"] for step in steps)
+        whole = statistics.median(sum(step["time"].values()) for step in steps)
+        rows.append(
+            [
+                count,
+                f"{outside:.1f} s",
+                f"{1e3 * agreeing:.2f} ms",
+                f"{1e3 * whole:.1f} ms",
+                steps[-1]["max_memory_mb"],
+            ]
+        )
+    print_table(["Ranks", "Start and end", "Agreement and data", "Whole step", "MiB on a rank"], rows)
+
+
+def sampler() -> None:
+    rows = []
+    for samples, kind in ((10**7, "mixed"), (10**8, "mixed"), (10**8, "unmixed")):
+        found = json.loads(
+            execute("sampler-rate", [ROOT / "build/current/sampler-rate", samples, 4096, kind])
+        )
+        times = f"{1e3 * found['deal_s']:,.0f} ms", f"{1e6 * found['step_s']:.1f} µs"
+        rows.append([f"{samples:,}", kind, *times, f"{found['memory_mb']:,.0f}"])
+    print_table(["Samples", "Shards", "Dealing an epoch", "A step", "Peak MiB"], rows)
+
+
+def memory(scratch: Path) -> None:
+    run = scratch / "long"
+    keys = {"batch.tokens": 256, "scale.reference_batch": 512, "schedule.length": "10000steps"}
+    train(keys | {"run.dir": run, "log.every": "1000steps", "valid.every": "1000steps"}, 2)
+    steps = events(run, "step")
+    print_table(
+        ["Step", *(f"{step['step']:,}" for step in steps)],
+        [["Peak MiB", *(step["max_memory_mb"] for step in steps)]],
+    )
+
+
+def modelled_efficiency(gpus: int, compute: float, gradient: float, network: float) -> float:
+    """`compute` is in seconds, `gradient` in bytes, and `network` in bytes a second to a node."""
+    per_node, within_node, hop, jitter, slice_bytes, messages = 8, 150e9, 10e-6, 0.02, 8 << 20, 8
+    nodes = gpus // per_node
+    slowest = compute * (1 + jitter * math.sqrt(2 * math.log(gpus)))
+    ring = 2 * gradient * ((1 - 1 / per_node) / within_node + (1 - 1 / nodes) / network)
+    # Backward is two thirds of the step, and hides all that it can but the last slice.
+    exposed = max(ring - 2 / 3 * compute, ring * slice_bytes / gradient)
+    return compute / (slowest + exposed + messages * hop * math.log2(gpus))
+
+
+def model() -> None:
+    counts = (8, 64, 256, 1024)
+    rows = [
+        [
+            f"{name}: {gradient / 1e6:.0f} MB, {1e3 * compute:.0f} ms",
+            f"{gigabits} Gb/s",
+            *(f"{modelled_efficiency(gpus, compute, gradient, gigabits / 8 * 1e9):.0%}" for gpus in counts),
+        ]
+        for name, gradient, compute in (("ResNet-50", 102e6, 0.04), ("Transformer base", 260e6, 0.06))
+        for gigabits in (200, 10)
+    ]
+    print_table(["Gradient, and step on one GPU", "Network", *(f"{gpus:,} GPUs" for gpus in counts)], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=["ranks", "sampler", "memory", "model"])
+    parser.add_argument("--most-ranks", type=int, default=64, help="each takes about 200 MB (default: 64)")
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        if given.part == "ranks":
+            ranks(Path(scratch), given.most_ranks)
+        elif given.part == "sampler":
+            sampler()
+        elif given.part == "memory":
+            memory(Path(scratch))
+        else:
+            model()
+
+
+if __name__ == "__main__":
+    main()
