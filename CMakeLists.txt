@@ -3,6 +3,7 @@ project(dtrain VERSION 0.1.0 LANGUAGES C CXX)
 
 option(DTRAIN_CUDA "Build the CUDA device and the NCCL back end" OFF)
 option(DTRAIN_FUZZ "Build for libFuzzer, with sanitizers; it needs Clang" OFF)
+set(DTRAIN_SANITIZE "" CACHE STRING "The sanitizers to build with, as -fsanitize takes them")
 option(DTRAIN_TESTS "Build the unit tests, which need GoogleTest" ON)
 option(DTRAIN_UNITY "Compile sources in batches" ON)
 option(DTRAIN_WERROR "Treat compiler warnings as errors" OFF)

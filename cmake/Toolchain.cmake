@@ -22,6 +22,11 @@ if(DTRAIN_FUZZ)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
+if(DTRAIN_SANITIZE)
+  add_compile_options(-O1 -g1 -D_GLIBCXX_ASSERTIONS -fno-sanitize-recover=all -fsanitize=${DTRAIN_SANITIZE})
+  add_link_options(-fsanitize=${DTRAIN_SANITIZE})
+endif()
+
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   # ccache keeps nothing that uses a precompiled header unless it is told these two.
