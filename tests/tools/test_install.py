@@ -1,5 +1,6 @@
 """What `cmake --install` puts in place, used from outside the checkout."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -41,3 +42,10 @@ def test_bash_completes_commands_and_flags(prefix):
     assert offered("dtrain", "eval", "run", "--optim") == offered("dtrain", "--config", "") == []
     assert offered("dtrain-shard", "i") == ["idx", "images", "inspect"]
     assert offered("dtrain-shard", "lexicon", "--no") == ["--no-stress", "--no-variants"]
+
+
+def test_the_conda_recipe_has_the_programs_version():
+    (version,) = re.findall(
+        r"^  version: (.*)", (ROOT / "packaging/conda/recipe.yaml").read_text(), re.MULTILINE
+    )
+    assert execute(ROOT / "dtrain", "--version").stdout.startswith(f"dtrain {version}\n")
