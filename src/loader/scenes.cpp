@@ -151,6 +151,16 @@ Placement Composer::fit(Size source) const {
   return {.source = source, .whole = all, .seen = all};
 }
 
+Size Composer::largest_frame(std::span<const int64_t> shapes) const {
+  if (augment_.mosaic > 0) return {.width = image_.size, .height = image_.size};
+  Size frame;
+  for (const int64_t shape : shapes) {
+    const Size own = fit(size_with_shape(shape)).whole.size;
+    frame = {.width = std::max(frame.width, own.width), .height = std::max(frame.height, own.height)};
+  }
+  return frame;
+}
+
 Scene Composer::plain(const Sample& sample) const {
   const Placement place = fit(size_of(*sample.shard, sample.index));
   return {.frame = place.whole.size, .tiles = {{.sample = sample, .place = place}}};

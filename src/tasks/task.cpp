@@ -49,7 +49,10 @@ std::vector<TaskKind>& known_tasks() {
         {"loss", false}},
        make_detect,
        nullptr,
-       /*by_shape=*/true},
+       /*by_shape=*/true,
+       detect_annotations,
+       check_detect,
+       /*scripts_vary_shapes=*/true},
       {"script", Role::any, Role::none, {}, {{"loss", false}}, make_script},
   };
   return kinds;

@@ -16,12 +16,9 @@ int64_t parameters_of(const Run& run, bool only_frozen = false) {
 }
 
 std::string fields_text(const Run& run) {
+  if (std::string own = run.task->describe_fields(); !own.empty()) return own;
   std::vector<std::string> texts;
   std::vector<size_t> order = run.spec.inputs();
-  if (run.config.kind().input == Role::scene) {
-    return fmt::format("input encoded pictures, fitted in {0}×{0}; target boxes of {1}",
-                       run.config.image.size, counted(run.spec.target().ids, "class"));
-  }
   const bool named = order.size() > 1 || !run.spec.has_target;
   if (run.spec.has_target) order.push_back(kTarget);
   for (const size_t place : order) {

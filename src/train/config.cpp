@@ -5,7 +5,6 @@
 #include "dtrain/config/settings.hpp"
 #include "dtrain/core/error.hpp"
 #include "dtrain/device/ops.hpp"
-#include "dtrain/loader/scenes.hpp"
 #include "dtrain/train/plugins.hpp"
 
 namespace dtrain {
@@ -39,25 +38,16 @@ void choose_model(ModelConfig& model, const TaskKind& task) {
   }
 }
 
-void check_detection(const Config& config) {
-  const ImageConfig usual;
-  if (config.image.mean != usual.mean || config.image.std != usual.std ||
-      config.image.centre != usual.centre) {
-    throw InputError("image.mean, image.std and image.centre do not apply to task detect. Leave them out.");
-  }
-  if (config.augment.mosaic_off.is_time()) {
-    throw InputError("augment.mosaic_off cannot be {}: write epochs or steps.",
-                     config.augment.mosaic_off.str());
-  }
-  if (config.model.file.empty() && config.valid.metric.starts_with("mask_")) {
-    throw InputError("valid.metric cannot be {}: {} has no masks. Give map.", config.valid.metric,
-                     config.model.name);
-  }
-  if (!config.model.file.empty() && config.run.device.precision == "bf16") {
-    throw InputError(
-        "under run.precision bf16, torchvision's detectors round their boxes by several pixels. Give tf32 or "
-        "fp32.");
-  }
+TaskSetup setup_of(const Config& config, const DataSpec& spec) {
+  return {.data = spec,
+          .model = config.model,
+          .augment = config.augment,
+          .decode = config.decode,
+          .image = config.image,
+          .loss = config.loss,
+          .normalize = config.data.normalize == "utterance",
+          .bleu_tokens = config.valid.bleu_tokens,
+          .seed = config.run.seed};
 }
 
 /// A key that would do nothing is more likely a slip than a wish.
@@ -242,10 +232,8 @@ void Config::resolve() {
     throw InputError(
         "run.reproducible sends exact sums, and reduce.precision bf16 rounded ones. Give only one.");
   }
-  if (of_task.input == Role::scene) {
-    check_detection(*this);
-    run.device.few_shapes = model.file.empty();
-  }
+  if (of_task.check != nullptr) of_task.check(setup_of(*this, {}), valid.metric, run.device.precision);
+  run.device.few_shapes = model.file.empty() || !of_task.scripts_vary_shapes;
   schedule.check();
   check_is_time("run.timeout", run.timeout);
   if (run.time_margin) check_is_time("run.time_margin", *run.time_margin);
@@ -289,11 +277,9 @@ std::vector<std::string> Config::fields() const {
   for (const std::string_view name : split(data.input, ",")) names.emplace_back(trim(name));
   if (names.empty()) throw InputError("data.input is empty. Name a field.");
   if (kind().target != Role::none) names.insert(names.begin() + kTarget, data.target);
-  if (kind().input == Role::scene) {
-    const std::span own =
-        std::span(scenes::kFieldNames)
-            .first(model.file.empty() ? size_t{scenes::kPolygons} : scenes::kFieldNames.size());
-    names.insert(names.end(), own.begin() + scenes::kBoxes, own.end());
+  if (kind().has_annotations()) {
+    const std::vector<std::string> more = kind().annotations(!model.file.empty());
+    names.insert(names.end(), more.begin(), more.end());
   }
   return names;
 }
@@ -312,15 +298,7 @@ TaskKind::Metric Config::best_metric() const {
 std::unique_ptr<Task> Config::make_task(const DataSpec& spec) const {
   // For a plug-in whose layers draw their first weights from Torch's own generator.
   ops::seed_torch(c10::kCPU, RandomKey(run.seed).with("weights"));
-  return kind().make({.data = spec,
-                      .model = model,
-                      .augment = augment,
-                      .decode = decode,
-                      .image = image,
-                      .loss = loss,
-                      .normalize = data.normalize == "utterance",
-                      .bleu_tokens = valid.bleu_tokens,
-                      .seed = run.seed});
+  return kind().make(setup_of(*this, spec));
 }
 
 }  // namespace dtrain

@@ -30,7 +30,7 @@ Json describe(const TrainedModel& model, const Task& task) {
                {"model", describe_model(config.model)}};
   json.update(model.saved.data.to_json());
   if (model.saved.data.has_pictures()) json["image"] = config.image.to_json();
-  if (config.kind().input == Role::scene) json.erase("more_inputs");
+  if (config.kind().has_annotations()) json.erase("more_inputs");
   json.update(task.conventions());
   return json;
 }

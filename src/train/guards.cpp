@@ -7,7 +7,6 @@
 #include <map>
 #include <set>
 
-#include "dtrain/loader/scenes.hpp"
 #include "dtrain/train/lengths.hpp"
 #include "dtrain/train/validation.hpp"
 
@@ -25,19 +24,12 @@ std::string listed(std::span<const int64_t> numbers) {
                      shown < numbers.size() ? fmt::format(" and {} more", numbers.size() - shown) : "");
 }
 
-/// What holds any picture of a bucket; nothing unless the task is detect.
 std::optional<images::Size> largest_frame(const Run& run, int64_t bucket) {
-  const Config& config = run.config;
-  if (config.kind().input != Role::scene) return std::nullopt;
-  if (!config.kind().by_shape) return images::Size{.width = config.image.size, .height = config.image.size};
-  const scenes::Composer composer(config.image, config.augment);
-  images::Size frame;
-  for (const auto& [shape, samples] : run.train.histogram) {
-    if (run.plan.buckets.of(shape) != bucket) continue;
-    const images::Size own = composer.fit(scenes::size_with_shape(shape)).whole.size;
-    frame = {.width = std::max(frame.width, own.width), .height = std::max(frame.height, own.height)};
+  std::vector<int64_t> lengths;
+  for (const auto& [length, samples] : run.train.histogram) {
+    if (run.plan.buckets.of(length) == bucket) lengths.push_back(length);
   }
-  return frame;
+  return run.task->largest_frame(lengths);
 }
 
 }  // namespace

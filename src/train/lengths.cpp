@@ -124,7 +124,7 @@ std::vector<int64_t> longest_samples(const Survey& train, const Buckets& buckets
   const TaskKind& kind = config.kind();
   const size_t fields = train.spec.fields.size();
   std::vector<int64_t> positions(fields);
-  if (!kind.has_lengths() && kind.input != Role::scene) return positions;
+  if (!kind.has_lengths() && !kind.has_annotations()) return positions;
   std::vector<int64_t> lengths(fields, -1);
   for_my_shards(*train.data, group, [&](const std::shared_ptr<const Shard>& shard, int64_t index) {
     for (int64_t i = 0; i < shard->size(); ++i) {

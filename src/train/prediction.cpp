@@ -101,7 +101,7 @@ InputSet::InputSet(const fs::path& path, const TrainedModel& model) : saved_(mod
   const Config& config = saved_.config;
   const std::vector<std::string> names = config.fields();
   check_field_count(saved_.data, names.size());
-  places_ = config.kind().input == Role::scene ? std::vector{kInput} : saved_.data.inputs();
+  places_ = config.kind().inputs(saved_.data);
   if (config.kind().takes_all_fields()) {
     // Nothing says which of them are targets.
     const std::vector<std::string> present = Shard::fields_in(Listing::of(path).files.front());

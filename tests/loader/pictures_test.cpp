@@ -9,6 +9,7 @@
 #include "dtrain/core/parallel.hpp"
 #include "dtrain/images/codec.hpp"
 #include "dtrain/loader/crops.hpp"
+#include "dtrain/loader/scenes.hpp"
 #include "images/noise.hpp"
 #include "shards/write.hpp"
 #include "support.hpp"
@@ -143,6 +144,17 @@ TEST(RandomCrop, LiesInThePictureWhateverItsShape) {
     const double aspect = 1 + (3 * random.uniform());
     ASSERT_TRUE(random_crop(size, area, aspect, random).lies_in(size)) << i;
   }
+}
+
+TEST(Composer, TheLargestFrameHoldsEveryShapeOrAMosaic) {
+  // Half, and three quarters, as high as they are wide.
+  const std::vector<int64_t> shapes = {32, 48};
+  const ImageConfig image{.size = 128};
+  const scenes::Composer plain(image, AugmentConfig());
+  EXPECT_EQ(plain.largest_frame(shapes).width, 128);
+  EXPECT_EQ(plain.largest_frame(shapes).height, 96);
+  const scenes::Composer joining(image, AugmentConfig{.mosaic = 0.5});
+  EXPECT_EQ(joining.largest_frame(shapes).height, 128);
 }
 
 TEST(Augment, ARandomCropOfArraysIsRefused) {

@@ -72,6 +72,8 @@ class Composer {
 
   /// Scaled to fit image.size, in a frame of just its size.
   [[nodiscard]] Placement fit(images::Size source) const;
+  /// What holds any training scene whose picture has one of these shapes.
+  [[nodiscard]] images::Size largest_frame(std::span<const int64_t> shapes) const;
   [[nodiscard]] Scene plain(const Sample& sample) const;
   /// It depends on the key alone. A mosaic's other pictures are from `data`.
   [[nodiscard]] Scene augmented(const Sample& sample, const Dataset& data, RandomKey key,

@@ -81,6 +81,11 @@ class Task {
 
   /// Reads at least one sample into a batch on the host, from any thread.
   [[nodiscard]] virtual Batch collate(const Samples& samples, const Collation& how) const = 0;
+  /// The `trial_frame` that holds any sample of these lengths, if the task has frames.
+  [[nodiscard]] virtual std::optional<images::Size> largest_frame(
+      std::span<const int64_t> /*lengths*/) const {
+    return std::nullopt;
+  }
   /// It reads nothing back from the device.
   virtual Loss loss(const Batch& batch, Dropout& dropout) = 0;
   /// The most scalars that a loss may have; and once there has been one, their names.
@@ -104,6 +109,8 @@ class Task {
   [[nodiscard]] virtual Batch collate_inputs(std::span<const Inputs> samples) const;
   virtual Answers predict(const Batch& batch);
 
+  /// For the banner, where a list of the fields would not say what the model gets; else empty.
+  [[nodiscard]] virtual std::string describe_fields() const { return {}; }
   /// A training batch's tensors as the model and the loss get them, for `dtrain inspect`.
   [[nodiscard]] virtual NamedTensors view(const Batch& batch) const;
   /// What someone who runs the exported model must do as the task does, such as its special tokens.
@@ -148,9 +155,21 @@ struct TaskKind {
   bool (*target_fits)(const Sample&) = nullptr;
   /// Whether pictures are bucketed by their shapes, which then stand for lengths.
   bool by_shape = false;
+  /// The names of the fields after the target, which say more of it and are no inputs; null if there are
+  /// none.
+  std::vector<std::string> (*annotations)(bool scripted) = nullptr;
+  /// Throws InputError for settings that the task cannot work with; may be null. `setup` has no data yet.
+  void (*check)(const TaskSetup& setup, std::string_view valid_metric, std::string_view precision) = nullptr;
+  /// Whether the tensors inside a TorchScript model take new shapes with every batch.
+  bool scripts_vary_shapes = false;
 
+  [[nodiscard]] bool has_annotations() const { return annotations != nullptr; }
+  /// The places of the fields that the model is given.
+  [[nodiscard]] std::vector<size_t> inputs(const DataSpec& data) const {
+    return has_annotations() ? std::vector<size_t>{kInput} : data.inputs();
+  }
   [[nodiscard]] Role role(size_t field) const {
-    if (input == Role::scene && field > kTarget) return Role::any;
+    if (has_annotations() && field > kTarget) return Role::any;
     return field == kTarget && target != Role::none ? target : input;
   }
   /// Whether it reads data.fields, and may report metrics that are not listed.
@@ -200,5 +219,7 @@ std::unique_ptr<Task> make_script(const TaskSetup& setup);
 std::unique_ptr<Task> make_ctc(const TaskSetup& setup);
 std::unique_ptr<Task> make_detect(const TaskSetup& setup);
 bool ctc_target_fits(const Sample& sample);
+std::vector<std::string> detect_annotations(bool scripted);
+void check_detect(const TaskSetup& setup, std::string_view valid_metric, std::string_view precision);
 
 }  // namespace dtrain

@@ -47,6 +47,7 @@ class Detect final : public Task {
       : detector_(setup.data.script ? make_scripted_detector(setup) : make_yolo_detector(setup)),
         batcher_(setup, *detector_),
         classes_(setup.data.target().legend.classes),
+        class_count_(setup.data.target().ids),
         least_score_(setup.decode.min_score),
         image_(setup.image) {}
 
@@ -54,6 +55,10 @@ class Detect final : public Task {
 
   [[nodiscard]] Batch collate(const Samples& samples, const Collation& how) const override {
     return batcher_.collate(samples, how);
+  }
+
+  [[nodiscard]] std::optional<images::Size> largest_frame(std::span<const int64_t> lengths) const override {
+    return batcher_.composer().largest_frame(lengths);
   }
 
   Loss loss(const Batch& batch, Dropout& dropout) override {
@@ -114,6 +119,11 @@ class Detect final : public Task {
     return answers;
   }
 
+  [[nodiscard]] std::string describe_fields() const override {
+    return fmt::format("input encoded pictures, fitted in {0}×{0}; target boxes of {1}", image_.size,
+                       counted(class_count_, "class"));
+  }
+
   [[nodiscard]] NamedTensors view(const Batch& batch) const override {
     const Shown shown = batcher_.shown(batch, {.end = batch.samples});
     NamedTensors tensors = {
@@ -171,6 +181,7 @@ class Detect final : public Task {
   std::unique_ptr<Detector> detector_;
   SceneBatcher batcher_;
   std::vector<std::string> classes_;
+  int64_t class_count_;
   double least_score_;
   ImageConfig image_;
   std::string notes_;
@@ -179,5 +190,32 @@ class Detect final : public Task {
 }  // namespace
 
 std::unique_ptr<Task> make_detect(const TaskSetup& setup) { return std::make_unique<Detect>(setup); }
+
+std::vector<std::string> detect_annotations(bool scripted) {
+  // Only a user's model can learn masks.
+  const size_t end = scripted ? scenes::kFieldNames.size() : size_t{scenes::kPolygons};
+  std::vector<std::string> names;
+  for (size_t field = scenes::kBoxes; field < end; ++field) names.emplace_back(scenes::kFieldNames.at(field));
+  return names;
+}
+
+void check_detect(const TaskSetup& setup, std::string_view valid_metric, std::string_view precision) {
+  const ImageConfig usual;
+  if (setup.image.mean != usual.mean || setup.image.std != usual.std || setup.image.centre != usual.centre) {
+    throw InputError("image.mean, image.std and image.centre do not apply to task detect. Leave them out.");
+  }
+  if (setup.augment.mosaic_off.is_time()) {
+    throw InputError("augment.mosaic_off cannot be {}: write epochs or steps.",
+                     setup.augment.mosaic_off.str());
+  }
+  if (setup.model.file.empty() && valid_metric.starts_with("mask_")) {
+    throw InputError("valid.metric cannot be {}: {} has no masks. Give map.", valid_metric, setup.model.name);
+  }
+  if (!setup.model.file.empty() && precision == "bf16") {
+    throw InputError(
+        "under run.precision bf16, torchvision's detectors round their boxes by several pixels. Give tf32 or "
+        "fp32.");
+  }
+}
 
 }  // namespace dtrain

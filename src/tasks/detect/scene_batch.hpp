@@ -11,6 +11,7 @@ class SceneBatcher {
  public:
   SceneBatcher(const TaskSetup& setup, const Detector& detector);
 
+  [[nodiscard]] const scenes::Composer& composer() const { return composer_; }
   [[nodiscard]] Batch collate(const Samples& samples, const Collation& how) const;
   [[nodiscard]] Batch collate_inputs(std::span<const Inputs> samples) const;
 
