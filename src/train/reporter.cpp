@@ -181,10 +181,10 @@ void Reporter::end(Ending ending) {
   }
   console_.line(text);
   console_.line(reviewer_.conclude());
-  console_.line(
-      finished ? fmt::format("To use it: dtrain predict {} {}", shell_word(dir.string()),
-                             run_.spec.inputs().size() > 1 || !run_.spec.has_target ? "--data DIR" : "INPUT")
-               : fmt::format("To go on: dtrain --run.dir {}", shell_word(dir.string())));
+  const bool takes_one_input = run_.spec.has_target && run_.config.kind().inputs(run_.spec).size() == 1;
+  console_.line(finished ? fmt::format("To use it: dtrain predict {} {}", shell_word(dir.string()),
+                                       takes_one_input ? "INPUT" : "--data DIR")
+                         : fmt::format("To go on: dtrain --run.dir {}", shell_word(dir.string())));
 }
 
 void Reporter::warn(const Warning& warning) {
