@@ -90,9 +90,7 @@ class Doctor {
       data = Dataset::open(
           config_.data.train,
           named.empty() ? Shard::sample_fields(Listing::of(config_.data.train).files.at(0)) : named);
-      if (data->size() == 0) {
-        throw InputError("{} holds no samples. Give a dataset that has some.", config_.data.train.string());
-      }
+      check_has_samples(config_.data.train, data->size());
     });
     const std::vector<probes::ReadRate> rates = probes::read_rates(*data, group_);
     const auto slowest = std::ranges::min_element(rates, {}, &probes::ReadRate::samples);

@@ -8,6 +8,7 @@
 #include "dtrain/h5/appender.hpp"
 #include "dtrain/telemetry/console.hpp"
 #include "dtrain/train/prediction.hpp"
+#include "dtrain/train/survey.hpp"
 #include "predict.hpp"
 
 namespace dtrain::app {
@@ -96,9 +97,7 @@ void predict_dataset(const CommandLine& line, const PredictFlags& flags, World& 
   std::unique_ptr<Task> task;
   group.together([&] {
     inputs.emplace(flags.data, model);
-    if (inputs->size() == 0) {
-      throw InputError("{} holds no samples. Give a dataset that has some.", flags.data.string());
-    }
+    check_has_samples(flags.data, inputs->size());
     task = model.load(device.torch);
   });
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): `together` throws unless it is set.

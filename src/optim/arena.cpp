@@ -36,6 +36,10 @@ NamedTensors Arena::views_of(const at::Tensor& flat) const {
   return views;
 }
 
+std::vector<Range> Arena::ranges() const {
+  return ranges_of([](const at::Tensor&) { return true; });
+}
+
 std::vector<Range> Arena::ranges_of(const std::function<bool(const at::Tensor&)>& wanted) const {
   std::vector<Range> ranges;
   for (size_t i = 0; i < tensors_.size(); ++i) {

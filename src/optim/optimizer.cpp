@@ -47,7 +47,7 @@ std::vector<Optimizer::Part> Optimizer::parts_of(const OptimConfig& config, cons
           "optim.groups: rates follow optim.lr, which cannot be 0. Use model.freeze for the rest.");
     }
   }
-  const std::vector<Range> ranges = weights.ranges_of([](const at::Tensor&) { return true; });
+  const std::vector<Range> ranges = weights.ranges();
   std::vector<Part> parts;
   for (size_t i = 0; i < ranges.size(); ++i) {
     const auto& [name, tensor] = weights.tensors()[i];

@@ -26,7 +26,7 @@ class FloatSum final : public LaneSum {
   FloatSum(Payload payload, const Arena& weights, int64_t least, bool halved, Communicator& communicator)
       : payload_(std::move(payload)),
         weights_(weights),
-        slices_(weights.ranges_of([](const at::Tensor&) { return true; }), weights.size(), least),
+        slices_(weights.ranges(), weights.size(), least),
         halves_(halved ? at::zeros_like(payload_.gradients, at::kBFloat16) : at::Tensor()),
         communicator_(communicator) {
     for (size_t i = 0; slices_.count() > 1 && i < weights.tensors().size(); ++i) {

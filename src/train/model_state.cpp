@@ -94,7 +94,7 @@ void ModelState::begin_trial() {
 
 at::Tensor ModelState::weight_checksums() const {
   std::vector<at::Tensor> sums;
-  for (const Range range : weights_.ranges_of([](const at::Tensor&) { return true; })) {
+  for (const Range range : weights_.ranges()) {
     sums.push_back(weights_.flat().slice(0, range.begin, range.end).view(at::kInt).sum(at::kInt));
   }
   return at::stack(sums).cpu();

@@ -29,11 +29,7 @@ std::unique_ptr<Dataset> open_dataset(const fs::path& path, const std::vector<st
     }
   });
   group.sum(sizes);
-  group.together([&] {
-    if (sum(sizes) == 0) {
-      throw InputError("{} holds no samples. Give a dataset that has some.", path.string());
-    }
-  });
+  group.together([&] { check_has_samples(path, sum(sizes)); });
   return std::make_unique<Dataset>(std::move(listing), fields, sizes);
 }
 
@@ -166,6 +162,10 @@ DataSpec spec_for_model(const Survey& train, std::span<const Survey> valid, cons
   }
   if (config.data.normalize == "target") measure_targets(*train.data, spec.fields[kTarget], group);
   return spec;
+}
+
+void check_has_samples(const fs::path& dataset, int64_t samples) {
+  if (samples == 0) throw InputError("{} holds no samples. Give a dataset that has some.", dataset.string());
 }
 
 void check_field_count(const DataSpec& model, size_t given) {

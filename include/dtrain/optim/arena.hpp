@@ -22,7 +22,8 @@ class Arena {
   [[nodiscard]] int64_t size() const { return flat_.numel(); }
   /// Cuts another flat tensor of this size in the same way, as for gradients and optimizer state.
   [[nodiscard]] NamedTensors views_of(const at::Tensor& flat) const;
-  /// Where each of the tensors that are `wanted` lies.
+  /// Where each tensor lies; and each of those that are `wanted`.
+  [[nodiscard]] std::vector<Range> ranges() const;
   [[nodiscard]] std::vector<Range> ranges_of(const std::function<bool(const at::Tensor&)>& wanted) const;
 
  private:

@@ -34,6 +34,8 @@ void for_my_shards(const Dataset& data, const Group& group,
 /// The spec that a new model is built to. Collective.
 DataSpec spec_for_model(const Survey& train, std::span<const Survey> valid, const Config& config,
                         const Group& group);
+/// Throws InputError if it has none.
+void check_has_samples(const fs::path& dataset, int64_t samples);
 /// Throws InputError unless the model has so many fields.
 void check_field_count(const DataSpec& model, size_t given);
 /// Throws SharedError unless a model of `model` can read the dataset, with every id in range. Collective.
