@@ -52,23 +52,23 @@ std::vector<Answer> unpacked(const std::string& bytes) {
   return answers;
 }
 
-/// A stretch of the dataset on its way through the workers.
-struct Stretch {
+/// A portion of the dataset on its way through the workers.
+struct Portion {
   Range positions;
-  /// Each batch's samples, by their places in the stretch.
+  /// Each batch's samples, by their places in the portion.
   std::vector<std::vector<int64_t>> places;
   std::vector<std::future<Batch>> batches;
 };
 
-Stretch start_loading(Range positions, const InputSet& inputs, const Task& task, const Config& config,
+Portion start_loading(Range positions, const InputSet& inputs, const Task& task, const Config& config,
                       Workers& workers) {
   std::vector<int64_t> lengths;
   for (int64_t position = positions.begin; position < positions.end; ++position) {
     lengths.push_back(inputs.length(position));
   }
-  Stretch stretch{.positions = positions, .places = batches_by_length(lengths, config.batch)};
-  for (const std::vector<int64_t>& places : stretch.places) {
-    stretch.batches.push_back(workers.submit([&inputs, &task, &config, places, first = positions.begin] {
+  Portion portion{.positions = positions, .places = batches_by_length(lengths, config.batch)};
+  for (const std::vector<int64_t>& places : portion.places) {
+    portion.batches.push_back(workers.submit([&inputs, &task, &config, places, first = positions.begin] {
       std::vector<Inputs> samples;
       samples.reserve(places.size());
       for (const int64_t place : places) samples.push_back(inputs.at(first + place));
@@ -92,7 +92,7 @@ Stretch start_loading(Range positions, const InputSet& inputs, const Task& task,
       }
     }));
   }
-  return stretch;
+  return portion;
 }
 
 }  // namespace
@@ -200,12 +200,12 @@ void predict_in_order(const InputSet& inputs, Task& task, const Config& config, 
     return start_loading({.begin = first, .end = std::min(first + each, inputs.size())}, inputs, task, config,
                          workers);
   };
-  Stretch next;
+  Portion next;
   group.together([&] { next = start(0); });
   for (int64_t round = 0; round * group.size() * each < inputs.size(); ++round) {
     std::vector<Answer> answers;
     group.together([&] {
-      Stretch mine = std::exchange(next, start(round + 1));
+      Portion mine = std::exchange(next, start(round + 1));
       answers.resize(mine.positions.size());
       for (size_t i = 0; i < mine.batches.size(); ++i) {
         ops::seed_torch(device.torch,
