@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-
 #include "commands.hpp"
 #include "dtrain/comm/nccl_log.hpp"
 #include "dtrain/config/settings.hpp"
@@ -52,21 +50,6 @@ int train_command(Arguments arguments) {
     Run run = prepare_run(request, world);
     train(run, world, launch);
   });
-}
-
-std::vector<std::string> take_own_flags(Arguments arguments, const Keys& own) {
-  std::vector<std::string> mine;
-  std::vector<std::string> rest;
-  for (auto word = arguments.begin(); word != arguments.end(); ++word) {
-    const std::string flag = word->substr(0, word->find('='));
-    const auto key = std::ranges::find_if(own.all(), [&](const Key& one) { return flag == "--" + one.name; });
-    (key == own.all().end() ? rest : mine).push_back(*word);
-    if (key != own.all().end() && key->takes_value && flag == *word && word + 1 != arguments.end()) {
-      mine.push_back(*++word);
-    }
-  }
-  own.apply(parse_command_line(mine, own).settings);
-  return rest;
 }
 
 int keys_command(Arguments /*arguments*/) {

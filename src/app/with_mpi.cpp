@@ -62,9 +62,4 @@ int with_mpi(double timeout, const std::function<void(World&)>& body) {
   }
 }
 
-int print_once(const std::string& text) {
-  if (Launch::of_this_process().task() == 0) fmt::print("{}", text);
-  return 0;
-}
-
 }  // namespace dtrain::app
