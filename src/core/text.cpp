@@ -124,7 +124,11 @@ std::vector<std::string_view> characters(std::string_view text) {
 std::string excerpt(std::string_view text) {
   constexpr size_t kMostBytes = 80;
   std::string shown = "'";
-  for (const std::string_view letter : characters(text.substr(0, kMostBytes))) {
+  size_t taken = 0;
+  // With the rest of the last character, whose first bytes alone would look like a wrong encoding.
+  for (const std::string_view letter : characters(text.substr(0, kMostBytes + 3))) {
+    taken += letter.size();
+    if (taken > kMostBytes) break;
     const auto byte = static_cast<unsigned char>(letter[0]);
     const bool plain = letter.size() > 1 || (byte >= 0x20 && byte < 0x7f);
     shown += plain ? std::string(letter) : fmt::format("\\x{:02x}", byte);

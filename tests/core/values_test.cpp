@@ -80,6 +80,14 @@ TEST(Text, NumbersMustBeWhole) {
   for (const char* text : {"nan", "inf", "0,1", "1e999"}) EXPECT_FALSE(parse_real(text)) << text;
 }
 
+TEST(Text, AnExcerptIsCutBetweenCharacters) {
+  const std::string start(78, 'a');
+  EXPECT_EQ(excerpt(start + "é"), "'" + start + "é'");
+  EXPECT_EQ(excerpt(start + "éb"), "'" + start + "é...'");
+  EXPECT_EQ(excerpt(start + "bé"), "'" + start + "b...'");
+  EXPECT_EQ(excerpt(start + "b😀c"), "'" + start + "b...'");
+}
+
 TEST(Text, UsersTextStaysTextInMessagesAndCommands) {
   EXPECT_EQ(excerpt("a\x1b[2Jé\xff"), "'a\\x1b[2Jé\\xff'");
   EXPECT_EQ(shell_word("runs/a-1"), "runs/a-1");
