@@ -101,6 +101,15 @@ def test_like_keeps_the_columns_categories_and_classes():
     )
 
 
+def test_a_class_that_like_names_twice_does_not_shift_the_later_ids():
+    table("x,y\n1,crane\n2,dog\n", "--target", "y", out="train")
+    described = manifest("train")
+    described["fields"]["target"]["classes"] = ["crane", "crane", "dog"]
+    Path("train/manifest.json").write_text(json.dumps(described))
+    table("x,y\n1,dog\n", "--target", "y", "--like", "train")
+    assert field("target").tolist() == [2]
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [

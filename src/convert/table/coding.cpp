@@ -88,8 +88,7 @@ void Coding::name_numbers() {
     if (column.has_too_many_kinds || column.has_one_kind_a_row()) {
       throw InputError(
           "the column {} has no numbers, and too many different cells for categories: over {}, or one for "
-          "each row. "
-          "Name the others with --input.",
+          "each row. Name the others with --input.",
           excerpt(column.name), kMostCategories);
     }
     check_cases(column);
@@ -135,7 +134,9 @@ Coding Coding::of_label(std::span<const TableColumn> column, char point, const L
   coding.columns_ = column;
   coding.point_ = point;
   coding.legend_.classes = like.classes.empty() ? classes_in(column[0], point) : like.classes;
-  for (const std::string& name : coding.legend_.classes) coding.labels_.emplace(name, coding.labels_.size());
+  // Those of --like may have a name twice, which still takes up an id.
+  int32_t id = 0;
+  for (const std::string& name : coding.legend_.classes) coding.labels_.emplace(name, id++);
   return coding;
 }
 
@@ -209,8 +210,7 @@ int32_t Coding::label_in(std::string_view cell, const std::string& place) const 
   }
   throw InputError(
       "{}: the column {} has {}, which is not among the classes {}. Correct it; or if these are amounts, "
-      "shard the "
-      "training set with --target-type numbers.",
+      "shard the training set with --target-type numbers.",
       place, excerpt(columns_[0].name), excerpt(cell), some_of(legend_.classes));
 }
 
