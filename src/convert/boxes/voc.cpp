@@ -42,6 +42,7 @@ class VocFile {
 
   /// `classes` are in order.
   void fill(Scene& scene, std::span<const std::string> classes) const {
+    // One object with no name keeps all the file's classes out of the list, so that fault is told first.
     for (const pugi::xml_node& object : root_.children("object")) static_cast<void>(class_of(object));
     const pugi::xml_node size = root_.child("size");
     const auto side = [&](const char* name) {
@@ -58,8 +59,9 @@ class VocFile {
         if (const std::optional<double> number = parse_real(text)) return *number;
         throw InputError("{}: the box's <{}> is {}. Give a number, as in 12.5.", place, name, excerpt(text));
       };
-      const auto label = std::ranges::lower_bound(classes, class_of(object));
-      if (label == classes.end()) {
+      const std::string own_class = class_of(object);
+      const auto label = std::ranges::lower_bound(classes, own_class);
+      if (label == classes.end() || *label != own_class) {
         throw InputError("{} changed while it was being read. Run this again.", path_.string());
       }
       const std::string difficult = lower_case(trim(object.child_value("difficult")));
