@@ -10,6 +10,7 @@ dtrain_module(convert
     arrays/array_file.cpp arrays/hdf5.cpp arrays/npy_header.cpp arrays/numpy.cpp
     boxes/coco.cpp boxes/coco_file.cpp boxes/scene.cpp boxes/voc.cpp boxes/yolo.cpp boxes/yolo_labels.cpp
     images/folders.cpp images/images.cpp images/picture_file.cpp
+    verify.cpp
   USES dtrain_core dtrain_config dtrain_images dtrain_shards)
 target_link_libraries(dtrain_convert PRIVATE SentencePiece::Trainer SentencePiece::Processor PNG::PNG
   Flac::Flac SndFile::SndFile Soxr::Soxr PugiXml::PugiXml Yaml::Yaml Zip::Zip)

@@ -1,7 +1,6 @@
 #include "dtrain/convert/inspect.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 
 #include "dtrain/core/error.hpp"
@@ -9,6 +8,7 @@
 #include "dtrain/images/codec.hpp"
 #include "dtrain/images/format.hpp"
 #include "dtrain/shards/dataset.hpp"
+#include "examination.hpp"
 #include "storage_report.hpp"
 
 namespace dtrain {
@@ -19,32 +19,6 @@ constexpr size_t kClassesShown = 20;
 constexpr int64_t kHistogramBars = 10;
 
 using Names = std::vector<std::string>;
-
-/// Those of its first file.
-Contents contents_of(const Listing& listing) {
-  Contents contents{h5::Reader(listing.files.front())};
-  if (contents.entries().empty()) throw InputError("{} holds no datasets.", listing.files.front().string());
-  return contents;
-}
-
-Names fields_to_verify(const Listing& listing) {
-  const Contents contents = contents_of(listing);
-  Names all = contents.fields();
-  if (all.empty()) throw InputError("{} holds no datasets of numbers.", listing.files.front().string());
-  if (listing.manifest) return all;
-  // A user's file may hold much besides its samples.
-  Names usual = {"input", "target"};
-  if (std::ranges::includes(all, usual)) return usual;
-  const std::vector<int64_t> counts = contents.likeliest_counts();
-  return counts.size() == 1 ? contents.fields_with(counts.front()) : all;
-}
-
-/// The rest of verify's verdict, so that it does not seem to cover fields that were not read.
-std::string unread_text(const Listing& listing, const Names& read) {
-  Names unread;
-  std::ranges::set_difference(Shard::fields_in(listing.files.front()), read, std::back_inserter(unread));
-  return unread.empty() ? "" : fmt::format(" Not read: {}.", join(unread, ", "));
-}
 
 /// Moves the fields that some file lacks, or that cannot be opened, to `faults`. That is an error only of
 /// `input` and `target`, or if no field is left.
@@ -70,19 +44,6 @@ std::unique_ptr<Dataset> open_what_opens(const fs::path& path, Names& fields,
   std::erase_if(fields, [&](const std::string& field) { return faults.contains(field); });
   if (fields.empty()) std::rethrow_exception(failure);
   return Dataset::open(path, fields);
-}
-
-/// The value as ids, which must be in the legend.
-std::vector<int64_t> ids_of(const Sample& sample, size_t field, const Legend& legend) {
-  std::vector<int64_t> ids;
-  for (const double number : sample.read(field).numbers()) {
-    if (!(number >= 0 && number < static_cast<double>(legend.size()))) {
-      throw InputError("{} has the id {}, but the manifest knows only {}. Shard the data again.",
-                       sample.place(), number, legend.size());
-    }
-    ids.push_back(static_cast<int64_t>(number));
-  }
-  return ids;
 }
 
 std::string picture_text(std::span<const std::byte> bytes) {
@@ -219,15 +180,6 @@ std::string field_text(const std::string& name, const Json& field) {
   return text + fmt::format("  first       {}\n", excerpt(field["first"].get<std::string>()));
 }
 
-void check_alike(const Sample& first, const Sample& other, size_t field, const std::string& name) {
-  const FieldLayout& expected = first.shard->layout(field);
-  const FieldLayout& found = other.shard->layout(field);
-  if (found.fits(expected, name == "input")) return;
-  throw InputError("{}: '{}' is {}, but in {} it is {}. Store all shards alike.",
-                   other.shard->path().string(), name, found.str(), first.shard->path().string(),
-                   expected.str());
-}
-
 }  // namespace
 
 Json inspect(const fs::path& path) {
@@ -268,36 +220,6 @@ std::string inspection_text(const Json& inspection) {
     text += "\nAs many datasets have another count of samples. To train, name the fields that you mean.\n";
   }
   return text;
-}
-
-std::string verify(const fs::path& path) {
-  const Names fields = fields_to_verify(Listing::of(path));
-  const auto data = Dataset::open(path, fields);
-  const std::optional<Manifest>& manifest = data->listing().manifest;
-  for (size_t field = 0; field < fields.size(); ++field) {
-    const Legend legend = data->listing().legend(fields[field]);
-    for (int64_t position = 0; position < data->size(); ++position) {
-      const Sample sample = data->at(position);
-      if (sample.index == 0) check_alike(data->at(0), sample, field, fields[field]);
-      if (legend.size() > 0) {
-        ids_of(sample, field, legend);
-      } else if (!std::ranges::all_of(sample.read(field).numbers(),
-                                      [](double x) { return std::isfinite(x); })) {
-        throw InputError("{} has a NaN or an infinity in '{}'. Correct it or leave it out.", sample.place(),
-                         fields[field]);
-      }
-    }
-  }
-  for (int64_t s = 0; manifest && s < data->shards(); ++s) {
-    if (data->shard(s)->checksum_of_all() != manifest->shards[s].checksum) {
-      throw InputError("{} is not the shard that {} lists under that name. Copy the whole dataset again.",
-                       data->listing().files[s].string(), kManifestName);
-    }
-  }
-  return fmt::format("{}: all {} in {} {}.{}", path.string(), counted(data->size(), "sample"),
-                     counted(data->shards(), "shard"),
-                     manifest ? "match their checksums" : "can be read; these files have no checksums",
-                     unread_text(data->listing(), fields));
 }
 
 }  // namespace dtrain
