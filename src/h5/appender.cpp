@@ -56,8 +56,7 @@ Appender::Appender(const fs::path& path) : path_(file_path(path)), atomic_(path)
   H5Pset_libver_bounds(properties.get(), H5F_LIBVER_V18, H5F_LIBVER_V110);
   // With no cache of chunks, a full disk shows in the call that fills it, and closing has no values to write.
   H5Pset_cache(properties.get(), 0, 0, 0, 0);
-  const Handle creation(H5Pcreate(H5P_FILE_CREATE));
-  H5Pset_obj_track_times(creation.get(), false);
+  const Handle creation = timeless_properties(H5P_FILE_CREATE);
   file_ = Handle(H5Fcreate(atomic_.temporary().c_str(), H5F_ACC_TRUNC, creation.get(), properties.get()));
   if (!file_) {
     throw InputError("cannot write {}: {}. Name a file in a folder that exists and has room.", path_.string(),
@@ -127,8 +126,7 @@ Appender::Column& Appender::column(const std::string& name, int64_t type,
   std::ranges::replace(limits, hsize_t{0}, H5S_UNLIMITED);
   const int rank = static_cast<int>(shape.size());
   const Handle space(H5Screate_simple(rank, dimensions.data(), limits.data()));
-  const Handle creation(H5Pcreate(H5P_DATASET_CREATE));
-  H5Pset_obj_track_times(creation.get(), false);
+  const Handle creation = timeless_properties(H5P_DATASET_CREATE);
   H5Pset_chunk(creation.get(), rank, chunk_for(row_shape, H5Tget_size(type)).data());
   const Handle links(H5Pcreate(H5P_LINK_CREATE));
   H5Pset_create_intermediate_group(links.get(), 1);

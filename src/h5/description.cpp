@@ -89,7 +89,7 @@ std::vector<int64_t> shape_of(hid_t dataset) {
 }
 
 std::optional<Element> element_of(hid_t type) {
-  const Handle base(H5Tget_class(type) == H5T_ENUM ? H5Tget_super(type) : H5Tcopy(type));
+  const Handle base = base_type(type);
   const size_t size = H5Tget_size(base.get());
   if (H5Tget_class(base.get()) == H5T_FLOAT) return size <= 4 ? Element::float32 : Element::float64;
   if (H5Tget_class(base.get()) != H5T_INTEGER) return std::nullopt;

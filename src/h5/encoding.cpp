@@ -17,7 +17,7 @@ Handle half_type() {
 }  // namespace
 
 std::optional<Encoding> Encoding::of(hid_t type, Element element) {
-  const Handle base(H5Tget_class(type) == H5T_ENUM ? H5Tget_super(type) : H5Tcopy(type));
+  const Handle base = base_type(type);
   Encoding encoding;
   encoding.stored_size_ = static_cast<int64_t>(H5Tget_size(base.get()));
   encoding.half_ = element == Element::float32 && encoding.stored_size_ == 2;

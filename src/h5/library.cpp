@@ -22,6 +22,12 @@ Handle access_properties() {
   return properties;
 }
 
+Handle timeless_properties(hid_t kind) {
+  Handle properties(H5Pcreate(kind));
+  H5Pset_obj_track_times(properties.get(), false);
+  return properties;
+}
+
 std::string last_error() {
   std::string cause;
   const auto note = [](unsigned depth, const H5E_error2_t* error, void* text) -> herr_t {
@@ -42,6 +48,10 @@ hid_t native_type(Element element) {
                             H5T_NATIVE_INT32, H5T_NATIVE_UINT32, H5T_NATIVE_INT64, H5T_NATIVE_UINT64,
                             H5T_NATIVE_FLOAT, H5T_NATIVE_DOUBLE};
   return types.at(static_cast<size_t>(element));
+}
+
+Handle base_type(hid_t type) {
+  return Handle(H5Tget_class(type) == H5T_ENUM ? H5Tget_super(type) : H5Tcopy(type));
 }
 
 Handle::~Handle() {

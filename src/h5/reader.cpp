@@ -113,7 +113,7 @@ std::vector<int64_t> Reader::integers(const std::string& name) const {
   const Array source = array(name);
   std::vector<int64_t> values(product(source.shape()));
   source.read_all(Element::int64, std::as_writable_bytes(std::span(values)));
-  if (source.element() == Element::float32 || source.element() == Element::float64) {
+  if (is_real(source.element())) {
     std::vector<double> reals(values.size());
     source.read_all(Element::float64, std::as_writable_bytes(std::span(reals)));
     if (!std::ranges::all_of(reals, [](double real) { return real == std::floor(real); })) {

@@ -5,19 +5,14 @@
 namespace dtrain::h5 {
 
 Writer::Writer(const fs::path& path, Pulse pulse)
-    : path_(path),
-
-      atomic_(path),
-      values_(atomic_.temporary(), std::move(pulse)) {
+    : path_(path), atomic_(path), values_(atomic_.temporary(), std::move(pulse)) {
   const auto lock = lock_library();
   const Handle properties = access_properties();
   H5Pset_libver_bounds(properties.get(), H5F_LIBVER_V18, H5F_LIBVER_V110);
   // No room is set aside, so that there is next to none that a checksum does not cover.
   H5Pset_meta_block_size(properties.get(), 0);
   H5Pset_small_data_block_size(properties.get(), 0);
-  // With no times in it, the same contents make the same bytes.
-  const Handle creation(H5Pcreate(H5P_FILE_CREATE));
-  H5Pset_obj_track_times(creation.get(), false);
+  const Handle creation = timeless_properties(H5P_FILE_CREATE);
   file_ = Handle(H5Fcreate(atomic_.temporary().c_str(), H5F_ACC_TRUNC, creation.get(), properties.get()));
   check(file_.get());
 }
@@ -77,13 +72,11 @@ void Writer::commit() {
 }
 
 Handle Writer::create(const std::string& name, int64_t type, int64_t space) const {
-  const Handle creation(H5Pcreate(H5P_DATASET_CREATE));
-  H5Pset_obj_track_times(creation.get(), false);
+  const Handle creation = timeless_properties(H5P_DATASET_CREATE);
   H5Pset_alloc_time(creation.get(), H5D_ALLOC_TIME_EARLY);
   H5Pset_fill_time(creation.get(), H5D_FILL_TIME_NEVER);
   // Groups that the library makes on the way would have their times.
-  const Handle timeless(H5Pcreate(H5P_GROUP_CREATE));
-  H5Pset_obj_track_times(timeless.get(), false);
+  const Handle timeless = timeless_properties(H5P_GROUP_CREATE);
   for (size_t end = name.find('/', 1); end != std::string::npos; end = name.find('/', end + 1)) {
     const std::string group = name.substr(0, end);
     if (H5Lexists(file_.get(), group.c_str(), H5P_DEFAULT) > 0) continue;
