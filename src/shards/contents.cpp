@@ -18,8 +18,19 @@ bool has_rows(const h5::Item& item) { return item.kind == Kind::numbers && !item
 
 }  // namespace
 
+std::optional<int64_t> shard_version(const h5::Reader& reader) {
+  const std::optional<int64_t> version = reader.attribute("format_version");
+  // A user's file may have an attribute of that name too.
+  if (version && reader.is_group("checksum")) return version;
+  return std::nullopt;
+}
+
+bool is_ragged_field(const h5::Reader& reader, const std::string& name) {
+  return reader.is_array(name + "/values") && reader.is_array(name + "/offsets");
+}
+
 Contents::Contents(const h5::Reader& reader) {
-  const bool versioned = reader.attribute("format_version") && reader.is_group("checksum");
+  const bool versioned = shard_version(reader).has_value();
   std::set<std::string> ragged_parts;
   // A group comes before its members.
   for (const std::string& path : reader.paths()) {

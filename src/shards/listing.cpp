@@ -136,8 +136,7 @@ Listing Listing::of(const fs::path& path) {
   if (!listing.manifest && fs::exists(path / kUnfinishedName, error)) {
     throw InputError(
         "the conversion into {} has not finished. Wait for it, or give dtrain-shard the same command again, "
-        "and it "
-        "goes on from where it stopped.",
+        "and it goes on from where it stopped.",
         path.string());
   }
   if (listing.manifest) check_against(*listing.manifest, path, listing.files);

@@ -23,9 +23,9 @@ bool holds_pictures(const h5::Reader& reader, const std::string& name, const h5:
 
 Shard::Shard(const fs::path& path, const std::vector<std::string>& fields)
     : reader_(path), file_(path, File::Mode::read) {
-  const auto version = reader_.attribute("format_version");
-  versioned_ = version && reader_.is_group("checksum");
-  if (versioned_ && *version > kShardFormatVersion) {
+  const std::optional<int64_t> version = shard_version(reader_);
+  versioned_ = version.has_value();
+  if (version && *version > kShardFormatVersion) {
     throw InputError("{} has format version {}, and this dtrain reads up to {}. Use a newer dtrain.",
                      path.string(), *version, kShardFormatVersion);
   }
@@ -70,7 +70,7 @@ std::vector<std::string> Shard::sample_fields(const fs::path& path) {
 }
 
 Shard::Field Shard::open_field(const std::string& name) const {
-  const bool ragged = reader_.is_array(name + "/values") && reader_.is_array(name + "/offsets");
+  const bool ragged = is_ragged_field(reader_, name);
   if (!ragged && !reader_.is_array(name)) {
     const std::vector<std::string> present = Contents(reader_).fields();
     throw InputError("{} has no field {}; it has {}. Name the fields with data.input and data.target.",

@@ -8,6 +8,11 @@
 
 namespace dtrain {
 
+/// The version of the format, if the shard tool wrote the file.
+std::optional<int64_t> shard_version(const h5::Reader& reader);
+/// Whether it is a group with `values` and `offsets`.
+bool is_ragged_field(const h5::Reader& reader, const std::string& name);
+
 /// What one file holds, but for the shard tool's own names, wordings and checksums.
 class Contents {
  public:

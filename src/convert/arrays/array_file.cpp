@@ -6,6 +6,7 @@
 #include "../paths.hpp"
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/glob.hpp"
+#include "dtrain/shards/contents.hpp"
 #include "dtrain/shards/dataset.hpp"
 #include "numpy.hpp"
 
@@ -44,9 +45,7 @@ void check_fields(const fs::path& file, const std::vector<std::string>& names) {
   const h5::Reader reader(file);
   for (size_t field = 0; field < names.size(); ++field) {
     const std::string& name = names[field];
-    if (reader.is_array(name) || (reader.is_array(name + "/values") && reader.is_array(name + "/offsets"))) {
-      continue;
-    }
+    if (reader.is_array(name) || is_ragged_field(reader, name)) continue;
     throw no_such_field(file, field, name, Shard::fields_in(file));
   }
 }
