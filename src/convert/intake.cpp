@@ -67,7 +67,7 @@ void Intake::run(const Jobs& jobs, std::map<std::string, Legend> legends) {
     path = options_.folder / fmt::format("piece-{}-{:016x}", job, key.with(jobs.digest(job)).bits());
     // What made a sample bad may have been mended since.
     if (!Piece::is_whole(path) ||
-        (!options_.skips_bad && !PieceTail::read(path, fields_.size() + 2).bad.empty())) {
+        (!options_.skips_bad && !PieceTail::read(path, part_count(fields_)).bad.empty())) {
       Piece piece(path, fields_);
       jobs.work(job, piece);
       check(piece.bad());

@@ -13,6 +13,10 @@ namespace {
 
 constexpr size_t kLongestPath = 4096;
 
+bool could_be_path(std::string_view written) {
+  return !written.empty() && written.size() <= kLongestPath && written.find('\0') == std::string_view::npos;
+}
+
 std::string with_home(std::string_view written) {
   const char* home = std::getenv("HOME");
   return written.starts_with("~/") && home != nullptr ? home + std::string(written.substr(1))
@@ -44,9 +48,7 @@ bool is_litter(const std::string& name) {
 }
 
 std::optional<fs::path> as_spelt_here(const fs::path& folder, std::string_view written) {
-  if (written.empty() || written.size() > kLongestPath || written.find('\0') != std::string_view::npos) {
-    return std::nullopt;
-  }
+  if (!could_be_path(written)) return std::nullopt;
   if (is_there(folder / written)) return folder / written;
   std::string plain(written);
   std::ranges::replace(plain, '\\', '/');
@@ -70,7 +72,7 @@ void PathFinder::check() const {
 }
 
 fs::path PathFinder::find(std::string_view written, const fs::path& folder, const std::string& place) const {
-  if (written.empty() || written.size() > kLongestPath || written.find('\0') != std::string_view::npos) {
+  if (!could_be_path(written)) {
     throw InputError("{}: {} is not a path. Name a file.", place, excerpt(written));
   }
   const std::string path = with_home(written);

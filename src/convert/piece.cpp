@@ -25,7 +25,7 @@ std::string link_to(const LinkedFile& file) {
 
 Piece::Piece(const fs::path& path, const Layouts& fields)
     : path_(path),
-      input_(std::distance(fields.begin(), fields.find("input"))),
+      input_(input_part(fields)),
       atomic_(path, AtomicFile::Writers::many),
       file_(atomic_.temporary(), File::Mode::replace) {}
 

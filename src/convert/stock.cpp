@@ -14,9 +14,7 @@ constexpr int64_t kLongestRead = 1 << 20;
 }  // namespace
 
 Stock::Stock(Intake& intake, double by_class)
-    : pieces_(intake.pieces()),
-      parts_(intake.fields().size() + 2),
-      input_(std::distance(intake.fields().begin(), intake.fields().find("input"))) {
+    : pieces_(intake.pieces()), parts_(part_count(intake.fields())), input_(input_part(intake.fields())) {
   intake.meter().begin("mixing", 2 * std::ssize(pieces_));
   // Counted first, since lists that grow by doubling would take up to three times the room.
   for (const fs::path& piece : pieces_) {

@@ -28,8 +28,7 @@ std::string storage_text(const Json& storage) {
 }
 
 Json tensor_json(const std::string& name, const FieldLayout& layout) {
-  const bool real = layout.element == Element::float32 || layout.element == Element::float64;
-  Json tensor = {{"type", real ? "float32" : "int64"}, {"shape", Json::array({"batch"})}};
+  Json tensor = {{"type", is_real(layout.element) ? "float32" : "int64"}, {"shape", Json::array({"batch"})}};
   if (layout.ragged) {
     tensor["shape"].push_back("length");
     tensor["lengths"] = name + "_length";

@@ -1,7 +1,6 @@
 #include "dtrain/core/files.hpp"
 
 #include <fcntl.h>
-#include <linux/falloc.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -11,7 +10,6 @@
 #include <fstream>
 #include <sstream>
 #include <system_error>
-#include <tuple>
 
 #include "dtrain/core/error.hpp"
 
@@ -76,7 +74,6 @@ void File::sync() {
   if (::fsync(descriptor_) != 0 && errno != EINVAL) throw write_error(path_);
 }
 
-// NOLINTNEXTLINE(readability-make-member-function-const): it changes the file.
 // NOLINTNEXTLINE(readability-make-member-function-const): it changes what the descriptor holds.
 File::Lock File::try_lock() {
   if (::flock(descriptor_, LOCK_EX | LOCK_NB) == 0) return Lock::taken;

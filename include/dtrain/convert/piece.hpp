@@ -32,6 +32,12 @@ struct Draft {
   uint64_t contents = 0;
 };
 
+/// How many SampleParts a sample with these fields has, and which of them is `input`.
+inline size_t part_count(const Layouts& fields) { return fields.size() + 2; }
+inline size_t input_part(const Layouts& fields) {
+  return std::distance(fields.begin(), fields.find("input"));
+}
+
 /// What a piece's file says of each sample. The sizes of its parts follow.
 struct PieceEntry {
   /// Of its bytes in the file.

@@ -55,8 +55,7 @@ KeyedLine look_up(const KeyedLines& lines, const std::string& name, const fs::pa
 }  // namespace
 
 bool is_kaldi_folder(const fs::path& folder) {
-  std::error_code ignored;
-  return fs::exists(folder / "wav.scp", ignored) || fs::exists(folder / "feats.scp", ignored);
+  return is_there(folder / "wav.scp") || is_there(folder / "feats.scp");
 }
 
 void read_kaldi_folder(const fs::path& folder, Corpus& corpus) {

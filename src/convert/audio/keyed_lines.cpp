@@ -9,9 +9,8 @@ namespace dtrain {
 KeyedLines read_keyed_lines(const fs::path& path) {
   KeyedLines result;
   LineReader lines(path);
-  while (const std::optional<std::string> line = lines.next()) {
+  while (const std::optional<std::string> line = lines.next_with_text()) {
     const std::string_view text = trim(*line);
-    if (text.empty()) continue;
     const std::string_view name = words(text).front();
     const auto [entry, is_new] = result.emplace(
         name, KeyedLine{.value = std::string(trim(text.substr(name.size()))), .place = lines.place()});

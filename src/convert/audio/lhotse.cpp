@@ -90,8 +90,7 @@ class CutReader {
     if (type == "MixedCut" || type == "PaddingCut") {
       refuse(
           fmt::format("is a {}, and mixed or padded cuts cannot be read. Give the cuts from before mixing, "
-                      "or write their "
-                      "sound to files with Lhotse's CutSet.save_audios.",
+                      "or write their sound to files with Lhotse's CutSet.save_audios.",
                       type));
     }
     if (type != "MonoCut" && type != "MultiCut" && type != "Cut") {
@@ -129,8 +128,7 @@ class CutReader {
     if (name != "Speed" && name != "Volume" && name != "Resample") {
       refuse(
           fmt::format("has the transform {}, and only Speed, Volume and Resample can be applied. Write its "
-                      "sound to files "
-                      "with Lhotse's CutSet.save_audios.",
+                      "sound to files with Lhotse's CutSet.save_audios.",
                       excerpt(name)));
     }
     if (!has(transform, "kwargs")) refuse_field("kwargs", "an object");

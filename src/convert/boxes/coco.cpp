@@ -236,8 +236,7 @@ class CocoImporter final : public Importer {
     if (!found.empty()) return found;
     throw InputError(
         "{} is a folder, with no annotations/instances_NAME.json or NAME/_annotations.coco.json for --split "
-        "{}. Name "
-        "the annotation file, or a split.",
+        "{}. Name the annotation file, or a split.",
         source.string(), excerpt(split_));
   }
 

@@ -34,8 +34,7 @@ Annotation parse_label(std::string_view line, const std::string& place, int64_t 
   if (numbers.size() < 5 || numbers.size() % 2 == 0) {
     throw InputError(
         "{}: the line has {}. Write the class, and then the box's centre, width and height, or a polygon's "
-        "points; a "
-        "detector's confidence does not belong.",
+        "points; a detector's confidence does not belong.",
         place, counted(std::ssize(numbers), "number"));
   }
   if (numbers[0] < 0 || numbers[0] >= static_cast<double>(classes) || numbers[0] != std::floor(numbers[0])) {

@@ -75,8 +75,7 @@ std::vector<int32_t> labels_of(const ClassFolders& folders, std::vector<std::str
     if (found == classes.end()) {
       throw InputError(
           "the folder {} is not a class of the dataset given to --like, whose nearest is {}. Rename it, or "
-          "move it "
-          "away.",
+          "move it away.",
           excerpt(name), excerpt(nearest(name, classes)));
     }
     labels[file.folder] = static_cast<int32_t>(found - classes.begin());
