@@ -149,11 +149,12 @@ class Predictor {
       ++drawn_;
       return console_.line("");
     }
+    Value input;
     try {
       if (!reads_files() && !is_utf8(text)) {
         throw InputError("{} is not UTF-8. Convert it with iconv.", excerpt(text));
       }
-      Value input = task_->parse_input(reads_files() ? trim(text) : text);
+      input = task_->parse_input(reads_files() ? trim(text) : text);
       const int64_t most = hears() ? kMostFrames : kMostTokens;
       if (length_of(input) > most) {
         throw InputError("{} has more than the limit of {}. Split it.", excerpt(text),
@@ -165,11 +166,11 @@ class Predictor {
         console_.warning(
             fmt::format("{} has tokens that the model has never seen. Later inputs may too.", excerpt(text)));
       }
-      add(std::move(input));
     } catch (const InputError& error) {
       flush();
       throw InputError("{}{}{}", place, place.empty() ? "" : ": ", error.what());
     }
+    add(std::move(input));
   }
 
   void add_image(const fs::path& path) {
