@@ -35,6 +35,29 @@ void reduce(const Channel& channel, std::span<T> values, MPI_Datatype type, MPI_
   });
 }
 
+void send_to(const Channel& channel, int to, std::span<const char> bytes) {
+  const auto length = static_cast<int64_t>(bytes.size());
+  // This ends only once it is received, so the bytes of many senders do not pile up at one rank.
+  channel.wait(Channel::start([&](MPI_Request* request) {
+    return MPI_Issend(&length, 1, MPI_INT64_T, to, 0, channel.comm, request);
+  }));
+  in_pieces(channel, bytes, [&](const char* first, int count, MPI_Request* request) {
+    return MPI_Isend(first, count, MPI_BYTE, to, 0, channel.comm, request);
+  });
+}
+
+std::string receive_from(const Channel& channel, int from) {
+  int64_t length = 0;
+  channel.wait(Channel::start([&](MPI_Request* request) {
+    return MPI_Irecv(&length, 1, MPI_INT64_T, from, 0, channel.comm, request);
+  }));
+  std::string bytes(static_cast<size_t>(length), '\0');
+  in_pieces(channel, std::span(bytes), [&](char* first, int count, MPI_Request* request) {
+    return MPI_Irecv(first, count, MPI_BYTE, from, 0, channel.comm, request);
+  });
+  return bytes;
+}
+
 }  // namespace
 
 Channel::Channel(MPI_Comm owned, Activity& own_activity) : comm(owned), activity(own_activity) {
@@ -111,16 +134,9 @@ std::string Group::broadcast(std::string text, int from) const {
 
 std::string Group::send_to_root(const std::string& bytes, int from) const {
   if (from == 0) return is_root() ? bytes : "";
-  const int64_t length = max(rank() == from ? std::ssize(bytes) : 0);
-  std::string received(is_root() ? length : 0, '\0');
-  in_pieces(*channel_, std::span(received), [&](char* first, int count, MPI_Request* request) {
-    return MPI_Irecv(first, count, MPI_BYTE, from, 0, channel_->comm, request);
-  });
-  in_pieces(*channel_, std::span(bytes).first(rank() == from ? length : 0),
-            [&](const char* first, int count, MPI_Request* request) {
-              return MPI_Isend(first, count, MPI_BYTE, 0, 0, channel_->comm, request);
-            });
-  return received;
+  if (is_root()) return receive_from(*channel_, from);
+  if (rank() == from) send_to(*channel_, 0, bytes);
+  return "";
 }
 
 std::vector<int64_t> Group::gather(std::span<const int64_t> values) const {

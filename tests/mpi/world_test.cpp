@@ -10,6 +10,22 @@ TEST(Group, GathersUnequalListsInRankOrder) {
   EXPECT_EQ(group.gather(std::vector<int64_t>(group.rank(), group.rank())), (std::vector<int64_t>{1, 2, 2}));
 }
 
+TEST(Group, RankZeroGetsEachRanksBytesWhateverTheirLength) {
+  const Group& group = test_world().all();
+  for (const size_t length : {0U, 3U, 200'000U}) {
+    const auto bytes_of = [&](int rank) { return std::string(length, static_cast<char>('a' + rank)); };
+    for (int from = 0; from < group.size(); ++from) {
+      EXPECT_EQ(group.send_to_root(bytes_of(group.rank()), from), group.is_root() ? bytes_of(from) : "");
+    }
+  }
+}
+
+TEST(Group, SendingToRankZeroNeedsNoThirdRank) {
+  const Group& group = test_world().all();
+  if (group.rank() == 1) return;
+  EXPECT_EQ(group.send_to_root("words", 2), group.is_root() ? "words" : "");
+}
+
 TEST(Group, OneRanksFailureIsThrownOnAll) {
   const Group& group = test_world().all();
   try {

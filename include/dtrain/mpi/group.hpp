@@ -55,7 +55,7 @@ class Group {
   [[nodiscard]] std::optional<int> first_where(bool holds) const;
   void broadcast(std::span<std::byte> bytes, int from = 0) const;
   [[nodiscard]] std::string broadcast(std::string text, int from = 0) const;
-  /// Rank 0 gets the bytes of rank `from`; the others get none.
+  /// Rank 0 gets the bytes of rank `from`; the others get none. Only those two wait.
   [[nodiscard]] std::string send_to_root(const std::string& bytes, int from) const;
   /// Every rank's values, end to end in rank order.
   [[nodiscard]] std::vector<int64_t> gather(std::span<const int64_t> values) const;
