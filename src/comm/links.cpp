@@ -68,9 +68,8 @@ Transport agree_on_transport(const std::string& library, const Links& links, int
     transport.fallback = fmt::format(
         "NCCL sends gradients between nodes over TCP sockets, though {}. That is many times slower. Check "
         "that the job can open the card, that libibverbs or the site's NCCL plug-in is on the library path, "
-        "and "
-        "that NCCL_IB_DISABLE, NCCL_IB_HCA and NCCL_NET are not in the way. NCCL_DEBUG=INFO says what NCCL "
-        "found.",
+        "and that NCCL_IB_DISABLE, NCCL_IB_HCA and NCCL_NET are not in the way. NCCL_DEBUG=INFO says what "
+        "NCCL found.",
         group.broadcast(fmt::format("{} has the faster card {}", group.activity().host(), card.value_or("")),
                         *rank));
   }

@@ -66,4 +66,13 @@ Comparison::Comparison(std::span<const Record> runs) : keys(differing_keys(runs)
   }
 }
 
+std::vector<std::pair<Finding, std::string>> Comparison::findings() const {
+  std::vector<std::pair<Finding, std::string>> all;
+  for (const Row& row : rows) {
+    for (const Finding& finding : diagnose(*row.run)) all.emplace_back(finding, row.name);
+  }
+  std::ranges::stable_sort(all, std::greater<>(), [](const auto& one) { return one.first.seconds; });
+  return all;
+}
+
 }  // namespace dtrain

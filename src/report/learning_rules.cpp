@@ -211,9 +211,8 @@ std::optional<Finding> never_generalised(const Record& record, const Curve& curv
            fmt::format("The training loss fell from {:.3g} to {:.3g}, but the validation loss is {:.3g}{}.",
                        curve.first, curve.recent, last->score("loss"), score),
        .remedy = "Check that the labels of data.valid belong to its samples, and that it was made as "
-                 "data.train was "
-                 "(dtrain-shard --like; dtrain inspect shows what the model gets). If both hold, the model "
-                 "has learnt the training set by heart, and needs more data.",
+                 "data.train was (dtrain-shard --like; dtrain inspect shows what the model gets). If both "
+                 "hold, the model has learnt the training set by heart, and needs more data.",
        .keys = {"data.valid", "data.train"}});
 }
 

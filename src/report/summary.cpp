@@ -139,11 +139,11 @@ std::string summary_text(std::span<const Record> runs) {
 Json summary_json(std::span<const Record> runs) {
   const Comparison comparison(runs);
   std::vector<Json> findings;
+  for (const auto& [finding, name] : comparison.findings()) {
+    findings.emplace_back(finding.to_json())["run"] = name;
+  }
   Json listed = Json::array();
   for (const Comparison::Row& row : comparison.rows) {
-    for (const Finding& finding : diagnose(*row.run)) {
-      findings.emplace_back(finding.to_json())["run"] = row.name;
-    }
     const Record::Launch& launch = row.run->timed_launch();
     Json time;
     for (const Phase phase : kPhases) time[name_of(phase)] = launch.account.mean()[phase];
@@ -166,8 +166,6 @@ Json summary_json(std::span<const Record> runs) {
                       {"differs", config},
                       {"unreadable_lines", row.run->unreadable_lines}});
   }
-  std::ranges::stable_sort(findings, std::greater<>(),
-                           [](const Json& finding) { return finding["cost_s"].get<double>(); });
   return {{"findings", findings},
           {"metric", comparison.metric},
           {"baseline", comparison.baseline},

@@ -2,8 +2,10 @@
 
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "dtrain/report/diagnosis.hpp"
 #include "dtrain/report/record.hpp"
 
 namespace dtrain {
@@ -25,6 +27,9 @@ struct Comparison {
 
   /// At least one.
   explicit Comparison(std::span<const Record> runs);
+
+  /// Those of all runs, each with its row's name. The costliest first.
+  [[nodiscard]] std::vector<std::pair<Finding, std::string>> findings() const;
 
   /// The best first; those with no score last, in the order given.
   std::vector<Row> rows;

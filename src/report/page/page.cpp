@@ -13,15 +13,9 @@ namespace {
 constexpr size_t kMostWarningsShown = 50;
 
 Html findings_of(const Comparison& comparison) {
-  std::vector<std::pair<Finding, std::string>> all;
-  for (const Comparison::Row& row : comparison.rows) {
-    for (const Finding& finding : diagnose(*row.run)) {
-      all.emplace_back(finding, comparison.rows.size() > 1 ? " in " + row.name : "");
-    }
-  }
-  std::ranges::stable_sort(all, std::greater<>(), [](const auto& one) { return one.first.seconds; });
   Html cards;
-  for (const auto& [finding, where] : all) {
+  for (const auto& [finding, name] : comparison.findings()) {
+    const std::string where = comparison.rows.size() > 1 ? " in " + name : "";
     Html keys;
     for (const std::string& key : finding.keys) keys += html(" <code>{}</code>", key);
     cards += html(
@@ -29,7 +23,7 @@ Html findings_of(const Comparison& comparison) {
         "class='faint'>Keys:{}</p></div>\n",
         finding.kind, where, finding.evidence, finding.cost, finding.remedy, keys);
   }
-  if (all.empty()) cards = html("<p class='card healthy'>No findings.</p>\n");
+  if (cards.markup.empty()) cards = html("<p class='card healthy'>No findings.</p>\n");
   return html("<section id='findings'><h2>Findings</h2>\n{}</section>\n", cards);
 }
 
@@ -83,8 +77,7 @@ Html body_of_one(const Record& run, const Comparison& alone) {
     if (timed.by_rank) {
       body += html(
           "<p class='faint'>The table pads to each bucket's edge. As the batches ran, {} was padding, and "
-          "all lanes had one "
-          "bucket in {} of the steps.</p>\n",
+          "all lanes had one bucket in {} of the steps.</p>\n",
           percent_text(timed.account.padding(), 1), percent_text(timed.account.same_bucket));
     }
   }
@@ -99,8 +92,7 @@ Html body_of_many(const Comparison& comparison) {
   Html body = findings_of(comparison);
   body += html(
       "<section id='runs'><h2>Runs</h2>{}<p class='faint'>Speed-up is samples per second of wall time, "
-      "against {}. Efficiency "
-      "is that over the ratio of the ranks.</p></section>\n",
+      "against {}. Efficiency is that over the ratio of the ranks.</p></section>\n",
       table_of(comparison_table(comparison)), comparison.baseline);
   body += html("<h2>Learning</h2>\n{}<h2>Time</h2>\n{}", overlays_of(comparison), time_by_run(comparison));
   TextTable keys{{{"key"}}};
@@ -122,12 +114,11 @@ std::string dtrain::render_page(std::span<const Record> runs) {
   const std::string title = runs.size() == 1 ? runs[0].name : counted(std::ssize(runs), "run");
   return page::html(
              "<!DOCTYPE html>\n<html lang='en'><head><meta charset='utf-8'>\n"
-             "<meta http-equiv='Content-Security-Policy' content=\"default-src 'none'; style-src "
-             "'unsafe-inline'\">\n"
+             "<meta http-equiv='Content-Security-Policy' content=\"default-src 'none'; "
+             "style-src 'unsafe-inline'\">\n"
              "<meta name='viewport' content='width=device-width, initial-scale=1'>\n"
-             "<title>{0} · "
-             "dtrain</title>\n<style>\n{1}</style></head>\n<body><main><h1>{0}</h1>\n{2}</main></body></"
-             "html>\n",
+             "<title>{0} · dtrain</title>\n<style>\n{1}</style></head>\n"
+             "<body><main><h1>{0}</h1>\n{2}</main></body></html>\n",
              title, page::Html{std::string(page::style())},
              runs.size() == 1 ? page::body_of_one(runs[0], comparison) : page::body_of_many(comparison))
       .markup;
