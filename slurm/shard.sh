@@ -28,8 +28,9 @@ fi
 
 # Under sbatch, $0 is a copy in Slurm's spool.
 submitted=$(scontrol show job "$SLURM_JOB_ID" 2>/dev/null | sed -n 's|^ *Command=\(.*\)/slurm/shard\.sh.*|\1|p' | head -n 1) || true
-for root in "${DTRAIN_ROOT:-}" "$(dirname "$0")/.." "$submitted" "${SLURM_SUBMIT_DIR:-}" ""; do
-    [[ -z $root || ! -f $root/slurm/job/environment.sh ]] || break
+root=''
+for folder in "${DTRAIN_ROOT:-}" "$(dirname "$0")/.." "$submitted" "${SLURM_SUBMIT_DIR:-}" "${SLURM_SUBMIT_DIR:-.}/.."; do
+    [[ -n $folder && -f $folder/slurm/job/environment.sh ]] && root=$(cd "$folder" && pwd) && break
 done
 [[ -n $root ]] || die "cannot find dtrain's checkout. Submit from it, or name it in DTRAIN_ROOT."
 # shellcheck source=slurm/job/environment.sh

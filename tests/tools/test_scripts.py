@@ -1,3 +1,4 @@
+import os
 import re
 import shutil
 from pathlib import Path
@@ -41,6 +42,22 @@ def test_the_demo_ends_by_pronouncing_new_words():
     ).stdout
     shutil.rmtree(ROOT / re.search(r"runs/demo-[\d-]+", output)[0])
     assert re.search(r"^  blorft\s+B( [A-Z]+)+$", output, re.MULTILINE)
+
+
+@pytest.mark.parametrize("script", ["prefix/share/dtrain/slurm/shard.sh", "spool/job/slurm_script"])
+def test_the_shard_job_finds_an_installed_dtrain_from_its_slurm_folder(script):
+    folder = shutil.copytree(ROOT / "slurm", Path("prefix/share/dtrain/slurm").absolute())
+    (folder / "site.sh").unlink(missing_ok=True)
+    Path("spool/job").mkdir(parents=True)
+    shutil.copy(folder / "shard.sh", "spool/job/slurm_script")
+    programs = Path("prefix/bin").absolute()
+    programs.mkdir()
+    for name in ("dtrain", "dtrain-shard", "scontrol"):
+        (programs / name).write_text(f'#!/bin/sh\necho {name} "$@"\n')
+        (programs / name).chmod(0o755)
+    job = {"SLURM_JOB_ID": "1", "SLURM_SUBMIT_DIR": str(folder), "DTRAIN": "", "DTRAIN_ROOT": ""}
+    done = execute("bash", script, "text", env=job | {"PATH": f"{programs}:{os.environ['PATH']}"})
+    assert done.stdout == "dtrain-shard text --part 1/1\n"
 
 
 def test_the_site_route_names_all_that_is_missing_in_one_message():
