@@ -18,9 +18,9 @@ import h5py
 import numpy as np
 from PIL import Image
 
-from experiments.runs import command, print_table
+from experiments.runs import print_table, train
 from harness.launchers import Mpirun
-from harness.process import Failure, execute
+from harness.process import execute
 from harness.programs import DTRAIN, ROOT, SHARD, Keys
 
 G2P: Keys = {"config": "configs/g2p.ini"}
@@ -151,11 +151,7 @@ def run_plant(plant: Plant, run: Path, scratch: Path) -> None:
     keys = {key: str(value).replace("SCRATCH", str(scratch)) for key, value in plant.keys.items()}
     launcher = Mpirun(cores=1 if plant.with_neighbour else None, over_tcp=plant.over_tcp)
     with busy_neighbour() if plant.with_neighbour else contextlib.nullcontext():
-        try:
-            execute("dtrain", command(keys | {"run.dir": str(run)}, plant.ranks, launcher=launcher))
-        except Failure as failure:
-            if "in a row were not finite" not in failure.output:
-                sys.exit(f"{failure}\n{failure.output}")
+        train(keys | {"run.dir": str(run)}, plant.ranks, may_diverge=True, launcher=launcher)
 
 
 def record(run: Path, archive: Path) -> None:

@@ -62,7 +62,7 @@ def main() -> None:
     rows = []
     for folder in given.datasets:
         data = Shards(folder)
-        words = [ROOT / "build/current/reader-rate", folder, given.samples]
+        words = [ROOT / "build/current/reader-rate", folder.absolute(), given.samples]
         turns = [
             (float(execute("reader-rate", words).split()[0]), peer_seconds(data, given.samples))
             for _ in range(given.turns)

@@ -16,9 +16,9 @@ def command(
     return [*(launcher or Mpirun()).prefix(ranks), *wrapper, str(DTRAIN), *flags(settings)]
 
 
-def train(keys: Keys, ranks: int = 1, may_diverge: bool = False) -> None:
+def train(keys: Keys, ranks: int = 1, may_diverge: bool = False, launcher: Mpirun | None = None) -> None:
     try:
-        execute("dtrain", command(keys, ranks))
+        execute("dtrain", command(keys, ranks, launcher=launcher))
     except Failure as failure:
         if not (may_diverge and "in a row were not finite" in failure.output):
             sys.exit(f"{failure}\n{failure.output}")

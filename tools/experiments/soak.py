@@ -39,9 +39,9 @@ RECIPE = {
 
 @dataclass(frozen=True)
 class Launch:
-    """One launch, whose ranks leave their process ids in `ids`."""
+    """One launch, whose ranks leave their process ids in `ids`. Its output is there too."""
 
-    process: subprocess.Popen[str]
+    process: subprocess.Popen[bytes]
     ids: Path
     run: Path
 
@@ -73,7 +73,8 @@ class Launch:
                 os.kill(self.process_id(rank), signal.SIGKILL)
         except ProcessLookupError:
             pass
-        output, _ = self.process.communicate()
+        self.process.wait()
+        output = (self.ids / "output").read_text(errors="replace")
         if "dtrain: error" in output or "is damaged" in output:
             sys.exit(f"A launch met a fault of its own:\n{output}")
         return self.process.returncode != 0
@@ -87,14 +88,10 @@ def log_of(run: Path) -> str:
 def start(keys: Keys, ranks: int, run: Path) -> Launch:
     ids = Path(tempfile.mkdtemp(dir=run.parent))
     wrapper = ["sh", "-c", 'echo $$ > "$0/$OMPI_COMM_WORLD_RANK"; exec "$@"', str(ids)]
-    process = subprocess.Popen(
-        command(dict(keys) | {"run.dir": run}, ranks, wrapper),
-        cwd=ROOT,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
+    words = command(dict(keys) | {"run.dir": run}, ranks, wrapper)
+    # Not a pipe, which a long launch would fill before it is read.
+    with (ids / "output").open("wb") as output:
+        process = subprocess.Popen(words, cwd=ROOT, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
     return Launch(process, ids, run)
 
 
