@@ -79,8 +79,10 @@ std::unique_ptr<Replica> make_replica(Run& run, Communicator& communicator, cons
 void try_before_training(const Run& run, Replica& replica, const Group& group) {
   const bool is_users = run.spec.script || !run.config.plugins.empty();
   // Where all samples have one size the first step shows as much, and on a CPU a trial may take many seconds.
-  if (is_users || run.device.is_gpu() || run.train.histogram.size() > 1)
+  // Synchronised BatchNorm learns from the trial which sums a pass makes.
+  if (is_users || run.device.is_gpu() || run.train.histogram.size() > 1 || run.config.model.sync_norm) {
     try_largest_batches(run, replica, group);
+  }
   if (is_users && !run.valid.empty()) try_validation(run, replica, group);
 }
 
