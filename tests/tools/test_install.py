@@ -1,9 +1,9 @@
 """What `cmake --install` puts in place, used from outside the checkout."""
 
-import re
 from pathlib import Path
 
 import pytest
+import yaml
 
 from programs import ROOT, Run, execute, launcher
 
@@ -44,8 +44,7 @@ def test_bash_completes_commands_and_flags(prefix):
     assert offered("dtrain-shard", "lexicon", "--no") == ["--no-stress", "--no-variants"]
 
 
-def test_the_conda_recipe_has_the_programs_version():
-    (version,) = re.findall(
-        r"^  version: (.*)", (ROOT / "packaging/conda/recipe.yaml").read_text(), re.MULTILINE
-    )
-    assert execute(ROOT / "dtrain", "--version").stdout.startswith(f"dtrain {version}\n")
+def test_the_conda_recipe_has_the_programs_version_and_plain_commands():
+    recipe = yaml.safe_load((ROOT / "packaging/conda/recipe.yaml").read_text())
+    assert execute(ROOT / "dtrain", "--version").stdout.startswith(f"dtrain {recipe['package']['version']}\n")
+    assert all(isinstance(command, str) for command in recipe["build"]["script"])
