@@ -17,6 +17,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch._dynamo import config as dynamo_config
 from torch.fx.experimental import _config as shape_config
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.flop_counter import FlopCounterMode
@@ -47,6 +48,18 @@ class SummedLoss(nn.Module):
     def forward(self, *tensors: Tensor) -> Tensor:
         with torch.autocast(tensors[0].device.type, torch.bfloat16, enabled=self.bf16):
             return self.summed_loss(self.model(*tensors[:-1]), Batch(tensors[:-1], tensors[-1], 0))
+
+
+def compile_for(task: str, module: SummedLoss) -> None:
+    if task == "detect":
+        # The number of objects varies, and would make the whole network's shapes dynamic.
+        dynamo_config.recompile_limit = 64
+        module.model.compile(dynamic=False)
+        module.summed_loss = torch.compile(module.summed_loss, dynamic=False)
+        return
+    # Else two lengths that are equal in the first batch are taken for one, and it compiles twice.
+    shape_config.use_duck_shape = False
+    module.compile(dynamic=True if task in ("seq2seq", "ctc") else None)
 
 
 def join(kind: str, rendezvous: str) -> torch.device:
@@ -197,9 +210,7 @@ def main() -> None:
 
     module = SummedLoss(twin, bf16=given.precision == "bf16")
     if given.compile:
-        # Else two lengths that are equal in the first batch are taken for one, and it compiles twice.
-        shape_config.use_duck_shape = False
-        module.compile(dynamic=True if twin.task in ("seq2seq", "ctc") else None)
+        compile_for(twin.task, module)
     model = distribute(module)
     rehearsal = {}
     if given.compile:
