@@ -28,10 +28,11 @@ at::Tensor channels_second(const at::Tensor& images) {
 }
 
 Convolution::Convolution(const Shape& shape, at::Generator& random)
-    : weight(register_parameter("weight",
-                                initial_weights({shape.outputs, shape.inputs, shape.kernel, shape.kernel},
-                                                shape.inputs * shape.kernel * shape.kernel, random)
-                                    .clone(at::MemoryFormat::ChannelsLast))),
+    : Convolution(shape, initial_weights({shape.outputs, shape.inputs, shape.kernel, shape.kernel},
+                                         shape.inputs * shape.kernel * shape.kernel, random)) {}
+
+Convolution::Convolution(const Shape& shape, const at::Tensor& first)
+    : weight(register_parameter("weight", first.clone(at::MemoryFormat::ChannelsLast))),
       stride(shape.stride) {}
 
 BatchNorm::BatchNorm(int64_t channels)

@@ -16,16 +16,19 @@ struct Design {
   bool bottleneck = false;
 };
 
+/// He et al. 2015.
+at::Tensor weights_by_fan_out(const Convolution::Shape& shape, at::Generator& random) {
+  const auto fan_out = static_cast<double>(shape.outputs * shape.kernel * shape.kernel);
+  return at::empty({shape.outputs, shape.inputs, shape.kernel, shape.kernel})
+      .normal_(0, std::sqrt(2 / fan_out), random);
+}
+
 /// A convolution and the BatchNorm after it, under the two names given.
 struct Unit {
   Unit(torch::nn::Module& parent, const std::array<std::string, 2>& names, const Convolution::Shape& shape,
        at::Generator& random)
-      : conv(layers::add<Convolution>(parent, names[0], shape, random)),
-        norm(layers::add<BatchNorm>(parent, names[1], shape.outputs)) {
-    // He et al. 2015, by the fan-out.
-    const auto fan_out = static_cast<double>(shape.outputs * shape.kernel * shape.kernel);
-    conv->weight.detach().normal_(0, std::sqrt(2 / fan_out), random);
-  }
+      : conv(layers::add<Convolution>(parent, names[0], shape, weights_by_fan_out(shape, random))),
+        norm(layers::add<BatchNorm>(parent, names[1], shape.outputs)) {}
 
   [[nodiscard]] at::Tensor forward(const at::Tensor& x, ops::Activation activation = ops::Activation::relu,
                                    const at::Tensor& residual = {}) const {

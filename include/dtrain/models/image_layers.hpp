@@ -22,6 +22,8 @@ struct Convolution : torch::nn::Module {
   };
 
   Convolution(const Shape& shape, at::Generator& random);
+  /// `first` is [outputs, inputs, kernel, kernel].
+  Convolution(const Shape& shape, const at::Tensor& first);
   [[nodiscard]] at::Tensor forward(const at::Tensor& x) const { return ops::convolution(x, weight, stride); }
 
   at::Tensor weight;
