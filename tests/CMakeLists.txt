@@ -30,9 +30,9 @@ foreach(target file-tests read-rate)
 endforeach()
 add_test(NAME files COMMAND file-tests)
 
-dtrain_tests(torch-tests checkpoint/checkpoint_test.cpp device/ops_test.cpp optim/groups_test.cpp
-  optim/optimizer_test.cpp)
-target_link_libraries(torch-tests PRIVATE GTest::gtest_main dtrain_checkpoint dtrain_gpu dtrain_optim)
+dtrain_tests(torch-tests checkpoint/checkpoint_test.cpp device/ops_test.cpp models/config_test.cpp
+  optim/groups_test.cpp optim/optimizer_test.cpp)
+target_link_libraries(torch-tests PRIVATE GTest::gtest_main dtrain_checkpoint dtrain_gpu dtrain_models dtrain_optim)
 dtrain_use_torch(torch-tests)
 foreach(kernels portable avx2 avx512 aten)
   add_test(NAME torch-${kernels} COMMAND torch-tests)

@@ -125,6 +125,11 @@ void add_task(TaskKind kind) {
     throw InputError("plugin: the task {} needs a `make`, a model, a metric, and a new name in lower case.",
                      excerpt(kind.name));
   }
+  if (kind.input == Role::scene && !kind.has_annotations()) {
+    throw InputError(
+        "plugin: the task {} takes scenes, so it needs `annotations`. For plain pictures, give Role::array.",
+        excerpt(kind.name));
+  }
   known_tasks().push_back(std::move(kind));
 }
 

@@ -1,0 +1,136 @@
+#include "dtrain/core/error.hpp"
+#include "dtrain/models/model.hpp"
+
+namespace dtrain {
+namespace {
+
+void check_no_sizes(const ModelConfig& model) {
+  if (model.name == "auto" && !model.width && !model.layers && !model.heads && !model.ffn && !model.dropout &&
+      !model.kernel && !model.channels && model.norm == "pre" && model.tie == "none") {
+    return;
+  }
+  throw InputError(
+      "model.file is a whole model, so model.name, model.dropout and the sizes would do nothing. Leave them "
+      "out, or give them as auto.");
+}
+
+void take_defaults(ModelConfig& model, const ModelSizes& defaults) {
+  const auto take = [](std::optional<int64_t>& size, int64_t usual) {
+    if (!size && usual > 0) size = usual;
+  };
+  take(model.width, defaults.width);
+  take(model.heads, defaults.heads);
+  take(model.ffn, defaults.ffn);
+  take(model.kernel, defaults.kernel);
+  take(model.channels, defaults.channels);
+  model.layers = model.layers.value_or(defaults.layers);
+  model.dropout = model.dropout.value_or(defaults.dropout);
+  if (model.options.empty()) model.options = defaults.options;
+}
+
+void resolve_attention(ModelConfig& model) {
+  const ModelSizes sizes = model.sizes();
+  model.ffn = model.ffn.value_or(4 * sizes.width);
+  if (sizes.width % sizes.heads != 0) {
+    throw InputError("model.width {} is not a multiple of model.heads {}. Change one of them.", sizes.width,
+                     sizes.heads);
+  }
+  if (sizes.layers == 0) throw InputError("model.layers cannot be 0 for a {}. Give 1 or more.", model.name);
+}
+
+void resolve_conformer(ModelConfig& model) {
+  const ModelSizes sizes = model.sizes();
+  model.channels = model.channels.value_or(sizes.width);
+  if (sizes.kernel % 2 == 0) {
+    throw InputError("model.kernel {} has no middle frame. Give {} or {}.", sizes.kernel, sizes.kernel - 1,
+                     sizes.kernel + 1);
+  }
+  if (sizes.width / sizes.heads % 2 != 0) {
+    throw InputError(
+        "model.width {} over model.heads {} is odd, but a conformer's positions need pairs. Change one of "
+        "them.",
+        sizes.width, sizes.heads);
+  }
+}
+
+}  // namespace
+
+void ModelConfig::declare(Keys& keys) {
+  std::vector<std::string> names = {"auto"};
+  for (const ModelKind& kind : model_kinds()) names.push_back(kind.name);
+  constexpr OnResume kFixed = OnResume::fixed;
+  keys.add("model.name", name, "the network; auto is the task's first").one_of(names).resume(kFixed);
+  keys.add("model.width", width, "auto", "hidden size, or the first channels of a cnn, a ResNet or yolo")
+      .between(1, 1 << 16)
+      .resume(kFixed);
+  keys.add("model.layers", layers, "auto",
+           "hidden layers, convolutions, blocks, or Transformer layers on each side")
+      .between(0, 1000)
+      .resume(kFixed);
+  keys.add("model.heads", heads, "auto", "attention heads").between(1, 1 << 10).resume(kFixed);
+  keys.add("model.ffn", ffn, "auto", "the feed-forward size, or a cnn's hidden layer")
+      .between(1, 1 << 18)
+      .resume(kFixed);
+  keys.add("model.dropout", dropout, "auto", "the share of activations dropped").fraction();
+  keys.add("model.classes", classes, "auto", "classes to tell apart; auto is those in the training set")
+      .between(1, 1 << 24)
+      .resume(kFixed);
+  keys.add("model.norm", norm, "whether a transformer normalises before each sublayer, or after")
+      .one_of({"pre", "post"})
+      .resume(kFixed);
+  keys.add("model.tie", tie,
+           "what shares a transformer's target embedding; all is the output and the source embedding")
+      .one_of({"none", "output", "all"})
+      .resume(kFixed);
+  keys.add("model.kernel", kernel, "auto", "the frames that a conformer's convolution spans; an odd number")
+      .between(1, 1023)
+      .resume(kFixed);
+  keys.add("model.channels", channels, "auto", "of a conformer's subsampling; auto is model.width")
+      .between(1, 1 << 12)
+      .resume(kFixed);
+  keys.add("model.options", options, "any text, for a plug-in to read");
+  // A checkpoint holds the model itself, so the files may move.
+  keys.add("model.file", file, "a TorchScript model, in place of model.name").resume(OnResume::free);
+  keys.add_list("model.ops", ops, "shared libraries with the operators that it needs").resume(OnResume::free);
+  keys.add("model.allow_traced", allow_traced, "take one that was traced, not scripted")
+      .resume(OnResume::free);
+  keys.add("model.init", init, "a new run's first weights: safetensors, a checkpoint or a run's folder")
+      .resume(OnResume::free);
+  keys.add("model.fresh", fresh, "name patterns that model.init is to pass over, such as the head's")
+      .resume(OnResume::free);
+  keys.add("model.freeze", freeze, "name patterns that are left untrained").resume(kFixed);
+  keys.add("model.sync_norm", sync_norm,
+           "BatchNorm goes by the samples of all lanes; it needs one lane on each rank");
+}
+
+void ModelConfig::resolve() {
+  if (!file.empty()) return check_no_sizes(*this);
+  const ModelSizes& defaults = model_kind(name).defaults;
+  if (name.starts_with("resnet") && defaults.layers == 0 && layers > 0) {
+    throw InputError("{} has its depth in its name. Leave model.layers out.", name);
+  }
+  if (name != "transformer" && (norm != "pre" || tie != "none")) {
+    throw InputError("model.norm and model.tie are for a transformer, but the model is a {}. Leave them out.",
+                     name);
+  }
+  if (defaults.kernel == 0 && (kernel || (channels && defaults.channels == 0))) {
+    throw InputError(
+        "model.kernel and model.channels are for a conformer, but the model is a {}. Leave them out.", name);
+  }
+  take_defaults(*this, defaults);
+  if (defaults.heads > 0) resolve_attention(*this);
+  if (name == "conformer") resolve_conformer(*this);
+}
+
+ModelSizes ModelConfig::sizes() const {
+  return {.width = width.value_or(0),
+          .layers = layers.value_or(0),
+          .heads = heads.value_or(0),
+          .ffn = ffn.value_or(0),
+          .dropout = dropout.value_or(0),
+          .kernel = kernel.value_or(0),
+          .channels = channels.value_or(0),
+          .options = options};
+}
+
+}  // namespace dtrain
