@@ -24,7 +24,8 @@ void score(const kernels::Logits& shape, std::span<const int64_t> labels, int64_
               [&](Range part, int64_t) {
                 for (int64_t i = part.begin; i < part.end; ++i) {
                   float* row = rows + (i * shape.width);
-                  TORCH_CHECK(labels[i] >= 0 && labels[i] < shape.classes, "a label is out of range");
+                  TORCH_CHECK(labels[i] == ignored || (labels[i] >= 0 && labels[i] < shape.classes),
+                              "a label is out of range");
                   if (labels[i] == ignored) std::fill_n(row, shape.width, 0);
                   losses[i] = labels[i] == ignored ? 0 : cpu().cross_entropy(shape, labels[i], row);
                 }

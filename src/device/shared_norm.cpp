@@ -20,9 +20,12 @@ struct SharedNorm : torch::autograd::Function<SharedNorm> {
         {channel_sums(centred), channel_sums(centred.square()), at::full({1}, own_count, centred.options())});
     state.exchange->sum(sums);
     const at::Tensor count = sums[2 * channels];
-    const at::Tensor offset = sums.narrow(0, 0, channels) / count;
+    // One value has no variance, so it goes by the running statistics. A branch would wait for a GPU.
+    const at::Tensor varies = count > 1;
+    const at::Tensor offset = sums.narrow(0, 0, channels) / count * varies;
     const at::Tensor variance =
-        ((sums.narrow(0, channels, channels) / count) - offset.square()).clamp_min_(0);
+        at::where(varies, ((sums.narrow(0, channels, channels) / count) - offset.square()).clamp_min_(0),
+                  state.running_var);
     const at::Tensor inverse = (variance + kNormEpsilon).rsqrt_();
     const at::Tensor normal = centred.sub_(by_channel(offset)).mul_(by_channel(inverse));
 
@@ -43,7 +46,7 @@ struct SharedNorm : torch::autograd::Function<SharedNorm> {
     const at::Tensor sums = at::stack({dbias, dweight});
     // NOLINTNEXTLINE(performance-no-int-to-ptr): a context keeps no pointers.
     reinterpret_cast<NormExchange*>(context->saved_data["exchange"].toInt())->sum(sums);
-    const at::Tensor means = sums / saved[2];
+    const at::Tensor means = sums / saved[2] * (saved[2] > 1);
     const at::Tensor dx =
         (grad - by_channel(means[0])).addcmul_(normal, by_channel(means[1]), -1).mul_(by_channel(saved[1]));
     return {dx, dweight, dbias, {}};

@@ -72,9 +72,10 @@ TEST_P(Ops, LinearCrossEntropyEqualsThePlainForm) {
     const int64_t inputs = 16 * up_to(10);
     const int64_t classes = round == 0 ? 1040 : up_to(300);
     const at::Tensor x = at::randn({up_to(20), up_to(20), inputs});
-    const Labels labels{.ids = at::randint(classes, {x.size(0), x.size(1)}, at::kLong),
-                        .ignored = 0,
-                        .smoothing = 0.1 * (round % 3)};
+    const int64_t ignored = round % 2 == 0 ? 0 : -100;
+    const at::Tensor ids = at::randint(classes, {x.size(0), x.size(1)}, at::kLong);
+    const Labels labels{
+        .ids = ids.masked_fill(ids % 4 == 1, ignored), .ignored = ignored, .smoothing = 0.1 * (round % 3)};
     expect_same([&](const Tensors& t) { return linear_cross_entropy(t[0], t[1], t[2], labels); },
                 [&](const Tensors& t) { return plain::linear_cross_entropy(t[0], t[1], t[2], labels); },
                 {x, at::randn({classes, inputs}) * (round % 5 == 0 ? 1 : 0.1), at::randn({classes})});
@@ -236,6 +237,23 @@ TEST_P(Ops, BatchNormOfOneValuePerChannelUsesTheRunningStatistics) {
                              .running_mean = at::ones({16}),
                              .running_var = at::full({16}, 4.0)};
   expect_close(batch_norm_relu_pool(at::full({1, 16, 1, 1}, 7.0), state, true), at::full({1, 16, 1, 1}, 3.0));
+  EXPECT_TRUE(state.running_mean.eq(1).all().item<bool>());
+  EXPECT_TRUE(state.running_var.eq(4).all().item<bool>());
+}
+
+TEST_P(Ops, SoDoesSynchronisedBatchNorm) {
+  struct Alone : NormExchange {
+    void sum(const at::Tensor& /*values*/) override {}
+  } alone;
+  const BatchNormState state{.weight = at::ones({16}),
+                             .bias = at::zeros({16}),
+                             .running_mean = at::ones({16}),
+                             .running_var = at::full({16}, 4.0),
+                             .exchange = &alone};
+  const at::Tensor x = at::full({1, 16, 1, 1}, 7.0).requires_grad_();
+  const at::Tensor y = batch_norm(x, state, true);
+  expect_close(y, at::full({1, 16, 1, 1}, 3.0));
+  expect_close(torch::autograd::grad({y.sum()}, {x})[0], at::full({1, 16, 1, 1}, 0.5));
   EXPECT_TRUE(state.running_mean.eq(1).all().item<bool>());
   EXPECT_TRUE(state.running_var.eq(4).all().item<bool>());
 }
