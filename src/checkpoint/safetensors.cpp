@@ -133,7 +133,7 @@ void write_safetensors(const fs::path& path, const NamedTensors& tensors,
     offset += tensor.nbytes();
   }
   std::string text = to_line(header);
-  text.resize(ceil_div(std::ssize(text), kLengthBytes) * kLengthBytes, ' ');
+  text.resize(round_up(std::ssize(text), kLengthBytes), ' ');
   const auto length = std::bit_cast<std::array<char, kLengthBytes>>(std::ssize(text));
 
   AtomicFile atomic(path);

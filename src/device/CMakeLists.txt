@@ -1,7 +1,7 @@
 dtrain_module(device TORCH
   SOURCES attention.cpp autocast.cpp batch_norm.cpp convolution.cpp cross_entropy.cpp depthwise.cpp
-          device.cpp dropout.cpp gate.cpp layer_norm.cpp linear.cpp rotary.cpp shared_norm.cpp streams.cpp
-          winograd.cpp
+          device.cpp dropout.cpp gate.cpp layer_norm.cpp linear.cpp products.cpp rotary.cpp shared_norm.cpp
+          streams.cpp winograd.cpp
   USES dtrain_core dtrain_mpi)
 add_subdirectory(kernels)
 

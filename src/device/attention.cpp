@@ -74,7 +74,7 @@ struct Attention : torch::autograd::Function<Attention> {
                 .weights = {},
                 .visibility = visibility,
                 .width = q.size(2) / (kv ? 1 : 3)};
-    const int64_t padded_keys = ceil_div(heads.kv.size(1), kernels::kWidthMultiple) * kernels::kWidthMultiple;
+    const int64_t padded_keys = round_up(heads.kv.size(1), kernels::kWidthMultiple);
     heads.weights = at::empty({q.size(0), count, q.size(1), padded_keys}, q.options());
     const at::Tensor y = at::empty({q.size(0), q.size(1), heads.width}, q.options());
     float* out = floats(y);
@@ -112,7 +112,7 @@ struct Attention : torch::autograd::Function<Attention> {
 /// products and with aligned rows; any other mask it converts and copies at every call.
 at::Tensor key_mask(const at::Tensor& lengths, int64_t keys) {
   constexpr int64_t kAlignment = 16;
-  const int64_t row = ceil_div(keys, kAlignment) * kAlignment;
+  const int64_t row = round_up(keys, kAlignment);
   return at::zeros({lengths.size(0), 1, 1, row},
                    lengths.options().dtype(Autocast::product_type(lengths.device())))
       .masked_fill_(at::arange(row, lengths.options()) >= lengths.view({-1, 1, 1, 1}), -INFINITY)

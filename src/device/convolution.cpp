@@ -25,9 +25,7 @@ struct Patches {
   [[nodiscard]] int64_t down() const { return ceil_div(height, stride); }
   [[nodiscard]] int64_t across() const { return ceil_div(width, stride); }
   [[nodiscard]] int64_t values() const { return side * side * channels; }
-  [[nodiscard]] int64_t row() const {
-    return ceil_div(values(), kernels::kWidthMultiple) * kernels::kWidthMultiple;
-  }
+  [[nodiscard]] int64_t row() const { return round_up(values(), kernels::kWidthMultiple); }
   [[nodiscard]] bool are_pixels() const { return side == 1 && stride == 1 && row() == channels; }
   [[nodiscard]] int64_t threads(int64_t outputs) const {
     return std::min(threads_for(images * down() * across() * row() * outputs / 8), images);

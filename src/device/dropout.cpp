@@ -96,6 +96,11 @@ void seed_torch(c10::Device device, RandomKey key) {
   if (!device.is_cpu()) seed(device);
 }
 
+at::Tensor plain::activate(const at::Tensor& x, Activation activation) {
+  if (activation == Activation::silu) return at::silu(x);
+  return activation == Activation::relu ? x.relu() : x;
+}
+
 at::Tensor plain::dropout(const at::Tensor& x, const at::Tensor& residual, double rate, RandomKey key,
                           const BeforeDropout& first) {
   if (rate > 0) seed_torch(x.device(), key);

@@ -11,6 +11,8 @@ namespace dtrain::ops {
 using Context = torch::autograd::AutogradContext;
 using Gradients = torch::autograd::variable_list;
 
+static_assert(kFusedWidth == kernels::kWidthMultiple);
+
 constexpr auto kChannelsLast = at::MemoryFormat::ChannelsLast;
 
 /// Whether the CPU kernels can work on `x`, given the width of its rows.

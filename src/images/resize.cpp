@@ -50,7 +50,7 @@ class PackedFilter {
   explicit PackedFilter(const Resizer::Filter& filter)
       : count_(std::ssize(filter.starts)), pairs_(ceil_div(filter.taps, 2)), starts_(filter.starts) {
     constexpr int64_t kGroup = ResizeJob::kGroup;
-    starts_.resize(ceil_div(count_, kGroup) * kGroup);
+    starts_.resize(round_up(count_, kGroup));
     weights_.resize(starts_.size() * pairs_ * 2);
     for (int64_t pixel = 0; pixel < count_; ++pixel) {
       int16_t* own = &weights_[((pixel / kGroup * pairs_ * kGroup) + (pixel % kGroup)) * 2];

@@ -4,7 +4,6 @@
 
 #include <cmath>
 
-#include "dtrain/device/kernels.hpp"
 #include "dtrain/models/attention.hpp"
 
 namespace dtrain {
@@ -107,7 +106,7 @@ struct Conformer::Subsampling : torch::nn::Module {
   /// With one channel in, it is quickest as a linear layer over 3×3 patches. The bias is the weight of a
   /// tenth value, so that zeroing the patches of padding zeroes their outputs.
   [[nodiscard]] at::Tensor first_convolution(const at::Tensor& features, const at::Tensor& lengths) const {
-    constexpr int64_t kRow = kernels::kWidthMultiple;
+    constexpr int64_t kRow = ops::kFusedWidth;
     const at::Tensor real =
         real_frames(halved(lengths), (features.size(1) + 1) / 2).to(features.scalar_type());
     const at::Tensor windows = at::constant_pad_nd(features, {1, 1, 1, 1}).unfold(1, 3, 2).unfold(2, 3, 2);

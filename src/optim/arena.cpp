@@ -8,7 +8,7 @@ namespace dtrain {
 int64_t Arena::aligned(int64_t floats) {
   // Kernels take other paths for other alignments, which changes their last bits.
   constexpr int64_t kAlignment = 64 / sizeof(float);
-  return ceil_div(floats, kAlignment) * kAlignment;
+  return round_up(floats, kAlignment);
 }
 
 Arena::Arena(const NamedTensors& tensors, c10::Device device) : tensors_(tensors) {

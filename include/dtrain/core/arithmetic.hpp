@@ -8,6 +8,7 @@
 namespace dtrain {
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t round_up(int64_t value, int64_t grain) { return ceil_div(value, grain) * grain; }
 
 inline int64_t product(std::span<const int64_t> values) {
   return std::accumulate(values.begin(), values.end(), int64_t{1}, std::multiplies<>());

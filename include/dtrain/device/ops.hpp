@@ -11,6 +11,8 @@ namespace dtrain::ops {
 
 constexpr double kNormEpsilon = 1e-5;
 constexpr double kBatchNormMomentum = 0.1;
+/// Rows whose width is a multiple of this suit the fused kernels.
+constexpr int64_t kFusedWidth = 16;
 
 using kernels::Activation;
 

@@ -13,7 +13,7 @@ namespace dtrain {
 constexpr int64_t fixed_length(int64_t length, int64_t limit) {
   const auto step =
       std::max<int64_t>(8, static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(length)) / 8));
-  return std::max(length, std::min(ceil_div(length, step) * step, limit));
+  return std::max(length, std::min(round_up(length, step), limit));
 }
 
 }  // namespace dtrain

@@ -42,8 +42,8 @@ SceneBatcher::SceneBatcher(const TaskSetup& setup, const Detector& detector)
 images::Size SceneBatcher::canvas_for(std::span<const images::Size> frames) const {
   images::Size canvas;
   for (const images::Size frame : frames) {
-    canvas = {.width = std::max(canvas.width, ceil_div(frame.width, grain_) * grain_),
-              .height = std::max(canvas.height, ceil_div(frame.height, grain_) * grain_)};
+    canvas = {.width = std::max(canvas.width, round_up(frame.width, grain_)),
+              .height = std::max(canvas.height, round_up(frame.height, grain_))};
   }
   return canvas;
 }
