@@ -11,8 +11,10 @@ import json
 import os
 import resource
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NoReturn
 
 import torch
 import torch.distributed as dist
@@ -94,6 +96,15 @@ def prepare(given: argparse.Namespace) -> torch.device:
         torch.backends.cudnn.benchmark = True
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = given.precision != "fp32"
     return device
+
+
+def finish(result: Mapping[str, object]) -> NoReturn:
+    """Prints the result and ends the rank."""
+    if dist.get_rank() == 0:
+        print(f"result {json.dumps(result)}", flush=True)
+    dist.barrier()
+    # DDP's destructor holds the GIL while it joins a thread of gloo's that may need it, and then both hang.
+    os._exit(0)
 
 
 def distribute(module: nn.Module) -> nn.Module:
@@ -226,9 +237,7 @@ def main() -> None:
         result["operations"] = operations_per_sample(
             SummedLoss(twin, bf16=False), steps[given.warmup :], device
         )
-    if dist.get_rank() == 0:
-        print(f"result {json.dumps(result)}", flush=True)
-    dist.destroy_process_group()
+    finish(result)
 
 
 if __name__ == "__main__":

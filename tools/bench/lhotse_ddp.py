@@ -4,7 +4,6 @@ It trains a dtrain run's first weights for an epoch. Its batches are collated be
 """
 
 import argparse
-import json
 import time
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from lhotse.dataset import DynamicBucketingSampler
 from torch import Tensor
 
 from bench.buckets import FRAMES_PER_SECOND
-from bench.ddp import SummedLoss, add_launch_flags, distribute, prepare, settle
+from bench.ddp import SummedLoss, add_launch_flags, distribute, finish, prepare, settle
 from twins.run import Twin
 
 
@@ -82,10 +81,7 @@ def main() -> None:
 
     device = prepare(given)
     twin = Twin(given.run / "checkpoints/step-00000000.h5")
-    result = train(twin, draw(twin, given.sync_buckets), given.warmup, device)
-    if dist.get_rank() == 0:
-        print(f"result {json.dumps(result)}", flush=True)
-    dist.destroy_process_group()
+    finish(train(twin, draw(twin, given.sync_buckets), given.warmup, device))
 
 
 if __name__ == "__main__":

@@ -1,14 +1,13 @@
 """The most operations a second that matrix products reach, with all ranks at it. Start it as the peer is."""
 
 import argparse
-import json
 from collections.abc import Callable
 
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 
-from bench.ddp import add_launch_flags, prepare, settle
+from bench.ddp import add_launch_flags, finish, prepare, settle
 
 TRIES = 8
 
@@ -41,9 +40,7 @@ def main() -> None:
             best_rate(lambda: square @ square, 2 * side**3, device),
             best_rate(lambda: F.conv2d(maps, filters), 2 * 4 * 48 * 48 * filters.numel(), device),
         )
-    if dist.get_rank() == 0:
-        print(f"result {json.dumps({'peak': peak})}", flush=True)
-    dist.destroy_process_group()
+    finish({"peak": peak})
 
 
 if __name__ == "__main__":
