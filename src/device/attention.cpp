@@ -11,6 +11,24 @@ namespace {
 /// The kernel keeps every weight for backward. Past this length, ATen's blocked attention is the better.
 constexpr int64_t kLongest = 128;
 
+/// A head uses a little of each row, in a pattern that the CPU does not foresee. So each head asks the cache
+/// for a part of the next sequence.
+struct Sequences {
+  explicit Sequences(const at::Tensor& batch)
+      : values(floats(batch)), stride(batch.stride(0)), size(batch.size(1) * batch.stride(1)) {}
+
+  /// GCC takes a function that only prefetches for one with no effect, and drops calls that it has not
+  /// inlined.
+  [[gnu::always_inline]] void fetch(int64_t sequence, int64_t part, int64_t parts) const {
+    const int64_t each = size / parts;
+    const float* from = values + (sequence * stride) + (part * each);
+    for (int64_t i = 0; i < each; i += kernels::kWidthMultiple) __builtin_prefetch(from + i, 0, 2);
+  }
+
+  const float* values;
+  int64_t stride, size;
+};
+
 /// Where the heads lie in tensors whose rows end in keys and values. `q` and `kv` may be one tensor.
 struct Heads {
   at::Tensor q;
@@ -24,7 +42,15 @@ struct Heads {
     int64_t q, k, v, out;
   };
 
-  void for_each(const std::function<void(const kernels::Head&, const Offsets&)>& action) const {
+  /// `others` are what else the action reads or writes, by sequence.
+  template <class Action>
+  void for_each(std::initializer_list<at::Tensor> others, Action action) const {
+    std::vector<Sequences> used{Sequences(q), Sequences(weights)};
+    if (!kv.is_same(q)) used.emplace_back(kv);
+    for (const at::Tensor& other : others) {
+      if (other.defined()) used.emplace_back(other);
+    }
+    const int64_t count = q.size(0);
     const int64_t heads = weights.size(1);
     const int64_t* lengths =
         visibility.lengths.defined() ? visibility.lengths.const_data_ptr<int64_t>() : nullptr;
@@ -42,7 +68,7 @@ struct Heads {
                               .padded_keys = weights.size(3),
                               .scratch = nullptr};
     const int64_t kv_batch = kv.stride(0);
-    in_parallel(q.size(0) * heads, threads_for(weights.numel() * first.size), [&](Range range, int64_t) {
+    in_parallel(count * heads, threads_for(weights.numel() * first.size), [&](Range range, int64_t) {
       std::vector<float> scratch((first.size + first.queries) * first.padded_keys);
       for (int64_t i = range.begin; i < range.end; ++i) {
         const int64_t sequence = i / heads;
@@ -52,6 +78,9 @@ struct Heads {
                          .k = value - width,
                          .v = value,
                          .out = (sequence * first.queries * width) + column};
+        if (sequence + 1 < count) {
+          for (const Sequences& tensor : used) tensor.fetch(sequence + 1, i % heads, heads);
+        }
         kernels::Head head = first;
         if (lengths != nullptr) head.real_keys = std::clamp<int64_t>(lengths[sequence], 1, head.keys);
         head.q += at.q;
@@ -78,7 +107,7 @@ struct Attention : torch::autograd::Function<Attention> {
     heads.weights = at::empty({q.size(0), count, q.size(1), padded_keys}, q.options());
     const at::Tensor y = at::empty({q.size(0), q.size(1), heads.width}, q.options());
     float* out = floats(y);
-    heads.for_each([&](const kernels::Head& head, const Heads::Offsets& at) {
+    heads.for_each({y}, [&](const kernels::Head& head, const Heads::Offsets& at) {
       cpu().attend(head, out + at.out, heads.width);
     });
     context->save_for_backward({q, kv.value_or(at::Tensor()), heads.weights, visibility.lengths});
@@ -101,7 +130,7 @@ struct Attention : torch::autograd::Function<Attention> {
     const float* in = floats(grad);
     float* q_out = floats(dq);
     float* kv_out = apart ? floats(dkv) : q_out;
-    heads.for_each([&](const kernels::Head& head, const Heads::Offsets& at) {
+    heads.for_each({grad, dq, dkv}, [&](const kernels::Head& head, const Heads::Offsets& at) {
       cpu().attend_backward(head, in + at.out, heads.width, q_out + at.q, kv_out + at.k, kv_out + at.v);
     });
     return {dq, dkv, {}, {}};

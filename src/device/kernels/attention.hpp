@@ -8,46 +8,46 @@ namespace dtrain::kernels {
 /// out[queries, padded_keys] = a[queries, size] × the transpose of b[keys, size].
 static inline void against_keys(const Head& h, const float* a, int64_t a_row, const float* b, float* out) {
   transpose_strided({.count = h.real_keys, .width = h.size}, b, h.kv_row, h.scratch, h.padded_keys);
-  multiply({.m = h.queries,
-            .n = h.padded_keys,
-            .k = h.size,
-            .a = a,
-            .a_row = a_row,
-            .a_column = 1,
-            .b = h.scratch,
-            .b_row = h.padded_keys,
-            .c = out,
-            .c_row = h.padded_keys});
+  multiply_band({.m = h.queries,
+                 .n = h.padded_keys,
+                 .k = h.size,
+                 .a = a,
+                 .a_row = a_row,
+                 .a_column = 1,
+                 .b = h.scratch,
+                 .b_row = h.padded_keys,
+                 .c = out,
+                 .c_row = h.padded_keys});
 }
 
 /// out[queries, size] = weights[queries, keys] × b[keys, size].
 static inline void over_keys(const Head& h, const float* weights, const float* b, float* out,
                              int64_t out_row) {
-  multiply({.m = h.queries,
-            .n = h.size,
-            .k = h.real_keys,
-            .a = weights,
-            .a_row = h.padded_keys,
-            .a_column = 1,
-            .b = b,
-            .b_row = h.kv_row,
-            .c = out,
-            .c_row = out_row});
+  multiply_band({.m = h.queries,
+                 .n = h.size,
+                 .k = h.real_keys,
+                 .a = weights,
+                 .a_row = h.padded_keys,
+                 .a_column = 1,
+                 .b = b,
+                 .b_row = h.kv_row,
+                 .c = out,
+                 .c_row = out_row});
 }
 
 /// out[keys, size] = the transpose of weights[queries, keys] × b[queries, size].
 static inline void over_queries(const Head& h, const float* weights, const float* b, int64_t b_row,
                                 float* out) {
-  multiply({.m = h.keys,
-            .n = h.size,
-            .k = h.queries,
-            .a = weights,
-            .a_row = 1,
-            .a_column = h.padded_keys,
-            .b = b,
-            .b_row = b_row,
-            .c = out,
-            .c_row = h.kv_row});
+  multiply_band({.m = h.keys,
+                 .n = h.size,
+                 .k = h.queries,
+                 .a = weights,
+                 .a_row = 1,
+                 .a_column = h.padded_keys,
+                 .b = b,
+                 .b_row = b_row,
+                 .c = out,
+                 .c_row = h.kv_row});
 }
 
 static inline float score_scale(const Head& h) { return 1 / __builtin_sqrtf(static_cast<float>(h.size)); }

@@ -80,7 +80,7 @@ static inline void fetch_b(const Product& p, const Tile& tile, int64_t rows, int
 
 /// All rows from `tile.row` on, in tiles of kRows and then in lower ones.
 template <int kRows, int kVectors>
-static inline void multiply_rows(const Product& p, Tile tile) {
+static inline void multiply_rows(const Product& p, Tile& tile) {
   for (; tile.row + kRows <= p.m; tile.row += kRows) {
     if (p.k * p.n > kCached) fetch_b(p, tile, kRows, kVectors * kFloats);
     if (p.m * p.n > kCached / 2 && tile.row + kRows + kRows <= p.m) {
@@ -93,7 +93,7 @@ static inline void multiply_rows(const Product& p, Tile tile) {
 
 /// All columns from `tile.column` on, likewise.
 template <int kVectors>
-static inline void multiply_columns(const Product& p, Tile tile) {
+static inline void multiply_columns(const Product& p, Tile& tile) {
   // A narrow tile needs more rows, for enough sums that do not wait on each other.
   constexpr int kRows = kVectors == 1 ? 2 * kTileRows : kTileRows;
   for (; tile.column + (kVectors * kFloats) <= p.n; tile.column += kVectors * kFloats) {
@@ -108,9 +108,17 @@ static inline void multiply_columns(const Product& p, Tile tile) {
       tile.b = reinterpret_cast<const float*>(packed);
       tile.b_row = kVectors * kFloats;
     }
+    tile.row = 0;
     multiply_rows<kRows, kVectors>(p, tile);
   }
   if constexpr (kVectors > 1) multiply_columns<kVectors - 1>(p, tile);
+}
+
+static inline void multiply_band(const Product& p) {
+  for (int64_t k = 0; k < p.k; k += kDepth) {
+    Tile tile{.row = 0, .column = 0, .first_k = k, .end_k = least(k + kDepth, p.k)};
+    multiply_columns<kTileVectors>(p, tile);
+  }
 }
 
 static void multiply(const Product& p) {
@@ -119,10 +127,7 @@ static void multiply(const Product& p) {
     band.m = least(kBand, p.m - row);
     band.a += row * p.a_row;
     band.c += row * p.c_row;
-    for (int64_t k = 0; k < p.k; k += kDepth) {
-      multiply_columns<kTileVectors>(band,
-                                     {.row = 0, .column = 0, .first_k = k, .end_k = least(k + kDepth, p.k)});
-    }
+    multiply_band(band);
   }
 }
 
