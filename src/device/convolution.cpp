@@ -139,44 +139,70 @@ at::Tensor gradient_of_weight(const Patches& patches, const at::Tensor& x, const
       .permute({0, 3, 1, 2});
 }
 
+at::Tensor forward_over_patches(const Patches& patches, const at::Tensor& x, const at::Tensor& weight) {
+  const int64_t outputs = weight.size(0);
+  const at::Tensor by_value = transposed(patches.matrix_of(weight));
+  const at::Tensor y =
+      at::empty({x.size(0), outputs, patches.down(), patches.across()}, x.options(), kChannelsLast);
+  patches.for_blocks(outputs, [&](Range block, float* room, int64_t) {
+    cpu().multiply({.m = block.size(),
+                    .n = outputs,
+                    .k = patches.values(),
+                    .a = patches.gather(block, floats(x), room),
+                    .a_row = patches.row(),
+                    .a_column = 1,
+                    .b = floats(by_value),
+                    .b_row = outputs,
+                    .c = floats(y) + (block.begin * outputs),
+                    .c_row = outputs});
+  });
+  return y;
+}
+
+at::Tensor plain_gradient_of_input(const at::Tensor& x, const at::Tensor& weight, int64_t stride,
+                                   const at::Tensor& grad) {
+  return std::get<0>(at::convolution_backward(grad, x, weight, std::nullopt, stride, weight.size(2) / 2, 1,
+                                              /*transposed=*/false, 0, 1, {true, false, false}));
+}
+
+/// Unless `throughout`, only the weight's gradient goes over patches.
 struct OverPatches : torch::autograd::Function<OverPatches> {
-  static at::Tensor forward(Context* context, const at::Tensor& x, const at::Tensor& weight, int64_t stride) {
-    const Patches patches(x, weight.size(2), stride);
-    const int64_t outputs = weight.size(0);
-    const at::Tensor by_value = transposed(patches.matrix_of(weight));
-    const at::Tensor y =
-        at::empty({x.size(0), outputs, patches.down(), patches.across()}, x.options(), kChannelsLast);
-    patches.for_blocks(outputs, [&](Range block, float* room, int64_t) {
-      cpu().multiply({.m = block.size(),
-                      .n = outputs,
-                      .k = patches.values(),
-                      .a = patches.gather(block, floats(x), room),
-                      .a_row = patches.row(),
-                      .a_column = 1,
-                      .b = floats(by_value),
-                      .b_row = outputs,
-                      .c = floats(y) + (block.begin * outputs),
-                      .c_row = outputs});
-    });
+  static at::Tensor forward(Context* context, const at::Tensor& x, const at::Tensor& weight, int64_t stride,
+                            bool throughout) {
     context->save_for_backward({x, weight});
     context->saved_data["stride"] = stride;
-    return y;
+    context->saved_data["throughout"] = throughout;
+    return throughout ? forward_over_patches(Patches(x, weight.size(2), stride), x, weight)
+                      : plain::convolution(x, weight, stride);
   }
 
   static Gradients backward(Context* context, const Gradients& from_above) {
     const Gradients saved = context->get_saved_variables();
-    const Patches patches(saved[0], saved[1].size(2), context->saved_data["stride"].toInt());
+    const at::Tensor& x = saved[0];
+    const at::Tensor& weight = saved[1];
+    const Patches patches(x, weight.size(2), context->saved_data["stride"].toInt());
     const at::Tensor grad = from_above[0].contiguous(kChannelsLast);
-    return {context->needs_input_grad(0) ? gradient_of_input(patches, saved[1], grad) : at::Tensor(),
-            context->needs_input_grad(1) ? gradient_of_weight(patches, saved[0], grad) : at::Tensor(),
-            {}};
+    at::Tensor dx;
+    if (context->needs_input_grad(0)) {
+      dx = context->saved_data["throughout"].toBool()
+               ? gradient_of_input(patches, weight, grad)
+               : plain_gradient_of_input(x, weight, patches.stride, grad);
+    }
+    return {dx, context->needs_input_grad(1) ? gradient_of_weight(patches, x, grad) : at::Tensor(), {}, {}};
   }
 };
 
 /// oneDNN is the quicker for large products. But ATen does not give it small batches of 1×1 filters, and with
-/// few outputs, most of its time goes on setting up for each new shape. Threads share out whole images here.
+/// few outputs, most of its time goes on setting up for each new shape.
 bool suits_patches(const at::Tensor& x, const at::Tensor& weight) {
-  return x.size(0) >= at::get_num_threads() && (weight.size(2) == 1 ? x.size(0) < 16 : weight.size(0) <= 32);
+  return weight.size(2) == 1 ? x.size(0) < 16 : weight.size(0) <= 32;
+}
+
+/// oneDNN's gradient for the weight is the slower, if each thread has enough patches to pay for a sum of its
+/// own.
+bool weight_suits_patches(const Patches& patches) {
+  constexpr int64_t kFewestPatches = 512;
+  return patches.images * patches.down() * patches.across() >= kFewestPatches * at::get_num_threads();
 }
 
 }  // namespace
@@ -189,8 +215,13 @@ at::Tensor convolution(const at::Tensor& x, const at::Tensor& weight, int64_t st
   if (stride == 1 && suits_winograd(x, weight)) {
     return winograd(x.contiguous(kChannelsLast), weight.contiguous(kChannelsLast));
   }
-  if (!suits_patches(x, weight)) return plain::convolution(x, weight, stride);
-  return OverPatches::apply(x.contiguous(kChannelsLast), weight, stride);
+  const bool throughout = suits_patches(x, weight);
+  // Threads share out whole images.
+  if (x.size(0) < at::get_num_threads() ||
+      !(throughout || weight_suits_patches(Patches(x, weight.size(2), stride)))) {
+    return plain::convolution(x, weight, stride);
+  }
+  return OverPatches::apply(x.contiguous(kChannelsLast), weight, stride, throughout);
 }
 
 at::Tensor plain::convolution(const at::Tensor& x, const at::Tensor& weight, int64_t stride) {

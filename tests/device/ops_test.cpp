@@ -190,6 +190,15 @@ TEST_P(Ops, ConvolutionOverPatchesEqualsThePlainForm) {
   }
 }
 
+TEST_P(Ops, ALargeConvolutionEqualsThePlainForm) {
+  for (const auto& [inputs, side, stride] :
+       {std::array{32, 1, 1}, {32, 1, 2}, {3, 1, 2}, {16, 3, 2}, {3, 7, 2}}) {
+    expect_same([by = stride](const Tensors& t) { return convolution(t[0], t[1], by); },
+                [by = stride](const Tensors& t) { return plain::convolution(t[0], t[1], by); },
+                {at::randn({16, inputs, 23 + up_to(4), 23 + up_to(4)}), at::randn({48, inputs, side, side})});
+  }
+}
+
 TEST_P(Ops, WinogradsConvolutionEqualsThePlainForm) {
   for (int round = 0; round < 12; ++round) {
     const int64_t inputs = 16 * up_to(round < 2 ? 8 : 3);

@@ -20,6 +20,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 from torch._dynamo import config as dynamo_config
+from torch._inductor import config as inductor_config
 from torch.fx.experimental import _config as shape_config
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.flop_counter import FlopCounterMode
@@ -61,6 +62,8 @@ def compile_for(task: str, module: SummedLoss) -> None:
         return
     # Else two lengths that are equal in the first batch are taken for one, and it compiles twice.
     shape_config.use_duck_shape = False
+    # Inductor fails when it chooses layouts for the Conformer's dynamic maps. They are channels-last already.
+    inductor_config.layout_optimization = task != "ctc"
     module.compile(dynamic=True if task in ("seq2seq", "ctc") else None)
 
 

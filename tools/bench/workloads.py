@@ -51,7 +51,7 @@ WORKLOADS = {
         "configs/resnet50.ini",
         "flowers",
         "docs/recipes/flowers.md",
-        {"cpu": 3, "cuda": 60},
+        {"cpu": 6, "cuda": 60},
         2,
         {"batch.size": 16, "data.workers": 1, "augment.area": 1, "augment.flip": "false"},
     ),
