@@ -19,11 +19,11 @@ requirements:
     - gcc_linux-64 14.*
     - gxx_linux-64 14.*
     - cmake
-    - cmudict 1.1.3
+    - cmudict ==1.1.3
     - ninja
   host:
     - fmt 12.*
-    - hdf5 1.14.6 nompi*
+    - hdf5 ==1.14.6 nompi*
     - libboost-devel
     - libdeflate
     - libflac
@@ -31,7 +31,7 @@ requirements:
     - libpng
     - libsentencepiece
     - libsndfile
-    - libtorch 2.10.0 cpu_mkl*
+    - libtorch ==2.10.0 cpu_mkl*
     - libutf8proc
     - libzip
     - nlohmann_json
