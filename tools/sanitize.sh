@@ -23,7 +23,9 @@ for kind; do
     say "Building for the $kind sanitizer"
     quietly "build/$kind.log" cmake --preset "$kind" "${options[@]/#/-D}"
     quietly "build/$kind.log" cmake --build "build/$kind" --target core-tests file-tests rank-tests --parallel "$(compiler_jobs)"
-    ctest --test-dir "build/$kind" --output-on-failure --no-tests=error --tests-regex '^(core|files)$'
-    # Open MPI never frees some of what MPI_Init takes.
-    ASAN_OPTIONS=detect_leaks=0 ctest --test-dir "build/$kind" --output-on-failure --no-tests=error --tests-regex '^ranks$'
+    tests=(ctest --test-dir "build/$kind" --output-on-failure --no-tests=error --tests-regex)
+    GTEST_FILTER='-*AFullDisk*' "${tests[@]}" '^(core|files)$'
+    # HDF5 never frees the buffers of a file that it could not write, nor Open MPI some of what MPI_Init takes.
+    ASAN_OPTIONS=detect_leaks=0 GTEST_FILTER='*AFullDisk*' "${tests[@]}" '^files$'
+    ASAN_OPTIONS=detect_leaks=0 "${tests[@]}" '^ranks$'
 done
