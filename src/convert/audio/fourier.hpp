@@ -4,8 +4,9 @@
 #include <vector>
 
 // Compiles a function once more for AVX2, and picks at the start. That has no fused operation, so every
-// processor gives the same bits.
-#ifdef __x86_64__
+// processor gives the same bits. Under the thread sanitizer, the choice would come before its start, and
+// crash.
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
 #define DTRAIN_WIDE_IF_POSSIBLE __attribute__((target_clones("avx2", "default")))
 #else
 #define DTRAIN_WIDE_IF_POSSIBLE
