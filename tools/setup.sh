@@ -76,7 +76,9 @@ else
 fi
 export PATH=$environment/bin:$PATH
 
-options+=(-DDTRAIN_WERROR="${DTRAIN_WERROR:-OFF}")
+# A tree keeps this choice too, since a change of it compiles everything again.
+werror=$(sed -n 's/^DTRAIN_WERROR:[A-Z]*=//p' "$build/CMakeCache.txt" 2>/dev/null) || true
+options+=(-DDTRAIN_WERROR="${DTRAIN_WERROR:-${werror:-OFF}}")
 stamp="${options[*]} $(cat "$environment/.specs")"
 if [[ $(cat "$build/.options" 2>/dev/null) != "$stamp" ]]; then
     say "Configuring ${build#"$root"/}"
