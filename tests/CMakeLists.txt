@@ -14,11 +14,22 @@ dtrain_tests(core-tests
   core/patterns_test.cpp core/values_test.cpp device/heap_test.cpp device/placement_test.cpp
   images/codec_test.cpp
   loader/loader_test.cpp loader/mixup_test.cpp loader/pictures_test.cpp mpi/launch_test.cpp mpi/vigil_test.cpp
+  report/findings_test.cpp report/record_test.cpp
   sampling/buckets_test.cpp sampling/sampler_test.cpp sampling/simulation_test.cpp
   schedule/schedule_test.cpp shards/dataset_test.cpp telemetry/telemetry_test.cpp)
 target_link_libraries(core-tests PRIVATE GTest::gtest_main JPEG::JPEG PNG::PNG
-  dtrain_comm_host dtrain_convert dtrain_device_host dtrain_loader dtrain_mpi dtrain_sampling dtrain_schedule dtrain_telemetry)
+  dtrain_comm_host dtrain_convert dtrain_device_host dtrain_loader dtrain_mpi dtrain_report dtrain_sampling
+  dtrain_schedule dtrain_telemetry)
 add_test(NAME core COMMAND core-tests)
+
+# The report's tests read these logs of real runs.
+file(GLOB recordings CONFIGURE_DEPENDS report/recorded/*.zip)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${recordings})
+file(REMOVE_RECURSE ${PROJECT_BINARY_DIR}/recorded)
+foreach(recording ${recordings})
+  cmake_path(GET recording STEM name)
+  file(ARCHIVE_EXTRACT INPUT ${recording} DESTINATION ${PROJECT_BINARY_DIR}/recorded/${name})
+endforeach()
 
 # These check against the HDF5 library itself.
 dtrain_tests(file-tests h5/appender_test.cpp h5/chunks_test.cpp shards/contents_test.cpp
@@ -30,13 +41,15 @@ foreach(target file-tests read-rate)
 endforeach()
 add_test(NAME files COMMAND file-tests)
 
-dtrain_tests(torch-tests checkpoint/checkpoint_test.cpp device/ops_test.cpp models/config_test.cpp
-  optim/groups_test.cpp optim/optimizer_test.cpp)
-target_link_libraries(torch-tests PRIVATE GTest::gtest_main dtrain_checkpoint dtrain_gpu dtrain_models dtrain_optim)
+dtrain_tests(torch-tests checkpoint/checkpoint_test.cpp checkpoint/safetensors_test.cpp device/ops_test.cpp
+  models/config_test.cpp optim/groups_test.cpp optim/optimizer_test.cpp train/request_test.cpp)
+target_link_libraries(torch-tests PRIVATE GTest::gtest_main dtrain_gpu dtrain_nccl dtrain_train)
 dtrain_use_torch(torch-tests)
+# Only the operations depend on the set of kernels, so only they run once for each.
+add_test(NAME torch COMMAND torch-tests --gtest_filter=-*/Ops.*)
 foreach(kernels portable avx2 avx512 aten)
-  add_test(NAME torch-${kernels} COMMAND torch-tests)
-  set_tests_properties(torch-${kernels} PROPERTIES
+  add_test(NAME ops-${kernels} COMMAND torch-tests --gtest_filter=*/Ops.*)
+  set_tests_properties(ops-${kernels} PROPERTIES
     ENVIRONMENT DTRAIN_KERNELS=${kernels} SKIP_REGULAR_EXPRESSION "on this CPU")
 endforeach()
 

@@ -1,11 +1,19 @@
 import os
 from pathlib import Path
+from random import Random
+from types import MappingProxyType
 
 import numpy as np
 import pytest
 
 from programs import ROOT, pictures, ragged_pairs, utterances, write_shards
 from scenes import rectangles
+
+
+def pytest_collection_modifyitems(config, items):
+    """Mixes the tests that wait, as for Slurm, with those that compute, so that no core stays idle."""
+    if hasattr(config, "workerinput"):
+        Random(0).shuffle(items)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -53,10 +61,10 @@ def boxes(tmp_path_factory):
     return rectangles(tmp_path_factory.mktemp("boxes"), 40)
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def recipes(words, images, vectors, speech, boxes):
-    """Arguments for a small run of each task and model."""
-    return {
+    """Arguments for a small run of each task and model. All tests share them, so they are read-only."""
+    by_model = {
         "transformer": {
             "task": "seq2seq",
             "data.train": words,
@@ -103,6 +111,7 @@ def recipes(words, images, vectors, speech, boxes):
             "augment.flip": "true",
         },
     }
+    return {model: MappingProxyType(keys) for model, keys in by_model.items()}
 
 
 @pytest.fixture

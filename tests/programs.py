@@ -20,6 +20,8 @@ MPIRUN = ["mpirun", "--oversubscribe", "--bind-to", "none"]
 ENVIRONMENT = {
     # Most of a short run goes on loading LibTorch, and a quarter of that on malloc's page faults.
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=0x1000000",
+    # Tests share the cores, so a thread that has no work must not spin.
+    "OMP_WAIT_POLICY": "passive",
     "OMPI_MCA_pml": "ob1",
     "OMPI_MCA_btl": "^tcp,openib,ofi,uct,usnic",
     "OMPI_MCA_osc": "^ucx",
@@ -37,17 +39,17 @@ def start(*command, env=None, **options):
     )
 
 
-def finish(process, stdin=""):
+def finish(process, stdin="", timeout=900):
     try:
-        out, err = process.communicate(stdin, timeout=900)
+        out, err = process.communicate(stdin, timeout=timeout)
     except subprocess.TimeoutExpired:
         os.killpg(process.pid, signal.SIGTERM)
         raise
     return subprocess.CompletedProcess(process.args, process.returncode, out, err)
 
 
-def execute(*command, status=0, stdin="", **options):
-    done = finish(start(*command, **options), stdin)
+def execute(*command, status=0, stdin="", timeout=900, **options):
+    done = finish(start(*command, **options), stdin, timeout)
     assert done.returncode == status, f"{done.stdout}{done.stderr}"
     return done
 

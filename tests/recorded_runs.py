@@ -25,7 +25,3 @@ def rewrite(folder, change):
 
 def report(*runs):
     return json.loads(dtrain("report", *runs, "--json").stdout)
-
-
-def kinds(*runs):
-    return [finding["kind"] for finding in report(*runs)["findings"]]

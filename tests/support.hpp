@@ -35,16 +35,18 @@ class Scratch {
   fs::path path_;
 };
 
+inline testing::AssertionResult has_words(std::string_view text, std::string_view words) {
+  if (text.find(words) != std::string_view::npos) return testing::AssertionSuccess();
+  return testing::AssertionFailure() << "the text is: " << text;
+}
+
 /// Whether `action` throws an error of this kind whose message has `words` in it.
 template <class Kind = InputError, class Action>
 testing::AssertionResult refuses(Action action, std::string_view words) {
   try {
     action();
   } catch (const Kind& error) {
-    if (std::string_view(error.what()).find(words) != std::string_view::npos) {
-      return testing::AssertionSuccess();
-    }
-    return testing::AssertionFailure() << "the message is: " << error.what();
+    return has_words(error.what(), words);
   }
   return testing::AssertionFailure() << "nothing was thrown";
 }

@@ -1,31 +1,49 @@
 #!/usr/bin/env bash
-# Sets dtrain up, then runs all tests.
+# Sets dtrain up, then runs its tests: all but the long ones, unless a flag says otherwise.
 #
-#   tools/test.sh [SETUP_FLAG...] [-- PYTEST_ARGUMENT...]
+#   tools/test.sh [--quick | --all] [SETUP_FLAG...] [-- PYTEST_ARGUMENT...]
 #
-# The flags are those of tools/setup.sh. Tests that need Slurm, Fashion-MNIST or DTRAIN_TEST_DATA
-# skip, with the reason, where it is missing.
+#   --quick  the unit tests and a few program tests of every module, to run after each change
+#   --all    also the long tests: the soak, whole recipes and the sanitizers
+#
+# The other flags are those of tools/setup.sh. Tests that need Slurm, Fashion-MNIST or
+# DTRAIN_TEST_DATA skip, with the reason, where it is missing.
 set -euo pipefail
 # shellcheck source=tools/setup/common.sh
 . "$(dirname "$0")/setup/common.sh"
-[[ ${1:-} != -h && ${1:-} != --help ]] || { usage && exit; }
 
-flags=()
+extent='' flags=()
 while (($#)) && [[ $1 != -- ]]; do
-    flags+=("$1")
+    case $1 in
+    --quick | --all)
+        [[ ${extent:-$1} == "$1" ]] || die "give --quick or --all, not both"
+        extent=$1
+        ;;
+    -h | --help) usage && exit ;;
+    *) flags+=("$1") ;;
+    esac
     shift
 done
 (($# == 0)) || shift
+case $extent in
+--quick) markers=quick ;;
+--all) markers='' ;;
+*) markers='not long' ;;
+esac
 
 "$root/tools/setup.sh" "${flags[@]}"
 install_peers
 # shellcheck source=tools/activate.sh
 . "$root/tools/activate.sh"
 cd "$root"
+# Set-up installs no bytecode. If Python could keep none, each of its starts would compile PyTorch again.
+unset PYTHONDONTWRITEBYTECODE
 
 say "Building the unit tests"
 cmake --build build/current --parallel "$(compiler_jobs)"
 say "Unit tests"
-ctest --test-dir build/current --output-on-failure --no-tests=error
+ctest --test-dir build/current --output-on-failure --no-tests=error --parallel "$(nproc)"
 say "Tests of the programs"
-python -m pytest --numprocesses auto --maxprocesses 8 "$@"
+# A test spends much of its time waiting for a launcher, so two share each core.
+python -m pytest --numprocesses "$((2 * $(nproc)))" --maxprocesses 8 -m "$markers" "$@"
+[[ $extent != --all ]] || tools/sanitize.sh

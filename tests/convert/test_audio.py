@@ -40,6 +40,7 @@ def many():
     return table_of(*(f"{number}.wav" for number in range(40)))
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(("rate", "bins"), [(16000, 80), (8000, 23), (22050, 40), (44100, 64)])
 def test_features_are_kaldis(rate, bins):
     samples = write_wav("a.wav", np.concatenate([noise(0.3, rate=rate), 0 * noise(0.1, rate=rate)]), rate)
@@ -62,6 +63,7 @@ def test_overlapping_segments_are_cut_to_the_sample(soundfile, container, coding
         np.testing.assert_allclose(data.features[name], expected, atol=0.05 if container == "OGG" else 0.001)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(("container", "coding"), FORMATS)
 def test_a_file_cut_short_is_refused(soundfile, container, coding):
     soundfile.write("sound", noise(6), 16000, coding, format=container)
@@ -89,6 +91,7 @@ def test_a_wav_that_was_written_to_a_pipe_is_read_to_its_end():
     assert len(convert(table_of("a.wav")).features["a.wav"]) == frames_in(1)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("rate", [8000, 11025, 44100])
 def test_other_rates_are_resampled(rate):
     write_wav("a.wav", chord(0.6, rate), rate)

@@ -14,6 +14,8 @@ from sounds import (
     write_wav,
 )
 
+pytestmark = pytest.mark.quick
+
 lhotse = pytest.importorskip("lhotse")
 
 

@@ -9,6 +9,8 @@ import pytest
 
 from sounds import Speech, assert_features, convert, frames_in, noise, refused, write_records, write_wav
 
+pytestmark = pytest.mark.quick
+
 TEXTS = {"a.wav": 'Yes, "café"', "b c.wav": "no"}
 ROWS = [{"path": path, "text": text} for path, text in TEXTS.items()]
 

@@ -18,6 +18,8 @@ from photos import encoded, photo, put
 from programs import error_of, read_field, shard
 from sharded import manifest, same_files
 
+pytestmark = pytest.mark.quick
+
 FIELDS = [
     "input",
     "target",

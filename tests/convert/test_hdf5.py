@@ -65,6 +65,7 @@ def spoken():
     return "spoken"
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("stored", "kept", "options"),
     [
@@ -203,6 +204,7 @@ def test_force_does_not_replace_the_source(labelled, source):
     assert "all 12 samples in 2 shards" in shard("verify", labelled).stdout
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [

@@ -17,6 +17,8 @@ from torchvision import datasets, transforms
 from photos import by_pillow, encoded, photo, put
 from programs import error_of, read_field, shard, write_field
 
+pytestmark = pytest.mark.quick
+
 JPEG = encoded(photo(40, 30))
 
 

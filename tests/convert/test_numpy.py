@@ -5,6 +5,8 @@ import pytest
 
 from programs import error_of, read_field, shard
 
+pytestmark = pytest.mark.quick
+
 X = np.random.default_rng(0).normal(scale=50, size=(7, 3, 2, 4))
 Y = np.arange(7) % 3
 

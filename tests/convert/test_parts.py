@@ -33,6 +33,7 @@ def pieces(folder="data"):
     return {path.name: path.stat().st_mtime_ns for path in Path(folder, ".unfinished").glob("piece-*")}
 
 
+@pytest.mark.quick
 @pytest.mark.usefixtures("_pairs")
 def test_parts_in_any_order_give_the_bytes_of_one_thread():
     shard(*TEXT, *outputs("whole"), "--threads", 1)

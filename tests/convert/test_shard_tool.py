@@ -12,6 +12,8 @@ import pytest
 from programs import ROOT, SHARD, error_of, pictures, read_field, shard, write_idx
 from sharded import manifest, same_files, texts
 
+pytestmark = pytest.mark.quick
+
 LEXICON = """;;; a comment
 # another
 READ  R IY1 D

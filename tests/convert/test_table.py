@@ -10,6 +10,8 @@ import pytest
 from programs import error_of, read_field, shard, train
 from sharded import manifest, same_files, texts
 
+pytestmark = pytest.mark.quick
+
 HEADER = ["Größe", "mass", "Colour", "kind"]
 ROWS = [[1.5, 1200.25, "red", "cat, wild"], [-2.0, 3.0, "blue", "dog"], [0.125, 1e-3, "red", "dog"]]
 INPUTS = np.array([[1.5, 1200.25, 0, 1], [-2, 3, 1, 0], [0.125, 1e-3, 0, 1]], np.float32)

@@ -8,6 +8,8 @@ import pytest
 
 from programs import error_of, refusal, shard, train
 
+pytestmark = pytest.mark.quick
+
 REGRESS = {"task": "regress", "data.train": "data", "batch.size": 4, "model.width": 8}
 
 

@@ -9,6 +9,8 @@ from PIL import Image
 
 from photos import by_pillow, encoded, most_apart, photo, pixels, put, show
 
+pytestmark = pytest.mark.quick
+
 
 def decoded(contents):
     return pixels("decode", put("picture", contents))

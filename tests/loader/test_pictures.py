@@ -10,6 +10,8 @@ from torchvision import transforms
 from photos import by_pillow, encoded, most_apart, photo, put, show
 from programs import write_field
 
+pytestmark = pytest.mark.quick
+
 AS_LEVELS = {"image.mean": 0, "image.std": 1}
 
 

@@ -71,6 +71,7 @@ def test_boxes_and_masks_lie_on_their_objects(keys):
     assert missed <= (0.02 if keys else 0) * lit
 
 
+@pytest.mark.quick
 def test_a_sample_depends_on_its_key_alone_and_mosaic_stops_for_the_last_epochs(boxes):
     keys = MOSAIC | {"augment.hue": 0.1, "schedule.length": "2epochs", "augment.mosaic_off": "1epoch"}
     first = shown(boxes, keys, "first")

@@ -9,6 +9,8 @@ import pytest
 from programs import ROOT, execute
 from scenes import by_pycocotools
 
+pytestmark = pytest.mark.quick
+
 
 def ours(annotations, results):
     Path("results.json").write_text(json.dumps(results))

@@ -10,6 +10,8 @@ from sacrebleu.metrics import BLEU
 
 from programs import ROOT, execute
 
+pytestmark = pytest.mark.quick
+
 PIECES = [
     *[
         "a",

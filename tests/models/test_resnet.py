@@ -124,6 +124,7 @@ def test_first_weights_are_he_normal_with_the_last_norm_of_each_block_at_zero(im
             assert (values == (0 if "bn3" in name else 1)).all(), name
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("name", ["resnet18", "resnet50"])
 def test_training_follows_the_twins(name):
     random = np.random.default_rng(0)

@@ -1,7 +1,6 @@
-"""What dtrain report makes of its arguments, of several runs, and of damaged logs."""
+"""What dtrain report makes of its arguments and of several runs. record_test.cpp has the damaged logs."""
 
 import json
-import random
 from pathlib import Path
 
 import pytest
@@ -17,9 +16,9 @@ def refusal(*arguments):
 def test_runs_are_compared_with_the_one_of_fewest_ranks():
     def on_one_rank_and_slower(events):
         events[0]["ranks"] = 1
+        phases = report(fast)["runs"][0]["time"]
         for event in events:
             if event["event"] == "account":
-                phases = report(fast)["runs"][0]["time"]
                 event["ranks"] |= {name: [1.5 * t for t in event["ranks"][name]] for name in phases}
         return events[:-1]
 
@@ -32,6 +31,7 @@ def test_runs_are_compared_with_the_one_of_fewest_ranks():
     assert (fast / "report.html").exists()
 
 
+@pytest.mark.quick
 def test_a_sweep_is_ranked_by_its_metric_with_the_keys_that_differ():
     for member, name in enumerate(["rate-fashion", "healthy-fashion", "validation"]):
         recorded(name, f"sweep/{member}")
@@ -57,48 +57,6 @@ def test_a_resumed_run_is_one_run_and_a_checkpoint_stands_for_its_folder(recipes
     assert (row["status"], row["samples"]) == ("finished", 2 * 101)
     assert row["seconds"] == pytest.approx(sum(run.column("account", "seconds")), abs=0.2)
     assert "in 2 launches" in dtrain("report", "run").stdout
-
-
-@pytest.mark.parametrize(
-    "saved",
-    [
-        lambda text: text.replace(b"\n", b"\r\n"),
-        lambda text: b"\xef\xbb\xbf" + text,
-        lambda text: text.replace(b"\n", b"\n\n"),
-        lambda text: text.rstrip(),
-        lambda text: text + b'{"event":"st',
-    ],
-    ids=["crlf", "bom", "blank lines", "no last newline", "half a line"],
-)
-def test_a_log_reads_the_same_however_it_was_saved(saved):
-    log = recorded("labels") / "metrics.jsonl"
-    clean = report("labels")
-    log.write_bytes(saved(log.read_bytes()))
-    assert report("labels") == clean
-
-
-def test_lines_that_are_no_events_are_counted():
-    log = recorded("labels") / "metrics.jsonl"
-    log.write_text(log.read_text() + "srun: error\n" + "[" * 100_000 + "\n")
-    assert "Left out: 2 lines" in dtrain("report", "labels").stdout
-
-
-def test_no_value_in_a_log_breaks_the_report():
-    draw = random.Random(0)
-    odd = [None, -1, 0, 1e308, 2**63 - 1, "x", [], {}, [[1]], True]
-
-    def spoil(value):
-        if draw.random() < 0.03:
-            return draw.choice(odd)
-        if isinstance(value, dict):
-            return {name: one if name == "event" else spoil(one) for name, one in value.items()}
-        return [spoil(one) for one in value] if isinstance(value, list) else value
-
-    for number in range(12):
-        name = draw.choice(["labels", "mismatch", "sgd", "batch"])
-        run = rewrite(recorded(name, f"runs/{number}"), lambda log: [log[0], *map(spoil, log)])
-        assert "No findings" in dtrain("report", run).stdout or report(run)["findings"]
-    assert len(report("runs")["runs"]) == 12
 
 
 def test_what_is_no_run_is_refused_with_the_remedy():

@@ -19,6 +19,8 @@ from programs import (
     write_shards,
 )
 
+pytestmark = pytest.mark.quick
+
 GLOB = "runs/*/sim.nc"
 PACKED = {"compression": "gzip", "shuffle": True, "fletcher32": True}
 DENSITY = np.random.default_rng(0).normal(size=(12, 3, 4, 5)).astype(">f2")

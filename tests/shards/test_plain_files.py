@@ -20,15 +20,15 @@ from programs import (
     train_flags,
     write_shards,
 )
+from sharing import shared_fixture
 
 INPUTS = np.random.default_rng(0).integers(0, 2, (60, 6))
 LABELS = INPUTS[:, 0]
 MLP = {"task": "classify", "batch.size": 8, "model.width": 16}
 
 
-@pytest.fixture(scope="module")
-def expected(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("clean")
+@shared_fixture
+def expected(folder):
     return train(
         MLP | {"data.train": write_shards(folder / "data", INPUTS.astype("f4"), LABELS)}, folder / "run"
     ).weights()
@@ -105,6 +105,7 @@ def test_more_shards_than_open_files_allowed_train():
     assert sum(Run("run").column("step", "samples")) == 600
 
 
+@pytest.mark.quick
 def test_files_of_format_1_still_open():
     shutil.copytree(Path(__file__).parents[1] / "formats/v1", "v1")
     assert "all 4 samples in 2 shards match" in shard("verify", "v1/shards").stdout
@@ -114,6 +115,7 @@ def test_files_of_format_1_still_open():
     assert (Run("v1/run").column("start", "step"), Run("v1/run").status()) == ([150], "finished")
 
 
+@pytest.mark.quick
 def test_a_checkpoint_of_format_2_still_opens_and_goes_on_within_its_second_deal():
     formats = Path(__file__).parents[1] / "formats"
     shutil.copytree(formats / "v2/run", "run")

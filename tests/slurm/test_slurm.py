@@ -73,6 +73,7 @@ def test_a_wrong_launch_is_refused_with_the_remedy(command, words):
     assert not list(Path().iterdir())
 
 
+@pytest.mark.quick
 def test_without_a_reference_k_is_the_node_count_and_a_warning_says_so(recipes):
     submit("--ntasks-per-node", 2, arguments=train_flags(recipes["mlp"]), cluster=["--cpus", 2])
     run = Run("run")

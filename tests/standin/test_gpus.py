@@ -17,6 +17,7 @@ def gpus_taken(ranks):
     return [gpu for rank in range(ranks) for gpu in lines_of("select", trace(rank))]
 
 
+@pytest.mark.quick
 def test_ranks_that_see_all_gpus_take_one_each_in_order(recipes):
     run = train_on_device(recipes["mlp"] | BRIEFLY, ranks=3, gpus="4,5,6,7")
     assert gpus_taken(3) == ["4", "5", "6"]

@@ -70,6 +70,7 @@ def assert_no_step_stalls(keys, ranks, **settings):
         ] == []
 
 
+@pytest.mark.quick
 def test_the_cases_leave_no_task_or_model_out():
     keys = dtrain("keys").stdout
     for key, covered in zip(("task", "model.name"), zip(*CASES, strict=True), strict=True):
@@ -90,6 +91,7 @@ def test_that_check_fails_when_a_read_is_planted(case):
         assert_no_step_stalls(case(0), ranks=1, STANDIN_FAULT="planted_read")
 
 
+@pytest.mark.quick
 def test_a_reproducible_step_reads_one_number_however_many_lanes_it_has(recipes):
     train_on_device(recipes["cnn"] | QUIETLY | {"run.reproducible": "true", "batch.lanes": 6}, ranks=2)
     assert [stalls([step]) for step in whole_steps()] == [["read aten::_local_scalar_dense"]] * 11

@@ -16,6 +16,7 @@ from torchvision.ops import batched_nms, box_iou, complete_box_iou_loss
 
 from programs import assert_same_weights, dtrain, error_of, flags, read_field, refusal, train
 from scenes import FIGURES, by_pycocotools, rectangles
+from sharing import shared_fixture
 from twins.exported import load
 from twins.run import Twin
 from twins.yolo import BINS, cells, corners
@@ -63,6 +64,7 @@ def loss_of_picture(logits, edges, grid, boxes, labels):
     return total, max(targets.sum().item(), 1)
 
 
+@pytest.mark.quick
 def test_a_step_has_the_loss_and_the_gradients_of_the_papers(recipes):
     data = rectangles("set", 12, sizes=((128, 96), (128, 70)), most=3)
     keys = (
@@ -92,6 +94,7 @@ def test_a_step_has_the_loss_and_the_gradients_of_the_papers(recipes):
         assert (moved - values.grad).norm() <= 5e-3 * values.grad.norm() + 1e-5, name
 
 
+@pytest.mark.quick
 def test_with_mosaic_the_bits_are_the_same_on_any_ranks_and_after_a_stop(recipes):
     keys = recipes["yolo"] | {"run.reproducible": "true", "batch.lanes": 2, "augment.mosaic_off": "3steps"}
     one = train(keys, "one")
@@ -119,9 +122,8 @@ def test_a_validation_set_with_no_objects_is_not_called_diverged(recipes):
     assert "map has no value on this validation set" in run.done.stderr
 
 
-@pytest.fixture(scope="module")
-def trained(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("trained")
+@shared_fixture
+def trained(folder):
     data = rectangles(folder / "train", 240)
     keys = {"task": "detect", "model.width": 8, "image.size": 64, "batch.size": 8, "optim.lr": 0.005}
     keys |= {
@@ -220,13 +222,7 @@ def test_with_mosaic_there_is_one_bucket_and_no_padding(recipes):
 @pytest.mark.parametrize(
     ("model", "keys", "words"),
     [
-        ("yolo", {"augment.area": 0.5}, "would cut objects off"),
-        ("yolo", {"batch.tokens": 100}, "batch.tokens is for sequences"),
-        ("yolo", {"augment.mosaic_off": "1min"}, "write epochs or steps"),
         ("yolo", {"model.classes": 2}, "has label 2, but the model has 2 classes"),
-        ("yolo", {"image.mean": 0.5}, "do not apply to task detect"),
-        ("yolo", {"valid.metric": "mask_map"}, "yolo has no masks"),
-        ("cnn", {"augment.mosaic": 1}, "are for detect"),
         ("cnn", {"task": "detect", "model.name": "yolo"}, "boxes"),
     ],
 )

@@ -82,6 +82,7 @@ class Colours(nn.Module):
         return {"level": self.mask_weight * torch.stack([image.mean() for image in images]).mean()}, answers
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("inset", [0, 20])
 def test_right_answers_score_1_and_a_lanes_mean_is_weighted_by_its_pictures(boxes, inset):
     keys = {

@@ -53,6 +53,7 @@ def test_metrics_and_predictions_are_in_the_targets_own_units(data):
         assert (np.abs(file["output"][:] - guess) / target["deviation"]).max() < 1e-4
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("name", "function"),
     [("mse", F.mse_loss), ("mae", F.l1_loss), ("huber", lambda a, b: F.huber_loss(a, b, delta=0.3))],

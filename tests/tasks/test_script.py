@@ -26,6 +26,7 @@ def keys(words):
     return {"task": "script", "model.file": file, "data.train": words, "batch.tokens": 60, "bucket.count": 2}
 
 
+@pytest.mark.quick
 def test_the_gradient_and_the_scalars_are_means_over_all_lanes_counts(keys, words):
     best = {"data.valid": words, "valid.metric": "hits", "valid.higher_is_better": "true"}
     run = train(keys | SGD | best | {"batch.lanes": 4, "valid.every": "5steps"}, ranks=3)

@@ -21,6 +21,7 @@ def classify(images, model):
     return {"task": "classify", "model.file": scripted(model), "data.train": images, "batch.size": 8}
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("keys", [{}, {"batch.lanes": 5, "run.reproducible": "true"}])
 def test_20_steps_on_3_ranks_give_pytorchs_weights(images, keys):
     model = seeded(Pixels).eval()
@@ -263,9 +264,6 @@ def test_model_ops_loads_an_operator_that_libtorch_lacks(images):
 @pytest.mark.parametrize(
     ("keys", "words"),
     [
-        ({"model.width": 8}, "model.file is a whole model"),
-        ({"task": "seq2seq"}, "model.file is for classify, regress, detect and script"),
-        ({"data.fields": "input"}, "data.fields is for script"),
         ({"augment.mixup": 0.2}, "augment.mixup blends real numbers"),
         ({"image.size": 32}, "for encoded pictures"),
     ],

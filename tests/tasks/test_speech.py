@@ -9,6 +9,7 @@ import pytest
 import soundfile
 
 from programs import dtrain, error_of, flags, refusal, shard, train, utterances, write_shards
+from sharing import shared_fixture
 
 NOTES = {"do": 300, "re": 700, "mi": 1300, "fa": 2500}
 MODEL = {
@@ -40,9 +41,8 @@ def write_tunes(folder, name, count, wrong=0.0):
     return rows
 
 
-@pytest.fixture(scope="module")
-def trained(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("speech")
+@shared_fixture
+def trained(folder):
     write_tunes(folder, "train", 120)
     rows = write_tunes(folder, "valid", 25, wrong=0.2)
     shard("audio", folder / "train.tsv", "--tokens", "word", "--mel-bins", 24, "--out", folder / "train")
@@ -76,6 +76,7 @@ def test_predict_names_a_file_that_is_missing_or_is_not_sound(trained):
     assert error_of(dtrain("predict", run.latest, "list.txt", status=2)).startswith("list.txt:2")
 
 
+@pytest.mark.quick
 def test_wer_and_cer_are_jiwers_and_the_same_on_1_2_and_3_ranks(trained):
     run, rows = trained
     outputs = dtrain("predict", run.latest, *rows).stdout.splitlines()

@@ -10,6 +10,7 @@ import sentencepiece
 import torch
 
 from programs import Run, dtrain, error_of, flags, read_field, refusal, shard, train, write_shards
+from sharing import shared_fixture
 from twins.run import Twin
 from twins.search import Settings, search
 
@@ -34,9 +35,8 @@ def vocabularies(dataset):
     return [fields[name]["vocabulary"]["tokens"] for name in ("input", "target")]
 
 
-@pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("translation")
+@shared_fixture
+def run(folder):
     shard("text", *write_text(folder, "train", 600), "--vocab-size", 100, "--out", folder / "train")
     shard("text", *write_text(folder, "valid", 60), "--like", folder / "train", "--out", folder / "valid")
     keys = {
@@ -127,6 +127,7 @@ def test_bleu_is_sacrebleus_against_the_targets_as_they_were_written(run, tokeni
     assert 5 < expected < 95
 
 
+@pytest.mark.quick
 def test_scores_are_the_same_on_1_2_and_3_ranks_and_in_training(run):
     expected = run.events("valid")[-1] | {"seconds": 0}
     for ranks in (1, 2, 3):

@@ -108,6 +108,7 @@ def test_a_checkpoint_alone_translates_text(recipes, tokens):
     )
 
 
+@pytest.mark.quick
 def test_a_classifier_takes_images_numbers_and_shards(recipes):
     pixels, labels = pictures(300)
     pixels = pixels[..., 0]

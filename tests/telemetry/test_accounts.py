@@ -70,6 +70,7 @@ def test_a_trace_that_cannot_be_written_does_not_end_the_run(recipes):
     assert run.status() == "finished"
 
 
+@pytest.mark.quick
 def test_a_finding_at_the_end_of_a_short_run_is_a_warning_event(recipes):
     run = train(
         recipes["cnn"] | {"optim.lr": 1e-9, "schedule.length": "300steps", "schedule.warmup": "0steps"}
@@ -82,6 +83,7 @@ def test_there_is_no_trace_unless_it_is_asked_for(recipes):
     assert not (train(recipes["mlp"]).folder / "trace.json").exists()
 
 
+@pytest.mark.quick
 def test_tensorboard_reads_the_values_of_the_log(recipes):
     run = train(validated(recipes["cnn"]), ranks=2)
     found = scalars(run)

@@ -37,6 +37,7 @@ def gpu_check(*arguments, status, gpus=(), **environment):
     return read_results("out.json")
 
 
+@pytest.mark.quick
 def test_every_task_and_model_is_a_case_for_parity_and_resume():
     keys = dtrain("keys").stdout
     for key, attribute in (("task", "task"), ("model.name", "model")):

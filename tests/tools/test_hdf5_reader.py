@@ -9,6 +9,8 @@ import pytest
 from harness import hdf5
 from harness.process import Failure
 
+pytestmark = pytest.mark.quick
+
 
 def test_it_reads_what_h5py_wrote():
     numbers = np.arange(24).reshape(2, 3, 4)

@@ -6,14 +6,16 @@ import pytest
 import yaml
 
 from programs import ROOT, Run, execute, launcher
+from sharing import shared_fixture
 
 
-@pytest.fixture
-def prefix():
-    execute("cmake", "--install", ROOT / "build/current", "--prefix", "first")
-    return Path("first").rename("moved here").absolute()
+@shared_fixture
+def prefix(folder):
+    execute("cmake", "--install", ROOT / "build/current", "--prefix", folder / "first")
+    return (folder / "first").rename(folder / "moved here")
 
 
+@pytest.mark.quick
 def test_it_trains_the_default_recipe_from_its_own_data(prefix):
     program = prefix / "bin/dtrain"
     assert str(ROOT / "build") not in execute("ldd", program).stdout

@@ -1,11 +1,14 @@
 """What no compiler checks in the sources."""
 
 import re
+import shutil
 from collections import defaultdict
 
 import pytest
 
 from programs import ROOT
+
+pytestmark = pytest.mark.quick
 
 
 def test_no_two_headers_define_one_type():
@@ -60,3 +63,25 @@ def test_a_crossed_layer_is_found(tmp_path, header):
     (tmp_path / "src/shards").mkdir(parents=True)
     (tmp_path / "src/shards/new.cpp").write_text(f'#include "dtrain/core/text.hpp"\n#include "{header}"\n')
     assert list(crossings(tmp_path)) == [f"src/shards/new.cpp includes {header}"]
+
+
+def modules_without_quick_tests(root):
+    """`app` is left out, since it is the two programs themselves, which every launch runs."""
+    with_unit_tests = re.findall(r"(\w+)/\w+_test\.cpp", (root / "tests/CMakeLists.txt").read_text())
+    with_quick_programs = [
+        path.parent.name for path in root.glob("tests/*/test_*.py") if "pytest.mark.quick" in path.read_text()
+    ]
+    return sorted(layers().keys() - {"app", *with_unit_tests, *with_quick_programs})
+
+
+def test_every_module_has_tests_in_the_quick_suite():
+    assert modules_without_quick_tests(ROOT) == []
+
+
+def test_a_module_whose_tests_are_all_slow_is_found(tmp_path):
+    shutil.copytree(ROOT / "tests/tasks", tmp_path / "tests/tasks")
+    shutil.copy(ROOT / "tests/CMakeLists.txt", tmp_path / "tests")
+    assert "tasks" not in modules_without_quick_tests(tmp_path)
+    for path in tmp_path.glob("tests/tasks/test_*.py"):
+        path.write_text(path.read_text().replace("pytest.mark.quick", "pytest.mark.long"))
+    assert "tasks" in modules_without_quick_tests(tmp_path)

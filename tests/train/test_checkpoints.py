@@ -23,6 +23,7 @@ from programs import (
     train_flags,
     write_shards,
 )
+from sharing import shared_fixture
 
 
 def steps_by_name(run):
@@ -60,12 +61,21 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("damage", DAMAGE)
-def test_a_damaged_checkpoint_gives_way_to_the_one_before(recipes, images, damage):
+@shared_fixture
+def whole_and_half(folder, recipes, images):
+    """A run of 16 steps, and the same run stopped at step 8."""
     keys = recipes["cnn"] | {"checkpoint.every": "4steps", "data.valid": images, "valid.every": "4steps"}
     keys |= {"schedule.length": "16steps", "valid.metric": "loss"}
-    whole = train(keys, "whole", ranks=2)
-    run = train(keys | {"run.stop_after": "8steps"}, ranks=2)
+    whole = train(keys, folder / "whole", ranks=2)
+    return whole, train(keys | {"run.stop_after": "8steps"}, folder / "half", ranks=2)
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(whole_and_half, damage):
+    whole, half = whole_and_half
+    # cp keeps the links between the names of one checkpoint.
+    execute("cp", "--archive", half.folder, "run")
+    run = Run("run")
     DAMAGE[damage](Path("run/checkpoints/step-00000008.h5"))
 
     warning = dtrain("--run.dir", "run", "--run.stop_after", "0steps", ranks=2).stderr
@@ -79,6 +89,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(recipes, images, damag
     assert_same_weights(run.weights(), whole.weights())
 
 
+@pytest.mark.quick
 def test_a_run_whose_checkpoints_are_all_damaged_is_left_as_it_is(recipes):
     run = train(recipes["mlp"] | {"run.stop_after": "2steps"})
     with h5py.File(run.latest) as file:
@@ -104,6 +115,7 @@ def test_checksums_are_zlibs_and_an_edited_checkpoint_loads_without_them(recipes
     assert all((values == 1).all() for values in run.weights().values())
 
 
+@pytest.mark.quick
 def test_the_last_few_the_best_few_and_each_epochs_are_kept(recipes, vectors):
     # A rate this high makes the model worse as it goes, so that the best are not among the last.
     keys = recipes["mlp"] | {

@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from pretend_gpus import standin
 from programs import DTRAIN, MPIRUN, dtrain, error_of, execute, train
 
@@ -50,6 +52,7 @@ def test_a_rank_that_cannot_read_the_shards_is_a_fault(words):
     assert "words" in error_of(done)
 
 
+@pytest.mark.quick
 def test_it_checks_gpus_and_nccl():
     found = json.loads(standin("doctor", "--json", ranks=2).stdout)
     assert (found["device"], found["faults"]) == ("cuda", [])

@@ -105,6 +105,7 @@ def test_another_accumulate_alone_is_refused_with_the_key_that_does_change_the_b
     assert "give --batch.lanes" in error_of(refused)
 
 
+@pytest.mark.quick
 def test_between_epochs_the_buckets_are_chosen_for_the_new_lanes(recipes):
     keys = recipes["transformer"] | {"bucket.count": "auto"}
     run = train(keys | {"run.stop_after": "1epoch"})

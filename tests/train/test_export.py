@@ -23,6 +23,7 @@ def exported(*arguments):
     return load_file("out/model.safetensors")
 
 
+@pytest.mark.quick
 def test_it_takes_the_weights_their_moving_average_or_a_mean_of_checkpoints(recipes):
     run = train(
         recipes["cnn"] | {"optim.ema": 0.8, "schedule.length": "6steps", "checkpoint.every": "2steps"}

@@ -1,6 +1,5 @@
 """model.init, model.fresh, model.freeze and optim.groups."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +10,7 @@ from safetensors.torch import save, save_file
 
 from nets import SGD, follow, seeded
 from programs import assert_same_weights, dtrain, read_field, refusal, train
+from sharing import shared_fixture
 from twins.models import Cnn
 
 UNTRAINED = {"run.stop_after": "0steps"}
@@ -24,8 +24,14 @@ def contiguous(model):
     return {name: values.contiguous() for name, values in model.state_dict().items()}
 
 
+@shared_fixture
+def fresh(folder, recipes):
+    """The weights that the model gets with no model.init."""
+    return train(recipes["cnn"] | UNTRAINED, folder).weights()
+
+
 @pytest.mark.parametrize("kind", [torch.float32, torch.float16, torch.bfloat16, torch.float64])
-def test_what_matches_reaches_every_rank_and_the_rest_is_listed(recipes, kind):
+def test_what_matches_reaches_every_rank_and_the_rest_is_listed(recipes, fresh, kind):
     given = contiguous(cnn(outputs=10).to(kind))
     given["blocks.0.norm.running_var"] += 2
     given["teacher"] = given.pop("hidden.bias")
@@ -33,7 +39,6 @@ def test_what_matches_reaches_every_rank_and_the_rest_is_listed(recipes, kind):
     keys = {"model.init": "weights.safetensors", "model.fresh": "blocks.1.conv", "model.freeze": "blocks.0"}
     # Before a save, the ranks' weights are compared.
     run = train(recipes["cnn"] | keys | UNTRAINED, ranks=2)
-    fresh = train(recipes["cnn"] | UNTRAINED, "fresh").weights()
     taken = {name for name in given if name.startswith(("blocks.0", "blocks.1.norm", "hidden"))}
     assert_same_weights(run.weights(), fresh | {name: given[name].double().numpy() for name in taken}, 1e-7)
     (warning,) = run.events("warning")
@@ -56,6 +61,7 @@ def test_a_run_starts_from_anothers_averaged_weights_and_resumes_without_them(re
     assert "finished at step" in dtrain("--run.dir", "from-hub").stdout
 
 
+@pytest.mark.quick
 def test_frozen_layers_and_groups_train_as_in_pytorch(recipes, images):
     model = cnn()
     save_file(contiguous(model), "weights.safetensors")
@@ -105,27 +111,10 @@ def test_a_groups_rate_scales_its_step(recipes, name):
         np.testing.assert_allclose(grouped[tensor] - start, factor * (plain[tensor] - start), atol=1e-6)
 
 
-def with_header(header, values=b""):
-    text = header if isinstance(header, bytes) else json.dumps(header).encode()
-    return len(text).to_bytes(8, "little") + text + values
-
-
-def entry(**changes):
-    return {"output.bias": {"dtype": "F32", "shape": [3], "data_offsets": [0, 12]} | changes}
-
-
 @pytest.mark.parametrize(
     ("contents", "message"),
     [
-        (b"", "neither safetensors nor a dtrain checkpoint"),
         (b"PK\3\4" + bytes(99), "safetensors.torch.save_model"),
-        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
-        (b'{"weight_map": {}}', "save the weights as one file"),
-        (with_header(entry(), bytes(11)), "cut short"),
-        (with_header(entry(shape=[2**62, 4]), bytes(12)), "has the shape"),
-        (with_header(entry(shape=[-1, -3]), bytes(12)), "cannot be read as safetensors"),
-        (with_header(entry(dtype="F8_E4M3"), bytes(12)), "save it as float32"),
-        (with_header(b"[" * 99999), "nested more than 8 deep"),
         (save({"output.bias": torch.full((3,), torch.nan)}), "has NaN in it"),
         (save({"encoder.bias": torch.ones(3)}), "1 not in the model: encoder.bias"),
         (save(contiguous(Cnn([9, 8, 2], 3, 8, 2, 32, 0))), "holds another model's weights"),
@@ -145,10 +134,8 @@ def test_a_wrong_file_is_refused_with_the_remedy(recipes, contents, message):
             "'block' matches nothing in the model, whose names begin with blocks, hidden, output",
         ),
         ({"model.freeze": "*"}, "no parameter left to train"),
-        ({"model.fresh": "output"}, "with no model.init"),
         ({"model.init": "nowhere"}, "there is no nowhere"),
         ({"optim.groups": "head lr=1"}, "frozen weights: 'head' matches nothing"),
-        ({"optim.groups": "output lr = 1"}, "no spaces round the ="),
     ],
 )
 def test_a_wrong_pattern_is_refused(recipes, keys, message):

@@ -153,6 +153,7 @@ def test_staged_shards_are_copied_once_are_what_is_read_and_are_removed(recipes,
     assert_same_weights(job.run.weights(), train(recipes["cnn"] | ENDLESS | stop, "plain", ranks=3).weights())
 
 
+@pytest.mark.quick
 def test_staging_checks_the_space_first(recipes):
     Path("disk").mkdir()
     small = in_namespace(["--mount"], "mount -t tmpfs -o size=16k none disk")
@@ -162,6 +163,7 @@ def test_staging_checks_the_space_first(recipes):
     assert not Path("run").exists()
 
 
+@pytest.mark.quick
 def test_ranks_of_different_builds_are_refused():
     other = Path(shutil.copy(DTRAIN, "other")).absolute()
     with other.open("ab") as file:

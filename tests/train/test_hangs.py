@@ -28,6 +28,7 @@ def assert_resumes(job):
     assert "damaged_checkpoint" not in job.run.column("warning", "kind")
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("victim", [0, 2])
 def test_a_frozen_rank_is_named_with_its_host_and_phase(recipes, victim):
     with Job(recipes["mlp"] | WATCHED, ranks=3) as job:

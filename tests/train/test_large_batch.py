@@ -92,6 +92,7 @@ def test_the_noise_scale_is_that_of_the_samples_own_gradients(ranks, exact):
     assert np.median(run.column("step", "noise_scale")[10:]) == pytest.approx(expected, rel=0.15)
 
 
+@pytest.mark.quick
 def test_one_lane_has_no_noise_scale_and_measuring_it_changes_no_weight(recipes):
     assert set(train(recipes["mlp"], "one").column("step", "noise_scale")) == {None}
     keys = recipes["cnn"] | {"batch.lanes": 3, "schedule.name": "constant", "schedule.warmup": "0steps"}

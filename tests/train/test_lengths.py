@@ -29,6 +29,7 @@ def test_samples_outside_the_lengths_are_counted_and_the_rest_used_once(keys):
     assert run.column("valid", "count") == [len(frames)]
 
 
+@pytest.mark.quick
 def test_a_run_with_exclusions_resumes_to_the_same_bits(keys):
     keys |= {"bucket.max_length": 40, "bucket.count": 1, "run.reproducible": "true", "batch.lanes": 2}
     train(keys | {"run.stop_after": "2steps"})
@@ -51,24 +52,12 @@ def test_new_edges_wait_for_the_epochs_end(keys):
 
 
 @pytest.mark.parametrize(
-    ("model", "more", "message"),
+    ("more", "message"),
     [
-        ("conformer", {"bucket.min_length": "10s"}, "leave no sample"),
-        ("conformer", {"batch.tokens": 30}, "--bucket.max_length 30"),
-        ("conformer", {"bucket.edges": "20, 10"}, "each longer than the one before"),
-        ("conformer", {"bucket.edges": "10, 20"}, "--bucket.count auto"),
-        ("conformer", {"bucket.edges": "best"}, "optimal, exponential and quantile"),
-        ("conformer", {"batch.size": 4, "batch.quadratic": 50}, "--batch.quadratic none"),
-        ("conformer", {"model.kernel": 32}, "Give 31 or 33"),
-        ("conformer", {"model.tie": "all"}, "are for a transformer"),
-        ("conformer", {"loss.label_smoothing": 0.1}, "for classify and seq2seq"),
-        ("conformer", {"valid.patience": 3}, "need data.valid"),
-        ("conformer", {"valid.sets": "data/news"}, "news=data/news"),
-        ("conformer", {"data.input": "target"}, "features of shape [frames, bins]"),
-        ("transformer", {"batch.seconds": 5}, "batch.seconds is for sound"),
-        ("transformer", {"augment.time_masks": 1}, "are for sound"),
-        ("cnn", {"bucket.max_length": 5}, "are for sequences"),
+        ({"bucket.min_length": "10s"}, "leave no sample"),
+        ({"batch.tokens": 30}, "--bucket.max_length 30"),
+        ({"data.input": "target"}, "features of shape [frames, bins]"),
     ],
 )
-def test_keys_that_cannot_work_are_refused_with_the_remedy(recipes, model, more, message):
-    assert message in refusal(recipes[model] | more)
+def test_keys_that_do_not_fit_the_data_are_refused_with_the_remedy(recipes, more, message):
+    assert message in refusal(recipes["conformer"] | more)

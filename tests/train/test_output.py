@@ -28,6 +28,7 @@ def test_the_default_recipe_trains_from_any_folder():
         assert done.stdout.count(words) == 1
 
 
+@pytest.mark.quick
 def test_events_have_the_promised_fields(recipes, images):
     keys = {
         "data.valid": images,
@@ -135,6 +136,7 @@ def test_a_cuda_build_says_that_it_fell_back(recipes):
     assert ("fell back to the CPU" in train(recipes["mlp"]).done.stdout) == has_cuda
 
 
+@pytest.mark.quick
 def test_the_reference_page_has_the_keys_as_they_are():
     assert dtrain("keys").stdout in (ROOT / "docs/config.md").read_text()
 

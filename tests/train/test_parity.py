@@ -71,14 +71,14 @@ def compare(keys, ranks, steps=STEPS):
 @pytest.mark.parametrize(
     ("model", "ranks", "keys"),
     [
-        ("transformer", 3, {"batch.lanes": 3}),
+        pytest.param("transformer", 3, {"batch.lanes": 3}, marks=pytest.mark.quick),
         ("transformer", 2, {"batch.lanes": 3, "optim.clip": 0.5, "model.width": 24, "model.heads": 3}),
         ("transformer", 2, {"batch.lanes": 2, "run.reproducible": "true", "bucket.agree": "false"}),
         ("transformer", 2, {"batch.lanes": 2, "model.tie": "all", "model.norm": "post", **SMOOTHED}),
         ("transformer", 2, {"batch.lanes": 3, "model.tie": "output", "model.width": 24, **SMOOTHED}),
-        ("conformer", 2, {"batch.lanes": 3, **UNMASKED}),
+        pytest.param("conformer", 2, {"batch.lanes": 3, **UNMASKED}, marks=pytest.mark.quick),
         ("conformer", 2, {"batch.lanes": 2, "model.width": 24, "data.normalize": "none", **UNMASKED}),
-        ("cnn", 3, {"batch.lanes": 3, **SMOOTHED}),
+        pytest.param("cnn", 3, {"batch.lanes": 3, **SMOOTHED}, marks=pytest.mark.quick),
         ("cnn", 2, {"batch.lanes": 5, "optim.nesterov": "true", "model.width": 6, "model.layers": 4}),
         ("cnn", 2, {"batch.lanes": 3, "run.reproducible": "true", "run.threads": 2}),
         ("mlp", 4, {"batch.lanes": 4}),
@@ -88,6 +88,7 @@ def test_losses_and_weights_are_pytorchs(recipes, model, ranks, keys):
     compare(recipes[model] | SGD | keys, ranks)
 
 
+@pytest.mark.quick
 def test_adamw_follows_pytorchs(recipes):
     compare(recipes["mlp"] | SGD | {"batch.lanes": 2, "optim.name": "adamw", "optim.lr": 0.003}, ranks=2)
 

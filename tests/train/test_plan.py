@@ -36,7 +36,9 @@ def assert_foretold(planned, run):
     ("model", "ranks", "keys"),
     [
         ("transformer", 1, {}),
-        ("transformer", 3, {"scale.reference_batch": 100, "bucket.max_length": 10}),
+        pytest.param(
+            "transformer", 3, {"scale.reference_batch": 100, "bucket.max_length": 10}, marks=pytest.mark.quick
+        ),
         ("transformer", 2, {"bucket.agree": "false", "batch.lanes": 5, "schedule.length": "1epoch"}),
         ("conformer", 2, {"batch.accumulate": 2, "schedule.name": "cosine"}),
         ("cnn", 3, {"scale.reference_batch": 12, "optim.name": "sgd", "schedule.length": "40steps"}),
@@ -79,6 +81,7 @@ def test_it_says_what_resuming_would_do_and_changes_nothing(recipes):
     assert "nothing would be done" in dtrain("plan", *resume).stdout
 
 
+@pytest.mark.quick
 def test_a_list_of_node_counts_shows_where_the_recipe_stops_scaling(recipes):
     keys = recipes["transformer"] | {"schedule.length": "100epochs", "scale.reference_batch": 100}
     arguments = [*flags(keys | {"schedule.warmup": "15epochs"}), "--nodes", "1,2,64"]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from programs import assert_same_weights, dtrain, refusal, train
+from programs import assert_same_weights, dtrain, train
 from twins.run import Twin, read_lanes
 
 SGD = {
@@ -43,6 +43,7 @@ def test_bf16_trains_fp32_weights_close_to_fp32s_but_not_the_same(recipes, model
     assert len(dtrain("predict", "half", data).stdout.splitlines()) == half.column("valid", "count")[-1]
 
 
+@pytest.mark.quick
 def test_bf16_is_pytorchs_autocast(recipes):
     keys = recipes["mlp"] | SGD | {"run.precision": "bf16", "batch.lanes": 1, "log.samples": "true"}
     train(keys | {"run.stop_after": "0steps"})
@@ -81,8 +82,3 @@ def test_slices_change_nothing_and_bf16_gradients_little(recipes, model):
     halved = train(keys | {"reduce.slice_mb": 0.001, "reduce.precision": "bf16"}, "halved", ranks=3)
     assert "all-reduce over MPI, in bf16" in halved.done.stdout
     assert 1e-6 < differ(halved.weights(), whole.weights()) < 0.005
-
-
-def test_exact_sums_cannot_be_sent_in_bf16(recipes):
-    keys = recipes["mlp"] | {"run.reproducible": "true", "reduce.precision": "bf16"}
-    assert "Give only one" in refusal(keys)

@@ -23,7 +23,12 @@ from programs import (
 
 @pytest.mark.parametrize(
     ("number", "ranks"),
-    [(signal.SIGUSR1, [2]), (signal.SIGTERM, [0]), (signal.SIGTERM, [1, 2, 0]), (signal.SIGUSR1, [])],
+    [
+        pytest.param(signal.SIGUSR1, [2], marks=pytest.mark.quick),
+        (signal.SIGTERM, [0]),
+        (signal.SIGTERM, [1, 2, 0]),
+        (signal.SIGUSR1, []),
+    ],
 )
 def test_a_signal_to_one_rank_or_all_or_mpirun_gives_one_checkpoint_at_one_step(recipes, number, ranks):
     keys = recipes["cnn"] | ENDLESS | {"log.samples": "true"}
@@ -73,6 +78,7 @@ def test_a_validation_that_a_signal_cuts_short_is_done_by_the_next_launch(recipe
         assert ours.attrs["step"] == theirs.attrs["step"]
 
 
+@pytest.mark.quick
 def test_a_launch_stops_ahead_of_slurms_end_time_and_tells_the_job_script(recipes):
     environment = {"SLURM_JOB_END_TIME": str(int(time.time()) + 1000), "DTRAIN_JOB_NOTES": "notes"}
     done = dtrain(*train_flags(recipes["mlp"] | {"run.time_margin": "1h"}), ranks=2, env=environment)
@@ -97,6 +103,7 @@ def test_with_no_margin_given_a_launch_still_stops_for_the_end_time(recipes):
     pytest.fail("it ran past the end time")
 
 
+@pytest.mark.long
 def test_killing_random_ranks_at_random_moments_changes_nothing():
-    soak = ["python", "-m", "experiments.soak", "--kills", 8, "--seed", 1]
-    assert "8 kills" in execute(*soak, env={"PYTHONPATH": str(ROOT / "tools")}).stdout
+    soak = ["python", "-m", "experiments.soak", "--kills", 100, "--seed", 1]
+    assert "100 kills" in execute(*soak, env={"PYTHONPATH": str(ROOT / "tools")}, timeout=3600).stdout

@@ -1,12 +1,31 @@
-"""The recipes for sequences take a step as they are shipped, but for their depth and their data."""
+"""The recipes in configs/ work as they are shipped, and the small ones reach their documented scores."""
 
 import pytest
 
-from programs import ROOT, ragged_pairs, train, utterances, write_shards
+from gpucheck.recipe import WHOLE_FLOOR
+from programs import ROOT, Run, dtrain, ragged_pairs, train, utterances, write_shards
+
+
+def final_accuracy(*arguments):
+    """Of a whole run on two ranks."""
+    run = Run("run", dtrain(*arguments, "--run.dir", "run", "--run.threads", 1, ranks=2, timeout=3600))
+    assert run.status() == "finished"
+    return run.column("valid", "accuracy")[-1]
+
+
+@pytest.mark.long
+def test_the_default_recipe_reaches_its_score():
+    assert final_accuracy() >= WHOLE_FLOOR
+
+
+@pytest.mark.long
+def test_the_fashion_recipe_reaches_its_score(fashion):
+    data = ["--data.train", fashion / "train", "--data.valid", fashion / "test"]
+    assert final_accuracy("--config", ROOT / "configs/fashion.ini", *data) >= 0.92
 
 
 @pytest.mark.parametrize("name", ["multi30k", "wmt-base", "an4", "librispeech"])
-def test_a_recipe_trains_and_validates(name):
+def test_a_recipe_for_sequences_trains_and_validates_with_one_layer(name):
     speech = name in ("an4", "librispeech")
     data = write_shards("data", *(utterances(8, longest=300) if speech else ragged_pairs(8, longest=4)))
     keys = {"config": ROOT / f"configs/{name}.ini", "data.train": data, "data.valid": data, "valid.sets": ""}

@@ -1,4 +1,7 @@
-"""Wrong input gets one clear message, and no rank hangs."""
+"""Wrong input gets one clear message, and no rank hangs.
+
+A refusal that needs neither data nor ranks is tested without a launch, in request_test.cpp.
+"""
 
 import resource
 from pathlib import Path
@@ -28,28 +31,14 @@ from programs import (
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (["--optim.rl", "1"], "Did you mean --optim.lr?"),
-        (["--optim.lr", "fast"], "--optim.lr cannot be 'fast'"),
-        (["--schedule.length", "10"], "as in 10epochs"),
-        (["--schedule.length", "30min"], "use run.stop_after"),
-        (["--config", "nowhere.ini"], "cannot read nowhere.ini"),
-        (["--config", "."], "is a folder"),
-        (["g2p.ini"], "--config FILE"),
+        pytest.param(["--optim.rl", "1"], "Did you mean --optim.lr?", marks=pytest.mark.quick),
         (["evl", "run"], "Did you mean eval?"),
         (["--data.train", "nowhere"], "cannot read the dataset nowhere"),
         (["--data.valid", "."], "has no *.h5 files"),
         (["--data.input", "word"], "it has input, target"),
-        (["--batch.size", "32"], "Give --scale.reference_batch too"),
         (["--batch.lanes", "1"], "Give --batch.lanes 2"),
-        (["--model.heads", "5"], "not a multiple of model.heads"),
-        (["--model.name", "cnn"], "choose from transformer"),
-        (["--valid.metric", "f1"], "choose from accuracy, bleu, loss"),
-        (["--task", "classify"], "data.train is not set"),
-        (["--augment.flip", "true"], "need images"),
         (["--run.device", "cuda"], "no GPU can be used"),
         (["--run.dir", "/proc/nowhere"], "cannot write in the folder /proc/nowhere"),
-        (["--run.dir", "$SCRATCH/a"], "variables are not expanded"),
-        (["--run.time_margin", "3steps"], "write a time"),
         (["--data.stage", "/proc/nowhere"], "cannot write in the folder /proc/nowhere"),
         (["--nodes", "2"], "2 ranks on 1 node"),
         (["eval", "nowhere"], "there is no nowhere"),
@@ -61,6 +50,7 @@ def test_a_wrong_argument_is_named_once_and_nothing_is_written(arguments, words)
     assert not list(Path().iterdir())
 
 
+@pytest.mark.quick
 def test_a_wrong_key_in_a_file_is_named_with_its_line():
     Path("my.ini").write_text("task = classify\n[optim]\nmomentun = 0.9\n")
     assert "my.ini:3: unknown key 'optim.momentun'. Did you mean optim.momentum?" in error_of(
@@ -125,6 +115,7 @@ def test_data_of_the_wrong_form_is_named(recipes, words):
     assert "'input/offsets' must rise" in refusal(recipes["transformer"] | {"data.train": "offsets"})
 
 
+@pytest.mark.quick
 def test_a_shard_that_only_one_rank_finds_cut_short_ends_all(recipes):
     path = write_shards("data", *pictures(30), sizes=[10, 10, 10]) / "part-002.h5"
     path.write_bytes(path.read_bytes()[:-100])
@@ -157,6 +148,7 @@ def test_a_shard_that_the_manifest_lists_but_is_missing_is_named(recipes):
     assert "data/shard-0001.h5 is missing" in refusal(recipes["cnn"] | {"data.train": "data"}, ranks=2)
 
 
+@pytest.mark.quick
 def test_a_nan_in_one_lane_skips_the_step_and_names_the_lane_and_its_samples(recipes):
     inputs = np.ones((40, 3))
     inputs[5] = np.nan

@@ -41,7 +41,9 @@ def as_bytes(weights):
     return {name: values.tobytes() for name, values in weights.items()}
 
 
-@pytest.mark.parametrize("model", NOISY)
+@pytest.mark.parametrize(
+    "model", [pytest.param("transformer", marks=pytest.mark.quick), "cnn", "mlp", "conformer"]
+)
 def test_a_run_stopped_in_warmup_mid_epoch_and_at_an_epochs_end_equals_an_unbroken_one(recipes, model):
     keys = recipes[model] | NOISY[model] | {"schedule.warmup": "4steps", "log.samples": "true"}
     whole = train(keys | {"data.workers": 3, "data.prefetch": 9}, "whole", ranks=2)
@@ -123,6 +125,7 @@ def test_a_finished_run_says_so_and_trains_on_if_made_longer(recipes):
     assert run.column("end", "step") == [52, 78]
 
 
+@pytest.mark.quick
 def test_changed_keys_are_shown_and_refused(recipes):
     keys = recipes["mlp"] | {"run.stop_after": "3steps"}
     run = train(keys)

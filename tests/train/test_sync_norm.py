@@ -36,6 +36,7 @@ def test_uneven_and_empty_lanes_get_the_gradients_of_the_joined_batch(recipes, m
     assert apart.column("step", "grad_norm") != pytest.approx(joined.column("step", "grad_norm"), rel=1e-2)
 
 
+@pytest.mark.quick
 def test_on_the_test_device_its_sums_end_before_the_gradients_begin(recipes):
     keys = recipes["cnn"] | SYNC | {"schedule.length": "6steps", "log.every": "1000steps"}
     train_on_device(keys, ranks=2)

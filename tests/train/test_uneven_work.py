@@ -63,6 +63,7 @@ def test_lanes_share_a_bucket_and_use_each_sample_once(recipes, uneven, ranks):
             assert lengths[position] * len(record["samples"]) <= 100
 
 
+@pytest.mark.quick
 def test_without_agreement_lanes_draw_their_own_buckets(recipes):
     run = train(recipes["transformer"] | {"bucket.agree": "false", "log.samples": "true"}, ranks=3)
     assert_each_sample_once_an_epoch(run, 400)

@@ -41,6 +41,7 @@ def test_each_named_set_is_scored_and_only_the_main_one_chooses_the_best(keys, t
     assert not [line for line in run.done.stdout.splitlines() if " on news" in line and "best" in line]
 
 
+@pytest.mark.quick
 def test_a_quick_validation_is_the_loss_alone_and_changes_nothing(keys):
     full = train(keys | {"valid.every": "2steps"}, "full")
     run = train(keys | {"valid.every": "4steps", "valid.quick_every": "2steps"})
@@ -78,6 +79,7 @@ def test_patience_that_is_given_later_waits_for_the_next_validation(keys):
     assert train(keys | {"valid.patience": 2}).column("early_stop", "step") == [5]
 
 
+@pytest.mark.quick
 def test_patience_starts_again_with_each_improvement(recipes):
     keys = recipes["mlp"] | {"valid.every": "1step", "valid.patience": 8, "optim.lr": 0.1}
     run = train(keys | {"data.valid": keys["data.train"], "schedule.length": "20epochs"})

@@ -1,0 +1,159 @@
+// The rules, on recorded logs that are edited to lie on either side of each one.
+#include <fmt/format.h>
+
+#include "dtrain/core/units.hpp"
+#include "recorded_run.hpp"
+
+namespace dtrain {
+namespace {
+
+using Names = std::vector<std::string>;
+
+Names kinds_found(const RecordedRun& run) {
+  Names kinds;
+  for (const Finding& finding : diagnose(run.read())) kinds.push_back(finding.kind);
+  return kinds;
+}
+
+/// Throws, and so fails the test, unless there is exactly one.
+Finding only_finding(const RecordedRun& run) {
+  const std::vector<Finding> findings = diagnose(run.read());
+  if (findings.size() != 1) throw Error("the report is:\n{}", run.text());
+  return findings.front();
+}
+
+/// Removes the validations, and moves the training loss along a line from the first step to the last.
+void set_losses(RecordedRun& run, double first_batch, double from, double to) {
+  run.remove("valid");
+  const std::vector<Json*> steps = run.all("step");
+  const auto last = steps.back()->at("step").get<double>();
+  for (Json* step : steps) (*step)["loss"] = from + ((to - from) * step->at("step").get<double>() / last);
+  (*steps.front())["first_loss"] = first_batch;
+}
+
+void keep_one_validation(RecordedRun& run, int seconds) {
+  run.all("valid").back()->at("seconds") = seconds;
+  const Json last = *run.all("valid").back();
+  std::erase_if(run.events, [&](const Json& event) { return event.at("event") == "valid" && event != last; });
+  run.ranks()["validation"] = {seconds, seconds};
+}
+
+TEST(Findings, AHealthyRunHasNoneAtItsEndOrOnTheWay) {
+  for (const char* name : {"healthy-fashion", "healthy-g2p"}) {
+    RecordedRun run(name);
+    const size_t whole = run.events.size();
+    for (size_t fifths = 5; fifths > 0; --fifths) {
+      run.events.resize(whole * fifths / 5);
+      EXPECT_EQ(kinds_found(run), Names{}) << name << " after " << fifths << " fifths";
+    }
+  }
+}
+
+TEST(Findings, TheTextOfEveryRecordedRunNumbersThemFromTheCostliest) {
+  int faulty = 0;
+  for (const auto& entry : fs::directory_iterator(RecordedRun::unpacked())) {
+    const RecordedRun run(entry.path().filename());
+    const Names kinds = kinds_found(run);
+    EXPECT_TRUE(has_words(run.text(), kinds.empty() ? "No findings." : "1. " + kinds.front()));
+    faulty += kinds.empty() ? 0 : 1;
+  }
+  EXPECT_GT(faulty, 0);
+}
+
+TEST(Findings, TheStragglerIsNamedAndItsCostIsNotTheNetworks) {
+  EXPECT_TRUE(has_words(only_finding(RecordedRun("straggler")).evidence, "rank 1 on 'node1'"));
+}
+
+TEST(Findings, ARankThatIsSlowForItsExtraLaneIsNoSickNode) {
+  RecordedRun run("straggler");
+  run.ranks()["lanes"] = {1, 2};
+  EXPECT_EQ(diagnose(run.read()).at(0).keys, Names{"batch.lanes"});
+}
+
+TEST(Findings, WaitingForAnotherRanksLoaderIsTheLoadersFault) {
+  RecordedRun run("healthy-g2p");
+  for (Json* seconds : {&run.ranks()["data"][1], &run.ranks()["wait"][0]}) {
+    *seconds = seconds->get<double>() + 100;
+  }
+  const Finding finding = only_finding(run);
+  EXPECT_EQ(finding.kind, "loader_bound");
+  EXPECT_TRUE(has_words(finding.evidence, "rank 1 on 'node1'"));
+  EXPECT_NEAR(finding.seconds, 100, 5);
+}
+
+TEST(Findings, AreInTheOrderOfTheirCosts) {
+  RecordedRun run("healthy-g2p");
+  run.ranks()["validation"] = {300, 300};
+  run.ranks()["reduce"] = {400, 400};
+  const Json findings = run.json().at("findings");
+  ASSERT_EQ(findings.size(), 2);
+  EXPECT_EQ(findings[0].at("kind"), "network_bound");
+  EXPECT_EQ(findings[0].at("cost_s"), 400);
+  EXPECT_EQ(findings[1].at("kind"), "validation_bound");
+  EXPECT_NEAR(findings[1].at("cost_s").get<double>(), 300, 5);
+}
+
+TEST(Findings, AModelThatGetsWorseAfterItsBestIsOverfitted) {
+  RecordedRun run("healthy-fashion");
+  const std::vector<Json*> validations = run.all("valid");
+  for (size_t i = 3; i < validations.size(); ++i) {
+    const auto late = static_cast<double>(i - 2);
+    validations[i]->update({{"loss", 0.6 + (late / 10)}, {"accuracy", 0.85 - (late / 100)}});
+  }
+  const Finding finding = only_finding(run);
+  EXPECT_EQ(finding.kind, "not_generalising");
+  EXPECT_EQ(finding.keys.at(0), "valid.patience");
+}
+
+TEST(Findings, AKilledRunIsJudgedByItsStepEvents) {
+  RecordedRun run("loader");
+  for (const char* kind : {"account", "end", "warning"}) run.remove(kind);
+  const Json report = run.json();
+  EXPECT_EQ(report.at("findings").at(0).at("kind"), "loader_bound");
+  EXPECT_EQ(report.at("runs").at(0).at("status"), "running");
+}
+
+TEST(Findings, ALossThatCreepsDownNeedsAHigherRateNotALowerOne) {
+  RecordedRun run("healthy-fashion");
+  set_losses(run, /*first_batch=*/2.3, /*from=*/2.3, /*to=*/2.25);
+  EXPECT_TRUE(has_words(only_finding(run).remedy, "ten times optim.lr"));
+}
+
+TEST(Findings, AnEasyFirstBatchOfARegressionIsNoDivergence) {
+  RecordedRun run("healthy-fashion");
+  set_losses(run, /*first_batch=*/0.4, /*from=*/1, /*to=*/0.5);
+  const std::string_view task = "task = classify";
+  run.config.replace(run.config.find(task), task.size(), "task = regress");
+  EXPECT_EQ(kinds_found(run), Names{});
+}
+
+TEST(Findings, AGoodModelThatGrowsTooSureOfItselfHasGeneralised) {
+  RecordedRun run("healthy-fashion");
+  const std::vector<Json*> validations = run.all("valid");
+  for (Json* validation : std::span(validations).subspan(1)) validation->at("loss") = 2.5;
+  EXPECT_EQ(kinds_found(run), Names{});
+}
+
+TEST(Findings, TheOnlyValidationIsAFaultOnlyIfItIsLong) {
+  RecordedRun run("healthy-fashion");
+  keep_one_validation(run, 30);
+  EXPECT_EQ(kinds_found(run), Names{});
+  keep_one_validation(run, 300);
+  EXPECT_EQ(only_finding(run).keys, Names{"data.valid"});
+}
+
+TEST(Findings, TheWaitForTheLastCheckpointIsNoFault) {
+  RecordedRun run("healthy-fashion");
+  run.ranks()["saving"] = {100, 100};
+  EXPECT_EQ(kinds_found(run), Names{});
+}
+
+TEST(Findings, AnAccountFromTheMiddleOfAKilledRunSaysHowFarItGoes) {
+  RecordedRun run("healthy-g2p");
+  run.events.resize(run.all("account").back() - run.events.data());
+  const auto step = run.all("account").back()->at("step").get<int64_t>();
+  EXPECT_TRUE(has_words(run.text(), fmt::format("Time up to step {},", with_commas(step))));
+}
+
+}  // namespace
+}  // namespace dtrain

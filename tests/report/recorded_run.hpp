@@ -1,0 +1,66 @@
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "dtrain/core/text.hpp"
+#include "dtrain/report/summary.hpp"
+#include "support.hpp"
+
+namespace dtrain {
+
+/// A copy of a real run's folder from tests/report/recorded, which a test may edit before it is reported on.
+class RecordedRun {
+ public:
+  explicit RecordedRun(const std::string& name)
+      : config(read_file(unpacked() / name / "config.ini")),
+        saved_log(read_file(unpacked() / name / "metrics.jsonl")) {
+    for (const std::string_view line : split(saved_log, "\n")) events.push_back(Json::parse(line));
+  }
+
+  /// The build unpacks the recordings beside the test programs.
+  static fs::path unpacked() { return fs::read_symlink("/proc/self/exe").parent_path() / "recorded"; }
+
+  /// The events of one kind, such as "step".
+  [[nodiscard]] std::vector<Json*> all(std::string_view kind) {
+    std::vector<Json*> found;
+    for (Json& event : events) {
+      if (event.at("event").get<std::string>() == kind) found.push_back(&event);
+    }
+    return found;
+  }
+
+  void remove(std::string_view kind) {
+    std::erase_if(events, [&](const Json& event) { return event.at("event").get<std::string>() == kind; });
+  }
+
+  /// The last account's table, which has a list for each phase, with each rank's seconds in it.
+  [[nodiscard]] Json& ranks() { return all("account").back()->at("ranks"); }
+
+  /// Reads the run as if its metrics.jsonl held these bytes.
+  [[nodiscard]] Record read(std::string_view log) const {
+    write_atomically(folder_.path() / "config.ini", config);
+    write_atomically(folder_.path() / "metrics.jsonl", log);
+    return RecordReader(folder_.path()).read();
+  }
+
+  [[nodiscard]] Record read() const {
+    std::string log;
+    for (const Json& event : events) log += to_line(event) + "\n";
+    return read(log);
+  }
+
+  /// What `dtrain report` prints, with --json and without.
+  [[nodiscard]] Json json() const { return summary_json(std::vector{read()}); }
+  [[nodiscard]] std::string text() const { return summary_text(std::vector{read()}); }
+
+  std::string config;
+  /// metrics.jsonl as it was recorded.
+  std::string saved_log;
+  std::vector<Json> events;
+
+ private:
+  Scratch folder_;
+};
+
+}  // namespace dtrain
