@@ -50,7 +50,8 @@ add_test(NAME torch COMMAND torch-tests --gtest_filter=-*/Ops.*)
 foreach(kernels portable avx2 avx512 aten)
   add_test(NAME ops-${kernels} COMMAND torch-tests --gtest_filter=*/Ops.*)
   set_tests_properties(ops-${kernels} PROPERTIES
-    ENVIRONMENT DTRAIN_KERNELS=${kernels} SKIP_REGULAR_EXPRESSION "on this CPU")
+    ENVIRONMENT "DTRAIN_KERNELS=${kernels};OMP_WAIT_POLICY=passive"
+    SKIP_REGULAR_EXPRESSION "on this CPU" FAIL_REGULAR_EXPRESSION "Running 0 tests")
 endforeach()
 
 function(dtrain_test_on_three_ranks name target)
@@ -58,7 +59,7 @@ function(dtrain_test_on_three_ranks name target)
   # Open MPI 4 and 5 each have their own word for more ranks than cores.
   set(environment OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
     OMPI_MCA_pml=ob1 OMPI_MCA_btl=^tcp,openib,ofi CUDA_VISIBLE_DEVICES=0,1)
-  set_tests_properties(${name} PROPERTIES TIMEOUT 300 ENVIRONMENT "${environment}")
+  set_tests_properties(${name} PROPERTIES TIMEOUT 300 PROCESSORS 3 ENVIRONMENT "${environment}")
 endfunction()
 
 dtrain_tests(rank-tests mpi/main.cpp mpi/world_test.cpp)

@@ -39,7 +39,11 @@ void keep_one_validation(RecordedRun& run, int seconds) {
 }
 
 TEST(Findings, AHealthyRunHasNoneAtItsEndOrOnTheWay) {
-  for (const char* name : {"healthy-fashion", "healthy-g2p"}) {
+  int healthy = 0;
+  for (const auto& entry : fs::directory_iterator(RecordedRun::unpacked())) {
+    const std::string name = entry.path().filename();
+    if (!name.starts_with("healthy-")) continue;
+    ++healthy;
     RecordedRun run(name);
     const size_t whole = run.events.size();
     for (size_t fifths = 5; fifths > 0; --fifths) {
@@ -47,6 +51,7 @@ TEST(Findings, AHealthyRunHasNoneAtItsEndOrOnTheWay) {
       EXPECT_EQ(kinds_found(run), Names{}) << name << " after " << fifths << " fifths";
     }
   }
+  EXPECT_GT(healthy, 0);
 }
 
 TEST(Findings, TheTextOfEveryRecordedRunNumbersThemFromTheCostliest) {

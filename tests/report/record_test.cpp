@@ -64,7 +64,7 @@ TEST(RecordReader, NoValueInALogBreaksTheReport) {
     EXPECT_TRUE(has_words(summary_text(one), is_healthy ? "No findings" : "  1. ")) << "in run " << i;
     EXPECT_TRUE(has_words(render_page(one), "<h2>Findings</h2>")) << "in run " << i;
   }
-  EXPECT_EQ(summary_json(records).at("runs").size(), kRuns);
+  EXPECT_EQ(Json::parse(to_line(summary_json(records))).at("runs").size(), kRuns);
   EXPECT_TRUE(has_words(render_page(records), "<h2>Findings</h2>"));
 }
 

@@ -51,7 +51,7 @@ class RecordedRun {
   }
 
   /// What `dtrain report` prints, with --json and without.
-  [[nodiscard]] Json json() const { return summary_json(std::vector{read()}); }
+  [[nodiscard]] Json json() const { return Json::parse(to_line(summary_json(std::vector{read()}))); }
   [[nodiscard]] std::string text() const { return summary_text(std::vector{read()}); }
 
   std::string config;

@@ -207,7 +207,7 @@ def test_a_job_that_loses_a_node_and_may_not_be_requeued_is_submitted_again(clus
 
 
 @pytest.mark.parametrize(
-    ("keys", "code", "words"),
+    ("keys", "code", "expected"),
     [
         ({"optim.lrr": 1}, "2:0", "dtrain refused its arguments, config or data"),
         (
@@ -217,10 +217,10 @@ def test_a_job_that_loses_a_node_and_may_not_be_requeued_is_submitted_again(clus
         ),
     ],
 )
-def test_a_lasting_failure_is_not_requeued(cluster, mlp, keys, code, words):
+def test_a_lasting_failure_is_not_requeued(cluster, mlp, keys, code, expected):
     cluster.submit(arguments=train_flags(mlp | keys))
     cluster.drain()
-    assert cluster.decisions() == [f"{words}; not requeued"]
+    assert cluster.decisions() == [f"{expected}; not requeued"]
     assert (cluster.outcomes(), cluster.jobs()[0]["ExitCode"], notes()) == ([("FAILED", 0)], code, [])
 
 

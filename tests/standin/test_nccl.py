@@ -108,17 +108,17 @@ def test_an_abort_that_hangs_does_not_hide_the_error(recipes):
 
 
 @pytest.mark.parametrize(
-    ("fault", "words"),
+    ("fault", "expected"),
     [
         ("init_fails", "on rank 1: NCCL failed: system error"),
         ("init_hangs", "in phase 'starting NCCL'"),
         ("sum_is_wrong", "a trial sum over NCCL counted 3 ranks, not 2"),
     ],
 )
-def test_a_start_that_goes_wrong_writes_nothing(recipes, fault, words):
+def test_a_start_that_goes_wrong_writes_nothing(recipes, fault, expected):
     with job_with_fault(recipes["mlp"], fault, NCCL_DEBUG="WARN") as job:
         done = job.end(status=1)
-    assert words in error_of(done)
+    assert expected in error_of(done)
     assert ("NCCL WARN a planted failure" in done.stderr) == (fault == "init_fails")
     assert not job.run.folder.exists()
 

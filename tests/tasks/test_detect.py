@@ -220,18 +220,18 @@ def test_with_mosaic_there_is_one_bucket_and_no_padding(recipes):
 
 
 @pytest.mark.parametrize(
-    ("model", "keys", "words"),
+    ("model", "keys", "expected"),
     [
         ("yolo", {"model.classes": 2}, "has label 2, but the model has 2 classes"),
         ("cnn", {"task": "detect", "model.name": "yolo"}, "boxes"),
     ],
 )
-def test_what_does_not_fit_is_refused(recipes, model, keys, words):
-    assert words in refusal(recipes[model] | keys)
+def test_what_does_not_fit_is_refused(recipes, model, keys, expected):
+    assert expected in refusal(recipes[model] | keys)
 
 
 @pytest.mark.parametrize(
-    ("field", "value", "words"),
+    ("field", "value", "expected"),
     [
         ("boxes/values", np.nan, "a box is nan by nan"),
         ("area/values", -1, "area is -1"),
@@ -239,7 +239,7 @@ def test_what_does_not_fit_is_refused(recipes, model, keys, words):
         ("size", 50, "size field says"),
     ],
 )
-def test_bad_fields_in_a_users_file_name_the_sample(recipes, boxes, field, value, words):
+def test_bad_fields_in_a_users_file_name_the_sample(recipes, boxes, field, value, expected):
     with h5py.File(sorted(boxes.glob("*.h5"))[0]) as source, h5py.File("own.h5", "w") as file:
         for name in ("input", "target", "boxes", "crowd", "area"):
             for part in ("values", "offsets"):
@@ -248,4 +248,4 @@ def test_bad_fields_in_a_users_file_name_the_sample(recipes, boxes, field, value
         file[field][-1] = value
     message = refusal(recipes["yolo"] | PLAIN | {"data.train": "own.h5"}, ranks=2)
     assert "own.h5: sample " in message
-    assert words in message
+    assert expected in message

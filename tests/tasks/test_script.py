@@ -79,6 +79,7 @@ class Echo(nn.Module):
         return result
 
 
+@pytest.mark.quick
 def test_all_fields_come_by_default_with_the_values_that_they_have_on_disk():
     with h5py.File("data.h5", "w") as file:
         file["pixels"] = np.full((4, 2, 3), 255, np.uint8)

@@ -46,6 +46,7 @@ def test_bash_completes_commands_and_flags(prefix):
     assert offered("dtrain-shard", "lexicon", "--no") == ["--no-stress", "--no-variants"]
 
 
+@pytest.mark.quick
 def test_the_conda_recipe_has_the_programs_version_and_plain_commands():
     recipe = yaml.safe_load((ROOT / "packaging/conda/recipe.yaml").read_text())
     assert execute(ROOT / "dtrain", "--version").stdout.startswith(f"dtrain {recipe['package']['version']}\n")

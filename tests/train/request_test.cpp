@@ -9,7 +9,7 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-/// Each test works in an empty folder, and must leave it empty.
+/// Each test works in an empty folder. Reading the arguments must write nothing there.
 class Arguments : public testing::Test {
  protected:
   void SetUp() override { fs::current_path(folder_.path()); }

@@ -110,29 +110,29 @@ def test_a_rank_whose_link_is_cut_is_named(recipes):
 
 
 def test_a_validation_that_outlasts_the_timeout_is_no_alarm(recipes):
-    # 400 reads of 20 ms on one rank, while the other has nothing left to do.
+    # 400 reads of 35 ms on one rank, while the other has nothing left to do.
     keys = {
         "data.valid": write_shards("slow", *pictures(400)),
-        "run.timeout": "3s",
+        "run.timeout": "5s",
         "schedule.length": "3steps",
     }
-    slow = as_prefix(file_system(path="/slow/", delay_ms=20))
+    slow = as_prefix(file_system(path="/slow/", delay_ms=35))
     with Job(recipes["cnn"] | keys, ranks=2, prefixes={1: slow}) as job:
         job.end()
-    assert job.run.column("valid", "seconds")[0] > 3
+    assert job.run.column("valid", "seconds")[0] > 5
 
 
 def test_a_save_that_outlasts_the_timeout_is_no_alarm(recipes):
-    slow = as_prefix(file_system(path=".h5.tmp", delay_ms=80))
-    with Job(recipes["cnn"] | {"run.timeout": "3s"}, ranks=2, prefixes={0: slow}) as job:
+    slow = as_prefix(file_system(path=".h5.tmp", delay_ms=140))
+    with Job(recipes["cnn"] | {"run.timeout": "5s"}, ranks=2, prefixes={0: slow}) as job:
         job.end()
-    assert job.run.column("checkpoint", "write_s")[0] > 3
+    assert job.run.column("checkpoint", "write_s")[0] > 5
 
 
 def test_a_job_that_is_suspended_as_a_whole_goes_on(recipes):
-    with Job(recipes["mlp"] | ENDLESS | {"run.timeout": "3s"}, ranks=2) as job:
+    with Job(recipes["mlp"] | ENDLESS | {"run.timeout": "5s"}, ranks=2) as job:
         job.wait_for_step(5)
-        for number, pause in ((signal.SIGSTOP, 6), (signal.SIGCONT, 1), (signal.SIGUSR1, 0)):
+        for number, pause in ((signal.SIGSTOP, 10), (signal.SIGCONT, 1), (signal.SIGUSR1, 0)):
             job.signal(0, number)
             job.signal(1, number)
             time.sleep(pause)

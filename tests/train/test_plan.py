@@ -127,7 +127,7 @@ def test_the_estimate_follows_the_measured_times_and_doctors_figures(recipes):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "words"),
+    ("arguments", "expected"),
     [
         (["--nodes", 0], "nodes"),
         (["--nodes", "2,many"], "many"),
@@ -137,9 +137,9 @@ def test_the_estimate_follows_the_measured_times_and_doctors_figures(recipes):
         (["--data.valid", "absent"], "absent"),
     ],
 )
-def test_wrong_arguments_are_refused(recipes, arguments, words):
+def test_wrong_arguments_are_refused(recipes, arguments, expected):
     keys = {key: value for key, value in recipes["mlp"].items() if f"--{key}" not in arguments}
-    assert words in error_of(dtrain("plan", *train_flags(keys), *arguments, status=2))
+    assert expected in error_of(dtrain("plan", *train_flags(keys), *arguments, status=2))
 
 
 def test_a_file_that_is_not_doctors_is_refused(recipes):

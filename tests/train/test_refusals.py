@@ -32,6 +32,7 @@ from programs import (
     ("arguments", "words"),
     [
         pytest.param(["--optim.rl", "1"], "Did you mean --optim.lr?", marks=pytest.mark.quick),
+        (["g2p.ini"], "--config FILE"),
         (["evl", "run"], "Did you mean eval?"),
         (["--data.train", "nowhere"], "cannot read the dataset nowhere"),
         (["--data.valid", "."], "has no *.h5 files"),
@@ -68,7 +69,7 @@ def test_ranks_with_different_configs_are_refused():
 
 
 @pytest.mark.parametrize(
-    ("label", "keys", "words"),
+    ("label", "keys", "expected"),
     [
         (-1, {}, "sample 7 has label -1"),
         (1.5, {}, "sample 7 has label 1.5"),
@@ -76,10 +77,10 @@ def test_ranks_with_different_configs_are_refused():
         (12, {"model.classes": 10}, "sample 7 has label 12, but the model has 10 classes"),
     ],
 )
-def test_a_label_out_of_range_is_named(recipes, label, keys, words):
+def test_a_label_out_of_range_is_named(recipes, label, keys, expected):
     pixels, labels = pictures(30)
     data = write_shards("data", pixels, np.where(np.arange(30) == 27, label, labels), sizes=[10, 10, 10])
-    assert f"part-002.h5: {words}" in refusal(recipes["cnn"] | {"data.train": data} | keys, ranks=3)
+    assert f"part-002.h5: {expected}" in refusal(recipes["cnn"] | {"data.train": data} | keys, ranks=3)
 
 
 def test_a_token_out_of_range_is_named(recipes):

@@ -42,7 +42,8 @@ def as_bytes(weights):
 
 
 @pytest.mark.parametrize(
-    "model", [pytest.param("transformer", marks=pytest.mark.quick), "cnn", "mlp", "conformer"]
+    "model",
+    [pytest.param(name, marks=[pytest.mark.quick] if name == "transformer" else []) for name in NOISY],
 )
 def test_a_run_stopped_in_warmup_mid_epoch_and_at_an_epochs_end_equals_an_unbroken_one(recipes, model):
     keys = recipes[model] | NOISY[model] | {"schedule.warmup": "4steps", "log.samples": "true"}
