@@ -26,7 +26,8 @@ foreach(module
     comm optim models loader
     tasks checkpoint
     step
-    train
+    run
+    train inference preflight
     app)
   add_subdirectory(src/${module})
 endforeach()

@@ -1,9 +1,14 @@
-# dtrain_module(NAME SOURCES files... [USES targets...] [TORCH])
-# Declares the library dtrain_NAME. TORCH marks one whose sources include Torch's headers.
+# dtrain_module(NAME [SOURCES files...] [USES targets...] [TORCH])
+# Declares the library dtrain_NAME, by default from every .cpp file in and below its folder.
+# TORCH marks a library whose sources include Torch's headers.
 function(dtrain_module name)
   cmake_parse_arguments(arg "TORCH" "" "SOURCES;USES" ${ARGN})
+  if(NOT arg_SOURCES)
+    file(GLOB_RECURSE arg_SOURCES CONFIGURE_DEPENDS *.cpp)
+  endif()
   add_library(dtrain_${name} STATIC ${arg_SOURCES})
-  target_include_directories(dtrain_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include)
+  # A private header is included as "MODULE/name.hpp", by its own module and by that module's tests.
+  target_include_directories(dtrain_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(dtrain_${name} PUBLIC ${arg_USES})
   dtrain_compile_together(dtrain_${name})
   if(arg_TORCH)

@@ -1,7 +1,7 @@
 add_library(dtrain_app OBJECT
-  main.cpp commands.cpp doctor.cpp drawing.cpp eval.cpp export.cpp inspect.cpp plan.cpp predict.cpp predict_dataset.cpp
-  report.cpp train.cpp version.cpp with_mpi.cpp)
-target_link_libraries(dtrain_app PUBLIC dtrain_convert dtrain_train)
+  main.cpp commands.cpp doctor.cpp eval.cpp export.cpp inspect.cpp model_flags.cpp plan.cpp predict.cpp report.cpp
+  train.cpp version.cpp with_mpi.cpp)
+target_link_libraries(dtrain_app PUBLIC dtrain_inference dtrain_preflight dtrain_train)
 dtrain_use_torch(dtrain_app)
 
 add_executable(dtrain)

@@ -1,9 +1,9 @@
+#include "dtrain/inference/eval.hpp"
+
 #include "commands.hpp"
 #include "dtrain/core/error.hpp"
 #include "dtrain/telemetry/console.hpp"
-#include "dtrain/train/survey.hpp"
-#include "dtrain/train/trained_model.hpp"
-#include "dtrain/train/validation.hpp"
+#include "model_flags.hpp"
 
 namespace dtrain::app {
 namespace {
@@ -11,7 +11,7 @@ namespace {
 struct EvalFlags {
   fs::path data;
   bool json = false;
-  TrainedModel::Flags model;
+  ModelFlags model;
 
   Keys keys() {
     Keys all = model.keys();
@@ -20,18 +20,6 @@ struct EvalFlags {
     return all;
   }
 };
-
-/// A table of regress's targets, if there are several.
-std::string targets_text(const Json& event) {
-  const Json targets = event.value("targets", Json::array());
-  std::string text;
-  for (size_t i = 0; targets.is_array() && targets.size() > 1 && i < targets.size(); ++i) {
-    text += fmt::format("\n  target {:<3} mae {:<10.4g} rmse {:<10.4g} r2 {:.4g}", i,
-                        targets[i]["mae"].get<double>(), targets[i]["rmse"].get<double>(),
-                        targets[i]["r2"].get<double>());
-  }
-  return text;
-}
 
 void evaluate(Arguments arguments, World& world) {
   const Group& group = world.all();
@@ -45,28 +33,18 @@ void evaluate(Arguments arguments, World& world) {
       throw InputError("eval takes one run folder or checkpoint: dtrain eval RUN [--data DIR]");
     }
   });
-  const TrainedModel model = TrainedModel::read_together(line.operands[0], flags.model, line.settings, group);
+  const ChosenCheckpoint chosen = flags.model.read_together(line.operands[0], line.settings, group);
   group.together([&] {
-    if (flags.data.empty()) flags.data = model.saved.config.data.valid;
+    if (flags.data.empty()) flags.data = chosen.saved.config.data.valid;
     if (flags.data.empty()) throw InputError("this run had no data.valid. Name a dataset with --data.");
   });
-  const Config& config = model.saved.config;
-  const int64_t step = model.saved.progress.position.step;
+  const Config& config = chosen.saved.config;
   world.set_timeout(config.run.timeout.amount);
-  const device::Device device = device::open_device(config.run.device, world);
-  const Survey data = survey(flags.data, config, group);
-  check_data_fits(model.saved.data, data, config.kind(), group);
-  std::unique_ptr<Task> task;
-  group.together([&] { task = model.load(device.torch); });
-  if (group.is_root()) model.announce();
-
-  Workers workers(config.data.workers);
-  Validation validation(*data.data, config, device, group);
-  Json event = validation.run(*task, workers, step, [] { return false; }).value_or(Json());
-  if (!model.averaged.empty()) event["averaged"] = model.averaged;
+  const Json event = evaluate_dataset(chosen.model(), config.evaluator_options(),
+                                      device::open_device(config.run.device, world), flags.data, group);
   if (group.is_root()) {
     Console(Console::Style::lines)
-        .line(flags.json ? to_line(event) : validation_text(event) + targets_text(event));
+        .line(flags.json ? to_line(event) : validation_text(event) + per_target_text(event));
   }
   group.together(check_output);
 }

@@ -1,13 +1,14 @@
-#include "dtrain/train/export.hpp"
+#include "dtrain/inference/export.hpp"
 
 #include "commands.hpp"
 #include "dtrain/core/error.hpp"
 #include "dtrain/mpi/launch.hpp"
+#include "model_flags.hpp"
 
 namespace dtrain::app {
 
 int export_command(Arguments arguments) {
-  TrainedModel::Flags flags;
+  ModelFlags flags;
   fs::path out;
   std::optional<bool> ema;
   Keys keys = flags.keys();
@@ -32,13 +33,14 @@ int export_command(Arguments arguments) {
   if (line.operands.size() != 1 || out.extension() != ".safetensors") {
     throw InputError("export takes one run folder or checkpoint: dtrain export RUN --out FILE.safetensors");
   }
-  TrainedModel model = TrainedModel::read(line.operands.front(), flags, line.settings);
-  Config& config = model.saved.config;
+  ChosenCheckpoint chosen = flags.read(line.operands.front(), line.settings);
+  Config& config = chosen.saved.config;
   if (ema == true && config.optim.ema == 0) {
     throw InputError("{} has no moving average: its run had no optim.ema. Leave --ema out.",
-                     model.saved.checkpoint.string());
+                     chosen.saved.checkpoint.string());
   }
   config.valid.ema = ema.value_or(config.valid.ema);
+  const TrainedModel model = chosen.model();
   model.announce();
   for (const fs::path& file : export_model(model, out)) fmt::print("Wrote {}\n", file.string());
   return 0;

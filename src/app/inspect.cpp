@@ -2,9 +2,9 @@
 
 #include "commands.hpp"
 #include "dtrain/config/settings.hpp"
+#include "dtrain/run/config/prepare.hpp"
+#include "dtrain/step/batch_runner.hpp"
 #include "dtrain/telemetry/console.hpp"
-#include "dtrain/train/feed.hpp"
-#include "dtrain/train/run.hpp"
 
 namespace dtrain::app {
 namespace {
@@ -30,18 +30,19 @@ void inspect(Request request, bool as_json, World& world) {
   config.run.device.kind = "cpu";
   const Run run = prepare_run(request, world);
   world.all().on_root([&] {
-    const Dataset& data = *run.train.data;
+    const Dataset& data = *run.data.train.data;
     std::vector<int64_t> positions;
     for (int64_t longest = 1; std::ssize(positions) < data.size();) {
       const Sample sample = data.at(std::ssize(positions));
-      longest = std::max(longest, config.kind().length(*sample.shard, sample.index));
+      longest = std::max(longest, run.data.train.kind.length(*sample.shard, sample.index));
       if (std::ssize(positions) >= config.batch.capacity(longest)) break;
       positions.push_back(sample.position);
     }
     const Batch batch =
-        run.task->collate(Samples(data, positions), {.epoch = augmentation_key(config.run.seed, 0)});
+        run.model.task->collate(Samples(data, positions), {.epoch = augmentation_key(config.run.seed, 0)});
     Json tensors = Json::array();
-    for (const auto& [name, tensor] : run.task->view(batch)) tensors.push_back(figures_of(name, tensor));
+    for (const auto& [name, tensor] : run.model.task->view(batch))
+      tensors.push_back(figures_of(name, tensor));
 
     Console console(Console::Style::lines);
     if (as_json) return console.line(to_line({{"samples", positions.size()}, {"tensors", tensors}}));

@@ -1,15 +1,13 @@
-#include <algorithm>
-
 #include "commands.hpp"
 #include "dtrain/config/settings.hpp"
-#include "dtrain/report/summary.hpp"
+#include "dtrain/core/error.hpp"
+#include "dtrain/preflight/plan_report.hpp"
+#include "dtrain/preflight/probes.hpp"
+#include "dtrain/run/config/prepare.hpp"
 #include "dtrain/telemetry/console.hpp"
-#include "dtrain/train/plan_text.hpp"
-#include "dtrain/train/preview.hpp"
-#include "dtrain/train/probes.hpp"
-#include "dtrain/train/run_folder.hpp"
 
 namespace dtrain::app {
+
 namespace {
 
 struct PlanFlags {
@@ -52,14 +50,13 @@ struct Measured {
     return measured;
   }
 
-  [[nodiscard]] Estimate estimate_for(const Preview& preview) const {
+  [[nodiscard]] Estimate estimate_for(const Preview& preview, Config config) const {
     const bool same_device = checkup && checkup->device == run.timed_launch().device;
-    Estimate found = estimate(preview.workload(), run, same_device ? checkup : std::nullopt);
+    Estimate found = estimate(preview.workload, run, same_device ? checkup : std::nullopt);
     if (checkup && !same_device) {
       found.notes.emplace_back("doctor's figures are for another device, and are left out.");
     }
     std::vector<std::string> other;
-    Config config = preview.config;
     const Keys keys = config.keys();
     for (const Key& key : keys.all()) {
       const std::string& name = key.name;
@@ -78,151 +75,15 @@ struct Measured {
   }
 };
 
-struct Planned {
-  Preview preview;
-  std::optional<Estimate> estimate;
-  std::optional<LoaderNeed> loader;
-
-  [[nodiscard]] const Schedule& schedule() const { return preview.next.plan.schedule; }
-
-  [[nodiscard]] std::vector<double> rates() const {
-    std::vector<double> all;
-    for (int64_t step = preview.next.progress.position.step + 1;
-         !preview.next.finished && step <= schedule().total_steps(); ++step) {
-      all.push_back(schedule().lr(step));
-    }
-    return all;
-  }
-};
-
-Json planned_json(const Planned& planned, bool with_rates) {
-  const Preview& preview = planned.preview;
-  Json json = preview.start;
-  json.update({{"padding", preview.batches.padding},
-               {"waiting", preview.batches.waiting},
-               {"same_bucket", preview.batches.same_bucket},
-               {"finished", preview.next.finished},
-               {"warnings", Json::array()}});
-  for (const Warning& warning : preview.warnings) {
-    json["warnings"].push_back({{"kind", warning.kind}, {"message", warning.message}});
-  }
-  if (const std::optional<Estimate>& estimate = planned.estimate) {
-    Json time;
-    for (const Phase phase : kPhases) time[name_of(phase)] = estimate->seconds[phase];
-    json["estimate"] = {{"seconds", estimate->seconds.total()},
-                        {"efficiency", estimate->efficiency},
-                        {"node_hours", estimate->node_hours},
-                        {"time", time},
-                        {"notes", estimate->notes}};
-  }
-  if (planned.loader) json["loader"] = planned.loader->to_json();
-  if (with_rates) json["rates"] = planned.rates();
-  return json;
-}
-
-std::string resuming_text(const Previewer& previewer, const Preview& preview) {
-  const fs::path& dir = preview.config.run.dir;
-  const std::optional<SavedRun>& saved = previewer.saved();
-  if (dir.empty()) return "a new one";
-  if (!saved) {
-    return dir.string() +
-           (RunFolder(dir).holds_run() ? ", from the start: it has no checkpoint" : ", a new one");
-  }
-  const std::string step = with_commas(saved->progress.position.step);
-  if (preview.next.finished) {
-    return fmt::format("{} is finished, at step {}: nothing would be done", dir.string(), step);
-  }
-  return fmt::format("{}, resumed at step {} from {}", dir.string(), step,
-                     saved->checkpoint.filename().string());
-}
-
-std::string one_plan_text(const Previewer& previewer, const Planned& planned) {
-  const Preview& preview = planned.preview;
-  const Survey& train = previewer.train();
-  const Plan& plan = preview.next.plan;
-  std::string text =
-      banner_row("launch", fmt::format("{}, {}, {}", counted(preview.nodes, "node"),
-                                       counted(preview.ranks, "rank"), counted(plan.lanes, "lane")));
-  text += plan_rows(preview.config, plan, train.spec);
-  if (!preview.next.change.empty()) text += banner_row("changed", preview.next.change);
-  text += banner_row("batches", fmt::format("as drawn: {} padding, {} waiting, one bucket in {} of the steps",
-                                            percent_text(preview.batches.padding, 1),
-                                            percent_text(preview.batches.waiting, 1),
-                                            percent_text(preview.batches.same_bucket)));
-  if (const std::optional<Estimate>& estimate = planned.estimate) {
-    text += banner_row("estimate", fmt::format("{} to finish, {} efficiency, {:.3g} node-hours",
-                                               duration_text(estimate->seconds.total()),
-                                               percent_text(estimate->efficiency), estimate->node_hours));
-  }
-  return text + "\n" +
-         (is_bucketed(preview.config, train.spec)
-              ? "\n" + bucket_table(bucket_rows(plan, train.histogram)).str()
-              : "");
-}
-
-std::string many_plans_text(std::span<const Planned> all) {
-  TextTable table{
-      {{"nodes", "ranks", "global batch", "peak rate", "warmup", "steps", "buckets", "padding", "waiting"}}};
-  if (all[0].estimate) {
-    table.rows[0].insert(table.rows[0].end(), {"est. time", "est. efficiency", "est. node-hours"});
-  }
-  for (const Planned& planned : all) {
-    const Preview& preview = planned.preview;
-    const Schedule& schedule = planned.schedule();
-    table.rows.push_back(
-        {with_commas(preview.nodes), with_commas(preview.ranks), with_commas(preview.next.plan.global_batch),
-         figure_text(schedule.scaling().peak_lr), with_commas(schedule.warmup_steps()),
-         with_commas(schedule.total_steps()), with_commas(preview.next.plan.buckets.size()),
-         percent_text(preview.batches.padding, 1), percent_text(preview.batches.waiting, 1)});
-    if (const std::optional<Estimate>& estimate = planned.estimate) {
-      table.rows.back().insert(table.rows.back().end(),
-                               {duration_text(estimate->seconds.total()), percent_text(estimate->efficiency),
-                                fmt::format("{:.3g}", estimate->node_hours)});
-    }
-  }
-  return "\n\n" + table.str();
-}
-
-void print_plans(const Previewer& previewer, std::span<const Planned> all, const PlanFlags& flags) {
-  const Preview& first = all[0].preview;
-  const Dataset& data = *previewer.train().data;
-  const std::optional<LoaderNeed>& loader = all[0].loader;
-  fmt::print("dtrain plan: {}{}{}{}{}", first.config.task, banner_row("run", resuming_text(previewer, first)),
-             banner_row("data", fmt::format("{} in {}", counted(data.size(), "sample"),
-                                            counted(data.shards(), "shard"))),
-             loader ? banner_row("loader", loader->text()) : "",
-             all.size() == 1 ? one_plan_text(previewer, all[0]) : many_plans_text(all));
-  std::vector<std::string> notes;
-  for (const Planned& planned : all) {
-    for (const std::string& note : planned.estimate.value_or(Estimate{}).notes) {
-      if (std::ranges::count(notes, note) == 0) notes.push_back(note);
-    }
-  }
-  if (!flags.from.empty()) fmt::print("\nTimes are estimates, from {}.\n", flags.from.string());
-  for (const std::string& note : notes) fmt::print("  {}\n", note);
-  for (const Planned& planned : all) {
-    if (!flags.rates) break;
-    fmt::print("\nThe rate of each step, on {}:\n", counted(planned.preview.nodes, "node"));
-    int64_t step = planned.preview.next.progress.position.step;
-    for (const double rate : planned.rates()) fmt::print("{} {}\n", ++step, rate);
-  }
-  check_output();
-  for (const Planned& planned : all) {
-    const std::string where =
-        all.size() > 1 ? fmt::format("on {}: ", counted(planned.preview.nodes, "node")) : "";
-    for (const Warning& warning : planned.preview.warnings) {
-      Console(Console::Style::lines).warning(where + warning.message);
-    }
-  }
-}
-
 /// From a run on GPUs if there is one; else, for pictures, from a trial of the loader on this machine.
-std::optional<LoaderNeed> loader_need(const Previewer& previewer, const Config& config,
-                                      const std::optional<Measured>& measured) {
+std::optional<LoaderNeed> find_loader_need(const Dataset& data, const Config& config,
+                                           const std::optional<Measured>& measured) {
   if (config.run.device.kind == "cpu") return std::nullopt;
   if (auto need = measured ? LoaderNeed::measured(measured->run) : std::nullopt) return need;
   Activity activity("");
-  return probes::loader_need(*previewer.train().data, config, Group::alone(activity));
+  return loader_need(
+      data, {.image = config.image, .augment = config.augment, .scenes = config.configured_task().detects()},
+      config.model, Group::alone(activity));
 }
 
 }  // namespace
@@ -247,23 +108,35 @@ int plan_command(Arguments arguments) {
   Record::Launch then;
   if (!flags.from.empty()) then = measured.emplace(Measured::read(flags)).run.timed_launch();
   const Request request = read_request(of_run);
-  const std::string& device = request.config.run.device.kind;
-  const Previewer previewer(request, (device == "auto" ? then.device : device) == "cuda");
-
+  const Config& config = request.config;
+  const device::DeviceOptions& device = config.run.device;
+  const Planner planner(request);
+  const Previewer previewer(
+      planner.train(),
+      {.on_gpus = (device.kind == "auto" ? then.device : device.kind) == "cuda",
+       .metric = config.ranking_rule().metric,
+       .validate_every = config.data.valid.empty() ? std::nullopt : std::optional(config.valid.every),
+       .save_every = config.checkpoint.every,
+       .threads = device.reproducible ? device.threads.value_or(1) : device.threads,
+       .bytes_per_gradient = config.bytes_per_gradient()});
   if (flags.nodes.empty()) flags.nodes = {then.nodes};
-  const std::optional<LoaderNeed> loader = loader_need(previewer, request.config, measured);
+  const std::optional<LoaderNeed> loader = find_loader_need(*planner.train().data, config, measured);
   std::vector<Planned> all;
   for (const int64_t nodes : flags.nodes) {
-    Planned& planned = all.emplace_back(Planned{
-        .preview =
-            previewer.at(nodes, nodes * flags.ranks_per_node.value_or(ceil_div(then.ranks, then.nodes))),
-        .loader = loader});
-    if (measured) planned.estimate = measured->estimate_for(planned.preview);
+    Planned& planned = all.emplace_back(
+        Planned{.preview = previewer.of(planner.at(
+                    nodes, nodes * flags.ranks_per_node.value_or(ceil_div(then.ranks, then.nodes)))),
+                .loader = loader});
+    if (measured) planned.estimate = measured->estimate_for(planned.preview, config);
   }
   if (flags.json) {
     for (const Planned& planned : all) fmt::print("{}\n", to_line(planned_json(planned, flags.rates)));
   } else {
-    print_plans(previewer, all, flags);
+    print_plans({.train = planner.train(),
+                 .dir = config.run.dir,
+                 .checkpoint = planner.saved() ? planner.saved()->checkpoint : "",
+                 .timed_run = flags.from},
+                all, flags.rates);
   }
   check_output();
   return 0;

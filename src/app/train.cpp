@@ -2,42 +2,88 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
+
 #include "commands.hpp"
 #include "dtrain/comm/nccl_environment.hpp"
 #include "dtrain/config/settings.hpp"
 #include "dtrain/mpi/job.hpp"
+#include "dtrain/run/config/prepare.hpp"
 
 namespace dtrain::app {
 namespace {
 
-std::string usage() {
-  TrainFlags flags;
-  Keys flag_keys;
-  flags.declare(flag_keys);
-  Config config;
-  return fmt::format(
-      "Trains neural networks on one rank, or on many under mpirun or srun.\n\n"
-      "  dtrain [train] [--config FILE] [--section.key VALUE]...   trains, or resumes what run.dir holds\n"
-      "  dtrain plan [the arguments of a run] [--nodes N,...]      what it would do, and with --from RUN, "
-      "how soon\n"
-      "  dtrain report RUN... [--json]                             where the time went, and what to change\n"
-      "  dtrain doctor [the arguments of a run]                    checks a launch, its network and its "
-      "files\n"
-      "  dtrain eval RUN [--data DIR] [--json]                     exact metrics of a checkpoint\n"
-      "  dtrain predict RUN [INPUT...]                             one line of output for each input\n"
-      "  dtrain predict RUN --data DIR [--out FILE.h5]             the same for a dataset, on all ranks\n"
-      "  dtrain export RUN --out FILE.safetensors [--average N]    weights for PyTorch\n"
-      "  dtrain inspect [the arguments of a run]                   the tensors that its model would get\n"
-      "  dtrain keys                                               the keys below, as a Markdown table\n"
-      "  dtrain --version\n\n"
-      "Flags:\n{}\nKeys, with their defaults where a recipe does not set them:\n{}",
-      flag_keys.help(), config.keys().help());
+constexpr const char* kUsage = R"(Examples:
+  dtrain                                      train the demo recipe, in a few minutes
+  dtrain --config my.ini --run.dir runs/a     train a recipe, or resume what runs/a holds
+  sbatch -N 4 slurm/train.sh --config my.ini  train it on four nodes
+  dtrain predict runs/a INPUT                 use the trained model
+
+dtrain trains neural networks on one rank, or on many under srun or mpirun.
+
+Commands (each has its own --help):
+  train    train or resume; this is the default command
+  plan     say what a run would do on N nodes, before you queue it
+  doctor   check a launch: its devices, network, data and folder
+  inspect  show the tensors that a run's model would get
+  report   say where a run's time went, and what to change
+  eval     score a checkpoint on a dataset
+  predict  print a model's answer for each input
+  export   write a model's weights for PyTorch
+
+Flags of train:
+  --config FILE        a recipe in INI form; without one, the demo recipe
+  --SECTION.KEY VALUE  set any key, such as --optim.lr 0.001; --help-keys lists them
+  --nodes N            refuse a launch on any other number of nodes
+  --accept-changes     resume even though keys that affect the result have changed
+)";
+
+std::string keys_help() {
+  Request request;
+  Keys keys = request.config.keys();
+  request.flags.declare(keys);
+  return "The flags and config keys, with their defaults where a recipe does not set them. `dtrain keys` "
+         "prints\n"
+         "the keys as a Markdown table, and `dtrain --version` prints the versions.\n\n" +
+         keys.help();
+}
+
+TrainOptions train_options(const Config& config) {
+  return {
+      .replica = {.step = {.lanes = config.batch.lanes.value_or(1),
+                           .batch = std::max<int64_t>(config.batch.budget(), 1),
+                           .dropout = config.model.sizes().dropout,
+                           .frozen = config.model.freeze,
+                           .optim = config.optim,
+                           // A step that takes k times the data counts as k steps (Busbridge et al. 2023).
+                           .ema_decay = std::pow(config.optim.ema, config.plan_options().scaling.k)},
+                  .batch = config.batch,
+                  .reduce = config.reduce,
+                  .seed = config.run.seed,
+                  .reproducible = config.run.device.reproducible,
+                  .sync_norm = config.model.sync_norm},
+      .run = config.run,
+      .data = config.data,
+      .valid = config.valid,
+      .checkpoint = config.checkpoint,
+      .log = config.log,
+      .ranking = config.ranking_rule(),
+      .evaluator = config.evaluator_options(),
+      .mosaic_off = config.augment.mosaic_off,
+      .has_plugins = !config.plugins.empty(),
+      .model_name = config.model.file.empty() ? config.model.name : config.model.file.filename().string(),
+      .bytes_per_gradient = config.bytes_per_gradient(),
+      .config_ini = [saved = config](const fs::path& dir) mutable {
+        saved.run.dir = dir;
+        return saved.ini();
+      }};
 }
 
 }  // namespace
 
 int train_command(Arguments arguments) {
-  if (asks_for_help(arguments)) return print_once(usage());
+  if (std::ranges::count(arguments, "--help-keys") > 0) return print_once(keys_help());
+  if (asks_for_help(arguments)) return print_once(kUsage);
   const Stopwatch launch;
   job::catch_signals();
   // Before MPI, whose start the timeout covers too. An error waits until the ranks can agree on it.
@@ -47,7 +93,7 @@ int train_command(Arguments arguments) {
   return with_mpi(request.config.run.timeout.amount, [&](World& world) {
     world.all().share_failure(refusal);
     Run run = prepare_run(request, world);
-    train(run, world, launch);
+    train(run, train_options(request.config), world, launch);
   });
 }
 

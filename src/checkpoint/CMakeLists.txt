@@ -1,1 +1,1 @@
-dtrain_module(checkpoint TORCH SOURCES checkpoint.cpp safetensors.cpp snapshot.cpp store.cpp USES dtrain_device dtrain_h5)
+dtrain_module(checkpoint TORCH USES dtrain_device dtrain_h5)

@@ -73,11 +73,18 @@ Key& Key::resume(OnResume rule) {
   return *this;
 }
 
+Key& Key::exclusive() {
+  is_exclusive = true;
+  return *this;
+}
+
 Key& Keys::append(std::string name, std::string help) {
-  Key& key = keys_.emplace_back();
-  key.name = std::move(name);
-  key.help = std::move(help);
-  return key;
+  // Several owners declare keys in one section, and an INI file needs those keys side by side.
+  const auto last = std::find_if(keys_.rbegin(), keys_.rend(), [&](const Key& key) {
+    return section_and_leaf(key.name).first == section_and_leaf(name).first;
+  });
+  return *keys_.insert(last == keys_.rend() ? keys_.end() : last.base(),
+                       Key{.name = std::move(name), .help = std::move(help)});
 }
 
 Key& Keys::add_parsed(std::string name, std::function<void(std::string_view)> read,
@@ -122,8 +129,8 @@ const Key& Keys::find(const Setting& setting) const {
   }
   const std::string guess = nearest(setting.key, same_leaf.empty() ? names : same_leaf);
   if (setting.place.empty()) {
-    throw InputError("unknown flag {}. Did you mean --{}? --help lists them all.",
-                     excerpt("--" + setting.key), guess);
+    throw InputError("unknown flag {}. Did you mean --{}? {} lists them all.",
+                     excerpt("--" + setting.key), guess, full_help_flag_);
   }
   throw InputError("{}: unknown key {}. Did you mean {}?{}", setting.place, excerpt(setting.key), guess,
                    guess.find('.') == std::string::npos ? " It goes above the first [section]." : "");

@@ -18,9 +18,6 @@ void AugmentConfig::declare(Keys& keys) {
       .between(0.001, 1);
   keys.add("augment.aspect", aspect, "the most that such a crop's longer side is of its shorter, as a ratio")
       .between(1, 100);
-  keys.add("augment.mixup", mixup,
-           "the alpha of mixup, which blends a lane's samples in pairs, as 0.2; 0 is off")
-      .between(0, 4);
   keys.add("augment.freq_masks", freq_masks, "SpecAugment: bands of bins to hide in each utterance")
       .between(0, 1000);
   keys.add("augment.freq_width", freq_width, "the most bins in such a band").at_least(0);

@@ -1,6 +1,3 @@
-dtrain_module(models TORCH
-  SOURCES cnn.cpp config.cpp conformer.cpp image_layers.cpp layers.cpp mlp.cpp model.cpp resnet.cpp
-          scripted.cpp scripted_file.cpp transformer.cpp yolo.cpp
-  USES dtrain_config dtrain_ops)
+dtrain_module(models TORCH USES dtrain_config dtrain_ops)
 # In a batch, GCC takes each source for a header, and warns of its private types.
 target_compile_options(dtrain_models PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)

@@ -2,6 +2,7 @@
 
 #include "dtrain/models/image_layers.hpp"
 #include "dtrain/models/model.hpp"
+#include "models/built_in.hpp"
 
 namespace dtrain {
 namespace {
@@ -63,9 +64,8 @@ class Cnn final : public ArrayModel {
 
 }  // namespace
 
-std::shared_ptr<ArrayModel> make_cnn(const ModelSizes& sizes, const ArrayModel::Ends& ends,
-                                     at::Generator& random) {
-  return std::make_shared<Cnn>(sizes, ends, random);
+ModelKind cnn_model() {
+  return {.name = "cnn", .defaults = {.width = 16, .layers = 2, .ffn = 128}, .make = make_model<Cnn>, .is_light = true};
 }
 
 }  // namespace dtrain

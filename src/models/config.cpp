@@ -6,7 +6,7 @@ namespace {
 
 void check_no_sizes(const ModelConfig& model) {
   if (model.name == "auto" && !model.width && !model.layers && !model.heads && !model.ffn && !model.dropout &&
-      !model.kernel && !model.channels && model.norm == "pre" && model.tie == "none") {
+      !model.kernel && !model.channels) {
     return;
   }
   throw InputError(
@@ -38,21 +38,6 @@ void resolve_attention(ModelConfig& model) {
   if (sizes.layers == 0) throw InputError("model.layers cannot be 0 for a {}. Give 1 or more.", model.name);
 }
 
-void resolve_conformer(ModelConfig& model) {
-  const ModelSizes sizes = model.sizes();
-  model.channels = model.channels.value_or(sizes.width);
-  if (sizes.kernel % 2 == 0) {
-    throw InputError("model.kernel {} has no middle frame. Give {} or {}.", sizes.kernel, sizes.kernel - 1,
-                     sizes.kernel + 1);
-  }
-  if (sizes.width / sizes.heads % 2 != 0) {
-    throw InputError(
-        "model.width {} over model.heads {} is odd, but a conformer's positions need pairs. Change one of "
-        "them.",
-        sizes.width, sizes.heads);
-  }
-}
-
 }  // namespace
 
 void ModelConfig::declare(Keys& keys) {
@@ -75,13 +60,6 @@ void ModelConfig::declare(Keys& keys) {
   keys.add("model.classes", classes, "auto", "classes to tell apart; auto is those in the training set")
       .between(1, 1 << 24)
       .resume(kFixed);
-  keys.add("model.norm", norm, "whether a transformer normalises before each sublayer, or after")
-      .one_of({"pre", "post"})
-      .resume(kFixed);
-  keys.add("model.tie", tie,
-           "what shares a transformer's target embedding; all is the output and the source embedding")
-      .one_of({"none", "output", "all"})
-      .resume(kFixed);
   keys.add("model.kernel", kernel, "auto", "the frames that a conformer's convolution spans; an odd number")
       .between(1, 1023)
       .resume(kFixed);
@@ -101,25 +79,24 @@ void ModelConfig::declare(Keys& keys) {
   keys.add("model.freeze", freeze, "name patterns that are left untrained").resume(kFixed);
   keys.add("model.sync_norm", sync_norm,
            "BatchNorm goes by the samples of all lanes; it needs one lane on each rank");
+  declare_kinds(model_kinds(), keys, own);
 }
 
 void ModelConfig::resolve() {
-  if (!file.empty()) return check_no_sizes(*this);
-  const ModelSizes& defaults = model_kind(name).defaults;
-  if (name.starts_with("resnet") && defaults.layers == 0 && layers > 0) {
-    throw InputError("{} has its depth in its name. Leave model.layers out.", name);
+  if (!file.empty()) {
+    check_no_sizes(*this);
+    return refuse_keys_of_other_kinds(model_kinds(), {}, own, "model.file is a whole model");
   }
-  if (name != "transformer" && (norm != "pre" || tie != "none")) {
-    throw InputError("model.norm and model.tie are for a transformer, but the model is a {}. Leave them out.",
-                     name);
-  }
+  const ModelKind& kind = model_kind(name);
+  const ModelSizes& defaults = kind.defaults;
+  refuse_keys_of_other_kinds(model_kinds(), kind.keys, own, "the model is " + name);
   if (defaults.kernel == 0 && (kernel || (channels && defaults.channels == 0))) {
     throw InputError(
         "model.kernel and model.channels are for a conformer, but the model is a {}. Leave them out.", name);
   }
   take_defaults(*this, defaults);
   if (defaults.heads > 0) resolve_attention(*this);
-  if (name == "conformer") resolve_conformer(*this);
+  if (kind.resolve != nullptr) kind.resolve(*this);
 }
 
 ModelSizes ModelConfig::sizes() const {
@@ -130,7 +107,7 @@ ModelSizes ModelConfig::sizes() const {
           .dropout = dropout.value_or(0),
           .kernel = kernel.value_or(0),
           .channels = channels.value_or(0),
-          .options = options};
+          .options = options, .own = own};
 }
 
 }  // namespace dtrain

@@ -5,6 +5,8 @@
 #include <cmath>
 
 #include "dtrain/models/attention.hpp"
+#include "models/built_in.hpp"
+#include "dtrain/core/error.hpp"
 
 namespace dtrain {
 namespace {
@@ -86,6 +88,21 @@ struct ConvolutionModule : torch::nn::Module {
   std::shared_ptr<LayerNorm> inner_norm;
   std::shared_ptr<Linear> mix;
 };
+
+void resolve_conformer(ModelConfig& model) {
+  const ModelSizes sizes = model.sizes();
+  model.channels = model.channels.value_or(sizes.width);
+  if (sizes.kernel % 2 == 0) {
+    throw InputError("model.kernel {} has no middle frame. Give {} or {}.", sizes.kernel, sizes.kernel - 1,
+                     sizes.kernel + 1);
+  }
+  if (sizes.width / sizes.heads % 2 != 0) {
+    throw InputError(
+        "model.width {} over model.heads {} is odd, but a conformer's positions need pairs. Change one of "
+        "them.",
+        sizes.width, sizes.heads);
+  }
+}
 
 }  // namespace
 
@@ -171,6 +188,10 @@ at::Tensor Conformer::forward(const at::Tensor& features, const at::Tensor& leng
   at::Tensor x = dropout(subsampled.to(at::kFloat));
   for (const auto& block : blocks_->items) x = block->forward(x, frames, dropout);
   return output_->forward(x).to(at::kFloat);
+}
+
+ModelKind conformer_model() {
+  return {.name = "conformer", .defaults = {.width = 144, .layers = 16, .heads = 4, .dropout = 0.1, .kernel = 31}, .resolve = resolve_conformer};
 }
 
 }  // namespace dtrain

@@ -1,6 +1,7 @@
 #include "dtrain/core/arithmetic.hpp"
 #include "dtrain/models/layers.hpp"
 #include "dtrain/models/model.hpp"
+#include "models/built_in.hpp"
 
 namespace dtrain {
 namespace {
@@ -32,9 +33,8 @@ class Mlp final : public ArrayModel {
 
 }  // namespace
 
-std::shared_ptr<ArrayModel> make_mlp(const ModelSizes& sizes, const ArrayModel::Ends& ends,
-                                     at::Generator& random) {
-  return std::make_shared<Mlp>(sizes, ends, random);
+ModelKind mlp_model() {
+  return {.name = "mlp", .defaults = {.width = 128, .layers = 2}, .make = make_model<Mlp>, .concatenates_inputs = true, .is_light = true};
 }
 
 }  // namespace dtrain

@@ -5,20 +5,14 @@
 #include <algorithm>
 
 #include "dtrain/core/error.hpp"
+#include "models/built_in.hpp"
 
 namespace dtrain {
 namespace {
 
 std::vector<ModelKind>& known_models() {
-  static std::vector<ModelKind> kinds = {
-      {"mlp", {.width = 128, .layers = 2}, make_mlp},
-      {"cnn", {.width = 16, .layers = 2, .ffn = 128}, make_cnn},
-      {"resnet18", {.width = 64}, make_resnet18},
-      {"resnet50", {.width = 64}, make_resnet50},
-      {"transformer", {.width = 256, .layers = 3, .heads = 4, .dropout = 0.1}, nullptr},
-      {"conformer", {.width = 144, .layers = 16, .heads = 4, .dropout = 0.1, .kernel = 31}, nullptr},
-      {"yolo", {.width = 16, .layers = 1}, nullptr},
-  };
+#define DTRAIN_DESCRIBE_MODEL(function) function(),
+  static std::vector<ModelKind> kinds = {DTRAIN_BUILT_IN_MODELS(DTRAIN_DESCRIBE_MODEL)};
   return kinds;
 }
 

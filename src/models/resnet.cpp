@@ -4,6 +4,8 @@
 
 #include "dtrain/models/image_layers.hpp"
 #include "dtrain/models/model.hpp"
+#include "models/built_in.hpp"
+#include "dtrain/core/error.hpp"
 
 namespace dtrain {
 namespace {
@@ -115,16 +117,23 @@ class ResNet final : public ArrayModel {
   std::shared_ptr<layers::Linear> fc_;
 };
 
-}  // namespace
-
-std::shared_ptr<ArrayModel> make_resnet18(const ModelSizes& sizes, const ArrayModel::Ends& ends,
-                                          at::Generator& random) {
-  return std::make_shared<ResNet>(Design{.blocks = {2, 2, 2, 2}}, sizes, ends, random);
+template <Design design>
+std::shared_ptr<ArrayModel> make_resnet(const ModelSizes& sizes, const ArrayModel::Ends& ends, at::Generator& random) {
+  return std::make_shared<ResNet>(design, sizes, ends, random);
 }
 
-std::shared_ptr<ArrayModel> make_resnet50(const ModelSizes& sizes, const ArrayModel::Ends& ends,
-                                          at::Generator& random) {
-  return std::make_shared<ResNet>(Design{.blocks = {3, 4, 6, 3}, .bottleneck = true}, sizes, ends, random);
+void refuse_layers(ModelConfig& model) {
+  if (model.layers > 0) throw InputError("{} has its depth in its name. Leave model.layers out.", model.name);
+}
+
+}  // namespace
+
+ModelKind resnet18_model() {
+  return {.name = "resnet18", .defaults = {.width = 64}, .make = make_resnet<Design{.blocks = {2, 2, 2, 2}}>, .resolve = refuse_layers, .is_light = true};
+}
+
+ModelKind resnet50_model() {
+  return {.name = "resnet50", .defaults = {.width = 64}, .make = make_resnet<Design{.blocks = {3, 4, 6, 3}, .bottleneck = true}>, .resolve = refuse_layers};
 }
 
 }  // namespace dtrain

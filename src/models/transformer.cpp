@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "dtrain/models/attention.hpp"
+#include "models/built_in.hpp"
 
 namespace dtrain {
 namespace {
@@ -152,16 +153,17 @@ struct Transformer::Output : torch::nn::Module {
   at::Tensor bias;
 };
 
-Transformer::Transformer(const ModelSizes& sizes, const Options& options, at::Generator& random)
+Transformer::Transformer(const ModelSizes& sizes, const Vocabularies& vocabularies, at::Generator& random)
     : width_(sizes.width) {
-  if (options.tie != Tie::all) {
-    source_embedding_ = add<Embedding>(*this, "source_embedding", options.source_tokens, width_, random);
+  const auto config = sizes.own.get<TransformerConfig>();
+  if (config.tie != "all") {
+    source_embedding_ = add<Embedding>(*this, "source_embedding", vocabularies.source_tokens, width_, random);
   }
-  target_embedding_ = add<Embedding>(*this, "target_embedding", options.target_tokens, width_, random);
-  if (options.tie == Tie::all) source_embedding_ = target_embedding_;
-  encoder_ = add<Stack>(*this, "encoder", sizes, false, options.post_norm, random);
-  decoder_ = add<Stack>(*this, "decoder", sizes, true, options.post_norm, random);
-  output_ = add<Output>(*this, "output", *target_embedding_, options.tie != Tie::none, random);
+  target_embedding_ = add<Embedding>(*this, "target_embedding", vocabularies.target_tokens, width_, random);
+  if (config.tie == "all") source_embedding_ = target_embedding_;
+  encoder_ = add<Stack>(*this, "encoder", sizes, false, config.norm == "post", random);
+  decoder_ = add<Stack>(*this, "decoder", sizes, true, config.norm == "post", random);
+  output_ = add<Output>(*this, "output", *target_embedding_, config.tie != "none", random);
 }
 
 at::Tensor Transformer::embed(const Embedding& embedding, const at::Tensor& tokens, int64_t first_place) {
@@ -238,6 +240,17 @@ void Transformer::Decoding::keep_sentences(const at::Tensor& places) {
 
 void Transformer::Decoding::keep_hypotheses(const at::Tensor& places) {
   for (at::Tensor& kv : output) kv = kv.index_select(0, places);
+}
+
+void TransformerConfig::declare(Keys& keys) {
+  keys.add("model.norm", norm, "whether a transformer normalises before each sublayer, or after")
+      .one_of({"pre", "post"}).resume(OnResume::fixed).exclusive();
+  keys.add("model.tie", tie, "which weights share a transformer's target embedding; all is the output layer and the source embedding")
+      .one_of({"none", "output", "all"}).resume(OnResume::fixed).exclusive();
+}
+
+ModelKind transformer_model() {
+  return {.name = "transformer", .defaults = {.width = 256, .layers = 3, .heads = 4, .dropout = 0.1}, .keys = {keys_of<TransformerConfig>}};
 }
 
 }  // namespace dtrain

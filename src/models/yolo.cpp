@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "dtrain/models/image_layers.hpp"
+#include "models/built_in.hpp"
 
 namespace dtrain {
 namespace yolo {
@@ -194,5 +195,7 @@ at::Tensor Yolo::Output::corners() const {
   const at::Tensor distances = (edges.exp() * at::arange(kBins, edges.options())).sum(3) * strides;
   return at::cat({middles - distances.slice(2, 0, 2), middles + distances.slice(2, 2)}, 2);
 }
+
+ModelKind yolo_model() { return {.name = "yolo", .defaults = {.width = 16, .layers = 1}}; }
 
 }  // namespace dtrain

@@ -1,1 +1,1 @@
-dtrain_module(optim TORCH SOURCES arena.cpp ema.cpp groups.cpp optimizer.cpp USES dtrain_config dtrain_ops)
+dtrain_module(optim TORCH USES dtrain_config dtrain_ops)

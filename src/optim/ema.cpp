@@ -36,10 +36,16 @@ void Ema::lend(const std::function<void()>& work) const {
   if (failure) std::rethrow_exception(failure);
 }
 
-NamedTensors Ema::averages() const {
+NamedTensors Ema::state_dict() const {
   NamedTensors views;
-  for (const auto& [arena, average] : averages_) append(views, arena->views_of(average));
+  for (const auto& [arena, average] : averages_) append(views, in_group("ema", arena->views_of(average)));
+  views.emplace_back("optimizer/ema_mass", mass_);
   return views;
+}
+
+void Ema::load_state_dict(const SavedState& saved) {
+  if (!saved.has("optimizer/ema_mass")) return restart();
+  saved.read_into(state_dict());
 }
 
 }  // namespace dtrain

@@ -1,33 +1,14 @@
 #include "dtrain/optim/optimizer.hpp"
 
 #include <ATen/ATen.h>
-#include <fmt/format.h>
-
-#include <map>
 
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/patterns.hpp"
+#include "optim/built_in.hpp"
 
 namespace dtrain {
-namespace {
 
-ops::UpdateRule rule_of(const OptimConfig& config) {
-  using Kind = ops::UpdateRule::Kind;
-  const std::map<std::string, Kind> kinds = {{"sgd", Kind::sgd},
-                                             {"adam", Kind::adam},
-                                             {"adamw", Kind::adamw},
-                                             {"lars", Kind::lars},
-                                             {"lamb", Kind::lamb}};
-  return {.kind = kinds.at(config.name),
-          .momentum = config.momentum,
-          .nesterov = config.nesterov,
-          .beta2 = config.beta2,
-          .epsilon = config.epsilon,
-          .clip = config.clip,
-          .trust = config.trust};
-}
-
-std::vector<ops::UpdateGroup> groups_of(const OptimConfig& config, const Arena& weights) {
+std::vector<ops::UpdateGroup> OptimizerSetup::groups() const {
   for (const ParameterGroup& group : config.groups) {
     check_patterns("optim.groups, which cannot take frozen weights", group.patterns,
                    names_of(weights.tensors()));
@@ -56,61 +37,46 @@ std::vector<ops::UpdateGroup> groups_of(const OptimConfig& config, const Arena& 
   return parts;
 }
 
-ops::UpdateState first_state(const OptimConfig& config, const Arena& weights,
-                             const ops::MovingAverage& average) {
-  const at::Tensor& flat = weights.flat();
-  return {.weights = flat,
-          .first = at::zeros_like(flat),
-          .second = config.is_sgd() ? at::Tensor() : at::zeros_like(flat),
-          .steps = at::zeros({}, flat.options()),
-          .average = average,
-          .groups = groups_of(config, weights),
-          .matrices = weights.ranges_of([](const at::Tensor& tensor) { return tensor.dim() > 1; })};
-}
-
-}  // namespace
-
 void OptimConfig::declare(Keys& keys) {
-  keys.add("optim.name", name, "the optimizer").one_of({"sgd", "adam", "adamw", "lars", "lamb"});
+  std::vector<std::string> names;
+  for (const OptimizerKind& kind : optimizer_kinds()) names.push_back(kind.name);
+  keys.add("optim.name", name, "the optimizer").one_of(names);
   keys.add("optim.lr", lr, "the peak rate at the reference batch").at_least(0);
   keys.add("optim.momentum", momentum, "the momentum of SGD and LARS, or the others' beta1").fraction();
-  keys.add("optim.nesterov", nesterov, "Nesterov momentum, for SGD and LARS");
-  keys.add("optim.beta2", beta2, "beta2, for Adam, AdamW and LAMB").fraction();
-  keys.add("optim.epsilon", epsilon, "their epsilon").at_least(1e-30);
   keys.add("optim.weight_decay", weight_decay, "weight decay").at_least(0);
   keys.add("optim.decay_all", decay_all, "false spares norms and biases from weight decay");
   keys.add("optim.clip", clip, "the largest norm of the mean gradient; 0 is off").at_least(0);
-  keys.add("optim.trust", trust, "LARS's trust coefficient").positive();
   keys.add("optim.ema", ema, "the decay of a moving average of the weights, at the reference batch; 0 is off")
       .fraction();
   keys.add_parsed(
       "optim.groups", [this](std::string_view text) { groups = parse_groups(text); },
       [this] { return write_groups(groups); },
       "name patterns with a rate or a decay of their own, as in layer* lr=0.001, fc weight_decay=0");
+  declare_kinds(optimizer_kinds(), keys, own);
 }
-
-Optimizer::Optimizer(const OptimConfig& config, const Arena& weights, const ops::MovingAverage& average)
-    : weights_(weights), update_(rule_of(config), first_state(config, weights, average)) {}
 
 void Optimizer::restart() {
-  const ops::UpdateState& state = update_.state();
-  for (const at::Tensor& kept : {state.first, state.second, state.steps}) {
-    if (kept.defined()) kept.zero_();
-  }
+  for (const auto& [name, tensor] : state_dict()) tensor.zero_();
 }
 
-NamedTensors Optimizer::state() const {
-  const ops::UpdateState& state = update_.state();
-  NamedTensors tensors = {{"step", state.steps}};
-  const NamedTensors moments = state.second.defined()
-                                   ? NamedTensors{{"exp_avg", state.first}, {"exp_avg_sq", state.second}}
-                                   : NamedTensors{{"momentum_buffer", state.first}};
-  for (const auto& [moment, flat] : moments) {
-    for (const auto& [name, view] : weights_.views_of(flat)) {
-      tensors.emplace_back(fmt::format("{}/{}", moment, name), view);
-    }
-  }
-  return tensors;
+void Optimizer::load_state_dict(const SavedState& saved) {
+  if (saved.optimizer == name_) saved.read_into(state_dict());
+}
+
+std::span<const OptimizerKind> optimizer_kinds() {
+#define DTRAIN_DESCRIBE_OPTIMIZER(function) function(),
+  static const std::vector<OptimizerKind> kinds = {DTRAIN_BUILT_IN_OPTIMIZERS(DTRAIN_DESCRIBE_OPTIMIZER)};
+  return kinds;
+}
+
+const OptimizerKind& optimizer_kind(const std::string& name) {
+  const auto found = std::ranges::find(optimizer_kinds(), name, &OptimizerKind::name);
+  if (found == optimizer_kinds().end()) throw InputError("there is no optimizer {}.", excerpt(name));
+  return *found;
+}
+
+std::unique_ptr<Optimizer> make_optimizer(const OptimizerSetup& setup) {
+  return optimizer_kind(setup.config.name).make(setup);
 }
 
 }  // namespace dtrain

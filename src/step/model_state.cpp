@@ -63,10 +63,10 @@ ModelState::Sorted ModelState::sort(torch::nn::Module& model, const std::vector<
 }
 
 ModelState::ModelState(torch::nn::Module& model, const std::vector<std::string>& frozen, c10::Device device)
-    : ModelState(sort(model, frozen), device) {}
+    : ModelState(model, sort(model, frozen), device) {}
 
-ModelState::ModelState(const Sorted& sorted, c10::Device device)
-    : weights_(sorted.weights, device),
+ModelState::ModelState(const torch::nn::Module& model, const Sorted& sorted, c10::Device device)
+    : module_(model), weights_(sorted.weights, device),
       statistics_(sorted.statistics, device),
       statistics_before_(at::empty_like(statistics_.flat())),
       counters_(at::zeros({std::ssize(sorted.counters)}, at::device(device).dtype(at::kLong))),
@@ -149,5 +149,7 @@ void ModelState::end_step(const at::Tensor& change, const at::Tensor& weight, co
   }
   if (counters_.numel() > 0) counters_.add_(counter_steps_ * applied);
 }
+
+NamedTensors ModelState::state_dict() const { return in_group("model", state_of(module_)); }
 
 }  // namespace dtrain::step

@@ -40,7 +40,7 @@ Step::Step(Task& task, const StepOptions& options, const device::Device& device,
       dropout_(options.dropout),
       model_(task.model(), options.frozen, device.torch),
       ema_(average_of(model_, options.ema_decay)),
-      optimizer_(options.optim, model_.weights(), ema_ ? ema_->of_weights() : ops::MovingAverage()),
+      optimizer_(make_optimizer({.config = options.optim, .weights = model_.weights(), .average = ema_ ? ema_->of_weights() : ops::MovingAverage()})),
       buffer_(options.lanes, kScalars + task.most_scalars() + model_.counts_size(), model_.statistics(),
               model_.weights()),
       slices_(model_.weights().ranges(), model_.weights().size(),
@@ -48,7 +48,8 @@ Step::Step(Task& task, const StepOptions& options, const device::Device& device,
       hooks_(model_.weights(), slices_, std::move(listener)),
       lane_report_(at::zeros({buffer_.slots.size(1)}, buffer_.all.options())),
       figures_(at::zeros({buffer_.slots.numel() + kFigures}, buffer_.all.options())) {
-  if (device.precision == "fp16") loss_scale_.emplace(options.batch, device.torch);
+  if (device.precision == "fp16") stateful_.push_back(&loss_scale_.emplace(options.batch, device.torch));
+  if (ema_) stateful_.push_back(&*ema_);
   // Backward adds to a gradient that is there already. So lanes add up in the arena, and a parameter that
   // a lane leaves unused gets nothing from it.
   const NamedTensors views = model_.weights().views_of(buffer_.gradients);
@@ -88,7 +89,7 @@ Loss Step::backpropagate(const Batch& batch, const LaneScalars& scalars) {
 void Step::apply(const UpdateScalars& scalars) {
   const at::Tensor totals = buffer_.slots.size(0) == 1 ? buffer_.slots[0] : buffer_.slots.sum(0);
   const bool has_statistics = model_.statistics().size() > 0;
-  const ops::UpdateOutcome outcome = optimizer_.update(
+  const ops::UpdateOutcome outcome = optimizer_->update(
       {.gradient_sum = buffer_.gradients,
        .count = totals[kCount],
        .lr = scalars.lr(),
@@ -153,7 +154,7 @@ void Step::dry_run_updates(const std::function<void()>& work) {
   const std::exception_ptr failure = attempt(work);
   model_.weights().flat().copy_(weights);
   model_.restore_buffers();
-  optimizer_.restart();
+  optimizer_->restart();
   restart_average();
   if (loss_scale_) loss_scale_->restart();
   if (failure) std::rethrow_exception(failure);
@@ -173,15 +174,14 @@ void Step::restart_average() {
   if (ema_) ema_->restart();
 }
 
-NamedTensors Step::state(const Parts& parts) const {
-  NamedTensors tensors = in_group("model", state_of(task_.model()));
-  if (parts.optimizer) append(tensors, in_group("optimizer", optimizer_.state()));
-  if (parts.loss_scale && loss_scale_) append(tensors, in_group("optimizer", loss_scale_->state()));
-  if (parts.average && ema_) {
-    append(tensors, in_group("ema", ema_->averages()));
-    tensors.emplace_back("optimizer/ema_mass", ema_->mass());
-  }
+NamedTensors Step::state_dict() const {
+  NamedTensors tensors;
+  for (const Stateful* part : stateful_) append(tensors, part->state_dict());
   return tensors;
+}
+
+void Step::load_state_dict(const SavedState& saved) {
+  for (Stateful* part : stateful_) part->load_state_dict(saved);
 }
 
 }  // namespace dtrain::step

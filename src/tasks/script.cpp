@@ -8,6 +8,7 @@
 #include "dtrain/core/error.hpp"
 #include "dtrain/models/scripted.hpp"
 #include "dtrain/tasks/fields.hpp"
+#include "tasks/built_in.hpp"
 
 namespace dtrain {
 namespace {
@@ -196,6 +197,8 @@ class Script final : public Task {
 
 }  // namespace
 
-std::unique_ptr<Task> make_script(const TaskSetup& setup) { return std::make_unique<Script>(setup); }
+TaskKind script_task() {
+  return {.name = "script", .input = Role::any, .target = Role::none, .metrics = {{"loss", false}}, .make = make_task<Script>, .first_loss_varies = true};
+}
 
 }  // namespace dtrain

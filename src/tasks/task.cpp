@@ -8,62 +8,15 @@
 #include "dtrain/core/error.hpp"
 #include "dtrain/device/streams.hpp"
 #include "dtrain/loader/scenes.hpp"
+#include "tasks/built_in.hpp"
 
 namespace dtrain {
 namespace {
 
 std::vector<TaskKind>& known_tasks() {
-  const auto for_arrays = [] { return std::vector<std::string>{"mlp", "cnn", "resnet18", "resnet50"}; };
-  static std::vector<TaskKind> kinds = {
-      {"classify",
-       Role::array,
-       Role::label,
-       for_arrays(),
-       {{"accuracy", true}, {"top5", true}, {"loss", false}},
-       make_classify},
-      {"regress",
-       Role::array,
-       Role::array,
-       for_arrays(),
-       {{"loss", false}, {"mae", false}, {"rmse", false}, {"r2", true}},
-       make_regress},
-      {"seq2seq",
-       Role::tokens,
-       Role::tokens,
-       {"transformer"},
-       {{"accuracy", true}, {"bleu", true}, {"loss", false}},
-       make_seq2seq},
-      {"ctc",
-       Role::frames,
-       Role::tokens,
-       {"conformer"},
-       {{"wer", false}, {"cer", false}, {"loss", false}},
-       make_ctc,
-       ctc_target_fits},
-      {"detect",
-       Role::scene,
-       Role::objects,
-       {"yolo"},
-       {{"map", true},
-        {"map50", true},
-        {"map75", true},
-        {"mask_map", true},
-        {"mask_map50", true},
-        {"loss", false}},
-       make_detect,
-       nullptr,
-       /*by_shape=*/true,
-       detect_annotations,
-       check_detect,
-       /*scripts_vary_shapes=*/true},
-      {"script", Role::any, Role::none, {}, {{"loss", false}}, make_script},
-  };
+#define DTRAIN_DESCRIBE_TASK(function) function(),
+  static std::vector<TaskKind> kinds = {DTRAIN_BUILT_IN_TASKS(DTRAIN_DESCRIBE_TASK)};
   return kinds;
-}
-
-TaskKind taking_any_input(TaskKind kind) {
-  kind.input = Role::any;
-  return kind;
 }
 
 }  // namespace
@@ -77,9 +30,6 @@ void LossConfig::declare(Keys& keys) {
   keys.add("loss.label_smoothing", label_smoothing,
            "in training, the share of each label that is spread over all classes or tokens")
       .fraction();
-  keys.add("loss.name", name, "what regress minimises").one_of({"mse", "mae", "huber"});
-  keys.add("loss.delta", delta, "the error at which the Huber loss turns from squared to absolute")
-      .positive();
 }
 
 Value Task::parse_input(std::string_view text) const {
@@ -103,28 +53,13 @@ NamedTensors Task::view(const Batch& batch) const {
 
 std::span<const TaskKind> task_kinds() { return known_tasks(); }
 
-const TaskKind& task_kind(const std::string& name, bool scripted) {
-  const auto find = [](const std::string& wanted) -> const TaskKind& {
-    std::vector<std::string> names;
-    for (const TaskKind& kind : task_kinds()) {
-      if (kind.name == wanted) return kind;
-      names.push_back(kind.name);
-    }
-    throw InputError("task is not set. Give --task with one of {}.", join(names, ", "));
-  };
-  if (!scripted || (name != "classify" && name != "regress")) return find(name);
-  static const TaskKind classify = taking_any_input(find("classify"));
-  static const TaskKind regress = taking_any_input(find("regress"));
-  return name == classify.name ? classify : regress;
-}
-
-const TaskKind& mosaic_task_kind() {
-  static const TaskKind kind = [] {
-    TaskKind detect = task_kind("detect");
-    detect.by_shape = false;
-    return detect;
-  }();
-  return kind;
+const TaskKind& task_kind(const std::string& name) {
+  std::vector<std::string> names;
+  for (const TaskKind& kind : task_kinds()) {
+    if (kind.name == name) return kind;
+    names.push_back(kind.name);
+  }
+  throw InputError("task is not set. Give --task with one of {}.", join(names, ", "));
 }
 
 void add_task(TaskKind kind) {
@@ -141,11 +76,14 @@ void add_task(TaskKind kind) {
   known_tasks().push_back(std::move(kind));
 }
 
-void add_model(ModelKind kind) {
-  for (TaskKind& task : known_tasks()) {
-    if (task.name == "classify" || task.name == "regress") task.models.push_back(kind.name);
+void add_model(ModelKind kind) { add_model_kind(std::move(kind)); }
+
+std::vector<std::string> TaskKind::model_names() const {
+  std::vector<std::string> names = models;
+  for (const ModelKind& model : model_kinds()) {
+    if (takes_array_models && model.make != nullptr && std::ranges::count(names, model.name) == 0) names.push_back(model.name);
   }
-  add_model_kind(std::move(kind));
+  return names;
 }
 
 int64_t TaskKind::length(const Shard& shard, int64_t sample) const {

@@ -1,4 +1,4 @@
-#include "dtrain/train/control.hpp"
+#include "train/control.hpp"
 
 #include <algorithm>
 #include <array>
@@ -20,49 +20,27 @@ std::optional<double> deadline_of(const RunConfig& run, const Stopwatch& launch)
 
 }  // namespace
 
-Period::Period(Span span, const Schedule& schedule)
-    : span_(span),
-      steps_(std::max(
-          span.amount * static_cast<double>(span.unit == Span::Unit::epochs ? schedule.steps_per_epoch() : 1),
-          1.0)),
-      shift_(span.unit == Span::Unit::epochs ? schedule.handover().epochs_shift : 0) {}
-
-bool Period::due(int64_t step) const {
-  return span_.is_time() ? since_.seconds() >= span_.amount : times_by(step) > times_by(step - 1);
-}
-
-Eta::Chore Period::chore(int64_t step, int64_t last_step) const {
-  if (step >= last_step) return {};
-  if (span_.is_time()) return {.remaining = 1, .every_seconds = span_.amount};
-  return {.remaining = times_by(last_step - 1) - times_by(step) + 1};
-}
-
-// Not a remainder of whole steps, so that every other half epoch falls on an epoch's end.
-int64_t Period::times_by(int64_t step) const {
-  return static_cast<int64_t>((static_cast<double>(step + shift_) + 1e-6) / steps_);
-}
-
-Control::Control(const Config& config, const Schedule& schedule, int64_t first_step, Stopwatch launch,
+Control::Control(const Options& options, const Schedule& schedule, int64_t first_step, Stopwatch launch,
                  const Group& group)
     : group_(group),
-      config_(config),
+      options_(options),
       schedule_(schedule),
-      logging_(config.log.every, schedule),
-      validating_(config.valid.every, schedule),
-      saving_(config.checkpoint.every, schedule),
+      logging_(options.log_every, schedule),
+      validating_(options.valid.every, schedule),
+      saving_(options.checkpoint.every, schedule),
       epochs_(Span::epochs(1), schedule),
       launch_(launch),
       first_step_(first_step),
-      deadline_(deadline_of(config.run, launch)) {
-  if (config.run.check_every) checking_.emplace(*config.run.check_every, schedule);
-  if (config.valid.quick_every) quick_.emplace(*config.valid.quick_every, schedule);
+      deadline_(deadline_of(options.run, launch)) {
+  if (options.run.check_every) checking_.emplace(*options.run.check_every, schedule);
+  if (options.valid.quick_every) quick_.emplace(*options.valid.quick_every, schedule);
 }
 
 Orders Control::first_orders(bool validation_due) const {
   Ending ending = Ending::none;
-  if (config_.run.stop_after && config_.run.stop_after->amount == 0) ending = Ending::stop_after;
+  if (options_.run.stop_after && options_.run.stop_after->amount == 0) ending = Ending::stop_after;
   if (first_step_ >= schedule_.total_steps()) ending = Ending::finished;
-  return {.validate = validation_due && !config_.data.valid.empty(), .ending = ending};
+  return {.validate = validation_due && options_.validates, .ending = ending};
 }
 
 Orders Control::decide(int64_t step, bool graphs_failed) {
@@ -75,10 +53,10 @@ Orders Control::decide(int64_t step, bool graphs_failed) {
   group_.max(wishes);
   const auto [agreed, log, check, validate, quick, save, end_graphs] = wishes;
   const auto ending = static_cast<Ending>(agreed);
-  const bool keep = config_.checkpoint.each_epoch && epochs_.due(step);
+  const bool keep = options_.checkpoint.each_epoch && epochs_.due(step);
   return {.log = log != 0 || ending != Ending::none,
           .check_replicas = check != 0,
-          .validate = !config_.data.valid.empty() && (validate != 0 || ending == Ending::finished),
+          .validate = options_.validates && (validate != 0 || ending == Ending::finished),
           .validate_quickly = quick != 0 && validate == 0 && ending != Ending::finished,
           .save = save != 0 || keep,
           .keep = keep,
@@ -98,12 +76,12 @@ Ending Control::emergency() const {
   if (job::signalled()) return Ending::signal;
   if (!deadline_) return Ending::none;
   // Until a save has been timed the reserve is a guess, which must not eat a short allocation.
-  const double in_hand = config_.run.time_margin ? 0 : std::min(reserve_, *deadline_ / 4);
+  const double in_hand = options_.run.time_margin ? 0 : std::min(reserve_, *deadline_ / 4);
   return launch_.seconds() + in_hand >= *deadline_ ? Ending::time_limit : Ending::none;
 }
 
 bool Control::stop_after_reached(int64_t step) const {
-  const std::optional<Span>& span = config_.run.stop_after;
+  const std::optional<Span>& span = options_.run.stop_after;
   if (!span) return false;
   if (span->is_time()) return launch_.seconds() >= span->amount;
   return step - first_step_ >= span->in_steps(schedule_.steps_per_epoch());

@@ -1,22 +1,22 @@
-#include "dtrain/train/dry_run.hpp"
+#include "train/dry_run.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <set>
 
 #include "dtrain/ops/kernel_check.hpp"
-#include "dtrain/train/lengths.hpp"
-#include "dtrain/train/validation.hpp"
+#include "dtrain/run/lengths.hpp"
+#include "dtrain/step/evaluator.hpp"
 
 namespace dtrain {
 namespace {
 
-std::optional<images::Size> largest_frame(const Run& run, int64_t bucket) {
+std::optional<images::Size> largest_frame(const DryRun& trial, int64_t bucket) {
   std::vector<int64_t> lengths;
-  for (const auto& [length, samples] : run.train.histogram) {
-    if (run.plan.buckets.of(length) == bucket) lengths.push_back(length);
+  for (const auto& [length, samples] : trial.train.histogram) {
+    if (trial.plan.buckets.of(length) == bucket) lengths.push_back(length);
   }
-  return run.task->largest_frame(lengths);
+  return trial.task.largest_frame(lengths);
 }
 
 struct LargeBatches {
@@ -37,34 +37,34 @@ void as_trial_of(const std::string& description, const Group& group, const std::
   });
 }
 
-LargeBatches largest_batches(const Run& run, const Group& group) {
-  const Buckets& buckets = run.plan.buckets;
-  std::vector<int64_t> sizes = buckets.count(run.train.histogram);
+LargeBatches largest_batches(const DryRun& trial, const Group& group) {
+  const Buckets& buckets = trial.plan.buckets;
+  std::vector<int64_t> sizes = buckets.count(trial.train.histogram);
   for (int64_t b = 0; b < buckets.size(); ++b) {
-    sizes[b] = std::min(buckets.capacity(b), ceil_div(sizes[b], run.plan.lanes));
+    sizes[b] = std::min(buckets.capacity(b), ceil_div(sizes[b], trial.plan.lanes));
   }
   // Memory goes with the tokens, and in attention with the square of the length.
   std::set<int64_t> largest;
   for (const double power : {1, 2}) {
     std::vector<double> costs(buckets.size());
     for (int64_t b = 0; b < buckets.size(); ++b) {
-      const std::optional<images::Size> frame = largest_frame(run, b);
+      const std::optional<images::Size> frame = largest_frame(trial, b);
       costs[b] = static_cast<double>(sizes[b]) * std::pow(frame ? frame->bytes() : buckets.edges()[b], power);
     }
     largest.insert(std::ranges::max_element(costs) - costs.begin());
   }
   LargeBatches found;
   for (const int64_t b : largest) {
-    const std::vector<int64_t> longest = longest_samples(run.train, buckets, b, run.config, group);
+    const std::vector<int64_t> longest = longest_samples(trial.train, trial.plan, b, group);
     std::vector<int64_t> positions(sizes[b], longest[0]);
     std::copy_n(longest.begin(), std::min(longest.size(), positions.size()), positions.begin());
-    Collation how = training_collation(run.device, buckets, b, std::nullopt);
-    how.trial_frame = largest_frame(run, b);
+    Collation how = training_collation(trial.device, buckets, b, std::nullopt);
+    how.trial_frame = largest_frame(trial, b);
     found.descriptions.push_back(
         counted(sizes[b], "sample") +
-        (buckets.edges()[b] > 1 ? " of " + run.config.kind().length_text(buckets.edges()[b]) : ""));
+        (buckets.edges()[b] > 1 ? " of " + trial.train.kind.length_text(buckets.edges()[b]) : ""));
     as_trial_of(found.descriptions.back(), group, [&] {
-      found.batches.push_back(run.task->collate(Samples(*run.train.data, positions), how));
+      found.batches.push_back(trial.task.collate(Samples(*trial.train.data, positions), how));
     });
   }
   return found;
@@ -86,11 +86,11 @@ std::optional<std::string> first_failure(const std::optional<std::string>& own, 
 }
 
 /// Says whether the batches have been tried, on kernels that all ranks have found right.
-bool try_kernels(Run& run, const LargeBatches& largest, Replica& replica, const Group& group) {
-  Execution& execution = run.execution;
-  if (group.first_where(run.device.kernels != "cuda" || !ops::has_cuda_kernels())) {
+bool try_kernels(const DryRun& trial, const LargeBatches& largest, Replica& replica, const Group& group,
+                 Execution& execution, std::vector<Warning>& warnings) {
+  if (group.first_where(trial.device.kernels != "cuda" || !ops::has_cuda_kernels())) {
     execution.kernels = "aten";
-    execution.why_aten = ops::has_cuda_kernels() && run.device.kernels != "cuda"
+    execution.why_aten = ops::has_cuda_kernels() && trial.device.kernels != "cuda"
                              ? "DTRAIN_KERNELS asks for them"
                              : "this build had no nvcc";
     return false;
@@ -99,7 +99,7 @@ bool try_kernels(Run& run, const LargeBatches& largest, Replica& replica, const 
   try {
     ops::note_kernel_signatures([&] { try_batches(largest, replica, group); });
     group.activity().enter("checking the kernels");
-    group.together([&] { mismatch = ops::check_cuda_kernels(run.device); });
+    group.together([&] { mismatch = ops::check_cuda_kernels(trial.device); });
     mismatch = first_failure(mismatch, group);
   } catch (const SharedError& error) {
     // If the kernels are not to blame, the trial on ATen fails too, and is the one to tell.
@@ -109,8 +109,8 @@ bool try_kernels(Run& run, const LargeBatches& largest, Replica& replica, const 
   ops::disable_cuda_kernels();
   execution.kernels = "aten";
   execution.why_aten = "dtrain's failed their check";
-  run.progress.device = run.device.description;
-  run.warnings.push_back(
+  execution.kernels_failed = true;
+  warnings.push_back(
       {.kind = "kernel_fallback",
        .message = fmt::format(
            "all ranks train on ATen's kernels, which are slower, since dtrain's failed their check: {}. "
@@ -119,74 +119,76 @@ bool try_kernels(Run& run, const LargeBatches& largest, Replica& replica, const 
   return false;
 }
 
-void try_graphs(Run& run, const LargeBatches& largest, Replica& replica, const Group& group) {
-  const std::string& wanted = run.config.run.graphs;
-  std::optional<std::string> obstacle = run.task->capture_obstacle();
-  if (!run.device.is_gpu()) obstacle = "the run is on CPUs";
-  if (obstacle && wanted == "on") {
+void try_graphs(const DryRun& trial, const LargeBatches& largest, Replica& replica, const Group& group,
+                Execution& execution) {
+  std::optional<std::string> obstacle = trial.task.capture_obstacle();
+  if (!trial.device.is_gpu()) obstacle = "the run is on CPUs";
+  if (obstacle && execution.graphs_required) {
     throw SharedError(fmt::format("run.graphs is on, but {}. Give --run.graphs auto.", *obstacle),
                       Blame::input);
   }
-  if (obstacle || wanted == "off") {
-    run.execution.why_eager = obstacle.value_or("run.graphs is off");
+  if (obstacle || trial.graphs == "off") {
+    execution.why_eager = obstacle.value_or("run.graphs is off");
     return;
   }
   group.activity().enter("capturing graphs");
   group.together([&] { replica.executor().begin_graphs(largest.batches); });
-  run.execution.graphs = true;
-  if (const auto warning = share_graph_failure(run, replica, group)) run.warnings.push_back(*warning);
+  execution.graphs = true;
 }
 
 }  // namespace
 
-void dry_run_step(Run& run, Replica& replica, const Group& group) {
-  const bool on_gpu = run.device.is_gpu();
-  run.execution.kernels = run.device.kernels;
+Execution dry_run_step(const DryRun& trial, int64_t step, Replica& replica, const Group& group,
+                       std::vector<Warning>& warnings) {
+  const bool on_gpu = trial.device.is_gpu();
+  Execution execution{.graphs_required = trial.graphs == "on", .kernels = trial.device.kernels};
   LargeBatches largest;
   // Where all samples have one size the first step shows as much, and on a CPU a trial may take many seconds.
-  // Synchronised BatchNorm learns from the trial which sums a pass makes.
-  if (run.has_users_code() || on_gpu || run.train.histogram.size() > 1 || run.config.model.sync_norm) {
+  if (trial.always || on_gpu || trial.train.histogram.size() > 1) {
     group.activity().enter("trying the largest batch");
-    largest = largest_batches(run, group);
+    largest = largest_batches(trial, group);
   }
-  if (!on_gpu || !try_kernels(run, largest, replica, group)) try_batches(largest, replica, group);
-  try_graphs(run, largest, replica, group);
+  if (!on_gpu || !try_kernels(trial, largest, replica, group, execution, warnings))
+    try_batches(largest, replica, group);
+  try_graphs(trial, largest, replica, group, execution);
+  if (const auto warning = share_graph_failure(execution, step, replica, group)) warnings.push_back(*warning);
+  return execution;
 }
 
-void dry_run_validation(const Run& run, Replica& replica, const Group& group) {
+void dry_run_validation(Validation validation, Task& task, const std::string& metric, Replica& replica) {
   Workers workers(1);
-  Validation validation(*run.valid.at(0).data, run.config, run.device, group, {.samples = 2});
   Json event;
   replica.with_weights(/*averaged=*/false, [&] {
-    event = validation.run(*run.task, workers, 0, [] { return false; }).value_or(Json());
+    event = validation.run(task, workers, 0, [] { return false; }).value_or(Json());
   });
-  if (event.contains(run.config.valid.metric)) return;
+  if (event.contains(metric)) return;
   std::vector<std::string> names;
   for (const auto& [name, value] : event.items()) {
     if (value.is_number_float() && name != "seconds") names.push_back(name);
   }
   throw SharedError(
       fmt::format("valid.metric is {}, but in validation the model gives only {}. Choose one of those.",
-                  excerpt(run.config.valid.metric), join(names, ", ")),
+                  excerpt(metric), join(names, ", ")),
       Blame::input);
 }
 
-std::optional<Warning> share_graph_failure(Run& run, Replica& replica, const Group& group) {
-  if (!run.execution.graphs) return std::nullopt;
+std::optional<Warning> share_graph_failure(Execution& execution, int64_t step, Replica& replica,
+                                           const Group& group) {
+  if (!execution.graphs) return std::nullopt;
   const std::optional<std::string> failure = first_failure(replica.executor().graph_failure(), group);
   if (!failure) return std::nullopt;
-  if (run.config.run.graphs == "on") {
+  if (execution.graphs_required) {
     throw SharedError(
         fmt::format("run.graphs is on, but {}. Give --run.graphs auto to go on without graphs.", *failure),
         Blame::run);
   }
   replica.executor().end_graphs(*failure);
-  run.execution.graphs = false;
-  run.execution.why_eager = "graphs were given up";
+  execution.graphs = false;
+  execution.why_eager = "graphs were given up";
   return Warning{
       .kind = "graph_fallback",
       .message = fmt::format("all ranks go on without CUDA graphs, which is slower, since {}.", *failure),
-      .details = {{"step", run.progress.position.step}}};
+      .details = {{"step", step}}};
 }
 
 }  // namespace dtrain

@@ -1,4 +1,4 @@
-#include "dtrain/train/guards.hpp"
+#include "train/guards.hpp"
 
 #include <fmt/ranges.h>
 

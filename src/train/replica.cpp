@@ -1,4 +1,4 @@
-#include "dtrain/train/replica.hpp"
+#include "train/replica.hpp"
 
 #include <ATen/ATen.h>
 
@@ -10,43 +10,36 @@
 namespace dtrain {
 namespace {
 
-step::StepOptions step_options(const Config& config, const Group& group) {
-  step::StepOptions options{.lanes = config.batch.lanes.value_or(1),
-                            .batch = std::max<int64_t>(config.batch.budget(), 1),
-                            .dropout = config.model.sizes().dropout,
-                            .frozen = config.model.freeze,
-                            .optim = config.optim};
-  // A step that takes k times the data counts as k steps (Busbridge et al. 2023).
-  if (config.optim.ema > 0) options.ema_decay = std::pow(config.optim.ema, config.scaling().k);
-  if (group.size() > 1 && !config.run.device.reproducible) {
-    options.slice_floats = static_cast<int64_t>(std::ceil(config.reduce.slice_mb * 1e6 / sizeof(float)));
+step::StepOptions step_options(const ReplicaOptions& options, const Group& group) {
+  step::StepOptions sliced = options.step;
+  if (group.size() > 1 && !options.reproducible) {
+    sliced.slice_floats = static_cast<int64_t>(std::ceil(options.reduce.slice_mb * 1e6 / sizeof(float)));
   }
-  return options;
+  return sliced;
 }
 
 }  // namespace
 
-Replica::Replica(Task& task, const Config& config, const device::Device& device, Communicator& communicator,
-                 const Group& group, Progress& progress)
+Replica::Replica(Task& task, const ReplicaOptions& options, const device::Device& device,
+                 Communicator& communicator, const Group& group, int64_t& fixed_point_bits)
     : task_(task),
       group_(group),
       communicator_(communicator),
-      runner_(device, config.batch),
-      dropout_key_(RandomKey(config.run.seed).with("dropout")),
-      optimizer_name_(config.optim.name),
-      step_(task, step_options(config, group), device,
+      runner_(device, options.batch),
+      dropout_key_(RandomKey(options.seed).with("dropout")),
+      step_(task, step_options(options, group), device,
             {.on_slice = [this](Range slice) { on_slice(slice); },
              .on_progress =
                  [this] {
                    if (lane_.sends) reducer_->advance();
                  }}),
-      reducer_(config.run.device.reproducible
-                   ? step::make_exact_reducer(step_.buffer(), progress.fixed_point_bits, communicator, group)
+      reducer_(options.reproducible
+                   ? step::make_exact_reducer(step_.buffer(), fixed_point_bits, communicator, group)
                    : step::make_float_reducer(step_.buffer(), step_.slices(),
-                                              group.size() > 1 && config.reduce.precision == "bf16",
+                                              group.size() > 1 && options.reduce.precision == "bf16",
                                               communicator)),
-      executor_(step_, communicator, config.run.device.reproducible) {
-  if (config.model.sync_norm) norms_.emplace(task.model(), communicator, device.torch);
+      executor_(step_, communicator, options.reproducible) {
+  if (options.sync_norm) norms_.emplace(task.model(), communicator, device.torch);
 }
 
 void Replica::take_first_weights_from_root() {
@@ -181,13 +174,12 @@ int64_t Replica::checksum() const {
       .item<int64_t>();
 }
 
-void Replica::load(const fs::path& checkpoint, const OptimConfig& saved) {
-  // Under run.precision mixed, the last launch may have had a GPU that needed no loss scale.
-  const step::Step::Parts parts{.optimizer = saved.name == optimizer_name_,
-                                .average = saved.ema > 0,
-                                .loss_scale = has_tensor(checkpoint, "optimizer/loss_scale")};
-  load_tensors(checkpoint, step_.state(parts), group_.activity().pulser());
-  if (!parts.average) step_.restart_average();
+void Replica::load(const fs::path& checkpoint, const std::string& saved_optimizer) {
+  step_.load_state_dict(
+      {.optimizer = saved_optimizer,
+       .has = [&](const std::string& path) { return has_tensor(checkpoint, path); },
+       .read_into =
+           [&](const NamedTensors& into) { load_tensors(checkpoint, into, group_.activity().pulser()); }});
 }
 
 }  // namespace dtrain

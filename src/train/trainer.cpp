@@ -1,10 +1,9 @@
-#include "dtrain/train/trainer.hpp"
+#include "train/trainer.hpp"
 
 #include <algorithm>
 #include <utility>
 
-#include "dtrain/train/dry_run.hpp"
-#include "dtrain/train/lengths.hpp"
+#include "train/dry_run.hpp"
 
 namespace dtrain {
 namespace {
@@ -25,107 +24,87 @@ constexpr double kSecondsWorthATrial = 20;
 constexpr double kFirstReview = 30;
 constexpr double kLongestBetweenReviews = 600;
 
-Feed::Options feed_options(const Run& run, const Group& group) {
-  return {.sampler = sampler_options(run.config, group.rank(), group.size()),
-          .start = run.progress.position,
-          .closed_deals = run.progress.closed_deals,
-          .last_step = run.plan.schedule.total_steps(),
-          .ahead = run.config.data.prefetch,
-          .device = run.device,
-          .cache = run.pictures.get(),
-          .kind = &run.config.kind(),
-          .closing_steps = run.config.augment.mosaic_off.in_steps(run.plan.schedule.steps_per_epoch())};
-}
-
-std::optional<Validator> make_validator(Run& run, Replica& replica, Reporter& reporter, Workers& workers,
-                                        const Group& group) {
-  if (run.valid.empty()) return std::nullopt;
-  return std::optional<Validator>(std::in_place, run, replica, reporter, workers, group);
-}
-
 }  // namespace
 
-Trainer::Trainer(Run& run, Replica& replica, Saver& saver, Reporter& reporter, const Group& group,
-                 Stopwatch launch)
-    : run_(run),
+Trainer::Trainer(const Parts& parts, Continuation& state, Execution& execution, const Group& group)
+    : progress_(state.progress),
+      plan_(state.plan),
+      execution_(execution),
       group_(group),
-      replica_(replica),
-      saver_(saver),
-      reporter_(reporter),
-      workers_(run.config.data.workers),
-      feed_(feed_options(run, group), make_deck(run.train, run.plan.buckets, run.config, group),
-            run.plan.buckets, *run.task, *run.train.data, workers_, group),
-      control_(run.config, run.plan.schedule, run.progress.position.step, launch, group),
-      skips_(run.plan.schedule.total_steps(), group),
-      validator_(make_validator(run, replica, reporter, workers_, group)),
-      books_(run, replica.communicator(), group, launch),
-      next_review_(books_.elapsed() + kFirstReview) {}
+      loader_(parts.loader),
+      replica_(parts.replica),
+      control_(parts.control),
+      validator_(parts.validator),
+      saver_(parts.saver),
+      reporter_(parts.reporter),
+      timer_(parts.timer),
+      skips_(plan_.schedule.total_steps(), group),
+      next_review_(timer_.elapsed() + kFirstReview) {}
 
 Ending Trainer::loop() {
   Activity& activity = group_.activity();
-  Ending ending = carry_out(control_.first_orders(run_.progress.validation_due));
+  Ending ending = carry_out(control_.first_orders(progress_.validation_due));
   while (ending == Ending::none) {
-    const int64_t number = run_.progress.position.step + 1;
+    const int64_t number = progress_.position.step + 1;
     activity.set_step(number);
     activity.enter("data");
-    StepInput step = feed_.next();
+    StepInput step = loader_.next();
     if (!step.failure) step.failure = saver_.trouble();
-    books_.begin_step(step);
+    timer_.begin_step(step);
     clock_.charge(Phase::data);
 
     activity.enter("compute");
     replica_.run_lanes(step, measures_noise(number), clock_);
-    books_.add_norm_seconds(replica_.norm_seconds());
+    timer_.add_norm_seconds(replica_.norm_seconds());
     activity.enter("reduce");
     replica_.reduce();
     clock_.charge(Phase::reduce);
 
     activity.enter("update");
-    replica_.update(run_.plan.schedule.lr(number));
-    run_.progress.move_to(step.plan.position);
+    replica_.update(plan_.schedule.lr(number));
+    progress_.move_to(step.plan.position);
     reporter_.samples(step.plan);
     clock_.charge(Phase::update);
     // A GPU then has one whole step in hand, and the host's clock and votes keep close to it.
     clock_.catch_up(/*steps_ahead=*/1);
 
-    const Orders orders = control_.decide(number, run_.execution.graphs && !replica_.executor().has_graphs());
+    const Orders orders = control_.decide(number, execution_.graphs && !replica_.executor().has_graphs());
     clock_.charge(Phase::wait);
     report(orders);
     ending = carry_out(orders);
   }
   saver_.finish();
-  books_.set_aside(Phase::saving);
-  books_.close();
-  reporter_.account(books_.account());
+  timer_.set_aside(Phase::saving);
+  timer_.close();
+  reporter_.account(timer_.account(progress_.position.step));
   return ending;
 }
 
 Ending Trainer::carry_out(Orders orders) {
-  Progress& progress = run_.progress;
   if (orders.end_graphs) {
-    if (const auto warning = share_graph_failure(run_, replica_, group_)) reporter_.warn(*warning);
+    if (const auto warning = share_graph_failure(execution_, progress_.position.step, replica_, group_))
+      reporter_.warn(*warning);
   }
   if (orders.check_replicas && group_.size() > 1) {
-    check_replicas(replica_.checksum(), progress.position.step, group_);
-    books_.set_aside(Phase::logging);
+    check_replicas(replica_.checksum(), progress_.position.step, group_);
+    timer_.set_aside(Phase::logging);
   }
   // While steps are being skipped, a periodic save would only push a sound checkpoint out.
   orders.save = orders.keep || (orders.save && !skips_.skipping());
   if (orders.validate) {
     validate(orders);
   } else {
-    progress.validation_due = false;
+    progress_.validation_due = false;
     if (orders.log && orders.ending == Ending::none) foresee_validation();
   }
-  if (orders.validate_quickly && validator_) {
+  if (orders.validate_quickly && validator_ != nullptr) {
     validator_->validate_quickly([&] { return control_.emergency() != Ending::none; });
-    quick_seconds_ = books_.set_aside(Phase::validation);
+    quick_seconds_ = timer_.set_aside(Phase::validation);
   }
   if (orders.save || orders.ending != Ending::none) {
-    if (orders.keep) progress.epoch_ends[progress.position.epoch] = progress.position.step;
-    progress.note_save(run_.config.checkpoint.keep);
-    saver_.save();
-    saving_seconds_ = books_.set_aside(Phase::saving);
+    if (orders.keep) progress_.epoch_ends[progress_.position.epoch] = progress_.position.step;
+    saver_.save(progress_);
+    saving_seconds_ = timer_.set_aside(Phase::saving);
   }
   control_.done(orders);
   // A save may have to wait for the one before it.
@@ -136,7 +115,7 @@ Ending Trainer::carry_out(Orders orders) {
 void Trainer::report(const Orders& orders) {
   const bool due =
       orders.log || orders.validate || orders.validate_quickly || orders.save || orders.check_replicas;
-  if (due || run_.progress.position.step % kMostUnreadSteps == 0) {
+  if (due || progress_.position.step % kMostUnreadSteps == 0) {
     clock_.catch_up(/*steps_ahead=*/0);
     const std::vector<StepResult> results = replica_.take_results();
     clock_.charge(Phase::compute);
@@ -144,7 +123,7 @@ void Trainer::report(const Orders& orders) {
       reporter_.result(result);
       for (const Warning& warning : skips_.note(result)) reporter_.warn(warning);
       if (result.applied && result.measured) {
-        run_.progress.noise.add(result.counting_lanes, result.count, result.lane_squares, result.grad_norm);
+        progress_.noise.add(result.counting_lanes, result.count, result.lane_squares, result.grad_norm);
       }
     }
     skips_.check();
@@ -155,44 +134,43 @@ void Trainer::report(const Orders& orders) {
 }
 
 void Trainer::log(double eta) {
-  const double elapsed = books_.elapsed();
-  reporter_.step(books_.take_steps(), elapsed, eta);
+  const double elapsed = timer_.elapsed();
+  reporter_.step(timer_.take_steps(), elapsed, eta);
   if (group_.first_where(elapsed >= next_review_)) {
     next_review_ = elapsed + std::min(elapsed, kLongestBetweenReviews);
-    reporter_.account(books_.account());
+    reporter_.account(timer_.account(progress_.position.step));
     reporter_.review();
   }
   // Rank 0 alone writes, and the others' wait for that is no fault of any loader's.
   group_.together([] {});
-  logging_seconds_ = books_.set_aside(Phase::logging);
+  logging_seconds_ = timer_.set_aside(Phase::logging);
 }
 
 /// A search or a large set can cost any number of steps, so the ETA needs a measurement long before the first
 /// is due.
 void Trainer::foresee_validation() {
-  const int64_t last = run_.plan.schedule.total_steps();
-  const int64_t taken = run_.progress.position.step - first_step_;
-  if (!validator_ || validation_seconds_ || foreseen_ ||
+  const int64_t last = plan_.schedule.total_steps();
+  const int64_t taken = progress_.position.step - first_step_;
+  if (validator_ == nullptr || validation_seconds_ || foreseen_ ||
       taken * kStepsPerStepBeforeTrial < last - first_step_) {
     return;
   }
   foreseen_ = true;
   if (!group_.first_where(seconds_left({}) >= kSecondsWorthATrial)) return;
   validation_seconds_ = validator_->foresee_seconds();
-  books_.set_aside(Phase::validation);
+  timer_.set_aside(Phase::validation);
 }
 
 /// Orders a save if the model is among the best. If a stop cuts in, it orders that, and the next launch
 /// validates.
 void Trainer::validate(Orders& orders) {
-  if (!validator_) return;
-  Progress& progress = run_.progress;
+  if (validator_ == nullptr) return;
   // One that outlasts a whole allocation would otherwise be put off for ever.
-  const Ending least = progress.validation_due ? Ending::signal : Ending::time_limit;
+  const Ending least = progress_.validation_due ? Ending::signal : Ending::time_limit;
   const std::optional<Validator::Verdict> verdict =
       validator_->validate([&] { return control_.emergency() >= least; });
-  const double seconds = books_.set_aside(Phase::validation);
-  progress.validation_due = !verdict;
+  const double seconds = timer_.set_aside(Phase::validation);
+  progress_.validation_due = !verdict;
   if (!verdict) {
     const auto emergency = static_cast<Ending>(group_.max(static_cast<int64_t>(control_.emergency())));
     if (orders.ending != Ending::stop_after) orders.ending = emergency;
@@ -200,7 +178,7 @@ void Trainer::validate(Orders& orders) {
   }
   orders.save |= verdict->keep;
   validation_seconds_ = seconds;
-  progress.gave_up = verdict->give_up;
+  progress_.gave_up = verdict->give_up;
   if (!verdict->give_up) return;
   orders.ending = Ending::finished;
   log(/*eta=*/0);
@@ -209,22 +187,22 @@ void Trainer::validate(Orders& orders) {
 
 bool Trainer::measures_noise(int64_t step) const {
   const int64_t every =
-      std::clamp<int64_t>(run_.plan.schedule.total_steps() / kNoiseSamples, 1, kMostStepsPerNoiseSample);
-  return run_.plan.lanes > 1 && (step - 1) % every == 0;
+      std::clamp<int64_t>(plan_.schedule.total_steps() / kNoiseSamples, 1, kMostStepsPerNoiseSample);
+  return plan_.lanes > 1 && (step - 1) % every == 0;
 }
 
 double Trainer::seconds_left(const Orders& orders) const {
-  const int64_t step = run_.progress.position.step;
-  const int64_t last = run_.plan.schedule.total_steps();
+  const int64_t step = progress_.position.step;
+  const int64_t last = plan_.schedule.total_steps();
   Eta::Chore saving = control_.saving().chore(step, last);
   saving.seconds = saving_seconds_;
   Eta::Chore validating;
-  if (validator_) {
+  if (validator_ != nullptr) {
     validating = control_.validating().chore(step, last);
     validating.remaining += orders.validate && step < last ? 1 : 0;
     validating.seconds = validation_seconds_;
     validating.guess_in_steps = kValidationCostGuess * static_cast<double>(validator_->batches_per_rank()) /
-                                static_cast<double>(ceil_div(run_.plan.lanes, group_.size()));
+                                static_cast<double>(ceil_div(plan_.lanes, group_.size()));
   }
   Eta::Chore quick;
   if (const std::optional<Period>& period = control_.validating_quickly()) {

@@ -1,18 +1,23 @@
-#include "dtrain/train/validator.hpp"
+#include "train/validator.hpp"
 
 #include <cmath>
 
 namespace dtrain {
 
-Validator::Validator(Run& run, Replica& replica, Reporter& reporter, Workers& workers, const Group& group)
-    : run_(run), replica_(replica), reporter_(reporter), workers_(workers) {
-  const Config& config = run.config;
-  for (const Survey& set : run.valid) {
-    full_.push_back(std::make_unique<Validation>(*set.data, config, run.device, group));
+Validator::Validator(Options options, std::span<const Survey> sets, Continuation& state, Replica& replica,
+                     Reporter& reporter, Workers& workers, const Group& group)
+    : options_(std::move(options)),
+      basis_(options_.ranking.basis(sets.front().fingerprint)),
+      state_(state),
+      replica_(replica),
+      reporter_(reporter),
+      workers_(workers) {
+  for (const Survey& set : sets) {
+    full_.push_back(std::make_unique<Validation>(*set.data, options_.evaluator, replica.device(), group));
   }
-  if (!config.valid.quick_every) return;
-  const std::optional<int64_t> subset = config.valid.quick_samples;
-  quick_.emplace(*run.valid.front().data, config, run.device, group,
+  if (!options_.valid.quick_every) return;
+  const std::optional<int64_t> subset = options_.valid.quick_samples;
+  quick_.emplace(*sets.front().data, options_.evaluator, replica.device(), group,
                  ValidationScope{.loss_only = !subset, .samples = subset});
 }
 
@@ -25,7 +30,7 @@ std::optional<Validator::Verdict> Validator::validate(const Interrupt& interrupt
   }
   const Verdict verdict = judge(events.front());
   for (size_t i = 1; i < events.size(); ++i) {
-    events[i]["set"] = run_.config.valid.sets[i - 1].name;
+    events[i]["set"] = options_.valid.sets[i - 1].name;
     reporter_.validation(events[i], /*is_best=*/false);
   }
   return verdict;
@@ -40,8 +45,8 @@ void Validator::validate_quickly(const Interrupt& interrupt) {
 
 double Validator::foresee_seconds() {
   double seconds = 0;
-  replica_.with_weights(run_.config.validates_ema(), [&] {
-    for (const auto& validation : full_) seconds += validation->foresee_seconds(*run_.task, workers_);
+  replica_.with_weights(options_.ranking.uses_ema, [&] {
+    for (const auto& validation : full_) seconds += validation->foresee_seconds(replica_.task(), workers_);
   });
   return seconds;
 }
@@ -54,21 +59,19 @@ int64_t Validator::batches_per_rank() const {
 
 std::optional<Json> Validator::score(Validation& validation, const Interrupt& interrupt) {
   std::optional<Json> event;
-  replica_.with_weights(run_.config.validates_ema(), [&] {
-    event = validation.run(*run_.task, workers_, run_.progress.position.step, interrupt);
+  replica_.with_weights(options_.ranking.uses_ema, [&] {
+    event = validation.run(replica_.task(), workers_, state_.progress.position.step, interrupt);
   });
   return event;
 }
 
 Validator::Verdict Validator::judge(const Json& event) {
-  const Config& config = run_.config;
-  Ranking& best = run_.progress.best;
-  const TaskKind::Metric metric = config.best_metric();
-  const Ranking::Entry entry{.step = run_.progress.position.step, .value = event.at(metric.name)};
-  const std::string by = config.ranking_basis(run_.valid.front().fingerprint);
+  Ranking& best = state_.progress.best;
+  const TaskKind::Metric& metric = options_.ranking.metric;
+  const Ranking::Entry entry{.step = state_.progress.position.step, .value = event.at(metric.name)};
   bool kept = false;
   if (std::isfinite(event.at("loss").get<double>() + entry.value)) {
-    kept = best.add(entry, by, metric.higher_is_better, config.checkpoint.keep_best);
+    kept = best.add(entry, basis_, metric.higher_is_better, options_.ranking.keep);
   } else if (std::isfinite(event.at("loss").get<double>())) {
     ++best.stale;
     reporter_.warn(
@@ -84,8 +87,8 @@ Validator::Verdict Validator::judge(const Json& event) {
                         "has diverged, or data.valid has NaN in it (try dtrain-shard verify)."});
   }
   reporter_.validation(event, kept && best.entries.front().step == entry.step);
-  const bool early = entry.step < run_.plan.schedule.total_steps();
-  return {.keep = kept, .give_up = early && best.is_out_of(config.valid.patience)};
+  const bool early = entry.step < state_.plan.schedule.total_steps();
+  return {.keep = kept, .give_up = early && best.is_out_of(options_.ranking.patience)};
 }
 
 }  // namespace dtrain

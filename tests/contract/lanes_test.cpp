@@ -21,16 +21,16 @@ class Line final : public Toy {
 /// The parameter says how lanes are summed. The tests' numbers are exact even in bf16.
 class Lanes : public testing::TestWithParam<std::string> {
  protected:
-  static Config config() {
-    Config config;
-    config.run.device.reproducible = GetParam() == "exact";
-    if (GetParam().starts_with("sliced")) config.reduce.slice_mb = 1e-6;
-    if (GetParam().ends_with("bf16")) config.reduce.precision = "bf16";
-    return config;
+  static ReplicaOptions replica_options() {
+    ReplicaOptions options;
+    options.reproducible = GetParam() == "exact";
+    if (GetParam().starts_with("sliced")) options.reduce.slice_mb = 1e-6;
+    if (GetParam().ends_with("bf16")) options.reduce.precision = "bf16";
+    return options;
   }
 
   static StepResult step(Line& toy, const LaneSamples& lanes) {
-    return Stepper(toy, std::ssize(lanes), config()).step(lanes);
+    return Stepper(toy, std::ssize(lanes), replica_options()).step(lanes);
   }
 };
 
@@ -69,7 +69,7 @@ TEST_P(Lanes, CountsAreExactThoughTheGradientsMayNotBe) {
 
 TEST_P(Lanes, ANanInOneMakesAllSkipTheStep) {
   Line toy;
-  Stepper stepper(toy, 3, config());
+  Stepper stepper(toy, 3, replica_options());
   const StepResult result = stepper.step({{1, 2}, {NAN}, {3}});
   EXPECT_FALSE(result.applied);
   EXPECT_EQ(result.bad_lanes, std::vector<int64_t>{stepper.lane(1, /*of=*/3)});

@@ -58,10 +58,10 @@ class Chain final : public Toy {
 
 class Overlap : public testing::Test {
  protected:
-  static Config in_slices() {
-    Config config;
-    config.reduce.slice_mb = 1e-6;
-    return config;
+  static ReplicaOptions in_slices() {
+    ReplicaOptions options;
+    options.reduce.slice_mb = 1e-6;
+    return options;
   }
 
   /// The sums of a step: each weight's 16 floats, from the last weight's. The first's has the lanes' slots

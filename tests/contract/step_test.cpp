@@ -3,9 +3,9 @@
 #include <numeric>
 #include <thread>
 
-#include "dtrain/train/gpu_clock.hpp"
 #include "support.hpp"
 #include "toy.hpp"
+#include "train/timing/gpu_clock.hpp"
 
 namespace dtrain {
 namespace {
@@ -41,19 +41,20 @@ Batch batch_for(const TaskKind& kind, int64_t samples) {
 }
 
 /// Takes a first step, and then two in which the host may not wait.
-void train_without_waiting(const TaskKind& kind, Config config, const device::Device& device) {
-  config.task = kind.name;
-  config.model = {.name = config.model.name, .width = 32, .layers = 2, .dropout = 0.1};
-  if (config.model.name.starts_with("resnet") || config.model.name == "yolo") {
-    config.model = {.name = config.model.name, .width = 4};
-  }
-  config.model.resolve();
-  config.batch = {.size = 6, .lanes = 2 * rig().group.size()};
-  config.reduce.slice_mb = 0.002;
-  config.scale.reference_batch = config.global_batch();
-  const auto task = config.make_task({.fields = {field_for(kind.input), field_for(kind.target)}});
+void train_without_waiting(const TaskKind& kind, const std::string& model_name, ReplicaOptions options,
+                           const device::Device& device) {
+  ModelConfig model{.name = model_name, .width = 32, .layers = 2, .dropout = 0.1};
+  if (model_name.starts_with("resnet") || model_name == "yolo") model = {.name = model_name, .width = 4};
+  model.resolve();
+  options.batch = {.size = 6};
+  options.step.lanes = 2 * int64_t{rig().group.size()};
+  options.step.batch = 6;
+  options.step.dropout = model.sizes().dropout;
+  options.reduce.slice_mb = 0.002;
+  const auto task = ConfiguredTask(kind.name, {}, {.model = model})
+                        .make({.fields = {field_for(kind.input), field_for(kind.target)}});
   Progress progress;
-  Replica replica(*task, config, device, rig().communicator, rig().group, progress);
+  Replica replica(*task, options, device, rig().communicator, rig().group, progress.fixed_point_bits);
   replica.take_first_weights_from_root();
   GpuClock clock(device.torch, rig().communicator, rig().group);
   const int64_t lane = 2 * int64_t{rig().group.rank()};
@@ -79,21 +80,23 @@ void train_without_waiting(const TaskKind& kind, Config config, const device::De
 TEST_F(OnAGpu, NoTaskButCtcMakesTheHostWaitInAStep) {
   device::Device device = rig().device;
   for (const TaskKind& kind : task_kinds()) {
-    for (const std::string& model : kind.models) {
+    for (const std::string& model : kind.model_names()) {
       for (const char* precision : {"fp32", "bf16"}) {
         SCOPED_TRACE(fmt::format("{} with {} in {}", kind.name, model, precision));
         device.precision = precision;
-        train_without_waiting(kind, {.model = {.name = model}, .reduce = {.precision = precision}}, device);
+        train_without_waiting(kind, model, {.reduce = {.precision = precision}}, device);
       }
     }
   }
 }
 
 TEST_F(OnAGpu, NoOptimizerDoes) {
-  for (const char* name : {"sgd", "adam", "adamw", "lars", "lamb"}) {
-    SCOPED_TRACE(name);
-    const OptimConfig optim{.name = name, .weight_decay = 0.1, .decay_all = false, .clip = 1, .ema = 0.9};
-    train_without_waiting(task_kind("classify"), {.model = {.name = "cnn"}, .optim = optim}, rig().device);
+  for (const OptimizerKind& kind : optimizer_kinds()) {
+    SCOPED_TRACE(kind.name);
+    const OptimConfig optim{
+        .name = kind.name, .weight_decay = 0.1, .decay_all = false, .clip = 1, .ema = 0.9};
+    train_without_waiting(task_kind("classify"), "cnn", {.step = {.optim = optim, .ema_decay = optim.ema}},
+                          rig().device);
   }
 }
 

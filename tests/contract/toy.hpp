@@ -3,8 +3,8 @@
 #include <ATen/ATen.h>
 
 #include "dtrain/device/streams.hpp"
-#include "dtrain/train/replica.hpp"
 #include "rig.hpp"
+#include "train/replica.hpp"
 
 namespace dtrain {
 
@@ -42,10 +42,11 @@ inline StepInput step_of(LaneSamples lanes, int64_t count) {
 /// A replica that takes steps of plain SGD at rate 1.
 class Stepper {
  public:
-  Stepper(Task& task, int64_t lanes, Config config = {}, Communicator& communicator = rig().communicator)
+  Stepper(Task& task, int64_t lanes, ReplicaOptions options = {},
+          Communicator& communicator = rig().communicator)
       : lanes_(std::max<int64_t>(lanes, rig().group.size())),
-        replica_(task, plain(std::move(config), lanes_), rig().device, communicator, rig().group, progress_) {
-  }
+        replica_(task, plain(std::move(options), lanes_), rig().device, communicator, rig().group,
+                 fixed_point_bits_) {}
 
   /// The number that the run gives to one of the lanes that a test lists.
   [[nodiscard]] int64_t lane(int64_t listed, int64_t of) const { return lanes_ - of + listed; }
@@ -67,14 +68,14 @@ class Stepper {
   }
 
  private:
-  static Config plain(Config config, int64_t lanes) {
-    config.optim = {.name = "sgd", .momentum = 0};
-    config.batch.lanes = lanes;
-    return config;
+  static ReplicaOptions plain(ReplicaOptions options, int64_t lanes) {
+    options.step.optim = {.name = "sgd", .momentum = 0};
+    options.step.lanes = lanes;
+    return options;
   }
 
   int64_t lanes_;
-  Progress progress_;
+  int64_t fixed_point_bits_ = Progress().fixed_point_bits;
   Replica replica_;
 };
 

@@ -29,6 +29,18 @@ NamedTensors named(const Tensors& tensors) {
   return {{"a", tensors[0]}, {"b", tensors[1]}, {"c", tensors[2]}};
 }
 
+/// Sets a key that belongs to one kind of optimizer.
+OptimConfig with_key(OptimConfig config, const std::string& key, const std::string& value) {
+  Keys keys;
+  config.declare(keys);
+  keys.apply({{.key = key, .value = value}});
+  return config;
+}
+
+std::unique_ptr<Optimizer> optimizer_of(const OptimConfig& config, const Arena& arena) {
+  return make_optimizer({.config = config, .weights = arena});
+}
+
 /// Gives dtrain's optimizer and PyTorch's the same 50 gradients, dtrain's as sums over 8 samples.
 template <class Reference, class Options>
 void expect_same_steps(const OptimConfig& config, const Options& options) {
@@ -36,7 +48,7 @@ void expect_same_steps(const OptimConfig& config, const Options& options) {
   Tensors theirs = first_weights();
   Reference reference(theirs, options);
   const Arena arena(named(ours), at::kCPU);
-  Optimizer optimizer(config, arena);
+  const auto optimizer = optimizer_of(config, arena);
   const at::Tensor sums = at::zeros_like(arena.flat());
   for (int step = 0; step < 50; ++step) {
     double squares = 0;
@@ -50,7 +62,7 @@ void expect_same_steps(const OptimConfig& config, const Options& options) {
       weight.grad().mul_(config.clip > 0 ? std::min(1.0, config.clip / (norm + 1e-6)) : 1);
     }
     reference.step();
-    EXPECT_NEAR(optimizer.update(summed_over(8, sums, config.lr)).grad_norm.item<double>(), norm, 1e-5);
+    EXPECT_NEAR(optimizer->update(summed_over(8, sums, config.lr)).grad_norm.item<double>(), norm, 1e-5);
   }
   for (size_t i = 0; i < ours.size(); ++i) EXPECT_LT((ours[i] - theirs[i]).abs().max().item<double>(), 2e-6);
 }
@@ -58,7 +70,7 @@ void expect_same_steps(const OptimConfig& config, const Options& options) {
 TEST(Optimizer, AdamWMatchesPyTorchOnIdenticalGradients) {
   for (const double clip : {0, 1}) {
     expect_same_steps<torch::optim::AdamW>(
-        {.name = "adamw", .lr = 0.01, .momentum = 0.8, .beta2 = 0.98, .weight_decay = 0.1, .clip = clip},
+        with_key({.name = "adamw", .lr = 0.01, .momentum = 0.8, .weight_decay = 0.1, .clip = clip}, "optim.beta2", "0.98"),
         torch::optim::AdamWOptions(0.01).betas({0.8, 0.98}).weight_decay(0.1));
   }
 }
@@ -72,7 +84,7 @@ TEST(Optimizer, SgdMatchesPyTorchOnIdenticalGradients) {
   expect_same_steps<torch::optim::SGD>({.name = "sgd", .lr = 0.01, .momentum = 0},
                                        torch::optim::SGDOptions(0.01));
   expect_same_steps<torch::optim::SGD>(
-      {.name = "sgd", .lr = 0.01, .nesterov = true, .weight_decay = 0.1, .clip = 1},
+      with_key({.name = "sgd", .lr = 0.01, .weight_decay = 0.1, .clip = 1}, "optim.nesterov", "true"),
       torch::optim::SGDOptions(0.01).momentum(0.9).nesterov(true).weight_decay(0.1));
 }
 
@@ -81,8 +93,7 @@ TEST(Optimizer, WeightDecayCanSpareNormsAndBiases) {
     for (const bool all : {true, false}) {
       const Tensors weights = first_weights();
       const Arena arena(named(weights), at::kCPU);
-      Optimizer({.name = name, .weight_decay = 0.1, .decay_all = all}, arena)
-          .update(summed_over(1, at::zeros_like(arena.flat()), 0.1));
+optimizer_of({.name = name, .weight_decay = 0.1, .decay_all = all}, arena)->update(summed_over(1, at::zeros_like(arena.flat()), 0.1));
       for (size_t i = 0; i < weights.size(); ++i) {
         EXPECT_EQ(weights[i].equal(first_weights()[i]), i == 1 && !all) << name;
       }
@@ -110,14 +121,14 @@ class FromThePapers {
         return w.dim() > 1 ? u * trust * w.norm() / u.norm() : u;
       };
       if (c_.name == "lars") {
-        first_[i] = (c_.momentum * first_[i]) + sized(g + (decay * w), c_.trust);
+        first_[i] = (c_.momentum * first_[i]) + sized(g + (decay * w), 0.1);
         weights_[i].copy_(w - (c_.lr * first_[i]));
         continue;
       }
       first_[i].lerp_(g, 1 - c_.momentum);
-      second_[i].lerp_(g * g, 1 - c_.beta2);
+      second_[i].lerp_(g * g, 1 - 0.999);
       const at::Tensor r = first_[i] / (1 - std::pow(c_.momentum, steps_)) /
-                           ((second_[i] / (1 - std::pow(c_.beta2, steps_))).sqrt() + c_.epsilon);
+                           ((second_[i] / (1 - std::pow(0.999, steps_))).sqrt() + 1e-8);
       weights_[i].copy_(w - (c_.lr * sized(r + (decay * w), 1)));
     }
   }
@@ -137,9 +148,8 @@ TEST(Optimizer, LarsAndLambFollowTheirPapers) {
                                .lr = 0.01,
                                .weight_decay = 0.1,
                                .decay_all = all,
-                               .clip = all ? 1.0 : 0,
-                               .trust = 0.1};
-      expect_same_steps<FromThePapers>(config, config);
+                               .clip = all ? 1.0 : 0};
+      expect_same_steps<FromThePapers>(with_key(config, "optim.trust", "0.1"), config);
     }
   }
 }
@@ -148,7 +158,7 @@ TEST(Optimizer, LarsAndLambMoveAMatrixOfZeros) {
   for (const char* name : {"lars", "lamb"}) {
     const at::Tensor zeros = at::zeros({4, 4});
     const Arena arena({{"zeros", zeros}}, at::kCPU);
-    Optimizer({.name = name}, arena).update(summed_over(1, at::ones({16}), 0.5));
+    optimizer_of({.name = name}, arena)->update(summed_over(1, at::ones({16}), 0.5));
     EXPECT_TRUE(zeros.allclose(at::full({4, 4}, -0.5))) << name;
   }
 }
@@ -157,12 +167,12 @@ TEST(Optimizer, AGradientThatIsNotFiniteChangesNothing) {
   for (const char* name : {"sgd", "adam", "adamw", "lars", "lamb"}) {
     const Arena arena(named(first_weights()), at::kCPU);
     const at::Tensor before = arena.flat().clone();
-    Optimizer optimizer({.name = name, .weight_decay = 0.1}, arena);
+    const auto optimizer = optimizer_of({.name = name, .weight_decay = 0.1}, arena);
     const at::Tensor sums = at::ones_like(before);
     sums[2] = INFINITY;
-    EXPECT_FALSE(optimizer.update(summed_over(1, sums, 1)).applied.item<bool>());
+    EXPECT_FALSE(optimizer->update(summed_over(1, sums, 1)).applied.item<bool>());
     EXPECT_TRUE(arena.flat().equal(before));
-    for (const auto& [key, state] : optimizer.state()) EXPECT_FALSE(state.any().item<bool>()) << key;
+    for (const auto& [key, state] : optimizer->state_dict()) EXPECT_FALSE(state.any().item<bool>()) << key;
   }
 }
 

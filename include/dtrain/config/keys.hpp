@@ -45,6 +45,8 @@ struct Key {
   bool takes_value = true;
   /// On the command line, all words up to the next flag are its values, and each is read in turn.
   bool takes_many = false;
+  /// Whether the key is refused when the task or the model that owns it is not the one in use.
+  bool is_exclusive = false;
 
   Key& between(double low, double high);
   Key& at_least(double low);
@@ -53,12 +55,16 @@ struct Key {
   Key& fraction();
   Key& one_of(std::vector<std::string> names);
   Key& resume(OnResume rule);
+  Key& exclusive();
 };
 
 /// The keys of a program. Each is declared once, by the module that uses it; parsing, help,
 /// config.ini and the reference page all come from here. The fields must outlive this.
 class Keys {
  public:
+  /// `full_help_flag` is the flag that prints all these keys, which an error names.
+  explicit Keys(std::string full_help_flag = "--help") : full_help_flag_(std::move(full_help_flag)) {}
+
   template <class T>
   Key& add(std::string name, T& field, std::string help) {
     Key& key = append(std::move(name), std::move(help));
@@ -128,6 +134,7 @@ class Keys {
     return {};
   }
 
+  std::string full_help_flag_;
   std::deque<Key> keys_;
 };
 

@@ -13,7 +13,6 @@ struct AugmentConfig {
   int64_t crop = 0;
   double area = 1;
   double aspect = 4.0 / 3;
-  double mixup = 0;
   int64_t freq_masks = 0;
   int64_t freq_width = 27;
   int64_t time_masks = 0;

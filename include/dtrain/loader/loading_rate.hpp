@@ -13,7 +13,7 @@ struct LoadingTrial {
   /// Whether the samples are scenes for a detector, whose fields the dataset must then have opened.
   bool scenes = false;
   /// It chooses the samples and their augmentation.
-  RandomKey key;
+  RandomKey key = RandomKey();
   double seconds = 0.5;
 };
 

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "dtrain/config/keys.hpp"
+#include "dtrain/config/own_settings.hpp"
 #include "dtrain/core/random.hpp"
 #include "dtrain/ops/ops.hpp"
 
@@ -25,6 +25,8 @@ struct ModelSizes {
   int64_t channels = 0;
   /// model.options, which only a plug-in reads.
   std::string options;
+  /// The settings that the model has declared in `ModelKind::keys`.
+  OwnSettings own;
 };
 
 struct ModelConfig {
@@ -37,8 +39,6 @@ struct ModelConfig {
   std::optional<int64_t> classes;
   std::optional<int64_t> kernel;
   std::optional<int64_t> channels;
-  std::string norm = "pre";
-  std::string tie = "none";
   std::string options;
   fs::path file;
   std::vector<fs::path> ops;
@@ -47,6 +47,7 @@ struct ModelConfig {
   std::vector<std::string> fresh;
   std::vector<std::string> freeze;
   bool sync_norm = false;
+  OwnSettings own;
 
   void declare(Keys& keys);
   /// Gives the named model's defaults to the sizes that are not set, and checks them.
@@ -95,6 +96,14 @@ struct ModelKind {
   ModelSizes defaults;
   /// Null for a model that its task makes.
   std::shared_ptr<ArrayModel> (*make)(const ModelSizes&, const ArrayModel::Ends&, at::Generator&);
+  /// The config keys that belong to this model.
+  std::vector<KeyGroup> keys;
+  /// Derives and checks sizes once the defaults are in place, and throws InputError. It may be null.
+  void (*resolve)(ModelConfig&) = nullptr;
+  /// Whether the model takes several input fields, which are flattened and concatenated for it.
+  bool concatenates_inputs = false;
+  /// Whether a GPU trains the model about as fast as ResNet-18, which asks more of the data loader.
+  bool is_light = false;
 };
 
 std::span<const ModelKind> model_kinds();
@@ -111,14 +120,5 @@ std::shared_ptr<ArrayModel> make_model(const ModelSizes& sizes, const ArrayModel
 
 /// The source of a model's first weights.
 at::Generator weight_generator(int64_t seed);
-
-std::shared_ptr<ArrayModel> make_mlp(const ModelSizes& sizes, const ArrayModel::Ends& ends,
-                                     at::Generator& random);
-std::shared_ptr<ArrayModel> make_cnn(const ModelSizes& sizes, const ArrayModel::Ends& ends,
-                                     at::Generator& random);
-std::shared_ptr<ArrayModel> make_resnet18(const ModelSizes& sizes, const ArrayModel::Ends& ends,
-                                          at::Generator& random);
-std::shared_ptr<ArrayModel> make_resnet50(const ModelSizes& sizes, const ArrayModel::Ends& ends,
-                                          at::Generator& random);
 
 }  // namespace dtrain

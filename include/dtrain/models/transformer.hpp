@@ -7,6 +7,14 @@
 
 namespace dtrain {
 
+struct TransformerConfig {
+  /// With "post", each sublayer normalises its output, not its input, and the stacks end with no final norm.
+  std::string norm = "pre";
+  std::string tie = "none";
+
+  void declare(Keys& keys);
+};
+
 /// An encoder and a decoder with sinusoidal positions. Dropout is on the embeddings
 /// and on what each sublayer adds, as in Vaswani et al. Parameters are named as in `nn.Transformer`.
 class Transformer final : public torch::nn::Module {
@@ -17,15 +25,9 @@ class Transformer final : public torch::nn::Module {
     at::Tensor lengths;
   };
 
-  /// Which of the other two weights are the target's embedding.
-  enum class Tie : uint8_t { none, output, all };
-
-  struct Options {
+  struct Vocabularies {
     int64_t source_tokens = 0;
     int64_t target_tokens = 0;
-    /// Each sublayer normalises its sum, not its input, and the stacks end with no norm of their own.
-    bool post_norm = false;
-    Tie tie = Tie::none;
   };
 
   /// What decoding keeps from one token to the next. Each sentence has as many hypotheses, side by side.
@@ -41,7 +43,7 @@ class Transformer final : public torch::nn::Module {
     void keep_hypotheses(const at::Tensor& places);
   };
 
-  Transformer(const ModelSizes& sizes, const Options& options, at::Generator& random);
+  Transformer(const ModelSizes& sizes, const Vocabularies& vocabularies, at::Generator& random);
 
   /// The encoder's output, [batch, source length, width].
   at::Tensor encode(const Source& source, Dropout& dropout);

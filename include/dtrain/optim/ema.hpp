@@ -5,12 +5,13 @@
 
 #include "dtrain/ops/update.hpp"
 #include "dtrain/optim/arena.hpp"
+#include "dtrain/device/stateful.hpp"
 
 namespace dtrain {
 
 /// An exponential moving average of a model's weights and statistics. It is a mean over the steps so far, so
 /// the first weights do not linger in it.
-class Ema {
+class Ema final : public Stateful {
  public:
   /// The arenas must outlive it.
   Ema(double decay, const Arena& weights, const Arena& statistics);
@@ -24,14 +25,13 @@ class Ema {
   /// Runs `work` with the averages in the arenas, and then puts the arenas' own values back.
   void lend(const std::function<void()>& work) const;
 
-  /// Views to save from or to load into.
-  [[nodiscard]] NamedTensors averages() const;
-  /// The sum of the steps' weights in the mean.
-  [[nodiscard]] const at::Tensor& mass() const { return mass_; }
+  [[nodiscard]] NamedTensors state_dict() const override;
+  void load_state_dict(const SavedState& saved) override;
 
  private:
   double decay_;
   std::vector<std::pair<const Arena*, at::Tensor>> averages_;
+  /// The sum of the weights that the steps have in the mean.
   at::Tensor mass_;
 };
 

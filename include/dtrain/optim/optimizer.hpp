@@ -1,10 +1,12 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "dtrain/config/keys.hpp"
+#include "dtrain/config/own_settings.hpp"
+#include "dtrain/device/stateful.hpp"
 #include "dtrain/ops/update.hpp"
 #include "dtrain/optim/arena.hpp"
 
@@ -26,38 +28,56 @@ struct OptimConfig {
   std::string name = "adamw";
   double lr = 0.001;
   double momentum = 0.9;
-  bool nesterov = false;
-  double beta2 = 0.999;
-  double epsilon = 1e-8;
   double weight_decay = 0;
   bool decay_all = true;
   double clip = 0;
-  double trust = 0.001;
   double ema = 0;
   std::vector<ParameterGroup> groups;
+  OwnSettings own;
 
   void declare(Keys& keys);
-  /// Whether it keeps one momentum, and has a rate that scales as SGD's does.
-  [[nodiscard]] bool is_sgd() const { return name == "sgd" || name == "lars"; }
 };
 
-/// SGD, Adam or AdamW with PyTorch's meanings, as a fused pass over the arena; or LARS (You et al. 2017) or
-/// LAMB (You et al. 2020), which size each weight matrix's step by its norm.
-class Optimizer {
- public:
-  /// `weights` must outlive it. Each update also moves their `average`, if there is one. Throws InputError if
-  /// a group's pattern matches none of them.
-  Optimizer(const OptimConfig& config, const Arena& weights, const ops::MovingAverage& average = {});
+/// What an optimizer is made from. The arena must outlive the optimizer.
+struct OptimizerSetup {
+  const OptimConfig& config;
+  const Arena& weights;
+  /// The moving average of the weights, which each update must move too if it has values.
+  ops::MovingAverage average;
 
-  ops::UpdateOutcome update(const ops::UpdateArguments& arguments) { return update_(arguments); }
-  /// Forgets all steps so far.
+  /// The ranges of the arena that share a learning rate and a weight decay. Throws InputError if a pattern of
+  /// optim.groups matches no weight.
+  [[nodiscard]] std::vector<ops::UpdateGroup> groups() const;
+};
+
+/// Updates the weights of an arena. An update only queues work on the device, so a CUDA graph can replay it.
+class Optimizer : public Stateful {
+ public:
+  explicit Optimizer(const OptimizerSetup& setup) : name_(setup.config.name) {}
+
+  virtual ops::UpdateOutcome update(const ops::UpdateArguments& arguments) = 0;
+  /// Forgets all steps so far, by zeroing the state.
   void restart();
-  /// Views of all that it keeps, to save from or to load into.
-  [[nodiscard]] NamedTensors state() const;
+  /// Keeps the fresh state if another kind of optimizer wrote the checkpoint.
+  void load_state_dict(const SavedState& saved) override;
 
  private:
-  const Arena& weights_;
-  ops::Update update_;
+  std::string name_;
 };
+
+struct OptimizerKind {
+  std::string name;
+  std::unique_ptr<Optimizer> (*make)(const OptimizerSetup&);
+  /// The config keys that belong to this optimizer.
+  std::vector<KeyGroup> keys;
+  /// Whether a step is proportional to the gradient, as in SGD. The learning rate then scales linearly with
+  /// the batch by default, and otherwise with its square root.
+  bool is_like_sgd = false;
+};
+
+std::span<const OptimizerKind> optimizer_kinds();
+/// Throws InputError if no optimizer has this name.
+const OptimizerKind& optimizer_kind(const std::string& name);
+std::unique_ptr<Optimizer> make_optimizer(const OptimizerSetup& setup);
 
 }  // namespace dtrain

@@ -6,12 +6,13 @@
 #include <vector>
 
 #include "dtrain/optim/arena.hpp"
+#include "dtrain/device/stateful.hpp"
 
 namespace dtrain::step {
 
 /// A model's tensors on the device, sorted by what a step does to them. Every lane begins from the same
 /// buffers, so that no result depends on which rank runs it.
-class ModelState {
+class ModelState final : public Stateful {
  public:
   /// Takes over the model's tensors. What matches `frozen` is left as it is; throws InputError if that is
   /// all, or if a pattern matches nothing. The model must outlive it.
@@ -41,13 +42,16 @@ class ModelState {
   void end_step(const at::Tensor& change, const at::Tensor& weight, const at::Tensor& counts,
                 const at::Tensor& applied);
 
+  [[nodiscard]] NamedTensors state_dict() const override;
+
  private:
   struct Sorted;
-  ModelState(const Sorted& sorted, c10::Device device);
+  ModelState(const torch::nn::Module& model, const Sorted& sorted, c10::Device device);
   static Sorted sort(torch::nn::Module& model, const std::vector<std::string>& frozen);
   void undo_lane();
   [[nodiscard]] at::Tensor weight_checksums() const;
 
+  const torch::nn::Module& module_;
   Arena weights_;
   at::Tensor checksums_before_;
   Arena statistics_;

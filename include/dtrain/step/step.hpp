@@ -53,7 +53,7 @@ struct Figures {
 
 /// A model with its optimizer, and the two halves of a training step. Both halves only queue work on the
 /// device, on tensors that never move, so a graph can replay them.
-class Step {
+class Step final : public Stateful {
  public:
   /// Takes over the task's model, and takes its memory. The task must outlive it.
   Step(Task& task, const StepOptions& options, const device::Device& device, BackwardListener listener);
@@ -82,13 +82,8 @@ class Step {
   /// Makes the present weights the start of the moving average, if there is one.
   void restart_average();
 
-  struct Parts {
-    bool optimizer = true;
-    bool average = true;
-    bool loss_scale = true;
-  };
-  /// Views of all that a checkpoint holds, or of some parts, by their paths in it.
-  [[nodiscard]] NamedTensors state(const Parts& parts) const;
+  [[nodiscard]] NamedTensors state_dict() const override;
+  void load_state_dict(const SavedState& saved) override;
 
   [[nodiscard]] const device::Device& device() const { return device_; }
   [[nodiscard]] const ModelState& model() const { return model_; }
@@ -105,8 +100,10 @@ class Step {
   double dropout_;
   ModelState model_;
   std::optional<Ema> ema_;
-  Optimizer optimizer_;
+  std::unique_ptr<Optimizer> optimizer_;
   std::optional<LossScale> loss_scale_;
+  /// The members above that a checkpoint holds. The average comes after the model, from which it may restart.
+  std::vector<Stateful*> stateful_ = {&model_, optimizer_.get()};
   ReduceBuffer buffer_;
   Slices slices_;
   SliceHooks hooks_;

@@ -13,7 +13,6 @@
 #include "dtrain/loader/picture_cache.hpp"
 #include "dtrain/loader/pictures.hpp"
 #include "dtrain/models/model.hpp"
-#include "dtrain/tasks/beam_search.hpp"
 #include "dtrain/tasks/data_spec.hpp"
 
 namespace dtrain {
@@ -135,8 +134,6 @@ class Task {
 
 struct LossConfig {
   double label_smoothing = 0;
-  std::string name = "mse";
-  double delta = 1;
 
   void declare(Keys& keys);
 };
@@ -145,13 +142,13 @@ struct TaskSetup {
   DataSpec data;
   ModelConfig model;
   AugmentConfig augment;
-  DecodeConfig decode;
   ImageConfig image;
   LossConfig loss;
   /// Whether each utterance's features are normalised.
   bool normalize = false;
-  std::string bleu_tokens = "13a";
   int64_t seed = 0;
+  /// The settings that the task has declared in `TaskKind::keys`.
+  OwnSettings own;
 };
 
 struct TaskKind {
@@ -178,7 +175,23 @@ struct TaskKind {
   void (*check)(const TaskSetup& setup, std::string_view valid_metric, std::string_view precision) = nullptr;
   /// Whether the tensors inside a TorchScript model take new shapes with every batch.
   bool scripts_vary_shapes = false;
+  /// The config keys that belong to this task.
+  std::vector<KeyGroup> keys;
+  /// Changes this description to suit the settings, for training or for evaluation. It may be null.
+  void (*adapt)(TaskKind& kind, const TaskSetup& setup, bool training) = nullptr;
+  /// Changes `setup.data` before a new model is built to it. It may be null.
+  void (*adapt_data)(TaskSetup& setup) = nullptr;
+  /// Whether the task takes every ArrayModel, beside the `models` that it lists.
+  bool takes_array_models = false;
+  /// Whether data.normalize may be target.
+  bool normalizes_targets = false;
+  /// For `dtrain report`: what the loss is averaged over, whether the first batch's loss may be far from the
+  /// next batches', and whether validation runs a beam search.
+  std::string loss_unit = "sample";
+  bool first_loss_varies = false;
+  bool has_beam_search = false;
 
+  [[nodiscard]] bool has_target() const { return target != Role::none; }
   [[nodiscard]] bool has_annotations() const { return annotations != nullptr; }
   /// The places of the fields that the model is given.
   [[nodiscard]] std::vector<size_t> inputs(const DataSpec& data) const {
@@ -199,17 +212,15 @@ struct TaskKind {
   [[nodiscard]] int64_t length(const Shard& shard, int64_t sample) const;
   /// "12 tokens", or "12 frames".
   [[nodiscard]] std::string length_text(int64_t length) const;
+  /// The values that model.name may have, with the default first.
+  [[nodiscard]] std::vector<std::string> model_names() const;
   /// Throws InputError if it has no such metric.
   [[nodiscard]] const Metric& metric(const std::string& wanted) const;
 };
 
 std::span<const TaskKind> task_kinds();
-/// With `scripted`, as it is for a TorchScript model, which takes any input. Throws InputError if there is
-/// none.
-const TaskKind& task_kind(const std::string& name, bool scripted = false);
-
-/// Task detect as it trains with mosaic, when all pictures have one shape.
-const TaskKind& mosaic_task_kind();
+/// Throws InputError if no task has this name.
+const TaskKind& task_kind(const std::string& name);
 
 /// For plug-ins. A model serves classify, regress, and any task that lists it. These throw InputError if the
 /// name is taken.
@@ -227,15 +238,5 @@ NamedTensors state_of(const torch::nn::Module& model);
 
 /// A picture's file, for a task's `parse_input`. Throws InputError that names it unless the task can take it.
 Value read_picture(std::string_view path, const Task& task);
-
-std::unique_ptr<Task> make_classify(const TaskSetup& setup);
-std::unique_ptr<Task> make_regress(const TaskSetup& setup);
-std::unique_ptr<Task> make_seq2seq(const TaskSetup& setup);
-std::unique_ptr<Task> make_script(const TaskSetup& setup);
-std::unique_ptr<Task> make_ctc(const TaskSetup& setup);
-std::unique_ptr<Task> make_detect(const TaskSetup& setup);
-bool ctc_target_fits(const Sample& sample);
-std::vector<std::string> detect_annotations(bool scripted);
-void check_detect(const TaskSetup& setup, std::string_view valid_metric, std::string_view precision);
 
 }  // namespace dtrain

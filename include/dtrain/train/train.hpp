@@ -1,11 +1,46 @@
 #pragma once
 
-#include "dtrain/train/run.hpp"
+#include <functional>
+
+#include "dtrain/run/run.hpp"
+#include "dtrain/run/sections.hpp"
+#include "dtrain/step/evaluator.hpp"
+#include "dtrain/step/step.hpp"
 
 namespace dtrain {
 
+struct ReplicaOptions {
+  /// The replica fills in `slice_floats` itself.
+  step::StepOptions step;
+  BatchConfig batch;
+  ReduceConfig reduce;
+  int64_t seed = 0;
+  bool reproducible = false;
+  bool sync_norm = false;
+};
+
+/// The settings of the training loop. Each of the loop's parts is given only those that it needs.
+struct TrainOptions {
+  ReplicaOptions replica;
+  RunConfig run;
+  DataConfig data;
+  ValidConfig valid;
+  CheckpointConfig checkpoint;
+  LogConfig log;
+  RankingRule ranking;
+  EvaluatorOptions evaluator;
+  /// The value of augment.mosaic_off.
+  Span mosaic_off;
+  bool has_plugins = false;
+  /// For the banner and the `start` event.
+  std::string model_name;
+  int64_t bytes_per_gradient = 0;
+  /// Returns the text of config.ini, once the run's folder is known.
+  std::function<std::string(const fs::path& dir)> config_ini;
+};
+
 /// One launch of a prepared run: opens its folder, trains until the schedule ends or a stop comes, and
 /// records how it ended. `launch` has run since the program began. Collective.
-void train(Run& run, World& world, Stopwatch launch);
+void train(Run& run, const TrainOptions& options, World& world, Stopwatch launch);
 
 }  // namespace dtrain

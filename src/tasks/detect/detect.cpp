@@ -5,6 +5,7 @@
 #include "dtrain/core/bytes.hpp"
 #include "dtrain/core/error.hpp"
 #include "scene_batch.hpp"
+#include "tasks/built_in.hpp"
 
 namespace dtrain {
 namespace {
@@ -48,7 +49,7 @@ class Detect final : public Task {
         batcher_(setup, *detector_),
         classes_(setup.data.target().legend.classes),
         class_count_(setup.data.target().ids),
-        least_score_(setup.decode.min_score),
+        least_score_(setup.own.get<DetectConfig>().min_score),
         image_(setup.image) {}
 
   [[nodiscard]] torch::nn::Module& model() override { return detector_->model(); }
@@ -190,10 +191,6 @@ class Detect final : public Task {
   std::string notes_;
 };
 
-}  // namespace
-
-std::unique_ptr<Task> make_detect(const TaskSetup& setup) { return std::make_unique<Detect>(setup); }
-
 std::vector<std::string> detect_annotations(bool scripted) {
   // Only a user's model can learn masks.
   const size_t end = scripted ? scenes::kFieldNames.size() : size_t{scenes::kPolygons};
@@ -221,6 +218,25 @@ void check_detect(const TaskSetup& setup, std::string_view valid_metric, std::st
         "fp32.",
         precision);
   }
+}
+
+/// A mosaic always fills the whole square, so training then has no shapes to bucket by.
+void adapt_detect(TaskKind& kind, const TaskSetup& setup, bool training) {
+  kind.by_shape = !training || setup.augment.mosaic == 0;
+}
+
+}  // namespace
+
+void DetectConfig::declare(Keys& keys) {
+  keys.add("decode.min_score", min_score, "the lowest score of an object that predict prints; validation uses 0.001").between(0, 1).resume(OnResume::free);
+  keys.add("decode.overlap", overlap, "the IoU with a better box of its class above which yolo drops a box").between(0, 1).resume(OnResume::free);
+}
+
+TaskKind detect_task() {
+  return {.name = "detect", .input = Role::scene, .target = Role::objects, .models = {"yolo"},
+          .metrics = {{"map", true}, {"map50", true}, {"map75", true}, {"mask_map", true}, {"mask_map50", true}, {"loss", false}},
+          .make = make_task<Detect>, .by_shape = true, .annotations = detect_annotations, .check = check_detect, .scripts_vary_shapes = true,
+          .keys = {keys_of<DetectConfig>}, .adapt = adapt_detect};
 }
 
 }  // namespace dtrain

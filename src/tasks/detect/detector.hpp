@@ -5,6 +5,13 @@
 
 namespace dtrain {
 
+struct DetectConfig {
+  double min_score = 0.25;
+  double overlap = 0.7;
+
+  void declare(Keys& keys);
+};
+
 /// Scenes on the device, each in the top left corner of its canvas.
 struct Shown {
   /// uint8 [batch, height, width, 3]

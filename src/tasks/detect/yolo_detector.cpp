@@ -11,7 +11,7 @@ constexpr int64_t kMostCandidates = 3000;
 
 class YoloDetector final : public Detector {
  public:
-  explicit YoloDetector(const TaskSetup& setup) : most_overlap_(setup.decode.overlap) {
+  explicit YoloDetector(const TaskSetup& setup) : most_overlap_(setup.own.get<DetectConfig>().overlap) {
     at::Generator random = weight_generator(setup.seed);
     model_ = std::make_shared<Yolo>(setup.model.sizes(), setup.data.target().ids, random);
   }

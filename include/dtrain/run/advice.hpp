@@ -1,0 +1,27 @@
+#pragma once
+
+#include "dtrain/run/dataset_info.hpp"
+#include "dtrain/run/plan.hpp"
+#include "dtrain/run/sections.hpp"
+
+namespace dtrain {
+
+// Checks for what is amiss with a run, but does not stop it. Each returns no warning if all is well.
+
+/// Looks for idle GPUs, a precision that this CPU is slow at, and ranks that are bound to one core.
+/// Collective.
+std::vector<Warning> advice_on_launch(const device::Device& device, int64_t workers, const World& world);
+
+std::vector<Warning> warn_of_large_chunks(const Survey& train, const DataConfig& data);
+std::vector<Warning> warn_of_idle_workers(const DataConfig& data, int64_t lanes_per_rank);
+std::vector<Warning> warn_of_no_mosaic(const AugmentConfig& augment, const Schedule& schedule);
+
+// These checks are for a run that resumes.
+
+/// Call it only if the run has no validation set.
+std::vector<Warning> warn_of_stale_best(const Ranking& best);
+std::vector<Warning> warn_of_other_bits(const std::string& saved_device, const std::string& device);
+std::vector<Warning> warn_of_new_optimizer(const std::string& saved_optimizer, const std::string& optimizer);
+std::vector<Warning> warn_of_other_script(const fs::path& file, const std::string& saved_script);
+
+}  // namespace dtrain

@@ -1,0 +1,75 @@
+#pragma once
+
+#include "dtrain/sampling/config.hpp"
+#include "dtrain/tasks/task.hpp"
+
+namespace dtrain {
+
+/// The keys under [data] that say which fields a task reads, and how it scales them.
+struct FieldConfig {
+  std::string input = "input";
+  std::string target = "target";
+  std::vector<std::string> fields;
+  std::string normalize = "none";
+
+  void declare(Keys& keys);
+};
+
+/// A kind of task together with a run's settings for it. It answers every question whose answer depends on
+/// the roles of the task's fields, so that no code outside this module has to test a role.
+class ConfiguredTask {
+ public:
+  /// `setup` has no data yet. Throws InputError if no task has this name.
+  ConfiguredTask(const std::string& name, FieldConfig fields, TaskSetup setup);
+
+  /// The task's description as it trains, and as it evaluates.
+  [[nodiscard]] const TaskKind& kind() const { return training_; }
+  [[nodiscard]] const TaskKind& kind_in_evaluation() const { return evaluation_; }
+  [[nodiscard]] const TaskSetup& setup() const { return setup_; }
+
+  /// Throws InputError for a key that would do nothing under this task, since that is most likely a mistake.
+  void check_keys(const BatchConfig& batch, const BucketConfig& bucket) const;
+  /// The names of the fields to read, in the order of a DataSpec's fields.
+  [[nodiscard]] std::vector<std::string> field_names() const;
+  /// The spec that a new model is built to, from the specs of the training set and the validation sets.
+  [[nodiscard]] DataSpec spec_for_model(const DataSpec& train, std::span<const DataSpec> valid) const;
+  /// Builds the task, with its model's first weights.
+  [[nodiscard]] std::unique_ptr<Task> make(const DataSpec& spec) const;
+
+  /// What the model gets of each field, for the banner.
+  [[nodiscard]] std::string describe_fields(const DataSpec& spec) const;
+  /// Whether samples of this data differ in length or in shape, and so are sorted into buckets.
+  [[nodiscard]] bool is_bucketed(const DataSpec& spec) const;
+  /// Whether the task finds objects in images.
+  [[nodiscard]] bool detects() const { return training_.input == Role::scene; }
+  /// Whether a prediction is text, such as a class name or a sentence.
+  [[nodiscard]] bool predicts_text() const { return has_ids(training_.target); }
+  /// A length as `TaskKind::length` counts it, with any end token mentioned.
+  [[nodiscard]] std::string padded_length_text(int64_t length) const;
+
+  /// Whether a line of text that `dtrain predict` is given names a file, such as an image or audio.
+  [[nodiscard]] bool input_is_a_path(const FieldSpec& input) const;
+  /// Whether a PNG file may stand for the input's array of numbers.
+  [[nodiscard]] bool input_may_be_png(const FieldSpec& input) const;
+  /// The tokens, frames or rows of one input, or 0 if inputs do not differ in length; and the limit on that.
+  [[nodiscard]] int64_t input_length(const Value& value, const FieldSpec& input) const;
+  [[nodiscard]] int64_t longest_input() const;
+  /// Whether a field counts towards the length by which a dataset's inputs are batched for prediction.
+  [[nodiscard]] bool input_has_length(const FieldSpec& input) const;
+  /// Throws InputError unless the model can read a sample's `field`, which is at `place` in the model's spec.
+  void check_input(const Sample& sample, size_t field, const Legend& legend, const DataSpec& spec,
+                   size_t place) const;
+
+ private:
+  FieldConfig fields_;
+  TaskSetup setup_;
+  TaskKind training_;
+  TaskKind evaluation_;
+};
+
+/// The metrics of a `valid` event as one line for people.
+std::string validation_text(const Json& event);
+/// Further lines for the metrics that a `valid` event has for each of several targets, if it has any.
+std::string per_target_text(const Json& event);
+
+}  // namespace dtrain

@@ -1,0 +1,109 @@
+#include "model_flags.hpp"
+
+#include <set>
+
+#include "dtrain/config/settings.hpp"
+#include "dtrain/core/error.hpp"
+#include "dtrain/run/config/plugins.hpp"
+
+namespace dtrain::app {
+
+namespace {
+
+/// Whether a key says how to run a model, and not which model it is. Of the keys that tasks own, those are
+/// the ones that a resumed run may change, such as the beam's width.
+bool applies(const std::string& key) {
+  constexpr std::array kKeys = {
+      "data.input",  "data.target", "data.workers",  "batch.size",     "batch.tokens", "batch.seconds",
+      "run.device",  "run.threads", "run.precision", "run.share_gpus", "run.timeout",  "valid.ema",
+      "data.fields", "image.size",  "image.centre",  "image.shorter",  "model.ops",    "plugin"};
+  Keys of_tasks;
+  OwnSettings settings;
+  declare_kinds(task_kinds(), of_tasks, settings);
+  return std::ranges::count(kKeys, key) > 0 || std::ranges::any_of(of_tasks.all(), [&](const Key& own) {
+           return own.name == key && own.on_resume == OnResume::free;
+         });
+}
+
+/// Older checkpoints that were kept for being the best are not among the newest.
+ChosenCheckpoint newest_of(const fs::path& run, int64_t wanted) {
+  const CheckpointStore store(run);
+  std::vector<int64_t> steps = store.steps();
+  if (steps.empty()) {
+    throw InputError("--average needs a run's folder with numbered checkpoints, which {} is not.",
+                     run.string());
+  }
+  ChosenCheckpoint model{.saved = SavedRun::read(store.path_of(steps.back()))};
+  const Progress& progress = model.saved.progress;
+  std::set<int64_t> regular(progress.recent_saves.begin(), progress.recent_saves.end());
+  // A checkpoint with no such list has only its config to go by.
+  if (regular.empty()) {
+    regular.insert(steps.end() - std::min(std::ssize(steps), model.saved.config.checkpoint.keep),
+                   steps.end());
+  }
+  for (const auto& [epoch, last_step] : progress.epoch_ends) regular.insert(last_step);
+  regular.insert(steps.back());
+  std::erase_if(steps, [&](int64_t step) { return !regular.contains(step); });
+  const int64_t most = std::ssize(steps);
+  if (wanted > most) {
+    throw InputError(
+        "--average {0} needs the {0} newest checkpoints, but {1} kept {2}. Give --average {2}, or train with "
+        "checkpoint.keep {0} and a checkpoint.every that saves so many.",
+        wanted, run.string(), most);
+  }
+  model.averaged.assign(steps.end() - wanted, steps.end());
+  return model;
+}
+
+}  // namespace
+
+Keys ModelFlags::keys() {
+  Keys all = scratch_.keys();
+  all.keep_if([](const Key& key) { return applies(key.name); });
+  all.add("average", average_, "", "use the mean weights of so many of the run's newest checkpoints")
+      .at_least(1);
+  return all;
+}
+
+ChosenCheckpoint ModelFlags::read(const fs::path& run, const Settings& given) const {
+  use_plugins(given);
+  ChosenCheckpoint model = average_ ? newest_of(run, *average_)
+                                    : ChosenCheckpoint{.saved = SavedRun::read(checkpoint_to_use(run))};
+  Config& config = model.saved.config;
+  // It may be used on quite another machine than it was trained on.
+  config.run.device.kind = "auto";
+  config.run.device.threads.reset();
+  Settings overrides = given;
+  std::erase_if(overrides, [](const Setting& setting) { return !applies(setting.key); });
+  config.keys().apply(overrides);
+  if (config.batch.size) config.batch.quadratic.reset();
+  config.resolve();
+  return model;
+}
+
+ChosenCheckpoint ModelFlags::read_together(const fs::path& run, const Settings& given,
+                                           const Group& group) const {
+  ChosenCheckpoint model;
+  group.together([&] { model = read(run, given); });
+  const int64_t step = model.saved.progress.position.step;
+  const bool same_step = group.max(step) == step;
+  group.together([&] {
+    if (same_step) return;
+    throw Error("{} was replaced while the ranks read it. Give a numbered checkpoint.",
+                model.saved.checkpoint.string());
+  });
+  return model;
+}
+
+TrainedModel ChosenCheckpoint::model() const {
+  return {.checkpoint = saved.checkpoint,
+          .step = saved.progress.position.step,
+          .averaged = averaged,
+          .uses_ema = saved.config.validates_ema(),
+          .task = saved.config.configured_task(),
+          .data = saved.data,
+          .batch = saved.config.batch,
+          .workers = saved.config.data.workers};
+}
+
+}  // namespace dtrain::app

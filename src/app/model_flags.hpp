@@ -1,0 +1,34 @@
+#pragma once
+
+#include "dtrain/inference/trained_model.hpp"
+#include "dtrain/run/config/saved_run.hpp"
+
+namespace dtrain::app {
+
+/// A checkpoint, with the command line's keys laid over its config.
+struct ChosenCheckpoint {
+  SavedRun saved;
+  /// With --average, the steps of the checkpoints whose mean is the model.
+  std::vector<int64_t> averaged;
+
+  [[nodiscard]] TrainedModel model() const;
+};
+
+/// The flags of `eval`, `predict` and `export` that choose the weights and say how to run them.
+class ModelFlags {
+ public:
+  /// The flags, together with the config keys that these commands take.
+  Keys keys();
+  /// Reads a checkpoint file, or a run folder's best, and applies those of `given` that are config keys.
+  [[nodiscard]] ChosenCheckpoint read(const fs::path& run, const Settings& given) const;
+  /// Reads the same checkpoint on every rank. Collective.
+  [[nodiscard]] ChosenCheckpoint read_together(const fs::path& run, const Settings& given,
+                                               const Group& group) const;
+
+ private:
+  std::optional<int64_t> average_;
+  /// This config only checks and describes the keys. The checkpoint has the real one.
+  Config scratch_;
+};
+
+}  // namespace dtrain::app

@@ -1,0 +1,1 @@
+dtrain_module(inference TORCH USES dtrain_run)

@@ -1,0 +1,56 @@
+#include "drawing.hpp"
+
+#include <array>
+#include <cmath>
+
+#include "dtrain/core/bytes.hpp"
+#include "dtrain/core/error.hpp"
+#include "dtrain/core/json.hpp"
+#include "dtrain/images/codec.hpp"
+
+namespace dtrain {
+namespace {
+
+using Colour = std::array<uint8_t, images::kChannels>;
+
+/// Okabe and Ito's, which most eyes can tell apart.
+constexpr std::array<Colour, 7> kClassColours = {{{0, 114, 178},
+                                                  {213, 94, 0},
+                                                  {0, 158, 115},
+                                                  {240, 228, 66},
+                                                  {204, 121, 167},
+                                                  {86, 180, 233},
+                                                  {230, 159, 0}}};
+constexpr int64_t kQuality = 92;
+
+void draw_outline(images::Picture& picture, const Json& box, const Colour& colour) {
+  const images::Size size = picture.size();
+  const int64_t thickness = std::max<int64_t>(std::max(size.width, size.height) / 320, 2);
+  const int64_t left = std::llround(box[0].get<double>());
+  const int64_t top = std::llround(box[1].get<double>());
+  const int64_t right = std::min<int64_t>(left + std::llround(box[2].get<double>()), size.width);
+  const int64_t bottom = std::min<int64_t>(top + std::llround(box[3].get<double>()), size.height);
+  for (int64_t y = top; y < bottom; ++y) {
+    for (int64_t x = left; x < right; ++x) {
+      if (std::min({x - left, right - 1 - x, y - top, bottom - 1 - y}) >= thickness) continue;
+      std::ranges::copy(colour, picture.row(y) + (x * images::kChannels));
+    }
+  }
+}
+
+}  // namespace
+
+void draw_answer(std::span<const std::byte> encoded, const std::string& answer, const fs::path& file) {
+  if (fs::exists(file)) throw InputError("{} exists. Remove it, or give another --draw.", file.string());
+  images::Picture picture = images::EncodedPicture(encoded).decode();
+  const Json objects = Json::parse(answer).at("objects");
+  // The best come first, and are drawn on top.
+  for (size_t i = objects.size(); i-- > 0;) {
+    draw_outline(picture, objects[i]["box"],
+                 kClassColours.at(objects[i]["label"].get<size_t>() % kClassColours.size()));
+  }
+  make_folder(file.parent_path());
+  write_atomically(file, text_of(images::encode_jpeg(picture.view(), kQuality)));
+}
+
+}  // namespace dtrain

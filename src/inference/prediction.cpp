@@ -1,0 +1,226 @@
+#include "dtrain/inference/prediction.hpp"
+
+#include <ATen/ATen.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "dtrain/checkpoint/checkpoint.hpp"
+#include "dtrain/core/error.hpp"
+#include "dtrain/device/autocast.hpp"
+#include "dtrain/loader/workers.hpp"
+#include "dtrain/run/dataset_info.hpp"
+#include "dtrain/sampling/buckets.hpp"
+#include "dtrain/step/batch_runner.hpp"
+
+namespace dtrain {
+namespace {
+
+/// A rank takes about so many batches at a time. Sequences are sorted by length within them.
+constexpr int64_t kBatchesAtOnce = 4;
+constexpr int64_t kSequencesAtOnce = 512;
+
+std::string packed(const std::vector<Answer>& answers) {
+  Json list = Json::array();
+  for (const Answer& answer : answers) {
+    Json tensors = Json::array();
+    for (const auto& [name, tensor] : answer.tensors) {
+      const at::Tensor values = tensor.contiguous();
+      const auto* first = static_cast<const uint8_t*>(values.const_data_ptr());
+      tensors.push_back(Json::array({name, static_cast<int>(values.scalar_type()), values.sizes().vec(),
+                                     Json::binary({first, first + values.nbytes()})}));
+    }
+    list.push_back(Json::array({answer.line, std::move(tensors)}));
+  }
+  std::string bytes;
+  Json::to_cbor(list, bytes);
+  return bytes;
+}
+
+std::vector<Answer> unpacked(const std::string& bytes) {
+  std::vector<Answer> answers;
+  for (const Json& entry : Json::from_cbor(bytes)) {
+    Answer& answer = answers.emplace_back(Answer{.line = entry[0]});
+    for (const Json& part : entry[1]) {
+      const at::Tensor tensor =
+          at::empty(part[2].get<std::vector<int64_t>>(), static_cast<at::ScalarType>(part[1].get<int>()));
+      std::ranges::copy(std::as_bytes(std::span(part[3].get_binary())), bytes_of(tensor).begin());
+      answer.tensors.emplace_back(part[0], tensor);
+    }
+  }
+  return answers;
+}
+
+/// A portion of the dataset on its way through the workers.
+struct Portion {
+  Range positions;
+  /// Each batch's samples, by their places in the portion.
+  std::vector<std::vector<int64_t>> places;
+  std::vector<std::future<Batch>> batches;
+};
+
+Portion start_loading(Range positions, const InputSet& inputs, const Task& task, const TrainedModel& model,
+                      Workers& workers) {
+  std::vector<int64_t> lengths;
+  for (int64_t position = positions.begin; position < positions.end; ++position) {
+    lengths.push_back(inputs.length(position));
+  }
+  Portion portion{.positions = positions, .places = batches_by_length(lengths, model.batch)};
+  for (const std::vector<int64_t>& places : portion.places) {
+    portion.batches.push_back(workers.submit([&inputs, &task, &model, places, first = positions.begin] {
+      std::vector<Inputs> samples;
+      samples.reserve(places.size());
+      for (const int64_t place : places) samples.push_back(inputs.at(first + place));
+      const auto collate = [&](std::span<const Inputs> some) {
+        Batch batch = task.collate_inputs(some);
+        check_finite(batch, model.data);
+        return batch;
+      };
+      try {
+        return collate(samples);
+      } catch (const InputError&) {
+        // Again one by one, for the error that names the sample.
+        for (size_t i = 0; i < samples.size(); ++i) {
+          try {
+            collate(std::span(samples).subspan(i, 1));
+          } catch (const InputError& error) {
+            throw InputError("{}: {}", inputs.data().at(first + places[i]).place(), error.what());
+          }
+        }
+        throw;
+      }
+    }));
+  }
+  return portion;
+}
+
+}  // namespace
+
+InputSet::InputSet(const fs::path& path, const TrainedModel& model) : model_(model) {
+  const std::vector<std::string> names = model.task.field_names();
+  check_field_count(model.data, names.size());
+  places_ = model.task.kind().inputs(model.data);
+  if (model.task.kind().takes_all_fields()) {
+    // Nothing says which of them are targets.
+    const std::vector<std::string> present = Shard::fields_in(Listing::of(path).files.front());
+    places_ = model.data.all();
+    std::erase_if(places_,
+                  [&](size_t place) { return std::ranges::count(present, bare_name(names.at(place))) == 0; });
+    if (places_.empty()) places_ = model.data.all();
+  }
+  std::vector<std::string> open;
+  open.reserve(places_.size());
+  for (const size_t place : places_) open.push_back(names.at(place));
+  data_ = Dataset::open(path, open);
+  for (const std::string& name : open) legends_.push_back(data_->listing().legend(name));
+}
+
+Inputs InputSet::at(int64_t position) const {
+  const Sample sample = data_->at(position);
+  Inputs inputs;
+  for (size_t field = 0; field < places_.size(); ++field) {
+    // Vocabularies are slow to compare, and the same for all shards.
+    model_.task.check_input(sample, field, sample.index == 0 ? legends_[field] : Legend(), model_.data,
+                            places_[field]);
+    inputs[places_[field]] = sample.read(field);
+  }
+  return inputs;
+}
+
+int64_t InputSet::length(int64_t position) const {
+  int64_t longest = 0;
+  for (size_t field = 0; field < places_.size(); ++field) {
+    if (!model_.task.input_has_length(model_.data.fields[places_[field]])) continue;
+    const Sample sample = data_->at(position);
+    longest = std::max(longest, sample.shard->length(field, sample.index));
+  }
+  return longest + 1;
+}
+
+void check_finite(const Batch& batch, const DataSpec& spec) {
+  if (spec.script) return;
+  for (const at::Tensor& tensor : batch.tensors) {
+    if (tensor.scalar_type() != at::kFloat) continue;
+    const std::span<const float> values(tensor.const_data_ptr<float>(), tensor.numel());
+    if (std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) continue;
+    throw InputError(
+        "an input has a NaN, an infinity or a number too large for float32. dtrain-shard verify finds those "
+        "in shards.");
+  }
+}
+
+std::vector<Answer> Answer::split(const Answers& answers) {
+  std::vector<Answer> each;
+  const std::map<std::string, at::Tensor> by_name(answers.tensors.begin(), answers.tensors.end());
+  for (const std::string& line : answers.lines) {
+    const int64_t i = std::ssize(each);
+    Answer& answer = each.emplace_back(Answer{.line = line});
+    for (const auto& [name, tensor] : answers.tensors) {
+      at::Tensor own = tensor[i].to(stored_type(tensor));
+      if (const auto lengths = by_name.find(name + "_length"); lengths != by_name.end() && own.dim() > 0) {
+        own = own.slice(0, 0, lengths->second[i].item<int64_t>());
+      }
+      answer.tensors.emplace_back(name, own);
+    }
+  }
+  return each;
+}
+
+std::string Answer::text() const {
+  if (!line.empty() || tensors.empty()) return line;
+  std::vector<std::string> parts;
+  for (const auto& [name, tensor] : tensors) {
+    const at::Tensor values = tensor.contiguous();
+    std::string& part = parts.emplace_back(tensors.size() > 1 ? name + ": " : "");
+    with_type(element_of(values), [&]<class T>(T /*zero*/) {
+      const T* first = static_cast<const T*>(values.const_data_ptr());
+      part += fmt::format("{}", fmt::join(first, first + values.numel(), " "));
+    });
+  }
+  return join(parts, "\t");
+}
+
+void predict_in_order(const InputSet& inputs, Task& task, const TrainedModel& model,
+                      const device::Device& device, const Group& group,
+                      const std::function<void(const std::vector<Answer>&)>& take) {
+  group.activity().enter("predicting");
+  const at::NoGradGuard no_grad;
+  const device::Autocast autocast(device);
+  const int64_t each = model.batch.size ? kBatchesAtOnce * *model.batch.size : kSequencesAtOnce;
+  BatchRunner runner(device, model.batch);
+  Workers workers(model.workers);
+  const auto start = [&](int64_t round) {
+    const int64_t first = std::min(((round * group.size()) + group.rank()) * each, inputs.size());
+    return start_loading({.begin = first, .end = std::min(first + each, inputs.size())}, inputs, task, model,
+                         workers);
+  };
+  Portion next;
+  group.together([&] { next = start(0); });
+  for (int64_t round = 0; round * group.size() * each < inputs.size(); ++round) {
+    std::vector<Answer> answers;
+    group.together([&] {
+      Portion mine = std::exchange(next, start(round + 1));
+      answers.resize(mine.positions.size());
+      for (size_t i = 0; i < mine.batches.size(); ++i) {
+        device::seed_torch(
+            device.torch,
+            RandomKey(model.task.setup().seed).with(mine.positions.begin + mine.places[i].front()));
+        runner.run(mine.batches[i].get(), [&](const Batch& batch) {
+          auto place = mine.places[i].begin();
+          for (Answer& answer : Answer::split(task.predict(batch))) answers[*place++] = std::move(answer);
+        });
+        group.activity().pulse();
+      }
+    });
+    // Rank 0 must receive from all, even once it has failed to write.
+    std::exception_ptr failure = group.is_root() ? attempt([&] { take(answers); }) : nullptr;
+    const std::string bytes = group.is_root() ? "" : packed(answers);
+    for (int from = 1; from < group.size(); ++from) {
+      const std::string theirs = group.send_to_root(bytes, from);
+      if (group.is_root() && !failure) failure = attempt([&] { take(unpacked(theirs)); });
+    }
+    group.share_failure(failure);
+  }
+}
+
+}  // namespace dtrain

@@ -1,0 +1,65 @@
+#include "dtrain/inference/trained_model.hpp"
+
+#include <ATen/ATen.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "dtrain/checkpoint/checkpoint.hpp"
+#include "dtrain/checkpoint/store.hpp"
+#include "dtrain/core/error.hpp"
+#include "dtrain/h5/file.hpp"
+
+namespace dtrain {
+namespace {
+
+/// `tensors` hold the last step's values. Those that are whole numbers or masks with infinities keep them.
+void average(const NamedTensors& tensors, const CheckpointStore& store, std::span<const int64_t> steps) {
+  const at::NoGradGuard no_grad;
+  NamedTensors others;
+  std::vector<at::Tensor> means;
+  for (const auto& [name, tensor] : tensors) {
+    if (!tensor.is_floating_point() || !tensor.isfinite().all().item<bool>()) continue;
+    others.emplace_back(name, at::empty_like(tensor));
+    means.push_back(tensor);
+  }
+  for (size_t taken = 1; taken < steps.size(); ++taken) {
+    load_tensors(store.path_of(steps[taken - 1]), others, [] {});
+    for (size_t i = 0; i < means.size(); ++i) {
+      means[i].lerp_(others[i].second, 1 / static_cast<double>(taken + 1));
+    }
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<Task> TrainedModel::load(c10::Device device) const {
+  std::unique_ptr<Task> loaded = task.make(data);
+  NamedTensors tensors = distinct(state_of(loaded->model()));
+  const h5::Reader file(checkpoint);
+  for (auto& [name, tensor] : tensors) {
+    // What is not trained has no average.
+    const bool has_average = uses_ema && file.is_array("ema/" + name);
+    name = fmt::format("{}/{}", has_average ? "ema" : "model", name);
+  }
+  load_tensors(checkpoint, tensors, [] {});
+  if (!averaged.empty()) {
+    average(tensors, CheckpointStore(checkpoint.parent_path().parent_path()), averaged);
+  }
+  loaded->model().to(device);
+  loaded->model().eval();
+  return loaded;
+}
+
+void TrainedModel::announce() const {
+  const std::string which = averaged.empty()
+                                ? fmt::format("{}, from step {}", checkpoint.string(), with_commas(step))
+                                : fmt::format("the mean of steps {} in {}", fmt::join(averaged, ", "),
+                                              checkpoint.parent_path().string());
+  fmt::print(stderr, "Using {}{}.\n", which, uses_ema ? ", with the moving average of its weights" : "");
+}
+
+}  // namespace dtrain

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <ATen/ATen.h>
+
+#include "dtrain/optim/optimizer.hpp"
+
+namespace dtrain {
+
+/// An optimizer that is one call of `ops::Update`, a fused pass over the whole arena.
+class FusedOptimizer final : public Optimizer {
+ public:
+  /// `moments` has the PyTorch names of the one or two moments that `rule` keeps.
+  FusedOptimizer(const OptimizerSetup& setup, const ops::UpdateRule& rule, std::vector<std::string> moments)
+      : Optimizer(setup),
+        weights_(setup.weights),
+        moments_(std::move(moments)),
+        update_(rule, {.weights = weights_.flat(),
+                       .first = at::zeros_like(weights_.flat()),
+                       .second = moments_.size() > 1 ? at::zeros_like(weights_.flat()) : at::Tensor(),
+                       .steps = at::zeros({}, weights_.flat().options()),
+                       .average = setup.average,
+                       .groups = setup.groups(),
+                       .matrices = weights_.ranges_of([](const at::Tensor& one) { return one.dim() > 1; })}) {}
+
+  ops::UpdateOutcome update(const ops::UpdateArguments& arguments) override { return update_(arguments); }
+
+  [[nodiscard]] NamedTensors state_dict() const override {
+    const ops::UpdateState& state = update_.state();
+    NamedTensors tensors = {{"step", state.steps}};
+    for (size_t i = 0; i < moments_.size(); ++i) {
+      append(tensors, in_group(moments_[i], weights_.views_of(i == 0 ? state.first : state.second)));
+    }
+    return in_group("optimizer", tensors);
+  }
+
+ private:
+  const Arena& weights_;
+  std::vector<std::string> moments_;
+  ops::Update update_;
+};
+
+}  // namespace dtrain

@@ -1,0 +1,35 @@
+// SGD as PyTorch defines it, and LARS (You et al. 2017), which sizes each weight matrix's step by its norm.
+#include "optim/built_in.hpp"
+#include "optim/fused.hpp"
+
+namespace dtrain {
+namespace {
+
+struct SgdConfig {
+  bool nesterov = false;
+  double trust = 0.001;
+
+  void declare(Keys& keys) {
+    keys.add("optim.nesterov", nesterov, "whether SGD and LARS use Nesterov momentum");
+    keys.add("optim.trust", trust, "the trust coefficient of LARS").positive();
+  }
+};
+
+template <ops::UpdateRule::Kind kind>
+std::unique_ptr<Optimizer> make_sgd(const OptimizerSetup& setup) {
+  const auto own = setup.config.own.get<SgdConfig>();
+  const ops::UpdateRule rule{.kind = kind, .momentum = setup.config.momentum, .nesterov = own.nesterov, .clip = setup.config.clip, .trust = own.trust};
+  return std::make_unique<FusedOptimizer>(setup, rule, std::vector<std::string>{"momentum_buffer"});
+}
+
+}  // namespace
+
+OptimizerKind sgd_optimizer() {
+  return {.name = "sgd", .make = make_sgd<ops::UpdateRule::Kind::sgd>, .keys = {keys_of<SgdConfig>}, .is_like_sgd = true};
+}
+
+OptimizerKind lars_optimizer() {
+  return {.name = "lars", .make = make_sgd<ops::UpdateRule::Kind::lars>, .keys = {keys_of<SgdConfig>}, .is_like_sgd = true};
+}
+
+}  // namespace dtrain

@@ -1,0 +1,1 @@
+dtrain_module(preflight TORCH USES dtrain_run)

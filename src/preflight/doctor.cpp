@@ -1,0 +1,233 @@
+#include "dtrain/preflight/doctor.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "dtrain/device/gpu.hpp"
+#include "dtrain/mpi/launch.hpp"
+#include "dtrain/preflight/probes.hpp"
+#include "dtrain/run/advice.hpp"
+#include "dtrain/run/dataset_info.hpp"
+#include "dtrain/run/plan_text.hpp"
+#include "dtrain/telemetry/console.hpp"
+
+namespace dtrain {
+namespace {
+
+constexpr int64_t kFloatsForBandwidth = 4 << 20;
+/// A rank is named if it has under this share of the median rank's speed.
+constexpr double kSlowRank = 0.75;
+
+/// Makes the checks in turn. All ranks come to the same faults, and rank 0 tells the figures as they come.
+class Doctor {
+ public:
+  Doctor(const DoctorOptions& options, World& world)
+      : options_(options),
+        world_(world),
+        group_(world.all()),
+        hosts_(group_.gather(group_.activity().host())),
+        console_(group_.is_root() && !options.as_json ? Console::Style::lines : Console::Style::silent) {}
+
+  void check_launch() {
+    console_.line("dtrain doctor");
+    const std::vector<std::string> versions = group_.gather(options_.versions);
+    row("versions", versions[0]);
+    const auto other =
+        std::ranges::find_if(versions, [&](const std::string& one) { return one != versions[0]; });
+    if (other != versions.end()) {
+      fail(fmt::format("{} has other libraries: {}. Load the same on every node.",
+                       name_of_rank(other - versions.begin()), *other));
+    }
+
+    const std::vector<int64_t> ranks_on_node = each(world_.node().size());
+    const std::vector<int64_t> cpus = each(world_.binding().cpus);
+    const std::vector<int64_t> hundredths = each(std::llround(100 * device::cores_of_rank(world_)));
+    const std::vector<int64_t> gpus = each(device::gpu::availability().visible);
+    row("launch", fmt::format("{}, {}; ranks per node: {}", counted(world_.nodes(), "node"),
+                              counted(group_.size(), "rank"), spread(ranks_on_node)));
+    row("cores", fmt::format("per rank: {} to itself, of {} that it may run on", spread(hundredths, 100),
+                             spread(cpus)));
+    row("GPUs", std::ranges::max(gpus) > 0 ? spread(gpus) + " visible to a rank" : "none");
+    if (std::ranges::min(ranks_on_node) != std::ranges::max(ranks_on_node)) {
+      warn({.kind = "uneven_nodes",
+            .message = "the nodes have different numbers of ranks. Give the launcher --ntasks-per-node, or "
+                       "--map-by ppr:N:node."});
+    }
+    json_.update({{"nodes", world_.nodes()}, {"ranks", group_.size()}, {"versions", versions[0]}});
+    for (int rank = 0; rank < group_.size(); ++rank) {
+      json_["by_rank"].push_back({{"host", hosts_[rank]},
+                                  {"ranks_on_node", ranks_on_node[rank]},
+                                  {"cpus", cpus[rank]},
+                                  {"cores", static_cast<double>(hundredths[rank]) / 100},
+                                  {"gpus", gpus[rank]}});
+    }
+  }
+
+  void check_devices() {
+    const device::Device device = device::open_device(options_.device, world_);
+    row("device", device.description);
+    for (const Warning& warning : advice_on_launch(device, options_.workers, world_)) warn(warning);
+    if (group_.first_where(device::cores_of_rank(world_) + 0.01 < static_cast<double>(device.threads))) {
+      warn({.kind = "shared_cores",
+            .message = "ranks have more compute threads than cores, and will wait for each other. Start "
+                       "fewer ranks, or lower run.threads."});
+    }
+    const std::unique_ptr<Communicator> communicator = make_communicator(device, world_);
+    json_.update({{"device", device.kind()}, {"device_name", device.name}, {"threads", device.threads}});
+    check_network(device, *communicator);
+    check_speeds(device, *communicator);
+    communicator->close();
+  }
+
+  void check_data() {
+    if (options_.data.empty()) return row("shards", "not read: give --config or --data.train");
+    std::unique_ptr<Dataset> data;
+    group_.together([&] {
+      const std::vector<std::string>& named = options_.fields;
+      data =
+          Dataset::open(options_.data,
+                        named.empty() ? Shard::sample_fields(Listing::of(options_.data).files.at(0)) : named);
+      check_has_samples(options_.data, data->size());
+    });
+    const std::vector<ReadRate> rates = read_rates(*data, group_);
+    const auto slowest = std::ranges::min_element(rates, {}, &ReadRate::samples);
+    row("shards",
+        fmt::format("{}: one thread reads {} samples/s, {}/s, on the slowest, {}", options_.data.string(),
+                    with_commas(std::llround(slowest->samples)), bytes_text(std::llround(slowest->bytes)),
+                    name_of_rank(slowest - rates.begin())));
+    for (size_t rank = 0; rank < rates.size(); ++rank) {
+      json_["by_rank"][rank].update(
+          {{"read_samples_per_s", rates[rank].samples}, {"read_bytes_per_s", rates[rank].bytes}});
+    }
+    if (json_.value("device", "") == "cuda") check_loader(*data);
+  }
+
+  void check_folder() {
+    const std::vector<std::string> faults = faults_of_folder(options_.folder, world_);
+    row("folder", options_.folder.string() +
+                      (faults.empty() ? " is writable from every node, and shared" : " will not do"));
+    for (const std::string& fault : faults) fail(fault);
+    json_["folder"] = {{"path", options_.folder.string()}, {"writable", faults.empty()}};
+  }
+
+  /// One check's failure does not keep the others from running.
+  void run(void (Doctor::*check)(), const char* doing) {
+    group_.activity().enter(doing);
+    try {
+      (this->*check)();
+    } catch (const SharedError& error) {
+      blame_ = std::max(blame_, error.blame());
+      fail(error.what());
+    }
+  }
+
+  /// Throws SharedError with all the faults, if there are any.
+  void conclude() {
+    json_["warnings"] = warnings_;
+    json_["faults"] = faults_;
+    group_.on_root([&] {
+      if (options_.as_json) Console(Console::Style::lines).line(to_line(json_));
+      if (!faults_.empty()) throw SharedError(join(faults_, "\n"), blame_);
+      write_atomically(options_.folder / "doctor.json", to_line(json_) + "\n");
+      console_.line(fmt::format("No faults, {}. dtrain plan finds these figures in {}.",
+                                counted(std::ssize(warnings_), "warning"),
+                                (options_.folder / "doctor.json").string()));
+    });
+  }
+
+ private:
+  void check_network(const device::Device& device, Communicator& communicator) {
+    const Transport transport = communicator.transport();
+    json_["transport"] = transport.name;
+    if (group_.size() == 1) return row("network", "not measured with one rank");
+    if (transport.fallback) warn({.kind = "socket_fallback", .message = *transport.fallback});
+    const double latency = all_reduce_seconds(1, device, communicator, group_);
+    const double bandwidth = kFloatsForBandwidth * sizeof(float) /
+                             all_reduce_seconds(kFloatsForBandwidth, device, communicator, group_);
+    row("network", fmt::format("all-reduce over {}: latency {:.1f} µs, bandwidth {}/s", transport.name,
+                               1e6 * latency, bytes_text(std::llround(bandwidth))));
+    json_.update({{"latency_s", latency}, {"bandwidth", bandwidth}});
+  }
+
+  /// The need of a GPU is measured if run.dir holds a run on GPUs, and else estimated.
+  void check_loader(const Dataset& data) {
+    std::optional<LoaderNeed> need = loader_need(data, options_.loading, options_.model, group_);
+    if (!need) return;
+    std::optional<LoaderNeed> of_run;
+    if (group_.is_root())
+      attempt([&] { of_run = LoaderNeed::measured(RecordReader(options_.folder).read()); });
+    if (of_run) need = {.core_rate = need->core_rate, .gpu_rate = of_run->gpu_rate};
+    row("loader", need->text());
+    json_["loader"] = need->to_json();
+  }
+
+  void check_speeds(const device::Device& device, Communicator& communicator) {
+    const std::vector<double> rates = compute_rates(/*takes_part=*/true, device, communicator, group_);
+    const bool has_neighbours = group_.max(world_.node().size()) > 1;
+    const double alone =
+        has_neighbours ? compute_rates(world_.node().is_root(), device, communicator, group_)[0] : rates[0];
+    const auto slowest = std::ranges::min_element(rates);
+    std::vector<double> sorted = rates;
+    std::ranges::sort(sorted);
+    const double usual = sorted[sorted.size() / 2];
+    const std::string name = name_of_rank(slowest - rates.begin());
+    row("speed",
+        fmt::format("matrix products at {:.1f} GFLOP/s on the median rank, and {:.1f} on the slowest, {}{}",
+                    usual / 1e9, *slowest / 1e9, name,
+                    has_neighbours ? fmt::format("; {:.1f} with a node to itself", alone / 1e9) : ""));
+    if (*slowest < kSlowRank * usual) {
+      warn({.kind = "straggler",
+            .message = fmt::format("{} has {:.0f}% of the median speed, and every step will wait for it. "
+                                   "Look for other work on that "
+                                   "node, or leave it out (sbatch --exclude).",
+                                   name, 100 * *slowest / usual)});
+    }
+    json_.update({{"slowest_rank", slowest - rates.begin()}, {"crowding", alone / rates[0]}});
+    for (size_t rank = 0; rank < rates.size(); ++rank) json_["by_rank"][rank]["flops"] = rates[rank];
+  }
+
+  [[nodiscard]] std::vector<int64_t> each(int64_t mine) const { return group_.gather(std::span(&mine, 1)); }
+  [[nodiscard]] std::string name_of_rank(int64_t rank) const {
+    return fmt::format("rank {} on {}", rank, hosts_[rank]);
+  }
+
+  static std::string spread(std::span<const int64_t> values, double unit = 1) {
+    const auto [least, most] = std::ranges::minmax(values);
+    const auto text = [&](int64_t value) { return fmt::format("{:g}", static_cast<double>(value) / unit); };
+    return least == most ? text(least) : text(least) + " to " + text(most);
+  }
+
+  void row(std::string_view label, std::string_view text) {
+    console_.line(banner_row(label, text).substr(1));
+  }
+  void fail(const std::string& fault) { faults_.push_back(fault); }
+
+  void warn(const Warning& warning) {
+    console_.warning(warning.message);
+    warnings_.push_back({{"kind", warning.kind}, {"message", warning.message}});
+  }
+
+  const DoctorOptions& options_;
+  World& world_;
+  const Group& group_;
+  std::vector<std::string> hosts_;
+  Console console_;
+  Json json_ = {{"event", "doctor"}};
+  Json warnings_ = Json::array();
+  std::vector<std::string> faults_;
+  Blame blame_ = Blame::input;
+};
+
+}  // namespace
+
+void run_doctor(const DoctorOptions& options, World& world) {
+  Doctor doctor(options, world);
+  doctor.run(&Doctor::check_launch, "checking the launch");
+  doctor.run(&Doctor::check_devices, "checking the devices");
+  doctor.run(&Doctor::check_data, "reading shards");
+  doctor.run(&Doctor::check_folder, "checking the run's folder");
+  doctor.conclude();
+}
+
+}  // namespace dtrain

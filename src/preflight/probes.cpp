@@ -1,0 +1,155 @@
+#include "dtrain/preflight/probes.hpp"
+
+#include <ATen/ATen.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <thread>
+
+#include "dtrain/core/random.hpp"
+#include "dtrain/core/units.hpp"
+#include "dtrain/loader/loading_rate.hpp"
+
+namespace dtrain {
+namespace {
+
+constexpr double kProbeSeconds = 0.7;
+
+std::vector<double> from_each_rank(double rate, const Group& group) {
+  const int64_t mine = std::llround(rate);
+  const std::vector<int64_t> all = group.gather(std::span(&mine, 1));
+  return {all.begin(), all.end()};
+}
+
+}  // namespace
+
+double all_reduce_seconds(int64_t floats, const device::Device& device, Communicator& communicator,
+                          const Group& group) {
+  constexpr int64_t kLeastTurns = 3;
+  constexpr int64_t kMostTurns = 200;
+  at::Tensor values;
+  group.together([&] { values = at::empty({floats}, at::TensorOptions(device.torch)); });
+  std::vector<int64_t> nanoseconds;
+  for (const Stopwatch all; std::ssize(nanoseconds) < kMostTurns;) {
+    if (group.first_where(std::ssize(nanoseconds) >= kLeastTurns && all.seconds() > kProbeSeconds)) break;
+    // This also lines the ranks up.
+    group.together([&] {
+      values.fill_(1);
+      communicator.finish(/*needs_others=*/false);
+    });
+    const Stopwatch one;
+    communicator.start(values);
+    communicator.finish();
+    nanoseconds.push_back(std::llround(one.seconds() * 1e9));
+  }
+  group.together([&] {
+    if (values.eq(group.size()).all().item<bool>()) return;
+    throw ClusterError(
+        "an all-reduce over {} gave a wrong sum on {}. Report that node and its network to the site.",
+        communicator.transport().name, group.activity().host());
+  });
+  group.max(nanoseconds);
+  std::ranges::sort(nanoseconds);
+  return static_cast<double>(nanoseconds[nanoseconds.size() / 2]) / 1e9;
+}
+
+std::vector<double> compute_rates(bool takes_part, const device::Device& device, Communicator& communicator,
+                                  const Group& group) {
+  // The test device has to do a GPU's products on the CPU, so they grow only while they are quick.
+  constexpr int64_t kLargestSide = 4096;
+  double rate = 0;
+  int64_t side = 256;
+  const auto multiply = [&](const at::Tensor& matrix, double seconds) {
+    int64_t products = 0;
+    const Stopwatch watch;
+    for (; watch.seconds() < seconds; ++products) {
+      const at::Tensor product = at::mm(matrix, matrix);
+      communicator.finish(/*needs_others=*/false);
+      group.activity().pulse();
+    }
+    return static_cast<double>(products) / watch.seconds();
+  };
+  const auto matrix = [&] { return at::full({side, side}, 0.5, at::TensorOptions(device.torch)); };
+  group.together([&] {
+    multiply(matrix(), 0.05);
+    while (device.is_gpu() && side < kLargestSide && multiply(matrix(), 0.02) > 2000) side *= 2;
+  });
+  side = group.max(side);
+  group.together([&] {
+    if (takes_part) {
+      rate = multiply(matrix(), kProbeSeconds) * 2 * std::pow(side, 3);
+    } else {
+      std::this_thread::sleep_for(std::chrono::duration<double>(kProbeSeconds));
+    }
+  });
+  return from_each_rank(rate, group);
+}
+
+std::vector<ReadRate> read_rates(const Dataset& data, const Group& group) {
+  ReadRate mine;
+  group.together([&] {
+    Generator random(RandomKey().with("doctor").with(group.rank()));
+    const Stopwatch watch;
+    for (; watch.seconds() < kProbeSeconds; ++mine.samples) {
+      const Sample sample = data.at(random.below(data.size()));
+      for (size_t field = 0; field < sample.shard->field_count(); ++field) {
+        mine.bytes += static_cast<double>(sample.read(field).bytes.size());
+      }
+      group.activity().pulse();
+    }
+    mine = {.samples = mine.samples / watch.seconds(), .bytes = mine.bytes / watch.seconds()};
+  });
+  const std::vector<double> samples = from_each_rank(mine.samples, group);
+  const std::vector<double> bytes = from_each_rank(mine.bytes, group);
+  std::vector<ReadRate> rates(samples.size());
+  for (size_t i = 0; i < rates.size(); ++i) rates[i] = {.samples = samples[i], .bytes = bytes[i]};
+  return rates;
+}
+
+std::optional<LoaderNeed> loader_need(const Dataset& data, LoadingTrial trial, const ModelConfig& model,
+                                      const Group& group) {
+  trial.key = RandomKey().with("loading").with(group.rank());
+  std::optional<double> rate;
+  group.together([&] { rate = picture_loading_rate(data, trial, group.activity().pulser()); });
+  const int64_t nanoseconds = group.max(rate ? std::llround(1e9 / *rate) : 0);
+  if (nanoseconds == 0) return std::nullopt;
+  return LoaderNeed::estimated(1e9 / static_cast<double>(nanoseconds), model.file.empty() ? model.name : "",
+                               trial.scenes, trial.image.size);
+}
+
+std::vector<std::string> faults_of_folder(const fs::path& folder, const World& world) {
+  const Group& group = world.all();
+  const std::string mark = group.broadcast(fmt::format(".doctor-{}", getpid()));
+  const auto file_of = [&](int rank) { return folder / fmt::format("{}-{}", mark, rank); };
+  std::string outcome;
+  if (world.node().is_root()) {
+    try {
+      make_folder(folder);
+      write_atomically(file_of(group.rank()), "");
+      outcome = "written";
+    } catch (const std::exception& error) {
+      outcome = message_of(error);
+    }
+  }
+  const std::vector<std::string> outcomes = group.gather(outcome);
+  const std::vector<std::string> hosts = group.gather(group.activity().host());
+  std::vector<std::string> faults;
+  group.on_root([&] {
+    for (int rank = 0; rank < group.size(); ++rank) {
+      std::error_code unseen;
+      if (outcomes[rank] == "written" && !fs::exists(file_of(rank), unseen)) {
+        faults.push_back(fmt::format(
+            "{} on {} is not the folder that rank 0 sees. Put run.dir on a file system that all nodes share.",
+            folder.string(), hosts[rank]));
+      } else if (!outcomes[rank].empty() && outcomes[rank] != "written") {
+        faults.push_back(fmt::format("on {}: {}", hosts[rank], outcomes[rank]));
+      }
+    }
+  });
+  std::error_code ignored;
+  if (outcome == "written") fs::remove(file_of(group.rank()), ignored);
+  return faults;
+}
+
+}  // namespace dtrain

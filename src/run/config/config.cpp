@@ -1,0 +1,174 @@
+#include "dtrain/run/config/config.hpp"
+
+#include <algorithm>
+
+#include "dtrain/config/settings.hpp"
+#include "dtrain/core/error.hpp"
+#include "dtrain/run/config/plugins.hpp"
+
+namespace dtrain {
+namespace {
+
+constexpr int64_t kDefaultBatchSize = 32;
+
+Config resolved(const Settings& settings) {
+  use_plugins(settings);
+  Config config;
+  config.keys().apply(settings);
+  config.resolve();
+  return config;
+}
+
+void check_is_time(std::string_view key, const Span& span) {
+  if (!span.is_time()) throw InputError("{} cannot be {}: write a time, as in 10min.", key, span.str());
+}
+
+void choose_model(ModelConfig& model, const TaskKind& task) {
+  const std::vector<std::string> names = task.model_names();
+  if (names.empty()) {
+    throw InputError(
+        "task {} needs model.file. Save your model with torch.jit.script(model).save('model.pt').",
+        task.name);
+  }
+  if (model.name == "auto") model.name = names.front();
+  if (std::ranges::count(names, model.name) == 0) {
+    throw InputError("model.name cannot be {} for task {}: choose from {}.", model.name, task.name,
+                     join(names, ", "));
+  }
+}
+
+/// Refuses a key that does nothing without another.
+void check_keys_agree(const Config& config) {
+  const BucketConfig& bucket = config.bucket;
+  if (!config.model.fresh.empty() && config.model.init.empty()) {
+    throw InputError(
+        "model.fresh is set, but with no model.init all weights are fresh. Give both, or neither.");
+  }
+  if (bucket.count && !bucket.given_edges().empty()) {
+    throw InputError(
+        "bucket.edges lists the buckets, so bucket.count cannot choose them. Give --bucket.count auto.");
+  }
+  const ValidConfig& valid = config.valid;
+  if (config.data.valid.empty() && (valid.patience || valid.quick_every || !valid.sets.empty())) {
+    throw InputError(
+        "valid.patience, valid.quick_every and valid.sets need data.valid. Give that, or leave them out.");
+  }
+  if (valid.quick_samples && !valid.quick_every) {
+    throw InputError(
+        "valid.quick_samples is set, but there is no quick validation. Give valid.quick_every too.");
+  }
+}
+
+}  // namespace
+
+Keys Config::keys() {
+  Keys keys("--help-keys");
+  std::vector<std::string> tasks;
+  for (const TaskKind& known : task_kinds()) tasks.push_back(known.name);
+  keys.add("task", task, "what to learn").one_of(tasks).resume(OnResume::fixed);
+  keys.add_list("plugin", plugins, "shared libraries with more models and tasks").resume(OnResume::free);
+  std::apply([&](auto&... section) { (section.declare(keys), ...); },
+             std::tie(model, data, image, augment, batch, bucket, loss, optim, reduce, scale, schedule, valid,
+                      run, checkpoint, log));
+  declare_kinds(task_kinds(), keys, of_tasks);
+  return keys;
+}
+
+void Config::resolve() {
+  const TaskKind& of_task = task_kind(task);
+  if (model.file.empty()) choose_model(model, of_task);
+  model.resolve();
+  if (valid.metric == "auto") valid.metric = of_task.metrics.front().name;
+  valid.metric = ranking_rule().metric.name;
+
+  if (data.train.empty()) {
+    throw InputError("data.train is not set. Give --data.train with a folder of shards, or one HDF5 file.");
+  }
+  const ConfiguredTask configured = configured_task();
+  configured.check_keys(batch, bucket);
+  check_keys_agree(*this);
+  if (batch.budget() == 0) batch.size = kDefaultBatchSize;
+  if (batch.quadratic && batch.size) {
+    throw InputError(
+        "batch.quadratic changes what a sample takes of batch.tokens or batch.seconds, but the batch is in "
+        "samples. Give one of those, or --batch.quadratic none.");
+  }
+  if (run.device.reproducible && reduce.precision == "bf16") {
+    throw InputError(
+        "run.reproducible sends exact sums, and reduce.precision bf16 rounded ones. Give only one.");
+  }
+  if (of_task.check != nullptr) of_task.check(configured.setup(), valid.metric, run.device.precision);
+  schedule.check();
+  check_is_time("run.timeout", run.timeout);
+  if (run.time_margin) check_is_time("run.time_margin", *run.time_margin);
+}
+
+std::string Config::ini() const {
+  Config saved = *this;
+  saved.run.stop_after.reset();
+  for (std::vector<fs::path>* paths : {&saved.plugins, &saved.model.ops}) {
+    for (fs::path& path : *paths) path = fs::absolute(path);
+  }
+  for (fs::path* path :
+       {&saved.data.train, &saved.data.valid, &saved.run.dir, &saved.model.file, &saved.model.init}) {
+    if (!path->empty()) *path = fs::absolute(*path);
+  }
+  for (ValidConfig::Set& set : saved.valid.sets) set.path = fs::absolute(set.path);
+  if (!data.stage.empty() && data.stage != "auto") saved.data.stage = fs::absolute(data.stage);
+  return saved.keys().ini();
+}
+
+Config Config::from_file(const fs::path& path) { return resolved(read_ini(path)); }
+
+Config Config::from_ini(const std::string& text, const fs::path& source) {
+  return resolved(parse_ini(text, fmt::format("{}, in its config", source.string())));
+}
+
+int64_t Config::bytes_per_gradient() const {
+  if (run.device.reproducible) return sizeof(int64_t);
+  return reduce.precision == "bf16" ? sizeof(uint16_t) : sizeof(float);
+}
+
+ConfiguredTask Config::configured_task() const {
+  return {
+      task,
+      data,
+      {.model = model, .augment = augment, .image = image, .loss = loss, .seed = run.seed, .own = of_tasks}};
+}
+
+PlanOptions Config::plan_options() const {
+  return {.batch = batch,
+          .bucket = bucket,
+          .schedule = schedule,
+          .scale = scale,
+          .scaling = scale_rate(scale, optim.lr, optimizer_kind(optim.name).is_like_sgd,
+                                batch.lanes.value_or(1) * batch.budget()),
+          .optimizer = optim.name,
+          .seed = run.seed};
+}
+
+RankingRule Config::ranking_rule() const {
+  const TaskKind& kind = task_kind(task);
+  RankingRule rule{.uses_ema = validates_ema(), .keep = checkpoint.keep_best, .patience = valid.patience};
+  if (!kind.takes_all_fields() || lower_case(valid.metric) == "loss") {
+    rule.metric = kind.metric(lower_case(valid.metric));
+    rule.direction_is_given = kind.takes_all_fields();
+    return rule;
+  }
+  if (!valid.higher_is_better) {
+    throw InputError("valid.metric {} is the model's own, so give --valid.higher_is_better true or false.",
+                     excerpt(valid.metric));
+  }
+  rule.metric = {.name = valid.metric, .higher_is_better = *valid.higher_is_better};
+  rule.direction_is_given = true;
+  return rule;
+}
+
+EvaluatorOptions Config::evaluator_options() const {
+  return {.kind = configured_task().kind_in_evaluation(),
+          .batch = batch,
+          .prefetch = data.prefetch,
+          .workers = data.workers};
+}
+
+}  // namespace dtrain

@@ -1,0 +1,202 @@
+#include "dtrain/run/config/prepare.hpp"
+
+#include <cstdlib>
+
+#include "dtrain/core/error.hpp"
+#include "dtrain/mpi/launch.hpp"
+#include "dtrain/ops/kernel_check.hpp"
+#include "dtrain/run/advice.hpp"
+#include "dtrain/run/run_folder.hpp"
+#include "run/config/resolve.hpp"
+#include "run/data/target_scale.hpp"
+#include "run/initial_weights.hpp"
+
+namespace dtrain {
+namespace {
+
+/// Locks run.dir if it exists, and reads the checkpoint to resume from. Rank 0 chooses that checkpoint, since
+/// other nodes may see a folder's listing late.
+std::optional<SavedRun> look_in_folder(FolderClaim& claim, const Group& group,
+                                       std::vector<Warning>& warnings) {
+  Fallback fallback;
+  group.on_root([&] {
+    if (std::error_code absent; !fs::is_directory(claim.dir, absent)) return;
+    const RunFolder folder(claim.dir);
+    claim.lock = folder.lock(group.activity().pulser());
+    folder.check_usable();
+    fallback = Fallback::search(folder.checkpoints(), group.activity().pulser());
+  });
+  claim.damaged = fallback.damaged;
+  append(warnings, fallback.warnings);
+  const std::string path = group.broadcast(fallback.sound.value_or(""));
+  std::optional<SavedRun> saved;
+  if (path.empty()) return saved;
+  claim.checkpoint = path;
+  group.together([&] { claim.saved_optimizer = saved.emplace(SavedRun::read(path)).config.optim.name; });
+  return saved;
+}
+
+void check_same_config(Config config, const Group& group) {
+  // Nodes may keep their copies of the data in different places.
+  config.data.train = "train";
+  config.data.valid = config.data.valid.empty() ? "" : "valid";
+  config.data.stage = config.data.stage.empty() ? "" : "stage";
+  for (ValidConfig::Set& set : config.valid.sets) set.path = "set";
+  const std::string mine = config.keys().ini();
+  const std::string first = group.broadcast(mine);
+  group.together([&] {
+    if (mine == first) return;
+    const auto differs = static_cast<size_t>(std::ranges::mismatch(mine, first).in1 - mine.begin());
+    const size_t line = mine.rfind('\n', differs - 1) + 1;
+    throw InputError("its config differs from rank 0's, at {}. Give every rank the same arguments and files.",
+                     excerpt(mine.substr(line, mine.find('\n', line) - line)));
+  });
+}
+
+/// For a check of what the nodes have. If this job's last allocation passed it, the next one may too.
+template <class Check>
+auto check_of_nodes(bool resuming, Check check) {
+  try {
+    return check();
+  } catch (const SharedError& error) {
+    if (!resuming || std::getenv("SLURM_RESTART_COUNT") == nullptr) throw;
+    throw SharedError(error.what(), Blame::cluster);
+  }
+}
+
+std::unique_ptr<Stage> stage_data(const fs::path& place, RunData& data, const World& world) {
+  Stage::Datasets datasets = {{"train", &data.train.data}};
+  for (size_t i = 0; i < data.valid.size(); ++i) {
+    datasets[i == 0 ? "valid" : fmt::format("valid-{}", i)] = &data.valid[i].data;
+  }
+  return std::make_unique<Stage>(place, datasets, world);
+}
+
+std::unique_ptr<PictureCache> share_image_cache(double gigabytes, const Survey& train, const World& world) {
+  const Group& node = world.node();
+  std::unique_ptr<PictureCache> cache;
+  world.all().together([&] {
+    if (!train.spec.has_pictures()) {
+      throw InputError(
+          "data.cache_gb keeps decoded pictures, and this data has no encoded ones. To hold its files in "
+          "memory, give --data.stage /dev/shm.");
+    }
+    if (node.is_root())
+      cache = PictureCache::create(static_cast<int64_t>(gigabytes * 1e9), train.data->size());
+  });
+  const std::string address = node.broadcast(node.is_root() ? cache->address() : "");
+  world.all().together([&] {
+    if (!node.is_root()) cache = PictureCache::attach(address);
+  });
+  if (node.is_root()) cache->seal();
+  return cache;
+}
+
+DataSpec spec_for_new_model(const ConfiguredTask& task, const RunData& data, bool normalizes_targets,
+                            const Group& group) {
+  std::vector<DataSpec> valid;
+  valid.reserve(data.valid.size());
+  for (const Survey& set : data.valid) valid.push_back(set.spec);
+  DataSpec spec = task.spec_for_model(data.train.spec, valid);
+  if (normalizes_targets) measure_targets(*data.train.data, spec.fields[kTarget], group);
+  return spec;
+}
+
+/// Rank 0 alone reads it, so every rank has the same model.
+std::shared_ptr<const std::string> read_script(const fs::path& file, const Group& group) {
+  std::string bytes;
+  group.on_root([&] {
+    if (std::error_code error; !fs::is_regular_file(file, error)) {
+      throw InputError("model.file: there is no file {}. Write it with torch.jit.script(model).save(...).",
+                       file.string());
+    }
+    bytes = read_file(file);
+  });
+  return std::make_shared<const std::string>(group.broadcast(std::move(bytes)));
+}
+
+/// Makes the task; and on rank 0, gives a new run the weights of model.init.
+RunModel build_model(const ConfiguredTask& task, const DataSpec& spec, bool resuming, const Group& group,
+                     std::vector<Warning>& warnings) {
+  const ModelConfig& config = task.setup().model;
+  RunModel model{.spec = spec};
+  if (!config.file.empty() && !resuming) model.spec.script = read_script(config.file, group);
+  group.together([&] { model.task = task.make(model.spec); });
+  model.fields = model.task->describe_fields();
+  if (model.fields.empty()) model.fields = task.describe_fields(spec);
+  group.on_root([&] {
+    if (resuming && spec.script) append(warnings, warn_of_other_script(config.file, *spec.script));
+    if (resuming || config.init.empty()) return;
+    const FirstWeights first =
+        FirstWeights::load(model.task->model(), config, model.spec, group.activity().pulser());
+    model.initial_weights = first.summary;
+    append(warnings, first.warnings);
+  });
+  return model;
+}
+
+}  // namespace
+
+Run prepare_run(Request& request, const World& world) {
+  const Group& group = world.all();
+  const Config& config = request.config;
+  group.together([&] {
+    if (request.flags.nodes) check_nodes(*request.flags.nodes, world.nodes(), group.size());
+  });
+  check_same_config(config, group);
+
+  group.activity().enter("finding a checkpoint");
+  std::vector<Warning> warnings;
+  FolderClaim folder{.dir = config.run.dir, .name = request.name};
+  const std::optional<SavedRun> saved = look_in_folder(folder, group, warnings);
+  group.together([&] {
+    settle_fields(request.config, saved);
+    append(warnings, settle_config(request, saved, world.nodes(), group.size()));
+  });
+  device::Device device =
+      check_of_nodes(saved.has_value(), [&] { return device::open_device(config.run.device, world); });
+  if (device.kernels == "cuda" && ops::has_cuda_kernels()) device.arithmetic += ", dtrain's kernels";
+
+  group.activity().enter("surveying the data");
+  const ConfiguredTask task = config.configured_task();
+  RunData data{.train = survey_training_set(config, saved, group, warnings),
+               .valid = survey_validation_sets(config, group)};
+  const DataSpec spec =
+      saved ? saved->data : spec_for_new_model(task, data, config.data.normalize == "target", group);
+  check_data_fits(spec, data.train, group);
+  for (const Survey& set : data.valid) check_data_fits(spec, set, group);
+
+  std::optional<Continuation> made;
+  group.together([&] { made = begin_or_continue(saved, config, data.train, data.valid); });
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): `together` throws unless it is set.
+  Continuation& state = *made;
+  state.progress.bucket_edges = state.plan.buckets.edges();
+  state.progress.device = device.arithmetic;
+
+  append(warnings, state.plan.warnings());
+  append(warnings, advice_on_launch(device, config.data.workers, world));
+  append(warnings, warn_of_large_chunks(data.train, config.data));
+  if (data.valid.empty()) append(warnings, warn_of_stale_best(state.progress.best));
+  if (saved && config.run.device.reproducible)
+    append(warnings, warn_of_other_bits(saved->progress.device, device.arithmetic));
+  if (saved) append(warnings, warn_of_new_optimizer(folder.saved_optimizer, config.optim.name));
+  append(warnings, warn_of_no_mosaic(config.augment, state.plan.schedule));
+  append(warnings, warn_of_idle_workers(config.data, ceil_div(state.plan.lanes, group.size())));
+
+  group.activity().enter("building the model");
+  RunModel model = build_model(task, spec, saved.has_value(), group, warnings);
+  if (config.data.cache_gb > 0 && !state.finished)
+    data.cache = share_image_cache(config.data.cache_gb, data.train, world);
+  if (!config.data.stage.empty() && !state.finished) {
+    data.stage =
+        check_of_nodes(saved.has_value(), [&] { return stage_data(config.data.stage, data, world); });
+  }
+  return {.folder = std::move(folder),
+          .device = device,
+          .data = std::move(data),
+          .model = std::move(model),
+          .state = state,
+          .warnings = warnings};
+}
+
+}  // namespace dtrain

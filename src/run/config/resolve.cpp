@@ -1,0 +1,181 @@
+#include "run/config/resolve.hpp"
+
+#include "dtrain/run/lengths.hpp"
+#include "dtrain/run/run_folder.hpp"
+
+namespace dtrain {
+namespace {
+
+/// Makes `config` the continuation of `saved`: unless it gives others, it keeps the lanes and the reference
+/// batch. Throws InputError that shows the keys whose change would make it another run.
+void continue_from(const Config& saved, Config& config, bool accept_changes, bool has_checkpoint) {
+  if (accept_changes && !has_checkpoint) return;
+  if (!config.batch.lanes) config.batch.lanes = saved.batch.lanes;
+  if (has_checkpoint && config.batch.accumulate != saved.batch.accumulate &&
+      config.batch.lanes == saved.batch.lanes) {
+    throw InputError(
+        "a resumed run keeps its {}, so another batch.accumulate would do nothing. To change the batch, give "
+        "--batch.lanes.",
+        counted(saved.batch.lanes.value_or(1), "lane"));
+  }
+  if (has_checkpoint && config.model.file.empty() != saved.model.file.empty()) {
+    throw InputError("{} holds a run {} model.file. Leave that as it was, or give a new run.dir.",
+                     config.run.dir.string(), saved.model.file.empty() ? "with no" : "with a");
+  }
+  if (has_checkpoint && (config.augment.mosaic > 0) != (saved.augment.mosaic > 0)) {
+    throw InputError(
+        "augment.mosaic decides how pictures are bucketed, so a run cannot turn it on or off. To end it "
+        "early, "
+        "lengthen augment.mosaic_off; or begin a new run from this one's weights, with model.init.");
+  }
+  const bool inherits_reference = !config.scale.reference_batch;
+  if (inherits_reference) config.scale.reference_batch = saved.scale.reference_batch;
+
+  Config before = saved;
+  const Keys old_keys = before.keys();
+  const Keys new_keys = config.keys();
+  std::string changes;
+  bool any_fixed = false;
+  for (size_t i = 0; i < new_keys.all().size(); ++i) {
+    const Key& key = new_keys.all()[i];
+    const std::string was = old_keys.all()[i].write();
+    const bool fixed = key.on_resume == OnResume::fixed && has_checkpoint;
+    if (was == key.write() || key.on_resume == OnResume::free || (accept_changes && !fixed)) continue;
+    changes += fmt::format("  {}: {} -> {}\n", key.name, excerpt(was), excerpt(key.write()));
+    any_fixed |= fixed;
+  }
+  if (changes.empty()) {
+    if (inherits_reference) check_reference_unit(saved, config);
+    return;
+  }
+  throw InputError(
+      "{} holds a run with other settings:\n{}{}", config.run.dir.string(), changes,
+      any_fixed ? "Its checkpoint cannot go on with these. Leave them as they were, or give a new run.dir."
+                : "Give --accept-changes to go on with the new ones, or a new run.dir to start afresh.");
+}
+
+/// Gives batch.lanes and scale.reference_batch their values for a launch of this size, where they have none.
+/// Throws InputError if there are more ranks than lanes.
+std::vector<Warning> fit_to_launch(Config& config, int64_t nodes, int64_t ranks, bool resuming) {
+  std::vector<Warning> warnings;
+  const bool lanes_given = config.batch.lanes.has_value();
+  const int64_t lanes = config.batch.lanes.value_or(ranks * config.batch.accumulate);
+  if (lanes < ranks && resuming) {
+    throw InputError(
+        "this run has batch.lanes {0}, too few for {1}: each rank needs a lane. Resume it on {0} or fewer, "
+        "or give --batch.lanes {2} to go on with a larger batch.",
+        lanes, counted(ranks, "rank"), ranks);
+  }
+  if (lanes < ranks) {
+    throw InputError(
+        "batch.lanes is {}, too few for {}: each rank needs a lane. Give --batch.lanes {}, or start fewer "
+        "ranks.",
+        lanes, counted(ranks, "rank"), ranks);
+  }
+  if (config.model.sync_norm && lanes != ranks) {
+    throw InputError(
+        "model.sync_norm needs one lane on each rank, but there are {} on {}. Start {}, or give "
+        "--batch.lanes {} and a larger batch.size.",
+        counted(lanes, "lane"), counted(ranks, "rank"), counted(lanes, "rank"), ranks);
+  }
+  if (!resuming && config.batch.accumulate > 1 && lanes != ranks * config.batch.accumulate) {
+    warnings.push_back(
+        {.kind = "accumulate_ignored",
+         .message = fmt::format(
+             "batch.lanes is {}, so batch.accumulate has no effect. To use it, give --batch.lanes auto.",
+             lanes)});
+  }
+  config.batch.lanes = lanes;
+  if (config.scale.reference_batch) return warnings;
+
+  const int64_t reference = lanes * config.batch.budget() / (lanes_given ? 1 : nodes);
+  config.scale.reference_batch = reference;
+  if (lanes_given || nodes == 1) return warnings;
+  warnings.push_back(
+      {.kind = "assumed_reference",
+       .message = fmt::format(
+           "scale.reference_batch is not set, so optim.lr is taken to be tuned for one node's batch, {}. "
+           "If it was tuned for another, say which.",
+           counted(reference, config.batch.unit()))});
+  return warnings;
+}
+
+/// Whether the last launch ran with these settings. It may have died before a checkpoint had them.
+bool was_accepted(Config config) {
+  return !attempt([&] {
+    const Config launched = Config::from_file(RunFolder(config.run.dir).launched_path());
+    continue_from(launched, config, /*accept_changes=*/false, /*has_checkpoint=*/false);
+  });
+}
+
+void check_same_data(const SavedRun& saved, const Survey& train) {
+  if (saved.progress.fingerprint == train.fingerprint) return;
+  throw InputError(
+      "the training data has changed since {} was written.\n  then: {}\n  now:  {}, at {}\n"
+      "Give the same data, or a new run.dir.",
+      saved.checkpoint.string(), saved.progress.fingerprint, train.fingerprint, train.path.string());
+}
+
+}  // namespace
+
+void settle_fields(Config& config, const std::optional<SavedRun>& saved) {
+  if (!task_kind(config.task).takes_all_fields() || !config.data.fields.empty()) return;
+  config.data.fields =
+      saved ? saved->config.data.fields : Shard::sample_fields(Listing::of(config.data.train).files.at(0));
+  for (const std::string& name : config.data.fields) {
+    if (name.find(',') == std::string::npos && trim(name) == name) continue;
+    throw InputError(
+        "data.fields cannot hold the name {}, with its comma or outer space. Rename that field, or list the "
+        "others in data.fields.",
+        excerpt(name));
+  }
+}
+
+std::vector<Warning> settle_config(Request& request, const std::optional<SavedRun>& saved, int64_t nodes,
+                                   int64_t ranks) {
+  Config& config = request.config;
+  if (saved) {
+    continue_from(saved->config, config, request.flags.accept_changes || was_accepted(config),
+                  /*has_checkpoint=*/true);
+  } else if (const RunFolder folder(config.run.dir); !config.run.dir.empty() && folder.holds_run()) {
+    continue_from(Config::from_file(folder.config_path()), config, request.flags.accept_changes,
+                  /*has_checkpoint=*/false);
+  }
+  return fit_to_launch(config, nodes, ranks, saved.has_value());
+}
+
+Survey survey_training_set(const Config& config, const std::optional<SavedRun>& saved, const Group& group,
+                           std::vector<Warning>& warnings) {
+  const ConfiguredTask task = config.configured_task();
+  Survey train = survey(config.data.train, task, group);
+  if (saved) group.together([&] { check_same_data(*saved, train); });
+  for (const auto& warning : {admit_lengths(train, task, config.batch, config.bucket, group),
+                              find_unlearnable(train, config.bucket, group)}) {
+    if (warning) warnings.push_back(*warning);
+  }
+  return train;
+}
+
+std::vector<Survey> survey_validation_sets(const Config& config, const Group& group) {
+  const ConfiguredTask task = config.configured_task();
+  std::vector<Survey> sets;
+  if (!config.data.valid.empty()) sets.push_back(survey(config.data.valid, task, group));
+  for (const ValidConfig::Set& set : config.valid.sets) sets.push_back(survey(set.path, task, group));
+  return sets;
+}
+
+Continuation begin_or_continue(const std::optional<SavedRun>& saved, const Config& config,
+                               const Survey& train, std::span<const Survey> valid) {
+  const PlanOptions options = config.plan_options();
+  if (!saved) {
+    const Progress start{.fingerprint = train.fingerprint};
+    return {.progress = start, .plan = Plan::make(options, train.histogram, start)};
+  }
+  Continuation next =
+      Continuation::make(saved->progress, saved->config.plan_options(), options, train.histogram);
+  next.finished |=
+      next.progress.stays_given_up(config.ranking_rule(), valid.empty() ? "" : valid.front().fingerprint);
+  return next;
+}
+
+}  // namespace dtrain

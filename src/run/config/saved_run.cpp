@@ -1,0 +1,55 @@
+#include "dtrain/run/config/saved_run.hpp"
+
+#include <algorithm>
+
+#include "dtrain/checkpoint/checkpoint.hpp"
+#include "dtrain/core/error.hpp"
+#include "dtrain/run/config/request.hpp"
+
+namespace dtrain {
+
+SavedRun SavedRun::read(const fs::path& checkpoint) {
+  const CheckpointHeader header = read_header(checkpoint);
+  SavedRun saved{.checkpoint = checkpoint, .config = Config::from_ini(header.config, checkpoint)};
+  try {
+    saved.data = DataSpec::from_json(header.data);
+    saved.data.script = header.script;
+    saved.progress = Progress::from_json(header.progress);
+    if (!saved.config.model.file.empty() && !header.script) {
+      throw InputError("its TorchScript model is missing");
+    }
+  } catch (const std::exception& error) {
+    throw InputError("{} is damaged ({}). Use an earlier checkpoint.", checkpoint.string(), error.what());
+  }
+  return saved;
+}
+
+Fallback Fallback::search(const CheckpointStore& store, const Pulse& pulse) {
+  Fallback found;
+  std::string findings;
+  for (const fs::path& file : store.candidates()) {
+    if (std::ranges::any_of(found.damaged,
+                            [&](const fs::path& other) { return fs::equivalent(file, other); })) {
+      continue;
+    }
+    const std::optional<std::string> damage = find_damage(file, pulse);
+    if (!damage) {
+      found.sound = file;
+      break;
+    }
+    found.damaged.push_back(file);
+    findings += fmt::format("{} is damaged: {}. ", file.string(), *damage);
+  }
+  if (found.damaged.empty()) return found;
+  if (!found.sound) {
+    throw InputError("{}No sound checkpoint is left. Restore one from a backup, or give a new run.dir.",
+                     findings);
+  }
+  found.warnings.push_back(
+      {.kind = "damaged_checkpoint",
+       .message = fmt::format("{}The run goes on from {}. What is damaged is kept, as *.damaged.", findings,
+                              found.sound->string())});
+  return found;
+}
+
+}  // namespace dtrain

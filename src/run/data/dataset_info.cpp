@@ -1,0 +1,179 @@
+#include "dtrain/run/dataset_info.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "dtrain/core/error.hpp"
+
+namespace dtrain {
+namespace {
+
+std::unique_ptr<Dataset> open_dataset(const fs::path& path, const std::vector<std::string>& fields,
+                                      const Group& group) {
+  Listing listing;
+  group.together([&] { listing = Listing::of(path); });
+  const int64_t files = std::ssize(listing.files);
+  const int64_t most_files = group.max(files);
+  std::vector<int64_t> sizes(files);
+  group.together([&] {
+    if (files != most_files) {
+      throw InputError("{} has {} here, but {} on another rank. Give every node the same dataset.",
+                       path.string(), counted(files, "file"), most_files);
+    }
+    const Range mine = share(files, group.rank(), group.size());
+    for (int64_t i = mine.begin; i < mine.end; ++i) {
+      sizes[i] =
+          listing.manifest ? listing.manifest->shards[i].samples : open_shard(listing, i, fields)->size();
+      group.activity().pulse();
+    }
+  });
+  group.sum(sizes);
+  group.together([&] { check_has_samples(path, sum(sizes)); });
+  return std::make_unique<Dataset>(std::move(listing), fields, sizes);
+}
+
+/// One more than the largest id. A file with no manifest must be read whole to learn it.
+int64_t count_ids(const std::shared_ptr<const Shard>& shard, size_t field, Role role, Activity& activity) {
+  constexpr int64_t kBlock = 1024;
+  double largest = 0;
+  for (int64_t first = 0; first < shard->size(); first += kBlock) {
+    const Range block{.begin = first, .end = std::min(first + kBlock, shard->size())};
+    bool sound = true;
+    for (const double id : shard->read_range(field, block).numbers()) {
+      sound &= id >= 0 && id < kMostIds && id == std::floor(id);
+      largest = std::max(largest, id);
+    }
+    // Again one by one, for the error that names the sample.
+    for (int64_t i = block.begin; !sound && i < block.end; ++i) {
+      read_ids({.shard = shard, .index = i}, field, role, kMostIds);
+    }
+    activity.pulse();
+  }
+  return static_cast<int64_t>(largest) + 1;
+}
+
+/// The shard tool's checksums cover every byte. Of a user's file, the lengths and a few samples must do.
+uint32_t digest_of(const Shard& shard) {
+  constexpr int64_t kProbes = 8;
+  uint32_t digest = 0;
+  for (size_t field = 0; field < shard.field_count(); ++field) {
+    digest = checksum(std::as_bytes(shard.checksums(field)), digest);
+    if (!shard.checksums(field).empty()) continue;
+    for (int64_t i = 0; shard.layout(field).ragged && i < shard.size(); ++i) {
+      const int64_t length = shard.length(field, i);
+      digest = checksum(std::as_bytes(std::span(&length, 1)), digest);
+    }
+    for (int64_t probe = 0; probe <= kProbes; ++probe) {
+      digest = checksum(shard.read(field, (shard.size() - 1) * probe / kProbes).bytes, digest);
+    }
+  }
+  return digest;
+}
+
+Histogram gather(const Histogram& mine, const Group& group) {
+  std::vector<int64_t> pairs;
+  for (const auto& [length, samples] : mine) pairs.insert(pairs.end(), {length, samples});
+  pairs = group.gather(pairs);
+  Histogram all;
+  for (size_t i = 0; i < pairs.size(); i += 2) all[pairs[i]] += pairs[i + 1];
+  return all;
+}
+
+}  // namespace
+
+void for_my_shards(const Dataset& data, const Group& group,
+                   const std::function<void(const std::shared_ptr<const Shard>&, int64_t)>& action) {
+  group.together([&] {
+    const Range mine = share(data.shards(), group.rank(), group.size());
+    for (int64_t index = mine.begin; index < mine.end; ++index) {
+      if (data.positions(index).size() > 0) action(data.shard(index), index);
+      group.activity().pulse();
+    }
+  });
+}
+
+Survey survey(const fs::path& path, const ConfiguredTask& task, const Group& group) {
+  const TaskKind& kind = task.kind();
+  std::vector<std::string> fields;
+  group.together([&] { fields = task.field_names(); });
+  Survey result{.path = path,
+                .data = open_dataset(path, fields, group),
+                .spec = {.has_target = kind.has_target()},
+                .kind = kind};
+  const Dataset& data = *result.data;
+  std::vector<FieldSpec>& specs = result.spec.fields;
+  const auto check_fits = [&](const Shard& shard, size_t field) {
+    check_field_fits(specs[field], kind.role(field), shard, field, specs[field].legend,
+                     result.spec.is_target(field));
+  };
+  group.together([&] {
+    for (size_t field = 0; field < fields.size(); ++field) {
+      const Legend legend = data.listing().legend(fields[field]);
+      specs.push_back({.layout = data.at(0).shard->layout(field),
+                       .legend = legend,
+                       .ids = legend.size(),
+                       .name = bare_name(fields[field])});
+      check_fits(*data.at(0).shard, field);
+    }
+  });
+
+  result.is_bucketed = task.is_bucketed(result.spec);
+
+  Histogram histogram;
+  std::vector<int64_t> digests(data.shards());
+  for_my_shards(data, group, [&](const std::shared_ptr<const Shard>& shard, int64_t index) {
+    int64_t packed_bytes = 0;
+    for (size_t field = 0; field < specs.size(); ++field) {
+      FieldSpec& spec = specs[field];
+      check_fits(*shard, field);
+      if (has_ids(kind.role(field)) && spec.legend.size() == 0) {
+        spec.ids = std::max(spec.ids, count_ids(shard, field, kind.role(field), group.activity()));
+      }
+      result.value_bytes += shard->value_bytes(field);
+      packed_bytes += shard->packed_bytes(field);
+    }
+    for (int64_t i = 0; i < shard->size(); ++i) ++histogram[kind.length(*shard, i)];
+    digests[index] = digest_of(*shard);
+    result.packed_bytes = std::max(result.packed_bytes, packed_bytes);
+  });
+  group.sum(std::span(&result.value_bytes, 1));
+  result.packed_bytes = group.max(result.packed_bytes);
+  for (FieldSpec& spec : specs) spec.ids = group.max(spec.ids);
+  result.histogram = gather(histogram, group);
+
+  group.sum(digests);
+  RandomKey digest(data.listing().mixed() ? 1 : 0);
+  for (int64_t i = 0; i < data.shards(); ++i) digest = digest.with(data.positions(i).size()).with(digests[i]);
+  result.fingerprint = fmt::format("{} in {}, digest {:016x}", counted(data.size(), "sample"),
+                                   counted(data.shards(), "shard"), digest.bits());
+  return result;
+}
+
+void check_has_samples(const fs::path& dataset, int64_t samples) {
+  if (samples == 0) throw InputError("{} holds no samples. Give a dataset that has some.", dataset.string());
+}
+
+void check_field_count(const DataSpec& model, size_t given) {
+  if (given == model.fields.size()) return;
+  throw InputError(
+      "the model was trained on {}, but the keys under [data] name {}. Name as many, in the same order.",
+      counted(std::ssize(model.fields), "field"), given);
+}
+
+void check_data_fits(const DataSpec& model, const Survey& other, const Group& group) {
+  const TaskKind& kind = other.kind;
+  group.together([&] { check_field_count(model, other.spec.fields.size()); });
+  for_my_shards(*other.data, group, [&](const std::shared_ptr<const Shard>& shard, int64_t) {
+    for (size_t field = 0; field < model.fields.size(); ++field) {
+      const FieldSpec& own = model.fields[field];
+      const FieldSpec& theirs = other.spec.fields[field];
+      check_field_fits(own, kind.role(field), *shard, field, theirs.legend, model.is_target(field));
+      if (!has_ids(kind.role(field)) || theirs.ids <= own.ids) continue;
+      for (int64_t i = 0; i < shard->size(); ++i) {
+        read_ids({.shard = shard, .index = i}, field, kind.role(field), own.ids);
+      }
+    }
+  });
+}
+
+}  // namespace dtrain

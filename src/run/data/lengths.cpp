@@ -1,0 +1,147 @@
+#include "dtrain/run/lengths.hpp"
+
+#include <algorithm>
+
+#include "dtrain/core/error.hpp"
+
+namespace dtrain {
+namespace {
+
+int16_t bucket_of(int64_t length, const Plan& plan) {
+  return plan.options.bucket.admits(length) ? static_cast<int16_t>(plan.buckets.of(length)) : Deck::kLeftOut;
+}
+
+void check_fits_a_batch(const Survey& train, const ConfiguredTask& task, const BatchConfig& batch,
+                        const Group& group) {
+  const int64_t longest = train.histogram.rbegin()->first;
+  const int64_t room = batch.places().value_or(longest);
+  if (longest <= room) return;
+  int64_t too_long = 0;
+  for (const auto& [length, samples] : train.histogram) too_long += length > room ? samples : 0;
+  const TaskKind& kind = train.kind;
+  for_my_shards(*train.data, group, [&](const std::shared_ptr<const Shard>& shard, int64_t) {
+    for (int64_t i = 0; i < shard->size(); ++i) {
+      if (kind.length(*shard, i) != longest) continue;
+      throw InputError(
+          "{0} takes {1}, but {2} is {3} (too long in all: {4}). Raise {2} to {5} or more, or leave such "
+          "samples out with --bucket.max_length {6}.",
+          shard->place(i), task.padded_length_text(longest), batch.key(), batch.budget(),
+          counted(too_long, "sample"), batch.seconds ? ceil_div(longest, kFramesPerSecond) : longest, room);
+    }
+  });
+}
+
+}  // namespace
+
+std::optional<Warning> admit_lengths(Survey& train, const ConfiguredTask& task, const BatchConfig& batch,
+                                     const BucketConfig& bucket, const Group& group) {
+  const TaskKind& kind = train.kind;
+  const Histogram all = train.histogram;
+  std::erase_if(train.histogram, [&](const auto& entry) { return !bucket.admits(entry.first); });
+  group.together([&] {
+    if (!train.histogram.empty()) return;
+    throw InputError(
+        "bucket.min_length and bucket.max_length leave no sample of {}, whose lengths run from {} to {}. "
+        "Widen them.",
+        train.path.string(), kind.length_text(all.begin()->first), kind.length_text(all.rbegin()->first));
+  });
+  check_fits_a_batch(train, task, batch, group);
+
+  int64_t too_short = 0;
+  int64_t too_long = 0;
+  for (const auto& [length, samples] : all) {
+    if (!bucket.admits(length)) {
+      (length < train.histogram.begin()->first ? too_short : too_long) += samples;
+    }
+  }
+  train.excluded = too_short + too_long;
+  if (train.excluded == 0) return std::nullopt;
+  return Warning{
+      .kind = "excluded_samples",
+      .message = fmt::format(
+          "training leaves out {} of {}: {} under bucket.min_length, and {} over bucket.max_length.",
+          with_commas(train.excluded), counted(train.data->size(), "sample"), with_commas(too_short),
+          with_commas(too_long)),
+      .details = {{"too_short", too_short}, {"too_long", too_long}}};
+}
+
+std::optional<Warning> find_unlearnable(const Survey& train, const BucketConfig& bucket, const Group& group) {
+  const TaskKind& kind = train.kind;
+  if (kind.target_fits == nullptr) return std::nullopt;
+  int64_t count = 0;
+  std::string first;
+  for_my_shards(*train.data, group, [&](const std::shared_ptr<const Shard>& shard, int64_t) {
+    for (int64_t i = 0; i < shard->size(); ++i) {
+      if (!bucket.admits(kind.length(*shard, i)) || kind.target_fits({.shard = shard, .index = i})) {
+        continue;
+      }
+      if (count++ == 0) first = shard->place(i);
+    }
+  });
+  const std::optional<int> finder = group.first_where(count > 0);
+  if (!finder) return std::nullopt;
+  group.sum(std::span(&count, 1));
+  return Warning{
+      .kind = "target_too_long",
+      .message = fmt::format(
+          "in {}, the target has more tokens than the model has frames for, so nothing is learnt "
+          "there. The first is {}. Check the transcripts, or shard with larger tokens (--tokens bpe).",
+          counted(count, "sample"), group.broadcast(first, *finder)),
+      .details = {{"count", count}}};
+}
+
+Deck make_deck(const Survey& train, const Plan& plan, const Group& group) {
+  const Dataset& data = *train.data;
+  const Buckets& buckets = plan.buckets;
+  Deck deck{.mixed = data.listing().mixed()};
+  const bool all_in_one = buckets.size() == 1 && train.excluded == 0;
+  deck.buckets_of = [&data, &train, &plan, all_in_one](int64_t index) {
+    std::vector<int16_t> of_samples(data.positions(index).size());
+    if (of_samples.empty() || all_in_one) return of_samples;
+    const auto shard = data.shard(index);
+    const TaskKind& kind = train.kind;
+    for (int64_t i = 0; i < shard->size(); ++i) {
+      of_samples[i] = bucket_of(kind.length(*shard, i), plan);
+    }
+    return of_samples;
+  };
+  std::vector<int64_t> counts(data.shards() * buckets.size());
+  for_my_shards(data, group, [&](const std::shared_ptr<const Shard>&, int64_t index) {
+    for (const int16_t bucket : deck.buckets_of(index)) {
+      if (bucket != Deck::kLeftOut) ++counts[(index * buckets.size()) + bucket];
+    }
+  });
+  group.sum(counts);
+  for (int64_t index = 0; index < data.shards(); ++index) {
+    const auto row = std::span(counts).subspan(index * buckets.size(), buckets.size());
+    deck.counts.emplace_back(row.begin(), row.end());
+    deck.left_out.push_back(data.positions(index).size() - sum(row));
+  }
+  return deck;
+}
+
+std::vector<int64_t> longest_samples(const Survey& train, const Plan& plan, int64_t bucket,
+                                     const Group& group) {
+  const TaskKind& kind = train.kind;
+  const size_t fields = train.spec.fields.size();
+  std::vector<int64_t> positions(fields);
+  if (!kind.has_lengths() && !kind.has_annotations()) return positions;
+  std::vector<int64_t> lengths(fields, -1);
+  for_my_shards(*train.data, group, [&](const std::shared_ptr<const Shard>& shard, int64_t index) {
+    for (int64_t i = 0; i < shard->size(); ++i) {
+      if (bucket_of(kind.length(*shard, i), plan) != bucket) continue;
+      for (size_t field = 0; field < fields; ++field) {
+        if (shard->length(field, i) <= lengths.at(field)) continue;
+        lengths.at(field) = shard->length(field, i);
+        positions.at(field) = train.data->positions(index).begin + i;
+      }
+    }
+  });
+  for (size_t field = 0; field < fields; ++field) {
+    if (group.max(lengths.at(field)) != lengths.at(field)) positions.at(field) = 0;
+  }
+  group.max(positions);
+  return positions;
+}
+
+}  // namespace dtrain

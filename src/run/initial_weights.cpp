@@ -1,0 +1,161 @@
+#include "run/initial_weights.hpp"
+
+#include <ATen/ATen.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "dtrain/checkpoint/checkpoint.hpp"
+#include "dtrain/checkpoint/safetensors.hpp"
+#include "dtrain/checkpoint/store.hpp"
+#include "dtrain/config/settings.hpp"
+#include "dtrain/core/error.hpp"
+#include "dtrain/core/patterns.hpp"
+#include "dtrain/h5/file.hpp"
+
+namespace dtrain {
+namespace {
+
+struct Source {
+  fs::path path;
+  std::map<std::string, at::Tensor> tensors;
+  /// Of a checkpoint: what its ids stood for.
+  std::optional<DataSpec> data;
+};
+
+/// With the weights that its run validated.
+Source from_checkpoint(const fs::path& path, const Pulse& pulse) {
+  const CheckpointHeader header = read_header(path);
+  Source source{.path = path, .data = DataSpec::from_json(header.data)};
+  for (const auto& [name, tensor] : read_group(path, "model", pulse)) source.tensors[name] = tensor;
+  const Settings settings = parse_ini(header.config, path.string());
+  if (const Setting* ema = last_setting(settings, "valid.ema"); ema == nullptr || ema->value == "true") {
+    for (const auto& [name, tensor] : read_group(path, "ema", pulse)) source.tensors[name] = tensor;
+  }
+  return source;
+}
+
+Source read_source(const fs::path& given, const Pulse& pulse) {
+  if (!fs::exists(given)) {
+    throw InputError("model.init: there is no {}. Give a safetensors file, a checkpoint or a run's folder.",
+                     given.string());
+  }
+  fs::path path = given;
+  if (fs::is_directory(given)) {
+    const bool is_from_a_hub = fs::exists(given / "model.safetensors") && !fs::exists(given / "checkpoints");
+    path = is_from_a_hub ? given / "model.safetensors" : checkpoint_to_use(given);
+  }
+  if (h5::is_hdf5(path)) return from_checkpoint(path, pulse);
+  const NamedTensors tensors = read_safetensors(path, pulse);
+  return {.path = path, .tensors = {tensors.begin(), tensors.end()}};
+}
+
+/// DistributedDataParallel and torch.compile each put a word before every name.
+std::string without_wrappers(std::string name, std::span<const std::string> own) {
+  for (const std::string_view wrapper : {"module.", "_orig_mod.", "module."}) {
+    if (name.starts_with(wrapper) && std::ranges::count(own, name) == 0) name.erase(0, wrapper.size());
+  }
+  return name;
+}
+
+struct Matching {
+  std::vector<std::string> loaded;
+  std::vector<std::string> missing;
+  std::vector<std::string> reshaped;
+  std::vector<std::string> unused;
+};
+
+Matching copy_matches(const Source& source, const NamedTensors& state, std::span<const std::string> fresh) {
+  const std::vector<std::string> names = names_of(state);
+  std::map<std::string, at::Tensor> offered;
+  for (const auto& [name, tensor] : source.tensors) offered[without_wrappers(name, names)] = tensor;
+  Matching matching;
+  // A file may have a tied tensor under one of its names alone.
+  std::set<const void*> done;
+  for (const auto& [name, tensor] : state) {
+    if (matches_any(fresh, name)) done.insert(tensor.unsafeGetTensorImpl());
+  }
+  for (const auto& [name, tensor] : state) {
+    const auto entry = offered.extract(name);
+    if (!entry || !done.insert(tensor.unsafeGetTensorImpl()).second) continue;
+    const at::Tensor& values = entry.mapped();
+    if (values.sizes() != tensor.sizes()) {
+      matching.reshaped.push_back(fmt::format("{} ({} there, {} here)", name, shape_text(values.sizes()),
+                                              shape_text(tensor.sizes())));
+      continue;
+    }
+    if (values.isnan().any().item<bool>()) {
+      throw InputError("model.init: {} in {} has NaN in it. Give other weights, or name it in model.fresh.",
+                       name, source.path.string());
+    }
+    tensor.detach().copy_(values);
+    matching.loaded.push_back(name);
+  }
+  for (const auto& [name, tensor] : state) {
+    if (!done.contains(tensor.unsafeGetTensorImpl())) matching.missing.push_back(name);
+  }
+  for (const auto& [name, tensor] : offered) matching.unused.push_back(name);
+  return matching;
+}
+
+std::string findings_of(const Matching& matching) {
+  std::string text;
+  const auto list = [&](const std::vector<std::string>& names, std::string_view what) {
+    if (!names.empty()) text += fmt::format("\n  {} {}: {}", names.size(), what, some_of(names));
+  };
+  list(matching.reshaped, "of another shape");
+  list(matching.missing, "not in the file");
+  list(matching.unused, "not in the model");
+  return text;
+}
+
+bool means_other_ids(const DataSpec& then, const DataSpec& now) {
+  for (size_t i = 0; i < std::min(then.fields.size(), now.fields.size()); ++i) {
+    const Legend& before = then.fields[i].legend;
+    const Legend& after = now.fields[i].legend;
+    if (before.size() > 0 && before.size() == after.size() && before != after) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+FirstWeights FirstWeights::load(torch::nn::Module& model, const ModelConfig& config, const DataSpec& data,
+                                const Pulse& pulse) {
+  const NamedTensors state = state_of(model);
+  check_patterns("model.fresh", config.fresh, names_of(state));
+  const Source source = read_source(config.init, pulse);
+  const Matching matching = copy_matches(source, state, config.fresh);
+  const std::string file = source.path.string();
+  // A head of another size is usual. Two nets of other sizes share some shapes by chance.
+  if (matching.loaded.empty() ||
+      4 * (matching.reshaped.size() - std::min<size_t>(matching.reshaped.size(), 4)) >
+          matching.loaded.size()) {
+    throw InputError(
+        "model.init: {} holds another model's weights: {} of this one's {} match.{}\nCheck the model's name "
+        "and sizes, or name what is to start afresh in model.fresh.",
+        file, matching.loaded.size(), counted(std::ssize(state), "tensor"), findings_of(matching));
+  }
+  FirstWeights result{.summary = fmt::format("{} of {} from {}", matching.loaded.size(),
+                                             counted(std::ssize(distinct(state)), "tensor"), file)};
+  if (const std::string findings = findings_of(matching); !findings.empty()) {
+    result.warnings.push_back(
+        {.kind = "unmatched_weights",
+         .message = fmt::format("not all of {} matches the model; what got nothing from it starts afresh.{}",
+                                file, findings),
+         .details = {
+             {"reshaped", matching.reshaped}, {"missing", matching.missing}, {"unused", matching.unused}}});
+  }
+  if (source.data && config.fresh.empty() && means_other_ids(*source.data, data)) {
+    result.warnings.push_back(
+        {.kind = "other_ids",
+         .message =
+             fmt::format("{} was trained on as many classes or tokens, but on other ones. Shard the data "
+                         "with --like, or name the layers that depend on them in model.fresh.",
+                         file)});
+  }
+  return result;
+}
+
+}  // namespace dtrain

@@ -1,0 +1,83 @@
+#include "dtrain/run/plan_text.hpp"
+
+#include <fmt/format.h>
+
+#include "dtrain/core/text.hpp"
+
+namespace dtrain {
+
+std::string banner_row(std::string_view label, std::string_view value) {
+  return fmt::format("\n  {:<9} {}", label, value);
+}
+
+std::string plan_rows(const Plan& plan, bool is_bucketed) {
+  const Schedule& schedule = plan.schedule;
+  const Scaling& scaling = schedule.scaling();
+  const std::string buckets =
+      fmt::format("; {}, {:.1f}% padding", counted(plan.buckets.size(), "bucket"), 100 * plan.padding);
+  std::vector<std::string> drops;
+  for (const int64_t step : schedule.drops()) drops.push_back(with_commas(step));
+  return banner_row("batch",
+                    fmt::format("global batch {} ({} per lane){}",
+                                counted(plan.global_batch, plan.options.batch.unit()),
+                                with_commas(plan.options.batch.budget()), is_bucketed ? buckets : "")) +
+         banner_row("rate",
+                    fmt::format("{}, rule {}: k = {:.4g} against a reference of {}, peak rate {:.4g}{}",
+                                plan.options.optimizer, scaling.rule, scaling.k,
+                                with_commas(plan.options.scale.reference_batch.value_or(0)), scaling.peak_lr,
+                                scaling.capped ? ", held at scale.max_lr" : "")) +
+         banner_row("schedule",
+                    fmt::format("{}, {} ({} per epoch), warmup {}{}", plan.options.schedule.name,
+                                counted(schedule.total_steps(), "step"),
+                                with_commas(schedule.steps_per_epoch()), with_commas(schedule.warmup_steps()),
+                                drops.empty() ? "" : ", drops after " + join(drops, " and ")));
+}
+
+std::vector<Record::Bucket> bucket_rows(const Plan& plan, const Histogram& histogram) {
+  const Buckets& buckets = plan.buckets;
+  const std::vector<int64_t> counts = buckets.count(histogram);
+  const std::vector<int64_t> steps = buckets.steps(counts, plan.lanes);
+  std::vector<Histogram> parts(buckets.size());
+  for (const auto& entry : histogram) parts[buckets.of(entry.first)].insert(entry);
+  std::vector<Record::Bucket> rows;
+  rows.reserve(parts.size());
+  for (int64_t b = 0; b < buckets.size(); ++b) {
+    rows.push_back({.edge = buckets.edges()[b],
+                    .batch = buckets.capacity(b),
+                    .samples = counts[b],
+                    .steps = steps[b],
+                    .padding = counts[b] > 0 ? buckets.padding(parts[b]) : 0});
+  }
+  return rows;
+}
+
+Json plan_fields(const Plan& plan, const Progress& progress, const Survey& train,
+                 const TaskKind::Metric& metric) {
+  const Schedule& schedule = plan.schedule;
+  const Handover& handover = schedule.handover();
+  Json buckets = Json::array();
+  for (const Record::Bucket& row : bucket_rows(plan, train.histogram)) {
+    buckets.push_back({{"edge", row.edge},
+                       {"batch", row.batch},
+                       {"samples", row.samples},
+                       {"steps", row.steps},
+                       {"padding", row.padding}});
+  }
+  return {{"global_batch", plan.global_batch},
+          {"rule", schedule.scaling().rule},
+          {"scale", schedule.scaling().k},
+          {"peak_lr", schedule.scaling().peak_lr},
+          {"warmup_steps", schedule.warmup_steps()},
+          {"ramp_steps", std::max<int64_t>(handover.step + handover.ramp_steps - progress.position.step, 0)},
+          {"steps_per_epoch", schedule.steps_per_epoch()},
+          {"total_steps", schedule.total_steps()},
+          {"drops", schedule.drops()},
+          {"bucket_edges", plan.buckets.edges()},
+          {"buckets", buckets},
+          {"excluded", train.excluded},
+          {"metric", metric.name},
+          {"higher_is_better", metric.higher_is_better},
+          {"step", progress.position.step}};
+}
+
+}  // namespace dtrain

@@ -1,0 +1,108 @@
+#include "dtrain/run/run_folder.hpp"
+
+#include <array>
+#include <ctime>
+
+#include "dtrain/core/error.hpp"
+#include "dtrain/core/text.hpp"
+#include "dtrain/telemetry/event_log.hpp"
+
+namespace dtrain {
+
+fs::path RunFolder::make_new(const std::string& name) {
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  localtime_r(&now, &local);
+  std::array<char, 32> stamp{};
+  std::strftime(stamp.data(), stamp.size(), "%Y%m%d-%H%M%S", &local);
+  make_folder("runs");
+  const std::string wanted = fmt::format("runs/{}-{}", name, stamp.data());
+  std::string path = wanted;
+  // Making the folder is what claims it, so two jobs that start in one second get two.
+  for (int copy = 2; !fs::create_directory(path); ++copy) path = fmt::format("{}-{}", wanted, copy);
+  return path;
+}
+
+fs::path RunFolder::samples_path(int rank) const {
+  return path_ / "samples" / fmt::format("rank-{:04}.jsonl", rank);
+}
+
+bool RunFolder::holds_run() const {
+  std::error_code error;
+  return fs::exists(config_path(), error) &&
+         (fs::exists(path_ / "status", error) || !checkpoints().candidates().empty());
+}
+
+void RunFolder::check_usable() const {
+  if (holds_run() || !checkpoints().candidates().empty()) return;
+  for (const fs::path& ours : {config_path(), metrics_path(), path_ / "samples", path_ / "report.html",
+                               path_ / "trace.json", path_ / "status"}) {
+    std::error_code error;
+    if (!fs::exists(ours, error)) continue;
+    // A launch that died at once may have left just this.
+    if (ours.filename() == "status" && (has_status("running") || has_status("failed"))) {
+      continue;
+    }
+    throw InputError(
+        "run.dir {} holds no run to resume, but a new one would overwrite its {}. Give another folder.",
+        path_.string(), ours.filename().string());
+  }
+}
+
+std::shared_ptr<FolderLock> RunFolder::lock(const Pulse& pulse) const {
+  make_folder(path_);
+  return std::make_shared<FolderLock>(path_, pulse);
+}
+
+void RunFolder::begin(const std::string& config_ini, const Progress& progress, bool log_samples,
+                      const Pulse& pulse) const {
+  const int64_t step = progress.position.step;
+  pulse();
+  set_status("running");
+  for (const fs::path& file : {launched_path(), config_path()}) {
+    pulse();
+    write_atomically(file, config_ini);
+  }
+  make_folder(checkpoints().folder());
+  rewind_log(metrics_path(), step, progress.validation_due, pulse);
+  if (log_samples) make_folder(path_ / "samples");
+  if (!fs::is_directory(path_ / "samples")) return;
+  const std::vector<fs::path> logs(fs::directory_iterator(path_ / "samples"), {});
+  for (const fs::path& log : logs) {
+    if (log.extension() == ".jsonl" && log.filename().string().starts_with("rank-")) {
+      rewind_log(log, step, /*validation_due=*/false, pulse);
+    }
+  }
+}
+
+void RunFolder::set_status(std::string_view word) const {
+  write_atomically(path_ / "status", std::string(word) + "\n");
+}
+
+bool RunFolder::has_status(std::string_view word) const {
+  return fs::exists(path_ / "status") && trim(read_file(path_ / "status")) == word;
+}
+
+void RunFolder::end(int64_t step, double seconds, Ending ending) const {
+  EventLog(metrics_path())
+      .write({{"event", "end"},
+              {"step", step},
+              {"reason", status_of(ending)},
+              {"cause", name_of(ending)},
+              {"seconds", seconds}});
+  set_status(status_of(ending));
+}
+
+void RunFolder::fail(int64_t step, double seconds, const std::exception& error) const {
+  if (!has_status("running")) return;
+  set_status("failed");
+  EventLog(metrics_path())
+      .write({{"event", "end"},
+              {"step", step},
+              {"reason", "failed"},
+              {"cause", cause_of(error)},
+              {"seconds", seconds},
+              {"error", message_of(error)}});
+}
+
+}  // namespace dtrain

@@ -1,0 +1,47 @@
+#include "dtrain/step/batch_runner.hpp"
+
+#include <fmt/format.h>
+
+#include "dtrain/core/error.hpp"
+#include "dtrain/core/text.hpp"
+#include "dtrain/core/units.hpp"
+
+namespace dtrain {
+
+BatchRunner::BatchRunner(const device::Device& device, const BatchConfig& config)
+    : upload_(device.torch),
+      remedy_(fmt::format(
+          "Lower {} from {}; to train with the same global batch, raise batch.accumulate (or batch.lanes, if "
+          "that is set) by the same factor. "
+          "Or {}use a smaller model.",
+          config.key(), with_commas(config.budget()),
+          device.is_gpu() && !device.autocasts() ? "give --run.precision mixed, or " : "")) {}
+
+void BatchRunner::run(const Batch& batch, const std::function<void(const Batch&)>& work) {
+  explain_failure(batch, [&] { work(batch.with_tensors(upload_(batch.tensors))); });
+}
+
+void BatchRunner::explain_failure(const Batch& batch, const std::function<void()>& work) const {
+  try {
+    work();
+  } catch (const std::exception& error) {
+    if (!is_out_of_memory(error)) throw;
+    std::vector<std::string> shapes;
+    shapes.reserve(batch.tensors.size());
+    for (const at::Tensor& tensor : batch.tensors) shapes.push_back(shape_text(tensor.sizes()));
+    throw Error("out of memory on a batch of {}, whose tensors have the shapes {}. {}\n{}",
+                counted(batch.samples, "sample"), join(shapes, ", "), remedy_, bare_message_of(error));
+  }
+}
+
+Batch make_batch(const Task& task, const Samples& samples, const Collation& how) {
+  Batch batch = samples.size() == 0 ? Batch{} : task.collate(samples, how);
+  if (how.gpu) device::pin(batch.tensors, *how.gpu);
+  return batch;
+}
+
+RandomKey augmentation_key(int64_t seed, int64_t epoch) {
+  return RandomKey(seed).with("augment").with(epoch);
+}
+
+}  // namespace dtrain

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "network.hpp"
+
+namespace dtrain {
+
+/// What classify and regress share: fields go into a network, which gives an array for each sample. A batch
+/// is the inputs, and last the targets.
+class ArrayTask : public Task {
+ public:
+  ArrayTask(const TaskSetup& setup, int64_t outputs);
+
+  [[nodiscard]] torch::nn::Module& model() override { return network_->module(); }
+  [[nodiscard]] std::optional<std::string> capture_obstacle() const override {
+    return network_->capture_obstacle();
+  }
+  [[nodiscard]] Batch collate(const Samples& samples, const Collation& how) const override;
+  [[nodiscard]] Value parse_input(std::string_view text) const override;
+  [[nodiscard]] Batch collate_inputs(std::span<const Inputs> samples) const override;
+  [[nodiscard]] NamedTensors view(const Batch& batch) const override;
+  [[nodiscard]] Json conventions() const override;
+
+ protected:
+  using Fields = std::vector<FieldReader::Field>;
+
+  [[nodiscard]] const DataSpec& data() const { return data_; }
+  [[nodiscard]] virtual Fields inputs_of(const Batch& batch) const { return reader_.unpack(batch); }
+  /// The outputs are fp32, [batch, values].
+  at::Tensor forward(const Batch& batch, Dropout& dropout);
+  at::Tensor forward(const Batch& batch);
+
+ private:
+  [[nodiscard]] virtual at::Tensor empty_targets(int64_t count, const Collation& how) const = 0;
+  virtual void put_target(const Sample& sample, const at::Tensor& targets, int64_t index) const = 0;
+  /// Nothing if a sample's output may have this shape; else what it should be.
+  [[nodiscard]] virtual std::optional<std::string> misfit(std::span<const int64_t> shape) const = 0;
+
+  DataSpec data_;
+  FieldReader reader_;
+  std::unique_ptr<Network> network_;
+};
+
+/// The `TaskKind::adapt` of an ArrayTask. A user's TorchScript model takes its inputs as they are stored.
+inline void take_any_input_if_scripted(TaskKind& kind, const TaskSetup& setup, bool /*training*/) {
+  if (!setup.model.file.empty()) kind.input = Role::any;
+}
+
+}  // namespace dtrain

@@ -1,0 +1,139 @@
+#include <ATen/ATen.h>
+
+#include <algorithm>
+
+#include "array_task.hpp"
+#include "dtrain/core/error.hpp"
+#include "dtrain/loader/mixup.hpp"
+#include "tasks/built_in.hpp"
+
+namespace dtrain {
+namespace {
+
+struct MixupConfig {
+  double alpha = 0;
+
+  void declare(Keys& keys) {
+    keys.add("augment.mixup", alpha, "the alpha of mixup, which blends a lane's samples in pairs, such as 0.2; 0 is off").between(0, 4).exclusive();
+  }
+};
+
+/// With mixup (Zhang et al. 2018), each sample of a training batch is blended with the one before it. Its own
+/// share comes before the labels.
+class Classify final : public ArrayTask {
+ public:
+  explicit Classify(const TaskSetup& setup)
+      : ArrayTask(setup, setup.data.target().ids),
+        smoothing_(setup.loss.label_smoothing),
+        mixup_(setup.own.get<MixupConfig>().alpha) {
+    for (const size_t place : data().inputs()) {
+      const FieldSpec& field = data().fields[place];
+      const bool whole = data().script && !is_real(field.layout.element) && !field.layout.encoded;
+      if (mixup_ == 0 || !(whole || field.has_lengths())) continue;
+      throw InputError("augment.mixup blends real numbers of one shape, but {} is {}. Leave it out.",
+                       field.name, field.layout.str());
+    }
+  }
+
+  [[nodiscard]] Batch collate(const Samples& samples, const Collation& how) const override {
+    Batch batch = ArrayTask::collate(samples, how);
+    if (mixup_ == 0 || !how.epoch) return batch;
+    std::vector<float> shares(samples.size());
+    for (int64_t i = 0; i < samples.size(); ++i) {
+      shares[i] = mixup_share(mixup_, how.epoch->with("mixup").with(samples[i].position));
+    }
+    batch.tensors.insert(batch.tensors.end() - 1, at::tensor(shares));
+    return batch;
+  }
+
+  Loss loss(const Batch& batch, Dropout& dropout) override {
+    const at::Tensor logits = forward(batch, dropout);
+    const auto against = [&](const at::Tensor& labels, int64_t reduction) {
+      return at::cross_entropy_loss(logits, labels, {}, reduction, /*ignore_index=*/-1, smoothing_);
+    };
+    const at::Tensor& labels = batch.tensors.back();
+    const at::Tensor own = shares_of(batch);
+    if (!own.defined()) return {.sum = against(labels, at::Reduction::Sum)};
+    return {.sum = at::lerp(against(labels.roll(1, 0), at::Reduction::None),
+                            against(labels, at::Reduction::None), own)
+                       .sum()};
+  }
+
+  Sums evaluate(const Batch& batch) override {
+    const at::Tensor logits = forward(batch);
+    const at::Tensor& labels = batch.tensors.back();
+    const at::Tensor sound = logits.isfinite().all(1);
+    // Of equal logits the first wins, as in argmax.
+    const at::Tensor own = logits.gather(1, labels.unsqueeze(1));
+    const at::Tensor earlier = at::arange(logits.size(1), labels.options()) < labels.unsqueeze(1);
+    const at::Tensor ahead = ((logits > own) | ((logits == own) & earlier)).sum(1);
+    return {at::cross_entropy_loss(logits, labels, {}, at::Reduction::None).sum(at::kDouble).item<double>(),
+            ((ahead < 1) & sound).sum().item<double>(), ((ahead < 5) & sound).sum().item<double>()};
+  }
+
+  [[nodiscard]] Json metrics(const Sums& sums, int64_t samples) const override {
+    const auto n = static_cast<double>(samples);
+    return {{"loss", sums[kLoss] / n}, {"accuracy", sums[kTop1] / n}, {"top5", sums[kTop5] / n}};
+  }
+
+  Answers predict(const Batch& batch) override {
+    const at::Tensor logits = forward(batch).cpu();
+    const at::Tensor labels = logits.argmax(1).masked_fill(logits.isnan().any(1), -1);
+    Answers answers{.tensors = {{"output", logits}, {"label", labels}}};
+    const std::vector<std::string>& names = data().target().legend.classes;
+    for (const int64_t label : std::span(labels.const_data_ptr<int64_t>(), batch.samples)) {
+      const bool named = label >= 0 && label < std::ssize(names);
+      answers.lines.push_back(named ? names[label] : std::to_string(label));
+    }
+    return answers;
+  }
+
+ protected:
+  [[nodiscard]] Fields inputs_of(const Batch& batch) const override {
+    Fields inputs = ArrayTask::inputs_of(batch);
+    const at::Tensor own = shares_of(batch);
+    for (size_t i = 0; own.defined() && i < inputs.size(); ++i) {
+      at::Tensor& values = inputs[i].values;
+      std::vector<int64_t> by_sample(values.dim(), 1);
+      by_sample[0] = batch.samples;
+      values = at::lerp(values.roll(1, 0), values, own.view(by_sample));
+    }
+    return inputs;
+  }
+
+ private:
+  enum Sum : uint8_t { kLoss, kTop1, kTop5 };
+
+  /// Undefined if the batch is not mixed. One that may be has a single tensor for each input.
+  [[nodiscard]] at::Tensor shares_of(const Batch& batch) const {
+    if (mixup_ == 0 || batch.tensors.size() <= data().fields.size()) return {};
+    return batch.tensors[batch.tensors.size() - 2];
+  }
+
+  [[nodiscard]] at::Tensor empty_targets(int64_t count, const Collation& how) const override {
+    return how.empty({count}, at::kLong);
+  }
+
+  void put_target(const Sample& sample, const at::Tensor& targets, int64_t index) const override {
+    targets.data_ptr<int64_t>()[index] = read_ids(sample, kTarget, Role::label, data().target().ids).at(0);
+  }
+
+  [[nodiscard]] std::optional<std::string> misfit(std::span<const int64_t> shape) const override {
+    const int64_t classes = data().target().ids;
+    if (!shape.empty() && shape[0] >= classes && product(shape) == shape[0]) return std::nullopt;
+    return fmt::format("a logit for each of {}", counted(classes, "class"));
+  }
+
+  double smoothing_;
+  double mixup_;
+};
+
+}  // namespace
+
+TaskKind classify_task() {
+  return {.name = "classify", .input = Role::array, .target = Role::label, .models = {"mlp"},
+          .metrics = {{"accuracy", true}, {"top5", true}, {"loss", false}}, .make = make_task<Classify>,
+          .keys = {keys_of<MixupConfig>}, .adapt = take_any_input_if_scripted, .takes_array_models = true};
+}
+
+}  // namespace dtrain

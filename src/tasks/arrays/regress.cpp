@@ -1,0 +1,139 @@
+#include <ATen/ATen.h>
+
+#include <cmath>
+
+#include "array_task.hpp"
+#include "tasks/built_in.hpp"
+
+namespace dtrain {
+namespace {
+
+struct RegressionLoss {
+  std::string name = "mse";
+  double delta = 1;
+
+  void declare(Keys& keys) {
+    keys.add("loss.name", name, "the loss that regress minimises").one_of({"mse", "mae", "huber"}).exclusive();
+    keys.add("loss.delta", delta, "the error at which the Huber loss turns from squared to absolute").positive();
+  }
+};
+
+/// A sample's loss is the mean over its target's values.
+class Regress final : public ArrayTask {
+ public:
+  explicit Regress(const TaskSetup& setup)
+      : ArrayTask(setup, product(setup.data.target().layout.shape)),
+        loss_(setup.own.get<RegressionLoss>()),
+        values_(product(data().target().layout.shape)),
+        targets_(data().target().targets()),
+        mean_(data().target().mean),
+        deviation_(data().target().deviation) {
+    mean_.resize(targets_, 0);
+    deviation_.resize(targets_, 1);
+  }
+
+  Loss loss(const Batch& batch, Dropout& dropout) override {
+    return {.sum = summed_loss(forward(batch, dropout), batch.tensors.back())};
+  }
+
+  [[nodiscard]] size_t most_sums() const override { return 1 + (kSumsEach * targets_); }
+
+  Sums evaluate(const Batch& batch) override {
+    const at::Tensor outputs = forward(batch).to(at::kDouble).reshape({-1, targets_});
+    const at::Tensor wanted = batch.tensors.back().to(at::kDouble).reshape({-1, targets_});
+    const at::Tensor errors = outputs - wanted;
+    const at::Tensor each =
+        at::stack({errors.abs().sum(0), errors.square().sum(0), wanted.sum(0), wanted.square().sum(0)}, 1);
+    const at::Tensor sums = at::cat({summed_loss(outputs, wanted).view(1), each.flatten()}).cpu();
+    return {sums.const_data_ptr<double>(), sums.const_data_ptr<double>() + sums.numel()};
+  }
+
+  [[nodiscard]] Json metrics(const Sums& sums, int64_t samples) const override {
+    const int64_t values_each = samples * (values_ / targets_);
+    const auto n = static_cast<double>(values_each);
+    Json each = Json::array();
+    double absolute = 0;
+    double squared = 0;
+    std::vector<double> explained;
+    for (int64_t t = 0; t < targets_; ++t) {
+      const auto mean_of = [&](Sum sum) { return sums[1 + (t * kSumsEach) + sum] / n; };
+      const double mae = mean_of(kAbsolute) * deviation_[t];
+      const double rmse = std::sqrt(mean_of(kSquared)) * deviation_[t];
+      // R² says nothing of a target that never varies, but for rounding.
+      const double variance = mean_of(kValueSquared) - (mean_of(kValue) * mean_of(kValue));
+      const bool varies = variance > 1e-14 * mean_of(kValueSquared);
+      if (varies) explained.push_back(1 - (mean_of(kSquared) / variance));
+      each.push_back({{"mae", mae}, {"rmse", rmse}, {"r2", varies ? explained.back() : NAN}});
+      absolute += mae / static_cast<double>(targets_);
+      squared += rmse * rmse / static_cast<double>(targets_);
+    }
+    return {{"loss", sums[0] / static_cast<double>(samples)},
+            {"mae", absolute},
+            {"rmse", std::sqrt(squared)},
+            {"r2", std::accumulate(explained.begin(), explained.end(), 0.0) /
+                       static_cast<double>(explained.size())},
+            {"targets", each}};
+  }
+
+  Answers predict(const Batch& batch) override {
+    const at::Tensor normalised = forward(batch).cpu().reshape({-1, targets_});
+    std::vector<int64_t> shape = data().target().layout.shape;
+    shape.insert(shape.begin(), batch.samples);
+    // In double, which alone can hold a small spread about a large mean.
+    const at::Tensor outputs =
+        data().target().mean.empty() ? normalised : (normalised * at::tensor(deviation_)) + at::tensor(mean_);
+    return {.lines = std::vector<std::string>(batch.samples),
+            .tensors = {{"output", outputs.reshape(shape)}}};
+  }
+
+ private:
+  /// Each target has these sums, after the loss. They are of normalised values, where those are used.
+  enum Sum : uint8_t { kAbsolute, kSquared, kValue, kValueSquared, kSumsEach };
+
+  [[nodiscard]] at::Tensor summed_loss(const at::Tensor& outputs, const at::Tensor& wanted) const {
+    constexpr int64_t kSum = at::Reduction::Sum;
+    if (loss_.name == "mae") return at::l1_loss(outputs, wanted, kSum) / values_;
+    if (loss_.name == "huber") return at::huber_loss(outputs, wanted, kSum, loss_.delta) / values_;
+    return at::mse_loss(outputs, wanted, kSum) / values_;
+  }
+
+  [[nodiscard]] at::Tensor empty_targets(int64_t count, const Collation& how) const override {
+    return how.empty({count, values_}, at::kFloat);
+  }
+
+  void put_target(const Sample& sample, const at::Tensor& targets, int64_t index) const override {
+    const std::vector<double> numbers = sample.read(kTarget).numbers();
+    float* out = targets.data_ptr<float>() + (index * values_);
+    for (int64_t i = 0; i < values_; ++i) {
+      const int64_t t = targets_ == 1 ? 0 : i;
+      out[i] = static_cast<float>((numbers[i] - mean_[t]) / deviation_[t]);
+    }
+  }
+
+  /// As many values on other axes would train, and learn nonsense.
+  [[nodiscard]] std::optional<std::string> misfit(std::span<const int64_t> shape) const override {
+    const std::vector<int64_t>& wanted = data().target().layout.shape;
+    const FieldLayout given{.shape = {shape.begin(), shape.end()}};
+    if (given.fits({.shape = wanted}, /*is_input=*/false) ||
+        given.fits({.shape = {values_}}, /*is_input=*/false)) {
+      return std::nullopt;
+    }
+    return fmt::format("the target's shape, {}", shape_text(wanted));
+  }
+
+  RegressionLoss loss_;
+  int64_t values_;
+  int64_t targets_;
+  std::vector<double> mean_;
+  std::vector<double> deviation_;
+};
+
+}  // namespace
+
+TaskKind regress_task() {
+  return {.name = "regress", .input = Role::array, .target = Role::array, .models = {"mlp"},
+          .metrics = {{"loss", false}, {"mae", false}, {"rmse", false}, {"r2", true}}, .make = make_task<Regress>,
+          .keys = {keys_of<RegressionLoss>}, .adapt = take_any_input_if_scripted, .takes_array_models = true, .normalizes_targets = true, .first_loss_varies = true};
+}
+
+}  // namespace dtrain

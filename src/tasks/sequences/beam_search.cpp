@@ -1,0 +1,101 @@
+#include "beam_search.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace dtrain {
+
+void DecodeConfig::declare(Keys& keys) {
+  keys.add("decode.beam", beam, "hypotheses that seq2seq keeps for each input; 1 is greedy")
+      .between(1, 256)
+      .resume(OnResume::free);
+  keys.add("decode.length_penalty", length_penalty,
+           "α: an ended hypothesis is ranked by its log-probability ÷ ((5 + length) / 6)^α")
+      .between(0, 10)
+      .resume(OnResume::free);
+  keys.add("decode.max_ratio", max_ratio,
+           "an output may be this many times as long as its input, plus decode.max_extra")
+      .between(0, 1000)
+      .resume(OnResume::free);
+  keys.add("decode.max_extra", max_extra, "tokens that an output may have beyond that")
+      .between(0, 1 << 16)
+      .resume(OnResume::free);
+}
+
+BeamSearch::BeamSearch(const DecodeConfig& config, std::span<const int64_t> source_lengths)
+    : config_(config) {
+  for (const int64_t length : source_lengths) {
+    open_.push_back(std::ssize(sentences_));
+    sentences_.push_back(
+        {.limit = static_cast<int64_t>(config.max_ratio * static_cast<double>(length)) + config.max_extra});
+  }
+}
+
+BeamSearch::Open BeamSearch::advance(const Choices& choices) {
+  const size_t each = choices.tokens.size() / open_.size();
+  const int64_t width = std::ssize(sentences_[open_.front()].hypotheses);
+  Open next;
+  std::vector<int64_t> still_open;
+  for (int64_t place = 0; place < std::ssize(open_); ++place) {
+    Sentence& sentence = sentences_[open_[place]];
+    const std::vector<Candidate> kept =
+        extend(sentence, {.tokens = choices.tokens.subspan(place * each, each),
+                          .scores = choices.scores.subspan(place * each, each)});
+    if (kept.empty()) continue;
+    std::vector<Hypothesis> longer;
+    for (const Candidate& candidate : kept) {
+      longer.push_back({.tokens = sentence.hypotheses[candidate.parent].tokens, .score = candidate.score});
+      longer.back().tokens.push_back(candidate.token);
+      next.parents.push_back((place * width) + candidate.parent);
+      next.tokens.push_back(candidate.token);
+    }
+    sentence.hypotheses = std::move(longer);
+    next.sentences.push_back(place);
+    still_open.push_back(open_[place]);
+  }
+  open_ = std::move(still_open);
+  return next;
+}
+
+std::vector<BeamSearch::Candidate> BeamSearch::extend(Sentence& sentence, const Choices& choices) const {
+  const int64_t each = std::ssize(choices.tokens) / std::ssize(sentence.hypotheses);
+  std::vector<Candidate> candidates;
+  for (int64_t i = 0; i < std::ssize(choices.tokens); ++i) {
+    const double score = sentence.hypotheses[i / each].score + choices.scores[i];
+    // A diverged model gives NaN, which has no order.
+    candidates.push_back(
+        {.score = std::isnan(score) ? -HUGE_VAL : score, .parent = i / each, .token = choices.tokens[i]});
+  }
+  std::ranges::stable_sort(candidates, std::greater<>(), &Candidate::score);
+
+  const int64_t length = std::ssize(sentence.hypotheses.front().tokens);
+  const double penalty = std::pow(static_cast<double>(5 + length + 1) / 6, config_.length_penalty);
+  std::vector<Candidate> kept;
+  for (int64_t rank = 0; rank < std::ssize(candidates) && std::ssize(kept) < config_.beam; ++rank) {
+    const Candidate& candidate = candidates[rank];
+    if (candidate.token != kEnd) kept.push_back(candidate);
+    if (candidate.token != kEnd || rank >= config_.beam) continue;
+    ++sentence.endings;
+    if (sentence.best && sentence.best->score >= candidate.score / penalty) continue;
+    sentence.best = {.tokens = sentence.hypotheses[candidate.parent].tokens,
+                     .score = candidate.score / penalty};
+  }
+  // A confident model's unlikely endings rank high for want of rivals, so their count alone must not end it.
+  const bool open_leads =
+      !sentence.best || (!kept.empty() && kept.front().score / penalty > sentence.best->score);
+  if (open_leads && length == sentence.limit) sentence.best.reset();
+  if ((sentence.endings >= config_.beam && !open_leads) || length == sentence.limit) kept.clear();
+  return kept;
+}
+
+std::vector<BeamSearch::Output> BeamSearch::outputs() const {
+  std::vector<Output> all;
+  all.reserve(sentences_.size());
+  for (const Sentence& sentence : sentences_) {
+    all.push_back(
+        {.tokens = sentence.best.value_or(sentence.hypotheses.front()).tokens, .cut_short = !sentence.best});
+  }
+  return all;
+}
+
+}  // namespace dtrain

@@ -1,0 +1,252 @@
+#include <ATen/ATen.h>
+
+#include <algorithm>
+
+#include "dtrain/core/error.hpp"
+#include "dtrain/metrics/bleu.hpp"
+#include "dtrain/models/transformer.hpp"
+#include "dtrain/tasks/task.hpp"
+#include "sequences.hpp"
+#include "tasks/built_in.hpp"
+#include "beam_search.hpp"
+
+namespace dtrain {
+namespace {
+
+/// The model's ids are these three, then the data's.
+enum Special : uint8_t { kPad, kStart, kEnd, kSpecials };
+
+/// Rows of the model's ids, with a start or an end token, padded to one length.
+at::Tensor padded(const std::vector<Ids>& rows, Special mark, const Collation& how) {
+  int64_t width = 0;
+  for (const Ids& row : rows) width = std::max(width, std::ssize(row) + 1);
+  width = how.padded_length(width);
+  const at::Tensor tensor = at::empty({std::ssize(rows), width}, at::kLong);
+  int64_t* out = tensor.data_ptr<int64_t>();
+  std::fill_n(out, tensor.numel(), kPad);
+  for (const Ids& row : rows) {
+    out[mark == kStart ? 0 : row.size()] = mark;
+    std::ranges::transform(row, out + (mark == kStart ? 1 : 0), [](int64_t id) { return id + kSpecials; });
+    out += width;
+  }
+  return tensor;
+}
+
+Transformer::Source source_of(const std::vector<Ids>& rows, const Collation& how) {
+  Ids lengths;
+  for (const Ids& row : rows) lengths.push_back(std::ssize(row) + 1);
+  return {.tokens = padded(rows, kEnd, how), .lengths = at::tensor(lengths)};
+}
+
+struct BleuConfig {
+  std::string tokenizer = "13a";
+
+  void declare(Keys& keys) {
+    keys.add("valid.bleu_tokens", tokenizer, "how BLEU splits text into words, as in sacreBLEU").one_of({"13a", "intl", "none"}).resume(OnResume::free);
+  }
+};
+
+bool ties_both_sides(const TaskSetup& setup) { return setup.model.own.get<TransformerConfig>().tie == "all"; }
+
+/// With no vocabulary, the ids are counted from the data, and a shared embedding needs the larger count.
+void widen_tied_ids(TaskSetup& setup) {
+  DataSpec& data = setup.data;
+  if (!ties_both_sides(setup) || data.input().legend.size() + data.target().legend.size() > 0) return;
+  data.fields[kInput].ids = data.fields[kTarget].ids = std::max(data.input().ids, data.target().ids);
+}
+
+Transformer::Vocabularies vocabularies_of(const TaskSetup& setup) {
+  const DataSpec& data = setup.data;
+  if (ties_both_sides(setup) && data.input().legend.vocabulary != data.target().legend.vocabulary) {
+    throw InputError(
+        "model.tie all needs one vocabulary for both sides, but the data has two. Shard it with --joint "
+        "true, or give --model.tie output.");
+  }
+  return {.source_tokens = data.input().ids + kSpecials, .target_tokens = data.target().ids + kSpecials};
+}
+
+class Seq2Seq final : public Task {
+ public:
+  explicit Seq2Seq(const TaskSetup& setup)
+      : data_(setup.data),
+        decode_(setup.own.get<DecodeConfig>()),
+        smoothing_(setup.loss.label_smoothing),
+        bleu_tokens_(setup.own.get<BleuConfig>().tokenizer) {
+    at::Generator random = weight_generator(setup.seed);
+    model_ = std::make_shared<Transformer>(setup.model.sizes(), vocabularies_of(setup), random);
+  }
+
+  [[nodiscard]] torch::nn::Module& model() override { return *model_; }
+  [[nodiscard]] std::optional<std::string> capture_obstacle() const override { return std::nullopt; }
+
+  [[nodiscard]] Batch collate(const Samples& samples, const Collation& how) const override {
+    std::vector<Ids> sources;
+    std::vector<Ids> targets;
+    std::vector<std::string> references;
+    int64_t tokens = 0;
+    for (int64_t i = 0; i < samples.size(); ++i) {
+      const Sample sample = samples[i];
+      sources.push_back(read_ids(sample, kInput, Role::tokens, data_.input().ids));
+      targets.push_back(read_ids(sample, kTarget, Role::tokens, data_.target().ids));
+      tokens += std::ssize(targets.back()) + 1;
+      if (how.scored) references.push_back(reference_of(sample, data_.target(), targets.back()));
+    }
+    const Transformer::Source source = source_of(sources, how);
+    return {
+        .samples = samples.size(),
+        .count = tokens,
+        .tensors = {source.tokens, source.lengths, padded(targets, kStart, how), padded(targets, kEnd, how)},
+        .references = references};
+  }
+
+  Loss loss(const Batch& batch, Dropout& dropout) override {
+    const std::vector<at::Tensor>& parts = batch.tensors;
+    const at::Tensor memory =
+        model_->encode({.tokens = parts[kSource], .lengths = parts[kSourceLengths]}, dropout);
+    return {.sum = model_->loss(memory, parts[kSourceLengths], parts[kPrefix],
+                                {.ids = parts[kLabels], .ignored = kPad, .smoothing = smoothing_}, dropout)};
+  }
+
+  Sums evaluate(const Batch& batch) override {
+    const std::vector<at::Tensor>& parts = batch.tensors;
+    Dropout none;
+    const at::Tensor memory =
+        model_->encode({.tokens = parts[kSource], .lengths = parts[kSourceLengths]}, none);
+    Sums sums(most_sums());
+    sums[kLoss] = model_
+                      ->loss(memory, parts[kSourceLengths], parts[kPrefix],
+                             {.ids = parts[kLabels], .ignored = kPad}, none)
+                      .item<double>();
+    sums[kTokens] = static_cast<double>(batch.count);
+    if (batch.references.empty()) return sums;
+
+    const Ids labels = to_vector(parts[kLabels]);
+    const std::vector<BeamSearch::Output> outputs = search(memory, parts[kSourceLengths]);
+    for (int64_t i = 0; i < batch.samples; ++i) {
+      const auto& [ids, cut_short] = outputs[i];
+      const auto target = labels.begin() + (i * parts[kLabels].size(1));
+      const auto same = [](int64_t id, int64_t label) { return id + kSpecials == label; };
+      if (!cut_short &&
+          std::equal(ids.begin(), ids.end(), target, std::find(target, labels.end(), kEnd), same)) {
+        ++sums[kCorrect];
+      }
+      if (cut_short) ++sums[kCutShort];
+      const BleuCounts counts = bleu_counts(spell(data_.target(), ids), batch.references[i], bleu_tokens_);
+      for (size_t k = 0; k < counts.size(); ++k) sums.at(kBleuCounts + k) += counts.at(k);
+    }
+    return sums;
+  }
+
+  [[nodiscard]] Json metrics(const Sums& sums, int64_t samples) const override {
+    const auto n = static_cast<double>(samples);
+    BleuCounts counts{};
+    std::copy_n(sums.begin() + kBleuCounts, counts.size(), counts.begin());
+    return {{"loss", sums[kLoss] / sums[kTokens]},
+            {"accuracy", sums[kCorrect] / n},
+            {"bleu", bleu(counts)},
+            {"cut_short", sums[kCutShort] / n}};
+  }
+
+  [[nodiscard]] Value parse_input(std::string_view text) const override {
+    const std::optional<Vocabulary>& vocabulary = data_.input().legend.vocabulary;
+    const std::vector<int32_t> ids = vocabulary ? vocabulary->encode(text) : parse_ids(text);
+    const std::span<const std::byte> bytes = std::as_bytes(std::span(ids));
+    return {.element = Element::int32, .bytes = {bytes.begin(), bytes.end()}};
+  }
+
+  [[nodiscard]] Batch collate_inputs(std::span<const Inputs> samples) const override {
+    std::vector<Ids> rows;
+    for (const Inputs& inputs : samples) {
+      const std::vector<double> numbers = inputs.at(kInput).numbers();
+      rows.emplace_back(numbers.begin(), numbers.end());
+    }
+    const Transformer::Source source = source_of(rows, {});
+    return {.samples = std::ssize(samples), .tensors = {source.tokens, source.lengths}};
+  }
+
+  Answers predict(const Batch& batch) override {
+    const at::Tensor& lengths = batch.tensors[kSourceLengths];
+    Dropout none;
+    const at::Tensor memory = model_->encode({.tokens = batch.tensors[kSource], .lengths = lengths}, none);
+    Answers answers;
+    for (const BeamSearch::Output& output : search(memory, lengths)) {
+      answers.lines.push_back(spell(data_.target(), output.tokens));
+    }
+    return answers;
+  }
+
+  [[nodiscard]] NamedTensors view(const Batch& batch) const override {
+    const std::vector<at::Tensor>& parts = batch.tensors;
+    return {{"source", parts[kSource]},
+            {"source_length", parts[kSourceLengths]},
+            {"prefix", parts[kPrefix]},
+            {"labels", parts[kLabels]}};
+  }
+
+  [[nodiscard]] Json conventions() const override {
+    return {{"special_tokens", {{"pad", int{kPad}}, {"start", int{kStart}}, {"end", int{kEnd}}}},
+            {"token_offset", int{kSpecials}}};
+  }
+
+ private:
+  /// The tensors of a batch. The prefix is the target behind a start token; the labels are the target
+  /// before an end token.
+  enum Part : uint8_t { kSource, kSourceLengths, kPrefix, kLabels };
+  enum Sum : uint8_t { kLoss, kTokens, kCorrect, kCutShort, kBleuCounts };
+
+  [[nodiscard]] std::vector<int32_t> parse_ids(std::string_view text) const {
+    std::vector<int32_t> ids;
+    for (const std::string_view word : split(text, ", \t\r[]")) {
+      const int64_t id = parse_integer(word).value_or(-1);
+      if (id < 0 || id >= data_.input().ids) {
+        throw InputError(
+            "{} is not a token id from 0 to {}. This model was trained on ids with no vocabulary, so give "
+            "ids.",
+            excerpt(word), data_.input().ids - 1);
+      }
+      ids.push_back(static_cast<int32_t>(id));
+    }
+    return ids;
+  }
+
+  /// The outputs have the data's ids. The search's own are the model's from the end token on.
+  std::vector<BeamSearch::Output> search(const at::Tensor& memory, const at::Tensor& source_lengths) {
+    const auto on_device = [&](const Ids& ids) { return at::tensor(ids).to(memory.device()); };
+    BeamSearch beams(decode_, to_vector(source_lengths - 1));
+    Transformer::Decoding decoding = model_->begin_decoding(memory, source_lengths);
+    at::Tensor tokens = at::full_like(source_lengths, int64_t{kStart});
+    while (true) {
+      const at::Tensor all = model_->decode_next(decoding, tokens).slice(1, kEnd);
+      const auto [best, places] = all.topk(std::min(beams.choices_needed(), all.size(1)));
+      const at::Tensor scores = best.cpu().contiguous();
+      const BeamSearch::Open open = beams.advance(
+          {.tokens = to_vector(places), .scores = std::span(scores.const_data_ptr<float>(), scores.numel())});
+      if (beams.done()) break;
+      const bool some_left = std::ssize(open.sentences) < decoding.real_source.lengths.size(0);
+      if (some_left) decoding.keep_sentences(on_device(open.sentences));
+      if (some_left || decode_.beam > 1) decoding.keep_hypotheses(on_device(open.parents));
+      tokens = on_device(open.tokens) + int64_t{kEnd};
+    }
+    std::vector<BeamSearch::Output> outputs = beams.outputs();
+    for (BeamSearch::Output& output : outputs) {
+      for (int64_t& token : output.tokens) token -= kSpecials - kEnd;
+    }
+    return outputs;
+  }
+
+  DataSpec data_;
+  DecodeConfig decode_;
+  double smoothing_;
+  std::string bleu_tokens_;
+  std::shared_ptr<Transformer> model_;
+};
+
+}  // namespace
+
+TaskKind seq2seq_task() {
+  return {.name = "seq2seq", .input = Role::tokens, .target = Role::tokens, .models = {"transformer"},
+          .metrics = {{"accuracy", true}, {"bleu", true}, {"loss", false}}, .make = make_task<Seq2Seq>,
+          .keys = {keys_of<DecodeConfig>, keys_of<BleuConfig>}, .adapt_data = widen_tied_ids, .loss_unit = "target token", .has_beam_search = true};
+}
+
+}  // namespace dtrain

@@ -1,0 +1,212 @@
+#include "train/logging/reporter.hpp"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "dtrain/device/gpu.hpp"
+#include "dtrain/mpi/job.hpp"
+#include "dtrain/mpi/launch.hpp"
+#include "dtrain/run/run_folder.hpp"
+#include "dtrain/step/evaluator.hpp"
+#include "dtrain/tasks/configured_task.hpp"
+
+namespace dtrain {
+namespace {
+
+constexpr double kSecondsBetweenBars = 0.2;
+
+Console::Style style_for(const std::string& wanted, const Group& group) {
+  if (!group.is_root()) return Console::Style::silent;
+  const bool bar = wanted == "bar" || (wanted == "auto" && Launch::of_this_process().output_is_terminal());
+  return bar ? Console::Style::bar : Console::Style::lines;
+}
+
+const char* circumstance(Ending ending) {
+  if (ending == Ending::signal) return ", on a signal";
+  return ending == Ending::time_limit ? ", ahead of the job's time limit" : "";
+}
+
+}  // namespace
+
+Reporter::Reporter(Options options, const Continuation& state, const Task& task, const device::Device& device,
+                   const Group& group)
+    : options_(std::move(options)),
+      progress_(state.progress),
+      schedule_(state.plan.schedule),
+      task_(task),
+      device_(device),
+      group_(group),
+      console_(style_for(options_.log.progress, group)),
+      reviewer_(options_.dir, group.activity().pulser()) {
+  const RunFolder folder(options_.dir);
+  group.together([&] {
+    if (group.is_root()) {
+      metrics_.emplace(folder.metrics_path());
+      board_.emplace(options_.dir / "tensorboard", progress_.position.step);
+    }
+    if (options_.log.samples) samples_.emplace(folder.samples_path(group.rank()));
+  });
+}
+
+void Reporter::start(const std::string& banner, const Json& event, std::span<const Warning> warnings) {
+  console_.line(banner);
+  write(event);
+  for (const Warning& warning : warnings) warn(warning);
+}
+
+void Reporter::samples(const StepPlan& plan) {
+  if (!samples_) return;
+  group_.together([&] {
+    for (const LanePlan& lane : plan.lanes) {
+      samples_->write({{"step", plan.position.step},
+                       {"epoch", plan.position.epoch},
+                       {"lane", lane.lane},
+                       {"bucket", lane.bucket},
+                       {"samples", lane.samples}});
+    }
+  });
+}
+
+void Reporter::result(const StepResult& result) {
+  ++window_.steps;
+  window_.samples += result.samples;
+  window_.loss_scale = result.loss_scale;
+  if (!result.applied) ++window_.skipped;
+  if (result.overflowed) ++window_.overflowed;
+  // A step whose gradient overflowed fp16 still has a sound loss.
+  if (!result.applied && !result.overflowed) return;
+  if (result.plan.position.step == 1) window_.first_loss = result.loss_sum / result.count;
+  window_.loss_sum += result.loss_sum;
+  window_.count += result.count;
+  if (result.applied) window_.grad_norm += result.grad_norm;
+  window_.scalars.resize(result.scalars.size());
+  for (size_t i = 0; i < result.scalars.size(); ++i) window_.scalars[i] += result.scalars[i];
+}
+
+void Reporter::step(PhaseSeconds phases, double elapsed, double eta) {
+  if (window_.steps == 0) return;
+  group_.sum(phases.values);
+  const int64_t memory = group_.max(std::llround(peak_memory_mb()));
+  const Window window = std::exchange(window_, {});
+  Json time;
+  for (const Phase phase : kStepPhases) {
+    time[name_of(phase)] = phases[phase] / static_cast<double>(group_.size() * window.steps);
+  }
+  const double seconds = phases.in_steps() / group_.size();
+  const Position& at = progress_.position;
+  const double loss = window.count > 0 ? window.loss_sum / window.count : NAN;
+  const double pace = static_cast<double>(window.samples) / seconds;
+  Json event = {{"event", "step"},
+                {"step", at.step},
+                {"epoch", at.epoch},
+                {"loss", loss},
+                {"lr", schedule_.lr(at.step)},
+                {"grad_norm", window.grad_norm / static_cast<double>(window.steps - window.skipped)},
+                {"noise_scale", progress_.noise.value().value_or(NAN)},
+                {"samples", window.samples},
+                {"count", window.count},
+                {"samples_per_s", pace},
+                {"elapsed_s", elapsed},
+                {"eta_s", eta},
+                {"max_memory_mb", memory},
+                {"skipped", window.skipped},
+                {"time", time}};
+  if (window.first_loss) event["first_loss"] = *window.first_loss;
+  if (device_.precision == "fp16") {
+    event.update({{"loss_scale", window.loss_scale}, {"overflowed", window.overflowed}});
+  }
+  const std::vector<std::string> names = task_.scalar_names();
+  for (size_t i = 0; i < names.size(); ++i) {
+    event[names[i]] = window.count > 0 ? window.scalars.at(i) / window.count : NAN;
+  }
+  if (device_.is_gpu()) {
+    event["max_gpu_memory_mb"] =
+        static_cast<double>(group_.max(device::gpu::peak_bytes(device_.torch))) / (1 << 20);
+  }
+  write(event);
+
+  recent_ = fmt::format("loss {:#.4g}  {}/s  ", loss, with_commas(std::llround(pace)));
+  if (console_.has_bar()) return;
+  const std::string total = std::to_string(schedule_.total_steps());
+  console_.line(fmt::format("step {:>{}}/{}  epoch {:>3}  loss {:<#9.4g} lr {:.2e}  {:>9} samples/s  eta {}",
+                            at.step, total.size(), total, at.epoch, loss, schedule_.lr(at.step),
+                            with_commas(std::llround(pace)), duration_text(eta)));
+}
+
+void Reporter::account(const Account& account) {
+  if (metrics_) write(account.to_event());
+}
+
+void Reporter::review() {
+  if (!metrics_) return;
+  for (const Finding& finding : reviewer_.new_findings("running")) {
+    note(finding);
+    console_.warning(fmt::format("{}: {}", finding.kind, finding.message()));
+  }
+}
+
+void Reporter::progress(double eta) {
+  if (!console_.has_bar() || since_start_.seconds() < next_draw_) return;
+  next_draw_ = since_start_.seconds() + kSecondsBetweenBars;
+  const int64_t step = progress_.position.step;
+  const int64_t total = schedule_.total_steps();
+  console_.progress(static_cast<double>(step) / static_cast<double>(total),
+                    fmt::format("{}/{}  {}eta {}", step, total, recent_, duration_text(eta)));
+}
+
+void Reporter::validation(const Json& event, bool is_best) {
+  write(event);
+  console_.line(fmt::format("{}{} at step {}: {}{}", event["event"] == "valid" ? "valid" : "quick",
+                            event.contains("set") ? " on " + event["set"].get<std::string>() : "",
+                            progress_.position.step, validation_text(event), is_best ? "  best" : ""));
+}
+
+void Reporter::early_stop() {
+  const int64_t stale = progress_.best.stale;
+  write({{"event", "early_stop"}, {"step", progress_.position.step}, {"validations", stale}});
+  console_.line(fmt::format("{} has not improved in {}, so valid.patience ends the run.", options_.metric,
+                            counted(stale, "validation")));
+}
+
+void Reporter::end(Ending ending) {
+  console_.remove_bar();
+  const fs::path& dir = options_.dir;
+  const int64_t step = progress_.position.step;
+  const bool finished = ending == Ending::finished;
+  for (const Finding& finding : reviewer_.new_findings(status_of(ending))) note(finding);
+  RunFolder(dir).end(step, since_start_.seconds(), ending);
+  job::note("cause", name_of(ending));
+
+  std::string text = fmt::format("{} at step {} after {}{}.", status_of(ending), with_commas(step),
+                                 duration_text(since_start_.seconds()), circumstance(ending));
+  if (const auto& best = progress_.best.entries; !best.empty()) {
+    text += fmt::format(" Best {}: {:.4g}, at step {}.", options_.metric, best.front().value,
+                        with_commas(best.front().step));
+  }
+  console_.line(text);
+  console_.line(reviewer_.conclude());
+  console_.line(finished ? fmt::format("To use it: dtrain predict {} {}", shell_word(dir.string()),
+                                       options_.takes_one_input ? "INPUT" : "--data DIR")
+                         : fmt::format("To go on: dtrain --run.dir {}", shell_word(dir.string())));
+}
+
+void Reporter::warn(const Warning& warning) {
+  Json event = {{"event", "warning"}, {"kind", warning.kind}, {"message", warning.message}};
+  event.update(warning.details);
+  write(event);
+  console_.warning(warning.message);
+}
+
+void Reporter::note(const Finding& finding) {
+  Json event = {{"event", "warning"}, {"step", progress_.position.step}};
+  event.update(finding.to_json());
+  write(event);
+}
+
+void Reporter::write(const Json& event) {
+  if (metrics_) metrics_->write(event);
+  if (board_) board_->write(event);
+}
+
+}  // namespace dtrain

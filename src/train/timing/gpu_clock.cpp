@@ -1,0 +1,63 @@
+#include "train/timing/gpu_clock.hpp"
+
+#include <cmath>
+#include <utility>
+
+#include "dtrain/core/arithmetic.hpp"
+#include "dtrain/device/streams.hpp"
+
+namespace dtrain {
+
+GpuClock::GpuClock(c10::Device gpu, Communicator& communicator, const Group& group)
+    : stream_(device::compute_stream(gpu)), communicator_(communicator), group_(group) {
+  mark(std::nullopt);
+}
+
+void GpuClock::charge(Phase phase) {
+  PhaseClock::charge(phase);
+  mark(phase);
+  if (phase == Phase::update) ++unread_steps_;
+}
+
+double GpuClock::skip() {
+  mark(std::nullopt);
+  return PhaseClock::skip();
+}
+
+void GpuClock::catch_up(int64_t steps_ahead) {
+  while (unread_steps_ > steps_ahead) read_next_mark();
+  // For the trace, which is the host's view: it has waited for its own GPU, not for other ranks.
+  PhaseClock::charge(Phase::compute);
+}
+
+PhaseSeconds GpuClock::take_phases() {
+  while (marks_.size() > 1) read_next_mark();
+  // A sum ends on all ranks at once. What it cost the last to come is its own; the others' more was waiting.
+  group_.max(held_up_);
+  const double own = static_cast<double>(-sum(std::exchange(held_up_, {}))) / 1e9;
+  double& reduce = seconds_[Phase::reduce];
+  seconds_[Phase::wait] += std::max(reduce - own, 0.0);
+  reduce = own;
+  return std::exchange(seconds_, {});
+}
+
+void GpuClock::mark(std::optional<Phase> phase) {
+  // This flag turns timing on.
+  if (spare_.empty()) spare_.emplace_back(stream_.device_type(), c10::EventFlag::BACKEND_DEFAULT);
+  marks_.push_back({.event = std::move(spare_.back()), .phase = phase});
+  spare_.pop_back();
+  marks_.back().event.record(stream_);
+}
+
+void GpuClock::read_next_mark() {
+  const Mark& next = marks_[1];
+  communicator_.wait_until([&] { return next.event.query(); }, /*needs_others=*/next.phase == Phase::reduce);
+  const double seconds = marks_.front().event.elapsedTime(next.event) / 1e3;
+  if (next.phase) seconds_[*next.phase] += seconds;
+  if (next.phase == Phase::reduce) held_up_.push_back(-std::llround(seconds * 1e9));
+  if (next.phase == Phase::update) --unread_steps_;
+  spare_.push_back(std::move(marks_.front().event));
+  marks_.pop_front();
+}
+
+}  // namespace dtrain
