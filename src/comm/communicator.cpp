@@ -10,13 +10,13 @@
 namespace dtrain {
 namespace {
 
-/// With one rank it touches no memory, so it serves a lone GPU too.
+/// All-reduces over MPI. With one rank it never touches a tensor, so it also serves a single GPU.
 class MpiCommunicator final : public Communicator {
  public:
   MpiCommunicator(c10::Device device, const Group& group) : Communicator(device, group), sums_(group) {}
 
   ~MpiCommunicator() override {
-    // MPI cannot cancel a sum, and may write its result until the process ends.
+    // Leak the tensors: MPI cannot cancel an all-reduce, and may write to them until the process exits.
     for (at::Tensor& values : open_) values.unsafeReleaseTensorImpl();
   }
 
@@ -53,7 +53,7 @@ class MpiCommunicator final : public Communicator {
 }  // namespace
 
 void Communicator::wait_until(const std::function<bool()>& ended, bool needs_others) {
-  // In this order, since a sum may end by failing.
+  // Check for errors after `ended`, since an all-reduce may have ended by failing.
   const auto soundly_ended = [&] {
     const bool has_ended = ended();
     advance();

@@ -10,7 +10,7 @@
 namespace dtrain {
 namespace {
 
-/// In name order. A folder that cannot be read has none.
+/// Lists a folder in name order. A folder that is missing or unreadable counts as empty.
 std::vector<fs::path> entries_of(const fs::path& folder) {
   std::error_code absent;
   std::vector<fs::path> entries(fs::directory_iterator(folder, absent), {});
@@ -24,7 +24,7 @@ bool is_active(const fs::path& port) {
 
 }  // namespace
 
-// A connection's line ends as in "via P2P/CUMEM", "via SHM/direct" or "via NET/IB/0/GDRDMA".
+// NCCL ends each connection's log line like "via P2P/CUMEM", "via SHM/direct" or "via NET/IB/0/GDRDMA".
 Links Links::from_log(std::string_view log) {
   constexpr std::string_view kVia = " via ";
   Links links;

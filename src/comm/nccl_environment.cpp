@@ -11,8 +11,7 @@ namespace dtrain {
 
 void set_nccl_environment(bool share_gpus) {
   NcclLog::get();
-  // Else NCCL takes each algorithm's buffers at their first use, after the largest batch has been found to
-  // fit.
+  // Make NCCL allocate its buffers now, not at first use, after the largest batch has been found to fit.
   setenv("NCCL_RUNTIME_CONNECT", "0", /*overwrite=*/0);
   // NCCL refuses two ranks on one GPU, unless each seems to be on a host of its own.
   if (share_gpus) {

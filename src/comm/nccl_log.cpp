@@ -26,7 +26,7 @@ NcclLog& NcclLog::get() {
 NcclLog::NcclLog() {
   const std::string level = lower_case(variable("NCCL_DEBUG"));
   if (level == "info" || level == "abort" || level == "trace" || !variable("NCCL_DEBUG_FILE").empty()) return;
-  // NCCL writes to it until the process ends, so it is never closed.
+  // NCCL writes to this file until the process exits, so the file is never closed.
   const int file = memfd_create("nccl-log", MFD_CLOEXEC);
   if (file < 0) return;
   path_ = fmt::format("/proc/self/fd/{}", file);

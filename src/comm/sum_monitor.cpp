@@ -7,14 +7,14 @@
 
 namespace dtrain {
 
-// Many ranks may have the error. Lower ones speak first, and their abort silences the rest.
+// Many ranks may see one error. Lower ranks report it sooner, and their abort silences the rest.
 SumMonitor::SumMonitor(Activity& activity, int rank, Probes probes)
     : activity_(activity), probes_(std::move(probes)), grace_seconds_(2 * (1 + std::min(rank, 3))) {}
 
 std::optional<std::string> SumMonitor::check() {
   const int64_t pulses = activity_.beat().pulses;
   const bool stands_still = std::exchange(pulses_, pulses) == pulses;
-  // A probe may block or throw, so a sum is taken to hold the rank up until the GPU says otherwise.
+  // A probe may block or throw, so assume that an all-reduce holds the rank up until the GPU says otherwise.
   activity_.set_summing(stands_still);
   const std::optional<std::string> error = stands_still ? probes_.unmet_error() : std::nullopt;
   error_seconds_ = error ? error_seconds_ + kInterval : 0;

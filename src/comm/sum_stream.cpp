@@ -5,7 +5,7 @@
 namespace dtrain {
 namespace {
 
-/// The host is at most two steps ahead, and synchronised BatchNorm joins twice in a step for each layer.
+/// The rounds to keep. The host runs at most two steps ahead, and SyncBatchNorm adds two per layer and step.
 constexpr size_t kMostRounds = 1024;
 
 }  // namespace
@@ -37,7 +37,7 @@ bool SumStream::is_summing() const {
   const std::scoped_lock lock(mutex_);
   const auto reached =
       std::ranges::find_if(rounds_, [](const Round& round) { return round.inputs_ready.query(); });
-  // The GPU may be in a round whose events have been used again.
+  // If the GPU has reached none of the kept rounds, it may be in an older one whose events were reused.
   if (reached == rounds_.end()) return rounds_.size() == kMostRounds;
   return reached->joined ? !reached->ended.query() : !stream().query();
 }

@@ -1,6 +1,6 @@
 dtrain_module(device_host SOURCES allocator.cpp architectures.cpp heap.cpp instruction_set.cpp placement.cpp
   USES dtrain_core)
-# It needs little or nothing of Torch, so it does without the precompiled header.
+# device_host needs almost nothing of Torch, so it is built without the precompiled header.
 target_link_libraries(dtrain_device_host PRIVATE LibTorch::LibTorch)
 
 dtrain_module(device TORCH SOURCES autocast.cpp device.cpp graph.cpp streams.cpp tuning.cpp

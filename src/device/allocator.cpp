@@ -10,7 +10,7 @@
 namespace dtrain::device {
 namespace {
 
-/// Neither this nor the allocator is ever destroyed: tensors may be freed while the process ends.
+/// The heap and its allocator are never destroyed, because tensors may still be freed as the process exits.
 Heap& tensor_heap() {
   static auto* const heap = new Heap(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
   return *heap;
@@ -39,7 +39,7 @@ class HeapAllocator final : public c10::Allocator {
 }  // namespace
 
 void keep_tensors_in_heap() {
-  // Under such a limit, the reserved addresses would be missed elsewhere.
+  // Under `ulimit -v`, the heap's reserved addresses would use up the limit that other allocations need.
   if (rlimit limit{}; getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY) return;
   static auto* const allocator = new HeapAllocator;
   c10::SetCPUAllocator(allocator, /*priority=*/1);

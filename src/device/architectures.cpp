@@ -20,12 +20,12 @@ struct GpuCode {
   std::string name;
   bool is_ptx = false;
   int capability = 0;
-  /// "a" ties the code to one capability, and "f" to one family.
+  /// The suffix "a" ties the code to one compute capability, and "f" to one family of GPUs.
   std::string suffix;
 };
 
 std::vector<GpuCode> codes_in(std::string_view flags) {
-  // What follows `arch=` is only a stage of the compilation, and is not kept.
+  // The value after `arch=` names only an intermediate stage of compilation, so it is skipped.
   const std::regex pattern(R"((arch=)?((sm|compute)_(\d{2,3})([af]?)))");
   std::vector<GpuCode> codes;
   for (std::cregex_iterator match(flags.data(), flags.data() + flags.size(), pattern), end; match != end;
@@ -39,7 +39,7 @@ std::vector<GpuCode> codes_in(std::string_view flags) {
   return codes;
 }
 
-/// Machine code runs on later GPUs of its major version. The driver compiles PTX for any later GPU.
+/// Machine code runs on later GPUs of the same major version. The driver compiles PTX for any later GPU.
 bool runs_on(const GpuCode& code, int capability) {
   if (code.suffix == "a") return capability == code.capability;
   const bool same_major = capability / 10 == code.capability / 10;

@@ -13,7 +13,7 @@ Autocast::Autocast(const Device& device) : type_(device.torch.type()), on_(devic
 Autocast::~Autocast() {
   if (!on_) return;
   at::autocast::set_autocast_enabled(type_, false);
-  // LibTorch would otherwise go on using its copies of weights that have since been updated.
+  // Autocast would otherwise go on using its 16-bit copies of weights that the optimizer has since updated.
   at::autocast::clear_cache();
 }
 

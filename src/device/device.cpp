@@ -19,8 +19,8 @@
 namespace dtrain::device {
 namespace {
 
-/// Every step frees what the next will ask for. Left alone, malloc returns it to the system, and the
-/// step pays a page fault for every 4 KB.
+/// Stops malloc from returning freed memory to the system. Each training step frees what the next will ask
+/// for, and would otherwise pay a page fault for every 4 KB.
 void keep_freed_memory() {
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, 1 << 30);
@@ -40,9 +40,9 @@ void configure_gpu(const std::string& precision, const DeviceOptions& options) {
   at::Context& context = at::globalContext();
   context.setAllowTF32CuBLAS(precision != "fp32");
   context.setAllowTF32CuDNN(precision != "fp32");
-  // It builds a plan for every new shape, and decoding has one for each token. The other fused forms do not.
+  // cuDNN's attention builds a plan for each new shape, and decoding has a new one for every token.
   context.setSDPUseCuDNN(false);
-  // Backward stays on the main thread, which alone may start sums, and which the watchdog watches.
+  // Keep backward on the main thread: only that thread may start all-reduces, and the watchdog watches it.
   c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
   if (!options.reproducible) return;
   context.setDeterministicAlgorithms(true, /*warn_only=*/false);
@@ -106,7 +106,7 @@ double cores_of_rank(const World& world) {
 
 Device open_device(const DeviceOptions& options, const World& world) {
   const Group& all = world.all();
-  // The fewest of any rank: sums change with the thread count, and replicas must compute the same update.
+  // All ranks use the smallest core count: rounding depends on the threads, and their updates must be equal.
   const int64_t cores = -all.max(-std::max<int64_t>(static_cast<int64_t>(cores_of_rank(world) + 1e-6), 1));
   Opened opened;
   all.together([&] { opened = open(options, world.node().rank(), cores); });

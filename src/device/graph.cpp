@@ -22,14 +22,14 @@ DeviceWorkOnly::~DeviceWorkOnly() { device_work_only = false; }
 
 Graph::Graph(gpu::GraphPool& pool, c10::Device device, const std::function<void()>& work)
     : pool_(pool), marker_(at::empty({1}, device)) {
-  // During a capture, the allocator cannot take back what it has cached.
+  // Free cached memory now, because the allocator cannot do so during a capture.
   gpu::empty_cache();
   parts_.push_back({.capture = pool_.begin_capture()});
   graph_in_capture = this;
   const std::exception_ptr failure = attempt(work);
   graph_in_capture = nullptr;
   if (failure) {
-    // The open capture must end before any earlier part is destroyed.
+    // The unfinished capture must end before any earlier segment is destroyed.
     parts_.pop_back();
     std::rethrow_exception(failure);
   }

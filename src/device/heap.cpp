@@ -30,7 +30,7 @@ Heap::~Heap() {
 
 void* Heap::take(size_t bytes) {
   if (base_ == nullptr || bytes > most_) return nullptr;
-  // An odd number of lines keeps neighbours, which kernels walk in step, out of each other's cache sets.
+  // An odd number of cache lines keeps adjacent blocks, which kernels read together, in different cache sets.
   bytes = rounded_up(bytes, kCacheLine) | kCacheLine;
   const std::scoped_lock lock(mutex_);
   if ((gaps_by_size_.empty() || gaps_by_size_.rbegin()->first < bytes) && !grow_for(bytes)) return nullptr;
@@ -64,7 +64,7 @@ bool Heap::grow_for(size_t bytes) {
   return true;
 }
 
-/// It merges with the gaps that it touches.
+/// Adds a free gap, and merges it with the gaps directly before and after it.
 void Heap::add_gap(size_t offset, size_t bytes) {
   if (const auto after = gaps_.find(offset + bytes); after != gaps_.end()) {
     bytes += after->second;

@@ -10,7 +10,7 @@
 namespace dtrain::device {
 namespace {
 
-/// The best of the `usable` sets comes first.
+/// Returns the kernels that DTRAIN_KERNELS names, or by default the first (best) of `usable`.
 std::string choose_kernels(const std::vector<std::string>& usable, std::string_view processor) {
   const char* variable = std::getenv("DTRAIN_KERNELS");
   if (variable == nullptr || *variable == '\0') return usable.front();
@@ -27,13 +27,13 @@ std::string cpu_kernels() {
   if (__builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) usable.emplace_back("avx512");
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) usable.emplace_back("avx2");
 #endif
-  // Without wide vectors, ATen's own BLAS is the faster.
+  // Without AVX2, ATen's BLAS is faster than dtrain's portable kernels, so "aten" comes first.
   usable.insert(usable.end(), {"aten", "portable"});
   return choose_kernels(usable, "CPU");
 }
 
 std::string gpu_kernels() {
-  // A CPU's set says nothing of a GPU, and a site may name one for all its jobs.
+  // A site may set DTRAIN_KERNELS to a CPU instruction set for all its jobs. On a GPU that means the default.
   return choose_kernels({"cuda", "aten", "avx512", "avx2", "portable"}, "GPU") == "aten" ? "aten" : "cuda";
 }
 

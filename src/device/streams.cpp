@@ -11,7 +11,7 @@ namespace {
 
 c10::impl::VirtualGuardImpl runtime_of(c10::Device gpu) { return {gpu.type()}; }
 
-/// A process computes on one GPU.
+/// There is one compute stream, because a process computes on one GPU.
 std::optional<c10::Stream> the_compute_stream;
 
 }  // namespace
@@ -27,7 +27,7 @@ c10::Stream compute_stream(c10::Device gpu) {
   return the_compute_stream.value_or(runtime_of(gpu).getDefaultStream(gpu));
 }
 
-// Others wait for its work, so it goes ahead of the kernels that are queued.
+// The stream has high priority, so that its work, which others wait for, overtakes queued compute kernels.
 SideStream::SideStream(c10::Device gpu)
     : stream_(runtime_of(gpu).getStreamFromGlobalPool(gpu, /*isHighPriority=*/true)) {}
 
@@ -53,7 +53,7 @@ void pin(std::vector<at::Tensor>& tensors, c10::Device gpu) {
     if (tensor.is_contiguous() && tensor.is_pinned()) continue;
     const at::Tensor plain = tensor.contiguous();
     tensor = at::empty(plain.sizes(), plain.options().pinned_memory(true));
-    // Not `copy_`, which would give each loader thread a pool of threads.
+    // `copy_` would start a pool of threads in each loader thread, so use memcpy.
     if (plain.numel() > 0) std::memcpy(tensor.data_ptr(), plain.const_data_ptr(), plain.nbytes());
   }
 }
@@ -68,7 +68,7 @@ std::vector<at::Tensor> Uploader::operator()(std::vector<at::Tensor> tensors) {
   const c10::StreamGuard on_copy_stream(copies_->stream());
   for (at::Tensor& tensor : tensors) {
     tensor = tensor.to(gpu, tensor.scalar_type(), /*non_blocking=*/true);
-    // Else the allocator would give its memory to the next copy as soon as the host lets go of it.
+    // Without record_stream, the next upload could reuse this memory while the compute stream still reads it.
     runtime_of(gpu).recordDataPtrOnStream(tensor.storage().data_ptr(), compute_stream(gpu));
   }
   copies_->precede_compute(copied_);

@@ -5,7 +5,7 @@
 namespace dtrain::device {
 
 ConvolutionTuning::ConvolutionTuning(bool wanted) : before_(at::globalContext().benchmarkCuDNN()) {
-  // The winner of a race between algorithms depends on timing.
+  // The algorithm that benchmarking picks depends on timing, so deterministic runs never benchmark.
   at::globalContext().setBenchmarkCuDNN(wanted && !at::globalContext().deterministicAlgorithms());
 }
 

@@ -1,6 +1,6 @@
 add_subdirectory(cpu/kernels)
 
-# It needs OpenMP, so it does without the precompiled header.
+# cpu/parallel.cpp needs OpenMP's flags, so it is built without the precompiled header.
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 dtrain_module(ops_threads SOURCES cpu/parallel.cpp USES dtrain_core)
 target_link_libraries(dtrain_ops_threads PRIVATE LibTorch::LibTorch OpenMP::OpenMP_CXX)

@@ -14,7 +14,7 @@ at::Tensor attention(const at::Tensor& q, const at::Tensor& kv, int64_t heads, c
 }
 
 Visibility real_keys(const at::Tensor& lengths, int64_t keys) {
-  // The CPU's kernel needs no mask.
+  // The CPU's attention kernel reads `lengths` directly, and needs no additive mask.
   return {.lengths = lengths, .mask = lengths.is_cpu() ? at::Tensor() : aten::key_mask(lengths, keys)};
 }
 

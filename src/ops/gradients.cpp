@@ -7,7 +7,7 @@ namespace {
 
 thread_local bool gradients_in_place = false;
 
-/// The parameter that gets the gradient of `input` unchanged, or an undefined tensor.
+/// Returns the parameter that `input` is, or is a split of. Returns an undefined tensor if there is none.
 at::Tensor parameter_behind(const at::Tensor& input) {
   const auto& node = input.grad_fn();
   if (!node) return input;
@@ -24,7 +24,7 @@ InPlaceGradients::~InPlaceGradients() { gradients_in_place = false; }
 at::Tensor gradient_memory(const at::Tensor& input) {
   if (!gradients_in_place || !input.defined() || !input.requires_grad() || !input.is_contiguous()) return {};
   const at::Tensor parameter = parameter_behind(input);
-  // A hook may change the gradient on its way.
+  // A parameter's hooks may change its gradient, so a parameter with hooks must go through autograd.
   if (!parameter.defined() || !torch::autograd::impl::hooks(parameter).empty()) return {};
   const at::Tensor& grad = parameter.grad();
   if (!grad.defined() || grad.scalar_type() != at::kFloat || grad.strides() != parameter.strides()) return {};

@@ -45,9 +45,9 @@ void note_kernel_signatures(const std::function<void()>& trial) {
 std::optional<std::string> check_cuda_kernels(const device::Device& device) {
   if (!has_cuda_kernels() || !device.is_gpu()) return std::nullopt;
   KernelState& state = KernelState::get();
-  // With the kernels off, no part of an ATen form can run on one.
+  // Turn the kernels off during the check, so that no part of an ATen reference can run on one.
   state.mode = KernelState::Mode::off;
-  // The reductions pass over arenas as large as the updates'. Even the least size takes several blocks.
+  // Check the reductions at the size of the largest optimizer step, and over several CUDA blocks at least.
   int64_t largest = 10'000;
   for (const auto& [signature, size] : std::exchange(state.updates, {})) {
     state.noted[signature] = size;

@@ -5,7 +5,7 @@
 namespace dtrain {
 namespace {
 
-// The lines have the forms of NCCL 2.28's log.
+// The log lines in these tests follow the format of NCCL 2.28.
 TEST(Links, AreReadFromTheLinesOfConnections) {
   const Links links = Links::from_log(
       "n1:7:9 [0] NCCL INFO NET/Socket : Using [0]eth0:10.0.0.1<0>\n"

@@ -32,7 +32,7 @@ TEST(Slices, CoverTheArenaOnceInOneOrderAndNoneGoesBeforeItIsFinal) {
         cuts.push_back(slice.begin);
       };
       slices.begin_step();
-      // The rest get no gradient.
+      // Mark only some tensors as ready. The others stand for parameters that get no gradient in this step.
       for (int64_t used = random.below(std::ssize(order) + 1); used > 0; --used) {
         slices.mark_final(order.back());
         order.pop_back();

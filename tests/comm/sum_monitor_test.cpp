@@ -8,7 +8,7 @@ namespace {
 
 constexpr double kTimeout = 100;
 
-/// A rank whose main thread spins inside CUDA.
+/// Simulates a rank whose main thread is blocked inside CUDA.
 struct SpinningRank {
   explicit SpinningRank(int rank = 0)
       : monitor(activity, rank,
@@ -23,7 +23,7 @@ struct SpinningRank {
                        return is_summing();
                      }}) {}
 
-  /// The seconds until its monitor gives the job up, or 0 if that never happens.
+  /// Returns the seconds until the rank's monitor ends the job, or 0 if it never does.
   double seconds_to_error() {
     for (int checks = 1; checks < 100; ++checks) {
       if (monitor.check()) return checks * SumMonitor::kInterval;
@@ -38,7 +38,7 @@ struct SpinningRank {
   SumMonitor monitor;
 };
 
-/// When a job of two such ranks is given up, and with what words.
+/// Returns when, and with what message, the failure detector ends a job of two blocked ranks.
 std::pair<int, std::string> alarm(bool first_sums, bool second_sums) {
   std::array<SpinningRank, 2> ranks;
   ranks[0].is_summing = [=] { return first_sums; };

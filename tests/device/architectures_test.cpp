@@ -5,7 +5,7 @@
 namespace dtrain::device {
 namespace {
 
-/// The flags of PyPI's PyTorch 2.11.0.
+/// The nvcc flags of PyPI's PyTorch 2.11.0.
 constexpr std::string_view kCuda13Wheel =
     "-gencode;arch=compute_75,code=sm_75;-gencode;"
     "arch=compute_80,code=sm_80;-gencode;arch=compute_86,code=sm_86;-gencode;arch=compute_90,code=sm_90;"

@@ -12,7 +12,7 @@ namespace {
 
 constexpr size_t kMebibyte = size_t{1} << 20;
 
-/// Takes and gives back at random. Each block is filled with a mark that it must still hold at its end.
+/// Allocates and frees at random. Each block is filled with a byte that it must still hold when it is freed.
 void churn(Heap& heap, int64_t seed) {
   Generator random{RandomKey(seed)};
   std::vector<std::pair<std::span<uint8_t>, uint8_t>> held(20);

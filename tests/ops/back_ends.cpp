@@ -28,7 +28,7 @@ std::string back_end_name(const testing::TestParamInfo<BackEnd>& info) { return 
 double tolerance_of(const BackEnd& back_end) {
   if (back_end.type == at::kBFloat16) return 0x1p-6;
   if (back_end.type == at::kHalf) return 0x1p-9;
-  // cuDNN may choose an algorithm that loses a digit.
+  // The GPU's tolerance is ten times wider, because cuDNN may choose an algorithm that loses a digit.
   return back_end.form == Form::aten_on_gpu ? 2e-4 : 2e-5;
 }
 
@@ -43,7 +43,7 @@ Tensors on_host(Tensors tensors) {
   return tensors;
 }
 
-/// The results, and then the gradient of each input.
+/// Returns the results, followed by the gradient of each input.
 Tensors with_gradients(Tensors results, const Tensors& inputs, const Tensors& from_above) {
   Tensors roots;
   Tensors seeds;

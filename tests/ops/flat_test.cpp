@@ -1,4 +1,4 @@
-// The table's cases for the passes over flat tensors. Their references are the formulas, in double.
+// Tests of the optimizer step and the reductions on every back end, against their formulas in double.
 #include <ATen/ATen.h>
 
 #include <cmath>
@@ -14,7 +14,7 @@ namespace {
 using Kind = UpdateRule::Kind;
 
 constexpr int64_t kArenaSize = int64_t{16} * 601;
-/// The first group's tensor ends 5 floats before this, as an arena pads it.
+/// The second parameter group begins here. The first ends 5 floats earlier, like a padded tensor.
 constexpr int64_t kBorder = int64_t{16} * 200;
 constexpr double kAverageDecay = 0.9;
 
@@ -37,8 +37,8 @@ at::Tensor by_group(double first, double second) {
       {at::full({kBorder}, first, at::kDouble), at::full({kArenaSize - kBorder}, second, at::kDouble)});
 }
 
-/// Returns the weights, their average, the count of steps, and then each step's norm and whether it was
-/// applied.
+/// The reference optimizer. Returns the weights, their average, the step count, and then each step's gradient
+/// norm and whether it was applied.
 Tensors update_in_double(const UpdateRule& rule, const at::Tensor& start,
                          const std::vector<StepInput>& inputs) {
   at::Tensor weights = start.to(at::kDouble);
@@ -108,7 +108,7 @@ Tensors update_by(Update update, const std::vector<StepInput>& inputs) {
   return results;
 }
 
-/// These kernels run only once they are checked.
+/// The optimizer's and the reductions' kernels run only after they have passed the start-up check.
 void turn_kernels_on(bool wanted) {
   if (!wanted) return;
   ASSERT_EQ(check_cuda_kernels(test_gpu()).value_or(""), "");
@@ -142,7 +142,7 @@ TEST_P(FloatOps, TheUpdateClipsSkipsStepsAndAveragesByItsFormulas) {
 
 TEST_P(FloatOps, SquaresAreSummedAlikeAtAnySizeAndAlignment) {
   turn_kernels_on(on_cuda_kernels());
-  // On a GPU, the last size has more values than the most blocks are meant for.
+  // On a GPU, the last size is large enough to reach the kernel's limit on the number of blocks.
   for (const int64_t size : {1, 7, 4099, on_gpu() ? 2'200'003 : 100'003}) {
     const at::Tensor values = at::randn({size});
     const at::Tensor shifted = placed(at::cat({at::zeros({1}), values})).slice(0, 1);
@@ -160,7 +160,7 @@ TEST_P(FloatOps, SquaresAreSummedAlikeAtAnySizeAndAlignment) {
 TEST_P(FloatOps, FixedPointSumsAreExactAndTheirPeakKeepsANan) {
   turn_kernels_on(on_cuda_kernels());
   const at::Tensor values = at::randn({9001}) * 100;
-  // A half goes to the even neighbour.
+  // The first values become ties at 2 bits, and a tie must round to the even integer.
   values.narrow(0, 0, 4).copy_(at::tensor({0.125F, 0.375F, -0.625F, -2000.0F}));
   const at::Tensor spoilt = values.clone();
   spoilt[4500] = -NAN;

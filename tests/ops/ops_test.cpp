@@ -14,7 +14,8 @@
 namespace dtrain::ops {
 namespace {
 
-/// Makes a case's operation from a form with one result, and from a way to call that form.
+/// Makes a case's operation from an implementation with one result, and from `call`, which passes it the
+/// inputs.
 template <class Form, class Call>
 Case::Operation with(Form form, Call call) {
   return [=](const Tensors& t) { return Tensors{call(form, t)}; };
@@ -24,7 +25,8 @@ at::Tensor beside(const Tensors& inputs, const at::Tensor& x) {
   return x.defined() ? x.to(inputs[0].device()) : x;
 }
 
-/// Its results are the output and the running statistics, which begin each run as `statistics`.
+/// Makes a BatchNorm operation that returns its output and its running statistics, which start as
+/// `statistics`.
 template <class Call>
 Case::Operation with_statistics(const at::Tensor& statistics, Call call) {
   return [=](const Tensors& t) {
@@ -45,7 +47,7 @@ TEST_P(Ops, LinearEqualsTheATenForm) {
     const int64_t outputs = width_for(round, round % 3 == 0 ? 50 : 10);
     const Activation activation = round % 2 == 0 ? Activation::relu : Activation::none;
     const auto call = [&](auto form, const Tensors& t) { return form(t[0], t[1], t[2], activation); };
-    // Whole numbers and a half in the bias keep every sum away from ReLU's corner.
+    // Whole-number inputs and a bias that ends in .5 keep every output away from ReLU's kink at 0.
     expect_same({.ours = with(linear, call),
                  .aten = with(aten::linear, call),
                  .inputs = {at::randn({up_to(30), up_to(15), inputs}).round(),
@@ -73,7 +75,7 @@ TEST_P(Ops, ALinearLayerWithPaddedOutputsManyRowsOrNoBiasEqualsTheATenForm) {
 
 TEST_P(Ops, LinearCrossEntropyEqualsTheATenForm) {
   for (int round = 0; round < rounds(20, 6); ++round) {
-    // Thousands of classes take several warps, and then several passes of a block.
+    // Thousands of classes need several warps for a row, and several passes of the block over it.
     const bool wide = on_gpu() && round == 1;
     const int64_t inputs = wide ? 8 : width_for(round, 10);
     const int64_t few_classes = round == 0 ? 1040 : up_to(300);
@@ -87,7 +89,7 @@ TEST_P(Ops, LinearCrossEntropyEqualsTheATenForm) {
                    .ignored = ignored,
                    .smoothing = 0.1 * (round % 3)});
     };
-    // Large logits have too few digits in 16 bits.
+    // Large logits lose too much precision in 16 bits, so only fp32 tests them.
     const double scale = round % 5 == 0 && !is_short() ? 1 : 0.1;
     expect_same({.ours = with(linear_cross_entropy, call),
                  .aten = with(aten::linear_cross_entropy, call),
@@ -121,7 +123,7 @@ TEST_P(Ops, LayerNormEqualsTheATenForm) {
 }
 
 TEST_P(Ops, DropoutWithLayerNormEqualsTheATenForm) {
-  // The widths have rows that share a warp, fill one and span several. The last has more rows than blocks.
+  // At these widths, rows share a warp, fill one, or span several. The last case has more rows than blocks.
   int round = 0;
   for (const auto& [length, width] :
        {std::array{23, 8}, {11, 64}, {7, 264}, {3, 1040}, {2, 4096}, {5, 37}, {87, 515}}) {
@@ -135,7 +137,7 @@ TEST_P(Ops, DropoutWithLayerNormEqualsTheATenForm) {
         if (t[0].device() == device() && on_cuda_kernels()) {
           EXPECT_EQ(y.normalized.scalar_type(), round % 2 == 0 ? GetParam().type : at::kFloat);
         }
-        // After a post-norm layer, nothing reads the sum.
+        // Round 1 imitates a post-norm layer, where nothing reads the sum.
         return round == 1 ? Tensors{y.normalized} : Tensors{y.normalized, y.sum};
       };
     };
@@ -206,10 +208,10 @@ TEST_P(Ops, BatchNormReluPoolEqualsTheATenForm) {
         return form(t[0], state, training);
       });
     };
-    // Coarse values make ties within windows, which both must give to the first.
+    // Rounded values make ties within pooling windows, which both implementations must give to the first.
     const int64_t images = round == 1 && !on_gpu() ? 200 : up_to(8);
     const at::Tensor x = (at::randn({images, channels, 1 + up_to(14), 1 + up_to(14)}) * 2).round() + 3;
-    // In 16 bits, a weight near 0 would make ties of its own.
+    // In 16 bits, a weight near 0 would round different inputs to ties, so keep the weights away from 0.
     const at::Tensor weight = at::randn({channels});
     expect_same({.ours = operation(batch_norm_relu_pool),
                  .aten = operation(aten::batch_norm_relu_pool),
@@ -225,7 +227,7 @@ TEST_P(Ops, BatchNormWithItsActivationEqualsTheATenForm) {
     const bool adds = round % 4 == 3;
     const Activation activation = adds ? Activation::relu : static_cast<Activation>(round % 4);
     const at::Tensor statistics = at::rand({2, channels}) + 0.5;
-    // Few distinct values keep all of them away from ReLU's corner.
+    // With few distinct input values, none is likely to land close to ReLU's kink at 0.
     const int64_t images = round < 4 && !on_gpu() ? 60 : up_to(8);
     const at::Tensor x = (at::randn({images, channels, 1 + up_to(14), up_to(14)}) * 2).round() + 9;
     Tensors inputs = {x, at::randn({channels}), at::randn({channels})};
@@ -244,7 +246,7 @@ TEST_P(Ops, BatchNormWithItsActivationEqualsTheATenForm) {
 }
 
 TEST_P(Ops, BatchNormOfManyOrFewChannelsWithAResidualEqualsTheATenForm) {
-  // These have several blocks across, more chunks than a block sums at once, and a single channel.
+  // The shapes have several blocks across, more chunks than one block sums at once, and a single channel.
   int round = 0;
   for (const auto& [rows, channels] : {std::array{150, 264}, {2200, 17}, {70, 1}}) {
     const Activation activation = ++round == 2 ? Activation::none : Activation::silu;
@@ -443,7 +445,7 @@ TEST_P(FloatOps, DropoutDropsItsShareAtRandomAndBackwardUsesTheSameMask) {
   expect_close(mask, (1 - dropped) * 1.25);
   EXPECT_NEAR(dropped.mean().item<double>(), 0.2, 0.003);
 
-  // Independent of its neighbours, and of the mask of the next key.
+  // Whether an element is dropped must be independent of its neighbours, and of the next key's mask.
   for (const at::Tensor& second : {dropped.roll(1), dropped.roll(16), dropped.roll(333), got[3].eq(0)}) {
     EXPECT_NEAR((dropped * second).mean().item<double>(), 0.04, 0.0015);
   }

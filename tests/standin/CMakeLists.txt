@@ -1,10 +1,10 @@
-# The CUDA kernels' source on the host.
+# The CUDA kernels' own source, compiled for the host.
 add_library(dtrain_host_kernels STATIC fibers.cpp host_kernels.cpp)
 target_include_directories(dtrain_host_kernels PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 set_source_files_properties(host_kernels.cpp PROPERTIES COMPILE_OPTIONS
   "-Wno-unknown-pragmas;-fno-strict-aliasing;-fno-math-errno;-fno-trapping-math")
 
-# The back ends for a machine with no GPU: the test device, and dtrain's own NCCL source over a stand-in.
+# The back ends for a machine with no GPU: the simulated test device, and dtrain's NCCL code over a fake NCCL.
 dtrain_back_end(standin
   SOURCES autocast.cpp graphs.cpp nccl/nccl.cpp operators.cpp runtime.cpp script.cpp timeline.cpp
           ${PROJECT_SOURCE_DIR}/src/comm/nccl/nccl.cpp

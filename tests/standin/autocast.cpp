@@ -1,4 +1,4 @@
-// Gives the test device the very lists by which autocast treats CUDA's operators, which are not the CPU's.
+// Gives the test device CUDA's autocast rules, which cast different operators than the CPU's rules do.
 #include <ATen/ATen.h>
 #include <ATen/autocast_mode.h>
 #include <ATen/core/dispatch/Dispatcher.h>
@@ -11,7 +11,8 @@ namespace {
 
 constexpr c10::DeviceType kType = c10::DeviceType::PrivateUse1;
 
-/// One boxed kernel for a whole list, since LibTorch's templates for them take a minute to compile.
+/// Casts an operator's tensors and calls it. It is boxed, since LibTorch's templates take a minute to
+/// compile.
 template <bool Lowers>
 void cast_and_call(const c10::OperatorHandle& op, c10::Stack* stack) {
   const c10::impl::ExcludeDispatchKeyGuard only_once(c10::DispatchKey::AutocastPrivateUse1);
@@ -24,7 +25,7 @@ void cast_and_call(const c10::OperatorHandle& op, c10::Stack* stack) {
   op.callBoxed(stack);
 }
 
-/// "conv2d", or from "pow, Scalar", "pow.Scalar".
+/// Registers the cast for an operator. LibTorch's lists spell the overload "pow.Scalar" as "pow, Scalar".
 template <bool Lowers>
 void cast_for(torch::Library& library, std::string name) {
   if (const size_t comma = name.find(", "); comma != std::string::npos) name.replace(comma, 2, ".");

@@ -1,4 +1,4 @@
-// A batch for a GPU is written where the GPU can read it, and is not copied there afterwards.
+// A task must write a GPU's batch directly into pinned memory, rather than copy it there afterwards.
 #include <ATen/ATen.h>
 
 #include "contract/rig.hpp"
@@ -40,7 +40,7 @@ void write_one_sample(const fs::path& path, std::vector<StoredField> fields) {
     layouts[field.name] = field.layout;
     sizes.push_back(std::ssize(parts.emplace_back(field.bytes)));
   }
-  // The sample has no name and no wording.
+  // A shard stores two more parts for each sample, its name and its original text. Both are empty here.
   parts.resize(parts.size() + 2);
   sizes.resize(parts.size());
   ShardWriter writer(path, layouts, 1, sizes);
@@ -50,7 +50,7 @@ void write_one_sample(const fs::path& path, std::vector<StoredField> fields) {
   manifest.write(path.parent_path());
 }
 
-/// Expects that the task writes a batch's tensor in pinned memory for a GPU, and only then.
+/// Expects the task to put a batch's tensor in pinned memory if, and only if, the batch is for a GPU.
 void expect_pinned(const std::string& task_name, const std::vector<StoredField>& fields, size_t tensor = 0) {
   const Scratch scratch;
   write_one_sample(scratch.path() / "shard.h5", fields);

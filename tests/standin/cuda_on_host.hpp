@@ -1,4 +1,5 @@
-// What the kernels' source needs of CUDA, and of src/ops/cuda/kernels/compiled.cu, for a host compiler.
+// Host versions of the CUDA built-ins, and of the parts of src/ops/cuda/kernels/compiled.cu, that kernels
+// use.
 #pragma once
 
 #include <algorithm>
@@ -21,12 +22,12 @@
 #define __forceinline__ inline __attribute__((always_inline))
 #define __launch_bounds__(...)
 #define __syncthreads() standin::wait_for_block(__FILE__, __LINE__)
-// The C library declares a function of this name.
+// `__expf` is a macro because the C library already declares a function of that name.
 #define __expf std::exp
 
 namespace dtrain::cuda_kernels {
 
-/// As on a GPU, a load or a store of one that is not aligned ends the program.
+/// CUDA's float4 or uint4. As on a GPU, a misaligned load or store ends the program.
 template <class T>
 struct alignas(16) Four {
   Four() = default;
@@ -41,7 +42,7 @@ struct alignas(16) Four {
 
   void check_alignment() const {
     auto address = reinterpret_cast<uintptr_t>(this);
-    // The compiler would otherwise take the type's word for it.
+    // Hide the address from the compiler, which would otherwise assume that it is aligned.
     asm("" : "+r"(address));
     if (address % 16 != 0) std::abort();
   }
@@ -57,7 +58,7 @@ static const standin::Coordinate& blockIdx = standin::thread_place.block;
 static const standin::Coordinate& blockDim = standin::thread_place.block_size;
 static const standin::Coordinate& gridDim = standin::thread_place.grid_size;
 
-/// A block gets 48 KiB without asking for more.
+/// CUDA gives a block up to 48 KiB of shared memory by default.
 inline float4 shared_memory[48 * 1024 / 16];
 
 inline float __shfl_xor_sync(unsigned /*all_lanes*/, float value, int lane_mask) {
@@ -84,7 +85,7 @@ inline uint32_t to_f16(float value) {
   const float size = std::abs(value);
   if (std::isnan(value)) return 0x7fffU;
   if (size >= 65520.0F) return sign | 0x7c00U;
-  // Beside a half, a float's last bit is worth as much as a subnormal fp16's.
+  // Adding 0.5 rounds to a subnormal fp16, because the last bit of such a float is worth 2^-24.
   if (size < 0x1p-14F) return sign | (__float_as_uint(size + 0.5F) - __float_as_uint(0.5F));
   const uint32_t bits = __float_as_uint(size) - (112U << 23);
   return sign | ((bits + 0xfffU + ((bits >> 13) & 1U)) >> 13);

@@ -1,4 +1,4 @@
-// The test device must catch each mistake that it is there to catch.
+// The simulated test device must catch each misuse of a GPU that it is meant to catch.
 #include <ATen/ATen.h>
 #include <c10/core/StreamGuard.h>
 
@@ -54,7 +54,7 @@ TEST_F(TestDevice, RefusesAReplayOnFreedMemory) {
   at::Tensor table = at::ones({32}, values.device());
   const device::Graph graph(*pool, values.device(), [&] { values.add_(table); });
   graph.replay();
-  // The new table is likely to get the old one's address.
+  // The new table is likely to get the old one's address, which must not hide the use after free.
   table.reset();
   table = at::ones({32}, values.device());
   EXPECT_TRUE(refuses<Error>([&] { graph.replay(); }, "memory that has been freed"));

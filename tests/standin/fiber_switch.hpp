@@ -12,12 +12,12 @@ namespace dtrain::standin {
 
 #ifdef __x86_64__
 
-/// Where a fiber goes on. The registers that a call must preserve are on its stack.
+/// The state that a suspended fiber resumes from. Its callee-saved registers are on its stack.
 struct Continuation {
   void* stack_pointer = nullptr;
 };
 
-// swapcontext would make a system call at each switch, for the signal mask.
+// The switch is in assembly because swapcontext makes a system call each time, for the signal mask.
 extern "C" void dtrain_switch_stacks(void** from, void* to);
 asm(R"(
   .pushsection .text
@@ -37,7 +37,7 @@ inline void switch_fibers(Continuation& from, const Continuation& to) {
   dtrain_switch_stacks(&from.stack_pointer, to.stack_pointer);
 }
 
-/// `entry` must never return. The stack must end at a multiple of 16 bytes.
+/// Sets a fiber up to start at `entry`, which must never return. The stack's end must be 16-byte aligned.
 inline void prepare_fiber(Continuation& fiber, std::span<std::byte> stack, void (*entry)()) {
   // From the top, the stack has a null return address, the entry, and six registers.
   auto* top = reinterpret_cast<uintptr_t*>(stack.data() + stack.size());

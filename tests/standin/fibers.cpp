@@ -20,9 +20,9 @@ namespace {
 
 constexpr int kLanes = 32;
 constexpr int kMostThreads = 1024;
-/// An odd number of cache lines keeps the tops of the stacks out of each other's sets.
+/// An odd number of cache lines keeps the tops of the fibers' stacks in different cache sets.
 constexpr size_t kStackBytes = size_t{64} * 517;
-/// So many bytes after a block's shared memory must stay poisoned.
+/// This many bytes after a block's shared memory must keep the poison value, or the kernel wrote too far.
 constexpr size_t kGuardBytes = 256;
 constexpr std::byte kPoison{0xff};
 
@@ -36,13 +36,13 @@ std::string name_of(const Barrier& barrier) {
 struct Warp {
   int waiting = 0;
   int lane_mask = 0;
-  /// A lane may give its next value before the others have taken its last, so there are two sets.
+  /// A lane may write its next shuffle value before the others have read its last, so two buffers alternate.
   size_t turn = 0;
   std::array<std::array<float, kLanes>, 2> values{};
 };
 
-/// A fiber runs one thread after another, and is given up only to a thread that waits. So a kernel that never
-/// waits costs two switches for each block.
+/// Runs CUDA threads on fibers. A fiber runs one thread after another, and another fiber is needed only when
+/// a thread waits. So a kernel that never waits costs two switches for each block.
 class Scheduler {
  public:
   static Scheduler& get() {
@@ -174,7 +174,7 @@ class Scheduler {
     throw std::runtime_error(std::exchange(fault_, ""));
   }
 
-  /// Abandons the block. An exception could not leave the fiber.
+  /// Abandons the block and returns to the host's stack, since an exception cannot propagate out of a fiber.
   void fail(std::string fault) {
     fault_ = std::move(fault);
     switch_fibers(*running_, host_);
@@ -185,7 +185,7 @@ class Scheduler {
     go_on(*running_);
   }
 
-  /// Goes to the thread that became ready last, or to the host if none is ready.
+  /// Switches to the thread that became ready last, or to the host if none is ready.
   void go_on(Continuation& from) {
     if (ready_count_ == 0) return switch_fibers(from, host_);
     thread_place.thread.x = ready_[--ready_count_];
@@ -221,7 +221,7 @@ class Scheduler {
   std::mutex mutex_;
   uint64_t random_ = 0;
   std::array<unsigned, kLanes> lane_order_{};
-  /// Its pages cost nothing until a fiber touches them.
+  /// The fibers' stacks. Their pages take no memory until a fiber touches them.
   std::unique_ptr<Stacks> stacks_ = std::make_unique_for_overwrite<Stacks>();
   std::array<Continuation, kMostThreads> fibers_{};
   size_t fibers_made_ = 0;
@@ -232,7 +232,7 @@ class Scheduler {
   const std::function<void()>* kernel_ = nullptr;
   int threads_ = 0;
   int ended_ = 0;
-  /// Null for a thread that has not yet waited.
+  /// The fiber that each CUDA thread is suspended on, or null for a thread that has not yet waited.
   std::array<Continuation*, kMostThreads> fiber_of_{};
   std::array<unsigned, kMostThreads> ready_{};
   size_t ready_count_ = 0;

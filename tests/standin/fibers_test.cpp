@@ -1,4 +1,4 @@
-// The host form of the kernels must catch each mistake that it is there to catch.
+// The host's simulation of CUDA threads must catch each kernel bug that it is meant to catch.
 #include "fibers.hpp"
 
 #include <algorithm>

@@ -17,7 +17,7 @@ namespace {
 struct MemoryUse {
   std::span<std::byte> bytes;
   bool writes = false;
-  /// Of the allocation, since a later one may have its address.
+  /// The allocation's serial number, which tells it from a later allocation at the same address.
   int64_t serial = 0;
 
   [[nodiscard]] bool is_live() const { return Timeline::get().serial_at(bytes.data()) == serial; }
@@ -34,8 +34,8 @@ class Pool;
 struct Recording {
   std::vector<GraphNode>* nodes = nullptr;
   Pool* pool = nullptr;
-  /// What captures have overwritten, oldest first. The parts of a cut graph need each other's values
-  /// meanwhile.
+  /// The memory that captures have overwritten, oldest first. It is restored only at the next real kernel,
+  /// because the segments of a split graph read each other's results while they are captured.
   std::vector<std::pair<MemoryUse, std::vector<std::byte>>> overwritten;
   std::map<std::byte*, std::pair<Pool*, size_t>> pool_blocks;
   float* rate = nullptr;
@@ -46,7 +46,7 @@ Recording& recording() {
   return *only;
 }
 
-// As in CUDA's thread-local mode, other threads may go on as usual.
+// As in CUDA's thread-local capture mode, a capture does not affect other threads.
 thread_local bool this_thread_captures = false;
 
 void undo_captures() {
@@ -60,7 +60,7 @@ void start_kernel(std::string_view kind, std::string_view name) {
   undo_captures();
   note(kind, name);
   Timeline::get().launch(current_stream(), name);
-  // gpu_breaks and gpu_hangs: at a kernel of the training loop.
+  // The faults gpu_breaks and gpu_hangs fire at a kernel of the training loop.
   if (is_timing() && strikes("gpu_breaks")) break_device();
   check_not_broken();
   if (is_timing() && strikes("gpu_hangs")) Timeline::get().jam(current_stream());
@@ -92,7 +92,7 @@ class Recorded final : public device::gpu::Capture {
     recording().nodes = &nodes_;
     recording().pool = &pool;
     this_thread_captures = true;
-    // frozen_rate: the graph keeps the learning rate that the device has now.
+    // The fault frozen_rate makes every replay use the learning rate that the device had at the capture.
     if (float* rate = recording().rate; rate != nullptr && strikes("frozen_rate")) {
       nodes_.push_back({.name = "a frozen rate", .work = [rate, frozen = *rate] { *rate = frozen; }});
     }
@@ -109,7 +109,7 @@ class Recorded final : public device::gpu::Capture {
   void end() override {
     stop();
     if (nodes_.empty()) throw Error("test device: a graph is empty.");
-    // wrong_graph: at a capture with a matrix multiply, whose last one the graph leaves out.
+    // The fault wrong_graph leaves the last matrix multiply out of a graph that has one.
     const auto multiplies = [](const GraphNode& node) {
       return node.name.ends_with("mm") || node.name.ends_with("mm_");
     };
@@ -178,13 +178,13 @@ std::byte* reuse_pool_block(size_t bytes) {
   if (!is_capturing()) return nullptr;
   auto& blocks = recording().pool->free_blocks;
   const auto found = blocks.lower_bound(bytes);
-  // A GPU's allocator would split a block that is much larger.
+  // Do not reuse a block that is much too large, since a GPU's allocator would split it.
   return found == blocks.end() || found->first > 2 * bytes ? nullptr : blocks.extract(found).mapped();
 }
 
 void adopt_pool_block(std::span<std::byte> block) {
   if (!is_capturing()) return;
-  // Every float and double in it is a NaN until a replay writes it.
+  // Fill the block with NaNs, so that reading it before a replay has written it shows up.
   std::ranges::fill(block, std::byte{0xff});
   recording().pool_blocks[block.data()] = {recording().pool, block.size()};
 }

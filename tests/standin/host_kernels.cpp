@@ -2,7 +2,7 @@
 
 #include "cuda_on_host.hpp"
 
-// The kernels use what that header defines.
+// The kernels are included last, because they use what cuda_on_host.hpp defines.
 #include "ops/cuda/kernels/table.cuh"
 
 const dtrain::cuda_kernels::Kernels& dtrain::standin::host_kernels() { return cuda_kernels::kKernels; }

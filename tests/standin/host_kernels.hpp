@@ -9,9 +9,9 @@ namespace dtrain::standin {
 /// The CUDA kernels' own source, compiled for the host.
 const cuda_kernels::Kernels& host_kernels();
 
-/// Plants a fault, as STANDIN_FAULT does. "wrong_kernel" makes every kernel wrong, and "wrong_" with a name
-/// from the table of kernels makes that one wrong. "failing_kernel" makes each launch fail. "" removes the
-/// fault. STANDIN_FAULT may also be "missing_barrier", which takes the barrier out of LayerNorm's backward.
+/// Injects a fault, as STANDIN_FAULT does. "wrong_kernel" corrupts every kernel, "wrong_NAME" corrupts one,
+/// "failing_kernel" makes each launch fail, and "" removes the fault. STANDIN_FAULT may also be
+/// "missing_barrier", which takes the barrier out of LayerNorm's backward.
 void plant_kernel_fault(const std::string& fault);
 
 }  // namespace dtrain::standin

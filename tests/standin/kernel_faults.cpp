@@ -1,4 +1,4 @@
-// The test device's kernels are the host forms, with the faults that a test may plant in them.
+// The test device's kernels: the host build of the CUDA kernels, plus the faults that a test may inject.
 #include "fibers.hpp"
 #include "host_kernels.hpp"
 #include "script.hpp"
@@ -11,7 +11,7 @@ std::string& kernel_fault() {
   return fault;
 }
 
-/// Runs a kernel, with spoilt arguments if it is to be wrong.
+/// Runs a kernel, after corrupting its arguments with `spoil` if the injected fault names it.
 template <class Arguments, class Spoil>
 void run_kernel(std::string_view name, void (*kernel)(const Arguments&, void*), Arguments arguments,
                 Spoil spoil) {

@@ -1,4 +1,4 @@
-// The check of the CUDA kernels must pass right ones, catch wrong ones, and leave the run as it found it.
+// The start-up check of the CUDA kernels must pass correct ones, catch wrong ones, and have no side effects.
 #include <ATen/ATen.h>
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/autocast_mode.h>
@@ -37,7 +37,7 @@ class KernelCheck : public testing::Test {
     return {{.momentum = 0.9, .beta2 = 0.99, .epsilon = 1e-8}, state};
   }
 
-  /// Uses every kernel that has a gradient.
+  /// Runs a small model that uses every differentiable CUDA kernel.
   void forward_and_backward(at::ScalarType type) const {
     at::autocast::set_autocast_dtype(gpu.type(), at::kBFloat16);
     at::autocast::set_autocast_enabled(gpu.type(), type != at::kFloat);
@@ -167,7 +167,7 @@ TEST_F(KernelCheck, EveryFp16AndBf16ValueIsReadAndRoundedAsTorchDoes) {
   using cuda_kernels::Type;
   for (const auto& [type, kernel_type] : {std::pair{at::kHalf, Type::f16}, {at::kBFloat16, Type::bf16}}) {
     const at::Tensor all = at::arange(-32768, 32768, at::kShort).view(type);
-    // These factors give each value itself, ties, and overflows.
+    // These scales test exact values, rounding ties, and overflows.
     for (const float scale : {1.0F, 1.5F, 0.3F}) {
       const at::Tensor got = at::empty_like(all);
       standin::host_kernels().dropout_norm(

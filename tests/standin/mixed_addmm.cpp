@@ -1,4 +1,4 @@
-// CUDA can add a product of 16-bit matrices to an fp32 one. The test device needs a CPU kernel that does so.
+// CUDA's addmm can add a 16-bit matrix multiply to an fp32 matrix. The test device needs that on the CPU.
 #include <ATen/ATen.h>
 #include <torch/library.h>
 
@@ -10,7 +10,7 @@ namespace {
 at::Tensor& mixed_addmm(const at::Tensor& self, const at::Tensor& left, const at::Tensor& right,
                         at::ScalarType type, const at::Scalar& beta, const at::Scalar& alpha,
                         at::Tensor& out) {
-  // old_addmm: at each such sum, as in a LibTorch that refuses them.
+  // The fault old_addmm refuses every such call, as some releases of LibTorch do.
   TORCH_CHECK(!strikes("old_addmm"), "self and mat2 must have the same dtype");
   TORCH_CHECK(left.scalar_type() == right.scalar_type() && out.scalar_type() == type && type == at::kFloat);
   out.copy_(at::addmm(self, left.to(type), right.to(type), beta, alpha));

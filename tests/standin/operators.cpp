@@ -53,7 +53,7 @@ const Tensor& resized(const Tensor& self, at::IntArrayRef size, optional<at::Mem
 }
 // NOLINTEND(bugprone-return-const-ref-from-parameter)
 
-/// The same memory as a CPU tensor, for the work that was launched last.
+/// Returns a CPU tensor over a device tensor's memory, and records that the latest kernel uses that memory.
 Tensor borrowed(const Tensor& tensor, bool writes) {
   const size_t bytes = at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize());
   use_memory({static_cast<std::byte*>(tensor.data_ptr()), bytes}, writes);
@@ -101,7 +101,7 @@ bool may_write(const c10::Argument& argument) {
   return is_written(argument) || argument.name().starts_with("running_");
 }
 
-/// Whether a GPU must tell the host a value before the operator can return.
+/// Whether the operator reads a value back from the device, which on a GPU would make the host wait.
 bool reads_back(const c10::OperatorHandle& op, std::span<const c10::IValue> arguments) {
   if (op.schema().name() != "aten::index" && op.schema().name() != "aten::_index_put_impl_") {
     return op.hasTag(at::Tag::data_dependent_output) || op.hasTag(at::Tag::dynamic_output_shape);
@@ -114,8 +114,8 @@ bool reads_back(const c10::OperatorHandle& op, std::span<const c10::IValue> argu
   return by_mask;
 }
 
-/// out_of_memory_in_a_lane strikes halfway through an eager backward pass of the training loop,
-/// and out_of_memory_in_validation at a classifier's scoring.
+/// The fault out_of_memory_in_a_lane fires halfway through an eager backward pass of the training loop, and
+/// out_of_memory_in_validation fires when a classifier is scored.
 void plant_lack_of_memory(std::string_view name) {
   const bool in_lane = name == "aten::convolution_backward" && is_timing() && !is_capturing();
   const bool lacks = (in_lane && strikes("out_of_memory_in_a_lane")) ||
@@ -123,10 +123,11 @@ void plant_lack_of_memory(std::string_view name) {
   TORCH_CHECK_WITH(OutOfMemoryError, !lacks, "CUDA out of memory, says the test device.");
 }
 
-/// `places` are for the outputs that the kernel gave a size, which are `grown`, and then for its new tensors.
+/// Replays a captured operator. `places` are where its results go: first the outputs that it resized, which
+/// are `grown`, and then the tensors that it created.
 void replay_on_the_cpu(const c10::OperatorHandle& op, c10::Stack stack, const std::vector<Tensor>& grown,
                        const std::vector<Tensor>& places) {
-  // The CPU's kernel may call others, which a replay must not take for a model's.
+  // The CPU's kernel may call other operators, which autograd must not record during a replay.
   const at::AutoDispatchBelowADInplaceOrView no_autograd;
   op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack);
   auto place = places.begin();
@@ -147,7 +148,7 @@ void on_the_cpu(const c10::OperatorHandle& op, c10::Stack* stack) {
     note("cudnn", at::globalContext().benchmarkCuDNN() ? "tuned" : "untuned");
   }
   if (schema.name().starts_with("aten::_ctc_loss")) {
-    // CUDA's kernels upload the lengths from memory that is not pinned.
+    // CUDA's kernels for this operator upload the lengths from memory that is not pinned, so the host waits.
     stall("wait", schema.name(), current_stream());
   } else if (reads_back(op, given)) {
     stall("read", schema.name(), current_stream());
@@ -176,7 +177,7 @@ void on_the_cpu(const c10::OperatorHandle& op, c10::Stack* stack) {
   for (size_t i = 0; i < given.size(); ++i) {
     if (!is_written(schema.arguments()[i])) continue;
     written.push_back(given[i]);
-    // The kernel gave an empty output its size.
+    // An output that was passed in empty has been resized by the CPU's kernel.
     if (given[i].isTensor() && given[i].toTensor().numel() == 0) {
       keep(grown.emplace_back(lent[i].toTensor()),
            resized(given[i].toTensor(), lent[i].toTensor().sizes(), std::nullopt));
@@ -189,7 +190,7 @@ void on_the_cpu(const c10::OperatorHandle& op, c10::Stack* stack) {
         }));
   }
   if (is_capturing()) record_work([op, lent, grown, places] { replay_on_the_cpu(op, lent, grown, places); });
-  // planted_read: in every linear layer, as a careless line in a model would be.
+  // The fault planted_read reads a value back in every linear layer, as a careless line in a model would.
   if (schema.name() == "aten::addmm" && strikes("planted_read")) stack->back().toTensor().max().item();
 }
 
@@ -206,7 +207,7 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   library.impl("view", at::native::view);
   library.impl("_reshape_alias", at::native::_reshape_alias);
   library.impl("unfold", at::native::unfold);
-  // Left alone, these would look for a kernel of the device's own, or be taken apart.
+  // Without a registration, these operators would look for a device-specific kernel, or be decomposed.
   for (const char* name : {"convolution", "convolution_backward", "mse_loss", "native_layer_norm"}) {
     library.impl(name, torch::CppFunction::makeFromBoxedFunction<on_the_cpu>());
   }

@@ -31,10 +31,9 @@ struct State {
   int streams_given = 0;
   bool timing = false;
   std::atomic<bool> broken = false;
-  /// When the newest event that has been asked after was recorded. The first query of a later one is too
-  /// soon.
+  /// When the newest event queried so far was recorded. The first query of any later event answers "not yet".
   std::chrono::steady_clock::time_point asked;
-  /// A stream's handle is the address of its element.
+  /// A stream's native handle is the address of its element in this array.
   std::array<char, Timeline::kStreams> handles{};
   std::mutex pinned_mutex;
   std::set<const void*> pinned;
@@ -45,7 +44,7 @@ State& state() {
   return *only;
 }
 
-// As with CUDA, each thread has its own, and begins on GPU 0.
+// As with CUDA, each thread has its own current GPU and stream, and begins on GPU 0.
 thread_local c10::DeviceIndex this_threads_gpu = 0;
 thread_local int this_threads_stream = 0;
 

@@ -36,7 +36,7 @@ void note(std::string_view kind, std::string_view what) {
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
   trace << kind << ' ' << what << '\n';
-  // The process may be killed after anything but a kernel.
+  // A test may kill the process after any line but a kernel's, so flush all the others.
   if (kind != "kernel" && kind != "node") trace.flush();
 }
 

@@ -15,13 +15,13 @@ namespace dtrain::standin {
 
 std::string variable(const char* name, const char* otherwise = "");
 
-/// Counts a chance for a fault of this kind, and says whether to take it.
+/// Counts one chance for a fault of this kind to fire, and returns whether STANDIN_FAULT makes it fire now.
 bool strikes(std::string_view kind);
 
-/// Writes a line of the trace.
+/// Appends a line to this rank's file in the STANDIN_TRACE folder.
 void note(std::string_view kind, std::string_view what);
 
-/// Notes a "read" from the device or a "wait" for it. Throws while those are forbidden.
+/// Traces a "read" from the device or a "wait" for it. Throws if `forbid_stalls` has forbidden those.
 void note_stall(std::string_view kind, std::string_view what);
 void forbid_stalls(bool forbidden);
 

@@ -19,7 +19,7 @@ bool overlap(std::span<const std::byte> a, std::span<const std::byte> b) {
 }  // namespace
 
 Timeline& Timeline::get() {
-  // Never destroyed, since LibTorch frees tensors as the process ends.
+  // The timeline is never destroyed, since LibTorch still frees tensors as the process exits.
   static auto* timeline = new Timeline;
   return *timeline;
 }

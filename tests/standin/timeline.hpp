@@ -11,36 +11,36 @@
 
 namespace dtrain::standin {
 
-/// The test device does its work at once. This tells whether a GPU, which does not, would have done the same.
-/// Each stream has a vector clock, and two uses of a byte that no event orders are an error if one writes.
+/// A race detector. The test device runs work at once, and this checks that an asynchronous GPU would agree.
+/// Each stream has a vector clock. Two uses of a byte that no event orders are an error if either writes.
 class Timeline {
  public:
   static constexpr int kStreams = 33;
-  /// For each stream, how many pieces of its work are known to come before.
+  /// A vector clock: for each stream, how many of its launches are known to have happened before.
   using Clock = std::array<int64_t, kStreams>;
 
   static Timeline& get();
 
   void allocate(std::span<const std::byte> block, int stream);
-  /// A block returns to its own stream at once, so every other's use must be ordered before, or announced.
+  /// Frees a block. Its own stream may reuse it at once, so other streams' uses must be ordered or announced.
   void release(const std::byte* block);
   void announce_use(const std::byte* block, int stream);
-  /// Of the allocation that holds a byte, or 0. No two allocations have the same.
+  /// Returns the unique serial number of the allocation that holds a byte, or 0 if none does.
   int64_t serial_at(const std::byte* byte);
   [[nodiscard]] int64_t bytes_held() const { return held_; }
 
-  /// Queues one more piece of work, whose uses of memory follow.
+  /// Queues one launch on a stream. The calls of `use` that follow list the memory that it touches.
   void launch(int stream, std::string_view name);
   void use(int stream, std::span<const std::byte> bytes, bool writes);
 
   Clock record(int stream);
   void wait(int stream, const Clock& event);
-  /// Whether the work before an event has ended. If it has, whatever the host queues next comes after it.
+  /// Whether the work before an event has ended. If so, whatever the host queues next is ordered after it.
   bool has_ended(const Clock& event);
 
-  /// While NCCL's call is in progress, its stream may be given nothing else.
+  /// Marks a stream as in use by an NCCL call in progress, so that queueing anything else on it is an error.
   void reserve(int stream, bool reserved) { streams_.at(stream).reserved = reserved; }
-  /// The stream's last piece of work never ends, unless `free_streams` is called, from any thread.
+  /// Makes the stream's last launch hang until some thread calls `free_streams`.
   void jam(int stream);
   void free_streams();
 
@@ -57,7 +57,7 @@ class Timeline {
     int home = 0;
     int64_t serial = 0;
     uint64_t announced = 0;
-    /// By stream, the last use of each kind of each range.
+    /// For each stream, the last read and the last write of each range of bytes.
     std::map<int, std::map<std::tuple<const std::byte*, size_t, bool>, Use>> uses;
   };
 
@@ -76,7 +76,7 @@ class Timeline {
   std::map<const std::byte*, Block> blocks_;
   int64_t held_ = 0;
   int64_t allocations_ = 0;
-  /// Found where nothing may be thrown.
+  /// An error that was found where nothing may throw. The next use of a stream throws it.
   std::string fault_;
 };
 

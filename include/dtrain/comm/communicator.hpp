@@ -14,8 +14,8 @@ class Tensor;
 
 namespace dtrain {
 
-/// Sums tensors over the ranks, on the device where they live, while that device goes on computing. It is
-/// for the main thread. One that is destroyed before `close` gives its sums up, and waits for no rank.
+/// All-reduces (sums) tensors across ranks, on the device that holds them, while that device keeps computing.
+/// Only the main thread may use it. Destroying it before `close` abandons its all-reduces, and never waits.
 class Communicator {
  public:
   Communicator(c10::Device device, const Group& group) : device_(device), group_(group) {}
@@ -23,22 +23,23 @@ class Communicator {
   Communicator& operator=(const Communicator&) = delete;
   virtual ~Communicator() = default;
 
-  /// Begins to sum a contiguous float32, bfloat16 or int64 tensor in place, as the work so far leaves it.
-  /// Nothing else may touch it until `join`. Every rank must start the same sums in the same order.
+  /// Starts an in-place all-reduce of a contiguous float32, bfloat16 or int64 tensor, after the work queued
+  /// so far. Leave the tensor alone until `wait`. All ranks must start the same all-reduces in the same
+  /// order.
   virtual void start(const at::Tensor& values) = 0;
-  /// Lets the sums that have begun move on, and throws ClusterError if one has failed. It never waits.
+  /// Lets running all-reduces make progress, without blocking. Throws ClusterError if one has failed.
   virtual void advance() = 0;
-  /// Whatever is done with the tensors afterwards sees their sums. On a GPU the host does not wait for them.
+  /// Makes all later work see the results of the started all-reduces. On a GPU the host does not block.
   virtual void join() = 0;
-  /// An orderly end. Collective.
+  /// Finishes the all-reduces and shuts the communicator down. Collective: all ranks must call it.
   virtual void close() = 0;
   [[nodiscard]] virtual Transport transport() const = 0;
 
-  /// Polls for something that the device is to do, and throws if a sum fails meanwhile. `needs_others` says
-  /// whether it comes after a sum, and so whether a long wait is this rank's own fault.
+  /// Polls `ended`, and throws if an all-reduce fails meanwhile. `needs_others` says whether the awaited work
+  /// follows an all-reduce. If it does not, the watchdog blames this rank for a long wait.
   void wait_until(const std::function<bool()>& ended, bool needs_others = true);
-  /// Joins, and waits until the device has done all its work. Call it before reading anything back: that
-  /// read would wait for ever for a dead rank, and would return rubbish after a failed sum.
+  /// Calls `wait`, then blocks until the device is idle. Call it before reading a result back: a bare read
+  /// would hang for ever if a rank has died, and would return garbage after a failed all-reduce.
   void finish(bool needs_others = true);
 
  protected:
@@ -49,12 +50,12 @@ class Communicator {
   const Group& group_;
 };
 
-/// NCCL between GPUs, and else MPI. The world must outlive it, and must have begun after
-/// `set_nccl_environment`. Collective.
+/// Returns an NCCL communicator for several GPUs, and otherwise an MPI one. `world` must outlive it, and must
+/// have been created after `set_nccl_environment`. Collective.
 std::unique_ptr<Communicator> make_communicator(const device::Device& device, World& world);
 
 std::unique_ptr<Communicator> make_nccl_communicator(const device::Device& device, World& world);
-/// "NCCL 2.28.9", or "" in a build without it.
+/// Returns NCCL's version, such as "NCCL 2.28.9", or "" in a build without NCCL.
 std::string nccl_version();
 
 }  // namespace dtrain

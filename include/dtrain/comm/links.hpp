@@ -8,30 +8,30 @@
 
 namespace dtrain {
 
-/// How sums travel.
+/// The library and network that all-reduces travel over.
 struct Transport {
-  /// For the banner: "MPI", or "NCCL 2.28.9 (P2P, IB with GPUDirect)".
+  /// The text for the start-up banner: "MPI", or "NCCL 2.28.9 (P2P, IB with GPUDirect)".
   std::string name;
-  /// The warning, if that is over sockets though the nodes have a faster network.
+  /// A warning for the user, set if NCCL uses TCP sockets though the nodes have a faster network.
   std::optional<std::string> fallback;
 };
 
 /// The kinds of connection that NCCL made on one rank.
 struct Links {
-  /// NVLink or PCIe.
+  /// Whether NCCL connected two GPUs directly, over NVLink or PCIe.
   bool peer_to_peer = false;
   bool shared_memory = false;
-  /// NCCL's name for it, as "IB" or "Socket"; or "".
+  /// NCCL's name for the network between nodes, such as "IB" or "Socket". It is empty if NCCL used none.
   std::string network;
   bool gpu_direct = false;
 
   static Links from_log(std::string_view log);
 };
 
-/// A card of this node that is up, and faster than sockets: InfiniBand, RoCE, EFA, Omni-Path or Slingshot.
+/// Names an active InfiniBand, RoCE, EFA, Omni-Path or Slingshot card of this node, if there is one.
 std::optional<std::string> fast_network_card(const fs::path& sys_class = "/sys/class");
 
-/// What the links of all ranks come to. Collective.
+/// Combines every rank's connections into one description of the job. Collective: all ranks must call it.
 Transport agree_on_transport(const std::string& library, const Links& links, int nodes, const Group& group);
 
 }  // namespace dtrain

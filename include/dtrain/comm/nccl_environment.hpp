@@ -2,8 +2,8 @@
 
 namespace dtrain {
 
-/// Sets the variables that NCCL reads. Call it before MPI or any thread starts: `setenv` may move the
-/// environment while another thread reads it.
+/// Sets the environment variables that NCCL reads. Call it before MPI or any thread starts, because `setenv`
+/// may move the environment while another thread reads it.
 void set_nccl_environment(bool share_gpus);
 
 }  // namespace dtrain

@@ -5,16 +5,16 @@
 
 namespace dtrain {
 
-/// NCCL tells which transport it took only in its log. So that is sent to a file in memory, unless the user
-/// wants it: by NCCL_DEBUG_FILE, or an NCCL_DEBUG above WARN. NCCL opens one log in a process.
+/// Redirects NCCL's one log per process to an in-memory file, since only the log says which transport NCCL
+/// chose. A user who sets NCCL_DEBUG_FILE, or NCCL_DEBUG above WARN, keeps the log instead.
 class NcclLog {
  public:
-  /// The first call changes the environment, so `set_nccl_environment` makes it.
+  /// The first call changes environment variables, so `set_nccl_environment` makes that call early.
   static NcclLog& get();
 
-  /// Empty, if the log is the user's.
+  /// Returns NCCL's log so far, or "" if the user has kept the log.
   [[nodiscard]] std::string text() const;
-  /// With NCCL_DEBUG=WARN, prints the warnings that have come since the last call. For any thread.
+  /// With NCCL_DEBUG=WARN, prints the warnings that NCCL has logged since the last call. Thread-safe.
   void pass_warnings_on();
 
  private:

@@ -8,23 +8,24 @@
 
 namespace dtrain {
 
-/// Cuts the gradient arena into the messages of a step. They go from its end to its start, as backward does.
-/// The cuts and their order depend on the model alone; a rank's lanes decide only how soon each can go.
+/// Cuts the flat gradient buffer into slices, each of which is one all-reduce. A slice is what DDP calls a
+/// gradient bucket. Slices are sent from the buffer's end to its start, the order in which backward fills
+/// them. The cuts and their order depend only on the model, so they are the same on every rank.
 class Slices {
  public:
-  /// `tensors` lie in this order in an arena of `size`. Each slice but the last has at least `least` values.
+  /// `tensors` lie in order in a buffer of `size` values. Each slice but the last has `least` values or more.
   Slices(std::span<const Range> tensors, int64_t size, int64_t least);
 
   [[nodiscard]] int64_t count() const { return std::ssize(slices_); }
-  /// The one at the arena's start. It is never taken: the caller sends it after all the others.
+  /// The slice at the buffer's start. `next` and `next_ready` never return it: the caller sends it last.
   [[nodiscard]] Range last() const { return slices_.back().range; }
 
   void begin_step();
-  /// Notes that a tensor's gradient will change no more.
+  /// Records that backward has finished the gradient of `tensors[tensor]` for this step.
   void mark_final(size_t tensor);
-  /// The next slice in the order, if all of it is final.
+  /// Returns the next slice to send, if all of its gradients are finished.
   std::optional<Range> take_final();
-  /// The next slice in the order, whatever its state.
+  /// Returns the next slice to send, finished or not. Returns nothing once only `last` is left.
   std::optional<Range> take();
 
  private:

@@ -8,18 +8,18 @@
 
 namespace dtrain {
 
-/// Watches a GPU's all-reduces for a main thread that cannot, since it spins inside CUDA, as it does in a CTC
-/// loss or in any read from the device. It makes no call while the rank gets things done. Either probe may
-/// block inside the driver, so `check` needs another thread than the watchdog's.
+/// Watches a GPU's all-reduces while the main thread is blocked inside CUDA, as it is in a CTC loss or any
+/// read from the device. While the rank makes progress, the monitor calls neither CUDA nor NCCL. A probe may
+/// block inside the driver, so `check` must not run on the watchdog's thread.
 class SumMonitor {
  public:
   /// The seconds between two calls of `check`.
   static constexpr double kInterval = 0.5;
 
   struct Probes {
-    /// The message of an asynchronous error that the main thread has not met.
+    /// Returns the message of an asynchronous NCCL error that the main thread has not seen yet.
     std::function<std::optional<std::string>()> unmet_error;
-    /// Whether the GPU has begun an all-reduce that has not ended.
+    /// Returns whether the GPU is in the middle of an all-reduce.
     std::function<bool()> is_summing;
   };
 
@@ -28,14 +28,14 @@ class SumMonitor {
   SumMonitor& operator=(const SumMonitor&) = delete;
   ~SumMonitor() { activity_.set_summing(false); }
 
-  /// Shows in the heartbeat whether a sum holds the rank up. Returns an error's message once it is time to
-  /// end the job for it.
+  /// Records in the rank's heartbeat whether an all-reduce is holding it up. Returns the message of an NCCL
+  /// error once the main thread has had its time to see it, and the caller must then end the job.
   std::optional<std::string> check();
 
  private:
   Activity& activity_;
   Probes probes_;
-  /// The main thread has this long to meet an error itself, and then ends the job in better order.
+  /// How long the main thread has to see an NCCL error itself, which ends the job more cleanly.
   double grace_seconds_;
   double error_seconds_ = 0;
   int64_t pulses_ = -1;

@@ -7,27 +7,27 @@
 
 namespace dtrain {
 
-/// The stream on which a GPU's all-reduces run. It keeps the events that order it with the compute stream, so
-/// another thread can ask how far the GPU has come, at no further call in a step.
+/// The CUDA stream that all-reduces run on. It keeps the events that order it with the compute stream, so
+/// another thread can ask how far the GPU has come, and a training step needs no extra CUDA call for that.
 class SumStream {
  public:
   explicit SumStream(c10::Device gpu) : side_(gpu) {}
 
   [[nodiscard]] c10::Stream stream() const { return side_.stream(); }
-  /// The next sum runs after all that the compute stream has so far.
+  /// Makes the next all-reduce wait for all that is queued on the compute stream so far.
   void follow_compute();
-  /// What the compute stream gets from now on runs after all the sums so far. One must have been begun.
+  /// Makes later work on the compute stream wait for the all-reduces so far. There must be at least one.
   void precede_compute();
-  /// Whether the GPU has done the work that some sums wait for, and has not ended them. A sum that is only
-  /// queued behind slow work does not count. It is for any thread whose current GPU this is.
+  /// Whether the GPU has the inputs of an all-reduce ready, but has not finished it. One that is only queued
+  /// behind slow compute does not count. Any thread whose current device is this GPU may call it.
   [[nodiscard]] bool is_summing() const;
 
  private:
-  /// The sums between two joins.
+  /// The all-reduces between two calls of `make_compute_wait`.
   struct Round {
     explicit Round(c10::DeviceType type) : inputs_ready(type), ended(type) {}
 
-    /// This is recorded anew for each sum, so it stands before the last.
+    /// `inputs_ready` is recorded again before each all-reduce, so it marks the start of the round's last.
     c10::Event inputs_ready;
     c10::Event ended;
     bool joined = false;
@@ -37,7 +37,7 @@ class SumStream {
 
   device::SideStream side_;
   mutable std::mutex mutex_;
-  /// The newest is first.
+  /// The recent rounds, newest first.
   std::deque<Round> rounds_;
 };
 

@@ -6,8 +6,8 @@
 
 namespace dtrain::device {
 
-/// While it lives, this thread's matrix products run in bf16 or fp16, if that is the device's precision. The
-/// weights stay fp32, and their short copies end with it. It is for forward alone, and does not nest.
+/// A scope like torch.autocast: this thread's matrix multiplies run in bf16 or fp16, if that is the device's
+/// precision, on cached 16-bit copies of the fp32 weights. Wrap only the forward pass, and do not nest.
 class Autocast {
  public:
   explicit Autocast(const Device& device);
@@ -15,7 +15,7 @@ class Autocast {
   Autocast& operator=(const Autocast&) = delete;
   ~Autocast();
 
-  /// What matrix products on such a device now give.
+  /// The dtype that matrix multiplies on `device` now return: autocast's if it is on, and otherwise fp32.
   static c10::ScalarType product_type(c10::Device device);
 
  private:

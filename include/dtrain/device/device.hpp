@@ -12,30 +12,30 @@
 namespace dtrain::device {
 
 struct DeviceOptions {
-  /// "auto", "cpu" or "cuda".
+  /// The value of run.device: "auto", "cpu" or "cuda".
   std::string kind = "auto";
-  /// "auto", "fp32", "tf32", "bf16", "fp16" or "mixed".
+  /// The value of run.precision: "auto", "fp32", "tf32", "bf16", "fp16" or "mixed".
   std::string precision = "auto";
   std::optional<int64_t> threads;
   bool reproducible = false;
   bool share_gpus = false;
 };
 
-/// Where a rank computes.
+/// The CPU or GPU that a rank computes on, with its settings.
 struct Device {
   c10::Device torch{c10::kCPU};
-  /// The GPU's model, or "cpu".
+  /// The GPU's model name, or "cpu".
   std::string name = "cpu";
-  /// Never "auto" or "mixed".
+  /// The precision in use: "fp32", "tf32", "bf16" or "fp16".
   std::string precision = "fp32";
-  /// The kernels that dtrain's operations are to use: "cuda", "aten", or a CPU's instruction set.
+  /// The kernels that dtrain's operations use: "cuda", "aten", or a CPU instruction set such as "avx2".
   std::string kernels = "aten";
   int64_t threads = 1;
-  /// For the banner.
+  /// One line about the device, for the banner that a run prints at its start.
   std::string description;
-  /// What the last bits of a result depend on: the kind of processor, and on a CPU the threads.
+  /// Names what a result's last bits depend on: the kind of processor, and on a CPU the thread count.
   std::string arithmetic;
-  /// How many GPUs of this node no rank uses.
+  /// The largest number of GPUs that any node of the job leaves without a rank.
   int64_t idle_gpus = 0;
 
   [[nodiscard]] bool is_gpu() const { return !torch.is_cpu(); }
@@ -43,15 +43,15 @@ struct Device {
   [[nodiscard]] const char* kind() const { return is_gpu() ? "cuda" : "cpu"; }
 };
 
-/// The CPUs that this rank has to itself, by its binding and by what Slurm gave its step.
+/// How many cores this rank has to itself, given its CPU binding and what Slurm granted the job step.
 double cores_of_rank(const World& world);
 
-/// Chooses this rank's device and sets the process up for it. Collective.
+/// Chooses this rank's device and sets the process up for it. Collective: all ranks must call it.
 Device open_device(const DeviceOptions& options, const World& world);
-/// The same for a process with no MPI.
+/// Chooses a device and sets the process up for it, in a program that runs without MPI.
 Device open_device(const DeviceOptions& options);
 
-/// Seeds the generators that Torch's own random operations draw from: the host's, and the device's.
+/// Seeds Torch's default generators on the host and on `device`, as torch.manual_seed does.
 void seed_torch(c10::Device device, RandomKey key);
 
 }  // namespace dtrain::device

@@ -11,47 +11,47 @@
 
 #include "dtrain/device/availability.hpp"
 
-/// The little that LibTorch's device-neutral calls do not cover. A program links one of three back ends:
-/// CUDA, none, or the tests' own device.
+/// The few GPU calls that LibTorch's device-neutral API lacks. A program links one of three back ends for
+/// them: CUDA, none (a CPU build), or the simulated device of the tests.
 namespace dtrain::device::gpu {
 
 struct Identity {
   c10::Device device{c10::kCPU};
   std::string name;
-  /// The same for every process that has this GPU, under whatever index.
+  /// Identifies the physical GPU: all processes that use it get this id, whatever its index is for them.
   int64_t id = 0;
-  /// Whether it multiplies in TF32 and bf16, as Ampere and later do.
+  /// Whether the GPU multiplies matrices in bf16 and TF32, as Ampere and later GPUs do.
   bool short_floats = false;
 };
 
 Availability availability();
-/// Makes a GPU this thread's current one.
+/// Makes the GPU at `index` this thread's current device.
 Identity select(int index);
-/// The `cudaStream_t`.
+/// Returns the `cudaStream_t` behind a LibTorch stream.
 void* native_handle(c10::Stream stream);
 
-/// The memory that a kernel uses. Undefined tensors are ignored.
+/// The tensors that a kernel uses, for the tests' race detector. Undefined tensors are ignored.
 struct KernelMemory {
   std::vector<at::Tensor> reads;
   std::vector<at::Tensor> writes;
 };
 
-/// Calls `kernel` with the current `cudaStream_t`, and throws if its launch fails. A graph replays what it
-/// launched, so `kernel` holds only addresses and numbers, by value.
+/// Calls `kernel` with the current `cudaStream_t`, and throws if the launch fails. A CUDA graph may replay
+/// the launch later, so `kernel` must capture only addresses and numbers, by value.
 void launch(std::string_view name, const KernelMemory& memory,
             const std::function<void(void* stream)>& kernel);
 
-/// One graph of the driver's. It records what this thread queues on the current stream, and runs none of it.
+/// One CUDA graph. Until `end`, it records what this thread queues on the current stream, and runs nothing.
 class Capture {
  public:
-  /// One that has not ended is given up, and leaves the GPU usable.
+  /// Destroying a capture before `end` abandons it, and leaves the GPU usable.
   virtual ~Capture() = default;
   virtual void end() = 0;
   virtual void replay() = 0;
 };
 
-/// The memory for what graphs allocate, which each of them uses in turn. LibTorch may free a stream's cuBLAS
-/// workspace with any graph, so once one of a pool's graphs is destroyed, no other may be replayed.
+/// A memory pool that several CUDA graphs share. LibTorch may free a stream's cuBLAS workspace along with any
+/// graph, so once one of a pool's graphs is destroyed, no other may be replayed.
 class GraphPool {
  public:
   virtual ~GraphPool() = default;
@@ -59,12 +59,12 @@ class GraphPool {
 };
 
 std::unique_ptr<GraphPool> make_graph_pool();
-/// Returns the memory that no tensor or graph holds to the driver. It waits for the GPU.
+/// Waits for the GPU, and returns cached memory to the driver, as torch.cuda.empty_cache does.
 void empty_cache();
 
-/// The most that LibTorch's allocator has held.
+/// The most GPU memory that LibTorch's allocator has reserved so far.
 int64_t peak_bytes(c10::Device device);
-/// The versions of the CUDA runtime and cuDNN, or "".
+/// The versions of the CUDA runtime and cuDNN, or "" in a build without CUDA.
 std::string library_versions();
 
 }  // namespace dtrain::device::gpu

@@ -8,11 +8,11 @@
 
 namespace dtrain::device {
 
-/// Does `work` now, or during a capture, cuts the graph here and does `work` between its parts in each
-/// replay. That keeps collectives out of graphs, and still lets them start halfway through one.
+/// Runs `work` at once, unless a Graph is being captured: then the graph is split here, and each replay runs
+/// `work` between the two segments. So a collective stays out of the graph, yet can start halfway through it.
 void outside_graph(std::function<void()> work);
 
-/// While it lives, this thread leaves out all that is `outside_graph`, in eager runs and in replays.
+/// A scope in which this thread skips all work given to `outside_graph`, both eagerly and in replays.
 class DeviceWorkOnly {
  public:
   DeviceWorkOnly();
@@ -21,12 +21,12 @@ class DeviceWorkOnly {
   ~DeviceWorkOnly();
 };
 
-/// Work for a GPU, which is recorded once and then replayed with a call for each part. A replay uses the
-/// addresses and the host's numbers of the capture, so what is to change must lie in tensors that outlive it.
+/// GPU work that is captured once as CUDA graphs and then replayed. A replay reuses the addresses and host
+/// values of the capture, so whatever changes between replays must be in tensors that outlive the graph.
 class Graph {
  public:
-  /// Records what `work` queues on the compute stream, and runs none of it. It must have run eagerly before,
-  /// since libraries allocate workspaces at their first use. Throws if it makes the host wait for the GPU.
+  /// Captures what `work` queues on the compute stream, without running it. `work` must have run eagerly
+  /// once, as libraries allocate workspaces at first use. Throws if `work` makes the host wait for the GPU.
   Graph(gpu::GraphPool& pool, c10::Device device, const std::function<void()>& work);
 
   void replay() const;
@@ -36,14 +36,14 @@ class Graph {
 
   struct Part {
     std::unique_ptr<gpu::Capture> capture;
-    /// Empty for the last part.
+    /// The `outside_graph` work that follows this segment. The last segment has none.
     std::function<void()> afterwards;
   };
 
   void cut(std::function<void()> work);
 
   gpu::GraphPool& pool_;
-  /// Each later part begins by writing this, since LibTorch warns of an empty graph.
+  /// Every segment after the first begins by zeroing this tensor, since LibTorch warns of an empty graph.
   at::Tensor marker_;
   std::vector<Part> parts_;
 };

@@ -7,21 +7,21 @@
 
 namespace dtrain::device {
 
-/// One stretch of addresses on huge pages, handed out by best fit. What is freed is kept, since every step
-/// frees what the next will ask for: a steady step costs no system call and no page fault.
+/// A best-fit allocator over one address range on huge pages. Freed memory is kept, because each training
+/// step frees what the next will ask for. So a steady step costs no system call and no page fault.
 class Heap {
  public:
-  /// Reserves addresses, but no memory. If that fails, it never has room.
+  /// Reserves addresses for the heap, but no memory yet. If that fails, every allocation returns null.
   explicit Heap(size_t most_bytes);
   Heap(const Heap&) = delete;
   Heap& operator=(const Heap&) = delete;
   ~Heap();
 
-  /// Aligned to a cache line. Null if there is no room.
+  /// Returns a block that is aligned to a cache line, or null if the heap has no room.
   [[nodiscard]] void* take(size_t bytes);
-  /// False if the block is not this heap's.
+  /// Frees a block. Returns false, and does nothing, if the block did not come from this heap.
   bool give_back(void* block);
-  /// The bytes that it has taken from the system.
+  /// The bytes that the heap has obtained from the operating system.
   [[nodiscard]] size_t size() const;
 
  private:
@@ -34,7 +34,7 @@ class Heap {
   std::byte* base_ = nullptr;
   mutable std::mutex mutex_;
   size_t size_ = 0;
-  /// Sizes by offset.
+  /// The sizes of the allocated blocks and of the free gaps, each keyed by its offset from `base_`.
   std::map<size_t, size_t> taken_;
   std::map<size_t, size_t> gaps_;
   std::set<std::pair<size_t, size_t>> gaps_by_size_;

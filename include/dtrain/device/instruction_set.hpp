@@ -2,13 +2,13 @@
 
 #include <string>
 
-/// Which of dtrain's kernels a process is to use. DTRAIN_KERNELS may name a set; these throw InputError if
-/// the processor cannot run it.
+/// Chooses which of dtrain's kernels a process uses. The variable DTRAIN_KERNELS overrides the choice, and
+/// both functions throw InputError if it names kernels that the processor cannot run.
 namespace dtrain::device {
 
-/// "avx512", "avx2", "portable" or "aten".
+/// Returns the kernels to use on a CPU: "avx512", "avx2", "portable" or "aten".
 std::string cpu_kernels();
-/// "cuda" or "aten".
+/// Returns the kernels to use on a GPU: "cuda" (dtrain's own) or "aten" (LibTorch's).
 std::string gpu_kernels();
 
 }  // namespace dtrain::device

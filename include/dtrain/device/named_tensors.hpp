@@ -23,13 +23,13 @@ inline std::vector<std::string> names_of(const NamedTensors& tensors) {
   return names;
 }
 
-/// The tensors, named by their paths in a group of a checkpoint, such as "model".
+/// Prefixes each tensor's name with an HDF5 group of the checkpoint: "bias" becomes "model/bias".
 inline NamedTensors in_group(const std::string& group, NamedTensors tensors) {
   for (auto& [name, tensor] : tensors) name.insert(0, group + "/");
   return tensors;
 }
 
-/// A tied tensor keeps only the first of its names.
+/// Drops repeats, so that a tensor with several names (a tied weight) keeps only its first.
 inline NamedTensors distinct(const NamedTensors& tensors) {
   std::set<const void*> seen;
   NamedTensors firsts;
@@ -39,7 +39,7 @@ inline NamedTensors distinct(const NamedTensors& tensors) {
   return firsts;
 }
 
-/// Of a tensor on the host, with no gaps.
+/// The raw bytes of a tensor, which must be on the host and have no gaps between its elements.
 inline std::span<std::byte> bytes_of(const at::Tensor& tensor) {
   return {static_cast<std::byte*>(tensor.data_ptr()), tensor.nbytes()};
 }

@@ -9,42 +9,41 @@
 
 namespace dtrain::device {
 
-/// For a thread that is to call CUDA. Each begins on GPU 0, where it would open a context of half a gigabyte.
+/// Makes `gpu` this thread's device. A new thread begins on GPU 0, where CUDA would open a 0.5 GB context.
 void make_current(c10::Device gpu);
 
-/// Gives this thread a stream from LibTorch's pool to compute on, since the default one cannot be captured.
+/// Moves this thread to the compute stream, since a CUDA graph cannot capture the default stream.
 void begin_compute_stream(c10::Device gpu);
-/// That stream.
+/// The stream that the model runs on: one from LibTorch's pool, or the default until one has been begun.
 c10::Stream compute_stream(c10::Device gpu);
 
-/// A stream whose work runs beside the compute stream's. Neither of its orderings makes the host wait.
-/// Each records the event that it is given. A wait is for the event as it was then, so one may serve many
-/// times.
+/// A CUDA stream that runs beside the compute stream. Its methods order the two streams by recording `event`,
+/// and never block the host. An event can be reused, since a wait refers to its latest recording at the time.
 class SideStream {
  public:
   explicit SideStream(c10::Device gpu);
 
   [[nodiscard]] c10::Stream stream() const { return stream_; }
-  /// What is queued here from now on runs after all that the compute stream has so far.
+  /// Makes later work on this stream wait for all that is queued on the compute stream so far.
   void follow_compute(c10::Event& event) const;
-  /// What the compute stream gets from now on runs after all that is queued here so far.
+  /// Makes later work on the compute stream wait for all that is queued on this stream so far.
   void precede_compute(c10::Event& event) const;
 
  private:
   c10::Stream stream_;
 };
 
-/// Zeros on the host with the shape and strides of `tensor`; pinned, if that is on a GPU.
+/// Returns zeros on the host with the shape and strides of `tensor`, pinned if `tensor` is on a GPU.
 at::Tensor host_twin(const at::Tensor& tensor);
-/// Replaces tensors by copies in pinned memory, which `gpu` can read while the host goes on. For any thread.
+/// Replaces tensors by copies in pinned memory, which `gpu` can read asynchronously. Any thread may call it.
 void pin(std::vector<at::Tensor>& tensors, c10::Device gpu);
 
-/// Brings tensors to a device; to a GPU on a stream of its own, while the step before still computes.
+/// Copies batches to a device. For a GPU it uses a side stream, so the copy overlaps the previous step.
 class Uploader {
  public:
   explicit Uploader(c10::Device device);
 
-  /// The tensors as the compute stream may use them. The host waits unless they are pinned.
+  /// Returns the tensors on the device, ready for the compute stream. The host blocks unless they are pinned.
   std::vector<at::Tensor> operator()(std::vector<at::Tensor> tensors);
 
  private:

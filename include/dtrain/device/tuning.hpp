@@ -2,9 +2,9 @@
 
 namespace dtrain::device {
 
-/// Says, while it lives, whether cuDNN times its algorithms on each new shape of a convolution. That takes
-/// seconds and ends by emptying the allocator's cache, so it pays only where a few shapes come again and
-/// again. Outside such a scope nothing is tuned, but a shape that has been keeps its algorithm.
+/// Sets torch.backends.cudnn.benchmark for a scope. cuDNN then times its algorithms on each new convolution
+/// shape, which takes seconds and empties the allocator's cache, so it pays only where a few shapes repeat.
+/// Outside such a scope nothing is timed, but a shape that was timed keeps its algorithm.
 class ConvolutionTuning {
  public:
   explicit ConvolutionTuning(bool wanted);

@@ -2,7 +2,7 @@
 
 #include "dtrain/ops/ops.hpp"
 
-/// Each operation in LibTorch's own operators, for any device, type and shape.
+/// The reference implementation of each operation in ops.hpp, in LibTorch's own operators, for any input.
 namespace dtrain::ops::aten {
 
 at::Tensor activate(const at::Tensor& x, Activation activation);
@@ -25,12 +25,12 @@ at::Tensor batch_norm_relu_pool(const at::Tensor& x, const BatchNormState& state
 Normalized dropout_layer_norm(const at::Tensor& x, const at::Tensor& residual, const DropoutMask& mask,
                               const LayerNormParameters& norm);
 
-/// A 2×2 max-pool if both sides are at least 2.
+/// Applies a 2×2 max-pool, unless the image's height or width is below 2.
 at::Tensor pool(const at::Tensor& x);
-/// What BatchNorm does in training if the state has an exchange, for [batch, channels, height, width].
+/// Training-mode BatchNorm of [batch, channels, height, width], with statistics over all ranks' batches.
 at::Tensor sync_batch_norm(const at::Tensor& x, const BatchNormState& state);
-/// [batch, 1, 1, keys] of 0 and -inf. A GPU's fused attention takes it as it is only in the type of the
-/// products and with aligned rows; any other mask it converts and copies at every call.
+/// Returns an additive attention mask [batch, 1, 1, keys] of 0 and -inf. It has the matmul dtype and aligned
+/// rows, because a GPU's fused attention converts and copies any other mask at every call.
 at::Tensor key_mask(const at::Tensor& lengths, int64_t keys);
 
 }  // namespace dtrain::ops::aten

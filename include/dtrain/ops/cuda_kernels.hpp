@@ -4,15 +4,15 @@
 
 #include "dtrain/ops/activation.hpp"
 
-/// CUDA kernels on raw device memory. They add no floats atomically, and their grids depend on the shape
-/// alone, so they repeat their bits on any card. nvcc reads this header as C++17.
+/// CUDA kernels on raw device memory. They use no floating-point atomics, and their grids depend only on the
+/// shape, so they are deterministic on any GPU. nvcc compiles this header as C++17.
 namespace dtrain::cuda_kernels {
 
 using ops::Activation;
 
 enum class Type : uint8_t { f32, bf16, f16 };
 
-/// A dense array that starts at a multiple of `kAlignment` bytes. A null one is left out of the work.
+/// A dense device array, aligned to `kAlignment` bytes. A kernel skips an array whose `data` is null.
 struct Values {
   void* data = nullptr;
   Type type = Type::f32;
@@ -21,15 +21,15 @@ struct Values {
 constexpr int64_t kAlignment = 16;
 /// Rows of logits are padded to a multiple of this, which suits the tensor cores.
 constexpr int64_t kClassMultiple = 64;
-/// Each entry in the table of parameter groups stands for this many floats.
+/// Each entry in the table of parameter groups covers this many consecutive weights.
 constexpr int64_t kGroupFloats = 16;
 /// The floats of scratch memory that `update` and `add_squares` need.
 constexpr int64_t kSquaresScratch = 520;
 
-/// Up to this many rows, a bias's gradient takes one kernel, and past it two.
+/// A bias's gradient takes one kernel for up to this many rows, and two kernels for more.
 constexpr int64_t kFewRows = 2048;
 
-/// LayerNorm keeps a row in the registers of one block.
+/// Whether the LayerNorm kernel can handle this width. It keeps a whole row in one block's registers.
 constexpr bool layer_norm_fits(int64_t width) { return width <= (width % 8 == 0 ? 4096 : 1024); }
 
 struct Shape {
@@ -38,38 +38,38 @@ struct Shape {
 };
 
 struct CrossEntropy {
-  /// The width includes the padding.
+  /// The shape of the logits. Its width includes the padding after the last class.
   Shape shape;
   int64_t classes = 0;
   /// Backward replaces the logits with their gradient, and their padding with zeros.
   Values logits;
-  /// A label that is out of range gives NaN.
+  /// One label for each row. A label that is out of range gives a loss of NaN.
   const int64_t* labels = nullptr;
   int64_t ignored = 0;
   float smoothing = 0;
-  /// Forward writes one of each for every row. Backward reads the log-sum-exps.
+  /// Forward writes each row's loss and log-sum-exp. Backward reads the log-sum-exps.
   float* losses = nullptr;
   float* log_sums = nullptr;
-  /// The gradient of the summed loss, for backward.
+  /// The gradient of the summed loss, which backward multiplies by.
   const float* upstream = nullptr;
 };
 
-/// dropout(activation(x)). The mask is 0 or `scale`, by a hash of the key, the sample and the index within
-/// it.
+/// The branch dropout(activation(x)) that is added to a residual. Each element's factor is 0 or `scale`, by a
+/// hash of the key, the sample, and the element's index within the sample.
 struct Branch {
   Values x;
   Activation activation = Activation::none;
-  /// It is not read if the threshold is 0.
+  /// The dropout key, on the device. The kernel does not read it if `threshold` is 0.
   const uint64_t* key = nullptr;
   uint64_t salt = 0;
   /// Elements whose 32-bit hash is below this are dropped.
   uint32_t threshold = 0;
   float scale = 1;
-  /// The elements of one sample, which are whole rows.
+  /// The number of elements in one sample, which must be a whole number of rows.
   int64_t sample_size = 1;
 };
 
-/// sum = residual + branch, and normal = LayerNorm(sum). Without a weight, only the sum is made.
+/// Computes sum = residual + branch and normal = LayerNorm(sum). With a null weight, only the sum.
 struct DropoutNorm {
   Shape shape;
   Branch branch;
@@ -79,15 +79,15 @@ struct DropoutNorm {
   float epsilon = 0;
   Values sum;
   Values normal;
-  /// Each row's mean and reciprocal deviation.
+  /// Receives each row's mean and reciprocal standard deviation, for backward.
   float* moments = nullptr;
 };
 
 struct DropoutNormBackward {
   Shape shape;
-  /// Its `x` is read only for an activation.
+  /// Backward reads `branch.x` only if the branch has an activation.
   Branch branch;
-  /// With a weight, the sum's gradient may be null. Without one, the five fields after it are not used.
+  /// `sum_grad` may be null if there is a `weight`. Without one, the fields up to `scratch` are unused.
   Values sum_grad;
   const float* weight = nullptr;
   Values normal_grad;
@@ -96,12 +96,12 @@ struct DropoutNormBackward {
   float* scratch = nullptr;
   Values x_grad;
   Values residual_grad;
-  /// The kernel adds to these two.
+  /// The kernel adds to `weight_grad` and `bias_grad`, rather than overwriting them.
   float* weight_grad = nullptr;
   float* bias_grad = nullptr;
 };
 
-/// y = activation(BatchNorm(x) + residual) in training, where each row is a pixel and each column a channel.
+/// Computes y = activation(BatchNorm(x) + residual) in training. A row is a pixel, and a column a channel.
 struct BatchNorm {
   Shape shape;
   Activation activation = Activation::none;
@@ -125,22 +125,22 @@ struct BatchNormBackward {
   Shape shape;
   Activation activation = Activation::none;
   Values x;
-  /// If a residual was added before an activation, this is y for ReLU and the residual for SiLU.
+  /// Set only if a residual was added before an activation: y for ReLU, and the residual for SiLU.
   Values kept;
   Values y_grad;
   const float* terms = nullptr;
   float* scratch = nullptr;
   Values x_grad;
-  /// It is written if `kept` is given. Otherwise a residual's gradient is y's.
+  /// The kernel writes `residual_grad` only if `kept` is set. Otherwise a residual's gradient is `y_grad`.
   Values residual_grad;
-  /// The kernel adds to these two.
+  /// The kernel adds to `weight_grad` and `bias_grad`, rather than overwriting them.
   float* weight_grad = nullptr;
   float* bias_grad = nullptr;
 };
 
-/// Copies a linear layer's parameters into the type of its product, with zeros after them.
+/// Casts a linear layer's weight and bias to the matmul dtype, and pads them with zeros.
 struct CastParameters {
-  /// The weight's shape, and its rows with the padding.
+  /// The weight's shape before padding. The cast weight has `padded_rows` rows.
   Shape shape;
   int64_t padded_rows = 0;
   const float* weight = nullptr;
@@ -149,12 +149,12 @@ struct CastParameters {
   Values cast_bias;
 };
 
-/// Adds the first `outputs` column sums of a linear layer's gradient to its bias's gradient.
+/// Adds the first `outputs` column sums of a linear layer's output gradient to `bias_grad`.
 struct BiasGradient {
   Shape shape;
   int64_t outputs = 0;
   Values grad;
-  /// If a ReLU's output is given, the gradient first passes back through it into `masked`.
+  /// If `relu_output` is set, `grad` first goes through ReLU's backward, and `masked` receives the result.
   Values relu_output;
   Values masked;
   float* scratch = nullptr;
@@ -165,18 +165,19 @@ enum class Rule : uint8_t { sgd, adam, adamw };
 
 struct Group {
   float decay;
-  /// A multiple of the learning rate.
+  /// The group's learning rate, as a multiple of the scheduled one.
   float rate;
 };
 
-/// Clips, steps, averages and zeroes the gradient. If the norm is not finite, it only zeroes the gradient.
+/// An optimizer step: clips, updates the weights and their moving average, and zeroes the gradient. If the
+/// gradient's norm is not finite, the kernel only zeroes the gradient.
 struct Update {
   Rule rule = Rule::sgd;
-  /// The floats of each arena, a multiple of `kGroupFloats`.
+  /// The number of floats in each flat buffer, which must be a multiple of `kGroupFloats`.
   int64_t size = 0;
   float* weights = nullptr;
   float* gradient = nullptr;
-  /// SGD uses only the first moment, and only with momentum.
+  /// Adam's first and second moments. SGD uses only the first, and only if it has momentum.
   float* first = nullptr;
   float* second = nullptr;
   const Group* groups = nullptr;
@@ -185,10 +186,10 @@ struct Update {
   double beta2 = 0;
   float epsilon = 0;
   bool nesterov = false;
-  /// 0 turns clipping off.
+  /// The largest gradient norm allowed, or 0 for no clipping.
   float clip = 0;
 
-  /// These are scalars on the device. The loss scale may be null.
+  /// The pointers from `lr` to `applied` are to scalars on the device. `loss_scale` may be null.
   const float* lr = nullptr;
   const float* denominator = nullptr;
   const float* loss_scale = nullptr;
@@ -197,7 +198,7 @@ struct Update {
   float* norm = nullptr;
   bool* applied = nullptr;
 
-  /// The moving average is off if its mass is null.
+  /// The total weight of the steps in the moving average. If it is null, there is no moving average.
   float* mass = nullptr;
   float average_decay = 0;
   float* average = nullptr;
@@ -205,7 +206,7 @@ struct Update {
   float* scratch = nullptr;
 };
 
-/// *total += Σ values². The values may have any alignment, which does not change the result.
+/// Computes *total += Σ values². The values may have any alignment, which does not change the result.
 struct Squares {
   int64_t size = 0;
   const float* values = nullptr;
@@ -213,7 +214,7 @@ struct Squares {
   float* scratch = nullptr;
 };
 
-/// *peak = max(*peak, |values|) or NaN, totals += round(values × scale), and values = 0, at any alignment.
+/// Adds round(values × scale) to `totals`, raises *peak to the largest |value| or NaN, and zeroes the values.
 struct FixedPoint {
   int64_t size = 0;
   float* values = nullptr;
@@ -222,10 +223,10 @@ struct FixedPoint {
   float* peak = nullptr;
 };
 
-/// A `cudaStream_t`.
+/// A `cudaStream_t`, as `void*` so that this header needs no CUDA header.
 using Stream = void*;
 
-/// Each launcher queues its kernels and returns. No shape may be empty.
+/// The functions that launch the kernels. Each queues its kernels and returns. No shape may be empty.
 struct Kernels {
   void (*cross_entropy)(const CrossEntropy&, Stream);
   void (*cross_entropy_backward)(const CrossEntropy&, Stream);
@@ -239,7 +240,7 @@ struct Kernels {
   void (*add_squares)(const Squares&, Stream);
   void (*add_fixed_point)(const FixedPoint&, Stream);
 
-  /// These give the floats of scratch memory for a shape.
+  /// The `_scratch` functions return how many floats of scratch memory their kernel needs for a shape.
   int64_t (*layer_norm_scratch)(Shape);
   int64_t (*batch_norm_scratch)(Shape);
   int64_t (*bias_gradient_scratch)(Shape);
@@ -248,7 +249,7 @@ struct Kernels {
   const char* (*take_error)();
 };
 
-/// A program links one of three: the kernels that nvcc compiled, their host form for the tests, or null.
+/// Returns the kernels that this program was linked with: nvcc's, the tests' host build of them, or null.
 const Kernels* linked();
 
 }  // namespace dtrain::cuda_kernels

@@ -4,8 +4,8 @@
 
 namespace dtrain::ops {
 
-/// While it lives, this thread's backward passes may add a parameter's gradient straight to its `grad`, which
-/// saves a temporary tensor and a pass over it. `torch::autograd::grad` must not be called meanwhile.
+/// A scope in which this thread's backward passes may add a parameter's gradient directly to its `grad`,
+/// which saves a temporary tensor and a pass over it. Do not call `torch::autograd::grad` inside the scope.
 class InPlaceGradients {
  public:
   InPlaceGradients();
@@ -14,9 +14,9 @@ class InPlaceGradients {
   ~InPlaceGradients();
 };
 
-/// For an operation's backward: the contiguous fp32 memory to add the gradient of `input` to, if that is a
-/// parameter or a part of a split one. Backward then returns no gradient for it. The result is undefined if
-/// the gradient has to go through autograd.
+/// Returns the contiguous fp32 part of a `grad` that backward may add the gradient of `input` to, if `input`
+/// is a parameter or a split of one. Backward must then return no gradient for `input`. The result is
+/// undefined if the gradient has to go through autograd.
 at::Tensor gradient_memory(const at::Tensor& input);
 
 }  // namespace dtrain::ops

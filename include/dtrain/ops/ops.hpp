@@ -4,33 +4,33 @@
 
 #include "dtrain/ops/activation.hpp"
 
-/// The operations that models are made of. Each runs on dtrain's CPU or CUDA kernels where those suit its
-/// arguments, and otherwise in its ATen form, which the kernels must equal.
+/// The operations that models are built from. Each runs on dtrain's CPU or CUDA kernels if those support its
+/// arguments, and otherwise on its ATen implementation, which the kernels are tested against.
 namespace dtrain::ops {
 
 constexpr double kNormEpsilon = 1e-5;
 constexpr double kBatchNormMomentum = 0.1;
-/// Rows whose width is a multiple of this suit the fused kernels.
+/// The fused CPU kernels need rows whose width is a multiple of this.
 constexpr int64_t kFusedWidth = 16;
 
-/// Which keys a query may look at.
+/// Which keys a query may attend to.
 struct Visibility {
-  /// The real keys of each sequence, at least one, as int64 [batch]; if undefined, all are real.
+  /// Each sequence's length without padding, at least 1, as int64 [batch]. Undefined means no padding.
   at::Tensor lengths;
-  /// Only keys up to its own place.
+  /// Whether a query may attend only to keys up to its own position.
   bool causal = false;
-  /// What `lengths` adds to the scores, if `real_keys` has worked that out already.
+  /// `lengths` as a mask of 0 and -inf to add to the scores, if `key_padding_mask` has computed it.
   at::Tensor mask;
 };
 
-/// The first `lengths` of so many `keys`, in a form that all the layers of a forward pass can share.
+/// Hides all but the first `lengths` of `keys` keys. Build it once, and share it among a model's layers.
 Visibility real_keys(const at::Tensor& lengths, int64_t keys);
 
-/// Sums BatchNorm's statistics over the ranks.
+/// Combines BatchNorm's statistics across ranks, as SyncBatchNorm does.
 class NormExchange {
  public:
   virtual ~NormExchange() = default;
-  /// In place, for a contiguous fp32 tensor.
+  /// All-reduces (sums) a contiguous fp32 tensor in place.
   virtual void sum(const at::Tensor& values) = 0;
 };
 
@@ -39,30 +39,30 @@ struct BatchNormState {
   at::Tensor bias;
   at::Tensor running_mean;
   at::Tensor running_var;
-  /// If set, training goes by the batches of all ranks.
+  /// If `reducer` is set, training normalises by the statistics of all ranks' batches.
   NormExchange* exchange = nullptr;
 };
 
-/// Which elements dropout keeps. That is a hash of the key, the salt, the sample's place on the first axis,
-/// and the element's place within the sample. So it is the same on every device, however sequences are
-/// padded.
+/// Decides which elements dropout keeps, by a hash of the key, the salt, the sample's index on the first
+/// axis, and the element's index within the sample. So no device or amount of sequence padding changes the
+/// mask.
 struct DropoutMask {
-  /// Each sample's key is this much more than that of the sample before it.
+  /// A sample's key is that of the sample before it, plus this constant.
   static constexpr uint64_t kSampleStride = 0x9e3779b97f4a7c15;
-  /// An element is dropped if its 32-bit hash is below this.
+  /// An element is dropped if its 32-bit hash is below the threshold for the dropout rate.
   static uint32_t threshold_of(double rate) { return static_cast<uint32_t>(rate * 0x1p32); }
 
   double rate = 0;
-  /// One int64 on the device, so that a graph can be replayed with another. A rate of 0 needs none.
+  /// One int64 on the device, so that a CUDA graph can be replayed with a new key. Unused if `rate` is 0.
   at::Tensor key;
-  /// Sets one use of the key apart from the others, by exclusive or.
+  /// Is XORed with the key, so that the dropout layers that share a key get different masks.
   int64_t salt = 0;
 };
 
 struct LayerNormParameters {
   at::Tensor weight;
   at::Tensor bias;
-  /// Whether only matrix multiplies read the output, so that a kernel may give it in autocast's type.
+  /// Whether only matrix multiplies read the output, so that a kernel may return it in autocast's dtype.
   bool feeds_matmul = false;
 };
 
@@ -71,20 +71,20 @@ struct Normalized {
   at::Tensor normalized;
 };
 
-/// factor × activation(x), which costs dropout no pass over memory of its own.
+/// Applies factor × activation(x) inside the dropout kernel, which saves a separate pass over memory.
 struct BeforeDropout {
   Activation activation = Activation::none;
   double factor = 1;
 };
 
-/// Of rotary positions. Each is [frames, half of a head].
+/// The cosines and sines of rotary position embedding (RoPE). Each is [frames, head size / 2].
 struct Turns {
   at::Tensor cosines;
   at::Tensor sines;
 };
 
 struct Labels {
-  /// int64, one for each row.
+  /// The class of each row, as int64.
   at::Tensor ids;
   /// Rows with this label have no loss.
   int64_t ignored = 0;
@@ -96,42 +96,42 @@ at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tenso
                   Activation activation = Activation::none);
 at::Tensor layer_norm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias);
 
-/// The summed cross-entropy of a linear layer's outputs, in fp32.
+/// Returns the cross-entropy of a linear layer's outputs, summed over the rows, in fp32.
 at::Tensor linear_cross_entropy(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                                 const Labels& labels);
 
-/// Filters each channel of [batch, frames, channels] along the frames, with zeros past the ends. `weight` is
-/// [channels, 1, an odd number of taps].
+/// Convolves each channel of [batch, frames, channels] along the frames, with "same" zero padding. `weight`
+/// is [channels, 1, kernel size], and the kernel size is odd.
 at::Tensor depthwise(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias);
 
-/// residual + dropout(x), after `first`; `residual` may be undefined.
+/// Returns residual + dropout(x), where `first` is applied to x beforehand. `residual` may be undefined.
 at::Tensor dropout(const at::Tensor& x, const at::Tensor& residual, const DropoutMask& mask,
                    const BeforeDropout& first = {});
 
-/// residual + dropout(x), and the LayerNorm of that sum. `residual` may be undefined.
+/// Returns residual + dropout(x), and the LayerNorm of that sum. `residual` may be undefined.
 Normalized dropout_layer_norm(const at::Tensor& x, const at::Tensor& residual, const DropoutMask& mask,
                               const LayerNormParameters& norm);
 
-/// GLU of [batch, frames, 2 × width], times `real`, which is [batch, frames, 1] and gets no gradient.
+/// Returns GLU(x) × real. `x` is [batch, frames, 2 × width]. `real` is [batch, frames, 1], holds 0 for frames
+/// of padding and 1 for the rest, and gets no gradient.
 at::Tensor gate(const at::Tensor& x, const at::Tensor& real);
 
-/// Turns the two halves of each head's query and key against each other. `qkv` is [batch, frames, 3 × width].
+/// Applies rotary position embedding to the queries and keys in `qkv`, which is [batch, frames, 3 × width].
 at::Tensor rotate(const at::Tensor& qkv, const Turns& turns);
 
-/// `qkv` is [batch, length, 3 × width]. Returns [batch, length, width].
+/// Multi-head self-attention. `qkv` is [batch, length, 3 × width], and the result [batch, length, width].
 at::Tensor self_attention(const at::Tensor& qkv, int64_t heads, const Visibility& visibility);
-/// `q` is [batch, queries, width], and `kv` is [batch, keys, 2 × width].
+/// Multi-head attention of `q`, [batch, queries, width], over `kv`, [batch, keys, 2 × width].
 at::Tensor attention(const at::Tensor& q, const at::Tensor& kv, int64_t heads, const Visibility& visibility);
 
-/// Of [batch, channels, height, width], by a square filter with an odd side, and with zeros around.
+/// Convolves [batch, channels, height, width] with a square filter of odd size, padded by size / 2 zeros.
 at::Tensor convolution(const at::Tensor& x, const at::Tensor& weight, int64_t stride);
 
-/// activation(BatchNorm(x) + residual); `residual` may be undefined.
-/// With one value per channel there is no variance, so even in training it uses the running statistics and
-/// leaves them as they are.
+/// Returns activation(BatchNorm(x) + residual). `residual` may be undefined. One value per channel has no
+/// variance, so in that case even training uses the running statistics, and leaves them unchanged.
 at::Tensor batch_norm(const at::Tensor& x, const BatchNormState& state, bool training,
                       Activation activation = Activation::none, const at::Tensor& residual = {});
-/// BatchNorm, ReLU, then a 2×2 max-pool if both sides are at least 2.
+/// Applies BatchNorm, ReLU, and then a 2×2 max-pool unless the height or width is below 2.
 at::Tensor batch_norm_relu_pool(const at::Tensor& x, const BatchNormState& state, bool training);
 
 }  // namespace dtrain::ops

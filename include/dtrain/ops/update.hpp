@@ -14,64 +14,64 @@ struct UpdateRule {
   enum class Kind : uint8_t { sgd, adam, adamw, lars, lamb };
 
   Kind kind = Kind::adamw;
-  /// Adam's beta1.
+  /// SGD's momentum, or Adam's beta1.
   double momentum = 0;
   bool nesterov = false;
   double beta2 = 0;
   double epsilon = 0;
-  /// The largest norm of the mean gradient; 0 is off.
+  /// The mean gradient is clipped to this norm. A value of 0 turns clipping off.
   double clip = 0;
-  /// For LARS.
+  /// The trust coefficient of LARS.
   double trust = 0;
 };
 
-/// Ranges of the weights that have one weight decay and one learning rate. Each begins at a multiple of 16.
+/// Ranges of the flat weights that share a weight decay and a learning rate. Each begins at a multiple of 16.
 struct UpdateGroup {
   std::vector<Range> ranges;
   double decay = 0;
-  /// As a multiple of the schedule's.
+  /// The group's learning rate, as a multiple of the scheduled one.
   double rate = 1;
 };
 
-/// A mean of the weights over the steps so far, in which each step counts `decay` times as much as the next.
+/// An exponential moving average of the weights, in which each step counts `decay` times as much as the next.
 struct MovingAverage {
   double decay = 0;
-  /// Undefined if there is no average.
+  /// The averaged weights, or an undefined tensor if the run keeps no average.
   at::Tensor values;
-  /// One number: the sum of what the steps count for.
+  /// A scalar: 1 + decay + decay² + ..., with one term for each step so far.
   at::Tensor mass;
 };
 
 struct UpdateState {
   at::Tensor weights;
-  /// The moments. SGD and LARS have no second one.
+  /// The first and second moments. SGD and LARS have no second moment.
   at::Tensor first;
   at::Tensor second;
-  /// One number, which counts the steps that were not skipped.
+  /// A scalar that counts the steps that were not skipped.
   at::Tensor steps;
   MovingAverage average;
   std::vector<UpdateGroup> groups;
-  /// LARS and LAMB size the step of each of these by its norm.
+  /// The ranges of the weight matrices. LARS and LAMB scale each matrix's step by the matrix's norm.
   std::vector<Range> matrices;
 };
 
-/// All but the first are single numbers.
+/// The inputs of one optimizer step. All but `gradient_sum` are scalars on the device.
 struct UpdateArguments {
-  /// The update leaves zeros here.
+  /// The gradient of the summed loss. The update zeroes it.
   at::Tensor gradient_sum;
-  /// What the gradient is a sum over. A step with nothing to count divides by 1.
+  /// How many terms (such as samples or tokens) the loss sums, to divide the gradient by. 0 counts as 1.
   at::Tensor count;
   at::Tensor lr;
   at::Tensor must_be_finite;
-  /// What the loss was multiplied by; undefined for 1.
+  /// The factor that the loss was scaled by for fp16, or an undefined tensor for a factor of 1.
   at::Tensor loss_scale;
 };
 
-/// Single numbers.
+/// The results of one optimizer step, as scalars on the device.
 struct UpdateOutcome {
-  /// Of the mean gradient, before clipping.
+  /// The norm of the mean gradient, before clipping.
   at::Tensor grad_norm;
-  /// A bool, which is false if the gradient or `must_be_finite` was not finite. Then the state is as it was.
+  /// A bool. It is false if the gradient or `must_be_finite` was not finite, and the step was then skipped.
   at::Tensor applied;
 };
 
@@ -79,14 +79,14 @@ class Update {
  public:
   Update(const UpdateRule& rule, UpdateState state);
 
-  /// Steps along the mean gradient, clipped, and moves the average.
+  /// Clips the mean gradient, updates the weights with it, and updates their moving average.
   UpdateOutcome operator()(const UpdateArguments& arguments);
   [[nodiscard]] const UpdateState& state() const { return state_; }
 
  private:
   UpdateRule rule_;
   UpdateState state_;
-  /// The groups as the CUDA kernel reads them. It is undefined if that kernel cannot serve this update.
+  /// The parameter groups as the CUDA kernel reads them. Undefined if that kernel cannot do this update.
   at::Tensor group_table_;
 };
 

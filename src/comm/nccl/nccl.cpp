@@ -15,10 +15,10 @@
 namespace dtrain {
 namespace {
 
-/// An abort may itself hang on what has failed, and the error is still to be told.
+/// ncclCommAbort can itself hang on the failed hardware, and the error must still be reported.
 constexpr std::chrono::seconds kLongestAbort{5};
 
-/// Whether a call has ended, or is still in progress. Throws if it has failed.
+/// Returns true if an NCCL call has finished, and false if it is still in progress. Throws if it failed.
 bool has_succeeded(ncclResult_t status) {
   if (status == ncclSuccess || status == ncclInProgress) return status == ncclSuccess;
   const std::string_view cause = ncclGetLastError(nullptr);
@@ -33,20 +33,20 @@ ncclDataType_t type_of(const at::Tensor& values) {
   return values.scalar_type() == at::kBFloat16 ? ncclBfloat16 : ncclFloat32;
 }
 
-/// The state of the last call, or an error that has come since.
+/// Returns the status of the last NCCL call, or an asynchronous error that has occurred since.
 ncclResult_t state_of(ncclComm_t comm) {
   ncclResult_t state = ncclSuccess;
   const ncclResult_t asked = ncclCommGetAsyncError(comm, &state);
   return asked == ncclSuccess ? state : asked;
 }
 
-/// Owns NCCL's communicator. Other threads poll and abort it, and NCCL allows only one call at a time.
+/// Owns an `ncclComm_t` behind a mutex, since other threads poll and abort it, and NCCL is not thread-safe.
 class Handle {
  public:
   explicit Handle(c10::Device gpu) : gpu_(gpu) {}
 
-  /// Makes a call that takes the communicator, and says whether it has ended. After a failure or an abort,
-  /// NCCL is called no more.
+  /// Calls NCCL through `function`, and returns whether the call has finished. After a failure or an abort,
+  /// it throws without calling NCCL.
   bool call(const std::function<ncclResult_t(ncclComm_t&)>& function) {
     const std::scoped_lock lock(mutex_);
     const bool ended = try_call(function);
@@ -55,7 +55,7 @@ class Handle {
     throw ClusterError("{}", *failure_);
   }
 
-  /// These two are for the monitor's thread. An error that they find is also kept for the next `call`.
+  /// The monitor's thread uses `is_ready` and `unseen_error`. The next `call` throws any error they find.
   bool is_ready() {
     const std::scoped_lock lock(mutex_);
     return try_call(state_of);
@@ -101,8 +101,8 @@ class Handle {
   bool failure_is_met_ = false;
 };
 
-/// Sums run on a stream of their own. The communicator is non-blocking, so every wait is ours: it shows in
-/// the heartbeat, and the watchdog holds it to run.timeout.
+/// All-reduces over NCCL, on a stream of their own. NCCL runs in non-blocking mode, so dtrain does all the
+/// waiting: each wait shows in the heartbeat, and the watchdog limits it to run.timeout.
 class NcclCommunicator final : public Communicator {
  public:
   NcclCommunicator(c10::Device device, World& world)
@@ -112,7 +112,8 @@ class NcclCommunicator final : public Communicator {
 
   ~NcclCommunicator() override { handle_->abort(); }
 
-  /// Not in `together`: after a failure here the others are inside NCCL, and only an abort reaches them.
+  /// Sets NCCL up and tests it. A failure cannot be shared through `Group::together`, because the other ranks
+  /// are then inside NCCL, where only an abort reaches them.
   void connect(const device::Device& device, int nodes) {
     NcclLog& log = NcclLog::get();
     ncclUniqueId id{};
@@ -135,9 +136,9 @@ class NcclCommunicator final : public Communicator {
     transport_ = agree_on_transport(nccl_version(), Links::from_log(log.text()), nodes, group());
   }
 
-  /// From now until `close`, a thread watches the sums whenever the rank stands still.
+  /// Starts a thread that, until `close`, watches the all-reduces whenever the rank makes no progress.
   void start_monitor(World& world) {
-    // Neither probe touches the compute stream, so a capture in thread-local mode is not disturbed.
+    // Neither probe touches the compute stream, so neither disturbs the capture of a CUDA graph.
     SumMonitor::Probes probes{.unmet_error =
                                   [this] {
                                     attempt([&] { device::make_current(stream_.stream().device()); });
@@ -169,7 +170,7 @@ class NcclCommunicator final : public Communicator {
     if (open_.empty()) return;
     settle();
     stream_.precede_compute();
-    // Only now may the allocator give their memory to other work.
+    // Only now that the compute stream waits for the all-reduces may their tensors' memory be reused.
     open_.clear();
   }
 
@@ -184,7 +185,8 @@ class NcclCommunicator final : public Communicator {
   [[nodiscard]] Transport transport() const override { return transport_; }
 
  private:
-  /// Says whether the call has ended. Once the watchdog has spoken, its abort is no news to throw.
+  /// Returns whether the NCCL call has finished. If the watchdog has already reported an error and aborted
+  /// NCCL, the resulting failure is not reported a second time.
   bool call(const std::function<ncclResult_t(ncclComm_t&)>& function) {
     try {
       return handle_->call(function);
@@ -196,11 +198,11 @@ class NcclCommunicator final : public Communicator {
 
   void issue(const std::function<ncclResult_t(ncclComm_t&)>& function) { in_progress_ = !call(function); }
 
-  /// Throws if NCCL has met an error since, and else says whether its last call has ended.
+  /// Returns whether the last NCCL call has finished. Throws if NCCL has met an error since that call.
   bool is_ready() { return call(state_of); }
 
-  /// A call that is in progress has not reached the stream. Until it has, neither NCCL nor the stream may be
-  /// given more. Backward goes on meanwhile, so this seldom waits.
+  /// Waits until the last non-blocking NCCL call has reached the stream, since neither NCCL nor the stream
+  /// may get more work before then. Backward runs between calls, so this seldom has to wait.
   void settle() {
     if (std::exchange(in_progress_, false)) group().wait_until([&] { return is_ready(); });
   }
@@ -210,7 +212,7 @@ class NcclCommunicator final : public Communicator {
   bool in_progress_ = false;
   std::vector<at::Tensor> open_;
   Transport transport_;
-  /// It is last, since its thread uses the rest.
+  /// `monitor_` is declared last so that it is destroyed first: its thread uses the other members.
   std::optional<Ticker> monitor_;
 };
 

@@ -10,16 +10,17 @@
 namespace dtrain::device::gpu {
 namespace {
 
-// Loader threads allocate pinned memory during a capture, which the global mode forbids.
+// Loader threads allocate pinned memory during a capture, which CUDA's global capture mode forbids.
 constexpr cudaStreamCaptureMode kCaptureMode = cudaStreamCaptureModeThreadLocal;
 
-/// A capture that CUDA has voided leaves LibTorch's allocator and generator believing that it goes on.
+/// Resets LibTorch's allocator and generator, which still act as if capturing after CUDA invalidates a
+/// capture.
 void recover_from_void_capture(c10::MempoolId_t pool) {
   std::ignore = cudaGetLastError();
   attempt([&] { c10::cuda::CUDACachingAllocator::endAllocateToPool(c10::cuda::current_device(), pool); });
-  // The graph that is left behind would otherwise hold the pool's memory for ever.
+  // The failed graph is never destroyed, and would otherwise hold the pool's memory for ever.
   attempt([&] { c10::cuda::CUDACachingAllocator::releasePool(c10::cuda::current_device(), pool); });
-  // Only the end of another capture tells the generator.
+  // The random generator leaves capture mode only when a capture ends, so capture a trivial graph.
   attempt([] {
     const at::Tensor anything = at::empty({1}, at::kCUDA);
     at::cuda::CUDAGraph trivial;
@@ -43,7 +44,7 @@ class CudaCapture final : public Capture {
     ended_ = true;
     const std::exception_ptr failure = attempt([&] { graph_->capture_end(); });
     if (!failure) return;
-    // The allocator of pinned memory may still point at this graph, so it is never destroyed.
+    // The pinned-memory allocator may still point at the failed graph, so the graph is leaked.
     std::ignore = graph_.release();
     recover_from_void_capture(pool_);
     std::rethrow_exception(failure);

@@ -11,7 +11,7 @@ namespace {
 
 at::Tensor attend(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v, int64_t heads,
                   const Visibility& visibility) {
-  // A GPU's fused attention needs heads whose width is a multiple of 8. Zeros change no score.
+  // A GPU's fused attention needs a head size that is a multiple of 8. Padding with zeros changes no score.
   constexpr int64_t kFusedHead = 8;
   const int64_t size = q.size(2) / heads;
   const int64_t padding = q.is_cpu() ? 0 : round_up(size, kFusedHead) - size;

@@ -20,7 +20,7 @@ at::Tensor pool(const at::Tensor& x) { return x.size(2) >= 2 && x.size(3) >= 2 ?
 
 at::Tensor batch_norm_relu_pool(const at::Tensor& x, const BatchNormState& state, bool training) {
   const at::Tensor y = aten::batch_norm(x, state, training, Activation::none, {});
-  // Pooling first gives the same result, and leaves ReLU a quarter of the work.
+  // Pooling before ReLU gives the same result as after, and leaves ReLU a quarter of the work.
   return pool(y).relu();
 }
 

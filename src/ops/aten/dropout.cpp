@@ -5,7 +5,7 @@
 namespace dtrain::ops::aten {
 namespace {
 
-/// Whether each element is kept. It is the kernels' hash, in int32, whose products wrap round as theirs do.
+/// Returns which elements dropout keeps, by the kernels' hash. int32 overflows just as their uint32 does.
 at::Tensor kept_by(const DropoutMask& mask, const at::Tensor& x) {
   const int64_t samples = x.dim() > 0 ? x.size(0) : 1;
   const at::Tensor keys = at::add(mask.key.bitwise_xor(mask.salt), at::arange(samples, mask.key.options()),
@@ -17,7 +17,7 @@ at::Tensor kept_by(const DropoutMask& mask, const at::Tensor& x) {
   };
   fold(16).mul_(0x7feb352d).bitwise_xor_(halves.narrow(1, 1, 1));
   fold(15).mul_(static_cast<int32_t>(0x846ca68bU));
-  // With their top bits flipped, signed numbers compare as unsigned ones do.
+  // ATen compares signed integers. Flipping the top bit of both sides makes that an unsigned comparison.
   const auto threshold = static_cast<int32_t>(DropoutMask::threshold_of(mask.rate) ^ 0x80000000U);
   return fold(16).bitwise_xor_(INT32_MIN).ge(threshold).view(x.sizes());
 }

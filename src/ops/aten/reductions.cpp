@@ -7,10 +7,10 @@
 namespace dtrain::ops::aten {
 namespace {
 
-/// A GPU reduces so short a row within one block, whatever number of multiprocessors it has.
+/// Every GPU reduces a row this short within one block, so the result does not depend on the GPU's model.
 constexpr int64_t kReducedRow = 256;
 
-/// The norm of each row of the values, of which the last may be shorter.
+/// Cuts `flat` into rows of kReducedRow values, of which the last may be shorter, and returns their norms.
 at::Tensor norms_of_rows(const at::Tensor& flat) {
   const int64_t whole = flat.numel() / kReducedRow * kReducedRow;
   std::vector<at::Tensor> parts;
@@ -27,7 +27,7 @@ at::Tensor norms_of_rows(const at::Tensor& flat) {
 
 void add_squares(const at::Tensor& flat, const at::Tensor& sum) {
   if (flat.is_cpu()) {
-    // A BLAS counts in `int`.
+    // BLAS takes sizes as `int`, so a very large tensor is summed in chunks.
     for (const at::Tensor& piece : flat.split(int64_t{1} << 30)) sum.add_(at::dot(piece, piece));
     return;
   }

@@ -12,19 +12,19 @@ using Gradients = torch::autograd::variable_list;
 at::Tensor by_channel(const at::Tensor& values) { return values.view({1, -1, 1, 1}); }
 at::Tensor channel_sums(const at::Tensor& x) { return x.sum({0, 2, 3}); }
 
-/// BatchNorm over the batches of all ranks, with one sum in forward and one in backward.
+/// BatchNorm over the batches of all ranks, with one all-reduce in forward and one in backward.
 struct SyncBatchNorm : torch::autograd::Function<SyncBatchNorm> {
   static at::Tensor forward(Context* context, const at::Tensor& x, const at::Tensor& weight,
                             const at::Tensor& bias, const BatchNormState& state) {
     const int64_t channels = x.size(1);
     const int64_t own_count = x.numel() / channels;
-    // About the running mean, which all ranks have alike, the squares lose little to rounding.
+    // Centring on the running mean, which is equal on all ranks, keeps the squares' rounding error small.
     const at::Tensor centred = x.to(at::kFloat) - by_channel(state.running_mean);
     const at::Tensor sums = at::cat(
         {channel_sums(centred), channel_sums(centred.square()), at::full({1}, own_count, centred.options())});
     state.exchange->sum(sums);
     const at::Tensor count = sums[2 * channels];
-    // One value has no variance, so it goes by the running statistics. A branch would wait for a GPU.
+    // A single value has no variance, so it uses the running statistics. An `if` would wait for the GPU.
     const at::Tensor varies = count > 1;
     const at::Tensor offset = sums.narrow(0, 0, channels) / count * varies;
     const at::Tensor variance =
@@ -44,11 +44,11 @@ struct SyncBatchNorm : torch::autograd::Function<SyncBatchNorm> {
     const Gradients saved = context->get_saved_variables();
     const at::Tensor& normal = saved[0];
     const at::Tensor grad = from_above[0].to(at::kFloat);
-    // The gradients of the weight and the bias are this rank's own, as all others are.
+    // The weight's and bias's gradients stay local: they are all-reduced later with all other parameters'.
     const at::Tensor dbias = channel_sums(grad);
     const at::Tensor dweight = channel_sums(grad * normal);
     const at::Tensor sums = at::stack({dbias, dweight});
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): a context keeps no pointers.
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): an autograd context cannot store a pointer.
     reinterpret_cast<NormExchange*>(context->saved_data["exchange"].toInt())->sum(sums);
     const at::Tensor means = sums / saved[2] * (saved[2] > 1);
     const at::Tensor dx =

@@ -14,7 +14,8 @@ std::vector<at::Tensor> slices(const at::Tensor& flat, const std::vector<Range>&
   return pieces;
 }
 
-/// One step of the weights. ATen's fused optimizers divide the gradient by one number, and skip on another.
+/// One step on ATen's fused optimizers, which divide the gradient by `divisor`, and do nothing if `skip` is
+/// 1.
 struct FusedStep {
   const UpdateRule& rule;
   const UpdateState& state;
@@ -56,7 +57,7 @@ struct FusedStep {
   }
 
   void lamb() const {
-    // From zero and at a rate of -1, Adam's step is its bare direction. A skipped one leaves zeros.
+    // An Adam step from zeros at a learning rate of -1 yields Adam's direction, or zeros if it is skipped.
     const at::Tensor direction = at::zeros_like(state.weights);
     move(direction, {.ranges = {{.begin = 0, .end = direction.numel()}}}, at::full_like(lr, -1));
     decay_and_size(direction, 1);
@@ -66,8 +67,9 @@ struct FusedStep {
     state.weights.addcmul_(direction, (skip - 1) * lr);
   }
 
-  /// Adds the weight decay to `direction`, and scales each matrix's share of it to `trust` times the matrix's
-  /// norm. Norms and biases keep their plain steps: they begin at 0 or 1, which says nothing of a fit size.
+  /// Adds weight decay to `direction`, and rescales each matrix's part of it to `trust` times the matrix's
+  /// norm. Biases and normalisation weights are not rescaled: they start at 0 or 1, so their norm is no
+  /// guide.
   void decay_and_size(const at::Tensor& direction, double trust) const {
     for (const UpdateGroup& group : state.groups) {
       if (group.decay == 0) continue;

@@ -5,16 +5,17 @@
 namespace dtrain::ops::cpu {
 namespace {
 
-/// The kernel keeps every weight for backward. Past this length, ATen's blocked attention is the better.
+/// The kernel stores all attention weights for backward. Past this length, ATen's blocked attention is
+/// better.
 constexpr int64_t kLongest = 128;
 
-/// A head uses a little of each row, in a pattern that the CPU does not foresee. So each head asks the cache
-/// for a part of the next sequence.
+/// Prefetches a batch's sequences. A head reads a little of each row, in a pattern that the CPU's prefetcher
+/// misses, so each head prefetches its share of the next sequence.
 struct Sequences {
   explicit Sequences(const at::Tensor& batch)
       : values(floats(batch)), stride(batch.stride(0)), size(batch.size(1) * batch.stride(1)) {}
 
-  /// GCC takes a function that only prefetches for one with no effect, and drops calls that it has not
+  /// GCC thinks that a function that only prefetches has no effect, and drops its calls unless they are
   /// inlined.
   [[gnu::always_inline]] void fetch(int64_t sequence, int64_t part, int64_t parts) const {
     const int64_t each = size / parts;
@@ -26,7 +27,7 @@ struct Sequences {
   int64_t stride, size;
 };
 
-/// Where the heads lie in tensors whose rows end in keys and values. `q` and `kv` may be one tensor.
+/// The attention heads of a batch. Each row of `kv` ends in keys and values. `q` and `kv` may be one tensor.
 struct Heads {
   at::Tensor q;
   at::Tensor kv;
@@ -34,12 +35,12 @@ struct Heads {
   Visibility visibility;
   int64_t width = 0;
 
-  /// The places of one head's first query, key, value and output.
+  /// The offsets of one head's first query, key, value and output in their tensors.
   struct Offsets {
     int64_t q, k, v, out;
   };
 
-  /// `others` are what else the action reads or writes, by sequence.
+  /// Runs `action` on each head of each sequence. `others` are further tensors that it uses, to prefetch.
   template <class Action>
   void for_each(std::initializer_list<at::Tensor> others, Action action) const {
     std::vector<Sequences> used{Sequences(q), Sequences(weights)};
@@ -91,7 +92,7 @@ struct Heads {
   }
 };
 
-/// Without `kv`, `q` holds the keys and values too.
+/// Attention on the CPU kernels. If `kv` is absent, each row of `q` holds the keys and values too.
 struct Attention : torch::autograd::Function<Attention> {
   static at::Tensor forward(Context* context, const at::Tensor& q, const std::optional<at::Tensor>& kv,
                             int64_t count, const Visibility& visibility) {
@@ -115,7 +116,7 @@ struct Attention : torch::autograd::Function<Attention> {
     const Gradients saved = context->get_saved_variables();
     const at::Tensor grad = from_above[0].contiguous();
     const bool apart = saved[1].defined();
-    // The saved weights already hold what the causal mask did.
+    // Backward needs no causal flag, because the saved attention weights are already masked.
     const Visibility visibility{.lengths = saved[3]};
     const Heads heads{.q = saved[0],
                       .kv = apart ? saved[1].contiguous() : saved[0],
@@ -149,7 +150,7 @@ std::optional<at::Tensor> attention(const at::Tensor& q, const at::Tensor& kv, i
   if (!suits_kernels(q, q.size(2) / heads) || std::max(q.size(1), kv.size(1)) > kLongest) {
     return std::nullopt;
   }
-  // The filled part of a decoder's cache has whole rows with gaps between its sequences, and needs no copy.
+  // A decoder's KV cache has gaps between its sequences but contiguous rows, so it needs no copy.
   const bool whole_rows = kv.stride(2) == 1 && kv.stride(1) == kv.size(2);
   return Attention::apply(q.contiguous(), std::optional(whole_rows ? kv : kv.contiguous()), heads,
                           visibility);

@@ -7,7 +7,7 @@
 namespace dtrain::ops::cpu {
 namespace {
 
-/// The rows of the per-channel terms that forward keeps for backward.
+/// The rows of `terms`, the table of per-channel values that forward saves for backward.
 enum Term : uint8_t { kMean, kInverseDeviation, kScale, kShift, kTerms };
 
 float* row(const at::Tensor& rows, int64_t index) { return floats(rows) + (index * rows.stride(0)); }
@@ -31,7 +31,7 @@ void for_images(const at::Tensor& x, const at::Tensor& terms,
   });
 }
 
-/// Each channel's mean and biased variance, merged in double from those of each image.
+/// Returns each channel's mean and biased variance over the batch, merged in double from those of each image.
 std::pair<std::vector<double>, std::vector<double>> batch_moments(const at::Tensor& x,
                                                                   const at::Tensor& terms) {
   const int64_t images = x.size(0);
@@ -58,7 +58,8 @@ std::pair<std::vector<double>, std::vector<double>> batch_moments(const at::Tens
   return {mean, variance};
 }
 
-/// Fills `terms` from the batch, and moves the running statistics toward it; or from those alone.
+/// Fills `terms` from the batch in training, and updates the running statistics. Otherwise fills it from
+/// those.
 void find_terms(const at::Tensor& x, const BatchNormState& state, bool training, const at::Tensor& terms) {
   const int64_t channels = x.size(1);
   float* running_mean = floats(state.running_mean);
@@ -84,8 +85,8 @@ void find_terms(const at::Tensor& x, const BatchNormState& state, bool training,
   }
 }
 
-/// The gradients of the weight and the bias, and what reaches x through the batch's mean and variance, which
-/// is x × slope + offset.
+/// The gradients of BatchNorm's weight and bias, and the part of the input's gradient that comes through the
+/// batch's mean and variance, which is x × slope + offset.
 struct ChannelGradients {
   ChannelGradients(const at::Tensor& image_sums, const at::Tensor& x, const at::Tensor& terms, bool training)
       : weight(at::empty({x.size(1)}, x.options())),
@@ -115,7 +116,7 @@ struct ChannelGradients {
 };
 
 struct NormActivation : torch::autograd::Function<NormActivation> {
-  // The weight and the bias are arguments of their own so that autograd sees them.
+  // `state` already holds the weight and the bias, but autograd tracks only tensors that are arguments.
   static at::Tensor forward(Context* context, const at::Tensor& x, const at::Tensor& /*weight*/,
                             const at::Tensor& /*bias*/, const std::optional<at::Tensor>& residual,
                             const BatchNormState& state, bool training, Activation activation) {

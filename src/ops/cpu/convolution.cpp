@@ -1,5 +1,5 @@
-// A convolution is a matrix product with the patch under the filter as each row. Here only a block of the
-// patches exists at a time.
+// Convolution as a matrix multiply (im2col): each row is the patch of pixels under the filter. Only one block
+// of patches is in memory at a time.
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
 
@@ -31,11 +31,10 @@ struct Patches {
     return std::min(threads_for(images * down() * across() * row() * outputs / 8), images);
   }
 
-  /// Gives each thread whole images, a block at a time, with room for the block's patches. That begins as
-  /// zeros.
+  /// Gives each thread whole images, and calls `action` on each block of patches with a buffer to hold them.
   void for_blocks(int64_t outputs,
                   const std::function<void(Range, float* room, int64_t part)>& action) const {
-    // Patches that are copied must stay in the second-level cache. Both are whole tiles of the product.
+    // A block of copied patches must fit the L2 cache. Both sizes are multiples of the matmul's tile height.
     constexpr int64_t kCopied = 252;
     constexpr int64_t kInPlace = 8 * kCopied;
     const int64_t most = are_pixels() ? kInPlace : kCopied;
@@ -49,8 +48,8 @@ struct Patches {
     });
   }
 
-  /// For each row of each patch: its place in the block, the part of it that lies in the image, and where
-  /// that does.
+  /// Calls `action` for each filter row of each patch, with the row's offset in the block, the part of the
+  /// row that lies inside the image, and that part's offset in the batch.
   template <class Action>
   void for_rows(Range block, Action action) const {
     for (int64_t i = block.begin; i < block.end; ++i) {
@@ -83,7 +82,7 @@ struct Patches {
     });
   }
 
-  /// As [outputs, row()].
+  /// Reshapes the weight into a matrix of [outputs, row()], padded with zeros.
   [[nodiscard]] at::Tensor matrix_of(const at::Tensor& weight) const {
     const at::Tensor matrix = weight.permute({0, 2, 3, 1}).flatten(1).contiguous();
     return row() == values() ? matrix : at::constant_pad_nd(matrix, {0, row() - values()});
@@ -165,7 +164,7 @@ at::Tensor aten_gradient_of_input(const at::Tensor& x, const at::Tensor& weight,
                                               /*transposed=*/false, 0, 1, {true, false, false}));
 }
 
-/// Unless `throughout`, only the weight's gradient goes over patches.
+/// Convolution by im2col. Unless `throughout`, only the weight's gradient uses it, and ATen does the rest.
 struct OverPatches : torch::autograd::Function<OverPatches> {
   static at::Tensor forward(Context* context, const at::Tensor& x, const at::Tensor& weight, int64_t stride,
                             bool throughout) {
@@ -192,14 +191,13 @@ struct OverPatches : torch::autograd::Function<OverPatches> {
   }
 };
 
-/// oneDNN is the quicker for large products. But ATen does not give it small batches of 1×1 filters, and with
-/// few outputs, most of its time goes on setting up for each new shape.
+/// Whether im2col beats ATen in every pass. oneDNN wins on large matrix multiplies, but ATen does not use it
+/// for small batches of 1×1 filters, and with few outputs it spends most of its time setting up each shape.
 bool suits_patches(const at::Tensor& x, const at::Tensor& weight) {
   return weight.size(2) == 1 ? x.size(0) < 16 : weight.size(0) <= 32;
 }
 
-/// oneDNN's gradient for the weight is the slower, if each thread has enough patches to pay for a sum of its
-/// own.
+/// im2col beats oneDNN for the weight's gradient if each thread has enough patches to repay its partial sum.
 bool weight_suits_patches(const Patches& patches) {
   constexpr int64_t kFewestPatches = 512;
   return patches.images * patches.down() * patches.across() >= kFewestPatches * at::get_num_threads();
@@ -216,7 +214,7 @@ std::optional<at::Tensor> convolution(const at::Tensor& x, const at::Tensor& wei
     return winograd(x.contiguous(kChannelsLast), weight.contiguous(kChannelsLast));
   }
   const bool throughout = suits_patches(x, weight);
-  // Threads share out whole images.
+  // The im2col code gives each thread whole images, so a batch smaller than the thread count goes to ATen.
   if (x.size(0) < at::get_num_threads() ||
       !(throughout || weight_suits_patches(Patches(x, weight.size(2), stride)))) {
     return std::nullopt;

@@ -1,5 +1,5 @@
-// With a large vocabulary the logits are the largest tensor of a step. Here they exist only a few rows at a
-// time, which stay in cache from the product that makes them to the two that use their gradient.
+// A linear layer fused with cross-entropy. With a large vocabulary the logits are a step's largest tensor, so
+// only a few rows exist at a time, and stay in cache through the three matrix multiplies that use them.
 #include <ATen/ATen.h>
 
 #include <algorithm>
@@ -12,12 +12,12 @@ namespace {
 
 constexpr int64_t kBlock = 126;
 
-/// An odd number of cache lines, so that the rows of a tile do not crowd into one set of the cache.
+/// Pads a row of logits to an odd number of cache lines, so that a tile's rows fall in different cache sets.
 int64_t padded_classes(int64_t classes) {
   return (ceil_div(classes, kernels::kWidthMultiple) | 1) * kernels::kWidthMultiple;
 }
 
-/// Turns rows of logits into their gradients, and writes their losses.
+/// Overwrites rows of logits with their gradients, and writes each row's loss.
 void score(const kernels::Logits& shape, std::span<const int64_t> labels, int64_t ignored, float* rows,
            float* losses) {
   in_parallel(std::ssize(labels), threads_for(std::ssize(labels) * shape.width * 8),
@@ -32,7 +32,7 @@ void score(const kernels::Logits& shape, std::span<const int64_t> labels, int64_
               });
 }
 
-/// Forward works out the gradients too, and backward only scales them.
+/// The fused operation. Forward computes the gradients too, and backward only scales them.
 struct LinearCrossEntropy : torch::autograd::Function<LinearCrossEntropy> {
   static at::Tensor forward(Context* context, const at::Tensor& x, const at::Tensor& weight,
                             const at::Tensor& bias, const Labels& labels, bool training) {

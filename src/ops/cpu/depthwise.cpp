@@ -6,13 +6,13 @@
 namespace dtrain::ops::cpu {
 namespace {
 
-/// Each sequence with zeros before and after it, and room for the kernel to read past its end.
+/// Pads each sequence with zeros at both ends, and with extra frames that the kernel may read past the end.
 at::Tensor with_margins(const at::Tensor& x, int64_t taps) {
   return at::constant_pad_nd(x, {0, 0, taps / 2, (taps / 2) + kernels::kWidthMultiple}).contiguous();
 }
 
-/// For each sequence, out[i] = bias + Σk weights[k] × padded[i + k], for i below `count`. `weights` is [taps,
-/// channels], or has one such for each sequence.
+/// Computes out[i] = bias + Σk weights[k] × padded[i + k] for each sequence and each i below `count`.
+/// `weights` is [taps, channels], or [sequences, taps, channels].
 at::Tensor correlate(const at::Tensor& padded, const at::Tensor& weights, const at::Tensor& bias,
                      int64_t count) {
   const int64_t channels = padded.size(2);
@@ -45,7 +45,7 @@ struct Depthwise : torch::autograd::Function<Depthwise> {
     const Gradients saved = context->get_saved_variables();
     const at::Tensor grad = from_above[0].contiguous();
     const int64_t taps = saved[1].size(0);
-    // The weights' gradient is the same sum, with the frames and the taps in each other's places.
+    // The weights' gradient is also a correlation, with the roles of frames and taps swapped.
     return {correlate(with_margins(grad, taps), saved[1].flip(0), {}, grad.size(1)),
             correlate(saved[0], grad, {}, taps).sum(0).t().unsqueeze(1), grad.flatten(0, 1).sum(0)};
   }

@@ -5,16 +5,16 @@
 namespace dtrain::ops::cpu {
 namespace {
 
-/// A mask over a whole tensor, in which each sample has a key of its own.
+/// The dropout mask of a whole batch, in which each sample has a key of its own.
 struct SampleMasks {
-  /// Of a mask with a key of `bits`.
+  /// `bits` is the first sample's key, with the salt already applied.
   SampleMasks(const at::Tensor& x, double rate, int64_t bits, double factor)
       : first{.key = static_cast<uint64_t>(bits),
               .threshold = DropoutMask::threshold_of(rate),
               .scale = static_cast<float>(factor / (1 - rate))},
         sample_size(rate > 0 && x.dim() > 0 ? x.numel() / x.size(0) : x.numel()) {}
 
-  /// out = residual + x × the mask, for a range of the tensor's elements. `residual` may be null.
+  /// Computes out = residual + x × mask for a range of the tensor's elements. `residual` may be null.
   void apply(Range elements, const float* x, const float* residual, float* out) const {
     for (int64_t sample = elements.begin / sample_size; sample * sample_size < elements.end; ++sample) {
       const int64_t at = sample * sample_size;
@@ -30,7 +30,7 @@ struct SampleMasks {
   int64_t sample_size;
 };
 
-/// In pieces that stay in the first-level cache from one kernel to the next.
+/// Runs `action` in parallel on chunks that are small enough to stay in the L1 cache between two kernels.
 void for_pieces(int64_t size, const std::function<void(Range)>& action) {
   constexpr int64_t kPiece = 2048;
   in_parallel(ceil_div(size, kPiece), threads_for(size * 2), [&](Range pieces, int64_t) {
@@ -40,7 +40,7 @@ void for_pieces(int64_t size, const std::function<void(Range)>& action) {
   });
 }
 
-/// The mask is never stored: backward hashes it again.
+/// Dropout that never stores its mask: backward computes the same hashes again.
 struct Dropout : torch::autograd::Function<Dropout> {
   static at::Tensor forward(Context* context, const at::Tensor& x, const std::optional<at::Tensor>& residual,
                             double rate, int64_t key, const BeforeDropout& first) {

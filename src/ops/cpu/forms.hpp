@@ -4,8 +4,7 @@
 
 #include "dtrain/ops/ops.hpp"
 
-/// The operations on dtrain's CPU kernels. Each gives nothing for a device, type or shape that does not suit
-/// it.
+/// The operations on dtrain's CPU kernels. Each returns nothing for an unsupported device, dtype or shape.
 namespace dtrain::ops::cpu {
 
 std::optional<at::Tensor> layer_norm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias);

@@ -6,7 +6,7 @@
 namespace dtrain::ops::cpu {
 namespace {
 
-/// Weights up to this many stay in the second-level cache. Past it, a BLAS's blocking pays.
+/// A weight of up to this many floats stays in the L2 cache. For larger ones, a BLAS's blocking is faster.
 constexpr int64_t kLargestWeight = 1 << 18;
 
 at::Tensor with_last_axis(const at::Tensor& like, int64_t size) {

@@ -25,15 +25,15 @@ inline bool suits_kernels(const at::Tensor& x, int64_t width = kernels::kWidthMu
 
 inline const kernels::Kernels& kernel_set() { return *kernels::chosen(); }
 
-/// With its rows shared among the threads.
+/// Runs a matrix multiply in parallel, with the rows of its result divided among the threads.
 void multiply(const kernels::Product& whole);
 
-/// A copy of a contiguous matrix, with its rows as columns.
+/// Returns a contiguous transposed copy of a contiguous matrix.
 at::Tensor transposed(const at::Tensor& matrix);
 
 inline float* floats(const at::Tensor& x) { return x.defined() ? x.data_ptr<float>() : nullptr; }
 
-/// Adds to a parameter's `gradient_memory`, and says whether it has any.
+/// Adds `gradient` directly to a parameter's `grad`. Returns false if it must go through autograd instead.
 inline bool add_in_place(const at::Tensor& parameter, const float* gradient) {
   const at::Tensor memory = gradient_memory(parameter);
   if (memory.defined()) kernel_set().add(memory.numel(), gradient, floats(memory));

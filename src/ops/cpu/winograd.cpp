@@ -11,13 +11,13 @@ namespace {
 
 using kernels::kPlanes;
 
-/// What it takes to pay for a pass over the transformed filters.
+/// Transforming the filters, or reading them again, pays off only for at least this many tiles.
 constexpr int64_t kFewestTiles = 24;
 
-/// Room for kPlanes matrices.
+/// Owns the memory for the kPlanes matrices of a Winograd transform.
 class Planes {
  public:
-  // One more cache line keeps the planes, which are used all at once, out of each other's sets.
+  // An extra cache line after each plane keeps the planes, which are used together, in different cache sets.
   Planes(int64_t rows, int64_t columns)
       : values_(at::empty({kPlanes, (rows * columns) + kernels::kWidthMultiple}, at::kFloat)),
         row_(columns) {}
@@ -40,12 +40,12 @@ int64_t tiles_of(const at::Tensor& x) {
   return x.size(0) * ceil_div(x.size(2), kernels::kTileSide) * ceil_div(x.size(3), kernels::kTileSide);
 }
 
-/// Shares the tiles of `x` among `parts` threads, and each thread's among blocks that go through all stages
-/// while they are in cache. The action gets a block's tiles with so many channels in, and so many out.
+/// Divides the tiles of `x` among `parts` threads, and each thread's into blocks that stay in cache through
+/// all stages. `action` gets each block twice: with planes for the input channels, and for the outputs.
 void for_blocks(
     const at::Tensor& x, int64_t outputs, int64_t parts,
     const std::function<void(const kernels::Tiles&, const kernels::Tiles&, int64_t part)>& action) {
-  // Each block reads all the filters, so where those do not stay in cache, it must be large.
+  // Each block reads all the filters, so blocks must be larger when the filters do not stay in cache.
   constexpr int64_t kFiltersInCache = int64_t{64} * 64;
   const int64_t most = x.size(1) * outputs <= kFiltersInCache ? kFewestTiles : 4 * kFewestTiles;
   in_parallel(tiles_of(x), parts, [&](Range own, int64_t part) {
@@ -70,7 +70,7 @@ int64_t threads_for_tiles(const at::Tensor& x, int64_t outputs) {
   return std::min(threads_for(x.numel() * outputs / 4), tiles_of(x));
 }
 
-/// `shape` has a row for each channel of `x`, and a column for each of the result's.
+/// Convolves `x` with the filters at `taps`. `shape` has a row per input channel, and a column per output.
 at::Tensor convolve(const at::Tensor& x, const float* taps, const kernels::Filters& shape) {
   const Planes filters(shape.rows, shape.columns);
   in_parallel(shape.rows, threads_for(filters.values().numel()), [&](Range rows, int64_t) {
@@ -140,7 +140,7 @@ at::Tensor filter_gradient(const at::Tensor& x, const at::Tensor& grad) {
   return gradients.front();
 }
 
-/// A 3×3 convolution with no stride. The weight lies as [outputs, 3, 3, inputs].
+/// A 3×3 convolution with stride 1. The weight's memory is laid out as [outputs, 3, 3, inputs].
 struct Winograd : torch::autograd::Function<Winograd> {
   static at::Tensor forward(Context* context, const at::Tensor& x, const at::Tensor& weight) {
     const int64_t outputs = weight.size(0);
@@ -156,7 +156,7 @@ struct Winograd : torch::autograd::Function<Winograd> {
     const at::Tensor& weight = saved[1];
     const at::Tensor grad = from_above[0].contiguous(kChannelsLast);
     const int64_t inputs = weight.size(1);
-    // The input's gradient is a convolution too, with the taps in the opposite order.
+    // The input's gradient is also a convolution, with each 3×3 filter flipped.
     const kernels::Filters turned{
         .rows = weight.size(0), .columns = inputs, .row = 9 * inputs, .tap = -inputs};
     return {
@@ -167,7 +167,7 @@ struct Winograd : torch::autograd::Function<Winograd> {
 
 }  // namespace
 
-// Transforming the filters must be paid for by enough tiles, and those by enough pixels in each.
+// Winograd pays off only with enough tiles to repay the filters' transform, and images that fill their tiles.
 bool suits_winograd(const at::Tensor& x, const at::Tensor& weight) {
   constexpr int64_t kFewestPixels = 36;
   return weight.size(2) == 3 && suits_kernels(x, x.size(1)) && x.size(2) * x.size(3) >= kFewestPixels &&

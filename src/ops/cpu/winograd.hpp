@@ -4,9 +4,9 @@
 
 namespace dtrain::ops::cpu {
 
-/// For a convolution with no stride that suits the kernels: whether Winograd's way is the quicker.
+/// Whether Winograd's algorithm is the fastest choice for a stride-1 convolution that the kernels support.
 bool suits_winograd(const at::Tensor& x, const at::Tensor& weight);
-/// Both are channels-last.
+/// Convolves `x` with a 3×3 `weight` by Winograd's algorithm. Both tensors must be channels-last.
 at::Tensor winograd(const at::Tensor& x, const at::Tensor& weight);
 
 }  // namespace dtrain::ops::cpu

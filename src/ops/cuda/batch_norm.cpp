@@ -21,7 +21,7 @@ struct BatchNormOptions {
 };
 
 struct BatchNorm : torch::autograd::Function<BatchNorm> {
-  // The weight and the bias are arguments of their own so that autograd sees them.
+  // `state` already holds the weight and the bias, but autograd tracks only tensors that are arguments.
   static at::Tensor forward(Context* context, const at::Tensor& x, const at::Tensor& weight,
                             const at::Tensor& bias, const std::optional<at::Tensor>& given_residual,
                             const BatchNormState& state, Activation activation) {

@@ -1,4 +1,4 @@
-// How each kernel is compared with ATen. ATen works in fp32, on the same values that the kernel gets.
+// The start-up comparison of each CUDA kernel with ATen. ATen computes in fp32, on the kernel's input values.
 #include "checks.hpp"
 
 #include <ATen/ATen.h>
@@ -14,7 +14,7 @@ namespace dtrain::ops::cuda {
 namespace {
 
 constexpr int64_t kMostElements = 1 << 21;
-/// With fewer rows, a statistic could be too small to compare.
+/// The fewest rows to check a kernel on. With fewer, a statistic could be too small to compare.
 constexpr int64_t kLeastRows = 33;
 constexpr double kFloatTolerance = 2e-4;
 
@@ -22,22 +22,23 @@ int64_t rows_to_check(int64_t rows, int64_t width) {
   return std::max(std::min(rows, kMostElements / width), kLeastRows);
 }
 
-/// Allows for several roundings to the coarsest of the types.
+/// Returns a tolerance that allows for several roundings to the least precise of `types`.
 double tolerance_for(std::initializer_list<at::ScalarType> types) {
   if (std::ranges::count(types, at::kBFloat16) > 0) return 3e-2;
   return std::ranges::count(types, at::kHalf) > 0 ? 6e-3 : kFloatTolerance;
 }
 
-/// tf32 has fp16's digits.
+/// Returns the tolerance for a matrix multiply. TF32 counts as fp16, since both have 10 mantissa bits.
 double product_tolerance(const LinearSignature& signature) {
   return tolerance_for(
       {signature.x, signature.product, at::globalContext().allowTF32CuBLAS() ? at::kHalf : at::kFloat});
 }
 
-/// Rounding may put a value near 0 on either side of ReLU's corner, so no gradient is sent there.
+/// Masks out ReLU inputs near 0, where rounding could flip the sign and so change the whole gradient.
 at::Tensor away_from_corner(const at::Tensor& before_relu) { return before_relu.abs() > 0.1; }
 
-/// The weights are scaled by a power of two, which keeps them exact and gives outputs near 1.
+/// Makes a linear layer's inputs. A power of two scales the weights, so they stay exact and outputs are near
+/// 1.
 std::vector<Comparison::Input> linear_inputs(const LinearSignature& s, int64_t rows, double mean_weight,
                                              Comparison& c) {
   const double scale = std::exp2(-std::round(std::log2(static_cast<double>(s.inputs)) / 2));
@@ -62,15 +63,16 @@ void compare_linear(const LinearSignature& s, int64_t rows, Comparison& c) {
        .tolerance = product_tolerance(s)});
 }
 
-/// Takes fewer inputs if the weight would be too large to have several copies of. Their alignment stays.
+/// Shrinks a layer's input width if several copies of its weight would be too large. Keeps the width modulo
+/// 8.
 LinearSignature within_memory(LinearSignature s) {
   constexpr int64_t kMostWeights = 1 << 24;
   s.inputs = std::min(s.inputs, (std::max<int64_t>(kMostWeights / s.outputs / 8, 8) * 8) + (s.inputs % 8));
   return s;
 }
 
-/// The bias's gradient takes one way for few rows and another for many, and a later batch may have either.
-/// This is the second, on a small layer that is aligned and padded as the real one is.
+/// Checks the bias gradient's path for many rows, which a later batch may take even if the trial's did not.
+/// It uses a small layer with the same alignment and padding as the real one.
 void compare_many_rows(LinearSignature s, Comparison& c) {
   s.inputs = std::min(s.inputs, 8 + (s.inputs % 8));
   constexpr int64_t kPaddedLayer = 320;
@@ -91,9 +93,9 @@ void compare(const CrossEntropySignature& signature, int64_t most_rows, Comparis
   const LinearSignature s = within_memory(signature.linear);
   const int64_t rows = rows_to_check(most_rows, std::max(s.inputs, s.outputs));
   compare_many_rows(s, c);
-  // A mean in the weights lets the input's gradient show an error that is spread thinly over many classes.
+  // With weights of nonzero mean, the input's gradient reveals an error that is spread over many classes.
   const std::vector<Comparison::Input> inputs = linear_inputs(s, rows, 0.5, c);
-  // The labels run down from the last class. Some are ignored, and some are the likeliest.
+  // Even rows take labels counted down from the last class, odd rows their top class, and some are ignored.
   const at::Tensor row = at::arange(rows, at::device(c.device()).dtype(at::kLong));
   const at::Tensor likeliest = at::linear(inputs[0].values, inputs[1].values, inputs[2].values).argmax(1);
   const at::Tensor ids = at::where(row.remainder(2) == 0, (-1 - (row * 37)).remainder(s.outputs), likeliest);
@@ -145,7 +147,7 @@ void compare(const DropoutSignature& s, int64_t rows, Comparison& c) {
 }
 
 void compare(const BatchNormSignature& s, int64_t rows, Comparison& c) {
-  // Over many more rows, ATen's own sums could lose more digits than the tolerance allows.
+  // Over many more rows than this, ATen's own rounding error could exceed the tolerance.
   constexpr int64_t kMostRows = 1 << 14;
   const std::vector<int64_t> shape = {rows_to_check(std::min(rows, kMostRows), s.channels), s.channels};
   const at::Tensor x = c.normal(shape).add_(2);
@@ -178,7 +180,7 @@ void compare(const BatchNormSignature& s, int64_t rows, Comparison& c) {
   c.expect_close("a running statistic", ours, theirs, kFloatTolerance);
 }
 
-/// A state in mid-training, with two groups.
+/// Returns a random optimizer state, as in the middle of training, with two parameter groups.
 UpdateState random_state(const UpdateSignature& s, int64_t size, Comparison& c) {
   const at::TensorOptions options = at::device(c.device()).dtype(at::kFloat);
   const int64_t border = size / 2 / cuda_kernels::kGroupFloats * cuda_kernels::kGroupFloats;
@@ -241,7 +243,7 @@ void compare(const UpdateSignature& s, int64_t most, Comparison& c) {
 
 void compare(Reduction reduction, int64_t most, Comparison& c) {
   const int64_t size = std::min(most, kMostElements) + 3;
-  // The values begin at each alignment in turn.
+  // Check both an aligned input, and one that starts one float later.
   for (const int64_t skipped : {0, 1}) {
     const at::Tensor values = c.normal({size}).div_(3).slice(0, skipped);
     const at::Tensor ours = at::ones({}, values.options());

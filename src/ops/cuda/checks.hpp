@@ -5,10 +5,10 @@
 
 namespace dtrain::ops::cuda {
 
-/// Names a signature for the log.
+/// Describes a signature for messages, such as "LayerNorm of width 512 in bf16".
 std::string describe(const Signature& signature);
 
-/// Runs a signature on its kernel and in ATen, with about so many rows, and gives `comparison` their results.
+/// Runs a signature on its CUDA kernel and on ATen, with about `rows` rows, and compares their results.
 void compare_with_aten(const Signature& signature, int64_t rows, Comparison& comparison);
 
 }  // namespace dtrain::ops::cuda

@@ -11,7 +11,7 @@
 namespace dtrain::ops::cuda {
 namespace {
 
-/// A prime, so that no two rows of an input are alike.
+/// Inputs are cut from a repeating pool of random numbers. Its size is prime, so that no two rows are alike.
 constexpr int64_t kPoolSize = 65537;
 
 }  // namespace
@@ -36,8 +36,7 @@ void Comparison::expect_close(const std::string& what, const at::Tensor& got, co
     throw Error("{} is missing, or has the wrong shape", what);
   }
   const at::NoGradGuard no_grad;
-  // The inputs are near 1, so a result that is much smaller has cancelled, and has not lost its rounding
-  // errors.
+  // Inputs are near 1, so a much smaller result comes from cancellation, and keeps their rounding error.
   const at::Tensor sizes = wanted.abs().add_(1e-3);
   const at::Tensor errors = got.to(at::kFloat).sub(wanted).abs_();
   names_.push_back(what);
@@ -60,7 +59,7 @@ void Comparison::expect_same(const Differentiable& operation) {
     }
     ours.push_back(input.values.to(input.type).detach().requires_grad_());
     theirs.push_back(ours.back().to(at::kFloat).detach().requires_grad_());
-    // A parameter's gradient is added to what the arena holds.
+    // Start from a nonzero `grad`, to check that the kernel adds to it rather than overwriting it.
     if (input.type != at::kFloat) continue;
     ours.back().mutable_grad() = at::full_like(input.values, 0x1p-6);
     theirs.back().mutable_grad() = at::full_like(input.values, 0x1p-6);

@@ -17,9 +17,9 @@ class Comparison {
 
   struct Input {
     const char* name;
-    /// It is fp32, or undefined if the operation goes without it.
+    /// The input's values in fp32, or an undefined tensor if the operation runs without this input.
     at::Tensor values;
-    /// The kernel gets it in this type.
+    /// The dtype in which the kernel receives the input.
     at::ScalarType type = at::kFloat;
   };
 
@@ -28,23 +28,23 @@ class Comparison {
     std::vector<const char*> outputs;
     Form kernel;
     Form aten;
-    /// If defined, it multiplies the gradient from above.
+    /// If defined, this mask multiplies the gradient of each output before backward.
     at::Tensor gradient_mask;
     double tolerance = 0;
   };
 
   explicit Comparison(c10::Device device);
 
-  /// Normal values that are exact in bf16, fp16 and tf32. Torch's own generators are left alone.
+  /// Returns normal random values that are exact in bf16, fp16 and TF32, without using Torch's default
+  /// generators.
   at::Tensor normal(at::IntArrayRef shape);
   [[nodiscard]] c10::Device device() const { return pool_.device(); }
 
-  /// The largest error may be `tolerance` of the largest value, and the norm of the errors half that share of
-  /// the norm.
+  /// Requires max |error| ≤ tolerance × max |wanted|, and norm(error) ≤ tolerance / 2 × norm(wanted).
   void expect_close(const std::string& what, const at::Tensor& got, const at::Tensor& wanted,
                     double tolerance);
   void expect_equal(const std::string& what, const at::Tensor& got, const at::Tensor& wanted);
-  /// Compares the outputs, and what backward adds to each input's gradient.
+  /// Compares the kernel's outputs with ATen's, and also what backward adds to each input's gradient.
   void expect_same(const Differentiable& operation);
 
   /// Waits for the device, and describes the first difference since the last call.
@@ -54,7 +54,7 @@ class Comparison {
   at::Tensor pool_;
   int64_t offset_ = 0;
   std::vector<std::string> names_;
-  /// Each error as a multiple of what is allowed.
+  /// Each comparison's error divided by its tolerance, so that a value above 1 is a failure.
   Tensors errors_;
 };
 

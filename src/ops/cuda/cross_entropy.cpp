@@ -45,7 +45,7 @@ struct LinearCrossEntropy : torch::autograd::Function<LinearCrossEntropy> {
     arguments.upstream = floats(from_above[0]);
     launch("dtrain::cross_entropy_backward", {.reads = {ids, log_sums, from_above[0]}, .writes = {logits}},
            launchers().cross_entropy_backward, arguments);
-    // The logits are gone, so autograd must refuse a second backward pass.
+    // The kernel has overwritten the logits with their gradient, so autograd must refuse a second backward.
     torch::autograd::impl::bump_version(logits);
     Tensors gradients = product_backward(context, saved, logits, {});
     gradients.resize(5);

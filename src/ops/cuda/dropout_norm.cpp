@@ -14,7 +14,7 @@ cuda_kernels::Shape rows_of(const at::Tensor& x) {
   return {.rows = x.numel() / x.size(-1), .width = x.size(-1)};
 }
 
-/// `x` may be undefined, so the shape is that of `like`.
+/// Builds the kernel's dropout arguments. The shape comes from `like`, because `x` may be undefined.
 cuda_kernels::Branch branch_of(const DropoutOptions& options, const at::Tensor& x, const at::Tensor& like) {
   const DropoutSignature& signature = options.signature;
   const at::Tensor& key = options.mask.key;
@@ -31,7 +31,7 @@ at::Tensor new_like(const at::Tensor& like, at::ScalarType type) {
   return type == kAbsent ? at::Tensor() : at::empty(like.sizes(), like.options().dtype(type));
 }
 
-/// Its outputs are the sum, unless that is x itself, and then the LayerNorm, if it has one.
+/// Returns residual + dropout(x), unless that is just x, followed by its LayerNorm if the signature has one.
 struct DropoutNorm : torch::autograd::Function<DropoutNorm> {
   static Tensors forward(Context* context, const at::Tensor& x,
                          const std::optional<at::Tensor>& given_residual,
@@ -109,7 +109,7 @@ struct DropoutNorm : torch::autograd::Function<DropoutNorm> {
   }
 };
 
-/// The signature without a LayerNorm, or nothing if the arguments do not suit the kernel.
+/// Returns the signature of dropout with no LayerNorm, or nothing if the kernel cannot take the arguments.
 std::optional<DropoutSignature> dropout_signature(const at::Tensor& x, const at::Tensor& residual,
                                                   const DropoutMask& mask, const BeforeDropout& first) {
   if (!trains_on_kernels(x) || x.dim() < 2) return std::nullopt;
@@ -142,7 +142,7 @@ Normalized unchecked::dropout_norm(const DropoutSignature& signature, const at::
 
 std::optional<at::Tensor> dropout(const at::Tensor& x, const at::Tensor& residual, const DropoutMask& mask,
                                   const BeforeDropout& first) {
-  // ATen needs one kernel for a plain sum, and keeps an image's channels last through an activation.
+  // Without dropout, prefer ATen for a plain addition (one kernel too), and to keep an image channels-last.
   if (mask.rate == 0 && (first.activation == Activation::none || !x.is_contiguous())) return std::nullopt;
   const std::optional<DropoutSignature> signature = dropout_signature(x, residual, mask, first);
   if (!signature || !KernelState::get().allows(*signature, x.numel() / signature->width)) return std::nullopt;
@@ -154,7 +154,7 @@ std::optional<Normalized> dropout_layer_norm(const at::Tensor& x, const at::Tens
   std::optional<DropoutSignature> signature = dropout_signature(x, residual, mask, {});
   if (!signature) return std::nullopt;
   const int64_t width = x.size(-1);
-  // The gradient of a very short row is mostly rounding error, which the check could not tell from a fault.
+  // A very short row's gradient is mostly rounding error, which the start-up check would take for a bug.
   if (width < 8 || !cuda_kernels::layer_norm_fits(width) || !are_floats(norm.weight, width, x) ||
       !are_floats(norm.bias, width, x)) {
     return std::nullopt;

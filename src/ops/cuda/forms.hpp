@@ -10,8 +10,8 @@
 /// can capture them.
 namespace dtrain::ops::cuda {
 
-// Each of these gives nothing, or false, if its arguments do not suit the kernel or its signature is not
-// allowed.
+// Each function returns nothing, or false, if its kernel cannot take the arguments or is not enabled for
+// them.
 
 std::optional<at::Tensor> linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                                  Activation activation);
@@ -28,18 +28,18 @@ std::optional<UpdateOutcome> update(const UpdateRule& rule, const UpdateState& s
 bool add_squares(const at::Tensor& flat, const at::Tensor& sum);
 bool add_fixed_point(const at::Tensor& values, int64_t bits, const at::Tensor& total, const at::Tensor& peak);
 
-/// Gives the next check an update's signature, and uploads its table of groups. The table is undefined if the
-/// kernel does not suit the update.
+/// Registers an optimizer step for the next kernel check, and returns its table of parameter groups on the
+/// GPU. The table is undefined if the kernel cannot do this step.
 at::Tensor prepare_update(const UpdateRule& rule, const UpdateState& state);
 
-/// The same operations with no questions asked, which is how the check runs them.
+/// Runs the kernels without asking whether they are enabled, which is how the start-up check calls them.
 namespace unchecked {
 
 at::Tensor linear(const LinearSignature& signature, const at::Tensor& x, const at::Tensor& weight,
                   const at::Tensor& bias);
 at::Tensor linear_cross_entropy(const LinearSignature& signature, const at::Tensor& x,
                                 const at::Tensor& weight, const at::Tensor& bias, const Labels& labels);
-/// `normalized` is undefined if the signature has no LayerNorm.
+/// The result's `normalized` is undefined if the signature has no LayerNorm.
 Normalized dropout_norm(const DropoutSignature& signature, const at::Tensor& x, const at::Tensor& residual,
                         const DropoutMask& mask, const LayerNormParameters& norm);
 at::Tensor batch_norm(const at::Tensor& x, const BatchNormState& state, Activation activation,

@@ -12,7 +12,7 @@ struct Linear : torch::autograd::Function<Linear> {
     Tensors saved;
     const at::Tensor y = product_forward(signature, padded_outputs(signature.outputs), x, weight,
                                          bias.value_or(at::Tensor()), saved);
-    // cuBLAS could apply the ReLU, but does not promise to keep a NaN.
+    // ReLU runs as a kernel of its own, because cuBLAS's fused ReLU does not promise to keep a NaN.
     saved.push_back(signature.relu ? y.relu_() : at::Tensor());
     context->save_for_backward(saved);
     return y;

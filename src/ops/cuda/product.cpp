@@ -5,8 +5,7 @@
 namespace dtrain::ops::cuda {
 namespace {
 
-/// Whether this LibTorch adds a product of 16-bit matrices to an fp32 one. Some releases refuse the mixed
-/// types.
+/// Whether this LibTorch's addmm can add a 16-bit matrix multiply to an fp32 matrix. Some releases refuse.
 bool adds_mixed_products(const at::Tensor& like) {
   static const bool adds = [&] {
     const at::Tensor factor = at::zeros({8, 8}, like.options());
@@ -25,7 +24,7 @@ void add_product(at::Tensor sum, const at::Tensor& left, const at::Tensor& right
   if (left.scalar_type() == at::kFloat) {
     sum.addmm_(left, right);
   } else if (sum.size(0) > 1 && sum.size(1) > 1 && adds_mixed_products(left)) {
-    // LibTorch could take a single row or column for a bias, which must have the factors' type.
+    // `sum` must have several rows and columns, or LibTorch could take it for a bias, which must be 16-bit.
     at::addmm_out(sum, sum, left, right, at::kFloat);
   } else {
     sum.add_(at::mm(left, right));
@@ -33,8 +32,8 @@ void add_product(at::Tensor sum, const at::Tensor& left, const at::Tensor& right
 }
 
 void add_weight_gradient(const at::Tensor& memory, const at::Tensor& grad, const at::Tensor& x) {
-  // The arena has no padding. So a large layer's last few outputs get a product of their own, and the rest
-  // keep a size that suits the tensor cores.
+  // The gradient buffer has no padding. So a large layer's last few outputs get their own matrix multiply,
+  // and the rest keep a size that suits the tensor cores.
   constexpr int64_t kLargeLayer = 512;
   const int64_t outputs = memory.size(0);
   const int64_t rest = outputs > kLargeLayer && outputs % 8 != 0 ? outputs % cuda_kernels::kClassMultiple : 0;
@@ -60,7 +59,8 @@ std::pair<at::Tensor, at::Tensor> cast_parameters(const at::Tensor& given_weight
   return {cast_weight, cast_bias};
 }
 
-/// Returns the gradient before the ReLU, if there is one. `memory` may be undefined.
+/// Adds the bias's gradient to `memory`, if that is defined. Returns `grad`, masked by the ReLU if there is
+/// one.
 at::Tensor add_bias_gradient(const at::Tensor& memory, const at::Tensor& grad,
                              const at::Tensor& relu_output) {
   if (!memory.defined() && !relu_output.defined()) return grad;

@@ -11,7 +11,8 @@
 #include "dtrain/ops/activation.hpp"
 #include "dtrain/ops/update.hpp"
 
-/// A signature is all that sets one use of a kernel apart from another, except its number of rows.
+/// A signature describes one use of a CUDA kernel: its widths, dtypes and options, but not its number of
+/// rows.
 namespace dtrain::ops::cuda {
 
 constexpr at::ScalarType kAbsent = at::ScalarType::Undefined;
@@ -35,7 +36,7 @@ struct CrossEntropySignature {
 };
 
 struct DropoutSignature {
-  /// Without a LayerNorm it is 8 or 1, since it matters only whether the width is a multiple of 8.
+  /// The row width. Without a LayerNorm it is just 8 or 1, for a width that is or is not a multiple of 8.
   int64_t width;
   at::ScalarType x;
   at::ScalarType residual;
@@ -44,7 +45,7 @@ struct DropoutSignature {
   double rate;
   double factor;
 
-  /// Whether the sum differs from x.
+  /// Whether residual + dropout(x) differs from x, so that the kernel has to write it.
   [[nodiscard]] bool sums() const {
     return rate > 0 || residual != kAbsent || activation != Activation::none || factor != 1;
   }
@@ -77,25 +78,25 @@ enum class Reduction : uint8_t { squares, fixed_point };
 using Signature = std::variant<LinearSignature, CrossEntropySignature, DropoutSignature, BatchNormSignature,
                                UpdateSignature, Reduction>;
 
-/// Which signatures run on the kernels. Only the thread that trains uses it.
+/// Tracks which signatures may run on the CUDA kernels. Only the training thread uses it.
 struct KernelState {
   enum class Mode : uint8_t { off, trial, checked };
 
   static KernelState& get();
 
-  /// Whether a differentiable operation is to run on its kernel. A trial notes it, and always does.
+  /// Whether a differentiable operation runs on its kernel. In a trial it always does, and is recorded.
   bool allows(const Signature& signature, int64_t rows);
-  /// The others write to what outlasts a trial, so they wait for the check even there.
+  /// The optimizer step and the reductions change lasting state, so they use this test even in a trial.
   [[nodiscard]] bool has_checked(const Signature& signature) const {
     return mode == Mode::checked && noted.contains(signature);
   }
 
   Mode mode = Mode::off;
-  /// Each has its most rows.
+  /// The recorded signatures, each with the largest number of rows that it was used with.
   std::map<Signature, int64_t> noted;
-  /// The next check covers these too, since a trial need not run the update.
+  /// The optimizer steps and their sizes. The next check covers them too, since a trial need not run them.
   std::map<Signature, int64_t> updates;
-  /// The first launch that failed in the trial.
+  /// The error message of the first kernel launch that failed in the trial.
   std::optional<std::string> failure;
   std::map<std::string_view, int64_t> launches;
 };

@@ -82,7 +82,7 @@ void launch_closure(std::string_view name, const device::gpu::KernelMemory& memo
       }
     });
   } catch (const LaunchError& error) {
-    // A trial's results are thrown away, so it goes on, and the check then turns the kernels off.
+    // A trial's results are discarded, so let it continue. The check then turns the kernels off.
     if (state.mode != KernelState::Mode::trial) throw;
     if (!state.failure) state.failure = error.what();
   }

@@ -13,29 +13,27 @@ using Tensors = torch::autograd::variable_list;
 
 inline const cuda_kernels::Kernels& launchers() { return *cuda_kernels::linked(); }
 
-/// Whether `x` is on a GPU in a type that the kernels take, and this is training with the kernels on.
+/// Whether the kernels are enabled, gradients are on, and `x` is on a GPU in a dtype that the kernels take.
 bool trains_on_kernels(const at::Tensor& x);
-/// Whether these are `size` contiguous fp32 numbers on the device of `like`.
+/// Whether `numbers` is a contiguous fp32 tensor of `size` elements on the device of `like`.
 bool are_floats(const at::Tensor& numbers, int64_t size, const at::Tensor& like);
 
 bool is_aligned(const at::Tensor& x);
-/// Gives `x` as the kernels need it, which is a copy only if it has gaps or is not aligned. It may be
-/// undefined.
+/// Returns `x` contiguous and aligned, copying it only if necessary. An undefined `x` stays undefined.
 at::Tensor dense(const at::Tensor& x, at::MemoryFormat format = at::MemoryFormat::Contiguous);
 at::Tensor new_floats(int64_t size, const at::Tensor& like);
-/// Autocast's type for the products on a device, if it is on.
 std::optional<at::ScalarType> autocast_type(c10::Device device);
 
 cuda_kernels::Values values_of(const at::Tensor& x);
 inline float* floats(const at::Tensor& x) { return x.defined() ? x.data_ptr<float>() : nullptr; }
-/// An autograd function takes an input that may be absent in this form.
+/// Wraps a tensor that may be undefined, since an autograd function needs an optional for an absent input.
 inline std::optional<at::Tensor> if_defined(const at::Tensor& x) {
   return x.defined() ? std::optional(x) : std::nullopt;
 }
 
-/// Where backward adds a parameter's gradient: to the arena if it may, or else to zeros that it returns.
+/// The `memory` that backward adds a parameter's gradient to: its `grad`, or else zeros that are `returned`.
 struct ParameterGradient {
-  /// Both tensors are undefined if the parameter is, or needs no gradient.
+  /// Both members stay undefined if the parameter is undefined or needs no gradient.
   explicit ParameterGradient(const at::Tensor& parameter);
 
   at::Tensor memory;
@@ -58,7 +56,7 @@ struct Kept : torch::CustomClassHolder {
   T value;
 };
 
-/// Keeps a function's options for its backward.
+/// Saves an autograd function's options for its backward pass, which reads them with `kept`.
 template <class T>
 void keep(Context* context, T value) {
   context->saved_data["kept"] = c10::IValue::make_capsule(c10::make_intrusive<Kept<T>>(std::move(value)));

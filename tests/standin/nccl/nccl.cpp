@@ -1,5 +1,6 @@
-// A STAND-IN for NCCL's calls, over MPI. It is as awkward as NCCL's documentation allows: every call stays in
-// progress until all ranks have made it, and for a few queries at least. A call against the rules throws.
+// A STAND-IN for NCCL, over MPI. It is as awkward as NCCL's documentation allows: every call stays in
+// progress until all ranks have made it, and for a few queries at least. A call that breaks NCCL's rules
+// throws.
 #include "nccl.h"
 
 #include <ATen/ATen.h>
@@ -23,13 +24,14 @@ using dtrain::standin::strikes;
 using dtrain::standin::Timeline;
 using dtrain::standin::variable;
 
-/// Never freed, so that a use after its end is caught, and MPI may still write to it.
+/// A fake communicator. It is never freed, so that use after its end is caught, and MPI may still write to
+/// it.
 struct StandinComm {
   int rank = 0;
   int size = 0;
   MPI_Comm channel = MPI_COMM_NULL;
   MPI_Request request = MPI_REQUEST_NULL;
-  /// What is left of the call in progress. Each stage runs once the request before it has ended.
+  /// The remaining stages of the call in progress. Each runs once the MPI request before it has completed.
   std::deque<std::function<void()>> stages;
   int queries = 0;
   ncclResult_t error = ncclSuccess;
@@ -37,12 +39,12 @@ struct StandinComm {
   bool told_of_error = false;
   bool ended = false;
   bool frozen = false;
-  /// It runs from the sum that is to report its failure late.
+  /// For the fault sum_fails_late: the time since the all-reduce that is going to report a failure.
   std::optional<dtrain::Stopwatch> failing;
   at::Tensor mine;
-  /// A row from each rank.
+  /// The result of the last all-gather, with one row from each rank.
   at::Tensor gathered;
-  /// Its connections, which NCCL logs at the first sum.
+  /// The connection to describe in the log, which NCCL does at the first all-reduce.
   std::string route;
 
   void gather(const at::Tensor& values) {
@@ -60,7 +62,7 @@ namespace {
 constexpr int kLeastQueries = 3;
 constexpr std::array<char, 128> kId = {"an id that the stand-in made"};
 const char* last_error = "";
-/// In these seconds the host has gone on to the next step.
+/// A late failure is reported after this many seconds, by when the host has gone on to the next step.
 constexpr double kLateFailure = 1.5;
 constexpr std::chrono::seconds kSlowWork{7};
 bool variable_came_late = false;
@@ -101,7 +103,7 @@ at::ScalarType type_of(ncclDataType_t type) {
   return kTypes.at(type);
 }
 
-/// The compute stream's work so far takes long, and then ends.
+/// Makes the work that is queued on the compute stream take kSlowWork to finish.
 void slow_down_compute() {
   const int stream = dtrain::standin::current_stream();
   Timeline::get().launch(stream, "slow work");
@@ -114,7 +116,7 @@ void slow_down_compute() {
 
 }  // namespace
 
-// This stands before the C library's, to catch a variable for NCCL that is set after MPI has begun threads.
+// Overrides the C library's setenv, to catch an NCCL variable that is set after MPI has started threads.
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): the library's names are reserved.
 extern "C" int setenv(const char* name, const char* value, int overwrite) noexcept {
   if (std::string_view(name).starts_with("NCCL_")) {
@@ -142,7 +144,7 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   return ncclSuccess;
 }
 
-// Faults: init_fails and init_hangs.
+// The faults init_fails and init_hangs fire in this call.
 ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int ranks, ncclUniqueId id, int rank,
                                     ncclConfig_t* config) {
   require(id.internal == kId, "the id is not the one that was made");
@@ -182,9 +184,9 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
   return ncclSuccess;
 }
 
-// Faults: sum_refused, at once; sum_stays_in_progress; sum_hangs, on the stream; sum_fails, which also
-// reports an asynchronous error; sum_fails_late, which reports it after a while; sum_is_wrong; and
-// gpu_is_slow, for the work after this sum.
+// The faults of an all-reduce: sum_refused fails at once; sum_stays_in_progress never reaches the stream;
+// sum_hangs blocks the stream; sum_fails also reports an asynchronous error, and sum_fails_late does so after
+// a while; sum_is_wrong corrupts the result; gpu_is_slow delays the compute work that follows.
 ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataType_t type,
                            ncclRedOp_t /*operation*/, ncclComm_t comm, cudaStream_t stream) {
   require_ready(comm);
@@ -240,7 +242,7 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
   return ncclSuccess;
 }
 
-// It hangs if STANDIN_ABORT_HANGS is set.
+// The abort hangs for ever if STANDIN_ABORT_HANGS is set.
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
   const bool proper = !comm->ended && comm->gpu == dtrain::standin::selected_gpu_id();
   note("nccl", proper ? "abort" : "abort after the end, or on another GPU");

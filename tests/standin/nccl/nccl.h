@@ -1,7 +1,7 @@
 #pragma once
 
-// A STAND-IN for the few NCCL calls that dtrain makes, so that the back end's own source runs with no GPU.
-// The CUDA build compiles that source against the real header.
+// A STAND-IN for the few NCCL calls that dtrain makes, so that src/comm/nccl/nccl.cpp runs with no GPU. The
+// CUDA build compiles that file against the real header.
 
 #include <array>
 #include <cstddef>

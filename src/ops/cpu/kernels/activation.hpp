@@ -14,7 +14,7 @@ static inline Vector activated(Activation activation, Vector x) {
   return activation == Activation::relu ? relu(x) : x;
 }
 
-/// The gradient before the activation of `x`, from the one after it.
+/// Returns the gradient of an activation's input `x`, given `grad`, the gradient of its output.
 static inline Vector before_activation(Activation activation, Vector x, Vector grad) {
   if (activation == Activation::none) return grad;
   if (activation == Activation::relu) return x <= 0 ? Vector{} : grad;

@@ -1,11 +1,11 @@
-// Attention over short sequences, whose whole matrix of weights fits in cache.
+// Attention over short sequences, whose whole matrix of attention weights fits in cache.
 #pragma once
 
 #include "multiply.hpp"
 
 namespace dtrain::ops::cpu::kernels {
 
-/// out[queries, padded_keys] = a[queries, size] × the transpose of b[keys, size].
+/// Computes out[queries, padded_keys] = a[queries, size] × transpose(b[keys, size]).
 static inline void against_keys(const Head& h, const float* a, int64_t a_row, const float* b, float* out) {
   transpose_strided({.count = h.real_keys, .width = h.size}, b, h.kv_row, h.scratch, h.padded_keys);
   multiply_band({.m = h.queries,
@@ -20,7 +20,7 @@ static inline void against_keys(const Head& h, const float* a, int64_t a_row, co
                  .c_row = h.padded_keys});
 }
 
-/// out[queries, size] = weights[queries, keys] × b[keys, size].
+/// Computes out[queries, size] = weights[queries, keys] × b[keys, size].
 static inline void over_keys(const Head& h, const float* weights, const float* b, float* out,
                              int64_t out_row) {
   multiply_band({.m = h.queries,
@@ -35,7 +35,7 @@ static inline void over_keys(const Head& h, const float* weights, const float* b
                  .c_row = out_row});
 }
 
-/// out[keys, size] = the transpose of weights[queries, keys] × b[queries, size].
+/// Computes out[keys, size] = transpose(weights[queries, keys]) × b[queries, size].
 static inline void over_queries(const Head& h, const float* weights, const float* b, int64_t b_row,
                                 float* out) {
   multiply_band({.m = h.keys,

@@ -1,14 +1,14 @@
-// BatchNorm with its activation, in two passes over memory each way.
+// BatchNorm fused with its activation. Forward and backward each make two passes over memory.
 #pragma once
 
 #include "activation.hpp"
 
 namespace dtrain::ops::cpu::kernels {
 
-/// So many rows are summed in registers. The prefetcher follows them all at once.
+/// The number of rows that are summed in registers. The CPU's prefetcher can follow this many at once.
 constexpr int64_t kSummedRows = 16;
 
-/// Each block is taken about the mean of those before it, so one pass loses little to rounding.
+/// Centres each block of rows on the mean of the rows before it, so that one pass has little rounding error.
 static void column_moments(Rows rows, const float* x, float* moments) {
   float* deviations = moments + rows.width;
   for (int64_t c = 0; c < rows.width; c += kFloats) {

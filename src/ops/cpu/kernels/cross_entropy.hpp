@@ -11,7 +11,7 @@ static inline void fill(float* row, int64_t begin, int64_t end, float value) {
 static float cross_entropy(const Logits& logits, int64_t label, float* row) {
   const int64_t classes = logits.classes;
   const int64_t width = logits.width;
-  // The padding copies a real logit, which leaves the peak as it is.
+  // Fill the padding with a copy of a real logit, so that it cannot change the row's maximum.
   fill(row, classes, width, row[0]);
   Vector peak = load(row);
   Vector all{};

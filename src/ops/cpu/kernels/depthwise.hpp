@@ -4,7 +4,7 @@
 
 namespace dtrain::ops::cpu::kernels {
 
-/// Frames that are summed side by side, so that no sum waits on the one before.
+/// The number of output frames that are summed at once, so that no addition waits for the one before.
 constexpr int64_t kFrames = 8;
 
 static void depthwise(const Taps& t, const float* weights, const float* bias, float* y) {

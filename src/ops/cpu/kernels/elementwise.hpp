@@ -6,7 +6,7 @@ namespace dtrain::ops::cpu::kernels {
 
 static void sum_rows(Rows rows, const float* in, float* out) {
   for (int64_t j = 0; j < rows.width; j += kFloats) store(out + j, Vector{});
-  // A block of rows is summed in registers, which is both faster and more exact.
+  // Summing a block of rows in registers first is faster, and has less rounding error.
   constexpr int64_t kBlock = 16;
   for (int64_t first = 0; first < rows.count; first += kBlock) {
     const int64_t end = least(first + kBlock, rows.count);
@@ -22,7 +22,7 @@ static void add(int64_t size, const float* x, float* __restrict sum) {
   for (int64_t i = 0; i < size; ++i) sum[i] += x[i];
 }
 
-/// Two rounds of multiply and shift, with half of the key before each.
+/// Returns an element's dropout factor. Its hash is two rounds of shift and multiply, each with half the key.
 static inline float mask_at(const Mask& mask, uint32_t index) {
   uint32_t x = index + static_cast<uint32_t>(mask.key);
   x = (x ^ (x >> 16)) * 0x7feb352dU;
@@ -33,7 +33,7 @@ static inline float mask_at(const Mask& mask, uint32_t index) {
 
 static void dropout(Mask mask, int64_t begin, int64_t end, const float* x, const float* residual,
                     float* out) {
-  // A 32-bit counter beside the 64-bit one lets the loop fill whole vectors.
+  // A separate 32-bit index lets the compiler vectorise the hash at the full vector width.
   auto index = static_cast<uint32_t>(begin);
   if (residual == nullptr) {
     for (int64_t i = begin; i < end; ++i) out[i] = x[i] * mask_at(mask, index++);

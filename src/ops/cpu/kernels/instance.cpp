@@ -1,4 +1,4 @@
-// One set of kernels, for the instruction set that the compiler's flags name.
+// This file is compiled once for each instruction set, and defines that set's table of kernels.
 //
 // Nothing here may use an inline function or a function template from another header, the standard library's
 // included: the linker keeps one copy of each, and might keep one with instructions that a CPU lacks.

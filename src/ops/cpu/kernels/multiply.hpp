@@ -1,27 +1,27 @@
-// Matrix products that never pack `a`, which is where a BLAS spends its time at these sizes. Large ones fetch
-// what the next tiles need while the present one is worked on.
+// Matrix multiplies that never pack (copy) `a`, which is where a BLAS spends its time at these sizes. Large
+// ones prefetch the next tiles' data while they compute the present tile.
 #pragma once
 
 #include "vector.hpp"
 
 namespace dtrain::ops::cpu::kernels {
 
-/// A tile of `c` is held in registers: 32 of them with AVX-512, else 16.
+/// A tile of `c` must fit the vector registers, of which AVX-512 has 32 and the other instruction sets 16.
 constexpr int kTileRows = 6;
 constexpr int kTileVectors = kFloats == 16 ? 4 : 2;
-/// The rows of `b` that one pass over `c` uses: 32 KB of it at most, for the first-level cache.
+/// The rows of `b` that one pass over `c` uses. A tile's part of them is at most 32 KB, to fit the L1 cache.
 constexpr int64_t kDepth = 128;
-/// The rows of `a` that all columns use before the next are touched, for the second-level cache.
+/// The rows of `a` that are multiplied by all columns of `b` before moving on, so that they stay in L2.
 constexpr int64_t kBand = 252;
-/// Matrices with more floats than this are not expected in the second-level cache.
+/// A matrix with more floats than this is assumed not to be in the L2 cache, and is prefetched.
 constexpr int64_t kCached = 1 << 16;
 constexpr int64_t kLine = 16;
-/// So many rows of `a` pay for a dense copy of their part of `b`.
+/// With at least this many rows of `a`, making a contiguous copy of a tile's part of `b` pays off.
 constexpr int64_t kWorthPacking = 72;
 
 struct Tile {
   int64_t row, column, first_k, end_k;
-  /// Its part of `b`, or a copy.
+  /// The tile's part of the matrix `b`, or a contiguous copy of that part.
   const float* b;
   int64_t b_row;
 };
@@ -67,7 +67,7 @@ static inline void fetch(const float* from, int64_t stride, int64_t rows, int64_
   }
 }
 
-/// Asks for this tile's share of the part of `b` that the next columns, or else the next depths, will use.
+/// Prefetches this tile's share of the part of `b` that the next columns, or else the next range of k, need.
 static inline void fetch_b(const Product& p, const Tile& tile, int64_t rows, int64_t columns) {
   const bool wraps = tile.column + columns >= p.n;
   const int64_t column = wraps ? 0 : tile.column + columns;
@@ -78,7 +78,7 @@ static inline void fetch_b(const Product& p, const Tile& tile, int64_t rows, int
   if (k < end) fetch(p.b + (k * p.b_row) + column, p.b_row, end - k, least(columns, p.n - column));
 }
 
-/// All rows from `tile.row` on, in tiles of kRows and then in lower ones.
+/// Multiplies all rows from `tile.row` on, in tiles of kRows rows, and the remainder in smaller tiles.
 template <int kRows, int kVectors>
 static inline void multiply_rows(const Product& p, Tile& tile) {
   for (; tile.row + kRows <= p.m; tile.row += kRows) {
@@ -91,16 +91,16 @@ static inline void multiply_rows(const Product& p, Tile& tile) {
   if constexpr (kRows > 1) multiply_rows<kRows - 1, kVectors>(p, tile);
 }
 
-/// All columns from `tile.column` on, likewise.
+/// Multiplies all columns from `tile.column` on, kVectors vectors at a time, and the rest in narrower tiles.
 template <int kVectors>
 static inline void multiply_columns(const Product& p, Tile& tile) {
-  // A narrow tile needs more rows, for enough sums that do not wait on each other.
+  // A narrow tile needs more rows, to have enough independent sums to keep the CPU's pipeline full.
   constexpr int kRows = kVectors == 1 ? 2 * kTileRows : kTileRows;
   for (; tile.column + (kVectors * kFloats) <= p.n; tile.column += kVectors * kFloats) {
     tile.b = p.b + (tile.first_k * p.b_row) + tile.column;
     tile.b_row = p.b_row;
     Vector packed[kDepth][kVectors];
-    // Rows that lie far apart crowd into a few sets of the first-level cache.
+    // Copy this part of `b`, because rows that lie far apart compete for a few sets of the L1 cache.
     if (p.m >= kWorthPacking && p.b_row > kVectors * kFloats) {
       for (int64_t k = 0; k < tile.end_k - tile.first_k; ++k) {
         for (int j = 0; j < kVectors; ++j) packed[k][j] = load(tile.b + (k * p.b_row) + (j * kFloats));
@@ -131,14 +131,13 @@ static void multiply(const Product& p) {
   }
 }
 
-/// Transposes a square of kFloats rows, of which those from `rows` on are taken as zeros.
+/// Transposes a kFloats × kFloats square. Input rows at index `rows` and beyond are taken as zeros.
 static inline void transpose_square(const float* in, int64_t in_row, int64_t rows, float* out,
                                     int64_t out_row) {
   Vector square[kFloats];
 #pragma GCC unroll 16
   for (int i = 0; i < kFloats; ++i) square[i] = i < rows ? load(in + (i * in_row)) : Vector{};
-  // Each round rotates the bits of an element's index by one, until the row's and the column's have changed
-  // places.
+  // Each round rotates the bits of an element's index by one, until its row and column bits have swapped.
 #pragma GCC unroll 4
   for (int round = 1; round < kFloats; round *= 2) {
     Vector next[kFloats];
@@ -154,7 +153,7 @@ static inline void transpose_square(const float* in, int64_t in_row, int64_t row
   for (int i = 0; i < kFloats; ++i) store(out + (i * out_row), square[i]);
 }
 
-/// Each row of `out` is filled up to `out_row` with zeros.
+/// Transposes a matrix with strided rows, and pads each row of `out` with zeros up to `out_row`.
 static inline void transpose_strided(Rows rows, const float* in, int64_t in_row, float* out,
                                      int64_t out_row) {
   for (int64_t i = 0; i < out_row; i += kFloats) {

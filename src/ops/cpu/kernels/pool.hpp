@@ -1,18 +1,18 @@
-// BatchNorm, ReLU and a 2×2 max-pool in one pass. Nothing in between is stored: backward works out
-// again which element won each window.
+// BatchNorm, ReLU and a 2×2 max-pool in one pass. No intermediate result is stored: backward recomputes which
+// element was the largest in each window.
 #pragma once
 
 #include "vector.hpp"
 
 namespace dtrain::ops::cpu::kernels {
 
-/// Four elements of x, for one vector of channels, and the largest after scale and shift.
+/// A 2×2 pooling window for one vector of channels. `best` is its largest element after BatchNorm.
 struct Window {
   int64_t at[4];
   int64_t out_at;
   int64_t channel;
   Vector best;
-  /// The first of the four that has it.
+  /// The index, from 0 to 3, of the first element that equals `best`.
   Integers winner;
   Vector winner_x;
 };
@@ -65,7 +65,7 @@ static void pool_backward(const Image& image, const float* grad, const float* sl
   const auto through_moments = [=](int64_t at, int64_t c) {
     return (load(x + at) * load(slope + c)) + load(offset + c);
   };
-  // An odd last row or column is in no window, but still had its part in the mean and the variance.
+  // An odd last row or column is in no window, but still gets a gradient through the mean and the variance.
   if (image.height % 2 != 0 || image.width % 2 != 0) {
     for (int64_t at = 0; at < image.height * image.width * image.channels; at += kFloats) {
       store(dx + at, through_moments(at, at % image.channels));

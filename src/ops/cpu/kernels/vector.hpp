@@ -25,11 +25,11 @@ static inline void store(float* to, Vector value) { __builtin_memcpy(to, &value,
 
 static inline Vector splat(float value) { return value - Vector{}; }
 
-/// Keeps a NaN in either, so that a diverged step is seen.
+/// The elementwise maximum. It keeps a NaN from either side, so that a diverged step is detected.
 static inline Vector larger(Vector a, Vector b) { return ((b > a) | (b != b)) ? b : a; }
 static inline Vector relu(Vector x) { return x < 0 ? Vector{} : x; }
 
-/// 0, 1, 2, ...
+/// Returns the vector 0, 1, 2, ...
 static inline Integers indices() {
   Integers values{};
   for (int i = 0; i < kFloats; ++i) values[i] = i;
@@ -38,19 +38,19 @@ static inline Integers indices() {
 
 using Places = std::make_integer_sequence<int, kFloats>;
 
-/// Each element from the place whose index differs in the bit `kDistance`.
+/// Swaps each element with the one whose index is its own XOR `kDistance`.
 template <int kDistance, int... kPlace>
 static inline Vector swapped(Vector x, std::integer_sequence<int, kPlace...> /*places*/) {
   return __builtin_shufflevector(x, x, (kPlace ^ kDistance)...);
 }
 
-/// Elements of `a` and `b` by turns, from place `kFrom` of each on.
+/// Interleaves the elements of `a` and `b`, starting at index `kFrom` of each.
 template <int kFrom, int... kPlace>
 static inline Vector zipped(Vector a, Vector b, std::integer_sequence<int, kPlace...> /*places*/) {
   return __builtin_shufflevector(a, b, (kFrom + (kPlace / 2) + (kPlace % 2 * kFloats))...);
 }
 
-/// The sum of the elements, in every element.
+/// Returns a vector in which every element is the sum of the elements of `x`.
 template <int kDistance = kFloats / 2>
 static inline Vector total(Vector x) {
   if constexpr (kDistance == 0) {
@@ -70,7 +70,7 @@ static inline Vector largest(Vector x) {
   }
 }
 
-/// e^x for x ≤ 0, as 2^n × e^r with |r| ≤ ln 2 / 2 and e^r by its Taylor series. Below −80 it is 0.
+/// Returns e^x for x ≤ 0, as 2^n × e^r with |r| ≤ ln 2 / 2 and a Taylor series for e^r. Below −80, returns 0.
 static inline Vector exp_of_negative(Vector x) {
   constexpr float kRounder = 0x1.8p23F;
   constexpr float kLn2High = 0.693359375F;
@@ -81,7 +81,7 @@ static inline Vector exp_of_negative(Vector x) {
   Vector series = splat(1.0F / 5040);
   constexpr float kCoefficients[] = {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1, 1};
   for (const float coefficient : kCoefficients) series = (series * r) + coefficient;
-  // The low bits of `shifted` hold n, which moves from there into a float's exponent.
+  // The low bits of `shifted` hold n. Moving them into a float's exponent gives 2^n.
   const auto power = __builtin_bit_cast(Vector, ((__builtin_bit_cast(Integers, shifted) + 127) & 0xff) << 23);
   return x < -80.0F ? Vector{} : series * power;
 }

@@ -1,5 +1,5 @@
-// The transforms of Winograd's F(4×4, 3×3) (Lavin and Gray 2016), which takes 36 products for a tile where
-// a direct convolution takes 144. It interpolates at 0, ±1/√2, ±√2 and ∞, which round less than ±1 and ±2.
+// The transforms of Winograd's F(4×4, 3×3) convolution (Lavin and Gray 2016): 36 multiplications for a tile
+// instead of 144. Its points are 0, ±1/√2, ±√2 and ∞, which give less rounding error than ±1 and ±2.
 #pragma once
 
 #include "vector.hpp"
@@ -8,7 +8,7 @@ namespace dtrain::ops::cpu::kernels {
 
 constexpr float kNear = 0.70710678118654752F;
 constexpr float kFar = 1.41421356237309505F;
-/// One over the product of that point's distances from the others.
+/// The Lagrange weights of kNear and kFar: one over the product of the point's distances from the others.
 constexpr float kNearShare = -1 / 1.5F;
 constexpr float kFarShare = 1 / 6.0F;
 
@@ -68,7 +68,7 @@ static inline void from_taps_backward(const Vector (&s)[6], Vector (&g)[3]) {
   g[2] = (0.5F * near_even) + (2.0F * far_even) + s[5];
 }
 
-/// Transforms the columns of a square, and then its rows.
+/// Applies a one-dimensional transform to the columns of a square, and then to its rows.
 template <int kIn, int kOut, void (&kTransform)(const Vector (&)[kIn], Vector (&)[kOut]), class Read,
           class Write>
 [[gnu::flatten]] static inline void along_both_axes(Read read, Write write) {
@@ -92,10 +92,10 @@ template <int kIn, int kOut, void (&kTransform)(const Vector (&)[kIn], Vector (&
   }
 }
 
-/// One vector of channels of one tile.
+/// The position of one vector of channels within one Winograd tile.
 struct TilePlace {
   int64_t top, left;
-  /// Where its first pixel is in the images, and where it is in a plane of the spectra.
+  /// The offsets of the tile's first pixel in the batch, and of the tile's values within each plane.
   int64_t pixel, spectrum;
 };
 

@@ -1,4 +1,4 @@
-// BatchNorm takes three kernels each way: sums for each chunk of rows, their totals, and then the elements.
+// BatchNorm's forward and backward each take three kernels: per-chunk sums, their totals, then the elements.
 #pragma once
 
 #include <cmath>
@@ -7,15 +7,15 @@
 
 namespace dtrain::cuda_kernels {
 
-/// The rows of `terms`.
+/// The rows of `terms`, the table of per-channel values that forward saves for backward.
 enum Term : uint8_t { kMean, kInverseDeviation, kScale, kBias };
 
-/// A thread has this many rows of each input in flight.
+/// How many rows of each input a thread loads before it uses any, so that the loads overlap.
 constexpr int kMomentRows = 4;
 constexpr int kNormRows = 2;
 
-/// The sums are of distances from the chunk's first row, so that a large mean does not swamp a small
-/// variance.
+/// Sums each chunk's differences from its first row, and their squares, so that a large mean does not swamp a
+/// small variance.
 template <int N>
 static __global__ void __launch_bounds__(kThreads) moments_kernel(const Tiled<BatchNorm> tiled) {
   const BatchNorm& a = tiled.arguments;
@@ -40,7 +40,7 @@ static __global__ void __launch_bounds__(kThreads) moments_kernel(const Tiled<Ba
   write_partials(sums, tile, tiled.tiling.lanes, width, a.scratch);
 }
 
-/// Merges the chunks in double, about the first row of all.
+/// Merges the chunks' sums in double, relative to row 0, and writes `terms` and the running statistics.
 static __global__ void __launch_bounds__(kThreads, kLeastBlocks) terms_kernel(const Tiled<BatchNorm> tiled) {
   const BatchNorm& a = tiled.arguments;
   const int64_t width = a.shape.width;
@@ -117,7 +117,7 @@ static __global__ void __launch_bounds__(kThreads) normalise_kernel(const Tiled<
   }
 }
 
-/// The gradient before the activation.
+/// Returns the gradient of the activation's input, given `grad`, the gradient of its output.
 template <int N>
 DTRAIN_DEVICE Pack<N> inner_gradient(const BatchNormBackward& a, const Terms<N>& terms, const Pack<N>& x,
                                      const Pack<N>& kept, const Pack<N>& grad) {
@@ -126,10 +126,10 @@ DTRAIN_DEVICE Pack<N> inner_gradient(const BatchNormBackward& a, const Terms<N>&
   return before_activation(a.activation, kept_output ? kept : normalised(terms, x, kept), grad);
 }
 
-/// Backward's scratch memory has two slopes for each channel, and then the chunks' sums.
+/// Backward's scratch memory holds two coefficients for each channel, followed by the chunks' sums.
 DTRAIN_DEVICE float* chunk_sums(const BatchNormBackward& a) { return a.scratch + (2 * a.shape.width); }
 
-/// Sums the gradient before the activation, and its product with x − mean.
+/// Sums g and g × (x − mean) over a chunk's rows, where g is the gradient of the activation's input.
 template <int N>
 static __global__ void __launch_bounds__(kThreads, kLeastBlocks)
     gradient_sums_kernel(const Tiled<BatchNormBackward> tiled) {
@@ -224,7 +224,7 @@ static void batch_norm_backward(const BatchNormBackward& a, Stream stream) {
   const Tiled<BatchNormBackward> sums{a, tiling_for_sums(a.shape)};
   Tiled<BatchNormBackward> elements{a, tiling_for_elements(a.shape)};
   if (a.kept.data != nullptr) {
-    // The residual's gradient is the one before the activation, so the last kernel reads one array less.
+    // `residual_grad` already holds the gradient before the activation, so the last kernel reads just that.
     elements.arguments.activation = Activation::none;
     elements.arguments.y_grad = a.residual_grad;
   }

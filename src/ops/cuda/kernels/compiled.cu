@@ -1,13 +1,12 @@
-// The one file that nvcc compiles. It gives the kernels what only a GPU has, and
-// tests/standin/cuda_on_host.hpp gives them the same on the host.
+// The only file that nvcc compiles. It defines the parts of the kernels that need a real GPU. The tests
+// define the same parts for the host, in tests/standin/kernels/cuda_on_host.hpp.
 #include <cuda_runtime.h>
 
 #include "dtrain/ops/cuda_kernels.hpp"
 
 namespace dtrain::cuda_kernels {
 
-// These conversions are written out because the headers that have them need another package, and are slow to
-// read.
+// The fp16 conversions are in PTX because CUDA's headers for them need another package, and compile slowly.
 static __device__ __forceinline__ float from_f16(uint16_t bits) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
@@ -41,7 +40,8 @@ static void launch(void (*kernel)(Arguments), int64_t blocks, int threads, int s
                                             shared_floats * sizeof(float), static_cast<cudaStream_t>(stream));
   if (error == cudaSuccess) return;
   if (first_error == cudaSuccess) first_error = error;
-  // LibTorch would otherwise find the error after its next launch, and the run could not fall back.
+  // Clear the error, or LibTorch would find it after its next launch, and the run could not fall back to
+  // ATen.
   cudaGetLastError();
 }
 

@@ -1,4 +1,4 @@
-// A block has one row of logits. Forward reads it once, and backward turns it into its gradient.
+// Cross-entropy with one block for each row of logits. Forward reads the row once. Backward overwrites it.
 #pragma once
 
 #include <cfloat>
@@ -8,7 +8,7 @@
 
 namespace dtrain::cuda_kernels {
 
-/// A thread has this many packs of logits in flight.
+/// How many packs of logits a thread loads before it uses any, so that the loads overlap.
 constexpr int kLogitPacks = 4;
 
 using RawLogits = Array<Raw<kPack>, kLogitPacks>;
@@ -25,14 +25,14 @@ DTRAIN_DEVICE RawLogits fetch_logits(const CrossEntropy& a, int first, int end) 
   return raw;
 }
 
-/// What a thread knows of its logits so far: their peak, Σ exp(logit − peak), and their sum.
+/// A thread's running softmax over its logits: their maximum (`peak`), Σ exp(logit − peak), and their sum.
 struct Softmax {
   float peak = -FLT_MAX;
   float weight = 0;
   float total = 0;
 };
 
-/// Takes in the first `real` logits of a pack.
+/// Adds the first `real` logits of a pack to the running softmax. The rest of the pack is padding.
 DTRAIN_DEVICE void take_logits(Softmax& softmax, Pack<kPack> logits, int real) {
   if (real >= kPack) {
 #pragma unroll

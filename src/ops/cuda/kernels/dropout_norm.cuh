@@ -1,11 +1,11 @@
-// Dropout, residual and LayerNorm. The mask is never stored: backward hashes it again.
+// Fused dropout, residual addition and LayerNorm. The mask is never stored: backward recomputes its hashes.
 #pragma once
 
 #include "reduce.cuh"
 
 namespace dtrain::cuda_kernels {
 
-/// A sample's key, and the index of an element within that sample.
+/// The inputs of the dropout hash: a sample's key, and the index of an element within that sample.
 struct MaskPlace {
   uint64_t key;
   uint32_t index;
@@ -18,7 +18,7 @@ DTRAIN_DEVICE MaskPlace mask_place(const Branch& branch, int64_t at) {
           static_cast<uint32_t>(at - (sample * branch.sample_size))};
 }
 
-/// Multiplies the pack that is `offset` elements past `place` by its mask. The hash is the CPU kernels'.
+/// Applies dropout to the pack that is `offset` elements past `place`, with the same hash as the CPU kernels.
 template <int N>
 DTRAIN_DEVICE Pack<N> masked(const Branch& branch, MaskPlace place, int offset, Pack<N> pack) {
   if (branch.threshold == 0) {
@@ -47,7 +47,7 @@ DTRAIN_DEVICE Pack<N> residual_sum(const DropoutNorm& a, MaskPlace place, int of
   return sum;
 }
 
-/// Writes the gradients of the residual and of the branch's input, from that of their sum.
+/// Writes the gradients of the residual and of the dropout's input, given the gradient of their sum.
 template <int N>
 DTRAIN_DEVICE void store_gradients(const DropoutNormBackward& a, MaskPlace place, int offset, int64_t at,
                                    const Pack<N>& grad) {
@@ -74,14 +74,14 @@ static __global__ void __launch_bounds__(kThreads) dropout_backward_kernel(const
   store_gradients(a, place, 0, at, unpack(grad, a.sum_grad.type));
 }
 
-/// In LayerNorm, `lanes` threads share a row, and each keeps P packs of it in registers.
+/// A LayerNorm kernel's arguments. `lanes` threads share a row, and each keeps P packs of it in registers.
 template <class Arguments>
 struct ByRows {
   Arguments arguments;
   int lanes;
 };
 
-/// A thread's part of a row. It has no columns if the row is past the end.
+/// The columns of one row that a thread handles. `width` is 0 if the row is past the end of the matrix.
 struct RowPart {
   int64_t row;
   int64_t start;
@@ -126,7 +126,7 @@ static __global__ void __launch_bounds__(kThreads) layer_norm_kernel(const ByRow
     if (!part.has(p)) continue;
     sum[p] = residual_sum(a, place, part.column(p), x[p], residual[p]);
     store(a.sum, part.at(p), sum[p]);
-    // Backward will see the sum as it was stored.
+    // Round the sum to its stored dtype, so that forward normalises the same values that backward will read.
     sum[p] = unpack(repack(sum[p], a.sum.type), a.sum.type);
 #pragma unroll
     for (int i = 0; i < N; ++i) total[0] += sum[p][i];
@@ -158,7 +158,7 @@ static __global__ void __launch_bounds__(kThreads) layer_norm_kernel(const ByRow
   }
 }
 
-/// A thread's sums over its rows, for the weight's gradient and then the bias's.
+/// A thread's partial sums over its rows: P packs of the weight's gradient, then P of the bias's.
 template <int N, int P>
 using NormSums = Array<Pack<N>, 2 * P>;
 
@@ -207,7 +207,7 @@ DTRAIN_DEVICE void row_backward(const DropoutNormBackward& a, const RowPart& par
 template <int N, int P>
 constexpr int kNormSumFloats = 2 * P * N * kThreads;
 
-/// Each block leaves its sums in the scratch memory, which is [blocks, 2, width].
+/// Each block writes its partial sums of the parameters' gradients to `scratch`, which is [blocks, 2, width].
 template <int N, int P>
 static __global__ void __launch_bounds__(kThreads, kLeastBlocks)
     layer_norm_backward_kernel(const ByRows<DropoutNormBackward> by_rows) {
@@ -238,7 +238,7 @@ struct NormLayout {
   int packs;
   int lanes;
   int64_t blocks;
-  /// Backward has few blocks, since each writes sums of its own.
+  /// Backward uses fewer blocks than forward, since each block writes partial sums that must then be added.
   int64_t backward_blocks;
 };
 

@@ -1,21 +1,21 @@
-// The exact sum adds each lane's gradient as integers, whose total does not depend on their order.
+// With run.reproducible, gradients are added as fixed-point integers, whose total is the same in any order.
 #pragma once
 
 #include "reduce.cuh"
 
 namespace dtrain::cuda_kernels {
 
-/// As unsigned integers, the bits of sizes are in the order of the sizes, and a NaN's come last.
+/// The maximum of two magnitudes, by their bits. A NaN's bits are the largest, so a NaN is kept.
 struct LargestBits {
   DTRAIN_DEVICE float of(float a, float b) { return __float_as_uint(a) > __float_as_uint(b) ? a : b; }
 };
 
-/// A thread has this many values in flight. They are a block apart, which needs no alignment.
+/// How many values a thread loads at once. They lie a block's width apart, so they need no alignment.
 constexpr int kFixedPointValues = 8;
 
 static __global__ void __launch_bounds__(kThreads) fixed_point_kernel(const FixedPoint a) {
   constexpr int64_t kBlockValues = int64_t{kThreads} * kFixedPointValues;
-  // A value that does not fit wraps the total round, and the peak tells of it.
+  // A value that is too large makes the unsigned total wrap around. The caller detects that from the peak.
   auto* totals = reinterpret_cast<uint64_t*>(a.totals);
   Pack<1> peak{};
   for (int64_t first = (block_index() * kBlockValues) + thread_index(); first < a.size;

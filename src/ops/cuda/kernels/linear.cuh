@@ -1,4 +1,4 @@
-// What a linear layer needs beside cuBLAS's products.
+// The kernels that a linear layer needs besides cuBLAS's matrix multiplies.
 #pragma once
 
 #include "reduce.cuh"
@@ -23,8 +23,7 @@ static void cast_parameters(const CastParameters& a, Stream stream) {
 
 constexpr int kBiasRows = 4;
 
-/// With one chunk it adds to the bias's gradient itself. With more, it leaves their sums in the scratch
-/// memory.
+/// Sums the gradient's columns: into `bias_grad` if the rows form one chunk, else by chunk into `scratch`.
 template <int N>
 static __global__ void __launch_bounds__(kThreads, kLeastBlocks)
     bias_gradient_kernel(const Tiled<BiasGradient> tiled) {
@@ -59,7 +58,7 @@ static __global__ void __launch_bounds__(kThreads, kLeastBlocks)
   }
 }
 
-/// A small batch has narrow tiles and one chunk, which saves the second kernel.
+/// A small batch gets narrow tiles and a single chunk of rows, so that no second kernel has to add chunks.
 static Tiling bias_tiling(Shape shape) {
   return shape.rows <= kFewRows && shape.width % kPack == 0 ? tiling_of(shape, 2, 1, 1)
                                                             : tiling_of(shape, 16, 8, 512);

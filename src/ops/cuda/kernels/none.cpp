@@ -1,4 +1,4 @@
-// A build without nvcc has no CUDA kernels, and uses ATen's forms.
+// A build without nvcc has none of dtrain's CUDA kernels, so operations on a GPU run on ATen.
 #include "dtrain/ops/cuda_kernels.hpp"
 
 namespace dtrain::cuda_kernels {

@@ -1,5 +1,5 @@
-// A thread works on a pack of 8 neighbours, which it moves 16 bytes at a time, or on a pack of 1 if the width
-// is odd. Types are chosen at run time, by branches that a whole grid takes alike, so the kernels are few.
+// A thread works on a pack: 8 adjacent values, moved 16 bytes at a time, or 1 if the width is no multiple of
+// 8. Dtypes are chosen at run time, by branches that a whole grid takes alike, so few kernels are compiled.
 #pragma once
 
 #include "dtrain/ops/cuda_kernels.hpp"
@@ -11,13 +11,14 @@ namespace dtrain::cuda_kernels {
 constexpr int kWarp = 32;
 constexpr int kThreads = 256;
 constexpr int kPack = 8;
-/// This bound gives a thread up to 128 registers. Without one, ptxas may spill to fit more blocks.
+/// As a launch bound, this gives a thread up to 128 registers. With no bound, ptxas may spill to fit more
+/// blocks.
 constexpr int kLeastBlocks = 2;
 
 static constexpr int64_t divide_up(int64_t size, int64_t part) { return (size + part - 1) / part; }
 static constexpr int64_t at_most(int64_t value, int64_t most) { return value < most ? value : most; }
 
-/// The least power of two that is at least `size`, or `most` if that is less.
+/// Returns the smallest power of two that is at least `size`, or `most` if that is smaller.
 static constexpr int power_of_two(int64_t size, int most) {
   int power = 1;
   while (power < size && power < most) power *= 2;
@@ -30,8 +31,7 @@ DTRAIN_DEVICE int64_t block_index() { return blockIdx.x; }
 DTRAIN_DEVICE int64_t grid_blocks() { return gridDim.x; }
 DTRAIN_DEVICE int64_t index_in_grid() { return (block_index() * kThreads) + thread_index(); }
 
-/// Device code cannot call std::array's members. Loops over an array are unrolled, which keeps it in
-/// registers.
+/// A std::array for device code, which cannot call the real one. Unrolled loops keep it in registers.
 template <class T, int N>
 struct Array {
   T elements[N];  // NOLINT(modernize-avoid-c-arrays)
@@ -43,8 +43,8 @@ struct Array {
 template <int N>
 using Pack = Array<float, N>;
 
-/// A pack as it lay in memory. A kernel fetches all that it needs before it unpacks any, so the loads
-/// overlap.
+/// A pack's bits as loaded from memory. A kernel fetches all its packs before unpacking any, to overlap
+/// loads.
 template <int N>
 using Raw = Array<uint32_t, N>;
 
@@ -69,7 +69,7 @@ DTRAIN_DEVICE uint32_t to_bf16_pair(float low, float high) {
 #endif
 }
 
-/// Gives zeros if the values are null or the pack is not `wanted`.
+/// Loads the pack at index `at`. Returns zeros if the array is null or the pack is not `wanted`.
 template <int N>
 DTRAIN_DEVICE Raw<N> fetch(Values values, int64_t at, bool wanted = true) {
   const bool reads = wanted && values.data != nullptr;
@@ -127,7 +127,7 @@ DTRAIN_DEVICE Pack<N> load(Values values, int64_t at, bool wanted = true) {
   return unpack(fetch<N>(values, at, wanted), values.type);
 }
 
-/// Does nothing if the values are null.
+/// Converts a pack to the array's dtype and stores it at index `at`. Does nothing if the array is null.
 template <int N>
 DTRAIN_DEVICE void store(Values values, int64_t at, const Pack<N>& pack) {
   if (values.data == nullptr) return;
@@ -147,7 +147,7 @@ DTRAIN_DEVICE void store(Values values, int64_t at, const Pack<N>& pack) {
 
 DTRAIN_DEVICE float sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }
 
-/// A NaN stays a NaN.
+/// Applies the activation to a pack. A NaN stays a NaN, so that a diverged step is detected.
 template <int N>
 DTRAIN_DEVICE Pack<N> activated(Activation activation, Pack<N> x) {
   if (activation == Activation::relu) {
@@ -160,8 +160,8 @@ DTRAIN_DEVICE Pack<N> activated(Activation activation, Pack<N> x) {
   return x;
 }
 
-/// The gradient before the activation of `x`, from the one after it. For ReLU, its output may stand in for
-/// `x`.
+/// Returns the gradient of an activation's input `x` from that of its output. For ReLU, `x` may be the
+/// output.
 template <int N>
 DTRAIN_DEVICE Pack<N> before_activation(Activation activation, const Pack<N>& x, Pack<N> grad) {
   if (activation == Activation::relu) {

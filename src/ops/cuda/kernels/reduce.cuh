@@ -1,11 +1,11 @@
-// Sums within a block, along rows and down columns. Each has a fixed order.
+// Deterministic sums within a block, along rows and down columns. A "lane" here is a CUDA thread.
 #pragma once
 
 #include "pack.cuh"
 
 namespace dtrain::cuda_kernels {
 
-/// Each launch says how many floats of it a block has.
+/// A block's dynamic shared memory. Each launch says how many floats of it the block gets.
 // NOLINTNEXTLINE(modernize-avoid-c-arrays, readability-redundant-declaration)
 extern __shared__ float4 shared_memory[];
 
@@ -19,8 +19,7 @@ struct Largest {
   DTRAIN_DEVICE float of(float a, float b) { return fmaxf(a, b); }
 };
 
-/// Combines the values of each run of `lanes` threads, a power of two up to a warp. The whole warp must call
-/// it.
+/// Reduces over each group of `lanes` threads, a power of two up to 32. The whole warp must call it.
 template <class Combine>
 DTRAIN_DEVICE float across_warp(float value, int lanes = kWarp) {
 #pragma unroll
@@ -30,11 +29,11 @@ DTRAIN_DEVICE float across_warp(float value, int lanes = kWarp) {
   return value;
 }
 
-/// The shared floats that `across_lanes` needs for each value.
+/// The floats of shared memory that `across_lanes` needs for each value.
 constexpr int kRoom = kThreads / kWarp;
 
-/// Does the same for K values and for runs as long as the block, all of which must call it. Other threads may
-/// still read `room` after the return, so the next call needs another.
+/// Reduces K values over each group of `lanes` threads, up to a whole block, all of which must call it. Other
+/// threads may still be reading `room` after the return, so the next call needs different shared memory.
 template <class Combine, int K>
 DTRAIN_DEVICE Pack<K> across_lanes(Pack<K> values, int lanes, float* room) {
 #pragma unroll
@@ -57,13 +56,13 @@ DTRAIN_DEVICE Pack<K> across_lanes(Pack<K> values, int lanes, float* room) {
   return values;
 }
 
-/// Puts each thread's pack in shared memory, as the `slot`-th array of kThreads packs.
+/// Stores each thread's pack in shared memory, in the `slot`-th array of kThreads packs.
 template <int N>
 DTRAIN_DEVICE void share(const Pack<N>& pack, int slot) {
   store(floats(shared_floats()), int64_t{(slot * kThreads) + thread_index()} * N, pack);
 }
 
-/// Sums a column of such an array, whose rows have `columns` values.
+/// Sums one column of the array that `share` stored in `slot`, read as a matrix with `columns` columns.
 template <int N, class T = float>
 DTRAIN_DEVICE T column_sum(int slot, int column, int columns) {
   const T* values = reinterpret_cast<const T*>(shared_memory) + (int64_t{slot} * kThreads * N);
@@ -73,7 +72,8 @@ DTRAIN_DEVICE T column_sum(int slot, int column, int columns) {
   return sum;
 }
 
-/// How blocks share a matrix whose columns are summed. Each has `lanes` packs of the rows of one chunk.
+/// How blocks divide a matrix to sum its columns. A block's tile is `lanes` packs wide, and one chunk of rows
+/// high.
 struct Tiling {
   int pack;
   int lanes;
@@ -84,7 +84,7 @@ struct Tiling {
   [[nodiscard]] int64_t blocks() const { return int64_t{tiles_across} * chunks; }
 };
 
-/// Gives each thread at least `thread_rows` rows, and more if there would be over `most_blocks` blocks.
+/// Chooses a tiling with at least `thread_rows` rows for each thread, or more to stay within `most_blocks`.
 static Tiling tiling_of(Shape shape, int most_lanes, int64_t thread_rows, int64_t most_blocks) {
   const int pack = shape.width % kPack == 0 ? kPack : 1;
   const int lanes = power_of_two(shape.width / pack, pack == 1 ? kWarp : most_lanes);
@@ -96,7 +96,7 @@ static Tiling tiling_of(Shape shape, int most_lanes, int64_t thread_rows, int64_
           chunk_rows};
 }
 
-/// A thread's part of a tiling: the pack at `column` of the rows from `row` to `end`, `step` apart.
+/// A thread's part of a tile: the pack at `column` in every `step`-th row from `row` up to `end`.
 struct Tile {
   int64_t chunk;
   int64_t first_column;
@@ -131,7 +131,7 @@ struct Tiled {
   Tiling tiling;
 };
 
-/// Fetches R of a thread's rows, from `first` on.
+/// Loads a thread's packs from R of its rows, starting at row `first`.
 template <int N, int R>
 DTRAIN_DEVICE Array<Raw<N>, R> fetch_rows(Values values, int64_t width, const Tile& tile, int64_t first) {
   Array<Raw<N>, R> raw;
@@ -143,8 +143,7 @@ DTRAIN_DEVICE Array<Raw<N>, R> fetch_rows(Values values, int64_t width, const Ti
   return raw;
 }
 
-/// Sums K packs down the block, and writes them as its chunk's part of `partials`, which is [chunks, K,
-/// width].
+/// Sums K packs over the block's rows, and writes them to its chunk's part of partials[chunks, K, width].
 template <int N, int K>
 DTRAIN_DEVICE void write_partials(const Array<Pack<N>, K>& sums, const Tile& tile, int lanes, int64_t width,
                                   float* partials) {
@@ -160,7 +159,7 @@ DTRAIN_DEVICE void write_partials(const Array<Pack<N>, K>& sums, const Tile& til
   }
 }
 
-/// A block that sums the chunks' partial sums has this many columns, which fill one sector of memory.
+/// A finishing block adds up the chunks' partial sums for this many columns: one 32-byte memory sector.
 constexpr int kFinishColumns = 8;
 constexpr int kFinishStep = kThreads / kFinishColumns;
 
@@ -168,7 +167,7 @@ DTRAIN_DEVICE int64_t finish_column() {
   return (block_index() * kFinishColumns) + (thread_index() % kFinishColumns);
 }
 
-/// Sums K values down such a block. Only its first kFinishColumns threads get the totals.
+/// Sums K values for each column of a finishing block. Only its first kFinishColumns threads get the totals.
 template <class T, int K>
 DTRAIN_DEVICE Array<T, K> finish_sums(Array<T, K> sums) {
 #pragma unroll
@@ -180,7 +179,7 @@ DTRAIN_DEVICE Array<T, K> finish_sums(Array<T, K> sums) {
   return sums;
 }
 
-/// [chunks, K, width], and the one or two vectors to which the totals of the first `columns` are added.
+/// Partial sums in values[chunks, K, width]. The first `columns` totals are added to `first` and `second`.
 struct Partials {
   const float* values;
   int64_t chunks;

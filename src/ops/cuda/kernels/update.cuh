@@ -1,5 +1,5 @@
-// The update takes two kernels. The first sums squares for each block. In the second, every block sums those
-// alike, so all agree on the norm, and then steps its own weights.
+// The optimizer step takes two kernels. The first sums the gradient's squares for each block. In the second,
+// every block adds those up in the same order, so all agree on the norm, and then updates its own weights.
 #pragma once
 
 #include <cmath>
@@ -10,8 +10,7 @@ namespace dtrain::cuda_kernels {
 
 constexpr int kSquareBlocks = 512;
 
-/// The scalars that the second kernel overwrites, or may zero with the gradient. The first copies them to
-/// here.
+/// The slots in `scratch` where the first kernel copies scalars that the second overwrites or may zero.
 enum Snapshot : uint16_t { kSteps = kSquareBlocks, kMass, kDenominator, kMustBeFinite, kSnapshotEnd };
 static_assert(kSnapshotEnd <= kSquaresScratch);
 
@@ -52,7 +51,7 @@ DTRAIN_DEVICE void write_block_squares(const float* values, int64_t size, float*
   if (thread_index() == 0) scratch[block_index()] = total[0];
 }
 
-/// One whole warp calls it.
+/// Adds up the blocks' sums of squares. Exactly one whole warp of the block must call it.
 DTRAIN_DEVICE float total_squares(const float* scratch, int blocks) {
   float sum = 0;
 #pragma unroll
@@ -82,7 +81,8 @@ static void add_squares(const Squares& a, Stream stream) {
   launch(add_squares_kernel, 1, kWarp, 0, stream, SquaresPlan{a, blocks});
 }
 
-/// A decay of a moment. The host works out its forms in double, since 1 − β loses digits in float.
+/// A moment's decay β, with 1 − β and ln β. The host computes those in double, as 1 − β loses digits in
+/// float.
 struct Beta {
   float value;
   float complement;
@@ -109,21 +109,21 @@ static __global__ void __launch_bounds__(kThreads) gradient_squares_kernel(const
   a.scratch[kMustBeFinite] = *a.must_be_finite;
 }
 
-/// What one thread of each block works out for the rest.
+/// The scalars of an optimizer step, which one thread of each block computes for the others.
 struct StepFactors {
   float applied;
   float lr;
   float gradient;
-  /// The reciprocals of Adam's first bias correction, and of the root of its second.
+  /// Adam's bias corrections: `first` is 1 / (1 − β1^t), and `second` is 1 / sqrt(1 − β2^t).
   float first;
   float second;
   float average;
 };
 
-/// The first block also writes the step's scalars.
+/// Computes the step's factors. Block 0 also writes the norm, the step count and the other scalar outputs.
 DTRAIN_DEVICE StepFactors step_factors(const UpdatePlan& plan, float squares) {
   const Update& a = plan.arguments;
-  // A step with nothing to count is an ordinary one, whose gradient is 0.
+  // A batch with no loss terms has a gradient of 0, and takes an ordinary step with a denominator of 1.
   const float count = a.scratch[kDenominator] == 0 ? 1 : a.scratch[kDenominator];
   const float denominator = a.loss_scale == nullptr ? count : count * *a.loss_scale;
   const float norm = sqrtf(squares) / denominator;
@@ -157,7 +157,7 @@ DTRAIN_DEVICE void adam_step(const UpdatePlan& plan, const StepFactors& factors,
   weight -= lr * factors.first * first / ((sqrtf(second) * factors.second) + plan.arguments.epsilon);
 }
 
-/// As in torch.lerp, a share of 1 gives exactly `value`.
+/// Interpolates from `average` towards `value`. As in torch.lerp, a share of 1 gives exactly `value`.
 DTRAIN_DEVICE float averaged(float average, float value, float share_of_value) {
   const float apart = value - average;
   return share_of_value < 0.5F ? average + (share_of_value * apart) : value - ((1 - share_of_value) * apart);
