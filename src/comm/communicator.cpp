@@ -13,26 +13,27 @@ namespace {
 /// All-reduces over MPI. With one rank it never touches a tensor, so it also serves a single GPU.
 class MpiCommunicator final : public Communicator {
  public:
-  MpiCommunicator(c10::Device device, const Group& group) : Communicator(device, group), sums_(group) {}
+  MpiCommunicator(c10::Device device, const Group& group)
+      : Communicator(device, group), all_reduces_(group) {}
 
   ~MpiCommunicator() override {
     // Leak the tensors: MPI cannot cancel an all-reduce, and may write to them until the process exits.
-    for (at::Tensor& values : open_) values.unsafeReleaseTensorImpl();
+    for (at::Tensor& values : in_flight_) values.unsafeReleaseTensorImpl();
   }
 
   void start(const at::Tensor& values) override {
     if (group().size() == 1) return;
-    open_.push_back(values);
+    in_flight_.push_back(values);
     if (values.scalar_type() == at::kLong) return start_as<int64_t>(values);
     if (values.scalar_type() == at::kBFloat16) return start_as<Bfloat16>(values);
     start_as<float>(values);
   }
 
-  void advance() override { sums_.advance(); }
+  void advance() override { all_reduces_.advance(); }
 
   void join() override {
-    sums_.wait();
-    open_.clear();
+    all_reduces_.wait();
+    in_flight_.clear();
   }
 
   void close() override { finish(); }
@@ -43,25 +44,25 @@ class MpiCommunicator final : public Communicator {
  private:
   template <class T>
   void start_as(const at::Tensor& values) {
-    sums_.start(std::span(static_cast<T*>(values.data_ptr()), values.nbytes() / sizeof(T)));
+    all_reduces_.start(std::span(static_cast<T*>(values.data_ptr()), values.nbytes() / sizeof(T)));
   }
 
-  RunningSums sums_;
-  std::vector<at::Tensor> open_;
+  RunningSums all_reduces_;
+  std::vector<at::Tensor> in_flight_;
 };
 
 }  // namespace
 
 void Communicator::wait_until(const std::function<bool()>& ended, bool needs_others) {
   // Check for errors after `ended`, since an all-reduce may have ended by failing.
-  const auto soundly_ended = [&] {
+  const auto ended_without_error = [&] {
     const bool has_ended = ended();
     advance();
     return has_ended;
   };
-  if (needs_others && group_.size() > 1) return group_.wait_until(soundly_ended);
+  if (needs_others && group_.size() > 1) return group_.wait_until(ended_without_error);
   const char* phase = group_.activity().enter("waiting for its GPU");
-  while (!soundly_ended()) std::this_thread::yield();
+  while (!ended_without_error()) std::this_thread::yield();
   group_.activity().enter(phase);
 }
 

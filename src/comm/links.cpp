@@ -31,12 +31,12 @@ Links Links::from_log(std::string_view log) {
   for (const std::string_view line : split(log, "\n")) {
     const size_t via = line.find(kVia);
     if (via == std::string_view::npos) continue;
-    const std::vector<std::string_view> route = split(line.substr(via + kVia.size()), "/");
-    if (route.size() < 2) continue;
-    links.peer_to_peer |= route[0] == "P2P";
-    links.shared_memory |= route[0] == "SHM";
-    if (route[0] != "NET") continue;
-    links.network = route[1];
+    const std::vector<std::string_view> path = split(line.substr(via + kVia.size()), "/");
+    if (path.size() < 2) continue;
+    links.peer_to_peer |= path[0] == "P2P";
+    links.shared_memory |= path[0] == "SHM";
+    if (path[0] != "NET") continue;
+    links.network = path[1];
     links.gpu_direct |= line.find("/GDRDMA") != std::string_view::npos;
   }
   return links;
@@ -68,10 +68,11 @@ Transport agree_on_transport(const std::string& library, const Links& links, int
     transport.fallback = fmt::format(
         "NCCL sends gradients between nodes over TCP sockets, though {}. That is many times slower. Check "
         "that the job can open the card, that libibverbs or the site's NCCL plug-in is on the library path, "
-        "and that NCCL_IB_DISABLE, NCCL_IB_HCA and NCCL_NET are not in the way. NCCL_DEBUG=INFO says what "
-        "NCCL found.",
-        group.broadcast(fmt::format("{} has the faster card {}", group.activity().host(), card.value_or("")),
-                        *rank));
+        "and that NCCL_IB_DISABLE, NCCL_IB_HCA and NCCL_NET do not rule the card out. NCCL_DEBUG=INFO says "
+        "what NCCL found.",
+        group.broadcast(
+            fmt::format("{} has the faster network card {}", group.activity().host(), card.value_or("")),
+            *rank));
   }
   return transport;
 }

@@ -13,12 +13,12 @@ SumMonitor::SumMonitor(Activity& activity, int rank, Probes probes)
 
 std::optional<std::string> SumMonitor::check() {
   const int64_t pulses = activity_.beat().pulses;
-  const bool stands_still = std::exchange(pulses_, pulses) == pulses;
+  const bool is_stalled = std::exchange(pulses_, pulses) == pulses;
   // A probe may block or throw, so assume that an all-reduce holds the rank up until the GPU says otherwise.
-  activity_.set_summing(stands_still);
-  const std::optional<std::string> error = stands_still ? probes_.unmet_error() : std::nullopt;
+  activity_.set_summing(is_stalled);
+  const std::optional<std::string> error = is_stalled ? probes_.unmet_error() : std::nullopt;
   error_seconds_ = error ? error_seconds_ + kInterval : 0;
-  if (stands_still && !error) attempt([&] { activity_.set_summing(probes_.is_summing()); });
+  if (is_stalled && !error) attempt([&] { activity_.set_summing(probes_.is_summing()); });
   return error_seconds_ > grace_seconds_ ? error : std::nullopt;
 }
 

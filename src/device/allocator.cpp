@@ -19,8 +19,8 @@ Heap& tensor_heap() {
 class HeapAllocator final : public c10::Allocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
-    constexpr size_t kLeast = 16 << 10;
-    void* block = bytes < kLeast ? nullptr : tensor_heap().take(bytes);
+    constexpr size_t kSmallestBlock = 16 << 10;
+    void* block = bytes < kSmallestBlock ? nullptr : tensor_heap().take(bytes);
     if (block == nullptr) block = c10::alloc_cpu(bytes);
     return {block, block, release, c10::kCPU};
   }

@@ -21,7 +21,7 @@ namespace {
 
 /// Stops malloc from returning freed memory to the system. Each training step frees what the next will ask
 /// for, and would otherwise pay a page fault for every 4 KB.
-void keep_freed_memory() {
+void stop_malloc_trimming() {
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, 1 << 30);
 }
@@ -50,18 +50,18 @@ void configure_gpu(const std::string& precision, const DeviceOptions& options) {
   context.setDeterministicCuDNN(true);
 }
 
-struct Opened {
+struct OpenedDevice {
   Device device;
   int visible_gpus = 0;
   int64_t gpu_id = 0;
 };
 
-Opened open(const DeviceOptions& options, int rank_on_node, int64_t cores) {
-  Opened opened;
+OpenedDevice open(const DeviceOptions& options, int rank_on_node, int64_t cores) {
+  OpenedDevice opened;
   Device& device = opened.device;
   device.threads = options.threads.value_or(options.reproducible ? 1 : cores);
   at::set_num_threads(static_cast<int>(device.threads));
-  keep_freed_memory();
+  stop_malloc_trimming();
 
   const gpu::Availability availability = gpu::availability();
   opened.visible_gpus = availability.visible;
@@ -108,7 +108,7 @@ Device open_device(const DeviceOptions& options, const World& world) {
   const Group& all = world.all();
   // All ranks use the smallest core count: rounding depends on the threads, and their updates must be equal.
   const int64_t cores = -all.max(-std::max<int64_t>(static_cast<int64_t>(cores_of_rank(world) + 1e-6), 1));
-  Opened opened;
+  OpenedDevice opened;
   all.together([&] { opened = open(options, world.node().rank(), cores); });
 
   const bool on_gpu = opened.device.is_gpu();

@@ -8,17 +8,17 @@ namespace dtrain::device {
 namespace {
 
 thread_local Graph* graph_in_capture = nullptr;
-thread_local bool device_work_only = false;
+thread_local bool skips_collectives = false;
 
 }  // namespace
 
 void outside_graph(std::function<void()> work) {
   if (graph_in_capture != nullptr) return graph_in_capture->cut(std::move(work));
-  if (!device_work_only) work();
+  if (!skips_collectives) work();
 }
 
-DeviceWorkOnly::DeviceWorkOnly() { device_work_only = true; }
-DeviceWorkOnly::~DeviceWorkOnly() { device_work_only = false; }
+DeviceWorkOnly::DeviceWorkOnly() { skips_collectives = true; }
+DeviceWorkOnly::~DeviceWorkOnly() { skips_collectives = false; }
 
 Graph::Graph(gpu::GraphPool& pool, c10::Device device, const std::function<void()>& work)
     : pool_(pool), marker_(at::empty({1}, device)) {
@@ -46,7 +46,7 @@ void Graph::cut(std::function<void()> work) {
 void Graph::replay() const {
   for (const Part& part : parts_) {
     part.capture->replay();
-    if (part.afterwards && !device_work_only) part.afterwards();
+    if (part.afterwards && !skips_collectives) part.afterwards();
   }
 }
 

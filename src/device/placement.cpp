@@ -19,7 +19,7 @@ std::optional<int> choose_gpu(const std::string& wanted, const gpu::Availability
   }
   if (grant) {
     throw InputError(
-        "this job was given GPUs ({}), but none can be used: {}. To train on CPUs all the same, give "
+        "this job was given GPUs ({}), but none can be used: {}. To train on CPUs anyway, give "
         "--run.device cpu.",
         *grant, availability.reason);
   }

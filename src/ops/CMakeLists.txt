@@ -8,14 +8,14 @@ target_link_libraries(dtrain_ops_threads PRIVATE LibTorch::LibTorch OpenMP::Open
 set(operations
   attention.cpp batch_norm.cpp convolution.cpp cross_entropy.cpp depthwise.cpp dropout.cpp gate.cpp layer_norm.cpp
   linear.cpp rotary.cpp)
-list(TRANSFORM operations PREPEND aten/ OUTPUT_VARIABLE aten_forms)
-list(TRANSFORM operations PREPEND cpu/ OUTPUT_VARIABLE cpu_forms)
-set(cuda_forms
-  batch_norm.cpp checks.cpp comparison.cpp cross_entropy.cpp dropout_norm.cpp linear.cpp product.cpp reductions.cpp
+list(TRANSFORM operations PREPEND aten/ OUTPUT_VARIABLE aten_sources)
+list(TRANSFORM operations PREPEND cpu/ OUTPUT_VARIABLE cpu_sources)
+set(cuda_sources
+  batch_norm.cpp checks.cpp comparison.cpp cross_entropy.cpp dropout_norm.cpp linear.cpp matmul.cpp reductions.cpp
   support.cpp update.cpp)
-list(TRANSFORM cuda_forms PREPEND cuda/)
+list(TRANSFORM cuda_sources PREPEND cuda/)
 dtrain_module(ops TORCH
-  SOURCES ${cpu_forms} cpu/products.cpp cpu/winograd.cpp gradients.cpp
-          ${aten_forms} aten/reductions.cpp aten/sync_batch_norm.cpp aten/update.cpp
-          ${cuda_forms} ${operations} kernel_check.cpp reductions.cpp update.cpp
+  SOURCES ${cpu_sources} cpu/matmul.cpp cpu/winograd.cpp gradients.cpp
+          ${aten_sources} aten/reductions.cpp aten/sync_batch_norm.cpp aten/update.cpp
+          ${cuda_sources} ${operations} kernel_check.cpp reductions.cpp update.cpp
   USES dtrain_device dtrain_kernels dtrain_ops_threads)

@@ -1,5 +1,5 @@
-#include "cpu/forms.hpp"
-#include "cuda/forms.hpp"
+#include "cpu/operations.hpp"
+#include "cuda/operations.hpp"
 #include "dtrain/ops/aten.hpp"
 
 namespace dtrain::ops {

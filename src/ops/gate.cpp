@@ -1,4 +1,4 @@
-#include "cpu/forms.hpp"
+#include "cpu/operations.hpp"
 #include "dtrain/ops/aten.hpp"
 
 namespace dtrain::ops {

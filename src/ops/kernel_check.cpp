@@ -50,12 +50,12 @@ std::optional<std::string> check_cuda_kernels(const device::Device& device) {
   // Check the reductions at the size of the largest optimizer step, and over several CUDA blocks at least.
   int64_t largest = 10'000;
   for (const auto& [signature, size] : std::exchange(state.updates, {})) {
-    state.noted[signature] = size;
+    state.recorded[signature] = size;
     largest = std::max(largest, size);
   }
-  state.noted[cuda::Reduction::squares] = state.noted[cuda::Reduction::fixed_point] = largest;
+  state.recorded[cuda::Reduction::squares] = state.recorded[cuda::Reduction::fixed_point] = largest;
   std::optional<std::string> difference =
-      state.failure ? state.failure : first_difference(state.noted, device.torch);
+      state.failure ? state.failure : first_difference(state.recorded, device.torch);
   if (difference) {
     disable_cuda_kernels();
   } else {
@@ -67,7 +67,7 @@ std::optional<std::string> check_cuda_kernels(const device::Device& device) {
 void disable_cuda_kernels() {
   KernelState& state = KernelState::get();
   state.mode = KernelState::Mode::off;
-  state.noted.clear();
+  state.recorded.clear();
   state.failure.reset();
 }
 

@@ -1,6 +1,6 @@
 #include "dtrain/ops/reductions.hpp"
 
-#include "cuda/forms.hpp"
+#include "cuda/operations.hpp"
 
 namespace dtrain::ops {
 

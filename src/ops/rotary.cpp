@@ -1,11 +1,11 @@
-#include "cpu/forms.hpp"
+#include "cpu/operations.hpp"
 #include "dtrain/ops/aten.hpp"
 
 namespace dtrain::ops {
 
-at::Tensor rotate(const at::Tensor& qkv, const Turns& turns) {
-  if (auto y = cpu::rotate(qkv, turns)) return *std::move(y);
-  return aten::rotate(qkv, turns);
+at::Tensor rotate(const at::Tensor& qkv, const Turns& angles) {
+  if (auto y = cpu::rotate(qkv, angles)) return *std::move(y);
+  return aten::rotate(qkv, angles);
 }
 
 }  // namespace dtrain::ops

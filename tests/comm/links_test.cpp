@@ -6,7 +6,7 @@ namespace dtrain {
 namespace {
 
 // The log lines in these tests follow the format of NCCL 2.28.
-TEST(Links, AreReadFromTheLinesOfConnections) {
+TEST(NcclConnections, AreReadFromTheLinesOfConnections) {
   const Links links = Links::from_log(
       "n1:7:9 [0] NCCL INFO NET/Socket : Using [0]eth0:10.0.0.1<0>\n"
       "n1:7:9 [0] NCCL INFO Channel 00/0 : 0[0] -> 1[1] via P2P/CUMEM/read\n"
@@ -15,7 +15,7 @@ TEST(Links, AreReadFromTheLinesOfConnections) {
   EXPECT_EQ(links.network, "AWS Libfabric");
 }
 
-TEST(Links, ANetworkThatWasFoundButNotUsedIsNone) {
+TEST(NcclConnections, ANetworkThatWasFoundButNotUsedIsNone) {
   const Links links = Links::from_log(
       "n1:7:9 [0] NCCL INFO Using network Socket\n"
       "n1:7:9 [0] NCCL INFO Channel 00 : 0[0] -> 1[1] via SHM/direct/direct\n"
@@ -24,7 +24,7 @@ TEST(Links, ANetworkThatWasFoundButNotUsedIsNone) {
   EXPECT_EQ(links.network, "");
 }
 
-TEST(Links, OnlyACardThatIsUpCountsAsAFastNetwork) {
+TEST(NcclConnections, OnlyACardThatIsUpCountsAsAFastNetwork) {
   const Scratch sys;
   const auto port = [&](const std::string& card, const char* state) {
     fs::create_directories(sys.path() / "infiniband" / card / "ports/1");

@@ -8,7 +8,7 @@
 namespace dtrain {
 namespace {
 
-TEST(Slices, CoverTheArenaOnceInOneOrderAndNoneGoesBeforeItIsFinal) {
+TEST(GradientSlices, CoverTheBufferOnceInAFixedOrderAndNoneIsSentBeforeItIsReady) {
   for (int64_t seed = 0; seed < 300; ++seed) {
     Generator random{RandomKey(seed)};
     std::vector<Range> tensors(1 + random.below(12));

@@ -20,7 +20,7 @@ struct SpinningRank {
                  .is_summing =
                      [this] {
                        ++probes;
-                       return is_summing();
+                       return is_reducing();
                      }}) {}
 
   /// Returns the seconds until the rank's monitor ends the job, or 0 if it never does.
@@ -33,16 +33,16 @@ struct SpinningRank {
 
   Activity activity{"node"};
   std::optional<std::string> error;
-  std::function<bool()> is_summing = [] { return false; };
+  std::function<bool()> is_reducing = [] { return false; };
   int probes = 0;
   SumMonitor monitor;
 };
 
 /// Returns when, and with what message, the failure detector ends a job of two blocked ranks.
-std::pair<int, std::string> alarm(bool first_sums, bool second_sums) {
+std::pair<int, std::string> alarm(bool first_reduces, bool second_reduces) {
   std::array<SpinningRank, 2> ranks;
-  ranks[0].is_summing = [=] { return first_sums; };
-  ranks[1].is_summing = [=] { return second_sums; };
+  ranks[0].is_reducing = [=] { return first_reduces; };
+  ranks[1].is_reducing = [=] { return second_reduces; };
   FailureDetector detector(0, 2);
   for (int second = 1;; ++second) {
     for (int rank = 0; rank < 2; ++rank) {
@@ -56,20 +56,20 @@ std::pair<int, std::string> alarm(bool first_sums, bool second_sums) {
   }
 }
 
-TEST(SumMonitor, CpuTimeIsNoExcuseWhileASumIsInFlight) {
+TEST(AllReduceMonitor, UsingCpuTimeDoesNotExtendTheTimeoutDuringAnAllReduce) {
   EXPECT_LE(alarm(true, true).first, kTimeout);
   EXPECT_TRUE(has_words(alarm(true, true).second, "waited for each other"));
   EXPECT_GT(alarm(false, false).first, 8 * kTimeout);
 }
 
-TEST(SumMonitor, TheRankThatHasNotReachedTheSumIsNamed) {
+TEST(AllReduceMonitor, TheRankThatHasNotReachedTheAllReduceIsNamed) {
   EXPECT_LE(alarm(true, false).first, kTimeout);
   EXPECT_TRUE(has_words(alarm(true, false).second, "from rank 1 on node"));
 }
 
-TEST(SumMonitor, ARankThatGetsThingsDoneIsNeverProbed) {
+TEST(AllReduceMonitor, ARankThatMakesProgressIsNeverProbed) {
   SpinningRank rank;
-  rank.is_summing = [] { return true; };
+  rank.is_reducing = [] { return true; };
   rank.monitor.check();
   rank.monitor.check();
   ASSERT_TRUE(rank.activity.beat().waiting);
@@ -82,9 +82,9 @@ TEST(SumMonitor, ARankThatGetsThingsDoneIsNeverProbed) {
   EXPECT_EQ(rank.probes, 0);
 }
 
-TEST(SumMonitor, AGpuThatDoesNotAnswerIsNoExcuse) {
+TEST(AllReduceMonitor, ARankWhoseGpuDoesNotAnswerCountsAsWaiting) {
   SpinningRank rank;
-  rank.is_summing = [&]() -> bool {
+  rank.is_reducing = [&]() -> bool {
     EXPECT_TRUE(rank.activity.beat().waiting);
     throw Error("CUDA error");
   };
@@ -92,7 +92,7 @@ TEST(SumMonitor, AGpuThatDoesNotAnswerIsNoExcuse) {
   EXPECT_TRUE(rank.activity.beat().waiting);
 }
 
-TEST(SumMonitor, AnErrorEndsTheJobWithinSecondsAndLowerRanksSpeakFirst) {
+TEST(AllReduceMonitor, AnErrorEndsTheJobWithinSecondsAndLowerRanksReportItFirst) {
   double before = 0;
   for (const int number : {0, 1, 500}) {
     SpinningRank rank(number);

@@ -43,7 +43,7 @@ TEST(Heap, BlocksNeverOverlapAndMergeAgain) {
   EXPECT_EQ(heap.size(), size);
 }
 
-TEST(Heap, TheSameWorkAgainTakesNoMore) {
+TEST(Heap, RepeatingTheSameWorkDoesNotGrowTheHeap) {
   Heap heap(64 * kMebibyte);
   churn(heap, 3);
   const size_t size = heap.size();
@@ -51,7 +51,7 @@ TEST(Heap, TheSameWorkAgainTakesNoMore) {
   EXPECT_EQ(heap.size(), size);
 }
 
-TEST(Heap, LeavesWhatDoesNotFitAndWhatIsNotItsOwn) {
+TEST(Heap, RefusesBlocksThatDoNotFitOrAreNotItsOwn) {
   Heap heap(8 * kMebibyte);
   void* const block = heap.take(5 * kMebibyte);
   EXPECT_EQ(heap.take(5 * kMebibyte), nullptr);

@@ -14,14 +14,14 @@
 namespace dtrain::ops {
 namespace {
 
-using Form = BackEnd::Form;
+using Implementation = BackEnd::Implementation;
 
 constexpr BackEnd kOneThread{.name = "one_thread"};
 constexpr BackEnd kThreeThreads{.name = "three_threads", .threads = 3};
-constexpr BackEnd kAten{.name = "aten", .form = Form::aten_on_gpu};
-constexpr BackEnd kFp32{.name = "cuda_fp32", .form = Form::cuda};
-constexpr BackEnd kBf16{.name = "cuda_bf16", .form = Form::cuda, .type = at::kBFloat16};
-constexpr BackEnd kFp16{.name = "cuda_fp16", .form = Form::cuda, .type = at::kHalf};
+constexpr BackEnd kAten{.name = "aten", .implementation = Implementation::aten_on_gpu};
+constexpr BackEnd kFp32{.name = "cuda_fp32", .implementation = Implementation::cuda};
+constexpr BackEnd kBf16{.name = "cuda_bf16", .implementation = Implementation::cuda, .type = at::kBFloat16};
+constexpr BackEnd kFp16{.name = "cuda_fp16", .implementation = Implementation::cuda, .type = at::kHalf};
 
 std::string back_end_name(const testing::TestParamInfo<BackEnd>& info) { return info.param.name; }
 
@@ -29,7 +29,7 @@ double tolerance_of(const BackEnd& back_end) {
   if (back_end.type == at::kBFloat16) return 0x1p-6;
   if (back_end.type == at::kHalf) return 0x1p-9;
   // The GPU's tolerance is ten times wider, because cuDNN may choose an algorithm that loses a digit.
-  return back_end.form == Form::aten_on_gpu ? 2e-4 : 2e-5;
+  return back_end.implementation == Implementation::aten_on_gpu ? 2e-4 : 2e-5;
 }
 
 bool is_fused(const at::Tensor& y) { return y.grad_fn()->name().find("dtrain") != std::string::npos; }
@@ -44,13 +44,13 @@ Tensors on_host(Tensors tensors) {
 }
 
 /// Returns the results, followed by the gradient of each input.
-Tensors with_gradients(Tensors results, const Tensors& inputs, const Tensors& from_above) {
+Tensors with_gradients(Tensors results, const Tensors& inputs, const Tensors& grad_outputs) {
   Tensors roots;
   Tensors seeds;
   for (size_t i = 0; i < results.size(); ++i) {
     if (!results[i].requires_grad()) continue;
     roots.push_back(results[i]);
-    seeds.push_back(from_above.at(i).to(results[i].options()));
+    seeds.push_back(grad_outputs.at(i).to(results[i].options()));
   }
   for (const at::Tensor& gradient : torch::autograd::grad(roots, inputs, seeds)) results.push_back(gradient);
   return results;
@@ -112,7 +112,7 @@ Tensors Ops::train(const char* cuda_kernel, const std::function<Tensors()>& work
 }
 
 Tensors Ops::forward(const std::function<Tensors()>& work) {
-  if (!is_short()) return work();
+  if (!is_16_bit()) return work();
   Tensors results;
   at::autocast::set_autocast_dtype(device().type(), GetParam().type);
   at::autocast::set_autocast_enabled(device().type(), true);
@@ -136,19 +136,20 @@ void Ops::expect_same(const Case& test) {
   for (size_t i = 0; i < test.inputs.size(); ++i) {
     const at::Tensor rounded = test.inputs[i].to(type);
     doubles.push_back(rounded.to(at::kDouble).requires_grad_());
-    ours.push_back(placed(std::ranges::count(test.short_inputs, i) > 0 ? rounded : rounded.to(at::kFloat))
-                       .requires_grad_());
+    ours.push_back(
+        placed(std::ranges::count(test.low_precision_inputs, i) > 0 ? rounded : rounded.to(at::kFloat))
+            .requires_grad_());
   }
   const Tensors values = test.aten(doubles);
-  Tensors from_above;
-  for (const at::Tensor& value : values) from_above.push_back(at::randn(value.sizes()).to(type));
-  const Tensors exact = with_gradients(values, doubles, from_above);
+  Tensors grad_outputs;
+  for (const at::Tensor& value : values) grad_outputs.push_back(at::randn(value.sizes()).to(type));
+  const Tensors exact = with_gradients(values, doubles, grad_outputs);
   const Tensors got = train(test.cuda_kernel, [&] {
     const Tensors results = forward([&] { return test.ours(ours); });
     if (!on_gpu()) {
       EXPECT_EQ(is_fused(results[0]), test.cpu_kernel && cpu::kernels::chosen() != nullptr);
     }
-    return with_gradients(results, ours, from_above);
+    return with_gradients(results, ours, grad_outputs);
   });
   ASSERT_EQ(got.size(), exact.size());
   for (size_t i = 0; i < got.size(); ++i) {

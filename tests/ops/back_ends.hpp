@@ -18,10 +18,10 @@ namespace dtrain::ops {
 using Tensors = std::vector<at::Tensor>;
 
 struct BackEnd {
-  enum class Form : uint8_t { cpu, aten_on_gpu, cuda };
+  enum class Implementation : uint8_t { cpu, aten_on_gpu, cuda };
 
   const char* name = "";
-  Form form = Form::cpu;
+  Implementation implementation = Implementation::cpu;
   /// The dtype to compute in. A 16-bit dtype turns autocast on.
   at::ScalarType type = at::kFloat;
   int threads = 1;
@@ -36,7 +36,7 @@ struct Case {
   Operation aten;
   Tensors inputs;
   /// The indices of the inputs that are given in the back end's dtype. The rest stay fp32.
-  std::vector<size_t> short_inputs = {0};
+  std::vector<size_t> low_precision_inputs = {0};
   /// The name of a CUDA kernel that must run, or null if none may run.
   const char* cuda_kernel = nullptr;
   /// Whether the first result must come from one of dtrain's CPU kernels, when those are in use.
@@ -53,9 +53,11 @@ class Ops : public testing::TestWithParam<BackEnd> {
   /// Requires that the start-up check of the CUDA kernels passes every signature that the test has used.
   void TearDown() override;
 
-  [[nodiscard]] static bool on_gpu() { return GetParam().form != BackEnd::Form::cpu; }
-  [[nodiscard]] static bool on_cuda_kernels() { return GetParam().form == BackEnd::Form::cuda; }
-  [[nodiscard]] static bool is_short() { return GetParam().type != at::kFloat; }
+  [[nodiscard]] static bool on_gpu() { return GetParam().implementation != BackEnd::Implementation::cpu; }
+  [[nodiscard]] static bool on_cuda_kernels() {
+    return GetParam().implementation == BackEnd::Implementation::cuda;
+  }
+  [[nodiscard]] static bool is_16_bit() { return GetParam().type != at::kFloat; }
   [[nodiscard]] static c10::Device device() { return on_gpu() ? test_gpu().torch : c10::Device(c10::kCPU); }
   /// Returns a copy of `x` on the back end's device.
   static at::Tensor placed(const at::Tensor& x) {

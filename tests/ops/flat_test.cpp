@@ -116,9 +116,9 @@ void turn_kernels_on(bool wanted) {
 
 TEST_P(FloatOps, TheUpdateClipsSkipsStepsAndAveragesByItsFormulas) {
   const at::Tensor start = random_arena(1);
-  const at::Tensor spoilt = random_arena(1);
-  spoilt[kArenaSize - 1] = NAN;
-  const std::vector<StepInput> inputs = {{.gradient = spoilt},
+  const at::Tensor with_nan = random_arena(1);
+  with_nan[kArenaSize - 1] = NAN;
+  const std::vector<StepInput> inputs = {{.gradient = with_nan},
                                          {.gradient = random_arena(8)},
                                          {.gradient = random_arena(1024), .loss_scale = 1024, .lr = 0.03},
                                          {.gradient = random_arena(1), .must_be_finite = INFINITY},
@@ -162,8 +162,8 @@ TEST_P(FloatOps, FixedPointSumsAreExactAndTheirPeakKeepsANan) {
   const at::Tensor values = at::randn({9001}) * 100;
   // The first values become ties at 2 bits, and a tie must round to the even integer.
   values.narrow(0, 0, 4).copy_(at::tensor({0.125F, 0.375F, -0.625F, -2000.0F}));
-  const at::Tensor spoilt = values.clone();
-  spoilt[4500] = -NAN;
+  const at::Tensor with_nan = values.clone();
+  with_nan[4500] = -NAN;
   for (const int64_t bits : {-3, 2, 32}) {
     const Tensors got = run("dtrain::add_fixed_point", [&] {
       const at::Tensor total = placed(at::arange(9001, at::kLong));
@@ -171,7 +171,7 @@ TEST_P(FloatOps, FixedPointSumsAreExactAndTheirPeakKeepsANan) {
       const at::Tensor lane = placed(values);
       add_fixed_point(lane, bits, total, peak);
       Tensors results = {total.clone(), peak.clone(), lane};
-      for (const at::Tensor& next : {values / 2, spoilt, values}) {
+      for (const at::Tensor& next : {values / 2, with_nan, values}) {
         add_fixed_point(placed(next), bits, total, peak);
         results.push_back(peak.clone());
       }

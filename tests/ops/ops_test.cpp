@@ -1,4 +1,4 @@
-// The table of cases for the operations that have gradients. Each case runs on every back end.
+// The table of test cases for the differentiable operations. Each case runs on every back end.
 #include "dtrain/ops/ops.hpp"
 
 #include <ATen/ATen.h>
@@ -16,12 +16,12 @@ namespace {
 
 /// Makes a case's operation from an implementation with one result, and from `call`, which passes it the
 /// inputs.
-template <class Form, class Call>
-Case::Operation with(Form form, Call call) {
-  return [=](const Tensors& t) { return Tensors{call(form, t)}; };
+template <class Op, class Call>
+Case::Operation with(Op op, Call call) {
+  return [=](const Tensors& t) { return Tensors{call(op, t)}; };
 }
 
-at::Tensor beside(const Tensors& inputs, const at::Tensor& x) {
+at::Tensor on_same_device(const Tensors& inputs, const at::Tensor& x) {
   return x.defined() ? x.to(inputs[0].device()) : x;
 }
 
@@ -41,27 +41,27 @@ Case::Operation with_statistics(const at::Tensor& statistics, Call call) {
 
 bool has_nan(const at::Tensor& y) { return y.isnan().any().item<bool>(); }
 
-TEST_P(Ops, LinearEqualsTheATenForm) {
+TEST_P(Ops, LinearEqualsATen) {
   for (int round = 0; round < rounds(30, 6); ++round) {
     const int64_t inputs = width_for(round / 2, 20);
     const int64_t outputs = width_for(round, round % 3 == 0 ? 50 : 10);
     const Activation activation = round % 2 == 0 ? Activation::relu : Activation::none;
-    const auto call = [&](auto form, const Tensors& t) { return form(t[0], t[1], t[2], activation); };
+    const auto call = [&](auto op, const Tensors& t) { return op(t[0], t[1], t[2], activation); };
     // Whole-number inputs and a bias that ends in .5 keep every output away from ReLU's kink at 0.
     expect_same({.ours = with(linear, call),
                  .aten = with(aten::linear, call),
                  .inputs = {at::randn({up_to(30), up_to(15), inputs}).round(),
                             at::randn({outputs, inputs}).round(), at::randn({outputs}).round() + 0.5},
-                 .short_inputs = round < 3 ? std::vector<size_t>{0} : std::vector<size_t>{},
+                 .low_precision_inputs = round < 3 ? std::vector<size_t>{0} : std::vector<size_t>{},
                  .cuda_kernel = "dtrain::bias_gradient"});
   }
 }
 
-TEST_P(Ops, ALinearLayerWithPaddedOutputsManyRowsOrNoBiasEqualsTheATenForm) {
+TEST_P(Ops, ALinearLayerWithPaddedOutputsManyRowsOrNoBiasEqualsATen) {
   for (const auto& [rows, outputs, biased] :
        {std::array{9, 1025, 1}, {2100, 24, 1}, {2100, 259, 1}, {300, 9, 1}, {40, 259, 0}}) {
-    const auto call = [](auto form, const Tensors& t) {
-      return form(t[0], t[1], t.size() > 2 ? t[2] : at::Tensor(), Activation::relu);
+    const auto call = [](auto op, const Tensors& t) {
+      return op(t[0], t[1], t.size() > 2 ? t[2] : at::Tensor(), Activation::relu);
     };
     Tensors inputs = {at::randn({rows, 20}).round(), at::randn({outputs, 20}).round()};
     if (biased != 0) inputs.push_back(at::randn({outputs}).round() + 0.5);
@@ -73,7 +73,7 @@ TEST_P(Ops, ALinearLayerWithPaddedOutputsManyRowsOrNoBiasEqualsTheATenForm) {
   }
 }
 
-TEST_P(Ops, LinearCrossEntropyEqualsTheATenForm) {
+TEST_P(Ops, LinearCrossEntropyEqualsATen) {
   for (int round = 0; round < rounds(20, 6); ++round) {
     // Thousands of classes need several warps for a row, and several passes of the block over it.
     const bool wide = on_gpu() && round == 1;
@@ -83,14 +83,14 @@ TEST_P(Ops, LinearCrossEntropyEqualsTheATenForm) {
     const at::Tensor x = at::randn({up_to(wide ? 2 : 20), up_to(20), inputs});
     const int64_t ignored = round % 2 == 0 ? 0 : -100;
     const at::Tensor ids = at::randint(classes, {x.size(0), x.size(1)}, at::kLong);
-    const auto call = [&](auto form, const Tensors& t) {
-      return form(t[0], t[1], t[2],
-                  {.ids = beside(t, ids.masked_fill(ids % 4 == 1, ignored)),
-                   .ignored = ignored,
-                   .smoothing = 0.1 * (round % 3)});
+    const auto call = [&](auto op, const Tensors& t) {
+      return op(t[0], t[1], t[2],
+                {.ids = on_same_device(t, ids.masked_fill(ids % 4 == 1, ignored)),
+                 .ignored = ignored,
+                 .smoothing = 0.1 * (round % 3)});
     };
     // Large logits lose too much precision in 16 bits, so only fp32 tests them.
-    const double scale = round % 5 == 0 && !is_short() ? 1 : 0.1;
+    const double scale = round % 5 == 0 && !is_16_bit() ? 1 : 0.1;
     expect_same({.ours = with(linear_cross_entropy, call),
                  .aten = with(aten::linear_cross_entropy, call),
                  .inputs = {x, at::randn({classes, inputs}) * scale, at::randn({classes})},
@@ -98,10 +98,10 @@ TEST_P(Ops, LinearCrossEntropyEqualsTheATenForm) {
   }
 }
 
-TEST_P(FloatOps, DepthwiseEqualsTheATenForm) {
+TEST_P(FloatOps, DepthwiseEqualsATen) {
   for (int round = 0; round < rounds(20, 2); ++round) {
     const int64_t channels = 16 * up_to(4);
-    const auto call = [](auto form, const Tensors& t) { return form(t[0], t[1], t[2]); };
+    const auto call = [](auto op, const Tensors& t) { return op(t[0], t[1], t[2]); };
     expect_same({.ours = with(depthwise, call),
                  .aten = with(aten::depthwise, call),
                  .inputs = {at::randn({up_to(6), up_to(50), channels}),
@@ -109,11 +109,11 @@ TEST_P(FloatOps, DepthwiseEqualsTheATenForm) {
   }
 }
 
-TEST_P(Ops, LayerNormEqualsTheATenForm) {
+TEST_P(Ops, LayerNormEqualsATen) {
   for (int round = 0; round < rounds(10, 3); ++round) {
     const int64_t width = width_for(round, 20);
     const int64_t most = on_gpu() ? 12 : 40;
-    const auto call = [](auto form, const Tensors& t) { return form(t[0], t[1], t[2]); };
+    const auto call = [](auto op, const Tensors& t) { return op(t[0], t[1], t[2]); };
     expect_same({.ours = with(layer_norm, call),
                  .aten = with(aten::layer_norm, call),
                  .inputs = {at::randn({up_to(most), up_to(most), width}) + 20, at::randn({width}),
@@ -122,7 +122,7 @@ TEST_P(Ops, LayerNormEqualsTheATenForm) {
   }
 }
 
-TEST_P(Ops, DropoutWithLayerNormEqualsTheATenForm) {
+TEST_P(Ops, DropoutWithLayerNormEqualsATen) {
   // At these widths, rows share a warp, fill one, or span several. The last case has more rows than blocks.
   int round = 0;
   for (const auto& [length, width] :
@@ -130,10 +130,10 @@ TEST_P(Ops, DropoutWithLayerNormEqualsTheATenForm) {
     ++round;
     const bool adds = round != 3;
     const double rate = round == 4 ? 0 : 0.3;
-    const auto operation = [&](auto form) {
-      return [&, form](const Tensors& t) {
-        const Normalized y = form(t[0], adds ? t[3] : at::Tensor(), mask_of(rate, round, t[0].device()),
-                                  {.weight = t[1], .bias = t[2], .feeds_matmul = round % 2 == 0});
+    const auto operation = [&](auto op) {
+      return [&, op](const Tensors& t) {
+        const Normalized y = op(t[0], adds ? t[3] : at::Tensor(), mask_of(rate, round, t[0].device()),
+                                {.weight = t[1], .bias = t[2], .feeds_matmul = round % 2 == 0});
         if (t[0].device() == device() && on_cuda_kernels()) {
           EXPECT_EQ(y.normalized.scalar_type(), round % 2 == 0 ? GetParam().type : at::kFloat);
         }
@@ -152,9 +152,9 @@ TEST_P(Ops, DropoutWithLayerNormEqualsTheATenForm) {
 }
 
 TEST_P(Ops, ALayerNormThatNothingReadsLeavesTheGradientsOfTheSum) {
-  const auto call = [](auto form, const Tensors& t) {
+  const auto call = [](auto op, const Tensors& t) {
     const at::Tensor ones = at::ones({32}, t[1].options());
-    return form(t[0], t[1], mask_of(0.3, 1, t[0].device()), {.weight = ones, .bias = ones}).sum;
+    return op(t[0], t[1], mask_of(0.3, 1, t[0].device()), {.weight = ones, .bias = ones}).sum;
   };
   expect_same({.ours = with(dropout_layer_norm, call),
                .aten = with(aten::dropout_layer_norm, call),
@@ -163,10 +163,10 @@ TEST_P(Ops, ALayerNormThatNothingReadsLeavesTheGradientsOfTheSum) {
 }
 
 TEST_P(Ops, InputsThatAreNotAlignedOrHaveGapsAreCopied) {
-  const auto call = [](auto form, const Tensors& t) {
+  const auto call = [](auto op, const Tensors& t) {
     const at::Tensor x = t[0].slice(0, 1).view({6, 32});
-    return form(x, t[3].narrow(1, 2, 32), mask_of(0.3, 1, x.device()),
-                {.weight = t[1].slice(0, 1), .bias = t[2].slice(0, 3)})
+    return op(x, t[3].narrow(1, 2, 32), mask_of(0.3, 1, x.device()),
+              {.weight = t[1].slice(0, 1), .bias = t[2].slice(0, 3)})
         .normalized;
   };
   expect_same({.ours = with(dropout_layer_norm, call),
@@ -175,21 +175,21 @@ TEST_P(Ops, InputsThatAreNotAlignedOrHaveGapsAreCopied) {
                .cuda_kernel = "dtrain::layer_norm"});
 }
 
-TEST_P(FloatOps, AttentionEqualsTheATenForm) {
+TEST_P(FloatOps, AttentionEqualsATen) {
   for (int round = 0; round < rounds(40, 3); ++round) {
     const int64_t batch = up_to(9);
     const int64_t keys = round == 0 ? 128 : up_to(40);
     const int64_t heads = up_to(3);
     const int64_t width = heads * 16 * up_to(4);
     const at::Tensor lengths = round % 3 > 0 ? at::randint(1, keys + 1, {batch}, at::kLong) : at::Tensor();
-    const auto within = [&](auto form, const Tensors& t) {
-      return form(t[0], heads, {.lengths = beside(t, lengths), .causal = round % 2 == 0});
+    const auto within = [&](auto op, const Tensors& t) {
+      return op(t[0], heads, {.lengths = on_same_device(t, lengths), .causal = round % 2 == 0});
     };
     expect_same({.ours = with(self_attention, within),
                  .aten = with(aten::self_attention, within),
                  .inputs = {at::randn({batch, keys, 3 * width}) * (round % 5 == 0 ? 4 : 1)}});
-    const auto over = [&](auto form, const Tensors& t) {
-      return form(t[0], t[1].narrow(1, 0, keys), heads, {.lengths = beside(t, lengths)});
+    const auto over = [&](auto op, const Tensors& t) {
+      return op(t[0], t[1].narrow(1, 0, keys), heads, {.lengths = on_same_device(t, lengths)});
     };
     expect_same({.ours = with(attention, over),
                  .aten = with(aten::attention, over),
@@ -198,14 +198,14 @@ TEST_P(FloatOps, AttentionEqualsTheATenForm) {
   }
 }
 
-TEST_P(Ops, BatchNormReluPoolEqualsTheATenForm) {
+TEST_P(Ops, BatchNormReluPoolEqualsATen) {
   for (int round = 0; round < rounds(16, 3); ++round) {
     const int64_t channels = width_for(round, 3);
-    const bool training = round % 4 > 0 || is_short();
+    const bool training = round % 4 > 0 || is_16_bit();
     const at::Tensor statistics = at::rand({2, channels}) + 0.5;
-    const auto operation = [&](auto form) {
+    const auto operation = [&](auto op) {
       return with_statistics(statistics, [=](const Tensors& t, const BatchNormState& state) {
-        return form(t[0], state, training);
+        return op(t[0], state, training);
       });
     };
     // Rounded values make ties within pooling windows, which both implementations must give to the first.
@@ -215,15 +215,15 @@ TEST_P(Ops, BatchNormReluPoolEqualsTheATenForm) {
     const at::Tensor weight = at::randn({channels});
     expect_same({.ours = operation(batch_norm_relu_pool),
                  .aten = operation(aten::batch_norm_relu_pool),
-                 .inputs = {x, is_short() ? weight + weight.sign() : weight, at::randn({channels})},
+                 .inputs = {x, is_16_bit() ? weight + weight.sign() : weight, at::randn({channels})},
                  .cuda_kernel = training ? "dtrain::batch_norm_backward" : nullptr});
   }
 }
 
-TEST_P(Ops, BatchNormWithItsActivationEqualsTheATenForm) {
+TEST_P(Ops, BatchNormWithItsActivationEqualsATen) {
   for (int round = 0; round < rounds(24, 8); ++round) {
     const int64_t channels = width_for(round / 2, 4);
-    const bool training = round % 5 > 0 || is_short();
+    const bool training = round % 5 > 0 || is_16_bit();
     const bool adds = round % 4 == 3;
     const Activation activation = adds ? Activation::relu : static_cast<Activation>(round % 4);
     const at::Tensor statistics = at::rand({2, channels}) + 0.5;
@@ -232,35 +232,35 @@ TEST_P(Ops, BatchNormWithItsActivationEqualsTheATenForm) {
     const at::Tensor x = (at::randn({images, channels, 1 + up_to(14), up_to(14)}) * 2).round() + 9;
     Tensors inputs = {x, at::randn({channels}), at::randn({channels})};
     if (adds) inputs.push_back(at::randn_like(x).round());
-    const auto operation = [&](auto form) {
+    const auto operation = [&](auto op) {
       return with_statistics(statistics, [=](const Tensors& t, const BatchNormState& state) {
-        return form(t[0], state, training, activation, adds ? t[3] : at::Tensor());
+        return op(t[0], state, training, activation, adds ? t[3] : at::Tensor());
       });
     };
     expect_same({.ours = operation(batch_norm),
                  .aten = operation(aten::batch_norm),
                  .inputs = inputs,
-                 .short_inputs = {0, 3},
+                 .low_precision_inputs = {0, 3},
                  .cuda_kernel = training ? "dtrain::batch_norm_backward" : nullptr});
   }
 }
 
-TEST_P(Ops, BatchNormOfManyOrFewChannelsWithAResidualEqualsTheATenForm) {
+TEST_P(Ops, BatchNormOfManyOrFewChannelsWithAResidualEqualsATen) {
   // The shapes have several blocks across, more chunks than one block sums at once, and a single channel.
   int round = 0;
   for (const auto& [rows, channels] : {std::array{150, 264}, {2200, 17}, {70, 1}}) {
     const Activation activation = ++round == 2 ? Activation::none : Activation::silu;
     const at::Tensor statistics = at::rand({2, channels}) + 0.5;
-    const auto operation = [&](auto form) {
+    const auto operation = [&](auto op) {
       return with_statistics(statistics, [=](const Tensors& t, const BatchNormState& state) {
-        return form(t[0], state, true, activation, t[3]);
+        return op(t[0], state, true, activation, t[3]);
       });
     };
     expect_same({.ours = operation(batch_norm),
                  .aten = operation(aten::batch_norm),
                  .inputs = {at::randn({rows, channels}) + 2, at::randn({channels}), at::randn({channels}),
                             at::randn({rows, channels})},
-                 .short_inputs = {0, 3},
+                 .low_precision_inputs = {0, 3},
                  .cuda_kernel = "dtrain::batch_norm_backward",
                  .cpu_kernel = false});
   }
@@ -281,12 +281,12 @@ TEST_P(FloatOps, BatchNormKeepsASmallVarianceAboutALargeMean) {
 }
 
 Case convolution_case(int64_t stride, Tensors inputs) {
-  const auto call = [=](auto form, const Tensors& t) { return form(t[0], t[1], stride); };
+  const auto call = [=](auto op, const Tensors& t) { return op(t[0], t[1], stride); };
   return {
       .ours = with(convolution, call), .aten = with(aten::convolution, call), .inputs = std::move(inputs)};
 }
 
-TEST_P(FloatOps, ConvolutionOverPatchesEqualsTheATenForm) {
+TEST_P(FloatOps, ConvolutionOverPatchesEqualsATen) {
   for (int round = 0; round < rounds(24, 2); ++round) {
     const int64_t inputs = round % 3 == 0 ? up_to(5) : 16 * up_to(3);
     const int64_t side = std::array{1, 3, 1, 7}.at(round % 4);
@@ -297,7 +297,7 @@ TEST_P(FloatOps, ConvolutionOverPatchesEqualsTheATenForm) {
   }
 }
 
-TEST_P(FloatOps, ALargeConvolutionEqualsTheATenForm) {
+TEST_P(FloatOps, ALargeConvolutionEqualsATen) {
   for (const auto& [inputs, side, stride] :
        {std::array{32, 1, 1}, {32, 1, 2}, {3, 1, 2}, {16, 3, 2}, {3, 7, 2}}) {
     expect_same(
@@ -306,7 +306,7 @@ TEST_P(FloatOps, ALargeConvolutionEqualsTheATenForm) {
   }
 }
 
-TEST_P(FloatOps, WinogradsConvolutionEqualsTheATenForm) {
+TEST_P(FloatOps, WinogradsConvolutionEqualsATen) {
   for (int round = 0; round < rounds(12, 1); ++round) {
     const int64_t most = round < 2 && !on_gpu() ? 8 : 3;
     const int64_t inputs = 16 * up_to(most);
@@ -315,20 +315,20 @@ TEST_P(FloatOps, WinogradsConvolutionEqualsTheATenForm) {
   }
 }
 
-TEST_P(FloatOps, GateEqualsTheATenForm) {
+TEST_P(FloatOps, GateEqualsATen) {
   for (int round = 0; round < rounds(10, 2); ++round) {
     const at::Tensor x = at::randn({up_to(20), up_to(50), 32 * up_to(6)}) * (round == 0 ? 50 : 2);
     const at::Tensor real = at::rand({x.size(0), x.size(1), 1}).round();
-    const auto call = [&](auto form, const Tensors& t) { return form(t[0], beside(t, real)); };
+    const auto call = [&](auto op, const Tensors& t) { return op(t[0], on_same_device(t, real)); };
     expect_same({.ours = with(gate, call), .aten = with(aten::gate, call), .inputs = {x}});
   }
 }
 
-TEST_P(FloatOps, RotationEqualsTheATenForm) {
+TEST_P(FloatOps, RotationEqualsATen) {
   for (int round = 0; round < rounds(10, 2); ++round) {
     const at::Tensor angles = at::randn({up_to(90), up_to(40)});
-    const auto call = [&](auto form, const Tensors& t) {
-      return form(t[0], {.cosines = beside(t, angles.cos()), .sines = beside(t, angles.sin())});
+    const auto call = [&](auto op, const Tensors& t) {
+      return op(t[0], {.cosines = on_same_device(t, angles.cos()), .sines = on_same_device(t, angles.sin())});
     };
     expect_same({.ours = with(ops::rotate, call),
                  .aten = with(aten::rotate, call),
@@ -336,12 +336,12 @@ TEST_P(FloatOps, RotationEqualsTheATenForm) {
   }
 }
 
-TEST_P(Ops, WhatComesBeforeDropoutEqualsTheATenForm) {
+TEST_P(Ops, WhatComesBeforeDropoutEqualsATen) {
   for (int round = 0; round < rounds(12, 6); ++round) {
     const BeforeDropout first{.activation = static_cast<Activation>(round % 3), .factor = 0.5};
     const at::Tensor x = at::randn({up_to(on_gpu() ? 90 : 900), width_for(round, 20)}) * (round < 3 ? 50 : 2);
-    const auto call = [&](auto form, const Tensors& t) {
-      return form(t[0], t[1], mask_of(0.3, round, t[0].device()), first);
+    const auto call = [&](auto op, const Tensors& t) {
+      return op(t[0], t[1], mask_of(0.3, round, t[0].device()), first);
     };
     expect_same({.ours = with(dropout, call),
                  .aten = with(aten::dropout, call),
@@ -367,7 +367,7 @@ TEST_P(FloatOps, BatchNormOfOneValuePerChannelUsesTheRunningStatistics) {
   EXPECT_TRUE(state.running_var.eq(4).all().item<bool>());
 }
 
-TEST_P(FloatOps, SoDoesSynchronisedBatchNorm) {
+TEST_P(FloatOps, SyncBatchNormOfOneValuePerChannelUsesTheRunningStatistics) {
   struct Alone : NormExchange {
     void sum(const at::Tensor& /*values*/) override {}
   } alone;
@@ -414,7 +414,7 @@ TEST_P(Ops, ANanIsNeverHidden) {
   }
 }
 
-TEST_P(FloatOps, NorIsItByTheOperationsWithNoCudaKernel) {
+TEST_P(FloatOps, OperationsWithNoCudaKernelNeverHideANan) {
   for (int64_t place = 0; place < 4; ++place) {
     const at::Tensor values = at::randn({1, 4, 48});
     values[0][place][place * 11] = NAN;

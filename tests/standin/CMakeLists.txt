@@ -1,7 +1,7 @@
 # The CUDA kernels' own source, compiled for the host.
-add_library(dtrain_host_kernels STATIC fibers.cpp host_kernels.cpp)
+add_library(dtrain_host_kernels STATIC kernels/fibers.cpp kernels/host_kernels.cpp)
 target_include_directories(dtrain_host_kernels PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
-set_source_files_properties(host_kernels.cpp PROPERTIES COMPILE_OPTIONS
+set_source_files_properties(kernels/host_kernels.cpp PROPERTIES COMPILE_OPTIONS
   "-Wno-unknown-pragmas;-fno-strict-aliasing;-fno-math-errno;-fno-trapping-math")
 
 # The back ends for a machine with no GPU: the simulated test device, and dtrain's NCCL code over a fake NCCL.

@@ -69,7 +69,7 @@ void expect_pinned(const std::string& task_name, const std::vector<StoredField>&
   EXPECT_FALSE(task->collate(samples, {}).tensors.at(tensor).is_pinned());
 }
 
-TEST(Collation, PicturesAreWrittenInPinnedMemory) { expect_pinned("classify", {jpeg(), ones("target", {})}); }
+TEST(Collation, ImagesAreWrittenInPinnedMemory) { expect_pinned("classify", {jpeg(), ones("target", {})}); }
 
 TEST(Collation, ArraysAndTheirTargetsAreWrittenInPinnedMemory) {
   for (const size_t tensor : {0, 1}) {
@@ -77,11 +77,11 @@ TEST(Collation, ArraysAndTheirTargetsAreWrittenInPinnedMemory) {
   }
 }
 
-TEST(Collation, SpectraAreWrittenInPinnedMemory) {
+TEST(Collation, SpectrogramsAreWrittenInPinnedMemory) {
   expect_pinned("ctc", {ones("input", {16}, /*ragged=*/true), ones("target", {}, /*ragged=*/true)});
 }
 
-TEST(Collation, ScenesAreWrittenInPinnedMemory) {
+TEST(Collation, DetectionBatchesAreWrittenInPinnedMemory) {
   expect_pinned("detect", {jpeg(), ones("target", {}, /*ragged=*/true), ones("boxes", {4}, /*ragged=*/true),
                            ones("size", {2}, /*ragged=*/false, 32), ones("crowd", {}, /*ragged=*/true, 0),
                            ones("area", {}, /*ragged=*/true), ones("id", {})});

@@ -38,7 +38,7 @@ struct Recording {
   /// because the segments of a split graph read each other's results while they are captured.
   std::vector<std::pair<MemoryUse, std::vector<std::byte>>> overwritten;
   std::map<std::byte*, std::pair<Pool*, size_t>> pool_blocks;
-  float* rate = nullptr;
+  float* lr = nullptr;
 };
 
 Recording& recording() {
@@ -58,12 +58,12 @@ void undo_captures() {
 
 void start_kernel(std::string_view kind, std::string_view name) {
   undo_captures();
-  note(kind, name);
+  write_trace(kind, name);
   Timeline::get().launch(current_stream(), name);
   // The faults gpu_breaks and gpu_hangs fire at a kernel of the training loop.
-  if (is_timing() && strikes("gpu_breaks")) break_device();
+  if (is_timing() && fault_fires("gpu_breaks")) break_device();
   check_not_broken();
-  if (is_timing() && strikes("gpu_hangs")) Timeline::get().jam(current_stream());
+  if (is_timing() && fault_fires("gpu_hangs")) Timeline::get().hang(current_stream());
 }
 
 class Pool final : public device::gpu::GraphPool {
@@ -88,13 +88,13 @@ class Recorded final : public device::gpu::Capture {
   explicit Recorded(Pool& pool) : pool_(pool) {
     forbid_in_capture("another capture");
     if (current_stream() == 0) throw Error("test device: the default stream cannot be captured.");
-    note("graph", "capture");
+    write_trace("graph", "capture");
     recording().nodes = &nodes_;
     recording().pool = &pool;
     this_thread_captures = true;
     // The fault frozen_rate makes every replay use the learning rate that the device had at the capture.
-    if (float* rate = recording().rate; rate != nullptr && strikes("frozen_rate")) {
-      nodes_.push_back({.name = "a frozen rate", .work = [rate, frozen = *rate] { *rate = frozen; }});
+    if (float* lr = recording().lr; lr != nullptr && fault_fires("frozen_rate")) {
+      nodes_.push_back({.name = "a frozen rate", .work = [lr, frozen = *lr] { *lr = frozen; }});
     }
   }
 
@@ -114,7 +114,7 @@ class Recorded final : public device::gpu::Capture {
       return node.name.ends_with("mm") || node.name.ends_with("mm_");
     };
     const auto last = std::ranges::find_if(nodes_.rbegin(), nodes_.rend(), multiplies);
-    if (last != nodes_.rend() && strikes("wrong_graph")) last->work = [] {};
+    if (last != nodes_.rend() && fault_fires("wrong_graph")) last->work = [] {};
   }
 
   void replay() override {
@@ -122,7 +122,7 @@ class Recorded final : public device::gpu::Capture {
     if (pool_.has_lost_a_graph) {
       throw Error("test device: a graph was replayed after another of its pool had gone.");
     }
-    note("graph", "replay");
+    write_trace("graph", "replay");
     for (const GraphNode& node : nodes_) {
       start_kernel("node", node.name);
       for (const MemoryUse& use : node.uses) {
@@ -172,7 +172,7 @@ void record_work(std::function<void()> work) {
   if (is_capturing()) recording().nodes->back().work = std::move(work);
 }
 
-void note_rate(float* place) { recording().rate = place; }
+void record_lr_address(float* place) { recording().lr = place; }
 
 std::byte* reuse_pool_block(size_t bytes) {
   if (!is_capturing()) return nullptr;

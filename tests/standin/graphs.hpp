@@ -20,7 +20,7 @@ void use_memory(std::span<std::byte> bytes, bool writes);
 void record_work(std::function<void()> work);
 
 /// Records where the host last uploaded a single float, which is how the learning rate reaches the device.
-void note_rate(float* place);
+void record_lr_address(float* place);
 
 /// During a capture, returns a free block of the graph pool that is large enough. Otherwise returns null.
 std::byte* reuse_pool_block(size_t bytes);

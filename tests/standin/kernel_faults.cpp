@@ -1,13 +1,13 @@
 // The test device's kernels: the host build of the CUDA kernels, plus the faults that a test may inject.
-#include "fibers.hpp"
-#include "host_kernels.hpp"
+#include "kernels/fibers.hpp"
+#include "kernels/host_kernels.hpp"
 #include "script.hpp"
 
 namespace dtrain::standin {
 namespace {
 
 std::string& kernel_fault() {
-  static std::string fault = variable("STANDIN_FAULT");
+  static std::string fault = env_variable("STANDIN_FAULT");
   return fault;
 }
 
@@ -49,7 +49,7 @@ cuda_kernels::Kernels kernels_with_faults() {
 
 }  // namespace
 
-void plant_kernel_fault(const std::string& fault) { kernel_fault() = fault; }
+void inject_kernel_fault(const std::string& fault) { kernel_fault() = fault; }
 
 }  // namespace dtrain::standin
 

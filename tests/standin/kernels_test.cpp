@@ -5,8 +5,8 @@
 
 #include "dtrain/ops/kernel_check.hpp"
 #include "dtrain/ops/update.hpp"
-#include "fibers.hpp"
-#include "host_kernels.hpp"
+#include "kernels/fibers.hpp"
+#include "kernels/host_kernels.hpp"
 #include "ops/back_ends.hpp"
 #include "script.hpp"
 #include "support.hpp"
@@ -18,7 +18,7 @@ class KernelCheck : public testing::Test {
  protected:
   void SetUp() override { disable_cuda_kernels(); }
   void TearDown() override {
-    standin::plant_kernel_fault("");
+    standin::inject_kernel_fault("");
     standin::skip_barrier("");
     standin::forbid_stalls(false);
     disable_cuda_kernels();
@@ -123,15 +123,15 @@ TEST_F(KernelCheck, EachWrongKernelIsCaughtEvenInBf16AndAllAreTurnedOff) {
            {"bias_gradient", "linear from 16 to 24 in bf16: the gradient of the bias differs"},
            {"update", "the update: a weight differs"},
            {"add_squares", "the sum of squares: the sum differs"},
-           {"add_fixed_point", "the exact sum: the total differs"}}) {
-    standin::plant_kernel_fault("wrong_" + kernel);
+           {"add_fixed_point", "the fixed-point sum: the total differs"}}) {
+    standin::inject_kernel_fault("wrong_" + kernel);
     EXPECT_TRUE(has_words(verdict(at::kBFloat16), words));
     EXPECT_FALSE(launches_kernels([&] { forward_and_backward(at::kFloat); }));
   }
 }
 
 TEST_F(KernelCheck, AKernelThatCannotBeLaunchedIsAMismatchInTheTrialOrInTheCheck) {
-  standin::plant_kernel_fault("failing_kernel");
+  standin::inject_kernel_fault("failing_kernel");
   EXPECT_TRUE(has_words(verdict(), "could not be launched: no kernel image"));
   EXPECT_TRUE(
       has_words(check_cuda_kernels(test_gpu()).value_or(""), "dtrain::add_squares could not be launched"));

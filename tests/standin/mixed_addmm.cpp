@@ -11,7 +11,7 @@ at::Tensor& mixed_addmm(const at::Tensor& self, const at::Tensor& left, const at
                         at::ScalarType type, const at::Scalar& beta, const at::Scalar& alpha,
                         at::Tensor& out) {
   // The fault old_addmm refuses every such call, as some releases of LibTorch do.
-  TORCH_CHECK(!strikes("old_addmm"), "self and mat2 must have the same dtype");
+  TORCH_CHECK(!fault_fires("old_addmm"), "self and mat2 must have the same dtype");
   TORCH_CHECK(left.scalar_type() == right.scalar_type() && out.scalar_type() == type && type == at::kFloat);
   out.copy_(at::addmm(self, left.to(type), right.to(type), beta, alpha));
   return out;

@@ -66,8 +66,8 @@ Tensor copy_from(const Tensor& from, const Tensor& to, bool non_blocking) {
   begin_kernel(from.is_cpu() ? "an upload" : "aten::copy_");
   if (to.is_cpu()) stall("read", "a copy to the host", current_stream());
   if (from.is_cpu()) {
-    note("upload", fmt::format("{} {} on stream {}", c10::toString(from.scalar_type()),
-                               shape_text(from.sizes()), current_stream()));
+    write_trace("upload", fmt::format("{} {} on stream {}", c10::toString(from.scalar_type()),
+                                      shape_text(from.sizes()), current_stream()));
     if (!non_blocking || !is_pinned(from.storage().data())) {
       stall("wait", "a copy from the host", current_stream());
     }
@@ -76,7 +76,8 @@ Tensor copy_from(const Tensor& from, const Tensor& to, bool non_blocking) {
   const Tensor target = to.is_cpu() ? to : borrowed(to, /*writes=*/true);
   target.copy_(source);
   record_work([source, target] { target.copy_(source); });
-  if (from.is_cpu() && to.dim() == 0 && to.scalar_type() == at::kFloat) note_rate(target.data_ptr<float>());
+  if (from.is_cpu() && to.dim() == 0 && to.scalar_type() == at::kFloat)
+    record_lr_address(target.data_ptr<float>());
   return to;
 }
 
@@ -116,10 +117,10 @@ bool reads_back(const c10::OperatorHandle& op, std::span<const c10::IValue> argu
 
 /// The fault out_of_memory_in_a_lane fires halfway through an eager backward pass of the training loop, and
 /// out_of_memory_in_validation fires when a classifier is scored.
-void plant_lack_of_memory(std::string_view name) {
+void inject_out_of_memory(std::string_view name) {
   const bool in_lane = name == "aten::convolution_backward" && is_timing() && !is_capturing();
-  const bool lacks = (in_lane && strikes("out_of_memory_in_a_lane")) ||
-                     (name == "aten::gather" && strikes("out_of_memory_in_validation"));
+  const bool lacks = (in_lane && fault_fires("out_of_memory_in_a_lane")) ||
+                     (name == "aten::gather" && fault_fires("out_of_memory_in_validation"));
   TORCH_CHECK_WITH(OutOfMemoryError, !lacks, "CUDA out of memory, says the test device.");
 }
 
@@ -143,9 +144,9 @@ void on_the_cpu(const c10::OperatorHandle& op, c10::Stack* stack) {
   const std::vector<c10::IValue> given(stack->end() - std::ssize(schema.arguments()), stack->end());
   stack->resize(stack->size() - given.size());
   begin_kernel(schema.name());
-  plant_lack_of_memory(schema.name());
+  inject_out_of_memory(schema.name());
   if (schema.name() == "aten::convolution") {
-    note("cudnn", at::globalContext().benchmarkCuDNN() ? "tuned" : "untuned");
+    write_trace("cudnn", at::globalContext().benchmarkCuDNN() ? "tuned" : "untuned");
   }
   if (schema.name().starts_with("aten::_ctc_loss")) {
     // CUDA's kernels for this operator upload the lengths from memory that is not pinned, so the host waits.
@@ -191,7 +192,7 @@ void on_the_cpu(const c10::OperatorHandle& op, c10::Stack* stack) {
   }
   if (is_capturing()) record_work([op, lent, grown, places] { replay_on_the_cpu(op, lent, grown, places); });
   // The fault planted_read reads a value back in every linear layer, as a careless line in a model would.
-  if (schema.name() == "aten::addmm" && strikes("planted_read")) stack->back().toTensor().max().item();
+  if (schema.name() == "aten::addmm" && fault_fires("planted_read")) stack->back().toTensor().max().item();
 }
 
 }  // namespace

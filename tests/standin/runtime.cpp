@@ -23,9 +23,9 @@ namespace dtrain::standin {
 namespace {
 
 struct State {
-  std::string visible = variable("CUDA_VISIBLE_DEVICES");
+  std::string visible = env_variable("CUDA_VISIBLE_DEVICES");
   std::vector<std::string_view> gpus = split(visible, ",");
-  int64_t capacity = parse_integer(variable("STANDIN_MEMORY")).value_or(INT64_MAX);
+  int64_t capacity = parse_integer(env_variable("STANDIN_MEMORY")).value_or(INT64_MAX);
   c10::DeviceIndex selected = -1;
   int64_t peak = 0;
   int streams_given = 0;
@@ -142,14 +142,14 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     forbid_in_capture("an event");
     const bool timed = flag == c10::EventFlag::BACKEND_DEFAULT;
     state().timing |= timed;
-    note("event", timed ? "record with timing" : "record");
+    write_trace("event", timed ? "record with timing" : "record");
     if (*event == nullptr) *event = new Event;
     event_at(*event) = {.clock = Timeline::get().record(id(stream)),
                         .time = std::chrono::steady_clock::now()};
   }
   void block(void* event, const c10::Stream& stream) const override {
     forbid_in_capture("a wait for an event");
-    note("event", "wait");
+    write_trace("event", "wait");
     Timeline::get().wait(id(stream), event_at(event).clock);
   }
   bool queryEvent(void* event) const override {
@@ -232,7 +232,7 @@ bool is_pinned(const void* data) {
 
 void stall(std::string_view kind, std::string_view what, int stream) {
   forbid_in_capture(fmt::format("{}, for which the host waits,", what));
-  note_stall(kind, what);
+  trace_stall(kind, what);
   const Timeline::Clock queued = Timeline::get().record(stream);
   while (!Timeline::get().has_ended(queued)) std::this_thread::sleep_for(std::chrono::milliseconds(1));
 }
@@ -250,11 +250,11 @@ Availability availability() {
 Identity select(int index) {
   if (standin::state().selected < 0) standin::register_device();
   standin::state().selected = standin::this_threads_gpu = static_cast<c10::DeviceIndex>(index);
-  standin::note("select", standin::state().gpus.at(index));
+  standin::write_trace("select", standin::state().gpus.at(index));
   return {.device = c10::Device(standin::kDevice, standin::this_threads_gpu),
           .name = "test device, not a GPU",
           .id = standin::selected_gpu_id(),
-          .short_floats = !standin::strikes("old_gpu")};
+          .short_floats = !standin::fault_fires("old_gpu")};
 }
 
 void* native_handle(c10::Stream stream) { return &standin::state().handles.at(stream.id()); }

@@ -16,21 +16,21 @@ std::atomic<bool> stalls_forbidden = false;
 
 }  // namespace
 
-std::string variable(const char* name, const char* otherwise) {
+std::string env_variable(const char* name, const char* otherwise) {
   const char* value = std::getenv(name);
   return value == nullptr ? otherwise : value;
 }
 
-bool strikes(std::string_view kind) {
-  static const std::string fault = variable("STANDIN_FAULT");
+bool fault_fires(std::string_view kind) {
+  static const std::string fault = env_variable("STANDIN_FAULT");
   static const std::vector<std::string_view> parts = split(fault, ":");
   static int64_t chances = 0;
   if (parts.empty() || parts[0] != kind) return false;
   return parts.size() == 1 || ++chances == parse_integer(parts[1]);
 }
 
-void note(std::string_view kind, std::string_view what) {
-  static const std::string folder = variable("STANDIN_TRACE");
+void write_trace(std::string_view kind, std::string_view what) {
+  static const std::string folder = env_variable("STANDIN_TRACE");
   if (folder.empty()) return;
   static std::ofstream trace(fmt::format("{}/{}", folder, Launch::of_this_process().task()));
   static std::mutex mutex;
@@ -40,8 +40,8 @@ void note(std::string_view kind, std::string_view what) {
   if (kind != "kernel" && kind != "node") trace.flush();
 }
 
-void note_stall(std::string_view kind, std::string_view what) {
-  note(kind, what);
+void trace_stall(std::string_view kind, std::string_view what) {
+  write_trace(kind, what);
   if (stalls_forbidden) throw Error("test device: {} is a synchronizing operation ({}).", what, kind);
 }
 

@@ -97,16 +97,16 @@ void Timeline::wait(int stream, const Clock& event) {
 bool Timeline::has_ended(const Clock& event) {
   const std::scoped_lock lock(mutex_);
   for (int stream = 0; stream < kStreams; ++stream) {
-    if (event.at(stream) >= streams_.at(stream).jammed_at) return false;
+    if (event.at(stream) >= streams_.at(stream).hangs_at) return false;
   }
   merge(host_, event);
   return true;
 }
 
-void Timeline::jam(int stream) { streams_.at(stream).jammed_at = streams_.at(stream).clock.at(stream); }
+void Timeline::hang(int stream) { streams_.at(stream).hangs_at = streams_.at(stream).clock.at(stream); }
 
 void Timeline::free_streams() {
-  for (Stream& stream : streams_) stream.jammed_at = INT64_MAX;
+  for (Stream& stream : streams_) stream.hangs_at = INT64_MAX;
 }
 
 Timeline::Clock& Timeline::clock_to_queue_on(int stream) {

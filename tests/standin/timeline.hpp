@@ -41,7 +41,7 @@ class Timeline {
   /// Marks a stream as in use by an NCCL call in progress, so that queueing anything else on it is an error.
   void reserve(int stream, bool reserved) { streams_.at(stream).reserved = reserved; }
   /// Makes the stream's last launch hang until some thread calls `free_streams`.
-  void jam(int stream);
+  void hang(int stream);
   void free_streams();
 
  private:
@@ -65,7 +65,7 @@ class Timeline {
     Clock clock{};
     std::string last_name;
     bool reserved = false;
-    std::atomic<int64_t> jammed_at = INT64_MAX;
+    std::atomic<int64_t> hangs_at = INT64_MAX;
   };
 
   Clock& clock_to_queue_on(int stream);

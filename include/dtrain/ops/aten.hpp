@@ -15,7 +15,7 @@ at::Tensor depthwise(const at::Tensor& x, const at::Tensor& weight, const at::Te
 at::Tensor dropout(const at::Tensor& x, const at::Tensor& residual, const DropoutMask& mask,
                    const BeforeDropout& first);
 at::Tensor gate(const at::Tensor& x, const at::Tensor& real);
-at::Tensor rotate(const at::Tensor& qkv, const Turns& turns);
+at::Tensor rotate(const at::Tensor& qkv, const Turns& angles);
 at::Tensor self_attention(const at::Tensor& qkv, int64_t heads, const Visibility& visibility);
 at::Tensor attention(const at::Tensor& q, const at::Tensor& kv, int64_t heads, const Visibility& visibility);
 at::Tensor convolution(const at::Tensor& x, const at::Tensor& weight, int64_t stride);

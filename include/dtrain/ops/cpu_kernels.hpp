@@ -10,15 +10,24 @@ namespace dtrain::ops::cpu::kernels {
 /// The kernels need row widths that are a multiple of this: the floats in an AVX-512 vector.
 constexpr int64_t kWidthMultiple = 16;
 
+/// A matrix with any strides. A row stride of 1 reads row-major memory as its transpose.
+struct StridedMatrix {
+  const float* values;
+  int64_t row_stride, column_stride;
+};
+
+template <class Float>
+struct RowMajorMatrix {
+  Float* values;
+  int64_t row_stride;
+};
+
 /// A matrix multiply: c[m, n] = a[m, k] b[k, n] + bias[n], then ReLU if asked. Only `a` may be transposed.
-struct Product {
+struct Matmul {
   int64_t m, n, k;
-  const float* a;
-  int64_t a_row, a_column;
-  const float* b;
-  int64_t b_row;
-  float* c;
-  int64_t c_row;
+  StridedMatrix a;
+  RowMajorMatrix<const float> b;
+  RowMajorMatrix<float> c;
   const float* bias = nullptr;
   bool relu = false;
   /// Whether to add to the present contents of `c`, instead of to the bias.
@@ -41,7 +50,7 @@ struct Head {
 };
 
 /// A dropout mask. Each element's factor is 0 or `scale`, by a hash of `key` and the element's index.
-struct Mask {
+struct HashedMask {
   uint64_t key;
   /// Elements whose 32-bit hash is below this are dropped.
   uint32_t threshold;
@@ -60,7 +69,7 @@ struct Image {
 };
 
 /// The activation that follows a BatchNorm, and the gradient of its output.
-struct Activated {
+struct ActivationGradient {
   Activation activation;
   const float* grad;
   /// The activation's output, if a residual was added before a ReLU and x cannot give its input. Else null.
@@ -72,7 +81,7 @@ constexpr int64_t kTileSide = 4;
 constexpr int64_t kPlanes = 36;
 
 /// The kPlanes matrices of a Winograd transform. `row` and `plane` are the strides of a row and a matrix.
-struct Spectra {
+struct PlanesView {
   float* values;
   int64_t row, plane;
 };
@@ -82,24 +91,24 @@ struct Spectra {
 struct Tiles {
   int64_t height, width, channels;
   int64_t first, count;
-  Spectra spectra;
+  PlanesView planes;
 };
 
 /// A matrix of 3×3 filters. `row` is the stride of its rows, and `tap` that of a filter's nine weights.
 struct Filters {
   int64_t rows, columns;
   int64_t row, tap;
-  Spectra spectra;
+  PlanesView planes;
 };
 
 /// The shape of one row of logits, which is padded from `classes` to `width`, and the label smoothing.
-struct Logits {
+struct LogitsRow {
   int64_t classes, width;
   float smoothing;
 };
 
 /// One channels-last sequence for a depthwise filter. `padded` has frames + taps + kWidthMultiple - 1 rows.
-struct Taps {
+struct DepthwiseInput {
   int64_t frames, channels, taps;
   const float* padded;
 };
@@ -107,7 +116,7 @@ struct Taps {
 /// All the kernels, as compiled for one instruction set.
 struct Kernels {
   const char* name;
-  void (*multiply)(const Product&);
+  void (*multiply)(const Matmul&);
   /// Transposes in[rows, columns] into out[columns, rows]. Both sizes must be multiples of kWidthMultiple.
   void (*transpose)(Rows, const float* in, float* out);
   void (*sum_rows)(Rows, const float* in, float* out);
@@ -122,7 +131,7 @@ struct Kernels {
   /// Rotary embedding: rotates each head's two halves by the given angles, or back if `sign` is -1.
   void (*rotate)(Rows heads, const float* cosines, const float* sines, float sign, const float* x, float* y);
   /// Computes out = residual + x × mask for the elements [begin, end). `residual` may be null.
-  void (*dropout)(Mask, int64_t begin, int64_t end, const float* x, const float* residual, float* out);
+  void (*dropout)(HashedMask, int64_t begin, int64_t end, const float* x, const float* residual, float* out);
   void (*attend)(const Head&, float* out, int64_t out_row);
   void (*attend_backward)(const Head&, const float* grad, int64_t grad_row, float* dq, float* dk, float* dv);
   /// LayerNorm of each row. `moments` receives each row's mean and reciprocal standard deviation.
@@ -136,7 +145,7 @@ struct Kernels {
   /// Computes y = activation(BatchNorm(image) + residual). `residual` may be null.
   void (*normalise)(Image, Activation, const float* residual, float* y);
   /// Writes the gradient g of the activation's input, and to `sums` each channel's Σg, then its Σg(x − mean).
-  void (*normalise_sums)(Image, Activated, const float* mean, float* g, float* sums);
+  void (*normalise_sums)(Image, ActivationGradient, const float* mean, float* g, float* sums);
   /// Computes BatchNorm's input gradient, dx = g × scale + x × slope + offset. `dx` may overwrite `g`.
   void (*normalise_backward)(Image, const float* g, const float* slope, const float* offset, float* dx);
   /// The forward pass, channel sums and input gradient of y = max_pool(relu(BatchNorm(image))).
@@ -144,9 +153,9 @@ struct Kernels {
   void (*pool_sums)(const Image&, const float* grad, const float* mean, float* sums);
   void (*pool_backward)(const Image&, const float* grad, const float* slope, const float* offset, float* dx);
   /// Returns the cross-entropy of one row of logits, and overwrites `row` with its gradient.
-  float (*cross_entropy)(const Logits&, int64_t label, float* row);
+  float (*cross_entropy)(const LogitsRow&, int64_t label, float* row);
   /// Computes y[i] = bias + Σk weights[k] × padded[i + k] in each channel. `bias` may be null.
-  void (*depthwise)(const Taps&, const float* weights, const float* bias, float* y);
+  void (*depthwise)(const DepthwiseInput&, const float* weights, const float* bias, float* y);
   /// The Winograd transforms: pixels and filters into planes, and multiplied planes back out to pixels.
   void (*tiles_in)(Tiles, const float* x);
   void (*tiles_out)(Tiles, float* y);

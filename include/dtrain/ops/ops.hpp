@@ -117,7 +117,7 @@ Normalized dropout_layer_norm(const at::Tensor& x, const at::Tensor& residual, c
 at::Tensor gate(const at::Tensor& x, const at::Tensor& real);
 
 /// Applies rotary position embedding to the queries and keys in `qkv`, which is [batch, frames, 3 × width].
-at::Tensor rotate(const at::Tensor& qkv, const Turns& turns);
+at::Tensor rotate(const at::Tensor& qkv, const Turns& angles);
 
 /// Multi-head self-attention. `qkv` is [batch, length, 3 × width], and the result [batch, length, width].
 at::Tensor self_attention(const at::Tensor& qkv, int64_t heads, const Visibility& visibility);

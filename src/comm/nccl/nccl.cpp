@@ -51,7 +51,7 @@ class Handle {
     const std::scoped_lock lock(mutex_);
     const bool ended = try_call(function);
     if (!failure_) return ended;
-    failure_is_met_ = true;
+    failure_is_seen_ = true;
     throw ClusterError("{}", *failure_);
   }
 
@@ -61,24 +61,24 @@ class Handle {
     return try_call(state_of);
   }
 
-  std::optional<std::string> unmet_error() {
+  std::optional<std::string> unseen_error() {
     const std::scoped_lock lock(mutex_);
     try_call(state_of);
-    return failure_is_met_ ? std::nullopt : failure_;
+    return failure_is_seen_ ? std::nullopt : failure_;
   }
 
   void abort() {
-    ncclComm_t doomed = nullptr;
+    ncclComm_t aborted = nullptr;
     {
       const std::scoped_lock lock(mutex_);
-      doomed = std::exchange(comm_, nullptr);
-      failure_ = "the sums over NCCL were given up.";
-      failure_is_met_ = true;
+      aborted = std::exchange(comm_, nullptr);
+      failure_ = "the NCCL all-reduces were aborted.";
+      failure_is_seen_ = true;
     }
-    if (doomed != nullptr) {
-      run_for_at_most(kLongestAbort, [doomed, gpu = gpu_] {
+    if (aborted != nullptr) {
+      run_for_at_most(kLongestAbort, [aborted, gpu = gpu_] {
         attempt([&] { device::make_current(gpu); });
-        ncclCommAbort(doomed);
+        ncclCommAbort(aborted);
       });
     }
     NcclLog::get().pass_warnings_on();
@@ -98,7 +98,7 @@ class Handle {
   std::mutex mutex_;
   ncclComm_t comm_ = nullptr;
   std::optional<std::string> failure_;
-  bool failure_is_met_ = false;
+  bool failure_is_seen_ = false;
 };
 
 /// All-reduces over NCCL, on a stream of their own. NCCL runs in non-blocking mode, so dtrain does all the
@@ -112,8 +112,8 @@ class NcclCommunicator final : public Communicator {
 
   ~NcclCommunicator() override { handle_->abort(); }
 
-  /// Sets NCCL up and tests it. A failure cannot be shared through `Group::together`, because the other ranks
-  /// are then inside NCCL, where only an abort reaches them.
+  /// Sets NCCL up and tests it. A failure cannot be shared through `Group::run_on_all`, because the other
+  /// ranks are then inside NCCL, where only an abort reaches them.
   void connect(const device::Device& device, int nodes) {
     NcclLog& log = NcclLog::get();
     ncclUniqueId id{};
@@ -129,8 +129,9 @@ class NcclCommunicator final : public Communicator {
     start(ranks);
     finish();
     if (const auto answered = ranks.item<int64_t>(); answered != group().size()) {
-      throw ClusterError("a trial sum over NCCL counted {} ranks, not {}. Check the GPUs and the network.",
-                         answered, group().size());
+      throw ClusterError(
+          "a test all-reduce over NCCL counted {} ranks, not {}. Check the GPUs and the network.", answered,
+          group().size());
     }
     log.pass_warnings_on();
     transport_ = agree_on_transport(nccl_version(), Links::from_log(log.text()), nodes, group());
@@ -142,7 +143,7 @@ class NcclCommunicator final : public Communicator {
     SumMonitor::Probes probes{.unmet_error =
                                   [this] {
                                     attempt([&] { device::make_current(stream_.stream().device()); });
-                                    return handle_->unmet_error();
+                                    return handle_->unseen_error();
                                   },
                               .is_summing = [this] { return !handle_->is_ready() || stream_.is_summing(); }};
     const auto monitor = std::make_shared<SumMonitor>(group().activity(), group().rank(), std::move(probes));
@@ -155,9 +156,9 @@ class NcclCommunicator final : public Communicator {
   }
 
   void start(const at::Tensor& values) override {
-    settle();
+    wait_until_queued();
     stream_.follow_compute();
-    open_.push_back(values);
+    in_flight_.push_back(values);
     issue([&](ncclComm_t comm) {
       return ncclAllReduce(values.data_ptr(), values.data_ptr(), values.numel(), type_of(values), ncclSum,
                            comm, static_cast<cudaStream_t>(device::gpu::native_handle(stream_.stream())));
@@ -167,18 +168,18 @@ class NcclCommunicator final : public Communicator {
   void advance() override { is_ready(); }
 
   void join() override {
-    if (open_.empty()) return;
-    settle();
+    if (in_flight_.empty()) return;
+    wait_until_queued();
     stream_.precede_compute();
     // Only now that the compute stream waits for the all-reduces may their tensors' memory be reused.
-    open_.clear();
+    in_flight_.clear();
   }
 
   void close() override {
     finish();
     monitor_.reset();
     issue([](ncclComm_t comm) { return ncclCommFinalize(comm); });
-    settle();
+    wait_until_queued();
     issue([](ncclComm_t& comm) { return ncclCommDestroy(std::exchange(comm, nullptr)); });
   }
 
@@ -203,14 +204,14 @@ class NcclCommunicator final : public Communicator {
 
   /// Waits until the last non-blocking NCCL call has reached the stream, since neither NCCL nor the stream
   /// may get more work before then. Backward runs between calls, so this seldom has to wait.
-  void settle() {
+  void wait_until_queued() {
     if (std::exchange(in_progress_, false)) group().wait_until([&] { return is_ready(); });
   }
 
   std::shared_ptr<Handle> handle_;
   SumStream stream_;
   bool in_progress_ = false;
-  std::vector<at::Tensor> open_;
+  std::vector<at::Tensor> in_flight_;
   Transport transport_;
   /// `monitor_` is declared last so that it is destroyed first: its thread uses the other members.
   std::optional<Ticker> monitor_;

@@ -15,7 +15,7 @@ constexpr cudaStreamCaptureMode kCaptureMode = cudaStreamCaptureModeThreadLocal;
 
 /// Resets LibTorch's allocator and generator, which still act as if capturing after CUDA invalidates a
 /// capture.
-void recover_from_void_capture(c10::MempoolId_t pool) {
+void recover_from_failed_capture(c10::MempoolId_t pool) {
   std::ignore = cudaGetLastError();
   attempt([&] { c10::cuda::CUDACachingAllocator::endAllocateToPool(c10::cuda::current_device(), pool); });
   // The failed graph is never destroyed, and would otherwise hold the pool's memory for ever.
@@ -46,7 +46,7 @@ class CudaCapture final : public Capture {
     if (!failure) return;
     // The pinned-memory allocator may still point at the failed graph, so the graph is leaked.
     std::ignore = graph_.release();
-    recover_from_void_capture(pool_);
+    recover_from_failed_capture(pool_);
     std::rethrow_exception(failure);
   }
 

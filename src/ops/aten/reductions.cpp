@@ -28,7 +28,7 @@ at::Tensor norms_of_rows(const at::Tensor& flat) {
 void add_squares(const at::Tensor& flat, const at::Tensor& sum) {
   if (flat.is_cpu()) {
     // BLAS takes sizes as `int`, so a very large tensor is summed in chunks.
-    for (const at::Tensor& piece : flat.split(int64_t{1} << 30)) sum.add_(at::dot(piece, piece));
+    for (const at::Tensor& chunk : flat.split(int64_t{1} << 30)) sum.add_(at::dot(chunk, chunk));
     return;
   }
   at::Tensor norms = flat;

@@ -40,10 +40,10 @@ struct SyncBatchNorm : torch::autograd::Function<SyncBatchNorm> {
     return at::addcmul(by_channel(bias), normal, by_channel(weight)).to(x.scalar_type());
   }
 
-  static Gradients backward(Context* context, const Gradients& from_above) {
+  static Gradients backward(Context* context, const Gradients& grad_outputs) {
     const Gradients saved = context->get_saved_variables();
     const at::Tensor& normal = saved[0];
-    const at::Tensor grad = from_above[0].to(at::kFloat);
+    const at::Tensor grad = grad_outputs[0].to(at::kFloat);
     // The weight's and bias's gradients stay local: they are all-reduced later with all other parameters'.
     const at::Tensor dbias = channel_sums(grad);
     const at::Tensor dweight = channel_sums(grad * normal);

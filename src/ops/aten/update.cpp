@@ -8,10 +8,10 @@ namespace dtrain::ops::aten {
 namespace {
 
 std::vector<at::Tensor> slices(const at::Tensor& flat, const std::vector<Range>& ranges) {
-  std::vector<at::Tensor> pieces;
-  pieces.reserve(ranges.size());
-  for (const Range& range : ranges) pieces.push_back(flat.slice(0, range.begin, range.end));
-  return pieces;
+  std::vector<at::Tensor> views;
+  views.reserve(ranges.size());
+  for (const Range& range : ranges) views.push_back(flat.slice(0, range.begin, range.end));
+  return views;
 }
 
 /// One step on ATen's fused optimizers, which divide the gradient by `divisor`, and do nothing if `skip` is
@@ -24,43 +24,43 @@ struct FusedStep {
   at::Tensor divisor;
   at::Tensor skip;
 
-  void move(const at::Tensor& target, const UpdateGroup& group) const {
-    move(target, group, group.rate == 1 ? lr : lr * group.rate);
+  void step(const at::Tensor& target, const UpdateGroup& group) const {
+    step(target, group, group.rate == 1 ? lr : lr * group.rate);
   }
 
-  void move(const at::Tensor& target, const UpdateGroup& group, const at::Tensor& rate) const {
+  void step(const at::Tensor& target, const UpdateGroup& group, const at::Tensor& group_lr) const {
     const std::vector<at::Tensor> targets = slices(target, group.ranges);
     const std::vector<at::Tensor> gradients = slices(gradient, group.ranges);
     std::vector<at::Tensor> first = slices(state.first, group.ranges);
     if (!state.second.defined()) {
       if (rule.momentum == 0) first.clear();
-      return at::_fused_sgd_(targets, gradients, first, group.decay, rule.momentum, rate, /*dampening=*/0,
+      return at::_fused_sgd_(targets, gradients, first, group.decay, rule.momentum, group_lr, /*dampening=*/0,
                              rule.nesterov, /*maximize=*/false, /*is_first_step=*/false, divisor, skip);
     }
     const std::vector<at::Tensor> second = slices(state.second, group.ranges);
     const std::vector<at::Tensor> steps(targets.size(), state.steps);
     if (rule.kind == UpdateRule::Kind::adamw) {
-      return at::_fused_adamw_(targets, gradients, first, second, {}, steps, rate, rule.momentum, rule.beta2,
-                               group.decay, rule.epsilon, /*amsgrad=*/false, /*maximize=*/false, divisor,
-                               skip);
+      return at::_fused_adamw_(targets, gradients, first, second, {}, steps, group_lr, rule.momentum,
+                               rule.beta2, group.decay, rule.epsilon, /*amsgrad=*/false, /*maximize=*/false,
+                               divisor, skip);
     }
-    at::_fused_adam_(targets, gradients, first, second, {}, steps, rate, rule.momentum, rule.beta2,
+    at::_fused_adam_(targets, gradients, first, second, {}, steps, group_lr, rule.momentum, rule.beta2,
                      group.decay, rule.epsilon, /*amsgrad=*/false, /*maximize=*/false, divisor, skip);
   }
 
   void lars() {
-    decay_and_size(gradient.div_(divisor), rule.trust);
+    apply_decay_and_trust(gradient.div_(divisor), rule.trust);
     divisor = at::ones_like(divisor);
     for (const UpdateGroup& group : state.groups) {
-      move(state.weights, {.ranges = group.ranges, .rate = group.rate});
+      step(state.weights, {.ranges = group.ranges, .rate = group.rate});
     }
   }
 
   void lamb() const {
     // An Adam step from zeros at a learning rate of -1 yields Adam's direction, or zeros if it is skipped.
     const at::Tensor direction = at::zeros_like(state.weights);
-    move(direction, {.ranges = {{.begin = 0, .end = direction.numel()}}}, at::full_like(lr, -1));
-    decay_and_size(direction, 1);
+    step(direction, {.ranges = {{.begin = 0, .end = direction.numel()}}}, at::full_like(lr, -1));
+    apply_decay_and_trust(direction, 1);
     for (const UpdateGroup& group : state.groups) {
       if (group.rate != 1) at::_foreach_mul_(slices(direction, group.ranges), group.rate);
     }
@@ -70,7 +70,7 @@ struct FusedStep {
   /// Adds weight decay to `direction`, and rescales each matrix's part of it to `trust` times the matrix's
   /// norm. Biases and normalisation weights are not rescaled: they start at 0 or 1, so their norm is no
   /// guide.
-  void decay_and_size(const at::Tensor& direction, double trust) const {
+  void apply_decay_and_trust(const at::Tensor& direction, double trust) const {
     for (const UpdateGroup& group : state.groups) {
       if (group.decay == 0) continue;
       at::_foreach_add_(slices(direction, group.ranges), slices(state.weights, group.ranges), group.decay);
@@ -83,7 +83,7 @@ struct FusedStep {
   }
 };
 
-void move_average(const MovingAverage& average, const at::Tensor& weights, const at::Tensor& applied) {
+void update_average(const MovingAverage& average, const at::Tensor& weights, const at::Tensor& applied) {
   average.mass.copy_(at::where(applied, (average.mass * average.decay) + 1, average.mass));
   average.values.lerp_(weights, at::where(applied, average.mass.reciprocal(), 0));
 }
@@ -97,7 +97,7 @@ UpdateOutcome update(const UpdateRule& rule, const UpdateState& state, const Upd
   aten::add_squares(arguments.gradient_sum, norm);
   norm.sqrt_().div_(denominator);
   const at::Tensor applied = at::isfinite(norm + arguments.must_be_finite);
-  FusedStep step{
+  FusedStep fused{
       .rule = rule,
       .state = state,
       .gradient = arguments.gradient_sum,
@@ -106,13 +106,13 @@ UpdateOutcome update(const UpdateRule& rule, const UpdateState& state, const Upd
       .skip = applied.logical_not().to(at::kFloat)};
   state.steps.add_(applied);
   if (rule.kind == UpdateRule::Kind::lars) {
-    step.lars();
+    fused.lars();
   } else if (rule.kind == UpdateRule::Kind::lamb) {
-    step.lamb();
+    fused.lamb();
   } else {
-    for (const UpdateGroup& group : state.groups) step.move(state.weights, group);
+    for (const UpdateGroup& group : state.groups) fused.step(state.weights, group);
   }
-  if (state.average.values.defined()) move_average(state.average, state.weights, applied);
+  if (state.average.values.defined()) update_average(state.average, state.weights, applied);
   arguments.gradient_sum.zero_();
   return {.grad_norm = norm, .applied = applied};
 }

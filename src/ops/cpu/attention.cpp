@@ -7,12 +7,12 @@ namespace {
 
 /// The kernel stores all attention weights for backward. Past this length, ATen's blocked attention is
 /// better.
-constexpr int64_t kLongest = 128;
+constexpr int64_t kLongestSequence = 128;
 
 /// Prefetches a batch's sequences. A head reads a little of each row, in a pattern that the CPU's prefetcher
 /// misses, so each head prefetches its share of the next sequence.
-struct Sequences {
-  explicit Sequences(const at::Tensor& batch)
+struct SequencePrefetcher {
+  explicit SequencePrefetcher(const at::Tensor& batch)
       : values(floats(batch)), stride(batch.stride(0)), size(batch.size(1) * batch.stride(1)) {}
 
   /// GCC thinks that a function that only prefetches has no effect, and drops its calls unless they are
@@ -43,7 +43,7 @@ struct Heads {
   /// Runs `action` on each head of each sequence. `others` are further tensors that it uses, to prefetch.
   template <class Action>
   void for_each(std::initializer_list<at::Tensor> others, Action action) const {
-    std::vector<Sequences> used{Sequences(q), Sequences(weights)};
+    std::vector<SequencePrefetcher> used{SequencePrefetcher(q), SequencePrefetcher(weights)};
     if (!kv.is_same(q)) used.emplace_back(kv);
     for (const at::Tensor& other : others) {
       if (other.defined()) used.emplace_back(other);
@@ -77,7 +77,7 @@ struct Heads {
                          .v = value,
                          .out = (sequence * first.queries * width) + column};
         if (sequence + 1 < count) {
-          for (const Sequences& tensor : used) tensor.fetch(sequence + 1, i % heads, heads);
+          for (const SequencePrefetcher& tensor : used) tensor.fetch(sequence + 1, i % heads, heads);
         }
         kernels::Head head = first;
         if (lengths != nullptr) head.real_keys = std::clamp<int64_t>(lengths[sequence], 1, head.keys);
@@ -112,22 +112,22 @@ struct Attention : torch::autograd::Function<Attention> {
     return y;
   }
 
-  static Gradients backward(Context* context, const Gradients& from_above) {
+  static Gradients backward(Context* context, const Gradients& grad_outputs) {
     const Gradients saved = context->get_saved_variables();
-    const at::Tensor grad = from_above[0].contiguous();
-    const bool apart = saved[1].defined();
+    const at::Tensor grad = grad_outputs[0].contiguous();
+    const bool has_kv = saved[1].defined();
     // Backward needs no causal flag, because the saved attention weights are already masked.
     const Visibility visibility{.lengths = saved[3]};
     const Heads heads{.q = saved[0],
-                      .kv = apart ? saved[1].contiguous() : saved[0],
+                      .kv = has_kv ? saved[1].contiguous() : saved[0],
                       .weights = saved[2],
                       .visibility = visibility,
                       .width = grad.size(2)};
     const at::Tensor dq = at::empty(heads.q.sizes(), grad.options());
-    const at::Tensor dkv = apart ? at::empty(heads.kv.sizes(), grad.options()) : at::Tensor();
+    const at::Tensor dkv = has_kv ? at::empty(heads.kv.sizes(), grad.options()) : at::Tensor();
     const float* in = floats(grad);
     float* q_out = floats(dq);
-    float* kv_out = apart ? floats(dkv) : q_out;
+    float* kv_out = has_kv ? floats(dkv) : q_out;
     heads.for_each({grad, dq, dkv}, [&](const kernels::Head& head, const Heads::Offsets& at) {
       kernel_set().attend_backward(head, in + at.out, heads.width, q_out + at.q, kv_out + at.k,
                                    kv_out + at.v);
@@ -139,7 +139,7 @@ struct Attention : torch::autograd::Function<Attention> {
 }  // namespace
 
 std::optional<at::Tensor> self_attention(const at::Tensor& qkv, int64_t heads, const Visibility& visibility) {
-  if (!suits_kernels(qkv, qkv.size(2) / 3 / heads) || qkv.size(1) > kLongest) {
+  if (!kernels_support(qkv, qkv.size(2) / 3 / heads) || qkv.size(1) > kLongestSequence) {
     return std::nullopt;
   }
   return Attention::apply(qkv.contiguous(), std::optional<at::Tensor>(), heads, visibility);
@@ -147,7 +147,7 @@ std::optional<at::Tensor> self_attention(const at::Tensor& qkv, int64_t heads, c
 
 std::optional<at::Tensor> attention(const at::Tensor& q, const at::Tensor& kv, int64_t heads,
                                     const Visibility& visibility) {
-  if (!suits_kernels(q, q.size(2) / heads) || std::max(q.size(1), kv.size(1)) > kLongest) {
+  if (!kernels_support(q, q.size(2) / heads) || std::max(q.size(1), kv.size(1)) > kLongestSequence) {
     return std::nullopt;
   }
   // A decoder's KV cache has gaps between its sequences but contiguous rows, so it needs no copy.

@@ -51,8 +51,8 @@ std::pair<std::vector<double>, std::vector<double>> batch_moments(const at::Tens
   for (int64_t i = 0; i < images; ++i) {
     const float* own = &moments[i * 2 * channels];
     for (int64_t c = 0; c < channels; ++c) {
-      const double apart = own[c] - mean[c];
-      variance[c] += ((own[channels + c] * pixel_share) + (apart * apart)) * share;
+      const double difference = own[c] - mean[c];
+      variance[c] += ((own[channels + c] * pixel_share) + (difference * difference)) * share;
     }
   }
   return {mean, variance};
@@ -60,7 +60,7 @@ std::pair<std::vector<double>, std::vector<double>> batch_moments(const at::Tens
 
 /// Fills `terms` from the batch in training, and updates the running statistics. Otherwise fills it from
 /// those.
-void find_terms(const at::Tensor& x, const BatchNormState& state, bool training, const at::Tensor& terms) {
+void compute_terms(const at::Tensor& x, const BatchNormState& state, bool training, const at::Tensor& terms) {
   const int64_t channels = x.size(1);
   float* running_mean = floats(state.running_mean);
   float* running_var = floats(state.running_var);
@@ -121,7 +121,7 @@ struct NormActivation : torch::autograd::Function<NormActivation> {
                             const at::Tensor& /*bias*/, const std::optional<at::Tensor>& residual,
                             const BatchNormState& state, bool training, Activation activation) {
     const at::Tensor terms = at::empty({kTerms, x.size(1)}, x.options());
-    find_terms(x, state, training, terms);
+    compute_terms(x, state, training, terms);
     const at::Tensor y = at::empty(x.sizes(), x.options(), kChannelsLast);
     for_images(x, terms, [&](const kernels::Image& image, int64_t i) {
       kernel_set().normalise(image, activation, residual ? row(*residual, i) : nullptr, row(y, i));
@@ -132,13 +132,13 @@ struct NormActivation : torch::autograd::Function<NormActivation> {
     return y;
   }
 
-  static Gradients backward(Context* context, const Gradients& from_above) {
+  static Gradients backward(Context* context, const Gradients& grad_outputs) {
     const Gradients saved = context->get_saved_variables();
     const at::Tensor& x = saved[0];
     const at::Tensor& terms = saved[1];
     const at::Tensor& y = saved[2];
     const auto activation = static_cast<Activation>(context->saved_data["activation"].toInt());
-    const at::Tensor grad = from_above[0].contiguous(kChannelsLast);
+    const at::Tensor grad = grad_outputs[0].contiguous(kChannelsLast);
     const at::Tensor g = at::empty(x.sizes(), x.options(), kChannelsLast);
     const at::Tensor image_sums = at::empty({x.size(0), 2, x.size(1)}, x.options());
     for_images(x, terms, [&](const kernels::Image& image, int64_t i) {
@@ -159,7 +159,7 @@ struct NormReluPool : torch::autograd::Function<NormReluPool> {
   static at::Tensor forward(Context* context, const at::Tensor& x, const at::Tensor& /*weight*/,
                             const at::Tensor& /*bias*/, const BatchNormState& state, bool training) {
     const at::Tensor terms = at::empty({kTerms, x.size(1)}, x.options());
-    find_terms(x, state, training, terms);
+    compute_terms(x, state, training, terms);
     const at::Tensor y =
         at::empty({x.size(0), x.size(1), x.size(2) / 2, x.size(3) / 2}, x.options(), kChannelsLast);
     for_images(x, terms,
@@ -169,11 +169,11 @@ struct NormReluPool : torch::autograd::Function<NormReluPool> {
     return y;
   }
 
-  static Gradients backward(Context* context, const Gradients& from_above) {
+  static Gradients backward(Context* context, const Gradients& grad_outputs) {
     const Gradients saved = context->get_saved_variables();
     const at::Tensor& x = saved[0];
     const at::Tensor& terms = saved[1];
-    const at::Tensor grad = from_above[0].contiguous(kChannelsLast);
+    const at::Tensor grad = grad_outputs[0].contiguous(kChannelsLast);
     const at::Tensor image_sums = at::empty({x.size(0), 2, x.size(1)}, x.options());
     for_images(x, terms, [&](const kernels::Image& image, int64_t i) {
       kernel_set().pool_sums(image, row(grad, i), row(terms, kMean), row(image_sums, i));
@@ -191,7 +191,7 @@ struct NormReluPool : torch::autograd::Function<NormReluPool> {
 
 std::optional<at::Tensor> batch_norm_relu_pool(const at::Tensor& x, const BatchNormState& state,
                                                bool training) {
-  if (!suits_kernels(x, x.size(1)) || !can_pool(x) || (training && state.exchange != nullptr)) {
+  if (!kernels_support(x, x.size(1)) || !can_pool(x) || (training && state.exchange != nullptr)) {
     return std::nullopt;
   }
   return NormReluPool::apply(x.contiguous(kChannelsLast), state.weight, state.bias, state, training);
@@ -200,9 +200,9 @@ std::optional<at::Tensor> batch_norm_relu_pool(const at::Tensor& x, const BatchN
 std::optional<at::Tensor> batch_norm(const at::Tensor& x, const BatchNormState& state, bool training,
                                      Activation activation, const at::Tensor& residual) {
   const bool adds = residual.defined();
-  if (x.dim() != 4 || !suits_kernels(x, x.size(1)) || (training && state.exchange != nullptr) ||
+  if (x.dim() != 4 || !kernels_support(x, x.size(1)) || (training && state.exchange != nullptr) ||
       (adds &&
-       (activation != Activation::relu || !suits_kernels(residual) || residual.sizes() != x.sizes()))) {
+       (activation != Activation::relu || !kernels_support(residual) || residual.sizes() != x.sizes()))) {
     return std::nullopt;
   }
   return NormActivation::apply(x.contiguous(kChannelsLast), state.weight, state.bias,

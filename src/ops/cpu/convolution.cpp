@@ -33,17 +33,17 @@ struct Patches {
 
   /// Gives each thread whole images, and calls `action` on each block of patches with a buffer to hold them.
   void for_blocks(int64_t outputs,
-                  const std::function<void(Range, float* room, int64_t part)>& action) const {
+                  const std::function<void(Range, float* buffer, int64_t part)>& action) const {
     // A block of copied patches must fit the L2 cache. Both sizes are multiples of the matmul's tile height.
     constexpr int64_t kCopied = 252;
     constexpr int64_t kInPlace = 8 * kCopied;
     const int64_t most = are_pixels() ? kInPlace : kCopied;
     in_parallel(images, threads(outputs), [&](Range own, int64_t part) {
       const int64_t end = own.end * down() * across();
-      const at::Tensor room = are_pixels() ? at::Tensor() : at::empty({most, row()}, at::kFloat);
-      if (row() > values()) room.zero_();
+      const at::Tensor buffer = are_pixels() ? at::Tensor() : at::empty({most, row()}, at::kFloat);
+      if (row() > values()) buffer.zero_();
       for (int64_t first = own.begin * down() * across(); first < end; first += most) {
-        action({.begin = first, .end = std::min(first + most, end)}, floats(room), part);
+        action({.begin = first, .end = std::min(first + most, end)}, floats(buffer), part);
       }
     });
   }
@@ -67,18 +67,18 @@ struct Patches {
     }
   }
 
-  [[nodiscard]] const float* gather(Range block, const float* x, float* room) const {
+  [[nodiscard]] const float* gather(Range block, const float* x, float* buffer) const {
     if (are_pixels()) return x + (block.begin * channels);
     for_rows(block, [&](int64_t place, Range inside, int64_t pixel) {
-      if (inside.size() < side * channels) std::fill_n(room + place, side * channels, 0);
-      if (inside.size() > 0) std::copy_n(x + pixel, inside.size(), room + place + inside.begin);
+      if (inside.size() < side * channels) std::fill_n(buffer + place, side * channels, 0);
+      if (inside.size() > 0) std::copy_n(x + pixel, inside.size(), buffer + place + inside.begin);
     });
-    return room;
+    return buffer;
   }
 
-  void scatter(Range block, const float* room, float* dx) const {
+  void scatter(Range block, const float* buffer, float* dx) const {
     for_rows(block, [&](int64_t place, Range inside, int64_t pixel) {
-      if (inside.size() > 0) kernel_set().add(inside.size(), room + place + inside.begin, dx + pixel);
+      if (inside.size() > 0) kernel_set().add(inside.size(), buffer + place + inside.begin, dx + pixel);
     });
   }
 
@@ -97,18 +97,15 @@ at::Tensor gradient_of_input(const Patches& patches, const at::Tensor& weight, c
   const at::Tensor dx = at::empty({patches.images, patches.channels, patches.height, patches.width},
                                   grad.options(), kChannelsLast);
   if (!patches.are_pixels()) dx.zero_();
-  patches.for_blocks(outputs, [&](Range block, float* room, int64_t) {
-    kernel_set().multiply({.m = block.size(),
-                           .n = patches.row(),
-                           .k = outputs,
-                           .a = floats(grad) + (block.begin * outputs),
-                           .a_row = outputs,
-                           .a_column = 1,
-                           .b = floats(matrix),
-                           .b_row = patches.row(),
-                           .c = patches.are_pixels() ? floats(dx) + (block.begin * patches.row()) : room,
-                           .c_row = patches.row()});
-    if (!patches.are_pixels()) patches.scatter(block, room, floats(dx));
+  patches.for_blocks(outputs, [&](Range block, float* buffer, int64_t) {
+    kernel_set().multiply(
+        {.m = block.size(),
+         .n = patches.row(),
+         .k = outputs,
+         .a = {floats(grad) + (block.begin * outputs), outputs, 1},
+         .b = {floats(matrix), patches.row()},
+         .c = {patches.are_pixels() ? floats(dx) + (block.begin * patches.row()) : buffer, patches.row()}});
+    if (!patches.are_pixels()) patches.scatter(block, buffer, floats(dx));
   });
   return dx;
 }
@@ -116,19 +113,15 @@ at::Tensor gradient_of_input(const Patches& patches, const at::Tensor& weight, c
 at::Tensor gradient_of_weight(const Patches& patches, const at::Tensor& x, const at::Tensor& grad) {
   const int64_t outputs = grad.size(1);
   std::vector<at::Tensor> sums(patches.threads(outputs));
-  patches.for_blocks(outputs, [&](Range block, float* room, int64_t part) {
+  patches.for_blocks(outputs, [&](Range block, float* buffer, int64_t part) {
     const bool begun = sums[part].defined();
     if (!begun) sums[part] = at::empty({outputs, patches.row()}, at::kFloat);
     kernel_set().multiply({.m = outputs,
                            .n = patches.row(),
                            .k = block.size(),
-                           .a = floats(grad) + (block.begin * outputs),
-                           .a_row = 1,
-                           .a_column = outputs,
-                           .b = patches.gather(block, floats(x), room),
-                           .b_row = patches.row(),
-                           .c = floats(sums[part]),
-                           .c_row = patches.row(),
+                           .a = {floats(grad) + (block.begin * outputs), 1, outputs},
+                           .b = {patches.gather(block, floats(x), buffer), patches.row()},
+                           .c = {floats(sums[part]), patches.row()},
                            .accumulate = begun});
   });
   for (const at::Tensor& more : std::span(sums).subspan(1)) sums.front().add_(more);
@@ -138,22 +131,18 @@ at::Tensor gradient_of_weight(const Patches& patches, const at::Tensor& x, const
       .permute({0, 3, 1, 2});
 }
 
-at::Tensor forward_over_patches(const Patches& patches, const at::Tensor& x, const at::Tensor& weight) {
+at::Tensor im2col_forward(const Patches& patches, const at::Tensor& x, const at::Tensor& weight) {
   const int64_t outputs = weight.size(0);
   const at::Tensor by_value = transposed(patches.matrix_of(weight));
   const at::Tensor y =
       at::empty({x.size(0), outputs, patches.down(), patches.across()}, x.options(), kChannelsLast);
-  patches.for_blocks(outputs, [&](Range block, float* room, int64_t) {
+  patches.for_blocks(outputs, [&](Range block, float* buffer, int64_t) {
     kernel_set().multiply({.m = block.size(),
                            .n = outputs,
                            .k = patches.values(),
-                           .a = patches.gather(block, floats(x), room),
-                           .a_row = patches.row(),
-                           .a_column = 1,
-                           .b = floats(by_value),
-                           .b_row = outputs,
-                           .c = floats(y) + (block.begin * outputs),
-                           .c_row = outputs});
+                           .a = {patches.gather(block, floats(x), buffer), patches.row(), 1},
+                           .b = {floats(by_value), outputs},
+                           .c = {floats(y) + (block.begin * outputs), outputs}});
   });
   return y;
 }
@@ -164,26 +153,26 @@ at::Tensor aten_gradient_of_input(const at::Tensor& x, const at::Tensor& weight,
                                               /*transposed=*/false, 0, 1, {true, false, false}));
 }
 
-/// Convolution by im2col. Unless `throughout`, only the weight's gradient uses it, and ATen does the rest.
-struct OverPatches : torch::autograd::Function<OverPatches> {
+/// Convolution by im2col. Unless `all_passes`, only the weight's gradient uses it, and ATen does the rest.
+struct Im2colConvolution : torch::autograd::Function<Im2colConvolution> {
   static at::Tensor forward(Context* context, const at::Tensor& x, const at::Tensor& weight, int64_t stride,
-                            bool throughout) {
+                            bool all_passes) {
     context->save_for_backward({x, weight});
     context->saved_data["stride"] = stride;
-    context->saved_data["throughout"] = throughout;
-    return throughout ? forward_over_patches(Patches(x, weight.size(2), stride), x, weight)
+    context->saved_data["all_passes"] = all_passes;
+    return all_passes ? im2col_forward(Patches(x, weight.size(2), stride), x, weight)
                       : aten::convolution(x, weight, stride);
   }
 
-  static Gradients backward(Context* context, const Gradients& from_above) {
+  static Gradients backward(Context* context, const Gradients& grad_outputs) {
     const Gradients saved = context->get_saved_variables();
     const at::Tensor& x = saved[0];
     const at::Tensor& weight = saved[1];
     const Patches patches(x, weight.size(2), context->saved_data["stride"].toInt());
-    const at::Tensor grad = from_above[0].contiguous(kChannelsLast);
+    const at::Tensor grad = grad_outputs[0].contiguous(kChannelsLast);
     at::Tensor dx;
     if (context->needs_input_grad(0)) {
-      dx = context->saved_data["throughout"].toBool()
+      dx = context->saved_data["all_passes"].toBool()
                ? gradient_of_input(patches, weight, grad)
                : aten_gradient_of_input(x, weight, patches.stride, grad);
     }
@@ -193,12 +182,12 @@ struct OverPatches : torch::autograd::Function<OverPatches> {
 
 /// Whether im2col beats ATen in every pass. oneDNN wins on large matrix multiplies, but ATen does not use it
 /// for small batches of 1×1 filters, and with few outputs it spends most of its time setting up each shape.
-bool suits_patches(const at::Tensor& x, const at::Tensor& weight) {
+bool prefers_im2col(const at::Tensor& x, const at::Tensor& weight) {
   return weight.size(2) == 1 ? x.size(0) < 16 : weight.size(0) <= 32;
 }
 
 /// im2col beats oneDNN for the weight's gradient if each thread has enough patches to repay its partial sum.
-bool weight_suits_patches(const Patches& patches) {
+bool weight_prefers_im2col(const Patches& patches) {
   constexpr int64_t kFewestPatches = 512;
   return patches.images * patches.down() * patches.across() >= kFewestPatches * at::get_num_threads();
 }
@@ -206,20 +195,20 @@ bool weight_suits_patches(const Patches& patches) {
 }  // namespace
 
 std::optional<at::Tensor> convolution(const at::Tensor& x, const at::Tensor& weight, int64_t stride) {
-  if (device::Autocast::product_type(x.device()) != at::kFloat || !suits_kernels(x) ||
-      !suits_kernels(weight, weight.size(0)) || x.size(1) != weight.size(1)) {
+  if (device::Autocast::product_type(x.device()) != at::kFloat || !kernels_support(x) ||
+      !kernels_support(weight, weight.size(0)) || x.size(1) != weight.size(1)) {
     return std::nullopt;
   }
-  if (stride == 1 && suits_winograd(x, weight)) {
+  if (stride == 1 && prefers_winograd(x, weight)) {
     return winograd(x.contiguous(kChannelsLast), weight.contiguous(kChannelsLast));
   }
-  const bool throughout = suits_patches(x, weight);
+  const bool all_passes = prefers_im2col(x, weight);
   // The im2col code gives each thread whole images, so a batch smaller than the thread count goes to ATen.
   if (x.size(0) < at::get_num_threads() ||
-      !(throughout || weight_suits_patches(Patches(x, weight.size(2), stride)))) {
+      !(all_passes || weight_prefers_im2col(Patches(x, weight.size(2), stride)))) {
     return std::nullopt;
   }
-  return OverPatches::apply(x.contiguous(kChannelsLast), weight, stride, throughout);
+  return Im2colConvolution::apply(x.contiguous(kChannelsLast), weight, stride, all_passes);
 }
 
 }  // namespace dtrain::ops::cpu

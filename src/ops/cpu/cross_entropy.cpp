@@ -18,8 +18,8 @@ int64_t padded_classes(int64_t classes) {
 }
 
 /// Overwrites rows of logits with their gradients, and writes each row's loss.
-void score(const kernels::Logits& shape, std::span<const int64_t> labels, int64_t ignored, float* rows,
-           float* losses) {
+void losses_and_gradients(const kernels::LogitsRow& shape, std::span<const int64_t> labels, int64_t ignored,
+                          float* rows, float* losses) {
   in_parallel(std::ssize(labels), threads_for(std::ssize(labels) * shape.width * 8),
               [&](Range part, int64_t) {
                 for (int64_t i = part.begin; i < part.end; ++i) {
@@ -56,38 +56,27 @@ struct LinearCrossEntropy : torch::autograd::Function<LinearCrossEntropy> {
       multiply({.m = count,
                 .n = width,
                 .k = inputs,
-                .a = in,
-                .a_row = inputs,
-                .a_column = 1,
-                .b = floats(by_input),
-                .b_row = width,
-                .c = logits,
-                .c_row = width,
+                .a = {in, inputs, 1},
+                .b = {floats(by_input), width},
+                .c = {logits, width},
                 .bias = floats(wide_bias)});
-      score({.classes = classes, .width = width, .smoothing = static_cast<float>(labels.smoothing)},
-            std::span(ids.const_data_ptr<int64_t>() + first, count), labels.ignored, logits,
-            floats(losses) + first);
+      losses_and_gradients(
+          {.classes = classes, .width = width, .smoothing = static_cast<float>(labels.smoothing)},
+          std::span(ids.const_data_ptr<int64_t>() + first, count), labels.ignored, logits,
+          floats(losses) + first);
       if (!training) continue;
       multiply({.m = count,
                 .n = inputs,
                 .k = classes,
-                .a = logits,
-                .a_row = width,
-                .a_column = 1,
-                .b = floats(weight),
-                .b_row = inputs,
-                .c = floats(dx) + (first * inputs),
-                .c_row = inputs});
+                .a = {logits, width, 1},
+                .b = {floats(weight), inputs},
+                .c = {floats(dx) + (first * inputs), inputs}});
       multiply({.m = inputs,
                 .n = width,
                 .k = count,
-                .a = in,
-                .a_row = 1,
-                .a_column = inputs,
-                .b = logits,
-                .b_row = width,
-                .c = floats(dweight),
-                .c_row = width,
+                .a = {in, 1, inputs},
+                .b = {logits, width},
+                .c = {floats(dweight), width},
                 .accumulate = first > 0});
       kernel_set().sum_rows({.count = count, .width = width}, logits,
                             floats(dbias) + (first / kBlock * width));
@@ -99,13 +88,13 @@ struct LinearCrossEntropy : torch::autograd::Function<LinearCrossEntropy> {
     return losses.sum();
   }
 
-  static Gradients backward(Context* context, const Gradients& from_above) {
+  static Gradients backward(Context* context, const Gradients& grad_outputs) {
     const Gradients saved = context->get_saved_variables();
     const at::Tensor in_place = gradient_memory(saved[3]);
-    if (in_place.defined()) in_place.addcmul_(saved[1], from_above[0]);
-    return {saved[0] * from_above[0],
-            in_place.defined() ? at::Tensor() : saved[1] * from_above[0],
-            saved[2] * from_above[0],
+    if (in_place.defined()) in_place.addcmul_(saved[1], grad_outputs[0]);
+    return {saved[0] * grad_outputs[0],
+            in_place.defined() ? at::Tensor() : saved[1] * grad_outputs[0],
+            saved[2] * grad_outputs[0],
             {},
             {}};
   }
@@ -115,7 +104,7 @@ struct LinearCrossEntropy : torch::autograd::Function<LinearCrossEntropy> {
 
 std::optional<at::Tensor> linear_cross_entropy(const at::Tensor& x, const at::Tensor& weight,
                                                const at::Tensor& bias, const Labels& labels) {
-  if (device::Autocast::product_type(x.device()) != at::kFloat || !suits_kernels(x, x.size(-1))) {
+  if (device::Autocast::product_type(x.device()) != at::kFloat || !kernels_support(x, x.size(-1))) {
     return std::nullopt;
   }
   return LinearCrossEntropy::apply(x.flatten(0, -2).contiguous(), weight.contiguous(), bias, labels,

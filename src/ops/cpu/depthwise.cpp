@@ -7,7 +7,7 @@ namespace dtrain::ops::cpu {
 namespace {
 
 /// Pads each sequence with zeros at both ends, and with extra frames that the kernel may read past the end.
-at::Tensor with_margins(const at::Tensor& x, int64_t taps) {
+at::Tensor padded_frames(const at::Tensor& x, int64_t taps) {
   return at::constant_pad_nd(x, {0, 0, taps / 2, (taps / 2) + kernels::kWidthMultiple}).contiguous();
 }
 
@@ -35,18 +35,18 @@ at::Tensor correlate(const at::Tensor& padded, const at::Tensor& weights, const 
 struct Depthwise : torch::autograd::Function<Depthwise> {
   static at::Tensor forward(Context* context, const at::Tensor& x, const at::Tensor& weight,
                             const at::Tensor& bias) {
-    const at::Tensor padded = with_margins(x, weight.size(2));
+    const at::Tensor padded = padded_frames(x, weight.size(2));
     const at::Tensor by_tap = weight.squeeze(1).t().contiguous();
     context->save_for_backward({padded, by_tap});
     return correlate(padded, by_tap, bias, x.size(1));
   }
 
-  static Gradients backward(Context* context, const Gradients& from_above) {
+  static Gradients backward(Context* context, const Gradients& grad_outputs) {
     const Gradients saved = context->get_saved_variables();
-    const at::Tensor grad = from_above[0].contiguous();
+    const at::Tensor grad = grad_outputs[0].contiguous();
     const int64_t taps = saved[1].size(0);
     // The weights' gradient is also a correlation, with the roles of frames and taps swapped.
-    return {correlate(with_margins(grad, taps), saved[1].flip(0), {}, grad.size(1)),
+    return {correlate(padded_frames(grad, taps), saved[1].flip(0), {}, grad.size(1)),
             correlate(saved[0], grad, {}, taps).sum(0).t().unsqueeze(1), grad.flatten(0, 1).sum(0)};
   }
 };
@@ -54,7 +54,7 @@ struct Depthwise : torch::autograd::Function<Depthwise> {
 }  // namespace
 
 std::optional<at::Tensor> depthwise(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
-  if (device::Autocast::product_type(x.device()) != at::kFloat || !suits_kernels(x, x.size(2))) {
+  if (device::Autocast::product_type(x.device()) != at::kFloat || !kernels_support(x, x.size(2))) {
     return std::nullopt;
   }
   return Depthwise::apply(x, weight, bias.contiguous());

@@ -18,7 +18,7 @@ struct SampleMasks {
   void apply(Range elements, const float* x, const float* residual, float* out) const {
     for (int64_t sample = elements.begin / sample_size; sample * sample_size < elements.end; ++sample) {
       const int64_t at = sample * sample_size;
-      kernels::Mask mask = first;
+      kernels::HashedMask mask = first;
       mask.key += static_cast<uint64_t>(sample) * DropoutMask::kSampleStride;
       kernel_set().dropout(mask, std::max<int64_t>(elements.begin - at, 0),
                            std::min(elements.end - at, sample_size), x + at,
@@ -26,16 +26,16 @@ struct SampleMasks {
     }
   }
 
-  kernels::Mask first;
+  kernels::HashedMask first;
   int64_t sample_size;
 };
 
 /// Runs `action` in parallel on chunks that are small enough to stay in the L1 cache between two kernels.
-void for_pieces(int64_t size, const std::function<void(Range)>& action) {
-  constexpr int64_t kPiece = 2048;
-  in_parallel(ceil_div(size, kPiece), threads_for(size * 2), [&](Range pieces, int64_t) {
-    for (int64_t i = pieces.begin; i < pieces.end; ++i) {
-      action({.begin = i * kPiece, .end = std::min((i + 1) * kPiece, size)});
+void for_chunks(int64_t size, const std::function<void(Range)>& action) {
+  constexpr int64_t kChunk = 2048;
+  in_parallel(ceil_div(size, kChunk), threads_for(size * 2), [&](Range chunks, int64_t) {
+    for (int64_t i = chunks.begin; i < chunks.end; ++i) {
+      action({.begin = i * kChunk, .end = std::min((i + 1) * kChunk, size)});
     }
   });
 }
@@ -56,33 +56,33 @@ struct Dropout : torch::autograd::Function<Dropout> {
     const float* in = floats(x);
     const float* added = floats(residual.value_or(at::Tensor()));
     float* out = floats(y);
-    for_pieces(x.numel(), [&](Range piece) {
+    for_chunks(x.numel(), [&](Range chunk) {
       if (activates) {
-        kernel_set().activate(first.activation, piece.size(), in + piece.begin, out + piece.begin);
+        kernel_set().activate(first.activation, chunk.size(), in + chunk.begin, out + chunk.begin);
       }
-      masks.apply(piece, activates ? out : in, added, out);
+      masks.apply(chunk, activates ? out : in, added, out);
     });
     return y;
   }
 
-  static Gradients backward(Context* context, const Gradients& from_above) {
+  static Gradients backward(Context* context, const Gradients& grad_outputs) {
     auto& saved = context->saved_data;
-    const SampleMasks masks(from_above[0], saved["rate"].toDouble(), saved["key"].toInt(),
+    const SampleMasks masks(grad_outputs[0], saved["rate"].toDouble(), saved["key"].toInt(),
                             saved["factor"].toDouble());
     const auto activation = static_cast<Activation>(saved["activation"].toInt());
     const at::Tensor x = context->get_saved_variables()[0];
-    const at::Tensor grad = from_above[0].contiguous();
+    const at::Tensor grad = grad_outputs[0].contiguous();
     const at::Tensor dx = at::empty(grad.sizes(), grad.options());
     const float* before = floats(x);
     const float* in = floats(grad);
     float* out = floats(dx);
-    for_pieces(grad.numel(), [&](Range piece) {
-      masks.apply(piece, in, nullptr, out);
+    for_chunks(grad.numel(), [&](Range chunk) {
+      masks.apply(chunk, in, nullptr, out);
       if (before == nullptr) return;
-      kernel_set().activate_backward(activation, piece.size(), before + piece.begin, out + piece.begin,
-                                     out + piece.begin);
+      kernel_set().activate_backward(activation, chunk.size(), before + chunk.begin, out + chunk.begin,
+                                     out + chunk.begin);
     });
-    return {dx, saved["residual"].toBool() ? from_above[0] : at::Tensor(), {}, {}, {}};
+    return {dx, saved["residual"].toBool() ? grad_outputs[0] : at::Tensor(), {}, {}, {}};
   }
 };
 
@@ -90,9 +90,9 @@ struct Dropout : torch::autograd::Function<Dropout> {
 
 std::optional<at::Tensor> dropout(const at::Tensor& x, const at::Tensor& residual, const DropoutMask& mask,
                                   const BeforeDropout& first) {
-  const bool suits =
-      first.activation == Activation::none ? mask.rate > 0 && suits_kernels(x) : suits_kernels(x, x.size(-1));
-  if (!suits || (residual.defined() && (residual.sizes() != x.sizes() || !suits_kernels(residual)))) {
+  const bool suits = first.activation == Activation::none ? mask.rate > 0 && kernels_support(x)
+                                                          : kernels_support(x, x.size(-1));
+  if (!suits || (residual.defined() && (residual.sizes() != x.sizes() || !kernels_support(residual)))) {
     return std::nullopt;
   }
   return Dropout::apply(x.contiguous(),

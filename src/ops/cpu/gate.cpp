@@ -17,9 +17,9 @@ struct Gate : torch::autograd::Function<Gate> {
     return y;
   }
 
-  static Gradients backward(Context* context, const Gradients& from_above) {
+  static Gradients backward(Context* context, const Gradients& grad_outputs) {
     const Gradients saved = context->get_saved_variables();
-    const at::Tensor grad = from_above[0].contiguous();
+    const at::Tensor grad = grad_outputs[0].contiguous();
     const int64_t width = grad.size(2);
     const at::Tensor dx = at::empty(saved[0].sizes(), grad.options());
     in_parallel(saved[1].numel(), threads_for(dx.numel() * 4), [&](Range rows, int64_t) {
@@ -35,7 +35,7 @@ struct Gate : torch::autograd::Function<Gate> {
 }  // namespace
 
 std::optional<at::Tensor> gate(const at::Tensor& x, const at::Tensor& real) {
-  if (!suits_kernels(x, x.size(2) / 2) || !suits_kernels(real)) return std::nullopt;
+  if (!kernels_support(x, x.size(2) / 2) || !kernels_support(real)) return std::nullopt;
   return Gate::apply(x.contiguous(), real.contiguous());
 }
 

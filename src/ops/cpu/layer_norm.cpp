@@ -21,11 +21,11 @@ struct LayerNorm : torch::autograd::Function<LayerNorm> {
     return y;
   }
 
-  static Gradients backward(Context* context, const Gradients& from_above) {
+  static Gradients backward(Context* context, const Gradients& grad_outputs) {
     const Gradients saved = context->get_saved_variables();
     const at::Tensor& x = saved[0];
     const at::Tensor& moments = saved[2];
-    const at::Tensor grad = from_above[0].contiguous();
+    const at::Tensor grad = grad_outputs[0].contiguous();
     const int64_t width = x.size(-1);
     const int64_t parts = std::min(threads_for(x.numel() * 4), moments.size(0));
     const at::Tensor dx = at::empty(x.sizes(), x.options());
@@ -45,7 +45,7 @@ struct LayerNorm : torch::autograd::Function<LayerNorm> {
 }  // namespace
 
 std::optional<at::Tensor> layer_norm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
-  if (!suits_kernels(x, x.size(-1)) || weight.numel() != x.size(-1)) {
+  if (!kernels_support(x, x.size(-1)) || weight.numel() != x.size(-1)) {
     return std::nullopt;
   }
   return LayerNorm::apply(x.contiguous(), weight.contiguous(), bias.contiguous());

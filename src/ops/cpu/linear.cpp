@@ -25,27 +25,23 @@ struct Linear : torch::autograd::Function<Linear> {
     multiply({.m = x.numel() / inputs,
               .n = outputs,
               .k = inputs,
-              .a = floats(x),
-              .a_row = inputs,
-              .a_column = 1,
-              .b = floats(by_input),
-              .b_row = outputs,
-              .c = floats(y),
-              .c_row = outputs,
+              .a = {floats(x), inputs, 1},
+              .b = {floats(by_input), outputs},
+              .c = {floats(y), outputs},
               .bias = floats(bias),
               .relu = relu});
     context->save_for_backward({x, weight, relu ? y : at::Tensor(), bias});
     return y;
   }
 
-  static Gradients backward(Context* context, const Gradients& from_above) {
+  static Gradients backward(Context* context, const Gradients& grad_outputs) {
     const Gradients saved = context->get_saved_variables();
     const at::Tensor& x = saved[0];
     const at::Tensor& weight = saved[1];
     const int64_t outputs = weight.size(0);
     const int64_t inputs = weight.size(1);
     const int64_t rows = x.numel() / inputs;
-    at::Tensor grad = from_above[0].contiguous();
+    at::Tensor grad = grad_outputs[0].contiguous();
     if (saved[2].defined()) {
       const at::Tensor masked = at::empty_like(grad);
       in_parallel(rows, threads_for(grad.numel()), [&](Range part, int64_t) {
@@ -62,26 +58,18 @@ struct Linear : torch::autograd::Function<Linear> {
       multiply({.m = rows,
                 .n = inputs,
                 .k = outputs,
-                .a = floats(grad),
-                .a_row = outputs,
-                .a_column = 1,
-                .b = floats(weight),
-                .b_row = inputs,
-                .c = floats(dx),
-                .c_row = inputs});
+                .a = {floats(grad), outputs, 1},
+                .b = {floats(weight), inputs},
+                .c = {floats(dx), inputs}});
     }
     const at::Tensor in_place = gradient_memory(weight);
     const at::Tensor dweight = in_place.defined() ? in_place : at::empty({outputs, inputs}, x.options());
     multiply({.m = outputs,
               .n = inputs,
               .k = rows,
-              .a = floats(grad),
-              .a_row = 1,
-              .a_column = outputs,
-              .b = floats(x),
-              .b_row = inputs,
-              .c = floats(dweight),
-              .c_row = inputs,
+              .a = {floats(grad), 1, outputs},
+              .b = {floats(x), inputs},
+              .c = {floats(dweight), inputs},
               .accumulate = in_place.defined()});
     const at::Tensor dbias = at::empty({outputs}, x.options());
     kernel_set().sum_rows({.count = rows, .width = outputs}, floats(grad), floats(dbias));
@@ -96,8 +84,8 @@ struct Linear : torch::autograd::Function<Linear> {
 
 std::optional<at::Tensor> linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                                  Activation activation) {
-  if (device::Autocast::product_type(x.device()) == at::kFloat && suits_kernels(x, weight.size(0)) &&
-      suits_kernels(weight, weight.size(1)) && weight.numel() <= kLargestWeight &&
+  if (device::Autocast::product_type(x.device()) == at::kFloat && kernels_support(x, weight.size(0)) &&
+      kernels_support(weight, weight.size(1)) && weight.numel() <= kLargestWeight &&
       x.size(-1) == weight.size(1) && bias.defined()) {
     const bool relu = activation == Activation::relu;
     const at::Tensor y = Linear::apply(x.contiguous(), weight.contiguous(), bias.contiguous(), relu);

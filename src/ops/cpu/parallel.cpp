@@ -7,8 +7,8 @@
 namespace dtrain::ops::cpu {
 
 int64_t threads_for(int64_t operations) {
-  constexpr int64_t kWorthAThread = 1 << 17;
-  return std::clamp<int64_t>(operations / kWorthAThread, 1, at::get_num_threads());
+  constexpr int64_t kOperationsPerThread = 1 << 17;
+  return std::clamp<int64_t>(operations / kOperationsPerThread, 1, at::get_num_threads());
 }
 
 void in_parallel(int64_t count, int64_t parts, const std::function<void(Range, int64_t)>& work) {

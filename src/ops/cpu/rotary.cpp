@@ -7,20 +7,20 @@
 namespace dtrain::ops::cpu {
 namespace {
 
-at::Tensor turned(const at::Tensor& qkv, const Turns& turns, float sign) {
+at::Tensor rotated(const at::Tensor& qkv, const Turns& angles, float sign) {
   const int64_t frames = qkv.size(1);
   const int64_t row = qkv.size(2);
-  const int64_t half = turns.sines.size(1);
+  const int64_t half = angles.sines.size(1);
   const at::Tensor out = at::empty(qkv.sizes(), qkv.options());
   in_parallel(qkv.size(0) * frames, threads_for(qkv.numel()), [&](Range rows, int64_t) {
-    const float* cosines = floats(turns.cosines);
-    const float* sines = floats(turns.sines);
+    const float* cosines = floats(angles.cosines);
+    const float* sines = floats(angles.sines);
     const float* x = floats(qkv) + (rows.begin * row);
     float* y = floats(out) + (rows.begin * row);
     for (int64_t i = rows.begin; i < rows.end; ++i, x += row, y += row) {
-      const int64_t angles = i % frames * half;
-      kernel_set().rotate({.count = row / 3 / half, .width = 2 * half}, cosines + angles, sines + angles,
-                          sign, x, y);
+      const int64_t angle_row = i % frames * half;
+      kernel_set().rotate({.count = row / 3 / half, .width = 2 * half}, cosines + angle_row,
+                          sines + angle_row, sign, x, y);
       std::copy(x + (row / 3 * 2), x + row, y + (row / 3 * 2));
     }
   });
@@ -28,23 +28,23 @@ at::Tensor turned(const at::Tensor& qkv, const Turns& turns, float sign) {
 }
 
 struct Rotate : torch::autograd::Function<Rotate> {
-  static at::Tensor forward(Context* context, const at::Tensor& qkv, const Turns& turns) {
-    context->save_for_backward({turns.cosines, turns.sines});
-    return turned(qkv, turns, 1);
+  static at::Tensor forward(Context* context, const at::Tensor& qkv, const Turns& angles) {
+    context->save_for_backward({angles.cosines, angles.sines});
+    return rotated(qkv, angles, 1);
   }
 
-  static Gradients backward(Context* context, const Gradients& from_above) {
+  static Gradients backward(Context* context, const Gradients& grad_outputs) {
     const Gradients saved = context->get_saved_variables();
-    return {turned(from_above[0].contiguous(), {.cosines = saved[0], .sines = saved[1]}, -1), {}};
+    return {rotated(grad_outputs[0].contiguous(), {.cosines = saved[0], .sines = saved[1]}, -1), {}};
   }
 };
 
 }  // namespace
 
-std::optional<at::Tensor> rotate(const at::Tensor& qkv, const Turns& turns) {
-  if (!suits_kernels(qkv) || !suits_kernels(turns.sines)) return std::nullopt;
+std::optional<at::Tensor> rotate(const at::Tensor& qkv, const Turns& angles) {
+  if (!kernels_support(qkv) || !kernels_support(angles.sines)) return std::nullopt;
   return Rotate::apply(qkv.contiguous(),
-                       Turns{.cosines = turns.cosines.contiguous(), .sines = turns.sines.contiguous()});
+                       Turns{.cosines = angles.cosines.contiguous(), .sines = angles.sines.contiguous()});
 }
 
 }  // namespace dtrain::ops::cpu

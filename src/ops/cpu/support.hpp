@@ -5,7 +5,7 @@
 #include "dtrain/ops/aten.hpp"
 #include "dtrain/ops/cpu_kernels.hpp"
 #include "dtrain/ops/gradients.hpp"
-#include "forms.hpp"
+#include "operations.hpp"
 #include "parallel.hpp"
 
 namespace dtrain::ops::cpu {
@@ -18,7 +18,7 @@ static_assert(kFusedWidth == kernels::kWidthMultiple);
 constexpr auto kChannelsLast = at::MemoryFormat::ChannelsLast;
 
 /// Whether the CPU kernels can work on `x`, given the width of its rows.
-inline bool suits_kernels(const at::Tensor& x, int64_t width = kernels::kWidthMultiple) {
+inline bool kernels_support(const at::Tensor& x, int64_t width = kernels::kWidthMultiple) {
   return x.is_cpu() && x.scalar_type() == at::kFloat && x.numel() > 0 &&
          width % kernels::kWidthMultiple == 0 && kernels::chosen() != nullptr;
 }
@@ -26,7 +26,7 @@ inline bool suits_kernels(const at::Tensor& x, int64_t width = kernels::kWidthMu
 inline const kernels::Kernels& kernel_set() { return *kernels::chosen(); }
 
 /// Runs a matrix multiply in parallel, with the rows of its result divided among the threads.
-void multiply(const kernels::Product& whole);
+void multiply(const kernels::Matmul& whole);
 
 /// Returns a contiguous transposed copy of a contiguous matrix.
 at::Tensor transposed(const at::Tensor& matrix);

@@ -23,7 +23,7 @@ class Planes {
         row_(columns) {}
 
   [[nodiscard]] const at::Tensor& values() const { return values_; }
-  [[nodiscard]] kernels::Spectra from_row(int64_t first = 0) const {
+  [[nodiscard]] kernels::PlanesView from_row(int64_t first = 0) const {
     return {.values = floats(values_) + (first * row_), .row = row_, .plane = values_.size(1)};
   }
 
@@ -32,8 +32,8 @@ class Planes {
   int64_t row_;
 };
 
-float* plane(const kernels::Spectra& spectra, int64_t index) {
-  return spectra.values + (index * spectra.plane);
+float* plane(const kernels::PlanesView& planes, int64_t index) {
+  return planes.values + (index * planes.plane);
 }
 
 int64_t tiles_of(const at::Tensor& x) {
@@ -53,13 +53,13 @@ void for_blocks(
     const Planes before(size, x.size(1));
     const Planes after(size, outputs);
     for (int64_t first = own.begin; first < own.end; first += size) {
-      const auto tiles = [&](const kernels::Spectra& spectra) {
+      const auto tiles = [&](const kernels::PlanesView& planes) {
         return kernels::Tiles{.height = x.size(2),
                               .width = x.size(3),
-                              .channels = spectra.row,
+                              .channels = planes.row,
                               .first = first,
                               .count = std::min(size, own.end - first),
-                              .spectra = spectra};
+                              .planes = planes};
       };
       action(tiles(before.from_row()), tiles(after.from_row()), part);
     }
@@ -76,12 +76,12 @@ at::Tensor convolve(const at::Tensor& x, const float* taps, const kernels::Filte
   in_parallel(shape.rows, threads_for(filters.values().numel()), [&](Range rows, int64_t) {
     kernels::Filters part = shape;
     part.rows = rows.size();
-    part.spectra = filters.from_row(rows.begin);
+    part.planes = filters.from_row(rows.begin);
     kernel_set().filters_in(part, taps + (rows.begin * shape.row));
   });
   const at::Tensor y =
       at::empty({x.size(0), shape.columns, x.size(2), x.size(3)}, x.options(), kChannelsLast);
-  const kernels::Spectra spectra = filters.from_row();
+  const kernels::PlanesView planes = filters.from_row();
   for_blocks(x, shape.columns, threads_for_tiles(x, shape.columns),
              [&](const kernels::Tiles& in, const kernels::Tiles& out, int64_t) {
                kernel_set().tiles_in(in, floats(x));
@@ -89,13 +89,9 @@ at::Tensor convolve(const at::Tensor& x, const float* taps, const kernels::Filte
                  kernel_set().multiply({.m = in.count,
                                         .n = out.channels,
                                         .k = in.channels,
-                                        .a = plane(in.spectra, i),
-                                        .a_row = in.channels,
-                                        .a_column = 1,
-                                        .b = plane(spectra, i),
-                                        .b_row = out.channels,
-                                        .c = plane(out.spectra, i),
-                                        .c_row = out.channels});
+                                        .a = {plane(in.planes, i), in.channels, 1},
+                                        .b = {plane(planes, i), out.channels},
+                                        .c = {plane(out.planes, i), out.channels}});
                }
                kernel_set().tiles_out(out, floats(y));
              });
@@ -106,26 +102,23 @@ at::Tensor filter_gradient(const at::Tensor& x, const at::Tensor& grad) {
   const int64_t inputs = x.size(1);
   const int64_t outputs = grad.size(1);
   std::vector<std::optional<Planes>> sums(threads_for_tiles(x, outputs));
-  for_blocks(
-      x, outputs, std::ssize(sums), [&](const kernels::Tiles& in, const kernels::Tiles& out, int64_t part) {
-        const bool begun = sums[part].has_value();
-        const kernels::Spectra sum = (begun ? *sums[part] : sums[part].emplace(outputs, inputs)).from_row();
-        kernel_set().tiles_in(in, floats(x));
-        kernel_set().tiles_out_backward(out, floats(grad));
-        for (int64_t i = 0; i < kPlanes; ++i) {
-          kernel_set().multiply({.m = outputs,
-                                 .n = inputs,
-                                 .k = in.count,
-                                 .a = plane(out.spectra, i),
-                                 .a_row = 1,
-                                 .a_column = outputs,
-                                 .b = plane(in.spectra, i),
-                                 .b_row = inputs,
-                                 .c = plane(sum, i),
-                                 .c_row = inputs,
-                                 .accumulate = begun});
-        }
-      });
+  for_blocks(x, outputs, std::ssize(sums),
+             [&](const kernels::Tiles& in, const kernels::Tiles& out, int64_t part) {
+               const bool begun = sums[part].has_value();
+               const kernels::PlanesView sum =
+                   (begun ? *sums[part] : sums[part].emplace(outputs, inputs)).from_row();
+               kernel_set().tiles_in(in, floats(x));
+               kernel_set().tiles_out_backward(out, floats(grad));
+               for (int64_t i = 0; i < kPlanes; ++i) {
+                 kernel_set().multiply({.m = outputs,
+                                        .n = inputs,
+                                        .k = in.count,
+                                        .a = {plane(out.planes, i), 1, outputs},
+                                        .b = {plane(in.planes, i), inputs},
+                                        .c = {plane(sum, i), inputs},
+                                        .accumulate = begun});
+               }
+             });
   std::vector<at::Tensor> gradients(sums.size());
   in_parallel(std::ssize(sums), std::ssize(sums), [&](Range, int64_t part) {
     gradients[part] = at::empty({outputs, inputs, 3, 3}, x.options(), kChannelsLast);
@@ -133,7 +126,7 @@ at::Tensor filter_gradient(const at::Tensor& x, const at::Tensor& grad) {
                                       .columns = inputs,
                                       .row = 9 * inputs,
                                       .tap = inputs,
-                                      .spectra = sums[part]->from_row()},
+                                      .planes = sums[part]->from_row()},
                                      floats(gradients[part]));
   });
   for (const at::Tensor& more : std::span(gradients).subspan(1)) gradients.front().add_(more);
@@ -151,16 +144,16 @@ struct Winograd : torch::autograd::Function<Winograd> {
                     {.rows = inputs, .columns = outputs, .row = outputs, .tap = inputs * outputs});
   }
 
-  static Gradients backward(Context* context, const Gradients& from_above) {
+  static Gradients backward(Context* context, const Gradients& grad_outputs) {
     const Gradients saved = context->get_saved_variables();
     const at::Tensor& weight = saved[1];
-    const at::Tensor grad = from_above[0].contiguous(kChannelsLast);
+    const at::Tensor grad = grad_outputs[0].contiguous(kChannelsLast);
     const int64_t inputs = weight.size(1);
     // The input's gradient is also a convolution, with each 3×3 filter flipped.
-    const kernels::Filters turned{
+    const kernels::Filters flipped{
         .rows = weight.size(0), .columns = inputs, .row = 9 * inputs, .tap = -inputs};
     return {
-        context->needs_input_grad(0) ? convolve(grad, floats(weight) + (8 * inputs), turned) : at::Tensor(),
+        context->needs_input_grad(0) ? convolve(grad, floats(weight) + (8 * inputs), flipped) : at::Tensor(),
         context->needs_input_grad(1) ? filter_gradient(saved[0], grad) : at::Tensor()};
   }
 };
@@ -168,9 +161,9 @@ struct Winograd : torch::autograd::Function<Winograd> {
 }  // namespace
 
 // Winograd pays off only with enough tiles to repay the filters' transform, and images that fill their tiles.
-bool suits_winograd(const at::Tensor& x, const at::Tensor& weight) {
+bool prefers_winograd(const at::Tensor& x, const at::Tensor& weight) {
   constexpr int64_t kFewestPixels = 36;
-  return weight.size(2) == 3 && suits_kernels(x, x.size(1)) && x.size(2) * x.size(3) >= kFewestPixels &&
+  return weight.size(2) == 3 && kernels_support(x, x.size(1)) && x.size(2) * x.size(3) >= kFewestPixels &&
          tiles_of(x) >= kFewestTiles;
 }
 

@@ -51,19 +51,19 @@ struct BatchNorm : torch::autograd::Function<BatchNorm> {
       for_activation = activation == Activation::relu ? y : residual;
     }
     context->save_for_backward({x, for_activation, terms, weight, bias});
-    keep(context, BatchNormOptions{.activation = activation, .residual = residual.defined()});
+    save_options(context, BatchNormOptions{.activation = activation, .residual = residual.defined()});
     return y;
   }
 
-  static Tensors backward(Context* context, const Tensors& from_above) {
-    const auto& options = kept<BatchNormOptions>(context);
+  static Tensors backward(Context* context, const Tensors& grad_outputs) {
+    const auto& options = saved_options<BatchNormOptions>(context);
     const Tensors saved = context->get_saved_variables();
     const at::Tensor& x = saved[0];
     const at::Tensor& for_activation = saved[1];
     const at::Tensor& terms = saved[2];
     const ParameterGradient weight(saved[3]);
     const ParameterGradient bias(saved[4]);
-    const at::Tensor y_grad = dense(from_above[0], channels_last(x));
+    const at::Tensor y_grad = dense(grad_outputs[0], channels_last(x));
     const at::Tensor x_grad = new_image(x);
     const at::Tensor residual_grad = for_activation.defined() ? new_image(x) : at::Tensor();
     const at::Tensor scratch = new_floats(launchers().batch_norm_scratch(pixels_of(x)), x);

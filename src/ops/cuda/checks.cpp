@@ -29,13 +29,13 @@ double tolerance_for(std::initializer_list<at::ScalarType> types) {
 }
 
 /// Returns the tolerance for a matrix multiply. TF32 counts as fp16, since both have 10 mantissa bits.
-double product_tolerance(const LinearSignature& signature) {
+double matmul_tolerance(const LinearSignature& signature) {
   return tolerance_for(
-      {signature.x, signature.product, at::globalContext().allowTF32CuBLAS() ? at::kHalf : at::kFloat});
+      {signature.x, signature.matmul_dtype, at::globalContext().allowTF32CuBLAS() ? at::kHalf : at::kFloat});
 }
 
 /// Masks out ReLU inputs near 0, where rounding could flip the sign and so change the whole gradient.
-at::Tensor away_from_corner(const at::Tensor& before_relu) { return before_relu.abs() > 0.1; }
+at::Tensor away_from_relu_kink(const at::Tensor& before_relu) { return before_relu.abs() > 0.1; }
 
 /// Makes a linear layer's inputs. A power of two scales the weights, so they stay exact and outputs are near
 /// 1.
@@ -58,9 +58,9 @@ void compare_linear(const LinearSignature& s, int64_t rows, Comparison& c) {
              return Tensors{aten::linear(t[0], t[1], t[2], s.relu ? Activation::relu : Activation::none)};
            },
        .gradient_mask =
-           s.relu ? away_from_corner(at::linear(inputs[0].values, inputs[1].values, inputs[2].values))
+           s.relu ? away_from_relu_kink(at::linear(inputs[0].values, inputs[1].values, inputs[2].values))
                   : at::Tensor(),
-       .tolerance = product_tolerance(s)});
+       .tolerance = matmul_tolerance(s)});
 }
 
 /// Shrinks a layer's input width if several copies of its weight would be too large. Keeps the width modulo
@@ -110,7 +110,7 @@ void compare(const CrossEntropySignature& signature, int64_t most_rows, Comparis
            },
        .aten =
            [&](const Tensors& t) { return Tensors{aten::linear_cross_entropy(t[0], t[1], t[2], labels)}; },
-       .tolerance = product_tolerance(s)});
+       .tolerance = matmul_tolerance(s)});
 }
 
 void compare(const DropoutSignature& s, int64_t rows, Comparison& c) {
@@ -154,7 +154,7 @@ void compare(const BatchNormSignature& s, int64_t rows, Comparison& c) {
   const at::Tensor residual = s.residual ? c.normal(shape) : at::Tensor();
   const Tensors parameters = {x, c.normal({s.channels}), c.normal({s.channels})};
   const at::Tensor ours = c.normal({2, s.channels}).abs_();
-  const at::Tensor theirs = ours.clone();
+  const at::Tensor reference = ours.clone();
   const auto state = [](const Tensors& t, const at::Tensor& running) {
     return BatchNormState{
         .weight = t[1], .bias = t[2], .running_mean = running[0], .running_var = running[1]};
@@ -170,14 +170,14 @@ void compare(const BatchNormSignature& s, int64_t rows, Comparison& c) {
                      },
                  .aten =
                      [&](const Tensors& t) {
-                       return Tensors{aten::batch_norm(t[0], state(t, theirs), true, s.activation, t[3])};
+                       return Tensors{aten::batch_norm(t[0], state(t, reference), true, s.activation, t[3])};
                      },
-                 .gradient_mask = s.activation == Activation::relu
-                                      ? away_from_corner(aten::batch_norm(x, state(parameters, ours.clone()),
-                                                                          true, Activation::none, residual))
-                                      : at::Tensor(),
+                 .gradient_mask = s.activation == Activation::relu ? away_from_relu_kink(aten::batch_norm(
+                                                                         x, state(parameters, ours.clone()),
+                                                                         true, Activation::none, residual))
+                                                                   : at::Tensor(),
                  .tolerance = tolerance_for({s.x})});
-  c.expect_close("a running statistic", ours, theirs, kFloatTolerance);
+  c.expect_close("a running statistic", ours, reference, kFloatTolerance);
 }
 
 /// Returns a random optimizer state, as in the middle of training, with two parameter groups.
@@ -214,7 +214,7 @@ void compare(const UpdateSignature& s, int64_t most, Comparison& c) {
                         .epsilon = s.epsilon,
                         .clip = s.clips ? std::sqrt(static_cast<double>(size)) : 0};
   const UpdateState ours = random_state(s, size, c);
-  const UpdateState theirs = copy_of(ours);
+  const UpdateState reference = copy_of(ours);
   const at::Tensor groups = unchecked::group_table(ours);
   const auto number = [&](double value) { return at::full({}, value, ours.weights.options()); };
   // The first step is clipped, the second has a loss scale and is not, and the third is skipped.
@@ -225,19 +225,20 @@ void compare(const UpdateSignature& s, int64_t most, Comparison& c) {
                               .must_be_finite = number(step == 2 ? INFINITY : 1),
                               .loss_scale = step == 1 ? number(4) : at::Tensor()};
     const at::Tensor gradient = arguments.gradient_sum.clone();
-    const UpdateOutcome wanted = aten::update(rule, theirs, arguments);
+    const UpdateOutcome wanted = aten::update(rule, reference, arguments);
     arguments.gradient_sum = gradient;
     const UpdateOutcome got = unchecked::update(rule, ours, groups, arguments);
     c.expect_close("the norm", got.grad_norm, wanted.grad_norm, kFloatTolerance);
-    c.expect_equal("the choice to skip", got.applied, wanted.applied);
+    c.expect_equal("the decision to skip the step", got.applied, wanted.applied);
     c.expect_equal("the zeroed gradient", gradient, at::zeros_like(gradient));
   }
-  c.expect_equal("the count of steps", ours.steps, theirs.steps);
-  c.expect_close("a weight", ours.weights, theirs.weights, kFloatTolerance);
-  c.expect_close("the first moment", ours.first, theirs.first, kFloatTolerance);
-  if (ours.second.defined()) c.expect_close("the second moment", ours.second, theirs.second, kFloatTolerance);
+  c.expect_equal("the count of steps", ours.steps, reference.steps);
+  c.expect_close("a weight", ours.weights, reference.weights, kFloatTolerance);
+  c.expect_close("the first moment", ours.first, reference.first, kFloatTolerance);
+  if (ours.second.defined())
+    c.expect_close("the second moment", ours.second, reference.second, kFloatTolerance);
   if (s.averages) {
-    c.expect_close("the moving average", ours.average.values, theirs.average.values, kFloatTolerance);
+    c.expect_close("the moving average", ours.average.values, reference.average.values, kFloatTolerance);
   }
 }
 
@@ -247,20 +248,20 @@ void compare(Reduction reduction, int64_t most, Comparison& c) {
   for (const int64_t skipped : {0, 1}) {
     const at::Tensor values = c.normal({size}).div_(3).slice(0, skipped);
     const at::Tensor ours = at::ones({}, values.options());
-    const at::Tensor theirs = ours.clone();
+    const at::Tensor reference = ours.clone();
     if (reduction == Reduction::squares) {
-      aten::add_squares(values, theirs);
+      aten::add_squares(values, reference);
       unchecked::add_squares(values, ours);
-      c.expect_close("the sum", ours, theirs, kFloatTolerance);
+      c.expect_close("the sum", ours, reference, kFloatTolerance);
       continue;
     }
     const at::Tensor our_total = at::arange(values.numel(), values.options().dtype(at::kLong));
-    const at::Tensor their_total = our_total.clone();
+    const at::Tensor reference_total = our_total.clone();
     const int64_t bits = skipped == 0 ? 32 : 8;
-    aten::add_fixed_point(values.clone(), bits, their_total, theirs);
+    aten::add_fixed_point(values.clone(), bits, reference_total, reference);
     unchecked::add_fixed_point(values, bits, our_total, ours);
-    c.expect_equal("the total", our_total, their_total);
-    c.expect_equal("the peak", ours, theirs);
+    c.expect_equal("the total", our_total, reference_total);
+    c.expect_equal("the peak", ours, reference);
     c.expect_equal("a zeroed value", values, at::zeros_like(values));
   }
 }
@@ -271,11 +272,11 @@ const char* type_name(at::ScalarType type) {
 }
 
 std::string title(const LinearSignature& s) {
-  return fmt::format("linear from {} to {} in {}", s.inputs, s.outputs, type_name(s.product));
+  return fmt::format("linear from {} to {} in {}", s.inputs, s.outputs, type_name(s.matmul_dtype));
 }
 
 std::string title(const CrossEntropySignature& s) {
-  return fmt::format("cross entropy of {} classes in {}", s.linear.outputs, type_name(s.linear.product));
+  return fmt::format("cross entropy of {} classes in {}", s.linear.outputs, type_name(s.linear.matmul_dtype));
 }
 
 std::string title(const DropoutSignature& s) {
@@ -288,7 +289,7 @@ std::string title(const BatchNormSignature& s) {
 }
 std::string title(const UpdateSignature& /*signature*/) { return "the update"; }
 std::string title(Reduction reduction) {
-  return reduction == Reduction::squares ? "the sum of squares" : "the exact sum";
+  return reduction == Reduction::squares ? "the sum of squares" : "the fixed-point sum";
 }
 
 }  // namespace

@@ -50,37 +50,37 @@ void Comparison::expect_equal(const std::string& what, const at::Tensor& got, co
 
 void Comparison::expect_same(const Differentiable& operation) {
   Tensors ours;
-  Tensors theirs;
+  Tensors reference;
   for (const Input& input : operation.inputs) {
     if (!input.values.defined()) {
       ours.emplace_back();
-      theirs.emplace_back();
+      reference.emplace_back();
       continue;
     }
     ours.push_back(input.values.to(input.type).detach().requires_grad_());
-    theirs.push_back(ours.back().to(at::kFloat).detach().requires_grad_());
+    reference.push_back(ours.back().to(at::kFloat).detach().requires_grad_());
     // Start from a nonzero `grad`, to check that the kernel adds to it rather than overwriting it.
     if (input.type != at::kFloat) continue;
     ours.back().mutable_grad() = at::full_like(input.values, 0x1p-6);
-    theirs.back().mutable_grad() = at::full_like(input.values, 0x1p-6);
+    reference.back().mutable_grad() = at::full_like(input.values, 0x1p-6);
   }
   const Tensors got = operation.kernel(ours);
-  const Tensors wanted = operation.aten(theirs);
-  Tensors from_above;
+  const Tensors wanted = operation.aten(reference);
+  Tensors grad_outputs;
   for (size_t i = 0; i < got.size(); ++i) {
     expect_close(operation.outputs.at(i), got[i], wanted.at(i), operation.tolerance);
-    from_above.push_back(got[i].dim() == 0 ? at::full_like(got[i], 1.5) : normal(got[i].sizes()));
-    if (operation.gradient_mask.defined()) from_above.back().mul_(operation.gradient_mask);
+    grad_outputs.push_back(got[i].dim() == 0 ? at::full_like(got[i], 1.5) : normal(got[i].sizes()));
+    if (operation.gradient_mask.defined()) grad_outputs.back().mul_(operation.gradient_mask);
   }
-  torch::autograd::backward(wanted, from_above);
+  torch::autograd::backward(wanted, grad_outputs);
   {
     const InPlaceGradients in_place;
-    torch::autograd::backward(got, from_above);
+    torch::autograd::backward(got, grad_outputs);
   }
   for (size_t i = 0; i < ours.size(); ++i) {
     if (!ours[i].defined()) continue;
     expect_close(fmt::format("the gradient of {}", operation.inputs[i].name), ours[i].grad(),
-                 theirs[i].grad(), operation.tolerance);
+                 reference[i].grad(), operation.tolerance);
   }
 }
 

@@ -13,7 +13,7 @@ namespace dtrain::ops::cuda {
 class Comparison {
  public:
   using Tensors = std::vector<at::Tensor>;
-  using Form = std::function<Tensors(const Tensors&)>;
+  using Implementation = std::function<Tensors(const Tensors&)>;
 
   struct Input {
     const char* name;
@@ -26,8 +26,8 @@ class Comparison {
   struct Differentiable {
     std::vector<Input> inputs;
     std::vector<const char*> outputs;
-    Form kernel;
-    Form aten;
+    Implementation kernel;
+    Implementation aten;
     /// If defined, this mask multiplies the gradient of each output before backward.
     at::Tensor gradient_mask;
     double tolerance = 0;

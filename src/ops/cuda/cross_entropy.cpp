@@ -1,6 +1,6 @@
 #include <ATen/ATen.h>
 
-#include "product.hpp"
+#include "matmul.hpp"
 
 namespace dtrain::ops::cuda {
 namespace {
@@ -11,8 +11,7 @@ struct LinearCrossEntropy : torch::autograd::Function<LinearCrossEntropy> {
                             const Labels& labels) {
     Tensors saved;
     const int64_t width = round_up(signature.outputs, cuda_kernels::kClassMultiple);
-    const at::Tensor logits =
-        product_forward(signature, width, x, weight, bias.value_or(at::Tensor()), saved);
+    const at::Tensor logits = matmul_forward(signature, width, x, weight, bias.value_or(at::Tensor()), saved);
     const at::Tensor ids = labels.ids.contiguous();
     const at::Tensor losses = new_floats(x.size(0), x);
     const at::Tensor log_sums = at::empty_like(losses);
@@ -28,26 +27,26 @@ struct LinearCrossEntropy : torch::autograd::Function<LinearCrossEntropy> {
            launchers().cross_entropy, arguments);
     saved.insert(saved.end(), {logits, ids, log_sums});
     context->save_for_backward(saved);
-    keep(context, arguments);
+    save_options(context, arguments);
     return losses.sum();
   }
 
-  static Tensors backward(Context* context, const Tensors& from_above) {
+  static Tensors backward(Context* context, const Tensors& grad_outputs) {
     const Tensors saved = context->get_saved_variables();
     const at::Tensor& logits = saved[kOperands];
     const at::Tensor& ids = saved[kOperands + 1];
     const at::Tensor& log_sums = saved[kOperands + 2];
-    auto arguments = kept<cuda_kernels::CrossEntropy>(context);
+    auto arguments = saved_options<cuda_kernels::CrossEntropy>(context);
     arguments.logits = values_of(logits);
     arguments.labels = ids.const_data_ptr<int64_t>();
     arguments.losses = nullptr;
     arguments.log_sums = floats(log_sums);
-    arguments.upstream = floats(from_above[0]);
-    launch("dtrain::cross_entropy_backward", {.reads = {ids, log_sums, from_above[0]}, .writes = {logits}},
+    arguments.upstream = floats(grad_outputs[0]);
+    launch("dtrain::cross_entropy_backward", {.reads = {ids, log_sums, grad_outputs[0]}, .writes = {logits}},
            launchers().cross_entropy_backward, arguments);
     // The kernel has overwritten the logits with their gradient, so autograd must refuse a second backward.
     torch::autograd::impl::bump_version(logits);
-    Tensors gradients = product_backward(context, saved, logits, {});
+    Tensors gradients = matmul_backward(context, saved, logits, {});
     gradients.resize(5);
     return gradients;
   }

@@ -62,16 +62,17 @@ struct DropoutNorm : torch::autograd::Function<DropoutNorm> {
     context->save_for_backward({signature.activation == Activation::none ? at::Tensor() : x,
                                 normal.defined() ? before_norm : at::Tensor(), moments, weight, bias});
     context->set_materialize_grads(false);
-    keep(context, options);
+    save_options(context, options);
     if (sum.defined() && normal.defined()) return {sum, normal};
     return {sum.defined() ? sum : normal};
   }
 
-  static Tensors backward(Context* context, const Tensors& from_above) {
-    const auto& options = kept<DropoutOptions>(context);
+  static Tensors backward(Context* context, const Tensors& grad_outputs) {
+    const auto& options = saved_options<DropoutOptions>(context);
     const DropoutSignature& signature = options.signature;
-    const at::Tensor sum_grad = signature.sums() ? dense(from_above.front()) : at::Tensor();
-    const at::Tensor normal_grad = signature.normalized == kAbsent ? at::Tensor() : dense(from_above.back());
+    const at::Tensor sum_grad = signature.sums() ? dense(grad_outputs.front()) : at::Tensor();
+    const at::Tensor normal_grad =
+        signature.normalized == kAbsent ? at::Tensor() : dense(grad_outputs.back());
     const bool normalizes = normal_grad.defined();
     const at::Tensor& like = normalizes ? normal_grad : sum_grad;
     if (!like.defined()) return Tensors(5);
@@ -159,10 +160,10 @@ std::optional<Normalized> dropout_layer_norm(const at::Tensor& x, const at::Tens
       !are_floats(norm.bias, width, x)) {
     return std::nullopt;
   }
-  const std::optional<at::ScalarType> product = autocast_type(x.device());
-  if (!product && x.scalar_type() != at::kFloat) return std::nullopt;
+  const at::ScalarType matmul_dtype = device::Autocast::product_type(x.device());
+  if (matmul_dtype == at::kFloat && x.scalar_type() != at::kFloat) return std::nullopt;
   signature->width = width;
-  signature->normalized = product && norm.feeds_matmul ? *product : at::kFloat;
+  signature->normalized = norm.feeds_matmul ? matmul_dtype : at::kFloat;
   if (!KernelState::get().allows(*signature, x.numel() / width)) return std::nullopt;
   return unchecked::dropout_norm(*signature, x, residual, mask, norm);
 }

@@ -1,7 +1,7 @@
 #include <ATen/ATen.h>
 
 #include "../padding.hpp"
-#include "product.hpp"
+#include "matmul.hpp"
 
 namespace dtrain::ops::cuda {
 namespace {
@@ -10,17 +10,17 @@ struct Linear : torch::autograd::Function<Linear> {
   static at::Tensor forward(Context* context, const at::Tensor& x, const at::Tensor& weight,
                             const std::optional<at::Tensor>& bias, const LinearSignature& signature) {
     Tensors saved;
-    const at::Tensor y = product_forward(signature, padded_outputs(signature.outputs), x, weight,
-                                         bias.value_or(at::Tensor()), saved);
+    const at::Tensor y = matmul_forward(signature, padded_outputs(signature.outputs), x, weight,
+                                        bias.value_or(at::Tensor()), saved);
     // ReLU runs as a kernel of its own, because cuBLAS's fused ReLU does not promise to keep a NaN.
     saved.push_back(signature.relu ? y.relu_() : at::Tensor());
     context->save_for_backward(saved);
     return y;
   }
 
-  static Tensors backward(Context* context, const Tensors& from_above) {
+  static Tensors backward(Context* context, const Tensors& grad_outputs) {
     const Tensors saved = context->get_saved_variables();
-    Tensors gradients = product_backward(context, saved, from_above[0], saved[kOperands]);
+    Tensors gradients = matmul_backward(context, saved, grad_outputs[0], saved[kOperands]);
     gradients.emplace_back();
     return gradients;
   }

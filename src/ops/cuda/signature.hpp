@@ -21,7 +21,7 @@ struct LinearSignature {
   int64_t inputs;
   int64_t outputs;
   at::ScalarType x;
-  at::ScalarType product;
+  at::ScalarType matmul_dtype;
   bool bias;
   bool relu;
 
@@ -88,12 +88,12 @@ struct KernelState {
   bool allows(const Signature& signature, int64_t rows);
   /// The optimizer step and the reductions change lasting state, so they use this test even in a trial.
   [[nodiscard]] bool has_checked(const Signature& signature) const {
-    return mode == Mode::checked && noted.contains(signature);
+    return mode == Mode::checked && recorded.contains(signature);
   }
 
   Mode mode = Mode::off;
   /// The recorded signatures, each with the largest number of rows that it was used with.
-  std::map<Signature, int64_t> noted;
+  std::map<Signature, int64_t> recorded;
   /// The optimizer steps and their sizes. The next check covers them too, since a trial need not run them.
   std::map<Signature, int64_t> updates;
   /// The error message of the first kernel launch that failed in the trial.

@@ -1,7 +1,6 @@
 #include "support.hpp"
 
 #include <ATen/ATen.h>
-#include <ATen/autocast_mode.h>
 
 #include "dtrain/core/error.hpp"
 #include "dtrain/ops/gradients.hpp"
@@ -22,7 +21,7 @@ KernelState& KernelState::get() {
 
 bool KernelState::allows(const Signature& signature, int64_t rows) {
   if (mode != Mode::trial) return has_checked(signature);
-  int64_t& most = noted[signature];
+  int64_t& most = recorded[signature];
   most = std::max(most, rows);
   return true;
 }
@@ -50,11 +49,6 @@ at::Tensor dense(const at::Tensor& x, at::MemoryFormat format) {
 
 at::Tensor new_floats(int64_t size, const at::Tensor& like) {
   return at::empty({size}, like.options().dtype(at::kFloat));
-}
-
-std::optional<at::ScalarType> autocast_type(c10::Device device) {
-  if (!at::autocast::is_autocast_enabled(device.type())) return std::nullopt;
-  return at::autocast::get_autocast_dtype(device.type());
 }
 
 cuda_kernels::Values values_of(const at::Tensor& x) {

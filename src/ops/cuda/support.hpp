@@ -2,9 +2,10 @@
 
 #include <torch/csrc/autograd/custom_function.h>
 
+#include "dtrain/device/autocast.hpp"
 #include "dtrain/device/gpu.hpp"
 #include "dtrain/ops/cuda_kernels.hpp"
-#include "forms.hpp"
+#include "operations.hpp"
 
 namespace dtrain::ops::cuda {
 
@@ -22,7 +23,6 @@ bool is_aligned(const at::Tensor& x);
 /// Returns `x` contiguous and aligned, copying it only if necessary. An undefined `x` stays undefined.
 at::Tensor dense(const at::Tensor& x, at::MemoryFormat format = at::MemoryFormat::Contiguous);
 at::Tensor new_floats(int64_t size, const at::Tensor& like);
-std::optional<at::ScalarType> autocast_type(c10::Device device);
 
 cuda_kernels::Values values_of(const at::Tensor& x);
 inline float* floats(const at::Tensor& x) { return x.defined() ? x.data_ptr<float>() : nullptr; }
@@ -50,21 +50,22 @@ void launch(std::string_view name, const device::gpu::KernelMemory& memory,
 }
 
 template <class T>
-struct Kept : torch::CustomClassHolder {
-  explicit Kept(T given) : value(std::move(given)) {}
+struct SavedOptions : torch::CustomClassHolder {
+  explicit SavedOptions(T given) : value(std::move(given)) {}
 
   T value;
 };
 
-/// Saves an autograd function's options for its backward pass, which reads them with `kept`.
+/// Saves an autograd function's options for its backward pass, which reads them with `saved_options`.
 template <class T>
-void keep(Context* context, T value) {
-  context->saved_data["kept"] = c10::IValue::make_capsule(c10::make_intrusive<Kept<T>>(std::move(value)));
+void save_options(Context* context, T value) {
+  context->saved_data["options"] =
+      c10::IValue::make_capsule(c10::make_intrusive<SavedOptions<T>>(std::move(value)));
 }
 
 template <class T>
-const T& kept(Context* context) {
-  return static_cast<const Kept<T>&>(*context->saved_data["kept"].toCapsule()).value;
+const T& saved_options(Context* context) {
+  return static_cast<const SavedOptions<T>&>(*context->saved_data["options"].toCapsule()).value;
 }
 
 }  // namespace dtrain::ops::cuda

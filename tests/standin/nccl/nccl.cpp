@@ -19,10 +19,10 @@
 #include "standin/script.hpp"
 #include "standin/timeline.hpp"
 
-using dtrain::standin::note;
-using dtrain::standin::strikes;
+using dtrain::standin::env_variable;
+using dtrain::standin::fault_fires;
 using dtrain::standin::Timeline;
-using dtrain::standin::variable;
+using dtrain::standin::write_trace;
 
 /// A fake communicator. It is never freed, so that use after its end is caught, and MPI may still write to
 /// it.
@@ -45,7 +45,7 @@ struct StandinComm {
   /// The result of the last all-gather, with one row from each rank.
   at::Tensor gathered;
   /// The connection to describe in the log, which NCCL does at the first all-reduce.
-  std::string route;
+  std::string connection;
 
   void gather(const at::Tensor& values) {
     mine = values.clone();
@@ -79,8 +79,8 @@ void require_ready(ncclComm_t comm) {
 }
 
 void write_log(std::string_view level, std::string_view line) {
-  if (variable("NCCL_DEBUG") != "INFO") return;
-  static std::ofstream log(variable("NCCL_DEBUG_FILE", "/dev/stdout"), std::ios::app);
+  if (env_variable("NCCL_DEBUG") != "INFO") return;
+  static std::ofstream log(env_variable("NCCL_DEBUG_FILE", "/dev/stdout"), std::ios::app);
   log << "standin:1:1 [0] NCCL " << level << ' ' << line << '\n' << std::flush;
 }
 
@@ -95,7 +95,8 @@ void check_neighbours(ncclComm_t comm) {
     fail(comm, ncclInvalidUsage, "Duplicate GPU detected");
   }
   const bool next_is_near = comm->gathered[(comm->rank + 1) % comm->size][0].equal(own[0]);
-  comm->route = next_is_near ? "via P2P/CUMEM" : "[send] via NET/" + variable("NCCL_NET", "Socket") + "/0";
+  comm->connection =
+      next_is_near ? "via P2P/CUMEM" : "[send] via NET/" + env_variable("NCCL_NET", "Socket") + "/0";
 }
 
 at::ScalarType type_of(ncclDataType_t type) {
@@ -107,7 +108,7 @@ at::ScalarType type_of(ncclDataType_t type) {
 void slow_down_compute() {
   const int stream = dtrain::standin::current_stream();
   Timeline::get().launch(stream, "slow work");
-  Timeline::get().jam(stream);
+  Timeline::get().hang(stream);
   std::thread([] {
     std::this_thread::sleep_for(kSlowWork);
     Timeline::get().free_streams();
@@ -150,18 +151,20 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int ranks, ncclUniqueId id
   require(id.internal == kId, "the id is not the one that was made");
   require(config->blocking == 0, "a blocking communicator cannot be aborted");
   require(!variable_came_late, "a variable was set while other threads could read the environment");
-  require(variable("NCCL_RUNTIME_CONNECT") == "0", "buffers would be taken after the trial of memory");
-  note("nccl", "init");
+  require(env_variable("NCCL_RUNTIME_CONNECT") == "0", "buffers would be taken after the trial of memory");
+  write_trace("nccl", "init");
   auto* made = *comm = new StandinComm{.rank = rank, .size = ranks};
-  const auto host = dtrain::RandomKey().with(variable("NCCL_HOSTID", variable("SLURMD_NODENAME").c_str()));
+  const auto host =
+      dtrain::RandomKey().with(env_variable("NCCL_HOSTID", env_variable("SLURMD_NODENAME").c_str()));
   const at::Tensor place = at::tensor({static_cast<int64_t>(host.bits()), made->gpu});
-  made->frozen = strikes("init_hangs");
+  made->frozen = fault_fires("init_hangs");
   made->stages = {[made] {
                     const auto lock = dtrain::lock_mpi();
                     dtrain::check_mpi(MPI_Comm_idup(MPI_COMM_WORLD, &made->channel, &made->request));
                   },
                   [made, place] { made->gather(place); }, [made] { check_neighbours(made); }};
-  if (strikes("init_fails")) made->stages = {[made] { fail(made, ncclSystemError, "a planted failure"); }};
+  if (fault_fires("init_fails"))
+    made->stages = {[made] { fail(made, ncclSystemError, "a planted failure"); }};
   // MPI's collectives must begin in the same order on all ranks.
   made->stages.front()();
   made->stages.front() = [] {};
@@ -192,12 +195,12 @@ ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataTyp
   require_ready(comm);
   require(from == to, "the stand-in sums in place alone");
   const int own = dtrain::standin::stream_of(stream);
-  note("nccl", fmt::format("sum {} {} on stream {}", count, c10::toString(type_of(type)), own));
-  if (strikes("sum_refused")) fail(comm, ncclSystemError, "a planted failure");
+  write_trace("nccl", fmt::format("sum {} {} on stream {}", count, c10::toString(type_of(type)), own));
+  if (fault_fires("sum_refused")) fail(comm, ncclSystemError, "a planted failure");
   comm->told_of_error = comm->error != ncclSuccess;
   if (comm->told_of_error) return comm->error;
-  if (!comm->route.empty()) {
-    write_log("INFO", "Channel 00/0 : 0[0] -> 1[1] " + std::exchange(comm->route, ""));
+  if (!comm->connection.empty()) {
+    write_log("INFO", "Channel 00/0 : 0[0] -> 1[1] " + std::exchange(comm->connection, ""));
   }
 
   const at::Tensor values = at::from_blob(to, {static_cast<int64_t>(count)}, type_of(type));
@@ -207,29 +210,29 @@ ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataTyp
     Timeline::get().use(own, {static_cast<const std::byte*>(values.data_ptr()), values.nbytes()},
                         /*writes=*/true);
   };
-  if (strikes("gpu_is_slow")) slow_down_compute();
-  if (strikes("sum_fails_late")) comm->failing.emplace();
-  if (const bool fails = strikes("sum_fails"); fails || comm->failing || strikes("sum_hangs")) {
+  if (fault_fires("gpu_is_slow")) slow_down_compute();
+  if (fault_fires("sum_fails_late")) comm->failing.emplace();
+  if (const bool fails = fault_fires("sum_fails"); fails || comm->failing || fault_fires("sum_hangs")) {
     reach_stream();
-    Timeline::get().jam(own);
+    Timeline::get().hang(own);
     if (fails) fail(comm, ncclRemoteError, "a planted failure");
     comm->frozen = true;
     return ncclSuccess;
   }
   Timeline::get().reserve(own, true);
-  comm->frozen |= strikes("sum_stays_in_progress");
+  comm->frozen |= fault_fires("sum_stays_in_progress");
   if (!comm->frozen) comm->gather(values);
   comm->stages = {[comm, values, reach_stream] {
     reach_stream();
     values.copy_(comm->gathered.sum(0));
-    if (strikes("sum_is_wrong")) values.add_(1);
+    if (fault_fires("sum_is_wrong")) values.add_(1);
   }};
   return ncclInProgress;
 }
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {
   require_ready(comm);
-  note("nccl", "finalize");
+  write_trace("nccl", "finalize");
   comm->gather(at::zeros({1}));
   comm->stages = {[] {}};
   return ncclInProgress;
@@ -237,7 +240,7 @@ ncclResult_t ncclCommFinalize(ncclComm_t comm) {
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
   require_ready(comm);
-  note("nccl", "destroy");
+  write_trace("nccl", "destroy");
   comm->ended = true;
   return ncclSuccess;
 }
@@ -245,8 +248,8 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
 // The abort hangs for ever if STANDIN_ABORT_HANGS is set.
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
   const bool proper = !comm->ended && comm->gpu == dtrain::standin::selected_gpu_id();
-  note("nccl", proper ? "abort" : "abort after the end, or on another GPU");
-  while (!variable("STANDIN_ABORT_HANGS").empty()) pause();
+  write_trace("nccl", proper ? "abort" : "abort after the end, or on another GPU");
+  while (!env_variable("STANDIN_ABORT_HANGS").empty()) pause();
   comm->ended = true;
   Timeline::get().free_streams();
   return ncclSuccess;

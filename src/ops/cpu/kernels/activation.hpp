@@ -15,7 +15,7 @@ static inline Vector activated(Activation activation, Vector x) {
 }
 
 /// Returns the gradient of an activation's input `x`, given `grad`, the gradient of its output.
-static inline Vector before_activation(Activation activation, Vector x, Vector grad) {
+static inline Vector activation_input_grad(Activation activation, Vector x, Vector grad) {
   if (activation == Activation::none) return grad;
   if (activation == Activation::relu) return x <= 0 ? Vector{} : grad;
   const Vector gate = sigmoid(x);
@@ -29,7 +29,7 @@ static void activate(Activation activation, int64_t size, const float* x, float*
 static void activate_backward(Activation activation, int64_t size, const float* x, const float* grad,
                               float* dx) {
   for (int64_t i = 0; i < size; i += kFloats) {
-    store(dx + i, before_activation(activation, load(x + i), load(grad + i)));
+    store(dx + i, activation_input_grad(activation, load(x + i), load(grad + i)));
   }
 }
 

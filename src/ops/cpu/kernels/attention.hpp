@@ -6,48 +6,37 @@
 namespace dtrain::ops::cpu::kernels {
 
 /// Computes out[queries, padded_keys] = a[queries, size] × transpose(b[keys, size]).
-static inline void against_keys(const Head& h, const float* a, int64_t a_row, const float* b, float* out) {
+static inline void times_keys_transposed(const Head& h, const float* a, int64_t a_row, const float* b,
+                                         float* out) {
   transpose_strided({.count = h.real_keys, .width = h.size}, b, h.kv_row, h.scratch, h.padded_keys);
   multiply_band({.m = h.queries,
                  .n = h.padded_keys,
                  .k = h.size,
-                 .a = a,
-                 .a_row = a_row,
-                 .a_column = 1,
-                 .b = h.scratch,
-                 .b_row = h.padded_keys,
-                 .c = out,
-                 .c_row = h.padded_keys});
+                 .a = {a, a_row, 1},
+                 .b = {h.scratch, h.padded_keys},
+                 .c = {out, h.padded_keys}});
 }
 
 /// Computes out[queries, size] = weights[queries, keys] × b[keys, size].
-static inline void over_keys(const Head& h, const float* weights, const float* b, float* out,
-                             int64_t out_row) {
+static inline void weighted_sum_over_keys(const Head& h, const float* weights, const float* b, float* out,
+                                          int64_t out_row) {
   multiply_band({.m = h.queries,
                  .n = h.size,
                  .k = h.real_keys,
-                 .a = weights,
-                 .a_row = h.padded_keys,
-                 .a_column = 1,
-                 .b = b,
-                 .b_row = h.kv_row,
-                 .c = out,
-                 .c_row = out_row});
+                 .a = {weights, h.padded_keys, 1},
+                 .b = {b, h.kv_row},
+                 .c = {out, out_row}});
 }
 
 /// Computes out[keys, size] = transpose(weights[queries, keys]) × b[queries, size].
-static inline void over_queries(const Head& h, const float* weights, const float* b, int64_t b_row,
-                                float* out) {
+static inline void weighted_sum_over_queries(const Head& h, const float* weights, const float* b,
+                                             int64_t b_row, float* out) {
   multiply_band({.m = h.keys,
                  .n = h.size,
                  .k = h.queries,
-                 .a = weights,
-                 .a_row = 1,
-                 .a_column = h.padded_keys,
-                 .b = b,
-                 .b_row = b_row,
-                 .c = out,
-                 .c_row = h.kv_row});
+                 .a = {weights, 1, h.padded_keys},
+                 .b = {b, b_row},
+                 .c = {out, h.kv_row}});
 }
 
 static inline float score_scale(const Head& h) { return 1 / __builtin_sqrtf(static_cast<float>(h.size)); }
@@ -72,20 +61,20 @@ static inline void softmax(float* row, int64_t width, int64_t visible, float sca
 }
 
 static void attend(const Head& h, float* out, int64_t out_row) {
-  against_keys(h, h.q, h.q_row, h.k, h.weights);
+  times_keys_transposed(h, h.q, h.q_row, h.k, h.weights);
   const float scale = score_scale(h);
   for (int64_t i = 0; i < h.queries; ++i) {
     softmax(h.weights + (i * h.padded_keys), h.padded_keys,
             h.causal ? least(i + 1, h.real_keys) : h.real_keys, scale);
   }
-  over_keys(h, h.weights, h.v, out, out_row);
+  weighted_sum_over_keys(h, h.weights, h.v, out, out_row);
 }
 
 static void attend_backward(const Head& h, const float* grad, int64_t grad_row, float* dq, float* dk,
                             float* dv) {
-  over_queries(h, h.weights, grad, grad_row, dv);
+  weighted_sum_over_queries(h, h.weights, grad, grad_row, dv);
   float* scores = h.scratch + (h.size * h.padded_keys);
-  against_keys(h, grad, grad_row, h.v, scores);
+  times_keys_transposed(h, grad, grad_row, h.v, scores);
   const float scale = score_scale(h);
   for (int64_t i = 0; i < h.queries; ++i) {
     const float* weights = h.weights + (i * h.padded_keys);
@@ -97,8 +86,8 @@ static void attend_backward(const Head& h, const float* grad, int64_t grad_row, 
       store(row + j, (load(row + j) - sum) * load(weights + j) * scale);
     }
   }
-  over_keys(h, scores, h.k, dq, h.q_row);
-  over_queries(h, scores, h.q, h.q_row, dk);
+  weighted_sum_over_keys(h, scores, h.k, dq, h.q_row);
+  weighted_sum_over_queries(h, scores, h.q, h.q_row, dk);
 }
 
 }  // namespace dtrain::ops::cpu::kernels

@@ -23,9 +23,9 @@ static void column_moments(Rows rows, const float* x, float* moments) {
       Vector sum{};
       Vector squares{};
       for (int64_t i = first; i < end; ++i) {
-        const Vector apart = load(x + (i * rows.width) + c) - mean;
-        sum += apart;
-        squares += apart * apart;
+        const Vector difference = load(x + (i * rows.width) + c) - mean;
+        sum += difference;
+        squares += difference * difference;
       }
       store(moments + c, mean + (sum * share));
       store(deviations + c, load(deviations + c) + (squares - (sum * share * sum)));
@@ -46,13 +46,13 @@ static void normalise(Image image, Activation activation, const float* residual,
   }
 }
 
-static void normalise_sums(Image image, Activated after, const float* mean, float* g, float* sums) {
+static void normalise_sums(Image image, ActivationGradient after, const float* mean, float* g, float* sums) {
   float* moment_sums = sums + image.channels;
   for (int64_t c = 0; c < 2 * image.channels; c += kFloats) store(sums + c, Vector{});
   for (int64_t at = 0; at < image.height * image.width * image.channels;) {
     for (int64_t c = 0; c < image.channels; c += kFloats, at += kFloats) {
       const Vector value = after.y == nullptr ? scaled(image, at, c) : load(after.y + at);
-      const Vector grad = before_activation(after.activation, value, load(after.grad + at));
+      const Vector grad = activation_input_grad(after.activation, value, load(after.grad + at));
       store(sums + c, load(sums + c) + grad);
       store(moment_sums + c, load(moment_sums + c) + (grad * (load(image.x + at) - load(mean + c))));
       store(g + at, grad);

@@ -8,7 +8,7 @@ static inline void fill(float* row, int64_t begin, int64_t end, float value) {
   for (int64_t j = begin; j < end; ++j) row[j] = value;
 }
 
-static float cross_entropy(const Logits& logits, int64_t label, float* row) {
+static float cross_entropy(const LogitsRow& logits, int64_t label, float* row) {
   const int64_t classes = logits.classes;
   const int64_t width = logits.width;
   // Fill the padding with a copy of a real logit, so that it cannot change the row's maximum.

@@ -7,7 +7,7 @@ namespace dtrain::ops::cpu::kernels {
 /// The number of output frames that are summed at once, so that no addition waits for the one before.
 constexpr int64_t kFrames = 8;
 
-static void depthwise(const Taps& t, const float* weights, const float* bias, float* y) {
+static void depthwise(const DepthwiseInput& t, const float* weights, const float* bias, float* y) {
   for (int64_t c = 0; c < t.channels; c += kFloats) {
     for (int64_t first = 0; first < t.frames; first += kFrames) {
       Vector sums[kFrames];

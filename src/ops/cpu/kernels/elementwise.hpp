@@ -23,7 +23,7 @@ static void add(int64_t size, const float* x, float* __restrict sum) {
 }
 
 /// Returns an element's dropout factor. Its hash is two rounds of shift and multiply, each with half the key.
-static inline float mask_at(const Mask& mask, uint32_t index) {
+static inline float mask_at(const HashedMask& mask, uint32_t index) {
   uint32_t x = index + static_cast<uint32_t>(mask.key);
   x = (x ^ (x >> 16)) * 0x7feb352dU;
   x ^= static_cast<uint32_t>(mask.key >> 32);
@@ -31,7 +31,7 @@ static inline float mask_at(const Mask& mask, uint32_t index) {
   return (x ^ (x >> 16)) < mask.threshold ? 0.0F : mask.scale;
 }
 
-static void dropout(Mask mask, int64_t begin, int64_t end, const float* x, const float* residual,
+static void dropout(HashedMask mask, int64_t begin, int64_t end, const float* x, const float* residual,
                     float* out) {
   // A separate 32-bit index lets the compiler vectorise the hash at the full vector width.
   auto index = static_cast<uint32_t>(begin);

@@ -1,7 +1,7 @@
 // This file is compiled once for each instruction set, and defines that set's table of kernels.
 //
-// Nothing here may use an inline function or a function template from another header, the standard library's
-// included: the linker keeps one copy of each, and might keep one with instructions that a CPU lacks.
+// The kernels may use no inline function or template from another header, not even the standard library's:
+// the linker keeps only one copy of each, and might keep one with instructions that this CPU lacks.
 #include "attention.hpp"
 #include "batch_norm.hpp"
 #include "cross_entropy.hpp"

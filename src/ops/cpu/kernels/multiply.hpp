@@ -27,31 +27,31 @@ struct Tile {
 };
 
 template <int kRows, int kVectors>
-static inline void multiply_tile(const Product& p, const Tile& tile) {
-  float* c = p.c + (tile.row * p.c_row) + tile.column;
+static inline void multiply_tile(const Matmul& p, const Tile& tile) {
+  float* c = p.c.values + (tile.row * p.c.row_stride) + tile.column;
   Vector sums[kRows][kVectors];
 #pragma GCC unroll 16
   for (int i = 0; i < kRows; ++i) {
 #pragma GCC unroll 4
     for (int j = 0; j < kVectors; ++j) {
       if (tile.first_k > 0 || p.accumulate) {
-        sums[i][j] = load(c + (i * p.c_row) + (j * kFloats));
+        sums[i][j] = load(c + (i * p.c.row_stride) + (j * kFloats));
       } else {
         sums[i][j] = p.bias == nullptr ? Vector{} : load(p.bias + tile.column + (j * kFloats));
       }
     }
   }
-  const float* a = p.a + (tile.row * p.a_row) + (tile.first_k * p.a_column);
+  const float* a = p.a.values + (tile.row * p.a.row_stride) + (tile.first_k * p.a.column_stride);
   const float* b = tile.b;
-  for (int64_t k = tile.first_k; k < tile.end_k; ++k, a += p.a_column, b += tile.b_row) {
+  for (int64_t k = tile.first_k; k < tile.end_k; ++k, a += p.a.column_stride, b += tile.b_row) {
 #pragma GCC unroll 16
     for (int i = 0; i < kRows; ++i) {
 #pragma GCC unroll 4
-      for (int j = 0; j < kVectors; ++j) sums[i][j] += a[i * p.a_row] * load(b + (j * kFloats));
+      for (int j = 0; j < kVectors; ++j) sums[i][j] += a[i * p.a.row_stride] * load(b + (j * kFloats));
     }
   }
   const bool clamp = p.relu && tile.end_k == p.k;
-  const int64_t c_row = p.c_row;
+  const int64_t c_row = p.c.row_stride;
 #pragma GCC unroll 16
   for (int i = 0; i < kRows; ++i) {
 #pragma GCC unroll 4
@@ -68,23 +68,26 @@ static inline void fetch(const float* from, int64_t stride, int64_t rows, int64_
 }
 
 /// Prefetches this tile's share of the part of `b` that the next columns, or else the next range of k, need.
-static inline void fetch_b(const Product& p, const Tile& tile, int64_t rows, int64_t columns) {
+static inline void fetch_b(const Matmul& p, const Tile& tile, int64_t rows, int64_t columns) {
   const bool wraps = tile.column + columns >= p.n;
   const int64_t column = wraps ? 0 : tile.column + columns;
   const int64_t each = (kDepth * rows / p.m) + 1;
   const int64_t start = wraps ? tile.end_k : tile.first_k;
   const int64_t k = start + (tile.row / rows * each);
   const int64_t end = least(k + each, least(start + kDepth, p.k));
-  if (k < end) fetch(p.b + (k * p.b_row) + column, p.b_row, end - k, least(columns, p.n - column));
+  if (k < end) {
+    fetch(p.b.values + (k * p.b.row_stride) + column, p.b.row_stride, end - k, least(columns, p.n - column));
+  }
 }
 
 /// Multiplies all rows from `tile.row` on, in tiles of kRows rows, and the remainder in smaller tiles.
 template <int kRows, int kVectors>
-static inline void multiply_rows(const Product& p, Tile& tile) {
+static inline void multiply_rows(const Matmul& p, Tile& tile) {
   for (; tile.row + kRows <= p.m; tile.row += kRows) {
     if (p.k * p.n > kCached) fetch_b(p, tile, kRows, kVectors * kFloats);
     if (p.m * p.n > kCached / 2 && tile.row + kRows + kRows <= p.m) {
-      fetch(p.c + ((tile.row + kRows) * p.c_row) + tile.column, p.c_row, kRows, kVectors * kFloats);
+      fetch(p.c.values + ((tile.row + kRows) * p.c.row_stride) + tile.column, p.c.row_stride, kRows,
+            kVectors * kFloats);
     }
     multiply_tile<kRows, kVectors>(p, tile);
   }
@@ -93,17 +96,17 @@ static inline void multiply_rows(const Product& p, Tile& tile) {
 
 /// Multiplies all columns from `tile.column` on, kVectors vectors at a time, and the rest in narrower tiles.
 template <int kVectors>
-static inline void multiply_columns(const Product& p, Tile& tile) {
+static inline void multiply_columns(const Matmul& p, Tile& tile) {
   // A narrow tile needs more rows, to have enough independent sums to keep the CPU's pipeline full.
   constexpr int kRows = kVectors == 1 ? 2 * kTileRows : kTileRows;
   for (; tile.column + (kVectors * kFloats) <= p.n; tile.column += kVectors * kFloats) {
-    tile.b = p.b + (tile.first_k * p.b_row) + tile.column;
-    tile.b_row = p.b_row;
+    tile.b = p.b.values + (tile.first_k * p.b.row_stride) + tile.column;
+    tile.b_row = p.b.row_stride;
     Vector packed[kDepth][kVectors];
     // Copy this part of `b`, because rows that lie far apart compete for a few sets of the L1 cache.
-    if (p.m >= kWorthPacking && p.b_row > kVectors * kFloats) {
+    if (p.m >= kWorthPacking && p.b.row_stride > kVectors * kFloats) {
       for (int64_t k = 0; k < tile.end_k - tile.first_k; ++k) {
-        for (int j = 0; j < kVectors; ++j) packed[k][j] = load(tile.b + (k * p.b_row) + (j * kFloats));
+        for (int j = 0; j < kVectors; ++j) packed[k][j] = load(tile.b + (k * p.b.row_stride) + (j * kFloats));
       }
       tile.b = reinterpret_cast<const float*>(packed);
       tile.b_row = kVectors * kFloats;
@@ -114,19 +117,19 @@ static inline void multiply_columns(const Product& p, Tile& tile) {
   if constexpr (kVectors > 1) multiply_columns<kVectors - 1>(p, tile);
 }
 
-static inline void multiply_band(const Product& p) {
+static inline void multiply_band(const Matmul& p) {
   for (int64_t k = 0; k < p.k; k += kDepth) {
     Tile tile{.row = 0, .column = 0, .first_k = k, .end_k = least(k + kDepth, p.k)};
     multiply_columns<kTileVectors>(p, tile);
   }
 }
 
-static void multiply(const Product& p) {
+static void multiply(const Matmul& p) {
   for (int64_t row = 0; row < p.m; row += kBand) {
-    Product band = p;
+    Matmul band = p;
     band.m = least(kBand, p.m - row);
-    band.a += row * p.a_row;
-    band.c += row * p.c_row;
+    band.a.values += row * p.a.row_stride;
+    band.c.values += row * p.c.row_stride;
     multiply_band(band);
   }
 }
@@ -143,8 +146,8 @@ static inline void transpose_square(const float* in, int64_t in_row, int64_t row
     Vector next[kFloats];
 #pragma GCC unroll 8
     for (int64_t i = 0; i < kFloats / 2; ++i) {
-      next[2 * i] = zipped<0>(square[i], square[i + (kFloats / 2)], Places{});
-      next[(2 * i) + 1] = zipped<kFloats / 2>(square[i], square[i + (kFloats / 2)], Places{});
+      next[2 * i] = interleaved<0>(square[i], square[i + (kFloats / 2)], Indices{});
+      next[(2 * i) + 1] = interleaved<kFloats / 2>(square[i], square[i + (kFloats / 2)], Indices{});
     }
 #pragma GCC unroll 16
     for (int i = 0; i < kFloats; ++i) square[i] = next[i];

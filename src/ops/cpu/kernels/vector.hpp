@@ -36,18 +36,18 @@ static inline Integers indices() {
   return values;
 }
 
-using Places = std::make_integer_sequence<int, kFloats>;
+using Indices = std::make_integer_sequence<int, kFloats>;
 
 /// Swaps each element with the one whose index is its own XOR `kDistance`.
-template <int kDistance, int... kPlace>
-static inline Vector swapped(Vector x, std::integer_sequence<int, kPlace...> /*places*/) {
-  return __builtin_shufflevector(x, x, (kPlace ^ kDistance)...);
+template <int kDistance, int... kIndex>
+static inline Vector swapped(Vector x, std::integer_sequence<int, kIndex...> /*indices*/) {
+  return __builtin_shufflevector(x, x, (kIndex ^ kDistance)...);
 }
 
 /// Interleaves the elements of `a` and `b`, starting at index `kFrom` of each.
-template <int kFrom, int... kPlace>
-static inline Vector zipped(Vector a, Vector b, std::integer_sequence<int, kPlace...> /*places*/) {
-  return __builtin_shufflevector(a, b, (kFrom + (kPlace / 2) + (kPlace % 2 * kFloats))...);
+template <int kFrom, int... kIndex>
+static inline Vector interleaved(Vector a, Vector b, std::integer_sequence<int, kIndex...> /*indices*/) {
+  return __builtin_shufflevector(a, b, (kFrom + (kIndex / 2) + (kIndex % 2 * kFloats))...);
 }
 
 /// Returns a vector in which every element is the sum of the elements of `x`.
@@ -56,7 +56,7 @@ static inline Vector total(Vector x) {
   if constexpr (kDistance == 0) {
     return x;
   } else {
-    return total<kDistance / 2>(x + swapped<kDistance>(x, Places{}));
+    return total<kDistance / 2>(x + swapped<kDistance>(x, Indices{}));
   }
 }
 
@@ -65,7 +65,7 @@ static inline Vector largest(Vector x) {
   if constexpr (kDistance == 0) {
     return x;
   } else {
-    const Vector other = swapped<kDistance>(x, Places{});
+    const Vector other = swapped<kDistance>(x, Indices{});
     return largest<kDistance / 2>(other > x ? other : x);
   }
 }

@@ -96,7 +96,7 @@ template <int kIn, int kOut, void (&kTransform)(const Vector (&)[kIn], Vector (&
 struct TilePlace {
   int64_t top, left;
   /// The offsets of the tile's first pixel in the batch, and of the tile's values within each plane.
-  int64_t pixel, spectrum;
+  int64_t pixel, plane_offset;
 };
 
 template <class Action>
@@ -109,7 +109,7 @@ static inline void for_tiles(const Tiles& t, Action action) {
     const int64_t left = (t.first + i) % across * kTileSide;
     const int64_t pixel = ((((band / down * t.height) + top) * t.width) + left) * t.channels;
     for (int64_t c = 0; c < t.channels; c += kFloats) {
-      action(TilePlace{.top = top, .left = left, .pixel = pixel + c, .spectrum = (i * t.spectra.row) + c});
+      action(TilePlace{.top = top, .left = left, .pixel = pixel + c, .plane_offset = (i * t.planes.row) + c});
     }
   }
 }
@@ -125,22 +125,22 @@ static inline Vector pixel_or_zero(const Tiles& t, const float* images, const Ti
                                    : Vector{};
 }
 
-static inline float* in_plane(const Spectra& spectra, int64_t i, int64_t j, int64_t at) {
-  return spectra.values + (((6 * i) + j) * spectra.plane) + at;
+static inline float* in_plane(const PlanesView& planes, int64_t i, int64_t j, int64_t at) {
+  return planes.values + (((6 * i) + j) * planes.plane) + at;
 }
 
 static void tiles_in(Tiles t, const float* x) {
   for_tiles(t, [&](const TilePlace& place) {
     along_both_axes<6, 6, from_pixels>(
         [&](int i, int j) { return pixel_or_zero(t, x, place, i - 1, j - 1); },
-        [&](int i, int j, Vector value) { store(in_plane(t.spectra, i, j, place.spectrum), value); });
+        [&](int i, int j, Vector value) { store(in_plane(t.planes, i, j, place.plane_offset), value); });
   });
 }
 
 static void tiles_out(Tiles t, float* y) {
   for_tiles(t, [&](const TilePlace& place) {
     along_both_axes<6, 4, to_pixels>(
-        [&](int i, int j) { return load(in_plane(t.spectra, i, j, place.spectrum)); },
+        [&](int i, int j) { return load(in_plane(t.planes, i, j, place.plane_offset)); },
         [&](int i, int j, Vector value) {
           if (is_inside(t, place, i, j)) store(y + place.pixel + (((i * t.width) + j) * t.channels), value);
         });
@@ -151,7 +151,7 @@ static void tiles_out_backward(Tiles t, const float* grad) {
   for_tiles(t, [&](const TilePlace& place) {
     along_both_axes<4, 6, to_pixels_backward>(
         [&](int i, int j) { return pixel_or_zero(t, grad, place, i, j); },
-        [&](int i, int j, Vector value) { store(in_plane(t.spectra, i, j, place.spectrum), value); });
+        [&](int i, int j, Vector value) { store(in_plane(t.planes, i, j, place.plane_offset), value); });
   });
 }
 
@@ -161,7 +161,7 @@ static void filters_in(Filters f, const float* taps) {
       along_both_axes<3, 6, from_taps>(
           [&](int i, int j) { return load(taps + (r * f.row) + (((3 * i) + j) * f.tap) + c); },
           [&](int i, int j, Vector value) {
-            store(in_plane(f.spectra, i, j, (r * f.spectra.row) + c), value);
+            store(in_plane(f.planes, i, j, (r * f.planes.row) + c), value);
           });
     }
   }
@@ -171,7 +171,7 @@ static void filters_in_backward(Filters f, float* taps) {
   for (int64_t r = 0; r < f.rows; ++r) {
     for (int64_t c = 0; c < f.columns; c += kFloats) {
       along_both_axes<6, 3, from_taps_backward>(
-          [&](int i, int j) { return load(in_plane(f.spectra, i, j, (r * f.spectra.row) + c)); },
+          [&](int i, int j) { return load(in_plane(f.planes, i, j, (r * f.planes.row) + c)); },
           [&](int i, int j, Vector value) {
             store(taps + (r * f.row) + (((3 * i) + j) * f.tap) + c, value);
           });

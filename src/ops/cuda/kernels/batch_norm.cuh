@@ -123,7 +123,7 @@ DTRAIN_DEVICE Pack<N> inner_gradient(const BatchNormBackward& a, const Terms<N>&
                                      const Pack<N>& kept, const Pack<N>& grad) {
   if (a.activation == Activation::none) return grad;
   const bool kept_output = a.activation == Activation::relu && a.kept.data != nullptr;
-  return before_activation(a.activation, kept_output ? kept : normalised(terms, x, kept), grad);
+  return activation_input_grad(a.activation, kept_output ? kept : normalised(terms, x, kept), grad);
 }
 
 /// Backward's scratch memory holds two coefficients for each channel, followed by the chunks' sums.

@@ -74,7 +74,7 @@ static __global__ void __launch_bounds__(kThreads) cross_entropy_kernel(const Cr
   }
   const float peak = across_lanes<Largest>(Pack<1>{{own.peak}}, block_threads(), shared_floats())[0];
   const Pack<2> sums = across_lanes<Sum>(Pack<2>{{own.weight * __expf(own.peak - peak), own.total}},
-                                         block_threads(), shared_floats() + kRoom);
+                                         block_threads(), shared_floats() + kSharedPerValue);
   if (thread_index() != 0) return;
   float wanted = unpack(labelled, a.logits.type)[0];
   if (a.smoothing > 0) wanted += a.smoothing * ((sums[1] / static_cast<float>(classes)) - wanted);
@@ -114,7 +114,7 @@ static int logit_threads(const CrossEntropy& a) {
 }
 
 static void cross_entropy(const CrossEntropy& a, Stream stream) {
-  launch(cross_entropy_kernel, a.shape.rows, logit_threads(a), 3 * kRoom, stream, a);
+  launch(cross_entropy_kernel, a.shape.rows, logit_threads(a), 3 * kSharedPerValue, stream, a);
 }
 
 static void cross_entropy_backward(const CrossEntropy& a, Stream stream) {

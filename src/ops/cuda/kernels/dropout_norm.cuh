@@ -53,7 +53,7 @@ DTRAIN_DEVICE void store_gradients(const DropoutNormBackward& a, MaskPlace place
                                    const Pack<N>& grad) {
   const Pack<N> x = load<N>(a.branch.x, at, a.branch.activation != Activation::none);
   store(a.residual_grad, at, grad);
-  store(a.x_grad, at, before_activation(a.branch.activation, x, masked(a.branch, place, offset, grad)));
+  store(a.x_grad, at, activation_input_grad(a.branch.activation, x, masked(a.branch, place, offset, grad)));
 }
 
 template <int N>
@@ -76,7 +76,7 @@ static __global__ void __launch_bounds__(kThreads) dropout_backward_kernel(const
 
 /// A LayerNorm kernel's arguments. `lanes` threads share a row, and each keeps P packs of it in registers.
 template <class Arguments>
-struct ByRows {
+struct RowArguments {
   Arguments arguments;
   int lanes;
 };
@@ -87,9 +87,9 @@ struct RowPart {
   int64_t start;
   int width;
   int first_column;
-  int apart;
+  int stride;
 
-  [[nodiscard]] __device__ __forceinline__ int column(int p) const { return first_column + (p * apart); }
+  [[nodiscard]] __device__ __forceinline__ int column(int p) const { return first_column + (p * stride); }
   [[nodiscard]] __device__ __forceinline__ bool has(int p) const { return column(p) < width; }
   [[nodiscard]] __device__ __forceinline__ int64_t at(int p) const { return start + column(p); }
 };
@@ -110,7 +110,8 @@ DTRAIN_DEVICE Array<Raw<N>, P> fetch_part(Values values, const RowPart& part) {
 }
 
 template <int N, int P>
-static __global__ void __launch_bounds__(kThreads) layer_norm_kernel(const ByRows<DropoutNorm> by_rows) {
+static __global__ void __launch_bounds__(kThreads)
+    layer_norm_kernel(const RowArguments<DropoutNorm> by_rows) {
   const DropoutNorm& a = by_rows.arguments;
   const int lanes = by_rows.lanes;
   const RowPart part = row_part<N>(a.shape, lanes, block_index() * (kThreads / lanes));
@@ -140,8 +141,8 @@ static __global__ void __launch_bounds__(kThreads) layer_norm_kernel(const ByRow
 #pragma unroll
     for (int i = 0; i < N; ++i) squares[0] += (sum[p][i] - mean) * (sum[p][i] - mean);
   }
-  const float inverse =
-      rsqrtf((across_lanes<Sum>(squares, lanes, shared_floats() + kRoom)[0] * share_of_row) + a.epsilon);
+  const float inverse = rsqrtf(
+      (across_lanes<Sum>(squares, lanes, shared_floats() + kSharedPerValue)[0] * share_of_row) + a.epsilon);
 
 #pragma unroll
   for (int p = 0; p < P; ++p) {
@@ -163,7 +164,7 @@ template <int N, int P>
 using NormSums = Array<Pack<N>, 2 * P>;
 
 template <int N, int P>
-DTRAIN_DEVICE void row_backward(const DropoutNormBackward& a, const RowPart& part, int lanes, float* room,
+DTRAIN_DEVICE void row_backward(const DropoutNormBackward& a, const RowPart& part, int lanes, float* shared,
                                 NormSums<N, P>& sums) {
   const Array<Raw<N>, P> raw_sum = fetch_part<N, P>(a.sum, part);
   const Array<Raw<N>, P> raw_grad = fetch_part<N, P>(a.normal_grad, part);
@@ -190,7 +191,7 @@ DTRAIN_DEVICE void row_backward(const DropoutNormBackward& a, const RowPart& par
       along[1] += grad[p][i] * normal[p][i];
     }
   }
-  along = across_lanes<Sum>(along, lanes, room);
+  along = across_lanes<Sum>(along, lanes, shared);
   const float share_of_row = 1 / static_cast<float>(a.shape.width);
 #pragma unroll
   for (int p = 0; p < P; ++p) {
@@ -210,16 +211,16 @@ constexpr int kNormSumFloats = 2 * P * N * kThreads;
 /// Each block writes its partial sums of the parameters' gradients to `scratch`, which is [blocks, 2, width].
 template <int N, int P>
 static __global__ void __launch_bounds__(kThreads, kLeastBlocks)
-    layer_norm_backward_kernel(const ByRows<DropoutNormBackward> by_rows) {
+    layer_norm_backward_kernel(const RowArguments<DropoutNormBackward> by_rows) {
   const DropoutNormBackward& a = by_rows.arguments;
   const int lanes = by_rows.lanes;
   const int block_rows = kThreads / lanes;
   NormSums<N, P> sums{};
-  int room = 0;
+  int shared_offset = 0;
   for (int64_t row = block_index() * block_rows; row < a.shape.rows; row += grid_blocks() * block_rows) {
     row_backward<N, P>(a, row_part<N>(a.shape, lanes, row), lanes,
-                       shared_floats() + kNormSumFloats<N, P> + room, sums);
-    room = (2 * kRoom) - room;
+                       shared_floats() + kNormSumFloats<N, P> + shared_offset, sums);
+    shared_offset = (2 * kSharedPerValue) - shared_offset;
   }
 #pragma unroll
   for (int slot = 0; slot < 2 * P; ++slot) share(sums[slot], slot);
@@ -267,8 +268,8 @@ static void dropout_norm(const DropoutNorm& a, Stream stream) {
   if (a.weight == nullptr) return launch_elementwise(dropout_kernel<kPack>, dropout_kernel<1>, a, stream);
   const NormLayout layout = norm_layout(a.shape);
   const auto by_packs = layout.packs == 1 ? layer_norm_kernel<kPack, 1> : layer_norm_kernel<kPack, 2>;
-  launch(layout.pack == 1 ? layer_norm_kernel<1, 4> : by_packs, layout.blocks, kThreads, 2 * kRoom, stream,
-         ByRows<DropoutNorm>{a, layout.lanes});
+  launch(layout.pack == 1 ? layer_norm_kernel<1, 4> : by_packs, layout.blocks, kThreads, 2 * kSharedPerValue,
+         stream, RowArguments<DropoutNorm>{a, layout.lanes});
 }
 
 static void dropout_norm_backward(const DropoutNormBackward& a, Stream stream) {
@@ -279,8 +280,8 @@ static void dropout_norm_backward(const DropoutNormBackward& a, Stream stream) {
   const auto by_packs =
       layout.packs == 1 ? layer_norm_backward_kernel<kPack, 1> : layer_norm_backward_kernel<kPack, 2>;
   launch(layout.pack == 1 ? layer_norm_backward_kernel<1, 4> : by_packs, layout.backward_blocks, kThreads,
-         (2 * layout.packs * layout.pack * kThreads) + (4 * kRoom), stream,
-         ByRows<DropoutNormBackward>{a, layout.lanes});
+         (2 * layout.packs * layout.pack * kThreads) + (4 * kSharedPerValue), stream,
+         RowArguments<DropoutNormBackward>{a, layout.lanes});
   if (a.weight_grad == nullptr && a.bias_grad == nullptr) return;
   add_partials<2>(
       {a.scratch, layout.backward_blocks, a.shape.width, a.shape.width, a.weight_grad, a.bias_grad}, stream);

@@ -43,7 +43,7 @@ static __global__ void __launch_bounds__(kThreads) fixed_point_kernel(const Fixe
 
 static void add_fixed_point(const FixedPoint& a, Stream stream) {
   launch(fixed_point_kernel, at_most(divide_up(a.size, int64_t{kThreads} * kFixedPointValues * 2), 2048),
-         kThreads, kRoom, stream, a);
+         kThreads, kSharedPerValue, stream, a);
 }
 
 }  // namespace dtrain::cuda_kernels

@@ -40,7 +40,7 @@ static __global__ void __launch_bounds__(kThreads, kLeastBlocks)
       if (row >= tile.end) continue;
       Pack<N> grad = unpack(raw[r], a.grad.type);
       if (a.relu_output.data != nullptr) {
-        grad = before_activation(Activation::relu, unpack(output[r], a.relu_output.type), grad);
+        grad = activation_input_grad(Activation::relu, unpack(output[r], a.relu_output.type), grad);
         store(a.masked, (row * width) + tile.column, grad);
       }
 #pragma unroll

@@ -163,7 +163,7 @@ DTRAIN_DEVICE Pack<N> activated(Activation activation, Pack<N> x) {
 /// Returns the gradient of an activation's input `x` from that of its output. For ReLU, `x` may be the
 /// output.
 template <int N>
-DTRAIN_DEVICE Pack<N> before_activation(Activation activation, const Pack<N>& x, Pack<N> grad) {
+DTRAIN_DEVICE Pack<N> activation_input_grad(Activation activation, const Pack<N>& x, Pack<N> grad) {
   if (activation == Activation::relu) {
 #pragma unroll
     for (int i = 0; i < N; ++i) grad[i] = x[i] <= 0 ? 0 : grad[i];

@@ -30,28 +30,28 @@ DTRAIN_DEVICE float across_warp(float value, int lanes = kWarp) {
 }
 
 /// The floats of shared memory that `across_lanes` needs for each value.
-constexpr int kRoom = kThreads / kWarp;
+constexpr int kSharedPerValue = kThreads / kWarp;
 
 /// Reduces K values over each group of `lanes` threads, up to a whole block, all of which must call it. Other
-/// threads may still be reading `room` after the return, so the next call needs different shared memory.
+/// threads may still be reading `shared` after the return, so the next call needs different shared memory.
 template <class Combine, int K>
-DTRAIN_DEVICE Pack<K> across_lanes(Pack<K> values, int lanes, float* room) {
+DTRAIN_DEVICE Pack<K> across_lanes(Pack<K> values, int lanes, float* shared) {
 #pragma unroll
   for (int k = 0; k < K; ++k) values[k] = across_warp<Combine>(values[k], lanes);
   if (lanes <= kWarp) return values;
   const int warp = thread_index() / kWarp;
   if (thread_index() % kWarp == 0) {
 #pragma unroll
-    for (int k = 0; k < K; ++k) room[(warp * K) + k] = values[k];
+    for (int k = 0; k < K; ++k) shared[(warp * K) + k] = values[k];
   }
   __syncthreads();
   const int warps = lanes / kWarp;
   const int first = warp & ~(warps - 1);
 #pragma unroll
   for (int k = 0; k < K; ++k) {
-    values[k] = room[(first * K) + k];
+    values[k] = shared[(first * K) + k];
 #pragma unroll 1
-    for (int i = first + 1; i < first + warps; ++i) values[k] = Combine::of(values[k], room[(i * K) + k]);
+    for (int i = first + 1; i < first + warps; ++i) values[k] = Combine::of(values[k], shared[(i * K) + k]);
   }
   return values;
 }

@@ -77,7 +77,7 @@ static __global__ void __launch_bounds__(kWarp) add_squares_kernel(const Squares
 
 static void add_squares(const Squares& a, Stream stream) {
   const int blocks = square_blocks(a.size);
-  launch(squares_kernel, blocks, kThreads, kRoom, stream, a);
+  launch(squares_kernel, blocks, kThreads, kSharedPerValue, stream, a);
   launch(add_squares_kernel, 1, kWarp, 0, stream, SquaresPlan{a, blocks});
 }
 
@@ -209,7 +209,7 @@ static __global__ void __launch_bounds__(kThreads) update_kernel(const UpdatePla
 
 static void update(const Update& a, Stream stream) {
   const UpdatePlan plan{a, square_blocks(a.size), beta_of(a.beta1), beta_of(a.beta2)};
-  launch(gradient_squares_kernel, plan.square_blocks, kThreads, kRoom, stream, a);
+  launch(gradient_squares_kernel, plan.square_blocks, kThreads, kSharedPerValue, stream, a);
   launch(update_kernel, at_most(divide_up(a.size, int64_t{kThreads} * 8), 4096), kThreads,
          sizeof(StepFactors) / sizeof(float), stream, plan);
 }

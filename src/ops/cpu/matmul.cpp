@@ -4,12 +4,12 @@
 
 namespace dtrain::ops::cpu {
 
-void multiply(const kernels::Product& whole) {
+void multiply(const kernels::Matmul& whole) {
   in_parallel(whole.m, threads_for(whole.m * whole.n * whole.k / 8), [&](Range rows, int64_t) {
-    kernels::Product part = whole;
+    kernels::Matmul part = whole;
     part.m = rows.size();
-    part.a += rows.begin * whole.a_row;
-    part.c += rows.begin * whole.c_row;
+    part.a.values += rows.begin * whole.a.row_stride;
+    part.c.values += rows.begin * whole.c.row_stride;
     kernel_set().multiply(part);
   });
 }

@@ -13,11 +13,11 @@ std::optional<LinearSignature> linear_signature(const at::Tensor& x, const at::T
 enum Operand : uint8_t { kCastInput, kCastWeight, kWeight, kBias, kOperands };
 
 /// Returns the layer's output as [rows, width] in the matmul dtype, with zeros past the real outputs.
-at::Tensor product_forward(const LinearSignature& signature, int64_t width, const at::Tensor& x,
-                           const at::Tensor& weight, const at::Tensor& bias, Tensors& saved);
+at::Tensor matmul_forward(const LinearSignature& signature, int64_t width, const at::Tensor& x,
+                          const at::Tensor& weight, const at::Tensor& bias, Tensors& saved);
 
 /// Returns the gradients of x, the weight and the bias, for autograd. `relu_output` may be undefined.
-Tensors product_backward(Context* context, const Tensors& saved, at::Tensor grad,
-                         const at::Tensor& relu_output);
+Tensors matmul_backward(Context* context, const Tensors& saved, at::Tensor grad,
+                        const at::Tensor& relu_output);
 
 }  // namespace dtrain::ops::cuda

@@ -164,7 +164,7 @@ class Scheduler {
   void run_block() {
     ended_ = 0;
     ready_all();
-    go_on(host_);
+    switch_to_next(host_);
     if (fault_.empty() && ended_ == threads_) return;
     if (fault_.empty()) {
       fault_ = at_barrier_ > 0 ? "not all threads of a block reach the barrier at " + name_of(last_barrier_)
@@ -182,11 +182,11 @@ class Scheduler {
 
   void suspend() {
     fiber_of_[thread_place.thread.x] = running_;
-    go_on(*running_);
+    switch_to_next(*running_);
   }
 
   /// Switches to the thread that became ready last, or to the host if none is ready.
-  void go_on(Continuation& from) {
+  void switch_to_next(Continuation& from) {
     if (ready_count_ == 0) return switch_fibers(from, host_);
     thread_place.thread.x = ready_[--ready_count_];
     Continuation* const waiting = fiber_of_[thread_place.thread.x];
@@ -212,7 +212,7 @@ class Scheduler {
       ++ended_;
       fiber_of_[thread_place.thread.x] = nullptr;
       idle_.push_back(self);
-      go_on(*self);
+      switch_to_next(*self);
     }
   }
 

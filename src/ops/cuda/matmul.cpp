@@ -1,4 +1,4 @@
-#include "product.hpp"
+#include "matmul.hpp"
 
 #include <ATen/ATen.h>
 
@@ -6,7 +6,7 @@ namespace dtrain::ops::cuda {
 namespace {
 
 /// Whether this LibTorch's addmm can add a 16-bit matrix multiply to an fp32 matrix. Some releases refuse.
-bool adds_mixed_products(const at::Tensor& like) {
+bool has_mixed_addmm(const at::Tensor& like) {
   static const bool adds = [&] {
     const at::Tensor factor = at::zeros({8, 8}, like.options());
     at::Tensor sum = at::zeros({8, 8}, like.options().dtype(at::kFloat));
@@ -20,10 +20,10 @@ bool adds_mixed_products(const at::Tensor& like) {
   return adds;
 }
 
-void add_product(at::Tensor sum, const at::Tensor& left, const at::Tensor& right) {
+void add_matmul(at::Tensor sum, const at::Tensor& left, const at::Tensor& right) {
   if (left.scalar_type() == at::kFloat) {
     sum.addmm_(left, right);
-  } else if (sum.size(0) > 1 && sum.size(1) > 1 && adds_mixed_products(left)) {
+  } else if (sum.size(0) > 1 && sum.size(1) > 1 && has_mixed_addmm(left)) {
     // `sum` must have several rows and columns, or LibTorch could take it for a bias, which must be 16-bit.
     at::addmm_out(sum, sum, left, right, at::kFloat);
   } else {
@@ -38,8 +38,8 @@ void add_weight_gradient(const at::Tensor& memory, const at::Tensor& grad, const
   const int64_t outputs = memory.size(0);
   const int64_t rest = outputs > kLargeLayer && outputs % 8 != 0 ? outputs % cuda_kernels::kClassMultiple : 0;
   const int64_t most = outputs - rest;
-  add_product(memory.narrow(0, 0, most), grad.narrow(1, 0, most).t(), x);
-  if (rest > 0) add_product(memory.narrow(0, most, rest), grad.narrow(1, most, rest).t(), x);
+  add_matmul(memory.narrow(0, 0, most), grad.narrow(1, 0, most).t(), x);
+  if (rest > 0) add_matmul(memory.narrow(0, most, rest), grad.narrow(1, most, rest).t(), x);
 }
 
 std::pair<at::Tensor, at::Tensor> cast_parameters(const at::Tensor& given_weight, const at::Tensor& bias,
@@ -88,27 +88,27 @@ std::optional<LinearSignature> linear_signature(const at::Tensor& x, const at::T
       (bias.defined() && (bias.dim() != 1 || !are_floats(bias, weight.size(0), x)))) {
     return std::nullopt;
   }
-  const std::optional<at::ScalarType> product = autocast_type(x.device());
-  if (!product && x.scalar_type() != at::kFloat) return std::nullopt;
+  const at::ScalarType matmul_dtype = device::Autocast::product_type(x.device());
+  if (matmul_dtype == at::kFloat && x.scalar_type() != at::kFloat) return std::nullopt;
   return LinearSignature{.inputs = weight.size(1),
                          .outputs = weight.size(0),
                          .x = x.scalar_type(),
-                         .product = product.value_or(at::kFloat),
+                         .matmul_dtype = matmul_dtype,
                          .bias = bias.defined(),
                          .relu = false};
 }
 
-at::Tensor product_forward(const LinearSignature& signature, int64_t width, const at::Tensor& x,
-                           const at::Tensor& weight, const at::Tensor& bias, Tensors& saved) {
+at::Tensor matmul_forward(const LinearSignature& signature, int64_t width, const at::Tensor& x,
+                          const at::Tensor& weight, const at::Tensor& bias, Tensors& saved) {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-  const at::Tensor cast_x = x.to(signature.product);
-  const auto [cast_weight, cast_bias] = cast_parameters(weight, bias, width, signature.product);
+  const at::Tensor cast_x = x.to(signature.matmul_dtype);
+  const auto [cast_weight, cast_bias] = cast_parameters(weight, bias, width, signature.matmul_dtype);
   saved = {cast_x, cast_weight, weight, bias};
   return bias.defined() ? at::addmm(cast_bias, cast_x, cast_weight.t()) : at::mm(cast_x, cast_weight.t());
 }
 
-Tensors product_backward(Context* context, const Tensors& saved, at::Tensor grad,
-                         const at::Tensor& relu_output) {
+Tensors matmul_backward(Context* context, const Tensors& saved, at::Tensor grad,
+                        const at::Tensor& relu_output) {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   const ParameterGradient weight(saved[kWeight]);
   const ParameterGradient bias(saved[kBias]);
