@@ -76,8 +76,9 @@ Tensor copy_from(const Tensor& from, const Tensor& to, bool non_blocking) {
   const Tensor target = to.is_cpu() ? to : borrowed(to, /*writes=*/true);
   target.copy_(source);
   record_work([source, target] { target.copy_(source); });
-  if (from.is_cpu() && to.dim() == 0 && to.scalar_type() == at::kFloat)
+  if (from.is_cpu() && to.dim() == 0 && to.scalar_type() == at::kFloat) {
     record_lr_address(target.data_ptr<float>());
+  }
   return to;
 }
 

@@ -1,4 +1,4 @@
-// The test device's memory, streams and events, behind LibTorch's device-neutral calls and `dtrain::gpu`.
+// The test device's memory, streams and events, behind LibTorch's device-neutral calls and `device::gpu`.
 #include "runtime.hpp"
 
 #include <ATen/CPUGeneratorImpl.h>

@@ -23,9 +23,8 @@ class Communicator {
   Communicator& operator=(const Communicator&) = delete;
   virtual ~Communicator() = default;
 
-  /// Starts an in-place all-reduce of a contiguous float32, bfloat16 or int64 tensor, after the work queued
-  /// so far. Leave the tensor alone until `wait`. All ranks must start the same all-reduces in the same
-  /// order.
+  /// Starts an in-place all-reduce of a contiguous float32, bfloat16 or int64 tensor, after all queued work.
+  /// Leave the tensor alone until `wait`. All ranks must start the same all-reduces in the same order.
   virtual void start(const at::Tensor& values) = 0;
   /// Lets running all-reduces make progress, without blocking. Throws ClusterError if one has failed.
   virtual void advance() = 0;

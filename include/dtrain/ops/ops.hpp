@@ -44,8 +44,7 @@ struct BatchNormState {
 };
 
 /// Decides which elements dropout keeps, by a hash of the key, the salt, the sample's index on the first
-/// axis, and the element's index within the sample. So no device or amount of sequence padding changes the
-/// mask.
+/// axis, and the element's index within the sample. So the mask does not depend on the device or on padding.
 struct DropoutMask {
   /// A sample's key is that of the sample before it, plus this constant.
   static constexpr uint64_t kSampleStride = 0x9e3779b97f4a7c15;

@@ -13,8 +13,7 @@ namespace {
 // Loader threads allocate pinned memory during a capture, which CUDA's global capture mode forbids.
 constexpr cudaStreamCaptureMode kCaptureMode = cudaStreamCaptureModeThreadLocal;
 
-/// Resets LibTorch's allocator and generator, which still act as if capturing after CUDA invalidates a
-/// capture.
+/// Resets LibTorch's allocator and generator, which stay in capture mode after CUDA invalidates a capture.
 void recover_from_failed_capture(c10::MempoolId_t pool) {
   std::ignore = cudaGetLastError();
   attempt([&] { c10::cuda::CUDACachingAllocator::endAllocateToPool(c10::cuda::current_device(), pool); });

@@ -8,8 +8,7 @@ namespace dtrain::ops::aten {
 at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                   Activation activation) {
   const int64_t outputs = weight.size(0);
-  // Only training pads the outputs for the tensor cores. Decoding has too few rows to repay the weight's
-  // copy.
+  // Only training pads the outputs for the tensor cores: decoding has too few rows to repay a weight copy.
   const int64_t padding = x.is_cpu() || !at::GradMode::is_enabled() ? 0 : padded_outputs(outputs) - outputs;
   if (padding == 0) return aten::activate(at::linear(x, weight, bias), activation);
   const at::Tensor wide = at::linear(x, at::constant_pad_nd(weight, {0, 0, 0, padding}),

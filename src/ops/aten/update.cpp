@@ -14,8 +14,7 @@ std::vector<at::Tensor> slices(const at::Tensor& flat, const std::vector<Range>&
   return views;
 }
 
-/// One step on ATen's fused optimizers, which divide the gradient by `divisor`, and do nothing if `skip` is
-/// 1.
+/// A step on ATen's fused optimizers, which divide the gradient by `divisor`, and do nothing if `skip` is 1.
 struct FusedStep {
   const UpdateRule& rule;
   const UpdateState& state;
@@ -68,8 +67,7 @@ struct FusedStep {
   }
 
   /// Adds weight decay to `direction`, and rescales each matrix's part of it to `trust` times the matrix's
-  /// norm. Biases and normalisation weights are not rescaled: they start at 0 or 1, so their norm is no
-  /// guide.
+  /// norm. Biases and norm layers' weights are not rescaled: they start at 0 or 1, so their size is no guide.
   void apply_decay_and_trust(const at::Tensor& direction, double trust) const {
     for (const UpdateGroup& group : state.groups) {
       if (group.decay == 0) continue;

@@ -5,8 +5,7 @@
 namespace dtrain::ops::cpu {
 namespace {
 
-/// The kernel stores all attention weights for backward. Past this length, ATen's blocked attention is
-/// better.
+/// The kernel stores all attention weights for backward. Past this length, ATen's blocked attention wins.
 constexpr int64_t kLongestSequence = 128;
 
 /// Prefetches a batch's sequences. A head reads a little of each row, in a pattern that the CPU's prefetcher
@@ -15,8 +14,7 @@ struct SequencePrefetcher {
   explicit SequencePrefetcher(const at::Tensor& batch)
       : values(floats(batch)), stride(batch.stride(0)), size(batch.size(1) * batch.stride(1)) {}
 
-  /// GCC thinks that a function that only prefetches has no effect, and drops its calls unless they are
-  /// inlined.
+  /// GCC drops calls to a function that only prefetches, as having no effect, unless it inlines them.
   [[gnu::always_inline]] void fetch(int64_t sequence, int64_t part, int64_t parts) const {
     const int64_t each = size / parts;
     const float* from = values + (sequence * stride) + (part * each);

@@ -58,8 +58,7 @@ std::pair<std::vector<double>, std::vector<double>> batch_moments(const at::Tens
   return {mean, variance};
 }
 
-/// Fills `terms` from the batch in training, and updates the running statistics. Otherwise fills it from
-/// those.
+/// Fills `terms` from the running statistics, or in training from the batch, which then updates them.
 void compute_terms(const at::Tensor& x, const BatchNormState& state, bool training, const at::Tensor& terms) {
   const int64_t channels = x.size(1);
   float* running_mean = floats(state.running_mean);

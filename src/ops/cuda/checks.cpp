@@ -37,8 +37,7 @@ double matmul_tolerance(const LinearSignature& signature) {
 /// Masks out ReLU inputs near 0, where rounding could flip the sign and so change the whole gradient.
 at::Tensor away_from_relu_kink(const at::Tensor& before_relu) { return before_relu.abs() > 0.1; }
 
-/// Makes a linear layer's inputs. A power of two scales the weights, so they stay exact and outputs are near
-/// 1.
+/// Makes a linear layer's inputs. Scaling the weights by a power of 2 keeps them exact, and outputs near 1.
 std::vector<Comparison::Input> linear_inputs(const LinearSignature& s, int64_t rows, double mean_weight,
                                              Comparison& c) {
   const double scale = std::exp2(-std::round(std::log2(static_cast<double>(s.inputs)) / 2));
@@ -63,8 +62,7 @@ void compare_linear(const LinearSignature& s, int64_t rows, Comparison& c) {
        .tolerance = matmul_tolerance(s)});
 }
 
-/// Shrinks a layer's input width if several copies of its weight would be too large. Keeps the width modulo
-/// 8.
+/// Shrinks a layer's input width, keeping it modulo 8, if several copies of its weight would be too large.
 LinearSignature within_memory(LinearSignature s) {
   constexpr int64_t kMostWeights = 1 << 24;
   s.inputs = std::min(s.inputs, (std::max<int64_t>(kMostWeights / s.outputs / 8, 8) * 8) + (s.inputs % 8));
@@ -235,8 +233,9 @@ void compare(const UpdateSignature& s, int64_t most, Comparison& c) {
   c.expect_equal("the count of steps", ours.steps, reference.steps);
   c.expect_close("a weight", ours.weights, reference.weights, kFloatTolerance);
   c.expect_close("the first moment", ours.first, reference.first, kFloatTolerance);
-  if (ours.second.defined())
+  if (ours.second.defined()) {
     c.expect_close("the second moment", ours.second, reference.second, kFloatTolerance);
+  }
   if (s.averages) {
     c.expect_close("the moving average", ours.average.values, reference.average.values, kFloatTolerance);
   }

@@ -35,8 +35,7 @@ class Comparison {
 
   explicit Comparison(c10::Device device);
 
-  /// Returns normal random values that are exact in bf16, fp16 and TF32, without using Torch's default
-  /// generators.
+  /// Returns normal random values that are exact in bf16, fp16 and TF32. Torch's generators are not used.
   at::Tensor normal(at::IntArrayRef shape);
   [[nodiscard]] c10::Device device() const { return pool_.device(); }
 

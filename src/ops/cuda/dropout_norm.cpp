@@ -143,7 +143,8 @@ Normalized unchecked::dropout_norm(const DropoutSignature& signature, const at::
 
 std::optional<at::Tensor> dropout(const at::Tensor& x, const at::Tensor& residual, const DropoutMask& mask,
                                   const BeforeDropout& first) {
-  // Without dropout, prefer ATen for a plain addition (one kernel too), and to keep an image channels-last.
+  // With a dropout rate of 0, use ATen for a plain addition, which takes it one kernel too, and for an
+  // activation of a channels-last image, whose layout ATen keeps.
   if (mask.rate == 0 && (first.activation == Activation::none || !x.is_contiguous())) return std::nullopt;
   const std::optional<DropoutSignature> signature = dropout_signature(x, residual, mask, first);
   if (!signature || !KernelState::get().allows(*signature, x.numel() / signature->width)) return std::nullopt;

@@ -59,8 +59,7 @@ std::pair<at::Tensor, at::Tensor> cast_parameters(const at::Tensor& given_weight
   return {cast_weight, cast_bias};
 }
 
-/// Adds the bias's gradient to `memory`, if that is defined. Returns `grad`, masked by the ReLU if there is
-/// one.
+/// Adds the bias's gradient to `memory`, if defined. Returns `grad`, masked by the ReLU if there is one.
 at::Tensor add_bias_gradient(const at::Tensor& memory, const at::Tensor& grad,
                              const at::Tensor& relu_output) {
   if (!memory.defined() && !relu_output.defined()) return grad;

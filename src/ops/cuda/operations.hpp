@@ -10,8 +10,7 @@
 /// can capture them.
 namespace dtrain::ops::cuda {
 
-// Each function returns nothing, or false, if its kernel cannot take the arguments or is not enabled for
-// them.
+// Each function returns nothing, or false, if its kernel cannot take the arguments or is not enabled.
 
 std::optional<at::Tensor> linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                                  Activation activation);

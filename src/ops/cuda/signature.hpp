@@ -11,8 +11,7 @@
 #include "dtrain/ops/activation.hpp"
 #include "dtrain/ops/update.hpp"
 
-/// A signature describes one use of a CUDA kernel: its widths, dtypes and options, but not its number of
-/// rows.
+/// A signature describes one use of a CUDA kernel: its widths, dtypes and options, but not its row count.
 namespace dtrain::ops::cuda {
 
 constexpr at::ScalarType kAbsent = at::ScalarType::Undefined;

@@ -163,8 +163,9 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int ranks, ncclUniqueId id
                     dtrain::check_mpi(MPI_Comm_idup(MPI_COMM_WORLD, &made->channel, &made->request));
                   },
                   [made, place] { made->gather(place); }, [made] { check_neighbours(made); }};
-  if (fault_fires("init_fails"))
+  if (fault_fires("init_fails")) {
     made->stages = {[made] { fail(made, ncclSystemError, "a planted failure"); }};
+  }
   // MPI's collectives must begin in the same order on all ranks.
   made->stages.front()();
   made->stages.front() = [] {};

@@ -40,8 +40,7 @@ static void launch(void (*kernel)(Arguments), int64_t blocks, int threads, int s
                                             shared_floats * sizeof(float), static_cast<cudaStream_t>(stream));
   if (error == cudaSuccess) return;
   if (first_error == cudaSuccess) first_error = error;
-  // Clear the error, or LibTorch would find it after its next launch, and the run could not fall back to
-  // ATen.
+  // Clear the error, or LibTorch would throw it at its next launch, and the run could not fall back to ATen.
   cudaGetLastError();
 }
 

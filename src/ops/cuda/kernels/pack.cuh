@@ -11,8 +11,7 @@ namespace dtrain::cuda_kernels {
 constexpr int kWarp = 32;
 constexpr int kThreads = 256;
 constexpr int kPack = 8;
-/// As a launch bound, this gives a thread up to 128 registers. With no bound, ptxas may spill to fit more
-/// blocks.
+/// This launch bound gives a thread up to 128 registers. Without one, ptxas may spill to fit more blocks.
 constexpr int kLeastBlocks = 2;
 
 static constexpr int64_t divide_up(int64_t size, int64_t part) { return (size + part - 1) / part; }
@@ -43,8 +42,7 @@ struct Array {
 template <int N>
 using Pack = Array<float, N>;
 
-/// A pack's bits as loaded from memory. A kernel fetches all its packs before unpacking any, to overlap
-/// loads.
+/// A pack's bits as loaded. A kernel fetches all its packs before it unpacks any, so that the loads overlap.
 template <int N>
 using Raw = Array<uint32_t, N>;
 
@@ -160,8 +158,7 @@ DTRAIN_DEVICE Pack<N> activated(Activation activation, Pack<N> x) {
   return x;
 }
 
-/// Returns the gradient of an activation's input `x` from that of its output. For ReLU, `x` may be the
-/// output.
+/// Returns the gradient of an activation's input `x`, given its output's. For ReLU, `x` may be the output.
 template <int N>
 DTRAIN_DEVICE Pack<N> activation_input_grad(Activation activation, const Pack<N>& x, Pack<N> grad) {
   if (activation == Activation::relu) {

@@ -72,8 +72,7 @@ DTRAIN_DEVICE T column_sum(int slot, int column, int columns) {
   return sum;
 }
 
-/// How blocks divide a matrix to sum its columns. A block's tile is `lanes` packs wide, and one chunk of rows
-/// high.
+/// How blocks divide a matrix to sum its columns. A tile is `lanes` packs wide and one chunk of rows high.
 struct Tiling {
   int pack;
   int lanes;

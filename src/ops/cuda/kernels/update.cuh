@@ -81,8 +81,7 @@ static void add_squares(const Squares& a, Stream stream) {
   launch(add_squares_kernel, 1, kWarp, 0, stream, SquaresPlan{a, blocks});
 }
 
-/// A moment's decay β, with 1 − β and ln β. The host computes those in double, as 1 − β loses digits in
-/// float.
+/// A moment's decay β, with 1 − β and ln β, computed in double because 1 − β loses digits in float.
 struct Beta {
   float value;
   float complement;
