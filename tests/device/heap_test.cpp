@@ -12,7 +12,7 @@ namespace {
 
 constexpr size_t kMebibyte = size_t{1} << 20;
 
-/// Takes and gives back at random. Each block is filled with a mark that it must still hold at its end.
+/// Allocates and frees at random. Each block is filled with a byte that it must still hold when it is freed.
 void churn(Heap& heap, int64_t seed) {
   Generator random{RandomKey(seed)};
   std::vector<std::pair<std::span<uint8_t>, uint8_t>> held(20);
@@ -43,7 +43,7 @@ TEST(Heap, BlocksNeverOverlapAndMergeAgain) {
   EXPECT_EQ(heap.size(), size);
 }
 
-TEST(Heap, TheSameWorkAgainTakesNoMore) {
+TEST(Heap, RepeatingTheSameWorkDoesNotGrowTheHeap) {
   Heap heap(64 * kMebibyte);
   churn(heap, 3);
   const size_t size = heap.size();
@@ -51,7 +51,7 @@ TEST(Heap, TheSameWorkAgainTakesNoMore) {
   EXPECT_EQ(heap.size(), size);
 }
 
-TEST(Heap, LeavesWhatDoesNotFitAndWhatIsNotItsOwn) {
+TEST(Heap, RefusesBlocksThatDoNotFitOrAreNotItsOwn) {
   Heap heap(8 * kMebibyte);
   void* const block = heap.take(5 * kMebibyte);
   EXPECT_EQ(heap.take(5 * kMebibyte), nullptr);

@@ -1,5 +1,5 @@
-// The host form of the kernels must catch each mistake that it is there to catch.
-#include "fibers.hpp"
+// The host's simulation of CUDA threads must catch each kernel bug that it is meant to catch.
+#include "kernels/fibers.hpp"
 
 #include <algorithm>
 #include <array>

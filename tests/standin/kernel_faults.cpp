@@ -1,17 +1,17 @@
-// The test device's kernels are the host forms, with the faults that a test may plant in them.
-#include "fibers.hpp"
-#include "host_kernels.hpp"
+// The test device's kernels: the host build of the CUDA kernels, plus the faults that a test may inject.
+#include "kernels/fibers.hpp"
+#include "kernels/host_kernels.hpp"
 #include "script.hpp"
 
 namespace dtrain::standin {
 namespace {
 
 std::string& kernel_fault() {
-  static std::string fault = variable("STANDIN_FAULT");
+  static std::string fault = env_variable("STANDIN_FAULT");
   return fault;
 }
 
-/// Runs a kernel, with spoilt arguments if it is to be wrong.
+/// Runs a kernel, after corrupting its arguments with `spoil` if the injected fault names it.
 template <class Arguments, class Spoil>
 void run_kernel(std::string_view name, void (*kernel)(const Arguments&, void*), Arguments arguments,
                 Spoil spoil) {
@@ -49,7 +49,7 @@ cuda_kernels::Kernels kernels_with_faults() {
 
 }  // namespace
 
-void plant_kernel_fault(const std::string& fault) { kernel_fault() = fault; }
+void inject_kernel_fault(const std::string& fault) { kernel_fault() = fault; }
 
 }  // namespace dtrain::standin
 

@@ -1,12 +1,12 @@
-// The check of the CUDA kernels must pass right ones, catch wrong ones, and leave the run as it found it.
+// The start-up check of the CUDA kernels must pass correct ones, catch wrong ones, and have no side effects.
 #include <ATen/ATen.h>
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/autocast_mode.h>
 
 #include "dtrain/ops/kernel_check.hpp"
 #include "dtrain/ops/update.hpp"
-#include "fibers.hpp"
-#include "host_kernels.hpp"
+#include "kernels/fibers.hpp"
+#include "kernels/host_kernels.hpp"
 #include "ops/back_ends.hpp"
 #include "script.hpp"
 #include "support.hpp"
@@ -18,7 +18,7 @@ class KernelCheck : public testing::Test {
  protected:
   void SetUp() override { disable_cuda_kernels(); }
   void TearDown() override {
-    standin::plant_kernel_fault("");
+    standin::inject_kernel_fault("");
     standin::skip_barrier("");
     standin::forbid_stalls(false);
     disable_cuda_kernels();
@@ -37,7 +37,7 @@ class KernelCheck : public testing::Test {
     return {{.momentum = 0.9, .beta2 = 0.99, .epsilon = 1e-8}, state};
   }
 
-  /// Uses every kernel that has a gradient.
+  /// Runs a small model that uses every differentiable CUDA kernel.
   void forward_and_backward(at::ScalarType type) const {
     at::autocast::set_autocast_dtype(gpu.type(), at::kBFloat16);
     at::autocast::set_autocast_enabled(gpu.type(), type != at::kFloat);
@@ -123,15 +123,15 @@ TEST_F(KernelCheck, EachWrongKernelIsCaughtEvenInBf16AndAllAreTurnedOff) {
            {"bias_gradient", "linear from 16 to 24 in bf16: the gradient of the bias differs"},
            {"update", "the update: a weight differs"},
            {"add_squares", "the sum of squares: the sum differs"},
-           {"add_fixed_point", "the exact sum: the total differs"}}) {
-    standin::plant_kernel_fault("wrong_" + kernel);
+           {"add_fixed_point", "the fixed-point sum: the total differs"}}) {
+    standin::inject_kernel_fault("wrong_" + kernel);
     EXPECT_TRUE(has_words(verdict(at::kBFloat16), words));
     EXPECT_FALSE(launches_kernels([&] { forward_and_backward(at::kFloat); }));
   }
 }
 
 TEST_F(KernelCheck, AKernelThatCannotBeLaunchedIsAMismatchInTheTrialOrInTheCheck) {
-  standin::plant_kernel_fault("failing_kernel");
+  standin::inject_kernel_fault("failing_kernel");
   EXPECT_TRUE(has_words(verdict(), "could not be launched: no kernel image"));
   EXPECT_TRUE(
       has_words(check_cuda_kernels(test_gpu()).value_or(""), "dtrain::add_squares could not be launched"));
@@ -167,7 +167,7 @@ TEST_F(KernelCheck, EveryFp16AndBf16ValueIsReadAndRoundedAsTorchDoes) {
   using cuda_kernels::Type;
   for (const auto& [type, kernel_type] : {std::pair{at::kHalf, Type::f16}, {at::kBFloat16, Type::bf16}}) {
     const at::Tensor all = at::arange(-32768, 32768, at::kShort).view(type);
-    // These factors give each value itself, ties, and overflows.
+    // These scales test exact values, rounding ties, and overflows.
     for (const float scale : {1.0F, 1.5F, 0.3F}) {
       const at::Tensor got = at::empty_like(all);
       standin::host_kernels().dropout_norm(

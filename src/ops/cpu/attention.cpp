@@ -5,17 +5,16 @@
 namespace dtrain::ops::cpu {
 namespace {
 
-/// The kernel keeps every weight for backward. Past this length, ATen's blocked attention is the better.
-constexpr int64_t kLongest = 128;
+/// The kernel stores all attention weights for backward. Past this length, ATen's blocked attention wins.
+constexpr int64_t kLongestSequence = 128;
 
-/// A head uses a little of each row, in a pattern that the CPU does not foresee. So each head asks the cache
-/// for a part of the next sequence.
-struct Sequences {
-  explicit Sequences(const at::Tensor& batch)
+/// Prefetches a batch's sequences. A head reads a little of each row, in a pattern that the CPU's prefetcher
+/// misses, so each head prefetches its share of the next sequence.
+struct SequencePrefetcher {
+  explicit SequencePrefetcher(const at::Tensor& batch)
       : values(floats(batch)), stride(batch.stride(0)), size(batch.size(1) * batch.stride(1)) {}
 
-  /// GCC takes a function that only prefetches for one with no effect, and drops calls that it has not
-  /// inlined.
+  /// GCC drops calls to a function that only prefetches, as having no effect, unless it inlines them.
   [[gnu::always_inline]] void fetch(int64_t sequence, int64_t part, int64_t parts) const {
     const int64_t each = size / parts;
     const float* from = values + (sequence * stride) + (part * each);
@@ -26,7 +25,7 @@ struct Sequences {
   int64_t stride, size;
 };
 
-/// Where the heads lie in tensors whose rows end in keys and values. `q` and `kv` may be one tensor.
+/// The attention heads of a batch. Each row of `kv` ends in keys and values. `q` and `kv` may be one tensor.
 struct Heads {
   at::Tensor q;
   at::Tensor kv;
@@ -34,15 +33,15 @@ struct Heads {
   Visibility visibility;
   int64_t width = 0;
 
-  /// The places of one head's first query, key, value and output.
+  /// The offsets of one head's first query, key, value and output in their tensors.
   struct Offsets {
     int64_t q, k, v, out;
   };
 
-  /// `others` are what else the action reads or writes, by sequence.
+  /// Runs `action` on each head of each sequence. `others` are further tensors that it uses, to prefetch.
   template <class Action>
   void for_each(std::initializer_list<at::Tensor> others, Action action) const {
-    std::vector<Sequences> used{Sequences(q), Sequences(weights)};
+    std::vector<SequencePrefetcher> used{SequencePrefetcher(q), SequencePrefetcher(weights)};
     if (!kv.is_same(q)) used.emplace_back(kv);
     for (const at::Tensor& other : others) {
       if (other.defined()) used.emplace_back(other);
@@ -76,7 +75,7 @@ struct Heads {
                          .v = value,
                          .out = (sequence * first.queries * width) + column};
         if (sequence + 1 < count) {
-          for (const Sequences& tensor : used) tensor.fetch(sequence + 1, i % heads, heads);
+          for (const SequencePrefetcher& tensor : used) tensor.fetch(sequence + 1, i % heads, heads);
         }
         kernels::Head head = first;
         if (lengths != nullptr) head.real_keys = std::clamp<int64_t>(lengths[sequence], 1, head.keys);
@@ -91,7 +90,7 @@ struct Heads {
   }
 };
 
-/// Without `kv`, `q` holds the keys and values too.
+/// Attention on the CPU kernels. If `kv` is absent, each row of `q` holds the keys and values too.
 struct Attention : torch::autograd::Function<Attention> {
   static at::Tensor forward(Context* context, const at::Tensor& q, const std::optional<at::Tensor>& kv,
                             int64_t count, const Visibility& visibility) {
@@ -111,22 +110,22 @@ struct Attention : torch::autograd::Function<Attention> {
     return y;
   }
 
-  static Gradients backward(Context* context, const Gradients& from_above) {
+  static Gradients backward(Context* context, const Gradients& grad_outputs) {
     const Gradients saved = context->get_saved_variables();
-    const at::Tensor grad = from_above[0].contiguous();
-    const bool apart = saved[1].defined();
-    // The saved weights already hold what the causal mask did.
+    const at::Tensor grad = grad_outputs[0].contiguous();
+    const bool has_kv = saved[1].defined();
+    // Backward needs no causal flag, because the saved attention weights are already masked.
     const Visibility visibility{.lengths = saved[3]};
     const Heads heads{.q = saved[0],
-                      .kv = apart ? saved[1].contiguous() : saved[0],
+                      .kv = has_kv ? saved[1].contiguous() : saved[0],
                       .weights = saved[2],
                       .visibility = visibility,
                       .width = grad.size(2)};
     const at::Tensor dq = at::empty(heads.q.sizes(), grad.options());
-    const at::Tensor dkv = apart ? at::empty(heads.kv.sizes(), grad.options()) : at::Tensor();
+    const at::Tensor dkv = has_kv ? at::empty(heads.kv.sizes(), grad.options()) : at::Tensor();
     const float* in = floats(grad);
     float* q_out = floats(dq);
-    float* kv_out = apart ? floats(dkv) : q_out;
+    float* kv_out = has_kv ? floats(dkv) : q_out;
     heads.for_each({grad, dq, dkv}, [&](const kernels::Head& head, const Heads::Offsets& at) {
       kernel_set().attend_backward(head, in + at.out, heads.width, q_out + at.q, kv_out + at.k,
                                    kv_out + at.v);
@@ -138,7 +137,7 @@ struct Attention : torch::autograd::Function<Attention> {
 }  // namespace
 
 std::optional<at::Tensor> self_attention(const at::Tensor& qkv, int64_t heads, const Visibility& visibility) {
-  if (!suits_kernels(qkv, qkv.size(2) / 3 / heads) || qkv.size(1) > kLongest) {
+  if (!kernels_support(qkv, qkv.size(2) / 3 / heads) || qkv.size(1) > kLongestSequence) {
     return std::nullopt;
   }
   return Attention::apply(qkv.contiguous(), std::optional<at::Tensor>(), heads, visibility);
@@ -146,10 +145,10 @@ std::optional<at::Tensor> self_attention(const at::Tensor& qkv, int64_t heads, c
 
 std::optional<at::Tensor> attention(const at::Tensor& q, const at::Tensor& kv, int64_t heads,
                                     const Visibility& visibility) {
-  if (!suits_kernels(q, q.size(2) / heads) || std::max(q.size(1), kv.size(1)) > kLongest) {
+  if (!kernels_support(q, q.size(2) / heads) || std::max(q.size(1), kv.size(1)) > kLongestSequence) {
     return std::nullopt;
   }
-  // The filled part of a decoder's cache has whole rows with gaps between its sequences, and needs no copy.
+  // A decoder's KV cache has gaps between its sequences but contiguous rows, so it needs no copy.
   const bool whole_rows = kv.stride(2) == 1 && kv.stride(1) == kv.size(2);
   return Attention::apply(q.contiguous(), std::optional(whole_rows ? kv : kv.contiguous()), heads,
                           visibility);

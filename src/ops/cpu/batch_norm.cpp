@@ -7,7 +7,7 @@
 namespace dtrain::ops::cpu {
 namespace {
 
-/// The rows of the per-channel terms that forward keeps for backward.
+/// The rows of `terms`, the table of per-channel values that forward saves for backward.
 enum Term : uint8_t { kMean, kInverseDeviation, kScale, kShift, kTerms };
 
 float* row(const at::Tensor& rows, int64_t index) { return floats(rows) + (index * rows.stride(0)); }
@@ -31,7 +31,7 @@ void for_images(const at::Tensor& x, const at::Tensor& terms,
   });
 }
 
-/// Each channel's mean and biased variance, merged in double from those of each image.
+/// Returns each channel's mean and biased variance over the batch, merged in double from those of each image.
 std::pair<std::vector<double>, std::vector<double>> batch_moments(const at::Tensor& x,
                                                                   const at::Tensor& terms) {
   const int64_t images = x.size(0);
@@ -51,15 +51,15 @@ std::pair<std::vector<double>, std::vector<double>> batch_moments(const at::Tens
   for (int64_t i = 0; i < images; ++i) {
     const float* own = &moments[i * 2 * channels];
     for (int64_t c = 0; c < channels; ++c) {
-      const double apart = own[c] - mean[c];
-      variance[c] += ((own[channels + c] * pixel_share) + (apart * apart)) * share;
+      const double difference = own[c] - mean[c];
+      variance[c] += ((own[channels + c] * pixel_share) + (difference * difference)) * share;
     }
   }
   return {mean, variance};
 }
 
-/// Fills `terms` from the batch, and moves the running statistics toward it; or from those alone.
-void find_terms(const at::Tensor& x, const BatchNormState& state, bool training, const at::Tensor& terms) {
+/// Fills `terms` from the running statistics, or in training from the batch, which then updates them.
+void compute_terms(const at::Tensor& x, const BatchNormState& state, bool training, const at::Tensor& terms) {
   const int64_t channels = x.size(1);
   float* running_mean = floats(state.running_mean);
   float* running_var = floats(state.running_var);
@@ -84,8 +84,8 @@ void find_terms(const at::Tensor& x, const BatchNormState& state, bool training,
   }
 }
 
-/// The gradients of the weight and the bias, and what reaches x through the batch's mean and variance, which
-/// is x × slope + offset.
+/// The gradients of BatchNorm's weight and bias, and the part of the input's gradient that comes through the
+/// batch's mean and variance, which is x × slope + offset.
 struct ChannelGradients {
   ChannelGradients(const at::Tensor& image_sums, const at::Tensor& x, const at::Tensor& terms, bool training)
       : weight(at::empty({x.size(1)}, x.options())),
@@ -115,12 +115,12 @@ struct ChannelGradients {
 };
 
 struct NormActivation : torch::autograd::Function<NormActivation> {
-  // The weight and the bias are arguments of their own so that autograd sees them.
+  // `state` already holds the weight and the bias, but autograd tracks only tensors that are arguments.
   static at::Tensor forward(Context* context, const at::Tensor& x, const at::Tensor& /*weight*/,
                             const at::Tensor& /*bias*/, const std::optional<at::Tensor>& residual,
                             const BatchNormState& state, bool training, Activation activation) {
     const at::Tensor terms = at::empty({kTerms, x.size(1)}, x.options());
-    find_terms(x, state, training, terms);
+    compute_terms(x, state, training, terms);
     const at::Tensor y = at::empty(x.sizes(), x.options(), kChannelsLast);
     for_images(x, terms, [&](const kernels::Image& image, int64_t i) {
       kernel_set().normalise(image, activation, residual ? row(*residual, i) : nullptr, row(y, i));
@@ -131,13 +131,13 @@ struct NormActivation : torch::autograd::Function<NormActivation> {
     return y;
   }
 
-  static Gradients backward(Context* context, const Gradients& from_above) {
+  static Gradients backward(Context* context, const Gradients& grad_outputs) {
     const Gradients saved = context->get_saved_variables();
     const at::Tensor& x = saved[0];
     const at::Tensor& terms = saved[1];
     const at::Tensor& y = saved[2];
     const auto activation = static_cast<Activation>(context->saved_data["activation"].toInt());
-    const at::Tensor grad = from_above[0].contiguous(kChannelsLast);
+    const at::Tensor grad = grad_outputs[0].contiguous(kChannelsLast);
     const at::Tensor g = at::empty(x.sizes(), x.options(), kChannelsLast);
     const at::Tensor image_sums = at::empty({x.size(0), 2, x.size(1)}, x.options());
     for_images(x, terms, [&](const kernels::Image& image, int64_t i) {
@@ -158,7 +158,7 @@ struct NormReluPool : torch::autograd::Function<NormReluPool> {
   static at::Tensor forward(Context* context, const at::Tensor& x, const at::Tensor& /*weight*/,
                             const at::Tensor& /*bias*/, const BatchNormState& state, bool training) {
     const at::Tensor terms = at::empty({kTerms, x.size(1)}, x.options());
-    find_terms(x, state, training, terms);
+    compute_terms(x, state, training, terms);
     const at::Tensor y =
         at::empty({x.size(0), x.size(1), x.size(2) / 2, x.size(3) / 2}, x.options(), kChannelsLast);
     for_images(x, terms,
@@ -168,11 +168,11 @@ struct NormReluPool : torch::autograd::Function<NormReluPool> {
     return y;
   }
 
-  static Gradients backward(Context* context, const Gradients& from_above) {
+  static Gradients backward(Context* context, const Gradients& grad_outputs) {
     const Gradients saved = context->get_saved_variables();
     const at::Tensor& x = saved[0];
     const at::Tensor& terms = saved[1];
-    const at::Tensor grad = from_above[0].contiguous(kChannelsLast);
+    const at::Tensor grad = grad_outputs[0].contiguous(kChannelsLast);
     const at::Tensor image_sums = at::empty({x.size(0), 2, x.size(1)}, x.options());
     for_images(x, terms, [&](const kernels::Image& image, int64_t i) {
       kernel_set().pool_sums(image, row(grad, i), row(terms, kMean), row(image_sums, i));
@@ -190,7 +190,7 @@ struct NormReluPool : torch::autograd::Function<NormReluPool> {
 
 std::optional<at::Tensor> batch_norm_relu_pool(const at::Tensor& x, const BatchNormState& state,
                                                bool training) {
-  if (!suits_kernels(x, x.size(1)) || !can_pool(x) || (training && state.exchange != nullptr)) {
+  if (!kernels_support(x, x.size(1)) || !can_pool(x) || (training && state.exchange != nullptr)) {
     return std::nullopt;
   }
   return NormReluPool::apply(x.contiguous(kChannelsLast), state.weight, state.bias, state, training);
@@ -199,9 +199,9 @@ std::optional<at::Tensor> batch_norm_relu_pool(const at::Tensor& x, const BatchN
 std::optional<at::Tensor> batch_norm(const at::Tensor& x, const BatchNormState& state, bool training,
                                      Activation activation, const at::Tensor& residual) {
   const bool adds = residual.defined();
-  if (x.dim() != 4 || !suits_kernels(x, x.size(1)) || (training && state.exchange != nullptr) ||
+  if (x.dim() != 4 || !kernels_support(x, x.size(1)) || (training && state.exchange != nullptr) ||
       (adds &&
-       (activation != Activation::relu || !suits_kernels(residual) || residual.sizes() != x.sizes()))) {
+       (activation != Activation::relu || !kernels_support(residual) || residual.sizes() != x.sizes()))) {
     return std::nullopt;
   }
   return NormActivation::apply(x.contiguous(kChannelsLast), state.weight, state.bias,

@@ -1,4 +1,4 @@
-// How each kernel is compared with ATen. ATen works in fp32, on the same values that the kernel gets.
+// The start-up comparison of each CUDA kernel with ATen. ATen computes in fp32, on the kernel's input values.
 #include "checks.hpp"
 
 #include <ATen/ATen.h>
@@ -14,7 +14,7 @@ namespace dtrain::ops::cuda {
 namespace {
 
 constexpr int64_t kMostElements = 1 << 21;
-/// With fewer rows, a statistic could be too small to compare.
+/// The fewest rows to check a kernel on. With fewer, a statistic could be too small to compare.
 constexpr int64_t kLeastRows = 33;
 constexpr double kFloatTolerance = 2e-4;
 
@@ -22,22 +22,22 @@ int64_t rows_to_check(int64_t rows, int64_t width) {
   return std::max(std::min(rows, kMostElements / width), kLeastRows);
 }
 
-/// Allows for several roundings to the coarsest of the types.
+/// Returns a tolerance that allows for several roundings to the least precise of `types`.
 double tolerance_for(std::initializer_list<at::ScalarType> types) {
   if (std::ranges::count(types, at::kBFloat16) > 0) return 3e-2;
   return std::ranges::count(types, at::kHalf) > 0 ? 6e-3 : kFloatTolerance;
 }
 
-/// tf32 has fp16's digits.
-double product_tolerance(const LinearSignature& signature) {
+/// Returns the tolerance for a matrix multiply. TF32 counts as fp16, since both have 10 mantissa bits.
+double matmul_tolerance(const LinearSignature& signature) {
   return tolerance_for(
-      {signature.x, signature.product, at::globalContext().allowTF32CuBLAS() ? at::kHalf : at::kFloat});
+      {signature.x, signature.matmul_dtype, at::globalContext().allowTF32CuBLAS() ? at::kHalf : at::kFloat});
 }
 
-/// Rounding may put a value near 0 on either side of ReLU's corner, so no gradient is sent there.
-at::Tensor away_from_corner(const at::Tensor& before_relu) { return before_relu.abs() > 0.1; }
+/// Masks out ReLU inputs near 0, where rounding could flip the sign and so change the whole gradient.
+at::Tensor away_from_relu_kink(const at::Tensor& before_relu) { return before_relu.abs() > 0.1; }
 
-/// The weights are scaled by a power of two, which keeps them exact and gives outputs near 1.
+/// Makes a linear layer's inputs. Scaling the weights by a power of 2 keeps them exact, and outputs near 1.
 std::vector<Comparison::Input> linear_inputs(const LinearSignature& s, int64_t rows, double mean_weight,
                                              Comparison& c) {
   const double scale = std::exp2(-std::round(std::log2(static_cast<double>(s.inputs)) / 2));
@@ -57,20 +57,20 @@ void compare_linear(const LinearSignature& s, int64_t rows, Comparison& c) {
              return Tensors{aten::linear(t[0], t[1], t[2], s.relu ? Activation::relu : Activation::none)};
            },
        .gradient_mask =
-           s.relu ? away_from_corner(at::linear(inputs[0].values, inputs[1].values, inputs[2].values))
+           s.relu ? away_from_relu_kink(at::linear(inputs[0].values, inputs[1].values, inputs[2].values))
                   : at::Tensor(),
-       .tolerance = product_tolerance(s)});
+       .tolerance = matmul_tolerance(s)});
 }
 
-/// Takes fewer inputs if the weight would be too large to have several copies of. Their alignment stays.
+/// Shrinks a layer's input width, keeping it modulo 8, if several copies of its weight would be too large.
 LinearSignature within_memory(LinearSignature s) {
   constexpr int64_t kMostWeights = 1 << 24;
   s.inputs = std::min(s.inputs, (std::max<int64_t>(kMostWeights / s.outputs / 8, 8) * 8) + (s.inputs % 8));
   return s;
 }
 
-/// The bias's gradient takes one way for few rows and another for many, and a later batch may have either.
-/// This is the second, on a small layer that is aligned and padded as the real one is.
+/// Checks the bias gradient's path for many rows, which a later batch may take even if the trial's did not.
+/// It uses a small layer with the same alignment and padding as the real one.
 void compare_many_rows(LinearSignature s, Comparison& c) {
   s.inputs = std::min(s.inputs, 8 + (s.inputs % 8));
   constexpr int64_t kPaddedLayer = 320;
@@ -91,9 +91,9 @@ void compare(const CrossEntropySignature& signature, int64_t most_rows, Comparis
   const LinearSignature s = within_memory(signature.linear);
   const int64_t rows = rows_to_check(most_rows, std::max(s.inputs, s.outputs));
   compare_many_rows(s, c);
-  // A mean in the weights lets the input's gradient show an error that is spread thinly over many classes.
+  // With weights of nonzero mean, the input's gradient reveals an error that is spread over many classes.
   const std::vector<Comparison::Input> inputs = linear_inputs(s, rows, 0.5, c);
-  // The labels run down from the last class. Some are ignored, and some are the likeliest.
+  // Even rows take labels counted down from the last class, odd rows their top class, and some are ignored.
   const at::Tensor row = at::arange(rows, at::device(c.device()).dtype(at::kLong));
   const at::Tensor likeliest = at::linear(inputs[0].values, inputs[1].values, inputs[2].values).argmax(1);
   const at::Tensor ids = at::where(row.remainder(2) == 0, (-1 - (row * 37)).remainder(s.outputs), likeliest);
@@ -108,7 +108,7 @@ void compare(const CrossEntropySignature& signature, int64_t most_rows, Comparis
            },
        .aten =
            [&](const Tensors& t) { return Tensors{aten::linear_cross_entropy(t[0], t[1], t[2], labels)}; },
-       .tolerance = product_tolerance(s)});
+       .tolerance = matmul_tolerance(s)});
 }
 
 void compare(const DropoutSignature& s, int64_t rows, Comparison& c) {
@@ -145,14 +145,14 @@ void compare(const DropoutSignature& s, int64_t rows, Comparison& c) {
 }
 
 void compare(const BatchNormSignature& s, int64_t rows, Comparison& c) {
-  // Over many more rows, ATen's own sums could lose more digits than the tolerance allows.
+  // Over many more rows than this, ATen's own rounding error could exceed the tolerance.
   constexpr int64_t kMostRows = 1 << 14;
   const std::vector<int64_t> shape = {rows_to_check(std::min(rows, kMostRows), s.channels), s.channels};
   const at::Tensor x = c.normal(shape).add_(2);
   const at::Tensor residual = s.residual ? c.normal(shape) : at::Tensor();
   const Tensors parameters = {x, c.normal({s.channels}), c.normal({s.channels})};
   const at::Tensor ours = c.normal({2, s.channels}).abs_();
-  const at::Tensor theirs = ours.clone();
+  const at::Tensor reference = ours.clone();
   const auto state = [](const Tensors& t, const at::Tensor& running) {
     return BatchNormState{
         .weight = t[1], .bias = t[2], .running_mean = running[0], .running_var = running[1]};
@@ -168,17 +168,17 @@ void compare(const BatchNormSignature& s, int64_t rows, Comparison& c) {
                      },
                  .aten =
                      [&](const Tensors& t) {
-                       return Tensors{aten::batch_norm(t[0], state(t, theirs), true, s.activation, t[3])};
+                       return Tensors{aten::batch_norm(t[0], state(t, reference), true, s.activation, t[3])};
                      },
-                 .gradient_mask = s.activation == Activation::relu
-                                      ? away_from_corner(aten::batch_norm(x, state(parameters, ours.clone()),
-                                                                          true, Activation::none, residual))
-                                      : at::Tensor(),
+                 .gradient_mask = s.activation == Activation::relu ? away_from_relu_kink(aten::batch_norm(
+                                                                         x, state(parameters, ours.clone()),
+                                                                         true, Activation::none, residual))
+                                                                   : at::Tensor(),
                  .tolerance = tolerance_for({s.x})});
-  c.expect_close("a running statistic", ours, theirs, kFloatTolerance);
+  c.expect_close("a running statistic", ours, reference, kFloatTolerance);
 }
 
-/// A state in mid-training, with two groups.
+/// Returns a random optimizer state, as in the middle of training, with two parameter groups.
 UpdateState random_state(const UpdateSignature& s, int64_t size, Comparison& c) {
   const at::TensorOptions options = at::device(c.device()).dtype(at::kFloat);
   const int64_t border = size / 2 / cuda_kernels::kGroupFloats * cuda_kernels::kGroupFloats;
@@ -212,7 +212,7 @@ void compare(const UpdateSignature& s, int64_t most, Comparison& c) {
                         .epsilon = s.epsilon,
                         .clip = s.clips ? std::sqrt(static_cast<double>(size)) : 0};
   const UpdateState ours = random_state(s, size, c);
-  const UpdateState theirs = copy_of(ours);
+  const UpdateState reference = copy_of(ours);
   const at::Tensor groups = unchecked::group_table(ours);
   const auto number = [&](double value) { return at::full({}, value, ours.weights.options()); };
   // The first step is clipped, the second has a loss scale and is not, and the third is skipped.
@@ -223,42 +223,44 @@ void compare(const UpdateSignature& s, int64_t most, Comparison& c) {
                               .must_be_finite = number(step == 2 ? INFINITY : 1),
                               .loss_scale = step == 1 ? number(4) : at::Tensor()};
     const at::Tensor gradient = arguments.gradient_sum.clone();
-    const UpdateOutcome wanted = aten::update(rule, theirs, arguments);
+    const UpdateOutcome wanted = aten::update(rule, reference, arguments);
     arguments.gradient_sum = gradient;
     const UpdateOutcome got = unchecked::update(rule, ours, groups, arguments);
     c.expect_close("the norm", got.grad_norm, wanted.grad_norm, kFloatTolerance);
-    c.expect_equal("the choice to skip", got.applied, wanted.applied);
+    c.expect_equal("the decision to skip the step", got.applied, wanted.applied);
     c.expect_equal("the zeroed gradient", gradient, at::zeros_like(gradient));
   }
-  c.expect_equal("the count of steps", ours.steps, theirs.steps);
-  c.expect_close("a weight", ours.weights, theirs.weights, kFloatTolerance);
-  c.expect_close("the first moment", ours.first, theirs.first, kFloatTolerance);
-  if (ours.second.defined()) c.expect_close("the second moment", ours.second, theirs.second, kFloatTolerance);
+  c.expect_equal("the count of steps", ours.steps, reference.steps);
+  c.expect_close("a weight", ours.weights, reference.weights, kFloatTolerance);
+  c.expect_close("the first moment", ours.first, reference.first, kFloatTolerance);
+  if (ours.second.defined()) {
+    c.expect_close("the second moment", ours.second, reference.second, kFloatTolerance);
+  }
   if (s.averages) {
-    c.expect_close("the moving average", ours.average.values, theirs.average.values, kFloatTolerance);
+    c.expect_close("the moving average", ours.average.values, reference.average.values, kFloatTolerance);
   }
 }
 
 void compare(Reduction reduction, int64_t most, Comparison& c) {
   const int64_t size = std::min(most, kMostElements) + 3;
-  // The values begin at each alignment in turn.
+  // Check both an aligned input, and one that starts one float later.
   for (const int64_t skipped : {0, 1}) {
     const at::Tensor values = c.normal({size}).div_(3).slice(0, skipped);
     const at::Tensor ours = at::ones({}, values.options());
-    const at::Tensor theirs = ours.clone();
+    const at::Tensor reference = ours.clone();
     if (reduction == Reduction::squares) {
-      aten::add_squares(values, theirs);
+      aten::add_squares(values, reference);
       unchecked::add_squares(values, ours);
-      c.expect_close("the sum", ours, theirs, kFloatTolerance);
+      c.expect_close("the sum", ours, reference, kFloatTolerance);
       continue;
     }
     const at::Tensor our_total = at::arange(values.numel(), values.options().dtype(at::kLong));
-    const at::Tensor their_total = our_total.clone();
+    const at::Tensor reference_total = our_total.clone();
     const int64_t bits = skipped == 0 ? 32 : 8;
-    aten::add_fixed_point(values.clone(), bits, their_total, theirs);
+    aten::add_fixed_point(values.clone(), bits, reference_total, reference);
     unchecked::add_fixed_point(values, bits, our_total, ours);
-    c.expect_equal("the total", our_total, their_total);
-    c.expect_equal("the peak", ours, theirs);
+    c.expect_equal("the total", our_total, reference_total);
+    c.expect_equal("the peak", ours, reference);
     c.expect_equal("a zeroed value", values, at::zeros_like(values));
   }
 }
@@ -269,11 +271,11 @@ const char* type_name(at::ScalarType type) {
 }
 
 std::string title(const LinearSignature& s) {
-  return fmt::format("linear from {} to {} in {}", s.inputs, s.outputs, type_name(s.product));
+  return fmt::format("linear from {} to {} in {}", s.inputs, s.outputs, type_name(s.matmul_dtype));
 }
 
 std::string title(const CrossEntropySignature& s) {
-  return fmt::format("cross entropy of {} classes in {}", s.linear.outputs, type_name(s.linear.product));
+  return fmt::format("cross entropy of {} classes in {}", s.linear.outputs, type_name(s.linear.matmul_dtype));
 }
 
 std::string title(const DropoutSignature& s) {
@@ -286,7 +288,7 @@ std::string title(const BatchNormSignature& s) {
 }
 std::string title(const UpdateSignature& /*signature*/) { return "the update"; }
 std::string title(Reduction reduction) {
-  return reduction == Reduction::squares ? "the sum of squares" : "the exact sum";
+  return reduction == Reduction::squares ? "the sum of squares" : "the fixed-point sum";
 }
 
 }  // namespace

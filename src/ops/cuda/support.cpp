@@ -1,7 +1,6 @@
 #include "support.hpp"
 
 #include <ATen/ATen.h>
-#include <ATen/autocast_mode.h>
 
 #include "dtrain/core/error.hpp"
 #include "dtrain/ops/gradients.hpp"
@@ -22,7 +21,7 @@ KernelState& KernelState::get() {
 
 bool KernelState::allows(const Signature& signature, int64_t rows) {
   if (mode != Mode::trial) return has_checked(signature);
-  int64_t& most = noted[signature];
+  int64_t& most = recorded[signature];
   most = std::max(most, rows);
   return true;
 }
@@ -52,11 +51,6 @@ at::Tensor new_floats(int64_t size, const at::Tensor& like) {
   return at::empty({size}, like.options().dtype(at::kFloat));
 }
 
-std::optional<at::ScalarType> autocast_type(c10::Device device) {
-  if (!at::autocast::is_autocast_enabled(device.type())) return std::nullopt;
-  return at::autocast::get_autocast_dtype(device.type());
-}
-
 cuda_kernels::Values values_of(const at::Tensor& x) {
   using cuda_kernels::Type;
   if (!x.defined()) return {};
@@ -82,7 +76,7 @@ void launch_closure(std::string_view name, const device::gpu::KernelMemory& memo
       }
     });
   } catch (const LaunchError& error) {
-    // A trial's results are thrown away, so it goes on, and the check then turns the kernels off.
+    // A trial's results are discarded, so let it continue. The check then turns the kernels off.
     if (state.mode != KernelState::Mode::trial) throw;
     if (!state.failure) state.failure = error.what();
   }

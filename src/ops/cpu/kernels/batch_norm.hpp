@@ -1,14 +1,14 @@
-// BatchNorm with its activation, in two passes over memory each way.
+// BatchNorm fused with its activation. Forward and backward each make two passes over memory.
 #pragma once
 
 #include "activation.hpp"
 
 namespace dtrain::ops::cpu::kernels {
 
-/// So many rows are summed in registers. The prefetcher follows them all at once.
+/// The number of rows that are summed in registers. The CPU's prefetcher can follow this many at once.
 constexpr int64_t kSummedRows = 16;
 
-/// Each block is taken about the mean of those before it, so one pass loses little to rounding.
+/// Centres each block of rows on the mean of the rows before it, so that one pass has little rounding error.
 static void column_moments(Rows rows, const float* x, float* moments) {
   float* deviations = moments + rows.width;
   for (int64_t c = 0; c < rows.width; c += kFloats) {
@@ -23,9 +23,9 @@ static void column_moments(Rows rows, const float* x, float* moments) {
       Vector sum{};
       Vector squares{};
       for (int64_t i = first; i < end; ++i) {
-        const Vector apart = load(x + (i * rows.width) + c) - mean;
-        sum += apart;
-        squares += apart * apart;
+        const Vector difference = load(x + (i * rows.width) + c) - mean;
+        sum += difference;
+        squares += difference * difference;
       }
       store(moments + c, mean + (sum * share));
       store(deviations + c, load(deviations + c) + (squares - (sum * share * sum)));
@@ -46,13 +46,13 @@ static void normalise(Image image, Activation activation, const float* residual,
   }
 }
 
-static void normalise_sums(Image image, Activated after, const float* mean, float* g, float* sums) {
+static void normalise_sums(Image image, ActivationGradient after, const float* mean, float* g, float* sums) {
   float* moment_sums = sums + image.channels;
   for (int64_t c = 0; c < 2 * image.channels; c += kFloats) store(sums + c, Vector{});
   for (int64_t at = 0; at < image.height * image.width * image.channels;) {
     for (int64_t c = 0; c < image.channels; c += kFloats, at += kFloats) {
       const Vector value = after.y == nullptr ? scaled(image, at, c) : load(after.y + at);
-      const Vector grad = before_activation(after.activation, value, load(after.grad + at));
+      const Vector grad = activation_input_grad(after.activation, value, load(after.grad + at));
       store(sums + c, load(sums + c) + grad);
       store(moment_sums + c, load(moment_sums + c) + (grad * (load(image.x + at) - load(mean + c))));
       store(g + at, grad);

@@ -1,4 +1,4 @@
-// A block has one row of logits. Forward reads it once, and backward turns it into its gradient.
+// Cross-entropy with one block for each row of logits. Forward reads the row once. Backward overwrites it.
 #pragma once
 
 #include <cfloat>
@@ -8,7 +8,7 @@
 
 namespace dtrain::cuda_kernels {
 
-/// A thread has this many packs of logits in flight.
+/// How many packs of logits a thread loads before it uses any, so that the loads overlap.
 constexpr int kLogitPacks = 4;
 
 using RawLogits = Array<Raw<kPack>, kLogitPacks>;
@@ -25,14 +25,14 @@ DTRAIN_DEVICE RawLogits fetch_logits(const CrossEntropy& a, int first, int end) 
   return raw;
 }
 
-/// What a thread knows of its logits so far: their peak, Σ exp(logit − peak), and their sum.
+/// A thread's running softmax over its logits: their maximum (`peak`), Σ exp(logit − peak), and their sum.
 struct Softmax {
   float peak = -FLT_MAX;
   float weight = 0;
   float total = 0;
 };
 
-/// Takes in the first `real` logits of a pack.
+/// Adds the first `real` logits of a pack to the running softmax. The rest of the pack is padding.
 DTRAIN_DEVICE void take_logits(Softmax& softmax, Pack<kPack> logits, int real) {
   if (real >= kPack) {
 #pragma unroll
@@ -74,7 +74,7 @@ static __global__ void __launch_bounds__(kThreads) cross_entropy_kernel(const Cr
   }
   const float peak = across_lanes<Largest>(Pack<1>{{own.peak}}, block_threads(), shared_floats())[0];
   const Pack<2> sums = across_lanes<Sum>(Pack<2>{{own.weight * __expf(own.peak - peak), own.total}},
-                                         block_threads(), shared_floats() + kRoom);
+                                         block_threads(), shared_floats() + kSharedPerValue);
   if (thread_index() != 0) return;
   float wanted = unpack(labelled, a.logits.type)[0];
   if (a.smoothing > 0) wanted += a.smoothing * ((sums[1] / static_cast<float>(classes)) - wanted);
@@ -114,7 +114,7 @@ static int logit_threads(const CrossEntropy& a) {
 }
 
 static void cross_entropy(const CrossEntropy& a, Stream stream) {
-  launch(cross_entropy_kernel, a.shape.rows, logit_threads(a), 3 * kRoom, stream, a);
+  launch(cross_entropy_kernel, a.shape.rows, logit_threads(a), 3 * kSharedPerValue, stream, a);
 }
 
 static void cross_entropy_backward(const CrossEntropy& a, Stream stream) {

@@ -1,11 +1,11 @@
-// Dropout, residual and LayerNorm. The mask is never stored: backward hashes it again.
+// Fused dropout, residual addition and LayerNorm. The mask is never stored: backward recomputes its hashes.
 #pragma once
 
 #include "reduce.cuh"
 
 namespace dtrain::cuda_kernels {
 
-/// A sample's key, and the index of an element within that sample.
+/// The inputs of the dropout hash: a sample's key, and the index of an element within that sample.
 struct MaskPlace {
   uint64_t key;
   uint32_t index;
@@ -18,7 +18,7 @@ DTRAIN_DEVICE MaskPlace mask_place(const Branch& branch, int64_t at) {
           static_cast<uint32_t>(at - (sample * branch.sample_size))};
 }
 
-/// Multiplies the pack that is `offset` elements past `place` by its mask. The hash is the CPU kernels'.
+/// Applies dropout to the pack that is `offset` elements past `place`, with the same hash as the CPU kernels.
 template <int N>
 DTRAIN_DEVICE Pack<N> masked(const Branch& branch, MaskPlace place, int offset, Pack<N> pack) {
   if (branch.threshold == 0) {
@@ -47,13 +47,13 @@ DTRAIN_DEVICE Pack<N> residual_sum(const DropoutNorm& a, MaskPlace place, int of
   return sum;
 }
 
-/// Writes the gradients of the residual and of the branch's input, from that of their sum.
+/// Writes the gradients of the residual and of the dropout's input, given the gradient of their sum.
 template <int N>
 DTRAIN_DEVICE void store_gradients(const DropoutNormBackward& a, MaskPlace place, int offset, int64_t at,
                                    const Pack<N>& grad) {
   const Pack<N> x = load<N>(a.branch.x, at, a.branch.activation != Activation::none);
   store(a.residual_grad, at, grad);
-  store(a.x_grad, at, before_activation(a.branch.activation, x, masked(a.branch, place, offset, grad)));
+  store(a.x_grad, at, activation_input_grad(a.branch.activation, x, masked(a.branch, place, offset, grad)));
 }
 
 template <int N>
@@ -74,22 +74,22 @@ static __global__ void __launch_bounds__(kThreads) dropout_backward_kernel(const
   store_gradients(a, place, 0, at, unpack(grad, a.sum_grad.type));
 }
 
-/// In LayerNorm, `lanes` threads share a row, and each keeps P packs of it in registers.
+/// A LayerNorm kernel's arguments. `lanes` threads share a row, and each keeps P packs of it in registers.
 template <class Arguments>
-struct ByRows {
+struct RowArguments {
   Arguments arguments;
   int lanes;
 };
 
-/// A thread's part of a row. It has no columns if the row is past the end.
+/// The columns of one row that a thread handles. `width` is 0 if the row is past the end of the matrix.
 struct RowPart {
   int64_t row;
   int64_t start;
   int width;
   int first_column;
-  int apart;
+  int stride;
 
-  [[nodiscard]] __device__ __forceinline__ int column(int p) const { return first_column + (p * apart); }
+  [[nodiscard]] __device__ __forceinline__ int column(int p) const { return first_column + (p * stride); }
   [[nodiscard]] __device__ __forceinline__ bool has(int p) const { return column(p) < width; }
   [[nodiscard]] __device__ __forceinline__ int64_t at(int p) const { return start + column(p); }
 };
@@ -110,7 +110,8 @@ DTRAIN_DEVICE Array<Raw<N>, P> fetch_part(Values values, const RowPart& part) {
 }
 
 template <int N, int P>
-static __global__ void __launch_bounds__(kThreads) layer_norm_kernel(const ByRows<DropoutNorm> by_rows) {
+static __global__ void __launch_bounds__(kThreads)
+    layer_norm_kernel(const RowArguments<DropoutNorm> by_rows) {
   const DropoutNorm& a = by_rows.arguments;
   const int lanes = by_rows.lanes;
   const RowPart part = row_part<N>(a.shape, lanes, block_index() * (kThreads / lanes));
@@ -126,7 +127,7 @@ static __global__ void __launch_bounds__(kThreads) layer_norm_kernel(const ByRow
     if (!part.has(p)) continue;
     sum[p] = residual_sum(a, place, part.column(p), x[p], residual[p]);
     store(a.sum, part.at(p), sum[p]);
-    // Backward will see the sum as it was stored.
+    // Round the sum to its stored dtype, so that forward normalises the same values that backward will read.
     sum[p] = unpack(repack(sum[p], a.sum.type), a.sum.type);
 #pragma unroll
     for (int i = 0; i < N; ++i) total[0] += sum[p][i];
@@ -140,8 +141,8 @@ static __global__ void __launch_bounds__(kThreads) layer_norm_kernel(const ByRow
 #pragma unroll
     for (int i = 0; i < N; ++i) squares[0] += (sum[p][i] - mean) * (sum[p][i] - mean);
   }
-  const float inverse =
-      rsqrtf((across_lanes<Sum>(squares, lanes, shared_floats() + kRoom)[0] * share_of_row) + a.epsilon);
+  const float inverse = rsqrtf(
+      (across_lanes<Sum>(squares, lanes, shared_floats() + kSharedPerValue)[0] * share_of_row) + a.epsilon);
 
 #pragma unroll
   for (int p = 0; p < P; ++p) {
@@ -158,12 +159,12 @@ static __global__ void __launch_bounds__(kThreads) layer_norm_kernel(const ByRow
   }
 }
 
-/// A thread's sums over its rows, for the weight's gradient and then the bias's.
+/// A thread's partial sums over its rows: P packs of the weight's gradient, then P of the bias's.
 template <int N, int P>
 using NormSums = Array<Pack<N>, 2 * P>;
 
 template <int N, int P>
-DTRAIN_DEVICE void row_backward(const DropoutNormBackward& a, const RowPart& part, int lanes, float* room,
+DTRAIN_DEVICE void row_backward(const DropoutNormBackward& a, const RowPart& part, int lanes, float* shared,
                                 NormSums<N, P>& sums) {
   const Array<Raw<N>, P> raw_sum = fetch_part<N, P>(a.sum, part);
   const Array<Raw<N>, P> raw_grad = fetch_part<N, P>(a.normal_grad, part);
@@ -190,7 +191,7 @@ DTRAIN_DEVICE void row_backward(const DropoutNormBackward& a, const RowPart& par
       along[1] += grad[p][i] * normal[p][i];
     }
   }
-  along = across_lanes<Sum>(along, lanes, room);
+  along = across_lanes<Sum>(along, lanes, shared);
   const float share_of_row = 1 / static_cast<float>(a.shape.width);
 #pragma unroll
   for (int p = 0; p < P; ++p) {
@@ -207,19 +208,19 @@ DTRAIN_DEVICE void row_backward(const DropoutNormBackward& a, const RowPart& par
 template <int N, int P>
 constexpr int kNormSumFloats = 2 * P * N * kThreads;
 
-/// Each block leaves its sums in the scratch memory, which is [blocks, 2, width].
+/// Each block writes its partial sums of the parameters' gradients to `scratch`, which is [blocks, 2, width].
 template <int N, int P>
 static __global__ void __launch_bounds__(kThreads, kLeastBlocks)
-    layer_norm_backward_kernel(const ByRows<DropoutNormBackward> by_rows) {
+    layer_norm_backward_kernel(const RowArguments<DropoutNormBackward> by_rows) {
   const DropoutNormBackward& a = by_rows.arguments;
   const int lanes = by_rows.lanes;
   const int block_rows = kThreads / lanes;
   NormSums<N, P> sums{};
-  int room = 0;
+  int shared_offset = 0;
   for (int64_t row = block_index() * block_rows; row < a.shape.rows; row += grid_blocks() * block_rows) {
     row_backward<N, P>(a, row_part<N>(a.shape, lanes, row), lanes,
-                       shared_floats() + kNormSumFloats<N, P> + room, sums);
-    room = (2 * kRoom) - room;
+                       shared_floats() + kNormSumFloats<N, P> + shared_offset, sums);
+    shared_offset = (2 * kSharedPerValue) - shared_offset;
   }
 #pragma unroll
   for (int slot = 0; slot < 2 * P; ++slot) share(sums[slot], slot);
@@ -238,7 +239,7 @@ struct NormLayout {
   int packs;
   int lanes;
   int64_t blocks;
-  /// Backward has few blocks, since each writes sums of its own.
+  /// Backward uses fewer blocks than forward, since each block writes partial sums that must then be added.
   int64_t backward_blocks;
 };
 
@@ -267,8 +268,8 @@ static void dropout_norm(const DropoutNorm& a, Stream stream) {
   if (a.weight == nullptr) return launch_elementwise(dropout_kernel<kPack>, dropout_kernel<1>, a, stream);
   const NormLayout layout = norm_layout(a.shape);
   const auto by_packs = layout.packs == 1 ? layer_norm_kernel<kPack, 1> : layer_norm_kernel<kPack, 2>;
-  launch(layout.pack == 1 ? layer_norm_kernel<1, 4> : by_packs, layout.blocks, kThreads, 2 * kRoom, stream,
-         ByRows<DropoutNorm>{a, layout.lanes});
+  launch(layout.pack == 1 ? layer_norm_kernel<1, 4> : by_packs, layout.blocks, kThreads, 2 * kSharedPerValue,
+         stream, RowArguments<DropoutNorm>{a, layout.lanes});
 }
 
 static void dropout_norm_backward(const DropoutNormBackward& a, Stream stream) {
@@ -279,8 +280,8 @@ static void dropout_norm_backward(const DropoutNormBackward& a, Stream stream) {
   const auto by_packs =
       layout.packs == 1 ? layer_norm_backward_kernel<kPack, 1> : layer_norm_backward_kernel<kPack, 2>;
   launch(layout.pack == 1 ? layer_norm_backward_kernel<1, 4> : by_packs, layout.backward_blocks, kThreads,
-         (2 * layout.packs * layout.pack * kThreads) + (4 * kRoom), stream,
-         ByRows<DropoutNormBackward>{a, layout.lanes});
+         (2 * layout.packs * layout.pack * kThreads) + (4 * kSharedPerValue), stream,
+         RowArguments<DropoutNormBackward>{a, layout.lanes});
   if (a.weight_grad == nullptr && a.bias_grad == nullptr) return;
   add_partials<2>(
       {a.scratch, layout.backward_blocks, a.shape.width, a.shape.width, a.weight_grad, a.bias_grad}, stream);
