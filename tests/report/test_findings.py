@@ -55,7 +55,7 @@ def test_a_planted_fault_comes_first_with_its_evidence_its_cost_and_a_key(report
     assert not re.search(r"\b(nan|inf)\b", first["message"])
     for key in first["keys"]:
         assert key in first["remedy"]
-        assert f"| `{key}` |" in (ROOT / "docs/config.md").read_text()
+        assert f"| `{key}` |" in (ROOT / "docs/reference/config.md").read_text()
 
 
 @pytest.mark.parametrize("name", HEALTHY)

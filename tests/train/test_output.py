@@ -138,7 +138,7 @@ def test_a_cuda_build_says_that_it_fell_back(recipes):
 
 @pytest.mark.quick
 def test_the_reference_page_has_the_keys_as_they_are():
-    assert dtrain("keys").stdout in (ROOT / "docs/config.md").read_text()
+    assert dtrain("keys").stdout in (ROOT / "docs/reference/config.md").read_text()
 
 
 def test_accumulate_that_has_no_effect_gets_a_warning(recipes):
