@@ -30,6 +30,7 @@ SOURCES = [
     "data/cmudict/train/*",
     "data/cmudict/valid/*",
     "docs/gpu-check.md",
+    "docs/reference/gpu-checks.md",
 ]
 
 
