@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from functools import cache
 
 import pytest
 
@@ -23,6 +24,7 @@ def prose(page):
     return re.sub(r"(?ms)^ *```.*?^ *```$", "", page.read_text())
 
 
+@cache
 def anchors(page):
     """Returns the anchors that GitHub gives a page's headings. A repeated heading gets -1, -2 and so on."""
     headings = re.findall(r"(?m)^#+ (.*)", prose(page))
