@@ -1,5 +1,7 @@
 #include "dtrain/metrics/error_rate.hpp"
 
+#include <boost/algorithm/string/trim.hpp>
+
 #include <algorithm>
 #include <numeric>
 #include <vector>
@@ -11,7 +13,7 @@ namespace {
 
 template <class Sequence>
 Errors errors_between(const Sequence& output, const Sequence& reference) {
-  // row[j]: the edits between the output so far and the first j of the reference.
+  // Levenshtein distance: row[j] is the edits between the output so far and the reference's first j items.
   std::vector<int64_t> row(reference.size() + 1);
   std::iota(row.begin(), row.end(), 0);
   for (const auto& item : output) {
@@ -25,10 +27,12 @@ Errors errors_between(const Sequence& output, const Sequence& reference) {
   return {.edits = row.back(), .of = std::ssize(reference)};
 }
 
-/// A space parts words, and so does a run of any white space. A lone tab does not.
+std::u32string stripped(std::string_view utf8) { return boost::trim_copy_if(unicode::decode(utf8), unicode::is_space); }
+
+/// Splits words as jiwer does: at a space, or at two or more white-space characters, but not at a lone tab.
 std::vector<std::u32string> words_of(std::string_view utf8) {
-  const std::u32string whole = unicode::decode(utf8);
-  std::u32string_view text = unicode::strip(whole);
+  const std::u32string whole = stripped(utf8);
+  std::u32string_view text = whole;
   std::vector<std::u32string> words(text.empty() ? 0 : 1);
   while (!text.empty()) {
     const auto blanks = std::ranges::find_if_not(text, unicode::is_space) - text.begin();
@@ -49,7 +53,7 @@ Errors word_errors(std::string_view output, std::string_view reference) {
 }
 
 Errors character_errors(std::string_view output, std::string_view reference) {
-  return errors_between(unicode::strip(unicode::decode(output)), unicode::strip(unicode::decode(reference)));
+  return errors_between(stripped(output), stripped(reference));
 }
 
 }  // namespace dtrain

@@ -3,19 +3,15 @@
 #include <utf8proc.h>
 
 #include <algorithm>
-#include <array>
 
 namespace dtrain::unicode {
 
 std::u32string decode(std::string_view text) {
-  constexpr size_t kLongestCharacter = 4;
   std::u32string characters;
   while (!text.empty()) {
-    std::array<utf8proc_uint8_t, kLongestCharacter> bytes{};
-    const std::string_view head = text.substr(0, bytes.size());
-    std::ranges::copy(head, bytes.begin());
+    const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
     utf8proc_int32_t character = 0;
-    const utf8proc_ssize_t used = utf8proc_iterate(bytes.data(), std::ssize(head), &character);
+    const utf8proc_ssize_t used = utf8proc_iterate(bytes, std::ssize(text), &character);
     characters.push_back(used > 0 ? static_cast<char32_t>(character) : U'\uFFFD');
     text.remove_prefix(std::max<utf8proc_ssize_t>(used, 1));
   }
@@ -30,16 +26,6 @@ bool is_space(char32_t character) {
 
 char category(char32_t character) {
   return *utf8proc_category_string(static_cast<utf8proc_int32_t>(character));
-}
-
-std::u32string_view strip_end(std::u32string_view text) {
-  while (!text.empty() && is_space(text.back())) text.remove_suffix(1);
-  return text;
-}
-
-std::u32string_view strip(std::u32string_view text) {
-  while (!text.empty() && is_space(text.front())) text.remove_prefix(1);
-  return strip_end(text);
 }
 
 }  // namespace dtrain::unicode

@@ -3,17 +3,14 @@
 #include <string>
 #include <string_view>
 
-/// Characters as Python sees them, since the scorers that dtrain must agree with are written in it.
+/// Classifies characters as Python does, since dtrain's scores must equal those of sacreBLEU and jiwer.
 namespace dtrain::unicode {
 
-/// A byte that is not UTF-8 becomes U+FFFD.
+/// Decodes UTF-8. Each invalid byte becomes U+FFFD.
 std::u32string decode(std::string_view text);
 
 bool is_space(char32_t character);
-/// The first letter of its general category, such as 'P' for punctuation.
+/// Returns the first letter of a character's Unicode general category, such as 'P' for punctuation.
 char category(char32_t character);
-
-std::u32string_view strip_end(std::u32string_view text);
-std::u32string_view strip(std::u32string_view text);
 
 }  // namespace dtrain::unicode

@@ -7,15 +7,15 @@
 namespace dtrain {
 namespace {
 
-constexpr int64_t kMostDefaultBuckets = 32;
-constexpr double kLittlePadding = 0.03;
+constexpr int64_t kMaxDefaultBuckets = 32;
+constexpr double kAcceptablePadding = 0.03;
 
-/// For each count of buckets from 1 to `most`, the edges by the named rule.
+/// For each number of buckets from 1 to `max_count`, returns the edges that the named rule gives.
 std::vector<std::vector<int64_t>> edges_by_rule(const Histogram& histogram, const std::string& rule,
-                                                int64_t most, const BatchConfig& batch) {
-  if (rule == "optimal") return best_edges(histogram, most, batch);
+                                                int64_t max_count, const BatchConfig& batch) {
+  if (rule == "optimal") return best_edges(histogram, max_count, batch);
   std::vector<std::vector<int64_t>> options;
-  for (int64_t count = 1; count <= most; ++count) {
+  for (int64_t count = 1; count <= max_count; ++count) {
     options.push_back(rule == "quantile" ? quantile_edges(histogram, count)
                                          : exponential_edges(histogram, count));
   }
@@ -68,13 +68,13 @@ Buckets choose_buckets(const Histogram& histogram, const BatchConfig& batch, con
     return {given_edges(histogram, given), batch};
   }
   const auto options =
-      edges_by_rule(histogram, config.edges, config.count.value_or(kMostDefaultBuckets), batch);
+      edges_by_rule(histogram, config.edges, config.count.value_or(kMaxDefaultBuckets), batch);
   if (config.count) return {options.back(), batch};
   Buckets chosen(options.front(), batch);
   for (const std::vector<int64_t>& edges : options) {
     const Buckets buckets(edges, batch);
     if (buckets.fill(buckets.count(histogram), lanes) >= kStarvedFill) chosen = buckets;
-    if (buckets.padding(histogram) <= kLittlePadding) break;
+    if (buckets.padding(histogram) <= kAcceptablePadding) break;
   }
   return chosen;
 }

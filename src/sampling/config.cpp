@@ -9,10 +9,10 @@
 namespace dtrain {
 namespace {
 
-constexpr int64_t kLongest = 1 << 24;
+constexpr int64_t kMaxLength = 1 << 24;
 
-/// Makes giving `key` a value take away those of the batch's other units, so that the one given last wins.
-void displace(Key& key, BatchConfig& batch, std::optional<int64_t>& own) {
+/// Makes setting `key` clear the other two of batch.size, .tokens and .seconds, so the one given last wins.
+void make_exclusive(Key& key, BatchConfig& batch, std::optional<int64_t>& own) {
   key.read = [read = key.read, &batch, &own](std::string_view text) {
     read(text);
     for (std::optional<int64_t>* other : {&batch.size, &batch.tokens, &batch.seconds}) {
@@ -21,14 +21,14 @@ void displace(Key& key, BatchConfig& batch, std::optional<int64_t>& own) {
   };
 }
 
-/// "400", or "4s" of sound.
+/// Parses a length in tokens or frames ("400"), or in seconds of audio ("4s"), which it converts to frames.
 int64_t parse_length(std::string_view text) {
   const bool in_seconds = text.ends_with('s') || text.ends_with('S');
   const double number = parse_real(trim(text.substr(0, text.size() - (in_seconds ? 1 : 0)))).value_or(0);
   const double length = in_seconds ? std::round(number * kFramesPerSecond) : number;
-  if (length < 1 || length > kLongest || length != std::floor(length)) {
-    throw InputError("write tokens or frames from 1 to {}, as in 400, or seconds of sound, as in 4s",
-                     with_commas(kLongest));
+  if (length < 1 || length > kMaxLength || length != std::floor(length)) {
+    throw InputError("write tokens or frames from 1 to {}, as in 400, or seconds of audio, as in 4s",
+                     with_commas(kMaxLength));
   }
   return static_cast<int64_t>(length);
 }
@@ -45,21 +45,21 @@ Key& add_length(Keys& keys, std::string name, std::optional<int64_t>& field, std
 }  // namespace
 
 void BatchConfig::declare(Keys& keys) {
-  displace(keys.add("batch.size", size, "", "samples in a lane's batch").between(1, 1 << 24), *this, size);
-  displace(keys.add("batch.tokens", tokens, "",
-                    "padded tokens or frames in a lane's batch, in place of batch.size")
-               .between(1, kLongest),
+  make_exclusive(keys.add("batch.size", size, "", "the number of samples in each lane's batch").between(1, 1 << 24), *this, size);
+  make_exclusive(keys.add("batch.tokens", tokens, "",
+                    "the most tokens or audio frames in each lane's batch, padding included; replaces batch.size")
+               .between(1, kMaxLength),
            *this, tokens);
-  displace(keys.add("batch.seconds", seconds, "", "or padded seconds of sound, at 100 frames a second")
+  make_exclusive(keys.add("batch.seconds", seconds, "", "the most seconds of audio in each lane's batch, padding included, at 100 frames a second; replaces batch.size")
                .between(1, 100000),
            *this, seconds);
   add_length(keys, "batch.quadratic", quadratic,
-             "a length Q: a sample of length T takes T + T²/Q of the batch, so that long ones fit in memory");
+             "a length Q that shrinks batches of long samples to fit in memory: a sample of length T counts as T + T²/Q against batch.tokens or batch.seconds");
   keys.add("batch.accumulate", accumulate,
-           "lanes on each rank, unless batch.lanes is set; to resume with more, give that")
+           "the number of lanes (micro-batches) that each rank accumulates in a step, unless batch.lanes is set; to resume with more lanes, set batch.lanes")
       .between(1, 1 << 16)
       .resume(OnResume::free);
-  keys.add("batch.lanes", lanes, "auto", "lanes in all, whatever the ranks; auto is ranks × batch.accumulate")
+  keys.add("batch.lanes", lanes, "auto", "the number of lanes (micro-batches) in a step over all ranks, whatever the rank count; auto is ranks × batch.accumulate")
       .between(1, 1 << 20)
       .resume(OnResume::free);
 }
@@ -84,25 +84,25 @@ double BatchConfig::cost(int64_t length) const {
 }
 
 int64_t BatchConfig::capacity(int64_t length) const {
-  const std::optional<int64_t> room = places();
-  return room ? std::max<int64_t>(static_cast<int64_t>(static_cast<double>(*room) / cost(length)), 1)
+  const std::optional<int64_t> limit = places();
+  return limit ? std::max<int64_t>(static_cast<int64_t>(static_cast<double>(*limit) / cost(length)), 1)
               : budget();
 }
 
 void BucketConfig::declare(Keys& keys) {
-  keys.add("bucket.count", count, "auto", "length buckets; auto is chosen from the data and the lanes")
+  keys.add("bucket.count", count, "auto", "the number of buckets that samples are grouped into by length; auto chooses it from the data and the lane count")
       .between(1, kMostBuckets);
-  keys.add("bucket.agree", agree, "false lets each lane draw its own bucket, for comparison");
+  keys.add("bucket.agree", agree, "all lanes take the same length bucket in a step, so that no rank waits; false lets each lane draw its own, for comparison");
   keys.add("bucket.edges", edges,
-           "optimal (the least padding), exponential, quantile, or each bucket's longest length, as in 10, "
+           "where the length buckets are cut: optimal (the least padding), exponential, quantile, or a list of each bucket's longest length, as in 10, "
            "20 or 2s, 4s")
       .read = [this](std::string_view text) {
     edges = lower_case(text);
     if (const std::vector<int64_t> given = given_edges(); !given.empty()) edges = values::write(given);
   };
-  add_length(keys, "bucket.min_length", min_length, "shorter samples are left out of training; 50, or 0.5s")
+  add_length(keys, "bucket.min_length", min_length, "samples shorter than this are left out of training; in tokens or frames, as 50, or in seconds, as 0.5s")
       .resume(OnResume::fixed);
-  add_length(keys, "bucket.max_length", max_length, "and so are longer ones").resume(OnResume::fixed);
+  add_length(keys, "bucket.max_length", max_length, "samples longer than this are left out of training; in tokens or frames, as 400, or in seconds, as 20s").resume(OnResume::fixed);
 }
 
 std::vector<int64_t> BucketConfig::given_edges() const {

@@ -5,145 +5,145 @@
 namespace dtrain {
 namespace {
 
-/// Neighbouring shards whose samples are shuffled together.
-struct Pile {
+/// Consecutive shards whose samples are shuffled together.
+struct ShuffleGroup {
   Range shards;
   Range positions;
   std::vector<int64_t> counts;
 };
 
-std::vector<Pile> piles_of(const Deck& deck) {
-  std::vector<Pile> piles;
+std::vector<ShuffleGroup> shuffle_groups(const Deck& index) {
+  std::vector<ShuffleGroup> groups;
   int64_t position = 0;
-  for (int64_t shard = 0; shard < std::ssize(deck.counts); ++shard) {
-    const int64_t size = sum(deck.counts[shard]) + (deck.left_out.empty() ? 0 : deck.left_out[shard]);
+  for (int64_t shard = 0; shard < std::ssize(index.counts); ++shard) {
+    const int64_t size = sum(index.counts[shard]) + (index.left_out.empty() ? 0 : index.left_out[shard]);
     const Range positions{.begin = position, .end = position + size};
-    piles.push_back(
-        {.shards = {.begin = shard, .end = shard + 1}, .positions = positions, .counts = deck.counts[shard]});
+    groups.push_back(
+        {.shards = {.begin = shard, .end = shard + 1}, .positions = positions, .counts = index.counts[shard]});
     position = positions.end;
   }
-  if (deck.mixed) return piles;
-  return {{.shards = {.begin = 0, .end = std::ssize(deck.counts)},
+  if (index.mixed) return groups;
+  return {{.shards = {.begin = 0, .end = std::ssize(index.counts)},
            .positions = {.begin = 0, .end = position},
-           .counts = deck.totals()}};
+           .counts = index.totals()}};
 }
 
-/// A sample carries its bucket, since a look-up in shuffled order would miss the cache each time.
-struct Card {
+/// A sample with its bucket beside it, since looking buckets up in shuffled order would miss the CPU cache.
+struct Entry {
   int64_t position : 48;
   int64_t bucket : 16;
 };
 
-std::vector<Card> cards_in(const Pile& pile, const Deck& deck) {
-  std::vector<Card> cards;
-  cards.reserve(pile.positions.size());
+std::vector<Entry> entries_in(const ShuffleGroup& group, const Deck& index) {
+  std::vector<Entry> entries;
+  entries.reserve(group.positions.size());
   const auto add = [&](int16_t bucket) {
-    cards.push_back({.position = pile.positions.begin + std::ssize(cards), .bucket = bucket});
+    entries.push_back({.position = group.positions.begin + std::ssize(entries), .bucket = bucket});
   };
-  if (pile.counts[0] == pile.positions.size()) {
-    while (std::ssize(cards) < pile.positions.size()) add(0);
-    return cards;
+  if (group.counts[0] == group.positions.size()) {
+    while (std::ssize(entries) < group.positions.size()) add(0);
+    return entries;
   }
-  for (int64_t shard = pile.shards.begin; shard < pile.shards.end; ++shard) {
-    std::ranges::for_each(deck.buckets_of(shard), add);
+  for (int64_t shard = group.shards.begin; shard < group.shards.end; ++shard) {
+    std::ranges::for_each(index.buckets_of(shard), add);
   }
-  return cards;
+  return entries;
 }
 
-/// For each bucket, the stretch `wanted` of the epoch's order: piles shuffled, and samples within each.
-Hand stretch_of_order(const Deck& deck, RandomKey epoch, std::span<const Range> wanted) {
-  std::vector<Pile> piles = piles_of(deck);
-  Generator(epoch.with("shards")).shuffle(std::span(piles));
-  Hand stretch(wanted.size());
+/// Returns, for each bucket, the `wanted` range of the epoch's shuffled order. That order shuffles the groups
+/// of shards, then the samples within each group. Groups outside `wanted` are not read.
+Hand slice_of_order(const Deck& index, RandomKey epoch, std::span<const Range> wanted) {
+  std::vector<ShuffleGroup> groups = shuffle_groups(index);
+  Generator(epoch.with("shards")).shuffle(std::span(groups));
+  Hand slice(wanted.size());
   std::vector<int64_t> passed(wanted.size());
-  for (const Pile& pile : piles) {
+  for (const ShuffleGroup& group : groups) {
     bool touched = false;
     for (size_t b = 0; b < wanted.size(); ++b) {
-      touched |= std::max(passed[b], wanted[b].begin) < std::min(passed[b] + pile.counts[b], wanted[b].end);
+      touched |= std::max(passed[b], wanted[b].begin) < std::min(passed[b] + group.counts[b], wanted[b].end);
     }
     if (!touched) {
-      std::ranges::transform(passed, pile.counts, passed.begin(), std::plus<>());
+      std::ranges::transform(passed, group.counts, passed.begin(), std::plus<>());
       continue;
     }
-    std::vector<Card> order = cards_in(pile, deck);
-    Generator(epoch.with("samples").with(pile.shards.begin)).shuffle(std::span(order));
-    for (const Card card : order) {
-      const auto b = static_cast<int16_t>(card.bucket);
+    std::vector<Entry> order = entries_in(group, index);
+    Generator(epoch.with("samples").with(group.shards.begin)).shuffle(std::span(order));
+    for (const Entry entry : order) {
+      const auto b = static_cast<int16_t>(entry.bucket);
       if (b == Deck::kLeftOut) continue;
-      const int64_t place = passed[b]++;
-      if (place >= wanted[b].begin && place < wanted[b].end) {
-        stretch[b].push_back(card.position);
-      }
+      const int64_t offset = passed[b]++;
+      if (offset >= wanted[b].begin && offset < wanted[b].end) slice[b].push_back(entry.position);
     }
   }
-  return stretch;
+  return slice;
 }
 
-/// Some neighbouring lanes of one deal. In each bucket, a deal cuts an order of samples into one run for each
-/// lane. The next deal's order is what those lanes left unused, end to end.
-struct Cut {
-  const Deal* deal = nullptr;
+/// A range of lanes within one partition. A partition cuts each bucket's ordered samples into one contiguous
+/// run for each lane. The next partition's order is the unused samples of all lanes, concatenated.
+struct LaneRange {
+  const Deal* partition = nullptr;
   RandomKey key;
   std::vector<int64_t> totals;
   Range lanes;
 
-  /// For each bucket, the stretch of the order that these lanes take.
+  /// Returns, for each bucket, the range of the partition's order that these lanes take.
   [[nodiscard]] std::vector<Range> ranges() const {
     std::vector<Range> all;
     all.reserve(totals.size());
     for (const int64_t total : totals) {
-      all.push_back({.begin = share(total, lanes.begin, deal->lanes).begin,
-                     .end = share(total, lanes.end, deal->lanes).begin});
+      all.push_back({.begin = share(total, lanes.begin, partition->lanes).begin,
+                     .end = share(total, lanes.end, partition->lanes).begin});
     }
     return all;
   }
 
-  [[nodiscard]] std::vector<Hand> hands(const Hand& stretch) const {
+  [[nodiscard]] std::vector<Hand> split(const Hand& slice) const {
     const std::vector<Range> taken = ranges();
-    std::vector<Hand> dealt;
+    std::vector<Hand> by_lane;
     for (int64_t lane = lanes.begin; lane < lanes.end; ++lane) {
-      Hand& hand = dealt.emplace_back();
+      Hand& indices = by_lane.emplace_back();
       for (int64_t b = 0; b < std::ssize(totals); ++b) {
-        const Range run = share(totals[b], lane, deal->lanes);
-        const auto first = stretch[b].begin() + (run.begin - taken[b].begin);
-        hand.emplace_back(first, first + run.size());
-        Generator(key.with("lane").with(lane).with(b)).shuffle(std::span(hand.back()));
+        const Range run = share(totals[b], lane, partition->lanes);
+        const auto first = slice[b].begin() + (run.begin - taken[b].begin);
+        indices.emplace_back(first, first + run.size());
+        Generator(key.with("lane").with(lane).with(b)).shuffle(std::span(indices.back()));
       }
     }
-    return dealt;
+    return by_lane;
   }
 
-  /// Calls `action(lane, bucket, part of the lane's hand)` for all that makes up `wanted` of the next order.
+  /// Calls `action(lane, bucket, range of that lane's indices)` for each run of unused samples that lies
+  /// within the `wanted` ranges of the next partition's order.
   template <class Action>
-  void for_leftovers(std::span<const Range> wanted, Action action) const {
+  void for_each_unused(std::span<const Range> wanted, Action action) const {
     for (size_t b = 0; b < totals.size(); ++b) {
-      int64_t place = 0;
-      for (int64_t lane = 0; lane < deal->lanes; ++lane) {
-        const int64_t used = deal->cursors[lane][b];
-        const int64_t size = share(totals[b], lane, deal->lanes).size();
-        const Range part{.begin = used + std::max<int64_t>(wanted[b].begin - place, 0),
-                         .end = std::min(size, used + wanted[b].end - place)};
+      int64_t offset = 0;
+      for (int64_t lane = 0; lane < partition->lanes; ++lane) {
+        const int64_t used = partition->cursors[lane][b];
+        const int64_t size = share(totals[b], lane, partition->lanes).size();
+        const Range part{.begin = used + std::max<int64_t>(wanted[b].begin - offset, 0),
+                         .end = std::min(size, used + wanted[b].end - offset)};
         if (part.size() > 0) action(lane, b, part);
-        place += size - used;
+        offset += size - used;
       }
     }
   }
 
-  [[nodiscard]] Range lanes_that_left(std::span<const Range> wanted) const {
-    Range hull{.begin = deal->lanes, .end = 0};
-    for_leftovers(wanted, [&](int64_t lane, size_t, Range) {
+  [[nodiscard]] Range source_lanes(std::span<const Range> wanted) const {
+    Range hull{.begin = partition->lanes, .end = 0};
+    for_each_unused(wanted, [&](int64_t lane, size_t, Range) {
       hull = {.begin = std::min(hull.begin, lane), .end = std::max(hull.end, lane + 1)};
     });
     return hull.size() > 0 ? hull : Range{};
   }
 
-  [[nodiscard]] Hand leftovers(const std::vector<Hand>& dealt, std::span<const Range> wanted) const {
-    Hand stretch(totals.size());
-    for_leftovers(wanted, [&](int64_t lane, size_t b, Range part) {
-      const auto first = dealt[lane - lanes.begin][b].begin();
-      stretch[b].insert(stretch[b].end(), first + part.begin, first + part.end);
+  [[nodiscard]] Hand unused(const std::vector<Hand>& by_lane, std::span<const Range> wanted) const {
+    Hand slice(totals.size());
+    for_each_unused(wanted, [&](int64_t lane, size_t b, Range part) {
+      const auto first = by_lane[lane - lanes.begin][b].begin();
+      slice[b].insert(slice[b].end(), first + part.begin, first + part.end);
     });
-    return stretch;
+    return slice;
   }
 };
 
@@ -168,24 +168,24 @@ std::vector<int64_t> left_after(std::span<const Deal> closed, std::vector<int64_
   return totals;
 }
 
-std::vector<Hand> deal(const Deck& deck, int64_t epoch, std::span<const Deal> deals, Range wanted) {
-  // Back from the last deal, to find the few lanes of each that the wanted hands descend from.
-  std::vector<Cut> cuts;
-  for (size_t d = deals.size(); d-- > 0;) {
-    const RandomKey key = epoch_key(deals[d].seed, epoch);
-    Cut cut{.deal = &deals[d],
+std::vector<Hand> deal(const Deck& index, int64_t epoch, std::span<const Deal> partitions, Range wanted) {
+  // Walk back from the last partition, to find the few lanes of each that the wanted samples come from.
+  std::vector<LaneRange> chain;
+  for (size_t d = partitions.size(); d-- > 0;) {
+    const RandomKey key = epoch_key(partitions[d].seed, epoch);
+    LaneRange link{.partition = &partitions[d],
             .key = d == 0 ? key : key.with("again").with(static_cast<int64_t>(d)),
-            .totals = left_after(deals.first(d), deck.totals())};
-    cut.lanes = cuts.empty() ? wanted : cut.lanes_that_left(cuts.back().ranges());
-    cuts.push_back(cut);
+            .totals = left_after(partitions.first(d), index.totals())};
+    link.lanes = chain.empty() ? wanted : link.source_lanes(chain.back().ranges());
+    chain.push_back(link);
   }
-  std::ranges::reverse(cuts);
+  std::ranges::reverse(chain);
 
-  std::vector<Hand> hands = cuts[0].hands(stretch_of_order(deck, cuts[0].key, cuts[0].ranges()));
-  for (size_t d = 1; d < cuts.size(); ++d) {
-    hands = cuts[d].hands(cuts[d - 1].leftovers(hands, cuts[d].ranges()));
+  std::vector<Hand> by_lane = chain[0].split(slice_of_order(index, chain[0].key, chain[0].ranges()));
+  for (size_t d = 1; d < chain.size(); ++d) {
+    by_lane = chain[d].split(chain[d - 1].unused(by_lane, chain[d].ranges()));
   }
-  return hands;
+  return by_lane;
 }
 
 }  // namespace dtrain

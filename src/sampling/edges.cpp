@@ -9,17 +9,17 @@
 namespace dtrain {
 namespace {
 
-/// The search is quadratic in the candidate edges, so neighbouring lengths merge beyond this many.
-constexpr int64_t kMostCandidates = 1024;
+/// The search for optimal edges is quadratic, so beyond this many distinct lengths only every n-th is tried.
+constexpr int64_t kMaxCandidates = 1024;
 
 struct Candidates {
   std::vector<int64_t> edges;
-  /// How many samples are no longer than the edge before: one more entry than `edges`.
+  /// below[i] is the number of samples no longer than edges[i - 1], so it has one more entry than `edges`.
   std::vector<double> below = {0};
 };
 
 Candidates candidates_of(const Histogram& histogram) {
-  const int64_t stride = ceil_div(std::ssize(histogram), kMostCandidates);
+  const int64_t stride = ceil_div(std::ssize(histogram), kMaxCandidates);
   Candidates candidates;
   int64_t left = std::ssize(histogram);
   double samples = 0;
@@ -34,17 +34,17 @@ Candidates candidates_of(const Histogram& histogram) {
 
 }  // namespace
 
-std::vector<std::vector<int64_t>> best_edges(const Histogram& histogram, int64_t most,
+std::vector<std::vector<int64_t>> best_edges(const Histogram& histogram, int64_t max_count,
                                              const BatchConfig& batch) {
   const Candidates candidates = candidates_of(histogram);
   const size_t n = candidates.edges.size();
-  // cost[j]: the least that it costs to cover the first j candidates with the buckets so far.
-  // start[count][j]: where the last of those buckets begins.
+  // Dynamic programming: cost[j] is the least cost of covering the first j candidates with the buckets so
+  // far, and start[b][j] is the candidate at which the last bucket begins when there are b + 1 buckets.
   std::vector<double> cost(n + 1, std::numeric_limits<double>::infinity());
   cost[0] = 0;
   std::vector<std::vector<size_t>> start;
   std::vector<std::vector<int64_t>> best;
-  while (best.size() < std::min<size_t>(most, n)) {
+  while (best.size() < std::min<size_t>(max_count, n)) {
     std::vector<double> next(n + 1, std::numeric_limits<double>::infinity());
     start.emplace_back(n + 1);
     for (size_t j = 1; j <= n; ++j) {
@@ -69,7 +69,7 @@ std::vector<int64_t> exponential_edges(const Histogram& histogram, int64_t count
   for (int64_t b = 1; b <= count; ++b) {
     const double bound =
         shortest * std::pow(longest / shortest, static_cast<double>(b) / static_cast<double>(count));
-    // A bound that is meant to be whole must not be rounded down.
+    // The 1e-6 keeps a bound such as 15.9999999, which is meant to be 16, from being rounded down.
     edges.push_back(std::prev(histogram.upper_bound(static_cast<int64_t>(bound + 1e-6)))->first);
   }
   edges.erase(std::ranges::unique(edges).begin(), edges.end());

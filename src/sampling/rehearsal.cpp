@@ -4,13 +4,13 @@
 
 namespace dtrain {
 
-Rehearsal Rehearsal::run(const Deck& deck, const Buckets& buckets, const Sampler::Options& options,
+Rehearsal Rehearsal::run(const Deck& index, const Buckets& buckets, const Sampler::Options& options,
                          int64_t ranks, std::span<const int32_t> lengths, const BatchConfig& batch,
                          const std::function<int64_t(int64_t, int64_t)>& padded) {
-  Sampler sampler(deck, buckets, options);
-  const int64_t steps = sum(buckets.steps(deck.totals(), options.lanes));
-  double filled = 0;
-  double places = 0;
+  Sampler sampler(index, buckets, options);
+  const int64_t steps = sum(buckets.steps(index.totals(), options.lanes));
+  double real_total = 0;
+  double padded_total = 0;
   double busy = 0;
   double spent = 0;
   double same = 0;
@@ -23,11 +23,11 @@ Rehearsal Rehearsal::run(const Deck& deck, const Buckets& buckets, const Sampler
       for (const LanePlan& lane : std::span(plan.lanes).subspan(own.begin, own.size())) {
         int64_t longest = 0;
         for (const int64_t sample : lane.samples) {
-          filled += lengths[sample];
+          real_total += lengths[sample];
           longest = std::max<int64_t>(longest, lengths[sample]);
         }
         const int64_t length = padded(longest, lane.bucket);
-        places += static_cast<double>(length * std::ssize(lane.samples));
+        padded_total += static_cast<double>(length * std::ssize(lane.samples));
         work += batch.cost(length) * static_cast<double>(lane.samples.size());
       }
       busy += work;
@@ -36,10 +36,10 @@ Rehearsal Rehearsal::run(const Deck& deck, const Buckets& buckets, const Sampler
     spent += slowest * static_cast<double>(ranks);
     if (std::ranges::count(plan.lanes, plan.lanes[0].bucket, &LanePlan::bucket) == options.lanes) ++same;
   }
-  return {.padding = 1 - (filled / places),
+  return {.padding = 1 - (real_total / padded_total),
           .waiting = std::max(1 - (busy / spent), 0.0),
           .same_bucket = same / static_cast<double>(steps),
-          .places = places / static_cast<double>(steps * ranks)};
+          .places = padded_total / static_cast<double>(steps * ranks)};
 }
 
 }  // namespace dtrain

@@ -7,8 +7,8 @@
 namespace dtrain {
 namespace {
 
-/// A bucket, with a chance in proportion to the steps it has left, so that all run out together.
-int64_t draw(std::span<const int64_t> steps_left, const Sampler::Options& options, Position at,
+/// Draws a bucket with probability proportional to its remaining steps, so that all buckets run out together.
+int64_t draw_bucket(std::span<const int64_t> steps_left, const Sampler::Options& options, Position at,
              int64_t lane) {
   const RandomKey key = epoch_key(options.seed, at.epoch).with("bucket").with(at.epoch_step);
   int64_t ticket = Generator(options.agree ? key : key.with(lane)).below(sum(steps_left));
@@ -31,20 +31,20 @@ void check_within_epoch(int64_t step, int64_t steps) {
 
 }  // namespace
 
-Sampler::Sampler(Deck deck, Buckets buckets, Options options, Peers peers, Position start,
+Sampler::Sampler(Deck index, Buckets buckets, Options options, Peers collectives, Position start,
                  std::span<const Deal> closed)
-    : deck_(std::move(deck)), buckets_(std::move(buckets)), options_(options), peers_(std::move(peers)) {
+    : deck_(std::move(index)), buckets_(std::move(buckets)), options_(options), peers_(std::move(collectives)) {
   begin_deal(start.epoch, closed);
   check_within_epoch(start.epoch_step, position_.epoch_step + sum(lanes_.front().steps_left));
-  // The agreed counts fall by one with each draw, so the steps already taken replay with no message.
+  // Replay the steps already taken. Each draw lowers one agreed count by one, so no all-reduce is needed.
   while (position_.epoch_step < start.epoch_step) take(std::vector(lanes_.front().steps_left));
   position_ = start;
 }
 
 Deal Sampler::close_deal(const std::vector<int64_t>& totals, const Buckets& buckets, const Options& options,
                          Position at, std::span<const Deal> closed) {
-  const std::vector<int64_t> dealt = left_after(closed, totals);
-  const std::vector<int64_t> steps = buckets.steps(dealt, options.lanes);
+  const std::vector<int64_t> remaining = left_after(closed, totals);
+  const std::vector<int64_t> steps = buckets.steps(remaining, options.lanes);
   const int64_t first = steps_of(closed);
   check_within_epoch(at.epoch_step, first + sum(steps));
   Deal present{.seed = options.seed, .lanes = options.lanes, .steps = at.epoch_step - first};
@@ -53,16 +53,17 @@ Deal Sampler::close_deal(const std::vector<int64_t>& totals, const Buckets& buck
     if (lane == 0 || !options.agree) {
       steps_left = steps;
       for (int64_t step = first; step < at.epoch_step; ++step) {
-        --steps_left[draw(steps_left, options, {.epoch = at.epoch, .epoch_step = step}, lane)];
+        --steps_left[draw_bucket(steps_left, options, {.epoch = at.epoch, .epoch_step = step}, lane)];
       }
     }
     std::vector<int64_t>& cursors = present.cursors.emplace_back(steps.size());
     for (size_t b = 0; b < steps.size(); ++b) {
       if (steps[b] == 0) continue;
-      // As `take` shares a hand out: evenly, with the larger batches first.
-      const int64_t hand = share(dealt[b], lane, options.lanes).size();
+      // This must match `take_step`, which splits a lane's samples evenly over the steps, larger batches
+      // first.
+      const int64_t samples = share(remaining[b], lane, options.lanes).size();
       const int64_t taken = steps[b] - steps_left[b];
-      cursors[b] = (taken * (hand / steps[b])) + std::min(taken, hand % steps[b]);
+      cursors[b] = (taken * (samples / steps[b])) + std::min(taken, samples % steps[b]);
     }
   }
   return present;
@@ -80,15 +81,14 @@ StepPlan Sampler::next() {
 void Sampler::begin_deal(int64_t epoch, std::span<const Deal> closed) {
   position_.epoch = epoch;
   position_.epoch_step = steps_of(closed);
-  epoch_key_ = epoch_key(options_.seed, epoch);
   const std::vector<int64_t> steps = buckets_.steps(left_after(closed, deck_.totals()), options_.lanes);
-  std::vector<Deal> deals(closed.begin(), closed.end());
-  deals.push_back({.seed = options_.seed, .lanes = options_.lanes});
+  std::vector<Deal> partitions(closed.begin(), closed.end());
+  partitions.push_back({.seed = options_.seed, .lanes = options_.lanes});
   lanes_.clear();
   peers_.together([&] {
-    for (Hand& hand : deal(deck_, epoch, deals, options_.mine)) {
+    for (Hand& indices : deal(deck_, epoch, partitions, options_.mine)) {
       lanes_.push_back(
-          {.hand = std::move(hand), .used = std::vector<int64_t>(steps.size()), .steps_left = steps});
+          {.hand = std::move(indices), .used = std::vector<int64_t>(steps.size()), .steps_left = steps});
     }
   });
 }
@@ -101,9 +101,10 @@ std::vector<int64_t> Sampler::agree() const {
       message[b] = std::max(message[b], options_.agree ? needed : lane.steps_left[b]);
     }
   }
-  // The maxima of a digest and of its negative match only if all ranks sent the same digest.
-  const auto digest =
-      static_cast<int64_t>(epoch_key_.with(position_.step).with(position_.epoch_step).bits() >> 1);
+  // Check that all ranks are at the same step: max(digest) equals -max(-digest) only if all digests are
+  // equal.
+  const RandomKey key = epoch_key(options_.seed, position_.epoch);
+  const auto digest = static_cast<int64_t>(key.with(position_.step).with(position_.epoch_step).bits() >> 1);
   message.push_back(digest);
   message.push_back(-digest);
   peers_.max(message);
@@ -125,8 +126,8 @@ StepPlan Sampler::take(std::span<const int64_t> agreed) {
   int64_t number = options_.mine.begin;
   for (Lane& lane : lanes_) {
     const std::span<const int64_t> steps_left = options_.agree ? agreed : lane.steps_left;
-    const int64_t b = draw(steps_left, options_, before, number);
-    // An even share of what is left, so that no epoch ends in scraps.
+    const int64_t b = draw_bucket(steps_left, options_, before, number);
+    // Take an even share of the bucket's remaining samples, so that no epoch ends with tiny batches.
     const int64_t count = ceil_div(std::ssize(lane.hand[b]) - lane.used[b], steps_left[b]);
     const auto first = lane.hand[b].begin() + lane.used[b];
     plan.lanes.push_back({.lane = number++, .bucket = b, .samples = {first, first + count}});

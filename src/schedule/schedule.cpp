@@ -10,8 +10,8 @@ namespace dtrain {
 namespace {
 
 constexpr double kDefaultWarmupShare = 0.05;
-/// A scaled rate needs enough steps of warmup, however little data they are.
-constexpr int64_t kWarmupFloor = 200;
+/// A learning rate that was scaled up needs this many warmup steps, however little data they cover.
+constexpr int64_t kMinWarmupSteps = 200;
 
 }  // namespace
 
@@ -31,16 +31,16 @@ Scaling scale_rate(const ScaleConfig& config, double lr, bool is_sgd, int64_t gl
   return scaling;
 }
 
-Schedule::Schedule(const ScheduleConfig& config, Scaling scaling, int64_t steps_per_epoch, Handover handover)
+Schedule::Schedule(const ScheduleConfig& config, Scaling scaling, int64_t steps_per_epoch, Handover change)
     : config_(config),
       scaling_(std::move(scaling)),
       steps_per_epoch_(steps_per_epoch),
-      handover_(handover),
+      handover_(change),
       total_(in_steps(config.length.value_or(Span{}))),
       warmup_(choose_warmup()) {
   for (const Span& milestone : config.milestones) milestones_.push_back(in_steps(milestone));
   if (!milestones_.empty()) return;
-  // Epochs 30, 60 and 80 of 90, as ImageNet recipes have them.
+  // The default milestones are those of ImageNet recipes: epochs 30, 60 and 80 of 90.
   for (const double ninths : {3, 6, 8}) {
     milestones_.push_back(whole_steps(static_cast<double>(total_) * ninths / 9));
   }
@@ -58,11 +58,11 @@ std::vector<int64_t> Schedule::drops() const {
 }
 
 double Schedule::lr(int64_t step) const {
-  const double settled = settled_lr(step);
+  const double scheduled = settled_lr(step);
   const int64_t done = step - 1 - handover_.step;
-  if (done >= handover_.ramp_steps) return settled;
+  if (done >= handover_.ramp_steps) return scheduled;
   const double part = static_cast<double>(done) / static_cast<double>(handover_.ramp_steps);
-  return std::min(settled, std::lerp(handover_.lr, settled, part));
+  return std::min(scheduled, std::lerp(handover_.lr, scheduled, part));
 }
 
 Schedule Schedule::after(const Schedule& before, int64_t step, double growth, int64_t epoch,
@@ -73,12 +73,12 @@ Schedule Schedule::after(const Schedule& before, int64_t step, double growth, in
                     .epochs_shift = ((epoch + 1) * steps_per_epoch_) - steps_left - step,
                     .steps_shift = static_cast<int64_t>(steps_done + 1e-6) - step,
                     .lr = before.lr(step + 1)};
-  // A rate falls at once: one that suited the larger batch is too high for the smaller.
+  // The learning rate ramps up but never down: one that suited a larger batch is too high for a smaller one.
   if (growth <= 1 || step == 0) next.handover_.lr = 0;
-  const double settled = next.settled_lr(step + 1);
-  if (step > 0 && settled > before.lr(step + 1)) {
+  const double scheduled = next.settled_lr(step + 1);
+  if (step > 0 && scheduled > before.lr(step + 1)) {
     next.handover_.lr = before.lr(step + 1);
-    next.handover_.ramp_steps = std::clamp<int64_t>(ceil_div(next.total_steps() - step, 4), 0, kWarmupFloor);
+    next.handover_.ramp_steps = std::clamp<int64_t>(ceil_div(next.total_steps() - step, 4), 0, kMinWarmupSteps);
   }
   return next;
 }
@@ -94,7 +94,8 @@ double Schedule::settled_lr(int64_t step) const {
   const double from = config_.warmup_from.value_or(scaling_.warmup_from);
   const double rising =
       scaling_.peak_lr * std::lerp(from, 1.0, static_cast<double>(done) / static_cast<double>(warmup_));
-  // A larger batch may have a longer warmup, but the run need not go back below the rate that it has reached.
+  // A change to a larger batch may lengthen the warmup. Do not go back below the learning rate already
+  // reached.
   return std::max(rising, std::min(handover_.lr, scaling_.peak_lr));
 }
 
@@ -104,7 +105,7 @@ int64_t Schedule::in_steps(const Span& span) const {
 }
 
 int64_t Schedule::choose_warmup() const {
-  const int64_t floor = scaling_.k > 1 ? std::min(kWarmupFloor, total_ / 4) : 0;
+  const int64_t floor = scaling_.k > 1 ? std::min(kMinWarmupSteps, total_ / 4) : 0;
   if (!config_.warmup) {
     return std::max<int64_t>(std::llround(kDefaultWarmupShare * static_cast<double>(total_)), floor);
   }

@@ -6,8 +6,8 @@
 namespace dtrain {
 namespace {
 
-/// A thousand ranks' numbers are on one line.
-double to_a_tenth_of_a_ms(double seconds) { return std::round(seconds * 1e4) / 1e4; }
+/// Rounding keeps the `account` event short, since one line may hold the numbers of a thousand ranks.
+double round_to_100us(double seconds) { return std::round(seconds * 1e4) / 1e4; }
 
 }  // namespace
 
@@ -44,15 +44,15 @@ double Account::padding() const {
 
 Json Account::to_event() const {
   Json columns;
-  const bool shares_norms = norm_seconds() > 0;
+  const bool has_sync_norm = norm_seconds() > 0;
   for (const Rank& rank : ranks) {
     columns["host"].push_back(rank.host);
     columns["lanes"].push_back(rank.lanes);
     for (const Phase phase : kPhases) {
-      columns[name_of(phase)].push_back(to_a_tenth_of_a_ms(rank.seconds[phase]));
+      columns[name_of(phase)].push_back(round_to_100us(rank.seconds[phase]));
     }
-    if (shares_norms) columns["sync_norm"].push_back(to_a_tenth_of_a_ms(rank.norm_seconds));
-    columns["loading"].push_back(to_a_tenth_of_a_ms(rank.load.seconds));
+    if (has_sync_norm) columns["sync_norm"].push_back(round_to_100us(rank.norm_seconds));
+    columns["loading"].push_back(round_to_100us(rank.load.seconds));
     columns["places"].push_back(std::llround(rank.load.places));
     columns["filled"].push_back(std::llround(rank.load.filled));
   }

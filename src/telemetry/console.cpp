@@ -20,7 +20,7 @@ void put(std::FILE* stream, std::string_view text) {
 }
 
 int terminal_columns() {
-  // The terminal that mpirun gives a rank has no size.
+  // The pseudo-terminal that mpirun gives a rank reports a width of 0, so assume 80 columns there.
   winsize size{};
   return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }
@@ -36,7 +36,7 @@ void Console::line(std::string_view text) {
 
 void Console::warning(std::string_view text) {
   if (style_ == Style::silent) return;
-  // mpirun may reorder the two streams, which would leave the warning inside the bar.
+  // mpirun may reorder standard output and standard error, which would print the warning inside the bar.
   if (has_bar()) return line(fmt::format("warning: {}", text));
   put(stderr, fmt::format("warning: {}\n", text));
 }
@@ -57,7 +57,7 @@ std::string render_bar(double fraction, std::string_view caption, int columns) {
   std::string text = fmt::format("{:3}% {}", static_cast<int>(fraction * 100), caption);
   const int room = columns - static_cast<int>(text.size()) - 3;
   if (room < 5) return text.substr(0, std::max(columns, 0));
-  // In steps of five, so that the bar does not jitter as the caption's numbers change width.
+  // The bar's width is a multiple of five, so that it does not jitter as the caption's numbers change width.
   const int width = std::min(room / 5 * 5, 30);
   const int done = static_cast<int>(fraction * width);
   return fmt::format("[{}{}] {}", std::string(done, '#'), std::string(width - done, '.'), text);

@@ -6,27 +6,27 @@
 namespace dtrain {
 namespace {
 
-/// The first steps pay for allocation and kernel selection, and say little about the rest.
+/// The first steps include memory allocation and kernel selection, so the mean step time leaves them out.
 constexpr int64_t kSlowFirstSteps = 3;
-/// Enough steps to average over the buckets, and few enough to follow a change of pace.
-constexpr int64_t kMemory = 1000;
+/// The mean step time covers about this many steps: enough to average over buckets, few enough to adapt.
+constexpr int64_t kAveragedSteps = 1000;
 
 }  // namespace
 
 void Eta::add_step(double seconds) {
   ++steps_;
-  mean_ += (seconds - mean_) / static_cast<double>(std::clamp<int64_t>(steps_ - kSlowFirstSteps, 1, kMemory));
+  mean_ += (seconds - mean_) / static_cast<double>(std::clamp<int64_t>(steps_ - kSlowFirstSteps, 1, kAveragedSteps));
 }
 
-double Eta::seconds_left(int64_t steps, std::initializer_list<Chore> chores) const {
+double Eta::seconds_left(int64_t steps, std::initializer_list<Chore> costs) const {
   const double training = static_cast<double>(steps) * mean_;
   double total = training;
-  for (const Chore& chore : chores) {
-    auto times = static_cast<double>(chore.remaining);
-    if (chore.every_seconds) {
-      times += std::min(std::floor(training / *chore.every_seconds), static_cast<double>(steps));
+  for (const Chore& cost : costs) {
+    auto times = static_cast<double>(cost.remaining);
+    if (cost.every_seconds) {
+      times += std::min(std::floor(training / *cost.every_seconds), static_cast<double>(steps));
     }
-    total += times * chore.seconds.value_or(chore.guess_in_steps * mean_);
+    total += times * cost.seconds.value_or(cost.guess_in_steps * mean_);
   }
   return total;
 }

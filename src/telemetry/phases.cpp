@@ -48,7 +48,7 @@ double PhaseClock::take_step() { return std::exchange(step_, 0); }
 PhaseSeconds PhaseClock::take_phases() { return std::exchange(phases_, {}); }
 
 double peak_memory_mb() {
-  // Not getrusage: its peak is inherited from the process that started this one.
+  // getrusage would be wrong here, because a process inherits that peak from the process that started it.
   std::ifstream status("/proc/self/status");
   std::string word;
   while (status >> word && word != "VmHWM:") {
@@ -59,7 +59,7 @@ double peak_memory_mb() {
 }
 
 double process_seconds() {
-  // The start is field 22, in ticks since the boot. Field 2 is the name in brackets, which may hold anything.
+  // Field 22 is the start time, in ticks since boot. Count from the last ')': field 2 may contain spaces.
   const std::string status = read_kernel_file("/proc/self/stat");
   const std::vector<std::string_view> fields = words(std::string_view(status).substr(status.rfind(')') + 1));
   const auto ticks = fields.size() > 19 ? parse_real(fields[19]) : std::nullopt;

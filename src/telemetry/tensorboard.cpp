@@ -12,7 +12,7 @@
 namespace dtrain {
 namespace {
 
-/// The numbers of the fields in TensorFlow's event.proto and summary.proto.
+/// Field numbers, and the value of SessionLog.START, from TensorFlow's event.proto and summary.proto.
 constexpr uint32_t kWallTime = 1;
 constexpr uint32_t kStep = 2;
 constexpr uint32_t kFileVersion = 3;
@@ -28,8 +28,7 @@ double wall_time() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
-/// Readers take the files in name order, so the launch's number comes before the time, which nodes may differ
-/// on.
+/// TensorBoard reads files in name order. Nodes' clocks may differ, so the launch's number precedes the time.
 fs::path next_file(const fs::path& folder) {
   make_folder(folder);
   const auto earlier = std::distance(fs::directory_iterator(folder), {});
@@ -48,8 +47,8 @@ std::string varint(uint64_t number) {
   return text + static_cast<char>(number);
 }
 
-// The four kinds of protobuf field that a scalar needs.
-std::string whole_field(uint32_t field, int64_t number) { return varint(field << 3) + varint(number); }
+// These four functions encode the protobuf wire types that a scalar event needs.
+std::string int_field(uint32_t field, int64_t number) { return varint(field << 3) + varint(number); }
 std::string double_field(uint32_t field, double number) {
   return varint((field << 3) | 1) + little_endian(std::bit_cast<uint64_t>(number), 8);
 }
@@ -60,9 +59,9 @@ std::string float_field(uint32_t field, float number) {
   return varint((field << 3) | 5) + little_endian(std::bit_cast<uint32_t>(number), 4);
 }
 
-std::string event_at(int64_t step) { return double_field(kWallTime, wall_time()) + whole_field(kStep, step); }
+std::string event_at(int64_t step) { return double_field(kWallTime, wall_time()) + int_field(kStep, step); }
 
-/// TFRecord follows each part with its CRC-32C, rotated and offset.
+/// Appends TFRecord's masked CRC-32C, which must follow both a record's length and its data.
 std::string with_checksum(const std::string& bytes) {
   boost::crc_optimal<32, 0x1edc6f41, 0xffffffff, 0xffffffff, true, true> crc;
   crc.process_bytes(bytes.data(), bytes.size());
@@ -74,7 +73,7 @@ std::string with_checksum(const std::string& bytes) {
 TensorBoard::TensorBoard(const fs::path& folder, int64_t step)
     : file_(next_file(folder), File::Mode::append) {
   write_record(event_at(0) + bytes_field(kFileVersion, "brain.Event:2"));
-  write_record(event_at(step + 1) + bytes_field(kSessionLog, whole_field(kSessionStatus, kStart)));
+  write_record(event_at(step + 1) + bytes_field(kSessionLog, int_field(kSessionStatus, kStart)));
 }
 
 void TensorBoard::write(const Json& event) {
@@ -86,7 +85,7 @@ void TensorBoard::write(const Json& event) {
   const auto add = [&](const std::string& prefix, const Json& fields) {
     for (const auto& [name, number] : fields.items()) {
       const std::string tag = fmt::format("{}/{}", prefix, name);
-      // A reader gives the whole file up at a tag that is not UTF-8.
+      // TensorBoard abandons the whole file at a tag that is not UTF-8, so such tags are skipped.
       if (!number.is_number() || name == "step" || !std::isfinite(number.get<double>()) || !is_utf8(tag)) {
         continue;
       }

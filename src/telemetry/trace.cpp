@@ -15,9 +15,9 @@ TraceWriter::TraceWriter(const fs::path& path, double origin)
   file_.write(R"({"displayTimeUnit":"ms","traceEvents":[)");
 }
 
-void TraceWriter::add_rank(int rank, const std::string& host, std::span<const Stretch> stretches) {
+void TraceWriter::add_rank(int rank, const std::string& host, std::span<const Stretch> events) {
   std::string text;
-  // Perfetto takes process and thread 0 for the idle one, and a thread's number must be unique in the trace.
+  // Perfetto treats id 0 as the idle process or thread, and needs thread ids to be unique across processes.
   constexpr int64_t kThreadsInARank = 1000;
   const int64_t process = (rank + 1) * kThreadsInARank;
   const auto add = [&](int64_t thread, const Json& fields) {
@@ -30,18 +30,18 @@ void TraceWriter::add_rank(int rank, const std::string& host, std::span<const St
   };
   label(0, "process_name", fmt::format("rank {} on {}", rank, host));
   std::set<int32_t> named;
-  for (const Stretch& stretch : stretches) {
-    const bool is_main = stretch.thread == 0;
-    if (named.insert(stretch.thread).second) {
-      label(stretch.thread, "thread_name", is_main ? "main" : fmt::format("loader {}", stretch.thread));
+  for (const Stretch& interval : events) {
+    const bool is_main = interval.thread == 0;
+    if (named.insert(interval.thread).second) {
+      label(interval.thread, "thread_name", is_main ? "main" : fmt::format("loader {}", interval.thread));
     }
-    // Whole microseconds, so that rounding makes no neighbours overlap.
-    const int64_t begin = std::llround((stretch.begin - origin_) * 1e6);
-    add(stretch.thread, {{"ph", "X"},
-                         {"name", is_main ? name_of(stretch.phase) : "load"},
+    // Round both ends to microseconds before subtracting, so that consecutive events never overlap.
+    const int64_t begin = std::llround((interval.begin - origin_) * 1e6);
+    add(interval.thread, {{"ph", "X"},
+                         {"name", is_main ? name_of(interval.phase) : "load"},
                          {"ts", begin},
-                         {"dur", std::llround((stretch.end - origin_) * 1e6) - begin},
-                         {"args", {{"step", stretch.step}}}});
+                         {"dur", std::llround((interval.end - origin_) * 1e6) - begin},
+                         {"args", {{"step", interval.step}}}});
   }
   file_.write(text);
 }

@@ -1,4 +1,4 @@
-// Prints the figures for a COCO annotation file and a file of results, to be compared with pycocotools'.
+// Prints COCO's metrics for an annotation file and a results file, for tests that compare with pycocotools.
 #include <fstream>
 #include <iostream>
 #include <map>

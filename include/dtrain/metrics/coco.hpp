@@ -6,45 +6,45 @@
 
 #include "dtrain/metrics/detection.hpp"
 
-/// COCO's average precision and recall. Each picture is marked on its own, and the figures come from all the
-/// marks, in whatever order they were gathered.
+/// COCO's average precision and recall, as pycocotools computes them. `match` handles one image on any rank,
+/// and `summarize` takes the results of all images in any order.
 namespace dtrain::coco {
 
 struct Truth {
   Box box;
-  /// What its range of size goes by.
+  /// The area in pixels that classes the object as small, medium or large.
   double area = 0;
   int64_t label = 0;
   bool crowd = false;
 };
 
 struct Picture {
-  /// Equal scores are ranked by these.
+  /// Detections with equal scores are ranked by their image's id, and then by its dataset position.
   int64_t id = 0;
   int64_t position = 0;
   std::vector<Truth> truths;
 };
 
-/// What became of one detection; or that there is a true object to find.
+/// Either the outcome of matching one detection, or a record that one ground-truth object exists.
 struct Mark {
   int64_t label = 0;
   double score = 0;
   int64_t id = 0;
   int64_t position = 0;
-  /// Among the picture's detections of its class, from 0; or -1 for a true object.
+  /// The detection's rank by score within its image and class, from 0. A ground-truth object has -1.
   int64_t rank = -1;
-  /// A bit for each range of size and each threshold of overlap.
+  /// These masks have one bit for each pair of an area range and an IoU threshold.
   uint64_t matched = 0;
   uint64_t ignored = 0;
 };
 
-/// Of a detection and a true object, by their places.
+/// Returns the IoU of a detection and a ground-truth object, given their indices in the image's lists.
 using Overlap = std::function<double(size_t found, size_t truth)>;
 
-/// Without `overlap`, it goes by the boxes.
+/// Matches an image's detections to its ground truth. If `overlap` is empty, the IoU of the boxes is used.
 std::vector<Mark> mark(const Picture& picture, std::span<const Detection> found, const Overlap& overlap = {});
 
-/// The twelve usual figures, by name and in the usual order. One with no true object to go by is NaN.
-std::vector<std::pair<std::string, double>> figures(std::vector<Mark> marks);
+/// Returns COCO's twelve metrics by name, in pycocotools' order. A metric with no ground truth is NaN.
+std::vector<std::pair<std::string, double>> figures(std::vector<Mark> results);
 
 }  // namespace dtrain::coco

@@ -8,7 +8,7 @@
 
 namespace dtrain {
 
-/// The most in a picture, as COCO counts them.
+/// COCO scores at most this many detections in an image.
 constexpr int64_t kMostDetections = 100;
 
 struct Detection {
@@ -17,7 +17,7 @@ struct Detection {
   double score = 0;
 };
 
-/// Intersection over union, from three areas. Against a crowd, the union is what was found.
+/// Intersection over union, from areas. As in COCO, against a crowd the union is the detection's own area.
 inline double overlap_of(double shared, double found, double truth, bool crowd) {
   return shared > 0 ? shared / (crowd ? found : found + truth - shared) : 0;
 }
@@ -26,8 +26,8 @@ inline double overlap_of(const Box& found, const Box& truth, bool crowd = false)
   return overlap_of(found.within(truth).area(), found.area(), truth.area(), crowd);
 }
 
-/// Non-maximum suppression. Of `ranked`, which have the best first, it keeps up to kMostDetections that
-/// overlap no better one of their class by more than `most_overlap`.
-std::vector<Detection> suppress(std::span<const Detection> ranked, double most_overlap);
+/// `ranked` must be sorted by descending score. Keeps up to kMaxDetections of them, and drops each whose IoU
+/// with a kept detection of the same class is above `max_iou`.
+std::vector<Detection> suppress(std::span<const Detection> ranked, double max_iou);
 
 }  // namespace dtrain

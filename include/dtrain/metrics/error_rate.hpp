@@ -8,15 +8,15 @@ namespace dtrain {
 /// The fewest substitutions, insertions and deletions that turn an output into its reference.
 struct Errors {
   int64_t edits = 0;
-  /// The reference's length.
   int64_t of = 0;
 };
 
-/// These cut the texts as jiwer does by default. Case and punctuation count, and so do spaces as characters.
+/// Both functions split text as jiwer does by default. Case and punctuation count, and a space is a
+/// character.
 Errors word_errors(std::string_view output, std::string_view reference);
 Errors character_errors(std::string_view output, std::string_view reference);
 
-/// Of a corpus, from its sums.
-inline double error_rate(double edits, double of) { return of > 0 ? edits / of : edits; }
+/// Returns a corpus's word or character error rate, from the sums of its sentences' EditCounts.
+inline double error_rate(double edits, double length) { return length > 0 ? edits / length : edits; }
 
 }  // namespace dtrain

@@ -8,13 +8,13 @@
 
 namespace dtrain {
 
-/// Below this mean fill of the batch budget, buckets count as starved.
+/// Buckets are too many ("starved") if the mean batch fills less than this share of the batch budget.
 constexpr double kStarvedFill = 0.85;
 
-/// Ranges of length, and how many samples of each a lane's batch may hold.
+/// Groups samples into ranges of length, and says how many samples of each range fit in a lane's batch.
 class Buckets {
  public:
-  /// `edges` are the longest lengths of each bucket, rising.
+  /// `edges` has the longest length of each bucket, in ascending order.
   Buckets(std::vector<int64_t> edges, const BatchConfig& batch);
 
   [[nodiscard]] int64_t size() const { return std::ssize(edges_); }
@@ -22,13 +22,12 @@ class Buckets {
   [[nodiscard]] int64_t capacity(int64_t bucket) const { return capacities_.at(bucket); }
   [[nodiscard]] int64_t of(int64_t length) const;
 
-  /// The samples in each bucket.
   [[nodiscard]] std::vector<int64_t> count(const Histogram& histogram) const;
-  /// The steps that each bucket takes in an epoch.
+  /// Returns how many steps of an epoch each bucket takes, given its number of samples in `counts`.
   [[nodiscard]] std::vector<int64_t> steps(std::span<const int64_t> counts, int64_t lanes) const;
-  /// The share of the batch budget that the mean batch uses.
+  /// Returns the share of the batch budget that the mean batch uses.
   [[nodiscard]] double fill(std::span<const int64_t> counts, int64_t lanes) const;
-  /// The share of tokens that would be padding, were each sample padded to its bucket's edge.
+  /// Returns the share of tokens that would be padding if each sample were padded to its bucket's edge.
   [[nodiscard]] double padding(const Histogram& histogram) const;
 
  private:
@@ -36,13 +35,13 @@ class Buckets {
   std::vector<int64_t> capacities_;
 };
 
-/// The edges of bucket.edges, for bucket.count. By default: the fewest buckets that leave little padding, but
-/// not so many that they starve.
+/// Makes the buckets that bucket.edges and bucket.count ask for. With no count, it takes the fewest buckets
+/// that leave little padding, but never so many that batches are less full than kMinBatchFill.
 Buckets choose_buckets(const Histogram& histogram, const BatchConfig& batch, const BucketConfig& config,
                        int64_t lanes);
 
-/// For evaluation: the samples' places in `lengths`, shortest first, in batches that are as full as they may
-/// be. One that is longer than the whole budget has a batch to itself.
+/// Groups samples into evaluation batches, shortest first and as full as the budget allows. Returns indices
+/// into `lengths`. A sample that is longer than the whole budget gets a batch to itself.
 std::vector<std::vector<int64_t>> batches_by_length(std::span<const int64_t> lengths,
                                                     const BatchConfig& batch);
 

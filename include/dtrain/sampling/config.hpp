@@ -10,7 +10,7 @@ namespace dtrain {
 
 constexpr int64_t kMostBuckets = 256;
 
-/// At most one of `size`, `tokens` and `seconds` is set.
+/// The batch.* keys. At most one of `size`, `tokens` and `seconds` is set.
 struct BatchConfig {
   std::optional<int64_t> size;
   std::optional<int64_t> tokens;
@@ -21,31 +21,31 @@ struct BatchConfig {
 
   void declare(Keys& keys);
 
-  /// One lane's batch, in the unit that was given, and the key that gave it.
+  /// The size of one lane's batch, in the unit that `unit` names, as set by the config key that `key` names.
   [[nodiscard]] int64_t budget() const { return tokens.value_or(seconds.value_or(size.value_or(0))); }
   [[nodiscard]] std::string_view unit() const;
   [[nodiscard]] std::string_view key() const;
-  /// The padded tokens or frames in a batch, unless it is counted in samples.
+  /// The most padded tokens or audio frames in a lane's batch, or nothing if the batch is counted in samples.
   [[nodiscard]] std::optional<int64_t> places() const;
-  /// How many of those a sample takes.
+  /// How much of `token_budget` a sample of this length uses: its length, plus batch.quadratic's term.
   [[nodiscard]] double cost(int64_t length) const;
-  /// How many samples of this length a batch holds: at least one.
+  /// How many samples of this length fit in a lane's batch. The answer is at least one.
   [[nodiscard]] int64_t capacity(int64_t length) const;
 };
 
 struct BucketConfig {
   std::optional<int64_t> count;
   bool agree = true;
-  /// The name of a rule, or a list of lengths.
+  /// Either the name of a rule for choosing the edges, or the edges themselves as a list of lengths.
   std::string edges = "optimal";
   std::optional<int64_t> min_length;
   std::optional<int64_t> max_length;
 
   void declare(Keys& keys);
 
-  /// None if `edges` names a rule.
+  /// Parses the lengths that `edges` lists. The result is empty if `edges` names a rule.
   [[nodiscard]] std::vector<int64_t> given_edges() const;
-  /// Whether samples of this length are trained on.
+  /// Whether a sample of this length is within bucket.min_length and bucket.max_length, and so is trained on.
   [[nodiscard]] bool admits(int64_t length) const {
     return length >= min_length.value_or(length) && length <= max_length.value_or(length);
   }

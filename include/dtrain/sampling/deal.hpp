@@ -10,45 +10,45 @@
 
 namespace dtrain {
 
-/// What dealing needs to know of a dataset. Every rank holds the same one.
+/// Says which length bucket each sample of a dataset is in. Every rank holds the same index.
 struct Deck {
-  /// The bucket of a sample that is not trained on.
+  /// The bucket number of a sample that is excluded from training.
   static constexpr int16_t kLeftOut = -1;
 
-  /// The samples of each shard in each bucket.
+  /// counts[shard][bucket] is the number of that shard's samples in that bucket.
   std::vector<std::vector<int64_t>> counts;
-  /// The samples of each shard that are in none. It may be empty if there are none.
+  /// The number of excluded samples in each shard. The list may be empty if no sample is excluded.
   std::vector<int64_t> left_out;
-  /// Whether every shard is a fair sample of the whole. If not, shards may be sorted by class, so
-  /// samples are shuffled across all of them.
+  /// Whether every shard is a random sample of the dataset, so that shuffling within shards is enough.
+  /// Otherwise shards may be sorted by class, and samples are shuffled across all shards.
   bool mixed = false;
-  /// The bucket of each sample of a shard. Called only for the shards that the lanes in hand touch.
+  /// Returns the bucket of each sample in a shard. It is called only for shards that this rank's lanes read.
   std::function<std::vector<int16_t>(int64_t shard)> buckets_of;
 
-  /// The samples in each bucket.
+  /// Returns the number of samples in each bucket, over all shards.
   [[nodiscard]] std::vector<int64_t> totals() const;
 };
 
-/// One lane's samples for an epoch: for each bucket, positions in the order of use.
+/// The samples that one lane gets in an epoch: for each bucket, their dataset positions in order of use.
 using Hand = std::vector<std::vector<int64_t>>;
 
-/// One dealing of an epoch's samples. An epoch has more than one if the batch changed in the middle of it:
-/// each later deal hands out what the one before left unused.
+/// One division of an epoch's samples among the lanes. If a run resumes in mid-epoch with another batch, its
+/// partition is closed, and a new one divides the unused samples. Checkpoints store these fields by name.
 struct Deal {
   int64_t seed = 0;
   int64_t lanes = 1;
-  /// Once it is closed: the steps that it lasted, and the samples that each lane used of each bucket.
+  /// Set when the partition is closed: the steps it lasted, and the samples used, as cursors[lane][bucket].
   int64_t steps = 0;
   std::vector<std::vector<int64_t>> cursors;
 };
 
 RandomKey epoch_key(int64_t seed, int64_t epoch);
 
-/// What these closed deals leave of each bucket's `totals`.
+/// Subtracts the samples that the `closed` partitions used from each bucket's count in `totals`.
 std::vector<int64_t> left_after(std::span<const Deal> closed, std::vector<int64_t> totals);
 
-/// The hands of the lanes in `wanted`, in the last of an epoch's deals. Each sample that is left goes to one
-/// lane, and in each bucket hands differ by at most one sample.
-std::vector<Hand> deal(const Deck& deck, int64_t epoch, std::span<const Deal> deals, Range wanted);
+/// Returns the samples of the `wanted` lanes under the last of an epoch's `partitions`. Each sample that is
+/// still unused goes to exactly one lane, and within a bucket the lanes' counts differ by at most one.
+std::vector<Hand> deal(const Deck& index, int64_t epoch, std::span<const Deal> partitions, Range wanted);
 
 }  // namespace dtrain

@@ -6,24 +6,23 @@
 
 #include "dtrain/sampling/config.hpp"
 
-/// Rules for the buckets' edges. Each gives rising lengths, of which the last is the longest sample's.
+/// Rules that choose bucket edges. Each returns ascending lengths that end with the longest sample's.
 namespace dtrain {
 
-/// Samples by length.
+/// Maps each length to the number of samples that have it.
 using Histogram = std::map<int64_t, int64_t>;
 
-/// For each count of buckets from 1 to `most`, the edges whose padding costs `batch` the least. The list is
-/// shorter if there are fewer lengths than that.
-std::vector<std::vector<int64_t>> best_edges(const Histogram& histogram, int64_t most,
+/// For each number of buckets from 1 to `max_count`, returns the edges that minimise the padded cost under
+/// `batch`. The list is shorter than `max_count` if there are fewer distinct lengths.
+std::vector<std::vector<int64_t>> best_edges(const Histogram& histogram, int64_t max_count,
                                              const BatchConfig& batch = {});
 
-/// In these two, a bucket that would be empty is left out, and each edge is a length that occurs.
-/// Each edge is the same multiple of the one before.
+/// Returns up to `count` edges in geometric progression, each rounded down to a length that occurs.
 std::vector<int64_t> exponential_edges(const Histogram& histogram, int64_t count);
-/// Each bucket has about as many samples.
+/// Returns up to `count` edges that put about as many samples in each bucket. No bucket is empty.
 std::vector<int64_t> quantile_edges(const Histogram& histogram, int64_t count);
 
-/// The user's, up to the longest sample.
+/// Adapts the edges that a user listed to the data: the longest sample's length replaces any beyond it.
 std::vector<int64_t> given_edges(const Histogram& histogram, std::vector<int64_t> given);
 
 }  // namespace dtrain

@@ -7,21 +7,21 @@
 
 namespace dtrain {
 
-/// What the sampler's batches are like, over the first epoch.
+/// Statistics of the first epoch's batches, found by running the sampler alone. `dtrain plan` shows them.
 struct Rehearsal {
-  /// The share of the batches' places that are padding.
+  /// The share of the batches' tokens or frames that are padding.
   double padding = 0;
-  /// The share of the ranks' computing time that goes on waiting for the one with the most work.
+  /// The share of the ranks' compute time that is spent waiting for the rank with the most work.
   double waiting = 0;
-  /// The share of the steps in which all lanes have one bucket.
+  /// The share of the steps in which all lanes draw the same bucket.
   double same_bucket = 1;
-  /// Those of a mean rank in a mean step, with the padding.
+  /// The mean number of tokens or frames that a rank gets in a step, padding included.
   double places = 0;
 
-  /// `options` are for all lanes, which `ranks` ranks share. `lengths` has each sample's, by position. A
-  /// batch is padded to what `padded` makes of its longest length and its bucket, and its work is its samples
-  /// times `batch.cost` of that.
-  static Rehearsal run(const Deck& deck, const Buckets& buckets, const Sampler::Options& options,
+  /// `options` must cover all lanes, which are split among `ranks`. `lengths` has every sample's length, by
+  /// dataset position. `padded` gives a batch's padded length, and its work is samples × `batch.cost` of
+  /// that.
+  static Rehearsal run(const Deck& index, const Buckets& buckets, const Sampler::Options& options,
                        int64_t ranks, std::span<const int32_t> lengths, const BatchConfig& batch,
                        const std::function<int64_t(int64_t longest, int64_t bucket)>& padded);
 };

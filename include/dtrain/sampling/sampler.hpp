@@ -11,9 +11,9 @@ namespace dtrain {
 
 /// How far a run has come.
 struct Position {
-  /// Steps taken in all.
+  /// The number of steps since the run began.
   int64_t step = 0;
-  /// The epoch of the last step, and the steps taken in it.
+  /// The epoch that the latest step was in, and the number of steps taken in that epoch.
   int64_t epoch = 0;
   int64_t epoch_step = 0;
 
@@ -23,7 +23,7 @@ struct Position {
 struct LanePlan {
   int64_t lane = 0;
   int64_t bucket = 0;
-  /// Positions in the dataset. There may be none.
+  /// The dataset positions of the lane's batch. The batch may be empty.
   std::vector<int64_t> samples;
 
   bool operator==(const LanePlan&) const = default;
@@ -31,50 +31,50 @@ struct LanePlan {
 
 /// What this rank's lanes train on in one step.
 struct StepPlan {
-  /// Where the run is once the step is taken.
+  /// The run's position after this step.
   Position position;
   std::vector<LanePlan> lanes;
 
   bool operator==(const StepPlan&) const = default;
 };
 
-/// The sampler's two needs of the other ranks. The defaults suit a process that holds every lane.
+/// The collective operations that the sampler needs. The defaults suit one process that runs every lane.
 struct Peers {
   /// Replaces each value by its maximum over the ranks.
   std::function<void(std::span<int64_t>)> max = [](std::span<int64_t>) {};
-  /// Runs work whose failure on one rank is to stop all.
+  /// Runs a function on every rank. If the function throws on one rank, all ranks throw.
   std::function<void(const std::function<void()>&)> together = [](const auto& work) { work(); };
 };
 
-/// The endless sequence of steps, for some of the lanes. It depends on the seed, the deck and the number
-/// of lanes alone, and on when those changed.
+/// Yields the batches of this rank's lanes, step after step, across epochs. The batches never depend on the
+/// rank count: only on the seed, the data, the buckets and the lane count, and on when any of those changed.
 class Sampler {
  public:
   struct Options {
     int64_t seed = 0;
     int64_t lanes = 1;
-    /// The lanes that this rank runs: at least one.
+    /// The lanes that this rank runs. There must be at least one.
     Range mine = {.begin = 0, .end = 1};
     bool agree = true;
   };
 
-  /// Goes on from `start`, whose epoch has had the `closed` deals before this one.
-  Sampler(Deck deck, Buckets buckets, Options options, Peers peers = {}, Position start = {},
+  /// Resumes at `start`. `closed` lists the earlier partitions of that epoch, if the batch changed within it.
+  Sampler(Deck index, Buckets buckets, Options options, Peers collectives = {}, Position start = {},
           std::span<const Deal> closed = {});
 
-  /// The deal that a sampler with these arguments is in, closed at `at`. It needs only each bucket's
-  /// `totals`.
+  /// Returns the partition that a sampler with these arguments would be in, closed at `at`. It reads no data:
+  /// `totals`, the number of samples in each bucket, is enough.
   static Deal close_deal(const std::vector<int64_t>& totals, const Buckets& buckets, const Options& options,
                          Position at, std::span<const Deal> closed);
 
-  /// Agrees with the other ranks on the next step. Collective.
+  /// Agrees with the other ranks on the next step's bucket. Collective: all ranks must call it.
   StepPlan next();
 
  private:
   struct Lane {
     Hand hand;
     std::vector<int64_t> used;
-    /// The steps left in each bucket, by this lane's own draws.
+    /// The steps left in each bucket, counted down by this lane's own draws.
     std::vector<int64_t> steps_left;
   };
 
@@ -87,7 +87,6 @@ class Sampler {
   Options options_;
   Peers peers_;
   Position position_;
-  RandomKey epoch_key_;
   std::vector<Lane> lanes_;
 };
 

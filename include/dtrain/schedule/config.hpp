@@ -26,7 +26,8 @@ struct ScheduleConfig {
   double decay = 0.1;
 
   void declare(Keys& keys);
-  /// Throws InputError if the length is missing, or a span is a time.
+  /// Throws InputError if schedule.length is missing, or if a span is given as a time, not in epochs or
+  /// steps.
   void check() const;
 };
 

@@ -5,17 +5,17 @@
 
 namespace dtrain {
 
-/// The gradient noise scale of McCandlish et al. (2018): the batch beyond which a larger one saves few steps.
-/// It comes from how much the lanes of a step disagree.
+/// Estimates the gradient noise scale of McCandlish et al. (2018) from how much the lanes' gradients differ
+/// within a step. Beyond a batch of that size, a larger batch saves few steps.
 struct NoiseScale {
-  /// Running means, whose ratio is the scale.
+  /// Moving averages whose ratio is the noise scale. Checkpoints store these fields by name.
   double noise = 0;
   double signal = 0;
 
-  /// A step of `lanes` lanes that were not empty, with `count` samples or tokens in all. `lane_squares` is
-  /// the sum of each lane's count times the square of its mean gradient; `grad_norm` is of the global mean.
+  /// Adds a step with `lanes` non-empty lanes and `count` samples or tokens in all. `lane_squares` sums each
+  /// lane's count × the squared norm of its mean gradient. `grad_norm` is the global mean gradient's norm.
   void add(int64_t lanes, double count, double lane_squares, double grad_norm);
-  /// In samples or tokens. There is none with one lane, or while the noise drowns the signal.
+  /// The noise scale in samples or tokens. It is unknown with one lane, or while `signal` is not positive.
   [[nodiscard]] std::optional<double> value() const;
 };
 

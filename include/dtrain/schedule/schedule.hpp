@@ -7,39 +7,39 @@
 
 namespace dtrain {
 
-/// A recipe's rate, carried over to this run's global batch.
+/// The learning rate that was tuned at scale.reference_batch, scaled to this run's global batch.
 struct Scaling {
-  /// "linear", "sqrt" or "none".
+  /// The rule that was applied: "linear", "sqrt" or "none".
   std::string rule;
-  /// The global batch over the reference batch.
+  /// The global batch divided by the reference batch. The manual calls this ratio k.
   double k = 1;
   double peak_lr = 0;
-  /// Where warmup starts unless the config says, as a fraction of the peak.
+  /// The default for schedule.warmup_from: where warmup starts, as a fraction of `peak_lr`.
   double warmup_from = 0;
-  /// Whether scale.max_lr holds the peak down.
+  /// Whether `peak_lr` was lowered to scale.max_lr.
   bool capped = false;
 };
 
-/// Without a reference in `config`, the global batch is its own.
+/// Scales `lr` by scale.rule. If scale.reference_batch is unset, the global batch is the reference.
 Scaling scale_rate(const ScaleConfig& config, double lr, bool is_sgd, int64_t global_batch);
 
-/// What the last change of the global batch left for the schedule. A schedule is laid out as if the run had
-/// always had its present batch, and the run's steps are shifted to their place in it.
+/// Describes the latest change of the global batch. A schedule is laid out as if the run had always had its
+/// present batch, and the run's step numbers are shifted into it. Checkpoints store these fields by name.
 struct Handover {
-  /// The steps taken before the change.
+  /// The number of steps taken before the batch changed.
   int64_t step = 0;
-  /// The shifts for spans in epochs, and for those in steps at the reference batch.
+  /// What to add to a step number to place it in a schedule whose length is in epochs, or in steps.
   int64_t epochs_shift = 0;
   int64_t steps_shift = 0;
-  /// The rate rises from this one, over so many steps.
+  /// After the change, the learning rate ramps up from `lr` to the schedule's value over `ramp_steps` steps.
   double lr = 0;
   int64_t ramp_steps = 0;
 };
 
-/// The rate of every step. Its spans are amounts of data, so a larger global batch takes fewer steps.
+/// Gives each step's learning rate. Spans measure data seen, so a larger global batch takes fewer steps.
 class Schedule {
  public:
-  Schedule(const ScheduleConfig& config, Scaling scaling, int64_t steps_per_epoch, Handover handover = {});
+  Schedule(const ScheduleConfig& config, Scaling scaling, int64_t steps_per_epoch, Handover change = {});
 
   [[nodiscard]] const Scaling& scaling() const { return scaling_; }
   [[nodiscard]] int64_t steps_per_epoch() const { return steps_per_epoch_; }
@@ -47,13 +47,13 @@ class Schedule {
   [[nodiscard]] int64_t warmup_steps() const { return warmup_; }
   [[nodiscard]] bool ends_in_warmup() const { return warmup_ >= total_; }
   [[nodiscard]] const Handover& handover() const { return handover_; }
-  /// For the step schedule: the steps after which the rate drops.
+  /// If schedule.name is "step", returns the steps after which the learning rate drops.
   [[nodiscard]] std::vector<int64_t> drops() const;
-  /// Steps count from 1.
+  /// Returns the learning rate of `step`, which counts from 1.
   [[nodiscard]] double lr(int64_t step) const;
 
-  /// This schedule, for a run that took `step` steps under `before`. Its global batch is `growth` times what
-  /// it was, and `epoch` is the one that it is in, with `steps_left` to go.
+  /// Returns this schedule shifted to continue a run that took `step` steps under `before`. The new global
+  /// batch is `growth` times the old. The run is in `epoch`, which has `steps_left` steps at the new batch.
   [[nodiscard]] Schedule after(const Schedule& before, int64_t step, double growth, int64_t epoch,
                                int64_t steps_left) const;
 

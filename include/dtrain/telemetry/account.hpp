@@ -9,44 +9,44 @@
 
 namespace dtrain {
 
-/// What a rank's batches held, and what they cost its loader.
+/// How much data a rank's loader delivered, and how long the loading took.
 struct Load {
-  /// Tokens or frames with the padding, and without. A sample of fixed size is one.
+  /// The tokens or frames delivered, with and without padding. A sample of fixed size counts as one.
   double places = 0;
   double filled = 0;
-  /// Of its loader threads together, beside the phases.
+  /// The loader threads' busy time, summed. They run beside the main thread, so it is not part of any phase.
   double seconds = 0;
 
   Load& operator+=(const Load& more);
 };
 
-/// Where the time of one launch has gone so far.
+/// Each rank's seconds in each phase since this launch began. metrics.jsonl holds it as an `account` event.
 struct Account {
   struct Rank {
     std::string host;
     int64_t lanes = 1;
     PhaseSeconds seconds;
     Load load;
-    /// The part of `reduce` that went on synchronised BatchNorm.
+    /// The part of Phase::reduce that was spent in the all-reduces of synchronised BatchNorm.
     double norm_seconds = 0;
   };
 
-  /// The run's last step, and how many of them this launch took.
+  /// `step` is the run's latest step, and `steps` is how many steps this launch has taken.
   int64_t step = 0;
   int64_t steps = 0;
-  /// The share of those in which all lanes had one bucket.
+  /// The share of this launch's steps in which all lanes drew the same bucket.
   double same_bucket = 1;
-  /// At least one.
+  /// There is always at least one rank.
   std::vector<Rank> ranks;
 
-  /// Over the ranks.
+  /// `mean` and `sync_norm_seconds` average over the ranks; `loader_totals` and `padding` cover all ranks.
   [[nodiscard]] PhaseSeconds mean() const;
   [[nodiscard]] double norm_seconds() const;
   [[nodiscard]] Load load() const;
   [[nodiscard]] double padding() const;
 
   [[nodiscard]] Json to_event() const;
-  /// Nothing if it is not a whole `account` event.
+  /// Returns nothing if `event` is not a complete `account` event.
   static std::optional<Account> from_event(const Json& event);
 };
 

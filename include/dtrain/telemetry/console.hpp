@@ -6,7 +6,7 @@
 
 namespace dtrain {
 
-/// Standard output: plain lines, and on a terminal a progress bar that stays below them.
+/// Prints lines to standard output. On a terminal, it also keeps a progress bar below them.
 class Console {
  public:
   enum class Style : uint8_t { silent, lines, bar };
@@ -18,9 +18,9 @@ class Console {
 
   [[nodiscard]] bool has_bar() const { return style_ == Style::bar; }
   void line(std::string_view text);
-  /// Goes to standard error.
+  /// Prints a warning to standard error, or to standard output if the style has a progress bar.
   void warning(std::string_view text);
-  /// Draws the bar, where there is one.
+  /// Redraws the progress bar. Does nothing unless the style is `bar`.
   void progress(double fraction, std::string_view caption);
   void remove_bar();
 
@@ -29,13 +29,13 @@ class Console {
   std::string bar_;
 };
 
-/// A bar and its caption, in at most `columns` columns.
+/// Returns a progress bar and its caption, at most `columns` characters wide.
 std::string render_bar(double fraction, std::string_view caption, int columns);
 
-/// Throws Error if anything written to standard output was lost. For commands whose output is their result.
+/// Flushes standard output, and throws Error if any write failed. For commands whose output is their result.
 void check_output();
 
-/// Writes "PROGRAM: error: MESSAGE" to standard error in one piece.
+/// Prints "PROGRAM: error: MESSAGE" to standard error in a single write, so that no other output splits it.
 void print_error(std::string_view program, std::string_view message);
 
 }  // namespace dtrain

@@ -9,20 +9,20 @@ namespace dtrain {
 /// Estimates the time to the end of a run: its steps, and the validations and saves among them.
 class Eta {
  public:
-  /// How often something other than training happens, and what it has cost.
+  /// Work that interrupts training again and again, such as validation or saving a checkpoint.
   struct Chore {
-    /// Times still to come at fixed steps, the end included.
+    /// How many more times the work is due at fixed steps, including once at the end of the run.
     int64_t remaining = 0;
-    /// The period, if it also comes by the clock.
+    /// The interval between repeats, if the work is also scheduled by wall time.
     std::optional<double> every_seconds;
-    /// Its last duration; until it has one, a guess in steps.
+    /// How long the work took last time. Until it has run, it is assumed to last `guess_in_steps` steps.
     std::optional<double> seconds;
     double guess_in_steps = 0;
   };
 
   void add_step(double seconds);
   [[nodiscard]] double seconds_per_step() const { return mean_; }
-  [[nodiscard]] double seconds_left(int64_t steps, std::initializer_list<Chore> chores) const;
+  [[nodiscard]] double seconds_left(int64_t steps, std::initializer_list<Chore> costs) const;
 
  private:
   int64_t steps_ = 0;

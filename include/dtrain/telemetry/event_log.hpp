@@ -17,9 +17,9 @@ class EventLog {
   File file_;
 };
 
-/// Drops the lines about steps after `step`, which a resumed run takes again, and any line that was
-/// cut short. Warnings and the starts and ends of launches stay. With `validation_due`, that of `step` itself
-/// is taken again too.
+/// Rewrites a log for a run that resumes at `step`. Drops any truncated line, and the events of later steps,
+/// which will be repeated. Keeps warnings and each launch's start and end. With `validation_due`, also drops
+/// the validation at `step` itself, which will be repeated too.
 void rewind_log(const fs::path& path, int64_t step, bool validation_due = false, const Pulse& pulse = [] {});
 
 }  // namespace dtrain

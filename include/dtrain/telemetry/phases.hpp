@@ -8,15 +8,16 @@
 
 namespace dtrain {
 
+/// What a rank spends its time on. The first five phases make up a training step.
 enum class Phase : uint8_t {
-  data,        ///< agreeing on steps, and waiting for the loader
+  data,        ///< agreeing on the next bucket, and waiting for the loader
   compute,     ///< forward and backward
   wait,        ///< waiting for slower ranks
-  reduce,      ///< the gradients' all-reduce, as far as backward does not hide it
-  update,      ///< the optimizer
-  validation,  ///< this and the rest are not part of a step
-  saving,      ///< as far as training stands still for it
-  logging,     ///< events, diagnosis, and comparing the replicas
+  reduce,      ///< the part of the gradients' all-reduce that does not overlap backward
+  update,      ///< the optimizer's step
+  validation,  ///< full and quick validations
+  saving,      ///< the time that training is blocked by saving checkpoints
+  logging,     ///< writing events, looking for findings, and comparing the ranks' weights
   startup,     ///< from the start of the process to the first step
 };
 inline constexpr std::array kStepPhases = {Phase::data, Phase::compute, Phase::wait, Phase::reduce,
@@ -34,31 +35,30 @@ struct PhaseSeconds {
   double operator[](Phase phase) const { return values.at(static_cast<size_t>(phase)); }
   PhaseSeconds& operator+=(const PhaseSeconds& more);
   [[nodiscard]] double total() const;
-  /// Of the phases of a step.
   [[nodiscard]] double in_steps() const;
 };
 
-/// Gives every moment to one phase, by the host's clock.
+/// Attributes all the time of a training step to its phases, by the host's clock. A subclass times GPUs.
 class PhaseClock {
  public:
-  /// Hears of each stretch as it ends.
+  /// A listener is called as each timed interval ends, with the interval's phase and length.
   using Listener = std::function<void(Phase, double seconds)>;
 
   virtual ~PhaseClock() = default;
 
   void listen(Listener listener) { listener_ = std::move(listener); }
-  /// Charges the time since the last call to a phase of a step. A step has one `reduce`, and then one
-  /// `update`.
+  /// Adds the time since the last `end_phase` or `skip_interval` to `phase`. Each step must end Phase::reduce
+  /// once, and then Phase::update once.
   virtual void charge(Phase phase);
-  /// For work of the host's that lay within another phase.
+  /// Moves seconds between phases, for host work of phase `to` that was done in the middle of phase `from`.
   void move(double seconds, Phase from, Phase to);
-  /// Leaves the time since the last call out of the steps, and returns it.
+  /// Returns the time since the last `end_phase` or `skip_interval`, and adds it to no phase.
   virtual double skip() { return watch_.lap(); }
-  /// Waits until the host is at most so many steps ahead of the device.
+  /// Blocks until the host is at most `steps_ahead` steps ahead of the device. A CPU is never behind.
   virtual void catch_up(int64_t /*steps_ahead*/) {}
-  /// The seconds charged since the last call of this.
+  /// Returns the seconds that were added to any phase since the previous call, and resets that total.
   double take_step();
-  /// The seconds of each phase since the last call of this.
+  /// Returns each phase's seconds since the previous call, and resets them.
   virtual PhaseSeconds take_phases();
 
  private:
@@ -68,9 +68,9 @@ class PhaseClock {
   Listener listener_;
 };
 
-/// The most memory that this process has held.
+/// Returns the peak resident memory of this process, in MiB.
 double peak_memory_mb();
-/// How long this process has lived, which counts the loading of its libraries; 0 if the system does not say.
+/// Returns this process's age, which includes loading its shared libraries, or 0 if the system does not say.
 double process_seconds();
 
 }  // namespace dtrain

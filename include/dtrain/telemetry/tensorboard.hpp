@@ -8,13 +8,13 @@
 
 namespace dtrain {
 
-/// One launch's TensorBoard event file.
+/// Writes the TensorBoard event file of one launch.
 class TensorBoard {
  public:
-  /// Makes a new file in `folder`. It tells readers to forget what earlier ones say of steps after `step`.
+  /// Starts a new file in `folder`, which tells TensorBoard to discard earlier files' data after `step`.
   TensorBoard(const fs::path& folder, int64_t step);
 
-  /// Writes the numbers of a `step`, `valid` or `quick_valid` event as scalars, and passes over any other.
+  /// Writes the numbers in a `step`, `valid` or `quick_valid` event as scalars. Ignores other events.
   void write(const Json& event);
 
  private:

@@ -10,26 +10,26 @@
 
 namespace dtrain {
 
-/// One stretch of a thread's time. It travels between ranks as plain bytes.
+/// One interval of a thread's time. It must stay trivially copyable, since ranks send it as raw bytes.
 struct Stretch {
-  /// In seconds from a moment that the ranks share.
+  /// The interval's start and end, in seconds from an instant that all ranks share.
   double begin = 0;
   double end = 0;
   int64_t step = 0;
-  /// 0 is the main thread, and loader threads count from 1.
+  /// Thread 0 is the main thread, and loader threads count from 1.
   int32_t thread = 0;
-  /// On the main thread.
+  /// What the main thread was doing. Loader threads' events ignore this field.
   Phase phase = Phase::data;
 };
 
-/// Writes Chrome's JSON trace format, which Perfetto opens: a process for each rank.
+/// Writes a trace in Chrome's JSON format, which Perfetto opens. Each rank appears as one process.
 class TraceWriter {
  public:
-  /// `origin` is the time that the trace calls 0.
+  /// `origin` is subtracted from every event's times.
   TraceWriter(const fs::path& path, double origin);
 
-  void add_rank(int rank, const std::string& host, std::span<const Stretch> stretches);
-  /// The file appears only now.
+  void add_rank(int rank, const std::string& host, std::span<const Stretch> events);
+  /// Completes the trace. The file does not exist under its own name until then.
   void finish();
 
  private:
