@@ -11,38 +11,58 @@ namespace dtrain {
 void AugmentConfig::declare(Keys& keys) {
   keys.add("augment.flip", flip, "mirror half of the training images left to right");
   keys.add("augment.crop", crop,
-           "pad images with this many zeros on each side, then crop at random to their size")
+           "pad training images with this many pixels of zeros on each side, then crop them at random back "
+           "to their size")
       .at_least(0);
   keys.add("augment.area", area,
-           "the least share of an encoded picture that a random crop covers, as 0.08; 1 takes no such crop")
+           "the smallest share of an encoded image's area that a random resized crop covers, as 0.08; 1 "
+           "turns that crop off")
       .between(0.001, 1);
-  keys.add("augment.aspect", aspect, "the most that such a crop's longer side is of its shorter, as a ratio")
+  keys.add("augment.aspect", aspect,
+           "the largest ratio of the longer side to the shorter in the random crop of augment.area")
       .between(1, 100);
   keys.add("augment.mixup", mixup,
            "the alpha of mixup, which blends a lane's samples in pairs, as 0.2; 0 is off")
       .between(0, 4);
-  keys.add("augment.freq_masks", freq_masks, "SpecAugment: bands of bins to hide in each utterance")
+  keys.add("augment.freq_masks", freq_masks,
+           "the number of frequency bands that SpecAugment masks in each utterance")
       .between(0, 1000);
-  keys.add("augment.freq_width", freq_width, "the most bins in such a band").at_least(0);
-  keys.add("augment.time_masks", time_masks, "runs of frames to hide in each utterance").between(0, 1000);
-  keys.add("augment.time_width", time_width, "the longest such run, as a share of the utterance")
+  keys.add("augment.freq_width", freq_width,
+           "the most frequency bins in one of SpecAugment's frequency masks")
+      .at_least(0);
+  keys.add("augment.time_masks", time_masks,
+           "the number of runs of frames that SpecAugment masks in each utterance")
+      .between(0, 1000);
+  keys.add("augment.time_width", time_width,
+           "the longest of SpecAugment's time masks, as a share of the utterance's length")
       .between(0, 1);
   keys.add("augment.mosaic", mosaic,
-           "for detect: the share of samples that are joined with three other pictures")
+           "for detect: the share of training images that are joined with three others in a mosaic")
       .between(0, 1);
-  keys.add("augment.mosaic_off", mosaic_off, "the span at the end of the run that has no mosaic");
-  keys.add("augment.scale", scale, "for detect: zoom by up to this much in or out, as 0.5").between(0, 0.9);
-  keys.add("augment.shift", shift, "move by up to this share of each side, as 0.1").between(0, 0.5);
-  keys.add("augment.hue", hue, "turn colours by up to this share of the circle, as 0.015").between(0, 0.5);
-  keys.add("augment.saturation", saturation, "raise or lower it by up to this share, as 0.7").between(0, 1);
-  keys.add("augment.brightness", brightness, "the same for brightness, as 0.4").between(0, 1);
+  keys.add("augment.mosaic_off", mosaic_off,
+           "for detect: the epochs or steps at the end of the run in which augment.mosaic is turned off");
+  keys.add("augment.scale", scale,
+           "for detect: resize training images by a random factor within 1 ± this value, as 0.5")
+      .between(0, 0.9);
+  keys.add("augment.shift", shift,
+           "for detect: move training images by up to this share of the input's width and height, as 0.1")
+      .between(0, 0.5);
+  keys.add("augment.hue", hue,
+           "for detect: rotate the hue of training images by up to this share of the colour circle, as 0.015")
+      .between(0, 0.5);
+  keys.add("augment.saturation", saturation,
+           "for detect: raise or lower the saturation of training images by up to this share, as 0.7")
+      .between(0, 1);
+  keys.add("augment.brightness", brightness,
+           "for detect: raise or lower the brightness of training images by up to this share, as 0.4")
+      .between(0, 1);
 }
 
 void AugmentConfig::check(std::span<const int64_t> shape) const {
   if (!changes_images()) return;
   if (crops_pictures()) {
     throw InputError(
-        "augment.area needs encoded pictures, but an input is an array of {}. Use augment.crop, or make the "
+        "augment.area needs encoded images, but an input is an array of {}. Use augment.crop, or make the "
         "shards with dtrain-shard images.",
         shape_text(shape));
   }

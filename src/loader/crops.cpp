@@ -8,7 +8,7 @@ namespace {
 
 constexpr int kTries = 10;
 
-/// Halves go to the even number, as in Python.
+/// Rounds halves to the even number, as Python's round() does, so that crops equal torchvision's.
 int64_t rounded(double value) { return std::llrint(value); }
 
 }  // namespace
@@ -25,7 +25,7 @@ images::Region random_crop(images::Size picture, double area, double aspect, Gen
     crop.left = random.below(picture.width - crop.size.width + 1);
     return crop;
   }
-  // None fitted, so it is the largest of an allowed shape, from the middle.
+  // No random crop fitted in the image, so take the largest centred crop that has an allowed aspect ratio.
   const images::Size size{.width = std::min(picture.width, rounded(height * aspect)),
                           .height = std::min(picture.height, rounded(width * aspect))};
   return {.left = (picture.width - size.width) / 2, .top = (picture.height - size.height) / 2, .size = size};

@@ -11,8 +11,9 @@ Masks::Masks(const Tile& tile) : place_(tile.place) {
   shapes_.resize(boxes.size());
   const auto require = [&](bool holds) {
     if (holds) return;
-    throw InputError("{}: its polygons, points and runs do not fit its objects. Shard it again.",
-                     tile.sample.place());
+    throw InputError(
+        "{}: its mask fields (polygons, points and runs) do not fit its objects. Shard it again.",
+        tile.sample.place());
   };
   const auto for_rows = [&](Field field, const auto& take) {
     const std::vector<double> pairs = tile.sample.read(field).numbers();
@@ -56,7 +57,8 @@ void Masks::draw_polygon(std::span<const double> polygon, Canvas canvas) const {
         std::clamp(std::ceil(place - 0.5), static_cast<double>(least), static_cast<double>(most)));
   };
   const auto corner = [&](size_t i) { return place_.to_frame({.left = polygon[i], .top = polygon[i + 1]}); };
-  // The row and the column at which each edge crosses the middle of a row. Within a row they come in pairs.
+  // Scanline fill: find the (row, column) at which each edge crosses the centre line of each pixel row. Once
+  // sorted, the crossings of a row come in pairs, and the pixels between a pair are inside the polygon.
   std::vector<std::pair<int64_t, int64_t>> crossings;
   for (size_t i = 0; i < polygon.size(); i += 2) {
     const Box from = corner(i);

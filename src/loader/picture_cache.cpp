@@ -1,5 +1,5 @@
-// System V memory, because Linux lets processes attach to a segment that is already marked for removal, and
-// because a file in a full /dev/shm, as containers have it, kills whoever writes to it.
+// The cache uses System V shared memory, for two reasons. Linux lets processes attach to a segment that is
+// already marked for removal, so nothing leaks. And writing to a full /dev/shm, as in containers, is fatal.
 #include "dtrain/loader/picture_cache.hpp"
 
 #include <sys/mman.h>
@@ -19,7 +19,8 @@
 namespace dtrain {
 namespace {
 
-/// A slot holds one of these, or else how far into the heap its picture's pixels are, just after their Size.
+/// Each sample has a slot, which holds kEmpty, kClaimed, or the heap offset of the image's pixels. The
+/// image's Size is stored just before its pixels.
 constexpr int64_t kEmpty = 0;
 constexpr int64_t kClaimed = 1;
 
@@ -28,7 +29,8 @@ static_assert(Atomic::is_always_lock_free);
 
 int64_t entry_bytes(images::Size size) { return int64_t{sizeof size} + size.bytes(); }
 
-/// Tells this segment from one with the same number on another node, or at another time.
+/// Returns a token that tells this segment apart from one with the same id on another node or at another
+/// time.
 int64_t new_token() {
   const int64_t now = std::chrono::system_clock::now().time_since_epoch().count();
   return static_cast<int64_t>(RandomKey(now).with(getpid()).with(host_name()).bits() >> 1);
@@ -36,13 +38,12 @@ int64_t new_token() {
 
 }  // namespace
 
-/// The slots follow it, and then the heap. All begin as zeros.
+/// The shared segment holds this header, then the slots, then the heap of pixels. All start as zeros.
 struct PictureCache::Header {
   int64_t token;
   int64_t samples;
   int64_t capacity;
   int64_t used;
-  int64_t pictures;
   int64_t sealed;
 };
 
@@ -53,22 +54,23 @@ PictureCache::PictureCache(int segment) : segment_(segment) {
   void* memory = shmctl(segment, IPC_STAT, &status) == 0 ? shmat(segment, nullptr, 0) : MAP_FAILED;
   if (memory == MAP_FAILED) {
     throw Error(
-        "cannot reach the picture cache on {}: {}. A node's ranks must share its memory, as containers do "
-        "with --ipc=host. Or turn the cache off.",
+        "cannot reach the image cache on {}: {}. A node's ranks must share its memory, as containers do with "
+        "--ipc=host. Or turn the cache off with data.cache_gb 0.",
         host_name(), system_message());
   }
   header_.reset(static_cast<Header*>(memory));
-  // Else each rank that crashes would write all of it to disk.
+  // Keep the cache out of core dumps, or each rank that crashes would write all of it to disk.
   madvise(memory, status.shm_segsz, MADV_DONTDUMP);
 }
 
 std::unique_ptr<PictureCache> PictureCache::create(int64_t bytes, int64_t samples) {
-  if (bytes < 0 || samples < 0) throw Error("a picture cache cannot have a negative size.");
+  if (bytes < 0 || samples < 0) throw Error("an image cache cannot have a negative size.");
   const size_t size = sizeof(Header) + (samples * sizeof(int64_t)) + bytes;
   const int segment = shmget(IPC_PRIVATE, size, IPC_CREAT | SHM_NORESERVE | 0600);
   if (segment < 0) {
     throw Error(
-        "cannot get {} of shared memory for the picture cache on {}: {}. Ask for less, or see the limits "
+        "cannot get {} of shared memory for the image cache on {}: {}. Lower data.cache_gb, or see the "
+        "limits "
         "with `ipcs -l`.",
         bytes_text(bytes), host_name(), system_message());
   }
@@ -84,8 +86,8 @@ std::unique_ptr<PictureCache> PictureCache::attach(const std::string& address) {
   const int64_t segment = parse_integer(address.substr(0, address.find(':'))).value_or(-1);
   std::unique_ptr<PictureCache> cache(new PictureCache(static_cast<int>(segment)));
   if (cache->address() != address || Atomic(cache->header_->sealed) != 0) {
-    throw Error("there is no open picture cache {} on {}. Turn the cache off.", excerpt(address),
-                host_name());
+    throw Error("there is no open image cache {} on {}. Turn the cache off with data.cache_gb 0.",
+                excerpt(address), host_name());
   }
   return cache;
 }
@@ -113,7 +115,7 @@ void PictureCache::keep(int64_t position, images::View picture) {
   const int64_t bytes = entry_bytes(picture.size);
   int64_t begin = used_bytes();
   do {
-    // The slot stays claimed, since room is never made.
+    // If the image does not fit, its slot can stay claimed, since the cache never frees any room.
     if (bytes > header_->capacity - begin) return;
   } while (!Atomic(header_->used).compare_exchange_weak(begin, begin + bytes));
 
@@ -124,16 +126,13 @@ void PictureCache::keep(int64_t position, images::View picture) {
     std::memcpy(heap() + offset + (y * row_bytes), picture.row(y), row_bytes);
   }
   Atomic(slot(position)).store(offset);
-  ++Atomic(header_->pictures);
 }
-
-int64_t PictureCache::pictures() const { return Atomic(header_->pictures); }
 
 int64_t PictureCache::used_bytes() const { return Atomic(header_->used); }
 
 int64_t& PictureCache::slot(int64_t position) const {
   if (position < 0 || position >= header_->samples) {
-    throw Error("a picture cache of {} has no position {}.", counted(header_->samples, "sample"), position);
+    throw Error("an image cache of {} has no position {}.", counted(header_->samples, "sample"), position);
   }
   return reinterpret_cast<int64_t*>(header_.get() + 1)[position];
 }

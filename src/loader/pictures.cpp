@@ -2,8 +2,6 @@
 
 #include <cmath>
 
-#include "dtrain/core/error.hpp"
-#include "dtrain/images/codec.hpp"
 #include "dtrain/loader/crops.hpp"
 
 namespace dtrain {
@@ -19,15 +17,22 @@ std::vector<double> by_channel(const std::vector<double>& values) {
 
 void ImageConfig::declare(Keys& keys) {
   keys.add("image.size", size,
-           "the side of the square that encoded pictures are brought to, or for detect, fitted in")
+           "the side, in pixels, of the square that encoded images are resized and cropped to; for detect, "
+           "the square that they are scaled to fit in")
       .between(1, 4096);
-  keys.add("image.shorter", shorter, "none", "for detect: the most that the shorter side may be")
+  keys.add("image.shorter", shorter, "none",
+           "for detect: the most pixels that an image's shorter side may have once it is scaled")
       .between(1, 4096);
   keys.add("image.centre", centre,
-           "the share of the shorter side that is kept, where no random crop is taken")
+           "the share of an encoded image's shorter side that the centre crop keeps, in evaluation and in "
+           "training without augment.area")
       .between(0.1, 1);
-  keys.add("image.mean", mean, "taken from red, green and blue, on a scale of 0 to 1").between(0, 1);
-  keys.add("image.std", std, "what they are then divided by").between(0.001, 1);
+  keys.add("image.mean", mean,
+           "the means subtracted from an encoded image's red, green and blue, with pixels scaled from 0 to 1")
+      .between(0, 1);
+  keys.add("image.std", std,
+           "the standard deviations that red, green and blue are divided by, after image.mean is subtracted")
+      .between(0.001, 1);
 }
 
 void ImageConfig::check() const {
@@ -48,12 +53,29 @@ Json ImageConfig::to_json() const {
           {"std", by_channel(std)}};
 }
 
+void use_picture(const Sample& sample, size_t field, PictureCache* cache,
+                 const std::function<void(PictureSource&)>& use) {
+  const std::optional<images::View> cached = cache != nullptr ? cache->find(sample.position) : std::nullopt;
+  const Value encoded = cached ? Value() : sample.read(field);
+  try {
+    PictureSource source = cached ? PictureSource(*cached) : PictureSource(encoded.bytes);
+    if (cached || cache == nullptr || !cache->wants(sample.position, source.size())) return use(source);
+    const images::View whole = source.read({.size = source.size()});
+    cache->keep(sample.position, whole);
+    PictureSource decoded(whole);
+    use(decoded);
+  } catch (const InputError& error) {
+    throw InputError("{}: {}. Replace the image, or leave it out of the shards.", sample.place(),
+                     error.what());
+  }
+}
+
 PictureLoader::PictureLoader(ImageConfig image, AugmentConfig augment)
     : image_(std::move(image)), augment_(augment) {
   image_.check();
   if (augment_.crop > 0) {
     throw InputError(
-        "augment.crop is for arrays of one size, but the inputs are encoded pictures. Crop them with "
+        "augment.crop is for arrays of one size, but the inputs are encoded images. Crop them with "
         "augment.area, such as 0.08.");
   }
   const std::vector<double> mean = by_channel(image_.mean);
@@ -67,7 +89,8 @@ PictureLoader::PictureLoader(ImageConfig image, AugmentConfig augment)
 void PictureLoader::load(std::span<const std::byte> encoded, std::optional<RandomKey> key,
                          std::span<float> out) const {
   try {
-    fill(encoded, key, out);
+    PictureSource source(encoded);
+    fill(source, key, out);
   } catch (const InputError& error) {
     throw InputError("{}. Give a whole JPEG or PNG.", error.what());
   }
@@ -75,12 +98,12 @@ void PictureLoader::load(std::span<const std::byte> encoded, std::optional<Rando
 
 void PictureLoader::load(const Sample& sample, size_t field, std::optional<RandomKey> key,
                          PictureCache* cache, std::span<float> out) const {
-  use_picture(sample, field, cache, [&](const auto& picture) { this->fill(picture, key, out); });
+  use_picture(sample, field, cache, [&](PictureSource& source) { fill(source, key, out); });
 }
 
 void PictureLoader::load(const Sample& sample, size_t field, std::optional<RandomKey> key,
                          PictureCache* cache, std::span<uint8_t> out) const {
-  use_picture(sample, field, cache, [&](const auto& picture) { this->fill(picture, key, out); });
+  use_picture(sample, field, cache, [&](PictureSource& source) { fill(source, key, out); });
 }
 
 images::Resizer PictureLoader::plan(images::Size picture, std::optional<RandomKey> key) const {
@@ -98,37 +121,22 @@ images::Resizer PictureLoader::plan(images::Size picture, std::optional<RandomKe
 }
 
 template <class T>
-void PictureLoader::fill(std::span<const std::byte> encoded, std::optional<RandomKey> key,
-                         std::span<T> out) const {
-  images::EncodedPicture picture(encoded);
-  const images::Resizer resizer = plan(picture.size(), key);
-  put(resizer, std::move(picture).decode(resizer.needed()).view(), out);
-}
-
-template <class T>
-void PictureLoader::fill(images::View whole, std::optional<RandomKey> key, std::span<T> out) const {
-  const images::Resizer resizer = plan(whole.size, key);
-  put(resizer, whole.part(resizer.needed()), out);
-}
-
-void PictureLoader::check_room(size_t numbers) const {
-  const size_t needed = image_.size * scales_.size();
-  if (numbers != needed) throw Error("a picture of {} numbers was given room for {}.", needed, numbers);
-}
-
-void PictureLoader::put(const images::Resizer& resizer, images::View needed, std::span<uint8_t> out) const {
-  check_room(out.size());
-  resizer.apply(needed, {}, out.data(), image_.size * kChannels);
-}
-
-void PictureLoader::put(const images::Resizer& resizer, images::View needed, std::span<float> out) const {
-  check_room(out.size());
-  const images::Picture picture = resizer.apply(needed);
+void PictureLoader::fill(PictureSource& source, std::optional<RandomKey> key, std::span<T> out) const {
   const int64_t count = std::ssize(scales_);
-  for (int64_t y = 0; y < image_.size; ++y) {
-    const uint8_t* levels = picture.view().row(y);
-    float* row = &out[y * count];
-    for (int64_t i = 0; i < count; ++i) row[i] = (static_cast<float>(levels[i]) * scales_[i]) + shifts_[i];
+  if (std::ssize(out) != image_.size * count) {
+    throw Error("an image of {} numbers was given room for {}.", image_.size * count, out.size());
+  }
+  const images::Resizer resizer = plan(source.size(), key);
+  const images::View needed = source.read(resizer.needed());
+  if constexpr (std::is_same_v<T, uint8_t>) {
+    resizer.apply(needed, {}, out.data(), count);
+  } else {
+    const images::Picture resized = resizer.apply(needed);
+    for (int64_t y = 0; y < image_.size; ++y) {
+      const uint8_t* levels = resized.view().row(y);
+      float* row = &out[y * count];
+      for (int64_t i = 0; i < count; ++i) row[i] = (static_cast<float>(levels[i]) * scales_[i]) + shifts_[i];
+    }
   }
 }
 

@@ -11,11 +11,12 @@ namespace {
 using images::Region;
 using images::Size;
 
-/// An object that is cut by an edge is kept if this much of it is seen, and that is so many pixels across.
-constexpr double kLeastShareSeen = 0.1;
-constexpr double kLeastPixelsSeen = 2;
-/// A shard of so many samples gives a mosaic all its pictures, so that no other need be opened.
-constexpr int64_t kVariedShard = 256;
+/// An object that the frame's edge cuts is kept if this share of its area is visible, and if the visible part
+/// is at least kMinVisiblePixels wide and high (or half the object's own width and height, if that is less).
+constexpr double kMinVisibleShare = 0.1;
+constexpr double kMinVisiblePixels = 2;
+/// A shard with at least this many samples supplies all of a mosaic's images, to avoid opening other shards.
+constexpr int64_t kMinShardForMosaic = 256;
 
 Size scaled(Size size, double factor) {
   const auto side = [&](int64_t old) {
@@ -31,19 +32,19 @@ Box box_of(Region region) {
           .height = static_cast<double>(region.size.height)};
 }
 
-/// Leaves out a tile that is not seen at all.
-void add_tile(Scene& scene, Tile tile) {
+/// Clips a tile to the frame and adds it to the layout, unless none of it is visible.
+void add_tile(Scene& layout, Tile tile) {
   const Region whole = tile.place.whole;
   Region& seen = tile.place.seen;
   seen.left = std::max<int64_t>(whole.left, 0);
   seen.top = std::max<int64_t>(whole.top, 0);
-  seen.size = {.width = std::min(whole.right(), scene.frame.width) - seen.left,
-               .height = std::min(whole.bottom(), scene.frame.height) - seen.top};
-  if (seen.lies_in(scene.frame)) scene.tiles.push_back(std::move(tile));
+  seen.size = {.width = std::min(whole.right(), layout.frame.width) - seen.left,
+               .height = std::min(whole.bottom(), layout.frame.height) - seen.top};
+  if (seen.lies_in(layout.frame)) layout.tiles.push_back(std::move(tile));
 }
 
-Sample companion(const Sample& sample, const Dataset& data, Generator& random) {
-  if (sample.shard->size() < kVariedShard) return data.at(random.below(data.size()));
+Sample mosaic_partner(const Sample& sample, const Dataset& data, Generator& random) {
+  if (sample.shard->size() < kMinShardForMosaic) return data.at(random.below(data.size()));
   const int64_t index = random.below(sample.shard->size());
   return {.shard = sample.shard, .index = index, .position = sample.position - sample.index + index};
 }
@@ -72,11 +73,12 @@ std::vector<Box> boxes_of(const Sample& sample) {
                      kFieldNames.at(field));
   }
   if (const FieldLayout& id = sample.shard->layout(kId); id.ragged || product(id.shape) != 1) {
-    throw InputError("{}: its id is {}. Give each picture one whole number.", sample.place(), id.str());
+    throw InputError("{}: its id is {}. Give each image one whole number.", sample.place(), id.str());
   }
   for (const double area : sample.read(kArea).numbers()) {
     if (std::isfinite(area) && area >= 0) continue;
-    throw InputError("{}: an object's area is {:g}. Give its pixels, or its box's.", sample.place(), area);
+    throw InputError("{}: an object's area is {:g}. Give its area in pixels, or the area of its box.",
+                     sample.place(), area);
   }
   std::vector<Box> boxes;
   for (size_t i = 0; i < numbers.size(); i += 4) {
@@ -93,9 +95,8 @@ int64_t shape_of(Size size) {
   return (2 * kSquareShape) - ceil_div(kSquareShape * size.width, size.height);
 }
 
-Size size_with_shape(int64_t shape) {
-  return {.width = std::min(kSquareShape, (2 * kSquareShape) - shape),
-          .height = std::min(kSquareShape, shape)};
+Size size_with_shape(int64_t code) {
+  return {.width = std::min(kSquareShape, (2 * kSquareShape) - code), .height = std::min(kSquareShape, code)};
 }
 
 Box Placement::to_frame(const Box& box) const {
@@ -118,22 +119,22 @@ Box Placement::from_frame(const Box& box) const {
           .height = box.height * down};
 }
 
-std::vector<Object> objects_in(const Scene& scene) {
+std::vector<Object> objects_in(const Scene& layout) {
   std::vector<Object> objects;
-  for (size_t tile = 0; tile < scene.tiles.size(); ++tile) {
-    const auto& [sample, place] = scene.tiles[tile];
+  for (size_t tile = 0; tile < layout.tiles.size(); ++tile) {
+    const auto& [sample, place] = layout.tiles[tile];
     const std::vector<Box> boxes = boxes_of(sample);
     const std::vector<double> crowds = sample.read(kCrowd).numbers();
     for (size_t i = 0; i < boxes.size(); ++i) {
       const Box whole = place.to_frame(boxes[i]).within(box_of(place.whole));
       const Box seen = whole.within(box_of(place.seen));
       const auto is_enough = [](double part, double all) {
-        return part >= std::min(kLeastPixelsSeen, all / 2);
+        return part >= std::min(kMinVisiblePixels, all / 2);
       };
-      // Less than this may be nothing in a float.
+      // A box thinner than this many pixels could have zero size once its corners are rounded to float.
       constexpr double kThinnest = 0.01;
       if (crowds[i] != 0 || std::min(seen.width, seen.height) < kThinnest) continue;
-      if (seen.area() >= kLeastShareSeen * whole.area() && is_enough(seen.width, whole.width) &&
+      if (seen.area() >= kMinVisibleShare * whole.area() && is_enough(seen.width, whole.width) &&
           is_enough(seen.height, whole.height)) {
         objects.push_back({.tile = tile, .place = i, .box = seen});
       }
@@ -151,11 +152,11 @@ Placement Composer::fit(Size source) const {
   return {.source = source, .whole = all, .seen = all};
 }
 
-Size Composer::largest_frame(std::span<const int64_t> shapes) const {
+Size Composer::largest_frame(std::span<const int64_t> codes) const {
   if (augment_.mosaic > 0) return {.width = image_.size, .height = image_.size};
   Size frame;
-  for (const int64_t shape : shapes) {
-    const Size own = fit(size_with_shape(shape)).whole.size;
+  for (const int64_t code : codes) {
+    const Size own = fit(size_with_shape(code)).whole.size;
     frame = {.width = std::max(frame.width, own.width), .height = std::max(frame.height, own.height)};
   }
   return frame;
@@ -179,21 +180,21 @@ Scene Composer::augmented(const Sample& sample, const Dataset& data, RandomKey k
     tile.place.mirrored = random.below(2) == 1 && augment_.flip;
     return tile;
   };
-  Scene scene{.frame = is_mosaic ? Size{.width = image_.size, .height = image_.size} : plain(sample).frame,
-              .tint = {.hue = around(0, augment_.hue),
-                       .saturation = around(1, augment_.saturation),
-                       .brightness = around(1, augment_.brightness)}};
-  // The middle of a single picture, or where the corners of four meet.
+  Scene layout{.frame = is_mosaic ? Size{.width = image_.size, .height = image_.size} : plain(sample).frame,
+               .tint = {.hue = around(0, augment_.hue),
+                        .saturation = around(1, augment_.saturation),
+                        .brightness = around(1, augment_.brightness)}};
+  // (x, y) is the centre of a single image, or the point at which a mosaic's four images meet.
   const auto middle = [&](int64_t side) {
     const double shifted = around(0.5, augment_.shift);
     return static_cast<double>(side) * around(shifted, is_mosaic ? zoom / 2 : 0);
   };
-  const double x = middle(scene.frame.width);
-  const double y = middle(scene.frame.height);
+  const double x = middle(layout.frame.width);
+  const double y = middle(layout.frame.height);
 
   const int64_t own = random.below(4);
   for (int64_t corner = 0; corner < (is_mosaic ? 4 : 1); ++corner) {
-    Tile tile = zoomed(is_mosaic && corner != own ? companion(sample, data, random) : sample);
+    Tile tile = zoomed(is_mosaic && corner != own ? mosaic_partner(sample, data, random) : sample);
     Region& whole = tile.place.whole;
     if (is_mosaic) {
       whole.left = std::llround(x) - (corner % 2 == 0 ? whole.size.width : 0);
@@ -202,9 +203,9 @@ Scene Composer::augmented(const Sample& sample, const Dataset& data, RandomKey k
       whole.left = std::llround(x - (static_cast<double>(whole.size.width) / 2));
       whole.top = std::llround(y - (static_cast<double>(whole.size.height) / 2));
     }
-    add_tile(scene, std::move(tile));
+    add_tile(layout, std::move(tile));
   }
-  return scene;
+  return layout;
 }
 
 }  // namespace dtrain::scenes

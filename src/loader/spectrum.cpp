@@ -10,10 +10,10 @@
 namespace dtrain {
 namespace {
 
-/// Keeps a bin that never changes, as in digital silence, at 0.
-constexpr double kLeastVariance = 1e-10;
+/// Added to the variance, so that a constant bin, as in digital silence, becomes 0 and not NaN.
+constexpr double kVarianceEpsilon = 1e-10;
 
-/// Of any width from 0 to `widest`, anywhere within `size`.
+/// Draws a range with a random width from 0 to `widest`, at a random place within [0, size).
 Range draw_mask(Generator& random, int64_t size, int64_t widest) {
   const int64_t width = random.below(std::min(widest, size) + 1);
   const int64_t begin = random.below(size - width + 1);
@@ -35,7 +35,8 @@ void normalize_spectrum(std::span<float> features, int64_t bins) {
   for (double& mean : means) mean /= static_cast<double>(frames);
   for_each_value(
       [&](float value, int64_t bin) { scales[bin] += (value - means[bin]) * (value - means[bin]); });
-  for (double& scale : scales) scale = 1 / std::sqrt((scale / static_cast<double>(frames)) + kLeastVariance);
+  for (double& scale : scales)
+    scale = 1 / std::sqrt((scale / static_cast<double>(frames)) + kVarianceEpsilon);
   for_each_value(
       [&](float& value, int64_t bin) { value = static_cast<float>((value - means[bin]) * scales[bin]); });
 }

@@ -51,12 +51,14 @@ Text add_spaces(const Text& text, CharClass first, CharClass second, Around whic
 
 /// Puts spaces around each punctuation mark, unless the mark is between two digits, as in 1,000.
 Text split_punctuation(const Text& text, CharClass is_punctuation, CharClass is_not_number) {
-  return add_spaces(add_spaces(text, is_not_number, is_punctuation, Around::second), is_punctuation, is_not_number,
-                   Around::first);
+  return add_spaces(add_spaces(text, is_not_number, is_punctuation, Around::second), is_punctuation,
+                    is_not_number, Around::first);
 }
 
 Text separate_13a(Text text) {
-  const std::initializer_list<std::pair<Text, Text>> replacements = {{U"<skipped>", U""}, {U"-\n", U""}, {U"&quot;", U"\""}, {U"&amp;", U"&"}, {U"&lt;", U"<"}, {U"&gt;", U">"}};
+  const std::initializer_list<std::pair<Text, Text>> replacements = {{U"<skipped>", U""}, {U"-\n", U""},
+                                                                     {U"&quot;", U"\""},  {U"&amp;", U"&"},
+                                                                     {U"&lt;", U"<"},     {U"&gt;", U">"}};
   for (const auto& [from, to] : replacements) boost::replace_all(text, from, to);
   text = add_spaces(U" " + text + U" ", [](char32_t c) {
     return std::u32string_view(U"!\"#$%&()*+/:;<=>?@[\\]^_`{|}~").find(c) != std::u32string_view::npos;
@@ -100,7 +102,8 @@ std::vector<Text> tokenize(std::string_view text, std::string_view tokenizer) {
 BleuCounts bleu_counts(std::string_view output, std::string_view reference, std::string_view tokenizer) {
   const std::vector<Text> output_tokens = tokenize(output, tokenizer);
   const std::vector<Text> reference_tokens = tokenize(reference, tokenizer);
-  BleuCounts counts = {static_cast<double>(output_tokens.size()), static_cast<double>(reference_tokens.size())};
+  BleuCounts counts = {static_cast<double>(output_tokens.size()),
+                       static_cast<double>(reference_tokens.size())};
   for (size_t n = 0; n < kOrders; ++n) {
     std::map<Text, int64_t> allowed = count_ngrams(reference_tokens, n + 1);
     for (const auto& [gram, times] : count_ngrams(output_tokens, n + 1)) {

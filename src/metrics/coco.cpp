@@ -37,7 +37,7 @@ struct ClassMatcher {
 
   /// Returns the free object with the highest IoU of at least `least`. Objects that count beat ignored ones.
   [[nodiscard]] std::optional<size_t> best_match(const Entry& entry, int range, double least,
-                                              const std::vector<bool>& taken) const {
+                                                 const std::vector<bool>& taken) const {
     std::optional<size_t> best;
     for (const bool counting : {true, false}) {
       for (size_t i = 0; i < truths.size(); ++i) {
@@ -94,7 +94,8 @@ std::optional<double> value_of(const Metric& metric, std::span<const Mark> resul
   for (const Mark& one : results) {
     if ((one.ignored & bit) != 0 || one.rank >= metric.max_detections) continue;
     ++(one.rank < 0 ? truths : detections);
-    if ((one.matched & bit) != 0) precisions.push_back(static_cast<double>(precisions.size() + 1) / detections);
+    if ((one.matched & bit) != 0)
+      precisions.push_back(static_cast<double>(precisions.size() + 1) / detections);
   }
   if (truths == 0) return std::nullopt;
   if (metric.is_recall) return static_cast<double>(precisions.size()) / truths;
@@ -133,10 +134,10 @@ std::vector<Mark> mark(const Picture& picture, std::span<const Detection> found,
     const int64_t rank = std::ssize(matcher.entries);
     if (rank == kMostDetections) continue;
     matcher.entries.push_back({.result = {.label = one.label,
-                                        .score = score,
-                                        .id = picture.id,
-                                        .position = picture.position,
-                                        .rank = rank},
+                                          .score = score,
+                                          .id = picture.id,
+                                          .position = picture.position,
+                                          .rank = rank},
                                .area = one.box.area()});
     for (const size_t truth_index : matcher.truth_indices) {
       const Truth& truth = picture.truths[truth_index];

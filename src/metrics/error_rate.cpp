@@ -27,7 +27,9 @@ Errors errors_between(const Sequence& output, const Sequence& reference) {
   return {.edits = row.back(), .of = std::ssize(reference)};
 }
 
-std::u32string stripped(std::string_view utf8) { return boost::trim_copy_if(unicode::decode(utf8), unicode::is_space); }
+std::u32string stripped(std::string_view utf8) {
+  return boost::trim_copy_if(unicode::decode(utf8), unicode::is_space);
+}
 
 /// Splits words as jiwer does: at a space, or at two or more white-space characters, but not at a lone tab.
 std::vector<std::u32string> words_of(std::string_view utf8) {

@@ -6,12 +6,12 @@
 namespace dtrain {
 namespace {
 
-double pace_of(const Record& run) {
+double throughput(const Record& run) {
   const Record::Moment end = run.end();
   return end.samples > 0 && end.seconds > 0 ? end.samples / end.seconds : NAN;
 }
 
-/// Over its launches, by their lengths.
+/// Returns the mean rank count of a run's launches, weighted by their wall times.
 double mean_ranks(const Record& run) {
   double rank_seconds = 0;
   for (const Record::Launch& launch : run.launches) {
@@ -39,14 +39,15 @@ std::vector<std::string> differing_keys(std::span<const Record> runs) {
 
 Comparison::Comparison(std::span<const Record> runs) : keys(differing_keys(runs)) {
   const Record& base = *std::ranges::min_element(runs, {}, [](const Record& run) {
-    return std::pair(std::isnan(pace_of(run)), run.timed_launch().ranks);
+    return std::pair(std::isnan(throughput(run)), run.timed_launch().ranks);
   });
-  const auto judge = std::ranges::find_if(runs, [](const Record& run) { return run.best() != nullptr; });
-  if (judge != runs.end()) metric = judge->metric;
+  const auto first_scored =
+      std::ranges::find_if(runs, [](const Record& run) { return run.best() != nullptr; });
+  if (first_scored != runs.end()) metric = first_scored->metric;
   for (const Record& run : runs) {
     Row row{.run = &run,
             .name = std::ranges::count(runs, run.name, &Record::name) > 1 ? run.folder.string() : run.name,
-            .speed_up = pace_of(run) / pace_of(base)};
+            .speed_up = throughput(run) / throughput(base)};
     row.efficiency = row.speed_up * mean_ranks(base) / mean_ranks(run);
     for (const Record::Launch& launch : run.launches) {
       row.node_hours += static_cast<double>(launch.nodes) * launch.seconds / 3600;
@@ -57,7 +58,7 @@ Comparison::Comparison(std::span<const Record> runs) : keys(differing_keys(runs)
     if (&run == &base) baseline = row.name;
     rows.push_back(row);
   }
-  const double sign = judge != runs.end() && judge->higher_is_better ? -1 : 1;
+  const double sign = first_scored != runs.end() && first_scored->higher_is_better ? -1 : 1;
   std::ranges::stable_sort(
       rows, {}, [&](const Row& row) { return std::isnan(row.score) ? INFINITY : sign * row.score; });
   for (size_t i = 0; i < rows.size() && !std::isnan(rows[i].score); ++i) {

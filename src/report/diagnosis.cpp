@@ -11,9 +11,9 @@ Json Finding::to_json() const {
           {"remedy", remedy}, {"keys", keys},         {"cost_s", seconds}};
 }
 
-std::vector<Finding> diagnose(const Record& record) {
-  std::vector<Finding> findings = faults_in_learning(record);
-  for (Finding& finding : faults_in_time(record)) findings.push_back(std::move(finding));
+std::vector<Finding> diagnose(const Record& run) {
+  std::vector<Finding> findings = learning_findings(run);
+  for (Finding& finding : time_findings(run)) findings.push_back(std::move(finding));
   std::ranges::stable_sort(findings, std::greater<>(), &Finding::seconds);
   return findings;
 }

@@ -6,10 +6,10 @@
 namespace dtrain {
 
 Json parse_shallow(std::string_view text) {
-  constexpr int kDeepest = 8;
+  constexpr int kMaxDepth = 8;
   bool too_deep = false;
   const auto within_depth = [&](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
-    too_deep |= depth > kDeepest;
+    too_deep |= depth > kMaxDepth;
     return !too_deep;
   };
   Json value = Json::parse(text, within_depth, /*allow_exceptions=*/false);
@@ -17,21 +17,21 @@ Json parse_shallow(std::string_view text) {
   return value;
 }
 
-double number_in(const Json& object, const std::string& name) {
+double get_number(const Json& object, const std::string& name) {
   const auto found = object.find(name);
   return found != object.end() && found->is_number() ? found->get<double>() : NAN;
 }
 
-double amount_in(const Json& object, const std::string& name) {
-  const double number = number_in(object, name);
+double get_amount(const Json& object, const std::string& name) {
+  const double number = get_number(object, name);
   return number > 0 ? std::min(number, 1e15) : 0;
 }
 
-int64_t whole_in(const Json& object, const std::string& name) {
-  return std::llround(amount_in(object, name));
+int64_t get_count(const Json& object, const std::string& name) {
+  return std::llround(get_amount(object, name));
 }
 
-std::string text_in(const Json& object, const std::string& name) {
+std::string get_string(const Json& object, const std::string& name) {
   const auto found = object.find(name);
   return found != object.end() && found->is_string() ? found->get<std::string>() : "";
 }

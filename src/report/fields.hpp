@@ -5,16 +5,16 @@
 
 #include "dtrain/core/json.hpp"
 
-/// Reading JSON that anyone may have edited. A field that is missing or of another type is NaN, 0 or empty.
+/// Lenient readers for JSON that may be damaged. A missing or mistyped field reads as NaN, 0 or "".
 namespace dtrain {
 
-/// Not an object if the text is not JSON, or is nested more than 8 deep.
+/// Parses JSON without throwing. The result is not an object if the text is invalid or nested over 8 deep.
 Json parse_shallow(std::string_view text);
 
-double number_in(const Json& object, const std::string& name);
-/// These two are from 0 to 10¹⁵.
-double amount_in(const Json& object, const std::string& name);
-int64_t whole_in(const Json& object, const std::string& name);
-std::string text_in(const Json& object, const std::string& name);
+double get_number(const Json& object, const std::string& name);
+/// `get_amount` and `get_count` clamp the value to between 0 and 10¹⁵, so that sums of them cannot overflow.
+double get_amount(const Json& object, const std::string& name);
+int64_t get_count(const Json& object, const std::string& name);
+std::string get_string(const Json& object, const std::string& name);
 
 }  // namespace dtrain

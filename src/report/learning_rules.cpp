@@ -6,107 +6,106 @@
 namespace dtrain {
 namespace {
 
-/// The loss is judged in stretches of at least so many steps, and in about so many stretches at most.
-constexpr int64_t kLeastStretch = 20;
-constexpr int64_t kMostStretches = 200;
-/// Before so many steps, a loss that stands still says nothing.
+/// The loss is averaged over windows of at least kMinWindowSteps steps, and about kMaxWindows at most.
+constexpr int64_t kMinWindowSteps = 20;
+constexpr int64_t kMaxWindows = 200;
+/// A loss that has not fallen counts as a problem only after this many steps.
 constexpr int64_t kStepsToLearn = 200;
 constexpr double kRunawayShare = 0.25;
-/// At twice the noise scale, a run needs three times the samples that a small batch would.
+/// A batch is too large beyond twice the noise scale, where it needs three times a small batch's samples.
 constexpr double kTimesNoiseScale = 2;
-/// A batch of so few lanes is the recipe's own, more or less, and its author is given the benefit of the
-/// doubt.
+/// With so few lanes, the batch is close to the one that the recipe's author chose, so the limit is looser.
 constexpr int64_t kFewLanes = 3;
 constexpr double kTimesNoiseScaleIfFew = 10;
 
 /// The training loss, with the noise of single steps averaged out.
-struct Curve {
-  struct Stretch {
+struct LossCurve {
+  struct Window {
     int64_t step = 0;
     double loss = 0;
     double lr = 0;
   };
 
-  explicit Curve(const Record& record) {
-    const int64_t least = std::max(kLeastStretch, record.end().step / kMostStretches);
-    std::vector<Stretch> stretches;
+  explicit LossCurve(const Record& run) {
+    const int64_t least = std::max(kMinWindowSteps, run.end().step / kMaxWindows);
+    std::vector<Window> windows;
     double sum = 0;
     int64_t steps = 0;
-    for (const Record::Steps& logged : record.steps) {
+    for (const Record::Steps& logged : run.steps) {
       if (!std::isfinite(logged.loss)) continue;
       sum += logged.loss * static_cast<double>(logged.steps);
       steps += logged.steps;
       if (steps < least) continue;
-      stretches.push_back(
-          {.step = logged.at.step, .loss = sum / static_cast<double>(steps), .lr = logged.lr});
+      windows.push_back({.step = logged.at.step, .loss = sum / static_cast<double>(steps), .lr = logged.lr});
       sum = 0;
       steps = 0;
     }
-    if (stretches.empty()) return;
-    const double early = stretches.front().loss;
-    first = std::isfinite(record.first_loss) ? record.first_loss : early;
-    // A guess among classes costs much the same in any batch, but a few values may be far from the usual.
-    if (const std::string task = record.key("task"); (task == "regress" || task == "script") && first > 0) {
+    if (windows.empty()) return;
+    const double early = windows.front().loss;
+    first = std::isfinite(run.first_loss) ? run.first_loss : early;
+    // An untrained classifier has much the same loss on any batch, but a regression's first batch may be
+    // unusually easy. For such tasks, raise `first` to the first window's mean, by at most tenfold.
+    if (const std::string task = run.key("task"); (task == "regress" || task == "script") && first > 0) {
       first = std::clamp(early, first, 10 * first);
     }
-    lowest = std::ranges::min(stretches, {}, &Stretch::loss);
+    lowest = std::ranges::min(windows, {}, &Window::loss);
     std::vector<double> late;
     std::vector<double> changes;
-    for (size_t i = 0; i < stretches.size(); ++i) {
-      if (stretches.size() - i <= std::max<size_t>(stretches.size() / 10, 2)) {
-        late.push_back(stretches[i].loss);
+    for (size_t i = 0; i < windows.size(); ++i) {
+      if (windows.size() - i <= std::max<size_t>(windows.size() / 10, 2)) {
+        late.push_back(windows[i].loss);
       }
-      if (i > 0) changes.push_back(std::abs(stretches[i].loss - stretches[i - 1].loss));
+      if (i > 0) changes.push_back(std::abs(windows[i].loss - windows[i - 1].loss));
     }
     recent = median(late);
-    wobble = median(changes);
-    creeps_down = early - recent > 4 * wobble &&
-                  std::ranges::max(stretches, {}, &Stretch::loss).loss < first + (0.05 * std::abs(first));
+    noise = median(changes);
+    falls_slowly = early - recent > 4 * noise &&
+                   std::ranges::max(windows, {}, &Window::loss).loss < first + (0.05 * std::abs(first));
   }
 
   double first = NAN;
-  Stretch lowest{.loss = NAN};
+  Window lowest{.loss = NAN};
   double recent = NAN;
-  /// The usual change from one stretch to the next.
-  double wobble = NAN;
-  /// It has fallen by more than its noise, and never jumped.
-  bool creeps_down = false;
+  /// The median change in the loss from one window to the next.
+  double noise = NAN;
+  /// Whether the loss has fallen by more than its noise, and has never risen much above its first value.
+  bool falls_slowly = false;
 };
 
-Finding spoiling(const Record& record, Finding finding) {
-  finding.seconds = record.end().seconds;
-  finding.cost = fmt::format("That puts the whole run at stake, {} of it.", duration_text(finding.seconds));
+Finding costing_whole_run(const Record& run, Finding finding) {
+  finding.seconds = run.end().seconds;
+  finding.cost =
+      fmt::format("This may have wasted the whole run, which has taken {}.", duration_text(finding.seconds));
   return finding;
 }
 
-std::string signs_of_divergence(const Record& record, const Curve& curve) {
+std::string signs_of_divergence(const Record& run, const LossCurve& curve) {
   int64_t skipped = 0;
-  for (const Record::Steps& logged : record.steps) skipped += logged.skipped;
-  const int64_t steps = record.end().step;
-  const Record::Launch& last = record.launches.back();
+  for (const Record::Steps& logged : run.steps) skipped += logged.skipped;
+  const int64_t steps = run.end().step;
+  const Record::Launch& last = run.launches.back();
   if (last.error.find("in a row were not finite") != std::string::npos) {
-    return fmt::format(
-        "After step {}, the loss or its gradient stopped being finite, and the run ended for that.",
-        with_commas(steps));
+    return fmt::format("After step {}, the loss or its gradient stopped being finite, which ended the run.",
+                       with_commas(steps));
   }
   if (skipped >= 10 && 10 * skipped >= steps) {
-    return fmt::format("{} of {} were skipped for not being finite.", with_commas(skipped),
-                       counted(steps, "step"));
+    return fmt::format("{} of {} were skipped because the loss or its gradient was not finite.",
+                       with_commas(skipped), counted(steps, "step"));
   }
   const double rise = curve.recent - curve.lowest.loss;
   const double gain = curve.first - curve.lowest.loss;
-  // Weights that were trained before may have little left to learn.
-  const bool should_have_fallen = record.key("model.init").empty() && record.key("model.file").empty() &&
+  // Pretrained weights may have little left to learn, so their loss need not fall.
+  const bool should_have_fallen = run.key("model.init").empty() && run.key("model.file").empty() &&
                                   steps >= std::max(kStepsToLearn, 2 * last.warmup_steps);
-  // A rate that is too high ends the learning as the warmup nears it, and what was lost never quite comes
-  // back.
+  // If the peak learning rate is too high, the loss bottoms out during warmup and never gets that low again.
   const bool fell_only_at_first = should_have_fallen &&
                                   curve.lowest.step <= std::max(last.warmup_steps, steps / 4) &&
-                                  rise > std::max(gain / 20, 2 * curve.wobble);
+                                  rise > std::max(gain / 20, 2 * curve.noise);
   if (gain > 0 && (fell_only_at_first ||
-                   rise > std::max({gain / 5, std::abs(curve.lowest.loss) / 5, 4 * curve.wobble}))) {
+                   rise > std::max({gain / 5, std::abs(curve.lowest.loss) / 5, 4 * curve.noise}))) {
     return fmt::format(
-        "The training loss was down to {:.3g} at step {}, with a rate of {:.3g}, and has since risen to "
+        "The training loss was down to {:.3g} at step {}, with a learning rate of {:.3g}, and has since "
+        "risen to "
         "{:.3g}.",
         curve.lowest.loss, with_commas(curve.lowest.step), curve.lowest.lr, curve.recent);
   }
@@ -120,138 +119,140 @@ std::string signs_of_divergence(const Record& record, const Curve& curve) {
   return "";
 }
 
-std::optional<Finding> diverged(const Record& record, const Curve& curve) {
-  const std::string evidence = signs_of_divergence(record, curve);
+std::optional<Finding> diverged(const Record& run, const LossCurve& curve) {
+  const std::string evidence = signs_of_divergence(run, curve);
   if (evidence.empty()) return std::nullopt;
-  const Record::Launch& last = record.launches.back();
-  Finding finding{.kind = "diverged",
-                  .evidence = evidence,
-                  .remedy = fmt::format(
-                      "The likeliest cause is the rate, which peaks at {:.3g}: start again with a tenth "
-                      "of optim.lr, a longer schedule.warmup, or optim.clip.",
-                      last.peak_lr),
-                  .keys = {"optim.lr", "schedule.warmup", "optim.clip"}};
-  if (curve.creeps_down && curve.recent - curve.lowest.loss < 4 * curve.wobble && last.error.empty()) {
+  const Record::Launch& last = run.launches.back();
+  Finding finding{
+      .kind = "diverged",
+      .evidence = evidence,
+      .remedy = fmt::format(
+          "The likeliest cause is too high a learning rate, which peaks at {:.3g}: start again with a tenth "
+          "of optim.lr, a longer schedule.warmup, or optim.clip.",
+          last.peak_lr),
+      .keys = {"optim.lr", "schedule.warmup", "optim.clip"}};
+  if (curve.falls_slowly && curve.recent - curve.lowest.loss < 4 * curve.noise && last.error.empty()) {
     finding.remedy = fmt::format(
-        "It falls, but far too slowly: start again with ten times optim.lr, which peaks at {:.3g}.",
+        "The loss is falling, but far too slowly: start again with ten times optim.lr, which peaks at "
+        "{:.3g}.",
         last.peak_lr);
     finding.keys = {"optim.lr"};
   } else if (last.scale > 1) {
     finding.remedy += fmt::format(
-        " The batch is {:.3g} times scale.reference_batch, and the rate follows it by scale.rule.",
+        " The global batch is {:.3g} times scale.reference_batch, and scale.rule sets how the learning rate "
+        "grows with it.",
         last.scale);
     finding.keys.insert(finding.keys.end(), {"scale.reference_batch", "scale.rule"});
   }
   finding.remedy += " If that changes nothing, look at the data with dtrain inspect.";
-  return spoiling(record, finding);
+  return costing_whole_run(run, finding);
 }
 
-/// A young model may fail one validation in any way. So it is the last two, or the last of a finished run.
+/// Returns the last validation if it `fails` and the failure looks lasting: the run has finished, or it is
+/// well past warmup and the previous validation failed too. An early model may fail any single validation.
 template <class Test>
-const Record::Validation* settled_on(const Record& record, Test fails) {
-  const std::vector<const Record::Validation*> all = record.main_validations();
+const Record::Validation* lasting_failure(const Record& run, Test fails) {
+  const std::vector<const Record::Validation*> all = run.main_validations();
   if (all.empty() || !fails(*all.back())) return nullptr;
-  const bool past_warmup = all.back()->at.step > 2 * record.launches.back().warmup_steps;
-  return record.status == "finished" || (all.size() > 1 && past_warmup && fails(*all.rbegin()[1]))
-             ? all.back()
-             : nullptr;
+  const bool past_warmup = all.back()->at.step > 2 * run.launches.back().warmup_steps;
+  return run.status == "finished" || (all.size() > 1 && past_warmup && fails(*all.rbegin()[1])) ? all.back()
+                                                                                                : nullptr;
 }
 
-bool has_plain_steps(const Record& record) {
-  const std::string optimizer = record.key("optim.name");
+bool uses_sgd(const Record& run) {
+  const std::string optimizer = run.key("optim.name");
   return optimizer == "sgd" || optimizer == "lars";
 }
 
-std::optional<Finding> runaway_decoding(const Record& record) {
-  const Record::Validation* last = settled_on(
-      record, [](const Record::Validation& one) { return one.score("cut_short") >= kRunawayShare; });
+std::optional<Finding> runaway_decoding(const Record& run) {
+  const Record::Validation* last = lasting_failure(
+      run, [](const Record::Validation& one) { return one.score("cut_short") >= kRunawayShare; });
   if (last == nullptr) return std::nullopt;
   Finding finding{
       .kind = "runaway_decoding",
-      .evidence = fmt::format("At step {}, {} of the outputs ran to the length limit without ending, in a "
-                              "validation of {}.",
-                              with_commas(last->at.step), percent(last->score("cut_short")),
+      .evidence = fmt::format("At step {}, {} of the decoded outputs ran to the length limit without ending, "
+                              "in a validation that took {}.",
+                              with_commas(last->at.step), percent_text(last->score("cut_short")),
                               duration_text(last->duration)),
       .remedy = "The model has not learnt to stop: train it for a longer schedule.length, or tune optim.lr.",
       .keys = {"schedule.length", "optim.lr"}};
-  if (has_plain_steps(record)) {
+  if (uses_sgd(run)) {
     finding.remedy =
         "Transformers learn badly under SGD: set optim.name to adamw, with an optim.lr near 0.001.";
     finding.keys = {"optim.name", "optim.lr"};
   }
   finding.remedy += " If the targets really are that long, raise decode.max_ratio.";
   finding.keys.emplace_back("decode.max_ratio");
-  return spoiling(record, finding);
+  return costing_whole_run(run, finding);
 }
 
-/// How far a score is from perfect.
-double shortfall(const Record& record, const Record::Validation& validation) {
-  const double score = validation.score(record.metric);
-  return record.higher_is_better ? (record.metric == "bleu" ? 100 : 1) - score : score;
+/// Returns how far a validation's score is from a perfect one.
+double error_of(const Record& run, const Record::Validation& validation) {
+  const double score = validation.score(run.metric);
+  return run.higher_is_better ? (run.metric == "bleu" ? 100 : 1) - score : score;
 }
 
-std::optional<Finding> never_generalised(const Record& record, const Curve& curve) {
+std::optional<Finding> never_generalised(const Record& run, const LossCurve& curve) {
   const double gain = curve.first - curve.recent;
   if (!(gain > std::abs(curve.first) / 2)) return std::nullopt;
   const auto fails = [&](const Record::Validation& one) {
     return curve.first - one.score("loss") < gain / 5;
   };
-  const Record::Validation* last = settled_on(record, fails);
-  // A good model's loss can climb too, as it grows too sure of itself.
-  const auto all_fail = std::ranges::all_of(record.main_validations(),
-                                            [&](const Record::Validation* one) { return fails(*one); });
+  const Record::Validation* last = lasting_failure(run, fails);
+  // Require that every validation failed: a good model's loss can also climb late, as it grows overconfident.
+  const auto all_fail =
+      std::ranges::all_of(run.main_validations(), [&](const Record::Validation* one) { return fails(*one); });
   if (last == nullptr || !all_fail) return std::nullopt;
-  const std::string score = record.metric == "loss"
-                                ? ""
-                                : fmt::format(", with {} {:.3g}", record.metric, last->score(record.metric));
-  return spoiling(
-      record,
+  const std::string score =
+      run.metric == "loss" ? "" : fmt::format(", with {} {:.3g}", run.metric, last->score(run.metric));
+  return costing_whole_run(
+      run,
       {.kind = "not_generalising",
        .evidence =
            fmt::format("The training loss fell from {:.3g} to {:.3g}, but the validation loss is {:.3g}{}.",
                        curve.first, curve.recent, last->score("loss"), score),
        .remedy = "Check that the labels of data.valid belong to its samples, and that it was made as "
                  "data.train was (dtrain-shard --like; dtrain inspect shows what the model gets). If both "
-                 "hold, the model has learnt the training set by heart, and needs more data.",
+                 "hold, the model has memorised the training set, and needs more data.",
        .keys = {"data.valid", "data.train"}});
 }
 
-std::optional<Finding> overfitted(const Record& record, const Curve& curve) {
-  const Record::Validation* best = record.best();
-  if (best == nullptr || !(shortfall(record, *best) > 0)) return std::nullopt;
-  const Record::Validation* last = settled_on(record, [&](const Record::Validation& one) {
+std::optional<Finding> overfitted(const Record& run, const LossCurve& curve) {
+  const Record::Validation* best = run.best();
+  if (best == nullptr || !(error_of(run, *best) > 0)) return std::nullopt;
+  const Record::Validation* last = lasting_failure(run, [&](const Record::Validation& one) {
     return one.at.step > best->at.step &&
            one.score("loss") > std::max(1.25 * best->score("loss"), 2 * curve.recent) &&
-           shortfall(record, one) > 1.2 * shortfall(record, *best);
+           error_of(run, one) > 1.2 * error_of(run, *best);
   });
   if (last == nullptr) return std::nullopt;
   const double lost = last->at.seconds - best->at.seconds;
-  if (lost < record.end().seconds / 4) return std::nullopt;
+  if (lost < run.end().seconds / 4) return std::nullopt;
   return Finding{.kind = "not_generalising",
                  .evidence = fmt::format(
                      "The training loss is down to {:.3g}, but validation's {} was best at step {}, with "
                      "{:.3g}, and is now {:.3g}.",
-                     curve.recent, record.metric, with_commas(best->at.step), best->score(record.metric),
-                     last->score(record.metric)),
-                 .cost = fmt::format("The {} since then made the model worse; best.h5 has the earlier one.",
+                     curve.recent, run.metric, with_commas(best->at.step), best->score(run.metric),
+                     last->score(run.metric)),
+                 .cost = fmt::format("The {} since then made the model worse; best.h5 has the best weights.",
                                      duration_text(lost)),
                  .remedy =
-                     "End such runs with valid.patience, or hold the model back with model.dropout or "
+                     "Stop early with valid.patience, or regularise the model with model.dropout or "
                      "optim.weight_decay.",
                  .keys = {"valid.patience", "model.dropout", "optim.weight_decay"},
                  .seconds = lost};
 }
 
-std::optional<Finding> batch_too_large(const Record& record) {
-  const Record::Launch& launch = record.launches.back();
-  // The noise scale is small at first and grows, so only a run that is well under way can be judged.
-  const int64_t last = record.end().step;
+std::optional<Finding> batch_too_large(const Record& run) {
+  const Record::Launch& launch = run.launches.back();
+  // The noise scale starts small and grows, so judge only a run that is at least half done.
+  const int64_t last = run.end().step;
   if (launch.lanes < 2 || 2 * last < launch.total_steps) return std::nullopt;
   std::vector<double> scales;
   std::vector<double> batches;
-  for (const Record::Steps& logged : record.steps) {
+  for (const Record::Steps& logged : run.steps) {
     if (logged.at.step <= std::max(launch.first_step, last / 2) || !(logged.count > 0)) continue;
-    // There is none while the noise drowns the signal.
+    // A step has no noise scale while noise swamps the gradient, so count a missing one as infinite.
     scales.push_back(std::isfinite(logged.noise_scale) ? logged.noise_scale : INFINITY);
     batches.push_back(logged.count / static_cast<double>(logged.steps));
   }
@@ -259,39 +260,40 @@ std::optional<Finding> batch_too_large(const Record& record) {
   const double batch = median(batches);
   const bool is_few = launch.lanes <= kFewLanes && !(launch.scale > kFewLanes);
   if (!(batch > (is_few ? kTimesNoiseScaleIfFew : kTimesNoiseScale) * scale)) return std::nullopt;
-  // McCandlish et al.: the samples needed grow as 1 + batch / scale. A batch of the scale itself is the
-  // measure.
+  // By McCandlish et al., the samples needed grow as 1 + batch / scale. Compare with a batch equal to the
+  // noise scale, for which that factor is 2.
   const double wasted = 1 - (2 / (1 + (batch / scale)));
-  const std::string task = record.key("task");
+  const std::string task = run.key("task");
   return Finding{
       .kind = "batch_too_large",
       .evidence = fmt::format(
-          "A step averages {}, but the gradient noise scale is only {}: the lanes mostly repeat each other.",
+          "The global batch averages {}, but the gradient noise scale is only {}: the lanes' gradients "
+          "mostly repeat each other.",
           counted(std::llround(batch), task == "seq2seq" || task == "ctc" ? "target token" : "sample"),
           with_commas(std::llround(scale))),
-      .cost = fmt::format(
-          "A batch of that size would need about {} less data for the same model, {} of this run.",
-          percent(wasted), duration_text(wasted * record.end().seconds)),
+      .cost = fmt::format("A batch the size of the noise scale would need about {} less data for the same "
+                          "model, which is {} of this run.",
+                          percent_text(wasted), duration_text(wasted * run.end().seconds)),
       .remedy = fmt::format(
           "Make the global batch {:.0f} times smaller, with fewer nodes, fewer batch.lanes or a smaller "
-          "batch for each. Or keep it, and make up the steps with a longer schedule.length.",
+          "batch for each lane. Or keep the batch, and make up the steps with a longer schedule.length.",
           std::min({batch / scale, static_cast<double>(launch.global_batch), 16.0})),
       .keys = {"batch.lanes", "schedule.length"},
-      .seconds = wasted * record.end().seconds};
+      .seconds = wasted * run.end().seconds};
 }
 
 }  // namespace
 
-std::vector<Finding> faults_in_learning(const Record& record) {
-  const Curve curve(record);
-  const std::optional<Finding> runaway = runaway_decoding(record);
-  // A Transformer that SGD hardly moves needs another optimizer more than another rate.
-  if (runaway && has_plain_steps(record) && curve.recent <= curve.first) return {*runaway};
-  for (const auto& cause : {diverged(record, curve), runaway, never_generalised(record, curve)}) {
+std::vector<Finding> learning_findings(const Record& run) {
+  const LossCurve curve(run);
+  const std::optional<Finding> runaway = runaway_decoding(run);
+  // A Transformer that hardly learns under SGD needs another optimizer more than another learning rate.
+  if (runaway && uses_sgd(run) && curve.recent <= curve.first) return {*runaway};
+  for (const auto& cause : {diverged(run, curve), runaway, never_generalised(run, curve)}) {
     if (cause) return {*cause};
   }
   std::vector<Finding> findings;
-  for (const auto& finding : {overfitted(record, curve), batch_too_large(record)}) {
+  for (const auto& finding : {overfitted(run, curve), batch_too_large(run)}) {
     if (finding) findings.push_back(*finding);
   }
   return findings;

@@ -10,22 +10,22 @@
 namespace dtrain {
 namespace {
 
-/// The pictures of one size that an H100 trains a model on in a second. These are estimates: none was
-/// measured.
-struct Appetite {
+/// How many images of `image_size` an H100 trains a model on in a second. All are estimates, not
+/// measurements.
+struct ReferenceModel {
   const char* model;
   double image_size;
   double rate;
 };
 
-constexpr Appetite kResNet50{.model = "ResNet-50", .image_size = 224, .rate = 3500};
-constexpr Appetite kResNet18{.model = "ResNet-18", .image_size = 224, .rate = 8000};
-constexpr Appetite kYolo{.model = "a small YOLO", .image_size = 640, .rate = 1000};
-constexpr Appetite kMaskRcnn{.model = "Mask R-CNN", .image_size = 1333, .rate = 40};
-/// On small pictures a step takes as long as its launches, however few pixels it has.
+constexpr ReferenceModel kResNet50{.model = "ResNet-50", .image_size = 224, .rate = 3500};
+constexpr ReferenceModel kResNet18{.model = "ResNet-18", .image_size = 224, .rate = 8000};
+constexpr ReferenceModel kYolo{.model = "a small YOLO", .image_size = 640, .rate = 1000};
+constexpr ReferenceModel kMaskRcnn{.model = "Mask R-CNN", .image_size = 1333, .rate = 40};
+/// A cap on the estimate: with small images, launching kernels bounds the step time, not the pixel count.
 constexpr double kHighestRate = 20'000;
 
-Appetite appetite_of(std::string_view model, bool detects) {
+ReferenceModel reference_for(std::string_view model, bool detects) {
   if (detects) return model.empty() ? kMaskRcnn : kYolo;
   return model == "resnet18" || model == "cnn" || model == "mlp" ? kResNet18 : kResNet50;
 }
@@ -47,9 +47,9 @@ std::optional<LoaderNeed> LoaderNeed::measured(const Record& run) {
 }
 
 LoaderNeed LoaderNeed::estimated(double core_rate, std::string_view model, bool detects, int64_t image_size) {
-  const Appetite like = appetite_of(model, detects);
-  const double rate = like.rate * std::pow(like.image_size / static_cast<double>(image_size), 2);
-  return {.core_rate = core_rate, .gpu_rate = std::min(rate, kHighestRate), .estimated_for = like.model};
+  const ReferenceModel reference = reference_for(model, detects);
+  const double rate = reference.rate * std::pow(reference.image_size / static_cast<double>(image_size), 2);
+  return {.core_rate = core_rate, .gpu_rate = std::min(rate, kHighestRate), .estimated_for = reference.model};
 }
 
 int64_t LoaderNeed::workers() const {

@@ -5,7 +5,7 @@
 namespace dtrain {
 namespace {
 
-constexpr double kLongEnoughToJudge = 30;
+constexpr double kMinTimedSeconds = 30;
 
 }  // namespace
 
@@ -51,7 +51,7 @@ const Record::Launch& Record::timed_launch() const {
     return launch.account.steps > 0 ? mean.total() - mean[Phase::startup] : 0;
   };
   for (size_t i = launches.size(); i-- > 0;) {
-    if (working(launches[i]) >= kLongEnoughToJudge) return launches[i];
+    if (working(launches[i]) >= kMinTimedSeconds) return launches[i];
   }
   return *std::ranges::max_element(launches, {}, working);
 }

@@ -15,15 +15,15 @@ bool has_log(const fs::path& folder) {
   return fs::is_regular_file(folder / "metrics.jsonl", absent);
 }
 
-std::vector<Record::Bucket> buckets_in(const Json& start) {
+std::vector<Record::Bucket> read_buckets(const Json& start) {
   std::vector<Record::Bucket> buckets;
   if (!start.contains("buckets")) return buckets;
   for (const Json& row : start["buckets"]) {
-    buckets.push_back({.edge = whole_in(row, "edge"),
-                       .batch = whole_in(row, "batch"),
-                       .samples = whole_in(row, "samples"),
-                       .steps = whole_in(row, "steps"),
-                       .padding = amount_in(row, "padding")});
+    buckets.push_back({.edge = get_count(row, "edge"),
+                       .batch = get_count(row, "batch"),
+                       .samples = get_count(row, "samples"),
+                       .steps = get_count(row, "steps"),
+                       .padding = get_amount(row, "padding")});
   }
   return buckets;
 }
@@ -38,15 +38,10 @@ RecordReader::RecordReader(const fs::path& folder) {
   record_.folder = folder;
   const fs::path whole = fs::absolute(folder).lexically_normal();
   record_.name = (whole.has_filename() ? whole : whole.parent_path()).filename();
-  // The second may have been edited since, for the next launch.
+  // Prefer the config as it was launched, since config.ini may have been edited since for the next launch.
   for (const char* name : {".launched.ini", "config.ini"}) {
     if (!record_.config.empty() || !fs::exists(folder / name)) continue;
     for (const Setting& setting : read_ini(folder / name)) record_.config[setting.key] = setting.value;
-  }
-  // For a log whose `start` events do not say.
-  if (const std::string metric = record_.key("valid.metric"); !metric.empty()) record_.metric = metric;
-  for (const char* rising : {"accuracy", "top5", "bleu", "r2"}) {
-    record_.higher_is_better |= record_.metric == rising;
   }
 }
 
@@ -57,7 +52,7 @@ const Record& RecordReader::read(const Pulse& pulse) {
   lines.seekg(offset_);
   for (std::string line; std::getline(lines, line); pulse()) {
     const Json event = parse_shallow(line);
-    // It may be half written.
+    // The run may still be writing the last line, so leave an incomplete one for the next call.
     if (lines.eof() && !event.is_object()) break;
     offset_ += std::ssize(line) + 1;
     if (event.is_object()) {
@@ -76,7 +71,7 @@ const Record& RecordReader::read(const Pulse& pulse) {
 }
 
 void RecordReader::take(const Json& event) {
-  const std::string kind = text_in(event, "event");
+  const std::string kind = get_string(event, "event");
   if (kind == "start") begin_launch(event);
   if (record_.launches.empty()) return;
   Record::Launch& launch = record_.launches.back();
@@ -85,18 +80,18 @@ void RecordReader::take(const Json& event) {
   } else if (kind == "valid") {
     take_validation(event);
   } else if (kind == "quick_valid") {
-    chores_.validating_quickly += amount_in(event, "seconds");
-    spend(Phase::validation, amount_in(event, "seconds"));
+    chores_.validating_quickly += get_amount(event, "seconds");
+    spend(Phase::validation, get_amount(event, "seconds"));
   } else if (kind == "checkpoint") {
     ++chores_.saves;
-    chores_.stalled += amount_in(event, "stall_s");
-    spend(Phase::saving, amount_in(event, "stall_s"));
+    chores_.stalled += get_amount(event, "stall_s");
+    spend(Phase::saving, get_amount(event, "stall_s"));
   } else if (kind == "warning") {
-    record_.warnings.push_back({.kind = text_in(event, "kind"), .message = text_in(event, "message")});
+    record_.warnings.push_back({.kind = get_string(event, "kind"), .message = get_string(event, "message")});
   } else if (kind == "end") {
-    launch.ending = text_in(event, "reason");
-    launch.error = text_in(event, "error");
-    launch.seconds = std::max(launch.seconds, amount_in(event, "seconds"));
+    launch.ending = get_string(event, "reason");
+    launch.error = get_string(event, "error");
+    launch.seconds = std::max(launch.seconds, get_amount(event, "seconds"));
   } else if (const auto account = kind == "account" ? Account::from_event(event) : std::nullopt) {
     launch.account = *account;
     launch.by_rank = true;
@@ -108,28 +103,28 @@ void RecordReader::take(const Json& event) {
 void RecordReader::begin_launch(const Json& event) {
   if (!record_.launches.empty()) earlier_seconds_ += record_.launches.back().seconds;
   chores_ = {};
-  const auto at_least_one = [&](const char* name) { return std::max<int64_t>(whole_in(event, name), 1); };
+  const auto at_least_one = [&](const char* name) { return std::max<int64_t>(get_count(event, name), 1); };
   record_.launches.push_back({.nodes = at_least_one("nodes"),
                               .ranks = at_least_one("ranks"),
                               .lanes = at_least_one("lanes"),
                               .threads = at_least_one("threads"),
                               .workers = at_least_one("workers"),
-                              .cores = number_in(event, "cores"),
-                              .device = text_in(event, "device"),
-                              .device_name = text_in(event, "device_name"),
-                              .transport = text_in(event, "transport"),
-                              .parameters = whole_in(event, "parameters"),
-                              .trained_parameters = whole_in(event, "trained_parameters"),
-                              .reduce_bytes = amount_in(event, "reduce_bytes"),
-                              .global_batch = whole_in(event, "global_batch"),
-                              .scale = number_in(event, "scale"),
-                              .peak_lr = number_in(event, "peak_lr"),
-                              .warmup_steps = whole_in(event, "warmup_steps"),
-                              .total_steps = whole_in(event, "total_steps"),
-                              .first_step = whole_in(event, "step"),
-                              .buckets = buckets_in(event),
+                              .cores = get_number(event, "cores"),
+                              .device = get_string(event, "device"),
+                              .device_name = get_string(event, "device_name"),
+                              .transport = get_string(event, "transport"),
+                              .parameters = get_count(event, "parameters"),
+                              .trained_parameters = get_count(event, "trained_parameters"),
+                              .reduce_bytes = get_amount(event, "reduce_bytes"),
+                              .global_batch = get_count(event, "global_batch"),
+                              .scale = get_number(event, "scale"),
+                              .peak_lr = get_number(event, "peak_lr"),
+                              .warmup_steps = get_count(event, "warmup_steps"),
+                              .total_steps = get_count(event, "total_steps"),
+                              .first_step = get_count(event, "step"),
+                              .buckets = read_buckets(event),
                               .account = {.ranks = {Account::Rank{}}}});
-  if (const std::string metric = text_in(event, "metric"); !metric.empty()) {
+  if (const std::string metric = get_string(event, "metric"); !metric.empty()) {
     record_.metric = metric;
     record_.higher_is_better = event.value("higher_is_better", Json()) == true;
   }
@@ -138,7 +133,7 @@ void RecordReader::begin_launch(const Json& event) {
 void RecordReader::take_steps(const Json& event) {
   Record::Launch& launch = record_.launches.back();
   const Record::Moment before = record_.steps.empty() ? Record::Moment{} : record_.steps.back().at;
-  const int64_t step = whole_in(event, "step");
+  const int64_t step = get_count(event, "step");
   if (step <= before.step) {
     ++record_.unreadable_lines;
     return;
@@ -151,33 +146,33 @@ void RecordReader::take_steps(const Json& event) {
   }
   const Json time = event.value("time", Json());
   for (const Phase phase : kStepPhases) {
-    spend(phase, amount_in(time, name_of(phase)) * static_cast<double>(steps));
+    spend(phase, get_amount(time, name_of(phase)) * static_cast<double>(steps));
   }
-  if (const double elapsed = amount_in(event, "elapsed_s"); elapsed > 0) launch.seconds = elapsed;
-  if (event.contains("first_loss")) record_.first_loss = number_in(event, "first_loss");
+  if (const double elapsed = get_amount(event, "elapsed_s"); elapsed > 0) launch.seconds = elapsed;
+  if (event.contains("first_loss")) record_.first_loss = get_number(event, "first_loss");
   record_.steps.push_back({.at = {.step = step,
-                                  .samples = before.samples + amount_in(event, "samples"),
+                                  .samples = before.samples + get_amount(event, "samples"),
                                   .seconds = earlier_seconds_ + launch.seconds},
                            .steps = steps,
-                           .skipped = whole_in(event, "skipped") - whole_in(event, "overflowed"),
-                           .loss = number_in(event, "loss"),
-                           .lr = number_in(event, "lr"),
-                           .grad_norm = number_in(event, "grad_norm"),
-                           .noise_scale = number_in(event, "noise_scale"),
-                           .samples_per_s = number_in(event, "samples_per_s"),
-                           .count = number_in(event, "count")});
+                           .skipped = get_count(event, "skipped") - get_count(event, "overflowed"),
+                           .loss = get_number(event, "loss"),
+                           .lr = get_number(event, "lr"),
+                           .grad_norm = get_number(event, "grad_norm"),
+                           .noise_scale = get_number(event, "noise_scale"),
+                           .samples_per_s = get_number(event, "samples_per_s"),
+                           .count = get_number(event, "count")});
 }
 
 void RecordReader::take_validation(const Json& event) {
   const Record::Launch& launch = record_.launches.back();
-  Record::Validation validation{.set = text_in(event, "set"), .duration = amount_in(event, "seconds")};
+  Record::Validation validation{.set = get_string(event, "set"), .duration = get_amount(event, "seconds")};
   spend(Phase::validation, validation.duration);
   chores_.validating += validation.duration;
   if (validation.set.empty()) ++chores_.validations;
 
-  // It may fall between two step events, and then the last one's pace stands in.
+  // A validation may fall between two `step` events, so extrapolate its samples and seconds from the last.
   Record::Moment& at = validation.at;
-  at = {.step = whole_in(event, "step"), .seconds = earlier_seconds_ + launch.seconds};
+  at = {.step = get_count(event, "step"), .seconds = earlier_seconds_ + launch.seconds};
   if (!record_.steps.empty()) {
     const Record::Steps& last = record_.steps.back();
     const double samples_before = record_.steps.size() > 1 ? record_.steps.rbegin()[1].at.samples : 0;
@@ -189,14 +184,15 @@ void RecordReader::take_validation(const Json& event) {
   for (const auto& [name, value] : event.items()) {
     const bool is_score =
         value.is_number_float() || value.is_null() || name == record_.metric || name == "loss";
-    if (is_score && name != "seconds") validation.scores[name] = number_in(event, name);
+    if (is_score && name != "seconds") validation.scores[name] = get_number(event, name);
   }
   record_.validations.push_back(std::move(validation));
 }
 
 void RecordReader::spend(Phase phase, double seconds) {
   Record::Launch& launch = record_.launches.back();
-  // A checkpoint's event comes when it is on disk, after the step events that have counted its stall.
+  // A `checkpoint` event is logged once the file is on disk, when `step` events have already counted its
+  // stall.
   if (phase != Phase::saving) launch.seconds += seconds;
   if (!launch.by_rank) launch.account.ranks.front().seconds[phase] += seconds;
 }
@@ -210,7 +206,7 @@ std::vector<fs::path> run_folders(const fs::path& given) {
     for (const fs::directory_entry& entry : fs::directory_iterator(given, error)) {
       if (has_log(entry.path())) found.push_back(entry.path());
     }
-    // So that member 10 comes after member 9.
+    // Sort shorter names first, so that a sweep's run 10 comes after its run 9.
     std::ranges::sort(found, {}, [](const fs::path& path) { return std::pair(path.native().size(), path); });
   } else if (const fs::path beside = fs::absolute(given).parent_path(); has_log(beside)) {
     found.push_back(beside);
@@ -219,7 +215,7 @@ std::vector<fs::path> run_folders(const fs::path& given) {
   }
   if (found.empty()) {
     throw InputError(
-        "{} is not a run's folder, nor in one, nor a folder of runs: no metrics.jsonl is there. Name "
+        "{} is not a run's folder, a file in one, or a folder of runs: no metrics.jsonl is there. Name "
         "the run.dir of a run.",
         given.string());
   }

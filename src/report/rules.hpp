@@ -5,18 +5,16 @@
 #include <algorithm>
 #include <vector>
 
-#include "dtrain/report/diagnosis.hpp"
+#include "dtrain/report/summary.hpp"
 
 namespace dtrain {
 
-/// From the losses and the validations. Where one fault explains another, only the cause is given.
-std::vector<Finding> faults_in_learning(const Record& record);
-/// From the account of one launch.
-std::vector<Finding> faults_in_time(const Record& record);
+/// Finds problems in the losses and validations. Where one problem explains another, returns only the cause.
+std::vector<Finding> learning_findings(const Record& run);
+/// Finds lost time in the phase times of the run's timed launch.
+std::vector<Finding> time_findings(const Record& run);
 
-inline std::string percent(double share) { return fmt::format("{:.0f}%", 100 * share); }
-
-/// Of an even number, the lower. NaN of none.
+/// Returns the median: the lower middle value of an even number of values, or NaN of none.
 inline double median(std::vector<double> values) {
   if (values.empty()) return NAN;
   const auto middle = values.begin() + ((std::ssize(values) - 1) / 2);

@@ -10,22 +10,22 @@
 namespace dtrain {
 namespace {
 
-/// Beyond these, a table is too wide to read.
-constexpr size_t kMostKeyColumns = 4;
+/// The comparison table shows at most this many config keys, or it would be too wide to read.
+constexpr size_t kMaxKeyColumns = 4;
 
-TextTable phase_table(const Account& account) {
-  const PhaseSeconds mean = account.mean();
+TextTable phase_table(const Account& times) {
+  const PhaseSeconds mean = times.mean();
   TextTable table{{{"phase", "seconds", "share"}}};
-  if (account.ranks.size() > 1) table.rows[0].insert(table.rows[0].end(), {"least", "most", "on rank"});
+  if (times.ranks.size() > 1) table.rows[0].insert(table.rows[0].end(), {"least", "most", "on rank"});
   for (const Phase phase : kPhases) {
     table.rows.push_back(
         {name_of(phase), fmt::format("{:.2f}", mean[phase]), percent_text(mean[phase] / mean.total(), 1)});
-    if (account.ranks.size() == 1) continue;
+    if (times.ranks.size() == 1) continue;
     const auto of_phase = [&](const Account::Rank& rank) { return rank.seconds[phase]; };
-    const auto [least, most] = std::ranges::minmax_element(account.ranks, {}, of_phase);
+    const auto [least, most] = std::ranges::minmax_element(times.ranks, {}, of_phase);
     table.rows.back().insert(table.rows.back().end(),
                              {fmt::format("{:.2f}", of_phase(*least)), fmt::format("{:.2f}", of_phase(*most)),
-                              std::to_string(most - account.ranks.begin())});
+                              std::to_string(most - times.ranks.begin())});
   }
   return table;
 }
@@ -66,11 +66,11 @@ std::string percent_text(double share, int decimals) {
   return std::isfinite(share) ? fmt::format("{:.{}f}%", 100 * share, decimals) : "-";
 }
 
-std::string norm_text(const Account& account) {
-  if (account.norm_seconds() == 0) return "";
-  return fmt::format("Of reduce, synchronised BatchNorm took {:.2f} s, which is {} of the steps' time.",
-                     account.norm_seconds(),
-                     percent_text(account.norm_seconds() / account.mean().in_steps(), 1));
+std::string norm_text(const Account& times) {
+  if (times.norm_seconds() == 0) return "";
+  return fmt::format(
+      "Within the reduce phase, synchronised BatchNorm took {:.2f} s, which is {} of the steps' time.",
+      times.norm_seconds(), percent_text(times.norm_seconds() / times.mean().in_steps(), 1));
 }
 
 std::string outcome_text(const Record& run) {
@@ -87,7 +87,7 @@ std::string outcome_text(const Record& run) {
 TextTable comparison_table(const Comparison& comparison) {
   TextTable table{{{"place", "run", comparison.metric.empty() ? "score" : comparison.metric, "status",
                     "nodes", "ranks", "time", "speed-up", "efficiency", "node-hours"}}};
-  const std::span keys = std::span(comparison.keys).first(std::min(comparison.keys.size(), kMostKeyColumns));
+  const std::span keys = std::span(comparison.keys).first(std::min(comparison.keys.size(), kMaxKeyColumns));
   table.rows[0].insert(table.rows[0].end(), keys.begin(), keys.end());
   for (const Comparison::Row& row : comparison.rows) {
     const Record::Launch& launch = row.run->timed_launch();
@@ -129,9 +129,10 @@ std::string summary_text(std::span<const Record> runs) {
   for (const Comparison::Row& row : comparison.rows) text += run_text(*row.run, row.name);
   text += fmt::format("\nSpeed-up and efficiency are against {}.\n{}", printable(comparison.baseline),
                       comparison_table(comparison).str());
-  if (comparison.keys.size() > kMostKeyColumns) {
-    text +=
-        wrapped("These differ too: " + join(std::span(comparison.keys).subspan(kMostKeyColumns), ", "), "  ");
+  if (comparison.keys.size() > kMaxKeyColumns) {
+    text += wrapped(
+        "These config keys differ too: " + join(std::span(comparison.keys).subspan(kMaxKeyColumns), ", "),
+        "  ");
   }
   return text;
 }

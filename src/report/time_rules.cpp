@@ -6,9 +6,9 @@
 namespace dtrain {
 namespace {
 
-/// Less is not worth anyone's attention, and short runs are all noise.
-constexpr double kLeastSeconds = 1;
-/// The shares of a launch, after its start-up, that each fault must cost.
+/// A finding must cost at least this many seconds. Less is not worth attention, and short runs are noisy.
+constexpr double kMinLostSeconds = 1;
+/// Each kind of finding must also cost this share of the launch's time after start-up.
 constexpr double kLoaderShare = 0.1;
 constexpr double kMismatchShare = 0.08;
 constexpr double kStragglerShare = 0.1;
@@ -17,24 +17,25 @@ constexpr double kNetworkShare = 0.2;
 constexpr double kPaddingShare = 0.2;
 constexpr double kValidationShare = 0.25;
 constexpr double kSavingShare = 0.1;
-/// A launch's only validation is no fault unless it is this long.
+/// A launch's only validation is reported just if it takes at least this many seconds.
 constexpr double kLongValidation = 60;
 
-/// A launch's account, with its waiting shared out among the causes.
-struct Books {
-  explicit Books(const Record& of_run)
-      : record(of_run),
-        launch(record.timed_launch()),
-        account(launch.account),
-        mean(account.mean()),
+/// The timed launch's phase times, with the wait for other ranks split by cause.
+struct Timing {
+  explicit Timing(const Record& of_run)
+      : run(of_run),
+        launch(run.timed_launch()),
+        times(launch.account),
+        mean(times.mean()),
         working(mean.total() - mean[Phase::startup]) {
-    for (const Account::Rank& rank : account.ranks) {
+    for (const Account::Rank& rank : times.ranks) {
       if (busy(rank.seconds) > busy(slowest->seconds)) slowest = &rank;
     }
-    const double always = std::min(busy(slowest->seconds) - busy(mean), mean[Phase::wait]);
-    for_loader = std::clamp(slowest->seconds[Phase::data] - mean[Phase::data], 0.0, std::max(always, 0.0));
-    for_slowest = always - for_loader;
-    by_turns = mean[Phase::wait] - always;
+    const double steady_wait = std::min(busy(slowest->seconds) - busy(mean), mean[Phase::wait]);
+    for_loader =
+        std::clamp(slowest->seconds[Phase::data] - mean[Phase::data], 0.0, std::max(steady_wait, 0.0));
+    for_slowest = steady_wait - for_loader;
+    for_jitter = mean[Phase::wait] - steady_wait;
   }
 
   static double busy(const PhaseSeconds& seconds) {
@@ -42,232 +43,236 @@ struct Books {
   }
 
   [[nodiscard]] bool matters(double seconds, double share) const {
-    return seconds >= kLeastSeconds && seconds >= share * working;
+    return seconds >= kMinLostSeconds && seconds >= share * working;
   }
 
   [[nodiscard]] std::string per_step(double seconds) const {
-    const double each = seconds / static_cast<double>(account.steps);
+    const double each = seconds / static_cast<double>(times.steps);
     return each < 1 ? fmt::format("{:.3g} ms", 1e3 * each) : fmt::format("{:.3g} s", each);
   }
 
   [[nodiscard]] std::string slowest_name() const {
-    return fmt::format("rank {} on {}", slowest - account.ranks.data(), excerpt(slowest->host));
+    return fmt::format("rank {} on {}", slowest - times.ranks.data(), excerpt(slowest->host));
   }
 
-  [[nodiscard]] Finding costing(double seconds, Finding finding) const {
+  [[nodiscard]] Finding with_cost(double seconds, Finding finding) const {
     finding.seconds = seconds;
     finding.cost = fmt::format("That cost {}, {} of the time after start-up.", duration_text(seconds),
-                               percent(seconds / working));
+                               percent_text(seconds / working));
     return finding;
   }
 
-  const Record& record;
+  const Record& run;
   const Record::Launch& launch;
-  const Account& account;
+  const Account& times;
   PhaseSeconds mean;
   double working;
-  const Account::Rank* slowest = account.ranks.data();
-  /// Waiting for the slowest rank's loader; for the rest of its work; and for whichever rank was last.
+  const Account::Rank* slowest = times.ranks.data();
+  /// The mean wait has three parts: for the slowest rank's loader, for the rest of that rank's work, and for
+  /// whichever rank happened to be last in a step.
   double for_loader = 0;
   double for_slowest = 0;
-  double by_turns = 0;
+  double for_jitter = 0;
 };
 
-using Verdict = std::optional<Finding>;
-
-Verdict loader_bound(const Books& books) {
-  const double lost = books.mean[Phase::data] + books.for_loader;
-  if (!books.matters(lost, kLoaderShare)) return std::nullopt;
-  const double computing = books.mean[Phase::compute] + books.mean[Phase::reduce] + books.mean[Phase::update];
-  const double loading = books.slowest->load.seconds;
+std::optional<Finding> loader_bound(const Timing& timing) {
+  const double lost = timing.mean[Phase::data] + timing.for_loader;
+  if (!timing.matters(lost, kLoaderShare)) return std::nullopt;
+  const double computing =
+      timing.mean[Phase::compute] + timing.mean[Phase::reduce] + timing.mean[Phase::update];
+  const double loading = timing.slowest->load.seconds;
   Finding finding{.kind = "loader_bound",
-                  .evidence = fmt::format("Each step stood {} waiting for data, and computed for {}.",
-                                          books.per_step(lost), books.per_step(computing)),
+                  .evidence = fmt::format("Each step waited {} for data, and computed for {}.",
+                                          timing.per_step(lost), timing.per_step(computing)),
                   .keys = {"data.workers", "data.stage", "data.cache_gb"}};
   if (loading > 0) {
-    finding.evidence += fmt::format(" Reading and decoding a step's samples takes {}, on {}.",
-                                    books.per_step(loading), counted(books.launch.workers, "loader thread"));
+    finding.evidence +=
+        fmt::format(" Reading and decoding a step's samples takes {}, on {}.", timing.per_step(loading),
+                    counted(timing.launch.workers, "loader thread"));
   }
-  if (books.for_loader > books.mean[Phase::data] / 2) {
-    finding.evidence += fmt::format(" The loader of {} is the slowest.", books.slowest_name());
+  if (timing.for_loader > timing.mean[Phase::data] / 2) {
+    finding.evidence += fmt::format(" The loader of {} is the slowest.", timing.slowest_name());
   }
   const double needed = std::min(std::ceil(loading / std::max(computing, 1e-9)), 64.0);
   finding.remedy = fmt::format(
       "Raise data.workers to {}, and give each rank the cores for them. If the file system is slow, set "
-      "data.stage; for pictures, set data.cache_gb or shard them smaller.",
-      std::max<int64_t>(std::llround(needed), books.launch.workers + 1));
-  return books.costing(lost, finding);
+      "data.stage; for images, set data.cache_gb or shard them at a smaller size.",
+      std::max<int64_t>(std::llround(needed), timing.launch.workers + 1));
+  return timing.with_cost(lost, finding);
 }
 
-Verdict bucket_mismatch(const Books& books) {
-  if (books.account.same_bucket > 0.9 || !books.matters(books.by_turns, kMismatchShare)) return std::nullopt;
-  return books.costing(
-      books.by_turns,
+std::optional<Finding> bucket_mismatch(const Timing& timing) {
+  if (timing.times.same_bucket > 0.9 || !timing.matters(timing.for_jitter, kMismatchShare))
+    return std::nullopt;
+  return timing.with_cost(
+      timing.for_jitter,
       {.kind = "bucket_mismatch",
        .evidence =
            fmt::format("The lanes had the same bucket in only {} of the steps, and each step waited {} for "
                        "the rank with the most work.",
-                       percent(books.account.same_bucket), books.per_step(books.by_turns)),
+                       percent_text(timing.times.same_bucket), timing.per_step(timing.for_jitter)),
        .remedy = "Set bucket.agree to true.",
        .keys = {"bucket.agree"}});
 }
 
-Verdict one_slow_rank(const Books& books) {
-  if (!books.matters(books.for_slowest, kStragglerShare)) return std::nullopt;
+std::optional<Finding> one_slow_rank(const Timing& timing) {
+  if (!timing.matters(timing.for_slowest, kStragglerShare)) return std::nullopt;
   std::vector<double> others;
-  int64_t fewest_lanes = books.slowest->lanes;
-  for (const Account::Rank& rank : books.account.ranks) {
-    if (&rank != books.slowest) others.push_back(rank.seconds[Phase::compute] + rank.seconds[Phase::update]);
+  int64_t fewest_lanes = timing.slowest->lanes;
+  for (const Account::Rank& rank : timing.times.ranks) {
+    if (&rank != timing.slowest) others.push_back(rank.seconds[Phase::compute] + rank.seconds[Phase::update]);
     fewest_lanes = std::min(fewest_lanes, rank.lanes);
   }
-  const double own = books.slowest->seconds[Phase::compute] + books.slowest->seconds[Phase::update];
+  const double own = timing.slowest->seconds[Phase::compute] + timing.slowest->seconds[Phase::update];
   Finding finding{
       .kind = "straggler",
-      .evidence = fmt::format("The others wait for {}: it computes for {} a step, and they for {}.",
-                              books.slowest_name(), books.per_step(own), books.per_step(median(others))),
+      .evidence = fmt::format("The other ranks wait for {}: it computes for {} a step, and they for {}.",
+                              timing.slowest_name(), timing.per_step(own), timing.per_step(median(others))),
       .remedy =
-          "Look for other work on that node, check the binding with dtrain doctor, and see that "
-          "run.threads fits its cores. If it stays slow, resume without it (sbatch --exclude).",
+          "Look for other work on that node, check the CPU binding with dtrain doctor, and see that "
+          "run.threads fits its cores. If it stays slow, resume without that node (sbatch --exclude).",
       .keys = {"run.threads"}};
-  // Whether its extra lane explains at least half of the excess.
+  // Blame an uneven split of the lanes if the slowest rank's extra lane explains half of the wait or more.
   const double by_lanes =
-      own * (1 - (static_cast<double>(fewest_lanes) / static_cast<double>(books.slowest->lanes)));
-  if (by_lanes > 0 && by_lanes >= books.for_slowest / 2) {
+      own * (1 - (static_cast<double>(fewest_lanes) / static_cast<double>(timing.slowest->lanes)));
+  if (by_lanes > 0 && by_lanes >= timing.for_slowest / 2) {
     finding.evidence +=
-        fmt::format(" It runs {}, and some run {}.", counted(books.slowest->lanes, "lane"), fewest_lanes);
-    finding.remedy = fmt::format("Make batch.lanes, now {}, a multiple of the {}.", books.launch.lanes,
-                                 counted(books.launch.ranks, "rank"));
+        fmt::format(" It runs {}, and some run {}.", counted(timing.slowest->lanes, "lane"), fewest_lanes);
+    finding.remedy = fmt::format("Make batch.lanes, now {}, a multiple of the {}.", timing.launch.lanes,
+                                 counted(timing.launch.ranks, "rank"));
     finding.keys = {"batch.lanes"};
-    return books.costing(books.for_slowest, finding);
+    return timing.with_cost(timing.for_slowest, finding);
   }
-  // The mean of the waiting counts the slow rank too, which has none.
-  const auto ranks = static_cast<double>(books.account.ranks.size());
-  return books.costing(std::min(books.for_slowest * ranks / (ranks - 1), books.working), finding);
+  // The mean wait includes the slow rank, which never waits, so scale it up to the other ranks' wait.
+  const auto ranks = static_cast<double>(timing.times.ranks.size());
+  return timing.with_cost(std::min(timing.for_slowest * ranks / (ranks - 1), timing.working), finding);
 }
 
-Verdict straggler(const Books& books) {
-  if (Verdict one = one_slow_rank(books)) return one;
-  if (books.launch.ranks == 1 || !books.launch.by_rank || bucket_mismatch(books) ||
-      !books.matters(books.by_turns, kJitterShare)) {
+std::optional<Finding> straggler(const Timing& timing) {
+  if (auto one = one_slow_rank(timing)) return one;
+  if (timing.launch.ranks == 1 || !timing.launch.by_rank || bucket_mismatch(timing) ||
+      !timing.matters(timing.for_jitter, kJitterShare)) {
     return std::nullopt;
   }
   Finding finding{
       .kind = "straggler",
-      .evidence = fmt::format("Each step waited {} for its last rank, which is not always the same one.",
-                              books.per_step(books.by_turns)),
+      .evidence = fmt::format("Each step waited {} for the slowest rank, which is not always the same one.",
+                              timing.per_step(timing.for_jitter)),
       .remedy =
-          "Give each rank cores of its own, with run.threads to match. Longer steps, by "
-          "batch.accumulate, even out what is left.",
+          "Give each rank cores of its own, with run.threads to match. Longer steps, with a larger "
+          "batch.accumulate, even out the remaining variation.",
       .keys = {"run.threads", "batch.accumulate"}};
-  if (books.launch.cores < static_cast<double>(books.launch.threads)) {
-    finding.evidence += fmt::format(" A rank has {:.2g} CPUs for its {}.", books.launch.cores,
-                                    counted(books.launch.threads, "compute thread"));
+  if (timing.launch.cores < static_cast<double>(timing.launch.threads)) {
+    finding.evidence += fmt::format(" A rank has {:.2g} CPUs for its {}.", timing.launch.cores,
+                                    counted(timing.launch.threads, "compute thread"));
   }
-  return books.costing(books.by_turns, finding);
+  return timing.with_cost(timing.for_jitter, finding);
 }
 
-Verdict network_bound(const Books& books) {
-  const double lost = books.mean[Phase::reduce];
-  if (books.launch.ranks == 1 || !books.matters(lost, kNetworkShare)) return std::nullopt;
-  if (const double norms = books.account.norm_seconds(); norms > lost / 2) {
-    return books.costing(
-        norms, {.kind = "network_bound",
-                .evidence = fmt::format(
-                    "The sums of synchronised BatchNorm hold each step up for {}, beside {} of computing.",
-                    books.per_step(norms), books.per_step(books.mean[Phase::compute])),
-                .remedy = "Raise batch.size, and from about 8 samples to a lane, turn model.sync_norm off.",
-                .keys = {"model.sync_norm", "batch.size"}});
+std::optional<Finding> network_bound(const Timing& timing) {
+  const double lost = timing.mean[Phase::reduce];
+  if (timing.launch.ranks == 1 || !timing.matters(lost, kNetworkShare)) return std::nullopt;
+  if (const double norms = timing.times.norm_seconds(); norms > lost / 2) {
+    return timing.with_cost(
+        norms,
+        {.kind = "network_bound",
+         .evidence = fmt::format(
+             "The all-reduces of synchronised BatchNorm delay each step by {}, against {} of computing.",
+             timing.per_step(norms), timing.per_step(timing.mean[Phase::compute])),
+         .remedy = "Raise batch.size, and once a lane has about 8 samples or more, turn model.sync_norm off.",
+         .keys = {"model.sync_norm", "batch.size"}});
   }
   Finding finding{
       .kind = "network_bound",
       .evidence = fmt::format(
-          "Summing {}gradients over {} holds each step up for {}, beside {} of computing.",
-          books.launch.reduce_bytes > 0 ? bytes_text(std::llround(books.launch.reduce_bytes)) + " of " : "",
-          books.launch.transport, books.per_step(lost), books.per_step(books.mean[Phase::compute])),
-      .remedy = "Do more between sums, with a larger batch or batch.accumulate",
+          "The all-reduce of {}gradients over {} delays each step by {}, against {} of computing.",
+          timing.launch.reduce_bytes > 0 ? bytes_text(std::llround(timing.launch.reduce_bytes)) + " of " : "",
+          timing.launch.transport, timing.per_step(lost), timing.per_step(timing.mean[Phase::compute])),
+      .remedy = "Compute more between all-reduces, with a larger batch or batch.accumulate",
       .keys = {"batch.accumulate"}};
-  if (books.record.key("run.reproducible") == "true") {
+  if (timing.run.key("run.reproducible") == "true") {
     finding.remedy += ", or halve the bytes by turning run.reproducible off";
     finding.keys.emplace_back("run.reproducible");
-  } else if (books.record.key("reduce.precision") != "bf16") {
+  } else if (timing.run.key("reduce.precision") != "bf16") {
     finding.remedy += ", or halve the bytes with reduce.precision bf16";
     finding.keys.emplace_back("reduce.precision");
   }
   finding.remedy += ". dtrain doctor measures the network.";
-  return books.costing(lost, finding);
+  return timing.with_cost(lost, finding);
 }
 
-Verdict padding(const Books& books) {
-  const double lost = books.account.padding() * books.mean[Phase::compute];
-  if (!books.matters(lost, kPaddingShare)) return std::nullopt;
-  return books.costing(lost,
-                       {.kind = "padding",
-                        .evidence = fmt::format("{} of what the model computes on is padding, with {}.",
-                                                percent(books.account.padding()),
-                                                counted(std::ssize(books.launch.buckets), "bucket")),
-                        .remedy = "Raise bucket.count, or leave the longest few out with bucket.max_length. "
-                                  "dtrain plan shows the padding for any choice.",
-                        .keys = {"bucket.count", "bucket.max_length"}});
+std::optional<Finding> padding(const Timing& timing) {
+  const double lost = timing.times.padding() * timing.mean[Phase::compute];
+  if (!timing.matters(lost, kPaddingShare)) return std::nullopt;
+  return timing.with_cost(
+      lost, {.kind = "padding",
+             .evidence = fmt::format("{} of what the model computes on is padding, with {}.",
+                                     percent_text(timing.times.padding()),
+                                     counted(std::ssize(timing.launch.buckets), "bucket")),
+             .remedy = "Raise bucket.count, or leave the few longest samples out with bucket.max_length. "
+                       "dtrain plan shows the padding for any choice.",
+             .keys = {"bucket.count", "bucket.max_length"}});
 }
 
-Verdict validation_bound(const Books& books) {
-  const Record::Chores& chores = books.launch.chores;
-  const double spent = books.mean[Phase::validation];
-  const bool is_once = chores.validations < 2 && chores.validating_quickly == 0;
-  // No period spares a launch its last one.
-  const double one = chores.validating / static_cast<double>(std::max<int64_t>(chores.validations, 1));
+std::optional<Finding> validation_bound(const Timing& timing) {
+  const Record::Chores& overheads = timing.launch.chores;
+  const double spent = timing.mean[Phase::validation];
+  const bool is_once = overheads.validations < 2 && overheads.validating_quickly == 0;
+  // The final validation runs whatever valid.every is, so one validation is not counted as lost.
+  const double one = overheads.validating / static_cast<double>(std::max<int64_t>(overheads.validations, 1));
   const double lost = is_once ? one : spent - one;
-  if (!books.matters(lost, kValidationShare) || (is_once && lost < kLongValidation)) return std::nullopt;
+  if (!timing.matters(lost, kValidationShare) || (is_once && lost < kLongValidation)) return std::nullopt;
   Finding finding{
       .kind = "validation_bound",
-      .evidence = fmt::format("{} took {}, beside {} of training.",
-                              chores.validating_quickly > 0 ? "Full and quick validations"
-                                                            : counted(chores.validations, "validation"),
-                              duration_text(spent), duration_text(books.mean.in_steps())),
+      .evidence = fmt::format("{} took {}, against {} of training.",
+                              overheads.validating_quickly > 0 ? "Full and quick validations"
+                                                               : counted(overheads.validations, "validation"),
+                              duration_text(spent), duration_text(timing.mean.in_steps())),
       .remedy =
-          "Lengthen valid.every, and follow the run between with valid.quick_every and valid.quick_samples",
+          "Lengthen valid.every, and follow the run in between with valid.quick_every and "
+          "valid.quick_samples",
       .keys = {"valid.every", "valid.quick_every", "valid.quick_samples"}};
-  if (chores.validating_quickly > 0) {
+  if (overheads.validating_quickly > 0) {
     finding.remedy = "Lengthen valid.every and valid.quick_every, or lower valid.quick_samples";
   } else if (is_once) {
-    finding.remedy = "Name a smaller set in data.valid, and keep the whole one for dtrain eval";
+    finding.remedy = "Name a smaller set in data.valid, and keep the full set for dtrain eval";
     finding.keys = {"data.valid"};
   }
-  if (books.record.key("task") == "seq2seq" && parse_integer(books.record.key("decode.beam")) > 1) {
-    finding.remedy += "; or set decode.beam to 1, and keep the beam for dtrain eval";
+  if (timing.run.key("task") == "seq2seq" && parse_integer(timing.run.key("decode.beam")) > 1) {
+    finding.remedy += "; or set decode.beam to 1, and keep beam search for dtrain eval";
     finding.keys.emplace_back("decode.beam");
   }
   finding.remedy += '.';
-  return books.costing(lost, finding);
+  return timing.with_cost(lost, finding);
 }
 
-Verdict checkpoint_bound(const Books& books) {
-  const Record::Chores& chores = books.launch.chores;
-  if (chores.saves < 2) return std::nullopt;
-  const double each = std::min(chores.stalled, books.mean[Phase::saving]) / static_cast<double>(chores.saves);
-  // No key spares a launch its last save.
-  const double lost = each * static_cast<double>(chores.saves - 1);
-  if (!books.matters(lost, kSavingShare)) return std::nullopt;
-  return books.costing(
-      lost,
-      {.kind = "checkpoint_bound",
-       .evidence = fmt::format("Training stood still for {}, about {:.2g} s each.",
-                               counted(chores.saves, "checkpoint"), each),
-       .remedy =
-           "Lengthen checkpoint.every, and valid.every too, since each new best is saved. Or put run.dir "
-           "on a faster file system.",
-       .keys = {"checkpoint.every", "valid.every", "run.dir"}});
+std::optional<Finding> checkpoint_bound(const Timing& timing) {
+  const Record::Chores& overheads = timing.launch.chores;
+  if (overheads.saves < 2) return std::nullopt;
+  const double each =
+      std::min(overheads.stalled, timing.mean[Phase::saving]) / static_cast<double>(overheads.saves);
+  // The final save happens whatever checkpoint.every is, so one save is not counted as lost.
+  const double lost = each * static_cast<double>(overheads.saves - 1);
+  if (!timing.matters(lost, kSavingShare)) return std::nullopt;
+  return timing.with_cost(
+      lost, {.kind = "checkpoint_bound",
+             .evidence = fmt::format("Training was blocked while saving {}, for about {:.2g} s each.",
+                                     counted(overheads.saves, "checkpoint"), each),
+             .remedy = "Lengthen checkpoint.every, and valid.every too, since each validation with a new "
+                       "best score saves a checkpoint. Or put run.dir "
+                       "on a faster file system.",
+             .keys = {"checkpoint.every", "valid.every", "run.dir"}});
 }
 
 }  // namespace
 
-std::vector<Finding> faults_in_time(const Record& record) {
-  const Books books(record);
+std::vector<Finding> time_findings(const Record& run) {
+  const Timing timing(run);
   std::vector<Finding> findings;
-  if (books.account.steps == 0) return findings;
+  if (timing.times.steps == 0) return findings;
   for (const auto rule : {loader_bound, bucket_mismatch, straggler, network_bound, padding, validation_bound,
                           checkpoint_bound}) {
-    if (const Verdict verdict = rule(books)) findings.push_back(*verdict);
+    if (const auto finding = rule(timing)) findings.push_back(*finding);
   }
   return findings;
 }

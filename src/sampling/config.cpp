@@ -45,21 +45,30 @@ Key& add_length(Keys& keys, std::string name, std::optional<int64_t>& field, std
 }  // namespace
 
 void BatchConfig::declare(Keys& keys) {
-  make_exclusive(keys.add("batch.size", size, "", "the number of samples in each lane's batch").between(1, 1 << 24), *this, size);
-  make_exclusive(keys.add("batch.tokens", tokens, "",
-                    "the most tokens or audio frames in each lane's batch, padding included; replaces batch.size")
-               .between(1, kMaxLength),
-           *this, tokens);
-  make_exclusive(keys.add("batch.seconds", seconds, "", "the most seconds of audio in each lane's batch, padding included, at 100 frames a second; replaces batch.size")
-               .between(1, 100000),
-           *this, seconds);
+  make_exclusive(
+      keys.add("batch.size", size, "", "the number of samples in each lane's batch").between(1, 1 << 24),
+      *this, size);
+  make_exclusive(
+      keys.add("batch.tokens", tokens, "",
+               "the most tokens or audio frames in each lane's batch, padding included; replaces batch.size")
+          .between(1, kMaxLength),
+      *this, tokens);
+  make_exclusive(keys.add("batch.seconds", seconds, "",
+                          "the most seconds of audio in each lane's batch, padding included, at 100 frames a "
+                          "second; replaces batch.size")
+                     .between(1, 100000),
+                 *this, seconds);
   add_length(keys, "batch.quadratic", quadratic,
-             "a length Q that shrinks batches of long samples to fit in memory: a sample of length T counts as T + T²/Q against batch.tokens or batch.seconds");
+             "a length Q that shrinks batches of long samples to fit in memory: a sample of length T counts "
+             "as T + T²/Q against batch.tokens or batch.seconds");
   keys.add("batch.accumulate", accumulate,
-           "the number of lanes (micro-batches) that each rank accumulates in a step, unless batch.lanes is set; to resume with more lanes, set batch.lanes")
+           "the number of lanes (micro-batches) that each rank accumulates in a step, unless batch.lanes is "
+           "set; to resume with more lanes, set batch.lanes")
       .between(1, 1 << 16)
       .resume(OnResume::free);
-  keys.add("batch.lanes", lanes, "auto", "the number of lanes (micro-batches) in a step over all ranks, whatever the rank count; auto is ranks × batch.accumulate")
+  keys.add("batch.lanes", lanes, "auto",
+           "the number of lanes (micro-batches) in a step over all ranks, whatever the rank count; auto is "
+           "ranks × batch.accumulate")
       .between(1, 1 << 20)
       .resume(OnResume::free);
 }
@@ -86,23 +95,33 @@ double BatchConfig::cost(int64_t length) const {
 int64_t BatchConfig::capacity(int64_t length) const {
   const std::optional<int64_t> limit = places();
   return limit ? std::max<int64_t>(static_cast<int64_t>(static_cast<double>(*limit) / cost(length)), 1)
-              : budget();
+               : budget();
 }
 
 void BucketConfig::declare(Keys& keys) {
-  keys.add("bucket.count", count, "auto", "the number of buckets that samples are grouped into by length; auto chooses it from the data and the lane count")
+  keys.add("bucket.count", count, "auto",
+           "the number of buckets that samples are grouped into by length; auto chooses it from the data and "
+           "the lane count")
       .between(1, kMostBuckets);
-  keys.add("bucket.agree", agree, "all lanes take the same length bucket in a step, so that no rank waits; false lets each lane draw its own, for comparison");
+  keys.add("bucket.agree", agree,
+           "all lanes take the same length bucket in a step, so that no rank waits; false lets each lane "
+           "draw its own, for comparison");
   keys.add("bucket.edges", edges,
-           "where the length buckets are cut: optimal (the least padding), exponential, quantile, or a list of each bucket's longest length, as in 10, "
+           "where the length buckets are cut: optimal (the least padding), exponential, quantile, or a list "
+           "of each bucket's longest length, as in 10, "
            "20 or 2s, 4s")
       .read = [this](std::string_view text) {
     edges = lower_case(text);
     if (const std::vector<int64_t> given = given_edges(); !given.empty()) edges = values::write(given);
   };
-  add_length(keys, "bucket.min_length", min_length, "samples shorter than this are left out of training; in tokens or frames, as 50, or in seconds, as 0.5s")
+  add_length(keys, "bucket.min_length", min_length,
+             "samples shorter than this are left out of training; in tokens or frames, as 50, or in seconds, "
+             "as 0.5s")
       .resume(OnResume::fixed);
-  add_length(keys, "bucket.max_length", max_length, "samples longer than this are left out of training; in tokens or frames, as 400, or in seconds, as 20s").resume(OnResume::fixed);
+  add_length(
+      keys, "bucket.max_length", max_length,
+      "samples longer than this are left out of training; in tokens or frames, as 400, or in seconds, as 20s")
+      .resume(OnResume::fixed);
 }
 
 std::vector<int64_t> BucketConfig::given_edges() const {

@@ -18,8 +18,9 @@ std::vector<ShuffleGroup> shuffle_groups(const Deck& index) {
   for (int64_t shard = 0; shard < std::ssize(index.counts); ++shard) {
     const int64_t size = sum(index.counts[shard]) + (index.left_out.empty() ? 0 : index.left_out[shard]);
     const Range positions{.begin = position, .end = position + size};
-    groups.push_back(
-        {.shards = {.begin = shard, .end = shard + 1}, .positions = positions, .counts = index.counts[shard]});
+    groups.push_back({.shards = {.begin = shard, .end = shard + 1},
+                      .positions = positions,
+                      .counts = index.counts[shard]});
     position = positions.end;
   }
   if (index.mixed) return groups;
@@ -174,8 +175,8 @@ std::vector<Hand> deal(const Deck& index, int64_t epoch, std::span<const Deal> p
   for (size_t d = partitions.size(); d-- > 0;) {
     const RandomKey key = epoch_key(partitions[d].seed, epoch);
     LaneRange link{.partition = &partitions[d],
-            .key = d == 0 ? key : key.with("again").with(static_cast<int64_t>(d)),
-            .totals = left_after(partitions.first(d), index.totals())};
+                   .key = d == 0 ? key : key.with("again").with(static_cast<int64_t>(d)),
+                   .totals = left_after(partitions.first(d), index.totals())};
     link.lanes = chain.empty() ? wanted : link.source_lanes(chain.back().ranges());
     chain.push_back(link);
   }

@@ -9,7 +9,7 @@ namespace {
 
 /// Draws a bucket with probability proportional to its remaining steps, so that all buckets run out together.
 int64_t draw_bucket(std::span<const int64_t> steps_left, const Sampler::Options& options, Position at,
-             int64_t lane) {
+                    int64_t lane) {
   const RandomKey key = epoch_key(options.seed, at.epoch).with("bucket").with(at.epoch_step);
   int64_t ticket = Generator(options.agree ? key : key.with(lane)).below(sum(steps_left));
   int64_t bucket = 0;
@@ -33,7 +33,10 @@ void check_within_epoch(int64_t step, int64_t steps) {
 
 Sampler::Sampler(Deck index, Buckets buckets, Options options, Peers collectives, Position start,
                  std::span<const Deal> closed)
-    : deck_(std::move(index)), buckets_(std::move(buckets)), options_(options), peers_(std::move(collectives)) {
+    : deck_(std::move(index)),
+      buckets_(std::move(buckets)),
+      options_(options),
+      peers_(std::move(collectives)) {
   begin_deal(start.epoch, closed);
   check_within_epoch(start.epoch_step, position_.epoch_step + sum(lanes_.front().steps_left));
   // Replay the steps already taken. Each draw lowers one agreed count by one, so no all-reduce is needed.

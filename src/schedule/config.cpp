@@ -17,12 +17,15 @@ void check_not_time(std::string_view key, const std::optional<Span>& span) {
 
 void ScaleConfig::declare(Keys& keys) {
   keys.add("scale.rule", rule,
-           "how the learning rate grows with the global batch (auto is linear for SGD and LARS, and sqrt for the others)")
+           "how the learning rate grows with the global batch (auto is linear for SGD and LARS, and sqrt for "
+           "the others)")
       .one_of({"auto", "linear", "sqrt", "none"});
   keys.add("scale.reference_batch", reference_batch, "auto",
            "the global batch at which optim.lr was tuned; auto is the batch of one node")
       .at_least(1);
-  keys.add("scale.max_lr", max_lr, "none", "a cap on the peak learning rate after it is scaled to the global batch").positive();
+  keys.add("scale.max_lr", max_lr, "none",
+           "a cap on the peak learning rate after it is scaled to the global batch")
+      .positive();
 }
 
 void ScheduleConfig::declare(Keys& keys) {
@@ -32,14 +35,21 @@ void ScheduleConfig::declare(Keys& keys) {
       .positive()
       .resume(OnResume::free);
   keys.add("schedule.warmup", warmup, "auto",
-           "the epochs or steps over which the learning rate rises to its peak; auto is 5% of the run, and above the reference batch at least 200 steps or a quarter of the run, whichever is less");
+           "the epochs or steps over which the learning rate rises to its peak; auto is 5% of the run, and "
+           "above the reference batch at least 200 steps or a quarter of the run, whichever is less");
   keys.add("schedule.warmup_from", warmup_from, "auto",
-           "the learning rate at the start of warmup, as a fraction of the peak; auto is reference batch ÷ global batch for SGD and LARS above the reference batch, and otherwise 0")
+           "the learning rate at the start of warmup, as a fraction of the peak; auto is reference batch ÷ "
+           "global batch for SGD and LARS above the reference batch, and otherwise 0")
       .between(0, 1);
-  keys.add("schedule.final", final, "the last learning rate of the cosine and linear schedules, as a fraction of the peak").between(0, 1);
+  keys.add("schedule.final", final,
+           "the last learning rate of the cosine and linear schedules, as a fraction of the peak")
+      .between(0, 1);
   keys.add("schedule.milestones", milestones,
-           "the epochs or steps after which the step schedule lowers the learning rate; by default 1/3, 2/3 and 8/9 of the run");
-  keys.add("schedule.decay", decay, "the factor by which the step schedule multiplies the learning rate at each milestone").between(0, 1);
+           "the epochs or steps after which the step schedule lowers the learning rate; by default 1/3, 2/3 "
+           "and 8/9 of the run");
+  keys.add("schedule.decay", decay,
+           "the factor by which the step schedule multiplies the learning rate at each milestone")
+      .between(0, 1);
 }
 
 void ScheduleConfig::check() const {

@@ -78,7 +78,8 @@ Schedule Schedule::after(const Schedule& before, int64_t step, double growth, in
   const double scheduled = next.settled_lr(step + 1);
   if (step > 0 && scheduled > before.lr(step + 1)) {
     next.handover_.lr = before.lr(step + 1);
-    next.handover_.ramp_steps = std::clamp<int64_t>(ceil_div(next.total_steps() - step, 4), 0, kMinWarmupSteps);
+    next.handover_.ramp_steps =
+        std::clamp<int64_t>(ceil_div(next.total_steps() - step, 4), 0, kMinWarmupSteps);
   }
   return next;
 }

@@ -15,7 +15,8 @@ constexpr int64_t kAveragedSteps = 1000;
 
 void Eta::add_step(double seconds) {
   ++steps_;
-  mean_ += (seconds - mean_) / static_cast<double>(std::clamp<int64_t>(steps_ - kSlowFirstSteps, 1, kAveragedSteps));
+  mean_ += (seconds - mean_) /
+           static_cast<double>(std::clamp<int64_t>(steps_ - kSlowFirstSteps, 1, kAveragedSteps));
 }
 
 double Eta::seconds_left(int64_t steps, std::initializer_list<Chore> costs) const {

@@ -38,10 +38,10 @@ void TraceWriter::add_rank(int rank, const std::string& host, std::span<const St
     // Round both ends to microseconds before subtracting, so that consecutive events never overlap.
     const int64_t begin = std::llround((interval.begin - origin_) * 1e6);
     add(interval.thread, {{"ph", "X"},
-                         {"name", is_main ? name_of(interval.phase) : "load"},
-                         {"ts", begin},
-                         {"dur", std::llround((interval.end - origin_) * 1e6) - begin},
-                         {"args", {{"step", interval.step}}}});
+                          {"name", is_main ? name_of(interval.phase) : "load"},
+                          {"ts", begin},
+                          {"dur", std::llround((interval.end - origin_) * 1e6) - begin},
+                          {"args", {{"step", interval.step}}}});
   }
   file_.write(text);
 }

@@ -36,17 +36,17 @@ TEST(Augment, CropShiftsEveryWayAndFillsWithZeros) {
   EXPECT_EQ(outcomes({1, 2, 3, 4}, {2, 2}, {.crop = 1}), shifts);
 }
 
-TEST(Spectrum, EachBinIsNormalisedAloneAndAConstantOneBecomesZero) {
+TEST(AudioFeatures, EachBinIsNormalisedAloneAndAConstantOneBecomesZero) {
   Pixels features = {1, 7, 10, 3, 7, -30};
   normalize_spectrum(features, 3);
   EXPECT_EQ(features, (Pixels{-1, 0, 1, 1, 0, -1}));
 }
 
-TEST(Spectrum, MasksHideWholeBandsAndRunsOfEveryWidthUpToTheirLimits) {
+TEST(AudioFeatures, MasksHideWholeBandsAndRunsOfEveryWidthUpToTheirLimits) {
   std::set<int64_t> bands;
   std::set<int64_t> runs;
   for (int i = 0; i < 300; ++i) {
-    // 20 frames of 10 bins, whose mean is 99.5.
+    // The features are 20 frames of 10 bins, and their mean is 99.5.
     Pixels features(200);
     std::iota(features.begin(), features.end(), 0);
     Pixels other = features;
@@ -59,7 +59,7 @@ TEST(Spectrum, MasksHideWholeBandsAndRunsOfEveryWidthUpToTheirLimits) {
   EXPECT_EQ(runs, (std::set<int64_t>{0, 10, 20}));
 }
 
-TEST(Workers, RunJobsSideBySide) {
+TEST(ThreadPool, RunJobsSideBySide) {
   std::latch both(2);
   Workers workers(2);
   const auto meet = [&] {
@@ -71,7 +71,7 @@ TEST(Workers, RunJobsSideBySide) {
   EXPECT_NE(first.get(), second.get());
 }
 
-TEST(Workers, HandOnWhatAJobThrows) {
+TEST(ThreadPool, HandOnWhatAJobThrows) {
   Workers workers(1);
   auto failed = workers.submit([] { throw InputError("bad sample"); });
   EXPECT_TRUE(refuses([&] { failed.get(); }, "bad sample"));
@@ -88,7 +88,8 @@ TEST(Padding, HasFewLengthsWastesLittleAndKeepsWithinItsRoom) {
     EXPECT_EQ(fixed_length(length, 0), length);
     if (length <= 3000) lengths.insert(padded);
   }
-  // 16 up to 128, 8 to each of four doublings, then 2304, 2560, 2816 and the limit.
+  // There are 16 lengths up to 128, 8 in each of the next four doublings, then 2304, 2560, 2816 and the
+  // limit.
   EXPECT_EQ(lengths.size(), 16 + 32 + 4);
 }
 

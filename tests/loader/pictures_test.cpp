@@ -57,6 +57,12 @@ int in_child(const std::function<void()>& work) {
   return status;
 }
 
+int64_t count_cached(const PictureCache& cache, int64_t samples) {
+  int64_t count = 0;
+  for (int64_t position = 0; position < samples; ++position) count += cache.find(position) ? 1 : 0;
+  return count;
+}
+
 bool holds(const PictureCache& cache, int64_t position, const images::Picture& picture) {
   const auto found = cache.find(position);
   return found && same(*found, picture.view());
@@ -87,8 +93,8 @@ TEST_F(Pictures, TheCacheChangesNoBitWhetherRoomyOrFull) {
       const auto key = turn % 3 == 0 ? std::nullopt : std::optional(RandomKey(turn));
       EXPECT_EQ(loaded(i, key, cache.get()), loaded(i, key, nullptr)) << turn;
     });
-    EXPECT_GT(cache->pictures(), 0);
-    EXPECT_EQ(cache->pictures() == kSamples, bytes > 100'000);
+    EXPECT_GT(count_cached(*cache, kSamples), 0);
+    EXPECT_EQ(count_cached(*cache, kSamples) == kSamples, bytes > 100'000);
     EXPECT_LE(cache->used_bytes(), bytes);
   }
 }
@@ -115,7 +121,9 @@ TEST(PictureCache, ProcessesShareItUntilItIsSealed) {
 
 TEST(PictureCache, TheFirstToComeStayAndSmallerOnesFillTheRest) {
   const auto cache = PictureCache::create(700, 5);
-  for (const int64_t position : {0, 0, 1, 2}) cache->keep(position, noise(kSmall, cache->pictures()).view());
+  for (const int64_t position : {0, 0, 1, 2}) {
+    cache->keep(position, noise(kSmall, count_cached(*cache, 5)).view());
+  }
   EXPECT_TRUE(holds(*cache, 0, noise(kSmall, 0)));
   EXPECT_TRUE(holds(*cache, 1, noise(kSmall, 1)));
   EXPECT_FALSE(cache->find(2));
@@ -126,7 +134,8 @@ TEST(PictureCache, TheFirstToComeStayAndSmallerOnesFillTheRest) {
 TEST(PictureCache, AProcessThatDiesWhileItWritesCostsOnlyThatPicture) {
   const auto cache = PictureCache::create(1000, 2);
   const int status = in_child([&] {
-    // The picture's second row is in a page that cannot be read.
+    // The image's second row is in a page that cannot be read, so the child crashes halfway through copying
+    // it.
     const int64_t page = getpagesize();
     auto* pixels =
         static_cast<uint8_t*>(mmap(nullptr, 2 * page, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
@@ -163,8 +172,8 @@ TEST(RandomCrop, LiesInThePictureWhateverItsShape) {
   }
 }
 
-TEST(Composer, TheLargestFrameHoldsEveryShapeOrAMosaic) {
-  // Half, and three quarters, as high as they are wide.
+TEST(LayoutBuilder, TheLargestFrameHoldsEveryShapeOrAMosaic) {
+  // These aspect codes are of images whose heights are half and three quarters of their widths.
   const std::vector<int64_t> shapes = {32, 48};
   const ImageConfig image{.size = 128};
   const scenes::Composer plain(image, AugmentConfig());

@@ -1,7 +1,7 @@
-// Writes what dtrain makes of a picture to standard output, for tests that compare it with Pillow's.
+// Writes what dtrain makes of an image to standard output, for tests that compare it with Pillow's.
 //
 //   show-pictures decode FILE                  "WIDTH HEIGHT\n", then RGB bytes
-//   show-pictures resize FILE WIDTH HEIGHT     the same
+//   show-pictures resize FILE WIDTH HEIGHT     the resized image, in the format of `decode`
 //   show-pictures load FILE [--key N] [KEYS]   floats, as a model gets them
 //   show-pictures sample SHARDS                the floats of every sample
 //   show-pictures crops WIDTH HEIGHT [KEYS]    "LEFT TOP WIDTH HEIGHT\n" of 4,000 random crops

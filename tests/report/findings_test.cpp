@@ -1,4 +1,4 @@
-// The rules, on recorded logs that are edited to lie on either side of each one.
+// Tests each finding's rule on logs of real runs, which are edited to fall on either side of its threshold.
 #include <fmt/format.h>
 
 #include "dtrain/core/units.hpp"
@@ -15,7 +15,7 @@ Names kinds_found(const RecordedRun& run) {
   return kinds;
 }
 
-/// Throws, and so fails the test, unless there is exactly one.
+/// Returns the run's only finding. Throws, and so fails the test, unless there is exactly one.
 Finding only_finding(const RecordedRun& run) {
   const std::vector<Finding> findings = diagnose(run.read());
   if (findings.size() != 1) throw Error("the report is:\n{}", run.text());

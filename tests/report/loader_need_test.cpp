@@ -21,7 +21,7 @@ Record run_on(const std::string& device) {
   return run;
 }
 
-TEST(LoaderNeed, ARunOnGpusGivesBothRatesWithoutItsWaitForData) {
+TEST(LoaderSizing, ARunOnGpusGivesBothRatesWithoutItsWaitForData) {
   const LoaderNeed need = LoaderNeed::measured(run_on("cuda")).value_or(LoaderNeed{});
   EXPECT_DOUBLE_EQ(need.core_rate, 3200.0 / 9);
   EXPECT_DOUBLE_EQ(need.gpu_rate, 1600);
@@ -29,7 +29,7 @@ TEST(LoaderNeed, ARunOnGpusGivesBothRatesWithoutItsWaitForData) {
   EXPECT_FALSE(LoaderNeed::measured(run_on("cpu")));
 }
 
-TEST(LoaderNeed, AnEstimateSaysSoAndFollowsThePixels) {
+TEST(LoaderSizing, AnEstimateSaysSoAndFollowsThePixels) {
   const LoaderNeed need = LoaderNeed::estimated(450, "resnet50", /*detects=*/false, 224);
   EXPECT_TRUE(has_words(need.text(), "an estimate, for ResNet-50 on an H100"));
   EXPECT_EQ(need.workers(), 8);

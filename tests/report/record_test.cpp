@@ -1,4 +1,4 @@
-// Logs that were saved by another program, cut short or damaged.
+// Tests the reading of logs that were saved again by another program, cut short or damaged.
 #include "dtrain/core/random.hpp"
 #include "dtrain/report/page.hpp"
 #include "recorded_run.hpp"
@@ -13,7 +13,7 @@ std::string with_line_ends(std::string_view log, std::string_view line_end) {
 }
 
 /// Replaces about one value in 33, at any depth, by one that does not belong there.
-void spoil(Json& event, Generator& random) {
+void corrupt(Json& event, Generator& random) {
   const Json odd = Json::parse(R"([null, -1, 0, 1e308, 9223372036854775807, "x", [], {}, [[1]], true])");
   for (std::vector<Json*> pending = {&event}; !pending.empty();) {
     Json& value = *pending.back();
@@ -28,7 +28,7 @@ void spoil(Json& event, Generator& random) {
   }
 }
 
-TEST(RecordReader, ALogReadsTheSameHoweverItWasSaved) {
+TEST(RunLogReader, ALogReadsTheSameHoweverItWasSaved) {
   const RecordedRun run("labels");
   const std::string& log = run.saved_log;
   const auto report_of = [&](std::string_view saved) {
@@ -42,13 +42,13 @@ TEST(RecordReader, ALogReadsTheSameHoweverItWasSaved) {
   EXPECT_EQ(report_of(log + R"({"event":"st)"), clean);
 }
 
-TEST(RecordReader, LinesThatAreNoEventsAreCounted) {
+TEST(RunLogReader, LinesThatAreNoEventsAreCounted) {
   const RecordedRun run("labels");
   const Record record = run.read(run.saved_log + "srun: error\n" + std::string(100'000, '[') + "\n");
   EXPECT_TRUE(has_words(summary_text(std::vector{record}), "Left out: 2 lines"));
 }
 
-TEST(RecordReader, NoValueInALogBreaksTheReport) {
+TEST(RunLogReader, NoValueInALogBreaksTheReport) {
   constexpr size_t kRuns = 40;
   const std::array names = {"labels", "mismatch", "sgd", "batch"};
   Generator random{RandomKey(0)};
@@ -56,7 +56,7 @@ TEST(RecordReader, NoValueInALogBreaksTheReport) {
   for (size_t i = 0; i < kRuns; ++i) {
     RecordedRun run(names.at(i % names.size()));
     const Json start = run.events.front();
-    for (Json& event : run.events) spoil(event, random);
+    for (Json& event : run.events) corrupt(event, random);
     run.events.insert(run.events.begin(), start);
     records.push_back(run.read());
     const std::span one = std::span(records).last(1);

@@ -21,7 +21,7 @@ class RecordedRun {
   /// The build unpacks the recordings beside the test programs.
   static fs::path unpacked() { return fs::read_symlink("/proc/self/exe").parent_path() / "recorded"; }
 
-  /// The events of one kind, such as "step".
+  /// Returns the events of one kind, such as "step".
   [[nodiscard]] std::vector<Json*> all(std::string_view kind) {
     std::vector<Json*> found;
     for (Json& event : events) {
@@ -34,7 +34,7 @@ class RecordedRun {
     std::erase_if(events, [&](const Json& event) { return event.at("event").get<std::string>() == kind; });
   }
 
-  /// The last account's table, which has a list for each phase, with each rank's seconds in it.
+  /// Returns the last `account` event's table, which lists each rank's seconds for each phase.
   [[nodiscard]] Json& ranks() { return all("account").back()->at("ranks"); }
 
   /// Reads the run as if its metrics.jsonl held these bytes.

@@ -22,7 +22,7 @@ TEST(Buckets, HoldAsManySamplesAsFitAtTheirUpperEdge) {
   EXPECT_EQ(buckets.capacity(1), 2);
   EXPECT_EQ(buckets.of(3), 0);
   EXPECT_EQ(buckets.of(4), 1);
-  // Two lanes: the fuller has 9 and 3 samples.
+  // With two lanes, the fuller lane has 9 samples of the first bucket and 3 of the second.
   EXPECT_EQ(buckets.steps(Numbers{17, 5}, 2), (Numbers{2, 2}));
   EXPECT_DOUBLE_EQ(buckets.padding({{3, 1}, {5, 1}}), 5.0 / 13);
 }
@@ -84,7 +84,7 @@ TEST(Buckets, EveryRuleEndsAtTheLongestSampleAndLeavesNoBucketEmpty) {
 
 TEST(Buckets, AQuadraticCostMakesLongBatchesSmallerButNeverEmpty) {
   const Buckets buckets({100, 1000, 6000}, {.seconds = 60, .quadratic = 1000});
-  // 6,000 frames, at 110, 2,000 and 42,000 each.
+  // The budget is 6,000 frames, and a sample of each bucket costs 110, 2,000 and 42,000.
   EXPECT_EQ(buckets.capacity(0), 54);
   EXPECT_EQ(buckets.capacity(1), 3);
   EXPECT_EQ(buckets.capacity(2), 1);

@@ -28,7 +28,7 @@ struct Case {
 
   [[nodiscard]] Buckets buckets() const { return {edges, batch}; }
 
-  [[nodiscard]] Deck deck() const {
+  [[nodiscard]] Deck index() const {
     Deck made{.mixed = mixed};
     made.buckets_of = [this](int64_t shard) {
       std::vector<int16_t> of_samples;
@@ -45,7 +45,7 @@ struct Case {
   }
 
   [[nodiscard]] std::vector<StepPlan> run(int64_t count, Position start = {}) const {
-    Sampler sampler(deck(), buckets(), options, {}, start);
+    Sampler sampler(index(), buckets(), options, {}, start);
     std::vector<StepPlan> plans(count);
     for (StepPlan& plan : plans) plan = sampler.next();
     return plans;
@@ -62,8 +62,8 @@ struct Case {
 
 constexpr int kCases = 200;
 
-std::vector<Hand> first_deal(const Deck& deck, int64_t lanes, Range wanted) {
-  return deal(deck, 0, std::vector{Deal{.lanes = lanes}}, wanted);
+std::vector<Hand> first_partition(const Deck& index, int64_t lanes, Range wanted) {
+  return deal(index, 0, std::vector{Deal{.lanes = lanes}}, wanted);
 }
 
 TEST(Sampler, UsesEverySampleOnceAnEpochInThePlannedSteps) {
@@ -82,11 +82,11 @@ TEST(Sampler, UsesEverySampleOnceAnEpochInThePlannedSteps) {
   }
 }
 
-TEST(Deal, HandsOutAllButTheSamplesThatAreLeftOut) {
+TEST(EpochPartition, AssignsAllButTheSamplesThatAreLeftOut) {
   for (int seed = 0; seed < kCases; ++seed) {
     const Case c(seed);
-    Deck deck = c.deck();
-    deck.buckets_of = [&c, all = deck.buckets_of](int64_t shard) {
+    Deck index = c.index();
+    index.buckets_of = [&c, all = index.buckets_of](int64_t shard) {
       std::vector<int16_t> buckets = all(shard);
       for (size_t i = 0; i < buckets.size(); ++i) {
         if (c.shards[shard][i] % 3 == 0) buckets[i] = Deck::kLeftOut;
@@ -94,15 +94,15 @@ TEST(Deal, HandsOutAllButTheSamplesThatAreLeftOut) {
       return buckets;
     };
     for (int64_t shard = 0; shard < std::ssize(c.shards); ++shard) {
-      const std::vector<int16_t> buckets = deck.buckets_of(shard);
+      const std::vector<int16_t> buckets = index.buckets_of(shard);
       for (int64_t b = 0; b < std::ssize(c.edges); ++b) {
-        deck.counts[shard][b] = std::ranges::count(buckets, b);
+        index.counts[shard][b] = std::ranges::count(buckets, b);
       }
-      deck.left_out.push_back(std::ranges::count(buckets, Deck::kLeftOut));
+      index.left_out.push_back(std::ranges::count(buckets, Deck::kLeftOut));
     }
     std::vector<int> uses(c.lengths.size());
-    for (const Hand& hand : first_deal(deck, c.options.lanes, c.options.mine)) {
-      for (const std::vector<int64_t>& bucket : hand) {
+    for (const Hand& indices : first_partition(index, c.options.lanes, c.options.mine)) {
+      for (const std::vector<int64_t>& bucket : indices) {
         for (const int64_t sample : bucket) ++uses.at(sample);
       }
     }
@@ -144,22 +144,22 @@ TEST(Sampler, UsesEverySampleOnceHoweverOftenTheBatchChangesWithinAnEpoch) {
     std::vector<int> uses(c.lengths.size());
     std::vector<Deal> closed;
     Position at;
-    const std::vector<int64_t> totals = c.deck().totals();
+    const std::vector<int64_t> totals = c.index().totals();
     while (const int64_t steps_left = sum(c.buckets().steps(left_after(closed, totals), c.options.lanes))) {
-      Sampler sampler(c.deck(), c.buckets(), c.options, {}, at, closed);
+      Sampler sampler(c.index(), c.buckets(), c.options, {}, at, closed);
       for (int64_t steps = 1 + random.below(std::min<int64_t>(steps_left, 6)); steps > 0; --steps) {
         const StepPlan plan = sampler.next();
-        ASSERT_EQ(plan, Sampler(c.deck(), c.buckets(), c.options, {}, at, closed).next()) << seed;
+        ASSERT_EQ(plan, Sampler(c.index(), c.buckets(), c.options, {}, at, closed).next()) << seed;
         at = plan.position;
         for (const LanePlan& lane : plan.lanes) {
           for (const int64_t sample : lane.samples) ++uses.at(sample);
         }
       }
-      std::vector<Deal> deals = closed;
-      deals.push_back({.seed = c.options.seed, .lanes = c.options.lanes});
+      std::vector<Deal> partitions = closed;
+      partitions.push_back({.seed = c.options.seed, .lanes = c.options.lanes});
       const int64_t lane = random.below(c.options.lanes);
-      ASSERT_EQ(deal(c.deck(), 0, deals, {.begin = lane, .end = lane + 1}).at(0),
-                deal(c.deck(), 0, deals, c.options.mine).at(lane))
+      ASSERT_EQ(deal(c.index(), 0, partitions, {.begin = lane, .end = lane + 1}).at(0),
+                deal(c.index(), 0, partitions, c.options.mine).at(lane))
           << seed;
 
       closed.push_back(Sampler::close_deal(totals, c.buckets(), c.options, at, closed));
@@ -171,45 +171,46 @@ TEST(Sampler, UsesEverySampleOnceHoweverOftenTheBatchChangesWithinAnEpoch) {
   }
 }
 
-TEST(Deal, ALanesHandDoesNotDependOnWhichOthersAreDealt) {
+TEST(EpochPartition, ALanesSamplesDoNotDependOnWhichOtherLanesAreAskedFor) {
   for (int seed = 0; seed < kCases; ++seed) {
     const Case c(seed);
-    const std::vector<Hand> all = first_deal(c.deck(), c.options.lanes, c.options.mine);
+    const std::vector<Hand> all = first_partition(c.index(), c.options.lanes, c.options.mine);
     for (int64_t lane = 0; lane < c.options.lanes; ++lane) {
-      ASSERT_EQ(first_deal(c.deck(), c.options.lanes, {.begin = lane, .end = lane + 1}).at(0), all[lane])
+      ASSERT_EQ(first_partition(c.index(), c.options.lanes, {.begin = lane, .end = lane + 1}).at(0),
+                all[lane])
           << seed;
     }
   }
 }
 
-TEST(Deal, ALaneOfMixedShardsReadsOnlyItsFew) {
+TEST(EpochPartition, ALaneOfMixedShardsReadsOnlyItsFew) {
   std::set<int64_t> read;
-  const Deck deck{.counts = std::vector<std::vector<int64_t>>(64, {5, 5}),
-                  .mixed = true,
-                  .buckets_of = [&](int64_t shard) {
-                    read.insert(shard);
-                    return std::vector<int16_t>{0, 1, 0, 1, 0, 1, 0, 1, 0, 1};
-                  }};
-  first_deal(deck, 16, {.begin = 5, .end = 6});
+  const Deck index{.counts = std::vector<std::vector<int64_t>>(64, {5, 5}),
+                   .mixed = true,
+                   .buckets_of = [&](int64_t shard) {
+                     read.insert(shard);
+                     return std::vector<int16_t>{0, 1, 0, 1, 0, 1, 0, 1, 0, 1};
+                   }};
+  first_partition(index, 16, {.begin = 5, .end = 6});
   EXPECT_EQ(read.size(), 4U);
 
   read.clear();
   const Deal half_used{.lanes = 16, .cursors = std::vector<std::vector<int64_t>>(16, {10, 10})};
-  deal(deck, 0, std::vector{half_used, Deal{.lanes = 8}}, {.begin = 5, .end = 6});
+  deal(index, 0, std::vector{half_used, Deal{.lanes = 8}}, {.begin = 5, .end = 6});
   EXPECT_EQ(read.size(), 8U);
 }
 
-TEST(Deal, ALaneOfUnmixedShardsGetsSomeOfEach) {
-  const Deck deck{.counts = std::vector<std::vector<int64_t>>(4, {400}), .mixed = false};
-  const std::vector<int64_t> hand = first_deal(deck, 4, {.begin = 0, .end = 1})[0][0];
+TEST(EpochPartition, ALaneOfUnmixedShardsGetsSomeOfEach) {
+  const Deck index{.counts = std::vector<std::vector<int64_t>>(4, {400}), .mixed = false};
+  const std::vector<int64_t> indices = first_partition(index, 4, {.begin = 0, .end = 1})[0][0];
   for (int64_t shard = 0; shard < 4; ++shard) {
     EXPECT_NEAR(
-        static_cast<double>(std::ranges::count(hand, shard, [](int64_t sample) { return sample / 400; })),
+        static_cast<double>(std::ranges::count(indices, shard, [](int64_t sample) { return sample / 400; })),
         100, 30);
   }
 }
 
-TEST(Sampler, NoEpochEndsInScrapsAndEachHasItsOwnOrder) {
+TEST(Sampler, NoEpochEndsInTinyBatchesAndEachHasItsOwnOrder) {
   Sampler sampler({.counts = {{101}}}, Buckets({1}, {.size = 10}), {});
   std::set<std::vector<int64_t>> batches;
   for (int step = 0; step < 22; ++step) {

@@ -1,4 +1,4 @@
-// The real sampler on a simulated speech corpus, where an utterance of T seconds is T + T²/30 of work.
+// Runs the real sampler on a simulated speech corpus, where an utterance of T seconds is T + T²/30 of work.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -11,15 +11,15 @@
 namespace dtrain {
 namespace {
 
-/// In percent.
+/// A simulated epoch's statistics, all in percent.
 struct Outcome {
   double same_bucket = 0;
   double waiting = 0;
-  /// Useful work, over the lanes times the slowest lane's work.
+  /// The work on unpadded samples, divided by the lane count times the slowest lane's work.
   double efficiency = 0;
 };
 
-/// In frames: log-normal, with a median of 6 s and σ 0.7, clipped to 0.5 s and 35 s.
+/// Returns lengths in frames that are log-normal, with a median of 6 s and σ 0.7, clipped to 0.5 s and 35 s.
 std::vector<int64_t> utterances() {
   Generator random{RandomKey(0)};
   std::vector<int64_t> lengths(96000);
@@ -81,7 +81,7 @@ TEST(SimulatedSpeech, EightLanesHardlyWait) {
   EXPECT_NEAR(outcome.efficiency, 94.4, 0.5);
 }
 
-TEST(SimulatedSpeech, NorDoSixtyFour) {
+TEST(SimulatedSpeech, SixtyFourLanesHardlyWait) {
   const Outcome outcome = simulate(64, /*agree=*/true);
   EXPECT_EQ(outcome.same_bucket, 100);
   EXPECT_NEAR(outcome.waiting, 2.3, 0.5);

@@ -11,26 +11,26 @@ namespace {
 
 Scaling sgd_at(int64_t k) { return scale_rate({.reference_batch = 64}, 0.1, true, 64 * k); }
 
-/// 100 steps at a peak of 1.
+/// Returns a schedule of 100 steps with a peak learning rate of 1.
 Schedule curve(const std::string& name, double warmup) {
   return {{.name = name, .length = Span::steps(100), .warmup = Span::steps(warmup)}, {.peak_lr = 1}, 10};
 }
 
-TEST(Scaling, FollowsItsRule) {
+TEST(LrScaling, FollowsItsRule) {
   EXPECT_DOUBLE_EQ(sgd_at(4).peak_lr, 0.4);
   EXPECT_DOUBLE_EQ(scale_rate({.reference_batch = 64}, 0.1, false, 256).peak_lr, 0.2);
   EXPECT_DOUBLE_EQ(scale_rate({.rule = "none", .reference_batch = 64}, 0.1, true, 256).peak_lr, 0.1);
   EXPECT_DOUBLE_EQ(scale_rate({.rule = "linear", .reference_batch = 64}, 0.1, false, 32).peak_lr, 0.05);
 }
 
-TEST(Scaling, StopsAtMaxLrAndStillWarmsUpFromTheUnscaledRate) {
+TEST(LrScaling, StopsAtMaxLrAndStillWarmsUpFromTheUnscaledRate) {
   const Scaling capped = scale_rate({.reference_batch = 64, .max_lr = 0.4}, 0.1, true, 64 * 32L);
   EXPECT_DOUBLE_EQ(capped.peak_lr, 0.4);
   EXPECT_DOUBLE_EQ(capped.warmup_from, 0.25);
   EXPECT_DOUBLE_EQ(scale_rate({.reference_batch = 64, .max_lr = 0.4}, 0.1, true, 128).peak_lr, 0.2);
 }
 
-TEST(Handover, KeepsThePlaceOnTheCurveRampsUpAndFallsAtOnce) {
+TEST(BatchChange, KeepsThePlaceOnTheCurveRampsUpAndFallsAtOnce) {
   Generator random(RandomKey(7));
   for (int round = 0; round < 100; ++round) {
     const Span length = round % 2 == 0 ? Span::epochs(9) : Span::steps(9 * 840);
@@ -38,7 +38,8 @@ TEST(Handover, KeepsThePlaceOnTheCurveRampsUpAndFallsAtOnce) {
     int64_t k = 1 + random.below(8);
     Schedule schedule(config, sgd_at(k), 840 / k);
     int64_t step = 0;
-    // In reference batches, 840 of which are an epoch and a whole number of steps at any k.
+    // Data is counted in reference batches. An epoch has 840, which is a whole number of steps at each k
+    // here.
     for (int64_t seen = 840; seen < 9L * 840; seen += 840 * (1 + random.below(3))) {
       step = schedule.total_steps() - (((9L * 840) - seen) / k);
       const int64_t old_k = std::exchange(k, 1 + random.below(8));
@@ -56,7 +57,7 @@ TEST(Handover, KeepsThePlaceOnTheCurveRampsUpAndFallsAtOnce) {
   }
 }
 
-TEST(Handover, ALargerBatchDoesNotSendARunBackIntoWarmup) {
+TEST(BatchChange, ALargerBatchDoesNotSendARunBackIntoWarmup) {
   const ScheduleConfig config{.name = "constant", .length = Span::steps(10000), .warmup = Span::steps(200)};
   const Schedule before(config, {.peak_lr = 1}, 1600);
   const Schedule grown = Schedule(config, {.k = 16, .peak_lr = 4}, 100).after(before, 250, 16, 0, 85);

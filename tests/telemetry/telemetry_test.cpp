@@ -18,7 +18,7 @@ TEST(Eta, LeavesOutTheSlowFirstSteps) {
 
 TEST(Eta, CountsTheValidationsAndSavesToCome) {
   const Eta eta = at_two_seconds_a_step();
-  // Three validations of 10 s; a save of 5 s each minute, and one at the end.
+  // Still to come are three validations of 10 s, and saves of 5 s once a minute and at the end.
   EXPECT_DOUBLE_EQ(eta.seconds_left(100, {{.remaining = 3, .seconds = 10},
                                           {.remaining = 1, .every_seconds = 60, .seconds = 5}}),
                    250);

@@ -1,4 +1,4 @@
-// dtrain's side of mosaic.py, which augments as COCO's recipe does.
+// The dtrain loader that mosaic.py times against others. It augments as the COCO recipe does.
 #include "dtrain/loader/scenes.hpp"
 #include "turns.hpp"
 
@@ -10,21 +10,21 @@ constexpr int64_t kBatch = 16;
 
 void serve(const fs::path& shards) {
   const auto data = Dataset::open(shards, {scenes::kFieldNames.begin(), scenes::kFieldNames.end()});
-  const scenes::Composer composer({.size = kSide}, {.flip = true,
-                                                    .mosaic = 1,
-                                                    .scale = 0.5,
-                                                    .shift = 0.1,
-                                                    .hue = 0.015,
-                                                    .saturation = 0.7,
-                                                    .brightness = 0.4});
+  const scenes::Composer builder({.size = kSide}, {.flip = true,
+                                                   .mosaic = 1,
+                                                   .scale = 0.5,
+                                                   .shift = 0.1,
+                                                   .hue = 0.015,
+                                                   .saturation = 0.7,
+                                                   .brightness = 0.4});
   const int64_t stride = kSide * images::kChannels;
   std::vector<uint8_t> batch(kBatch * kSide * stride);
-  take_turns(*data, [&](int64_t position, RandomKey key, PictureCache* cache) {
-    const scenes::Scene scene = composer.augmented(data->at(position), *data, key, /*may_mosaic=*/true);
+  run_trials(*data, [&](int64_t position, RandomKey key, PictureCache* cache) {
+    const scenes::Scene layout = builder.augmented(data->at(position), *data, key, /*may_mosaic=*/true);
     uint8_t* pixels = &batch[position % kBatch * kSide * stride];
     std::fill_n(pixels, kSide * stride, scenes::kGrey);
-    scenes::paint(scene, cache, {.pixels = pixels, .stride = stride});
-    scenes::objects_in(scene);
+    scenes::paint(layout, cache, {.pixels = pixels, .stride = stride});
+    scenes::objects_in(layout);
   });
 }
 

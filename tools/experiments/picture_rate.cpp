@@ -1,13 +1,13 @@
-// dtrain's side of pictures.py, which loads as ImageNet's recipe does.
+// The dtrain loader that the image-loading experiment times against others. It loads as for ImageNet.
 #include "turns.hpp"
 
 namespace dtrain {
 namespace {
 
-/// Pictures go to their places in a batch, so the output does not stay in the CPU's nearest caches.
+/// Images are written to their slots in a batch, so that as in training the output does not stay in cache.
 constexpr int64_t kBatch = 32;
 
-/// A CPU gets normalised floats, and a GPU bytes.
+/// `Number` is float for the normalised pixels that a CPU run gets, or uint8_t for the bytes that a GPU gets.
 template <class Number>
 void serve(const fs::path& shards) {
   const auto data = Dataset::open(shards, {"input"});
@@ -15,7 +15,7 @@ void serve(const fs::path& shards) {
   const PictureLoader loader(image, {.flip = true, .area = 0.08});
   const int64_t numbers = image.size * image.size * images::kChannels;
   std::vector<Number> batch(kBatch * numbers);
-  take_turns(*data, [&](int64_t position, RandomKey key, PictureCache* cache) {
+  run_trials(*data, [&](int64_t position, RandomKey key, PictureCache* cache) {
     loader.load(data->at(position), 0, key, cache,
                 std::span(batch).subspan(position % kBatch * numbers, numbers));
   });

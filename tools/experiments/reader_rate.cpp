@@ -1,4 +1,4 @@
-// reader-rate DATASET COUNT: prints the seconds that one thread takes to read so many random samples.
+// reader-rate DATASET COUNT: prints the seconds that one thread takes to read COUNT random samples.
 #include <fmt/format.h>
 
 #include "dtrain/core/random.hpp"

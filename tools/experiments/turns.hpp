@@ -6,7 +6,7 @@
 #include "dtrain/core/error.hpp"
 #include "dtrain/loader/pictures.hpp"
 
-/// For the programs that run dtrain's side of a race between loaders.
+/// Shared by the programs that time dtrain's loader for a Python experiment, which compares it with others.
 namespace dtrain {
 
 inline double thread_seconds() {
@@ -15,23 +15,23 @@ inline double thread_seconds() {
   return static_cast<double>(now.tv_sec) + (static_cast<double>(now.tv_nsec) / 1e9);
 }
 
-/// For each line of input, "EPOCH plain" or "EPOCH cached", it loads every sample, and prints the seconds of
-/// CPU that this took.
-inline void take_turns(const Dataset& data,
+/// Runs one trial for each line of standard input, "EPOCH plain" or "EPOCH cached". A trial loads every
+/// sample, and prints the CPU seconds that it took.
+inline void run_trials(const Dataset& data,
                        const std::function<void(int64_t, RandomKey, PictureCache*)>& load) {
   constexpr int64_t kCacheBytes = int64_t{8} << 30;
   const auto cache = PictureCache::create(kCacheBytes, data.size());
   int64_t epoch = 0;
-  for (std::string way; std::cin >> epoch >> way;) {
+  for (std::string mode; std::cin >> epoch >> mode;) {
     const double start = thread_seconds();
     for (int64_t i = 0; i < data.size(); ++i) {
-      load(i, RandomKey(epoch).with(i), way == "cached" ? cache.get() : nullptr);
+      load(i, RandomKey(epoch).with(i), mode == "cached" ? cache.get() : nullptr);
     }
     std::cout << thread_seconds() - start << '\n' << std::flush;
   }
 }
 
-/// The body of `main`.
+/// Calls `serve` with the one command-line argument, a folder of shards, and returns the exit status.
 inline int serve_folder(std::span<char*> arguments, void (*serve)(const fs::path&)) {
   try {
     if (arguments.size() != 2) throw InputError("give one folder of shards.");

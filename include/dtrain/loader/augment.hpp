@@ -33,12 +33,12 @@ struct AugmentConfig {
     return mosaic + scale + shift + hue + saturation + brightness > 0;
   }
   [[nodiscard]] bool masks_spectra() const { return freq_masks > 0 || time_masks > 0; }
-  /// Throws InputError if arrays of this shape are not images that it can change.
+  /// Throws InputError if the augmentations that are turned on cannot be applied to arrays of this shape.
   void check(std::span<const int64_t> shape) const;
 };
 
-/// Changes an image of [height, width] or [height, width, channels] in place, by `key` alone. Its
-/// numbers may be of any type whose zero is all zero bytes.
+/// Applies augment.flip and augment.crop in place to an array of [height, width] or [height, width,
+/// channels]. `key` decides all random choices. The elements may be of any type whose zero is all zero bytes.
 void augment(std::span<std::byte> image, std::span<const int64_t> shape, const AugmentConfig& config,
              RandomKey key);
 

@@ -10,16 +10,16 @@ namespace dtrain {
 struct LoadingTrial {
   ImageConfig image;
   AugmentConfig augment;
-  /// Whether the samples are scenes for a detector, whose fields the dataset must then have opened.
+  /// Whether to load samples as for a detector. If so, the dataset must be open with the detection fields.
   bool scenes = false;
-  /// It chooses the samples and their augmentation.
+  /// The key decides which samples are loaded, and how they are augmented.
   RandomKey key;
   double seconds = 0.5;
 };
 
-/// How many samples this thread reads, decodes and augments for a GPU in a second, with no cache. Returns
-/// nothing if they have no encoded pictures.
+/// Measures how many samples a second the calling thread can read, decode and augment for a GPU, with no
+/// cache. Returns nothing if the dataset has no encoded images.
 std::optional<double> picture_loading_rate(
-    const Dataset& data, const LoadingTrial& trial, const Pulse& pulse = [] {});
+    const Dataset& data, const LoadingTrial& benchmark, const Pulse& pulse = [] {});
 
 }  // namespace dtrain

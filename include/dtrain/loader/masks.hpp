@@ -4,21 +4,21 @@
 
 namespace dtrain::scenes {
 
-/// The masks of a tile's objects.
+/// Draws the instance masks of the objects in one tile, from COCO's polygons or run-length encoding.
 class Masks {
  public:
-  /// Throws InputError that names the sample if its outlines do not fit its objects.
+  /// Throws an InputError that names the sample if its polygons or runs do not match its objects.
   explicit Masks(const Tile& tile);
 
-  /// Sets to 1 each pixel that is seen, and whose middle lies in the object. A pixel of the canvas is one
-  /// byte. An object with no polygon and no runs fills its box.
+  /// Sets to 1 each visible pixel whose centre lies in the object. The canvas has one byte for each pixel. An
+  /// object with neither polygons nor runs fills its bounding box.
   void draw(size_t object, Canvas canvas) const;
 
  private:
   struct Shape {
-    /// Each is x and y by turns.
+    /// Each polygon lists its corners as x0, y0, x1, y1, and so on.
     std::vector<std::vector<double>> polygons;
-    /// Where each run ends.
+    /// The pixel at which each run ends, counting down the columns. Runs alternate, starting with background.
     std::vector<int64_t> ends;
   };
 

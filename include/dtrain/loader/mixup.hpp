@@ -6,8 +6,8 @@
 
 namespace dtrain {
 
-/// A draw from Beta(alpha, alpha), by Jöhnk's method. Its powers are kept as logarithms, since they would
-/// underflow for a small alpha.
+/// Draws mixup's blending weight from Beta(alpha, alpha), by Jöhnk's method. The method's powers are kept as
+/// logarithms, since they would underflow for a small alpha.
 inline float mixup_share(double alpha, RandomKey key) {
   for (Generator random(key);;) {
     const double x = std::log1p(-random.uniform()) / alpha;

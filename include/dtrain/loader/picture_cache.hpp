@@ -8,32 +8,31 @@
 
 namespace dtrain {
 
-/// Decoded pictures by their position in one dataset, in memory that a node's processes share. It fills as
-/// pictures are first used and never evicts: under a shuffle, no other choice would hit more often.
+/// Caches one dataset's decoded images by position, in memory that a node's processes share. It fills as
+/// images are first used and never evicts, since under a shuffle no eviction policy would hit more often.
 ///
-/// Nobody waits for anybody. A picture can be found only once it is whole, so a process that dies while it
-/// writes costs just that picture. The memory is taken as it fills, does not count against /dev/shm, and goes
-/// with the last process, however that ends.
+/// The cache is lock-free. An image becomes visible only once it is complete, so a process that dies while
+/// writing loses just that image. Memory is committed as the cache fills, does not count against /dev/shm,
+/// and is freed when the last process ends, even by a crash.
 class PictureCache {
  public:
-  /// Room for `bytes` of pixels, and 8 more bytes for each sample. Throws Error if the system refuses.
+  /// Reserves `bytes` for pixels, plus 8 bytes of index for each sample. Throws Error if the system refuses.
   static std::unique_ptr<PictureCache> create(int64_t bytes, int64_t samples);
-  /// Throws Error if the cache is not on this node, or is sealed.
+  /// Opens a cache that another process created. Throws Error if it is not on this node, or is sealed.
   static std::unique_ptr<PictureCache> attach(const std::string& address);
-  /// What another process of this user needs to attach.
+  /// Returns the string that another process of the same user passes to `attach`.
   [[nodiscard]] std::string address() const;
-  /// Lets no more processes attach.
+  /// Makes every later `attach` fail.
   void seal();
 
-  /// The view lasts as long as this object.
+  /// Returns the cached image, if there is one. The view is valid for as long as this object lives.
   [[nodiscard]] std::optional<images::View> find(int64_t position) const;
-  /// Whether `keep` would take such a picture now, and so whether it is worth decoding whole.
+  /// Whether `insert` would now store an image of this size, and so whether to decode all of the image.
   [[nodiscard]] bool wants(int64_t position, images::Size size) const;
-  /// Does nothing if there is no room, or if another was first.
+  /// Stores a copy of an image, unless the cache is full or another thread or process has claimed the
+  /// position.
   void keep(int64_t position, images::View picture);
-
-  /// Over all processes.
-  [[nodiscard]] int64_t pictures() const;
+  /// The bytes that all processes together have filled.
   [[nodiscard]] int64_t used_bytes() const;
 
  private:

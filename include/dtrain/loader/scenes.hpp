@@ -8,32 +8,32 @@
 #include "dtrain/images/colour.hpp"
 #include "dtrain/loader/pictures.hpp"
 
-/// Pictures with objects in them, on their way to a detector.
+/// Loads and augments images with their boxes, for object detection. A "frame" is the detector's input image.
 namespace dtrain::scenes {
 
-/// The places of the fields in a shard's list. The last three are there only for masks.
+/// The indices of a detection dataset's fields. kPolygons, kPoints and kRuns are opened only for masks.
 enum Field : uint8_t { kPicture, kLabels, kBoxes, kSize, kCrowd, kArea, kId, kPolygons, kPoints, kRuns };
 inline constexpr std::array kFieldNames = {"input", "target", "boxes",    "size",   "crowd",
                                            "area",  "id",     "polygons", "points", "runs"};
 
-/// What no picture covers has this level.
+/// The pixel value, in every channel, of the parts of a frame that no image covers.
 constexpr uint8_t kGrey = 114;
 
-/// These two throw InputError that names the sample if its fields do not fit together.
+/// Both functions throw an InputError that names the sample if its fields are invalid or inconsistent.
 images::Size size_of(const Shard& shard, int64_t sample);
 std::vector<Box> boxes_of(const Sample& sample);
 
-/// Stands for a picture's length in bucketing. It rises from 1, for the widest, through kSquareShape, to one
-/// under twice that for the tallest.
+/// Images are bucketed by an aspect-ratio code in place of a length. The code rises from 1 for the widest
+/// image, through kSquareAspect, to 2 × kSquareAspect - 1 for the tallest.
 constexpr int64_t kSquareShape = 64;
 int64_t shape_of(images::Size size);
-/// A size that has this shape.
-images::Size size_with_shape(int64_t shape);
+/// Returns some size whose aspect-ratio code is `code`.
+images::Size size_with_shape(int64_t code);
 
-/// Where a picture goes in a frame.
+/// Where a source image goes in a frame.
 struct Placement {
   images::Size source;
-  /// The whole picture's place, which may reach outside the frame; and what is seen of it.
+  /// `whole` is the scaled image's region, which may reach outside the frame. `visible` is the part inside.
   images::Region whole;
   images::Region seen;
   bool mirrored = false;
@@ -47,35 +47,36 @@ struct Tile {
   Placement place;
 };
 
-/// What a model is shown for one sample: its picture, or a mosaic.
+/// Describes the frame that a model gets for one sample: one image, or a mosaic of up to four.
 struct Scene {
   images::Size frame;
   std::vector<Tile> tiles;
   images::Tint tint;
 };
 
-/// An object to learn from, by its tile and its place among that sample's objects.
+/// A training target: object number `index` of the sample in tile number `tile`.
 struct Object {
   size_t tile = 0;
   size_t place = 0;
-  /// In the frame, and cut to what is seen.
+  /// The object's box in the frame's coordinates, clipped to its visible part.
   Box box;
 };
 
-/// Without crowds, and without those of which too little is seen.
-std::vector<Object> objects_in(const Scene& scene);
+/// Returns the objects to train on, leaving out crowds and objects of which too little is visible.
+std::vector<Object> objects_in(const Scene& layout);
 
-/// Chooses scenes, from any number of threads.
+/// Decides the layout of each sample's frame, without reading pixels. Any number of threads may use it.
 class Composer {
  public:
   Composer(ImageConfig image, AugmentConfig augment) : image_(std::move(image)), augment_(augment) {}
 
-  /// Scaled to fit image.size, in a frame of just its size.
+  /// Scales an image to fit image.size and image.shorter, and places it in a frame of exactly the scaled
+  /// size.
   [[nodiscard]] Placement fit(images::Size source) const;
-  /// What holds any training scene whose picture has one of these shapes.
-  [[nodiscard]] images::Size largest_frame(std::span<const int64_t> shapes) const;
+  /// Returns the smallest frame that holds any training layout of an image with one of these aspect codes.
+  [[nodiscard]] images::Size largest_frame(std::span<const int64_t> codes) const;
   [[nodiscard]] Scene plain(const Sample& sample) const;
-  /// It depends on the key alone. A mosaic's other pictures are from `data`.
+  /// Returns a random layout, which `key` alone decides. A mosaic's other three images come from `data`.
   [[nodiscard]] Scene augmented(const Sample& sample, const Dataset& data, RandomKey key,
                                 bool may_mosaic) const;
 
@@ -84,15 +85,15 @@ class Composer {
   AugmentConfig augment_;
 };
 
-/// Rows of pixels, `stride` bytes apart, with room for a frame. What no tile covers is left as it is.
+/// A frame's pixels, in rows that are `stride` bytes apart. Rendering leaves pixels outside the tiles alone.
 struct Canvas {
   uint8_t* pixels = nullptr;
   int64_t stride = 0;
 };
 
-/// It reads and decodes no more than is seen. `cache` may be null.
-void paint(const Scene& scene, PictureCache* cache, Canvas canvas);
-/// Throws InputError, in words that may follow the picture's name and a colon.
+/// Draws a layout's images on the canvas, decoding only their visible parts. `cache` may be null.
+void paint(const Scene& layout, PictureCache* cache, Canvas canvas);
+/// Draws one encoded image. The caller should prefix an InputError's message with the image's name.
 void paint(std::span<const std::byte> encoded, const Placement& place, Canvas canvas);
 
 }  // namespace dtrain::scenes

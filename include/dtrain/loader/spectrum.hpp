@@ -4,14 +4,14 @@
 
 #include "dtrain/loader/augment.hpp"
 
-/// Changes to an utterance's features, [frames, bins], in place.
+/// Both functions change one utterance's audio features in place. The features are [frames, bins].
 namespace dtrain {
 
 /// Gives each bin a mean of 0 and a variance of 1 over the utterance.
 void normalize_spectrum(std::span<float> features, int64_t bins);
 
-/// SpecAugment (Park et al. 2019): sets bands of bins and runs of frames to the utterance's mean, by `key`
-/// alone.
+/// SpecAugment (Park et al. 2019): sets random bands of bins and runs of frames to the utterance's mean.
+/// `key` decides all random choices.
 void mask_spectrum(std::span<float> features, int64_t bins, const AugmentConfig& config, RandomKey key);
 
 }  // namespace dtrain

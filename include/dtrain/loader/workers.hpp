@@ -11,16 +11,16 @@
 
 namespace dtrain {
 
-/// Threads that read and collate batches. Jobs start in the order given; on destruction, those not yet
-/// started are dropped and the rest are waited for.
+/// The threads that read and collate batches. Jobs start in the order submitted. The destructor drops the
+/// jobs that have not started, and waits for the rest.
 class Workers {
  public:
   explicit Workers(int64_t count);
 
-  /// Which of its pool's threads the caller is, from 0.
+  /// Returns the calling thread's index within its pool, from 0.
   static int32_t this_thread();
 
-  /// What the job throws comes out of the future.
+  /// Queues a job, and returns a future that holds its result or its exception.
   template <class Job>
   auto submit(Job job) {
     auto task = std::make_shared<std::packaged_task<std::invoke_result_t<Job>()>>(std::move(job));

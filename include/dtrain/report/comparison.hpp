@@ -10,34 +10,35 @@
 
 namespace dtrain {
 
-/// Runs side by side. The records must outlive it.
+/// Compares runs by speed, cost and validation score. The RunLogs must outlive the comparison.
 struct Comparison {
   struct Row {
     const Record* run = nullptr;
-    /// The folder's name, or its path if another has the same.
+    /// The name of the run's folder, or its whole path if another run's folder has the same name.
     std::string name;
-    /// Samples per second of wall time, over the baseline's; and that over the ratio of their ranks.
+    /// `speed_up` is samples per second relative to the baseline's. `efficiency` divides it by the rank
+    /// ratio.
     double speed_up = NAN;
     double efficiency = NAN;
     double node_hours = 0;
-    /// The best validation's score, and its place among the runs from 1. 0 is none.
+    /// The run's best validation score, and its place among the runs from 1. A run with no score has place 0.
     double score = NAN;
     int64_t place = 0;
   };
 
-  /// At least one.
+  /// `runs` must not be empty.
   explicit Comparison(std::span<const Record> runs);
 
-  /// Those of all runs, each with its row's name. The costliest first.
+  /// Returns the findings of all runs, each with its run's name, the costliest first.
   [[nodiscard]] std::vector<std::pair<Finding, std::string>> findings() const;
 
-  /// The best first; those with no score last, in the order given.
+  /// Sorted by score, the best first. Runs with no score come last, in the order given.
   std::vector<Row> rows;
-  /// The name of the first run with the fewest ranks.
+  /// The name of the run that speed-ups are measured against: the first of those with the fewest ranks.
   std::string baseline;
-  /// That of the first run which has a validation. A run that is judged by another has no place.
+  /// The metric of the first run that has a validation. Runs with another metric get no score.
   std::string metric;
-  /// The config keys whose values differ.
+  /// The config keys whose values differ between the runs.
   std::vector<std::string> keys;
 };
 

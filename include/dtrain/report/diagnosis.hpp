@@ -7,7 +7,7 @@
 
 namespace dtrain {
 
-/// Something that has cost a run time, or its result. Each text is whole sentences.
+/// A problem that has cost a run time or harmed its model. `evidence`, `cost` and `remedy` are sentences.
 struct Finding {
   std::string kind;
   std::string evidence;
@@ -15,14 +15,14 @@ struct Finding {
   std::string remedy;
   /// The config keys that the remedy names.
   std::vector<std::string> keys;
-  /// The cost in wall time. A spoilt model costs the whole run.
+  /// The wall time lost. A problem that ruins the model costs the whole run's time.
   double seconds = 0;
 
   [[nodiscard]] std::string message() const { return evidence + " " + cost + " " + remedy; }
   [[nodiscard]] Json to_json() const;
 };
 
-/// The costliest first. A healthy run has none.
-std::vector<Finding> diagnose(const Record& record);
+/// Returns a run's findings, the costliest first. A healthy run has none.
+std::vector<Finding> diagnose(const Record& run);
 
 }  // namespace dtrain

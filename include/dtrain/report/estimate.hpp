@@ -8,35 +8,35 @@
 
 namespace dtrain {
 
-/// What `dtrain doctor` measured of a launch.
+/// The measurements that `dtrain doctor` saved.
 struct Checkup {
   int64_t nodes = 1;
   int64_t ranks = 1;
   std::string device;
-  /// Of an all-reduce: the seconds for one number, and the bytes of gradients summed in a second.
+  /// The seconds that an all-reduce of one number takes, and the bytes of gradients all-reduced in a second.
   double latency = 0;
   double bandwidth = 0;
-  /// How many times longer a rank takes to compute when all on its node do, than when it is alone.
+  /// How many times slower a rank computes while all ranks on its node are busy than while it runs alone.
   double crowding = 1;
 
-  /// Throws InputError if the file is not doctor's.
+  /// Throws InputError if the file was not written by `dtrain doctor`.
   static Checkup read(const fs::path& path);
 };
 
-/// What a run that is only planned has to do.
+/// The work of a planned run, whose time is to be estimated.
 struct Workload {
   int64_t nodes = 1;
   int64_t ranks = 1;
   int64_t steps = 0;
-  /// The padded tokens, frames or samples of a mean rank in a mean step.
+  /// The mean number of tokens, frames or samples that a rank gets in a step, padding included.
   double places = 0;
-  /// The share of the steps' computing that ranks with less work spend in waiting.
+  /// The share of the ranks' compute time that is spent waiting for the rank with the most work.
   double waiting = 0;
-  /// run.threads, if it is set.
+  /// The value of run.threads, if the config sets it.
   std::optional<int64_t> threads;
-  /// What a rank gives to the all-reduce, for each parameter.
+  /// The bytes that each trained parameter's gradient takes in the all-reduce.
   double bytes_per_parameter = 4;
-  /// Those at fixed steps, and the period of those that go by the clock.
+  /// Validations and saves each have a count at fixed steps, and a period in seconds if they go by wall time.
   int64_t validations = 0;
   std::optional<double> validating_every;
   int64_t saves = 0;
@@ -45,14 +45,14 @@ struct Workload {
 
 struct Estimate {
   PhaseSeconds seconds;
-  /// One rank's time for the same work, over the ranks times theirs.
+  /// Scaling efficiency: the time that one rank would need for the same work, divided by ranks × `seconds`.
   double efficiency = 1;
   double node_hours = 0;
-  /// Sentences on what had to be assumed.
+  /// Sentences that tell the user what the estimate had to assume.
   std::vector<std::string> notes;
 };
 
-/// Carries a launch's times over to other work. Throws InputError if it has none to carry.
-Estimate estimate(const Workload& work, const Record& measured, const std::optional<Checkup>& checkup);
+/// Estimates the time of `work` from a measured run. Throws InputError if that run has no timed steps.
+Estimate estimate(const Workload& work, const Record& measured, const std::optional<Checkup>& doctor);
 
 }  // namespace dtrain

@@ -7,21 +7,21 @@
 
 namespace dtrain {
 
-/// How many loader threads it takes to keep one GPU busy.
+/// Works out how many loader threads it takes to keep one GPU busy.
 struct LoaderNeed {
-  /// The samples in a second that one core loads, and that one GPU takes.
+  /// The samples per second that one core can load, and that one GPU can train on.
   double core_rate = 0;
   double gpu_rate = 0;
-  /// The model that `gpu_rate` is an estimate for. It is empty if a run measured that rate.
+  /// The name of the model that `gpu_rate` is an estimate for, or empty if a run measured `gpu_rate`.
   std::string estimated_for;
 
-  /// From a run's own times. Returns nothing unless it has taken steps on GPUs.
+  /// Takes both rates from a run's own times. Returns nothing unless the run has taken steps on GPUs.
   static std::optional<LoaderNeed> measured(const Record& run);
-  /// For pictures of `image_size`, on an H100. `model` is model.name, or empty for a user's own.
+  /// Estimates `gpu_rate` for an H100. `model` is the value of model.name, or empty for a user's own model.
   static LoaderNeed estimated(double core_rate, std::string_view model, bool detects, int64_t image_size);
 
   [[nodiscard]] int64_t workers() const;
-  /// The workers' cores, and one for the thread that drives the GPU.
+  /// A GPU needs a core for each loader thread, and one for the thread that launches its kernels.
   [[nodiscard]] int64_t cores() const { return workers() + 1; }
   [[nodiscard]] std::string text() const;
   [[nodiscard]] Json to_json() const;

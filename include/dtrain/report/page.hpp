@@ -7,7 +7,7 @@
 
 namespace dtrain {
 
-/// report.html, for one run or for several side by side.
+/// Returns the text of report.html, for one run or for a comparison of several.
 std::string render_page(std::span<const Record> runs);
 
 }  // namespace dtrain

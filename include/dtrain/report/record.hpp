@@ -12,16 +12,16 @@
 
 namespace dtrain {
 
-/// What a run's folder says of it. A number that the log lacks, or that was not finite, is NaN.
+/// A run's metrics.jsonl and config, parsed. A real number that is missing or was not finite is NaN.
 struct Record {
-  /// A place in the run. The samples and seconds count from its very start, over all launches.
+  /// How far the run had come at some event. Samples and seconds count from its start, over all launches.
   struct Moment {
     int64_t step = 0;
     double samples = 0;
     double seconds = 0;
   };
 
-  /// A `step` event, which stands for the `steps` steps since the one before.
+  /// A `step` event, which summarises the `steps` steps since the previous one.
   struct Steps {
     Moment at;
     int64_t steps = 0;
@@ -31,58 +31,59 @@ struct Record {
     double grad_norm = NAN;
     double noise_scale = NAN;
     double samples_per_s = NAN;
-    /// What the loss is a mean over: samples, or target tokens.
+    /// The number of samples or target tokens that the loss is a mean over.
     double count = NAN;
   };
 
-  /// A full validation.
+  /// A `valid` event. Quick validations are not recorded here.
   struct Validation {
     Moment at;
-    /// Empty for data.valid.
+    /// The name of the validation set, which is empty for data.valid.
     std::string set;
     double duration = 0;
-    /// The loss and the metrics.
+    /// The loss and each metric, by name.
     std::map<std::string, double> scores;
 
     [[nodiscard]] double score(const std::string& wanted) const;
   };
 
   struct Bucket {
-    /// Its longest length, and the most samples in a lane's batch.
+    /// The bucket's longest length, and the most samples that a lane's batch from it holds.
     int64_t edge = 0;
     int64_t batch = 0;
-    /// In an epoch.
+    /// The bucket's samples, and the steps that they take in an epoch.
     int64_t samples = 0;
     int64_t steps = 0;
     double padding = 0;
   };
 
-  /// What the events say of the work between steps.
+  /// The time that validation and saving took, summed from their events.
   struct Chores {
-    /// Full ones, and their seconds on all sets.
+    /// The number of full validations of data.valid, and the seconds of full validations of all sets.
     int64_t validations = 0;
     double validating = 0;
     double validating_quickly = 0;
-    /// Without the wait for the last one to reach the disk.
+    /// The checkpoints saved, and how long they blocked training, without the final wait for the last one.
     int64_t saves = 0;
     double stalled = 0;
   };
 
+  /// One start of the program. A run that was resumed or requeued has several launches.
   struct Launch {
     int64_t nodes = 1;
     int64_t ranks = 1;
     int64_t lanes = 1;
     int64_t threads = 1;
     int64_t workers = 1;
-    /// The CPUs that a rank had to itself.
+    /// The number of CPUs that each rank had to itself.
     double cores = NAN;
-    /// "cpu" or "cuda", and the GPU's model.
+    /// `device` is "cpu" or "cuda", and `device_name` is the GPU's model.
     std::string device;
     std::string device_name;
     std::string transport;
     int64_t parameters = 0;
     int64_t trained_parameters = 0;
-    /// What a rank gives to the all-reduce in each step.
+    /// The bytes of gradients that a rank all-reduces in each step.
     double reduce_bytes = 0;
     int64_t global_batch = 0;
     double scale = 1;
@@ -92,16 +93,17 @@ struct Record {
     int64_t first_step = 0;
     std::vector<Bucket> buckets;
 
-    /// Its length, as far as the log goes.
+    /// The launch's wall time up to the end of the log.
     double seconds = 0;
-    /// The step of its last step event.
+    /// The step of the launch's last `step` event.
     int64_t last_step = 0;
-    /// Up to the same step as the account.
+    /// The overheads up to the same step as `times`, so that the two can be compared.
     Chores chores;
-    /// Until the launch has written one, this is made from its other events, and has one rank for all.
+    /// The last `account` event, if `has_rank_times`. Otherwise the other events' times, as a single rank's.
     Account account;
     bool by_rank = false;
-    /// From its `end` event: "finished", "stopped" or "failed". Empty if it is running, or was killed.
+    /// The `end` event's "finished", "stopped" or "failed". It is empty if the launch is running or was
+    /// killed.
     std::string ending;
     std::string error;
   };
@@ -112,45 +114,45 @@ struct Record {
   };
 
   fs::path folder;
-  /// Of the folder alone.
+  /// The last component of `folder`.
   std::string name;
-  /// "running", "finished", "stopped" or "failed".
+  /// The last launch's `end_reason`, or "running" if it has none.
   std::string status;
-  /// config.ini, by full key.
+  /// The values in the run's config, by full key such as "optim.lr".
   std::map<std::string, std::string> config;
-  /// What makes a checkpoint the best.
+  /// The validation metric that decides which checkpoint is the best.
   std::string metric = "loss";
   bool higher_is_better = false;
 
-  /// At least one.
+  /// There is always at least one launch.
   std::vector<Launch> launches;
   std::vector<Steps> steps;
   std::vector<Validation> validations;
   std::vector<Warning> warnings;
-  /// Of step 1.
+  /// The loss of step 1.
   double first_loss = NAN;
-  /// Lines of the log that are not events.
+  /// The number of lines in the log that could not be read as events.
   int64_t unreadable_lines = 0;
 
-  /// Empty if config.ini lacks it.
+  /// Returns a config key's value, or "" if the run's config lacks the key.
   [[nodiscard]] std::string key(const std::string& wanted) const;
-  /// Where the run has come to.
+  /// Returns how far the run has come by the end of the log.
   [[nodiscard]] Moment end() const;
-  /// Those on data.valid.
+  /// Returns the validations of data.valid, without those of other sets.
   [[nodiscard]] std::vector<const Validation*> main_validations() const;
-  /// By `metric`, or null.
+  /// Returns the validation of data.valid with the best `metric`, or null if there is none.
   [[nodiscard]] const Validation* best() const;
-  /// The launch whose times speak for the run: the last that was long enough to judge, or else the longest.
+  /// Returns the launch that timing is judged on: the last that worked for 30 s or more, or else the longest.
   [[nodiscard]] const Launch& timed_launch() const;
 };
 
-/// Reads a run's folder, and follows it as it grows.
+/// Reads a run's folder into a RunLog, and can follow the log while the run appends to it.
 class RecordReader {
  public:
   /// Throws InputError if the folder holds no run.
   explicit RecordReader(const fs::path& folder);
 
-  /// Takes in what has been written since the last call. Throws InputError if the run has not begun.
+  /// Reads the events written since the previous call. Throws InputError if the log has no `start` event.
   const Record& read(const Pulse& pulse = [] {});
 
  private:
@@ -162,14 +164,14 @@ class RecordReader {
 
   Record record_;
   int64_t offset_ = 0;
-  /// The seconds of the launches before the last.
+  /// The total wall time of all launches but the last.
   double earlier_seconds_ = 0;
-  /// Of the last launch, so far.
+  /// The last launch's overheads up to the latest event.
   Record::Chores chores_;
 };
 
-/// The run folders that a RUN on the command line stands for: itself, the one that a checkpoint is in, or a
-/// sweep's members. Throws InputError if there are none.
+/// Returns the run folders that a command-line path means: the path itself, the run that holds a checkpoint,
+/// or the runs in a sweep's folder. Throws InputError if there are none.
 std::vector<fs::path> run_folders(const fs::path& given);
 
 }  // namespace dtrain

@@ -6,20 +6,20 @@
 #include "dtrain/core/table.hpp"
 #include "dtrain/report/comparison.hpp"
 
-/// What `dtrain report` prints. The page has the same sentences and tables.
+/// The text and JSON that `dtrain report` prints, and the sentences and tables that report.html shares.
 namespace dtrain {
 
 std::string summary_text(std::span<const Record> runs);
 Json summary_json(std::span<const Record> runs);
 
-/// "finished at step 940 after 31s, on 1 node, 2 ranks (cpu)"
+/// Returns a line such as "finished at step 940 of 940 after 31s, on 1 node, 2 ranks (cpu)".
 std::string outcome_text(const Record& run);
-/// What synchronised BatchNorm cost, as a sentence; or "".
-std::string norm_text(const Account& account);
+/// Returns a sentence on how long synchronised BatchNorm took, or "" if the run did not use it.
+std::string norm_text(const Account& times);
 TextTable comparison_table(const Comparison& comparison);
 TextTable bucket_table(std::span<const Record::Bucket> buckets);
 
-/// A dash for NaN.
+/// Both functions return "-" for a value that is not finite.
 std::string figure_text(double value);
 std::string percent_text(double share, int decimals = 0);
 

@@ -13,14 +13,14 @@ constexpr double kLeft = 46;
 constexpr double kRight = 14;
 constexpr double kTop = 8;
 constexpr double kBottom = 34;
-constexpr int64_t kMostPoints = 300;
-constexpr size_t kMostDots = 30;
+constexpr int64_t kMaxPoints = 300;
+constexpr size_t kMaxDots = 30;
 
-/// Neighbours are averaged, so that a page's size does not grow with the run.
-std::vector<Point> thinned(std::vector<Point> points) {
+/// Averages neighbouring points down to kMaxPoints, so that the page's size does not grow with the run.
+std::vector<Point> downsample(std::vector<Point> points) {
   std::erase_if(points,
                 [](Point point) { return !(std::abs(point.x) < 1e100 && std::abs(point.y) < 1e100); });
-  const int64_t count = std::min(std::ssize(points), kMostPoints);
+  const int64_t count = std::min(std::ssize(points), kMaxPoints);
   std::vector<Point> fewer(count);
   for (int64_t i = 0; i < count; ++i) {
     const Range part = share(std::ssize(points), i, count);
@@ -41,7 +41,7 @@ std::string tick_text(double value) {
 
 class Axis {
  public:
-  /// From `least` at the place `from` to `most` at `to`.
+  /// Maps the value `least` to the SVG coordinate `from`, and the value `most` to `to`.
   Axis(double least, double most, bool log, double from, double to)
       : log_(log), from_(from), to_(to), low_(scaled(least)), high_(scaled(most)) {
     const double size = std::max(std::abs(low_), std::abs(high_));
@@ -51,7 +51,7 @@ class Axis {
     high_ += margin;
   }
 
-  [[nodiscard]] double place(double value) const {
+  [[nodiscard]] double coordinate(double value) const {
     return std::lerp(from_, to_, (scaled(value) - low_) / (high_ - low_));
   }
 
@@ -64,7 +64,7 @@ class Axis {
     std::vector<double> values;
     for (auto i = static_cast<int64_t>(std::ceil(low_ / step)); static_cast<double>(i) * step <= high_; ++i) {
       const double at = static_cast<double>(i) * step;
-      // Half way between two powers of ten is about 3.
+      // On a log scale, a tick halfway between two powers of ten is put at 3 times the lower one.
       const double factor = at == std::floor(at) ? 1 : 3;
       values.push_back(log_ ? factor * std::pow(10, std::floor(at)) : at);
     }
@@ -85,10 +85,11 @@ Html line_of(const Series& series, const Axis& x, const Axis& y) {
   Html path;
   Html dots;
   for (const Point point : series.points) {
-    path += html("{}{:.1f} {:.1f}", path.markup.empty() ? "M" : "L", x.place(point.x), y.place(point.y));
-    if (series.points.size() > kMostDots) continue;
+    path += html("{}{:.1f} {:.1f}", path.markup.empty() ? "M" : "L", x.coordinate(point.x),
+                 y.coordinate(point.y));
+    if (series.points.size() > kMaxDots) continue;
     dots += html("<circle cx='{:.1f}' cy='{:.1f}' r='2.6'><title>{}: {:.4g} at {}</title></circle>",
-                 x.place(point.x), y.place(point.y), series.name, point.y, tick_text(point.x));
+                 x.coordinate(point.x), y.coordinate(point.y), series.name, point.y, tick_text(point.x));
   }
   return html("<g class='c{}'><path d='{}'><title>{}</title></path>{}</g>\n", series.colour, path,
               series.name, dots);
@@ -102,7 +103,7 @@ Html Chart::draw() const {
   double least = INFINITY;
   double most = -least;
   for (const Series& one : series) {
-    std::vector<Point> points = thinned(one.points);
+    std::vector<Point> points = downsample(one.points);
     for (const Point point : points) {
       last = std::max(last, point.x);
       least = std::min(least, point.y);
@@ -122,24 +123,24 @@ Html Chart::draw() const {
     marks += html(
         "<line x1='{0}' x2='{1}' y1='{2:.1f}' y2='{2:.1f}'/><text x='{3}' y='{2:.1f}' dy='4' "
         "text-anchor='end'>{4}</text>",
-        kLeft, width - kRight, y.place(value), kLeft - 5, tick_text(value));
+        kLeft, width - kRight, y.coordinate(value), kLeft - 5, tick_text(value));
   }
   for (const double value : x.ticks()) {
-    marks += html("<text x='{:.1f}' y='{}' text-anchor='middle'>{}</text>", x.place(value),
+    marks += html("<text x='{:.1f}' y='{}' text-anchor='middle'>{}</text>", x.coordinate(value),
                   kHeight - kBottom + 16, tick_text(value));
   }
   marks += html("<text x='{}' y='{}' text-anchor='middle'>{}</text>\n", (kLeft + width - kRight) / 2,
-                kHeight - 3, along);
+                kHeight - 3, x_label);
   Html legend;
   for (const Series& one : shown) legend += legend_entry(one.colour, one.name);
-  // Those in grey, which may be many, lie underneath.
+  // Draw the grey series first, so that they lie under the coloured ones. There may be many of them.
   std::ranges::stable_partition(shown, [](const Series& one) { return one.colour >= kColours; });
   for (const Series& one : shown) marks += line_of(one, x, y);
   return html(
       "<figure><figcaption>{0}{1}</figcaption>{2}<svg viewBox='0 0 {3} {4}' role='img' aria-label='{0}, by "
       "{5}'>{6}</svg></figure>\n",
       title, log ? " (log scale)" : "", has_legend ? html("<ul class='legend'>{}</ul>", legend) : Html{},
-      width, kHeight, along, marks);
+      width, kHeight, x_label, marks);
 }
 
 }  // namespace dtrain::page

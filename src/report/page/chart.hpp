@@ -15,23 +15,22 @@ struct Point {
 struct Series {
   std::string name;
   int colour = 0;
-  /// By rising x. Those that are not finite are left out.
+  /// The points must be sorted by x. Points that are not finite are not drawn.
   std::vector<Point> points;
 };
 
 struct Chart {
   std::string title;
-  /// What x counts.
-  std::string along;
+  std::string x_label;
   std::vector<Series> series;
-  /// Whether y is to have a log scale, if its values are far apart.
+  /// Whether to give the y axis a log scale if its values are positive and far apart.
   bool may_be_log = false;
   bool from_zero = false;
-  /// In units that are about a pixel each.
+  /// The chart's width in SVG units, each of which is about a pixel.
   double width = 340;
   bool has_legend = true;
 
-  /// A figure with inline SVG; nothing if there is no point.
+  /// Returns a <figure> with inline SVG, or empty markup if no series has a point.
   [[nodiscard]] Html draw() const;
 };
 

@@ -8,25 +8,26 @@
 namespace dtrain::page {
 namespace {
 
-using Along = std::function<double(const Record::Moment&)>;
+using XValue = std::function<double(const Record::Moment&)>;
 
-std::vector<Point> logged(const Record& run, double Record::Steps::* field, const Along& along) {
+std::vector<Point> training_points(const Record& run, double Record::Steps::* field, const XValue& x_of) {
   std::vector<Point> points;
   points.reserve(run.steps.size());
-  for (const Record::Steps& steps : run.steps) points.push_back({.x = along(steps.at), .y = steps.*field});
+  for (const Record::Steps& steps : run.steps) points.push_back({.x = x_of(steps.at), .y = steps.*field});
   return points;
 }
 
-std::vector<Point> validated(const Record& run, const std::string& set, const std::string& score,
-                             const Along& along) {
+std::vector<Point> validation_points(const Record& run, const std::string& set, const std::string& score,
+                                     const XValue& x_of) {
   std::vector<Point> points;
   for (const Record::Validation& validation : run.validations) {
-    if (validation.set == set) points.push_back({.x = along(validation.at), .y = validation.score(score)});
+    if (validation.set == set) points.push_back({.x = x_of(validation.at), .y = validation.score(score)});
   }
   return points;
 }
 
-/// The run's own first. One that never left 0 or 1, as cut_short or top5 may not, says nothing.
+/// Returns the metrics to chart, with valid.metric first. Any other metric that is always 0 or always 1, as
+/// cut_short or top5 may be, is left out.
 std::vector<std::string> metrics_of(const Record& run) {
   std::map<std::string, std::set<double>> values;
   for (const Record::Validation& validation : run.validations) {
@@ -36,16 +37,17 @@ std::vector<std::string> metrics_of(const Record& run) {
   }
   std::vector<std::string> names;
   for (const auto& [name, seen] : values) {
-    const bool idle = seen.size() == 1 && (seen.contains(0) || seen.contains(1));
-    if (name == run.metric || !idle) names.insert(name == run.metric ? names.begin() : names.end(), name);
+    const bool is_constant = seen.size() == 1 && (seen.contains(0) || seen.contains(1));
+    if (name == run.metric || !is_constant)
+      names.insert(name == run.metric ? names.begin() : names.end(), name);
   }
   return names;
 }
 
 }  // namespace
 
-Html curves_of(const Record& run) {
-  const Along by_step = [](const Record::Moment& at) { return static_cast<double>(at.step); };
+Html run_charts(const Record& run) {
+  const XValue by_step = [](const Record::Moment& at) { return static_cast<double>(at.step); };
   std::set<std::string> sets;
   for (const Record::Validation& validation : run.validations) sets.insert(validation.set);
   const auto with_sets = [&](Chart chart, const std::string& score) {
@@ -53,20 +55,20 @@ Html curves_of(const Record& run) {
     for (const std::string& set : sets) {
       chart.series.push_back({.name = set.empty() ? "validation" : set,
                               .colour = std::min(colour++, kColours),
-                              .points = validated(run, set, score, by_step)});
+                              .points = validation_points(run, set, score, by_step)});
     }
     return chart;
   };
   const auto of_training = [&](const char* title, double Record::Steps::* field, bool may_be_log) {
     return Chart{.title = title,
-                 .along = "step",
-                 .series = {{.name = "training", .points = logged(run, field, by_step)}},
+                 .x_label = "step",
+                 .series = {{.name = "training", .points = training_points(run, field, by_step)}},
                  .may_be_log = may_be_log,
                  .from_zero = !may_be_log};
   };
   Html charts = with_sets(of_training("Loss", &Record::Steps::loss, true), "loss").draw();
   for (const std::string& name : metrics_of(run)) {
-    charts += with_sets({.title = name, .along = "step"}, name).draw();
+    charts += with_sets({.title = name, .x_label = "step"}, name).draw();
   }
   charts += of_training("Learning rate", &Record::Steps::lr, false).draw();
   charts += of_training("Samples per second", &Record::Steps::samples_per_s, false).draw();
@@ -75,7 +77,7 @@ Html curves_of(const Record& run) {
   return html("<div class='charts'>\n{}</div>\n", charts);
 }
 
-Html overlays_of(const Comparison& comparison) {
+Html comparison_charts(const Comparison& comparison) {
   double longest = 0;
   Html legend;
   for (int i = 0; const Comparison::Row& row : comparison.rows) {
@@ -86,32 +88,35 @@ Html overlays_of(const Comparison& comparison) {
   std::pair<std::string, double> unit = {"seconds", 1};
   if (longest > 600) unit = {"minutes", 60};
   if (longest > 36000) unit = {"hours", 3600};
-  const std::vector<std::pair<std::string, Along>> axes = {
+  const std::vector<std::pair<std::string, XValue>> axes = {
       {"samples seen", [](const Record::Moment& at) { return at.samples; }},
       {"wall time, in " + unit.first, [&](const Record::Moment& at) { return at.seconds / unit.second; }}};
 
   Html charts;
   const auto overlay = [&](const std::string& title, bool may_be_log, const auto& points_of) {
-    for (const auto& [name, along] : axes) {
-      Chart chart{.title = title, .along = name, .may_be_log = may_be_log, .width = 520, .has_legend = false};
+    for (const auto& [name, x_of] : axes) {
+      Chart chart{
+          .title = title, .x_label = name, .may_be_log = may_be_log, .width = 520, .has_legend = false};
       for (int i = 0; const Comparison::Row& row : comparison.rows) {
         chart.series.push_back(
-            {.name = row.name, .colour = std::min(i++, kColours), .points = points_of(*row.run, along)});
+            {.name = row.name, .colour = std::min(i++, kColours), .points = points_of(*row.run, x_of)});
       }
       charts += chart.draw();
     }
   };
-  overlay("Training loss", true,
-          [](const Record& run, const Along& along) { return logged(run, &Record::Steps::loss, along); });
+  overlay("Training loss", true, [](const Record& run, const XValue& x_of) {
+    return training_points(run, &Record::Steps::loss, x_of);
+  });
   if (comparison.metric != "loss") {
-    overlay("Validation " + comparison.metric, false, [&](const Record& run, const Along& along) {
-      return validated(run, "", comparison.metric, along);
+    overlay("Validation " + comparison.metric, false, [&](const Record& run, const XValue& x_of) {
+      return validation_points(run, "", comparison.metric, x_of);
     });
   }
   overlay("Validation loss", true,
-          [](const Record& run, const Along& along) { return validated(run, "", "loss", along); });
-  overlay("Learning rate", false,
-          [](const Record& run, const Along& along) { return logged(run, &Record::Steps::lr, along); });
+          [](const Record& run, const XValue& x_of) { return validation_points(run, "", "loss", x_of); });
+  overlay("Learning rate", false, [](const Record& run, const XValue& x_of) {
+    return training_points(run, &Record::Steps::lr, x_of);
+  });
   return html("<ul class='legend'>{}</ul><div class='charts pairs'>\n{}</div>\n", legend, charts);
 }
 

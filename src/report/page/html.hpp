@@ -10,7 +10,7 @@
 
 namespace dtrain::page {
 
-/// Markup. All other text is escaped on its way into it.
+/// Text that is already HTML. `html` inserts it as it is, and escapes every other string.
 struct Html {
   std::string markup;
 
@@ -33,20 +33,21 @@ auto as_markup(const T& value) {
   }
 }
 
-/// `pattern` is a literal.
+/// Formats HTML, escaping the values. `pattern` is not escaped, so it must be a literal and never user text.
 template <class... Values>
 Html html(const char* pattern, const Values&... values) {
   return {fmt::format(fmt::runtime(pattern), as_markup(values)...)};
 }
 
 Html table_of(const TextTable& table);
-/// An entry of a `legend` list, in one of the style sheet's colours.
+/// Returns an <li> for a chart's legend. `colour` is the number of one of style.css's colour classes.
 Html legend_entry(int colour, std::string_view name);
 
-/// Series take the colours from 0, and any further ones share the first of two greys.
+/// The first kColours series each get a colour, numbered from 0. All later ones share colour kColours, a
+/// grey.
 constexpr int kColours = 8;
 
-/// The text of style.css.
+/// Returns the text of style.css, which the build embeds in the program.
 std::string_view style();
 
 }  // namespace dtrain::page

@@ -3,14 +3,13 @@
 #include <algorithm>
 #include <set>
 
-#include "dtrain/report/diagnosis.hpp"
 #include "dtrain/report/summary.hpp"
 #include "sections.hpp"
 
 namespace dtrain::page {
 namespace {
 
-constexpr size_t kMostWarningsShown = 50;
+constexpr size_t kMaxWarningsShown = 50;
 
 Html findings_of(const Comparison& comparison) {
   Html cards;
@@ -40,20 +39,20 @@ Html headline_of(const Record& run) {
   if (!run.steps.empty()) figure("training loss", figure_text(run.steps.back().loss));
   figure("samples seen", with_commas(std::llround(run.end().samples)));
   figure("global batch", with_commas(last.global_batch));
-  figure("peak rate", figure_text(last.peak_lr));
+  figure("peak learning rate", figure_text(last.peak_lr));
   figure("parameters", with_commas(last.parameters));
   return html("<p class='faint'>{}</p><p>{}</p><dl class='figures'>{}</dl>\n", outcome_text(run), last.error,
               figures);
 }
 
-/// Those that are not findings, each once.
+/// Lists the run's warnings, each once, leaving out those that are also shown as findings.
 Html warnings_of(const Record& run) {
   const std::vector<Finding> findings = diagnose(run);
-  std::set<std::string> said;
+  std::set<std::string> shown;
   Html items;
   for (const Record::Warning& warning : run.warnings) {
     if (std::ranges::count(findings, warning.kind, &Finding::kind) > 0) continue;
-    if (said.size() == kMostWarningsShown || !said.insert(warning.message).second) continue;
+    if (shown.size() == kMaxWarningsShown || !shown.insert(warning.message).second) continue;
     items += html("<p><code>{}</code> {}</p>\n", warning.kind, warning.message);
   }
   if (run.unreadable_lines > 0) {
@@ -67,7 +66,7 @@ Html warnings_of(const Record& run) {
 Html body_of_one(const Record& run, const Comparison& alone) {
   Html body = headline_of(run);
   body += findings_of(alone);
-  body += html("<h2>Learning</h2>\n{}", curves_of(run));
+  body += html("<h2>Learning</h2>\n{}", run_charts(run));
   const Record::Launch& timed = run.timed_launch();
   body += html("<h2>Time{}</h2>\n{}",
                run.launches.size() > 1 ? fmt::format(" of launch {}", &timed - run.launches.data() + 1) : "",
@@ -76,8 +75,8 @@ Html body_of_one(const Record& run, const Comparison& alone) {
     body += html("<h2>Buckets</h2>\n{}", table_of(bucket_table(timed.buckets)));
     if (timed.by_rank) {
       body += html(
-          "<p class='faint'>The table pads to each bucket's edge. As the batches ran, {} was padding, and "
-          "all lanes had one bucket in {} of the steps.</p>\n",
+          "<p class='faint'>The table assumes that every sample is padded to its bucket's longest length. In "
+          "the actual batches, {} was padding, and all lanes had the same bucket in {} of the steps.</p>\n",
           percent_text(timed.account.padding(), 1), percent_text(timed.account.same_bucket));
     }
   }
@@ -92,9 +91,10 @@ Html body_of_many(const Comparison& comparison) {
   Html body = findings_of(comparison);
   body += html(
       "<section id='runs'><h2>Runs</h2>{}<p class='faint'>Speed-up is samples per second of wall time, "
-      "against {}. Efficiency is that over the ratio of the ranks.</p></section>\n",
+      "relative to {}. Efficiency is the speed-up divided by the ratio of the rank counts.</p></section>\n",
       table_of(comparison_table(comparison)), comparison.baseline);
-  body += html("<h2>Learning</h2>\n{}<h2>Time</h2>\n{}", overlays_of(comparison), time_by_run(comparison));
+  body +=
+      html("<h2>Learning</h2>\n{}<h2>Time</h2>\n{}", comparison_charts(comparison), time_by_run(comparison));
   TextTable keys{{{"key"}}};
   for (const Comparison::Row& row : comparison.rows) keys.rows[0].push_back(row.name);
   for (const std::string& key : comparison.keys) {

@@ -5,12 +5,12 @@
 
 namespace dtrain::page {
 
-/// The loss, each metric, the rate and the pace, by step.
-Html curves_of(const Record& run);
-/// The same for several runs on top of each other, by samples seen and by wall time.
-Html overlays_of(const Comparison& comparison);
+/// Charts one run's loss, metrics, learning rate, throughput and gradient statistics by step.
+Html run_charts(const Record& run);
+/// Overlays several runs' losses, metric and learning rates, both by samples seen and by wall time.
+Html comparison_charts(const Comparison& comparison);
 
-/// Time by phase: for the ranks of one launch, or for each run.
+/// Both functions draw stacked bars of the time in each phase: one bar for each rank, or for each run.
 Html time_by_rank(const Record::Launch& launch);
 Html time_by_run(const Comparison& comparison);
 

@@ -7,8 +7,8 @@
 namespace dtrain::page {
 namespace {
 
-constexpr size_t kMostRanksShown = 16;
-/// By phase. Work is blue, and waiting red.
+constexpr size_t kMaxRanksShown = 16;
+/// The colour of each phase, in the order of Phase. Computing is blue, and waiting for other ranks is red.
 constexpr std::array<int, kPhases.size()> kPhaseColours = {1, 0, 3, 4, 5, 2, 6, 9, 8};
 
 int colour_of(Phase phase) { return kPhaseColours.at(static_cast<size_t>(phase)); }
@@ -46,19 +46,18 @@ Html time_by_rank(const Record::Launch& launch) {
   for (const Account::Rank& rank : ranks) longest = std::max(longest, rank.seconds.total());
   Html bars = bar_of("all ranks", mean, longest);
   if (!launch.by_rank) {
-    return card_of(legend, bars,
-                   "This launch has written no account of each rank, so start-up is not counted.");
+    return card_of(legend, bars, "This launch has not logged each rank's times, so start-up is not counted.");
   }
 
   std::vector<size_t> shown(ranks.size() > 1 ? ranks.size() : 0);
   std::iota(shown.begin(), shown.end(), 0);
   std::string note = norm_text(launch.account);
-  if (shown.size() > kMostRanksShown) {
+  if (shown.size() > kMaxRanksShown) {
     std::ranges::stable_sort(shown, {}, [&](size_t rank) { return ranks[rank].seconds[Phase::wait]; });
-    shown.erase(shown.begin() + kMostRanksShown - 4, shown.end() - 4);
-    note +=
-        fmt::format(" Of {}: the {} that waited least, which are the slowest, and the 4 that waited most.",
-                    counted(std::ssize(ranks), "rank"), kMostRanksShown - 4);
+    shown.erase(shown.begin() + kMaxRanksShown - 4, shown.end() - 4);
+    note += fmt::format(
+        " Of {}, these are the {} that waited least, which are the slowest, and the 4 that waited most.",
+        counted(std::ssize(ranks), "rank"), kMaxRanksShown - 4);
   }
   for (const size_t rank : shown) {
     bars += bar_of(fmt::format("rank {} on {}", rank, ranks[rank].host), ranks[rank].seconds, longest);
