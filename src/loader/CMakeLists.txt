@@ -1,6 +1,6 @@
 dtrain_module(loader
-  SOURCES augment.cpp crops.cpp loading_rate.cpp masks.cpp painting.cpp picture_cache.cpp pictures.cpp scenes.cpp
-          spectrum.cpp workers.cpp
+  SOURCES augment.cpp loading_rate.cpp masks.cpp picture_cache.cpp pictures.cpp scenes.cpp spectrum.cpp
+          workers.cpp
   USES dtrain_config dtrain_images dtrain_shards Threads::Threads)
 # -O3 vectorises the loop that normalises pixels. With no fused multiply-add, it gives the same bits on every CPU.
 set_source_files_properties(pictures.cpp PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=off")

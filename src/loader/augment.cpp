@@ -1,12 +1,21 @@
 #include "dtrain/loader/augment.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <vector>
 
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/units.hpp"
 
 namespace dtrain {
+namespace {
+
+constexpr int kCropAttempts = 10;
+
+/// Rounds halves to the even number, as Python's round() does, so that crops equal torchvision's.
+int64_t rounded(double value) { return std::llrint(value); }
+
+}  // namespace
 
 void AugmentConfig::declare(Keys& keys) {
   keys.add("augment.flip", flip, "mirror half of the training images left to right");
@@ -96,6 +105,29 @@ void augment(std::span<std::byte> image, std::span<const int64_t> shape, const A
       std::copy_n(&original[from * pixel], pixel, &image[((y * width) + x) * pixel]);
     }
   }
+}
+
+images::Region random_crop(images::Size picture, double area, double aspect, Generator& random) {
+  const auto width = static_cast<double>(picture.width);
+  const auto height = static_cast<double>(picture.height);
+  for (int i = 0; i < kCropAttempts; ++i) {
+    const double pixels = width * height * (area + ((1 - area) * random.uniform()));
+    const double ratio = std::pow(aspect, (2 * random.uniform()) - 1);
+    images::Region crop{.size = {rounded(std::sqrt(pixels * ratio)), rounded(std::sqrt(pixels / ratio))}};
+    if (!crop.lies_in(picture)) continue;
+    crop.top = random.below(picture.height - crop.size.height + 1);
+    crop.left = random.below(picture.width - crop.size.width + 1);
+    return crop;
+  }
+  // No random crop fitted in the image, so take the largest centred crop that has an allowed aspect ratio.
+  const images::Size size{.width = std::min(picture.width, rounded(height * aspect)),
+                          .height = std::min(picture.height, rounded(width * aspect))};
+  return {.left = (picture.width - size.width) / 2, .top = (picture.height - size.height) / 2, .size = size};
+}
+
+images::Region centre_crop(images::Size picture, int64_t side) {
+  const auto margin = [&](int64_t extent) { return rounded(static_cast<double>(extent - side) / 2); };
+  return {.left = margin(picture.width), .top = margin(picture.height), .size = {side, side}};
 }
 
 }  // namespace dtrain

@@ -29,8 +29,7 @@ static_assert(Atomic::is_always_lock_free);
 
 int64_t entry_bytes(images::Size size) { return int64_t{sizeof size} + size.bytes(); }
 
-/// Returns a token that tells this segment apart from one with the same id on another node or at another
-/// time.
+/// Returns a token that tells this segment from one with the same id on another node or at another time.
 int64_t new_token() {
   const int64_t now = std::chrono::system_clock::now().time_since_epoch().count();
   return static_cast<int64_t>(RandomKey(now).with(getpid()).with(host_name()).bits() >> 1);
@@ -70,8 +69,7 @@ std::unique_ptr<PictureCache> PictureCache::create(int64_t bytes, int64_t sample
   if (segment < 0) {
     throw Error(
         "cannot get {} of shared memory for the image cache on {}: {}. Lower data.cache_gb, or see the "
-        "limits "
-        "with `ipcs -l`.",
+        "limits with `ipcs -l`.",
         bytes_text(bytes), host_name(), system_message());
   }
   std::unique_ptr<PictureCache> cache;

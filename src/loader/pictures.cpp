@@ -2,8 +2,6 @@
 
 #include <cmath>
 
-#include "dtrain/loader/crops.hpp"
-
 namespace dtrain {
 namespace {
 

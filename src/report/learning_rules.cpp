@@ -101,12 +101,11 @@ std::string signs_of_divergence(const Record& run, const LossCurve& curve) {
   const bool fell_only_at_first = should_have_fallen &&
                                   curve.lowest.step <= std::max(last.warmup_steps, steps / 4) &&
                                   rise > std::max(gain / 20, 2 * curve.noise);
-  if (gain > 0 && (fell_only_at_first ||
-                   rise > std::max({gain / 5, std::abs(curve.lowest.loss) / 5, 4 * curve.noise}))) {
+  if (gain > 0 &&
+      (fell_only_at_first || rise > std::max({gain / 5, std::abs(curve.lowest.loss) / 5, 4 * curve.noise}))) {
     return fmt::format(
         "The training loss was down to {:.3g} at step {}, with a learning rate of {:.3g}, and has since "
-        "risen to "
-        "{:.3g}.",
+        "risen to {:.3g}.",
         curve.lowest.loss, with_commas(curve.lowest.step), curve.lowest.lr, curve.recent);
   }
   if (curve.first > 0 && curve.recent > 3 * curve.first) {
@@ -126,10 +125,9 @@ std::optional<Finding> diverged(const Record& run, const LossCurve& curve) {
   Finding finding{
       .kind = "diverged",
       .evidence = evidence,
-      .remedy = fmt::format(
-          "The likeliest cause is too high a learning rate, which peaks at {:.3g}: start again with a tenth "
-          "of optim.lr, a longer schedule.warmup, or optim.clip.",
-          last.peak_lr),
+      .remedy = fmt::format("The likeliest cause is too high a learning rate, which peaks at {:.3g}: start "
+                            "again with a tenth of optim.lr, a longer schedule.warmup, or optim.clip.",
+                            last.peak_lr),
       .keys = {"optim.lr", "schedule.warmup", "optim.clip"}};
   if (curve.falls_slowly && curve.recent - curve.lowest.loss < 4 * curve.noise && last.error.empty()) {
     finding.remedy = fmt::format(
@@ -206,15 +204,14 @@ std::optional<Finding> never_generalised(const Record& run, const LossCurve& cur
   const std::string score =
       run.metric == "loss" ? "" : fmt::format(", with {} {:.3g}", run.metric, last->score(run.metric));
   return costing_whole_run(
-      run,
-      {.kind = "not_generalising",
-       .evidence =
-           fmt::format("The training loss fell from {:.3g} to {:.3g}, but the validation loss is {:.3g}{}.",
-                       curve.first, curve.recent, last->score("loss"), score),
-       .remedy = "Check that the labels of data.valid belong to its samples, and that it was made as "
-                 "data.train was (dtrain-shard --like; dtrain inspect shows what the model gets). If both "
-                 "hold, the model has memorised the training set, and needs more data.",
-       .keys = {"data.valid", "data.train"}});
+      run, {.kind = "not_generalising",
+            .evidence = fmt::format(
+                "The training loss fell from {:.3g} to {:.3g}, but the validation loss is {:.3g}{}.",
+                curve.first, curve.recent, last->score("loss"), score),
+            .remedy = "Check that the labels of data.valid belong to its samples, and that it was made as "
+                      "data.train was (dtrain-shard --like; dtrain inspect shows what the model gets). If "
+                      "both hold, the model has memorised the training set, and needs more data.",
+            .keys = {"data.valid", "data.train"}});
 }
 
 std::optional<Finding> overfitted(const Record& run, const LossCurve& curve) {
@@ -228,19 +225,18 @@ std::optional<Finding> overfitted(const Record& run, const LossCurve& curve) {
   if (last == nullptr) return std::nullopt;
   const double lost = last->at.seconds - best->at.seconds;
   if (lost < run.end().seconds / 4) return std::nullopt;
-  return Finding{.kind = "not_generalising",
-                 .evidence = fmt::format(
-                     "The training loss is down to {:.3g}, but validation's {} was best at step {}, with "
-                     "{:.3g}, and is now {:.3g}.",
-                     curve.recent, run.metric, with_commas(best->at.step), best->score(run.metric),
-                     last->score(run.metric)),
-                 .cost = fmt::format("The {} since then made the model worse; best.h5 has the best weights.",
-                                     duration_text(lost)),
-                 .remedy =
-                     "Stop early with valid.patience, or regularise the model with model.dropout or "
-                     "optim.weight_decay.",
-                 .keys = {"valid.patience", "model.dropout", "optim.weight_decay"},
-                 .seconds = lost};
+  return Finding{
+      .kind = "not_generalising",
+      .evidence = fmt::format("The training loss is down to {:.3g}, but validation's {} was best at step {}, "
+                              "with {:.3g}, and is now {:.3g}.",
+                              curve.recent, run.metric, with_commas(best->at.step), best->score(run.metric),
+                              last->score(run.metric)),
+      .cost = fmt::format("The {} since then made the model worse; best.h5 has the best weights.",
+                          duration_text(lost)),
+      .remedy =
+          "Stop early with valid.patience, or regularise the model with model.dropout or optim.weight_decay.",
+      .keys = {"valid.patience", "model.dropout", "optim.weight_decay"},
+      .seconds = lost};
 }
 
 std::optional<Finding> batch_too_large(const Record& run) {

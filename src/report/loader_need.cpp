@@ -10,8 +10,7 @@
 namespace dtrain {
 namespace {
 
-/// How many images of `image_size` an H100 trains a model on in a second. All are estimates, not
-/// measurements.
+/// An estimate, never measured, of how many images of `image_size` an H100 trains a model on in a second.
 struct ReferenceModel {
   const char* model;
   double image_size;

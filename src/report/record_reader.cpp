@@ -17,8 +17,7 @@ bool has_log(const fs::path& folder) {
 
 std::vector<Record::Bucket> read_buckets(const Json& start) {
   std::vector<Record::Bucket> buckets;
-  if (!start.contains("buckets")) return buckets;
-  for (const Json& row : start["buckets"]) {
+  for (const Json& row : start.value("buckets", Json())) {
     buckets.push_back({.edge = get_count(row, "edge"),
                        .batch = get_count(row, "batch"),
                        .samples = get_count(row, "samples"),
@@ -191,8 +190,7 @@ void RecordReader::take_validation(const Json& event) {
 
 void RecordReader::spend(Phase phase, double seconds) {
   Record::Launch& launch = record_.launches.back();
-  // A `checkpoint` event is logged once the file is on disk, when `step` events have already counted its
-  // stall.
+  // A checkpoint is logged once it is on disk, by when the `step` events have already counted its stall.
   if (phase != Phase::saving) launch.seconds += seconds;
   if (!launch.by_rank) launch.account.ranks.front().seconds[phase] += seconds;
 }
@@ -215,8 +213,8 @@ std::vector<fs::path> run_folders(const fs::path& given) {
   }
   if (found.empty()) {
     throw InputError(
-        "{} is not a run's folder, a file in one, or a folder of runs: no metrics.jsonl is there. Name "
-        "the run.dir of a run.",
+        "{} is not a run's folder, a file in one, or a folder of runs: no metrics.jsonl is there. Name the "
+        "run.dir of a run.",
         given.string());
   }
   return found;

@@ -84,6 +84,11 @@ std::string outcome_text(const Record& run) {
   return text;
 }
 
+std::string timed_launch_text(const Record& run) {
+  if (run.launches.size() == 1) return "";
+  return fmt::format(" of launch {}", &run.timed_launch() - run.launches.data() + 1);
+}
+
 TextTable comparison_table(const Comparison& comparison) {
   TextTable table{{{"place", "run", comparison.metric.empty() ? "score" : comparison.metric, "status",
                     "nodes", "ranks", "time", "speed-up", "efficiency", "node-hours"}}};
@@ -113,16 +118,11 @@ TextTable bucket_table(std::span<const Record::Bucket> buckets) {
 std::string summary_text(std::span<const Record> runs) {
   if (runs.size() == 1) {
     const Record::Launch& launch = runs[0].timed_launch();
-    return run_text(runs[0], runs[0].name) +
-           fmt::format("\nTime{}{}, as a mean over the ranks:\n",
-                       runs[0].launches.size() > 1
-                           ? fmt::format(" of launch {}", &launch - runs[0].launches.data() + 1)
-                           : "",
-                       launch.account.step < launch.last_step
-                           ? " up to step " + with_commas(launch.account.step)
-                           : "") +
-           phase_table(launch.account).str() +
-           (launch.account.norm_seconds() > 0 ? norm_text(launch.account) + "\n" : "");
+    const Account& times = launch.account;
+    const std::string until = times.step < launch.last_step ? " up to step " + with_commas(times.step) : "";
+    return fmt::format("{}\nTime{}{}, as a mean over the ranks:\n{}{}", run_text(runs[0], runs[0].name),
+                       timed_launch_text(runs[0]), until, phase_table(times).str(),
+                       times.norm_seconds() > 0 ? norm_text(times) + "\n" : "");
   }
   const Comparison comparison(runs);
   std::string text;

@@ -17,7 +17,7 @@ constexpr double kNetworkShare = 0.2;
 constexpr double kPaddingShare = 0.2;
 constexpr double kValidationShare = 0.25;
 constexpr double kSavingShare = 0.1;
-/// A launch's only validation is reported just if it takes at least this many seconds.
+/// If a launch has only one validation, that is a finding only if it takes at least this many seconds.
 constexpr double kLongValidation = 60;
 
 /// The timed launch's phase times, with the wait for other ranks split by cause.
@@ -102,15 +102,14 @@ std::optional<Finding> loader_bound(const Timing& timing) {
 }
 
 std::optional<Finding> bucket_mismatch(const Timing& timing) {
-  if (timing.times.same_bucket > 0.9 || !timing.matters(timing.for_jitter, kMismatchShare))
-    return std::nullopt;
+  const double same_bucket = timing.times.same_bucket;
+  if (same_bucket > 0.9 || !timing.matters(timing.for_jitter, kMismatchShare)) return std::nullopt;
   return timing.with_cost(
       timing.for_jitter,
       {.kind = "bucket_mismatch",
-       .evidence =
-           fmt::format("The lanes had the same bucket in only {} of the steps, and each step waited {} for "
-                       "the rank with the most work.",
-                       percent_text(timing.times.same_bucket), timing.per_step(timing.for_jitter)),
+       .evidence = fmt::format("The lanes had the same bucket in only {} of the steps, and each step waited "
+                               "{} for the rank with the most work.",
+                               percent_text(same_bucket), timing.per_step(timing.for_jitter)),
        .remedy = "Set bucket.agree to true.",
        .keys = {"bucket.agree"}});
 }
@@ -204,14 +203,14 @@ std::optional<Finding> network_bound(const Timing& timing) {
 std::optional<Finding> padding(const Timing& timing) {
   const double lost = timing.times.padding() * timing.mean[Phase::compute];
   if (!timing.matters(lost, kPaddingShare)) return std::nullopt;
-  return timing.with_cost(
-      lost, {.kind = "padding",
-             .evidence = fmt::format("{} of what the model computes on is padding, with {}.",
-                                     percent_text(timing.times.padding()),
-                                     counted(std::ssize(timing.launch.buckets), "bucket")),
-             .remedy = "Raise bucket.count, or leave the few longest samples out with bucket.max_length. "
-                       "dtrain plan shows the padding for any choice.",
-             .keys = {"bucket.count", "bucket.max_length"}});
+  return timing.with_cost(lost,
+                          {.kind = "padding",
+                           .evidence = fmt::format("{} of what the model computes on is padding, with {}.",
+                                                   percent_text(timing.times.padding()),
+                                                   counted(std::ssize(timing.launch.buckets), "bucket")),
+                           .remedy = "Raise bucket.count, or leave the few longest samples out with "
+                                     "bucket.max_length. dtrain plan shows the padding for any choice.",
+                           .keys = {"bucket.count", "bucket.max_length"}});
 }
 
 std::optional<Finding> validation_bound(const Timing& timing) {
@@ -259,8 +258,7 @@ std::optional<Finding> checkpoint_bound(const Timing& timing) {
              .evidence = fmt::format("Training was blocked while saving {}, for about {:.2g} s each.",
                                      counted(overheads.saves, "checkpoint"), each),
              .remedy = "Lengthen checkpoint.every, and valid.every too, since each validation with a new "
-                       "best score saves a checkpoint. Or put run.dir "
-                       "on a faster file system.",
+                       "best score saves a checkpoint. Or put run.dir on a faster file system.",
              .keys = {"checkpoint.every", "valid.every", "run.dir"}});
 }
 

@@ -11,16 +11,6 @@ namespace {
 
 constexpr int64_t kMaxLength = 1 << 24;
 
-/// Makes setting `key` clear the other two of batch.size, .tokens and .seconds, so the one given last wins.
-void make_exclusive(Key& key, BatchConfig& batch, std::optional<int64_t>& own) {
-  key.read = [read = key.read, &batch, &own](std::string_view text) {
-    read(text);
-    for (std::optional<int64_t>* other : {&batch.size, &batch.tokens, &batch.seconds}) {
-      if (own && other != &own) other->reset();
-    }
-  };
-}
-
 /// Parses a length in tokens or frames ("400"), or in seconds of audio ("4s"), which it converts to frames.
 int64_t parse_length(std::string_view text) {
   const bool in_seconds = text.ends_with('s') || text.ends_with('S');
@@ -45,19 +35,22 @@ Key& add_length(Keys& keys, std::string name, std::optional<int64_t>& field, std
 }  // namespace
 
 void BatchConfig::declare(Keys& keys) {
-  make_exclusive(
-      keys.add("batch.size", size, "", "the number of samples in each lane's batch").between(1, 1 << 24),
-      *this, size);
-  make_exclusive(
-      keys.add("batch.tokens", tokens, "",
-               "the most tokens or audio frames in each lane's batch, padding included; replaces batch.size")
-          .between(1, kMaxLength),
-      *this, tokens);
-  make_exclusive(keys.add("batch.seconds", seconds, "",
-                          "the most seconds of audio in each lane's batch, padding included, at 100 frames a "
-                          "second; replaces batch.size")
-                     .between(1, 100000),
-                 *this, seconds);
+  // Setting one of these three keys clears the other two, so that the one given last wins.
+  const auto add_budget = [&](const char* name, std::optional<int64_t>& own, int limit, const char* help) {
+    Key& added = keys.add(name, own, "", help).between(1, limit);
+    added.read = [read = added.read, this, &own](std::string_view text) {
+      read(text);
+      for (std::optional<int64_t>* other : {&size, &tokens, &seconds}) {
+        if (own && other != &own) other->reset();
+      }
+    };
+  };
+  add_budget("batch.size", size, 1 << 24, "the number of samples in each lane's batch");
+  add_budget("batch.tokens", tokens, kMaxLength,
+             "the most tokens or audio frames in each lane's batch, padding included; replaces batch.size");
+  add_budget("batch.seconds", seconds, 100000,
+             "the most seconds of audio in each lane's batch, padding included, at 100 frames a second; "
+             "replaces batch.size");
   add_length(keys, "batch.quadratic", quadratic,
              "a length Q that shrinks batches of long samples to fit in memory: a sample of length T counts "
              "as T + T²/Q against batch.tokens or batch.seconds");
@@ -108,8 +101,7 @@ void BucketConfig::declare(Keys& keys) {
            "draw its own, for comparison");
   keys.add("bucket.edges", edges,
            "where the length buckets are cut: optimal (the least padding), exponential, quantile, or a list "
-           "of each bucket's longest length, as in 10, "
-           "20 or 2s, 4s")
+           "of each bucket's longest length, as in 10, 20 or 2s, 4s")
       .read = [this](std::string_view text) {
     edges = lower_case(text);
     if (const std::vector<int64_t> given = given_edges(); !given.empty()) edges = values::write(given);

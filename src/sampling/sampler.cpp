@@ -62,8 +62,7 @@ Deal Sampler::close_deal(const std::vector<int64_t>& totals, const Buckets& buck
     std::vector<int64_t>& cursors = present.cursors.emplace_back(steps.size());
     for (size_t b = 0; b < steps.size(); ++b) {
       if (steps[b] == 0) continue;
-      // This must match `take_step`, which splits a lane's samples evenly over the steps, larger batches
-      // first.
+      // This must match `take_step`, which spreads a lane's samples evenly, with the larger batches first.
       const int64_t samples = share(remaining[b], lane, options.lanes).size();
       const int64_t taken = steps[b] - steps_left[b];
       cursors[b] = (taken * (samples / steps[b])) + std::min(taken, samples % steps[b]);
@@ -104,8 +103,7 @@ std::vector<int64_t> Sampler::agree() const {
       message[b] = std::max(message[b], options_.agree ? needed : lane.steps_left[b]);
     }
   }
-  // Check that all ranks are at the same step: max(digest) equals -max(-digest) only if all digests are
-  // equal.
+  // Check that all ranks are at the same step: max(digest) is -max(-digest) only if all digests are equal.
   const RandomKey key = epoch_key(options_.seed, position_.epoch);
   const auto digest = static_cast<int64_t>(key.with(position_.step).with(position_.epoch_step).bits() >> 1);
   message.push_back(digest);

@@ -8,8 +8,8 @@ namespace {
 void check_not_time(std::string_view key, const std::optional<Span>& span) {
   if (!span || !span->is_time()) return;
   throw InputError(
-      "{} cannot be {}: a schedule is measured in data seen. Write epochs or steps; to bound the time, "
-      "use run.stop_after.",
+      "{} cannot be {}: a schedule is measured in data seen. Write epochs or steps; to bound the time, use "
+      "run.stop_after.",
       key, span->str());
 }
 

@@ -95,8 +95,7 @@ double Schedule::settled_lr(int64_t step) const {
   const double from = config_.warmup_from.value_or(scaling_.warmup_from);
   const double rising =
       scaling_.peak_lr * std::lerp(from, 1.0, static_cast<double>(done) / static_cast<double>(warmup_));
-  // A change to a larger batch may lengthen the warmup. Do not go back below the learning rate already
-  // reached.
+  // A change to a larger batch may lengthen the warmup, but must not lower the learning rate already reached.
   return std::max(rising, std::min(handover_.lr, scaling_.peak_lr));
 }
 

@@ -8,7 +8,6 @@
 
 #include "dtrain/core/parallel.hpp"
 #include "dtrain/images/codec.hpp"
-#include "dtrain/loader/crops.hpp"
 #include "dtrain/loader/scenes.hpp"
 #include "images/noise.hpp"
 #include "shards/write.hpp"

@@ -8,7 +8,6 @@
 #include "dtrain/config/settings.hpp"
 #include "dtrain/core/error.hpp"
 #include "dtrain/images/codec.hpp"
-#include "dtrain/loader/crops.hpp"
 #include "dtrain/loader/pictures.hpp"
 
 namespace dtrain {

@@ -38,8 +38,7 @@ TEST(BatchChange, KeepsThePlaceOnTheCurveRampsUpAndFallsAtOnce) {
     int64_t k = 1 + random.below(8);
     Schedule schedule(config, sgd_at(k), 840 / k);
     int64_t step = 0;
-    // Data is counted in reference batches. An epoch has 840, which is a whole number of steps at each k
-    // here.
+    // `seen` counts reference batches. An epoch has 840, which is a whole number of steps at any k up to 8.
     for (int64_t seen = 840; seen < 9L * 840; seen += 840 * (1 + random.below(3))) {
       step = schedule.total_steps() - (((9L * 840) - seen) / k);
       const int64_t old_k = std::exchange(k, 1 + random.below(8));

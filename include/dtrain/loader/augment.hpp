@@ -5,6 +5,7 @@
 #include "dtrain/config/keys.hpp"
 #include "dtrain/core/random.hpp"
 #include "dtrain/core/span.hpp"
+#include "dtrain/images/picture.hpp"
 
 namespace dtrain {
 
@@ -41,5 +42,11 @@ struct AugmentConfig {
 /// channels]. `key` decides all random choices. The elements may be of any type whose zero is all zero bytes.
 void augment(std::span<std::byte> image, std::span<const int64_t> shape, const AugmentConfig& config,
              RandomKey key);
+
+/// Chooses a region as torchvision's RandomResizedCrop does with scale=(area, 1), ratio=(1 / aspect, aspect).
+images::Region random_crop(images::Size picture, double area, double aspect, Generator& random);
+
+/// Chooses the same square as torchvision's CenterCrop.
+images::Region centre_crop(images::Size picture, int64_t side);
 
 }  // namespace dtrain

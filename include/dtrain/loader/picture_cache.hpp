@@ -29,8 +29,7 @@ class PictureCache {
   [[nodiscard]] std::optional<images::View> find(int64_t position) const;
   /// Whether `insert` would now store an image of this size, and so whether to decode all of the image.
   [[nodiscard]] bool wants(int64_t position, images::Size size) const;
-  /// Stores a copy of an image, unless the cache is full or another thread or process has claimed the
-  /// position.
+  /// Stores a copy of an image, unless the cache is full or another writer has claimed the position.
   void keep(int64_t position, images::View picture);
   /// The bytes that all processes together have filled.
   [[nodiscard]] int64_t used_bytes() const;

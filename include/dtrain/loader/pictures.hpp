@@ -19,8 +19,7 @@ namespace dtrain {
 struct ImageConfig {
   int64_t size = 224;
   double centre = 0.875;
-  /// The mean and std each have three values, for red, green and blue, or one for all. Pixels run from 0 to
-  /// 1.
+  /// `mean` and `std` are for pixels from 0 to 1. Each lists red, green and blue, or one value for all.
   std::vector<double> mean = {0.485, 0.456, 0.406};
   std::vector<double> std = {0.229, 0.224, 0.225};
   std::optional<int64_t> shorter;

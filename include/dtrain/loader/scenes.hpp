@@ -70,8 +70,7 @@ class Composer {
  public:
   Composer(ImageConfig image, AugmentConfig augment) : image_(std::move(image)), augment_(augment) {}
 
-  /// Scales an image to fit image.size and image.shorter, and places it in a frame of exactly the scaled
-  /// size.
+  /// Scales an image to fit image.size and image.shorter, in a frame of exactly the scaled size.
   [[nodiscard]] Placement fit(images::Size source) const;
   /// Returns the smallest frame that holds any training layout of an image with one of these aspect codes.
   [[nodiscard]] images::Size largest_frame(std::span<const int64_t> codes) const;

@@ -11,8 +11,7 @@ struct Errors {
   int64_t of = 0;
 };
 
-/// Both functions split text as jiwer does by default. Case and punctuation count, and a space is a
-/// character.
+/// Both functions split text as jiwer does by default. Case, punctuation and (as characters) spaces count.
 Errors word_errors(std::string_view output, std::string_view reference);
 Errors character_errors(std::string_view output, std::string_view reference);
 

@@ -16,8 +16,7 @@ struct Comparison {
     const Record* run = nullptr;
     /// The name of the run's folder, or its whole path if another run's folder has the same name.
     std::string name;
-    /// `speed_up` is samples per second relative to the baseline's. `efficiency` divides it by the rank
-    /// ratio.
+    /// `speed_up` is throughput relative to the baseline's. `efficiency` divides it by the ratio of ranks.
     double speed_up = NAN;
     double efficiency = NAN;
     double node_hours = 0;

@@ -102,8 +102,7 @@ struct Record {
     /// The last `account` event, if `has_rank_times`. Otherwise the other events' times, as a single rank's.
     Account account;
     bool by_rank = false;
-    /// The `end` event's "finished", "stopped" or "failed". It is empty if the launch is running or was
-    /// killed.
+    /// "finished", "stopped" or "failed", from the `end` event. A running or killed launch has none.
     std::string ending;
     std::string error;
   };

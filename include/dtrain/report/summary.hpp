@@ -16,6 +16,8 @@ Json summary_json(std::span<const Record> runs);
 std::string outcome_text(const Record& run);
 /// Returns a sentence on how long synchronised BatchNorm took, or "" if the run did not use it.
 std::string norm_text(const Account& times);
+/// Returns " of launch N" for the launch that is timed, or "" if the run has only one launch.
+std::string timed_launch_text(const Record& run);
 TextTable comparison_table(const Comparison& comparison);
 TextTable bucket_table(std::span<const Record::Bucket> buckets);
 

@@ -19,8 +19,7 @@ struct Rehearsal {
   double places = 0;
 
   /// `options` must cover all lanes, which are split among `ranks`. `lengths` has every sample's length, by
-  /// dataset position. `padded` gives a batch's padded length, and its work is samples × `batch.cost` of
-  /// that.
+  /// dataset position. `padded` gives a batch's padded length T, and its work is samples × `batch.cost`(T).
   static Rehearsal run(const Deck& index, const Buckets& buckets, const Sampler::Options& options,
                        int64_t ranks, std::span<const int32_t> lengths, const BatchConfig& batch,
                        const std::function<int64_t(int64_t longest, int64_t bucket)>& padded);

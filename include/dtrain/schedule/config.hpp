@@ -26,8 +26,7 @@ struct ScheduleConfig {
   double decay = 0.1;
 
   void declare(Keys& keys);
-  /// Throws InputError if schedule.length is missing, or if a span is given as a time, not in epochs or
-  /// steps.
+  /// Throws InputError if schedule.length is missing, or if any span is a time and not epochs or steps.
   void check() const;
 };
 

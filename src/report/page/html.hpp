@@ -43,8 +43,7 @@ Html table_of(const TextTable& table);
 /// Returns an <li> for a chart's legend. `colour` is the number of one of style.css's colour classes.
 Html legend_entry(int colour, std::string_view name);
 
-/// The first kColours series each get a colour, numbered from 0. All later ones share colour kColours, a
-/// grey.
+/// The first kColours series each get a colour, numbered from 0. All later series share one grey.
 constexpr int kColours = 8;
 
 /// Returns the text of style.css, which the build embeds in the program.

@@ -68,9 +68,7 @@ Html body_of_one(const Record& run, const Comparison& alone) {
   body += findings_of(alone);
   body += html("<h2>Learning</h2>\n{}", run_charts(run));
   const Record::Launch& timed = run.timed_launch();
-  body += html("<h2>Time{}</h2>\n{}",
-               run.launches.size() > 1 ? fmt::format(" of launch {}", &timed - run.launches.data() + 1) : "",
-               time_by_rank(timed));
+  body += html("<h2>Time{}</h2>\n{}", timed_launch_text(run), time_by_rank(timed));
   if (timed.buckets.size() > 1 || (!timed.buckets.empty() && timed.buckets[0].edge > 1)) {
     body += html("<h2>Buckets</h2>\n{}", table_of(bucket_table(timed.buckets)));
     if (timed.by_rank) {
