@@ -26,7 +26,7 @@ struct ScheduleConfig {
   double decay = 0.1;
 
   void declare(Keys& keys);
-  /// Throws InputError if the length is missing, or a span is a time.
+  /// Throws InputError if schedule.length is missing, or if any span is a time and not epochs or steps.
   void check() const;
 };
 
