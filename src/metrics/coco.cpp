@@ -94,8 +94,8 @@ std::optional<double> value_of(const Metric& metric, std::span<const Mark> resul
   for (const Mark& one : results) {
     if ((one.ignored & bit) != 0 || one.rank >= metric.max_detections) continue;
     ++(one.rank < 0 ? truths : detections);
-    if ((one.matched & bit) != 0)
-      precisions.push_back(static_cast<double>(precisions.size() + 1) / detections);
+    if ((one.matched & bit) == 0) continue;
+    precisions.push_back(static_cast<double>(precisions.size() + 1) / detections);
   }
   if (truths == 0) return std::nullopt;
   if (metric.is_recall) return static_cast<double>(precisions.size()) / truths;

@@ -59,9 +59,9 @@ void run(std::span<const std::string> arguments) {
     loader.load(bytes, key ? std::optional(RandomKey(*key)) : std::nullopt, numbers);
     return show(numbers);
   }
-  const images::Picture picture = images::EncodedPicture(bytes).decode();
-  if (command == "decode") return show(picture.view());
-  show(images::resize(picture.view(), {std::stol(words.at(2)), std::stol(words.at(3))}).view());
+  const images::Picture decoded = images::EncodedPicture(bytes).decode();
+  if (command == "decode") return show(decoded.view());
+  show(images::resize(decoded.view(), {std::stol(words.at(2)), std::stol(words.at(3))}).view());
 }
 
 }  // namespace
