@@ -52,7 +52,7 @@ dtrain_use_torch(ops-table)
 
 dtrain_tests(torch-tests checkpoint/checkpoint_test.cpp checkpoint/safetensors_test.cpp
   models/config_test.cpp optim/groups_test.cpp optim/optimizer_test.cpp step/loss_scale_test.cpp
-  run/request_test.cpp)
+  run/request_test.cpp run/traits_test.cpp)
 target_link_libraries(torch-tests PRIVATE GTest::gtest_main dtrain_cuda_kernels dtrain_gpu dtrain_nccl dtrain_run)
 dtrain_use_torch(torch-tests)
 add_test(NAME torch COMMAND torch-tests)

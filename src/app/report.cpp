@@ -5,6 +5,7 @@
 #include "dtrain/mpi/launch.hpp"
 #include "dtrain/report/page.hpp"
 #include "dtrain/report/summary.hpp"
+#include "dtrain/run/traits.hpp"
 #include "dtrain/telemetry/console.hpp"
 
 namespace dtrain::app {
@@ -45,7 +46,7 @@ int report_command(Arguments arguments) {
   std::vector<Record> runs;
   for (const fs::path& folder : folders) {
     try {
-      runs.push_back(RecordReader(folder).read());
+      runs.push_back(with_traits(RecordReader(folder).read()));
     } catch (const InputError& error) {
       // One member of a sweep that never began must not hide the rest.
       if (folders.size() == 1) throw;

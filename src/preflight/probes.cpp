@@ -114,8 +114,11 @@ std::optional<LoaderNeed> loader_need(const Dataset& data, LoadingTrial trial, c
   group.together([&] { rate = picture_loading_rate(data, trial, group.activity().pulser()); });
   const int64_t nanoseconds = group.max(rate ? std::llround(1e9 / *rate) : 0);
   if (nanoseconds == 0) return std::nullopt;
-  return LoaderNeed::estimated(1e9 / static_cast<double>(nanoseconds), model.file.empty() ? model.name : "",
-                               trial.scenes, trial.image.size);
+  const bool is_light = model.file.empty() && model.name != "auto" && model_kind(model.name).is_light;
+  const ReferenceModel classifier = is_light ? kResNet18 : kResNet50;
+  const ReferenceModel detector = model.file.empty() ? kYolo : kMaskRcnn;
+  return LoaderNeed::estimated(1e9 / static_cast<double>(nanoseconds), trial.scenes ? detector : classifier,
+                               trial.image.size);
 }
 
 std::vector<std::string> faults_of_folder(const fs::path& folder, const World& world) {

@@ -45,7 +45,7 @@ struct LossCurve {
     first = std::isfinite(run.first_loss) ? run.first_loss : early;
     // An untrained classifier has much the same loss on any batch, but a regression's first batch may be
     // unusually easy. For such tasks, raise `first` to the first window's mean, by at most tenfold.
-    if (const std::string task = run.key("task"); (task == "regress" || task == "script") && first > 0) {
+    if (run.traits.first_loss_varies && first > 0) {
       first = std::clamp(early, first, 10 * first);
     }
     lowest = std::ranges::min(windows, {}, &Window::loss);
@@ -157,11 +157,6 @@ const Record::Validation* lasting_failure(const Record& run, Test fails) {
                                                                                                 : nullptr;
 }
 
-bool uses_sgd(const Record& run) {
-  const std::string optimizer = run.key("optim.name");
-  return optimizer == "sgd" || optimizer == "lars";
-}
-
 std::optional<Finding> runaway_decoding(const Record& run) {
   const Record::Validation* last = lasting_failure(
       run, [](const Record::Validation& one) { return one.score("cut_short") >= kRunawayShare; });
@@ -174,7 +169,7 @@ std::optional<Finding> runaway_decoding(const Record& run) {
                               duration_text(last->duration)),
       .remedy = "The model has not learnt to stop: train it for a longer schedule.length, or tune optim.lr.",
       .keys = {"schedule.length", "optim.lr"}};
-  if (uses_sgd(run)) {
+  if (run.traits.is_like_sgd) {
     finding.remedy =
         "Transformers learn badly under SGD: set optim.name to adamw, with an optim.lr near 0.001.";
     finding.keys = {"optim.name", "optim.lr"};
@@ -259,14 +254,12 @@ std::optional<Finding> batch_too_large(const Record& run) {
   // By McCandlish et al., the samples needed grow as 1 + batch / scale. Compare with a batch equal to the
   // noise scale, for which that factor is 2.
   const double wasted = 1 - (2 / (1 + (batch / scale)));
-  const std::string task = run.key("task");
   return Finding{
       .kind = "batch_too_large",
       .evidence = fmt::format(
           "The global batch averages {}, but the gradient noise scale is only {}: the lanes' gradients "
           "mostly repeat each other.",
-          counted(std::llround(batch), task == "seq2seq" || task == "ctc" ? "target token" : "sample"),
-          with_commas(std::llround(scale))),
+          counted(std::llround(batch), run.traits.loss_unit), with_commas(std::llround(scale))),
       .cost = fmt::format("A batch the size of the noise scale would need about {} less data for the same "
                           "model, which is {} of this run.",
                           percent_text(wasted), duration_text(wasted * run.end().seconds)),
@@ -284,7 +277,7 @@ std::vector<Finding> learning_findings(const Record& run) {
   const LossCurve curve(run);
   const std::optional<Finding> runaway = runaway_decoding(run);
   // A Transformer that hardly learns under SGD needs another optimizer more than another learning rate.
-  if (runaway && uses_sgd(run) && curve.recent <= curve.first) return {*runaway};
+  if (runaway && run.traits.is_like_sgd && curve.recent <= curve.first) return {*runaway};
   for (const auto& cause : {diverged(run, curve), runaway, never_generalised(run, curve)}) {
     if (cause) return {*cause};
   }

@@ -10,24 +10,8 @@
 namespace dtrain {
 namespace {
 
-/// An estimate, never measured, of how many images of `image_size` an H100 trains a model on in a second.
-struct ReferenceModel {
-  const char* model;
-  double image_size;
-  double rate;
-};
-
-constexpr ReferenceModel kResNet50{.model = "ResNet-50", .image_size = 224, .rate = 3500};
-constexpr ReferenceModel kResNet18{.model = "ResNet-18", .image_size = 224, .rate = 8000};
-constexpr ReferenceModel kYolo{.model = "a small YOLO", .image_size = 640, .rate = 1000};
-constexpr ReferenceModel kMaskRcnn{.model = "Mask R-CNN", .image_size = 1333, .rate = 40};
 /// A cap on the estimate: with small images, launching kernels bounds the step time, not the pixel count.
 constexpr double kHighestRate = 20'000;
-
-ReferenceModel reference_for(std::string_view model, bool detects) {
-  if (detects) return model.empty() ? kMaskRcnn : kYolo;
-  return model == "resnet18" || model == "cnn" || model == "mlp" ? kResNet18 : kResNet50;
-}
 
 }  // namespace
 
@@ -45,8 +29,7 @@ std::optional<LoaderNeed> LoaderNeed::measured(const Record& run) {
                     .gpu_rate = samples / static_cast<double>(launch.ranks) / busy};
 }
 
-LoaderNeed LoaderNeed::estimated(double core_rate, std::string_view model, bool detects, int64_t image_size) {
-  const ReferenceModel reference = reference_for(model, detects);
+LoaderNeed LoaderNeed::estimated(double core_rate, const ReferenceModel& reference, int64_t image_size) {
   const double rate = reference.rate * std::pow(reference.image_size / static_cast<double>(image_size), 2);
   return {.core_rate = core_rate, .gpu_rate = std::min(rate, kHighestRate), .estimated_for = reference.model};
 }

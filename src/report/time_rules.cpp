@@ -237,7 +237,7 @@ std::optional<Finding> validation_bound(const Timing& timing) {
     finding.remedy = "Name a smaller set in data.valid, and keep the full set for dtrain eval";
     finding.keys = {"data.valid"};
   }
-  if (timing.run.key("task") == "seq2seq" && parse_integer(timing.run.key("decode.beam")) > 1) {
+  if (timing.run.traits.has_beam_search && parse_integer(timing.run.key("decode.beam")) > 1) {
     finding.remedy += "; or set decode.beam to 1, and keep beam search for dtrain eval";
     finding.keys.emplace_back("decode.beam");
   }

@@ -30,11 +30,11 @@ TEST(LoaderSizing, ARunOnGpusGivesBothRatesWithoutItsWaitForData) {
 }
 
 TEST(LoaderSizing, AnEstimateSaysSoAndFollowsThePixels) {
-  const LoaderNeed need = LoaderNeed::estimated(450, "resnet50", /*detects=*/false, 224);
+  const LoaderNeed need = LoaderNeed::estimated(450, kResNet50, 224);
   EXPECT_TRUE(has_words(need.text(), "an estimate, for ResNet-50 on an H100"));
   EXPECT_EQ(need.workers(), 8);
-  EXPECT_EQ(LoaderNeed::estimated(450, "resnet50", /*detects=*/false, 448).workers(), 2);
-  EXPECT_EQ(LoaderNeed::estimated(450, "", /*detects=*/true, 1333).workers(), 1);
+  EXPECT_EQ(LoaderNeed::estimated(450, kResNet50, 448).workers(), 2);
+  EXPECT_EQ(LoaderNeed::estimated(450, kMaskRcnn, 1333).workers(), 1);
 }
 
 }  // namespace

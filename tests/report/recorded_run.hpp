@@ -41,7 +41,12 @@ class RecordedRun {
   [[nodiscard]] Record read(std::string_view log) const {
     write_atomically(folder_.path() / "config.ini", config);
     write_atomically(folder_.path() / "metrics.jsonl", log);
-    return RecordReader(folder_.path()).read();
+    Record run = RecordReader(folder_.path()).read();
+    // The tasks are not linked here. tests/run/traits_test.cpp checks the real lookup.
+    if (run.key("task") == "seq2seq") run.traits = {.loss_unit = "target token", .has_beam_search = true};
+    run.traits.first_loss_varies = run.key("task") == "regress";
+    run.traits.is_like_sgd = run.key("optim.name") == "sgd";
+    return run;
   }
 
   [[nodiscard]] Record read() const {

@@ -7,6 +7,18 @@
 
 namespace dtrain {
 
+/// An estimate, never measured, of how many images of `image_size` an H100 trains a model on in a second.
+struct ReferenceModel {
+  const char* model;
+  double image_size;
+  double rate;
+};
+
+constexpr ReferenceModel kResNet50{.model = "ResNet-50", .image_size = 224, .rate = 3500};
+constexpr ReferenceModel kResNet18{.model = "ResNet-18", .image_size = 224, .rate = 8000};
+constexpr ReferenceModel kYolo{.model = "a small YOLO", .image_size = 640, .rate = 1000};
+constexpr ReferenceModel kMaskRcnn{.model = "Mask R-CNN", .image_size = 1333, .rate = 40};
+
 /// Works out how many loader threads it takes to keep one GPU busy.
 struct LoaderNeed {
   /// The samples per second that one core can load, and that one GPU can train on.
@@ -17,8 +29,8 @@ struct LoaderNeed {
 
   /// Takes both rates from a run's own times. Returns nothing unless the run has taken steps on GPUs.
   static std::optional<LoaderNeed> measured(const Record& run);
-  /// Estimates `gpu_rate` for an H100. `model` is the value of model.name, or empty for a user's own model.
-  static LoaderNeed estimated(double core_rate, std::string_view model, bool detects, int64_t image_size);
+  /// Estimates `gpu_rate` for an H100, from the reference model that is most like the run's.
+  static LoaderNeed estimated(double core_rate, const ReferenceModel& reference, int64_t image_size);
 
   [[nodiscard]] int64_t workers() const;
   /// A GPU needs a core for each loader thread, and one for the thread that launches its kernels.

@@ -133,6 +133,18 @@ struct Record {
   /// The number of lines in the log that could not be read as events.
   int64_t unreadable_lines = 0;
 
+  /// What the rules must know of the run's task and optimizer. Those are defined in later modules, so the
+  /// caller fills this in, by `run::with_traits`.
+  struct Traits {
+    /// What the loss is averaged over.
+    std::string loss_unit = "sample";
+    /// Whether the first batch's loss may be far from the next batches'.
+    bool first_loss_varies = false;
+    bool has_beam_search = false;
+    bool is_like_sgd = false;
+  };
+  Traits traits;
+
   /// Returns a config key's value, or "" if the run's config lacks the key.
   [[nodiscard]] std::string key(const std::string& wanted) const;
   /// Returns how far the run has come by the end of the log.

@@ -2,6 +2,7 @@
 
 #include "dtrain/core/error.hpp"
 #include "dtrain/report/page.hpp"
+#include "dtrain/run/traits.hpp"
 
 namespace dtrain {
 
@@ -21,7 +22,7 @@ std::string Reviewer::conclude() {
   const fs::path path = folder_ / "report.html";
   std::string text;
   try {
-    const Record& record = read();
+    const Record record = read();
     const std::vector<Finding> findings = diagnose(record);
     for (const Finding& finding : findings) text += fmt::format("{}: {}\n", finding.kind, finding.message());
     write_atomically(path, render_page(std::span(&record, 1)));
@@ -33,6 +34,6 @@ std::string Reviewer::conclude() {
   }
 }
 
-const Record& Reviewer::read() { return (reader_ ? *reader_ : reader_.emplace(folder_)).read(pulse_); }
+Record Reviewer::read() { return with_traits((reader_ ? *reader_ : reader_.emplace(folder_)).read(pulse_)); }
 
 }  // namespace dtrain

@@ -21,7 +21,7 @@ class Reviewer {
   std::string conclude();
 
  private:
-  const Record& read();
+  Record read();
 
   fs::path folder_;
   Pulse pulse_;

@@ -1,0 +1,30 @@
+#include "dtrain/run/traits.hpp"
+
+#include <gtest/gtest.h>
+
+namespace dtrain {
+namespace {
+
+Record::Traits traits_of(const std::string& task, const std::string& optimizer = "adamw") {
+  Record log;
+  log.config = {{"task", task}, {"optim.name", optimizer}};
+  return with_traits(log).traits;
+}
+
+TEST(Traits, EachTaskTellsTheReportOfItself) {
+  for (const std::string task : {"classify", "regress", "seq2seq", "ctc", "detect", "script", "unloaded"}) {
+    SCOPED_TRACE(task);
+    EXPECT_EQ(traits_of(task).loss_unit, task == "seq2seq" || task == "ctc" ? "target token" : "sample");
+    EXPECT_EQ(traits_of(task).first_loss_varies, task == "regress" || task == "script");
+    EXPECT_EQ(traits_of(task).has_beam_search, task == "seq2seq");
+  }
+}
+
+TEST(Traits, OnlySgdAndLarsAreLikeSgd) {
+  for (const std::string name : {"sgd", "adam", "adamw", "lars", "lamb"}) {
+    EXPECT_EQ(traits_of("classify", name).is_like_sgd, name == "sgd" || name == "lars") << name;
+  }
+}
+
+}  // namespace
+}  // namespace dtrain
