@@ -19,6 +19,8 @@ find_package(HDF5 1.10.7 REQUIRED COMPONENTS C)
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI 3.0 REQUIRED COMPONENTS CXX)
 find_package(SentencePiece REQUIRED)
+# glibc has iconv built in. Where GNU libiconv is installed, as by conda-forge, its header hides glibc's.
+find_library(Iconv_LIBRARY iconv)
 find_c_library(Deflate deflate libdeflate.h)
 find_c_library(Flac FLAC FLAC/stream_decoder.h)
 find_c_library(PugiXml pugixml pugixml.hpp)

@@ -10,7 +10,7 @@
 
 namespace dtrain {
 
-/// A folder that lasts as long as this object.
+/// A temporary folder that is removed with this object.
 class Scratch {
  public:
   Scratch() {
@@ -40,7 +40,7 @@ inline testing::AssertionResult has_words(std::string_view text, std::string_vie
   return testing::AssertionFailure() << "the text is: " << text;
 }
 
-/// Whether `action` throws an error of this kind whose message has `words` in it.
+/// Whether `action` throws an exception of type `Kind` whose message contains `words`.
 template <class Kind = InputError, class Action>
 testing::AssertionResult refuses(Action action, std::string_view words) {
   try {

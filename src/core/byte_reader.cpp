@@ -7,13 +7,11 @@
 #include "dtrain/core/error.hpp"
 
 namespace dtrain {
-namespace {
 
-constexpr size_t kBlock = size_t{1} << 16;
+constexpr size_t kReadBlock = size_t{1} << 16;
 
-}  // namespace
-
-/// Not gzread, which takes a damaged member of a file for trailing junk, and ends there without a word.
+/// A zlib stream. `gzread` is not used: it mistakes a damaged gzip member for trailing junk, and stops there
+/// without an error.
 struct ByteReader::Inflater {
   Inflater() {
     constexpr int kGzipOnly = 16;
@@ -39,10 +37,12 @@ std::string ByteReader::read(size_t count) {
   std::string bytes;
   size_t filled = 0;
   while (filled < count && (has_input() || (inflater_ && !inflater_->between_members))) {
-    // A damaged header may ask for far more than there is.
-    bytes.resize(std::min(count, filled + kBlock));
+    // Grow one block at a time, since a `count` from a damaged header may be far larger than the file.
+    bytes.resize(std::min(count, filled + kReadBlock));
     const std::span<char> rest = std::span(bytes).subspan(filled);
-    filled += inflater_ ? inflate_into(rest) : copy_into(rest);
+    const size_t added = inflater_ ? inflate_into(rest) : block_.copy(rest.data(), rest.size(), used_);
+    if (!inflater_) used_ += added;
+    filled += added;
   }
   bytes.resize(filled);
   return bytes;
@@ -50,18 +50,12 @@ std::string ByteReader::read(size_t count) {
 
 bool ByteReader::has_input() {
   if (used_ < block_.size()) return true;
-  block_.resize(kBlock);
-  file_.read(block_.data(), kBlock);
+  block_.resize(kReadBlock);
+  file_.read(block_.data(), kReadBlock);
   if (file_.bad()) throw Error("cannot read {}: {}.", path_.string(), system_message());
   block_.resize(file_.gcount());
   used_ = 0;
   return !block_.empty();
-}
-
-size_t ByteReader::copy_into(std::span<char> out) {
-  const size_t copied = block_.copy(out.data(), out.size(), used_);
-  used_ += copied;
-  return copied;
 }
 
 size_t ByteReader::inflate_into(std::span<char> out) {
@@ -71,20 +65,20 @@ size_t ByteReader::inflate_into(std::span<char> out) {
     return 0;
   }
   z_stream& stream = inflater_->stream;
-  const size_t room = std::min(out.size(), kBlock);
+  const size_t capacity = std::min(out.size(), kReadBlock);
   stream.next_in = reinterpret_cast<Bytef*>(block_.data() + used_);
   stream.avail_in = block_.size() - used_;
   stream.next_out = reinterpret_cast<Bytef*>(out.data());
-  stream.avail_out = room;
+  stream.avail_out = capacity;
   const int status = inflate(&stream, Z_NO_FLUSH);
   if (status != Z_OK && status != Z_STREAM_END) {
     throw InputError("{}: its gzip data is damaged or cut short. Copy it again.", path_.string());
   }
   used_ = block_.size() - stream.avail_in;
-  const size_t made = room - stream.avail_out;
+  const size_t inflated = capacity - stream.avail_out;
   inflater_->between_members = status == Z_STREAM_END;
   if (inflater_->between_members) inflateReset(&stream);
-  return made;
+  return inflated;
 }
 
 }  // namespace dtrain

@@ -9,10 +9,10 @@
 namespace dtrain {
 namespace {
 
-/// LibTorch puts the operation's name before these words, and advice for Python after them.
+/// LibTorch's error has the operation's name before these words, and advice for Python users after them.
 constexpr std::string_view kNotDeterministic = " does not have a deterministic implementation";
 
-bool says(const std::exception& error, std::string_view words) {
+bool mentions(const std::exception& error, std::string_view words) {
   return std::string_view(error.what()).find(words) != std::string_view::npos;
 }
 
@@ -26,11 +26,11 @@ std::string nondeterministic_operation(std::string_view message) {
   return std::string(message);
 }
 
-/// CUDA cannot recover from these, so no run can fall back after one.
+/// Whether a CUDA kernel crashed. That breaks the CUDA context, so the run cannot fall back to other kernels.
 bool is_fault_in_a_kernel(const std::exception& error) {
-  return says(error, "CUDA error") &&
-         (says(error, "illegal memory access") || says(error, "misaligned address") ||
-          says(error, "illegal instruction"));
+  return mentions(error, "CUDA error") &&
+         (mentions(error, "illegal memory access") || mentions(error, "misaligned address") ||
+          mentions(error, "illegal instruction"));
 }
 
 }  // namespace
@@ -40,19 +40,20 @@ std::string bare_message_of(const std::exception& error) {
   return message.substr(0, std::min(message.find("\nException raised from"), message.find("\nframe #0")));
 }
 
+std::string system_message() { return std::generic_category().message(errno); }
+
 bool is_out_of_memory(const std::exception& error) {
-  return dynamic_cast<const std::bad_alloc*>(&error) != nullptr || says(error, "out of memory") ||
-         says(error, "can't allocate memory") || says(error, "_STATUS_ALLOC_FAILED");
+  return dynamic_cast<const std::bad_alloc*>(&error) != nullptr || mentions(error, "out of memory") ||
+         mentions(error, "can't allocate memory") || mentions(error, "_STATUS_ALLOC_FAILED");
 }
 
-bool lacks_deterministic_kernel(const std::exception& error) { return says(error, kNotDeterministic); }
+bool lacks_deterministic_kernel(const std::exception& error) { return mentions(error, kNotDeterministic); }
 
 std::string message_of(const std::exception& error) {
-  if (is_fault_in_a_kernel(error) && !says(error, "DTRAIN_KERNELS")) {
+  if (is_fault_in_a_kernel(error) && !mentions(error, "DTRAIN_KERNELS")) {
     return bare_message_of(error) +
            "\nIf this comes again on other nodes, dtrain's kernels or graphs may not suit this GPU. To train "
-           "without "
-           "them, set DTRAIN_KERNELS=aten and give --run.graphs off.";
+           "without them, set DTRAIN_KERNELS=aten and give --run.graphs off.";
   }
   if (dynamic_cast<const Error*>(&error) != nullptr) return error.what();
   if (lacks_deterministic_kernel(error)) {
@@ -69,16 +70,16 @@ std::string message_of(const std::exception& error) {
 }
 
 Blame blame_of(const std::exception& error) {
-  // HDF5, LibTorch and the standard library pass on what a disk or a GPU did as words alone.
+  // HDF5, LibTorch and the standard library report disk and GPU faults only in the message's text.
   for (const int code : {EIO, ESTALE, ETIMEDOUT}) {
-    if (says(error, std::generic_category().message(code))) return Blame::cluster;
+    if (mentions(error, std::generic_category().message(code))) return Blame::cluster;
   }
-  if (says(error, "CUDA error") && !is_out_of_memory(error) && !says(error, "device-side assert")) {
+  if (mentions(error, "CUDA error") && !is_out_of_memory(error) && !mentions(error, "device-side assert")) {
     return Blame::cluster;
   }
   if (lacks_deterministic_kernel(error)) return Blame::input;
-  const auto* ours = dynamic_cast<const Error*>(&error);
-  return ours == nullptr ? Blame::run : ours->blame();
+  const auto* dtrain_error = dynamic_cast<const Error*>(&error);
+  return dtrain_error == nullptr ? Blame::run : dtrain_error->blame();
 }
 
 const char* cause_of(const std::exception& error) {

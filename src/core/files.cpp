@@ -41,31 +41,31 @@ File::~File() { ::close(descriptor_); }
 
 void File::read_at(int64_t offset, std::span<std::byte> bytes) const {
   while (!bytes.empty()) {
-    const ssize_t got = ::pread(descriptor_, bytes.data(), bytes.size(), offset);
-    if (got < 0 && errno == EINTR) continue;
-    if (got < 0) throw Error("cannot read {}: {}.", path_.string(), system_message());
-    if (got == 0) throw InputError("{} is cut short at byte {}. Copy it again.", path_.string(), offset);
-    bytes = bytes.subspan(got);
-    offset += got;
+    const ssize_t count = ::pread(descriptor_, bytes.data(), bytes.size(), offset);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) throw Error("cannot read {}: {}.", path_.string(), system_message());
+    if (count == 0) throw InputError("{} is cut short at byte {}. Copy it again.", path_.string(), offset);
+    bytes = bytes.subspan(count);
+    offset += count;
   }
 }
 
 void File::write(std::string_view bytes) {
   while (!bytes.empty()) {
-    const ssize_t put = ::write(descriptor_, bytes.data(), bytes.size());
-    if (put < 0 && errno == EINTR) continue;
-    if (put < 0) throw write_error(path_);
-    bytes.remove_prefix(put);
+    const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) throw write_error(path_);
+    bytes.remove_prefix(count);
   }
 }
 
 void File::write_at(int64_t offset, std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
-    const ssize_t put = ::pwrite(descriptor_, bytes.data(), bytes.size(), offset);
-    if (put < 0 && errno == EINTR) continue;
-    if (put < 0) throw write_error(path_);
-    bytes = bytes.subspan(put);
-    offset += put;
+    const ssize_t count = ::pwrite(descriptor_, bytes.data(), bytes.size(), offset);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) throw write_error(path_);
+    bytes = bytes.subspan(count);
+    offset += count;
   }
 }
 
@@ -81,15 +81,16 @@ File::Lock File::try_lock() {
 }
 
 bool File::is_at_its_path() const {
-  struct stat own{};
+  struct stat opened{};
   struct stat named{};
-  return ::fstat(descriptor_, &own) == 0 && ::stat(path_.c_str(), &named) == 0 && own.st_ino == named.st_ino;
+  return ::fstat(descriptor_, &opened) == 0 && ::stat(path_.c_str(), &named) == 0 &&
+         opened.st_ino == named.st_ino;
 }
 
 AtomicFile::AtomicFile(fs::path path, Writers writers)
     : path_(std::move(path)), temporary_(path_.parent_path() / ("." + path_.filename().string() + ".tmp")) {
   if (writers == Writers::many) temporary_ += fmt::format("-{}-{}", host_name(), getpid());
-  // One that a killed process left may be a hard link to a good file, and must not be written through.
+  // A temporary file left by a killed process may be a hard link to a good file, so never write into it.
   std::error_code ignored;
   fs::remove(temporary_, ignored);
 }
@@ -134,8 +135,6 @@ void make_folder(const fs::path& path) {
     throw InputError("cannot write in the folder {}: {}. Choose another.", path.string(), error.message());
   }
 }
-
-std::string system_message() { return std::generic_category().message(errno); }
 
 std::string host_name() {
   std::array<char, 256> name{};

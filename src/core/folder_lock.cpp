@@ -12,7 +12,7 @@ namespace dtrain {
 namespace {
 
 constexpr double kRenewalsPerLease = 10;
-/// Every record has this size, so each overwrites the last whole.
+/// Every record in the lock file is padded to this size, so that each write fully replaces the last.
 constexpr size_t kRecordSize = 512;
 
 std::string this_holder() {
@@ -23,26 +23,27 @@ std::string this_holder() {
 
 }  // namespace
 
-FolderLock::FolderLock(const fs::path& folder, const Pulse& pulse, double lease)
-    : path_(folder / ".lock"), holder_(this_holder()), lease_(lease) {
-  acquire(pulse);
-  write();
-  ticker_.emplace([this] {
+FolderLock::FolderLock(const fs::path& folder, const Pulse& on_progress, double lease_seconds)
+    : path_(folder / ".lock"), holder_(this_holder()), lease_seconds_(lease_seconds) {
+  acquire(on_progress);
+  write_record();
+  renewer_.emplace([this] {
     const std::scoped_lock lock(mutex_);
     renew();
-    return lease_ / kRenewalsPerLease;
+    return lease_seconds_ / kRenewalsPerLease;
   });
 }
 
 FolderLock::~FolderLock() {
-  ticker_.reset();
+  renewer_.reset();
   std::error_code ignored;
-  if (read().starts_with(holder_)) fs::remove(path_, ignored);
+  if (read_record().starts_with(holder_)) fs::remove(path_, ignored);
 }
 
 bool FolderLock::lost() {
-  // After a freeze, the ticker may not have looked yet. On a slow disk it has, once the mutex is free.
-  const auto is_stale = [&] { return age_.seconds() - renewed_at_ > lease_ / 2; };
+  // If the process was suspended, the renewal thread may not yet have noticed a takeover, so renew here. If
+  // the disk is only slow, that thread's renewal is complete by the time the mutex is free.
+  const auto is_stale = [&] { return age_.seconds() - renewed_at_ > lease_seconds_ / 2; };
   if (is_stale()) {
     const std::scoped_lock lock(mutex_);
     if (is_stale()) renew();
@@ -57,70 +58,70 @@ void FolderLock::check() {
       path_.parent_path().string());
 }
 
-Pulse FolderLock::checking(Pulse pulse) {
-  return [this, pulse = std::move(pulse)] {
-    pulse();
+Pulse FolderLock::checking(Pulse on_progress) {
+  return [this, on_progress = std::move(on_progress)] {
+    on_progress();
     check();
   };
 }
 
-void FolderLock::acquire(const Pulse& pulse) {
-  std::string before;
-  for (const Stopwatch watched;; std::this_thread::sleep_for(std::chrono::milliseconds(50))) {
-    pulse();
-    if (watched.seconds() > (3 * lease_) + 1) {
+void FolderLock::acquire(const Pulse& on_progress) {
+  std::string previous_record;
+  for (const Stopwatch waited;; std::this_thread::sleep_for(std::chrono::milliseconds(50))) {
+    on_progress();
+    if (waited.seconds() > (3 * lease_seconds_) + 1) {
       throw InputError("cannot lock {}. Remove it if no job is using the folder, or give another run.dir.",
                        path_.string());
     }
     File& file = file_.emplace(path_, File::Mode::update);
     const File::Lock lock = file.try_lock();
     if (!file.is_at_its_path()) continue;
-    const std::string record = read();
-    const bool renewed = !before.empty() && !record.empty() && record != before;
-    const bool silent = watched.seconds() > lease_;
+    const std::string record = read_record();
+    const bool renewed = !previous_record.empty() && !record.empty() && record != previous_record;
+    const bool lease_expired = waited.seconds() > lease_seconds_;
     const bool on_this_host = record.starts_with(host_name() + ",");
-    // On one host, even the weakest kind of lock shows that its holder is gone.
+    // If the holder ran on this host, getting the `flock` proves it is gone, even with node-local locks.
     const bool surely_dead = lock == File::Lock::taken && on_this_host;
     if (lock != File::Lock::busy && !renewed && (record.empty() || surely_dead)) return;
-    if (renewed || (silent && on_this_host && lock == File::Lock::busy)) {
+    if (renewed || (lease_expired && on_this_host && lock == File::Lock::busy)) {
       throw InputError("run.dir {} is in use by another job, on {}. Let it end, or give another run.dir.",
                        path_.parent_path().string(), record.substr(0, record.find('\n')));
     }
-    // A file server may keep a dead node's lock for minutes, or for good. And a holder that was only frozen
-    // may yet write in the file that it has open.
-    if (silent) fs::remove(path_);
-    before = record;
+    // Replace the file, not just its contents: a file server may keep a dead node's `flock` for minutes or
+    // for ever, and a holder that was only suspended may still write to the file that it has open.
+    if (lease_expired) fs::remove(path_);
+    previous_record = record;
   }
 }
 
 void FolderLock::renew() {
-  // If the file system has failed, the run will learn of it from its own writes.
+  // Errors are ignored here: if the file system has failed, the run's own writes will report it.
   attempt([&] {
-    look();
+    detect_takeover();
     if (lost_) return;
-    const bool failed = attempt([&] { write(); }) != nullptr;
-    // The job may have been frozen within that write, for longer than the lease.
+    const bool failed = attempt([&] { write_record(); }) != nullptr;
+    // Check again, since the job may have been suspended during that write for longer than the lease.
     const double written_at = age_.seconds();
-    look();
+    detect_takeover();
     if (!failed) renewed_at_ = written_at;
   });
 }
 
-void FolderLock::look() {
-  // A successor that has ended has taken the file away.
+void FolderLock::detect_takeover() {
+  // A missing lock file means that another job took the lock over, and removed the file when it ended.
   if (!fs::exists(path_) || !read_file(path_).starts_with(holder_)) lost_ = true;
 }
 
-void FolderLock::write() {
+void FolderLock::write_record() {
   if (!file_) return;
   const std::string record = fmt::format("{:<{}}\n", holder_ + std::to_string(++renewals_), kRecordSize - 1);
   file_->write_at(0, std::as_bytes(std::span(record)));
   file_->sync();
 }
 
-std::string FolderLock::read() const {
+std::string FolderLock::read_record() const {
   std::string record;
-  // Opened anew each time, since that is when a network file system looks for changes.
+  // Reopen the file each time, since a network file system checks for changes only on open.
   if (attempt([&] { record = read_file(path_); })) return "";
   return record;
 }

@@ -16,7 +16,7 @@ using Paths = std::vector<fs::path>;
 
 bool has_wildcard(const fs::path& path) { return path.native().find_first_of("*?[") != std::string::npos; }
 
-/// True of a broken link too, which is to be reported when it is opened, and not passed over.
+/// Whether `path` exists. A broken link counts, so that opening it gives an error instead of a silent skip.
 bool is_present(const fs::path& path) {
   std::error_code error;
   const fs::file_status status = fs::symlink_status(path, error);
@@ -32,7 +32,7 @@ bool is_folder(const fs::path& path) {
   return path.empty() || fs::is_directory(path, ignored);
 }
 
-/// A folder that cannot be read is an error, or its samples would be left out without a word.
+/// Throws if the folder cannot be listed, since otherwise its samples would be left out silently.
 Paths entries_matching(const fs::path& folder, const fs::path& pattern) {
   if (!is_folder(folder)) return {};
   const fs::path named = folder.empty() ? "." : folder;
@@ -50,7 +50,7 @@ Paths entries_matching(const fs::path& folder, const fs::path& pattern) {
   return found;
 }
 
-/// Links are not followed, since they may form a loop.
+/// Returns `top` and all folders below it. Symbolic links are not followed, since they may form a loop.
 Paths with_folders_below(const fs::path& top) {
   Paths folders = {top};
   for (size_t i = 0; i < folders.size(); ++i) {
@@ -61,7 +61,7 @@ Paths with_folders_below(const fs::path& top) {
   return folders;
 }
 
-Paths step_into(const fs::path& folder, const fs::path& part) {
+Paths expand_component(const fs::path& folder, const fs::path& part) {
   if (is_present(folder / part)) return {folder / part};
   if (part == "**") return with_folders_below(folder);
   return has_wildcard(part) ? entries_matching(folder, part) : Paths{};
@@ -75,7 +75,8 @@ Paths paths_matching(const fs::path& pattern) {
   for (const fs::path& part : parts) {
     so_far /= part;
     Paths next;
-    for (const fs::path& folder : found) std::ranges::move(step_into(folder, part), std::back_inserter(next));
+    for (const fs::path& folder : found)
+      std::ranges::move(expand_component(folder, part), std::back_inserter(next));
     if (next.empty()) {
       throw InputError(
           "no file matches {}{}. Check the pattern; a relative one starts from {}.", pattern.string(),
@@ -99,9 +100,9 @@ std::vector<fs::path> files_matching(const fs::path& pattern) {
   Paths files;
   std::set<std::pair<dev_t, ino_t>> seen;
   for (const fs::path& path : found) {
-    struct stat facts{};
-    const bool broken = ::stat(path.c_str(), &facts) != 0;
-    if (broken || (!S_ISDIR(facts.st_mode) && seen.emplace(facts.st_dev, facts.st_ino).second)) {
+    struct stat status{};
+    const bool broken = ::stat(path.c_str(), &status) != 0;
+    if (broken || (!S_ISDIR(status.st_mode) && seen.emplace(status.st_dev, status.st_ino).second)) {
       files.push_back(path);
     }
   }

@@ -9,9 +9,9 @@
 namespace dtrain {
 namespace {
 
-/// A library from a Python package counts on `import torch` to have loaded all of LibTorch. The program's own
-/// search path has the parts that dtrain does not use.
-bool load_missing_part(const std::string& reason) {
+/// Loads the dependency that the `dlerror` text `reason` names. A library from a Python package expects
+/// `import torch` to have loaded all of LibTorch; dtrain links only some of it, but its RPATH finds the rest.
+bool load_missing_dependency(const std::string& reason) {
   const std::string name = reason.substr(0, reason.find(": "));
   return name.find('/') == std::string::npos && dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL) != nullptr;
 }
@@ -27,11 +27,11 @@ void* load_library(const fs::path& path, std::string_view key) {
   }
   std::string reason;
   do {
-    // With a bare name, it would search the system's folders.
+    // The path must be absolute, since `dlopen` looks for a bare file name in the system's folders.
     if (void* library = dlopen(fs::absolute(path).c_str(), RTLD_NOW | RTLD_LOCAL)) return library;
     const std::string before = std::exchange(reason, dlerror());
     if (reason == before) break;
-  } while (load_missing_part(reason));
+  } while (load_missing_dependency(reason));
   throw InputError(
       "{}: {} cannot be loaded ({}). Build it against this dtrain and its LibTorch, which dtrain --version "
       "names, with no Python bindings, and put the libraries that it needs on LD_LIBRARY_PATH.",

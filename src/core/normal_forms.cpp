@@ -13,20 +13,20 @@ namespace {
 
 using Form = utf8proc_uint8_t* (*)(const utf8proc_uint8_t*);
 
-std::string in_form(std::string text, Form form) {
+std::string normalized(std::string text, Form form) {
   const bool is_ascii = std::ranges::all_of(text, [](unsigned char letter) { return letter < 0x80; });
   if (is_ascii || text.find('\0') != std::string::npos) return text;
-  const std::unique_ptr<utf8proc_uint8_t, decltype(&std::free)> made(
+  const std::unique_ptr<utf8proc_uint8_t, decltype(&std::free)> result(
       form(reinterpret_cast<const utf8proc_uint8_t*>(text.c_str())), std::free);
-  return made ? reinterpret_cast<const char*>(made.get()) : text;
+  return result ? reinterpret_cast<const char*>(result.get()) : text;
 }
 
 }  // namespace
 
-std::string composed(std::string_view text) { return in_form(std::string(text), utf8proc_NFC); }
+std::string composed(std::string_view text) { return normalized(std::string(text), utf8proc_NFC); }
 
-std::string decomposed(std::string_view text) { return in_form(std::string(text), utf8proc_NFD); }
+std::string decomposed(std::string_view text) { return normalized(std::string(text), utf8proc_NFD); }
 
-std::string folded(std::string_view text) { return in_form(lower_case(text), utf8proc_NFKC_Casefold); }
+std::string folded(std::string_view text) { return normalized(lower_case(text), utf8proc_NFKC_Casefold); }
 
 }  // namespace dtrain

@@ -6,18 +6,18 @@
 namespace dtrain {
 namespace {
 
-constexpr int64_t kPiece = int64_t{4} << 20;
+constexpr int64_t kBlockBytes = int64_t{4} << 20;
 constexpr int64_t kBytesPerSync = int64_t{128} << 20;
 
 }  // namespace
 
 void PacedFile::write_at(int64_t offset, std::span<const std::byte> bytes) {
-  for (int64_t at = 0; at < std::ssize(bytes); at += kPiece) {
-    const auto piece = bytes.subspan(at, std::min(kPiece, std::ssize(bytes) - at));
-    file_.write_at(offset + at, piece);
-    unsynced_ += std::ssize(piece);
+  for (int64_t at = 0; at < std::ssize(bytes); at += kBlockBytes) {
+    const auto block = bytes.subspan(at, std::min(kBlockBytes, std::ssize(bytes) - at));
+    file_.write_at(offset + at, block);
+    unsynced_ += std::ssize(block);
     if (unsynced_ >= kBytesPerSync) sync();
-    pulse_();
+    on_progress_();
   }
 }
 
@@ -27,19 +27,19 @@ void PacedFile::sync() {
 }
 
 void read_in_pieces(const fs::path& path,
-                    const std::function<void(int64_t, std::span<const std::byte>)>& take) {
+                    const std::function<void(int64_t, std::span<const std::byte>)>& consume) {
   const File source(path, File::Mode::read);
   const auto size = static_cast<int64_t>(fs::file_size(path));
-  std::vector<std::byte> piece;
-  for (int64_t at = 0; at < size; at += kPiece) {
-    piece.resize(std::min(kPiece, size - at));
-    source.read_at(at, piece);
-    take(at, piece);
+  std::vector<std::byte> block;
+  for (int64_t at = 0; at < size; at += kBlockBytes) {
+    block.resize(std::min(kBlockBytes, size - at));
+    source.read_at(at, block);
+    consume(at, block);
   }
 }
 
-void copy_in_pieces(const fs::path& from, const fs::path& to, const Pulse& pulse) {
-  PacedFile copy(to, pulse);
+void copy_in_pieces(const fs::path& from, const fs::path& to, const Pulse& on_progress) {
+  PacedFile copy(to, on_progress);
   read_in_pieces(from,
                  [&](int64_t offset, std::span<const std::byte> bytes) { copy.write_at(offset, bytes); });
 }

@@ -23,7 +23,7 @@ void for_each_in_parallel(int64_t count, int64_t threads, const std::function<vo
   std::atomic<int64_t> next = 0;
   std::mutex mutex;
   std::map<int64_t, std::exception_ptr> failures;
-  const auto take_turns = [&] {
+  const auto run_jobs = [&] {
     for (int64_t number = next++; number < count; number = next++) {
       if (const std::exception_ptr failure = attempt([&] { work(number); })) {
         next = count;
@@ -32,13 +32,13 @@ void for_each_in_parallel(int64_t count, int64_t threads, const std::function<vo
       }
     }
   };
-  std::vector<std::jthread> helpers;
+  std::vector<std::jthread> workers;
   // A login node may allow fewer threads than it has cores. Those that did start do all the work.
   attempt([&] {
-    while (std::ssize(helpers) + 1 < std::min(threads, count)) helpers.emplace_back(take_turns);
+    while (std::ssize(workers) + 1 < std::min(threads, count)) workers.emplace_back(run_jobs);
   });
-  take_turns();
-  helpers.clear();
+  run_jobs();
+  workers.clear();
   if (!failures.empty()) std::rethrow_exception(failures.begin()->second);
 }
 

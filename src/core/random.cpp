@@ -29,7 +29,7 @@ RandomKey RandomKey::with(std::string_view part) const {
 
 uint64_t Generator::next() { return mix(state_ += kGoldenGamma); }
 
-// The bias is bound / 2^64, far below anything that a run could show.
+// The modulo bias is at most bound / 2^64, far too small to affect a run.
 int64_t Generator::below(int64_t bound) {
   return static_cast<int64_t>(next() % static_cast<uint64_t>(bound));
 }

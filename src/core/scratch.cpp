@@ -11,50 +11,51 @@
 namespace dtrain {
 namespace {
 
-constexpr const char* kSignOfLife = "locked-while-in-use";
+constexpr const char* kLockFileName = "locked-while-in-use";
 
-void remove_folder(const fs::path& folder, const Pulse& pulse) {
+void remove_folder(const fs::path& folder, const Pulse& on_progress) {
   for (const fs::path& file : std::vector<fs::path>(fs::recursive_directory_iterator(folder), {})) {
-    if (file.filename() != kSignOfLife && !fs::is_directory(file)) fs::remove(file);
-    pulse();
+    if (file.filename() != kLockFileName && !fs::is_directory(file)) fs::remove(file);
+    on_progress();
   }
   fs::remove_all(folder);
 }
 
-void remove_if_abandoned(const fs::path& folder, const Pulse& pulse) {
+void remove_if_abandoned(const fs::path& folder, const Pulse& on_progress) {
   struct stat entry{};
   const bool ours =
       ::lstat(folder.c_str(), &entry) == 0 && S_ISDIR(entry.st_mode) && entry.st_uid == geteuid();
-  if (!ours || !fs::exists(folder / kSignOfLife)) return;
-  if (File(folder / kSignOfLife, File::Mode::update).try_lock() == File::Lock::taken) {
-    remove_folder(folder, pulse);
+  if (!ours || !fs::exists(folder / kLockFileName)) return;
+  if (File(folder / kLockFileName, File::Mode::update).try_lock() == File::Lock::taken) {
+    remove_folder(folder, on_progress);
   }
 }
 
 }  // namespace
 
-ScratchFolder::ScratchFolder(const fs::path& parent, const std::string& kind, Pulse pulse)
-    : pulse_(std::move(pulse)) {
+ScratchFolder::ScratchFolder(const fs::path& parent, const std::string& kind, Pulse on_progress)
+    : on_progress_(std::move(on_progress)) {
   make_folder(parent);
-  // With the host, since the folder may be shared after all, and a lock may hold on one node alone.
+  // The name includes the host, since `parent` may be shared between nodes while locks are node-local.
   const std::string prefix = fmt::format("{}@{}.", kind, host_name());
   for (const fs::path& other : std::vector<fs::path>(fs::directory_iterator(parent), {})) {
-    // Another newcomer may be removing it just now.
-    if (other.filename().string().starts_with(prefix)) attempt([&] { remove_if_abandoned(other, pulse_); });
+    // Errors are ignored, since another process may be removing the same abandoned folder right now.
+    if (other.filename().string().starts_with(prefix))
+      attempt([&] { remove_if_abandoned(other, on_progress_); });
   }
   std::string name = fs::absolute(parent) / (prefix + "XXXXXX");
   if (::mkdtemp(name.data()) == nullptr) {
     throw InputError("cannot write in the folder {}: {}. Choose another.", parent.string(), system_message());
   }
   path_ = name;
-  // It gets its name only once it is locked.
-  if (sign_of_life_.emplace(path_ / "new", File::Mode::update).try_lock() == File::Lock::taken) {
-    fs::rename(path_ / "new", path_ / kSignOfLife);
+  // Lock the file before giving it its real name, or another process could take this folder for abandoned.
+  if (lock_file_.emplace(path_ / "new", File::Mode::update).try_lock() == File::Lock::taken) {
+    fs::rename(path_ / "new", path_ / kLockFileName);
   }
 }
 
 ScratchFolder::~ScratchFolder() {
-  attempt([&] { remove_folder(path_, pulse_); });
+  attempt([&] { remove_folder(path_, on_progress_); });
 }
 
 }  // namespace dtrain

@@ -25,7 +25,7 @@ constexpr std::array<UnitName, 11> kUnits = {{{"step", Span::steps(1)},
                                               {"hour", Span::seconds(3600)},
                                               {"d", Span::seconds(86400)},
                                               {"day", Span::seconds(86400)}}};
-constexpr double kLargestAmount = 1e10;
+constexpr double kMaxAmount = 1e10;
 
 }  // namespace
 
@@ -37,8 +37,8 @@ Span Span::parse(std::string_view text) {
   for (const auto& [known, one] : kUnits) {
     const bool plural = known.size() > 1 && name == std::string(known) + "s";
     if (!amount || (name != known && !plural)) continue;
-    if (*amount < 0 || *amount * one.amount > kLargestAmount) {
-      throw InputError("it must be between 0 and {:.0f}", kLargestAmount / one.amount);
+    if (*amount < 0 || *amount * one.amount > kMaxAmount) {
+      throw InputError("it must be between 0 and {:.0f}", kMaxAmount / one.amount);
     }
     if (one.unit == Unit::steps && *amount != std::floor(*amount)) throw InputError("steps must be whole");
     return {.amount = *amount * one.amount, .unit = one.unit};

@@ -1,7 +1,8 @@
 #include "dtrain/core/text.hpp"
 
+#include <boost/algorithm/string/replace.hpp>
 #include <boost/locale/utf.hpp>
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cctype>
@@ -15,12 +16,10 @@ namespace {
 constexpr std::string_view kSpace = " \t\r\n\f\v";
 constexpr std::string_view kNoBreakSpace = "\u00a0";
 
-/// The bytes in the first code point, or 0 if they are not UTF-8.
-size_t first_character(std::string_view text) {
-  namespace utf = boost::locale::utf;
-  const auto* end = text.begin();
-  const utf::code_point point = utf::utf_traits<char>::decode(end, text.end());
-  return point == utf::illegal || point == utf::incomplete ? 0 : end - text.begin();
+/// Moves `at` past one code point. Returns false if the bytes there are not UTF-8.
+bool skip_code_point(std::string_view::iterator& at, std::string_view::iterator end) {
+  const auto point = boost::locale::utf::utf_traits<char>::decode(at, end);
+  return point != boost::locale::utf::illegal && point != boost::locale::utf::incomplete;
 }
 
 template <class Number>
@@ -89,25 +88,18 @@ std::vector<std::string_view> split(std::string_view text, std::string_view sepa
 }
 
 std::string join(std::span<const std::string> parts, std::string_view separator) {
-  std::string joined;
-  for (const std::string& part : parts) {
-    if (&part != parts.data()) joined += separator;
-    joined += part;
-  }
-  return joined;
+  return fmt::to_string(fmt::join(parts, separator));
 }
 
 std::string some_of(std::span<const std::string> parts) {
-  constexpr size_t kMost = 12;
-  if (parts.size() <= kMost) return join(parts, ", ");
-  return join(parts.first(kMost), ", ") + " and " + std::to_string(parts.size() - kMost) + " more";
+  constexpr size_t kMaxListed = 12;
+  if (parts.size() <= kMaxListed) return join(parts, ", ");
+  return join(parts.first(kMaxListed), ", ") + " and " + std::to_string(parts.size() - kMaxListed) + " more";
 }
 
 bool is_utf8(std::string_view text) {
-  while (!text.empty()) {
-    const size_t bytes = static_cast<unsigned char>(text.front()) < 0x80 ? 1 : first_character(text);
-    if (bytes == 0) return false;
-    text.remove_prefix(bytes);
+  for (const auto* at = text.begin(); at != text.end();) {
+    if (!skip_code_point(at, text.end())) return false;
   }
   return true;
 }
@@ -115,25 +107,26 @@ bool is_utf8(std::string_view text) {
 std::vector<std::string_view> characters(std::string_view text) {
   std::vector<std::string_view> pieces;
   while (!text.empty()) {
-    pieces.push_back(text.substr(0, std::max<size_t>(first_character(text), 1)));
+    const auto* end = text.begin();
+    pieces.push_back(text.substr(0, skip_code_point(end, text.end()) ? end - text.begin() : 1));
     text.remove_prefix(pieces.back().size());
   }
   return pieces;
 }
 
 std::string excerpt(std::string_view text) {
-  constexpr size_t kMostBytes = 80;
+  constexpr size_t kMaxBytes = 80;
   std::string shown = "'";
   size_t taken = 0;
-  // With the rest of the last character, whose first bytes alone would look like a wrong encoding.
-  for (const std::string_view letter : characters(text.substr(0, kMostBytes + 3))) {
+  // Take 3 extra bytes to complete the last character, which would otherwise be escaped as invalid UTF-8.
+  for (const std::string_view letter : characters(text.substr(0, kMaxBytes + 3))) {
     taken += letter.size();
-    if (taken > kMostBytes) break;
+    if (taken > kMaxBytes) break;
     const auto byte = static_cast<unsigned char>(letter[0]);
     const bool plain = letter.size() > 1 || (byte >= 0x20 && byte < 0x7f);
     shown += plain ? std::string(letter) : fmt::format("\\x{:02x}", byte);
   }
-  return shown + (text.size() > kMostBytes ? "...'" : "'");
+  return shown + (text.size() > kMaxBytes ? "...'" : "'");
 }
 
 std::string shell_word(std::string_view text) {
@@ -142,9 +135,7 @@ std::string shell_word(std::string_view text) {
            std::string_view("/._-+,:").find(letter) != std::string_view::npos;
   };
   if (!text.empty() && std::ranges::all_of(text, is_plain)) return std::string(text);
-  std::string word = "'";
-  for (const char letter : text) word += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
-  return word + "'";
+  return "'" + boost::replace_all_copy(std::string(text), "'", R"('\'')") + "'";
 }
 
 std::optional<int64_t> parse_integer(std::string_view text) { return parse_number<int64_t>(text); }

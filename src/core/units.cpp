@@ -15,8 +15,8 @@ std::string with_commas(int64_t number) {
 }
 
 std::string counted(int64_t number, std::string_view noun) {
-  const bool hisses = noun.ends_with("s") || noun.ends_with("ch") || noun.ends_with("x");
-  const std::string_view plural = hisses ? "es" : "s";
+  const bool takes_es = noun.ends_with("s") || noun.ends_with("ch") || noun.ends_with("x");
+  const std::string_view plural = takes_es ? "es" : "s";
   return fmt::format("{} {}{}", with_commas(number), noun, number == 1 ? "" : plural);
 }
 

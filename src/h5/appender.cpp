@@ -11,7 +11,7 @@
 namespace dtrain::h5 {
 namespace {
 
-/// Small, since even a dataset of one row takes a whole chunk.
+/// Chunks are small, since even a dataset of one row takes up a whole chunk on disk.
 constexpr size_t kChunkBytes = size_t{64} << 10;
 
 Handle text_type() {
@@ -21,28 +21,28 @@ Handle text_type() {
   return type;
 }
 
-/// Whole rows where they fit, and else a piece of one row.
+/// Chooses a chunk shape within kChunkBytes: whole rows if a row fits, or else a part of one row.
 std::vector<hsize_t> chunk_for(std::span<const int64_t> row_shape, size_t element_bytes) {
   std::vector<hsize_t> chunk(row_shape.size() + 1);
-  hsize_t room = kChunkBytes / element_bytes;
+  hsize_t elements_left = kChunkBytes / element_bytes;
   for (size_t axis = row_shape.size(); axis > 0; --axis) {
     const hsize_t extent = std::max<int64_t>(row_shape[axis - 1], 1);
-    // Pieces of equal size, so that the last does not lie mostly outside the row.
-    const hsize_t pieces = (extent + room - 1) / room;
+    // Split the axis evenly, so that its last chunk is not mostly padding.
+    const hsize_t pieces = (extent + elements_left - 1) / elements_left;
     chunk[axis] = (extent + pieces - 1) / pieces;
-    room /= chunk[axis];
+    elements_left /= chunk[axis];
   }
-  chunk[0] = room;
+  chunk[0] = elements_left;
   return chunk;
 }
 
-const char* whole_text(const std::string& text, const fs::path& file, const std::string& name) {
+const char* checked_c_str(const std::string& text, const fs::path& file, const std::string& name) {
   if (text.find('\0') == std::string::npos) return text.c_str();
   throw InputError("cannot write {} to '{}' in {}: an HDF5 text cannot hold a NUL character. Remove it.",
                    excerpt(text), name, file.string());
 }
 
-fs::path file_path(const fs::path& path) {
+fs::path checked_file_path(const fs::path& path) {
   std::error_code ignored;
   if (path.has_filename() && !fs::is_directory(path, ignored)) return path;
   throw InputError("cannot write {}: it is a folder. Name a file.", path.string());
@@ -50,13 +50,13 @@ fs::path file_path(const fs::path& path) {
 
 }  // namespace
 
-Appender::Appender(const fs::path& path) : path_(file_path(path)), atomic_(path) {
+Appender::Appender(const fs::path& path) : path_(checked_file_path(path)), atomic_(path) {
   const auto lock = lock_library();
   const Handle properties = access_properties();
   H5Pset_libver_bounds(properties.get(), H5F_LIBVER_V18, H5F_LIBVER_V110);
-  // With no cache of chunks, a full disk shows in the call that fills it, and closing has no values to write.
+  // Turn off the chunk cache, so that a full disk fails the append itself and `close` has no values to write.
   H5Pset_cache(properties.get(), 0, 0, 0, 0);
-  const Handle creation = timeless_properties(H5P_FILE_CREATE);
+  const Handle creation = untimed_properties(H5P_FILE_CREATE);
   file_ = Handle(H5Fcreate(atomic_.temporary().c_str(), H5F_ACC_TRUNC, creation.get(), properties.get()));
   if (!file_) {
     throw InputError("cannot write {}: {}. Name a file in a folder that exists and has room.", path_.string(),
@@ -79,13 +79,13 @@ void Appender::append(const std::string& name, Element element, std::span<const 
 void Appender::append_texts(const std::string& name, std::span<const std::string> texts) {
   std::vector<const char*> pointers;
   pointers.reserve(texts.size());
-  for (const std::string& text : texts) pointers.push_back(whole_text(text, path_, name));
+  for (const std::string& text : texts) pointers.push_back(checked_c_str(text, path_, name));
   const auto lock = lock_library();
   extend(column(name, text_type().get(), {}), std::ssize(texts), static_cast<const void*>(pointers.data()));
 }
 
 void Appender::set_attribute(const std::string& name, const std::string& text) {
-  const char* letters = whole_text(text, path_, name);
+  const char* c_str = checked_c_str(text, path_, name);
   const auto lock = lock_library();
   check_open();
   if (H5Aexists(file_.get(), name.c_str()) > 0) check(H5Adelete(file_.get(), name.c_str()));
@@ -94,7 +94,7 @@ void Appender::set_attribute(const std::string& name, const std::string& text) {
   const Handle attribute(
       H5Acreate2(file_.get(), name.c_str(), type.get(), space.get(), H5P_DEFAULT, H5P_DEFAULT));
   check(attribute.get());
-  check(H5Awrite(attribute.get(), type.get(), static_cast<const void*>(&letters)));
+  check(H5Awrite(attribute.get(), type.get(), static_cast<const void*>(&c_str)));
 }
 
 void Appender::close() {
@@ -102,7 +102,7 @@ void Appender::close() {
     const auto lock = lock_library();
     check_open();
     for (auto& [name, open] : columns_) check(H5Dclose(open.dataset.release()));
-    // A full disk may show only now.
+    // HDF5 writes its metadata on close, so a full disk may show only here.
     check(H5Fclose(file_.release()));
   }
   atomic_.commit();
@@ -121,12 +121,12 @@ Appender::Column& Appender::column(const std::string& name, int64_t type,
   std::vector<int64_t> shape = {0};
   for (const int64_t extent : row_shape) shape.push_back(extent);
   const std::vector<hsize_t> dimensions(shape.begin(), shape.end());
-  // An empty axis cannot hold a chunk unless it may grow too.
+  // HDF5 allows chunks on an axis of length 0 only if that axis is unlimited.
   std::vector<hsize_t> limits = dimensions;
   std::ranges::replace(limits, hsize_t{0}, H5S_UNLIMITED);
   const int rank = static_cast<int>(shape.size());
   const Handle space(H5Screate_simple(rank, dimensions.data(), limits.data()));
-  const Handle creation = timeless_properties(H5P_DATASET_CREATE);
+  const Handle creation = untimed_properties(H5P_DATASET_CREATE);
   H5Pset_chunk(creation.get(), rank, chunk_for(row_shape, H5Tget_size(type)).data());
   const Handle links(H5Pcreate(H5P_LINK_CREATE));
   H5Pset_create_intermediate_group(links.get(), 1);

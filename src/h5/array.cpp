@@ -9,9 +9,9 @@
 namespace dtrain::h5 {
 namespace {
 
-constexpr double kMostElements = 1e15;
+constexpr double kMaxElements = 1e15;
 
-/// Throws if the dataset is compressed by a plug-in that is not at hand, as h5py's LZF is not.
+/// Throws InputError if the dataset needs a filter plug-in that is not installed, such as h5py's LZF.
 void check_filters(std::span<const Filter> filters, const std::string& name) {
   for (const Filter& filter : filters) {
     if (H5Zfilter_avail(filter.id) > 0) continue;
@@ -42,20 +42,20 @@ Array::Array(Handle dataset, std::string name) : dataset_(std::move(dataset)), n
   shape_ = shape_of(dataset_.get());
   double elements = 1;
   for (const hsize_t extent : shape_) elements *= static_cast<double>(std::max<hsize_t>(extent, 1));
-  if (elements > kMostElements) {
+  if (elements > kMaxElements) {
     throw InputError("{} claims the shape {}; it is damaged.", name_, shape_text(shape_));
   }
 
-  const std::vector<int64_t> chunk = chunk_of(properties.get());
+  const std::vector<int64_t> chunk = chunk_shape_of(properties.get());
   if (!filters.empty() && !chunk.empty() && !shape_.empty()) packed_rows_ = std::min(chunk[0], shape_[0]);
 
-  const auto encoding = Encoding::of(type_.get(), element_);
-  if (!encoding) return;
-  encoding_ = std::make_shared<const Encoding>(*encoding);
-  chunks_ = Chunks::of(dataset_.get(), name_);
+  const auto format = Encoding::of(type_.get(), element_);
+  if (!format) return;
+  format_ = std::make_shared<const Encoding>(*format);
+  chunk_reader_ = Chunks::of(dataset_.get(), name_);
   const bool as_in_memory = H5Pget_layout(properties.get()) == H5D_CONTIGUOUS &&
                             H5Pget_external_count(properties.get()) == 0 &&
-                            H5Dget_storage_size(dataset_.get()) > 0 && encoding->is_as_in_memory();
+                            H5Dget_storage_size(dataset_.get()) > 0 && format->is_as_in_memory();
   const haddr_t offset = as_in_memory ? H5Dget_offset(dataset_.get()) : HADDR_UNDEF;
   if (offset != HADDR_UNDEF) file_offset_ = static_cast<int64_t>(offset);
 }
@@ -67,29 +67,29 @@ void Array::read_rows(Range rows, Element as, std::span<std::byte> out) const {
         "{} has the shape {}, and so no rows {} to {}. The file is damaged; copy or write it again.", name_,
         shape_text(shape_), rows.begin, rows.end - 1);
   }
-  check_room(rows.size() * product(std::span(shape_).subspan(1)), as, out);
-  if (!encoding_ || as != element_) {
+  check_output_size(rows.size() * product(std::span(shape_).subspan(1)), as, out);
+  if (!format_ || as != element_) {
     const auto lock = lock_library();
     return read_by_library(rows, native_type(as), out);
   }
-  const auto stored = out.first(out.size() / size_of(as) * encoding_->stored_size());
-  if (chunks_) {
-    chunks_->read(rows, stored);
+  const auto stored = out.first(out.size() / size_of(as) * format_->stored_size());
+  if (chunk_reader_) {
+    chunk_reader_->read(rows, stored);
   } else {
     read_by_library(rows, type_.get(), stored);
   }
-  encoding_->convert_in_place(out);
+  format_->convert_in_place(out);
 }
 
 void Array::read_all(Element as, std::span<std::byte> out) const {
   if (out.empty()) return;
   const auto lock = lock_library();
   const Handle space(H5Dget_space(dataset_.get()));
-  check_room(H5Sget_select_npoints(space.get()), as, out);
+  check_output_size(H5Sget_select_npoints(space.get()), as, out);
   read(space.get(), space.get(), native_type(as), out);
 }
 
-void Array::check_room(int64_t elements, Element as, std::span<const std::byte> out) const {
+void Array::check_output_size(int64_t elements, Element as, std::span<const std::byte> out) const {
   if (elements * size_of(as) != std::ssize(out)) {
     throw InputError("{} has the shape {}, which is not the one expected.", name_, shape_text(shape_));
   }

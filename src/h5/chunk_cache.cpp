@@ -3,10 +3,10 @@
 namespace dtrain::h5 {
 
 std::shared_ptr<const ChunkCache::Bytes> ChunkCache::get(int64_t number,
-                                                         const std::function<Bytes()>& unpack) {
+                                                         const std::function<Bytes()>& decompress) {
   const std::shared_ptr<Slot> slot = slot_for(number);
   const std::scoped_lock lock(slot->mutex);
-  if (slot->bytes.empty()) slot->bytes = unpack();
+  if (slot->bytes.empty()) slot->bytes = decompress();
   return {slot, &slot->bytes};
 }
 
@@ -20,7 +20,7 @@ std::shared_ptr<ChunkCache::Slot> ChunkCache::slot_for(int64_t number) {
   slot->number = number;
   newest_first_.push_front(slot);
   by_number_[number] = newest_first_.begin();
-  if (newest_first_.size() > most_chunks_) {
+  if (newest_first_.size() > capacity_) {
     by_number_.erase(newest_first_.back()->number);
     newest_first_.pop_back();
   }

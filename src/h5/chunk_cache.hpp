@@ -11,29 +11,30 @@
 
 namespace dtrain::h5 {
 
-/// The chunks of one dataset that were last used, for any number of threads.
+/// A thread-safe, least-recently-used cache of the decompressed chunks of one dataset.
 class ChunkCache {
  public:
   using Bytes = std::vector<std::byte>;
 
-  /// With room for no chunk, it keeps none.
-  explicit ChunkCache(size_t most_chunks) : most_chunks_(most_chunks) {}
+  /// `capacity` is a number of chunks. With a capacity of 0, nothing is cached.
+  explicit ChunkCache(size_t capacity) : capacity_(capacity) {}
 
-  /// Threads unpack different chunks at once. Those that want the same one wait for the first.
-  std::shared_ptr<const Bytes> get(int64_t number, const std::function<Bytes()>& unpack);
+  /// Returns chunk `number`, calling `decompress` if it is not cached. Threads can decompress different
+  /// chunks at once; a thread that wants a chunk that another is decompressing waits for it.
+  std::shared_ptr<const Bytes> get(int64_t number, const std::function<Bytes()>& decompress);
 
  private:
   struct Slot {
     int64_t number = 0;
     std::mutex mutex;
-    /// Empty until it is unpacked.
+    /// Empty until the chunk has been decompressed.
     Bytes bytes;
   };
   using Slots = std::list<std::shared_ptr<Slot>>;
 
   std::shared_ptr<Slot> slot_for(int64_t number);
 
-  size_t most_chunks_;
+  size_t capacity_;
   std::mutex mutex_;
   Slots newest_first_;
   std::unordered_map<int64_t, Slots::iterator> by_number_;

@@ -11,17 +11,17 @@
 
 namespace dtrain::h5 {
 
-/// Reads a compressed dataset from many threads at once: only fetching a chunk's bytes takes the library's
-/// lock, and unpacking them does not.
+/// Reads a compressed dataset from many threads at once. Only fetching a chunk's raw bytes needs the HDF5
+/// lock; decompressing them does not.
 class Chunks {
  public:
-  /// Null if the dataset is not compressed, or only the library can unpack it. It must outlive the result.
-  /// The caller holds the lock.
+  /// Returns null if the dataset is not compressed, or if only HDF5 itself can decompress it. `dataset` must
+  /// outlive the result. The caller must hold the HDF5 lock.
   static std::unique_ptr<Chunks> of(hid_t dataset, const std::string& name);
 
   Chunks(hid_t dataset, hid_t properties, std::string name);
 
-  /// Fills `out` with a range of the first axis, in the type that is stored.
+  /// Fills `out` with a range of the first axis, in the stored data type with no conversion.
   void read(Range rows, std::span<std::byte> out);
 
  private:
@@ -29,11 +29,11 @@ class Chunks {
   /// An element's index along each axis.
   using Point = std::vector<int64_t>;
 
-  [[nodiscard]] int64_t chunk_bytes() const { return product(chunk_) * element_bytes_; }
-  [[nodiscard]] int64_t number_of(const Point& corner) const;
-  /// How far a chunk lies within the dataset.
+  [[nodiscard]] int64_t chunk_bytes() const { return product(chunk_shape_) * element_bytes_; }
+  [[nodiscard]] int64_t chunk_index(const Point& corner) const;
+  /// The shape of the chunk that begins at `corner`, clipped to the dataset's bounds.
   [[nodiscard]] Point extent_at(const Point& corner) const;
-  [[nodiscard]] Bytes unpack(const Point& corner) const;
+  [[nodiscard]] Bytes decompress(const Point& corner) const;
   [[nodiscard]] Bytes read_by_library(const Point& corner) const;
   void copy(const Point& corner, const Bytes& chunk, Range rows, std::span<std::byte> out) const;
   [[noreturn]] void fail(const Point& corner, std::string_view fault) const;
@@ -43,7 +43,7 @@ class Chunks {
   Handle type_;
   int64_t element_bytes_;
   Point shape_;
-  Point chunk_;
+  Point chunk_shape_;
   std::vector<Filter> filters_;
   ChunkCache cache_;
 };

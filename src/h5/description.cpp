@@ -21,39 +21,23 @@ std::string number_text(hid_t type, std::string_view family) {
 }
 
 std::string type_text(hid_t type) {
-  switch (H5Tget_class(type)) {
-    case H5T_INTEGER:
-      return number_text(type, H5Tget_sign(type) == H5T_SGN_2 ? "int" : "uint");
-    case H5T_FLOAT:
-      return number_text(type, "float");
-    case H5T_ENUM:
-      return is_bool(type) ? "bool" : "enum";
-    case H5T_STRING:
-      return "text";
-    case H5T_COMPOUND:
-      return "compound";
-    case H5T_VLEN:
-      return "variable-length";
-    case H5T_ARRAY:
-      return "array";
-    case H5T_REFERENCE:
-      return "reference";
-    default:
-      return "opaque";
-  }
+  const H5T_class_t kind = H5Tget_class(type);
+  if (kind == H5T_INTEGER) return number_text(type, H5Tget_sign(type) == H5T_SGN_2 ? "int" : "uint");
+  if (kind == H5T_FLOAT) return number_text(type, "float");
+  if (kind == H5T_ENUM) return is_bool(type) ? "bool" : "enum";
+  if (kind == H5T_STRING) return "text";
+  if (kind == H5T_COMPOUND) return "compound";
+  if (kind == H5T_VLEN) return "variable-length";
+  if (kind == H5T_ARRAY) return "array";
+  return kind == H5T_REFERENCE ? "reference" : "opaque";
 }
 
 std::string layout_text(hid_t properties) {
-  switch (H5Pget_layout(properties)) {
-    case H5D_COMPACT:
-      return "compact";
-    case H5D_CHUNKED:
-      return "chunked";
-    case H5D_VIRTUAL:
-      return "virtual";
-    default:
-      return H5Pget_external_count(properties) > 0 ? "external" : "contiguous";
-  }
+  const H5D_layout_t layout = H5Pget_layout(properties);
+  if (layout == H5D_COMPACT) return "compact";
+  if (layout == H5D_CHUNKED) return "chunked";
+  if (layout == H5D_VIRTUAL) return "virtual";
+  return H5Pget_external_count(properties) > 0 ? "external" : "contiguous";
 }
 
 }  // namespace
@@ -66,7 +50,7 @@ std::vector<Filter> filters_of(hid_t properties) {
     size_t parameters = 1;
     filter.id = H5Pget_filter2(properties, i, nullptr, &parameters, &filter.first_parameter, name.size(),
                                name.data(), nullptr);
-    // Plug-ins follow their names with a semicolon and an address.
+    // A filter plug-in's name may be followed by a semicolon and a URL, which are dropped.
     const std::string_view whole(name.data());
     filter.name = filter.id == H5Z_FILTER_DEFLATE ? "gzip" : whole.substr(0, whole.find(';'));
     if (filter.name.empty()) filter.name = fmt::format("filter {}", filter.id);
@@ -74,7 +58,7 @@ std::vector<Filter> filters_of(hid_t properties) {
   return filters;
 }
 
-std::vector<int64_t> chunk_of(hid_t properties) {
+std::vector<int64_t> chunk_shape_of(hid_t properties) {
   if (H5Pget_layout(properties) != H5D_CHUNKED) return {};
   std::array<hsize_t, H5S_MAX_RANK> chunk{};
   const int rank = H5Pget_chunk(properties, H5S_MAX_RANK, chunk.data());
@@ -110,7 +94,7 @@ Item describe(hid_t object, std::string path) {
   item.type = type_text(type.get());
   item.shape = shape_of(object);
   item.layout = layout_text(properties.get());
-  item.chunk = chunk_of(properties.get());
+  item.chunk = chunk_shape_of(properties.get());
   for (const Filter& filter : filters_of(properties.get())) item.filters.push_back(filter.name);
   item.stored_bytes = static_cast<int64_t>(H5Dget_storage_size(object));
   return item;

@@ -5,26 +5,26 @@
 #include "dtrain/h5/item.hpp"
 #include "library.hpp"
 
-/// The caller holds the library's lock.
+/// Queries of a dataset's metadata. The caller of each function must hold the HDF5 lock.
 namespace dtrain::h5 {
 
 struct Filter {
   H5Z_filter_t id = H5Z_FILTER_NONE;
-  /// As h5py users know it.
+  /// The filter's name in h5py, such as "gzip".
   std::string name;
-  /// For shuffle, the bytes in an element.
+  /// For the shuffle filter, this parameter is the element size in bytes.
   unsigned first_parameter = 0;
 };
 
-/// Of a dataset's creation properties, in the order in which they were applied.
+/// The filters in a dataset's creation property list, in the order in which they were applied.
 std::vector<Filter> filters_of(hid_t properties);
-/// Empty unless the properties are those of a chunked dataset.
-std::vector<int64_t> chunk_of(hid_t properties);
+/// The chunk shape in a dataset's creation property list; empty if the dataset is not chunked.
+std::vector<int64_t> chunk_shape_of(hid_t properties);
 std::vector<int64_t> shape_of(hid_t dataset);
-/// The type in memory that holds a stored type's values exactly; nothing if they are not numbers.
+/// The in-memory type that holds the values of the stored type `type` exactly; nullopt if it is not numeric.
 std::optional<Element> element_of(hid_t type);
 
-/// `object` is what opening `path` gave, even if that failed.
+/// `object` is the result of opening `path`. An invalid identifier is described as a broken link.
 Item describe(hid_t object, std::string path);
 
 }  // namespace dtrain::h5

@@ -1,6 +1,5 @@
 #include "dtrain/h5/element.hpp"
 
-#include <array>
 #include <bit>
 
 namespace dtrain {
@@ -9,7 +8,7 @@ namespace {
 uint32_t float_bits_of(uint16_t half) {
   const uint32_t sign = (half & 0x8000U) << 16U;
   const uint32_t magnitude = half & 0x7fffU;
-  // The library's own NaN, so that a dataset's fingerprint does not depend on who converts it.
+  // Use the NaN bits that HDF5 produces, so that a dataset's fingerprint is the same whichever converts it.
   if (magnitude > 0x7c00U) return sign | 0x7fffffffU;
   if (magnitude == 0x7c00U) return sign | 0x7f800000U;
   if (magnitude < 0x0400U) return sign | std::bit_cast<uint32_t>(static_cast<float>(magnitude) * 0x1p-24F);
@@ -19,7 +18,7 @@ uint32_t float_bits_of(uint16_t half) {
 }  // namespace
 
 void widen_halves(std::span<std::byte> values) {
-  // From the end, so that no value is overwritten before it is read.
+  // Go backwards, so that no value is overwritten before it is read.
   for (size_t i = values.size() / sizeof(float); i-- > 0;) {
     uint16_t half = 0;
     std::memcpy(&half, &values[i * sizeof half], sizeof half);

@@ -7,22 +7,22 @@
 
 namespace dtrain::h5 {
 
-/// How a dataset's numbers are spelled on disk, for the common types, which can be converted without the
-/// library and so outside its lock.
+/// The size, byte order and precision of a dataset's stored numbers. It covers the common types, which dtrain
+/// converts by itself so that the conversion does not hold the HDF5 lock.
 class Encoding {
  public:
-  /// Nothing for an unusual type, such as a 12-bit integer. The caller holds the lock.
+  /// Returns nullopt for an unusual type, such as a 12-bit integer. The caller must hold the HDF5 lock.
   static std::optional<Encoding> of(hid_t type, Element element);
 
   [[nodiscard]] int64_t stored_size() const { return stored_size_; }
-  [[nodiscard]] bool is_as_in_memory() const { return !swapped_ && !half_; }
-  /// `values` has just the room for some elements, and begins with them as they are stored.
+  [[nodiscard]] bool is_as_in_memory() const { return !byte_swapped_ && !is_float16_; }
+  /// `values` is sized for the converted numbers. On entry, it begins with the numbers as they are stored.
   void convert_in_place(std::span<std::byte> values) const;
 
  private:
   int64_t stored_size_ = 1;
-  bool swapped_ = false;
-  bool half_ = false;
+  bool byte_swapped_ = false;
+  bool is_float16_ = false;
 };
 
 }  // namespace dtrain::h5

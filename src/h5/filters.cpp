@@ -12,9 +12,9 @@ using Bytes = std::vector<std::byte>;
 
 constexpr size_t kChecksumBytes = 4;
 
-bool inflate_chunk(Bytes& chunk, size_t most) {
-  Bytes plain(most);
-  uLongf size = most;
+bool inflate_chunk(Bytes& chunk, size_t max_bytes) {
+  Bytes plain(max_bytes);
+  uLongf size = max_bytes;
   const int status = uncompress(reinterpret_cast<Bytef*>(plain.data()), &size,
                                 reinterpret_cast<const Bytef*>(chunk.data()), chunk.size());
   if (status == Z_MEM_ERROR) throw std::bad_alloc();
@@ -23,7 +23,7 @@ bool inflate_chunk(Bytes& chunk, size_t most) {
   return status == Z_OK;
 }
 
-/// With a width that the compiler knows, the inner loop is unrolled whole.
+/// `Width` may be a std::integral_constant, which lets the compiler unroll the inner loop fully.
 template <class Width>
 void interleave(std::span<const std::byte> from, std::span<std::byte> to, Width width) {
   const size_t size = width;
@@ -35,7 +35,7 @@ void interleave(std::span<const std::byte> from, std::span<std::byte> to, Width 
   std::ranges::copy(from.subspan(count * size), to.subspan(count * size).begin());
 }
 
-/// Shuffling stores the first byte of every element, then the second, and so on; and last any spare bytes.
+/// The shuffle filter stores byte 0 of every element, then byte 1, and so on, and any leftover bytes last.
 void unshuffle(Bytes& chunk, size_t width) {
   if (width <= 1) return;
   Bytes plain(chunk.size());
@@ -49,7 +49,7 @@ void unshuffle(Bytes& chunk, size_t width) {
   chunk = std::move(plain);
 }
 
-/// Over big-endian words. A sum that is a positive multiple of 65,535 is written as that, and not as 0.
+/// HDF5's Fletcher-32, over big-endian 16-bit words. A positive multiple of 65,535 reduces to 65,535, not 0.
 uint32_t fletcher32(std::span<const std::byte> bytes) {
   constexpr size_t kBytesBeforeOverflow = size_t{1} << 20;
   const auto reduced = [](uint64_t sum) { return sum == 0 ? 0 : ((sum - 1) % 0xffff) + 1; };
@@ -77,7 +77,7 @@ bool strip_checksum(Bytes& chunk) {
     chunk.pop_back();
   }
   const uint32_t found = fletcher32(chunk);
-  // The library still accepts what it wrote before 1.6.3, with the bytes of each word swapped.
+  // Like HDF5, also accept the byte-swapped checksum that versions before 1.6.3 wrote.
   return stored == found || stored == (((found & 0x00ff00ffU) << 8U) | ((found >> 8U) & 0x00ff00ffU));
 }
 
@@ -85,7 +85,7 @@ bool strip_checksum(Bytes& chunk) {
 
 bool can_undo(std::span<const Filter> filters) {
   const auto count = [&](H5Z_filter_t id) { return std::ranges::count(filters, id, &Filter::id); };
-  // Between two rounds of gzip, the size is not known.
+  // With gzip applied twice, the size of the intermediate result is unknown, so such chunks are left to HDF5.
   return count(H5Z_FILTER_DEFLATE) <= 1 &&
          count(H5Z_FILTER_DEFLATE) + count(H5Z_FILTER_SHUFFLE) + count(H5Z_FILTER_FLETCHER32) ==
              std::ssize(filters);
@@ -97,7 +97,7 @@ std::string_view undo_filters(std::span<const Filter> filters, uint32_t skipped,
     const Filter& filter = filters[i];
     if (filter.id == H5Z_FILTER_SHUFFLE) unshuffle(chunk, filter.first_parameter);
     if (filter.id == H5Z_FILTER_FLETCHER32 && !strip_checksum(chunk)) return "does not match its checksum";
-    // Each filter before it may have added a checksum.
+    // Allow 4 more bytes for each filter that ran before gzip, since each may have appended a checksum.
     if (filter.id == H5Z_FILTER_DEFLATE && !inflate_chunk(chunk, size + (i * kChecksumBytes))) {
       return "cannot be inflated";
     }

@@ -6,13 +6,13 @@
 
 #include "description.hpp"
 
-/// HDF5's gzip, shuffle and fletcher32, undone without the library.
+/// Undoes HDF5's gzip, shuffle and fletcher32 filters without calling HDF5, and so without its lock.
 namespace dtrain::h5 {
 
 bool can_undo(std::span<const Filter> filters);
 
-/// Turns a chunk as it is stored into its `size` bytes of values. Bit i of `skipped` says that filter i was
-/// not applied to it. Returns what is wrong with the chunk, or "".
+/// Replaces a stored chunk by its `size` bytes of values. Bit i of `skipped` is set if filter i was not
+/// applied to this chunk. Returns "" on success, or else a phrase that says what is wrong with the chunk.
 std::string_view undo_filters(std::span<const Filter> filters, uint32_t skipped, size_t size,
                               std::vector<std::byte>& chunk);
 

@@ -9,9 +9,9 @@ namespace dtrain::h5 {
 std::unique_lock<std::recursive_mutex> lock_library() {
   static std::recursive_mutex mutex;
   std::unique_lock lock(mutex);
-  // After a failed write, the library's exit handler retries the close and can crash.
+  // Turn off HDF5's exit handler: after a failed write, it retries closing the file and can crash.
   [[maybe_unused]] static const herr_t no_exit_handler = H5dont_atexit();
-  // Failures become exceptions, so the library is not to print them. This is set for each thread.
+  // Stop HDF5 from printing errors, since they become exceptions. The setting is per thread.
   [[maybe_unused]] thread_local const herr_t quiet = H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
   return lock;
 }
@@ -22,7 +22,7 @@ Handle access_properties() {
   return properties;
 }
 
-Handle timeless_properties(hid_t kind) {
+Handle untimed_properties(hid_t kind) {
   Handle properties(H5Pcreate(kind));
   H5Pset_obj_track_times(properties.get(), false);
   return properties;
@@ -30,12 +30,12 @@ Handle timeless_properties(hid_t kind) {
 
 std::string last_error() {
   std::string cause;
-  const auto note = [](unsigned depth, const H5E_error2_t* error, void* text) -> herr_t {
+  const auto collect = [](unsigned depth, const H5E_error2_t* error, void* text) -> herr_t {
     if (depth == 0 && error->desc != nullptr) *static_cast<std::string*>(text) = error->desc;
     return 0;
   };
-  H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, note, &cause);
-  // A failed system call is reported with a page of detail around the one part that matters.
+  H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, collect, &cause);
+  // HDF5 describes a failed system call at great length. Keep only the system's own error message.
   constexpr std::string_view kMark = "error message = '";
   const size_t mark = cause.find(kMark);
   if (mark == std::string::npos) return cause;

@@ -10,21 +10,21 @@
 
 namespace dtrain::h5 {
 
-/// Held during every call into the library, which many sites build without thread safety.
+/// Takes the lock that every call into HDF5 must hold, since many sites build HDF5 without thread safety.
 [[nodiscard]] std::unique_lock<std::recursive_mutex> lock_library();
 
-/// For opening a file with no lock, which some cluster file systems lack.
+/// File access properties that turn off file locking, which some cluster file systems lack.
 Handle access_properties();
 
-/// Creation properties of a class such as H5P_FILE_CREATE. With no times in a file, the same contents make
-/// the same bytes.
-Handle timeless_properties(hid_t kind);
+/// Creation properties of the class `kind`, such as H5P_FILE_CREATE, with timestamps turned off so that equal
+/// contents give byte-identical files.
+Handle untimed_properties(hid_t kind);
 
-/// The innermost cause of the call that just failed.
+/// The innermost message on HDF5's error stack, which explains the call that just failed.
 std::string last_error();
 
 hid_t native_type(Element element);
-/// The integers beneath an enumeration, or else a copy of the type.
+/// The underlying integer type if `type` is an enumeration, or else a copy of `type`.
 Handle base_type(hid_t type);
 
 }  // namespace dtrain::h5

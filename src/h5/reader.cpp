@@ -12,9 +12,9 @@ namespace dtrain::h5 {
 namespace {
 
 constexpr size_t kChunkCacheSlots = 2003;
-constexpr size_t kLongestText = size_t{1} << 30;
+constexpr size_t kMaxTextBytes = size_t{1} << 30;
 
-/// The library fills in zeros for a virtual dataset's missing files, without a word.
+/// Throws InputError if a virtual dataset's source file is missing, since HDF5 would silently read zeros.
 void check_virtual_sources(hid_t dataset, const fs::path& folder, const std::string& label) {
   const Handle properties(H5Dget_create_plist(dataset));
   size_t sources = 0;
@@ -70,11 +70,11 @@ bool Reader::is_group(const std::string& name) const {
 std::vector<std::string> Reader::paths() const {
   const auto lock = lock_library();
   std::vector<std::string> names;
-  const auto note = [](hid_t, const char* name, const H5L_info_t*, void* list) -> herr_t {
+  const auto collect = [](hid_t, const char* name, const H5L_info_t*, void* list) -> herr_t {
     static_cast<std::vector<std::string>*>(list)->emplace_back(name);
     return 0;
   };
-  H5Lvisit(file_.get(), H5_INDEX_NAME, H5_ITER_INC, note, &names);
+  H5Lvisit(file_.get(), H5_INDEX_NAME, H5_ITER_INC, collect, &names);
   return names;
 }
 
@@ -130,7 +130,7 @@ std::string Reader::text(const std::string& name) const {
   const Handle space(H5Dget_space(dataset.get()));
   const bool is_text = H5Tget_class(type.get()) == H5T_STRING && H5Tis_variable_str(type.get()) == 0 &&
                        H5Sget_simple_extent_npoints(space.get()) == 1 &&
-                       H5Tget_size(type.get()) < kLongestText;
+                       H5Tget_size(type.get()) < kMaxTextBytes;
   std::string contents(is_text ? H5Tget_size(type.get()) : 0, '\0');
   if (!is_text || H5Dread(dataset.get(), type.get(), H5S_ALL, H5S_ALL, H5P_DEFAULT, contents.data()) < 0) {
     throw InputError("{} has no text at '{}'. The file is damaged, or of another kind.", path_.string(),

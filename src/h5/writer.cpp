@@ -4,15 +4,15 @@
 
 namespace dtrain::h5 {
 
-Writer::Writer(const fs::path& path, Pulse pulse, AtomicFile::Writers writers)
-    : path_(path), atomic_(path, writers), values_(atomic_.temporary(), std::move(pulse)) {
+Writer::Writer(const fs::path& path, Pulse on_progress, AtomicFile::Writers writers)
+    : path_(path), atomic_(path, writers), values_(atomic_.temporary(), std::move(on_progress)) {
   const auto lock = lock_library();
   const Handle properties = access_properties();
   H5Pset_libver_bounds(properties.get(), H5F_LIBVER_V18, H5F_LIBVER_V110);
-  // No room is set aside, so that there is next to none that a checksum does not cover.
+  // Preallocate no blocks, so that almost every byte of the file is covered by some checksum.
   H5Pset_meta_block_size(properties.get(), 0);
   H5Pset_small_data_block_size(properties.get(), 0);
-  const Handle creation = timeless_properties(H5P_FILE_CREATE);
+  const Handle creation = untimed_properties(H5P_FILE_CREATE);
   file_ = Handle(H5Fcreate(atomic_.temporary().c_str(), H5F_ACC_TRUNC, creation.get(), properties.get()));
   check(file_.get());
 }
@@ -63,31 +63,32 @@ void Writer::attribute(const std::string& name, int64_t value, const std::string
 }
 
 void Writer::commit() {
-  // On a network file system, closing would do this under the lock.
+  // Sync first: on a network file system, H5Fclose would otherwise flush the values under the HDF5 lock.
   values_.sync();
   {
     const auto lock = lock_library();
-    // A full disk may show only now.
+    // HDF5 writes its metadata on close, so a full disk may show only here.
     check(H5Fclose(file_.release()));
   }
   atomic_.commit([&] { values_.pulse(); });
 }
 
 Handle Writer::create(const std::string& name, int64_t type, int64_t space) const {
-  const Handle creation = timeless_properties(H5P_DATASET_CREATE);
+  const Handle creation = untimed_properties(H5P_DATASET_CREATE);
   H5Pset_alloc_time(creation.get(), H5D_ALLOC_TIME_EARLY);
   H5Pset_fill_time(creation.get(), H5D_FILL_TIME_NEVER);
-  // Groups that the library makes on the way would have their times.
-  const Handle timeless = timeless_properties(H5P_GROUP_CREATE);
+  // Create the parent groups here, since those that HDF5 creates implicitly would have timestamps.
+  const Handle group_creation = untimed_properties(H5P_GROUP_CREATE);
   for (size_t end = name.find('/', 1); end != std::string::npos; end = name.find('/', end + 1)) {
     const std::string group = name.substr(0, end);
     if (H5Lexists(file_.get(), group.c_str(), H5P_DEFAULT) > 0) continue;
-    check(Handle(H5Gcreate2(file_.get(), group.c_str(), H5P_DEFAULT, timeless.get(), H5P_DEFAULT)).get());
+    check(
+        Handle(H5Gcreate2(file_.get(), group.c_str(), H5P_DEFAULT, group_creation.get(), H5P_DEFAULT)).get());
   }
   Handle dataset(
       H5Dcreate2(file_.get(), name.c_str(), type, space, H5P_DEFAULT, creation.get(), H5P_DEFAULT));
   check(dataset.get());
-  // Else closing the file would write every dataset's header in one long call.
+  // Flush now, or closing the file would write all datasets' headers in one long call with no progress.
   check(H5Oflush(dataset.get()));
   return dataset;
 }

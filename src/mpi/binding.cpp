@@ -10,7 +10,7 @@
 namespace dtrain {
 namespace {
 
-/// A name that the hardware threads of one core share.
+/// Returns an identifier that is the same for all hardware threads of one core.
 std::string core_of(size_t cpu) {
   std::string siblings = std::to_string(cpu);
   std::ifstream(fmt::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu)) >> siblings;

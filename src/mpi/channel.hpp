@@ -9,13 +9,13 @@
 namespace dtrain {
 
 /// Owns an MPI communicator, and waits for its non-blocking calls.
-struct Group::Channel {
-  Channel(MPI_Comm owned, Activity& own_activity);
-  Channel(const Channel&) = delete;
-  Channel& operator=(const Channel&) = delete;
-  ~Channel();
+struct Group::Communicator {
+  Communicator(MPI_Comm owned, Activity& own_status);
+  Communicator(const Communicator&) = delete;
+  Communicator& operator=(const Communicator&) = delete;
+  ~Communicator();
 
-  /// Makes a call that takes the address of a request, and returns that request.
+  /// Starts the non-blocking MPI call `call(&request)` under the MPI lock, and returns the request.
   template <class Call>
   static MPI_Request start(Call call) {
     MPI_Request request = MPI_REQUEST_NULL;
@@ -24,27 +24,30 @@ struct Group::Channel {
     return request;
   }
 
-  /// Runs `action(first, count)` on pieces of `values`; on none if there is only one rank.
+  /// Calls `action(first, count)` for each block of `values`. Does nothing if the group has only one rank.
   template <class T, class Action>
-  void for_pieces(std::span<T> values, Action action) const {
-    // MPI counts in `int`, in some places the bytes.
-    constexpr size_t kMostElements = size_t{1} << 24;
-    for (size_t at = 0; size > 1 && at < values.size(); at += kMostElements) {
-      action(values.data() + at, static_cast<int>(std::min(kMostElements, values.size() - at)));
+  void for_each_block(std::span<T> values, Action action) const {
+    // MPI counts elements, and in some places bytes, in an `int`, so large arrays are split into blocks.
+    constexpr size_t kMaxElements = size_t{1} << 24;
+    for (size_t at = 0; size > 1 && at < values.size(); at += kMaxElements) {
+      action(values.data() + at, static_cast<int>(std::min(kMaxElements, values.size() - at)));
     }
   }
 
-  /// A long transfer moves only while it is polled, so it must `spin`.
-  void wait_until(const std::function<bool()>& ended, bool spin) const;
-  void wait(MPI_Request request, bool spin = false) const {
-    wait_until([&] { return has_ended(request); }, spin);
+  /// Polls `is_done`. With `spin` it never sleeps, since a large transfer advances only while it is polled.
+  void wait_until(const std::function<bool()>& is_done, bool spin) const;
+  /// Starts `call` as `start` does, and waits for it to complete.
+  template <class Call>
+  void run(Call call, bool spin = false) const {
+    MPI_Request request = start(call);
+    wait_until([&] { return test_request(request); }, spin);
   }
 
-  /// Whether any channel has told all ranks of a failure. Rank 0 will then speak for them.
+  /// Whether a SharedError has been thrown on any communicator. Rank 0 then prints it for all ranks.
   static inline std::atomic<bool> failure_is_shared = false;
 
   MPI_Comm comm;
-  Activity& activity;
+  Activity& status;
   int rank = 0;
   int size = 1;
 };

@@ -2,8 +2,7 @@
 
 namespace dtrain {
 
-Heartbeat::Heartbeat(const Activity& activity, Watchdog& watchdog)
-    : activity_(activity), watchdog_(watchdog) {
+Heartbeat::Heartbeat(const Activity& status, Watchdog& watchdog) : status_(status), watchdog_(watchdog) {
   check_mpi(MPI_Comm_dup(MPI_COMM_WORLD, &comm_));
   int rank = 0;
   int size = 1;
@@ -12,40 +11,40 @@ Heartbeat::Heartbeat(const Activity& activity, Watchdog& watchdog)
   peers_.resize(rank == 0 ? size - 1 : 1);
   for (int i = 0; i < std::ssize(peers_); ++i) {
     peers_[i].rank = rank == 0 ? i + 1 : 0;
-    listen(peers_[i]);
+    start_receive(peers_[i]);
   }
   watchdog_.begin_heartbeats(rank, size);
-  ticker_.emplace([this] {
+  thread_.emplace([this] {
     exchange(/*last=*/false);
     return watchdog_.interval();
   });
 }
 
 Heartbeat::~Heartbeat() {
-  ticker_.reset();
-  // MPI may not end with a message in flight.
+  thread_.reset();
+  // Exchange final heartbeats, since MPI_Finalize must not be called with a message in flight.
   while (!exchange(/*last=*/true)) std::this_thread::sleep_for(std::chrono::milliseconds(1));
   watchdog_.end_heartbeats();
   MPI_Comm_free(&comm_);
 }
 
-void Heartbeat::beat_now() {
-  if (ticker_) ticker_->wake();
+void Heartbeat::send_now() {
+  if (thread_) thread_->wake();
 }
 
 bool Heartbeat::exchange(bool last) {
-  Beat beat = activity_.beat();
+  Beat beat = status_.beat();
   beat.last = last;
   bool closed = true;
   for (Peer& peer : peers_) {
-    // A peer with which MPI fails falls silent, and the watchdog names it.
+    // An MPI error is not thrown here: the peer just goes silent, and the watchdog then names it.
     const std::exception_ptr failure = attempt([&] {
       closed &= send(peer, beat);
-      while (peer.hearing != MPI_REQUEST_NULL && has_ended(peer.hearing)) {
-        watchdog_.hear(peer.rank, peer.heard);
-        if (!peer.heard.last) listen(peer);
+      while (peer.receiving != MPI_REQUEST_NULL && test_request(peer.receiving)) {
+        watchdog_.hear(peer.rank, peer.received);
+        if (!peer.received.last) start_receive(peer);
       }
-      closed &= peer.hearing == MPI_REQUEST_NULL;
+      closed &= peer.receiving == MPI_REQUEST_NULL;
     });
     closed &= !failure;
   }
@@ -53,7 +52,7 @@ bool Heartbeat::exchange(bool last) {
 }
 
 bool Heartbeat::send(Peer& peer, const Beat& beat) {
-  if (!has_ended(peer.sending)) return false;
+  if (!test_request(peer.sending)) return false;
   if (peer.sent.last) return true;
   peer.sent = beat;
   const auto lock = lock_mpi();
@@ -61,9 +60,9 @@ bool Heartbeat::send(Peer& peer, const Beat& beat) {
   return false;
 }
 
-void Heartbeat::listen(Peer& peer) {
+void Heartbeat::start_receive(Peer& peer) {
   const auto lock = lock_mpi();
-  check_mpi(MPI_Irecv(&peer.heard, sizeof(Beat), MPI_BYTE, peer.rank, 0, comm_, &peer.hearing));
+  check_mpi(MPI_Irecv(&peer.received, sizeof(Beat), MPI_BYTE, peer.rank, 0, comm_, &peer.receiving));
 }
 
 }  // namespace dtrain

@@ -8,36 +8,36 @@
 
 namespace dtrain {
 
-/// The thread that exchanges beats between rank 0 and each other rank, and hands them to the watchdog.
+/// The thread that exchanges heartbeats between rank 0 and each other rank, and passes them to the watchdog.
 class Heartbeat {
  public:
-  /// Collective, and so is its destruction.
-  Heartbeat(const Activity& activity, Watchdog& watchdog);
+  /// Collective: all ranks must construct it, and all must destroy it.
+  Heartbeat(const Activity& status, Watchdog& watchdog);
   Heartbeat(const Heartbeat&) = delete;
   Heartbeat& operator=(const Heartbeat&) = delete;
   ~Heartbeat();
 
-  void beat_now();
+  void send_now();
 
  private:
   struct Peer {
     int rank = 0;
     Beat sent;
     MPI_Request sending = MPI_REQUEST_NULL;
-    Beat heard;
-    MPI_Request hearing = MPI_REQUEST_NULL;
+    Beat received;
+    MPI_Request receiving = MPI_REQUEST_NULL;
   };
 
-  /// Says whether the last beats have passed both ways.
+  /// Sends and receives heartbeats. Returns whether the final ones have passed both ways with every peer.
   bool exchange(bool last);
   bool send(Peer& peer, const Beat& beat);
-  void listen(Peer& peer);
+  void start_receive(Peer& peer);
 
-  const Activity& activity_;
+  const Activity& status_;
   Watchdog& watchdog_;
   MPI_Comm comm_ = MPI_COMM_NULL;
   std::vector<Peer> peers_;
-  std::optional<Ticker> ticker_;
+  std::optional<Ticker> thread_;
 };
 
 }  // namespace dtrain

@@ -26,9 +26,9 @@ Launch::Launch(std::map<std::string, std::string> environment) : environment_(st
 Launch Launch::of_this_process() {
   std::map<std::string, std::string> environment;
   for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string text = *entry;
-    const size_t equals = text.find('=');
-    if (equals != std::string::npos) environment[text.substr(0, equals)] = text.substr(equals + 1);
+    const std::string pair = *entry;
+    const size_t equals = pair.find('=');
+    if (equals != std::string::npos) environment[pair.substr(0, equals)] = pair.substr(equals + 1);
   }
   return Launch(std::move(environment));
 }
@@ -60,8 +60,7 @@ void Launch::check_world_size(int64_t ranks) const {
 }
 
 std::string Launch::host() const {
-  const auto slurms = environment_.find("SLURMD_NODENAME");
-  return by_srun() && slurms != environment_.end() ? slurms->second : host_name();
+  return by_srun() ? text("SLURMD_NODENAME").value_or(host_name()) : host_name();
 }
 
 std::optional<int64_t> Launch::node() const { return by_srun() ? number("SLURM_NODEID") : std::nullopt; }
@@ -73,10 +72,8 @@ std::optional<int64_t> Launch::cores_on_node() const {
 std::optional<std::string> Launch::gpu_grant() const {
   for (const char* name :
        {"SLURM_GPUS_ON_NODE", "SLURM_STEP_GPUS", "SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES"}) {
-    const auto found = environment_.find(name);
-    if (found == environment_.end()) continue;
-    const std::string& value = found->second;
-    const bool is_count = found->first == "SLURM_GPUS_ON_NODE";
+    const std::string value = text(name).value_or("");
+    const bool is_count = std::string_view(name) == "SLURM_GPUS_ON_NODE";
     const bool none = value.empty() || value == "-1" || value == "NoDevFiles" || (is_count && value == "0");
     if (!none) return fmt::format("{}={}", name, value);
   }
@@ -84,19 +81,21 @@ std::optional<std::string> Launch::gpu_grant() const {
 }
 
 bool Launch::output_is_terminal() const {
-  const auto term = environment_.find("TERM");
-  if (isatty(STDOUT_FILENO) == 0 || (term != environment_.end() && term->second == "dumb")) return false;
+  if (isatty(STDOUT_FILENO) == 0 || text("TERM") == "dumb") return false;
   if (!by_mpirun()) return true;
   std::error_code unreadable;
   const std::string output = fs::read_symlink(fmt::format("/proc/{}/fd/1", getppid()), unreadable);
-  // A parent with our own terminal is a wrapper script, which tells nothing about mpirun's output.
+  // If the parent has our own terminal, it is a wrapper script, and shows nothing about mpirun's output.
   return (output.starts_with("/dev/pts/") || output.starts_with("/dev/tty")) &&
          output != fs::read_symlink("/proc/self/fd/1", unreadable);
 }
 
+std::optional<std::string> Launch::text(const std::string& name) const {
+  return environment_.contains(name) ? std::optional(environment_.at(name)) : std::nullopt;
+}
+
 std::optional<int64_t> Launch::number(const std::string& name) const {
-  const auto found = environment_.find(name);
-  return found == environment_.end() ? std::nullopt : parse_integer(found->second);
+  return parse_integer(text(name).value_or(""));
 }
 
 bool Launch::by_mpirun() const {
@@ -104,7 +103,7 @@ bool Launch::by_mpirun() const {
 }
 
 int64_t Launch::srun_tasks() const {
-  // Inside a job, mpirun starts its daemons with srun, and ranks inherit that step's variables.
+  // Inside a job, mpirun starts its daemons with srun, so its ranks inherit step variables that do not apply.
   return by_mpirun() ? 0 : number("SLURM_STEP_NUM_TASKS").value_or(0);
 }
 

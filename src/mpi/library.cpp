@@ -9,8 +9,8 @@ namespace dtrain {
 std::unique_lock<std::mutex> lock_mpi() {
   static std::mutex queue;
   static std::mutex mutex;
-  // Without the queue, a thread that polls would take the lock again before a waiting one had woken.
-  const std::scoped_lock turn(queue);
+  // `queue` makes the lock fair: otherwise a polling thread would retake it before a waiting one woke up.
+  const std::scoped_lock queued(queue);
   return std::unique_lock(mutex);
 }
 
@@ -22,7 +22,7 @@ void check_mpi(int status) {
   throw ClusterError("MPI failed: {}. A rank or a link may have gone down.", text.data());
 }
 
-bool has_ended(MPI_Request& request) {
+bool test_request(MPI_Request& request) {
   const auto lock = lock_mpi();
   int ended = 0;
   check_mpi(MPI_Test(&request, &ended, MPI_STATUS_IGNORE));

@@ -6,14 +6,14 @@
 
 namespace dtrain {
 
-/// Held during every call into MPI, which then needs no thread safety of its own. No call made under it
-/// waits for another rank, so the heartbeat always gets its turn.
+/// Takes the lock that every MPI call must hold, so MPI_THREAD_SERIALIZED is enough. No call under this lock
+/// may wait for another rank, or it would block the heartbeat thread.
 [[nodiscard]] std::unique_lock<std::mutex> lock_mpi();
 
-/// Throws ClusterError for the status of a failed call.
+/// Throws ClusterError unless `status` is MPI_SUCCESS.
 void check_mpi(int status);
 
-/// Whether the request has ended. It takes the lock.
-bool has_ended(MPI_Request& request);
+/// Calls MPI_Test under the MPI lock, and returns whether the request has completed.
+bool test_request(MPI_Request& request);
 
 }  // namespace dtrain

@@ -9,10 +9,10 @@
 namespace dtrain {
 namespace {
 
-float widened(uint16_t half) { return std::bit_cast<float>(uint32_t{half} << 16); }
+float to_float(uint16_t half) { return std::bit_cast<float>(uint32_t{half} << 16); }
 
-/// To the nearest, and a tie to the even one.
-uint16_t narrowed(float value) {
+/// Rounds to the nearest bfloat16, with ties to even.
+uint16_t to_bfloat16(float value) {
   const auto bits = std::bit_cast<uint32_t>(value);
   return std::isnan(value) ? 0x7fc0 : (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
 }
@@ -21,11 +21,11 @@ uint16_t narrowed(float value) {
 void add_bfloat16(void* terms, void* totals, int* count, MPI_Datatype* /*type*/) {
   const auto* term = static_cast<const uint16_t*>(terms);
   for (uint16_t& total : std::span(static_cast<uint16_t*>(totals), *count)) {
-    total = narrowed(widened(total) + widened(*term++));
+    total = to_bfloat16(to_float(total) + to_float(*term++));
   }
 }
 
-/// It lasts until MPI ends.
+/// The MPI operation that adds bfloat16 numbers. It is created once and never freed.
 MPI_Op bfloat16_sum() {
   static MPI_Op operation = [] {
     MPI_Op made = MPI_OP_NULL;
@@ -39,14 +39,14 @@ MPI_Op bfloat16_sum() {
 }  // namespace
 
 struct RunningSums::Requests {
-  const Group::Channel& channel;
+  const Group::Communicator& communicator;
   std::deque<MPI_Request> open;
 
   template <class T>
   void start(std::span<T> values, MPI_Datatype type, MPI_Op operation) {
-    channel.for_pieces(values, [&](T* first, int count) {
-      open.push_back(Group::Channel::start([&](MPI_Request* request) {
-        return MPI_Iallreduce(MPI_IN_PLACE, first, count, type, operation, channel.comm, request);
+    communicator.for_each_block(values, [&](T* first, int count) {
+      open.push_back(Group::Communicator::start([&](MPI_Request* request) {
+        return MPI_Iallreduce(MPI_IN_PLACE, first, count, type, operation, communicator.comm, request);
       }));
     });
   }
@@ -54,7 +54,7 @@ struct RunningSums::Requests {
 
 RunningSums::RunningSums(const Group& group)
     : group_(group.duplicate()),
-      requests_(std::make_unique<Requests>(Requests{.channel = *group_.channel_})) {}
+      requests_(std::make_unique<Requests>(Requests{.communicator = *group_.communicator_})) {}
 
 RunningSums::~RunningSums() = default;
 
@@ -66,7 +66,7 @@ void RunningSums::start(std::span<Bfloat16> values) {
 
 bool RunningSums::advance() {
   std::deque<MPI_Request>& open = requests_->open;
-  while (!open.empty() && has_ended(open.front())) {
+  while (!open.empty() && test_request(open.front())) {
     open.pop_front();
     group_.activity().pulse();
   }

@@ -6,15 +6,18 @@ namespace dtrain {
 namespace {
 
 constexpr double kBeatsPerTimeout = 30;
-constexpr double kShortestInterval = 0.02;
-constexpr double kLongestInterval = 5;
-/// Ranks start seconds apart on a busy machine, however short a timeout suits their steps.
-constexpr double kLeastForStart = 20;
+constexpr double kMinInterval = 0.02;
+constexpr double kMaxInterval = 5;
+/// MPI gets at least this long to start or end, whatever the timeout: busy nodes start ranks seconds apart.
+constexpr double kMinStartupSeconds = 20;
 
 }  // namespace
 
-Watchdog::Watchdog(const Activity& activity, double timeout, Alarm alarm)
-    : activity_(activity), alarm_(std::move(alarm)), timeout_(timeout), ticker_([this] { return tick(); }) {}
+Watchdog::Watchdog(const Activity& status, double timeout, Alarm on_abort)
+    : status_(status),
+      on_abort_(std::move(on_abort)),
+      timeout_(timeout),
+      thread_([this] { return tick(); }) {}
 
 void Watchdog::begin_heartbeats(int rank, int size) {
   const std::scoped_lock lock(mutex_);
@@ -25,7 +28,7 @@ void Watchdog::begin_heartbeats(int rank, int size) {
 void Watchdog::end_heartbeats() {
   const std::scoped_lock lock(mutex_);
   detector_.reset();
-  blind_seconds_ = 0;
+  seconds_without_heartbeats_ = 0;
 }
 
 void Watchdog::hear(int rank, const Beat& beat) {
@@ -35,34 +38,34 @@ void Watchdog::hear(int rank, const Beat& beat) {
 
 void Watchdog::set_timeout(double seconds) {
   timeout_ = seconds;
-  ticker_.wake();
+  thread_.wake();
 }
 
 double Watchdog::interval() const {
-  return std::clamp(timeout_ / kBeatsPerTimeout, kShortestInterval, kLongestInterval);
+  return std::clamp(timeout_ / kBeatsPerTimeout, kMinInterval, kMaxInterval);
 }
 
 double Watchdog::tick() {
-  // A far longer gap means that this process was suspended too, and then the others are not to blame.
+  // Cap the elapsed time: a long gap means that this process was suspended, which is not other ranks' fault.
   const double seconds = std::min(since_tick_.lap(), 2 * interval());
-  if (const auto verdict = judge(seconds)) alarm_(ClusterError("{}", *verdict));
+  if (const auto failure = check(seconds)) on_abort_(ClusterError("{}", *failure));
   return interval();
 }
 
-std::optional<std::string> Watchdog::judge(double seconds) {
+std::optional<std::string> Watchdog::check(double seconds) {
   const std::scoped_lock lock(mutex_);
-  const Beat own = activity_.beat();
+  const Beat own = status_.beat();
   if (detector_) {
     detector_->pass(seconds);
     if (rank_ == 0) detector_->hear(0, own);
     return detector_->verdict(timeout_);
   }
-  blind_seconds_ += seconds;
-  if (blind_seconds_ < std::max<double>(timeout_, kLeastForStart)) return std::nullopt;
+  seconds_without_heartbeats_ += seconds;
+  if (seconds_without_heartbeats_ < std::max<double>(timeout_, kMinStartupSeconds)) return std::nullopt;
   return fmt::format(
       "on {}, MPI has been in its {} for {}. A rank is missing, frozen or cut off. Check the nodes and the "
       "network; if they are only slow, raise run.timeout.",
-      own.host.data(), own.phase.data(), duration_text(blind_seconds_));
+      own.host.data(), own.phase.data(), duration_text(seconds_without_heartbeats_));
 }
 
 }  // namespace dtrain

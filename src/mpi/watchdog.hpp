@@ -11,37 +11,38 @@
 
 namespace dtrain {
 
-/// The thread that raises the alarm when the job hangs. It calls neither MPI nor the file system, so
-/// nothing that blocks the other threads can block it.
+/// The thread that aborts the job when it hangs. It calls neither MPI nor the file system, so whatever blocks
+/// the other threads cannot block it.
 class Watchdog {
  public:
   using Alarm = std::function<void(const ClusterError&)>;
 
-  /// `alarm` must not return.
-  Watchdog(const Activity& activity, double timeout, Alarm alarm);
+  /// `on_abort` is called on the watchdog's thread when the job has hung, and must not return.
+  Watchdog(const Activity& status, double timeout, Alarm on_abort);
 
-  /// From now on there are heartbeats to judge by.
+  /// Starts detecting hangs from heartbeats. Until then, the watchdog only limits how long MPI takes to
+  /// start.
   void begin_heartbeats(int rank, int size);
   void end_heartbeats();
   void hear(int rank, const Beat& beat);
   void set_timeout(double seconds);
-  /// The pause between heartbeats.
+  /// The seconds between two heartbeats.
   [[nodiscard]] double interval() const;
 
  private:
   double tick();
-  std::optional<std::string> judge(double seconds);
+  std::optional<std::string> check(double seconds);
 
-  const Activity& activity_;
-  Alarm alarm_;
+  const Activity& status_;
+  Alarm on_abort_;
   std::atomic<double> timeout_;
   std::mutex mutex_;
   std::optional<FailureDetector> detector_;
   int rank_ = 0;
-  /// The time spent in starting or ending MPI, where there are no heartbeats.
-  double blind_seconds_ = 0;
+  /// The time spent so far in initialising or finalising MPI, during which there are no heartbeats.
+  double seconds_without_heartbeats_ = 0;
   Stopwatch since_tick_;
-  Ticker ticker_;
+  Ticker thread_;
 };
 
 }  // namespace dtrain

@@ -12,14 +12,14 @@
 namespace dtrain {
 namespace {
 
-/// A handler for `std::terminate` takes no argument.
-World* living_world = nullptr;
-std::terminate_handler handler_before = nullptr;
+/// The World for `on_terminate` to use. It is global, since a `std::terminate` handler takes no argument.
+World* current_world = nullptr;
+std::terminate_handler previous_handler = nullptr;
 
-/// Not by host name, which containers and emulated nodes share or invent.
+/// Returns a communicator of this node's ranks. Host names are not used: containers share or invent them.
 MPI_Comm split_by_node(int rank) {
   MPI_Comm node = MPI_COMM_NULL;
-  // Under srun, Open MPI 5 takes each unbound task for a node of its own. Slurm knows better.
+  // Under srun, use Slurm's node index, since Open MPI 5 treats each unbound task as a node of its own.
   if (const auto number = Launch::of_this_process().node()) {
     check_mpi(MPI_Comm_split(MPI_COMM_WORLD, static_cast<int>(*number), rank, &node));
   } else {
@@ -30,32 +30,33 @@ MPI_Comm split_by_node(int rank) {
 
 }  // namespace
 
-World::World(double timeout, Alarm alarm)
-    : activity_(Launch::of_this_process().host()),
-      alarms_{std::move(alarm)},
-      watchdog_(std::make_unique<Watchdog>(activity_, timeout,
+World::World(double timeout, Alarm on_abort)
+    : status_(Launch::of_this_process().host()),
+      abort_handlers_{std::move(on_abort)},
+      watchdog_(std::make_unique<Watchdog>(status_, timeout,
                                            [this](const ClusterError& error) { give_up(error); })) {
   int provided = 0;
   check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided));
   if (provided < MPI_THREAD_SERIALIZED) {
-    throw Error("this MPI does not let threads take turns (MPI_THREAD_SERIALIZED). Build with another.");
+    throw Error("this MPI does not support MPI_THREAD_SERIALIZED, which dtrain needs. Build with another.");
   }
-  // The calls that block come before the heartbeat, which they would hold up.
-  all_ = std::make_unique<Group>(std::make_unique<Group::Channel>(MPI_COMM_WORLD, activity_));
-  node_ = std::make_unique<Group>(std::make_unique<Group::Channel>(split_by_node(all_->rank()), activity_));
+  // Make all blocking MPI calls before the heartbeat thread starts, since they would hold it up.
+  all_ = std::make_unique<Group>(std::make_unique<Group::Communicator>(MPI_COMM_WORLD, status_));
+  node_ =
+      std::make_unique<Group>(std::make_unique<Group::Communicator>(split_by_node(all_->rank()), status_));
   int64_t leaders = node_->is_root() ? 1 : 0;
   all_->sum(std::span(&leaders, 1));
   nodes_ = static_cast<int>(leaders);
   binding_ = Binding::of_this_rank(*node_);
-  heartbeat_ = std::make_unique<Heartbeat>(activity_, *watchdog_);
-  living_world = this;
-  handler_before = std::set_terminate(on_terminate);
+  heartbeat_ = std::make_unique<Heartbeat>(status_, *watchdog_);
+  current_world = this;
+  previous_handler = std::set_terminate(on_terminate);
 }
 
 World::~World() {
-  std::set_terminate(handler_before);
-  activity_.enter("shutdown");
-  activity_.set_waiting(true);
+  std::set_terminate(previous_handler);
+  status_.enter("shutdown");
+  status_.set_waiting(true);
   heartbeat_.reset();
   node_.reset();
   all_.reset();
@@ -65,19 +66,20 @@ World::~World() {
 
 void World::set_timeout(double seconds) {
   watchdog_->set_timeout(seconds);
-  heartbeat_->beat_now();
+  heartbeat_->send_now();
 }
 
-void World::add_alarm(Alarm alarm) {
-  const std::scoped_lock lock(alarms_mutex_);
-  alarms_.push_back(std::move(alarm));
+void World::add_alarm(Alarm on_abort) {
+  const std::scoped_lock lock(handlers_mutex_);
+  abort_handlers_.push_back(std::move(on_abort));
 }
 
-// Once a GPU has failed, freeing a tensor that two streams have used throws, and that is in a destructor.
+// Reports errors that reach std::terminate. For example, after a GPU fault, the destructor of a tensor that
+// two streams have used throws.
 void World::on_terminate() {
-  const Group& all = living_world->all();
-  if (Group::Channel::failure_is_shared && !all.is_root()) {
-    // The ranks meet once more after rank 0 has spoken.
+  const Group& all = current_world->all();
+  if (Group::Communicator::failure_is_shared && !all.is_root()) {
+    // Join the barrier that rank 0 enters after printing the error, so that this abort cannot cut it off.
     attempt([&] { all.together([] {}); });
     abort(1);
   }
@@ -87,14 +89,15 @@ void World::on_terminate() {
     throw Error(
         "a library failed where its error cannot be caught, as LibTorch does after a fault of the GPU.");
   } catch (const std::exception& error) {
-    living_world->give_up(SharedError(where + message_of(error), blame_of(error)));
+    current_world->give_up(SharedError(where + message_of(error), blame_of(error)));
   }
 }
 
 void World::give_up(const Error& error) {
-  activity_.give_up();
-  const std::scoped_lock lock(alarms_mutex_);
-  for (const Alarm& alarm : alarms_) run_for_at_most(std::chrono::seconds(2), [&] { alarm(error); });
+  status_.give_up();
+  const std::scoped_lock lock(handlers_mutex_);
+  for (const Alarm& on_abort : abort_handlers_)
+    run_for_at_most(std::chrono::seconds(2), [&] { on_abort(error); });
   abort(exit_status(error));
 }
 

@@ -9,7 +9,7 @@ namespace {
 
 using Kind = h5::Item::Kind;
 
-bool is_bookkeeping(const std::string& path) {
+bool is_shard_tool_metadata(const std::string& path) {
   const std::string top = path.substr(0, path.find('/'));
   return top == "checksum" || top == "name" || top == "wording";
 }
@@ -20,7 +20,7 @@ bool has_rows(const h5::Item& item) { return item.kind == Kind::numbers && !item
 
 std::optional<int64_t> shard_version(const h5::Reader& reader) {
   const std::optional<int64_t> version = reader.attribute("format_version");
-  // A user's file may have an attribute of that name too.
+  // Also require the `checksum` group, since a user's own file may have a `format_version` attribute too.
   if (version && reader.is_group("checksum")) return version;
   return std::nullopt;
 }
@@ -32,9 +32,9 @@ bool is_ragged_field(const h5::Reader& reader, const std::string& name) {
 Contents::Contents(const h5::Reader& reader) {
   const bool versioned = shard_version(reader).has_value();
   std::set<std::string> ragged_parts;
-  // A group comes before its members.
+  // `paths` lists a group before its members, so a ragged field is seen before its `values` and `offsets`.
   for (const std::string& path : reader.paths()) {
-    if ((versioned && is_bookkeeping(path)) || ragged_parts.contains(path)) continue;
+    if ((versioned && is_shard_tool_metadata(path)) || ragged_parts.contains(path)) continue;
     const h5::Item item = reader.item(path);
     if (item.kind != Kind::group) {
       entries_.push_back({.name = path, .values = item});

@@ -9,17 +9,17 @@
 namespace dtrain {
 namespace {
 
-constexpr int64_t kMostIndexBytes = int64_t{1} << 30;
-/// The library holds about half a megabyte for each open file.
-constexpr rlim_t kMostOpenShards = 1024;
+constexpr int64_t kMaxIndexBytes = int64_t{1} << 30;
+/// Open shards are limited, since HDF5 uses about half a megabyte for each open file.
+constexpr rlim_t kMaxOpenShards = 1024;
 
-int64_t most_open_shards() {
+int64_t max_open_shards() {
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);
   files.rlim_cur = std::max(files.rlim_cur, std::min<rlim_t>(files.rlim_max, 65536));
   setrlimit(RLIMIT_NOFILE, &files);
-  // A shard takes two descriptors; there are two datasets; and MPI needs its own.
-  return static_cast<int64_t>(std::clamp<rlim_t>(files.rlim_cur / 8, 1, kMostOpenShards));
+  // Allow an eighth: a shard takes two descriptors, a run has two datasets, and MPI needs descriptors too.
+  return static_cast<int64_t>(std::clamp<rlim_t>(files.rlim_cur / 8, 1, kMaxOpenShards));
 }
 
 }  // namespace
@@ -45,7 +45,7 @@ Dataset::Dataset(Listing listing, std::vector<std::string> fields, std::span<con
     : listing_(std::move(listing)),
       fields_(std::move(fields)),
       starts_(sizes.size() + 1),
-      most_open_(most_open_shards()),
+      max_open_(max_open_shards()),
       slots_(sizes.size()) {
   std::partial_sum(sizes.begin(), sizes.end(), starts_.begin() + 1);
 }
@@ -87,7 +87,7 @@ Sample Dataset::at(int64_t position) const {
 }
 
 void Dataset::close_unused() const {
-  while (std::ssize(open_) >= most_open_ || (!open_.empty() && open_bytes_ > kMostIndexBytes)) {
+  while (std::ssize(open_) >= max_open_ || (!open_.empty() && open_bytes_ > kMaxIndexBytes)) {
     const auto oldest =
         std::ranges::min_element(open_, {}, [&](int64_t index) { return slots_[index].last_use; });
     open_bytes_ -= slots_[*oldest].shard->index_bytes();

@@ -11,10 +11,10 @@
 namespace dtrain {
 namespace {
 
-/// What the manifests beside some files say of them.
-class ManifestExcerpt {
+/// Builds one manifest for a list of files, from the manifests in those files' folders.
+class MergedManifest {
  public:
-  /// False if none lists it.
+  /// Adds the entry for `file`. Returns false if no manifest in its folder lists it.
   bool add(const fs::path& file) {
     const fs::path folder = file.parent_path();
     const std::optional<Manifest>& own = manifest_in(folder);
@@ -22,24 +22,24 @@ class ManifestExcerpt {
     const auto entries =
         std::ranges::equal_range(own->shards, file.filename().string(), {}, &Manifest::Entry::file);
     if (entries.size() != 1) return false;
-    if (!excerpt_) {
-      excerpt_ = Manifest{.kind = own->kind, .mixed = own->mixed, .fields = own->fields};
+    if (!merged_) {
+      merged_ = Manifest{.kind = own->kind, .mixed = own->mixed, .fields = own->fields};
       first_folder_ = last_folder_ = folder;
     }
-    if (folder != last_folder_ && own->fields != excerpt_->fields) {
+    if (folder != last_folder_ && own->fields != merged_->fields) {
       throw InputError(
           "{} and {} have different vocabularies, classes or feature settings, so they cannot be one "
           "dataset. Shard one again with --like the other.",
           first_folder_.string(), folder.string());
     }
-    // Lengths and classes were spread over the shards of one folder only.
-    excerpt_->mixed = excerpt_->mixed && folder == first_folder_;
-    excerpt_->shards.push_back(entries.front());
+    // dtrain-shard mixes samples only within one folder, so shards from several folders are not mixed.
+    merged_->mixed = merged_->mixed && folder == first_folder_;
+    merged_->shards.push_back(entries.front());
     last_folder_ = folder;
     return true;
   }
 
-  [[nodiscard]] const std::optional<Manifest>& manifest() const { return excerpt_; }
+  [[nodiscard]] const std::optional<Manifest>& manifest() const { return merged_; }
 
  private:
   const std::optional<Manifest>& manifest_in(const fs::path& folder) {
@@ -50,23 +50,23 @@ class ManifestExcerpt {
   }
 
   std::map<fs::path, std::optional<Manifest>> folders_;
-  std::optional<Manifest> excerpt_;
+  std::optional<Manifest> merged_;
   fs::path first_folder_;
   fs::path last_folder_;
 };
 
 Listing of_files(const fs::path& path, const std::vector<fs::path>& files) {
-  ManifestExcerpt excerpt;
+  MergedManifest merged;
   fs::path listed;
   fs::path unlisted;
-  for (const fs::path& file : files) (excerpt.add(file) ? listed : unlisted) = file;
+  for (const fs::path& file : files) (merged.add(file) ? listed : unlisted) = file;
   if (!listed.empty() && !unlisted.empty()) {
     throw InputError(
         "{} matches {}, which dtrain-shard wrote, and {}, which no {} lists. Match only one kind, or shard "
         "all the data again in one go.",
         path.string(), listed.string(), unlisted.string(), kManifestName);
   }
-  return {.path = path, .files = files, .manifest = excerpt.manifest()};
+  return {.path = path, .files = files, .manifest = merged.manifest()};
 }
 
 Listing of_glob(const fs::path& pattern) {
@@ -153,7 +153,7 @@ std::vector<fs::path> Listing::copies_in(const fs::path& folder) const {
   copies.reserve(files.size());
   for (const fs::path& file : files) {
     const fs::path parent = file.parent_path();
-    // The old folder's name helps to find the original of a copy that a message names.
+    // Include the source folder's name, so that users can find the original of a copy that an error names.
     const std::string own = fmt::format("{}-{}", numbers[parent], parent.filename().string());
     copies.push_back((numbers.size() == 1 ? folder : folder / own) / file.filename());
   }

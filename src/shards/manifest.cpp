@@ -6,7 +6,7 @@ namespace dtrain {
 namespace {
 
 constexpr std::string_view kFormatName = "dtrain-shards";
-constexpr int kDeepestNesting = 16;
+constexpr int kMaxNesting = 16;
 
 bool names_our_format(std::string_view text) { return text.find(kFormatName) != std::string_view::npos; }
 
@@ -29,8 +29,8 @@ Manifest from_json(const Json& json) {
         {.file = entry.at("file"), .samples = entry.at("samples"), .checksum = entry.at("checksum")});
     if (manifest.shards.back().samples < 0) throw InputError("a shard's sample count is negative");
   }
-  for (const auto& [name, legend] : json.at("fields").items()) {
-    manifest.fields[name] = Legend::from_json(legend);
+  for (const auto& [name, metadata] : json.at("fields").items()) {
+    manifest.fields[name] = Legend::from_json(metadata);
   }
   return manifest;
 }
@@ -38,12 +38,12 @@ Manifest from_json(const Json& json) {
 }  // namespace
 
 Legend Legend::from_json(const Json& json) {
-  Legend legend;
-  if (json.contains("vocabulary")) legend.vocabulary = Vocabulary::from_json(json["vocabulary"]);
-  legend.classes = json.value("classes", std::vector<std::string>());
-  legend.columns = json.value("columns", std::vector<std::string>());
-  if (json.contains("features")) legend.features = features_from_json(json["features"]);
-  return legend;
+  Legend metadata;
+  if (json.contains("vocabulary")) metadata.vocabulary = Vocabulary::from_json(json["vocabulary"]);
+  metadata.classes = json.value("classes", std::vector<std::string>());
+  metadata.columns = json.value("columns", std::vector<std::string>());
+  if (json.contains("features")) metadata.features = features_from_json(json["features"]);
+  return metadata;
 }
 
 Json Legend::to_json() const {
@@ -65,7 +65,7 @@ std::optional<Manifest> Manifest::read(const fs::path& folder) {
   int64_t version = 0;
   try {
     const Json json = Json::parse(text, [](int depth, Json::parse_event_t, const Json&) {
-      if (depth > kDeepestNesting) throw InputError("it is nested more than {} deep", kDeepestNesting);
+      if (depth > kMaxNesting) throw InputError("it is nested more than {} deep", kMaxNesting);
       return true;
     });
     version = json.at("format_version");
@@ -86,7 +86,7 @@ void Manifest::write(const fs::path& folder) const {
     json["shards"].push_back(
         {{"file", entry.file}, {"samples", entry.samples}, {"checksum", entry.checksum}});
   }
-  for (const auto& [name, legend] : fields) json["fields"][name] = legend.to_json();
+  for (const auto& [name, metadata] : fields) json["fields"][name] = metadata.to_json();
   write_atomically(folder / kManifestName, json.dump(1, ' ', false, Json::error_handler_t::replace) + "\n");
 }
 

@@ -11,8 +11,8 @@
 namespace dtrain {
 namespace {
 
-/// For a ragged field of bytes. Where no attribute says, the first sample's beginning does.
-bool holds_pictures(const h5::Reader& reader, const std::string& name, const h5::Array& values) {
+/// Whether a ragged byte field holds image files. With no `encoded` attribute, its first bytes decide.
+bool holds_images(const h5::Reader& reader, const std::string& name, const h5::Array& values) {
   if (const auto stated = reader.attribute("encoded", name)) return *stated != 0;
   std::vector<std::byte> beginning(std::min<size_t>(values.shape()[0], images::kSignatureBytes));
   values.read_rows({.begin = 0, .end = std::ssize(beginning)}, Element::uint8, beginning);
@@ -29,9 +29,9 @@ Shard::Shard(const fs::path& path, const std::vector<std::string>& fields)
     throw InputError("{} has format version {}, and this dtrain reads up to {}. Use a newer dtrain.",
                      path.string(), *version, kShardFormatVersion);
   }
-  // They spell `target`, which a model for the other direction takes as its input.
+  // The stored texts belong to `target`, so ignore them if a reverse model reads that field as its input.
   const bool ends_in_target = !fields.empty() && (fields.back() == "target" || fields.back() == "/target");
-  has_wordings_ = versioned_ && ends_in_target && reader_.is_group("wording");
+  has_target_texts_ = versioned_ && ends_in_target && reader_.is_group("wording");
   for (const std::string& name : fields) {
     const Field& field = fields_.emplace_back(open_field(name));
     check_index(field);
@@ -85,7 +85,7 @@ Shard::Field Shard::open_field(const std::string& name) const {
   }
   field.layout = {
       .ragged = ragged, .shape = {shape.begin() + 1, shape.end()}, .element = field.values.element()};
-  field.layout.encoded = field.layout.is_bytes() && holds_pictures(reader_, name, field.values);
+  field.layout.encoded = field.layout.is_bytes() && holds_images(reader_, name, field.values);
   if (reader_.holds(values)) field.file_offset = field.values.file_offset();
   if (ragged) field.offsets = reader_.integers(name + "/offsets");
   if (versioned_ && reader_.is_array("checksum/" + name)) {
@@ -97,7 +97,7 @@ Shard::Field Shard::open_field(const std::string& name) const {
 }
 
 void Shard::check_index(const Field& field) const {
-  int64_t most_rows = 1;
+  int64_t max_rows = 1;
   if (field.layout.ragged) {
     const std::vector<int64_t>& offsets = field.offsets;
     const int64_t rows = field.values.shape()[0];
@@ -108,9 +108,9 @@ void Shard::check_index(const Field& field) const {
           "there are samples.",
           path().string(), field.name, rows);
     }
-    for (size_t i = 1; i < offsets.size(); ++i) most_rows = std::max(most_rows, offsets[i] - offsets[i - 1]);
+    for (size_t i = 1; i < offsets.size(); ++i) max_rows = std::max(max_rows, offsets[i] - offsets[i - 1]);
   }
-  if (most_rows * field.layout.row_bytes() > kLargestValue) {
+  if (max_rows * field.layout.row_bytes() > kMaxValueBytes) {
     throw InputError(
         "{}: one sample of '{}' is over the limit of 4 GiB. Does its first axis count the samples?",
         path().string(), field.name);
@@ -121,7 +121,7 @@ int64_t Shard::index_bytes() const {
   size_t bytes = 0;
   for (const Field& field : fields_) {
     bytes += std::span(field.offsets).size_bytes() + std::span(field.checksums).size_bytes();
-    // A cache of its chunks is kept.
+    // A field that is not read straight from the file has a chunk cache.
     if (!field.file_offset) {
       bytes += std::min<size_t>(field.values.shape()[0] * field.layout.row_bytes(), h5::Array::kCacheBytes);
     }
@@ -182,18 +182,20 @@ Value Shard::read_range(size_t field, Range samples) const {
 
 std::string Shard::name(int64_t sample) const { return versioned_ ? text_in("name", sample) : ""; }
 
-std::string Shard::wording(int64_t sample) const { return has_wordings_ ? text_in("wording", sample) : ""; }
+std::string Shard::wording(int64_t sample) const {
+  return has_target_texts_ ? text_in("wording", sample) : "";
+}
 
 std::string Shard::text_in(const std::string& group, int64_t sample) const {
   std::vector<int64_t> ends(2);
   reader_.array(group + "/offsets")
       .read_rows({.begin = sample, .end = sample + 2}, Element::int64,
                  std::as_writable_bytes(std::span(ends)));
-  const h5::Array letters = reader_.array(group + "/values");
-  if (ends[0] < 0 || ends[1] < ends[0] || ends[1] > product(letters.shape())) return "";
+  const h5::Array text_bytes = reader_.array(group + "/values");
+  if (ends[0] < 0 || ends[1] < ends[0] || ends[1] > product(text_bytes.shape())) return "";
   std::string text(ends[1] - ends[0], '\0');
-  letters.read_rows({.begin = ends[0], .end = ends[1]}, Element::uint8,
-                    std::as_writable_bytes(std::span(text)));
+  text_bytes.read_rows({.begin = ends[0], .end = ends[1]}, Element::uint8,
+                       std::as_writable_bytes(std::span(text)));
   return text;
 }
 

@@ -12,7 +12,7 @@ TEST(Error, AnOperationWithNoDeterministicKernelIsNamedWithARemedy) {
     const std::string message = message_of(error);
     EXPECT_TRUE(message.starts_with("the operation kthvalue CUDA does not have")) << message;
     EXPECT_TRUE(message.ends_with("give --run.reproducible false or --run.device cpu.")) << message;
-    // Another launch would fail too, also where the message has become part of another.
+    // A retry would fail too, so the input is blamed, even when the message is quoted inside another error.
     EXPECT_EQ(blame_of(error), Blame::input);
     EXPECT_EQ(blame_of(Error("a trial failed: {}", message)), Blame::input);
   }

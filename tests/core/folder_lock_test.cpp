@@ -10,8 +10,11 @@ class Locks : public testing::Test {
  protected:
   [[nodiscard]] const fs::path& folder() const { return scratch_.path(); }
 
-  /// Asks for the lock, with a lease that only a test that ends in a takeover has to wait out.
-  void take(double lease, const Pulse& pulse = [] {}) const { FolderLock(folder(), pulse, lease).check(); }
+  /// Takes the lock and releases it. Only a takeover waits out the `lease`, so other tests may give a long
+  /// one.
+  void take(double lease, const Pulse& on_progress = [] {}) const {
+    FolderLock(folder(), on_progress, lease).check();
+  }
 
  private:
   Scratch scratch_;
@@ -43,10 +46,10 @@ TEST_F(Locks, ALockThatOutlivesItsNodeIsNotInTheWay) {
 }
 
 TEST_F(Locks, AFrozenHolderThatWakesWithinARenewalCannotTakeTheLockBack) {
-  File of_the_frozen(folder() / ".lock", File::Mode::update);
-  of_the_frozen.write("far, process 1\n1");
+  File frozen_holders_file(folder() / ".lock", File::Mode::update);
+  frozen_holders_file.write("far, process 1\n1");
   const FolderLock successor(folder(), [] {}, 0.2);
-  EXPECT_FALSE(of_the_frozen.is_at_its_path());
+  EXPECT_FALSE(frozen_holders_file.is_at_its_path());
   EXPECT_TRUE(read_file(folder() / ".lock").starts_with(host_name() + ","));
 }
 
@@ -57,6 +60,17 @@ TEST_F(Locks, ScratchFoldersInUseAreSparedAndAbandonedOnesRemoved) {
   const ScratchFolder next(folder(), "kind");
   EXPECT_TRUE(fs::exists(living.path()));
   EXPECT_FALSE(fs::exists(abandoned));
+}
+
+TEST(AtomicFile, LeavesTheOldFileUnlessCommitted) {
+  const Scratch scratch;
+  const fs::path path = scratch.file("a", "old");
+  {
+    const AtomicFile file(path);
+    File(file.temporary(), File::Mode::replace).write("new");
+  }
+  EXPECT_EQ(read_file(path), "old");
+  EXPECT_EQ(std::distance(fs::directory_iterator(scratch.path()), {}), 1);
 }
 
 }  // namespace

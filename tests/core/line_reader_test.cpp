@@ -54,6 +54,24 @@ TEST(LineReader, ReadsUtf16AcrossItsBlocks) {
   }
 }
 
+TEST(LineReader, RefusesDamagedUtf16) {
+  // After U+4141 comes half a code unit, a first surrogate with no second, or a second with no first.
+  for (const char* bytes : {"\xff\xfe"
+                            "AAA",
+                            "\xff\xfe"
+                            "AAA\xd8",
+                            "\xfe\xff"
+                            "AA\xd8"
+                            "AAA",
+                            "\xfe\xff"
+                            "AA\xdc"
+                            "AAA"}) {
+    EXPECT_TRUE(refuses([&] { lines_of(bytes); }, "f begins as UTF-16, but is damaged"));
+  }
+  const std::string one_full_block = "\xff\xfe" + std::string((1 << 16) - 3, 'A') + "\xd8";
+  EXPECT_TRUE(refuses([&] { lines_of(one_full_block); }, "f begins as UTF-16, but is damaged"));
+}
+
 TEST(LineReader, NamesTheLineThatItCannotRead) {
   EXPECT_TRUE(refuses([] { lines_of("ok\ncaf\xe9\n"); }, "f:2: 'caf\\xe9' is not UTF-8"));
   EXPECT_TRUE(refuses([] { lines_of(std::string("a\0b\0", 4)); }, "f:1: this is not text"));

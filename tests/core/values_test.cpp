@@ -10,7 +10,7 @@
 namespace dtrain {
 namespace {
 
-TEST(Span, ReadsEachUnit) {
+TEST(Duration, ReadsEachUnit) {
   EXPECT_EQ(Span::parse("10epochs"), Span::epochs(10));
   EXPECT_EQ(Span::parse("0.5 Epoch"), Span::epochs(0.5));
   EXPECT_EQ(Span::parse("1e3steps"), Span::steps(1000));
@@ -19,7 +19,7 @@ TEST(Span, ReadsEachUnit) {
   EXPECT_EQ(Span::parse("2h"), Span::seconds(7200));
 }
 
-TEST(Span, RefusesWhatIsNotOne) {
+TEST(Duration, RefusesWhatIsNotOne) {
   for (const char* text : {"", "10", "steps", "10m", "10ms", "10ss", "1,5epochs", "1h30min", "nansteps"}) {
     EXPECT_TRUE(refuses([&] { Span::parse(text); }, "a number and a unit")) << text;
   }
@@ -27,7 +27,7 @@ TEST(Span, RefusesWhatIsNotOne) {
   EXPECT_TRUE(refuses([] { Span::parse("1.5steps"); }, "whole"));
 }
 
-TEST(Span, ReadsWhatItWrites) {
+TEST(Duration, ReadsWhatItWrites) {
   Generator random(RandomKey(1));
   for (int i = 0; i < 1000; ++i) {
     const auto whole = static_cast<double>(random.below(100000));
@@ -38,7 +38,7 @@ TEST(Span, ReadsWhatItWrites) {
   }
 }
 
-TEST(Span, RoundsUpButNotForRoundingError) {
+TEST(Duration, RoundsUpButNotForRoundingError) {
   EXPECT_EQ(Span::epochs(0.5).in_steps(7), 4);
   EXPECT_EQ(Span::epochs(1.1).in_steps(100), 110);
 }
@@ -64,7 +64,7 @@ TEST(Random, ShufflesIntoEveryOrderAboutEquallyOften) {
   for (const auto& [order, count] : counts) EXPECT_NEAR(count, 1000, 120);
 }
 
-TEST(Share, CoversEverythingEvenly) {
+TEST(SplitRange, CoversEverythingEvenly) {
   EXPECT_EQ(share(10, 0, 4).size(), 2);
   EXPECT_EQ(share(10, 1, 4).begin, 2);
   EXPECT_EQ(share(10, 1, 4).size(), 3);
@@ -100,17 +100,6 @@ TEST(Units, ReadAsPeopleWriteThem) {
   EXPECT_EQ(counted(1000, "class"), "1,000 classes");
   EXPECT_EQ(duration_text(59.6), "1m00s");
   EXPECT_EQ(duration_text(7620), "2h07m");
-}
-
-TEST(AtomicFile, LeavesTheOldFileUnlessCommitted) {
-  const Scratch scratch;
-  const fs::path path = scratch.file("a", "old");
-  {
-    const AtomicFile file(path);
-    File(file.temporary(), File::Mode::replace).write("new");
-  }
-  EXPECT_EQ(read_file(path), "old");
-  EXPECT_EQ(std::distance(fs::directory_iterator(scratch.path()), {}), 1);
 }
 
 }  // namespace

@@ -1,11 +1,11 @@
-// A library for LD_PRELOAD that makes the local disk behave as a cluster's file system can.
+// A library for LD_PRELOAD that gives the local disk the faults of a cluster's file system.
 //
 //   FAULT_NO_LOCKS   if set, flock is not supported
-//   FAULT_PATH       the rest apply to reads and writes of files with this in their path
-//   FAULT_BYTES      and only to those of at least so many bytes
+//   FAULT_PATH       the faults below apply only to reads and writes of files whose path contains this text
+//   FAULT_BYTES      the faults below apply only to reads and writes of at least this many bytes
 //   FAULT_EIO        while this file exists, each read fails with an I/O error
-//   FAULT_DELAY_MS   each takes this long
-//   FAULT_GATE       each waits while this file exists, and leaves GATE.reached to say so
+//   FAULT_DELAY_MS   each read or write is delayed by this many milliseconds
+//   FAULT_GATE       while this file exists, each read or write blocks, and creates the file GATE.reached
 
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -25,8 +25,9 @@ std::string setting(const char* name, const char* fallback = "") {
   return value == nullptr ? fallback : value;
 }
 
-/// Says whether the faults apply.
-bool hinder(int descriptor, size_t bytes) {
+/// Applies the configured delay and gate to one read or write. Returns whether FAULT_PATH and FAULT_BYTES
+/// select it.
+bool apply_faults(int descriptor, size_t bytes) {
   const std::string part = setting("FAULT_PATH");
   if (part.empty() || bytes < std::stoul(setting("FAULT_BYTES", "0"))) return false;
   std::error_code unknown;
@@ -58,7 +59,7 @@ int flock(int descriptor, int operation) noexcept {
 }
 
 ssize_t pread(int descriptor, void* data, size_t bytes, off_t offset) {
-  if (hinder(descriptor, bytes) && access(setting("FAULT_EIO").c_str(), F_OK) == 0) {
+  if (apply_faults(descriptor, bytes) && access(setting("FAULT_EIO").c_str(), F_OK) == 0) {
     errno = EIO;
     return -1;
   }
@@ -66,7 +67,7 @@ ssize_t pread(int descriptor, void* data, size_t bytes, off_t offset) {
 }
 
 ssize_t pwrite(int descriptor, const void* data, size_t bytes, off_t offset) {
-  hinder(descriptor, bytes);
+  apply_faults(descriptor, bytes);
   return real<ssize_t(int, const void*, size_t, off_t)>("pwrite")(descriptor, data, bytes, offset);
 }
 }

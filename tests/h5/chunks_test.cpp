@@ -16,7 +16,7 @@ using Bytes = std::vector<std::byte>;
 using Sizes = std::vector<hsize_t>;
 using Tuning = std::function<void(hid_t properties)>;
 
-/// Spelled as h5py spells it.
+/// Builds the float16 type from the float32 type `single`, the same way as h5py.
 Handle half(hid_t single) {
   Handle type(H5Tcopy(single));
   H5Tset_fields(type.get(), 15, 10, 5, 0, 10);
@@ -44,7 +44,7 @@ Handle any_type(Generator& random) {
   return H5Tget_size(type) == 4 ? half(type) : Handle(H5Tcopy(type));
 }
 
-/// Some of the three, in any order.
+/// Adds a random, non-empty selection of gzip, shuffle and fletcher32, in random order.
 void add_any_filters(hid_t properties, Generator& random) {
   std::array order = {0, 1, 2};
   random.shuffle(std::span<int>(order));
@@ -57,13 +57,13 @@ void add_any_filters(hid_t properties, Generator& random) {
 
 Bytes noise(size_t size, Generator& random) {
   Bytes bytes(size);
-  // Runs of zeros and of ones are the corners of fletcher32.
+  // All-zero and all-one bytes are the edge cases of fletcher32, so make them common.
   const int64_t kind = random.below(6);
   for (std::byte& byte : bytes) byte = static_cast<std::byte>(kind < 2 ? 255 * kind : random.below(256));
   return bytes;
 }
 
-/// A file with one dataset, `x`, that is written by the library alone.
+/// A file with one dataset, `x`, written by HDF5 directly and not through dtrain's code.
 class Chunked : public testing::Test {
  protected:
   void create(hid_t type, const Sizes& shape, const Sizes& chunk, const Tuning& tune,
@@ -71,7 +71,7 @@ class Chunked : public testing::Test {
     const Handle access(H5Pcreate(H5P_FILE_ACCESS));
     if (newest_format) H5Pset_libver_bounds(access.get(), H5F_LIBVER_LATEST, H5F_LIBVER_LATEST);
     const Handle file(H5Fcreate(path.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access.get()));
-    // Axes that may grow allow larger chunks, and each count of them has an index of its own.
+    // A chunk may exceed only an unlimited axis. HDF5 picks its chunk index by the number of such axes.
     Sizes limits = shape;
     for (size_t axis = 0; axis < chunk.size(); ++axis) {
       if (chunk[axis] > shape[axis]) limits[axis] = H5S_UNLIMITED;
@@ -98,7 +98,7 @@ class Chunked : public testing::Test {
     return Reader(path).array("x");
   }
 
-  /// Its rows as bytes, but with every NaN alike: the library's differ between its versions.
+  /// Reads rows as bytes, giving every NaN the same bits, since HDF5's NaN bits vary by version.
   static Bytes rows_of(const Array& array, Range rows, bool by_library = false) {
     const int64_t row_bytes = product(array.shape()) / array.shape()[0] * size_of(array.element());
     Bytes bytes((by_library ? array.shape()[0] : rows.size()) * row_bytes);
@@ -234,7 +234,7 @@ TEST_F(Chunked, ADamagedChunkIsNamedAndItsNeighbourStillReads) {
 }
 
 TEST_F(Chunked, ThreadsReadTheSameChunksThoughTheCacheCannotHoldThem) {
-  // Three chunks of 6 MiB, which is also long enough to overflow a careless checksum.
+  // Three chunks of 6 MiB exceed the cache, and each is long enough to overflow a naive checksum.
   constexpr int64_t kRow = 2 << 20;
   Bytes values(9 * kRow);
   for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<std::byte>(i % 251);

@@ -33,7 +33,7 @@ Handle space_of_sample(hid_t dataset, int64_t sample) {
   return space;
 }
 
-/// Waves with a little noise, one sample to a chunk.
+/// Writes noisy sine waves, with one sample in each chunk.
 void write_volumes(const fs::path& path) {
   const Handle file(H5Fcreate(path.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, H5P_DEFAULT));
   const Handle properties(H5Pcreate(H5P_DATASET_CREATE));
@@ -59,7 +59,7 @@ struct Timing {
   double cpu_seconds = INFINITY;
 };
 
-/// The best of several passes over every sample.
+/// Returns the best timing of several passes over all samples.
 Timing timed(const Read& read, int64_t threads) {
   Timing best;
   for (int round = 0; round < kRounds; ++round) {
@@ -95,7 +95,7 @@ void measure() {
   const Read by_array = [&](int64_t sample, std::span<std::byte> out) {
     array.read_rows({.begin = sample, .end = sample + 1}, Element::float32, out);
   };
-  // What the array does under the lock.
+  // Only the part of h5::Array's read that holds the HDF5 lock: fetching the compressed bytes.
   const Read fetch = [&](int64_t sample, std::span<std::byte>) {
     const Sizes corner = {static_cast<hsize_t>(sample)};
     hsize_t size = 0;

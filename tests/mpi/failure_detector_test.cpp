@@ -11,8 +11,8 @@ constexpr double kTimeout = 100;
 
 enum class State : uint8_t { progressing, computing, stuck, waiting, silent };
 
-/// The second at which `watcher` gives up on ranks that stay in these states, and its words; or nothing.
-std::optional<std::pair<int, std::string>> alarm(const std::vector<State>& states, int watcher = 0) {
+/// Simulates ranks that stay in `states`. Returns when `watcher` aborts the job and its message, or nullopt.
+std::optional<std::pair<int, std::string>> first_failure(const std::vector<State>& states, int watcher = 0) {
   FailureDetector detector(watcher, static_cast<int>(states.size()));
   for (int second = 0; second < 10 * kTimeout; ++second) {
     for (int rank = 0; rank < (watcher == 0 ? std::ssize(states) : 1); ++rank) {
@@ -35,7 +35,7 @@ std::optional<std::pair<int, std::string>> alarm(const std::vector<State>& state
 
 testing::AssertionResult says_in_time(const std::vector<State>& states, const std::string& words,
                                       int watcher = 0) {
-  const auto [second, verdict] = alarm(states, watcher).value_or(std::pair(0, "nothing"));
+  const auto [second, verdict] = first_failure(states, watcher).value_or(std::pair(0, "nothing"));
   if (second > kTimeout / 2 && second <= kTimeout && verdict.find(words) != std::string::npos) {
     return testing::AssertionSuccess();
   }
@@ -60,9 +60,9 @@ TEST(FailureDetector, NamesTheRankThatOthersWaitForInVain) {
 }
 
 TEST(FailureDetector, LeavesSlowRanksAlone) {
-  EXPECT_EQ(alarm({waiting, progressing, waiting}), std::nullopt);
-  EXPECT_NEAR(alarm({computing, computing}).value_or(std::pair(0, "")).first, 9 * kTimeout, 10);
-  EXPECT_EQ(alarm({waiting, progressing}, 1), std::nullopt);
+  EXPECT_EQ(first_failure({waiting, progressing, waiting}), std::nullopt);
+  EXPECT_NEAR(first_failure({computing, computing}).value_or(std::pair(0, "")).first, 9 * kTimeout, 10);
+  EXPECT_EQ(first_failure({waiting, progressing}, 1), std::nullopt);
 }
 
 TEST(FailureDetector, SuspectsItsOwnLinkWhenMostRanksAreSilent) {
@@ -77,7 +77,7 @@ TEST(FailureDetector, OtherRanksGiveUpOnRankZeroOneAfterAnotherAndInTime) {
   int before = 0;
   for (const int watcher : {1, 2, 8, 127}) {
     EXPECT_TRUE(says_in_time(states, "from rank 0 on node0", watcher));
-    const int second = alarm(states, watcher).value_or(std::pair(0, "")).first;
+    const int second = first_failure(states, watcher).value_or(std::pair(0, "")).first;
     EXPECT_GE(second, before + 2);
     before = second;
   }

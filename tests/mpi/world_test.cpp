@@ -10,6 +10,13 @@ TEST(Group, GathersUnequalListsInRankOrder) {
   EXPECT_EQ(group.gather(std::vector<int64_t>(group.rank(), group.rank())), (std::vector<int64_t>{1, 2, 2}));
 }
 
+TEST(Group, GathersTextsEvenIfSomeOrAllAreEmpty) {
+  const Group& group = test_world().all();
+  EXPECT_EQ(group.gather(std::string(group.rank(), '\xff')),
+            (std::vector<std::string>{"", "\xff", "\xff\xff"}));
+  EXPECT_EQ(group.gather(std::string()), std::vector<std::string>(3));
+}
+
 TEST(Group, RankZeroGetsEachRanksBytesWhateverTheirLength) {
   const Group& group = test_world().all();
   for (const size_t length : {0U, 3U, 200'000U}) {
@@ -53,10 +60,10 @@ TEST(Group, OneRanksWishOrFailureEndsEveryonesEndlessWork) {
   int64_t done = 0;
   EXPECT_FALSE(group.together_until([&] { return group.rank() == 1 && done > 10; }, kEndless,
                                     [&](int64_t) { ++done; }));
-  const auto piece = [&](int64_t i) {
+  const auto run_job = [&](int64_t i) {
     if (group.rank() == 2 && i == 10) throw InputError("fault");
   };
-  EXPECT_TRUE(refuses<SharedError>([&] { group.together_until([] { return false; }, kEndless, piece); },
+  EXPECT_TRUE(refuses<SharedError>([&] { group.together_until([] { return false; }, kEndless, run_job); },
                                    "rank 2: fault"));
 }
 

@@ -8,7 +8,7 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-/// Arrays of zeros with these lengths, beside a text and a single number.
+/// Writes a file with arrays of zeros of these lengths, plus a text and a scalar, which are not fields.
 fs::path write_file(const Scratch& scratch, const std::vector<std::pair<std::string, int>>& lengths) {
   const fs::path path = scratch.path() / "file.h5";
   h5::Writer writer(path);
@@ -20,7 +20,7 @@ fs::path write_file(const Scratch& scratch, const std::vector<std::pair<std::str
   return path;
 }
 
-TEST(Contents, FieldsAreListedByPathInNameOrder) {
+TEST(FileContents, FieldsAreListedByPathInNameOrder) {
   const Scratch scratch;
   const fs::path path = write_file(scratch, {{"sim/z", 5},
                                              {"name/id", 5},
@@ -32,20 +32,20 @@ TEST(Contents, FieldsAreListedByPathInNameOrder) {
   EXPECT_EQ(Shard::sample_fields(path), (Names{"hits", "hits/weight", "name/id", "sim/z"}));
 }
 
-TEST(Contents, TheShardToolsOwnDatasetsAreNotFields) {
+TEST(FileContents, TheShardToolsOwnDatasetsAreNotFields) {
   const Scratch scratch;
   const fs::path path =
       write_file(scratch, {{"a/b", 2}, {"checksum/a/b", 2}, {"name/values", 2}, {"name/offsets", 3}});
   EXPECT_EQ(Shard::fields_in(path), Names{"a/b"});
 }
 
-TEST(Contents, InputSetsTheCountOfSamplesThoughAnotherIsCommoner) {
+TEST(FileContents, InputSetsTheCountOfSamplesThoughAnotherIsCommoner) {
   const Scratch scratch;
   const fs::path path = write_file(scratch, {{"input", 4}, {"mass", 4}, {"x", 8}, {"y", 8}, {"z", 8}});
   EXPECT_EQ(Shard::sample_fields(path), (Names{"input", "mass"}));
 }
 
-TEST(Contents, ATieBetweenCountsIsNotGuessed) {
+TEST(FileContents, ATieBetweenCountsIsNotGuessed) {
   const Scratch scratch;
   const fs::path path = write_file(scratch, {{"a", 4}, {"b", 4}, {"c", 3}, {"x", 8}, {"y", 8}});
   EXPECT_TRUE(refuses([&] { Shard::sample_fields(path); }, "8 (x, y) or 4 (a, b). Set data.fields"));

@@ -9,7 +9,7 @@
 namespace dtrain {
 namespace {
 
-/// Sample i is i % 5 copies of i. Of the shards of 40, 0 and 60 samples, one is empty.
+/// Writes three shards of 40, 0 and 60 samples. Sample i holds i % 5 copies of the number i.
 void write_dataset(const fs::path& folder) {
   std::vector<std::vector<int32_t>> samples(100);
   for (int32_t i = 0; i < 100; ++i) samples[i].assign(i % 5, i);

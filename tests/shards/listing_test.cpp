@@ -16,7 +16,7 @@ class Globs : public testing::Test {
     }
   }
 
-  /// Shards a.h5 and b.h5 of `samples` and one more.
+  /// Makes empty files a.h5 and b.h5, and a manifest that gives them `samples` and `samples` + 1 samples.
   void make_shards(const std::string& folder, int64_t samples, const Names& classes) const {
     make({folder + "/a.h5", folder + "/b.h5"});
     const Manifest manifest{
@@ -39,7 +39,7 @@ class Globs : public testing::Test {
   }
 
   Scratch scratch;
-  /// As a pattern, it would not match itself.
+  /// The brackets test that an existing path is taken literally: as a glob, this name would not match itself.
   fs::path root = scratch.path() / "my [old] data";
 };
 

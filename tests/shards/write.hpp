@@ -6,7 +6,7 @@
 
 namespace dtrain {
 
-/// A shard of the one field `input`, whose samples are called "name N" from `first` on.
+/// Writes a shard with the single field `input`. Its samples are named "name N", counting from `first`.
 template <class Values>
 Manifest::Entry write_inputs(const fs::path& path, const FieldLayout& layout, std::span<const Values> samples,
                              size_t first = 0) {

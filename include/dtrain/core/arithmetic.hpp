@@ -8,7 +8,7 @@
 namespace dtrain {
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
-constexpr int64_t round_up(int64_t value, int64_t grain) { return ceil_div(value, grain) * grain; }
+constexpr int64_t round_up(int64_t value, int64_t multiple) { return ceil_div(value, multiple) * multiple; }
 
 inline int64_t product(std::span<const int64_t> values) {
   return std::accumulate(values.begin(), values.end(), int64_t{1}, std::multiplies<>());
@@ -26,7 +26,7 @@ struct Range {
   [[nodiscard]] constexpr int64_t size() const { return end - begin; }
 };
 
-/// One of `parts` contiguous shares of `total` things. Their sizes differ by at most one.
+/// Splits [0, total) into `parts` ranges whose sizes differ by at most one, and returns number `part`.
 constexpr Range share(int64_t total, int64_t part, int64_t parts) {
   return {.begin = total * part / parts, .end = total * (part + 1) / parts};
 }

@@ -15,7 +15,7 @@ struct Box {
   [[nodiscard]] double bottom() const { return top + height; }
   [[nodiscard]] double area() const { return width * height; }
 
-  /// It has no area if they do not meet.
+  /// The result has zero area if the two boxes do not overlap.
   [[nodiscard]] Box within(const Box& other) const {
     const double x = std::max(left, other.left);
     const double y = std::max(top, other.top);

@@ -16,15 +16,14 @@ class ByteReader {
   ByteReader& operator=(const ByteReader&) = delete;
   ~ByteReader();
 
-  /// The next `count` bytes; fewer only at the end.
+  /// Returns the next `count` bytes, or fewer at the end of the file.
   std::string read(size_t count);
 
  private:
   struct Inflater;
 
-  /// Whether any of the file is left, having read more of it if need be.
+  /// Whether any unread bytes are left. Refills `block_` if it is used up.
   bool has_input();
-  size_t copy_into(std::span<char> out);
   size_t inflate_into(std::span<char> out);
 
   fs::path path_;

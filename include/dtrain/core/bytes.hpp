@@ -15,7 +15,7 @@ std::span<const std::byte> bytes_of(const T& value) {
   return std::as_bytes(std::span(&value, 1));
 }
 
-/// Of the elements of a string, a vector or the like.
+/// The bytes of the elements of a contiguous container, such as a string or a vector.
 template <class Elements>
 std::span<const std::byte> bytes_in(const Elements& elements) {
   return std::as_bytes(std::span(elements));
@@ -25,7 +25,7 @@ inline std::string_view text_of(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
-/// Turns numbers of `width` bytes to the other byte order.
+/// Reverses the byte order of each `width`-byte number, in place.
 inline void swap_bytes(std::span<std::byte> numbers, int64_t width) {
   for (auto number = numbers.begin(); width > 1 && number != numbers.end(); number += width) {
     std::reverse(number, number + width);

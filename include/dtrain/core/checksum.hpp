@@ -6,7 +6,7 @@
 
 namespace dtrain {
 
-/// zlib's CRC-32. `so_far` continues an earlier one.
-uint32_t checksum(std::span<const std::byte> bytes, uint32_t so_far = 0);
+/// The CRC-32 that zlib computes. To checksum data in parts, pass the last part's result as `previous`.
+uint32_t checksum(std::span<const std::byte> bytes, uint32_t previous = 0);
 
 }  // namespace dtrain

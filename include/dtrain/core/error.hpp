@@ -11,10 +11,10 @@
 
 namespace dtrain {
 
-/// Where the fault lies, which says whether another try can help.
+/// What caused a failure: the user's input, the run itself or the cluster. It decides if a retry can help.
 enum class Blame : uint8_t { input, run, cluster };
 
-/// A failure whose message says what failed, the value and the remedy. Caught once, in main.
+/// An exception whose message says what failed, the offending value and the remedy. `main` prints it.
 class Error : public std::runtime_error {
  public:
   template <class... Args>
@@ -24,34 +24,36 @@ class Error : public std::runtime_error {
   [[nodiscard]] virtual Blame blame() const { return Blame::run; }
 };
 
-/// Wrong arguments, config or data: the same command would fail again.
+/// An error in the arguments, config or data: running the same command again would fail again.
 class InputError : public Error {
  public:
   using Error::Error;
   [[nodiscard]] Blame blame() const override { return Blame::input; }
 };
 
-/// A fault of a node or of the network: the same command may well succeed.
+/// A fault of a node or of the network: running the same command again may well succeed.
 class ClusterError : public Error {
  public:
   using Error::Error;
   [[nodiscard]] Blame blame() const override { return Blame::cluster; }
 };
 
-/// What to tell the user of any exception, LibTorch's among them.
+/// The message to show the user for any exception, LibTorch's included, with a remedy where one is known.
 std::string message_of(const std::exception& error);
-/// The exception's own words, with no backtrace and no advice.
+/// The exception's own message, without LibTorch's backtrace and without a remedy.
 std::string bare_message_of(const std::exception& error);
+/// The text for the current `errno`, such as "No such file or directory".
+std::string system_message();
 bool is_out_of_memory(const std::exception& error);
 /// Whether LibTorch has refused an operation under run.reproducible.
 bool lacks_deterministic_kernel(const std::exception& error);
 Blame blame_of(const std::exception& error);
-/// The blame as scripts read it: "input", "error" or "cluster".
+/// The result of `blame_of` as the word that job scripts read: "input", "error" or "cluster".
 const char* cause_of(const std::exception& error);
 
 inline int exit_status(const std::exception& error) { return blame_of(error) == Blame::input ? 2 : 1; }
 
-/// Runs `work`, and returns what it threw, if anything.
+/// Runs `work`, and returns the exception that it threw, or null if it succeeded.
 std::exception_ptr attempt(const std::function<void()>& work);
 
 }  // namespace dtrain

@@ -2,17 +2,16 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <filesystem>
 #include <functional>
 #include <span>
 #include <string>
 #include <string_view>
 
+#include "dtrain/core/filesystem.hpp"
+
 namespace dtrain {
 
-namespace fs = std::filesystem;
-
-/// Owns a file descriptor. Every failure is an error that names the file.
+/// Owns a file descriptor. Every failed read or write throws an error that names the file.
 class File {
  public:
   enum class Mode : uint8_t { read, replace, append, update };
@@ -23,15 +22,15 @@ class File {
   File& operator=(const File&) = delete;
   ~File();
 
-  /// Fills `bytes` from `offset`. Safe from many threads at once.
+  /// Fills `bytes` with the file's contents from `offset` on. Many threads may call this at once.
   void read_at(int64_t offset, std::span<std::byte> bytes) const;
   void write(std::string_view bytes);
   void write_at(int64_t offset, std::span<const std::byte> bytes);
   void sync();
 
-  /// An exclusive lock, which ends when the file is closed or the process dies.
+  /// Tries to take an exclusive `flock`, which lasts until the file is closed or the process dies.
   Lock try_lock();
-  /// False once it has been removed or replaced.
+  /// Whether the path still leads to this open file. False once the file has been removed or replaced.
   [[nodiscard]] bool is_at_its_path() const;
 
  private:
@@ -51,7 +50,7 @@ class AtomicFile {
   ~AtomicFile();
 
   [[nodiscard]] const fs::path& temporary() const { return temporary_; }
-  /// Flushes to disk and renames. `before_rename` may throw, to call it off.
+  /// Flushes the temporary file to disk and renames it. `before_rename` may throw to cancel the rename.
   void commit(const std::function<void()>& before_rename = [] {});
 
  private:
@@ -61,12 +60,10 @@ class AtomicFile {
 
 void write_atomically(const fs::path& path, std::string_view contents);
 std::string read_file(const fs::path& path);
-/// For /proc and /sys, whose files do not know their size. Empty if it cannot be read.
+/// Reads a file in /proc or /sys, where files do not report their size. Returns "" if it is unreadable.
 std::string read_kernel_file(const fs::path& path);
-/// Throws InputError if the folder cannot be made or written to.
+/// Creates a folder and its parents. Throws InputError if the folder cannot be made or written to.
 void make_folder(const fs::path& path);
-/// What `errno` says, in words.
-std::string system_message();
 std::string host_name();
 
 }  // namespace dtrain

@@ -10,46 +10,48 @@
 
 namespace dtrain {
 
-/// Keeps other processes, on any node, out of a folder for as long as it lives, and no longer.
+/// Keeps other processes, on any node, out of a folder for as long as this object lives.
 ///
-/// Cluster file systems may have no locks, or ones that hold on one node alone. So the holder also
-/// rewrites the lock file all the time, and a newcomer who cannot be sure watches whether it changes.
+/// A cluster file system may have no locks, or locks that hold on one node only. So the holder also keeps
+/// rewriting the lock file, and another process that wants the lock watches whether the file still changes.
 class FolderLock {
  public:
   static constexpr double kLeaseSeconds = 10;
 
   /// Throws InputError, which names the holder, if the folder is in use.
-  explicit FolderLock(const fs::path& folder, const Pulse& pulse = [] {}, double lease = kLeaseSeconds);
+  explicit FolderLock(
+      const fs::path& folder, const Pulse& on_progress = [] {}, double lease_seconds = kLeaseSeconds);
   FolderLock(const FolderLock&) = delete;
   FolderLock& operator=(const FolderLock&) = delete;
   ~FolderLock();
 
-  /// Whether another process took this one for dead, and has the folder now.
+  /// Whether another process has concluded that this one is dead, and has taken over the folder.
   [[nodiscard]] bool lost();
-  /// Throws ClusterError if so.
+  /// Throws ClusterError if another process has taken over the folder.
   void check();
-  /// A pulse that also checks. Long work in the folder takes it, since a job may freeze anywhere within.
-  [[nodiscard]] Pulse checking(Pulse pulse);
+  /// Wraps a progress callback so that it also calls `check_still_held`. Long work in the folder needs this,
+  /// since a job can be suspended at any point and lose the lock meanwhile.
+  [[nodiscard]] Pulse checking(Pulse on_progress);
 
  private:
-  void acquire(const Pulse& pulse);
-  /// The caller holds `mutex_`.
+  void acquire(const Pulse& on_progress);
+  /// Rewrites the lock file, unless the lock is lost. The caller must hold `mutex_`.
   void renew();
-  void look();
-  void write();
-  [[nodiscard]] std::string read() const;
+  void detect_takeover();
+  void write_record();
+  [[nodiscard]] std::string read_record() const;
 
   fs::path path_;
   std::string holder_;
   std::optional<File> file_;
-  double lease_;
+  double lease_seconds_;
   std::mutex mutex_;
   int64_t renewals_ = 0;
   const Stopwatch age_;
-  /// By `age_`.
+  /// The reading of `age_` at the last successful renewal.
   std::atomic<double> renewed_at_ = 0;
   std::atomic<bool> lost_ = false;
-  std::optional<Ticker> ticker_;
+  std::optional<Ticker> renewer_;
 };
 
 }  // namespace dtrain

@@ -6,10 +6,10 @@
 
 namespace dtrain {
 
-/// Keeps keys in the order written, so that people can read the files.
+/// A JSON value that keeps its keys in insertion order, so that the files are easy to read.
 using Json = nlohmann::ordered_json;
 
-/// One line of JSON. File names need not be UTF-8, so stray bytes become U+FFFD.
+/// Serialises `value` as one line. File names need not be UTF-8, so invalid bytes become U+FFFD.
 inline std::string to_line(const Json& value) {
   return value.dump(-1, ' ', false, Json::error_handler_t::replace);
 }

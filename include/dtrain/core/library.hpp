@@ -6,8 +6,8 @@
 
 namespace dtrain {
 
-/// Loads a shared library for the rest of the process's life, and returns its handle. Throws InputError that
-/// names the `key` that asked for it.
+/// Loads a shared library for the rest of the process's life, and returns its `dlopen` handle. On failure,
+/// throws an InputError that names `key`, the config key that gave the path.
 void* load_library(const fs::path& path, std::string_view key);
 
 }  // namespace dtrain

@@ -8,50 +8,50 @@
 
 namespace dtrain {
 
-/// A fault of one line or row, after which the reader can go on.
+/// An error in one line or row only. The caller may skip that line and keep reading.
 class BadLine : public InputError {
  public:
   using InputError::InputError;
 };
 
-/// Reads a text file as people save it: gzipped or not; UTF-8, or UTF-16 with its byte-order mark;
-/// with LF, CRLF or CR, and with or without one at the end. Lines come out as UTF-8.
+/// Reads a text file line by line, as UTF-8. The file may be gzipped, may be UTF-8 or UTF-16 with a
+/// byte-order mark, and may end its lines with LF, CRLF or CR. The last line needs no line end.
 class LineReader {
  public:
-  static constexpr size_t kLongestLine = size_t{1} << 20;
+  static constexpr size_t kMaxLineBytes = size_t{1} << 20;
 
-  /// `longest_line` is a whole number of MiB.
-  explicit LineReader(const fs::path& path, size_t longest_line = kLongestLine);
+  /// `max_line_bytes` must be a whole number of MiB, since the error message gives it in MiB.
+  explicit LineReader(const fs::path& path, size_t max_line_bytes = kMaxLineBytes);
 
   std::optional<std::string> next();
-  /// Passes over blank lines.
   std::optional<std::string> next_with_text();
-  /// For a format that has no lines: the next stretch of the text, unchecked. Empty at the end.
+  /// Returns the next block of text without validating it, or "" at the end. For formats such as JSON.
   std::string next_block();
-  /// Of the line last read, from 1.
+  /// The number of the line last read, counting from 1.
   [[nodiscard]] int64_t line_number() const { return line_number_; }
-  /// "FILE:LINE", to begin a message with.
+  /// "FILE:LINE" for the line last read, to begin an error message with.
   [[nodiscard]] std::string place() const;
 
  private:
-  enum class Encoding : uint8_t { utf8, utf16_little, utf16_big };
-
+  /// Adds a block to `buffer_`. Returns false at the end of the file.
   bool fill();
   std::string to_utf8(const std::string& bytes);
   void check(const std::string& line) const;
 
   fs::path path_;
-  size_t longest_line_;
+  size_t max_line_bytes_;
   ByteReader bytes_;
-  Encoding encoding_ = Encoding::utf8;
-  std::u16string half_pair_;
+  /// The iconv handle for a UTF-16 file. Null for UTF-8, which needs no conversion.
+  std::shared_ptr<void> converter_;
+  /// The first bytes of a character that continues in the next block.
+  std::string unconverted_;
   std::string buffer_;
   size_t start_ = 0;
   bool cr_ends_lines_ = false;
   int64_t line_number_ = 0;
 };
 
-/// A small file's lines, each ended by LF. Throws InputError if it is over `most_mib`.
-std::string read_text(const fs::path& path, size_t most_mib);
+/// Reads a small text file whole, with LF after each line. Throws InputError if it is over `max_mib` MiB.
+std::string read_text(const fs::path& path, size_t max_mib);
 
 }  // namespace dtrain

@@ -3,13 +3,13 @@
 #include <string>
 #include <string_view>
 
-/// Unicode's ways of spelling one text. What is not UTF-8 stays as it is.
+/// Unicode normalisation. Each function returns text that is not valid UTF-8 without normalising it.
 namespace dtrain {
 
-/// With each accent in its letter, as most systems write it; and apart from it, as macOS does.
+/// NFC joins each accent with its letter, as most systems do. NFD separates them, as macOS file names do.
 std::string composed(std::string_view text);
 std::string decomposed(std::string_view text);
-/// The same for texts that differ only in that, or in case or width.
+/// Gives equal results for texts that differ only in case, character width or how accents are encoded.
 std::string folded(std::string_view text);
 
 }  // namespace dtrain

@@ -5,11 +5,11 @@
 
 namespace dtrain {
 
-/// The cores that this process may run on, which under Slurm are its allocation's.
+/// The number of cores in this process's affinity mask, which under Slurm is its allocation.
 int64_t usable_cores();
 
-/// Calls `work` with each number below `count`. After a failure it starts no more, and throws that of the
-/// lowest number, so the error does not depend on the threads.
+/// Calls `work(i)` for each i in [0, count), on up to `threads` threads. After a call throws, no new call
+/// starts, and the exception of the lowest i is rethrown, so the error does not depend on thread timing.
 void for_each_in_parallel(int64_t count, int64_t threads, const std::function<void(int64_t)>& work);
 
 }  // namespace dtrain

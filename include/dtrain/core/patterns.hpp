@@ -6,12 +6,12 @@
 /// Patterns that pick a model's tensors by name.
 namespace dtrain {
 
-/// `*`, `?` and `[…]` are as in a shell. A pattern that matches a module matches all within it: "layer1"
-/// takes "layer1.0.weight", but not "layer10.weight".
+/// Whether a tensor's name matches a pattern with the shell's `*`, `?` and `[…]`. A pattern that matches a
+/// module matches every tensor in it: "layer1" matches "layer1.0.weight", but not "layer10.weight".
 bool matches(const std::string& pattern, const std::string& name);
 bool matches_any(std::span<const std::string> patterns, const std::string& name);
 
-/// Throws InputError if one of the patterns that `key` gave matches none of the names.
+/// Throws InputError if any of `patterns`, the value of the config key `key`, matches none of `names`.
 void check_patterns(std::string_view key, std::span<const std::string> patterns,
                     std::span<const std::string> names);
 

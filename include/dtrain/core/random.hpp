@@ -9,9 +9,9 @@
 
 namespace dtrain {
 
-/// Names a stream of random numbers by what it is for: `RandomKey(seed).with("dropout").with(step)`.
-/// Nothing is carried from one step to the next, so no result depends on who computes it, or when.
-/// It serves as a digest too.
+/// Identifies a stream of random numbers by its purpose: `RandomKey(seed).with("dropout").with(step)`. No
+/// generator state is carried from one step to the next, so no result depends on which rank or thread
+/// computes it, or when. A key also serves as a general 64-bit hash of its parts.
 class RandomKey {
  public:
   explicit RandomKey(int64_t seed = 0);
@@ -25,28 +25,28 @@ class RandomKey {
   uint64_t bits_;
 };
 
-/// SplitMix64. The standard library's distributions differ between versions, so they are not used.
+/// A SplitMix64 generator. It has its own distributions, since the standard library's vary by version.
 class Generator {
  public:
   explicit Generator(RandomKey key) : state_(key.bits()) {}
 
   uint64_t next();
-  /// Uniform in [0, bound).
+  /// Returns a uniform random integer in [0, bound).
   int64_t below(int64_t bound);
-  /// Uniform in [0, 1).
+  /// Returns a uniform random number in [0, 1).
   double uniform();
 
-  /// Fisher and Yates's way. Places are drawn some swaps ahead, so that their cache misses overlap.
+  /// A Fisher-Yates shuffle. Swap targets are drawn 32 at a time and prefetched, so cache misses overlap.
   template <class T>
   void shuffle(std::span<T> items) {
-    std::array<int64_t, 32> places{};
+    std::array<int64_t, 32> targets{};
     for (int64_t left = std::ssize(items); left > 1;) {
-      const auto drawn = std::span(places).first(std::min(std::ssize(places), left - 1));
-      for (int64_t bound = left; int64_t& place : drawn) {
-        place = below(bound--);
-        __builtin_prefetch(&items[place]);
+      const auto drawn = std::span(targets).first(std::min(std::ssize(targets), left - 1));
+      for (int64_t bound = left; int64_t& target : drawn) {
+        target = below(bound--);
+        __builtin_prefetch(&items[target]);
       }
-      for (const int64_t place : drawn) std::swap(items[--left], items[place]);
+      for (const int64_t target : drawn) std::swap(items[--left], items[target]);
     }
   }
 

@@ -8,12 +8,12 @@
 
 namespace dtrain {
 
-/// A new folder that lasts as long as this does. One whose process was killed is removed by the next of its
-/// kind that this user makes on this host.
+/// A temporary folder that is removed with this object. If the process is killed, the folder is removed when
+/// the same user next makes a ScratchFolder of the same `kind` in the same parent on this host.
 class ScratchFolder {
  public:
   /// Throws InputError if `parent` cannot be written in.
-  ScratchFolder(const fs::path& parent, const std::string& kind, Pulse pulse = [] {});
+  ScratchFolder(const fs::path& parent, const std::string& kind, Pulse on_progress = [] {});
   ScratchFolder(const ScratchFolder&) = delete;
   ScratchFolder& operator=(const ScratchFolder&) = delete;
   ~ScratchFolder();
@@ -21,9 +21,9 @@ class ScratchFolder {
   [[nodiscard]] const fs::path& path() const { return path_; }
 
  private:
-  Pulse pulse_;
+  Pulse on_progress_;
   fs::path path_;
-  std::optional<File> sign_of_life_;
+  std::optional<File> lock_file_;
 };
 
 }  // namespace dtrain

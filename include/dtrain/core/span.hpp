@@ -6,7 +6,7 @@
 
 namespace dtrain {
 
-/// A stretch of a run: `10epochs`, `200steps` or `30min`.
+/// An amount of training, in steps, epochs or wall-clock time: `200steps`, `10epochs` or `30min`.
 struct Span {
   enum class Unit : uint8_t { steps, epochs, seconds };
 
@@ -17,18 +17,18 @@ struct Span {
   static constexpr Span epochs(double n) { return {.amount = n, .unit = Unit::epochs}; }
   static constexpr Span seconds(double n) { return {.amount = n, .unit = Unit::seconds}; }
 
-  /// Throws InputError, with the forms that are allowed.
+  /// Parses text such as "10epochs". Throws an InputError that says which forms are allowed.
   static Span parse(std::string_view text);
   [[nodiscard]] std::string str() const;
 
   [[nodiscard]] bool is_time() const { return unit == Unit::seconds; }
-  /// The whole steps that cover it. Not for times.
+  /// Converts steps or epochs to steps, rounding up. Must not be called if `is_time()`.
   [[nodiscard]] int64_t in_steps(int64_t steps_per_epoch) const;
 
   bool operator==(const Span&) const = default;
 };
 
-/// Rounds up, but takes 2.0000000001 for the 2 that was meant.
+/// Rounds a step count up, but ignores floating-point error: 2.0000000000001 gives 2, not 3.
 int64_t whole_steps(double steps);
 
 }  // namespace dtrain

@@ -5,15 +5,15 @@
 
 namespace dtrain {
 
-/// Text in columns. The first row is the heading.
+/// A table of text to print in aligned columns. The first row is the heading.
 struct TextTable {
   std::vector<std::vector<std::string>> rows;
 
-  /// For a terminal: each line indented by two, and ended.
+  /// The table for a terminal: each line is indented by two spaces and ends with a newline.
   [[nodiscard]] std::string str() const;
 };
 
-/// Users' text for a terminal: whole, with each control character as a question mark.
+/// Makes a user's text safe to print on a terminal, by replacing each control character with "?".
 std::string printable(std::string_view text);
 
 }  // namespace dtrain

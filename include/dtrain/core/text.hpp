@@ -9,28 +9,28 @@
 
 namespace dtrain {
 
-/// White space includes the no-break space, which text from documents and web pages is full of.
+/// For these two, white space includes the no-break space, which is common in documents and web pages.
 std::string_view trim(std::string_view text);
 std::vector<std::string_view> words(std::string_view text);
-/// Changes the letters A to Z alone, so it does not depend on the locale.
+/// Lowers only the letters A to Z, so the result does not depend on the locale.
 std::string lower_case(std::string_view text);
-/// The non-empty pieces between any of the separators.
+/// Splits `text` at every character that is in `separators`, and drops the empty parts.
 std::vector<std::string_view> split(std::string_view text, std::string_view separators);
 std::string join(std::span<const std::string> parts, std::string_view separator);
-/// For a message: the first few, with commas, and how many more there are.
+/// Joins the first 12 parts with commas, for a message, and says how many more there are.
 std::string some_of(std::span<const std::string> parts);
 
 bool is_utf8(std::string_view text);
-/// One piece for each code point. A byte that is not UTF-8 is a piece of its own.
+/// Splits UTF-8 text into its code points. Each invalid byte becomes an element of its own.
 std::vector<std::string_view> characters(std::string_view text);
 
-/// Users' text as it may stand in a message: in quotes, cut short, with control characters escaped.
+/// Quotes a user's text for an error message: cut to 80 bytes, with control and invalid bytes escaped.
 std::string excerpt(std::string_view text);
 
-/// Users' text as one word of a shell command.
+/// Quotes `text`, if necessary, so that a shell reads it as one word.
 std::string shell_word(std::string_view text);
 
-/// These read the whole text or give nothing. A real is finite.
+/// These two return nullopt unless the whole text is one finite number. White space around it is allowed.
 std::optional<int64_t> parse_integer(std::string_view text);
 std::optional<double> parse_real(std::string_view text);
 

@@ -8,18 +8,19 @@
 
 namespace dtrain {
 
-/// Long work calls this now and then, to show that it is not stuck.
+/// Long-running work calls this regularly, to show the watchdog that it has not hung.
 using Pulse = std::function<void()>;
 
-/// For the last acts of a process, any of which may hang on what has failed. The work goes on afterwards.
+/// Runs `work` on a detached thread, and waits at most `limit` for it; the work is not cancelled. This is for
+/// cleanup just before the process exits, where any step may hang on the resource that has failed.
 void run_for_at_most(std::chrono::seconds limit, std::function<void()> work);
 
-/// A thread that calls `tick` at once, and again after as many seconds as that returns.
+/// A thread that calls `tick` repeatedly, starting at once. `tick` returns the seconds to sleep afterwards.
 class Ticker {
  public:
   explicit Ticker(std::function<double()> tick);
 
-  /// Cuts the present pause short.
+  /// Ends the current sleep early, so that `tick` is called again at once.
   void wake();
 
  private:

@@ -8,10 +8,10 @@
 
 namespace dtrain {
 
-/// Of audio features.
+/// The frame rate of log-mel audio features.
 constexpr int64_t kFramesPerSecond = 100;
 
-/// "12,345"
+/// These format values for messages. For example: "12,345"
 std::string with_commas(int64_t number);
 /// "1 rank", "2,048 ranks"
 std::string counted(int64_t number, std::string_view noun);
@@ -32,7 +32,7 @@ class Stopwatch {
     return std::chrono::duration<double>(start_ - other.start_).count();
   }
 
-  /// The seconds so far. Starts again with no gap.
+  /// Returns the seconds so far, and restarts the stopwatch from that same instant.
   double lap() {
     const Clock::time_point before = start_;
     start_ = Clock::now();

@@ -11,20 +11,20 @@
 
 namespace dtrain::h5 {
 
-/// Streams any number of rows into a new file, in bounded memory. The file appears under its name on
-/// `close`, in the place of any that was there; without that call nothing is left.
+/// Writes a new HDF5 file by appending rows to its datasets, in bounded memory. `close` gives the file its
+/// name, replacing any file of that name. If `close` is never called, no file is left behind.
 class Appender {
  public:
-  /// Throws InputError if no file can be made there.
+  /// Throws InputError if a file cannot be created at `path`.
   explicit Appender(const fs::path& path);
 
-  /// Adds whole rows to a dataset of the shape [rows, row_shape...]. The first call makes it, and the groups
-  /// on the way to it, even with no rows; later ones must give the same element and shape.
+  /// Appends whole rows to the dataset `name`, of shape [rows, row_shape...]. The first call creates the
+  /// dataset and its parent groups, even with no rows. Later calls must give the same type and row shape.
   void append(const std::string& name, Element element, std::span<const int64_t> row_shape,
               std::span<const std::byte> rows);
-  /// The same for UTF-8 texts of any length. HDF5 cannot store a NUL in one.
+  /// Appends to a dataset of variable-length UTF-8 strings. HDF5 cannot store a NUL character in a string.
   void append_texts(const std::string& name, std::span<const std::string> texts);
-  /// A text on the root. It replaces one of the same name.
+  /// Sets a string attribute on the root group, replacing any attribute of the same name.
   void set_attribute(const std::string& name, const std::string& text);
   void close();
 
@@ -32,7 +32,7 @@ class Appender {
   struct Column {
     Handle dataset;
     Handle type;
-    /// With the rows so far as its first axis.
+    /// The dataset's current shape. The first axis is the number of rows appended so far.
     std::vector<int64_t> shape;
   };
 

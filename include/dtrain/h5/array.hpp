@@ -18,28 +18,29 @@ class Encoding;
 /// A numeric HDF5 dataset that is open for reading, from any number of threads.
 class Array {
  public:
-  /// The most that it keeps of the chunks that it has read.
+  /// The size limit of each array's cache of decompressed chunks.
   static constexpr int64_t kCacheBytes = int64_t{16} << 20;
 
-  /// `name` is what messages call it. Throws InputError if it does not hold numbers.
+  /// `name` identifies the dataset in error messages. Throws InputError if the dataset is not numeric.
   Array(Handle dataset, std::string name);
 
   [[nodiscard]] const std::vector<int64_t>& shape() const { return shape_; }
-  /// The type in memory that holds its values exactly.
+  /// The in-memory type that holds the dataset's values exactly.
   [[nodiscard]] Element element() const { return element_; }
-  /// Where its values lie in the file, if they can be read from there as they are, without the library.
+  /// The values' byte offset in the file, if they can be read from there unchanged, bypassing HDF5.
   [[nodiscard]] std::optional<int64_t> file_offset() const { return file_offset_; }
-  /// How many rows must be unpacked to read any one; 0 if it is not compressed.
+  /// How many rows must be decompressed to read any one row; 0 if the dataset is not compressed.
   [[nodiscard]] int64_t packed_rows() const { return packed_rows_; }
-  /// Whether it is compressed, and threads that read it as `element()` unpack its chunks at once.
-  [[nodiscard]] bool unpacks_in_parallel() const { return chunks_ != nullptr; }
+  /// Whether the dataset is compressed, and several threads can decompress it at once when they read it in
+  /// its own element type.
+  [[nodiscard]] bool unpacks_in_parallel() const { return chunk_reader_ != nullptr; }
 
-  /// Reads a range of the first axis, as `as`. `out` must have just the room.
+  /// Reads a range of the first axis, converted to the type `as`. `out` must have exactly the right size.
   void read_rows(Range rows, Element as, std::span<std::byte> out) const;
   void read_all(Element as, std::span<std::byte> out) const;
 
  private:
-  void check_room(int64_t elements, Element as, std::span<const std::byte> out) const;
+  void check_output_size(int64_t elements, Element as, std::span<const std::byte> out) const;
   void read_by_library(Range rows, int64_t type, std::span<std::byte> out) const;
   void read(int64_t memory_space, int64_t file_space, int64_t type, std::span<std::byte> out) const;
 
@@ -50,9 +51,9 @@ class Array {
   Element element_ = Element::uint8;
   std::optional<int64_t> file_offset_;
   int64_t packed_rows_ = 0;
-  /// Null where the library must do the work.
-  std::shared_ptr<const Encoding> encoding_;
-  std::shared_ptr<Chunks> chunks_;
+  /// Null if only HDF5 itself can convert the numbers (`format_`) or read the chunks (`chunk_reader_`).
+  std::shared_ptr<const Encoding> format_;
+  std::shared_ptr<Chunks> chunk_reader_;
 };
 
 }  // namespace dtrain::h5

@@ -1,53 +1,37 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <span>
 #include <string_view>
 #include <type_traits>
+#include <variant>
 
 namespace dtrain {
 
 /// The type of an array's elements in memory.
 enum class Element : uint8_t { int8, uint8, int16, uint16, int32, uint32, int64, uint64, float32, float64 };
 
-/// Calls `action` with a zero of the C++ type.
+/// Calls the generic lambda `action` with a zero of the C++ type that `element` stands for.
 template <class Action>
 decltype(auto) with_type(Element element, Action action) {
-  switch (element) {
-    case Element::int8:
-      return action(int8_t{});
-    case Element::uint8:
-      return action(uint8_t{});
-    case Element::int16:
-      return action(int16_t{});
-    case Element::uint16:
-      return action(uint16_t{});
-    case Element::int32:
-      return action(int32_t{});
-    case Element::uint32:
-      return action(uint32_t{});
-    case Element::int64:
-      return action(int64_t{});
-    case Element::uint64:
-      return action(uint64_t{});
-    case Element::float32:
-      return action(float{});
-    case Element::float64:
-      break;
-  }
-  return action(double{});
+  using Zero =
+      std::variant<int8_t, uint8_t, int16_t, uint16_t, int32_t, uint32_t, int64_t, uint64_t, float, double>;
+  constexpr std::array<Zero, 10> kZeros = {int8_t{},   uint8_t{}, int16_t{},  uint16_t{}, int32_t{},
+                                           uint32_t{}, int64_t{}, uint64_t{}, float{},    double{}};
+  return std::visit(action, kZeros.at(static_cast<size_t>(element)));
 }
 
 constexpr bool is_real(Element element) { return element == Element::float32 || element == Element::float64; }
 int64_t size_of(Element element);
 std::string_view name_of(Element element);
 
-/// `values` has just the room for some float32, and begins with them as float16.
+/// Converts float16 to float32 in place. On entry, the first half of `values` holds the float16 numbers.
 void widen_halves(std::span<std::byte> values);
 
-/// Fills `out` from packed elements. For reals only: a cast to an integer could overflow.
+/// Converts `bytes`, an array of type `element`, to floating point. A cast to integers could overflow.
 template <class Real>
   requires std::is_floating_point_v<Real>
 void convert_elements(Element element, std::span<const std::byte> bytes, std::span<Real> out) {

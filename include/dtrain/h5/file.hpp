@@ -12,7 +12,7 @@ namespace dtrain::h5 {
 
 bool is_hdf5(const fs::path& path);
 
-/// An HDF5 file that is open for reading. It takes no lock, which some cluster file systems lack.
+/// An HDF5 file that is open for reading. File locking is off, since some cluster file systems lack it.
 class Reader {
  public:
   explicit Reader(const fs::path& path);
@@ -20,18 +20,18 @@ class Reader {
   [[nodiscard]] const fs::path& path() const { return path_; }
   [[nodiscard]] bool is_array(const std::string& name) const;
   [[nodiscard]] bool is_group(const std::string& name) const;
-  /// Of everything at any depth, without the first slash. A group comes before its members.
+  /// The paths of all objects in the file, without the leading slash. A group comes before its members.
   [[nodiscard]] std::vector<std::string> paths() const;
-  /// Those of the numeric datasets.
+  /// The paths of the numeric datasets.
   [[nodiscard]] std::vector<std::string> arrays() const;
   [[nodiscard]] Item item(const std::string& path) const;
 
   [[nodiscard]] Array array(const std::string& name) const;
-  /// Whether the array lies in this very file, and not behind an external link.
+  /// Whether the dataset is stored in this file itself, and not behind an external link.
   [[nodiscard]] bool holds(const std::string& name) const;
   [[nodiscard]] std::vector<int64_t> integers(const std::string& name) const;
   [[nodiscard]] std::string text(const std::string& name) const;
-  /// An integer attribute of the root, or of another group.
+  /// Reads an integer attribute of `group`. Returns nullopt if it is missing or is not a single number.
   [[nodiscard]] std::optional<int64_t> attribute(const std::string& name,
                                                  const std::string& group = "/") const;
 
@@ -42,17 +42,18 @@ class Reader {
   Handle file_;
 };
 
-/// Writes a file that HDF5 1.10 can read. It appears under its name on `commit`, whole and on disk.
+/// Writes a file that HDF5 1.10 can read. The file gets its name only in `commit`, once it is all on disk.
 class Writer {
  public:
   explicit Writer(
-      const fs::path& path, Pulse pulse = [] {}, AtomicFile::Writers writers = AtomicFile::Writers::one);
+      const fs::path& path, Pulse on_progress = [] {},
+      AtomicFile::Writers writers = AtomicFile::Writers::one);
 
-  /// A contiguous dataset. Groups on the way to it are made. Its values are written outside the
-  /// library's lock, so readers in other threads go on.
+  /// Writes a contiguous dataset, and creates its parent groups. The values are written without holding the
+  /// HDF5 lock, so other threads can keep reading meanwhile.
   void array(const std::string& name, Element element, std::span<const int64_t> shape,
              std::span<const std::byte> bytes);
-  /// The same in two steps: the dataset's place in the file, and then bytes to go there.
+  /// Creates a contiguous dataset, and returns its byte range in the file for `write_at` to fill later.
   [[nodiscard]] Range reserve(const std::string& name, Element element, std::span<const int64_t> shape);
   void fill(int64_t offset, std::span<const std::byte> bytes) { values_.write_at(offset, bytes); }
   void integers(const std::string& name, std::span<const int64_t> values);

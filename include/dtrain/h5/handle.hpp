@@ -4,7 +4,7 @@
 #include <string>
 #include <utility>
 
-/// HDF5, safe to call from any thread: every call into the library is made under one lock.
+/// A thread-safe wrapper of HDF5: every call into the HDF5 library is made under one global lock.
 namespace dtrain::h5 {
 
 /// Owns one HDF5 identifier of any kind.

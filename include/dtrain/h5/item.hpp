@@ -6,20 +6,20 @@
 
 namespace dtrain::h5 {
 
-/// What a path in a file leads to, as far as can be told without reading a value.
+/// The metadata of one object in an HDF5 file: all that can be known without reading its values.
 struct Item {
   enum class Kind : uint8_t { numbers, other_data, group, broken_link };
 
-  /// Without the first slash.
+  /// The object's path in the file, without the leading slash.
   std::string path;
   Kind kind = Kind::group;
-  /// As on disk: "float16", "big-endian int32", "bool", "text", "compound".
+  /// The stored data type, such as "float16", "big-endian int32", "bool", "text" or "compound".
   std::string type;
   std::vector<int64_t> shape;
-  /// "contiguous", "compact", "chunked", "virtual" or "external".
+  /// The storage layout: "contiguous", "compact", "chunked", "virtual" or "external".
   std::string layout;
   std::vector<int64_t> chunk;
-  /// In the order in which they were applied: "shuffle", "gzip".
+  /// The filters' names, such as "shuffle" and "gzip", in the order in which they were applied.
   std::vector<std::string> filters;
   int64_t stored_bytes = 0;
 };

@@ -10,40 +10,41 @@
 
 namespace dtrain {
 
-/// What a rank tells the others of itself. It travels as plain bytes.
+/// The status that a rank regularly sends to show that it is alive. MPI sends the struct as raw bytes.
 struct Beat {
   int64_t step = 0;
-  /// Rises whenever the rank gets anything done.
+  /// Increases whenever the rank makes any progress.
   int64_t pulses = 0;
-  /// The time that its main thread has spent on a core.
+  /// The CPU time that the rank's main thread has used.
   double cpu_seconds = 0;
-  /// Whether it is waiting for other ranks, on the host or in an all-reduce on its GPU.
+  /// Whether the rank is waiting for other ranks, either in MPI or in an all-reduce on its GPU.
   bool waiting = false;
-  /// Whether it will send no more.
+  /// Whether this is the rank's last message, sent at shutdown.
   bool last = false;
   std::array<char, 30> phase{};
   std::array<char, 64> host{};
 };
 
-/// What this rank is doing. Make it on the main thread; any thread may use it.
+/// What this rank is doing, as its heartbeats report it. Construct it on the main thread; any thread may use
+/// it.
 class Activity {
  public:
   explicit Activity(std::string host);
 
-  /// `phase` is a literal. Returns the one before.
+  /// Sets the current phase and returns the previous one. `phase` must be a string literal.
   const char* enter(const char* phase);
   void set_step(int64_t step) { step_ = step; }
   void set_waiting(bool waiting) { waiting_ = waiting; }
-  /// Whether its GPU is inside an all-reduce while the rank stands still.
-  void set_summing(bool summing) { summing_ = summing; }
-  void pulse() { ++pulses_; }
+  /// Records whether this rank is stalled with its GPU inside an all-reduce, which counts as waiting.
+  void set_summing(bool in_all_reduce) { in_all_reduce_ = in_all_reduce; }
+  void pulse() { ++progress_count_; }
   [[nodiscard]] Pulse pulser() {
     return [this] { pulse(); };
   }
 
-  /// Once the job is given up, nothing that might pass for success may happen any more.
-  void give_up() { given_up_ = true; }
-  /// Never returns if the job is given up.
+  /// Records that the job is being aborted. From then on, the rank must do nothing that looks like success.
+  void give_up() { aborted_ = true; }
+  /// Blocks for ever if the job is being aborted.
   void hold_if_given_up() const;
 
   [[nodiscard]] const std::string& host() const { return host_; }
@@ -54,10 +55,10 @@ class Activity {
   clockid_t main_thread_clock_{};
   std::atomic<const char*> phase_ = "start";
   std::atomic<int64_t> step_ = 0;
-  std::atomic<int64_t> pulses_ = 0;
+  std::atomic<int64_t> progress_count_ = 0;
   std::atomic<bool> waiting_ = false;
-  std::atomic<bool> summing_ = false;
-  std::atomic<bool> given_up_ = false;
+  std::atomic<bool> in_all_reduce_ = false;
+  std::atomic<bool> aborted_ = false;
 };
 
 }  // namespace dtrain

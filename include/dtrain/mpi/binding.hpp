@@ -9,14 +9,14 @@ namespace dtrain {
 /// The CPUs that the launcher lets a rank run on.
 struct Binding {
   int64_t cpus = 1;
-  /// A CPU that n ranks may use counts 1/n.
+  /// This rank's fair share of its CPUs: a CPU that n ranks may use counts as 1/n.
   double share = 1;
-  /// Whether they are all hardware threads of one core.
+  /// Whether all of this rank's CPUs are hardware threads of a single core.
   bool one_core = false;
-  /// The node's CPUs that no rank may use.
+  /// How many of the node's CPUs no rank may use.
   int64_t unused = 0;
 
-  /// Collective over the ranks of a node.
+  /// Collective: all ranks of `node` must call it.
   static Binding of_this_rank(const Group& node);
 };
 

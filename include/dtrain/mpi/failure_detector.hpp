@@ -8,36 +8,36 @@
 
 namespace dtrain {
 
-/// Tells from heartbeats whether the job is lost, and through whom. Rank 0 keeps watch over all ranks, and
-/// the others over rank 0. It has no clock, thread or MPI of its own.
+/// Decides from heartbeats whether the job has hung, and which ranks are at fault. Rank 0 monitors all ranks,
+/// and every other rank monitors rank 0. The class is pure logic: it has no clock, thread or MPI call.
 class FailureDetector {
  public:
-  FailureDetector(int rank, int size) : rank_(rank), watched_(rank == 0 ? size : 1) {}
+  FailureDetector(int rank, int size) : rank_(rank), ranks_(rank == 0 ? size : 1) {}
 
-  /// Rank 0 hears itself too.
+  /// Records a heartbeat from `rank`. Rank 0 must also be given its own heartbeats.
   void hear(int rank, const Beat& beat);
   void pass(double seconds);
-  /// What to tell the user, once it is time to end the job.
+  /// The error message for the user if the job must now be aborted, or nullopt while all is well.
   [[nodiscard]] std::optional<std::string> verdict(double timeout) const;
 
  private:
-  struct Watched {
+  struct RankState {
     Beat beat;
     double silent_seconds = 0;
-    /// Whether its main thread ran between its last two beats.
+    /// Whether the rank's main thread used CPU time between its last two heartbeats.
     bool computing = false;
   };
 
-  [[nodiscard]] std::string named(const std::vector<int>& ranks) const;
-  [[nodiscard]] std::string silence(const std::vector<int>& ranks, double seconds) const;
-  [[nodiscard]] std::string standstill() const;
+  [[nodiscard]] std::string describe_ranks(const std::vector<int>& ranks) const;
+  [[nodiscard]] std::string silence_message(const std::vector<int>& ranks, double seconds) const;
+  [[nodiscard]] std::string stall_message() const;
 
   int rank_;
-  std::vector<Watched> watched_;
-  /// Since any rank last got anything done.
-  double still_seconds_ = 0;
-  /// How much of that is forgiven.
-  double excused_seconds_ = 0;
+  std::vector<RankState> ranks_;
+  /// The time since any rank last made progress.
+  double stalled_seconds_ = 0;
+  /// The part of `stalled_seconds_` that does not count towards the timeout, since ranks were computing.
+  double discounted_seconds_ = 0;
 };
 
 }  // namespace dtrain

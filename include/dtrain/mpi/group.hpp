@@ -15,7 +15,7 @@
 
 namespace dtrain {
 
-/// A failure that every rank knows of and throws, so that one prints it and all exit in good order.
+/// An error that all ranks throw together, so that only one prints it and all shut down cleanly.
 class SharedError : public Error {
  public:
   SharedError(const std::string& message, Blame blame) : Error("{}", message), blame_(blame) {}
@@ -25,15 +25,15 @@ class SharedError : public Error {
   Blame blame_;
 };
 
-/// A set of ranks with a channel of its own. Every collective must be called by all of them in the
-/// same order, from the main thread. If one never comes, the world's watchdog ends the job.
+/// A set of ranks with its own MPI communicator. All of its ranks must call each collective, in the same
+/// order, from the main thread. If a rank never arrives, the watchdog of `World` aborts the job.
 class Group {
  public:
-  struct Channel;
-  explicit Group(std::unique_ptr<Channel> channel);
-  /// This process on its own, for which MPI need not be started: it serves all but `duplicate` and
-  /// `together_until`. The activity must outlive it.
-  static Group alone(Activity& activity);
+  struct Communicator;
+  explicit Group(std::unique_ptr<Communicator> communicator);
+  /// A group of this process alone, which works without starting MPI. It supports every method except
+  /// `duplicate` and `run_until_stopped`. `status` must outlive the group.
+  static Group alone(Activity& status);
   Group(Group&&) noexcept;
   Group& operator=(Group&&) noexcept;
   ~Group();
@@ -41,43 +41,43 @@ class Group {
   [[nodiscard]] int rank() const;
   [[nodiscard]] int size() const;
   [[nodiscard]] bool is_root() const { return rank() == 0; }
-  /// What this rank's heartbeat says of it.
   [[nodiscard]] Activity& activity() const;
 
-  /// The same ranks on a new channel, whose messages never meet this one's.
+  /// Returns the same ranks on a new communicator, whose messages cannot be confused with this group's.
   [[nodiscard]] Group duplicate() const;
 
   void sum(std::span<double> values) const;
   void sum(std::span<int64_t> values) const;
   void max(std::span<int64_t> values) const;
   [[nodiscard]] int64_t max(int64_t value) const;
-  /// The lowest rank on which it holds.
-  [[nodiscard]] std::optional<int> first_where(bool holds) const;
+  /// Returns the lowest rank that passed true, or nullopt if no rank did.
+  [[nodiscard]] std::optional<int> first_where(bool condition) const;
   void broadcast(std::span<std::byte> bytes, int from = 0) const;
   [[nodiscard]] std::string broadcast(std::string text, int from = 0) const;
-  /// Rank 0 gets the bytes of rank `from`; the others get none. Only those two wait.
+  /// Returns rank `from`'s `bytes` on rank 0, and "" on every other rank. Only those two ranks block.
   [[nodiscard]] std::string send_to_root(const std::string& bytes, int from) const;
-  /// Every rank's values, end to end in rank order.
+  /// Returns all ranks' values, concatenated in rank order. Ranks may give different numbers of values.
   [[nodiscard]] std::vector<int64_t> gather(std::span<const int64_t> values) const;
   [[nodiscard]] std::vector<std::string> gather(const std::string& text) const;
-  /// Polls for the end of work that needs the other ranks, under the same watch.
-  void wait_until(const std::function<bool()>& ended) const;
+  /// Polls `is_done` until it is true. Meanwhile, the watchdog counts this rank as waiting for other ranks.
+  void wait_until(const std::function<bool()>& is_done) const;
 
-  /// Runs work that has no collective in it. If it fails on any rank, all throw the same SharedError.
+  /// Runs `work`, which must call no collective. If it throws on any rank, all throw the same SharedError.
   void together(const std::function<void()>& work) const;
-  /// The same for work that only rank 0 does.
+  /// Runs `work` on rank 0 only, while the other ranks wait. If it throws, all throw the same SharedError.
   void on_root(const std::function<void()>& work) const;
-  /// The same for long work: each rank runs its `pieces` at its own pace, and all leave off soon after one
-  /// fails or wants to stop. Says whether every rank ran all of its own.
-  bool together_until(const std::function<bool()>& wants_to_stop, int64_t pieces,
-                      const std::function<void(int64_t)>& piece) const;
-  /// Throws SharedError on every rank if any rank brings a failure: that of the lowest.
+  /// Calls `run_job(i)` for each i below this rank's `job_count`, at this rank's own pace. All ranks stop
+  /// soon after one wants to stop or fails; a failure becomes a SharedError. Returns whether all ranks
+  /// finished.
+  bool together_until(const std::function<bool()>& wants_to_stop, int64_t job_count,
+                      const std::function<void(int64_t)>& run_job) const;
+  /// If any rank passes an exception, all ranks throw a SharedError with that of the lowest such rank.
   void share_failure(const std::exception_ptr& failure) const;
 
  private:
   friend class RunningSums;
 
-  std::unique_ptr<Channel> channel_;
+  std::unique_ptr<Communicator> communicator_;
 };
 
 }  // namespace dtrain

@@ -2,15 +2,15 @@
 
 #include <string_view>
 
-/// What passes between dtrain and the job around it, other than through MPI.
+/// Communication with the batch job that runs dtrain: signals from Slurm, and notes for the job script.
 namespace dtrain::job {
 
-/// From now on, USR1 and TERM only set the flag that `signalled` reads.
+/// Makes SIGUSR1 and SIGTERM only set the flag that `stop_signal_received` reads, and not end the process.
 void catch_signals();
 bool signalled();
 
-/// Appends "KEY VALUE" to the file that DTRAIN_JOB_NOTES names, if any. A job script decides by these lines
-/// whether to queue the job again. A note that cannot be written is left out.
+/// Appends the line "KEY VALUE" to the file that DTRAIN_JOB_NOTES names, if that variable is set. The job
+/// script reads these lines to decide whether to requeue the job. A failure to write is ignored.
 void note(std::string_view key, std::string_view value);
 
 }  // namespace dtrain::job

@@ -8,14 +8,14 @@
 
 namespace dtrain {
 
-/// The upper half of a float.
+/// The bits of a bfloat16 number, which are the upper 16 bits of a float32.
 enum class Bfloat16 : uint16_t {};
 
-/// Sums in place that go on while the main thread does other work, on a channel of their own. All ranks must
-/// start the same ones in the same order, and leave the values alone until `wait`.
+/// In-place all-reduce sums that run on their own communicator while the main thread does other work. All
+/// ranks must start the same all-reduces in the same order, and not touch the values until `wait` returns.
 class RunningSums {
  public:
-  /// Collective.
+  /// Collective: all ranks must call it.
   explicit RunningSums(const Group& group);
   RunningSums(const RunningSums&) = delete;
   RunningSums& operator=(const RunningSums&) = delete;
@@ -24,7 +24,7 @@ class RunningSums {
   void start(std::span<float> values);
   void start(std::span<int64_t> values);
   void start(std::span<Bfloat16> values);
-  /// MPI moves data only when it is called. This does so without waiting, and says whether all have ended.
+  /// Returns whether all started all-reduces are done. Call it often: MPI moves data only inside MPI calls.
   bool advance();
   void wait();
 

@@ -16,14 +16,14 @@ class Watchdog;
 
 constexpr double kDefaultTimeout = 600;
 
-/// MPI from start to end, with a watchdog that ends the job if it hangs. There is one in a process.
+/// Initialises and finalises MPI, and runs a watchdog that aborts a hung job. A process has only one World.
 class World {
  public:
   using Alarm = std::function<void(const Error&)>;
 
-  /// `alarm` is the first to be called, on another thread, when this rank gives the job up: by its watchdog,
-  /// or for a failure that the main thread cannot catch.
-  explicit World(double timeout = kDefaultTimeout, Alarm alarm = [](const Error&) {});
+  /// `on_abort` is the first abort handler. Handlers are called on another thread when this rank aborts the
+  /// job, either because the watchdog found a hang or for an error that the main thread cannot catch.
+  explicit World(double timeout = kDefaultTimeout, Alarm on_abort = [](const Error&) {});
   World(const World&) = delete;
   World& operator=(const World&) = delete;
   ~World();
@@ -35,20 +35,20 @@ class World {
   [[nodiscard]] const Binding& binding() const { return binding_; }
 
   void set_timeout(double seconds);
-  /// One more to call after the first. It must own all that it uses, and has two seconds.
-  void add_alarm(Alarm alarm);
-  /// Calls the alarms and ends every rank, from any thread.
+  /// Adds a handler to call after the earlier ones. It must own all that it uses, and gets two seconds.
+  void add_alarm(Alarm on_abort);
+  /// Calls the abort handlers, and then ends every rank. Any thread may call this.
   [[noreturn]] void give_up(const Error& error);
-  /// Ends every rank, for a failure that the others cannot be told of.
+  /// Ends every rank with MPI_Abort, for a failure that cannot be shared with the other ranks.
   [[noreturn]] static void abort(int status);
   static std::string library_version();
 
  private:
   [[noreturn]] static void on_terminate();
 
-  Activity activity_;
-  std::mutex alarms_mutex_;
-  std::vector<Alarm> alarms_;
+  Activity status_;
+  std::mutex handlers_mutex_;
+  std::vector<Alarm> abort_handlers_;
   std::unique_ptr<Watchdog> watchdog_;
   std::unique_ptr<Heartbeat> heartbeat_;
   std::unique_ptr<Group> all_;

@@ -8,33 +8,34 @@
 
 namespace dtrain {
 
-/// The version of the format, if the shard tool wrote the file.
+/// The file's shard format version, or nullopt if dtrain-shard did not write the file.
 std::optional<int64_t> shard_version(const h5::Reader& reader);
-/// Whether it is a group with `values` and `offsets`.
+/// Whether `name` is a ragged (variable-length) field: a group with the datasets `values` and `offsets`.
 bool is_ragged_field(const h5::Reader& reader, const std::string& name);
 
-/// What one file holds, but for the shard tool's own names, wordings and checksums.
+/// The datasets and ragged fields in one HDF5 file, except dtrain-shard's own `name`, `wording` and
+/// `checksum`.
 class Contents {
  public:
   struct Entry {
-    /// Its path, without the first slash.
+    /// The entry's path in the file, without the leading slash.
     std::string name;
     bool ragged = false;
-    /// The dataset; of a ragged field, its values.
+    /// The dataset's metadata. For a ragged field, that of its `values` dataset.
     h5::Item values;
-    /// Nothing if it cannot be a field.
+    /// The number of samples, or nullopt if the entry cannot be a field, such as a scalar or text.
     std::optional<int64_t> samples;
   };
 
   explicit Contents(const h5::Reader& reader);
 
-  /// In name order, as are the lists below.
+  /// The entries, sorted by name. The lists of fields below are sorted too.
   [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }
-  /// Those that can be fields, whatever their count of samples.
+  /// The names of all entries that can be fields, whatever their number of samples.
   [[nodiscard]] std::vector<std::string> fields() const;
   [[nodiscard]] std::vector<std::string> fields_with(int64_t samples) const;
-  /// The file's count of samples: that of `input`, or else the commonest. Several if they tie, the largest
-  /// first; none if there is no field.
+  /// Guesses the file's number of samples: that of the field `input`, or else the one that most fields have.
+  /// Returns several numbers, largest first, if they tie, and none if the file has no field.
   [[nodiscard]] std::vector<int64_t> likeliest_counts() const;
 
  private:

@@ -10,30 +10,30 @@
 
 namespace dtrain {
 
-/// A sample, which keeps its shard open.
+/// A reference to one sample. It keeps the sample's shard open.
 struct Sample {
   std::shared_ptr<const Shard> shard;
   int64_t index = 0;
-  /// In the whole dataset.
+  /// The sample's index in the whole dataset, whereas `index` counts within its shard.
   int64_t position = 0;
 
   [[nodiscard]] Value read(size_t field) const { return shard->read(field, index); }
   [[nodiscard]] std::string place() const { return shard->place(index); }
 };
 
-/// Opens one file of a listing, and holds it against the manifest.
+/// Opens file number `index` of a dataset. Throws InputError if it does not agree with the manifest.
 std::shared_ptr<const Shard> open_shard(const Listing& listing, size_t index,
                                         const std::vector<std::string>& fields);
 
-/// The samples of many shards, by position, from any number of threads. Shards are opened when first
-/// used and closed when long unused, so memory does not grow with the data.
+/// Thread-safe access to the samples of many shards by their overall index. Shards are opened on first use,
+/// and the least recently used are closed, so memory does not grow with the dataset.
 class Dataset {
  public:
-  /// `sizes` are the samples in each file.
+  /// `sizes` holds the number of samples in each file.
   Dataset(Listing listing, std::vector<std::string> fields, std::span<const int64_t> sizes);
-  /// For one process on its own: opens every file to count its samples.
+  /// Opens a dataset without help from other ranks: this process opens every file to count its samples.
   static std::unique_ptr<Dataset> open(const fs::path& path, const std::vector<std::string>& fields);
-  /// The same dataset, from the copies of its files that `Listing::copies_in` names.
+  /// Returns a dataset that reads the copies of these files in `folder`, at `DatasetFiles::paths_of_copies`.
   [[nodiscard]] std::unique_ptr<Dataset> copied_to(const fs::path& folder) const;
 
   [[nodiscard]] const Listing& listing() const { return listing_; }
@@ -57,7 +57,7 @@ class Dataset {
   Listing listing_;
   std::vector<std::string> fields_;
   std::vector<int64_t> starts_;
-  int64_t most_open_;
+  int64_t max_open_;
   mutable std::mutex mutex_;
   mutable std::vector<Slot> slots_;
   mutable std::vector<int64_t> open_;
@@ -65,8 +65,8 @@ class Dataset {
   mutable int64_t uses_ = 0;
 };
 
-/// Some of a dataset's samples. Each is looked up as it is used, so that a batch drawn from many shards
-/// need not hold them all open.
+/// A list of samples of a dataset. Each is looked up only when used, so that a batch drawn from many shards
+/// does not keep them all open.
 class Samples {
  public:
   Samples(const Dataset& data, std::span<const int64_t> positions) : data_(data), positions_(positions) {}

@@ -12,17 +12,17 @@ namespace dtrain {
 
 /// How one field of a shard is stored.
 struct FieldLayout {
-  /// A ragged sample is any number of rows of `shape`; another is exactly one.
+  /// If ragged, each sample has any number of rows of shape `shape`. Otherwise each has exactly one row.
   bool ragged = false;
   std::vector<int64_t> shape;
   Element element = Element::float32;
-  /// Whether each sample is the bytes of a JPEG or PNG file. Only a field of bytes can be.
+  /// Whether each sample holds the bytes of a JPEG or PNG file. This can be true only if `is_bytes()`.
   bool encoded = false;
 
   [[nodiscard]] int64_t row_bytes() const { return product(shape) * size_of(element); }
   [[nodiscard]] bool is_bytes() const { return ragged && element == Element::uint8 && row_bytes() == 1; }
-  /// Whether samples stored in the two ways can feed one model. Axes of size 1 do not count, nor does the
-  /// element type, except that input arrays of uint8 are scaled to 1 and others are not.
+  /// Whether fields with these two layouts can feed the same model. Axes of size 1 are ignored. So is the
+  /// element type, except for uint8 in a fixed-shape input, since only that type is divided by 255.
   [[nodiscard]] bool fits(const FieldLayout& other, bool is_input) const {
     const auto without_ones = [](std::vector<int64_t> axes) {
       std::erase(axes, 1);
@@ -33,9 +33,9 @@ struct FieldLayout {
     return ragged == other.ragged && encoded == other.encoded &&
            without_ones(shape) == without_ones(other.shape) && same_scale;
   }
-  /// As "uint8 [28, 28, 1]", "ragged int32" or "encoded pictures".
+  /// Describes the layout for messages: "uint8 [28, 28, 1]", "ragged int32" or "encoded images".
   [[nodiscard]] std::string str() const {
-    if (encoded) return "encoded pictures";
+    if (encoded) return "encoded images";
     return (ragged ? "ragged " : "") + std::string(name_of(element)) +
            (shape.empty() ? "" : " " + shape_text(shape));
   }

@@ -7,18 +7,18 @@
 
 namespace dtrain {
 
-/// The files of a dataset in name order, found without opening any of them.
+/// A dataset's files, sorted by name, and its manifest. Finding them opens no HDF5 file.
 struct Listing {
   fs::path path;
   std::vector<fs::path> files;
-  /// Where there is one, it has an entry for each of `files`, in the same order.
+  /// The manifest, if the dataset has one. It has an entry for each of `files`, in the same order.
   std::optional<Manifest> manifest;
 
   /// `path` is a folder of shards, one file, or a glob of files. Throws InputError if there are none, or if
   /// they are not the ones that the manifest lists.
   static Listing of(const fs::path& path);
-  /// Where copies of `files` go within `folder`. They keep their names and neighbours, so those from
-  /// different folders are in different ones.
+  /// The path inside `folder` for a copy of each of `files`. File names are kept, so files that come from
+  /// different folders go into different subfolders.
   [[nodiscard]] std::vector<fs::path> copies_in(const fs::path& folder) const;
 
   [[nodiscard]] bool mixed() const { return manifest && manifest->mixed; }
@@ -26,7 +26,7 @@ struct Listing {
 };
 
 bool has_shard_extension(const fs::path& path);
-/// The files in a folder that count as shards, in name order.
+/// The files in `folder` that are not hidden and end in .h5 or .hdf5, sorted by name.
 std::vector<fs::path> shard_files(const fs::path& folder);
 
 }  // namespace dtrain

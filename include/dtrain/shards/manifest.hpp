@@ -12,10 +12,10 @@ namespace dtrain {
 
 constexpr int64_t kShardFormatVersion = 1;
 constexpr std::string_view kManifestName = "manifest.json";
-/// The folder within a dataset's in which the shard tool works.
+/// The subfolder of a dataset in which dtrain-shard keeps its work until the conversion is finished.
 constexpr std::string_view kUnfinishedName = ".unfinished";
 
-/// How sound was turned into log-mel features.
+/// The settings with which audio was turned into log-mel features.
 struct FeatureSettings {
   static constexpr int64_t kLowestRate = 1000;
   static constexpr int64_t kHighestRate = 192000;
@@ -27,40 +27,40 @@ struct FeatureSettings {
   bool operator==(const FeatureSettings&) const = default;
 };
 
-/// What the numbers in a field stand for, where that is known.
+/// What a field's numbers stand for, if known: tokens, classes, audio features or a table's columns.
 struct Legend {
   std::optional<Vocabulary> vocabulary;
   std::vector<std::string> classes;
   std::optional<FeatureSettings> features;
-  /// The table's column that each number came from, in lower case; "sex=f" is 1 where that column has f.
+  /// The lower-case name of the table column behind each number. A one-hot column is named as in "sex=f".
   std::vector<std::string> columns;
 
-  /// How many ids there are; 0 if nothing is known.
+  /// The number of token or class ids; 0 if the field has neither a vocabulary nor classes.
   [[nodiscard]] int64_t size() const { return vocabulary ? vocabulary->size() : std::ssize(classes); }
   static Legend from_json(const Json& json);
   [[nodiscard]] Json to_json() const;
   bool operator==(const Legend&) const = default;
 };
 
-/// What the shard tool says about a dataset. It is written last, so it also marks a whole one.
+/// A dataset's manifest.json. dtrain-shard writes it last, so it also shows that the dataset is complete.
 struct Manifest {
   struct Entry {
     std::string file;
     int64_t samples = 0;
-    /// A CRC-32 over the checksums of all its samples.
+    /// A CRC-32 over the checksums of all samples in the shard.
     uint32_t checksum = 0;
   };
 
-  /// The importer that made it.
+  /// The name of the importer that made the dataset.
   std::string kind;
-  /// Whether lengths and classes are spread evenly over the shards.
+  /// Whether samples of all lengths and classes are spread evenly over the shards.
   bool mixed = false;
   std::vector<Entry> shards;
   std::map<std::string, Legend> fields;
 
-  /// Users keep files of this name too.
+  /// Whether dtrain-shard wrote `file`. Users' own data may have an unrelated manifest.json.
   static bool is_ours(const fs::path& file);
-  /// Nothing if the folder has no manifest of ours.
+  /// Returns nullopt if the folder has no manifest that dtrain-shard wrote.
   static std::optional<Manifest> read(const fs::path& folder);
   void write(const fs::path& folder) const;
 };

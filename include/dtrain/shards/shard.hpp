@@ -9,36 +9,37 @@
 
 namespace dtrain {
 
-/// One HDF5 file of samples, open for reading from any number of threads. Only its index is held in
-/// memory. Fields are addressed by their place in the list given.
+/// One HDF5 file of samples, open for reading from any number of threads. Only its offsets and checksums are
+/// loaded up front. A `field` argument is an index into the list of names given to the constructor.
 class Shard {
  public:
-  /// The most bytes in one field of one sample.
-  static constexpr int64_t kLargestValue = int64_t{1} << 32;
+  /// The size limit for one field of one sample.
+  static constexpr int64_t kMaxValueBytes = int64_t{1} << 32;
 
   Shard(const fs::path& path, const std::vector<std::string>& fields);
-  /// The fields that a file has, by their paths without the first slash, in name order.
+  /// The paths of all fields in a file, without the leading slash, sorted by name.
   static std::vector<std::string> fields_in(const fs::path& path);
-  /// Those with the file's count of samples, which is that of `input`, or else the commonest. Throws
-  /// InputError if there are none, or if counts tie.
+  /// The fields that have one entry per sample. The number of samples is taken from `input`, or else from
+  /// what most fields have. Throws InputError if the file has no field, or if several numbers tie.
   static std::vector<std::string> sample_fields(const fs::path& path);
 
   [[nodiscard]] const fs::path& path() const { return reader_.path(); }
   [[nodiscard]] int64_t size() const { return size_; }
-  /// Whether the shard tool wrote it, and so it belongs with a manifest.
+  /// Whether dtrain-shard wrote this file, in which case a manifest must list it.
   [[nodiscard]] bool is_versioned() const { return versioned_; }
   [[nodiscard]] size_t field_count() const { return fields_.size(); }
   [[nodiscard]] const FieldLayout& layout(size_t field) const { return fields_.at(field).layout; }
+  /// The memory that this shard takes while open: its offsets, checksums and chunk caches.
   [[nodiscard]] int64_t index_bytes() const;
-  /// The bytes of a field's values, and how many of them must be unpacked to read any one sample.
+  /// A field's total size in bytes, and how many of those must be decompressed to read any one sample.
   [[nodiscard]] int64_t value_bytes(size_t field) const;
   [[nodiscard]] int64_t packed_bytes(size_t field) const;
-  /// The checksums stored for a field; none in a file that a user wrote.
+  /// The checksum of each sample of a field. Empty if dtrain-shard did not write the file.
   [[nodiscard]] std::span<const uint32_t> checksums(size_t field) const {
     return fields_.at(field).checksums;
   }
 
-  /// Of those checksums, field after field, as a manifest has it.
+  /// A CRC-32 over the sample checksums of all open fields in order, to compare with the manifest's.
   [[nodiscard]] uint32_t checksum_of_all() const;
 
   /// A sample's extent along its first axis.
@@ -46,15 +47,14 @@ class Shard {
   /// Throws InputError if the sample does not match its checksum.
   [[nodiscard]] Value read(size_t field, int64_t sample) const;
   void check(size_t field, int64_t sample, const Value& value) const;
-  /// A range of samples end to end, in one read and with no check.
+  /// Reads consecutive samples into one buffer, with a single read and without verifying their checksums.
   [[nodiscard]] Value read_range(size_t field, Range samples) const;
 
-  /// The name that the shard tool gave a sample, or "".
+  /// The name that dtrain-shard gave a sample, or "" if it has none.
   [[nodiscard]] std::string name(int64_t sample) const;
-  /// The text of a sample's target, where the shard tool found that its tokens do not spell it exactly; or
-  /// "".
+  /// The original text of a sample's target, if its tokens do not decode to exactly that text; else "".
   [[nodiscard]] std::string wording(int64_t sample) const;
-  /// "train/shard-0003.h5: sample 17 ('cat')", to begin a message with.
+  /// Locates a sample for an error message, as in "train/shard-0003.h5: sample 17 ('cat')".
   [[nodiscard]] std::string place(int64_t sample) const;
 
  private:
@@ -76,7 +76,7 @@ class Shard {
   h5::Reader reader_;
   File file_;
   bool versioned_ = false;
-  bool has_wordings_ = false;
+  bool has_target_texts_ = false;
   std::vector<Field> fields_;
   int64_t size_ = 0;
 };

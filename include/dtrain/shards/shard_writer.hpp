@@ -14,26 +14,26 @@ namespace dtrain {
 
 using Layouts = std::map<std::string, FieldLayout>;
 
-/// One sample: its fields in name order, then its name, then its wording. That is the text of a target whose
-/// tokens do not spell it exactly, which scores are taken against; else it is empty.
+/// The bytes of one sample: its fields sorted by name, then its name, then its target's original text. That
+/// text is the reference for scoring, and is empty unless the target's tokens decode to something else.
 using SampleParts = std::vector<std::span<const std::byte>>;
 
-/// Writes one shard sample by sample, and holds only their checksums.
+/// Writes one shard sample by sample. Only the samples' checksums and small write buffers stay in memory.
 class ShardWriter {
  public:
-  /// `bytes` are the totals of each of the samples' parts.
+  /// `bytes[i]` is the total size of element i of SampleParts, over all the samples that will be added.
   ShardWriter(const fs::path& path, const Layouts& fields, int64_t samples, std::span<const int64_t> bytes);
 
   void add(const SampleParts& parts);
-  /// Throws unless the samples were those promised.
+  /// Finishes the file. Throws if the added samples do not have the sizes given to the constructor.
   Manifest::Entry commit();
 
  private:
-  /// A dataset that is being filled from its start.
+  /// Buffered, sequential writing of one HDF5 dataset.
   struct Stream {
-    /// What is still to fill, in the file.
-    Range room;
-    std::vector<std::byte> waiting;
+    /// The byte range of the file that has yet to be written.
+    Range unfilled;
+    std::vector<std::byte> buffer;
   };
 
   struct Part {
@@ -41,7 +41,7 @@ class ShardWriter {
     Stream values;
     Stream offsets;
     int64_t rows = 0;
-    Range checksum_room;
+    Range checksum_range;
     std::vector<uint32_t> checksums;
   };
 

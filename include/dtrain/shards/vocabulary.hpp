@@ -21,21 +21,21 @@ class Vocabulary {
  public:
   static constexpr std::string_view kUnknownText = "<unk>";
 
-  /// `kind` is "word" or "char", and the first token is the unknown one. With `lower`, A to Z are read as a
-  /// to z.
+  /// `kind` is "word" or "char". The first token stands for unknown text. With `lower`, `encode` first lowers
+  /// the letters A to Z.
   Vocabulary(std::string kind, std::vector<std::string> tokens, bool lower = false);
-  /// Of kind "bpe", from a serialised SentencePiece model of any type.
+  /// Makes a vocabulary of kind "bpe" from a serialised SentencePiece model of any type.
   static Vocabulary from_sentencepiece(const std::string& model);
 
   static Vocabulary from_json(const Json& json);
   [[nodiscard]] Json to_json() const;
 
-  /// Cuts text as a "word" or "char" vocabulary does. A run of white space counts as one space.
+  /// Splits text into the tokens of a "word" or "char" vocabulary. A run of white space counts as one space.
   static std::vector<std::string_view> cut(std::string_view kind, std::string_view text);
 
   [[nodiscard]] std::vector<int32_t> encode(std::string_view text) const;
   [[nodiscard]] std::string decode(std::span<const int64_t> ids) const;
-  /// The id of all that is outside the vocabulary.
+  /// The id for any token that is not in the vocabulary.
   [[nodiscard]] int32_t unknown() const;
   [[nodiscard]] const std::string& kind() const { return kind_; }
   [[nodiscard]] const std::vector<std::string>& tokens() const { return tokens_; }
@@ -48,7 +48,7 @@ class Vocabulary {
   std::vector<std::string> tokens_;
   bool lower_;
   std::unordered_map<std::string, int32_t> ids_;
-  std::shared_ptr<const sentencepiece::SentencePieceProcessor> pieces_;
+  std::shared_ptr<const sentencepiece::SentencePieceProcessor> sentencepiece_;
 };
 
 }  // namespace dtrain

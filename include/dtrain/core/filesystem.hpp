@@ -1,0 +1,7 @@
+#pragma once
+
+#include <filesystem>
+
+namespace dtrain {
+namespace fs = std::filesystem;
+}  // namespace dtrain
