@@ -7,11 +7,13 @@
 #include "dtrain/core/error.hpp"
 
 namespace dtrain {
+namespace {
 
 constexpr size_t kReadBlock = size_t{1} << 16;
 
-/// A zlib stream. `gzread` is not used: it mistakes a damaged gzip member for trailing junk, and stops there
-/// without an error.
+}  // namespace
+
+/// A zlib stream. `gzread` is not used, since it silently stops at a damaged gzip member as if it were junk.
 struct ByteReader::Inflater {
   Inflater() {
     constexpr int kGzipOnly = 16;

@@ -38,10 +38,6 @@ Range Writer::reserve(const std::string& name, Element element, std::span<const 
   return {.begin = offset, .end = offset + bytes};
 }
 
-void Writer::integers(const std::string& name, std::span<const int64_t> values) {
-  array(name, Element::int64, std::vector{std::ssize(values)}, std::as_bytes(values));
-}
-
 void Writer::text(const std::string& name, const std::string& contents) {
   values_.pulse();
   const auto lock = lock_library();

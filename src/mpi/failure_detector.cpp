@@ -48,8 +48,7 @@ std::optional<std::string> FailureDetector::verdict(double timeout) const {
   const double longest = std::ranges::max(ranks_, {}, &RankState::silent_seconds).silent_seconds;
   const bool stalled = rank_ == 0 && stalled_seconds_ - discounted_seconds_ >= kStallFraction * timeout;
   if (longest < limit && !stalled) return std::nullopt;
-  // Name every rank that is silent for half the limit: ranks that fail together were last heard at different
-  // times.
+  // Half the limit is enough to be named, since ranks that fail together were not last heard at one instant.
   std::vector<int> silent;
   for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
     if (ranks_[rank].silent_seconds >= limit / 2) silent.push_back(rank);

@@ -20,8 +20,7 @@ class Watchdog {
   /// `on_abort` is called on the watchdog's thread when the job has hung, and must not return.
   Watchdog(const Activity& status, double timeout, Alarm on_abort);
 
-  /// Starts detecting hangs from heartbeats. Until then, the watchdog only limits how long MPI takes to
-  /// start.
+  /// Starts detecting hangs from heartbeats. Until then, the watchdog only times MPI's start-up.
   void begin_heartbeats(int rank, int size);
   void end_heartbeats();
   void hear(int rank, const Beat& beat);

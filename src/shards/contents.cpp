@@ -51,18 +51,10 @@ Contents::Contents(const h5::Reader& reader) {
   std::ranges::sort(entries_, {}, &Entry::name);
 }
 
-std::vector<std::string> Contents::fields() const {
+std::vector<std::string> Contents::fields_with(std::optional<int64_t> samples) const {
   std::vector<std::string> names;
   for (const Entry& entry : entries_) {
-    if (entry.samples) names.push_back(entry.name);
-  }
-  return names;
-}
-
-std::vector<std::string> Contents::fields_with(int64_t samples) const {
-  std::vector<std::string> names;
-  for (const Entry& entry : entries_) {
-    if (entry.samples == samples) names.push_back(entry.name);
+    if (entry.samples && (!samples || entry.samples == samples)) names.push_back(entry.name);
   }
   return names;
 }

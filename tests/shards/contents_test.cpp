@@ -12,7 +12,10 @@ using Names = std::vector<std::string>;
 fs::path write_file(const Scratch& scratch, const std::vector<std::pair<std::string, int>>& lengths) {
   const fs::path path = scratch.path() / "file.h5";
   h5::Writer writer(path);
-  for (const auto& [name, length] : lengths) writer.integers(name, std::vector<int64_t>(length));
+  for (const auto& [name, length] : lengths) {
+    writer.array(name, Element::int64, std::vector<int64_t>{length},
+                 std::vector<std::byte>(length * sizeof(int64_t)));
+  }
   writer.text("notes", "a text");
   writer.array("seed", Element::uint8, {}, std::vector<std::byte>(1));
   writer.attribute("format_version", 1);

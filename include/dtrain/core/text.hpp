@@ -9,7 +9,7 @@
 
 namespace dtrain {
 
-/// For these two, white space includes the no-break space, which is common in documents and web pages.
+/// `trim` and `split_words` count the no-break space, common in documents and web pages, as white space.
 std::string_view trim(std::string_view text);
 std::vector<std::string_view> words(std::string_view text);
 /// Lowers only the letters A to Z, so the result does not depend on the locale.
@@ -30,7 +30,7 @@ std::string excerpt(std::string_view text);
 /// Quotes `text`, if necessary, so that a shell reads it as one word.
 std::string shell_word(std::string_view text);
 
-/// These two return nullopt unless the whole text is one finite number. White space around it is allowed.
+/// Both parsers return nullopt unless the whole text, apart from surrounding space, is one finite number.
 std::optional<int64_t> parse_integer(std::string_view text);
 std::optional<double> parse_real(std::string_view text);
 

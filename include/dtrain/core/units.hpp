@@ -11,7 +11,7 @@ namespace dtrain {
 /// The frame rate of log-mel audio features.
 constexpr int64_t kFramesPerSecond = 100;
 
-/// These format values for messages. For example: "12,345"
+/// The next functions format values for messages, as their examples show. This one gives "12,345".
 std::string with_commas(int64_t number);
 /// "1 rank", "2,048 ranks"
 std::string counted(int64_t number, std::string_view noun);

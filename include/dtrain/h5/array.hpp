@@ -31,8 +31,7 @@ class Array {
   [[nodiscard]] std::optional<int64_t> file_offset() const { return file_offset_; }
   /// How many rows must be decompressed to read any one row; 0 if the dataset is not compressed.
   [[nodiscard]] int64_t packed_rows() const { return packed_rows_; }
-  /// Whether the dataset is compressed, and several threads can decompress it at once when they read it in
-  /// its own element type.
+  /// Whether the dataset is compressed, and reads as `element()` can decompress it on many threads at once.
   [[nodiscard]] bool unpacks_in_parallel() const { return chunk_reader_ != nullptr; }
 
   /// Reads a range of the first axis, converted to the type `as`. `out` must have exactly the right size.

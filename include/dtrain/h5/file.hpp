@@ -56,7 +56,6 @@ class Writer {
   /// Creates a contiguous dataset, and returns its byte range in the file for `write_at` to fill later.
   [[nodiscard]] Range reserve(const std::string& name, Element element, std::span<const int64_t> shape);
   void fill(int64_t offset, std::span<const std::byte> bytes) { values_.write_at(offset, bytes); }
-  void integers(const std::string& name, std::span<const int64_t> values);
   void text(const std::string& name, const std::string& contents);
   void attribute(const std::string& name, int64_t value, const std::string& group = "/");
   void commit();

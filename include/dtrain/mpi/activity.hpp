@@ -25,8 +25,7 @@ struct Beat {
   std::array<char, 64> host{};
 };
 
-/// What this rank is doing, as its heartbeats report it. Construct it on the main thread; any thread may use
-/// it.
+/// This rank's state, for its heartbeats. It must be constructed on the main thread; any thread may use it.
 class Activity {
  public:
   explicit Activity(std::string host);

@@ -66,9 +66,8 @@ class Group {
   void together(const std::function<void()>& work) const;
   /// Runs `work` on rank 0 only, while the other ranks wait. If it throws, all throw the same SharedError.
   void on_root(const std::function<void()>& work) const;
-  /// Calls `run_job(i)` for each i below this rank's `job_count`, at this rank's own pace. All ranks stop
-  /// soon after one wants to stop or fails; a failure becomes a SharedError. Returns whether all ranks
-  /// finished.
+  /// Calls `run_job(i)` for each i below this rank's `job_count`. All ranks stop soon after any rank wants to
+  /// stop or fails; a failure becomes a SharedError. Returns whether every rank finished all its jobs.
   bool together_until(const std::function<bool()>& wants_to_stop, int64_t job_count,
                       const std::function<void(int64_t)>& run_job) const;
   /// If any rank passes an exception, all ranks throw a SharedError with that of the lowest such rank.

@@ -13,8 +13,7 @@ std::optional<int64_t> shard_version(const h5::Reader& reader);
 /// Whether `name` is a ragged (variable-length) field: a group with the datasets `values` and `offsets`.
 bool is_ragged_field(const h5::Reader& reader, const std::string& name);
 
-/// The datasets and ragged fields in one HDF5 file, except dtrain-shard's own `name`, `wording` and
-/// `checksum`.
+/// The datasets and ragged fields in one HDF5 file, except the metadata groups that dtrain-shard adds.
 class Contents {
  public:
   struct Entry {
@@ -32,8 +31,8 @@ class Contents {
   /// The entries, sorted by name. The lists of fields below are sorted too.
   [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }
   /// The names of all entries that can be fields, whatever their number of samples.
-  [[nodiscard]] std::vector<std::string> fields() const;
-  [[nodiscard]] std::vector<std::string> fields_with(int64_t samples) const;
+  [[nodiscard]] std::vector<std::string> fields() const { return fields_with(std::nullopt); }
+  [[nodiscard]] std::vector<std::string> fields_with(std::optional<int64_t> samples) const;
   /// Guesses the file's number of samples: that of the field `input`, or else the one that most fields have.
   /// Returns several numbers, largest first, if they tie, and none if the file has no field.
   [[nodiscard]] std::vector<int64_t> likeliest_counts() const;

@@ -21,8 +21,7 @@ class Vocabulary {
  public:
   static constexpr std::string_view kUnknownText = "<unk>";
 
-  /// `kind` is "word" or "char". The first token stands for unknown text. With `lower`, `encode` first lowers
-  /// the letters A to Z.
+  /// `kind` is "word" or "char". `tokens[0]` is the unknown token. With `lower`, `encode` lowers A to Z.
   Vocabulary(std::string kind, std::vector<std::string> tokens, bool lower = false);
   /// Makes a vocabulary of kind "bpe" from a serialised SentencePiece model of any type.
   static Vocabulary from_sentencepiece(const std::string& model);
