@@ -62,7 +62,7 @@ bool ByteReader::has_input() {
 
 size_t ByteReader::inflate_into(std::span<char> out) {
   if (inflater_->between_members && block_[used_] == 0) {
-    // Tapes and some archivers pad a file with zeros.
+    // Tapes and some archivers pad a gzip file with zeros, which are skipped.
     ++used_;
     return 0;
   }

@@ -18,7 +18,7 @@ bool mentions(const std::exception& error, std::string_view words) {
 
 std::string nondeterministic_operation(std::string_view message) {
   message = message.substr(0, message.rfind(kNotDeterministic));
-  // TorchScript puts a traceback and "RuntimeError: " before the name.
+  // TorchScript puts a traceback and "RuntimeError: " before the operation's name.
   message.remove_prefix(message.rfind('\n') + 1);
   if (const size_t colon = message.rfind(": "); colon != std::string_view::npos) {
     message.remove_prefix(colon + 2);

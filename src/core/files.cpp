@@ -74,17 +74,16 @@ void File::sync() {
   if (::fsync(descriptor_) != 0 && errno != EINVAL) throw write_error(path_);
 }
 
-// NOLINTNEXTLINE(readability-make-member-function-const): it changes what the descriptor holds.
+// NOLINTNEXTLINE(readability-make-member-function-const): taking a lock changes the descriptor's state.
 File::Lock File::try_lock() {
   if (::flock(descriptor_, LOCK_EX | LOCK_NB) == 0) return Lock::taken;
   return errno == EWOULDBLOCK ? Lock::busy : Lock::unsupported;
 }
 
 bool File::is_at_its_path() const {
-  struct stat opened{};
+  struct stat own{};
   struct stat named{};
-  return ::fstat(descriptor_, &opened) == 0 && ::stat(path_.c_str(), &named) == 0 &&
-         opened.st_ino == named.st_ino;
+  return ::fstat(descriptor_, &own) == 0 && ::stat(path_.c_str(), &named) == 0 && own.st_ino == named.st_ino;
 }
 
 AtomicFile::AtomicFile(fs::path path, Writers writers)

@@ -61,7 +61,8 @@ Paths with_folders_below(const fs::path& top) {
   return folders;
 }
 
-Paths expand_component(const fs::path& folder, const fs::path& part) {
+/// The paths inside `folder` that one component of a glob matches.
+Paths expand(const fs::path& folder, const fs::path& part) {
   if (is_present(folder / part)) return {folder / part};
   if (part == "**") return with_folders_below(folder);
   return has_wildcard(part) ? entries_matching(folder, part) : Paths{};
@@ -75,8 +76,7 @@ Paths paths_matching(const fs::path& pattern) {
   for (const fs::path& part : parts) {
     so_far /= part;
     Paths next;
-    for (const fs::path& folder : found)
-      std::ranges::move(expand_component(folder, part), std::back_inserter(next));
+    for (const fs::path& folder : found) std::ranges::move(expand(folder, part), std::back_inserter(next));
     if (next.empty()) {
       throw InputError(
           "no file matches {}{}. Check the pattern; a relative one starts from {}.", pattern.string(),

@@ -33,7 +33,7 @@ void for_each_in_parallel(int64_t count, int64_t threads, const std::function<vo
     }
   };
   std::vector<std::jthread> workers;
-  // A login node may allow fewer threads than it has cores. Those that did start do all the work.
+  // A login node may refuse to start some threads. The threads that did start then do all the work.
   attempt([&] {
     while (std::ssize(workers) + 1 < std::min(threads, count)) workers.emplace_back(run_jobs);
   });

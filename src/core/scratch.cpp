@@ -39,9 +39,9 @@ ScratchFolder::ScratchFolder(const fs::path& parent, const std::string& kind, Pu
   // The name includes the host, since `parent` may be shared between nodes while locks are node-local.
   const std::string prefix = fmt::format("{}@{}.", kind, host_name());
   for (const fs::path& other : std::vector<fs::path>(fs::directory_iterator(parent), {})) {
+    if (!other.filename().string().starts_with(prefix)) continue;
     // Errors are ignored, since another process may be removing the same abandoned folder right now.
-    if (other.filename().string().starts_with(prefix))
-      attempt([&] { remove_if_abandoned(other, on_progress_); });
+    attempt([&] { remove_if_abandoned(other, on_progress_); });
   }
   std::string name = fs::absolute(parent) / (prefix + "XXXXXX");
   if (::mkdtemp(name.data()) == nullptr) {

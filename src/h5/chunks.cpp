@@ -36,7 +36,7 @@ struct Hyperslab {
   int64_t element_bytes = 0;
 
   /// `from` and `to` point to the block's first element in each array.
-  // NOLINTNEXTLINE(misc-no-recursion): once for each axis.
+  // NOLINTNEXTLINE(misc-no-recursion): the depth is the number of axes.
   void copy(const std::byte* from, std::byte* to) const {
     const Hyperslab inner{extent.subspan(1), from_shape.subspan(1), to_shape.subspan(1), element_bytes};
     const int64_t from_stride = product(inner.from_shape) * element_bytes;

@@ -24,17 +24,16 @@ std::optional<Encoding> Encoding::of(hid_t type, Element element) {
   const Handle standard = format.is_float16_ ? float16_type() : Handle(H5Tcopy(native_type(element)));
   const H5T_order_t order = H5Tget_order(base.get());
   if (order != H5T_ORDER_LE && order != H5T_ORDER_BE) return std::nullopt;
-  format.byte_swapped_ = order != H5Tget_order(standard.get());
+  format.swapped_ = order != H5Tget_order(standard.get());
   H5Tset_order(standard.get(), order);
   if (H5Tequal(base.get(), standard.get()) <= 0) return std::nullopt;
   return format;
 }
 
 void Encoding::convert_in_place(std::span<std::byte> values) const {
-  if (byte_swapped_ && stored_size_ == 2)
-    swap_bytes(is_float16_ ? values.first(values.size() / 2) : values, 2);
-  if (byte_swapped_ && stored_size_ == 4) swap_bytes(values, 4);
-  if (byte_swapped_ && stored_size_ == 8) swap_bytes(values, 8);
+  if (swapped_ && stored_size_ == 2) swap_bytes(is_float16_ ? values.first(values.size() / 2) : values, 2);
+  if (swapped_ && stored_size_ == 4) swap_bytes(values, 4);
+  if (swapped_ && stored_size_ == 8) swap_bytes(values, 8);
   if (is_float16_) widen_halves(values);
 }
 

@@ -15,13 +15,13 @@ class Encoding {
   static std::optional<Encoding> of(hid_t type, Element element);
 
   [[nodiscard]] int64_t stored_size() const { return stored_size_; }
-  [[nodiscard]] bool is_as_in_memory() const { return !byte_swapped_ && !is_float16_; }
+  [[nodiscard]] bool is_as_in_memory() const { return !swapped_ && !is_float16_; }
   /// `values` is sized for the converted numbers. On entry, it begins with the numbers as they are stored.
   void convert_in_place(std::span<std::byte> values) const;
 
  private:
   int64_t stored_size_ = 1;
-  bool byte_swapped_ = false;
+  bool swapped_ = false;
   bool is_float16_ = false;
 };
 

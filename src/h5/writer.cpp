@@ -74,12 +74,11 @@ Handle Writer::create(const std::string& name, int64_t type, int64_t space) cons
   H5Pset_alloc_time(creation.get(), H5D_ALLOC_TIME_EARLY);
   H5Pset_fill_time(creation.get(), H5D_FILL_TIME_NEVER);
   // Create the parent groups here, since those that HDF5 creates implicitly would have timestamps.
-  const Handle group_creation = untimed_properties(H5P_GROUP_CREATE);
+  const Handle untimed = untimed_properties(H5P_GROUP_CREATE);
   for (size_t end = name.find('/', 1); end != std::string::npos; end = name.find('/', end + 1)) {
     const std::string group = name.substr(0, end);
     if (H5Lexists(file_.get(), group.c_str(), H5P_DEFAULT) > 0) continue;
-    check(
-        Handle(H5Gcreate2(file_.get(), group.c_str(), H5P_DEFAULT, group_creation.get(), H5P_DEFAULT)).get());
+    check(Handle(H5Gcreate2(file_.get(), group.c_str(), H5P_DEFAULT, untimed.get(), H5P_DEFAULT)).get());
   }
   Handle dataset(
       H5Dcreate2(file_.get(), name.c_str(), type, space, H5P_DEFAULT, creation.get(), H5P_DEFAULT));

@@ -18,7 +18,7 @@ constexpr double kStallFraction = 0.9;
 /// The ranks' limits are this far apart, since a launcher takes about two seconds to end all ranks on abort.
 constexpr double kMinStaggerSeconds = 2.5;
 constexpr double kStaggerFraction = 0.02;
-constexpr size_t kMaxRanksNamed = 8;
+constexpr size_t kMaxNamed = 8;
 
 /// How long `rank` tolerates silence. Lower ranks time out first, so that only one prints the error.
 double silence_limit(int rank, double timeout) {
@@ -58,15 +58,14 @@ std::optional<std::string> FailureDetector::verdict(double timeout) const {
 
 std::string FailureDetector::describe_ranks(const std::vector<int>& ranks) const {
   std::vector<std::string> names;
-  for (size_t i = 0; i < std::min(ranks.size(), kMaxRanksNamed); ++i) {
+  for (size_t i = 0; i < std::min(ranks.size(), kMaxNamed); ++i) {
     const Beat& beat = ranks_[ranks[i]].beat;
     const std::string step = beat.step == 0 ? "" : fmt::format(" of step {}", with_commas(beat.step));
     names.push_back(beat.host[0] == '\0' ? fmt::format("rank {} (never heard from)", ranks[i])
                                          : fmt::format("rank {} on {} (in phase '{}'{})", ranks[i],
                                                        beat.host.data(), beat.phase.data(), step));
   }
-  if (ranks.size() > kMaxRanksNamed)
-    names.push_back(fmt::format("and {} more", ranks.size() - kMaxRanksNamed));
+  if (ranks.size() > kMaxNamed) names.push_back(fmt::format("and {} more", ranks.size() - kMaxNamed));
   return join(names, ", ");
 }
 

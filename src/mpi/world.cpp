@@ -32,7 +32,7 @@ MPI_Comm split_by_node(int rank) {
 
 World::World(double timeout, Alarm on_abort)
     : status_(Launch::of_this_process().host()),
-      abort_handlers_{std::move(on_abort)},
+      handlers_{std::move(on_abort)},
       watchdog_(std::make_unique<Watchdog>(status_, timeout,
                                            [this](const ClusterError& error) { give_up(error); })) {
   int provided = 0;
@@ -71,7 +71,7 @@ void World::set_timeout(double seconds) {
 
 void World::add_alarm(Alarm on_abort) {
   const std::scoped_lock lock(handlers_mutex_);
-  abort_handlers_.push_back(std::move(on_abort));
+  handlers_.push_back(std::move(on_abort));
 }
 
 // Reports errors that reach std::terminate. For example, after a GPU fault, the destructor of a tensor that
@@ -96,8 +96,7 @@ void World::on_terminate() {
 void World::give_up(const Error& error) {
   status_.give_up();
   const std::scoped_lock lock(handlers_mutex_);
-  for (const Alarm& on_abort : abort_handlers_)
-    run_for_at_most(std::chrono::seconds(2), [&] { on_abort(error); });
+  for (const Alarm& handler : handlers_) run_for_at_most(std::chrono::seconds(2), [&] { handler(error); });
   abort(exit_status(error));
 }
 

@@ -28,13 +28,11 @@ ShardWriter::ShardWriter(const fs::path& path, const Layouts& fields, int64_t sa
 ShardWriter::Part& ShardWriter::add_part(const std::string& name, const FieldLayout& layout, int64_t bytes) {
   std::vector<int64_t> shape = {bytes / layout.row_bytes()};
   for (const int64_t extent : layout.shape) shape.push_back(extent);
-  Part& part =
-      parts_.emplace_back(Part{.layout = layout,
-                               .values = {.unfilled = writer_.reserve(layout.ragged ? name + "/values" : name,
-                                                                      layout.element, shape)}});
+  Part& part = parts_.emplace_back(Part{
+      .layout = layout,
+      .values = {.range = writer_.reserve(layout.ragged ? name + "/values" : name, layout.element, shape)}});
   if (layout.ragged) {
-    part.offsets.unfilled =
-        writer_.reserve(name + "/offsets", Element::int64, std::vector{entry_.samples + 1});
+    part.offsets.range = writer_.reserve(name + "/offsets", Element::int64, std::vector{entry_.samples + 1});
     append(part.offsets, bytes_of(part.rows));
   }
   return part;
@@ -56,20 +54,20 @@ void ShardWriter::append(Stream& stream, std::span<const std::byte> bytes) {
 }
 
 void ShardWriter::flush(Stream& stream) {
-  const int64_t end = stream.unfilled.begin + std::ssize(stream.buffer);
-  if (end > stream.unfilled.end) throw Error("{} was given more than it has room for.", entry_.file);
-  writer_.fill(stream.unfilled.begin, stream.buffer);
-  stream.unfilled.begin = end;
+  const int64_t end = stream.range.begin + std::ssize(stream.buffer);
+  if (end > stream.range.end) throw Error("{} was given more than it has room for.", entry_.file);
+  writer_.fill(stream.range.begin, stream.buffer);
+  stream.range.begin = end;
   stream.buffer.clear();
 }
 
 Manifest::Entry ShardWriter::commit() {
   for (Part& part : parts_) {
     const std::span checksums = std::as_bytes(std::span(part.checksums));
-    Stream checksum_stream{.unfilled = part.checksum_range, .buffer = {checksums.begin(), checksums.end()}};
+    Stream checksum_stream{.range = part.checksum_range, .buffer = {checksums.begin(), checksums.end()}};
     for (Stream* stream : {&part.values, &part.offsets, &checksum_stream}) {
       flush(*stream);
-      if (stream->unfilled.size() > 0) throw Error("{} was given less than it has room for.", entry_.file);
+      if (stream->range.size() > 0) throw Error("{} was given less than it has room for.", entry_.file);
     }
     entry_.checksum = checksum(checksums, entry_.checksum);
   }

@@ -21,7 +21,7 @@ Vocabulary Vocabulary::from_sentencepiece(const std::string& model) {
   tokens.reserve(processor->GetPieceSize());
   for (int id = 0; id < processor->GetPieceSize(); ++id) tokens.emplace_back(processor->IdToPiece(id));
   Vocabulary vocabulary("bpe", std::move(tokens));
-  vocabulary.sentencepiece_ = std::move(processor);
+  vocabulary.processor_ = std::move(processor);
   return vocabulary;
 }
 
@@ -36,8 +36,7 @@ Vocabulary Vocabulary::from_json(const Json& json) {
 
 Json Vocabulary::to_json() const {
   Json json = {{"kind", kind_}, {"lower_case", lower_}, {"tokens", tokens_}};
-  if (sentencepiece_)
-    json["sentencepiece_hex"] = boost::algorithm::hex(sentencepiece_->serialized_model_proto());
+  if (processor_) json["sentencepiece_hex"] = boost::algorithm::hex(processor_->serialized_model_proto());
   return json;
 }
 
@@ -53,7 +52,7 @@ std::vector<std::string_view> Vocabulary::cut(std::string_view kind, std::string
 
 std::vector<int32_t> Vocabulary::encode(std::string_view text) const {
   const std::string plain = lower_ ? lower_case(text) : std::string(text);
-  if (sentencepiece_) return sentencepiece_->EncodeAsIds(plain);
+  if (processor_) return processor_->EncodeAsIds(plain);
   const std::string whole = composed(plain);
   std::vector<int32_t> ids;
   for (const std::string_view token : cut(kind_, whole)) {
@@ -63,10 +62,10 @@ std::vector<int32_t> Vocabulary::encode(std::string_view text) const {
   return ids;
 }
 
-int32_t Vocabulary::unknown() const { return sentencepiece_ ? sentencepiece_->unk_id() : 0; }
+int32_t Vocabulary::unknown() const { return processor_ ? processor_->unk_id() : 0; }
 
 std::string Vocabulary::decode(std::span<const int64_t> ids) const {
-  if (sentencepiece_) return sentencepiece_->DecodeIds(std::vector<int>(ids.begin(), ids.end()));
+  if (processor_) return processor_->DecodeIds(std::vector<int>(ids.begin(), ids.end()));
   std::vector<std::string> tokens;
   for (const int64_t id : ids) tokens.push_back(tokens_.at(id));
   return join(tokens, kind_ == "word" ? " " : "");

@@ -45,7 +45,7 @@ std::string bare_message_of(const std::exception& error);
 /// The text for the current `errno`, such as "No such file or directory".
 std::string system_message();
 bool is_out_of_memory(const std::exception& error);
-/// Whether LibTorch has refused an operation under run.reproducible.
+/// Whether LibTorch refused an operation because run.reproducible needs a deterministic kernel.
 bool lacks_deterministic_kernel(const std::exception& error);
 Blame blame_of(const std::exception& error);
 /// The result of `blame_of` as the word that job scripts read: "input", "error" or "cluster".

@@ -48,7 +48,7 @@ class World {
 
   Activity status_;
   std::mutex handlers_mutex_;
-  std::vector<Alarm> abort_handlers_;
+  std::vector<Alarm> handlers_;
   std::unique_ptr<Watchdog> watchdog_;
   std::unique_ptr<Heartbeat> heartbeat_;
   std::unique_ptr<Group> all_;

@@ -30,8 +30,8 @@ class Contents {
 
   /// The entries, sorted by name. The lists of fields below are sorted too.
   [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }
-  /// The names of all entries that can be fields, whatever their number of samples.
   [[nodiscard]] std::vector<std::string> fields() const { return fields_with(std::nullopt); }
+  /// The names of the fields that have `samples` samples, or of all fields if it is nullopt.
   [[nodiscard]] std::vector<std::string> fields_with(std::optional<int64_t> samples) const;
   /// Guesses the file's number of samples: that of the field `input`, or else the one that most fields have.
   /// Returns several numbers, largest first, if they tie, and none if the file has no field.

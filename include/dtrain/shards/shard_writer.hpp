@@ -32,7 +32,7 @@ class ShardWriter {
   /// Buffered, sequential writing of one HDF5 dataset.
   struct Stream {
     /// The byte range of the file that has yet to be written.
-    Range unfilled;
+    Range range;
     std::vector<std::byte> buffer;
   };
 

@@ -47,7 +47,7 @@ class Vocabulary {
   std::vector<std::string> tokens_;
   bool lower_;
   std::unordered_map<std::string, int32_t> ids_;
-  std::shared_ptr<const sentencepiece::SentencePieceProcessor> sentencepiece_;
+  std::shared_ptr<const sentencepiece::SentencePieceProcessor> processor_;
 };
 
 }  // namespace dtrain
