@@ -11,7 +11,7 @@ namespace dtrain {
 namespace {
 
 /// Added to the variance, so that a constant bin, as in digital silence, becomes 0 and not NaN.
-constexpr double kVarianceEpsilon = 1e-10;
+constexpr double kEpsilon = 1e-10;
 
 /// Draws a range with a random width from 0 to `widest`, at a random place within [0, size).
 Range draw_mask(Generator& random, int64_t size, int64_t widest) {
@@ -35,8 +35,7 @@ void normalize_spectrum(std::span<float> features, int64_t bins) {
   for (double& mean : means) mean /= static_cast<double>(frames);
   for_each_value(
       [&](float value, int64_t bin) { scales[bin] += (value - means[bin]) * (value - means[bin]); });
-  for (double& scale : scales)
-    scale = 1 / std::sqrt((scale / static_cast<double>(frames)) + kVarianceEpsilon);
+  for (double& scale : scales) scale = 1 / std::sqrt((scale / static_cast<double>(frames)) + kEpsilon);
   for_each_value(
       [&](float& value, int64_t bin) { value = static_cast<float>((value - means[bin]) * scales[bin]); });
 }

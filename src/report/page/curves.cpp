@@ -38,8 +38,8 @@ std::vector<std::string> metrics_of(const Record& run) {
   std::vector<std::string> names;
   for (const auto& [name, seen] : values) {
     const bool is_constant = seen.size() == 1 && (seen.contains(0) || seen.contains(1));
-    if (name == run.metric || !is_constant)
-      names.insert(name == run.metric ? names.begin() : names.end(), name);
+    if (is_constant && name != run.metric) continue;
+    names.insert(name == run.metric ? names.begin() : names.end(), name);
   }
   return names;
 }
