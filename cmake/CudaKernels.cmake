@@ -1,12 +1,12 @@
-# Defines dtrain_cuda_kernels, which each program links: dtrain's own kernels where there is an nvcc that suits
-# LibTorch, and otherwise an empty table. cuda-kernels.txt in the build tree says which, in one line.
+# Defines the library dtrain_cuda_kernels, which each program links. It holds dtrain's CUDA kernels if an nvcc
+# matches LibTorch's CUDA, and otherwise an empty kernel table. cuda-kernels.txt in the build tree says which.
 #
-# CMake's CUDA language is not used, since it wants a whole toolkit and links a CUDA runtime of its own.
+# CMake's CUDA language is not used, because it needs a whole toolkit and links a second CUDA runtime.
 set(DTRAIN_NVCC "" CACHE FILEPATH "The nvcc for the kernels; without it, one beside LibTorch, in CUDA_HOME or on PATH")
 set(DTRAIN_CUDA_ARCHITECTURES "" CACHE STRING "The GPUs to compile for, such as 80;90; without it, 70 to 120")
 set(DTRAIN_CUDA_KERNEL_FOLDER ${PROJECT_SOURCE_DIR}/src/ops/cuda/kernels)
 
-# Gives the version of that nvcc if it has the major version of LibTorch's CUDA, and otherwise nothing.
+# Sets `result` to the version of `nvcc` if its major version is that of LibTorch's CUDA, and otherwise to "".
 function(dtrain_matching_nvcc_version nvcc result)
   execute_process(COMMAND ${nvcc} --version OUTPUT_VARIABLE text ERROR_QUIET)
   set(${result} "" PARENT_SCOPE)
@@ -26,8 +26,8 @@ function(dtrain_find_nvcc)
   endforeach()
 endfunction()
 
-# Gives the reason why DTRAIN_NVCC cannot be used, or nothing. An nvcc may refuse a new compiler or C library,
-# or call what an older runtime lacks, so a small kernel is compiled and linked once.
+# Sets `result` to the reason why DTRAIN_NVCC cannot be used, or to "". An nvcc may reject a new compiler or C
+# library, or call functions that an older CUDA runtime lacks, so a small kernel is compiled and linked once.
 function(dtrain_try_nvcc version result)
   set(${result} "" PARENT_SCOPE)
   set(trial "${DTRAIN_NVCC} ${version} ${CMAKE_CXX_COMPILER} ${LibTorchCuda_cudart}")
@@ -52,7 +52,8 @@ function(dtrain_try_nvcc version result)
   endif()
 endfunction()
 
-# The default is cut to what this nvcc knows: CUDA 13 has no sm_70, and sm_100 and sm_120 came with 12.8.
+# Sets `result` to the GPU architectures to compile for. The default list drops those that this nvcc does not
+# support: CUDA 13 has no sm_70, and sm_100 and sm_120 came with CUDA 12.8.
 function(dtrain_cuda_architectures result)
   execute_process(COMMAND ${DTRAIN_NVCC} --list-gpu-code OUTPUT_VARIABLE text COMMAND_ERROR_IS_FATAL ANY)
   string(REGEX MATCHALL "[0-9]+" known "${text}")
@@ -77,7 +78,8 @@ function(dtrain_compile_cuda_kernels architectures)
   if(DTRAIN_WERROR)
     list(APPEND flags --Werror=all-warnings)
   endif()
-  # Making PTX takes most of nvcc's time, so the GPUs of one major version share that of their oldest.
+  # Generating PTX takes most of nvcc's time, so architectures of one major version share the oldest one's
+  # PTX.
   set(ptx "")
   foreach(architecture ${architectures})
     math(EXPR major "${architecture} / 10")
@@ -86,15 +88,16 @@ function(dtrain_compile_cuda_kernels architectures)
     endif()
     list(APPEND flags -gencode=arch=${ptx},code=sm_${architecture})
   endforeach()
-  # The newest PTX is kept, for the driver to compile for a later GPU.
+  # Embed the newest PTX too, so that the driver can compile it for a future GPU.
   list(APPEND flags -gencode=arch=${ptx},code=${ptx})
 
   if(CCACHE)
-    # In its other modes, ccache would miss a change to lines that only some architectures compile.
+    # Without depend mode, ccache would miss a change to lines that only some architectures compile.
     set(launcher ${CMAKE_COMMAND} -E env CCACHE_DEPEND=1 ${CCACHE})
   endif()
   set(source ${DTRAIN_CUDA_KERNEL_FOLDER}/compiled.cu)
-  # nvcc is given the bare name, since its list of dependencies does not escape a space in the object's path.
+  # nvcc gets the object's bare name, because its dependency file does not escape a space in the object's
+  # path.
   set(name cuda-kernels.o)
   set(object ${CMAKE_CURRENT_BINARY_DIR}/${name})
   add_custom_command(OUTPUT ${object} DEPENDS ${source} ${DTRAIN_NVCC} DEPFILE ${object}.d
@@ -105,23 +108,23 @@ function(dtrain_compile_cuda_kernels architectures)
 endfunction()
 
 function(dtrain_declare_cuda_kernels)
-  set(obstacle "this build has no CUDA")
+  set(problem "this build has no CUDA")
   if(DTRAIN_CUDA)
     if(NOT DTRAIN_NVCC)
       dtrain_find_nvcc()
     endif()
     dtrain_matching_nvcc_version("${DTRAIN_NVCC}" version)
-    dtrain_try_nvcc("${version}" obstacle)
+    dtrain_try_nvcc("${version}" problem)
   endif()
 
-  if(obstacle)
+  if(problem)
     set(empty_table dtrain_cuda_kernels)
-    set(summary "ATen's GPU kernels, not dtrain's: ${obstacle}")
+    set(summary "ATen's GPU kernels, not dtrain's: ${problem}")
     if(DTRAIN_CUDA)
       message(WARNING "This build will use ${summary}. Name a suitable nvcc in DTRAIN_NVCC.")
     endif()
   else()
-    # Nothing links this one. It gives clang-tidy the flags of its source.
+    # Nothing links this target. It exists so that clang-tidy has compile flags for none.cpp.
     set(empty_table without-cuda-kernels)
     dtrain_cuda_architectures(architectures)
     dtrain_compile_cuda_kernels("${architectures}")

@@ -2,7 +2,8 @@
 # wheel, or the zip. Torch's own CMake package is not used, since it demands a CUDA toolkit whenever
 # the library was built with CUDA.
 #
-# Looks in LIBTORCH_ROOT; without it, in CMAKE_PREFIX_PATH and then at the torch that python3 imports.
+# The search is in LIBTORCH_ROOT if that is set, and otherwise in CMAKE_PREFIX_PATH and then in python3's
+# torch.
 set(LIBTORCH_ROOT "" CACHE PATH "The folder that holds LibTorch's include/ and lib/")
 
 if(LIBTORCH_ROOT)
@@ -36,8 +37,8 @@ find_package_handle_standard_args(LibTorch
   VERSION_VAR LibTorch_VERSION
   REASON_FAILURE_MESSAGE "Give LibTorch 2.10 or later with -DLIBTORCH_ROOT=DIR, or run tools/setup.sh.")
 
-# A wheel's include folder also has private copies of fmt and others, which would hide the ones that
-# we link. So the compiler sees a folder with links to Torch's own headers alone.
+# A wheel's include folder also has private copies of fmt and other libraries, which would hide the versions
+# that dtrain links. So the compiler is given a folder of links to Torch's own headers alone.
 set(headers ${PROJECT_BINARY_DIR}/libtorch-headers)
 file(MAKE_DIRECTORY ${headers})
 foreach(folder ATen c10 caffe2 torch)
@@ -49,5 +50,5 @@ endforeach()
 add_library(LibTorch::LibTorch INTERFACE IMPORTED)
 target_include_directories(LibTorch::LibTorch INTERFACE ${headers} ${headers}/torch/csrc/api/include)
 target_link_libraries(LibTorch::LibTorch INTERFACE ${LibTorch_CPU_LIBRARY} ${LibTorch_C10_LIBRARY})
-# Its own dependencies are found through its run path at start-up, which some linkers do not follow.
+# LibTorch finds its own dependencies through its run path at start-up, which some linkers do not follow.
 target_link_options(LibTorch::LibTorch INTERFACE LINKER:--allow-shlib-undefined)

@@ -1,7 +1,8 @@
 # Defines LibTorch::Cuda: LibTorch's CUDA part with the CUDA runtime, cuDNN, NCCL and NVRTC.
-# It needs no toolkit. LibTorchCuda_VERSION_MAJOR is that of the CUDA which LibTorch was built for.
+# No CUDA toolkit is needed. LibTorchCuda_VERSION_MAJOR is set to the CUDA version that LibTorch was built
+# for.
 #
-# Two copies of NCCL in one process clash, so the copies beside LibTorch come before any other.
+# Two copies of NCCL in one process clash, so the libraries beside LibTorch are searched first.
 file(GLOB beside ${LibTorch_PREFIX} ${LibTorch_PREFIX}/targets/* ${LibTorch_PREFIX}/../nvidia/*)
 set(LIBTORCH_CUDA_HEADERS "" CACHE PATH "A site-packages/nvidia folder with the CUDA headers that a wheel lacks")
 set(supplements "")
@@ -22,7 +23,7 @@ foreach(header cuda_runtime_api.h crt/host_defines.h cudnn.h nccl.h)
 endforeach()
 foreach(library torch_cuda c10_cuda cudart cudnn nccl nvrtc)
   set(found LibTorchCuda_${library})
-  # Wheels ship only the versioned names.
+  # Wheels ship only versioned file names, such as libnccl.so.2.
   set(names ${library} lib${library}.so.13 lib${library}.so.12 lib${library}.so.9 lib${library}.so.2)
   find_library(${found} NAMES ${names} NAMES_PER_DIR HINTS ${beside} PATH_SUFFIXES lib NO_DEFAULT_PATH)
   find_library(${found} NAMES ${names} PATHS ${elsewhere} PATH_SUFFIXES lib lib64)
@@ -32,8 +33,9 @@ foreach(library torch_cuda c10_cuda cudart cudnn nccl nvrtc)
   list(APPEND LibTorchCuda_FOLDERS ${folder})
 endforeach()
 
-# LibTorch, cuDNN and cuBLAS open NVRTC by name at its first use, and NVRTC opens its builtins. In a wheel, some of
-# them have no run path that leads there, and rely on Python to have loaded both. So the programs link both.
+# LibTorch, cuDNN and cuBLAS dlopen NVRTC at its first use, and NVRTC dlopens its builtins library. In a
+# wheel, some of them have no run path to those two libraries, and rely on Python to have loaded them. So
+# dtrain links both.
 cmake_path(GET LibTorchCuda_nvrtc PARENT_PATH folder)
 file(GLOB builtins ${folder}/libnvrtc-builtins.so.*)
 list(POP_FRONT builtins LibTorchCuda_nvrtc_builtins)
@@ -51,6 +53,6 @@ find_package_handle_standard_args(LibTorchCuda REQUIRED_VARS ${variables}
 
 add_library(LibTorch::Cuda INTERFACE IMPORTED)
 target_include_directories(LibTorch::Cuda INTERFACE ${folders} ${supplements})
-# torch_cuda registers its kernels as it loads; no symbol of it need be used for that.
+# torch_cuda registers its kernels as it loads, so it must be linked even if none of its symbols is used.
 target_link_libraries(LibTorch::Cuda INTERFACE
   -Wl,--push-state,--no-as-needed ${libraries} -Wl,--pop-state LibTorch::LibTorch)

@@ -27,7 +27,7 @@ if [[ ${1:-} == -h || ${1:-} == --help ]]; then
 fi
 [[ -n ${SLURM_JOB_ID:-} ]] || die "this is a job script. Submit it with: sbatch slurm/acceptance.sh"
 
-# Under sbatch, $0 is a copy in Slurm's spool, so the checkout is found from how the job was submitted.
+# Under sbatch, $0 is a copy in Slurm's spool folder, so the checkout is found from the submitted command.
 submitted=$(scontrol show job "$SLURM_JOB_ID" 2>/dev/null | sed -n 's|^ *Command=\(.*\)/slurm/acceptance\.sh.*|\1|p' | head -n 1) || true
 root=''
 for folder in "${DTRAIN_ROOT:-}" "$(dirname "$0")/.." "$submitted" "${SLURM_SUBMIT_DIR:-}" "${SLURM_SUBMIT_DIR:-.}/.."; do
@@ -54,7 +54,7 @@ choose_layout
 ranks=$(printf '%s\n' "${layout[@]}" | sed -n 's/^--ntasks=//p')
 ((ranks > 1)) || die "this job has one rank. Ask for more nodes or GPUs, or run tools/gpu-check.sh on the node."
 
-# The checks end before the job does, so that the table is printed.
+# Limit the checks to the job's remaining time less 40 seconds, so that the table of results is printed.
 remember_job
 left=''
 [[ ! $(field EndTime) =~ ^[0-9]+$ ]] || left=$((BASH_REMATCH[0] - $(date +%s) - 40))

@@ -48,7 +48,7 @@ done
 if $check; then set -- true; fi
 (($#)) || die "give a command to run, such as: srun -N2 ./dtrain --nodes 2"
 
-# Under /tmp, since the path of a socket must be short.
+# Keep the cluster's state under /tmp, because the path of a Unix socket must be short.
 state=$(mktemp -d /tmp/dtrain-slurm.XXXXXX)
 chmod 755 "$state"
 daemons=()
@@ -65,7 +65,7 @@ wait_until() {
 no_jobs() { [[ -z $(squeue --noheader 2>/dev/null) ]]; }
 nodes_idle() { [[ $(sinfo --noheader --states=idle --format=%D 2>/dev/null) == 2 ]]; }
 
-# The ids of this cluster's daemons and step daemons, and of no other's.
+# Prints the process ids of this cluster's running daemons and step daemons, and not those of other clusters.
 leftovers() {
     local process
     for process in "${daemons[@]}"; do
@@ -83,7 +83,8 @@ stop() {
         wait_until 20 no_jobs || true
     fi
     ((${#daemons[@]} == 0)) || kill "${daemons[@]}" 2>/dev/null || true
-    # A step whose srun is gone tries to reach it for many minutes, and its slurmd waits for that.
+    # Kill what remains: a step whose srun is gone tries to reach it for many minutes, and its slurmd waits
+    # for that.
     if ! wait_until 3 none_left; then
         mapfile -t stuck < <(leftovers)
         kill -KILL "${stuck[@]}" 2>/dev/null || true
@@ -94,7 +95,7 @@ stop() {
 trap stop EXIT
 trap 'exit 130' INT TERM
 
-# Three neighbouring ports that nothing here listens on, below those that the kernel hands out.
+# Prints the first of three consecutive unused ports, below the kernel's ephemeral range.
 free_ports() {
     local port
     while true; do
@@ -114,7 +115,7 @@ if ((gpus > 0)); then
     done >"$state/gres.conf"
 fi
 
-# Whatever job or cluster this is started from is not the one that the command is to see.
+# If this script runs inside another Slurm job, hide that job and its cluster from the command.
 unset "${!SLURM_@}" "${!SBATCH_@}" "${!SRUN_@}"
 export SLURM_CONF=$state/slurm.conf
 cat >"$SLURM_CONF" <<CONF
@@ -142,8 +143,8 @@ MpiDefault=pmix
 TreeWidth=2
 MailProg=/bin/true
 KillWait=5
-# A request to kill a step is answered after KillWait. If it times out, it is sent again a minute later,
-# when a requeued job here has a new step of the same id.
+# Slurm answers a request to kill a step only after KillWait. A request that times out is sent again a minute
+# later, and would then kill the requeued job's new step, which has the same id.
 MessageTimeout=100
 EnforcePartLimits=ALL
 GresTypes=gpu
@@ -169,7 +170,8 @@ start slurmd -D -N n2
 wait_until 60 nodes_idle || cannot_run "its nodes did not come up: $(tail -n 15 "$state/daemons.log")"
 started=true
 
-# Ranks meet over loopback TCP alone. The two nodes have one host name, so their shared memory would clash.
+# Ranks communicate over loopback TCP alone. Both nodes have the same host name, so their shared memory would
+# clash.
 export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo GLOO_SOCKET_IFNAME=lo
 status=0
 "$@" || status=$?

@@ -4,9 +4,9 @@
 #
 #   sbatch --array 1-16 --cpus-per-task 32 slurm/shard.sh audio LibriSpeech/train-* --out data/train
 #
-# Each member of the array converts its part, and the last to end writes the shards. They are the same for any
-# number of parts. If a member fails or runs out of time, submit the same again, with any array or none: it goes on
-# from the work that is done. --out must be on a file system that all nodes share.
+# Each array task converts one part of the data, and the last to finish writes the shards. The shards are the
+# same for any number of parts. If a task fails or runs out of time, submit the same command again, with any
+# array or none: it reuses the finished work. --out must be on a file system that all nodes share.
 
 #SBATCH --job-name=dtrain-shard
 #SBATCH --nodes=1
@@ -26,7 +26,7 @@ if [[ ${1:--h} == -h || $1 == --help ]]; then
 fi
 [[ -n ${SLURM_JOB_ID:-} ]] || die "this is a job script. Submit it with: sbatch --array 1-8 slurm/shard.sh KIND SOURCE --out DIR"
 
-# Under sbatch, $0 is a copy in Slurm's spool.
+# Under sbatch, $0 is a copy in Slurm's spool folder, so the checkout is found from the submitted command.
 submitted=$(scontrol show job "$SLURM_JOB_ID" 2>/dev/null | sed -n 's|^ *Command=\(.*\)/slurm/shard\.sh.*|\1|p' | head -n 1) || true
 root=''
 for folder in "${DTRAIN_ROOT:-}" "$(dirname "$0")/.." "$submitted" "${SLURM_SUBMIT_DIR:-}" "${SLURM_SUBMIT_DIR:-.}/.."; do

@@ -4,17 +4,17 @@
 # The modules that dtrain was built with:
 # module load gcc openmpi hdf5
 
-# The MPI plug-in, where pmix is not the right one (srun --mpi=list):
+# The MPI plug-in for srun, if pmix is not the right one (see srun --mpi=list):
 # export SLURM_MPI_TYPE=pmi2
 
-# The interfaces for NCCL:
+# The network interfaces that NCCL should use:
 # export NCCL_SOCKET_IFNAME=ib0
 
-# Another build than the checkout's ./dtrain:
+# A dtrain program to use instead of the checkout's ./dtrain:
 # DTRAIN=/path/to/dtrain
 
-# How often a failed job is retried without a new checkpoint:
+# How many times a failed job is retried without a new checkpoint:
 # DTRAIN_RETRIES=3
 
-# A Python with PyTorch, for the DDP peer of slurm/acceptance.sh, if set-up was given --torch:
+# A Python with PyTorch, for the DDP baseline in slurm/acceptance.sh, if tools/setup.sh was given --torch:
 # DTRAIN_PYTHON=/path/to/venv/bin/python

@@ -7,10 +7,12 @@
 #
 # Each VALUE is one argument, and reaches dtrain as it is. Its run goes to runs/JOBNAME-JOBID/KEY=VALUE, or,
 # if run.dir is set by a flag or in the config, to RUN_DIR/KEY=VALUE.
-# Each member is a slurm/train.sh job, and queues itself again until its run is finished.
+# Each member of the sweep is an array task that runs slurm/train.sh, and requeues itself until its run is
+# finished.
 # Members count from 0: `--array 0-2%1` runs three one at a time, and `--array 2` only the third.
 
-# sbatch refuses this line, and so tells the user at once, not after a wait in the queue.
+# sbatch rejects the next line, so a user who submits this script is told at once, not after a wait in the
+# queue.
 #SBATCH --run-slurm/sweep.sh-directly-without-sbatch
 set -euo pipefail
 
@@ -35,7 +37,7 @@ key=${1:-}
 shift
 
 values=()
-# -1 and -.5 are values, but -N2 is a flag.
+# Collect values up to the first flag: -1 and -.5 are values, but -N2 is a flag.
 while (($#)) && [[ $1 != -[-[:alpha:]]* ]]; do
     for value in ${values[@]+"${values[@]}"}; do
         [[ $value != "$1" ]] || die "the value '$1' is given twice, and its two runs would share a folder."

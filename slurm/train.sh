@@ -34,10 +34,11 @@ fi
 
 stop_wanted=false
 trap 'stop_wanted=true' USR1
-# If Slurm ends the job this early, srun fails, and the script still lives to queue the next allocation.
+# Ignore TERM: if Slurm ends the job this early, srun fails, and this script survives to queue the next
+# allocation.
 trap '' TERM
 
-# Under sbatch, $0 is a copy in Slurm's spool, so the checkout is found from how the job was submitted.
+# Under sbatch, $0 is a copy in Slurm's spool folder, so the checkout is found from the submitted command.
 find_checkout() {
     local submitted folder
     submitted=$(scontrol show job "$SLURM_JOB_ID" 2>/dev/null | sed -n 's|^ *Command=\(.*\)/slurm/train\.sh.*|\1|p' | head -n 1) || true
@@ -68,7 +69,7 @@ request=("$@")
 
 read_caps
 remember_job
-# A job that was submitted again keeps the folder and the notes of the first.
+# A resubmitted job keeps the run folder and the job notes of the first job.
 first_job=${DTRAIN_FIRST_JOB:-$job}
 export DTRAIN_RUN_DIR=runs/${SLURM_JOB_NAME//[^[:alnum:]._-]/_}-$first_job
 arguments=("$@")
@@ -80,7 +81,7 @@ open_notes "$first_job" $is_first_start "$SLURM_JOB_NAME" "$@"
 end_if_over
 
 if [[ -n $(note dir) ]]; then
-    # The config saved in the folder is the run's, whatever has become of the user's file.
+    # On a resume, use the config saved in the run folder, even if the user's config file has changed since.
     arguments=(--run.dir "$(note dir)")
     unset DTRAIN_RUN_MEMBER
     for argument; do
@@ -88,7 +89,7 @@ if [[ -n $(note dir) ]]; then
     done
 fi
 
-# Slurm 22.05 does not set this, so a value that is there may be that of the job which submitted this one.
+# Slurm 22.05 does not set SLURM_JOB_END_TIME, so an existing value may be inherited from the submitting job.
 unset SLURM_JOB_END_TIME
 [[ ! $(field EndTime) =~ ^[0-9]+$ ]] || export SLURM_JOB_END_TIME=${BASH_REMATCH[0]}
 

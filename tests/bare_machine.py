@@ -1,4 +1,4 @@
-"""A root folder that holds only glibc, a shell, Python and PyTorch's wheel, with no network but loopback."""
+"""A chroot that holds only glibc, a shell, Python and PyTorch's wheel, with no network but loopback."""
 
 import importlib.metadata
 import re
@@ -12,7 +12,7 @@ from pathlib import Path
 from jobs import in_namespace
 
 SHELL_TOOLS = ["sh", "cat", "dirname", "readlink"]
-# What `pip install torch` brings.
+# The packages that `pip install torch` installs.
 WHEELS = (
     "torch torchgen functorch nvidia triton cuda filelock fsspec jinja2 markupsafe mpmath networkx sympy "
     "typing_extensions.py"
@@ -46,7 +46,7 @@ class BareMachine:
         for part in library.iterdir():
             if not part.name.endswith("-packages"):
                 self.share(part, part)
-        # In another place than the build found them.
+        # Put the wheels at another path than the build used, so that the bundle cannot rely on that path.
         for name in [*WHEELS.split(), f"torch-{importlib.metadata.version('torch')}.dist-info"]:
             self.share(wheels / name, Path("/opt/wheels", name))
 
@@ -64,7 +64,7 @@ class BareMachine:
             self.copy(source, path)
 
     def command(self, line):
-        """Runs a line of shell in /home, with nothing of this environment."""
+        """Returns a command that runs a line of shell in the chroot's /home, with a clean environment."""
         script = ["ip link set lo up"]
         for path, source in self.mounts.items():
             self.inside(path).mkdir(parents=True, exist_ok=True)

@@ -1,3 +1,5 @@
+"""The datasets and small recipes that all tests share, and the hooks that order and skip tests."""
+
 import os
 from pathlib import Path
 from random import Random
@@ -6,12 +8,12 @@ from types import MappingProxyType
 import numpy as np
 import pytest
 
-from programs import ROOT, pictures, ragged_pairs, utterances, write_shards
-from scenes import rectangles
+from detection_data import rectangles
+from programs import ROOT, ragged_pairs, random_images, utterances, write_shards
 
 
 def pytest_collection_modifyitems(config, items):
-    """Mixes the tests that wait, as for Slurm, with those that compute, so that no core stays idle."""
+    """Shuffles the tests under xdist, so that tests that wait for Slurm overlap with ones that compute."""
     if hasattr(config, "workerinput"):
         Random(0).shuffle(items)
 
@@ -32,18 +34,18 @@ def _work_in_scratch(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def words(tmp_path_factory):
-    """Sequences on uneven shards, one of them empty."""
+    """A seq2seq dataset on shards of uneven sizes, one of them empty."""
     return write_shards(tmp_path_factory.mktemp("words"), *ragged_pairs(400), sizes=[230, 0, 17, 153])
 
 
 @pytest.fixture(scope="session")
 def images(tmp_path_factory):
-    return write_shards(tmp_path_factory.mktemp("images"), *pictures(301), sizes=[200, 1, 100])
+    return write_shards(tmp_path_factory.mktemp("images"), *random_images(301), sizes=[200, 1, 100])
 
 
 @pytest.fixture(scope="session")
 def vectors(tmp_path_factory):
-    """A linear map from 5 numbers to 2."""
+    """A regression dataset whose 2 targets are a linear function of its 5 inputs."""
     random = np.random.default_rng(0)
     inputs = random.normal(size=(101, 5)).astype(np.float32)
     return write_shards(
@@ -63,7 +65,7 @@ def boxes(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def recipes(words, images, vectors, speech, boxes):
-    """Arguments for a small run of each task and model. All tests share them, so they are read-only."""
+    """The config keys of a small run, by model name. All tests share them, so they are read-only."""
     by_model = {
         "transformer": {
             "task": "seq2seq",

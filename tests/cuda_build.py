@@ -1,4 +1,4 @@
-"""What the build under test was configured with, and a probe of NVRTC within its programs."""
+"""Reads the CMake settings of the build under test, and probes whether NVRTC works inside its programs."""
 
 import re
 from pathlib import Path
@@ -39,7 +39,7 @@ __attribute__((constructor)) static void probe(void) {
 
 
 def configured(name):
-    """The value of a CMake variable, or ""."""
+    """Returns a variable's value from the build's CMakeCache.txt, or "" if it is not there."""
     return "".join(re.findall(rf"(?m)^{name}:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text()))
 
 

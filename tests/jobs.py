@@ -1,4 +1,4 @@
-"""Runs in the background, and the faults of a cluster to visit on them."""
+"""Runs dtrain in the background, and injects the faults of a cluster into it."""
 
 import contextlib
 import os
@@ -15,7 +15,7 @@ ENDLESS = {"schedule.length": "100000000steps"}
 
 
 def file_system(**faults):
-    """The environment for tests/faults/file_system.cpp, which lists the faults."""
+    """Returns the environment that injects file system faults, which tests/faults/file_system.cpp lists."""
     library = ROOT / "build/current/libfaulty-file-system.so"
     assert library.exists(), "tools/test.sh builds it"
     return {"LD_PRELOAD": str(library)} | {
@@ -24,11 +24,12 @@ def file_system(**faults):
 
 
 def as_prefix(environment):
+    """Turns environment variables into a command prefix that sets them."""
     return ["env", *(f"{name}={value}" for name, value in environment.items())]
 
 
 def in_namespace(kinds, script):
-    """A prefix that runs the shell script, then a command, in new namespaces that end with them."""
+    """Returns a command prefix that runs a shell script and then the command, in new Linux namespaces."""
     unshare = ["unshare", *([] if os.geteuid() == 0 else ["--map-root-user"]), *kinds]
     if finish(start(*unshare, "true")).returncode != 0:
         pytest.skip(f"`{' '.join(unshare)}` is not allowed here")
@@ -37,19 +38,22 @@ def in_namespace(kinds, script):
 
 
 class Job:
-    """A launch under mpirun. `prefixes` maps ranks to the words that start them."""
+    """A background launch under mpirun.
+
+    `prefixes` maps a rank to a command prefix for that rank alone, and `around` is a prefix for mpirun.
+    """
 
     def __init__(self, keys, folder="run", ranks=1, prefixes=None, around=(), env=None, program=DTRAIN):
         self.run = Run(folder)
         self.ids = Path(tempfile.mkdtemp(dir=".", prefix="ids-")).absolute()
-        words = [*around, *MPIRUN]
+        command = [*around, *MPIRUN]
         for rank in range(ranks):
             note_id = ["sh", "-c", 'echo $$ > "$0"; exec "$@"', self.ids / str(rank)]
             prefix = (prefixes or {}).get(rank, [])
-            words += [":"] * (rank > 0) + ["-n", 1, *note_id, *prefix, program, *train_flags(keys, folder)]
-        # Not pipes, which nobody reads while the job runs.
+            command += [":"] * (rank > 0) + ["-n", 1, *note_id, *prefix, program, *train_flags(keys, folder)]
+        # Write the output to files, because nothing would read a pipe while the job runs.
         with open(self.ids / "out", "w") as out, open(self.ids / "err", "w") as err:
-            self.process = start(*words, env=env, stdout=out, stderr=err)
+            self.process = start(*command, env=env, stdout=out, stderr=err)
 
     def __enter__(self):
         return self
@@ -80,7 +84,7 @@ class Job:
         os.kill(self.process_id(rank), number)
 
     def end(self, status=0):
-        """`status` None is any failure."""
+        """Waits for the job, and asserts its exit status. A `status` of None accepts any failure."""
         done = finish(self.process)
         done.stdout, done.stderr = (self.ids / "out").read_text(), (self.ids / "err").read_text()
         assert done.returncode != 0 if status is None else done.returncode == status, done.stderr

@@ -1,4 +1,4 @@
-"""Runs the real programs, and makes and reads their files."""
+"""Runs dtrain and dtrain-shard, writes datasets for them, and reads their output files."""
 
 import json
 import os
@@ -18,7 +18,7 @@ SHARD = ROOT / "dtrain-shard"
 MPIRUN = ["mpirun", "--oversubscribe", "--bind-to", "none"]
 # All ranks are on this machine. Not probing for networks also saves a second at each start.
 ENVIRONMENT = {
-    # Most of a short run goes on loading LibTorch, and a quarter of that on malloc's page faults.
+    # A short run spends most of its time loading LibTorch, and a quarter of that on malloc's page faults.
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=0x1000000",
     # Tests share the cores, so a thread that has no work must not spin.
     "OMP_WAIT_POLICY": "passive",
@@ -71,7 +71,7 @@ def shard(*arguments, **options):
 
 
 def error_of(done):
-    """The one error that a program printed."""
+    """Asserts that a program printed exactly one error, and returns its message."""
     parts = re.split(r"dtrain(?:-shard)?: error: ", done.stderr)
     assert len(parts) == 2, done.stderr
     return parts[1]
@@ -88,6 +88,7 @@ def train(keys, folder="run", ranks=1):
 
 
 def refusal(keys, folder="run", ranks=1, status=2):
+    """Starts a run that must fail, and returns its error message."""
     return error_of(dtrain(*train_flags(keys, folder), ranks=ranks, status=status))
 
 
@@ -98,13 +99,14 @@ class Run:
         self.latest = self.folder / "checkpoints/latest.h5"
 
     def events(self, kind):
-        """Without the findings, which depend on how busy the machine is."""
+        """Returns the events of one kind, less report findings, which depend on the machine's load."""
         return [event for event in events(self.folder, kind) if "evidence" not in event]
 
     def findings(self):
         return [event for event in events(self.folder, "warning") if "evidence" in event]
 
     def column(self, kind, field):
+        """Returns one field of every event of a kind."""
         return [event[field] for event in self.events(kind)]
 
     def status(self):
@@ -131,7 +133,7 @@ def assert_same_weights(first, second, tolerance=0):
 
 
 def read_field(dataset, field):
-    """Every sample of a field, in the order of their positions."""
+    """Returns every sample of a field, in dataset order."""
     samples = []
     for path in [dataset] if dataset.is_file() else sorted(dataset.glob("*.h5")):
         with h5py.File(path) as file:
@@ -144,7 +146,7 @@ def read_field(dataset, field):
 
 
 def write_field(file, name, samples, **options):
-    """A list is written as a ragged field, and an array as it is."""
+    """Writes a list of samples as a ragged field, and an array as a plain dataset."""
     if isinstance(samples, list):
         file.create_dataset(f"{name}/values", data=np.concatenate(samples) if samples else [], **options)
         file[f"{name}/offsets"] = np.cumsum([0, *map(len, samples)])
@@ -153,7 +155,7 @@ def write_field(file, name, samples, **options):
 
 
 def write_shards(folder, inputs, targets, sizes=None, **options):
-    """Plain files, as a user writes them with h5py."""
+    """Writes plain HDF5 files with h5py, as a user would. `sizes` has the number of samples in each file."""
     folder = Path(folder).absolute()
     folder.mkdir(exist_ok=True)
     first = 0
@@ -166,14 +168,20 @@ def write_shards(folder, inputs, targets, sizes=None, **options):
 
 
 def ragged_pairs(count, seed=0, longest=12):
-    """Each target is its input backwards, less the first token."""
+    """Returns token sequences and their targets.
+
+    A target is its input reversed, less the input's first token.
+    """
     random = np.random.default_rng(seed)
     inputs = [random.integers(0, 6, random.integers(1, longest + 1)) for _ in range(count)]
     return inputs, [tokens[:0:-1] for tokens in inputs]
 
 
 def utterances(count, seed=0, longest=60):
-    """Features of 8 bins. Each of a target's tokens raises its own bin for a while."""
+    """Returns speech features of 8 bins and their targets.
+
+    Each target token raises its own bin for 8 frames.
+    """
     random = np.random.default_rng(seed)
     inputs = [
         random.normal(size=(random.integers(12, longest + 1), 8)).astype(np.float32) for _ in range(count)
@@ -185,8 +193,11 @@ def utterances(count, seed=0, longest=60):
     return inputs, targets
 
 
-def pictures(count, seed=0, classes=3):
-    """Noise of 9 by 8 pixels, brighter in the row that is its class."""
+def random_images(count, seed=0, classes=3):
+    """Returns noise images of 9 by 8 pixels and their labels.
+
+    An image is brighter in the row of its label.
+    """
     random = np.random.default_rng(seed)
     labels = random.permutation(count) % classes
     pixels = random.integers(0, 200, (count, 9, 8, 2), dtype=np.uint8)

@@ -1,4 +1,4 @@
-"""The logs of real runs, which `tools/experiment.sh findings --record tests/report/recorded` makes."""
+"""Opens the logs of real runs, which `tools/experiment.sh findings --record tests/report/recorded` makes."""
 
 import json
 import shutil
@@ -16,7 +16,7 @@ def recorded(name, folder=None):
 
 
 def rewrite(folder, change):
-    """`change` gets the list of events, and returns the new one."""
+    """Edits a run's metrics.jsonl. `change` takes the list of events, and returns the new list."""
     log = folder / "metrics.jsonl"
     events = change([json.loads(line) for line in log.read_text().splitlines()])
     log.write_text("".join(json.dumps(event) + "\n" for event in events))

@@ -6,7 +6,7 @@ if [ -d "$dtrain_root/.deps/current" ]; then
     PATH=$(cd "$dtrain_root/.deps/current" && pwd -P)/bin:$PATH
     export PATH
     if [ "$(id -u)" -eq 0 ]; then
-        # In a container there is often no other user.
+        # Let mpirun run as root, because a container often has no other user.
         export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
     fi
     unset dtrain_root

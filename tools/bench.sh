@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
-# Sets dtrain up, then times it beside PyTorch DDP. See tools/bench.sh --help.
+# Sets dtrain up, then times it against PyTorch DDP. See tools/bench.sh --help.
 set -euo pipefail
 # shellcheck source=tools/setup/common.sh
 . "$(dirname "$0")/setup/common.sh"
 
 "$root/tools/setup.sh"
-# The usual workloads of a GPU need neither, and its machine may have no network.
+# The default GPU workloads need neither these packages nor Fashion-MNIST, and a GPU machine may have no
+# network.
 if [[ " $* " != *[\ =]cuda\ * || " $* " == *" fashion "* ]]; then
     install_peers
     "$root/tools/fashion-mnist.sh"

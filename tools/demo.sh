@@ -16,7 +16,7 @@ set -euo pipefail
 cd "$root"
 
 run=runs/demo-$(date +%Y%m%d-%H%M%S)
-# Two ranks need two GPUs. The model is small enough for CPUs.
+# With only one GPU, train on CPUs: two ranks would need two GPUs, and the model is small.
 gpus=$(nvidia-smi --list-gpus 2>/dev/null | grep -c '^GPU') || true
 device=auto
 if ((gpus == 1)) || [[ $(readlink build/current) != *-cuda ]]; then device=cpu; fi

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Sets dtrain up, then runs one of the experiments behind the manual's figures.
+# Sets dtrain up, then runs one of the experiments behind the manual's measurements.
 #
 #   tools/experiment.sh NAME [--help]
 #
@@ -7,16 +7,16 @@
 #   soak         kills random ranks at random moments, resumes, and compares the final weights
 #   save_stall   what saving a model of 100 million parameters costs training
 #   exact_cost   what run.reproducible costs
-#   beam         beam search beside a plain one with no cache
-#   pictures     pictures a second that one core decodes and augments, beside torchvision
-#   mosaic       mosaics a second that one core makes, beside OpenCV
-#   findings     plants each kind of fault in a run, and shows what dtrain report finds
-#   forecasts    the account, the ETA and plan's estimate against the clock
+#   beam         beam search against a PyTorch one with no key-value cache
+#   pictures     images a second that one core decodes and augments, against torchvision
+#   mosaic       mosaics a second that one core makes, against OpenCV
+#   findings     injects each kind of fault into a run, and shows what dtrain report finds
+#   forecasts    the time breakdown, the ETA and dtrain plan's estimate, against wall time
 #   sharding     the shard tool's time and memory for one and ten million sentence pairs
-#   features     sound to features, beside Lhotse
-#   reading      shuffled samples a second, beside a DataLoader over h5py
-#   launches     the host's calls and the kernels in a step, on the test device
-#   scale        what grows with the ranks, the lanes, the data and the steps
+#   features     speed of audio feature extraction, against Lhotse
+#   reading      shuffled samples a second, against a DataLoader over h5py
+#   launches     host calls and kernel launches in a step, on the test device
+#   scale        how time and memory grow with the ranks, the lanes, the data and the steps
 set -euo pipefail
 # shellcheck source=tools/setup/common.sh
 . "$(dirname "$0")/setup/common.sh"

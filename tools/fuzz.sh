@@ -29,7 +29,7 @@ quietly build/fuzz.log cmake --preset fuzz "${options[@]/#/-D}" -DCMAKE_CXX_COMP
     -DCMAKE_CXX_FLAGS="--gcc-install-dir=$(dirname "$("$gcc" -print-libgcc-file-name)") --sysroot=$("$gcc" -print-sysroot)/"
 quietly build/fuzz.log cmake --build build/fuzz --target fuzz --parallel "$(compiler_jobs)"
 
-# The targets write their inputs to files, so they work in memory.
+# The fuzz targets write each input to a file, so run them in a RAM-backed folder.
 scratch=$(mktemp -d /dev/shm/dtrain-fuzz-XXXXXX)
 trap 'rm -rf "$scratch"' EXIT
 fuzz() {

@@ -19,7 +19,7 @@ case ${1:-} in
     [[ $# -le 2 && ${2:-} != -* ]] || die "--pack takes one file's name, and nothing else"
     build=$(readlink "$root/build/current") || flags=(--site --cuda)
     [[ ${build:-site-cuda} == site-cuda ]] ||
-        die "only a site-route CUDA build can be packed, and this one is $build. First run: tools/setup.sh --site --cuda"
+        die "only a CUDA build made with --site can be packed, and this one is $build. First run: tools/setup.sh --site --cuda"
     ;;
 esac
 

@@ -20,7 +20,7 @@ else
     python_environment "$root/.deps/lint" tools/setup/pip-lint.txt
 fi
 linters=$root/.deps/lint/bin
-# mypy reads their types.
+# mypy needs these packages for their type annotations.
 install_peers
 # shellcheck source=tools/activate.sh
 . tools/activate.sh
@@ -51,22 +51,23 @@ say "mypy"
 "$linters/mypy" --python-executable "$(command -v python)"
 
 say "clang-tidy"
-# clang cannot read GCC's precompiled header, so it gets a tree that is configured alike and never built.
+# clang cannot read GCC's precompiled header, so clang-tidy gets its own build tree, which is configured like
+# the current one and never built.
 mapfile -t options < <(grep -E '^(CMAKE_PREFIX_PATH|CMAKE_C_COMPILER|CMAKE_CXX_COMPILER|LIBTORCH_ROOT|DTRAIN_CUDA|DTRAIN_NVCC):' build/current/CMakeCache.txt)
 rm -rf build/lint
-# Most of its time goes on headers, so it reads the sources in the compiler's batches, unless some are named.
+# clang-tidy spends most of its time on headers, so it checks unity batches, unless files are named.
 quietly build/lint.log cmake --preset lint "${options[@]/#/-D}" -DDTRAIN_UNITY="$(($# == 0))"
 compiler=$(sed -n 's/^CMAKE_CXX_COMPILER:[A-Z]*=//p' build/lint/CMakeCache.txt)
-# Nor would it find that GCC's headers by itself.
+# Tell clang where the headers of the build's GCC are, since it would not find them by itself.
 arguments=(--gcc-install-dir="$(dirname "$("$compiler" -print-libgcc-file-name)")" --sysroot="$("$compiler" -print-sysroot)")
-# clang takes a call within GCC 12's std::stable_sort for one of ours.
+# clang reports a deprecated call inside GCC 12's std::stable_sort as if it were in dtrain's code.
 arguments+=(-Wno-deprecated-declarations)
-# It cannot read GCC's omp.h either; only ATen's headers would use it.
+# clang cannot read GCC's omp.h, which only ATen's headers would use.
 arguments+=(-fno-openmp)
-# This does the work of bugprone-reserved-identifier, which takes seconds to walk all of Torch.
+# This warning replaces the check bugprone-reserved-identifier, which takes seconds to walk Torch's headers.
 arguments+=(-Wreserved-identifier)
 
-# Where there is a clang to write it, clang-tidy finds a precompiled header of its own, and takes half the time.
+# If clang is installed, precompile Torch's headers with it, which halves clang-tidy's time.
 if clang=$(compgen -G "$linters/clang++-*"); then
     header=$root/build/lint/CMakeFiles/dtrain_torch_headers.dir/cmake_pch.hxx
     mapfile -t flags < <(python -c '
@@ -77,7 +78,7 @@ print(*words[1 : words.index("-Winvalid-pch")], sep="\n")' <build/lint/compile_c
     "$clang" "${flags[@]}" "${arguments[@]}" -w -fpch-instantiate-templates -x c++-header "$header" -o "$header.pch"
 fi
 
-root_removed() { while read -r line; do echo "${line/"$root"\//}"; done; }
+strip_root() { while read -r line; do echo "${line/"$root"\//}"; done; }
 sources=("$@")
 if (($# == 0)); then
     mapfile -t sources < <(files '*.cpp')
@@ -87,21 +88,22 @@ if (($# == 0)); then
     fi
     mapfile -t batches < <(find build/lint -name 'unity_*.cxx' | sort -r)
     mapfile -t sources < <(printf '%s\n' "${batches[@]}" "${sources[@]}" |
-        grep -vxFf <(cat "${batches[@]}" | root_removed | sed -n 's/^#include "\(.*\)"/\1/p'))
+        grep -vxFf <(cat "${batches[@]}" | strip_root | sed -n 's/^#include "\(.*\)"/\1/p'))
 fi
 
-# A source that passed is not checked again until it, a header of ours that it includes, or the set-up changes.
+# A source that passed is not checked again until it, a dtrain header that it includes, or the lint settings
+# change.
 mkdir -p "$cache/tidy"
 setup="${options[*]} $(files '*.clang-tidy' '*.cmake' | xargs cat .deps/{current,lint}/.specs tools/lint.sh)"
 tidy() {
     local inputs passed
-    inputs=$("$compiler" -MM -MG -nostdinc -w -Iinclude -Isrc -Itests "$1" | tr ' ' '\n' | root_removed | grep -E '^(examples|include|src|tests|tools)/.*\.(cpp|hpp|h|cuh)$') || return
+    inputs=$("$compiler" -MM -MG -nostdinc -w -Iinclude -Isrc -Itests "$1" | tr ' ' '\n' | strip_root | grep -E '^(examples|include|src|tests|tools)/.*\.(cpp|hpp|h|cuh)$') || return
     passed=$cache/tidy/$({ echo "${setup//"$root"/}" && xargs sha256sum <<<"$inputs"; } | sha256sum | cut -c1-40)
     [[ -f $passed ]] || { "$linters/clang-tidy" -p build/lint --quiet "${arguments[@]/#/--extra-arg=}" "$1" && touch "$passed"; }
 }
-most=$(compiler_jobs)
+max_jobs=$(compiler_jobs)
 for source in "${sources[@]}"; do
-    (($(jobs -pr | wc -l) < most)) || wait -n
+    (($(jobs -pr | wc -l) < max_jobs)) || wait -n
     tidy "$source" || echo "$source" >>build/lint/failed &
 done
 wait

@@ -14,8 +14,8 @@ from torchvision.models.detection.transform import GeneralizedRCNNTransform
 from torchvision.ops import FrozenBatchNorm2d
 
 
-class AsGiven(GeneralizedRCNNTransform):  # type: ignore[misc]
-    """dtrain's loader has brought each picture to its size."""
+class NoResize(GeneralizedRCNNTransform):  # type: ignore[misc]
+    """Skips torchvision's resizing, because dtrain's loader has already resized each image."""
 
     def resize(
         self, image: Tensor, target: dict[str, Tensor] | None = None
@@ -24,7 +24,10 @@ class AsGiven(GeneralizedRCNNTransform):  # type: ignore[misc]
 
 
 def backbone(name: str, weights: Path | None) -> nn.Module:
-    """With weights, its BatchNorm and its first stage are frozen, as is usual."""
+    """Builds a ResNet FPN backbone.
+
+    Given pretrained weights, it freezes BatchNorm and the first stage, as is usual.
+    """
     network: nn.Module = resnet_fpn_backbone(
         backbone_name=name,
         weights=None,
@@ -32,33 +35,35 @@ def backbone(name: str, weights: Path | None) -> nn.Module:
         trainable_layers=3 if weights else 5,
     )
     if weights:
-        given = {key: values for key, values in load_file(weights).items() if not key.startswith("fc.")}
-        network.get_submodule("body").load_state_dict(given)
+        pretrained = {key: values for key, values in load_file(weights).items() if not key.startswith("fc.")}
+        network.get_submodule("body").load_state_dict(pretrained)
     return network
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default="downloads/maskrcnn", help="a folder for the two files")
-    parser.add_argument("--classes", type=int, default=80, help="in the shards, without the background")
+    parser.add_argument(
+        "--classes", type=int, default=80, help="classes in the shards, without the background"
+    )
     parser.add_argument(
         "--backbone", default="resnet50", choices=["resnet18", "resnet34", "resnet50", "resnet101"]
     )
-    parser.add_argument("--weights", type=Path, help="the backbone's, from ImageNet, as safetensors")
+    parser.add_argument("--weights", type=Path, help="the backbone's ImageNet weights, as safetensors")
     parser.add_argument(
         "--options", type=json.loads, default={}, help="arguments of MaskRCNN, as a JSON object"
     )
     parser.add_argument("--seed", type=int, default=0)
-    given = parser.parse_args()
+    args = parser.parse_args()
 
-    file, operators = given.out / "model.pt", given.out / "torchvision.so"
+    file, operators = args.out / "model.pt", args.out / "torchvision.so"
     if file.exists():
         raise SystemExit(f"{file} exists. Remove it, or give another --out.")
-    torch.manual_seed(given.seed)
-    model = MaskRCNN(backbone(given.backbone, given.weights), given.classes + 1, **given.options)
+    torch.manual_seed(args.seed)
+    model = MaskRCNN(backbone(args.backbone, args.weights), args.classes + 1, **args.options)
     usual = model.transform
-    model.transform = AsGiven(usual.min_size, usual.max_size, usual.image_mean, usual.image_std)
-    given.out.mkdir(parents=True, exist_ok=True)
+    model.transform = NoResize(usual.min_size, usual.max_size, usual.image_mean, usual.image_std)
+    args.out.mkdir(parents=True, exist_ok=True)
     torch.jit.script(model).save(file)
     operators.unlink(missing_ok=True)
     operators.symlink_to(Path(torchvision.__file__).with_name("_C.so"))

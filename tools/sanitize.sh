@@ -25,7 +25,8 @@ for kind; do
     quietly "build/$kind.log" cmake --build "build/$kind" --target core-tests file-tests rank-tests --parallel "$(compiler_jobs)"
     tests=(ctest --test-dir "build/$kind" --output-on-failure --no-tests=error --tests-regex)
     GTEST_FILTER='-*AFullDisk*' "${tests[@]}" '^(core|files)$'
-    # HDF5 never frees the buffers of a file that it could not write, nor Open MPI some of what MPI_Init takes.
+    # Turn leak detection off for these tests: HDF5 never frees the buffers of a file that it failed to write,
+    # and Open MPI never frees some of what MPI_Init allocates.
     ASAN_OPTIONS=detect_leaks=0 GTEST_FILTER='*AFullDisk*' "${tests[@]}" '^files$'
     ASAN_OPTIONS=detect_leaks=0 "${tests[@]}" '^ranks$'
 done

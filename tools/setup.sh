@@ -18,14 +18,14 @@ set -euo pipefail
 # shellcheck source=tools/setup/nvcc.sh
 . "$root/tools/setup/nvcc.sh"
 
-route='' device='' torch=''
+method='' device='' torch=''
 if [[ -f $root/.deps/choice ]]; then
-    { read -r route && read -r device && read -r torch; } <"$root/.deps/choice"
+    { read -r method && read -r device && read -r torch; } <"$root/.deps/choice"
 fi
 while (($#)); do
     case $1 in
     --cuda | --cpu) device=${1#--} ;;
-    --site | --conda) route=${1#--} torch='' ;;
+    --site | --conda) method=${1#--} torch='' ;;
     --torch)
         [[ -d ${2:-}/include/ATen ]] || die "--torch needs a folder that holds include/ATen, and '${2:-}' does not"
         given_torch=$(cd "$2" && pwd -P)
@@ -37,21 +37,21 @@ while (($#)); do
     esac
     shift
 done
-[[ -z ${given_torch:-} ]] || route=site torch=$given_torch
-# The pinned environment is for x86-64, and its Open MPI does not work from a path with a space in it.
+[[ -z ${given_torch:-} ]] || method=site torch=$given_torch
+# The pinned conda environment is for x86-64, and its Open MPI does not work from a path with a space in it.
 suits_conda() { [[ $(uname -m) == x86_64 && $root != *' '* ]]; }
-[[ $route != conda ]] || suits_conda || die "--conda needs x86-64, and a checkout with no space in its path"
-[[ -n $route ]] || if find_conda >/dev/null && suits_conda; then route=conda; else route=site; fi
+[[ $method != conda ]] || suits_conda || die "--conda needs x86-64, and a checkout with no space in its path"
+[[ -n $method ]] || if find_conda >/dev/null && suits_conda; then method=conda; else method=site; fi
 [[ -n $device ]] || if nvidia-smi --list-gpus 2>/dev/null | grep -q '^GPU'; then device=cuda; else device=cpu; fi
 
 cd "$root"
 mkdir -p .deps
-build=$root/build/$route-$device
-if [[ $route == conda ]]; then
+build=$root/build/$method-$device
+if [[ $method == conda ]]; then
     environment=$root/.deps/conda-$device
     [[ -f $environment/.specs ]] || find_conda >/dev/null || die "--conda needs micromamba, mamba or conda on PATH"
     conda_environment "$environment" tools/setup/conda-common.txt "tools/setup/conda-$device.txt"
-    # Loaded modules must not mix their libraries in.
+    # Keep the libraries of loaded environment modules out of the conda build.
     unset HDF5_ROOT HDF5_DIR BOOST_ROOT Boost_ROOT MPI_HOME MPI_ROOT CMAKE_PREFIX_PATH CPATH CPLUS_INCLUDE_PATH LIBRARY_PATH LD_LIBRARY_PATH
     options=(-DCMAKE_PREFIX_PATH="$environment" -DLIBTORCH_ROOT="$environment"
         -DCMAKE_C_COMPILER="$environment/bin/gcc" -DCMAKE_CXX_COMPILER="$environment/bin/g++")
@@ -69,25 +69,26 @@ else
     fi
     python_environment "$environment" "${requirements[@]}"
     wheel=$("$environment/bin/python" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')/torch
-    # Naming the compiler and the MPI makes a change of modules configure again.
+    # Name the compiler and the MPI explicitly, so that loading other modules makes CMake configure again.
     options=(-DLIBTORCH_ROOT="${torch:-$wheel}" -DCMAKE_CXX_COMPILER="$(command -v "${CXX:-g++}")"
         -DMPI_CXX_COMPILER="$(command -v mpicxx)")
     [[ -z $torch ]] || options+=(-DLIBTORCH_CUDA_HEADERS="${wheel%/torch}/nvidia")
-    [[ $device == cpu ]] || nvcc=$(own_nvcc "$(cuda_version_of "${torch:-$wheel}")" "$environment/bin/python")
-    # So that activate.sh gives this MPI's launcher, whatever comes first on PATH by then.
+    [[ $device == cpu ]] || nvcc=$(fetch_nvcc "$(cuda_version_of "${torch:-$wheel}")" "$environment/bin/python")
+    # Wrap this MPI's mpirun, so that tools/activate.sh selects it whatever is first on PATH by then.
     printf '#!/usr/bin/env bash\nexec %q "$@"\n' "$(command -v mpirun)" >"$environment/bin/.mpirun"
     chmod +x "$environment/bin/.mpirun"
     mv "$environment/bin/.mpirun" "$environment/bin/mpirun"
 fi
 export PATH=$environment/bin:$PATH
 
-# A tree keeps this choice too, since a change of it compiles everything again.
+# Keep the build tree's DTRAIN_WERROR unless the variable is set, because changing it recompiles everything.
 werror=$(sed -n 's/^DTRAIN_WERROR:[A-Z]*=//p' "$build/CMakeCache.txt" 2>/dev/null) || true
 options+=(-DDTRAIN_WERROR="${DTRAIN_WERROR:-${werror:-OFF}}")
 stamp=$(<"$environment/.specs")
 if [[ $device == cuda ]]; then
     options+=(-DDTRAIN_NVCC="${DTRAIN_NVCC:-$nvcc}")
-    # Without an nvcc of set-up's own, CMake looks for one, and must look again when other modules are loaded.
+    # If this script could not fetch nvcc, CMake searches for one, and must search again when other modules
+    # are loaded.
     [[ -n $nvcc ]] || stamp+=" ${CUDA_HOME:-} $(type -aP nvcc || true)"
 fi
 stamp="${options[*]} $stamp"
@@ -101,7 +102,7 @@ fi
 say "Building"
 cmake --build "$build" --parallel "$(compiler_jobs)" --target dtrain dtrain-shard >&2
 
-printf '%s\n' "$route" "$device" "$torch" >.deps/choice
+printf '%s\n' "$method" "$device" "$torch" >.deps/choice
 ln -sfn "${environment##*/}" .deps/current
 ln -sfn "${build##*/}" build/current
 ln -sfn "build/${build##*/}/dtrain" dtrain
@@ -113,4 +114,4 @@ if [[ ! -f data/cmudict/train/manifest.json || ! -f data/cmudict/valid/manifest.
 fi
 kernels=''
 [[ $device == cpu ]] || kernels=", with $(<"$build/cuda-kernels.txt")"
-say "Ready: ./dtrain and ./dtrain-shard ($route, $device)$kernels"
+say "Ready: ./dtrain and ./dtrain-shard ($method, $device)$kernels"

@@ -12,12 +12,12 @@ set -euo pipefail
 # shellcheck source=tools/setup/common.sh
 . "$(dirname "$0")/setup/common.sh"
 
-extent='' flags=()
+suite='' flags=()
 while (($#)) && [[ $1 != -- ]]; do
     case $1 in
     --quick | --all)
-        [[ ${extent:-$1} == "$1" ]] || die "give --quick or --all, not both"
-        extent=$1
+        [[ ${suite:-$1} == "$1" ]] || die "give --quick or --all, not both"
+        suite=$1
         ;;
     -h | --help) usage && exit ;;
     *) flags+=("$1") ;;
@@ -25,7 +25,7 @@ while (($#)) && [[ $1 != -- ]]; do
     shift
 done
 (($# == 0)) || shift
-case $extent in
+case $suite in
 --quick) markers=quick ;;
 --all) markers='' ;;
 *) markers='not long' ;;
@@ -36,7 +36,8 @@ install_peers
 # shellcheck source=tools/activate.sh
 . "$root/tools/activate.sh"
 cd "$root"
-# Set-up installs no bytecode. If Python could keep none, each of its starts would compile PyTorch again.
+# Let Python cache bytecode. tools/setup.sh installs none, so each start would otherwise compile PyTorch
+# again.
 unset PYTHONDONTWRITEBYTECODE
 
 say "Building the unit tests"
@@ -44,6 +45,6 @@ cmake --build build/current --parallel "$(compiler_jobs)"
 say "Unit tests"
 ctest --test-dir build/current --output-on-failure --no-tests=error --parallel "$(nproc)"
 say "Tests of the programs"
-# A test spends much of its time waiting for a launcher, so two share each core.
+# Run two tests per core, because a test spends much of its time waiting for mpirun or Slurm.
 python -m pytest --numprocesses "$((2 * $(nproc)))" --maxprocesses 8 -m "$markers" "$@"
-[[ $extent != --all ]] || tools/sanitize.sh
+[[ $suite != --all ]] || tools/sanitize.sh

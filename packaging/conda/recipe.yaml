@@ -9,7 +9,7 @@ source:
 build:
   script:
     - cmake --preset cpu -DDTRAIN_TESTS=OFF -DCMAKE_PREFIX_PATH="$PREFIX" -DLIBTORCH_ROOT="$PREFIX" -DCMAKE_INSTALL_PREFIX="$PREFIX"
-    # A compiler that has read Torch's headers holds about 2 GB.
+    # Run at most 8 compilers, because each needs about 2 GB for Torch's headers.
     - cmake --build --preset cpu --parallel $((CPU_COUNT>8?8:CPU_COUNT))
     - tools/setup/cmudict.sh build/cpu/dtrain-shard data/cmudict
     - cmake --install build/cpu

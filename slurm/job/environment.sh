@@ -1,8 +1,8 @@
 # shellcheck shell=bash
-# Loads the site's modules and settings, and sets $dtrain, the program.
+# Loads the site's modules and settings from slurm/site.sh, and sets $dtrain to the path of the program.
 
 if [[ -f ${root:?}/slurm/site.sh ]]; then
-    # Module systems read variables that are not set.
+    # Module systems read unset variables, which `set -u` would make an error.
     set +u
     # shellcheck source=/dev/null
     . "$root/slurm/site.sh"

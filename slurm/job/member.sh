@@ -1,7 +1,8 @@
 # shellcheck shell=bash
-# Turns the arguments that slurm/sweep.sh gives a whole array into those of one member.
+# Turns the arguments that slurm/sweep.sh gives a job array into those of one array task (a sweep member).
 
-# choose_member KEY VALUE... -- DTRAIN_FLAG...: sets $arguments, and names its folder.
+# choose_member KEY VALUE... -- DTRAIN_FLAG...: sets $arguments for this array task, and exports the name of
+# its run folder.
 # shellcheck disable=SC2034
 choose_member() {
     local key=${1:-} values=() index=${SLURM_ARRAY_TASK_ID:-}
@@ -20,7 +21,7 @@ choose_member() {
     export DTRAIN_RUN_MEMBER
 }
 
-# member_folder KEY=VALUE INDEX: escapes as a URL does, so that no two values share a folder.
+# member_folder KEY=VALUE INDEX: prints a folder name, percent-encoded so that no two values share a folder.
 member_folder() {
     local LC_ALL=C name='' at letter
     for ((at = 0; at < ${#1}; at++)); do
@@ -28,7 +29,7 @@ member_folder() {
         [[ $letter == [[:alnum:]._,+=-] ]] || printf -v letter '%%%02X' "$(($(printf %d "'$letter") & 255))"
         name+=$letter
     done
-    # A file name holds 255 bytes.
+    # Shorten a long name, because a file name is limited to 255 bytes.
     ((${#name} <= 200)) || name=${name:0:200}~$2
     echo "$name"
 }

@@ -1,8 +1,10 @@
 # shellcheck shell=bash
-# The job's memory between allocations: a file of `KEY VALUE` lines, where the last of a key wins.
-# dtrain appends dir, lanes, step and cause. This script appends `request` once, and `launch` before each srun.
+# The job notes keep a job's state between allocations. They are a file of `KEY VALUE` lines, in which a key's
+# last value counts. dtrain appends `dir`, `lanes`, `step` and `cause`. The job script writes `request` (a
+# checksum of its arguments) once, and `launch` before each srun.
 
-# open_notes FIRST_JOB IS_FIRST_START REQUEST_WORD...: sets DTRAIN_JOB_NOTES.
+# open_notes FIRST_JOB IS_FIRST_START REQUEST_WORD...: opens the notes, and exports their path as
+# DTRAIN_JOB_NOTES.
 open_notes() {
     local name=.dtrain-job-$1 is_first_start=$2 request folder
     shift 2
@@ -10,7 +12,8 @@ open_notes() {
     for folder in "$PWD" "${HOME:-$PWD}"; do
         export DTRAIN_JOB_NOTES=$folder/$name
         { : >>"$DTRAIN_JOB_NOTES"; } 2>/dev/null || continue
-        # Job ids come round again, and a job can be requeued before this script has ever run.
+        # Discard notes left by an older job with the same id, since Slurm reuses ids. The request is compared
+        # too, because a job can be requeued before this script has ever run.
         if $is_first_start || [[ $(note request) != "$request" ]]; then
             echo "request $request" >"$DTRAIN_JOB_NOTES"
         fi
@@ -23,19 +26,20 @@ note_launch() { echo "launch $1" >>"$DTRAIN_JOB_NOTES"; }
 
 discard_notes() { rm -f "$DTRAIN_JOB_NOTES"; }
 
-# note KEY: its last value.
+# note KEY: prints the key's last value.
 note() { sed -n "s/^$1 //p" "$DTRAIN_JOB_NOTES" | tail -n 1; }
 
-# launch_note KEY: its last value within the latest launch.
+# launch_note KEY: prints the key's last value within the latest launch.
 launch_note() {
     awk -v key="$1" '$1 == "launch" { value = "" } $1 == key { value = $2 } END { print value }' "$DTRAIN_JOB_NOTES"
 }
 
-# Why the latest launch ended: dtrain's cause, or nothing if it was killed or still runs.
+# Prints the cause that dtrain gave for ending the latest launch, or nothing if it was killed or still runs.
 launch_cause() {
     local cause
     cause=$(launch_note cause)
-    # A kill can fall between the status and the note. Before the first step, the status is an earlier launch's.
+    # dtrain may be killed after writing the run's status file and before noting the cause. Trust that file
+    # only if this launch noted a step: before that, it is from an earlier launch.
     if [[ -z $cause && -n $(launch_note step) && $(cat "$(note dir)/status" 2>/dev/null) == finished ]]; then
         cause=finished
     fi
@@ -48,15 +52,16 @@ count_failures() {
     awk 'function count() {
              if (!launched) return
              if (cause == "signal" || cause == "time_limit") {
-                 # With no new step, it was cut short in a validation, and may be so every time.
-                 in_a_row = last > first ? 0 : in_a_row + 1
+                 # A launch that saved no new step was stopped during a validation. Count it, because that may
+                 # happen every time.
+                 consecutive = last > first ? 0 : consecutive + 1
                  return
              }
-             in_a_row = last > first ? 1 : in_a_row + 1
-             in_all++
+             consecutive = last > first ? 1 : consecutive + 1
+             total++
          }
          $1 == "launch" { count(); launched = 1; steps = first = last = 0; cause = "" }
          $1 == "step" { last = $2 + 0; if (!steps++) first = last }
          $1 == "cause" { cause = $2 }
-         END { count(); print in_a_row + 0, in_all + 0 }' "$DTRAIN_JOB_NOTES"
+         END { count(); print consecutive + 0, total + 0 }' "$DTRAIN_JOB_NOTES"
 }

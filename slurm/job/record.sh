@@ -1,10 +1,12 @@
 # shellcheck shell=bash
-# What Slurm's controller knows of this job.
+# Reads this job's record from Slurm's controller, with `scontrol show job`.
 
-# An array's last member has the array's own id, and scontrol would take that for all members.
+# Name an array task as ARRAYID_INDEX: the last task's job id is also the array's, which scontrol takes to mean
+# all tasks.
 job=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
 
-# Sets $record, with times in Unix seconds. It outwaits a controller that is being restarted.
+# Sets $record to the job's record, with times in Unix seconds. Retries for 10 minutes, in case the controller
+# is restarting.
 read_record() {
     local deadline=$((SECONDS + 600))
     until record=$(SLURM_TIME_FORMAT=%s scontrol show job "$job" 2>&1); do
@@ -13,7 +15,7 @@ read_record() {
     done
 }
 
-# field NAME [RECORD]: a value without spaces, or nothing where Slurm has none.
+# field NAME [RECORD]: prints a field of the job's record that has no spaces, or nothing if it is unset.
 field() {
     [[ ${2:-$record} =~ [[:space:]]$1=([^[:space:]]*) ]] || return 0
     case ${BASH_REMATCH[1]} in
@@ -22,40 +24,42 @@ field() {
     esac
 }
 
-# line_field NAME: a value that has a line to itself, and may hold spaces.
+# line_field NAME: prints a field of the job's record that has a line to itself, and may hold spaces.
 line_field() { sed -n "s/^ *$1=\(.*[^ ]\) *$/\1/p" <<<"$record"; }
 
-# Sets $first_record and $restarts, for comparison with the job as it is later.
+# Saves the job's record in $initial_record and its restart count in $restarts, to compare with later.
 remember_job() {
     read_record || die "Slurm does not answer about job $job: $record"
-    first_record=$record
-    # The variable may be inherited from another job, and the record may count a requeue of this allocation.
+    initial_record=$record
+    # Take the smaller count: SLURM_RESTART_COUNT may be inherited from another job, and the record may
+    # already count a requeue of this allocation.
     restarts=$(field Restarts)
     ((restarts <= ${SLURM_RESTART_COUNT:-0})) || restarts=${SLURM_RESTART_COUNT:-0}
 }
 
-is_batch_job() { [[ $(field BatchFlag "$first_record") != 0 ]]; }
+is_batch_job() { [[ $(field BatchFlag "$initial_record") != 0 ]]; }
 
-# Sets $fate: running, requeued, timed_out, preempted, node_failed, cancelled or unknown.
-# While this script lives, every kind of end shows as COMPLETING, so the kind is read from other fields.
+# Sets $job_status: running, requeued, timed_out, preempted, node_failed, cancelled or unknown.
+# While this script runs, Slurm shows every kind of end as COMPLETING, so the kind is read from other fields.
 # shellcheck disable=SC2034
-read_fate() {
-    fate=unknown
+read_job_status() {
+    job_status=unknown
     read_record || return 0
     local state preempted ended
     state="$(field JobState) $(field Reason)" preempted=$(field PreemptTime) ended=$(field EndTime)
     if (($(field Restarts) > restarts)); then
-        fate=requeued
+        job_status=requeued
     elif [[ $state =~ ^(RUNNING|SUSPENDED|STOPPED|SIGNALING|RESIZING) ]]; then
-        fate=running
+        job_status=running
     elif [[ $state =~ TIMEOUT|TimeLimit ]]; then
-        fate=timed_out
+        job_status=timed_out
     elif [[ $state =~ NODE_FAIL|NodeDown ]]; then
-        fate=node_failed
+        job_status=node_failed
     elif [[ $state == PREEMPTED* || (-n $preempted && $preempted -ge $ended) ]]; then
-        # An end that is later than the preemption is an scancel during the grace time.
-        fate=preempted
+        # If the job ended later than its preemption, the user ran scancel during the grace time, which is no
+        # preemption.
+        job_status=preempted
     else
-        fate=cancelled
+        job_status=cancelled
     fi
 }

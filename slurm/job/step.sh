@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
-# Starts a program within a job, laid out as slurm/train.sh would lay it out, on at most so many ranks.
+# Runs a program as a job step on at most RANKS ranks, distributed as slurm/train.sh would distribute them.
 #
 #   slurm/job/step.sh RANKS PROGRAM [ARGUMENT...]
 set -euo pipefail
 # shellcheck source=slurm/job/layout.sh
 . "$(dirname "$0")/layout.sh"
 
-# The job has said it all once.
+# Silence choose_layout, because the job script has already printed its messages.
 say() { :; }
 
 choose_layout "$1"

@@ -1,4 +1,4 @@
-"""Sound files, features and flags."""
+"""dtrain-shard audio: file formats, features and flags."""
 
 import json
 import sys
@@ -9,8 +9,7 @@ import h5py
 import numpy as np
 import pytest
 
-from programs import SHARD, error_of, execute, read_field, shard
-from sounds import (
+from audio_files import (
     Speech,
     assert_features,
     assert_resampled,
@@ -24,6 +23,7 @@ from sounds import (
     write_records,
     write_wav,
 )
+from programs import SHARD, error_of, execute, read_field, shard
 
 FORMATS = [("WAV", "PCM_16"), ("FLAC", "PCM_16"), ("NIST", "PCM_16"), ("OGG", "VORBIS"), ("OGG", "OPUS")]
 
@@ -52,10 +52,10 @@ def test_features_are_kaldis(rate, bins):
 
 @pytest.mark.parametrize(("container", "coding"), [*FORMATS, ("WAV", "FLOAT"), ("NIST", "ULAW")])
 def test_overlapping_segments_are_cut_to_the_sample(soundfile, container, coding):
-    soundfile.write("sound", noise(6) / 32768, 16000, coding, format=container)
-    whole = soundfile.read("sound")[0] * 32768
-    segments = {"sound@5": (5, 6), "sound": (0, 2), "sound@0.5": (0.5, 1), "sound@1.5": (1.5, 3)}
-    rows = [{"path": "sound", "text": "a", "start": start, "end": end} for start, end in segments.values()]
+    soundfile.write("audio", noise(6) / 32768, 16000, coding, format=container)
+    whole = soundfile.read("audio")[0] * 32768
+    segments = {"audio@5": (5, 6), "audio": (0, 2), "audio@0.5": (0.5, 1), "audio@1.5": (1.5, 3)}
+    rows = [{"path": "audio", "text": "a", "start": start, "end": end} for start, end in segments.values()]
     data = convert(write_records("rows", *rows))
     for name, (start, end) in segments.items():
         expected = fbank(whole[int(start * 16000) : end * 16000])
@@ -66,11 +66,11 @@ def test_overlapping_segments_are_cut_to_the_sample(soundfile, container, coding
 @pytest.mark.quick
 @pytest.mark.parametrize(("container", "coding"), FORMATS)
 def test_a_file_cut_short_is_refused(soundfile, container, coding):
-    soundfile.write("sound", noise(6), 16000, coding, format=container)
-    whole = Path("sound").read_bytes()
-    Path("sound").write_bytes(whole[: len(whole) * 3 // 4])
-    message = refused(table_of("sound"))
-    assert message.startswith("table.jsonl:1: sound is")
+    soundfile.write("audio", noise(6), 16000, coding, format=container)
+    whole = Path("audio").read_bytes()
+    Path("audio").write_bytes(whole[: len(whole) * 3 // 4])
+    message = refused(table_of("audio"))
+    assert message.startswith("table.jsonl:1: audio is")
     assert "cut short" in message
 
 
@@ -93,7 +93,7 @@ def test_a_wav_that_was_written_to_a_pipe_is_read_to_its_end():
 
 @pytest.mark.quick
 @pytest.mark.parametrize("rate", [8000, 11025, 44100])
-def test_other_rates_are_resampled(rate):
+def test_other_sample_rates_are_resampled(rate):
     write_wav("a.wav", chord(0.6, rate), rate)
     assert_resampled(convert(table_of("a.wav")).features["a.wav"], chord(0.6))
 
@@ -114,7 +114,7 @@ def test_speeds_change_length_and_pitch():
     assert_resampled(data.features["a.wav_sp1.1"], chord(1, speed=1.1))
 
 
-def test_an_utterances_speeds_stay_on_one_side(many):
+def test_all_speeds_of_an_utterance_stay_in_one_split(many):
     holding_out = ["--valid-fraction", 0.3, "--valid-out"]
     convert(many, "--speeds", "0.9,1,1.1", *holding_out, "valid")
     shard("hdf5", "out", "valid", "--out", "out2", *holding_out, "valid2")
@@ -134,7 +134,7 @@ def test_threads_do_not_change_the_shards(many):
 def test_memory_holds_one_shard_and_not_the_dataset():
     write_wav("a.wav", noise(10, rate=8000), 8000)
     command = [SHARD, "audio", table_of(*["a.wav"] * 400), "--sample-rate", 8000, "--threads", 2]
-    # From a small parent, whose memory a child's peak begins at.
+    # Measure from a small parent process, because a child's peak memory starts at its parent's.
     measure = (
         "import os, sys; print(os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss)"
     )
@@ -144,7 +144,7 @@ def test_memory_holds_one_shard_and_not_the_dataset():
     assert int(done.stdout.split()[-1]) * 1024 < stored / 2
 
 
-def test_like_brings_the_vocabulary_and_the_feature_settings(many):
+def test_like_reuses_the_vocabulary_and_the_feature_settings(many):
     train = convert(many, "--sample-rate", 8000, "--mel-bins", 23, out="train")
     valid = convert(write_records("valid.json", {"path": "1.wav", "text": "ab"}), "--like", "train")
     assert valid.fields == train.fields
@@ -165,7 +165,7 @@ def test_inspect_shows_hours_and_verify_passes():
     assert "match their checksums" in shard("verify", "out").stdout
 
 
-def test_sharding_again_keeps_settings_and_wordings(many):
+def test_resharding_keeps_the_feature_settings_and_the_original_transcripts(many):
     rows = write_records("rows", {"path": "1.wav", "text": "aaa"}, {"path": "2.wav", "text": "a b"})
     first = convert(rows, "--vocab-size", 2, "--mel-bins", 40)
     shard("hdf5", "out", "--out", "again")
@@ -181,7 +181,7 @@ def test_sharding_again_keeps_settings_and_wordings(many):
     assert "40 mel bins" in error_of(shard("hdf5", "plain.h5", "--like", "out", "--out", "mixed", status=2))
 
 
-def test_sound_too_short_for_a_frame_is_counted():
+def test_audio_too_short_for_a_frame_is_counted():
     write_wav("short.wav", noise(399 / 16000))
     write_wav("enough.wav", noise(400 / 16000))
     data = convert(table_of("short.wav", "enough.wav"))
@@ -230,7 +230,7 @@ def test_a_nan_is_refused(soundfile):
         ("--vocab", "table.jsonl", "not a SentencePiece model"),
     ],
 )
-def test_wrong_flags_are_refused_before_any_sound_is_read(flag, value, expected):
+def test_wrong_flags_are_refused_before_any_audio_is_read(flag, value, expected):
     Path("a.wav").touch()
     assert expected in refused(table_of("a.wav"), flag, value)
 
@@ -248,16 +248,17 @@ def test_features_of_real_speech_are_kaldis_wherever_its_float32_resolves_them(s
 
 
 @pytest.mark.parametrize("number", [14, 21, 23, 38, 47, 60, 63, 64])
-def test_real_variants_of_flac(shared_data, soundfile, number):
+def test_real_variants_of_flac_give_kaldis_features(shared_data, soundfile, number):
     (file,) = shared_data.glob(f"formats/flac/{number} *.flac")
     samples, rate = soundfile.read(file, always_2d=True, frames=20000)
     found = convert(table_of(file), "--sample-rate", rate).features[str(file)]
     expected = fbank(samples.mean(1) * 32768, rate=rate)
-    # Music has bins near silence, where the reference's own rounding shows.
+    # Music has mel bins near silence, where the reference's float32 rounding shows, so 1% of values may
+    # differ.
     assert np.quantile(np.abs(found[: len(expected)] - expected), 0.99) < 0.001
 
 
-def test_flac_of_12_bits_or_of_unknown_length(shared_data):
+def test_flac_of_12_bits_or_of_unknown_length_is_read(shared_data):
     (twelve,), (unknown,) = (shared_data.glob(f"formats/flac/{number} *.flac") for number in (22, 45))
     data = convert(table_of(twelve, unknown))
     assert len(data.features[str(twelve)]) == frames_in(218666 / 44100)
@@ -267,7 +268,7 @@ def test_flac_of_12_bits_or_of_unknown_length(shared_data):
     )
 
 
-def test_real_variants_of_wav(shared_data, soundfile):
+def test_real_variants_of_wav_give_kaldis_features(shared_data, soundfile):
     files = sorted(shared_data.glob("formats/wav/*/*.wav"))
     unclear = shared_data / "formats/wav/hound/pcmwaveformat-24bit-4byte-48kHz-stereo.wav"
     assert "24-bit samples in 4 bytes" in refused(table_of(unclear))

@@ -1,8 +1,8 @@
-"""Cuts that Lhotse wrote, against the sound that Lhotse loads for them."""
+"""dtrain-shard audio on Lhotse's cut manifests, compared with the audio that Lhotse loads for them."""
 
 import pytest
 
-from sounds import (
+from audio_files import (
     Speech,
     assert_features,
     assert_resampled,
@@ -36,7 +36,7 @@ def saved(*cuts, path="cuts.jsonl.gz"):
     return path
 
 
-def sounds_of(cut):
+def audio_by_supervision(cut):
     parts = cut.trim_to_supervisions(keep_overlapping=False)
     return {part.supervisions[0].id: part.load_audio().mean(0) * 32768 for part in parts}
 
@@ -48,7 +48,7 @@ def test_each_supervision_is_a_sample(path):
     data = convert(saved(cut, make_cut(noise(1), name="bare"), path=path))
     assert data.texts == {"r-0": "say 0", "r-1": "say 1"}
     for name, features in data.features.items():
-        assert_features(features, sounds_of(cut)[name])
+        assert_features(features, audio_by_supervision(cut)[name])
     for note in ("several supervisions", "1 supervision with no text", "1 cut with no supervision"):
         assert note in data.notes
 
@@ -57,7 +57,7 @@ def test_a_supervision_across_windows_is_taken_whole_and_once():
     cut = make_cut(noise(3), (0.5, 2))
     data = convert(saved(*cut.cut_into_windows(1)))
     assert data.names == ["r-0"]
-    assert_features(data.features["r-0"], sounds_of(cut)["r-0"])
+    assert_features(data.features["r-0"], audio_by_supervision(cut)["r-0"])
 
 
 def test_a_supervision_that_overlaps_another_is_taken_once():
@@ -67,7 +67,7 @@ def test_a_supervision_that_overlaps_another_is_taken_once():
     assert "that another cut has too" in data.notes
 
 
-def test_channels_are_the_supervisions():
+def test_the_supervision_selects_the_channels():
     cut = make_cut(noise(1, channels=2), (0, 0.5), (0.5, 0.5))
     cut.supervisions[1].channel = 1
     data = convert(saved(cut))
@@ -79,8 +79,8 @@ def test_channels_are_the_supervisions():
 @pytest.mark.parametrize("span", [(0, 2), (0.99, 0.99)])
 def test_speed_and_volume_are_applied(speed, span):
     cut = make_cut(chord(2), span).perturb_speed(speed).perturb_volume(0.5)
-    ((name, sound),) = sounds_of(cut).items()
-    assert_resampled(convert(saved(cut)).features[name], sound)
+    ((name, audio),) = audio_by_supervision(cut).items()
+    assert_resampled(convert(saved(cut)).features[name], audio)
 
 
 def test_resampling_down_removes_the_high_frequencies():
@@ -91,7 +91,7 @@ def test_resampling_down_removes_the_high_frequencies():
     assert (whole - narrow)[2:-2, 65:].min() > 10
 
 
-def test_lhotses_own_speeds_stay_on_one_side():
+def test_all_of_lhotses_speeds_of_an_utterance_stay_in_one_split():
     cut = make_cut(noise(3), *((number / 10, 0.1) for number in range(30)))
     convert(
         saved(cut, cut.perturb_speed(0.9), cut.perturb_speed(1.1)),
@@ -104,7 +104,7 @@ def test_lhotses_own_speeds_stay_on_one_side():
     assert len(held) == 3 * len({name.partition("_sp")[0] for name in held})
 
 
-def test_the_sound_and_not_the_manifest_has_the_length():
+def test_the_length_comes_from_the_audio_and_not_the_manifest():
     manifest = saved(make_cut(noise(1), (0, 1)))
     longer = write_wav("r.wav", noise(2))
     data = convert(manifest)
@@ -121,13 +121,13 @@ def test_the_sound_and_not_the_manifest_has_the_length():
         (lambda cut: cut.drop_supervisions(), "1 cut with no supervision"),
     ],
 )
-def test_what_cannot_be_honoured_is_refused_by_name(change, expected):
+def test_unsupported_cuts_are_refused_by_name(change, expected):
     assert expected in refused(saved(change(make_cut(noise(1), (0, 1)))))
 
 
-def test_sources_that_are_not_files():
+def test_url_sources_are_refused_and_commands_need_a_flag():
     cut = make_cut(noise(1), (0, 1))
-    expected = sounds_of(cut)["r-0"]
+    expected = audio_by_supervision(cut)["r-0"]
     cut.recording.sources = [lhotse.AudioSource("url", [0], "s3://bucket/r.wav")]
     assert "the type 'url'" in refused(saved(cut))
     cut.recording.sources = [lhotse.AudioSource("command", [0], "cat r.wav")]
@@ -137,12 +137,12 @@ def test_sources_that_are_not_files():
 
 @pytest.mark.parametrize("key", ["start", "channel", "supervisions", "recording"])
 @pytest.mark.parametrize("value", ["text", [[]], {"a": None}])
-def test_a_damaged_cut_is_refused_with_its_place(key, value):
+def test_a_damaged_cut_is_refused_with_its_line(key, value):
     record = make_cut(noise(1), (0, 1)).to_dict() | {key: value}
     assert refused(write_records("cuts", record)).startswith("cuts:1: the cut 'r' has no ")
 
 
-def test_real_manifests(shared_data):
+def test_real_manifests_are_read_or_refused_with_a_remedy(shared_data):
     root = shared_data / "formats/lhotse"
     fixtures = root / "test/fixtures"
     data = convert(*(fixtures / name / "cuts.json" for name in ("ami", "libri", "ljspeech")), "--root", root)

@@ -1,4 +1,4 @@
-"""Tables, NeMo manifests, Kaldi folders and LibriSpeech trees."""
+"""dtrain-shard audio on tables, NeMo manifests, Kaldi folders and LibriSpeech trees."""
 
 import csv
 import gzip
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from sounds import Speech, assert_features, convert, frames_in, noise, refused, write_records, write_wav
+from audio_files import Speech, assert_features, convert, frames_in, noise, refused, write_records, write_wav
 
 pytestmark = pytest.mark.quick
 
@@ -16,7 +16,7 @@ ROWS = [{"path": path, "text": text} for path, text in TEXTS.items()]
 
 
 @pytest.fixture(autouse=True)
-def sounds(_work_in_scratch):
+def waveforms(_work_in_scratch):
     return {path: write_wav(path, noise(1, seed)) for seed, path in enumerate(TEXTS)}
 
 
@@ -31,7 +31,7 @@ def write_folder(folder, **files):
 @pytest.mark.parametrize(
     ("encoding", "quoting"), [("utf-8-sig", csv.QUOTE_MINIMAL), ("utf-16", csv.QUOTE_ALL)]
 )
-def test_tables_as_spreadsheets_save_them(delimiter, encoding, quoting):
+def test_tables_are_read_as_spreadsheets_save_them(delimiter, encoding, quoting):
     text = TEXTS["a.wav"] if delimiter == "\t" else TEXTS["a.wav"].replace(" ", "\n")
     with open("table", "w", encoding=encoding, newline="") as file:
         rows = [["My corpus"], ["", "Text ", "PATH"], [0, text, "a.wav"], ["", "", ""]]
@@ -55,7 +55,7 @@ def test_quotes_are_text_in_a_tsv_that_quotes_nothing():
     ],
     ids=["array", "indented", "lines"],
 )
-def test_tables_in_json(contents):
+def test_tables_are_read_from_json(contents):
     Path("table").write_bytes(contents)
     assert convert("table").texts == TEXTS
 
@@ -85,12 +85,12 @@ def test_tables_in_json(contents):
         ('{"a":' + "[" * 100, "64 levels"),
     ],
 )
-def test_a_bad_table_is_refused_with_its_place(contents, expected):
+def test_a_bad_table_is_refused_with_its_line(contents, expected):
     Path("table").write_text(contents)
     assert expected in refused("table")
 
 
-def test_paths_start_from_the_manifest_or_here_and_never_both(sounds):
+def test_paths_are_relative_to_the_manifest_or_the_working_folder_and_never_both(waveforms):
     near = write_wav("corpus/near.wav", noise(0.5, 7))
     manifest = write_records("corpus/rows", {"path": "near.wav", "text": "a"}, ROWS[0])
     assert_features(convert(manifest).features["near.wav"], near)
@@ -99,21 +99,21 @@ def test_paths_start_from_the_manifest_or_here_and_never_both(sounds):
     assert_features(convert(manifest, "--root", "corpus").features["a.wav"], near)
 
 
-def test_nemo_durations_count_only_with_an_offset(sounds):
+def test_nemo_durations_count_only_with_an_offset(waveforms):
     rows = [
         {"audio_filepath": "a.wav", "duration": 0.3, "text": "whole"},
         {"audio_filepath": "a.wav", "offset": 0.25, "duration": 0.5, "text": "part"},
         {"audio_filepath": "b c.wav", "offset": 0, "duration": 2, "text": ""},
     ]
     data = convert(write_records("nemo.json", *rows))
-    assert_features(data.features["a.wav"], sounds["a.wav"])
-    assert_features(data.features["a.wav@0.25"], sounds["a.wav"][4000:12000])
-    assert_features(data.features["b c.wav"], sounds["b c.wav"])
+    assert_features(data.features["a.wav"], waveforms["a.wav"])
+    assert_features(data.features["a.wav@0.25"], waveforms["a.wav"][4000:12000])
+    assert_features(data.features["b c.wav"], waveforms["b c.wav"])
     assert "true length of 2 utterances" in data.notes
     assert "Kept 1 utterance with an empty transcript (nemo.json:3)" in data.notes
 
 
-def test_a_real_nemo_manifest(shared_data):
+def test_a_real_nemo_manifest_gives_its_transcripts_and_kaldis_features(shared_data):
     soundfile = pytest.importorskip("soundfile")
     root = shared_data / "formats/nemo"
     manifest = root / "tests/data/asr/an4_val.json"
@@ -125,7 +125,7 @@ def test_a_real_nemo_manifest(shared_data):
         assert_features(features, soundfile.read(root / name, dtype="int16")[0])
 
 
-def test_kaldi_segments_and_channels(sounds):
+def test_kaldi_segments_select_their_span_and_channel(waveforms):
     stereo = write_wav("stereo.wav", noise(1, channels=2))
     folder = write_folder(
         "kaldi",
@@ -136,8 +136,8 @@ def test_kaldi_segments_and_channels(sounds):
     )
     data = convert(folder)
     assert data.texts == {"u1": "one two", "u2": "b", "u3": "c", "u4": "d"}
-    assert_features(data.features["u1"], sounds["b c.wav"][4000:8000])
-    assert_features(data.features["u2"], sounds["b c.wav"][8000:])
+    assert_features(data.features["u1"], waveforms["b c.wav"][4000:8000])
+    assert_features(data.features["u2"], waveforms["b c.wav"][8000:])
     assert_features(data.features["u3"], stereo[:, 1])
     assert_features(data.features["u4"], stereo[8000:, 0])
     for note in (
@@ -148,7 +148,7 @@ def test_kaldi_segments_and_channels(sounds):
         assert note in data.notes
 
 
-def test_a_command_runs_only_when_allowed_and_only_once(sounds):
+def test_a_command_runs_only_when_allowed_and_only_once(waveforms):
     folder = write_folder(
         "kaldi",
         wav_scp="r echo ran >> log; cat a.wav |\n",
@@ -157,11 +157,11 @@ def test_a_command_runs_only_when_allowed_and_only_once(sounds):
     )
     assert "--allow-commands" in refused(folder)
     assert not Path("log").exists()
-    assert_features(convert(folder, "--allow-commands").features["u199"], sounds["a.wav"][8000:])
+    assert_features(convert(folder, "--allow-commands").features["u199"], waveforms["a.wav"][8000:])
     assert Path("log").read_text() == "ran\n"
 
 
-def test_kaldis_own_speeds_stay_on_one_side():
+def test_all_of_kaldis_speeds_of_an_utterance_stay_in_one_split():
     names = [f"{prefix}u{number}" for prefix in ("", "sp0.9-", "sp1.1-") for number in range(30)]
     folder = write_folder(
         "kaldi",
@@ -191,7 +191,7 @@ def test_a_bad_kaldi_folder_is_refused(files, expected):
     assert expected in refused(write_folder("kaldi", text="u a\n", **files), "--allow-commands")
 
 
-def test_several_librispeech_trees():
+def test_several_librispeech_trees_are_joined():
     for tree, speaker in (("clean", 19), ("other", 26)):
         chapter = f"{tree}/{speaker}/198"
         write_folder(chapter, **{f"{speaker}-198_trans_txt": f"{speaker}-198-0000 IT'S {tree}\n"})

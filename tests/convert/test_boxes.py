@@ -1,4 +1,4 @@
-"""coco, voc and yolo, against pycocotools, ElementTree and Pillow."""
+"""dtrain-shard coco, voc and yolo, compared with pycocotools, ElementTree and Pillow."""
 
 import gzip
 import io
@@ -14,9 +14,9 @@ from PIL import Image
 from pycocotools import mask as masks
 from pycocotools.coco import COCO
 
-from photos import encoded, photo, put
+from image_files import encoded, photo, write_file
 from programs import error_of, read_field, shard
-from sharded import manifest, same_files
+from shard_files import manifest, same_files
 
 pytestmark = pytest.mark.quick
 
@@ -36,7 +36,7 @@ FIELDS = [
 JPEG = encoded(photo(40, 30))
 
 
-def scenes(folder="data"):
+def read_samples(folder="data"):
     columns = [read_field(Path(folder), field) for field in ["name", *FIELDS]]
     return {
         bytes(name).decode(): dict(zip(FIELDS, rest, strict=True))
@@ -48,44 +48,44 @@ def classes(folder="data"):
     return manifest(folder)["fields"]["target"]["classes"]
 
 
-def mask_of(scene, index):
-    height, width = map(int, scene["size"])
-    if (runs := scene["runs"][scene["runs"][:, 0] == index, 1]).size:
+def mask_of(sample, index):
+    height, width = map(int, sample["size"])
+    if (runs := sample["runs"][sample["runs"][:, 0] == index, 1]).size:
         return np.repeat(np.arange(len(runs)) % 2, runs).reshape(width, height).T
-    outlines = np.split(scene["points"], np.cumsum(scene["polygons"][:, 1]))
-    own = [outlines[i].ravel().tolist() for i in np.flatnonzero(scene["polygons"][:, 0] == index)]
+    outlines = np.split(sample["points"], np.cumsum(sample["polygons"][:, 1]))
+    own = [outlines[i].ravel().tolist() for i in np.flatnonzero(sample["polygons"][:, 0] == index)]
     return masks.decode(masks.merge(masks.frPyObjects(own, height, width)))
 
 
-def assert_is_as_in(coco, pictures):
-    found = scenes()
+def assert_matches_coco(coco, image_folder):
+    found = read_samples()
     assert classes() == [coco.cats[number]["name"] for number in sorted(coco.cats)]
     assert len(found) == len(coco.imgs)
     for image in coco.imgs.values():
-        scene, wanted = found[image["file_name"]], coco.imgToAnns[image["id"]]
-        assert bytes(scene["input"]) == (pictures / image["file_name"]).read_bytes()
-        assert (scene["id"], *scene["size"]) == (image["id"], image["height"], image["width"])
-        assert [classes()[label] for label in scene["target"]] == [
+        sample, wanted = found[image["file_name"]], coco.imgToAnns[image["id"]]
+        assert bytes(sample["input"]) == (image_folder / image["file_name"]).read_bytes()
+        assert (sample["id"], *sample["size"]) == (image["id"], image["height"], image["width"])
+        assert [classes()[label] for label in sample["target"]] == [
             coco.cats[one["category_id"]]["name"] for one in wanted
         ]
         for field, key in [("boxes", "bbox"), ("area", "area"), ("crowd", "iscrowd")]:
-            assert scene[field].tolist() == [one[key] for one in wanted]
+            assert sample[field].tolist() == [one[key] for one in wanted]
         for index, one in enumerate(wanted):
-            np.testing.assert_array_equal(mask_of(scene, index), coco.annToMask(one))
+            np.testing.assert_array_equal(mask_of(sample, index), coco.annToMask(one))
 
 
 def test_coco_has_the_boxes_polygons_and_crowds_of_pycocotools(shared_data):
     folder = shared_data / "formats/coco-crowd"
-    said = shard("coco", folder / "instances.json", folder / "images", "--out", "data").stdout
-    assert_is_as_in(COCO(folder / "instances.json"), folder / "images")
-    assert "Kept 1 picture with no objects" in said
+    output = shard("coco", folder / "instances.json", folder / "images", "--out", "data").stdout
+    assert_matches_coco(COCO(folder / "instances.json"), folder / "images")
+    assert "Kept 1 picture with no objects" in output
     assert "all 5 samples" in shard("verify", "data").stdout
     fields = json.loads(shard("inspect", "data", "--json").stdout)["fields"]
     assert sum(one["samples"] for one in fields["target"]["classes"]) == 40
     assert fields["input"]["first"].startswith("JPEG of ")
 
 
-def test_masks_that_pycocotools_packed_are_unpacked(shared_data):
+def test_masks_that_pycocotools_compressed_are_decoded(shared_data):
     folder = shared_data / "formats/coco-crowd"
     coco = COCO(folder / "instances.json")
     for one in coco.anns.values():
@@ -93,18 +93,18 @@ def test_masks_that_pycocotools_packed_are_unpacked(shared_data):
         one["segmentation"] = packed | {"counts": packed["counts"].decode()}
     Path("packed.json").write_text(json.dumps(coco.dataset))
     shard("coco", "packed.json", folder / "images", "--out", "data")
-    assert_is_as_in(coco, folder / "images")
+    assert_matches_coco(coco, folder / "images")
 
 
-def test_coco_files_without_pictures_or_annotations_say_so(shared_data):
+def test_coco_files_without_images_or_annotations_say_so(shared_data):
     truth, results = (next((shared_data / "formats/coco-eval").glob(name)) for name in ("*gts*", "*results*"))
     assert "image 1: there is no file COCO_val2014" in error_of(shard("coco", truth, "--out", "o", status=2))
     assert "as a detector's results are" in error_of(shard("coco", results, ".", "--out", "o", status=2))
 
 
 def small_coco(**changes):
-    put("my photos/café.JPG", JPEG)
-    put("my photos/b.jpg", JPEG)
+    write_file("my photos/café.JPG", JPEG)
+    write_file("my photos/b.jpg", JPEG)
     return {
         "annotations": [{"image_id": 7, "category_id": 5, "bbox": [1, 2, 3.5, 4]} | changes],
         "images": [
@@ -115,9 +115,9 @@ def small_coco(**changes):
     }
 
 
-def coco(dataset, *words, out="data", status=0):
+def coco(dataset, *arguments, out="data", status=0):
     Path("a.json").write_bytes(dataset if isinstance(dataset, bytes) else json.dumps(dataset).encode())
-    done = shard("coco", "a.json", "my photos", *words, "--out", out, status=status)
+    done = shard("coco", "a.json", "my photos", *arguments, "--out", out, status=status)
     return error_of(done) if status else done.stdout
 
 
@@ -135,7 +135,7 @@ def test_coco_reads_the_same_however_it_was_saved(save):
     coco(small_coco(), out="plain")
     coco(save(small_coco()))
     assert same_files("plain", "data")
-    assert (classes(), scenes()["café.JPG"]["boxes"].tolist()) == (["cat", "dog"], [[1, 2, 3.5, 4]])
+    assert (classes(), read_samples()["café.JPG"]["boxes"].tolist()) == (["cat", "dog"], [[1, 2, 3.5, 4]])
 
 
 @pytest.mark.parametrize("name", [unicodedata.normalize("NFD", "café.JPG"), "café.jpg", ".\\café.JPG"])
@@ -143,18 +143,18 @@ def test_a_path_is_found_as_another_system_spells_it(name):
     dataset = small_coco()
     dataset["images"][0]["file_name"] = name
     coco(dataset)
-    assert scenes()[name]["target"].tolist() == [0]
+    assert read_samples()[name]["target"].tolist() == [0]
 
 
-def test_a_split_names_the_annotations_and_the_pictures():
-    put("set/annotations/instances_val2017.json", json.dumps(small_coco()).encode())
+def test_a_split_names_the_annotations_and_the_images():
+    write_file("set/annotations/instances_val2017.json", json.dumps(small_coco()).encode())
     Path("my photos").rename("set/val2017")
     shard("coco", "set", "--split", "val2017", "--out", "data")
-    assert len(scenes()) == 2
+    assert len(read_samples()) == 2
 
 
 @pytest.mark.parametrize(
-    ("changes", "words"),
+    ("changes", "expected_text"),
     [
         ({"bbox": [1, 2, -3, 4]}, "the box is -3 by 4"),
         ({"bbox": [1, 2, 3]}, '"bbox" is not four numbers'),
@@ -164,21 +164,21 @@ def test_a_split_names_the_annotations_and_the_pictures():
         ({"segmentation": {"counts": "~"}}, "polygons or run lengths"),
     ],
 )
-def test_a_bad_annotation_stops_the_tool_or_leaves_its_picture_out(changes, words):
+def test_a_bad_annotation_is_refused_or_with_skip_bad_drops_its_image(changes, expected_text):
     refusal = coco(small_coco(**changes), status=2)
     assert "a.json: annotation 1, of 'café.JPG'" in refusal
-    assert words in refusal
-    assert words in coco(small_coco(**changes), "--skip-bad")
-    assert scenes().keys() == {"b.jpg"}
+    assert expected_text in refusal
+    assert expected_text in coco(small_coco(**changes), "--skip-bad")
+    assert read_samples().keys() == {"b.jpg"}
 
 
-def test_sizes_are_those_of_the_upright_picture():
+def test_sizes_are_those_of_the_upright_image():
     dataset = small_coco()
-    put("my photos/café.JPG", encoded(photo(40, 30), orientation=6))
+    write_file("my photos/café.JPG", encoded(photo(40, 30), orientation=6))
     assert "without its EXIF rotation" in coco(dataset, status=2)
     dataset["images"][0] |= {"width": 30, "height": 40}
     coco(dataset)
-    assert scenes()["café.JPG"]["size"].tolist() == [40, 30]
+    assert read_samples()["café.JPG"]["size"].tolist() == [40, 30]
 
 
 def test_damaged_json_is_refused_with_its_line():
@@ -191,10 +191,10 @@ def test_damaged_json_is_refused_with_its_line():
 def test_bccd_has_the_boxes_of_its_xml(shared_data, split, count):
     with tarfile.open(shared_data / "bccd/bccd.tar") as archive:
         archive.extractall("unpacked", filter="data")
-    said = shard("voc", "unpacked", "--split", split, "--out", "data").stdout
-    found, flat = scenes(), 0
+    output = shard("voc", "unpacked", "--split", split, "--out", "data").stdout
+    found, flat = read_samples(), 0
     assert (len(found), classes()) == (count, ["Platelets", "RBC", "WBC"])
-    for name, scene in found.items():
+    for name, sample in found.items():
         objects = ElementTree.parse(f"unpacked/BCCD/Annotations/{name}.xml").findall("object")
         corners = np.array(
             [
@@ -203,12 +203,12 @@ def test_bccd_has_the_boxes_of_its_xml(shared_data, split, count):
             ]
         )
         np.testing.assert_array_equal(
-            scene["boxes"], np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
+            sample["boxes"], np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
         )
-        assert [classes()[label] for label in scene["target"]] == [one.findtext("name") for one in objects]
-        assert bytes(scene["input"]) == Path(f"unpacked/BCCD/JPEGImages/{name}.jpg").read_bytes()
-        flat += (scene["area"] == 0).sum()
-    assert (f"Kept {flat} box" in said) == (flat > 0)
+        assert [classes()[label] for label in sample["target"]] == [one.findtext("name") for one in objects]
+        assert bytes(sample["input"]) == Path(f"unpacked/BCCD/JPEGImages/{name}.jpg").read_bytes()
+        flat += (sample["area"] == 0).sum()
+    assert (f"Kept {flat} box" in output) == (flat > 0)
 
 
 XML = """<?xml version="1.0" encoding="UTF-16"?>
@@ -218,61 +218,61 @@ XML = """<?xml version="1.0" encoding="UTF-16"?>
 <bndbox><xmin>1.5</xmin><ymin>2</ymin><xmax>50</xmax><ymax>6</ymax></bndbox></object></annotation>"""
 
 
-def test_voc_as_labelling_tools_leave_it():
-    put("flat/a b.XML", XML.encode("utf-16"))
-    put("flat/._a b.xml", b"\0")
-    put("flat/a b.JPEG", JPEG)
-    put("flat/unlabelled.jpg", JPEG)
-    said = shard("voc", "flat", "--out", "data").stdout
-    (scene,) = scenes().values()
-    assert (classes(), scene["boxes"].tolist(), scene["difficult"].tolist()) == (
+def test_voc_is_read_as_labelling_tools_write_it():
+    write_file("flat/a b.XML", XML.encode("utf-16"))
+    write_file("flat/._a b.xml", b"\0")
+    write_file("flat/a b.JPEG", JPEG)
+    write_file("flat/unlabelled.jpg", JPEG)
+    output = shard("voc", "flat", "--out", "data").stdout
+    (sample,) = read_samples().values()
+    assert (classes(), sample["boxes"].tolist(), sample["difficult"].tolist()) == (
         ["R&B"],
         [[1.5, 2, 48.5, 4]],
         [1],
     )
-    assert "1 box reaching outside" in said
-    assert "1 picture with no XML" in said
-    for text, words in [
+    assert "1 box reaching outside" in output
+    assert "1 picture with no XML" in output
+    for text, expected_text in [
         (XML.replace("1.5", "1,5"), "a b.XML:3: the box's <xmin> is '1,5'"),
         (XML[:-20], "a b.XML:5: this is not valid"),
     ]:
-        put("flat/a b.XML", text.encode())
-        assert words in error_of(shard("voc", "flat", "--out", "o", status=2))
+        write_file("flat/a b.XML", text.encode())
+        assert expected_text in error_of(shard("voc", "flat", "--out", "o", status=2))
 
 
 @pytest.mark.parametrize(
     ("split", "folder", "boxes"), [("train", "train", 297), ("val", "valid", 121), ("test", "test", 49)]
 )
 def test_the_aquarium_has_the_boxes_of_its_labels(shared_data, split, folder, boxes):
-    said = shard("yolo", shared_data / "aquarium/data.yaml", "--split", split, "--out", "data").stdout
-    found = scenes()
-    assert sum(len(scene["target"]) for scene in found.values()) == boxes
+    output = shard("yolo", shared_data / "aquarium/data.yaml", "--split", split, "--out", "data").stdout
+    found = read_samples()
+    assert sum(len(sample["target"]) for sample in found.values()) == boxes
     assert classes()[::6] == ["fish", "stingray"]
-    for name, scene in found.items():
+    for name, sample in found.items():
         lines = (shared_data / "aquarium" / folder / "labels" / name).with_suffix(".txt").read_text()
         wanted = np.array(lines.split(), float).reshape(-1, 5)
-        size = Image.open(io.BytesIO(scene["input"])).size
-        assert scene["target"].tolist() == wanted[:, 0].tolist()
-        np.testing.assert_allclose(scene["boxes"][:, 2:] / size, wanted[:, 3:], atol=1e-12)
+        size = Image.open(io.BytesIO(sample["input"])).size
+        assert sample["target"].tolist() == wanted[:, 0].tolist()
+        np.testing.assert_allclose(sample["boxes"][:, 2:] / size, wanted[:, 3:], atol=1e-12)
         np.testing.assert_allclose(
-            (scene["boxes"][:, :2] + scene["boxes"][:, 2:] / 2) / size, wanted[:, 1:3], atol=1e-12
+            (sample["boxes"][:, :2] + sample["boxes"][:, 2:] / 2) / size, wanted[:, 1:3], atol=1e-12
         )
-    assert ("1 box of zero area" in said) == (split == "test")
+    assert ("1 box of zero area" in output) == (split == "test")
 
 
-def test_voc_gives_no_file_the_picture_of_another():
-    put("flat/renamed.jpg", JPEG)
+def test_voc_does_not_match_an_annotation_to_another_annotations_image():
+    write_file("flat/renamed.jpg", JPEG)
     for name in ("renamed", "lost"):
-        put(f"flat/{name}.xml", XML.encode())
+        write_file(f"flat/{name}.xml", XML.encode())
     assert "not one picture called 'lost'" in error_of(shard("voc", "flat", "--out", "data", status=2))
 
 
-def yolo(labels, *words, yaml="train: images\nnames: [cat, dog]", out="data", status=0):
+def yolo(labels, *arguments, yaml="train: images\nnames: [cat, dog]", out="data", status=0):
     for name in "ab":
-        put(f"set/images/{name}.jpg", JPEG)
-    put("set/labels/a.txt", labels.encode())
-    put("set/data.yaml", yaml.encode())
-    done = shard("yolo", "set/data.yaml", *words, "--out", out, status=status)
+        write_file(f"set/images/{name}.jpg", JPEG)
+    write_file("set/labels/a.txt", labels.encode())
+    write_file("set/data.yaml", yaml.encode())
+    done = shard("yolo", "set/data.yaml", *arguments, "--out", out, status=status)
     return error_of(done) if status else done.stdout
 
 
@@ -286,17 +286,17 @@ def yolo(labels, *words, yaml="train: images\nnames: [cat, dog]", out="data", st
     ],
 )
 def test_yolo_takes_boxes_polygons_and_backgrounds(yaml):
-    put("set/list.txt", b"./images/a.jpg\n\nset/images/b.jpg")
-    said = yolo("1 0.5 0.5 0.5 1\r\n\r\n0.0\t0 0 1 0 0.5 0.5", yaml=yaml)
-    first, second = scenes().values()
+    write_file("set/list.txt", b"./images/a.jpg\n\nset/images/b.jpg")
+    output = yolo("1 0.5 0.5 0.5 1\r\n\r\n0.0\t0 0 1 0 0.5 0.5", yaml=yaml)
+    first, second = read_samples().values()
     assert (first["target"].tolist(), first["boxes"].tolist()) == ([1, 0], [[10, 0, 20, 30], [0, 0, 40, 15]])
     assert (first["polygons"].tolist(), first["points"].tolist()) == ([[1, 3]], [[0, 0], [40, 0], [20, 15]])
     assert (len(second["target"]), classes()) == (0, ["cat", "dog"])
-    assert "1 picture with no label file" in said
+    assert "1 picture with no label file" in output
 
 
 @pytest.mark.parametrize(
-    ("labels", "words"),
+    ("labels", "expected_text"),
     [
         ("0 0,5 0,5 1 1", "'0,5' is not a number"),
         ("0 20 15 10 10", "not in fractions"),
@@ -304,10 +304,10 @@ def test_yolo_takes_boxes_polygons_and_backgrounds(yaml):
         ("0 .5 .5 1 1 .9", "confidence"),
     ],
 )
-def test_a_label_of_another_form_is_not_misread(labels, words):
+def test_a_label_of_another_form_is_not_misread(labels, expected_text):
     refusal = yolo(labels, status=2)
     assert "labels/a.txt:1: " in refusal
-    assert words in refusal
+    assert expected_text in refusal
 
 
 def test_a_wrong_yaml_is_explained():
@@ -320,4 +320,4 @@ def test_a_wrong_yaml_is_explained():
 def test_like_numbers_the_classes_as_the_training_set_does():
     yolo("0 .5 .5 1 1", yaml="train: images\nnames: [bird, dog, cat]", out="train")
     coco(small_coco(), "--like", "train")
-    assert (classes(), scenes()["café.JPG"]["target"].tolist()) == (["bird", "dog", "cat"], [2])
+    assert (classes(), read_samples()["café.JPG"]["target"].tolist()) == (["bird", "dog", "cat"], [2])

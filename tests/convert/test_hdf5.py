@@ -1,4 +1,4 @@
-"""dtrain-shard hdf5 stores a user's files again, and changes nothing that a model sees."""
+"""dtrain-shard hdf5 reshards a user's files, and changes nothing that a model sees."""
 
 import json
 import resource
@@ -13,8 +13,8 @@ from programs import (
     assert_same_weights,
     dtrain,
     error_of,
-    pictures,
     ragged_pairs,
+    random_images,
     read_field,
     shard,
     train,
@@ -46,13 +46,13 @@ def assert_holds(dataset, field, file, expected, kind):
         np.testing.assert_array_equal(found[f"{file}:{index}"], np.asarray(sample, kind), strict=True)
 
 
-def legends(dataset):
+def field_metadata(dataset):
     return json.loads(Path(dataset, "manifest.json").read_text())["fields"]
 
 
 @pytest.fixture
 def labelled():
-    pixels, labels = pictures(12)
+    pixels, labels = random_images(12)
     sources = write_idx("x", pixels), write_idx("y", labels.astype("u1"))
     shard("idx", *sources, "--classes", "a,b,c", "--out", "labelled", "--shards", 2)
     return "labelled"
@@ -116,7 +116,7 @@ def test_files_of_different_types_get_one_that_holds_both(first, second, both):
 
 
 def test_a_chunk_too_large_for_the_cache_is_not_unpacked_for_each_sample():
-    # Each of the 20,000 samples lies in both chunks of 20 MB: that would be 800 GB to unpack.
+    # Each of the 20,000 samples spans both 20 MB chunks, so unpacking them for each sample would take 800 GB.
     inputs = np.repeat(np.arange(20000, dtype="f4")[:, None], 512, axis=1)
     with h5py.File("a.h5", "w") as file:
         file.create_dataset("input", data=inputs, chunks=(20000, 256), compression="gzip")
@@ -154,19 +154,22 @@ def test_equal_inputs_are_held_out_together():
 
 def test_the_tools_own_output_keeps_its_classes_and_vocabularies(labelled, spoken):
     shard("hdf5", labelled, "--out", "classes")
-    assert legends("classes")["target"]["classes"] == ["a", "b", "c"]
+    assert field_metadata("classes")["target"]["classes"] == ["a", "b", "c"]
     shard("hdf5", *Path(spoken).glob("*.h5"), "--out", "backwards", "--input", "target", "--target", "/input")
-    assert legends("backwards") == {"input": legends(spoken)["target"], "target": legends(spoken)["input"]}
+    assert field_metadata("backwards") == {
+        "input": field_metadata(spoken)["target"],
+        "target": field_metadata(spoken)["input"],
+    }
 
 
 def test_like_gives_plain_ids_their_meaning(labelled, spoken):
-    shard("hdf5", write("a.h5", *pictures(5)), labelled, "--like", labelled, "--out", "classes")
-    assert legends("classes") == legends(labelled)
+    shard("hdf5", write("a.h5", *random_images(5)), labelled, "--like", labelled, "--out", "classes")
+    assert field_metadata("classes") == field_metadata(labelled)
     shard("hdf5", write("b.h5", *ragged_pairs(5)), "--like", spoken, "--out", "tokens")
-    assert legends("tokens") == legends(spoken)
+    assert field_metadata("tokens") == field_metadata(spoken)
     shard("hdf5", "b.h5", "--out", "plain")
     shard("hdf5", "b.h5", "--like", "plain", "--out", "valid")
-    assert legends("valid") == {"input": {}, "target": {}}
+    assert field_metadata("valid") == {"input": {}, "target": {}}
 
 
 @pytest.mark.parametrize("model", ["transformer", "cnn", "mlp"])
@@ -174,7 +177,7 @@ def test_the_output_trains_and_scores_as_the_source_does(recipes, model):
     keys = recipes[model] | {"schedule.length": "6steps"}
     source = keys["data.train"]
     shard("hdf5", source, "--out", "data", "--shards", 3)
-    # The same samples in the same order give the same weights; one shard keeps the order.
+    # A single shard keeps the samples' order, so it must give the same weights as the source.
     shard("hdf5", source, "--out", "one", "--shards", 1)
     assert_same_weights(train(keys | {"data.train": "one"}, "a").weights(), train(keys, "b").weights())
     assert train(keys | {"data.train": "data"}).status() == "finished"
@@ -186,7 +189,7 @@ def test_the_output_trains_and_scores_as_the_source_does(recipes, model):
 
 def test_the_same_files_give_the_same_bytes_wherever_they_lie():
     for name in ("a", "b"):
-        shard("hdf5", write_shards(name, *pictures(9), sizes=[4, 5]), "--out", f"{name}-out")
+        shard("hdf5", write_shards(name, *random_images(9), sizes=[4, 5]), "--out", f"{name}-out")
     assert Path("a-out/shard-0000.h5").read_bytes() == Path("b-out/shard-0000.h5").read_bytes()
 
 
@@ -206,7 +209,7 @@ def test_force_does_not_replace_the_source(labelled, source):
 
 @pytest.mark.quick
 @pytest.mark.parametrize(
-    ("arguments", "words"),
+    ("arguments", "expected_text"),
     [
         ("", "hdf5 takes SOURCE..., but was given 0 paths"),
         ("nowhere", "cannot read the dataset nowhere"),
@@ -229,7 +232,7 @@ def test_force_does_not_replace_the_source(labelled, source):
     ],
 )
 @pytest.mark.usefixtures("labelled", "spoken")
-def test_wrong_input_is_named_and_nothing_is_written(arguments, words):
+def test_wrong_input_is_named_and_nothing_is_written(arguments, expected_text):
     write("a.h5", np.array([1, 2**60]), np.array([0, 3]))
     write("reals.h5", np.array([0.5]), np.array([0.5]))
     write("ragged.h5", [np.array([99])], [np.array([0, 1])])
@@ -238,5 +241,5 @@ def test_wrong_input_is_named_and_nothing_is_written(arguments, words):
     write("short.h5", np.zeros(2), np.zeros(1))
     Path("arrays").mkdir()
     np.save("arrays/x.npy", [1])
-    assert words in error_of(shard("hdf5", *arguments.split(), "--out", "o", status=2))
+    assert expected_text in error_of(shard("hdf5", *arguments.split(), "--out", "o", status=2))
     assert not Path("o").exists()

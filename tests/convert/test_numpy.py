@@ -1,3 +1,5 @@
+"""dtrain-shard hdf5 on .npy and .npz files."""
+
 from pathlib import Path
 
 import numpy as np
@@ -34,12 +36,12 @@ def test_npz_files_are_joined_and_their_arrays_are_named(save):
     save("in/a.npz", x=X[:3], y=Y[:3], notes=np.array(["left alone"]))
     save("in/b.npz", x=X[3:], y=Y[3:])
     Path("in/b.npz").rename("in/b.NPZ")
-    Path("in/._a.npz").write_text("litter")
+    Path("in/._a.npz").write_text("macOS metadata")
     shard("hdf5", "in", "--input", "x", "--target", "y", "--out", "data")
     assert_holds(X, Y)
 
 
-def test_npy_files_in_a_folder_go_by_their_names():
+def test_npy_files_in_a_folder_are_matched_to_fields_by_name():
     Path("in").mkdir()
     for name, values in {"target": Y, "input": X, "other": Y}.items():
         np.save(f"in/{name}.npy", values)
@@ -47,7 +49,7 @@ def test_npy_files_in_a_folder_go_by_their_names():
     assert_holds(X, Y)
 
 
-def test_a_large_array_is_read_in_stretches():
+def test_a_large_array_is_read_in_blocks():
     inputs = np.arange(70_000 * 3, dtype="f4").reshape(3, -1).T
     np.savez("a.npz", input=inputs, target=np.zeros(70_000, "u1"))
     shard("hdf5", "a.npz", "--out", "data", "--shards", 1)
@@ -55,7 +57,7 @@ def test_a_large_array_is_read_in_stretches():
 
 
 @pytest.mark.parametrize(
-    ("values", "words"),
+    ("values", "expected_text"),
     [
         (np.array([[1], [1, 2]], object), "y.npy holds Python objects"),
         (np.array(["cat"] * 7), "y.npy holds text"),
@@ -65,17 +67,17 @@ def test_a_large_array_is_read_in_stretches():
         (Y[:6], "x.npy has 7 samples, but y.npy has 6"),
     ],
 )
-def test_arrays_that_are_no_samples_are_refused(values, words):
+def test_arrays_that_are_no_samples_are_refused(values, expected_text):
     np.save("x.npy", X)
     np.save("y.npy", values)
-    assert words in error_of(shard("hdf5", "x.npy", "y.npy", "--out", "data", status=2))
+    assert expected_text in error_of(shard("hdf5", "x.npy", "y.npy", "--out", "data", status=2))
 
 
 def test_damaged_files_are_refused():
     np.save("x.npy", X)
     np.savez("a.npz", input=X, target=Y)
     array, archive = Path("x.npy").read_bytes(), Path("a.npz").read_bytes()
-    for name, contents, words in [
+    for name, contents, expected_text in [
         ("y.npy", array[:-1], "too short"),
         ("y.npy", array * 2, "goes on after its array"),
         ("y.npy", b"1,2,3,4,5,6,7\n", "not an array as numpy.save writes it"),
@@ -84,10 +86,10 @@ def test_damaged_files_are_refused():
     ]:
         Path(name).write_bytes(contents)
         sources = [name] if name.endswith("z") else ["x.npy", name]
-        assert words in error_of(shard("hdf5", *sources, "--out", "data", status=2))
+        assert expected_text in error_of(shard("hdf5", *sources, "--out", "data", status=2))
 
 
-def test_a_folder_of_two_kinds_loses_neither():
+def test_a_folder_with_both_npz_and_hdf5_files_is_refused():
     Path("in").mkdir()
     np.savez("in/a.npz", input=X, target=Y)
     Path("in/b.h5").touch()

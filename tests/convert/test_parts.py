@@ -1,4 +1,4 @@
-"""Conversions that are shared out, interrupted, or larger than memory."""
+"""Conversions that are split into parts, interrupted, or larger than memory."""
 
 import os
 import pty
@@ -10,17 +10,17 @@ import h5py
 import numpy as np
 import pytest
 
-from photos import encoded, photo, put
+from audio_files import noise, write_wav
+from image_files import encoded, photo, write_file
 from programs import SHARD, error_of, finish, shard, start
-from sharded import same_files, texts
-from sounds import noise, write_wav
+from shard_files import same_files, texts
 
 TEXT = ["text", "a.txt", "b.txt", "--vocab-size", 40, "--valid-fraction", 0.1]
 
 
 @pytest.fixture
 def _pairs():
-    """Enough for four jobs."""
+    """Writes parallel text that is long enough for dtrain-shard to split into four units of work."""
     for name, scale in [("a.txt", 7), ("b.txt", 13)]:
         Path(name).write_text("".join(f"{i * scale} {'x ' * (i % 5)}y\n" for i in range(50_000)))
 
@@ -29,7 +29,7 @@ def outputs(name):
     return ["--out", name, "--valid-out", f"{name}-valid"]
 
 
-def pieces(folder="data"):
+def part_files(folder="data"):
     return {path.name: path.stat().st_mtime_ns for path in Path(folder, ".unfinished").glob("piece-*")}
 
 
@@ -47,7 +47,7 @@ def test_parts_in_any_order_give_the_bytes_of_one_thread():
 
 
 @pytest.mark.usefixtures("_pairs")
-def test_a_killed_conversion_goes_on_from_its_finished_shards_and_the_old_dataset_lives_until_then():
+def test_a_killed_conversion_reuses_its_finished_shards_and_the_old_dataset_survives_until_it_ends():
     many = [*TEXT, "--shards", 400]
     shard(*many, *outputs("whole"))
     shard(*TEXT, *outputs("data"), "--shards", 2)
@@ -65,19 +65,19 @@ def test_a_killed_conversion_goes_on_from_its_finished_shards_and_the_old_datase
     assert same_files("whole", "data")
 
 
-def test_work_is_taken_over_only_where_its_input_is_unchanged():
+def test_earlier_work_is_reused_only_where_its_input_is_unchanged():
     for i in range(100):
-        put(f"in/{i % 2}/{i:03}.jpg", encoded(photo(9, 9, i)))
+        write_file(f"in/{i % 2}/{i:03}.jpg", encoded(photo(9, 9, i)))
     shard("images", "in", "--out", "data", "--part", "1/2")
-    before = pieces()
-    put("in/0/000.jpg", encoded(photo(30, 30)))
+    before = part_files()
+    write_file("in/0/000.jpg", encoded(photo(30, 30)))
     shard("images", "in", "--out", "data", "--part", "1/2")
-    assert (len(before), len(pieces())) == (2, 3)
-    assert before.items() < pieces().items()
-    for name in pieces():
-        # As a crash may leave it.
-        with Path("data/.unfinished", name).open("r+b") as piece:
-            piece.write(bytes(50) if name.startswith("piece-2") else b"")
+    assert (len(before), len(part_files())) == (2, 3)
+    assert before.items() < part_files().items()
+    for name in part_files():
+        # Zero the start of one part file, as a crash may leave it.
+        with Path("data/.unfinished", name).open("r+b") as part_file:
+            part_file.write(bytes(50) if name.startswith("piece-2") else b"")
     for out in ("data", "whole"):
         shard("images", "in", "--out", out)
     assert same_files("whole", "data")
@@ -85,19 +85,19 @@ def test_work_is_taken_over_only_where_its_input_is_unchanged():
 
 def test_a_sample_that_was_skipped_is_tried_again_without_the_flag():
     write_wav("a.wav", noise(0.1))
-    put("kaldi/wav.scp", b"a a.wav\nb cat late.wav |\n")
-    put("kaldi/text", b"a yes\nb no\n")
-    words = ["audio", "kaldi", "--allow-commands", "--out", "data"]
-    shard(*words, "--skip-bad", "--part", "1/2")
+    write_file("kaldi/wav.scp", b"a a.wav\nb cat late.wav |\n")
+    write_file("kaldi/text", b"a yes\nb no\n")
+    arguments = ["audio", "kaldi", "--allow-commands", "--out", "data"]
+    shard(*arguments, "--skip-bad", "--part", "1/2")
     write_wav("late.wav", noise(0.1))
-    assert "Wrote 2 samples" in shard(*words).stdout
+    assert "Wrote 2 samples" in shard(*arguments).stdout
 
 
 def test_shards_that_were_being_moved_in_need_no_force():
     Path("dict").write_text("a AH\nb B IY\n")
     shard("lexicon", "dict", "--out", "data")
     Path("data/manifest.json").unlink()
-    put("data/.unfinished/replacing", b"")
+    write_file("data/.unfinished/replacing", b"")
     assert "has not finished" in error_of(shard("verify", "data", status=2))
     shard("lexicon", "dict", "--out", "data")
     assert sorted(os.listdir("data")) == ["manifest.json", "shard-0000.h5"]
@@ -135,15 +135,15 @@ def test_arrays_larger_than_memory_are_sharded():
 def test_lines_that_cannot_be_read_are_skipped_in_both_files_but_unequal_lengths_never_are():
     Path("a").write_bytes(b"one\ncaf\xe9\nthree\n\n\n")
     Path("b").write_text("1\n2\n3")
-    words = ["text", "a", "b", "--tokens", "word", "--out", "data"]
-    assert "--skip-bad" in error_of(shard(*words, status=2))
-    assert "a:2: 'caf\\xe9' is not UTF-8" in shard(*words, "--skip-bad").stdout
+    arguments = ["text", "a", "b", "--tokens", "word", "--out", "data"]
+    assert "--skip-bad" in error_of(shard(*arguments, status=2))
+    assert "a:2: 'caf\\xe9' is not UTF-8" in shard(*arguments, "--skip-bad").stdout
     assert texts("data") == [("one", "1"), ("three", "3")]
     Path("b").write_text("1\n2")
-    assert "a has 3 lines, but b has 2" in error_of(shard(*words, "--skip-bad", "--force", status=2))
+    assert "a has 3 lines, but b has 2" in error_of(shard(*arguments, "--skip-bad", "--force", status=2))
 
 
-def test_a_terminal_gets_a_bar():
+def test_a_terminal_gets_a_progress_bar():
     os.mkfifo("pipe")
     terminal, end = pty.openpty()
     process = start(SHARD, "lexicon", "pipe", "--out", "data", stdout=end)

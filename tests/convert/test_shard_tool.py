@@ -1,3 +1,5 @@
+"""dtrain-shard lexicon, text and idx, and the flags and errors that all importers share."""
+
 import gzip
 import json
 import subprocess
@@ -9,8 +11,8 @@ import h5py
 import numpy as np
 import pytest
 
-from programs import ROOT, SHARD, error_of, pictures, read_field, shard, write_idx
-from sharded import manifest, same_files, texts
+from programs import ROOT, SHARD, error_of, random_images, read_field, shard, write_idx
+from shard_files import manifest, same_files, texts
 
 pytestmark = pytest.mark.quick
 
@@ -48,7 +50,7 @@ def test_a_lexicon_reads_the_same_however_it_was_saved(save):
     assert texts("data") == ENTRIES
 
 
-def test_stress_and_variants_go_only_when_asked():
+def test_stress_and_variants_are_dropped_only_when_asked():
     Path("dict").write_text(LEXICON)
     done = shard("lexicon", "dict", "--out", "data", "--no-stress", "--no-variants")
     assert "left out 1 pronunciation" in done.stdout
@@ -78,7 +80,7 @@ def test_lengths_are_spread_evenly():
 
 @pytest.mark.parametrize("kind", ["uint8", "int16", "float32"])
 def test_idx_keeps_every_value_and_spreads_sorted_classes(kind):
-    pixels, labels = pictures(90)[0][..., 0].astype(kind), np.repeat([0, 1, 2], 30).astype(np.uint8)
+    pixels, labels = random_images(90)[0][..., 0].astype(kind), np.repeat([0, 1, 2], 30).astype(np.uint8)
     shard("idx", write_idx("x", pixels), write_idx("y", labels), "--out", "data", "--shards", 5)
     for path in Path("data").glob("*.h5"):
         with h5py.File(path) as file:
@@ -95,7 +97,7 @@ def test_idx_keeps_every_value_and_spreads_sorted_classes(kind):
 
 
 @pytest.mark.parametrize("tokens", ["char", "bpe"])
-def test_multi30k_comes_back_as_it_went_in(shared_data, tokens):
+def test_multi30k_round_trips_through_the_tokenizer(shared_data, tokens):
     sources = [shared_data / f"multi30k/tok/train.lc.norm.tok.{language}.gz" for language in ("en", "de")]
     shard("text", *sources, "--tokens", tokens, "--out", "data")
     sides = (
@@ -159,7 +161,7 @@ def test_the_same_input_gives_the_same_bytes():
 
 
 @pytest.mark.parametrize(
-    ("arguments", "words"),
+    ("arguments", "expected_text"),
     [
         ("lexikon two --out o", "Did you mean lexicon?"),
         ("lexicon two", "--out is missing"),
@@ -182,13 +184,13 @@ def test_the_same_input_gives_the_same_bytes():
         ("inspect two", "not a whole HDF5 file"),
     ],
 )
-def test_wrong_input_is_named_and_nothing_is_written(arguments, words):
+def test_wrong_input_is_named_and_nothing_is_written(arguments, expected_text):
     for name, text in {"empty": "", "two": "a b\nc d\n", "three": "a\nb\nc\n"}.items():
         Path(name).write_text(text)
-    pixels, labels = pictures(6)
+    pixels, labels = random_images(6)
     write_idx("y", labels.astype(np.uint8))
     Path("cut").write_bytes(Path(write_idx("x", pixels)).read_bytes()[:-1])
-    assert words in error_of(shard(*arguments.split(), status=2))
+    assert expected_text in error_of(shard(*arguments.split(), status=2))
     assert not Path("o").exists()
 
 
@@ -212,7 +214,7 @@ def test_force_removes_nothing_that_the_tool_did_not_write(name):
 
 
 @pytest.mark.parametrize(
-    ("text", "words"),
+    ("text", "expected_text"),
     [
         ("hello,HH AH L OW\nbee,B IY\n", "save it with tabs"),
         ("a 1 AH\na 0.5 EY\n", "remove its column"),
@@ -220,9 +222,9 @@ def test_force_removes_nothing_that_the_tool_did_not_write(name):
         ("a AH\nb B IY\rc S IY\nd D IY\n", "dict:2"),
     ],
 )
-def test_a_lexicon_of_another_form_is_not_misread(text, words):
+def test_a_lexicon_of_another_form_is_not_misread(text, expected_text):
     Path("dict").write_bytes(text.encode())
-    assert words in error_of(shard("lexicon", "dict", "--out", "data", status=2))
+    assert expected_text in error_of(shard("lexicon", "dict", "--out", "data", status=2))
 
 
 def test_a_tab_ends_a_word_and_a_no_break_space_is_a_space():
@@ -231,7 +233,7 @@ def test_a_tab_ends_a_word_and_a_no_break_space_is_a_space():
     assert texts("data") == [("ice cream", "AY S K R IY M"), ("bee", "B IY")]
 
 
-def test_like_follows_the_training_sets_way_of_cutting():
+def test_like_uses_the_training_sets_tokenization():
     Path("dict").write_text(LEXICON)
     shard("lexicon", "dict", "--out", "train", "--no-stress")
     shard("lexicon", "dict", "--out", "valid", "--like", "train")

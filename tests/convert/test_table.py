@@ -1,3 +1,5 @@
+"""dtrain-shard table, on CSV and JSON files as spreadsheets and scripts write them."""
+
 import csv
 import gzip
 import io
@@ -8,7 +10,7 @@ import numpy as np
 import pytest
 
 from programs import error_of, read_field, shard, train
-from sharded import manifest, same_files, texts
+from shard_files import manifest, same_files, texts
 
 pytestmark = pytest.mark.quick
 
@@ -28,7 +30,7 @@ def german(cell):
 
 
 RECORDS = [dict(zip(HEADER, row, strict=True)) for row in ROWS]
-SAVINGS = {
+SAVED_FORMS = {
     "plain": saved([HEADER, *ROWS]).encode(),
     "Excel's UTF-8": saved([HEADER, *ROWS], quoting=csv.QUOTE_ALL).encode("utf-8-sig"),
     "Excel's Unicode text": saved([HEADER, *ROWS], delimiter="\t").rstrip().encode("utf-16"),
@@ -43,9 +45,9 @@ SAVINGS = {
 }
 
 
-def table(text, *words, out="data", status=0):
+def table(text, *arguments, out="data", status=0):
     Path("t.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-    done = shard("table", "t.csv", *words, "--out", out, status=status)
+    done = shard("table", "t.csv", *arguments, "--out", out, status=status)
     return error_of(done) if status else done.stdout
 
 
@@ -53,18 +55,18 @@ def field(name, folder="data"):
     return np.array(read_field(Path(folder), name))
 
 
-@pytest.mark.parametrize("saving", SAVINGS)
+@pytest.mark.parametrize("saving", SAVED_FORMS)
 def test_a_table_reads_the_same_however_it_was_saved(saving):
-    said = table(SAVINGS[saving], "--target", "kind")
+    output = table(SAVED_FORMS[saving], "--target", "kind")
     np.testing.assert_array_equal(field("input"), INPUTS, strict=True)
     assert list(field("target")) == [0, 1, 1]
     assert manifest("data")["fields"]["target"]["classes"] == ["cat, wild", "dog"]
-    assert "4 numbers: grösse, mass, colour=blue, colour=red" in said
+    assert "4 numbers: grösse, mass, colour=blue, colour=red" in output
 
 
-@pytest.mark.parametrize("words", [["x2", "x1"], ["x2,X1"], ["x2", "--input", "x1"], ["x2", "x?"]])
-def test_inputs_come_in_the_order_that_names_them(words):
-    table("id,x1,x2,y\n7,1,2,0.5\n", "--input", *words, "--target", "y")
+@pytest.mark.parametrize("input_flags", [["x2", "x1"], ["x2,X1"], ["x2", "--input", "x1"], ["x2", "x?"]])
+def test_inputs_come_in_the_order_that_names_them(input_flags):
+    table("id,x1,x2,y\n7,1,2,0.5\n", "--input", *input_flags, "--target", "y")
     assert (field("input").tolist(), field("target").tolist()) == ([[2, 1]], [[0.5]])
 
 
@@ -82,7 +84,7 @@ def test_text_columns_give_what_parallel_text_does():
 
 
 @pytest.mark.parametrize(("task", "metric"), [("classify", "accuracy"), ("regress", "r2")])
-def test_whole_numbers_serve_as_classes_and_as_amounts(task, metric):
+def test_integer_targets_serve_for_classification_and_regression(task, metric):
     points = np.random.default_rng(0).normal(size=(400, 2))
     rows = [[a, b, int(a > 0) + int(a > 1)] for a, b in points.tolist()]
     table(saved([["a", "b", "y"], *rows]), "--target", "y", "--valid-fraction", 0.2, "--valid-out", "valid")
@@ -92,7 +94,7 @@ def test_whole_numbers_serve_as_classes_and_as_amounts(task, metric):
 
 
 def test_like_keeps_the_columns_categories_and_classes():
-    table(SAVINGS["plain"], "--target", "kind", out="train")
+    table(SAVED_FORMS["plain"], "--target", "kind", out="train")
     table("kind,colour,mass,größe\ndog,red,2,1\n", "--target", "kind", "--like", "train")
     assert (field("input").tolist(), field("target").tolist()) == ([[1, 2, 0, 1]], [1])
     assert manifest("data")["fields"] == manifest("train")["fields"]
@@ -113,7 +115,7 @@ def test_a_class_that_like_names_twice_does_not_shift_the_later_ids():
 
 
 @pytest.mark.parametrize(
-    ("text", "words"),
+    ("text", "expected_text"),
     [
         ("x,y\n1,a\nNA,b\n", "t.csv:3: the column 'x' has no value"),
         ("x,y\n1,a\n2,b\n3kg,b\n", "t.csv:4: the column 'x' has '3kg'"),
@@ -142,8 +144,8 @@ def test_a_class_that_like_names_twice_does_not_shift_the_later_ids():
         ("", "is empty"),
     ],
 )
-def test_what_could_be_misread_is_refused_with_its_place(text, words):
-    assert words in table(text, "--target", "y", status=2)
+def test_what_could_be_misread_is_refused_with_its_line(text, expected_text):
+    assert expected_text in table(text, "--target", "y", status=2)
     assert not Path("data").exists()
 
 
@@ -154,11 +156,11 @@ def test_the_decimal_sign_can_be_given(sign, value):
 
 
 def test_bad_rows_are_skipped_and_each_is_listed():
-    said = table(b"x,y\n1,a\n,a\n2,b,c\n3,caf\xe9\n4,b\n", "--target", "y", "--skip-bad")
+    output = table(b"x,y\n1,a\n,a\n2,b,c\n3,caf\xe9\n4,b\n", "--target", "y", "--skip-bad")
     assert field("input").tolist() == [[1], [4]]
     listed = Path("data/skipped-samples.txt").read_text().splitlines()
     assert sorted(line.split(": ")[0] for line in listed) == ["t.csv:3", "t.csv:4", "t.csv:5"]
-    assert all(line in said for line in listed)
+    assert all(line in output for line in listed)
 
 
 def test_classes_that_look_like_one_number_stay_apart():
@@ -179,7 +181,7 @@ def test_the_same_rows_are_held_out_however_they_were_saved():
     assert same_files("point-valid", "comma-valid")
 
 
-def test_threads_change_no_byte():
+def test_the_thread_count_does_not_change_the_shards():
     text = saved([["x", "y"], *([i / 8, i % 3] for i in range(40_000))])
     for threads in (1, 3):
         table(text, "--target", "y", "--threads", threads, out=f"on{threads}")

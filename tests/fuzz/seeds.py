@@ -1,4 +1,7 @@
-"""seeds.py TARGET FOLDER writes a target's first inputs. A form feed divides the files of one."""
+"""`seeds.py TARGET FOLDER` writes a fuzz target's seed inputs.
+
+In a seed of several files, form feeds part them.
+"""
 
 import gzip
 import io

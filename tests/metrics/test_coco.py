@@ -1,4 +1,4 @@
-"""The twelve figures against pycocotools'."""
+"""dtrain's twelve COCO box metrics, compared with pycocotools."""
 
 import json
 from pathlib import Path
@@ -6,19 +6,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from detection_data import pycocotools_metrics
 from programs import ROOT, execute
-from scenes import by_pycocotools
 
 pytestmark = pytest.mark.quick
 
 
-def ours(annotations, results):
+def dtrain_metrics(annotations, results):
     Path("results.json").write_text(json.dumps(results))
     return json.loads(execute(ROOT / "build/current/score-boxes", annotations, "results.json").stdout)
 
 
-def near(annotations, seed, whole):
-    """Detections around and within each true box, with scores that tie."""
+def noisy_detections(annotations, seed, integer_boxes):
+    """Returns random detections around and within each true box, some with equal scores."""
     random = np.random.default_rng(seed)
     truths = json.loads(Path(annotations).read_text())["annotations"]
     results = []
@@ -31,31 +31,31 @@ def near(annotations, seed, whole):
                 {
                     "image_id": truth["image_id"],
                     "category_id": (truth if random.random() < 0.9 else random.choice(truths))["category_id"],
-                    "bbox": (box.round() if whole else box).tolist(),
+                    "bbox": (box.round() if integer_boxes else box).tolist(),
                     "score": round(random.random(), 1),
                 }
             )
     return results
 
 
-def test_the_published_detections_get_their_figures(shared_data):
+def test_the_published_detections_get_their_published_metrics(shared_data):
     folder = shared_data / "formats/coco-eval"
     annotations = folder / "sampled_gts_bbox_area.json"
     results = json.loads((folder / "instances_val2014_fakebbox100_results.json").read_text())
-    figures = ours(annotations, results)
-    assert figures == by_pycocotools(annotations, results)
-    assert figures["map"] == pytest.approx(0.503647, abs=1e-6)
+    metrics = dtrain_metrics(annotations, results)
+    assert metrics == pycocotools_metrics(annotations, results)
+    assert metrics["map"] == pytest.approx(0.503647, abs=1e-6)
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_crowds_ties_and_over_a_hundred_detections(shared_data, seed):
+def test_crowds_ties_and_over_a_hundred_detections_score_as_in_pycocotools(shared_data, seed):
     annotations = shared_data / "formats/coco-crowd/instances.json"
-    results = near(annotations, seed, whole=False)
-    assert ours(annotations, results) == by_pycocotools(annotations, results)
+    results = noisy_detections(annotations, seed, integer_boxes=False)
+    assert dtrain_metrics(annotations, results) == pycocotools_metrics(annotations, results)
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_overlaps_and_areas_that_fall_on_the_thresholds(seed):
+def test_overlaps_and_areas_on_the_thresholds_score_as_in_pycocotools(seed):
     random = np.random.default_rng(seed)
     truths = []
     for number in range(1, 101):
@@ -65,5 +65,5 @@ def test_overlaps_and_areas_that_fall_on_the_thresholds(seed):
         truths.append(place | {"bbox": box, "area": w * h, "iscrowd": int(random.random() < 0.05)})
     listed = {"images": [{"id": i} for i in range(8)], "categories": [{"id": i} for i in range(4)]}
     Path("truth.json").write_text(json.dumps(listed | {"annotations": truths}))
-    results = near("truth.json", seed, whole=True)
-    assert ours("truth.json", results) == by_pycocotools("truth.json", results)
+    results = noisy_detections("truth.json", seed, integer_boxes=True)
+    assert dtrain_metrics("truth.json", results) == pycocotools_metrics("truth.json", results)

@@ -1,4 +1,4 @@
-"""The metrics of single pairs, on real and on awkward text, against the field's own scorers."""
+"""BLEU, WER and CER of single sentence pairs, on real and awkward text, compared with sacreBLEU and jiwer."""
 
 import gzip
 import json
@@ -12,7 +12,7 @@ from programs import ROOT, execute
 
 pytestmark = pytest.mark.quick
 
-PIECES = [
+FRAGMENTS = [
     *[
         "a",
         "b",
@@ -76,10 +76,10 @@ PIECES = [
 
 
 def awkward_pairs():
-    chance = random.Random(0)
+    rng = random.Random(0)
     for _ in range(1500):
-        reference = chance.choices(PIECES, k=chance.randrange(25))
-        output = [chance.choice([piece] * 8 + ["", chance.choice(PIECES)]) for piece in reference]
+        reference = rng.choices(FRAGMENTS, k=rng.randrange(25))
+        output = [rng.choice([fragment] * 8 + ["", rng.choice(FRAGMENTS)]) for fragment in reference]
         yield "".join(output), "".join(reference)
 
 

@@ -1,4 +1,4 @@
-"""The ResNets against torchvision's, on real pictures."""
+"""dtrain's ResNets, compared with torchvision's on real images."""
 
 import io
 import json
@@ -17,7 +17,6 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torchvision import transforms
 
-from nets import SGD, follow, scripted, seeded
 from programs import (
     ROOT,
     assert_same_weights,
@@ -31,13 +30,14 @@ from programs import (
     write_shards,
 )
 from twins.exported import load
+from user_models import SGD, assert_matches_pytorch, scripted, seeded
 
 UNTRAINED = {"task": "classify", "run.stop_after": "0steps"}
 
 
 @pytest.fixture
 def flowers(shared_data):
-    """Eight of each class."""
+    """Shards eight flower photographs of each class."""
     with tarfile.open(shared_data / "flowers/flowers.tar") as archive:
         for member in archive:
             path = Path("flowers", *Path(member.name).parts[-2:])
@@ -55,7 +55,7 @@ def pretrained(name):
         pytest.skip(f"timm/{name}.a1_in1k cannot be downloaded: {error}")
 
 
-def as_torchvision_sees(shards, size):
+def torchvision_inputs(shards, size):
     normalise = transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
     steps = [
         transforms.Resize(round(size / 0.875)),
@@ -66,7 +66,7 @@ def as_torchvision_sees(shards, size):
     files = [
         Image.open(io.BytesIO(encoded.tobytes())).convert("RGB") for encoded in read_field(shards, "input")
     ]
-    return torch.stack([transforms.Compose(steps)(picture) for picture in files])
+    return torch.stack([transforms.Compose(steps)(image) for image in files])
 
 
 def logits_of(run, data):
@@ -77,7 +77,7 @@ def logits_of(run, data):
 
 def test_timms_resnet50_gives_pytorchs_logits_and_top_5(flowers):
     weights = pretrained("resnet50")
-    x = as_torchvision_sees(flowers, 224)[:8]
+    x = torchvision_inputs(flowers, 224)[:8]
     theirs = torchvision.models.resnet50().eval()
     theirs.load_state_dict(load_file(weights))
     with torch.no_grad():
@@ -105,17 +105,17 @@ def test_an_exported_resnet_loads_into_torchvision_and_predicts_the_same(flowers
     dtrain("export", run.folder, "--out", "model.safetensors")
     theirs = torchvision.models.get_model(name, num_classes=5).eval()
     theirs.load_state_dict(load_file("model.safetensors"), strict=True)
-    twin, description = load("model.safetensors")
-    x = as_torchvision_sees(flowers, 48)
+    reference, description = load("model.safetensors")
+    x = torchvision_inputs(flowers, 48)
     with torch.no_grad():
         expected = theirs(x)
-        np.testing.assert_allclose(twin(x.permute(0, 2, 3, 1)), expected, atol=1e-4)
-    # The two resizers may round a pixel apart.
+        np.testing.assert_allclose(reference(x.permute(0, 2, 3, 1)), expected, atol=1e-4)
+    # dtrain's resizer and torchvision's may round a pixel differently, so the tolerance is wider here.
     np.testing.assert_allclose(logits_of("run", flowers), expected, atol=2e-3)
     assert description["target"]["classes"] == sorted(path.name for path in Path("flowers").iterdir())
 
 
-def test_first_weights_are_he_normal_with_the_last_norm_of_each_block_at_zero(images):
+def test_initial_weights_are_he_normal_with_the_last_norm_of_each_block_at_zero(images):
     weights = train(UNTRAINED | {"model.name": "resnet50", "model.width": 16, "data.train": images}).weights()
     for name, values in weights.items():
         if values.ndim == 4:
@@ -126,10 +126,10 @@ def test_first_weights_are_he_normal_with_the_last_norm_of_each_block_at_zero(im
 
 @pytest.mark.quick
 @pytest.mark.parametrize("name", ["resnet18", "resnet50"])
-def test_training_follows_the_twins(name):
+def test_training_matches_the_pytorch_reference(name):
     random = np.random.default_rng(0)
     x, y = torch.tensor(random.normal(size=(48, 40, 40, 3))).float(), torch.arange(48) % 3
-    # At a width of 4, PyTorch's own convolution corrupts its memory on AVX2.
+    # Use a width of 8, because at 4 PyTorch's own convolution corrupts memory on AVX2.
     keys = {"task": "classify", "model.name": name, "model.width": 8, "batch.size": 8, "optim.lr": 0.01}
     keys = (
         SGD | keys | {"data.train": write_shards("data", x.numpy(), y.numpy()), "schedule.length": "3steps"}
@@ -138,16 +138,16 @@ def test_training_follows_the_twins(name):
     dtrain("export", "run", "--out", "first.safetensors")
     model = load("first.safetensors")[0].train()
     run = train(keys, ranks=2)
-    follow(
+    assert_matches_pytorch(
         run,
         model,
         lambda at: (F.cross_entropy(model(x[at]), y[at], reduction="sum"), len(at)),
-        least_move=1e-3,
+        min_change=1e-3,
     )
 
 
 @pytest.mark.parametrize(("lanes", "first", "peak"), [(8, 0, 0.1), (256, 0.1, 3.2)])
-def test_the_recipe_has_goyals_rates_on_any_lanes(lanes, first, peak):
+def test_the_recipe_has_goyals_learning_rates_on_any_lanes(lanes, first, peak):
     dot = io.BytesIO()
     Image.new("RGB", (8, 8)).save(dot, "PNG")
     data = write_shards("data", [np.frombuffer(dot.getvalue(), np.uint8)] * 16384, np.arange(16384) % 2)
@@ -187,20 +187,23 @@ def test_the_cache_ranks_and_a_stop_change_no_bit_of_a_run_with_mixup(flowers):
     assert "cut.jpg: " in error_of(dtrain("predict", "run", "cut.jpg", status=2))
 
 
-def test_a_users_model_gets_pictures_as_torchvision_gives_them(flowers):
+def test_a_users_model_gets_images_as_torchvision_gives_them(flowers):
     model = seeded(lambda: nn.Sequential(nn.Conv2d(3, 5, 32), nn.Flatten()))
     keys = {"task": "classify", "model.file": scripted(model), "data.train": flowers, "image.size": 32}
     train(keys | UNTRAINED)
     np.testing.assert_allclose(
-        logits_of("run", flowers), model(as_torchvision_sees(flowers, 32)).detach(), atol=0.02
+        logits_of("run", flowers), model(torchvision_inputs(flowers, 32)).detach(), atol=0.02
     )
     shown = dtrain("inspect", *flags(keys), "--schedule.length", "1epoch").stdout
     assert "float32  [32, 3, 32, 32]" in shown
     assert "Crop them with augment.area" in refusal(keys | {"augment.crop": 2}, "other")
 
 
-class Shares(nn.Module):
-    """Of inputs that are one-hot, so that mixed ones are the mixed labels."""
+class LogOfInput(nn.Module):
+    """Returns the log of its input.
+
+    For one-hot inputs, a mixed input then predicts its mixed label exactly.
+    """
 
     def __init__(self):
         super().__init__()
@@ -213,13 +216,13 @@ class Shares(nn.Module):
 def test_mixup_blends_labels_as_it_blends_inputs_by_a_beta_draw():
     labels = np.arange(1000)
     data = write_shards("data", np.eye(1000, dtype=np.float32), labels)
-    keys = {"task": "classify", "model.file": scripted(Shares()), "data.train": data, "data.valid": data}
+    keys = {"task": "classify", "model.file": scripted(LogOfInput()), "data.train": data, "data.valid": data}
     for alpha in (0.2, 2):
         run = train(
             keys | {"augment.mixup": alpha, "optim.lr": 0, "batch.size": 250, "schedule.length": "8epochs"},
             f"run{alpha}",
         )
-        # The mean entropy of a Beta draw.
+        # The expected loss is the mean entropy of a label that is mixed by a Beta(alpha, alpha) draw.
         entropy = torch.digamma(torch.tensor([2.0 * alpha + 1, alpha + 1.0])).diff().abs().item()
         assert np.mean(run.column("step", "loss")) == pytest.approx(entropy, abs=0.01)
         assert run.column("valid", "loss")[-1] < 1e-6

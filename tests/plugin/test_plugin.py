@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from pretend_gpus import train_on_device
 from programs import ROOT, Run, assert_same_weights, error_of, execute, launcher, train_flags, write_shards
+from standin_device import train_on_device
 
 
-def test_it_is_built_trained_resumed_and_used(images):
+def test_the_example_plugin_builds_trains_resumes_and_evaluates(images):
     prefix = Path("installed").absolute()
     execute("cmake", "--install", ROOT / "build/current", "--prefix", prefix)
     shutil.copytree(ROOT / "examples/plugin", "source")

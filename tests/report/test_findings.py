@@ -1,20 +1,20 @@
-"""dtrain report on the recorded logs of runs with a planted fault, and of healthy ones.
+"""dtrain report on the recorded logs of runs with an injected fault, and of healthy ones.
 
-findings_test.cpp has the edges of each rule.
+findings_test.cpp tests the thresholds of each rule.
 """
 
 import re
 
 import pytest
 
-from experiments.findings import PLANTS
+from experiments.findings import FAULTS
 from programs import ROOT, Run
 from recorded_runs import RECORDED, recorded, report
 from sharing import shared_fixture
 
 pytestmark = pytest.mark.quick
 
-FAULTY = {name: plant.kind for name, plant in PLANTS.items() if plant.kind}
+FAULTY = {name: fault.kind for name, fault in FAULTS.items() if fault.kind}
 HEALTHY = sorted(path.stem for path in RECORDED.glob("healthy-*.zip"))
 REMEDIES = {
     "loader_bound": "data.workers",
@@ -33,7 +33,7 @@ REMEDIES = {
 
 @shared_fixture
 def reported(folder):
-    """One report on all the recorded runs."""
+    """Runs dtrain report once on all the recorded runs, and returns its JSON."""
     return report(*(recorded(name, folder / name) for name in [*FAULTY, *HEALTHY]))
 
 
@@ -41,13 +41,13 @@ def of_run(name, rows):
     return [row for row in rows if row["run"] == name]
 
 
-def test_every_kind_is_planted_and_in_the_manual():
+def test_every_kind_of_finding_has_a_recorded_run_and_is_in_the_manual():
     assert set(FAULTY.values()) == set(REMEDIES)
     assert set(REMEDIES) <= set(re.findall(r"`(\w+)`", (ROOT / "docs/report.md").read_text()))
 
 
 @pytest.mark.parametrize("name", FAULTY)
-def test_a_planted_fault_comes_first_with_its_evidence_its_cost_and_a_key(reported, name):
+def test_an_injected_fault_comes_first_with_its_evidence_its_cost_and_a_key(reported, name):
     first = of_run(name, reported["findings"])[0]
     assert (first["kind"], first["keys"][0]) == (FAULTY[name], REMEDIES[FAULTY[name]])
     assert re.search(r"\d", first["evidence"])

@@ -1,4 +1,4 @@
-"""report.html, in headless Chromium."""
+"""Checks report.html in headless Chromium."""
 
 import shutil
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import sync_playwright
 
-from photos import encoded, photo, put
+from image_files import encoded, photo, write_file
 from programs import dtrain, shard, train
 from recorded_runs import recorded, rewrite
 
@@ -23,15 +23,15 @@ def browser():
 
 @pytest.fixture
 def show(browser):
-    """Opens a folder's page, which must load nothing else and draw no complaint from the browser."""
+    """Opens a run's report.html, and asserts that it loads nothing else and logs nothing to the console."""
 
     def opened(folder, width=1366, scheme="light"):
         page = browser.new_page(viewport={"width": width, "height": 768}, color_scheme=scheme)
-        requests, complaints = [], []
+        requests, console_messages = [], []
         page.on("request", lambda request: requests.append(request.url))
-        page.on("console", lambda message: complaints.append(message.text))
+        page.on("console", lambda message: console_messages.append(message.text))
         page.goto((Path(folder) / "report.html").absolute().as_uri())
-        assert (len(requests), complaints) == (1, [])
+        assert (len(requests), console_messages) == (1, [])
         return page
 
     return opened
@@ -71,7 +71,7 @@ def test_a_ranks_bar_shows_how_long_it_waited(show):
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 @pytest.mark.parametrize("width", [600, 1366])
-def test_it_fits_the_window_and_has_contrast(show, scheme, width):
+def test_the_page_fits_the_window_and_has_contrast(show, scheme, width):
     for runs in (["labels"], ["healthy-g2p", "sgd", "padding"]):
         page = show(reported(*map(recorded, runs)), width, scheme)
         assert page.evaluate("document.documentElement.scrollWidth") <= width
@@ -94,7 +94,7 @@ def test_runs_are_overlaid_by_samples_and_by_time(show):
 
 def test_a_run_and_a_class_named_script_stay_text(show):
     for number in range(8):
-        put(f"photos/{HOSTILE if number % 2 else 'b'}/{number}.jpg", encoded(photo(20, 20, number)))
+        write_file(f"photos/{HOSTILE if number % 2 else 'b'}/{number}.jpg", encoded(photo(20, 20, number)))
     shard("images", "photos", "--out", f"data{HOSTILE}")
     data = {"data.train": f"data{HOSTILE}", "data.valid": f"data{HOSTILE}"}
     train({"task": "classify", "model.name": "cnn", "image.size": 16, "batch.size": 4} | data, HOSTILE)

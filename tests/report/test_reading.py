@@ -1,4 +1,4 @@
-"""What dtrain report makes of its arguments and of several runs. record_test.cpp has the damaged logs."""
+"""How dtrain report handles its arguments and compares runs. record_test.cpp tests damaged logs."""
 
 import json
 from pathlib import Path
@@ -59,7 +59,7 @@ def test_a_resumed_run_is_one_run_and_a_checkpoint_stands_for_its_folder(recipes
     assert "in 2 launches" in dtrain("report", "run").stdout
 
 
-def test_what_is_no_run_is_refused_with_the_remedy():
+def test_a_path_that_is_not_a_run_is_refused_with_the_remedy():
     Path("empty").mkdir()
     assert "dtrain report RUN" in refusal()
     assert "absent does not exist" in refusal("absent")
@@ -68,7 +68,7 @@ def test_what_is_no_run_is_refused_with_the_remedy():
     assert "empty/metrics.jsonl has no start event" in refusal("empty")
 
 
-def test_the_page_goes_where_it_is_told_and_over_nothing_else():
+def test_out_names_the_page_and_must_end_in_html():
     run = recorded("labels")
     assert "does not end in .html" in refusal(run, "--out", run / "metrics.jsonl")
     dtrain("report", run, "--out", "page.html")

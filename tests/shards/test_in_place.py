@@ -1,4 +1,4 @@
-"""Files that were written for another purpose are read where they are: by globs, paths and chunks."""
+"""HDF5 files that were written for another purpose are read in place, whatever their layout and chunking."""
 
 import json
 from pathlib import Path
@@ -28,7 +28,7 @@ MASS = DENSITY.sum(axis=(1, 2, 3), dtype="f4")
 
 
 def write_runs():
-    """Files of one name in several folders, with 12 samples in all."""
+    """Writes two files with the same name in different folders, which hold 12 samples in all."""
     for name, part in {"b": slice(7, 12), "a": slice(0, 7)}.items():
         Path("runs", name).mkdir(parents=True)
         with h5py.File(f"runs/{name}/sim.nc", "w") as file:
@@ -73,8 +73,8 @@ def test_inspect_lists_every_dataset_with_its_storage_and_its_tensor():
         "table": "plain numbers",
     }
     assert list(report["others"]) == list(reasons)
-    for name, words in reasons.items():
-        assert words in report["others"][name]["reason"]
+    for name, expected_text in reasons.items():
+        assert expected_text in report["others"][name]["reason"]
 
     text = shard("inspect", "sim.h5").stdout
     assert "big-endian float16 [12, 3, 4, 5], chunks of [2, 2, 3, 5], shuffle + gzip + fletcher32" in text
@@ -133,7 +133,7 @@ def test_a_glob_trains_as_a_folder_does_also_when_it_is_staged():
     assert_same_weights(train(keys | {"data.stage": Path.cwd()}, "staged", ranks=2).weights(), expected)
 
 
-def test_a_glob_that_the_shell_expanded_is_told_to_be_quoted():
+def test_a_glob_that_the_shell_expanded_is_refused_with_advice_to_quote_it():
     write_runs()
     expanded = sorted(Path().glob(GLOB))
     done = dtrain(*train_flags({"task": "regress"}), "--data.train", *expanded, status=2)

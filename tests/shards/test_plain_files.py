@@ -79,7 +79,7 @@ def test_compressed_ragged_fields_give_the_same_model(recipes, words):
 
 
 def test_a_dataset_larger_than_the_memory_allowed_trains():
-    # 4 GB of zeros, in a file with holes that takes no room on disk.
+    # Write 4 GB of zeros as a sparse file, which takes no room on disk.
     with h5py.File("large.h5", "w") as file:
         file.create_dataset("input", (16384, 65536), "f4", fill_time="never")[-1] = 1
         file["target"] = np.arange(16384) % 2
@@ -116,7 +116,7 @@ def test_files_of_format_1_still_open():
 
 
 @pytest.mark.quick
-def test_a_checkpoint_of_format_2_still_opens_and_goes_on_within_its_second_deal():
+def test_a_checkpoint_of_format_2_still_opens_and_resumes_within_a_repartitioned_epoch():
     formats = Path(__file__).parents[1] / "formats"
     shutil.copytree(formats / "v2/run", "run")
     assert dtrain("predict", "run", "cat", "dog").stdout == "K AE T\nD AO G\n"
@@ -139,7 +139,7 @@ def test_a_virtual_dataset_trains_while_its_source_is_there(expected):
     assert "part-000.h5 is missing" in error_of(shard("verify", "view.h5", status=2))
 
 
-def test_verify_passes_over_text_and_finds_what_training_would_refuse():
+def test_verify_skips_text_fields_and_finds_what_training_would_refuse():
     Path("data").mkdir()
     with h5py.File("data/a.h5", "w") as file:
         file["x"], file["names"] = np.ones((2, 4)), ["a", "b"]

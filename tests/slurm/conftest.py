@@ -1,3 +1,5 @@
+"""The `cluster` fixture: a real Slurm with two nodes on this machine."""
+
 import json
 import re
 import sys
@@ -13,14 +15,15 @@ HOLD_OPEN = "import json, os, sys; print(json.dumps(dict(os.environ)), flush=Tru
 
 
 class Cluster:
-    """A local Slurm that stays up while a test does things to its jobs."""
+    """A local Slurm cluster that stays up while a test submits, signals and cancels jobs."""
 
     def __init__(self):
         self.process = None
         self.environment = {}
 
     def start(self, *flags):
-        # The command fails on purpose, so that jobs which a test leaves are cancelled, not waited for.
+        # The command exits with an error, so that local-cluster.sh cancels leftover jobs instead of waiting
+        # for them.
         self.process = start(CLUSTER, *flags, sys.executable, "-c", f"{HOLD_OPEN}; sys.exit(3)")
         line = self.process.stdout.readline()
         assert line, finish(self.process).stderr
@@ -35,7 +38,7 @@ class Cluster:
         self.run("sbatch", "--output", "job.log", *options, ROOT / "slurm/train.sh", *arguments)
 
     def before_dtrain(self, lines):
-        """Each task runs these lines of shell, and then the real dtrain. $launch counts from 1."""
+        """Makes each task run these lines of shell before the real dtrain. In them, $launch counts from 1."""
         wrapper = Path("wrapper.sh").absolute()
         count = 'launch=$(grep -c "^launch " "$DTRAIN_JOB_NOTES")'
         wrapper.write_text(f'#!/usr/bin/env bash\n{count}\n{lines}\nexec "{DTRAIN}" "$@"\n')
@@ -59,19 +62,20 @@ class Cluster:
         self.until(self.is_idle)
 
     def jobs(self, name="dtrain"):
-        """The records of all jobs of that name, oldest first."""
+        """Returns scontrol's records of all jobs with that name, oldest first."""
         lines = self.run("scontrol", "--oneliner", "show", "jobs").stdout.splitlines()
         records = [dict(re.findall(r"(\S+?)=(\S*)", line)) for line in lines]
         return sorted((job for job in records if job["JobName"] == name), key=lambda job: int(job["JobId"]))
 
     def outcomes(self):
-        """The state of each job, and how often it was requeued."""
+        """Returns the state of each job, and how often it was requeued."""
         return [(job["JobState"], int(job["Restarts"])) for job in self.jobs()]
 
     def log(self):
         return "".join(path.read_text() for path in sorted(Path().glob("*.log")))
 
     def decisions(self):
+        """Returns the messages that slurm/train.sh wrote to the job logs."""
         return re.findall(r"slurm/train\.sh: (.*)", self.log())
 
 

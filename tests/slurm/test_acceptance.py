@@ -1,22 +1,22 @@
-"""slurm/acceptance.sh, on a real Slurm with two nodes."""
+"""Runs slurm/acceptance.sh on a real Slurm with two nodes."""
 
 import re
 from pathlib import Path
 
 import pytest
 
-from check_results import PATIENTLY, assert_passed_on_cpus_alone, driver_lists, read_results, script
+from gpu_check_results import LONG_BUDGET, assert_passed_on_cpus_alone, fake_nvidia_smi, read_results, script
 from programs import DTRAIN, ROOT
 
 SUBMIT = ["sbatch", "--output", "job.log"]
 SCRIPT = ROOT / "slurm/acceptance.sh"
 
 
-def test_without_gpus_it_makes_the_checks_on_both_nodes_and_labels_the_gpu_ones(cluster):
-    cluster.environment |= driver_lists()
-    # One of each kind. The bundle's test makes the same checks for every model.
+def test_without_gpus_the_checks_run_on_both_nodes_and_the_gpu_ones_are_marked_not_run(cluster):
+    cluster.environment |= fake_nvidia_smi()
+    # Run one check of each kind. test_bundle.py runs the same checks for every model.
     kinds = ["contract", "seq2seq-transformer/fp32", "resume/seq2seq", "eager", "recipe"]
-    cluster.run(*SUBMIT, SCRIPT, "--quick", *PATIENTLY, "--only", *kinds)
+    cluster.run(*SUBMIT, SCRIPT, "--quick", *LONG_BUDGET, "--only", *kinds)
     cluster.drain()
     assert cluster.jobs("dtrain-acceptance")[0]["JobState"] == "COMPLETED", cluster.log()
     assert_passed_on_cpus_alone("acceptance-1.json", nodes=2, left_out_by="--only")
@@ -24,9 +24,9 @@ def test_without_gpus_it_makes_the_checks_on_both_nodes_and_labels_the_gpu_ones(
 
 
 def test_a_job_with_gpus_that_cannot_be_used_fails(cluster):
-    cluster.environment |= driver_lists()
+    cluster.environment |= fake_nvidia_smi()
     cluster.start("--gpus", 1)
-    # Slurm's pretended GPUs must not turn out to be real ones.
+    # Hide any real GPUs, so that dtrain cannot use one in place of the cluster's fake ones.
     cluster.environment["DTRAIN"] = script("dtrain", f'CUDA_VISIBLE_DEVICES= exec "{DTRAIN}" "$@"')
     cluster.run(*SUBMIT, "--wait", "--gpus-per-node", 1, SCRIPT, "--only", "device", status=1)
     assert "was given GPUs" in read_results("acceptance-1.json")[1]["device"]["reason"]

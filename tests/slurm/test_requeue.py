@@ -1,4 +1,4 @@
-"""A run goes on until it is finished, whatever a real Slurm does to its job, and no longer."""
+"""A run is requeued until it is finished and no longer, whatever a real Slurm does to its job."""
 
 import os
 import signal
@@ -9,12 +9,13 @@ import pytest
 
 from programs import Run, assert_same_weights, train, train_flags
 
-# The margin is longer than the limit, so each allocation takes one step.
+# The time margin is longer than the time limit, so each allocation takes one step.
 SHORT_LIMIT = ["--time", 1]
 ONE_STEP_EACH = {"run.time_margin": "2min"}
-# However slow the machine, a checkpoint fits between TERM and KILL.
+# This KillWait lets a checkpoint be written between TERM and KILL, however slow the machine is.
 TIME_TO_SAVE = ["--conf", "KillWait=60"]
-# This is for ranks that last until KILL. It leaves the script its time, on a busy machine too.
+# This KillWait is for ranks that last until KILL. It gives the job script time to requeue, even on a busy
+# machine.
 TIME_TO_REQUEUE = ["--conf", "KillWait=15"]
 REMEMBER_PID = 'echo $$ >"pid-$SLURM_PROCID"'
 
@@ -30,7 +31,7 @@ def mlp(recipes):
 
 @pytest.fixture
 def endless(mlp):
-    """A run that lasts until the test stops it, however fast the machine is."""
+    """The keys of a run that lasts until the test stops it, however fast the machine is."""
     return mlp | steps(10**8) | {"log.every": "1000steps", "schedule.warmup": "10steps"}
 
 
@@ -47,7 +48,9 @@ def wait_for_training(cluster, launch=1):
 
 
 def wait_for_both_ranks(cluster, mark):
-    """Each touches MARK-$SLURM_PROCID. One rank's mark does not say that the other is ready for a signal."""
+    """Waits for both ranks to create MARK-$SLURM_PROCID, since one may be ready for a signal before the
+    other.
+    """
     cluster.until(lambda: all(Path(f"{mark}-{rank}").exists() for rank in (0, 1)))
 
 
@@ -92,7 +95,7 @@ def test_a_time_limit_brings_one_requeue_each_time_and_the_config_file_no_longer
 
 def test_usr1_to_the_batch_shell_requeues_and_scancel_saves_and_stays_cancelled(cluster, endless):
     cluster.start(*TIME_TO_SAVE)
-    # The signal comes while the ranks could not yet handle it.
+    # Hold the ranks back, so that the signal arrives before dtrain has a handler for it.
     cluster.before_dtrain("((launch > 1)) || { touch started; until [[ -e sent ]]; do sleep 0.1; done; }")
     cluster.submit(arguments=train_flags(endless))
     cluster.until(Path("started").exists)
@@ -143,13 +146,13 @@ def test_where_requeue_is_forbidden_the_same_job_is_submitted_again(cluster, mlp
     assert later == [first, first]
 
 
-@pytest.mark.parametrize(("blow", "keys"), [("SIGKILL", {}), ("SIGSTOP", {"run.timeout": "10s"})])
-def test_a_rank_that_dies_or_freezes_once_is_resumed_from_the_checkpoint(cluster, endless, blow, keys):
+@pytest.mark.parametrize(("signal_name", "keys"), [("SIGKILL", {}), ("SIGSTOP", {"run.timeout": "10s"})])
+def test_a_rank_that_dies_or_freezes_once_is_resumed_from_the_checkpoint(cluster, endless, signal_name, keys):
     cluster.start(*TIME_TO_REQUEUE)
     cluster.before_dtrain(REMEMBER_PID)
     cluster.submit(arguments=train_flags(endless | keys | {"checkpoint.every": "500steps"}))
     cluster.until(Run("run").latest.exists)
-    os.kill(int(Path("pid-1").read_text()), signal.Signals[blow])
+    os.kill(int(Path("pid-1").read_text()), signal.Signals[signal_name])
     wait_for_training(cluster, launch=2)
     cancel(cluster)
     assert cluster.decisions()[0].endswith("(retry 1 of 3); requeued")
@@ -225,7 +228,7 @@ def test_a_job_that_loses_a_node_and_may_not_be_requeued_is_submitted_again(clus
         ),
     ],
 )
-def test_a_lasting_failure_is_not_requeued(cluster, mlp, keys, code, expected):
+def test_a_permanent_failure_is_not_requeued(cluster, mlp, keys, code, expected):
     cluster.submit(arguments=train_flags(mlp | keys))
     cluster.drain()
     assert cluster.decisions() == [f"{expected}; not requeued"]
@@ -325,7 +328,7 @@ def test_a_preempted_run_saves_and_is_queued_once(cluster, endless, mode, grace,
 
 
 def test_scancel_during_the_grace_time_is_not_taken_for_the_preemption(cluster, mlp):
-    # Two seconds pass, since Slurm's times are in whole seconds.
+    # The task sleeps for two seconds after the preemption's TERM, because Slurm's times are in whole seconds.
     cluster.before_dtrain(
         """warned=false
            trap "trap '' TERM; sleep 2; warned=true" TERM

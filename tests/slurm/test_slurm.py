@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 from programs import DTRAIN, ROOT, Run, dtrain, error_of, execute, shard, train_flags
-from sharded import same_files
+from shard_files import same_files
 
 CLUSTER = ROOT / "slurm/local-cluster.sh"
 SCRIPT = ROOT / "slurm/train.sh"
-BRIEFLY = ["--run.stop_after", "5steps"]
+SHORT_RUN = ["--run.stop_after", "5steps"]
 
 pytestmark = pytest.mark.usefixtures("_slurm")
 
@@ -44,14 +44,14 @@ pmix.PMIx_Finalize(None, ctypes.c_size_t(0))
 
 
 @pytest.mark.parametrize("how", ["sbatch", "srun"])
-def test_two_nodes_have_twice_the_k_and_half_the_steps_of_one_rank(how):
-    dtrain(*BRIEFLY, "--run.dir", "one")
+def test_two_nodes_have_twice_the_scale_factor_and_half_the_steps_of_one_rank(how):
+    dtrain(*SHORT_RUN, "--run.dir", "one")
     one = Run("one").events("start")[0]
     if how == "sbatch":
-        log = submit(arguments=BRIEFLY)
+        log = submit(arguments=SHORT_RUN)
         run = Run("runs/dtrain-1")
     else:
-        log = in_cluster("srun", "-N2", DTRAIN, "--nodes", 2, *BRIEFLY, "--run.dir", "two").stdout
+        log = in_cluster("srun", "-N2", DTRAIN, "--nodes", 2, *SHORT_RUN, "--run.dir", "two").stdout
         run = Run("two")
     assert "2 nodes, 2 ranks" in log
     two = run.events("start")[0]
@@ -62,19 +62,19 @@ def test_two_nodes_have_twice_the_k_and_half_the_steps_of_one_rank(how):
 
 
 @pytest.mark.parametrize(
-    ("command", "words"),
+    ("command", "expected_text"),
     [
         (["srun", "-N2", DTRAIN, "--nodes", 3], "`srun --nodes 3`"),
         (["srun", "-N2", "--mpi=none", "--kill-on-bad-exit=0", DTRAIN], "`srun --mpi=pmix`"),
     ],
 )
-def test_a_wrong_launch_is_refused_with_the_remedy(command, words):
-    assert words in error_of(in_cluster(*command, status=2))
+def test_a_wrong_launch_is_refused_with_the_remedy(command, expected_text):
+    assert expected_text in error_of(in_cluster(*command, status=2))
     assert not list(Path().iterdir())
 
 
 @pytest.mark.quick
-def test_without_a_reference_k_is_the_node_count_and_a_warning_says_so(recipes):
+def test_without_a_reference_batch_the_scale_factor_is_the_node_count_and_a_warning_says_so(recipes):
     submit("--ntasks-per-node", 2, arguments=train_flags(recipes["mlp"]), cluster=["--cpus", 2])
     run = Run("run")
     assert run.events("start")[0].items() >= {"nodes": 2, "ranks": 4, "scale": 2}.items()
@@ -100,11 +100,19 @@ def test_the_script_starts_one_rank_for_each_gpu(recipes, options, ranks):
     assert Run("run").status() == "finished"
 
 
-def test_the_script_reads_site_settings_and_gives_array_members_their_own_folders():
+def test_the_script_reads_site_settings_and_gives_array_tasks_their_own_folders():
     shutil.copytree(SCRIPT.parent, "checkout/slurm")
     Path("checkout/slurm/site.sh").write_text(f"DTRAIN='{DTRAIN}'$NOT_SET\n")
     in_cluster(
-        "sbatch", "--array", "4-5", "--nodes", 1, "--job-name", "my job", "checkout/slurm/train.sh", *BRIEFLY
+        "sbatch",
+        "--array",
+        "4-5",
+        "--nodes",
+        1,
+        "--job-name",
+        "my job",
+        "checkout/slurm/train.sh",
+        *SHORT_RUN,
     )
     assert {folder.name: Run(folder).status() for folder in Path("runs").iterdir()} == {
         "my_job-1_4": "stopped",
@@ -112,7 +120,7 @@ def test_the_script_reads_site_settings_and_gives_array_members_their_own_folder
     }
 
 
-def test_doctor_sees_both_nodes_and_plan_foretells_their_run(recipes):
+def test_doctor_sees_both_nodes_and_plan_predicts_their_run(recipes):
     keys = train_flags(recipes["transformer"])
     planned = json.loads(dtrain("plan", *keys, "--nodes", 2, "--rates", "--json").stdout)
     found = json.loads(in_cluster("srun", "-N2", DTRAIN, "doctor", *keys, "--nodes", 2, "--json").stdout)
@@ -128,13 +136,21 @@ def test_doctor_finds_a_folder_that_the_nodes_do_not_share():
     assert "a file system that all nodes share" in error_of(done)
 
 
-def test_an_array_shards_in_parts_what_one_process_would():
+def test_a_job_array_writes_the_same_shards_as_one_process():
     Path("a b.txt").write_text("".join(f"{i} x\n" for i in range(40_000)))
-    words = ["text", "a b.txt", "a b.txt", "--tokens", "char"]
+    arguments = ["text", "a b.txt", "a b.txt", "--tokens", "char"]
     in_cluster(
-        "sbatch", "--array", "0-2", "--output", "%a.log", ROOT / "slurm/shard.sh", *words, "--out", "parts"
+        "sbatch",
+        "--array",
+        "0-2",
+        "--output",
+        "%a.log",
+        ROOT / "slurm/shard.sh",
+        *arguments,
+        "--out",
+        "parts",
     )
     logs = [Path(f"{member}.log").read_text() for member in range(3)]
     assert sorted("Wrote 40,000 samples" in log for log in logs) == [False, False, True], logs
-    shard(*words, "--out", "whole")
+    shard(*arguments, "--out", "whole")
     assert same_files("whole", "parts")

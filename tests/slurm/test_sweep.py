@@ -1,4 +1,4 @@
-"""slurm/sweep.sh, on a real Slurm with two nodes."""
+"""Runs slurm/sweep.sh on a real Slurm with two nodes."""
 
 import shutil
 from pathlib import Path
@@ -44,13 +44,13 @@ def test_values_stay_text_and_members_do_not_share_a_given_run_dir(cluster, reci
         assert value in Path(f"from #{where}", folder, "config.ini").read_text()
 
 
-def test_under_sbatch_it_says_to_run_it_directly(cluster):
+def test_under_sbatch_the_script_says_to_run_it_directly(cluster):
     assert "directly-without-sbatch" in cluster.run("sbatch", SWEEP, "optim.lr", 1, status=255).stderr
     assert cluster.is_idle()
 
 
 @pytest.mark.parametrize(
-    ("arguments", "words"),
+    ("arguments", "expected_text"),
     [
         ([], "Give a key without dashes"),
         (["--optim.lr", 1], "'--optim.lr' is not a key"),
@@ -60,8 +60,8 @@ def test_under_sbatch_it_says_to_run_it_directly(cluster):
         (["optim.lr", 1, "--config", "my.ini"], "--config is a flag of dtrain's"),
     ],
 )
-def test_a_wrong_command_line_is_refused_with_the_remedy(arguments, words):
-    assert words in execute(SWEEP, *arguments, status=2).stderr
+def test_a_wrong_command_line_is_refused_with_the_remedy(arguments, expected_text):
+    assert expected_text in execute(SWEEP, *arguments, status=2).stderr
 
 
 def test_help_shows_the_command_line():

@@ -1,4 +1,4 @@
-"""Placement, memory and timing, on the test device."""
+"""GPU placement, memory and timing, on the test device."""
 
 import re
 import signal
@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from jobs import ENDLESS, Job, as_prefix, file_system
-from pretend_gpus import STANDIN, environment, lines_of, trace, train_on_device
 from programs import assert_same_weights, error_of
+from standin_device import STANDIN, environment, lines_of, trace, train_on_device
 
-BRIEFLY = {"schedule.length": "4steps"}
+SHORT_RUN = {"schedule.length": "4steps"}
 
 
 def gpus_taken(ranks):
@@ -19,21 +19,23 @@ def gpus_taken(ranks):
 
 @pytest.mark.quick
 def test_ranks_that_see_all_gpus_take_one_each_in_order(recipes):
-    run = train_on_device(recipes["mlp"] | BRIEFLY, ranks=3, gpus="4,5,6,7")
+    run = train_on_device(recipes["mlp"] | SHORT_RUN, ranks=3, gpus="4,5,6,7")
     assert gpus_taken(3) == ["4", "5", "6"]
     assert "a node has 1 GPU that no rank uses" in run.done.stderr
 
 
 def test_ranks_that_each_see_one_gpu_take_that(recipes):
     prefixes = {rank: as_prefix({"CUDA_VISIBLE_DEVICES": gpu}) for rank, gpu in enumerate("73")}
-    with Job(recipes["mlp"] | BRIEFLY, ranks=2, prefixes=prefixes, env=environment(), program=STANDIN) as job:
+    with Job(
+        recipes["mlp"] | SHORT_RUN, ranks=2, prefixes=prefixes, env=environment(), program=STANDIN
+    ) as job:
         job.end()
     assert gpus_taken(2) == ["7", "3"]
     assert job.run.events("warning") == []
 
 
 def test_more_ranks_than_gpus_are_refused_unless_they_may_share(recipes):
-    keys = recipes["mlp"] | BRIEFLY
+    keys = recipes["mlp"] | SHORT_RUN
     refused = train_on_device(keys, ranks=3, gpus="0,1", status=2)
     assert "3 ranks for 2 GPUs. Start one rank for each GPU" in error_of(refused.done)
     assert train_on_device(keys | {"run.share_gpus": "true"}, ranks=3, gpus="0,1").status() == "finished"
@@ -41,12 +43,12 @@ def test_more_ranks_than_gpus_are_refused_unless_they_may_share(recipes):
 
 
 def test_one_rank_does_without_nccl(recipes):
-    run = train_on_device(recipes["mlp"] | BRIEFLY)
+    run = train_on_device(recipes["mlp"] | SHORT_RUN)
     assert (run.column("start", "transport"), lines_of("nccl", trace())) == (["none"], [])
 
 
 def test_a_gpu_from_before_ampere_uses_fp32_and_refuses_bf16(recipes):
-    keys = recipes["mlp"] | BRIEFLY
+    keys = recipes["mlp"] | SHORT_RUN
     assert train_on_device(keys, "new").column("start", "precision") == ["tf32"]
     assert train_on_device(keys, "old", STANDIN_FAULT="old_gpu").column("start", "precision") == ["fp32"]
     refused = train_on_device(keys | {"run.precision": "bf16"}, status=2, STANDIN_FAULT="old_gpu")
@@ -54,7 +56,7 @@ def test_a_gpu_from_before_ampere_uses_fp32_and_refuses_bf16(recipes):
 
 
 def test_out_of_memory_names_the_batchs_shape_and_keys_that_then_help(recipes):
-    keys = recipes["cnn"] | BRIEFLY | {"batch.size": 150}
+    keys = recipes["cnn"] | SHORT_RUN | {"batch.size": 150}
     done = train_on_device(keys, ranks=2, status=1, STANDIN_MEMORY="2000000").done
     message = error_of(done)
     assert (
@@ -67,7 +69,7 @@ def test_out_of_memory_names_the_batchs_shape_and_keys_that_then_help(recipes):
     assert 0.2 < run.column("step", "max_gpu_memory_mb")[-1] < 2
 
 
-def test_events_charge_a_slow_loader_to_data_and_the_other_ranks_time_to_waiting(recipes):
+def test_device_events_charge_a_slow_loader_to_data_and_the_other_ranks_time_to_waiting(recipes):
     slow = as_prefix(file_system(path="part-", delay_ms=20))
     keys = recipes["mlp"] | {"schedule.length": "20steps", "log.every": "10steps", "data.prefetch": 1}
     with Job(keys, ranks=2, prefixes={1: slow}, env=environment(gpus="0,1"), program=STANDIN) as job:

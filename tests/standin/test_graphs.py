@@ -1,10 +1,9 @@
-"""Steps that are replayed from graphs through the CUDA kernels, and the checks that guard them."""
+"""Steps that are replayed from CUDA graphs with dtrain's CUDA kernels, and the checks that guard both."""
 
 import h5py
 import pytest
 
 from jobs import Job, as_prefix
-from pretend_gpus import STANDIN, environment, host_calls, is_replayed, standin, train_on_device, whole_steps
 from programs import (
     ROOT,
     Run,
@@ -12,10 +11,19 @@ from programs import (
     dtrain,
     error_of,
     flags,
-    pictures,
+    random_images,
     refusal,
     train,
     write_shards,
+)
+from standin_device import (
+    STANDIN,
+    environment,
+    host_calls,
+    is_replayed,
+    standin,
+    traced_steps,
+    train_on_device,
 )
 
 WARMING_UP = {
@@ -34,8 +42,8 @@ def models(recipes):
     resnet = {"model.name": "resnet18", "model.width": 4, "batch.size": 17, "optim.lr": 0.003}
     return {
         "transformer": recipes["transformer"] | {"optim.name": "adamw"},
-        "resnet": {"task": "classify", "data.train": write_shards("data", *pictures(200))} | resnet,
-        # A new YOLO magnifies rounding.
+        "resnet": {"task": "classify", "data.train": write_shards("data", *random_images(200))} | resnet,
+        # Use a low learning rate, because an untrained YOLO magnifies rounding errors.
         "yolo": recipes["yolo"] | {"optim.lr": 1e-4},
         "mlp": recipes["mlp"] | {"optim.lr": 0.1},
     }
@@ -52,7 +60,7 @@ def fallbacks(run):
 @pytest.mark.parametrize(
     "model", [pytest.param("mlp", marks=pytest.mark.quick), "transformer", "resnet", "yolo"]
 )
-def test_replays_follow_the_cpu_through_a_warmup_on_two_ranks_and_across_a_resume(models, model):
+def test_replays_match_the_cpu_through_a_warmup_on_two_ranks_and_across_a_resume(models, model):
     keys = WARMING_UP | models[model]
     train_on_device(keys | {"run.stop_after": "4steps"}, ranks=2)
     run, cpu = train_on_device(keys, ranks=2), train(keys, "cpu")
@@ -60,17 +68,17 @@ def test_replays_follow_the_cpu_through_a_warmup_on_two_ranks_and_across_a_resum
     assert fallbacks(run) == []
     assert "replayed from CUDA graphs; dtrain's CUDA kernels, checked on this GPU" in run.done.stdout
     for rank in range(2):
-        replayed = [line for step in whole_steps(rank) if is_replayed(step) for line in step]
+        replayed = [line for step in traced_steps(rank) if is_replayed(step) for line in step]
         assert any(line.startswith("node ") and "aten::" not in line for line in replayed)
     assert len(set(run.column("step", "lr")[:6])) == 6
     for field in ("loss", "grad_norm"):
         assert run.column("step", field) == pytest.approx(cpu.column("step", field), rel=1e-3)
 
 
-def test_synchronised_batchnorm_sums_between_the_parts_of_a_graph(recipes):
+def test_synchronised_batchnorm_all_reduces_between_the_parts_of_a_graph(recipes):
     keys = recipes["cnn"] | WARMING_UP | {"model.sync_norm": "true", "batch.lanes": 2, "optim.lr": 0.01}
     run = train_on_device(keys, ranks=2)
-    assert is_replayed(whole_steps()[-1])
+    assert is_replayed(traced_steps()[-1])
     assert_same_weights(run.weights(), train(keys, "cpu", ranks=2).weights(), tolerance=2e-5)
 
 
@@ -81,7 +89,7 @@ def train_with_a_fault_on_rank_1(keys, fault, status=0):
 
 
 @pytest.mark.parametrize(
-    ("fault", "kind", "begins_as", "told"),
+    ("fault", "kind", "begins_as", "expected_text"),
     [
         (
             "wrong_kernel",
@@ -91,7 +99,7 @@ def train_with_a_fault_on_rank_1(keys, fault, status=0):
         ),
         ("wrong_graph", "graph_fallback", (False, "cuda"), "eager, since graphs were given up"),
         ("frozen_rate", "graph_fallback", (False, "cuda"), "the graph for the update does not equal"),
-        # The trial at the start makes fewer captures than this.
+        # The dry run at start-up captures fewer than 4 graphs, so this fault comes during training.
         pytest.param(
             "wrong_graph:4",
             "graph_fallback",
@@ -101,16 +109,18 @@ def train_with_a_fault_on_rank_1(keys, fault, status=0):
         ),
     ],
 )
-def test_one_ranks_mismatch_makes_all_fall_back_and_train_rightly(models, fault, kind, begins_as, told):
+def test_one_ranks_mismatch_makes_all_fall_back_and_train_correctly(
+    models, fault, kind, begins_as, expected_text
+):
     keys = WARMING_UP | models["transformer"] | {"reduce.slice_mb": 8, "optim.name": "sgd", "optim.lr": 0.1}
     run = train_with_a_fault_on_rank_1(keys, fault)
     (warning,) = fallbacks(run)
     assert (warning["kind"], how_it_ran(run)) == (kind, [begins_as])
     assert "on rank 1 on" in warning["message"]
     assert warning["message"] in run.done.stderr
-    assert told in run.done.stdout + run.done.stderr
+    assert expected_text in run.done.stdout + run.done.stderr
     for rank in range(2):
-        last = whole_steps(rank)[-1]
+        last = traced_steps(rank)[-1]
         assert ("graph replay" in last) == (kind != "graph_fallback")
         ours = [line for line in last if line.startswith(("node ", "kernel ")) and "aten::" not in line]
         assert (set(ours) > {"kernel an upload"}) == (kind != "kernel_fallback")
@@ -140,7 +150,7 @@ def test_graphs_and_kernels_can_each_be_turned_off(recipes, model):
     keys = WARMING_UP | recipes[model] | {"optim.lr": 0.01, "optim.ema": 0.9}
     both = train_on_device(keys, "both", DTRAIN_KERNELS="avx2")
     eager = train_on_device(keys | {"run.graphs": "off"}, "eager")
-    assert not any("graph replay" in step for step in whole_steps())
+    assert not any("graph replay" in step for step in traced_steps())
     aten = train_on_device(keys, "aten", DTRAIN_KERNELS="aten")
     assert how_it_ran(both) + how_it_ran(eager) + how_it_ran(aten) == [
         (True, "cuda"),
@@ -191,7 +201,7 @@ def test_a_steady_step_of_the_default_recipe_takes_at_most_20_calls(ranks):
     standin(*flags(keys), ranks=ranks)
     run = Run("run")
     assert (how_it_ran(run), fallbacks(run)) == ([(True, "cuda")], [])
-    steady = [step for step in whole_steps() if is_replayed(step)]
+    steady = [step for step in traced_steps() if is_replayed(step)]
     assert len(steady) >= 10
     assert max(len(host_calls(step)) for step in steady) <= 20
     if ranks == 1:
@@ -222,7 +232,7 @@ def test_fp16_lowers_its_loss_scale_counts_the_skips_and_resumes_with_it(recipes
 
 @pytest.mark.parametrize("model", ["transformer", "cnn"])
 def test_the_loss_scale_leaves_the_gradient_and_the_noise_scale_as_in_fp32(recipes, model):
-    # At a rate of 0, a skipped step changes no later one.
+    # At a learning rate of 0, a skipped step does not change later steps.
     keys = recipes[model] | WARMING_UP | {"optim.lr": 0, "run.precision": "fp16"}
     half, full = train_on_device(keys, ranks=2), train(keys | {"run.precision": "fp32"}, "full")
     pairs = list(zip(half.events("step"), full.events("step"), strict=True))
@@ -234,7 +244,7 @@ def test_the_loss_scale_leaves_the_gradient_and_the_noise_scale_as_in_fp32(recip
     assert pairs[-1][0]["noise_scale"] == pytest.approx(pairs[-1][1]["noise_scale"], rel=0.5)
 
 
-def test_mixed_suits_each_processor_and_a_run_moves_between_them(recipes):
+def test_mixed_precision_adapts_to_each_device_and_a_run_moves_between_them(recipes):
     keys = recipes["mlp"] | {
         "run.precision": "mixed",
         "schedule.length": "40steps",

@@ -1,4 +1,4 @@
-"""What cuDNN is told to tune on the test device, and operations that run.reproducible refuses there."""
+"""When cuDNN's autotuning is on, and which operations run.reproducible refuses, on the test device."""
 
 from itertools import groupby
 
@@ -6,15 +6,15 @@ import pytest
 import torch
 from torch import Tensor, nn
 
-from nets import scripted, seeded
-from pretend_gpus import lines_of, standin, trace, train_on_device
 from programs import error_of
+from standin_device import lines_of, standin, trace, train_on_device
+from user_models import scripted, seeded
 
-BRIEFLY = {"schedule.length": "2steps"}
+SHORT_RUN = {"schedule.length": "2steps"}
 
 
 def tuning():
-    """The changes in whether convolutions are tuned."""
+    """Returns the sequence of cuDNN autotuning states in the trace, without repeats."""
     return [state for state, _ in groupby(lines_of("cudnn", trace()))]
 
 
@@ -38,19 +38,19 @@ class Frames(nn.Module):
     ],
 )
 def test_convolutions_are_tuned_only_where_shapes_are_few(recipes, model, keys, expected):
-    train_on_device(recipes[model] | BRIEFLY | keys)
+    train_on_device(recipes[model] | SHORT_RUN | keys)
     assert tuning() == [expected]
 
 
 def test_a_users_model_is_tuned_unless_its_input_is_ragged(speech, vectors):
-    keys = BRIEFLY | {"task": "script", "model.file": scripted(seeded(Frames)), "batch.size": 4}
+    keys = SHORT_RUN | {"task": "script", "model.file": scripted(seeded(Frames)), "batch.size": 4}
     for data, expected in ((speech, "untuned"), (vectors, "tuned")):
         train_on_device(keys | {"data.train": data}, expected)
         assert tuning() == [expected]
 
 
 def test_mosaics_are_tuned_but_validation_eval_and_predict_are_not(recipes, boxes):
-    train_on_device(recipes["yolo"] | BRIEFLY | {"data.valid": boxes})
+    train_on_device(recipes["yolo"] | SHORT_RUN | {"data.valid": boxes})
     assert tuning() == ["tuned", "untuned"]
     for command in (["eval", "run"], ["predict", "run", boxes]):
         standin(*command)
@@ -58,7 +58,7 @@ def test_mosaics_are_tuned_but_validation_eval_and_predict_are_not(recipes, boxe
 
 
 class Scatters(nn.Module):
-    """`put` has no deterministic kernel on any device."""
+    """Calls `put_`, which has no deterministic kernel on any device."""
 
     def __init__(self, in_training: bool):
         super().__init__()
@@ -73,7 +73,7 @@ class Scatters(nn.Module):
 
 @pytest.mark.parametrize("in_training", [True, False])
 def test_an_operation_with_no_deterministic_kernel_is_named_with_its_line_and_a_remedy(vectors, in_training):
-    keys = BRIEFLY | {"task": "regress", "data.train": vectors, "data.valid": vectors, "batch.size": 4}
+    keys = SHORT_RUN | {"task": "regress", "data.train": vectors, "data.valid": vectors, "batch.size": 4}
     keys |= {"model.file": scripted(Scatters(in_training)), "run.reproducible": "true"}
     done = train_on_device(keys, status=2).done
     assert "the operation put_ does not have a deterministic implementation on a GPU" in error_of(done)

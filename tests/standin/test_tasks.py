@@ -1,4 +1,4 @@
-"""Every task on the test device, which throws at a tensor on the host or a race between streams."""
+"""Every task on the test device, which throws on a tensor left on the host or on a race between streams."""
 
 import json
 import re
@@ -6,9 +6,9 @@ import re
 import numpy as np
 import pytest
 
-from nets import LanguageModel, Pixels, scripted, seeded
-from pretend_gpus import lines_of, ordinary_steps, standin, trace, train_on_device, whole_steps
-from programs import assert_same_weights, dtrain, pictures, ragged_pairs, train, write_shards
+from programs import assert_same_weights, dtrain, ragged_pairs, random_images, train, write_shards
+from standin_device import lines_of, ordinary_steps, standin, trace, traced_steps, train_on_device
+from user_models import LanguageModel, Pixels, scripted, seeded
 
 CASES = [
     ("seq2seq", "transformer"),
@@ -23,13 +23,13 @@ CASES = [
     ("classify", "torchscript"),
     ("script", "torchscript"),
 ]
-QUIETLY = {"schedule.length": "12steps", "log.every": "1000steps", "reduce.slice_mb": 0.002}
+RARELY_LOGGED = {"schedule.length": "12steps", "log.every": "1000steps", "reduce.slice_mb": 0.002}
 every_case = pytest.mark.parametrize("case", CASES, ids="-".join, indirect=True)
 
 
 @pytest.fixture
 def case(request, recipes):
-    """Gives the keys of a run, for a rate of dropout."""
+    """Returns a function from a dropout probability to the config keys of a run."""
     task, model = request.param
     if model == "torchscript":
         kind, recipe = (LanguageModel, "transformer") if task == "script" else (Pixels, "cnn")
@@ -45,7 +45,7 @@ def built_in(task, model, recipes):
         return recipes[model] | {"batch.lanes": 3, "decode.min_score": 0.001}
     if task == "ctc":
         return recipes[model] | {"batch.lanes": 3}
-    pixels, labels = pictures(100)
+    pixels, labels = random_images(100)
     data = write_shards("data", pixels, labels if task == "classify" else labels[:, None] / 2)
     keys = {"task": task, "model.name": model, "data.train": data, "batch.size": 8, "batch.lanes": 3}
     if model.startswith("resnet"):
@@ -60,11 +60,11 @@ def stalls(steps):
 
 
 def assert_no_step_stalls(keys, ranks, **settings):
-    run = train_on_device(keys | QUIETLY, ranks=ranks, **settings)
+    run = train_on_device(keys | RARELY_LOGGED, ranks=ranks, **settings)
     assert (run.column("start", "device"), run.column("step", "skipped")) == (["cuda"], [0])
     for rank in range(ranks):
-        assert len(whole_steps(rank)) == 11
-        # LibTorch's CTC loss waits for its lengths to reach the GPU.
+        assert len(traced_steps(rank)) == 11
+        # Allow one wait: LibTorch's CTC loss waits for its lengths to reach the GPU.
         assert [
             line for line in stalls(ordinary_steps(rank)) if not line.startswith("wait aten::_ctc_loss")
         ] == []
@@ -86,14 +86,14 @@ def test_an_ordinary_step_reads_nothing_back_and_waits_for_nothing(case, precisi
 
 
 @every_case
-def test_that_check_fails_when_a_read_is_planted(case):
+def test_the_check_for_stalls_fails_when_a_read_is_injected(case):
     with pytest.raises(AssertionError, match="read aten::_local_scalar_dense"):
         assert_no_step_stalls(case(0), ranks=1, STANDIN_FAULT="planted_read")
 
 
 @pytest.mark.quick
 def test_a_reproducible_step_reads_one_number_however_many_lanes_it_has(recipes):
-    train_on_device(recipes["cnn"] | QUIETLY | {"run.reproducible": "true", "batch.lanes": 6}, ranks=2)
+    train_on_device(recipes["cnn"] | RARELY_LOGGED | {"run.reproducible": "true", "batch.lanes": 6}, ranks=2)
     assert len(ordinary_steps()) > 5
     assert {tuple(stalls([step])) for step in ordinary_steps()} == {("read aten::_local_scalar_dense",)}
 
@@ -104,9 +104,10 @@ def test_training_validation_eval_and_predict_agree_with_the_cpu(case):
     data = sorted(case["data.train"].iterdir())[-1]
     if case["task"] == "seq2seq":
         data = write_shards("few", *ragged_pairs(20, seed=1, longest=6))
-    # Under CTC, the first thing that a model learns is to say nothing. A new YOLO magnifies rounding.
-    rate = {"ctc": 1e-4, "detect": 1e-4}.get(case["task"], 0.01)
-    keys = case | QUIETLY | {"optim.name": "sgd", "optim.lr": rate, "data.valid": data}
+    # Use a low learning rate where needed: a CTC model first learns to output nothing, which would leave
+    # nothing to compare, and an untrained YOLO magnifies rounding errors.
+    lr = {"ctc": 1e-4, "detect": 1e-4}.get(case["task"], 0.01)
+    keys = case | RARELY_LOGGED | {"optim.name": "sgd", "optim.lr": lr, "data.valid": data}
     cpu, device = train(keys, "cpu"), train_on_device(keys, "device", ranks=2)
     assert_same_weights(device.weights(), cpu.weights(), tolerance=2e-5)
     loss = pytest.approx(cpu.column("valid", "loss")[-1], rel=1e-4)
@@ -121,27 +122,27 @@ def test_training_validation_eval_and_predict_agree_with_the_cpu(case):
 
 @every_case
 def test_a_reproducible_run_has_the_same_bits_when_it_is_stopped_and_moved(case):
-    keys = case(0.1) | QUIETLY | {"run.reproducible": "true", "optim.ema": 0.9}
+    keys = case(0.1) | RARELY_LOGGED | {"run.reproducible": "true", "optim.ema": 0.9}
     unbroken = train_on_device(keys, "unbroken")
     train_on_device(keys | {"run.stop_after": "5steps"}, ranks=3)
     assert_same_weights(train_on_device(keys, ranks=2).weights(), unbroken.weights())
 
 
-def test_images_travel_as_bytes_on_a_stream_of_their_own(recipes):
-    keys = recipes["cnn"] | QUIETLY | {"augment.flip": "true", "augment.crop": 1, "run.graphs": "off"}
+def test_images_are_uploaded_as_bytes_on_a_stream_of_their_own(recipes):
+    keys = recipes["cnn"] | RARELY_LOGGED | {"augment.flip": "true", "augment.crop": 1, "run.graphs": "off"}
     train_on_device(keys)
-    for step in whole_steps():
-        _rate, _header, images, labels = lines_of("upload", step)
+    for step in traced_steps():
+        _lr, _header, images, labels = lines_of("upload", step)
         assert re.fullmatch(r"Byte \[1[12], 9, 8, 2\] on stream [2-9]", images)
         assert re.fullmatch(r"Long \[1[12]\] on stream [2-9]", labels)
 
 
-def test_a_graph_gets_a_large_batch_by_way_of_that_stream():
+def test_a_graph_gets_a_large_batch_through_the_upload_stream():
     random = np.random.default_rng(0)
     data = write_shards(
         "data", random.integers(256, size=(160, 128, 128), dtype=np.uint8), np.arange(160) % 3
     )
-    keys = QUIETLY | {
+    keys = RARELY_LOGGED | {
         "task": "classify",
         "data.train": data,
         "batch.size": 20,
@@ -149,8 +150,8 @@ def test_a_graph_gets_a_large_batch_by_way_of_that_stream():
         "optim.name": "sgd",
     }
     run = train_on_device(keys)
-    assert "graph replay" in whole_steps()[-1]
-    assert re.fullmatch(r"Byte \[20, 128, 128\] on stream [2-9]", lines_of("upload", whole_steps()[-1])[2])
+    assert "graph replay" in traced_steps()[-1]
+    assert re.fullmatch(r"Byte \[20, 128, 128\] on stream [2-9]", lines_of("upload", traced_steps()[-1])[2])
     assert_same_weights(run.weights(), train(keys, "cpu").weights(), tolerance=2e-5)
 
 

@@ -1,4 +1,4 @@
-"""YOLO against its twin and a loss written out plainly, and its figures against pycocotools'."""
+"""Task detect with YOLO, compared with the PyTorch reference, a loss written as loops, and pycocotools."""
 
 import io
 import json
@@ -14,26 +14,29 @@ from PIL import Image
 from safetensors.torch import load_file
 from torchvision.ops import batched_nms, box_iou, complete_box_iou_loss
 
+from detection_data import COCO_METRICS, pycocotools_metrics, rectangles
 from programs import assert_same_weights, dtrain, error_of, flags, read_field, refusal, train
-from scenes import FIGURES, by_pycocotools, rectangles
 from sharing import shared_fixture
 from twins.exported import load
-from twins.run import Twin
-from twins.yolo import BINS, cells, corners
+from twins.run import ReferenceRun
+from twins.yolo import BINS, decode_boxes, grid_cells
 
 PLAIN = {"augment.mosaic": 0, "augment.scale": 0, "augment.hue": 0, "augment.flip": "false"}
 
 
 def on_canvas(encoded, height, width):
     canvas = np.full((height, width, 3), 114, np.uint8)
-    picture = np.asarray(Image.open(io.BytesIO(encoded.tobytes())))
-    canvas[: picture.shape[0], : picture.shape[1]] = picture
+    pixels = np.asarray(Image.open(io.BytesIO(encoded.tobytes())))
+    canvas[: pixels.shape[0], : pixels.shape[1]] = pixels
     return torch.tensor(canvas) / 255
 
 
-def loss_of_picture(logits, edges, grid, boxes, labels):
-    """Object by object and cell by cell. Returns the loss and its count."""
-    found = corners(edges, grid)
+def loss_of_image(logits, edges, grid, boxes, labels):
+    """Computes YOLO's loss for one image, object by object and cell by cell.
+
+    Returns the loss and its count.
+    """
+    found = decode_boxes(edges, grid)
     truths = torch.tensor(np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])).float()
     overlaps = box_iou(truths, found.detach())
     owners = {}
@@ -66,7 +69,7 @@ def loss_of_picture(logits, edges, grid, boxes, labels):
 
 @pytest.mark.quick
 def test_a_step_has_the_loss_and_the_gradients_of_the_papers(recipes):
-    data = rectangles("set", 12, sizes=((128, 96), (128, 70)), most=3)
+    data = rectangles("set", 12, sizes=((128, 96), (128, 70)), max_objects=3)
     keys = (
         recipes["yolo"] | PLAIN | {"data.train": data, "image.size": 128, "batch.size": 12, "bucket.count": 1}
     )
@@ -78,14 +81,16 @@ def test_a_step_has_the_loss_and_the_gradients_of_the_papers(recipes):
     model = load("first.safetensors")[0].train()
     logits, edges = model(torch.stack([on_canvas(file, 96, 128) for file in read_field(data, "input")]))
     truths = zip(logits, edges, read_field(data, "boxes"), read_field(data, "target"), strict=True)
-    losses, counts = zip(*(loss_of_picture(a, b, cells(96, 128), c, d) for a, b, c, d in truths), strict=True)
+    losses, counts = zip(
+        *(loss_of_image(a, b, grid_cells(96, 128), c, d) for a, b, c, d in truths), strict=True
+    )
     loss = sum(losses) / sum(counts)
     loss.backward()
     (event,) = run.events("step")
     assert event["loss"] == pytest.approx(loss.item(), rel=1e-4)
-    benchmarks = Twin(run.folder / "checkpoints/step-00000000.h5")
-    batch = benchmarks.batch(range(12))
-    summed = benchmarks.summed_loss(benchmarks.model(*batch.inputs), batch)
+    reference = ReferenceRun(run.folder / "checkpoints/step-00000000.h5")
+    batch = reference.batch(range(12))
+    summed = reference.summed_loss(reference.model(*batch.inputs), batch)
     assert summed.item() == pytest.approx(sum(losses).item(), rel=1e-4)
     assert event["box_loss"] + event["class_loss"] + event["edge_loss"] == pytest.approx(event["loss"])
     after = run.weights()
@@ -102,8 +107,8 @@ def test_with_mosaic_the_bits_are_the_same_on_any_ranks_and_after_a_stop(recipes
     assert_same_weights(train(keys | {"data.cache_gb": 0.1}, "two", ranks=2).weights(), one.weights())
 
 
-def test_pictures_with_no_boxes_teach_that_there_is_nothing(recipes):
-    run = train(recipes["yolo"] | {"data.train": rectangles("set", 16, most=0), "optim.lr": 0.05})
+def test_images_with_no_boxes_teach_that_there_is_nothing(recipes):
+    run = train(recipes["yolo"] | {"data.train": rectangles("set", 16, max_objects=0), "optim.lr": 0.05})
     losses = run.column("step", "loss")
     assert (set(run.column("step", "box_loss")), set(run.column("step", "skipped"))) == ({0}, {0})
     assert 0 < losses[-1] < losses[0] / 2
@@ -117,7 +122,9 @@ def test_a_resumed_run_cannot_turn_mosaic_off_but_can_end_it(recipes):
 
 
 def test_a_validation_set_with_no_objects_is_not_called_diverged(recipes):
-    run = train(recipes["yolo"] | {"data.valid": rectangles("set", 4, most=0), "schedule.length": "1step"})
+    run = train(
+        recipes["yolo"] | {"data.valid": rectangles("set", 4, max_objects=0), "schedule.length": "1step"}
+    )
     assert run.column("valid", "map") == [None]
     assert "map has no value on this validation set" in run.done.stderr
 
@@ -142,7 +149,7 @@ def predictions(run, *inputs):
     ]
 
 
-def test_it_learns_and_its_figures_are_pycocotools_on_any_ranks(trained):
+def test_yolo_learns_and_its_metrics_are_pycocotools_on_any_ranks(trained):
     run, valid = trained
     (event,) = run.events("valid")
     assert event["map50"] > 0.5
@@ -154,12 +161,14 @@ def test_it_learns_and_its_figures_are_pycocotools_on_any_ranks(trained):
         )
         for one in found
     ]
-    assert {name: event[name] for name in FIGURES} == by_pycocotools(valid.parent / "truth.json", results)
+    assert {name: event[name] for name in COCO_METRICS} == pycocotools_metrics(
+        valid.parent / "truth.json", results
+    )
     again = json.loads(dtrain("eval", run.folder, "--json", ranks=3).stdout)
     assert again | {"seconds": 0} == {name: event[name] for name in again} | {"seconds": 0}
 
 
-def test_predict_gives_the_twins_boxes_after_suppression(trained):
+def test_predict_gives_the_reference_models_boxes_after_suppression(trained):
     run, valid = trained
     dtrain("export", run.folder, "--out", "model.safetensors")
     model, description = load("model.safetensors")
@@ -172,14 +181,14 @@ def test_predict_gives_the_twins_boxes_after_suppression(trained):
         with torch.no_grad():
             logits, edges = (part[0] for part in model(on_canvas(file, *sides)[None]))
         cell, label = (logits.sigmoid() >= 0.25).nonzero().T
-        boxes, scores = corners(edges, cells(*sides))[cell], logits.sigmoid()[cell, label]
+        boxes, scores = decode_boxes(edges, grid_cells(*sides))[cell], logits.sigmoid()[cell, label]
         kept = batched_nms(boxes, scores, label, 0.7)
         assert [one["class"] for one in found] == [["red", "green", "blue"][i] for i in label[kept]]
         for one, box in zip(found, boxes[kept].numpy().clip(0, [width, height] * 2), strict=True):
             np.testing.assert_allclose(one["box"], [*box[:2], *(box[2:] - box[:2])], atol=1e-2)
 
 
-def test_boxes_are_in_the_pictures_own_pixels_and_can_be_drawn(trained):
+def test_boxes_are_in_the_images_own_pixels_and_can_be_drawn(trained):
     run, valid = trained
     expected, file = next(
         pair for pair in zip(predictions(run, valid), read_field(valid, "input"), strict=True) if pair[0]
@@ -195,11 +204,11 @@ def test_boxes_are_in_the_pictures_own_pixels_and_can_be_drawn(trained):
     assert np.abs(drawn - pixels).mean() < 10
     again = dtrain("predict", run.folder, "a large one.jpg", "--draw", "drawn", status=2)
     assert "drawn/000001.jpg exists" in error_of(again)
-    Path("bad.jpg").write_text("no picture")
+    Path("bad.jpg").write_text("no image")
     assert error_of(dtrain("predict", run.folder, "bad.jpg", status=2)).startswith("bad.jpg: ")
 
 
-def test_the_answers_for_a_dataset_are_those_of_single_pictures(trained):
+def test_the_predictions_for_a_dataset_are_those_of_single_images(trained):
     run, valid = trained
     dtrain("predict", run.folder, "--data", valid, "--out", "answers.h5", ranks=2)
     with h5py.File("answers.h5") as file:
@@ -226,7 +235,7 @@ def test_with_mosaic_there_is_one_bucket_and_no_padding(recipes):
         ("cnn", {"task": "detect", "model.name": "yolo"}, "boxes"),
     ],
 )
-def test_what_does_not_fit_is_refused(recipes, model, keys, expected):
+def test_data_that_does_not_fit_the_model_is_refused(recipes, model, keys, expected):
     assert expected in refusal(recipes[model] | keys)
 
 

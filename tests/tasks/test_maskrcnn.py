@@ -1,4 +1,4 @@
-"""torchvision's detectors, as TorchScript."""
+"""Task detect with torchvision's detectors, as TorchScript."""
 
 import json
 import sys
@@ -10,8 +10,8 @@ import torchvision
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from nets import Pixels, scripted
 from programs import ROOT, assert_same_weights, dtrain, execute, refusal, shard, train
+from user_models import Pixels, scripted
 
 RECIPE = ["--config", ROOT / "configs/maskrcnn.ini"]
 FEW = {"rpn_post_nms_top_n_train": 20, "rpn_post_nms_top_n_test": 10, "box_batch_size_per_image": 8}
@@ -56,7 +56,10 @@ def test_at_batch_64_the_recipe_takes_a_quarter_of_the_steps(boxes):
 
 
 class Colours(nn.Module):
-    """Finds the rectangle in each channel, and its loss is the mean level of its pictures."""
+    """A perfect detector of the rectangle in each colour channel.
+
+    Its loss is the mean pixel value of its images.
+    """
 
     def __init__(self, inset: int):
         super().__init__()
@@ -84,7 +87,7 @@ class Colours(nn.Module):
 
 @pytest.mark.quick
 @pytest.mark.parametrize("inset", [0, 20])
-def test_right_answers_score_1_and_a_lanes_mean_is_weighted_by_its_pictures(boxes, inset):
+def test_perfect_detections_score_1_and_a_lanes_mean_is_weighted_by_its_images(boxes, inset):
     keys = {
         "task": "detect",
         "model.file": scripted(Colours(inset)),
@@ -101,7 +104,7 @@ def test_right_answers_score_1_and_a_lanes_mean_is_weighted_by_its_pictures(boxe
         assert [loss] == pytest.approx(whole.column("step", "loss"), rel=1e-5)
 
 
-def test_another_kind_of_model_is_told_the_signature(boxes):
+def test_another_kind_of_model_is_refused_with_the_required_signature(boxes):
     keys = {"task": "detect", "model.file": scripted(Pixels()), "data.train": Path(boxes)}
     assert "task detect needs forward(images: List[Tensor]" in refusal(keys)
     assert "round their boxes" in refusal(keys | {"run.precision": "bf16"})

@@ -1,4 +1,7 @@
-"""Losses, normalised targets, metrics, and predictions into HDF5."""
+"""Task regress: its losses, normalised targets and metrics.
+
+Also predictions into HDF5 files, for every task.
+"""
 
 import json
 from pathlib import Path
@@ -15,7 +18,7 @@ from twins.exported import load
 
 @pytest.fixture
 def data():
-    """Targets of very different sizes, one of which never varies."""
+    """Writes a dataset with three targets of very different scales, one of which is constant."""
     random = np.random.default_rng(0)
     x = random.normal(size=(203, 4))
     y = np.stack([1e9 + 3 * x[:, 0], 1e-4 * (x[:, 1] + x[:, 2]), np.full(203, 7.1)], 1)
@@ -107,7 +110,8 @@ def test_a_target_that_cannot_be_normalised_is_named(data):
 @pytest.mark.parametrize("model", ["mlp", "cnn", "transformer", "conformer"])
 def test_predict_gives_the_same_file_in_the_samples_order_on_any_ranks(recipes, model):
     keys = recipes[model]
-    # Under CTC, the first thing that a model learns is to say nothing.
+    # A CTC model first learns to output nothing, so the Conformer gets a learning rate that barely changes
+    # it.
     train(keys | {"optim.lr": 1e-6 if model == "conformer" else 0.01, "schedule.length": "60steps"})
     small = ["--run.threads", 1, "--batch.size", 7]
     lines = dtrain("predict", "run", keys["data.train"], *small).stdout.splitlines()

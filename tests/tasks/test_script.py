@@ -1,4 +1,4 @@
-"""The task `script`, whose model works out its own loss."""
+"""Task script, in which the user's model computes its own loss."""
 
 import json
 from pathlib import Path
@@ -11,8 +11,8 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from nets import SGD, LanguageModel, follow, scripted, seeded
 from programs import dtrain, error_of, flags, read_field, refusal, train, write_field, write_shards
+from user_models import SGD, LanguageModel, assert_matches_pytorch, scripted, seeded
 
 
 def batch_of(rows):
@@ -36,7 +36,7 @@ def test_the_gradient_and_the_scalars_are_means_over_all_lanes_counts(keys, word
         seen.append(model(batch_of([rows[i] for i in at])))
         return seen[-1]["loss"], seen[-1]["count"]
 
-    follow(run, model, measure)
+    assert_matches_pytorch(run, model, measure)
     assert run.weights()["calls"] == 40
     hits = sum(lane["hits"].nan_to_num() * lane["count"] for lane in seen[:4]) / sum(
         lane["count"] for lane in seen[:4]
@@ -64,7 +64,7 @@ def test_predict_needs_no_targets_and_export_has_both_names_of_a_tied_weight(key
 
 
 class Echo(nn.Module):
-    """Returns what it is told to, and the sum of each field."""
+    """Returns a scalar under each of `names`, and with `sums` also the sum of each field of the batch."""
 
     def __init__(self, names: list[str], sums: bool = False):
         super().__init__()
@@ -131,7 +131,7 @@ def test_a_model_that_breaks_the_contract_is_refused_before_the_first_step(keys,
 
 
 class Rare(nn.Module):
-    """Only the samples with a positive first number count."""
+    """A model whose loss counts only the samples with a positive first number."""
 
     def __init__(self, returns_early: bool):
         super().__init__()

@@ -13,8 +13,18 @@ import torchvision
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from nets import SGD, Pixels, follow, scripted, seeded
-from programs import Run, dtrain, error_of, pictures, ragged_pairs, read_field, refusal, train, write_shards
+from programs import (
+    Run,
+    dtrain,
+    error_of,
+    ragged_pairs,
+    random_images,
+    read_field,
+    refusal,
+    train,
+    write_shards,
+)
+from user_models import SGD, Pixels, assert_matches_pytorch, scripted, seeded
 
 
 def classify(images, model):
@@ -27,7 +37,9 @@ def test_20_steps_on_3_ranks_give_pytorchs_weights(images, keys):
     model = seeded(Pixels).eval()
     run = train(classify(images, model) | SGD | {"reduce.slice_mb": 0.001} | keys, ranks=3)
     x, y = (torch.tensor(np.array(read_field(images, name))).long() for name in ("input", "target"))
-    follow(run, model.train(), lambda at: (F.cross_entropy(model(x[at]), y[at], reduction="sum"), len(at)))
+    assert_matches_pytorch(
+        run, model.train(), lambda at: (F.cross_entropy(model(x[at]), y[at], reduction="sum"), len(at))
+    )
     assert len(run.events("step")) == 20
 
 
@@ -99,7 +111,7 @@ def test_ragged_inputs_are_bucketed_and_come_with_their_lengths():
         tokens = pad_sequence([torch.tensor(rows[i]) for i in at], batch_first=True)
         return model(tokens, torch.tensor([len(rows[i]) for i in at]))
 
-    follow(
+    assert_matches_pytorch(
         run,
         model,
         lambda at: (F.cross_entropy(logits(at), torch.tensor(labels[at]), reduction="sum"), len(at)),
@@ -112,7 +124,7 @@ def test_ragged_inputs_are_bucketed_and_come_with_their_lengths():
     assert list(map(int, typed)) == logits(range(9)).argmax(1).tolist()
 
 
-def test_a_run_with_dropout_has_the_same_bits_when_stopped_moved_and_parted_from_its_file(images):
+def test_a_run_with_dropout_has_the_same_bits_when_stopped_moved_and_its_model_file_deleted(images):
     keys = classify(images, seeded(Pixels, 0.3)) | {"data.valid": images, "batch.lanes": 3, "optim.ema": 0.9}
     keys |= {"run.reproducible": "true", "schedule.length": "12steps", "augment.flip": "true"}
     whole = train(keys, "whole")
@@ -133,7 +145,7 @@ def test_a_run_with_dropout_has_the_same_bits_when_stopped_moved_and_parted_from
 
 
 def test_dropout_differs_between_lanes_and_steps():
-    pixels, labels = pictures(1)
+    pixels, labels = random_images(1)
     data = write_shards("data", pixels.repeat(16, 0), labels.repeat(16) + 2)
     keys = classify(data, seeded(Pixels, 0.5)) | {"optim.lr": 0, "schedule.length": "2epochs"}
     one, two = (train(keys | {"batch.lanes": n}, f"run{n}").column("step", "loss") for n in (1, 2))
@@ -157,7 +169,9 @@ def test_a_buffer_that_is_assigned_to_is_kept_alike_on_all_ranks_or_refused(vect
     model = seeded(Smoothed, torch.zeros(5))
     keys = {"task": "regress", "model.file": scripted(model), "data.train": vectors, "batch.size": 4} | SGD
     x, y = (torch.tensor(np.array(read_field(vectors, name))).float() for name in ("input", "target"))
-    follow(train(keys, ranks=2), model, lambda at: ((model(x[at]) - y[at]).square().mean(1).sum(), len(at)))
+    assert_matches_pytorch(
+        train(keys, ranks=2), model, lambda at: ((model(x[at]) - y[at]).square().mean(1).sum(), len(at))
+    )
     scripted(Smoothed(torch.zeros(5, dtype=torch.double)))
     assert "forward changes centre" in refusal(keys, "other")
 
@@ -223,11 +237,11 @@ WRONG = {
 
 @pytest.mark.parametrize("fault", WRONG)
 def test_a_wrong_model_gets_a_message_with_the_remedy_and_leaves_nothing(images, fault):
-    write, *words = WRONG[fault]
+    write, *fragments = WRONG[fault]
     write("wrong.pt")
     keys = {"task": "classify", "model.file": "wrong.pt", "data.train": images, "batch.size": 8}
     message = refusal(keys, ranks=2 if fault in ("traced", "axes") else 1)
-    assert all(word in message for word in words), message
+    assert all(fragment in message for fragment in fragments), message
     assert not Path("run").exists()
 
 
@@ -262,11 +276,11 @@ def test_model_ops_loads_an_operator_that_libtorch_lacks(images):
 
 
 @pytest.mark.parametrize(
-    ("keys", "words"),
+    ("keys", "expected_text"),
     [
         ({"augment.mixup": 0.2}, "augment.mixup blends real numbers"),
         ({"image.size": 32}, "for encoded pictures"),
     ],
 )
-def test_keys_that_would_do_nothing_are_refused(images, keys, words):
-    assert words in refusal(classify(images, Pixels()) | keys)
+def test_keys_that_would_do_nothing_are_refused(images, keys, expected_text):
+    assert expected_text in refusal(classify(images, Pixels()) | keys)

@@ -1,12 +1,12 @@
-"""What a TorchScript model's forward may do to its own tensors, and what it may be given."""
+"""What a TorchScript model's forward may do to its own tensors, and which arguments it may take."""
 
 import numpy as np
 import pytest
 import torch
 from torch import Tensor, nn
 
-from nets import scripted, seeded
 from programs import dtrain, error_of, refusal, train, write_shards
+from user_models import scripted, seeded
 
 
 def keys_for(model, inputs):
@@ -48,7 +48,7 @@ def test_a_lane_of_one_sample_uses_the_running_statistics():
     assert run.weights()["1.running_var"].tolist() == [1, 1]
 
 
-class Meddler(nn.Module):
+class ChangesItsParameter(nn.Module):
     def __init__(self):
         super().__init__()
         self.head = nn.Linear(2, 2)
@@ -60,7 +60,9 @@ class Meddler(nn.Module):
 
 
 def test_a_forward_that_changes_a_parameter_is_refused_by_name():
-    assert "changes its parameter head.bias" in refusal(keys_for(Meddler(), np.ones((8, 2))), ranks=2)
+    assert "changes its parameter head.bias" in refusal(
+        keys_for(ChangesItsParameter(), np.ones((8, 2))), ranks=2
+    )
 
 
 class Lengths(nn.Module):

@@ -1,4 +1,4 @@
-"""ctc from sound files to transcripts, on tunes whose notes stand for words."""
+"""Task ctc from audio files to transcripts, on tunes in which each note stands for a word."""
 
 import json
 from pathlib import Path
@@ -29,7 +29,7 @@ def tune(words, rate=16000, seed=0):
 
 
 def write_tunes(folder, name, count, wrong=0.0):
-    """A table of them, in which the share `wrong` of the words are not those played."""
+    """Writes tunes and a table of their transcripts, in which a fraction `wrong` of the words are wrong."""
     random = np.random.default_rng(count)
     rows = {}
     for number in range(count):
@@ -58,7 +58,7 @@ def trained(folder):
     return train(MODEL | keys, folder / "run"), rows
 
 
-def test_predict_transcribes_files_of_any_rate_and_channels_and_lists_of_them(trained):
+def test_predict_transcribes_files_of_any_sample_rate_and_channels_and_lists_of_them(trained):
     run, _ = trained
     soundfile.write("a.wav", tune(["mi", "do", "do", "fa"]), 16000)
     soundfile.write("b c.flac", np.stack([tune(["re", "fa"], 22050)] * 2, 1), 22050)
@@ -67,9 +67,9 @@ def test_predict_transcribes_files_of_any_rate_and_channels_and_lists_of_them(tr
     assert done.stdout.splitlines() == ["mi do do fa", "re fa", "mi do do fa", "re fa"]
 
 
-def test_predict_names_a_file_that_is_missing_or_is_not_sound(trained):
+def test_predict_names_a_file_that_is_missing_or_is_not_audio(trained):
     run, _ = trained
-    Path("notes.wav").write_text("not sound")
+    Path("notes.wav").write_text("not audio")
     Path("list.txt").write_text("\ngone.wav\n")
     assert "there is no file 'gone.wav'" in error_of(dtrain("predict", run.latest, "gone.wav", status=2))
     assert "notes.wav" in error_of(dtrain("predict", run.latest, "notes.wav", status=2))
@@ -91,7 +91,7 @@ def test_wer_and_cer_are_jiwers_and_the_same_on_1_2_and_3_ranks(trained):
 
 @pytest.mark.parametrize("kernels", ["", "aten"])
 def test_padding_changes_no_samples_output(kernels):
-    # Past 512 frames, attention takes another way.
+    # Include utterances of over 512 frames, for which attention takes another code path.
     data = write_shards("data", *utterances(30, longest=600))
     keys = {"data.train": data, "data.normalize": "utterance", "run.stop_after": "0steps", "model.layers": 2}
     run = train(MODEL | keys)
@@ -114,7 +114,7 @@ def test_padding_changes_no_samples_output(kernels):
 
 def test_a_target_too_long_for_its_frames_is_counted_and_the_loss_stays_finite():
     inputs, targets = utterances(20)
-    # 12 frames leave 3, and a repeat needs a blank between.
+    # Subsampling turns 12 frames into 3 outputs, and a repeated token needs a blank between its two outputs.
     inputs[:4] = [np.ones((12, 8), np.float32)] * 4
     targets[:4] = [np.array(ids, int) for ids in ([0, 1, 2], [0, 0, 1], [0, 1, 2, 3], [])]
     data = write_shards("data", inputs, targets, sizes=[2, 18])
@@ -159,7 +159,7 @@ def test_features_of_other_settings_are_refused(trained):
     )
 
 
-def test_sound_is_refused_by_a_model_that_cannot_hear_it(recipes):
+def test_audio_is_refused_by_a_model_that_was_not_trained_on_audio(recipes):
     soundfile.write("a.wav", tune(["do"]), 16000)
     for name, reason in (("conformer", "not made by dtrain-shard audio"), ("transformer", "is sound, but")):
         run = train(recipes[name] | {"run.stop_after": "0steps"}, name)

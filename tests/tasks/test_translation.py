@@ -11,7 +11,7 @@ import torch
 
 from programs import Run, dtrain, error_of, flags, read_field, refusal, shard, train, write_shards
 from sharing import shared_fixture
-from twins.run import Twin
+from twins.run import ReferenceRun
 from twins.search import Settings, search
 
 WORDS = {
@@ -22,8 +22,8 @@ MODEL = {"task": "seq2seq", "model.width": 32, "model.heads": 2, "model.layers":
 
 
 def write_text(folder, name, count):
-    chance = random.Random(name)
-    sentences = [chance.choices(list(WORDS), k=chance.randint(1, 9)) for _ in range(count)]
+    rng = random.Random(name)
+    sentences = [rng.choices(list(WORDS), k=rng.randint(1, 9)) for _ in range(count)]
     paths = folder / f"{name}.en", folder / f"{name}.de"
     paths[0].write_text("".join(" ".join(words) + "\n" for words in sentences))
     paths[1].write_text("".join(" ".join(WORDS[word] for word in words) + "\n" for words in sentences))
@@ -65,14 +65,16 @@ def run(folder):
     ],
     ids=str,
 )
-def test_beam_search_gives_what_a_plain_search_of_each_sentence_does(run, settings):
+def test_beam_search_matches_the_reference_search_of_each_sentence(run, settings):
     data = run.folder.parent / "valid"
-    twin = Twin(run.latest)
-    twin.use_data(data)
+    reference = ReferenceRun(run.latest)
+    reference.use_data(data)
     torch.set_num_threads(1)
-    model = bytes.fromhex(twin.spec["target"]["vocabulary"]["sentencepiece_hex"])
-    pieces = sentencepiece.SentencePieceProcessor(model_proto=model)
-    expected = [pieces.decode(search(twin.model.eval(), [source], settings)[0]) for source in twin.inputs]
+    model = bytes.fromhex(reference.spec["target"]["vocabulary"]["sentencepiece_hex"])
+    tokenizer = sentencepiece.SentencePieceProcessor(model_proto=model)
+    expected = [
+        tokenizer.decode(search(reference.model.eval(), [source], settings)[0]) for source in reference.inputs
+    ]
     keys = flags({f"decode.{name}": value for name, value in vars(settings).items()})
     assert dtrain("predict", run.latest, data, *keys).stdout.splitlines() == expected
     assert len(set(expected)) > 5
@@ -119,7 +121,8 @@ def test_the_beam_and_the_length_penalty_change_the_outputs(run):
 @pytest.mark.parametrize(("tokenizer", "ranks"), [("13a", 1), ("intl", 2), ("none", 3)])
 def test_bleu_is_sacrebleus_against_the_targets_as_they_were_written(run, tokenizer, ranks):
     outputs = dtrain("predict", run.latest, run.folder.parent / "valid.en").stdout.splitlines()
-    # SentencePiece turns ½ into other characters, so the tokens do not spell these.
+    # SentencePiece normalises ½ into other characters, so the stored tokens cannot reproduce these
+    # references.
     references = (run.folder.parent / "valid.de").read_text().splitlines()
     expected = sacrebleu.corpus_bleu(outputs, [references], tokenize=tokenizer).score
     done = dtrain("eval", run.latest, "--json", "--valid.bleu_tokens", tokenizer, ranks=ranks)
@@ -136,11 +139,11 @@ def test_scores_are_the_same_on_1_2_and_3_ranks_and_in_training(run):
 
 
 def test_the_validation_loss_is_not_smoothed(run):
-    twin = Twin(run.latest)
-    twin.use_data(run.folder.parent / "valid")
-    twin.smoothing = 0
-    batch = twin.batch(range(len(twin.inputs)))
-    loss = twin.summed_loss(twin.model.eval()(*batch.inputs), batch).item() / batch.count
+    reference = ReferenceRun(run.latest)
+    reference.use_data(run.folder.parent / "valid")
+    reference.smoothing = 0
+    batch = reference.batch(range(len(reference.inputs)))
+    loss = reference.summed_loss(reference.model.eval()(*batch.inputs), batch).item() / batch.count
     assert run.column("valid", "loss")[-1] == pytest.approx(loss, rel=1e-5)
 
 
@@ -179,9 +182,9 @@ def test_the_users_own_sentencepiece_models_are_used_as_they_are(tmp_path):
         )
     shard("text", *paths, "--vocab", "en.model", "--target-vocab", "de.model", "--out", "data")
     for field, path in zip(("input", "target"), paths, strict=True):
-        pieces = sentencepiece.SentencePieceProcessor(model_file=f"{path.suffix[1:]}.model")
+        tokenizer = sentencepiece.SentencePieceProcessor(model_file=f"{path.suffix[1:]}.model")
         stored = [ids.tolist() for ids in read_field(tmp_path / "data", field)]
-        assert sorted(stored) == sorted(pieces.encode(path.read_text().splitlines()))
+        assert sorted(stored) == sorted(tokenizer.encode(path.read_text().splitlines()))
     train(MODEL | {"data.train": "data"})
     assert len(dtrain("predict", Run("run").folder, "the dog", "the cat").stdout.splitlines()) == 2
     done = shard("text", *paths, "--vocab", "en.vocab", "--out", "other", status=2)

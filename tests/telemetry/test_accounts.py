@@ -1,4 +1,4 @@
-"""The account of a run's time, its trace, and its TensorBoard files."""
+"""A run's time breakdown (the `account` event), its trace and its TensorBoard files."""
 
 import json
 from collections import Counter
@@ -7,8 +7,8 @@ from itertools import pairwise
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from pretend_gpus import train_on_device
 from programs import Run, dtrain, error_of, train, train_flags
+from standin_device import train_on_device
 
 STEP_PHASES = ["data", "compute", "wait", "reduce", "update"]
 PHASES = [*STEP_PHASES, "validation", "saving", "logging", "startup"]
@@ -37,7 +37,7 @@ def test_the_account_has_every_phase_of_every_rank_and_agrees_with_the_steps(rec
     assert "</html>" in (run.folder / "report.html").read_text()
 
 
-def test_a_run_that_fails_has_a_page_that_says_why(recipes):
+def test_a_run_that_fails_has_a_report_that_says_why(recipes):
     done = dtrain(*train_flags(recipes["mlp"] | {"optim.name": "sgd", "optim.lr": 1e30}), status=1)
     assert "not finite" in error_of(done)
     assert "diverged: " in done.stdout

@@ -1,4 +1,4 @@
-"""The benchmark's peer does dtrain's work, and no missing peer makes a win."""
+"""The benchmark's DDP peer does the same work as dtrain, and a missing peer never counts as a win."""
 
 import math
 from types import SimpleNamespace
@@ -9,16 +9,20 @@ import torch.nn.functional as F
 
 from bench.compare import time_peer
 from bench.peers import COMPILED, EAGER, REDUCE_OVERHEAD
-from bench.race import Result
-from bench.shapes import fix_shapes
-from bench.table import Turns
-from harness.process import Failure, Overdue
+from bench.shapes import pad_to_bucket_shapes
+from bench.table import Trials
+from bench.timing import Result
+from harness.process import DeadlineExceeded, Failure
 from twins.exported import PAD
 from twins.models import Transformer
 
 
 def notes_after(**outcomes):
-    """dtrain does 300 samples a second with a loss of 1. A peer gives its speed and loss, or an error."""
+    """Returns the benchmark's notes, if dtrain trains 300 samples a second with a loss of 1.
+
+    `graphs` is the reduce-overhead peer's speed and loss, or its error. The other peers are slower than
+    dtrain.
+    """
 
     def outcome(peer, *_, **__):
         found = {EAGER: (50, 1), COMPILED: (100, 1), REDUCE_OVERHEAD: outcomes["graphs"]}[peer]
@@ -26,10 +30,10 @@ def notes_after(**outcomes):
             raise found
         return Result(*found, memory_mb=0)
 
-    turns = Turns(ours=[Result(300, 1, 0)])
+    trials = Trials(dtrain=[Result(300, 1, 0)])
     for peer in (EAGER, COMPILED, REDUCE_OVERHEAD):
-        time_peer(SimpleNamespace(time_peer=outcome), peer, 5, turns)
-    return "\n".join(turns.notes("g2p", outcomes.get("target", 2)))
+        time_peer(SimpleNamespace(time_peer=outcome), peer, 5, trials)
+    return "\n".join(trials.notes("g2p", outcomes.get("target", 2)))
 
 
 @pytest.mark.parametrize(
@@ -45,18 +49,18 @@ def test_the_fastest_peer_counts(graphs, verdict):
 
 
 @pytest.mark.parametrize(
-    ("graphs", "words"),
+    ("graphs", "expected_text"),
     [
         (Failure("status 1"), "the reduce-overhead peer failed"),
-        (Overdue("late", "", 0), "the reduce-overhead peer ran out of time"),
+        (DeadlineExceeded("late", "", 0), "the reduce-overhead peer ran out of time"),
         ((120, 1.2), "loss is not dtrain's"),
         ((120, math.nan), "loss is not dtrain's"),
         ((120, math.inf), "loss is not dtrain's"),
     ],
 )
-def test_a_peer_with_no_result_is_named_and_leaves_the_target_undecided_or_missed(graphs, words):
+def test_a_peer_with_no_result_is_named_and_leaves_the_target_undecided_or_missed(graphs, expected_text):
     notes = notes_after(graphs=graphs)
-    assert words in notes
+    assert expected_text in notes
     assert notes.endswith("is undecided, with no result from reduce-overhead")
     assert "is NOT met" in notes_after(graphs=graphs, target=4)
 
@@ -69,7 +73,7 @@ def test_padding_gives_a_bucket_one_shape_and_changes_no_loss_or_gradient():
         [torch.randint(1, 9, (rows, length)) for length in (source, target, target)]
         for rows, source, target in ((3, 5, 2), (2, 4, 6), (1, 9, 8))
     ]
-    fixed = fix_shapes("seq2seq", batches, [0, 0, 1])
+    fixed = pad_to_bucket_shapes("seq2seq", batches, [0, 0, 1])
     assert [[tuple(tensor.shape) for tensor in batch[:2]] for batch in fixed] == [
         [(3, 5), (3, 6)],
         [(3, 5), (3, 6)],

@@ -1,4 +1,4 @@
-"""The bundle of tools/gpu-check.sh --pack."""
+"""Tests the offline bundle that tools/gpu-check.sh --pack makes."""
 
 import json
 import tarfile
@@ -8,12 +8,12 @@ import pytest
 
 from bare_machine import BareMachine
 from bundle import host
-from check_results import PATIENTLY, assert_passed_on_cpus_alone, read_results
 from cuda_build import assert_nvrtc_compiled, build_nvrtc_probe
+from gpu_check_results import LONG_BUDGET, assert_passed_on_cpus_alone, read_results
 from programs import ROOT, execute
 
 PACK = [ROOT / "tools/gpu-check.sh", "--pack", "bundle.tar.gz"]
-CHECK = f"dtrain-gpu-check/gpu-check.sh {' '.join(PATIENTLY)}"
+CHECK = f"dtrain-gpu-check/gpu-check.sh {' '.join(LONG_BUDGET)}"
 
 
 def test_the_bundle_needs_only_python_and_the_wheel_or_else_is_refused():

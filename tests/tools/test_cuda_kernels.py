@@ -28,8 +28,8 @@ int has_kernels() {
   return 1;
 }
 """
-SOUND = "__global__ void kernel(float* x, int n) { x[n] = 0; }\n"
-# A block of 1,024 threads leaves each of them 64 registers.
+VALID_KERNEL = "__global__ void kernel(float* x, int n) { x[n] = 0; }\n"
+# A block of 1,024 threads leaves each thread 64 registers, too few for 100 values.
 SPILL = """
 __global__ void __launch_bounds__(1024) kernel(volatile float* x, int) {
   float held[100];
@@ -55,7 +55,7 @@ def configure():
         pytest.skip("this build has no nvcc; tools/setup.sh --cuda gets it")
     KERNELS.mkdir(parents=True)
     (KERNELS / "compiled.cu").write_text(COMPILED)
-    (KERNELS / "kernel.cuh").write_text(SOUND)
+    (KERNELS / "kernel.cuh").write_text(VALID_KERNEL)
     (KERNELS / "none.cpp").write_text("int has_kernels() { return 0; }\n")
     Path("main.cpp").write_text("int has_kernels();\nint main() { return 10 + has_kernels(); }\n")
     Path("CMakeLists.txt").write_text(PROJECT)
@@ -76,7 +76,7 @@ def script(path, text):
 
 
 def code_in(program):
-    """The entries of the fat binary in a file, as cuobjdump would list them."""
+    """Yields the architectures in a program's fat binary, as cuobjdump would list them."""
     execute("objcopy", "--output-target=binary", "--only-section=.nv_fatbin", program, "fatbin")
     fatbin = Path("fatbin").read_bytes()
     _, _, place, size = struct.unpack_from("<IHHQ", fatbin)
@@ -98,9 +98,9 @@ def test_a_spill_or_a_stack_frame_fails_the_build(configure):
     configure()
     build()
     execute("build/program", status=11)
-    for kernel, complaint in ((SPILL, "Registers are spilled"), (STACK_FRAME, "Local memory used")):
+    for kernel, error_message in ((SPILL, "Registers are spilled"), (STACK_FRAME, "Local memory used")):
         (KERNELS / "kernel.cuh").write_text(kernel)
-        assert complaint in build(status=1).stdout
+        assert error_message in build(status=1).stdout
 
     assert "cannot compile for 35" in " ".join(
         configure("-DDTRAIN_CUDA_ARCHITECTURES=35;80", status=1).stderr.split()
@@ -124,13 +124,13 @@ def test_an_unsuitable_nvcc_gives_a_build_without_the_kernels_that_says_why(conf
 
 @pytest.mark.quick
 @pytest.mark.parametrize(
-    ("version", "words"), [("13.0", "Could not get nvcc 13.0"), ("12.8", "with micromamba")]
+    ("version", "expected_text"), [("13.0", "Could not get nvcc 13.0"), ("12.8", "with micromamba")]
 )
-def test_set_up_goes_on_when_it_cannot_get_nvcc(version, words):
+def test_set_up_goes_on_when_it_cannot_get_nvcc(version, expected_text):
     Path(".deps").mkdir()
     command = f"""set -euo pipefail; . {ROOT}/tools/setup/common.sh; . {ROOT}/tools/setup/nvcc.sh
-        root=$PWD; find_conda() {{ false; }}; nvcc=$(own_nvcc {version} false); echo "[$nvcc]"
+        root=$PWD; find_conda() {{ false; }}; nvcc=$(fetch_nvcc {version} false); echo "[$nvcc]"
     """
     done = execute("bash", "-c", command)
-    assert (done.stdout, words in done.stderr) == ("[]\n", True)
+    assert (done.stdout, expected_text in done.stderr) == ("[]\n", True)
     assert not list(Path(".deps").glob("*/.specs"))

@@ -12,17 +12,17 @@ from pathlib import Path
 
 import pytest
 
-from check_results import PATIENTLY, driver_lists, read_results, script
+from gpu_check_results import LONG_BUDGET, fake_nvidia_smi, read_results, script
 from gpucheck import budget, contract, machine
 from gpucheck.budget import Budget
 from gpucheck.cases import CASES, TORCHSCRIPT
 from gpucheck.checks import Check, all_checks
-from gpucheck.contract import check_contract, verdicts_in
+from gpucheck.context import Session
+from gpucheck.contract import check_contract, parse_test_results
 from gpucheck.fast_path import ATEN, NO_GRAPHS, require_fast_path
 from gpucheck.parity import relative_error
 from gpucheck.report import Report
 from gpucheck.runner import run_checks
-from gpucheck.trial import Session
 from harness import process
 from harness.launchers import Mpirun
 from harness.process import Failure
@@ -33,14 +33,14 @@ TINY = "--model.layers 1 --model.width 16 --model.ffn 16 --batch.tokens 64 --buc
 
 
 def gpu_check(*arguments, status, gpus=(), **environment):
-    environment |= driver_lists(*gpus) | {"PYTHONPATH": str(ROOT / "tools")}
+    environment |= fake_nvidia_smi(*gpus) | {"PYTHONPATH": str(ROOT / "tools")}
     execute(
         "python",
         "-m",
         "gpucheck",
         "--out",
         "out.json",
-        *PATIENTLY,
+        *LONG_BUDGET,
         *arguments,
         status=status,
         env=environment,
@@ -61,7 +61,7 @@ def test_every_task_and_model_is_a_case_for_parity_and_resume():
             assert all(choice in names for choice in choices - {"auto"})
 
 
-def test_each_check_fails_when_its_fault_is_planted():
+def test_each_check_fails_when_its_fault_is_injected():
     faults = """
         case "$*" in
         eval*) ;;
@@ -88,8 +88,8 @@ def test_each_check_fails_when_its_fault_is_planted():
     }
     failed = {name: check["reason"] for name, check in checks.items() if check["status"] == "failed"}
     assert (results["result"], failed.keys()) == ("failed", expected.keys())
-    for name, words in expected.items():
-        assert words in failed[name]
+    for name, expected_text in expected.items():
+        assert expected_text in failed[name]
     assert "valid at step" in checks["recipe"]["output"]
 
 
@@ -116,7 +116,7 @@ def test_a_contract_test_that_fails_on_one_rank_is_not_blamed_on_the_next():
         "OK ] A.b",
         "RUN ] A.c",
     ]
-    assert verdicts_in("".join(f"[ {line}\n" for line in lines)) == {"A.a": "passed", "A.b": "failed"}
+    assert parse_test_results("".join(f"[ {line}\n" for line in lines)) == {"A.a": "passed", "A.b": "failed"}
 
 
 def test_a_gpu_that_dtrain_cannot_use_is_a_failure_and_not_cpu_mode():
@@ -132,7 +132,7 @@ def test_the_test_device_takes_the_gpus_path_but_is_never_called_a_gpu():
         status=0,
         gpus=["Imagined H100"],
         CUDA_VISIBLE_DEVICES="0",
-        # Under another name, so that only what it says of itself can give it away.
+        # Run the stand-in under the name dtrain, so that only its device name can identify it.
         DTRAIN=script("dtrain", f'exec "{BUILD}/dtrain-standin" "$@"'),
     )
     assert (results["mode"], results["ranks_share_a_gpu"]) == ("test device", True)
@@ -217,7 +217,14 @@ class Direct(Mpirun):
 
 def run_with(limits, checks, jobs=1):
     session = Session(
-        Direct(), nodes=1, offered=0, device="cpu", scratch=Path.cwd(), quick=False, budget=limits, jobs=jobs
+        Direct(),
+        nodes=1,
+        available_ranks=0,
+        device="cpu",
+        scratch=Path.cwd(),
+        quick=False,
+        budget=limits,
+        jobs=jobs,
     )
     report = Report(Path("out.json"), session, {}, {check.name: "waiting" for check in checks})
     assert read_results("out.json")[0]["result"] == "incomplete"
@@ -227,7 +234,7 @@ def run_with(limits, checks, jobs=1):
 
 
 def shell(name, text):
-    return Check(name, lambda trial: trial.launch(name, ["sh", "-c", text], ranks=1))
+    return Check(name, lambda context: context.launch(name, ["sh", "-c", text], ranks=1))
 
 
 def is_gone(id_file):
@@ -237,7 +244,10 @@ def is_gone(id_file):
 
 @pytest.fixture
 def hang(tmp_path, monkeypatch):
-    """Shell that never ends. However slow the machine, no deadline ends a command before it gets there."""
+    """Returns shell code that hangs.
+
+    Deadlines wait until a command has reached it, however slow the machine is.
+    """
     mark, wait = tmp_path / "hung", process._wait
 
     def wait_for_the_hang_first(command, deadline):
@@ -249,12 +259,14 @@ def hang(tmp_path, monkeypatch):
     return f"touch {mark}; exec sleep 600"
 
 
-def test_a_hang_is_ended_and_fails_and_the_next_check_finds_it_on_disk(tmp_path, monkeypatch, hang):
+def test_a_hung_check_is_ended_and_fails_and_the_next_check_sees_that_in_the_results_file(
+    tmp_path, monkeypatch, hang
+):
     monkeypatch.setattr(budget, "SLACK", 1)
     checks = [
         shell("hangs", f"echo $$ > {tmp_path}/id; echo stuck here; {hang}"),
-        Check("breaks", lambda trial: {}["loss"]),
-        Check("looks", lambda trial: read_results("out.json")[1]["hangs"]["status"]),
+        Check("breaks", lambda context: {}["loss"]),
+        Check("looks", lambda context: read_results("out.json")[1]["hangs"]["status"]),
     ]
     results, checks = run_with(Budget(time.monotonic() + 600, launches=[0.1]), checks)
     hangs, breaks, looks = checks.values()
@@ -268,13 +280,13 @@ def test_a_hang_is_ended_and_fails_and_the_next_check_finds_it_on_disk(tmp_path,
 @pytest.mark.parametrize("launch", [1, 5, 20, 60])
 def test_a_launch_has_room_for_a_slow_start_and_a_hang_leaves_time_for_other_checks(launch):
     limits = Budget(time.monotonic() + 460)
-    assert launch < limits.hang_limit() < 460
+    assert launch < limits.hang_timeout() < 460
     limits.launches.append(launch)
-    assert 3 * launch + 30 < limits.hang_limit() < 460 - launch
+    assert 3 * launch + 30 < limits.hang_timeout() < 460 - launch
 
 
 def test_what_a_slow_start_leaves_undone_is_out_of_time_and_not_failed():
-    # A start longer than the budget, and far shorter than a hang.
+    # This start-up takes longer than the budget, but far less than the hang timeout.
     results, checks = gpu_check(
         *("--budget", 1, "--only", "parity"),
         status=3,
@@ -291,15 +303,15 @@ def test_the_end_of_the_budget_neither_blames_a_contract_test_nor_hides_one(firs
     monkeypatch.setattr(contract, "CONTRACT_TESTS", Path(script("tests", lines)))
     limits = Budget(time.monotonic() + 600)
 
-    def with_a_second_left(trial):
+    def with_a_second_left(context):
         limits.end = time.monotonic() + 1
-        return check_contract(trial)
+        return check_contract(context)
 
     found = run_with(limits, [Check("contract", with_a_second_left)])[1]["contract"]
     assert (found["status"], "A.b" in found["reason"]) == (status, False)
 
 
-def test_checks_run_side_by_side_but_a_timed_one_has_the_machine_to_itself(tmp_path):
+def test_checks_run_in_parallel_but_a_timed_one_has_the_machine_to_itself(tmp_path):
     meet = (
         f"cd {tmp_path}; touch {{0}}.began; until [ -e {{1}}.began ]; do sleep 0.02; done; touch {{0}}.ended"
     )
@@ -313,13 +325,13 @@ def test_checks_run_side_by_side_but_a_timed_one_has_the_machine_to_itself(tmp_p
     assert (results["result"], checks["timed"]["reason"]) == ("passed", "a.ended b.ended")
 
 
-def test_a_signal_ends_the_launches_that_run_side_by_side(tmp_path):
+def test_a_signal_ends_the_launches_that_run_in_parallel(tmp_path):
     note = f"cd {tmp_path}; echo $$ > id.part; mv id.part id"
     hang = f'case "$*" in */reference-*) {note}; exec sleep 600 ;; esac'
-    environment = os.environ | driver_lists() | {"PYTHONPATH": str(ROOT / "tools")}
+    environment = os.environ | fake_nvidia_smi() | {"PYTHONPATH": str(ROOT / "tools")}
     environment["DTRAIN"] = script("dtrain", f'{hang}\nexec "{DTRAIN}" "$@"')
     command = ["python", "-m", "gpucheck", "--out", "out.json", "--jobs", "2", "--only", "regress-mlp/"]
-    with subprocess.Popen([*command, *PATIENTLY], env=environment) as check:
+    with subprocess.Popen([*command, *LONG_BUDGET], env=environment) as check:
         while not Path("id").exists() and check.poll() is None:
             time.sleep(0.05)
         check.send_signal(signal.SIGTERM)
@@ -336,7 +348,7 @@ def test_launches_share_a_gpu_only_as_far_as_it_allows(gpus, jobs, monkeypatch):
     monkeypatch.setattr(machine, "_answer", lambda *_: gpus)
     monkeypatch.setattr(machine, "_free_host_mib", lambda: 1e6)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
-    assert machine.room_for_jobs(len(gpus)) == jobs
+    assert machine.max_parallel_checks(len(gpus)) == jobs
 
 
 @pytest.mark.parametrize("got", [[1, None], [1, math.nan], [math.nan, 2], [1], []])
@@ -345,12 +357,12 @@ def test_a_loss_that_is_missing_or_not_a_number_is_no_match(got):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "words"),
+    ("arguments", "expected_text"),
     [
         (["--only", "speed"], "throughput/eager"),
         (["--out", "missing/out.json"], "a folder that you can write to"),
     ],
 )
-def test_bad_arguments_are_refused_with_the_remedy(arguments, words):
+def test_bad_arguments_are_refused_with_the_remedy(arguments, expected_text):
     done = execute("python", "-m", "gpucheck", *arguments, status=2, env={"PYTHONPATH": str(ROOT / "tools")})
-    assert words in done.stderr
+    assert expected_text in done.stderr

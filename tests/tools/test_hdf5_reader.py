@@ -1,4 +1,4 @@
-"""The tools' reader of HDF5 files, against h5py."""
+"""The HDF5 reader in tools/harness, compared with h5py."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from harness.process import Failure
 pytestmark = pytest.mark.quick
 
 
-def test_it_reads_what_h5py_wrote():
+def test_the_reader_reads_what_h5py_wrote():
     numbers = np.arange(24).reshape(2, 3, 4)
     with h5py.File("file.h5", "w") as file:
         for kind in ("u1", "i1", ">i4", "f4", ">f8"):

@@ -18,7 +18,7 @@ def prefix(folder):
 
 
 @pytest.mark.quick
-def test_it_trains_the_default_recipe_from_its_own_data(prefix):
+def test_the_installed_program_trains_the_default_recipe_from_its_own_data(prefix):
     program = prefix / "bin/dtrain"
     assert str(ROOT / "build") not in execute("ldd", program).stdout
     run = Run("run", execute(*launcher(2), program, "--run.dir", "run", "--run.stop_after", "3steps"))
@@ -40,7 +40,7 @@ def test_nvrtc_compiles_within_the_built_and_the_installed_program(prefix):
         assert_nvrtc_compiled(execute(*loader, program, "--version", env={"LD_LIBRARY_PATH": None}).stdout)
 
 
-def test_its_job_scripts_find_its_program(prefix):
+def test_the_installed_job_scripts_find_the_installed_program(prefix):
     script = 'root=$0/share/dtrain; . "$root/slurm/job/environment.sh"; echo "$dtrain"'
     assert Path(execute("bash", "-c", script, prefix).stdout.strip()).samefile(prefix / "bin/dtrain")
     assert "sbatch" in execute(prefix / "share/dtrain/slurm/train.sh", "--help").stdout

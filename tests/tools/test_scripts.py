@@ -1,3 +1,5 @@
+"""The benchmark, the demo, the shard job script and the set-up scripts."""
+
 import os
 import re
 import shutil
@@ -60,7 +62,7 @@ def test_the_shard_job_finds_an_installed_dtrain_from_its_slurm_folder(script):
     assert done.stdout == "dtrain-shard text --part 1/1\n"
 
 
-def test_the_site_route_names_all_that_is_missing_in_one_message():
+def test_the_site_install_method_names_all_that_is_missing_in_one_message():
     script = f". {ROOT}/tools/setup/common.sh; . {ROOT}/tools/setup/site.sh; PATH=; system_libraries"
     message = execute("bash", "-c", script, status=2).stderr
     assert re.search(r"sudo apt-get install g\+\+ cmake ninja-build openmpi-bin .*python3-venv", message)

@@ -1,4 +1,4 @@
-"""What is saved and kept, and what happens when the disk or the files let a run down."""
+"""Which checkpoints are saved and kept, and what happens when the disk fails or a checkpoint is damaged."""
 
 import json
 import shutil
@@ -17,7 +17,7 @@ from programs import (
     dtrain,
     error_of,
     execute,
-    pictures,
+    random_images,
     refusal,
     train,
     train_flags,
@@ -63,7 +63,7 @@ DAMAGE = {
 
 @shared_fixture
 def whole_and_half(folder, recipes, images):
-    """A run of 16 steps, and the same run stopped at step 8."""
+    """Trains a run of 16 steps, and the same run stopped at step 8."""
     keys = recipes["cnn"] | {"checkpoint.every": "4steps", "data.valid": images, "valid.every": "4steps"}
     keys |= {"schedule.length": "16steps", "valid.metric": "loss"}
     whole = train(keys, folder / "whole", ranks=2)
@@ -71,9 +71,9 @@ def whole_and_half(folder, recipes, images):
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-def test_a_damaged_checkpoint_gives_way_to_the_one_before(whole_and_half, damage):
+def test_a_damaged_checkpoint_is_skipped_for_the_one_before(whole_and_half, damage):
     whole, half = whole_and_half
-    # cp keeps the links between the names of one checkpoint.
+    # Copy with cp, which keeps the links between the names of one checkpoint.
     execute("cp", "--archive", half.folder, "run")
     run = Run("run")
     DAMAGE[damage](Path("run/checkpoints/step-00000008.h5"))
@@ -117,7 +117,8 @@ def test_checksums_are_zlibs_and_an_edited_checkpoint_loads_without_them(recipes
 
 @pytest.mark.quick
 def test_the_last_few_the_best_few_and_each_epochs_are_kept(recipes, vectors):
-    # A rate this high makes the model worse as it goes, so that the best are not among the last.
+    # A learning rate this high makes the model worse over time, so the best checkpoints are not among the
+    # last.
     keys = recipes["mlp"] | {
         "data.valid": vectors,
         "valid.every": "2steps",
@@ -144,7 +145,7 @@ def test_the_last_few_the_best_few_and_each_epochs_are_kept(recipes, vectors):
 
 
 def test_training_goes_on_through_hdf5_while_a_write_hangs_and_the_checkpoint_is_of_its_own_step(recipes):
-    data = write_shards("chunked", *pictures(300), chunks=True, compression="gzip")
+    data = write_shards("chunked", *random_images(300), chunks=True, compression="gzip")
     keys = recipes["cnn"] | {
         "data.train": data,
         "checkpoint.every": "100steps",
@@ -168,7 +169,7 @@ def test_a_disk_that_fills_during_a_save_is_an_error_and_spares_the_older_checkp
         recipes["cnn"] | ENDLESS | {"checkpoint.every": "5steps", "checkpoint.keep": 1000, "log.every": "1h"}
     )
     Path("small").mkdir()
-    # The disk ends with the namespace, so what is on it is copied out.
+    # The tmpfs disappears with its mount namespace, so the script copies the run out of it.
     script = 'mount -t tmpfs -o size=1m none small; "$@" || echo "status $?"; cp -a small/run run; exit'
     with Job(keys, "small/run", ranks=2, around=in_namespace(["--mount"], script)) as job:
         done = job.end()

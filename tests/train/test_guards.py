@@ -1,4 +1,4 @@
-"""What a run checks of itself, its launch and its data's place."""
+"""The checks that a run makes on its replicas, its launch and the storage of its data."""
 
 import os
 import resource
@@ -21,8 +21,8 @@ from programs import (
     dtrain,
     error_of,
     execute,
-    pictures,
     ragged_pairs,
+    random_images,
     shard,
     train,
     train_flags,
@@ -31,7 +31,7 @@ from programs import (
 
 
 def flip_a_bit_in_memory(process_id, pattern):
-    """Wherever the process's own memory has these bytes."""
+    """Flips one bit wherever a process's private memory holds `pattern`. Returns the number of places."""
     flipped = 0
     with open(f"/proc/{process_id}/mem", "r+b", buffering=0) as memory:
         for region in map(str.split, Path(f"/proc/{process_id}/maps").read_text().splitlines()):
@@ -50,7 +50,7 @@ def flip_a_bit_in_memory(process_id, pattern):
     ids=["periodic", "before a save"],
 )
 def test_a_replica_that_is_changed_in_memory_stops_the_run_and_is_named(recipes, victim, keys):
-    # At a rate of 0 the weights stay as they began, so they can be found.
+    # At a learning rate of 0 the weights keep their initial values, so they can be found in memory.
     keys = recipes["mlp"] | ENDLESS | keys | {"optim.lr": 0, "batch.lanes": 3}
     weights = train(keys | {"run.stop_after": "0steps"}).weights()
     with Job(keys, ranks=3) as job:
@@ -64,7 +64,8 @@ def test_a_replica_that_is_changed_in_memory_stops_the_run_and_is_named(recipes,
             pytest.skip("this user may not write in the memory of its processes")
         job.signal(victim, signal.SIGCONT)
         if "checkpoint.every" in keys:
-            # The only save comes now. In one that was under way, the bit would flip in its copy too.
+            # Trigger the run's only save now. Had a save been in progress, the bit would have flipped in its
+            # copy too.
             job.signal(victim, signal.SIGUSR1)
         assert f"the weights of rank {victim} on " in error_of(job.end(status=1))
     assert (job.run.status(), job.run.column("end", "cause")[-1]) == ("failed", "cluster")
@@ -113,8 +114,8 @@ def test_a_read_only_dataset_on_a_file_system_without_locks_trains(recipes, imag
     assert_same_weights(Run("run").weights(), train(recipes["cnn"], "plain").weights())
 
 
-def test_large_compressed_chunks_train_with_a_warning_whose_command_mends_them(recipes):
-    pixels, labels = pictures(2000)
+def test_large_compressed_chunks_train_with_a_warning_whose_command_fixes_them(recipes):
+    pixels, labels = random_images(2000)
     keys = recipes["cnn"] | {"schedule.length": "3steps"}
     data = write_shards("my data", pixels, labels, compression="gzip", chunks=True)
     assert train(keys | {"data.train": data}, "small chunks").events("warning") == []

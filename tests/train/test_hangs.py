@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from jobs import ENDLESS, Job, as_prefix, file_system, in_namespace
-from programs import dtrain, error_of, pictures, write_shards
+from programs import dtrain, error_of, random_images, write_shards
 
-WATCHED = ENDLESS | {"run.timeout": "5s", "checkpoint.every": "20steps"}
+SHORT_TIMEOUT = ENDLESS | {"run.timeout": "5s", "checkpoint.every": "20steps"}
 
 
 def assert_failed_and_resumes(job):
@@ -31,7 +31,7 @@ def assert_resumes(job):
 @pytest.mark.quick
 @pytest.mark.parametrize("victim", [0, 2])
 def test_a_frozen_rank_is_named_with_its_host_and_phase(recipes, victim):
-    with Job(recipes["mlp"] | WATCHED, ranks=3) as job:
+    with Job(recipes["mlp"] | SHORT_TIMEOUT, ranks=3) as job:
         job.wait_for_step(50)
         job.signal(victim, signal.SIGSTOP)
         message = error_of(job.end(status=None))
@@ -44,7 +44,7 @@ def test_a_frozen_rank_is_named_with_its_host_and_phase(recipes, victim):
 
 @pytest.mark.parametrize("victim", [0, 1])
 def test_the_term_that_follows_a_ranks_death_is_not_taken_for_a_clean_stop(recipes, victim):
-    with Job(recipes["mlp"] | WATCHED, ranks=3) as job:
+    with Job(recipes["mlp"] | SHORT_TIMEOUT, ranks=3) as job:
         job.wait_for_step(50)
         job.signal(victim, signal.SIGKILL)
         assert "stopped" not in job.end(status=None).stdout
@@ -56,7 +56,7 @@ def test_the_term_that_follows_a_ranks_death_is_not_taken_for_a_clean_stop(recip
 @pytest.mark.parametrize("ranks", [1, 3])
 def test_a_rank_that_is_stuck_in_a_read_is_named(recipes, ranks):
     stuck = as_prefix(file_system(path="part-", gate=Path("gate").absolute()))
-    with Job(recipes["mlp"] | WATCHED, ranks=ranks, prefixes={ranks - 1: stuck}) as job:
+    with Job(recipes["mlp"] | SHORT_TIMEOUT, ranks=ranks, prefixes={ranks - 1: stuck}) as job:
         job.wait_for_step(50)
         Path("gate").touch()
         message = error_of(job.end(status=None))
@@ -69,7 +69,7 @@ def test_a_rank_that_is_stuck_in_a_read_is_named(recipes, ranks):
 def test_a_rank_whose_link_is_cut_is_named(recipes):
     if not shutil.which("ip", path="/usr/sbin:/sbin:/usr/bin:/bin"):
         pytest.skip("iproute2 is not installed")
-    # Two networks of this test's own, joined by one cable. mpirun and two ranks are in the first.
+    # Make two private network namespaces, joined by a veth pair. mpirun and two ranks are in the first.
     networks = in_namespace(
         ["--net", "--mount"],
         """mount -t tmpfs none /run
@@ -101,7 +101,7 @@ def test_a_rank_whose_link_is_cut_is_named(recipes):
         "PMIX_MCA_ptl_tcp_remote_connections": "1",
     }
     with Job(
-        recipes["mlp"] | WATCHED, ranks=3, prefixes={2: far}, around=networks, env=over_the_cable
+        recipes["mlp"] | SHORT_TIMEOUT, ranks=3, prefixes={2: far}, around=networks, env=over_the_cable
     ) as job:
         job.wait_for_step(50)
         Path("cut").write_text("")
@@ -109,10 +109,10 @@ def test_a_rank_whose_link_is_cut_is_named(recipes):
     assert_failed_and_resumes(job)
 
 
-def test_a_validation_that_outlasts_the_timeout_is_no_alarm(recipes):
-    # 400 reads of 35 ms on one rank, while the other has nothing left to do.
+def test_a_validation_that_outlasts_the_timeout_is_not_taken_for_a_hang(recipes):
+    # One rank makes 400 reads of 35 ms each, while the other has nothing left to do.
     keys = {
-        "data.valid": write_shards("slow", *pictures(400)),
+        "data.valid": write_shards("slow", *random_images(400)),
         "run.timeout": "5s",
         "schedule.length": "3steps",
     }
@@ -122,7 +122,7 @@ def test_a_validation_that_outlasts_the_timeout_is_no_alarm(recipes):
     assert job.run.column("valid", "seconds")[0] > 5
 
 
-def test_a_save_that_outlasts_the_timeout_is_no_alarm(recipes):
+def test_a_save_that_outlasts_the_timeout_is_not_taken_for_a_hang(recipes):
     slow = as_prefix(file_system(path=".h5.tmp", delay_ms=140))
     with Job(recipes["cnn"] | {"run.timeout": "5s"}, ranks=2, prefixes={0: slow}) as job:
         job.end()

@@ -1,3 +1,5 @@
+"""Large-batch training: LARS, LAMB, the learning rate cap, the moving average and the noise scale."""
+
 import json
 
 import h5py
@@ -97,7 +99,7 @@ def test_one_lane_has_no_noise_scale_and_measuring_it_changes_no_weight(recipes)
     assert set(train(recipes["mlp"], "one").column("step", "noise_scale")) == {None}
     keys = recipes["cnn"] | {"batch.lanes": 3, "schedule.name": "constant", "schedule.warmup": "0steps"}
     keys |= {"run.stop_after": "20steps", "schedule.length": "100steps"}
-    # A long run measures seldom.
+    # A long schedule measures the noise scale less often than a short one.
     assert_same_weights(
         train(keys, "often").weights(), train(keys | {"schedule.length": "100000steps"}, "seldom").weights()
     )

@@ -1,3 +1,5 @@
+"""What a run prints, and the events that it writes to metrics.jsonl."""
+
 import os
 import pty
 import re
@@ -18,14 +20,14 @@ def test_the_default_recipe_trains_from_any_folder():
     first, _, last = run.column("step", "loss")
     assert last < 0.7 * first
     total = run.events("start")[0]["total_steps"]
-    for words in (
+    for expected_text in (
         "1 node, 2 ranks",
         "global batch 2,048 tokens",
         "rule sqrt: k = 2",
         "peak rate 0.004243",
         f"{total:,} steps",
     ):
-        assert done.stdout.count(words) == 1
+        assert done.stdout.count(expected_text) == 1
 
 
 @pytest.mark.quick
@@ -76,7 +78,7 @@ def test_events_have_the_promised_fields(recipes, images):
     )
 
 
-def test_more_ranks_with_the_same_global_batch_keep_the_rate(recipes):
+def test_more_ranks_with_the_same_global_batch_keep_the_learning_rate(recipes):
     keys = recipes["mlp"] | {"scale.reference_batch": 4, "schedule.length": "20steps"}
     one = train(keys | {"batch.size": 8}, "one")
     two = train(keys, "two", ranks=2)
@@ -84,7 +86,7 @@ def test_more_ranks_with_the_same_global_batch_keep_the_rate(recipes):
     assert len(one.events("step")) == 10
 
 
-def test_spans_of_time_are_decided_by_all_ranks_together(recipes, vectors):
+def test_intervals_in_seconds_are_decided_by_all_ranks_together(recipes, vectors):
     keys = {
         "schedule.length": "1000000steps",
         "run.stop_after": "4s",
@@ -100,7 +102,7 @@ def test_spans_of_time_are_decided_by_all_ranks_together(recipes, vectors):
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
-def test_a_terminal_gets_a_bar_and_a_log_gets_lines(recipes, ranks):
+def test_a_terminal_gets_a_progress_bar_and_a_log_gets_lines(recipes, ranks):
     keys = recipes["mlp"] | {
         "schedule.length": "1000000steps",
         "run.stop_after": "200steps",

@@ -1,12 +1,12 @@
-"""dtrain on several ranks against plain PyTorch in one process."""
+"""dtrain on several ranks, compared with plain PyTorch in one process."""
 
 import math
 
 import pytest
 import torch
 
-from programs import assert_same_weights, pictures, train, write_shards
-from twins.run import Twin, read_lanes
+from programs import assert_same_weights, random_images, train, write_shards
+from twins.run import ReferenceRun, read_lane_samples
 
 STEPS = 20
 SGD = {
@@ -22,18 +22,21 @@ SMOOTHED = {"loss.label_smoothing": 0.1}
 UNMASKED = {"augment.freq_masks": 0, "augment.time_masks": 0}
 
 
-def pytorch_step(twin, optimizer, lanes):
-    """The gradient of the mean over all lanes, each with BatchNorm statistics of its own."""
-    batches = [twin.batch(positions) for positions in lanes if positions]
+def pytorch_step(reference, optimizer, lanes):
+    """Steps on the mean loss over all lanes, each with its own BatchNorm statistics.
+
+    Returns the loss and gradient norm.
+    """
+    batches = [reference.batch(positions) for positions in lanes if positions]
     count = sum(batch.count for batch in batches)
     samples = sum(len(batch.target) for batch in batches)
-    statistics = {name: buffer for name, buffer in twin.model.named_buffers() if "norm" in name}
+    statistics = {name: buffer for name, buffer in reference.model.named_buffers() if "norm" in name}
     before = {name: buffer.clone() for name, buffer in statistics.items()}
     after = dict.fromkeys(statistics, 0)
     total = 0
     optimizer.zero_grad()
     for batch in batches:
-        loss = twin.summed_loss(twin.model(*batch.inputs), batch) / count
+        loss = reference.summed_loss(reference.model(*batch.inputs), batch) / count
         loss.backward()
         total += loss.item()
         for name, buffer in statistics.items():
@@ -41,8 +44,10 @@ def pytorch_step(twin, optimizer, lanes):
             buffer.copy_(before[name])
     for name, buffer in statistics.items():
         buffer.copy_(after[name] / samples)
-    norm = torch.nn.utils.get_total_norm([parameter.grad for parameter in twin.model.parameters()]).item()
-    twin.clip()
+    norm = torch.nn.utils.get_total_norm(
+        [parameter.grad for parameter in reference.model.parameters()]
+    ).item()
+    reference.clip()
     optimizer.step()
     return total, norm
 
@@ -51,16 +56,18 @@ def compare(keys, ranks, steps=STEPS):
     train(keys | {"run.stop_after": "0steps"}, ranks=ranks)
     run = train(keys, ranks=ranks)
     torch.set_num_threads(1)
-    twin = Twin(run.folder / "checkpoints/step-00000000.h5")
-    first = {name: values.clone() for name, values in twin.model.state_dict().items()}
-    optimizer = twin.make_optimizer(fused=False)
+    reference = ReferenceRun(run.folder / "checkpoints/step-00000000.h5")
+    first = {name: values.clone() for name, values in reference.model.state_dict().items()}
+    optimizer = reference.make_optimizer(fused=False)
     assert len(run.events("step")) == steps
-    for done, (lanes, event) in enumerate(zip(read_lanes(run.folder), run.events("step"), strict=True)):
+    for done, (lanes, event) in enumerate(
+        zip(read_lane_samples(run.folder), run.events("step"), strict=True)
+    ):
         optimizer.param_groups[0]["lr"] = keys["optim.lr"] * (1 + math.cos(math.pi * done / steps)) / 2
-        loss, norm = pytorch_step(twin, optimizer, lanes)
+        loss, norm = pytorch_step(reference, optimizer, lanes)
         assert event["loss"] == pytest.approx(loss, abs=1e-5), f"step {done + 1}"
         assert event["grad_norm"] == pytest.approx(norm, rel=1e-4)
-    last = twin.model.state_dict()
+    last = reference.model.state_dict()
     assert_same_weights(
         run.weights(), {name: values.numpy() for name, values in last.items()}, tolerance=1e-5
     )
@@ -89,7 +96,7 @@ def test_losses_and_weights_are_pytorchs(recipes, model, ranks, keys):
 
 
 @pytest.mark.quick
-def test_adamw_follows_pytorchs(recipes):
+def test_adamw_matches_pytorchs(recipes):
     compare(recipes["mlp"] | SGD | {"batch.lanes": 2, "optim.name": "adamw", "optim.lr": 0.003}, ranks=2)
 
 
@@ -103,11 +110,11 @@ def test_lanes_of_10_and_1000_tokens_give_the_gradient_of_the_mean_over_1010(rec
         "schedule.length": "2steps",
     }
     run = compare(recipes["transformer"] | SGD | keys, ranks=2, steps=2)
-    assert sorted(read_lanes(run.folder)[0]) == [[0], [1]]
+    assert sorted(read_lane_samples(run.folder)[0]) == [[0], [1]]
 
 
 def test_batch_norm_weighs_lanes_by_their_samples(recipes):
-    data = write_shards("three", *pictures(3))
+    data = write_shards("three", *random_images(3))
     compare(
         recipes["cnn"] | SGD | {"data.train": data, "batch.lanes": 2, "schedule.length": "3steps"},
         ranks=2,

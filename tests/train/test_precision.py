@@ -1,4 +1,4 @@
-"""bf16 and fp16 on CPUs: in the products, and on the way between ranks."""
+"""bf16 and fp16 on CPUs, in the matrix multiplies and in the all-reduce."""
 
 import json
 from pathlib import Path
@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from programs import assert_same_weights, dtrain, train
-from twins.run import Twin, read_lanes
+from twins.run import ReferenceRun, read_lane_samples
 
 SGD = {
     "optim.name": "sgd",
@@ -21,7 +21,7 @@ SGD = {
 every_model = pytest.mark.parametrize("model", ["transformer", "conformer", "cnn", "mlp"])
 
 
-def differ(first, second):
+def max_weight_difference(first, second):
     return max(np.abs(values - second[name]).max() for name, values in first.items())
 
 
@@ -30,9 +30,10 @@ def test_bf16_trains_fp32_weights_close_to_fp32s_but_not_the_same(recipes, model
     keys = recipes[model] | SGD | {"data.valid": recipes[model]["data.train"]}
     full, half = train(keys, "full"), train(keys | {"run.precision": "bf16"}, "half", ranks=2)
     assert (full.column("start", "precision"), half.column("start", "precision")) == (["fp32"], ["bf16"])
-    # Had the short copies of the weights been kept from one step to the next, the loss would not fall alike.
+    # If the bf16 copies of the weights were not refreshed after each step, the loss would not fall as in
+    # fp32.
     assert half.column("step", "loss") == pytest.approx(full.column("step", "loss"), rel=0.02)
-    assert 1e-5 < differ(half.weights(), full.weights()) < 0.02
+    assert 1e-5 < max_weight_difference(half.weights(), full.weights()) < 0.02
     has_bf16 = "bf16" in Path("/proc/cpuinfo").read_text()
     assert ("slow_bf16" in half.column("warning", "kind")) != has_bf16
     with h5py.File(half.latest) as file:
@@ -45,7 +46,7 @@ def test_bf16_trains_fp32_weights_close_to_fp32s_but_not_the_same(recipes, model
 
 @every_model
 def test_fp16_has_the_losses_and_gradients_of_fp32(recipes, model):
-    # At a rate of 0, a step that overflows changes no later one.
+    # At a learning rate of 0, a step that overflows does not change later steps.
     keys = recipes[model] | SGD | {"optim.lr": 0, "schedule.length": "16steps"}
     full, half = train(keys, "full"), train(keys | {"run.precision": "fp16"}, "half")
     assert half.column("step", "loss") == pytest.approx(full.column("step", "loss"), rel=3e-3)
@@ -61,16 +62,16 @@ def test_bf16_is_pytorchs_autocast(recipes):
     keys = recipes["mlp"] | SGD | {"run.precision": "bf16", "batch.lanes": 1, "log.samples": "true"}
     train(keys | {"run.stop_after": "0steps"})
     run = train(keys)
-    twin = Twin(run.folder / "checkpoints/step-00000000.h5")
-    optimizer = twin.make_optimizer(fused=False)
-    for (samples,), event in zip(read_lanes(run.folder), run.events("step"), strict=True):
-        batch = twin.batch(samples)
+    reference = ReferenceRun(run.folder / "checkpoints/step-00000000.h5")
+    optimizer = reference.make_optimizer(fused=False)
+    for (samples,), event in zip(read_lane_samples(run.folder), run.events("step"), strict=True):
+        batch = reference.batch(samples)
         with torch.autocast("cpu", torch.bfloat16):
-            loss = twin.summed_loss(twin.model(*batch.inputs), batch)
+            loss = reference.summed_loss(reference.model(*batch.inputs), batch)
         assert event["loss"] == pytest.approx(loss.item() / batch.count, rel=1e-5)
         optimizer.zero_grad()
         loss.backward()
-        for parameter in twin.model.parameters():
+        for parameter in reference.model.parameters():
             parameter.grad /= batch.count
         optimizer.param_groups[0]["lr"] = event["lr"]
         optimizer.step()
@@ -84,7 +85,7 @@ def test_bf16_is_reproducible_across_a_resume_on_other_ranks(recipes, model):
 
 
 @every_model
-def test_slices_change_nothing_and_bf16_gradients_little(recipes, model):
+def test_gradient_slices_change_nothing_and_bf16_gradients_little(recipes, model):
     keys = recipes[model] | SGD | {"batch.lanes": 3}
     whole = train(keys, "whole", ranks=2)
     sliced = train(keys | {"reduce.slice_mb": 0.001}, "sliced", ranks=2)
@@ -94,4 +95,4 @@ def test_slices_change_nothing_and_bf16_gradients_little(recipes, model):
     )
     halved = train(keys | {"reduce.slice_mb": 0.001, "reduce.precision": "bf16"}, "halved", ranks=3)
     assert "all-reduce over MPI, in bf16" in halved.done.stdout
-    assert 1e-6 < differ(halved.weights(), whole.weights()) < 0.005
+    assert 1e-6 < max_weight_difference(halved.weights(), whole.weights()) < 0.005

@@ -14,7 +14,7 @@ from programs import (
     assert_same_weights,
     dtrain,
     execute,
-    pictures,
+    random_images,
     train,
     train_flags,
     write_shards,
@@ -55,7 +55,7 @@ def test_a_signal_to_one_rank_or_all_or_mpirun_gives_one_checkpoint_at_one_step(
 @pytest.mark.parametrize("at", [4, 8], ids=["midway", "at the end"])
 def test_a_validation_that_a_signal_cuts_short_is_done_by_the_next_launch(recipes, at):
     keys = recipes["cnn"] | {
-        "data.valid": write_shards("held", *pictures(600, seed=1)),
+        "data.valid": write_shards("held", *random_images(600, seed=1)),
         "valid.every": f"{at}steps",
         "schedule.length": "8steps",
         "scale.reference_batch": 24,
@@ -91,7 +91,7 @@ def test_a_launch_stops_ahead_of_slurms_end_time_and_tells_the_job_script(recipe
 
 
 def test_with_no_margin_given_a_launch_still_stops_for_the_end_time(recipes):
-    # Starting takes an unknown time, so the end is put off until it is met while training.
+    # Start-up takes an unknown time, so try later end times until one falls during training.
     for seconds in (7, 30, 120):
         end = {"SLURM_JOB_END_TIME": str(int(time.time()) + seconds)}
         dtrain(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpucheck.recipe import WHOLE_FLOOR
+from gpucheck.recipe import FULL_RUN_MIN_ACCURACY
 from programs import ROOT, Run, dtrain, ragged_pairs, train, utterances, write_shards
 
 
@@ -15,7 +15,7 @@ def final_accuracy(*arguments):
 
 @pytest.mark.long
 def test_the_default_recipe_reaches_its_score():
-    assert final_accuracy() >= WHOLE_FLOOR
+    assert final_accuracy() >= FULL_RUN_MIN_ACCURACY
 
 
 @pytest.mark.long
@@ -34,7 +34,7 @@ def test_a_recipe_for_sequences_trains_and_validates_with_one_layer(name):
     assert run.column("valid", "loss")[0] > 0
 
 
-def test_wmt_base_follows_the_papers_rate_at_its_batch(words):
+def test_wmt_base_follows_the_papers_learning_rate_at_its_batch(words):
     keys = {"config": ROOT / "configs/wmt-base.ini", "data.train": words, "data.valid": words}
     tiny = {"model.width": 16, "model.ffn": 16, "model.layers": 1, "batch.lanes": 8}
     run = train(

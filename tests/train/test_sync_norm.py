@@ -1,4 +1,4 @@
-"""Synchronised BatchNorm against the ordinary kind over the joined batch."""
+"""Synchronised BatchNorm, compared with ordinary BatchNorm over the concatenated batch."""
 
 import json
 
@@ -6,19 +6,19 @@ import h5py
 import numpy as np
 import pytest
 
-from pretend_gpus import lines_of, ordinary_steps, train_on_device
-from programs import assert_same_weights, dtrain, pictures, refusal, train, write_shards
-from scenes import rectangles
+from detection_data import rectangles
+from programs import assert_same_weights, dtrain, random_images, refusal, train, write_shards
+from standin_device import lines_of, ordinary_steps, train_on_device
 
 SYNC = {"model.sync_norm": "true", "reduce.slice_mb": 0.001}
 STEPS = {"optim.name": "sgd", "optim.lr": 0.01, "schedule.length": "3epochs", "scale.rule": "none"}
 
 
 def keys_for(model, count, recipes):
-    """Each step takes the whole set, so it has the same samples however they are shared out."""
+    """Returns keys with which each step takes the whole dataset, on any number of lanes."""
     if model == "yolo":
         return recipes["yolo"] | STEPS | {"data.train": rectangles("set", count), "schedule.length": "1epoch"}
-    data = write_shards("data", *pictures(count))
+    data = write_shards("data", *random_images(count))
     return STEPS | {"task": "classify", "model.name": model, "model.width": 16, "data.train": data}
 
 
@@ -37,7 +37,7 @@ def test_uneven_and_empty_lanes_get_the_gradients_of_the_joined_batch(recipes, m
 
 
 @pytest.mark.quick
-def test_on_the_test_device_its_sums_end_before_the_gradients_begin(recipes):
+def test_on_the_test_device_sync_norms_all_reduces_end_before_the_gradients_begin(recipes):
     keys = recipes["cnn"] | SYNC | {"schedule.length": "6steps", "log.every": "1000steps"}
     train_on_device(keys, ranks=2)
     for step in ordinary_steps():
@@ -55,7 +55,7 @@ def test_a_rank_that_cannot_read_its_batch_leaves_no_other_waiting(recipes):
     assert "checksum" in refusal(keys, ranks=2)
 
 
-def test_the_report_gives_its_cost(recipes):
+def test_the_report_gives_the_cost_of_sync_norm(recipes):
     run = train(recipes["cnn"] | SYNC, ranks=2)
     (own,) = json.loads(dtrain("report", run.folder, "--json").stdout)["runs"]
     assert 0 < own["sync_norm_s"] <= own["time"]["reduce"]
@@ -63,6 +63,6 @@ def test_the_report_gives_its_cost(recipes):
     assert "synchronised BatchNorm took" in (run.folder / "report.html").read_text()
 
 
-def test_it_needs_a_lane_on_each_rank_and_a_batch_norm(recipes):
+def test_sync_norm_needs_one_lane_on_each_rank_and_a_batch_norm_layer(recipes):
     assert "there are 4 lanes on 2 ranks" in refusal(recipes["cnn"] | SYNC | {"batch.accumulate": 2}, ranks=2)
     assert "has none of those layers" in refusal(recipes["mlp"] | SYNC)

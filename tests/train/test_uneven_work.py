@@ -1,3 +1,5 @@
+"""Datasets that do not divide evenly among lanes, batches or buckets."""
+
 from collections import defaultdict
 from pathlib import Path
 
@@ -7,8 +9,8 @@ import pytest
 from programs import (
     ROOT,
     assert_same_weights,
-    pictures,
     ragged_pairs,
+    random_images,
     read_field,
     refusal,
     shard,
@@ -71,15 +73,15 @@ def test_without_agreement_lanes_draw_their_own_buckets(recipes):
 
 
 @pytest.mark.parametrize("sizes", [[101], [50, 1, 50], [26, 25, 25, 25]])
-def test_101_samples_in_batches_of_10_on_4_ranks(recipes, sizes):
-    data = write_shards("data", *pictures(101), sizes=sizes)
+def test_101_samples_in_batches_of_10_on_4_ranks_are_each_used_once(recipes, sizes):
+    data = write_shards("data", *random_images(101), sizes=sizes)
     run = train(recipes["cnn"] | {"data.train": data, "batch.size": 10, "log.samples": "true"}, ranks=4)
     assert_each_sample_once_an_epoch(run, 101)
     assert run.events("start")[0]["steps_per_epoch"] == 3
     assert {len(record["samples"]) for record in run.samples()} == {8, 9}
 
 
-@pytest.mark.parametrize(("model", "make"), [("cnn", pictures), ("transformer", ragged_pairs)])
+@pytest.mark.parametrize(("model", "make"), [("cnn", random_images), ("transformer", ragged_pairs)])
 def test_3_samples_and_an_empty_shard_on_4_ranks_give_one_ranks_result(recipes, model, make):
     data = write_shards("data", *make(3), sizes=[0, 2, 0, 1])
     keys = recipes[model] | {
@@ -96,8 +98,8 @@ def test_3_samples_and_an_empty_shard_on_4_ranks_give_one_ranks_result(recipes, 
 
 
 def test_a_lane_of_one_sample_leaves_batch_norm_finite(recipes):
-    # The fourth block sees one pixel, and so one value in each channel.
-    data = write_shards("data", *pictures(6))
+    # The CNN's fourth block sees a single pixel, so its BatchNorm has only one value in each channel.
+    data = write_shards("data", *random_images(6))
     weights = train(
         recipes["cnn"] | {"data.train": data, "batch.size": 1, "model.layers": 4}, ranks=2
     ).weights()

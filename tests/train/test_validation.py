@@ -1,4 +1,4 @@
-"""Named sets, quick validations, early stopping and averaged checkpoints."""
+"""Named validation sets, quick validations, early stopping and averaged checkpoints."""
 
 import json
 import shutil
@@ -26,7 +26,7 @@ def keys(recipes):
 
 def test_each_named_set_is_scored_and_only_the_main_one_chooses_the_best(keys, tmp_path):
     write_shards("a, b", *ragged_pairs(7, seed=2))
-    # Token 9 is in no other set.
+    # Token 9 occurs in no other dataset.
     write_shards("c", [[9, 1]], [[9]])
     more = {"valid.sets": "news=a, b, web = c", "valid.every": "4steps", "data.stage": tmp_path}
     run = train(keys | more | {"run.stop_after": "5steps"}, ranks=2)

@@ -1,1 +1,1 @@
-"""dtrain's throughput beside PyTorch DDP's."""
+"""Benchmarks dtrain's throughput against PyTorch DDP, which is called the peer. tools/bench.sh runs it."""

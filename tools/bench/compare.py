@@ -1,4 +1,4 @@
-"""Trains the same steps in dtrain and PyTorch DDP by turns, and prints the ratio of speeds."""
+"""Trains the same steps in dtrain and in PyTorch DDP, alternately, and prints the ratio of their speeds."""
 
 import argparse
 import sys
@@ -8,39 +8,39 @@ from dataclasses import replace
 from pathlib import Path
 
 from bench.peers import EAGER, PEERS
-from bench.race import Race, peer_lacks
 from bench.synthetic import make_shards
-from bench.table import HEADING, Turns
+from bench.table import HEADING, Trials
+from bench.timing import Benchmark, missing_peer_requirement
 from bench.workloads import WORKLOADS
 from harness.events import events
 from harness.launchers import Mpirun
-from harness.process import Failure, Overdue
+from harness.process import DeadlineExceeded, Failure
 
 BUCKETS = "buckets"
-PEER_LIMIT = 3600
+PEER_TIMEOUT_S = 3600
 
 
-def choose_workloads(parser: argparse.ArgumentParser, given: argparse.Namespace) -> list[str]:
-    offered = WORKLOADS[given.device]
-    plain = given.device == "cpu" and given.peer in (None, EAGER) and given.precision in (None, "fp32")
-    if BUCKETS in given.workloads and not plain:
+def choose_workloads(parser: argparse.ArgumentParser, args: argparse.Namespace) -> list[str]:
+    available = WORKLOADS[args.device]
+    plain = args.device == "cpu" and args.peer in (None, EAGER) and args.precision in (None, "fp32")
+    if BUCKETS in args.workloads and not plain:
         parser.error(f"{BUCKETS} runs on CPUs, in fp32 and with the eager peer")
-    if unknown := set(given.workloads) - {*offered, BUCKETS}:
+    if unknown := set(args.workloads) - {*available, BUCKETS}:
         parser.error(
-            f"there is no workload {', '.join(sorted(unknown))} for --device {given.device}; "
-            f"choose from {', '.join(offered)}"
+            f"there is no workload {', '.join(sorted(unknown))} for --device {args.device}; "
+            f"choose from {', '.join(available)}"
         )
-    usual = [name for name, workload in offered.items() if workload.target or given.device == "cpu"]
+    defaults = [name for name, workload in available.items() if workload.target or args.device == "cpu"]
     chosen = []
-    for name in given.workloads or usual:
-        workload = offered.get(name)
+    for name in args.workloads or defaults:
+        workload = available.get(name)
         if not workload or callable(workload.source) or workload.shards.exists():
             chosen.append(name)
             continue
-        lack = f"{name} needs {workload.shards}: see {workload.source}"
-        if given.workloads:
-            parser.error(lack)
-        print(f"Left out, since {lack}")
+        problem = f"{name} needs {workload.shards}: see {workload.source}"
+        if args.workloads:
+            parser.error(problem)
+        print(f"Skipped, because {problem}")
     return chosen
 
 
@@ -52,120 +52,134 @@ def read_arguments() -> argparse.Namespace:
         help=f"on CPUs, of {', '.join(WORKLOADS['cpu'])} (default: all whose data is there) and {BUCKETS}; "
         f"on GPUs, of {', '.join(WORKLOADS['cuda'])} (default: the first three)",
     )
-    parser.add_argument("--turns", type=int, default=3, help="runs of each (default: 3)")
+    parser.add_argument(
+        "--turns",
+        dest="trials",
+        type=int,
+        default=3,
+        help="trials, each of which times dtrain and every peer (default: 3)",
+    )
     parser.add_argument("--steps", type=int, help="timed steps in each run (default: by workload)")
     parser.add_argument("--ranks", type=int, help="default: 2 on CPUs, 1 on GPUs; each needs its own GPU")
-    parser.add_argument("--threads", type=int, default=1, help="on each rank (default: 1)")
+    parser.add_argument("--threads", type=int, default=1, help="threads on each rank (default: 1)")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="default: cpu")
     parser.add_argument(
         "--precision",
         choices=["fp32", "tf32", "bf16", "fp16", "mixed"],
-        help="of both (default: fp32 on CPUs, by workload on GPUs)",
+        help="for dtrain and the peer (default: fp32 on CPUs, by workload on GPUs)",
     )
     parser.add_argument(
-        "--peer", choices=PEERS["cuda"], help="time only this one (default: all for the device)"
+        "--peer", choices=PEERS["cuda"], help="the only PyTorch mode to time (default: all for the device)"
     )
     parser.add_argument(
         "--peer-limit",
         type=int,
-        default=PEER_LIMIT,
+        default=PEER_TIMEOUT_S,
         metavar="SECONDS",
-        help=f"for each run of a peer, with its compiling (default: {PEER_LIMIT})",
+        help=f"time limit for each run of a peer, including compilation (default: {PEER_TIMEOUT_S})",
     )
-    given = parser.parse_args()
-    given.workloads = choose_workloads(parser, given)
-    counts = (given.turns, given.ranks, given.threads, given.steps, given.peer_limit)
+    args = parser.parse_args()
+    args.workloads = choose_workloads(parser, args)
+    counts = (args.trials, args.ranks, args.threads, args.steps, args.peer_limit)
     if any(count is not None and count < 1 for count in counts):
         parser.error("counts must be at least 1")
-    if missing := peer_lacks(given.device, given.peer != EAGER and given.workloads != [BUCKETS]):
+    if missing := missing_peer_requirement(args.device, args.peer != EAGER and args.workloads != [BUCKETS]):
         parser.error(missing)
-    given.ranks = given.ranks or (2 if given.device == "cpu" else 1)
-    return given
+    args.ranks = args.ranks or (2 if args.device == "cpu" else 1)
+    return args
 
 
-def race_for(name: str, given: argparse.Namespace, scratch: Path) -> Race:
-    workload = WORKLOADS[given.device][name]
+def make_benchmark(name: str, args: argparse.Namespace, scratch: Path) -> Benchmark:
+    workload = WORKLOADS[args.device][name]
     if callable(workload.source):
         make_shards(workload.source, workload.shards)
-    workload = replace(workload, steps=given.steps or workload.steps)
-    if given.precision not in (None, workload.precision):
-        workload = replace(workload, precision=given.precision, target=None)
-    # A rank with a GPU has threads for loading, backward and NCCL, which must not share its core.
-    launcher = Mpirun(cores=given.threads if given.device == "cpu" else None)
-    return Race(workload, launcher, given.ranks, given.threads, given.device, scratch)
+    workload = replace(workload, steps=args.steps or workload.steps)
+    if args.precision not in (None, workload.precision):
+        workload = replace(workload, precision=args.precision, target=None)
+    # Bind ranks to cores only on CPUs. A GPU rank has loader, backward and NCCL threads that need more cores.
+    launcher = Mpirun(cores=args.threads if args.device == "cpu" else None)
+    return Benchmark(workload, launcher, args.ranks, args.threads, args.device, scratch)
 
 
-def time_peer(race: Race, peer: str, limit: float, turns: Turns) -> str:
-    """A peer that gives no result is not tried again, and the others go on. Returns a few words on it."""
+def time_peer(benchmark: Benchmark, peer: str, limit: float, trials: Trials) -> str:
+    """Times one peer, adds the result to `trials`, and returns a short summary.
+
+    A peer that fails or times out is recorded in `trials.failures`, so that later trials skip it.
+    """
     try:
-        result = race.time_peer(peer, time.monotonic() + limit, count=not turns.peers)
-    except Overdue:
-        turns.lost[peer] = f"the {peer} peer ran out of time after {limit} s; raise --peer-limit"
+        result = benchmark.time_peer(peer, time.monotonic() + limit, count=not trials.peers)
+    except DeadlineExceeded:
+        trials.failures[peer] = f"the {peer} peer ran out of time after {limit} s; raise --peer-limit"
         return f"{peer} DDP out of time"
     except Failure as failure:
         print(failure.output, file=sys.stderr)
-        turns.lost[peer] = f"the {peer} peer failed ({failure})"
+        trials.failures[peer] = f"the {peer} peer failed ({failure})"
         return f"{peer} DDP failed"
-    turns.peers.setdefault(peer, []).append(result)
+    trials.peers.setdefault(peer, []).append(result)
     return f"{peer} DDP {result.samples_per_s:,.1f}/s"
 
 
-def take_turns(name: str, race: Race, given: argparse.Namespace) -> tuple[Turns, float]:
-    """Returns the results, and the machine's peak."""
-    race.record()
-    if given.device == "cuda":
-        start = events(race.recorded, "start")[-1]
+def run_trials(name: str, benchmark: Benchmark, args: argparse.Namespace) -> tuple[Trials, float]:
+    """Returns the results of all trials, and the machine's peak FLOP/s."""
+    benchmark.record()
+    if args.device == "cuda":
+        start = events(benchmark.recorded_run, "start")[-1]
         graphs = "on" if start["graphs"] else "off"
         print(f"{name}: dtrain has {start['precision']}, {start['kernels']} kernels and graphs {graphs}")
-        for warning in events(race.recorded, "warning"):
+        for warning in events(benchmark.recorded_run, "warning"):
             if warning["kind"].endswith("_fallback"):
                 print(f"{name}: warning: {warning['message']}")
-    turns, peaks = Turns(), []
-    for turn in range(given.turns):
-        turns.ours.append(replace(race.time_dtrain(), start_s=race.time_start()))
-        said = [f"dtrain {turns.ours[-1].samples_per_s:,.1f}/s"]
-        for peer in [given.peer] if given.peer else PEERS[given.device]:
-            if peer not in turns.lost:
-                said.append(time_peer(race, peer, given.peer_limit, turns))
-        if given.ranks > 1:
-            turns.alone.append(replace(race, ranks=1).time_dtrain())
-        peaks.append(race.peak())
-        print(f"{name} {turn + 1}: {', '.join(said)}; the peak is {peaks[-1] / 1e9:,.0f} GFLOP/s", flush=True)
-    return turns, max(peaks)
+    trials, peaks = Trials(), []
+    for trial in range(args.trials):
+        trials.dtrain.append(replace(benchmark.time_dtrain(), start_s=benchmark.time_start()))
+        summaries = [f"dtrain {trials.dtrain[-1].samples_per_s:,.1f}/s"]
+        for peer in [args.peer] if args.peer else PEERS[args.device]:
+            if peer not in trials.failures:
+                summaries.append(time_peer(benchmark, peer, args.peer_limit, trials))
+        if args.ranks > 1:
+            trials.single_rank.append(replace(benchmark, ranks=1).time_dtrain())
+        peaks.append(benchmark.peak())
+        print(
+            f"{name} {trial + 1}: {', '.join(summaries)}; the peak is {peaks[-1] / 1e9:,.0f} GFLOP/s",
+            flush=True,
+        )
+    return trials, max(peaks)
 
 
-def bucket_table(given: argparse.Namespace, scratch: Path) -> str:
-    # It needs h5py and NumPy, which a Python that has only PyTorch can do without for the rest.
-    from bench.buckets import BucketRace, race_buckets
+def bucket_table(args: argparse.Namespace, scratch: Path) -> str:
+    # Import this late: it needs h5py and NumPy, and the other workloads must run with PyTorch alone.
+    from bench.buckets import BucketBenchmark, run_bucket_trials
 
-    keys = {"run.device": "cpu", "run.threads": given.threads}
-    race = BucketRace(Mpirun(cores=given.threads), given.ranks, keys, given.steps, scratch)
-    return race_buckets(race, given.turns)
+    keys = {"run.device": "cpu", "run.threads": args.threads}
+    benchmark = BucketBenchmark(Mpirun(cores=args.threads), args.ranks, keys, args.steps, scratch)
+    return run_bucket_trials(benchmark, args.trials)
 
 
 def main() -> None:
-    given = read_arguments()
-    lines, notes, tables, lost_a_peer = [], [], [], False
-    for name in given.workloads:
+    args = read_arguments()
+    lines, notes, tables, any_peer_failed = [], [], [], False
+    for name in args.workloads:
         with tempfile.TemporaryDirectory() as scratch:
             try:
                 if name == BUCKETS:
-                    tables.append(bucket_table(given, Path(scratch)))
+                    tables.append(bucket_table(args, Path(scratch)))
                     continue
-                race = race_for(name, given, Path(scratch))
-                turns, peak = take_turns(name, race, given)
+                benchmark = make_benchmark(name, args, Path(scratch))
+                trials, peak = run_trials(name, benchmark, args)
             except Failure as failure:
                 sys.exit(f"{failure}\n{failure.output}")
-        lines.append(turns.row(name, peak))
-        notes += turns.notes(name, race.workload.target)
-        lost_a_peer |= bool(turns.lost)
+        lines.append(trials.row(name, peak))
+        notes += trials.notes(name, benchmark.workload.target)
+        any_peer_failed |= bool(trials.failures)
     if lines:
-        each = f"{given.threads} thread(s)" if given.device == "cpu" else "one GPU each"
-        print(f"\nMedians on {given.ranks} ranks of {each}, in samples a second. In a pair, dtrain is first.")
+        per_rank = f"{args.threads} thread(s)" if args.device == "cpu" else "one GPU each"
+        print(
+            f"\nMedians on {args.ranks} ranks of {per_rank}, in samples a second. In a pair, dtrain is first."
+        )
         print(HEADING, *lines, *notes, sep="\n")
     for table in tables:
         print(f"\n{table}")
-    sys.exit(int(lost_a_peer))
+    sys.exit(int(any_peer_failed))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
-"""The peer: PyTorch DDP on the weights, batches and rates of a dtrain run. Start it with mpirun or srun.
+"""The benchmark's peer: PyTorch DDP with the weights, batches and learning rates of a dtrain run.
 
-It is given every advantage that does not change the result. Its batches are collated before the clock
-starts, and it knows each step's global count beforehand, while dtrain reads and agrees as it goes.
+Start it with mpirun or srun. DDP gets every advantage that does not change the result: its batches are
+collated before timing starts, and it knows each step's global count in advance, whereas dtrain reads its data
+and all-reduces the count as it trains.
 """
 
 import argparse
@@ -28,25 +29,25 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from bench import graphs
 from bench.peers import COMPILED, EAGER, PEERS, REDUCE_OVERHEAD
-from bench.shapes import fix_shapes
+from bench.shapes import pad_to_bucket_shapes
 from harness.events import events
-from twins.run import Batch, Twin, read_lanes
+from twins.run import Batch, ReferenceRun, read_lane_samples
 
-HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
-LARGE_UPLOAD = 1 << 20
-"""Bytes. A smaller batch is copied sooner than Python can change streams."""
+HALF_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+SIDE_STREAM_MIN_BYTES = 1 << 20
+"""A smaller batch takes less time to copy to the GPU than Python takes to switch streams."""
 
 
 @dataclass(frozen=True)
 class Step:
     tensors: list[Tensor]
-    """The inputs, then the target."""
+    """The model's inputs, followed by the target."""
     weight: float
-    """Turns this rank's summed loss into its part of the global mean, once DDP has averaged the ranks."""
+    """The factor on this rank's summed loss that makes DDP's average over ranks the global mean."""
     count: float
-    """Over all ranks, as `samples` is."""
+    """The number of items that the loss is summed over. Like `samples`, it is the total over all ranks."""
     samples: int
-    rate: float
+    lr: float
 
     @property
     def shapes(self) -> tuple[torch.Size, ...]:
@@ -56,9 +57,13 @@ class Step:
 class SummedLoss(nn.Module):
     """The model and its loss as one module, so that the compiler sees both."""
 
-    def __init__(self, twin: Twin, precision: str = "fp32") -> None:
+    def __init__(self, reference: ReferenceRun, precision: str = "fp32") -> None:
         super().__init__()
-        self.model, self.summed_loss, self.half_type = twin.model, twin.summed_loss, HALVES.get(precision)
+        self.model, self.summed_loss, self.half_type = (
+            reference.model,
+            reference.summed_loss,
+            HALF_DTYPES.get(precision),
+        )
 
     def forward(self, *tensors: Tensor) -> Tensor:
         if tensors[0].dtype == torch.uint8:
@@ -69,14 +74,17 @@ class SummedLoss(nn.Module):
 
 def compile_for(task: str, module: SummedLoss) -> None:
     if task == "detect":
-        # The number of objects varies, and would make the whole network's shapes dynamic.
+        # Compile the model and the loss separately. The number of objects varies, and would otherwise make
+        # the whole network's shapes dynamic.
         dynamo_config.recompile_limit = 64
         module.model.compile(dynamic=False)
         module.summed_loss = torch.compile(module.summed_loss, dynamic=False)
         return
-    # Else two lengths that are equal in the first batch are taken for one, and it compiles twice.
+    # With duck shaping, two lengths that are equal in the first batch share a symbol, which forces a
+    # recompile.
     shape_config.use_duck_shape = False
-    # Inductor fails when it chooses layouts for the Conformer's dynamic maps. They are channels-last already.
+    # Inductor's layout optimization fails on the Conformer's dynamic feature maps, which are channels-last
+    # already.
     inductor_config.layout_optimization = task != "ctc"
     module.compile(dynamic=True if task in ("seq2seq", "ctc") else None)
 
@@ -84,7 +92,11 @@ def compile_for(task: str, module: SummedLoss) -> None:
 def compile_with_graphs(
     task: str, module: SummedLoss, steps: list[Step], static_shapes: int
 ) -> list[list[int]]:
-    """A few shapes each get kernels of their own. More share theirs, and their varying axes are returned."""
+    """Compiles the module for CUDA graphs.
+
+    Up to `static_shapes` batch shapes each get their own kernels, and the result is empty. More shapes share
+    dynamic kernels, and the result lists the axes that vary in each tensor.
+    """
     count = len({step.shapes for step in steps})
     graphs.allow_shapes(count)
     if count <= static_shapes:
@@ -96,8 +108,9 @@ def compile_with_graphs(
     return graphs.varying_axes([step.tensors for step in steps])
 
 
-def join(kind: str, rendezvous: str) -> torch.device:
-    # Within a job, the ranks of mpirun have Slurm's variables too, and those are not about them.
+def init_process_group(kind: str, rendezvous: str) -> torch.device:
+    # Prefer Open MPI's variables: under mpirun in a Slurm job, Slurm's are set too but do not describe the
+    # ranks.
     names = ("SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID")
     if "OMPI_COMM_WORLD_RANK" in os.environ:
         names = ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK")
@@ -118,56 +131,58 @@ def add_launch_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threads", type=int, required=True)
     parser.add_argument("--rendezvous", required=True, help="a file:// or tcp:// URL that is not in use")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--precision", choices=["fp32", "tf32", *HALVES], default="fp32")
+    parser.add_argument("--precision", choices=["fp32", "tf32", *HALF_DTYPES], default="fp32")
 
 
-def prepare(given: argparse.Namespace) -> torch.device:
-    torch.set_num_threads(given.threads)
-    device = join(given.device, given.rendezvous)
+def set_up_rank(args: argparse.Namespace) -> torch.device:
+    torch.set_num_threads(args.threads)
+    device = init_process_group(args.device, args.rendezvous)
     if device.type == "cuda":
         torch.backends.cudnn.benchmark = True
-        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = given.precision != "fp32"
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = args.precision != "fp32"
     return device
 
 
-def finish(result: Mapping[str, object]) -> NoReturn:
-    """Prints the result and ends the rank."""
+def report_and_exit(result: Mapping[str, object]) -> NoReturn:
+    """Prints the result on rank 0, and exits the process."""
     if dist.get_rank() == 0:
         print(f"result {json.dumps(result)}", flush=True)
     dist.barrier()
-    # DDP's destructor holds the GIL while it joins a thread of gloo's that may need it, and then both hang.
+    # Skip destructors: DDP's holds the GIL while joining a gloo thread that may need the GIL, and both then
+    # hang.
     os._exit(0)
 
 
-def distribute(module: nn.Module) -> nn.Module:
+def wrap_in_ddp(module: nn.Module) -> nn.Module:
     if dist.get_world_size() == 1 and next(module.parameters()).is_cuda:
         return module
-    # With no device_ids, DDP leaves the inputs where they are, which saves it a walk over them.
+    # With no device_ids, DDP does not move the inputs, which saves it a pass over them.
     return DistributedDataParallel(
         module, broadcast_buffers=False, gradient_as_bucket_view=True, static_graph=True
     )
 
 
-def read_steps(run: Path, twin: Twin, device: torch.device, fixed_shapes: bool) -> list[Step]:
+def read_steps(run: Path, reference: ReferenceRun, device: torch.device, fixed_shapes: bool) -> list[Step]:
     rank, ranks = dist.get_rank(), dist.get_world_size()
-    # An epoch's last step may leave a lane empty, and DDP needs a backward pass all the same.
-    mine = [lanes[rank] if rank < len(lanes) else [] for lanes in read_lanes(run)]
-    source = twin.spec["input"]
+    # An epoch's last step may leave a lane empty. DDP still needs a backward pass, so that rank trains on
+    # sample 0 with a weight of 0.
+    rank_positions = [lanes[rank] if rank < len(lanes) else [] for lanes in read_lane_samples(run)]
+    source = reference.spec["input"]
     is_bytes = (
-        twin.task in ("classify", "regress") and source["type"] == "uint8" and not source.get("encoded")
+        reference.task in ("classify", "regress") and source["type"] == "uint8" and not source.get("encoded")
     )
     batches = []
-    for positions in mine:
-        batch = twin.batch(positions or [0])
+    for positions in rank_positions:
+        batch = reference.batch(positions or [0])
         batches.append([*batch.inputs, batch.target])
         if is_bytes and device.type == "cuda":
-            # Pixels travel as bytes, as dtrain's do.
+            # Upload pixels as bytes, as dtrain does.
             batches[-1][0] = (batch.inputs[0] * 255).round().byte()
     if fixed_shapes:
-        buckets = [lanes[min(rank, len(lanes) - 1)] for lanes in read_lanes(run, "bucket")]
-        batches = fix_shapes(twin.task, batches, buckets)
+        buckets = [lanes[min(rank, len(lanes) - 1)] for lanes in read_lane_samples(run, "bucket")]
+        batches = pad_to_bucket_shapes(reference.task, batches, buckets)
     steps = []
-    for positions, tensors, event in zip(mine, batches, events(run, "step"), strict=True):
+    for positions, tensors, event in zip(rank_positions, batches, events(run, "step"), strict=True):
         if device.type == "cuda":
             tensors[:] = [tensor.contiguous().pin_memory() for tensor in tensors]
         count = event["count"]
@@ -175,29 +190,32 @@ def read_steps(run: Path, twin: Twin, device: torch.device, fixed_shapes: bool) 
     return steps
 
 
-def uploader(device: torch.device, example: Step) -> Callable[[Step], list[Tensor]]:
-    """A large batch is copied on a stream of its own, while the GPU is still on the step before."""
+def make_uploader(device: torch.device, example: Step) -> Callable[[Step], list[Tensor]]:
+    """Returns a function that copies a batch to the device.
+
+    A large batch is copied on a separate stream, while the GPU is still computing the previous step.
+    """
 
     def upload(step: Step) -> list[Tensor]:
         return [tensor.to(device, non_blocking=True) for tensor in step.tensors]
 
-    if device.type != "cuda" or example.tensors[0].nbytes < LARGE_UPLOAD:
+    if device.type != "cuda" or example.tensors[0].nbytes < SIDE_STREAM_MIN_BYTES:
         return upload
-    copying, computing = torch.cuda.Stream(), torch.cuda.current_stream()
+    copy_stream, compute_stream = torch.cuda.Stream(), torch.cuda.current_stream()
 
     def upload_ahead(step: Step) -> list[Tensor]:
-        with torch.cuda.stream(copying):
+        with torch.cuda.stream(copy_stream):
             tensors = upload(step)
-        computing.wait_stream(copying)
+        compute_stream.wait_stream(copy_stream)
         for tensor in tensors:
-            tensor.record_stream(computing)
+            tensor.record_stream(compute_stream)
         return tensors
 
     return upload_ahead
 
 
-def settle(device: torch.device) -> float:
-    """The time at which every rank's device has done its work."""
+def synchronize(device: torch.device) -> float:
+    """Waits for all ranks and for this rank's device, and returns the time."""
     dist.barrier()
     if device.type == "cuda":
         torch.cuda.synchronize()
@@ -205,9 +223,9 @@ def settle(device: torch.device) -> float:
 
 
 @dataclass(frozen=True)
-class Loop:
+class TrainingLoop:
     model: nn.Module
-    twin: Twin
+    reference: ReferenceRun
     device: torch.device
     precision: str
     has_graphs: bool
@@ -215,17 +233,23 @@ class Loop:
     def train(
         self, steps: list[Step], warmup: int, dynamic_axes: Sequence[list[int]] = ()
     ) -> dict[str, float]:
-        """Nothing in the loop reads from the device: a fused optimizer skips an overflowed step there."""
-        device, upload = self.device, uploader(self.device, steps[0])
-        optimizer = self.twin.make_optimizer(fused=True)
+        """Trains on `steps`, and returns the throughput and mean loss of those after `warmup`.
+
+        The loop reads nothing back from the device: the fused optimizer skips an overflowed step there.
+        """
+        device, upload = self.device, make_uploader(self.device, steps[0])
+        optimizer = self.reference.make_optimizer(fused=True)
         scaler = GradScaler(device.type, enabled=self.precision == "fp16")
-        parameters, clip = list(self.twin.model.parameters()), self.twin.config.getfloat("optim", "clip")
+        parameters, clip = (
+            list(self.reference.model.parameters()),
+            self.reference.config.getfloat("optim", "clip"),
+        )
         start = first_done = 0.0
         losses = torch.zeros((), device=device)
         for number, step in enumerate(steps):
             if number == warmup:
                 losses.zero_()
-                start = settle(device)
+                start = synchronize(device)
             if self.has_graphs:
                 torch.compiler.cudagraph_mark_step_begin()
             tensors = upload(step)
@@ -237,14 +261,14 @@ class Loop:
                 scaler.unscale_(optimizer)
                 nn.utils.clip_grad_norm_(parameters, clip, foreach=True)
             for group in optimizer.param_groups:
-                group["lr"] = step.rate
+                group["lr"] = step.lr
             scaler.step(optimizer)
             scaler.update()
             optimizer.zero_grad()
             if step.weight:
                 losses += loss.detach()
             first_done = first_done or time.time()
-        seconds = settle(device) - start
+        seconds = synchronize(device) - start
         dist.all_reduce(losses)
         return {
             "samples_per_s": sum(step.samples for step in steps[warmup:]) / seconds,
@@ -252,21 +276,23 @@ class Loop:
             "first_step_at": first_done - seconds / len(steps[warmup:]),
         }
 
-    def rehearse(self, steps: list[Step], dynamic_axes: Sequence[list[int]]) -> dict[str, float]:
-        """Meets every shape, so that all compiling and recording is done, and then puts the weights back."""
-        first = copy.deepcopy(self.twin.model.state_dict())
+    def warm_up_all_shapes(self, steps: list[Step], dynamic_axes: Sequence[list[int]]) -> dict[str, float]:
+        """Trains on every batch shape to finish compiling and recording, then restores the weights."""
+        initial_weights = copy.deepcopy(self.reference.model.state_dict())
         by_shape = {step.shapes: step for step in steps}
-        most = torch.tensor(len(by_shape) * (graphs.PASSES if self.has_graphs else 1), device=self.device)
-        dist.all_reduce(most, dist.ReduceOp.MAX)
-        # All ranks take as many steps, and then one that is timed.
-        repeated = list(itertools.islice(itertools.cycle(by_shape.values()), int(most) + 1))
-        result = self.train(repeated, int(most), dynamic_axes)
-        self.twin.model.load_state_dict(first)
+        max_steps = torch.tensor(
+            len(by_shape) * (graphs.PASSES if self.has_graphs else 1), device=self.device
+        )
+        dist.all_reduce(max_steps, dist.ReduceOp.MAX)
+        # All ranks must take the same number of steps. The last one is timed, to estimate the start-up time.
+        repeated = list(itertools.islice(itertools.cycle(by_shape.values()), int(max_steps) + 1))
+        result = self.train(repeated, int(max_steps), dynamic_axes)
+        self.reference.model.load_state_dict(initial_weights)
         return result
 
 
 def operations_per_sample(module: nn.Module, steps: list[Step], device: torch.device) -> float:
-    """In matrix products and convolutions, done the plain way and with the padding."""
+    """Counts the FLOPs per sample of matrix multiplies and convolutions, eagerly and with padding."""
     by_shape: dict[tuple[torch.Size, ...], int] = {}
     total = torch.zeros((), dtype=torch.float64, device=device)
     for step in steps:
@@ -291,42 +317,48 @@ def main() -> None:
     parser.add_argument("--warmup", type=int, required=True, help="steps before the clock starts")
     add_launch_flags(parser)
     parser.add_argument("--peer", choices=PEERS["cuda"], default=EAGER)
-    parser.add_argument("--static-shapes", type=int, default=1, help="the most to compile for one by one")
-    parser.add_argument("--count", action="store_true", help="afterwards, count the operations")
-    given = parser.parse_args()
+    parser.add_argument(
+        "--static-shapes", type=int, default=1, help="the most batch shapes to compile separately"
+    )
+    parser.add_argument("--count", action="store_true", help="afterwards, count the FLOPs per sample")
+    args = parser.parse_args()
 
-    device = prepare(given)
-    # A real program would not hold all its data, so the time and memory of that are not held against it.
+    device = set_up_rank(args)
+    # A real program would not preload all its data, so the time and memory of that are subtracted from DDP's.
     began, before = time.time(), resident_mb()
-    twin = Twin(given.run / "checkpoints/step-00000000.h5")
-    has_graphs = given.peer == REDUCE_OVERHEAD
-    steps = read_steps(given.run, twin, device, fixed_shapes=has_graphs)
-    weights_mb = sum(values.nbytes for values in twin.model.state_dict().values()) / 2**20
+    reference = ReferenceRun(args.run / "checkpoints/step-00000000.h5")
+    has_graphs = args.peer == REDUCE_OVERHEAD
+    steps = read_steps(args.run, reference, device, fixed_shapes=has_graphs)
+    weights_mb = sum(values.nbytes for values in reference.model.state_dict().values()) / 2**20
     reading_s, data_mb = time.time() - began, resident_mb() - before - weights_mb
-    twin.model.to(device)
+    reference.model.to(device)
 
-    module, dynamic_axes = SummedLoss(twin, given.precision), []
-    if given.peer == COMPILED:
-        compile_for(twin.task, module)
+    module, dynamic_axes = SummedLoss(reference, args.precision), []
+    if args.peer == COMPILED:
+        compile_for(reference.task, module)
     if has_graphs:
-        dynamic_axes = compile_with_graphs(twin.task, module, steps, given.static_shapes)
-    loop = Loop(distribute(module), twin, device, given.precision, has_graphs)
-    rehearsal = {}
-    if given.peer != EAGER:
-        rehearsal = loop.rehearse(steps, dynamic_axes)
+        dynamic_axes = compile_with_graphs(reference.task, module, steps, args.static_shapes)
+    loop = TrainingLoop(wrap_in_ddp(module), reference, device, args.precision, has_graphs)
+    warmup_result = {}
+    if args.peer != EAGER:
+        warmup_result = loop.warm_up_all_shapes(steps, dynamic_axes)
         torch.compiler.set_stance("fail_on_recompile")
-    recordings = graphs.recordings()
-    result = loop.train(steps, given.warmup)
-    if has_graphs and device.type == "cuda" and (fault := graphs.fault(twin.task, recordings)):
-        raise SystemExit(f"error: {fault}.")
-    result["first_step_at"] = (rehearsal or result)["first_step_at"] - reading_s
+    recordings_before = graphs.recording_count()
+    result = loop.train(steps, args.warmup)
+    if (
+        has_graphs
+        and device.type == "cuda"
+        and (problem := graphs.replay_problem(reference.task, recordings_before))
+    ):
+        raise SystemExit(f"error: {problem}.")
+    result["first_step_at"] = (warmup_result or result)["first_step_at"] - reading_s
     memory = torch.tensor(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024 - data_mb, device=device)
     dist.all_reduce(memory, dist.ReduceOp.MAX)
     result["memory_mb"] = float(memory)
-    if given.count:
-        twin.model = copy.deepcopy(twin.model)
-        result["operations"] = operations_per_sample(SummedLoss(twin), steps[given.warmup :], device)
-    finish(result)
+    if args.count:
+        reference.model = copy.deepcopy(reference.model)
+        result["operations"] = operations_per_sample(SummedLoss(reference), steps[args.warmup :], device)
+    report_and_exit(result)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Sets the peer up for torch.compile's reduce-overhead mode, and makes sure that it replays CUDA graphs."""
+"""Configures torch.compile's reduce-overhead mode for DDP, and checks that it replays CUDA graphs."""
 
 from collections.abc import Sequence
 
@@ -9,11 +9,16 @@ from torch._dynamo.utils import counters
 from torch._inductor import config as inductor_config
 
 PASSES = 3
-"""A shape is run eagerly the first time, recorded the second, and replayed from the third."""
+"""The steps that each shape needs: the first runs eagerly, the second records a graph, and the third replays
+it.
+"""
 
 
 def allow_shapes(count: int) -> None:
-    """At its default limit of 8, Dynamo would run further shapes eagerly, with only a warning."""
+    """Raises Dynamo's recompile limit.
+
+    At the default of 8, further shapes would run eagerly with only a warning.
+    """
     dynamo_config.recompile_limit = max(2 * count, 64)
     dynamo_config.accumulated_recompile_limit = 16 * dynamo_config.recompile_limit
     dynamo_config.fail_on_recompile_limit_hit = True
@@ -21,32 +26,32 @@ def allow_shapes(count: int) -> None:
 
 
 def varying_axes(batches: Sequence[Sequence[Tensor]]) -> list[list[int]]:
-    """For each of a batch's tensors."""
+    """Returns, for each tensor of a batch, the axes whose size differs between batches."""
     return [
-        [axis for axis in range(alike[0].dim()) if len({tensor.shape[axis] for tensor in alike}) > 1]
-        for alike in zip(*batches, strict=True)
+        [axis for axis in range(tensors[0].dim()) if len({tensor.shape[axis] for tensor in tensors}) > 1]
+        for tensors in zip(*batches, strict=True)
     ]
 
 
 def mark_dynamic(tensors: Sequence[Tensor], axes: Sequence[Sequence[int]]) -> None:
-    """Unlike dynamic=True, this keeps widths and Python's numbers constant in the kernels."""
-    for tensor, own in zip(tensors, axes, strict=True):
-        for axis in own:
+    """Marks only `axes` as dynamic. Unlike dynamic=True, this keeps widths and Python numbers constant."""
+    for tensor, tensor_axes in zip(tensors, axes, strict=True):
+        for axis in tensor_axes:
             torch._dynamo.maybe_mark_dynamic(tensor, axis)
 
 
-def recordings() -> int:
-    """A count that rises whenever Inductor records a graph."""
+def recording_count() -> int:
+    """Returns a counter that rises whenever Inductor records a CUDA graph."""
     return int(counters["inductor"]["cudagraph_recorded_non_static_inputs"])
 
 
-def fault(task: str, recordings_before_clock: int) -> str | None:
-    """Why the timed steps were not those of a peer with CUDA graphs, if they were not."""
+def replay_problem(task: str, recordings_before_clock: int) -> str | None:
+    """Returns why the timed steps were not pure CUDA graph replays, or None if they were."""
     if not recordings_before_clock:
         return "torch.compile recorded no CUDA graph"
-    if recordings() != recordings_before_clock:
+    if recording_count() != recordings_before_clock:
         return "torch.compile recorded a CUDA graph during the timed steps"
-    # The CTC loss reads its lengths on the host, so nobody can record it.
+    # The CTC loss reads its lengths on the host, so no CUDA graph can include it.
     if counters["inductor"]["cudagraph_skips"] and task != "ctc":
         return "torch.compile left part of the model out of its CUDA graphs"
     return None

@@ -1,4 +1,4 @@
-"""Pads the peer's batches to one shape in each bucket, as CUDA graphs need, and leaves their losses alone."""
+"""Pads the peer's batches to one shape per bucket, as CUDA graphs need, without changing their losses."""
 
 from collections.abc import Hashable, Sequence
 
@@ -8,31 +8,39 @@ from torch import Tensor
 from twins.exported import PAD
 
 
-def grown(tensor: Tensor, shape: Sequence[int], filler: Tensor | int) -> Tensor:
-    whole = tensor.new_empty(list(shape))
-    whole[:] = filler
-    whole[tuple(slice(length) for length in tensor.shape)] = tensor
-    return whole
+def pad_to_shape(tensor: Tensor, shape: Sequence[int], filler: Tensor | int) -> Tensor:
+    padded = tensor.new_empty(list(shape))
+    padded[:] = filler
+    padded[tuple(slice(length) for length in tensor.shape)] = tensor
+    return padded
 
 
 def pad(task: str, tensors: list[Tensor], shapes: Sequence[Sequence[int]]) -> list[Tensor]:
     if task == "seq2seq":
-        source, prefix, labels = (grown(one, shape, PAD) for one, shape in zip(tensors, shapes, strict=True))
-        # A row with no labels is ignored, but attention over no source at all may give NaN.
+        source, prefix, labels = (
+            pad_to_shape(tensor, shape, PAD) for tensor, shape in zip(tensors, shapes, strict=True)
+        )
+        # Fill added rows with a real source. The loss ignores them, but attention over only padding may give
+        # NaN.
         source[len(tensors[0]) :] = source[0]
         return [source, prefix, labels]
     if task == "ctc":
-        # Even an empty transcript has a loss, so no row is added.
-        return [grown(one, [len(one), *shape[1:]], 0) for one, shape in zip(tensors, shapes, strict=True)]
+        # Add no rows, because even an empty transcript has a CTC loss.
+        return [
+            pad_to_shape(tensor, [len(tensor), *shape[1:]], 0)
+            for tensor, shape in zip(tensors, shapes, strict=True)
+        ]
     if task == "detect":
-        pictures, objects = tensors
+        images, objects = tensors
         no_object = torch.tensor([0, 0, 0, 0, -1])
-        return [pictures, grown(objects, [len(objects), *shapes[1][1:]], no_object)]
+        return [images, pad_to_shape(objects, [len(objects), *shapes[1][1:]], no_object)]
     return tensors
 
 
-def fix_shapes(task: str, batches: list[list[Tensor]], buckets: Sequence[Hashable]) -> list[list[Tensor]]:
-    """Each batch grows to the largest sizes in its bucket, which are never past the bucket's edge."""
+def pad_to_bucket_shapes(
+    task: str, batches: list[list[Tensor]], buckets: Sequence[Hashable]
+) -> list[list[Tensor]]:
+    """Pads each batch to the largest sizes in its bucket, which never exceed the bucket's edge."""
     largest: dict[Hashable, list[list[int]]] = {}
     for tensors, bucket in zip(batches, buckets, strict=True):
         so_far = largest.setdefault(bucket, [list(tensor.shape) for tensor in tensors])

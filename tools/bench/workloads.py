@@ -1,4 +1,7 @@
-"""The recipes that are timed. The peer cannot draw dtrain's augmentation, so neither side has any."""
+"""The recipes that the benchmark times.
+
+The peer cannot reproduce dtrain's augmentation, so it is turned off.
+"""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,33 +15,38 @@ class Workload:
     config: str
     data: str
     source: str | synthetic.Source
-    """The script or page that makes the data, or a function that does."""
+    """The script or manual page that makes the data, or a function that generates it."""
     steps: int
-    """How many to time."""
+    """The number of timed steps."""
     warmup: int
     keys: Keys = field(default_factory=dict)
     precision: str = "auto"
     target: float | None = None
-    """On a GPU and in that precision, how many times as fast as the fastest peer dtrain is meant to be."""
+    """The speed-up over the fastest peer that dtrain should reach, on a GPU and in this precision."""
 
     @property
     def shards(self) -> Path:
         return ROOT / "data" / self.data / "train"
 
 
-def zeros(*names: str) -> Keys:
+def without_augmentation(*names: str) -> Keys:
     return {f"augment.{name}": 0 for name in names}
 
 
 UNCROPPED = {"augment.area": 1, "augment.flip": "false"}
-ON_CPUS = {
+CPU_WORKLOADS = {
     "g2p": Workload("configs/g2p.ini", "cmudict", "tools/setup.sh", 250, 50),
     "fashion": Workload("configs/fashion.ini", "fashion", "tools/fashion-mnist.sh", 800, 50),
     "multi30k": Workload(
         "configs/multi30k.ini", "multi30k", "docs/recipes/multi30k.md", 40, 10, {"optim.ema": 0}
     ),
     "conformer": Workload(
-        "configs/an4.ini", "an4", "docs/recipes/an4.md", 80, 20, zeros("freq_masks", "time_masks")
+        "configs/an4.ini",
+        "an4",
+        "docs/recipes/an4.md",
+        80,
+        20,
+        without_augmentation("freq_masks", "time_masks"),
     ),
     "resnet50": Workload(
         "configs/resnet50.ini",
@@ -55,19 +63,19 @@ ON_CPUS = {
         20,
         4,
         {
-            **zeros("mosaic", "scale", "shift", "hue", "saturation", "brightness"),
+            **without_augmentation("mosaic", "scale", "shift", "hue", "saturation", "brightness"),
             "augment.flip": "false",
             "data.cache_gb": 0,
         },
     ),
 }
-# The warm-up is long enough to meet each bucket, so that neither side tunes or captures on the clock.
-ON_GPUS = {
+# The warm-up steps cover every bucket, so that neither side autotunes or captures graphs while it is timed.
+GPU_WORKLOADS = {
     "g2p": replace(
-        ON_CPUS["g2p"],
+        CPU_WORKLOADS["g2p"],
         steps=1500,
         warmup=500,
-        # On many ranks the recipe would end before the clock stops.
+        # Lengthen the schedule, or on many ranks the recipe would end before the timed steps do.
         keys={"schedule.length": "1000epochs", "schedule.warmup": "700steps"},
         target=2,
     ),
@@ -84,9 +92,9 @@ ON_GPUS = {
     "resnet50": Workload(
         "configs/resnet50.ini", "synthetic-imagenet", synthetic.images, 240, 40, UNCROPPED, "bf16", target=1
     ),
-    "fashion": replace(ON_CPUS["fashion"], steps=2000),
-    "multi30k": replace(ON_CPUS["multi30k"], steps=400, warmup=200),
-    "conformer": replace(ON_CPUS["conformer"], steps=400),
-    "yolo": replace(ON_CPUS["yolo"], steps=200, warmup=20),
+    "fashion": replace(CPU_WORKLOADS["fashion"], steps=2000),
+    "multi30k": replace(CPU_WORKLOADS["multi30k"], steps=400, warmup=200),
+    "conformer": replace(CPU_WORKLOADS["conformer"], steps=400),
+    "yolo": replace(CPU_WORKLOADS["yolo"], steps=200, warmup=20),
 }
-WORKLOADS = {"cpu": ON_CPUS, "cuda": ON_GPUS}
+WORKLOADS = {"cpu": CPU_WORKLOADS, "cuda": GPU_WORKLOADS}

@@ -1,6 +1,6 @@
-"""Runs where a bundle is unpacked. It checks the machine, and prints the folders to load libraries from.
+"""Checks the machine where a bundle is unpacked, and prints the folders to load libraries from.
 
-It keeps to what an old Python can parse, so that it can say that one is too old.
+This file uses only syntax that an old Python can parse, so that it can report that the Python is too old.
 """
 
 import importlib.util
@@ -17,45 +17,43 @@ ROOT = Path(__file__).resolve().parents[2]
 OLDEST_PYTHON = (3, 10)
 
 
-def refuse(message: str) -> NoReturn:
+def fail(message: str) -> NoReturn:
     print(f"error: {message}", file=sys.stderr)
     sys.exit(2)
 
 
 def check_system(machine: str, glibc: str) -> None:
     if sys.version_info[:2] < OLDEST_PYTHON:
-        refuse(
+        fail(
             f"this is Python {platform.python_version()}. Name 3.10 or later, with PyTorch, in DTRAIN_PYTHON."
         )
     if platform.machine() != machine:
-        refuse(
-            f"this bundle is for {machine}, and this machine is {platform.machine()}. Pack one on its like."
-        )
+        fail(f"this bundle is for {machine}, and this machine is {platform.machine()}. Pack one for it.")
     library, version = platform.libc_ver()
     if library != "glibc" or list(map(int, version.split("."))) < list(map(int, glibc.split("."))):
         found = f"{library} {version}".strip() or "another C library"
-        refuse(
+        fail(
             f"this bundle needs glibc {glibc} or later, and this machine has {found}. Run it in a newer "
             "container, or build dtrain here with tools/gpu-check.sh."
         )
 
 
 def find_wheel(release: str, cuda: str) -> Path:
-    """Without importing it, which takes seconds."""
+    """Returns the folder of the required PyTorch wheel, without importing torch, which takes seconds."""
     wanted = f"PyTorch {release} for CUDA {cuda}"
     remedy = f"Name a Python that has {wanted} in DTRAIN_PYTHON."
     spec = importlib.util.find_spec("torch")
     if spec is None or spec.origin is None:
-        refuse(f"{sys.executable} has no PyTorch. {remedy}")
+        fail(f"{sys.executable} has no PyTorch. {remedy}")
     wheel = Path(spec.origin).parent
     found = runpy.run_path(str(wheel / "version.py"))
     if found["__version__"].split("+")[0] != release or found["cuda"] != cuda:
-        refuse(f"{wheel} is PyTorch {found['__version__']}, which dtrain was not linked with. {remedy}")
+        fail(f"{wheel} is PyTorch {found['__version__']}, which dtrain was not linked with. {remedy}")
     return wheel
 
 
-def complaints(folders: str) -> str:
-    """What the loader finds wrong with dtrain's libraries, without starting it."""
+def loader_errors(folders: str) -> str:
+    """Returns the dynamic loader's errors about dtrain's libraries, without starting dtrain."""
     loader = (ROOT / "LOADER").read_text().strip()
     command = [loader, "--library-path", folders, "--list", str(ROOT / "libexec/dtrain")]
     done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False)
@@ -68,18 +66,20 @@ def main() -> None:
     check_system(needs["machine"], needs["glibc"])
     wheel = find_wheel(needs["torch"], needs["cuda"])
     if any(mark in str(ROOT) + str(wheel) for mark in ":;"):
-        refuse(f"libraries cannot be loaded from a path with ':' or ';' in it. Move {ROOT} or {wheel}.")
-    # The wheel comes first, for its own libgomp and NCCL. The driver is often found through LD_LIBRARY_PATH.
+        fail(f"libraries cannot be loaded from a path with ':' or ';' in it. Move {ROOT} or {wheel}.")
+    # Search the wheel first, for its libgomp and NCCL. Keep LD_LIBRARY_PATH, which often leads to the GPU
+    # driver.
     folders = [wheel / "lib", *sorted(wheel.parent.glob("nvidia/*/lib")), ROOT / "lib"]
     inherited = [folder for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
-    # The host's C++ library is preferred: its own NCCL plug-ins may need a newer one than ours.
-    for spare in ([], [ROOT / "lib/spare"]):
-        path = ":".join(map(str, [*folders, *spare, *inherited]))
-        wrong = complaints(path)
-        if not wrong:
+    # Try the host's libstdc++ before the bundled one, because the host's NCCL plug-ins may need a newer
+    # version.
+    for fallback in ([], [ROOT / "lib/spare"]):
+        path = ":".join(map(str, [*folders, *fallback, *inherited]))
+        errors = loader_errors(path)
+        if not errors:
             print(path)
             return
-    refuse(f"dtrain cannot be loaded. Install the nvidia packages that PyTorch's wheel asks for.\n{wrong}")
+    fail(f"dtrain cannot be loaded. Install the nvidia packages that PyTorch's wheel asks for.\n{errors}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Which shared libraries programs load, and which glibc they need."""
+"""Finds the shared libraries that programs load, and the glibc version that they need."""
 
 import re
 from collections.abc import Iterable
@@ -7,12 +7,13 @@ from pathlib import Path
 from harness.process import Failure, execute
 
 GLIBC = re.compile(r"(ld-linux.*|lib(c|m|mvec|dl|pthread|rt|util|resolv|anl))\.so")
-# A host has these, for the wheel needs them too. Ours serve where its own are too old.
-SPARE = ("libstdc++.so.6", "libgcc_s.so.1")
+# Every host has these libraries, since PyTorch needs them too. The bundled copies are used if the host's are
+# too old.
+FALLBACKS = ("libstdc++.so.6", "libgcc_s.so.1")
 
 
 def needed_by(programs: Iterable[Path], wheels: Path) -> dict[str, Path]:
-    """By the names that they are asked for, without glibc's and those in the folder of the wheels."""
+    """Maps the soname of each library that the programs load to its path, less glibc and the wheels."""
     found = {}
     for program in programs:
         listing = execute("ldd", ["ldd", program])
@@ -21,7 +22,8 @@ def needed_by(programs: Iterable[Path], wheels: Path) -> dict[str, Path]:
                 f"a library of {program} is missing. Load the modules that it was built with.", listing
             )
         for name, path in re.findall(r"(?m)^\s*([^\s/]+) => (/.*) \(0x", listing):
-            # dtrain-shard gets the system's OpenMP through soxr, and the wheel's does as well.
+            # Leave out a library that the wheel also ships, such as the OpenMP that dtrain-shard loads
+            # through soxr.
             in_wheel = (
                 Path(path).resolve().is_relative_to(wheels.resolve())
                 or (wheels / "torch/lib" / name).exists()
@@ -36,7 +38,7 @@ def loader_of(program: Path) -> str:
     return str(re.findall(r"program interpreter: (.*)\]", headers)[0])
 
 
-def glibc_floor(files: Iterable[Path]) -> str:
+def min_glibc_version(files: Iterable[Path]) -> str:
     needs = execute("readelf", ["readelf", "--version-info", *files], {"LC_ALL": "C"})
     versions: list[str] = re.findall(r"Name: GLIBC_([\d.]+)\s+Flags", needs)
     return max(versions, key=lambda version: [int(part) for part in version.split(".")])

@@ -1,4 +1,4 @@
-"""The licence of everything that a bundle carries, from the package that it came in."""
+"""Collects the licence of every file in a bundle, from the package that the file came in."""
 
 import importlib.metadata
 import shutil
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness.process import Failure, execute
 
-# Their code is within dtrain's own programs.
+# Headers of the libraries that are compiled into dtrain's programs, whose licences must be included too.
 COMPILED_IN = [
     "/usr/include/gtest/gtest.h",
     "/usr/include/nlohmann/json.hpp",
@@ -19,7 +19,7 @@ REMEDY = "Pack on Debian or Ubuntu, with dtrain built against the system's own p
 def packages_of(files: Iterable[Path]) -> list[str]:
     if not shutil.which("dpkg-query"):
         raise Failure(f"there is no dpkg to name the licences of the libraries. {REMEDY}")
-    # dpkg knows some files by their place from before /lib became a link to /usr/lib.
+    # dpkg lists some files under /lib, from before that became a link to /usr/lib, so search for both paths.
     spellings = [(str(file.resolve()), str(file.resolve()).removeprefix("/usr")) for file in files]
     try:
         listing = execute(

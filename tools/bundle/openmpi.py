@@ -1,11 +1,11 @@
-"""The parts of Open MPI 4 that start ranks on one machine, and join them through shared memory."""
+"""Lists the files of Open MPI 4 that are needed to run ranks on one machine, over shared memory."""
 
 import re
 from pathlib import Path
 
 from harness.process import Failure, execute
 
-# Networks, schedulers and ssh stay behind, with the many libraries that they load.
+# Leave out the plug-ins for networks, schedulers and ssh, and with them the many libraries that they load.
 PLUG_INS = re.compile(
     r"mca_((allocator|bml|coll|errmgr|grpcomm|iof|mpool|odls|oob|op|patcher|rcache|regx|rmaps|rml|routed|rtc"
     r"|shmem|state|filem|pstat)_\w+|btl_(self|vader)|pml_ob1|ess_(env|hnp|pmi|singleton)|plm_isolated"
@@ -13,8 +13,8 @@ PLUG_INS = re.compile(
 )
 
 
-def parts() -> dict[str, Path]:
-    """Each file under its name in the bundle."""
+def bundled_files() -> dict[str, Path]:
+    """Maps each Open MPI file's name in the bundle to its path on this machine."""
     report = execute("mpirun", ["mpirun", "--version"])
     if not re.search(r"\((Open MPI|OpenRTE)\) 4\.", report):
         raise Failure(
@@ -29,8 +29,8 @@ def parts() -> dict[str, Path]:
     return files | {f"share/openmpi/{text.name}": text for text in folders["pkgdatadir"].glob("help-*.txt")}
 
 
-def pmix_parts(libraries: dict[str, Path]) -> dict[str, Path]:
-    """Where PMIx is a library of its own, it has plug-ins and messages beside it."""
+def pmix_files(libraries: dict[str, Path]) -> dict[str, Path]:
+    """Returns PMIx's plug-ins and help texts, if PMIx is a separate library."""
     files: dict[str, Path] = {}
     for library in (path.resolve() for name, path in libraries.items() if name.startswith("libpmix.")):
         files |= {f"lib/pmix/{path.name}": path for path in library.parent.glob("pmix/*.so")}

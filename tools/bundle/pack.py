@@ -18,7 +18,7 @@ from harness.process import Failure
 from harness.programs import ROOT
 
 NAME = "dtrain-gpu-check"
-MOST_BYTES = 50_000_000
+MAX_BYTES = 50_000_000
 BUILD = ROOT / "build/current"
 PROGRAMS = ["dtrain", "dtrain-shard", "contract-tests", "ops-tests"]
 START = "tools/bundle/start.sh"
@@ -44,17 +44,19 @@ def is_binary(name: str) -> bool:
     return name.startswith(("lib/", "libexec/"))
 
 
-def borrowed_files(wheel: Path) -> dict[str, Path]:
-    """What comes from the system, under its name in the bundle."""
-    files = openmpi.parts()
+def system_files(wheel: Path) -> dict[str, Path]:
+    """Returns the files that come from the system (Open MPI and shared libraries), by their names in the
+    bundle.
+    """
+    files = openmpi.bundled_files()
     binaries = [*(BUILD / name for name in PROGRAMS), *(files[name] for name in files if is_binary(name))]
     loaded = libraries.needed_by(binaries, wheel.parent)
-    files |= openmpi.pmix_parts(loaded)
+    files |= openmpi.pmix_files(loaded)
     loaded |= libraries.needed_by(
         (files[name] for name in files if name.startswith("lib/pmix/")), wheel.parent
     )
     return files | {
-        f"lib/{'spare/' * (name in libraries.SPARE)}{name}": path for name, path in loaded.items()
+        f"lib/{'spare/' * (name in libraries.FALLBACKS)}{name}": path for name, path in loaded.items()
     }
 
 
@@ -64,10 +66,10 @@ def link(name: Path, target: Path) -> None:
 
 
 def gather(folder: Path) -> dict[str, str]:
-    """Returns what the bundle needs of a machine."""
+    """Copies the bundle's files into `folder`, and returns what the bundle requires of a machine."""
     wheel = linked_wheel()
-    borrowed = borrowed_files(wheel)
-    files = borrowed | {f"libexec/{name}": BUILD / name for name in PROGRAMS}
+    from_system = system_files(wheel)
+    files = from_system | {f"libexec/{name}": BUILD / name for name in PROGRAMS}
     files |= {str(path.relative_to(ROOT)): path for pattern in SOURCES for path in ROOT.glob(pattern)}
     for name, source in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -76,12 +78,12 @@ def gather(folder: Path) -> dict[str, str]:
         link(folder / "bin" / program.name, folder / START)
     for name in ("gpu-check.sh", "dtrain", "dtrain-shard"):
         link(folder / name, folder / START)
-    write_licences(borrowed.values(), wheel, folder / "licences")
+    write_licences(from_system.values(), wheel, folder / "licences")
 
     torch = runpy.run_path(str(wheel / "version.py"))
     needs = {
         "machine": platform.machine(),
-        "glibc": libraries.glibc_floor(files[name] for name in files if is_binary(name)),
+        "glibc": libraries.min_glibc_version(files[name] for name in files if is_binary(name)),
         "torch": torch["__version__"].split("+")[0],
         "cuda": torch["cuda"],
     }
@@ -91,7 +93,7 @@ def gather(folder: Path) -> dict[str, str]:
     return needs
 
 
-def unowned(member: tarfile.TarInfo) -> tarfile.TarInfo:
+def clear_owner(member: tarfile.TarInfo) -> tarfile.TarInfo:
     member.uid = member.gid = 0
     member.uname = member.gname = ""
     return member
@@ -104,9 +106,9 @@ def pack(out: Path) -> str:
         folder, archive = Path(scratch, NAME), Path(scratch, "archive")
         needs = gather(folder)
         with tarfile.open(archive, "w:gz", compresslevel=6) as tar:
-            tar.add(folder, NAME, filter=unowned)
+            tar.add(folder, NAME, filter=clear_owner)
         size = archive.stat().st_size
-        if size > MOST_BYTES:
+        if size > MAX_BYTES:
             raise Failure(f"the bundle would take {size / 1e6:.0f} MB, over 50. Build without debug symbols.")
         shutil.move(archive, out)
     return (

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Starts each of a bundle's programs. It is reached through a link, whose name says which.
+# Starts one of a bundle's programs. Each program is a link to this script, and the link's name selects it.
 set -eu
 root=$(dirname "$(readlink -f "$0")")/../..
 root=$(cd "$root" && pwd)
@@ -15,7 +15,7 @@ if [ "${DTRAIN_BUNDLE:-}" != "$root" ]; then
     export DTRAIN_BUNDLE="$root" DTRAIN_LIBRARIES PATH="$root/bin:$PATH"
     export DTRAIN_CONTRACT_TESTS="${DTRAIN_CONTRACT_TESTS:-$root/bin/contract-tests}"
 
-    # Open MPI and PMIx have their folders compiled in, and must not find the host's own.
+    # Point Open MPI and PMIx at the bundle. Their compiled-in folders would lead to the host's installation.
     export OPAL_PREFIX="$root" OPAL_BINDIR="$root/bin" OPAL_LIBDIR="$root/lib" OPAL_SYSCONFDIR="$root/etc"
     export OPAL_PKGLIBDIR="$root/lib/openmpi" OPAL_PKGDATADIR="$root/share/openmpi"
     export PMIX_PREFIX="$root" PMIX_PKGLIBDIR="$root/lib/pmix" PMIX_PKGDATADIR="$root/share/pmix"
@@ -29,5 +29,6 @@ if [ "$name" = gpu-check.sh ]; then
     export PYTHONPATH="$root/tools${PYTHONPATH:+:$PYTHONPATH}"
     exec "${DTRAIN_PYTHON:-python3}" -m gpucheck "$@"
 fi
-# Unlike LD_LIBRARY_PATH, this does not reach what mpirun starts: Python and the compiler keep their own libraries.
+# Unlike LD_LIBRARY_PATH, --library-path is not inherited, so Python and the compiler keep their own
+# libraries.
 exec "$(cat "$root/LOADER")" --library-path "$DTRAIN_LIBRARIES" "$root/libexec/$name" "$@"

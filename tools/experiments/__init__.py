@@ -1,1 +1,1 @@
-"""The experiments behind the manual's figures. tools/experiment.sh runs them."""
+"""The experiments behind the manual's measurements. tools/experiment.sh runs them."""

@@ -1,4 +1,4 @@
-"""Plants each kind of fault in a real run, and prints what dtrain report finds in it."""
+"""Injects each kind of fault into a real run, and prints what dtrain report finds in it."""
 
 import argparse
 import contextlib
@@ -18,92 +18,105 @@ import h5py
 import numpy as np
 from PIL import Image
 
-from experiments.runs import print_table, train
+from experiments.common.runs import print_table, train
 from harness.launchers import Mpirun
 from harness.process import execute
 from harness.programs import DTRAIN, ROOT, SHARD, Keys
 
 G2P: Keys = {"config": "configs/g2p.ini"}
 FASHION: Keys = {"config": "configs/fashion.ini"}
-BRIEF: Keys = {"data.valid": "", "run.stop_after": "20s", "log.every": "100steps"}
-WIDE_MLP: Keys = {**FASHION, **BRIEF, "model.name": "mlp", "model.width": 2048}
+SHORT_RUN: Keys = {"data.valid": "", "run.stop_after": "20s", "log.every": "100steps"}
+WIDE_MLP: Keys = {**FASHION, **SHORT_RUN, "model.name": "mlp", "model.width": 2048}
 
 
 @dataclass(frozen=True)
-class Plant:
+class FaultyRun:
     kind: str
-    how: str
+    description: str
     keys: Keys
     ranks: int = 2
     with_neighbour: bool = False
     over_tcp: bool = False
 
 
-PLANTS = {
-    "loader": Plant(
+FAULTS = {
+    "loader": FaultyRun(
         "loader_bound",
         "PNGs of a megapixel on one loader thread",
-        {**BRIEF, "task": "classify", "model.name": "cnn", "data.train": "SCRATCH/large", "image.size": 32}
+        {
+            **SHORT_RUN,
+            "task": "classify",
+            "model.name": "cnn",
+            "data.train": "SCRATCH/large",
+            "image.size": 32,
+        }
         | {"batch.size": 8, "schedule.length": "100epochs", "log.every": "10steps"},
         ranks=1,
     ),
-    "mismatch": Plant(
+    "mismatch": FaultyRun(
         "bucket_mismatch",
         "`bucket.agree = false`, with 128 words in every batch",
-        {**G2P, **BRIEF, "bucket.agree": False, "batch.size": 128, "scale.reference_batch": 128}
+        {**G2P, **SHORT_RUN, "bucket.agree": False, "batch.size": 128, "scale.reference_batch": 128}
         | {"run.stop_after": "30s"},
     ),
-    "straggler": Plant("straggler", "a busy program on rank 1's core", {**G2P, **BRIEF}, with_neighbour=True),
-    "network": Plant(
+    "straggler": FaultyRun(
+        "straggler", "a busy program on rank 1's core", {**G2P, **SHORT_RUN}, with_neighbour=True
+    ),
+    "network": FaultyRun(
         "network_bound",
         "6 million parameters and 4 samples in a batch, over TCP",
         {**WIDE_MLP, "batch.size": 4, "optim.lr": 0.01},
         over_tcp=True,
     ),
-    "padding": Plant("padding", "one bucket", {**G2P, **BRIEF, "bucket.count": 1}),
-    "validation": Plant(
+    "padding": FaultyRun("padding", "one bucket", {**G2P, **SHORT_RUN, "bucket.count": 1}),
+    "validation": FaultyRun(
         "validation_bound",
         "a validation every 20 steps",
         {**FASHION, "valid.every": "20steps", "schedule.length": "2epochs"},
     ),
-    "checkpoints": Plant(
+    "checkpoints": FaultyRun(
         "checkpoint_bound",
         "a checkpoint at every step",
         {**WIDE_MLP, "checkpoint.every": "1step", "run.stop_after": "10s", "log.every": "10steps"},
         ranks=1,
     ),
-    "sgd": Plant(
+    "sgd": FaultyRun(
         "runaway_decoding",
-        "a Transformer under SGD at Adam's rate, on phrases of twelve words",
+        "a Transformer under SGD at Adam's learning rate, on phrases of twelve words",
         {**G2P, "optim.name": "sgd", "optim.momentum": 0, "schedule.length": "400steps"}
         | {"data.train": "SCRATCH/train.h5", "data.valid": "SCRATCH/valid.h5", "valid.every": "200steps"},
     ),
-    "rate-g2p": Plant(
-        "diverged", "`g2p` at 100 times its rate", {**G2P, "optim.lr": 0.3, "schedule.length": "2epochs"}
-    ),
-    "rate-fashion": Plant(
+    "rate-g2p": FaultyRun(
         "diverged",
-        "`fashion` at 100 times its rate",
+        "`g2p` at 100 times its learning rate",
+        {**G2P, "optim.lr": 0.3, "schedule.length": "2epochs"},
+    ),
+    "rate-fashion": FaultyRun(
+        "diverged",
+        "`fashion` at 100 times its learning rate",
         {**FASHION, "optim.lr": 2, "schedule.length": "2epochs"},
     ),
-    "labels": Plant(
+    "labels": FaultyRun(
         "not_generalising",
         "validation labels shuffled",
         {**FASHION, "data.valid": "SCRATCH/shuffled.h5", "schedule.length": "2epochs"},
     ),
-    "batch": Plant(
+    "batch": FaultyRun(
         "batch_too_large",
         "64 lanes of 64",
         {**FASHION, "batch.lanes": 64, "scale.rule": "sqrt", "schedule.length": "5epochs"}
         | {"log.every": "5steps"},
     ),
-    "healthy-g2p": Plant("", "`g2p` as it is", G2P),
-    "healthy-fashion": Plant("", "`fashion` as it is", FASHION),
+    "healthy-g2p": FaultyRun("", "`g2p` as it is", G2P),
+    "healthy-fashion": FaultyRun("", "`fashion` as it is", FASHION),
 }
 
 
 def make_phrases(split: str, scratch: Path) -> None:
-    """In single words, the end is the commonest token, and even a model that has learnt nothing finds it."""
+    """Joins CMUdict's words into phrases of twelve.
+
+    In single words the end token is the most common, so even an untrained model would stop decoding in time.
+    """
     with (
         h5py.File(ROOT / "data/cmudict" / split / "shard-0000.h5") as words,
         h5py.File(scratch / f"{split}.h5", "w") as phrases,
@@ -137,7 +150,7 @@ def make_data(scratch: Path) -> None:
 
 @contextlib.contextmanager
 def busy_neighbour() -> Iterator[None]:
-    """On the last of the two cores that the ranks are bound to."""
+    """Runs a busy loop on the second core, to which rank 1 is bound."""
     process = subprocess.Popen([sys.executable, "-c", "while True: pass"])
     try:
         os.sched_setaffinity(process.pid, sorted(os.sched_getaffinity(0))[1:2])
@@ -147,15 +160,15 @@ def busy_neighbour() -> Iterator[None]:
         process.wait()
 
 
-def run_plant(plant: Plant, run: Path, scratch: Path) -> None:
-    keys = {key: str(value).replace("SCRATCH", str(scratch)) for key, value in plant.keys.items()}
-    launcher = Mpirun(cores=1 if plant.with_neighbour else None, over_tcp=plant.over_tcp)
-    with busy_neighbour() if plant.with_neighbour else contextlib.nullcontext():
-        train(keys | {"run.dir": str(run)}, plant.ranks, may_diverge=True, launcher=launcher)
+def train_with_fault(fault: FaultyRun, run: Path, scratch: Path) -> None:
+    keys = {key: str(value).replace("SCRATCH", str(scratch)) for key, value in fault.keys.items()}
+    launcher = Mpirun(cores=1 if fault.with_neighbour else None, over_tcp=fault.over_tcp)
+    with busy_neighbour() if fault.with_neighbour else contextlib.nullcontext():
+        train(keys | {"run.dir": str(run)}, fault.ranks, may_diverge=True, launcher=launcher)
 
 
 def record(run: Path, archive: Path) -> None:
-    """Keeps what a report reads, without this machine's name and folders."""
+    """Archives the files that dtrain report reads, with this machine's host name and paths removed."""
     with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, compresslevel=9) as kept:
         for name in ("config.ini", "metrics.jsonl"):
             text = (run / name).read_text().replace(f"{run.parent}/", "").replace(f"{ROOT}/", "")
@@ -165,28 +178,28 @@ def record(run: Path, archive: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"by default all: {', '.join(PLANTS)}")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"by default all: {', '.join(FAULTS)}")
     parser.add_argument("--record", type=Path, metavar="DIR", help="keep each run's log there, for the tests")
-    given = parser.parse_args()
-    if unknown := set(given.names) - set(PLANTS):
+    args = parser.parse_args()
+    if unknown := set(args.names) - set(FAULTS):
         parser.error(f"there is no run called {min(unknown)}")
     rows, missed = [], []
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         make_data(scratch)
-        for name in given.names or PLANTS:
-            plant, run = PLANTS[name], scratch / name
-            run_plant(plant, run, scratch)
-            if given.record:
-                record(run, given.record / f"{name}.zip")
+        for name in args.names or FAULTS:
+            fault, run = FAULTS[name], scratch / name
+            train_with_fault(fault, run, scratch)
+            if args.record:
+                record(run, args.record / f"{name}.zip")
             report = json.loads(execute("dtrain report", [DTRAIN, "report", run, "--json"]))
             kinds = [finding["kind"] for finding in report["findings"]]
-            rows.append([plant.how, ", ".join(f"`{kind}`" for kind in kinds) or "none"])
-            if "".join(kinds[:1]) != plant.kind:
+            rows.append([fault.description, ", ".join(f"`{kind}`" for kind in kinds) or "none"])
+            if "".join(kinds[:1]) != fault.kind:
                 missed.append(name)
     print_table(["Run", "Findings, in order"], rows)
     if missed:
-        sys.exit(f"The first finding is not the planted one in: {', '.join(missed)}")
+        sys.exit(f"The first finding is not the injected fault in: {', '.join(missed)}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Holds dtrain's account, its ETA and plan's estimate against the clock, and times plan itself."""
+"""Compares dtrain's time breakdown, ETA and plan estimate with wall time, and times dtrain plan itself."""
 
 import argparse
 import json
@@ -9,7 +9,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from experiments.runs import command, print_table
+from experiments.common.runs import command, print_table
 from harness.events import events
 from harness.launchers import Mpirun
 from harness.process import execute
@@ -21,18 +21,20 @@ RECIPES: dict[str, Keys] = {
 }
 
 
-def timed(words: list[object]) -> tuple[float, str]:
+def timed(argv: list[object]) -> tuple[float, str]:
     begin = time.perf_counter()
-    output = execute("dtrain", words)
+    output = execute("dtrain", argv)
     return time.perf_counter() - begin, output
 
 
-def off_by(value: float, truth: float) -> str:
+def format_error(value: float, truth: float) -> str:
     return f"{value:.1f} s, {value / truth - 1:+.1%}"
 
 
 def forecast(keys: Keys, scratch: Path) -> list[str]:
-    """A short run on one rank and doctor on two give the estimate. Then the whole recipe runs on two."""
+    """Estimates a recipe's time on two ranks from a short one-rank run and dtrain doctor, then runs the
+    recipe.
+    """
     one, two = scratch / "one", scratch / "two"
     execute("dtrain", command({**keys, "run.dir": one, "run.stop_after": "2epochs"}))
     same = {"run.device": "cpu", "run.threads": 1}
@@ -46,14 +48,14 @@ def forecast(keys: Keys, scratch: Path) -> list[str]:
     tenth = next(step for step in steps if 10 * step["step"] >= steps[-1]["step"])
     return [
         f"{wall:.1f} s",
-        off_by(accounted, wall),
-        off_by(estimate, wall),
-        off_by(tenth["eta_s"], accounted - tenth["elapsed_s"]),
+        format_error(accounted, wall),
+        format_error(estimate, wall),
+        format_error(tenth["eta_s"], accounted - tenth["elapsed_s"]),
     ]
 
 
 def plan_seconds(scratch: Path) -> float:
-    """For a million sequences on 1,024 ranks."""
+    """Times dtrain plan for a million sequences on 1,024 ranks."""
     random = np.random.default_rng(0)
     for shard in range(20):
         lengths = random.lognormal(3.2, 0.6, 50_000).clip(2, 250).astype(int)

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from experiments.runs import print_table, train
+from experiments.common.runs import print_table, train
 from harness.events import events
 from harness.programs import ROOT, Keys
 
@@ -17,7 +17,7 @@ RECIPES: dict[str, Keys] = {
     "unscaled, no warmup": {"scale.rule": "none", "schedule.warmup": "0steps"},
     "LARS, scaled, with warmup": {"optim.name": "lars", "optim.trust": 0.05, "optim.decay_all": "false"},
 }
-# On one lane there is nothing to scale.
+# One lane has no learning rate to scale, so it skips the unscaled recipe. Only 32 lanes try LARS.
 CASES = [(1, name) for name in list(RECIPES)[:2]] + [(10, name) for name in list(RECIPES)[:3]]
 CASES += [(32, name) for name in RECIPES]
 
@@ -85,14 +85,14 @@ def main() -> None:
     parser.add_argument(
         "--out", type=Path, default=ROOT / "runs/goyal", help="runs that are there are resumed, not repeated"
     )
-    given = parser.parse_args()
+    args = parser.parse_args()
     table = [
-        [Trial(lanes, recipe, seed, given.epochs, given.out.absolute()) for seed in range(given.seeds)]
+        [Trial(lanes, recipe, seed, args.epochs, args.out.absolute()) for seed in range(args.seeds)]
         for lanes, recipe in CASES
     ]
-    with ThreadPoolExecutor(given.jobs) as pool:
+    with ThreadPoolExecutor(args.jobs) as pool:
         list(pool.map(Trial.run, [trial for trials in table for trial in trials]))
-    heading = ["Lanes", "Recipe", "Steps", "Peak rate", "Accuracy", "By seed", "Noise scale"]
+    heading = ["Lanes", "Recipe", "Steps", "Peak learning rate", "Accuracy", "By seed", "Noise scale"]
     print_table(heading, [row(trials) for trials in table])
 
 

@@ -1,4 +1,4 @@
-"""Counts the host's calls and the kernels in a steady step, on the test device."""
+"""Counts the host's calls and the kernel launches in a steady-state step, on the test device."""
 
 import argparse
 import random
@@ -8,7 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from bench.synthetic import make_shards
-from experiments.runs import print_table
+from experiments.common.runs import print_table
 from harness.process import execute
 from harness.programs import ROOT, Keys, flags
 
@@ -17,10 +17,10 @@ SAMPLES = 64
 
 
 def pairs(folder: Path) -> list[object]:
-    """Sentences of one length, so that every batch has one shape."""
-    chance = random.Random(0)
+    """Writes sentences of one length, so that every batch has the same shape."""
+    rng = random.Random(0)
     for side in ("source", "target"):
-        lines = [" ".join(f"w{chance.randrange(100)}" for _ in range(15)) for _ in range(SAMPLES)]
+        lines = [" ".join(f"w{rng.randrange(100)}" for _ in range(15)) for _ in range(SAMPLES)]
         (folder / side).write_text("\n".join(lines) + "\n")
     return ["text", folder / "source", folder / "target", "--tokens", "word", "--joint", "true"]
 
@@ -33,7 +33,7 @@ def images(folder: Path) -> list[object]:
 
 
 def workloads(scratch: Path) -> dict[str, Keys]:
-    """Each has its recipe's depth and optimizer. Widths and batches are small, and change no count."""
+    """Returns workloads with each recipe's depth and optimizer. Small widths and batches change no count."""
     make_shards(pairs, scratch / "pairs")
     make_shards(images, scratch / "images")
     text = {"data.train": scratch / "pairs", "batch.tokens": 64}
@@ -53,7 +53,9 @@ def workloads(scratch: Path) -> dict[str, Keys]:
 
 
 def last_step(keys: Keys, kernels: str) -> list[str]:
-    """The trace between the last two updates, each of which begins by sending its learning rate."""
+    """Returns the device trace between the last two optimizer updates, which begin by uploading the learning
+    rate.
+    """
     with tempfile.TemporaryDirectory() as folder:
         own = {"run.dir": Path(folder, "run"), "run.stop_after": "6steps", "data.valid": "", "run.threads": 1}
         environment = {"CUDA_VISIBLE_DEVICES": "0", "STANDIN_TRACE": folder, "DTRAIN_KERNELS": kernels}

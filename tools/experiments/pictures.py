@@ -1,4 +1,4 @@
-"""Measures the pictures a second that one core decodes and augments, by turns with torchvision."""
+"""Measures how many images one core decodes and augments in a second, in dtrain and in torchvision."""
 
 import argparse
 import functools
@@ -15,17 +15,17 @@ from torchvision import transforms
 from torchvision.io import ImageReadMode, decode_image
 from torchvision.transforms import v2
 
-from experiments.turns import print_rates, race
+from experiments.common.loader_timing import print_throughput, time_loaders
 from harness.process import execute
 from harness.programs import ROOT, SHARD
 
 DRIVER = ROOT / "build/current/picture-rate"
-MEAN, DEVIATION = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 WIDTH, HEIGHT, BYTES = 500, 375, 110_000
 
 
 def like_imagenet(photos: list[Path], subsampling: str) -> bytes:
-    """Four photographs in one, since enlarging a small one would leave it without detail."""
+    """Makes a JPEG of ImageNet's typical size from four photographs, since one enlarged would lack detail."""
     sheet = Image.new("RGB", (WIDTH, HEIGHT))
     tile = (WIDTH // 2, (HEIGHT + 1) // 2)
     for i, photo in enumerate(photos):
@@ -49,13 +49,13 @@ def make_files(source: Path, folder: Path, count: int) -> list[Path]:
     return files
 
 
-def torchvision_ways() -> dict[str, Callable[[Path], object]]:
+def torchvision_pipelines() -> dict[str, Callable[[Path], object]]:
     usual = transforms.Compose(
         [
             transforms.RandomResizedCrop(224),
             transforms.RandomHorizontalFlip(),
             transforms.ToTensor(),
-            transforms.Normalize(MEAN, DEVIATION),
+            transforms.Normalize(MEAN, STD),
         ]
     )
     newer = v2.Compose(
@@ -63,7 +63,7 @@ def torchvision_ways() -> dict[str, Callable[[Path], object]]:
             v2.RandomResizedCrop(224),
             v2.RandomHorizontalFlip(),
             v2.ToDtype(torch.float32, scale=True),
-            v2.Normalize(MEAN, DEVIATION),
+            v2.Normalize(MEAN, STD),
         ]
     )
     return {
@@ -79,22 +79,25 @@ def load_all(load: Callable[[Path], object], files: list[Path]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("photos", type=Path, help="a folder of JPEG photographs, to make the pictures from")
-    parser.add_argument("--pictures", type=int, default=400)
-    parser.add_argument("--turns", type=int, default=7)
-    parser.add_argument("--bytes", action="store_true", help="dtrain loads for a GPU, which normalises")
-    given = parser.parse_args()
+    parser.add_argument("photos", type=Path, help="a folder of JPEG photographs, to make the images from")
+    parser.add_argument("--pictures", dest="images", type=int, default=400)
+    parser.add_argument("--turns", dest="trials", type=int, default=7, help="trials to run (default: 7)")
+    parser.add_argument("--bytes", action="store_true", help="dtrain skips normalising, as it does for a GPU")
+    args = parser.parse_args()
     torch.set_num_threads(1)
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        files = make_files(given.photos, scratch / "pictures/all", given.pictures)
-        execute("dtrain-shard", [SHARD, "images", scratch / "pictures", "--out", scratch / "shards"])
+        files = make_files(args.photos, scratch / "images/all", args.images)
+        execute("dtrain-shard", [SHARD, "images", scratch / "images", "--out", scratch / "shards"])
         kilobytes = statistics.fmean(file.stat().st_size for file in files) / 1000
-        print(f"{len(files)} pictures of {WIDTH}×{HEIGHT}, of {kilobytes:.0f} KB on average\n")
-        ways = {way: functools.partial(load_all, load, files) for way, load in torchvision_ways().items()}
-        driver: list[Path | str] = [DRIVER, scratch / "shards", *(["--bytes"] if given.bytes else [])]
-        print_rates(race(driver, ways, given.turns), len(files))
+        print(f"{len(files)} images of {WIDTH}×{HEIGHT}, of {kilobytes:.0f} KB on average\n")
+        pipelines = {
+            pipeline: functools.partial(load_all, load, files)
+            for pipeline, load in torchvision_pipelines().items()
+        }
+        driver: list[Path | str] = [DRIVER, scratch / "shards", *(["--bytes"] if args.bytes else [])]
+        print_throughput(time_loaders(driver, pipelines, args.trials), len(files))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Shuffled samples a second from shards in the page cache, beside PyTorch's DataLoader over h5py."""
+"""Measures shuffled reads from shards in the page cache, against PyTorch's DataLoader over h5py."""
 
 import argparse
 import statistics
@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset, RandomSampler
 
-from experiments.runs import print_table
+from experiments.common.runs import print_table
 from harness.process import execute
 from harness.programs import ROOT
 
@@ -20,7 +20,10 @@ Sample = list[np.ndarray]
 
 
 def reader_of(node: h5py.Dataset | h5py.Group) -> Callable[[int], np.ndarray]:
-    """Datasets stay open, and offsets are in memory."""
+    """Returns a function that reads one sample of a field.
+
+    Datasets stay open, and offsets are held in memory.
+    """
     if isinstance(node, h5py.Dataset):
         return lambda index: node[index]
     values, offsets = node["values"], node["offsets"][:].tolist()
@@ -44,7 +47,7 @@ class Shards(Dataset[Sample]):
 
 
 def peer_seconds(data: Shards, count: int) -> float:
-    """With no worker to send samples from, and no collating, which dtrain's side leaves out too."""
+    """Times the DataLoader with no worker processes and no collation, which dtrain's side leaves out too."""
     sampler = RandomSampler(data, replacement=True, num_samples=count)
     begin = time.perf_counter()
     for _ in DataLoader(data, batch_size=64, sampler=sampler, collate_fn=list):
@@ -56,21 +59,26 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("datasets", nargs="+", type=Path, help="folders that dtrain-shard wrote")
     parser.add_argument("--samples", type=int, default=50_000)
-    parser.add_argument("--turns", type=int, default=5)
-    given = parser.parse_args()
+    parser.add_argument("--turns", dest="trials", type=int, default=5, help="trials to run (default: 5)")
+    args = parser.parse_args()
     torch.set_num_threads(1)
     rows = []
-    for folder in given.datasets:
+    for folder in args.datasets:
         data = Shards(folder)
-        words = [ROOT / "build/current/reader-rate", folder.absolute(), given.samples]
-        turns = [
-            (float(execute("reader-rate", words).split()[0]), peer_seconds(data, given.samples))
-            for _ in range(given.turns)
+        argv = [ROOT / "build/current/reader-rate", folder.absolute(), args.samples]
+        trials = [
+            (float(execute("reader-rate", argv).split()[0]), peer_seconds(data, args.samples))
+            for _ in range(args.trials)
         ]
-        ratios = [peer / own for own, peer in turns]
-        rates = [f"{given.samples / statistics.median(side):,.0f}" for side in zip(*turns, strict=True)]
+        ratios = [peer / own for own, peer in trials]
+        throughputs = [f"{args.samples / statistics.median(side):,.0f}" for side in zip(*trials, strict=True)]
         rows.append(
-            [folder, *rates, f"{statistics.median(ratios):.1f}×", f"{min(ratios):.1f}, {max(ratios):.1f}"]
+            [
+                folder,
+                *throughputs,
+                f"{statistics.median(ratios):.1f}×",
+                f"{min(ratios):.1f}, {max(ratios):.1f}",
+            ]
         )
     print_table(["Dataset", "dtrain, samples/s", "DataLoader", "Ratio", "Lowest and highest"], rows)
 

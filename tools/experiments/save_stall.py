@@ -9,10 +9,10 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from experiments.runs import print_table, train
+from experiments.common.runs import print_table, train
 from harness.events import Event, events
 
-# 784 × 6,900 + 2 × 6,900² weights, and AdamW's two moments of each.
+# This MLP has 784 × 6,900 + 2 × 6,900² weights, and AdamW saves two moments for each.
 RECIPE = {"task": "classify", "model.width": 6900, "model.layers": 3, "batch.size": 32, "data.prefetch": 1}
 LAYOUTS: dict[str, dict[str, object]] = {
     "contiguous": {},
@@ -29,7 +29,11 @@ def write_shard(path: Path, options: dict[str, object]) -> Path:
 
 
 def row(log: list[Event]) -> list[str]:
-    """Medians over the saves. A step overlaps a write from the save's step to the step after its event."""
+    """Returns a table row of medians over the saves.
+
+    The steps that overlap a write run from the saved step to the first step logged after the checkpoint
+    event.
+    """
     saves = [event for event in log if event["event"] == "checkpoint"][:-1]
     steps = [event for event in log if event["event"] == "step"]
     during = []
@@ -61,17 +65,17 @@ def main() -> None:
     parser.add_argument("--saves", type=int, default=3)
     parser.add_argument("--every", type=int, default=8, help="steps between saves; more than a write takes")
     parser.add_argument("--disk", type=Path, help="a folder on the disk to measure; it needs 3 GB")
-    given = parser.parse_args()
+    args = parser.parse_args()
     rows = []
-    for ranks in given.ranks:
+    for ranks in args.ranks:
         for layout, options in LAYOUTS.items():
-            with tempfile.TemporaryDirectory(dir=given.disk) as scratch:
+            with tempfile.TemporaryDirectory(dir=args.disk) as scratch:
                 run = Path(scratch).absolute() / "run"
                 keys = {
                     "data.train": write_shard(run.with_name("data.h5"), options),
                     "run.dir": run,
-                    "schedule.length": f"{(given.saves + 1) * given.every}steps",
-                    "checkpoint.every": f"{given.every}steps",
+                    "schedule.length": f"{(args.saves + 1) * args.every}steps",
+                    "checkpoint.every": f"{args.every}steps",
                     "checkpoint.keep": 1,
                     "log.every": "1step",
                 }

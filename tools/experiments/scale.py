@@ -1,4 +1,4 @@
-"""What grows with the ranks, the lanes, the data and the steps."""
+"""Measures how time and memory grow with the ranks, the lanes, the data and the steps."""
 
 import argparse
 import json
@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from experiments.runs import print_table, train
+from experiments.common.runs import print_table, train
 from harness.events import events
 from harness.process import execute
 from harness.programs import ROOT
@@ -23,9 +23,9 @@ TINY = {
 }
 
 
-def ranks(scratch: Path, most: int) -> None:
+def ranks(scratch: Path, max_ranks: int) -> None:
     rows = []
-    for count in (2**power for power in range(1, most.bit_length())):
+    for count in (2**power for power in range(1, max_ranks.bit_length())):
         run, began = scratch / f"ranks-{count}", time.monotonic()
         train(TINY | {"run.dir": run, "run.stop_after": "50steps", "log.every": "1step"}, count)
         wall, steps = time.monotonic() - began, events(run, "step")
@@ -52,7 +52,7 @@ def sampler() -> None:
         )
         times = f"{1e3 * found['deal_s']:,.0f} ms", f"{1e6 * found['step_s']:.1f} µs"
         rows.append([f"{samples:,}", kind, *times, f"{found['memory_mb']:,.0f}"])
-    print_table(["Samples", "Shards", "Dealing an epoch", "A step", "Peak MiB"], rows)
+    print_table(["Samples", "Shards", "Partitioning an epoch", "A step", "Peak MiB"], rows)
 
 
 def memory(scratch: Path) -> None:
@@ -67,12 +67,16 @@ def memory(scratch: Path) -> None:
 
 
 def modelled_efficiency(gpus: int, compute: float, gradient: float, network: float) -> float:
-    """`compute` is in seconds, `gradient` in bytes, and `network` in bytes a second to a node."""
+    """Models the scaling efficiency of data-parallel training with a ring all-reduce.
+
+    `compute` is a step's seconds, `gradient` is in bytes, and `network` is a node's bytes per second.
+    """
     per_node, within_node, hop, jitter, slice_bytes, messages = 8, 150e9, 10e-6, 0.02, 8 << 20, 8
     nodes = gpus // per_node
     slowest = compute * (1 + jitter * math.sqrt(2 * math.log(gpus)))
     ring = 2 * gradient * ((1 - 1 / per_node) / within_node + (1 - 1 / nodes) / network)
-    # Backward is two thirds of the step, and hides all that it can but the last slice.
+    # The backward pass is two thirds of the step. The all-reduce overlaps it, except for the last gradient
+    # slice.
     exposed = max(ring - 2 / 3 * compute, ring * slice_bytes / gradient)
     return compute / (slowest + exposed + messages * hop * math.log2(gpus))
 
@@ -95,13 +99,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["ranks", "sampler", "memory", "model"])
     parser.add_argument("--most-ranks", type=int, default=64, help="each takes about 200 MB (default: 64)")
-    given = parser.parse_args()
+    args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        if given.part == "ranks":
-            ranks(Path(scratch), given.most_ranks)
-        elif given.part == "sampler":
+        if args.part == "ranks":
+            ranks(Path(scratch), args.most_ranks)
+        elif args.part == "sampler":
             sampler()
-        elif given.part == "memory":
+        elif args.part == "memory":
             memory(Path(scratch))
         else:
             model()

@@ -1,4 +1,6 @@
-"""How the shard tool grows with its input, and how soon training starts on the result."""
+"""Measures how dtrain-shard's time and memory grow with its input, and how soon training starts on the
+shards.
+"""
 
 import argparse
 import gzip
@@ -10,13 +12,13 @@ import tempfile
 import time
 from pathlib import Path
 
-from experiments.runs import print_table, train
+from experiments.common.runs import print_table, train
 from harness.events import events
 from harness.programs import SHARD
 
 
 def write_pairs(texts: list[Path], count: int, folder: Path) -> list[Path]:
-    """Each pair is half of one real pair and half of another, so that few are alike."""
+    """Writes `count` sentence pairs. Each joins halves of two real pairs, so that few are duplicates."""
     paths = []
     for side, text in enumerate(texts):
         sentences = [line.split() for line in gzip.decompress(text.read_bytes()).decode().splitlines()]
@@ -65,8 +67,8 @@ def main() -> None:
     )
     parser.add_argument("--pairs", type=int, nargs="+", default=[1_000_000, 10_000_000])
     parser.add_argument("--tokens", default="bpe")
-    given = parser.parse_args()
-    rows = [measure(given.texts, count, given.tokens) for count in given.pairs]
+    args = parser.parse_args()
+    rows = [measure(args.texts, count, args.tokens) for count in args.pairs]
     print_table(["Pairs", "Time", "Processor time", "Peak memory", "First step done"], rows)
 
 

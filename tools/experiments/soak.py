@@ -16,7 +16,7 @@ from pathlib import Path
 
 import h5py
 
-from experiments.runs import command, train
+from experiments.common.runs import command, train
 from harness.events import events
 from harness.programs import ROOT, Keys
 
@@ -39,14 +39,14 @@ RECIPE = {
 
 @dataclass(frozen=True)
 class Launch:
-    """One launch, whose ranks leave their process ids in `ids`. Its output is there too."""
+    """One launch of dtrain. The folder `ids` holds its output and a file with each rank's process id."""
 
     process: subprocess.Popen[bytes]
     ids: Path
     run: Path
 
     def wait_for(self, condition: Callable[[], bool]) -> bool:
-        """False if the launch ended first."""
+        """Waits until `condition` holds. Returns False if the launch ended first."""
         while self.process.poll() is None:
             if condition():
                 return True
@@ -67,7 +67,7 @@ class Launch:
         return any(self.run.glob("checkpoints/.*.tmp*"))
 
     def kill(self, rank: int) -> bool:
-        """False if the launch ended well all the same."""
+        """Kills a rank, and waits for the launch to end. Returns False if the launch succeeded anyway."""
         try:
             if self.process.poll() is None:
                 os.kill(self.process_id(rank), signal.SIGKILL)
@@ -76,7 +76,7 @@ class Launch:
         self.process.wait()
         output = (self.ids / "output").read_text(errors="replace")
         if "dtrain: error" in output or "is damaged" in output:
-            sys.exit(f"A launch met a fault of its own:\n{output}")
+            sys.exit(f"A launch failed with an error that the kill does not explain:\n{output}")
         return self.process.returncode != 0
 
 
@@ -88,18 +88,18 @@ def log_of(run: Path) -> str:
 def start(keys: Keys, ranks: int, run: Path) -> Launch:
     ids = Path(tempfile.mkdtemp(dir=run.parent))
     wrapper = ["sh", "-c", 'echo $$ > "$0/$OMPI_COMM_WORLD_RANK"; exec "$@"', str(ids)]
-    words = command(dict(keys) | {"run.dir": run}, ranks, wrapper)
-    # Not a pipe, which a long launch would fill before it is read.
+    argv = command(dict(keys) | {"run.dir": run}, ranks, wrapper)
+    # Write the output to a file, because a long launch would fill a pipe before it is read.
     with (ids / "output").open("wb") as output:
-        process = subprocess.Popen(words, cwd=ROOT, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+        process = subprocess.Popen(argv, cwd=ROOT, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
     return Launch(process, ids, run)
 
 
-def kill_once(keys: Keys, run: Path, step: int, chance: random.Random) -> str | None:
-    """Says at what kind of moment, or None if the run finished first."""
-    ranks = chance.randint(1, LANES)
-    moment = chance.choices(["at the start", "in training", "in a save"], [1, 3, 2])[0]
-    victim = 0 if moment == "in a save" and chance.random() < 0.5 else chance.randrange(ranks)
+def kill_once(keys: Keys, run: Path, step: int, rng: random.Random) -> str | None:
+    """Launches the run and kills one rank. Returns the kind of moment, or None if the run finished first."""
+    ranks = rng.randint(1, LANES)
+    moment = rng.choices(["at the start", "in training", "in a save"], [1, 3, 2])[0]
+    victim = 0 if moment == "in a save" and rng.random() < 0.5 else rng.randrange(ranks)
     launches_before = log_of(run).count('"event":"start"')
     launch = start(keys, ranks, run)
     launch.wait_for(lambda: launch.process_id(victim) > 0)
@@ -108,12 +108,12 @@ def kill_once(keys: Keys, run: Path, step: int, chance: random.Random) -> str | 
     if moment == "in a save":
         launch.wait_for(launch.is_saving)
     else:
-        time.sleep(chance.uniform(0, 1.0 if moment == "at the start" else 0.05))
+        time.sleep(rng.uniform(0, 1.0 if moment == "at the start" else 0.05))
     return moment if launch.kill(victim) else None
 
 
 def outcome(run: Path) -> dict[str, object]:
-    """All that must not depend on the kills."""
+    """Returns the losses and weights of a run, which must not depend on the kills."""
     found: dict[str, object] = {
         "the log of steps": [(step["step"], step["loss"]) for step in events(run, "step")],
         "the log of validations": [(valid["step"], valid["loss"]) for valid in events(run, "valid")],
@@ -126,20 +126,20 @@ def outcome(run: Path) -> dict[str, object]:
 
 
 def soak(kills: int, seed: int, scratch: Path) -> Counter[str]:
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     steps = STEPS_PER_KILL * kills + 50
     keys = RECIPE | {"scale.reference_batch": 256 * LANES, "schedule.length": f"{steps}steps"}
     train(keys | {"run.dir": scratch / "unbroken"})
     expected = outcome(scratch / "unbroken")
     moments: Counter[str] = Counter()
-    # On a fast machine a run may finish before its last kills, and then another takes them.
+    # On a fast machine a run may finish before its last kills. A new run then takes the remaining ones.
     while (left := kills - moments.total()) > 0:
         run = Path(tempfile.mkdtemp(dir=scratch))
-        for step in sorted(chance.randrange(STEPS_PER_KILL * kills) for _ in range(left)):
-            if (moment := kill_once(keys, run, step, chance)) is None:
+        for step in sorted(rng.randrange(STEPS_PER_KILL * kills) for _ in range(left)):
+            if (moment := kill_once(keys, run, step, rng)) is None:
                 break
             moments[moment] += 1
-        train(keys | {"run.dir": run}, chance.randint(1, LANES))
+        train(keys | {"run.dir": run}, rng.randint(1, LANES))
         got = outcome(run)
         if different := [name for name in expected if got.get(name) != expected[name]]:
             sys.exit(f"After {moments.total()} kills, these differ from the unbroken run's: {different}")
@@ -150,9 +150,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
-    given = parser.parse_args()
+    args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        moments = soak(given.kills, given.seed, Path(scratch))
+        moments = soak(args.kills, args.seed, Path(scratch))
     kinds = ", ".join(f"{count} {moment}" for moment, count in sorted(moments.items()))
     print(f"{moments.total()} kills ({kinds}): the weights and the logs equal the unbroken run's.")
 

@@ -1,1 +1,1 @@
-"""Checks dtrain on a machine's GPUs, or a job's. It needs only Python 3.10, and PyTorch for the peer."""
+"""Checks dtrain on the GPUs of a machine or a Slurm job. It needs only Python 3.10, and PyTorch for DDP."""

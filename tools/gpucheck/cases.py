@@ -1,10 +1,10 @@
-"""What the parity and resume checks train. A new task or model joins them with a line in CASES."""
+"""The tasks and models that the parity and resume checks train. Add a line to CASES for a new one."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpucheck.data import pictures, scenes, sounds, words
+from gpucheck.data import banded_images, detection_images, reversed_words, tones
 from harness.programs import Keys
 
 TORCHSCRIPT = "torchscript"
@@ -14,37 +14,39 @@ TORCHSCRIPT = "torchscript"
 class Case:
     task: str
     model: str
-    """Or TORCHSCRIPT, for the model in scripted.py."""
+    """A built-in model's name, or TORCHSCRIPT for the model in scripted.py."""
     data: Callable[[Path, int], list[object]]
     keys: Keys
-    """The model's sizes, and a rate at which SGD is stable, so that it does not magnify rounding."""
-    head_start: int = 0
-    """Steps on a CPU before parity is compared, for a model whose first weights magnify rounding."""
+    """The model's sizes, and a learning rate at which SGD is stable and does not magnify rounding errors."""
+    pretrain_steps: int = 0
+    """Steps to train on a CPU before a parity check, for a model whose initial weights magnify rounding
+    errors.
+    """
 
     @property
     def name(self) -> str:
         return f"{self.task}-{self.model}"
 
 
-# With few buckets, a short run meets each again, and so replays its graph.
+# Use few buckets, so that a short run repeats each bucket and replays its CUDA graph.
 TRANSFORMER = Case(
     "seq2seq",
     "transformer",
-    words,
+    reversed_words,
     {"optim.lr": 0.02, "model.width": 64, "model.layers": 2, "bucket.count": 2},
 )
-MLP = Case("regress", "mlp", pictures, {"optim.lr": 0.002})
-RESNET = Case("classify", "resnet18", pictures, {"optim.lr": 0.002, "model.width": 8})
+MLP = Case("regress", "mlp", banded_images, {"optim.lr": 0.002})
+RESNET = Case("classify", "resnet18", banded_images, {"optim.lr": 0.002, "model.width": 8})
 CASES = [
     TRANSFORMER,
-    Case("classify", "cnn", pictures, {"optim.lr": 0.002}),
+    Case("classify", "cnn", banded_images, {"optim.lr": 0.002}),
     MLP,
-    Case("classify", "mlp", pictures, {"optim.lr": 0.02}),
-    Case("regress", "cnn", pictures, {"optim.lr": 0.0002}),
+    Case("classify", "mlp", banded_images, {"optim.lr": 0.02}),
+    Case("regress", "cnn", banded_images, {"optim.lr": 0.0002}),
     Case(
         "ctc",
         "conformer",
-        sounds,
+        tones,
         {
             "optim.lr": 0.01,
             "model.width": 32,
@@ -56,20 +58,20 @@ CASES = [
         },
     ),
     RESNET,
-    Case("classify", "resnet50", pictures, {"optim.lr": 0.002, "model.width": 8}),
+    Case("classify", "resnet50", banded_images, {"optim.lr": 0.002, "model.width": 8}),
     Case(
         "detect",
         "yolo",
-        scenes,
+        detection_images,
         {"optim.lr": 0.0002, "model.width": 4, "image.size": 64, "augment.mosaic": 0.5},
-        head_start=60,
+        pretrain_steps=60,
     ),
-    Case("script", TORCHSCRIPT, pictures, {"optim.lr": 0.02}),
+    Case("script", TORCHSCRIPT, banded_images, {"optim.lr": 0.02}),
 ]
 
 
-def brings_news(case: Case) -> bool:
-    """Whether it is the first with its task, or the first with its model."""
+def is_new_task_or_model(case: Case) -> bool:
+    """Returns whether the case is the first in CASES with its task, or the first with its model."""
     earlier = CASES[: CASES.index(case)]
     return all(other.task != case.task for other in earlier) or all(
         other.model != case.model for other in earlier

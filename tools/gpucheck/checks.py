@@ -1,11 +1,12 @@
-"""Every check, in the order in which they run."""
+"""Lists every check, in the order in which they run."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 from bench.peers import COMPILED, EAGER, REDUCE_OVERHEAD
-from gpucheck.cases import CASES, MLP, RESNET, TRANSFORMER, Case, brings_news
+from gpucheck.cases import CASES, MLP, RESNET, TRANSFORMER, Case, is_new_task_or_model
+from gpucheck.context import CheckContext
 from gpucheck.contract import check_contract
 from gpucheck.device import check_device
 from gpucheck.operations import check_operations
@@ -13,21 +14,23 @@ from gpucheck.parity import BF16, DROPOUT, EXTRAS, FP32, OWN_KERNELS, Variant, c
 from gpucheck.recipe import check_recipe
 from gpucheck.resume import check_fp16, check_resume
 from gpucheck.throughput import check_blocking_nccl, check_settings, check_throughput
-from gpucheck.trial import Trial
 
 
 @dataclass(frozen=True)
 class Check:
     name: str
-    run: Callable[[Trial], str]
-    """Returns what it found, in a few words, or raises Failure or NotRun."""
+    run: Callable[[CheckContext], str]
+    """Runs the check, and returns a short summary. It raises Failure or NotRun if the check does not pass."""
     is_quick: bool = True
     runs_alone: bool = False
-    """For one that measures time. The others keep their launches apart by folder, and may share the GPUs."""
+    """True for a check that must have the GPUs to itself, such as a timing.
+
+    Other checks may run in parallel.
+    """
 
 
 def parity(case: Case, name: str, variant: Variant) -> Check:
-    is_quick = brings_news(case) and not variant.dropout
+    is_quick = is_new_task_or_model(case) and not variant.dropout
     return Check(f"parity/{case.name}/{name}", partial(check_parity, case, variant), is_quick)
 
 
@@ -35,13 +38,13 @@ def resume(case: Case) -> Check:
     return Check(f"resume/{case.name}", partial(check_resume, case), is_quick=case is TRANSFORMER)
 
 
-def race(peer: str) -> Check:
+def throughput(peer: str) -> Check:
     return Check(f"throughput/{peer}", partial(check_throughput, peer), peer == EAGER, runs_alone=True)
 
 
 def all_checks() -> list[Check]:
-    """Those that tell most come first, since the budget may end before the last."""
-    main = [case for case in CASES if brings_news(case)]
+    """Returns the checks with the most informative first, because the time budget may end before the last."""
+    main = [case for case in CASES if is_new_task_or_model(case)]
     others = [case for case in CASES if case not in main]
     return [
         Check("device", check_device, runs_alone=True),
@@ -56,11 +59,11 @@ def all_checks() -> list[Check]:
         *(parity(case, "bf16", BF16) for case in main),
         Check("recipe", check_recipe, runs_alone=True),
         Check("throughput/settings", check_settings, is_quick=False, runs_alone=True),
-        race(EAGER),
+        throughput(EAGER),
         Check("throughput/nccl-blocking", check_blocking_nccl, is_quick=False, runs_alone=True),
         *(resume(case) for case in main if case is not TRANSFORMER),
         *(parity(case, "fp32", FP32) for case in others),
         *(parity(case, "bf16", BF16) for case in others),
-        race(REDUCE_OVERHEAD),
-        race(COMPILED),
+        throughput(REDUCE_OVERHEAD),
+        throughput(COMPILED),
     ]

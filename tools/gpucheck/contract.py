@@ -1,79 +1,83 @@
-"""The contract of the all-reduce back ends and of the step, as GoogleTest states it."""
+"""Runs the contract tests, which are GoogleTest tests that every all-reduce back end and device must pass."""
 
 import re
 from collections import Counter
 
-from gpucheck.trial import Trial
-from harness.process import Failure, Overdue
+from gpucheck.context import CheckContext
+from harness.process import DeadlineExceeded, Failure
 from harness.programs import CONTRACT_TESTS
 
-SECONDS = 90
-"""The most that the tests should need, once they have started."""
+TIMEOUT_S = 90
+"""The longest that the tests should take after start-up."""
 
 
-def lines_of(word: str, output: str) -> Counter[str]:
-    """How many ranks said that of each test, in the order of the tests."""
-    return Counter(re.findall(rf"\[ +{word} +\] ([\w/]+\.[\w/]+)", output))
+def count_status_lines(status: str, output: str) -> Counter[str]:
+    """Counts the ranks that printed a GoogleTest status, such as RUN or OK, for each test, in test order."""
+    return Counter(re.findall(rf"\[ +{status} +\] ([\w/]+\.[\w/]+)", output))
 
 
 def has_ended(output: str) -> bool:
     return "[  PASSED  ]" in output
 
 
-def verdicts_in(output: str) -> dict[str, str]:
-    """A test has passed if every rank that began it says so."""
-    begun, passed, skipped, failed = (lines_of(word, output) for word in ("RUN", "OK", "SKIPPED", "FAILED"))
-    verdicts = {}
+def parse_test_results(output: str) -> dict[str, str]:
+    """Maps each test to passed, skipped or failed.
+
+    A test fails unless every rank that began it finished it.
+    """
+    begun, passed, skipped, failed = (
+        count_status_lines(status, output) for status in ("RUN", "OK", "SKIPPED", "FAILED")
+    )
+    results = {}
     for name, ranks in begun.items():
         if name not in failed and passed[name] + skipped[name] >= ranks:
-            verdicts[name] = "passed" if passed[name] else "skipped"
+            results[name] = "passed" if passed[name] else "skipped"
             continue
-        verdicts[name] = "failed"
+        results[name] = "failed"
         if not has_ended(output):
-            # This one ended the launch. A rank that ran ahead was cut off through no fault of its test.
+            # This test ended the launch. Ignore later tests, which a faster rank began and could not finish.
             break
-    return verdicts
+    return results
 
 
-def check_contract(trial: Trial) -> str:
-    session = trial.session
+def check_contract(context: CheckContext) -> str:
+    session = context.session
     remedy = "tools/gpu-check.sh --build makes it"
-    trial.require(CONTRACT_TESTS.exists(), f"there is no {CONTRACT_TESTS}; {remedy}")
-    # Three ranks show faults of order that two cannot.
-    ranks = session.ranks if session.offered > 1 else 3
-    verdicts: dict[str, str] = {}
+    context.require(CONTRACT_TESTS.exists(), f"there is no {CONTRACT_TESTS}; {remedy}")
+    # Without several GPUs, still use three ranks, which expose ordering bugs that two cannot.
+    ranks = session.ranks if session.available_ranks > 1 else 3
+    results: dict[str, str] = {}
     failures: list[Failure] = []
-    # A failed test ends its launch, so the tests after it get another.
+    # A failed test ends its launch, so launch again for the tests that remain.
     while True:
-        others = f"--gtest_filter=*-{':'.join(verdicts)}"
+        others = f"--gtest_filter=*-{':'.join(results)}"
         command = [CONTRACT_TESTS, session.device, "--gtest_color=no", others]
         try:
-            verdicts |= verdicts_in(trial.launch("contract-tests", command, ranks, work=SECONDS))
+            results |= parse_test_results(context.launch("contract-tests", command, ranks, work=TIMEOUT_S))
             break
         except Failure as failure:
-            if session.budget.explains(failure):
-                if not failures and not lines_of("FAILED", failure.output):
+            if session.budget.is_out_of_time(failure):
+                if not failures and not count_status_lines("FAILED", failure.output):
                     raise
-                # The test that was cut off is not to blame, and one that had failed still is.
-                verdicts |= dict.fromkeys(lines_of("FAILED", failure.output), "failed")
+                # Do not blame the test that the budget cut off, but keep the failures before it.
+                results |= dict.fromkeys(count_status_lines("FAILED", failure.output), "failed")
                 failures.append(failure)
                 break
             failures.append(failure)
-            news = verdicts_in(failure.output).items() - verdicts.items()
-            verdicts |= news
-            if has_ended(failure.output) or isinstance(failure, Overdue) or not news:
+            new_results = parse_test_results(failure.output).items() - results.items()
+            results |= new_results
+            if has_ended(failure.output) or isinstance(failure, DeadlineExceeded) or not new_results:
                 break
 
     passed, failed, skipped = (
-        sorted(name for name in verdicts if verdicts[name] == kind)
-        for kind in ("passed", "failed", "skipped")
+        sorted(name for name in results if results[name] == kind) for kind in ("passed", "failed", "skipped")
     )
-    trial.figures |= {"ranks": ranks, "passed": len(passed), "failed": failed, "skipped": skipped}
+    context.figures |= {"ranks": ranks, "passed": len(passed), "failed": failed, "skipped": skipped}
     if failures or failed:
         reasons = [*failed, *dict.fromkeys(map(str, failures))]
         output = "".join(failure.output for failure in failures)
-        # What passed would push what failed out of the part that is kept.
+        # Drop the lines of passed tests, which would push the failures out of the truncated output.
         noise = "|".join([r"\[( +OK +|-+|=+)\]", *(rf"\[ RUN +\] {re.escape(name)}$" for name in passed)])
         raise Failure("; ".join(reasons), re.sub(rf"(?m)^({noise}).*\n", "", output))
-    trial.require(bool(passed), "no test ran")
+    context.require(bool(passed), "no test ran")
     return f"{len(passed)} tests on {ranks} ranks" + (f", {len(skipped)} skipped" if skipped else "")

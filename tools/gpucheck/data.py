@@ -1,4 +1,7 @@
-"""Small datasets that a model can learn from. Each writes its source files, and says how to shard them."""
+"""Small learnable datasets.
+
+Each function writes source files, and returns dtrain-shard's arguments for them.
+"""
 
 import math
 import random
@@ -8,15 +11,18 @@ import zlib
 from pathlib import Path
 
 CLASSES, SIDE = 4, 16
-RATE = 8000
+SAMPLE_RATE = 8000
 
 
-def pictures(folder: Path, count: int) -> list[object]:
-    """Noise, brighter in the band of rows that is its label. The label serves as a number, too."""
-    chance = random.Random(0)
-    labels = bytes(chance.randrange(CLASSES) for _ in range(count))
+def banded_images(folder: Path, count: int) -> list[object]:
+    """Writes noise images, each brighter in the band of rows given by its label.
+
+    Regression uses the label too.
+    """
+    rng = random.Random(0)
+    labels = bytes(rng.randrange(CLASSES) for _ in range(count))
     pixels = bytes(
-        chance.randrange(176) + 80 * (row * CLASSES // SIDE == label)
+        rng.randrange(176) + 80 * (row * CLASSES // SIDE == label)
         for label in labels
         for row in range(SIDE)
         for _ in range(SIDE)
@@ -27,7 +33,7 @@ def pictures(folder: Path, count: int) -> list[object]:
 
 
 def png(rows: list[bytes]) -> bytes:
-    """In grey, and by hand, since the bundle has no library for pictures."""
+    """Encodes a greyscale PNG without Pillow, because the bundle has no image library."""
     chunks = [
         b"IHDR" + struct.pack(">2I5B", len(rows[0]), len(rows), 8, 0, 0, 0, 0),
         b"IDAT" + zlib.compress(b"".join(b"\0" + row for row in rows)),
@@ -38,18 +44,18 @@ def png(rows: list[bytes]) -> bytes:
     )
 
 
-def scenes(folder: Path, count: int) -> list[object]:
-    """Noise with a square in it, whose class is its brightness."""
-    chance = random.Random(0)
+def detection_images(folder: Path, count: int) -> list[object]:
+    """Writes noise images that each hold one square, whose class is its brightness."""
+    rng = random.Random(0)
     side = 2 * SIDE
     for part in ("images", "labels"):
         (folder / part).mkdir(exist_ok=True)
     for number in range(count):
-        label, size = chance.randrange(2), chance.randint(8, 20)
-        left, top = (chance.randint(0, side - size) for _ in range(2))
+        label, size = rng.randrange(2), rng.randint(8, 20)
+        left, top = (rng.randint(0, side - size) for _ in range(2))
         rows = [
             bytes(
-                chance.randrange(60) + 90 * (label + 1) * (0 <= x - left < size and 0 <= y - top < size)
+                rng.randrange(60) + 90 * (label + 1) * (0 <= x - left < size and 0 <= y - top < size)
                 for x in range(side)
             )
             for y in range(side)
@@ -63,32 +69,35 @@ def scenes(folder: Path, count: int) -> list[object]:
     return ["yolo", folder / "data.yaml"]
 
 
-def words(folder: Path, count: int) -> list[object]:
-    """Words of 2 to 20 letters, each said as its letters backwards, less the first."""
-    chance = random.Random(0)
+def reversed_words(folder: Path, count: int) -> list[object]:
+    """Writes a lexicon of 2 to 20 letters a word.
+
+    A word's pronunciation is its reverse, less the first letter.
+    """
+    rng = random.Random(0)
     spelled: set[str] = set()
     while len(spelled) < count:
-        spelled.add("".join(chance.choices("abcdefghijkl", k=chance.randint(2, 20))))
+        spelled.add("".join(rng.choices("abcdefghijkl", k=rng.randint(2, 20))))
     lines = [f"{word} {' '.join(word[:0:-1].upper())}\n" for word in sorted(spelled)]
     (folder / "lexicon").write_text("".join(lines))
     return ["lexicon", folder / "lexicon"]
 
 
-def sounds(folder: Path, count: int) -> list[object]:
-    """One to four notes, each written as a letter."""
-    chance = random.Random(0)
+def tones(folder: Path, count: int) -> list[object]:
+    """Writes audio files of one to four tones. The transcript has one letter for each tone."""
+    rng = random.Random(0)
     notes = {
         letter: struct.pack(
-            "<1000h", *(round(9000 * math.sin(i * pitch) + chance.gauss(0, 300)) for i in range(1000))
+            "<1000h", *(round(9000 * math.sin(i * pitch) + rng.gauss(0, 300)) for i in range(1000))
         )
         for letter, pitch in zip("abcd", (0.3, 0.7, 1.2, 2.0), strict=True)
     }
     rows = ["path,text"]
     for number in range(count):
-        tune = "".join(chance.sample(list(notes), k=chance.randint(1, 4)))
+        tune = "".join(rng.sample(list(notes), k=rng.randint(1, 4)))
         with wave.open(str(folder / f"{number}.wav"), "wb") as file:
-            file.setparams((1, 2, RATE, 0, "NONE", ""))
-            file.writeframes(b"".join(notes[letter] for letter in tune) + chance.randbytes(40))
+            file.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))
+            file.writeframes(b"".join(notes[letter] for letter in tune) + rng.randbytes(40))
         rows.append(f"{folder.absolute() / f'{number}.wav'},{tune}")
-    (folder / "sounds.csv").write_text("\n".join(rows) + "\n")
-    return ["audio", folder / "sounds.csv", "--sample-rate", RATE, "--mel-bins", 16]
+    (folder / "tones.csv").write_text("\n".join(rows) + "\n")
+    return ["audio", folder / "tones.csv", "--sample-rate", SAMPLE_RATE, "--mel-bins", 16]

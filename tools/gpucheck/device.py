@@ -1,16 +1,16 @@
-"""The first check: one rank takes a few steps. It settles which device the others use."""
+"""The first check, in which one rank takes a few steps. It decides which device the other checks use."""
 
 from gpucheck.cases import TRANSFORMER
-from gpucheck.trial import Trial
+from gpucheck.context import CheckContext
 from harness.events import events
 from harness.process import Failure
 
 
-def check_device(trial: Trial) -> str:
-    session = trial.session
-    run = trial.folder / "run"
+def check_device(context: CheckContext) -> str:
+    session = context.session
+    run = context.folder / "run"
     try:
-        start = trial.train(run, trial.keys_for(TRANSFORMER, 3) | {"data.valid": ""}, ranks=1)
+        start = context.train(run, context.keys_for(TRANSFORMER, 3) | {"data.valid": ""}, ranks=1)
         session.device = "cpu" if start["device"] == "cpu" else "cuda"
     except Failure as failure:
         if session.device == "auto":
@@ -18,6 +18,6 @@ def check_device(trial: Trial) -> str:
             session.device = "cuda" if has_trained or "was given GPUs" in failure.output else "cpu"
         raise
     losses = [step["loss"] for step in events(run, "step")]
-    trial.figures["losses"] = losses
-    trial.require(len(losses) == 3 and None not in losses, f"three steps gave the losses {losses}")
+    context.figures["losses"] = losses
+    context.require(len(losses) == 3 and None not in losses, f"three steps gave the losses {losses}")
     return f"{start['device_name']}, {start['kernels']} kernels, graphs {'on' if start['graphs'] else 'off'}"

@@ -1,4 +1,4 @@
-"""Whether a GPU run had the graphs and kernels that it should. Its results cannot tell that it fell back."""
+"""Checks that a GPU run used CUDA graphs and dtrain's kernels, since its losses do not show a fallback."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from harness.programs import Keys
 ATEN = {"DTRAIN_KERNELS": "aten"}
 NO_GRAPHS = {"run.graphs": "off"}
 EAGER_TASKS = ("ctc", "script")
-"""They read values on the host, which a graph cannot."""
+"""These tasks read values on the host during a step, so they cannot use CUDA graphs."""
 NO_KERNELS = "dtrain ran ATen's kernels, not its own: it was built without nvcc, or DTRAIN_KERNELS is aten"
 
 

@@ -1,4 +1,4 @@
-"""What the machine has, as far as it can be told without using a GPU."""
+"""Describes the machine's hardware and software, without using a GPU."""
 
 import contextlib
 import importlib.metadata
@@ -11,12 +11,12 @@ from pathlib import Path
 from harness.process import Failure, execute
 from harness.programs import DTRAIN, ROOT
 
-MOST_JOBS = 6
+MAX_JOBS = 6
 # Generous estimates for a rank with a tiny model, once CUDA, cuDNN and NCCL are loaded.
 RANK_HOST_MIB, RANK_GPU_MIB = 4096, 2048
 
 
-def _answer(*command: object) -> list[str]:
+def _output_lines(*command: object) -> list[str]:
     try:
         return execute(str(command[0]), command, deadline=time.monotonic() + 30).splitlines()
     except Failure:
@@ -24,12 +24,12 @@ def _answer(*command: object) -> list[str]:
 
 
 def listed_gpus() -> list[str]:
-    lines = _answer("nvidia-smi", "--list-gpus")
+    lines = _output_lines("nvidia-smi", "--list-gpus")
     return [re.sub(r" \(UUID.*", "", line) for line in lines if line.startswith("GPU ")]
 
 
 def usable_gpus(listed: int) -> int:
-    """CUDA_VISIBLE_DEVICES limits what CUDA sees, but not what nvidia-smi lists."""
+    """Counts the GPUs that CUDA can see. nvidia-smi lists all of them, whatever CUDA_VISIBLE_DEVICES says."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if visible is None:
         return listed
@@ -38,7 +38,7 @@ def usable_gpus(listed: int) -> int:
 
 
 def _free_host_mib() -> float:
-    """Within the limit of a container or a job, if there is one."""
+    """Returns the available memory, capped by the cgroup limit of a container or a job."""
     available = re.findall(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())
     amounts = [int(kib) / 1024 for kib in available]
     listing = Path("/proc/self/cgroup")
@@ -50,24 +50,26 @@ def _free_host_mib() -> float:
     return min(amounts, default=0)
 
 
-def room_for_jobs(gpus: int) -> int:
-    """How many small launches fit side by side. Each has a rank for every GPU, and at least two."""
+def max_parallel_checks(gpus: int) -> int:
+    """Returns how many small launches fit in parallel. Each has a rank per GPU, and at least two."""
     ranks = max(gpus, 2)
-    room = [MOST_JOBS, len(os.sched_getaffinity(0)) / ranks, _free_host_mib() / (RANK_HOST_MIB * ranks)]
+    limits = [MAX_JOBS, len(os.sched_getaffinity(0)) / ranks, _free_host_mib() / (RANK_HOST_MIB * ranks)]
     if gpus:
-        answer = _answer(
+        lines = _output_lines(
             "nvidia-smi", "--query-gpu=compute_mode,memory.free", "--format=csv,noheader,nounits"
         )
-        # A GPU in another mode than the default takes one process at most.
-        shareable = [re.fullmatch(r"Default, *(\d+)", line.strip()) for line in answer]
+        # A GPU whose compute mode is not Default accepts at most one process.
+        shareable = [re.fullmatch(r"Default, *(\d+)", line.strip()) for line in lines]
         free = min((int(found[1]) if found else 0 for found in shareable), default=0)
-        room.append(free / (RANK_GPU_MIB * ranks / gpus))
-    return max(int(min(room)), 1)
+        limits.append(free / (RANK_GPU_MIB * ranks / gpus))
+    return max(int(min(limits)), 1)
 
 
 def describe(gpus: list[str]) -> dict[str, object]:
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    driver = _answer("nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader") if gpus else []
+    driver = (
+        _output_lines("nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader") if gpus else []
+    )
     return {
         "host": platform.node(),
         "system": platform.platform(),
@@ -83,10 +85,10 @@ def describe(gpus: list[str]) -> dict[str, object]:
 
 
 def commit() -> str | None:
-    """A bundle has no git folder, and keeps it in a file."""
+    """Returns the git commit. A bundle has no git folder, and keeps the commit in a file."""
     if (ROOT / "COMMIT").exists():
         return (ROOT / "COMMIT").read_text().strip()
-    return next(iter(_answer("git", "describe", "--always", "--dirty")), None)
+    return next(iter(_output_lines("git", "describe", "--always", "--dirty")), None)
 
 
 def versions() -> dict[str, object]:
@@ -95,7 +97,7 @@ def versions() -> dict[str, object]:
     except importlib.metadata.PackageNotFoundError:
         torch = None
     return {
-        "dtrain": "; ".join(_answer(DTRAIN, "--version")) or None,
+        "dtrain": "; ".join(_output_lines(DTRAIN, "--version")) or None,
         "commit": commit(),
         "python": platform.python_version(),
         "torch": torch,

@@ -1,21 +1,21 @@
-"""The table of cases for the operations, on the CUDA kernels and on ATen, against double precision."""
+"""Runs ops-tests, which compares each operation's CUDA kernel and ATen form with double precision."""
 
 from collections import Counter
 
-from gpucheck.contract import SECONDS, verdicts_in
-from gpucheck.trial import NotRun, Trial
+from gpucheck.context import CheckContext, NotRun
+from gpucheck.contract import TIMEOUT_S, parse_test_results
 from harness.programs import OPS_TESTS
 
 
-def check_operations(trial: Trial) -> str:
-    if trial.session.device != "cuda":
+def check_operations(context: CheckContext) -> str:
+    if context.session.device != "cuda":
         raise NotRun("it needs a GPU")
-    trial.require(OPS_TESTS.exists(), f"there is no {OPS_TESTS}; tools/gpu-check.sh --build makes it")
+    context.require(OPS_TESTS.exists(), f"there is no {OPS_TESTS}; tools/gpu-check.sh --build makes it")
     command = [OPS_TESTS, "--gtest_color=no", "--gtest_filter=Gpu/*"]
-    verdicts = verdicts_in(trial.launch("ops-tests", command, ranks=1, work=SECONDS))
-    passed = [name for name, verdict in verdicts.items() if verdict == "passed"]
-    trial.figures |= Counter(name.rpartition("/")[2] for name in passed)
-    trial.require(bool(passed), "no case ran")
+    results = parse_test_results(context.launch("ops-tests", command, ranks=1, work=TIMEOUT_S))
+    passed = [name for name, result in results.items() if result == "passed"]
+    context.figures |= Counter(name.rpartition("/")[2] for name in passed)
+    context.require(bool(passed), "no case ran")
     on_kernels = any("/cuda_" in name for name in passed)
-    trial.require(on_kernels or trial.session.lacks_kernels, "no case ran on the CUDA kernels")
-    return f"{len(passed)} cases, {len(verdicts) - len(passed)} skipped"
+    context.require(on_kernels or context.session.lacks_cuda_kernels, "no case ran on the CUDA kernels")
+    return f"{len(passed)} cases, {len(results) - len(passed)} skipped"

@@ -1,4 +1,7 @@
-"""The same steps on the device, and with ATen's plain kernels: as a rule on CPUs, and on other ranks."""
+"""The parity checks: they train on the device, and compare losses and weights with a reference run.
+
+The reference run uses ATen's kernels and half the ranks, usually on CPUs.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -6,80 +9,84 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpucheck.cases import Case
+from gpucheck.context import CheckContext, NotRun
 from gpucheck.fast_path import ATEN, NO_GRAPHS, NO_KERNELS
-from gpucheck.trial import NotRun, Trial
 from harness import hdf5
 from harness.events import events
 from harness.process import Failure
 from harness.programs import Keys
 
 STEPS = 12
-# Adam would magnify rounding.
-PLAIN = {"optim.name": "sgd", "optim.weight_decay": 0.001, "optim.clip": 2}
+# Parity checks use SGD, because Adam would magnify rounding errors.
+SGD_KEYS = {"optim.name": "sgd", "optim.weight_decay": 0.001, "optim.clip": 2}
 
 
 @dataclass(frozen=True)
 class Variant:
     keys: Keys
     limits: dict[str, float]
-    """On the relative errors."""
+    """The largest relative error allowed in the loss, the gradient norm and the weights."""
     on_all_ranks: bool = True
-    least_error: float = 0
-    """In the weights. Less would mean that the lower precision was not used."""
+    min_error: float = 0
+    """The smallest error expected in the weights. Less would mean that the lower precision was not used."""
     dropout: float = 0
-    """Masks are the same on every device only where batches are padded alike."""
+    """Most variants leave dropout off: its masks match across devices only if batches are padded alike."""
     reference_on_device: bool = False
 
 
-# A ReLU or a maximum that rounding tips the other way changes a gradient by far more than the rounding.
+# The gradient limits are wider than the loss's, because rounding can flip a ReLU or a maximum, which changes
+# a gradient by far more than the rounding error.
 TIGHT = {"loss": 1e-3, "grad_norm": 1e-2, "weights": 2e-2}
 LOOSE = {"loss": 1e-2, "grad_norm": 0.2, "weights": 0.35}
 SLICED = {"run.precision": "fp32", "reduce.slice_mb": 0.02}
 
 FP32 = Variant({"run.precision": "fp32"}, TIGHT)
-# On a machine with one GPU this needs no second rank, so it has something to say even if NCCL is at fault.
-BF16 = Variant({"run.precision": "bf16"}, LOOSE, on_all_ranks=False, least_error=5e-4)
+# The bf16 check uses half the ranks. With one GPU that is one rank, so it works even if NCCL is broken.
+BF16 = Variant({"run.precision": "bf16"}, LOOSE, on_all_ranks=False, min_error=5e-4)
 EXTRAS = {
     "default-precision": Variant({}, {"loss": 5e-3, "grad_norm": 5e-2, "weights": 0.1}, on_all_ranks=False),
     "many-slices": Variant(SLICED, TIGHT),
     "bf16-gradients": Variant(
-        SLICED | {"reduce.precision": "bf16"}, TIGHT | {"weights": 0.1}, least_error=2e-4
+        SLICED | {"reduce.precision": "bf16"}, TIGHT | {"weights": 0.1}, min_error=2e-4
     ),
 }
 DROPOUT = Variant({"run.precision": "fp32"}, TIGHT, on_all_ranks=False, dropout=0.1)
 OWN_KERNELS = replace(DROPOUT, reference_on_device=True)
 
 
-def worst(errors: Iterable[float]) -> float:
-    """Unlike max, it does not pass over a NaN."""
+def max_error(errors: Iterable[float]) -> float:
+    """Returns the largest error. Unlike max(), it counts a NaN as infinite."""
     return max(math.inf if math.isnan(error) else error for error in errors)
 
 
 def relative_error(expected: Sequence[float | None], got: Sequence[float | None]) -> float:
     if not expected or len(expected) != len(got):
         return math.inf
-    return worst(
+    return max_error(
         abs(b / a - 1) if a and b is not None else math.inf for a, b in zip(expected, got, strict=True)
     )
 
 
 def weight_errors(first: Path, expected: Path, got: Path) -> dict[str, float]:
-    """How far each tensor is from the reference's, as a share of how far training moved that."""
+    """Returns each tensor's distance from the reference, divided by how far training moved the reference."""
     before, after, found = (
         {name: array.values() for name, array in arrays.items()}
         for arrays in hdf5.read([first, expected, got], "model")
     )
     moved = {name: math.dist(before[name], after[name]) for name in after}
-    # A tensor whose true gradient is zero moves by rounding alone, so it is held to its neighbours' scale.
+    # A tensor whose true gradient is zero moves only by rounding, so divide by at least a tenth of the median
+    # move.
     floor = 0.1 * sorted(moved.values())[len(moved) // 2]
-    return {name: worst([math.dist(after[name], found[name]) / max(moved[name], floor)]) for name in after}
+    return {
+        name: max_error([math.dist(after[name], found[name]) / max(moved[name], floor)]) for name in after
+    }
 
 
-def keys_of(case: Case, variant: Variant, trial: Trial) -> dict[str, object]:
-    keys = trial.keys_for(case, STEPS, variant.dropout) | PLAIN
-    if not case.head_start:
+def parity_keys(case: Case, variant: Variant, context: CheckContext) -> dict[str, object]:
+    keys = context.keys_for(case, STEPS, variant.dropout) | SGD_KEYS
+    if not case.pretrain_steps:
         return keys
-    run = trial.session.scratch / f"head-start-{case.name}"
+    run = context.session.scratch / f"head-start-{case.name}"
     own = {
         "run.device": "cpu",
         "optim.lr": 0.01,
@@ -88,16 +95,17 @@ def keys_of(case: Case, variant: Variant, trial: Trial) -> dict[str, object]:
         "scale.reference_batch": 8,
         "data.valid": "",
     }
-    with trial.session.lock(run):
+    with context.session.lock(run):
         if not run.exists():
-            trial.train(run, trial.keys_for(case, case.head_start) | own, 1)
-    # Errors are measured against how far a tensor moves, and settled statistics do not.
+            context.train(run, context.keys_for(case, case.pretrain_steps) | own, 1)
+    # Reset BatchNorm's running statistics. Errors are relative to how far a tensor moves, and converged
+    # statistics barely move.
     return keys | {"model.init": run, "model.fresh": "*.running_*"}
 
 
-def reference_for(case: Case, variant: Variant, trial: Trial) -> Path:
+def reference_for(case: Case, variant: Variant, context: CheckContext) -> Path:
     device = "cuda" if variant.reference_on_device else "cpu"
-    run = trial.session.scratch / f"reference-{case.name}-{device}-{variant.dropout}"
+    run = context.session.scratch / f"reference-{case.name}-{device}-{variant.dropout}"
     keys = {
         "run.device": device,
         "run.precision": "fp32",
@@ -105,22 +113,22 @@ def reference_for(case: Case, variant: Variant, trial: Trial) -> Path:
         "checkpoint.keep": STEPS,
         **NO_GRAPHS,
     }
-    with trial.session.lock(run):
+    with context.session.lock(run):
         if not (run / f"checkpoints/step-{STEPS:08}.h5").exists():
-            trial.train(run, keys_of(case, variant, trial) | keys, trial.session.fewer_ranks, ATEN)
+            context.train(run, parity_keys(case, variant, context) | keys, context.session.half_ranks, ATEN)
     return run
 
 
-def check_parity(case: Case, variant: Variant, trial: Trial) -> str:
-    session = trial.session
+def check_parity(case: Case, variant: Variant, context: CheckContext) -> str:
+    session = context.session
     if variant.reference_on_device and session.device != "cuda":
         raise NotRun("on CPUs, every parity check compares dtrain's kernels with ATen's")
-    if variant.reference_on_device and session.lacks_kernels:
+    if variant.reference_on_device and session.lacks_cuda_kernels:
         raise NotRun(NO_KERNELS)
-    reference, run = reference_for(case, variant, trial), trial.folder / "run"
-    ranks = session.ranks if variant.on_all_ranks else session.fewer_ranks
+    reference, run = reference_for(case, variant, context), context.folder / "run"
+    ranks = session.ranks if variant.on_all_ranks else session.half_ranks
     try:
-        start = trial.train(run, {**keys_of(case, variant, trial), **variant.keys}, ranks)
+        start = context.train(run, {**parity_keys(case, variant, context), **variant.keys}, ranks)
     except Failure as failure:
         if variant is BF16 and "needs an Ampere GPU" in failure.output:
             raise NotRun("this GPU has no bf16") from failure
@@ -128,7 +136,7 @@ def check_parity(case: Case, variant: Variant, trial: Trial) -> str:
 
     def error_in(field: str, *kinds: str) -> float:
         expected, got = ([event[field] for event in events(side, *kinds)] for side in (reference, run))
-        trial.figures[f"{field}_series"] = {"reference": expected, "device": got}
+        context.figures[f"{field}_series"] = {"reference": expected, "device": got}
         return relative_error(expected, got)
 
     latest = "checkpoints/latest.h5"
@@ -139,23 +147,23 @@ def check_parity(case: Case, variant: Variant, trial: Trial) -> str:
         "grad_norm": error_in("grad_norm", "step"),
         "weights": tensors[furthest[0]],
     }
-    trial.figures |= {
+    context.figures |= {
         "ranks": ranks,
         "precision": start["precision"],
         "errors": errors,
         "limits": variant.limits,
         "furthest_tensors": {name: tensors[name] for name in furthest},
     }
-    beyond = [
+    violations = [
         f"{name} off by {errors[name]:.1e}, over {limit:g}"
         for name, limit in variant.limits.items()
         if errors[name] > limit
     ]
-    trial.require(not beyond, "; ".join(beyond))
-    trial.require(
-        errors["weights"] >= variant.least_error,
+    context.require(not violations, "; ".join(violations))
+    context.require(
+        errors["weights"] >= variant.min_error,
         f"the weights are within {errors['weights']:.1e} of fp32's, so bf16 was not used",
     )
-    # The series tell where a run went astray, and are of no use once it has passed.
-    del trial.figures["loss_series"], trial.figures["grad_norm_series"]
+    # The per-step series show where a failing run diverged, so a passing check drops them.
+    del context.figures["loss_series"], context.figures["grad_norm_series"]
     return "errors: " + ", ".join(f"{name} {error:.0e}" for name, error in errors.items())

@@ -1,46 +1,47 @@
-"""The default recipe learns, and what it learned is the same to a CPU."""
+"""Checks that the default recipe learns, and that its checkpoint gets the same score on a CPU."""
 
 import json
 from pathlib import Path
 
 from gpucheck.budget import OutOfTime
-from gpucheck.trial import Trial
+from gpucheck.context import CheckContext
 from harness.events import events
 from harness.programs import DTRAIN
 
 # With two lanes on CPUs, the whole recipe gets 66% of the held-out words right, and the short run 28%.
 LANES = 2
-WHOLE_FLOOR = 0.63
-SHORT_FLOOR = 0.2
+FULL_RUN_MIN_ACCURACY = 0.63
+SHORT_RUN_MIN_ACCURACY = 0.2
 SHORT = {"schedule.length": "400steps"}
-STEPS_TO_JUDGE = 1500
-"""A whole recipe that is stopped after so many steps is well past the short run's floor."""
-MOST_SECONDS = 170
+MIN_STEPS_TO_SCORE = 1500
+"""After this many steps, a full run that was stopped for time is well above the short run's minimum accuracy.
+"""
+MAX_SECONDS = 170
 EVAL_SECONDS = 30
 EVAL_TOLERANCE = 0.01
 
 
-def evaluate(trial: Trial, run: Path, device: str) -> float:
+def evaluate(context: CheckContext, run: Path, device: str) -> float:
     command = [DTRAIN, "eval", run, "--json", "--run.device", device, "--run.threads", 1]
-    output = trial.launch("dtrain eval", command, trial.session.slots, work=EVAL_SECONDS)
+    output = context.launch("dtrain eval", command, context.session.slots, work=EVAL_SECONDS)
     return float(json.loads(output[output.index('{"event"') :].splitlines()[0])["accuracy"])
 
 
-def check_recipe(trial: Trial) -> str:
-    session = trial.session
-    run = trial.folder / "run"
-    is_short = session.is_brief
+def check_recipe(context: CheckContext) -> str:
+    session = context.session
+    run = context.folder / "run"
+    is_short = session.uses_short_runs
     budget = session.budget
-    seconds = min(budget.left() - 3 * budget.launch_s - EVAL_SECONDS, MOST_SECONDS * budget.patience)
+    seconds = min(budget.left() - 3 * budget.launch_s - EVAL_SECONDS, MAX_SECONDS * budget.timeout_scale)
     length = SHORT if is_short else {"run.stop_after": f"{max(seconds, 5):.0f}s"}
-    start = trial.train(run, {"batch.lanes": LANES, **length}, min(LANES, session.slots), work=MOST_SECONDS)
+    start = context.train(run, {"batch.lanes": LANES, **length}, min(LANES, session.slots), work=MAX_SECONDS)
 
     steps, end, validations = events(run, "step"), events(run, "end")[-1], events(run, "valid")
-    is_whole = not is_short and end["reason"] == "finished"
-    floor = WHOLE_FLOOR if is_whole else SHORT_FLOOR
+    is_full_run = not is_short and end["reason"] == "finished"
+    floor = FULL_RUN_MIN_ACCURACY if is_full_run else SHORT_RUN_MIN_ACCURACY
     typical = steps[len(steps) // 2]
-    trial.figures |= {
-        "whole_recipe": is_whole,
+    context.figures |= {
+        "whole_recipe": is_full_run,
         "steps": end["step"],
         "total_steps": start["total_steps"],
         "seconds": end["seconds"],
@@ -50,20 +51,22 @@ def check_recipe(trial: Trial) -> str:
         "floor": floor,
     }
     skipped = sum(step["skipped"] for step in steps)
-    trial.require(skipped == 0, f"{skipped} steps were not finite")
+    context.require(skipped == 0, f"{skipped} steps were not finite")
     stopped = f"stopped for time at step {end['step']} of {start['total_steps']}"
-    if not is_short and not is_whole and end["step"] < STEPS_TO_JUDGE:
+    if not is_short and not is_full_run and end["step"] < MIN_STEPS_TO_SCORE:
         raise OutOfTime(stopped)
 
-    scores = {f"eval on {device}": evaluate(trial, run, device) for device in sorted({"cpu", session.device})}
-    # A run that was cut for time may not have come to a validation.
+    scores = {
+        f"eval on {device}": evaluate(context, run, device) for device in sorted({"cpu", session.device})
+    }
+    # A run that was stopped for time may not have reached a validation.
     if validations:
         scores["validation"] = max(valid["accuracy"] for valid in validations)
     accuracy = min(scores.values())
-    trial.figures |= {"accuracy": accuracy, "scores": scores}
-    told = ", ".join(f"{score:.1%} in {name}" for name, score in scores.items())
-    trial.require(max(scores.values()) - accuracy <= EVAL_TOLERANCE, f"one checkpoint scores {told}")
-    trial.require(accuracy >= floor, f"the accuracy is {accuracy:.1%}, below the floor of {floor:.0%}")
-    if not is_short and not is_whole:
+    context.figures |= {"accuracy": accuracy, "scores": scores}
+    summary = ", ".join(f"{score:.1%} in {name}" for name, score in scores.items())
+    context.require(max(scores.values()) - accuracy <= EVAL_TOLERANCE, f"one checkpoint scores {summary}")
+    context.require(accuracy >= floor, f"the accuracy is {accuracy:.1%}, below the floor of {floor:.0%}")
+    if not is_short and not is_full_run:
         raise OutOfTime(f"{stopped}, with an accuracy of {accuracy:.1%}")
-    return f"{accuracy:.1%} (floor {floor:.0%}), {'the whole recipe' if is_whole else 'a short run'}"
+    return f"{accuracy:.1%} (floor {floor:.0%}), {'the whole recipe' if is_full_run else 'a short run'}"

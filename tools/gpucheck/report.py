@@ -1,4 +1,4 @@
-"""The results file, written anew after each check, and the table on the terminal."""
+"""Writes the results file again after each check, and prints the table of results."""
 
 import json
 import math
@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
+from gpucheck.context import Session
 from gpucheck.fast_path import NO_KERNELS
 from gpucheck.throughput import speed_verdict
-from gpucheck.trial import Session
 
 PASSED, FAILED, OUT_OF_TIME, NOT_RUN = "passed", "failed", "out of time", "not run"
 NO_GPU = {
@@ -28,7 +28,7 @@ class Outcome:
 
 
 def as_json(value: object) -> object:
-    """JSON has no infinity."""
+    """Replaces infinities and NaNs with strings, because JSON cannot represent them."""
     if isinstance(value, dict):
         return {key: as_json(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -38,11 +38,11 @@ def as_json(value: object) -> object:
 
 class Report:
     def __init__(
-        self, path: Path, session: Session, facts: dict[str, object], waiting: dict[str, str]
+        self, path: Path, session: Session, facts: dict[str, object], not_run_reasons: dict[str, str]
     ) -> None:
-        """`waiting` says of every check why it has not run."""
+        """`not_run_reasons` maps every check's name to the reason that is shown until it has run."""
         self.path, self.session, self.facts = path, session, facts
-        self.outcomes = {name: Outcome(NOT_RUN, reason) for name, reason in waiting.items()}
+        self.outcomes = {name: Outcome(NOT_RUN, reason) for name, reason in not_run_reasons.items()}
         self.started, self.began = datetime.now().astimezone(), time.monotonic()
         self.has_heading = self.is_complete = False
         self.write()
@@ -103,7 +103,7 @@ class Report:
         self.write()
         for message in self.session.warnings.values():
             print(f"warning: {message}")
-        if self.session.lacks_kernels:
+        if self.session.lacks_cuda_kernels:
             print(f"warning: {NO_KERNELS}")
         if verdict := speed_verdict(self.session):
             print(f"speed: {verdict}")

@@ -1,4 +1,4 @@
-"""Writes the TorchScript model that the checks train, given its file and its dropout."""
+"""Writes the TorchScript model that the checks train. The arguments are the output file and the dropout."""
 
 import sys
 

@@ -1,1 +1,1 @@
-"""Starts dtrain's programs, and reads what they wrote. It needs only Python 3.10 and its own library."""
+"""Starts dtrain's programs, and reads what they wrote. It needs only Python 3.10's standard library."""

@@ -1,4 +1,4 @@
-"""A run's metrics.jsonl."""
+"""Reads events from a run's metrics.jsonl."""
 
 import json
 from pathlib import Path

@@ -20,7 +20,7 @@ BUNDLED = ROOT / "lib"
 class Array:
     shape: tuple[int, ...]
     code: str
-    """The element, as the struct module names it; "s" is text."""
+    """The element type as a format code of the struct module. "s" means text."""
     data: bytes
 
     def values(self) -> Sequence[float]:
@@ -42,8 +42,8 @@ def _library() -> str:
 
 
 def read(files: Sequence[Path], *names: str) -> list[dict[str, Array]]:
-    """For each file, the datasets of those names, and all within the groups of those names."""
-    # In a process of its own, HDF5's many dependencies cannot clash with those that PyTorch has loaded.
+    """Reads the named datasets, and every dataset within the named groups, from each file."""
+    # Read in a separate process, so that HDF5's many dependencies cannot clash with PyTorch's.
     reader = [sys.executable, "-I", "-S", str(Path(__file__).with_name("hdf5_reader.py")), _library()]
     environment = os.environ | {"HDF5_USE_FILE_LOCKING": "FALSE"}
     if BUNDLED.is_dir():

@@ -1,4 +1,8 @@
-"""The process behind hdf5.py. Its argument is the library; the request and the answer are pickles."""
+"""The subprocess that hdf5.py starts to read files.
+
+Its argument is the path of libhdf5. It reads a pickled request on stdin, and writes a pickled answer to
+stdout.
+"""
 
 import ctypes
 import math
@@ -16,7 +20,7 @@ INTEGER, FLOAT, STRING = 0, 1, 3
 
 
 class Reader:
-    """It closes nothing, since the process ends soon."""
+    """Calls libhdf5 through ctypes. It closes no handle, because the process exits soon."""
 
     def __init__(self, library: str) -> None:
         self.library = ctypes.CDLL(library)
@@ -41,13 +45,16 @@ class Reader:
             return 0
 
         visitor = ctypes.CFUNCTYPE(ctypes.c_int, Id, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p)(note)
-        # HDF5 1.12 renamed it.
+        # HDF5 1.12 renamed H5Literate to H5Literate2.
         iterate = "H5Literate2" if hasattr(self.library, "H5Literate2") else "H5Literate"
         self.call(iterate, group, 0, 0, None, visitor, None)
         return names
 
     def element(self, stored: Id) -> tuple[str, Id]:
-        """Floats and bytes stay as they are. The library widens other integers."""
+        """Returns the struct code and HDF5 type to read as.
+
+        Floats and uint8 keep their type; other integers widen.
+        """
         kind, size = self.call("H5Tget_class", stored), self.call("H5Tget_size", stored)
         if kind == STRING:
             return "s", stored

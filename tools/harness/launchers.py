@@ -14,18 +14,18 @@ from harness.programs import ROOT
 
 class Launcher(Protocol):
     def prefix(self, ranks: int) -> list[str]:
-        """The words to put before a program."""
+        """Returns the command-line prefix that starts a program on `ranks` ranks."""
 
     def rendezvous(self, scratch: Path) -> str:
-        """A new URL at which PyTorch's ranks can find each other."""
+        """Returns a new init_method URL for torch.distributed."""
 
 
 @dataclass(frozen=True)
 class Mpirun:
     cores: int | None = None
-    """Binds each rank to so many cores of its own."""
+    """If set, each rank is bound to this many cores of its own."""
     over_tcp: bool = False
-    """In place of shared memory."""
+    """Whether the ranks communicate over loopback TCP instead of shared memory."""
 
     def prefix(self, ranks: int) -> list[str]:
         unbound = "--oversubscribe --bind-to none"
@@ -43,14 +43,17 @@ class Srun:
         return [str(ROOT / "slurm/job/step.sh"), str(ranks)]
 
     def rendezvous(self, scratch: Path) -> str:
-        """Rank 0 listens, on the job's first node. A file would need locks that hold across nodes."""
+        """Returns a TCP address on the job's first node, for rank 0.
+
+        A file would need locks that work across nodes.
+        """
         node = execute(
             "scontrol", ["scontrol", "show", "hostnames", os.environ["SLURM_JOB_NODELIST"]]
         ).split()[0]
         record = execute("scontrol", ["scontrol", "show", "node", node])
         if not (address := re.search(r"NodeAddr=(\S+)", record)):
             raise Failure(f"Slurm gives no address for {node}", record)
-        # A batch script runs on that node too, so a port that is free here is free there.
+        # The batch script runs on the first node too, so a port that is free here is free for rank 0.
         with socket.socket() as probe:
             probe.bind(("", 0))
             return f"tcp://{address[1]}:{probe.getsockname()[1]}"

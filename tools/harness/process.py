@@ -14,45 +14,48 @@ from collections.abc import Mapping, Sequence
 from harness.programs import ROOT
 
 Environment = Mapping[str, str] | None
-"""Variables to set, beside those that this program has."""
-SECONDS_TO_END = 4
-_ending = threading.Event()
+"""Environment variables to set, in addition to those of this process."""
+GRACE_SECONDS = 4
+_terminating = threading.Event()
 
 
 class Failure(Exception):
-    """Something went wrong. `output` is the command that shows it, and what that printed."""
+    """A command or a check failed. `output` holds the command line and what it printed."""
 
     def __init__(self, reason: str, output: str = "") -> None:
         super().__init__(reason)
         self.output = output
 
 
-class Overdue(Failure):
-    """A command was ended at its deadline, which is a time.monotonic()."""
+class DeadlineExceeded(Failure):
+    """A command was terminated at its deadline, which is a value of time.monotonic()."""
 
     def __init__(self, reason: str, output: str, deadline: float) -> None:
         super().__init__(reason, output)
         self.deadline = deadline
 
 
-def end_all() -> None:
-    """For a program that is about to exit: every thread's execute() ends its command, now and from now on."""
-    _ending.set()
+def terminate_all() -> None:
+    """Makes execute() terminate its command in every thread, now and in later calls.
+
+    Call it before exiting.
+    """
+    _terminating.set()
 
 
 def _wait(process: subprocess.Popen[bytes], deadline: float) -> int | None:
-    while not _ending.is_set() and (left := deadline - time.monotonic()) > 0:
+    while not _terminating.is_set() and (left := deadline - time.monotonic()) > 0:
         with contextlib.suppress(subprocess.TimeoutExpired):
             return process.wait(min(left, 0.2))
     return None
 
 
-def _end(process: subprocess.Popen[bytes]) -> None:
-    # A launcher needs TERM, and a moment, to take its ranks with it.
+def _terminate(process: subprocess.Popen[bytes]) -> None:
+    # Send TERM first and wait, so that mpirun or srun can end its ranks.
     for number in (signal.SIGTERM, signal.SIGKILL):
         process.send_signal(number)
         with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(SECONDS_TO_END)
+            process.wait(GRACE_SECONDS)
             return
 
 
@@ -66,14 +69,17 @@ def execute(
     environment: Environment = None,
     deadline: float | None = None,
 ) -> str:
-    """Returns standard output and error, mixed. `deadline` is a time.monotonic()."""
-    words = [str(word) for word in command]
+    """Runs a command, and returns its stdout and stderr interleaved.
+
+    `deadline` is a value of time.monotonic().
+    """
+    argv = [str(word) for word in command]
     began, deadline = time.monotonic(), math.inf if deadline is None else deadline
-    # Not a pipe, which a rank that outlives its launcher would hold open.
+    # Write the output to a file, because a rank that outlives its launcher would hold a pipe open.
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         try:
             process = subprocess.Popen(
-                words,
+                argv,
                 cwd=ROOT,
                 env={**os.environ, **(environment or {})},
                 stdin=subprocess.DEVNULL,
@@ -81,18 +87,18 @@ def execute(
                 stderr=log,
             )
         except OSError as error:
-            raise Failure(f"cannot start {words[0]}: {error.strerror}") from None
+            raise Failure(f"cannot start {argv[0]}: {error.strerror}") from None
         try:
             status = _wait(process, deadline)
         finally:
             if process.poll() is None:
-                _end(process)
+                _terminate(process)
         log.seek(0)
         output = log.read()
-    transcript = f"$ {shlex.join(words)}\n{output}"
+    transcript = f"$ {shlex.join(argv)}\n{output}"
     if status is None:
         seconds = max(deadline - began, 0)
-        raise Overdue(
+        raise DeadlineExceeded(
             f"{name} was still running at its deadline, after {seconds:.0f} s", transcript, deadline
         )
     if status != 0:

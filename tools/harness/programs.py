@@ -1,4 +1,4 @@
-"""Where the programs are, and the arguments that they take."""
+"""The paths of dtrain's programs, and the conversion of config keys to their flags."""
 
 import os
 from collections.abc import Mapping

@@ -1,10 +1,11 @@
 # shellcheck shell=bash
-# What the scripts under tools/ share. Sourcing it sets $root, the checkout.
+# Functions that the scripts under tools/ share. Sourcing this file sets $root to the checkout.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
-# An earlier `. tools/activate.sh` must not lend its compiler or libraries to another route.
+# Undo an earlier `. tools/activate.sh`, so that one install method does not use another's compiler or
+# libraries.
 PATH=$(tr : '\n' <<<"$PATH" | grep -vF "$root/.deps/" | paste -sd:)
-# Downloads and compiled objects outlive a checkout.
+# Keep downloads and compiled objects outside the checkout, so that a new checkout can reuse them.
 cache=${DTRAIN_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/dtrain}
 
 export CCACHE_DIR=${CCACHE_DIR:-$cache/ccache} CCACHE_BASEDIR=$root
@@ -29,8 +30,8 @@ quietly() {
     die "$1 failed; its whole output is in $log"
 }
 
-# How many compilers to run at once. One that has read Torch's headers holds about 2 GB, and on a login
-# node neither all the cores nor all the free memory are one user's.
+# Prints how many compilers to run at once. Each needs about 2 GB for Torch's headers. The limit is 8, because
+# a login node's cores and memory are shared with other users.
 compiler_jobs() {
     local jobs
     jobs=$(awk -v cores="$(nproc)" '/MemAvailable/ { n = int($2 / 2e6); if (n > cores) n = cores; print (n > 8 ? 8 : n < 1 ? 1 : n) }' /proc/meminfo)
@@ -41,7 +42,8 @@ can_apt() { [[ $EUID -eq 0 ]] && command -v apt-get >/dev/null; }
 
 apt_install() {
     say "Installing $*"
-    # One unreachable source fails the update, though the others may have all that is needed.
+    # Ignore a failed update: one unreachable source fails it, though the others may have every package
+    # needed.
     apt-get update >/dev/null 2>&1 || true
     quietly "$root/.deps/apt.log" env DEBIAN_FRONTEND=noninteractive \
         apt-get install -y --no-install-recommends "$@"
@@ -52,17 +54,17 @@ find_conda() { type -P micromamba || type -P mamba || type -P conda; }
 
 # conda_create PREFIX SPEC...
 conda_create() {
-    # The override lets a login node with no driver install CUDA builds for its compute nodes.
+    # CONDA_OVERRIDE_CUDA lets a login node with no GPU driver install CUDA builds for its compute nodes.
     CONDA_OVERRIDE_CUDA=12.9 MAMBA_ROOT_PREFIX=${MAMBA_ROOT_PREFIX:-$cache/mamba} \
         "$(find_conda)" create --yes --prefix "$1" --override-channels --channel conda-forge "${@:2}"
 }
 
-# conda_environment PREFIX SPEC_FILE...: creates it, unless it holds these very specs.
+# conda_environment PREFIX SPEC_FILE...: creates the environment, unless it already has exactly these specs.
 conda_environment() {
     local prefix=$1 specs
     shift
     mapfile -t specs < <(cat "$@")
-    # The path is part of the stamp because an environment cannot be moved.
+    # The stamp includes the path, because a conda environment cannot be moved.
     local stamp="$prefix ${specs[*]}"
     [[ $(cat "$prefix/.specs" 2>/dev/null) == "$stamp" ]] && return
     say "Creating ${prefix#"$root"/} from conda-forge"
@@ -71,12 +73,12 @@ conda_environment() {
     echo "$stamp" >"$prefix/.specs"
 }
 
-# Adds to the present environment the toolkits that tests and benchmarks hold dtrain against.
+# Installs into the current environment the Python packages that tests and benchmarks compare dtrain with.
 install_peers() {
     local list=$root/tools/setup/pip-peers.txt prefix=$root/.deps/current
     cmp -s "$list" "$prefix/.peers" && return
     say "Installing the toolkits to compare with"
-    # Otherwise the newest torchvision would replace the PyTorch that dtrain is linked with.
+    # Pin torch, or the newest torchvision would replace the PyTorch that dtrain is linked with.
     "$prefix/bin/python" -m pip list --format freeze | sed -n '/^torch==/p' >"$prefix/.torch"
     quietly "$root/.deps/peers.log" "$prefix/bin/python" -m pip install --no-compile --requirement "$list" \
         --constraint "$prefix/.torch"

@@ -1,10 +1,11 @@
 # shellcheck shell=bash
-# nvcc for the site route. It has a folder of its own, since dtrain can be built without it.
+# Gets nvcc for the site install method. nvcc has its own folder, because dtrain can be built without it.
 
 # cuda_version_of TORCH: prints the CUDA that a LibTorch was built for, such as 13.0.
 cuda_version_of() { sed -n 's/.*{"CUDA_VERSION", "\([0-9]*\.[0-9]*\).*/\1/p' "$1/include/caffe2/core/macros.h"; }
 
-# install_nvcc PREFIX VERSION PYTHON: PyPI's nvcc for CUDA 12 holds only ptxas, so that one comes from conda-forge.
+# install_nvcc PREFIX VERSION PYTHON: installs nvcc from PyPI. For CUDA 12 it uses conda-forge, because PyPI's
+# package holds only ptxas.
 install_nvcc() {
     local prefix=$1 version=$2 python=$3
     if [[ $version == 12.* ]]; then
@@ -15,8 +16,8 @@ install_nvcc() {
     fi
 }
 
-# own_nvcc VERSION PYTHON: prints the path of an nvcc for that CUDA, or nothing if it cannot get one.
-own_nvcc() {
+# fetch_nvcc VERSION PYTHON: prints the path of an nvcc for that CUDA version, or nothing if it cannot get one.
+fetch_nvcc() {
     local version=$1 python=$2
     local prefix=${root:?}/.deps/nvcc-$version
     local nvcc=$prefix/nvidia/cu${version%.*}/bin/nvcc
@@ -37,7 +38,7 @@ own_nvcc() {
     echo "$nvcc"
 }
 
-# require_kernels BUILD: fails if DTRAIN_REQUIRE_NVCC is set and that tree would use ATen's kernels.
+# require_kernels BUILD: fails if DTRAIN_REQUIRE_NVCC is set and that build tree would use ATen's kernels.
 require_kernels() {
     local summary
     summary=$(<"$1/cuda-kernels.txt")

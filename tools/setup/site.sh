@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The site route: the system's compiler, MPI and libraries, and LibTorch from PyTorch's wheel.
+# The site install method: the system's compiler, MPI and libraries, and LibTorch from PyTorch's wheel.
 
 has_header() {
     local folders=(/usr/include /usr/local/include) prefixes prefix folder
@@ -13,13 +13,14 @@ has_header() {
 
 has_program() { command -v "$1" >/dev/null; }
 
-# Prints the Debian name of each thing that is missing. What a module provides counts as present.
+# Prints the Debian package name of each missing dependency. What an environment module provides counts as
+# present.
 missing_packages() {
     has_program "${CXX:-g++}" || echo g++
     has_program cmake || echo cmake
     has_program ninja || echo ninja-build
     has_program mpirun || echo openmpi-bin
-    # Debian ships the wrapper with the launcher, and the headers apart.
+    # Compile a test include, because Debian ships mpicxx with mpirun, and mpi.h in a separate package.
     mpicxx -E -x c++ - <<<'#include <mpi.h>' &>/dev/null || echo libopenmpi-dev
     has_program h5cc || has_program h5pcc || has_header hdf5.h || echo libhdf5-dev
     has_header boost/program_options.hpp || echo libboost-program-options-dev
@@ -61,13 +62,13 @@ $otherwise"
         apt_install "${missing[@]}" ccache
     fi
     old=$(too_old)
-    [[ -z $old ]] || die "the site route needs:
+    [[ -z $old ]] || die "installing with the system's libraries (--site) needs:
 $old
 Load newer modules, or name a newer compiler in CXX. $otherwise"
 }
 
-# cuda_headers_for TORCH: the PyPI packages with the headers that a wheel's CUDA runtime includes and lacks.
-# The zip of LibTorch has no CUDA headers at all, and is built against a toolkit's.
+# cuda_headers_for TORCH: prints the PyPI packages with the headers that a wheel's CUDA runtime includes but
+# does not ship. For LibTorch's zip it prints nothing: that has no CUDA headers, and uses a toolkit's.
 cuda_headers_for() {
     local version
     [[ -f $1/version.py ]] || return 0

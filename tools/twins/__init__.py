@@ -1,1 +1,5 @@
-"""dtrain's models, data and checkpoints in plain PyTorch, for parity tests and benchmarks."""
+"""PyTorch reference implementations of dtrain's models, data loading and optimizers.
+
+Parity tests and benchmarks compare dtrain with them, and `twins.exported.load` loads exported weights into
+them.
+"""

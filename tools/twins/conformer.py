@@ -1,4 +1,4 @@
-"""The Conformer, with dtrain's parameter names."""
+"""The PyTorch reference for dtrain's Conformer, with the same parameter names."""
 
 import torch
 import torch.nn.functional as F
@@ -7,11 +7,11 @@ from torch import Tensor, nn
 from twins.models import Attention
 
 
-def real_frames(lengths: Tensor, frames: int) -> Tensor:
+def frame_mask(lengths: Tensor, frames: int) -> Tensor:
     return torch.arange(frames, device=lengths.device) < lengths[:, None]
 
 
-def frames_left(lengths: Tensor) -> Tensor:
+def subsampled_lengths(lengths: Tensor) -> Tensor:
     return (lengths + 3) // 4
 
 
@@ -24,7 +24,7 @@ class Subsampling(nn.Module):
 
     def forward(self, features: Tensor, lengths: Tensor) -> Tensor:
         x = self.conv1(features[..., None].permute(0, 3, 1, 2)).relu_()
-        x = x * real_frames((lengths + 1) // 2, x.shape[2])[:, None, :, None]
+        x = x * frame_mask((lengths + 1) // 2, x.shape[2])[:, None, :, None]
         out: Tensor = self.out(self.conv2(x).relu_().permute(0, 2, 3, 1).flatten(2))
         return out
 
@@ -43,14 +43,15 @@ class FeedForward(nn.Module):
 
 
 class RotaryAttention(Attention):
-    def attend(self, x: Tensor, turns: Tensor, real: Tensor) -> Tensor:
-        """`turns` are cosines, then sines. Complex numbers would keep the compiler from fusing this."""
+    def attend(self, x: Tensor, rotation: Tensor, mask: Tensor) -> Tensor:
+        """`rotation` stacks cosines and sines, because complex numbers would prevent kernel fusion."""
         parts = F.linear(x, self.in_proj_weight, self.in_proj_bias).chunk(3, -1)
         q, k, v = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
         q, k = (
-            (part * turns[0] + part.roll(part.shape[-1] // 2, -1) * turns[1]).to(v.dtype) for part in (q, k)
+            (part * rotation[0] + part.roll(part.shape[-1] // 2, -1) * rotation[1]).to(v.dtype)
+            for part in (q, k)
         )
-        mixed = F.scaled_dot_product_attention(q, k, v, real[:, None, None, :])
+        mixed = F.scaled_dot_product_attention(q, k, v, mask[:, None, None, :])
         out: Tensor = self.out_proj(mixed.transpose(1, 2).flatten(2))
         return out
 
@@ -64,8 +65,8 @@ class Convolution(nn.Module):
         self.inner_norm = nn.LayerNorm(width)
         self.pointwise2 = nn.Linear(width, width)
 
-    def forward(self, x: Tensor, real: Tensor) -> Tensor:
-        gated = F.glu(self.pointwise1(self.norm(x))) * real[..., None]
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+        gated = F.glu(self.pointwise1(self.norm(x))) * mask[..., None]
         filtered = self.depthwise(gated.transpose(1, 2)).transpose(1, 2)
         out: Tensor = self.pointwise2(F.silu(self.inner_norm(filtered)))
         return out
@@ -82,16 +83,16 @@ class Block(nn.Module):
         self.norm = nn.LayerNorm(width)
         self.dropout = nn.Dropout(dropout)
 
-    def forward(self, x: Tensor, turns: Tensor, real: Tensor) -> Tensor:
+    def forward(self, x: Tensor, rotation: Tensor, mask: Tensor) -> Tensor:
         x = x.add(self.dropout(self.ffn1(x)), alpha=0.5)
-        x = x + self.dropout(self.self_attn.attend(self.self_attn_norm(x), turns, real))
-        x = x + self.dropout(self.conv(x, real))
+        x = x + self.dropout(self.self_attn.attend(self.self_attn_norm(x), rotation, mask))
+        x = x + self.dropout(self.conv(x, mask))
         out: Tensor = self.norm(x.add(self.dropout(self.ffn2(x)), alpha=0.5))
         return out
 
 
 class Conformer(nn.Module):
-    """Output 0 is the blank."""
+    """A Conformer encoder for CTC. Output 0 is the blank token."""
 
     def __init__(self, bins: int, outputs: int, sizes: dict[str, int], dropout: float) -> None:
         super().__init__()
@@ -106,11 +107,11 @@ class Conformer(nn.Module):
 
     def forward(self, features: Tensor, lengths: Tensor) -> Tensor:
         x = self.dropout(self.subsampling(features, lengths))
-        real = real_frames(frames_left(lengths), x.shape[1])
-        rates = 1e4 ** (-torch.arange(0, self.head_size, 2, device=x.device) / self.head_size)
-        angles = torch.arange(x.shape[1], device=x.device)[:, None] * rates
-        turns = torch.stack([angles.cos().repeat(1, 2), torch.cat([-angles.sin(), angles.sin()], 1)])
+        mask = frame_mask(subsampled_lengths(lengths), x.shape[1])
+        frequencies = 1e4 ** (-torch.arange(0, self.head_size, 2, device=x.device) / self.head_size)
+        angles = torch.arange(x.shape[1], device=x.device)[:, None] * frequencies
+        rotation = torch.stack([angles.cos().repeat(1, 2), torch.cat([-angles.sin(), angles.sin()], 1)])
         for layer in self.layers:
-            x = layer(x, turns, real)
+            x = layer(x, rotation, mask)
         logits: Tensor = self.output(x)
         return logits

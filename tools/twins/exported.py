@@ -1,4 +1,4 @@
-"""Builds the PyTorch twin of a built-in model, and loads what `dtrain export` wrote into it."""
+"""Builds the PyTorch reference for a built-in model, and loads what `dtrain export` wrote into it."""
 
 import json
 import math
@@ -13,11 +13,11 @@ from twins.models import Cnn, Mlp, Transformer
 from twins.resnet import DEPTHS, ResNet
 from twins.yolo import Yolo
 
-PAD, START, END, SPECIALS = 0, 1, 2, 3
+PAD, START, END, SPECIAL_TOKENS = 0, 1, 2, 3
 
 
 def input_shape(description: dict[str, Any]) -> list[int]:
-    """Several inputs are flattened, and laid end to end."""
+    """Returns the shape of one input sample. Several input fields are flattened and concatenated."""
     side = description.get("image", {}).get("size")
     fields = [description["input"], *description.get("more_inputs", [])]
     shapes = [[side, side, 3] if field.get("encoded") else field["shape"] for field in fields]
@@ -29,7 +29,7 @@ def channels_last(model: nn.Module) -> nn.Module:
 
 
 def build(description: dict[str, Any]) -> nn.Module:
-    """With fresh weights. The description is that of an export's JSON file."""
+    """Builds a model with random weights, from the description in an export's JSON file."""
     sizes, source, target = description["model"], description["input"], description.get("target")
     name = sizes.get("name")
     if name not in ("conformer", "transformer", "mlp", "cnn", "yolo", *DEPTHS) or target is None:
@@ -41,7 +41,7 @@ def build(description: dict[str, Any]) -> nn.Module:
     if name == "conformer":
         return Conformer(source["shape"][-1], target["ids"] + 1, sizes, sizes["dropout"])
     if name == "transformer":
-        tokens = (source["ids"] + SPECIALS, target["ids"] + SPECIALS)
+        tokens = (source["ids"] + SPECIAL_TOKENS, target["ids"] + SPECIAL_TOKENS)
         return Transformer(
             tokens, sizes, sizes["dropout"], sizes.get("norm", "pre"), sizes.get("tie", "none")
         )
@@ -58,8 +58,8 @@ def build(description: dict[str, Any]) -> nn.Module:
 
 
 def load(weights: str | Path) -> tuple[nn.Module, dict[str, Any]]:
-    """The model in evaluation mode, and its description."""
-    # Training's benchmarks build twins on machines that have PyTorch alone.
+    """Returns the exported model in evaluation mode, and its description."""
+    # Import this late, because the benchmarks use this module on machines that have only PyTorch.
     from safetensors.torch import load_file
 
     description = json.loads(Path(weights).with_suffix(".json").read_text())

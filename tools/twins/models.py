@@ -1,4 +1,4 @@
-"""The MLP, the CNN and the Transformer, with dtrain's parameter names."""
+"""The PyTorch references for dtrain's MLP, CNN and Transformer, with the same parameter names."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -36,7 +36,7 @@ class Block(nn.Module):
 
 
 class Cnn(nn.Module):
-    """Takes [batch, height, width, channels], and flattens its last block in that order."""
+    """A CNN on inputs of [batch, height, width, channels]. It flattens its last feature map in that order."""
 
     def __init__(
         self, shape: Sequence[int], outputs: int, width: int, layers: int, ffn: int, dropout: float
@@ -63,7 +63,7 @@ class Cnn(nn.Module):
 
 
 class Attention(nn.Module):
-    """Leaner than nn.MultiheadAttention, whose parameters it has."""
+    """Multi-head attention with the parameters of nn.MultiheadAttention, and less overhead."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
@@ -73,7 +73,7 @@ class Attention(nn.Module):
         self.out_proj = nn.Linear(width, width)
 
     def forward(self, x: Tensor, memory: Tensor | None, mask: Tensor | None) -> Tensor:
-        """With no mask it is causal."""
+        """Attends to `memory`, or to `x` itself if that is None. With no mask, the attention is causal."""
         if memory is None:
             parts = F.linear(x, self.in_proj_weight, self.in_proj_bias).chunk(3, -1)
         else:
@@ -138,7 +138,10 @@ class Stack(nn.Module):
 
 
 class Transformer(nn.Module):
-    """Token 0 is padding. A tied weight is a parameter of the target's embedding alone."""
+    """An encoder-decoder Transformer.
+
+    Token 0 is padding. A tied weight is stored only in `target_embedding`.
+    """
 
     positions: Tensor
 
@@ -171,7 +174,7 @@ class Transformer(nn.Module):
         return out
 
     def encode(self, source: Tensor) -> tuple[Tensor, Tensor]:
-        """The memory, and which of it is real."""
+        """Returns the encoder's output, and a mask that is true where the source is not padding."""
         mask = (source != 0)[:, None, None, :]
         embedding = self.target_embedding if self.tie == "all" else self.source_embedding
         return self.encoder(self.embed(embedding, source), None, mask), mask

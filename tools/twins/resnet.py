@@ -1,4 +1,4 @@
-"""ResNet-18 and ResNet-50, with dtrain's parameter names, which are torchvision's."""
+"""The PyTorch references for dtrain's ResNet-18 and ResNet-50, with torchvision's parameter names."""
 
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -34,7 +34,7 @@ class Block(nn.Module):
 
 
 class ResNet(nn.Module):
-    """Takes [batch, height, width, channels]."""
+    """A ResNet on inputs of [batch, height, width, channels]."""
 
     def __init__(self, name: str, channels: int, outputs: int, width: int, dropout: float) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Reads what a dtrain run wrote, and what it read, and builds the same training in PyTorch."""
+"""Reads a dtrain run's checkpoint, logs and data, and builds the same training in PyTorch."""
 
 import configparser
 import json
@@ -13,23 +13,23 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from harness import hdf5
-from twins import pictures
-from twins.conformer import frames_left
-from twins.exported import END, PAD, SPECIALS, START, build
-from twins.yolo import cells
+from twins import preprocessing
+from twins.conformer import subsampled_lengths
+from twins.exported import END, PAD, SPECIAL_TOKENS, START, build
+from twins.yolo import grid_cells
 from twins.yolo_loss import yolo_loss
 
-ELEMENTS = {"f": torch.float32, "d": torch.float64, "B": torch.uint8, "q": torch.int64}
+DTYPES = {"f": torch.float32, "d": torch.float64, "B": torch.uint8, "q": torch.int64}
 
 
 def as_tensor(array: hdf5.Array) -> Tensor:
     if not array.data:
-        return torch.empty(array.shape, dtype=ELEMENTS[array.code])
-    return torch.frombuffer(bytearray(array.data), dtype=ELEMENTS[array.code]).view(array.shape)
+        return torch.empty(array.shape, dtype=DTYPES[array.code])
+    return torch.frombuffer(bytearray(array.data), dtype=DTYPES[array.code]).view(array.shape)
 
 
 def read_samples(dataset: Path, field: str) -> list[Tensor]:
-    """Every sample of a field, in the order of their positions."""
+    """Returns every sample of a field, in dataset order."""
     samples: list[Tensor] = []
     for arrays in hdf5.read([dataset] if dataset.is_file() else sorted(dataset.glob("*.h5")), field):
         if field in arrays:
@@ -39,8 +39,10 @@ def read_samples(dataset: Path, field: str) -> list[Tensor]:
     return samples
 
 
-def read_lanes(run: Path, field: str = "samples") -> list[list[Any]]:
-    """The positions that each lane used in each step, from log.samples; or another field of that log."""
+def read_lane_samples(run: Path, field: str = "samples") -> list[list[Any]]:
+    """Returns, by step and lane, the dataset positions that log.samples recorded, or another field of that
+    log.
+    """
     records = [
         json.loads(line) for log in run.glob("samples/*.jsonl") for line in log.read_text().splitlines()
     ]
@@ -55,8 +57,8 @@ def read_weights(checkpoint: Path) -> dict[str, Tensor]:
     return {name.removeprefix("model/"): as_tensor(array) for name, array in arrays.items()}
 
 
-def padded(rows: Iterable[Tensor], before: Sequence[int] = (), after: Sequence[int] = ()) -> Tensor:
-    lists = [[*before, *(int(token) + SPECIALS for token in row.tolist()), *after] for row in rows]
+def pad_tokens(rows: Iterable[Tensor], before: Sequence[int] = (), after: Sequence[int] = ()) -> Tensor:
+    lists = [[*before, *(int(token) + SPECIAL_TOKENS for token in row.tolist()), *after] for row in rows]
     longest = max(map(len, lists))
     return torch.tensor([tokens + [PAD] * (longest - len(tokens)) for tokens in lists])
 
@@ -66,11 +68,11 @@ class Batch:
     inputs: tuple[Tensor, ...]
     target: Tensor
     count: int
-    """What the summed loss is a sum over: samples or target tokens. For detect, 0."""
+    """The number of items that the loss is summed over: samples or target tokens. It is 0 for task detect."""
 
 
-class Twin:
-    """The model, data and optimizer of a checkpoint."""
+class ReferenceRun:
+    """The model, data and optimizer of a dtrain checkpoint, rebuilt in PyTorch."""
 
     def __init__(self, checkpoint: Path) -> None:
         self.config = configparser.ConfigParser(interpolation=None)
@@ -124,9 +126,9 @@ class Twin:
         inputs = [self.inputs[position] for position in positions]
         targets = [self.targets[position] for position in positions]
         if self.task == "seq2seq":
-            labels = padded(targets, after=[END])
+            labels = pad_tokens(targets, after=[END])
             return Batch(
-                (padded(inputs, after=[END]), padded(targets, before=[START])),
+                (pad_tokens(inputs, after=[END]), pad_tokens(targets, before=[START])),
                 labels,
                 int((labels != PAD).sum()),
             )
@@ -141,11 +143,11 @@ class Twin:
             )
         image = self.config["image"]
         if self.task == "detect":
-            truth = pictures.objects([self.boxes[position] for position in positions], targets)
-            return Batch((pictures.canvases(inputs, int(image["size"])) / 255,), truth, 0)
+            truth = preprocessing.padded_objects([self.boxes[position] for position in positions], targets)
+            return Batch((preprocessing.padded_images(inputs, int(image["size"])) / 255,), truth, 0)
         if self.spec["input"].get("encoded"):
             x = torch.stack(
-                [pictures.middle(one, int(image["size"]), float(image["centre"])) for one in inputs]
+                [preprocessing.centre_crop(one, int(image["size"]), float(image["centre"])) for one in inputs]
             )
             mean, std = (torch.tensor(json.loads(f"[{image[key]}]")) for key in ("mean", "std"))
             return Batch(((x / 255 - mean) / std,), torch.stack(targets).long().flatten(), len(x))
@@ -165,11 +167,11 @@ class Twin:
                 label_smoothing=self.smoothing,
             )
         if self.task == "ctc":
-            lengths = frames_left(batch.inputs[1]), (batch.target > 0).sum(1)
+            lengths = subsampled_lengths(batch.inputs[1]), (batch.target > 0).sum(1)
             by_frame = outputs.log_softmax(2).transpose(0, 1)
             return F.ctc_loss(by_frame, batch.target, *lengths, reduction="sum", zero_infinity=True)
         if self.task == "detect":
-            grid = cells(batch.inputs[0].shape[1], batch.inputs[0].shape[2], batch.target.device)
+            grid = grid_cells(batch.inputs[0].shape[1], batch.inputs[0].shape[2], batch.target.device)
             return yolo_loss(outputs[0].float(), outputs[1].float(), grid, batch.target)
         if self.task == "classify":
             return F.cross_entropy(outputs, batch.target, reduction="sum", label_smoothing=self.smoothing)

@@ -1,4 +1,4 @@
-"""A plain beam search with no cache: every step decodes each hypothesis from its start."""
+"""A reference beam search with no key-value cache: every step decodes each hypothesis from its start."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from twins.exported import END, SPECIALS, START
+from twins.exported import END, SPECIAL_TOKENS, START
 from twins.models import Transformer
-from twins.run import padded
+from twins.run import pad_tokens
 
 
 @dataclass(frozen=True)
@@ -29,12 +29,12 @@ class Sentence:
     def advance(self, log_probabilities: Tensor, settings: Settings) -> None:
         so_far = torch.tensor([score for score, _ in self.hypotheses], dtype=torch.float64)
         totals = so_far[:, None] + log_probabilities[:, END:]
-        scores, places = totals.flatten().topk(min(2 * settings.beam, totals.numel()))
+        scores, indices = totals.flatten().topk(min(2 * settings.beam, totals.numel()))
         length = len(self.hypotheses[0][1])
         penalty = ((5 + length + 1) / 6) ** settings.length_penalty
         longer = []
-        for rank, (score, place) in enumerate(zip(scores.tolist(), places.tolist(), strict=True)):
-            parent, token = divmod(place, totals.shape[1])
+        for rank, (score, index) in enumerate(zip(scores.tolist(), indices.tolist(), strict=True)):
+            parent, token = divmod(index, totals.shape[1])
             tokens = self.hypotheses[parent][1]
             if token > 0:
                 longer.append((score, [*tokens, token + END]))
@@ -50,14 +50,17 @@ class Sentence:
 
 @torch.inference_mode()
 def search(model: Transformer, sources: Sequence[Tensor], settings: Settings) -> list[list[int]]:
-    """Searches one batch. The sources and the outputs have the data's ids."""
-    memory, mask = model.encode(padded(sources, after=[END]))
+    """Decodes one batch.
+
+    Sources and outputs use the dataset's token ids, without the offset for special tokens.
+    """
+    memory, mask = model.encode(pad_tokens(sources, after=[END]))
     sentences = [Sentence(int(settings.max_ratio * len(source)) + settings.max_extra) for source in sources]
-    while going := [i for i, sentence in enumerate(sentences) if not sentence.done]:
-        owners = [i for i in going for _ in sentences[i].hypotheses]
-        prefixes = torch.tensor([[START, *tokens] for i in going for _, tokens in sentences[i].hypotheses])
+    while active := [i for i, sentence in enumerate(sentences) if not sentence.done]:
+        owners = [i for i in active for _ in sentences[i].hypotheses]
+        prefixes = torch.tensor([[START, *tokens] for i in active for _, tokens in sentences[i].hypotheses])
         last = model.decode(prefixes, memory[owners], mask[owners])[:, -1]
-        for i, rows in zip(going, model.logits(last).log_softmax(1).chunk(len(going)), strict=True):
+        for i, rows in zip(active, model.logits(last).log_softmax(1).chunk(len(active)), strict=True):
             sentences[i].advance(rows, settings)
     best = (max(sentence.ended or sentence.hypotheses)[1] for sentence in sentences)
-    return [[token - SPECIALS for token in tokens] for tokens in best]
+    return [[token - SPECIAL_TOKENS for token in tokens] for tokens in best]

@@ -1,4 +1,4 @@
-"""dtrain's YOLO, with its parameter names."""
+"""The PyTorch reference for dtrain's YOLO, with the same parameter names."""
 
 import torch
 import torch.nn.functional as F
@@ -78,8 +78,8 @@ class Branch(nn.Module):
         self.out = nn.Linear(hidden, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        cells: Tensor = self.out(self.dropout(self.second(self.first(x)).permute(0, 2, 3, 1).flatten(1, 2)))
-        return cells
+        outputs: Tensor = self.out(self.dropout(self.second(self.first(x)).permute(0, 2, 3, 1).flatten(1, 2)))
+        return outputs
 
 
 class Head(nn.Module):
@@ -93,7 +93,10 @@ class Head(nn.Module):
 
 
 class Yolo(nn.Module):
-    """Takes [batch, height, width, 3] from 0 to 1. Gives each cell's logits and edges."""
+    """A detector on [batch, height, width, 3] in 0 to 1.
+
+    It returns each grid cell's class logits and box edges.
+    """
 
     def __init__(self, classes: int, width: int, depth: int, dropout: float = 0) -> None:
         super().__init__()
@@ -106,8 +109,8 @@ class Yolo(nn.Module):
         return torch.cat(logits, 1), torch.cat(edges, 1).unflatten(2, (4, BINS)).log_softmax(3)
 
 
-def cells(height: int, width: int, device: torch.device | None = None) -> Tensor:
-    """The x and y of each one's middle, and its stride."""
+def grid_cells(height: int, width: int, device: torch.device | None = None) -> Tensor:
+    """Returns the centre x, centre y and stride of each grid cell, over all pyramid levels."""
     levels = []
     for stride in STRIDES:
         along = (torch.arange(0, side, stride, device=device) + stride / 2 for side in (height, width))
@@ -116,7 +119,7 @@ def cells(height: int, width: int, device: torch.device | None = None) -> Tensor
     return torch.cat(levels)
 
 
-def corners(edges: Tensor, grid: Tensor) -> Tensor:
-    """Each cell's box as left, top, right and bottom, before suppression."""
+def decode_boxes(edges: Tensor, grid: Tensor) -> Tensor:
+    """Returns each grid cell's box as left, top, right and bottom, before non-maximum suppression."""
     distances = (edges.exp() * torch.arange(BINS, device=edges.device)).sum(-1) * grid[:, 2:]
     return torch.cat([grid[:, :2] - distances[..., :2], grid[:, :2] + distances[..., 2:]], -1)

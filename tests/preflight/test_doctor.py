@@ -1,15 +1,15 @@
-"""dtrain doctor. Its figures are timings, so only their presence is tested."""
+"""dtrain doctor. Its measurements are timings, so only their presence is tested."""
 
 import json
 from pathlib import Path
 
 import pytest
 
-from pretend_gpus import standin
 from programs import DTRAIN, MPIRUN, dtrain, error_of, execute, train
+from standin_device import standin
 
 
-def test_it_measures_every_rank_and_leaves_only_its_figures(words):
+def test_doctor_measures_every_rank_and_writes_only_its_results_file(words):
     done = dtrain("doctor", "--data.train", words, "--run.threads", 1, ranks=2)
     rows = [line.split()[0] for line in done.stdout.splitlines()[1:-1]]
     assert rows == ["versions", "launch", "cores", "GPUs", "device", "network", "speed", "shards", "folder"]
@@ -53,7 +53,7 @@ def test_a_rank_that_cannot_read_the_shards_is_a_fault(words):
 
 
 @pytest.mark.quick
-def test_it_checks_gpus_and_nccl():
+def test_doctor_checks_gpus_and_nccl():
     found = json.loads(standin("doctor", "--json", ranks=2).stdout)
     assert (found["device"], found["faults"]) == ("cuda", [])
     assert [rank["gpus"] for rank in found["by_rank"]] == [2, 2]

@@ -1,4 +1,4 @@
-"""What a detector is shown, as a scripted one that saves it finds."""
+"""The images and targets that the loader gives a detector, as recorded by a TorchScript model."""
 
 import io
 import json
@@ -11,14 +11,14 @@ from PIL import Image
 from pycocotools.coco import COCO
 from torch import Tensor, nn
 
-from nets import scripted
+from detection_data import rectangles
 from programs import read_field, shard, train
-from scenes import rectangles
+from user_models import scripted
 
 MOSAIC = {"augment.mosaic": 1, "augment.scale": 0.5, "augment.shift": 0.1, "augment.flip": "true"}
 
 
-class Spy(nn.Module):
+class InputRecorder(nn.Module):
     def __init__(self):
         super().__init__()
         self.mask_weight = nn.Parameter(torch.ones(1))
@@ -33,19 +33,24 @@ class Spy(nn.Module):
         return {"loss_weight": self.mask_weight.square()}, targets
 
 
-def shown(data, keys, folder="run"):
-    """For each step, its samples' positions, pictures of bytes and targets."""
-    keys = {"task": "detect", "model.file": scripted(Spy()), "data.train": data, "batch.size": 4} | keys
+def model_inputs(data, keys, folder="run"):
+    """Trains, and returns each step's samples as (dataset position, uint8 image, target)."""
+    keys = {
+        "task": "detect",
+        "model.file": scripted(InputRecorder()),
+        "data.train": data,
+        "batch.size": 4,
+    } | keys
     run = train({"image.size": 64, "log.samples": "true", "schedule.length": "1epoch"} | keys, folder)
     steps = []
     for record in run.samples():
         images, targets = torch.load(f"shown-{record['step'] - 1}.pt", weights_only=False)
-        pictures = [(image * 255).round().byte().permute(1, 2, 0).numpy() for image in images]
-        steps.append(list(zip(record["samples"], pictures, targets, strict=True)))
+        arrays = [(image * 255).round().byte().permute(1, 2, 0).numpy() for image in images]
+        steps.append(list(zip(record["samples"], arrays, targets, strict=True)))
     return steps
 
 
-def flat(steps):
+def by_position(steps):
     return sorted((sample for step in steps for sample in step), key=lambda sample: sample[0])
 
 
@@ -55,39 +60,41 @@ def flat(steps):
 def test_boxes_and_masks_lie_on_their_objects(keys):
     data = rectangles("set", 60, sizes=((200, 150), (130, 210)))
     missed = lit = objects = 0
-    for _, picture, target in flat(shown(data, keys | {"image.size": 160})):
-        unclaimed = picture > 200
+    for _, pixels, target in by_position(model_inputs(data, keys | {"image.size": 160})):
+        unclaimed = pixels > 200
         lit += unclaimed.sum()
         for box, label, mask in zip(target["boxes"], target["labels"], target["masks"], strict=True):
             left, top, right, bottom = box.round().long().tolist()
-            assert (picture[top + 1 : bottom - 1, left + 1 : right - 1, label - 1] > 200).all()
+            assert (pixels[top + 1 : bottom - 1, left + 1 : right - 1, label - 1] > 200).all()
             assert mask[top + 1 : bottom - 1, left + 1 : right - 1].all()
             assert mask.sum() == mask[max(top - 1, 0) : bottom + 1, max(left - 1, 0) : right + 1].sum()
             unclaimed[top:bottom, left:right, label - 1] = False
             objects += 1
         missed += unclaimed.sum()
     assert objects > 40
-    # Only slivers go without a box.
+    # Only thin slivers of objects may be left without a box.
     assert missed <= (0.02 if keys else 0) * lit
 
 
 @pytest.mark.quick
 def test_a_sample_depends_on_its_key_alone_and_mosaic_stops_for_the_last_epochs(boxes):
     keys = MOSAIC | {"augment.hue": 0.1, "schedule.length": "2epochs", "augment.mosaic_off": "1epoch"}
-    first = shown(boxes, keys, "first")
-    second = shown(boxes, keys | {"batch.size": 7, "data.cache_gb": 0.1, "data.workers": 3}, "second")
-    for (_, one, own), (_, other, theirs) in zip(flat(first), flat(second), strict=True):
+    first = model_inputs(boxes, keys, "first")
+    second = model_inputs(boxes, keys | {"batch.size": 7, "data.cache_gb": 0.1, "data.workers": 3}, "second")
+    for (_, one, own), (_, other, theirs) in zip(by_position(first), by_position(second), strict=True):
         np.testing.assert_array_equal(one, other)
         assert own["boxes"].equal(theirs["boxes"])
-    early, late = ({picture.shape[:2] for _, picture, _ in flat(half)} for half in (first[:10], first[10:]))
+    early, late = (
+        {pixels.shape[:2] for _, pixels, _ in by_position(half)} for half in (first[:10], first[10:])
+    )
     assert (early, late) == ({(64, 64)}, {(48, 64), (64, 40), (24, 64)})
 
 
 @pytest.mark.parametrize(
     ("keys", "frame", "most"), [({"bucket.count": 3}, (48, 64), 2), (MOSAIC, (64, 64), 8)]
 )
-def test_the_trial_has_the_largest_frame_the_most_objects_and_the_last_class(boxes, keys, frame, most):
-    assert shown(boxes, keys | {"run.stop_after": "0steps"}) == []
+def test_the_dry_run_has_the_largest_image_the_most_objects_and_the_last_class(boxes, keys, frame, most):
+    assert model_inputs(boxes, keys | {"run.stop_after": "0steps"}) == []
     images, targets = torch.load("shown-0.pt", weights_only=False)
     assert {image.shape[1:] for image in images} == {frame}
     assert max((target["labels"].tolist() for target in targets), key=len) == [3] * most
@@ -95,7 +102,7 @@ def test_the_trial_has_the_largest_frame_the_most_objects_and_the_last_class(box
 
 def test_without_mosaic_a_batch_has_one_shape(boxes):
     assert all(
-        len({picture.shape for _, picture, _ in step}) == 1 for step in shown(boxes, {"bucket.count": 3})
+        len({pixels.shape for _, pixels, _ in step}) == 1 for step in model_inputs(boxes, {"bucket.count": 3})
     )
 
 
@@ -104,7 +111,7 @@ def test_colours_change_by_one_matrix_that_keeps_grey_grey(shared_data):
     shard("coco", folder / "instances.json", folder / "images", "--out", "data")
     keys = {"augment.hue": 0.1, "augment.saturation": 0.7, "augment.brightness": 0.4}
     for (_, before, _), (_, after, _) in zip(
-        flat(shown("data", {}, "a")), flat(shown("data", keys, "b")), strict=True
+        by_position(model_inputs("data", {}, "a")), by_position(model_inputs("data", keys, "b")), strict=True
     ):
         unclipped = ((after > 0) & (after < 255)).all(2)
         matrix = np.linalg.lstsq(before[unclipped].astype(float), after[unclipped], rcond=None)[0]
@@ -114,28 +121,31 @@ def test_colours_change_by_one_matrix_that_keeps_grey_grey(shared_data):
         assert np.abs(before.astype(int) - after).max() > 2
 
 
-def test_pictures_are_pillows_and_masks_are_pycocotools(shared_data):
+def test_images_are_pillows_and_masks_are_pycocotools(shared_data):
     folder = shared_data / "formats/coco-crowd"
-    # Crowds are not learnt from, so these two are made ordinary, for their runs.
+    # Training ignores crowd annotations, so make them ordinary ones, to test their run-length masks.
     listed = json.loads((folder / "instances.json").read_text())
     for annotation in listed["annotations"]:
         annotation["iscrowd"] = 0
     Path("truth.json").write_text(json.dumps(listed))
     shard("coco", "truth.json", folder / "images", "--out", "data")
     truth, ids, files = COCO("truth.json"), read_field(Path("data"), "id"), read_field(Path("data"), "input")
-    for position, picture, target in flat(shown("data", {"image.size": 1333, "image.shorter": 425})):
-        size = picture.shape[1::-1]
+    for position, pixels, target in by_position(
+        model_inputs("data", {"image.size": 1333, "image.shorter": 425})
+    ):
+        size = pixels.shape[1::-1]
         assert min(size) == 425
         expected = (
             Image.open(io.BytesIO(files[position].tobytes())).convert("RGB").resize(size, Image.BILINEAR)
         )
-        assert np.abs(picture.astype(int) - expected).max() <= 1
+        assert np.abs(pixels.astype(int) - expected).max() <= 1
         for annotation, mask in zip(truth.imgToAnns[ids[position]], target["masks"].numpy(), strict=True):
             theirs = np.asarray(Image.fromarray(truth.annToMask(annotation)).resize(size, Image.NEAREST))
             edge = (
                 np.abs(np.diff(theirs.astype(int), axis=0)).sum() + np.abs(np.diff(theirs.astype(int))).sum()
             )
-            # pycocotools fills a polygon at five times the size, so the two differ along its edge.
+            # pycocotools rasterises a polygon at five times the size, so its mask and dtrain's differ along
+            # the edge.
             share = 0.3 if size == truth.annToMask(annotation).shape[::-1] else 0.7
             assert (mask != theirs).sum() <= edge * (
                 0.02 if "counts" in annotation["segmentation"] else share

@@ -1,4 +1,4 @@
-"""The keys that shape buckets and batches, in real runs."""
+"""The config keys for length buckets and batch sizes, tested in real runs."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,7 @@
-"""Runs dtrain on the test device and the stand-in for NCCL, which tests/standin/script.hpp describes."""
+"""Runs dtrain on the test device and a fake NCCL, which need no GPU.
+
+tests/standin/script.hpp describes both.
+"""
 
 from itertools import pairwise
 from pathlib import Path
@@ -28,6 +31,9 @@ def train_on_device(keys, folder="run", **options):
 
 
 def trace(rank=0, folder="trace"):
+    """Returns the lines that the test device logged for a rank: one for each kernel, copy, event or
+    collective.
+    """
     return (Path(folder) / str(rank)).read_text().splitlines()
 
 
@@ -35,8 +41,8 @@ def lines_of(kind, lines):
     return [line.removeprefix(f"{kind} ") for line in lines if line.startswith(f"{kind} ")]
 
 
-def whole_steps(rank=0):
-    """What lies between each update of the training loop and the next. Each begins by sending its rate."""
+def traced_steps(rank=0):
+    """Splits a rank's trace into steps, at the learning rate upload that begins each optimizer update."""
     lines = trace(rank)
     loop = lines.index("event record with timing")
     updates = [at for at, line in enumerate(lines) if at > loop and line.startswith("upload Float [] ")]
@@ -44,21 +50,21 @@ def whole_steps(rank=0):
 
 
 def host_calls(step):
-    """Kernels, copies, graphs, events and sums that the host queues. Its polls are not counted."""
+    """Returns the kernels, copies, graphs, events and all-reduces that the host queued, but not its polls."""
     return [line for line in step if line.startswith(("kernel ", "graph ", "event ", "nccl "))]
 
 
-def multiplies(step):
-    """Where a step's matrix multiplies come from: "kernel" for the host, and "node" for a graph."""
+def matmul_sources(step):
+    """Returns who launched a step's matrix multiplies: "kernel" for the host, and "node" for a graph."""
     return {line.split()[0] for line in step if line.endswith("mm")}
 
 
 def is_replayed(step):
-    return multiplies(step) == {"node"}
+    return matmul_sources(step) == {"node"}
 
 
 def ordinary_steps(rank=0):
-    """Leaves out those that check a graph, and so run a lane both eagerly and from the graph."""
-    steps = [step for step in whole_steps(rank) if multiplies(step) != {"kernel", "node"}]
+    """Returns the traced steps, less those that verify a graph by also running its lane eagerly."""
+    steps = [step for step in traced_steps(rank) if matmul_sources(step) != {"kernel", "node"}]
     assert steps
     return steps

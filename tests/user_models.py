@@ -1,4 +1,4 @@
-"""Users' models, and their training in plain PyTorch."""
+"""Small TorchScript models such as users bring, and a PyTorch training loop to compare dtrain with."""
 
 from pathlib import Path
 
@@ -7,23 +7,25 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from programs import assert_same_weights
-from twins.run import read_lanes
+from twins.run import read_lane_samples
 
 SGD = {"optim.name": "sgd", "optim.lr": 0.05, "log.samples": "true", "schedule.length": "20steps"}
 
 
 def scripted(model, path="model.pt"):
+    """Saves the model as TorchScript, and returns the file's path."""
     torch.jit.script(model).save(str(path))
     return Path(path).absolute()
 
 
 def seeded(kind, *arguments):
+    """Builds a model with a fixed seed."""
     torch.manual_seed(0)
     return kind(*arguments)
 
 
 class Pixels(nn.Module):
-    """For `pictures`."""
+    """A small CNN for the data of `programs.random_images`."""
 
     def __init__(self, dropout: float = 0.0, outputs: int = 3):
         super().__init__()
@@ -38,7 +40,7 @@ class Pixels(nn.Module):
 
 
 class LanguageModel(nn.Module):
-    """For `ragged_pairs`: guesses each next token. It has a tied weight and a mask of infinities."""
+    """Predicts each next token of `programs.ragged_pairs`. It has a tied weight and a mask of infinities."""
 
     def __init__(self, dropout: float = 0.0):
         super().__init__()
@@ -73,37 +75,38 @@ class LanguageModel(nn.Module):
         return {"next": self.logits(batch["input"]).argmax(2), "next_length": batch["input_length"]}
 
 
-def follow(run, model, measure, optimizer=None, least_move=1e-2):
-    """Trains on a run's samples at its rates, and requires its losses and its weights.
+def assert_matches_pytorch(run, model, measure, optimizer=None, min_change=1e-2):
+    """Repeats a dtrain run in PyTorch, and asserts that the losses and the final weights match.
 
-    `measure` gives a lane's summed loss and its count. Each lane begins from the step's buffers.
+    It uses the run's samples and learning rates. `measure` returns a lane's summed loss and its count. Every
+    lane of a step starts from the same buffers, which are then averaged, as in dtrain.
     """
     torch.set_num_threads(1)
     optimizer = optimizer or torch.optim.SGD(model.parameters(), SGD["optim.lr"], momentum=0.9)
-    shares = [group["lr"] / SGD["optim.lr"] for group in optimizer.param_groups]
+    lr_factors = [group["lr"] / SGD["optim.lr"] for group in optimizer.param_groups]
     first = {name: values.clone() for name, values in model.named_parameters()}
-    for lanes, event in zip(read_lanes(run.folder), run.events("step"), strict=True):
+    for lanes, event in zip(read_lane_samples(run.folder), run.events("step"), strict=True):
         before = {name: values.clone() for name, values in model.named_buffers()}
         after = dict.fromkeys(before, 0)
         total, count = 0, 0
         optimizer.zero_grad()
         for positions in filter(None, lanes):
-            loss, things = measure(positions)
+            loss, lane_count = measure(positions)
             loss.backward()
-            total, count = total + loss.item(), count + int(things)
+            total, count = total + loss.item(), count + int(lane_count)
             for name, values in model.named_buffers():
                 after[name] += values.double() * len(positions)
                 values.copy_(before[name])
         for name, values in model.named_buffers():
             values.copy_(after[name] / sum(map(len, lanes)))
-        for group, share in zip(optimizer.param_groups, shares, strict=True):
-            group["lr"] = event["lr"] * share
+        for group, lr_factor in zip(optimizer.param_groups, lr_factors, strict=True):
+            group["lr"] = event["lr"] * lr_factor
             for parameter in group["params"]:
                 parameter.grad /= count
         optimizer.step()
         assert abs(event["loss"] - total / count) < 1e-5, event["step"]
 
-    assert max((values - first[name]).abs().max() for name, values in model.named_parameters()) > least_move
+    assert max((values - first[name]).abs().max() for name, values in model.named_parameters()) > min_change
     ours, theirs = run.weights(), {name: values.numpy() for name, values in model.state_dict().items()}
     if "causal" in theirs:
         assert (ours.pop("causal") == theirs.pop("causal")).all()

@@ -1,4 +1,4 @@
-"""Encoded pictures on their way to the test device, and the cores that it takes to load them."""
+"""How encoded images are uploaded to the test device, and how many cores dtrain says their loading needs."""
 
 import json
 import math
@@ -6,22 +6,22 @@ import math
 import pytest
 from torch import Tensor, nn
 
-from nets import scripted, seeded
-from photos import encoded, photo, put
-from pretend_gpus import lines_of, standin, trace, train_on_device, whole_steps
+from image_files import encoded, photo, write_file
 from programs import assert_same_weights, dtrain, shard, train, train_flags
+from standin_device import lines_of, standin, trace, traced_steps, train_on_device
+from user_models import scripted, seeded
 
 
 @pytest.fixture(scope="module")
 def keys(tmp_path_factory):
     folder = tmp_path_factory.mktemp("photos")
     for i in range(16):
-        put(folder / f"source/{i % 2}/{i}.jpg", encoded(photo(30 + i, 40 - i, i)))
+        write_file(folder / f"source/{i % 2}/{i}.jpg", encoded(photo(30 + i, 40 - i, i)))
     shard("images", folder / "source", "--out", folder / "shards")
     data = {"data.train": folder / "shards", "data.valid": folder / "shards", "batch.size": 4}
-    pictures = {"image.size": 8, "augment.area": 0.3, "augment.flip": "true"}
+    augmentation = {"image.size": 8, "augment.area": 0.3, "augment.flip": "true"}
     steps = {"optim.name": "sgd", "optim.lr": 0.01, "schedule.length": "4steps", "log.every": "1000steps"}
-    return {"task": "classify"} | data | pictures | steps
+    return {"task": "classify"} | data | augmentation | steps
 
 
 class ChannelsFirst(nn.Module):
@@ -34,12 +34,12 @@ class ChannelsFirst(nn.Module):
 
 
 @pytest.mark.parametrize("model", ["mlp", "torchscript"])
-def test_pictures_travel_as_bytes_and_train_as_on_the_cpu(keys, model):
+def test_images_are_uploaded_as_bytes_and_train_as_on_the_cpu(keys, model):
     own = {"model.file": scripted(seeded(ChannelsFirst))} if model == "torchscript" else {"model.width": 8}
     device, cpu = train_on_device(keys | own), train(keys | own, "cpu")
     assert device.column("start", "graphs") == [model == "mlp"]
     assert {line.split()[0] for line in lines_of("upload", trace()) if "[4, 8, 8, 3]" in line} == {"Byte"}
-    assert [lines_of("wait", step) for step in whole_steps()[1:]] == [[], []]
+    assert [lines_of("wait", step) for step in traced_steps()[1:]] == [[], []]
     assert_same_weights(device.weights(), cpu.weights(), tolerance=1e-6)
     assert device.column("valid", "loss") == pytest.approx(cpu.column("valid", "loss"), rel=1e-5)
 
@@ -58,11 +58,11 @@ def test_plan_and_doctor_say_how_many_cores_a_gpu_needs_by_estimate_and_then_by_
         assert need["workers"] == math.ceil(need["gpu_samples_per_s"] / need["core_samples_per_s"])
 
 
-def test_plan_gives_cores_for_scenes_and_none_where_nothing_is_decoded(recipes):
+def test_plan_gives_loader_cores_for_detection_and_none_where_nothing_is_decoded(recipes):
     assert "for a small YOLO on an H100). Give each" in dtrain("plan", *train_flags(recipes["yolo"])).stdout
     assert "loader" not in dtrain("plan", *train_flags(recipes["cnn"])).stdout
 
 
-def test_more_workers_than_batches_on_their_way_get_a_warning(keys):
+def test_more_workers_than_prefetched_batches_get_a_warning(keys):
     run = train(keys | {"data.workers": 6})
     assert "only 5 of the 6 data.workers can work at once" in run.done.stderr

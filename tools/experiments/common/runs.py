@@ -11,7 +11,10 @@ from harness.programs import DTRAIN, Keys, flags
 def command(
     keys: Keys, ranks: int = 1, wrapper: Sequence[str] = (), launcher: Mpirun | None = None
 ) -> list[str]:
-    """One thread on each rank, on the CPU. `wrapper` starts each rank."""
+    """Returns the command that trains on CPUs with one thread per rank.
+
+    `wrapper` is a prefix for each rank.
+    """
     settings = {"run.device": "cpu", "run.threads": 1} | dict(keys)
     return [*(launcher or Mpirun()).prefix(ranks), *wrapper, str(DTRAIN), *flags(settings)]
 

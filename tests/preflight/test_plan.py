@@ -1,4 +1,4 @@
-"""dtrain plan, against the runs that it foretells."""
+"""dtrain plan, compared with the runs that it predicts."""
 
 import json
 from pathlib import Path
@@ -9,8 +9,8 @@ import pytest
 from programs import Run, dtrain, error_of, flags, read_field, train, train_flags
 from recorded_runs import rewrite
 
-FORETOLD = ["ranks", "lanes", "global_batch", "scale", "peak_lr", "warmup_steps", "ramp_steps"]
-FORETOLD += ["steps_per_epoch", "total_steps", "bucket_edges", "buckets", "excluded", "step"]
+PREDICTED_FIELDS = ["ranks", "lanes", "global_batch", "scale", "peak_lr", "warmup_steps", "ramp_steps"]
+PREDICTED_FIELDS += ["steps_per_epoch", "total_steps", "bucket_edges", "buckets", "excluded", "step"]
 
 
 def plans(*arguments):
@@ -26,9 +26,11 @@ def warnings_of(planned):
     return {warning["kind"] for warning in planned["warnings"]}
 
 
-def assert_foretold(planned, run):
+def assert_plan_matches_run(planned, run):
     start = run.events("start")[-1]
-    assert {field: planned[field] for field in FORETOLD} == {field: start[field] for field in FORETOLD}
+    assert {field: planned[field] for field in PREDICTED_FIELDS} == {
+        field: start[field] for field in PREDICTED_FIELDS
+    }
     assert planned["rates"] == [step["lr"] for step in run.events("step") if step["step"] > start["step"]]
 
 
@@ -45,10 +47,10 @@ def assert_foretold(planned, run):
         ("mlp", 2, {"run.reproducible": "true"}),
     ],
 )
-def test_the_steps_and_rates_are_exactly_those_of_the_run(recipes, model, ranks, keys):
+def test_the_steps_and_learning_rates_are_exactly_those_of_the_run(recipes, model, ranks, keys):
     planned = plan(recipes[model] | keys, "--ranks-per-node", ranks, "--rates")
     assert not list(Path().iterdir())
-    assert_foretold(planned, train(recipes[model] | keys, ranks=ranks))
+    assert_plan_matches_run(planned, train(recipes[model] | keys, ranks=ranks))
 
 
 @pytest.mark.parametrize("agree", ["true", "false"])
@@ -57,10 +59,12 @@ def test_padding_and_waiting_are_those_of_the_batches_that_the_run_draws(recipes
     planned = plan(keys, "--ranks-per-node", 2)
     run = train(keys, ranks=2)
     lengths = np.array([len(sample) for sample in read_field(speech, "input")])
-    places = [len(lane["samples"]) * lengths[lane["samples"]].max(initial=0) for lane in run.samples()]
-    places = np.reshape(places, (-1, 2))
-    assert planned["padding"] == pytest.approx(1 - lengths.sum() / places.sum())
-    assert planned["waiting"] == pytest.approx(1 - places.sum() / (2 * places.max(axis=1).sum()))
+    padded_frames = [len(lane["samples"]) * lengths[lane["samples"]].max(initial=0) for lane in run.samples()]
+    padded_frames = np.reshape(padded_frames, (-1, 2))
+    assert planned["padding"] == pytest.approx(1 - lengths.sum() / padded_frames.sum())
+    assert planned["waiting"] == pytest.approx(
+        1 - padded_frames.sum() / (2 * padded_frames.max(axis=1).sum())
+    )
     account = run.events("account")[-1]
     assert (account["padding"], account["same_bucket"]) == pytest.approx(
         (planned["padding"], planned["same_bucket"])
@@ -68,7 +72,7 @@ def test_padding_and_waiting_are_those_of_the_batches_that_the_run_draws(recipes
     assert (planned["same_bucket"] == 1) == (agree == "true")
 
 
-def test_it_says_what_resuming_would_do_and_changes_nothing(recipes):
+def test_plan_says_what_resuming_would_do_and_changes_nothing(recipes):
     run = train(recipes["transformer"] | {"run.stop_after": "9steps", "scale.reference_batch": 100})
     before = {path: path.read_bytes() for path in run.folder.rglob("*") if path.is_file()}
     resume = ["--run.dir", "run", "--batch.lanes", 3]
@@ -77,7 +81,7 @@ def test_it_says_what_resuming_would_do_and_changes_nothing(recipes):
     assert "optim.lr" in error_of(dtrain("plan", *resume, "--optim.lr", 1, status=2))
     assert before == {path: path.read_bytes() for path in run.folder.rglob("*") if path.is_file()}
     dtrain(*resume, ranks=3)
-    assert_foretold(planned, run)
+    assert_plan_matches_run(planned, run)
     assert "nothing would be done" in dtrain("plan", *resume).stdout
 
 
@@ -94,7 +98,7 @@ def test_a_list_of_node_counts_shows_where_the_recipe_stops_scaling(recipes):
     assert "on 64 nodes: " in done.stderr
 
 
-def test_the_estimate_follows_the_measured_times_and_doctors_figures(recipes):
+def test_the_estimate_follows_the_measured_times_and_doctors_bandwidth(recipes):
     keys = recipes["mlp"] | {"batch.size": 1, "schedule.length": "100epochs", "scale.reference_batch": 1}
     run = train(keys | {"run.stop_after": "10steps"}, "timed")
 
@@ -111,14 +115,14 @@ def test_the_estimate_follows_the_measured_times_and_doctors_figures(recipes):
     assert (alone["seconds"], alone["efficiency"]) == pytest.approx((5 + 1010, 1), rel=1e-3)
     assert "all-reduce is not counted" in dtrain("plan", *flags(keys), "--from", "timed", "--nodes", 2).stdout
 
-    seconds_a_sum = 0.05
-    bandwidth = run.events("start")[0]["parameters"] * 4 / seconds_a_sum
+    all_reduce_seconds = 0.05
+    bandwidth = run.events("start")[0]["parameters"] * 4 / all_reduce_seconds
     doctor = {"event": "doctor", "nodes": 2, "ranks": 2, "device": "cpu", "bandwidth": bandwidth}
     Path("doctor.json").write_text(json.dumps(doctor))
     planned = plan(keys, "--from", "timed", "--nodes", 2)
     two = planned["estimate"]
     assert two["time"]["compute"] == pytest.approx(1010 / 2)
-    assert two["time"]["reduce"] == pytest.approx(planned["total_steps"] * seconds_a_sum)
+    assert two["time"]["reduce"] == pytest.approx(planned["total_steps"] * all_reduce_seconds)
     assert two["efficiency"] == pytest.approx(alone["seconds"] / (2 * two["seconds"]))
     assert two["node_hours"] == pytest.approx(2 * two["seconds"] / 3600)
     text = dtrain("plan", *flags(keys | {"model.width": 99}), "--from", "timed", "--nodes", "1,2").stdout

@@ -1,4 +1,4 @@
-"""Makes sound, and reads what dtrain-shard audio made of it."""
+"""Makes audio files, and reads the shards that dtrain-shard audio made from them."""
 
 import json
 import wave
@@ -15,7 +15,10 @@ def noise(seconds, seed=0, rate=16000, channels=1):
 
 
 def chord(seconds, rate=16000, speed=1):
-    """The same sound at any rate, as if played at `speed`. It fills the spectrum up to 3 kHz."""
+    """Returns the same signal at any sample rate, as if played at `speed`.
+
+    It fills the spectrum up to 3 kHz.
+    """
     random = np.random.default_rng(0)
     hertz, phases = random.uniform(30, 3000, 300), random.uniform(0, 2 * np.pi, 300)
     times = np.arange(round(seconds * rate / speed))[:, None] * speed / rate
@@ -44,7 +47,7 @@ def frames_in(seconds):
 
 
 def fbank(samples, rate=16000, bins=80):
-    """kaldi-native-fbank's features, of numbers on the scale of 16 bits."""
+    """Returns kaldi-native-fbank's features for samples on the scale of 16-bit integers."""
     kaldi = pytest.importorskip("kaldi_native_fbank")
     options = kaldi.FbankOptions()
     options.frame_opts.dither = 0
@@ -61,7 +64,9 @@ def assert_features(found, samples, **settings):
 
 
 def assert_resampled(found, samples, bins=45):
-    """Resamplers differ at a sound's ends and in its highest frequencies."""
+    """Compares features loosely, without the first and last frames and the highest bins, where resamplers
+    differ.
+    """
     expected = fbank(samples)
     assert found.shape == expected.shape
     assert np.abs(found - expected)[2:-2, :bins].mean() < 0.02

@@ -1,4 +1,4 @@
-"""Resuming with another batch."""
+"""Resuming a run with another number of lanes or another batch size."""
 
 from collections import Counter
 
@@ -79,7 +79,7 @@ def test_a_length_in_steps_counts_the_data_seen_before_the_change(recipes):
     assert "already finished" in resume("--batch.lanes", 3).stdout
 
 
-def test_other_changes_to_the_dealing_need_accepting_and_then_lose_no_sample(recipes):
+def test_other_changes_to_the_sampling_need_accepting_and_then_lose_no_sample(recipes):
     run = train(recipes["transformer"] | {"log.samples": "true", "run.stop_after": "3steps"}, ranks=2)
     for change in (
         ["--batch.tokens", 50],

@@ -1,4 +1,4 @@
-"""What a check has to work with: the launch, the device, a folder and the time."""
+"""The state that checks work with: Session is shared by all of them, and CheckContext belongs to one."""
 
 import importlib.util
 import sys
@@ -18,60 +18,63 @@ from harness.process import Environment, Failure, execute
 from harness.programs import CONTRACT_TESTS, DTRAIN, SHARD, Keys, flags
 
 LANE_BATCH = 16
-IMPORTING_TORCH = 120
-"""The most seconds that Python should need for it, on a cold network file system."""
+TORCH_IMPORT_TIMEOUT_S = 120
+"""The longest that importing PyTorch should take, on a cold network file system."""
 
 
 class NotRun(Exception):
-    """A check cannot be made here, and that is no fault of dtrain's."""
+    """A check cannot run on this machine. That is not a failure of dtrain."""
 
 
 @dataclass
 class Session:
-    """What all checks share."""
+    """The launcher, device, scratch folder and time budget that all checks share."""
 
     launcher: Launcher
     nodes: int
-    offered: int
-    """The job's ranks, or the machine's GPUs. 0 if there are none, or their number is not known."""
+    available_ranks: int
+    """The Slurm job's rank count, or the machine's GPU count.
+
+    It is 0 if there is no GPU or the count is unknown.
+    """
     device: str
-    """auto, until the first check has found out."""
+    """The value of run.device. It may be "auto" until the first check has found the device."""
     scratch: Path
     quick: bool
     budget: Budget
     jobs: int = 1
-    """How many checks may run side by side."""
+    """How many checks may run in parallel."""
     launches: list[Event] = field(default_factory=list)
     """The start event of every launch on the device."""
     warnings: dict[str, str] = field(default_factory=dict)
     ratios: dict[str, float] = field(default_factory=dict)
-    """dtrain's speed over that of each peer that has finished the same work."""
+    """dtrain's speed divided by that of each peer that finished the same work."""
     _locks: dict[Path, "threading.Lock"] = field(default_factory=dict)
 
     def lock(self, path: Path) -> "threading.Lock":
-        """To be held while looking for a file that checks share, and making it."""
+        """Returns the lock to hold while looking for, or creating, a file that several checks share."""
         return self._locks.setdefault(path, threading.Lock())
 
     @property
     def slots(self) -> int:
         """How many ranks can each have a GPU, or cores, to themselves."""
-        return self.offered or (1 if self.device == "cuda" else 2)
+        return self.available_ranks or (1 if self.device == "cuda" else 2)
 
     @property
     def ranks(self) -> int:
         return max(self.slots, 2)
 
     @property
-    def fewer_ranks(self) -> int:
+    def half_ranks(self) -> int:
         return self.ranks // 2
 
     @property
     def lanes(self) -> int:
-        """One rank takes two, so that accumulation is checked as well."""
+        """One more lane than ranks, so that one rank takes two and gradient accumulation is checked too."""
         return self.ranks + 1
 
     @property
-    def is_pretence(self) -> bool:
+    def uses_test_device(self) -> bool:
         on_test_device = any("test device" in start["device_name"] for start in self.launches)
         return on_test_device or "standin" in DTRAIN.name + CONTRACT_TESTS.name
 
@@ -79,36 +82,36 @@ class Session:
     def mode(self) -> str:
         if self.device != "cuda":
             return "cpu"
-        return "test device" if self.is_pretence else "gpu"
+        return "test device" if self.uses_test_device else "gpu"
 
     @property
     def kernels(self) -> str | None:
-        """Those of the first launch, which asks for none."""
+        """The kernels that dtrain chose in the first launch, which leaves the choice to it."""
         return str(self.launches[0]["kernels"]) if self.launches else None
 
     @property
-    def lacks_kernels(self) -> bool:
+    def lacks_cuda_kernels(self) -> bool:
         return self.device == "cuda" and self.kernels == "aten"
 
     @property
-    def is_brief(self) -> bool:
-        """Whole recipes and careful timings are worth their minutes only on a GPU."""
+    def uses_short_runs(self) -> bool:
+        """Full recipes and long timings take minutes, so they run only on a real GPU and without --quick."""
         return self.quick or self.mode != "gpu"
 
 
 @dataclass
-class Trial:
-    """One check's turn."""
+class CheckContext:
+    """One check's folder, measurements and output, with methods that launch dtrain for it."""
 
     session: Session
     folder: Path
     figures: dict[str, object] = field(default_factory=dict)
-    """These go in the results file, whether it passes or not."""
+    """Measurements for the results file, which are kept whether the check passes or fails."""
     transcript: str = ""
 
-    def require(self, holds: bool, otherwise: str) -> None:
-        if not holds:
-            raise Failure(otherwise)
+    def require(self, condition: bool, message: str) -> None:
+        if not condition:
+            raise Failure(message)
 
     def launch(
         self,
@@ -118,27 +121,31 @@ class Trial:
         environment: Environment = None,
         work: float = 0,
     ) -> str:
-        """`work` is the most seconds that it should need once it has started, if that is more than a few."""
+        """Runs a command on `ranks` ranks, and returns its output.
+
+        `work` is the most seconds that the command needs after start-up, if that is more than a few.
+        """
         session = self.session
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as own:
-            # Two of Open MPI's launchers would race to make and remove one folder in TMPDIR.
-            variables = {**({"TMPDIR": own} if session.jobs > 1 else {}), **(environment or {})}
-            words = [*session.launcher.prefix(ranks), *command]
-            output = execute(name, words, variables, session.budget.deadline(work))
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as private_tmp:
+            # Give parallel launches separate TMPDIRs, or two mpiruns would race to create and remove one
+            # session folder.
+            variables = {**({"TMPDIR": private_tmp} if session.jobs > 1 else {}), **(environment or {})}
+            argv = [*session.launcher.prefix(ranks), *command]
+            output = execute(name, argv, variables, session.budget.deadline(work))
         self.transcript += f"$ {' '.join(map(str, command))}\n{output}"
         return output
 
     def train(
         self, run: Path, keys: Keys, ranks: int, environment: Environment = None, work: float = 0
     ) -> Event:
-        """On the session's device, unless the keys name another. Returns the start event."""
+        """Trains on the session's device, unless `keys` names another. Returns the run's start event."""
         session = self.session
         settings: dict[str, object] = {
             "run.dir": run,
             "run.device": session.device,
             "run.threads": 1,
-            # Within the launch's limit, so that dtrain's watchdog can say where a rank is stuck.
-            "run.timeout": f"{session.budget.hang_limit() / 2:.0f}s",
+            # Time out before the launch's own limit, so that dtrain can report where a rank is stuck.
+            "run.timeout": f"{session.budget.hang_timeout() / 2:.0f}s",
             **keys,
         }
         wanted = settings["run.device"]
@@ -176,17 +183,20 @@ class Trial:
         with self.session.lock(file):
             if not file.exists():
                 command = [sys.executable, "-m", "gpucheck.scripted", file, dropout]
-                execute("scripting", command, deadline=self.session.budget.deadline(IMPORTING_TORCH))
+                execute("scripting", command, deadline=self.session.budget.deadline(TORCH_IMPORT_TIMEOUT_S))
         return {"model.file": file}
 
     def keys_for(self, case: Case, steps: int, dropout: float = 0) -> dict[str, object]:
-        """A run of so many steps, the same on any ranks. It shards the case's data, the first time."""
+        """Returns the config keys for a run of `steps` steps that is the same on any number of ranks.
+
+        The first call for a dataset also shards it.
+        """
         lanes = self.session.lanes
         shards = self.session.scratch / "data" / case.data.__name__ / "shards"
         with self.session.lock(shards):
             if not (shards / "manifest.json").exists():
                 shards.parent.mkdir(parents=True, exist_ok=True)
-                # Few enough that a run crosses the end of an epoch, with its smaller batches.
+                # Use so few samples that a run crosses the end of an epoch, where batches are smaller.
                 source = case.data(shards.parent, 7 * LANE_BATCH * lanes + 5)
                 command = [SHARD, *source, "--force", "--out", shards]
                 execute("dtrain-shard", command, deadline=self.session.budget.deadline())

@@ -1,4 +1,4 @@
-"""Times the same steps in dtrain and in the peer."""
+"""Times the same training steps in dtrain and in PyTorch DDP (the peer)."""
 
 import importlib.util
 import json
@@ -21,7 +21,8 @@ from harness.launchers import Launcher
 from harness.process import Environment, Failure, execute
 from harness.programs import DTRAIN, ROOT, Keys, flags
 
-# dtrain keeps freed memory and uses huge pages, so the peer is given the switches for both.
+# dtrain keeps freed memory and uses huge pages. For a fair comparison, these variables make the peer do so
+# too.
 PEER_ENVIRONMENT = {
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
@@ -33,19 +34,19 @@ PEER_ENVIRONMENT = {
 class Result:
     samples_per_s: float
     loss: float
-    """The mean over the timed steps, to show that both did the same work."""
+    """The mean loss over the timed steps, which shows whether dtrain and the peer did the same work."""
     memory_mb: float
-    """The most that a rank had resident."""
+    """The peak resident memory of the rank that used most."""
     start_s: float = 0
-    """From the launch to the end of the first step, less the time of an ordinary one."""
+    """Start-up time: from the launch to the end of the first step, less the time of an ordinary step."""
     operations: float = 0
-    """For each sample, if they were counted."""
+    """FLOPs per sample, or 0 if they were not counted."""
     run: Path | None = None
-    """dtrain's folder."""
+    """The run folder, if this result is dtrain's."""
 
 
-def peer_lacks(device: str, compiled: bool) -> str | None:
-    """Why this Python cannot run the peer, if it cannot."""
+def missing_peer_requirement(device: str, compiled: bool) -> str | None:
+    """Returns why this Python cannot run the peer, or None if it can."""
     if not importlib.util.find_spec("torch"):
         return f"{sys.executable} has no PyTorch; name one that has in DTRAIN_PYTHON"
     if not compiled:
@@ -69,7 +70,10 @@ def run_peer(
     scratch: Path,
     deadline: float | None = None,
 ) -> dict[str, float]:
-    """Runs a module of tools/ with its arguments on the ranks, and returns the result that it prints."""
+    """Runs a Python module under tools/, with its arguments, on all ranks.
+
+    Returns the result that it prints.
+    """
     path = os.pathsep.join(filter(None, (str(ROOT / "tools"), os.environ.get("PYTHONPATH"))))
     command = [
         *launcher.prefix(ranks),
@@ -87,8 +91,11 @@ def run_peer(
 
 
 @dataclass(frozen=True)
-class Race:
-    """Each method raises Failure, and may be given a time.monotonic() by which to end."""
+class Benchmark:
+    """Times one workload in dtrain and in the peers.
+
+    The methods raise Failure on an error. A `deadline` is a value of time.monotonic().
+    """
 
     workload: Workload
     launcher: Launcher
@@ -97,14 +104,17 @@ class Race:
     device: str
     scratch: Path
     static_shapes: int = 12
-    """Up to so many shapes, the reduce-overhead peer compiles for each. Past that, its sizes are dynamic."""
+    """The most batch shapes that the reduce-overhead peer compiles separately.
+
+    With more, it uses dynamic sizes.
+    """
 
     @property
     def all_steps(self) -> int:
         return self.workload.warmup + self.workload.steps
 
     @property
-    def recorded(self) -> Path:
+    def recorded_run(self) -> Path:
         return self.scratch / "recorded"
 
     def _dtrain(
@@ -125,13 +135,15 @@ class Race:
         execute("dtrain", command, environment, deadline)
 
     def record(self, deadline: float | None = None) -> None:
-        """An untimed run that leaves the first weights, the batches and the rates for the peer."""
-        if (self.recorded / f"checkpoints/step-{self.all_steps:08}.h5").exists():
+        """Makes an untimed dtrain run that records the initial weights, batches and learning rates for the
+        peer.
+        """
+        if (self.recorded_run / f"checkpoints/step-{self.all_steps:08}.h5").exists():
             return
-        shutil.rmtree(self.recorded, ignore_errors=True)
-        self._dtrain(self.recorded, 0, {}, deadline)
+        shutil.rmtree(self.recorded_run, ignore_errors=True)
+        self._dtrain(self.recorded_run, 0, {}, deadline)
         every_step = {"log.samples": "true", "log.every": "1step"}
-        self._dtrain(self.recorded, self.all_steps, every_step, deadline)
+        self._dtrain(self.recorded_run, self.all_steps, every_step, deadline)
 
     def time_dtrain(
         self, deadline: float | None = None, keys: Keys | None = None, environment: Environment = None
@@ -166,17 +178,19 @@ class Race:
 
     @property
     def _launch_flags(self) -> list[str]:
-        precision = events(self.recorded, "start")[0]["precision"]
+        precision = events(self.recorded_run, "start")[0]["precision"]
         return flags({"threads": self.threads, "device": self.device, "precision": precision})
 
     def peak(self) -> float:
-        """Operations a second, over all ranks."""
+        """Measures the machine's peak FLOP/s, summed over all ranks."""
         module = ["bench.peak", *self._launch_flags]
-        return run_peer("the measuring of the peak", module, self.launcher, self.ranks, self.scratch)["peak"]
+        return run_peer("the peak FLOP/s measurement", module, self.launcher, self.ranks, self.scratch)[
+            "peak"
+        ]
 
     def time_peer(self, peer: str = EAGER, deadline: float | None = None, count: bool = False) -> Result:
         own = flags({"warmup": self.workload.warmup, "peer": peer, "static-shapes": self.static_shapes})
-        module = ["bench.ddp", self.recorded, *own, *self._launch_flags, *["--count"] * count]
+        module = ["bench.ddp", self.recorded_run, *own, *self._launch_flags, *["--count"] * count]
         began = time.time()
         found = run_peer(f"the {peer} peer", module, self.launcher, self.ranks, self.scratch, deadline)
         return Result(start_s=found.pop("first_step_at") - began, run=None, **found)

@@ -1,4 +1,4 @@
-"""Makes pictures with objects in them, and asks pycocotools for figures."""
+"""Makes small detection datasets, and scores detections with pycocotools."""
 
 import json
 from pathlib import Path
@@ -11,14 +11,17 @@ from pycocotools.cocoeval import COCOeval
 
 from programs import shard
 
-FIGURES = [
+COCO_METRICS = [
     *("map", "map50", "map75", "map_small", "map_medium", "map_large"),
     *("mar_1", "mar_10", "mar_100", "mar_small", "mar_medium", "mar_large"),
 ]
 
 
-def rectangles(folder, count, sizes=((64, 48), (40, 64), (64, 24)), seed=0, most=2):
-    """Shards of COCO's kind. An object is a rectangle in its class's channel, on dark noise."""
+def rectangles(folder, count, sizes=((64, 48), (40, 64), (64, 24)), seed=0, max_objects=2):
+    """Shards a COCO-format dataset.
+
+    Each object is a rectangle in its class's colour channel, on dark noise.
+    """
     random = np.random.default_rng(seed)
     folder = Path(folder).absolute()
     folder.mkdir(exist_ok=True)
@@ -26,7 +29,7 @@ def rectangles(folder, count, sizes=((64, 48), (40, 64), (64, 24)), seed=0, most
     for number in range(count):
         width, height = sizes[number % len(sizes)]
         pixels = random.integers(0, 40, (height, width, 3), np.uint8)
-        for label in random.permutation(3)[: random.integers(0, most + 1)].tolist():
+        for label in random.permutation(3)[: random.integers(0, max_objects + 1)].tolist():
             w, h = (int(random.integers(side // 4, side * 3 // 4)) for side in (width, height))
             x, y = int(random.integers(0, width - w + 1)), int(random.integers(0, height - h + 1))
             pixels[y : y + h, x : x + w, label] = 255
@@ -42,14 +45,14 @@ def rectangles(folder, count, sizes=((64, 48), (40, 64), (64, 24)), seed=0, most
     return folder / "shards"
 
 
-def by_pycocotools(annotations, results):
+def pycocotools_metrics(annotations, results):
     truth = COCO(annotations)
     truth.dataset.setdefault("info", {})
-    judge = COCOeval(truth, truth.loadRes([dict(one) for one in results]), "bbox")
-    judge.evaluate()
-    judge.accumulate()
-    judge.summarize()
+    evaluator = COCOeval(truth, truth.loadRes([dict(one) for one in results]), "bbox")
+    evaluator.evaluate()
+    evaluator.accumulate()
+    evaluator.summarize()
     return {
         name: None if value < 0 else pytest.approx(value, abs=1e-9)
-        for name, value in zip(FIGURES, judge.stats, strict=True)
+        for name, value in zip(COCO_METRICS, evaluator.stats, strict=True)
     }

@@ -1,15 +1,16 @@
-"""What the GPU check's results must say where there is no GPU."""
+"""Helpers for testing tools/gpu-check.sh, and what its results file must say on a machine with no GPU."""
 
 import json
 import os
 from pathlib import Path
 
-# So long that a busy machine meets no deadline.
-PATIENTLY = ["--budget", "4000"]
+# This time budget is so long that no check reaches a deadline, even on a busy machine.
+LONG_BUDGET = ["--budget", "4000"]
 KINDS = {"device", "contract", "parity", "resume", "throughput", "recipe"}
 
 
 def script(name, text):
+    """Writes an executable bash script, and returns its path."""
     path = Path("scripts", name).absolute()
     path.parent.mkdir(exist_ok=True)
     path.write_text(f"#!/usr/bin/env bash\n{text}\n")
@@ -17,8 +18,8 @@ def script(name, text):
     return str(path)
 
 
-def driver_lists(*gpus):
-    """An environment whose nvidia-smi lists these, whatever this machine has."""
+def fake_nvidia_smi(*gpus):
+    """Returns an environment in which nvidia-smi lists these GPUs, whatever this machine has."""
     lines = [f"echo 'GPU {number}: {name} (UUID: GPU-{number})'" for number, name in enumerate(gpus)]
     folder = Path(script("nvidia-smi", "\n".join(lines))).parent
     return {"PATH": f"{folder}:{os.environ['PATH']}"}

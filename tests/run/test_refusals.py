@@ -17,8 +17,8 @@ from programs import (
     dtrain,
     error_of,
     execute,
-    pictures,
     ragged_pairs,
+    random_images,
     refusal,
     shard,
     train,
@@ -29,7 +29,7 @@ from programs import (
 
 
 @pytest.mark.parametrize(
-    ("arguments", "words"),
+    ("arguments", "expected_text"),
     [
         pytest.param(["--optim.rl", "1"], "Did you mean --optim.lr?", marks=pytest.mark.quick),
         (["g2p.ini"], "--config FILE"),
@@ -46,8 +46,8 @@ from programs import (
         (["predict", "."], "holds no checkpoint"),
     ],
 )
-def test_a_wrong_argument_is_named_once_and_nothing_is_written(arguments, words):
-    assert words in error_of(dtrain(*arguments, ranks=2, status=2))
+def test_a_wrong_argument_is_named_once_and_nothing_is_written(arguments, expected_text):
+    assert expected_text in error_of(dtrain(*arguments, ranks=2, status=2))
     assert not list(Path().iterdir())
 
 
@@ -78,7 +78,7 @@ def test_ranks_with_different_configs_are_refused():
     ],
 )
 def test_a_label_out_of_range_is_named(recipes, label, keys, expected):
-    pixels, labels = pictures(30)
+    pixels, labels = random_images(30)
     data = write_shards("data", pixels, np.where(np.arange(30) == 27, label, labels), sizes=[10, 10, 10])
     assert f"part-002.h5: {expected}" in refusal(recipes["cnn"] | {"data.train": data} | keys, ranks=3)
 
@@ -99,7 +99,7 @@ def test_validation_shards_with_another_vocabulary_are_refused(recipes):
 
 def test_data_of_the_wrong_form_is_named(recipes, words):
     assert "the task needs numbers of one fixed shape" in refusal(recipes["cnn"] | {"data.train": words})
-    pixels, labels = pictures(6)
+    pixels, labels = random_images(6)
     assert "not a one-hot row" in refusal(
         recipes["cnn"] | {"data.train": write_shards("hot", pixels, np.eye(3)[labels])}
     )
@@ -118,7 +118,7 @@ def test_data_of_the_wrong_form_is_named(recipes, words):
 
 @pytest.mark.quick
 def test_a_shard_that_only_one_rank_finds_cut_short_ends_all(recipes):
-    path = write_shards("data", *pictures(30), sizes=[10, 10, 10]) / "part-002.h5"
+    path = write_shards("data", *random_images(30), sizes=[10, 10, 10]) / "part-002.h5"
     path.write_bytes(path.read_bytes()[:-100])
     assert "on rank 2: data/part-002.h5 is not a whole HDF5 file" in refusal(
         recipes["cnn"] | {"data.train": "data"}, ranks=3
@@ -126,7 +126,7 @@ def test_a_shard_that_only_one_rank_finds_cut_short_ends_all(recipes):
 
 
 def test_a_flipped_byte_met_in_training_names_its_sample_and_ends_all(recipes):
-    pixels, labels = pictures(200)
+    pixels, labels = random_images(200)
     shard(
         "idx", write_idx("x", pixels), write_idx("y", labels.astype(np.uint8)), "--out", "data", "--shards", 2
     )
@@ -141,7 +141,7 @@ def test_a_flipped_byte_met_in_training_names_its_sample_and_ends_all(recipes):
 
 
 def test_a_shard_that_the_manifest_lists_but_is_missing_is_named(recipes):
-    pixels, labels = pictures(20)
+    pixels, labels = random_images(20)
     shard(
         "idx", write_idx("x", pixels), write_idx("y", labels.astype(np.uint8)), "--out", "data", "--shards", 3
     )
@@ -186,7 +186,7 @@ def test_nan_in_all_the_data_fails_and_keeps_the_last_good_checkpoint(recipes):
 
 def test_validation_shards_with_other_classes_are_refused(recipes):
     for name, classes in {"train": 3, "valid": 5}.items():
-        pixels, labels = pictures(20, classes=classes)
+        pixels, labels = random_images(20, classes=classes)
         shard("idx", write_idx("x", pixels), write_idx("y", labels.astype(np.uint8)), "--out", name)
     assert "--like" in refusal(recipes["cnn"] | {"data.train": "train", "data.valid": "valid"})
 
@@ -202,7 +202,7 @@ def test_a_diverged_model_is_never_the_best_and_pushes_out_no_checkpoint(recipes
         "schedule.warmup": "20steps",
     }
     refusal(keys, status=1)
-    # Step 1 has a rate of 0, step 2 ruins the weights, and all later ones are skipped.
+    # Step 1 has a learning rate of 0, step 2 ruins the weights, and all later steps are skipped.
     assert sorted(path.name for path in Path("run/checkpoints").glob("step-*")) == [
         "step-00000001.h5",
         "step-00000002.h5",
@@ -212,7 +212,7 @@ def test_a_diverged_model_is_never_the_best_and_pushes_out_no_checkpoint(recipes
 
 
 def test_a_variance_that_overflows_skips_the_step(recipes):
-    pixels, labels = pictures(40)
+    pixels, labels = random_images(40)
     pixels = pixels.astype(np.float32)
     pixels[3, 0, 0, 0] = 1e22
     run = train(recipes["cnn"] | {"data.train": write_shards("data", pixels, labels)})
@@ -221,7 +221,7 @@ def test_a_variance_that_overflows_skips_the_step(recipes):
 
 
 def test_images_with_their_channels_first_are_refused(recipes):
-    pixels, labels = pictures(6)
+    pixels, labels = random_images(6)
     assert "channels last" in refusal(
         recipes["cnn"] | {"data.train": write_shards("data", pixels.transpose(0, 3, 1, 2), labels)}
     )

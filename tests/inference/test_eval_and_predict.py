@@ -1,4 +1,4 @@
-"""Validation, eval and predict, against what PyTorch makes of the same checkpoint."""
+"""Validation, dtrain eval and dtrain predict, compared with PyTorch on the same checkpoint."""
 
 import json
 import shutil
@@ -9,9 +9,19 @@ import pytest
 import torch
 from PIL import Image
 
-from programs import ROOT, dtrain, error_of, pictures, ragged_pairs, shard, train, write_idx, write_shards
-from twins.exported import END, SPECIALS, START
-from twins.run import Twin
+from programs import (
+    ROOT,
+    dtrain,
+    error_of,
+    ragged_pairs,
+    random_images,
+    shard,
+    train,
+    write_idx,
+    write_shards,
+)
+from twins.exported import END, SPECIAL_TOKENS, START
+from twins.run import ReferenceRun
 
 
 def evaluate(*arguments, ranks=1):
@@ -20,34 +30,34 @@ def evaluate(*arguments, ranks=1):
     return event
 
 
-def twin_on(run, data):
-    twin = Twin(run.folder / "checkpoints/best.h5")
-    twin.use_data(data)
-    twin.model.eval().requires_grad_(False)
-    return twin
+def reference_on(run, data):
+    reference = ReferenceRun(run.folder / "checkpoints/best.h5")
+    reference.use_data(data)
+    reference.model.eval().requires_grad_(False)
+    return reference
 
 
-def greedy(twin, position):
-    """One sample at a time, with no cache."""
-    source = twin.batch([position]).inputs[0]
+def greedy(reference, position):
+    """Decodes one sample greedily, with no key-value cache."""
+    source = reference.batch([position]).inputs[0]
     prefix = [START]
     while len(prefix) <= 2 * (source.shape[1] - 1) + 10:
-        token = int(twin.model(source, torch.tensor([prefix]))[0, -1, END:].argmax()) + END
+        token = int(reference.model(source, torch.tensor([prefix]))[0, -1, END:].argmax()) + END
         if token == END:
             break
         prefix.append(token)
-    return [token - SPECIALS for token in prefix[1:]]
+    return [token - SPECIAL_TOKENS for token in prefix[1:]]
 
 
 def test_validation_of_7_samples_on_4_ranks_is_exact(recipes):
-    valid = write_shards("valid", *pictures(7, seed=1), sizes=[3, 4])
+    valid = write_shards("valid", *random_images(7, seed=1), sizes=[3, 4])
     run = train(recipes["cnn"] | {"data.valid": valid, "batch.size": 2, "schedule.length": "1epoch"}, ranks=4)
-    twin = twin_on(run, valid)
-    batch = twin.batch(range(7))
-    logits = twin.model(*batch.inputs)
+    reference = reference_on(run, valid)
+    batch = reference.batch(range(7))
+    logits = reference.model(*batch.inputs)
     event = run.events("valid")[-1]
     assert event["count"] == 7
-    assert event["loss"] == pytest.approx(twin.summed_loss(logits, batch).item() / 7, abs=1e-5)
+    assert event["loss"] == pytest.approx(reference.summed_loss(logits, batch).item() / 7, abs=1e-5)
     assert event["accuracy"] == (logits.argmax(1) == batch.target).sum().item() / 7
     del event["seconds"]
     assert evaluate("run", "--run.threads", 1) == evaluate("run", "--run.threads", 1, ranks=3) == event
@@ -65,8 +75,8 @@ def test_greedy_decoding_is_pytorchs_and_is_scored_on_whole_sequences(recipes):
         "schedule.length": "4epochs",
     }
     run = train(recipes["transformer"] | keys)
-    twin = twin_on(run, valid)
-    expected = [greedy(twin, position) for position in range(60)]
+    reference = reference_on(run, valid)
+    expected = [greedy(reference, position) for position in range(60)]
     assert dtrain("predict", "run", valid).stdout.splitlines() == [
         " ".join(map(str, ids)) for ids in expected
     ]
@@ -74,12 +84,12 @@ def test_greedy_decoding_is_pytorchs_and_is_scored_on_whole_sequences(recipes):
     event = evaluate("run", ranks=3)
     assert (
         event["accuracy"]
-        == sum(ids == list(target) for ids, target in zip(expected, twin.targets, strict=True)) / 60
+        == sum(ids == list(target) for ids, target in zip(expected, reference.targets, strict=True)) / 60
     )
     assert 0.3 < event["accuracy"] < 1
-    batch = twin.batch(range(60))
+    batch = reference.batch(range(60))
     assert event["loss"] == pytest.approx(
-        twin.summed_loss(twin.model(*batch.inputs), batch).item() / batch.count, abs=1e-5
+        reference.summed_loss(reference.model(*batch.inputs), batch).item() / batch.count, abs=1e-5
     )
     assert (
         evaluate("run", "--decode.max_ratio", 0, "--decode.max_extra", 2)["cut_short"]
@@ -110,7 +120,7 @@ def test_a_checkpoint_alone_translates_text(recipes, tokens):
 
 @pytest.mark.quick
 def test_a_classifier_takes_images_numbers_and_shards(recipes):
-    pixels, labels = pictures(300)
+    pixels, labels = random_images(300)
     pixels = pixels[..., 0]
     shard(
         "idx",
@@ -122,9 +132,10 @@ def test_a_classifier_takes_images_numbers_and_shards(recipes):
         "data",
     )
     run = train(recipes["cnn"] | {"data.train": "data", "data.valid": "data", "schedule.length": "6epochs"})
-    twin = twin_on(run, Path("data"))
+    reference = reference_on(run, Path("data"))
     names = [
-        ["top", "high up", "low"][label] for label in twin.model(*twin.batch(range(300)).inputs).argmax(1)
+        ["top", "high up", "low"][label]
+        for label in reference.model(*reference.batch(range(300)).inputs).argmax(1)
     ]
     assert len(set(names)) == 3
     assert len(set(names[:9])) > 1
@@ -171,8 +182,9 @@ def test_regression_learns_targets_near_10000(reproducible):
 
 
 def test_augmentation_differs_by_sample_and_epoch_and_spares_validation(recipes):
-    # With a rate of 0 and every sample alike, a step's loss tells which way its sample was changed.
-    data = write_shards("data", np.repeat(pictures(1)[0], 12, axis=0), np.ones(12, int))
+    # With a learning rate of 0 and identical samples, a step's loss depends only on its sample's
+    # augmentation.
+    data = write_shards("data", np.repeat(random_images(1)[0], 12, axis=0), np.ones(12, int))
     keys = {
         "task": "classify",
         "data.train": data,
@@ -200,7 +212,7 @@ def test_dropout_differs_by_step_and_lane():
     assert train(keys | {"batch.lanes": 2}, "two").column("step", "loss")[0] != pytest.approx(one_lane[0])
 
 
-def test_predict_does_not_pass_off_a_fault_as_an_answer(recipes):
+def test_predict_reports_bad_input_and_failed_output_as_errors(recipes):
     model = ROOT / "tests/formats/v1/run"
     assert "there is no file 'words.txt'" in error_of(dtrain("predict", model, "words.txt", status=2))
     assert "has never seen" in dtrain("predict", model, "你好").stderr

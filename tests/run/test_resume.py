@@ -1,3 +1,5 @@
+"""A run that is stopped, killed or moved resumes to the same result, and refuses changed settings."""
+
 import os
 import shutil
 import signal
@@ -79,14 +81,14 @@ def test_a_reproducible_run_has_the_same_bits_on_any_ranks(recipes, model):
 
 
 @pytest.mark.parametrize("model", NOISY)
-def test_without_that_the_first_losses_agree_on_any_ranks(recipes, model):
+def test_without_run_reproducible_the_first_losses_agree_on_any_ranks(recipes, model):
     keys = recipes[model] | NOISY[model] | {"batch.lanes": 4, "schedule.length": "20steps"}
     losses = [train(keys, f"on {ranks}", ranks).column("step", "loss") for ranks in (1, 2, 3, 4)]
     assert len(losses[0]) == 20
     assert losses[1:] == [pytest.approx(losses[0], abs=1e-4, rel=0)] * 3
 
 
-def test_fewer_ranks_keep_the_lanes_and_the_rate_and_more_are_refused(recipes):
+def test_fewer_ranks_keep_the_lanes_and_the_learning_rate_and_more_are_refused(recipes):
     keys = recipes["mlp"] | {"scale.reference_batch": 4}
     run = train(keys | {"run.stop_after": "3steps"}, ranks=2)
     assert "give --batch.lanes 3" in refusal(keys, ranks=3)
@@ -95,7 +97,7 @@ def test_fewer_ranks_keep_the_lanes_and_the_rate_and_more_are_refused(recipes):
     assert run.column("start", "peak_lr") == pytest.approx([0.001 * 2**0.5] * 2)
 
 
-def test_a_killed_run_goes_on_and_logs_each_step_once(recipes):
+def test_a_killed_run_resumes_and_logs_each_step_once(recipes):
     keys = recipes["cnn"] | {
         "schedule.length": "2000steps",
         "checkpoint.every": "70steps",
@@ -229,7 +231,7 @@ def test_a_shorter_schedule_does_not_make_a_stopped_run_finished(recipes):
     assert run.status() == "stopped"
 
 
-def test_going_on_without_validation_warns_that_the_best_is_old(recipes, vectors):
+def test_resuming_without_validation_warns_that_the_best_is_old(recipes, vectors):
     run = train(recipes["mlp"] | {"data.valid": vectors, "run.stop_after": "1epoch"})
     dtrain("--run.dir", "run", "--data.valid", "")
     assert run.column("warning", "kind") == ["stale_best"]

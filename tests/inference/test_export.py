@@ -1,3 +1,5 @@
+"""dtrain export: the weights, the description and the vocabularies that it writes."""
+
 import json
 from pathlib import Path
 
@@ -10,7 +12,7 @@ from safetensors.numpy import load_file
 
 from programs import assert_same_weights, dtrain, error_of, read_field, shard, train
 from twins.exported import load
-from twins.run import Twin
+from twins.run import ReferenceRun
 
 
 def group_of(checkpoint, group):
@@ -24,7 +26,7 @@ def exported(*arguments):
 
 
 @pytest.mark.quick
-def test_it_takes_the_weights_their_moving_average_or_a_mean_of_checkpoints(recipes):
+def test_export_takes_the_weights_their_moving_average_or_a_mean_of_checkpoints(recipes):
     run = train(
         recipes["cnn"] | {"optim.ema": 0.8, "schedule.length": "6steps", "checkpoint.every": "2steps"}
     )
@@ -40,18 +42,19 @@ def test_it_takes_the_weights_their_moving_average_or_a_mean_of_checkpoints(reci
     ("model", "keys"),
     [("transformer", {}), ("transformer", {"model.tie": "all", "model.norm": "post"}), ("conformer", {})],
 )
-def test_a_twin_with_the_exported_weights_has_dtrains_loss_and_outputs(recipes, model, keys):
+def test_the_reference_model_with_exported_weights_has_dtrains_loss_and_outputs(recipes, model, keys):
     data = recipes[model]["data.train"]
-    # Under CTC, the first thing that a model learns is to say nothing.
-    rate = 1e-6 if model == "conformer" else 0.01
-    run = train(recipes[model] | keys | {"data.valid": data, "optim.lr": rate, "schedule.length": "150steps"})
+    # A CTC model first learns to output nothing, so the Conformer gets a learning rate that barely changes
+    # it.
+    lr = 1e-6 if model == "conformer" else 0.01
+    run = train(recipes[model] | keys | {"data.valid": data, "optim.lr": lr, "schedule.length": "150steps"})
     dtrain("export", run.latest, "--out", "model.safetensors")
-    twin, description = load("model.safetensors")
-    judge = Twin(run.latest)
-    batch = judge.batch(range(len(judge.inputs)))
+    exported_model, description = load("model.safetensors")
+    reference = ReferenceRun(run.latest)
+    batch = reference.batch(range(len(reference.inputs)))
     with torch.no_grad():
-        logits = twin(*batch.inputs)
-    loss = judge.summed_loss(logits, batch).item() / batch.count
+        logits = exported_model(*batch.inputs)
+    loss = reference.summed_loss(logits, batch).item() / batch.count
     assert loss == pytest.approx(run.column("valid", "loss")[-1], abs=1e-5)
 
     lines = dtrain("predict", run.latest, data).stdout.splitlines()[:40]
@@ -59,14 +62,14 @@ def test_a_twin_with_the_exported_weights_has_dtrains_loss_and_outputs(recipes, 
     assert len(set(lines)) > 1
     for i, line in enumerate(lines):
         if model == "conformer":
-            ids = logits[i, : (len(judge.inputs[i]) + 3) // 4].argmax(1).unique_consecutive().tolist()
+            ids = logits[i, : (len(reference.inputs[i]) + 3) // 4].argmax(1).unique_consecutive().tolist()
             ids = [token for token in ids if token != special["blank"]]
         else:
-            source = torch.tensor([[*(int(token) + offset for token in judge.inputs[i]), special["end"]]])
+            source = torch.tensor([[*(int(token) + offset for token in reference.inputs[i]), special["end"]]])
             prefix = [special["start"], *(int(token) + offset for token in line.split())]
-            scores = twin(source, torch.tensor([prefix]))[0, :, special["end"] :]
+            scores = exported_model(source, torch.tensor([prefix]))[0, :, special["end"] :]
             *ids, last = (scores.argmax(1) + special["end"]).tolist()
-            # Unless the output was cut at its limit.
+            # The last token must be the end token, unless the output was cut at its length limit.
             assert last == special["end"] or len(ids) > source.shape[1]
         assert [token - offset for token in ids] == list(map(int, line.split()))
 
@@ -79,12 +82,14 @@ def test_the_vocabularies_are_written_beside_the_weights(recipes):
     train(recipes["transformer"] | {"data.train": "text", "run.stop_after": "0steps"})
     exported()
     vocabulary = json.loads(Path("out/model.json").read_text())["input"]["vocabulary"]
-    pieces = sentencepiece.SentencePieceProcessor(model_file=f"out/{vocabulary['sentencepiece']}")
-    assert sorted(pieces.encode(lines)) == sorted(row.tolist() for row in read_field(Path("text"), "input"))
-    assert vocabulary["tokens"] == pieces.id_to_piece(list(range(len(pieces))))
+    tokenizer = sentencepiece.SentencePieceProcessor(model_file=f"out/{vocabulary['sentencepiece']}")
+    assert sorted(tokenizer.encode(lines)) == sorted(
+        row.tolist() for row in read_field(Path("text"), "input")
+    )
+    assert vocabulary["tokens"] == tokenizer.id_to_piece(list(range(len(tokenizer))))
 
 
-def test_it_overwrites_nothing_but_its_own_files(recipes):
+def test_export_overwrites_nothing_but_its_own_files(recipes):
     run = train(recipes["mlp"])
     Path("config.json").write_text("{}")
     Path("theirs.safetensors").touch()

@@ -1,4 +1,4 @@
-"""model.init, model.fresh, model.freeze and optim.groups."""
+"""Initial weights, freezing and parameter groups: model.init, model.fresh, model.freeze, optim.groups."""
 
 from pathlib import Path
 
@@ -8,10 +8,10 @@ import torch
 import torch.nn.functional as F
 from safetensors.torch import save, save_file
 
-from nets import SGD, follow, seeded
 from programs import assert_same_weights, dtrain, read_field, refusal, train
 from sharing import shared_fixture
 from twins.models import Cnn
+from user_models import SGD, assert_matches_pytorch, seeded
 
 UNTRAINED = {"run.stop_after": "0steps"}
 
@@ -37,7 +37,7 @@ def test_what_matches_reaches_every_rank_and_the_rest_is_listed(recipes, fresh, 
     given["teacher"] = given.pop("hidden.bias")
     save_file({f"module.{name}": values for name, values in given.items()}, "weights.safetensors")
     keys = {"model.init": "weights.safetensors", "model.fresh": "blocks.1.conv", "model.freeze": "blocks.0"}
-    # Before a save, the ranks' weights are compared.
+    # Two ranks also test the broadcast, because dtrain compares the ranks' weights before a save.
     run = train(recipes["cnn"] | keys | UNTRAINED, ranks=2)
     taken = {name for name in given if name.startswith(("blocks.0", "blocks.1.norm", "hidden"))}
     assert_same_weights(run.weights(), fresh | {name: given[name].double().numpy() for name in taken}, 1e-7)
@@ -84,7 +84,7 @@ def test_frozen_layers_and_groups_train_as_in_pytorch(recipes, images):
     ]
     x, y = (torch.tensor(np.array(read_field(images, name))) for name in ("input", "target"))
     optimizer = torch.optim.SGD(groups, SGD["optim.lr"], momentum=0.9, weight_decay=0.01)
-    follow(
+    assert_matches_pytorch(
         run,
         model,
         lambda at: (F.cross_entropy(model(x[at] / 255), y[at], reduction="sum"), len(at)),
@@ -93,7 +93,7 @@ def test_frozen_layers_and_groups_train_as_in_pytorch(recipes, images):
 
 
 @pytest.mark.parametrize("name", ["adamw", "lars", "lamb"])
-def test_a_groups_rate_scales_its_step(recipes, name):
+def test_a_groups_learning_rate_scales_its_step(recipes, name):
     keys = recipes["mlp"] | {
         "optim.name": name,
         "optim.lr": 0.1,

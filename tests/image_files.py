@@ -1,4 +1,4 @@
-"""Makes pictures, and asks dtrain and Pillow what they see in them."""
+"""Makes image files, and decodes them with dtrain and with Pillow."""
 
 import io
 import subprocess
@@ -9,46 +9,49 @@ from PIL import Image, ImageOps
 
 from programs import ROOT, flags
 
-SHOW = ROOT / "build/current/show-pictures"
+SHOW_IMAGES = ROOT / "build/current/show-pictures"
 ORIENTATION = 0x112
 
 
 def photo(width, height, seed=0):
-    """Patches of colour under noise, so that a shift of one pixel shows."""
+    """Returns patches of colour with noise added, so that a shift of one pixel changes the values."""
     random = np.random.default_rng(seed)
     patches = Image.fromarray(random.integers(0, 256, (5, 5, 3), np.uint8)).resize((width, height))
     noisy = np.asarray(patches) + random.normal(0, 25, (height, width, 3))
     return Image.fromarray(noisy.clip(0, 255).astype(np.uint8))
 
 
-def encoded(picture, kind="JPEG", orientation=None, **options):
+def encoded(image, kind="JPEG", orientation=None, **options):
     if orientation is not None:
         options["exif"] = Image.Exif()
         options["exif"][ORIENTATION] = orientation
     file = io.BytesIO()
-    picture.save(file, kind, **options)
+    image.save(file, kind, **options)
     return file.getvalue()
 
 
-def put(path, contents):
+def write_file(path, contents):
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(contents)
     return path
 
 
-def by_pillow(contents):
-    picture = ImageOps.exif_transpose(Image.open(io.BytesIO(contents)))
-    if picture.mode == "I;16":
-        # Pillow clips these to 255, though it takes the high byte of every other kind.
-        picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-    picture.info.pop("transparency", None)
-    return picture.convert("RGB")
+def decode_with_pillow(contents):
+    image = ImageOps.exif_transpose(Image.open(io.BytesIO(contents)))
+    if image.mode == "I;16":
+        # Pillow would clip 16-bit grey to 255, though it takes the high byte of other 16-bit modes. Do that
+        # here too.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    image.info.pop("transparency", None)
+    return image.convert("RGB")
 
 
-def show(*words, keys=None, status=0):
-    """The output; or with another status, the error."""
-    done = subprocess.run([SHOW, *map(str, [*words, *flags(keys or {})])], capture_output=True, timeout=60)
+def show_images(*arguments, keys=None, status=0):
+    """Runs dtrain's image test program. Returns its stdout, or its stderr if `status` is not 0."""
+    done = subprocess.run(
+        [SHOW_IMAGES, *map(str, [*arguments, *flags(keys or {})])], capture_output=True, timeout=60
+    )
     assert done.returncode == status, done.stderr
     if status:
         return done.stderr.decode()
@@ -56,13 +59,13 @@ def show(*words, keys=None, status=0):
     return done.stdout
 
 
-def pixels(*words):
-    size, _, values = show(*words).partition(b"\n")
+def pixels(*arguments):
+    size, _, values = show_images(*arguments).partition(b"\n")
     width, height = map(int, size.split())
     return np.frombuffer(values, np.uint8).reshape(height, width, 3)
 
 
-def most_apart(first, second):
+def max_difference(first, second):
     first, second = np.asarray(first, float), np.asarray(second, float)
     assert first.shape == second.shape
     return np.abs(first - second).max()
