@@ -53,7 +53,7 @@ state=$(mktemp -d /tmp/dtrain-slurm.XXXXXX)
 chmod 755 "$state"
 daemons=()
 
-# wait_until SECONDS COMMAND...
+# wait_until SECONDS COMMAND...: repeats the command until it succeeds, and fails after SECONDS.
 wait_until() {
     local deadline=$((SECONDS + $1))
     shift
@@ -139,7 +139,7 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SchedulerParameters=batch_sched_delay=0,sched_interval=1,sched_min_interval=0
 MpiDefault=pmix
-# In Slurm 22.05, a PMIx barrier among fewer nodes than this waits for no other node, and MPI_Init may crash.
+# In Slurm 22.05, a PMIx barrier among fewer nodes than TreeWidth does not wait, and MPI_Init may then crash.
 TreeWidth=2
 MailProg=/bin/true
 KillWait=5

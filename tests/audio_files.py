@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from programs import error_of, read_field, shard
+from shard_files import manifest
 
 
 def noise(seconds, seed=0, rate=16000, channels=1):
@@ -78,7 +79,7 @@ class Speech:
     def __init__(self, folder, notes=""):
         folder = Path(folder)
         self.notes = notes
-        self.fields = json.loads((folder / "manifest.json").read_text())["fields"]
+        self.fields = manifest(folder)["fields"]
         self.names = [bytes(name).decode() for name in read_field(folder, "name")]
         self.features = dict(zip(self.names, read_field(folder, "input"), strict=True))
         tokens = self.fields["target"]["vocabulary"]["tokens"]

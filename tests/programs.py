@@ -1,6 +1,5 @@
 """Runs dtrain and dtrain-shard, writes datasets for them, and reads their output files."""
 
-import json
 import os
 import re
 import signal
@@ -10,13 +9,14 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from harness.events import events
+from harness.events import events, sample_log
+from harness.programs import flags
 
 ROOT = Path(__file__).resolve().parents[1]
 DTRAIN = ROOT / "dtrain"
 SHARD = ROOT / "dtrain-shard"
 MPIRUN = ["mpirun", "--oversubscribe", "--bind-to", "none"]
-# All ranks are on this machine. Not probing for networks also saves a second at each start.
+# All ranks are on this machine, so Open MPI's network transports are off. That saves a second at each start.
 ENVIRONMENT = {
     # A short run spends most of its time loading LibTorch, and a quarter of that on malloc's page faults.
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=0x1000000",
@@ -52,10 +52,6 @@ def execute(*command, status=0, stdin="", timeout=900, **options):
     done = finish(start(*command, **options), stdin, timeout)
     assert done.returncode == status, f"{done.stdout}{done.stderr}"
     return done
-
-
-def flags(keys):
-    return [word for key, value in keys.items() for word in (f"--{key}", value)]
 
 
 def launcher(ranks):
@@ -113,16 +109,16 @@ class Run:
         return (self.folder / "status").read_text().strip()
 
     def samples(self):
-        records = [
-            json.loads(line)
-            for log in self.folder.glob("samples/*.jsonl")
-            for line in log.read_text().splitlines()
-        ]
-        return sorted(records, key=lambda record: (record["step"], record["lane"]))
+        return sample_log(self.folder)
 
     def weights(self):
-        with h5py.File(self.latest) as file:
-            return {name: values[()] for name, values in file["model"].items()}
+        return read_group(self.latest, "model")
+
+
+def read_group(checkpoint, group):
+    """Returns the tensors in a group of a checkpoint, such as `model` or `ema`, by name."""
+    with h5py.File(checkpoint) as file:
+        return {name: values[()] for name, values in file[group].items()}
 
 
 def assert_same_weights(first, second, tolerance=0):

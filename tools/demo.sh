@@ -22,7 +22,7 @@ device=auto
 if ((gpus == 1)) || [[ $(readlink build/current) != *-cuda ]]; then device=cpu; fi
 
 say "Training on two ranks"
-# Both ranks are on this machine, so they need no network.
+# Both ranks are on this machine, so turn off Open MPI's network transports.
 mpirun -n 2 --oversubscribe --mca pml ob1 --mca btl ^tcp,openib,ofi \
     ./dtrain --run.device "$device" "$@" --run.dir "$run"
 

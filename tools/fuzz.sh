@@ -3,8 +3,8 @@
 #
 #   tools/fuzz.sh [SECONDS] [TARGET...]
 #
-# Each target runs for 600 seconds by default, as many at once as there are cores. They are arrays, boxes, config,
-# exif, lexicon, speech and tables. Clang comes from conda-forge. An input that fails is kept in build/fuzz.
+# The targets are arrays, boxes, config, exif, lexicon, speech and tables. Each runs for 600 seconds by default,
+# as many at once as there are cores. Clang comes from conda-forge. A failing input is kept in build/fuzz.
 set -euo pipefail
 # shellcheck source=tools/setup/common.sh
 . "$(dirname "$0")/setup/common.sh"

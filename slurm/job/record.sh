@@ -1,8 +1,8 @@
 # shellcheck shell=bash
 # Reads this job's record from Slurm's controller, with `scontrol show job`.
 
-# Name an array task as ARRAYID_INDEX: the last task's job id is also the array's, which scontrol takes to mean
-# all tasks.
+# Name an array task as ARRAYID_INDEX. The last task's job id is also the array's id, which scontrol would
+# take to mean all tasks.
 job=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
 
 # Sets $record to the job's record, with times in Unix seconds. Retries for 10 minutes, in case the controller

@@ -59,7 +59,7 @@ def test_overlapping_segments_are_cut_to_the_sample(soundfile, container, coding
     data = convert(write_records("rows", *rows))
     for name, (start, end) in segments.items():
         expected = fbank(whole[int(start * 16000) : end * 16000])
-        # Two builds of a lossy decoder round differently.
+        # OGG gets a wider tolerance, because two builds of a lossy decoder round differently.
         np.testing.assert_allclose(data.features[name], expected, atol=0.05 if container == "OGG" else 0.001)
 
 

@@ -22,6 +22,7 @@ from programs import (
     write_idx,
     write_shards,
 )
+from shard_files import manifest
 
 
 def write(path, inputs, targets, **options):
@@ -47,7 +48,7 @@ def assert_holds(dataset, field, file, expected, kind):
 
 
 def field_metadata(dataset):
-    return json.loads(Path(dataset, "manifest.json").read_text())["fields"]
+    return manifest(dataset)["fields"]
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """dtrain-shard images, on folders with one subfolder for each class."""
 
 import io
-import json
 import os
 import resource
 import tarfile
@@ -16,6 +15,7 @@ from torchvision import datasets, transforms
 
 from image_files import decode_with_pillow, encoded, photo, write_file
 from programs import error_of, read_field, shard, write_field
+from shard_files import manifest
 
 pytestmark = pytest.mark.quick
 
@@ -34,7 +34,7 @@ def shard_images(*arguments, status=0):
 
 
 def classes_of(folder):
-    return json.loads(Path(folder, "manifest.json").read_text())["fields"]["target"]["classes"]
+    return manifest(folder)["fields"]["target"]["classes"]
 
 
 def samples_of(folder):

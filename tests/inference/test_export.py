@@ -3,21 +3,15 @@
 import json
 from pathlib import Path
 
-import h5py
 import numpy as np
 import pytest
 import sentencepiece
 import torch
 from safetensors.numpy import load_file
 
-from programs import assert_same_weights, dtrain, error_of, read_field, shard, train
+from programs import assert_same_weights, dtrain, error_of, read_field, read_group, shard, train
 from twins.exported import load
 from twins.run import ReferenceRun
-
-
-def group_of(checkpoint, group):
-    with h5py.File(checkpoint) as file:
-        return {name: values[()] for name, values in file[group].items()}
 
 
 def exported(*arguments):
@@ -31,8 +25,8 @@ def test_export_takes_the_weights_their_moving_average_or_a_mean_of_checkpoints(
         recipes["cnn"] | {"optim.ema": 0.8, "schedule.length": "6steps", "checkpoint.every": "2steps"}
     )
     assert_same_weights(exported("--ema", "false"), run.weights())
-    assert_same_weights(exported(), run.weights() | group_of(run.latest, "ema"))
-    steps = [group_of(f"run/checkpoints/step-{step:08}.h5", "model") for step in (2, 4, 6)]
+    assert_same_weights(exported(), run.weights() | read_group(run.latest, "ema"))
+    steps = [read_group(f"run/checkpoints/step-{step:08}.h5", "model") for step in (2, 4, 6)]
     means = {name: np.mean([step[name] for step in steps], 0) for name in steps[0] if "tracked" not in name}
     assert_same_weights(exported("--ema", "false", "--average", 3), run.weights() | means, 1e-6)
     assert json.loads(Path("out/model.json").read_text())["averaged"] == [2, 4, 6]

@@ -2,7 +2,6 @@
 
 import json
 import random
-from pathlib import Path
 
 import pytest
 import sacrebleu
@@ -10,6 +9,7 @@ import sentencepiece
 import torch
 
 from programs import Run, dtrain, error_of, flags, read_field, refusal, shard, train, write_shards
+from shard_files import manifest
 from sharing import shared_fixture
 from twins.run import ReferenceRun
 from twins.search import Settings, search
@@ -31,7 +31,7 @@ def write_text(folder, name, count):
 
 
 def vocabularies(dataset):
-    fields = json.loads(Path(dataset, "manifest.json").read_text())["fields"]
+    fields = manifest(dataset)["fields"]
     return [fields[name]["vocabulary"]["tokens"] for name in ("input", "target")]
 
 

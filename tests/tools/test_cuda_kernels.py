@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from cuda_build import BUILD, configured, cuda_major
+from gpu_check_results import script
 from programs import ROOT, execute
 
 PROJECT = f"""
@@ -67,12 +68,6 @@ def configure():
 
 def build(status=0):
     return execute("cmake", "--build", "build", status=status, env={"CCACHE_DIR": os.path.abspath("cache")})
-
-
-def script(path, text):
-    Path(path).write_text(f"#!/bin/sh\n{text}\n")
-    Path(path).chmod(0o755)
-    return Path(path).absolute()
 
 
 def code_in(program):

@@ -35,7 +35,7 @@ def test_nvrtc_compiles_within_the_built_and_the_installed_program(prefix):
         return
     build_nvrtc_probe("probe.so")
     for program in (ROOT / "dtrain", prefix / "bin/dtrain"):
-        # A toolkit in the loader's cache or path would hide what the program lacks.
+        # Ignore the loader's cache and path, where a CUDA toolkit could supply an NVRTC that dtrain lacks.
         loader = [loader_of(program), "--inhibit-cache", "--preload", "./probe.so"]
         assert_nvrtc_compiled(execute(*loader, program, "--version", env={"LD_LIBRARY_PATH": None}).stdout)
 

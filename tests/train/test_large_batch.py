@@ -2,16 +2,10 @@
 
 import json
 
-import h5py
 import numpy as np
 import pytest
 
-from programs import assert_same_weights, dtrain, train, write_shards
-
-
-def tensors(path, group):
-    with h5py.File(path) as file:
-        return {name: values[()] for name, values in file[group].items()}
+from programs import assert_same_weights, dtrain, read_group, train, write_shards
 
 
 @pytest.mark.parametrize(("name", "peak"), [("lars", 0.4), ("lamb", 0.02)])
@@ -39,7 +33,7 @@ def test_lars_and_lamb_learn_scale_by_their_rules_and_resume_exactly(recipes, im
     broken = train(keys | {"run.stop_after": "9steps"}, ranks=3)
     train(keys, ranks=2)
     for group in ("model", "ema"):
-        assert_same_weights(tensors(whole.latest, group), tensors(broken.latest, group))
+        assert_same_weights(read_group(whole.latest, group), read_group(broken.latest, group))
 
 
 def test_max_lr_caps_the_peak(recipes):
@@ -56,9 +50,9 @@ def test_the_ema_is_the_weighted_mean_of_the_steps_and_is_what_is_validated(reci
     run = train(keys | {"optim.ema": 0.8})
     assert_same_weights(run.weights(), train(keys, "plain").weights())
 
-    steps = [tensors(path, "model") for path in sorted(run.folder.glob("checkpoints/step-*"))]
+    steps = [read_group(path, "model") for path in sorted(run.folder.glob("checkpoints/step-*"))]
     weights = (0.8**2) ** np.arange(6)[::-1]
-    averages = tensors(run.latest, "ema")
+    averages = read_group(run.latest, "ema")
     assert {name for name in steps[0] if "num_batches" not in name} == averages.keys()
     expected = {
         name: np.average([step[name] for step in steps], axis=0, weights=weights) for name in averages
@@ -75,7 +69,7 @@ def test_the_ema_is_the_weighted_mean_of_the_steps_and_is_what_is_validated(reci
 def test_an_ema_that_is_turned_on_later_begins_at_the_weights(recipes):
     run = train(recipes["mlp"] | {"run.stop_after": "5steps"})
     dtrain("--run.dir", "run", "--optim.ema", 0.9, "--accept-changes", "--run.stop_after", "0steps")
-    assert_same_weights(tensors(run.latest, "ema"), run.weights())
+    assert_same_weights(read_group(run.latest, "ema"), run.weights())
 
 
 @pytest.mark.parametrize(("ranks", "exact"), [(1, "false"), (3, "false"), (2, "true")])

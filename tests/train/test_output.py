@@ -40,7 +40,7 @@ def test_events_have_the_promised_fields(recipes, images):
         "batch.accumulate": 2,
     }
     run = train(recipes["cnn"] | keys, ranks=2)
-    # 301 samples on 4 lanes are at most 76 each, which take 7 batches of 12.
+    # An epoch has 7 steps: 301 samples on 4 lanes are at most 76 a lane, in batches of 12.
     assert (
         run.events("start")[0].items()
         >= {

@@ -7,7 +7,7 @@ from programs import ROOT, Run, dtrain, ragged_pairs, train, utterances, write_s
 
 
 def final_accuracy(*arguments):
-    """Of a whole run on two ranks."""
+    """Trains a whole run on two ranks, and returns its last validation accuracy."""
     run = Run("run", dtrain(*arguments, "--run.dir", "run", "--run.threads", 1, ranks=2, timeout=3600))
     assert run.status() == "finished"
     return run.column("valid", "accuracy")[-1]

@@ -116,7 +116,8 @@ def run_bucket_trials(benchmark: BucketBenchmark, trials: int) -> str:
             )
             outcomes.setdefault(name, []).append(outcome)
     lines = [
-        f"Medians over an epoch of {len(benchmark.frames):,} log-normal utterances, on {benchmark.ranks} ranks",
+        f"Medians over an epoch of {len(benchmark.frames):,} log-normal utterances, "
+        f"on {benchmark.ranks} ranks",
         f"{'':<32}{'waiting':>8}{'audio, s/s':>12}  spread",
     ]
     for name, results in outcomes.items():

@@ -12,7 +12,7 @@ from harness.process import Failure, execute
 from harness.programs import DTRAIN, ROOT
 
 MAX_JOBS = 6
-# Generous estimates for a rank with a tiny model, once CUDA, cuDNN and NCCL are loaded.
+# Generous estimates of the memory of a rank with a tiny model, once CUDA, cuDNN and NCCL are loaded.
 RANK_HOST_MIB, RANK_GPU_MIB = 4096, 2048
 
 

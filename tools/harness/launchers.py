@@ -30,7 +30,7 @@ class Mpirun:
     def prefix(self, ranks: int) -> list[str]:
         unbound = "--oversubscribe --bind-to none"
         placement = f"--map-by slot:PE={self.cores} --bind-to core" if self.cores else unbound
-        # Not probing for networks saves a second at each start.
+        # Leave out Open MPI's network transports, because probing them takes a second at each start.
         links = "tcp,self --mca btl_tcp_if_include lo" if self.over_tcp else "^tcp,openib,ofi"
         return f"mpirun -n {ranks} {placement} --mca pml ob1 --mca btl {links}".split()
 

@@ -52,7 +52,7 @@ apt_install() {
 # Prints the first of micromamba, mamba and conda on PATH; fails if there is none.
 find_conda() { type -P micromamba || type -P mamba || type -P conda; }
 
-# conda_create PREFIX SPEC...
+# conda_create PREFIX SPEC...: creates a conda environment from conda-forge alone.
 conda_create() {
     # CONDA_OVERRIDE_CUDA lets a login node with no GPU driver install CUDA builds for its compute nodes.
     CONDA_OVERRIDE_CUDA=12.9 MAMBA_ROOT_PREFIX=${MAMBA_ROOT_PREFIX:-$cache/mamba} \

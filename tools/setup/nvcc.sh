@@ -16,7 +16,7 @@ install_nvcc() {
     fi
 }
 
-# fetch_nvcc VERSION PYTHON: prints the path of an nvcc for that CUDA version, or nothing if it cannot get one.
+# fetch_nvcc VERSION PYTHON: prints the path of an nvcc for that CUDA version, or nothing if there is none.
 fetch_nvcc() {
     local version=$1 python=$2
     local prefix=${root:?}/.deps/nvcc-$version

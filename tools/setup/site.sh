@@ -79,7 +79,7 @@ cuda_headers_for() {
     esac
 }
 
-# python_environment PREFIX REQUIREMENTS_FILE...
+# python_environment PREFIX REQUIREMENTS_FILE...: creates a venv, unless it already has these requirements.
 python_environment() {
     local prefix=$1 file files=()
     shift

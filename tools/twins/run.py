@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from harness import hdf5
+from harness.events import sample_log
 from twins import preprocessing
 from twins.conformer import subsampled_lengths
 from twins.exported import END, PAD, SPECIAL_TOKENS, START, build
@@ -43,11 +44,8 @@ def read_lane_samples(run: Path, field: str = "samples") -> list[list[Any]]:
     """Returns, by step and lane, the dataset positions that log.samples recorded, or another field of that
     log.
     """
-    records = [
-        json.loads(line) for log in run.glob("samples/*.jsonl") for line in log.read_text().splitlines()
-    ]
     steps: dict[int, list[Any]] = {}
-    for record in sorted(records, key=lambda record: (record["step"], record["lane"])):
+    for record in sample_log(run):
         steps.setdefault(record["step"], []).append(record[field])
     return list(steps.values())
 
