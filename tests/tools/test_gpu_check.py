@@ -262,7 +262,7 @@ def hang(tmp_path, monkeypatch):
 def test_a_hung_check_is_ended_and_fails_and_the_next_check_sees_that_in_the_results_file(
     tmp_path, monkeypatch, hang
 ):
-    monkeypatch.setattr(budget, "SLACK", 1)
+    monkeypatch.setattr(budget, "SLACK_S", 1)
     checks = [
         shell("hangs", f"echo $$ > {tmp_path}/id; echo stuck here; {hang}"),
         Check("breaks", lambda context: {}["loss"]),
@@ -345,7 +345,7 @@ def test_a_signal_ends_the_launches_that_run_in_parallel(tmp_path):
     [(["Default, 80000"], 6), (["Default, 9000"], 2), (["Default, 80000", "Exclusive_Process, 80000"], 1)],
 )
 def test_launches_share_a_gpu_only_as_far_as_it_allows(gpus, jobs, monkeypatch):
-    monkeypatch.setattr(machine, "_answer", lambda *_: gpus)
+    monkeypatch.setattr(machine, "_output_lines", lambda *_: gpus)
     monkeypatch.setattr(machine, "_free_host_mib", lambda: 1e6)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
     assert machine.max_parallel_checks(len(gpus)) == jobs
