@@ -16,13 +16,13 @@ set -euo pipefail
 cd "$root"
 
 run=runs/demo-$(date +%Y%m%d-%H%M%S)
-# Two ranks need two GPUs. The model is small enough for CPUs.
+# With only one GPU, train on CPUs: two ranks would need two GPUs, and the model is small.
 gpus=$(nvidia-smi --list-gpus 2>/dev/null | grep -c '^GPU') || true
 device=auto
 if ((gpus == 1)) || [[ $(readlink build/current) != *-cuda ]]; then device=cpu; fi
 
 say "Training on two ranks"
-# Both ranks are on this machine, so they need no network.
+# Both ranks are on this machine, so turn off Open MPI's network transports.
 mpirun -n 2 --oversubscribe --mca pml ob1 --mca btl ^tcp,openib,ofi \
     ./dtrain --run.device "$device" "$@" --run.dir "$run"
 

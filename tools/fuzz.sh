@@ -3,8 +3,8 @@
 #
 #   tools/fuzz.sh [SECONDS] [TARGET...]
 #
-# Each target runs for 600 seconds by default, as many at once as there are cores. They are arrays, boxes, config,
-# exif, lexicon, speech and tables. Clang comes from conda-forge. An input that fails is kept in build/fuzz.
+# The targets are arrays, boxes, config, exif, lexicon, speech and tables. Each runs for 600 seconds by default,
+# as many at once as there are cores. Clang comes from conda-forge. A failing input is kept in build/fuzz.
 set -euo pipefail
 # shellcheck source=tools/setup/common.sh
 . "$(dirname "$0")/setup/common.sh"
@@ -29,7 +29,7 @@ quietly build/fuzz.log cmake --preset fuzz "${options[@]/#/-D}" -DCMAKE_CXX_COMP
     -DCMAKE_CXX_FLAGS="--gcc-install-dir=$(dirname "$("$gcc" -print-libgcc-file-name)") --sysroot=$("$gcc" -print-sysroot)/"
 quietly build/fuzz.log cmake --build build/fuzz --target fuzz --parallel "$(compiler_jobs)"
 
-# The targets write their inputs to files, so they work in memory.
+# The fuzz targets write each input to a file, so run them in a RAM-backed folder.
 scratch=$(mktemp -d /dev/shm/dtrain-fuzz-XXXXXX)
 trap 'rm -rf "$scratch"' EXIT
 fuzz() {
