@@ -11,9 +11,9 @@
 namespace dtrain {
 namespace {
 
-class Damage : public InputError {
+class DamageError : public InputError {
  public:
-  Damage(const fs::path& path, const std::string& what)
+  DamageError(const fs::path& path, const std::string& what)
       : InputError("{} is damaged: {}. Use an earlier checkpoint.", path.string(), what), finding_(what) {}
   [[nodiscard]] const char* finding() const { return finding_.what(); }
 
@@ -21,10 +21,10 @@ class Damage : public InputError {
   std::runtime_error finding_;
 };
 
-/// Reads a checkpoint's datasets, and holds each against its checksum. HDF5 checks the rest of the file.
-class Contents {
+/// Reads a checkpoint's datasets, and verifies each against its checksum. HDF5 checks the rest of the file.
+class CheckpointReader {
  public:
-  explicit Contents(const fs::path& path) : reader_(path) {
+  explicit CheckpointReader(const fs::path& path) : reader_(path) {
     if (reader_.is_array("checksums")) checksums_ = parsed("checksums", reader_.text("checksums"));
   }
 
@@ -54,17 +54,17 @@ class Contents {
  private:
   [[nodiscard]] Json parsed(const std::string& name, const std::string& contents) const {
     Json json = Json::parse(contents, nullptr, /*allow_exceptions=*/false);
-    if (!json.is_object()) throw Damage(reader_.path(), fmt::format("its '{}' is not JSON", name));
+    if (!json.is_object()) throw DamageError(reader_.path(), fmt::format("its '{}' is not JSON", name));
     return json;
   }
 
   void check(const std::string& name, std::span<const std::byte> bytes) const {
     if (checksums_.is_null() || checksums_.value(name, Json()) == checksum(bytes)) return;
-    throw Damage(reader_.path(), fmt::format("its '{}' does not match its checksum", name));
+    throw DamageError(reader_.path(), fmt::format("its '{}' does not match its checksum", name));
   }
 
   h5::Reader reader_;
-  /// Null in format 1, and in a file whose owner has edited it and taken them out.
+  /// The checksums are null in format 1, and in a file whose owner has edited it and removed them.
   Json checksums_;
 };
 
@@ -74,11 +74,11 @@ void check_version(const fs::path& path, int64_t version) {
                    path.string(), version, kCheckpointFormatVersion);
 }
 
-void read_everything(const fs::path& path, const Pulse& pulse) {
+void read_everything(const fs::path& path, const Pulse& on_progress) {
   read_header(path);
-  const Contents contents(path);
+  const CheckpointReader contents(path);
   std::vector<std::string> names = contents.reader().arrays();
-  // Damage to a group hides its members from that list.
+  // The checksums list the datasets too, which matters if damage to a group hides its members from `arrays`.
   for (const auto& [name, crc] : contents.checksums().items()) {
     if (name.find('/') != std::string::npos) names.push_back(name);
   }
@@ -90,18 +90,18 @@ void read_everything(const fs::path& path, const Pulse& pulse) {
     const h5::Array array = contents.reader().array(name);
     bytes.resize(product(array.shape()) * size_of(array.element()));
     contents.read(name, array.element(), bytes);
-    pulse();
+    on_progress();
   }
 }
 
-std::optional<std::string> inspect(const fs::path& path, const Pulse& pulse) {
+std::optional<std::string> find_damage_once(const fs::path& path, const Pulse& on_progress) {
   const File readable(path, File::Mode::read);
   if (!h5::is_hdf5(path)) return "it is cut short, or its start is overwritten";
   check_version(path, h5::Reader(path).attribute("format_version").value_or(0));
   try {
-    read_everything(path, pulse);
+    read_everything(path, on_progress);
     return std::nullopt;
-  } catch (const Damage& damage) {
+  } catch (const DamageError& damage) {
     return damage.finding();
   } catch (const InputError&) {
     return "part of it is missing or cannot be read";
@@ -125,9 +125,9 @@ bool has_tensor(const fs::path& path, const std::string& name) {
 }
 
 void write_checkpoint(const fs::path& path, const CheckpointHeader& header, const NamedTensors& tensors,
-                      const Pulse& pulse) {
-  // A job that has lost the folder, and does not know it yet, may be saving the same step.
-  h5::Writer writer(path, pulse, AtomicFile::Writers::many);
+                      const Pulse& on_progress) {
+  // Many writers are allowed, because a job that has unknowingly lost the folder may be saving the same step.
+  h5::Writer writer(path, on_progress, AtomicFile::Writers::many);
   writer.attribute("format_version", kCheckpointFormatVersion);
   writer.attribute("step", header.step);
   Json checksums;
@@ -161,7 +161,7 @@ CheckpointHeader read_header(const fs::path& path) {
                      path.string());
   }
   check_version(path, *version);
-  const Contents contents(path);
+  const CheckpointReader contents(path);
   return {.step = *step,
           .config = contents.text("config"),
           .data = contents.object("data"),
@@ -169,8 +169,8 @@ CheckpointHeader read_header(const fs::path& path) {
           .script = contents.script()};
 }
 
-void load_tensors(const fs::path& path, const NamedTensors& into, const Pulse& pulse) {
-  const Contents contents(path);
+void load_tensors(const fs::path& path, const NamedTensors& into, const Pulse& on_progress) {
+  const CheckpointReader contents(path);
   const at::NoGradGuard no_grad;
   for (const auto& [name, tensor] : into) {
     const std::vector<int64_t> shape = contents.reader().array(name).shape();
@@ -182,11 +182,11 @@ void load_tensors(const fs::path& path, const NamedTensors& into, const Pulse& p
     const at::Tensor host = at::empty(tensor.sizes(), stored_type(tensor));
     contents.read(name, element_of(host), bytes_of(host));
     tensor.copy_(host);
-    pulse();
+    on_progress();
   }
 }
 
-NamedTensors read_group(const fs::path& path, const std::string& group, const Pulse& pulse) {
+NamedTensors read_group(const fs::path& path, const std::string& group, const Pulse& on_progress) {
   const h5::Reader reader(path);
   NamedTensors tensors;
   for (const std::string& name : reader.arrays()) {
@@ -196,15 +196,15 @@ NamedTensors read_group(const fs::path& path, const std::string& group, const Pu
     tensors.emplace_back(name.substr(group.size() + 1),
                          at::empty(array.shape(), is_real(array.element()) ? real : at::kLong));
   }
-  load_tensors(path, in_group(group, tensors), pulse);
+  load_tensors(path, in_group(group, tensors), on_progress);
   return tensors;
 }
 
-std::optional<std::string> find_damage(const fs::path& path, const Pulse& pulse) {
-  if (!inspect(path, pulse)) return std::nullopt;
-  // The library does not tell a file system's fault from a file's. A plain read throws for the first.
-  read_in_pieces(path, [&](int64_t, std::span<const std::byte>) { pulse(); });
-  return inspect(path, pulse);
+std::optional<std::string> find_damage(const fs::path& path, const Pulse& on_progress) {
+  if (!find_damage_once(path, on_progress)) return std::nullopt;
+  // HDF5 cannot tell a file system's error from a damaged file. A plain read throws only for the former.
+  read_in_pieces(path, [&](int64_t, std::span<const std::byte>) { on_progress(); });
+  return find_damage_once(path, on_progress);
 }
 
 }  // namespace dtrain

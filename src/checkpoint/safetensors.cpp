@@ -17,10 +17,10 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
-/// A file is the length of its header, that header in JSON, and then the values.
+/// A safetensors file is the length of its header, that header in JSON, and then the values.
 constexpr int64_t kLengthBytes = 8;
-constexpr int64_t kLongestHeader = 100'000'000;
-constexpr int kDeepestNesting = 8;
+constexpr int64_t kMaxHeaderBytes = 100'000'000;
+constexpr int kMaxNesting = 8;
 
 struct Type {
   std::string_view name;
@@ -38,8 +38,8 @@ constexpr std::array<Type, 10> kTypes = {{{"F64", at::kDouble},
                                           {"U8", at::kByte},
                                           {"BOOL", at::kBool}}};
 
-/// What to say of a file that people often give in place of one.
-std::string other_kind(std::string_view start) {
+/// Says what to do about a file that is not safetensors, from its first bytes.
+std::string wrong_format_hint(std::string_view start) {
   if (start.starts_with("PK\3\4") || start.starts_with("\x80\2")) {
     return "is a file of torch.save or torch.jit, which dtrain takes no weights from. In Python: "
            "safetensors.torch.save_model(model, 'weights.safetensors')";
@@ -53,10 +53,10 @@ std::string other_kind(std::string_view start) {
   return "is neither safetensors nor a dtrain checkpoint, or is cut short. Copy it again";
 }
 
-/// With an ordered object, each insertion would search all that came before.
+/// Parses to the unordered `json` type, because an ordered one takes quadratic time with many tensors.
 nlohmann::json parse_header(const std::string& text) {
   return nlohmann::json::parse(text, [](int depth, nlohmann::json::parse_event_t, const nlohmann::json&) {
-    if (depth > kDeepestNesting) throw InputError("its header is nested more than {} deep", kDeepestNesting);
+    if (depth > kMaxNesting) throw InputError("its header is nested more than {} deep", kMaxNesting);
     return true;
   });
 }
@@ -72,7 +72,7 @@ at::Tensor read_tensor(const File& file, const std::string& name, const nlohmann
   if (begin < 0 || end < begin || end > values.size()) {
     throw InputError("{} lies past its end, so it is cut short", excerpt(name));
   }
-  // In double, where no product wraps round.
+  // The size is computed in double, so that a damaged shape cannot overflow it.
   auto bytes = static_cast<double>(at::elementSize(type->scalar));
   for (const int64_t extent : shape) bytes *= static_cast<double>(extent);
   if (bytes != static_cast<double>(end - begin)) {
@@ -86,14 +86,14 @@ at::Tensor read_tensor(const File& file, const std::string& name, const nlohmann
 
 }  // namespace
 
-NamedTensors read_safetensors(const fs::path& path, const Pulse& pulse) {
+NamedTensors read_safetensors(const fs::path& path, const Pulse& on_progress) {
   const File file(path, File::Mode::read);
   const auto size = static_cast<int64_t>(fs::file_size(path));
   std::array<char, kLengthBytes> start{};
   file.read_at(0, std::as_writable_bytes(std::span(start).first(std::min(size, kLengthBytes))));
   const auto length = std::bit_cast<int64_t>(start);
-  if (length < 2 || length > std::min(size - kLengthBytes, kLongestHeader)) {
-    throw InputError("{} {}.", path.string(), other_kind({start.data(), start.size()}));
+  if (length < 2 || length > std::min(size - kLengthBytes, kMaxHeaderBytes)) {
+    throw InputError("{} {}.", path.string(), wrong_format_hint({start.data(), start.size()}));
   }
   std::string text(length, '\0');
   file.read_at(kLengthBytes, std::as_writable_bytes(std::span(text)));
@@ -104,7 +104,7 @@ NamedTensors read_safetensors(const fs::path& path, const Pulse& pulse) {
       if (name == "__metadata__") continue;
       tensors.emplace_back(name,
                            read_tensor(file, name, entry, {.begin = kLengthBytes + length, .end = size}));
-      pulse();
+      on_progress();
     }
   } catch (const std::exception& error) {
     if (blame_of(error) == Blame::cluster || is_out_of_memory(error)) throw;

@@ -15,42 +15,42 @@ std::vector<fs::path> CheckpointStore::candidates() const {
   std::vector<fs::path> files;
   for (const int64_t step : steps()) files.push_back(path_of(step));
   std::ranges::reverse(files);
-  // To save space, a user may have kept only these.
+  // To save space, a user may have deleted the numbered files and kept only these links.
   for (const char* alias : {"latest.h5", "best.h5"}) {
     if (fs::exists(folder_ / alias)) files.push_back(folder_ / alias);
   }
   return files;
 }
 
-void CheckpointStore::publish(int64_t step, const Retention& retention, const Pulse& pulse) const {
-  name(step, "latest.h5", pulse);
-  if (!retention.best.empty()) name(retention.best.front(), "best.h5", pulse);
+void CheckpointStore::publish(int64_t step, const Retention& retention, const Pulse& on_progress) const {
+  name(step, "latest.h5", on_progress);
+  if (!retention.best.empty()) name(retention.best.front(), "best.h5", on_progress);
   std::set<int64_t> kept(retention.best.begin(), retention.best.end());
   for (const auto& [epoch, last_step] : retention.epochs) {
     kept.insert(last_step);
-    if (last_step == step) name(step, fmt::format("epoch-{:04}.h5", epoch), pulse);
+    if (last_step == step) name(step, fmt::format("epoch-{:04}.h5", epoch), on_progress);
   }
   const std::vector<int64_t> all = steps();
   for (int64_t i = 0; i < std::ssize(all) - retention.last; ++i) {
-    pulse();
+    on_progress();
     if (!kept.contains(all[i])) fs::remove(path_of(all[i]));
   }
 }
 
-void CheckpointStore::tidy(const std::vector<fs::path>& damaged, const Pulse& pulse) const {
+void CheckpointStore::tidy(const std::vector<fs::path>& damaged, const Pulse& on_progress) const {
   const std::vector<fs::path> files(fs::directory_iterator(folder_), {});
   for (const fs::path& file : files) {
     const std::string leaf = file.filename();
     const auto same = [&](const fs::path& other) { return fs::equivalent(file, other); };
     const bool left_over =
         leaf.starts_with('.') && leaf.find(".h5.tmp") != std::string::npos && fs::is_regular_file(file);
-    const bool second_name =
+    const bool links_to_damaged =
         leaf.ends_with(".h5") && std::ranges::count(damaged, file) == 0 && std::ranges::any_of(damaged, same);
-    pulse();
-    if (left_over || second_name) fs::remove(file);
+    on_progress();
+    if (left_over || links_to_damaged) fs::remove(file);
   }
   for (const fs::path& file : damaged) {
-    pulse();
+    on_progress();
     fs::rename(file, fs::path(file) += ".damaged");
   }
 }
@@ -67,15 +67,15 @@ std::vector<int64_t> CheckpointStore::steps() const {
   return found;
 }
 
-void CheckpointStore::name(int64_t step, const std::string& alias, const Pulse& pulse) const {
+void CheckpointStore::name(int64_t step, const std::string& alias, const Pulse& on_progress) const {
   std::error_code absent;
   if (!fs::exists(path_of(step)) || fs::equivalent(path_of(step), folder_ / alias, absent)) return;
   // A hard link, unlike a symbolic one, is still a checkpoint when it is copied or moved alone.
   AtomicFile link(folder_ / alias, AtomicFile::Writers::many);
   std::error_code no_hard_links;
   fs::create_hard_link(path_of(step), link.temporary(), no_hard_links);
-  if (no_hard_links) copy_in_pieces(path_of(step), link.temporary(), pulse);
-  link.commit(pulse);
+  if (no_hard_links) copy_in_pieces(path_of(step), link.temporary(), on_progress);
+  link.commit(on_progress);
 }
 
 fs::path checkpoint_to_use(const fs::path& run) {

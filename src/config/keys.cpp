@@ -1,15 +1,15 @@
 #include "dtrain/config/keys.hpp"
 
-#include <algorithm>
 #include <iomanip>
 #include <sstream>
 
+#include "dtrain/config/own_settings.hpp"
 #include "dtrain/core/error.hpp"
 
 namespace dtrain {
 namespace {
 
-/// "optim.lr" is {"optim", "lr"}; "task" is {"", "task"}.
+/// Splits "optim.lr" into {"optim", "lr"}, and "task" into {"", "task"}.
 std::pair<std::string, std::string> section_and_leaf(const std::string& name) {
   const size_t dot = name.find('.');
   if (dot == std::string::npos) return {"", name};
@@ -39,7 +39,7 @@ void set(const Key& key, const std::string& value) {
   key.read(word);
 }
 
-std::string described(const Key& key) {
+std::string help_with_choices(const Key& key) {
   return key.choices.empty() ? key.help : fmt::format("{}: {}", key.help, join(key.choices, ", "));
 }
 
@@ -78,22 +78,14 @@ Key& Key::exclusive() {
   return *this;
 }
 
-Key& Keys::append(std::string name, std::string help) {
-  // Several owners declare keys in one section, and an INI file needs those keys side by side.
+Key& Keys::add_parsed(std::string name, std::function<void(std::string_view)> read,
+                      std::function<std::string()> write, std::string help) {
+  // A key goes after the last one of its section, because an INI file lists a section's keys together.
   const auto last = std::find_if(keys_.rbegin(), keys_.rend(), [&](const Key& key) {
     return section_and_leaf(key.name).first == section_and_leaf(name).first;
   });
   return *keys_.insert(last == keys_.rend() ? keys_.end() : last.base(),
-                       Key{.name = std::move(name), .help = std::move(help)});
-}
-
-Key& Keys::add_parsed(std::string name, std::function<void(std::string_view)> read,
-                      std::function<std::string()> write, std::string help) {
-  Key& key = append(std::move(name), std::move(help));
-  key.read = std::move(read);
-  key.write = std::move(write);
-  key.numbers = [] { return std::vector<double>(); };
-  return key;
+                       Key{std::move(name), std::move(help), std::move(read), std::move(write)});
 }
 
 Key& Keys::add_switch(std::string name, bool& field, std::string help) {
@@ -118,7 +110,7 @@ const Key& Keys::find(const Setting& setting) const {
   const auto found = std::ranges::find(keys_, setting.key, &Key::name);
   if (found != keys_.end()) return *found;
 
-  // A right name in a wrong section, or in none, is a likelier slip than its spelling suggests.
+  // Prefer to suggest a key of the same name in another section, since a wrong section is a common mistake.
   std::vector<std::string> names;
   std::vector<std::string> same_leaf;
   for (const Key& key : keys_) {
@@ -129,8 +121,8 @@ const Key& Keys::find(const Setting& setting) const {
   }
   const std::string guess = nearest(setting.key, same_leaf.empty() ? names : same_leaf);
   if (setting.place.empty()) {
-    throw InputError("unknown flag {}. Did you mean --{}? {} lists them all.",
-                     excerpt("--" + setting.key), guess, full_help_flag_);
+    throw InputError("unknown flag {}. Did you mean --{}? {} lists them all.", excerpt("--" + setting.key),
+                     guess, full_help_flag_);
   }
   throw InputError("{}: unknown key {}. Did you mean {}?{}", setting.place, excerpt(setting.key), guess,
                    guess.find('.') == std::string::npos ? " It goes above the first [section]." : "");
@@ -155,8 +147,8 @@ std::string Keys::help() const {
   std::string text;
   for (const Key& key : keys_) {
     const std::string value = key.takes_value ? key.write() : "";
-    text +=
-        fmt::format("  --{:<23} {}{}\n", key.name, described(key), value.empty() ? "" : " [" + value + "]");
+    text += fmt::format("  --{:<23} {}{}\n", key.name, help_with_choices(key),
+                        value.empty() ? "" : " [" + value + "]");
   }
   return text;
 }
@@ -168,10 +160,23 @@ std::string Keys::markdown() const {
     const char* change = "yes";
     if (key.on_resume == OnResume::guarded) change = "with `--accept-changes`";
     if (key.on_resume == OnResume::fixed) change = "no";
-    text += fmt::format("| `{}` | {} | {} | {} |\n", key.name, described(key),
+    text += fmt::format("| `{}` | {} | {} | {} |\n", key.name, help_with_choices(key),
                         value.empty() ? "" : "`" + value + "`", change);
   }
   return text;
+}
+
+void refuse_exclusive_keys(KeyGroup group, OwnSettings settings, std::string_view owner,
+                           std::string_view chosen) {
+  OwnSettings defaults;
+  Keys default_keys;
+  Keys given_keys;
+  group(default_keys, defaults);
+  group(given_keys, settings);
+  for (const Key& key : given_keys.all()) {
+    if (!key.is_exclusive || key.write() == default_keys.find({.key = key.name}).write()) continue;
+    throw InputError("{} is for {}, but {}. Leave it out.", key.name, owner, chosen);
+  }
 }
 
 }  // namespace dtrain

@@ -16,10 +16,10 @@ namespace {
 
 namespace po = boost::program_options;
 
-constexpr size_t kMostSettings = 1000;
+constexpr size_t kMaxSettings = 1000;
 
-/// What follows the `=`, without its quotes or its comment.
-std::string value_in(std::string_view text, const std::string& place) {
+/// Returns the value in the text after a line's `=`, without its quotes or its comment.
+std::string parse_value(std::string_view text, const std::string& place) {
   const std::string_view value = trim(text);
   if (value.starts_with('"') || value.starts_with('\'')) {
     std::istringstream stream{std::string(value)};
@@ -45,26 +45,26 @@ class IniParser {
     if (line.empty() || line[0] == '#' || line[0] == ';') return;
     const bool is_header = line[0] == '[';
     if (is_header) {
-      header_ = value_in(line, place);
+      header_ = parse_value(line, place);
       std::erase_if(header_, [](char letter) { return letter == ' ' || letter == '\t'; });
     }
-    const std::string key = lower_case(key_in(is_header ? "" : line, text, place));
+    const std::string key = lower_case(parse_key(is_header ? "" : line, text, place));
     if (is_header) return;
     if (const Setting* earlier = last_setting(settings_, key)) {
       throw InputError("{}: {} was already set at {}. Keep one of the two.", place, key, earlier->place);
     }
-    if (settings_.size() == kMostSettings) {
-      throw InputError("{}: more than {} keys. Is this a config file?", place, kMostSettings);
+    if (settings_.size() == kMaxSettings) {
+      throw InputError("{}: more than {} keys. Is this a config file?", place, kMaxSettings);
     }
     settings_.push_back(
-        {.key = key, .value = value_in(line.substr(line.find('=') + 1), place), .place = place});
+        {.key = key, .value = parse_value(line.substr(line.find('=') + 1), place), .place = place});
   }
 
   [[nodiscard]] const Settings& settings() const { return settings_; }
 
  private:
-  [[nodiscard]] std::string key_in(const std::string& line, std::string_view shown,
-                                   const std::string& place) const {
+  [[nodiscard]] std::string parse_key(const std::string& line, std::string_view shown,
+                                      const std::string& place) const {
     try {
       std::istringstream stream(header_ + "\n" + line);
       const po::options_description none;
@@ -93,7 +93,7 @@ po::options_description describe(const Keys& keys) {
 }
 
 /// Boost refuses `--key=`, which is how a script passes an empty value.
-std::vector<std::string> with_empty_values_apart(std::span<const std::string> arguments) {
+std::vector<std::string> split_empty_values(std::span<const std::string> arguments) {
   std::vector<std::string> result;
   for (const std::string& argument : arguments) {
     const bool empty_value = argument.starts_with("--") && argument.find('=') == argument.size() - 1;
@@ -110,8 +110,8 @@ CommandLine parse_command_line(std::span<const std::string> arguments, const Key
   const po::options_description description = describe(keys);
   std::vector<po::option> options;
   try {
-    // No short flags, so that -1.5 is a value; no abbreviations, which a new key would break.
-    options = po::command_line_parser(with_empty_values_apart(arguments))
+    // Short flags are off, so that -1.5 is a value. Abbreviations are off, since a new key would break them.
+    options = po::command_line_parser(split_empty_values(arguments))
                   .options(description)
                   .style(style::allow_long | style::long_allow_adjacent | style::long_allow_next)
                   .allow_unregistered()
@@ -160,11 +160,8 @@ Settings parse_ini(std::string_view text, const std::string& name) {
 }
 
 const Setting* last_setting(const Settings& settings, std::string_view key) {
-  const Setting* last = nullptr;
-  for (const Setting& setting : settings) {
-    if (setting.key == key) last = &setting;
-  }
-  return last;
+  const auto last = std::ranges::find(settings.rbegin(), settings.rend(), key, &Setting::key);
+  return last == settings.rend() ? nullptr : &*last;
 }
 
 }  // namespace dtrain

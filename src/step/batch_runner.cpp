@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include "dtrain/core/error.hpp"
-#include "dtrain/core/text.hpp"
 #include "dtrain/core/units.hpp"
 
 namespace dtrain {
@@ -26,11 +25,8 @@ void BatchRunner::explain_failure(const Batch& batch, const std::function<void()
     work();
   } catch (const std::exception& error) {
     if (!is_out_of_memory(error)) throw;
-    std::vector<std::string> shapes;
-    shapes.reserve(batch.tensors.size());
-    for (const at::Tensor& tensor : batch.tensors) shapes.push_back(shape_text(tensor.sizes()));
     throw Error("out of memory on a batch of {}, whose tensors have the shapes {}. {}\n{}",
-                counted(batch.samples, "sample"), join(shapes, ", "), remedy_, bare_message_of(error));
+                counted(batch.samples, "sample"), tensor_shapes_text(batch), remedy_, bare_message_of(error));
   }
 }
 
@@ -38,6 +34,13 @@ Batch make_batch(const Task& task, const Samples& samples, const Collation& how)
   Batch batch = samples.size() == 0 ? Batch{} : task.collate(samples, how);
   if (how.gpu) device::pin(batch.tensors, *how.gpu);
   return batch;
+}
+
+std::string tensor_shapes_text(const Batch& batch) {
+  std::string text;
+  for (const at::Tensor& tensor : batch.tensors)
+    text += (text.empty() ? "" : ", ") + shape_text(tensor.sizes());
+  return text;
 }
 
 RandomKey augmentation_key(int64_t seed, int64_t epoch) {

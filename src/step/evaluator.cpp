@@ -13,25 +13,25 @@
 namespace dtrain {
 namespace {
 
-/// Turns gradients off and the model to evaluation, for as long as it lives.
-class Evaluating {
+/// Acts as `model.eval()` and `torch.no_grad()` for as long as it lives.
+class EvalModeGuard {
  public:
-  explicit Evaluating(torch::nn::Module& model) : model_(model), was_training_(model.is_training()) {
+  explicit EvalModeGuard(torch::nn::Module& model) : model_(model), was_training_(model.is_training()) {
     model.eval();
   }
-  Evaluating(const Evaluating&) = delete;
-  Evaluating& operator=(const Evaluating&) = delete;
-  ~Evaluating() { model_.train(was_training_); }
+  EvalModeGuard(const EvalModeGuard&) = delete;
+  EvalModeGuard& operator=(const EvalModeGuard&) = delete;
+  ~EvalModeGuard() { model_.train(was_training_); }
 
  private:
   at::NoGradGuard no_grad_;
-  /// Its batches may have many shapes even where those of training have one.
-  device::ConvolutionTuning untuned_{/*wanted=*/false};
+  /// cuDNN's benchmark is off, because validation batches may have many shapes even where training has one.
+  device::ConvolutionTuning no_cudnn_benchmark_{/*wanted=*/false};
   torch::nn::Module& model_;
   bool was_training_;
 };
 
-/// The positions of `count` samples of `total`, in order. They do not depend on the run's seed.
+/// Picks `count` of `total` samples at random, and sorts them. The choice does not depend on the run's seed.
 std::vector<int64_t> subset(int64_t count, int64_t total) {
   std::vector<int64_t> positions(total);
   std::iota(positions.begin(), positions.end(), 0);
@@ -42,7 +42,7 @@ std::vector<int64_t> subset(int64_t count, int64_t total) {
   return positions;
 }
 
-/// Rank 0 gets those of all ranks.
+/// Returns on rank 0 the concatenation of all ranks' notes, which come from `Task::take_notes`.
 std::string gather_notes(const std::string& own, const Group& group) {
   std::string all;
   const bool has_any = group.first_where(!own.empty()).has_value();
@@ -90,21 +90,21 @@ std::optional<Json> Validation::run(Task& task, Workers& workers, int64_t step,
                                     const std::function<bool()>& wants_to_stop) {
   group_.activity().enter("validation");
   const Stopwatch watch;
-  const Evaluating evaluating(task.model());
+  const EvalModeGuard eval_mode(task.model());
   const device::Autocast autocast(device_);
   const size_t width = task.most_sums();
   std::vector<double> by_batch(batches_ * width);
   std::deque<std::future<Batch>> loading;
-  int64_t asked = 0;
-  // Those of a trial, or of a validation that was cut short.
+  int64_t requested = 0;
+  // Discard the notes left by a timing estimate, or by a validation that was interrupted.
   task.take_notes();
-  const bool whole = group_.together_until(wants_to_stop, std::ssize(mine_), [&](int64_t i) {
-    while (asked < std::min(i + ahead_ + 1, std::ssize(mine_))) {
-      loading.push_back(load(task, mine_[asked++], workers));
+  const bool completed = group_.together_until(wants_to_stop, std::ssize(mine_), [&](int64_t i) {
+    while (requested < std::min(i + ahead_ + 1, std::ssize(mine_))) {
+      loading.push_back(load(task, mine_[requested++], workers));
     }
     runner_.run(loading.front().get(), [&](const Batch& batch) {
       const int64_t number = (i * group_.size()) + group_.rank();
-      // For a model that draws random numbers even in evaluation.
+      // Each batch has a fixed seed, in case the model draws random numbers even in evaluation.
       device::seed_torch(device_.torch, RandomKey().with("validation").with(number));
       const Sums sums = task.evaluate(batch);
       if (sums.size() > width) {
@@ -114,13 +114,13 @@ std::optional<Json> Validation::run(Task& task, Workers& workers, int64_t step,
     });
     loading.pop_front();
   });
-  if (!whole) return std::nullopt;
+  if (!completed) return std::nullopt;
   group_.sum(by_batch);
 
   Sums total(width);
   for (size_t i = 0; i < by_batch.size(); ++i) total.at(i % width) += by_batch[i];
   Json event = {{"event", "valid"}, {"step", step}, {"count", samples_}};
-  // A rank that had no batch has not seen what a user's model calls its metrics. CBOR keeps a NaN.
+  // Rank 0 computes the metrics, since a rank with no batch does not know their names. CBOR preserves a NaN.
   std::string packed;
   const std::string notes = gather_notes(task.take_notes(), group_);
   group_.on_root([&] {
@@ -135,28 +135,28 @@ std::optional<Json> Validation::run(Task& task, Workers& workers, int64_t step,
 }
 
 double Validation::foresee_seconds(Task& task, Workers& workers) {
-  constexpr int64_t kMostTried = 4;
+  constexpr int64_t kMaxTimed = 4;
   group_.activity().enter("validation");
-  const Evaluating evaluating(task.model());
+  const EvalModeGuard eval_mode(task.model());
   const device::Autocast autocast(device_);
-  const int64_t tried = std::min(ceil_div(std::ssize(mine_), kMostTried), kMostTried);
+  const int64_t timed = std::min(ceil_div(std::ssize(mine_), kMaxTimed), kMaxTimed);
   const auto seconds_of = [&](const std::vector<int64_t>& positions) {
     Stopwatch watch;
     const Batch loaded = load(task, positions, workers).get();
     const double loading = watch.lap() / static_cast<double>(loaders_);
     runner_.run(loaded, [&](const Batch& batch) { task.evaluate(batch); });
     group_.activity().pulse();
-    // The two overlap.
+    // Loading overlaps with evaluation, so the slower of the two sets the pace.
     return std::max(loading, watch.seconds());
   };
   double seconds = 0;
   group_.together([&] {
-    // The first pays for what is done only once, and waits behind training's batches.
-    if (tried > 0) seconds_of(mine_.front());
-    for (int64_t i = 0; i < tried; ++i) {
-      // The middle one of each part, since they go from short to long.
-      seconds += seconds_of(mine_[((2 * i) + 1) * std::ssize(mine_) / (2 * tried)]) *
-                 static_cast<double>(mine_.size()) / static_cast<double>(tried);
+    // The first batch is not counted: it pays for one-time setup, and queues behind training batches.
+    if (timed > 0) seconds_of(mine_.front());
+    for (int64_t i = 0; i < timed; ++i) {
+      // Batches are sorted by length, so the middle batch of each equal part stands for that part.
+      seconds += seconds_of(mine_[((2 * i) + 1) * std::ssize(mine_) / (2 * timed)]) *
+                 static_cast<double>(mine_.size()) / static_cast<double>(timed);
     }
   });
   return static_cast<double>(group_.max(std::llround(seconds * 1e6))) / 1e6;

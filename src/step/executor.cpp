@@ -1,17 +1,16 @@
 #include "dtrain/step/executor.hpp"
 
 #include "dtrain/core/error.hpp"
-#include "dtrain/core/units.hpp"
-#include "graph_check.hpp"
+#include "dtrain/step/batch_runner.hpp"
+#include "step/graph_check.hpp"
 
 namespace dtrain::step {
 namespace {
 
-/// The second check has other weights and another batch, which shows any that the graph has kept from the
-/// first.
+/// A second check, with other weights and another batch, exposes any value that the capture has baked in.
 constexpr int64_t kChecksOfEachGraph = 2;
-/// Each takes some megabytes of the driver's. Further shapes run eagerly.
-constexpr int64_t kMostGraphs = 256;
+/// Each graph takes some megabytes in the CUDA driver, so shapes beyond this number run eagerly.
+constexpr int64_t kMaxGraphs = 256;
 
 std::vector<int64_t> signature_of(const Batch& batch) {
   std::vector<int64_t> signature = {batch.samples};
@@ -52,7 +51,7 @@ void Executor::dry_run(const Batch& batch) {
   step_.dry_run(uploaded(batch), lane_scalars_);
 }
 
-// If an earlier sum is what holds the GPU up, the communicator's monitor says so.
+// If an earlier all-reduce is what holds the GPU up, the communicator's monitor reports that.
 void Executor::wait_for_device() { communicator_.finish(/*needs_others=*/false); }
 
 void Executor::begin_graphs(std::span<const Batch> batches) {
@@ -86,11 +85,11 @@ void Executor::end_graphs(const std::string& reason) {
 
 const Executor::LaneGraph* Executor::checked_graph(const Batch& batch, RandomKey key) {
   if (!has_graphs()) return nullptr;
-  const auto [place, is_new] = lanes_.try_emplace(signature_of(batch));
-  LaneGraph& lane = place->second;
-  if (is_new || (!lane.graph && captured_ == kMostGraphs)) return nullptr;
+  const auto [entry, is_new] = lanes_.try_emplace(signature_of(batch));
+  LaneGraph& lane = entry->second;
+  if (is_new || (!lane.graph && captured_ == kMaxGraphs)) return nullptr;
   if (lane.checks == kChecksOfEachGraph) return &lane;
-  // With accumulation a shape comes again before the weights have moved, when a check would tell nothing new.
+  // With gradient accumulation a shape recurs before the weights change, when a check would show nothing new.
   if (lane.checked_at == updates_ || !check(lane, batch, key)) return nullptr;
   lane.checked_at = updates_;
   ++lane.checks;
@@ -98,13 +97,10 @@ const Executor::LaneGraph* Executor::checked_graph(const Batch& batch, RandomKey
 }
 
 bool Executor::check(LaneGraph& lane, const Batch& batch, RandomKey key) {
-  // A capture may wait for the whole device, out of the watchdog's sight.
+  // Wait here, under the watchdog, because a capture may wait for the device where a hang goes unnoticed.
   wait_for_device();
-  std::vector<std::string> shapes;
-  shapes.reserve(batch.tensors.size());
-  for (const at::Tensor& tensor : batch.tensors) shapes.push_back(shape_text(tensor.sizes()));
-  Verdict verdict;
-  const bool kept = keep_graphs_if("batches of the shapes " + join(shapes, ", "), [&] {
+  Verdict comparison;
+  const bool kept = keep_graphs_if("batches of the shapes " + tensor_shapes_text(batch), [&] {
     if (!lane.graph) {
       lane.inputs = std::make_unique<FixedInputs>(batch, step_.device().torch, input_memory_);
       lane.inputs->load(batch, upload_);
@@ -112,7 +108,7 @@ bool Executor::check(LaneGraph& lane, const Batch& batch, RandomKey key) {
           *pool_, step_.device().torch, [&] { step_.forward_backward(lane.inputs->batch(), lane_scalars_); });
       ++captured_;
     }
-    // Neither the key nor the count is one that the capture could have seen.
+    // The check uses a dropout key and a count that the capture has not seen, in case it baked them in.
     Batch altered = batch;
     altered.count += 1 + lane.checks;
     const auto upload_scalars = [&] {
@@ -127,11 +123,11 @@ bool Executor::check(LaneGraph& lane, const Batch& batch, RandomKey key) {
       lane.inputs->load(batch, upload_);
       lane.graph->replay();
     };
-    verdict =
+    comparison =
         compare_lanes(step_, {.eager = eager, .replay = replay, .wait = [&] { wait_for_device(); }}, exact_);
-    return verdict.mismatch;
+    return comparison.mismatch;
   });
-  return kept && verdict.conclusive;
+  return kept && comparison.conclusive;
 }
 
 bool Executor::keep_graphs_if(std::string_view subject,

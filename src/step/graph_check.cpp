@@ -1,4 +1,4 @@
-#include "graph_check.hpp"
+#include "step/graph_check.hpp"
 
 #include <ATen/ATen.h>
 
@@ -10,18 +10,18 @@
 namespace dtrain::step {
 namespace {
 
-/// Forward repeats its bits on one GPU, so this is far below what another dropout key or count would change.
+/// Forward is deterministic on one GPU, so the loss's tolerance can be far below the effect of a stale key.
 constexpr double kReportTolerance = 1e-5;
-/// A gradient that is zero but for rounding is measured against this share of a typical one of its size.
-constexpr double kLeastShareOfTypical = 0.03;
+/// A gradient that is zero but for rounding is measured against this fraction of a typical gradient's norm.
+constexpr double kMinFractionOfTypical = 0.03;
 
-/// Backward adds in no fixed order, and each rounding to a shorter type magnifies that.
+/// Backward adds in no fixed order, and rounding to a 16-bit type magnifies the resulting differences.
 double gradient_tolerance(const std::string& precision) {
   if (precision == "fp32") return 1e-3;
   return precision == "bf16" ? 0.1 : 0.02;
 }
 
-/// The statistics, if there are any, and then each gradient.
+/// Splits `summed` into the change to the BatchNorm statistics, if there are any, and each weight's gradient.
 NamedTensors parts_of(const at::Tensor& summed, const ModelState& model) {
   const int64_t statistics = model.statistics().size();
   NamedTensors parts;
@@ -43,7 +43,7 @@ at::Tensor norms_of(const NamedTensors& parts) {
 /// `sizes` and `errors` are the norms of the eager parts and of their differences from the replayed ones.
 std::optional<std::string> find_mismatch(const NamedTensors& parts, std::span<const float> sizes,
                                          std::span<const float> errors, double tolerance) {
-  // The statistics are in other units than the gradients, so the typical size is the median's.
+  // The typical size is a median, because the statistics are in other units than the gradients.
   std::vector<double> by_element;
   for (size_t i = 0; i < parts.size(); ++i) {
     if (sizes[i] > 0) by_element.push_back(sizes[i] / std::sqrt(parts[i].second.numel()));
@@ -51,14 +51,14 @@ std::optional<std::string> find_mismatch(const NamedTensors& parts, std::span<co
   std::ranges::sort(by_element);
   const double typical = by_element.empty() ? 0 : by_element[by_element.size() / 2];
   for (size_t i = 0; i < parts.size(); ++i) {
-    const double size = sizes[i] + (kLeastShareOfTypical * typical * std::sqrt(parts[i].second.numel()));
+    const double size = sizes[i] + (kMinFractionOfTypical * typical * std::sqrt(parts[i].second.numel()));
     if (errors[i] <= tolerance * size) continue;
     return fmt::format("{} differs by {:.3g}, and its norm is {:.3g}", parts[i].first, errors[i], sizes[i]);
   }
   return std::nullopt;
 }
 
-/// Sums of bit patterns, which no change to one value escapes.
+/// Returns the sum of each tensor's bit patterns, which detects any change to a single value.
 at::Tensor checksums_of(const NamedTensors& tensors) {
   std::vector<at::Tensor> sums;
   for (const auto& [name, tensor] : tensors) {
@@ -70,7 +70,7 @@ at::Tensor checksums_of(const NamedTensors& tensors) {
 
 }  // namespace
 
-Verdict compare_lanes(Step& step, const Contenders& contenders, bool exact) {
+Verdict compare_lanes(Step& step, const Contenders& runs, bool exact) {
   const at::Tensor& summed = step.buffer().summed;
   const NamedTensors parts = parts_of(summed, step.model());
   const at::Tensor of_earlier_lanes = summed.clone();
@@ -78,15 +78,15 @@ Verdict compare_lanes(Step& step, const Contenders& contenders, bool exact) {
   at::Tensor norms;
   at::Tensor reports;
   const std::exception_ptr failure = attempt([&] {
-    const device::DeviceWorkOnly alone;
+    const device::DeviceWorkOnly no_collectives;
     summed.zero_();
-    contenders.eager();
+    runs.eager();
     const at::Tensor sizes = norms_of(parts);
     const at::Tensor expected = summed.clone();
     const at::Tensor report = step.lane_report().clone();
     summed.zero_();
     step.lane_report().zero_();
-    contenders.replay();
+    runs.replay();
     summed.sub_(expected);
     norms = at::stack({sizes, norms_of(parts)});
     reports = at::stack({report, step.lane_report()});
@@ -95,7 +95,7 @@ Verdict compare_lanes(Step& step, const Contenders& contenders, bool exact) {
   step.model().statistics().flat().copy_(statistics);
   if (failure) std::rethrow_exception(failure);
 
-  contenders.wait();
+  runs.wait();
   norms = norms.cpu();
   reports = reports.cpu();
   if (!norms[0].isfinite().all().item<bool>() || !reports[0].isfinite().all().item<bool>()) {
@@ -109,15 +109,15 @@ Verdict compare_lanes(Step& step, const Contenders& contenders, bool exact) {
                                     exact ? 0 : gradient_tolerance(step.device().precision))};
 }
 
-Verdict compare_updates(Step& step, UpdateScalars& scalars, const Contenders& contenders) {
+Verdict compare_updates(Step& step, UpdateScalars& scalars, const Contenders& runs) {
   const ReduceBuffer& buffer = step.buffer();
-  const device::DeviceWorkOnly alone;
+  const device::DeviceWorkOnly no_collectives;
   NamedTensors results;
   const auto three_steps = [&](const std::function<void()>& apply) {
     at::Tensor checksums;
     step.dry_run_updates([&] {
       results.clear();
-      // Each has another gradient, count and rate, and the second must be skipped.
+      // The three updates differ in gradient, count and learning rate, and the second must be skipped.
       for (const double number : {1, 2, 3}) {
         buffer.head.fill_(number);
         buffer.gradients.copy_(step.model().weights().flat()).mul_(100 * number).sin_();
@@ -127,17 +127,17 @@ Verdict compare_updates(Step& step, UpdateScalars& scalars, const Contenders& co
         results.emplace_back("what the step reports", step.figures().nan_to_num());
       }
       results.emplace_back("the gradient that it leaves", buffer.all);
-      append(results, step.state({}));
+      append(results, step.state_dict());
       checksums = checksums_of(results);
     });
     return checksums;
   };
-  const at::Tensor expected = three_steps(contenders.eager);
-  const at::Tensor differs = expected != three_steps(contenders.replay);
-  contenders.wait();
-  const at::Tensor places = differs.cpu().nonzero();
-  if (places.numel() == 0) return {};
-  return {.mismatch = results.at(places[0].item<int64_t>()).first + " differs"};
+  const at::Tensor expected = three_steps(runs.eager);
+  const at::Tensor differs = expected != three_steps(runs.replay);
+  runs.wait();
+  const at::Tensor indices = differs.cpu().nonzero();
+  if (indices.numel() == 0) return {};
+  return {.mismatch = results.at(indices[0].item<int64_t>()).first + " differs"};
 }
 
 }  // namespace dtrain::step

@@ -1,12 +1,9 @@
 #pragma once
 
-#include <functional>
-#include <optional>
-#include <string>
-
 #include "dtrain/step/step.hpp"
 
-/// Comparisons of a graph with an eager run. None has any effect on the model or on the buffer's sums.
+/// Comparisons of a CUDA graph with an eager run. They change neither the model nor the accumulated
+/// gradients.
 namespace dtrain::step {
 
 struct Verdict {
@@ -19,14 +16,14 @@ struct Verdict {
 struct Contenders {
   std::function<void()> eager;
   std::function<void()> replay;
-  /// Waits for the device, under the watchdog.
+  /// Waits for the device in a way that lets the watchdog detect a hang.
   std::function<void()> wait;
 };
 
-/// Each contender uploads the same batch and scalars, and runs a lane. With `exact`, every bit must agree.
-Verdict compare_lanes(Step& step, const Contenders& contenders, bool exact);
+/// Compares two runs of a lane on the same batch and scalars. With `exact`, every bit must agree.
+Verdict compare_lanes(Step& step, const Contenders& runs, bool exact);
 
-/// Each contender applies an update by `scalars`. It is only for a model that has taken no step.
-Verdict compare_updates(Step& step, UpdateScalars& scalars, const Contenders& contenders);
+/// Compares two runs of the update, which read `scalars`. The model must not have taken a step yet.
+Verdict compare_updates(Step& step, UpdateScalars& scalars, const Contenders& runs);
 
 }  // namespace dtrain::step

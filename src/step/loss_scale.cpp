@@ -7,16 +7,16 @@
 namespace dtrain::step {
 namespace {
 
-/// These two are GradScaler's, whose scale is for a mean loss.
-constexpr double kFirstScaleOfMean = 65536;
-constexpr int64_t kStepsBeforeGrowth = 2000;
-/// A gradient that overflows even at this share of the first scale has diverged.
-constexpr double kLeastShareOfFirst = 0x1p-24;
+/// The defaults of PyTorch's GradScaler, whose scale is meant for a mean loss and not for a sum.
+constexpr double kInitialScaleOfMean = 65536;
+constexpr int64_t kGrowthInterval = 2000;
+/// A gradient that overflows even at this fraction of the initial scale has diverged.
+constexpr double kMinFractionOfInitial = 0x1p-24;
 
 }  // namespace
 
 LossScale::LossScale(int64_t batch, c10::Device device)
-    : first_(kFirstScaleOfMean / static_cast<double>(std::bit_ceil(static_cast<uint64_t>(batch)))),
+    : first_(kInitialScaleOfMean / static_cast<double>(std::bit_ceil(static_cast<uint64_t>(batch)))),
       value_(at::empty({}, at::device(device).dtype(at::kFloat))),
       steps_(at::empty({}, at::device(device).dtype(at::kInt))) {
   restart();
@@ -28,10 +28,10 @@ void LossScale::restart() {
 }
 
 at::Tensor LossScale::update(const at::Tensor& loss, const at::Tensor& applied) {
-  // The scale has no part in forward, so it is not to blame for a loss that is not finite.
+  // The scale plays no part in the forward pass, so it cannot be the cause of a loss that is not finite.
   at::Tensor overflowed =
-      (applied.logical_not() & loss.isfinite() & (value_ > first_ * kLeastShareOfFirst)).to(at::kFloat);
-  at::_amp_update_scale_(value_, steps_, overflowed, 2, 0.5, kStepsBeforeGrowth);
+      (applied.logical_not() & loss.isfinite() & (value_ > first_ * kMinFractionOfInitial)).to(at::kFloat);
+  at::_amp_update_scale_(value_, steps_, overflowed, 2, 0.5, kGrowthInterval);
   return overflowed;
 }
 

@@ -16,18 +16,18 @@ struct ModelState::Sorted {
   NamedTensors counters;
   int64_t own_counters = 0;
   NamedTensors constants;
-  std::vector<std::shared_ptr<torch::nn::Module>> still;
+  std::vector<std::shared_ptr<torch::nn::Module>> frozen_norms;
 };
 
 ModelState::Sorted ModelState::sort(torch::nn::Module& model, const std::vector<std::string>& frozen) {
   const NamedTensors state = state_of(model);
   check_patterns("model.freeze", frozen, names_of(state));
-  // A tied tensor is frozen by any of its names.
+  // A tied tensor is frozen if any of its names matches.
   std::set<const void*> fixed;
   for (const auto& [name, tensor] : state) {
     if (matches_any(frozen, name)) fixed.insert(tensor.unsafeGetTensorImpl());
   }
-  const auto is_free = [&](const at::Tensor& tensor) {
+  const auto is_unfrozen = [&](const at::Tensor& tensor) {
     return !fixed.contains(tensor.unsafeGetTensorImpl());
   };
 
@@ -35,20 +35,20 @@ ModelState::Sorted ModelState::sort(torch::nn::Module& model, const std::vector<
   for (const auto& named : model.named_modules("", /*include_self=*/false)) {
     const auto buffers = named.value()->named_buffers(/*recurse=*/false);
     const at::Tensor* mean = buffers.find("running_mean");
-    if (mean == nullptr || is_free(*mean)) continue;
-    sorted.still.push_back(named.value());
+    if (mean == nullptr || is_unfrozen(*mean)) continue;
+    sorted.frozen_norms.push_back(named.value());
     for (const auto& buffer : buffers) fixed.insert(buffer.value().unsafeGetTensorImpl());
   }
   for (const auto& named : distinct(model.named_parameters().pairs())) {
-    if (!is_free(named.second)) named.second.set_requires_grad(false);
+    if (!is_unfrozen(named.second)) named.second.set_requires_grad(false);
     (named.second.requires_grad() ? sorted.weights : sorted.constants).push_back(named);
   }
   for (const auto& named : distinct(model.named_buffers().pairs())) {
     const at::Tensor& buffer = named.second;
-    // An attention mask's infinities have no differences and no means.
-    if (is_free(buffer) && buffer.scalar_type() == at::kFloat && buffer.isfinite().all().item<bool>()) {
+    // A buffer with infinities, such as an attention mask, counts as constant: its change cannot be averaged.
+    if (is_unfrozen(buffer) && buffer.scalar_type() == at::kFloat && buffer.isfinite().all().item<bool>()) {
       sorted.statistics.push_back(named);
-    } else if (is_free(buffer) && buffer.scalar_type() == at::kLong && buffer.numel() == 1) {
+    } else if (is_unfrozen(buffer) && buffer.scalar_type() == at::kLong && buffer.numel() == 1) {
       const bool own = !named.first.ends_with("num_batches_tracked");
       sorted.counters.insert(own ? sorted.counters.begin() + sorted.own_counters++ : sorted.counters.end(),
                              named);
@@ -66,16 +66,17 @@ ModelState::ModelState(torch::nn::Module& model, const std::vector<std::string>&
     : ModelState(model, sort(model, frozen), device) {}
 
 ModelState::ModelState(const torch::nn::Module& model, const Sorted& sorted, c10::Device device)
-    : module_(model), weights_(sorted.weights, device),
+    : module_(model),
+      weights_(sorted.weights, device),
       statistics_(sorted.statistics, device),
       statistics_before_(at::empty_like(statistics_.flat())),
       counters_(at::zeros({std::ssize(sorted.counters)}, at::device(device).dtype(at::kLong))),
       own_counters_(sorted.own_counters),
       counters_before_(at::empty_like(counters_)),
-      // dtrain's own BatchNorm leaves the counting to the step.
+      // Counters advance by 1 by default, because dtrain's own BatchNorm does not count its batches itself.
       counter_steps_(at::ones_like(counters_)),
       constants_(sorted.constants),
-      still_(sorted.still) {
+      still_(sorted.frozen_norms) {
   for (int64_t i = 0; const auto& [name, counter] : sorted.counters) {
     counter.set_data(counters_[i++].view(counter.sizes()).copy_(counter));
   }
@@ -106,7 +107,7 @@ void ModelState::begin_lane() {
 
 void ModelState::end_lane(const at::Tensor& change, const at::Tensor& weight, const at::Tensor& counts) {
   if (statistics_.size() > 0) change.addcmul_(statistics_.flat() - statistics_before_, weight);
-  // A byte in each float, so that no bit is lost.
+  // Each byte of a counter's change travels in a float of its own, so that no bit is lost.
   if (own_counters_ > 0) {
     counts.copy_((counters_ - counters_before_).slice(0, 0, own_counters_).view(at::kByte));
   }

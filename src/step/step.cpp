@@ -11,25 +11,20 @@
 namespace dtrain::step {
 namespace {
 
-/// What each lane reports in its slot. After the scalars come the changes to the model's counters.
+/// The layout of a lane's slot. After the task's scalars come the changes to the model's counters.
 enum Slot : uint8_t { kSquare, kLoss, kCount, kSamples, kScalars };
-/// What follows the slots in a step's figures.
-enum Figure : uint8_t { kGradNorm, kApplied, kOverflowed, kLossScale, kFigures };
+/// The layout of `Step::outputs` after its copy of the slots.
+enum Output : uint8_t { kGradNorm, kApplied, kOverflowed, kLossScale, kOutputs };
 
-std::optional<Ema> average_of(const ModelState& model, double decay) {
-  if (decay == 0) return std::nullopt;
-  return Ema(decay, model.weights(), model.statistics());
-}
-
-/// Writes numbers, or vectors of them, end to end from a place in a flat tensor.
-void write_at(const at::Tensor& flat, int64_t place, std::vector<at::Tensor> values) {
+/// Concatenates scalars or tensors, as floats, into `flat` from `offset` on.
+void write_at(const at::Tensor& flat, int64_t offset, std::vector<at::Tensor> values) {
   int64_t size = 0;
   for (at::Tensor& value : values) {
     value = value.detach().to(at::kFloat).flatten();
     size += value.numel();
   }
-  at::Tensor room = flat.narrow(0, place, size);
-  at::cat_out(room, values);
+  at::Tensor destination = flat.narrow(0, offset, size);
+  at::cat_out(destination, values);
 }
 
 }  // namespace
@@ -39,19 +34,22 @@ Step::Step(Task& task, const StepOptions& options, const device::Device& device,
       device_(device),
       dropout_(options.dropout),
       model_(task.model(), options.frozen, device.torch),
-      ema_(average_of(model_, options.ema_decay)),
-      optimizer_(make_optimizer({.config = options.optim, .weights = model_.weights(), .average = ema_ ? ema_->of_weights() : ops::MovingAverage()})),
+      ema_(options.ema_decay == 0 ? std::optional<Ema>()
+                                  : Ema(options.ema_decay, model_.weights(), model_.statistics())),
+      optimizer_(make_optimizer({.config = options.optim,
+                                 .weights = model_.weights(),
+                                 .average = ema_ ? ema_->of_weights() : ops::MovingAverage()})),
       buffer_(options.lanes, kScalars + task.most_scalars() + model_.counts_size(), model_.statistics(),
               model_.weights()),
       slices_(model_.weights().ranges(), model_.weights().size(),
               options.slice_floats.value_or(model_.weights().size() + 1)),
       hooks_(model_.weights(), slices_, std::move(listener)),
       lane_report_(at::zeros({buffer_.slots.size(1)}, buffer_.all.options())),
-      figures_(at::zeros({buffer_.slots.numel() + kFigures}, buffer_.all.options())) {
+      figures_(at::zeros({buffer_.slots.numel() + kOutputs}, buffer_.all.options())) {
   if (device.precision == "fp16") stateful_.push_back(&loss_scale_.emplace(options.batch, device.torch));
   if (ema_) stateful_.push_back(&*ema_);
-  // Backward adds to a gradient that is there already. So lanes add up in the arena, and a parameter that
-  // a lane leaves unused gets nothing from it.
+  // Each `grad` is a view of the reduce buffer. Backward adds to it, so lanes accumulate there, and a
+  // parameter that a lane does not use keeps the other lanes' gradient.
   const NamedTensors views = model_.weights().views_of(buffer_.gradients);
   for (size_t i = 0; i < views.size(); ++i) {
     model_.weights().tensors()[i].second.mutable_grad() = views[i].second;
@@ -80,7 +78,7 @@ Loss Step::backpropagate(const Batch& batch, const LaneScalars& scalars) {
     hooks_.backward(loss.sum, loss_scale_ ? loss_scale_->value() : at::Tensor());
     return loss;
   } catch (const std::exception&) {
-    // The lane may be run again, on other kernels or without graphs.
+    // Restore the buffers, because the lane may be run again on other kernels or without graphs.
     attempt([&] { model_.restore_buffers(); });
     throw;
   }
@@ -93,13 +91,13 @@ void Step::apply(const UpdateScalars& scalars) {
       {.gradient_sum = buffer_.gradients,
        .count = totals[kCount],
        .lr = scalars.lr(),
-       // A variance can overflow while the loss does not.
+       // BatchNorm's variance can overflow while the loss does not.
        .must_be_finite = has_statistics ? totals[kLoss] + buffer_.statistics_change.sum() : totals[kLoss],
        .loss_scale = loss_scale_ ? loss_scale_->value() : at::Tensor()});
   at::Tensor counts;
   if (model_.counts_size() > 0) {
-    const at::Tensor fullest = buffer_.slots.select(1, kSamples).argmax().view(1);
-    counts = buffer_.slots.index_select(0, fullest)[0].slice(0, kScalars + task_.most_scalars());
+    const at::Tensor largest_lane = buffer_.slots.select(1, kSamples).argmax().view(1);
+    counts = buffer_.slots.index_select(0, largest_lane)[0].slice(0, kScalars + task_.most_scalars());
   }
   model_.end_step(buffer_.statistics_change, totals[kSamples], counts, outcome.applied);
   if (ema_) ema_->update_statistics(outcome.applied);
@@ -122,7 +120,7 @@ void Step::add_noise_sample(int64_t lane, const at::Tensor& gradient) const {
 }
 
 Figures Step::read_figures(std::span<const float> values) const {
-  const std::span<const float> last = values.last(kFigures);
+  const std::span<const float> last = values.last(kOutputs);
   Figures figures{.scalars = std::vector<double>(task_.most_scalars()),
                   .grad_norm = last[kGradNorm],
                   .applied = last[kApplied] != 0,

@@ -12,7 +12,7 @@ namespace {
 
 std::optional<double> deadline_of(const RunConfig& run, const Stopwatch& launch) {
   const int64_t left = Launch::of_this_process().end_time().value_or(0) - std::time(nullptr);
-  // An end that has passed was put off, or is another job's.
+  // An end time in the past has since been extended, or belongs to another job.
   if (left <= 0) return std::nullopt;
   const double length = launch.seconds() + static_cast<double>(left);
   return length - (run.time_margin ? run.time_margin->amount : std::clamp(length / 10, 5.0, 120.0));
@@ -44,14 +44,14 @@ Orders Control::first_orders(bool validation_due) const {
 }
 
 Orders Control::decide(int64_t step, bool graphs_failed) {
-  Ending wish = stop_after_reached(step) ? Ending::stop_after : emergency();
-  if (step == schedule_.total_steps()) wish = Ending::finished;
-  std::array<int64_t, 7> wishes = {static_cast<int64_t>(wish)};
+  Ending local_reason = stop_after_reached(step) ? Ending::stop_after : emergency();
+  if (step == schedule_.total_steps()) local_reason = Ending::finished;
+  std::array<int64_t, 7> votes = {static_cast<int64_t>(local_reason)};
   std::ranges::copy(std::array{logging_.due(step), checking_ && checking_->due(step), validating_.due(step),
                                quick_ && quick_->due(step), saving_.due(step), graphs_failed},
-                    wishes.begin() + 1);
-  group_.max(wishes);
-  const auto [agreed, log, check, validate, quick, save, end_graphs] = wishes;
+                    votes.begin() + 1);
+  group_.max(votes);
+  const auto [agreed, log, check, validate, quick, save, end_graphs] = votes;
   const auto ending = static_cast<Ending>(agreed);
   const bool keep = options_.checkpoint.each_epoch && epochs_.due(step);
   return {.log = log != 0 || ending != Ending::none,
@@ -64,27 +64,27 @@ Orders Control::decide(int64_t step, bool graphs_failed) {
           .ending = ending};
 }
 
-void Control::done(const Orders& orders) {
-  if (orders.log) logging_.restart();
-  if (orders.check_replicas && checking_) checking_->restart();
-  if (orders.validate) validating_.restart();
-  if ((orders.validate || orders.validate_quickly) && quick_) quick_->restart();
-  if (orders.save) saving_.restart();
+void Control::done(const Orders& actions) {
+  if (actions.log) logging_.restart();
+  if (actions.check_replicas && checking_) checking_->restart();
+  if (actions.validate) validating_.restart();
+  if ((actions.validate || actions.validate_quickly) && quick_) quick_->restart();
+  if (actions.save) saving_.restart();
 }
 
 Ending Control::emergency() const {
   if (job::signalled()) return Ending::signal;
   if (!deadline_) return Ending::none;
-  // Until a save has been timed the reserve is a guess, which must not eat a short allocation.
-  const double in_hand = options_.run.time_margin ? 0 : std::min(reserve_, *deadline_ / 4);
-  return launch_.seconds() + in_hand >= *deadline_ ? Ending::time_limit : Ending::none;
+  // Until a save has been timed the reserve is a guess, so it may take at most a quarter of the allocation.
+  const double reserved = options_.run.time_margin ? 0 : std::min(reserve_, *deadline_ / 4);
+  return launch_.seconds() + reserved >= *deadline_ ? Ending::time_limit : Ending::none;
 }
 
 bool Control::stop_after_reached(int64_t step) const {
-  const std::optional<Span>& span = options_.run.stop_after;
-  if (!span) return false;
-  if (span->is_time()) return launch_.seconds() >= span->amount;
-  return step - first_step_ >= span->in_steps(schedule_.steps_per_epoch());
+  const std::optional<Span>& duration = options_.run.stop_after;
+  if (!duration) return false;
+  if (duration->is_time()) return launch_.seconds() >= duration->amount;
+  return step - first_step_ >= duration->in_steps(schedule_.steps_per_epoch());
 }
 
 }  // namespace dtrain

@@ -18,14 +18,14 @@ struct Orders {
   bool validate = false;
   bool validate_quickly = false;
   bool save = false;
-  /// The checkpoint is an epoch's last, and is to be kept.
+  /// Whether this step ends an epoch whose checkpoint is kept (checkpoint.each_epoch).
   bool keep = false;
-  /// A rank has given up its CUDA graphs.
+  /// Whether some rank has given up its CUDA graphs, so that all ranks must.
   bool end_graphs = false;
   Ending ending = Ending::none;
 };
 
-/// Decides with the other ranks what comes after each step, so that none acts on its own clock or signal.
+/// Decides with the other ranks what follows each step, so that no rank acts alone on its clock or a signal.
 class Control {
  public:
   struct Options {
@@ -37,20 +37,20 @@ class Control {
     bool validates = false;
   };
 
-  /// `launch` has been running since this launch began, from `first_step` steps.
+  /// `launch` started with this launch, which found the run at step `first_step`.
   Control(const Options& options, const Schedule& schedule, int64_t first_step, Stopwatch launch,
           const Group& group);
 
-  /// What is to be done before the first step.
+  /// Returns what to do before the first step.
   [[nodiscard]] Orders first_orders(bool validation_due) const;
-  /// Collective.
+  /// Returns the actions that all ranks agree on after `step`. Collective: all ranks must call it.
   Orders decide(int64_t step, bool graphs_failed);
-  /// Call once the orders are carried out: periods of time count from then.
-  void done(const Orders& orders);
+  /// Restarts the periods that are given in seconds. Call it once the actions have been applied.
+  void done(const Orders& actions);
 
-  /// Whether, and why, this rank alone would stop at once.
+  /// Says whether this rank has received a stop signal, or is near the job's time limit.
   [[nodiscard]] Ending emergency() const;
-  /// Keeps this much in hand before the time limit: what one more step and a save will take.
+  /// Sets how early to stop ahead of the time limit: the time for one more step and a save.
   void reserve(double seconds) { reserve_ = seconds; }
 
   [[nodiscard]] const Period& validating() const { return validating_; }
@@ -71,7 +71,7 @@ class Control {
   std::optional<Period> quick_;
   Stopwatch launch_;
   int64_t first_step_;
-  /// When Slurm will end the job, less the margin, by `launch_`.
+  /// The reading of `launch_` at which Slurm will end the job, less run.time_margin.
   std::optional<double> deadline_;
   double reserve_ = 0;
 };

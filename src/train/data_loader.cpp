@@ -1,11 +1,9 @@
 #include "train/data_loader.hpp"
 
-#include "dtrain/device/streams.hpp"
-
 namespace dtrain {
 namespace {
 
-Load places_of(const Samples& samples, const TaskKind& kind, const Collation& how) {
+Load count_tokens(const Samples& samples, const TaskKind& kind, const Collation& how) {
   const auto count = static_cast<double>(samples.size());
   if (!kind.has_lengths()) return {.places = count, .filled = count};
   int64_t longest = 0;
@@ -46,13 +44,13 @@ std::future<Feed::Loaded> Feed::load(const LanePlan& lane, RandomKey epoch) {
   Collation how = training_collation(options_.device, buckets_, lane.bucket, epoch);
   how.cache = options_.cache;
   how.closing = agreed_ >= options_.last_step - options_.closing_steps;
-  // It may outlast the feed.
+  // The job does not capture `this`, because the thread pool may run it after the loader is destroyed.
   return workers_.submit(
       [&task = task_, &data = data_, &kind = *options_.kind, positions = lane.samples, how] {
         const Stopwatch begun;
         const Samples samples(data, positions);
         Loaded loaded(make_batch(task, samples, how), {.begun = begun, .thread = Workers::this_thread()});
-        loaded.second.load = places_of(samples, kind, how);
+        loaded.second.load = count_tokens(samples, kind, how);
         loaded.second.load.seconds = begun.seconds();
         return loaded;
       });
@@ -66,8 +64,8 @@ StepInput Feed::next() {
   }
   StepInput step{.plan = std::move(pending_.front().plan)};
   step.failure = attempt([&] {
-    for (std::future<Loaded>& coming : pending_.front().batches) {
-      auto [batch, loading] = coming.get();
+    for (std::future<Loaded>& future : pending_.front().batches) {
+      auto [batch, loading] = future.get();
       step.batches.push_back(std::move(batch));
       step.loadings.push_back(loading);
       agreement_.activity().pulse();

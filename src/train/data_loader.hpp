@@ -16,7 +16,7 @@
 
 namespace dtrain {
 
-/// How a lane's batch came to be.
+/// When, by which thread and at what cost a lane's batch was loaded.
 struct Loading {
   Load load;
   Stopwatch begun;
@@ -26,19 +26,19 @@ struct Loading {
 /// This rank's work for one step.
 struct StepInput {
   StepPlan plan;
-  /// One for each of the plan's lanes, on the host.
+  /// One batch for each of the plan's lanes, in host memory.
   std::vector<Batch> batches;
   std::vector<Loading> loadings;
-  /// Why the step cannot be taken, as when reading failed. It is thrown where the other ranks will hear of
-  /// it.
+  /// An error that prevents this step, such as a failed read. `Replica::run_lanes` throws it on all ranks.
   std::exception_ptr failure;
 };
 
-/// How a training batch from a bucket is made. Only a GPU gains more from few shapes than padding costs it.
+/// Returns how to collate a training batch. On a GPU a batch is padded to its bucket's edge, because few
+/// shapes gain more there than the padding costs.
 Collation training_collation(const device::Device& device, const Buckets& buckets, int64_t bucket,
                              std::optional<RandomKey> epoch);
 
-/// Keeps a constant number of steps agreed and on their way through the workers.
+/// Prefetches training batches: the ranks agree on a few steps in advance, and a thread pool loads them.
 class Feed {
  public:
   struct Options {
@@ -50,15 +50,15 @@ class Feed {
     device::Device device;
     PictureCache* cache = nullptr;
     const TaskKind* kind = nullptr;
-    /// The steps at the end that have no mosaic.
+    /// The number of steps at the end of the run that use no mosaic augmentation.
     int64_t closing_steps = 0;
   };
 
-  /// The buckets, the task, the data and the workers must outlive it. Collective.
+  /// The buckets, task, data and workers must outlive the loader. Collective: all ranks must call it.
   Feed(const Options& options, Deck deck, const Buckets& buckets, const Task& task, const Dataset& data,
        Workers& workers, const Group& group);
 
-  /// Collective.
+  /// Waits for the next step's batches. Collective.
   StepInput next();
 
  private:

@@ -4,18 +4,17 @@
 
 #include <algorithm>
 #include <array>
-#include <map>
 
 namespace dtrain {
 namespace {
 
-constexpr int64_t kMostSkippedInARow = 20;
+constexpr int64_t kMaxSkippedInARow = 20;
 /// After so many warnings, skipped steps are only counted in the step events.
-constexpr int64_t kMostSkipWarnings = 5;
-constexpr size_t kMostListed = 64;
+constexpr int64_t kMaxSkipWarnings = 5;
+constexpr size_t kMaxListed = 64;
 
-std::string listed(std::span<const int64_t> numbers) {
-  const size_t shown = std::min(numbers.size(), kMostListed);
+std::string list_numbers(std::span<const int64_t> numbers) {
+  const size_t shown = std::min(numbers.size(), kMaxListed);
   return fmt::format("{}{}", fmt::join(numbers.first(shown), ", "),
                      shown < numbers.size() ? fmt::format(" and {} more", numbers.size() - shown) : "");
 }
@@ -30,33 +29,34 @@ void check_replicas(int64_t checksum, int64_t step, const Group& group) {
   const std::vector<int64_t> all = group.gather(std::span(&checksum, 1));
   std::map<int64_t, int> votes;
   for (const int64_t one : all) ++votes[one];
-  const int64_t usual = std::ranges::max(all, {}, [&](int64_t one) { return votes[one]; });
-  std::vector<int64_t> odd;
+  const int64_t commonest = std::ranges::max(all, {}, [&](int64_t one) { return votes[one]; });
+  std::vector<int64_t> differing;
   for (int rank = 0; rank < group.size(); ++rank) {
-    if (all[rank] != usual) odd.push_back(rank);
+    if (all[rank] != commonest) differing.push_back(rank);
   }
-  const std::string host = group.broadcast(group.activity().host(), static_cast<int>(odd.front()));
+  const std::string host = group.broadcast(group.activity().host(), static_cast<int>(differing.front()));
   throw SharedError(
       fmt::format(
           "at step {}, the weights of rank {} on {}{} differ from {}. Memory may be faulty, or the "
           "nodes may have different kinds of processor. No checkpoint holds these weights: resume the "
           "run on other nodes.",
-          with_commas(step), odd.front(), host,
-          odd.size() > 1 ? fmt::format(" (and of {})", listed(std::span(odd).subspan(1))) : "",
-          2 * votes[usual] > group.size() ? "the other ranks'"
-                                          : "the others', with no majority to say which are right"),
+          with_commas(step), differing.front(), host,
+          differing.size() > 1 ? fmt::format(" (and of {})", list_numbers(std::span(differing).subspan(1)))
+                               : "",
+          2 * votes[commonest] > group.size() ? "the other ranks'"
+                                              : "the others', with no majority to say which are right"),
       Blame::cluster);
 }
 
 SkipWatch::SkipWatch(int64_t total_steps, const Group& group)
-    : group_(group), limit_(std::clamp<int64_t>(total_steps / 2, 2, kMostSkippedInARow)) {}
+    : group_(group), limit_(std::clamp<int64_t>(total_steps / 2, 2, kMaxSkippedInARow)) {}
 
 std::vector<Warning> SkipWatch::note(const StepResult& result) {
-  // Such skips are how the loss scale finds its level, and they end at its floor.
+  // Overflows in fp16 are not counted: they are how the loss scale adapts, and they end at its minimum.
   if (result.overflowed) return {};
   in_a_row_ = result.applied ? 0 : in_a_row_ + 1;
   diverged_ |= in_a_row_ >= limit_;
-  if (result.applied || ++skipped_ > kMostSkipWarnings) return {};
+  if (result.applied || ++skipped_ > kMaxSkipWarnings) return {};
   if (!result.bad_lanes.empty()) return {blame_lane(result)};
   return {{.kind = "non_finite",
            .message = fmt::format("step {} was skipped: its gradient or a BatchNorm statistic is not finite.",
@@ -66,26 +66,26 @@ std::vector<Warning> SkipWatch::note(const StepResult& result) {
 
 Warning SkipWatch::blame_lane(const StepResult& result) const {
   const int64_t lane = result.bad_lanes.front();
-  const auto mine = std::ranges::find(result.plan.lanes, lane, &LanePlan::lane);
+  const auto local = std::ranges::find(result.plan.lanes, lane, &LanePlan::lane);
   const std::vector<int64_t> samples =
-      group_.gather(mine == result.plan.lanes.end() ? std::span<const int64_t>() : mine->samples);
+      group_.gather(local == result.plan.lanes.end() ? std::span<const int64_t>() : local->samples);
   const auto others = std::span(result.bad_lanes).subspan(1);
   return {.kind = "non_finite",
           .message = fmt::format(
               "step {} was skipped: the loss of lane {} is not finite{}. Its samples, by position in the "
               "dataset: {}.",
-              result.plan.position.step, lane, others.empty() ? "" : ", nor that of " + listed(others),
-              listed(samples)),
+              result.plan.position.step, lane, others.empty() ? "" : ", nor that of " + list_numbers(others),
+              list_numbers(samples)),
           .details = {{"step", result.plan.position.step}, {"lane", lane}, {"samples", samples}}};
 }
 
 void SkipWatch::check() const {
   if (!diverged_) return;
   throw SharedError(
-      fmt::format(
-          "{} steps in a row were not finite. The likely causes are a rate that is too high (lower "
-          "optim.lr, or set optim.clip), and NaN or huge values in the data (try dtrain-shard verify).",
-          limit_),
+      fmt::format("{} steps in a row were not finite. The likely causes are a learning rate that is too high "
+                  "(lower optim.lr, or set optim.clip), and NaN or huge values in the data (try dtrain-shard "
+                  "verify).",
+                  limit_),
       Blame::run);
 }
 

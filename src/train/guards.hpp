@@ -1,23 +1,21 @@
 #pragma once
 
-#include <vector>
-
-#include "dtrain/run/run.hpp"
+#include "dtrain/run/warning.hpp"
 #include "train/replica.hpp"
 
 namespace dtrain {
 
-/// Throws SharedError that names the odd ranks, unless all bring the same checksum. Collective.
+/// Throws SharedError that names the ranks whose weights' checksum differs from the others'. Collective.
 void check_replicas(int64_t checksum, int64_t step, const Group& group);
 
-/// Follows the steps that are skipped for not being finite.
+/// Counts the steps that are skipped because their loss or gradient is not finite, to detect divergence.
 class SkipWatch {
  public:
   SkipWatch(int64_t total_steps, const Group& group);
 
-  /// Takes in the next step's result, and returns the warnings that it calls for. Collective.
+  /// Records the next step's result, and returns any warning about it. Collective: all ranks must call it.
   std::vector<Warning> note(const StepResult& result);
-  /// Throws SharedError if the run has diverged. All ranks know if it has.
+  /// Throws SharedError, on all ranks alike, if too many steps in a row were skipped.
   void check() const;
   /// Whether the last step was skipped.
   [[nodiscard]] bool skipping() const { return in_a_row_ > 0; }

@@ -70,10 +70,6 @@ void Replica::with_room_of_graphs(const std::function<void()>& work) {
   work();
 }
 
-void Replica::with_weights(bool averaged, const std::function<void()>& work) {
-  with_room_of_graphs([&] { step_.with_weights(averaged, work); });
-}
-
 void Replica::try_lanes(const StepInput& input, PhaseClock& clock) {
   reducer_->begin_step();
   if (!std::exchange(buffer_is_clear_, false)) step_.buffer().all.zero_();
@@ -83,14 +79,14 @@ void Replica::try_lanes(const StepInput& input, PhaseClock& clock) {
   const double normalising = norms_ ? norms_->end_lane() : 0;
   norm_seconds_ += normalising;
   const double sending = normalising + reducer_->end_lanes();
-  // A sum that has failed is not for sharing: the other ranks may be inside it.
+  // A failed all-reduce throws here, not through `share_failure`, since other ranks may still be inside it.
   communicator_.advance();
   clock.charge(Phase::compute);
   clock.move(sending, Phase::compute, Phase::reduce);
   try {
     group_.share_failure(failure);
   } catch (const SharedError&) {
-    // MPI cannot end with sums in flight.
+    // MPI cannot shut down while all-reduces are in flight.
     attempt([&] { communicator_.join(); });
     throw;
   }
@@ -112,7 +108,7 @@ void Replica::run_own_lanes(const StepInput& input) {
 
 void Replica::run_lane(const Batch& batch, int64_t number, bool first, bool last) {
   const at::Tensor& gradients = step_.buffer().gradients;
-  // With synchronised BatchNorm, gradients wait until its sums are over.
+  // With synchronised BatchNorm, gradients are sent only after all of BatchNorm's all-reduces.
   lane_ = {.number = number,
            .sends = last && !norms_,
            .earlier = present_.measured && !first ? gradients.clone() : at::Tensor(),
@@ -132,7 +128,7 @@ void Replica::on_slice(Range slice) {
 
 void Replica::sample_noise(Range part) const {
   if (!present_.measured) return;
-  // Lanes add up in one place, so one's own gradient is the difference that it makes there.
+  // All lanes accumulate into one tensor, so a lane's own gradient is that tensor's change during the lane.
   const at::Tensor now = step_.buffer().gradients.slice(0, part.begin, part.end);
   step_.add_noise_sample(
       lane_.number, lane_.earlier.defined() ? lane_.earlier.slice(0, part.begin, part.end).sub_(now) : now);
@@ -168,7 +164,7 @@ std::vector<StepResult> Replica::take_results() {
 
 int64_t Replica::checksum() const {
   communicator_.finish();
-  // A sum of bit patterns: it takes one pass on any device, and no change to one value escapes it.
+  // Summing the bit patterns takes one pass on any device, and detects any change to a single value.
   const step::ModelState& model = step_.model();
   return (model.weights().flat().view(at::kLong).sum() + model.statistics().flat().view(at::kLong).sum())
       .item<int64_t>();

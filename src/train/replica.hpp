@@ -1,8 +1,5 @@
 #pragma once
 
-#include <memory>
-#include <vector>
-
 #include "dtrain/step/batch_runner.hpp"
 #include "dtrain/step/executor.hpp"
 #include "dtrain/step/sync_norm.hpp"
@@ -13,54 +10,55 @@
 namespace dtrain {
 
 struct StepResult : step::Figures {
-  /// This rank's part in it.
+  /// The lanes and samples that this rank had in the step.
   StepPlan plan;
-  /// Whether it has a sample of the noise scale.
+  /// Whether the step measured the gradient noise scale.
   bool measured = false;
 };
 
-/// This rank's copy of the model and the optimizer, and what the ranks do together in a step. All replicas
-/// stay equal.
+/// This rank's copy of the model and optimizer, like a DDP module. The replicas of all ranks stay equal.
 class Replica {
  public:
-  /// Takes over the task's model, and takes its memory. The task, the communicator, the group and
-  /// `fixed_point_bits`, which is `Progress::fixed_point_bits`, must outlive it.
+  /// Moves the task's model to the device, and allocates all its state. The task, the communicator, the group
+  /// and `fixed_point_bits` (which is `Progress::fixed_point_bits`) must outlive the replica.
   Replica(Task& task, const ReplicaOptions& options, const device::Device& device, Communicator& communicator,
           const Group& group, int64_t& fixed_point_bits);
-  /// For a new run: the same seed may give other bits on another kind of CPU, and rank 0 alone reads
-  /// model.init. Collective.
+  /// Gives all ranks rank 0's weights. A new run needs this because only rank 0 reads model.init, and one
+  /// seed may give other bits on another kind of CPU. Collective: all ranks must call it.
   void take_first_weights_from_root();
 
-  /// Forward and backward for each of this rank's lanes; gradients set off during the last. Collective: it
-  /// ends when all ranks have, and if one failed, it throws on all.
+  /// Runs forward and backward for each of this rank's lanes, and starts to all-reduce the gradients during
+  /// the last. Collective: it returns when all ranks are done, and throws on all if one has failed.
   void run_lanes(const StepInput& input, bool measure_noise, PhaseClock& clock);
-  /// What the host gave to synchronised BatchNorm's sums in the last of those.
+  /// The host's time in synchronised BatchNorm's all-reduces during the last `run_lanes`.
   [[nodiscard]] double norm_seconds() const { return norm_seconds_; }
-  /// Ends the sum of the gradients, and of all else that lanes report. Collective.
+  /// Completes the all-reduce of the gradients, and of the lanes' losses and counts. Collective.
   void reduce() { reducer_->reduce(); }
   void update(double lr);
 
-  /// The results of the steps since the last call. It waits for the device, and reads from it.
+  /// Returns the results of the steps since the last call. It waits for the device, and reads from it.
   std::vector<StepResult> take_results();
 
-  /// Forward and backward on a batch, with no effect on the run.
+  /// Runs forward and backward on a batch, with no effect on the run.
   void dry_run(const Batch& batch);
-  /// Runs `work` with the model's own weights, or with their moving average in their place. What it does to
-  /// the buffers is undone. `work` is collective, and is run again if it needs the memory of the graphs.
-  void with_weights(bool averaged, const std::function<void()>& work);
-  /// Of the weights and the statistics. It reads from the device.
+  /// Runs the collective `work` with the model's weights, or with their moving average, and then restores the
+  /// model's buffers. If `work` runs out of memory, it is run again with the CUDA graphs freed.
+  void with_weights(bool averaged, const std::function<void()>& work) {
+    with_room_of_graphs([&] { step_.with_weights(averaged, work); });
+  }
+  /// Returns a checksum of the weights and the BatchNorm statistics. It reads from the device.
   [[nodiscard]] int64_t checksum() const;
 
-  /// Views of all that a checkpoint holds, by their paths in it.
+  /// Returns views of all the tensors that a checkpoint holds, named by their paths in it.
   [[nodiscard]] NamedTensors state() const { return step_.state_dict(); }
   void load(const fs::path& checkpoint, const std::string& saved_optimizer);
 
   [[nodiscard]] Task& task() const { return task_; }
   [[nodiscard]] const device::Device& device() const { return step_.device(); }
-  [[nodiscard]] Communicator& communicator() const { return communicator_; }
   [[nodiscard]] step::Executor& executor() { return executor_; }
 
  private:
+  /// A step whose outputs are still on the device.
   struct Unread {
     StepPlan plan;
     bool measured = false;
@@ -70,16 +68,15 @@ class Replica {
   /// The lane that is running.
   struct Lane {
     int64_t number = 0;
-    /// Whether its slices set off during backward.
+    /// Whether the all-reduce of each gradient slice starts during this lane's backward pass.
     bool sends = false;
     /// On a step that measures the noise, the gradients of the lanes before it, if there were any.
     at::Tensor earlier;
-    /// The gradients from here on have set off.
+    /// The all-reduce has started for the gradients from this index to the end.
     int64_t sent_from = 0;
   };
 
-  /// If collective `work` runs out of memory while there are graphs, all ranks give those up and run it
-  /// again.
+  /// If the collective `work` runs out of memory, all ranks free their CUDA graphs and run it again.
   void with_room_of_graphs(const std::function<void()>& work);
   void try_lanes(const StepInput& input, PhaseClock& clock);
   void run_own_lanes(const StepInput& input);
@@ -97,7 +94,7 @@ class Replica {
   std::unique_ptr<step::GradientReducer> reducer_;
   step::Executor executor_;
 
-  /// An update leaves zeros there, but a dry run or a step that is run again does not.
+  /// Whether the reduce buffer holds zeros, as it does after an update but not after a dry run or a retry.
   bool buffer_is_clear_ = true;
   Lane lane_;
   double norm_seconds_ = 0;

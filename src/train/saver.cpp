@@ -1,18 +1,11 @@
 #include "train/saver.hpp"
 
-#include "dtrain/checkpoint/checkpoint.hpp"
 #include "dtrain/mpi/job.hpp"
 #include "dtrain/run/run_folder.hpp"
 #include "dtrain/telemetry/event_log.hpp"
 #include "train/guards.hpp"
 
 namespace dtrain {
-namespace {
-
-/// A shared file system on a busy day.
-constexpr double kGuessedBytesPerSecond = 50e6;
-
-}  // namespace
 
 Saver::Saver(const FolderClaim& folder, const DataSpec& spec, int64_t keep, bool checks_replicas,
              const Replica& replica, const Group& group)
@@ -22,61 +15,74 @@ Saver::Saver(const FolderClaim& folder, const DataSpec& spec, int64_t keep, bool
       checks_replicas_(checks_replicas),
       replica_(replica),
       group_(group) {
+  // The copy is allocated and touched now, so that a lack of memory shows at once and no save page-faults.
   group.on_root([&] {
-    write_seconds_ = static_cast<double>(snapshot_.emplace(replica.state()).bytes()) / kGuessedBytesPerSecond;
+    constexpr double kBusyFileSystemBytesPerSecond = 50e6;
+    size_t bytes = 0;
+    for (const auto& [name, tensor] : replica.state()) {
+      live_.emplace_back(name, tensor.detach());
+      bytes += copy_.emplace_back(name, device::host_twin(live_.back().second)).second.nbytes();
+    }
+    write_seconds_ = static_cast<double>(bytes) / kBusyFileSystemBytesPerSecond;
   });
 }
 
 void Saver::save(Progress& progress) {
-  const Stopwatch stalled;
+  const Stopwatch since_stall;
   group_.activity().enter("saving");
   progress.note_save(keep_);
   if (checks_replicas_ && group_.size() > 1) {
     check_replicas(replica_.checksum(), progress.position.step, group_);
   }
   group_.on_root([&] {
-    if (!snapshot_) return;
     const CheckpointHeader header{.step = progress.position.step,
                                   .config = folder_.config_ini,
                                   .data = spec_.to_json(),
                                   .progress = progress.to_json(),
                                   .script = spec_.script};
-    snapshot_->take([this, stalled, header, folder = RunFolder(folder_.dir),
-                     retention = progress.retention(keep_)](const NamedTensors& tensors) {
-      const double stall = stalled.seconds();
-      const fs::path path = folder.checkpoints().path_of(header.step);
-      const Pulse pulse = folder_.lock->checking(group_.activity().pulser());
-      const std::exception_ptr failure = attempt([&] {
-        pulse();
-        write_checkpoint(path, header, tensors, pulse);
-        folder.checkpoints().publish(header.step, retention, pulse);
-      });
-      // A successor removes this job's temporary files, so the takeover is the error to tell.
-      folder_.lock->check();
-      if (failure) std::rethrow_exception(failure);
-      write_seconds_ = stalled.seconds() - stall;
-      job::note("step", std::to_string(header.step));
-      EventLog(folder.metrics_path())
-          .write({{"event", "checkpoint"},
-                  {"step", header.step},
-                  {"bytes", fs::file_size(path)},
-                  {"stall_s", stall},
-                  {"write_s", write_seconds_.load()}});
-    });
+    if (writing_.valid()) writing_.get();
+    for (size_t i = 0; i < live_.size(); ++i) copy_[i].second.copy_(live_[i].second);
+    writing_ =
+        std::async(std::launch::async, &Saver::write, this, header, progress.retention(keep_), since_stall);
   });
+}
+
+void Saver::write(const CheckpointHeader& header, const Retention& retention, Stopwatch since_stall) {
+  const double stall = since_stall.seconds();
+  const RunFolder folder(folder_.dir);
+  const fs::path path = folder.checkpoints().path_of(header.step);
+  const Pulse on_progress = folder_.lock->checking(group_.activity().pulser());
+  const std::exception_ptr failure = attempt([&] {
+    on_progress();
+    write_checkpoint(path, header, copy_, on_progress);
+    folder.checkpoints().publish(header.step, retention, on_progress);
+  });
+  // A job that takes the folder over deletes this job's temporary files, so a lost lock is reported first.
+  folder_.lock->check();
+  if (failure) std::rethrow_exception(failure);
+  write_seconds_ = since_stall.seconds() - stall;
+  job::note("step", std::to_string(header.step));
+  EventLog(folder.metrics_path())
+      .write({{"event", "checkpoint"},
+              {"step", header.step},
+              {"bytes", fs::file_size(path)},
+              {"stall_s", stall},
+              {"write_s", write_seconds_.load()}});
 }
 
 void Saver::finish() {
   group_.activity().enter("saving");
   group_.together([&] {
-    if (snapshot_) snapshot_->finish();
+    if (writing_.valid()) writing_.get();
   });
 }
 
 std::exception_ptr Saver::trouble() {
   return attempt([&] {
     if (folder_.lock) folder_.lock->check();
-    if (snapshot_) snapshot_->poll();
+    if (writing_.valid() && writing_.wait_for(std::chrono::seconds(0)) == std::future_status::ready) {
+      writing_.get();
+    }
   });
 }
 

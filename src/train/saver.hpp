@@ -1,32 +1,33 @@
 #pragma once
 
 #include <atomic>
-#include <optional>
 
-#include "dtrain/checkpoint/snapshot.hpp"
+#include "dtrain/checkpoint/checkpoint.hpp"
 #include "dtrain/run/run.hpp"
 #include "train/replica.hpp"
 
 namespace dtrain {
 
-/// Writes a run's checkpoints, on a thread of rank 0.
+/// Writes a run's checkpoints on a background thread of rank 0.
 class Saver {
  public:
-  /// `keep` is checkpoint.keep. The references must outlive the saver. Collective.
+  /// `keep` is checkpoint.keep. The references must outlive this object. Collective: all ranks must call it.
   Saver(const FolderClaim& folder, const DataSpec& spec, int64_t keep, bool checks_replicas,
         const Replica& replica, const Group& group);
 
-  /// Starts to save the run as it is now, and notes that in `progress`. It waits for a copy in memory, and
-  /// for the save before. Collective.
+  /// Starts to save the run, and records the save in `progress`. It waits only for the previous save, and for
+  /// the tensors to be copied to host memory. Collective.
   void save(Progress& progress);
-  /// Waits until all is on disk. Collective.
+  /// Waits until the last checkpoint is on disk. Collective.
   void finish();
-  /// Why this rank must not go on, if a save has failed or the folder is lost. It does not wait.
+  /// Returns an error if a save has failed or another job has taken the run's folder. It does not wait.
   std::exception_ptr trouble();
-  /// How long the last write took; before the first, a guess.
+  /// Returns how long the last write took, or a guess before the first write.
   [[nodiscard]] double write_seconds() const { return write_seconds_; }
 
  private:
+  void write(const CheckpointHeader& header, const Retention& retention, Stopwatch since_stall);
+
   const FolderClaim& folder_;
   const DataSpec& spec_;
   int64_t keep_;
@@ -34,7 +35,11 @@ class Saver {
   const Replica& replica_;
   const Group& group_;
   std::atomic<double> write_seconds_ = 0;
-  std::optional<Snapshot> snapshot_;
+  /// On rank 0, the tensors to save, and the copy of them on the host that is written while training goes on.
+  NamedTensors live_;
+  NamedTensors copy_;
+  /// The write in progress. It is the last member, so that the destructor waits for it first.
+  std::future<void> writing_;
 };
 
 }  // namespace dtrain

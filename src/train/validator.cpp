@@ -4,21 +4,22 @@
 
 namespace dtrain {
 
-Validator::Validator(Options options, std::span<const Survey> sets, Continuation& state, Replica& replica,
-                     Reporter& reporter, Workers& workers, const Group& group)
-    : options_(std::move(options)),
-      basis_(options_.ranking.basis(sets.front().fingerprint)),
+Validator::Validator(const ValidConfig& config, RankingRule ranking, const EvaluatorOptions& options,
+                     std::span<const Survey> sets, Continuation& state, Replica& replica, Reporter& reporter,
+                     Workers& workers, const Group& group)
+    : extra_sets_(config.sets),
+      ranking_(std::move(ranking)),
+      basis_(ranking_.basis(sets.front().fingerprint)),
       state_(state),
       replica_(replica),
       reporter_(reporter),
       workers_(workers) {
   for (const Survey& set : sets) {
-    full_.push_back(std::make_unique<Validation>(*set.data, options_.evaluator, replica.device(), group));
+    full_.push_back(std::make_unique<Validation>(*set.data, options, replica.device(), group));
   }
-  if (!options_.valid.quick_every) return;
-  const std::optional<int64_t> subset = options_.valid.quick_samples;
-  quick_.emplace(*sets.front().data, options_.evaluator, replica.device(), group,
-                 ValidationScope{.loss_only = !subset, .samples = subset});
+  if (!config.quick_every) return;
+  quick_.emplace(*sets.front().data, options, replica.device(), group,
+                 ValidationScope{.loss_only = !config.quick_samples, .samples = config.quick_samples});
 }
 
 std::optional<Validator::Verdict> Validator::validate(const Interrupt& interrupt) {
@@ -30,7 +31,7 @@ std::optional<Validator::Verdict> Validator::validate(const Interrupt& interrupt
   }
   const Verdict verdict = judge(events.front());
   for (size_t i = 1; i < events.size(); ++i) {
-    events[i]["set"] = options_.valid.sets[i - 1].name;
+    events[i]["set"] = extra_sets_[i - 1].name;
     reporter_.validation(events[i], /*is_best=*/false);
   }
   return verdict;
@@ -45,7 +46,7 @@ void Validator::validate_quickly(const Interrupt& interrupt) {
 
 double Validator::foresee_seconds() {
   double seconds = 0;
-  replica_.with_weights(options_.ranking.uses_ema, [&] {
+  replica_.with_weights(ranking_.uses_ema, [&] {
     for (const auto& validation : full_) seconds += validation->foresee_seconds(replica_.task(), workers_);
   });
   return seconds;
@@ -59,7 +60,7 @@ int64_t Validator::batches_per_rank() const {
 
 std::optional<Json> Validator::score(Validation& validation, const Interrupt& interrupt) {
   std::optional<Json> event;
-  replica_.with_weights(options_.ranking.uses_ema, [&] {
+  replica_.with_weights(ranking_.uses_ema, [&] {
     event = validation.run(replica_.task(), workers_, state_.progress.position.step, interrupt);
   });
   return event;
@@ -67,28 +68,26 @@ std::optional<Json> Validator::score(Validation& validation, const Interrupt& in
 
 Validator::Verdict Validator::judge(const Json& event) {
   Ranking& best = state_.progress.best;
-  const TaskKind::Metric& metric = options_.ranking.metric;
+  const TaskKind::Metric& metric = ranking_.metric;
   const Ranking::Entry entry{.step = state_.progress.position.step, .value = event.at(metric.name)};
   bool kept = false;
-  if (std::isfinite(event.at("loss").get<double>() + entry.value)) {
-    kept = best.add(entry, basis_, metric.higher_is_better, options_.ranking.keep);
-  } else if (std::isfinite(event.at("loss").get<double>())) {
-    ++best.stale;
-    reporter_.warn(
-        {.kind = "non_finite",
-         .message = fmt::format("{} has no value on this validation set, so this model cannot be the best. "
-                                "The set may have nothing to score: check it, or give --valid.metric loss.",
-                                metric.name)});
+  const auto loss = event.at("loss").get<double>();
+  if (std::isfinite(loss + entry.value)) {
+    kept = best.add(entry, basis_, metric.higher_is_better, ranking_.keep);
   } else {
     ++best.stale;
-    reporter_.warn({.kind = "non_finite",
-                    .message =
-                        "the validation loss is not finite, so this model cannot be the best. Either it "
-                        "has diverged, or data.valid has NaN in it (try dtrain-shard verify)."});
+    const std::string message =
+        std::isfinite(loss)
+            ? metric.name +
+                  " has no value on this validation set, so this model cannot be the best. "
+                  "The set may have nothing to score: check it, or give --valid.metric loss."
+            : "the validation loss is not finite, so this model cannot be the best. Either it "
+              "has diverged, or data.valid has NaN in it (try dtrain-shard verify).";
+    reporter_.warn({.kind = "non_finite", .message = message});
   }
   reporter_.validation(event, kept && best.entries.front().step == entry.step);
   const bool early = entry.step < state_.plan.schedule.total_steps();
-  return {.keep = kept, .give_up = early && best.is_out_of(options_.ranking.patience)};
+  return {.keep = kept, .give_up = early && best.is_out_of(ranking_.patience)};
 }
 
 }  // namespace dtrain

@@ -1,42 +1,35 @@
 #pragma once
 
-#include <optional>
-#include <vector>
-
 #include "dtrain/run/dataset_info.hpp"
 #include "dtrain/step/evaluator.hpp"
 #include "train/logging/reporter.hpp"
 
 namespace dtrain {
 
-/// The validations of a run in training: which sets, with which weights, and what their scores mean for it.
+/// Validates the model during training, ranks it against the best so far, and decides on early stopping.
 class Validator {
  public:
   using Interrupt = std::function<bool()>;
 
   struct Verdict {
-    /// The model is among the best, and so must be saved.
+    /// Whether the model is among the best so far, and so must be saved.
     bool keep = false;
-    /// valid.patience has run out.
+    /// Whether valid.patience has run out, which ends the run.
     bool give_up = false;
   };
 
-  struct Options {
-    ValidConfig valid;
-    RankingRule ranking;
-    EvaluatorOptions evaluator;
-  };
+  /// `sets` has data.valid and then valid.sets. The references must outlive the validator. The constructor
+  /// and all non-const methods are collective: all ranks must call them.
+  Validator(const ValidConfig& config, RankingRule ranking, const EvaluatorOptions& options,
+            std::span<const Survey> sets, Continuation& state, Replica& replica, Reporter& reporter,
+            Workers& workers, const Group& group);
 
-  /// `sets` has data.valid and then valid.sets. The references must outlive the validator. Collective.
-  Validator(Options options, std::span<const Survey> sets, Continuation& state, Replica& replica,
-            Reporter& reporter, Workers& workers, const Group& group);
-
-  /// Scores every set, and reports. If it is interrupted, it reports and returns nothing. Collective.
+  /// Evaluates and logs every set. If it is interrupted, it logs nothing and returns nothing.
   std::optional<Verdict> validate(const Interrupt& interrupt);
-  /// Reports the cheap one, which has no say in anything. Collective.
+  /// Runs and logs a quick validation (valid.quick_every), which affects neither saving nor stopping.
   void validate_quickly(const Interrupt& interrupt);
 
-  /// What `validate` would take, from a few of its batches. It changes nothing. Collective.
+  /// Estimates how long `validate` takes, from a few of its batches. It changes nothing.
   double foresee_seconds();
   [[nodiscard]] int64_t batches_per_rank() const;
 
@@ -44,14 +37,15 @@ class Validator {
   std::optional<Json> score(Validation& validation, const Interrupt& interrupt);
   Verdict judge(const Json& event);
 
-  Options options_;
+  std::vector<ValidConfig::Set> extra_sets_;
+  RankingRule ranking_;
   /// The `RankingRule::basis` of the values on data.valid.
   std::string basis_;
   Continuation& state_;
   Replica& replica_;
   Reporter& reporter_;
   Workers& workers_;
-  /// data.valid, then valid.sets.
+  /// The evaluators of data.valid and then of valid.sets.
   std::vector<std::unique_ptr<Validation>> full_;
   std::optional<Validation> quick_;
 };

@@ -14,7 +14,7 @@ namespace {
 TEST(Checkpoint, NoFlippedBitAnywhereChangesWhatIsLoadedUnnoticed) {
   const Scratch folder;
   const fs::path path = folder.path() / "step.h5";
-  // More than eight in a group, which HDF5 then indexes in another way.
+  // HDF5 indexes a group of more than eight datasets in another way, which this test must cover.
   NamedTensors saved;
   NamedTensors loaded;
   for (int i = 0; i < 10; ++i) {
@@ -29,7 +29,7 @@ TEST(Checkpoint, NoFlippedBitAnywhereChangesWhatIsLoadedUnnoticed) {
   for (size_t at = 0; at < whole.size(); at += 3) {
     std::string flipped = whole;
     flipped[at] = static_cast<char>(static_cast<unsigned char>(flipped[at]) ^ (1U << (at % 8)));
-    // A new file each time: the library knows an open one by its inode.
+    // Each copy is a new file, because HDF5 recognises an open file by its inode.
     const fs::path copy = folder.file(std::to_string(at), flipped);
     if (find_damage(copy, [] {})) continue;
     const CheckpointHeader header = read_header(copy);
@@ -50,23 +50,23 @@ std::map<std::string, int64_t> steps_by_name(const CheckpointStore& store) {
   return steps;
 }
 
-// The pulse is where a job that was frozen learns that it has lost the folder.
+// In its progress callback, a job that was suspended learns that another job has taken the folder.
 TEST(Checkpoint, ASaveCanBeCalledOffBeforeEachOfItsChanges) {
   std::vector<std::map<std::string, int64_t>> outcomes;
-  for (int allowed = 0, pulses = 1; pulses >= allowed; ++allowed) {
+  for (int allowed = 0, callbacks = 1; callbacks >= allowed; ++allowed) {
     const Scratch run;
     const CheckpointStore store(run.path());
     make_folder(store.folder());
-    const auto save = [&](int64_t step, int64_t last, const Pulse& pulse) {
+    const auto save = [&](int64_t step, int64_t last, const Pulse& on_progress) {
       write_checkpoint(store.path_of(step),
-                       {.step = step, .data = Json::object(), .progress = Json::object()}, {}, pulse);
-      store.publish(step, {.last = last, .best = {step}}, pulse);
+                       {.step = step, .data = Json::object(), .progress = Json::object()}, {}, on_progress);
+      store.publish(step, {.last = last, .best = {step}}, on_progress);
     };
     for (const int64_t step : {1, 2}) save(step, 2, [] {});
-    pulses = 0;
+    callbacks = 0;
     attempt([&] {
       save(3, 1, [&] {
-        if (++pulses > allowed) throw Error("lost");
+        if (++callbacks > allowed) throw Error("lost");
       });
     });
     const auto left = steps_by_name(store);
@@ -84,12 +84,12 @@ TEST(Checkpoint, ASaveCanBeCalledOffBeforeEachOfItsChanges) {
   EXPECT_EQ(outcomes, expected);
 }
 
-TEST(Checkpoint, TheLastPulseComesWhenOnlyTheRenameIsLeft) {
+TEST(Checkpoint, TheLastProgressCallbackComesWhenOnlyTheRenameIsLeft) {
   const Scratch folder;
-  std::string at_last_pulse;
+  std::string at_last_callback;
   write_checkpoint(folder.path() / "step.h5", {.step = 5}, {},
-                   [&] { at_last_pulse = read_file(*fs::directory_iterator(folder.path())); });
-  EXPECT_EQ(at_last_pulse, read_file(folder.path() / "step.h5"));
+                   [&] { at_last_callback = read_file(*fs::directory_iterator(folder.path())); });
+  EXPECT_EQ(at_last_callback, read_file(folder.path() / "step.h5"));
 }
 
 TEST(Checkpoint, TidyingRemovesTemporaryFilesUnlessItIsCalledOff) {

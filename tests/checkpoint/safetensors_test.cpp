@@ -19,7 +19,7 @@ std::string with_length(const std::string& header) {
   return std::string(length.begin(), length.end()) + header;
 }
 
-/// A file with one tensor of three floats, but for `changes` to its entry in the header.
+/// Returns a file with one tensor of three floats, with `changes` applied to its entry in the header.
 std::string three_floats(const Json& changes = Json::object()) {
   Json entry = {{"dtype", "F32"}, {"shape", {3}}, {"data_offsets", {0, 12}}};
   entry.update(changes);

@@ -10,7 +10,7 @@ namespace {
 
 int rank() { return rig().group.rank(); }
 int ranks() { return rig().group.size(); }
-/// 1 + 2 + ... + ranks
+/// Returns 1 + 2 + ... + ranks.
 int triangle() { return ranks() * (ranks() + 1) / 2; }
 
 at::Tensor summed(const at::Tensor& host) {
@@ -32,7 +32,7 @@ TEST(Communicator, SumsIntegersTooLargeForADouble) {
 }
 
 TEST(Communicator, SumsBf16ToTheNearest) {
-  // From 256 to 512 it has only even numbers, and a tie goes to the multiple of 4.
+  // From 256 to 512, bf16 has only even numbers, and a tie rounds to the multiple of 4.
   const std::array<std::vector<float>, 3> terms = {
       {{0.5, -3, 256, 256, 256, INFINITY, 1}, {0.25, 1, 1, 1.5, 3, 1, NAN}, {0, 0, 0, 0, 0, 0, 0}}};
   const at::Tensor sums = summed(at::tensor(terms.at(std::min(rank(), 2))).to(at::kBFloat16)).to(at::kFloat);
@@ -55,7 +55,7 @@ TEST(Communicator, EachOfManySumsComesAfterTheWorkBeforeItAndBeforeTheWorkAfterA
   const at::Tensor values = at::zeros({8, 1000}, there);
   const at::Tensor slow = at::ones({rig().device.is_gpu() ? 768 : 16, 1000}, there);
   for (int64_t row = 0; row < values.size(0); ++row) {
-    // On a GPU the product is still queued when the sum is started.
+    // On a GPU, the matrix multiply is still queued when the all-reduce starts.
     values[row].copy_(slow.t().mm(slow)[0] * (row * (rank() + 1)) / slow.size(0));
     rig().communicator.start(values[row]);
     rig().communicator.advance();
@@ -78,7 +78,7 @@ TEST(Communicator, KeepsATensorThatItsCallerHasLetGo) {
 TEST(Communicator, NamesItsTransport) {
   const std::string name = rig().communicator.transport().name;
   EXPECT_TRUE(rig().device.is_gpu() ? name.starts_with("NCCL ") : name == "MPI") << name;
-  // Unless the user took NCCL's log, the first sum's connections must have been found in it.
+  // Unless the user redirected NCCL's log, the transport must have been found in that log.
   if (!NcclLog::get().text().empty()) {
     EXPECT_EQ(name.find("its log"), std::string::npos) << NcclLog::get().text();
   }

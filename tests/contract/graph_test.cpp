@@ -44,7 +44,7 @@ TEST_F(Graphs, WorkOutsideOneRunsBetweenItsPartsInEveryReplay) {
   EXPECT_EQ(seen, (std::vector<float>{3, 61}));
   EXPECT_EQ(value.item<float>(), 610);
 
-  const device::DeviceWorkOnly alone;
+  const device::DeviceWorkOnly no_collectives;
   graph.replay();
   work();
   EXPECT_EQ(value.item<float>(), 610 * 400);
@@ -70,8 +70,8 @@ TEST_F(Graphs, AReadOrAReseedFailsTheCaptureAndLeavesTheDeviceUsable) {
   }
 }
 
-/// The loss is the weight × Σx, after a planted change to x.
-class Planted final : public Toy {
+/// A task whose loss is (weight + 1) × Σx, where a test can replace x by something that breaks a graph.
+class FaultyTask final : public Toy {
  public:
   at::Tensor weight = module.register_parameter("weight", at::zeros({1}));
   std::function<at::Tensor(const Batch&)> input = [](const Batch& batch) { return batch.tensors[0]; };
@@ -84,7 +84,7 @@ class Planted final : public Toy {
 };
 
 /// Takes steps on the samples {n, n} for n from 1 to 6. Returns why graphs were given up, or "".
-std::string take_six_steps(Planted& toy) {
+std::string take_six_steps(FaultyTask& toy) {
   const int64_t ranks = rig().group.size();
   Stepper stepper(toy, ranks);
   stepper.begin_graphs();
@@ -93,14 +93,14 @@ std::string take_six_steps(Planted& toy) {
 }
 
 TEST_F(Graphs, AShapeIsCapturedAtItsSecondUseAndCheckedTwice) {
-  Planted toy;
+  FaultyTask toy;
   EXPECT_EQ(take_six_steps(toy), "");
   EXPECT_EQ(toy.passes, 4);
   EXPECT_FLOAT_EQ(toy.weight.item<float>(), -21);
 }
 
 TEST_F(Graphs, OneThatHasKeptOldWeightsIsGivenUpThoughAStepHasManyLanes) {
-  Planted toy;
+  FaultyTask toy;
   const int64_t lanes = 4 * int64_t{rig().group.size()};
   Stepper stepper(toy, lanes);
   stepper.begin_graphs();
@@ -118,15 +118,15 @@ TEST_F(Graphs, OneThatHasKeptOldWeightsIsGivenUpThoughAStepHasManyLanes) {
 }
 
 TEST_F(Graphs, OneThatHasFrozenACountIsGivenUpBeforeItIsUsed) {
-  Planted toy;
+  FaultyTask toy;
   toy.input = [](const Batch& batch) { return batch.tensors[0] * batch.count; };
   EXPECT_NE(take_six_steps(toy).find("does not equal an eager run"), std::string::npos);
   EXPECT_FLOAT_EQ(toy.weight.item<float>(), -42);
 }
 
 TEST_F(Graphs, OneThatHasFrozenItsFirstBatchIsGivenUpAtTheNext) {
-  Planted toy;
-  // A copy that the capture finds in place, as a cache would be.
+  FaultyTask toy;
+  // The capture reads a tensor that was computed in the first pass, as a model's cache would be.
   at::Tensor kept;
   toy.input = [&](const Batch& batch) {
     if (toy.passes == 1) kept = batch.tensors[0] * 2;
@@ -137,7 +137,7 @@ TEST_F(Graphs, OneThatHasFrozenItsFirstBatchIsGivenUpAtTheNext) {
 }
 
 TEST_F(Graphs, OneThatCannotBeCapturedIsGivenUp) {
-  Planted toy;
+  FaultyTask toy;
   toy.input = [](const Batch& batch) { return at::full_like(batch.tensors[0], batch.tensors[0][0].item()); };
   EXPECT_NE(take_six_steps(toy).find("failed"), std::string::npos);
   EXPECT_FLOAT_EQ(toy.weight.item<float>(), -21);

@@ -18,7 +18,7 @@ class Line final : public Toy {
   }
 };
 
-/// The parameter says how lanes are summed. The tests' numbers are exact even in bf16.
+/// The parameter says how gradients are reduced. The tests' numbers are exact even in bf16.
 class Lanes : public testing::TestWithParam<std::string> {
  protected:
   static ReplicaOptions replica_options() {
@@ -50,7 +50,7 @@ TEST_P(Lanes, AParameterThatNoLaneUsesStaysAsItIs) {
 
 TEST_P(Lanes, EachStartsFromTheSameStatisticsAndTheirChangesAreWeightedBySamples) {
   Line toy;
-  // On a few ranks, the last runs two lanes. They move the mean to 4 and to 1.
+  // With few ranks, the last rank runs both nonempty lanes. They move the mean to 4 and to 1.
   EXPECT_EQ(step(toy, {{}, {}, {8}, {1, 2, 3}}).samples, 4);
   EXPECT_EQ(toy.mean.item<float>(), (4.0F + (3 * 1)) / 4);
 }

@@ -8,7 +8,7 @@ namespace {
 
 Rig* the_rig = nullptr;
 
-/// A rank that has failed alone may never join the next collective.
+/// Aborts the job when a test fails, because a rank that failed alone may never join the next collective.
 class EndAtFailure final : public testing::EmptyTestEventListener {
  public:
   void OnTestEnd(const testing::TestInfo& test) override {

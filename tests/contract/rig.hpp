@@ -6,11 +6,11 @@
 
 namespace dtrain {
 
-/// What the contract tests run on: any number of ranks from two, on the device that the command line names.
+/// What the contract tests run on: two or more ranks, on the device that the command line names.
 struct Rig {
   const Group& group;
   device::Device device;
-  /// One for all the tests, since NCCL takes seconds to start.
+  /// All tests share one communicator, since NCCL takes seconds to start.
   Communicator& communicator;
 };
 
@@ -19,7 +19,7 @@ Rig& rig();
 /// While set, an operation that makes the host wait for the device throws. Each back end has its own.
 void forbid_host_waits(bool forbidden);
 
-/// Such tests say nothing of a CPU, which the host cannot run ahead of.
+/// The fixture of tests that are skipped on a CPU, where the host cannot run ahead of the device.
 class OnAGpu : public testing::Test {
  protected:
   void SetUp() override {

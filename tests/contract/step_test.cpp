@@ -10,7 +10,7 @@
 namespace dtrain {
 namespace {
 
-/// A field that a task would take, and a batch of it.
+/// Returns a field that suits a role. `batch_for` makes batches of such fields.
 FieldSpec field_for(Role role) {
   if (role == Role::array) return {.layout = {.shape = {8, 8}, .element = Element::uint8}};
   if (role == Role::frames) return {.layout = {.ragged = true, .shape = {8}}};
@@ -40,7 +40,7 @@ Batch batch_for(const TaskKind& kind, int64_t samples) {
   return batch;
 }
 
-/// Takes a first step, and then two in which the host may not wait.
+/// Takes a first step, and then two in which the host must not wait for the GPU.
 void train_without_waiting(const TaskKind& kind, const std::string& model_name, ReplicaOptions options,
                            const device::Device& device) {
   ModelConfig model{.name = model_name, .width = 32, .layers = 2, .dropout = 0.1};
@@ -58,7 +58,7 @@ void train_without_waiting(const TaskKind& kind, const std::string& model_name, 
   replica.take_first_weights_from_root();
   GpuClock clock(device.torch, rig().communicator, rig().group);
   const int64_t lane = 2 * int64_t{rig().group.rank()};
-  // Past 3,072 tokens, CUDA takes another way to an embedding's gradient.
+  // Past 3,072 tokens, LibTorch computes an embedding's gradient by another CUDA algorithm.
   const int64_t many = kind.has_lengths() ? 440 : 20;
   const StepInput step{.plan = {.lanes = {{.lane = lane}, {.lane = lane + 1}}},
                        .batches = {batch_for(kind, 6), batch_for(kind, many)}};
@@ -100,20 +100,19 @@ TEST_F(OnAGpu, NoOptimizerDoes) {
   }
 }
 
-// The GPU is idle, so its events follow the host's naps. A nap can only run long, and the bounds allow for
-// that.
+// The GPU is idle, so its events follow the host's sleeps. The bounds allow for a sleep that runs long.
 TEST_F(OnAGpu, TheLeastThatASumCostAnyRankIsReduceAndTheRestIsWaiting) {
-  const auto nap = [](int milliseconds) {
+  const auto sleep_ms = [](int milliseconds) {
     std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
   };
   GpuClock clock(rig().device.torch, rig().communicator, rig().group);
   Stopwatch watch;
-  nap(30);
+  sleep_ms(30);
   clock.skip();
   const double skipped = watch.lap();
-  // Rank 0 comes last to the first sum, and rank 1 to the second.
+  // Rank 0 arrives last at the first all-reduce, and rank 1 at the second.
   for (const int last : {0, 1}) {
-    nap(rig().group.rank() == last ? 10 : 300);
+    sleep_ms(rig().group.rank() == last ? 10 : 300);
     clock.charge(Phase::reduce);
     clock.charge(Phase::update);
   }
@@ -126,8 +125,8 @@ TEST_F(OnAGpu, TheLeastThatASumCostAnyRankIsReduceAndTheRestIsWaiting) {
   EXPECT_LT(seconds.total(), watch.seconds() + (skipped / 2));
 }
 
-/// Has a careless line in its loss.
-class Careless final : public Toy {
+/// A task whose loss runs `line`, which a test sets to something that makes the host wait for the GPU.
+class WaitingTask final : public Toy {
  public:
   at::Tensor weight = module.register_parameter("weight", at::ones({1}));
   std::function<void(const at::Tensor&)> line;
@@ -143,7 +142,7 @@ TEST_F(OnAGpu, APlantedWaitIsCaught) {
       [](const at::Tensor& x) { x.sum().item(); }, [](const at::Tensor& x) { x.cpu(); },
       [](const at::Tensor& x) { x.nonzero(); }, [](const at::Tensor& x) { x.index({x > 1}); },
       [](const at::Tensor& x) { at::ones({3}).to(x.device()); }};
-  Careless toy;
+  WaitingTask toy;
   Stepper stepper(toy, 1);
   forbid_host_waits(true);
   for (const auto& line : lines) {

@@ -24,7 +24,7 @@ class Toy : public Task {
 /// The samples of each lane, which are numbers.
 using LaneSamples = std::vector<std::vector<float>>;
 
-/// This rank's share of the lanes. Empty ones are put first, until every rank has one.
+/// Returns this rank's share of the lanes, after putting empty lanes in front until there are `count`.
 inline StepInput step_of(LaneSamples lanes, int64_t count) {
   lanes.insert(lanes.begin(), count - std::ssize(lanes), {});
   StepInput step;
@@ -39,7 +39,7 @@ inline StepInput step_of(LaneSamples lanes, int64_t count) {
   return step;
 }
 
-/// A replica that takes steps of plain SGD at rate 1.
+/// A replica that takes steps of plain SGD at learning rate 1.
 class Stepper {
  public:
   Stepper(Task& task, int64_t lanes, ReplicaOptions options = {},
@@ -48,7 +48,7 @@ class Stepper {
         replica_(task, plain(std::move(options), lanes_), rig().device, communicator, rig().group,
                  fixed_point_bits_) {}
 
-  /// The number that the run gives to one of the lanes that a test lists.
+  /// Returns the number in the step of lane `listed` out of the `of` lanes that a test lists.
   [[nodiscard]] int64_t lane(int64_t listed, int64_t of) const { return lanes_ - of + listed; }
 
   void queue(const LaneSamples& lanes) {
@@ -58,7 +58,7 @@ class Stepper {
     replica_.update(1);
   }
 
-  /// Call it before the first step.
+  /// Turns CUDA graphs on. Call it before the first step.
   void begin_graphs() { replica_.executor().begin_graphs({}); }
   [[nodiscard]] std::string graph_failure() { return replica_.executor().graph_failure().value_or(""); }
 

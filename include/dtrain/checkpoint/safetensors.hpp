@@ -9,11 +9,10 @@
 
 namespace dtrain {
 
-/// Every tensor in a file, on the host and in the type that it has there. Throws InputError for a file that
-/// is not sound.
-NamedTensors read_safetensors(const fs::path& path, const Pulse& pulse);
+/// Reads every tensor to the host, in the type that it has in the file. Throws InputError for a bad file.
+NamedTensors read_safetensors(const fs::path& path, const Pulse& on_progress);
 
-/// The tensors are on the host. The file appears whole or not at all.
+/// Writes tensors that are on the host to a file, atomically.
 void write_safetensors(const fs::path& path, const NamedTensors& tensors,
                        const std::map<std::string, std::string>& metadata);
 

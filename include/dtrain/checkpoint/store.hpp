@@ -10,40 +10,38 @@ namespace dtrain {
 
 /// Which checkpoints a run keeps.
 struct Retention {
-  /// How many of the newest.
+  /// The number of newest checkpoints to keep.
   int64_t last = 1;
-  /// Steps, the best first.
+  /// The steps of the best checkpoints, with the best first.
   std::vector<int64_t> best;
   /// For each epoch whose end is kept, its last step.
   std::map<int64_t, int64_t> epochs;
 };
 
-/// The `checkpoints` folder of a run: numbered files, with latest.h5, best.h5 and epoch-NNNN.h5 as second
-/// names for some of them.
+/// The `checkpoints` folder of a run: step-NNNNNNNN.h5 files, and the hard links latest.h5, best.h5 and
+/// epoch-NNNN.h5. Methods call `on_progress` just before each change, and it may throw to prevent the change.
 class CheckpointStore {
  public:
   explicit CheckpointStore(const fs::path& run_folder) : folder_(run_folder / "checkpoints") {}
 
   [[nodiscard]] const fs::path& folder() const { return folder_; }
   [[nodiscard]] fs::path path_of(int64_t step) const;
-  /// Of the numbered files, rising.
+  /// Returns the steps of the numbered files, in ascending order.
   [[nodiscard]] std::vector<int64_t> steps() const;
-  /// Those to resume from, the newest first.
+  /// Returns the files that a run could resume from, with the newest first.
   [[nodiscard]] std::vector<fs::path> candidates() const;
-  /// Once a step's file is written: gives the second names, and removes what is not to be kept.
-  /// `pulse` comes just before each such change, and may throw to prevent it.
-  void publish(int64_t step, const Retention& retention, const Pulse& pulse) const;
-  /// Renames damaged files so that nothing uses them again, and removes what killed saves left behind.
-  /// It calls `pulse` as `publish` does.
-  void tidy(const std::vector<fs::path>& damaged, const Pulse& pulse) const;
+  /// Updates the links and deletes the checkpoints that are not kept. Call it once `step`'s file is written.
+  void publish(int64_t step, const Retention& retention, const Pulse& on_progress) const;
+  /// Renames damaged files so that nothing uses them again, and deletes what killed saves left behind.
+  void tidy(const std::vector<fs::path>& damaged, const Pulse& on_progress) const;
 
  private:
-  void name(int64_t step, const std::string& alias, const Pulse& pulse) const;
+  void name(int64_t step, const std::string& alias, const Pulse& on_progress) const;
 
   fs::path folder_;
 };
 
-/// `run` itself if it is a file; else the folder's best checkpoint, or without validation its latest.
+/// Returns `run` if it is a file, and else the folder's best checkpoint, or without validation its latest.
 fs::path checkpoint_to_use(const fs::path& run);
 
 }  // namespace dtrain

@@ -3,9 +3,6 @@
 #include <deque>
 #include <functional>
 #include <limits>
-#include <optional>
-#include <string>
-#include <vector>
 
 #include "dtrain/config/values.hpp"
 
@@ -26,14 +23,15 @@ enum class OnResume : uint8_t {
   fixed,    ///< the checkpoint makes sense only with the old value
 };
 
-/// A config key or a flag, bound to the field that holds its value.
+/// A config key or a flag, bound to the field that holds its value. Its methods add limits, and can be
+/// chained.
 struct Key {
   std::string name;
   std::string help;
   std::function<void(std::string_view)> read;
   std::function<std::string()> write;
-  /// The numbers in the value, for the range check.
-  std::function<std::vector<double>()> numbers;
+  /// Returns the numbers in the value, for the range check.
+  std::function<std::vector<double>()> numbers = [] { return std::vector<double>(); };
 
   double least = -std::numeric_limits<double>::infinity();
   double most = std::numeric_limits<double>::infinity();
@@ -43,7 +41,7 @@ struct Key {
   OnResume on_resume = OnResume::guarded;
   bool is_boolean = false;
   bool takes_value = true;
-  /// On the command line, all words up to the next flag are its values, and each is read in turn.
+  /// Whether the flag takes all words up to the next flag as values, each of which is read separately.
   bool takes_many = false;
   /// Whether the key is refused when the task or the model that owns it is not the one in use.
   bool is_exclusive = false;
@@ -51,15 +49,16 @@ struct Key {
   Key& between(double low, double high);
   Key& at_least(double low);
   Key& positive();
-  /// In [0, 1).
+  /// Limits the value to [0, 1).
   Key& fraction();
   Key& one_of(std::vector<std::string> names);
   Key& resume(OnResume rule);
   Key& exclusive();
 };
 
-/// The keys of a program. Each is declared once, by the module that uses it; parsing, help,
-/// config.ini and the reference page all come from here. The fields must outlive this.
+/// The keys of a program. Parsing, help, config.ini and the reference page all come from one declaration of
+/// each. The fields must outlive this object, and a returned `Key&` is valid only until the next key is
+/// added.
 class Keys {
  public:
   /// `full_help_flag` is the flag that prints all these keys, which an error names.
@@ -67,29 +66,28 @@ class Keys {
 
   template <class T>
   Key& add(std::string name, T& field, std::string help) {
-    Key& key = append(std::move(name), std::move(help));
-    key.read = [&field](std::string_view text) { values::read(text, field); };
-    key.write = [&field] { return values::write(field); };
+    const auto read = [&field](std::string_view text) { values::read(text, field); };
+    Key& key = add_parsed(std::move(name), read, [&field] { return values::write(field); }, std::move(help));
     key.numbers = [&field] { return numbers_in(field); };
     key.is_boolean = std::is_same_v<T, bool>;
     return key;
   }
 
-  /// A key that may be unset, which is written as `unset`: "auto", "never" or nothing.
+  /// Adds an optional key. The word `unset`, such as "auto" or "never", stands for having no value.
   template <class T>
   Key& add(std::string name, std::optional<T>& field, const std::string& unset, std::string help) {
-    Key& key = append(std::move(name), std::move(help));
-    key.read = [&field, unset](std::string_view text) {
+    const auto read = [&field, unset](std::string_view text) {
       field.reset();
       if (!text.empty() && lower_case(text) != unset) values::read(text, field.emplace());
     };
-    key.write = [&field, unset] { return field ? values::write(*field) : unset; };
+    const auto write = [&field, unset] { return field ? values::write(*field) : unset; };
+    Key& key = add_parsed(std::move(name), read, write, std::move(help));
     key.numbers = [&field] { return field ? numbers_in(*field) : std::vector<double>(); };
     key.is_boolean = std::is_same_v<T, bool>;
     return key;
   }
 
-  /// A list of paths or names, which may have spaces in them: only commas part them.
+  /// Adds a list of paths or names. Only commas separate the items, so they may contain spaces.
   template <class T>
   Key& add_list(std::string name, std::vector<T>& list, std::string help) {
     Key& key = add(std::move(name), list, std::move(help));
@@ -100,30 +98,28 @@ class Keys {
     return key;
   }
 
-  /// A key whose value has a form of its own.
+  /// Adds a key whose value is parsed and printed by the given functions.
   Key& add_parsed(std::string name, std::function<void(std::string_view)> read,
                   std::function<std::string()> write, std::string help);
 
-  /// A flag with no value, such as --json.
+  /// Adds a flag that takes no value, such as --json.
   Key& add_switch(std::string name, bool& field, std::string help);
 
   void keep_if(const std::function<bool(const Key&)>& wanted) { std::erase_if(keys_, std::not_fn(wanted)); }
 
-  /// Sets the fields in order, so the last of a key wins. Throws InputError for a wrong key or value.
+  /// Sets the fields in order, so a key's last setting wins. Throws InputError for a wrong key or value.
   void apply(const Settings& settings) const;
 
   [[nodiscard]] const std::deque<Key>& all() const { return keys_; }
-  /// Throws InputError that suggests the nearest key.
+  /// Returns the setting's key. If there is none, throws InputError that suggests the closest one.
   [[nodiscard]] const Key& find(const Setting& setting) const;
 
-  /// Every key with its present value, as an INI file.
+  /// Returns every key with its present value, as the text of an INI file.
   [[nodiscard]] std::string ini() const;
   [[nodiscard]] std::string help() const;
   [[nodiscard]] std::string markdown() const;
 
  private:
-  Key& append(std::string name, std::string help);
-
   template <class T>
   static std::vector<double> numbers_in(const T& value) {
     if constexpr (std::is_arithmetic_v<T>) return {static_cast<double>(value)};

@@ -1,8 +1,6 @@
 #pragma once
 
 #include <span>
-#include <string>
-#include <vector>
 
 #include "dtrain/config/keys.hpp"
 
@@ -21,10 +19,10 @@ bool asks_for_help(std::span<const std::string> arguments);
 /// Reads an INI file. `#` or `;` begins a comment at the start of a line or after a space; a value
 /// in quotes may hold either, and a quote after a backslash. A key given twice is an error.
 Settings read_ini(const fs::path& path);
-/// The same for text in memory, which messages call `name`.
+/// Works as `read_ini` on text in memory. Error messages use `name` as the file's name.
 Settings parse_ini(std::string_view text, const std::string& name);
 
-/// The last setting of a key, or null.
+/// Returns the last setting of a key, or null.
 const Setting* last_setting(const Settings& settings, std::string_view key);
 
 }  // namespace dtrain

@@ -9,8 +9,8 @@
 #include "dtrain/core/span.hpp"
 #include "dtrain/core/text.hpp"
 
-/// How each type of config value is read and written. `read` throws InputError with the form that is
-/// expected; the caller adds the key and the place.
+/// Parsers and printers for each type of config value. `read` throws InputError with the form that is
+/// expected, and the caller adds the key and where it was set.
 namespace dtrain::values {
 
 void read(std::string_view text, bool& value);
@@ -27,7 +27,7 @@ std::string write(const std::string& value);
 std::string write(const fs::path& value);
 std::string write(const Span& value);
 
-/// A list is separated by commas or spaces.
+/// The items of a list are separated by commas or spaces.
 template <class T>
 void read(std::string_view text, std::vector<T>& list) {
   list.clear();

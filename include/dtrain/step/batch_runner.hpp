@@ -9,15 +9,14 @@
 
 namespace dtrain {
 
-/// Brings batches to the device, for work on them there.
+/// Uploads batches to the device, and explains out-of-memory errors in the work on them.
 class BatchRunner {
  public:
   BatchRunner(const device::Device& device, const BatchConfig& config);
 
-  /// Explains a failure as the next does.
+  /// Uploads the batch, and calls `work` on it under `explain_out_of_memory`.
   void run(const Batch& batch, const std::function<void(const Batch&)>& work);
-  /// For work that uploads the batch itself. If memory runs out, the error names the batch's shape and the
-  /// keys to change.
+  /// Calls `work`. If memory runs out, the error names the batch's shapes and the config keys to change.
   void explain_failure(const Batch& batch, const std::function<void()>& work) const;
 
  private:
@@ -25,11 +24,13 @@ class BatchRunner {
   std::string remedy_;
 };
 
-/// Reads and collates samples on the host, in pinned memory if they are for a GPU. No samples make an empty
-/// batch.
+/// Reads and collates samples on the host, in pinned memory for a GPU. With no samples, the batch is empty.
 Batch make_batch(const Task& task, const Samples& samples, const Collation& how);
 
-/// The random key by which the samples of an epoch are augmented.
+/// Lists the shapes of a batch's tensors, for messages.
+std::string tensor_shapes_text(const Batch& batch);
+
+/// Returns the random key by which the samples of an epoch are augmented.
 RandomKey augmentation_key(int64_t seed, int64_t epoch);
 
 }  // namespace dtrain

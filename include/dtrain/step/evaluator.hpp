@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <vector>
 
@@ -23,23 +22,22 @@ struct EvaluatorOptions {
 /// Ways to make a validation cheaper.
 struct ValidationScope {
   bool loss_only = false;
-  /// Only so many, which are always the same ones.
+  /// If set, only this many samples are evaluated, and always the same ones.
   std::optional<int64_t> samples;
 };
 
-/// Evaluates every sample of a dataset once, spread over the ranks. The batches and the order of their
-/// sums do not depend on the number of ranks, so neither does the result.
+/// Evaluates every sample of a dataset once, spread over the ranks. The batches, and the order in which their
+/// results are added, do not depend on the number of ranks, so neither do the metrics.
 class Validation {
  public:
-  /// The data and the group must outlive it. Collective.
+  /// The data and the group must outlive the evaluator. Collective: all ranks must call it.
   Validation(const Dataset& data, const EvaluatorOptions& options, const device::Device& device,
              const Group& group, ValidationScope scope = {});
 
-  /// The `valid` event for the model as it is at `step`, on every rank; or nothing, if a rank wanted to
-  /// stop before the end. Collective.
+  /// Returns the `valid` event for `step` on every rank, or nothing if a rank wanted to stop. Collective.
   [[nodiscard]] std::optional<Json> run(Task& task, Workers& workers, int64_t step,
                                         const std::function<bool()>& wants_to_stop);
-  /// What `run` would take, from up to four batches on each rank. Collective.
+  /// Estimates how long `run` takes, from up to four batches on each rank. Collective.
   [[nodiscard]] double foresee_seconds(Task& task, Workers& workers);
   [[nodiscard]] int64_t batches_per_rank() const { return ceil_div(batches_, group_.size()); }
 
@@ -55,7 +53,7 @@ class Validation {
   bool loss_only_;
   int64_t samples_;
   int64_t batches_ = 0;
-  /// This rank's batches: every size-th of all, so that each rank has long and short ones.
+  /// This rank's batches. Ranks take batches in rotation, so that each has both long and short ones.
   std::vector<std::vector<int64_t>> mine_;
 };
 

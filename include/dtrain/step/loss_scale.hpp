@@ -4,19 +4,19 @@
 
 namespace dtrain::step {
 
-/// What the loss is multiplied by in fp16, so that small gradients do not round to zero. As with PyTorch's
-/// GradScaler, it halves when a gradient overflows, and doubles after a while in which none has. It moves on
-/// the device, by the summed gradient, and so alike on all ranks.
+/// The factor on the loss in fp16, which keeps small gradients from rounding to zero. As in PyTorch's
+/// GradScaler, it halves when a gradient overflows, and doubles after many steps with no overflow. It is
+/// updated on the device from the all-reduced gradient, so all ranks have the same value.
 class LossScale final : public Stateful {
  public:
   /// A lane's loss is a sum over up to `batch` terms.
   LossScale(int64_t batch, c10::Device device);
 
   void restart();
-  /// A power of two.
+  /// Returns the scale, which is a power of two.
   [[nodiscard]] const at::Tensor& value() const { return value_; }
-  /// Takes a step's loss and the optimizer's word that it was applied. Returns 1 if it was skipped for an
-  /// overflow that a lower scale may cure, and else 0.
+  /// Updates the scale, given a step's loss and whether the optimizer applied the step. Returns 1 if the step
+  /// was skipped for an overflow that a lower scale may cure, and else 0.
   at::Tensor update(const at::Tensor& loss, const at::Tensor& applied);
   [[nodiscard]] NamedTensors state_dict() const override {
     return in_group("optimizer", {{"loss_scale", value_}, {"loss_scale_steps", steps_}});
@@ -29,7 +29,7 @@ class LossScale final : public Stateful {
  private:
   double first_;
   at::Tensor value_;
-  /// Since the scale last moved.
+  /// The number of steps since the scale last changed.
   at::Tensor steps_;
 };
 

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "dtrain/optim/arena.hpp"
 #include "dtrain/device/stateful.hpp"
+#include "dtrain/optim/arena.hpp"
 
 namespace dtrain::step {
 
@@ -14,31 +14,33 @@ namespace dtrain::step {
 /// buffers, so that no result depends on which rank runs it.
 class ModelState final : public Stateful {
  public:
-  /// Takes over the model's tensors. What matches `frozen` is left as it is; throws InputError if that is
-  /// all, or if a pattern matches nothing. The model must outlive it.
+  /// Moves the model's tensors to the device. Tensors that match a pattern in `frozen` are not trained.
+  /// Throws InputError if all are frozen, or if a pattern matches nothing. The model must outlive this
+  /// object.
   ModelState(torch::nn::Module& model, const std::vector<std::string>& frozen, c10::Device device);
 
   /// The parameters that are trained.
   [[nodiscard]] const Arena& weights() const { return weights_; }
-  /// Float buffers, such as BatchNorm's. A step moves them by the mean of what its lanes did.
+  /// The float buffers, such as BatchNorm's. A step changes them by the weighted mean of its lanes' changes.
   [[nodiscard]] const Arena& statistics() const { return statistics_; }
 
-  /// How many floats a lane needs to tell what it did to the model's own counters.
+  /// The number of floats in which a lane reports its changes to the model's own int64 buffers (counters).
   [[nodiscard]] int64_t counts_size() const { return own_counters_ * int64_t{sizeof(int64_t)}; }
 
-  /// Notes the values of the buffers, for `restore_buffers`.
+  /// Saves the values of the buffers, for `restore_buffers`.
   void save_buffers();
   void begin_trial();
   void begin_lane();
-  /// Adds `weight` times what the lane did to the statistics to `change`, fills `counts`, and undoes the
-  /// lane's work on all buffers. Throws InputError if it changed one that cannot change.
+  /// Adds `weight` times the lane's change of the statistics to `change`, puts its change of the counters in
+  /// `counts`, and restores all buffers. Throws InputError if the lane changed a buffer that must be
+  /// constant.
   void end_lane(const at::Tensor& change, const at::Tensor& weight, const at::Tensor& counts);
-  /// The same for a lane that is only a trial. It shows by how much a step is to advance each BatchNorm's
-  /// count. Throws InputError if it changed a weight.
+  /// Ends a dry run: restores the buffers, and learns how far a step advances each BatchNorm's counter.
+  /// Throws InputError if the dry run changed a weight or a constant buffer.
   void end_trial();
   void restore_buffers();
-  /// `change` and `weight` are sums over all lanes, and `counts` is one lane's. `applied` is the optimizer's
-  /// word that the step was taken.
+  /// Updates the buffers if the optimizer `applied` the step. `change` and `weight` are sums over all lanes,
+  /// and `counts` comes from one lane.
   void end_step(const at::Tensor& change, const at::Tensor& weight, const at::Tensor& counts,
                 const at::Tensor& applied);
 
@@ -56,15 +58,15 @@ class ModelState final : public Stateful {
   at::Tensor checksums_before_;
   Arena statistics_;
   at::Tensor statistics_before_;
-  /// The buffers that are one int64 each, end to end. The model's own come before the BatchNorms'.
+  /// All buffers that hold a single int64, in one tensor. The model's own come before the BatchNorms'.
   at::Tensor counters_;
   int64_t own_counters_;
   at::Tensor counters_before_;
   at::Tensor counter_steps_;
-  /// All the rest, and how often each had been written when the lane began.
+  /// The tensors that must not change, and their autograd versions when the lane began.
   NamedTensors constants_;
   std::vector<int64_t> versions_;
-  /// Norms whose statistics are frozen, which run as in evaluation.
+  /// The normalisation layers whose statistics are frozen, which run in eval mode.
   std::vector<std::shared_ptr<torch::nn::Module>> still_;
 };
 

@@ -10,48 +10,47 @@
 
 namespace dtrain::step {
 
-/// All that is summed over the lanes of a step, in one flat tensor. The rest are views of it.
+/// Everything that is summed over the lanes of a step, in the flat tensor `all`. The other members are views.
 struct ReduceBuffer {
   ReduceBuffer(int64_t lanes, int64_t slot_size, const Arena& statistics, const Arena& weights);
 
   at::Tensor all;
-  /// All but the gradients.
+  /// The part of `all` before the gradients.
   at::Tensor head;
-  /// A row for each lane, which that lane alone writes. They come first.
+  /// The start of `all`: one row for each lane's loss and counts, which only that lane writes.
   at::Tensor slots;
-  /// What every lane adds to: the next two, end to end.
+  /// The part that every lane adds to: `statistics_change` followed by `gradients`.
   at::Tensor summed;
   at::Tensor statistics_change;
   at::Tensor gradients;
 };
 
-/// Adds up what all the lanes of a step put in a buffer, on every rank. After `reduce` that holds the total.
+/// Sums a `ReduceBuffer` over all lanes of all ranks. After `reduce`, every rank's buffer holds the total.
 class GradientReducer {
  public:
   virtual ~GradientReducer() = default;
 
-  /// The buffer must hold zeros.
+  /// The buffer must hold zeros when the step's first lane runs.
   virtual void begin_step() = 0;
-  /// The next of the slices is final on this rank, and may set off while backward goes on.
+  /// May start to all-reduce the next gradient slice, which is complete on this rank, while backward goes on.
   virtual void send_slice() = 0;
-  /// Lets the slices that have set off move on.
+  /// Lets the all-reduces that have started make progress.
   virtual void advance() = 0;
   virtual void end_lane() = 0;
-  /// Call it on every rank, also on one whose lanes have failed. Returns the seconds that the host has
-  /// given to sending since `begin_step`.
+  /// Returns the host's seconds in sending since `begin_step`. Every rank must call it, even after a failure.
   virtual double end_lanes() = 0;
-  /// Whether the ranks' sums are sound. If not, the step is to be run again. Collective.
+  /// Returns false if fixed point overflowed, and the step must be rerun. Collective: all ranks must call it.
   virtual bool fits() = 0;
-  /// Collective.
+  /// Completes the all-reduce. Collective.
   virtual void reduce() = 0;
 };
 
-/// Floats, added in whatever order the lanes and ranks fall, and sent in `slices`; `halved`, as bf16.
+/// Sums in floating point, so the result depends on the ranks. Gradients are all-reduced in `slices`.
 std::unique_ptr<GradientReducer> make_float_reducer(const ReduceBuffer& buffer, const Slices& slices,
-                                                    bool halved, Communicator& communicator);
+                                                    bool as_bf16, Communicator& communicator);
 
-/// 64-bit fixed point, whose sums have no order. `bits` is the binary point, which follows the size of the
-/// values from step to step; it must outlive the sum. So each step reads one number from the device.
+/// Sums in 64-bit fixed point, so the result does not depend on the order. `bits` is the number of fractional
+/// bits, and must outlive the reducer. Each step reads one number from the device to adapt `bits`.
 std::unique_ptr<GradientReducer> make_exact_reducer(const ReduceBuffer& buffer, int64_t& bits,
                                                     Communicator& communicator, const Group& group);
 

@@ -11,15 +11,15 @@
 
 namespace dtrain::step {
 
-/// Hears from a backward pass, outside any graph.
+/// Callbacks from a backward pass. They run on the host, outside any CUDA graph.
 struct BackwardListener {
-  /// Gets each slice of the gradients but the last, in order, once the work that completes it is queued.
+  /// Receives each gradient slice but the last, in order, once the work that completes it is queued.
   std::function<void(Range)> on_slice;
   /// Called often in an eager pass, and never in a replayed one.
   std::function<void()> on_progress;
 };
 
-/// Follows which slices of the gradients a backward pass has completed.
+/// Autograd hooks that report each slice of the gradients (a bucket, in DDP) as backward completes it.
 class SliceHooks {
  public:
   SliceHooks(const Arena& weights, Slices slices, BackwardListener listener);
@@ -35,7 +35,7 @@ class SliceHooks {
 
   Slices slices_;
   BackwardListener listener_;
-  /// Each weight's node in autograd, which lives only while it is held, and the key of the hook on it.
+  /// Each weight's AccumulateGrad node, which lives only while it is held, and the key of the hook on it.
   std::vector<std::pair<std::shared_ptr<torch::autograd::Node>, uintptr_t>> hooks_;
   bool in_backward_ = false;
 };

@@ -2,8 +2,6 @@
 
 #include <optional>
 #include <span>
-#include <string>
-#include <vector>
 
 #include "dtrain/optim/ema.hpp"
 #include "dtrain/optim/optimizer.hpp"
@@ -17,36 +15,36 @@
 namespace dtrain::step {
 
 struct StepOptions {
-  /// Of all ranks.
+  /// The number of lanes on all ranks together.
   int64_t lanes = 1;
-  /// The most that a lane's batch holds, in the batch's unit.
+  /// The capacity of a lane's batch, in samples, tokens or frames.
   int64_t batch = 1;
   double dropout = 0;
   std::vector<std::string> frozen;
   OptimConfig optim;
-  /// For one step of this run; 0 keeps no moving average.
+  /// The decay of the weights' moving average in one step of this run; 0 turns the average off.
   double ema_decay = 0;
-  /// The least that a slice of the gradients holds. With none, they are not cut.
+  /// The minimum size of a gradient slice. If it is unset, the gradients are all-reduced in one piece.
   std::optional<int64_t> slice_floats;
 };
 
-/// What came of one step, over all lanes.
+/// The results of one step, over all lanes.
 struct Figures {
   double loss_sum = 0;
   double count = 0;
-  /// The sums of the task's further scalars.
+  /// The sums of the extra scalars that the task's loss returns.
   std::vector<double> scalars;
   int64_t samples = 0;
   double grad_norm = 0;
-  /// False if the step was skipped for not being finite.
+  /// False if the step was skipped because its loss or gradient was not finite.
   bool applied = true;
-  /// Whether it was skipped only because the loss scale was too high for fp16.
+  /// Whether the step was skipped only because the loss scale was too high for fp16.
   bool overflowed = false;
   double loss_scale = 1;
   /// The lanes whose own loss was not finite.
   std::vector<int64_t> bad_lanes;
-  /// For the noise scale: the lanes that counted anything, and the sum of each one's count times the square
-  /// of its mean gradient, if that was measured.
+  /// For the gradient noise scale: the number of lanes with a nonzero count, and, on a step that measures it,
+  /// the sum over those lanes of count × squared norm of the lane's mean gradient.
   int64_t counting_lanes = 0;
   double lane_squares = 0;
 };
@@ -55,29 +53,28 @@ struct Figures {
 /// device, on tensors that never move, so a graph can replay them.
 class Step final : public Stateful {
  public:
-  /// Takes over the task's model, and takes its memory. The task must outlive it.
+  /// Moves the task's model to the device, and allocates all its state. The task must outlive this object.
   Step(Task& task, const StepOptions& options, const device::Device& device, BackwardListener listener);
 
-  /// Adds one lane's gradient and its change to the statistics to the buffer, and fills `lane_report`. The
-  /// batch is on the device.
+  /// Adds one lane's gradient, and its change of the BatchNorm statistics, to the reduce buffer. The lane's
+  /// loss and counts go in `lane_report`. The batch is on the device.
   void forward_backward(const Batch& batch, const LaneScalars& scalars);
-  /// Moves the model by the buffer, which holds the sum of all lanes. Fills `figures`, and zeroes the buffer.
+  /// Updates the model from the sum of all lanes in the reduce buffer, zeroes that, and fills `outputs`.
   void apply(const UpdateScalars& scalars);
 
-  /// Puts the last lane's report in its slot of the buffer.
+  /// Copies `lane_report` to the lane's slot in the reduce buffer.
   void file_report(int64_t lane) const;
-  /// Adds the squares of a part of a lane's own gradient to its slot, for the noise scale.
+  /// Adds the squared norm of part of a lane's own gradient to the lane's slot, for the noise scale.
   void add_noise_sample(int64_t lane, const at::Tensor& gradient) const;
-  /// Of a copy of `figures` on the host.
+  /// Decodes a host copy of `outputs`.
   [[nodiscard]] Figures read_figures(std::span<const float> values) const;
 
-  /// Forward and backward, with no effect but on the buffer. Throws InputError if the model changes its own
-  /// weights.
+  /// Runs forward and backward, which changes only the reduce buffer. Throws InputError if the model changes
+  /// its own weights.
   void dry_run(const Batch& batch, const LaneScalars& scalars);
-  /// Runs `work`, which may call `apply`, and then undoes it. It is only for a model that has taken no step.
+  /// Runs `work`, which may call `apply`, and then undoes it. The model must not have taken a step yet.
   void dry_run_updates(const std::function<void()>& work);
-  /// Runs `work` with the model's own weights, or with their moving average in their place. What it does to
-  /// the buffers is undone.
+  /// Runs `work` with the model's weights, or with their moving average, and then restores its buffers.
   void with_weights(bool averaged, const std::function<void()>& work);
   /// Makes the present weights the start of the moving average, if there is one.
   void restart_average();
@@ -102,7 +99,8 @@ class Step final : public Stateful {
   std::optional<Ema> ema_;
   std::unique_ptr<Optimizer> optimizer_;
   std::optional<LossScale> loss_scale_;
-  /// The members above that a checkpoint holds. The average comes after the model, from which it may restart.
+  /// The members that a checkpoint holds. The moving average loads after the model, as it may restart from
+  /// it.
   std::vector<Stateful*> stateful_ = {&model_, optimizer_.get()};
   ReduceBuffer buffer_;
   Slices slices_;

@@ -9,22 +9,22 @@
 
 namespace dtrain::step {
 
-/// Synchronised BatchNorm's sums over the ranks. Every lane makes the same ones in the same order, and a
-/// trial shows which. So a rank whose lane is empty, or has failed, can make the rest with zeros.
+/// Makes the all-reduces of synchronised BatchNorm. Every lane makes the same ones in the same order, which a
+/// dry run records. So a rank whose lane is empty, or has failed, can join the remaining ones with zeros.
 class SyncNorm final : public ops::NormExchange {
  public:
-  /// Takes over the model's BatchNorm layers for as long as it lives. Throws InputError if it has none.
+  /// Attaches itself to the model's BatchNorm layers while it lives. Throws InputError if there are none.
   SyncNorm(torch::nn::Module& model, Communicator& communicator, c10::Device device);
   SyncNorm(const SyncNorm&) = delete;
   SyncNorm& operator=(const SyncNorm&) = delete;
   ~SyncNorm() override;
 
-  /// Until the next step, sums are noted and not made.
+  /// Until the next `begin_step`, all-reduces are only recorded, and not made.
   void begin_trial();
   void begin_step();
   void sum(const at::Tensor& values) override;
-  /// Makes those that are left, and returns the host's seconds in all of the step's. Call it on every rank,
-  /// before any gradient is sent.
+  /// Joins the step's remaining all-reduces with zeros, and returns the host's seconds in all of them. Every
+  /// rank must call it before any gradient is sent.
   double end_lane();
 
  private:

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <functional>
-
 #include "dtrain/run/run.hpp"
 #include "dtrain/run/sections.hpp"
 #include "dtrain/step/evaluator.hpp"
@@ -10,7 +8,7 @@
 namespace dtrain {
 
 struct ReplicaOptions {
-  /// The replica fills in `slice_floats` itself.
+  /// `Replica` fills in `step.slice_floats` itself.
   step::StepOptions step;
   BatchConfig batch;
   ReduceConfig reduce;
@@ -29,18 +27,18 @@ struct TrainOptions {
   LogConfig log;
   RankingRule ranking;
   EvaluatorOptions evaluator;
-  /// The value of augment.mosaic_off.
+  /// The value of augment.mosaic_off: how long the run trains without mosaic at its end.
   Span mosaic_off;
   bool has_plugins = false;
-  /// For the banner and the `start` event.
+  /// The banner shows the model's name, and the `start` event the size of an all-reduce.
   std::string model_name;
   int64_t bytes_per_gradient = 0;
   /// Returns the text of config.ini, once the run's folder is known.
   std::function<std::string(const fs::path& dir)> config_ini;
 };
 
-/// One launch of a prepared run: opens its folder, trains until the schedule ends or a stop comes, and
-/// records how it ended. `launch` has run since the program began. Collective.
+/// Runs one launch of a prepared run: opens its folder, trains until the schedule ends or the job must stop,
+/// and records how it ended. `launch` started with the program. Collective: all ranks must call it.
 void train(Run& run, const TrainOptions& options, World& world, Stopwatch launch);
 
 }  // namespace dtrain

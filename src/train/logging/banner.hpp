@@ -5,7 +5,7 @@
 
 namespace dtrain {
 
-/// What the banner and the `start` event say of a launch.
+/// Describes a launch, as the banner on the terminal and as the `start` event in metrics.jsonl.
 struct LaunchSummary {
   const Run& run;
   const TrainOptions& options;

@@ -8,7 +8,6 @@
 #include "dtrain/mpi/job.hpp"
 #include "dtrain/mpi/launch.hpp"
 #include "dtrain/run/run_folder.hpp"
-#include "dtrain/step/evaluator.hpp"
 #include "dtrain/tasks/configured_task.hpp"
 
 namespace dtrain {
@@ -22,9 +21,9 @@ Console::Style style_for(const std::string& wanted, const Group& group) {
   return bar ? Console::Style::bar : Console::Style::lines;
 }
 
-const char* circumstance(Ending ending) {
-  if (ending == Ending::signal) return ", on a signal";
-  return ending == Ending::time_limit ? ", ahead of the job's time limit" : "";
+const char* stop_reason_suffix(Ending stop_reason) {
+  if (stop_reason == Ending::signal) return ", on a signal";
+  return stop_reason == Ending::time_limit ? ", ahead of the job's time limit" : "";
 }
 
 }  // namespace
@@ -74,7 +73,7 @@ void Reporter::result(const StepResult& result) {
   window_.loss_scale = result.loss_scale;
   if (!result.applied) ++window_.skipped;
   if (result.overflowed) ++window_.overflowed;
-  // A step whose gradient overflowed fp16 still has a sound loss.
+  // A step that was skipped only because its fp16 gradient overflowed still has a valid loss.
   if (!result.applied && !result.overflowed) return;
   if (result.plan.position.step == 1) window_.first_loss = result.loss_sum / result.count;
   window_.loss_sum += result.loss_sum;
@@ -96,7 +95,7 @@ void Reporter::step(PhaseSeconds phases, double elapsed, double eta) {
   const double seconds = phases.in_steps() / group_.size();
   const Position& at = progress_.position;
   const double loss = window.count > 0 ? window.loss_sum / window.count : NAN;
-  const double pace = static_cast<double>(window.samples) / seconds;
+  const double throughput = static_cast<double>(window.samples) / seconds;
   Json event = {{"event", "step"},
                 {"step", at.step},
                 {"epoch", at.epoch},
@@ -106,7 +105,7 @@ void Reporter::step(PhaseSeconds phases, double elapsed, double eta) {
                 {"noise_scale", progress_.noise.value().value_or(NAN)},
                 {"samples", window.samples},
                 {"count", window.count},
-                {"samples_per_s", pace},
+                {"samples_per_s", throughput},
                 {"elapsed_s", elapsed},
                 {"eta_s", eta},
                 {"max_memory_mb", memory},
@@ -126,16 +125,16 @@ void Reporter::step(PhaseSeconds phases, double elapsed, double eta) {
   }
   write(event);
 
-  recent_ = fmt::format("loss {:#.4g}  {}/s  ", loss, with_commas(std::llround(pace)));
+  recent_ = fmt::format("loss {:#.4g}  {}/s  ", loss, with_commas(std::llround(throughput)));
   if (console_.has_bar()) return;
   const std::string total = std::to_string(schedule_.total_steps());
   console_.line(fmt::format("step {:>{}}/{}  epoch {:>3}  loss {:<#9.4g} lr {:.2e}  {:>9} samples/s  eta {}",
                             at.step, total.size(), total, at.epoch, loss, schedule_.lr(at.step),
-                            with_commas(std::llround(pace)), duration_text(eta)));
+                            with_commas(std::llround(throughput)), duration_text(eta)));
 }
 
-void Reporter::account(const Account& account) {
-  if (metrics_) write(account.to_event());
+void Reporter::account(const Account& breakdown) {
+  if (metrics_) write(breakdown.to_event());
 }
 
 void Reporter::review() {
@@ -169,17 +168,17 @@ void Reporter::early_stop() {
                             counted(stale, "validation")));
 }
 
-void Reporter::end(Ending ending) {
+void Reporter::end(Ending stop_reason) {
   console_.remove_bar();
   const fs::path& dir = options_.dir;
   const int64_t step = progress_.position.step;
-  const bool finished = ending == Ending::finished;
-  for (const Finding& finding : reviewer_.new_findings(status_of(ending))) note(finding);
-  RunFolder(dir).end(step, since_start_.seconds(), ending);
-  job::note("cause", name_of(ending));
+  const bool finished = stop_reason == Ending::finished;
+  for (const Finding& finding : reviewer_.new_findings(status_of(stop_reason))) note(finding);
+  RunFolder(dir).end(step, since_start_.seconds(), stop_reason);
+  job::note("cause", name_of(stop_reason));
 
-  std::string text = fmt::format("{} at step {} after {}{}.", status_of(ending), with_commas(step),
-                                 duration_text(since_start_.seconds()), circumstance(ending));
+  std::string text = fmt::format("{} at step {} after {}{}.", status_of(stop_reason), with_commas(step),
+                                 duration_text(since_start_.seconds()), stop_reason_suffix(stop_reason));
   if (const auto& best = progress_.best.entries; !best.empty()) {
     text += fmt::format(" Best {}: {:.4g}, at step {}.", options_.metric, best.front().value,
                         with_commas(best.front().step));

@@ -1,9 +1,5 @@
 #pragma once
 
-#include <optional>
-#include <string>
-#include <vector>
-
 #include "dtrain/run/run.hpp"
 #include "dtrain/run/sections.hpp"
 #include "dtrain/run/stop_reason.hpp"
@@ -16,12 +12,12 @@
 
 namespace dtrain {
 
-/// Everything that a launch says: on the terminal, in metrics.jsonl, tensorboard/ and samples/, and in
-/// `status`. Every rank makes the same calls, and rank 0 speaks.
+/// Writes all of a launch's output: the terminal, metrics.jsonl, tensorboard/, samples/ and `status`. Every
+/// rank makes the same calls, but only rank 0 writes, except that each rank logs its own samples.
 class Reporter {
  public:
   struct Options {
-    /// The run's folder, which must be ready.
+    /// The run's folder, which `RunFolder::begin` must have prepared.
     fs::path dir;
     LogConfig log;
     /// The value of valid.metric.
@@ -30,30 +26,31 @@ class Reporter {
     bool takes_one_input = false;
   };
 
-  /// The references must outlive the reporter. Collective.
+  /// The references must outlive the logger. Collective: all ranks must call it.
   Reporter(Options options, const Continuation& state, const Task& task, const device::Device& device,
            const Group& group);
 
   void start(const std::string& banner, const Json& event, std::span<const Warning> warnings);
-  /// Collective.
+  /// With log.samples, records which samples each of this rank's lanes used. Collective.
   void samples(const StepPlan& plan);
   void warn(const Warning& warning);
-  /// Counts a step towards the next step event.
+  /// Adds a step's result to the totals for the next `step` event.
   void result(const StepResult& result);
-  /// Writes the step event for all steps since the last, if there are any. Collective.
+  /// Writes one `step` event for all steps since the last such event, if there are any. Collective.
   void step(PhaseSeconds phases, double elapsed, double eta);
-  void account(const Account& account);
-  /// Warns of what the log shows so far, of each kind once.
+  void account(const Account& breakdown);
+  /// Diagnoses the log so far, and warns once of each kind of finding.
   void review();
-  /// Redraws the bar, where there is one.
+  /// Redraws the progress bar, if the terminal has one.
   void progress(double eta);
   void validation(const Json& event, bool is_best);
-  /// valid.patience has run out.
+  /// Reports that valid.patience has run out.
   void early_stop();
-  /// On rank 0 alone.
-  void end(Ending ending);
+  /// Records the end of the launch, and writes report.html. Only rank 0 calls it.
+  void end(Ending stop_reason);
 
  private:
+  /// The totals of the steps since the last `step` event.
   struct Window {
     int64_t steps = 0;
     int64_t samples = 0;
@@ -82,7 +79,7 @@ class Reporter {
   std::optional<TensorBoard> board_;
   Reviewer reviewer_;
   Window window_;
-  /// The last window's loss and pace, for the bar.
+  /// The loss and throughput of the last `step` event, as text for the progress bar.
   std::string recent_;
   double next_draw_ = 0;
   Stopwatch since_start_;

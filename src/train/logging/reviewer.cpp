@@ -7,7 +7,7 @@ namespace dtrain {
 
 std::vector<Finding> Reviewer::new_findings(const std::string& status) {
   std::vector<Finding> findings;
-  // What goes wrong here will again in `conclude`, which says so.
+  // An error is ignored here, because `write_report` will meet it again and print it.
   attempt([&] {
     Record record = read();
     record.status = status;

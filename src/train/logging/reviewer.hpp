@@ -9,15 +9,14 @@
 
 namespace dtrain {
 
-/// Diagnoses a run from its own log, as `dtrain report` does. It never throws: no run is to fail for its
-/// report.
+/// Diagnoses a run from its log, as `dtrain report` does. No method throws, so a report cannot fail a run.
 class Reviewer {
  public:
   Reviewer(fs::path folder, Pulse pulse) : folder_(std::move(folder)), pulse_(std::move(pulse)) {}
 
-  /// Those of a kind that it has not given before. `status` is the run's, which the log may not have yet.
+  /// Returns the findings of kinds not returned before. `status` is the run's, which the log may still lack.
   std::vector<Finding> new_findings(const std::string& status);
-  /// Writes report.html, and returns the lines to print of it.
+  /// Writes report.html, and returns its findings and its path as lines to print.
   std::string conclude();
 
  private:

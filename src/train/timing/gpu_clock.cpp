@@ -26,13 +26,14 @@ double GpuClock::skip() {
 
 void GpuClock::catch_up(int64_t steps_ahead) {
   while (unread_steps_ > steps_ahead) read_next_mark();
-  // For the trace, which is the host's view: it has waited for its own GPU, not for other ranks.
+  // The trace shows the host's view, in which a wait for its own GPU counts as compute, not as waiting.
   PhaseClock::charge(Phase::compute);
 }
 
 PhaseSeconds GpuClock::take_phases() {
   while (marks_.size() > 1) read_next_mark();
-  // A sum ends on all ranks at once. What it cost the last to come is its own; the others' more was waiting.
+  // An all-reduce ends on all ranks at once, so its true cost is the time that the last rank to arrive spent
+  // in it. Any further time that this rank spent in it was waiting.
   group_.max(held_up_);
   const double own = static_cast<double>(-sum(std::exchange(held_up_, {}))) / 1e9;
   double& reduce = seconds_[Phase::reduce];
@@ -42,7 +43,7 @@ PhaseSeconds GpuClock::take_phases() {
 }
 
 void GpuClock::mark(std::optional<Phase> phase) {
-  // This flag turns timing on.
+  // BACKEND_DEFAULT makes a CUDA event that records its time.
   if (spare_.empty()) spare_.emplace_back(stream_.device_type(), c10::EventFlag::BACKEND_DEFAULT);
   marks_.push_back({.event = std::move(spare_.back()), .phase = phase});
   spare_.pop_back();

@@ -3,20 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "dtrain/core/error.hpp"
 #include "dtrain/telemetry/console.hpp"
 #include "train/timing/gpu_clock.hpp"
 
 namespace dtrain {
-namespace {
-
-std::unique_ptr<PhaseClock> make_clock(const device::Device& device, Communicator& communicator,
-                                       const Group& group) {
-  if (device.is_gpu()) return std::make_unique<GpuClock>(device.torch, communicator, group);
-  return std::make_unique<PhaseClock>();
-}
-
-}  // namespace
 
 Accountant::Accountant(const Plan& plan, const std::optional<Span>& trace, fs::path dir,
                        const device::Device& device, Communicator& communicator, const Group& group,
@@ -26,7 +16,8 @@ Accountant::Accountant(const Plan& plan, const std::optional<Span>& trace, fs::p
       group_(group),
       hosts_(group.gather(group.activity().host())),
       startup_(std::max(process_seconds(), launch.seconds())),
-      clock_(make_clock(device, communicator, group)) {
+      clock_(device.is_gpu() ? std::make_unique<GpuClock>(device.torch, communicator, group)
+                             : std::make_unique<PhaseClock>()) {
   seconds_[Phase::startup] = startup_;
   if (!trace) return;
   tracer_.emplace(*trace, plan.schedule.steps_per_epoch(), startup_, group);
@@ -55,15 +46,15 @@ double Accountant::set_aside(Phase phase) {
 }
 
 PhaseSeconds Accountant::take_steps() {
-  const PhaseSeconds more = clock_->take_phases();
-  seconds_ += more;
+  const PhaseSeconds added = clock_->take_phases();
+  seconds_ += added;
   group_.max(buckets_);
   for (size_t i = 0; i < buckets_.size(); i += 2) {
     mismatched_steps_ += buckets_[i] != -buckets_[i + 1] ? 1 : 0;
   }
   buckets_.clear();
   if (tracer_ && tracer_->all_are_full()) write_trace();
-  return more;
+  return added;
 }
 
 void Accountant::close() {
@@ -77,7 +68,7 @@ void Accountant::write_trace() {
   try {
     tracer_->write(dir_ / "trace.json", hosts_);
   } catch (const SharedError& error) {
-    // The run is worth more than its trace.
+    // A trace that cannot be written must not end the run.
     if (group_.is_root()) {
       Console(Console::Style::lines).warning(fmt::format("there is no trace: {}", message_of(error)));
     }
@@ -87,18 +78,18 @@ void Accountant::write_trace() {
 
 Account Accountant::account(int64_t step) const {
   constexpr double kMicroseconds = 1e6;
-  std::vector<int64_t> mine = {std::llround(load_.places), std::llround(load_.filled),
-                               std::llround(load_.seconds * kMicroseconds),
-                               std::llround(norm_seconds_ * kMicroseconds)};
-  for (const double seconds : seconds_.values) mine.push_back(std::llround(seconds * kMicroseconds));
-  const std::vector<int64_t> all = group_.gather(mine);
+  std::vector<int64_t> local = {std::llround(load_.places), std::llround(load_.filled),
+                                std::llround(load_.seconds * kMicroseconds),
+                                std::llround(norm_seconds_ * kMicroseconds)};
+  for (const double seconds : seconds_.values) local.push_back(std::llround(seconds * kMicroseconds));
+  const std::vector<int64_t> all = group_.gather(local);
 
   Account account{.step = step,
                   .steps = steps_,
                   .same_bucket = 1 - (static_cast<double>(mismatched_steps_) /
                                       static_cast<double>(std::max<int64_t>(steps_, 1)))};
-  auto place = all.begin();
-  const auto next = [&] { return static_cast<double>(*place++); };
+  auto cursor = all.begin();
+  const auto next = [&] { return static_cast<double>(*cursor++); };
   for (int rank = 0; rank < group_.size(); ++rank) {
     Account::Rank& one = account.ranks.emplace_back(
         Account::Rank{.host = hosts_[rank],

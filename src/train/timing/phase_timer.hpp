@@ -1,8 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <optional>
-#include <vector>
 
 #include "dtrain/comm/communicator.hpp"
 #include "dtrain/run/plan.hpp"
@@ -12,30 +10,30 @@
 
 namespace dtrain {
 
-/// Gives every moment of this rank's launch to one phase.
+/// Assigns every moment of this rank's launch to one phase, such as start-up, compute or validation.
 class Accountant {
  public:
-  /// All time so far is start-up. `trace` is log.trace, whose file goes in `dir`. The plan, the communicator
-  /// and the group must outlive it. Collective.
+  /// All time so far counts as start-up. `trace` is log.trace, whose file goes in `dir`. The plan, the
+  /// communicator and the group must outlive the timer. Collective: all ranks must call it.
   Accountant(const Plan& plan, const std::optional<Span>& trace, fs::path dir, const device::Device& device,
              Communicator& communicator, const Group& group, const Stopwatch& launch);
   Accountant(const Accountant&) = delete;
   Accountant& operator=(const Accountant&) = delete;
 
-  /// For the phases of a step.
+  /// Returns the clock that times the phases within a step.
   [[nodiscard]] PhaseClock& clock() { return *clock_; }
   void begin_step(const StepInput& step);
   void add_norm_seconds(double seconds) { norm_seconds_ += seconds; }
-  /// Charges the time since the clock's last call to a phase outside the steps, and returns it.
+  /// Assigns the time since the clock's last reading to a phase outside the steps, and returns that time.
   double set_aside(Phase phase);
 
-  /// This rank's seconds in the steps since the last call. Collective.
+  /// Returns this rank's seconds in each phase of the steps since the last call. Collective.
   PhaseSeconds take_steps();
-  /// Since the process began.
+  /// Returns the seconds since the process began.
   [[nodiscard]] double elapsed() const { return startup_ + since_startup_.seconds(); }
-  /// Of all ranks, up to the last `take_steps`. Collective.
+  /// Returns the times of all ranks, up to the last `take_step_times`. Collective.
   [[nodiscard]] Account account(int64_t step) const;
-  /// Takes in the last steps, and writes the trace if that is still to do. Collective.
+  /// Adds the last steps to the totals, and writes the trace if it is not written yet. Collective.
   void close();
 
  private:
@@ -55,7 +53,8 @@ class Accountant {
   double norm_seconds_ = 0;
   int64_t steps_ = 0;
   int64_t mismatched_steps_ = 0;
-  /// Without bucket.agree: for each step not yet taken in, the highest bucket here, and minus the lowest.
+  /// Without bucket.agree, two numbers for each recent step: this rank's highest bucket, and minus its
+  /// lowest.
   std::vector<int64_t> buckets_;
 };
 

@@ -7,8 +7,8 @@
 namespace dtrain {
 namespace {
 
-/// Of all ranks together. That is a file of about 100 MB.
-constexpr int64_t kMostStretches = 1'000'000;
+/// The limit on the events of all ranks together, which keeps trace.json to about 100 MB.
+constexpr int64_t kMaxTraceEvents = 1'000'000;
 
 }  // namespace
 
@@ -22,7 +22,7 @@ Tracer::Tracer(Span span, int64_t steps_per_epoch, double startup, const Group& 
 void Tracer::begin_step(int64_t step, int64_t count) {
   step_ = step;
   full_ |= span_.is_time() ? since_.seconds() > span_.amount : count > span_.in_steps(steps_per_epoch_);
-  full_ |= std::ssize(stretches_) * group_.size() >= kMostStretches;
+  full_ |= std::ssize(stretches_) * group_.size() >= kMaxTraceEvents;
 }
 
 void Tracer::add(Phase phase, double seconds) {
@@ -39,16 +39,16 @@ void Tracer::add(const Loading& loading) {
 
 void Tracer::write(const fs::path& path, std::span<const std::string> hosts) const {
   const double origin = -static_cast<double>(group_.max(std::llround(std::ceil(startup_ * 1e3)))) / 1e3;
-  std::string mine(stretches_.size() * sizeof(Stretch), '\0');
-  std::memcpy(mine.data(), stretches_.data(), mine.size());
+  std::string local(stretches_.size() * sizeof(Stretch), '\0');
+  std::memcpy(local.data(), stretches_.data(), local.size());
   std::optional<TraceWriter> writer;
   group_.on_root([&] { writer.emplace(path, origin); });
   for (int rank = 0; rank < group_.size(); ++rank) {
-    const std::string bytes = group_.send_to_root(mine, rank);
+    const std::string bytes = group_.send_to_root(local, rank);
     group_.on_root([&] {
-      std::vector<Stretch> theirs(bytes.size() / sizeof(Stretch));
-      std::memcpy(theirs.data(), bytes.data(), bytes.size());
-      if (writer) writer->add_rank(rank, hosts[rank], theirs);
+      std::vector<Stretch> events(bytes.size() / sizeof(Stretch));
+      std::memcpy(events.data(), bytes.data(), bytes.size());
+      if (writer) writer->add_rank(rank, hosts[rank], events);
     });
   }
   group_.on_root([&] {

@@ -2,7 +2,6 @@
 
 #include <span>
 #include <string>
-#include <vector>
 
 #include "dtrain/core/span.hpp"
 #include "dtrain/telemetry/trace.hpp"
@@ -10,19 +9,19 @@
 
 namespace dtrain {
 
-/// Keeps in memory what this rank's threads do in the first part of a launch.
+/// Records what this rank's threads do in the first part of a launch, for trace.json (log.trace).
 class Tracer {
  public:
-  /// Make it just after a collective: the ranks take that moment for the same one. The group must outlive it.
+  /// Construct it just after a collective, which aligns the ranks' clocks. The group must outlive the tracer.
   Tracer(Span span, int64_t steps_per_epoch, double startup, const Group& group);
 
-  /// `count` is its number within the launch.
+  /// `count` is the step's number within this launch.
   void begin_step(int64_t step, int64_t count);
-  /// The main thread's next stretch, which begins where the last one ended.
+  /// Records the main thread's next phase, which begins where the previous one ended.
   void add(Phase phase, double seconds);
   void add(const Loading& loading);
 
-  /// These two are collective.
+  /// Both methods below are collective: all ranks must call them.
   [[nodiscard]] bool all_are_full() const { return !group_.first_where(!full_); }
   void write(const fs::path& path, std::span<const std::string> hosts) const;
 
