@@ -45,44 +45,12 @@ std::string help_with_choices(const Key& key) {
 
 }  // namespace
 
-Key& Key::between(double low, double high) {
-  least = low;
-  most = high;
-  return *this;
-}
-
-Key& Key::at_least(double low) { return between(low, most); }
-
-Key& Key::positive() {
-  least_excluded = true;
-  return at_least(0);
-}
-
-Key& Key::fraction() {
-  most_excluded = true;
-  return between(0, 1);
-}
-
-Key& Key::one_of(std::vector<std::string> names) {
-  choices = std::move(names);
-  return *this;
-}
-
-Key& Key::resume(OnResume rule) {
-  on_resume = rule;
-  return *this;
-}
-
-Key& Key::exclusive() {
-  is_exclusive = true;
-  return *this;
-}
-
 Key& Keys::add_parsed(std::string name, std::function<void(std::string_view)> read,
                       std::function<std::string()> write, std::string help) {
   // A key goes after the last one of its section, because an INI file lists a section's keys together.
+  const std::string section = section_and_leaf(name).first;
   const auto last = std::find_if(keys_.rbegin(), keys_.rend(), [&](const Key& key) {
-    return section_and_leaf(key.name).first == section_and_leaf(name).first;
+    return section.empty() || key.name.starts_with(section + ".");
   });
   return *keys_.insert(last == keys_.rend() ? keys_.end() : last.base(),
                        Key{std::move(name), std::move(help), std::move(read), std::move(write)});

@@ -1,7 +1,5 @@
 #include "dtrain/step/batch_runner.hpp"
 
-#include <fmt/format.h>
-
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/units.hpp"
 

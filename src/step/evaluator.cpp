@@ -1,7 +1,5 @@
 #include "dtrain/step/evaluator.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <deque>
 

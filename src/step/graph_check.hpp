@@ -2,8 +2,7 @@
 
 #include "dtrain/step/step.hpp"
 
-/// Comparisons of a CUDA graph with an eager run. They change neither the model nor the accumulated
-/// gradients.
+/// Comparisons of a CUDA graph with an eager run. They change neither the model nor the summed gradients.
 namespace dtrain::step {
 
 struct Verdict {

@@ -48,7 +48,6 @@ class FloatReducer final : public GradientReducer {
     const int64_t head = buffer_.head.numel();
     if (bf16_gradients_.defined()) send(slices_.last());
     // Counts and statistics always travel in fp32. With fp32 gradients, they share the last slice's message.
-    // too.
     communicator_.start(buffer_.all.slice(0, 0, head + (bf16_gradients_.defined() ? 0 : slices_.last().end)));
     communicator_.join();
     if (bf16_gradients_.defined()) buffer_.gradients.copy_(bf16_gradients_);

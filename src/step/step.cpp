@@ -102,12 +102,12 @@ void Step::apply(const UpdateScalars& scalars) {
   model_.end_step(buffer_.statistics_change, totals[kSamples], counts, outcome.applied);
   if (ema_) ema_->update_statistics(outcome.applied);
 
-  std::vector<at::Tensor> figures = {buffer_.slots, outcome.grad_norm, outcome.applied};
+  std::vector<at::Tensor> values = {buffer_.slots, outcome.grad_norm, outcome.applied};
   if (loss_scale_) {
     const at::Tensor used = loss_scale_->value().clone();
-    figures.insert(figures.end(), {loss_scale_->update(totals[kLoss], outcome.applied), used});
+    values.insert(values.end(), {loss_scale_->update(totals[kLoss], outcome.applied), used});
   }
-  write_at(figures_, 0, figures);
+  write_at(figures_, 0, values);
   buffer_.head.zero_();
 }
 
@@ -121,23 +121,23 @@ void Step::add_noise_sample(int64_t lane, const at::Tensor& gradient) const {
 
 Figures Step::read_figures(std::span<const float> values) const {
   const std::span<const float> last = values.last(kOutputs);
-  Figures figures{.scalars = std::vector<double>(task_.most_scalars()),
+  Figures metrics{.scalars = std::vector<double>(task_.most_scalars()),
                   .grad_norm = last[kGradNorm],
                   .applied = last[kApplied] != 0,
                   .overflowed = last[kOverflowed] != 0,
                   .loss_scale = loss_scale_ ? last[kLossScale] : 1};
   for (int64_t lane = 0; lane < buffer_.slots.size(0); ++lane) {
     const std::span<const float> slot = values.subspan(lane * buffer_.slots.size(1));
-    for (size_t i = 0; i < figures.scalars.size(); ++i) figures.scalars[i] += slot[kScalars + i];
-    figures.loss_sum += slot[kLoss];
-    figures.count += slot[kCount];
-    figures.samples += std::llround(slot[kSamples]);
-    if (!std::isfinite(slot[kLoss])) figures.bad_lanes.push_back(lane);
+    for (size_t i = 0; i < metrics.scalars.size(); ++i) metrics.scalars[i] += slot[kScalars + i];
+    metrics.loss_sum += slot[kLoss];
+    metrics.count += slot[kCount];
+    metrics.samples += std::llround(slot[kSamples]);
+    if (!std::isfinite(slot[kLoss])) metrics.bad_lanes.push_back(lane);
     if (slot[kCount] == 0) continue;
-    ++figures.counting_lanes;
-    figures.lane_squares += slot[kSquare] / slot[kCount] / (figures.loss_scale * figures.loss_scale);
+    ++metrics.counting_lanes;
+    metrics.lane_squares += slot[kSquare] / slot[kCount] / (metrics.loss_scale * metrics.loss_scale);
   }
-  return figures;
+  return metrics;
 }
 
 void Step::dry_run(const Batch& batch, const LaneScalars& scalars) {

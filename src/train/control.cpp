@@ -37,10 +37,10 @@ Control::Control(const Options& options, const Schedule& schedule, int64_t first
 }
 
 Orders Control::first_orders(bool validation_due) const {
-  Ending ending = Ending::none;
-  if (options_.run.stop_after && options_.run.stop_after->amount == 0) ending = Ending::stop_after;
-  if (first_step_ >= schedule_.total_steps()) ending = Ending::finished;
-  return {.validate = validation_due && options_.validates, .ending = ending};
+  Ending reason = Ending::none;
+  if (options_.run.stop_after && options_.run.stop_after->amount == 0) reason = Ending::stop_after;
+  if (first_step_ >= schedule_.total_steps()) reason = Ending::finished;
+  return {.validate = validation_due && options_.validates, .ending = reason};
 }
 
 Orders Control::decide(int64_t step, bool graphs_failed) {
@@ -52,16 +52,16 @@ Orders Control::decide(int64_t step, bool graphs_failed) {
                     votes.begin() + 1);
   group_.max(votes);
   const auto [agreed, log, check, validate, quick, save, end_graphs] = votes;
-  const auto ending = static_cast<Ending>(agreed);
+  const auto reason = static_cast<Ending>(agreed);
   const bool keep = options_.checkpoint.each_epoch && epochs_.due(step);
-  return {.log = log != 0 || ending != Ending::none,
+  return {.log = log != 0 || reason != Ending::none,
           .check_replicas = check != 0,
-          .validate = options_.validates && (validate != 0 || ending == Ending::finished),
-          .validate_quickly = quick != 0 && validate == 0 && ending != Ending::finished,
+          .validate = options_.validates && (validate != 0 || reason == Ending::finished),
+          .validate_quickly = quick != 0 && validate == 0 && reason != Ending::finished,
           .save = save != 0 || keep,
           .keep = keep,
           .end_graphs = end_graphs != 0,
-          .ending = ending};
+          .ending = reason};
 }
 
 void Control::done(const Orders& actions) {

@@ -1,13 +1,10 @@
 #pragma once
 
-#include <optional>
-
 #include "dtrain/mpi/group.hpp"
 #include "dtrain/run/period.hpp"
 #include "dtrain/run/sections.hpp"
 #include "dtrain/run/stop_reason.hpp"
 #include "dtrain/schedule/schedule.hpp"
-#include "dtrain/telemetry/eta.hpp"
 
 namespace dtrain {
 

@@ -1,17 +1,11 @@
 #pragma once
 
-#include <deque>
 #include <exception>
-#include <future>
-#include <optional>
-#include <vector>
 
-#include "dtrain/device/device.hpp"
 #include "dtrain/loader/workers.hpp"
-#include "dtrain/mpi/world.hpp"
+#include "dtrain/mpi/group.hpp"
 #include "dtrain/sampling/sampler.hpp"
 #include "dtrain/step/batch_runner.hpp"
-#include "dtrain/tasks/task.hpp"
 #include "dtrain/telemetry/account.hpp"
 
 namespace dtrain {

@@ -150,10 +150,10 @@ void Replica::update(double lr) {
 std::vector<StepResult> Replica::take_results() {
   communicator_.finish();
   if (unread_.empty()) return {};
-  std::vector<at::Tensor> figures;
-  figures.reserve(unread_.size());
-  for (const Unread& unread : unread_) figures.push_back(unread.figures);
-  const at::Tensor rows = at::stack(figures).cpu();
+  std::vector<at::Tensor> outputs;
+  outputs.reserve(unread_.size());
+  for (const Unread& unread : unread_) outputs.push_back(unread.figures);
+  const at::Tensor rows = at::stack(outputs).cpu();
   std::vector<StepResult> results;
   for (Unread& unread : std::exchange(unread_, {})) {
     const std::span<const float> row(rows[std::ssize(results)].const_data_ptr<float>(), rows.size(1));

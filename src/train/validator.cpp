@@ -5,14 +5,14 @@
 namespace dtrain {
 
 Validator::Validator(const ValidConfig& config, RankingRule ranking, const EvaluatorOptions& options,
-                     std::span<const Survey> sets, Continuation& state, Replica& replica, Reporter& reporter,
+                     std::span<const Survey> sets, Continuation& state, Replica& replica, Reporter& logger,
                      Workers& workers, const Group& group)
     : extra_sets_(config.sets),
       ranking_(std::move(ranking)),
       basis_(ranking_.basis(sets.front().fingerprint)),
       state_(state),
       replica_(replica),
-      reporter_(reporter),
+      reporter_(logger),
       workers_(workers) {
   for (const Survey& set : sets) {
     full_.push_back(std::make_unique<Validation>(*set.data, options, replica.device(), group));
@@ -24,17 +24,17 @@ Validator::Validator(const ValidConfig& config, RankingRule ranking, const Evalu
 
 std::optional<Validator::Verdict> Validator::validate(const Interrupt& interrupt) {
   std::vector<Json> events;
-  for (const auto& validation : full_) {
-    const std::optional<Json> event = score(*validation, interrupt);
+  for (const auto& evaluator : full_) {
+    const std::optional<Json> event = score(*evaluator, interrupt);
     if (!event) return std::nullopt;
     events.push_back(*event);
   }
-  const Verdict verdict = judge(events.front());
+  const Verdict outcome = judge(events.front());
   for (size_t i = 1; i < events.size(); ++i) {
     events[i]["set"] = extra_sets_[i - 1].name;
     reporter_.validation(events[i], /*is_best=*/false);
   }
-  return verdict;
+  return outcome;
 }
 
 void Validator::validate_quickly(const Interrupt& interrupt) {
@@ -47,21 +47,21 @@ void Validator::validate_quickly(const Interrupt& interrupt) {
 double Validator::foresee_seconds() {
   double seconds = 0;
   replica_.with_weights(ranking_.uses_ema, [&] {
-    for (const auto& validation : full_) seconds += validation->foresee_seconds(replica_.task(), workers_);
+    for (const auto& evaluator : full_) seconds += evaluator->foresee_seconds(replica_.task(), workers_);
   });
   return seconds;
 }
 
 int64_t Validator::batches_per_rank() const {
   int64_t batches = 0;
-  for (const auto& validation : full_) batches += validation->batches_per_rank();
+  for (const auto& evaluator : full_) batches += evaluator->batches_per_rank();
   return batches;
 }
 
-std::optional<Json> Validator::score(Validation& validation, const Interrupt& interrupt) {
+std::optional<Json> Validator::score(Validation& evaluator, const Interrupt& interrupt) {
   std::optional<Json> event;
   replica_.with_weights(ranking_.uses_ema, [&] {
-    event = validation.run(replica_.task(), workers_, state_.progress.position.step, interrupt);
+    event = evaluator.run(replica_.task(), workers_, state_.progress.position.step, interrupt);
   });
   return event;
 }

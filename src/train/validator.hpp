@@ -21,7 +21,7 @@ class Validator {
   /// `sets` has data.valid and then valid.sets. The references must outlive the validator. The constructor
   /// and all non-const methods are collective: all ranks must call them.
   Validator(const ValidConfig& config, RankingRule ranking, const EvaluatorOptions& options,
-            std::span<const Survey> sets, Continuation& state, Replica& replica, Reporter& reporter,
+            std::span<const Survey> sets, Continuation& state, Replica& replica, Reporter& logger,
             Workers& workers, const Group& group);
 
   /// Evaluates and logs every set. If it is interrupted, it logs nothing and returns nothing.
@@ -34,7 +34,7 @@ class Validator {
   [[nodiscard]] int64_t batches_per_rank() const;
 
  private:
-  std::optional<Json> score(Validation& validation, const Interrupt& interrupt);
+  std::optional<Json> score(Validation& evaluator, const Interrupt& interrupt);
   Verdict judge(const Json& event);
 
   std::vector<ValidConfig::Set> extra_sets_;

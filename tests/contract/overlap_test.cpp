@@ -65,8 +65,7 @@ class Overlap : public testing::Test {
     return options;
   }
 
-  /// The all-reduces of a step: 16 floats for each weight, last weight first. The final one has the lanes'
-  /// slots too.
+  /// A step's all-reduces: 16 floats for each weight, last weight first. The final one has the slots too.
   static Events expected_all_reduces(int64_t lanes) {
     const int64_t head = Arena::aligned(4 * lanes);
     return {fmt::format("sum {}+16", head + 48), fmt::format("sum {}+16", head + 32),

@@ -2,7 +2,6 @@
 
 #include <memory>
 #include <optional>
-#include <string>
 
 #include "dtrain/core/files.hpp"
 #include "dtrain/core/json.hpp"

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <map>
-#include <string>
 
 #include "dtrain/core/files.hpp"
 #include "dtrain/core/ticker.hpp"

@@ -23,8 +23,7 @@ enum class OnResume : uint8_t {
   fixed,    ///< the checkpoint makes sense only with the old value
 };
 
-/// A config key or a flag, bound to the field that holds its value. Its methods add limits, and can be
-/// chained.
+/// A config key or a flag, bound to the field that holds its value. Its methods can be chained.
 struct Key {
   std::string name;
   std::string help;
@@ -46,19 +45,37 @@ struct Key {
   /// Whether the key is refused when the task or the model that owns it is not the one in use.
   bool is_exclusive = false;
 
-  Key& between(double low, double high);
-  Key& at_least(double low);
-  Key& positive();
+  Key& between(double low, double high) {
+    least = low;
+    most = high;
+    return *this;
+  }
+  Key& at_least(double low) { return between(low, most); }
+  Key& positive() {
+    least_excluded = true;
+    return at_least(0);
+  }
   /// Limits the value to [0, 1).
-  Key& fraction();
-  Key& one_of(std::vector<std::string> names);
-  Key& resume(OnResume rule);
-  Key& exclusive();
+  Key& fraction() {
+    most_excluded = true;
+    return between(0, 1);
+  }
+  Key& one_of(std::vector<std::string> names) {
+    choices = std::move(names);
+    return *this;
+  }
+  Key& resume(OnResume rule) {
+    on_resume = rule;
+    return *this;
+  }
+  Key& exclusive() {
+    is_exclusive = true;
+    return *this;
+  }
 };
 
-/// The keys of a program. Parsing, help, config.ini and the reference page all come from one declaration of
-/// each. The fields must outlive this object, and a returned `Key&` is valid only until the next key is
-/// added.
+/// The keys of a program, from which come parsing, help, config.ini and the reference page. The fields must
+/// outlive this object, and a returned `Key&` is valid only until the next key is added.
 class Keys {
  public:
   /// `full_help_flag` is the flag that prints all these keys, which an error names.

@@ -1,11 +1,7 @@
 #pragma once
 
-#include <optional>
-#include <vector>
-
 #include "dtrain/loader/workers.hpp"
 #include "dtrain/mpi/group.hpp"
-#include "dtrain/mpi/world.hpp"
 #include "dtrain/step/batch_runner.hpp"
 
 namespace dtrain {

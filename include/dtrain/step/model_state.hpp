@@ -14,9 +14,8 @@ namespace dtrain::step {
 /// buffers, so that no result depends on which rank runs it.
 class ModelState final : public Stateful {
  public:
-  /// Moves the model's tensors to the device. Tensors that match a pattern in `frozen` are not trained.
-  /// Throws InputError if all are frozen, or if a pattern matches nothing. The model must outlive this
-  /// object.
+  /// Moves the tensors of the model, which must outlive this object, to the device. Those that match a
+  /// pattern in `frozen` are not trained. Throws InputError if all match, or if a pattern matches nothing.
   ModelState(torch::nn::Module& model, const std::vector<std::string>& frozen, c10::Device device);
 
   /// The parameters that are trained.
@@ -32,8 +31,7 @@ class ModelState final : public Stateful {
   void begin_trial();
   void begin_lane();
   /// Adds `weight` times the lane's change of the statistics to `change`, puts its change of the counters in
-  /// `counts`, and restores all buffers. Throws InputError if the lane changed a buffer that must be
-  /// constant.
+  /// `counts`, and restores all buffers. Throws InputError if the lane changed a constant buffer.
   void end_lane(const at::Tensor& change, const at::Tensor& weight, const at::Tensor& counts);
   /// Ends a dry run: restores the buffers, and learns how far a step advances each BatchNorm's counter.
   /// Throws InputError if the dry run changed a weight or a constant buffer.

@@ -2,8 +2,6 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <memory>
-
 #include "dtrain/comm/communicator.hpp"
 #include "dtrain/comm/slices.hpp"
 #include "dtrain/optim/arena.hpp"

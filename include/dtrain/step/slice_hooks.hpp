@@ -2,9 +2,7 @@
 
 #include <torch/csrc/autograd/function.h>
 
-#include <functional>
 #include <memory>
-#include <vector>
 
 #include "dtrain/comm/slices.hpp"
 #include "dtrain/optim/arena.hpp"

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <optional>
-#include <span>
-
 #include "dtrain/optim/ema.hpp"
 #include "dtrain/optim/optimizer.hpp"
 #include "dtrain/step/loss_scale.hpp"
@@ -69,8 +66,7 @@ class Step final : public Stateful {
   /// Decodes a host copy of `outputs`.
   [[nodiscard]] Figures read_figures(std::span<const float> values) const;
 
-  /// Runs forward and backward, which changes only the reduce buffer. Throws InputError if the model changes
-  /// its own weights.
+  /// Runs forward and backward only into the reduce buffer. Throws InputError if forward changes a weight.
   void dry_run(const Batch& batch, const LaneScalars& scalars);
   /// Runs `work`, which may call `apply`, and then undoes it. The model must not have taken a step yet.
   void dry_run_updates(const std::function<void()>& work);
@@ -99,8 +95,7 @@ class Step final : public Stateful {
   std::optional<Ema> ema_;
   std::unique_ptr<Optimizer> optimizer_;
   std::optional<LossScale> loss_scale_;
-  /// The members that a checkpoint holds. The moving average loads after the model, as it may restart from
-  /// it.
+  /// The members that a checkpoint holds. The EMA loads after the model, from which it may restart.
   std::vector<Stateful*> stateful_ = {&model_, optimizer_.get()};
   ReduceBuffer buffer_;
   Slices slices_;

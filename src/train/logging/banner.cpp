@@ -1,7 +1,5 @@
 #include "train/logging/banner.hpp"
 
-#include <fmt/format.h>
-
 #include "dtrain/run/plan_text.hpp"
 
 namespace dtrain {

@@ -1,7 +1,5 @@
 #include "train/logging/reporter.hpp"
 
-#include <fmt/format.h>
-
 #include <cmath>
 
 #include "dtrain/device/gpu.hpp"

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "dtrain/run/run.hpp"
 #include "dtrain/run/sections.hpp"
 #include "dtrain/run/stop_reason.hpp"
 #include "dtrain/telemetry/account.hpp"

@@ -2,8 +2,6 @@
 
 #include <optional>
 #include <set>
-#include <string>
-#include <vector>
 
 #include "dtrain/report/diagnosis.hpp"
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <memory>
-
 #include "dtrain/comm/communicator.hpp"
 #include "dtrain/run/plan.hpp"
 #include "dtrain/telemetry/account.hpp"
@@ -53,8 +51,7 @@ class Accountant {
   double norm_seconds_ = 0;
   int64_t steps_ = 0;
   int64_t mismatched_steps_ = 0;
-  /// Without bucket.agree, two numbers for each recent step: this rank's highest bucket, and minus its
-  /// lowest.
+  /// Without bucket.agree, for each recent step: this rank's highest bucket, and its lowest one negated.
   std::vector<int64_t> buckets_;
 };
 
