@@ -11,7 +11,7 @@ struct Verdict {
   std::optional<std::string> mismatch;
 };
 
-/// Two ways to do the same work.
+/// The same work, run eagerly and replayed from a CUDA graph.
 struct Contenders {
   std::function<void()> eager;
   std::function<void()> replay;

@@ -9,7 +9,7 @@ namespace dtrain {
 namespace {
 
 constexpr int64_t kMaxSkippedInARow = 20;
-/// After so many warnings, skipped steps are only counted in the step events.
+/// After this many warnings, skipped steps are only counted in the step events.
 constexpr int64_t kMaxSkipWarnings = 5;
 constexpr size_t kMaxListed = 64;
 

@@ -14,7 +14,7 @@ namespace dtrain::step {
 struct StepOptions {
   /// The number of lanes on all ranks together.
   int64_t lanes = 1;
-  /// The capacity of a lane's batch, in samples, tokens or frames.
+  /// The capacity of a lane's batch, as `BatchConfig::budget` gives it.
   int64_t batch = 1;
   double dropout = 0;
   std::vector<std::string> frozen;
