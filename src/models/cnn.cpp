@@ -65,7 +65,10 @@ class Cnn final : public ArrayModel {
 }  // namespace
 
 ModelKind cnn_model() {
-  return {.name = "cnn", .defaults = {.width = 16, .layers = 2, .ffn = 128}, .make = make_model<Cnn>, .is_light = true};
+  return {.name = "cnn",
+          .defaults = {.width = 16, .layers = 2, .ffn = 128},
+          .make = make_model<Cnn>,
+          .is_light = true};
 }
 
 }  // namespace dtrain

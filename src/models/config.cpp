@@ -107,7 +107,8 @@ ModelSizes ModelConfig::sizes() const {
           .dropout = dropout.value_or(0),
           .kernel = kernel.value_or(0),
           .channels = channels.value_or(0),
-          .options = options, .own = own};
+          .options = options,
+          .own = own};
 }
 
 }  // namespace dtrain

@@ -4,9 +4,9 @@
 
 #include <cmath>
 
+#include "dtrain/core/error.hpp"
 #include "dtrain/models/attention.hpp"
 #include "models/built_in.hpp"
-#include "dtrain/core/error.hpp"
 
 namespace dtrain {
 namespace {
@@ -191,7 +191,9 @@ at::Tensor Conformer::forward(const at::Tensor& features, const at::Tensor& leng
 }
 
 ModelKind conformer_model() {
-  return {.name = "conformer", .defaults = {.width = 144, .layers = 16, .heads = 4, .dropout = 0.1, .kernel = 31}, .resolve = resolve_conformer};
+  return {.name = "conformer",
+          .defaults = {.width = 144, .layers = 16, .heads = 4, .dropout = 0.1, .kernel = 31},
+          .resolve = resolve_conformer};
 }
 
 }  // namespace dtrain

@@ -34,7 +34,11 @@ class Mlp final : public ArrayModel {
 }  // namespace
 
 ModelKind mlp_model() {
-  return {.name = "mlp", .defaults = {.width = 128, .layers = 2}, .make = make_model<Mlp>, .concatenates_inputs = true, .is_light = true};
+  return {.name = "mlp",
+          .defaults = {.width = 128, .layers = 2},
+          .make = make_model<Mlp>,
+          .concatenates_inputs = true,
+          .is_light = true};
 }
 
 }  // namespace dtrain

@@ -2,10 +2,10 @@
 
 #include <array>
 
+#include "dtrain/core/error.hpp"
 #include "dtrain/models/image_layers.hpp"
 #include "dtrain/models/model.hpp"
 #include "models/built_in.hpp"
-#include "dtrain/core/error.hpp"
 
 namespace dtrain {
 namespace {
@@ -118,7 +118,8 @@ class ResNet final : public ArrayModel {
 };
 
 template <Design design>
-std::shared_ptr<ArrayModel> make_resnet(const ModelSizes& sizes, const ArrayModel::Ends& ends, at::Generator& random) {
+std::shared_ptr<ArrayModel> make_resnet(const ModelSizes& sizes, const ArrayModel::Ends& ends,
+                                        at::Generator& random) {
   return std::make_shared<ResNet>(design, sizes, ends, random);
 }
 
@@ -129,11 +130,18 @@ void refuse_layers(ModelConfig& model) {
 }  // namespace
 
 ModelKind resnet18_model() {
-  return {.name = "resnet18", .defaults = {.width = 64}, .make = make_resnet<Design{.blocks = {2, 2, 2, 2}}>, .resolve = refuse_layers, .is_light = true};
+  return {.name = "resnet18",
+          .defaults = {.width = 64},
+          .make = make_resnet<Design{.blocks = {2, 2, 2, 2}}>,
+          .resolve = refuse_layers,
+          .is_light = true};
 }
 
 ModelKind resnet50_model() {
-  return {.name = "resnet50", .defaults = {.width = 64}, .make = make_resnet<Design{.blocks = {3, 4, 6, 3}, .bottleneck = true}>, .resolve = refuse_layers};
+  return {.name = "resnet50",
+          .defaults = {.width = 64},
+          .make = make_resnet<Design{.blocks = {3, 4, 6, 3}, .bottleneck = true}>,
+          .resolve = refuse_layers};
 }
 
 }  // namespace dtrain

@@ -244,13 +244,21 @@ void Transformer::Decoding::keep_hypotheses(const at::Tensor& places) {
 
 void TransformerConfig::declare(Keys& keys) {
   keys.add("model.norm", norm, "whether a transformer normalises before each sublayer, or after")
-      .one_of({"pre", "post"}).resume(OnResume::fixed).exclusive();
-  keys.add("model.tie", tie, "which weights share a transformer's target embedding; all is the output layer and the source embedding")
-      .one_of({"none", "output", "all"}).resume(OnResume::fixed).exclusive();
+      .one_of({"pre", "post"})
+      .resume(OnResume::fixed)
+      .exclusive();
+  keys.add("model.tie", tie,
+           "which weights share a transformer's target embedding; all is the output layer and the source "
+           "embedding")
+      .one_of({"none", "output", "all"})
+      .resume(OnResume::fixed)
+      .exclusive();
 }
 
 ModelKind transformer_model() {
-  return {.name = "transformer", .defaults = {.width = 256, .layers = 3, .heads = 4, .dropout = 0.1}, .keys = {keys_of<TransformerConfig>}};
+  return {.name = "transformer",
+          .defaults = {.width = 256, .layers = 3, .heads = 4, .dropout = 0.1},
+          .keys = {keys_of<TransformerConfig>}};
 }
 
 }  // namespace dtrain

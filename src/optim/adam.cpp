@@ -1,4 +1,5 @@
-// Adam and AdamW as PyTorch defines them, and LAMB (You et al. 2020), which sizes each weight matrix's step by its norm.
+// Adam and AdamW as PyTorch defines them, and LAMB (You et al. 2020), which sizes each weight matrix's step
+// by its norm.
 #include "optim/built_in.hpp"
 #include "optim/fused.hpp"
 
@@ -18,7 +19,11 @@ struct AdamConfig {
 template <ops::UpdateRule::Kind kind>
 std::unique_ptr<Optimizer> make_adam(const OptimizerSetup& setup) {
   const auto own = setup.config.own.get<AdamConfig>();
-  const ops::UpdateRule rule{.kind = kind, .momentum = setup.config.momentum, .beta2 = own.beta2, .epsilon = own.epsilon, .clip = setup.config.clip};
+  const ops::UpdateRule rule{.kind = kind,
+                             .momentum = setup.config.momentum,
+                             .beta2 = own.beta2,
+                             .epsilon = own.epsilon,
+                             .clip = setup.config.clip};
   return std::make_unique<FusedOptimizer>(setup, rule, std::vector<std::string>{"exp_avg", "exp_avg_sq"});
 }
 

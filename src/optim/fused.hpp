@@ -20,7 +20,8 @@ class FusedOptimizer final : public Optimizer {
                        .steps = at::zeros({}, weights_.flat().options()),
                        .average = setup.average,
                        .groups = setup.groups(),
-                       .matrices = weights_.ranges_of([](const at::Tensor& one) { return one.dim() > 1; })}) {}
+                       .matrices = weights_.ranges_of([](const at::Tensor& one) { return one.dim() > 1; })}) {
+  }
 
   ops::UpdateOutcome update(const ops::UpdateArguments& arguments) override { return update_(arguments); }
 

@@ -198,7 +198,12 @@ class Script final : public Task {
 }  // namespace
 
 TaskKind script_task() {
-  return {.name = "script", .input = Role::any, .target = Role::none, .metrics = {{"loss", false}}, .make = make_task<Script>, .first_loss_varies = true};
+  return {.name = "script",
+          .input = Role::any,
+          .target = Role::none,
+          .metrics = {{"loss", false}},
+          .make = make_task<Script>,
+          .first_loss_varies = true};
 }
 
 }  // namespace dtrain

@@ -81,7 +81,8 @@ void add_model(ModelKind kind) { add_model_kind(std::move(kind)); }
 std::vector<std::string> TaskKind::model_names() const {
   std::vector<std::string> names = models;
   for (const ModelKind& model : model_kinds()) {
-    if (takes_array_models && model.make != nullptr && std::ranges::count(names, model.name) == 0) names.push_back(model.name);
+    if (takes_array_models && model.make != nullptr && std::ranges::count(names, model.name) == 0)
+      names.push_back(model.name);
   }
   return names;
 }

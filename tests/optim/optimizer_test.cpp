@@ -70,7 +70,8 @@ void expect_same_steps(const OptimConfig& config, const Options& options) {
 TEST(Optimizer, AdamWMatchesPyTorchOnIdenticalGradients) {
   for (const double clip : {0, 1}) {
     expect_same_steps<torch::optim::AdamW>(
-        with_key({.name = "adamw", .lr = 0.01, .momentum = 0.8, .weight_decay = 0.1, .clip = clip}, "optim.beta2", "0.98"),
+        with_key({.name = "adamw", .lr = 0.01, .momentum = 0.8, .weight_decay = 0.1, .clip = clip},
+                 "optim.beta2", "0.98"),
         torch::optim::AdamWOptions(0.01).betas({0.8, 0.98}).weight_decay(0.1));
   }
 }
@@ -93,7 +94,8 @@ TEST(Optimizer, WeightDecayCanSpareNormsAndBiases) {
     for (const bool all : {true, false}) {
       const Tensors weights = first_weights();
       const Arena arena(named(weights), at::kCPU);
-optimizer_of({.name = name, .weight_decay = 0.1, .decay_all = all}, arena)->update(summed_over(1, at::zeros_like(arena.flat()), 0.1));
+      optimizer_of({.name = name, .weight_decay = 0.1, .decay_all = all}, arena)
+          ->update(summed_over(1, at::zeros_like(arena.flat()), 0.1));
       for (size_t i = 0; i < weights.size(); ++i) {
         EXPECT_EQ(weights[i].equal(first_weights()[i]), i == 1 && !all) << name;
       }
@@ -144,11 +146,8 @@ class FromThePapers {
 TEST(Optimizer, LarsAndLambFollowTheirPapers) {
   for (const char* name : {"lars", "lamb"}) {
     for (const bool all : {true, false}) {
-      const OptimConfig config{.name = name,
-                               .lr = 0.01,
-                               .weight_decay = 0.1,
-                               .decay_all = all,
-                               .clip = all ? 1.0 : 0};
+      const OptimConfig config{
+          .name = name, .lr = 0.01, .weight_decay = 0.1, .decay_all = all, .clip = all ? 1.0 : 0};
       expect_same_steps<FromThePapers>(with_key(config, "optim.trust", "0.1"), config);
     }
   }

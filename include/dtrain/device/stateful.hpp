@@ -11,7 +11,8 @@ struct SavedState {
   /// The optim.name of the run that wrote the checkpoint.
   std::string optimizer;
   std::function<bool(const std::string& path)> has;
-  /// Fills the tensors, which are named by their paths. Throws InputError if one is missing or differs in shape.
+  /// Fills the tensors, which are named by their paths. Throws InputError if one is missing or differs in
+  /// shape.
   std::function<void(const NamedTensors&)> read_into;
 };
 

@@ -3,9 +3,9 @@
 #include <functional>
 #include <vector>
 
+#include "dtrain/device/stateful.hpp"
 #include "dtrain/ops/update.hpp"
 #include "dtrain/optim/arena.hpp"
-#include "dtrain/device/stateful.hpp"
 
 namespace dtrain {
 

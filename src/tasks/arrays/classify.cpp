@@ -14,7 +14,10 @@ struct MixupConfig {
   double alpha = 0;
 
   void declare(Keys& keys) {
-    keys.add("augment.mixup", alpha, "the alpha of mixup, which blends a lane's samples in pairs, such as 0.2; 0 is off").between(0, 4).exclusive();
+    keys.add("augment.mixup", alpha,
+             "the alpha of mixup, which blends a lane's samples in pairs, such as 0.2; 0 is off")
+        .between(0, 4)
+        .exclusive();
   }
 };
 
@@ -131,9 +134,15 @@ class Classify final : public ArrayTask {
 }  // namespace
 
 TaskKind classify_task() {
-  return {.name = "classify", .input = Role::array, .target = Role::label, .models = {"mlp"},
-          .metrics = {{"accuracy", true}, {"top5", true}, {"loss", false}}, .make = make_task<Classify>,
-          .keys = {keys_of<MixupConfig>}, .adapt = take_any_input_if_scripted, .takes_array_models = true};
+  return {.name = "classify",
+          .input = Role::array,
+          .target = Role::label,
+          .models = {"mlp"},
+          .metrics = {{"accuracy", true}, {"top5", true}, {"loss", false}},
+          .make = make_task<Classify>,
+          .keys = {keys_of<MixupConfig>},
+          .adapt = take_any_input_if_scripted,
+          .takes_array_models = true};
 }
 
 }  // namespace dtrain

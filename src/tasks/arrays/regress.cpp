@@ -13,8 +13,11 @@ struct RegressionLoss {
   double delta = 1;
 
   void declare(Keys& keys) {
-    keys.add("loss.name", name, "the loss that regress minimises").one_of({"mse", "mae", "huber"}).exclusive();
-    keys.add("loss.delta", delta, "the error at which the Huber loss turns from squared to absolute").positive();
+    keys.add("loss.name", name, "the loss that regress minimises")
+        .one_of({"mse", "mae", "huber"})
+        .exclusive();
+    keys.add("loss.delta", delta, "the error at which the Huber loss turns from squared to absolute")
+        .positive();
   }
 };
 
@@ -131,9 +134,17 @@ class Regress final : public ArrayTask {
 }  // namespace
 
 TaskKind regress_task() {
-  return {.name = "regress", .input = Role::array, .target = Role::array, .models = {"mlp"},
-          .metrics = {{"loss", false}, {"mae", false}, {"rmse", false}, {"r2", true}}, .make = make_task<Regress>,
-          .keys = {keys_of<RegressionLoss>}, .adapt = take_any_input_if_scripted, .takes_array_models = true, .normalizes_targets = true, .first_loss_varies = true};
+  return {.name = "regress",
+          .input = Role::array,
+          .target = Role::array,
+          .models = {"mlp"},
+          .metrics = {{"loss", false}, {"mae", false}, {"rmse", false}, {"r2", true}},
+          .make = make_task<Regress>,
+          .keys = {keys_of<RegressionLoss>},
+          .adapt = take_any_input_if_scripted,
+          .takes_array_models = true,
+          .normalizes_targets = true,
+          .first_loss_varies = true};
 }
 
 }  // namespace dtrain

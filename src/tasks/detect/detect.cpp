@@ -228,15 +228,33 @@ void adapt_detect(TaskKind& kind, const TaskSetup& setup, bool training) {
 }  // namespace
 
 void DetectConfig::declare(Keys& keys) {
-  keys.add("decode.min_score", min_score, "the lowest score of an object that predict prints; validation uses 0.001").between(0, 1).resume(OnResume::free);
-  keys.add("decode.overlap", overlap, "the IoU with a better box of its class above which yolo drops a box").between(0, 1).resume(OnResume::free);
+  keys.add("decode.min_score", min_score,
+           "the lowest score of an object that predict prints; validation uses 0.001")
+      .between(0, 1)
+      .resume(OnResume::free);
+  keys.add("decode.overlap", overlap, "the IoU with a better box of its class above which yolo drops a box")
+      .between(0, 1)
+      .resume(OnResume::free);
 }
 
 TaskKind detect_task() {
-  return {.name = "detect", .input = Role::scene, .target = Role::objects, .models = {"yolo"},
-          .metrics = {{"map", true}, {"map50", true}, {"map75", true}, {"mask_map", true}, {"mask_map50", true}, {"loss", false}},
-          .make = make_task<Detect>, .by_shape = true, .annotations = detect_annotations, .check = check_detect, .scripts_vary_shapes = true,
-          .keys = {keys_of<DetectConfig>}, .adapt = adapt_detect};
+  return {.name = "detect",
+          .input = Role::scene,
+          .target = Role::objects,
+          .models = {"yolo"},
+          .metrics = {{"map", true},
+                      {"map50", true},
+                      {"map75", true},
+                      {"mask_map", true},
+                      {"mask_map50", true},
+                      {"loss", false}},
+          .make = make_task<Detect>,
+          .by_shape = true,
+          .annotations = detect_annotations,
+          .check = check_detect,
+          .scripts_vary_shapes = true,
+          .keys = {keys_of<DetectConfig>},
+          .adapt = adapt_detect};
 }
 
 }  // namespace dtrain

@@ -216,8 +216,14 @@ bool ctc_target_fits(const Sample& sample) {
 }  // namespace
 
 TaskKind ctc_task() {
-  return {.name = "ctc", .input = Role::frames, .target = Role::tokens, .models = {"conformer"},
-          .metrics = {{"wer", false}, {"cer", false}, {"loss", false}}, .make = make_task<Ctc>, .target_fits = ctc_target_fits, .loss_unit = "target token"};
+  return {.name = "ctc",
+          .input = Role::frames,
+          .target = Role::tokens,
+          .models = {"conformer"},
+          .metrics = {{"wer", false}, {"cer", false}, {"loss", false}},
+          .make = make_task<Ctc>,
+          .target_fits = ctc_target_fits,
+          .loss_unit = "target token"};
 }
 
 }  // namespace dtrain

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
+#include "beam_search.hpp"
 #include "dtrain/core/error.hpp"
 #include "dtrain/metrics/bleu.hpp"
 #include "dtrain/models/transformer.hpp"
 #include "dtrain/tasks/task.hpp"
 #include "sequences.hpp"
 #include "tasks/built_in.hpp"
-#include "beam_search.hpp"
 
 namespace dtrain {
 namespace {
@@ -42,7 +42,9 @@ struct BleuConfig {
   std::string tokenizer = "13a";
 
   void declare(Keys& keys) {
-    keys.add("valid.bleu_tokens", tokenizer, "how BLEU splits text into words, as in sacreBLEU").one_of({"13a", "intl", "none"}).resume(OnResume::free);
+    keys.add("valid.bleu_tokens", tokenizer, "how BLEU splits text into words, as in sacreBLEU")
+        .one_of({"13a", "intl", "none"})
+        .resume(OnResume::free);
   }
 };
 
@@ -244,9 +246,16 @@ class Seq2Seq final : public Task {
 }  // namespace
 
 TaskKind seq2seq_task() {
-  return {.name = "seq2seq", .input = Role::tokens, .target = Role::tokens, .models = {"transformer"},
-          .metrics = {{"accuracy", true}, {"bleu", true}, {"loss", false}}, .make = make_task<Seq2Seq>,
-          .keys = {keys_of<DecodeConfig>, keys_of<BleuConfig>}, .adapt_data = widen_tied_ids, .loss_unit = "target token", .has_beam_search = true};
+  return {.name = "seq2seq",
+          .input = Role::tokens,
+          .target = Role::tokens,
+          .models = {"transformer"},
+          .metrics = {{"accuracy", true}, {"bleu", true}, {"loss", false}},
+          .make = make_task<Seq2Seq>,
+          .keys = {keys_of<DecodeConfig>, keys_of<BleuConfig>},
+          .adapt_data = widen_tied_ids,
+          .loss_unit = "target token",
+          .has_beam_search = true};
 }
 
 }  // namespace dtrain
