@@ -2,7 +2,6 @@
 
 #include <ATen/ATen.h>
 
-#include "dtrain/core/error.hpp"
 #include "dtrain/models/image_layers.hpp"
 #include "dtrain/tasks/fields.hpp"
 

@@ -1,44 +1,32 @@
 #include <ATen/ATen.h>
 
 #include "dtrain/models/image_layers.hpp"
-#include "dtrain/models/model.hpp"
 #include "models/built_in.hpp"
 
 namespace dtrain {
 namespace {
 
-constexpr int64_t kMostChannels = 512;
+constexpr int64_t kMaxChannels = 512;
 
-using layers::BatchNorm;
-using layers::Convolution;
-
-struct Block : torch::nn::Module {
-  Block(int64_t inputs, int64_t outputs, at::Generator& random)
-      : conv(layers::add<Convolution>(*this, "conv", Convolution::Shape{.inputs = inputs, .outputs = outputs},
-                                      random)),
-        norm(layers::add<BatchNorm>(*this, "norm", outputs)) {}
-
+struct PoolingBlock : layers::ConvNorm {
+  using ConvNorm::ConvNorm;
   [[nodiscard]] at::Tensor forward(const at::Tensor& x) const {
     return ops::batch_norm_relu_pool(conv->forward(x), norm->state, norm->is_training());
   }
-
-  std::shared_ptr<Convolution> conv;
-  std::shared_ptr<BatchNorm> norm;
 };
 
 /// Blocks that each halve the image and double the channels, then one hidden layer with dropout.
 class Cnn final : public ArrayModel {
  public:
   Cnn(const ModelSizes& sizes, const Ends& ends, at::Generator& random)
-      : blocks_(layers::add<layers::List<Block>>(*this, "blocks")) {
+      : blocks_(layers::add<layers::List<PoolingBlock>>(*this, "blocks")) {
     const std::vector<int64_t>& shape = ends.input_shape;
     int64_t channels = layers::image_channels("cnn", shape);
     int64_t height = shape[0];
     int64_t width = shape[1];
     for (int64_t i = 0; i < sizes.layers; ++i) {
-      const int64_t outputs =
-          i == 0 ? sizes.width : std::max(channels, std::min(2 * channels, kMostChannels));
-      blocks_->append(std::exchange(channels, outputs), outputs, random);
+      const int64_t outputs = i == 0 ? sizes.width : std::max(channels, std::min(2 * channels, kMaxChannels));
+      blocks_->append(layers::Convolution::Shape{std::exchange(channels, outputs), outputs}, random);
       if (height < 2 || width < 2) continue;
       height /= 2;
       width /= 2;
@@ -57,7 +45,7 @@ class Cnn final : public ArrayModel {
   }
 
  private:
-  std::shared_ptr<layers::List<Block>> blocks_;
+  std::shared_ptr<layers::List<PoolingBlock>> blocks_;
   std::shared_ptr<layers::Linear> hidden_;
   std::shared_ptr<layers::Linear> output_;
 };

@@ -4,31 +4,20 @@
 namespace dtrain {
 namespace {
 
-void check_no_sizes(const ModelConfig& model) {
-  if (model.name == "auto" && !model.width && !model.layers && !model.heads && !model.ffn && !model.dropout &&
-      !model.kernel && !model.channels) {
-    return;
-  }
-  throw InputError(
-      "model.file is a whole model, so model.name, model.dropout and the sizes would do nothing. Leave them "
-      "out, or give them as auto.");
-}
-
-void take_defaults(ModelConfig& model, const ModelSizes& defaults) {
-  const auto take = [](std::optional<int64_t>& size, int64_t usual) {
-    if (!size && usual > 0) size = usual;
+void apply_defaults(ModelConfig& model, const ModelSizes& defaults) {
+  const auto apply = [](std::optional<int64_t>& size, int64_t default_size) {
+    if (!size && default_size > 0) size = default_size;
   };
-  take(model.width, defaults.width);
-  take(model.heads, defaults.heads);
-  take(model.ffn, defaults.ffn);
-  take(model.kernel, defaults.kernel);
-  take(model.channels, defaults.channels);
+  apply(model.width, defaults.width);
+  apply(model.heads, defaults.heads);
+  apply(model.ffn, defaults.ffn);
+  apply(model.kernel, defaults.kernel);
+  apply(model.channels, defaults.channels);
   model.layers = model.layers.value_or(defaults.layers);
   model.dropout = model.dropout.value_or(defaults.dropout);
   if (model.options.empty()) model.options = defaults.options;
-}
-
-void resolve_attention(ModelConfig& model) {
+  if (defaults.heads <= 0) return;
+  // A model with attention derives its feed-forward size, and splits its width among the heads.
   const ModelSizes sizes = model.sizes();
   model.ffn = model.ffn.value_or(4 * sizes.width);
   if (sizes.width % sizes.heads != 0) {
@@ -84,7 +73,11 @@ void ModelConfig::declare(Keys& keys) {
 
 void ModelConfig::resolve() {
   if (!file.empty()) {
-    check_no_sizes(*this);
+    if (name != "auto" || width || layers || heads || ffn || dropout || kernel || channels) {
+      throw InputError(
+          "model.file is a whole model, so model.name, model.dropout and the sizes would do nothing. Leave "
+          "them out, or give them as auto.");
+    }
     return refuse_keys_of_other_kinds(model_kinds(), {}, own, "model.file is a whole model");
   }
   const ModelKind& kind = model_kind(name);
@@ -94,8 +87,7 @@ void ModelConfig::resolve() {
     throw InputError(
         "model.kernel and model.channels are for a conformer, but the model is a {}. Leave them out.", name);
   }
-  take_defaults(*this, defaults);
-  if (defaults.heads > 0) resolve_attention(*this);
+  apply_defaults(*this, defaults);
   if (kind.resolve != nullptr) kind.resolve(*this);
 }
 

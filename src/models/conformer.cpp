@@ -18,30 +18,30 @@ using layers::Linear;
 at::Tensor halved(const at::Tensor& lengths) { return at::div(lengths + 1, 2, "floor"); }
 
 /// [batch, frames, 1], true for the frames that are not padding.
-at::Tensor real_frames(const at::Tensor& lengths, int64_t frames) {
+at::Tensor non_padding_mask(const at::Tensor& lengths, int64_t frames) {
   return (at::arange(frames, lengths.options()) < lengths.unsqueeze(1)).unsqueeze(2);
 }
 
 /// Rotary positions (Su et al. 2021): the two halves of each head's query and key are turned against each
 /// other by angles that grow with the frame, so that a score depends on the distance alone.
-ops::Turns turns_of(int64_t frames, int64_t head_size, c10::Device device) {
+ops::Turns rotary_angles(int64_t frames, int64_t head_size, c10::Device device) {
   const at::TensorOptions floats = at::device(device).dtype(at::kFloat);
-  const at::Tensor rates =
+  const at::Tensor frequencies =
       (at::arange(head_size / 2, floats) * (-2 * std::log(1e4) / static_cast<double>(head_size))).exp();
-  const at::Tensor angles = at::arange(frames, floats).unsqueeze(1) * rates;
+  const at::Tensor angles = at::arange(frames, floats).unsqueeze(1) * frequencies;
   return {.cosines = angles.cos(), .sines = angles.sin()};
 }
 
 /// What the blocks of one forward pass share.
-struct Frames {
+struct BlockInputs {
   at::Tensor real;
-  ops::Visibility keys;
-  ops::Turns turns;
+  ops::Visibility key_mask;
+  ops::Turns angles;
 };
 
 /// The parameters of a convolution.
-struct Filters : torch::nn::Module {
-  Filters(at::IntArrayRef shape, at::Generator& random) {
+struct ConvParameters : torch::nn::Module {
+  ConvParameters(at::IntArrayRef shape, at::Generator& random) {
     const int64_t fan_in = c10::multiply_integers(shape.slice(1));
     weight = register_parameter("weight", layers::initial_weights(shape, fan_in, random));
     bias = register_parameter("bias", layers::initial_weights({shape[0]}, fan_in, random));
@@ -72,19 +72,20 @@ struct ConvolutionModule : torch::nn::Module {
   ConvolutionModule(const ModelSizes& sizes, at::Generator& random)
       : norm(add<LayerNorm>(*this, "norm", sizes.width)),
         gates(add<Linear>(*this, "pointwise1", sizes.width, 2 * sizes.width, random)),
-        filters(add<Filters>(*this, "depthwise", std::vector<int64_t>{sizes.width, 1, sizes.kernel}, random)),
+        depthwise(add<ConvParameters>(*this, "depthwise", std::vector<int64_t>{sizes.width, 1, sizes.kernel},
+                                      random)),
         inner_norm(add<LayerNorm>(*this, "inner_norm", sizes.width)),
         mix(add<Linear>(*this, "pointwise2", sizes.width, sizes.width, random)) {}
 
   at::Tensor forward(const at::Tensor& x, const at::Tensor& real, Dropout& dropout) const {
     const at::Tensor gated = ops::gate(gates->forward(norm->forward(x)), real);
-    const at::Tensor filtered = ops::depthwise(gated, filters->weight, filters->bias).to(at::kFloat);
+    const at::Tensor filtered = ops::depthwise(gated, depthwise->weight, depthwise->bias).to(at::kFloat);
     return dropout(mix->forward(ops::activate(inner_norm->forward(filtered), ops::Activation::silu)), x);
   }
 
   std::shared_ptr<LayerNorm> norm;
   std::shared_ptr<Linear> gates;
-  std::shared_ptr<Filters> filters;
+  std::shared_ptr<ConvParameters> depthwise;
   std::shared_ptr<LayerNorm> inner_norm;
   std::shared_ptr<Linear> mix;
 };
@@ -108,9 +109,9 @@ void resolve_conformer(ModelConfig& model) {
 
 struct Conformer::Subsampling : torch::nn::Module {
   Subsampling(const ModelSizes& sizes, int64_t bins, at::Generator& random)
-      : first(add<Filters>(*this, "conv1", std::vector<int64_t>{sizes.channels, 1, 3, 3}, random)),
-        second(
-            add<Filters>(*this, "conv2", std::vector<int64_t>{sizes.channels, sizes.channels, 3, 3}, random)),
+      : first(add<ConvParameters>(*this, "conv1", std::vector<int64_t>{sizes.channels, 1, 3, 3}, random)),
+        second(add<ConvParameters>(*this, "conv2", std::vector<int64_t>{sizes.channels, sizes.channels, 3, 3},
+                                   random)),
         out(add<Linear>(*this, "out", frames_left(bins) * sizes.channels, sizes.width, random)) {}
 
   /// Channels are last throughout.
@@ -125,7 +126,7 @@ struct Conformer::Subsampling : torch::nn::Module {
   [[nodiscard]] at::Tensor first_convolution(const at::Tensor& features, const at::Tensor& lengths) const {
     constexpr int64_t kRow = ops::kFusedWidth;
     const at::Tensor real =
-        real_frames(halved(lengths), (features.size(1) + 1) / 2).to(features.scalar_type());
+        non_padding_mask(halved(lengths), (features.size(1) + 1) / 2).to(features.scalar_type());
     const at::Tensor windows = at::constant_pad_nd(features, {1, 1, 1, 1}).unfold(1, 3, 2).unfold(2, 3, 2);
     const at::Tensor patches =
         at::zeros({windows.size(0), windows.size(1), windows.size(2), kRow}, features.options());
@@ -139,33 +140,33 @@ struct Conformer::Subsampling : torch::nn::Module {
                        ops::Activation::relu);
   }
 
-  std::shared_ptr<Filters> first, second;
+  std::shared_ptr<ConvParameters> first, second;
   std::shared_ptr<Linear> out;
 };
 
 struct Conformer::Block : torch::nn::Module {
   Block(const ModelSizes& sizes, at::Generator& random)
-      : before(add<FeedForward>(*this, "ffn1", sizes, random)),
+      : ffn1(add<FeedForward>(*this, "ffn1", sizes, random)),
         attention_norm(add<LayerNorm>(*this, "self_attn_norm", sizes.width)),
         attention(add<layers::Attention>(*this, "self_attn", sizes, random)),
         convolution(add<ConvolutionModule>(*this, "conv", sizes, random)),
-        after(add<FeedForward>(*this, "ffn2", sizes, random)),
+        ffn2(add<FeedForward>(*this, "ffn2", sizes, random)),
         norm(add<LayerNorm>(*this, "norm", sizes.width)) {}
 
-  at::Tensor forward(const at::Tensor& input, const Frames& frames, Dropout& dropout) const {
-    at::Tensor x = before->forward(input, dropout);
-    x = dropout(attention->within(ops::rotate(attention->project(attention_norm->forward(x)), frames.turns),
-                                  frames.keys),
+  at::Tensor forward(const at::Tensor& input, const BlockInputs& frames, Dropout& dropout) const {
+    at::Tensor x = ffn1->forward(input, dropout);
+    x = dropout(attention->within(ops::rotate(attention->project(attention_norm->forward(x)), frames.angles),
+                                  frames.key_mask),
                 x);
     x = convolution->forward(x, frames.real, dropout);
-    return norm->forward(after->forward(x, dropout));
+    return norm->forward(ffn2->forward(x, dropout));
   }
 
-  std::shared_ptr<FeedForward> before;
+  std::shared_ptr<FeedForward> ffn1;
   std::shared_ptr<LayerNorm> attention_norm;
   std::shared_ptr<layers::Attention> attention;
   std::shared_ptr<ConvolutionModule> convolution;
-  std::shared_ptr<FeedForward> after;
+  std::shared_ptr<FeedForward> ffn2;
   std::shared_ptr<LayerNorm> norm;
 };
 
@@ -179,11 +180,11 @@ Conformer::Conformer(const ModelSizes& sizes, int64_t bins, int64_t outputs, at:
 
 at::Tensor Conformer::forward(const at::Tensor& features, const at::Tensor& lengths, Dropout& dropout) {
   const at::Tensor subsampled = subsampling_->forward(features, lengths);
-  const at::Tensor left = halved(halved(lengths));
+  const at::Tensor output_lengths = halved(halved(lengths));
   const int64_t count = subsampled.size(1);
-  const Frames frames{.real = real_frames(left, count).to(subsampled.scalar_type()),
-                      .keys = ops::real_keys(left, count),
-                      .turns = turns_of(count, head_size_, subsampled.device())};
+  const BlockInputs frames{.real = non_padding_mask(output_lengths, count).to(subsampled.scalar_type()),
+                           .key_mask = ops::real_keys(output_lengths, count),
+                           .angles = rotary_angles(count, head_size_, subsampled.device())};
   // The sum that the layers add to stays in fp32.
   at::Tensor x = dropout(subsampled.to(at::kFloat));
   for (const auto& block : blocks_->items) x = block->forward(x, frames, dropout);

@@ -1,6 +1,5 @@
 #include "dtrain/core/arithmetic.hpp"
 #include "dtrain/models/layers.hpp"
-#include "dtrain/models/model.hpp"
 #include "models/built_in.hpp"
 
 namespace dtrain {

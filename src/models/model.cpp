@@ -2,8 +2,6 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 
-#include <algorithm>
-
 #include "dtrain/core/error.hpp"
 #include "models/built_in.hpp"
 
@@ -20,7 +18,7 @@ std::vector<ModelKind>& known_models() {
 
 std::span<const ModelKind> model_kinds() { return known_models(); }
 
-void add_model_kind(ModelKind kind) {
+void add_model(ModelKind kind) {
   if (kind.name != lower_case(kind.name) || kind.make == nullptr ||
       std::ranges::count(model_kinds(), kind.name, &ModelKind::name) > 0) {
     throw InputError("plugin: the model {} needs a `make`, and a new name in lower case.",
@@ -36,11 +34,6 @@ const ModelKind& model_kind(const std::string& name) {
   const auto found = std::ranges::find(model_kinds(), name, &ModelKind::name);
   if (found == model_kinds().end()) throw InputError("there is no model {}.", excerpt(name));
   return *found;
-}
-
-at::Tensor Dropout::operator()(const at::Tensor& x, const at::Tensor& residual,
-                               const ops::BeforeDropout& first) {
-  return ops::dropout(x, residual, next_mask(), first);
 }
 
 ops::DropoutMask Dropout::next_mask() {

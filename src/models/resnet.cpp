@@ -4,7 +4,6 @@
 
 #include "dtrain/core/error.hpp"
 #include "dtrain/models/image_layers.hpp"
-#include "dtrain/models/model.hpp"
 #include "models/built_in.hpp"
 
 namespace dtrain {
@@ -19,17 +18,17 @@ struct Design {
 };
 
 /// He et al. 2015.
-at::Tensor weights_by_fan_out(const Convolution::Shape& shape, at::Generator& random) {
+at::Tensor kaiming_normal(const Convolution::Shape& shape, at::Generator& random) {
   const auto fan_out = static_cast<double>(shape.outputs * shape.kernel * shape.kernel);
   return at::empty({shape.outputs, shape.inputs, shape.kernel, shape.kernel})
       .normal_(0, std::sqrt(2 / fan_out), random);
 }
 
 /// A convolution and the BatchNorm after it, under the two names given.
-struct Unit {
-  Unit(torch::nn::Module& parent, const std::array<std::string, 2>& names, const Convolution::Shape& shape,
-       at::Generator& random)
-      : conv(layers::add<Convolution>(parent, names[0], shape, weights_by_fan_out(shape, random))),
+struct NamedConvNorm {
+  NamedConvNorm(torch::nn::Module& parent, const std::array<std::string, 2>& names,
+                const Convolution::Shape& shape, at::Generator& random)
+      : conv(layers::add<Convolution>(parent, names[0], shape, kaiming_normal(shape, random))),
         norm(layers::add<BatchNorm>(parent, names[1], shape.outputs)) {}
 
   [[nodiscard]] at::Tensor forward(const at::Tensor& x, ops::Activation activation = ops::Activation::relu,
@@ -42,32 +41,32 @@ struct Unit {
 };
 
 /// A bottleneck strides in its 3×3 convolution, as in torchvision and in Goyal et al.
-class Residual final : public torch::nn::Module {
+class ResidualBlock final : public torch::nn::Module {
  public:
-  Residual(const std::vector<Convolution::Shape>& shapes, int64_t stride, at::Generator& random) {
+  ResidualBlock(const std::vector<Convolution::Shape>& shapes, int64_t stride, at::Generator& random) {
     for (const Convolution::Shape& shape : shapes) {
-      const std::string number = std::to_string(units_.size() + 1);
-      units_.emplace_back(*this, std::array{"conv" + number, "bn" + number}, shape, random);
+      const std::string number = std::to_string(layers_.size() + 1);
+      layers_.emplace_back(*this, std::array{"conv" + number, "bn" + number}, shape, random);
     }
     // So each block begins as the identity, which helps large batches (Goyal et al. 2017).
-    units_.back().norm->state.weight.detach().zero_();
-    const Convolution::Shape across{
+    layers_.back().norm->state.weight.detach().zero_();
+    const Convolution::Shape projection{
         .inputs = shapes.front().inputs, .outputs = shapes.back().outputs, .kernel = 1, .stride = stride};
-    if (stride == 1 && across.inputs == across.outputs) return;
+    if (stride == 1 && projection.inputs == projection.outputs) return;
     shortcut_.emplace(*layers::add<torch::nn::Module>(*this, "downsample"),
-                      std::array<std::string, 2>{"0", "1"}, across, random);
+                      std::array<std::string, 2>{"0", "1"}, projection, random);
   }
 
   [[nodiscard]] at::Tensor forward(const at::Tensor& x) const {
     at::Tensor y = x;
-    for (const Unit& unit : std::span(units_).first(units_.size() - 1)) y = unit.forward(y);
-    return units_.back().forward(y, ops::Activation::relu,
-                                 shortcut_ ? shortcut_->forward(x, ops::Activation::none) : x);
+    for (const NamedConvNorm& layer : std::span(layers_).first(layers_.size() - 1)) y = layer.forward(y);
+    return layers_.back().forward(y, ops::Activation::relu,
+                                  shortcut_ ? shortcut_->forward(x, ops::Activation::none) : x);
   }
 
  private:
-  std::vector<Unit> units_;
-  std::optional<Unit> shortcut_;
+  std::vector<NamedConvNorm> layers_;
+  std::optional<NamedConvNorm> shortcut_;
 };
 
 std::vector<Convolution::Shape> block_shapes(bool bottleneck, int64_t inputs, int64_t width, int64_t stride) {
@@ -91,7 +90,7 @@ class ResNet final : public ArrayModel {
               random) {
     int64_t channels = sizes.width;
     for (size_t stage = 0; stage < design.blocks.size(); ++stage) {
-      const auto list = layers::add<layers::List<Residual>>(*this, fmt::format("layer{}", stage + 1));
+      const auto list = layers::add<layers::List<ResidualBlock>>(*this, fmt::format("layer{}", stage + 1));
       for (int64_t i = 0; i < design.blocks.at(stage); ++i) {
         const int64_t stride = stage > 0 && i == 0 ? 2 : 1;
         const auto shapes = block_shapes(design.bottleneck, channels, sizes.width << stage, stride);
@@ -112,8 +111,8 @@ class ResNet final : public ArrayModel {
   }
 
  private:
-  Unit stem_;
-  std::vector<std::shared_ptr<Residual>> blocks_;
+  NamedConvNorm stem_;
+  std::vector<std::shared_ptr<ResidualBlock>> blocks_;
   std::shared_ptr<layers::Linear> fc_;
 };
 

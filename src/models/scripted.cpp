@@ -11,29 +11,30 @@ namespace dtrain {
 namespace {
 
 // NOLINTNEXTLINE(misc-no-recursion): once for each list or dictionary.
-std::string described(const c10::IValue& argument) {
+std::string describe_argument(const c10::IValue& argument) {
   if (argument.isTensor()) {
     const at::Tensor& tensor = argument.toTensor();
-    const char* whole = tensor.scalar_type() == at::kByte ? "uint8" : "int64";
-    return fmt::format("{} {}", tensor.is_floating_point() ? "float32" : whole, shape_text(tensor.sizes()));
+    const char* integer_type = tensor.scalar_type() == at::kByte ? "uint8" : "int64";
+    return fmt::format("{} {}", tensor.is_floating_point() ? "float32" : integer_type,
+                       shape_text(tensor.sizes()));
   }
   std::vector<std::string> entries;
   if (argument.isList()) {
-    for (const c10::IValue& item : argument.toListRef()) entries.push_back(described(item));
+    for (const c10::IValue& item : argument.toListRef()) entries.push_back(describe_argument(item));
     return "[" + join(entries, ", ") + "]";
   }
   if (!argument.isGenericDict()) return argument.isNone() ? "None" : "its default";
   for (const auto& entry : argument.toGenericDict()) {
-    entries.push_back(fmt::format("{}: {}", entry.key().toStringRef(), described(entry.value())));
+    entries.push_back(fmt::format("{}: {}", entry.key().toStringRef(), describe_argument(entry.value())));
   }
   return "{" + join(entries, ", ") + "}";
 }
 
 /// LibTorch gives the traceback twice: in the code that it made, and in the user's own.
-std::string own_traceback(const std::exception& error) {
+std::string user_traceback(const std::exception& error) {
   const std::string message = bare_message_of(error);
-  const size_t own = message.find("Traceback of TorchScript, original code");
-  return std::string(trim(own == std::string::npos ? message : message.substr(own)));
+  const size_t start = message.find("Traceback of TorchScript, original code");
+  return std::string(trim(start == std::string::npos ? message : message.substr(start)));
 }
 
 bool mentions(const std::exception& error, std::string_view words) {
@@ -93,22 +94,22 @@ c10::IValue Scripted::call(const std::string& method, const std::vector<c10::IVa
                            c10::Device device) {
   if (std::exchange(device_, device) != device) move_plain_tensors(device);
   // Else the graph is rewritten after its first runs, and a resumed run would differ in its last bits.
-  const torch::jit::GraphOptimizerEnabledGuard as_written(false);
+  const torch::jit::GraphOptimizerEnabledGuard no_optimization(false);
   try {
     return run(method, arguments);
   } catch (const std::exception& error) {
     if (blame_of(error) == Blame::cluster || is_out_of_memory(error)) throw;
     if (lacks_deterministic_kernel(error)) {
       // The last line is LibTorch's advice for Python.
-      const std::string traceback = own_traceback(error);
+      const std::string traceback = user_traceback(error);
       throw InputError("{} failed in {}: {}\n{}", file_, method, message_of(error),
                        trim(traceback.substr(0, traceback.rfind('\n') + 1)));
     }
     std::vector<std::string> given;
     given.reserve(arguments.size());
-    for (const c10::IValue& argument : arguments) given.push_back(described(argument));
+    for (const c10::IValue& argument : arguments) given.push_back(describe_argument(argument));
     throw InputError("{} failed in {}({}). {}.\n{}", file_, method, join(given, ", "),
-                     remedy_for(error, arguments.front().isList()), own_traceback(error));
+                     remedy_for(error, arguments.front().isList()), user_traceback(error));
   }
 }
 

@@ -18,16 +18,16 @@ namespace {
 constexpr std::string_view kHowToSave = "torch.jit.script(model).save('model.pt')";
 
 /// What follows `words` in the text, to the end of its sentence or line.
-std::optional<std::string> after(const std::string& text, std::string_view words) {
+std::optional<std::string> text_after(const std::string& text, std::string_view words) {
   const size_t at = text.find(words);
   if (at == std::string::npos) return std::nullopt;
   const std::string rest = text.substr(at + words.size());
   return rest.substr(0, std::min({rest.find(".\n"), rest.find(". "), rest.find('\n')}));
 }
 
-InputError unreadable(const std::string& file, const std::string& bytes, const std::string& reason) {
+InputError load_error(const std::string& file, const std::string& bytes, const std::string& reason) {
   for (const char* words : {"Unknown builtin op: ", "Unknown type name "}) {
-    const std::optional<std::string> missing = after(reason, words);
+    const std::optional<std::string> missing = text_after(reason, words);
     if (!missing) continue;
     if (missing->starts_with("aten::")) {
       return InputError("{} uses {}, which dtrain's LibTorch {} lacks. Script it with that PyTorch.", file,
@@ -78,19 +78,19 @@ bool has_traced_part(const torch::jit::Module& module) {
 
 /// Gives each tensor memory of its own, with no gaps, and makes a tied one a single tensor under all its
 /// names.
-void settle_tensors(const torch::jit::Module& module, const std::string& file) {
-  using Place = std::tuple<const void*, std::vector<int64_t>, std::vector<int64_t>>;
-  std::map<Place, at::Tensor> seen;
+void normalize_tensors(const torch::jit::Module& module, const std::string& file) {
+  using Memory = std::tuple<const void*, std::vector<int64_t>, std::vector<int64_t>>;
+  std::map<Memory, at::Tensor> seen;
   for (auto [path, part] : module.named_modules()) {
-    const auto settle = [&](torch::jit::Module& owner, const std::string& name, const at::Tensor& tensor) {
+    const auto unify = [&](torch::jit::Module& owner, const std::string& name, const at::Tensor& tensor) {
       if (tensor.numel() == 0) return;
-      const Place place(tensor.const_data_ptr(), tensor.sizes().vec(), tensor.strides().vec());
-      owner.setattr(name, seen.try_emplace(place, tensor).first->second);
+      const Memory memory(tensor.const_data_ptr(), tensor.sizes().vec(), tensor.strides().vec());
+      owner.setattr(name, seen.try_emplace(memory, tensor).first->second);
     };
-    for (const auto& [name, tensor] : part.named_parameters(/*recurse=*/false)) settle(part, name, tensor);
-    for (const auto& [name, tensor] : part.named_buffers(/*recurse=*/false)) settle(part, name, tensor);
+    for (const auto& [name, tensor] : part.named_parameters(/*recurse=*/false)) unify(part, name, tensor);
+    for (const auto& [name, tensor] : part.named_buffers(/*recurse=*/false)) unify(part, name, tensor);
   }
-  for (const auto& [place, tensor] : seen) {
+  for (const auto& [memory, tensor] : seen) {
     if (!tensor.is_non_overlapping_and_dense()) tensor.set_data(tensor.detach().contiguous());
   }
   for (const auto& [name, tensor] : module.named_parameters()) {
@@ -126,7 +126,7 @@ std::shared_ptr<Scripted> Scripted::load(const std::string& bytes, const ModelCo
     module = torch::jit::load(stream, c10::Device(c10::kCPU));
   } catch (const std::exception& error) {
     if (is_out_of_memory(error)) throw;
-    throw unreadable(file, bytes, bare_message_of(error));
+    throw load_error(file, bytes, bare_message_of(error));
   }
   if (!module->hasattr("training")) {
     throw InputError("{} is frozen for inference, or is a bare function. Save the nn.Module itself: {}.",
@@ -140,7 +140,7 @@ std::shared_ptr<Scripted> Scripted::load(const std::string& bytes, const ModelCo
         file, kHowToSave);
   }
   check_layouts(*module, file);
-  settle_tensors(*module, file);
+  normalize_tensors(*module, file);
   auto scripted = std::make_shared<Scripted>(*module, file);
   // It may have been saved in evaluation mode.
   scripted->train(true);

@@ -22,9 +22,9 @@ constexpr int64_t kCacheGrowth = 4;
 at::Tensor sinusoids(int64_t length, int64_t width, c10::Device device) {
   const at::Tensor table = at::empty({length, width}, at::dtype(at::kFloat).pinned_memory(!device.is_cpu()));
   float* out = table.data_ptr<float>();
-  for (int64_t place = 0; place < length; ++place) {
+  for (int64_t position = 0; position < length; ++position) {
     for (int64_t i = 0; i < width; ++i) {
-      const double angle = static_cast<double>(place) *
+      const double angle = static_cast<double>(position) *
                            std::pow(1e4, -static_cast<double>(i - (i % 2)) / static_cast<double>(width));
       *out++ = static_cast<float>(i % 2 == 0 ? std::sin(angle) : std::cos(angle));
     }
@@ -166,20 +166,20 @@ Transformer::Transformer(const ModelSizes& sizes, const Vocabularies& vocabulari
   output_ = add<Output>(*this, "output", *target_embedding_, config.tie != "none", random);
 }
 
-at::Tensor Transformer::embed(const Embedding& embedding, const at::Tensor& tokens, int64_t first_place) {
-  const int64_t end = first_place + tokens.size(1);
+at::Tensor Transformer::embed(const Embedding& embedding, const at::Tensor& tokens, int64_t first_position) {
+  const int64_t end = first_position + tokens.size(1);
   if (positions_.empty() || positions_.back().size(0) < end) {
     positions_.push_back(sinusoids(2 * end, width_, tokens.device()));
   }
-  return at::add(positions_.back().slice(0, first_place, end), at::embedding(embedding.weight, tokens),
+  return at::add(positions_.back().slice(0, first_position, end), at::embedding(embedding.weight, tokens),
                  std::sqrt(static_cast<double>(width_)));
 }
 
 at::Tensor Transformer::encode(const Source& source, Dropout& dropout) {
-  const ops::Visibility real = ops::real_keys(source.lengths, source.tokens.size(1));
+  const ops::Visibility padding_mask = ops::real_keys(source.lengths, source.tokens.size(1));
   ResidualStream x(embed(*source_embedding_, source.tokens, 0), dropout);
   for (const auto& layer : encoder_->list->items) {
-    layer->attend_to_self(x, real);
+    layer->attend_to_self(x, padding_mask);
     layer->feed_forward(x);
   }
   // Every layer of the decoder adds to its gradient, which therefore stays in fp32.
@@ -188,13 +188,13 @@ at::Tensor Transformer::encode(const Source& source, Dropout& dropout) {
 
 at::Tensor Transformer::loss(const at::Tensor& memory, const at::Tensor& source_lengths,
                              const at::Tensor& prefix, const ops::Labels& labels, Dropout& dropout) {
-  const ops::Visibility real = ops::real_keys(source_lengths, memory.size(1));
+  const ops::Visibility padding_mask = ops::real_keys(source_lengths, memory.size(1));
   ResidualStream x(embed(*target_embedding_, prefix, 0), dropout);
   for (const auto& layer : decoder_->list->items) {
     // Padding comes last, so the causal mask already hides it from every real token.
     layer->attend_to_self(x, {.causal = true});
     const Attention::Projections projections = layer->source_attention->projections();
-    layer->attend_to_source(x, projections, projections.keys_and_values(memory), real);
+    layer->attend_to_source(x, projections, projections.keys_and_values(memory), padding_mask);
     layer->feed_forward(x);
   }
   return ops::linear_cross_entropy(decoder_->finish(x, /*feeds_matmul=*/true), output_->weight, output_->bias,
@@ -214,14 +214,14 @@ Transformer::Decoding Transformer::begin_decoding(const at::Tensor& memory,
 
 at::Tensor Transformer::decode_next(Decoding& decoding, const at::Tensor& tokens) {
   Dropout none;
-  const int64_t place = decoding.length++;
-  ResidualStream x(embed(*target_embedding_, tokens.unsqueeze(1), place), none);
+  const int64_t position = decoding.length++;
+  ResidualStream x(embed(*target_embedding_, tokens.unsqueeze(1), position), none);
   for (size_t i = 0; i < decoding.output.size(); ++i) {
     const Layer& layer = *decoder_->list->items[i];
     at::Tensor& cache = decoding.output[i];
-    if (cache.size(1) == place) cache = at::constant_pad_nd(cache, {0, 0, 0, kCacheGrowth});
+    if (cache.size(1) == position) cache = at::constant_pad_nd(cache, {0, 0, 0, kCacheGrowth});
     x.replace(x.sum().reshape({-1, 1, width_}));
-    layer.attend_to_cache(x, cache.narrow(1, 0, place + 1));
+    layer.attend_to_cache(x, cache.narrow(1, 0, position + 1));
     // A sentence's hypotheses are so many queries of its one source.
     x.replace(x.sum().reshape({decoding.source[i].size(0), -1, width_}));
     layer.attend_to_source(x, layer.source_attention->projections(), decoding.source[i],
@@ -233,13 +233,13 @@ at::Tensor Transformer::decode_next(Decoding& decoding, const at::Tensor& tokens
       .log_softmax(1);
 }
 
-void Transformer::Decoding::keep_sentences(const at::Tensor& places) {
-  for (at::Tensor& kv : source) kv = kv.index_select(0, places);
-  real_source = ops::real_keys(real_source.lengths.index_select(0, places), source.front().size(1));
+void Transformer::Decoding::keep_sentences(const at::Tensor& indices) {
+  for (at::Tensor& kv : source) kv = kv.index_select(0, indices);
+  real_source = ops::real_keys(real_source.lengths.index_select(0, indices), source.front().size(1));
 }
 
-void Transformer::Decoding::keep_hypotheses(const at::Tensor& places) {
-  for (at::Tensor& kv : output) kv = kv.index_select(0, places);
+void Transformer::Decoding::keep_hypotheses(const at::Tensor& indices) {
+  for (at::Tensor& kv : output) kv = kv.index_select(0, indices);
 }
 
 void TransformerConfig::declare(Keys& keys) {

@@ -9,23 +9,19 @@
 #include "models/built_in.hpp"
 
 namespace dtrain {
-namespace yolo {
 namespace {
 
+using layers::add;
+using layers::List;
 using Shape = layers::Convolution::Shape;
 /// From the finest grid to the coarsest.
-using Maps = std::array<at::Tensor, 3>;
+using FeatureMaps = std::array<at::Tensor, 3>;
 
-struct Unit : torch::nn::Module {
-  Unit(const Shape& shape, at::Generator& random)
-      : conv(layers::add<layers::Convolution>(*this, "conv", shape, random)),
-        norm(layers::add<layers::BatchNorm>(*this, "norm", shape.outputs)) {}
+struct ConvBlock : layers::ConvNorm {
+  using ConvNorm::ConvNorm;
   [[nodiscard]] at::Tensor forward(const at::Tensor& x) const {
     return norm->forward(conv->forward(x), ops::Activation::silu);
   }
-
-  std::shared_ptr<layers::Convolution> conv;
-  std::shared_ptr<layers::BatchNorm> norm;
 };
 
 /// Half of the channels go through pairs of units, and half go round. All that came of them is then merged.
@@ -38,68 +34,65 @@ struct CrossStage : torch::nn::Module {
   };
 
   CrossStage(const Sizes& sizes, at::Generator& random)
-      : round(layers::add<Unit>(*this, "round", Shape{sizes.inputs, sizes.outputs / 2, 1}, random)),
-        through(layers::add<Unit>(*this, "through", Shape{sizes.inputs, sizes.outputs / 2, 1}, random)),
-        units(layers::add<layers::List<Unit>>(*this, "units")),
-        merge(layers::add<Unit>(*this, "merge",
-                                Shape{(2 + sizes.pairs) * (sizes.outputs / 2), sizes.outputs, 1}, random)),
+      : bypass(add<ConvBlock>(*this, "round", Shape{sizes.inputs, sizes.outputs / 2, 1}, random)),
+        trunk(add<ConvBlock>(*this, "through", Shape{sizes.inputs, sizes.outputs / 2, 1}, random)),
+        blocks(add<List<ConvBlock>>(*this, "units")),
+        merge(add<ConvBlock>(*this, "merge", Shape{(2 + sizes.pairs) * (sizes.outputs / 2), sizes.outputs, 1},
+                             random)),
         residual(sizes.residual) {
     for (int64_t i = 0; i < 2 * sizes.pairs; ++i) {
-      units->append(Shape{sizes.outputs / 2, sizes.outputs / 2}, random);
+      blocks->append(Shape{sizes.outputs / 2, sizes.outputs / 2}, random);
     }
   }
 
   [[nodiscard]] at::Tensor forward(const at::Tensor& x) const {
-    std::vector<at::Tensor> parts = {round->forward(x), through->forward(x)};
-    for (size_t i = 0; i < units->items.size(); i += 2) {
-      const at::Tensor y = units->items[i + 1]->forward(units->items[i]->forward(parts.back()));
+    std::vector<at::Tensor> parts = {bypass->forward(x), trunk->forward(x)};
+    for (size_t i = 0; i < blocks->items.size(); i += 2) {
+      const at::Tensor y = blocks->items[i + 1]->forward(blocks->items[i]->forward(parts.back()));
       parts.push_back(residual ? parts.back() + y : y);
     }
     return merge->forward(at::cat(parts, 1));
   }
 
-  std::shared_ptr<Unit> round;
-  std::shared_ptr<Unit> through;
-  std::shared_ptr<layers::List<Unit>> units;
-  std::shared_ptr<Unit> merge;
+  std::shared_ptr<ConvBlock> bypass, trunk;
+  std::shared_ptr<List<ConvBlock>> blocks;
+  std::shared_ptr<ConvBlock> merge;
   bool residual;
 };
 
 /// Two units, and a linear layer for each cell.
 struct Branch : torch::nn::Module {
   Branch(int64_t inputs, int64_t hidden, int64_t outputs, at::Generator& random)
-      : first(layers::add<Unit>(*this, "first", Shape{inputs, hidden}, random)),
-        second(layers::add<Unit>(*this, "second", Shape{hidden, hidden}, random)),
-        out(layers::add<layers::Linear>(*this, "out", hidden, outputs, random)) {}
+      : first(add<ConvBlock>(*this, "first", Shape{inputs, hidden}, random)),
+        second(add<ConvBlock>(*this, "second", Shape{hidden, hidden}, random)),
+        out(add<layers::Linear>(*this, "out", hidden, outputs, random)) {}
 
   [[nodiscard]] at::Tensor forward(const at::Tensor& x, Dropout& dropout) const {
     const at::Tensor cells = second->forward(first->forward(x)).permute({0, 2, 3, 1}).flatten(1, 2);
     return out->forward(dropout(cells)).to(at::kFloat);
   }
 
-  std::shared_ptr<Unit> first;
-  std::shared_ptr<Unit> second;
+  std::shared_ptr<ConvBlock> first, second;
   std::shared_ptr<layers::Linear> out;
 };
 
 }  // namespace
-}  // namespace yolo
 
 struct Yolo::Backbone : torch::nn::Module {
   Backbone(int64_t width, int64_t depth, at::Generator& random)
-      : down(layers::add<layers::List<yolo::Unit>>(*this, "down")),
-        stages(layers::add<layers::List<yolo::CrossStage>>(*this, "stages")),
-        narrow(layers::add<yolo::Unit>(*this, "narrow", yolo::Shape{16 * width, 8 * width, 1}, random)),
-        widen(layers::add<yolo::Unit>(*this, "widen", yolo::Shape{32 * width, 16 * width, 1}, random)) {
-    down->append(yolo::Shape{3, width, 3, 2}, random);
+      : down(add<List<ConvBlock>>(*this, "down")),
+        stages(add<List<CrossStage>>(*this, "stages")),
+        narrow(add<ConvBlock>(*this, "narrow", Shape{16 * width, 8 * width, 1}, random)),
+        widen(add<ConvBlock>(*this, "widen", Shape{32 * width, 16 * width, 1}, random)) {
+    down->append(Shape{3, width, 3, 2}, random);
     for (const int64_t pairs : {depth, 2 * depth, 2 * depth, depth}) {
-      down->append(yolo::Shape{width, 2 * width, 3, 2}, random);
+      down->append(Shape{width, 2 * width, 3, 2}, random);
       width *= 2;
-      stages->append(yolo::CrossStage::Sizes{width, width, pairs, true}, random);
+      stages->append(CrossStage::Sizes{width, width, pairs, true}, random);
     }
   }
 
-  [[nodiscard]] yolo::Maps forward(const at::Tensor& pictures) const {
+  [[nodiscard]] FeatureMaps forward(const at::Tensor& pictures) const {
     std::vector<at::Tensor> maps = {down->items[0]->forward(pictures)};
     for (size_t i = 0; i < stages->items.size(); ++i) {
       maps.push_back(stages->items[i]->forward(down->items[i + 1]->forward(maps.back())));
@@ -110,46 +103,44 @@ struct Yolo::Backbone : torch::nn::Module {
     return {maps[2], maps[3], widen->forward(at::cat(pooled, 1))};
   }
 
-  std::shared_ptr<layers::List<yolo::Unit>> down;
-  std::shared_ptr<layers::List<yolo::CrossStage>> stages;
-  std::shared_ptr<yolo::Unit> narrow;
-  std::shared_ptr<yolo::Unit> widen;
+  std::shared_ptr<List<ConvBlock>> down;
+  std::shared_ptr<List<CrossStage>> stages;
+  std::shared_ptr<ConvBlock> narrow, widen;
 };
 
 struct Yolo::Pyramid : torch::nn::Module {
   Pyramid(int64_t width, int64_t depth, at::Generator& random)
-      : stages(layers::add<layers::List<yolo::CrossStage>>(*this, "stages")),
-        down(layers::add<layers::List<yolo::Unit>>(*this, "down")) {
+      : stages(add<List<CrossStage>>(*this, "stages")), down(add<List<ConvBlock>>(*this, "down")) {
     for (const auto& [inputs, outputs] : {std::pair(24, 8), {12, 4}, {12, 8}, {24, 16}}) {
-      stages->append(yolo::CrossStage::Sizes{inputs * width, outputs * width, depth}, random);
+      stages->append(CrossStage::Sizes{inputs * width, outputs * width, depth}, random);
     }
     for (const int64_t channels : {4 * width, 8 * width}) {
-      down->append(yolo::Shape{channels, channels, 3, 2}, random);
+      down->append(Shape{channels, channels, 3, 2}, random);
     }
   }
 
-  [[nodiscard]] yolo::Maps forward(const yolo::Maps& maps) const {
-    const auto merge = [&](size_t stage, const at::Tensor& moved, const at::Tensor& own) {
-      return stages->items[stage]->forward(at::cat({moved.to(own.scalar_type()), own}, 1));
+  [[nodiscard]] FeatureMaps forward(const FeatureMaps& maps) const {
+    const auto merge = [&](size_t stage, const at::Tensor& resized, const at::Tensor& lateral) {
+      return stages->items[stage]->forward(at::cat({resized.to(lateral.scalar_type()), lateral}, 1));
     };
-    const auto doubled = [](const at::Tensor& x) {
+    const auto upsample = [](const at::Tensor& x) {
       return at::upsample_nearest2d(x, {2 * x.size(2), 2 * x.size(3)})
           .contiguous(at::MemoryFormat::ChannelsLast);
     };
-    const at::Tensor between = merge(0, doubled(maps[2]), maps[1]);
-    const at::Tensor fine = merge(1, doubled(between), maps[0]);
+    const at::Tensor between = merge(0, upsample(maps[2]), maps[1]);
+    const at::Tensor fine = merge(1, upsample(between), maps[0]);
     const at::Tensor middle = merge(2, down->items[0]->forward(fine), between);
     return {fine, middle, merge(3, down->items[1]->forward(middle), maps[2])};
   }
 
-  std::shared_ptr<layers::List<yolo::CrossStage>> stages;
-  std::shared_ptr<layers::List<yolo::Unit>> down;
+  std::shared_ptr<List<CrossStage>> stages;
+  std::shared_ptr<List<ConvBlock>> down;
 };
 
 struct Yolo::Head : torch::nn::Module {
   Head(int64_t inputs, int64_t width, int64_t class_count, at::Generator& random)
-      : edges(layers::add<yolo::Branch>(*this, "edges", inputs, 4 * width, 4 * kBins, random)),
-        classes(layers::add<yolo::Branch>(*this, "classes", inputs, 4 * width, class_count, random)) {
+      : edges(add<Branch>(*this, "edges", inputs, 4 * width, 4 * kBins, random)),
+        classes(add<Branch>(*this, "classes", inputs, 4 * width, class_count, random)) {
     const at::NoGradGuard no_grad;
     // Nearly every cell is background, which would swamp the first steps (Lin et al. 2017).
     classes->out->bias.fill_(std::log(0.01 / static_cast<double>(class_count)));
@@ -157,24 +148,24 @@ struct Yolo::Head : torch::nn::Module {
     edges->out->bias.copy_((at::arange(kBins, at::kFloat) * -0.4).repeat(4));
   }
 
-  std::shared_ptr<yolo::Branch> edges;
-  std::shared_ptr<yolo::Branch> classes;
+  std::shared_ptr<Branch> edges, classes;
 };
 
 Yolo::Yolo(const ModelSizes& sizes, int64_t classes, at::Generator& random)
-    : backbone_(layers::add<Backbone>(*this, "backbone", sizes.width, sizes.layers, random)),
-      pyramid_(layers::add<Pyramid>(*this, "pyramid", sizes.width, sizes.layers, random)) {
-  const auto heads = layers::add<layers::List<Head>>(*this, "heads");
-  for (const int64_t times : {4, 8, 16}) heads->append(times * sizes.width, sizes.width, classes, random);
+    : backbone_(add<Backbone>(*this, "backbone", sizes.width, sizes.layers, random)),
+      pyramid_(add<Pyramid>(*this, "pyramid", sizes.width, sizes.layers, random)) {
+  const auto heads = add<List<Head>>(*this, "heads");
+  for (const int64_t multiple : {4, 8, 16})
+    heads->append(multiple * sizes.width, sizes.width, classes, random);
   heads_ = heads->items;
 }
 
 Yolo::Output Yolo::forward(const at::Tensor& pictures, Dropout& dropout) const {
-  const yolo::Maps maps = pyramid_->forward(backbone_->forward(layers::channels_second(pictures)));
+  const FeatureMaps maps = pyramid_->forward(backbone_->forward(layers::channels_second(pictures)));
   const at::TensorOptions floats = pictures.options().dtype(at::kFloat);
   std::vector<at::Tensor> logits;
   std::vector<at::Tensor> edges;
-  std::vector<at::Tensor> middles;
+  std::vector<at::Tensor> centers;
   std::vector<at::Tensor> strides;
   for (size_t level = 0; level < maps.size(); ++level) {
     const at::Tensor& map = maps.at(level);
@@ -182,12 +173,12 @@ Yolo::Output Yolo::forward(const at::Tensor& pictures, Dropout& dropout) const {
     logits.push_back(heads_[level]->classes->forward(map, dropout));
     edges.push_back(heads_[level]->edges->forward(map, dropout));
     const auto along = [&](int64_t axis) { return (at::arange(map.size(axis), floats) + 0.5) * stride; };
-    middles.push_back(at::stack(at::meshgrid({along(3), along(2)}, "xy"), 2).flatten(0, 1));
-    strides.push_back(at::full({middles.back().size(0), 1}, stride, floats));
+    centers.push_back(at::stack(at::meshgrid({along(3), along(2)}, "xy"), 2).flatten(0, 1));
+    strides.push_back(at::full({centers.back().size(0), 1}, stride, floats));
   }
   return {.logits = at::cat(logits, 1),
           .edges = at::cat(edges, 1).unflatten(2, {4, kBins}).log_softmax(3),
-          .middles = at::cat(middles),
+          .middles = at::cat(centers),
           .strides = at::cat(strides)};
 }
 

@@ -17,28 +17,23 @@ struct AdamConfig {
 };
 
 template <ops::UpdateRule::Kind kind>
-std::unique_ptr<Optimizer> make_adam(const OptimizerSetup& setup) {
-  const auto own = setup.config.own.get<AdamConfig>();
-  const ops::UpdateRule rule{.kind = kind,
-                             .momentum = setup.config.momentum,
-                             .beta2 = own.beta2,
-                             .epsilon = own.epsilon,
-                             .clip = setup.config.clip};
-  return std::make_unique<FusedOptimizer>(setup, rule, std::vector<std::string>{"exp_avg", "exp_avg_sq"});
+OptimizerKind adam_variant(const char* name) {
+  const auto make = [](const OptimizerSetup& setup) -> std::unique_ptr<Optimizer> {
+    const auto own = setup.config.own.get<AdamConfig>();
+    const ops::UpdateRule rule{.kind = kind,
+                               .momentum = setup.config.momentum,
+                               .beta2 = own.beta2,
+                               .epsilon = own.epsilon,
+                               .clip = setup.config.clip};
+    return std::make_unique<FusedOptimizer>(setup, rule, std::vector<std::string>{"exp_avg", "exp_avg_sq"});
+  };
+  return {.name = name, .make = make, .keys = {keys_of<AdamConfig>}};
 }
 
 }  // namespace
 
-OptimizerKind adam_optimizer() {
-  return {.name = "adam", .make = make_adam<ops::UpdateRule::Kind::adam>, .keys = {keys_of<AdamConfig>}};
-}
-
-OptimizerKind adamw_optimizer() {
-  return {.name = "adamw", .make = make_adam<ops::UpdateRule::Kind::adamw>, .keys = {keys_of<AdamConfig>}};
-}
-
-OptimizerKind lamb_optimizer() {
-  return {.name = "lamb", .make = make_adam<ops::UpdateRule::Kind::lamb>, .keys = {keys_of<AdamConfig>}};
-}
+OptimizerKind adam_optimizer() { return adam_variant<ops::UpdateRule::Kind::adam>("adam"); }
+OptimizerKind adamw_optimizer() { return adam_variant<ops::UpdateRule::Kind::adamw>("adamw"); }
+OptimizerKind lamb_optimizer() { return adam_variant<ops::UpdateRule::Kind::lamb>("lamb"); }
 
 }  // namespace dtrain

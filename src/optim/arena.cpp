@@ -1,7 +1,6 @@
 #include "dtrain/optim/arena.hpp"
 
 #include <ATen/ATen.h>
-#include <ATen/core/grad_mode.h>
 
 namespace dtrain {
 
@@ -36,15 +35,12 @@ NamedTensors Arena::views_of(const at::Tensor& flat) const {
   return views;
 }
 
-std::vector<Range> Arena::ranges() const {
-  return ranges_of([](const at::Tensor&) { return true; });
-}
-
-std::vector<Range> Arena::ranges_of(const std::function<bool(const at::Tensor&)>& wanted) const {
+std::vector<Range> Arena::ranges(int64_t min_dims) const {
   std::vector<Range> ranges;
   for (size_t i = 0; i < tensors_.size(); ++i) {
     const at::Tensor& tensor = tensors_[i].second;
-    if (wanted(tensor)) ranges.push_back({.begin = offsets_[i], .end = offsets_[i] + tensor.numel()});
+    if (tensor.dim() >= min_dims)
+      ranges.push_back({.begin = offsets_[i], .end = offsets_[i] + tensor.numel()});
   }
   return ranges;
 }

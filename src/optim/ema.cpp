@@ -16,23 +16,19 @@ void Ema::restart() {
   for (const auto& [arena, average] : averages_) average.copy_(arena->flat());
 }
 
-ops::MovingAverage Ema::of_weights() const {
-  return {.decay = decay_, .values = averages_.front().second, .mass = mass_};
-}
-
 void Ema::update_statistics(const at::Tensor& applied) {
   const auto& [arena, average] = averages_.back();
   if (arena->size() > 0) average.lerp_(arena->flat(), at::where(applied, mass_.reciprocal(), 0));
 }
 
 void Ema::lend(const std::function<void()>& work) const {
-  std::vector<at::Tensor> own;
+  std::vector<at::Tensor> live;
   for (const auto& [arena, average] : averages_) {
-    own.push_back(arena->flat().clone());
+    live.push_back(arena->flat().clone());
     arena->flat().copy_(average);
   }
   const std::exception_ptr failure = attempt(work);
-  for (size_t i = 0; i < own.size(); ++i) averages_[i].first->flat().copy_(own[i]);
+  for (size_t i = 0; i < live.size(); ++i) averages_[i].first->flat().copy_(live[i]);
   if (failure) std::rethrow_exception(failure);
 }
 

@@ -20,8 +20,7 @@ class FusedOptimizer final : public Optimizer {
                        .steps = at::zeros({}, weights_.flat().options()),
                        .average = setup.average,
                        .groups = setup.groups(),
-                       .matrices = weights_.ranges_of([](const at::Tensor& one) { return one.dim() > 1; })}) {
-  }
+                       .matrices = weights_.ranges(/*min_dims=*/2)}) {}
 
   ops::UpdateOutcome update(const ops::UpdateArguments& arguments) override { return update_(arguments); }
 

@@ -1,4 +1,3 @@
-#include <utility>
 
 #include "dtrain/core/error.hpp"
 #include "dtrain/optim/optimizer.hpp"

@@ -18,23 +18,23 @@ std::vector<ops::UpdateGroup> OptimizerSetup::groups() const {
     }
   }
   const std::vector<Range> ranges = weights.ranges();
-  std::vector<ops::UpdateGroup> parts;
+  std::vector<ops::UpdateGroup> merged;
   for (size_t i = 0; i < ranges.size(); ++i) {
     const auto& [name, tensor] = weights.tensors()[i];
-    ops::UpdateGroup own{.decay = config.decay_all || tensor.dim() > 1 ? config.weight_decay : 0};
+    ops::UpdateGroup settings{.decay = config.decay_all || tensor.dim() > 1 ? config.weight_decay : 0};
     for (const ParameterGroup& group : config.groups) {
       if (!matches_any(group.patterns, name)) continue;
-      own.decay = group.weight_decay.value_or(own.decay);
-      if (config.lr > 0) own.rate = group.lr.value_or(config.lr) / config.lr;
+      settings.decay = group.weight_decay.value_or(settings.decay);
+      if (config.lr > 0) settings.rate = group.lr.value_or(config.lr) / config.lr;
       break;
     }
-    const auto same = std::ranges::find_if(parts, [&](const ops::UpdateGroup& part) {
-      return part.decay == own.decay && part.rate == own.rate;
+    const auto same = std::ranges::find_if(merged, [&](const ops::UpdateGroup& other) {
+      return other.decay == settings.decay && other.rate == settings.rate;
     });
-    (same == parts.end() ? parts.emplace_back(own) : *same).ranges.push_back(ranges[i]);
+    (same == merged.end() ? merged.emplace_back(settings) : *same).ranges.push_back(ranges[i]);
   }
-  if (parts.size() == 1) parts.front().ranges = {{.begin = 0, .end = weights.size()}};
-  return parts;
+  if (merged.size() == 1) merged.front().ranges = {{.begin = 0, .end = weights.size()}};
+  return merged;
 }
 
 void OptimConfig::declare(Keys& keys) {

@@ -16,30 +16,22 @@ struct SgdConfig {
 };
 
 template <ops::UpdateRule::Kind kind>
-std::unique_ptr<Optimizer> make_sgd(const OptimizerSetup& setup) {
-  const auto own = setup.config.own.get<SgdConfig>();
-  const ops::UpdateRule rule{.kind = kind,
-                             .momentum = setup.config.momentum,
-                             .nesterov = own.nesterov,
-                             .clip = setup.config.clip,
-                             .trust = own.trust};
-  return std::make_unique<FusedOptimizer>(setup, rule, std::vector<std::string>{"momentum_buffer"});
+OptimizerKind sgd_variant(const char* name) {
+  const auto make = [](const OptimizerSetup& setup) -> std::unique_ptr<Optimizer> {
+    const auto own = setup.config.own.get<SgdConfig>();
+    const ops::UpdateRule rule{.kind = kind,
+                               .momentum = setup.config.momentum,
+                               .nesterov = own.nesterov,
+                               .clip = setup.config.clip,
+                               .trust = own.trust};
+    return std::make_unique<FusedOptimizer>(setup, rule, std::vector<std::string>{"momentum_buffer"});
+  };
+  return {.name = name, .make = make, .keys = {keys_of<SgdConfig>}, .is_like_sgd = true};
 }
 
 }  // namespace
 
-OptimizerKind sgd_optimizer() {
-  return {.name = "sgd",
-          .make = make_sgd<ops::UpdateRule::Kind::sgd>,
-          .keys = {keys_of<SgdConfig>},
-          .is_like_sgd = true};
-}
-
-OptimizerKind lars_optimizer() {
-  return {.name = "lars",
-          .make = make_sgd<ops::UpdateRule::Kind::lars>,
-          .keys = {keys_of<SgdConfig>},
-          .is_like_sgd = true};
-}
+OptimizerKind sgd_optimizer() { return sgd_variant<ops::UpdateRule::Kind::sgd>("sgd"); }
+OptimizerKind lars_optimizer() { return sgd_variant<ops::UpdateRule::Kind::lars>("lars"); }
 
 }  // namespace dtrain

@@ -1,6 +1,5 @@
 #include "dtrain/tasks/configured_task.hpp"
 
-#include "dtrain/core/error.hpp"
 #include "dtrain/core/units.hpp"
 #include "dtrain/device/device.hpp"
 
@@ -86,13 +85,13 @@ DataSpec ConfiguredTask::spec_for_model(const DataSpec& train, std::span<const D
   TaskSetup setup = setup_;
   setup.data = train;
   for (size_t field = 0; field < train.fields.size(); ++field) {
-    FieldSpec& own = setup.data.fields[field];
+    FieldSpec& spec = setup.data.fields[field];
     const Role role = training_.role(field);
     // Without a vocabulary, a token that only a validation set has is as real as any other.
-    if (role == Role::tokens && own.legend.size() == 0) {
-      for (const DataSpec& set : valid) own.ids = std::max(own.ids, set.fields[field].ids);
+    if (role == Role::tokens && spec.legend.size() == 0) {
+      for (const DataSpec& set : valid) spec.ids = std::max(spec.ids, set.fields[field].ids);
     }
-    if (has_classes(role)) own.ids = setup.model.classes.value_or(own.ids);
+    if (has_classes(role)) spec.ids = setup.model.classes.value_or(spec.ids);
   }
   if (training_.adapt_data != nullptr) training_.adapt_data(setup);
   return setup.data;
@@ -138,10 +137,10 @@ bool ConfiguredTask::input_has_length(const FieldSpec& input) const {
 }
 
 void ConfiguredTask::check_input(const Sample& sample, size_t field, const Legend& legend,
-                                 const DataSpec& spec, size_t place) const {
-  const Role role = training_.role(place);
-  check_field_fits(spec.fields.at(place), role, *sample.shard, field, legend, /*is_target=*/false);
-  if (role == Role::tokens) read_ids(sample, field, role, spec.fields[place].ids);
+                                 const DataSpec& spec, size_t index) const {
+  const Role role = training_.role(index);
+  check_field_fits(spec.fields.at(index), role, *sample.shard, field, legend, /*is_target=*/false);
+  if (role == Role::tokens) read_ids(sample, field, role, spec.fields[index].ids);
 }
 
 std::string ConfiguredTask::describe_fields(const DataSpec& spec) const {
@@ -149,13 +148,13 @@ std::string ConfiguredTask::describe_fields(const DataSpec& spec) const {
   std::vector<size_t> order = spec.inputs();
   const bool named = order.size() > 1 || !spec.has_target;
   if (spec.has_target) order.push_back(kTarget);
-  for (const size_t place : order) {
-    const FieldSpec& field = spec.fields[place];
-    const Role role = training_.role(place);
-    const bool is_target = spec.is_target(place);
-    const char* usual = is_target ? "target" : "input";
+  for (const size_t index : order) {
+    const FieldSpec& field = spec.fields[index];
+    const Role role = training_.role(index);
+    const bool is_target = spec.is_target(index);
+    const char* default_name = is_target ? "target" : "input";
     std::string& text = texts.emplace_back(fmt::format(
-        "{} {}", named ? field.name : usual,
+        "{} {}", named ? field.name : default_name,
         has_ids(role) ? counted(field.ids, role == Role::label ? "class" : "token") : field.layout.str()));
     if (field.layout.encoded) {
       text += fmt::format(", cut to {0}×{0}", setup_.image.size);
@@ -165,6 +164,36 @@ std::string ConfiguredTask::describe_fields(const DataSpec& spec) const {
     if (!field.mean.empty()) text += ", normalised";
   }
   return join(texts, "; ");
+}
+
+std::string validation_text(const Json& event) {
+  std::string text;
+  for (const auto& [name, value] : event.items()) {
+    if (!value.is_number_float() || name == "seconds" || (name == "cut_short" && value == 0) ||
+        (name == "top5" && value == 1) ||
+        (event.contains("map50") && (name.starts_with("map_") || name.starts_with("mar_")))) {
+      continue;
+    }
+    const bool is_percentage =
+        name == "accuracy" || name == "top5" || name == "wer" || name == "cer" || name == "cut_short";
+    text += is_percentage ? fmt::format("{} {:.2f}%  ", name, 100 * value.get<double>())
+                          : fmt::format("{} {:.4g}  ", name, value.get<double>());
+  }
+  if (const int64_t lost = event.value("target_too_long", 0); lost > 0) {
+    text += fmt::format("target_too_long {}  ", with_commas(lost));
+  }
+  return text + fmt::format("({}, {})", counted(event["count"], "sample"), duration_text(event["seconds"]));
+}
+
+std::string per_target_text(const Json& event) {
+  const Json targets = event.value("targets", Json::array());
+  std::string text;
+  for (size_t i = 0; targets.is_array() && targets.size() > 1 && i < targets.size(); ++i) {
+    text += fmt::format("\n  target {:<3} mae {:<10.4g} rmse {:<10.4g} r2 {:.4g}", i,
+                        targets[i]["mae"].get<double>(), targets[i]["rmse"].get<double>(),
+                        targets[i]["r2"].get<double>());
+  }
+  return text;
 }
 
 }  // namespace dtrain

@@ -15,14 +15,14 @@ Element element_named(const std::string& name) {
   throw InputError("there is no element type '{}'", name);
 }
 
-FieldSpec field_from_json(const Json& json, const std::string& usual_name) {
+FieldSpec field_from_json(const Json& json, const std::string& default_name) {
   return {.layout = {.ragged = json.at("ragged"),
                      .shape = json.at("shape").get<std::vector<int64_t>>(),
                      .element = element_named(json.at("type")),
                      .encoded = json.value("encoded", false)},
           .legend = Legend::from_json(json),
           .ids = json.at("ids"),
-          .name = json.value("name", usual_name),
+          .name = json.value("name", default_name),
           .mean = json.value("mean", std::vector<double>()),
           .deviation = json.value("deviation", std::vector<double>())};
 }
@@ -84,15 +84,15 @@ void check_role(const Shard& shard, size_t field, Role role, bool is_target) {
 std::string bare_name(const std::string& path) { return path.substr(path.starts_with('/') ? 1 : 0); }
 
 std::vector<size_t> DataSpec::all() const {
-  std::vector<size_t> places(fields.size());
-  std::iota(places.begin(), places.end(), 0);
-  return places;
+  std::vector<size_t> indices(fields.size());
+  std::iota(indices.begin(), indices.end(), 0);
+  return indices;
 }
 
 std::vector<size_t> DataSpec::inputs() const {
-  std::vector<size_t> places = all();
-  if (has_target) std::erase(places, kTarget);
-  return places;
+  std::vector<size_t> indices = all();
+  if (has_target) std::erase(indices, kTarget);
+  return indices;
 }
 
 bool DataSpec::has_pictures() const {
@@ -134,8 +134,8 @@ void check_field_fits(const FieldSpec& model, Role role, const Shard& shard, siz
                       const Legend& legend, bool is_target) {
   check_role(shard, field, role, is_target);
   const FieldLayout& layout = shard.layout(field);
-  const char* usual = is_target ? "target" : "input";
-  const std::string name = role == Role::any ? model.name : usual;
+  const char* default_name = is_target ? "target" : "input";
+  const std::string name = role == Role::any ? model.name : default_name;
   if (legend.features && model.legend.features && legend.features != model.legend.features) {
     throw InputError(
         "{}: its features are {} mel bins of sound at {} Hz, but the model's are {} at {} Hz. Shard it again "
@@ -150,20 +150,17 @@ void check_field_fits(const FieldSpec& model, Role role, const Shard& shard, siz
     throw InputError("{}: its {} is {}, but the model's is {}. Store all shards alike.",
                      shard.path().string(), name, layout.str(), model.layout.str());
   }
+  const char* difference = nullptr;
   if (!legend.columns.empty() && !model.legend.columns.empty() && legend.columns != model.legend.columns) {
-    throw InputError(
-        "{}: its {} has other columns than the training set's. Shard it again with --like and the training "
-        "set's "
-        "folder.",
-        shard.path().string(), name);
+    difference = "other columns";
+  } else if ((has_ids(role) || role == Role::any) && legend.size() > 0 && model.legend.size() > 0 &&
+             legend != model.legend) {
+    difference = legend.vocabulary ? "another vocabulary" : "other classes";
   }
-  if ((has_ids(role) || role == Role::any) && legend.size() > 0 && model.legend.size() > 0 &&
-      legend != model.legend) {
-    throw InputError(
-        "{}: its {} has {} than the training set's. Shard it again with --like and the training set's "
-        "folder.",
-        shard.path().string(), name, legend.vocabulary ? "another vocabulary" : "other classes");
-  }
+  if (difference == nullptr) return;
+  throw InputError(
+      "{}: its {} has {} than the training set's. Shard it again with --like and the training set's folder.",
+      shard.path().string(), name, difference);
 }
 
 }  // namespace dtrain

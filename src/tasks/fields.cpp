@@ -2,10 +2,6 @@
 
 #include <ATen/ATen.h>
 
-#include <algorithm>
-
-#include "dtrain/core/error.hpp"
-
 namespace dtrain {
 namespace {
 
@@ -173,18 +169,18 @@ at::Tensor FieldReader::unpack_pictures(const at::Tensor& pictures) const {
         at::stack({on_host(pictures_.scales()), on_host(pictures_.shifts())}).to(pictures.device());
   }
   // One kernel widens, normalises and, for a user's model, puts the channels first.
-  const at::Tensor levels = as_stored_ ? pictures.permute({0, 3, 1, 2}) : pictures;
+  const at::Tensor pixels = as_stored_ ? pictures.permute({0, 3, 1, 2}) : pictures;
   const at::Tensor by_channel = as_stored_ ? normalization_.view({2, 3, 1, 1}) : normalization_;
-  at::Tensor result = at::empty(levels.sizes(), normalization_.options());
-  at::addcmul_out(result, by_channel[1], levels, by_channel[0]);
+  at::Tensor result = at::empty(pixels.sizes(), normalization_.options());
+  at::addcmul_out(result, by_channel[1], pixels, by_channel[0]);
   return result;
 }
 
 std::vector<FieldReader::Field> FieldReader::unpack(const Batch& batch) const {
   std::vector<Field> fields;
   auto next = batch.tensors.begin();
-  for (const int64_t place : batch.on_host.at(0)) {
-    const FieldSpec& spec = data_.fields.at(place);
+  for (const int64_t index : batch.on_host.at(0)) {
+    const FieldSpec& spec = data_.fields.at(index);
     Field& field = fields.emplace_back(Field{.name = spec.name, .values = *next++});
     if (spec.layout.encoded) {
       field.values = unpack_pictures(field.values);

@@ -1,11 +1,8 @@
 #include <ATen/ATen.h>
 #include <fmt/ranges.h>
 
-#include <algorithm>
 #include <array>
-#include <map>
 
-#include "dtrain/core/error.hpp"
 #include "dtrain/models/scripted.hpp"
 #include "dtrain/tasks/fields.hpp"
 #include "tasks/built_in.hpp"
@@ -13,9 +10,9 @@
 namespace dtrain {
 namespace {
 
-constexpr int64_t kMostScalars = 32;
+constexpr int64_t kMaxScalars = 32;
 /// The fields that step and valid events have of their own.
-constexpr std::array kTakenNames = {
+constexpr std::array kReservedNames = {
     "event", "step",     "epoch",         "lr",        "grad_norm",     "noise_scale",       "samples",
     "set",   "seconds",  "samples_per_s", "eta_s",     "max_memory_mb", "max_gpu_memory_mb", "skipped",
     "time",  "averaged", "elapsed_s",     "first_loss"};
@@ -63,7 +60,7 @@ class Script final : public Task {
   }
 
   Loss loss(const Batch& batch, Dropout& /*dropout*/) override {
-    Loss loss = measure(batch, training_names_);
+    Loss loss = compute_loss(batch, training_names_);
     // A constant is the usual answer to a batch with nothing to count.
     if (!loss.sum.requires_grad() && loss.count.item<float>() == 0) {
       loss.sum = loss.sum.clone().requires_grad_();
@@ -74,15 +71,15 @@ class Script final : public Task {
         model_->file());
   }
 
-  [[nodiscard]] int64_t most_scalars() const override { return kMostScalars; }
+  [[nodiscard]] int64_t most_scalars() const override { return kMaxScalars; }
   [[nodiscard]] std::vector<std::string> scalar_names() const override {
     return training_names_.value_or(std::vector<std::string>());
   }
 
-  [[nodiscard]] size_t most_sums() const override { return kScalars + kMostScalars; }
+  [[nodiscard]] size_t most_sums() const override { return kScalars + kMaxScalars; }
 
   Sums evaluate(const Batch& batch) override {
-    const Loss loss = measure(batch, validation_names_);
+    const Loss loss = compute_loss(batch, validation_names_);
     Sums sums = {loss.sum.item<double>(), loss.count.item<double>()};
     for (const at::Tensor& scalar : loss.scalars) sums.push_back(scalar.item<double>());
     return sums;
@@ -90,9 +87,9 @@ class Script final : public Task {
 
   [[nodiscard]] Json metrics(const Sums& sums, int64_t /*samples*/) const override {
     Json metrics = {{"loss", sums[kLoss] / sums[kCount]}};
-    size_t place = kScalars;
+    size_t index = kScalars;
     for (const std::string& name : validation_names_.value_or(std::vector<std::string>())) {
-      metrics[name] = sums[place++] / sums[kCount];
+      metrics[name] = sums[index++] / sums[kCount];
     }
     return metrics;
   }
@@ -104,15 +101,15 @@ class Script final : public Task {
   }
 
   Answers predict(const Batch& batch) override {
-    const std::optional<c10::FunctionSchema> own = model_->signature("predict");
-    const c10::TypePtr returned = own ? own->returns().at(0).type() : nullptr;
-    if (own && (!takes_a_batch(*own) ||
-                (!is_dict_of_tensors(returned) && returned->kind() != c10::TypeKind::TensorType))) {
+    const std::optional<c10::FunctionSchema> signature = model_->signature("predict");
+    const c10::TypePtr returned = signature ? signature->returns().at(0).type() : nullptr;
+    if (signature && (!takes_a_batch(*signature) ||
+                      (!is_dict_of_tensors(returned) && returned->kind() != c10::TypeKind::TensorType))) {
       throw InputError("{} has {}, but it must take the batch's dict, and return a Tensor or a dict of them.",
-                       model_->file(), signature_text(*own));
+                       model_->file(), signature_text(*signature));
     }
     Answers answers{.lines = std::vector<std::string>(batch.samples)};
-    for (const auto& [name, tensor] : run(own ? "predict" : "forward", batch)) {
+    for (const auto& [name, tensor] : run(signature ? "predict" : "forward", batch)) {
       if (tensor.dim() == 0 || tensor.size(0) != batch.samples || name == "loss" || name == "count") continue;
       answers.tensors.emplace_back(name, tensor.cpu());
     }
@@ -145,7 +142,7 @@ class Script final : public Task {
   }
 
   /// The first batch settles the `names` of the further scalars.
-  Loss measure(const Batch& batch, std::optional<std::vector<std::string>>& names) {
+  Loss compute_loss(const Batch& batch, std::optional<std::vector<std::string>>& names) {
     Tensors returned = run("forward", batch);
     const c10::Device device = batch.tensors.front().device();
     const auto take = [&](const char* name) {
@@ -178,12 +175,12 @@ class Script final : public Task {
   }
 
   void check_names(std::span<const std::string> names) const {
-    if (std::ssize(names) > kMostScalars) {
+    if (std::ssize(names) > kMaxScalars) {
       throw InputError("{}: forward returns {} further scalars, and the limit is {}. Return fewer.",
-                       model_->file(), names.size(), kMostScalars);
+                       model_->file(), names.size(), kMaxScalars);
     }
     for (const std::string& name : names) {
-      if (std::ranges::count(kTakenNames, name) == 0) continue;
+      if (std::ranges::count(kReservedNames, name) == 0) continue;
       throw InputError("{}: forward returns {}, which metrics.jsonl has a use for already. Rename it.",
                        model_->file(), excerpt(name));
     }

@@ -2,13 +2,10 @@
 
 #include <ATen/ATen.h>
 
-#include <algorithm>
-
-#include "dtrain/core/bytes.hpp"
-#include "dtrain/core/error.hpp"
 #include "dtrain/device/streams.hpp"
 #include "dtrain/loader/scenes.hpp"
 #include "tasks/built_in.hpp"
+#include "tasks/conversions.hpp"
 
 namespace dtrain {
 namespace {
@@ -76,8 +73,6 @@ void add_task(TaskKind kind) {
   known_tasks().push_back(std::move(kind));
 }
 
-void add_model(ModelKind kind) { add_model_kind(std::move(kind)); }
-
 std::vector<std::string> TaskKind::model_names() const {
   std::vector<std::string> names = models;
   for (const ModelKind& model : model_kinds()) {
@@ -116,9 +111,7 @@ const TaskKind::Metric& TaskKind::metric(const std::string& wanted) const {
 }
 
 Value read_picture(std::string_view path, const Task& task) {
-  const std::string file = read_file(path);
-  const std::span<const std::byte> bytes = bytes_in(file);
-  Value picture{.element = Element::uint8, .bytes = {bytes.begin(), bytes.end()}};
+  Value picture = value_of(Element::uint8, read_file(path));
   // Once it is in a batch, an error could not name it.
   try {
     std::ignore = task.collate_inputs(std::vector<Inputs>{{{kInput, picture}}});

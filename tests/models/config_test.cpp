@@ -7,7 +7,7 @@ namespace dtrain {
 namespace {
 
 ModelConfig resolved_with_defaults(const std::string& name, const ModelSizes& defaults) {
-  add_model_kind({.name = name, .defaults = defaults, .make = model_kind("mlp").make});
+  add_model({.name = name, .defaults = defaults, .make = model_kind("mlp").make});
   ModelConfig model;
   model.name = name;
   model.resolve();

@@ -23,7 +23,7 @@ struct Convolution : torch::nn::Module {
 
   Convolution(const Shape& shape, at::Generator& random);
   /// `first` is [outputs, inputs, kernel, kernel].
-  Convolution(const Shape& shape, const at::Tensor& first);
+  Convolution(const Shape& shape, const at::Tensor& initial);
   [[nodiscard]] at::Tensor forward(const at::Tensor& x) const { return ops::convolution(x, weight, stride); }
 
   at::Tensor weight;
@@ -38,6 +38,16 @@ struct BatchNorm : torch::nn::Module {
   }
 
   ops::BatchNormState state;
+};
+
+/// A convolution, and the BatchNorm that follows it. A derived block adds `forward`, with its activation.
+struct ConvNorm : torch::nn::Module {
+  ConvNorm(const Convolution::Shape& shape, at::Generator& random)
+      : conv(add<Convolution>(*this, "conv", shape, random)),
+        norm(add<BatchNorm>(*this, "norm", shape.outputs)) {}
+
+  std::shared_ptr<Convolution> conv;
+  std::shared_ptr<BatchNorm> norm;
 };
 
 }  // namespace dtrain::layers

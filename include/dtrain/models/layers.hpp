@@ -2,10 +2,6 @@
 
 #include <torch/nn/module.h>
 
-#include <memory>
-#include <string>
-#include <vector>
-
 #include "dtrain/ops/ops.hpp"
 
 /// Layers with the parameter names, shapes and first values of their namesakes in PyTorch.

@@ -2,12 +2,6 @@
 
 #include <torch/nn/module.h>
 
-#include <memory>
-#include <optional>
-#include <span>
-#include <string>
-#include <vector>
-
 #include "dtrain/config/own_settings.hpp"
 #include "dtrain/core/random.hpp"
 #include "dtrain/ops/ops.hpp"
@@ -65,7 +59,9 @@ class Dropout {
 
   /// residual + dropout(x)
   at::Tensor operator()(const at::Tensor& x, const at::Tensor& residual = {},
-                        const ops::BeforeDropout& first = {});
+                        const ops::BeforeDropout& first = {}) {
+    return ops::dropout(x, residual, next_mask(), first);
+  }
   /// For an operation that has dropout fused into it.
   ops::DropoutMask next_mask();
 
@@ -109,7 +105,7 @@ struct ModelKind {
 std::span<const ModelKind> model_kinds();
 const ModelKind& model_kind(const std::string& name);
 /// Throws InputError if its name is taken.
-void add_model_kind(ModelKind kind);
+void add_model(ModelKind kind);
 
 /// A ModelKind's `make`, for a class whose constructor has the same arguments.
 template <class Model>

@@ -2,11 +2,6 @@
 
 #include <ATen/core/function_schema.h>
 #include <ATen/core/ivalue.h>
-#include <torch/nn/module.h>
-
-#include <memory>
-#include <string>
-#include <vector>
 
 #include "dtrain/models/model.hpp"
 

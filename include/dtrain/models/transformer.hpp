@@ -1,7 +1,5 @@
 #pragma once
 
-#include <vector>
-
 #include "dtrain/models/layers.hpp"
 #include "dtrain/models/model.hpp"
 
@@ -39,8 +37,8 @@ class Transformer final : public torch::nn::Module {
     int64_t length = 0;
 
     /// These go on with some alone, by their places. A hypothesis may be named more than once.
-    void keep_sentences(const at::Tensor& places);
-    void keep_hypotheses(const at::Tensor& places);
+    void keep_sentences(const at::Tensor& indices);
+    void keep_hypotheses(const at::Tensor& indices);
   };
 
   Transformer(const ModelSizes& sizes, const Vocabularies& vocabularies, at::Generator& random);
@@ -61,7 +59,7 @@ class Transformer final : public torch::nn::Module {
   struct Stack;
   struct Output;
 
-  at::Tensor embed(const Embedding& embedding, const at::Tensor& tokens, int64_t first_place);
+  at::Tensor embed(const Embedding& embedding, const at::Tensor& tokens, int64_t first_position);
 
   int64_t width_;
   std::shared_ptr<Embedding> source_embedding_;

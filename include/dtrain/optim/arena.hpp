@@ -1,7 +1,5 @@
 #pragma once
 
-#include <functional>
-
 #include "dtrain/core/arithmetic.hpp"
 #include "dtrain/device/named_tensors.hpp"
 
@@ -23,8 +21,7 @@ class Arena {
   /// Cuts another flat tensor of this size in the same way, as for gradients and optimizer state.
   [[nodiscard]] NamedTensors views_of(const at::Tensor& flat) const;
   /// Where each tensor lies; and each of those that are `wanted`.
-  [[nodiscard]] std::vector<Range> ranges() const;
-  [[nodiscard]] std::vector<Range> ranges_of(const std::function<bool(const at::Tensor&)>& wanted) const;
+  [[nodiscard]] std::vector<Range> ranges(int64_t min_dims = 0) const;
 
  private:
   NamedTensors tensors_;

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <functional>
-#include <vector>
-
 #include "dtrain/device/stateful.hpp"
 #include "dtrain/ops/update.hpp"
 #include "dtrain/optim/arena.hpp"
@@ -19,7 +16,9 @@ class Ema final : public Stateful {
   /// Forgets all steps so far.
   void restart();
   /// For the optimizer, whose pass over the weights moves their average and the mass.
-  [[nodiscard]] ops::MovingAverage of_weights() const;
+  [[nodiscard]] ops::MovingAverage of_weights() const {
+    return {.decay = decay_, .values = averages_.front().second, .mass = mass_};
+  }
   /// Call it after the optimizer's update. `applied` is its word that the step was taken.
   void update_statistics(const at::Tensor& applied);
   /// Runs `work` with the averages in the arenas, and then puts the arenas' own values back.

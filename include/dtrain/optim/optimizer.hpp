@@ -1,10 +1,5 @@
 #pragma once
 
-#include <memory>
-#include <optional>
-#include <string>
-#include <vector>
-
 #include "dtrain/config/own_settings.hpp"
 #include "dtrain/device/stateful.hpp"
 #include "dtrain/ops/update.hpp"

@@ -58,7 +58,7 @@ class ConfiguredTask {
   [[nodiscard]] bool input_has_length(const FieldSpec& input) const;
   /// Throws InputError unless the model can read a sample's `field`, which is at `place` in the model's spec.
   void check_input(const Sample& sample, size_t field, const Legend& legend, const DataSpec& spec,
-                   size_t place) const;
+                   size_t index) const;
 
  private:
   FieldConfig fields_;

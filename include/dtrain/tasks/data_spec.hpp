@@ -1,9 +1,5 @@
 #pragma once
 
-#include <memory>
-#include <string>
-#include <vector>
-
 #include "dtrain/shards/dataset.hpp"
 
 namespace dtrain {
@@ -45,8 +41,8 @@ struct FieldSpec {
   [[nodiscard]] bool has_lengths() const { return layout.ragged && !layout.encoded; }
   /// For regress: each value is a target of its own, unless they are so many as to be one image or volume.
   [[nodiscard]] int64_t targets() const {
-    constexpr int64_t kMost = 256;
-    return product(layout.shape) <= kMost ? product(layout.shape) : 1;
+    constexpr int64_t kMaxTargets = 256;
+    return product(layout.shape) <= kMaxTargets ? product(layout.shape) : 1;
   }
 };
 

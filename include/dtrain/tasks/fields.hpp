@@ -1,10 +1,5 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
-#include <span>
-#include <vector>
-
 #include "dtrain/tasks/task.hpp"
 
 namespace dtrain {

@@ -1,16 +1,10 @@
 #pragma once
 
 #include <map>
-#include <memory>
-#include <optional>
-#include <span>
-#include <string>
-#include <vector>
 
+#include "dtrain/core/error.hpp"
 #include "dtrain/device/named_tensors.hpp"
-#include "dtrain/loader/augment.hpp"
 #include "dtrain/loader/padding.hpp"
-#include "dtrain/loader/picture_cache.hpp"
 #include "dtrain/loader/pictures.hpp"
 #include "dtrain/models/model.hpp"
 #include "dtrain/tasks/data_spec.hpp"
@@ -225,7 +219,6 @@ const TaskKind& task_kind(const std::string& name);
 /// For plug-ins. A model serves classify, regress, and any task that lists it. These throw InputError if the
 /// name is taken.
 void add_task(TaskKind kind);
-void add_model(ModelKind kind);
 
 /// A TaskKind's `make`.
 template <class Kind>

@@ -1,8 +1,18 @@
 #pragma once
 
-#include "network.hpp"
+#include "dtrain/tasks/fields.hpp"
 
 namespace dtrain {
+
+/// The model of classify or regress: a built-in one, a plug-in's or a user's TorchScript.
+class Network {
+ public:
+  virtual ~Network() = default;
+
+  [[nodiscard]] virtual torch::nn::Module& module() = 0;
+  [[nodiscard]] virtual std::optional<std::string> capture_obstacle() const = 0;
+  virtual at::Tensor forward(const std::vector<FieldReader::Field>& inputs, Dropout& dropout) = 0;
+};
 
 /// What classify and regress share: fields go into a network, which gives an array for each sample. A batch
 /// is the inputs, and last the targets.
@@ -18,7 +28,7 @@ class ArrayTask : public Task {
   [[nodiscard]] Value parse_input(std::string_view text) const override;
   [[nodiscard]] Batch collate_inputs(std::span<const Inputs> samples) const override;
   [[nodiscard]] NamedTensors view(const Batch& batch) const override;
-  [[nodiscard]] Json conventions() const override;
+  [[nodiscard]] Json conventions() const override { return {{"uint8_divisor", data_.script ? 1 : 255}}; }
 
  protected:
   using Fields = std::vector<FieldReader::Field>;
@@ -27,7 +37,10 @@ class ArrayTask : public Task {
   [[nodiscard]] virtual Fields inputs_of(const Batch& batch) const { return reader_.unpack(batch); }
   /// The outputs are fp32, [batch, values].
   at::Tensor forward(const Batch& batch, Dropout& dropout);
-  at::Tensor forward(const Batch& batch);
+  at::Tensor forward(const Batch& batch) {
+    Dropout none;
+    return forward(batch, none);
+  }
 
  private:
   [[nodiscard]] virtual at::Tensor empty_targets(int64_t count, const Collation& how) const = 0;

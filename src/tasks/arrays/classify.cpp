@@ -1,9 +1,6 @@
 #include <ATen/ATen.h>
 
-#include <algorithm>
-
 #include "array_task.hpp"
-#include "dtrain/core/error.hpp"
 #include "dtrain/loader/mixup.hpp"
 #include "tasks/built_in.hpp"
 
@@ -29,10 +26,10 @@ class Classify final : public ArrayTask {
       : ArrayTask(setup, setup.data.target().ids),
         smoothing_(setup.loss.label_smoothing),
         mixup_(setup.own.get<MixupConfig>().alpha) {
-    for (const size_t place : data().inputs()) {
-      const FieldSpec& field = data().fields[place];
-      const bool whole = data().script && !is_real(field.layout.element) && !field.layout.encoded;
-      if (mixup_ == 0 || !(whole || field.has_lengths())) continue;
+    for (const size_t index : data().inputs()) {
+      const FieldSpec& field = data().fields[index];
+      const bool is_integer = data().script && !is_real(field.layout.element) && !field.layout.encoded;
+      if (mixup_ == 0 || !(is_integer || field.has_lengths())) continue;
       throw InputError("augment.mixup blends real numbers of one shape, but {} is {}. Leave it out.",
                        field.name, field.layout.str());
     }
@@ -41,11 +38,11 @@ class Classify final : public ArrayTask {
   [[nodiscard]] Batch collate(const Samples& samples, const Collation& how) const override {
     Batch batch = ArrayTask::collate(samples, how);
     if (mixup_ == 0 || !how.epoch) return batch;
-    std::vector<float> shares(samples.size());
+    std::vector<float> lambdas(samples.size());
     for (int64_t i = 0; i < samples.size(); ++i) {
-      shares[i] = mixup_share(mixup_, how.epoch->with("mixup").with(samples[i].position));
+      lambdas[i] = mixup_share(mixup_, how.epoch->with("mixup").with(samples[i].position));
     }
-    batch.tensors.insert(batch.tensors.end() - 1, at::tensor(shares));
+    batch.tensors.insert(batch.tensors.end() - 1, at::tensor(lambdas));
     return batch;
   }
 
@@ -55,23 +52,23 @@ class Classify final : public ArrayTask {
       return at::cross_entropy_loss(logits, labels, {}, reduction, /*ignore_index=*/-1, smoothing_);
     };
     const at::Tensor& labels = batch.tensors.back();
-    const at::Tensor own = shares_of(batch);
-    if (!own.defined()) return {.sum = against(labels, at::Reduction::Sum)};
+    const at::Tensor lambda = mixup_lambdas(batch);
+    if (!lambda.defined()) return {.sum = against(labels, at::Reduction::Sum)};
     return {.sum = at::lerp(against(labels.roll(1, 0), at::Reduction::None),
-                            against(labels, at::Reduction::None), own)
+                            against(labels, at::Reduction::None), lambda)
                        .sum()};
   }
 
   Sums evaluate(const Batch& batch) override {
     const at::Tensor logits = forward(batch);
     const at::Tensor& labels = batch.tensors.back();
-    const at::Tensor sound = logits.isfinite().all(1);
+    const at::Tensor finite = logits.isfinite().all(1);
     // Of equal logits the first wins, as in argmax.
-    const at::Tensor own = logits.gather(1, labels.unsqueeze(1));
+    const at::Tensor target_logit = logits.gather(1, labels.unsqueeze(1));
     const at::Tensor earlier = at::arange(logits.size(1), labels.options()) < labels.unsqueeze(1);
-    const at::Tensor ahead = ((logits > own) | ((logits == own) & earlier)).sum(1);
+    const at::Tensor rank = ((logits > target_logit) | ((logits == target_logit) & earlier)).sum(1);
     return {at::cross_entropy_loss(logits, labels, {}, at::Reduction::None).sum(at::kDouble).item<double>(),
-            ((ahead < 1) & sound).sum().item<double>(), ((ahead < 5) & sound).sum().item<double>()};
+            ((rank < 1) & finite).sum().item<double>(), ((rank < 5) & finite).sum().item<double>()};
   }
 
   [[nodiscard]] Json metrics(const Sums& sums, int64_t samples) const override {
@@ -94,12 +91,12 @@ class Classify final : public ArrayTask {
  protected:
   [[nodiscard]] Fields inputs_of(const Batch& batch) const override {
     Fields inputs = ArrayTask::inputs_of(batch);
-    const at::Tensor own = shares_of(batch);
-    for (size_t i = 0; own.defined() && i < inputs.size(); ++i) {
+    const at::Tensor lambda = mixup_lambdas(batch);
+    for (size_t i = 0; lambda.defined() && i < inputs.size(); ++i) {
       at::Tensor& values = inputs[i].values;
       std::vector<int64_t> by_sample(values.dim(), 1);
       by_sample[0] = batch.samples;
-      values = at::lerp(values.roll(1, 0), values, own.view(by_sample));
+      values = at::lerp(values.roll(1, 0), values, lambda.view(by_sample));
     }
     return inputs;
   }
@@ -108,7 +105,7 @@ class Classify final : public ArrayTask {
   enum Sum : uint8_t { kLoss, kTop1, kTop5 };
 
   /// Undefined if the batch is not mixed. One that may be has a single tensor for each input.
-  [[nodiscard]] at::Tensor shares_of(const Batch& batch) const {
+  [[nodiscard]] at::Tensor mixup_lambdas(const Batch& batch) const {
     if (mixup_ == 0 || batch.tensors.size() <= data().fields.size()) return {};
     return batch.tensors[batch.tensors.size() - 2];
   }

@@ -4,6 +4,7 @@
 
 #include "array_task.hpp"
 #include "tasks/built_in.hpp"
+#include "tasks/conversions.hpp"
 
 namespace dtrain {
 namespace {
@@ -43,12 +44,11 @@ class Regress final : public ArrayTask {
 
   Sums evaluate(const Batch& batch) override {
     const at::Tensor outputs = forward(batch).to(at::kDouble).reshape({-1, targets_});
-    const at::Tensor wanted = batch.tensors.back().to(at::kDouble).reshape({-1, targets_});
-    const at::Tensor errors = outputs - wanted;
-    const at::Tensor each =
-        at::stack({errors.abs().sum(0), errors.square().sum(0), wanted.sum(0), wanted.square().sum(0)}, 1);
-    const at::Tensor sums = at::cat({summed_loss(outputs, wanted).view(1), each.flatten()}).cpu();
-    return {sums.const_data_ptr<double>(), sums.const_data_ptr<double>() + sums.numel()};
+    const at::Tensor expected = batch.tensors.back().to(at::kDouble).reshape({-1, targets_});
+    const at::Tensor errors = outputs - expected;
+    const at::Tensor each = at::stack(
+        {errors.abs().sum(0), errors.square().sum(0), expected.sum(0), expected.square().sum(0)}, 1);
+    return to_vector<double>(at::cat({summed_loss(outputs, expected).view(1), each.flatten()}));
   }
 
   [[nodiscard]] Json metrics(const Sums& sums, int64_t samples) const override {
@@ -93,11 +93,11 @@ class Regress final : public ArrayTask {
   /// Each target has these sums, after the loss. They are of normalised values, where those are used.
   enum Sum : uint8_t { kAbsolute, kSquared, kValue, kValueSquared, kSumsEach };
 
-  [[nodiscard]] at::Tensor summed_loss(const at::Tensor& outputs, const at::Tensor& wanted) const {
+  [[nodiscard]] at::Tensor summed_loss(const at::Tensor& outputs, const at::Tensor& expected) const {
     constexpr int64_t kSum = at::Reduction::Sum;
-    if (loss_.name == "mae") return at::l1_loss(outputs, wanted, kSum) / values_;
-    if (loss_.name == "huber") return at::huber_loss(outputs, wanted, kSum, loss_.delta) / values_;
-    return at::mse_loss(outputs, wanted, kSum) / values_;
+    if (loss_.name == "mae") return at::l1_loss(outputs, expected, kSum) / values_;
+    if (loss_.name == "huber") return at::huber_loss(outputs, expected, kSum, loss_.delta) / values_;
+    return at::mse_loss(outputs, expected, kSum) / values_;
   }
 
   [[nodiscard]] at::Tensor empty_targets(int64_t count, const Collation& how) const override {
@@ -115,13 +115,13 @@ class Regress final : public ArrayTask {
 
   /// As many values on other axes would train, and learn nonsense.
   [[nodiscard]] std::optional<std::string> misfit(std::span<const int64_t> shape) const override {
-    const std::vector<int64_t>& wanted = data().target().layout.shape;
+    const std::vector<int64_t>& expected = data().target().layout.shape;
     const FieldLayout given{.shape = {shape.begin(), shape.end()}};
-    if (given.fits({.shape = wanted}, /*is_input=*/false) ||
+    if (given.fits({.shape = expected}, /*is_input=*/false) ||
         given.fits({.shape = {values_}}, /*is_input=*/false)) {
       return std::nullopt;
     }
-    return fmt::format("the target's shape, {}", shape_text(wanted));
+    return fmt::format("the target's shape, {}", shape_text(expected));
   }
 
   RegressionLoss loss_;

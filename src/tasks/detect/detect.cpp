@@ -3,42 +3,42 @@
 #include <cstring>
 
 #include "dtrain/core/bytes.hpp"
-#include "dtrain/core/error.hpp"
 #include "scene_batch.hpp"
 #include "tasks/built_in.hpp"
+#include "tasks/conversions.hpp"
 
 namespace dtrain {
 namespace {
 
 /// Unlikely detections can only add to the average precision.
-constexpr double kLeastScoredScore = 0.001;
+constexpr double kMinValidationScore = 0.001;
 
 /// One of a validation's notes.
-struct NotedMark {
+struct MatchRecord {
   coco::Mark mark;
   int64_t of_mask = 0;
 };
 
 /// Of masks that are [found, height, width] and [truths, height, width].
-coco::Overlap overlap_of_masks(const at::Tensor& found, const at::Tensor& truths,
-                               const coco::Picture& picture) {
+coco::Overlap mask_iou(const at::Tensor& found, const at::Tensor& truths, const coco::Picture& picture) {
   if (found.sizes().slice(1) != truths.sizes().slice(1)) {
     throw InputError("the model's masks are {}, but its picture is {}. Return them at its size.",
                      shape_text(found.sizes().slice(1)), shape_text(truths.sizes().slice(1)));
   }
-  const at::Tensor theirs = truths.to(at::kBool);
-  const at::Tensor shared = at::empty({found.size(0), truths.size(0)}, found.options().dtype(at::kLong));
+  const at::Tensor true_masks = truths.to(at::kBool);
+  const at::Tensor intersections =
+      at::empty({found.size(0), truths.size(0)}, found.options().dtype(at::kLong));
   for (int64_t i = 0; i < truths.size(0); ++i) {
-    shared.select(1, i).copy_((found & theirs[i]).count_nonzero({1, 2}));
+    intersections.select(1, i).copy_((found & true_masks[i]).count_nonzero({1, 2}));
   }
   const auto numbers = [](const at::Tensor& counts) {
-    const at::Tensor host = counts.cpu().to(at::kDouble);
-    return std::vector(host.const_data_ptr<double>(), host.const_data_ptr<double>() + host.numel());
+    return to_vector<double>(counts.cpu().to(at::kDouble));
   };
-  return [&picture, both = numbers(shared), own = numbers(found.count_nonzero({1, 2})),
-          others = numbers(theirs.count_nonzero({1, 2}))](size_t one, size_t truth) {
-    return overlap_of(both[(one * others.size()) + truth], own[one], others[truth],
-                      picture.truths[truth].crowd);
+  return [&picture, intersection_areas = numbers(intersections),
+          found_areas = numbers(found.count_nonzero({1, 2})),
+          true_areas = numbers(true_masks.count_nonzero({1, 2}))](size_t one, size_t truth) {
+    return overlap_of(intersection_areas[(one * true_areas.size()) + truth], found_areas[one],
+                      true_areas[truth], picture.truths[truth].crowd);
   };
 }
 
@@ -49,7 +49,7 @@ class Detect final : public Task {
         batcher_(setup, *detector_),
         classes_(setup.data.target().legend.classes),
         class_count_(setup.data.target().ids),
-        least_score_(setup.own.get<DetectConfig>().min_score),
+        min_score_(setup.own.get<DetectConfig>().min_score),
         image_(setup.image) {}
 
   [[nodiscard]] torch::nn::Module& model() override { return detector_->model(); }
@@ -74,13 +74,13 @@ class Detect final : public Task {
 
   Sums evaluate(const Batch& batch) override {
     Sums sums(2);
-    for (const auto& [first, shown] : batcher_.stretches(batch)) {
+    for (const auto& [first, input] : batcher_.stretches(batch)) {
       Loss loss;
-      const std::vector<Sighting> sightings = find(batch, first, shown, kLeastScoredScore, &loss);
+      const std::vector<Sighting> results = detect_in_source(batch, first, input, kMinValidationScore, &loss);
       sums[0] += loss.sum.item<double>();
       sums[1] += loss.count.item<double>();
-      for (int64_t i = 0; !batch.references.empty() && i < std::ssize(sightings); ++i) {
-        note(batch, first + i, sightings[i]);
+      for (int64_t i = 0; !batch.references.empty() && i < std::ssize(results); ++i) {
+        record_matches(batch, first + i, results[i]);
       }
     }
     return sums;
@@ -93,15 +93,15 @@ class Detect final : public Task {
   std::string take_notes() override { return std::exchange(notes_, {}); }
 
   [[nodiscard]] Json metrics_of_notes(std::string_view notes) const override {
-    std::array<std::vector<coco::Mark>, 2> marks;
-    for (NotedMark noted; !notes.empty(); notes.remove_prefix(sizeof noted)) {
-      std::memcpy(&noted, notes.data(), sizeof noted);
-      marks.at(noted.of_mask).push_back(noted.mark);
+    std::array<std::vector<coco::Mark>, 2> matches_by_kind;
+    for (MatchRecord record; !notes.empty(); notes.remove_prefix(sizeof record)) {
+      std::memcpy(&record, notes.data(), sizeof record);
+      matches_by_kind.at(record.of_mask).push_back(record.mark);
     }
     Json metrics;
-    for (const auto& [name, value] : coco::figures(std::move(marks[0]))) metrics[name] = value;
+    for (const auto& [name, value] : coco::figures(std::move(matches_by_kind[0]))) metrics[name] = value;
     if (!detector_->learns_masks()) return metrics;
-    for (const auto& [name, value] : coco::figures(std::move(marks[1]))) {
+    for (const auto& [name, value] : coco::figures(std::move(matches_by_kind[1]))) {
       if (name == "map" || name == "map50") metrics["mask_" + name] = value;
     }
     return metrics;
@@ -115,9 +115,9 @@ class Detect final : public Task {
 
   Answers predict(const Batch& batch) override {
     Answers answers;
-    for (const auto& [first, shown] : batcher_.stretches(batch)) {
-      for (const Sighting& sighting : find(batch, first, shown, least_score_, nullptr)) {
-        answers.lines.push_back(line_of(sighting.found));
+    for (const auto& [first, input] : batcher_.stretches(batch)) {
+      for (const Sighting& result : detect_in_source(batch, first, input, min_score_, nullptr)) {
+        answers.lines.push_back(json_line(result.found));
       }
     }
     return answers;
@@ -129,10 +129,10 @@ class Detect final : public Task {
   }
 
   [[nodiscard]] NamedTensors view(const Batch& batch) const override {
-    const Shown shown = batcher_.shown(batch, {.end = batch.samples});
+    const Shown input = batcher_.shown(batch, {.end = batch.samples});
     NamedTensors tensors = {
-        {"pictures", shown.pixels / 255}, {"corners", shown.corners}, {"labels", shown.labels}};
-    if (shown.masks.defined()) tensors.emplace_back("masks", shown.masks);
+        {"pictures", input.pixels / 255}, {"corners", input.corners}, {"labels", input.labels}};
+    if (input.masks.defined()) tensors.emplace_back("masks", input.masks);
     return tensors;
   }
 
@@ -146,32 +146,32 @@ class Detect final : public Task {
 
  private:
   /// With boxes in the pixels of the pictures themselves.
-  std::vector<Sighting> find(const Batch& batch, int64_t first, const Shown& shown, double least_score,
-                             Loss* loss) {
-    std::vector<Sighting> sightings = detector_->find(shown, least_score, loss);
-    for (Sighting& sighting : sightings) {
-      const scenes::Placement place = batcher_.placement(batch, first++);
-      const Box picture{.width = static_cast<double>(place.source.width),
-                        .height = static_cast<double>(place.source.height)};
-      for (Detection& one : sighting.found) one.box = place.from_frame(one.box).within(picture);
+  std::vector<Sighting> detect_in_source(const Batch& batch, int64_t first, const Shown& input,
+                                         double min_score, Loss* loss) {
+    std::vector<Sighting> results = detector_->find(input, min_score, loss);
+    for (Sighting& result : results) {
+      const scenes::Placement placement = batcher_.placement(batch, first++);
+      const Box picture{.width = static_cast<double>(placement.source.width),
+                        .height = static_cast<double>(placement.source.height)};
+      for (Detection& one : result.found) one.box = placement.from_frame(one.box).within(picture);
     }
-    return sightings;
+    return results;
   }
 
-  void note(const Batch& batch, int64_t sample, const Sighting& sighting) {
+  void record_matches(const Batch& batch, int64_t sample, const Sighting& result) {
     const coco::Picture truth = SceneBatcher::truth(batch, sample);
     const auto add = [&](int64_t of_mask, const coco::Overlap& overlap) {
-      for (const coco::Mark& mark : coco::mark(truth, sighting.found, overlap)) {
-        notes_ += text_of(bytes_of(NotedMark{.mark = mark, .of_mask = of_mask}));
+      for (const coco::Mark& mark : coco::mark(truth, result.found, overlap)) {
+        notes_ += text_of(bytes_of(MatchRecord{.mark = mark, .of_mask = of_mask}));
       }
     };
     add(0, {});
-    if (sighting.masks.defined()) {
-      add(1, overlap_of_masks(sighting.masks, SceneBatcher::true_masks(batch, sample), truth));
+    if (result.masks.defined()) {
+      add(1, mask_iou(result.masks, SceneBatcher::true_masks(batch, sample), truth));
     }
   }
 
-  [[nodiscard]] std::string line_of(std::span<const Detection> found) const {
+  [[nodiscard]] std::string json_line(std::span<const Detection> found) const {
     Json objects = Json::array();
     for (const auto& [box, label, score] : found) {
       objects.push_back({{"class", label < std::ssize(classes_) ? classes_[label] : std::to_string(label)},
@@ -186,7 +186,7 @@ class Detect final : public Task {
   SceneBatcher batcher_;
   std::vector<std::string> classes_;
   int64_t class_count_;
-  double least_score_;
+  double min_score_;
   ImageConfig image_;
   std::string notes_;
 };
@@ -200,8 +200,9 @@ std::vector<std::string> detect_annotations(bool scripted) {
 }
 
 void check_detect(const TaskSetup& setup, std::string_view valid_metric, std::string_view precision) {
-  const ImageConfig usual;
-  if (setup.image.mean != usual.mean || setup.image.std != usual.std || setup.image.centre != usual.centre) {
+  const ImageConfig defaults;
+  if (setup.image.mean != defaults.mean || setup.image.std != defaults.std ||
+      setup.image.centre != defaults.centre) {
     throw InputError("image.mean, image.std and image.centre do not apply to task detect. Leave them out.");
   }
   if (setup.augment.mosaic_off.is_time()) {

@@ -45,9 +45,9 @@ class Detector {
   /// Once there has been a loss, the names of its scalars.
   [[nodiscard]] virtual std::vector<std::string> scalar_names() const = 0;
 
-  virtual Loss loss(const Shown& shown, Dropout& dropout) = 0;
+  virtual Loss loss(const Shown& input, Dropout& dropout) = 0;
   /// In evaluation. If `loss` is not null, it gets that of the same scenes.
-  virtual std::vector<Sighting> find(const Shown& shown, double least_score, Loss* loss) = 0;
+  virtual std::vector<Sighting> find(const Shown& input, double min_score, Loss* loss) = 0;
 };
 
 constexpr int64_t kMostDetectorScalars = 8;

@@ -2,27 +2,25 @@
 
 #include <ATen/ATen.h>
 
-#include "dtrain/core/error.hpp"
-#include "dtrain/images/codec.hpp"
 #include "dtrain/loader/masks.hpp"
 
 namespace dtrain {
 namespace {
 
 /// Each sample's true masks come after these.
-enum ScenePart : uint8_t { kPixels, kCorners, kObjectLabels, kMasks, kTrueMasks };
-enum SceneHostPart : uint8_t { kFrameSizes, kSourceSizes, kObjectCounts };
+enum DetectionPart : uint8_t { kPixels, kCorners, kObjectLabels, kMasks, kTrueMasks };
+enum DetectionHostPart : uint8_t { kFrameSizes, kSourceSizes, kObjectCounts };
 
 /// Objects are padded to a multiple of this, so that batches have few shapes.
-constexpr int64_t kObjectGrain = 8;
+constexpr int64_t kObjectMultiple = 8;
 
 scenes::Canvas canvas_of(const at::Tensor& rows) {
   return {.pixels = rows.data_ptr<uint8_t>(), .stride = rows.stride(0)};
 }
 
-at::Tensor filled_bytes(at::IntArrayRef shape, uint8_t level, const Collation& how) {
+at::Tensor filled_bytes(at::IntArrayRef shape, uint8_t value, const Collation& how) {
   at::Tensor bytes = how.empty(shape, at::kByte);
-  std::fill_n(bytes.data_ptr<uint8_t>(), bytes.numel(), level);
+  std::fill_n(bytes.data_ptr<uint8_t>(), bytes.numel(), value);
   return bytes;
 }
 
@@ -32,7 +30,7 @@ std::vector<int64_t> sides_of(std::span<const images::Size> sizes) {
   return sides;
 }
 
-images::Size size_in(const Batch& batch, SceneHostPart part, int64_t sample) {
+images::Size size_in(const Batch& batch, DetectionHostPart part, int64_t sample) {
   return {.width = batch.on_host[part][2 * sample], .height = batch.on_host[part][(2 * sample) + 1]};
 }
 
@@ -72,12 +70,12 @@ Batch SceneBatcher::collate(const Samples& samples, const Collation& how) const 
     all.push_back(how.epoch ? composer_.augmented(sample, samples.data(), how.epoch->with(sample.position),
                                                   !how.closing)
                             : composer_.plain(sample));
-    scenes::Scene& scene = all.back();
+    scenes::Scene& layout = all.back();
     if (how.trial_frame) {
-      scene.frame = canvas_for(std::array{scene.frame, *how.trial_frame});
-      scene.tiles.resize(most_tiles_, scenes::Tile(scene.tiles.front()));
+      layout.frame = canvas_for(std::array{layout.frame, *how.trial_frame});
+      layout.tiles.resize(most_tiles_, scenes::Tile(layout.tiles.front()));
     }
-    frames.push_back(scene.frame);
+    frames.push_back(layout.frame);
     sources.push_back(scenes::size_of(*sample.shard, sample.index));
   }
   Batch batch = blank(frames, sources, how);
@@ -93,44 +91,45 @@ Batch SceneBatcher::collate(const Samples& samples, const Collation& how) const 
   return batch;
 }
 
-void SceneBatcher::add_targets(std::span<const scenes::Scene> scenes, const Collation& how,
+void SceneBatcher::add_targets(std::span<const scenes::Scene> layouts, const Collation& how,
                                Batch& batch) const {
   std::vector<std::vector<scenes::Object>> objects;
   std::vector<int64_t>& counts = batch.on_host.emplace_back();
-  for (const scenes::Scene& scene : scenes) {
-    counts.push_back(std::ssize(objects.emplace_back(scenes::objects_in(scene))));
+  for (const scenes::Scene& layout : layouts) {
+    counts.push_back(std::ssize(objects.emplace_back(scenes::objects_in(layout))));
   }
-  const int64_t room = std::max<int64_t>(ceil_div(std::ranges::max(counts), kObjectGrain), 1) * kObjectGrain;
+  const int64_t capacity =
+      std::max<int64_t>(ceil_div(std::ranges::max(counts), kObjectMultiple), 1) * kObjectMultiple;
   const at::Tensor pixels = batch.tensors[kPixels];
-  const at::Tensor corners = at::zeros({batch.samples, room, 4});
-  const at::Tensor labels = at::full({batch.samples, room}, -1, at::kLong);
+  const at::Tensor corners = at::zeros({batch.samples, capacity, 4});
+  const at::Tensor labels = at::full({batch.samples, capacity}, -1, at::kLong);
   const at::Tensor masks =
       with_masks_ ? filled_bytes({sum(counts), pixels.size(1), pixels.size(2)}, 0, how) : at::Tensor();
   for (int64_t i = 0, drawn = 0; i < batch.samples; ++i) {
     std::vector<std::vector<int64_t>> ids;
-    std::vector<scenes::Masks> outlines;
-    for (const scenes::Tile& tile : scenes[i].tiles) {
+    std::vector<scenes::Masks> renderers;
+    for (const scenes::Tile& tile : layouts[i].tiles) {
       ids.push_back(read_ids(tile.sample, kTarget, Role::objects, classes_));
-      if (with_masks_) outlines.emplace_back(tile);
+      if (with_masks_) renderers.emplace_back(tile);
     }
     auto* corner = corners[i].data_ptr<float>();
     auto* label = labels[i].data_ptr<int64_t>();
-    for (const auto& [tile, place, box] : objects[i]) {
+    for (const auto& [tile, index, box] : objects[i]) {
       for (const double edge : {box.left, box.top, box.right(), box.bottom()}) {
         *corner++ = static_cast<float>(edge);
       }
-      *label++ = ids[tile][place];
-      if (with_masks_) outlines[tile].draw(place, canvas_of(masks[drawn++]));
+      *label++ = ids[tile][index];
+      if (with_masks_) renderers[tile].draw(index, canvas_of(masks[drawn++]));
     }
   }
   batch.tensors.insert(batch.tensors.end(), {corners, labels});
   if (with_masks_) batch.tensors.push_back(masks);
 }
 
-void SceneBatcher::add_truths(std::span<const scenes::Scene> scenes, const Collation& how,
+void SceneBatcher::add_truths(std::span<const scenes::Scene> layouts, const Collation& how,
                               Batch& batch) const {
-  for (const scenes::Scene& scene : scenes) {
-    const scenes::Tile& tile = scene.tiles.front();
+  for (const scenes::Scene& layout : layouts) {
+    const scenes::Tile& tile = layout.tiles.front();
     const Sample& sample = tile.sample;
     Json boxes = Json::array();
     for (const Box& box : scenes::boxes_of(sample)) {
@@ -144,9 +143,10 @@ void SceneBatcher::add_truths(std::span<const scenes::Scene> scenes, const Colla
                         {"crowds", sample.read(scenes::kCrowd).numbers()}};
     Json::to_cbor(truth, batch.references.emplace_back());
     if (!with_masks_) continue;
-    const scenes::Masks outlines(tile);
-    const at::Tensor masks = filled_bytes({std::ssize(boxes), scene.frame.height, scene.frame.width}, 0, how);
-    for (int64_t i = 0; i < masks.size(0); ++i) outlines.draw(i, canvas_of(masks[i]));
+    const scenes::Masks renderers(tile);
+    const at::Tensor masks =
+        filled_bytes({std::ssize(boxes), layout.frame.height, layout.frame.width}, 0, how);
+    for (int64_t i = 0; i < masks.size(0); ++i) renderers.draw(i, canvas_of(masks[i]));
     batch.tensors.push_back(masks);
   }
 }
@@ -170,20 +170,22 @@ Batch SceneBatcher::collate_inputs(std::span<const Inputs> samples) const {
 }
 
 Shown SceneBatcher::shown(const Batch& batch, Range samples) const {
-  const auto own = [&](ScenePart part) { return batch.tensors[part].slice(0, samples.begin, samples.end); };
-  Shown shown{.pixels = own(kPixels)};
+  const auto rows_of = [&](DetectionPart part) {
+    return batch.tensors[part].slice(0, samples.begin, samples.end);
+  };
+  Shown input{.pixels = rows_of(kPixels)};
   for (int64_t i = samples.begin; i < samples.end; ++i) {
-    shown.frames.push_back(size_in(batch, kFrameSizes, i));
+    input.frames.push_back(size_in(batch, kFrameSizes, i));
   }
-  if (batch.tensors.size() == 1) return shown;
+  if (batch.tensors.size() == 1) return input;
   const std::span<const int64_t> counts = batch.on_host[kObjectCounts];
-  shown.counts.assign(counts.begin() + samples.begin, counts.begin() + samples.end);
-  shown.corners = own(kCorners);
-  shown.labels = own(kObjectLabels);
+  input.counts.assign(counts.begin() + samples.begin, counts.begin() + samples.end);
+  input.corners = rows_of(kCorners);
+  input.labels = rows_of(kObjectLabels);
   if (with_masks_) {
-    shown.masks = batch.tensors[kMasks].narrow(0, sum(counts.first(samples.begin)), sum(shown.counts));
+    input.masks = batch.tensors[kMasks].narrow(0, sum(counts.first(samples.begin)), sum(input.counts));
   }
-  return shown;
+  return input;
 }
 
 std::vector<SceneBatcher::Stretch> SceneBatcher::stretches(const Batch& batch) const {
@@ -194,8 +196,8 @@ std::vector<SceneBatcher::Stretch> SceneBatcher::stretches(const Batch& batch) c
   for (Range samples; samples.begin < batch.samples; samples.begin = samples.end) {
     const images::Size size = canvas(samples.begin);
     while (samples.end < batch.samples && canvas(samples.end) == size) ++samples.end;
-    Stretch& stretch = all.emplace_back(Stretch{.first = samples.begin, .shown = shown(batch, samples)});
-    stretch.shown.pixels = stretch.shown.pixels.slice(1, 0, size.height).slice(2, 0, size.width).contiguous();
+    Stretch& run = all.emplace_back(Stretch{.first = samples.begin, .shown = shown(batch, samples)});
+    run.shown.pixels = run.shown.pixels.slice(1, 0, size.height).slice(2, 0, size.width).contiguous();
   }
   return all;
 }

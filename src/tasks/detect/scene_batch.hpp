@@ -35,8 +35,8 @@ class SceneBatcher {
   /// With grey pixels.
   [[nodiscard]] Batch blank(std::span<const images::Size> frames, std::span<const images::Size> sources,
                             const Collation& how) const;
-  void add_targets(std::span<const scenes::Scene> scenes, const Collation& how, Batch& batch) const;
-  void add_truths(std::span<const scenes::Scene> scenes, const Collation& how, Batch& batch) const;
+  void add_targets(std::span<const scenes::Scene> layouts, const Collation& how, Batch& batch) const;
+  void add_truths(std::span<const scenes::Scene> layouts, const Collation& how, Batch& batch) const;
 
   scenes::Composer composer_;
   int64_t classes_;

@@ -1,7 +1,6 @@
 #include <ATen/ATen.h>
 
 #include "detector.hpp"
-#include "dtrain/core/error.hpp"
 #include "dtrain/models/scripted.hpp"
 
 namespace dtrain {
@@ -41,11 +40,11 @@ class ScriptedDetector final : public Detector {
   [[nodiscard]] std::vector<std::string> scalar_names() const override { return names_; }
 
   /// Its losses are means, so they are weighted by the pictures.
-  Loss loss(const Shown& shown, Dropout& /*dropout*/) override {
-    const int64_t pictures = std::ssize(shown.frames);
+  Loss loss(const Shown& input, Dropout& /*dropout*/) override {
+    const int64_t pictures = std::ssize(input.frames);
     std::vector<std::string> names;
     std::vector<at::Tensor> parts;
-    const c10::IValue losses = call(shown, targets_of(shown)).toTupleRef().elements()[0];
+    const c10::IValue losses = call(input, targets_of(input)).toTupleRef().elements()[0];
     for (const auto& entry : losses.toGenericDict()) {
       const std::string& name = entry.key().toStringRef();
       names.push_back(name.find("loss") == std::string::npos || name == "loss" ? "loss_" + name : name);
@@ -61,41 +60,41 @@ class ScriptedDetector final : public Detector {
         .sum = all.sum(), .count = at::full({}, pictures, all.options()), .scalars = all.detach().unbind()};
   }
 
-  std::vector<Sighting> find(const Shown& shown, double least_score, Loss* loss) override {
-    if (loss != nullptr) *loss = loss_in_evaluation(shown);
-    const c10::IValue answers = call(shown, {}).toTupleRef().elements()[1];
-    std::vector<Sighting> sightings;
-    for (const c10::IValue& answer : answers.toListRef()) {
-      sightings.push_back(
-          sighting_of(c10::impl::toTypedDict<std::string, at::Tensor>(answer.toGenericDict()), least_score));
+  std::vector<Sighting> find(const Shown& input, double min_score, Loss* loss) override {
+    if (loss != nullptr) *loss = loss_in_evaluation(input);
+    const c10::IValue outputs = call(input, {}).toTupleRef().elements()[1];
+    std::vector<Sighting> results;
+    for (const c10::IValue& output : outputs.toListRef()) {
+      results.push_back(parse_detections(
+          c10::impl::toTypedDict<std::string, at::Tensor>(output.toGenericDict()), min_score));
     }
-    if (sightings.size() == shown.frames.size()) return sightings;
+    if (results.size() == input.frames.size()) return results;
     throw InputError("{} returns {} for {}. Return one for each.", model_->file(),
-                     counted(std::ssize(sightings), "dict"), counted(std::ssize(shown.frames), "picture"));
+                     counted(std::ssize(results), "dict"), counted(std::ssize(input.frames), "picture"));
   }
 
  private:
-  c10::IValue call(const Shown& shown, const c10::IValue& targets) {
+  c10::IValue call(const Shown& input, const c10::IValue& targets) {
     const c10::List<at::Tensor> pictures;
-    for (int64_t i = 0; const images::Size frame : shown.frames) {
-      const at::Tensor own = shown.pixels[i++].slice(0, 0, frame.height).slice(1, 0, frame.width);
-      pictures.push_back(own.permute({2, 0, 1}).to(at::kFloat).div_(255));
+    for (int64_t i = 0; const images::Size frame : input.frames) {
+      const at::Tensor pixels = input.pixels[i++].slice(0, 0, frame.height).slice(1, 0, frame.width);
+      pictures.push_back(pixels.permute({2, 0, 1}).to(at::kFloat).div_(255));
     }
-    return model_->call("forward", {pictures, targets}, shown.pixels.device());
+    return model_->call("forward", {pictures, targets}, input.pixels.device());
   }
 
-  [[nodiscard]] c10::List<TensorDict> targets_of(const Shown& shown) const {
+  [[nodiscard]] c10::List<TensorDict> targets_of(const Shown& input) const {
     const c10::List<TensorDict> targets;
     int64_t first = 0;
-    for (int64_t i = 0; i < std::ssize(shown.frames); ++i) {
-      const int64_t count = shown.counts[i];
+    for (int64_t i = 0; i < std::ssize(input.frames); ++i) {
+      const int64_t count = input.counts[i];
       const TensorDict target;
-      target.insert("boxes", shown.corners[i].slice(0, 0, count));
-      target.insert("labels", shown.labels[i].slice(0, 0, count) + 1);
+      target.insert("boxes", input.corners[i].slice(0, 0, count));
+      target.insert("labels", input.labels[i].slice(0, 0, count) + 1);
       if (learns_masks_) {
-        const images::Size frame = shown.frames[i];
+        const images::Size frame = input.frames[i];
         target.insert("masks",
-                      shown.masks.narrow(0, first, count).slice(1, 0, frame.height).slice(2, 0, frame.width));
+                      input.masks.narrow(0, first, count).slice(1, 0, frame.height).slice(2, 0, frame.width));
       }
       first += count;
       targets.push_back(target);
@@ -104,23 +103,23 @@ class ScriptedDetector final : public Detector {
   }
 
   /// It gives losses only in training mode, in which its BatchNorm must not be.
-  Loss loss_in_evaluation(const Shown& shown) {
+  Loss loss_in_evaluation(const Shown& input) {
     model_->train(true);
     for (const auto& part : model_->modules(/*include_self=*/false)) {
       if (part->named_buffers(/*recurse=*/false).contains("running_mean")) part->eval();
     }
     Dropout none;
-    Loss measured = loss(shown, none);
+    Loss measured = loss(input, none);
     model_->train(false);
     return measured;
   }
 
-  [[nodiscard]] Sighting sighting_of(const TensorDict& answer, double least_score) const {
-    const int64_t count = answer.contains("scores") ? answer.at("scores").numel() : 0;
+  [[nodiscard]] Sighting parse_detections(const TensorDict& output, double min_score) const {
+    const int64_t count = output.contains("scores") ? output.at("scores").numel() : 0;
     const auto part = [&](const char* name, int64_t axes) {
-      if (answer.contains(name) && answer.at(name).dim() == axes && answer.at(name).size(0) == count &&
-          (axes != 2 || answer.at(name).size(1) == 4)) {
-        return answer.at(name);
+      if (output.contains(name) && output.at(name).dim() == axes && output.at(name).size(0) == count &&
+          (axes != 2 || output.at(name).size(1) == 4)) {
+        return output.at(name);
       }
       throw InputError(
           "{} returns no '{}' with a row for each score. Return boxes [n, 4], labels [n], scores [n]{}.",
@@ -130,24 +129,24 @@ class ScriptedDetector final : public Detector {
     const at::Tensor corners = part("boxes", 2).cpu().to(at::kFloat).nan_to_num(0, 0, 0).contiguous();
     const at::Tensor labels = part("labels", 1).cpu().to(at::kLong).contiguous();
     const at::Tensor order = scores.argsort(/*stable=*/true, 0, /*descending=*/true);
-    Sighting sighting;
+    Sighting result;
     std::vector<int64_t> kept;
     for (const int64_t i : std::span(order.const_data_ptr<int64_t>(), count)) {
       const Detection one{.box = box_between(corners.const_data_ptr<float>() + (4 * i)),
                           .label = labels.const_data_ptr<int64_t>()[i] - 1,
                           .score = scores.const_data_ptr<float>()[i]};
-      if (one.score < least_score || one.label < 0 || one.label >= classes_ ||
+      if (one.score < min_score || one.label < 0 || one.label >= classes_ ||
           std::ssize(kept) == kMostDetections) {
         continue;
       }
-      sighting.found.push_back(one);
+      result.found.push_back(one);
       kept.push_back(i);
     }
     if (learns_masks_) {
       const at::Tensor masks = part("masks", 4).select(1, 0) > 0.5;
-      sighting.masks = masks.index_select(0, at::tensor(kept).to(masks.device()));
+      result.masks = masks.index_select(0, at::tensor(kept).to(masks.device()));
     }
-    return sighting;
+    return result;
   }
 
   std::shared_ptr<Scripted> model_;

@@ -1,17 +1,127 @@
 #include <ATen/ATen.h>
 
+#include <numbers>
+
 #include "detector.hpp"
-#include "yolo_loss.hpp"
+#include "dtrain/models/yolo.hpp"
 
 namespace dtrain {
 namespace {
 
+constexpr int64_t kCellsPerObject = 10;
+constexpr double kBoxWeight = 7.5;
+constexpr double kClassWeight = 0.5;
+constexpr double kEdgeWeight = 1.5;
+constexpr double kEpsilon = 1e-7;
 /// The best pairs of a cell and a class that suppression is given.
-constexpr int64_t kMostCandidates = 3000;
+constexpr int64_t kMaxCandidates = 3000;
+
+/// Boxes with a dense tensor for each edge, which makes the arithmetic on them several times as fast.
+struct Edges {
+  explicit Edges(const at::Tensor& corners) {
+    const at::Tensor by_edge = corners.movedim(-1, 0).contiguous();
+    left = by_edge[0];
+    top = by_edge[1];
+    right = by_edge[2];
+    bottom = by_edge[3];
+  }
+
+  [[nodiscard]] at::Tensor width() const { return right - left; }
+  [[nodiscard]] at::Tensor height() const { return bottom - top; }
+
+  at::Tensor left, top, right, bottom;
+};
+
+at::Tensor box_iou(const Edges& a, const Edges& b) {
+  const at::Tensor intersection = (at::minimum(a.right, b.right) - at::maximum(a.left, b.left)).clamp_min(0) *
+                                  (at::minimum(a.bottom, b.bottom) - at::maximum(a.top, b.top)).clamp_min(0);
+  return intersection / (((a.width() * a.height()) + kEpsilon) + (b.width() * b.height()) - intersection);
+}
+
+/// The complete IoU loss of Zheng et al. (2020).
+at::Tensor complete_iou_loss(const Edges& a, const Edges& b) {
+  const at::Tensor iou_loss = 1 - box_iou(a, b);
+  const at::Tensor center_distance =
+      ((a.left + a.right - b.left - b.right).square() + (a.top + a.bottom - b.top - b.bottom).square()) / 4;
+  const at::Tensor diagonal = (at::maximum(a.right, b.right) - at::minimum(a.left, b.left)).square() +
+                              (at::maximum(a.bottom, b.bottom) - at::minimum(a.top, b.top)).square();
+  const auto aspect = [](const Edges& box) { return at::atan2(box.width(), box.height() + kEpsilon); };
+  const at::Tensor aspect_term = ((aspect(a) - aspect(b)) * (2 / std::numbers::pi)).square();
+  return iou_loss + (center_distance / (diagonal + kEpsilon)) +
+         (aspect_term * (aspect_term / (iou_loss + aspect_term + kEpsilon)).detach());
+}
+
+/// For each cell, as [batch, cells]: its object, and the score that it should give that. The background's is
+/// 0.
+struct Assignment {
+  at::Tensor object;
+  at::Tensor score;
+};
+
+/// Task-aligned assignment (Feng et al. 2021): an object takes the cells in it that already classify and
+/// place it best. In between, tensors are [batch, objects, cells].
+Assignment assign(const Yolo::Output& output, const at::Tensor& predicted, const at::Tensor& corners,
+                  const at::Tensor& labels) {
+  const at::NoGradGuard no_grad;
+  const Edges truth(corners.unsqueeze(2));
+  // An object that is smaller than a cell might hold the middle of none.
+  const auto holds = [&](const at::Tensor& low, const at::Tensor& high, int64_t axis) {
+    return (output.middles.select(1, axis).contiguous() - ((low + high) / 2)).abs_() <=
+           ((high - low) / 2).clamp_min(Yolo::kFinestStride / 2);
+  };
+  const at::Tensor inside = holds(truth.left, truth.right, 0) & holds(truth.top, truth.bottom, 1);
+  // Padding has no area, and so no overlap.
+  const at::Tensor overlap = box_iou(truth, Edges(predicted.unsqueeze(1))) * inside;
+  const at::Tensor class_score = output.logits.transpose(1, 2).contiguous().sigmoid().sqrt_().gather(
+      1, labels.clamp_min(0).unsqueeze(2).expand_as(overlap));
+  const at::Tensor alignment = class_score * overlap.pow(3).square_();
+  const at::Tensor threshold =
+      std::get<0>(alignment.topk(std::min(kCellsPerObject, alignment.size(2)), 2)).amin(2, true);
+  const at::Tensor chosen = (alignment >= threshold) & (alignment > 0);
+
+  // A cell that several choose goes to the one that it overlaps most.
+  const at::Tensor object = std::get<1>((overlap * chosen).max(1, true));
+  const at::Tensor assigned =
+      chosen & (object == at::arange(labels.size(1), labels.options()).view({1, -1, 1}));
+  const at::Tensor kept = alignment * assigned;
+  const at::Tensor scale = (overlap * assigned).amax(2, true) / kept.amax(2, true).clamp_min(1e-30);
+  return {.object = object.squeeze(1), .score = (kept * scale).sum(1)};
+}
+
+/// The loss of the built-in detector. `corners` is [batch, objects, 4] and `labels` is [batch, objects], with
+/// -1 for padding. The scalars are the weighted box, class and edge losses. The count is the sum of the
+/// cells' target scores, and at least 1 for each image. All shapes are known on the host, so nothing is read
+/// back from the device.
+Loss yolo_loss(const Yolo::Output& output, const at::Tensor& corners, const at::Tensor& labels) {
+  const at::Tensor predicted = output.corners();
+  const auto [object, score] = assign(output, predicted, corners, labels);
+  const at::Tensor targets = corners.gather(1, object.unsqueeze(2).expand_as(predicted));
+
+  const at::Tensor is_class =
+      labels.gather(1, object).unsqueeze(2) == at::arange(output.logits.size(2), labels.options());
+  const at::Tensor classes = at::binary_cross_entropy_with_logits(
+      output.logits, is_class * score.unsqueeze(2), {}, {}, at::Reduction::Sum);
+  const at::Tensor boxes = (complete_iou_loss(Edges(predicted), Edges(targets)) * score).sum();
+
+  // The distribution focal loss (Li et al. 2020) shares each distance between the two bins around it.
+  const at::Tensor distances =
+      at::cat({output.middles - targets.slice(2, 0, 2), targets.slice(2, 2) - output.middles}, 2) /
+      output.strides;
+  const at::Tensor bin_weights =
+      (distances.clamp(0, Yolo::kBins - 1).unsqueeze(3) - at::arange(Yolo::kBins, predicted.options()))
+          .abs_()
+          .neg_()
+          .add_(1)
+          .clamp_min_(0);
+  const at::Tensor edges = (output.edges * bin_weights.mul_(score.unsqueeze(2).unsqueeze(3))).sum() / -4;
+
+  const at::Tensor parts = at::stack({boxes * kBoxWeight, classes * kClassWeight, edges * kEdgeWeight});
+  return {.sum = parts.sum(), .count = score.sum(1).clamp_min(1).sum(), .scalars = parts.detach().unbind()};
+}
 
 class YoloDetector final : public Detector {
  public:
-  explicit YoloDetector(const TaskSetup& setup) : most_overlap_(setup.own.get<DetectConfig>().overlap) {
+  explicit YoloDetector(const TaskSetup& setup) : iou_threshold_(setup.own.get<DetectConfig>().overlap) {
     at::Generator random = weight_generator(setup.seed);
     model_ = std::make_shared<Yolo>(setup.model.sizes(), setup.data.target().ids, random);
   }
@@ -23,42 +133,42 @@ class YoloDetector final : public Detector {
     return {"box_loss", "class_loss", "edge_loss"};
   }
 
-  Loss loss(const Shown& shown, Dropout& dropout) override {
-    return yolo_loss(forward(shown, dropout), shown.corners, shown.labels);
+  Loss loss(const Shown& input, Dropout& dropout) override {
+    return yolo_loss(forward(input, dropout), input.corners, input.labels);
   }
 
-  std::vector<Sighting> find(const Shown& shown, double least_score, Loss* loss) override {
+  std::vector<Sighting> find(const Shown& input, double min_score, Loss* loss) override {
     Dropout none;
-    const Yolo::Output output = forward(shown, none);
-    if (loss != nullptr) *loss = yolo_loss(output, shown.corners, shown.labels);
+    const Yolo::Output output = forward(input, none);
+    if (loss != nullptr) *loss = yolo_loss(output, input.corners, input.labels);
     const int64_t classes = output.logits.size(2);
     const at::Tensor all = output.logits.flatten(1);
-    const auto [logits, pairs] = all.topk(std::min(kMostCandidates, all.size(1)), 1);
+    const auto [logits, pairs] = all.topk(std::min(kMaxCandidates, all.size(1)), 1);
     const at::Tensor cells = at::div(pairs, classes, "floor").unsqueeze(2).expand({-1, -1, 4});
     const at::Tensor corners = output.corners().gather(1, cells).cpu();
     const at::Tensor scores = logits.sigmoid().cpu();
     const at::Tensor labels = pairs.cpu() % classes;
 
-    std::vector<Sighting> sightings;
+    std::vector<Sighting> results;
     for (int64_t picture = 0; picture < scores.size(0); ++picture) {
       std::vector<Detection> ranked;
       for (int64_t i = picture * scores.size(1); i < (picture + 1) * scores.size(1); ++i) {
         const Detection one{.box = box_between(corners.const_data_ptr<float>() + (4 * i)),
                             .label = labels.const_data_ptr<int64_t>()[i],
                             .score = scores.const_data_ptr<float>()[i]};
-        if (one.score >= least_score && std::isfinite(one.box.area())) ranked.push_back(one);
+        if (one.score >= min_score && std::isfinite(one.box.area())) ranked.push_back(one);
       }
-      sightings.push_back({.found = suppress(ranked, most_overlap_)});
+      results.push_back({.found = suppress(ranked, iou_threshold_)});
     }
-    return sightings;
+    return results;
   }
 
  private:
-  Yolo::Output forward(const Shown& shown, Dropout& dropout) const {
-    return model_->forward(shown.pixels.to(at::kFloat).div_(255), dropout);
+  Yolo::Output forward(const Shown& input, Dropout& dropout) const {
+    return model_->forward(input.pixels.to(at::kFloat).div_(255), dropout);
   }
 
-  double most_overlap_;
+  double iou_threshold_;
   std::shared_ptr<Yolo> model_;
 };
 

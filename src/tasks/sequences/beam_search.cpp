@@ -1,6 +1,5 @@
 #include "beam_search.hpp"
 
-#include <algorithm>
 #include <cmath>
 
 namespace dtrain {
@@ -36,22 +35,22 @@ BeamSearch::Open BeamSearch::advance(const Choices& choices) {
   const int64_t width = std::ssize(sentences_[open_.front()].hypotheses);
   Open next;
   std::vector<int64_t> still_open;
-  for (int64_t place = 0; place < std::ssize(open_); ++place) {
-    Sentence& sentence = sentences_[open_[place]];
+  for (int64_t index = 0; index < std::ssize(open_); ++index) {
+    Sentence& sentence = sentences_[open_[index]];
     const std::vector<Candidate> kept =
-        extend(sentence, {.tokens = choices.tokens.subspan(place * each, each),
-                          .scores = choices.scores.subspan(place * each, each)});
+        extend(sentence, {.tokens = choices.tokens.subspan(index * each, each),
+                          .scores = choices.scores.subspan(index * each, each)});
     if (kept.empty()) continue;
     std::vector<Hypothesis> longer;
     for (const Candidate& candidate : kept) {
       longer.push_back({.tokens = sentence.hypotheses[candidate.parent].tokens, .score = candidate.score});
       longer.back().tokens.push_back(candidate.token);
-      next.parents.push_back((place * width) + candidate.parent);
+      next.parents.push_back((index * width) + candidate.parent);
       next.tokens.push_back(candidate.token);
     }
     sentence.hypotheses = std::move(longer);
-    next.sentences.push_back(place);
-    still_open.push_back(open_[place]);
+    next.sentences.push_back(index);
+    still_open.push_back(open_[index]);
   }
   open_ = std::move(still_open);
   return next;

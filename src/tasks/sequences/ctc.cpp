@@ -1,15 +1,11 @@
 #include <ATen/ATen.h>
 
-#include <algorithm>
-
 #include "dtrain/convert/sound_features.hpp"
-#include "dtrain/core/error.hpp"
 #include "dtrain/loader/spectrum.hpp"
 #include "dtrain/metrics/error_rate.hpp"
 #include "dtrain/models/conformer.hpp"
-#include "dtrain/tasks/task.hpp"
-#include "sequences.hpp"
 #include "tasks/built_in.hpp"
+#include "tasks/conversions.hpp"
 
 namespace dtrain {
 namespace {
@@ -18,7 +14,7 @@ namespace {
 constexpr int64_t kBlank = 0;
 
 /// Each token takes a frame, and two equal ones need a blank between them.
-bool fits(std::span<const int64_t> target, int64_t frames) {
+bool target_fits_frames(std::span<const int64_t> target, int64_t frames) {
   int64_t needed = std::ssize(target);
   for (size_t i = 1; i < target.size(); ++i) needed += target[i] == target[i - 1] ? 1 : 0;
   return needed <= Conformer::frames_left(std::max<int64_t>(frames, 1));
@@ -52,7 +48,7 @@ class Ctc final : public Task {
       if (how.scored) references.push_back(reference_of(sample, data_.target(), targets.back()));
       if (how.epoch && augment_.masks_spectra()) keys.push_back(how.epoch->with(sample.position));
     }
-    Batch batch = of_inputs(inputs, how, keys);
+    Batch batch = collate_features(inputs, how, keys);
     batch.references = std::move(references);
     const int64_t longest = std::ssize(*std::ranges::max_element(targets, {}, &Ids::size));
     const at::Tensor labels = at::zeros({samples.size(), std::max<int64_t>(longest, 1)}, at::kLong);
@@ -76,12 +72,12 @@ class Ctc final : public Task {
     const at::Tensor each = losses(logits, batch, /*zero_infinity=*/false).cpu();
     Sums sums(most_sums());
     for (int64_t i = 0; i < batch.samples; ++i) {
-      const float own = each.const_data_ptr<float>()[i];
-      if (std::isinf(own)) {
+      const float sample_loss = each.const_data_ptr<float>()[i];
+      if (std::isinf(sample_loss)) {
         ++sums[kTooLong];
         continue;
       }
-      sums[kLoss] += own;
+      sums[kLoss] += sample_loss;
       sums[kTokens] += static_cast<double>(std::max<int64_t>(batch.on_host[kLabelCounts][i], 1));
     }
     if (batch.references.empty()) return sums;
@@ -119,7 +115,7 @@ class Ctc final : public Task {
     std::vector<Value> features;
     features.reserve(samples.size());
     for (const Inputs& inputs : samples) features.push_back(inputs.at(kInput));
-    return of_inputs(features, {}, {});
+    return collate_features(features, {}, {});
   }
 
   Answers predict(const Batch& batch) override {
@@ -141,29 +137,32 @@ class Ctc final : public Task {
  private:
   enum Part : uint8_t { kFeatures, kFrames, kLabels };
   /// LibTorch takes these on the host.
-  enum HostPart : uint8_t { kFramesLeft, kLabelCounts };
+  enum HostPart : uint8_t { kOutputFrames, kLabelCounts };
   enum Sum : uint8_t { kLoss, kTokens, kTooLong, kWordEdits, kWords, kCharacterEdits, kCharacters };
 
   /// A batch with no targets yet. With a key for each, the inputs are augmented.
-  [[nodiscard]] Batch of_inputs(std::span<const Value> inputs, const Collation& how,
-                                std::span<const RandomKey> keys) const {
+  [[nodiscard]] Batch collate_features(std::span<const Value> inputs, const Collation& how,
+                                       std::span<const RandomKey> keys) const {
     Ids frames;
-    Ids left;
+    Ids output_lengths;
     for (const Value& input : inputs) {
       frames.push_back(std::max<int64_t>(input.size() / bins_, 1));
-      left.push_back(Conformer::frames_left(frames.back()));
+      output_lengths.push_back(Conformer::frames_left(frames.back()));
     }
-    const int64_t room = how.padded_length(std::ranges::max(frames));
-    const at::Tensor features = how.empty({std::ssize(inputs), room, bins_}, at::kFloat);
+    const int64_t padded_frames = how.padded_length(std::ranges::max(frames));
+    const at::Tensor features = how.empty({std::ssize(inputs), padded_frames, bins_}, at::kFloat);
     for (int64_t i = 0; i < std::ssize(inputs); ++i) {
-      const std::span<float> row(features.data_ptr<float>() + (i * room * bins_), room * bins_);
-      const std::span<float> own = row.first(inputs[i].size());
-      convert_elements(inputs[i].element, inputs[i].bytes, own);
-      std::ranges::fill(row.subspan(own.size()), 0);
-      if (normalize_) normalize_spectrum(own, bins_);
-      if (!keys.empty()) mask_spectrum(own, bins_, augment_, keys[i]);
+      const std::span<float> row(features.data_ptr<float>() + (i * padded_frames * bins_),
+                                 padded_frames * bins_);
+      const std::span<float> unpadded = row.first(inputs[i].size());
+      convert_elements(inputs[i].element, inputs[i].bytes, unpadded);
+      std::ranges::fill(row.subspan(unpadded.size()), 0);
+      if (normalize_) normalize_spectrum(unpadded, bins_);
+      if (!keys.empty()) mask_spectrum(unpadded, bins_, augment_, keys[i]);
     }
-    return {.samples = std::ssize(inputs), .tensors = {features, at::tensor(frames)}, .on_host = {left}};
+    return {.samples = std::ssize(inputs),
+            .tensors = {features, at::tensor(frames)},
+            .on_host = {output_lengths}};
   }
 
   at::Tensor logits_of(const Batch& batch, Dropout& dropout) {
@@ -175,8 +174,8 @@ class Ctc final : public Task {
     // CUDA's backward pass adds in no fixed order.
     const c10::Device where = at::globalContext().deterministicAlgorithms() ? at::kCPU : logits.device();
     return at::ctc_loss(logits.log_softmax(2).transpose(0, 1).to(where), batch.tensors[kLabels].to(where),
-                        batch.on_host[kFramesLeft], batch.on_host[kLabelCounts], kBlank, at::Reduction::None,
-                        zero_infinity)
+                        batch.on_host[kOutputFrames], batch.on_host[kLabelCounts], kBlank,
+                        at::Reduction::None, zero_infinity)
         .to(logits.device());
   }
 
@@ -188,13 +187,13 @@ class Ctc final : public Task {
       Ids ids;
       int64_t before = kBlank;
       for (const int64_t id :
-           std::span(likeliest).subspan(i * logits.size(1), batch.on_host[kFramesLeft][i])) {
+           std::span(likeliest).subspan(i * logits.size(1), batch.on_host[kOutputFrames][i])) {
         if (std::exchange(before, id) != id && id != kBlank) ids.push_back(id - 1);
       }
       std::string& line = lines.emplace_back();
       // Characters may come with stray spaces.
-      const std::string spelt = spell(data_.target(), ids);
-      for (const std::string_view word : split(spelt, " ")) line.append(line.empty() ? "" : " ").append(word);
+      const std::string text = spell(data_.target(), ids);
+      for (const std::string_view word : split(text, " ")) line.append(line.empty() ? "" : " ").append(word);
     }
     return lines;
   }
@@ -210,7 +209,7 @@ bool ctc_target_fits(const Sample& sample) {
   const int64_t frames = sample.shard->length(kInput, sample.index);
   // Most have room for any target of their length, and need not be read.
   return 2 * sample.shard->length(kTarget, sample.index) <= Conformer::frames_left(frames) ||
-         fits(read_ids(sample, kTarget, Role::tokens, kMostIds), frames);
+         target_fits_frames(read_ids(sample, kTarget, Role::tokens, kMostIds), frames);
 }
 
 }  // namespace

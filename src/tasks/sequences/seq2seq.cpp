@@ -1,14 +1,10 @@
 #include <ATen/ATen.h>
 
-#include <algorithm>
-
 #include "beam_search.hpp"
-#include "dtrain/core/error.hpp"
 #include "dtrain/metrics/bleu.hpp"
 #include "dtrain/models/transformer.hpp"
-#include "dtrain/tasks/task.hpp"
-#include "sequences.hpp"
 #include "tasks/built_in.hpp"
+#include "tasks/conversions.hpp"
 
 namespace dtrain {
 namespace {
@@ -17,7 +13,7 @@ namespace {
 enum Special : uint8_t { kPad, kStart, kEnd, kSpecials };
 
 /// Rows of the model's ids, with a start or an end token, padded to one length.
-at::Tensor padded(const std::vector<Ids>& rows, Special mark, const Collation& how) {
+at::Tensor padded(const std::vector<Ids>& rows, Special special, const Collation& how) {
   int64_t width = 0;
   for (const Ids& row : rows) width = std::max(width, std::ssize(row) + 1);
   width = how.padded_length(width);
@@ -25,8 +21,8 @@ at::Tensor padded(const std::vector<Ids>& rows, Special mark, const Collation& h
   int64_t* out = tensor.data_ptr<int64_t>();
   std::fill_n(out, tensor.numel(), kPad);
   for (const Ids& row : rows) {
-    out[mark == kStart ? 0 : row.size()] = mark;
-    std::ranges::transform(row, out + (mark == kStart ? 1 : 0), [](int64_t id) { return id + kSpecials; });
+    out[special == kStart ? 0 : row.size()] = special;
+    std::ranges::transform(row, out + (special == kStart ? 1 : 0), [](int64_t id) { return id + kSpecials; });
     out += width;
   }
   return tensor;
@@ -102,23 +98,15 @@ class Seq2Seq final : public Task {
   }
 
   Loss loss(const Batch& batch, Dropout& dropout) override {
-    const std::vector<at::Tensor>& parts = batch.tensors;
-    const at::Tensor memory =
-        model_->encode({.tokens = parts[kSource], .lengths = parts[kSourceLengths]}, dropout);
-    return {.sum = model_->loss(memory, parts[kSourceLengths], parts[kPrefix],
-                                {.ids = parts[kLabels], .ignored = kPad, .smoothing = smoothing_}, dropout)};
+    return {.sum = decoder_loss(batch, encode(batch, dropout), smoothing_, dropout)};
   }
 
   Sums evaluate(const Batch& batch) override {
     const std::vector<at::Tensor>& parts = batch.tensors;
     Dropout none;
-    const at::Tensor memory =
-        model_->encode({.tokens = parts[kSource], .lengths = parts[kSourceLengths]}, none);
+    const at::Tensor memory = encode(batch, none);
     Sums sums(most_sums());
-    sums[kLoss] = model_
-                      ->loss(memory, parts[kSourceLengths], parts[kPrefix],
-                             {.ids = parts[kLabels], .ignored = kPad}, none)
-                      .item<double>();
+    sums[kLoss] = decoder_loss(batch, memory, /*smoothing=*/0, none).item<double>();
     sums[kTokens] = static_cast<double>(batch.count);
     if (batch.references.empty()) return sums;
 
@@ -151,9 +139,7 @@ class Seq2Seq final : public Task {
 
   [[nodiscard]] Value parse_input(std::string_view text) const override {
     const std::optional<Vocabulary>& vocabulary = data_.input().legend.vocabulary;
-    const std::vector<int32_t> ids = vocabulary ? vocabulary->encode(text) : parse_ids(text);
-    const std::span<const std::byte> bytes = std::as_bytes(std::span(ids));
-    return {.element = Element::int32, .bytes = {bytes.begin(), bytes.end()}};
+    return value_of(Element::int32, vocabulary ? vocabulary->encode(text) : parse_ids(text));
   }
 
   [[nodiscard]] Batch collate_inputs(std::span<const Inputs> samples) const override {
@@ -167,11 +153,9 @@ class Seq2Seq final : public Task {
   }
 
   Answers predict(const Batch& batch) override {
-    const at::Tensor& lengths = batch.tensors[kSourceLengths];
     Dropout none;
-    const at::Tensor memory = model_->encode({.tokens = batch.tensors[kSource], .lengths = lengths}, none);
     Answers answers;
-    for (const BeamSearch::Output& output : search(memory, lengths)) {
+    for (const BeamSearch::Output& output : search(encode(batch, none), batch.tensors[kSourceLengths])) {
       answers.lines.push_back(spell(data_.target(), output.tokens));
     }
     return answers;
@@ -196,6 +180,16 @@ class Seq2Seq final : public Task {
   enum Part : uint8_t { kSource, kSourceLengths, kPrefix, kLabels };
   enum Sum : uint8_t { kLoss, kTokens, kCorrect, kCutShort, kBleuCounts };
 
+  at::Tensor encode(const Batch& batch, Dropout& dropout) {
+    return model_->encode({.tokens = batch.tensors[kSource], .lengths = batch.tensors[kSourceLengths]},
+                          dropout);
+  }
+
+  at::Tensor decoder_loss(const Batch& batch, const at::Tensor& memory, double smoothing, Dropout& dropout) {
+    return model_->loss(memory, batch.tensors[kSourceLengths], batch.tensors[kPrefix],
+                        {.ids = batch.tensors[kLabels], .ignored = kPad, .smoothing = smoothing}, dropout);
+  }
+
   [[nodiscard]] std::vector<int32_t> parse_ids(std::string_view text) const {
     std::vector<int32_t> ids;
     for (const std::string_view word : split(text, ", \t\r[]")) {
@@ -219,14 +213,15 @@ class Seq2Seq final : public Task {
     at::Tensor tokens = at::full_like(source_lengths, int64_t{kStart});
     while (true) {
       const at::Tensor all = model_->decode_next(decoding, tokens).slice(1, kEnd);
-      const auto [best, places] = all.topk(std::min(beams.choices_needed(), all.size(1)));
+      const auto [best, indices] = all.topk(std::min(beams.choices_needed(), all.size(1)));
       const at::Tensor scores = best.cpu().contiguous();
-      const BeamSearch::Open open = beams.advance(
-          {.tokens = to_vector(places), .scores = std::span(scores.const_data_ptr<float>(), scores.numel())});
+      const BeamSearch::Open open =
+          beams.advance({.tokens = to_vector(indices),
+                         .scores = std::span(scores.const_data_ptr<float>(), scores.numel())});
       if (beams.done()) break;
-      const bool some_left = std::ssize(open.sentences) < decoding.real_source.lengths.size(0);
-      if (some_left) decoding.keep_sentences(on_device(open.sentences));
-      if (some_left || decode_.beam > 1) decoding.keep_hypotheses(on_device(open.parents));
+      const bool some_finished = std::ssize(open.sentences) < decoding.real_source.lengths.size(0);
+      if (some_finished) decoding.keep_sentences(on_device(open.sentences));
+      if (some_finished || decode_.beam > 1) decoding.keep_hypotheses(on_device(open.parents));
       tokens = on_device(open.tokens) + int64_t{kEnd};
     }
     std::vector<BeamSearch::Output> outputs = beams.outputs();

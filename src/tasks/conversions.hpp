@@ -1,0 +1,39 @@
+// Conversions between tensors, stored values and text, which the built-in tasks share.
+#pragma once
+
+#include <fmt/ranges.h>
+
+#include "dtrain/tasks/task.hpp"
+
+namespace dtrain {
+
+using Ids = std::vector<int64_t>;
+
+/// Copies a tensor whose elements have the type T to the host.
+template <class T = int64_t>
+std::vector<T> to_vector(const at::Tensor& tensor) {
+  const at::Tensor host = tensor.cpu().contiguous();
+  return {host.const_data_ptr<T>(), host.const_data_ptr<T>() + host.numel()};
+}
+
+/// Copies the bytes of `items`, which must be numbers of the type that `element` names.
+template <class Items>
+Value value_of(Element element, const Items& items) {
+  const std::span<const std::byte> bytes = std::as_bytes(std::span(items));
+  return {.element = element, .bytes = {bytes.begin(), bytes.end()}};
+}
+
+/// The text of the token ids, or the ids with spaces between them if the field has no vocabulary.
+inline std::string spell(const FieldSpec& field, std::span<const int64_t> ids) {
+  const std::optional<Vocabulary>& vocabulary = field.legend.vocabulary;
+  return vocabulary ? vocabulary->decode(ids) : fmt::format("{}", fmt::join(ids, " "));
+}
+
+/// The text that an output is scored against: the target's original text if the shard has it, or else its
+/// `ids`.
+inline std::string reference_of(const Sample& sample, const FieldSpec& target, std::span<const int64_t> ids) {
+  const std::string text = sample.shard->wording(sample.index);
+  return text.empty() ? spell(target, ids) : text;
+}
+
+}  // namespace dtrain
