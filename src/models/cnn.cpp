@@ -15,7 +15,7 @@ struct PoolingBlock : layers::ConvNorm {
   }
 };
 
-/// Blocks that each halve the image and double the channels, then one hidden layer with dropout.
+/// A small CNN: blocks that each halve the image and double the channels, then one hidden layer with dropout.
 class Cnn final : public ArrayModel {
  public:
   Cnn(const ModelSizes& sizes, const Ends& ends, at::Generator& random)

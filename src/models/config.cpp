@@ -33,7 +33,9 @@ void ModelConfig::declare(Keys& keys) {
   std::vector<std::string> names = {"auto"};
   for (const ModelKind& kind : model_kinds()) names.push_back(kind.name);
   constexpr OnResume kFixed = OnResume::fixed;
-  keys.add("model.name", name, "the network; auto is the task's first").one_of(names).resume(kFixed);
+  keys.add("model.name", name, "the built-in or plug-in model; auto is the task's default")
+      .one_of(names)
+      .resume(kFixed);
   keys.add("model.width", width, "auto", "hidden size, or the first channels of a cnn, a ResNet or yolo")
       .between(1, 1 << 16)
       .resume(kFixed);
@@ -41,33 +43,33 @@ void ModelConfig::declare(Keys& keys) {
            "hidden layers, convolutions, blocks, or Transformer layers on each side")
       .between(0, 1000)
       .resume(kFixed);
-  keys.add("model.heads", heads, "auto", "attention heads").between(1, 1 << 10).resume(kFixed);
+  keys.add("model.heads", heads, "auto", "the number of attention heads").between(1, 1 << 10).resume(kFixed);
   keys.add("model.ffn", ffn, "auto", "the feed-forward size, or a cnn's hidden layer")
       .between(1, 1 << 18)
       .resume(kFixed);
-  keys.add("model.dropout", dropout, "auto", "the share of activations dropped").fraction();
-  keys.add("model.classes", classes, "auto", "classes to tell apart; auto is those in the training set")
+  keys.add("model.dropout", dropout, "auto", "the dropout probability").fraction();
+  keys.add("model.classes", classes, "auto", "the number of classes; auto is the training set's")
       .between(1, 1 << 24)
       .resume(kFixed);
   keys.add("model.kernel", kernel, "auto", "the frames that a conformer's convolution spans; an odd number")
       .between(1, 1023)
       .resume(kFixed);
-  keys.add("model.channels", channels, "auto", "of a conformer's subsampling; auto is model.width")
+  keys.add("model.channels", channels, "auto", "a conformer's subsampling channels; auto is model.width")
       .between(1, 1 << 12)
       .resume(kFixed);
   keys.add("model.options", options, "any text, for a plug-in to read");
   // A checkpoint holds the model itself, so the files may move.
   keys.add("model.file", file, "a TorchScript model, in place of model.name").resume(OnResume::free);
-  keys.add_list("model.ops", ops, "shared libraries with the operators that it needs").resume(OnResume::free);
-  keys.add("model.allow_traced", allow_traced, "take one that was traced, not scripted")
+  keys.add_list("model.ops", ops, "shared libraries with model.file's operators").resume(OnResume::free);
+  keys.add("model.allow_traced", allow_traced, "accept a model.file that was traced, not scripted")
       .resume(OnResume::free);
-  keys.add("model.init", init, "a new run's first weights: safetensors, a checkpoint or a run's folder")
+  keys.add("model.init", init, "a new run's initial weights: safetensors, a checkpoint or a run's folder")
       .resume(OnResume::free);
-  keys.add("model.fresh", fresh, "name patterns that model.init is to pass over, such as the head's")
+  keys.add("model.fresh", fresh, "patterns of the weights that model.init skips, such as the head's")
       .resume(OnResume::free);
-  keys.add("model.freeze", freeze, "name patterns that are left untrained").resume(kFixed);
+  keys.add("model.freeze", freeze, "patterns of the weights that are not trained").resume(kFixed);
   keys.add("model.sync_norm", sync_norm,
-           "BatchNorm goes by the samples of all lanes; it needs one lane on each rank");
+           "BatchNorm uses the statistics of all ranks (SyncBatchNorm); it needs one lane on each rank");
   declare_kinds(model_kinds(), keys, own);
 }
 

@@ -17,13 +17,13 @@ using layers::Linear;
 
 at::Tensor halved(const at::Tensor& lengths) { return at::div(lengths + 1, 2, "floor"); }
 
-/// [batch, frames, 1], true for the frames that are not padding.
+/// Returns a mask, [batch, frames, 1], that is true for the frames that are not padding.
 at::Tensor non_padding_mask(const at::Tensor& lengths, int64_t frames) {
   return (at::arange(frames, lengths.options()) < lengths.unsqueeze(1)).unsqueeze(2);
 }
 
-/// Rotary positions (Su et al. 2021): the two halves of each head's query and key are turned against each
-/// other by angles that grow with the frame, so that a score depends on the distance alone.
+/// The angles of rotary position embeddings (Su et al. 2021). Each head's query and key are rotated by angles
+/// that grow with the frame's index, so an attention score depends only on the distance between frames.
 ops::Turns rotary_angles(int64_t frames, int64_t head_size, c10::Device device) {
   const at::TensorOptions floats = at::device(device).dtype(at::kFloat);
   const at::Tensor frequencies =
@@ -32,14 +32,13 @@ ops::Turns rotary_angles(int64_t frames, int64_t head_size, c10::Device device) 
   return {.cosines = angles.cos(), .sines = angles.sin()};
 }
 
-/// What the blocks of one forward pass share.
+/// The padding masks and rotary angles that all blocks of one forward pass share.
 struct BlockInputs {
   at::Tensor real;
   ops::Visibility key_mask;
   ops::Turns angles;
 };
 
-/// The parameters of a convolution.
 struct ConvParameters : torch::nn::Module {
   ConvParameters(at::IntArrayRef shape, at::Generator& random) {
     const int64_t fan_in = c10::multiply_integers(shape.slice(1));
@@ -57,7 +56,7 @@ struct FeedForward : torch::nn::Module {
         widen(add<Linear>(*this, "linear1", sizes.width, sizes.ffn, random)),
         narrow(add<Linear>(*this, "linear2", sizes.ffn, sizes.width, random)) {}
 
-  /// A block has two, and each adds half.
+  /// Adds half of this module's output to `x`, since a Conformer block has two feed-forward modules.
   at::Tensor forward(const at::Tensor& x, Dropout& dropout) const {
     const at::Tensor wide =
         dropout(widen->forward(norm->forward(x)), {}, {.activation = ops::Activation::silu});
@@ -114,15 +113,15 @@ struct Conformer::Subsampling : torch::nn::Module {
                                    random)),
         out(add<Linear>(*this, "out", frames_left(bins) * sizes.channels, sizes.width, random)) {}
 
-  /// Channels are last throughout.
+  /// Applies two 3×3 convolutions of stride 2, with channels last in memory, and then a linear layer.
   [[nodiscard]] at::Tensor forward(const at::Tensor& features, const at::Tensor& lengths) const {
     const at::Tensor half = first_convolution(features, lengths).permute({0, 3, 1, 2});
     const at::Tensor quarter = ops::convolution(half, second->weight, 2).permute({0, 2, 3, 1});
     return out->forward((quarter + second->bias.to(quarter.scalar_type())).relu_().flatten(2));
   }
 
-  /// With one channel in, it is quickest as a linear layer over 3×3 patches. The bias is the weight of a
-  /// tenth value, so that zeroing the patches of padding zeroes their outputs.
+  /// With one input channel, the convolution is fastest as a linear layer over 3×3 patches. The bias is the
+  /// weight of a tenth input that is 1, so zeroing a padding frame's patches also zeroes its outputs.
   [[nodiscard]] at::Tensor first_convolution(const at::Tensor& features, const at::Tensor& lengths) const {
     constexpr int64_t kRow = ops::kFusedWidth;
     const at::Tensor real =
@@ -185,7 +184,7 @@ at::Tensor Conformer::forward(const at::Tensor& features, const at::Tensor& leng
   const BlockInputs frames{.real = non_padding_mask(output_lengths, count).to(subsampled.scalar_type()),
                            .key_mask = ops::real_keys(output_lengths, count),
                            .angles = rotary_angles(count, head_size_, subsampled.device())};
-  // The sum that the layers add to stays in fp32.
+  // The residual stream stays in fp32, even under mixed precision.
   at::Tensor x = dropout(subsampled.to(at::kFloat));
   for (const auto& block : blocks_->items) x = block->forward(x, frames, dropout);
   return output_->forward(x).to(at::kFloat);

@@ -54,7 +54,7 @@ BatchNorm::BatchNorm(int64_t channels)
             .bias = register_parameter("bias", at::zeros({channels})),
             .running_mean = register_buffer("running_mean", at::zeros({channels})),
             .running_var = register_buffer("running_var", at::ones({channels}))} {
-  // The step advances this, once for all its lanes.
+  // The training step increments this counter, once for all its lanes.
   register_buffer("num_batches_tracked", at::zeros({}, at::kLong));
 }
 

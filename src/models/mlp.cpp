@@ -5,7 +5,8 @@
 namespace dtrain {
 namespace {
 
-/// `layers` hidden layers with ReLU and dropout, on the flattened input. With none, it is a linear model.
+/// An MLP on the flattened input, with model.layers hidden layers of ReLU and dropout. With none, it is
+/// linear.
 class Mlp final : public ArrayModel {
  public:
   Mlp(const ModelSizes& sizes, const Ends& ends, at::Generator& random)

@@ -17,14 +17,14 @@ struct Design {
   bool bottleneck = false;
 };
 
-/// He et al. 2015.
+/// Kaiming initialisation in fan-out mode (He et al. 2015).
 at::Tensor kaiming_normal(const Convolution::Shape& shape, at::Generator& random) {
   const auto fan_out = static_cast<double>(shape.outputs * shape.kernel * shape.kernel);
   return at::empty({shape.outputs, shape.inputs, shape.kernel, shape.kernel})
       .normal_(0, std::sqrt(2 / fan_out), random);
 }
 
-/// A convolution and the BatchNorm after it, under the two names given.
+/// A convolution and the BatchNorm after it, which are registered with `parent` under the two names given.
 struct NamedConvNorm {
   NamedConvNorm(torch::nn::Module& parent, const std::array<std::string, 2>& names,
                 const Convolution::Shape& shape, at::Generator& random)
@@ -40,7 +40,7 @@ struct NamedConvNorm {
   std::shared_ptr<BatchNorm> norm;
 };
 
-/// A bottleneck strides in its 3×3 convolution, as in torchvision and in Goyal et al.
+/// A basic or bottleneck block. A bottleneck has its stride in the 3×3 convolution, as in torchvision.
 class ResidualBlock final : public torch::nn::Module {
  public:
   ResidualBlock(const std::vector<Convolution::Shape>& shapes, int64_t stride, at::Generator& random) {
@@ -48,7 +48,7 @@ class ResidualBlock final : public torch::nn::Module {
       const std::string number = std::to_string(layers_.size() + 1);
       layers_.emplace_back(*this, std::array{"conv" + number, "bn" + number}, shape, random);
     }
-    // So each block begins as the identity, which helps large batches (Goyal et al. 2017).
+    // A zero scale makes each block begin as the identity, which helps large batches (Goyal et al. 2017).
     layers_.back().norm->state.weight.detach().zero_();
     const Convolution::Shape projection{
         .inputs = shapes.front().inputs, .outputs = shapes.back().outputs, .kernel = 1, .stride = stride};
@@ -78,7 +78,7 @@ std::vector<Convolution::Shape> block_shapes(bool bottleneck, int64_t inputs, in
           {.inputs = width, .outputs = 4 * width, .kernel = 1}};
 }
 
-/// He et al. 2016, with torchvision's names.
+/// ResNet (He et al. 2016), with torchvision's parameter names.
 class ResNet final : public ArrayModel {
  public:
   ResNet(const Design& design, const ModelSizes& sizes, const Ends& ends, at::Generator& random)

@@ -30,7 +30,7 @@ std::string describe_argument(const c10::IValue& argument) {
   return "{" + join(entries, ", ") + "}";
 }
 
-/// LibTorch gives the traceback twice: in the code that it made, and in the user's own.
+/// LibTorch reports a traceback through its generated code, and one through the user's. Returns the user's.
 std::string user_traceback(const std::exception& error) {
   const std::string message = bare_message_of(error);
   const size_t start = message.find("Traceback of TorchScript, original code");
@@ -38,7 +38,7 @@ std::string user_traceback(const std::exception& error) {
 }
 
 bool mentions(const std::exception& error, std::string_view words) {
-  // Its last line alone, since the traceback quotes the source.
+  // Search only the message's last line, because the traceback above it quotes the model's source.
   const std::string message(trim(bare_message_of(error)));
   return message.find(words, message.rfind('\n') + 1) != std::string::npos;
 }
@@ -93,7 +93,7 @@ std::optional<c10::FunctionSchema> Scripted::signature(const std::string& method
 c10::IValue Scripted::call(const std::string& method, const std::vector<c10::IValue>& arguments,
                            c10::Device device) {
   if (std::exchange(device_, device) != device) move_plain_tensors(device);
-  // Else the graph is rewritten after its first runs, and a resumed run would differ in its last bits.
+  // The optimizer rewrites a graph after its first runs, so a resumed run would differ in its last bits.
   const torch::jit::GraphOptimizerEnabledGuard no_optimization(false);
   try {
     return run(method, arguments);
@@ -113,7 +113,8 @@ c10::IValue Scripted::call(const std::string& method, const std::vector<c10::IVa
   }
 }
 
-/// Two kinds of failure are met by calling again in another mode.
+/// Calls a method, and retries after two kinds of failure: with autograd on if the model needs it in
+/// evaluation, and with BatchNorm in evaluation mode if a training batch has only one sample.
 c10::IValue Scripted::run(const std::string& method, const std::vector<c10::IValue>& arguments) {
   const auto once = [&] {
     const at::AutoGradMode gradients(differentiates_ || at::GradMode::is_enabled());
@@ -153,7 +154,7 @@ void Scripted::train(bool on) {
   module_->setattr("training", on);
 }
 
-/// Those that are neither parameters nor buffers, which nothing else would move.
+/// Moves the tensor attributes that are neither parameters nor buffers, which `Module::to` does not move.
 // NOLINTNEXTLINE(misc-no-recursion): once for each submodule.
 void Scripted::move_plain_tensors(c10::Device device) {
   for (const auto& [name, value] : module_->named_attributes(/*recurse=*/false)) {
@@ -162,7 +163,8 @@ void Scripted::move_plain_tensors(c10::Device device) {
   for (const auto& child : children_) child->move_plain_tensors(device);
 }
 
-/// `self.total = self.total + x` makes a new tensor, which no checkpoint and no other rank would see.
+/// Copies a reassigned buffer's value back into the registered tensor. `self.total = self.total + x` makes a
+/// new tensor, which no checkpoint and no other rank would see.
 // NOLINTNEXTLINE(misc-no-recursion): once for each submodule.
 void Scripted::reclaim_buffers() {
   const auto object = module_->_ivalue();

@@ -1,4 +1,4 @@
-// Reads a TorchScript file, and says what to do about each kind that cannot be trained.
+// Loads a TorchScript file, and gives a remedy for each kind of file that cannot be trained.
 #include <ATen/ATen.h>
 #include <torch/csrc/jit/api/module.h>
 #include <torch/csrc/jit/runtime/profiling_graph_executor_impl.h>
@@ -17,7 +17,7 @@ namespace {
 
 constexpr std::string_view kHowToSave = "torch.jit.script(model).save('model.pt')";
 
-/// What follows `words` in the text, to the end of its sentence or line.
+/// Returns what follows `words` in the text, up to the end of that sentence or line.
 std::optional<std::string> text_after(const std::string& text, std::string_view words) {
   const size_t at = text.find(words);
   if (at == std::string::npos) return std::nullopt;
@@ -51,7 +51,7 @@ InputError load_error(const std::string& file, const std::string& bytes, const s
       file, TORCH_VERSION, kHowToSave, trim(reason));
 }
 
-/// A scripted operation remembers its source code; a traced one, the Python stack: "net.py(12): forward".
+/// A scripted operation records its source code, but a traced one records a stack: "net.py(12): forward".
 bool was_traced(const torch::jit::Node& node) {
   const torch::jit::SourceRange range = node.sourceRange();
   const auto origin = range.source() ? range.findSourceRangeThatGenerated() : std::nullopt;
@@ -76,8 +76,8 @@ bool has_traced_part(const torch::jit::Module& module) {
   return false;
 }
 
-/// Gives each tensor memory of its own, with no gaps, and makes a tied one a single tensor under all its
-/// names.
+/// Makes tied tensors one tensor under all their names, gives each tensor dense memory, and checks that the
+/// trained parameters are float32.
 void normalize_tensors(const torch::jit::Module& module, const std::string& file) {
   using Memory = std::tuple<const void*, std::vector<int64_t>, std::vector<int64_t>>;
   std::map<Memory, at::Tensor> seen;
@@ -97,7 +97,7 @@ void normalize_tensors(const torch::jit::Module& module, const std::string& file
     if (tensor.scalar_type() == at::kFloat || !tensor.requires_grad()) continue;
     throw InputError(
         "{}: its parameter {} is {}, but dtrain trains float32 weights. Call model.float() before scripting; "
-        "for shorter products, give --run.precision bf16.",
+        "for faster matrix multiplies, give --run.precision bf16.",
         file, name, c10::toString(tensor.scalar_type()));
   }
 }
@@ -142,7 +142,7 @@ std::shared_ptr<Scripted> Scripted::load(const std::string& bytes, const ModelCo
   check_layouts(*module, file);
   normalize_tensors(*module, file);
   auto scripted = std::make_shared<Scripted>(*module, file);
-  // It may have been saved in evaluation mode.
+  // The module may have been saved in evaluation mode.
   scripted->train(true);
   return scripted;
 }

@@ -15,10 +15,10 @@ using layers::Attention;
 using layers::LayerNorm;
 using layers::Linear;
 
-/// The cache grows by this many places at a time.
+/// The key-value cache of decoding grows by this many positions at a time.
 constexpr int64_t kCacheGrowth = 4;
 
-/// Sines in the even columns and cosines in the odd, with wavelengths from 2π to 10,000 × 2π.
+/// The position table: sines in even columns and cosines in odd, with wavelengths from 2π to 10,000 × 2π.
 at::Tensor sinusoids(int64_t length, int64_t width, c10::Device device) {
   const at::Tensor table = at::empty({length, width}, at::dtype(at::kFloat).pinned_memory(!device.is_cpu()));
   float* out = table.data_ptr<float>();
@@ -32,13 +32,13 @@ at::Tensor sinusoids(int64_t length, int64_t width, c10::Device device) {
   return table.to(device, at::kFloat, /*non_blocking=*/true);
 }
 
-/// The sum that sublayers add to. What one adds waits for the next LayerNorm, since a GPU does the dropout,
-/// the addition and the norm in one pass.
+/// The residual stream. A sublayer's output is not added until the next LayerNorm, because a GPU does the
+/// dropout, the addition and the norm in one kernel.
 class ResidualStream {
  public:
   ResidualStream(at::Tensor embedded, Dropout& dropout) : dropout_(dropout), pending_(std::move(embedded)) {}
 
-  /// Call it only after the stream has been read.
+  /// Queues a sublayer's output. Call `sum` or `normalized` first, or the output queued before is lost.
   void add(at::Tensor branch) { pending_ = std::move(branch); }
   void replace(at::Tensor values) { sum_ = std::move(values); }
 
@@ -62,7 +62,7 @@ class ResidualStream {
   at::Tensor pending_;
 };
 
-/// Only a decoder's layer attends to the source.
+/// A layer of the encoder or of the decoder. Only a decoder's layer has attention over the source.
 struct Layer : torch::nn::Module {
   Layer(const ModelSizes& sizes, bool in_decoder, bool post, at::Generator& random) : post_norm(post) {
     self_attention = add<Attention>(*this, "self_attn", sizes, random);
@@ -87,7 +87,7 @@ struct Layer : torch::nn::Module {
     });
   }
 
-  /// The same for one more place, whose keys and values go to the end of `cache`.
+  /// Self-attention for one new position, whose keys and values are written to the last row of `cache`.
   void attend_to_cache(ResidualStream& x, const at::Tensor& cache) const {
     add_to(x, *self_norm, [&](const at::Tensor& in) {
       const Attention::Projections projections = self_attention->projections();
@@ -140,7 +140,7 @@ struct Transformer::Stack : torch::nn::Module {
   std::shared_ptr<LayerNorm> norm;
 };
 
-/// A tied weight is a parameter of the embedding alone.
+/// The output layer. A tied weight is not registered here, so that it is a parameter of the embedding only.
 struct Transformer::Output : torch::nn::Module {
   Output(const Embedding& embedding, bool tied, at::Generator& random) {
     const at::IntArrayRef shape = embedding.weight.sizes();
@@ -182,7 +182,7 @@ at::Tensor Transformer::encode(const Source& source, Dropout& dropout) {
     layer->attend_to_self(x, padding_mask);
     layer->feed_forward(x);
   }
-  // Every layer of the decoder adds to its gradient, which therefore stays in fp32.
+  // The encoder's output stays in fp32, because every layer of the decoder adds to its gradient.
   return encoder_->finish(x, /*feeds_matmul=*/false);
 }
 
@@ -222,7 +222,7 @@ at::Tensor Transformer::decode_next(Decoding& decoding, const at::Tensor& tokens
     if (cache.size(1) == position) cache = at::constant_pad_nd(cache, {0, 0, 0, kCacheGrowth});
     x.replace(x.sum().reshape({-1, 1, width_}));
     layer.attend_to_cache(x, cache.narrow(1, 0, position + 1));
-    // A sentence's hypotheses are so many queries of its one source.
+    // All hypotheses of a sentence attend to the same source, so they are batched as its queries.
     x.replace(x.sum().reshape({decoding.source[i].size(0), -1, width_}));
     layer.attend_to_source(x, layer.source_attention->projections(), decoding.source[i],
                            decoding.real_source);

@@ -14,7 +14,7 @@ namespace {
 using layers::add;
 using layers::List;
 using Shape = layers::Convolution::Shape;
-/// From the finest grid to the coarsest.
+/// The feature maps at strides 8, 16 and 32.
 using FeatureMaps = std::array<at::Tensor, 3>;
 
 struct ConvBlock : layers::ConvNorm {
@@ -24,7 +24,8 @@ struct ConvBlock : layers::ConvNorm {
   }
 };
 
-/// Half of the channels go through pairs of units, and half go round. All that came of them is then merged.
+/// A cross-stage partial block. Half of the channels go through pairs of convolutions and half bypass them.
+/// Both halves and each pair's output are then concatenated and merged.
 struct CrossStage : torch::nn::Module {
   struct Sizes {
     int64_t inputs = 0;
@@ -60,7 +61,7 @@ struct CrossStage : torch::nn::Module {
   bool residual;
 };
 
-/// Two units, and a linear layer for each cell.
+/// One branch of a detection head: two convolutions, and then a linear layer that is applied to each cell.
 struct Branch : torch::nn::Module {
   Branch(int64_t inputs, int64_t hidden, int64_t outputs, at::Generator& random)
       : first(add<ConvBlock>(*this, "first", Shape{inputs, hidden}, random)),
@@ -142,9 +143,10 @@ struct Yolo::Head : torch::nn::Module {
       : edges(add<Branch>(*this, "edges", inputs, 4 * width, 4 * kBins, random)),
         classes(add<Branch>(*this, "classes", inputs, 4 * width, class_count, random)) {
     const at::NoGradGuard no_grad;
-    // Nearly every cell is background, which would swamp the first steps (Lin et al. 2017).
+    // Start with low class scores, or the many background cells would swamp the first steps (Lin et al.
+    // 2017).
     classes->out->bias.fill_(std::log(0.01 / static_cast<double>(class_count)));
-    // A first box is about four cells across, so that it overlaps the objects of its grid's size.
+    // Start with boxes about four cells wide, which overlap the objects that this feature map is for.
     edges->out->bias.copy_((at::arange(kBins, at::kFloat) * -0.4).repeat(4));
   }
 

@@ -1,5 +1,4 @@
-// Adam and AdamW as PyTorch defines them, and LAMB (You et al. 2020), which sizes each weight matrix's step
-// by its norm.
+// Adam and AdamW as in PyTorch, and LAMB (You et al. 2020), which scales each matrix's step by its norm.
 #include "optim/built_in.hpp"
 #include "optim/fused.hpp"
 

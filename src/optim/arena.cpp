@@ -5,7 +5,7 @@
 namespace dtrain {
 
 int64_t Arena::aligned(int64_t floats) {
-  // Kernels take other paths for other alignments, which changes their last bits.
+  // Kernels take different code paths for different alignments, which changes the last bits of results.
   constexpr int64_t kAlignment = 64 / sizeof(float);
   return round_up(floats, kAlignment);
 }

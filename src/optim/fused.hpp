@@ -9,7 +9,7 @@ namespace dtrain {
 /// An optimizer that is one call of `ops::Update`, a fused pass over the whole arena.
 class FusedOptimizer final : public Optimizer {
  public:
-  /// `moments` has the PyTorch names of the one or two moments that `rule` keeps.
+  /// `moments` has PyTorch's names for the one or two state tensors that `rule` keeps for each parameter.
   FusedOptimizer(const OptimizerSetup& setup, const ops::UpdateRule& rule, std::vector<std::string> moments)
       : Optimizer(setup),
         weights_(setup.weights),

@@ -14,7 +14,7 @@ std::vector<ops::UpdateGroup> OptimizerSetup::groups() const {
                    names_of(weights.tensors()));
     if (group.lr > 0 && config.lr == 0) {
       throw InputError(
-          "optim.groups: rates follow optim.lr, which cannot be 0. Use model.freeze for the rest.");
+          "optim.groups: learning rates follow optim.lr, which cannot be 0. Use model.freeze for the rest.");
     }
   }
   const std::vector<Range> ranges = weights.ranges();
@@ -41,17 +41,18 @@ void OptimConfig::declare(Keys& keys) {
   std::vector<std::string> names;
   for (const OptimizerKind& kind : optimizer_kinds()) names.push_back(kind.name);
   keys.add("optim.name", name, "the optimizer").one_of(names);
-  keys.add("optim.lr", lr, "the peak rate at the reference batch").at_least(0);
-  keys.add("optim.momentum", momentum, "the momentum of SGD and LARS, or the others' beta1").fraction();
-  keys.add("optim.weight_decay", weight_decay, "weight decay").at_least(0);
-  keys.add("optim.decay_all", decay_all, "false spares norms and biases from weight decay");
-  keys.add("optim.clip", clip, "the largest norm of the mean gradient; 0 is off").at_least(0);
+  keys.add("optim.lr", lr, "the peak learning rate at the reference batch").at_least(0);
+  keys.add("optim.momentum", momentum, "the momentum of SGD and LARS, or beta1 of Adam, AdamW and LAMB")
+      .fraction();
+  keys.add("optim.weight_decay", weight_decay, "the weight decay coefficient").at_least(0);
+  keys.add("optim.decay_all", decay_all, "whether weight decay also applies to biases and norm layers");
+  keys.add("optim.clip", clip, "clip the mean gradient to this norm; 0 is off").at_least(0);
   keys.add("optim.ema", ema, "the decay of a moving average of the weights, at the reference batch; 0 is off")
       .fraction();
   keys.add_parsed(
       "optim.groups", [this](std::string_view text) { groups = parse_groups(text); },
       [this] { return write_groups(groups); },
-      "name patterns with a rate or a decay of their own, as in layer* lr=0.001, fc weight_decay=0");
+      "parameters with their own learning rate or weight decay, as in layer* lr=0.001, fc weight_decay=0");
   declare_kinds(optimizer_kinds(), keys, own);
 }
 

@@ -1,4 +1,4 @@
-// SGD as PyTorch defines it, and LARS (You et al. 2017), which sizes each weight matrix's step by its norm.
+// SGD as in PyTorch, and LARS (You et al. 2017), which scales each weight matrix's step by its norm.
 #include "optim/built_in.hpp"
 #include "optim/fused.hpp"
 

@@ -87,7 +87,7 @@ DataSpec ConfiguredTask::spec_for_model(const DataSpec& train, std::span<const D
   for (size_t field = 0; field < train.fields.size(); ++field) {
     FieldSpec& spec = setup.data.fields[field];
     const Role role = training_.role(field);
-    // Without a vocabulary, a token that only a validation set has is as real as any other.
+    // Without a vocabulary, the model must also cover the token ids that occur only in a validation set.
     if (role == Role::tokens && spec.legend.size() == 0) {
       for (const DataSpec& set : valid) spec.ids = std::max(spec.ids, set.fields[field].ids);
     }
@@ -110,7 +110,7 @@ bool ConfiguredTask::is_bucketed(const DataSpec& spec) const {
 }
 
 std::string ConfiguredTask::padded_length_text(int64_t length) const {
-  return training_.length_text(length) + (training_.input == Role::tokens ? " with its end mark" : "");
+  return training_.length_text(length) + (training_.input == Role::tokens ? " with its end token" : "");
 }
 
 bool ConfiguredTask::input_is_a_path(const FieldSpec& input) const {

@@ -71,7 +71,7 @@ void check_role(const Shard& shard, size_t field, Role role, bool is_target) {
   if (role == Role::frames && (layout.shape.size() != (layout.ragged ? 1 : 2) || numbers == 0)) {
     needed = "features of shape [frames, bins]";
   }
-  if (role == Role::scene && !layout.encoded) needed = "an encoded picture";
+  if (role == Role::scene && !layout.encoded) needed = "an encoded image";
   if (role == Role::objects && (!layout.ragged || numbers != 1)) needed = "a list of class ids";
   if (needed == nullptr) return;
   throw InputError("{}: the task needs {} as each sample's {}, but this is {}. Check task and data.{}.",
@@ -138,7 +138,7 @@ void check_field_fits(const FieldSpec& model, Role role, const Shard& shard, siz
   const std::string name = role == Role::any ? model.name : default_name;
   if (legend.features && model.legend.features && legend.features != model.legend.features) {
     throw InputError(
-        "{}: its features are {} mel bins of sound at {} Hz, but the model's are {} at {} Hz. Shard it again "
+        "{}: its features are {} mel bins of audio at {} Hz, but the model's are {} at {} Hz. Shard it again "
         "with --like and the training set's folder.",
         shard.path().string(), legend.features->mel_bins, legend.features->sample_rate,
         model.legend.features->mel_bins, model.legend.features->sample_rate);

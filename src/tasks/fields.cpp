@@ -26,7 +26,7 @@ std::span<T> row_of(const at::Tensor& tensor, int64_t row) {
   return std::span(tensor.data_ptr<T>() + (row * tensor.stride(0)), tensor.stride(0));
 }
 
-/// The fields that a batch holds are listed on the host, in the order of their tensors.
+/// Records in `on_host[0]` which fields a batch holds, in the order of their tensors, for `unpack`.
 void list_field(size_t field, Batch& batch) {
   if (batch.on_host.empty()) batch.on_host.emplace_back();
   batch.on_host.front().push_back(static_cast<int64_t>(field));
@@ -44,7 +44,7 @@ FieldReader::FieldReader(const TaskSetup& setup, std::vector<size_t> fields, boo
   if (data_.has_pictures()) return;
   const FieldLayout& first = data_.fields.at(fields_.front()).layout;
   if (setup.image.to_json() != ImageConfig().to_json()) {
-    throw InputError("the keys under [image] are for encoded pictures, but the input is {}. Leave them out.",
+    throw InputError("the keys under [image] are for encoded images, but the input is {}. Leave them out.",
                      first.str());
   }
   if (!augment_.changes_images()) return;
@@ -64,7 +64,7 @@ void FieldReader::read(const Samples& samples, const Collation& how, Batch& batc
   const auto key_of = [&](const Sample& sample) {
     return how.epoch ? std::optional(how.epoch->with(sample.position)) : std::nullopt;
   };
-  // It holds one picture for each sample.
+  // The cache holds one image for each sample, so only the first image field uses it.
   PictureCache* cache = how.cache;
   for (const size_t field : fields_) {
     const FieldLayout& layout = data_.fields[field].layout;
@@ -111,7 +111,7 @@ void FieldReader::stack(std::span<const Inputs> samples, Batch& batch) const {
   }
 }
 
-/// Bytes travel as they are, a quarter of the size or less, and are widened on the device.
+/// The type in which a field is sent to the device. Bytes stay bytes, to be small, and are widened there.
 at::ScalarType FieldReader::travels_as(const FieldLayout& layout) const {
   if (layout.element == Element::uint8 && !layout.ragged) return at::kByte;
   return as_stored_ && !is_real(layout.element) ? at::kLong : at::kFloat;
@@ -128,7 +128,7 @@ void FieldReader::add(size_t field, std::span<const Value> values, const Collati
   shape.insert(shape.end(), layout.shape.begin(), layout.shape.end());
 
   at::ScalarType type = travels_as(layout);
-  // Numbers that a user typed need not be whole.
+  // Numbers that a user typed for a field of bytes need not be integers.
   const auto is_bytes = [](const Value& value) { return value.element == Element::uint8; };
   if (type == at::kByte && !std::ranges::all_of(values, is_bytes)) type = at::kFloat;
   const at::Tensor tensor = how.empty(shape, type);
@@ -150,7 +150,7 @@ void FieldReader::add(size_t field, std::span<const Value> values, const Collati
   if (layout.ragged) batch.tensors.push_back(at::tensor(lengths));
 }
 
-/// For a CPU the loader normalises each picture while it is in the cache. A GPU gets a quarter of the bytes.
+/// For a CPU the loader normalises each image while it is in the CPU's cache. A GPU is sent the raw bytes.
 at::Tensor FieldReader::add_pictures(size_t field, int64_t count, const Collation& how, Batch& batch) const {
   list_field(field, batch);
   return batch.tensors.emplace_back(
@@ -168,7 +168,7 @@ at::Tensor FieldReader::unpack_pictures(const at::Tensor& pictures) const {
     normalization_ =
         at::stack({on_host(pictures_.scales()), on_host(pictures_.shifts())}).to(pictures.device());
   }
-  // One kernel widens, normalises and, for a user's model, puts the channels first.
+  // One kernel converts to float, normalises and, for a user's model, puts the channels first.
   const at::Tensor pixels = as_stored_ ? pictures.permute({0, 3, 1, 2}) : pictures;
   const at::Tensor by_channel = as_stored_ ? normalization_.view({2, 3, 1, 1}) : normalization_;
   at::Tensor result = at::empty(pixels.sizes(), normalization_.options());

@@ -11,7 +11,7 @@ namespace dtrain {
 namespace {
 
 constexpr int64_t kMaxScalars = 32;
-/// The fields that step and valid events have of their own.
+/// The keys that step and valid events use themselves in metrics.jsonl, which no scalar may be named.
 constexpr std::array kReservedNames = {
     "event", "step",     "epoch",         "lr",        "grad_norm",     "noise_scale",       "samples",
     "set",   "seconds",  "samples_per_s", "eta_s",     "max_memory_mb", "max_gpu_memory_mb", "skipped",
@@ -30,7 +30,7 @@ bool takes_a_batch(const c10::FunctionSchema& signature) {
                              [](const c10::Argument& more) { return more.default_value().has_value(); });
 }
 
-/// A model that is given all the fields, and works out its own loss.
+/// The task `script`: a user's TorchScript model gets all fields as a dict, and computes its own loss.
 class Script final : public Task {
  public:
   explicit Script(const TaskSetup& setup)
@@ -45,8 +45,7 @@ class Script final : public Task {
           model_->file(), forward ? signature_text(*forward) : "no forward");
     }
     if (setup.augment.changes_images() && !setup.data.has_pictures()) {
-      throw InputError(
-          "with task script, dtrain augments encoded pictures alone. Augment arrays in forward.");
+      throw InputError("with task script, dtrain augments only encoded images. Augment arrays in forward.");
     }
   }
 
@@ -61,7 +60,7 @@ class Script final : public Task {
 
   Loss loss(const Batch& batch, Dropout& /*dropout*/) override {
     Loss loss = compute_loss(batch, training_names_);
-    // A constant is the usual answer to a batch with nothing to count.
+    // A model often returns a constant loss for a batch with a count of 0, and backward must accept that.
     if (!loss.sum.requires_grad() && loss.count.item<float>() == 0) {
       loss.sum = loss.sum.clone().requires_grad_();
     }
@@ -141,7 +140,7 @@ class Script final : public Task {
     return tensors;
   }
 
-  /// The first batch settles the `names` of the further scalars.
+  /// Runs the model's forward. The first batch sets `names`, the extra scalars that every batch must return.
   Loss compute_loss(const Batch& batch, std::optional<std::vector<std::string>>& names) {
     Tensors returned = run("forward", batch);
     const c10::Device device = batch.tensors.front().device();
@@ -158,7 +157,7 @@ class Script final : public Task {
     for (const auto& [name, tensor] : returned) {
       if (tensor.dim() > 0) continue;
       found.push_back(name);
-      // A mean over nothing is NaN, and must count for nothing.
+      // Each scalar is a mean, so turn it into a sum. A mean over no terms is NaN, and must add 0.
       loss.scalars.push_back(at::where(loss.count > 0, as_scalar(tensor.detach(), device) * loss.count, 0));
     }
     if (!names) check_names(names.emplace(found));
@@ -168,7 +167,7 @@ class Script final : public Task {
         model_->file(), fmt::join(*names, ", "), fmt::join(found, ", "));
   }
 
-  /// A number from the host reaches a GPU with no wait if it goes as a kernel's argument.
+  /// Moves a scalar to the device as fp32. `at::full` passes it as a kernel argument, which avoids a wait.
   static at::Tensor as_scalar(const at::Tensor& tensor, c10::Device device) {
     if (tensor.device() == device || tensor.requires_grad()) return tensor.reshape({}).to(device, at::kFloat);
     return at::full({}, tensor.item<float>(), at::device(device));
@@ -176,13 +175,13 @@ class Script final : public Task {
 
   void check_names(std::span<const std::string> names) const {
     if (std::ssize(names) > kMaxScalars) {
-      throw InputError("{}: forward returns {} further scalars, and the limit is {}. Return fewer.",
+      throw InputError("{}: forward returns {} extra scalars, and the limit is {}. Return fewer.",
                        model_->file(), names.size(), kMaxScalars);
     }
     for (const std::string& name : names) {
       if (std::ranges::count(kReservedNames, name) == 0) continue;
-      throw InputError("{}: forward returns {}, which metrics.jsonl has a use for already. Rename it.",
-                       model_->file(), excerpt(name));
+      throw InputError("{}: forward returns {}, which metrics.jsonl already uses. Rename it.", model_->file(),
+                       excerpt(name));
     }
   }
 

@@ -25,7 +25,7 @@ at::Tensor Collation::empty(at::IntArrayRef shape, at::ScalarType type) const {
 
 void LossConfig::declare(Keys& keys) {
   keys.add("loss.label_smoothing", label_smoothing,
-           "in training, the share of each label that is spread over all classes or tokens")
+           "in training, the probability that is spread over all classes or tokens")
       .fraction();
 }
 
@@ -67,7 +67,8 @@ void add_task(TaskKind kind) {
   }
   if (kind.input == Role::scene && !kind.has_annotations()) {
     throw InputError(
-        "plugin: the task {} takes scenes, so it needs `annotations`. For plain pictures, give Role::array.",
+        "plugin: the task {} takes Role::scene, so it needs `annotations`. For plain images, give "
+        "Role::array.",
         excerpt(kind.name));
   }
   known_tasks().push_back(std::move(kind));
@@ -112,7 +113,7 @@ const TaskKind::Metric& TaskKind::metric(const std::string& wanted) const {
 
 Value read_picture(std::string_view path, const Task& task) {
   Value picture = value_of(Element::uint8, read_file(path));
-  // Once it is in a batch, an error could not name it.
+  // Try the image alone now, because an error about a whole batch could not name the file.
   try {
     std::ignore = task.collate_inputs(std::vector<Inputs>{{{kInput, picture}}});
   } catch (const InputError& error) {

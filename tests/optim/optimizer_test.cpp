@@ -12,7 +12,7 @@ namespace {
 
 using Tensors = std::vector<at::Tensor>;
 
-Tensors first_weights() {
+Tensors initial_weights() {
   at::manual_seed(2);
   return {at::randn({5, 7}), at::randn({3}),
           at::randn({4, 3, 3, 3}).contiguous(at::MemoryFormat::ChannelsLast)};
@@ -41,11 +41,11 @@ std::unique_ptr<Optimizer> optimizer_of(const OptimConfig& config, const Arena& 
   return make_optimizer({.config = config, .weights = arena});
 }
 
-/// Gives dtrain's optimizer and PyTorch's the same 50 gradients, dtrain's as sums over 8 samples.
+/// Gives dtrain's optimizer and a reference the same 50 gradients. dtrain gets them as sums over 8 samples.
 template <class Reference, class Options>
 void expect_same_steps(const OptimConfig& config, const Options& options) {
-  const Tensors ours = first_weights();
-  Tensors theirs = first_weights();
+  const Tensors ours = initial_weights();
+  Tensors theirs = initial_weights();
   Reference reference(theirs, options);
   const Arena arena(named(ours), at::kCPU);
   const auto optimizer = optimizer_of(config, arena);
@@ -92,18 +92,18 @@ TEST(Optimizer, SgdMatchesPyTorchOnIdenticalGradients) {
 TEST(Optimizer, WeightDecayCanSpareNormsAndBiases) {
   for (const char* name : {"sgd", "adam", "adamw", "lars", "lamb"}) {
     for (const bool all : {true, false}) {
-      const Tensors weights = first_weights();
+      const Tensors weights = initial_weights();
       const Arena arena(named(weights), at::kCPU);
       optimizer_of({.name = name, .weight_decay = 0.1, .decay_all = all}, arena)
           ->update(summed_over(1, at::zeros_like(arena.flat()), 0.1));
       for (size_t i = 0; i < weights.size(); ++i) {
-        EXPECT_EQ(weights[i].equal(first_weights()[i]), i == 1 && !all) << name;
+        EXPECT_EQ(weights[i].equal(initial_weights()[i]), i == 1 && !all) << name;
       }
     }
   }
 }
 
-/// LARS and LAMB as their papers write them, one tensor at a time and in doubles.
+/// A reference for LARS and LAMB that follows their papers, one tensor at a time and in double precision.
 class FromThePapers {
  public:
   FromThePapers(Tensors weights, OptimConfig config) : weights_(std::move(weights)), c_(std::move(config)) {
@@ -164,7 +164,7 @@ TEST(Optimizer, LarsAndLambMoveAMatrixOfZeros) {
 
 TEST(Optimizer, AGradientThatIsNotFiniteChangesNothing) {
   for (const char* name : {"sgd", "adam", "adamw", "lars", "lamb"}) {
-    const Arena arena(named(first_weights()), at::kCPU);
+    const Arena arena(named(initial_weights()), at::kCPU);
     const at::Tensor before = arena.flat().clone();
     const auto optimizer = optimizer_of({.name = name, .weight_decay = 0.1}, arena);
     const at::Tensor sums = at::ones_like(before);
@@ -176,8 +176,8 @@ TEST(Optimizer, AGradientThatIsNotFiniteChangesNothing) {
 }
 
 TEST(Arena, KeepsValuesAndStridesAndAlignsEachTensor) {
-  const Tensors before = first_weights();
-  const Tensors tensors = first_weights();
+  const Tensors before = initial_weights();
+  const Tensors tensors = initial_weights();
   const Arena arena(named(tensors), at::kCPU);
   for (size_t i = 0; i < tensors.size(); ++i) {
     EXPECT_TRUE(tensors[i].equal(before[i]));

@@ -11,8 +11,7 @@ struct SavedState {
   /// The optim.name of the run that wrote the checkpoint.
   std::string optimizer;
   std::function<bool(const std::string& path)> has;
-  /// Fills the tensors, which are named by their paths. Throws InputError if one is missing or differs in
-  /// shape.
+  /// Fills tensors that are named by their paths. Throws InputError if one is missing or has another shape.
   std::function<void(const NamedTensors&)> read_into;
 };
 
@@ -23,7 +22,7 @@ class Stateful {
 
   /// Views of the live tensors, named by their paths in a checkpoint.
   [[nodiscard]] virtual NamedTensors state_dict() const = 0;
-  /// A part that a checkpoint may lack overrides this, and then starts afresh.
+  /// Loads the tensors. A part that may be missing from a checkpoint overrides this, to start afresh then.
   virtual void load_state_dict(const SavedState& saved) { saved.read_into(state_dict()); }
 };
 

@@ -5,9 +5,9 @@
 
 namespace dtrain::layers {
 
-/// With the parameters of `nn.MultiheadAttention`.
+/// Multi-head attention, with the same parameters as `nn.MultiheadAttention`.
 struct Attention : torch::nn::Module {
-  /// The layers that make the queries, and the keys and values.
+  /// The input projection split in two: one linear layer for the queries, and one for the keys and values.
   struct Projections {
     std::vector<at::Tensor> weights;
     std::vector<at::Tensor> biases;
@@ -27,9 +27,10 @@ struct Attention : torch::nn::Module {
         bias(register_parameter("in_proj_bias", at::zeros({3 * width}))),
         out(add<Linear>(*this, "out_proj", width, width, random)) {}
 
-  /// Queries, keys and values side by side.
+  /// Projects `x` to its queries, keys and values, concatenated on the last axis.
   [[nodiscard]] at::Tensor project(const at::Tensor& x) const { return ops::linear(x, weight, bias); }
-  /// Backward joins the parts of one split in one pass, but gives each slice a whole tensor of zeros.
+  /// Splits the weights rather than slicing them, because the backward pass of each slice would fill a whole
+  /// tensor with zeros.
   [[nodiscard]] Projections projections() const {
     return {.weights = weight.split_with_sizes({width, 2 * width}),
             .biases = bias.split_with_sizes({width, 2 * width})};

@@ -5,17 +5,17 @@
 
 namespace dtrain {
 
-/// The encoder of Gulati et al. (2020), with rotary positions, and with LayerNorm in place of BatchNorm. So
-/// no sample's output depends on its padding or on the rest of its batch.
+/// The Conformer encoder (Gulati et al. 2020), with rotary position embeddings. It has LayerNorm in place of
+/// BatchNorm, so that no sample's output depends on its padding or on the rest of its batch.
 class Conformer final : public torch::nn::Module {
  public:
   Conformer(const ModelSizes& sizes, int64_t bins, int64_t outputs, at::Generator& random);
 
-  /// Two convolutions of stride 2 leave one frame in four.
+  /// The number of output frames. The two subsampling convolutions of stride 2 leave one frame in four.
   static constexpr int64_t frames_left(int64_t frames) { return (frames + 3) / 4; }
 
-  /// `features` is [batch, frames, bins], with zeros past each of `lengths`. Returns logits in fp32, [batch,
-  /// frames left, outputs].
+  /// `features` is [batch, frames, bins], with zeros past each sample's length. Returns fp32 logits, [batch,
+  /// output frames, outputs].
   at::Tensor forward(const at::Tensor& features, const at::Tensor& lengths, Dropout& dropout);
 
  private:

@@ -4,15 +4,16 @@
 
 #include "dtrain/models/layers.hpp"
 
-/// Layers for images, whose channels lie last in memory throughout.
+/// Layers for images. Their tensors have PyTorch's axis order and the channels-last memory format.
 namespace dtrain::layers {
 
-/// Of samples of this shape. Throws InputError, which speaks of `model`, unless they are images.
+/// The number of channels of a sample of this shape. Throws InputError that names `model` if it is no image.
 int64_t image_channels(std::string_view model, std::span<const int64_t> shape);
-/// Renames the axes of a batch of images to PyTorch's order, and moves nothing.
+/// Views a batch of images, [batch, height, width, channels], as [batch, channels, height, width].
 at::Tensor channels_second(const at::Tensor& images);
 
-/// Square, padded, and with no bias, which BatchNorm would cancel.
+/// A padded 2D convolution with a square kernel. It has no bias, because a BatchNorm after it would cancel
+/// one.
 struct Convolution : torch::nn::Module {
   struct Shape {
     int64_t inputs = 0;
@@ -22,7 +23,7 @@ struct Convolution : torch::nn::Module {
   };
 
   Convolution(const Shape& shape, at::Generator& random);
-  /// `first` is [outputs, inputs, kernel, kernel].
+  /// `initial` holds the initial weights, [outputs, inputs, kernel, kernel].
   Convolution(const Shape& shape, const at::Tensor& initial);
   [[nodiscard]] at::Tensor forward(const at::Tensor& x) const { return ops::convolution(x, weight, stride); }
 

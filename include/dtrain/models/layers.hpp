@@ -4,10 +4,10 @@
 
 #include "dtrain/ops/ops.hpp"
 
-/// Layers with the parameter names, shapes and first values of their namesakes in PyTorch.
+/// Layers with the same parameter names, shapes and initialisation as the PyTorch layers of the same names.
 namespace dtrain::layers {
 
-/// Uniform within ±1/√fan_in.
+/// Returns random weights that are uniform within ±1/√fan_in, as PyTorch's Linear and Conv2d begin with.
 at::Tensor initial_weights(at::IntArrayRef shape, int64_t fan_in, at::Generator& random);
 
 /// Makes a layer, and registers it with its parent.
@@ -16,7 +16,7 @@ std::shared_ptr<Layer> add(torch::nn::Module& parent, const std::string& name, A
   return parent.register_module(name, std::make_shared<Layer>(std::forward<Args>(args)...));
 }
 
-/// Layers named 0, 1, 2 and so on.
+/// A list of layers that are named 0, 1, 2 and so on, as in `nn.ModuleList`.
 template <class Layer>
 struct List : torch::nn::Module {
   template <class... Args>

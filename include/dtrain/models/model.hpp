@@ -8,7 +8,7 @@
 
 namespace dtrain {
 
-/// A model's sizes, all known.
+/// The size keys under [model], with the model's defaults filled in. A size that it does not have is 0.
 struct ModelSizes {
   int64_t width = 0;
   int64_t layers = 0;
@@ -17,12 +17,13 @@ struct ModelSizes {
   double dropout = 0;
   int64_t kernel = 0;
   int64_t channels = 0;
-  /// model.options, which only a plug-in reads.
+  /// The text of model.options, which only plug-ins read.
   std::string options;
   /// The settings that the model has declared in `ModelKind::keys`.
   OwnSettings own;
 };
 
+/// The keys under [model], as the user gave them. `declare` has the help text of each.
 struct ModelConfig {
   std::string name = "auto";
   std::optional<int64_t> width;
@@ -49,20 +50,20 @@ struct ModelConfig {
   [[nodiscard]] ModelSizes sizes() const;
 };
 
-/// The dropout of one forward pass. Each use has a mask of its own, which depends only on the key.
+/// The dropout of one forward pass. Each call draws a new mask, from the key and the number of calls so far.
 class Dropout {
  public:
   /// No dropout, for evaluation.
   Dropout() = default;
-  /// `key` is one int64 on the model's device.
+  /// `key` is the random key of this forward pass, as one int64 on the model's device.
   Dropout(double rate, at::Tensor key) : rate_(rate), key_(std::move(key)) {}
 
-  /// residual + dropout(x)
+  /// Returns residual + dropout(x). `first` is an activation or a factor to apply to x before the dropout.
   at::Tensor operator()(const at::Tensor& x, const at::Tensor& residual = {},
                         const ops::BeforeDropout& first = {}) {
     return ops::dropout(x, residual, next_mask(), first);
   }
-  /// For an operation that has dropout fused into it.
+  /// The next mask, for an operation that has dropout fused into it.
   ops::DropoutMask next_mask();
 
  private:
@@ -71,7 +72,7 @@ class Dropout {
   int64_t uses_ = 0;
 };
 
-/// A model from an array of fixed shape to a vector: logits, or values.
+/// A model that maps an array of fixed shape to a vector of logits or values. Plug-in models derive from it.
 class ArrayModel : public torch::nn::Module {
  public:
   struct Ends {
@@ -79,18 +80,19 @@ class ArrayModel : public torch::nn::Module {
     int64_t outputs = 0;
   };
 
-  /// `input` is [batch, ...input_shape].
+  /// Maps `input`, which is [batch, ...Ends::input_shape], to [batch, Ends::outputs].
   virtual at::Tensor forward(const at::Tensor& input, Dropout& dropout) = 0;
-  /// Whether a CUDA graph may replay `forward`: it reads no value on the host, and does the same for every
-  /// input of a shape.
+  /// Whether a CUDA graph may replay `forward`. Return true only if `forward` reads no tensor's values on the
+  /// host, and does the same work for all inputs of one shape.
   [[nodiscard]] virtual bool can_be_captured() const { return false; }
 };
 
+/// Describes a model to dtrain. A plug-in sets `name`, `defaults` and `make`; the other fields are optional.
 struct ModelKind {
   std::string name;
-  /// A size of 0 is one that the model does not have, or derives.
+  /// The default sizes. Leave at 0 a size that the model does not have, or derives from the others.
   ModelSizes defaults;
-  /// Null for a model that its task makes.
+  /// Builds the model. It is null for a built-in model that is no ArrayModel, which its task builds.
   std::shared_ptr<ArrayModel> (*make)(const ModelSizes&, const ArrayModel::Ends&, at::Generator&);
   /// The config keys that belong to this model.
   std::vector<KeyGroup> keys;
@@ -98,23 +100,24 @@ struct ModelKind {
   void (*resolve)(ModelConfig&) = nullptr;
   /// Whether the model takes several input fields, which are flattened and concatenated for it.
   bool concatenates_inputs = false;
-  /// Whether a GPU trains the model about as fast as ResNet-18, which asks more of the data loader.
+  /// Whether a GPU trains the model at least as fast as ResNet-18, so that the data loader must be fast too.
   bool is_light = false;
 };
 
 std::span<const ModelKind> model_kinds();
 const ModelKind& model_kind(const std::string& name);
-/// Throws InputError if its name is taken.
+/// Registers a model for classify, regress and any task that lists it. Throws InputError if the name is
+/// taken.
 void add_model(ModelKind kind);
 
-/// A ModelKind's `make`, for a class whose constructor has the same arguments.
+/// Serves as `ModelKind::make` for an ArrayModel whose constructor takes the same arguments.
 template <class Model>
 std::shared_ptr<ArrayModel> make_model(const ModelSizes& sizes, const ArrayModel::Ends& ends,
                                        at::Generator& random) {
   return std::make_shared<Model>(sizes, ends, random);
 }
 
-/// The source of a model's first weights.
+/// The random generator for a model's initial weights.
 at::Generator weight_generator(int64_t seed);
 
 }  // namespace dtrain

@@ -11,22 +11,22 @@ struct Module;
 
 namespace dtrain {
 
-/// Why such a model is not replayed from CUDA graphs.
+/// Why a TorchScript model is never replayed from CUDA graphs.
 constexpr const char* kScriptObstacle = "a TorchScript model may read values on the host";
 
-/// A user's TorchScript module. It has the same tree of modules and the very same tensors, so dtrain can
-/// treat it as one of its own.
+/// Wraps a user's TorchScript module as a `torch::nn::Module` with the same tree of submodules and the very
+/// same tensors, so that dtrain can treat it like a built-in model.
 class Scripted final : public torch::nn::Module {
  public:
-  /// From the `bytes` of the file that `config` names. Throws InputError, with the remedy, if it cannot be
+  /// Loads the module from the `bytes` of model.file. Throws InputError, with a remedy, if it cannot be
   /// trained.
   static std::shared_ptr<Scripted> load(const std::string& bytes, const ModelConfig& config);
   Scripted(const torch::jit::Module& module, std::string file);
 
   [[nodiscard]] const std::string& file() const { return file_; }
-  /// Without `self`; nothing if there is no such method.
+  /// A method's signature without `self`, or nullopt if the module has no such method.
   [[nodiscard]] std::optional<c10::FunctionSchema> signature(const std::string& method) const;
-  /// An error within the model is an InputError that shows what it was given.
+  /// Calls a method. An error inside the model becomes an InputError that describes the arguments.
   c10::IValue call(const std::string& method, const std::vector<c10::IValue>& arguments, c10::Device device);
 
   void train(bool on) override;
@@ -39,13 +39,13 @@ class Scripted final : public torch::nn::Module {
   std::shared_ptr<torch::jit::Module> module_;
   std::string file_;
   c10::Device device_{c10::kCPU};
-  /// Whether it takes gradients itself, and so needs them in evaluation too.
+  /// Whether the model computes gradients itself, and so needs autograd to be on in evaluation too.
   bool differentiates_ = false;
   std::vector<std::shared_ptr<Scripted>> children_;
   std::vector<std::pair<size_t, at::Tensor>> buffer_slots_;
 };
 
-/// "forward(x: Tensor) -> Tensor"
+/// Formats a signature as in Python, such as "forward(x: Tensor) -> Tensor".
 std::string signature_text(const c10::FunctionSchema& signature);
 
 }  // namespace dtrain

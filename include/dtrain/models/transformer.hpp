@@ -13,12 +13,12 @@ struct TransformerConfig {
   void declare(Keys& keys);
 };
 
-/// An encoder and a decoder with sinusoidal positions. Dropout is on the embeddings
-/// and on what each sublayer adds, as in Vaswani et al. Parameters are named as in `nn.Transformer`.
+/// An encoder-decoder Transformer with sinusoidal positions. Dropout is applied to the embeddings and to each
+/// sublayer's output, as in Vaswani et al. Parameters are named as in `nn.Transformer`.
 class Transformer final : public torch::nn::Module {
  public:
   struct Source {
-    /// [batch, length], padded at the end.
+    /// Token ids, [batch, length], padded at the end.
     at::Tensor tokens;
     at::Tensor lengths;
   };
@@ -28,7 +28,7 @@ class Transformer final : public torch::nn::Module {
     int64_t target_tokens = 0;
   };
 
-  /// What decoding keeps from one token to the next. Each sentence has as many hypotheses, side by side.
+  /// The key-value cache of decoding. All sentences have the same number of hypotheses, in adjacent rows.
   struct Decoding {
     ops::Visibility real_source;
     /// For each layer: the keys and values of each sentence's source, and of each hypothesis so far.
@@ -36,7 +36,7 @@ class Transformer final : public torch::nn::Module {
     std::vector<at::Tensor> output;
     int64_t length = 0;
 
-    /// These go on with some alone, by their places. A hypothesis may be named more than once.
+    /// Keep only the sentences, or the hypotheses, at these indices. A hypothesis's index may be repeated.
     void keep_sentences(const at::Tensor& indices);
     void keep_hypotheses(const at::Tensor& indices);
   };
@@ -45,13 +45,14 @@ class Transformer final : public torch::nn::Module {
 
   /// The encoder's output, [batch, source length, width].
   at::Tensor encode(const Source& source, Dropout& dropout);
-  /// The summed loss of the labels, each being the token after its place in `prefix`.
+  /// Decodes `prefix` with teacher forcing, and returns the summed cross-entropy of each next token,
+  /// `labels`.
   at::Tensor loss(const at::Tensor& memory, const at::Tensor& source_lengths, const at::Tensor& prefix,
                   const ops::Labels& labels, Dropout& dropout);
 
-  /// With one hypothesis for each sentence.
+  /// Starts decoding from the encoder's output `memory`, with one hypothesis for each sentence.
   [[nodiscard]] Decoding begin_decoding(const at::Tensor& memory, const at::Tensor& source_lengths) const;
-  /// Takes one more token of each hypothesis, and returns the log-probabilities of the next, in fp32.
+  /// Appends one token to each hypothesis, and returns the fp32 log-probabilities of the next token.
   at::Tensor decode_next(Decoding& decoding, const at::Tensor& tokens);
 
  private:
@@ -67,7 +68,7 @@ class Transformer final : public torch::nn::Module {
   std::shared_ptr<Stack> encoder_;
   std::shared_ptr<Stack> decoder_;
   std::shared_ptr<Output> output_;
-  /// Each table is at least twice as long as the one before. None is freed, since a graph may still read it.
+  /// Position tables, each at least twice as long as the last. None is freed, as a CUDA graph may read it.
   std::vector<at::Tensor> positions_;
 };
 

@@ -4,33 +4,33 @@
 
 namespace dtrain {
 
-/// A one-stage detector with no anchor boxes: cross-stage blocks (Wang et al. 2020), a feature pyramid that
-/// is walked down and up again (Liu et al. 2018), and a head with a branch for classes and one for boxes.
+/// A one-stage detector with no anchor boxes: cross-stage partial blocks (Wang et al. 2020), a top-down and
+/// bottom-up feature pyramid (Liu et al. 2018), and a head with one branch for classes and one for boxes.
 class Yolo final : public torch::nn::Module {
  public:
-  /// The sides of its input are multiples of this.
+  /// The height and width of the input must be multiples of this.
   static constexpr int64_t kGrain = 32;
   static constexpr int64_t kFinestStride = 8;
-  /// The distance to each edge is a distribution over 0 to 15 strides (Li et al. 2020).
+  /// A cell predicts its distance to each box edge as a distribution over 0 to 15 strides (Li et al. 2020).
   static constexpr int64_t kBins = 16;
 
-  /// For the cells of three grids, end to end. All are fp32.
+  /// The fp32 predictions for the cells of all three feature maps, concatenated from the finest map on.
   struct Output {
-    /// [batch, cells, classes]
+    /// The class logits, [batch, cells, classes].
     at::Tensor logits;
     /// [batch, cells, 4, bins]: log-probabilities of the distances to the left, top, right and bottom.
     at::Tensor edges;
-    /// [cells, 2] and [cells, 1], in pixels.
+    /// Each cell's centre, [cells, 2], and its stride, [cells, 1], in pixels.
     at::Tensor middles;
     at::Tensor strides;
 
-    /// [batch, cells, 4]: left, top, right and bottom, in pixels.
+    /// Each cell's predicted box, [batch, cells, 4]: left, top, right and bottom, in pixels.
     [[nodiscard]] at::Tensor corners() const;
   };
 
   Yolo(const ModelSizes& sizes, int64_t classes, at::Generator& random);
 
-  /// `pictures` are [batch, height, width, 3], from 0 to 1.
+  /// `images` is [batch, height, width, 3], with values from 0 to 1.
   [[nodiscard]] Output forward(const at::Tensor& pictures, Dropout& dropout) const;
 
  private:

@@ -5,22 +5,23 @@
 
 namespace dtrain {
 
-/// Float tensors laid end to end in one flat tensor, so that one pass or one message covers them all.
-/// Each starts on a 64-byte boundary and keeps its strides. The gaps hold zeros.
+/// Float tensors that are stored end to end in one flat tensor, so that one kernel or one all-reduce covers
+/// them all. Each starts on a 64-byte boundary and keeps its strides. The gaps hold zeros.
 class Arena {
  public:
   /// Moves the tensors' values into the arena, on `device`, and points the tensors at them there.
   Arena(const NamedTensors& tensors, c10::Device device);
 
-  /// The room that so many floats take.
+  /// Rounds a number of floats up to the next 64-byte boundary.
   static int64_t aligned(int64_t floats);
 
   [[nodiscard]] const NamedTensors& tensors() const { return tensors_; }
   [[nodiscard]] const at::Tensor& flat() const { return flat_; }
   [[nodiscard]] int64_t size() const { return flat_.numel(); }
-  /// Cuts another flat tensor of this size in the same way, as for gradients and optimizer state.
+  /// Splits another flat tensor of the arena's size into the same shapes, as for gradients or optimizer
+  /// state.
   [[nodiscard]] NamedTensors views_of(const at::Tensor& flat) const;
-  /// Where each tensor lies; and each of those that are `wanted`.
+  /// The position in `flat()` of each tensor that has at least `min_dims` dimensions.
   [[nodiscard]] std::vector<Range> ranges(int64_t min_dims = 0) const;
 
  private:

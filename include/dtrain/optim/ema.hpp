@@ -6,20 +6,20 @@
 
 namespace dtrain {
 
-/// An exponential moving average of a model's weights and statistics. It is a mean over the steps so far, so
-/// the first weights do not linger in it.
+/// An exponential moving average (EMA) of a model's weights and BatchNorm statistics. It is normalised by the
+/// total weight of the steps so far, so the initial weights do not linger in it.
 class Ema final : public Stateful {
  public:
-  /// The arenas must outlive it.
+  /// The arenas must outlive this object.
   Ema(double decay, const Arena& weights, const Arena& statistics);
 
   /// Forgets all steps so far.
   void restart();
-  /// For the optimizer, whose pass over the weights moves their average and the mass.
+  /// The weights' average, for the optimizer, which updates it and the total weight in its own pass.
   [[nodiscard]] ops::MovingAverage of_weights() const {
     return {.decay = decay_, .values = averages_.front().second, .mass = mass_};
   }
-  /// Call it after the optimizer's update. `applied` is its word that the step was taken.
+  /// Call this after the optimizer's update. `applied` is false on the device if the step was skipped.
   void update_statistics(const at::Tensor& applied);
   /// Runs `work` with the averages in the arenas, and then puts the arenas' own values back.
   void lend(const std::function<void()>& work) const;

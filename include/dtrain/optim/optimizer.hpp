@@ -7,15 +7,15 @@
 
 namespace dtrain {
 
-/// Parameters with a rate or a weight decay of their own.
+/// Parameters that have a learning rate or a weight decay of their own, as one entry of optim.groups.
 struct ParameterGroup {
   std::vector<std::string> patterns;
-  /// In the place of optim.lr, and scaled and scheduled as that is.
+  /// Replaces optim.lr for these parameters, and is scaled and scheduled in the same way.
   std::optional<double> lr;
   std::optional<double> weight_decay;
 };
 
-/// Of "conv1 layer* lr=0.001, fc weight_decay=0". Throws InputError with the form that is expected.
+/// Parses text such as "conv1 layer* lr=0.001, fc weight_decay=0". Throws InputError if it is malformed.
 std::vector<ParameterGroup> parse_groups(std::string_view text);
 std::string write_groups(const std::vector<ParameterGroup>& groups);
 
@@ -37,7 +37,7 @@ struct OptimConfig {
 struct OptimizerSetup {
   const OptimConfig& config;
   const Arena& weights;
-  /// The moving average of the weights, which each update must move too if it has values.
+  /// The moving average of the weights. If its `values` are defined, each update must also update it.
   ops::MovingAverage average;
 
   /// The ranges of the arena that share a learning rate and a weight decay. Throws InputError if a pattern of

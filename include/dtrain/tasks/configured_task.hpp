@@ -22,7 +22,7 @@ class ConfiguredTask {
   /// `setup` has no data yet. Throws InputError if no task has this name.
   ConfiguredTask(const std::string& name, FieldConfig fields, TaskSetup setup);
 
-  /// The task's description as it trains, and as it evaluates.
+  /// The task's description, as `TaskKind::adapt` has changed it for training and for evaluation.
   [[nodiscard]] const TaskKind& kind() const { return training_; }
   [[nodiscard]] const TaskKind& kind_in_evaluation() const { return evaluation_; }
   [[nodiscard]] const TaskSetup& setup() const { return setup_; }
@@ -31,12 +31,12 @@ class ConfiguredTask {
   void check_keys(const BatchConfig& batch, const BucketConfig& bucket) const;
   /// The names of the fields to read, in the order of a DataSpec's fields.
   [[nodiscard]] std::vector<std::string> field_names() const;
-  /// The spec that a new model is built to, from the specs of the training set and the validation sets.
+  /// The spec that a new model is built for, from the specs of the training set and the validation sets.
   [[nodiscard]] DataSpec spec_for_model(const DataSpec& train, std::span<const DataSpec> valid) const;
-  /// Builds the task, with its model's first weights.
+  /// Builds the task, and gives its model random initial weights.
   [[nodiscard]] std::unique_ptr<Task> make(const DataSpec& spec) const;
 
-  /// What the model gets of each field, for the banner.
+  /// Describes each field as the model gets it, for the start-up banner.
   [[nodiscard]] std::string describe_fields(const DataSpec& spec) const;
   /// Whether samples of this data differ in length or in shape, and so are sorted into buckets.
   [[nodiscard]] bool is_bucketed(const DataSpec& spec) const;
@@ -44,19 +44,19 @@ class ConfiguredTask {
   [[nodiscard]] bool detects() const { return training_.input == Role::scene; }
   /// Whether a prediction is text, such as a class name or a sentence.
   [[nodiscard]] bool predicts_text() const { return has_ids(training_.target); }
-  /// A length as `TaskKind::length` counts it, with any end token mentioned.
+  /// Like `TaskKind::length_text`, but says so if the length includes an end token.
   [[nodiscard]] std::string padded_length_text(int64_t length) const;
 
   /// Whether a line of text that `dtrain predict` is given names a file, such as an image or audio.
   [[nodiscard]] bool input_is_a_path(const FieldSpec& input) const;
   /// Whether a PNG file may stand for the input's array of numbers.
   [[nodiscard]] bool input_may_be_png(const FieldSpec& input) const;
-  /// The tokens, frames or rows of one input, or 0 if inputs do not differ in length; and the limit on that.
+  /// The number of tokens, frames or rows in one input to predict, or 0 if it has none; and the upper limit.
   [[nodiscard]] int64_t input_length(const Value& value, const FieldSpec& input) const;
   [[nodiscard]] int64_t longest_input() const;
   /// Whether a field counts towards the length by which a dataset's inputs are batched for prediction.
   [[nodiscard]] bool input_has_length(const FieldSpec& input) const;
-  /// Throws InputError unless the model can read a sample's `field`, which is at `place` in the model's spec.
+  /// Throws InputError unless the model can read the sample's `field` as its own field `spec.fields[index]`.
   void check_input(const Sample& sample, size_t field, const Legend& legend, const DataSpec& spec,
                    size_t index) const;
 
@@ -67,9 +67,9 @@ class ConfiguredTask {
   TaskKind evaluation_;
 };
 
-/// The metrics of a `valid` event as one line for people.
+/// Formats the metrics of a `valid` event as one line for the terminal.
 std::string validation_text(const Json& event);
-/// Further lines for the metrics that a `valid` event has for each of several targets, if it has any.
+/// Formats one more line for each regression target of a `valid` event, if it has several targets.
 std::string per_target_text(const Json& event);
 
 }  // namespace dtrain

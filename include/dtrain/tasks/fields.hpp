@@ -4,32 +4,33 @@
 
 namespace dtrain {
 
-/// Makes tensors of a batch's fields, whatever their types and shapes: it pads ragged ones with zeros,
-/// decodes pictures, and augments.
+/// Turns the fields of samples into batch tensors, whatever their types and shapes. It pads ragged fields
+/// (those whose length differs between samples) with zeros, decodes images, and augments them.
 class FieldReader {
  public:
-  /// Reads the fields at these places of the data. With `as_stored`, whole numbers become int64 and pictures
-  /// are [batch, 3, size, size]. Without, all are float32, bytes are divided by 255, and pictures have their
-  /// channels last. Throws InputError if the config asks for an augmentation that they cannot have.
+  /// `fields` are indices in `setup.data.fields`. With `as_stored`, integers become int64 and images are
+  /// [batch, 3, size, size]. Otherwise all fields are float32, bytes are divided by 255, and images have
+  /// their channels last. Throws InputError if the config asks for an augmentation that the fields cannot
+  /// have.
   FieldReader(const TaskSetup& setup, std::vector<size_t> fields, bool as_stored);
 
   /// One field on the device, as the model gets it.
   struct Field {
     std::string name;
     at::Tensor values;
-    /// int64 [batch] if the field is ragged; else undefined.
+    /// Each sample's length as int64 [batch], if the field is ragged. Otherwise it is undefined.
     at::Tensor lengths;
   };
 
-  /// These two put tensors in `batch`, on any thread. They must be its first.
+  /// Appends the fields to `batch`, which must have no tensors yet. Call it from `Task::collate`.
   void read(const Samples& samples, const Collation& how, Batch& batch) const;
-  /// The samples may all lack some of the fields.
+  /// Like `read`, for `Task::collate_inputs`. A field may be missing if it is missing from every sample.
   void stack(std::span<const Inputs> samples, Batch& batch) const;
-  /// The fields of such a batch, once it is on the device. Pictures that travelled as bytes are normalised
-  /// here, so only this gives them as the model takes them.
+  /// Returns the fields that `read` or `stack` put in a batch, once the batch is on the device. Always use
+  /// this and not `Batch::tensors`, because images that were sent as bytes are normalised only here.
   [[nodiscard]] std::vector<Field> unpack(const Batch& batch) const;
 
-  /// Under their names, with NAME_length for ragged ones.
+  /// Lists the fields under their names, and adds the lengths of each ragged field as NAME_length.
   static NamedTensors named(const std::vector<Field>& fields);
 
   /// The shape of one sample of a field that is not ragged.
@@ -38,7 +39,7 @@ class FieldReader {
  private:
   [[nodiscard]] at::ScalarType travels_as(const FieldLayout& layout) const;
   void add(size_t field, std::span<const Value> values, const Collation& how, Batch& batch) const;
-  /// Adds a tensor for them to the batch, and returns it.
+  /// Appends an unfilled tensor for `count` images to the batch, and returns it.
   at::Tensor add_pictures(size_t field, int64_t count, const Collation& how, Batch& batch) const;
   [[nodiscard]] at::Tensor unpack_pictures(const at::Tensor& pictures) const;
 
@@ -48,8 +49,8 @@ class FieldReader {
   AugmentConfig augment_;
   int64_t picture_size_;
   PictureLoader pictures_;
-  /// The scales and shifts of red, green and blue on the GPU, [2, 3]. They are uploaded at their first use,
-  /// which must not be in a capture, and are never replaced, since graphs hold their address.
+  /// The scale and shift of each colour channel on the GPU, [2, 3]. The tensor is uploaded at its first use,
+  /// which must not be in a CUDA graph capture. It is never replaced, because graphs hold its address.
   mutable at::Tensor normalization_;
 };
 

@@ -14,15 +14,15 @@ namespace dtrain {
 /// One lane's samples, ready for the model.
 struct Batch {
   int64_t samples = 0;
-  /// What its summed loss is a sum over: samples, or target tokens.
+  /// The number of terms in the batch's summed loss, such as its samples or its target tokens.
   int64_t count = 0;
   std::vector<at::Tensor> tensors;
-  /// Lengths that the task needs to know without asking the device.
+  /// Integers that stay on the host, such as lengths, so that the task need not read them from the GPU.
   std::vector<std::vector<int64_t>> on_host;
-  /// What each output is scored against, such as its text. With none, the loss alone is evaluated.
+  /// Each sample's expected output, such as its text. If empty, only the loss is evaluated.
   std::vector<std::string> references;
 
-  /// The same batch with other copies of its tensors, such as those on a GPU.
+  /// A copy of this batch that holds `copies` as its tensors, such as their copies on a GPU.
   [[nodiscard]] Batch with_tensors(std::vector<at::Tensor> copies) const {
     Batch batch = *this;
     batch.tensors = std::move(copies);
@@ -30,99 +30,100 @@ struct Batch {
   }
 };
 
-/// How to make a batch.
+/// The options that `Task::collate` gets for one batch.
 struct Collation {
-  /// The epoch's key, if the samples are to be augmented.
+  /// The epoch's random key. It is set only in training, where samples are to be augmented.
   std::optional<RandomKey> epoch;
-  /// Sequences may be padded up to this length, to give the batch one of a few shapes.
+  /// Sequences may be padded up to this length, so that batches have only a few different shapes.
   int64_t room = 0;
-  /// Whether the batch is to have references.
+  /// Whether `collate` should fill `Batch::references`, for metrics that score the model's outputs.
   bool scored = false;
-  /// Of this dataset, or null.
+  /// The dataset's cache of decoded images, or null if it has none.
   PictureCache* cache = nullptr;
-  /// Whether the step is within augment.mosaic_off of the end.
+  /// Whether training has reached its last augment.mosaic_off steps or epochs, which have no mosaic.
   bool closing = false;
-  /// For the trial of the largest batch of scenes: the frame that they are all to have.
+  /// Set when a detection task's largest batch is tried for memory: the size that every image is padded to.
   std::optional<images::Size> trial_frame;
   /// The GPU that the batch is for, if any.
   std::optional<c10::Device> gpu;
 
-  /// A tensor on the host to write a large part of the batch in. For a GPU it is pinned, which saves a copy.
+  /// Allocates a host tensor for a large part of the batch. For a GPU it is pinned, which saves a copy.
   [[nodiscard]] at::Tensor empty(at::IntArrayRef shape, at::ScalarType type) const;
   [[nodiscard]] int64_t padded_length(int64_t longest) const { return fixed_length(longest, room); }
 };
 
-/// What a task measures of a batch. They are sums, so that batches and ranks add up exactly.
+/// A task's validation measurements of one batch. They are sums, so batches and ranks can be added up.
 using Sums = std::vector<double>;
 
-/// Single fp32 numbers on the device.
+/// The training loss of one batch. Every tensor in it is an fp32 scalar on the device.
 struct Loss {
-  /// Over the batch.
+  /// The loss summed over the batch, not averaged: dtrain divides once, by the count of all lanes.
   at::Tensor sum;
-  /// What it is a sum over, if the host did not know that.
+  /// The number of terms in `sum`. Set it only if `collate` could not set `Batch::count`.
   at::Tensor count;
-  /// Further sums over as many things, to be logged.
+  /// Extra values to log, such as the parts of the loss. Each is a sum over the same terms as `sum`.
   std::vector<at::Tensor> scalars;
 };
 
-/// One sample with no target, by the places of its fields.
+/// One sample to predict on: its input fields, keyed by their indices in `DataSpec::fields`.
 using Inputs = std::map<size_t, Value>;
 
-/// What a model makes of a batch of inputs.
+/// A model's predictions for one batch.
 struct Answers {
-  /// One for each sample. An empty one stands for the sample's numbers in `tensors`.
+  /// One line of text for each sample. For an empty line, the sample's row of `tensors` is printed.
   std::vector<std::string> lines;
-  /// On the host, with a row for each sample.
+  /// Output tensors on the host, each with one row for each sample.
   NamedTensors tensors;
 };
 
-/// Turns samples into batches, batches into a loss and metrics, and inputs into answers.
+/// A model together with its batching, loss, metrics and prediction. A plug-in's task must override `model`,
+/// `collate`, `loss`, `evaluate` and `metrics`; to predict, also `collate_inputs` and `predict`.
 class Task {
  public:
   virtual ~Task() = default;
 
   [[nodiscard]] virtual torch::nn::Module& model() = 0;
 
-  /// Reads at least one sample into a batch on the host, from any thread.
+  /// Reads one or more samples into a batch on the host. Several loader threads may call it at once.
   [[nodiscard]] virtual Batch collate(const Samples& samples, const Collation& how) const = 0;
-  /// The `trial_frame` that holds any sample of these lengths, if the task has frames.
+  /// For detection: the `Collation::trial_frame` that holds any image with one of these aspect codes.
   [[nodiscard]] virtual std::optional<images::Size> largest_frame(
       std::span<const int64_t> /*lengths*/) const {
     return std::nullopt;
   }
-  /// It reads nothing back from the device.
+  /// Runs the forward pass on a batch that is on the device. It should read nothing back to the host.
   virtual Loss loss(const Batch& batch, Dropout& dropout) = 0;
-  /// Why `loss` cannot be replayed from a CUDA graph, or nothing if it can. For that, the work that it queues
-  /// must depend on the shapes of the batch's tensors alone, and all that it reads must stay where it is.
+  /// Why `loss` cannot be replayed from a CUDA graph. Return nullopt only if its work depends on nothing but
+  /// the shapes of the batch's tensors, and every other tensor that it reads keeps its address.
   [[nodiscard]] virtual std::optional<std::string> capture_obstacle() const {
     return "the plug-in's task does not say that it can be captured";
   }
-  /// The most scalars that a loss may have; and once there has been one, their names.
+  /// The limit on the size of `Loss::scalars`; and their names, which are asked for after the first `loss`.
   [[nodiscard]] virtual int64_t most_scalars() const { return 0; }
   [[nodiscard]] virtual std::vector<std::string> scalar_names() const { return {}; }
 
-  /// No more than `most_sums`; those left out are 0.
+  /// Measures one validation batch. Returns at most `most_sums` values; missing ones count as 0.
   virtual Sums evaluate(const Batch& batch) = 0;
   [[nodiscard]] virtual size_t most_sums() const { return 16; }
-  /// The loss and the task's metrics, from the sums over a whole dataset.
+  /// Turns the sums over a whole dataset into a JSON object with "loss" and the task's other metrics.
   [[nodiscard]] virtual Json metrics(const Sums& sums, int64_t samples) const = 0;
-  /// For metrics that are no sums, such as mAP: what `evaluate` has noted since the last call of this; and
-  /// the metrics from the notes of all ranks, which come end to end in any order.
+  /// For metrics that are not sums, such as mAP. `take_notes` returns and clears the bytes that `evaluate`
+  /// has recorded. `metrics_of_notes` gets those of all ranks, concatenated in any order.
   virtual std::string take_notes() { return {}; }
   [[nodiscard]] virtual Json metrics_of_notes(std::string_view /*notes*/) const { return Json::object(); }
 
-  /// An input as a user types it. Like the next two, it throws InputError if the model cannot take it, or the
-  /// task does not predict.
+  /// Parses an input that a user gave to `dtrain predict`. `parse_input`, `collate_inputs` and `predict`
+  /// throw InputError if the model cannot take the input, or if the task does not predict.
   [[nodiscard]] virtual Value parse_input(std::string_view text) const;
-  /// A batch with no targets, on the host, from any thread.
+  /// Makes a batch without targets on the host, for `predict`. It may be called from any thread.
   [[nodiscard]] virtual Batch collate_inputs(std::span<const Inputs> samples) const;
   virtual Answers predict(const Batch& batch);
 
-  /// For the banner, where a list of the fields would not say what the model gets; else empty.
+  /// Describes the model's inputs in the start-up banner. If it is empty, the banner lists the fields.
   [[nodiscard]] virtual std::string describe_fields() const { return {}; }
   /// A training batch's tensors as the model and the loss get them, for `dtrain inspect`.
   [[nodiscard]] virtual NamedTensors view(const Batch& batch) const;
-  /// What someone who runs the exported model must do as the task does, such as its special tokens.
+  /// The conventions that a user of the exported model must follow, such as its special tokens.
   [[nodiscard]] virtual Json conventions() const { return Json::object(); }
 };
 
@@ -132,19 +133,21 @@ struct LossConfig {
   void declare(Keys& keys);
 };
 
+/// What a task is constructed from: the description of the data, and the run's settings.
 struct TaskSetup {
   DataSpec data;
   ModelConfig model;
   AugmentConfig augment;
   ImageConfig image;
   LossConfig loss;
-  /// Whether each utterance's features are normalised.
+  /// Whether each utterance's audio features are normalised (data.normalize = utterance).
   bool normalize = false;
   int64_t seed = 0;
   /// The settings that the task has declared in `TaskKind::keys`.
   OwnSettings own;
 };
 
+/// Describes a task to dtrain. A plug-in sets the fields from `name` to `make`; the others are optional.
 struct TaskKind {
   struct Metric {
     std::string name;
@@ -154,26 +157,25 @@ struct TaskKind {
   std::string name;
   Role input;
   Role target;
-  /// In each list the first is the default.
+  /// The values that model.name and valid.metric may have. The first of each list is the default.
   std::vector<std::string> models;
   std::vector<Metric> metrics;
   std::unique_ptr<Task> (*make)(const TaskSetup&);
-  /// Whether the model can put out a sample's target at all; null if it always can.
+  /// Whether the model can produce a sample's target at all, as CTC cannot from too few frames. May be null.
   bool (*target_fits)(const Sample&) = nullptr;
-  /// Whether pictures are bucketed by their shapes, which then stand for lengths.
+  /// Whether images are bucketed by aspect ratio. A code for the ratio then serves as a sample's length.
   bool by_shape = false;
-  /// The names of the fields after the target, which say more of it and are no inputs; null if there are
-  /// none.
+  /// Names further fields that describe the target, such as boxes. They are not model inputs. May be null.
   std::vector<std::string> (*annotations)(bool scripted) = nullptr;
   /// Throws InputError for settings that the task cannot work with; may be null. `setup` has no data yet.
   void (*check)(const TaskSetup& setup, std::string_view valid_metric, std::string_view precision) = nullptr;
-  /// Whether the tensors inside a TorchScript model take new shapes with every batch.
+  /// Whether the tensors inside a TorchScript model for this task change shape with every batch.
   bool scripts_vary_shapes = false;
   /// The config keys that belong to this task.
   std::vector<KeyGroup> keys;
   /// Changes this description to suit the settings, for training or for evaluation. It may be null.
   void (*adapt)(TaskKind& kind, const TaskSetup& setup, bool training) = nullptr;
-  /// Changes `setup.data` before a new model is built to it. It may be null.
+  /// Adjusts `setup.data` before a new model is built for that data. It may be null.
   void (*adapt_data)(TaskSetup& setup) = nullptr;
   /// Whether the task takes every ArrayModel, beside the `models` that it lists.
   bool takes_array_models = false;
@@ -187,7 +189,7 @@ struct TaskKind {
 
   [[nodiscard]] bool has_target() const { return target != Role::none; }
   [[nodiscard]] bool has_annotations() const { return annotations != nullptr; }
-  /// The places of the fields that the model is given.
+  /// The indices in `data.fields` of the fields that the model is given.
   [[nodiscard]] std::vector<size_t> inputs(const DataSpec& data) const {
     return has_annotations() ? std::vector<size_t>{kInput} : data.inputs();
   }
@@ -195,20 +197,20 @@ struct TaskKind {
     if (has_annotations() && field > kTarget) return Role::any;
     return field == kTarget && target != Role::none ? target : input;
   }
-  /// Whether it reads data.fields, and may report metrics that are not listed.
+  /// Whether the task reads the fields in data.fields, and may report metrics that `metrics` does not list.
   [[nodiscard]] bool takes_all_fields() const { return input == Role::any && target == Role::none; }
   /// Whether samples may differ in length, and so are bucketed.
   [[nodiscard]] bool has_lengths() const {
     return input == Role::tokens || input == Role::frames || input == Role::any || by_shape;
   }
-  /// The places that a sample takes in a padded batch: its frames, its longer side and an end token, the
-  /// rows of its longest ragged field, or its picture's shape.
+  /// The length by which a sample is bucketed: its audio frames, the longer of its source and target plus an
+  /// end token, the rows of its longest ragged field, or its image's aspect code.
   [[nodiscard]] int64_t length(const Shard& shard, int64_t sample) const;
-  /// "12 tokens", or "12 frames".
+  /// A length with its unit, such as "12 tokens" or "12 frames".
   [[nodiscard]] std::string length_text(int64_t length) const;
   /// The values that model.name may have, with the default first.
   [[nodiscard]] std::vector<std::string> model_names() const;
-  /// Throws InputError if it has no such metric.
+  /// Throws InputError if the task has no metric of this name.
   [[nodiscard]] const Metric& metric(const std::string& wanted) const;
 };
 
@@ -216,11 +218,10 @@ std::span<const TaskKind> task_kinds();
 /// Throws InputError if no task has this name.
 const TaskKind& task_kind(const std::string& name);
 
-/// For plug-ins. A model serves classify, regress, and any task that lists it. These throw InputError if the
-/// name is taken.
+/// Registers a plug-in's task. Throws InputError if its name is taken or a required field is missing.
 void add_task(TaskKind kind);
 
-/// A TaskKind's `make`.
+/// Serves as `TaskKind::make` for a Task class that is constructed from a TaskSetup.
 template <class Kind>
 std::unique_ptr<Task> make_task(const TaskSetup& setup) {
   return std::make_unique<Kind>(setup);
@@ -229,7 +230,7 @@ std::unique_ptr<Task> make_task(const TaskSetup& setup) {
 /// A model's parameters and buffers, under their PyTorch names.
 NamedTensors state_of(const torch::nn::Module& model);
 
-/// A picture's file, for a task's `parse_input`. Throws InputError that names it unless the task can take it.
+/// Reads an image file, for a task's `parse_input`. Throws InputError with the path if `task` cannot use it.
 Value read_picture(std::string_view path, const Task& task);
 
 }  // namespace dtrain

@@ -8,7 +8,7 @@
 namespace dtrain {
 namespace {
 
-/// Several inputs are flattened, and laid end to end.
+/// A built-in or plug-in ArrayModel. Several input fields are flattened and concatenated for it.
 class CompiledNetwork final : public Network {
  public:
   CompiledNetwork(const TaskSetup& setup, const FieldReader& reader, int64_t outputs) {
@@ -47,7 +47,8 @@ class CompiledNetwork final : public Network {
   std::shared_ptr<ArrayModel> model_;
 };
 
-/// Its forward takes each input in turn; and then, if it asks for them, the lengths of the ragged ones.
+/// A TorchScript model. Its forward takes the input fields in order, then optionally the ragged ones'
+/// lengths.
 class ScriptedNetwork final : public Network {
  public:
   explicit ScriptedNetwork(const TaskSetup& setup) : model_(Scripted::load(*setup.data.script, setup.model)) {
@@ -64,7 +65,7 @@ class ScriptedNetwork final : public Network {
         defaults_.push_back(argument.default_value().value_or(c10::IValue()));
       }
       const bool needs_no_lengths = takes(arguments, wanted.size());
-      // An argument with a default, such as a mask, is given lengths only if its name asks for them.
+      // An argument with a default, such as a mask, is given lengths only if its name contains "len".
       for (size_t i = wanted.size(); i < arguments.size() && length_arguments_.size() < ragged; ++i) {
         if (is_tensor(arguments[i]) &&
             (!needs_no_lengths || arguments[i].name().find("len") != std::string::npos)) {
@@ -180,13 +181,13 @@ NamedTensors ArrayTask::view(const Batch& batch) const {
 at::Tensor ArrayTask::forward(const Batch& batch, Dropout& dropout) {
   const at::Tensor outputs = network_->forward(inputs_of(batch), dropout);
   const bool has_rows = outputs.dim() > 0 && outputs.size(0) == batch.samples && outputs.is_floating_point();
-  // `squeeze()` takes the batch's axis too, when it has one sample.
+  // A model that ends in `squeeze()` also drops the batch axis if the batch has one sample.
   const bool squeezed = batch.samples == 1 && outputs.is_floating_point() && !misfit(outputs.sizes());
-  const std::optional<std::string> wanted = has_rows ? misfit(outputs.sizes().slice(1)) : "a row of reals";
+  const std::optional<std::string> wanted = has_rows ? misfit(outputs.sizes().slice(1)) : "a row of floats";
   if (!wanted || squeezed) return outputs.reshape({batch.samples, -1}).to(at::kFloat);
   throw InputError(
       "the model returned {} {} for {}, but each needs {}. Change its last layer, or the target.",
-      outputs.is_floating_point() ? "reals of shape" : "integers of shape", shape_text(outputs.sizes()),
+      outputs.is_floating_point() ? "floats of shape" : "integers of shape", shape_text(outputs.sizes()),
       counted(batch.samples, "sample"), *wanted);
 }
 

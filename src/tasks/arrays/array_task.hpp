@@ -4,7 +4,7 @@
 
 namespace dtrain {
 
-/// The model of classify or regress: a built-in one, a plug-in's or a user's TorchScript.
+/// The model of classify or regress: a built-in model, a plug-in's model or a user's TorchScript.
 class Network {
  public:
   virtual ~Network() = default;
@@ -14,8 +14,8 @@ class Network {
   virtual at::Tensor forward(const std::vector<FieldReader::Field>& inputs, Dropout& dropout) = 0;
 };
 
-/// What classify and regress share: fields go into a network, which gives an array for each sample. A batch
-/// is the inputs, and last the targets.
+/// The base of the tasks classify and regress, whose network maps the input fields to one array for each
+/// sample. A batch's tensors are the inputs, and last the targets.
 class ArrayTask : public Task {
  public:
   ArrayTask(const TaskSetup& setup, int64_t outputs);
@@ -35,7 +35,7 @@ class ArrayTask : public Task {
 
   [[nodiscard]] const DataSpec& data() const { return data_; }
   [[nodiscard]] virtual Fields inputs_of(const Batch& batch) const { return reader_.unpack(batch); }
-  /// The outputs are fp32, [batch, values].
+  /// Runs the network, checks the shape of its outputs, and returns them as fp32 [batch, values].
   at::Tensor forward(const Batch& batch, Dropout& dropout);
   at::Tensor forward(const Batch& batch) {
     Dropout none;
@@ -45,7 +45,7 @@ class ArrayTask : public Task {
  private:
   [[nodiscard]] virtual at::Tensor empty_targets(int64_t count, const Collation& how) const = 0;
   virtual void put_target(const Sample& sample, const at::Tensor& targets, int64_t index) const = 0;
-  /// Nothing if a sample's output may have this shape; else what it should be.
+  /// Returns nullopt if one sample's output may have this shape, or else words for the shape that it needs.
   [[nodiscard]] virtual std::optional<std::string> misfit(std::span<const int64_t> shape) const = 0;
 
   DataSpec data_;

@@ -18,8 +18,8 @@ struct MixupConfig {
   }
 };
 
-/// With mixup (Zhang et al. 2018), each sample of a training batch is blended with the one before it. Its own
-/// share comes before the labels.
+/// The task `classify`. With mixup (Zhang et al. 2018), each sample of a training batch is blended with the
+/// one before it, and the batch holds each sample's own weight, lambda, in a tensor just before the labels.
 class Classify final : public ArrayTask {
  public:
   explicit Classify(const TaskSetup& setup)
@@ -30,8 +30,8 @@ class Classify final : public ArrayTask {
       const FieldSpec& field = data().fields[index];
       const bool is_integer = data().script && !is_real(field.layout.element) && !field.layout.encoded;
       if (mixup_ == 0 || !(is_integer || field.has_lengths())) continue;
-      throw InputError("augment.mixup blends real numbers of one shape, but {} is {}. Leave it out.",
-                       field.name, field.layout.str());
+      throw InputError("augment.mixup blends floats of one shape, but {} is {}. Leave it out.", field.name,
+                       field.layout.str());
     }
   }
 
@@ -63,7 +63,7 @@ class Classify final : public ArrayTask {
     const at::Tensor logits = forward(batch);
     const at::Tensor& labels = batch.tensors.back();
     const at::Tensor finite = logits.isfinite().all(1);
-    // Of equal logits the first wins, as in argmax.
+    // Count the classes that rank above the true one. Among equal logits the first wins, as in argmax.
     const at::Tensor target_logit = logits.gather(1, labels.unsqueeze(1));
     const at::Tensor earlier = at::arange(logits.size(1), labels.options()) < labels.unsqueeze(1);
     const at::Tensor rank = ((logits > target_logit) | ((logits == target_logit) & earlier)).sum(1);
@@ -104,7 +104,7 @@ class Classify final : public ArrayTask {
  private:
   enum Sum : uint8_t { kLoss, kTop1, kTop5 };
 
-  /// Undefined if the batch is not mixed. One that may be has a single tensor for each input.
+  /// Undefined if the batch has no mixup. Mixup allows no ragged input, so any extra tensor is the lambdas.
   [[nodiscard]] at::Tensor mixup_lambdas(const Batch& batch) const {
     if (mixup_ == 0 || batch.tensors.size() <= data().fields.size()) return {};
     return batch.tensors[batch.tensors.size() - 2];

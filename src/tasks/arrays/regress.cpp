@@ -22,7 +22,7 @@ struct RegressionLoss {
   }
 };
 
-/// A sample's loss is the mean over its target's values.
+/// The task `regress`. A sample's loss is the mean over the values of its target.
 class Regress final : public ArrayTask {
  public:
   explicit Regress(const TaskSetup& setup)
@@ -62,7 +62,7 @@ class Regress final : public ArrayTask {
       const auto mean_of = [&](Sum sum) { return sums[1 + (t * kSumsEach) + sum] / n; };
       const double mae = mean_of(kAbsolute) * deviation_[t];
       const double rmse = std::sqrt(mean_of(kSquared)) * deviation_[t];
-      // R² says nothing of a target that never varies, but for rounding.
+      // R² is undefined for a target that is constant apart from rounding errors.
       const double variance = mean_of(kValueSquared) - (mean_of(kValue) * mean_of(kValue));
       const bool varies = variance > 1e-14 * mean_of(kValueSquared);
       if (varies) explained.push_back(1 - (mean_of(kSquared) / variance));
@@ -82,7 +82,7 @@ class Regress final : public ArrayTask {
     const at::Tensor normalised = forward(batch).cpu().reshape({-1, targets_});
     std::vector<int64_t> shape = data().target().layout.shape;
     shape.insert(shape.begin(), batch.samples);
-    // In double, which alone can hold a small spread about a large mean.
+    // Undo the normalisation in double, since a float cannot hold a small spread around a large mean.
     const at::Tensor outputs =
         data().target().mean.empty() ? normalised : (normalised * at::tensor(deviation_)) + at::tensor(mean_);
     return {.lines = std::vector<std::string>(batch.samples),
@@ -90,7 +90,7 @@ class Regress final : public ArrayTask {
   }
 
  private:
-  /// Each target has these sums, after the loss. They are of normalised values, where those are used.
+  /// The sums that `evaluate` returns for each target, after the loss. Normalised targets stay normalised.
   enum Sum : uint8_t { kAbsolute, kSquared, kValue, kValueSquared, kSumsEach };
 
   [[nodiscard]] at::Tensor summed_loss(const at::Tensor& outputs, const at::Tensor& expected) const {
@@ -113,7 +113,7 @@ class Regress final : public ArrayTask {
     }
   }
 
-  /// As many values on other axes would train, and learn nonsense.
+  /// Refuses the right number of values on the wrong axes, because such a model would learn nonsense.
   [[nodiscard]] std::optional<std::string> misfit(std::span<const int64_t> shape) const override {
     const std::vector<int64_t>& expected = data().target().layout.shape;
     const FieldLayout given{.shape = {shape.begin(), shape.end()}};

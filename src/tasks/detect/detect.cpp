@@ -10,19 +10,19 @@
 namespace dtrain {
 namespace {
 
-/// Unlikely detections can only add to the average precision.
+/// Validation keeps nearly all detections, because low-scoring ones can only raise the average precision.
 constexpr double kMinValidationScore = 0.001;
 
-/// One of a validation's notes.
+/// One detection's match with the ground truth, by box or by mask, as `take_notes` passes it between ranks.
 struct MatchRecord {
   coco::Mark mark;
   int64_t of_mask = 0;
 };
 
-/// Of masks that are [found, height, width] and [truths, height, width].
+/// The IoU of each detected mask with each true mask. Both tensors are [objects, height, width].
 coco::Overlap mask_iou(const at::Tensor& found, const at::Tensor& truths, const coco::Picture& picture) {
   if (found.sizes().slice(1) != truths.sizes().slice(1)) {
-    throw InputError("the model's masks are {}, but its picture is {}. Return them at its size.",
+    throw InputError("the model's masks are {}, but its image is {}. Return them at its size.",
                      shape_text(found.sizes().slice(1)), shape_text(truths.sizes().slice(1)));
   }
   const at::Tensor true_masks = truths.to(at::kBool);
@@ -124,7 +124,7 @@ class Detect final : public Task {
   }
 
   [[nodiscard]] std::string describe_fields() const override {
-    return fmt::format("input encoded pictures, fitted in {0}×{0}; target boxes of {1}", image_.size,
+    return fmt::format("input encoded images, fitted in {0}×{0}; target boxes of {1}", image_.size,
                        counted(class_count_, "class"));
   }
 
@@ -145,7 +145,7 @@ class Detect final : public Task {
   }
 
  private:
-  /// With boxes in the pixels of the pictures themselves.
+  /// Runs the detector on the samples from `first` on, and maps its boxes back to the original images.
   std::vector<Sighting> detect_in_source(const Batch& batch, int64_t first, const Shown& input,
                                          double min_score, Loss* loss) {
     std::vector<Sighting> results = detector_->find(input, min_score, loss);

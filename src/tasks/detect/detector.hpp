@@ -12,23 +12,24 @@ struct DetectConfig {
   void declare(Keys& keys);
 };
 
-/// Scenes on the device, each in the top left corner of its canvas.
+/// A detector's input on the device. Each image is in the top left corner of a canvas that fits them all.
 struct Shown {
-  /// uint8 [batch, height, width, 3]
+  /// The canvases, uint8 [batch, height, width, 3]; and the size of the image on each.
   at::Tensor pixels;
   std::vector<images::Size> frames;
-  /// The rest are there only for a loss. `corners` are [batch, objects, 4], and `labels` [batch, objects].
+  /// The targets, which only a loss needs: each image's number of objects, their boxes as [batch, objects,
+  /// 4], and their classes as [batch, objects].
   std::vector<int64_t> counts;
   at::Tensor corners;
   at::Tensor labels;
-  /// uint8 [all objects end to end, height, width], for a model that learns masks.
+  /// The masks of all images' objects, uint8 [objects, height, width], if the model learns masks.
   at::Tensor masks;
 };
 
-/// What a model finds in one scene, with the best first, in the pixels of its frame.
+/// The objects that a model detects in one image, best first, in the pixel coordinates of the resized image.
 struct Sighting {
   std::vector<Detection> found;
-  /// bool [found, height, width] on the device, from a model that learns masks.
+  /// The detections' masks on the device, bool [detections, height, width], if the model learns masks.
   at::Tensor masks;
 };
 
@@ -39,14 +40,14 @@ class Detector {
 
   [[nodiscard]] virtual torch::nn::Module& model() = 0;
   [[nodiscard]] virtual std::optional<std::string> capture_obstacle() const = 0;
-  /// The sides of a canvas are multiples of this.
+  /// The height and width of the model's input must be multiples of this.
   [[nodiscard]] virtual int64_t grain() const { return 1; }
   [[nodiscard]] virtual bool learns_masks() const { return false; }
-  /// Once there has been a loss, the names of its scalars.
+  /// The names of the loss's scalars, which may be unknown until `loss` has been called.
   [[nodiscard]] virtual std::vector<std::string> scalar_names() const = 0;
 
   virtual Loss loss(const Shown& input, Dropout& dropout) = 0;
-  /// In evaluation. If `loss` is not null, it gets that of the same scenes.
+  /// Detects objects in evaluation mode. If `loss` is not null, it receives the loss on the same images.
   virtual std::vector<Sighting> find(const Shown& input, double min_score, Loss* loss) = 0;
 };
 
@@ -55,7 +56,7 @@ constexpr int64_t kMostDetectorScalars = 8;
 std::unique_ptr<Detector> make_yolo_detector(const TaskSetup& setup);
 std::unique_ptr<Detector> make_scripted_detector(const TaskSetup& setup);
 
-/// From one row of four corners on the host.
+/// Makes a Box from four floats on the host: left, top, right and bottom.
 inline Box box_between(const float* corners) {
   return {.left = corners[0],
           .top = corners[1],

@@ -7,11 +7,11 @@
 namespace dtrain {
 namespace {
 
-/// Each sample's true masks come after these.
+/// The order of a batch's tensors. From kTrueMasks on, a scored batch has one mask tensor for each sample.
 enum DetectionPart : uint8_t { kPixels, kCorners, kObjectLabels, kMasks, kTrueMasks };
 enum DetectionHostPart : uint8_t { kFrameSizes, kSourceSizes, kObjectCounts };
 
-/// Objects are padded to a multiple of this, so that batches have few shapes.
+/// The number of objects is padded to a multiple of this, so that batches have few different shapes.
 constexpr int64_t kObjectMultiple = 8;
 
 scenes::Canvas canvas_of(const at::Tensor& rows) {
@@ -83,7 +83,7 @@ Batch SceneBatcher::collate(const Samples& samples, const Collation& how) const 
     scenes::paint(all[i], how.cache, canvas_of(batch.tensors[kPixels][i]));
   }
   add_targets(all, how, batch);
-  // A user's model may have too few classes, which is best found now.
+  // The trial batch uses the highest class, so that a user's model with too few classes fails at start-up.
   if (how.trial_frame) {
     batch.tensors[kObjectLabels].masked_fill_(batch.tensors[kObjectLabels] >= 0, classes_ - 1);
   }

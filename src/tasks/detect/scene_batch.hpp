@@ -6,7 +6,7 @@
 
 namespace dtrain {
 
-/// Packs scenes into a Batch, from any thread, and unpacks them on the device.
+/// Packs images and their objects into a Batch, from any thread, and unpacks the Batch on the device.
 class SceneBatcher {
  public:
   SceneBatcher(const TaskSetup& setup, const Detector& detector);
@@ -21,18 +21,19 @@ class SceneBatcher {
   };
 
   [[nodiscard]] Shown shown(const Batch& batch, Range samples) const;
-  /// Samples on the least canvas that each needs, so that no answer depends on the rest of the batch.
+  /// Splits a batch into runs of samples on their own smallest canvas, so no result depends on the others.
   [[nodiscard]] std::vector<Stretch> stretches(const Batch& batch) const;
-  /// Of a sample that is not augmented.
+  /// Where a sample's image lies on its canvas, if the sample is not augmented.
   [[nodiscard]] scenes::Placement placement(const Batch& batch, int64_t sample) const;
 
-  /// These two are for a batch that is scored. The masks are uint8 [objects, height, width], crowds included.
+  /// The ground truth of a batch made with `Collation::scored`. Masks are uint8 [objects, height, width], and
+  /// include crowd regions.
   static coco::Picture truth(const Batch& batch, int64_t sample);
   static at::Tensor true_masks(const Batch& batch, int64_t sample);
 
  private:
   [[nodiscard]] images::Size canvas_for(std::span<const images::Size> frames) const;
-  /// With grey pixels.
+  /// A batch whose canvases hold only the padding colour.
   [[nodiscard]] Batch blank(std::span<const images::Size> frames, std::span<const images::Size> sources,
                             const Collation& how) const;
   void add_targets(std::span<const scenes::Scene> layouts, const Collation& how, Batch& batch) const;

@@ -17,7 +17,7 @@ bool has_torchvision_signature(const c10::FunctionSchema& forward) {
          *forward.returns().at(0).type() == *c10::TupleType::create({dict, dicts});
 }
 
-/// A TorchScript model that is called as torchvision's detectors are. Its classes count from 1.
+/// A TorchScript model with the interface of torchvision's detectors. Its classes count from 1, not from 0.
 class ScriptedDetector final : public Detector {
  public:
   explicit ScriptedDetector(const TaskSetup& setup)
@@ -39,7 +39,7 @@ class ScriptedDetector final : public Detector {
   [[nodiscard]] bool learns_masks() const override { return learns_masks_; }
   [[nodiscard]] std::vector<std::string> scalar_names() const override { return names_; }
 
-  /// Its losses are means, so they are weighted by the pictures.
+  /// The model's losses are means over the batch, so they are multiplied by the number of images.
   Loss loss(const Shown& input, Dropout& /*dropout*/) override {
     const int64_t pictures = std::ssize(input.frames);
     std::vector<std::string> names;
@@ -70,7 +70,7 @@ class ScriptedDetector final : public Detector {
     }
     if (results.size() == input.frames.size()) return results;
     throw InputError("{} returns {} for {}. Return one for each.", model_->file(),
-                     counted(std::ssize(results), "dict"), counted(std::ssize(input.frames), "picture"));
+                     counted(std::ssize(results), "dict"), counted(std::ssize(input.frames), "image"));
   }
 
  private:
@@ -102,7 +102,7 @@ class ScriptedDetector final : public Detector {
     return targets;
   }
 
-  /// It gives losses only in training mode, in which its BatchNorm must not be.
+  /// The model returns losses only in training mode, but its BatchNorm layers must stay in evaluation mode.
   Loss loss_in_evaluation(const Shown& input) {
     model_->train(true);
     for (const auto& part : model_->modules(/*include_self=*/false)) {

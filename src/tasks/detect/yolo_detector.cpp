@@ -13,10 +13,10 @@ constexpr double kBoxWeight = 7.5;
 constexpr double kClassWeight = 0.5;
 constexpr double kEdgeWeight = 1.5;
 constexpr double kEpsilon = 1e-7;
-/// The best pairs of a cell and a class that suppression is given.
+/// Non-maximum suppression gets only this many of an image's highest-scoring (cell, class) pairs.
 constexpr int64_t kMaxCandidates = 3000;
 
-/// Boxes with a dense tensor for each edge, which makes the arithmetic on them several times as fast.
+/// Boxes with one contiguous tensor for each edge, which makes arithmetic on them several times as fast.
 struct Edges {
   explicit Edges(const at::Tensor& corners) {
     const at::Tensor by_edge = corners.movedim(-1, 0).contiguous();
@@ -51,26 +51,25 @@ at::Tensor complete_iou_loss(const Edges& a, const Edges& b) {
          (aspect_term * (aspect_term / (iou_loss + aspect_term + kEpsilon)).detach());
 }
 
-/// For each cell, as [batch, cells]: its object, and the score that it should give that. The background's is
-/// 0.
+/// Each cell's assigned object and its target class score, as [batch, cells]. Background cells score 0.
 struct Assignment {
   at::Tensor object;
   at::Tensor score;
 };
 
-/// Task-aligned assignment (Feng et al. 2021): an object takes the cells in it that already classify and
-/// place it best. In between, tensors are [batch, objects, cells].
+/// Task-aligned assignment (Feng et al. 2021): each object is assigned the cells inside it that already
+/// classify and locate it best. The intermediate tensors are [batch, objects, cells].
 Assignment assign(const Yolo::Output& output, const at::Tensor& predicted, const at::Tensor& corners,
                   const at::Tensor& labels) {
   const at::NoGradGuard no_grad;
   const Edges truth(corners.unsqueeze(2));
-  // An object that is smaller than a cell might hold the middle of none.
+  // Widen an object that is smaller than a cell, or it might contain no cell's centre.
   const auto holds = [&](const at::Tensor& low, const at::Tensor& high, int64_t axis) {
     return (output.middles.select(1, axis).contiguous() - ((low + high) / 2)).abs_() <=
            ((high - low) / 2).clamp_min(Yolo::kFinestStride / 2);
   };
   const at::Tensor inside = holds(truth.left, truth.right, 0) & holds(truth.top, truth.bottom, 1);
-  // Padding has no area, and so no overlap.
+  // A padding box has no area, so it overlaps nothing.
   const at::Tensor overlap = box_iou(truth, Edges(predicted.unsqueeze(1))) * inside;
   const at::Tensor class_score = output.logits.transpose(1, 2).contiguous().sigmoid().sqrt_().gather(
       1, labels.clamp_min(0).unsqueeze(2).expand_as(overlap));
@@ -79,7 +78,7 @@ Assignment assign(const Yolo::Output& output, const at::Tensor& predicted, const
       std::get<0>(alignment.topk(std::min(kCellsPerObject, alignment.size(2)), 2)).amin(2, true);
   const at::Tensor chosen = (alignment >= threshold) & (alignment > 0);
 
-  // A cell that several choose goes to the one that it overlaps most.
+  // A cell that several objects choose is assigned to the object that its predicted box overlaps most.
   const at::Tensor object = std::get<1>((overlap * chosen).max(1, true));
   const at::Tensor assigned =
       chosen & (object == at::arange(labels.size(1), labels.options()).view({1, -1, 1}));
@@ -103,7 +102,7 @@ Loss yolo_loss(const Yolo::Output& output, const at::Tensor& corners, const at::
       output.logits, is_class * score.unsqueeze(2), {}, {}, at::Reduction::Sum);
   const at::Tensor boxes = (complete_iou_loss(Edges(predicted), Edges(targets)) * score).sum();
 
-  // The distribution focal loss (Li et al. 2020) shares each distance between the two bins around it.
+  // The distribution focal loss (Li et al. 2020) splits each true distance between its two nearest bins.
   const at::Tensor distances =
       at::cat({output.middles - targets.slice(2, 0, 2), targets.slice(2, 2) - output.middles}, 2) /
       output.strides;

@@ -9,14 +9,15 @@ void DecodeConfig::declare(Keys& keys) {
       .between(1, 256)
       .resume(OnResume::free);
   keys.add("decode.length_penalty", length_penalty,
-           "α: an ended hypothesis is ranked by its log-probability ÷ ((5 + length) / 6)^α")
+           "α: a finished hypothesis is ranked by its log-probability ÷ ((5 + length) / 6)^α")
       .between(0, 10)
       .resume(OnResume::free);
   keys.add("decode.max_ratio", max_ratio,
            "an output may be this many times as long as its input, plus decode.max_extra")
       .between(0, 1000)
       .resume(OnResume::free);
-  keys.add("decode.max_extra", max_extra, "tokens that an output may have beyond that")
+  keys.add("decode.max_extra", max_extra,
+           "tokens that an output may have beyond decode.max_ratio times its input")
       .between(0, 1 << 16)
       .resume(OnResume::free);
 }
@@ -61,7 +62,7 @@ std::vector<BeamSearch::Candidate> BeamSearch::extend(Sentence& sentence, const 
   std::vector<Candidate> candidates;
   for (int64_t i = 0; i < std::ssize(choices.tokens); ++i) {
     const double score = sentence.hypotheses[i / each].score + choices.scores[i];
-    // A diverged model gives NaN, which has no order.
+    // A diverged model gives NaN scores, which cannot be sorted.
     candidates.push_back(
         {.score = std::isnan(score) ? -HUGE_VAL : score, .parent = i / each, .token = choices.tokens[i]});
   }
@@ -79,7 +80,7 @@ std::vector<BeamSearch::Candidate> BeamSearch::extend(Sentence& sentence, const 
     sentence.best = {.tokens = sentence.hypotheses[candidate.parent].tokens,
                      .score = candidate.score / penalty};
   }
-  // A confident model's unlikely endings rank high for want of rivals, so their count alone must not end it.
+  // With a confident model even unlikely endings rank high, so their number alone must not stop the search.
   const bool open_leads =
       !sentence.best || (!kept.empty() && kept.front().score / penalty > sentence.best->score);
   if (open_leads && length == sentence.limit) sentence.best.reset();

@@ -16,9 +16,9 @@ struct DecodeConfig {
 /// The bookkeeping of a beam search over a batch of sentences. It knows nothing of the model, and no
 /// sentence's result depends on the others.
 ///
-/// At each step, the best `beam` continuations of a sentence that do not end it go on, and an ending counts
-/// if it is among the best `beam` of all. A sentence leaves at its limit, or when it has `beam` endings and
-/// no open hypothesis leads the best of them.
+/// At each step, a sentence keeps its best `beam` continuations that do not end. A continuation that ends
+/// counts as finished if it is among the best `beam` of all. A sentence is done at its length limit, or when
+/// `beam` hypotheses have finished and no unfinished one scores higher than the best of them.
 class BeamSearch {
  public:
   /// The token that ends a sentence.
@@ -26,19 +26,19 @@ class BeamSearch {
 
   struct Output {
     std::vector<int64_t> tokens;
-    /// Whether it is a hypothesis that still led all endings at the limit.
+    /// Whether the output is unfinished: at the length limit it still led every finished hypothesis.
     bool cut_short = false;
   };
 
-  /// Each open hypothesis's likeliest next tokens and their log-probabilities, the same number for each.
+  /// The likeliest next tokens of each unfinished hypothesis and their log-probabilities, as many for each.
   struct Choices {
     std::span<const int64_t> tokens;
     std::span<const float> scores;
   };
 
-  /// What is open after a step. Each sentence has as many hypotheses, side by side.
+  /// The hypotheses that go on after a step. Every sentence that is left has as many, next to each other.
   struct Open {
-    /// By their places in the step before.
+    /// The indices, in the previous step, of the sentences that are left and of each hypothesis's parent.
     std::vector<int64_t> sentences;
     std::vector<int64_t> parents;
     /// The token that each hypothesis adds to its parent.
@@ -48,7 +48,7 @@ class BeamSearch {
   /// Each sentence starts with one empty hypothesis.
   BeamSearch(const DecodeConfig& config, std::span<const int64_t> source_lengths);
 
-  /// The choices to give for each hypothesis, or else all that there are: one of them may be the end.
+  /// How many next tokens `advance` needs per hypothesis, if that many exist. One may be the end token.
   [[nodiscard]] int64_t choices_needed() const { return config_.beam + 1; }
   Open advance(const Choices& choices);
   [[nodiscard]] bool done() const { return open_.empty(); }
@@ -61,11 +61,11 @@ class BeamSearch {
   };
 
   struct Sentence {
-    /// The most tokens that it may have.
+    /// The most tokens that the sentence's output may have.
     int64_t limit = 0;
     std::vector<Hypothesis> hypotheses = {{}};
     int64_t endings = 0;
-    /// The best ending, by its penalised score.
+    /// The finished hypothesis with the best score after the length penalty.
     std::optional<Hypothesis> best;
   };
 
@@ -75,7 +75,7 @@ class BeamSearch {
     int64_t token = 0;
   };
 
-  /// Takes the endings, and returns the continuations: none if the sentence is done.
+  /// Records the hypotheses that finish, and returns those that go on: none if the sentence is done.
   std::vector<Candidate> extend(Sentence& sentence, const Choices& choices) const;
 
   DecodeConfig config_;

@@ -10,10 +10,10 @@
 namespace dtrain {
 namespace {
 
-/// The model's ids are this, then the data's.
+/// The model's id 0 is the CTC blank, so every token id of the data is shifted up by 1.
 constexpr int64_t kBlank = 0;
 
-/// Each token takes a frame, and two equal ones need a blank between them.
+/// CTC needs an output frame for each token, and one more for a blank between two equal tokens.
 bool target_fits_frames(std::span<const int64_t> target, int64_t frames) {
   int64_t needed = std::ssize(target);
   for (size_t i = 1; i < target.size(); ++i) needed += target[i] == target[i - 1] ? 1 : 0;
@@ -136,11 +136,11 @@ class Ctc final : public Task {
 
  private:
   enum Part : uint8_t { kFeatures, kFrames, kLabels };
-  /// LibTorch takes these on the host.
+  /// The lengths that LibTorch's CTC loss takes on the host.
   enum HostPart : uint8_t { kOutputFrames, kLabelCounts };
   enum Sum : uint8_t { kLoss, kTokens, kTooLong, kWordEdits, kWords, kCharacterEdits, kCharacters };
 
-  /// A batch with no targets yet. With a key for each, the inputs are augmented.
+  /// Makes a batch without targets. If `keys` has a random key for each input, SpecAugment is applied.
   [[nodiscard]] Batch collate_features(std::span<const Value> inputs, const Collation& how,
                                        std::span<const RandomKey> keys) const {
     Ids frames;
@@ -169,9 +169,9 @@ class Ctc final : public Task {
     return model_->forward(batch.tensors[kFeatures], batch.tensors[kFrames], dropout);
   }
 
-  /// Of each sample. It is infinite, or else 0 with no gradient, where the target does not fit the frames.
+  /// Each sample's loss. A target too long for its frames gives infinity, or 0 with `zero_infinity`.
   static at::Tensor losses(const at::Tensor& logits, const Batch& batch, bool zero_infinity) {
-    // CUDA's backward pass adds in no fixed order.
+    // The backward pass of CUDA's CTC loss is not deterministic, so a reproducible run uses the CPU's.
     const c10::Device where = at::globalContext().deterministicAlgorithms() ? at::kCPU : logits.device();
     return at::ctc_loss(logits.log_softmax(2).transpose(0, 1).to(where), batch.tensors[kLabels].to(where),
                         batch.on_host[kOutputFrames], batch.on_host[kLabelCounts], kBlank,
@@ -179,7 +179,7 @@ class Ctc final : public Task {
         .to(logits.device());
   }
 
-  /// Greedily: each frame's likeliest token, with repeats merged and blanks left out.
+  /// Greedy decoding: takes each frame's likeliest token, merges repeats and drops blanks.
   [[nodiscard]] std::vector<std::string> transcribe(const at::Tensor& logits, const Batch& batch) const {
     const Ids likeliest = to_vector(logits.argmax(2));
     std::vector<std::string> lines;
@@ -191,7 +191,7 @@ class Ctc final : public Task {
         if (std::exchange(before, id) != id && id != kBlank) ids.push_back(id - 1);
       }
       std::string& line = lines.emplace_back();
-      // Characters may come with stray spaces.
+      // A model that emits characters may emit leading, trailing or repeated spaces, which are dropped.
       const std::string text = spell(data_.target(), ids);
       for (const std::string_view word : split(text, " ")) line.append(line.empty() ? "" : " ").append(word);
     }
@@ -207,7 +207,7 @@ class Ctc final : public Task {
 
 bool ctc_target_fits(const Sample& sample) {
   const int64_t frames = sample.shard->length(kInput, sample.index);
-  // Most have room for any target of their length, and need not be read.
+  // Most samples have enough frames for any target of that length, so their tokens need not be read.
   return 2 * sample.shard->length(kTarget, sample.index) <= Conformer::frames_left(frames) ||
          target_fits_frames(read_ids(sample, kTarget, Role::tokens, kMostIds), frames);
 }

@@ -9,10 +9,10 @@
 namespace dtrain {
 namespace {
 
-/// The model's ids are these three, then the data's.
+/// The model's first ids are these three special tokens, so the data's ids are shifted up by kSpecials.
 enum Special : uint8_t { kPad, kStart, kEnd, kSpecials };
 
-/// Rows of the model's ids, with a start or an end token, padded to one length.
+/// Converts rows to the model's ids, adds a start token or an end token, and pads them to one length.
 at::Tensor padded(const std::vector<Ids>& rows, Special special, const Collation& how) {
   int64_t width = 0;
   for (const Ids& row : rows) width = std::max(width, std::ssize(row) + 1);
@@ -175,8 +175,8 @@ class Seq2Seq final : public Task {
   }
 
  private:
-  /// The tensors of a batch. The prefix is the target behind a start token; the labels are the target
-  /// before an end token.
+  /// The order of a batch's tensors. The prefix is a start token and then the target; the labels are the
+  /// target and then an end token.
   enum Part : uint8_t { kSource, kSourceLengths, kPrefix, kLabels };
   enum Sum : uint8_t { kLoss, kTokens, kCorrect, kCutShort, kBleuCounts };
 
@@ -205,7 +205,7 @@ class Seq2Seq final : public Task {
     return ids;
   }
 
-  /// The outputs have the data's ids. The search's own are the model's from the end token on.
+  /// Runs the beam search, which numbers the tokens from the end token on, and returns the data's ids.
   std::vector<BeamSearch::Output> search(const at::Tensor& memory, const at::Tensor& source_lengths) {
     const auto on_device = [&](const Ids& ids) { return at::tensor(ids).to(memory.device()); };
     BeamSearch beams(decode_, to_vector(source_lengths - 1));
