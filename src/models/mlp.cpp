@@ -5,8 +5,7 @@
 namespace dtrain {
 namespace {
 
-/// An MLP on the flattened input, with model.layers hidden layers of ReLU and dropout. With none, it is
-/// linear.
+/// An MLP on the flattened input, with ReLU and dropout. With model.layers 0, it is a linear model.
 class Mlp final : public ArrayModel {
  public:
   Mlp(const ModelSizes& sizes, const Ends& ends, at::Generator& random)

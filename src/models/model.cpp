@@ -14,6 +14,29 @@ std::vector<ModelKind>& known_models() {
   return kinds;
 }
 
+void apply_defaults(ModelConfig& model, const ModelSizes& defaults) {
+  const auto apply = [](std::optional<int64_t>& size, int64_t default_size) {
+    if (!size && default_size > 0) size = default_size;
+  };
+  apply(model.width, defaults.width);
+  apply(model.heads, defaults.heads);
+  apply(model.ffn, defaults.ffn);
+  apply(model.kernel, defaults.kernel);
+  apply(model.channels, defaults.channels);
+  model.layers = model.layers.value_or(defaults.layers);
+  model.dropout = model.dropout.value_or(defaults.dropout);
+  if (model.options.empty()) model.options = defaults.options;
+  if (defaults.heads <= 0) return;
+  // A model with attention derives its feed-forward size, and splits its width among the heads.
+  const ModelSizes sizes = model.sizes();
+  model.ffn = model.ffn.value_or(4 * sizes.width);
+  if (sizes.width % sizes.heads != 0) {
+    throw InputError("model.width {} is not a multiple of model.heads {}. Change one of them.", sizes.width,
+                     sizes.heads);
+  }
+  if (sizes.layers == 0) throw InputError("model.layers cannot be 0 for a {}. Give 1 or more.", model.name);
+}
+
 }  // namespace
 
 std::span<const ModelKind> model_kinds() { return known_models(); }
@@ -42,6 +65,82 @@ ops::DropoutMask Dropout::next_mask() {
 
 at::Generator weight_generator(int64_t seed) {
   return at::make_generator<at::CPUGeneratorImpl>(RandomKey(seed).with("weights").bits());
+}
+
+void ModelConfig::declare(Keys& keys) {
+  std::vector<std::string> names = {"auto"};
+  for (const ModelKind& kind : model_kinds()) names.push_back(kind.name);
+  constexpr OnResume kFixed = OnResume::fixed;
+  keys.add("model.name", name, "the built-in or plug-in model; auto is the task's default")
+      .one_of(names)
+      .resume(kFixed);
+  keys.add("model.width", width, "auto", "hidden size, or the first channels of a cnn, a ResNet or yolo")
+      .between(1, 1 << 16)
+      .resume(kFixed);
+  keys.add("model.layers", layers, "auto",
+           "hidden layers, convolutions, blocks, or Transformer layers on each side")
+      .between(0, 1000)
+      .resume(kFixed);
+  keys.add("model.heads", heads, "auto", "the number of attention heads").between(1, 1 << 10).resume(kFixed);
+  keys.add("model.ffn", ffn, "auto", "the feed-forward size, or a cnn's hidden layer")
+      .between(1, 1 << 18)
+      .resume(kFixed);
+  keys.add("model.dropout", dropout, "auto", "the dropout probability").fraction();
+  keys.add("model.classes", classes, "auto", "the number of classes; auto is the training set's")
+      .between(1, 1 << 24)
+      .resume(kFixed);
+  keys.add("model.kernel", kernel, "auto", "the frames that a conformer's convolution spans; an odd number")
+      .between(1, 1023)
+      .resume(kFixed);
+  keys.add("model.channels", channels, "auto", "a conformer's subsampling channels; auto is model.width")
+      .between(1, 1 << 12)
+      .resume(kFixed);
+  keys.add("model.options", options, "any text, for a plug-in to read");
+  // A checkpoint holds the model itself, so the files may move.
+  keys.add("model.file", file, "a TorchScript model, in place of model.name").resume(OnResume::free);
+  keys.add_list("model.ops", ops, "shared libraries with model.file's operators").resume(OnResume::free);
+  keys.add("model.allow_traced", allow_traced, "accept a model.file that was traced, not scripted")
+      .resume(OnResume::free);
+  keys.add("model.init", init, "a new run's initial weights: safetensors, a checkpoint or a run's folder")
+      .resume(OnResume::free);
+  keys.add("model.fresh", fresh, "patterns of the weights that model.init skips, such as the head's")
+      .resume(OnResume::free);
+  keys.add("model.freeze", freeze, "patterns of the weights that are not trained").resume(kFixed);
+  keys.add("model.sync_norm", sync_norm,
+           "BatchNorm uses the statistics of all ranks (SyncBatchNorm); it needs one lane on each rank");
+  declare_kinds(model_kinds(), keys, own);
+}
+
+void ModelConfig::resolve() {
+  if (!file.empty()) {
+    if (name != "auto" || width || layers || heads || ffn || dropout || kernel || channels) {
+      throw InputError(
+          "model.file is a whole model, so model.name, model.dropout and the sizes would do nothing. Leave "
+          "them out, or give them as auto.");
+    }
+    return refuse_keys_of_other_kinds(model_kinds(), {}, own, "model.file is a whole model");
+  }
+  const ModelKind& kind = model_kind(name);
+  const ModelSizes& defaults = kind.defaults;
+  refuse_keys_of_other_kinds(model_kinds(), kind.keys, own, "the model is " + name);
+  if (defaults.kernel == 0 && (kernel || (channels && defaults.channels == 0))) {
+    throw InputError(
+        "model.kernel and model.channels are for a conformer, but the model is a {}. Leave them out.", name);
+  }
+  apply_defaults(*this, defaults);
+  if (kind.resolve != nullptr) kind.resolve(*this);
+}
+
+ModelSizes ModelConfig::sizes() const {
+  return {.width = width.value_or(0),
+          .layers = layers.value_or(0),
+          .heads = heads.value_or(0),
+          .ffn = ffn.value_or(0),
+          .dropout = dropout.value_or(0),
+          .kernel = kernel.value_or(0),
+          .channels = channels.value_or(0),
+          .options = options,
+          .own = own};
 }
 
 }  // namespace dtrain

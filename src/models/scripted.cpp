@@ -93,7 +93,7 @@ std::optional<c10::FunctionSchema> Scripted::signature(const std::string& method
 c10::IValue Scripted::call(const std::string& method, const std::vector<c10::IValue>& arguments,
                            c10::Device device) {
   if (std::exchange(device_, device) != device) move_plain_tensors(device);
-  // The optimizer rewrites a graph after its first runs, so a resumed run would differ in its last bits.
+  // TorchScript would rewrite its graph after the first calls, and a resumed run's last bits would differ.
   const torch::jit::GraphOptimizerEnabledGuard no_optimization(false);
   try {
     return run(method, arguments);

@@ -143,8 +143,7 @@ struct Yolo::Head : torch::nn::Module {
       : edges(add<Branch>(*this, "edges", inputs, 4 * width, 4 * kBins, random)),
         classes(add<Branch>(*this, "classes", inputs, 4 * width, class_count, random)) {
     const at::NoGradGuard no_grad;
-    // Start with low class scores, or the many background cells would swamp the first steps (Lin et al.
-    // 2017).
+    // Start with low scores, or the many background cells would swamp the first steps (Lin et al. 2017).
     classes->out->bias.fill_(std::log(0.01 / static_cast<double>(class_count)));
     // Start with boxes about four cells wide, which overlap the objects that this feature map is for.
     edges->out->bias.copy_((at::arange(kBins, at::kFloat) * -0.4).repeat(4));
@@ -157,8 +156,7 @@ Yolo::Yolo(const ModelSizes& sizes, int64_t classes, at::Generator& random)
     : backbone_(add<Backbone>(*this, "backbone", sizes.width, sizes.layers, random)),
       pyramid_(add<Pyramid>(*this, "pyramid", sizes.width, sizes.layers, random)) {
   const auto heads = add<List<Head>>(*this, "heads");
-  for (const int64_t multiple : {4, 8, 16})
-    heads->append(multiple * sizes.width, sizes.width, classes, random);
+  for (const int64_t times : {4, 8, 16}) heads->append(times * sizes.width, sizes.width, classes, random);
   heads_ = heads->items;
 }
 

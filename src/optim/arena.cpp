@@ -39,8 +39,9 @@ std::vector<Range> Arena::ranges(int64_t min_dims) const {
   std::vector<Range> ranges;
   for (size_t i = 0; i < tensors_.size(); ++i) {
     const at::Tensor& tensor = tensors_[i].second;
-    if (tensor.dim() >= min_dims)
+    if (tensor.dim() >= min_dims) {
       ranges.push_back({.begin = offsets_[i], .end = offsets_[i] + tensor.numel()});
+    }
   }
   return ranges;
 }

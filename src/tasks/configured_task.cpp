@@ -105,35 +105,10 @@ std::unique_ptr<Task> ConfiguredTask::make(const DataSpec& spec) const {
   return training_.make(setup);
 }
 
-bool ConfiguredTask::is_bucketed(const DataSpec& spec) const {
-  return training_.input == Role::any ? spec.has_lengths() : training_.has_lengths();
-}
-
-std::string ConfiguredTask::padded_length_text(int64_t length) const {
-  return training_.length_text(length) + (training_.input == Role::tokens ? " with its end token" : "");
-}
-
-bool ConfiguredTask::input_is_a_path(const FieldSpec& input) const {
-  return training_.input == Role::frames || input.layout.encoded;
-}
-
-bool ConfiguredTask::input_may_be_png(const FieldSpec& input) const {
-  return training_.input != Role::frames && training_.input != Role::tokens && !input.layout.ragged;
-}
-
 int64_t ConfiguredTask::input_length(const Value& value, const FieldSpec& input) const {
   if (training_.input == Role::frames) return value.size() / input.layout.shape.back();
   if (training_.input == Role::tokens) return value.size();
   return input.has_lengths() ? value.size() / product(input.layout.shape) : 0;
-}
-
-int64_t ConfiguredTask::longest_input() const {
-  return training_.input == Role::frames ? 600 * kFramesPerSecond : 16384;
-}
-
-bool ConfiguredTask::input_has_length(const FieldSpec& input) const {
-  return training_.has_lengths() && !training_.by_shape &&
-         (training_.input != Role::any || input.has_lengths());
 }
 
 void ConfiguredTask::check_input(const Sample& sample, size_t field, const Legend& legend,

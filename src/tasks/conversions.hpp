@@ -29,8 +29,7 @@ inline std::string spell(const FieldSpec& field, std::span<const int64_t> ids) {
   return vocabulary ? vocabulary->decode(ids) : fmt::format("{}", fmt::join(ids, " "));
 }
 
-/// The text that an output is scored against: the target's original text if the shard has it, or else its
-/// `ids`.
+/// The text that an output is scored against: the target's original text if stored, or else its `ids`.
 inline std::string reference_of(const Sample& sample, const FieldSpec& target, std::span<const int64_t> ids) {
   const std::string text = sample.shard->wording(sample.index);
   return text.empty() ? spell(target, ids) : text;

@@ -150,7 +150,8 @@ void FieldReader::add(size_t field, std::span<const Value> values, const Collati
   if (layout.ragged) batch.tensors.push_back(at::tensor(lengths));
 }
 
-/// For a CPU the loader normalises each image while it is in the CPU's cache. A GPU is sent the raw bytes.
+/// A CPU gets floats, normalised while each image is still in its cache. A GPU gets bytes, a quarter the
+/// size.
 at::Tensor FieldReader::add_pictures(size_t field, int64_t count, const Collation& how, Batch& batch) const {
   list_field(field, batch);
   return batch.tensors.emplace_back(

@@ -77,8 +77,9 @@ void add_task(TaskKind kind) {
 std::vector<std::string> TaskKind::model_names() const {
   std::vector<std::string> names = models;
   for (const ModelKind& model : model_kinds()) {
-    if (takes_array_models && model.make != nullptr && std::ranges::count(names, model.name) == 0)
+    if (takes_array_models && model.make != nullptr && std::ranges::count(names, model.name) == 0) {
       names.push_back(model.name);
+    }
   }
   return names;
 }

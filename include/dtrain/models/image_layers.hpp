@@ -12,8 +12,7 @@ int64_t image_channels(std::string_view model, std::span<const int64_t> shape);
 /// Views a batch of images, [batch, height, width, channels], as [batch, channels, height, width].
 at::Tensor channels_second(const at::Tensor& images);
 
-/// A padded 2D convolution with a square kernel. It has no bias, because a BatchNorm after it would cancel
-/// one.
+/// A padded 2D convolution with a square kernel. It has no bias, which a BatchNorm after it would cancel.
 struct Convolution : torch::nn::Module {
   struct Shape {
     int64_t inputs = 0;

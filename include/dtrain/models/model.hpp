@@ -106,8 +106,7 @@ struct ModelKind {
 
 std::span<const ModelKind> model_kinds();
 const ModelKind& model_kind(const std::string& name);
-/// Registers a model for classify, regress and any task that lists it. Throws InputError if the name is
-/// taken.
+/// Registers a model for classify, regress and any task that lists it. Throws InputError on a taken name.
 void add_model(ModelKind kind);
 
 /// Serves as `ModelKind::make` for an ArrayModel whose constructor takes the same arguments.

@@ -18,8 +18,7 @@ constexpr const char* kScriptObstacle = "a TorchScript model may read values on 
 /// same tensors, so that dtrain can treat it like a built-in model.
 class Scripted final : public torch::nn::Module {
  public:
-  /// Loads the module from the `bytes` of model.file. Throws InputError, with a remedy, if it cannot be
-  /// trained.
+  /// Loads the `bytes` of model.file. Throws InputError, with a remedy, if the model cannot be trained.
   static std::shared_ptr<Scripted> load(const std::string& bytes, const ModelConfig& config);
   Scripted(const torch::jit::Module& module, std::string file);
 

@@ -18,8 +18,7 @@ class Arena {
   [[nodiscard]] const NamedTensors& tensors() const { return tensors_; }
   [[nodiscard]] const at::Tensor& flat() const { return flat_; }
   [[nodiscard]] int64_t size() const { return flat_.numel(); }
-  /// Splits another flat tensor of the arena's size into the same shapes, as for gradients or optimizer
-  /// state.
+  /// Splits another flat tensor of this size into the same shapes, as for gradients or optimizer state.
   [[nodiscard]] NamedTensors views_of(const at::Tensor& flat) const;
   /// The position in `flat()` of each tensor that has at least `min_dims` dimensions.
   [[nodiscard]] std::vector<Range> ranges(int64_t min_dims = 0) const;

@@ -52,9 +52,13 @@ class Optimizer : public Stateful {
 
   virtual ops::UpdateOutcome update(const ops::UpdateArguments& arguments) = 0;
   /// Forgets all steps so far, by zeroing the state.
-  void restart();
+  void restart() {
+    for (const auto& [name, tensor] : state_dict()) tensor.zero_();
+  }
   /// Keeps the fresh state if another kind of optimizer wrote the checkpoint.
-  void load_state_dict(const SavedState& saved) override;
+  void load_state_dict(const SavedState& saved) override {
+    if (saved.optimizer == name_) saved.read_into(state_dict());
+  }
 
  private:
   std::string name_;

@@ -39,23 +39,36 @@ class ConfiguredTask {
   /// Describes each field as the model gets it, for the start-up banner.
   [[nodiscard]] std::string describe_fields(const DataSpec& spec) const;
   /// Whether samples of this data differ in length or in shape, and so are sorted into buckets.
-  [[nodiscard]] bool is_bucketed(const DataSpec& spec) const;
+  [[nodiscard]] bool is_bucketed(const DataSpec& spec) const {
+    return training_.input == Role::any ? spec.has_lengths() : training_.has_lengths();
+  }
   /// Whether the task finds objects in images.
   [[nodiscard]] bool detects() const { return training_.input == Role::scene; }
   /// Whether a prediction is text, such as a class name or a sentence.
   [[nodiscard]] bool predicts_text() const { return has_ids(training_.target); }
   /// Like `TaskKind::length_text`, but says so if the length includes an end token.
-  [[nodiscard]] std::string padded_length_text(int64_t length) const;
+  [[nodiscard]] std::string padded_length_text(int64_t length) const {
+    return training_.length_text(length) + (training_.input == Role::tokens ? " with its end token" : "");
+  }
 
   /// Whether a line of text that `dtrain predict` is given names a file, such as an image or audio.
-  [[nodiscard]] bool input_is_a_path(const FieldSpec& input) const;
+  [[nodiscard]] bool input_is_a_path(const FieldSpec& input) const {
+    return training_.input == Role::frames || input.layout.encoded;
+  }
   /// Whether a PNG file may stand for the input's array of numbers.
-  [[nodiscard]] bool input_may_be_png(const FieldSpec& input) const;
+  [[nodiscard]] bool input_may_be_png(const FieldSpec& input) const {
+    return training_.input != Role::frames && training_.input != Role::tokens && !input.layout.ragged;
+  }
   /// The number of tokens, frames or rows in one input to predict, or 0 if it has none; and the upper limit.
   [[nodiscard]] int64_t input_length(const Value& value, const FieldSpec& input) const;
-  [[nodiscard]] int64_t longest_input() const;
+  [[nodiscard]] int64_t longest_input() const {
+    return training_.input == Role::frames ? 600 * kFramesPerSecond : 16384;
+  }
   /// Whether a field counts towards the length by which a dataset's inputs are batched for prediction.
-  [[nodiscard]] bool input_has_length(const FieldSpec& input) const;
+  [[nodiscard]] bool input_has_length(const FieldSpec& input) const {
+    return training_.has_lengths() && !training_.by_shape &&
+           (training_.input != Role::any || input.has_lengths());
+  }
   /// Throws InputError unless the model can read the sample's `field` as its own field `spec.fields[index]`.
   void check_input(const Sample& sample, size_t field, const Legend& legend, const DataSpec& spec,
                    size_t index) const;

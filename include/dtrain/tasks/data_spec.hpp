@@ -39,7 +39,7 @@ struct FieldSpec {
   std::vector<double> deviation;
 
   [[nodiscard]] bool has_lengths() const { return layout.ragged && !layout.encoded; }
-  /// The number of regression targets: one for each value, or 1 if there are as many values as in an image.
+  /// The number of regression targets: one for each value, but over 256 values count as one image or volume.
   [[nodiscard]] int64_t targets() const {
     constexpr int64_t kMaxTargets = 256;
     return product(layout.shape) <= kMaxTargets ? product(layout.shape) : 1;

@@ -47,8 +47,7 @@ class CompiledNetwork final : public Network {
   std::shared_ptr<ArrayModel> model_;
 };
 
-/// A TorchScript model. Its forward takes the input fields in order, then optionally the ragged ones'
-/// lengths.
+/// A TorchScript model. Its forward takes the inputs in order, and may then take the ragged ones' lengths.
 class ScriptedNetwork final : public Network {
  public:
   explicit ScriptedNetwork(const TaskSetup& setup) : model_(Scripted::load(*setup.data.script, setup.model)) {
@@ -128,8 +127,7 @@ ArrayTask::ArrayTask(const TaskSetup& setup, int64_t outputs)
 Batch ArrayTask::collate(const Samples& samples, const Collation& how) const {
   Batch batch{.samples = samples.size(), .count = samples.size()};
   reader_.read(samples, how, batch);
-  const at::Tensor& targets = batch.tensors.emplace_back(empty_targets(samples.size(), how));
-  for (int64_t i = 0; i < samples.size(); ++i) put_target(samples[i], targets, i);
+  batch.tensors.push_back(read_targets(samples, how));
   return batch;
 }
 

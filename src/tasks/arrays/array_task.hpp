@@ -43,8 +43,7 @@ class ArrayTask : public Task {
   }
 
  private:
-  [[nodiscard]] virtual at::Tensor empty_targets(int64_t count, const Collation& how) const = 0;
-  virtual void put_target(const Sample& sample, const at::Tensor& targets, int64_t index) const = 0;
+  [[nodiscard]] virtual at::Tensor read_targets(const Samples& samples, const Collation& how) const = 0;
   /// Returns nullopt if one sample's output may have this shape, or else words for the shape that it needs.
   [[nodiscard]] virtual std::optional<std::string> misfit(std::span<const int64_t> shape) const = 0;
 

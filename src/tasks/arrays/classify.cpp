@@ -110,12 +110,12 @@ class Classify final : public ArrayTask {
     return batch.tensors[batch.tensors.size() - 2];
   }
 
-  [[nodiscard]] at::Tensor empty_targets(int64_t count, const Collation& how) const override {
-    return how.empty({count}, at::kLong);
-  }
-
-  void put_target(const Sample& sample, const at::Tensor& targets, int64_t index) const override {
-    targets.data_ptr<int64_t>()[index] = read_ids(sample, kTarget, Role::label, data().target().ids).at(0);
+  [[nodiscard]] at::Tensor read_targets(const Samples& samples, const Collation& how) const override {
+    at::Tensor labels = how.empty({samples.size()}, at::kLong);
+    for (int64_t i = 0; i < samples.size(); ++i) {
+      labels.data_ptr<int64_t>()[i] = read_ids(samples[i], kTarget, Role::label, data().target().ids).at(0);
+    }
+    return labels;
   }
 
   [[nodiscard]] std::optional<std::string> misfit(std::span<const int64_t> shape) const override {

@@ -100,17 +100,17 @@ class Regress final : public ArrayTask {
     return at::mse_loss(outputs, expected, kSum) / values_;
   }
 
-  [[nodiscard]] at::Tensor empty_targets(int64_t count, const Collation& how) const override {
-    return how.empty({count, values_}, at::kFloat);
-  }
-
-  void put_target(const Sample& sample, const at::Tensor& targets, int64_t index) const override {
-    const std::vector<double> numbers = sample.read(kTarget).numbers();
-    float* out = targets.data_ptr<float>() + (index * values_);
-    for (int64_t i = 0; i < values_; ++i) {
-      const int64_t t = targets_ == 1 ? 0 : i;
-      out[i] = static_cast<float>((numbers[i] - mean_[t]) / deviation_[t]);
+  [[nodiscard]] at::Tensor read_targets(const Samples& samples, const Collation& how) const override {
+    at::Tensor targets = how.empty({samples.size(), values_}, at::kFloat);
+    float* out = targets.data_ptr<float>();
+    for (int64_t sample = 0; sample < samples.size(); ++sample) {
+      const std::vector<double> numbers = samples[sample].read(kTarget).numbers();
+      for (int64_t i = 0; i < values_; ++i) {
+        const int64_t t = targets_ == 1 ? 0 : i;
+        *out++ = static_cast<float>((numbers[i] - mean_[t]) / deviation_[t]);
+      }
     }
+    return targets;
   }
 
   /// Refuses the right number of values on the wrong axes, because such a model would learn nonsense.
