@@ -1,12 +1,11 @@
 #include "dtrain/core/arithmetic.hpp"
 #include "dtrain/models/layers.hpp"
-#include "dtrain/models/model.hpp"
 #include "models/built_in.hpp"
 
 namespace dtrain {
 namespace {
 
-/// `layers` hidden layers with ReLU and dropout, on the flattened input. With none, it is a linear model.
+/// An MLP on the flattened input, with ReLU and dropout. With model.layers 0, it is a linear model.
 class Mlp final : public ArrayModel {
  public:
   Mlp(const ModelSizes& sizes, const Ends& ends, at::Generator& random)
@@ -34,7 +33,11 @@ class Mlp final : public ArrayModel {
 }  // namespace
 
 ModelKind mlp_model() {
-  return {.name = "mlp", .defaults = {.width = 128, .layers = 2}, .make = make_model<Mlp>, .concatenates_inputs = true, .is_light = true};
+  return {.name = "mlp",
+          .defaults = {.width = 128, .layers = 2},
+          .make = make_model<Mlp>,
+          .concatenates_inputs = true,
+          .is_light = true};
 }
 
 }  // namespace dtrain

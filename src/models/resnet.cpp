@@ -2,10 +2,9 @@
 
 #include <array>
 
-#include "dtrain/models/image_layers.hpp"
-#include "dtrain/models/model.hpp"
-#include "models/built_in.hpp"
 #include "dtrain/core/error.hpp"
+#include "dtrain/models/image_layers.hpp"
+#include "models/built_in.hpp"
 
 namespace dtrain {
 namespace {
@@ -18,18 +17,18 @@ struct Design {
   bool bottleneck = false;
 };
 
-/// He et al. 2015.
-at::Tensor weights_by_fan_out(const Convolution::Shape& shape, at::Generator& random) {
+/// Kaiming initialisation in fan-out mode (He et al. 2015).
+at::Tensor kaiming_normal(const Convolution::Shape& shape, at::Generator& random) {
   const auto fan_out = static_cast<double>(shape.outputs * shape.kernel * shape.kernel);
   return at::empty({shape.outputs, shape.inputs, shape.kernel, shape.kernel})
       .normal_(0, std::sqrt(2 / fan_out), random);
 }
 
-/// A convolution and the BatchNorm after it, under the two names given.
-struct Unit {
-  Unit(torch::nn::Module& parent, const std::array<std::string, 2>& names, const Convolution::Shape& shape,
-       at::Generator& random)
-      : conv(layers::add<Convolution>(parent, names[0], shape, weights_by_fan_out(shape, random))),
+/// A convolution and the BatchNorm after it, which are registered with `parent` under the two names given.
+struct NamedConvNorm {
+  NamedConvNorm(torch::nn::Module& parent, const std::array<std::string, 2>& names,
+                const Convolution::Shape& shape, at::Generator& random)
+      : conv(layers::add<Convolution>(parent, names[0], shape, kaiming_normal(shape, random))),
         norm(layers::add<BatchNorm>(parent, names[1], shape.outputs)) {}
 
   [[nodiscard]] at::Tensor forward(const at::Tensor& x, ops::Activation activation = ops::Activation::relu,
@@ -41,33 +40,33 @@ struct Unit {
   std::shared_ptr<BatchNorm> norm;
 };
 
-/// A bottleneck strides in its 3×3 convolution, as in torchvision and in Goyal et al.
-class Residual final : public torch::nn::Module {
+/// A basic or bottleneck block. A bottleneck has its stride in the 3×3 convolution, as in torchvision.
+class ResidualBlock final : public torch::nn::Module {
  public:
-  Residual(const std::vector<Convolution::Shape>& shapes, int64_t stride, at::Generator& random) {
+  ResidualBlock(const std::vector<Convolution::Shape>& shapes, int64_t stride, at::Generator& random) {
     for (const Convolution::Shape& shape : shapes) {
-      const std::string number = std::to_string(units_.size() + 1);
-      units_.emplace_back(*this, std::array{"conv" + number, "bn" + number}, shape, random);
+      const std::string number = std::to_string(layers_.size() + 1);
+      layers_.emplace_back(*this, std::array{"conv" + number, "bn" + number}, shape, random);
     }
-    // So each block begins as the identity, which helps large batches (Goyal et al. 2017).
-    units_.back().norm->state.weight.detach().zero_();
-    const Convolution::Shape across{
+    // A zero scale makes each block begin as the identity, which helps large batches (Goyal et al. 2017).
+    layers_.back().norm->state.weight.detach().zero_();
+    const Convolution::Shape projection{
         .inputs = shapes.front().inputs, .outputs = shapes.back().outputs, .kernel = 1, .stride = stride};
-    if (stride == 1 && across.inputs == across.outputs) return;
+    if (stride == 1 && projection.inputs == projection.outputs) return;
     shortcut_.emplace(*layers::add<torch::nn::Module>(*this, "downsample"),
-                      std::array<std::string, 2>{"0", "1"}, across, random);
+                      std::array<std::string, 2>{"0", "1"}, projection, random);
   }
 
   [[nodiscard]] at::Tensor forward(const at::Tensor& x) const {
     at::Tensor y = x;
-    for (const Unit& unit : std::span(units_).first(units_.size() - 1)) y = unit.forward(y);
-    return units_.back().forward(y, ops::Activation::relu,
-                                 shortcut_ ? shortcut_->forward(x, ops::Activation::none) : x);
+    for (const NamedConvNorm& layer : std::span(layers_).first(layers_.size() - 1)) y = layer.forward(y);
+    return layers_.back().forward(y, ops::Activation::relu,
+                                  shortcut_ ? shortcut_->forward(x, ops::Activation::none) : x);
   }
 
  private:
-  std::vector<Unit> units_;
-  std::optional<Unit> shortcut_;
+  std::vector<NamedConvNorm> layers_;
+  std::optional<NamedConvNorm> shortcut_;
 };
 
 std::vector<Convolution::Shape> block_shapes(bool bottleneck, int64_t inputs, int64_t width, int64_t stride) {
@@ -79,7 +78,7 @@ std::vector<Convolution::Shape> block_shapes(bool bottleneck, int64_t inputs, in
           {.inputs = width, .outputs = 4 * width, .kernel = 1}};
 }
 
-/// He et al. 2016, with torchvision's names.
+/// ResNet (He et al. 2016), with torchvision's parameter names.
 class ResNet final : public ArrayModel {
  public:
   ResNet(const Design& design, const ModelSizes& sizes, const Ends& ends, at::Generator& random)
@@ -91,7 +90,7 @@ class ResNet final : public ArrayModel {
               random) {
     int64_t channels = sizes.width;
     for (size_t stage = 0; stage < design.blocks.size(); ++stage) {
-      const auto list = layers::add<layers::List<Residual>>(*this, fmt::format("layer{}", stage + 1));
+      const auto list = layers::add<layers::List<ResidualBlock>>(*this, fmt::format("layer{}", stage + 1));
       for (int64_t i = 0; i < design.blocks.at(stage); ++i) {
         const int64_t stride = stage > 0 && i == 0 ? 2 : 1;
         const auto shapes = block_shapes(design.bottleneck, channels, sizes.width << stage, stride);
@@ -112,13 +111,14 @@ class ResNet final : public ArrayModel {
   }
 
  private:
-  Unit stem_;
-  std::vector<std::shared_ptr<Residual>> blocks_;
+  NamedConvNorm stem_;
+  std::vector<std::shared_ptr<ResidualBlock>> blocks_;
   std::shared_ptr<layers::Linear> fc_;
 };
 
 template <Design design>
-std::shared_ptr<ArrayModel> make_resnet(const ModelSizes& sizes, const ArrayModel::Ends& ends, at::Generator& random) {
+std::shared_ptr<ArrayModel> make_resnet(const ModelSizes& sizes, const ArrayModel::Ends& ends,
+                                        at::Generator& random) {
   return std::make_shared<ResNet>(design, sizes, ends, random);
 }
 
@@ -129,11 +129,18 @@ void refuse_layers(ModelConfig& model) {
 }  // namespace
 
 ModelKind resnet18_model() {
-  return {.name = "resnet18", .defaults = {.width = 64}, .make = make_resnet<Design{.blocks = {2, 2, 2, 2}}>, .resolve = refuse_layers, .is_light = true};
+  return {.name = "resnet18",
+          .defaults = {.width = 64},
+          .make = make_resnet<Design{.blocks = {2, 2, 2, 2}}>,
+          .resolve = refuse_layers,
+          .is_light = true};
 }
 
 ModelKind resnet50_model() {
-  return {.name = "resnet50", .defaults = {.width = 64}, .make = make_resnet<Design{.blocks = {3, 4, 6, 3}, .bottleneck = true}>, .resolve = refuse_layers};
+  return {.name = "resnet50",
+          .defaults = {.width = 64},
+          .make = make_resnet<Design{.blocks = {3, 4, 6, 3}, .bottleneck = true}>,
+          .resolve = refuse_layers};
 }
 
 }  // namespace dtrain

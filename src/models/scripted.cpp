@@ -11,33 +11,34 @@ namespace dtrain {
 namespace {
 
 // NOLINTNEXTLINE(misc-no-recursion): once for each list or dictionary.
-std::string described(const c10::IValue& argument) {
+std::string describe_argument(const c10::IValue& argument) {
   if (argument.isTensor()) {
     const at::Tensor& tensor = argument.toTensor();
-    const char* whole = tensor.scalar_type() == at::kByte ? "uint8" : "int64";
-    return fmt::format("{} {}", tensor.is_floating_point() ? "float32" : whole, shape_text(tensor.sizes()));
+    const char* integer_type = tensor.scalar_type() == at::kByte ? "uint8" : "int64";
+    return fmt::format("{} {}", tensor.is_floating_point() ? "float32" : integer_type,
+                       shape_text(tensor.sizes()));
   }
   std::vector<std::string> entries;
   if (argument.isList()) {
-    for (const c10::IValue& item : argument.toListRef()) entries.push_back(described(item));
+    for (const c10::IValue& item : argument.toListRef()) entries.push_back(describe_argument(item));
     return "[" + join(entries, ", ") + "]";
   }
   if (!argument.isGenericDict()) return argument.isNone() ? "None" : "its default";
   for (const auto& entry : argument.toGenericDict()) {
-    entries.push_back(fmt::format("{}: {}", entry.key().toStringRef(), described(entry.value())));
+    entries.push_back(fmt::format("{}: {}", entry.key().toStringRef(), describe_argument(entry.value())));
   }
   return "{" + join(entries, ", ") + "}";
 }
 
-/// LibTorch gives the traceback twice: in the code that it made, and in the user's own.
-std::string own_traceback(const std::exception& error) {
+/// LibTorch reports a traceback through its generated code, and one through the user's. Returns the user's.
+std::string user_traceback(const std::exception& error) {
   const std::string message = bare_message_of(error);
-  const size_t own = message.find("Traceback of TorchScript, original code");
-  return std::string(trim(own == std::string::npos ? message : message.substr(own)));
+  const size_t start = message.find("Traceback of TorchScript, original code");
+  return std::string(trim(start == std::string::npos ? message : message.substr(start)));
 }
 
 bool mentions(const std::exception& error, std::string_view words) {
-  // Its last line alone, since the traceback quotes the source.
+  // Search only the message's last line, because the traceback above it quotes the model's source.
   const std::string message(trim(bare_message_of(error)));
   return message.find(words, message.rfind('\n') + 1) != std::string::npos;
 }
@@ -92,27 +93,28 @@ std::optional<c10::FunctionSchema> Scripted::signature(const std::string& method
 c10::IValue Scripted::call(const std::string& method, const std::vector<c10::IValue>& arguments,
                            c10::Device device) {
   if (std::exchange(device_, device) != device) move_plain_tensors(device);
-  // Else the graph is rewritten after its first runs, and a resumed run would differ in its last bits.
-  const torch::jit::GraphOptimizerEnabledGuard as_written(false);
+  // TorchScript would rewrite its graph after the first calls, and a resumed run's last bits would differ.
+  const torch::jit::GraphOptimizerEnabledGuard no_optimization(false);
   try {
     return run(method, arguments);
   } catch (const std::exception& error) {
     if (blame_of(error) == Blame::cluster || is_out_of_memory(error)) throw;
     if (lacks_deterministic_kernel(error)) {
       // The last line is LibTorch's advice for Python.
-      const std::string traceback = own_traceback(error);
+      const std::string traceback = user_traceback(error);
       throw InputError("{} failed in {}: {}\n{}", file_, method, message_of(error),
                        trim(traceback.substr(0, traceback.rfind('\n') + 1)));
     }
     std::vector<std::string> given;
     given.reserve(arguments.size());
-    for (const c10::IValue& argument : arguments) given.push_back(described(argument));
+    for (const c10::IValue& argument : arguments) given.push_back(describe_argument(argument));
     throw InputError("{} failed in {}({}). {}.\n{}", file_, method, join(given, ", "),
-                     remedy_for(error, arguments.front().isList()), own_traceback(error));
+                     remedy_for(error, arguments.front().isList()), user_traceback(error));
   }
 }
 
-/// Two kinds of failure are met by calling again in another mode.
+/// Calls a method, and retries after two kinds of failure: with autograd on if the model needs it in
+/// evaluation, and with BatchNorm in evaluation mode if a training batch has only one sample.
 c10::IValue Scripted::run(const std::string& method, const std::vector<c10::IValue>& arguments) {
   const auto once = [&] {
     const at::AutoGradMode gradients(differentiates_ || at::GradMode::is_enabled());
@@ -152,7 +154,7 @@ void Scripted::train(bool on) {
   module_->setattr("training", on);
 }
 
-/// Those that are neither parameters nor buffers, which nothing else would move.
+/// Moves the tensor attributes that are neither parameters nor buffers, which `Module::to` does not move.
 // NOLINTNEXTLINE(misc-no-recursion): once for each submodule.
 void Scripted::move_plain_tensors(c10::Device device) {
   for (const auto& [name, value] : module_->named_attributes(/*recurse=*/false)) {
@@ -161,7 +163,8 @@ void Scripted::move_plain_tensors(c10::Device device) {
   for (const auto& child : children_) child->move_plain_tensors(device);
 }
 
-/// `self.total = self.total + x` makes a new tensor, which no checkpoint and no other rank would see.
+/// Copies a reassigned buffer's value back into the registered tensor. `self.total = self.total + x` makes a
+/// new tensor, which no checkpoint and no other rank would see.
 // NOLINTNEXTLINE(misc-no-recursion): once for each submodule.
 void Scripted::reclaim_buffers() {
   const auto object = module_->_ivalue();

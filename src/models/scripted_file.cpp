@@ -1,4 +1,4 @@
-// Reads a TorchScript file, and says what to do about each kind that cannot be trained.
+// Loads a TorchScript file, and gives a remedy for each kind of file that cannot be trained.
 #include <ATen/ATen.h>
 #include <torch/csrc/jit/api/module.h>
 #include <torch/csrc/jit/runtime/profiling_graph_executor_impl.h>
@@ -17,17 +17,17 @@ namespace {
 
 constexpr std::string_view kHowToSave = "torch.jit.script(model).save('model.pt')";
 
-/// What follows `words` in the text, to the end of its sentence or line.
-std::optional<std::string> after(const std::string& text, std::string_view words) {
+/// Returns what follows `words` in the text, up to the end of that sentence or line.
+std::optional<std::string> text_after(const std::string& text, std::string_view words) {
   const size_t at = text.find(words);
   if (at == std::string::npos) return std::nullopt;
   const std::string rest = text.substr(at + words.size());
   return rest.substr(0, std::min({rest.find(".\n"), rest.find(". "), rest.find('\n')}));
 }
 
-InputError unreadable(const std::string& file, const std::string& bytes, const std::string& reason) {
+InputError load_error(const std::string& file, const std::string& bytes, const std::string& reason) {
   for (const char* words : {"Unknown builtin op: ", "Unknown type name "}) {
-    const std::optional<std::string> missing = after(reason, words);
+    const std::optional<std::string> missing = text_after(reason, words);
     if (!missing) continue;
     if (missing->starts_with("aten::")) {
       return InputError("{} uses {}, which dtrain's LibTorch {} lacks. Script it with that PyTorch.", file,
@@ -51,7 +51,7 @@ InputError unreadable(const std::string& file, const std::string& bytes, const s
       file, TORCH_VERSION, kHowToSave, trim(reason));
 }
 
-/// A scripted operation remembers its source code; a traced one, the Python stack: "net.py(12): forward".
+/// A scripted operation records its source code, but a traced one records a stack: "net.py(12): forward".
 bool was_traced(const torch::jit::Node& node) {
   const torch::jit::SourceRange range = node.sourceRange();
   const auto origin = range.source() ? range.findSourceRangeThatGenerated() : std::nullopt;
@@ -76,28 +76,28 @@ bool has_traced_part(const torch::jit::Module& module) {
   return false;
 }
 
-/// Gives each tensor memory of its own, with no gaps, and makes a tied one a single tensor under all its
-/// names.
-void settle_tensors(const torch::jit::Module& module, const std::string& file) {
-  using Place = std::tuple<const void*, std::vector<int64_t>, std::vector<int64_t>>;
-  std::map<Place, at::Tensor> seen;
+/// Makes tied tensors one tensor under all their names, gives each tensor dense memory, and checks that the
+/// trained parameters are float32.
+void normalize_tensors(const torch::jit::Module& module, const std::string& file) {
+  using Memory = std::tuple<const void*, std::vector<int64_t>, std::vector<int64_t>>;
+  std::map<Memory, at::Tensor> seen;
   for (auto [path, part] : module.named_modules()) {
-    const auto settle = [&](torch::jit::Module& owner, const std::string& name, const at::Tensor& tensor) {
+    const auto unify = [&](torch::jit::Module& owner, const std::string& name, const at::Tensor& tensor) {
       if (tensor.numel() == 0) return;
-      const Place place(tensor.const_data_ptr(), tensor.sizes().vec(), tensor.strides().vec());
-      owner.setattr(name, seen.try_emplace(place, tensor).first->second);
+      const Memory memory(tensor.const_data_ptr(), tensor.sizes().vec(), tensor.strides().vec());
+      owner.setattr(name, seen.try_emplace(memory, tensor).first->second);
     };
-    for (const auto& [name, tensor] : part.named_parameters(/*recurse=*/false)) settle(part, name, tensor);
-    for (const auto& [name, tensor] : part.named_buffers(/*recurse=*/false)) settle(part, name, tensor);
+    for (const auto& [name, tensor] : part.named_parameters(/*recurse=*/false)) unify(part, name, tensor);
+    for (const auto& [name, tensor] : part.named_buffers(/*recurse=*/false)) unify(part, name, tensor);
   }
-  for (const auto& [place, tensor] : seen) {
+  for (const auto& [memory, tensor] : seen) {
     if (!tensor.is_non_overlapping_and_dense()) tensor.set_data(tensor.detach().contiguous());
   }
   for (const auto& [name, tensor] : module.named_parameters()) {
     if (tensor.scalar_type() == at::kFloat || !tensor.requires_grad()) continue;
     throw InputError(
         "{}: its parameter {} is {}, but dtrain trains float32 weights. Call model.float() before scripting; "
-        "for shorter products, give --run.precision bf16.",
+        "for faster matrix multiplies, give --run.precision bf16.",
         file, name, c10::toString(tensor.scalar_type()));
   }
 }
@@ -126,7 +126,7 @@ std::shared_ptr<Scripted> Scripted::load(const std::string& bytes, const ModelCo
     module = torch::jit::load(stream, c10::Device(c10::kCPU));
   } catch (const std::exception& error) {
     if (is_out_of_memory(error)) throw;
-    throw unreadable(file, bytes, bare_message_of(error));
+    throw load_error(file, bytes, bare_message_of(error));
   }
   if (!module->hasattr("training")) {
     throw InputError("{} is frozen for inference, or is a bare function. Save the nn.Module itself: {}.",
@@ -140,9 +140,9 @@ std::shared_ptr<Scripted> Scripted::load(const std::string& bytes, const ModelCo
         file, kHowToSave);
   }
   check_layouts(*module, file);
-  settle_tensors(*module, file);
+  normalize_tensors(*module, file);
   auto scripted = std::make_shared<Scripted>(*module, file);
-  // It may have been saved in evaluation mode.
+  // The module may have been saved in evaluation mode.
   scripted->train(true);
   return scripted;
 }

@@ -15,16 +15,16 @@ using layers::Attention;
 using layers::LayerNorm;
 using layers::Linear;
 
-/// The cache grows by this many places at a time.
+/// The key-value cache of decoding grows by this many positions at a time.
 constexpr int64_t kCacheGrowth = 4;
 
-/// Sines in the even columns and cosines in the odd, with wavelengths from 2π to 10,000 × 2π.
+/// The position table: sines in even columns and cosines in odd, with wavelengths from 2π to 10,000 × 2π.
 at::Tensor sinusoids(int64_t length, int64_t width, c10::Device device) {
   const at::Tensor table = at::empty({length, width}, at::dtype(at::kFloat).pinned_memory(!device.is_cpu()));
   float* out = table.data_ptr<float>();
-  for (int64_t place = 0; place < length; ++place) {
+  for (int64_t position = 0; position < length; ++position) {
     for (int64_t i = 0; i < width; ++i) {
-      const double angle = static_cast<double>(place) *
+      const double angle = static_cast<double>(position) *
                            std::pow(1e4, -static_cast<double>(i - (i % 2)) / static_cast<double>(width));
       *out++ = static_cast<float>(i % 2 == 0 ? std::sin(angle) : std::cos(angle));
     }
@@ -32,13 +32,13 @@ at::Tensor sinusoids(int64_t length, int64_t width, c10::Device device) {
   return table.to(device, at::kFloat, /*non_blocking=*/true);
 }
 
-/// The sum that sublayers add to. What one adds waits for the next LayerNorm, since a GPU does the dropout,
-/// the addition and the norm in one pass.
+/// The residual stream. A sublayer's output is not added until the next LayerNorm, because a GPU does the
+/// dropout, the addition and the norm in one kernel.
 class ResidualStream {
  public:
   ResidualStream(at::Tensor embedded, Dropout& dropout) : dropout_(dropout), pending_(std::move(embedded)) {}
 
-  /// Call it only after the stream has been read.
+  /// Queues a sublayer's output. Call `sum` or `normalized` first, or the output queued before is lost.
   void add(at::Tensor branch) { pending_ = std::move(branch); }
   void replace(at::Tensor values) { sum_ = std::move(values); }
 
@@ -62,7 +62,7 @@ class ResidualStream {
   at::Tensor pending_;
 };
 
-/// Only a decoder's layer attends to the source.
+/// A layer of the encoder or of the decoder. Only a decoder's layer has attention over the source.
 struct Layer : torch::nn::Module {
   Layer(const ModelSizes& sizes, bool in_decoder, bool post, at::Generator& random) : post_norm(post) {
     self_attention = add<Attention>(*this, "self_attn", sizes, random);
@@ -87,7 +87,7 @@ struct Layer : torch::nn::Module {
     });
   }
 
-  /// The same for one more place, whose keys and values go to the end of `cache`.
+  /// Self-attention for one new position, whose keys and values are written to the last row of `cache`.
   void attend_to_cache(ResidualStream& x, const at::Tensor& cache) const {
     add_to(x, *self_norm, [&](const at::Tensor& in) {
       const Attention::Projections projections = self_attention->projections();
@@ -140,7 +140,7 @@ struct Transformer::Stack : torch::nn::Module {
   std::shared_ptr<LayerNorm> norm;
 };
 
-/// A tied weight is a parameter of the embedding alone.
+/// The output layer. A tied weight is not registered here, so that it is a parameter of the embedding only.
 struct Transformer::Output : torch::nn::Module {
   Output(const Embedding& embedding, bool tied, at::Generator& random) {
     const at::IntArrayRef shape = embedding.weight.sizes();
@@ -166,35 +166,35 @@ Transformer::Transformer(const ModelSizes& sizes, const Vocabularies& vocabulari
   output_ = add<Output>(*this, "output", *target_embedding_, config.tie != "none", random);
 }
 
-at::Tensor Transformer::embed(const Embedding& embedding, const at::Tensor& tokens, int64_t first_place) {
-  const int64_t end = first_place + tokens.size(1);
+at::Tensor Transformer::embed(const Embedding& embedding, const at::Tensor& tokens, int64_t first_position) {
+  const int64_t end = first_position + tokens.size(1);
   if (positions_.empty() || positions_.back().size(0) < end) {
     positions_.push_back(sinusoids(2 * end, width_, tokens.device()));
   }
-  return at::add(positions_.back().slice(0, first_place, end), at::embedding(embedding.weight, tokens),
+  return at::add(positions_.back().slice(0, first_position, end), at::embedding(embedding.weight, tokens),
                  std::sqrt(static_cast<double>(width_)));
 }
 
 at::Tensor Transformer::encode(const Source& source, Dropout& dropout) {
-  const ops::Visibility real = ops::real_keys(source.lengths, source.tokens.size(1));
+  const ops::Visibility padding_mask = ops::real_keys(source.lengths, source.tokens.size(1));
   ResidualStream x(embed(*source_embedding_, source.tokens, 0), dropout);
   for (const auto& layer : encoder_->list->items) {
-    layer->attend_to_self(x, real);
+    layer->attend_to_self(x, padding_mask);
     layer->feed_forward(x);
   }
-  // Every layer of the decoder adds to its gradient, which therefore stays in fp32.
+  // The encoder's output stays in fp32, because every layer of the decoder adds to its gradient.
   return encoder_->finish(x, /*feeds_matmul=*/false);
 }
 
 at::Tensor Transformer::loss(const at::Tensor& memory, const at::Tensor& source_lengths,
                              const at::Tensor& prefix, const ops::Labels& labels, Dropout& dropout) {
-  const ops::Visibility real = ops::real_keys(source_lengths, memory.size(1));
+  const ops::Visibility padding_mask = ops::real_keys(source_lengths, memory.size(1));
   ResidualStream x(embed(*target_embedding_, prefix, 0), dropout);
   for (const auto& layer : decoder_->list->items) {
     // Padding comes last, so the causal mask already hides it from every real token.
     layer->attend_to_self(x, {.causal = true});
     const Attention::Projections projections = layer->source_attention->projections();
-    layer->attend_to_source(x, projections, projections.keys_and_values(memory), real);
+    layer->attend_to_source(x, projections, projections.keys_and_values(memory), padding_mask);
     layer->feed_forward(x);
   }
   return ops::linear_cross_entropy(decoder_->finish(x, /*feeds_matmul=*/true), output_->weight, output_->bias,
@@ -214,15 +214,15 @@ Transformer::Decoding Transformer::begin_decoding(const at::Tensor& memory,
 
 at::Tensor Transformer::decode_next(Decoding& decoding, const at::Tensor& tokens) {
   Dropout none;
-  const int64_t place = decoding.length++;
-  ResidualStream x(embed(*target_embedding_, tokens.unsqueeze(1), place), none);
+  const int64_t position = decoding.length++;
+  ResidualStream x(embed(*target_embedding_, tokens.unsqueeze(1), position), none);
   for (size_t i = 0; i < decoding.output.size(); ++i) {
     const Layer& layer = *decoder_->list->items[i];
     at::Tensor& cache = decoding.output[i];
-    if (cache.size(1) == place) cache = at::constant_pad_nd(cache, {0, 0, 0, kCacheGrowth});
+    if (cache.size(1) == position) cache = at::constant_pad_nd(cache, {0, 0, 0, kCacheGrowth});
     x.replace(x.sum().reshape({-1, 1, width_}));
-    layer.attend_to_cache(x, cache.narrow(1, 0, place + 1));
-    // A sentence's hypotheses are so many queries of its one source.
+    layer.attend_to_cache(x, cache.narrow(1, 0, position + 1));
+    // All hypotheses of a sentence attend to the same source, so they are batched as its queries.
     x.replace(x.sum().reshape({decoding.source[i].size(0), -1, width_}));
     layer.attend_to_source(x, layer.source_attention->projections(), decoding.source[i],
                            decoding.real_source);
@@ -233,24 +233,32 @@ at::Tensor Transformer::decode_next(Decoding& decoding, const at::Tensor& tokens
       .log_softmax(1);
 }
 
-void Transformer::Decoding::keep_sentences(const at::Tensor& places) {
-  for (at::Tensor& kv : source) kv = kv.index_select(0, places);
-  real_source = ops::real_keys(real_source.lengths.index_select(0, places), source.front().size(1));
+void Transformer::Decoding::keep_sentences(const at::Tensor& indices) {
+  for (at::Tensor& kv : source) kv = kv.index_select(0, indices);
+  real_source = ops::real_keys(real_source.lengths.index_select(0, indices), source.front().size(1));
 }
 
-void Transformer::Decoding::keep_hypotheses(const at::Tensor& places) {
-  for (at::Tensor& kv : output) kv = kv.index_select(0, places);
+void Transformer::Decoding::keep_hypotheses(const at::Tensor& indices) {
+  for (at::Tensor& kv : output) kv = kv.index_select(0, indices);
 }
 
 void TransformerConfig::declare(Keys& keys) {
   keys.add("model.norm", norm, "whether a transformer normalises before each sublayer, or after")
-      .one_of({"pre", "post"}).resume(OnResume::fixed).exclusive();
-  keys.add("model.tie", tie, "which weights share a transformer's target embedding; all is the output layer and the source embedding")
-      .one_of({"none", "output", "all"}).resume(OnResume::fixed).exclusive();
+      .one_of({"pre", "post"})
+      .resume(OnResume::fixed)
+      .exclusive();
+  keys.add("model.tie", tie,
+           "which weights share a transformer's target embedding; all is the output layer and the source "
+           "embedding")
+      .one_of({"none", "output", "all"})
+      .resume(OnResume::fixed)
+      .exclusive();
 }
 
 ModelKind transformer_model() {
-  return {.name = "transformer", .defaults = {.width = 256, .layers = 3, .heads = 4, .dropout = 0.1}, .keys = {keys_of<TransformerConfig>}};
+  return {.name = "transformer",
+          .defaults = {.width = 256, .layers = 3, .heads = 4, .dropout = 0.1},
+          .keys = {keys_of<TransformerConfig>}};
 }
 
 }  // namespace dtrain

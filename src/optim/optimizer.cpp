@@ -8,59 +8,87 @@
 
 namespace dtrain {
 
+std::vector<ParameterGroup> parse_groups(std::string_view text) {
+  const auto wrong_form = [] {
+    return InputError(
+        "write each group as its name patterns and then lr=X, weight_decay=X or both, with no spaces round "
+        "the =, as in: conv1 layer* lr=0.001, fc weight_decay=0");
+  };
+  std::vector<ParameterGroup> groups;
+  for (const std::string_view item : split(text, ",")) {
+    ParameterGroup& group = groups.emplace_back();
+    for (const std::string_view word : words(item)) {
+      const size_t equals = word.find('=');
+      if (equals == std::string_view::npos && !group.lr && !group.weight_decay) {
+        group.patterns.emplace_back(word);
+        continue;
+      }
+      const std::string_view name = word.substr(0, equals);
+      const std::optional<double> value = parse_real(word.substr(equals + 1));
+      if ((name != "lr" && name != "weight_decay") || !value || *value < 0) throw wrong_form();
+      if (std::exchange(name == "lr" ? group.lr : group.weight_decay, value)) throw wrong_form();
+    }
+    if (group.patterns.empty() || (!group.lr && !group.weight_decay)) throw wrong_form();
+  }
+  return groups;
+}
+
+std::string write_groups(const std::vector<ParameterGroup>& groups) {
+  std::vector<std::string> items;
+  for (const ParameterGroup& group : groups) {
+    std::string& item = items.emplace_back(join(group.patterns, " "));
+    if (group.lr) item += fmt::format(" lr={}", *group.lr);
+    if (group.weight_decay) item += fmt::format(" weight_decay={}", *group.weight_decay);
+  }
+  return join(items, ", ");
+}
+
 std::vector<ops::UpdateGroup> OptimizerSetup::groups() const {
   for (const ParameterGroup& group : config.groups) {
     check_patterns("optim.groups, which cannot take frozen weights", group.patterns,
                    names_of(weights.tensors()));
     if (group.lr > 0 && config.lr == 0) {
       throw InputError(
-          "optim.groups: rates follow optim.lr, which cannot be 0. Use model.freeze for the rest.");
+          "optim.groups: learning rates follow optim.lr, which cannot be 0. Use model.freeze for the rest.");
     }
   }
   const std::vector<Range> ranges = weights.ranges();
-  std::vector<ops::UpdateGroup> parts;
+  std::vector<ops::UpdateGroup> merged;
   for (size_t i = 0; i < ranges.size(); ++i) {
     const auto& [name, tensor] = weights.tensors()[i];
-    ops::UpdateGroup own{.decay = config.decay_all || tensor.dim() > 1 ? config.weight_decay : 0};
+    ops::UpdateGroup settings{.decay = config.decay_all || tensor.dim() > 1 ? config.weight_decay : 0};
     for (const ParameterGroup& group : config.groups) {
       if (!matches_any(group.patterns, name)) continue;
-      own.decay = group.weight_decay.value_or(own.decay);
-      if (config.lr > 0) own.rate = group.lr.value_or(config.lr) / config.lr;
+      settings.decay = group.weight_decay.value_or(settings.decay);
+      if (config.lr > 0) settings.rate = group.lr.value_or(config.lr) / config.lr;
       break;
     }
-    const auto same = std::ranges::find_if(parts, [&](const ops::UpdateGroup& part) {
-      return part.decay == own.decay && part.rate == own.rate;
+    const auto same = std::ranges::find_if(merged, [&](const ops::UpdateGroup& other) {
+      return other.decay == settings.decay && other.rate == settings.rate;
     });
-    (same == parts.end() ? parts.emplace_back(own) : *same).ranges.push_back(ranges[i]);
+    (same == merged.end() ? merged.emplace_back(settings) : *same).ranges.push_back(ranges[i]);
   }
-  if (parts.size() == 1) parts.front().ranges = {{.begin = 0, .end = weights.size()}};
-  return parts;
+  if (merged.size() == 1) merged.front().ranges = {{.begin = 0, .end = weights.size()}};
+  return merged;
 }
 
 void OptimConfig::declare(Keys& keys) {
   std::vector<std::string> names;
   for (const OptimizerKind& kind : optimizer_kinds()) names.push_back(kind.name);
   keys.add("optim.name", name, "the optimizer").one_of(names);
-  keys.add("optim.lr", lr, "the peak rate at the reference batch").at_least(0);
-  keys.add("optim.momentum", momentum, "the momentum of SGD and LARS, or the others' beta1").fraction();
-  keys.add("optim.weight_decay", weight_decay, "weight decay").at_least(0);
-  keys.add("optim.decay_all", decay_all, "false spares norms and biases from weight decay");
-  keys.add("optim.clip", clip, "the largest norm of the mean gradient; 0 is off").at_least(0);
+  keys.add("optim.lr", lr, "the peak learning rate at the reference batch").at_least(0);
+  keys.add("optim.momentum", momentum, "the momentum of SGD and LARS, or beta1 of Adam, AdamW and LAMB")
+      .fraction();
+  keys.add("optim.weight_decay", weight_decay, "the weight decay coefficient").at_least(0);
+  keys.add("optim.decay_all", decay_all, "whether weight decay also applies to biases and norm layers");
+  keys.add("optim.clip", clip, "clip the mean gradient to this norm; 0 is off").at_least(0);
   keys.add("optim.ema", ema, "the decay of a moving average of the weights, at the reference batch; 0 is off")
       .fraction();
   keys.add_parsed(
       "optim.groups", [this](std::string_view text) { groups = parse_groups(text); },
       [this] { return write_groups(groups); },
-      "name patterns with a rate or a decay of their own, as in layer* lr=0.001, fc weight_decay=0");
+      "parameters with their own learning rate or weight decay, as in layer* lr=0.001, fc weight_decay=0");
   declare_kinds(optimizer_kinds(), keys, own);
-}
-
-void Optimizer::restart() {
-  for (const auto& [name, tensor] : state_dict()) tensor.zero_();
-}
-
-void Optimizer::load_state_dict(const SavedState& saved) {
-  if (saved.optimizer == name_) saved.read_into(state_dict());
 }
 
 std::span<const OptimizerKind> optimizer_kinds() {

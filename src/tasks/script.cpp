@@ -1,11 +1,8 @@
 #include <ATen/ATen.h>
 #include <fmt/ranges.h>
 
-#include <algorithm>
 #include <array>
-#include <map>
 
-#include "dtrain/core/error.hpp"
 #include "dtrain/models/scripted.hpp"
 #include "dtrain/tasks/fields.hpp"
 #include "tasks/built_in.hpp"
@@ -13,9 +10,9 @@
 namespace dtrain {
 namespace {
 
-constexpr int64_t kMostScalars = 32;
-/// The fields that step and valid events have of their own.
-constexpr std::array kTakenNames = {
+constexpr int64_t kMaxScalars = 32;
+/// The keys that step and valid events use themselves in metrics.jsonl, which no scalar may be named.
+constexpr std::array kReservedNames = {
     "event", "step",     "epoch",         "lr",        "grad_norm",     "noise_scale",       "samples",
     "set",   "seconds",  "samples_per_s", "eta_s",     "max_memory_mb", "max_gpu_memory_mb", "skipped",
     "time",  "averaged", "elapsed_s",     "first_loss"};
@@ -33,7 +30,7 @@ bool takes_a_batch(const c10::FunctionSchema& signature) {
                              [](const c10::Argument& more) { return more.default_value().has_value(); });
 }
 
-/// A model that is given all the fields, and works out its own loss.
+/// The task `script`: a user's TorchScript model gets all fields as a dict, and computes its own loss.
 class Script final : public Task {
  public:
   explicit Script(const TaskSetup& setup)
@@ -48,8 +45,7 @@ class Script final : public Task {
           model_->file(), forward ? signature_text(*forward) : "no forward");
     }
     if (setup.augment.changes_images() && !setup.data.has_pictures()) {
-      throw InputError(
-          "with task script, dtrain augments encoded pictures alone. Augment arrays in forward.");
+      throw InputError("with task script, dtrain augments only encoded images. Augment arrays in forward.");
     }
   }
 
@@ -63,8 +59,8 @@ class Script final : public Task {
   }
 
   Loss loss(const Batch& batch, Dropout& /*dropout*/) override {
-    Loss loss = measure(batch, training_names_);
-    // A constant is the usual answer to a batch with nothing to count.
+    Loss loss = compute_loss(batch, training_names_);
+    // A model often returns a constant loss for a batch with a count of 0, and backward must accept that.
     if (!loss.sum.requires_grad() && loss.count.item<float>() == 0) {
       loss.sum = loss.sum.clone().requires_grad_();
     }
@@ -74,15 +70,15 @@ class Script final : public Task {
         model_->file());
   }
 
-  [[nodiscard]] int64_t most_scalars() const override { return kMostScalars; }
+  [[nodiscard]] int64_t most_scalars() const override { return kMaxScalars; }
   [[nodiscard]] std::vector<std::string> scalar_names() const override {
     return training_names_.value_or(std::vector<std::string>());
   }
 
-  [[nodiscard]] size_t most_sums() const override { return kScalars + kMostScalars; }
+  [[nodiscard]] size_t most_sums() const override { return kScalars + kMaxScalars; }
 
   Sums evaluate(const Batch& batch) override {
-    const Loss loss = measure(batch, validation_names_);
+    const Loss loss = compute_loss(batch, validation_names_);
     Sums sums = {loss.sum.item<double>(), loss.count.item<double>()};
     for (const at::Tensor& scalar : loss.scalars) sums.push_back(scalar.item<double>());
     return sums;
@@ -90,9 +86,9 @@ class Script final : public Task {
 
   [[nodiscard]] Json metrics(const Sums& sums, int64_t /*samples*/) const override {
     Json metrics = {{"loss", sums[kLoss] / sums[kCount]}};
-    size_t place = kScalars;
+    size_t index = kScalars;
     for (const std::string& name : validation_names_.value_or(std::vector<std::string>())) {
-      metrics[name] = sums[place++] / sums[kCount];
+      metrics[name] = sums[index++] / sums[kCount];
     }
     return metrics;
   }
@@ -104,15 +100,15 @@ class Script final : public Task {
   }
 
   Answers predict(const Batch& batch) override {
-    const std::optional<c10::FunctionSchema> own = model_->signature("predict");
-    const c10::TypePtr returned = own ? own->returns().at(0).type() : nullptr;
-    if (own && (!takes_a_batch(*own) ||
-                (!is_dict_of_tensors(returned) && returned->kind() != c10::TypeKind::TensorType))) {
+    const std::optional<c10::FunctionSchema> signature = model_->signature("predict");
+    const c10::TypePtr returned = signature ? signature->returns().at(0).type() : nullptr;
+    if (signature && (!takes_a_batch(*signature) ||
+                      (!is_dict_of_tensors(returned) && returned->kind() != c10::TypeKind::TensorType))) {
       throw InputError("{} has {}, but it must take the batch's dict, and return a Tensor or a dict of them.",
-                       model_->file(), signature_text(*own));
+                       model_->file(), signature_text(*signature));
     }
     Answers answers{.lines = std::vector<std::string>(batch.samples)};
-    for (const auto& [name, tensor] : run(own ? "predict" : "forward", batch)) {
+    for (const auto& [name, tensor] : run(signature ? "predict" : "forward", batch)) {
       if (tensor.dim() == 0 || tensor.size(0) != batch.samples || name == "loss" || name == "count") continue;
       answers.tensors.emplace_back(name, tensor.cpu());
     }
@@ -144,8 +140,8 @@ class Script final : public Task {
     return tensors;
   }
 
-  /// The first batch settles the `names` of the further scalars.
-  Loss measure(const Batch& batch, std::optional<std::vector<std::string>>& names) {
+  /// Runs the model's forward. The first batch sets `names`, the extra scalars that every batch must return.
+  Loss compute_loss(const Batch& batch, std::optional<std::vector<std::string>>& names) {
     Tensors returned = run("forward", batch);
     const c10::Device device = batch.tensors.front().device();
     const auto take = [&](const char* name) {
@@ -161,7 +157,7 @@ class Script final : public Task {
     for (const auto& [name, tensor] : returned) {
       if (tensor.dim() > 0) continue;
       found.push_back(name);
-      // A mean over nothing is NaN, and must count for nothing.
+      // Each scalar is a mean, so turn it into a sum. A mean over no terms is NaN, and must add 0.
       loss.scalars.push_back(at::where(loss.count > 0, as_scalar(tensor.detach(), device) * loss.count, 0));
     }
     if (!names) check_names(names.emplace(found));
@@ -171,21 +167,21 @@ class Script final : public Task {
         model_->file(), fmt::join(*names, ", "), fmt::join(found, ", "));
   }
 
-  /// A number from the host reaches a GPU with no wait if it goes as a kernel's argument.
+  /// Moves a scalar to the device as fp32. `at::full` passes it as a kernel argument, which avoids a wait.
   static at::Tensor as_scalar(const at::Tensor& tensor, c10::Device device) {
     if (tensor.device() == device || tensor.requires_grad()) return tensor.reshape({}).to(device, at::kFloat);
     return at::full({}, tensor.item<float>(), at::device(device));
   }
 
   void check_names(std::span<const std::string> names) const {
-    if (std::ssize(names) > kMostScalars) {
-      throw InputError("{}: forward returns {} further scalars, and the limit is {}. Return fewer.",
-                       model_->file(), names.size(), kMostScalars);
+    if (std::ssize(names) > kMaxScalars) {
+      throw InputError("{}: forward returns {} extra scalars, and the limit is {}. Return fewer.",
+                       model_->file(), names.size(), kMaxScalars);
     }
     for (const std::string& name : names) {
-      if (std::ranges::count(kTakenNames, name) == 0) continue;
-      throw InputError("{}: forward returns {}, which metrics.jsonl has a use for already. Rename it.",
-                       model_->file(), excerpt(name));
+      if (std::ranges::count(kReservedNames, name) == 0) continue;
+      throw InputError("{}: forward returns {}, which metrics.jsonl already uses. Rename it.", model_->file(),
+                       excerpt(name));
     }
   }
 
@@ -198,7 +194,12 @@ class Script final : public Task {
 }  // namespace
 
 TaskKind script_task() {
-  return {.name = "script", .input = Role::any, .target = Role::none, .metrics = {{"loss", false}}, .make = make_task<Script>, .first_loss_varies = true};
+  return {.name = "script",
+          .input = Role::any,
+          .target = Role::none,
+          .metrics = {{"loss", false}},
+          .make = make_task<Script>,
+          .first_loss_varies = true};
 }
 
 }  // namespace dtrain

@@ -2,13 +2,10 @@
 
 #include <ATen/ATen.h>
 
-#include <algorithm>
-
-#include "dtrain/core/bytes.hpp"
-#include "dtrain/core/error.hpp"
 #include "dtrain/device/streams.hpp"
 #include "dtrain/loader/scenes.hpp"
 #include "tasks/built_in.hpp"
+#include "tasks/conversions.hpp"
 
 namespace dtrain {
 namespace {
@@ -28,7 +25,7 @@ at::Tensor Collation::empty(at::IntArrayRef shape, at::ScalarType type) const {
 
 void LossConfig::declare(Keys& keys) {
   keys.add("loss.label_smoothing", label_smoothing,
-           "in training, the share of each label that is spread over all classes or tokens")
+           "in training, the probability that is spread over all classes or tokens")
       .fraction();
 }
 
@@ -70,18 +67,19 @@ void add_task(TaskKind kind) {
   }
   if (kind.input == Role::scene && !kind.has_annotations()) {
     throw InputError(
-        "plugin: the task {} takes scenes, so it needs `annotations`. For plain pictures, give Role::array.",
+        "plugin: the task {} takes Role::scene, so it needs `annotations`. For plain images, give "
+        "Role::array.",
         excerpt(kind.name));
   }
   known_tasks().push_back(std::move(kind));
 }
 
-void add_model(ModelKind kind) { add_model_kind(std::move(kind)); }
-
 std::vector<std::string> TaskKind::model_names() const {
   std::vector<std::string> names = models;
   for (const ModelKind& model : model_kinds()) {
-    if (takes_array_models && model.make != nullptr && std::ranges::count(names, model.name) == 0) names.push_back(model.name);
+    if (takes_array_models && model.make != nullptr && std::ranges::count(names, model.name) == 0) {
+      names.push_back(model.name);
+    }
   }
   return names;
 }
@@ -115,10 +113,8 @@ const TaskKind::Metric& TaskKind::metric(const std::string& wanted) const {
 }
 
 Value read_picture(std::string_view path, const Task& task) {
-  const std::string file = read_file(path);
-  const std::span<const std::byte> bytes = bytes_in(file);
-  Value picture{.element = Element::uint8, .bytes = {bytes.begin(), bytes.end()}};
-  // Once it is in a batch, an error could not name it.
+  Value picture = value_of(Element::uint8, read_file(path));
+  // Try the image alone now, because an error about a whole batch could not name the file.
   try {
     std::ignore = task.collate_inputs(std::vector<Inputs>{{{kInput, picture}}});
   } catch (const InputError& error) {

@@ -4,15 +4,15 @@
 
 #include "dtrain/models/layers.hpp"
 
-/// Layers for images, whose channels lie last in memory throughout.
+/// Layers for images. Their tensors have PyTorch's axis order and the channels-last memory format.
 namespace dtrain::layers {
 
-/// Of samples of this shape. Throws InputError, which speaks of `model`, unless they are images.
+/// The number of channels of a sample of this shape. Throws InputError that names `model` if it is no image.
 int64_t image_channels(std::string_view model, std::span<const int64_t> shape);
-/// Renames the axes of a batch of images to PyTorch's order, and moves nothing.
+/// Views a batch of images, [batch, height, width, channels], as [batch, channels, height, width].
 at::Tensor channels_second(const at::Tensor& images);
 
-/// Square, padded, and with no bias, which BatchNorm would cancel.
+/// A padded 2D convolution with a square kernel. It has no bias, which a BatchNorm after it would cancel.
 struct Convolution : torch::nn::Module {
   struct Shape {
     int64_t inputs = 0;
@@ -22,8 +22,8 @@ struct Convolution : torch::nn::Module {
   };
 
   Convolution(const Shape& shape, at::Generator& random);
-  /// `first` is [outputs, inputs, kernel, kernel].
-  Convolution(const Shape& shape, const at::Tensor& first);
+  /// `initial` holds the initial weights, [outputs, inputs, kernel, kernel].
+  Convolution(const Shape& shape, const at::Tensor& initial);
   [[nodiscard]] at::Tensor forward(const at::Tensor& x) const { return ops::convolution(x, weight, stride); }
 
   at::Tensor weight;
@@ -38,6 +38,16 @@ struct BatchNorm : torch::nn::Module {
   }
 
   ops::BatchNormState state;
+};
+
+/// A convolution, and the BatchNorm that follows it. A derived block adds `forward`, with its activation.
+struct ConvNorm : torch::nn::Module {
+  ConvNorm(const Convolution::Shape& shape, at::Generator& random)
+      : conv(add<Convolution>(*this, "conv", shape, random)),
+        norm(add<BatchNorm>(*this, "norm", shape.outputs)) {}
+
+  std::shared_ptr<Convolution> conv;
+  std::shared_ptr<BatchNorm> norm;
 };
 
 }  // namespace dtrain::layers

@@ -1,10 +1,5 @@
 #pragma once
 
-#include <memory>
-#include <optional>
-#include <string>
-#include <vector>
-
 #include "dtrain/config/own_settings.hpp"
 #include "dtrain/device/stateful.hpp"
 #include "dtrain/ops/update.hpp"
@@ -12,15 +7,15 @@
 
 namespace dtrain {
 
-/// Parameters with a rate or a weight decay of their own.
+/// Parameters that have a learning rate or a weight decay of their own, as one entry of optim.groups.
 struct ParameterGroup {
   std::vector<std::string> patterns;
-  /// In the place of optim.lr, and scaled and scheduled as that is.
+  /// Replaces optim.lr for these parameters, and is scaled and scheduled in the same way.
   std::optional<double> lr;
   std::optional<double> weight_decay;
 };
 
-/// Of "conv1 layer* lr=0.001, fc weight_decay=0". Throws InputError with the form that is expected.
+/// Parses text such as "conv1 layer* lr=0.001, fc weight_decay=0". Throws InputError if it is malformed.
 std::vector<ParameterGroup> parse_groups(std::string_view text);
 std::string write_groups(const std::vector<ParameterGroup>& groups);
 
@@ -42,7 +37,7 @@ struct OptimConfig {
 struct OptimizerSetup {
   const OptimConfig& config;
   const Arena& weights;
-  /// The moving average of the weights, which each update must move too if it has values.
+  /// The moving average of the weights. If its `values` are defined, each update must also update it.
   ops::MovingAverage average;
 
   /// The ranges of the arena that share a learning rate and a weight decay. Throws InputError if a pattern of
@@ -57,9 +52,13 @@ class Optimizer : public Stateful {
 
   virtual ops::UpdateOutcome update(const ops::UpdateArguments& arguments) = 0;
   /// Forgets all steps so far, by zeroing the state.
-  void restart();
+  void restart() {
+    for (const auto& [name, tensor] : state_dict()) tensor.zero_();
+  }
   /// Keeps the fresh state if another kind of optimizer wrote the checkpoint.
-  void load_state_dict(const SavedState& saved) override;
+  void load_state_dict(const SavedState& saved) override {
+    if (saved.optimizer == name_) saved.read_into(state_dict());
+  }
 
  private:
   std::string name_;

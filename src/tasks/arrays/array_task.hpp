@@ -1,11 +1,21 @@
 #pragma once
 
-#include "network.hpp"
+#include "dtrain/tasks/fields.hpp"
 
 namespace dtrain {
 
-/// What classify and regress share: fields go into a network, which gives an array for each sample. A batch
-/// is the inputs, and last the targets.
+/// The model of classify or regress: a built-in model, a plug-in's model or a user's TorchScript.
+class Network {
+ public:
+  virtual ~Network() = default;
+
+  [[nodiscard]] virtual torch::nn::Module& module() = 0;
+  [[nodiscard]] virtual std::optional<std::string> capture_obstacle() const = 0;
+  virtual at::Tensor forward(const std::vector<FieldReader::Field>& inputs, Dropout& dropout) = 0;
+};
+
+/// The base of the tasks classify and regress, whose network maps the input fields to one array for each
+/// sample. A batch's tensors are the inputs, and last the targets.
 class ArrayTask : public Task {
  public:
   ArrayTask(const TaskSetup& setup, int64_t outputs);
@@ -18,21 +28,23 @@ class ArrayTask : public Task {
   [[nodiscard]] Value parse_input(std::string_view text) const override;
   [[nodiscard]] Batch collate_inputs(std::span<const Inputs> samples) const override;
   [[nodiscard]] NamedTensors view(const Batch& batch) const override;
-  [[nodiscard]] Json conventions() const override;
+  [[nodiscard]] Json conventions() const override { return {{"uint8_divisor", data_.script ? 1 : 255}}; }
 
  protected:
   using Fields = std::vector<FieldReader::Field>;
 
   [[nodiscard]] const DataSpec& data() const { return data_; }
   [[nodiscard]] virtual Fields inputs_of(const Batch& batch) const { return reader_.unpack(batch); }
-  /// The outputs are fp32, [batch, values].
+  /// Runs the network, checks the shape of its outputs, and returns them as fp32 [batch, values].
   at::Tensor forward(const Batch& batch, Dropout& dropout);
-  at::Tensor forward(const Batch& batch);
+  at::Tensor forward(const Batch& batch) {
+    Dropout none;
+    return forward(batch, none);
+  }
 
  private:
-  [[nodiscard]] virtual at::Tensor empty_targets(int64_t count, const Collation& how) const = 0;
-  virtual void put_target(const Sample& sample, const at::Tensor& targets, int64_t index) const = 0;
-  /// Nothing if a sample's output may have this shape; else what it should be.
+  [[nodiscard]] virtual at::Tensor read_targets(const Samples& samples, const Collation& how) const = 0;
+  /// Returns nullopt if one sample's output may have this shape, or else words for the shape that it needs.
   [[nodiscard]] virtual std::optional<std::string> misfit(std::span<const int64_t> shape) const = 0;
 
   DataSpec data_;

@@ -4,6 +4,7 @@
 
 #include "array_task.hpp"
 #include "tasks/built_in.hpp"
+#include "tasks/conversions.hpp"
 
 namespace dtrain {
 namespace {
@@ -13,12 +14,15 @@ struct RegressionLoss {
   double delta = 1;
 
   void declare(Keys& keys) {
-    keys.add("loss.name", name, "the loss that regress minimises").one_of({"mse", "mae", "huber"}).exclusive();
-    keys.add("loss.delta", delta, "the error at which the Huber loss turns from squared to absolute").positive();
+    keys.add("loss.name", name, "the loss that regress minimises")
+        .one_of({"mse", "mae", "huber"})
+        .exclusive();
+    keys.add("loss.delta", delta, "the error at which the Huber loss turns from squared to absolute")
+        .positive();
   }
 };
 
-/// A sample's loss is the mean over its target's values.
+/// The task `regress`. A sample's loss is the mean over the values of its target.
 class Regress final : public ArrayTask {
  public:
   explicit Regress(const TaskSetup& setup)
@@ -40,12 +44,11 @@ class Regress final : public ArrayTask {
 
   Sums evaluate(const Batch& batch) override {
     const at::Tensor outputs = forward(batch).to(at::kDouble).reshape({-1, targets_});
-    const at::Tensor wanted = batch.tensors.back().to(at::kDouble).reshape({-1, targets_});
-    const at::Tensor errors = outputs - wanted;
-    const at::Tensor each =
-        at::stack({errors.abs().sum(0), errors.square().sum(0), wanted.sum(0), wanted.square().sum(0)}, 1);
-    const at::Tensor sums = at::cat({summed_loss(outputs, wanted).view(1), each.flatten()}).cpu();
-    return {sums.const_data_ptr<double>(), sums.const_data_ptr<double>() + sums.numel()};
+    const at::Tensor expected = batch.tensors.back().to(at::kDouble).reshape({-1, targets_});
+    const at::Tensor errors = outputs - expected;
+    const at::Tensor each = at::stack(
+        {errors.abs().sum(0), errors.square().sum(0), expected.sum(0), expected.square().sum(0)}, 1);
+    return to_vector<double>(at::cat({summed_loss(outputs, expected).view(1), each.flatten()}));
   }
 
   [[nodiscard]] Json metrics(const Sums& sums, int64_t samples) const override {
@@ -59,7 +62,7 @@ class Regress final : public ArrayTask {
       const auto mean_of = [&](Sum sum) { return sums[1 + (t * kSumsEach) + sum] / n; };
       const double mae = mean_of(kAbsolute) * deviation_[t];
       const double rmse = std::sqrt(mean_of(kSquared)) * deviation_[t];
-      // R² says nothing of a target that never varies, but for rounding.
+      // R² is undefined for a target that is constant apart from rounding errors.
       const double variance = mean_of(kValueSquared) - (mean_of(kValue) * mean_of(kValue));
       const bool varies = variance > 1e-14 * mean_of(kValueSquared);
       if (varies) explained.push_back(1 - (mean_of(kSquared) / variance));
@@ -79,7 +82,7 @@ class Regress final : public ArrayTask {
     const at::Tensor normalised = forward(batch).cpu().reshape({-1, targets_});
     std::vector<int64_t> shape = data().target().layout.shape;
     shape.insert(shape.begin(), batch.samples);
-    // In double, which alone can hold a small spread about a large mean.
+    // Undo the normalisation in double, since a float cannot hold a small spread around a large mean.
     const at::Tensor outputs =
         data().target().mean.empty() ? normalised : (normalised * at::tensor(deviation_)) + at::tensor(mean_);
     return {.lines = std::vector<std::string>(batch.samples),
@@ -87,38 +90,38 @@ class Regress final : public ArrayTask {
   }
 
  private:
-  /// Each target has these sums, after the loss. They are of normalised values, where those are used.
+  /// The sums that `evaluate` returns for each target, after the loss. Normalised targets stay normalised.
   enum Sum : uint8_t { kAbsolute, kSquared, kValue, kValueSquared, kSumsEach };
 
-  [[nodiscard]] at::Tensor summed_loss(const at::Tensor& outputs, const at::Tensor& wanted) const {
+  [[nodiscard]] at::Tensor summed_loss(const at::Tensor& outputs, const at::Tensor& expected) const {
     constexpr int64_t kSum = at::Reduction::Sum;
-    if (loss_.name == "mae") return at::l1_loss(outputs, wanted, kSum) / values_;
-    if (loss_.name == "huber") return at::huber_loss(outputs, wanted, kSum, loss_.delta) / values_;
-    return at::mse_loss(outputs, wanted, kSum) / values_;
+    if (loss_.name == "mae") return at::l1_loss(outputs, expected, kSum) / values_;
+    if (loss_.name == "huber") return at::huber_loss(outputs, expected, kSum, loss_.delta) / values_;
+    return at::mse_loss(outputs, expected, kSum) / values_;
   }
 
-  [[nodiscard]] at::Tensor empty_targets(int64_t count, const Collation& how) const override {
-    return how.empty({count, values_}, at::kFloat);
-  }
-
-  void put_target(const Sample& sample, const at::Tensor& targets, int64_t index) const override {
-    const std::vector<double> numbers = sample.read(kTarget).numbers();
-    float* out = targets.data_ptr<float>() + (index * values_);
-    for (int64_t i = 0; i < values_; ++i) {
-      const int64_t t = targets_ == 1 ? 0 : i;
-      out[i] = static_cast<float>((numbers[i] - mean_[t]) / deviation_[t]);
+  [[nodiscard]] at::Tensor read_targets(const Samples& samples, const Collation& how) const override {
+    at::Tensor targets = how.empty({samples.size(), values_}, at::kFloat);
+    float* out = targets.data_ptr<float>();
+    for (int64_t sample = 0; sample < samples.size(); ++sample) {
+      const std::vector<double> numbers = samples[sample].read(kTarget).numbers();
+      for (int64_t i = 0; i < values_; ++i) {
+        const int64_t t = targets_ == 1 ? 0 : i;
+        *out++ = static_cast<float>((numbers[i] - mean_[t]) / deviation_[t]);
+      }
     }
+    return targets;
   }
 
-  /// As many values on other axes would train, and learn nonsense.
+  /// Refuses the right number of values on the wrong axes, because such a model would learn nonsense.
   [[nodiscard]] std::optional<std::string> misfit(std::span<const int64_t> shape) const override {
-    const std::vector<int64_t>& wanted = data().target().layout.shape;
+    const std::vector<int64_t>& expected = data().target().layout.shape;
     const FieldLayout given{.shape = {shape.begin(), shape.end()}};
-    if (given.fits({.shape = wanted}, /*is_input=*/false) ||
+    if (given.fits({.shape = expected}, /*is_input=*/false) ||
         given.fits({.shape = {values_}}, /*is_input=*/false)) {
       return std::nullopt;
     }
-    return fmt::format("the target's shape, {}", shape_text(wanted));
+    return fmt::format("the target's shape, {}", shape_text(expected));
   }
 
   RegressionLoss loss_;
@@ -131,9 +134,17 @@ class Regress final : public ArrayTask {
 }  // namespace
 
 TaskKind regress_task() {
-  return {.name = "regress", .input = Role::array, .target = Role::array, .models = {"mlp"},
-          .metrics = {{"loss", false}, {"mae", false}, {"rmse", false}, {"r2", true}}, .make = make_task<Regress>,
-          .keys = {keys_of<RegressionLoss>}, .adapt = take_any_input_if_scripted, .takes_array_models = true, .normalizes_targets = true, .first_loss_varies = true};
+  return {.name = "regress",
+          .input = Role::array,
+          .target = Role::array,
+          .models = {"mlp"},
+          .metrics = {{"loss", false}, {"mae", false}, {"rmse", false}, {"r2", true}},
+          .make = make_task<Regress>,
+          .keys = {keys_of<RegressionLoss>},
+          .adapt = take_any_input_if_scripted,
+          .takes_array_models = true,
+          .normalizes_targets = true,
+          .first_loss_varies = true};
 }
 
 }  // namespace dtrain

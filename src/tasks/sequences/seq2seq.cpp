@@ -1,23 +1,19 @@
 #include <ATen/ATen.h>
 
-#include <algorithm>
-
-#include "dtrain/core/error.hpp"
+#include "beam_search.hpp"
 #include "dtrain/metrics/bleu.hpp"
 #include "dtrain/models/transformer.hpp"
-#include "dtrain/tasks/task.hpp"
-#include "sequences.hpp"
 #include "tasks/built_in.hpp"
-#include "beam_search.hpp"
+#include "tasks/conversions.hpp"
 
 namespace dtrain {
 namespace {
 
-/// The model's ids are these three, then the data's.
+/// The model's first ids are these three special tokens, so the data's ids are shifted up by kSpecials.
 enum Special : uint8_t { kPad, kStart, kEnd, kSpecials };
 
-/// Rows of the model's ids, with a start or an end token, padded to one length.
-at::Tensor padded(const std::vector<Ids>& rows, Special mark, const Collation& how) {
+/// Converts rows to the model's ids, adds a start token or an end token, and pads them to one length.
+at::Tensor padded(const std::vector<Ids>& rows, Special special, const Collation& how) {
   int64_t width = 0;
   for (const Ids& row : rows) width = std::max(width, std::ssize(row) + 1);
   width = how.padded_length(width);
@@ -25,8 +21,8 @@ at::Tensor padded(const std::vector<Ids>& rows, Special mark, const Collation& h
   int64_t* out = tensor.data_ptr<int64_t>();
   std::fill_n(out, tensor.numel(), kPad);
   for (const Ids& row : rows) {
-    out[mark == kStart ? 0 : row.size()] = mark;
-    std::ranges::transform(row, out + (mark == kStart ? 1 : 0), [](int64_t id) { return id + kSpecials; });
+    out[special == kStart ? 0 : row.size()] = special;
+    std::ranges::transform(row, out + (special == kStart ? 1 : 0), [](int64_t id) { return id + kSpecials; });
     out += width;
   }
   return tensor;
@@ -42,7 +38,9 @@ struct BleuConfig {
   std::string tokenizer = "13a";
 
   void declare(Keys& keys) {
-    keys.add("valid.bleu_tokens", tokenizer, "how BLEU splits text into words, as in sacreBLEU").one_of({"13a", "intl", "none"}).resume(OnResume::free);
+    keys.add("valid.bleu_tokens", tokenizer, "how BLEU splits text into words, as in sacreBLEU")
+        .one_of({"13a", "intl", "none"})
+        .resume(OnResume::free);
   }
 };
 
@@ -100,23 +98,15 @@ class Seq2Seq final : public Task {
   }
 
   Loss loss(const Batch& batch, Dropout& dropout) override {
-    const std::vector<at::Tensor>& parts = batch.tensors;
-    const at::Tensor memory =
-        model_->encode({.tokens = parts[kSource], .lengths = parts[kSourceLengths]}, dropout);
-    return {.sum = model_->loss(memory, parts[kSourceLengths], parts[kPrefix],
-                                {.ids = parts[kLabels], .ignored = kPad, .smoothing = smoothing_}, dropout)};
+    return {.sum = decoder_loss(batch, encode(batch, dropout), smoothing_, dropout)};
   }
 
   Sums evaluate(const Batch& batch) override {
     const std::vector<at::Tensor>& parts = batch.tensors;
     Dropout none;
-    const at::Tensor memory =
-        model_->encode({.tokens = parts[kSource], .lengths = parts[kSourceLengths]}, none);
+    const at::Tensor memory = encode(batch, none);
     Sums sums(most_sums());
-    sums[kLoss] = model_
-                      ->loss(memory, parts[kSourceLengths], parts[kPrefix],
-                             {.ids = parts[kLabels], .ignored = kPad}, none)
-                      .item<double>();
+    sums[kLoss] = decoder_loss(batch, memory, /*smoothing=*/0, none).item<double>();
     sums[kTokens] = static_cast<double>(batch.count);
     if (batch.references.empty()) return sums;
 
@@ -149,9 +139,7 @@ class Seq2Seq final : public Task {
 
   [[nodiscard]] Value parse_input(std::string_view text) const override {
     const std::optional<Vocabulary>& vocabulary = data_.input().legend.vocabulary;
-    const std::vector<int32_t> ids = vocabulary ? vocabulary->encode(text) : parse_ids(text);
-    const std::span<const std::byte> bytes = std::as_bytes(std::span(ids));
-    return {.element = Element::int32, .bytes = {bytes.begin(), bytes.end()}};
+    return value_of(Element::int32, vocabulary ? vocabulary->encode(text) : parse_ids(text));
   }
 
   [[nodiscard]] Batch collate_inputs(std::span<const Inputs> samples) const override {
@@ -165,11 +153,9 @@ class Seq2Seq final : public Task {
   }
 
   Answers predict(const Batch& batch) override {
-    const at::Tensor& lengths = batch.tensors[kSourceLengths];
     Dropout none;
-    const at::Tensor memory = model_->encode({.tokens = batch.tensors[kSource], .lengths = lengths}, none);
     Answers answers;
-    for (const BeamSearch::Output& output : search(memory, lengths)) {
+    for (const BeamSearch::Output& output : search(encode(batch, none), batch.tensors[kSourceLengths])) {
       answers.lines.push_back(spell(data_.target(), output.tokens));
     }
     return answers;
@@ -189,10 +175,20 @@ class Seq2Seq final : public Task {
   }
 
  private:
-  /// The tensors of a batch. The prefix is the target behind a start token; the labels are the target
-  /// before an end token.
+  /// The order of a batch's tensors. The prefix is a start token and then the target; the labels are the
+  /// target and then an end token.
   enum Part : uint8_t { kSource, kSourceLengths, kPrefix, kLabels };
   enum Sum : uint8_t { kLoss, kTokens, kCorrect, kCutShort, kBleuCounts };
+
+  at::Tensor encode(const Batch& batch, Dropout& dropout) {
+    return model_->encode({.tokens = batch.tensors[kSource], .lengths = batch.tensors[kSourceLengths]},
+                          dropout);
+  }
+
+  at::Tensor decoder_loss(const Batch& batch, const at::Tensor& memory, double smoothing, Dropout& dropout) {
+    return model_->loss(memory, batch.tensors[kSourceLengths], batch.tensors[kPrefix],
+                        {.ids = batch.tensors[kLabels], .ignored = kPad, .smoothing = smoothing}, dropout);
+  }
 
   [[nodiscard]] std::vector<int32_t> parse_ids(std::string_view text) const {
     std::vector<int32_t> ids;
@@ -209,7 +205,7 @@ class Seq2Seq final : public Task {
     return ids;
   }
 
-  /// The outputs have the data's ids. The search's own are the model's from the end token on.
+  /// Runs the beam search, which numbers the tokens from the end token on, and returns the data's ids.
   std::vector<BeamSearch::Output> search(const at::Tensor& memory, const at::Tensor& source_lengths) {
     const auto on_device = [&](const Ids& ids) { return at::tensor(ids).to(memory.device()); };
     BeamSearch beams(decode_, to_vector(source_lengths - 1));
@@ -217,14 +213,15 @@ class Seq2Seq final : public Task {
     at::Tensor tokens = at::full_like(source_lengths, int64_t{kStart});
     while (true) {
       const at::Tensor all = model_->decode_next(decoding, tokens).slice(1, kEnd);
-      const auto [best, places] = all.topk(std::min(beams.choices_needed(), all.size(1)));
+      const auto [best, indices] = all.topk(std::min(beams.choices_needed(), all.size(1)));
       const at::Tensor scores = best.cpu().contiguous();
-      const BeamSearch::Open open = beams.advance(
-          {.tokens = to_vector(places), .scores = std::span(scores.const_data_ptr<float>(), scores.numel())});
+      const BeamSearch::Open open =
+          beams.advance({.tokens = to_vector(indices),
+                         .scores = std::span(scores.const_data_ptr<float>(), scores.numel())});
       if (beams.done()) break;
-      const bool some_left = std::ssize(open.sentences) < decoding.real_source.lengths.size(0);
-      if (some_left) decoding.keep_sentences(on_device(open.sentences));
-      if (some_left || decode_.beam > 1) decoding.keep_hypotheses(on_device(open.parents));
+      const bool some_finished = std::ssize(open.sentences) < decoding.real_source.lengths.size(0);
+      if (some_finished) decoding.keep_sentences(on_device(open.sentences));
+      if (some_finished || decode_.beam > 1) decoding.keep_hypotheses(on_device(open.parents));
       tokens = on_device(open.tokens) + int64_t{kEnd};
     }
     std::vector<BeamSearch::Output> outputs = beams.outputs();
@@ -244,9 +241,16 @@ class Seq2Seq final : public Task {
 }  // namespace
 
 TaskKind seq2seq_task() {
-  return {.name = "seq2seq", .input = Role::tokens, .target = Role::tokens, .models = {"transformer"},
-          .metrics = {{"accuracy", true}, {"bleu", true}, {"loss", false}}, .make = make_task<Seq2Seq>,
-          .keys = {keys_of<DecodeConfig>, keys_of<BleuConfig>}, .adapt_data = widen_tied_ids, .loss_unit = "target token", .has_beam_search = true};
+  return {.name = "seq2seq",
+          .input = Role::tokens,
+          .target = Role::tokens,
+          .models = {"transformer"},
+          .metrics = {{"accuracy", true}, {"bleu", true}, {"loss", false}},
+          .make = make_task<Seq2Seq>,
+          .keys = {keys_of<DecodeConfig>, keys_of<BleuConfig>},
+          .adapt_data = widen_tied_ids,
+          .loss_unit = "target token",
+          .has_beam_search = true};
 }
 
 }  // namespace dtrain
