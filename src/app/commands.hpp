@@ -24,20 +24,21 @@ int inspect_command(Arguments arguments);
 int keys_command(Arguments arguments);
 int version_command(Arguments arguments);
 
-/// Of dtrain and its libraries, on one line.
+/// Returns the versions of dtrain and its libraries, on one line.
 std::string version_text();
 
-/// For a command that takes a run's arguments: applies those that are `own`, and returns the rest.
+/// Applies the arguments that are among the command's `own` flags, and returns the rest, which describe a
+/// run.
 std::vector<std::string> take_own_flags(Arguments arguments, const Keys& own);
 
 /// Runs `body` on every rank between the start and the end of MPI. An error is printed once, and ends all
 /// ranks.
 int with_mpi(double timeout, const std::function<void(World&)>& body);
 
-/// Prints the error, and tells the job script its cause.
+/// Prints the error, and records its cause for the Slurm job script, which decides whether to requeue.
 void report_failure(const std::exception& error, const std::string& prefix = "");
 
-/// Prints on the launcher's first task alone, and returns 0.
+/// Prints `text` only in the first process that srun or mpirun started. Returns the exit status 0.
 int print_once(const std::string& text);
 
 }  // namespace dtrain::app

@@ -8,20 +8,19 @@
 #include "dtrain/run/config/request.hpp"
 
 namespace dtrain::app {
-
 namespace {
 
-/// With no recipe, doctor reads no data but what is named.
-Request doctors_request(Arguments arguments) {
+/// Reads doctor's arguments. Unlike train, doctor does not fall back on the default recipe, so with no config
+/// it reads only the data that the command line names.
+Request read_doctor_request(Arguments arguments) {
   Request request;
-  Keys keys = request.config.keys();
-  request.flags.declare(keys);
+  Keys keys = request.keys();
   const CommandLine line = parse_command_line(arguments, keys);
   const auto has = [&](const char* key) { return last_setting(line.settings, key) != nullptr; };
   if (has("config") || has("plugin") || !line.operands.empty()) return read_request(arguments);
   keys.apply(line.settings);
-  return fs::exists(request.config.run.dir / "config.ini") && has("run.dir") ? read_request(arguments)
-                                                                             : request;
+  if (has("run.dir") && fs::exists(request.config.run.dir / "config.ini")) return read_request(arguments);
+  return request;
 }
 
 }  // namespace
@@ -31,15 +30,17 @@ int doctor_command(Arguments arguments) {
   Keys own;
   own.add_switch("json", json, "print one JSON object");
   if (asks_for_help(arguments)) {
-    return print_once(
-        "dtrain doctor [--config FILE] [--section.key VALUE]... [--nodes N] [--json]\n"
-        "Start it as you would the run. It checks the launch, the devices, the network, the data and the "
-        "run's folder.\n\n" +
-        own.help());
+    return print_once(R"(Example: srun dtrain doctor --config my.ini
+
+Usage: dtrain doctor [--config FILE] [--section.key VALUE]... [--nodes N] [--json]
+Checks the launch, the devices, the network, the data and the run's folder. Start it as you would
+start the run.
+
+)" + own.help());
   }
   Request request;
   const std::exception_ptr refusal =
-      attempt([&] { request = doctors_request(take_own_flags(arguments, own)); });
+      attempt([&] { request = read_doctor_request(take_own_flags(arguments, own)); });
   set_nccl_environment(request.config.run.device.share_gpus);
   return with_mpi(request.config.run.timeout.amount, [&](World& world) {
     world.all().share_failure(refusal);
@@ -53,11 +54,9 @@ int doctor_command(Arguments arguments) {
                           .model = config.model,
                           .as_json = json};
     world.all().together([&] {
-      if (request.flags.nodes) check_nodes(*request.flags.nodes, world.nodes(), world.all().size());
-      if (config.task.empty()) return;
-      const ConfiguredTask task = config.configured_task();
-      options.fields = task.field_names();
-      options.loading.scenes = task.detects();
+      if (request.nodes) check_nodes(*request.nodes, world.nodes(), world.all().size());
+      if (!config.task.empty())
+        options.loading.scenes = options.task.emplace(config.configured_task()).detects();
     });
     run_doctor(options, world);
   });

@@ -1,7 +1,6 @@
-#include "dtrain/inference/export.hpp"
-
 #include "commands.hpp"
 #include "dtrain/core/error.hpp"
+#include "dtrain/inference/trained_model.hpp"
 #include "dtrain/mpi/launch.hpp"
 #include "model_flags.hpp"
 
@@ -19,14 +18,15 @@ int export_command(Arguments arguments) {
   keys.add("out", out, "the file to write, FILE.safetensors");
   keys.add("ema", ema, "auto", "whether to take the moving average of the weights; auto is as in validation");
   if (asks_for_help(arguments)) {
-    return print_once(
-        "dtrain export RUN --out FILE.safetensors [--average N] [--ema false]\n"
-        "Weights for PyTorch, from a checkpoint or a run folder's best. FILE.json, beside them, has the "
-        "model's\n"
-        "sizes, vocabularies, special tokens and feature settings.\n\n" +
-        keys.help());
+    return print_once(R"(Example: dtrain export runs/a --out model.safetensors
+
+Usage: dtrain export RUN --out FILE.safetensors [--average N] [--ema false]
+Writes weights for PyTorch. RUN is a checkpoint, or a run's folder, whose best checkpoint is used.
+FILE.json, beside the weights, has the model's sizes, vocabularies, special tokens and feature settings.
+
+)" + keys.help());
   }
-  // It is one process's work, even under a launcher.
+  // Exporting needs one process, so under srun or mpirun the other tasks exit.
   if (Launch::of_this_process().task() != 0) return 0;
   const CommandLine line = parse_command_line(arguments, keys);
   keys.apply(line.settings);

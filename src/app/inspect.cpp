@@ -9,7 +9,7 @@
 namespace dtrain::app {
 namespace {
 
-Json figures_of(const std::string& name, const at::Tensor& tensor) {
+Json tensor_stats(const std::string& name, const at::Tensor& tensor) {
   Json json = {{"name", name},
                {"type", tensor.is_floating_point() ? "float32" : "int64"},
                {"shape", tensor.sizes().vec()}};
@@ -22,7 +22,7 @@ Json figures_of(const std::string& name, const at::Tensor& tensor) {
 }
 
 void inspect(Request request, bool as_json, World& world) {
-  // Nothing is to be resumed, locked, copied or computed on a GPU.
+  // Inspecting must not resume a run, lock its folder, stage or cache data, or use a GPU.
   Config& config = request.config;
   config.run.dir.clear();
   config.data.stage.clear();
@@ -38,11 +38,11 @@ void inspect(Request request, bool as_json, World& world) {
       if (std::ssize(positions) >= config.batch.capacity(longest)) break;
       positions.push_back(sample.position);
     }
+    const Task& task = *run.model.task;
     const Batch batch =
-        run.model.task->collate(Samples(data, positions), {.epoch = augmentation_key(config.run.seed, 0)});
+        task.collate(Samples(data, positions), {.epoch = augmentation_key(config.run.seed, 0)});
     Json tensors = Json::array();
-    for (const auto& [name, tensor] : run.model.task->view(batch))
-      tensors.push_back(figures_of(name, tensor));
+    for (const auto& [name, tensor] : task.view(batch)) tensors.push_back(tensor_stats(name, tensor));
 
     Console console(Console::Style::lines);
     if (as_json) return console.line(to_line({{"samples", positions.size()}, {"tensors", tensors}}));
@@ -61,9 +61,11 @@ void inspect(Request request, bool as_json, World& world) {
 
 int inspect_command(Arguments arguments) {
   if (asks_for_help(arguments)) {
-    return print_once(
-        "dtrain inspect [--config FILE] [--section.key VALUE]... [--json]\n"
-        "Takes the arguments of a run, and shows the tensors of a batch as its model would get them.\n");
+    return print_once(R"(Example: dtrain inspect --config my.ini
+
+Usage: dtrain inspect [--config FILE] [--section.key VALUE]... [--json]
+Takes the arguments of a run, and shows the tensors of a batch as its model would get them.
+)");
   }
   bool as_json = false;
   Keys own;

@@ -43,8 +43,8 @@ int dispatch(Arguments arguments) {
                    nearest(word, names));
 }
 
-/// LibTorch takes a quarter of a second to undo its registrations. Exit handlers run last to first, so all
-/// that is registered after this one still runs.
+/// Exits without running LibTorch's static destructors, which take a quarter of a second. Exit handlers run
+/// in reverse order, so every handler that is registered after this one still runs.
 void skip_library_destructors() {
   on_exit(
       [](int status, void* /*unused*/) {
@@ -62,8 +62,8 @@ int main(int argc, char** argv) {
   try {
     return dtrain::app::dispatch(std::vector<std::string>(argv + 1, argv + argc));
   } catch (const std::exception& error) {
-    // With no MPI to agree over, the first task speaks for all. The others give it time to, since a
-    // launcher kills every task when one exits.
+    // MPI is not running here, so only the launcher's first task prints the error. The others wait for it,
+    // since a launcher kills every task when one exits.
     if (dtrain::Launch::of_this_process().task() == 0) {
       dtrain::app::report_failure(error);
     } else {

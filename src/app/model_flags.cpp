@@ -7,12 +7,11 @@
 #include "dtrain/run/config/plugins.hpp"
 
 namespace dtrain::app {
-
 namespace {
 
-/// Whether a key says how to run a model, and not which model it is. Of the keys that tasks own, those are
-/// the ones that a resumed run may change, such as the beam's width.
-bool applies(const std::string& key) {
+/// Whether eval, predict and export may change a key, because it says how to run a model and not which model
+/// it is. Among a task's own keys, those are the ones that are free on resume, such as decode.beam.
+bool is_inference_key(const std::string& key) {
   constexpr std::array kKeys = {
       "data.input",  "data.target", "data.workers",  "batch.size",     "batch.tokens", "batch.seconds",
       "run.device",  "run.threads", "run.precision", "run.share_gpus", "run.timeout",  "valid.ema",
@@ -25,8 +24,9 @@ bool applies(const std::string& key) {
          });
 }
 
-/// Older checkpoints that were kept for being the best are not among the newest.
-ChosenCheckpoint newest_of(const fs::path& run, int64_t wanted) {
+/// Chooses the `wanted` newest checkpoints for --average. An older checkpoint that was kept only for being
+/// among the best does not count.
+ChosenCheckpoint newest_checkpoints(const fs::path& run, int64_t wanted) {
   const CheckpointStore store(run);
   std::vector<int64_t> steps = store.steps();
   if (steps.empty()) {
@@ -36,7 +36,7 @@ ChosenCheckpoint newest_of(const fs::path& run, int64_t wanted) {
   ChosenCheckpoint model{.saved = SavedRun::read(store.path_of(steps.back()))};
   const Progress& progress = model.saved.progress;
   std::set<int64_t> regular(progress.recent_saves.begin(), progress.recent_saves.end());
-  // A checkpoint with no such list has only its config to go by.
+  // An older checkpoint has no list of recent saves, so take the last checkpoint.keep steps instead.
   if (regular.empty()) {
     regular.insert(steps.end() - std::min(std::ssize(steps), model.saved.config.checkpoint.keep),
                    steps.end());
@@ -59,22 +59,22 @@ ChosenCheckpoint newest_of(const fs::path& run, int64_t wanted) {
 
 Keys ModelFlags::keys() {
   Keys all = scratch_.keys();
-  all.keep_if([](const Key& key) { return applies(key.name); });
-  all.add("average", average_, "", "use the mean weights of so many of the run's newest checkpoints")
+  all.keep_if([](const Key& key) { return is_inference_key(key.name); });
+  all.add("average", average_, "", "use the mean weights of this many of the run's newest checkpoints")
       .at_least(1);
   return all;
 }
 
 ChosenCheckpoint ModelFlags::read(const fs::path& run, const Settings& given) const {
   use_plugins(given);
-  ChosenCheckpoint model = average_ ? newest_of(run, *average_)
+  ChosenCheckpoint model = average_ ? newest_checkpoints(run, *average_)
                                     : ChosenCheckpoint{.saved = SavedRun::read(checkpoint_to_use(run))};
   Config& config = model.saved.config;
-  // It may be used on quite another machine than it was trained on.
+  // Forget the training run's device and threads, since the model may now be on another kind of machine.
   config.run.device.kind = "auto";
   config.run.device.threads.reset();
   Settings overrides = given;
-  std::erase_if(overrides, [](const Setting& setting) { return !applies(setting.key); });
+  std::erase_if(overrides, [](const Setting& setting) { return !is_inference_key(setting.key); });
   config.keys().apply(overrides);
   if (config.batch.size) config.batch.quadratic.reset();
   config.resolve();

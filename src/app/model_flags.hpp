@@ -1,11 +1,12 @@
 #pragma once
 
+#include "dtrain/config/settings.hpp"
 #include "dtrain/inference/trained_model.hpp"
 #include "dtrain/run/config/saved_run.hpp"
 
 namespace dtrain::app {
 
-/// A checkpoint, with the command line's keys laid over its config.
+/// A checkpoint, with the command line's keys applied over its config.
 struct ChosenCheckpoint {
   SavedRun saved;
   /// With --average, the steps of the checkpoints whose mean is the model.
@@ -17,11 +18,11 @@ struct ChosenCheckpoint {
 /// The flags of `eval`, `predict` and `export` that choose the weights and say how to run them.
 class ModelFlags {
  public:
-  /// The flags, together with the config keys that these commands take.
+  /// Returns the flag --average, and the config keys that these commands take.
   Keys keys();
   /// Reads a checkpoint file, or a run folder's best, and applies those of `given` that are config keys.
   [[nodiscard]] ChosenCheckpoint read(const fs::path& run, const Settings& given) const;
-  /// Reads the same checkpoint on every rank. Collective.
+  /// Calls `read` on every rank, and checks that all got the same step. Collective: all ranks must call it.
   [[nodiscard]] ChosenCheckpoint read_together(const fs::path& run, const Settings& given,
                                                const Group& group) const;
 

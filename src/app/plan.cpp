@@ -1,13 +1,11 @@
 #include "commands.hpp"
 #include "dtrain/config/settings.hpp"
 #include "dtrain/core/error.hpp"
-#include "dtrain/preflight/plan_report.hpp"
+#include "dtrain/preflight/preview.hpp"
 #include "dtrain/preflight/probes.hpp"
 #include "dtrain/run/config/prepare.hpp"
-#include "dtrain/telemetry/console.hpp"
 
 namespace dtrain::app {
-
 namespace {
 
 struct PlanFlags {
@@ -20,19 +18,20 @@ struct PlanFlags {
 
   void declare(Keys& keys) {
     keys.add("nodes", nodes,
-             "how many, or a list with commas; by default 1, or as many as the run in --from had")
+             "the number of nodes, or a list with commas; by default 1, or as many as the run in --from had")
         .between(1, 16384);
-    keys.add("ranks-per-node", ranks_per_node, "", "by default 1, or as many as the run in --from had")
+    keys.add("ranks-per-node", ranks_per_node, "",
+             "ranks on each node; by default 1, or as many as the run in --from had")
         .between(1, 1024);
-    keys.add("from", from, "a run whose measured times are to give estimates");
+    keys.add("from", from, "an earlier run's folder, whose timings are used to estimate this run's time");
     keys.add("doctor", doctor,
-             "dtrain doctor's figures; by default doctor.json in that run's folder, or beside it");
-    keys.add_switch("rates", rates, "also list the rate of every step");
+             "the doctor.json that dtrain doctor wrote; by default, the one in or beside the --from folder");
+    keys.add_switch("rates", rates, "also list the learning rate of every step");
     keys.add_switch("json", json, "print one JSON object for each node count");
   }
 };
 
-/// A run that has been timed, and what doctor found where it ran.
+/// The earlier run that --from names, and what `dtrain doctor` measured where it ran.
 struct Measured {
   Record run;
   std::optional<Checkup> checkup;
@@ -60,22 +59,23 @@ struct Measured {
     const Keys keys = config.keys();
     for (const Key& key : keys.all()) {
       const std::string& name = key.name;
-      const bool sets_the_pace = (name.starts_with("model.") && key.on_resume == OnResume::fixed) ||
+      const bool affects_speed = (name.starts_with("model.") && key.on_resume == OnResume::fixed) ||
                                  name == "task" || name == "data.train" || name == "image.size" ||
                                  name == "run.precision" || name == "batch.size" || name == "batch.tokens" ||
                                  name == "batch.seconds";
-      if (sets_the_pace && run.key(name) != key.write()) other.push_back(name);
+      if (affects_speed && run.key(name) != key.write()) other.push_back(name);
     }
     if (preview.start["device"] != run.timed_launch().device) other.emplace_back("run.device");
     if (!other.empty()) {
       found.notes.push_back(
-          fmt::format("The run had another {}, so its pace may not hold.", join(other, ", ")));
+          fmt::format("The run had another {}, so its speed may not carry over.", join(other, ", ")));
     }
     return found;
   }
 };
 
-/// From a run on GPUs if there is one; else, for pictures, from a trial of the loader on this machine.
+/// Finds the loader cores that a GPU needs: from the earlier run if that was on GPUs, and otherwise, for
+/// images, by timing the loader on this machine.
 std::optional<LoaderNeed> find_loader_need(const Dataset& data, const Config& config,
                                            const std::optional<Measured>& measured) {
   if (config.run.device.kind == "cpu") return std::nullopt;
@@ -93,12 +93,12 @@ int plan_command(Arguments arguments) {
   Keys own;
   flags.declare(own);
   if (asks_for_help(arguments)) {
-    return print_once(
-        "dtrain plan [--config FILE] [--section.key VALUE]... [--nodes N,...] [--ranks-per-node G] [--from "
-        "RUN] [--json]\n"
-        "Takes the arguments of a run, and says what it would do. It needs no MPI and no GPU, and writes "
-        "nothing.\n\n" +
-        own.help());
+    return print_once(R"(Example: dtrain plan --config my.ini --nodes 1,4,16 --ranks-per-node 8
+
+Usage: dtrain plan [--config FILE] [--section.key VALUE]... [--nodes N,...] [--from RUN] [--json]
+Takes the arguments of a run, and says what it would do. It needs no MPI or GPU, and writes nothing.
+
+)" + own.help());
   }
   const std::vector<std::string> of_run = take_own_flags(arguments, own);
   if (!flags.doctor.empty() && flags.from.empty()) {
@@ -111,34 +111,30 @@ int plan_command(Arguments arguments) {
   const Config& config = request.config;
   const device::DeviceOptions& device = config.run.device;
   const Planner planner(request);
-  const Previewer previewer(
-      planner.train(),
-      {.on_gpus = (device.kind == "auto" ? then.device : device.kind) == "cuda",
-       .metric = config.ranking_rule().metric,
-       .validate_every = config.data.valid.empty() ? std::nullopt : std::optional(config.valid.every),
-       .save_every = config.checkpoint.every,
-       .threads = device.reproducible ? device.threads.value_or(1) : device.threads,
-       .bytes_per_gradient = config.bytes_per_gradient()});
+  const PreviewOptions options{
+      .on_gpus = (device.kind == "auto" ? then.device : device.kind) == "cuda",
+      .metric = config.ranking_rule().metric,
+      .validate_every = config.data.valid.empty() ? std::nullopt : std::optional(config.valid.every),
+      .save_every = config.checkpoint.every,
+      .threads = device.reproducible ? device.threads.value_or(1) : device.threads,
+      .bytes_per_gradient = config.bytes_per_gradient()};
   if (flags.nodes.empty()) flags.nodes = {then.nodes};
   const std::optional<LoaderNeed> loader = find_loader_need(*planner.train().data, config, measured);
-  std::vector<Planned> all;
-  for (const int64_t nodes : flags.nodes) {
-    Planned& planned = all.emplace_back(
-        Planned{.preview = previewer.of(planner.at(
-                    nodes, nodes * flags.ranks_per_node.value_or(ceil_div(then.ranks, then.nodes)))),
-                .loader = loader});
-    if (measured) planned.estimate = measured->estimate_for(planned.preview, config);
+  const int64_t ranks_per_node = flags.ranks_per_node.value_or(ceil_div(then.ranks, then.nodes));
+  std::vector<LaunchPlan> launches;
+  launches.reserve(flags.nodes.size());
+  for (const int64_t nodes : flags.nodes) launches.push_back(planner.at(nodes, nodes * ranks_per_node));
+  PlanReport report{.train = planner.train(),
+                    .dir = config.run.dir,
+                    .checkpoint = planner.checkpoint(),
+                    .timed_run = flags.from,
+                    .loader = loader,
+                    .previews = preview_launches(launches, planner.train(), options),
+                    .with_rates = flags.rates};
+  for (Preview& preview : report.previews) {
+    if (measured) preview.estimate = measured->estimate_for(preview, config);
   }
-  if (flags.json) {
-    for (const Planned& planned : all) fmt::print("{}\n", to_line(planned_json(planned, flags.rates)));
-  } else {
-    print_plans({.train = planner.train(),
-                 .dir = config.run.dir,
-                 .checkpoint = planner.saved() ? planner.saved()->checkpoint : "",
-                 .timed_run = flags.from},
-                all, flags.rates);
-  }
-  check_output();
+  flags.json ? report.print_json() : report.print_text();
   return 0;
 }
 

@@ -17,11 +17,12 @@ int report_command(Arguments arguments) {
   keys.add("out", out, "where to write the page; by default, report.html in the first RUN");
   keys.add_switch("json", json, "print one JSON object");
   if (asks_for_help(arguments)) {
-    return print_once(
-        "dtrain report RUN... [--json] [--out FILE.html]\nSays where a run's time went and what held it "
-        "back, or compares runs. A RUN "
-        "may be a sweep's folder.\n\n" +
-        keys.help());
+    return print_once(R"(Example: dtrain report runs/a
+
+Usage: dtrain report RUN... [--json] [--out FILE.html]
+Says where a run's time went and what held it back, or compares runs. A RUN may be a sweep's folder.
+
+)" + keys.help());
   }
   const CommandLine line = parse_command_line(arguments, keys);
   keys.apply(line.settings);
@@ -47,7 +48,8 @@ int report_command(Arguments arguments) {
     try {
       runs.push_back(RecordReader(folder).read());
     } catch (const InputError& error) {
-      // One member of a sweep that never began must not hide the rest.
+      // Skip an unreadable run among several, so that one run of a sweep that never began does not hide the
+      // rest.
       if (folders.size() == 1) throw;
       Console(Console::Style::lines)
           .warning(fmt::format("{} is left out: {}", printable(folder.string()), error.what()));

@@ -14,79 +14,74 @@ namespace dtrain::app {
 namespace {
 
 constexpr const char* kUsage = R"(Examples:
-  dtrain                                      train the demo recipe, in a few minutes
-  dtrain --config my.ini --run.dir runs/a     train a recipe, or resume what runs/a holds
-  sbatch -N 4 slurm/train.sh --config my.ini  train it on four nodes
-  dtrain predict runs/a INPUT                 use the trained model
+  $ dtrain                                      train the default recipe, a demo of a few minutes
+  $ dtrain --config my.ini --run.dir runs/a     train your recipe, or resume the run in runs/a
+  $ sbatch -N 4 slurm/train.sh --config my.ini  train your recipe on four nodes
+  $ dtrain predict runs/a INPUT                 use the trained model
 
-dtrain trains neural networks on one rank, or on many under srun or mpirun.
+dtrain trains neural networks on one process, or on many under srun or mpirun.
 
-Commands (each has its own --help):
+Commands (`dtrain COMMAND --help` has the details, and `dtrain --version` the versions):
   train    train or resume; this is the default command
   plan     say what a run would do on N nodes, before you queue it
   doctor   check a launch: its devices, network, data and folder
   inspect  show the tensors that a run's model would get
   report   say where a run's time went, and what to change
   eval     score a checkpoint on a dataset
-  predict  print a model's answer for each input
+  predict  print a model's prediction for each input
   export   write a model's weights for PyTorch
+  keys     print all config keys as a Markdown table
 
-Flags of train:
-  --config FILE        a recipe in INI form; without one, the demo recipe
-  --SECTION.KEY VALUE  set any key, such as --optim.lr 0.001; --help-keys lists them
-  --nodes N            refuse a launch on any other number of nodes
+Flags of train, plan, doctor and inspect:
+  --config FILE        a recipe, as an INI file; by default, the one saved in run.dir, or the demo
+  --section.key VALUE  set any config key, as in --optim.lr 0.001; dtrain --help-keys lists them
+  --nodes N            refuse a launch on any other number of nodes (plan: the nodes to plan for)
   --accept-changes     resume even though keys that affect the result have changed
 )";
 
-std::string keys_help() {
-  Request request;
-  Keys keys = request.config.keys();
-  request.flags.declare(keys);
-  return "The flags and config keys, with their defaults where a recipe does not set them. `dtrain keys` "
-         "prints\n"
-         "the keys as a Markdown table, and `dtrain --version` prints the versions.\n\n" +
-         keys.help();
-}
-
 TrainOptions train_options(const Config& config) {
-  return {
-      .replica = {.step = {.lanes = config.batch.lanes.value_or(1),
-                           .batch = std::max<int64_t>(config.batch.budget(), 1),
-                           .dropout = config.model.sizes().dropout,
-                           .frozen = config.model.freeze,
-                           .optim = config.optim,
-                           // A step that takes k times the data counts as k steps (Busbridge et al. 2023).
-                           .ema_decay = std::pow(config.optim.ema, config.plan_options().scaling.k)},
-                  .batch = config.batch,
-                  .reduce = config.reduce,
-                  .seed = config.run.seed,
-                  .reproducible = config.run.device.reproducible,
-                  .sync_norm = config.model.sync_norm},
-      .run = config.run,
-      .data = config.data,
-      .valid = config.valid,
-      .checkpoint = config.checkpoint,
-      .log = config.log,
-      .ranking = config.ranking_rule(),
-      .evaluator = config.evaluator_options(),
-      .mosaic_off = config.augment.mosaic_off,
-      .has_plugins = !config.plugins.empty(),
-      .model_name = config.model.file.empty() ? config.model.name : config.model.file.filename().string(),
-      .bytes_per_gradient = config.bytes_per_gradient(),
-      .config_ini = [saved = config](const fs::path& dir) mutable {
-        saved.run.dir = dir;
-        return saved.ini();
-      }};
+  return {.replica = {.step = {.lanes = config.batch.lanes.value_or(1),
+                               .batch = std::max<int64_t>(config.batch.budget(), 1),
+                               .dropout = config.model.sizes().dropout,
+                               .frozen = config.model.freeze,
+                               .optim = config.optim,
+                               // A step on k times the reference batch decays the EMA as k steps would
+                               // (Busbridge et al. 2023).
+                               .ema_decay = std::pow(config.optim.ema, config.plan_options().scaling.k)},
+                      .batch = config.batch,
+                      .reduce = config.reduce,
+                      .seed = config.run.seed,
+                      .reproducible = config.run.device.reproducible,
+                      .sync_norm = config.model.sync_norm},
+          .run = config.run,
+          .data = config.data,
+          .valid = config.valid,
+          .checkpoint = config.checkpoint,
+          .log = config.log,
+          .ranking = config.ranking_rule(),
+          .evaluator = config.evaluator_options(),
+          .mosaic_off = config.augment.mosaic_off,
+          .has_plugins = !config.plugins.empty(),
+          .model_name = config.model.file.empty() ? config.model.name : config.model.file.filename().string(),
+          .bytes_per_gradient = config.bytes_per_gradient(),
+          .config_ini = [saved = config](const fs::path& dir) mutable {
+            saved.run.dir = dir;
+            return saved.ini();
+          }};
 }
 
 }  // namespace
 
 int train_command(Arguments arguments) {
-  if (std::ranges::count(arguments, "--help-keys") > 0) return print_once(keys_help());
+  if (std::ranges::count(arguments, "--help-keys") > 0) {
+    return print_once("The flags and config keys, with their defaults where a recipe does not set them:\n" +
+                      Request().keys().help());
+  }
   if (asks_for_help(arguments)) return print_once(kUsage);
   const Stopwatch launch;
   job::catch_signals();
-  // Before MPI, whose start the timeout covers too. An error waits until the ranks can agree on it.
+  // Read the config before MPI starts, since run.timeout covers that start too. An error is held until MPI is
+  // up, so that it is printed once.
   Request request;
   const std::exception_ptr refusal = attempt([&] { request = read_request(arguments); });
   set_nccl_environment(request.config.run.device.share_gpus);
@@ -97,9 +92,6 @@ int train_command(Arguments arguments) {
   });
 }
 
-int keys_command(Arguments /*arguments*/) {
-  Config config;
-  return print_once(config.keys().markdown());
-}
+int keys_command(Arguments /*arguments*/) { return print_once(Config().keys().markdown()); }
 
 }  // namespace dtrain::app

@@ -1,5 +1,3 @@
-#include "drawing.hpp"
-
 #include <array>
 #include <cmath>
 
@@ -7,13 +5,14 @@
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/json.hpp"
 #include "dtrain/images/codec.hpp"
+#include "dtrain/inference/prediction.hpp"
 
 namespace dtrain {
 namespace {
 
 using Colour = std::array<uint8_t, images::kChannels>;
 
-/// Okabe and Ito's, which most eyes can tell apart.
+/// The Okabe-Ito palette, whose colours colour-blind people can tell apart.
 constexpr std::array<Colour, 7> kClassColours = {{{0, 114, 178},
                                                   {213, 94, 0},
                                                   {0, 158, 115},
@@ -44,7 +43,7 @@ void draw_answer(std::span<const std::byte> encoded, const std::string& answer, 
   if (fs::exists(file)) throw InputError("{} exists. Remove it, or give another --draw.", file.string());
   images::Picture picture = images::EncodedPicture(encoded).decode();
   const Json objects = Json::parse(answer).at("objects");
-  // The best come first, and are drawn on top.
+  // Objects are sorted with the highest score first, so draw in reverse to put the best on top.
   for (size_t i = objects.size(); i-- > 0;) {
     draw_outline(picture, objects[i]["box"],
                  kClassColours.at(objects[i]["label"].get<size_t>() % kClassColours.size()));

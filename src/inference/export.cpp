@@ -1,9 +1,8 @@
-#include "dtrain/inference/export.hpp"
-
 #include <boost/algorithm/hex.hpp>
 
 #include "dtrain/checkpoint/safetensors.hpp"
 #include "dtrain/core/error.hpp"
+#include "dtrain/inference/trained_model.hpp"
 
 namespace dtrain {
 namespace {
@@ -40,7 +39,7 @@ Json describe(const TrainedModel& model, const Task& task) {
   return json;
 }
 
-/// Other programs keep a model.json too.
+/// Refuses to overwrite a JSON file that dtrain did not export, since other programs write a model.json too.
 void check_is_ours(const fs::path& path) {
   if (!fs::exists(path) || read_file(path).find(kFormatName) != std::string::npos) return;
   throw InputError(

@@ -5,18 +5,18 @@
 #include "dtrain/checkpoint/checkpoint.hpp"
 #include "dtrain/core/error.hpp"
 #include "dtrain/h5/appender.hpp"
-#include "dtrain/inference/predict.hpp"
 #include "dtrain/inference/prediction.hpp"
+#include "dtrain/inference/trained_model.hpp"
 #include "dtrain/run/dataset_info.hpp"
 #include "dtrain/telemetry/console.hpp"
 
 namespace dtrain {
 namespace {
 
-/// Answers in HDF5, a row for each sample. It is laid out as a shard is, so dtrain can read it again.
-class AnswerFile {
+/// An HDF5 file of predictions, with a row for each sample. It has a shard's layout, so dtrain can read it.
+class PredictionFile {
  public:
-  AnswerFile(const fs::path& path, const TrainedModel& model, const fs::path& data)
+  PredictionFile(const fs::path& path, const TrainedModel& model, const fs::path& data)
       : file_(path), has_text_(model.task.predicts_text()) {
     file_.set_attribute("checkpoint", fs::absolute(model.checkpoint).string());
     file_.set_attribute("data", fs::absolute(data).string());
@@ -61,18 +61,17 @@ class AnswerFile {
     append_rows(name + "/offsets", {at::tensor(offsets)});
   }
 
-  void append_rows(const std::string& name, const std::vector<at::Tensor>& pieces) {
+  void append_rows(const std::string& name, const std::vector<at::Tensor>& tensors) {
     const std::vector<int64_t>& shape =
-        shapes_.try_emplace(name, pieces.front().sizes().slice(1).vec()).first->second;
-    for (const at::Tensor& piece : pieces) {
-      if (piece.sizes().slice(1) == at::IntArrayRef(shape)) continue;
+        shapes_.try_emplace(name, tensors.front().sizes().slice(1).vec()).first->second;
+    for (const at::Tensor& tensor : tensors) {
+      if (tensor.sizes().slice(1) == at::IntArrayRef(shape)) continue;
       throw InputError(
           "the model's {0} is {1} for one sample and {2} for another. Return its lengths too, as "
-          "'{0}_length', "
-          "and it is stored as a ragged field.",
-          name, shape_text(shape), shape_text(piece.sizes().slice(1)));
+          "'{0}_length', and it is stored as a ragged field.",
+          name, shape_text(shape), shape_text(tensor.sizes().slice(1)));
     }
-    const at::Tensor rows = at::cat(pieces).contiguous();
+    const at::Tensor rows = at::cat(tensors).contiguous();
     file_.append(name, element_of(rows), shape, bytes_of(rows));
   }
 
@@ -97,7 +96,7 @@ void predict_dataset(const TrainedModel& model, const device::Device& device, co
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): `together` throws unless it is set.
   const InputSet& samples = *inputs;
   const int64_t most = group.max(samples.size());
-  std::unique_ptr<AnswerFile> file;
+  std::unique_ptr<PredictionFile> file;
   group.together([&] {
     if (samples.size() != most) {
       throw InputError("{} has more samples on another rank. Give every node the same dataset.",
@@ -106,11 +105,9 @@ void predict_dataset(const TrainedModel& model, const device::Device& device, co
     if (!group.is_root()) return;
     model.announce();
     if (out.empty()) return;
-    if (fs::exists(out)) {
-      throw InputError("{} exists. Remove it, or give another --out.", out.string());
-    }
+    if (fs::exists(out)) throw InputError("{} exists. Remove it, or give another --out.", out.string());
     if (out.has_parent_path()) make_folder(out.parent_path());
-    file = std::make_unique<AnswerFile>(out, model, data);
+    file = std::make_unique<PredictionFile>(out, model, data);
   });
 
   Console console(Console::Style::lines);

@@ -16,11 +16,12 @@
 namespace dtrain {
 namespace {
 
-/// A rank takes about so many batches at a time. Sequences are sorted by length within them.
+/// A rank takes a block of samples at a time: this many batches if batch.size is set, and else this many
+/// sequences. Samples are sorted by length within a block.
 constexpr int64_t kBatchesAtOnce = 4;
 constexpr int64_t kSequencesAtOnce = 512;
 
-std::string packed(const std::vector<Answer>& answers) {
+std::string serialize(const std::vector<Answer>& answers) {
   Json list = Json::array();
   for (const Answer& answer : answers) {
     Json tensors = Json::array();
@@ -37,7 +38,7 @@ std::string packed(const std::vector<Answer>& answers) {
   return bytes;
 }
 
-std::vector<Answer> unpacked(const std::string& bytes) {
+std::vector<Answer> deserialize(const std::string& bytes) {
   std::vector<Answer> answers;
   for (const Json& entry : Json::from_cbor(bytes)) {
     Answer& answer = answers.emplace_back(Answer{.line = entry[0]});
@@ -51,23 +52,23 @@ std::vector<Answer> unpacked(const std::string& bytes) {
   return answers;
 }
 
-/// A portion of the dataset on its way through the workers.
-struct Portion {
+/// A block of consecutive samples, whose batches the loader threads are preparing.
+struct LoadingBlock {
   Range positions;
-  /// Each batch's samples, by their places in the portion.
+  /// For each batch, the indices of its samples within the block.
   std::vector<std::vector<int64_t>> places;
   std::vector<std::future<Batch>> batches;
 };
 
-Portion start_loading(Range positions, const InputSet& inputs, const Task& task, const TrainedModel& model,
-                      Workers& workers) {
+LoadingBlock start_loading(Range positions, const InputSet& inputs, const Task& task,
+                           const TrainedModel& model, Workers& workers) {
   std::vector<int64_t> lengths;
   for (int64_t position = positions.begin; position < positions.end; ++position) {
     lengths.push_back(inputs.length(position));
   }
-  Portion portion{.positions = positions, .places = batches_by_length(lengths, model.batch)};
-  for (const std::vector<int64_t>& places : portion.places) {
-    portion.batches.push_back(workers.submit([&inputs, &task, &model, places, first = positions.begin] {
+  LoadingBlock block{.positions = positions, .places = batches_by_length(lengths, model.batch)};
+  for (const std::vector<int64_t>& places : block.places) {
+    block.batches.push_back(workers.submit([&inputs, &task, &model, places, first = positions.begin] {
       std::vector<Inputs> samples;
       samples.reserve(places.size());
       for (const int64_t place : places) samples.push_back(inputs.at(first + place));
@@ -79,7 +80,7 @@ Portion start_loading(Range positions, const InputSet& inputs, const Task& task,
       try {
         return collate(samples);
       } catch (const InputError&) {
-        // Again one by one, for the error that names the sample.
+        // Collate a failed batch again, a sample at a time, so that the error names the sample.
         for (size_t i = 0; i < samples.size(); ++i) {
           try {
             collate(std::span(samples).subspan(i, 1));
@@ -91,7 +92,7 @@ Portion start_loading(Range positions, const InputSet& inputs, const Task& task,
       }
     }));
   }
-  return portion;
+  return block;
 }
 
 }  // namespace
@@ -101,7 +102,7 @@ InputSet::InputSet(const fs::path& path, const TrainedModel& model) : model_(mod
   check_field_count(model.data, names.size());
   places_ = model.task.kind().inputs(model.data);
   if (model.task.kind().takes_all_fields()) {
-    // Nothing says which of them are targets.
+    // Task script does not say which fields are targets, so take all the model's fields that the data has.
     const std::vector<std::string> present = Shard::fields_in(Listing::of(path).files.front());
     places_ = model.data.all();
     std::erase_if(places_,
@@ -119,7 +120,7 @@ Inputs InputSet::at(int64_t position) const {
   const Sample sample = data_->at(position);
   Inputs inputs;
   for (size_t field = 0; field < places_.size(); ++field) {
-    // Vocabularies are slow to compare, and the same for all shards.
+    // Compare vocabularies only at a shard's first sample, since comparing them is slow.
     model_.task.check_input(sample, field, sample.index == 0 ? legends_[field] : Legend(), model_.data,
                             places_[field]);
     inputs[places_[field]] = sample.read(field);
@@ -194,12 +195,12 @@ void predict_in_order(const InputSet& inputs, Task& task, const TrainedModel& mo
     return start_loading({.begin = first, .end = std::min(first + each, inputs.size())}, inputs, task, model,
                          workers);
   };
-  Portion next;
+  LoadingBlock next;
   group.together([&] { next = start(0); });
   for (int64_t round = 0; round * group.size() * each < inputs.size(); ++round) {
     std::vector<Answer> answers;
     group.together([&] {
-      Portion mine = std::exchange(next, start(round + 1));
+      LoadingBlock mine = std::exchange(next, start(round + 1));
       answers.resize(mine.positions.size());
       for (size_t i = 0; i < mine.batches.size(); ++i) {
         device::seed_torch(
@@ -212,12 +213,12 @@ void predict_in_order(const InputSet& inputs, Task& task, const TrainedModel& mo
         group.activity().pulse();
       }
     });
-    // Rank 0 must receive from all, even once it has failed to write.
+    // Rank 0 must receive from every rank even after `take` has failed, or the senders would wait for ever.
     std::exception_ptr failure = group.is_root() ? attempt([&] { take(answers); }) : nullptr;
-    const std::string bytes = group.is_root() ? "" : packed(answers);
+    const std::string bytes = group.is_root() ? "" : serialize(answers);
     for (int from = 1; from < group.size(); ++from) {
       const std::string theirs = group.send_to_root(bytes, from);
-      if (group.is_root() && !failure) failure = attempt([&] { take(unpacked(theirs)); });
+      if (group.is_root() && !failure) failure = attempt([&] { take(deserialize(theirs)); });
     }
     group.share_failure(failure);
   }

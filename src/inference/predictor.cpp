@@ -1,16 +1,14 @@
-
 #include <algorithm>
 #include <iostream>
 
-#include "drawing.hpp"
 #include "dtrain/convert/png.hpp"
 #include "dtrain/convert/sound_features.hpp"
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/glob.hpp"
 #include "dtrain/core/line_reader.hpp"
 #include "dtrain/device/autocast.hpp"
-#include "dtrain/inference/predict.hpp"
 #include "dtrain/inference/prediction.hpp"
+#include "dtrain/inference/trained_model.hpp"
 #include "dtrain/sampling/buckets.hpp"
 #include "dtrain/step/batch_runner.hpp"
 #include "dtrain/telemetry/console.hpp"
@@ -18,7 +16,7 @@
 namespace dtrain {
 namespace {
 
-/// Sequences are sorted by length within about this many batches.
+/// Sequences are collected until they fill about this many batches, and then sorted by length.
 constexpr double kSortedBatches = 32;
 
 bool is_list_of_files(const fs::path& path) {
@@ -34,7 +32,7 @@ bool looks_like_a_file(const std::string& operand) {
          (known || operand.starts_with('/') || operand.starts_with("./") || operand.starts_with("../"));
 }
 
-/// Gathers inputs into batches, and prints the answers in the order of the inputs.
+/// Gathers inputs into batches, and prints the predictions in the order of the inputs.
 class Predictor {
  public:
   Predictor(const TrainedModel& model, const device::Device& device, fs::path drawings)
@@ -46,20 +44,20 @@ class Predictor {
         task_(model.load(device.torch)) {
     if (drawings_.empty() || model.task.detects()) return;
     throw InputError("--draw is for boxes, but this model's task is {}. Leave it out.",
-                     model_.task.kind().name);
+                     model.task.kind().name);
   }
 
-  /// An operand is a file or a folder if there is one of that name, and otherwise an input itself.
+  /// An operand is a file or a folder if on_device is one of that name, and otherwise an input itself.
   void add_operand(const std::string& operand) {
     if (operand == "-") return add_standard_input();
     if (has_shard_extension(operand) && is_glob(operand)) return add_dataset(operand);
     std::error_code error;
     if (!fs::exists(operand, error) && (reads_files() || looks_like_a_file(operand))) {
       throw InputError(
-          "there is no file {}. Check the path{}.", excerpt(operand),
+          "on_device is no file {}. Check the path{}.", excerpt(operand),
           spec_.legend.vocabulary ? ", or if it is meant as text, give it on standard input" : "");
     }
-    // A word to pronounce may also be the name of a file nearby.
+    // For a text model, a plain word is an input even if a file has that name. A path needs a slash or a dot.
     const bool may_be_path = !spec_.legend.vocabulary || operand.find_first_of("/.") != std::string::npos;
     if (!may_be_path || !fs::exists(operand, error)) return add_text(operand, "");
     if (fs::is_directory(operand) || has_shard_extension(operand) ||
@@ -71,7 +69,7 @@ class Predictor {
     }
     if (reads_files() && !is_list_of_files(operand)) return add_text(operand, "");
     if (fs::is_regular_file(operand) && is_sound_file(operand)) {
-      throw InputError("{} is sound, but this model's task is {}. Give a run of ctc.", operand,
+      throw InputError("{} is audio, but this model's task is {}. Give a run of ctc.", operand,
                        model_.task.kind().name);
     }
     LineReader lines(operand);
@@ -84,7 +82,7 @@ class Predictor {
     for (std::string line; std::getline(std::cin, line);) {
       if (line.starts_with("\xef\xbb\xbf")) line.erase(0, 3);
       add_text(line, fmt::format("line {} of the input", ++number));
-      // Someone may be waiting for this answer before they write the next line.
+      // Predict now if no more input is ready, since the writer may be waiting for this prediction.
       if (std::cin.rdbuf()->in_avail() <= 0) flush();
     }
   }
@@ -102,9 +100,10 @@ class Predictor {
       for (const int64_t place : places) samples.push_back(inputs[place]);
       const Batch batch = task_->collate_inputs(samples);
       check_finite(batch, model_.data);
-      runner_.run(batch, [&](const Batch& there) {
+      runner_.run(batch, [&](const Batch& on_device) {
         auto place = places.begin();
-        for (const Answer& answer : Answer::split(task_->predict(there))) answers[*place++] = answer.text();
+        for (const Answer& answer : Answer::split(task_->predict(on_device)))
+          answers[*place++] = answer.text();
       });
     }
     for (size_t i = 0; i < answers.size(); ++i) {
@@ -134,7 +133,7 @@ class Predictor {
   }
 
   void add_text(std::string_view text, const std::string& place) {
-    // A blank line gets a blank answer, so that the lines of the two still match.
+    // A blank input line gives a blank output line, so that input and output lines still match.
     if (trim(text).empty()) {
       flush();
       ++drawn_;
@@ -195,7 +194,7 @@ class Predictor {
   Console console_{Console::Style::lines};
   std::vector<Inputs> pending_;
   std::vector<int64_t> lengths_;
-  /// How many batches they fill.
+  /// How many batches the pending inputs fill.
   double filled_ = 0;
   bool warned_ = false;
 };

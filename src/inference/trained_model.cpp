@@ -12,11 +12,13 @@
 #include "dtrain/checkpoint/store.hpp"
 #include "dtrain/core/error.hpp"
 #include "dtrain/h5/file.hpp"
+#include "dtrain/run/dataset_info.hpp"
 
 namespace dtrain {
 namespace {
 
-/// `tensors` hold the last step's values. Those that are whole numbers or masks with infinities keep them.
+/// Replaces `tensors`, which hold the last step's values, by their mean over the checkpoints of `steps`.
+/// Integer tensors, and masks with infinities, keep their last values.
 void average(const NamedTensors& tensors, const CheckpointStore& store, std::span<const int64_t> steps) {
   const at::NoGradGuard no_grad;
   NamedTensors others;
@@ -41,14 +43,12 @@ std::unique_ptr<Task> TrainedModel::load(c10::Device device) const {
   NamedTensors tensors = distinct(state_of(loaded->model()));
   const h5::Reader file(checkpoint);
   for (auto& [name, tensor] : tensors) {
-    // What is not trained has no average.
+    // Buffers and frozen parameters have no moving average.
     const bool has_average = uses_ema && file.is_array("ema/" + name);
     name = fmt::format("{}/{}", has_average ? "ema" : "model", name);
   }
   load_tensors(checkpoint, tensors, [] {});
-  if (!averaged.empty()) {
-    average(tensors, CheckpointStore(checkpoint.parent_path().parent_path()), averaged);
-  }
+  if (!averaged.empty()) average(tensors, CheckpointStore(checkpoint.parent_path().parent_path()), averaged);
   loaded->model().to(device);
   loaded->model().eval();
   return loaded;
@@ -60,6 +60,22 @@ void TrainedModel::announce() const {
                                 : fmt::format("the mean of steps {} in {}", fmt::join(averaged, ", "),
                                               checkpoint.parent_path().string());
   fmt::print(stderr, "Using {}{}.\n", which, uses_ema ? ", with the moving average of its weights" : "");
+}
+
+Json evaluate_dataset(const TrainedModel& model, const EvaluatorOptions& options,
+                      const device::Device& device, const fs::path& path, const Group& group) {
+  const Survey data = survey(path, model.task, group);
+  check_data_fits(model.data, data, group);
+  std::unique_ptr<Task> task;
+  group.together([&] { task = model.load(device.torch); });
+  if (group.is_root()) model.announce();
+
+  Workers workers(options.workers);
+  Json event = Validation(*data.data, options, device, group)
+                   .run(*task, workers, model.step, [] { return false; })
+                   .value_or(Json());
+  if (!model.averaged.empty()) event["averaged"] = model.averaged;
+  return event;
 }
 
 }  // namespace dtrain

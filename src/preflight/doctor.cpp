@@ -16,10 +16,10 @@ namespace dtrain {
 namespace {
 
 constexpr int64_t kFloatsForBandwidth = 4 << 20;
-/// A rank is named if it has under this share of the median rank's speed.
+/// A rank is reported as slow if its speed is under this fraction of the median rank's.
 constexpr double kSlowRank = 0.75;
 
-/// Makes the checks in turn. All ranks come to the same faults, and rank 0 tells the figures as they come.
+/// Runs the checks of `dtrain doctor`. Every rank takes part, and rank 0 prints each result as it comes.
 class Doctor {
  public:
   Doctor(const DoctorOptions& options, World& world)
@@ -36,19 +36,19 @@ class Doctor {
     const auto other =
         std::ranges::find_if(versions, [&](const std::string& one) { return one != versions[0]; });
     if (other != versions.end()) {
-      fail(fmt::format("{} has other libraries: {}. Load the same on every node.",
-                       name_of_rank(other - versions.begin()), *other));
+      faults_.emplace_back(fmt::format("{} has other libraries: {}. Load the same on every node.",
+                                       name_of_rank(other - versions.begin()), *other));
     }
 
-    const std::vector<int64_t> ranks_on_node = each(world_.node().size());
-    const std::vector<int64_t> cpus = each(world_.binding().cpus);
-    const std::vector<int64_t> hundredths = each(std::llround(100 * device::cores_of_rank(world_)));
-    const std::vector<int64_t> gpus = each(device::gpu::availability().visible);
+    const std::vector<int64_t> ranks_on_node = of_each_rank(world_.node().size());
+    const std::vector<int64_t> cpus = of_each_rank(world_.binding().cpus);
+    const std::vector<int64_t> hundredths = of_each_rank(std::llround(100 * device::cores_of_rank(world_)));
+    const std::vector<int64_t> gpus = of_each_rank(device::gpu::availability().visible);
     row("launch", fmt::format("{}, {}; ranks per node: {}", counted(world_.nodes(), "node"),
-                              counted(group_.size(), "rank"), spread(ranks_on_node)));
-    row("cores", fmt::format("per rank: {} to itself, of {} that it may run on", spread(hundredths, 100),
-                             spread(cpus)));
-    row("GPUs", std::ranges::max(gpus) > 0 ? spread(gpus) + " visible to a rank" : "none");
+                              counted(group_.size(), "rank"), range_text(ranks_on_node)));
+    row("cores", fmt::format("per rank: {} to itself, of {} that it may run on", range_text(hundredths, 100),
+                             range_text(cpus)));
+    row("GPUs", std::ranges::max(gpus) > 0 ? range_text(gpus) + " visible to a rank" : "none");
     if (std::ranges::min(ranks_on_node) != std::ranges::max(ranks_on_node)) {
       warn({.kind = "uneven_nodes",
             .message = "the nodes have different numbers of ranks. Give the launcher --ntasks-per-node, or "
@@ -84,10 +84,10 @@ class Doctor {
     if (options_.data.empty()) return row("shards", "not read: give --config or --data.train");
     std::unique_ptr<Dataset> data;
     group_.together([&] {
-      const std::vector<std::string>& named = options_.fields;
-      data =
-          Dataset::open(options_.data,
-                        named.empty() ? Shard::sample_fields(Listing::of(options_.data).files.at(0)) : named);
+      std::vector<std::string> fields;
+      if (options_.task) fields = options_.task->field_names();
+      if (fields.empty()) fields = Shard::sample_fields(Listing::of(options_.data).files.at(0));
+      data = Dataset::open(options_.data, fields);
       check_has_samples(options_.data, data->size());
     });
     const std::vector<ReadRate> rates = read_rates(*data, group_);
@@ -106,19 +106,19 @@ class Doctor {
   void check_folder() {
     const std::vector<std::string> faults = faults_of_folder(options_.folder, world_);
     row("folder", options_.folder.string() +
-                      (faults.empty() ? " is writable from every node, and shared" : " will not do"));
-    for (const std::string& fault : faults) fail(fault);
+                      (faults.empty() ? " is writable from every node, and shared" : " cannot be used"));
+    for (const std::string& fault : faults) faults_.emplace_back(fault);
     json_["folder"] = {{"path", options_.folder.string()}, {"writable", faults.empty()}};
   }
 
-  /// One check's failure does not keep the others from running.
+  /// Runs one check and records its error, so that a failure does not keep the later checks from running.
   void run(void (Doctor::*check)(), const char* doing) {
     group_.activity().enter(doing);
     try {
       (this->*check)();
     } catch (const SharedError& error) {
       blame_ = std::max(blame_, error.blame());
-      fail(error.what());
+      faults_.emplace_back(error.what());
     }
   }
 
@@ -150,7 +150,8 @@ class Doctor {
     json_.update({{"latency_s", latency}, {"bandwidth", bandwidth}});
   }
 
-  /// The need of a GPU is measured if run.dir holds a run on GPUs, and else estimated.
+  /// Reports the loader cores that a GPU needs. The GPU's speed comes from a run on GPUs in run.dir, if there
+  /// is one, and is otherwise estimated.
   void check_loader(const Dataset& data) {
     std::optional<LoaderNeed> need = loader_need(data, options_.loading, options_.model, group_);
     if (!need) return;
@@ -173,26 +174,27 @@ class Doctor {
     const double usual = sorted[sorted.size() / 2];
     const std::string name = name_of_rank(slowest - rates.begin());
     row("speed",
-        fmt::format("matrix products at {:.1f} GFLOP/s on the median rank, and {:.1f} on the slowest, {}{}",
+        fmt::format("matrix multiplies at {:.1f} GFLOP/s on the median rank, and {:.1f} on the slowest, {}{}",
                     usual / 1e9, *slowest / 1e9, name,
                     has_neighbours ? fmt::format("; {:.1f} with a node to itself", alone / 1e9) : ""));
     if (*slowest < kSlowRank * usual) {
-      warn({.kind = "straggler",
-            .message = fmt::format("{} has {:.0f}% of the median speed, and every step will wait for it. "
-                                   "Look for other work on that "
-                                   "node, or leave it out (sbatch --exclude).",
-                                   name, 100 * *slowest / usual)});
+      warn(make_warning("straggler",
+                        "{} has {:.0f}% of the median speed, and every step will wait for it. Look for other "
+                        "work on that node, or leave it out (sbatch --exclude).",
+                        name, 100 * *slowest / usual));
     }
     json_.update({{"slowest_rank", slowest - rates.begin()}, {"crowding", alone / rates[0]}});
     for (size_t rank = 0; rank < rates.size(); ++rank) json_["by_rank"][rank]["flops"] = rates[rank];
   }
 
-  [[nodiscard]] std::vector<int64_t> each(int64_t mine) const { return group_.gather(std::span(&mine, 1)); }
+  [[nodiscard]] std::vector<int64_t> of_each_rank(int64_t mine) const {
+    return group_.gather(std::span(&mine, 1));
+  }
   [[nodiscard]] std::string name_of_rank(int64_t rank) const {
     return fmt::format("rank {} on {}", rank, hosts_[rank]);
   }
 
-  static std::string spread(std::span<const int64_t> values, double unit = 1) {
+  static std::string range_text(std::span<const int64_t> values, double unit = 1) {
     const auto [least, most] = std::ranges::minmax(values);
     const auto text = [&](int64_t value) { return fmt::format("{:g}", static_cast<double>(value) / unit); };
     return least == most ? text(least) : text(least) + " to " + text(most);
@@ -201,7 +203,6 @@ class Doctor {
   void row(std::string_view label, std::string_view text) {
     console_.line(banner_row(label, text).substr(1));
   }
-  void fail(const std::string& fault) { faults_.push_back(fault); }
 
   void warn(const Warning& warning) {
     console_.warning(warning.message);

@@ -1,7 +1,6 @@
-#include "dtrain/preflight/plan_report.hpp"
-
 #include <algorithm>
 
+#include "dtrain/preflight/preview.hpp"
 #include "dtrain/report/summary.hpp"
 #include "dtrain/run/plan_text.hpp"
 #include "dtrain/run/run_folder.hpp"
@@ -19,10 +18,9 @@ std::vector<double> learning_rates(const Continuation& next) {
   return all;
 }
 
-std::string resuming_text(const PlanSubject& subject, const Preview& preview) {
-  const fs::path& dir = subject.dir;
+std::string resuming_text(const fs::path& dir, const fs::path& checkpoint, const Preview& preview) {
   if (dir.empty()) return "a new one";
-  if (subject.checkpoint.empty()) {
+  if (checkpoint.empty()) {
     return dir.string() +
            (RunFolder(dir).holds_run() ? ", from the start: it has no checkpoint" : ", a new one");
   }
@@ -30,23 +28,22 @@ std::string resuming_text(const PlanSubject& subject, const Preview& preview) {
   if (preview.next.finished) {
     return fmt::format("{} is finished, at step {}: nothing would be done", dir.string(), step);
   }
-  return fmt::format("{}, resumed at step {} from {}", dir.string(), step,
-                     subject.checkpoint.filename().string());
+  return fmt::format("{}, resumed at step {} from {}", dir.string(), step, checkpoint.filename().string());
 }
 
-std::string one_plan_text(const Survey& train, const Planned& planned) {
-  const Preview& preview = planned.preview;
+std::string one_plan_text(const Survey& train, const Preview& preview) {
   const Plan& plan = preview.next.plan;
   std::string text =
       banner_row("launch", fmt::format("{}, {}, {}", counted(preview.nodes, "node"),
                                        counted(preview.ranks, "rank"), counted(plan.lanes, "lane")));
   text += plan_rows(plan, train.is_bucketed);
   if (!preview.next.change.empty()) text += banner_row("changed", preview.next.change);
-  text += banner_row("batches", fmt::format("as drawn: {} padding, {} waiting, one bucket in {} of the steps",
-                                            percent_text(preview.batches.padding, 1),
-                                            percent_text(preview.batches.waiting, 1),
-                                            percent_text(preview.batches.same_bucket)));
-  if (const std::optional<Estimate>& estimate = planned.estimate) {
+  text +=
+      banner_row("batches", fmt::format("simulated: {} padding, {} waiting, one bucket in {} of the steps",
+                                        percent_text(preview.batches.padding, 1),
+                                        percent_text(preview.batches.waiting, 1),
+                                        percent_text(preview.batches.same_bucket)));
+  if (const std::optional<Estimate>& estimate = preview.estimate) {
     text += banner_row("estimate", fmt::format("{} to finish, {} efficiency, {:.3g} node-hours",
                                                duration_text(estimate->seconds.total()),
                                                percent_text(estimate->efficiency), estimate->node_hours));
@@ -55,21 +52,20 @@ std::string one_plan_text(const Survey& train, const Planned& planned) {
          (train.is_bucketed ? "\n" + bucket_table(bucket_rows(plan, train.histogram)).str() : "");
 }
 
-std::string many_plans_text(std::span<const Planned> all) {
+std::string many_plans_text(std::span<const Preview> previews) {
   TextTable table{
-      {{"nodes", "ranks", "global batch", "peak rate", "warmup", "steps", "buckets", "padding", "waiting"}}};
-  if (all[0].estimate) {
+      {{"nodes", "ranks", "global batch", "peak lr", "warmup", "steps", "buckets", "padding", "waiting"}}};
+  if (previews[0].estimate) {
     table.rows[0].insert(table.rows[0].end(), {"est. time", "est. efficiency", "est. node-hours"});
   }
-  for (const Planned& planned : all) {
-    const Preview& preview = planned.preview;
+  for (const Preview& preview : previews) {
     const Schedule& schedule = preview.next.plan.schedule;
     table.rows.push_back(
         {with_commas(preview.nodes), with_commas(preview.ranks), with_commas(preview.next.plan.global_batch),
          figure_text(schedule.scaling().peak_lr), with_commas(schedule.warmup_steps()),
          with_commas(schedule.total_steps()), with_commas(preview.next.plan.buckets.size()),
          percent_text(preview.batches.padding, 1), percent_text(preview.batches.waiting, 1)});
-    if (const std::optional<Estimate>& estimate = planned.estimate) {
+    if (const std::optional<Estimate>& estimate = preview.estimate) {
       table.rows.back().insert(table.rows.back().end(),
                                {duration_text(estimate->seconds.total()), percent_text(estimate->efficiency),
                                 fmt::format("{:.3g}", estimate->node_hours)});
@@ -80,60 +76,60 @@ std::string many_plans_text(std::span<const Planned> all) {
 
 }  // namespace
 
-Json planned_json(const Planned& planned, bool with_rates) {
-  const Preview& preview = planned.preview;
-  Json json = preview.start;
-  json.update({{"padding", preview.batches.padding},
-               {"waiting", preview.batches.waiting},
-               {"same_bucket", preview.batches.same_bucket},
-               {"finished", preview.next.finished},
-               {"warnings", Json::array()}});
-  for (const Warning& warning : preview.warnings) {
-    json["warnings"].push_back({{"kind", warning.kind}, {"message", warning.message}});
+void PlanReport::print_json() const {
+  for (const Preview& preview : previews) {
+    Json json = preview.start;
+    json.update({{"padding", preview.batches.padding},
+                 {"waiting", preview.batches.waiting},
+                 {"same_bucket", preview.batches.same_bucket},
+                 {"finished", preview.next.finished},
+                 {"warnings", Json::array()}});
+    for (const Warning& warning : preview.warnings) {
+      json["warnings"].push_back({{"kind", warning.kind}, {"message", warning.message}});
+    }
+    if (const std::optional<Estimate>& estimate = preview.estimate) {
+      Json time;
+      for (const Phase phase : kPhases) time[name_of(phase)] = estimate->seconds[phase];
+      json["estimate"] = {{"seconds", estimate->seconds.total()},
+                          {"efficiency", estimate->efficiency},
+                          {"node_hours", estimate->node_hours},
+                          {"time", time},
+                          {"notes", estimate->notes}};
+    }
+    if (loader) json["loader"] = loader->to_json();
+    if (with_rates) json["rates"] = learning_rates(preview.next);
+    fmt::print("{}\n", to_line(json));
   }
-  if (const std::optional<Estimate>& estimate = planned.estimate) {
-    Json time;
-    for (const Phase phase : kPhases) time[name_of(phase)] = estimate->seconds[phase];
-    json["estimate"] = {{"seconds", estimate->seconds.total()},
-                        {"efficiency", estimate->efficiency},
-                        {"node_hours", estimate->node_hours},
-                        {"time", time},
-                        {"notes", estimate->notes}};
-  }
-  if (planned.loader) json["loader"] = planned.loader->to_json();
-  if (with_rates) json["rates"] = learning_rates(planned.preview.next);
-  return json;
+  check_output();
 }
 
-void print_plans(const PlanSubject& subject, std::span<const Planned> all, bool with_rates) {
-  const Preview& first = all[0].preview;
-  const Dataset& data = *subject.train.data;
-  const std::optional<LoaderNeed>& loader = all[0].loader;
-  fmt::print(
-      "dtrain plan: {}{}{}{}{}", subject.train.kind.name, banner_row("run", resuming_text(subject, first)),
-      banner_row("data",
-                 fmt::format("{} in {}", counted(data.size(), "sample"), counted(data.shards(), "shard"))),
-      loader ? banner_row("loader", loader->text()) : "",
-      all.size() == 1 ? one_plan_text(subject.train, all[0]) : many_plans_text(all));
+void PlanReport::print_text() const {
+  const Dataset& data = *train.data;
+  fmt::print("dtrain plan: {}{}{}{}{}", train.kind.name,
+             banner_row("run", resuming_text(dir, checkpoint, previews[0])),
+             banner_row("data", fmt::format("{} in {}", counted(data.size(), "sample"),
+                                            counted(data.shards(), "shard"))),
+             loader ? banner_row("loader", loader->text()) : "",
+             previews.size() == 1 ? one_plan_text(train, previews[0]) : many_plans_text(previews));
   std::vector<std::string> notes;
-  for (const Planned& planned : all) {
-    for (const std::string& note : planned.estimate.value_or(Estimate{}).notes) {
+  for (const Preview& preview : previews) {
+    for (const std::string& note : preview.estimate.value_or(Estimate{}).notes) {
       if (std::ranges::count(notes, note) == 0) notes.push_back(note);
     }
   }
-  if (!subject.timed_run.empty()) fmt::print("\nTimes are estimates, from {}.\n", subject.timed_run.string());
+  if (!timed_run.empty()) fmt::print("\nTimes are estimates, from {}.\n", timed_run.string());
   for (const std::string& note : notes) fmt::print("  {}\n", note);
-  for (const Planned& planned : all) {
+  for (const Preview& preview : previews) {
     if (!with_rates) break;
-    fmt::print("\nThe rate of each step, on {}:\n", counted(planned.preview.nodes, "node"));
-    int64_t step = planned.preview.next.progress.position.step;
-    for (const double rate : learning_rates(planned.preview.next)) fmt::print("{} {}\n", ++step, rate);
+    fmt::print("\nThe learning rate of each step, on {}:\n", counted(preview.nodes, "node"));
+    int64_t step = preview.next.progress.position.step;
+    for (const double rate : learning_rates(preview.next)) fmt::print("{} {}\n", ++step, rate);
   }
   check_output();
-  for (const Planned& planned : all) {
+  for (const Preview& preview : previews) {
     const std::string where =
-        all.size() > 1 ? fmt::format("on {}: ", counted(planned.preview.nodes, "node")) : "";
-    for (const Warning& warning : planned.preview.warnings) {
+        previews.size() > 1 ? fmt::format("on {}: ", counted(preview.nodes, "node")) : "";
+    for (const Warning& warning : preview.warnings) {
       Console(Console::Style::lines).warning(where + warning.message);
     }
   }

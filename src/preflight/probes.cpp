@@ -26,14 +26,14 @@ std::vector<double> from_each_rank(double rate, const Group& group) {
 
 double all_reduce_seconds(int64_t floats, const device::Device& device, Communicator& communicator,
                           const Group& group) {
-  constexpr int64_t kLeastTurns = 3;
-  constexpr int64_t kMostTurns = 200;
+  constexpr int64_t kMinTrials = 3;
+  constexpr int64_t kMaxTrials = 200;
   at::Tensor values;
   group.together([&] { values = at::empty({floats}, at::TensorOptions(device.torch)); });
   std::vector<int64_t> nanoseconds;
-  for (const Stopwatch all; std::ssize(nanoseconds) < kMostTurns;) {
-    if (group.first_where(std::ssize(nanoseconds) >= kLeastTurns && all.seconds() > kProbeSeconds)) break;
-    // This also lines the ranks up.
+  for (const Stopwatch all; std::ssize(nanoseconds) < kMaxTrials;) {
+    if (group.first_where(std::ssize(nanoseconds) >= kMinTrials && all.seconds() > kProbeSeconds)) break;
+    // This collective also acts as a barrier, so that all ranks start the timed all-reduce together.
     group.together([&] {
       values.fill_(1);
       communicator.finish(/*needs_others=*/false);
@@ -56,19 +56,19 @@ double all_reduce_seconds(int64_t floats, const device::Device& device, Communic
 
 std::vector<double> compute_rates(bool takes_part, const device::Device& device, Communicator& communicator,
                                   const Group& group) {
-  // The test device has to do a GPU's products on the CPU, so they grow only while they are quick.
+  // Grow the matrices only while they multiply quickly, because the tests' simulated GPU computes on the CPU.
   constexpr int64_t kLargestSide = 4096;
   double rate = 0;
   int64_t side = 256;
   const auto multiply = [&](const at::Tensor& matrix, double seconds) {
-    int64_t products = 0;
+    int64_t multiplies = 0;
     const Stopwatch watch;
-    for (; watch.seconds() < seconds; ++products) {
+    for (; watch.seconds() < seconds; ++multiplies) {
       const at::Tensor product = at::mm(matrix, matrix);
       communicator.finish(/*needs_others=*/false);
       group.activity().pulse();
     }
-    return static_cast<double>(products) / watch.seconds();
+    return static_cast<double>(multiplies) / watch.seconds();
   };
   const auto matrix = [&] { return at::full({side, side}, 0.5, at::TensorOptions(device.torch)); };
   group.together([&] {

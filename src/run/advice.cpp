@@ -7,49 +7,41 @@
 namespace dtrain {
 namespace {
 
-std::vector<Warning> idle_gpus(const device::Device& device) {
-  if (device.idle_gpus == 0) return {};
-  return {Warning{.kind = "idle_gpus",
-                  .message = fmt::format(
-                      "a node has {} that no rank uses. {}", counted(device.idle_gpus, "GPU"),
-                      device.torch.is_cpu() ? "To use them, leave run.device at auto."
-                                            : "Start one rank for each GPU, as slurm/train.sh does.")}};
-}
-
-std::vector<Warning> slow_precision(const device::Device& device) {
-  if (device.is_gpu() || !device.autocasts()) return {};
-  // The flags are avx512_bf16, amx_bf16 and avx512_fp16 on x86, and bf16 and asimdhp on Arm.
+bool has_native_precision(const device::Device& device) {
+  if (device.is_gpu() || !device.autocasts()) return true;
+  // The CPU flags to look for are avx512_bf16, amx_bf16 and avx512_fp16 on x86, and bf16 and asimdhp on Arm.
   const std::string flags = read_kernel_file("/proc/cpuinfo");
   const auto has = [&](std::string_view flag) { return flags.find(flag) != std::string::npos; };
-  if (has(device.precision) || (device.precision == "fp16" && has("asimdhp"))) return {};
-  return {Warning{.kind = "slow_" + device.precision,
-                  .message = fmt::format(
-                      "this CPU has no {0} instructions, so run.precision {0} is slower on it than fp32.",
-                      device.precision)}};
-}
-
-std::vector<Warning> tight_binding(const device::Device& device, int64_t workers, const World& world) {
-  const Binding& binding = world.binding();
-  const Group& group = world.all();
-  const bool cramped = binding.one_core && (binding.unused > 0 || device.threads > binding.cpus);
-  const std::optional<int> first = group.first_where(cramped);
-  if (!first) return {};
-  return {Warning{
-      .kind = "one_core",
-      .message = fmt::format(
-          "rank {} is bound to one core, which its {} and {} must share. Give each rank N cores with {}.",
-          *first, counted(device.threads, "compute thread"), counted(workers, "loader thread"),
-          Launch::of_this_process().by_srun()
-              ? "`--cpus-per-task N`"
-              : "`mpirun --map-by slot:PE=N`, or free it with `--bind-to none`")}};
+  return has(device.precision) || (device.precision == "fp16" && has("asimdhp"));
 }
 
 }  // namespace
 
 std::vector<Warning> advice_on_launch(const device::Device& device, int64_t workers, const World& world) {
-  std::vector<Warning> warnings = idle_gpus(device);
-  append(warnings, slow_precision(device));
-  append(warnings, tight_binding(device, workers, world));
+  std::vector<Warning> warnings;
+  if (device.idle_gpus != 0) {
+    warnings.push_back(
+        make_warning("idle_gpus", "a node has {} that no rank uses. {}", counted(device.idle_gpus, "GPU"),
+                     device.torch.is_cpu() ? "To use them, leave run.device at auto."
+                                           : "Start one rank for each GPU, as slurm/train.sh does."));
+  }
+  if (!has_native_precision(device)) {
+    warnings.push_back(
+        make_warning("slow_" + device.precision,
+                     "this CPU has no {0} instructions, so run.precision {0} is slower on it than fp32.",
+                     device.precision));
+  }
+  const Binding& binding = world.binding();
+  const bool cramped = binding.one_core && (binding.unused > 0 || device.threads > binding.cpus);
+  if (const std::optional<int> first = world.all().first_where(cramped)) {
+    warnings.push_back(make_warning(
+        "one_core",
+        "rank {} is bound to one core, which its {} and {} must share. Give each rank N cores with {}.",
+        *first, counted(device.threads, "compute thread"), counted(workers, "loader thread"),
+        Launch::of_this_process().by_srun()
+            ? "`--cpus-per-task N`"
+            : "`mpirun --map-by slot:PE=N`, or free it with `--bind-to none`"));
+  }
   return warnings;
 }
 
@@ -58,74 +50,61 @@ std::vector<Warning> warn_of_large_chunks(const Survey& train, const DataConfig&
   constexpr int64_t kCostlyFactor = 8;
   const int64_t sample = std::max<int64_t>(train.value_bytes / train.data->size(), 1);
   if (train.packed_bytes < std::max(kLargeChunk, kCostlyFactor * sample)) return {};
-  return {Warning{
-      .kind = "large_chunks",
-      .message = fmt::format("{} is in large compressed chunks: a sample of {} whose chunk is not in the "
-                             "cache costs unpacking {}, "
-                             "{} times as much. Shard it again, and train on that with the default field "
-                             "names: dtrain-shard hdf5 "
-                             "{} --input {} --target {} --out NEW_DIR",
-                             data.train.string(), bytes_text(sample), bytes_text(train.packed_bytes),
-                             with_commas(train.packed_bytes / sample), shell_word(data.train.string()),
-                             shell_word(data.input), shell_word(data.target))}};
+  return {make_warning("large_chunks",
+                       "{} is in large compressed chunks: reading a sample of {} whose chunk is not cached "
+                       "decompresses {}, {} times as much. Shard it again, and train on that with the "
+                       "default field names: dtrain-shard hdf5 {} --input {} --target {} --out NEW_DIR",
+                       data.train.string(), bytes_text(sample), bytes_text(train.packed_bytes),
+                       with_commas(train.packed_bytes / sample), shell_word(data.train.string()),
+                       shell_word(data.input), shell_word(data.target))};
 }
 
-/// A worker loads a whole batch, so only as many can work as there are batches on their way.
+/// A loader thread loads a whole batch, so threads beyond the number of prefetched batches have no work.
 std::vector<Warning> warn_of_idle_workers(const DataConfig& data, int64_t lanes_per_rank) {
   const int64_t batches = (data.prefetch + 1) * lanes_per_rank;
   if (data.workers <= batches) return {};
-  return {Warning{
-      .kind = "idle_workers",
-      .message = fmt::format("only {} of the {} data.workers can work at once, since each loads a whole "
-                             "batch. Raise data.prefetch to {}.",
-                             batches, data.workers, ceil_div(data.workers, lanes_per_rank))}};
+  return {make_warning("idle_workers",
+                       "only {} of the {} data.workers can work at once, since each loads a whole batch. "
+                       "Raise data.prefetch to {}.",
+                       batches, data.workers, ceil_div(data.workers, lanes_per_rank))};
 }
 
 std::vector<Warning> warn_of_stale_best(const Ranking& best) {
   if (best.entries.empty()) return {};
-  return {Warning{
-      .kind = "stale_best",
-      .message = fmt::format(
-          "with no data.valid, best.h5 stays at step {}, and eval and predict prefer it. For the newest "
-          "weights, name checkpoints/latest.h5.",
-          with_commas(best.entries.front().step))}};
+  return {make_warning("stale_best",
+                       "with no data.valid, best.h5 stays at step {}, and eval and predict prefer it. For "
+                       "the newest weights, name checkpoints/latest.h5.",
+                       with_commas(best.entries.front().step))};
 }
 
 std::vector<Warning> warn_of_other_bits(const std::string& saved_device, const std::string& device) {
   if (saved_device.empty() || saved_device == device) return {};
-  return {
-      Warning{.kind = "not_reproducible",
-              .message = fmt::format(
-                  "the last launch ran on {}, and this one runs on {}. So the weights will differ in their "
-                  "last bits from an unbroken run's.",
-                  saved_device, device)}};
+  return {make_warning("not_reproducible",
+                       "the last launch ran on {}, and this one runs on {}. So the weights will differ in "
+                       "their last bits from an unbroken run's.",
+                       saved_device, device)};
 }
 
 std::vector<Warning> warn_of_no_mosaic(const AugmentConfig& augment, const Schedule& schedule) {
-  if (augment.mosaic == 0 ||
-      augment.mosaic_off.in_steps(schedule.steps_per_epoch()) < schedule.total_steps()) {
-    return {};
-  }
-  return {Warning{.kind = "no_mosaic",
-                  .message = fmt::format(
-                      "augment.mosaic_off is {}, which is the whole run, so there is no mosaic. Shorten it.",
-                      augment.mosaic_off.str())}};
+  const int64_t off_steps = augment.mosaic_off.in_steps(schedule.steps_per_epoch());
+  if (augment.mosaic == 0 || off_steps < schedule.total_steps()) return {};
+  return {make_warning("no_mosaic",
+                       "augment.mosaic_off is {}, which is the whole run, so there is no mosaic. Shorten it.",
+                       augment.mosaic_off.str())};
 }
 
 std::vector<Warning> warn_of_new_optimizer(const std::string& saved_optimizer, const std::string& optimizer) {
   if (saved_optimizer == optimizer) return {};
-  return {Warning{.kind = "optimizer_reset",
-                  .message = fmt::format("{} starts with no momentum: the checkpoint has only that of {}.",
-                                         optimizer, saved_optimizer)}};
+  return {make_warning("optimizer_reset", "{} starts with no momentum: the checkpoint has only that of {}.",
+                       optimizer, saved_optimizer)};
 }
 
 std::vector<Warning> warn_of_other_script(const fs::path& file, const std::string& saved_script) {
   if (std::error_code error; !fs::is_regular_file(file, error) || read_file(file) == saved_script) return {};
-  return {Warning{.kind = "model_file_changed",
-                  .message = fmt::format(
-                      "{} is not the file that this run began with, and the run goes on with that one, "
-                      "from its checkpoint. To train the new one, give a new run.dir.",
-                      file.string())}};
+  return {make_warning("model_file_changed",
+                       "{} is not the file that this run began with, and the run continues with the model in "
+                       "its checkpoint. To train the new one, give a new run.dir.",
+                       file.string())};
 }
 
 }  // namespace dtrain

@@ -20,23 +20,23 @@ namespace {
 struct Source {
   fs::path path;
   std::map<std::string, at::Tensor> tensors;
-  /// Of a checkpoint: what its ids stood for.
+  /// If the source is a checkpoint, the spec that names its classes and tokens.
   std::optional<DataSpec> data;
 };
 
-/// With the weights that its run validated.
-Source from_checkpoint(const fs::path& path, const Pulse& pulse) {
+/// Reads the weights that the checkpoint's run validated: the moving average, if it used one.
+Source from_checkpoint(const fs::path& path, const Pulse& on_progress) {
   const CheckpointHeader header = read_header(path);
   Source source{.path = path, .data = DataSpec::from_json(header.data)};
-  for (const auto& [name, tensor] : read_group(path, "model", pulse)) source.tensors[name] = tensor;
+  for (const auto& [name, tensor] : read_group(path, "model", on_progress)) source.tensors[name] = tensor;
   const Settings settings = parse_ini(header.config, path.string());
   if (const Setting* ema = last_setting(settings, "valid.ema"); ema == nullptr || ema->value == "true") {
-    for (const auto& [name, tensor] : read_group(path, "ema", pulse)) source.tensors[name] = tensor;
+    for (const auto& [name, tensor] : read_group(path, "ema", on_progress)) source.tensors[name] = tensor;
   }
   return source;
 }
 
-Source read_source(const fs::path& given, const Pulse& pulse) {
+Source read_source(const fs::path& given, const Pulse& on_progress) {
   if (!fs::exists(given)) {
     throw InputError("model.init: there is no {}. Give a safetensors file, a checkpoint or a run's folder.",
                      given.string());
@@ -46,12 +46,12 @@ Source read_source(const fs::path& given, const Pulse& pulse) {
     const bool is_from_a_hub = fs::exists(given / "model.safetensors") && !fs::exists(given / "checkpoints");
     path = is_from_a_hub ? given / "model.safetensors" : checkpoint_to_use(given);
   }
-  if (h5::is_hdf5(path)) return from_checkpoint(path, pulse);
-  const NamedTensors tensors = read_safetensors(path, pulse);
+  if (h5::is_hdf5(path)) return from_checkpoint(path, on_progress);
+  const NamedTensors tensors = read_safetensors(path, on_progress);
   return {.path = path, .tensors = {tensors.begin(), tensors.end()}};
 }
 
-/// DistributedDataParallel and torch.compile each put a word before every name.
+/// Strips the prefixes that DistributedDataParallel and torch.compile add to every parameter's name.
 std::string without_wrappers(std::string name, std::span<const std::string> own) {
   for (const std::string_view wrapper : {"module.", "_orig_mod.", "module."}) {
     if (name.starts_with(wrapper) && std::ranges::count(own, name) == 0) name.erase(0, wrapper.size());
@@ -71,7 +71,7 @@ Matching copy_matches(const Source& source, const NamedTensors& state, std::span
   std::map<std::string, at::Tensor> offered;
   for (const auto& [name, tensor] : source.tensors) offered[without_wrappers(name, names)] = tensor;
   Matching matching;
-  // A file may have a tied tensor under one of its names alone.
+  // Track tensors by identity, since a file may hold a tied tensor under only one of its names.
   std::set<const void*> done;
   for (const auto& [name, tensor] : state) {
     if (matches_any(fresh, name)) done.insert(tensor.unsafeGetTensorImpl());
@@ -121,14 +121,15 @@ bool means_other_ids(const DataSpec& then, const DataSpec& now) {
 
 }  // namespace
 
-FirstWeights FirstWeights::load(torch::nn::Module& model, const ModelConfig& config, const DataSpec& data,
-                                const Pulse& pulse) {
+std::string load_initial_weights(torch::nn::Module& model, const ModelConfig& config, const DataSpec& data,
+                                 const Pulse& on_progress, std::vector<Warning>& warnings) {
   const NamedTensors state = state_of(model);
   check_patterns("model.fresh", config.fresh, names_of(state));
-  const Source source = read_source(config.init, pulse);
+  const Source source = read_source(config.init, on_progress);
   const Matching matching = copy_matches(source, state, config.fresh);
   const std::string file = source.path.string();
-  // A head of another size is usual. Two nets of other sizes share some shapes by chance.
+  // Allow a few tensors of another shape, as a new output layer has. Refuse more, since two different
+  // networks share some shapes by chance.
   if (matching.loaded.empty() ||
       4 * (matching.reshaped.size() - std::min<size_t>(matching.reshaped.size(), 4)) >
           matching.loaded.size()) {
@@ -137,25 +138,24 @@ FirstWeights FirstWeights::load(torch::nn::Module& model, const ModelConfig& con
         "and sizes, or name what is to start afresh in model.fresh.",
         file, matching.loaded.size(), counted(std::ssize(state), "tensor"), findings_of(matching));
   }
-  FirstWeights result{.summary = fmt::format("{} of {} from {}", matching.loaded.size(),
-                                             counted(std::ssize(distinct(state)), "tensor"), file)};
   if (const std::string findings = findings_of(matching); !findings.empty()) {
-    result.warnings.push_back(
+    warnings.push_back(
         {.kind = "unmatched_weights",
-         .message = fmt::format("not all of {} matches the model; what got nothing from it starts afresh.{}",
-                                file, findings),
+         .message = fmt::format(
+             "not all of {} matches the model; the model's other tensors keep their initial values.{}", file,
+             findings),
          .details = {
              {"reshaped", matching.reshaped}, {"missing", matching.missing}, {"unused", matching.unused}}});
   }
   if (source.data && config.fresh.empty() && means_other_ids(*source.data, data)) {
-    result.warnings.push_back(
-        {.kind = "other_ids",
-         .message =
-             fmt::format("{} was trained on as many classes or tokens, but on other ones. Shard the data "
-                         "with --like, or name the layers that depend on them in model.fresh.",
-                         file)});
+    warnings.push_back(
+        make_warning("other_ids",
+                     "{} was trained on as many classes or tokens, but on other ones. Shard the data with "
+                     "--like, or name the layers that depend on them in model.fresh.",
+                     file));
   }
-  return result;
+  return fmt::format("{} of {} from {}", matching.loaded.size(),
+                     counted(std::ssize(distinct(state)), "tensor"), file);
 }
 
 }  // namespace dtrain

@@ -9,16 +9,9 @@
 
 namespace dtrain {
 
-/// What came of model.init.
-struct FirstWeights {
-  /// For the banner.
-  std::string summary;
-  std::vector<Warning> warnings;
-
-  /// Copies into the model, which is on the host, every tensor of the file that has its name and shape.
-  /// Throws InputError if hardly any has.
-  static FirstWeights load(torch::nn::Module& model, const ModelConfig& config, const DataSpec& data,
-                           const Pulse& pulse);
-};
+/// Copies into `model`, which must be on the host, each tensor of model.init that matches one of its own in
+/// name and shape. Returns a line for the banner. Throws InputError if hardly any tensor matches.
+std::string load_initial_weights(torch::nn::Module& model, const ModelConfig& config, const DataSpec& data,
+                                 const Pulse& on_progress, std::vector<Warning>& warnings);
 
 }  // namespace dtrain

@@ -21,7 +21,8 @@ Eta::Chore Period::chore(int64_t step, int64_t last_step) const {
   return {.remaining = times_by(last_step - 1) - times_by(step) + 1};
 }
 
-// Not a remainder of whole steps, so that every other half epoch falls on an epoch's end.
+// Counts the periods that have ended by `step`. A period may be a fractional number of steps, so that with a
+// period of half an epoch, every second one falls exactly on an epoch's end.
 int64_t Period::times_by(int64_t step) const {
   return static_cast<int64_t>((static_cast<double>(step + shift_) + 1e-6) / steps_);
 }

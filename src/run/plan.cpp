@@ -1,8 +1,81 @@
 #include "dtrain/run/plan.hpp"
 
+#include <algorithm>
+
 #include "dtrain/core/error.hpp"
 
 namespace dtrain {
+namespace {
+
+bool batches_alike(const PlanOptions& a, const PlanOptions& b) {
+  const auto keys = [](const PlanOptions& options) {
+    return std::tie(options.batch.lanes, options.batch.size, options.batch.tokens, options.batch.seconds,
+                    options.batch.quadratic, options.bucket.count, options.bucket.edges, options.bucket.agree,
+                    options.seed);
+  };
+  return keys(a) == keys(b);
+}
+
+/// Ends the epoch's current partition of samples among lanes, and returns how many samples the epoch has left
+/// in each bucket. If none is left, `progress` moves to the next epoch.
+std::vector<int64_t> end_partition(Progress& progress, const Plan& plan, const Histogram& histogram) {
+  std::vector<int64_t> totals = plan.buckets.count(histogram);
+  const Deal closed = Sampler::close_deal(totals, plan.buckets, plan.sampler_options(0, 1), progress.position,
+                                          progress.closed_deals);
+  if (closed.steps > 0) progress.closed_deals.push_back(closed);
+  std::vector<int64_t> left = left_after(progress.closed_deals, totals);
+  if (sum(left) > 0) return left;
+  progress.move_to({.step = progress.position.step, .epoch = progress.position.epoch + 1});
+  return totals;
+}
+
+/// Returns how many times more data a step takes after a change of batch. If the batch's unit has changed
+/// too, the ratio of steps per epoch stands in for the ratio of batches.
+double batch_growth(const Plan& before, const Plan& after) {
+  const BatchConfig& old = before.options.batch;
+  const BatchConfig& now = after.options.batch;
+  if (old.unit() == now.unit() && old.quadratic == now.quadratic) {
+    return static_cast<double>(after.global_batch) / static_cast<double>(before.global_batch);
+  }
+  return static_cast<double>(before.schedule.steps_per_epoch()) /
+         static_cast<double>(after.schedule.steps_per_epoch());
+}
+
+Continuation repartition(Progress progress, const Plan& before, const PlanOptions& options,
+                         const Histogram& histogram) {
+  const PlanOptions& old = before.options;
+  std::vector<int64_t> left = end_partition(progress, before, histogram);
+  if (progress.closed_deals.empty()) {
+    // Between epochs, the buckets can be chosen for the new batch.
+    progress.bucket_edges.clear();
+  } else if (old.bucket.count != options.bucket.count || old.bucket.edges != options.bucket.edges) {
+    throw InputError(
+        "bucket.{} can change only between epochs. Resume once more with the old value and --run.stop_after "
+        "{}steps, and change it then.",
+        old.bucket.edges == options.bucket.edges ? "count" : "edges",
+        before.schedule.steps_per_epoch() -
+            ((progress.position.step + progress.handover.epochs_shift) % before.schedule.steps_per_epoch()));
+  }
+  Plan plan = Plan::make(options, histogram, progress);
+  if (progress.closed_deals.empty()) left = plan.buckets.count(histogram);
+  const int64_t steps_left = sum(plan.buckets.steps(left, plan.lanes));
+  plan.schedule = plan.schedule.after(before.schedule, progress.position.step, batch_growth(before, plan),
+                                      progress.position.epoch, steps_left);
+  progress.handover = plan.schedule.handover();
+  progress.noise = {};
+
+  std::string change =
+      fmt::format("from {} of {}; epoch {} has {} left, in {}", counted(before.lanes, "lane"),
+                  counted(old.batch.budget(), old.batch.unit()), progress.position.epoch,
+                  counted(sum(left), "sample"), counted(steps_left, "step"));
+  if (progress.handover.ramp_steps > 0) {
+    change += fmt::format("; the learning rate rises from {:.4g} over {}", progress.handover.lr,
+                          counted(progress.handover.ramp_steps, "step"));
+  }
+  return {.progress = progress, .plan = plan, .change = change};
+}
+
+}  // namespace
 
 Sampler::Options Plan::sampler_options(int64_t rank, int64_t ranks) const {
   return {
@@ -28,20 +101,40 @@ Plan Plan::make(const PlanOptions& options, const Histogram& histogram, const Pr
 std::vector<Warning> Plan::warnings() const {
   std::vector<Warning> found;
   if (fill < kStarvedFill) {
-    found.push_back({.kind = "starved_batches",
-                     .message = fmt::format(
-                         "the mean batch is only {:.0f}% full: there is too little data for {} and {}. "
-                         "Use a smaller batch, fewer lanes or a lower bucket.count.",
-                         100 * fill, counted(lanes, "lane"), counted(buckets.size(), "bucket"))});
+    found.push_back(make_warning("starved_batches",
+                                 "the mean batch is only {:.0f}% full: there is too little data for {} and "
+                                 "{}. Use a smaller batch, fewer lanes or a lower bucket.count.",
+                                 100 * fill, counted(lanes, "lane"), counted(buckets.size(), "bucket")));
   }
   if (schedule.ends_in_warmup()) {
-    found.push_back({.kind = "warmup_too_long",
-                     .message = fmt::format(
-                         "warmup takes {}, but the run has only {}, so the rate never reaches its peak. "
-                         "Shorten schedule.warmup.",
-                         counted(schedule.warmup_steps(), "step"), schedule.total_steps())});
+    found.push_back(make_warning("warmup_too_long",
+                                 "warmup takes {}, but the run has only {}, so the learning rate never "
+                                 "reaches its peak. Shorten schedule.warmup.",
+                                 counted(schedule.warmup_steps(), "step"), schedule.total_steps()));
   }
   return found;
+}
+
+Continuation Continuation::make(const Progress& saved, const PlanOptions& old, const PlanOptions& options,
+                                const Histogram& histogram) {
+  const Plan before = Plan::make(old, histogram, saved);
+  Continuation next = batches_alike(old, options)
+                          ? Continuation{.progress = saved, .plan = Plan::make(options, histogram, saved)}
+                          : repartition(saved, before, options, histogram);
+
+  // A run counts as finished only if it reached the end of the schedule that it was saved with.
+  const int64_t step = saved.position.step;
+  const bool steps_remain = step < next.plan.schedule.total_steps();
+  if (step >= before.schedule.total_steps()) {
+    const bool made_longer = steps_remain && (options.schedule.length != old.schedule.length ||
+                                              options.scale.reference_batch != old.scale.reference_batch);
+    next.finished = !made_longer && !saved.validation_due;
+  } else if (!steps_remain) {
+    throw InputError(
+        "this schedule.length is {}, and the run has already taken {}. Give a longer one, or a new run.dir.",
+        counted(std::max<int64_t>(next.plan.schedule.total_steps(), 0), "step"), with_commas(step));
+  }
+  return next;
 }
 
 }  // namespace dtrain

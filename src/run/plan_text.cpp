@@ -21,11 +21,12 @@ std::string plan_rows(const Plan& plan, bool is_bucketed) {
                     fmt::format("global batch {} ({} per lane){}",
                                 counted(plan.global_batch, plan.options.batch.unit()),
                                 with_commas(plan.options.batch.budget()), is_bucketed ? buckets : "")) +
-         banner_row("rate",
-                    fmt::format("{}, rule {}: k = {:.4g} against a reference of {}, peak rate {:.4g}{}",
-                                plan.options.optimizer, scaling.rule, scaling.k,
-                                with_commas(plan.options.scale.reference_batch.value_or(0)), scaling.peak_lr,
-                                scaling.capped ? ", held at scale.max_lr" : "")) +
+         banner_row(
+             "lr",
+             fmt::format("{}, rule {}: k = {:.4g} against a reference of {}, peak learning rate {:.4g}{}",
+                         plan.options.optimizer, scaling.rule, scaling.k,
+                         with_commas(plan.options.scale.reference_batch.value_or(0)), scaling.peak_lr,
+                         scaling.capped ? ", held at scale.max_lr" : "")) +
          banner_row("schedule",
                     fmt::format("{}, {} ({} per epoch), warmup {}{}", plan.options.schedule.name,
                                 counted(schedule.total_steps(), "step"),

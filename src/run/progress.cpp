@@ -4,7 +4,8 @@
 
 namespace dtrain {
 
-// The macro's functions are found by argument, which rules out an unnamed namespace.
+// These macros make each member's name a JSON key in checkpoints, so never rename the members. Their
+// functions are found by argument-dependent lookup, which rules out an unnamed namespace.
 // NOLINTBEGIN(misc-use-internal-linkage)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Deal, seed, lanes, steps, cursors)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Handover, step, epochs_shift, steps_shift, lr, ramp_steps)
@@ -17,9 +18,9 @@ std::string RankingRule::basis(const std::string& valid_fingerprint) const {
                      metric.name, uses_ema ? " of the EMA" : "", valid_fingerprint);
 }
 
-bool Ranking::add(Entry entry, const std::string& entry_by, bool higher_is_better, int64_t most) {
-  if (by != entry_by) *this = {.by = entry_by};
-  // A tie goes to the later one, which has trained for longer.
+bool Ranking::add(Entry entry, const std::string& entry_basis, bool higher_is_better, int64_t most) {
+  if (by != entry_basis) *this = {.by = entry_basis};
+  // A tie goes to the later checkpoint, which has trained for longer.
   const auto place = std::ranges::find_if(entries, [&](const Entry& other) {
     return higher_is_better ? entry.value >= other.value : entry.value <= other.value;
   });
@@ -56,7 +57,7 @@ Retention Progress::retention(int64_t keep_last) const {
 }
 
 Progress Progress::from_json(const Json& ordered) {
-  // Older releases of the library make conversions for its plain type alone.
+  // Older releases of nlohmann/json define the macros' conversions only for its unordered type.
   const nlohmann::json json = ordered;
   Progress progress;
   progress.position = {
@@ -64,7 +65,7 @@ Progress Progress::from_json(const Json& ordered) {
   json.at("bucket_edges").get_to(progress.bucket_edges);
   progress.fingerprint = json.at("fingerprint");
   progress.fixed_point_bits = json.at("fixed_point_bits");
-  // Format 1 has none of these.
+  // The keys below are optional, because checkpoints of format 1 lack them.
   const auto read = [&](const char* name, auto& field) {
     if (json.contains(name)) json[name].get_to(field);
   };

@@ -1,6 +1,7 @@
 #include "dtrain/run/run_folder.hpp"
 
-#include <array>
+#include <fmt/chrono.h>
+
 #include <ctime>
 
 #include "dtrain/core/error.hpp"
@@ -13,12 +14,10 @@ fs::path RunFolder::make_new(const std::string& name) {
   const std::time_t now = std::time(nullptr);
   std::tm local{};
   localtime_r(&now, &local);
-  std::array<char, 32> stamp{};
-  std::strftime(stamp.data(), stamp.size(), "%Y%m%d-%H%M%S", &local);
   make_folder("runs");
-  const std::string wanted = fmt::format("runs/{}-{}", name, stamp.data());
+  const std::string wanted = fmt::format("runs/{}-{:%Y%m%d-%H%M%S}", name, local);
   std::string path = wanted;
-  // Making the folder is what claims it, so two jobs that start in one second get two.
+  // Creating a folder is atomic, so two jobs that start in the same second get different folders.
   for (int copy = 2; !fs::create_directory(path); ++copy) path = fmt::format("{}-{}", wanted, copy);
   return path;
 }
@@ -39,38 +38,36 @@ void RunFolder::check_usable() const {
                                path_ / "trace.json", path_ / "status"}) {
     std::error_code error;
     if (!fs::exists(ours, error)) continue;
-    // A launch that died at once may have left just this.
-    if (ours.filename() == "status" && (has_status("running") || has_status("failed"))) {
-      continue;
-    }
+    // A launch that died at once may have left only its status file, which is safe to overwrite.
+    if (ours.filename() == "status" && (has_status("running") || has_status("failed"))) continue;
     throw InputError(
         "run.dir {} holds no run to resume, but a new one would overwrite its {}. Give another folder.",
         path_.string(), ours.filename().string());
   }
 }
 
-std::shared_ptr<FolderLock> RunFolder::lock(const Pulse& pulse) const {
+std::shared_ptr<FolderLock> RunFolder::lock(const Pulse& on_progress) const {
   make_folder(path_);
-  return std::make_shared<FolderLock>(path_, pulse);
+  return std::make_shared<FolderLock>(path_, on_progress);
 }
 
 void RunFolder::begin(const std::string& config_ini, const Progress& progress, bool log_samples,
-                      const Pulse& pulse) const {
+                      const Pulse& on_progress) const {
   const int64_t step = progress.position.step;
-  pulse();
+  on_progress();
   set_status("running");
   for (const fs::path& file : {launched_path(), config_path()}) {
-    pulse();
+    on_progress();
     write_atomically(file, config_ini);
   }
   make_folder(checkpoints().folder());
-  rewind_log(metrics_path(), step, progress.validation_due, pulse);
+  rewind_log(metrics_path(), step, progress.validation_due, on_progress);
   if (log_samples) make_folder(path_ / "samples");
   if (!fs::is_directory(path_ / "samples")) return;
   const std::vector<fs::path> logs(fs::directory_iterator(path_ / "samples"), {});
   for (const fs::path& log : logs) {
     if (log.extension() == ".jsonl" && log.filename().string().starts_with("rank-")) {
-      rewind_log(log, step, /*validation_due=*/false, pulse);
+      rewind_log(log, step, /*validation_due=*/false, on_progress);
     }
   }
 }
@@ -83,14 +80,14 @@ bool RunFolder::has_status(std::string_view word) const {
   return fs::exists(path_ / "status") && trim(read_file(path_ / "status")) == word;
 }
 
-void RunFolder::end(int64_t step, double seconds, Ending ending) const {
+void RunFolder::end(int64_t step, double seconds, Ending reason) const {
   EventLog(metrics_path())
       .write({{"event", "end"},
               {"step", step},
-              {"reason", status_of(ending)},
-              {"cause", name_of(ending)},
+              {"reason", status_of(reason)},
+              {"cause", name_of(reason)},
               {"seconds", seconds}});
-  set_status(status_of(ending));
+  set_status(status_of(reason));
 }
 
 void RunFolder::fail(int64_t step, double seconds, const std::exception& error) const {

@@ -1,61 +1,107 @@
 #include "dtrain/run/sections.hpp"
 
-namespace dtrain {
+#include <algorithm>
+#include <cctype>
 
+#include "dtrain/core/error.hpp"
+
+namespace dtrain {
 namespace {
 
 constexpr OnResume kFree = OnResume::free;
 
+/// Returns the NAME of "NAME=...", or "" if the text does not begin that way.
+std::string_view name_in(std::string_view text) {
+  const std::string_view name = trim(text.substr(0, text.find('=')));
+  const auto plain = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c == '-' || c == '.'; };
+  return text.find('=') != std::string_view::npos && std::ranges::all_of(name, plain) ? name : "";
+}
+
+/// Parses valid.sets, a list of NAME=PATH. A comma that no NAME= follows is part of a path.
+std::vector<ValidConfig::Set> parse_sets(std::string_view text) {
+  std::vector<ValidConfig::Set> sets;
+  while (!text.empty()) {
+    size_t end = text.find(',');
+    while (end != std::string_view::npos && name_in(text.substr(end + 1)).empty()) {
+      end = text.find(',', end + 1);
+    }
+    const std::string_view item = text.substr(0, end);
+    const std::string name(name_in(item));
+    const std::string_view path = trim(item.substr(item.find('=') + 1));
+    if (name.empty() || path.empty() || std::ranges::count(sets, name, &ValidConfig::Set::name) > 0) {
+      throw InputError(
+          "give each set a name of its own, in letters and digits, as in: news=data/news, web=data/web");
+    }
+    values::read(path, sets.emplace_back(ValidConfig::Set{.name = name}).path);
+    text = end == std::string_view::npos ? "" : text.substr(end + 1);
+  }
+  return sets;
+}
+
+std::string write_sets(const std::vector<ValidConfig::Set>& sets) {
+  std::vector<std::string> items;
+  items.reserve(sets.size());
+  for (const auto& [name, path] : sets) items.push_back(name + "=" + path.string());
+  return join(items, ", ");
+}
+
 }  // namespace
 
 void DataConfig::declare(Keys& keys) {
-  // The training set may move between launches. Its fingerprint is what must stay the same.
-  keys.add("data.train", train, "a folder of shards, or one file").resume(kFree);
-  keys.add("data.valid", valid, "the same, for validation; optional").resume(kFree);
-  FieldConfig::declare(keys);
-  keys.add("data.workers", workers, "threads on each rank that read and collate")
-      .between(1, 256)
+  // data.train may change on resume, because the data may move. The data's fingerprint is checked instead.
+  keys.add("data.train", train, "the training set: a folder of shards, or one HDF5 file").resume(kFree);
+  keys.add("data.valid", valid, "the validation set, if any: a folder of shards, or one HDF5 file")
       .resume(kFree);
-  keys.add("data.prefetch", prefetch, "steps that are agreed and read ahead").between(1, 1024).resume(kFree);
+  FieldConfig::declare(keys);
+  keys.add("data.workers", workers, "data loader threads on each rank").between(1, 256).resume(kFree);
+  keys.add("data.prefetch", prefetch, "how many steps' batches are chosen and loaded in advance")
+      .between(1, 1024)
+      .resume(kFree);
   keys.add("data.stage", stage,
            "a folder on each node's own disk to copy the shards to; auto is $SLURM_TMPDIR, $TMPDIR or /tmp")
       .resume(kFree);
-  keys.add("data.cache_gb", cache_gb, "memory on each node for decoded pictures, which its ranks share")
+  keys.add("data.cache_gb", cache_gb,
+           "memory on each node for a cache of decoded images, which its ranks share")
       .between(0, 1e5)
       .resume(kFree);
 }
 
 void ReduceConfig::declare(Keys& keys) {
   keys.add("reduce.slice_mb", slice_mb,
-           "gradients are sent during backward, in slices of at least this many MB")
+           "gradients are all-reduced during backward, in slices of at least this many MB (DDP's "
+           "bucket_cap_mb)")
       .between(1e-6, 1e6)
       .resume(kFree);
-  keys.add("reduce.precision", precision, "how gradients travel between ranks; bf16 halves the bytes")
+  keys.add("reduce.precision", precision,
+           "the data type of gradients in the all-reduce; bf16 halves the bytes")
       .one_of({"fp32", "bf16"});
 }
 
 void RunConfig::declare(Keys& keys) {
   keys.add("run.dir", dir, "the run's folder; a new runs/NAME-DATE-TIME if not given").resume(kFree);
-  keys.add("run.seed", seed, "the key to every random number");
+  keys.add("run.seed", seed, "the seed of all random numbers");
   keys.add("run.device", device.kind, "where to compute").one_of({"auto", "cpu", "cuda"}).resume(kFree);
   keys.add("run.threads", device.threads, "auto",
            "compute threads on each rank; auto is its share of the cores, or 1 if reproducible")
       .between(1, 1024)
       .resume(kFree);
   keys.add("run.precision", device.precision,
-           "of matrix products; auto is tf32 on a GPU that has it, and else fp32; mixed is bf16 or fp16 as "
-           "the GPU allows, and fp32 on CPUs. Weights are always fp32")
+           "the precision of matrix multiplies; auto is tf32 on a GPU that has it, and else fp32; mixed is "
+           "bf16 or fp16 as the GPU allows, and fp32 on CPUs. Weights are always fp32")
       .one_of({"auto", "fp32", "tf32", "bf16", "fp16", "mixed"});
   keys.add("run.graphs", graphs,
-           "replay the step from CUDA graphs; on is an error where auto would run eagerly")
+           "replay the step from CUDA graphs; if the step cannot be captured, auto runs it eagerly and on is "
+           "an error")
       .one_of({"auto", "on", "off"})
       .resume(kFree);
-  keys.add("run.share_gpus", device.share_gpus, "let several ranks use one GPU, which is slow, for trials")
+  keys.add("run.share_gpus", device.share_gpus,
+           "let several ranks use one GPU, which is slow and only for testing")
       .resume(kFree);
   keys.add("run.reproducible", device.reproducible,
-           "sum lanes exactly, for the same bits on any number of ranks");
+           "sum gradients exactly, so that the weights are bit-identical on any number of ranks");
   keys.add("run.stop_after", stop_after, "",
-           "checkpoint and exit after this span of one launch; it is not saved")
+           "save a checkpoint and exit after this many steps or epochs, or this time; it applies to one "
+           "launch only")
       .resume(kFree);
   keys.add("run.time_margin", time_margin, "auto",
            "how long before Slurm's time limit to stop; auto follows the limit and what a save takes")
@@ -64,30 +110,69 @@ void RunConfig::declare(Keys& keys) {
       .positive()
       .resume(kFree);
   keys.add("run.check_every", check_every, "never",
-           "how often to compare the ranks' weights, besides before each save; or never")
+           "how often to check that all ranks have the same weights, which is also done before each save; "
+           "never turns both off")
       .positive()
       .resume(kFree);
 }
 
 void CheckpointConfig::declare(Keys& keys) {
-  keys.add("checkpoint.every", every, "how often to save; also done at the end, and for a new best")
+  keys.add("checkpoint.every", every,
+           "how often to save a checkpoint; one is also saved at the end, and for each new best")
       .positive()
       .resume(kFree);
-  keys.add("checkpoint.keep", keep, "how many of the newest to keep").at_least(1).resume(kFree);
-  keys.add("checkpoint.keep_best", keep_best, "how many of the best to keep").at_least(1).resume(kFree);
+  keys.add("checkpoint.keep", keep, "how many of the newest checkpoints to keep").at_least(1).resume(kFree);
+  keys.add("checkpoint.keep_best", keep_best, "how many of the best checkpoints to keep")
+      .at_least(1)
+      .resume(kFree);
   keys.add("checkpoint.each_epoch", each_epoch, "also save at the end of each epoch, and keep those")
       .resume(kFree);
 }
 
 void LogConfig::declare(Keys& keys) {
-  keys.add("log.every", every, "how often to write a step event").positive().resume(kFree);
-  keys.add("log.samples", samples, "write which samples each lane used").resume(kFree);
+  keys.add("log.every", every, "how often to log the loss and speed to metrics.jsonl")
+      .positive()
+      .resume(kFree);
+  keys.add("log.samples", samples, "log which samples each lane used in each step").resume(kFree);
   keys.add("log.progress", progress, "how to show progress; auto is a bar on a terminal")
       .one_of({"auto", "bar", "lines"})
       .resume(kFree);
   keys.add("log.trace", trace, "never",
-           "write trace.json, for Perfetto, of this span from the start of each launch")
+           "how much of the start of each launch to record in trace.json, for Perfetto")
       .positive()
+      .resume(kFree);
+}
+
+void ValidConfig::declare(Keys& keys) {
+  keys.add("valid.every", every, "how often to validate; it is also done at the end")
+      .positive()
+      .resume(kFree);
+  keys.add("valid.metric", metric,
+           "the metric that chooses the best checkpoint; auto is the task's first metric")
+      .resume(kFree);
+  keys.add("valid.higher_is_better", higher_is_better, "auto",
+           "whether higher is better, for a valid.metric that a model of task script returns")
+      .resume(kFree);
+  keys.add("valid.ema", ema,
+           "with optim.ema, whether validation, eval and predict use the moving average of the weights")
+      .resume(kFree);
+  keys.add("valid.patience", patience, "none",
+           "stop early after this many validations in a row without improvement")
+      .at_least(1)
+      .resume(kFree);
+  keys.add_parsed(
+          "valid.sets", [this](std::string_view text) { sets = parse_sets(text); },
+          [this] { return write_sets(sets); },
+          "more sets to score beside data.valid, as in news=data/news, web=data/web")
+      .resume(kFree);
+  keys.add("valid.quick_every", quick_every, "never",
+           "how often to do a quick validation between the full ones")
+      .positive()
+      .resume(kFree);
+  keys.add("valid.quick_samples", quick_samples, "none",
+           "a quick validation scores a fixed subset of this many samples; with none, it computes only the "
+           "loss, on all samples")
+      .at_least(1)
       .resume(kFree);
 }
 

@@ -4,8 +4,8 @@
 
 #include "dtrain/mpi/group.hpp"
 #include "dtrain/run/period.hpp"
+#include "dtrain/run/run_folder.hpp"
 #include "dtrain/run/sections.hpp"
-#include "dtrain/run/stop_reason.hpp"
 #include "dtrain/schedule/schedule.hpp"
 #include "dtrain/telemetry/eta.hpp"
 

@@ -1,7 +1,10 @@
 #pragma once
 
 #include <functional>
+#include <span>
+#include <string>
 
+#include "dtrain/core/files.hpp"
 #include "dtrain/inference/trained_model.hpp"
 #include "dtrain/mpi/world.hpp"
 
@@ -10,42 +13,48 @@ namespace dtrain {
 /// The inputs of a dataset's samples, checked against what a model was trained on. It needs no targets.
 class InputSet {
  public:
-  /// The model must outlive it.
+  /// `model` must outlive this object.
   InputSet(const fs::path& path, const TrainedModel& model);
 
   [[nodiscard]] int64_t size() const { return data_->size(); }
   [[nodiscard]] const Dataset& data() const { return *data_; }
-  /// From any thread.
+  /// Reads one sample's inputs. Any thread may call it.
   [[nodiscard]] Inputs at(int64_t position) const;
   [[nodiscard]] int64_t length(int64_t position) const;
 
  private:
   const TrainedModel& model_;
-  /// The model's place for each field that is open.
+  /// For each field that is open, its index among the model's fields.
   std::vector<size_t> places_;
   std::unique_ptr<Dataset> data_;
   std::vector<Legend> legends_;
 };
 
-/// Throws InputError if a batch of inputs, on the host, has a NaN or an infinity. A user's own model may have
-/// a use for those.
+/// Throws InputError if a batch of inputs on the host has a NaN or an infinity. A TorchScript model is
+/// exempt, since it may give such values a meaning.
 void check_finite(const Batch& batch, const DataSpec& spec);
 
-/// One sample's answer, by the names of its parts. Tensors are on the host, and have no batch axis.
+/// The prediction for one sample. Its tensors are on the host, and have no batch dimension.
 struct Answer {
   std::string line;
   NamedTensors tensors;
 
-  /// One for each sample. Where a tensor NAME has a NAME_length, it is cut to that.
+  /// Splits a batch's output by sample. A tensor NAME is trimmed to the length in NAME_length, if there is
+  /// one.
   static std::vector<Answer> split(const Answers& answers);
-  /// Its line; or with none, all its numbers.
+  /// Returns `line`, or if that is empty, all the numbers in `tensors`.
   [[nodiscard]] std::string text() const;
 };
 
-/// Has all ranks predict their shares of a dataset, and gives rank 0's `take` the answers, a stretch at a
-/// time and in the order of the samples. They do not depend on the number of ranks. Collective.
+/// Predicts a dataset on all ranks, and calls `take` on rank 0 with the predictions, a block at a time, in
+/// the order of the samples. The predictions do not depend on the number of ranks. Collective: all ranks must
+/// call it.
 void predict_in_order(const InputSet& inputs, Task& task, const TrainedModel& model,
                       const device::Device& device, const Group& group,
                       const std::function<void(const std::vector<Answer>&)>& take);
+
+/// Writes an encoded image to `file` as a JPEG, with a box for each object in `answer`, the JSON line that
+/// was predicted for it. Throws InputError if the file exists.
+void draw_answer(std::span<const std::byte> encoded, const std::string& answer, const fs::path& file);
 
 }  // namespace dtrain

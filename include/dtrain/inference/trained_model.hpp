@@ -1,10 +1,14 @@
 #pragma once
 
+#include <vector>
+
+#include "dtrain/mpi/group.hpp"
+#include "dtrain/step/evaluator.hpp"
 #include "dtrain/tasks/configured_task.hpp"
 
 namespace dtrain {
 
-/// A model as a checkpoint has it, for `dtrain eval`, `predict` and `export`.
+/// A trained model in a checkpoint, as `dtrain eval`, `predict` and `export` use it.
 struct TrainedModel {
   fs::path checkpoint;
   int64_t step = 0;
@@ -23,5 +27,25 @@ struct TrainedModel {
   /// Tells the user, on standard error, which checkpoint this is.
   void announce() const;
 };
+
+/// Scores a model on every sample of a dataset, and returns the `valid` event on all ranks. Collective: all
+/// ranks must call it.
+Json evaluate_dataset(const TrainedModel& model, const EvaluatorOptions& options,
+                      const device::Device& device, const fs::path& path, const Group& group);
+
+/// Prints one line for each input, in one process. An operand is text, a file or shards; with none, the
+/// inputs are the lines of standard input. If `drawings` is not empty, that folder gets each image with its
+/// boxes.
+void predict_operands(const TrainedModel& model, const device::Device& device,
+                      std::span<const std::string> operands, const fs::path& drawings);
+
+/// Predicts a dataset on all ranks. The predictions go to the HDF5 file `out`, or are printed if `out` is
+/// empty. Collective.
+void predict_dataset(const TrainedModel& model, const device::Device& device, const fs::path& data,
+                     const fs::path& out, const Group& group);
+
+/// Writes the model's weights to `out`, which ends in .safetensors, and beside it a JSON description and any
+/// SentencePiece models. Returns the files written.
+std::vector<fs::path> export_model(const TrainedModel& model, const fs::path& out);
 
 }  // namespace dtrain

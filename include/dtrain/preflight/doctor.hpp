@@ -2,7 +2,7 @@
 
 #include "dtrain/device/device.hpp"
 #include "dtrain/loader/loading_rate.hpp"
-#include "dtrain/models/model.hpp"
+#include "dtrain/tasks/configured_task.hpp"
 
 namespace dtrain {
 
@@ -12,18 +12,18 @@ struct DoctorOptions {
   device::DeviceOptions device;
   /// The folder to check, in which doctor.json is written.
   fs::path folder;
-  /// The dataset to read, if any, and its fields. With no fields listed, all are read.
+  /// The dataset to read, if any, and the task that chooses its fields. With no task, all fields are read.
   fs::path data;
-  std::vector<std::string> fields;
+  std::optional<ConfiguredTask> task;
   int64_t workers = 1;
-  /// What the cores that a GPU needs for loading images are estimated from.
+  /// The image settings and the model, from which doctor estimates the loader cores that a GPU needs.
   LoadingTrial loading;
   ModelConfig model;
   bool as_json = false;
 };
 
 /// Checks the launch, the devices, the network, the data and the folder, and prints what it measures. Throws
-/// SharedError with all the faults, if there are any. Collective.
+/// SharedError with all the faults, if there are any. Collective: all ranks must call it.
 void run_doctor(const DoctorOptions& options, World& world);
 
 }  // namespace dtrain

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "dtrain/report/estimate.hpp"
+#include "dtrain/report/loader_need.hpp"
 #include "dtrain/run/dataset_info.hpp"
 #include "dtrain/run/plan.hpp"
 #include "dtrain/sampling/rehearsal.hpp"
@@ -9,7 +10,7 @@ namespace dtrain {
 
 /// The settings of a preview that are the same for launches of every size.
 struct PreviewOptions {
-  /// Batches are padded to fewer shapes on GPUs.
+  /// Whether the run would be on GPUs, where batches are padded to fewer distinct shapes.
   bool on_gpus = false;
   TaskKind::Metric metric;
   /// The value of valid.every, if the run has a validation set.
@@ -19,32 +20,35 @@ struct PreviewOptions {
   int64_t bytes_per_gradient = 0;
 };
 
-/// What a launch of some size would do.
+/// What a launch on one number of nodes would do.
 struct Preview : LaunchPlan {
   Rehearsal batches;
-  /// The fields of its `start` event that need no device and no model.
+  /// The fields of the launch's `start` event that need no device and no model.
   Json start;
   /// The steps that are left, with their validations and saves.
   Workload workload;
+  /// The caller sets the estimate, if it has an earlier run's timings.
+  std::optional<Estimate> estimate;
 };
 
-/// Works out the batches of planned launches with the real sampler, but with no MPI, device or model.
-class Previewer {
- public:
-  /// `train` must outlive the previewer.
-  Previewer(const Survey& train, PreviewOptions options);
+/// Simulates the batches of each launch with the real sampler, but with no MPI, device or model.
+std::vector<Preview> preview_launches(std::span<const LaunchPlan> launches, const Survey& train,
+                                      const PreviewOptions& options);
 
-  [[nodiscard]] Preview of(const LaunchPlan& launch) const;
+/// The output of `dtrain plan`.
+struct PlanReport {
+  const Survey& train;
+  /// The run's folder, the checkpoint to resume from, and the run that --from names. Each may be empty.
+  fs::path dir;
+  fs::path checkpoint;
+  fs::path timed_run;
+  std::optional<LoaderNeed> loader;
+  std::vector<Preview> previews;
+  /// Whether to list the learning rate of every step.
+  bool with_rates = false;
 
- private:
-  [[nodiscard]] Workload workload(const Preview& preview) const;
-
-  Activity activity_{""};
-  Group alone_ = Group::alone(activity_);
-  const Survey& train_;
-  PreviewOptions options_;
-  /// The length of each sample, by its position in the dataset.
-  std::vector<int32_t> lengths_;
+  void print_text() const;
+  void print_json() const;
 };
 
 }  // namespace dtrain

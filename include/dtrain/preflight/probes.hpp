@@ -9,15 +9,15 @@
 #include "dtrain/report/loader_need.hpp"
 #include "dtrain/shards/dataset.hpp"
 
-/// The measurements of `dtrain doctor`. Each takes about a second, and is collective.
+/// The measurements of `dtrain doctor`. Each takes about a second, and is collective: all ranks must call it.
 namespace dtrain {
 
-/// The median seconds of an all-reduce of so many floats, on the slowest rank. Throws SharedError if a sum is
-/// wrong.
+/// Returns the median time of an all-reduce of `floats` values, on the slowest rank. Throws SharedError if
+/// the all-reduce gives a wrong result.
 double all_reduce_seconds(int64_t floats, const device::Device& device, Communicator& communicator,
                           const Group& group);
 
-/// Each rank's floating-point operations a second in matrix products, or 0 for one that sits the test out.
+/// Returns each rank's FLOP/s in matrix multiplies, or 0 for a rank whose `takes_part` is false.
 std::vector<double> compute_rates(bool takes_part, const device::Device& device, Communicator& communicator,
                                   const Group& group);
 
@@ -25,16 +25,17 @@ struct ReadRate {
   double samples = 0;
   double bytes = 0;
 };
-/// What one thread on each rank reads in a second, of samples drawn at random, while all do.
+/// Returns the samples and bytes per second that one thread on each rank reads at random, while all ranks
+/// read.
 std::vector<ReadRate> read_rates(const Dataset& data, const Group& group);
 
-/// What a GPU needs of its loader by estimate, against this data's rate on one thread of the slowest rank.
-/// Returns nothing unless the data has encoded pictures.
+/// Estimates the loader cores that a GPU needs, from how fast one thread of the slowest rank loads this data.
+/// Returns nothing unless the data has encoded images.
 std::optional<LoaderNeed> loader_need(const Dataset& data, LoadingTrial trial, const ModelConfig& model,
                                       const Group& group);
 
-/// For each node that cannot write in `folder`, or whose file rank 0 does not see there, a sentence. It
-/// leaves nothing behind but the folder.
+/// Returns a message for each node that cannot write in `folder`, or whose test file rank 0 does not see
+/// there. The folder is created if need be, and the test files are removed.
 std::vector<std::string> faults_of_folder(const fs::path& folder, const World& world);
 
 }  // namespace dtrain

@@ -6,19 +6,19 @@
 
 namespace dtrain {
 
-// Checks for what is amiss with a run, but does not stop it. Each returns no warning if all is well.
+// Each of these checks looks for a likely mistake that does not stop a run, and returns its warnings.
 
 /// Looks for idle GPUs, a precision that this CPU is slow at, and ranks that are bound to one core.
-/// Collective.
+/// Collective: all ranks must call it.
 std::vector<Warning> advice_on_launch(const device::Device& device, int64_t workers, const World& world);
 
 std::vector<Warning> warn_of_large_chunks(const Survey& train, const DataConfig& data);
 std::vector<Warning> warn_of_idle_workers(const DataConfig& data, int64_t lanes_per_rank);
 std::vector<Warning> warn_of_no_mosaic(const AugmentConfig& augment, const Schedule& schedule);
 
-// These checks are for a run that resumes.
+// The checks below compare a resumed run with its checkpoint.
 
-/// Call it only if the run has no validation set.
+/// Warns that best.h5 will no longer be updated. Call it only if the run has no validation set.
 std::vector<Warning> warn_of_stale_best(const Ranking& best);
 std::vector<Warning> warn_of_other_bits(const std::string& saved_device, const std::string& device);
 std::vector<Warning> warn_of_new_optimizer(const std::string& saved_optimizer, const std::string& optimizer);

@@ -11,7 +11,7 @@
 
 namespace dtrain {
 
-/// A dataset, and what the ranks have learnt of it, each from its share of the shards.
+/// An open dataset, and what the ranks found when each scanned its share of the shards.
 struct Survey {
   fs::path path;
   std::unique_ptr<Dataset> data;
@@ -20,28 +20,35 @@ struct Survey {
   TaskKind kind;
   /// Whether the samples differ in length or in shape, and so are sorted into buckets.
   bool is_bucketed = false;
-  /// Of a training set, without the samples that are excluded for their length.
+  /// The number of samples of each length. A training set leaves out the samples that bucket.min_length and
+  /// bucket.max_length exclude, and counts those in `excluded`.
   Histogram histogram;
   int64_t excluded = 0;
-  /// Changes with the samples, but not when the files are moved or touched.
+  /// Identifies the data. It changes with the samples, but not when the files are moved or touched.
   std::string fingerprint;
-  /// The bytes of all samples, and the most that must be unpacked to read one.
+  /// The bytes of all samples, and the most bytes that must be decompressed to read one sample.
   int64_t value_bytes = 0;
   int64_t packed_bytes = 0;
 };
 
-/// Opens a dataset, and throws SharedError unless it suits the task. Collective.
+/// Opens and scans a dataset. Throws SharedError unless it suits the task. Collective: all ranks must call
+/// it.
 Survey survey(const fs::path& path, const ConfiguredTask& task, const Group& group);
 
-/// Calls `action` with each shard in this rank's share that has samples, and its index. Collective.
+/// Calls `action` with each non-empty shard in this rank's share, and that shard's index. Collective.
 void for_my_shards(const Dataset& data, const Group& group,
                    const std::function<void(const std::shared_ptr<const Shard>&, int64_t)>& action);
 
-/// Throws InputError if it has none.
 void check_has_samples(const fs::path& dataset, int64_t samples);
-/// Throws InputError unless the model has so many fields.
+/// Throws InputError unless the model was trained on `given` fields.
 void check_field_count(const DataSpec& model, size_t given);
-/// Throws SharedError unless a model of `model` can read the dataset, with every id in range. Collective.
+/// Throws SharedError unless a model built to the spec `model` can read the dataset, with every class and
+/// token id in range. Collective.
 void check_data_fits(const DataSpec& model, const Survey& other, const Group& group);
+
+/// Reads all of a dataset's regression targets, and stores the mean and standard deviation of each in
+/// `target`. The result does not depend on the number of ranks. Throws SharedError if a target is not finite.
+/// Collective.
+void measure_targets(const Dataset& data, FieldSpec& target, const Group& group);
 
 }  // namespace dtrain

@@ -8,21 +8,22 @@
 #include "dtrain/run/warning.hpp"
 #include "dtrain/sampling/deal.hpp"
 
-/// What follows from the lengths of the training samples. All of these are collective.
+/// Filtering and bucketing the training samples by length. Each function is collective: all ranks must call
+/// it.
 namespace dtrain {
 
-/// Takes out of the histogram what bucket.min_length and bucket.max_length exclude, and says what that was.
-/// Throws SharedError if nothing is left, or if a sample is longer than a whole batch.
+/// Removes from the histogram the lengths that bucket.min_length and bucket.max_length exclude, and warns of
+/// them. Throws SharedError if no sample is left, or if a sample is longer than a whole batch.
 std::optional<Warning> admit_lengths(Survey& train, const ConfiguredTask& task, const BatchConfig& batch,
                                      const BucketConfig& bucket, const Group& group);
 
-/// Counts the samples whose targets are too long for their inputs, and names the first.
+/// Warns of samples whose targets are too long for their inputs, as CTC cannot align those.
 std::optional<Warning> find_unlearnable(const Survey& train, const BucketConfig& bucket, const Group& group);
 
-/// Counts each shard's samples by bucket. The deck refers to `train` and `plan`.
+/// Counts each shard's samples by bucket. `train` and `plan` must outlive the result.
 Deck make_deck(const Survey& train, const Plan& plan, const Group& group);
 
-/// The positions of a bucket's samples with the longest of each field.
+/// Returns, for each field, the dataset position of the sample in `bucket` in which that field is longest.
 std::vector<int64_t> longest_samples(const Survey& train, const Plan& plan, int64_t bucket,
                                      const Group& group);
 

@@ -7,15 +7,16 @@
 
 namespace dtrain {
 
-/// Something that comes every so many steps, epochs or seconds.
+/// The timing of an action that recurs every so many steps, epochs or seconds, such as a save.
 class Period {
  public:
   Period(Span span, const Schedule& schedule);
 
-  /// By this rank's own clock, if it is a time.
+  /// Whether the action is due at `step`. A period in seconds goes by this rank's clock, so ranks may
+  /// disagree.
   [[nodiscard]] bool due(int64_t step) const;
   void restart() { since_.lap(); }
-  /// How often it will come after `step`, with once more at `last_step`.
+  /// Says how often the action will recur after `step`, counting a final time at `last_step`.
   [[nodiscard]] Eta::Chore chore(int64_t step, int64_t last_step) const;
 
  private:

@@ -22,39 +22,41 @@ struct PlanOptions {
   int64_t seed = 0;
 };
 
-/// The arithmetic of a run: how its data is batched, and the rate of each step.
+/// How a run's data is batched, and the learning rate of each step.
 struct Plan {
   PlanOptions options;
   int64_t lanes = 1;
-  /// In samples, tokens or seconds, as the config has it.
+  /// The global batch is in the unit that the config uses: samples, tokens or seconds.
   int64_t global_batch = 0;
   Buckets buckets;
+  /// The share of a batch that is padding, and how full the mean batch is, each from 0 to 1.
   double padding = 0;
   double fill = 0;
   Schedule schedule;
 
-  /// A resumed run brings its bucket edges; a new one has none.
+  /// Keeps the bucket edges in `progress`, or chooses them if there are none, as for a new run.
   static Plan make(const PlanOptions& options, const Histogram& histogram, const Progress& progress);
   [[nodiscard]] std::vector<Warning> warnings() const;
   [[nodiscard]] Sampler::Options sampler_options(int64_t rank, int64_t ranks) const;
 };
 
-/// How a run goes on from a checkpoint, or begins.
+/// A run's plan and how far it has got, whether the run is new or resumed.
 struct Continuation {
   Progress progress;
   Plan plan;
-  /// Whether nothing is left to do.
+  /// Whether the run has no training or validation left to do.
   bool finished = false;
-  /// For the banner, if the batch has changed.
+  /// A line for the banner, if the run has resumed with another batch.
   std::string change;
 
-  /// If the batch has changed, the rest of the epoch is dealt again and the schedule is handed over. Throws
-  /// InputError if the run cannot go on so.
+  /// Resumes from a checkpoint that was written under `old`. If the batch has changed, the rest of the epoch
+  /// is partitioned among the lanes again, and the learning rate schedule is adapted. Throws InputError if
+  /// the run cannot resume under `options`.
   static Continuation make(const Progress& saved, const PlanOptions& old, const PlanOptions& options,
                            const Histogram& histogram);
 };
 
-/// How a launch of some size would begin.
+/// The state in which a launch on a given number of nodes and ranks would begin.
 struct LaunchPlan {
   int64_t nodes = 1;
   int64_t ranks = 1;

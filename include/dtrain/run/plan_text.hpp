@@ -8,16 +8,16 @@
 #include "dtrain/run/dataset_info.hpp"
 #include "dtrain/run/plan.hpp"
 
-/// A plan in words and in JSON, alike for a launch and for its preview.
+/// Formats a plan as text and as JSON, for both `dtrain train` and `dtrain plan`.
 namespace dtrain {
 
-/// A line of the banner, with a line break before it.
+/// Returns a labelled line of the start-up banner, with a line break before it.
 std::string banner_row(std::string_view label, std::string_view value);
-/// Those for the batch, the rate and the schedule.
+/// Returns the banner's lines for the batch, the learning rate and the schedule.
 std::string plan_rows(const Plan& plan, bool is_bucketed);
 
 std::vector<Record::Bucket> bucket_rows(const Plan& plan, const Histogram& histogram);
-/// Those of the `start` event that follow from the plan.
+/// Returns the fields of the `start` event in metrics.jsonl that follow from the plan.
 Json plan_fields(const Plan& plan, const Progress& progress, const Survey& train,
                  const TaskKind::Metric& metric);
 

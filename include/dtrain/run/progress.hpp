@@ -24,54 +24,55 @@ struct RankingRule {
   int64_t keep = 1;
   std::optional<int64_t> patience;
 
-  /// Names the metric, the weights and the validation set. Only values of one basis can be compared.
+  /// Returns text that names the metric, the weights (EMA or not) and the validation set. Two validations can
+  /// be compared only if this text is the same for both.
   [[nodiscard]] std::string basis(const std::string& valid_fingerprint) const;
 };
 
-/// The best validations so far.
+/// The steps with the best validation results so far.
 struct Ranking {
   struct Entry {
     int64_t step = 0;
     double value = 0;
   };
 
-  /// The metric, the weights and the validation set. A value by others does not compare.
+  /// What the entries were measured by, from `RankingRule::basis`. A new basis discards the entries.
   std::string by;
-  /// The best first.
+  /// The entries are sorted with the best first.
   std::vector<Entry> entries;
-  /// The validations since the last that was better than all before it.
+  /// The number of validations in a row that have not improved on the best, for early stopping.
   int64_t stale = 0;
 
-  /// Keeps the best `most`, and says whether `entry` is among them.
-  bool add(Entry entry, const std::string& entry_by, bool higher_is_better, int64_t most);
+  /// Adds `entry`, keeps the best `most` entries, and returns whether `entry` is among them.
+  bool add(Entry entry, const std::string& entry_basis, bool higher_is_better, int64_t most);
   [[nodiscard]] bool is_out_of(std::optional<int64_t> patience) const {
     return patience && stale >= *patience;
   }
 };
 
-/// What a run carries from one launch to the next, besides its config and its tensors. Nothing in it is per
-/// rank.
+/// What a checkpoint holds besides the config and the tensors. Nothing in it is per rank, so any number of
+/// ranks can resume from it.
 struct Progress {
   Position position;
-  /// This epoch's earlier deals, if its batch has changed.
+  /// The partitions of samples among lanes that this epoch used before its batch was changed, if it was.
   std::vector<Deal> closed_deals;
   Handover handover;
   std::vector<int64_t> bucket_edges;
-  /// Of the training set.
+  /// The fingerprint of the training set.
   std::string fingerprint;
   Ranking best;
   /// Whether valid.patience ended the run at this step.
   bool gave_up = false;
-  /// The steps of the newest checkpoint.keep saves. Older files are there for other reasons.
+  /// The steps of the last checkpoint.keep saves. Any older checkpoint is kept as a best or an epoch's end.
   std::vector<int64_t> recent_saves;
-  /// Whether a stop has put off this step's validation.
+  /// Whether the launch stopped before this step's validation, so that the next launch must run it.
   bool validation_due = false;
-  /// With checkpoint.each_epoch, the last step of each.
+  /// With checkpoint.each_epoch, the last step of each epoch.
   std::map<int64_t, int64_t> epoch_ends;
   NoiseScale noise;
-  /// With run.reproducible, gradients are summed in units of 2 to the minus this.
+  /// With run.reproducible, gradients are summed as fixed-point integers with this many fractional bits.
   int64_t fixed_point_bits = 32;
-  /// The device and the threads of the last launch, on which the last bits depend.
+  /// The device and thread count of the last launch. Rounding depends on both.
   std::string device;
 
   /// Whether valid.patience ended the run, and would end it again under `rule`.

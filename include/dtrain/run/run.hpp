@@ -11,18 +11,17 @@
 
 namespace dtrain {
 
-/// What a launch has found in run.dir, and its hold on that folder.
+/// What a launch has found in run.dir, and its lock on that folder.
 struct FolderClaim {
-  /// The folder, which stays empty until training begins if run.dir is not set.
+  /// If run.dir is not set, `dir` is empty until training begins and makes runs/NAME-DATE-TIME from `name`.
   fs::path dir;
-  /// What a new folder is named after.
   std::string name;
-  /// Rank 0 holds the lock from the moment that there is a folder.
+  /// Rank 0 holds the lock as soon as the folder exists.
   std::shared_ptr<FolderLock> lock;
   /// The checkpoint to resume from, and the optim.name of the launch that wrote it.
   std::optional<fs::path> checkpoint;
   std::string saved_optimizer;
-  /// On rank 0, the newer checkpoints that are damaged.
+  /// The damaged checkpoints that are newer than `checkpoint`. Only rank 0 has this list.
   std::vector<fs::path> damaged;
   /// The text of config.ini, which is set when training begins.
   std::string config_ini;
@@ -32,7 +31,7 @@ struct RunData {
   /// With data.stage, the copies that the datasets below read.
   std::unique_ptr<Stage> stage;
   Survey train;
-  /// data.valid if there is one, and then valid.sets.
+  /// The validation sets: data.valid if there is one, and then valid.sets.
   std::vector<Survey> valid;
   /// With data.cache_gb, the training set's decoded images.
   std::unique_ptr<PictureCache> cache;
@@ -41,7 +40,8 @@ struct RunData {
 struct RunModel {
   DataSpec spec;
   std::unique_ptr<Task> task;
-  /// For the banner: what the model gets of the data, and on rank 0 what model.init gave a new run.
+  /// Lines for the banner: the fields that the model gets, and (on rank 0) the weights that model.init
+  /// loaded.
   std::string fields;
   std::string initial_weights;
 };

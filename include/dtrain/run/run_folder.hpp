@@ -1,23 +1,37 @@
 #pragma once
 
+#include <array>
+#include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <string>
 
 #include "dtrain/core/folder_lock.hpp"
 #include "dtrain/run/progress.hpp"
-#include "dtrain/run/stop_reason.hpp"
 
 namespace dtrain {
 
-/// The files of a run. Only rank 0 changes them, but for each rank's own log of samples.
+/// Why a launch stops. If several reasons hold at once, the one that is listed last is reported.
+enum class Ending : uint8_t { none, time_limit, signal, stop_after, finished };
+
+inline const char* name_of(Ending reason) {
+  constexpr std::array kNames = {"", "time_limit", "signal", "stop_after", "finished"};
+  return kNames.at(static_cast<size_t>(reason));
+}
+
+inline const char* status_of(Ending reason) { return reason == Ending::finished ? "finished" : "stopped"; }
+
+/// The files in a run's folder. Only rank 0 changes them, except that each rank writes its own log.samples
+/// file.
 class RunFolder {
  public:
   explicit RunFolder(fs::path path) : path_(std::move(path)) {}
-  /// Makes runs/NAME-DATE-TIME, or a variant of it that no other run has.
+  /// Creates runs/NAME-DATE-TIME, with a number added if another run already has that name.
   static fs::path make_new(const std::string& name);
 
   [[nodiscard]] fs::path config_path() const { return path_ / "config.ini"; }
-  /// The config as the last launch ran with it, whatever a user has done to config.ini since.
+  /// The hidden copy of the config that the last launch ran with. Users may edit config.ini, but not this
+  /// copy.
   [[nodiscard]] fs::path launched_path() const { return path_ / ".launched.ini"; }
   [[nodiscard]] fs::path metrics_path() const { return path_ / "metrics.jsonl"; }
   [[nodiscard]] fs::path samples_path(int rank) const;
@@ -27,14 +41,15 @@ class RunFolder {
   /// Throws InputError if a run here would overwrite files that are not a run's.
   void check_usable() const;
   /// Makes the folder if need be. Throws InputError if another job is using it.
-  [[nodiscard]] std::shared_ptr<FolderLock> lock(const Pulse& pulse) const;
-  /// Readies it for a launch that goes on from `progress`.
+  [[nodiscard]] std::shared_ptr<FolderLock> lock(const Pulse& on_progress) const;
+  /// Prepares the folder for a launch: writes the config and the status, and cuts the logs back to the step
+  /// in `progress`.
   void begin(const std::string& config_ini, const Progress& progress, bool log_samples,
-             const Pulse& pulse) const;
+             const Pulse& on_progress) const;
   [[nodiscard]] bool has_status(std::string_view word) const;
   void set_status(std::string_view word) const;
-  /// Records the end of a launch, in the log and then in the status.
-  void end(int64_t step, double seconds, Ending ending) const;
+  /// Records the end of a launch, in metrics.jsonl and then in the status file.
+  void end(int64_t step, double seconds, Ending reason) const;
   /// Records a failure, unless the launch's end is recorded already.
   void fail(int64_t step, double seconds, const std::exception& error) const;
 

@@ -72,10 +72,10 @@ struct ValidConfig {
   std::optional<bool> higher_is_better;
   bool ema = true;
   std::optional<int64_t> patience;
-  /// Those besides data.valid.
+  /// The validation sets besides data.valid.
   std::vector<Set> sets;
   std::optional<Span> quick_every;
-  /// If unset, a quick validation is the loss alone, of all samples.
+  /// If `quick_samples` is unset, a quick validation computes only the loss, over all samples.
   std::optional<int64_t> quick_samples;
 
   void declare(Keys& keys);

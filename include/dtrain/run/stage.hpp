@@ -11,21 +11,22 @@
 
 namespace dtrain {
 
-/// Copies of the shards on each node's own disk, for as long as it lives.
+/// Copies of the shards on each node's local disk (data.stage). The destructor deletes the copies.
 class Stage {
  public:
-  /// By the names for their folders.
+  /// The datasets to copy, each under the name of the subfolder that its copy gets.
   using Datasets = std::map<std::string, std::unique_ptr<Dataset>*>;
 
   /// Copies the datasets into a new folder in `place`, once on each node, and points them at the copies.
-  /// Throws SharedError before anything is copied if a node lacks the space. Collective.
+  /// Throws SharedError before anything is copied if a node lacks the space. Collective: all ranks must call
+  /// it.
   Stage(const fs::path& place, const Datasets& datasets, const World& world);
 
-  /// For the banner.
+  /// A line for the banner, which says how much was copied and where.
   [[nodiscard]] const std::string& summary() const { return summary_; }
 
  private:
-  /// On a node's first rank.
+  /// Only each node's first rank owns the folder.
   std::optional<ScratchFolder> folder_;
   std::string summary_;
 };

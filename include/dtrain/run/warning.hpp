@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fmt/format.h>
+
 #include <string>
 #include <vector>
 
@@ -10,9 +12,14 @@ namespace dtrain {
 struct Warning {
   std::string kind;
   std::string message;
-  /// More fields for its event.
+  /// Extra fields for the warning's event in metrics.jsonl.
   Json details = Json::object();
 };
+
+template <class... Args>
+Warning make_warning(std::string kind, fmt::format_string<Args...> format, Args&&... args) {
+  return {.kind = std::move(kind), .message = fmt::format(format, std::forward<Args>(args)...)};
+}
 
 inline void append(std::vector<Warning>& warnings, const std::vector<Warning>& more) {
   warnings.insert(warnings.end(), more.begin(), more.end());

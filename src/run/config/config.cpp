@@ -37,7 +37,7 @@ void choose_model(ModelConfig& model, const TaskKind& task) {
   }
 }
 
-/// Refuses a key that does nothing without another.
+/// Refuses a key that would have no effect, given the other keys.
 void check_keys_agree(const Config& config) {
   const BucketConfig& bucket = config.bucket;
   if (!config.model.fresh.empty() && config.model.init.empty()) {
@@ -61,8 +61,8 @@ void check_keys_agree(const Config& config) {
 
 }  // namespace
 
-Keys Config::keys() {
-  Keys keys("--help-keys");
+Keys Config::keys(const std::string& help_flag) {
+  Keys keys(help_flag);
   std::vector<std::string> tasks;
   for (const TaskKind& known : task_kinds()) tasks.push_back(known.name);
   keys.add("task", task, "what to learn").one_of(tasks).resume(OnResume::fixed);
@@ -75,10 +75,10 @@ Keys Config::keys() {
 }
 
 void Config::resolve() {
-  const TaskKind& of_task = task_kind(task);
-  if (model.file.empty()) choose_model(model, of_task);
+  const TaskKind& kind = task_kind(task);
+  if (model.file.empty()) choose_model(model, kind);
   model.resolve();
-  if (valid.metric == "auto") valid.metric = of_task.metrics.front().name;
+  if (valid.metric == "auto") valid.metric = kind.metrics.front().name;
   valid.metric = ranking_rule().metric.name;
 
   if (data.train.empty()) {
@@ -95,9 +95,9 @@ void Config::resolve() {
   }
   if (run.device.reproducible && reduce.precision == "bf16") {
     throw InputError(
-        "run.reproducible sends exact sums, and reduce.precision bf16 rounded ones. Give only one.");
+        "run.reproducible needs an exact all-reduce, but reduce.precision bf16 rounds. Give only one.");
   }
-  if (of_task.check != nullptr) of_task.check(configured.setup(), valid.metric, run.device.precision);
+  if (kind.check != nullptr) kind.check(configured.setup(), valid.metric, run.device.precision);
   schedule.check();
   check_is_time("run.timeout", run.timeout);
   if (run.time_margin) check_is_time("run.time_margin", *run.time_margin);

@@ -26,7 +26,7 @@ Function* function_in(void* library, const char* name, const fs::path& path) {
 }  // namespace
 
 void use_plugins(const Settings& settings) {
-  // The libraries belong to the process.
+  // The set is static because a loaded library stays in the process.
   static std::set<void*> loaded;
   const Setting* setting = last_setting(settings, "plugin");
   if (setting == nullptr || !loaded.empty()) return;

@@ -6,9 +6,9 @@
 #include "dtrain/mpi/launch.hpp"
 #include "dtrain/ops/kernel_check.hpp"
 #include "dtrain/run/advice.hpp"
+#include "dtrain/run/dataset_info.hpp"
 #include "dtrain/run/run_folder.hpp"
 #include "run/config/resolve.hpp"
-#include "run/data/target_scale.hpp"
 #include "run/initial_weights.hpp"
 
 namespace dtrain {
@@ -16,19 +16,19 @@ namespace {
 
 /// Locks run.dir if it exists, and reads the checkpoint to resume from. Rank 0 chooses that checkpoint, since
 /// other nodes may see a folder's listing late.
-std::optional<SavedRun> look_in_folder(FolderClaim& claim, const Group& group,
-                                       std::vector<Warning>& warnings) {
-  Fallback fallback;
+std::optional<SavedRun> lock_and_find_checkpoint(FolderClaim& claim, const Group& group,
+                                                 std::vector<Warning>& warnings) {
+  Fallback search;
   group.on_root([&] {
     if (std::error_code absent; !fs::is_directory(claim.dir, absent)) return;
     const RunFolder folder(claim.dir);
     claim.lock = folder.lock(group.activity().pulser());
     folder.check_usable();
-    fallback = Fallback::search(folder.checkpoints(), group.activity().pulser());
+    search = Fallback::search(folder.checkpoints(), group.activity().pulser());
   });
-  claim.damaged = fallback.damaged;
-  append(warnings, fallback.warnings);
-  const std::string path = group.broadcast(fallback.sound.value_or(""));
+  claim.damaged = search.damaged;
+  append(warnings, search.warnings);
+  const std::string path = group.broadcast(search.sound.value_or(""));
   std::optional<SavedRun> saved;
   if (path.empty()) return saved;
   claim.checkpoint = path;
@@ -53,9 +53,10 @@ void check_same_config(Config config, const Group& group) {
   });
 }
 
-/// For a check of what the nodes have. If this job's last allocation passed it, the next one may too.
+/// Runs a check of the nodes' hardware. If a requeued job fails it, an earlier allocation passed it and the
+/// next may too. So the failure is blamed on the cluster, which lets the job script try again.
 template <class Check>
-auto check_of_nodes(bool resuming, Check check) {
+auto run_node_check(bool resuming, Check check) {
   try {
     return check();
   } catch (const SharedError& error) {
@@ -78,11 +79,11 @@ std::unique_ptr<PictureCache> share_image_cache(double gigabytes, const Survey& 
   world.all().together([&] {
     if (!train.spec.has_pictures()) {
       throw InputError(
-          "data.cache_gb keeps decoded pictures, and this data has no encoded ones. To hold its files in "
+          "data.cache_gb keeps decoded images, and this data has no encoded ones. To hold its files in "
           "memory, give --data.stage /dev/shm.");
     }
-    if (node.is_root())
-      cache = PictureCache::create(static_cast<int64_t>(gigabytes * 1e9), train.data->size());
+    const auto bytes = static_cast<int64_t>(gigabytes * 1e9);
+    if (node.is_root()) cache = PictureCache::create(bytes, train.data->size());
   });
   const std::string address = node.broadcast(node.is_root() ? cache->address() : "");
   world.all().together([&] {
@@ -102,7 +103,7 @@ DataSpec spec_for_new_model(const ConfiguredTask& task, const RunData& data, boo
   return spec;
 }
 
-/// Rank 0 alone reads it, so every rank has the same model.
+/// Reads model.file on rank 0 and broadcasts it, so that every rank has the same model.
 std::shared_ptr<const std::string> read_script(const fs::path& file, const Group& group) {
   std::string bytes;
   group.on_root([&] {
@@ -115,7 +116,7 @@ std::shared_ptr<const std::string> read_script(const fs::path& file, const Group
   return std::make_shared<const std::string>(group.broadcast(std::move(bytes)));
 }
 
-/// Makes the task; and on rank 0, gives a new run the weights of model.init.
+/// Builds the task and its model. For a new run, rank 0 then loads the weights of model.init.
 RunModel build_model(const ConfiguredTask& task, const DataSpec& spec, bool resuming, const Group& group,
                      std::vector<Warning>& warnings) {
   const ModelConfig& config = task.setup().model;
@@ -127,10 +128,8 @@ RunModel build_model(const ConfiguredTask& task, const DataSpec& spec, bool resu
   group.on_root([&] {
     if (resuming && spec.script) append(warnings, warn_of_other_script(config.file, *spec.script));
     if (resuming || config.init.empty()) return;
-    const FirstWeights first =
-        FirstWeights::load(model.task->model(), config, model.spec, group.activity().pulser());
-    model.initial_weights = first.summary;
-    append(warnings, first.warnings);
+    model.initial_weights =
+        load_initial_weights(model.task->model(), config, model.spec, group.activity().pulser(), warnings);
   });
   return model;
 }
@@ -141,23 +140,23 @@ Run prepare_run(Request& request, const World& world) {
   const Group& group = world.all();
   const Config& config = request.config;
   group.together([&] {
-    if (request.flags.nodes) check_nodes(*request.flags.nodes, world.nodes(), group.size());
+    if (request.nodes) check_nodes(*request.nodes, world.nodes(), group.size());
   });
   check_same_config(config, group);
 
   group.activity().enter("finding a checkpoint");
   std::vector<Warning> warnings;
   FolderClaim folder{.dir = config.run.dir, .name = request.name};
-  const std::optional<SavedRun> saved = look_in_folder(folder, group, warnings);
+  const std::optional<SavedRun> saved = lock_and_find_checkpoint(folder, group, warnings);
   group.together([&] {
     settle_fields(request.config, saved);
     append(warnings, settle_config(request, saved, world.nodes(), group.size()));
   });
   device::Device device =
-      check_of_nodes(saved.has_value(), [&] { return device::open_device(config.run.device, world); });
+      run_node_check(saved.has_value(), [&] { return device::open_device(config.run.device, world); });
   if (device.kernels == "cuda" && ops::has_cuda_kernels()) device.arithmetic += ", dtrain's kernels";
 
-  group.activity().enter("surveying the data");
+  group.activity().enter("scanning the data");
   const ConfiguredTask task = config.configured_task();
   RunData data{.train = survey_training_set(config, saved, group, warnings),
                .valid = survey_validation_sets(config, group)};
@@ -166,10 +165,10 @@ Run prepare_run(Request& request, const World& world) {
   check_data_fits(spec, data.train, group);
   for (const Survey& set : data.valid) check_data_fits(spec, set, group);
 
-  std::optional<Continuation> made;
-  group.together([&] { made = begin_or_continue(saved, config, data.train, data.valid); });
+  std::optional<Continuation> resolved_state;
+  group.together([&] { resolved_state = begin_or_continue(saved, config, data.train, data.valid); });
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): `together` throws unless it is set.
-  Continuation& state = *made;
+  Continuation& state = *resolved_state;
   state.progress.bucket_edges = state.plan.buckets.edges();
   state.progress.device = device.arithmetic;
 
@@ -177,19 +176,21 @@ Run prepare_run(Request& request, const World& world) {
   append(warnings, advice_on_launch(device, config.data.workers, world));
   append(warnings, warn_of_large_chunks(data.train, config.data));
   if (data.valid.empty()) append(warnings, warn_of_stale_best(state.progress.best));
-  if (saved && config.run.device.reproducible)
+  if (saved && config.run.device.reproducible) {
     append(warnings, warn_of_other_bits(saved->progress.device, device.arithmetic));
+  }
   if (saved) append(warnings, warn_of_new_optimizer(folder.saved_optimizer, config.optim.name));
   append(warnings, warn_of_no_mosaic(config.augment, state.plan.schedule));
   append(warnings, warn_of_idle_workers(config.data, ceil_div(state.plan.lanes, group.size())));
 
   group.activity().enter("building the model");
   RunModel model = build_model(task, spec, saved.has_value(), group, warnings);
-  if (config.data.cache_gb > 0 && !state.finished)
+  if (config.data.cache_gb > 0 && !state.finished) {
     data.cache = share_image_cache(config.data.cache_gb, data.train, world);
+  }
   if (!config.data.stage.empty() && !state.finished) {
     data.stage =
-        check_of_nodes(saved.has_value(), [&] { return stage_data(config.data.stage, data, world); });
+        run_node_check(saved.has_value(), [&] { return stage_data(config.data.stage, data, world); });
   }
   return {.folder = std::move(folder),
           .device = device,

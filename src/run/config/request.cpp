@@ -11,7 +11,8 @@
 namespace dtrain {
 namespace {
 
-/// The default recipe's data lies in this program's checkout or prefix, or else where the user is.
+/// Looks for the default recipe's data in this program's checkout or install prefix, and then in the working
+/// directory.
 fs::path find_default_data(const fs::path& relative) {
   std::error_code error;
   for (fs::path folder = fs::read_symlink("/proc/self/exe", error); folder.has_relative_path();) {
@@ -23,12 +24,12 @@ fs::path find_default_data(const fs::path& relative) {
   if (fs::exists(relative, error)) return relative;
   throw InputError(
       "the default recipe needs {}, which is neither here nor in dtrain's checkout or prefix. Run "
-      "tools/setup.sh, "
-      "or give your own data with --config.",
+      "tools/setup.sh, or give your own data with --config.",
       relative.string());
 }
 
-/// Nothing if the command line describes a run of its own.
+/// Returns the default recipe's settings, or none if the command line names another task, or both a task and
+/// data.
 Settings default_settings(const Settings& given) {
   Settings recipe = parse_ini(default_recipe(), "the default recipe");
   const Setting* task = last_setting(given, "task");
@@ -46,7 +47,7 @@ Settings default_settings(const Settings& given) {
   return recipe;
 }
 
-/// The members of a sweep are given one run.dir, and each has a folder of its own in it.
+/// All runs of a sweep are given the same run.dir, so each uses the subfolder that DTRAIN_RUN_MEMBER names.
 fs::path own_folder(const fs::path& dir) {
   const char* member = std::getenv("DTRAIN_RUN_MEMBER");
   return member == nullptr || dir.empty() ? dir : dir / member;
@@ -63,19 +64,21 @@ void check_reference_unit(const Config& base, const Config& config) {
       config.batch.unit(), counted(*base.scale.reference_batch, base.batch.unit()));
 }
 
-void TrainFlags::declare(Keys& keys) {
-  keys.add("config", config, "an INI file of the keys below; without one, the default recipe");
+Keys Request::keys() {
+  Keys keys = config.keys("dtrain --help-keys");
+  keys.add("config", config_file,
+           "an INI file of config keys; by default, the one saved in run.dir, or the default recipe");
   keys.add("nodes", nodes, "", "the nodes that you expect; a launch on any other number is refused")
       .at_least(1);
   keys.add_switch("accept-changes", accept_changes,
                   "resume even though keys that affect the result have changed");
+  return keys;
 }
 
 Request read_request(std::span<const std::string> arguments) {
   Request request;
   Config& config = request.config;
-  Keys keys = config.keys();
-  request.flags.declare(keys);
+  Keys keys = request.keys();
   const CommandLine line = parse_command_line(arguments, keys);
   if (!line.operands.empty()) {
     throw InputError(
@@ -83,14 +86,14 @@ Request read_request(std::span<const std::string> arguments) {
         excerpt(line.operands.front()), quoting_hint(line.operands));
   }
   use_plugins(line.settings);
-  // These say which config lies under the command line.
+  // Apply --config and --run.dir first, because they choose the base config.
   for (const char* key : {"config", "run.dir"}) {
     if (const Setting* setting = last_setting(line.settings, key)) keys.apply({*setting});
   }
   Settings base;
   if (last_setting(line.settings, "config") != nullptr) {
-    base = read_ini(request.flags.config);
-    request.name = request.flags.config.stem();
+    base = read_ini(request.config_file);
+    request.name = request.config_file.stem();
   } else if (const RunFolder folder(own_folder(config.run.dir));
              !config.run.dir.empty() && folder.holds_run()) {
     base = read_ini(folder.config_path());
@@ -100,15 +103,14 @@ Request read_request(std::span<const std::string> arguments) {
   }
   use_plugins(base);
   config = {};
-  // Plug-ins have added to the choices.
-  keys = config.keys();
-  request.flags.declare(keys);
+  // Declare the keys again, since plug-ins may have added tasks and models to the choices.
+  keys = request.keys();
   config.keys().apply(base);
   const Config before = config;
   keys.apply(line.settings);
   if (last_setting(line.settings, "scale.reference_batch") == nullptr) check_reference_unit(before, config);
   config.resolve();
-  // This is how a job script names the folder, and yet leaves the last word to the user's config.
+  // A job script suggests a folder in DTRAIN_RUN_DIR, which the user's own run.dir overrides.
   const char* job_folder = std::getenv("DTRAIN_RUN_DIR");
   if (config.run.dir.empty() && job_folder != nullptr) config.run.dir = job_folder;
   config.run.dir = own_folder(config.run.dir);

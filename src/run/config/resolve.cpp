@@ -1,13 +1,14 @@
 #include "run/config/resolve.hpp"
 
+#include "dtrain/run/config/prepare.hpp"
 #include "dtrain/run/lengths.hpp"
 #include "dtrain/run/run_folder.hpp"
 
 namespace dtrain {
 namespace {
 
-/// Makes `config` the continuation of `saved`: unless it gives others, it keeps the lanes and the reference
-/// batch. Throws InputError that shows the keys whose change would make it another run.
+/// Makes `config` resume the run that had the config `saved`, whose lanes and reference batch it inherits
+/// unless it sets its own. Throws InputError that lists the changed keys, if they would make it another run.
 void continue_from(const Config& saved, Config& config, bool accept_changes, bool has_checkpoint) {
   if (accept_changes && !has_checkpoint) return;
   if (!config.batch.lanes) config.batch.lanes = saved.batch.lanes;
@@ -24,8 +25,7 @@ void continue_from(const Config& saved, Config& config, bool accept_changes, boo
   }
   if (has_checkpoint && (config.augment.mosaic > 0) != (saved.augment.mosaic > 0)) {
     throw InputError(
-        "augment.mosaic decides how pictures are bucketed, so a run cannot turn it on or off. To end it "
-        "early, "
+        "augment.mosaic decides how images are bucketed, so a run cannot turn it on or off. To end it early, "
         "lengthen augment.mosaic_off; or begin a new run from this one's weights, with model.init.");
   }
   const bool inherits_reference = !config.scale.reference_batch;
@@ -79,11 +79,9 @@ std::vector<Warning> fit_to_launch(Config& config, int64_t nodes, int64_t ranks,
         counted(lanes, "lane"), counted(ranks, "rank"), counted(lanes, "rank"), ranks);
   }
   if (!resuming && config.batch.accumulate > 1 && lanes != ranks * config.batch.accumulate) {
-    warnings.push_back(
-        {.kind = "accumulate_ignored",
-         .message = fmt::format(
-             "batch.lanes is {}, so batch.accumulate has no effect. To use it, give --batch.lanes auto.",
-             lanes)});
+    warnings.push_back(make_warning(
+        "accumulate_ignored",
+        "batch.lanes is {}, so batch.accumulate has no effect. To use it, give --batch.lanes auto.", lanes));
   }
   config.batch.lanes = lanes;
   if (config.scale.reference_batch) return warnings;
@@ -91,16 +89,15 @@ std::vector<Warning> fit_to_launch(Config& config, int64_t nodes, int64_t ranks,
   const int64_t reference = lanes * config.batch.budget() / (lanes_given ? 1 : nodes);
   config.scale.reference_batch = reference;
   if (lanes_given || nodes == 1) return warnings;
-  warnings.push_back(
-      {.kind = "assumed_reference",
-       .message = fmt::format(
-           "scale.reference_batch is not set, so optim.lr is taken to be tuned for one node's batch, {}. "
-           "If it was tuned for another, say which.",
-           counted(reference, config.batch.unit()))});
+  warnings.push_back(make_warning("assumed_reference",
+                                  "scale.reference_batch is not set, so optim.lr is taken to be tuned for "
+                                  "one node's batch, {}. If it was tuned for another, say which.",
+                                  counted(reference, config.batch.unit())));
   return warnings;
 }
 
-/// Whether the last launch ran with these settings. It may have died before a checkpoint had them.
+/// Whether the last launch already ran with these settings, and so had --accept-changes. That launch may have
+/// died before it saved them in a checkpoint.
 bool was_accepted(Config config) {
   return !attempt([&] {
     const Config launched = Config::from_file(RunFolder(config.run.dir).launched_path());
@@ -135,10 +132,10 @@ std::vector<Warning> settle_config(Request& request, const std::optional<SavedRu
                                    int64_t ranks) {
   Config& config = request.config;
   if (saved) {
-    continue_from(saved->config, config, request.flags.accept_changes || was_accepted(config),
+    continue_from(saved->config, config, request.accept_changes || was_accepted(config),
                   /*has_checkpoint=*/true);
   } else if (const RunFolder folder(config.run.dir); !config.run.dir.empty() && folder.holds_run()) {
-    continue_from(Config::from_file(folder.config_path()), config, request.flags.accept_changes,
+    continue_from(Config::from_file(folder.config_path()), config, request.accept_changes,
                   /*has_checkpoint=*/false);
   }
   return fit_to_launch(config, nodes, ranks, saved.has_value());
@@ -176,6 +173,31 @@ Continuation begin_or_continue(const std::optional<SavedRun>& saved, const Confi
   next.finished |=
       next.progress.stays_given_up(config.ranking_rule(), valid.empty() ? "" : valid.front().fingerprint);
   return next;
+}
+
+Planner::Planner(Request request) : request_(std::move(request)) {
+  Config& config = request_.config;
+  if (std::error_code absent; fs::is_directory(config.run.dir, absent)) {
+    const RunFolder folder(config.run.dir);
+    folder.check_usable();
+    const Fallback search = Fallback::search(folder.checkpoints(), [] {});
+    warnings_ = search.warnings;
+    if (search.sound) saved_ = SavedRun::read(*search.sound);
+  }
+  settle_fields(config, saved_);
+  Activity activity("");
+  const Group alone = Group::alone(activity);
+  train_ = survey_training_set(config, saved_, alone, warnings_);
+  valid_ = survey_validation_sets(config, alone);
+}
+
+LaunchPlan Planner::at(int64_t nodes, int64_t ranks) const {
+  Request request = request_;
+  std::vector<Warning> warnings = warnings_;
+  append(warnings, settle_config(request, saved_, nodes, ranks));
+  const Continuation next = begin_or_continue(saved_, request.config, train_, valid_);
+  append(warnings, next.plan.warnings());
+  return {.nodes = nodes, .ranks = ranks, .next = next, .warnings = warnings};
 }
 
 }  // namespace dtrain

@@ -7,19 +7,21 @@
 #include "dtrain/run/config/saved_run.hpp"
 #include "dtrain/run/dataset_info.hpp"
 
-/// The steps from a request to a plan, which a launch and its preview share. `saved` is the checkpoint to go
-/// on from.
+/// The steps from a request to a plan, which `prepare_run` and `Planner` share. In each, `saved` is the
+/// checkpoint to resume from, if there is one.
 namespace dtrain {
 
-/// A script model gets every field, unless it is told which.
+/// For task script, fills in an unset data.fields: from the checkpoint, or with every field of the data.
 void settle_fields(Config& config, const std::optional<SavedRun>& saved);
-/// Holds the config against the run in run.dir, and fits it to the launch.
+/// Checks the config against the run that is already in run.dir, and sets batch.lanes and
+/// scale.reference_batch for a launch of this size.
 std::vector<Warning> settle_config(Request& request, const std::optional<SavedRun>& saved, int64_t nodes,
                                    int64_t ranks);
-/// Adds to `warnings`. Collective.
+/// Scans data.train, checks it against the checkpoint, and filters it by length. Collective: all ranks must
+/// call it.
 Survey survey_training_set(const Config& config, const std::optional<SavedRun>& saved, const Group& group,
                            std::vector<Warning>& warnings);
-/// Opens data.valid if there is one, and then valid.sets. Collective.
+/// Scans data.valid if there is one, and then valid.sets. Collective.
 std::vector<Survey> survey_validation_sets(const Config& config, const Group& group);
 
 Continuation begin_or_continue(const std::optional<SavedRun>& saved, const Config& config,

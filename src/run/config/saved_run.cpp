@@ -4,7 +4,6 @@
 
 #include "dtrain/checkpoint/checkpoint.hpp"
 #include "dtrain/core/error.hpp"
-#include "dtrain/run/config/request.hpp"
 
 namespace dtrain {
 
@@ -15,24 +14,21 @@ SavedRun SavedRun::read(const fs::path& checkpoint) {
     saved.data = DataSpec::from_json(header.data);
     saved.data.script = header.script;
     saved.progress = Progress::from_json(header.progress);
-    if (!saved.config.model.file.empty() && !header.script) {
+    if (!saved.config.model.file.empty() && !header.script)
       throw InputError("its TorchScript model is missing");
-    }
   } catch (const std::exception& error) {
     throw InputError("{} is damaged ({}). Use an earlier checkpoint.", checkpoint.string(), error.what());
   }
   return saved;
 }
 
-Fallback Fallback::search(const CheckpointStore& store, const Pulse& pulse) {
+Fallback Fallback::search(const CheckpointStore& store, const Pulse& on_progress) {
   Fallback found;
   std::string findings;
   for (const fs::path& file : store.candidates()) {
-    if (std::ranges::any_of(found.damaged,
-                            [&](const fs::path& other) { return fs::equivalent(file, other); })) {
-      continue;
-    }
-    const std::optional<std::string> damage = find_damage(file, pulse);
+    const auto is_same_file = [&](const fs::path& other) { return fs::equivalent(file, other); };
+    if (std::ranges::any_of(found.damaged, is_same_file)) continue;
+    const std::optional<std::string> damage = find_damage(file, on_progress);
     if (!damage) {
       found.sound = file;
       break;
@@ -42,13 +38,12 @@ Fallback Fallback::search(const CheckpointStore& store, const Pulse& pulse) {
   }
   if (found.damaged.empty()) return found;
   if (!found.sound) {
-    throw InputError("{}No sound checkpoint is left. Restore one from a backup, or give a new run.dir.",
+    throw InputError("{}No intact checkpoint is left. Restore one from a backup, or give a new run.dir.",
                      findings);
   }
-  found.warnings.push_back(
-      {.kind = "damaged_checkpoint",
-       .message = fmt::format("{}The run goes on from {}. What is damaged is kept, as *.damaged.", findings,
-                              found.sound->string())});
+  found.warnings.push_back(make_warning(
+      "damaged_checkpoint", "{}The run resumes from {}. The damaged files are kept, as *.damaged.", findings,
+      found.sound->string()));
   return found;
 }
 

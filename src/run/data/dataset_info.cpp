@@ -32,19 +32,20 @@ std::unique_ptr<Dataset> open_dataset(const fs::path& path, const std::vector<st
   return std::make_unique<Dataset>(std::move(listing), fields, sizes);
 }
 
-/// One more than the largest id. A file with no manifest must be read whole to learn it.
+/// Returns one more than the largest class or token id. A file with no manifest must be read whole to learn
+/// it.
 int64_t count_ids(const std::shared_ptr<const Shard>& shard, size_t field, Role role, Activity& activity) {
   constexpr int64_t kBlock = 1024;
   double largest = 0;
   for (int64_t first = 0; first < shard->size(); first += kBlock) {
     const Range block{.begin = first, .end = std::min(first + kBlock, shard->size())};
-    bool sound = true;
+    bool valid = true;
     for (const double id : shard->read_range(field, block).numbers()) {
-      sound &= id >= 0 && id < kMostIds && id == std::floor(id);
+      valid &= id >= 0 && id < kMostIds && id == std::floor(id);
       largest = std::max(largest, id);
     }
-    // Again one by one, for the error that names the sample.
-    for (int64_t i = block.begin; !sound && i < block.end; ++i) {
+    // Read a block with a bad id again, a sample at a time, so that the error names the sample.
+    for (int64_t i = block.begin; !valid && i < block.end; ++i) {
       read_ids({.shard = shard, .index = i}, field, role, kMostIds);
     }
     activity.pulse();
@@ -52,7 +53,8 @@ int64_t count_ids(const std::shared_ptr<const Shard>& shard, size_t field, Role 
   return static_cast<int64_t>(largest) + 1;
 }
 
-/// The shard tool's checksums cover every byte. Of a user's file, the lengths and a few samples must do.
+/// Hashes a shard for the dataset's fingerprint. Files from dtrain-shard have checksums of every byte. A
+/// user's own file has none, so its sample lengths and a few samples are hashed instead.
 uint32_t digest_of(const Shard& shard) {
   constexpr int64_t kProbes = 8;
   uint32_t digest = 0;
@@ -70,7 +72,7 @@ uint32_t digest_of(const Shard& shard) {
   return digest;
 }
 
-Histogram gather(const Histogram& mine, const Group& group) {
+Histogram all_gather_histogram(const Histogram& mine, const Group& group) {
   std::vector<int64_t> pairs;
   for (const auto& [length, samples] : mine) pairs.insert(pairs.end(), {length, samples});
   pairs = group.gather(pairs);
@@ -122,7 +124,7 @@ Survey survey(const fs::path& path, const ConfiguredTask& task, const Group& gro
   Histogram histogram;
   std::vector<int64_t> digests(data.shards());
   for_my_shards(data, group, [&](const std::shared_ptr<const Shard>& shard, int64_t index) {
-    int64_t packed_bytes = 0;
+    int64_t chunk_bytes = 0;
     for (size_t field = 0; field < specs.size(); ++field) {
       FieldSpec& spec = specs[field];
       check_fits(*shard, field);
@@ -130,16 +132,16 @@ Survey survey(const fs::path& path, const ConfiguredTask& task, const Group& gro
         spec.ids = std::max(spec.ids, count_ids(shard, field, kind.role(field), group.activity()));
       }
       result.value_bytes += shard->value_bytes(field);
-      packed_bytes += shard->packed_bytes(field);
+      chunk_bytes += shard->packed_bytes(field);
     }
     for (int64_t i = 0; i < shard->size(); ++i) ++histogram[kind.length(*shard, i)];
     digests[index] = digest_of(*shard);
-    result.packed_bytes = std::max(result.packed_bytes, packed_bytes);
+    result.packed_bytes = std::max(result.packed_bytes, chunk_bytes);
   });
   group.sum(std::span(&result.value_bytes, 1));
   result.packed_bytes = group.max(result.packed_bytes);
   for (FieldSpec& spec : specs) spec.ids = group.max(spec.ids);
-  result.histogram = gather(histogram, group);
+  result.histogram = all_gather_histogram(histogram, group);
 
   group.sum(digests);
   RandomKey digest(data.listing().mixed() ? 1 : 0);

@@ -14,19 +14,18 @@ int16_t bucket_of(int64_t length, const Plan& plan) {
 void check_fits_a_batch(const Survey& train, const ConfiguredTask& task, const BatchConfig& batch,
                         const Group& group) {
   const int64_t longest = train.histogram.rbegin()->first;
-  const int64_t room = batch.places().value_or(longest);
-  if (longest <= room) return;
+  const int64_t budget = batch.places().value_or(longest);
+  if (longest <= budget) return;
   int64_t too_long = 0;
-  for (const auto& [length, samples] : train.histogram) too_long += length > room ? samples : 0;
-  const TaskKind& kind = train.kind;
+  for (const auto& [length, samples] : train.histogram) too_long += length > budget ? samples : 0;
   for_my_shards(*train.data, group, [&](const std::shared_ptr<const Shard>& shard, int64_t) {
     for (int64_t i = 0; i < shard->size(); ++i) {
-      if (kind.length(*shard, i) != longest) continue;
+      if (train.kind.length(*shard, i) != longest) continue;
       throw InputError(
           "{0} takes {1}, but {2} is {3} (too long in all: {4}). Raise {2} to {5} or more, or leave such "
           "samples out with --bucket.max_length {6}.",
           shard->place(i), task.padded_length_text(longest), batch.key(), batch.budget(),
-          counted(too_long, "sample"), batch.seconds ? ceil_div(longest, kFramesPerSecond) : longest, room);
+          counted(too_long, "sample"), batch.seconds ? ceil_div(longest, kFramesPerSecond) : longest, budget);
     }
   });
 }
@@ -50,9 +49,7 @@ std::optional<Warning> admit_lengths(Survey& train, const ConfiguredTask& task, 
   int64_t too_short = 0;
   int64_t too_long = 0;
   for (const auto& [length, samples] : all) {
-    if (!bucket.admits(length)) {
-      (length < train.histogram.begin()->first ? too_short : too_long) += samples;
-    }
+    if (!bucket.admits(length)) (length < train.histogram.begin()->first ? too_short : too_long) += samples;
   }
   train.excluded = too_short + too_long;
   if (train.excluded == 0) return std::nullopt;
@@ -72,52 +69,47 @@ std::optional<Warning> find_unlearnable(const Survey& train, const BucketConfig&
   std::string first;
   for_my_shards(*train.data, group, [&](const std::shared_ptr<const Shard>& shard, int64_t) {
     for (int64_t i = 0; i < shard->size(); ++i) {
-      if (!bucket.admits(kind.length(*shard, i)) || kind.target_fits({.shard = shard, .index = i})) {
-        continue;
-      }
+      if (!bucket.admits(kind.length(*shard, i)) || kind.target_fits({.shard = shard, .index = i})) continue;
       if (count++ == 0) first = shard->place(i);
     }
   });
-  const std::optional<int> finder = group.first_where(count > 0);
-  if (!finder) return std::nullopt;
+  const std::optional<int> first_rank = group.first_where(count > 0);
+  if (!first_rank) return std::nullopt;
   group.sum(std::span(&count, 1));
   return Warning{
       .kind = "target_too_long",
       .message = fmt::format(
-          "in {}, the target has more tokens than the model has frames for, so nothing is learnt "
-          "there. The first is {}. Check the transcripts, or shard with larger tokens (--tokens bpe).",
-          counted(count, "sample"), group.broadcast(first, *finder)),
+          "in {}, the target has more tokens than the model has frames for, so nothing is learnt there. The "
+          "first is {}. Check the transcripts, or shard with larger tokens (--tokens bpe).",
+          counted(count, "sample"), group.broadcast(first, *first_rank)),
       .details = {{"count", count}}};
 }
 
 Deck make_deck(const Survey& train, const Plan& plan, const Group& group) {
   const Dataset& data = *train.data;
   const Buckets& buckets = plan.buckets;
-  Deck deck{.mixed = data.listing().mixed()};
+  Deck bucket_index{.mixed = data.listing().mixed()};
   const bool all_in_one = buckets.size() == 1 && train.excluded == 0;
-  deck.buckets_of = [&data, &train, &plan, all_in_one](int64_t index) {
+  bucket_index.buckets_of = [&data, &train, &plan, all_in_one](int64_t index) {
     std::vector<int16_t> of_samples(data.positions(index).size());
     if (of_samples.empty() || all_in_one) return of_samples;
     const auto shard = data.shard(index);
-    const TaskKind& kind = train.kind;
-    for (int64_t i = 0; i < shard->size(); ++i) {
-      of_samples[i] = bucket_of(kind.length(*shard, i), plan);
-    }
+    for (int64_t i = 0; i < shard->size(); ++i) of_samples[i] = bucket_of(train.kind.length(*shard, i), plan);
     return of_samples;
   };
   std::vector<int64_t> counts(data.shards() * buckets.size());
   for_my_shards(data, group, [&](const std::shared_ptr<const Shard>&, int64_t index) {
-    for (const int16_t bucket : deck.buckets_of(index)) {
+    for (const int16_t bucket : bucket_index.buckets_of(index)) {
       if (bucket != Deck::kLeftOut) ++counts[(index * buckets.size()) + bucket];
     }
   });
   group.sum(counts);
   for (int64_t index = 0; index < data.shards(); ++index) {
     const auto row = std::span(counts).subspan(index * buckets.size(), buckets.size());
-    deck.counts.emplace_back(row.begin(), row.end());
-    deck.left_out.push_back(data.positions(index).size() - sum(row));
+    bucket_index.counts.emplace_back(row.begin(), row.end());
+    bucket_index.left_out.push_back(data.positions(index).size() - sum(row));
   }
-  return deck;
+  return bucket_index;
 }
 
 std::vector<int64_t> longest_samples(const Survey& train, const Plan& plan, int64_t bucket,

@@ -10,7 +10,8 @@
 namespace dtrain {
 namespace {
 
-/// A job's own scratch folder has another name in each allocation, so a saved config cannot hold it.
+/// Resolves data.stage = auto at each launch, since Slurm's scratch folder has another name in each
+/// allocation.
 fs::path stage_root(const fs::path& place) {
   if (place != "auto") return place;
   for (const char* name : {"SLURM_TMPDIR", "TMPDIR"}) {
@@ -52,13 +53,13 @@ Stage::Stage(const fs::path& place, const Datasets& datasets, const World& world
   folder = node.broadcast(folder);
 
   world.all().together([&] {
-    int turn = 0;
+    int file_number = 0;
     for (const auto& [name, slot] : datasets) {
       std::unique_ptr<Dataset>& dataset = *slot;
       const fs::path own = fs::path(folder) / name;
       const std::vector<fs::path> copies = dataset->listing().copies_in(own);
       for (size_t i = 0; i < copies.size(); ++i) {
-        if (turn++ % node.size() != node.rank()) continue;
+        if (file_number++ % node.size() != node.rank()) continue;
         make_folder(copies[i].parent_path());
         copy_in_pieces(dataset->listing().files[i], copies[i], activity.pulser());
       }

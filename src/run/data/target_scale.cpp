@@ -1,21 +1,16 @@
-#include "run/data/target_scale.hpp"
-
 #include <algorithm>
 #include <cmath>
 
 #include "dtrain/core/error.hpp"
+#include "dtrain/run/dataset_info.hpp"
 
 namespace dtrain {
-namespace {
-
-constexpr int64_t kBlockBytes = 4 << 20;
-
-}  // namespace
 
 void measure_targets(const Dataset& data, FieldSpec& target, const Group& group) {
+  constexpr int64_t kBlockBytes = 4 << 20;
   const int64_t targets = target.targets();
   const int64_t values = product(target.layout.shape);
-  // Sums are taken about the first sample, so that a large mean does not swamp a small deviation.
+  // Sum the differences from the first sample, so that a large mean does not swamp a small variance.
   std::vector<double> origin;
   group.together([&] { origin = data.at(0).read(kTarget).numbers(); });
   std::vector<double> sums(data.shards() * targets * 2);
@@ -30,10 +25,10 @@ void measure_targets(const Dataset& data, FieldSpec& target, const Group& group)
           throw InputError("{} has {} in its target, so targets cannot be normalised. Correct the data.",
                            shard->place(first + (i / values)), numbers[i]);
         }
-        const double apart = numbers[i] - origin[i % targets];
+        const double difference = numbers[i] - origin[i % targets];
         const int64_t at = 2 * ((index * targets) + (i % targets));
-        sums[at] += apart;
-        sums[at + 1] += apart * apart;
+        sums[at] += difference;
+        sums[at + 1] += difference * difference;
       }
       group.activity().pulse();
     }

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "dtrain/run/run.hpp"
+#include "dtrain/run/run_folder.hpp"
 #include "dtrain/run/sections.hpp"
-#include "dtrain/run/stop_reason.hpp"
 #include "dtrain/telemetry/account.hpp"
 #include "dtrain/telemetry/console.hpp"
 #include "dtrain/telemetry/event_log.hpp"

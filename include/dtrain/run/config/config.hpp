@@ -33,23 +33,22 @@ struct Config {
   /// The settings that tasks declare for themselves.
   OwnSettings of_tasks;
 
-  /// Keys that read and write this very object.
-  Keys keys();
+  /// Returns keys that read and write this object. The error for an unknown flag names `help_flag`.
+  Keys keys(const std::string& help_flag = "--help");
   /// Fills in the defaults that depend on other keys. Throws InputError for what is missing or does not fit
   /// together.
   void resolve();
 
-  /// As a run saves it: every key, with paths that hold from any folder, and nothing that is for one launch
-  /// alone.
+  /// Returns the text of config.ini: every key, with absolute paths, and with run.stop_after unset.
   [[nodiscard]] std::string ini() const;
   static Config from_file(const fs::path& path);
-  /// The config in a checkpoint.
+  /// Parses the config that is stored in the checkpoint `source`.
   static Config from_ini(const std::string& text, const fs::path& source);
 
-  // The parts that other code needs, each gathered from the sections that it spans.
+  // Code outside this folder takes the views below, and never the whole config.
 
   [[nodiscard]] ConfiguredTask configured_task() const;
-  /// It needs batch.lanes and scale.reference_batch to have been fitted to a launch.
+  /// Call `plan_options` only once `resolve_for_launch` has set batch.lanes and scale.reference_batch.
   [[nodiscard]] PlanOptions plan_options() const;
   [[nodiscard]] RankingRule ranking_rule() const;
   [[nodiscard]] EvaluatorOptions evaluator_options() const;

@@ -4,8 +4,9 @@
 
 namespace dtrain {
 
-/// Loads the libraries that the key `plugin` names in `settings`, unless an earlier call has loaded some: so
-/// the command line's take the place of a saved config's. Make a config's keys after this.
+/// Loads the libraries that the key `plugin` names in `settings`. Only the first call that names any has an
+/// effect, so the command line's plug-ins replace a saved config's. Call it before `Config::keys`, since
+/// plug-ins add tasks and models to the choices.
 void use_plugins(const Settings& settings);
 
 }  // namespace dtrain

@@ -6,8 +6,9 @@
 
 namespace dtrain {
 
-/// Fits the request's config to the launch, and opens all that it names. Throws SharedError for anything
-/// wrong with the request, the launch or the data. Collective.
+/// Resolves the request's config for this launch, and opens the checkpoint, the device, the data and the
+/// model. Throws SharedError for anything wrong with the request, the launch or the data. Collective: all
+/// ranks must call it.
 Run prepare_run(Request& request, const World& world);
 
 /// Resolves a request for launches of any size, by the code that `prepare_run` uses, but with no MPI, device
@@ -17,10 +18,11 @@ class Planner {
   /// Throws for anything wrong with the data or the checkpoint.
   explicit Planner(Request request);
 
-  /// Throws InputError if such a launch would be refused.
+  /// Plans a launch on `nodes` nodes with `ranks` ranks in all. Throws InputError if it would be refused.
   [[nodiscard]] LaunchPlan at(int64_t nodes, int64_t ranks) const;
   [[nodiscard]] const Survey& train() const { return train_; }
-  [[nodiscard]] const std::optional<SavedRun>& saved() const { return saved_; }
+  /// The checkpoint that a launch would resume from, or an empty path.
+  [[nodiscard]] fs::path checkpoint() const { return saved_ ? saved_->checkpoint : ""; }
 
  private:
   Request request_;

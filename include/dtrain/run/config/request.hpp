@@ -8,29 +8,26 @@
 
 namespace dtrain {
 
-/// The flags of `dtrain train` that are not config keys.
-struct TrainFlags {
-  fs::path config;
+/// The run that a command line asks for.
+struct Request {
+  /// The values of the flags --config, --nodes and --accept-changes.
+  fs::path config_file;
   std::optional<int64_t> nodes;
   bool accept_changes = false;
-
-  void declare(Keys& keys);
-};
-
-/// What the user asked for.
-struct Request {
-  TrainFlags flags;
   Config config;
-  /// What a new run's folder is named after.
+  /// The NAME in runs/NAME-DATE-TIME, the folder of a new run with no run.dir.
   std::string name;
+
+  /// Returns the flags and the config keys, which read and write this object.
+  Keys keys();
 };
 
-/// Lays the command line over --config; or else over the config saved in run.dir; or else over the
-/// default recipe. Throws InputError for any wrong flag, key or value.
+/// Reads a base config, and applies the command line's keys over it. The base is --config, or else the config
+/// saved in run.dir, or else the default recipe. Throws InputError for any wrong flag, key or value.
 Request read_request(std::span<const std::string> arguments);
 
-/// Throws InputError if `config` has its batch in another unit than `base`, whose reference batch it takes.
-/// That would scale the rate wildly.
+/// Throws InputError if `config` inherits scale.reference_batch from `base` but counts its batch in another
+/// unit (samples, tokens or seconds). Mixing the units would scale the learning rate wildly.
 void check_reference_unit(const Config& base, const Config& config);
 
 /// The text of configs/g2p.ini.
