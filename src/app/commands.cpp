@@ -1,13 +1,8 @@
 #include "commands.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
-#include <thread>
 
-#include "dtrain/config/settings.hpp"
 #include "dtrain/core/checksum.hpp"
-#include "dtrain/core/files.hpp"
 #include "dtrain/mpi/job.hpp"
 #include "dtrain/mpi/launch.hpp"
 #include "dtrain/telemetry/console.hpp"

@@ -1,11 +1,6 @@
 #pragma once
 
-#include <functional>
-#include <span>
-#include <string>
-#include <vector>
-
-#include "dtrain/config/keys.hpp"
+#include "dtrain/config/settings.hpp"
 #include "dtrain/mpi/world.hpp"
 
 /// Each command takes the arguments after its name, and returns the exit status.

@@ -2,8 +2,6 @@
 
 #include "commands.hpp"
 #include "dtrain/comm/nccl_environment.hpp"
-#include "dtrain/config/settings.hpp"
-#include "dtrain/core/error.hpp"
 #include "dtrain/mpi/launch.hpp"
 #include "dtrain/run/config/request.hpp"
 

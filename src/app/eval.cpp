@@ -1,6 +1,4 @@
 #include "commands.hpp"
-#include "dtrain/core/error.hpp"
-#include "dtrain/inference/trained_model.hpp"
 #include "dtrain/telemetry/console.hpp"
 #include "model_flags.hpp"
 
@@ -40,9 +38,13 @@ int eval_command(Arguments arguments) {
     world.set_timeout(config.run.timeout.amount);
     const Json event = evaluate_dataset(chosen.model(), config.evaluator_options(),
                                         device::open_device(config.run.device, world), data, group);
-    const std::string text = json ? to_line(event) : validation_text(event) + per_target_text(event);
-    if (group.is_root()) Console(Console::Style::lines).line(text);
-    group.together(check_output);
+    group.together([&] {
+      if (group.is_root()) {
+        Console(Console::Style::lines)
+            .line(json ? to_line(event) : validation_text(event) + per_target_text(event));
+      }
+      check_output();
+    });
   });
 }
 

@@ -1,9 +1,7 @@
 #include <ATen/ATen.h>
 
 #include "commands.hpp"
-#include "dtrain/config/settings.hpp"
 #include "dtrain/run/config/prepare.hpp"
-#include "dtrain/step/batch_runner.hpp"
 #include "dtrain/telemetry/console.hpp"
 
 namespace dtrain::app {

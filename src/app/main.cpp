@@ -1,13 +1,8 @@
 #include <algorithm>
-#include <array>
 #include <cstdio>
 #include <cstdlib>
-#include <thread>
-#include <vector>
 
 #include "commands.hpp"
-#include "dtrain/core/error.hpp"
-#include "dtrain/core/text.hpp"
 #include "dtrain/mpi/launch.hpp"
 
 namespace dtrain::app {

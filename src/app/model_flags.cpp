@@ -1,9 +1,5 @@
 #include "model_flags.hpp"
 
-#include <set>
-
-#include "dtrain/config/settings.hpp"
-#include "dtrain/core/error.hpp"
 #include "dtrain/run/config/plugins.hpp"
 
 namespace dtrain::app {

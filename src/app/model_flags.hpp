@@ -1,6 +1,5 @@
 #pragma once
 
-#include "dtrain/config/settings.hpp"
 #include "dtrain/inference/trained_model.hpp"
 #include "dtrain/run/config/saved_run.hpp"
 
@@ -28,7 +27,7 @@ class ModelFlags {
 
  private:
   std::optional<int64_t> average_;
-  /// This config only checks and describes the keys. The checkpoint has the real one.
+  /// `scratch_` only checks and describes the keys. The config that is used comes from the checkpoint.
   Config scratch_;
 };
 

@@ -1,6 +1,4 @@
 #include "commands.hpp"
-#include "dtrain/config/settings.hpp"
-#include "dtrain/core/error.hpp"
 #include "dtrain/preflight/preview.hpp"
 #include "dtrain/preflight/probes.hpp"
 #include "dtrain/run/config/prepare.hpp"

@@ -1,7 +1,4 @@
 #include "commands.hpp"
-#include "dtrain/config/settings.hpp"
-#include "dtrain/core/error.hpp"
-#include "dtrain/inference/trained_model.hpp"
 #include "dtrain/mpi/launch.hpp"
 #include "model_flags.hpp"
 

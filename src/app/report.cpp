@@ -1,7 +1,6 @@
 #include <set>
 
 #include "commands.hpp"
-#include "dtrain/config/settings.hpp"
 #include "dtrain/mpi/launch.hpp"
 #include "dtrain/report/page.hpp"
 #include "dtrain/report/summary.hpp"

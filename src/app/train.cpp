@@ -1,12 +1,9 @@
 #include "dtrain/train/train.hpp"
 
-#include <fmt/format.h>
-
 #include <cmath>
 
 #include "commands.hpp"
 #include "dtrain/comm/nccl_environment.hpp"
-#include "dtrain/config/settings.hpp"
 #include "dtrain/mpi/job.hpp"
 #include "dtrain/run/config/prepare.hpp"
 
@@ -32,22 +29,22 @@ Commands (`dtrain COMMAND --help` has the details, and `dtrain --version` the ve
   export   write a model's weights for PyTorch
   keys     print all config keys as a Markdown table
 
-Flags of train, plan, doctor and inspect:
+Flags of train:
   --config FILE        a recipe, as an INI file; by default, the one saved in run.dir, or the demo
   --section.key VALUE  set any config key, as in --optim.lr 0.001; dtrain --help-keys lists them
-  --nodes N            refuse a launch on any other number of nodes (plan: the nodes to plan for)
+  --nodes N            refuse a launch on any other number of nodes
   --accept-changes     resume even though keys that affect the result have changed
 )";
 
 TrainOptions train_options(const Config& config) {
-  return {.replica = {.step = {.lanes = config.batch.lanes.value_or(1),
+  const step::StepOptions step{.lanes = config.batch.lanes.value_or(1),
                                .batch = std::max<int64_t>(config.batch.budget(), 1),
                                .dropout = config.model.sizes().dropout,
                                .frozen = config.model.freeze,
                                .optim = config.optim,
-                               // A step on k times the reference batch decays the EMA as k steps would
-                               // (Busbridge et al. 2023).
-                               .ema_decay = std::pow(config.optim.ema, config.plan_options().scaling.k)},
+                               // A step on k reference batches counts as k steps (Busbridge et al. 2023).
+                               .ema_decay = std::pow(config.optim.ema, config.plan_options().scaling.k)};
+  return {.replica = {.step = step,
                       .batch = config.batch,
                       .reduce = config.reduce,
                       .seed = config.run.seed,

@@ -1,8 +1,6 @@
-#include <array>
 #include <cmath>
 
 #include "dtrain/core/bytes.hpp"
-#include "dtrain/core/error.hpp"
 #include "dtrain/core/json.hpp"
 #include "dtrain/images/codec.hpp"
 #include "dtrain/inference/prediction.hpp"

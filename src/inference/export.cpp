@@ -1,7 +1,6 @@
 #include <boost/algorithm/hex.hpp>
 
 #include "dtrain/checkpoint/safetensors.hpp"
-#include "dtrain/core/error.hpp"
 #include "dtrain/inference/trained_model.hpp"
 
 namespace dtrain {

@@ -1,12 +1,8 @@
 #include <ATen/ATen.h>
 
-#include <map>
-
 #include "dtrain/checkpoint/checkpoint.hpp"
-#include "dtrain/core/error.hpp"
 #include "dtrain/h5/appender.hpp"
 #include "dtrain/inference/prediction.hpp"
-#include "dtrain/inference/trained_model.hpp"
 #include "dtrain/run/dataset_info.hpp"
 #include "dtrain/telemetry/console.hpp"
 

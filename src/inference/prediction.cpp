@@ -3,15 +3,9 @@
 #include <ATen/ATen.h>
 #include <fmt/ranges.h>
 
-#include <algorithm>
-
 #include "dtrain/checkpoint/checkpoint.hpp"
-#include "dtrain/core/error.hpp"
 #include "dtrain/device/autocast.hpp"
-#include "dtrain/loader/workers.hpp"
 #include "dtrain/run/dataset_info.hpp"
-#include "dtrain/sampling/buckets.hpp"
-#include "dtrain/step/batch_runner.hpp"
 
 namespace dtrain {
 namespace {

@@ -1,16 +1,12 @@
-#include <algorithm>
 #include <iostream>
 
 #include "dtrain/convert/png.hpp"
 #include "dtrain/convert/sound_features.hpp"
-#include "dtrain/core/error.hpp"
 #include "dtrain/core/glob.hpp"
 #include "dtrain/core/line_reader.hpp"
 #include "dtrain/device/autocast.hpp"
 #include "dtrain/inference/prediction.hpp"
-#include "dtrain/inference/trained_model.hpp"
 #include "dtrain/sampling/buckets.hpp"
-#include "dtrain/step/batch_runner.hpp"
 #include "dtrain/telemetry/console.hpp"
 
 namespace dtrain {

@@ -1,16 +1,10 @@
 #include "dtrain/inference/trained_model.hpp"
 
 #include <ATen/ATen.h>
-#include <fmt/format.h>
 #include <fmt/ranges.h>
-
-#include <algorithm>
-#include <array>
-#include <set>
 
 #include "dtrain/checkpoint/checkpoint.hpp"
 #include "dtrain/checkpoint/store.hpp"
-#include "dtrain/core/error.hpp"
 #include "dtrain/h5/file.hpp"
 #include "dtrain/run/dataset_info.hpp"
 

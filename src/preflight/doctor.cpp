@@ -1,14 +1,9 @@
 #include "dtrain/preflight/doctor.hpp"
 
-#include <algorithm>
-#include <map>
-#include <set>
-
 #include "dtrain/device/gpu.hpp"
 #include "dtrain/mpi/launch.hpp"
 #include "dtrain/preflight/probes.hpp"
 #include "dtrain/run/advice.hpp"
-#include "dtrain/run/dataset_info.hpp"
 #include "dtrain/run/plan_text.hpp"
 #include "dtrain/telemetry/console.hpp"
 
@@ -50,9 +45,9 @@ class Doctor {
                              range_text(cpus)));
     row("GPUs", std::ranges::max(gpus) > 0 ? range_text(gpus) + " visible to a rank" : "none");
     if (std::ranges::min(ranks_on_node) != std::ranges::max(ranks_on_node)) {
-      warn({.kind = "uneven_nodes",
-            .message = "the nodes have different numbers of ranks. Give the launcher --ntasks-per-node, or "
-                       "--map-by ppr:N:node."});
+      warn(make_warning("uneven_nodes",
+                        "the nodes have different numbers of ranks. Give the launcher --ntasks-per-node, or "
+                        "--map-by ppr:N:node."));
     }
     json_.update({{"nodes", world_.nodes()}, {"ranks", group_.size()}, {"versions", versions[0]}});
     for (int rank = 0; rank < group_.size(); ++rank) {

@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "dtrain/preflight/preview.hpp"
 #include "dtrain/report/summary.hpp"
 #include "dtrain/run/plan_text.hpp"

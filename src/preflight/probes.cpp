@@ -3,13 +3,8 @@
 #include <ATen/ATen.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <cmath>
-#include <thread>
-
 #include "dtrain/core/random.hpp"
 #include "dtrain/core/units.hpp"
-#include "dtrain/loader/loading_rate.hpp"
 
 namespace dtrain {
 namespace {

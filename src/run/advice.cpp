@@ -1,7 +1,5 @@
 #include "dtrain/run/advice.hpp"
 
-#include <fmt/format.h>
-
 #include "dtrain/mpi/launch.hpp"
 
 namespace dtrain {

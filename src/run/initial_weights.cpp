@@ -2,10 +2,6 @@
 
 #include <ATen/ATen.h>
 
-#include <algorithm>
-#include <map>
-#include <set>
-
 #include "dtrain/checkpoint/checkpoint.hpp"
 #include "dtrain/checkpoint/safetensors.hpp"
 #include "dtrain/checkpoint/store.hpp"

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <string>
-#include <vector>
-
 #include "dtrain/core/ticker.hpp"
 #include "dtrain/run/warning.hpp"
 #include "dtrain/tasks/task.hpp"

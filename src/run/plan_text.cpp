@@ -1,9 +1,5 @@
 #include "dtrain/run/plan_text.hpp"
 
-#include <fmt/format.h>
-
-#include "dtrain/core/text.hpp"
-
 namespace dtrain {
 
 std::string banner_row(std::string_view label, std::string_view value) {

@@ -1,7 +1,5 @@
 #include "dtrain/run/progress.hpp"
 
-#include <algorithm>
-
 namespace dtrain {
 
 // These macros make each member's name a JSON key in checkpoints, so never rename the members. Their

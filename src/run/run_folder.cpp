@@ -5,7 +5,6 @@
 #include <ctime>
 
 #include "dtrain/core/error.hpp"
-#include "dtrain/core/text.hpp"
 #include "dtrain/telemetry/event_log.hpp"
 
 namespace dtrain {

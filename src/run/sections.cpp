@@ -1,9 +1,6 @@
 #include "dtrain/run/sections.hpp"
 
-#include <algorithm>
 #include <cctype>
-
-#include "dtrain/core/error.hpp"
 
 namespace dtrain {
 namespace {

@@ -1,12 +1,6 @@
 #pragma once
 
-#include <functional>
-#include <span>
-#include <string>
-
-#include "dtrain/core/files.hpp"
 #include "dtrain/inference/trained_model.hpp"
-#include "dtrain/mpi/world.hpp"
 
 namespace dtrain {
 
@@ -39,16 +33,14 @@ struct Answer {
   std::string line;
   NamedTensors tensors;
 
-  /// Splits a batch's output by sample. A tensor NAME is trimmed to the length in NAME_length, if there is
-  /// one.
+  /// Splits a batch's output by sample. A tensor NAME is trimmed to its NAME_length, if it has one.
   static std::vector<Answer> split(const Answers& answers);
   /// Returns `line`, or if that is empty, all the numbers in `tensors`.
   [[nodiscard]] std::string text() const;
 };
 
-/// Predicts a dataset on all ranks, and calls `take` on rank 0 with the predictions, a block at a time, in
-/// the order of the samples. The predictions do not depend on the number of ranks. Collective: all ranks must
-/// call it.
+/// Predicts a dataset, and passes the predictions to `take` on rank 0, a block at a time and in the order of
+/// the samples. They do not depend on the number of ranks. Collective: all ranks must call it.
 void predict_in_order(const InputSet& inputs, Task& task, const TrainedModel& model,
                       const device::Device& device, const Group& group,
                       const std::function<void(const std::vector<Answer>&)>& take);

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <vector>
-
-#include "dtrain/mpi/group.hpp"
 #include "dtrain/step/evaluator.hpp"
 #include "dtrain/tasks/configured_task.hpp"
 

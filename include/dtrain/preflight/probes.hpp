@@ -1,8 +1,5 @@
 #pragma once
 
-#include <string>
-#include <vector>
-
 #include "dtrain/comm/communicator.hpp"
 #include "dtrain/loader/loading_rate.hpp"
 #include "dtrain/models/model.hpp"

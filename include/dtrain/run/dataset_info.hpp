@@ -1,10 +1,5 @@
 #pragma once
 
-#include <functional>
-#include <memory>
-#include <string>
-
-#include "dtrain/mpi/group.hpp"
 #include "dtrain/mpi/world.hpp"
 #include "dtrain/sampling/buckets.hpp"
 #include "dtrain/tasks/configured_task.hpp"
@@ -31,8 +26,7 @@ struct Survey {
   int64_t packed_bytes = 0;
 };
 
-/// Opens and scans a dataset. Throws SharedError unless it suits the task. Collective: all ranks must call
-/// it.
+/// Opens and scans a dataset, which must suit the task. Collective: all ranks must call it.
 Survey survey(const fs::path& path, const ConfiguredTask& task, const Group& group);
 
 /// Calls `action` with each non-empty shard in this rank's share, and that shard's index. Collective.
@@ -46,9 +40,8 @@ void check_field_count(const DataSpec& model, size_t given);
 /// token id in range. Collective.
 void check_data_fits(const DataSpec& model, const Survey& other, const Group& group);
 
-/// Reads all of a dataset's regression targets, and stores the mean and standard deviation of each in
-/// `target`. The result does not depend on the number of ranks. Throws SharedError if a target is not finite.
-/// Collective.
+/// Stores in `target` the mean and standard deviation of each of a dataset's regression targets, which do not
+/// depend on the number of ranks. Throws SharedError if a target is not finite. Collective.
 void measure_targets(const Dataset& data, FieldSpec& target, const Group& group);
 
 }  // namespace dtrain

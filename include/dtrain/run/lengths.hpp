@@ -1,15 +1,9 @@
 #pragma once
 
-#include <optional>
-#include <vector>
-
 #include "dtrain/run/dataset_info.hpp"
 #include "dtrain/run/plan.hpp"
-#include "dtrain/run/warning.hpp"
-#include "dtrain/sampling/deal.hpp"
 
-/// Filtering and bucketing the training samples by length. Each function is collective: all ranks must call
-/// it.
+/// These functions filter and bucket training samples by length. Collective: all ranks must call them.
 namespace dtrain {
 
 /// Removes from the histogram the lengths that bucket.min_length and bucket.max_length exclude, and warns of

@@ -12,8 +12,7 @@ class Period {
  public:
   Period(Span span, const Schedule& schedule);
 
-  /// Whether the action is due at `step`. A period in seconds goes by this rank's clock, so ranks may
-  /// disagree.
+  /// Whether the action is due at `step`. A period in seconds uses this rank's clock, so ranks may disagree.
   [[nodiscard]] bool due(int64_t step) const;
   void restart() { since_.lap(); }
   /// Says how often the action will recur after `step`, counting a final time at `last_step`.

@@ -1,13 +1,7 @@
 #pragma once
 
-#include <string>
-#include <vector>
-
 #include "dtrain/run/progress.hpp"
 #include "dtrain/run/warning.hpp"
-#include "dtrain/sampling/buckets.hpp"
-#include "dtrain/sampling/config.hpp"
-#include "dtrain/schedule/schedule.hpp"
 
 namespace dtrain {
 

@@ -1,9 +1,5 @@
 #pragma once
 
-#include <string>
-#include <utility>
-#include <vector>
-
 #include "dtrain/report/record.hpp"
 #include "dtrain/run/dataset_info.hpp"
 #include "dtrain/run/plan.hpp"

@@ -1,10 +1,5 @@
 #pragma once
 
-#include <map>
-#include <optional>
-#include <string>
-#include <vector>
-
 #include "dtrain/checkpoint/store.hpp"
 #include "dtrain/core/json.hpp"
 #include "dtrain/sampling/sampler.hpp"

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <memory>
-#include <optional>
-
 #include "dtrain/core/folder_lock.hpp"
 #include "dtrain/device/device.hpp"
 #include "dtrain/run/dataset_info.hpp"
@@ -40,8 +37,7 @@ struct RunData {
 struct RunModel {
   DataSpec spec;
   std::unique_ptr<Task> task;
-  /// Lines for the banner: the fields that the model gets, and (on rank 0) the weights that model.init
-  /// loaded.
+  /// Banner lines: the fields that the model gets, and (on rank 0) the weights that model.init loaded.
   std::string fields;
   std::string initial_weights;
 };

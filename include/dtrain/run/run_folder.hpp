@@ -1,11 +1,5 @@
 #pragma once
 
-#include <array>
-#include <cstddef>
-#include <cstdint>
-#include <memory>
-#include <string>
-
 #include "dtrain/core/folder_lock.hpp"
 #include "dtrain/run/progress.hpp"
 
@@ -21,8 +15,7 @@ inline const char* name_of(Ending reason) {
 
 inline const char* status_of(Ending reason) { return reason == Ending::finished ? "finished" : "stopped"; }
 
-/// The files in a run's folder. Only rank 0 changes them, except that each rank writes its own log.samples
-/// file.
+/// The files in a run's folder. Only rank 0 changes them, except for each rank's own log of samples.
 class RunFolder {
  public:
   explicit RunFolder(fs::path path) : path_(std::move(path)) {}
@@ -30,8 +23,7 @@ class RunFolder {
   static fs::path make_new(const std::string& name);
 
   [[nodiscard]] fs::path config_path() const { return path_ / "config.ini"; }
-  /// The hidden copy of the config that the last launch ran with. Users may edit config.ini, but not this
-  /// copy.
+  /// A hidden copy of the config that the last launch ran with, since a user may have edited config.ini.
   [[nodiscard]] fs::path launched_path() const { return path_ / ".launched.ini"; }
   [[nodiscard]] fs::path metrics_path() const { return path_ / "metrics.jsonl"; }
   [[nodiscard]] fs::path samples_path(int rank) const;

@@ -1,10 +1,5 @@
 #pragma once
 
-#include <optional>
-#include <string>
-#include <vector>
-
-#include "dtrain/config/keys.hpp"
 #include "dtrain/device/device.hpp"
 #include "dtrain/tasks/configured_task.hpp"
 

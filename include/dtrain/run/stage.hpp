@@ -1,10 +1,5 @@
 #pragma once
 
-#include <map>
-#include <memory>
-#include <optional>
-#include <string>
-
 #include "dtrain/core/scratch.hpp"
 #include "dtrain/mpi/world.hpp"
 #include "dtrain/shards/dataset.hpp"
@@ -18,8 +13,7 @@ class Stage {
   using Datasets = std::map<std::string, std::unique_ptr<Dataset>*>;
 
   /// Copies the datasets into a new folder in `place`, once on each node, and points them at the copies.
-  /// Throws SharedError before anything is copied if a node lacks the space. Collective: all ranks must call
-  /// it.
+  /// Throws SharedError, before copying, if a node lacks the space. Collective: all ranks must call it.
   Stage(const fs::path& place, const Datasets& datasets, const World& world);
 
   /// A line for the banner, which says how much was copied and where.

@@ -1,23 +1,11 @@
 #include "dtrain/run/config/config.hpp"
 
-#include <algorithm>
-
-#include "dtrain/config/settings.hpp"
-#include "dtrain/core/error.hpp"
 #include "dtrain/run/config/plugins.hpp"
 
 namespace dtrain {
 namespace {
 
 constexpr int64_t kDefaultBatchSize = 32;
-
-Config resolved(const Settings& settings) {
-  use_plugins(settings);
-  Config config;
-  config.keys().apply(settings);
-  config.resolve();
-  return config;
-}
 
 void check_is_time(std::string_view key, const Span& span) {
   if (!span.is_time()) throw InputError("{} cannot be {}: write a time, as in 10min.", key, span.str());
@@ -118,10 +106,12 @@ std::string Config::ini() const {
   return saved.keys().ini();
 }
 
-Config Config::from_file(const fs::path& path) { return resolved(read_ini(path)); }
-
-Config Config::from_ini(const std::string& text, const fs::path& source) {
-  return resolved(parse_ini(text, fmt::format("{}, in its config", source.string())));
+Config Config::from_settings(const Settings& settings) {
+  use_plugins(settings);
+  Config config;
+  config.keys().apply(settings);
+  config.resolve();
+  return config;
 }
 
 int64_t Config::bytes_per_gradient() const {
@@ -130,10 +120,9 @@ int64_t Config::bytes_per_gradient() const {
 }
 
 ConfiguredTask Config::configured_task() const {
-  return {
-      task,
-      data,
-      {.model = model, .augment = augment, .image = image, .loss = loss, .seed = run.seed, .own = of_tasks}};
+  const TaskSetup setup{
+      .model = model, .augment = augment, .image = image, .loss = loss, .seed = run.seed, .own = of_tasks};
+  return {task, data, setup};
 }
 
 PlanOptions Config::plan_options() const {

@@ -2,11 +2,9 @@
 
 #include <cstdlib>
 
-#include "dtrain/core/error.hpp"
 #include "dtrain/mpi/launch.hpp"
 #include "dtrain/ops/kernel_check.hpp"
 #include "dtrain/run/advice.hpp"
-#include "dtrain/run/dataset_info.hpp"
 #include "dtrain/run/run_folder.hpp"
 #include "run/config/resolve.hpp"
 #include "run/initial_weights.hpp"

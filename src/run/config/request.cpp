@@ -3,7 +3,6 @@
 #include <cstdlib>
 
 #include "dtrain/config/settings.hpp"
-#include "dtrain/core/error.hpp"
 #include "dtrain/core/glob.hpp"
 #include "dtrain/run/config/plugins.hpp"
 #include "dtrain/run/run_folder.hpp"

@@ -1,5 +1,6 @@
 #include "run/config/resolve.hpp"
 
+#include "dtrain/config/settings.hpp"
 #include "dtrain/run/config/prepare.hpp"
 #include "dtrain/run/lengths.hpp"
 #include "dtrain/run/run_folder.hpp"
@@ -100,7 +101,7 @@ std::vector<Warning> fit_to_launch(Config& config, int64_t nodes, int64_t ranks,
 /// died before it saved them in a checkpoint.
 bool was_accepted(Config config) {
   return !attempt([&] {
-    const Config launched = Config::from_file(RunFolder(config.run.dir).launched_path());
+    const Config launched = Config::from_settings(read_ini(RunFolder(config.run.dir).launched_path()));
     continue_from(launched, config, /*accept_changes=*/false, /*has_checkpoint=*/false);
   });
 }
@@ -135,7 +136,7 @@ std::vector<Warning> settle_config(Request& request, const std::optional<SavedRu
     continue_from(saved->config, config, request.accept_changes || was_accepted(config),
                   /*has_checkpoint=*/true);
   } else if (const RunFolder folder(config.run.dir); !config.run.dir.empty() && folder.holds_run()) {
-    continue_from(Config::from_file(folder.config_path()), config, request.accept_changes,
+    continue_from(Config::from_settings(read_ini(folder.config_path())), config, request.accept_changes,
                   /*has_checkpoint=*/false);
   }
   return fit_to_launch(config, nodes, ranks, saved.has_value());

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <optional>
-#include <vector>
-
 #include "dtrain/run/config/request.hpp"
 #include "dtrain/run/config/saved_run.hpp"
 #include "dtrain/run/dataset_info.hpp"

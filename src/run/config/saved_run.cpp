@@ -1,15 +1,14 @@
 #include "dtrain/run/config/saved_run.hpp"
 
-#include <algorithm>
-
 #include "dtrain/checkpoint/checkpoint.hpp"
-#include "dtrain/core/error.hpp"
+#include "dtrain/config/settings.hpp"
 
 namespace dtrain {
 
 SavedRun SavedRun::read(const fs::path& checkpoint) {
   const CheckpointHeader header = read_header(checkpoint);
-  SavedRun saved{.checkpoint = checkpoint, .config = Config::from_ini(header.config, checkpoint)};
+  const Settings settings = parse_ini(header.config, checkpoint.string() + ", in its config");
+  SavedRun saved{.checkpoint = checkpoint, .config = Config::from_settings(settings)};
   try {
     saved.data = DataSpec::from_json(header.data);
     saved.data.script = header.script;

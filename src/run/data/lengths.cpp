@@ -1,9 +1,5 @@
 #include "dtrain/run/lengths.hpp"
 
-#include <algorithm>
-
-#include "dtrain/core/error.hpp"
-
 namespace dtrain {
 namespace {
 

@@ -1,7 +1,5 @@
 #include "dtrain/run/stage.hpp"
 
-#include <fmt/format.h>
-
 #include <cstdlib>
 
 #include "dtrain/core/paced.hpp"

@@ -1,9 +1,5 @@
 #pragma once
 
-#include <optional>
-#include <string>
-#include <vector>
-
 #include "dtrain/optim/optimizer.hpp"
 #include "dtrain/run/plan.hpp"
 #include "dtrain/run/sections.hpp"
@@ -35,17 +31,15 @@ struct Config {
 
   /// Returns keys that read and write this object. The error for an unknown flag names `help_flag`.
   Keys keys(const std::string& help_flag = "--help");
-  /// Fills in the defaults that depend on other keys. Throws InputError for what is missing or does not fit
-  /// together.
+  /// Fills in the defaults that depend on other keys. Throws InputError for missing or conflicting keys.
   void resolve();
 
   /// Returns the text of config.ini: every key, with absolute paths, and with run.stop_after unset.
   [[nodiscard]] std::string ini() const;
-  static Config from_file(const fs::path& path);
-  /// Parses the config that is stored in the checkpoint `source`.
-  static Config from_ini(const std::string& text, const fs::path& source);
+  /// Loads the plug-ins that `settings` name, and returns the resolved config.
+  static Config from_settings(const Settings& settings);
 
-  // Code outside this folder takes the views below, and never the whole config.
+  // The other modules take the views below, and never the whole config.
 
   [[nodiscard]] ConfiguredTask configured_task() const;
   /// Call `plan_options` only once `resolve_for_launch` has set batch.lanes and scale.reference_batch.

@@ -4,9 +4,8 @@
 
 namespace dtrain {
 
-/// Loads the libraries that the key `plugin` names in `settings`. Only the first call that names any has an
-/// effect, so the command line's plug-ins replace a saved config's. Call it before `Config::keys`, since
-/// plug-ins add tasks and models to the choices.
+/// Loads the libraries that the key `plugin` names, which add choices to `Config::keys`. Only the first call
+/// that names any has an effect, so the command line's plug-ins replace a saved config's.
 void use_plugins(const Settings& settings);
 
 }  // namespace dtrain

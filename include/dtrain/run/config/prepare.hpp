@@ -6,9 +6,8 @@
 
 namespace dtrain {
 
-/// Resolves the request's config for this launch, and opens the checkpoint, the device, the data and the
-/// model. Throws SharedError for anything wrong with the request, the launch or the data. Collective: all
-/// ranks must call it.
+/// Resolves the request's config for this launch, and opens the checkpoint, device, data and model. Throws
+/// SharedError if any of them is wrong. Collective: all ranks must call it.
 Run prepare_run(Request& request, const World& world);
 
 /// Resolves a request for launches of any size, by the code that `prepare_run` uses, but with no MPI, device

@@ -1,9 +1,5 @@
 #pragma once
 
-#include <optional>
-#include <span>
-#include <string>
-
 #include "dtrain/run/config/config.hpp"
 
 namespace dtrain {

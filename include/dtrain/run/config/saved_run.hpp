@@ -1,8 +1,5 @@
 #pragma once
 
-#include <optional>
-#include <vector>
-
 #include "dtrain/core/ticker.hpp"
 #include "dtrain/run/config/config.hpp"
 
