@@ -5,7 +5,7 @@
 
 namespace dtrain::app {
 
-/// A checkpoint, with the command line's keys laid over its config.
+/// A checkpoint, with the command line's keys applied over its config.
 struct ChosenCheckpoint {
   SavedRun saved;
   /// With --average, the steps of the checkpoints whose mean is the model.
@@ -17,17 +17,17 @@ struct ChosenCheckpoint {
 /// The flags of `eval`, `predict` and `export` that choose the weights and say how to run them.
 class ModelFlags {
  public:
-  /// The flags, together with the config keys that these commands take.
+  /// Returns the flag --average, and the config keys that these commands take.
   Keys keys();
   /// Reads a checkpoint file, or a run folder's best, and applies those of `given` that are config keys.
   [[nodiscard]] ChosenCheckpoint read(const fs::path& run, const Settings& given) const;
-  /// Reads the same checkpoint on every rank. Collective.
+  /// Calls `read` on every rank, and checks that all got the same step. Collective: all ranks must call it.
   [[nodiscard]] ChosenCheckpoint read_together(const fs::path& run, const Settings& given,
                                                const Group& group) const;
 
  private:
   std::optional<int64_t> average_;
-  /// This config only checks and describes the keys. The checkpoint has the real one.
+  /// `scratch_` only checks and describes the keys. The config that is used comes from the checkpoint.
   Config scratch_;
 };
 

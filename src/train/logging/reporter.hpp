@@ -1,7 +1,7 @@
 #pragma once
 
+#include "dtrain/run/run_folder.hpp"
 #include "dtrain/run/sections.hpp"
-#include "dtrain/run/stop_reason.hpp"
 #include "dtrain/telemetry/account.hpp"
 #include "dtrain/telemetry/console.hpp"
 #include "dtrain/telemetry/event_log.hpp"

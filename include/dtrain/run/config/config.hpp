@@ -1,9 +1,5 @@
 #pragma once
 
-#include <optional>
-#include <string>
-#include <vector>
-
 #include "dtrain/optim/optimizer.hpp"
 #include "dtrain/run/plan.hpp"
 #include "dtrain/run/sections.hpp"
@@ -33,23 +29,20 @@ struct Config {
   /// The settings that tasks declare for themselves.
   OwnSettings of_tasks;
 
-  /// Keys that read and write this very object.
-  Keys keys();
-  /// Fills in the defaults that depend on other keys. Throws InputError for what is missing or does not fit
-  /// together.
+  /// Returns keys that read and write this object. The error for an unknown flag names `help_flag`.
+  Keys keys(const std::string& help_flag = "--help");
+  /// Fills in the defaults that depend on other keys. Throws InputError for missing or conflicting keys.
   void resolve();
 
-  /// As a run saves it: every key, with paths that hold from any folder, and nothing that is for one launch
-  /// alone.
+  /// Returns the text of config.ini: every key, with absolute paths, and with run.stop_after unset.
   [[nodiscard]] std::string ini() const;
-  static Config from_file(const fs::path& path);
-  /// The config in a checkpoint.
-  static Config from_ini(const std::string& text, const fs::path& source);
+  /// Loads the plug-ins that `settings` name, and returns the resolved config.
+  static Config from_settings(const Settings& settings);
 
-  // The parts that other code needs, each gathered from the sections that it spans.
+  // The other modules take the views below, and never the whole config.
 
   [[nodiscard]] ConfiguredTask configured_task() const;
-  /// It needs batch.lanes and scale.reference_batch to have been fitted to a launch.
+  /// Call `plan_options` only once `resolve_for_launch` has set batch.lanes and scale.reference_batch.
   [[nodiscard]] PlanOptions plan_options() const;
   [[nodiscard]] RankingRule ranking_rule() const;
   [[nodiscard]] EvaluatorOptions evaluator_options() const;

@@ -4,8 +4,8 @@
 
 namespace dtrain {
 
-/// Loads the libraries that the key `plugin` names in `settings`, unless an earlier call has loaded some: so
-/// the command line's take the place of a saved config's. Make a config's keys after this.
+/// Loads the libraries that the key `plugin` names, which add choices to `Config::keys`. Only the first call
+/// that names any has an effect, so the command line's plug-ins replace a saved config's.
 void use_plugins(const Settings& settings);
 
 }  // namespace dtrain
