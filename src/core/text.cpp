@@ -16,10 +16,12 @@ namespace {
 constexpr std::string_view kSpace = " \t\r\n\f\v";
 constexpr std::string_view kNoBreakSpace = "\u00a0";
 
-/// Moves `at` past one code point. Returns false if the bytes there are not UTF-8.
-bool skip_code_point(std::string_view::iterator& at, std::string_view::iterator end) {
-  const auto point = boost::locale::utf::utf_traits<char>::decode(at, end);
-  return point != boost::locale::utf::illegal && point != boost::locale::utf::incomplete;
+/// The length in bytes of the first code point of `text`, or 0 if it is not valid UTF-8.
+size_t code_point_bytes(std::string_view text) {
+  namespace utf = boost::locale::utf;
+  const auto* end = text.begin();
+  const utf::code_point point = utf::utf_traits<char>::decode(end, text.end());
+  return point == utf::illegal || point == utf::incomplete ? 0 : end - text.begin();
 }
 
 template <class Number>
@@ -98,8 +100,10 @@ std::string some_of(std::span<const std::string> parts) {
 }
 
 bool is_utf8(std::string_view text) {
-  for (const auto* at = text.begin(); at != text.end();) {
-    if (!skip_code_point(at, text.end())) return false;
+  while (!text.empty()) {
+    const size_t bytes = static_cast<unsigned char>(text.front()) < 0x80 ? 1 : code_point_bytes(text);
+    if (bytes == 0) return false;
+    text.remove_prefix(bytes);
   }
   return true;
 }
@@ -107,8 +111,7 @@ bool is_utf8(std::string_view text) {
 std::vector<std::string_view> characters(std::string_view text) {
   std::vector<std::string_view> pieces;
   while (!text.empty()) {
-    const auto* end = text.begin();
-    pieces.push_back(text.substr(0, skip_code_point(end, text.end()) ? end - text.begin() : 1));
+    pieces.push_back(text.substr(0, std::max<size_t>(code_point_bytes(text), 1)));
     text.remove_prefix(pieces.back().size());
   }
   return pieces;
