@@ -18,7 +18,7 @@ include(CudaKernels)
 # In layers: a module uses only those on the lines above it. Those before `device` know nothing of Torch.
 foreach(module
     core
-    config h5 images mpi
+    audio config h5 images mpi
     shards sampling schedule metrics telemetry
     convert report
     device

@@ -9,6 +9,7 @@ function(dtrain_tests name)
 endfunction()
 
 dtrain_tests(core-tests
+  audio/features_test.cpp
   comm/links_test.cpp comm/slices_test.cpp comm/sum_monitor_test.cpp
   config/keys_test.cpp convert/mixing_test.cpp convert/numbers_test.cpp core/error_test.cpp
   core/folder_lock_test.cpp core/line_reader_test.cpp
@@ -23,6 +24,7 @@ dtrain_tests(core-tests
 target_link_libraries(core-tests PRIVATE GTest::gtest_main JPEG::JPEG PNG::PNG
   dtrain_comm_host dtrain_convert dtrain_device_host dtrain_loader dtrain_mpi dtrain_report dtrain_sampling
   dtrain_schedule dtrain_telemetry)
+target_include_directories(core-tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
 add_test(NAME core COMMAND core-tests)
 
 # The report's tests read these logs of real runs.
@@ -136,6 +138,7 @@ if(DTRAIN_FUZZ)
 else()
   add_library(fuzz OBJECT fuzz/fuzz.cpp)
 endif()
+target_include_directories(fuzz PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(fuzz PRIVATE dtrain_convert)
 
 add_executable(show-pictures loader/show_pictures.cpp)

@@ -5,8 +5,8 @@
 
 #include "commands.hpp"
 #include "drawing.hpp"
+#include "dtrain/audio/reader.hpp"
 #include "dtrain/convert/png.hpp"
-#include "dtrain/convert/sound_features.hpp"
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/glob.hpp"
 #include "dtrain/core/line_reader.hpp"

@@ -1,18 +1,25 @@
 dtrain_module(convert
-  SOURCES conversion.cpp destination.cpp hold_out.cpp importer.cpp intake.cpp mixing.cpp piece.cpp spool.cpp stock.cpp
-    tally.cpp writing.cpp inspect.cpp storage_report.cpp
-    delimited.cpp idx.cpp json_records.cpp lexicon.cpp paths.cpp png.cpp text.cpp tokens.cpp vocabularies.cpp
-    table/coding.cpp table/columns.cpp table/numbers.cpp table/rows.cpp table/table.cpp
-    audio/audio.cpp audio/command.cpp audio/corpus.cpp audio/extraction.cpp audio/filterbank.cpp
-    audio/flac_decoder.cpp audio/fourier.cpp audio/kaldi.cpp audio/keyed_lines.cpp audio/lhotse.cpp
-    audio/librispeech.cpp audio/manifests.cpp audio/resample.cpp audio/sndfile_decoder.cpp audio/sound.cpp
-    audio/sound_features.cpp audio/speed_marks.cpp audio/table.cpp
-    arrays/array_file.cpp arrays/hdf5.cpp arrays/npy_header.cpp arrays/numpy.cpp
-    boxes/coco.cpp boxes/coco_file.cpp boxes/scene.cpp boxes/voc.cpp boxes/yolo.cpp boxes/yolo_labels.cpp
-    images/folders.cpp images/images.cpp images/picture_file.cpp
-    verify.cpp
-  USES dtrain_core dtrain_config dtrain_images dtrain_shards)
-target_link_libraries(dtrain_convert PRIVATE SentencePiece::Trainer SentencePiece::Processor PNG::PNG
-  Flac::Flac SndFile::SndFile Soxr::Soxr PugiXml::PugiXml Yaml::Yaml Zip::Zip)
-# So that features have the same bits on every processor.
+  SOURCES
+    formats/coco_json.cpp formats/delimited.cpp formats/folders.cpp formats/image_file.cpp
+    formats/json_records.cpp formats/keyed_lines.cpp formats/npy_header.cpp formats/numbers.cpp
+    formats/paths.cpp
+    importers/images.cpp importers/importer.cpp importers/arrays/array_file.cpp importers/arrays/hdf5.cpp
+    importers/arrays/idx.cpp importers/arrays/numpy.cpp importers/audio/audio.cpp importers/audio/corpus.cpp
+    importers/audio/extraction.cpp importers/audio/kaldi.cpp importers/audio/lhotse.cpp
+    importers/audio/librispeech.cpp importers/audio/manifests.cpp importers/audio/shell_command.cpp
+    importers/audio/speed_suffix.cpp importers/audio/table.cpp importers/boxes/annotated_image.cpp
+    importers/boxes/coco.cpp importers/boxes/voc.cpp importers/boxes/yolo.cpp importers/boxes/yolo_labels.cpp
+    importers/table/columns.cpp importers/table/field_encoder.cpp importers/table/rows.cpp
+    importers/table/table.cpp importers/text/lexicon.cpp importers/text/parallel_text.cpp
+    importers/text/tokens.cpp importers/text/vocabularies.cpp
+    inspect/inspect.cpp inspect/storage_report.cpp inspect/verify.cpp
+    pipeline/conversion.cpp pipeline/hold_out.cpp pipeline/import_context.cpp pipeline/output_folder.cpp
+    pipeline/part_file.cpp pipeline/row_cache.cpp pipeline/staged_samples.cpp pipeline/stratify.cpp
+    pipeline/warning_counts.cpp pipeline/write_shards.cpp
+    png.cpp
+  USES dtrain_audio dtrain_config dtrain_core dtrain_images dtrain_shards)
+target_include_directories(dtrain_convert PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(dtrain_convert PRIVATE SentencePiece::Trainer SentencePiece::Processor PugiXml::PugiXml
+  Yaml::Yaml Zip::Zip PNG::PNG)
+# With no fused multiply-add, shards have the same bits on every processor.
 target_compile_options(dtrain_convert PRIVATE -ffp-contract=off)

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "dtrain/convert/sound_features.hpp"
+#include "dtrain/audio/features.hpp"
 #include "dtrain/core/error.hpp"
 #include "dtrain/loader/spectrum.hpp"
 #include "dtrain/metrics/error_rate.hpp"
@@ -111,7 +111,9 @@ class Ctc final : public Task {
           "known how to make them. Give features in HDF5.",
           excerpt(text));
     }
-    return read_features(text, *settings);
+    const std::vector<float> features = read_features(text, settings->sample_rate, settings->mel_bins);
+    const auto bytes = std::as_bytes(std::span(features));
+    return {.element = Element::float32, .bytes = {bytes.begin(), bytes.end()}};
   }
 
   [[nodiscard]] Batch collate_inputs(std::span<const Inputs> samples) const override {

@@ -1,8 +1,7 @@
-#include "dtrain/convert/mixing.hpp"
-
 #include <algorithm>
 #include <numeric>
 
+#include "convert/pipeline/stratify.hpp"
 #include "dtrain/core/random.hpp"
 #include "support.hpp"
 

@@ -1,4 +1,4 @@
-#include "../../src/convert/table/numbers.hpp"
+#include "convert/formats/numbers.hpp"
 
 #include <fmt/format.h>
 

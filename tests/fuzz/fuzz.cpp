@@ -3,13 +3,13 @@
 #include <cstdlib>
 #include <map>
 
-#include "../../src/convert/arrays/numpy.hpp"
-#include "../../src/convert/audio/manifests.hpp"
-#include "../../src/convert/audio/speed_marks.hpp"
-#include "../../src/images/orientation.hpp"
+#include "convert/importers/arrays/numpy.hpp"
+#include "convert/importers/audio/manifests.hpp"
+#include "convert/importers/audio/speed_suffix.hpp"
 #include "dtrain/config/settings.hpp"
 #include "dtrain/convert/importer.hpp"
 #include "dtrain/images/codec.hpp"
+#include "images/orientation.hpp"
 
 namespace dtrain {
 namespace {

@@ -5,8 +5,15 @@
 #include <vector>
 
 #include "dtrain/convert/importer.hpp"
+#include "dtrain/convert/progress.hpp"
 
 namespace dtrain {
+
+/// One of the processes that share a conversion, from 0.
+struct Part {
+  int64_t index = 0;
+  int64_t count = 1;
+};
 
 /// The flags that every KIND takes.
 struct ConversionOptions {

@@ -7,9 +7,11 @@
 #include <vector>
 
 #include "dtrain/config/keys.hpp"
-#include "dtrain/convert/intake.hpp"
+#include "dtrain/shards/manifest.hpp"
 
 namespace dtrain {
+
+class Intake;
 
 struct ImportRequest {
   std::vector<fs::path> sources;

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "dtrain/audio/fourier.hpp"
+#include "dtrain/core/files.hpp"
+
+namespace dtrain {
+
+/// Kaldi's log-mel features, with its defaults but for dither. For any number of threads at once.
+class Filterbank {
+ public:
+  /// Throws InputError if a mel bin would be too narrow to hold a frequency.
+  Filterbank(int64_t sample_rate, int64_t mel_bins);
+
+  /// [frames, mel bins], from samples in [-1, 1]. Only whole windows count.
+  [[nodiscard]] std::vector<float> features(std::span<const float> samples) const;
+
+  struct Triangle {
+    size_t first = 0;
+    std::vector<double> weights;
+  };
+
+ private:
+  size_t shift_;
+  std::vector<float> taper_;
+  size_t padded_;
+  Fourier fourier_;
+  std::vector<Triangle> triangles_;
+};
+
+/// Resamples one channel, with no delay. If the rates are equal, the samples are returned unchanged.
+std::vector<float> resample(std::span<const float> samples, double from_rate, double to_rate);
+
+/// Returns a whole file's features as [frames, mel bins], the same as `dtrain-shard audio` stores for it.
+/// Throws InputError that names the file, also if it is shorter than 25 ms or longer than 10 minutes.
+std::vector<float> read_features(const fs::path& path, int64_t sample_rate, int64_t mel_bins);
+
+}  // namespace dtrain

@@ -1,0 +1,152 @@
+// The window and the weights are rounded to float32 as Kaldi's are, since that shows in quiet bins. The
+// transform is float64: no two libraries round it alike, so the exact one is the nearest to all.
+#include "dtrain/audio/features.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+#include "dtrain/audio/reader.hpp"
+#include "dtrain/core/error.hpp"
+#include "dtrain/core/units.hpp"
+
+namespace dtrain {
+namespace {
+
+constexpr int64_t kWindowMilliseconds = 25;
+constexpr float kLowestHertz = 20;
+constexpr float kPreEmphasis = 0.97F;
+/// Kaldi works on the numbers of 16-bit sound.
+constexpr float kFullScale = 32768;
+
+constexpr size_t kFramesAtOnce = 4;
+using Starts = std::array<const float*, kFramesAtOnce>;
+using FourFloats = float __attribute__((vector_size(16)));
+
+float mel(float hertz) { return 1127 * std::log(1 + (hertz / 700)); }
+
+std::vector<float> povey_taper(int64_t size) {
+  std::vector<float> taper(size);
+  const double step = 2 * std::numbers::pi / static_cast<double>(size - 1);
+  for (int64_t i = 0; i < size; ++i) {
+    taper[i] = static_cast<float>(std::pow((1 - std::cos(step * static_cast<double>(i))) / 2, 0.85));
+  }
+  return taper;
+}
+
+DTRAIN_WIDE_IF_POSSIBLE void prepare_windows(Starts starts, std::span<const float> taper,
+                                             std::span<FourPairs> out) {
+  const auto at = [&](size_t i) {
+    return FourFloats{starts[0][i], starts[1][i], starts[2][i], starts[3][i]};
+  };
+  FourFloats total{};
+  for (size_t i = 0; i < taper.size(); ++i) total += at(i);
+  const FourFloats mean = total / static_cast<float>(taper.size());
+  FourFloats before = at(0) - mean;
+  for (size_t i = 0; i < taper.size(); ++i) {
+    const FourFloats centred = at(i) - mean;
+    Four& place = i % 2 == 0 ? out[i / 2].first : out[i / 2].second;
+    place = __builtin_convertvector((centred - (kPreEmphasis * before)) * taper[i] * kFullScale, Four);
+    before = centred;
+  }
+}
+
+/// Of no less than float32's epsilon, as in Kaldi. With x = m · 2^e and m near 1, log m is 2 atanh((m − 1) /
+/// (m + 1)).
+[[gnu::always_inline]] inline FourFloats logs_of(FourFloats energies) {
+  using FourInts = int32_t __attribute__((vector_size(16)));
+  constexpr int kFractionBits = 23;
+  constexpr float kLeast = std::numeric_limits<float>::epsilon();
+  const auto bits = std::bit_cast<FourInts>(energies > kLeast ? energies : FourFloats{} + kLeast);
+  const FourInts exponents =
+      (bits - std::bit_cast<int32_t>(std::numbers::sqrt2_v<float> / 2)) >> kFractionBits;
+  const Four m =
+      __builtin_convertvector(std::bit_cast<FourFloats>(bits - (exponents << kFractionBits)), Four);
+  const Four s = (m - 1) / (m + 1);
+  const Four z = s * s;
+  const Four series = (2 + (z * (2.0 / 3))) + (z * z * ((2.0 / 5) + (z * (2.0 / 7)) + (z * z * (2.0 / 9))));
+  return __builtin_convertvector(
+      (s * series) + (__builtin_convertvector(exponents, Four) * std::numbers::ln2), FourFloats);
+}
+
+/// `out` begins with room for the frames.
+DTRAIN_WIDE_IF_POSSIBLE void sum_triangles(std::span<const FourPairs> power,
+                                           std::span<const Filterbank::Triangle> triangles,
+                                           std::span<float> out) {
+  for (size_t bin = 0; bin < triangles.size(); ++bin) {
+    const auto& [first, weights] = triangles[bin];
+    Four energy{};
+    for (size_t i = 0; i < weights.size(); ++i) energy += weights[i] * power[first + i].first;
+    const FourFloats logs = logs_of(__builtin_convertvector(energy, FourFloats));
+    for (size_t i = 0; i < kFramesAtOnce; ++i) {
+      out[(i * triangles.size()) + bin] = logs[i];
+    }
+  }
+}
+
+}  // namespace
+
+Filterbank::Filterbank(int64_t sample_rate, int64_t mel_bins)
+    : shift_(sample_rate / kFramesPerSecond),
+      taper_(povey_taper(sample_rate * kWindowMilliseconds / 1000)),
+      padded_(std::bit_ceil(taper_.size())),
+      fourier_(padded_) {
+  const auto rate = static_cast<float>(sample_rate);
+  const float lowest = mel(kLowestHertz);
+  const float spacing = (mel(rate / 2) - lowest) / static_cast<float>(mel_bins + 1);
+  const auto corner = [&](int64_t index) { return lowest + (static_cast<float>(index) * spacing); };
+  for (int64_t bin = 0; bin < mel_bins; ++bin) {
+    const float left = corner(bin);
+    const float peak = corner(bin + 1);
+    const float right = corner(bin + 2);
+    Triangle& triangle = triangles_.emplace_back();
+    for (size_t k = 0; k < padded_ / 2; ++k) {
+      const float at = mel(rate / static_cast<float>(padded_) * static_cast<float>(k));
+      if (at <= left) {
+        triangle.first = k + 1;
+      } else if (at < right) {
+        triangle.weights.push_back(std::min((at - left) / (peak - left), (right - at) / (right - peak)));
+      }
+    }
+    if (triangle.weights.empty()) {
+      throw InputError("{} mel bins are too many at {} Hz: bin {} would be empty. Lower --mel-bins.",
+                       mel_bins, sample_rate, bin);
+    }
+  }
+}
+
+std::vector<float> Filterbank::features(std::span<const float> samples) const {
+  const size_t frames = samples.size() < taper_.size() ? 0 : ((samples.size() - taper_.size()) / shift_) + 1;
+  const size_t bins = triangles_.size();
+  std::vector<FourPairs> windows(padded_ / 2);
+  std::vector<FourPairs> work(padded_ / 2);
+  std::vector<FourPairs> power(padded_ / 2);
+  std::vector<float> result((frames + kFramesAtOnce) * bins);
+  for (size_t first = 0; first < frames; first += kFramesAtOnce) {
+    Starts starts{};
+    for (size_t i = 0; i < starts.size(); ++i) {
+      starts.at(i) = &samples[std::min(first + i, frames - 1) * shift_];
+    }
+    prepare_windows(starts, taper_, windows);
+    fourier_.power_of(windows, work, power);
+    sum_triangles(power, triangles_, std::span(result).subspan(first * bins));
+  }
+  result.resize(frames * bins);
+  return result;
+}
+
+std::vector<float> read_features(const fs::path& path, int64_t sample_rate, int64_t mel_bins) {
+  Sound sound(path);
+  std::vector<float> features = Filterbank(sample_rate, mel_bins)
+                                    .features(resample(sound.read(0, std::nullopt, {}), sound.rate(),
+                                                       static_cast<double>(sample_rate)));
+  if (features.empty()) {
+    throw InputError("{} is shorter than one window of 25 ms. Give a longer recording.", path.string());
+  }
+  return features;
+}
+
+}  // namespace dtrain

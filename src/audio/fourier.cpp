@@ -1,0 +1,91 @@
+// Even and odd samples are taken for the two parts of a complex signal of half the length, and parted again
+// after its transform.
+#include "dtrain/audio/fourier.hpp"
+
+#include <bit>
+#include <cmath>
+#include <numbers>
+
+namespace dtrain {
+namespace {
+
+[[gnu::always_inline]] inline FourPairs operator+(const FourPairs& a, const FourPairs& b) {
+  return {.first = a.first + b.first, .second = a.second + b.second};
+}
+
+[[gnu::always_inline]] inline FourPairs operator-(const FourPairs& a, const FourPairs& b) {
+  return {.first = a.first - b.first, .second = a.second - b.second};
+}
+
+[[gnu::always_inline]] inline FourPairs turned(const FourPairs& a, double cosine, double sine) {
+  return {.first = (a.first * cosine) - (a.second * sine), .second = (a.first * sine) + (a.second * cosine)};
+}
+
+/// Member by member, which the compiler does in whole registers.
+[[gnu::always_inline]] inline void store(FourPairs& place, const FourPairs& value) {
+  place.first = value.first;
+  place.second = value.second;
+}
+
+DTRAIN_WIDE_IF_POSSIBLE void transform(std::span<const FourPairs> signal, std::span<const size_t> reversed,
+                                       const double* cosines, const double* sines,
+                                       std::span<FourPairs> work) {
+  const size_t half = work.size();
+  for (size_t k = 0; k < half; ++k) store(work[k], signal[reversed[k]]);
+  const bool has_odd_stage = std::countr_zero(half) % 2 == 1;
+  for (size_t a = 0; has_odd_stage && a < half; a += 2) {
+    const FourPairs difference = work[a] - work[a + 1];
+    store(work[a], work[a] + work[a + 1]);
+    store(work[a + 1], difference);
+  }
+  // Two stages at a time.
+  for (size_t gap = has_odd_stage ? 2 : 1; gap < half; gap *= 4) {
+    for (size_t k = 0; k < gap; ++k) {
+      const size_t late = k * (half / (2 * gap));
+      const size_t early = 2 * late;
+      for (size_t a = k; a < half; a += 4 * gap) {
+        const FourPairs second = turned(work[a + gap], cosines[early], sines[early]);
+        const FourPairs fourth = turned(work[a + (3 * gap)], cosines[early], sines[early]);
+        const FourPairs sum = work[a] + second;
+        const FourPairs difference = work[a] - second;
+        const FourPairs other_sum = turned(work[a + (2 * gap)] + fourth, cosines[late], sines[late]);
+        const FourPairs other_difference = turned(work[a + (2 * gap)] - fourth, sines[late], -cosines[late]);
+        store(work[a], sum + other_sum);
+        store(work[a + gap], difference + other_difference);
+        store(work[a + (2 * gap)], sum - other_sum);
+        store(work[a + (3 * gap)], difference - other_difference);
+      }
+    }
+  }
+}
+
+DTRAIN_WIDE_IF_POSSIBLE void part_and_square(std::span<const FourPairs> work, const double* cosines,
+                                             const double* sines, std::span<FourPairs> power) {
+  for (size_t k = 0; k < work.size(); ++k) {
+    const FourPairs& own = work[k];
+    const FourPairs& mirror = work[k == 0 ? 0 : work.size() - k];
+    const FourPairs even{.first = own.first + mirror.first, .second = own.second - mirror.second};
+    const FourPairs odd{.first = own.second + mirror.second, .second = mirror.first - own.first};
+    const FourPairs twice = even + turned(odd, cosines[k], sines[k]);
+    power[k].first = ((twice.first * twice.first) + (twice.second * twice.second)) / 4;
+  }
+}
+
+}  // namespace
+
+Fourier::Fourier(size_t size) : reversed_(size / 2) {
+  for (size_t k = 0; k < size / 2; ++k) {
+    const double angle = -2 * std::numbers::pi * static_cast<double>(k) / static_cast<double>(size);
+    cosines_.push_back(std::cos(angle));
+    sines_.push_back(std::sin(angle));
+    reversed_[k] = (reversed_[k / 2] / 2) + (k % 2 * size / 4);
+  }
+}
+
+void Fourier::power_of(std::span<const FourPairs> signal, std::span<FourPairs> work,
+                       std::span<FourPairs> power) const {
+  transform(signal, reversed_, cosines_.data(), sines_.data(), work);
+  part_and_square(work, cosines_.data(), sines_.data(), power);
+}
+
+}  // namespace dtrain

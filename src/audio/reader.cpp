@@ -1,0 +1,171 @@
+#include "dtrain/audio/reader.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <fstream>
+#include <limits>
+#include <numeric>
+
+#include "dtrain/core/error.hpp"
+#include "dtrain/core/units.hpp"
+
+namespace dtrain {
+namespace {
+
+constexpr size_t kHeadBytes = 1024;
+constexpr int64_t kLowestRate = 100;
+constexpr int64_t kHighestRate = 1'000'000;
+constexpr int64_t kMostValues = int64_t{1} << 28;
+constexpr int64_t kValuesPerBlock = int64_t{1} << 13;
+/// Allows for floats on the scale of 16-bit integers, and keeps the spectrum from overflowing.
+constexpr float kLoudest = 1e6F;
+
+/// Returns a regular file's first bytes, or "" if the file cannot be read.
+std::string head_of(const fs::path& path) {
+  std::error_code ignored;
+  if (!fs::is_regular_file(path, ignored)) return "";
+  std::ifstream file(path, std::ios::binary);
+  std::string head(kHeadBytes, '\0');
+  file.read(head.data(), kHeadBytes);
+  head.resize(file.gcount());
+  return head;
+}
+
+}  // namespace
+
+bool is_sound_file(const fs::path& path) {
+  // By its signature alone: a damaged file then gets its own error, and no text passes for sound.
+  const std::string head = head_of(path);
+  const bool is_wav = head.size() >= 12 && head.compare(8, 4, "WAVE") == 0 &&
+                      (head.starts_with("RIF") || head.starts_with("RF64"));
+  if (is_wav || head.starts_with("NIST_1A\n")) return true;
+  if (head.find('\0') == std::string::npos) return false;
+  if (head.starts_with("fLaC") || head.starts_with("OggS")) return true;
+  // UTF-16's byte-order mark looks like the start of an MP3.
+  return !head.starts_with("\xff\xfe") && !attempt([&] { const Sound sound(path); });
+}
+
+Sound::Sound(const fs::path& path) : name_(path.string()) {
+  std::error_code ignored;
+  if (fs::exists(path, ignored) && !fs::is_regular_file(path, ignored)) {
+    throw InputError("{} is not a regular file. Name a sound file.", name_);
+  }
+  const std::string head = head_of(path);
+  if (head.empty() && !std::ifstream(path)) {
+    throw InputError("cannot read {}: {}. Check the path.", name_, system_message());
+  }
+  decoder_ = head.starts_with("fLaC") ? open_flac(path) : open_with_sndfile(path, head);
+  read_header(head);
+}
+
+Sound::Sound(std::string name, std::string bytes) : name_(std::move(name)) {
+  const std::string head = bytes.substr(0, kHeadBytes);
+  decoder_ = open_bytes_with_sndfile(std::move(bytes));
+  read_header(head);
+}
+
+void Sound::read_header(std::string_view head) {
+  if (head.empty()) throw InputError("{} is empty. Make or copy it again.", name_);
+  if (head.starts_with("NIST_1A") && head.find("embedded-shorten") != std::string_view::npos) {
+    throw InputError("{} is SPHERE compressed with shorten, which cannot be read. Unpack it with sph2pipe.",
+                     name_);
+  }
+  // libsndfile's own reason is in a variable that all threads share, so it cannot be quoted.
+  if (!decoder_) {
+    throw InputError(
+        "{} is not WAV, FLAC, OGG or SPHERE sound, or its header is damaged. Copy it again, or convert it "
+        "with ffmpeg or sox.",
+        name_);
+  }
+  header_ = decoder_->header();
+  if (header_.rate < kLowestRate || header_.rate > kHighestRate) {
+    throw InputError("{} has a sample rate of {} Hz, outside the limits of {} to {}. Correct its header.",
+                     name_, header_.rate, kLowestRate, with_commas(kHighestRate));
+  }
+}
+
+void Sound::check_size(int64_t frames) const {
+  if (frames > kLongestMinutes * 60 * header_.rate) {
+    throw InputError("the sound from {} is longer than the limit of {} minutes. Cut it into segments.", name_,
+                     kLongestMinutes);
+  }
+  if (frames * channels() > kMostValues) {
+    throw InputError(
+        "the sound from {} is over the limit of {} numbers, in its {}. Cut it into segments, or keep fewer "
+        "channels.",
+        name_, with_commas(kMostValues), counted(channels(), "channel"));
+  }
+}
+
+bool Sound::decode(int64_t most) {
+  // Tags may follow the last frame.
+  if (next_ == header_.frames) return false;
+  const int64_t wanted =
+      std::min({most, kValuesPerBlock / channels(), header_.frames.value_or(next_ + most) - next_});
+  const int64_t before = std::ssize(held_);
+  held_.resize(before + (wanted * channels()));
+  const std::optional<int64_t> got = decoder_->read(std::span(held_).subspan(before));
+  if (!got || (*got == 0 && header_.frames)) {
+    throw InputError("{} is damaged or cut short, at about {:.2f} s. Copy it again.", name_,
+                     static_cast<double>(next_) / rate());
+  }
+  held_.resize(before + (*got * channels()));
+  next_ += *got;
+  return *got > 0;
+}
+
+void Sound::move_to(int64_t frame) {
+  if (frame <= next_) {
+    held_.erase(held_.begin(), held_.end() - ((next_ - frame) * channels()));
+    return;
+  }
+  held_.clear();
+  if (header_.seeks_exactly && frame < header_.frames.value_or(0)) {
+    if (!decoder_->seek(frame)) {
+      throw InputError("{} is damaged or cut short, before {:.2f} s. Copy it again.", name_,
+                       static_cast<double>(frame) / rate());
+    }
+    next_ = frame;
+  }
+  while (next_ < frame && decode(frame - next_)) held_.clear();
+}
+
+std::vector<float> Sound::read(double start, std::optional<double> end, std::span<const int64_t> chosen) {
+  std::vector<int64_t> picked(chosen.begin(), chosen.end());
+  if (picked.empty()) {
+    picked.resize(channels());
+    std::iota(picked.begin(), picked.end(), 0);
+  }
+  if (std::ranges::max(picked) >= channels()) {
+    throw InputError("{} has {}, so none is number {}, counting from 0. Correct the channel.", name_,
+                     counted(channels(), "channel"), std::ranges::max(picked));
+  }
+  const int64_t first = std::llround(start * rate());
+  const int64_t last =
+      end ? first + std::llround((*end - start) * rate()) : std::numeric_limits<int64_t>::max();
+  if (header_.frames) check_size(std::min(last, *header_.frames) - first);
+  move_to(first);
+  if (header_.frames) {
+    held_.reserve(std::max<int64_t>(std::min(last, *header_.frames) - first, 0) * channels());
+  }
+  while (next_ < last && decode(last - next_)) check_size(next_ - first);
+
+  std::vector<float> samples(std::max<int64_t>(std::min(last, next_) - first, 0));
+  if (channels() == 1) {
+    std::copy_n(held_.begin(), samples.size(), samples.begin());
+  } else {
+    for (int64_t i = 0; i < std::ssize(samples); ++i) {
+      for (const int64_t channel : picked) samples[i] += held_[(i * channels()) + channel];
+      samples[i] /= static_cast<float>(picked.size());
+    }
+  }
+  const auto wild =
+      std::ranges::find_if(samples, [](float sample) { return !(std::abs(sample) < kLoudest); });
+  if (wild != samples.end()) {
+    throw InputError("{} has the sample {}, at {:.2f} s. Correct it or leave it out.", name_, *wild,
+                     static_cast<double>(first + (wild - samples.begin())) / rate());
+  }
+  return samples;
+}
+
+}  // namespace dtrain

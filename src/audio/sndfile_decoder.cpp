@@ -1,0 +1,129 @@
+#include <sndfile.h>
+
+#include <algorithm>
+#include <sstream>
+
+#include "dtrain/audio/decoder.hpp"
+#include "dtrain/core/error.hpp"
+#include "dtrain/core/text.hpp"
+
+namespace dtrain {
+namespace {
+
+/// Programs that write to a pipe cannot know the length, and put about 2 or 4 GiB in its place.
+constexpr int64_t kLeastUnknownLength = 0x7ff00000;
+/// SF_FORMAT_MPEG, which older headers lack.
+constexpr int kMpeg = 0x230000;
+
+std::istringstream& stream_of(void* user) { return *static_cast<std::istringstream*>(user); }
+
+sf_count_t stream_length(void* user) { return std::ssize(stream_of(user).view()); }
+
+sf_count_t stream_position(void* user) {
+  return stream_of(user).rdbuf()->pubseekoff(0, std::ios::cur, std::ios::in);
+}
+
+sf_count_t stream_seek(sf_count_t offset, int whence, void* user) {
+  if (whence != SEEK_SET) offset += whence == SEEK_END ? stream_length(user) : stream_position(user);
+  return stream_of(user).rdbuf()->pubseekpos(std::clamp<sf_count_t>(offset, 0, stream_length(user)),
+                                             std::ios::in);
+}
+
+sf_count_t stream_read(void* out, sf_count_t count, void* user) {
+  return stream_of(user).rdbuf()->sgetn(static_cast<char*>(out), count);
+}
+
+/// The whole number that follows `label`, and the rest of its line.
+std::pair<int64_t, std::string_view> number_after(std::string_view text, std::string_view label) {
+  const size_t found = text.find(label);
+  if (found == std::string_view::npos) return {};
+  text.remove_prefix(found + label.size());
+  text = text.substr(0, text.find('\n'));
+  return {parse_integer(text.substr(0, text.find(' '))).value_or(0), text};
+}
+
+class SndfileDecoder final : public Decoder {
+ public:
+  bool open(const fs::path& path, std::string_view head) {
+    // Absolute, because the library takes "-" for standard input.
+    file_.reset(sf_open(fs::absolute(path).c_str(), SFM_READ, &info_));
+    if (!file_) return false;
+    // An MP3's length is only an estimate.
+    knows_length_ = info_.frames != SF_COUNT_MAX && (info_.format & SF_FORMAT_TYPEMASK) != kMpeg;
+    check(path, head);
+    return true;
+  }
+
+  bool open(std::string bytes) {
+    bytes_.str(std::move(bytes));
+    SF_VIRTUAL_IO access{.get_filelen = stream_length,
+                         .seek = stream_seek,
+                         .read = stream_read,
+                         .write = nullptr,
+                         .tell = stream_position};
+    file_.reset(sf_open_virtual(&access, SFM_READ, &info_, &bytes_));
+    return file_ != nullptr;
+  }
+
+  [[nodiscard]] Header header() const override {
+    return {.rate = info_.samplerate,
+            .channels = info_.channels,
+            .frames = knows_length_ ? std::optional<int64_t>(info_.frames) : std::nullopt,
+            .seeks_exactly = coding() <= SF_FORMAT_ALAW};
+  }
+
+  std::optional<int64_t> read(std::span<float> out) override {
+    const int64_t frames = sf_readf_float(file_.get(), out.data(), std::ssize(out) / info_.channels);
+    if (sf_error(file_.get()) != SF_ERR_NO_ERROR) return std::nullopt;
+    return frames;
+  }
+
+  bool seek(int64_t frame) override { return sf_seek(file_.get(), frame, SEEK_SET) == frame; }
+
+ private:
+  [[nodiscard]] int coding() const { return info_.format & SF_FORMAT_SUBMASK; }
+
+  /// The library reads what it can of a faulty file, and says so at most in its log.
+  void check(const fs::path& path, std::string_view head) const {
+    std::string log(16384, '\0');
+    log.resize(sf_command(file_.get(), SFC_GET_LOG_INFO, log.data(), static_cast<int>(log.size())));
+    const auto [stated_bytes, line] = number_after(log, "\ndata : ");
+    const bool short_wav = line.find("should be") != std::string_view::npos &&
+                           number_after(line, "(should be ").first < stated_bytes &&
+                           stated_bytes < kLeastUnknownLength;
+    const bool short_sphere = head.starts_with("NIST_1A") &&
+                              number_after(head, "sample_count -i ").first > info_.frames * info_.channels;
+    const bool short_ogg = head.starts_with("OggS") &&
+                           (!knows_length_ || log.find("lacks an end-of-stream") != std::string::npos);
+    if (short_wav || short_sphere || short_ogg) {
+      throw InputError("{} is cut short: some of its sound is missing. Copy it again.", path.string());
+    }
+    if (coding() == SF_FORMAT_PCM_24 &&
+        number_after(log, "Block Align   : ").first == int64_t{4} * info_.channels) {
+      throw InputError(
+          "{} has 24-bit samples in 4 bytes, and does not say which 3 they are. Save it as 16-bit WAV.",
+          path.string());
+    }
+  }
+
+  std::istringstream bytes_;
+  SF_INFO info_{};
+  bool knows_length_ = false;
+  std::unique_ptr<SNDFILE, decltype(&sf_close)> file_{nullptr, sf_close};
+};
+
+}  // namespace
+
+std::unique_ptr<Decoder> open_with_sndfile(const fs::path& path, std::string_view head) {
+  auto decoder = std::make_unique<SndfileDecoder>();
+  if (!decoder->open(path, head)) return nullptr;
+  return decoder;
+}
+
+std::unique_ptr<Decoder> open_bytes_with_sndfile(std::string bytes) {
+  auto decoder = std::make_unique<SndfileDecoder>();
+  if (!decoder->open(std::move(bytes))) return nullptr;
+  return decoder;
+}
+
+}  // namespace dtrain

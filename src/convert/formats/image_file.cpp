@@ -1,0 +1,56 @@
+#include "image_file.hpp"
+
+#include <set>
+
+#include "dtrain/core/error.hpp"
+#include "dtrain/core/text.hpp"
+#include "dtrain/images/codec.hpp"
+#include "dtrain/images/format.hpp"
+
+namespace dtrain {
+namespace {
+
+constexpr int64_t kLargestPictureFile = 1'000'000'000;
+
+/// Up to `most`.
+std::vector<std::byte> first_bytes(const fs::path& path, int64_t most) {
+  std::error_code error;
+  const auto size = static_cast<int64_t>(fs::file_size(path, error));
+  if (error) throw InputError("it cannot be read ({})", error.message());
+  if (std::min(size, most) > kLargestPictureFile) {
+    throw InputError("it has {}, over the limit of {}", bytes_text(size), bytes_text(kLargestPictureFile));
+  }
+  std::vector<std::byte> bytes(std::min(size, most));
+  File(path, File::Mode::read).read_at(0, bytes);
+  return bytes;
+}
+
+}  // namespace
+
+PictureFile PictureFile::read(const fs::path& path) {
+  try {
+    const std::vector<std::byte> bytes = first_bytes(path, kLargestPictureFile + 1);
+    return {.file = {.path = path, .bytes = std::ssize(bytes), .checksum = checksum(bytes)},
+            .picture = images::EncodedPicture(bytes).decode()};
+  } catch (const InputError& error) {
+    std::string_view fault = error.what();
+    if (fault.ends_with('.')) fault.remove_suffix(1);
+    throw InputError("{}: {}. Replace or convert it.", shell_word(path.string()), fault);
+  }
+}
+
+bool is_named_as_picture(const fs::path& file) {
+  static const std::set<std::string> endings = {".avif", ".bmp", ".gif", ".heic", ".jfif", ".jpe",  ".jpeg",
+                                                ".jpg",  ".pgm", ".png", ".ppm",  ".tif",  ".tiff", ".webp"};
+  return endings.contains(lower_case(file.extension().string()));
+}
+
+bool is_meant_as_picture(const fs::path& file) {
+  bool is_picture = is_named_as_picture(file);
+  if (!is_picture) {
+    attempt([&] { is_picture = !images::format_of(first_bytes(file, images::kSignatureBytes)).empty(); });
+  }
+  return is_picture;
+}
+
+}  // namespace dtrain

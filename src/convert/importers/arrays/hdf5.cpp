@@ -1,0 +1,299 @@
+// Arrays in HDF5 or NumPy files, to be stored as training reads them fastest.
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <mutex>
+#include <set>
+#include <utility>
+
+#include "array_file.hpp"
+#include "convert/importers/audio/speed_suffix.hpp"
+#include "convert/pipeline/import_context.hpp"
+
+namespace dtrain {
+namespace {
+
+constexpr size_t kTarget = 1;
+constexpr double kMostClasses = 1 << 24;
+/// From here on, float64 does not hold every whole number.
+constexpr double kFirstInexact = 0x1p53;
+/// A job is as much as this, unless a compressed chunk spans more.
+constexpr int64_t kBytesInAnExtent = 16 << 20;
+constexpr int64_t kSamplesInAnExtent = 1 << 16;
+
+/// A file that holds samples.
+struct Source {
+  ArraySource arrays;
+  std::vector<FieldLayout> layouts;
+
+  [[nodiscard]] const fs::path& path() const { return arrays.path; }
+};
+
+/// One job's samples.
+struct Extent {
+  size_t source = 0;
+  Range samples;
+};
+
+/// None is shorter than a chunk, so each chunk is unpacked at most twice.
+void add_extents(const ArrayFile& file, size_t source, std::vector<Extent>& extents) {
+  std::array<int64_t, 2> bytes{};
+  int64_t begin = 0;
+  for (int64_t end = 1; end <= file.size(); ++end) {
+    for (size_t field = 0; field < bytes.size(); ++field) {
+      bytes.at(field) += file.rows(field, end - 1) * file.layout(field).row_bytes();
+    }
+    const bool is_full = bytes[0] + bytes[1] >= kBytesInAnExtent || end - begin >= kSamplesInAnExtent;
+    // A small chunk is cheap to unpack again, however many samples it has.
+    const auto covers_chunk = [&](size_t field) {
+      return bytes.at(field) >= file.packed_bytes(field) || file.packed_bytes(field) <= kBytesInAnExtent;
+    };
+    if (end < file.size() && !(is_full && covers_chunk(0) && covers_chunk(1))) continue;
+    extents.push_back({.source = source, .samples = {.begin = std::exchange(begin, end), .end = end}});
+    bytes = {};
+  }
+}
+
+/// Keeps a file open from one job to the next.
+class OpenFiles {
+ public:
+  explicit OpenFiles(std::span<const Source> sources) : sources_(sources), open_(sources.size()) {}
+
+  std::shared_ptr<const ArrayFile> at(size_t source) {
+    const std::scoped_lock lock(mutex_);
+    std::shared_ptr<const ArrayFile> file = open_[source].lock();
+    if (!file) open_[source] = file = sources_[source].arrays.open();
+    return last_ = file;
+  }
+
+ private:
+  std::span<const Source> sources_;
+  std::mutex mutex_;
+  std::vector<std::weak_ptr<const ArrayFile>> open_;
+  std::shared_ptr<const ArrayFile> last_;
+};
+
+/// Each file's path from the deepest folder that holds them all, so that names differ, and are the
+/// same wherever the data lies.
+std::vector<std::string> short_names(const std::vector<Source>& sources) {
+  const auto whole = [](const Source& source) { return fs::absolute(source.path()).lexically_normal(); };
+  fs::path folder = whole(sources.front()).parent_path();
+  for (const Source& source : sources) {
+    while (*whole(source).lexically_relative(folder).begin() == "..") folder = folder.parent_path();
+  }
+  std::vector<std::string> names;
+  names.reserve(sources.size());
+  for (const Source& source : sources) names.push_back(whole(source).lexically_relative(folder).string());
+  return names;
+}
+
+/// Whether every value of `narrow` is one of `wide`.
+bool holds(Element wide, Element narrow) {
+  const auto digits = [](auto zero) { return std::numeric_limits<decltype(zero)>::digits; };
+  const auto has_sign = [](auto zero) { return std::numeric_limits<decltype(zero)>::is_signed; };
+  return with_type(wide, digits) >= with_type(narrow, digits) &&
+         (with_type(wide, has_sign) || !with_type(narrow, has_sign)) && (is_real(wide) || !is_real(narrow));
+}
+
+/// The narrowest type that holds them all, or else float64.
+Element common_element(const std::set<Element>& elements) {
+  for (int i = 0; i < static_cast<int>(Element::float64); ++i) {
+    const auto wide = static_cast<Element>(i);
+    if (std::ranges::all_of(elements, [&](Element narrow) { return holds(wide, narrow); })) return wide;
+  }
+  return Element::float64;
+}
+
+FieldLayout common_layout(const std::vector<Source>& sources, size_t field, const std::string& path,
+                          Intake& intake) {
+  FieldLayout layout = sources.front().layouts[field];
+  if (layout.row_bytes() == 0) {
+    throw InputError("{}: '{}' is {}, which holds no numbers. Name another field with --{}.",
+                     sources.front().path().string(), path, layout.str(), kArrayFields.at(field));
+  }
+  std::set<Element> elements;
+  for (const Source& source : sources) {
+    const FieldLayout& found = source.layouts[field];
+    if (!found.fits(layout, field != kTarget)) {
+      throw InputError("{}: '{}' is {}, but in {} it is {}. Store all files alike.", source.path().string(),
+                       path, found.str(), sources.front().path().string(), layout.str());
+    }
+    elements.insert(found.element);
+  }
+  layout.element = common_element(elements);
+  if (elements.size() > 1) {
+    intake.note(fmt::format("The files store '{}' in {} types; the shards have it as {}.", path,
+                            elements.size(), name_of(layout.element)));
+  }
+  return layout;
+}
+
+/// Ids are copied as they are, so they must mean the same in every source, and in the set given to --like.
+Legend common_legend(const std::vector<Source>& sources, size_t field, const std::string& path,
+                     const Legend& like) {
+  const bool by_like = like != Legend();
+  const void* checked = nullptr;
+  Legend legend = by_like ? like : sources.front().arrays.legends->at(field);
+  for (const Source& source : sources) {
+    if (std::exchange(checked, source.arrays.legends.get()) == source.arrays.legends.get()) continue;
+    const Legend& own = source.arrays.legends->at(field);
+    if (own == legend || (by_like && own == Legend())) continue;
+    if (own.features || legend.features) {
+      throw InputError(
+          "{}: '{}' does not have the feature settings of {}. Make it again from the sound with --like.",
+          source.arrays.given.string(), path,
+          by_like ? "the dataset given to --like" : sources.front().arrays.given.string());
+    }
+    throw InputError(
+        "{}: '{}' does not have the vocabulary or classes of {}, and its ids would change their meaning. "
+        "Make it again from the original data with --like{}.",
+        source.arrays.given.string(), path,
+        by_like ? "the dataset given to --like" : sources.front().arrays.given.string(),
+        by_like || (own.size() > 0 && legend.size() > 0) ? "" : ", or give --like here if the ids do agree");
+  }
+  return legend;
+}
+
+void check_frames(const Source& source, const std::string& path, const FieldLayout& layout,
+                  const Legend& legend) {
+  if (!legend.features || (layout.ragged && layout.shape == std::vector{legend.features->mel_bins})) return;
+  throw InputError("{}: '{}' is {}, not frames of {}. Name another field, or leave out --like.",
+                   source.path().string(), path, layout.str(), counted(legend.features->mel_bins, "mel bin"));
+}
+
+/// Made only for a message.
+using Place = std::function<std::string()>;
+
+void check_ids(const Place& place, const std::string& path, const Value& value, const Legend& legend) {
+  const char* noun = legend.vocabulary ? "token" : "class";
+  if (!legend.vocabulary && value.size() != 1) {
+    throw InputError("{} has {} in '{}', not one class id. Name another field, or leave out --like.", place(),
+                     counted(value.size(), "number"), path);
+  }
+  for (const double id : value.numbers()) {
+    if (id >= 0 && id < static_cast<double>(legend.size()) && id == std::floor(id)) continue;
+    throw InputError(
+        "{} has {} in '{}', but {} ids must be whole numbers from 0 to {}. Correct it, or give --like the "
+        "training set that goes with this data.",
+        place(), id, path, noun, legend.size() - 1);
+  }
+}
+
+Value widened(const Place& place, const std::string& path, const Value& value, Element wide) {
+  Value result{.element = wide, .bytes = std::vector<std::byte>(value.size() * size_of(wide))};
+  std::byte* next = result.bytes.data();
+  for (const double number : value.numbers()) {
+    if (!is_real(value.element) && std::abs(number) >= kFirstInexact) {
+      throw InputError("{} has about {:g} in '{}', which {} would round. Store all files in one type.",
+                       place(), number, path, name_of(wide));
+    }
+    with_type(wide, [&](auto stored) {
+      stored = static_cast<decltype(stored)>(number);
+      std::memcpy(next, &stored, sizeof stored);
+    });
+    next += size_of(wide);
+  }
+  return result;
+}
+
+/// By class, then by length. The task is not known here, so any target that could be a label counts as one.
+int64_t stratum_of(int64_t length, const Value& target, const FieldLayout& layout) {
+  if (layout.ragged || target.size() != 1) return length;
+  const double label = target.numbers().front();
+  if (!(label >= 0 && label < kMostClasses) || label != std::floor(label)) return length;
+  return (static_cast<int64_t>(label) << 33) + length;
+}
+
+/// Makes samples of what the files have.
+struct Copier {
+  const ImportRequest& request;
+  std::vector<std::string> paths;
+  std::vector<FieldLayout> layouts;
+  std::vector<Legend> legends;
+
+  void copy(const ArrayFile& file, const Source& source, const std::string& short_name, Range samples,
+            Piece& piece) const {
+    std::array values = {file.read(0, samples), file.read(kTarget, samples)};
+    const bool is_sound = legends[0].features.has_value();
+    const auto add = [&](int64_t sample) {
+      const Place place = [&] { return fmt::format("{}: sample {}", source.path().string(), sample); };
+      Value& input = values[0][sample - samples.begin];
+      Value& target = values[kTarget][sample - samples.begin];
+      for (const size_t field : {size_t{0}, kTarget}) {
+        Value& value = field == kTarget ? target : input;
+        file.check(field, sample, value);
+        if (legends[field].size() > 0) check_ids(place, paths[field], value, legends[field]);
+        if (value.element != layouts[field].element) {
+          value = widened(place, paths[field], value, layouts[field].element);
+        }
+      }
+      std::string name = is_sound ? file.name(sample) : "";
+      if (name.empty()) name = fmt::format("{}:{}", short_name, sample);
+      piece.add({.name = name,
+                 .values = {input.bytes, target.bytes},
+                 .wording = file.wording(sample),
+                 .stratum = stratum_of(std::max(file.rows(0, sample), file.rows(kTarget, sample)), target,
+                                       layouts[kTarget]),
+                 // An utterance's copies at other speeds have only their names in common.
+                 .held_out = is_sound ? request.holds_out(without_speed_marks(name))
+                                      : request.holds_out(text_of(input.bytes))});
+    };
+    for (int64_t sample = samples.begin; sample < samples.end; ++sample) piece.guard([&] { add(sample); });
+  }
+};
+
+class Hdf5Importer final : public Importer {
+ public:
+  void declare(Keys& keys) override {
+    keys.add("input", input_, "the inputs' name, or path within the files");
+    keys.add("target", target_, "the targets' name, or path within the files");
+  }
+
+  void read(const ImportRequest& request, Intake& intake) const override {
+    Copier copier{.request = request, .paths = {input_, target_}};
+    std::vector<Source> sources;
+    std::vector<Extent> extents;
+    intake.meter().begin("listing");
+    for (ArraySource& arrays : find_arrays(request.sources, copier.paths, intake)) {
+      const std::shared_ptr<const ArrayFile> file = arrays.open();
+      // The types of a file with no samples mean nothing, as in training.
+      if (file->size() == 0) continue;
+      add_extents(*file, sources.size(), extents);
+      sources.push_back({.arrays = std::move(arrays), .layouts = {file->layout(0), file->layout(kTarget)}});
+      intake.meter().advance();
+    }
+    if (sources.empty()) return;
+    for (size_t field = 0; field < kArrayFields.size(); ++field) {
+      const std::string& path = copier.paths[field];
+      copier.layouts.push_back(common_layout(sources, field, path, intake));
+      copier.legends.push_back(
+          common_legend(sources, field, path, request.like_legend(kArrayFields.at(field))));
+      check_frames(sources.front(), path, copier.layouts.back(), copier.legends.back());
+    }
+    const std::vector<std::string> names = short_names(sources);
+    OpenFiles files(sources);
+    const auto digest = [&](int64_t job) {
+      const auto& [source, samples] = extents[job];
+      return sources[source].arrays.stamp.with(names[source]).with(samples.begin);
+    };
+    const auto work = [&](int64_t job, Piece& piece) {
+      const auto& [source, samples] = extents[job];
+      copier.copy(*files.at(source), sources[source], names[source], samples, piece);
+    };
+    intake.run({.fields = {{"input", copier.layouts[0]}, {"target", copier.layouts[kTarget]}},
+                .count = std::ssize(extents),
+                .digest = digest,
+                .work = work},
+               {{"input", copier.legends[0]}, {"target", copier.legends[kTarget]}});
+  }
+
+ private:
+  std::string input_ = "input";
+  std::string target_ = "target";
+};
+
+}  // namespace
+
+std::unique_ptr<Importer> make_hdf5_importer() { return std::make_unique<Hdf5Importer>(); }
+
+}  // namespace dtrain

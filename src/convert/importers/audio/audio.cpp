@@ -1,0 +1,140 @@
+// Speech and its transcripts, as log-mel features and tokens.
+#include <algorithm>
+#include <set>
+
+#include "convert/importers/text/vocabularies.hpp"
+#include "dtrain/core/error.hpp"
+#include "dtrain/core/parallel.hpp"
+#include "extraction.hpp"
+#include "manifests.hpp"
+
+namespace dtrain {
+namespace {
+
+int64_t liked_setting(std::string_view flag, std::optional<int64_t> given, int64_t liked) {
+  if (given && *given != liked) {
+    throw InputError("--{} is {}, but the dataset given to --like has {}. Leave it out.", flag, *given,
+                     liked);
+  }
+  return liked;
+}
+
+void check_distinct(const std::vector<fs::path>& sources) {
+  std::set<fs::path> seen;
+  for (const fs::path& source : sources) {
+    std::error_code absent;
+    const fs::path real = fs::canonical(source, absent);
+    if (!absent && !seen.insert(real).second) {
+      throw InputError("{} is among the sources twice. Give each once.", source.string());
+    }
+  }
+}
+
+/// The same for copies of a file, and for a manifest's own copies of an utterance at other speeds.
+std::string family_of(const Utterance& utterance) {
+  constexpr uintmax_t kBytesCompared = 1 << 16;
+  if (!utterance.family.empty()) return utterance.family;
+  const fs::path file = utterance.recording.file;
+  std::error_code absent;
+  const uintmax_t size = fs::file_size(file, absent);
+  std::vector<std::byte> head(absent ? 0 : std::min(size, kBytesCompared));
+  // Decoding has the message for a file that cannot be read.
+  attempt([&] { File(file, File::Mode::read).read_at(0, head); });
+  return fmt::format("{} {} {} {}", utterance.recording.command, size, checksum(head), utterance.start);
+}
+
+std::vector<bool> held_out_of(const Corpus& corpus, const ImportRequest& request) {
+  std::vector<char> held_out(corpus.utterances.size());
+  for_each_in_parallel(
+      request.valid_fraction > 0 ? std::ssize(held_out) : 0, corpus.intake.options().threads,
+      [&](int64_t i) { held_out[i] = request.holds_out(family_of(corpus.utterances[i])) ? 1 : 0; });
+  return {held_out.begin(), held_out.end()};
+}
+
+class AudioImporter final : public Importer {
+ public:
+  void declare(Keys& keys) override {
+    tokens_.declare(keys, "char");
+    keys.add("sample-rate", sample_rate_, "auto",
+             "the rate to resample to; auto is as --like does, or else 16000")
+        .between(FeatureSettings::kLowestRate, FeatureSettings::kHighestRate);
+    keys.add("mel-bins", mel_bins_, "auto", "features in a frame; auto is as --like does, or else 80")
+        .between(1, FeatureSettings::kMostBins);
+    keys.add("speeds", speeds_, "store each utterance at each of these speeds, as in 0.9,1,1.1")
+        .between(0.5, 2);
+    corpus_.paths.declare(keys, "the folder that relative paths start from, and commands run in");
+    keys.add_switch("allow-commands", corpus_.allow_commands,
+                    "run the shell commands in a manifest that you trust");
+  }
+
+  void read(const ImportRequest& request, Intake& intake) const override {
+    check_flags();
+    check_distinct(request.sources);
+    const FeatureSettings settings = feature_settings(request);
+    Corpus corpus{.options = corpus_, .intake = intake};
+    intake.meter().begin("reading");
+    for (const fs::path& source : request.sources) {
+      const size_t before = corpus.utterances.size() + intake.bad().size();
+      read_source(source, corpus);
+      if (corpus.utterances.size() + intake.bad().size() == before) throw nothing_in(source, corpus);
+    }
+    const std::vector<Utterance>& all = corpus.utterances;
+    if (!all.empty() && std::ranges::all_of(all, [](const Utterance& each) { return each.text.empty(); })) {
+      throw InputError("{}: this transcript and all others are empty. Fill them in.", all.front().place);
+    }
+    const std::vector<bool> held_out = held_out_of(corpus, request);
+    const Texts texts{.blocks = 1, .visit = [&](int64_t /*block*/, const Texts::Take& take) {
+                        for (size_t i = 0; i < all.size(); ++i) {
+                          if (!held_out[i]) take(all[i].text);
+                        }
+                      }};
+    TokenOptions tokens = tokens_;
+    if (tokens.kind == "auto" && request.like.empty() && tokens.model.empty()) tokens.kind = "char";
+    extract_features(corpus, {.features = settings,
+                              .speeds = speeds_,
+                              .vocabulary = vocabulary_of("target", texts, tokens, request, intake),
+                              .held_out = held_out});
+  }
+
+ private:
+  static InputError nothing_in(const fs::path& source, const Corpus& corpus) {
+    std::vector<std::string> notes = corpus.tally.notes();
+    notes.emplace_back("Give a source with both sound and transcripts.");
+    return InputError("{} holds no utterances. {}", source.string(), join(notes, " "));
+  }
+
+  void check_flags() const {
+    if (speeds_.empty() || std::set(speeds_.begin(), speeds_.end()).size() != speeds_.size()) {
+      throw InputError("--speeds cannot be {}. Give each speed once, as in 0.9,1,1.1.",
+                       excerpt(values::write(speeds_)));
+    }
+    corpus_.paths.check();
+  }
+
+  [[nodiscard]] FeatureSettings feature_settings(const ImportRequest& request) const {
+    if (request.like.empty()) {
+      const FeatureSettings usual;
+      return {.sample_rate = sample_rate_.value_or(usual.sample_rate),
+              .mel_bins = mel_bins_.value_or(usual.mel_bins)};
+    }
+    const std::optional<FeatureSettings>& liked = request.like_legend("input").features;
+    if (!liked) {
+      throw InputError(
+          "the dataset given to --like was not made from sound. Give one from dtrain-shard audio.");
+    }
+    return {.sample_rate = liked_setting("sample-rate", sample_rate_, liked->sample_rate),
+            .mel_bins = liked_setting("mel-bins", mel_bins_, liked->mel_bins)};
+  }
+
+  TokenOptions tokens_;
+  CorpusOptions corpus_;
+  std::optional<int64_t> sample_rate_;
+  std::optional<int64_t> mel_bins_;
+  std::vector<double> speeds_ = {1};
+};
+
+}  // namespace
+
+std::unique_ptr<Importer> make_audio_importer() { return std::make_unique<AudioImporter>(); }
+
+}  // namespace dtrain

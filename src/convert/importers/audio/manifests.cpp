@@ -1,0 +1,56 @@
+#include "manifests.hpp"
+
+#include "dtrain/audio/reader.hpp"
+#include "dtrain/core/error.hpp"
+#include "dtrain/core/text.hpp"
+
+namespace dtrain {
+namespace {
+
+void read_folder(const fs::path& folder, Corpus& corpus) {
+  if (is_kaldi_folder(folder)) return read_kaldi_folder(folder, corpus);
+  if (read_librispeech_tree(folder, corpus)) return;
+  throw InputError(
+      "{} has no wav.scp, as a Kaldi folder has, and no *.trans.txt below it, as a LibriSpeech tree has. "
+      "Give such a folder, a manifest, or a table with the columns path and text.",
+      folder.string());
+}
+
+void refuse_other_files(const fs::path& file) {
+  const fs::path name = file.extension() == ".gz" ? file.stem() : file.filename();
+  if (name == "wav.scp" || name.string().ends_with(".trans.txt")) {
+    throw InputError("{} is only part of a source. Give the folder that holds it.", file.string());
+  }
+  if (name.extension() == ".yaml" || name.extension() == ".yml") {
+    throw InputError("{}: YAML manifests cannot be read. Convert it with: lhotse copy {} cuts.jsonl.gz",
+                     file.string(), shell_word(file.string()));
+  }
+  if (is_sound_file(file)) {
+    throw InputError("{} is sound, with no transcript. List it in a table with the columns path and text.",
+                     file.string());
+  }
+}
+
+void read_file_of_rows(const fs::path& file, Corpus& corpus) {
+  refuse_other_files(file);
+  LineReader lines(file, JsonRecords::kLargestRecord);
+  std::optional<std::string> line = lines.next_with_text();
+  if (!line) return;
+  if (!JsonRecords::may_begin(*line)) return read_table(lines, std::move(*line), file.parent_path(), corpus);
+  JsonRecords records(lines, std::move(*line));
+  while (const std::optional<JsonRecord> record =
+             corpus.intake.past_bad_lines([&] { return records.next(); })) {
+    const auto read = is_lhotse_record(*record) ? read_lhotse_cut : read_json_row;
+    corpus.intake.guard([&] { read(*record, records.place(), file.parent_path(), corpus); });
+  }
+}
+
+}  // namespace
+
+void read_source(const fs::path& source, Corpus& corpus) {
+  std::error_code ignored;
+  if (fs::is_directory(source, ignored)) return read_folder(source, corpus);
+  read_file_of_rows(source, corpus);
+}
+
+}  // namespace dtrain

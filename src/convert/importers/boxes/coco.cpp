@@ -1,0 +1,259 @@
+// COCO's lists of images, annotations and categories, which may come in any order.
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "annotated_image.hpp"
+#include "convert/formats/coco_json.hpp"
+#include "convert/formats/paths.hpp"
+#include "convert/pipeline/scratch_file.hpp"
+
+namespace dtrain {
+namespace {
+
+/// One element of a list, which says what is wrong with it.
+struct CocoEntry {
+  const JsonRecord& json;
+  std::string place;
+
+  [[nodiscard]] bool has(const char* key) const { return json.contains(key) && !json[key].is_null(); }
+
+  [[noreturn]] void refuse(const char* key, std::string_view wanted) const {
+    throw InputError("{}: its \"{}\" is not {}. Correct it.", place, key, wanted);
+  }
+
+  /// Some tools write numbers as text.
+  [[nodiscard]] double as_number(const JsonRecord& value, const char* key) const {
+    if (value.is_boolean()) return value.get<bool>() ? 1 : 0;
+    if (value.is_number()) return value;
+    const std::optional<double> number =
+        value.is_string() ? parse_real(value.get<std::string>()) : std::nullopt;
+    if (!number) refuse(key, "made of numbers");
+    return *number;
+  }
+
+  [[nodiscard]] double number(const char* key) const { return has(key) ? as_number(json[key], key) : 0; }
+
+  [[nodiscard]] int64_t as_count(const JsonRecord& value, const char* key) const {
+    const double count = as_number(value, key);
+    if (count < 0 || count > 0x1p53 || count != std::floor(count)) {
+      refuse(key, "made of whole numbers from 0");
+    }
+    return static_cast<int64_t>(count);
+  }
+
+  [[nodiscard]] std::vector<double> numbers(const JsonRecord& list, const char* key) const {
+    if (!list.is_array()) refuse(key, "a list");
+    std::vector<double> all;
+    for (const JsonRecord& value : list) all.push_back(as_number(value, key));
+    return all;
+  }
+
+  [[nodiscard]] std::string text(const char* key) const {
+    if (!has(key) || !json[key].is_string()) refuse(key, "a string");
+    return json[key];
+  }
+
+  /// As text, so that 7, 7.0 and "7" are one.
+  [[nodiscard]] std::string id(const char* key) const {
+    if (!has(key) || json[key].is_structured()) refuse(key, "an id");
+    if (json[key].is_number_float()) return fmt::format("{}", json[key].get<double>());
+    return json[key].is_string() ? json[key].get<std::string>() : json[key].dump();
+  }
+};
+
+void read_mask(const CocoEntry& entry, Annotation& annotation) {
+  constexpr const char* kKey = "segmentation";
+  const JsonRecord& mask = entry.json[kKey];
+  if (mask.is_array() && !mask.empty() && !mask[0].is_array()) {
+    annotation.polygons.push_back(entry.numbers(mask, kKey));
+  } else if (mask.is_array()) {
+    for (const JsonRecord& polygon : mask) {
+      if (!polygon.empty()) annotation.polygons.push_back(entry.numbers(polygon, kKey));
+    }
+  } else if (mask.contains("counts") && mask["counts"].is_array()) {
+    for (const JsonRecord& run : mask["counts"]) annotation.runs.push_back(entry.as_count(run, kKey));
+  } else {
+    const bool is_packed = mask.contains("counts") && mask["counts"].is_string();
+    const auto runs = is_packed ? unpack_runs(mask["counts"].get<std::string>()) : std::nullopt;
+    if (!runs) entry.refuse(kKey, "polygons or run lengths");
+    annotation.runs = *runs;
+  }
+}
+
+/// The file's lists. Its images and annotations wait on disk.
+class CocoIndex {
+ public:
+  CocoIndex(fs::path path, Intake& intake) : path_(std::move(path)), spill_(intake.options().folder) {
+    intake.meter().begin("reading");
+    for_each_listed(path_, [&](const std::string& list, const JsonRecord& element) {
+      if (list == "categories") add_category(element);
+      if (list == "images") add_image(element);
+      if (list == "annotations") intake.guard([&] { add_annotation(element); });
+      intake.meter().advance();
+    });
+    if (images_.empty() || categories_.empty()) {
+      throw InputError("{} lists no \"{}\". Give the annotations in COCO's format.", path_.string(),
+                       images_.empty() ? "images" : "categories");
+    }
+    for (auto& [id, category] : categories_) {
+      labels_[id.second] = static_cast<int32_t>(classes_.size());
+      classes_.push_back(category);
+    }
+    for (const auto& [id, stored] : annotations_) {
+      if (image_ids_.contains(id)) continue;
+      intake.tally().add("Left out {} of an image that is not listed", "annotation",
+                         place_of("annotation", stored[0]), std::ssize(stored));
+    }
+  }
+
+  [[nodiscard]] const std::vector<std::string>& classes() const { return classes_; }
+  [[nodiscard]] int64_t size() const { return std::ssize(images_); }
+
+  [[nodiscard]] Scene scene(int64_t index, const PathFinder& pictures) const {
+    const JsonRecord json = load(images_[index]);
+    const CocoEntry image{.json = json, .place = place_of("image", images_[index])};
+    const std::string id = image.id("id");
+    Scene scene{
+        .name = image.text("file_name"), .place = image.place, .id = parse_integer(id).value_or(index)};
+    scene.picture = pictures.find(scene.name, path_.parent_path(), scene.place);
+    if (image.number("width") != 0 && image.number("height") != 0) {
+      scene.size = {.width = image.as_count(json["width"], "width"),
+                    .height = image.as_count(json["height"], "height")};
+    }
+    if (const auto found = annotations_.find(id); found != annotations_.end()) {
+      for (const Stored& stored : found->second) scene.annotations.push_back(annotation(stored, scene));
+    }
+    return scene;
+  }
+
+ private:
+  struct Stored {
+    Range bytes;
+    /// In its list, from 1.
+    int64_t number = 0;
+  };
+
+  [[nodiscard]] std::string place_of(std::string_view noun, const Stored& stored) const {
+    return fmt::format("{}: {} {}", path_.string(), noun, stored.number);
+  }
+  [[nodiscard]] JsonRecord load(const Stored& stored) const {
+    return JsonRecord::from_cbor(spill_.get(stored.bytes));
+  }
+  Stored store(const JsonRecord& element, int64_t number) {
+    return {.bytes = spill_.put(bytes_in(JsonRecord::to_cbor(element))), .number = number};
+  }
+
+  void add_category(const JsonRecord& element) {
+    const CocoEntry entry{.json = element,
+                          .place = fmt::format("{}: category {}", path_.string(), categories_.size() + 1)};
+    const std::string id = entry.id("id");
+    if (categories_.try_emplace({parse_integer(id).value_or(0), id}, trim(entry.text("name"))).second) return;
+    throw InputError("{}: the id {} is taken. Give each category its own.", entry.place, excerpt(id));
+  }
+
+  void add_image(const JsonRecord& element) {
+    images_.push_back(store(element, size() + 1));
+    const CocoEntry entry{.json = element, .place = place_of("image", images_.back())};
+    if (image_ids_.insert(entry.id("id")).second) return;
+    throw InputError("{}: the id {} is taken, so its annotations are ambiguous. Give each image its own.",
+                     entry.place, excerpt(entry.id("id")));
+  }
+
+  void add_annotation(const JsonRecord& element) {
+    const Stored stored = store(element, ++annotation_count_);
+    annotations_[CocoEntry{.json = element, .place = place_of("annotation", stored)}.id("image_id")]
+        .push_back(stored);
+  }
+
+  [[nodiscard]] Annotation annotation(const Stored& stored, const Scene& scene) const {
+    const JsonRecord json = load(stored);
+    const CocoEntry entry{
+        .json = json, .place = fmt::format("{}, of {}", place_of("annotation", stored), excerpt(scene.name))};
+    const auto label = labels_.find(entry.id("category_id"));
+    if (label == labels_.end()) entry.refuse("category_id", "among the categories");
+    Annotation one{.place = entry.place, .label = label->second, .crowd = entry.number("iscrowd") != 0};
+    const std::vector<double> box =
+        entry.has("bbox") ? entry.numbers(json["bbox"], "bbox") : std::vector<double>();
+    if (box.size() != one.box.size()) entry.refuse("bbox", "four numbers");
+    std::ranges::copy(box, one.box.begin());
+    if (entry.has("area")) one.area = entry.number("area");
+    if (entry.has("segmentation")) read_mask(entry, one);
+    if (!one.runs.empty() && scene.size && json["segmentation"].contains("size")) {
+      const std::vector<double> size = entry.numbers(json["segmentation"]["size"], "segmentation");
+      if (size.empty() || size[0] != static_cast<double>(scene.size->height)) {
+        entry.refuse("segmentation", "of the image's size");
+      }
+    }
+    return one;
+  }
+
+  fs::path path_;
+  Spill spill_;
+  /// By id, as a number and then as text.
+  std::map<std::pair<int64_t, std::string>, std::string> categories_;
+  std::map<std::string, int32_t> labels_;
+  std::vector<std::string> classes_;
+  std::vector<Stored> images_;
+  std::set<std::string> image_ids_;
+  /// By image.
+  std::map<std::string, std::vector<Stored>> annotations_;
+  int64_t annotation_count_ = 0;
+};
+
+fs::path first_there(std::initializer_list<fs::path> candidates) {
+  const auto* const found = std::ranges::find_if(candidates, is_there);
+  return found == candidates.end() ? fs::path() : *found;
+}
+
+class CocoImporter final : public Importer {
+ public:
+  void declare(Keys& keys) override {
+    keys.add("split", split_, "with a dataset's folder for ANNOTATIONS: its split, such as train2017");
+    paths_.declare(keys, "the same as IMAGES");
+  }
+
+  void read(const ImportRequest& request, Intake& intake) const override {
+    const fs::path file = annotation_file(request.sources.at(0));
+    const PathFinder pictures{.root = picture_folder(request.sources)};
+    if (std::error_code absent; !pictures.root.empty() && !fs::is_directory(pictures.root, absent)) {
+      throw InputError("{} is not a folder. Give the annotations first, then the folder of their images.",
+                       pictures.root.string());
+    }
+    const CocoIndex index(file, intake);
+    add_scenes({.classes = index.classes(),
+                .count = index.size(),
+                .at = [&](int64_t image, Tally& /*tally*/) { return index.scene(image, pictures); }},
+               request, intake);
+  }
+
+ private:
+  [[nodiscard]] fs::path annotation_file(const fs::path& source) const {
+    if (std::error_code absent; !fs::is_directory(source, absent)) return source;
+    const std::string name = "instances_" + split_ + ".json";
+    fs::path found = first_there(
+        {source / "annotations" / name, source / name, source / split_ / "_annotations.coco.json"});
+    if (!found.empty()) return found;
+    throw InputError(
+        "{} is a folder, with no annotations/instances_NAME.json or NAME/_annotations.coco.json for --split "
+        "{}. Name the annotation file, or a split.",
+        source.string(), excerpt(split_));
+  }
+
+  [[nodiscard]] fs::path picture_folder(const std::vector<fs::path>& sources) const {
+    const fs::path given = sources.size() > 1 ? sources[1] : paths_.root;
+    if (!given.empty()) return is_there(given / split_) && !split_.empty() ? given / split_ : given;
+    return split_.empty()
+               ? fs::path()
+               : first_there({sources[0] / split_, sources[0] / "images" / split_, sources[0] / "images"});
+  }
+
+  std::string split_;
+  PathFinder paths_;
+};
+
+}  // namespace
+
+std::unique_ptr<Importer> make_coco_importer() { return std::make_unique<CocoImporter>(); }
+
+}  // namespace dtrain

@@ -1,0 +1,270 @@
+// Pascal VOC: an XML file for each picture, and lists of names for the splits.
+#include <pugixml.hpp>
+
+#include <algorithm>
+#include <mutex>
+#include <set>
+
+#include "annotated_image.hpp"
+#include "convert/formats/folders.hpp"
+#include "convert/formats/image_file.hpp"
+#include "convert/formats/paths.hpp"
+#include "dtrain/core/normal_forms.hpp"
+#include "dtrain/core/parallel.hpp"
+
+namespace dtrain {
+namespace {
+
+constexpr size_t kMostXmlMib = 16;
+
+class VocFile {
+ public:
+  explicit VocFile(fs::path path) : path_(std::move(path)), text_(read_text(path_, kMostXmlMib)) {
+    const pugi::xml_parse_result result =
+        document_.load_buffer(text_.data(), text_.size(), pugi::parse_default, pugi::encoding_utf8);
+    if (!result) {
+      throw InputError("{}: this is not valid XML ({}). Correct it.", place_at(result.offset),
+                       result.description());
+    }
+    root_ = document_.child("annotation");
+    if (!root_) {
+      throw InputError("{} has no <annotation>. Give files in Pascal VOC's format.", path_.string());
+    }
+  }
+
+  [[nodiscard]] std::string picture_name() const { return std::string(trim(root_.child_value("filename"))); }
+
+  [[nodiscard]] std::set<std::string> classes() const {
+    std::set<std::string> names;
+    for (const pugi::xml_node& object : root_.children("object")) names.emplace(class_of(object));
+    return names;
+  }
+
+  /// `classes` are in order.
+  void fill(Scene& scene, std::span<const std::string> classes) const {
+    // One object with no name keeps all the file's classes out of the list, so that fault is told first.
+    for (const pugi::xml_node& object : root_.children("object")) static_cast<void>(class_of(object));
+    const pugi::xml_node size = root_.child("size");
+    const auto side = [&](const char* name) {
+      return std::clamp(parse_real(size.child_value(name)).value_or(0), 0.0, 1e9);
+    };
+    // Some tools write 0.
+    if (side("width") > 0 && side("height") > 0) {
+      scene.size = {.width = std::llround(side("width")), .height = std::llround(side("height"))};
+    }
+    for (const pugi::xml_node& object : root_.children("object")) {
+      const std::string place = place_at(object.offset_debug());
+      const auto corner = [&](const char* name) {
+        const char* text = object.child("bndbox").child_value(name);
+        if (const std::optional<double> number = parse_real(text)) return *number;
+        throw InputError("{}: the box's <{}> is {}. Give a number, as in 12.5.", place, name, excerpt(text));
+      };
+      const std::string own_class = class_of(object);
+      const auto label = std::ranges::lower_bound(classes, own_class);
+      if (label == classes.end() || *label != own_class) {
+        throw InputError("{} changed while it was being read. Run this again.", path_.string());
+      }
+      const std::string difficult = lower_case(trim(object.child_value("difficult")));
+      scene.annotations.push_back({.place = place,
+                                   .label = static_cast<int32_t>(label - classes.begin()),
+                                   .box = {corner("xmin"), corner("ymin"), corner("xmax") - corner("xmin"),
+                                           corner("ymax") - corner("ymin")},
+                                   .difficult = difficult == "1" || difficult == "true"});
+    }
+  }
+
+ private:
+  [[nodiscard]] std::string class_of(const pugi::xml_node& object) const {
+    const std::string_view name = trim(object.child_value("name"));
+    if (!name.empty() && is_utf8(name)) return composed(name);
+    throw InputError("{}: the object has no <name>. Name its class.", place_at(object.offset_debug()));
+  }
+
+  /// Offsets mostly rise, so it counts on from the last.
+  [[nodiscard]] std::string place_at(ptrdiff_t offset) const {
+    offset = std::clamp<ptrdiff_t>(offset, 0, std::ssize(text_));
+    if (offset < counted_) counted_ = lines_ = 0;
+    lines_ += std::count(text_.begin() + std::exchange(counted_, offset), text_.begin() + offset, '\n');
+    return fmt::format("{}:{}", path_.string(), lines_ + 1);
+  }
+
+  fs::path path_;
+  std::string text_;
+  pugi::xml_document document_;
+  pugi::xml_node root_;
+  mutable ptrdiff_t counted_ = 0;
+  mutable ptrdiff_t lines_ = 0;
+};
+
+/// The first of these that is there, whatever its case; or else the folder itself.
+fs::path folder_called(const fs::path& folder, std::initializer_list<std::string_view> names) {
+  std::error_code unreadable;
+  for (const std::string_view name : names) {
+    for (const fs::directory_entry& entry : fs::directory_iterator(folder, unreadable)) {
+      if (lower_case(entry.path().filename().string()) == name) return entry.path();
+    }
+  }
+  return folder;
+}
+
+/// The folder that has Annotations, which archives put a level or two down.
+fs::path voc_root(const fs::path& given) {
+  if (std::error_code absent; !fs::is_directory(given, absent)) {
+    throw InputError(
+        "{} is not a folder. Give the one that has Annotations and JPEGImages; unpack an archive first.",
+        given.string());
+  }
+  std::vector<fs::path> level = {given};
+  for (int depth = 0; depth < 3; ++depth) {
+    std::vector<std::string> roots;
+    std::vector<fs::path> below;
+    for (const fs::path& folder : level) {
+      if (folder_called(folder, {"annotations"}) != folder) roots.push_back(folder);
+      std::error_code ignored;
+      for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
+        if (entry.is_directory(ignored) && !is_litter(entry.path().filename())) below.push_back(entry.path());
+      }
+    }
+    std::ranges::sort(roots);
+    if (roots.size() > 1) {
+      throw InputError("{} holds several datasets: {}. Name one.", given.string(), some_of(roots));
+    }
+    if (!roots.empty()) return roots[0];
+    level = std::move(below);
+  }
+  return given;
+}
+
+/// By their paths from the folder, without the extension.
+std::multimap<std::string, fs::path> files_by_stem(const fs::path& folder,
+                                                   const std::function<bool(const fs::path&)>& wanted) {
+  std::multimap<std::string, fs::path> files;
+  for (const std::string& name : files_under(folder, "")) {
+    fs::path stem = name.substr(0, name.size() - (name.ends_with(".gz") ? 3 : 0));
+    if (wanted(name)) files.emplace(stem.replace_extension(), folder / name);
+  }
+  return files;
+}
+
+fs::path split_list(const fs::path& root, const std::string& split) {
+  const fs::path folder = folder_called(folder_called(root, {"imagesets"}), {"main"});
+  for (const char* ending : {".txt", ".txt.gz"}) {
+    if (const std::optional<fs::path> list = as_spelt_here(folder, split + ending)) return *list;
+  }
+  std::vector<std::string> present;
+  for (const fs::path name : files_under(folder, "")) {
+    if (name.extension() == ".txt" && name.string().find_first_of("_/") == std::string::npos) {
+      present.push_back(name.stem());
+    }
+  }
+  throw InputError("there is no {} for --split. The splits are: {}.", (folder / (split + ".txt")).string(),
+                   present.empty() ? "none" : some_of(present));
+}
+
+class VocImporter final : public Importer {
+ public:
+  void declare(Keys& keys) override {
+    keys.add("split", split_, "a list in ImageSets/Main, such as trainval; by default all pictures");
+  }
+
+  void read(const ImportRequest& request, Intake& intake) const override {
+    const fs::path root = voc_root(request.sources.at(0));
+    intake.meter().begin("listing");
+    const Files annotations = files_by_stem(folder_called(root, {"annotations"}), [](const fs::path& file) {
+      const std::string name = lower_case(file.string());
+      return name.ends_with(".xml") || name.ends_with(".xml.gz");
+    });
+    if (annotations.empty()) {
+      throw InputError("{} has no XML files. Give the folder that has Annotations and JPEGImages.",
+                       root.string());
+    }
+    const fs::path picture_folder = folder_called(root, {"jpegimages", "images"});
+    const Files pictures = files_by_stem(picture_folder, is_named_as_picture);
+    const std::vector<Files::const_iterator> chosen = choose(root, annotations, intake);
+    for (const auto& [stem, file] : pictures) {
+      if (split_.empty() && !annotations.contains(stem)) {
+        intake.tally().add("Left out {} with no XML file", "picture", file.string());
+      }
+    }
+    const std::vector<std::string> classes = classes_in(annotations, intake);
+    const auto scene_at = [&](int64_t index, Tally& /*tally*/) {
+      const auto& [stem, path] = *chosen[index];
+      const VocFile file(path);
+      Scene scene{.name = stem, .place = path, .id = index};
+      // Files get renamed, and what they say of their picture does not follow.
+      const bool is_plain = pictures.count(stem) == 1;
+      const auto picture =
+          is_plain ? pictures.find(stem)->second : as_spelt_here(picture_folder, file.picture_name());
+      if (!picture || (!is_plain && picture->stem() != stem && annotations.contains(picture->stem()))) {
+        throw InputError("{}: {} has not one picture called {}. Put it there.", scene.place,
+                         picture_folder.string(), excerpt(stem));
+      }
+      scene.picture = *picture;
+      file.fill(scene, classes);
+      return scene;
+    };
+    add_scenes({.classes = classes, .count = std::ssize(chosen), .at = scene_at}, request, intake);
+  }
+
+ private:
+  using Files = std::multimap<std::string, fs::path>;
+
+  [[nodiscard]] std::vector<Files::const_iterator> choose(const fs::path& root, const Files& annotations,
+                                                          Intake& intake) const {
+    std::vector<Files::const_iterator> chosen;
+    if (split_.empty()) {
+      for (auto file = annotations.begin(); file != annotations.end(); ++file) chosen.push_back(file);
+      if (folder_called(root, {"imagesets"}) != root) {
+        intake.note("Took the pictures of all splits; --split picks one.");
+      }
+      return chosen;
+    }
+    LineReader lines(split_list(root, split_));
+    std::set<std::string> seen;
+    while (const auto line = intake.past_bad_lines([&] { return lines.next_with_text(); })) {
+      const std::string name(trim(*line));
+      auto file = annotations.find(name);
+      if (file == annotations.end() && is_named_as_picture(name)) {
+        file = annotations.find(fs::path(name).stem());
+      }
+      if (file == annotations.end()) {
+        intake.refuse(fmt::format("{}: there is no XML file for {}. Write one name on each line.",
+                                  lines.place(), excerpt(name)));
+      } else if (seen.insert(file->first).second) {
+        chosen.push_back(file);
+      } else {
+        intake.tally().add("Left out {} that the list repeats", "name", lines.place());
+      }
+    }
+    return chosen;
+  }
+
+  /// Those of all splits, so that each gets the same ids.
+  static std::vector<std::string> classes_in(const Files& annotations, Intake& intake) {
+    std::vector<const fs::path*> paths;
+    for (const auto& [stem, path] : annotations) paths.push_back(&path);
+    std::set<std::string> classes;
+    std::mutex mutex;
+    std::map<int64_t, std::exception_ptr> faults;
+    intake.meter().begin("finding the classes", std::ssize(paths));
+    for_each_in_parallel(std::ssize(paths), intake.options().threads, [&](int64_t i) {
+      std::set<std::string> own;
+      // A fault is told later, if the file is in the split.
+      const std::exception_ptr fault = attempt([&] { own = VocFile(*paths[i]).classes(); });
+      const std::scoped_lock lock(mutex);
+      classes.merge(own);
+      if (fault) faults[i] = fault;
+      intake.meter().advance();
+    });
+    if (classes.empty() && !faults.empty()) std::rethrow_exception(faults.begin()->second);
+    return {classes.begin(), classes.end()};
+  }
+
+  std::string split_;
+};
+
+}  // namespace
+
+std::unique_ptr<Importer> make_voc_importer() { return std::make_unique<VocImporter>(); }
+
+}  // namespace dtrain

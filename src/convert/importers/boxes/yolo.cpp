@@ -1,0 +1,207 @@
+// A data.yaml names the classes and each split's pictures. A picture's labels lie where it would with
+// `labels` for `images`.
+#include <yaml-cpp/yaml.h>
+
+#include <algorithm>
+#include <set>
+
+#include "convert/formats/folders.hpp"
+#include "convert/formats/image_file.hpp"
+#include "convert/formats/paths.hpp"
+#include "yolo_labels.hpp"
+
+namespace dtrain {
+namespace {
+
+constexpr int64_t kMostYoloClasses = 100'000;
+
+struct DataYaml {
+  std::string root;
+  /// The split's folders, and lists of pictures.
+  std::vector<std::string> places;
+  std::vector<std::string> classes;
+  bool has_keypoints = false;
+};
+
+/// By key in lower case.
+using YamlEntries = std::map<std::string, YAML::Node>;
+
+std::vector<std::string> yolo_classes(const YamlEntries& entries, const fs::path& path) {
+  const int64_t stated = entries.contains("nc") ? entries.at("nc").as<int64_t>() : -1;
+  const YAML::Node names = entries.contains("names") ? entries.at("names") : YAML::Node();
+  std::vector<std::string> classes;
+  if (names.IsSequence()) {
+    classes = names.as<std::vector<std::string>>();
+  } else if (names.IsMap()) {
+    for (const auto& [id, name] : names.as<std::map<int64_t, std::string>>()) {
+      if (id != std::ssize(classes)) {
+        throw InputError("{}: names has no class {}. Number them from 0, with no gap.", path.string(),
+                         classes.size());
+      }
+      classes.push_back(name);
+    }
+    if (classes.size() != names.size()) {
+      throw InputError("{}: names has a number twice. Give each class its own.", path.string());
+    }
+  } else if (names.IsNull()) {
+    while (std::ssize(classes) < std::min(stated, kMostYoloClasses)) {
+      classes.push_back(std::to_string(classes.size()));
+    }
+  }
+  if (classes.empty()) {
+    throw InputError("{} has no list of classes. Add one, as in names: [cat, dog].", path.string());
+  }
+  if (stated >= 0 && stated != std::ssize(classes)) {
+    throw InputError("{}: nc is {}, but names has {}. Make the two agree.", path.string(), stated,
+                     classes.size());
+  }
+  return classes;
+}
+
+std::vector<std::string> yolo_places(const YamlEntries& entries, const std::string& split,
+                                     const fs::path& path) {
+  const std::set<std::string> validation = {"val", "valid", "validation"};
+  std::vector<std::string> present;
+  for (const auto& [key, node] : entries) {
+    if (node.IsNull()) continue;
+    if (key == split ||
+        (validation.contains(key) && validation.contains(split) && !entries.contains(split))) {
+      return node.IsSequence() ? node.as<std::vector<std::string>>() : std::vector{node.as<std::string>()};
+    }
+    if (validation.contains(key) || key == "train" || key == "test") present.push_back(key);
+  }
+  throw InputError("{} has no split {}; it has {}. Name one with --split.", path.string(), excerpt(split),
+                   present.empty() ? "none" : some_of(present));
+}
+
+DataYaml read_data_yaml(const fs::path& path, const std::string& split) {
+  try {
+    const YAML::Node top = YAML::Load(read_text(path, 1));
+    if (!top.IsMap()) {
+      throw InputError("{} is not keys and values. Give a data.yaml with train and names.", path.string());
+    }
+    YamlEntries entries;
+    for (const auto& entry : top) {
+      if (entries.emplace(lower_case(entry.first.as<std::string>()), entry.second).second) continue;
+      throw InputError("{}:{}: {} is there twice. Keep one.", path.string(), entry.first.Mark().line + 1,
+                       excerpt(entry.first.Scalar()));
+    }
+    return {.root = entries.contains("path") ? entries["path"].Scalar() : "",
+            .places = yolo_places(entries, lower_case(split), path),
+            .classes = yolo_classes(entries, path),
+            .has_keypoints = entries.contains("kpt_shape")};
+  } catch (const YAML::Exception& error) {
+    throw InputError("{}:{}: this cannot be read as a data.yaml ({}). Correct it.", path.string(),
+                     error.mark.line + 1, error.msg.substr(0, 100));
+  }
+}
+
+fs::path label_file_of(const fs::path& picture) {
+  const std::string whole = fs::absolute(picture).lexically_normal().replace_extension(".txt");
+  const size_t at = lower_case(whole).rfind("/images/");
+  std::vector<std::string> candidates;
+  for (const char* folder : {"/labels/", "/Labels/", "/LABELS/"}) {
+    if (at != std::string::npos) candidates.push_back(std::string(whole).replace(at, 8, folder));
+  }
+  candidates.push_back(whole);
+  for (const std::string& candidate : candidates) {
+    if (const std::optional<fs::path> found = as_spelt_here("", candidate)) return *found;
+    if (is_there(candidate + ".gz")) return candidate + ".gz";
+  }
+  return {};
+}
+
+class YoloImporter final : public Importer {
+ public:
+  void declare(Keys& keys) override {
+    keys.add("split", split_, "train, val or test");
+    paths_.declare(keys, "the folder that the splits' paths start from, in place of the file's own `path`");
+  }
+
+  void read(const ImportRequest& request, Intake& intake) const override {
+    paths_.check();
+    fs::path file = request.sources.at(0);
+    if (std::error_code absent; fs::is_directory(file, absent)) file /= "data.yaml";
+    const DataYaml data = read_data_yaml(file, split_);
+    intake.meter().begin("listing");
+    std::vector<Listed> pictures;
+    for (const std::string& place : data.places) list(find(place, data, file), pictures, intake);
+    std::set<fs::path> seen;
+    std::erase_if(pictures, [&](const Listed& one) {
+      const bool is_new = seen.insert(fs::absolute(one.path).lexically_normal()).second;
+      if (!is_new) intake.tally().add("Left out {} that the split repeats", "picture", one.path.string());
+      return !is_new;
+    });
+    if (!pictures.empty() &&
+        std::ranges::all_of(pictures, [](const Listed& one) { return label_file_of(one.path).empty(); })) {
+      throw InputError(
+          "no picture has a label file, such as {}. Put each in a folder `labels` beside `images`, as "
+          "NAME.txt.",
+          pictures[0].path.string());
+    }
+    const auto scene_at = [&](int64_t index, Tally& tally) {
+      const auto& [name, path] = pictures[index];
+      Scene scene{.name = name, .place = path, .picture = path, .id = index, .in_fractions = true};
+      if (const fs::path labels = label_file_of(path); labels.empty()) {
+        tally.add("Took {} with no label file for background", "picture", scene.place);
+      } else {
+        scene.annotations = read_yolo_labels(labels, std::ssize(data.classes), data.has_keypoints);
+      }
+      return scene;
+    };
+    if (data.has_keypoints) intake.note("Took the boxes, and left the keypoints unread.");
+    add_scenes({.classes = data.classes, .count = std::ssize(pictures), .at = scene_at}, request, intake);
+  }
+
+ private:
+  struct Listed {
+    std::string name;
+    fs::path path;
+  };
+
+  /// `path` is often that of the machine where the set was made, and Roboflow writes "../" for the file's
+  /// folder.
+  [[nodiscard]] fs::path find(const std::string& place, const DataYaml& data, const fs::path& file) const {
+    const fs::path folder = file.parent_path();
+    std::vector<fs::path> bases = {folder / data.root, folder};
+    if (!paths_.root.empty()) bases = {paths_.root};
+    const std::string within = place.starts_with("../") ? place.substr(3) : place;
+    for (const fs::path& base : bases) {
+      const std::optional<fs::path> written = as_spelt_here(base, place);
+      const std::optional<fs::path> beside = as_spelt_here(base, within);
+      if (written && beside && !fs::equivalent(*written, *beside)) {
+        throw InputError("{}: {} may be {} or {}, which are both there. Write its whole path.", file.string(),
+                         excerpt(place), written->string(), beside->string());
+      }
+      if (written) return *written;
+      if (beside) return *beside;
+    }
+    const std::optional<fs::path> here = paths_.root.empty() ? as_spelt_here(data.root, place) : std::nullopt;
+    return here ? *here : paths_.find(place, folder, file);
+  }
+
+  void list(const fs::path& place, std::vector<Listed>& pictures, Intake& intake) const {
+    if (std::error_code ignored; fs::is_directory(place, ignored)) {
+      for (const std::string& name : files_under(place, "")) {
+        if (is_named_as_picture(name)) pictures.push_back({.name = name, .path = place / name});
+      }
+      return;
+    }
+    LineReader lines(place);
+    while (const auto line = intake.past_bad_lines([&] { return lines.next_with_text(); })) {
+      const std::string name(trim(*line));
+      intake.guard([&] {
+        pictures.push_back({.name = name, .path = paths_.find(name, place.parent_path(), lines.place())});
+      });
+    }
+  }
+
+  std::string split_ = "train";
+  PathFinder paths_;
+};
+
+}  // namespace
+
+std::unique_ptr<Importer> make_yolo_importer() { return std::make_unique<YoloImporter>(); }
+
+}  // namespace dtrain

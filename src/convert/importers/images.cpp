@@ -1,0 +1,147 @@
+// Pictures in one folder for each class, stored as the files that they are.
+#include <algorithm>
+#include <set>
+
+#include "convert/formats/folders.hpp"
+#include "convert/formats/image_file.hpp"
+#include "convert/pipeline/import_context.hpp"
+#include "dtrain/core/normal_forms.hpp"
+#include "dtrain/core/parallel.hpp"
+#include "dtrain/images/codec.hpp"
+#include "dtrain/images/resize.hpp"
+
+namespace dtrain {
+namespace {
+
+constexpr int64_t kUsualQuality = 90;
+
+/// The two usual slips are to give the folder below, or the one above.
+void check_level(const fs::path& root, const ClassFolders& folders) {
+  if (folders.classes.empty()) {
+    throw InputError("{0} has no folders. Put each class's pictures in a folder of its name, as in {1}.",
+                     root.string(), (root / "cat/1.jpg").string());
+  }
+  const auto is_split = [](const std::string& name) {
+    static const std::set<std::string> splits = {"train",      "training", "val",    "valid",
+                                                 "validation", "test",     "testing"};
+    return splits.contains(lower_case(name));
+  };
+  if (std::ranges::all_of(folders.classes, is_split)) {
+    throw InputError(
+        "the folders in {} are splits, not classes: {}. Shard each by itself, as in: dtrain-shard images {}",
+        root.string(), join(folders.classes, ", "), shell_word((root / folders.classes[0]).string()));
+  }
+}
+
+/// Takes the files that are not meant as pictures out of the list.
+void keep_pictures(const fs::path& root, ClassFolders& folders, Intake& intake) {
+  for (const std::string& name : folders.loose) {
+    if (is_named_as_picture(name)) {
+      intake.tally().add("Left out {} in no class's folder", "picture", excerpt(name));
+    }
+  }
+  std::vector<char> is_picture(folders.files.size());
+  for_each_in_parallel(std::ssize(is_picture), intake.options().threads, [&](int64_t i) {
+    is_picture[i] = is_meant_as_picture(root / folders.files[i].name) ? 1 : 0;
+  });
+  std::vector<ClassFolders::Entry> pictures;
+  for (size_t i = 0; i < is_picture.size(); ++i) {
+    if (is_picture[i] != 0) {
+      pictures.push_back(std::move(folders.files[i]));
+    } else {
+      intake.tally().add("Passed over {} of other kinds than pictures", "file",
+                         excerpt(folders.files[i].name));
+    }
+  }
+  folders.files = std::move(pictures);
+  if (folders.files.empty()) {
+    throw InputError("the folders in {} hold no JPEG or PNG that can be read. Is it the right folder?",
+                     root.string());
+  }
+}
+
+/// By folder. Unless `classes` are given, they become those folders that have pictures.
+std::vector<int32_t> labels_of(const ClassFolders& folders, std::vector<std::string>& classes, Tally& tally) {
+  const bool may_add = classes.empty();
+  std::vector<int32_t> labels(folders.classes.size(), -1);
+  for (const ClassFolders::Entry& file : folders.files) {
+    if (labels[file.folder] >= 0) continue;
+    const std::string name = composed(folders.classes[file.folder]);
+    if (!is_utf8(name)) {
+      throw InputError("the class folder {} is not named in UTF-8. Rename it.", excerpt(name));
+    }
+    if (may_add) classes.push_back(name);
+    const auto found = may_add ? classes.end() - 1 : std::ranges::find(classes, name);
+    if (found == classes.end()) {
+      throw InputError(
+          "the folder {} is not a class of the dataset given to --like, whose nearest is {}. Rename it, or "
+          "move it away.",
+          excerpt(name), excerpt(nearest(name, classes)));
+    }
+    labels[file.folder] = static_cast<int32_t>(found - classes.begin());
+  }
+  for (size_t i = 0; i < labels.size(); ++i) {
+    if (labels[i] < 0) tally.add("Left out {} with no pictures", "folder", excerpt(folders.classes[i]));
+  }
+  return labels;
+}
+
+class ImagesImporter final : public Importer {
+ public:
+  void declare(Keys& keys) override {
+    keys.add("resize", side_, "never", "shrink larger pictures to this shorter side, and store them as JPEG")
+        .between(1, 16384);
+    keys.add("quality", quality_, "auto", "the JPEG quality of those, from 1 to 100; auto is 90")
+        .between(1, 100);
+  }
+
+  [[nodiscard]] bool holds_out_by_class() const override { return true; }
+
+  void read(const ImportRequest& request, Intake& intake) const override {
+    std::vector<std::string> classes = request.like_classes();
+    if (quality_ && !side_) {
+      throw InputError("--quality is for shrunk pictures. Add --resize, or leave it out.");
+    }
+    const fs::path& root = request.sources.front();
+    intake.meter().begin("listing");
+    ClassFolders folders = list_class_folders(root, intake.options().threads);
+    check_level(root, folders);
+    keep_pictures(root, folders, intake);
+    const std::vector<int32_t> labels = labels_of(folders, classes, intake.tally());
+
+    const std::vector<ClassFolders::Entry>& files = folders.files;
+    intake.run(
+        Jobs::over(
+            std::ssize(files), {{"input", PictureFile::layout()}, {"target", {.element = Element::int32}}},
+            [&](int64_t i) { return stamp_of(root / files[i].name); },
+            [&](int64_t i, Piece& piece) { add(root, files[i].name, labels[files[i].folder], piece); }),
+        {{"target", {.classes = classes}}});
+  }
+
+ private:
+  void add(const fs::path& root, const std::string& name, int32_t label, Piece& piece) const {
+    const auto [file, picture] = PictureFile::read(root / name);
+    Draft draft{.name = name,
+                .values = {{}, bytes_of(label)},
+                .input_file = file,
+                .stratum = label,
+                .contents = RandomKey().with(file.bytes).with(file.checksum).bits()};
+    std::vector<std::byte> shrunk;
+    if (side_ && std::min(picture.size().width, picture.size().height) > *side_) {
+      const images::Picture small = images::resize(picture.view(), with_shorter_side(picture.size(), *side_));
+      draft.values[0] = shrunk = images::encode_jpeg(small.view(), quality_.value_or(kUsualQuality));
+      draft.input_file.reset();
+      piece.tally().add(fmt::format("Shrank {{}} to a shorter side of {}", *side_), "picture", "");
+    }
+    piece.add(draft);
+  }
+
+  std::optional<int64_t> side_;
+  std::optional<int64_t> quality_;
+};
+
+}  // namespace
+
+std::unique_ptr<Importer> make_images_importer() { return std::make_unique<ImagesImporter>(); }
+
+}  // namespace dtrain

@@ -1,0 +1,56 @@
+#include "dtrain/convert/importer.hpp"
+
+#include "dtrain/core/error.hpp"
+#include "dtrain/core/random.hpp"
+
+namespace dtrain {
+
+bool ImportRequest::holds_out(std::string_view input) const {
+  // By the input's own bytes, so that equal inputs never land on both sides.
+  return valid_fraction > 0 && Generator(RandomKey().with("held out").with(input)).uniform() < valid_fraction;
+}
+
+const Legend& ImportRequest::like_legend(const std::string& field) const {
+  static const Legend none;
+  const auto found = like.find(field);
+  return found == like.end() ? none : found->second;
+}
+
+const std::vector<std::string>& ImportRequest::like_classes() const {
+  const std::vector<std::string>& classes = like_legend("target").classes;
+  if (!like.empty() && classes.empty()) {
+    throw InputError(
+        "the dataset given to --like has no classes. Give one that was made from labelled data.");
+  }
+  return classes;
+}
+
+std::span<const ImporterKind> importer_kinds() {
+  static const std::vector<ImporterKind> kinds = {
+      {"audio",
+       {"SOURCE..."},
+       "speech: Lhotse cuts, Kaldi folders, NeMo manifests, LibriSpeech trees or tables",
+       make_audio_importer},
+      {"coco",
+       {"ANNOTATIONS", "[IMAGES]"},
+       "pictures with boxes and masks in COCO's JSON",
+       make_coco_importer},
+      {"hdf5",
+       {"SOURCE..."},
+       "the arrays in HDF5, .npy or .npz files, or in folders of them",
+       make_hdf5_importer},
+      {"idx", {"IMAGES", "LABELS"}, "arrays and their labels, as MNIST has them", make_idx_importer},
+      {"images", {"FOLDER"}, "JPEG and PNG pictures, in one folder for each class", make_images_importer},
+      {"lexicon",
+       {"DICTIONARY"},
+       "words and their pronunciations, as CMUdict has them",
+       make_lexicon_importer},
+      {"table", {"FILE"}, "the rows of a CSV, TSV or JSON Lines file", make_table_importer},
+      {"text", {"SOURCE", "TARGET"}, "parallel text, one sentence a line", make_text_importer},
+      {"voc", {"ROOT"}, "pictures with boxes in Pascal VOC's XML", make_voc_importer},
+      {"yolo", {"DATA.yaml"}, "pictures with boxes or polygons in YOLO's text files", make_yolo_importer},
+  };
+  return kinds;
+}
+
+}  // namespace dtrain

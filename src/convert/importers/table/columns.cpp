@@ -1,0 +1,83 @@
+#include "columns.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "convert/formats/delimited.hpp"
+#include "dtrain/core/error.hpp"
+#include "dtrain/core/normal_forms.hpp"
+#include "dtrain/core/text.hpp"
+
+namespace dtrain {
+namespace {
+
+constexpr size_t kLongestKind = 1024;
+
+}  // namespace
+
+void TableColumn::add(std::string_view cell, std::string_view place, size_t keeps_kinds) {
+  ++cells;
+  if (looks_like_number(cell)) {
+    ++numbers;
+    signs.add(cell, place);
+  } else if (!stands_for_nothing(cell)) {
+    ++words;
+  }
+  if (has_too_many_kinds || cell.empty()) return;
+  const auto found = kinds.find(cell);
+  ++(found != kinds.end() ? found : kinds.emplace(cell, 0).first)->second;
+  has_too_many_kinds = kinds.size() > keeps_kinds || cell.size() > kLongestKind;
+  if (has_too_many_kinds) kinds.clear();
+}
+
+std::vector<TableColumn> columns_named(std::span<const std::string> wanted,
+                                       std::span<const std::string> present, std::string_view flag,
+                                       const std::string& file) {
+  std::multimap<std::string_view, size_t> places;
+  for (size_t i = 0; i < present.size(); ++i) places.emplace(present[i], i);
+  std::vector<TableColumn> columns;
+  std::set<size_t> taken;
+  const auto take = [&](size_t index) {
+    if (places.count(present[index]) > 1) {
+      throw InputError("{}: several columns are named {}. Rename all but one.", file,
+                       excerpt(present[index]));
+    }
+    if (taken.insert(index).second) columns.push_back({.name = present[index], .index = index});
+  };
+  std::vector<std::string> words;
+  for (const std::string& given : wanted) {
+    // A name may have commas of its own.
+    for (std::string& word : places.contains(given) ? std::vector{given} : column_names({&given, 1})) {
+      words.push_back(std::move(word));
+    }
+  }
+  for (const std::string& word : words) {
+    if (const auto exact = places.find(word); exact != places.end()) {
+      take(exact->second);
+      continue;
+    }
+    bool found = false;
+    for (size_t i = 0; i < present.size(); ++i) {
+      if (!names_column(word, present[i]) && !present[i].starts_with(word + "[")) continue;
+      take(i);
+      found = true;
+    }
+    if (!found) {
+      throw InputError("{} has no column {} for {}. Did you mean {}? It has: {}.", file, excerpt(word), flag,
+                       excerpt(nearest(word, present)), some_of(present));
+    }
+  }
+  return columns;
+}
+
+std::vector<std::string> column_names(std::span<const std::string> words) {
+  std::vector<std::string> names;
+  for (const std::string& word : words) {
+    for (const std::string_view name : split(word, ",")) {
+      if (!trim(name).empty()) names.push_back(folded(trim(name)));
+    }
+  }
+  return names;
+}
+
+}  // namespace dtrain

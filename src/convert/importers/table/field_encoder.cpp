@@ -1,0 +1,217 @@
+#include "field_encoder.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <set>
+
+#include "dtrain/core/error.hpp"
+#include "dtrain/core/normal_forms.hpp"
+
+namespace dtrain {
+namespace {
+
+constexpr int64_t kMostWholeClasses = 1000;
+
+/// So that 3 and 3.0 are one class.
+std::string class_name(std::string_view cell, char point) {
+  const size_t last = cell.find_last_not_of('0');
+  const bool ends_in_zeros = last != std::string_view::npos && cell[last] == (point == ',' ? ',' : '.');
+  return std::string(ends_in_zeros && parse_integer(cell.substr(0, last)) ? cell.substr(0, last) : cell);
+}
+
+void check_cases(const TableColumn& column) {
+  std::map<std::string, std::string> seen;
+  for (const auto& [name, count] : column.kinds) {
+    const auto [earlier, is_new] =
+        seen.emplace(folded(name.ends_with('.') ? name.substr(0, name.size() - 1) : name), name);
+    // Letters may well be classes in both cases.
+    if (is_new || characters(earlier->second).size() == 1) continue;
+    throw InputError(
+        "the column {} has both {} and {}. Spell them alike if they are one, or else more apart.",
+        excerpt(column.name), excerpt(earlier->second), excerpt(name));
+  }
+}
+
+std::vector<std::string> classes_in(const TableColumn& column, char point) {
+  if (column.has_too_many_kinds) {
+    throw InputError(
+        "the column {} has over {} different cells, too many for classes. Give another --target-type.",
+        excerpt(column.name), with_commas(TableColumn::kMostKinds));
+  }
+  std::vector<std::string> classes;
+  if (const std::optional<int64_t> highest = Coding::highest_id(column, point)) {
+    while (std::ssize(classes) <= *highest) classes.push_back(std::to_string(classes.size()));
+    return classes;
+  }
+  check_cases(column);
+  std::set<std::string> names;
+  for (const auto& [cell, count] : column.kinds) {
+    names.insert(column.is_numeric() ? class_name(cell, point) : cell);
+  }
+  return {names.begin(), names.end()};
+}
+
+}  // namespace
+
+std::optional<int64_t> Coding::highest_id(const TableColumn& column, char point) {
+  if (!column.is_numeric() || column.has_too_many_kinds) return std::nullopt;
+  int64_t highest = 0;
+  for (const auto& [cell, count] : column.kinds) {
+    if (!looks_like_number(cell)) continue;
+    const std::string name = class_name(cell, point);
+    const int64_t id = parse_integer(name).value_or(-1);
+    if (id < 0 || id >= kMostWholeClasses || name != std::to_string(id)) return std::nullopt;
+    highest = std::max(highest, id);
+  }
+  return highest;
+}
+
+Coding Coding::of_numbers(std::string field, std::span<const TableColumn> columns, char point,
+                          const Legend& like) {
+  Coding coding;
+  coding.field_ = std::move(field);
+  coding.columns_ = columns;
+  coding.point_ = point;
+  coding.legend_.columns = like.columns;
+  if (like.columns.empty()) coding.name_numbers();
+  coding.find_slots();
+  return coding;
+}
+
+void Coding::name_numbers() {
+  for (const TableColumn& column : columns_) {
+    if (column.is_numeric() || column.words == 0 || field_ == "target") {
+      legend_.columns.push_back(column.name);
+      continue;
+    }
+    if (column.has_too_many_kinds || column.has_one_kind_a_row()) {
+      throw InputError(
+          "the column {} has no numbers, and too many different cells for categories: over {}, or one for "
+          "each row. Name the others with --input.",
+          excerpt(column.name), kMostCategories);
+    }
+    check_cases(column);
+    for (const auto& [category, count] : column.kinds) {
+      legend_.columns.push_back(column.name + "=" + category);
+    }
+  }
+}
+
+void Coding::find_slots() {
+  std::map<std::string_view, size_t> places;
+  for (const std::string& name : legend_.columns) places.emplace(name, places.size());
+  std::set<std::string_view> names;
+  for (const TableColumn& column : columns_) names.insert(column.name);
+  size_t used = 0;
+  for (const TableColumn& column : columns_) {
+    Slot& slot = slots_.emplace_back();
+    const std::string prefix = column.name + "=";
+    if (const auto clash = names.lower_bound(prefix); clash != names.end() && clash->starts_with(prefix)) {
+      throw InputError("the column {} is named as a category of {} would be. Rename it.", excerpt(*clash),
+                       excerpt(column.name));
+    }
+    if (const auto plain = places.find(column.name); plain != places.end()) {
+      slot.first = plain->second;
+      ++used;
+      continue;
+    }
+    for (auto next = places.lower_bound(prefix); next != places.end() && next->first.starts_with(prefix);
+         ++next) {
+      slot.categories.emplace(next->first.substr(prefix.size()), next->second);
+    }
+    used += slot.categories.empty() ? legend_.columns.size() + 1 : slot.categories.size();
+  }
+  if (used == legend_.columns.size()) return;
+  throw InputError(
+      "the {} must have the columns {}, as in the dataset given to --like. Name those with --{}.", field_,
+      some_of(legend_.columns), field_);
+}
+
+Coding Coding::of_label(std::span<const TableColumn> column, char point, const Legend& like) {
+  Coding coding;
+  coding.kind_ = Kind::label;
+  coding.columns_ = column;
+  coding.point_ = point;
+  coding.legend_.classes = like.classes.empty() ? classes_in(column[0], point) : like.classes;
+  // Those of --like may have a name twice, which still takes up an id.
+  int32_t id = 0;
+  for (const std::string& name : coding.legend_.classes) coding.labels_.emplace(name, id++);
+  return coding;
+}
+
+Coding Coding::of_text(std::string field, Vocabulary vocabulary) {
+  Coding coding;
+  coding.kind_ = Kind::text;
+  coding.field_ = std::move(field);
+  coding.legend_.vocabulary = std::move(vocabulary);
+  return coding;
+}
+
+FieldLayout Coding::layout() const {
+  if (kind_ == Kind::text) return Tokens::layout();
+  if (kind_ == Kind::label) return {.element = Element::int32};
+  return {.shape = {std::ssize(legend_.columns)}, .element = Element::float32};
+}
+
+std::string Coding::description() const {
+  if (kind_ == Kind::text) return fmt::format("text, with a vocabulary of {}", with_commas(legend_.size()));
+  if (kind_ == Kind::label) {
+    return fmt::format("one of {}: {}", counted(legend_.size(), "class"), some_of(legend_.classes));
+  }
+  return fmt::format("{}: {}", counted(std::ssize(legend_.columns), "number"), some_of(legend_.columns));
+}
+
+Coding::Coded Coding::code(Spool::Row cells, const std::string& place, Piece& piece) const {
+  const auto coded = [](std::span<const std::byte> bytes, int64_t stratum, std::string_view wording = {}) {
+    return Coded{.bytes = {bytes.begin(), bytes.end()}, .wording = wording, .stratum = stratum};
+  };
+  if (legend_.vocabulary) {
+    if (cells[0].empty()) throw InputError("{}: the {} is empty. Fill it in.", place, field_);
+    const Tokens tokens(field_, *legend_.vocabulary, cells[0], piece);
+    return coded(bytes_in(tokens.ids), std::ssize(tokens.ids), tokens.wording);
+  }
+  if (kind_ == Kind::label) {
+    const int32_t label = label_in(cells[0], place);
+    return coded(bytes_of(label), label);
+  }
+  std::vector<float> numbers(legend_.columns.size());
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    const Slot& slot = slots_[i];
+    if (slot.categories.empty()) {
+      numbers[slot.first] = number_in(cells[i], columns_[i], place);
+    } else if (const auto category = slot.categories.find(cells[i]); category != slot.categories.end()) {
+      numbers[category->second] = 1;
+    } else {
+      throw InputError("{}: the column {} has {}, which is none of its categories. Correct it.", place,
+                       excerpt(columns_[i].name), excerpt(cells[i]));
+    }
+  }
+  return coded(bytes_in(numbers), 0);
+}
+
+float Coding::number_in(std::string_view cell, const TableColumn& column, const std::string& place) const {
+  const std::optional<double> number = parse_written_number(cell, point_);
+  if (number && std::abs(*number) <= std::numeric_limits<float>::max()) return static_cast<float>(*number);
+  if (stands_for_nothing(cell)) {
+    throw InputError("{}: the column {} has no value. Fill it in.", place, excerpt(column.name));
+  }
+  throw InputError(
+      "{}: the column {} has {}, which is not a plain number that float32 holds. Write it as in 1{}5.", place,
+      excerpt(column.name), excerpt(cell), point_ == ',' ? ',' : '.');
+}
+
+int32_t Coding::label_in(std::string_view cell, const std::string& place) const {
+  auto found = labels_.find(cell);
+  if (found == labels_.end()) found = labels_.find(class_name(cell, point_));
+  if (found != labels_.end()) return found->second;
+  if (stands_for_nothing(cell)) {
+    throw InputError("{}: the column {} has no value. Fill it in.", place, excerpt(columns_[0].name));
+  }
+  throw InputError(
+      "{}: the column {} has {}, which is not among the classes {}. Correct it; or if these are amounts, "
+      "shard the training set with --target-type numbers.",
+      place, excerpt(columns_[0].name), excerpt(cell), some_of(legend_.classes));
+}
+
+}  // namespace dtrain

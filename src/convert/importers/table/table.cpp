@@ -1,0 +1,231 @@
+// A row for each sample. It is read once to learn what its columns hold, and again from a spool to code them.
+#include <algorithm>
+
+#include "dtrain/core/normal_forms.hpp"
+#include "field_encoder.hpp"
+#include "rows.hpp"
+
+namespace dtrain {
+namespace {
+
+/// Text is taken for classes if it has up to so many different cells, and each comes this often on average.
+constexpr size_t kMostTextClasses = 100;
+constexpr int64_t kLeastOfATextClass = 10;
+
+/// The input or the target.
+struct TableSide {
+  std::string field;
+  /// "auto", "numbers", "class" or "text".
+  std::string type;
+  std::vector<TableColumn> columns;
+  /// Of its first cell in the spool's rows.
+  size_t first = 0;
+
+  [[nodiscard]] Spool::Row cells(Spool::Row row) const { return row.subspan(first, columns.size()); }
+};
+
+std::string type_of(const Legend& legend) {
+  if (legend.vocabulary) return "text";
+  return legend.classes.empty() ? "numbers" : "class";
+}
+
+std::string guess_type(const TableSide& side, const TableSide& input, char point) {
+  if (side.columns.size() > 1) return "numbers";
+  const TableColumn& column = side.columns[0];
+  if (&side == &input) return column.is_numeric() ? "numbers" : "text";
+  if (column.is_numeric()) return Coding::highest_id(column, point) ? "class" : "numbers";
+  const bool repeats = !column.has_too_many_kinds && column.kinds.size() <= kMostTextClasses &&
+                       column.cells >= kLeastOfATextClass * std::ssize(column.kinds);
+  return input.type != "text" || repeats ? "class" : "text";
+}
+
+void settle_type(TableSide& side, const TableSide& input, char point, const ImportRequest& request) {
+  const std::string liked = type_of(request.like_legend(side.field));
+  if (!request.like.empty() && side.type != "auto" && side.type != liked) {
+    throw InputError("--{}-type is {}, but the dataset given to --like has {}. Leave it out.", side.field,
+                     side.type, liked);
+  }
+  if (side.type == "auto") side.type = request.like.empty() ? guess_type(side, input, point) : liked;
+  if (side.type != "numbers" && side.columns.size() > 1) {
+    throw InputError("as {}, the {} is one column, but --{} names {}. Name one.", side.type, side.field,
+                     side.field, side.columns.size());
+  }
+}
+
+std::string however_saved(Spool::Row cells, char point) {
+  std::string all;
+  for (const std::string_view cell : cells) {
+    const std::optional<double> number = parse_written_number(cell, point);
+    all += number ? fmt::format("\t{}", *number) : fmt::format("\t{}", cell);
+  }
+  return all.substr(1);
+}
+
+/// What only looks like classes is refused, unless the user says that it is.
+void doubt_classes(TableColumn& column) {
+  if (column.has_one_kind_a_row()) {
+    throw InputError(
+        "the column {} has no plain numbers, and a different cell in each row. Correct it, or give "
+        "--target-type.",
+        excerpt(column.name));
+  }
+  std::erase_if(column.kinds, [](const auto& kind) {
+    return kind.first.size() > 1 && stands_for_nothing(kind.first) && lower_case(kind.first) != "none";
+  });
+}
+
+class TableImporter final : public Importer {
+ public:
+  void declare(Keys& keys) override {
+    declare_names(keys, "input", input_,
+                  "the input's columns: names, or patterns with * and ?; by default all others");
+    declare_names(keys, "target", target_, "the target's column, or several of numbers");
+    declare_names(keys, "columns", columns_, "the names of all columns, for a file with no header");
+    keys.add("input-type", input_type_, "what the input is").one_of({"auto", "numbers", "text"});
+    keys.add("target-type", target_type_, "what the target is").one_of({"auto", "class", "numbers", "text"});
+    keys.add("decimal", decimal_, "the sign before a fraction").one_of({"auto", "point", "comma"});
+    tokens_.declare(keys, "bpe");
+  }
+
+  void read(const ImportRequest& request, Intake& intake) const override {
+    const fs::path& path = request.sources.at(0);
+    if (column_names(target_).empty()) {
+      throw InputError("--target is missing. Name the column that the model is to learn.");
+    }
+    TableRows rows(path, target_, column_names(columns_), intake);
+    if (rows.is_json() && decimal_ != "auto") {
+      throw InputError("{} is JSON, whose numbers have a point. Leave out --decimal.", path.string());
+    }
+    TableSide target{.field = "target",
+                     .type = target_type_,
+                     .columns = columns_named(target_, rows.columns(), "--target", path)};
+    TableSide input{
+        .field = "input", .type = input_type_, .columns = inputs(rows, target, request), .first = 1};
+    target.first = 1 + input.columns.size();
+    Spool spool(target.first + target.columns.size(), intake);
+    fill(spool, rows, input, target, path);
+
+    const char point = rows.is_json() ? kPlainOnly : decimal_sign(input, target, rows.has_semicolons());
+    for (TableSide* side : {&input, &target}) settle_type(*side, input, point, request);
+    if (target.type == "class" && target_type_ == "auto" && request.like.empty()) {
+      doubt_classes(target.columns[0]);
+    }
+    const auto holds_out = [&](Spool::Row row) {
+      return request.valid_fraction > 0 && request.holds_out(however_saved(input.cells(row), point));
+    };
+    const auto coding_of = [&](const TableSide& side, size_t texts) {
+      const Legend& like = request.like_legend(side.field);
+      if (side.type == "numbers") return Coding::of_numbers(side.field, side.columns, point, like);
+      if (side.type == "class") return Coding::of_label(side.columns, point, like);
+      return Coding::of_text(
+          side.field,
+          vocabulary_of(side.field, texts_in(spool, side.first, texts, holds_out), tokens_, request, intake));
+    };
+    const bool joint =
+        input.type == "text" && target.type == "text" && request.like.empty() && tokens_.is_of_pieces();
+    const Coding inputs = coding_of(input, joint ? 2 : 1);
+    const std::optional<Vocabulary>& shared = inputs.legend().vocabulary;
+    const Coding targets = joint && shared ? Coding::of_text("target", *shared) : coding_of(target, 1);
+    intake.note(fmt::format("The input is {}.", inputs.description()));
+    intake.note(fmt::format("The target is {}.", targets.description()));
+
+    const auto work = [&](Spool::Row row, Piece& piece) {
+      const std::string place = fmt::format("{}:{}", path.string(), row[0]);
+      const Coding::Coded in = inputs.code(input.cells(row), place, piece);
+      const Coding::Coded out = targets.code(target.cells(row), place, piece);
+      piece.add({.name = fmt::format("line {}", row[0]),
+                 .values = {in.bytes, out.bytes},
+                 .wording = out.wording,
+                 .stratum = target.type == "class" ? (out.stratum << 32) + in.stratum
+                                                   : std::max(in.stratum, out.stratum),
+                 .held_out = holds_out(row)});
+    };
+    Jobs jobs = spool.jobs({{"input", inputs.layout()}, {"target", targets.layout()}}, work);
+    jobs.digest = [&, of_rows = jobs.digest](int64_t job) {
+      return of_rows(job).with(point).with(order_of(input));
+    };
+    intake.run(jobs, {{"input", inputs.legend()}, {"target", targets.legend()}});
+  }
+
+ private:
+  static void declare_names(Keys& keys, std::string flag, std::vector<std::string>& words, std::string help) {
+    keys.add_parsed(
+            std::move(flag), [&words](std::string_view word) { words.push_back(folded(trim(word))); },
+            [&words] { return join(words, ","); }, std::move(help))
+        .takes_many = true;
+  }
+
+  [[nodiscard]] std::vector<TableColumn> inputs(const TableRows& rows, const TableSide& target,
+                                                const ImportRequest& request) const {
+    const std::string file = request.sources[0];
+    std::vector<std::string> names = input_;
+    const auto is_target = [&](const std::string& name) {
+      return std::ranges::count(target.columns, name, &TableColumn::name) > 0;
+    };
+    if (const auto both = std::ranges::find_if(names, is_target); both != names.end()) {
+      throw InputError("{} is in both --input and --target. Leave it out of one.", excerpt(*both));
+    }
+    if (names.empty()) {
+      // With no name, it is the index that pandas and R write.
+      std::ranges::copy_if(rows.columns(), std::back_inserter(names),
+                           [](const std::string& name) { return !name.empty(); });
+    }
+    std::vector<TableColumn> columns = columns_named(names, rows.columns(), "--input", file);
+    std::erase_if(columns, [&](const TableColumn& column) { return is_target(column.name); });
+    if (columns.empty()) {
+      throw InputError("{} has no column beside the target's. Is it the right file?", file);
+    }
+    return columns;
+  }
+
+  static void fill(Spool& spool, TableRows& rows, TableSide& input, TableSide& target, const fs::path& path) {
+    std::vector<std::string_view> cells;
+    while (std::optional<std::vector<std::string>> row = rows.next()) {
+      cells = {std::string_view(rows.place()).substr(path.native().size() + 1)};
+      for (TableSide* side : {&input, &target}) {
+        for (TableColumn& column : side->columns) {
+          std::string& cell = (*row)[column.index];
+          cell = composed(cell);
+          std::ranges::replace_if(
+              cell, [](char letter) { return letter == '\n' || letter == '\r' || letter == '\0'; }, ' ');
+          column.add(cell, rows.place(), side == &input ? Coding::kMostCategories : TableColumn::kMostKinds);
+          cells.emplace_back(cell);
+        }
+      }
+      spool.add(cells);
+    }
+    spool.close();
+  }
+
+  [[nodiscard]] char decimal_sign(const TableSide& input, const TableSide& target,
+                                  bool has_semicolons) const {
+    if (decimal_ != "auto") return decimal_ == "comma" ? ',' : '.';
+    DecimalSigns signs;
+    for (const TableSide* side : {&input, &target}) {
+      for (const TableColumn& column : side->columns) {
+        if (column.is_numeric() && side->type != "text") signs.add(column.signs);
+      }
+    }
+    return signs.settle(has_semicolons);
+  }
+
+  static RandomKey order_of(const TableSide& side) {
+    RandomKey key;
+    for (const TableColumn& column : side.columns) key = key.with(column.name);
+    return key;
+  }
+
+  std::vector<std::string> input_;
+  std::vector<std::string> target_;
+  std::vector<std::string> columns_;
+  std::string input_type_ = "auto";
+  std::string target_type_ = "auto";
+  std::string decimal_ = "auto";
+  TokenOptions tokens_;
+};
+
+}  // namespace
+
+std::unique_ptr<Importer> make_table_importer() { return std::make_unique<TableImporter>(); }
+
+}  // namespace dtrain

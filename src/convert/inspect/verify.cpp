@@ -1,0 +1,72 @@
+#include <algorithm>
+#include <cmath>
+#include <iterator>
+
+#include "dataset_reading.hpp"
+#include "dtrain/convert/inspect.hpp"
+#include "dtrain/core/text.hpp"
+
+namespace dtrain {
+namespace {
+
+std::vector<std::string> fields_to_verify(const Listing& listing) {
+  const Contents contents = contents_of(listing);
+  std::vector<std::string> all = contents.fields();
+  if (all.empty()) throw InputError("{} holds no datasets of numbers.", listing.files.front().string());
+  if (listing.manifest) return all;
+  // A user's file may hold much besides its samples.
+  std::vector<std::string> usual = {"input", "target"};
+  if (std::ranges::includes(all, usual)) return usual;
+  const std::vector<int64_t> counts = contents.likeliest_counts();
+  return counts.size() == 1 ? contents.fields_with(counts.front()) : all;
+}
+
+/// The rest of verify's verdict, so that it does not seem to cover fields that were not read.
+std::string unread_text(const Listing& listing, const std::vector<std::string>& read) {
+  std::vector<std::string> unread;
+  std::ranges::set_difference(Shard::fields_in(listing.files.front()), read, std::back_inserter(unread));
+  return unread.empty() ? "" : fmt::format(" Not read: {}.", join(unread, ", "));
+}
+
+void check_alike(const Sample& first, const Sample& other, size_t field, const std::string& name) {
+  const FieldLayout& expected = first.shard->layout(field);
+  const FieldLayout& found = other.shard->layout(field);
+  if (found.fits(expected, name == "input")) return;
+  throw InputError("{}: '{}' is {}, but in {} it is {}. Store all shards alike.",
+                   other.shard->path().string(), name, found.str(), first.shard->path().string(),
+                   expected.str());
+}
+
+}  // namespace
+
+std::string verify(const fs::path& path) {
+  const std::vector<std::string> fields = fields_to_verify(Listing::of(path));
+  const auto data = Dataset::open(path, fields);
+  const std::optional<Manifest>& manifest = data->listing().manifest;
+  for (size_t field = 0; field < fields.size(); ++field) {
+    const Legend legend = data->listing().legend(fields[field]);
+    for (int64_t position = 0; position < data->size(); ++position) {
+      const Sample sample = data->at(position);
+      if (sample.index == 0) check_alike(data->at(0), sample, field, fields[field]);
+      if (legend.size() > 0) {
+        ids_of(sample, field, legend);
+      } else if (!std::ranges::all_of(sample.read(field).numbers(),
+                                      [](double x) { return std::isfinite(x); })) {
+        throw InputError("{} has a NaN or an infinity in '{}'. Correct it or leave it out.", sample.place(),
+                         fields[field]);
+      }
+    }
+  }
+  for (int64_t s = 0; manifest && s < data->shards(); ++s) {
+    if (data->shard(s)->checksum_of_all() != manifest->shards[s].checksum) {
+      throw InputError("{} is not the shard that {} lists under that name. Copy the whole dataset again.",
+                       data->listing().files[s].string(), kManifestName);
+    }
+  }
+  return fmt::format("{}: all {} in {} {}.{}", path.string(), counted(data->size(), "sample"),
+                     counted(data->shards(), "shard"),
+                     manifest ? "match their checksums" : "can be read; these files have no checksums",
+                     unread_text(data->listing(), fields));
+}
+
+}  // namespace dtrain

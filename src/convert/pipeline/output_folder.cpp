@@ -1,0 +1,141 @@
+#include "output_folder.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "dtrain/core/error.hpp"
+#include "dtrain/core/glob.hpp"
+#include "dtrain/core/text.hpp"
+#include "dtrain/shards/listing.hpp"
+#include "dtrain/shards/shard.hpp"
+
+namespace dtrain {
+namespace {
+
+/// In the work folder while the shards beside it are being replaced.
+constexpr std::string_view kReplacingName = "replacing";
+
+/// Whether --force may remove it: the tool wrote it, though it may have been damaged since.
+bool is_our_shard(const fs::path& file) {
+  return file.filename().string().starts_with("shard-") &&
+         (!h5::is_hdf5(file) || Shard(file, {}).is_versioned());
+}
+
+void check_destination(const fs::path& folder, bool force) {
+  std::error_code error;
+  if (!fs::exists(folder, error)) {
+    if (error) {
+      throw InputError("cannot use the folder {}: {}. Choose another.", folder.string(), error.message());
+    }
+    return;
+  }
+  if (!fs::is_directory(folder)) {
+    throw InputError("{} is a file, but a folder is needed for shards.", folder.string());
+  }
+  const fs::path manifest = folder / kManifestName;
+  std::vector<fs::path> foreign = shard_files(folder);
+  const bool occupied = !foreign.empty() || fs::exists(manifest);
+  std::erase_if(foreign, is_our_shard);
+  if (fs::exists(manifest) && !Manifest::is_ours(manifest)) foreign.push_back(manifest);
+  if (!foreign.empty()) {
+    throw InputError(
+        "{} was not written by dtrain-shard, and is in the way of a dataset. Choose another folder.",
+        foreign.front().string());
+  }
+  if (occupied && !force && !fs::exists(folder / kUnfinishedName / kReplacingName)) {
+    throw InputError("{} already holds a dataset. Choose another folder, or replace it with --force.",
+                     folder.string());
+  }
+}
+
+/// A failure while its shards were being replaced would leave neither the old dataset nor the new.
+void check_not_source(const fs::path& folder, std::span<const fs::path> sources) {
+  for (const fs::path& source : sources) {
+    const auto is_in_folder = [&](const fs::path& path) {
+      std::error_code absent;
+      const fs::path real = fs::canonical(path, absent);
+      const bool is_shard = has_shard_extension(real) && !fs::is_directory(real, absent);
+      return fs::equivalent(is_shard ? real.parent_path() : real, folder, absent);
+    };
+    if (is_glob(source) ? std::ranges::any_of(files_matching(source), is_in_folder) : is_in_folder(source)) {
+      throw InputError("{} is where the source {} is read from. Choose another folder for the new shards.",
+                       folder.string(), source.string());
+    }
+  }
+}
+
+}  // namespace
+
+Destination::Destination(fs::path folder, std::span<const fs::path> sources, bool force)
+    : folder_(std::move(folder)), existing_(fs::absolute(folder_)) {
+  check_not_source(folder_, sources);
+  check_destination(folder_, force);
+  while (!fs::exists(existing_)) existing_ = existing_.parent_path();
+}
+
+void Destination::open(bool shared) {
+  make_folder(folder_);
+  make_folder(work());
+  try {
+    if (!shared) lock_.emplace(work());
+  } catch (const InputError&) {
+    throw Error("another dtrain-shard is writing to {}. Let it end, or choose another folder.",
+                folder_.string());
+  }
+}
+
+fs::path Destination::mark_of(Part part, RandomKey key) const {
+  // The marks of an earlier array must not let this one end before all its members have begun.
+  if (const char* array = std::getenv("SLURM_ARRAY_JOB_ID")) key = key.with(array);
+  return work() / fmt::format("done-{}-of-{}-{:016x}", part.index + 1, part.count, key.bits());
+}
+
+void Destination::note_begun(Part part, RandomKey key) const { fs::remove(mark_of(part, key)); }
+
+bool Destination::note_done(Part part, RandomKey key) const {
+  write_atomically(mark_of(part, key), "");
+  for (part.index = 0; part.index < part.count; ++part.index) {
+    if (!fs::exists(mark_of(part, key))) return false;
+  }
+  // Of two that end at once, only one can remove the first mark.
+  for (part.index = 0; part.index < part.count; ++part.index) {
+    if (!fs::remove(mark_of(part, key)) && part.index == 0) return false;
+  }
+  return true;
+}
+
+void Destination::publish(const Manifest& manifest, const fs::path& staged,
+                          std::span<const std::string> skipped) const {
+  write_atomically(work() / kReplacingName, "");
+  // The manifest goes first and comes back last, so that no state in between passes for a dataset.
+  fs::remove(folder_ / kManifestName);
+  fs::remove(folder_ / kSkippedName);
+  for (const fs::path& old : shard_files(folder_)) fs::remove(old);
+  for (const Manifest::Entry& entry : manifest.shards) fs::rename(staged / entry.file, folder_ / entry.file);
+  if (!skipped.empty()) write_atomically(folder_ / kSkippedName, join(skipped, "\n") + "\n");
+  manifest.write(folder_);
+}
+
+void Destination::seal() const { fs::remove(work() / kReplacingName); }
+
+int64_t Destination::work_bytes() const {
+  int64_t bytes = 0;
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(work(), ignored)) {
+    if (entry.is_regular_file(ignored)) bytes += static_cast<int64_t>(entry.file_size(ignored));
+  }
+  return bytes;
+}
+
+void Destination::clear_away() {
+  if (!lock_) return;
+  lock_.reset();
+  std::error_code kept;
+  if (fs::exists(work() / kReplacingName, kept)) return;
+  fs::remove_all(work(), kept);
+  for (fs::path made = fs::absolute(folder_); made != existing_; made = made.parent_path()) {
+    fs::remove(made, kept);
+  }
+}
+
+}  // namespace dtrain

@@ -1,0 +1,110 @@
+#include "staged_samples.hpp"
+
+#include <algorithm>
+
+#include "hold_out.hpp"
+
+namespace dtrain {
+namespace {
+
+/// Small samples are read together with what lies between them, which is cheaper than a call for each.
+constexpr int64_t kWidestGap = 8 << 10;
+constexpr int64_t kLongestRead = 1 << 20;
+
+}  // namespace
+
+Stock::Stock(Intake& intake, double by_class)
+    : pieces_(intake.pieces()), parts_(part_count(intake.fields())), input_(input_part(intake.fields())) {
+  intake.meter().begin("mixing", 2 * std::ssize(pieces_));
+  // Counted first, since lists that grow by doubling would take up to three times the room.
+  for (const fs::path& piece : pieces_) {
+    starts_.push_back(starts_.back() + std::ssize(PieceTail::read(piece, parts_).entries));
+    intake.meter().advance();
+  }
+  ends_.reserve(starts_.back());
+  strata_.reserve(starts_.back());
+  sizes_.reserve(starts_.back() * parts_);
+  std::vector<uint64_t> contents;
+  for (const fs::path& piece : pieces_) {
+    const PieceTail tail = PieceTail::read(piece, parts_);
+    intake.refuse(tail.bad);
+    intake.tally().add_json(tail.tally);
+    sizes_.insert(sizes_.end(), tail.sizes.begin(), tail.sizes.end());
+    for (const PieceEntry& entry : tail.entries) {
+      ends_.push_back(entry.end);
+      strata_.push_back(entry.stratum);
+      held_out_.push_back(entry.held_out != 0);
+      linked_.push_back(entry.linked != 0);
+      if (by_class > 0) contents.push_back(entry.contents);
+    }
+    intake.meter().advance();
+  }
+  if (by_class > 0) held_out_ = hold_out_by_class(strata_, contents, by_class);
+}
+
+std::vector<int64_t> Stock::side(bool held_out) const {
+  std::vector<int64_t> samples;
+  samples.reserve(std::count(held_out_.begin(), held_out_.end(), held_out));
+  for (int64_t sample = 0; sample < size(); ++sample) {
+    if (held_out_[sample] == held_out) samples.push_back(sample);
+  }
+  return samples;
+}
+
+std::vector<int64_t> Stock::bytes(std::span<const int64_t> samples) const {
+  std::vector<int64_t> totals(parts_);
+  for (const int64_t sample : samples) {
+    for (size_t part = 0; part < parts_; ++part) totals[part] += sizes_[(sample * parts_) + part];
+  }
+  return totals;
+}
+
+void Stock::read(std::span<const int64_t> samples,
+                 const std::function<void(const SampleParts&)>& take) const {
+  while (!samples.empty()) {
+    const size_t piece = std::ranges::upper_bound(starts_, samples.front()) - starts_.begin() - 1;
+    const size_t within = std::ranges::lower_bound(samples, starts_[piece + 1]) - samples.begin();
+    read_piece(piece, samples.first(within), take);
+    samples = samples.subspan(within);
+  }
+}
+
+void Stock::read_piece(size_t piece, std::span<const int64_t> samples,
+                       const std::function<void(const SampleParts&)>& take) const {
+  const File file(pieces_[piece], File::Mode::read);
+  const auto begin_of = [&](int64_t sample) { return sample == starts_[piece] ? 0 : ends_[sample - 1]; };
+  std::vector<std::byte> bytes;
+  while (!samples.empty()) {
+    const int64_t origin = begin_of(samples.front());
+    size_t count = 1;
+    while (count < samples.size() && begin_of(samples[count]) - ends_[samples[count - 1]] <= kWidestGap &&
+           ends_[samples[count]] - origin <= kLongestRead) {
+      ++count;
+    }
+    const auto length = static_cast<size_t>(ends_[samples[count - 1]] - origin);
+    bytes.resize(std::max(bytes.size(), length));
+    file.read_at(origin, std::span(bytes).first(length));
+    for (const int64_t sample : samples.first(count)) {
+      give(sample, std::span(bytes).subspan(begin_of(sample) - origin, ends_[sample] - begin_of(sample)),
+           take);
+    }
+    samples = samples.subspan(count);
+  }
+}
+
+void Stock::give(int64_t sample, std::span<const std::byte> stored,
+                 const std::function<void(const SampleParts&)>& take) const {
+  const std::span sizes = std::span(sizes_).subspan(sample * parts_, parts_);
+  const size_t others = std::accumulate(sizes.begin(), sizes.end(), size_t{0}) - sizes[input_];
+  const size_t stored_input = stored.size() - others;
+  SampleParts parts(parts_);
+  for (size_t part = 0; part < parts_; ++part) {
+    parts[part] = stored.first(part == input_ ? stored_input : sizes[part]);
+    stored = stored.subspan(parts[part].size());
+  }
+  std::vector<std::byte> file;
+  if (linked_[sample]) parts[input_] = file = read_linked_file(parts[input_], sizes[input_]);
+  take(parts);
+}
+
+}  // namespace dtrain

@@ -1,0 +1,61 @@
+#include "write_shards.hpp"
+
+#include <algorithm>
+
+#include "dtrain/core/error.hpp"
+#include "dtrain/core/parallel.hpp"
+#include "dtrain/shards/listing.hpp"
+#include "dtrain/shards/shard.hpp"
+#include "stratify.hpp"
+
+namespace dtrain {
+namespace {
+
+constexpr int64_t kBytesPerShard = int64_t{256} << 20;
+constexpr int64_t kSamplesPerSmallShard = 4096;
+constexpr int64_t kMostSmallShards = 16;
+
+int64_t default_shards(const Stock& stock, std::span<const int64_t> samples, size_t fields) {
+  const std::vector<int64_t> bytes = stock.bytes(samples);
+  return std::max(ceil_div(sum(std::span(bytes).first(fields)), kBytesPerShard),
+                  std::min(ceil_div(std::ssize(samples), kSamplesPerSmallShard), kMostSmallShards));
+}
+
+Manifest::Entry entry_of(const fs::path& path, const Layouts& fields) {
+  std::vector<std::string> names;
+  for (const auto& [name, layout] : fields) names.push_back(name);
+  const Shard shard(path, names);
+  return {.file = path.filename(), .samples = shard.size(), .checksum = shard.checksum_of_all()};
+}
+
+}  // namespace
+
+StagedShards write_shards(const Stock& stock, std::vector<int64_t> samples, std::optional<int64_t> count,
+                          const Intake& intake, const fs::path& work) {
+  const int64_t shards = count ? *count : default_shards(stock, samples, intake.fields().size());
+  RandomKey plan = RandomKey(shards).with(checksum(bytes_in(samples)));
+  for (const fs::path& piece : intake.pieces()) plan = plan.with(piece.filename().string());
+  StagedShards staged{.folder = work / fmt::format("shards-{:016x}", plan.bits()),
+                      .entries = std::vector<Manifest::Entry>(shards),
+                      .samples = std::ssize(samples)};
+  make_folder(staged.folder);
+  staged.found = std::ssize(shard_files(staged.folder));
+
+  const std::vector<std::vector<int64_t>> mixed = mix(std::move(samples), stock.strata(), shards);
+  const size_t digits = std::max<size_t>(std::to_string(shards - 1).size(), 4);
+  intake.meter().begin("writing shards", shards);
+  for_each_in_parallel(shards, intake.options().threads, [&](int64_t shard) {
+    const fs::path path = staged.folder / fmt::format("shard-{:0{}}.h5", shard, digits);
+    if (fs::exists(path)) {
+      staged.entries[shard] = entry_of(path, intake.fields());
+    } else {
+      ShardWriter writer(path, intake.fields(), std::ssize(mixed[shard]), stock.bytes(mixed[shard]));
+      stock.read(mixed[shard], [&](const SampleParts& parts) { writer.add(parts); });
+      staged.entries[shard] = writer.commit();
+    }
+    intake.meter().advance();
+  });
+  return staged;
+}
+
+}  // namespace dtrain
