@@ -6,11 +6,11 @@
 #include "commands.hpp"
 #include "drawing.hpp"
 #include "dtrain/audio/reader.hpp"
-#include "dtrain/convert/png.hpp"
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/glob.hpp"
 #include "dtrain/core/line_reader.hpp"
 #include "dtrain/device/autocast.hpp"
+#include "dtrain/images/codec.hpp"
 #include "dtrain/mpi/launch.hpp"
 #include "dtrain/sampling/buckets.hpp"
 #include "dtrain/telemetry/console.hpp"
@@ -70,7 +70,7 @@ class Predictor {
         (fs::is_regular_file(operand) && h5::is_hdf5(operand))) {
       return add_dataset(operand);
     }
-    if (!hears() && !spec_.layout.ragged && config_.kind().input != Role::tokens && is_png(operand)) {
+    if (!hears() && !spec_.layout.ragged && config_.kind().input != Role::tokens && images::is_png(operand)) {
       return add_image(operand);
     }
     if (reads_files() && !is_list_of_files(operand)) return add_text(operand, "");
@@ -184,7 +184,7 @@ class Predictor {
           "or HDF5.",
           path.string(), spec_.layout.str());
     }
-    add(read_png(path, spec_.layout.shape));
+    add(Value{.element = Element::uint8, .bytes = images::read_png(path, spec_.layout.shape)});
   }
 
   void add_dataset(const fs::path& path) {

@@ -10,6 +10,7 @@
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/table.hpp"
 #include "dtrain/core/ticker.hpp"
+#include "dtrain/core/units.hpp"
 #include "dtrain/telemetry/console.hpp"
 
 namespace dtrain {

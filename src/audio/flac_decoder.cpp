@@ -98,8 +98,7 @@ class FlacDecoder final : public Decoder {
 
 std::unique_ptr<Decoder> open_flac(const fs::path& path) {
   auto decoder = std::make_unique<FlacDecoder>();
-  if (!decoder->open(path)) return nullptr;
-  return decoder;
+  return decoder->open(path) ? std::move(decoder) : nullptr;
 }
 
 }  // namespace dtrain

@@ -116,14 +116,12 @@ class SndfileDecoder final : public Decoder {
 
 std::unique_ptr<Decoder> open_with_sndfile(const fs::path& path, std::string_view head) {
   auto decoder = std::make_unique<SndfileDecoder>();
-  if (!decoder->open(path, head)) return nullptr;
-  return decoder;
+  return decoder->open(path, head) ? std::move(decoder) : nullptr;
 }
 
 std::unique_ptr<Decoder> open_bytes_with_sndfile(std::string bytes) {
   auto decoder = std::make_unique<SndfileDecoder>();
-  if (!decoder->open(std::move(bytes))) return nullptr;
-  return decoder;
+  return decoder->open(std::move(bytes)) ? std::move(decoder) : nullptr;
 }
 
 }  // namespace dtrain

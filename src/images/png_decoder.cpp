@@ -1,9 +1,14 @@
 #include <png.h>
 
+#include <cmath>
 #include <cstring>
 #include <new>
 
 #include "decoder.hpp"
+#include "dtrain/core/byte_reader.hpp"
+#include "dtrain/core/bytes.hpp"
+#include "dtrain/core/units.hpp"
+#include "dtrain/images/codec.hpp"
 #include "escape.hpp"
 
 namespace dtrain::images {
@@ -25,6 +30,15 @@ struct PngState {
   png_structp png;
   png_infop info;
 };
+
+/// Blends in linear light, and returns sRGB. A premultiplied level is already linear, unless it is opaque.
+std::byte over_black(uint8_t level, uint8_t alpha, bool premultiplied) {
+  if (alpha == 255) return std::byte{level};
+  double x = level / 255.0;
+  if (!premultiplied) x = (x <= 0.04045 ? x / 12.92 : std::pow((x + 0.055) / 1.055, 2.4)) * alpha / 255;
+  return static_cast<std::byte>(
+      std::lround(255 * (x <= 0.0031308 ? 12.92 * x : (1.055 * std::pow(x, 1 / 2.4)) - 0.055)));
+}
 
 class PngDecoder final : public Decoder {
  public:
@@ -57,21 +71,51 @@ class PngDecoder final : public Decoder {
     Picture picture({.width = size().width, .height = rows});
     escape_.guard([&] {
       // As in Pillow's convert("RGB"), gamma and transparency are ignored.
-      png_set_expand(state_.png);
       png_set_strip_16(state_.png);
       png_set_strip_alpha(state_.png);
       png_set_gray_to_rgb(state_.png);
-      const int passes = png_set_interlace_handling(state_.png);
-      png_read_update_info(state_.png, state_.info);
-      for (int pass = 0; pass < passes; ++pass) {
-        for (int64_t y = 0; y < rows; ++y) png_read_row(state_.png, picture.row(y), nullptr);
-      }
+      read_rows(picture.row(0), rows);
     });
     picture.crop(region);
     return picture;
   }
 
+  /// Decodes to sRGB with 1 to 4 channels: grey, grey and alpha, RGB or RGBA. With no alpha channel, the
+  /// image is drawn over black.
+  std::vector<std::byte> decode_to_channels(int64_t channels) {
+    const bool keeps_alpha = channels % 2 == 0;
+    const int type = png_get_color_type(state_.png, state_.info);
+    const bool to_grey = channels <= 2 && (type & PNG_COLOR_MASK_COLOR) != 0;
+    // libpng premultiplies wrongly while converting to grey, and some versions do so for palettes too.
+    const bool premultiplies = !keeps_alpha && !to_grey && type != PNG_COLOR_TYPE_PALETTE;
+    const int64_t width = keeps_alpha ? channels : channels + 1;
+    std::vector<uint8_t> decoded(size().width * size().height * width);
+    escape_.guard([&] {
+      png_set_alpha_mode(state_.png, premultiplies ? PNG_ALPHA_OPTIMIZED : PNG_ALPHA_PNG, PNG_DEFAULT_sRGB);
+      png_set_scale_16(state_.png);
+      if (to_grey) png_set_rgb_to_gray(state_.png, PNG_ERROR_ACTION_NONE, -1, -1);
+      if (channels > 2) png_set_gray_to_rgb(state_.png);
+      png_set_add_alpha(state_.png, 0xffff, PNG_FILLER_AFTER);
+      read_rows(decoded.data(), size().height);
+    });
+    std::vector<std::byte> pixels;
+    for (int64_t i = 0; i < std::ssize(decoded); i += width) {
+      const uint8_t alpha = keeps_alpha ? 255 : decoded[i + channels];
+      for (int64_t c = 0; c < channels; ++c)
+        pixels.push_back(over_black(decoded[i + c], alpha, premultiplies));
+    }
+    return pixels;
+  }
+
  private:
+  void read_rows(uint8_t* out, int64_t rows) const {
+    png_set_expand(state_.png);
+    const int passes = png_set_interlace_handling(state_.png);
+    png_read_update_info(state_.png, state_.info);
+    const size_t stride = png_get_rowbytes(state_.png, state_.info);
+    for (int64_t y = 0; y < passes * rows; ++y) png_read_row(state_.png, out + (y % rows * stride), nullptr);
+  }
+
   static void read(png_structp png, uint8_t* out, size_t count) {
     std::span<const std::byte>& unread = static_cast<PngDecoder*>(png_get_io_ptr(png))->unread_;
     if (count > unread.size()) png_error(png, "the file is cut short");
@@ -88,6 +132,29 @@ class PngDecoder final : public Decoder {
 
 std::unique_ptr<Decoder> open_png(std::span<const std::byte> bytes) {
   return std::make_unique<PngDecoder>(bytes);
+}
+
+bool is_png(const fs::path& path) {
+  return fs::is_regular_file(path) && ByteReader(path).read(4) == "\x89PNG";
+}
+
+std::vector<std::byte> read_png(const fs::path& path, std::span<const int64_t> shape) {
+  const int64_t channels = shape.size() == 3 ? shape[2] : 1;
+  if (shape.size() < 2 || shape.size() > 3 || channels > 4) {
+    throw InputError("{} is an image, but the model takes inputs of shape {}.", path.string(),
+                     shape_text(shape));
+  }
+  const std::string bytes = read_file(path);
+  Size size;
+  try {
+    PngDecoder decoder(bytes_in(bytes));
+    size = decoder.size();
+    if (size == Size{.width = shape[1], .height = shape[0]}) return decoder.decode_to_channels(channels);
+  } catch (const InputError& error) {
+    throw InputError("cannot read {}: {}.", path.string(), error.what());
+  }
+  throw InputError("{} is {} by {} pixels, but the model takes {} by {}. Resize it.", path.string(),
+                   size.width, size.height, shape[1], shape[0]);
 }
 
 }  // namespace dtrain::images

@@ -3,7 +3,6 @@
 #include <cstdlib>
 #include <map>
 
-#include "convert/importers/arrays/numpy.hpp"
 #include "convert/importers/audio/manifests.hpp"
 #include "convert/importers/audio/speed_suffix.hpp"
 #include "dtrain/config/settings.hpp"

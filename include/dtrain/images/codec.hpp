@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "dtrain/core/files.hpp"
 #include "dtrain/images/picture.hpp"
 
 namespace dtrain::images {
@@ -31,6 +32,11 @@ class EncodedPicture {
  private:
   std::unique_ptr<Decoder> decoder_;
 };
+
+bool is_png(const fs::path& path);
+/// Reads a PNG file as an array of `shape`: [height, width], or [height, width, channels] with 1 to 4
+/// channels. Colours are converted to fit. Throws InputError if the image has another size.
+std::vector<std::byte> read_png(const fs::path& path, std::span<const int64_t> shape);
 
 /// A baseline JPEG with half-size chroma. `quality` is from 1 to 100.
 std::vector<std::byte> encode_jpeg(View picture, int64_t quality);

@@ -1,5 +1,6 @@
 #include "delimited.hpp"
 
+#include <boost/algorithm/string/replace.hpp>
 #include <fnmatch.h>
 
 #include <algorithm>
@@ -27,12 +28,6 @@ size_t closing_quote(std::string_view text) {
   return at;
 }
 
-std::string unquoted(std::string_view inside) {
-  std::string cell;
-  for (size_t i = 0; i < inside.size(); i += inside[i] == '"' ? 2 : 1) cell += inside[i];
-  return cell;
-}
-
 /// Nothing if a quote is still open at the end. A cell that only begins with a quoted word is taken as it is.
 std::optional<Cells> cells_of(std::string_view row, char delimiter) {
   Cells cells;
@@ -45,7 +40,7 @@ std::optional<Cells> cells_of(std::string_view row, char delimiter) {
       if (close != kNone) {
         const size_t after = row.find_first_not_of(' ', close + 1);
         if (after == kNone || row[after] == delimiter) {
-          cell = unquoted(row.substr(1, close - 1));
+          cell = boost::replace_all_copy(std::string(row.substr(1, close - 1)), R"("")", R"(")");
           end = after;
         }
       } else if (delimiter != '\t') {

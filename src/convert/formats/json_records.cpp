@@ -5,11 +5,6 @@
 #include "dtrain/core/text.hpp"
 
 namespace dtrain {
-namespace {
-
-constexpr int kDeepestNesting = 64;
-
-}  // namespace
 
 std::string reason_of(const JsonRecord::exception& error) {
   std::string_view words = error.what();
@@ -52,6 +47,7 @@ bool JsonRecords::find_record() {
 }
 
 std::string JsonRecords::rest_of_record() {
+  constexpr int kDeepestNesting = 64;
   std::string text = "{";
   bool quoted = false;
   bool escaped = false;

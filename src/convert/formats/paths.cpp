@@ -1,12 +1,14 @@
 #include "paths.hpp"
 
+#include <boost/algorithm/string/case_conv.hpp>
+
 #include <algorithm>
-#include <cctype>
 #include <cstdlib>
 #include <set>
 
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/normal_forms.hpp"
+#include "dtrain/core/text.hpp"
 
 namespace dtrain {
 namespace {
@@ -41,10 +43,51 @@ bool is_there(const fs::path& path) {
   return fs::exists(path, ignored);
 }
 
+bool is_folder(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_directory(path, ignored);
+}
+
 bool is_litter(const std::string& name) {
   static const std::set<std::string> known = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx",
                                               "@eadir"};
   return name.starts_with('.') || known.contains(lower_case(name));
+}
+
+FolderEntries entries_of(const fs::path& folder) {
+  FolderEntries entries;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error); entry != fs::directory_iterator();
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    std::error_code dangling;
+    if (!is_litter(name)) (entry->is_directory(dangling) ? entries.folders : entries.files).push_back(name);
+  }
+  if (error) {
+    throw InputError("cannot list the folder {}: {}. Check the path and its permissions.", folder.string(),
+                     error.message());
+  }
+  std::ranges::sort(entries.folders);
+  std::ranges::sort(entries.files);
+  return entries;
+}
+
+std::vector<std::string> files_under(const fs::path& root, const std::string& top) {
+  std::vector<std::string> files;
+  std::vector<fs::path> waiting = {top};
+  // A link may lead back up.
+  std::set<fs::path> seen;
+  if (!top.empty()) seen.insert(fs::canonical(root));
+  while (!waiting.empty()) {
+    const fs::path folder = std::move(waiting.back());
+    waiting.pop_back();
+    if (!seen.insert(fs::canonical(root / folder)).second) continue;
+    const FolderEntries entries = entries_of(root / folder);
+    for (const std::string& name : entries.files) files.push_back(folder / name);
+    for (const std::string& name : entries.folders) waiting.push_back(folder / name);
+  }
+  std::ranges::sort(files);
+  return files;
 }
 
 std::optional<fs::path> as_spelt_here(const fs::path& folder, std::string_view written) {
@@ -53,8 +96,7 @@ std::optional<fs::path> as_spelt_here(const fs::path& folder, std::string_view w
   std::string plain(written);
   std::ranges::replace(plain, '\\', '/');
   const std::string lower = lower_case(fs::path(plain).extension().string());
-  std::string upper = lower;
-  for (char& letter : upper) letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
+  const std::string upper = boost::to_upper_copy(lower);
   for (const std::string& form : {plain, composed(plain), decomposed(plain)}) {
     const fs::path path = folder / form;
     for (const fs::path& one :
@@ -66,7 +108,7 @@ std::optional<fs::path> as_spelt_here(const fs::path& folder, std::string_view w
 }
 
 void PathFinder::check() const {
-  if (std::error_code ignored; !root.empty() && !fs::is_directory(root, ignored)) {
+  if (!root.empty() && !is_folder(root)) {
     throw InputError("--root {} is not a folder. Check the path.", root.string());
   }
 }

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <set>
 
-#include "convert/formats/folders.hpp"
 #include "convert/formats/image_file.hpp"
+#include "convert/formats/paths.hpp"
 #include "convert/pipeline/import_context.hpp"
 #include "dtrain/core/normal_forms.hpp"
 #include "dtrain/core/parallel.hpp"
@@ -15,9 +15,16 @@ namespace {
 
 constexpr int64_t kUsualQuality = 90;
 
+struct ClassFile {
+  /// The path from the source folder, such as "roses/2019/a.jpg".
+  std::string name;
+  /// The index of the file's class folder.
+  size_t folder = 0;
+};
+
 /// The two usual slips are to give the folder below, or the one above.
-void check_level(const fs::path& root, const ClassFolders& folders) {
-  if (folders.classes.empty()) {
+void check_level(const fs::path& root, const std::vector<std::string>& folders) {
+  if (folders.empty()) {
     throw InputError("{0} has no folders. Put each class's pictures in a folder of its name, as in {1}.",
                      root.string(), (root / "cat/1.jpg").string());
   }
@@ -26,47 +33,51 @@ void check_level(const fs::path& root, const ClassFolders& folders) {
                                                  "validation", "test",     "testing"};
     return splits.contains(lower_case(name));
   };
-  if (std::ranges::all_of(folders.classes, is_split)) {
+  if (std::ranges::all_of(folders, is_split)) {
     throw InputError(
         "the folders in {} are splits, not classes: {}. Shard each by itself, as in: dtrain-shard images {}",
-        root.string(), join(folders.classes, ", "), shell_word((root / folders.classes[0]).string()));
+        root.string(), join(folders, ", "), shell_word((root / folders[0]).string()));
   }
 }
 
-/// Takes the files that are not meant as pictures out of the list.
-void keep_pictures(const fs::path& root, ClassFolders& folders, Intake& intake) {
-  for (const std::string& name : folders.loose) {
+/// Returns the images at any depth in the class folders, and counts the other files in a warning.
+std::vector<ClassFile> list_images(const fs::path& root, const FolderEntries& top, Intake& intake) {
+  for (const std::string& name : top.files) {
     if (is_named_as_picture(name)) {
       intake.tally().add("Left out {} in no class's folder", "picture", excerpt(name));
     }
   }
-  std::vector<char> is_picture(folders.files.size());
-  for_each_in_parallel(std::ssize(is_picture), intake.options().threads, [&](int64_t i) {
-    is_picture[i] = is_meant_as_picture(root / folders.files[i].name) ? 1 : 0;
-  });
-  std::vector<ClassFolders::Entry> pictures;
-  for (size_t i = 0; i < is_picture.size(); ++i) {
-    if (is_picture[i] != 0) {
-      pictures.push_back(std::move(folders.files[i]));
+  std::vector<std::vector<std::string>> names(top.folders.size());
+  for_each_in_parallel(std::ssize(names), intake.options().threads,
+                       [&](int64_t i) { names[i] = files_under(root, top.folders[i]); });
+  std::vector<ClassFile> files;
+  for (size_t i = 0; i < names.size(); ++i) {
+    for (std::string& name : names[i]) files.push_back({.name = std::move(name), .folder = i});
+  }
+  std::vector<char> is_image(files.size());
+  for_each_in_parallel(std::ssize(files), intake.options().threads,
+                       [&](int64_t i) { is_image[i] = is_meant_as_picture(root / files[i].name) ? 1 : 0; });
+  std::vector<ClassFile> found;
+  for (size_t i = 0; i < files.size(); ++i) {
+    if (is_image[i] != 0) {
+      found.push_back(std::move(files[i]));
     } else {
-      intake.tally().add("Passed over {} of other kinds than pictures", "file",
-                         excerpt(folders.files[i].name));
+      intake.tally().add("Passed over {} of other kinds than pictures", "file", excerpt(files[i].name));
     }
   }
-  folders.files = std::move(pictures);
-  if (folders.files.empty()) {
-    throw InputError("the folders in {} hold no JPEG or PNG that can be read. Is it the right folder?",
-                     root.string());
-  }
+  if (!found.empty()) return found;
+  throw InputError("the folders in {} hold no JPEG or PNG that can be read. Is it the right folder?",
+                   root.string());
 }
 
 /// By folder. Unless `classes` are given, they become those folders that have pictures.
-std::vector<int32_t> labels_of(const ClassFolders& folders, std::vector<std::string>& classes, Tally& tally) {
+std::vector<int32_t> labels_of(std::span<const ClassFile> files, std::span<const std::string> folders,
+                               std::vector<std::string>& classes, Tally& tally) {
   const bool may_add = classes.empty();
-  std::vector<int32_t> labels(folders.classes.size(), -1);
-  for (const ClassFolders::Entry& file : folders.files) {
+  std::vector<int32_t> labels(folders.size(), -1);
+  for (const ClassFile& file : files) {
     if (labels[file.folder] >= 0) continue;
-    const std::string name = composed(folders.classes[file.folder]);
+    const std::string name = composed(folders[file.folder]);
     if (!is_utf8(name)) {
       throw InputError("the class folder {} is not named in UTF-8. Rename it.", excerpt(name));
     }
@@ -81,7 +92,7 @@ std::vector<int32_t> labels_of(const ClassFolders& folders, std::vector<std::str
     labels[file.folder] = static_cast<int32_t>(found - classes.begin());
   }
   for (size_t i = 0; i < labels.size(); ++i) {
-    if (labels[i] < 0) tally.add("Left out {} with no pictures", "folder", excerpt(folders.classes[i]));
+    if (labels[i] < 0) tally.add("Left out {} with no pictures", "folder", excerpt(folders[i]));
   }
   return labels;
 }
@@ -104,12 +115,15 @@ class ImagesImporter final : public Importer {
     }
     const fs::path& root = request.sources.front();
     intake.meter().begin("listing");
-    ClassFolders folders = list_class_folders(root, intake.options().threads);
-    check_level(root, folders);
-    keep_pictures(root, folders, intake);
-    const std::vector<int32_t> labels = labels_of(folders, classes, intake.tally());
-
-    const std::vector<ClassFolders::Entry>& files = folders.files;
+    if (is_there(root) && !is_folder(root)) {
+      throw InputError(
+          "{} is a file. Give a folder that has one folder for each class; unpack an archive first.",
+          root.string());
+    }
+    const FolderEntries top = entries_of(root);
+    check_level(root, top.folders);
+    const std::vector<ClassFile> files = list_images(root, top, intake);
+    const std::vector<int32_t> labels = labels_of(files, top.folders, classes, intake.tally());
     intake.run(
         Jobs::over(
             std::ssize(files), {{"input", PictureFile::layout()}, {"target", {.element = Element::int32}}},

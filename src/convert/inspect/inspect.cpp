@@ -9,15 +9,14 @@
 #include "dtrain/images/codec.hpp"
 #include "dtrain/images/format.hpp"
 #include "dtrain/shards/dataset.hpp"
-#include "storage_report.hpp"
 
 namespace dtrain {
 namespace {
 
 constexpr size_t kNumbersShown = 8;
-constexpr size_t kClassesShown = 20;
 constexpr int64_t kHistogramBars = 10;
 
+using Kind = h5::Item::Kind;
 using Names = std::vector<std::string>;
 
 /// Moves the fields that some file lacks, or that cannot be opened, to `faults`. That is an error only of
@@ -111,6 +110,28 @@ Json classes_of(const Dataset& data, size_t field, const Legend& legend) {
   return classes;
 }
 
+Json storage_json(const h5::Item& values) {
+  return {{"type", values.type},   {"shape", values.shape},     {"layout", values.layout},
+          {"chunk", values.chunk}, {"filters", values.filters}, {"bytes", values.stored_bytes}};
+}
+
+Json tensor_json(const std::string& name, const FieldLayout& layout) {
+  Json tensor = {{"type", is_real(layout.element) ? "float32" : "int64"}, {"shape", Json::array({"batch"})}};
+  if (layout.ragged) {
+    tensor["shape"].push_back("length");
+    tensor["lengths"] = name + "_length";
+  }
+  for (const int64_t extent : layout.shape) tensor["shape"].push_back(extent);
+  return tensor;
+}
+
+std::string why_no_field(const Contents::Entry& entry, int64_t samples) {
+  if (entry.values.kind == Kind::broken_link) return "it is a link to something that is missing";
+  if (entry.values.kind != Kind::numbers) return "it does not hold plain numbers";
+  if (!entry.samples) return "it has no axis to count samples";
+  return fmt::format("it would have {}, not {}", counted(*entry.samples, "sample"), with_commas(samples));
+}
+
 Json describe_field(const Dataset& data, size_t field, const std::string& name) {
   const Legend legend = data.listing().legend(name);
   const Sample first = data.at(0);
@@ -129,55 +150,6 @@ Json describe_field(const Dataset& data, size_t field, const std::string& name) 
       storage_json(h5::Reader(first.shard->path()).item(layout.ragged ? name + "/values" : name));
   json["tensor"] = tensor_json(name, layout);
   return json;
-}
-
-std::string histogram_text(const Json& bars) {
-  constexpr int64_t kLongestBar = 40;
-  int64_t most = 1;
-  for (const Json& bar : bars) most = std::max<int64_t>(most, bar["samples"]);
-  std::string text;
-  for (const Json& bar : bars) {
-    const int64_t samples = bar["samples"];
-    text += fmt::format("    up to {:>9} {:>11}  {}\n", with_commas(bar["max"]), with_commas(samples),
-                        std::string(ceil_div(kLongestBar * samples, most), '#'));
-  }
-  return bars.size() > 1 ? text : "";
-}
-
-std::string field_text(const std::string& name, const Json& field) {
-  const auto shape = field["shape"].get<std::vector<int64_t>>();
-  std::string text =
-      fmt::format("\n{}: {}{}{}\n", name, field["ragged"].get<bool>() ? "ragged " : "",
-                  field["type"].get<std::string>(), shape.empty() ? "" : " " + shape_text(shape));
-  text += fmt::format("  stored as   {}\n  your model  {}\n", storage_text(field["storage"]),
-                      tensor_text(field["tensor"]));
-  if (field.contains("length")) {
-    const Json& length = field["length"];
-    text += fmt::format("  length      {} to {}, mean {:.1f}\n", length["min"].get<int64_t>(),
-                        length["max"].get<int64_t>(), length["mean"].get<double>());
-    text += histogram_text(length["histogram"]);
-  }
-  if (field.contains("columns")) {
-    text += fmt::format("  columns     {}\n", some_of(field["columns"].get<Names>()));
-  }
-  if (field.contains("features")) {
-    text += fmt::format("  sound       {:.3f} hours at {} Hz, in {}\n", field["hours"].get<double>(),
-                        with_commas(field["features"]["sample_rate"]),
-                        counted(field["features"]["mel_bins"], "mel bin"));
-  }
-  if (field.contains("vocabulary")) {
-    text += fmt::format("  vocabulary  {} ({})\n", counted(field["vocabulary"]["size"], "token"),
-                        field["vocabulary"]["kind"].get<std::string>());
-  }
-  const Json classes = field.value("classes", Json::array());
-  for (size_t id = 0; id < std::min(classes.size(), kClassesShown); ++id) {
-    text += fmt::format("  class {:<5} {:>9}  {}\n", id, with_commas(classes[id]["samples"]),
-                        classes[id]["name"].get<std::string>());
-  }
-  if (classes.size() > kClassesShown) {
-    text += fmt::format("  and {} more classes\n", classes.size() - kClassesShown);
-  }
-  return text + fmt::format("  first       {}\n", excerpt(field["first"].get<std::string>()));
 }
 
 }  // namespace
@@ -202,24 +174,11 @@ Json inspect(const fs::path& path) {
     if (std::ranges::binary_search(fields, entry.name)) continue;
     const std::string reason =
         faults.contains(entry.name) ? faults[entry.name] : why_no_field(entry, samples);
-    json["others"][entry.name] = left_out_json(entry, reason);
+    Json& other = json["others"][entry.name] = {{"reason", reason}};
+    if (entry.values.kind != Kind::broken_link) other["storage"] = storage_json(entry.values);
   }
   json["ambiguous"] = counts.size() > 1;
   return json;
-}
-
-std::string inspection_text(const Json& inspection) {
-  std::string text =
-      fmt::format("{}: {} in {}, {:.1f} MB, {}\n", inspection["path"].get<std::string>(),
-                  counted(inspection["samples"], "sample"), counted(inspection["shards"], "shard"),
-                  inspection["bytes"].get<double>() / 1e6,
-                  inspection["mixed"].get<bool>() ? "mixed" : "not known to be mixed");
-  for (const auto& [name, field] : inspection["fields"].items()) text += field_text(name, field);
-  for (const auto& [name, entry] : inspection["others"].items()) text += left_out_text(name, entry);
-  if (inspection["ambiguous"].get<bool>()) {
-    text += "\nAs many datasets have another count of samples. To train, name the fields that you mean.\n";
-  }
-  return text;
 }
 
 }  // namespace dtrain

@@ -7,16 +7,11 @@
 #include "dtrain/core/parallel.hpp"
 
 namespace dtrain {
-namespace {
-
-constexpr size_t kMostBadNamed = 20;
-/// Enough jobs to keep many cores busy, and few enough files for a cluster's file system.
-constexpr int64_t kUsualJobs = 1024;
-constexpr int64_t kLeastItemsInAJob = 32;
-
-}  // namespace
 
 int64_t Jobs::size_for(int64_t items) {
+  /// Enough jobs to keep many cores busy, and few enough files for a cluster's file system.
+  constexpr int64_t kUsualJobs = 1024;
+  constexpr int64_t kLeastItemsInAJob = 32;
   // A power of two, so that one item more or less seldom moves the bounds of the jobs before it.
   return static_cast<int64_t>(
       std::bit_ceil<uint64_t>(std::max(ceil_div(items, kUsualJobs), kLeastItemsInAJob)));
@@ -85,14 +80,13 @@ void Intake::guard(const std::function<void()>& work) {
   }
 }
 
-void Intake::refuse(const std::string& cause) { refuse(std::span(&cause, 1)); }
-
 void Intake::refuse(std::span<const std::string> causes) {
   check(causes);
   bad_.insert(bad_.end(), causes.begin(), causes.end());
 }
 
 void Intake::check(std::span<const std::string> causes) const {
+  constexpr size_t kMostBadNamed = 20;
   if (options_.skips_bad || causes.empty()) return;
   std::string text;
   for (const std::string& cause : causes.first(std::min(causes.size(), kMostBadNamed))) {

@@ -63,7 +63,7 @@ class Intake {
       }
     }
   }
-  void refuse(const std::string& cause);
+  void refuse(const std::string& cause) { refuse(std::span(&cause, 1)); }
   /// Throws if there are bad samples that are not to be skipped.
   void refuse(std::span<const std::string> causes);
   void note(std::string line) { notes_.push_back(std::move(line)); }

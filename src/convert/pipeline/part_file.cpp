@@ -17,10 +17,6 @@ constexpr size_t kBytesInAPieceWrite = size_t{1} << 16;
 /// Where a piece's entries and its notes begin.
 using Footer = std::array<int64_t, 2>;
 
-std::string link_to(const LinkedFile& file) {
-  return std::string(text_of(bytes_of(file.checksum))) + fs::absolute(file.path).string();
-}
-
 }  // namespace
 
 Piece::Piece(const fs::path& path, const Layouts& fields)
@@ -41,8 +37,10 @@ void Piece::add(const Draft& draft) {
     }
     sizes.push_back(part.size());
   }
-  const std::string link = draft.input_file ? link_to(*draft.input_file) : "";
+  std::string link;
   if (draft.input_file) {
+    link = std::string(text_of(bytes_of(draft.input_file->checksum))) +
+           fs::absolute(draft.input_file->path).string();
     parts.at(input_) = bytes_in(link);
     sizes.at(input_) = draft.input_file->bytes;
   }

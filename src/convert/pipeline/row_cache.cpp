@@ -4,12 +4,6 @@
 #include <utility>
 
 namespace dtrain {
-namespace {
-
-constexpr int64_t kMostRowsInABlock = 16384;
-constexpr size_t kBytesInABlock = size_t{4} << 20;
-
-}  // namespace
 
 Spool::Spool(size_t width, const Intake& intake)
     : width_(width), meter_(intake.meter()), spill_(intake.options().folder) {
@@ -17,6 +11,8 @@ Spool::Spool(size_t width, const Intake& intake)
 }
 
 void Spool::add(Row row) {
+  constexpr int64_t kMostRowsInABlock = 16384;
+  constexpr size_t kBytesInABlock = size_t{4} << 20;
   for (const std::string_view cell : row) {
     waiting_ += text_of(bytes_of(static_cast<uint32_t>(cell.size())));
     waiting_ += cell;

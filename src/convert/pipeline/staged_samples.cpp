@@ -2,16 +2,9 @@
 
 #include <algorithm>
 
-#include "hold_out.hpp"
+#include "stratify.hpp"
 
 namespace dtrain {
-namespace {
-
-/// Small samples are read together with what lies between them, which is cheaper than a call for each.
-constexpr int64_t kWidestGap = 8 << 10;
-constexpr int64_t kLongestRead = 1 << 20;
-
-}  // namespace
 
 Stock::Stock(Intake& intake, double by_class)
     : pieces_(intake.pieces()), parts_(part_count(intake.fields())), input_(input_part(intake.fields())) {
@@ -71,6 +64,9 @@ void Stock::read(std::span<const int64_t> samples,
 
 void Stock::read_piece(size_t piece, std::span<const int64_t> samples,
                        const std::function<void(const SampleParts&)>& take) const {
+  /// Small samples are read together with what lies between them, which is cheaper than a call for each.
+  constexpr int64_t kWidestGap = 8 << 10;
+  constexpr int64_t kLongestRead = 1 << 20;
   const File file(pieces_[piece], File::Mode::read);
   const auto begin_of = [&](int64_t sample) { return sample == starts_[piece] ? 0 : ends_[sample - 1]; };
   std::vector<std::byte> bytes;

@@ -8,7 +8,6 @@
 #include "dtrain/core/glob.hpp"
 #include "dtrain/shards/contents.hpp"
 #include "dtrain/shards/dataset.hpp"
-#include "numpy.hpp"
 
 namespace dtrain {
 namespace {
@@ -68,7 +67,7 @@ void add_hdf5(const fs::path& given, const std::vector<std::string>& names,
 /// Those that it names or holds; none if it has HDF5 files.
 std::vector<fs::path> numpy_files_in(const fs::path& given) {
   std::vector<fs::path> files = {given};
-  if (std::error_code ignored; fs::is_directory(given, ignored)) {
+  if (is_folder(given)) {
     files.assign(fs::directory_iterator(given), {});
     std::erase_if(files, [](const fs::path& file) { return is_litter(file.filename()); });
     std::ranges::sort(files);

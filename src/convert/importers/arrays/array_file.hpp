@@ -50,6 +50,12 @@ struct ArraySource {
 std::vector<ArraySource> find_arrays(std::span<const fs::path> given, const std::vector<std::string>& names,
                                      Intake& intake);
 
+/// From the file of the inputs and that of the targets.
+std::shared_ptr<const ArrayFile> open_npy(std::span<const fs::path> files);
+/// An array is unpacked to a file in `scratch` when it is first read.
+std::shared_ptr<const ArrayFile> open_npz(const fs::path& file, std::span<const std::string> names,
+                                          const fs::path& scratch);
+
 InputError no_such_field(const fs::path& file, size_t field, const std::string& name,
                          std::span<const std::string> present);
 

@@ -62,7 +62,7 @@ class AudioImporter final : public Importer {
         .between(1, FeatureSettings::kMostBins);
     keys.add("speeds", speeds_, "store each utterance at each of these speeds, as in 0.9,1,1.1")
         .between(0.5, 2);
-    corpus_.paths.declare(keys, "the folder that relative paths start from, and commands run in");
+    keys.add("root", corpus_.paths.root, "the folder that relative paths start from, and commands run in");
     keys.add_switch("allow-commands", corpus_.allow_commands,
                     "run the shell commands in a manifest that you trust");
   }

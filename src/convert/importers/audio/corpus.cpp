@@ -7,11 +7,6 @@
 #include "dtrain/core/units.hpp"
 
 namespace dtrain {
-namespace {
-
-constexpr double kLatestSecond = 1e7;
-
-}  // namespace
 
 Recording Corpus::command(std::string_view written, const std::string& place) const {
   if (trim(written).empty()) throw InputError("{}: the command is empty. Correct it.", place);
@@ -25,6 +20,7 @@ Recording Corpus::command(std::string_view written, const std::string& place) co
 }
 
 void Corpus::add(Utterance utterance) {
+  constexpr double kLatestSecond = 1e7;
   const double end = utterance.end.value_or(kLatestSecond);
   if (!(utterance.start >= 0 && utterance.start <= end && end <= kLatestSecond)) {
     throw InputError("{}: the segment runs from {} s to {}. Give times in order, from 0 to {} seconds.",

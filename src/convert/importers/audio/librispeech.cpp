@@ -15,43 +15,25 @@ constexpr int kDeepestFolder = 16;
 /// Where a file is there in several forms, the first of these is taken.
 constexpr std::array<std::string_view, 6> kExtensions = {".flac", ".wav", ".sph", ".ogg", ".opus", ".mp3"};
 
-struct FolderContents {
-  std::set<fs::path> folders;
-  std::set<fs::path> transcripts;
-  /// By name without the extension.
-  std::map<std::string, fs::path> sounds;
-};
-
 size_t rank_of(const fs::path& file) {
   return std::ranges::find(kExtensions, lower_case(file.extension().string())) - kExtensions.begin();
 }
 
-FolderContents list(const fs::path& folder) {
-  FolderContents contents;
-  std::error_code error;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
-    const fs::path& path = entry.path();
-    std::error_code ignored;
-    if (is_litter(path.filename())) continue;
-    if (entry.is_directory(ignored)) {
-      contents.folders.insert(path);
-    } else if (lower_case(path.string()).ends_with(".trans.txt")) {
-      contents.transcripts.insert(path);
-    } else if (rank_of(path) < kExtensions.size()) {
-      fs::path& best = contents.sounds[path.stem()];
-      if (rank_of(path) < rank_of(best)) best = path;
-    }
+/// Adds the utterances of one folder, and returns whether the folder has a transcript file.
+bool add_chapter(const fs::path& folder, std::span<const std::string> files, Corpus& corpus) {
+  std::vector<fs::path> transcripts;
+  std::map<std::string, fs::path> audio_by_stem;
+  for (const fs::path name : files) {
+    if (lower_case(name.string()).ends_with(".trans.txt")) transcripts.push_back(folder / name);
+    if (rank_of(name) == kExtensions.size()) continue;
+    fs::path& best = audio_by_stem[name.stem()];
+    if (rank_of(name) < rank_of(best)) best = folder / name;
   }
-  if (error) throw InputError("cannot list {}: {}. Check its permissions.", folder.string(), error.message());
-  return contents;
-}
-
-void add_chapter(const FolderContents& contents, Corpus& corpus) {
   std::set<std::string> named;
-  for (const fs::path& transcript : contents.transcripts) {
+  for (const fs::path& transcript : transcripts) {
     for (const auto& [name, line] : read_keyed_lines(transcript)) {
-      const auto sound = contents.sounds.find(name);
-      if (sound == contents.sounds.end()) {
+      const auto audio = audio_by_stem.find(name);
+      if (audio == audio_by_stem.end()) {
         corpus.intake.refuse(
             fmt::format("{}: there is no {} beside it. Unpack the tree again, or remove the line.",
                         line.place, excerpt(name + ".flac")));
@@ -59,12 +41,13 @@ void add_chapter(const FolderContents& contents, Corpus& corpus) {
       }
       named.insert(name);
       corpus.add(
-          {.name = name, .place = line.place, .text = line.value, .recording = {.file = sound->second}});
+          {.name = name, .place = line.place, .text = line.value, .recording = {.file = audio->second}});
     }
   }
-  for (const auto& [name, file] : contents.sounds) {
+  for (const auto& [name, file] : audio_by_stem) {
     if (!named.contains(name)) corpus.tally.add("Left out {} with no transcript", "utterance", file.string());
   }
+  return !transcripts.empty();
 }
 
 }  // namespace
@@ -81,10 +64,9 @@ bool read_librispeech_tree(const fs::path& tree, Corpus& corpus) {
       throw InputError("{} is more than the limit of {} folders deep. Give a folder nearer to the sound.",
                        folder.string(), kDeepestFolder);
     }
-    const FolderContents contents = list(folder);
-    found = found || !contents.transcripts.empty();
-    add_chapter(contents, corpus);
-    for (const fs::path& below : contents.folders) waiting.emplace_back(below, depth + 1);
+    const FolderEntries entries = entries_of(folder);
+    if (add_chapter(folder, entries.files, corpus)) found = true;
+    for (const std::string& name : entries.folders) waiting.emplace_back(folder / name, depth + 1);
   }
   return found;
 }

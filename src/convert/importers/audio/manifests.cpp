@@ -48,8 +48,7 @@ void read_file_of_rows(const fs::path& file, Corpus& corpus) {
 }  // namespace
 
 void read_source(const fs::path& source, Corpus& corpus) {
-  std::error_code ignored;
-  if (fs::is_directory(source, ignored)) return read_folder(source, corpus);
+  if (is_folder(source)) return read_folder(source, corpus);
   read_file_of_rows(source, corpus);
 }
 

@@ -210,13 +210,13 @@ class CocoImporter final : public Importer {
  public:
   void declare(Keys& keys) override {
     keys.add("split", split_, "with a dataset's folder for ANNOTATIONS: its split, such as train2017");
-    paths_.declare(keys, "the same as IMAGES");
+    keys.add("root", root_, "the same as IMAGES");
   }
 
   void read(const ImportRequest& request, Intake& intake) const override {
     const fs::path file = annotation_file(request.sources.at(0));
     const PathFinder pictures{.root = picture_folder(request.sources)};
-    if (std::error_code absent; !pictures.root.empty() && !fs::is_directory(pictures.root, absent)) {
+    if (!pictures.root.empty() && !is_folder(pictures.root)) {
       throw InputError("{} is not a folder. Give the annotations first, then the folder of their images.",
                        pictures.root.string());
     }
@@ -229,7 +229,7 @@ class CocoImporter final : public Importer {
 
  private:
   [[nodiscard]] fs::path annotation_file(const fs::path& source) const {
-    if (std::error_code absent; !fs::is_directory(source, absent)) return source;
+    if (!is_folder(source)) return source;
     const std::string name = "instances_" + split_ + ".json";
     fs::path found = first_there(
         {source / "annotations" / name, source / name, source / split_ / "_annotations.coco.json"});
@@ -241,7 +241,7 @@ class CocoImporter final : public Importer {
   }
 
   [[nodiscard]] fs::path picture_folder(const std::vector<fs::path>& sources) const {
-    const fs::path given = sources.size() > 1 ? sources[1] : paths_.root;
+    const fs::path given = sources.size() > 1 ? sources[1] : root_;
     if (!given.empty()) return is_there(given / split_) && !split_.empty() ? given / split_ : given;
     return split_.empty()
                ? fs::path()
@@ -249,7 +249,7 @@ class CocoImporter final : public Importer {
   }
 
   std::string split_;
-  PathFinder paths_;
+  fs::path root_;
 };
 
 }  // namespace

@@ -6,7 +6,6 @@
 #include <set>
 
 #include "annotated_image.hpp"
-#include "convert/formats/folders.hpp"
 #include "convert/formats/image_file.hpp"
 #include "convert/formats/paths.hpp"
 #include "dtrain/core/normal_forms.hpp"
@@ -109,7 +108,7 @@ fs::path folder_called(const fs::path& folder, std::initializer_list<std::string
 
 /// The folder that has Annotations, which archives put a level or two down.
 fs::path voc_root(const fs::path& given) {
-  if (std::error_code absent; !fs::is_directory(given, absent)) {
+  if (!is_folder(given)) {
     throw InputError(
         "{} is not a folder. Give the one that has Annotations and JPEGImages; unpack an archive first.",
         given.string());

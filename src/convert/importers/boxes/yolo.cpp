@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <set>
 
-#include "convert/formats/folders.hpp"
 #include "convert/formats/image_file.hpp"
 #include "convert/formats/paths.hpp"
 #include "yolo_labels.hpp"
@@ -115,13 +114,14 @@ class YoloImporter final : public Importer {
  public:
   void declare(Keys& keys) override {
     keys.add("split", split_, "train, val or test");
-    paths_.declare(keys, "the folder that the splits' paths start from, in place of the file's own `path`");
+    keys.add("root", paths_.root,
+             "the folder that the splits' paths start from, in place of the file's own `path`");
   }
 
   void read(const ImportRequest& request, Intake& intake) const override {
     paths_.check();
     fs::path file = request.sources.at(0);
-    if (std::error_code absent; fs::is_directory(file, absent)) file /= "data.yaml";
+    if (is_folder(file)) file /= "data.yaml";
     const DataYaml data = read_data_yaml(file, split_);
     intake.meter().begin("listing");
     std::vector<Listed> pictures;
@@ -181,7 +181,7 @@ class YoloImporter final : public Importer {
   }
 
   void list(const fs::path& place, std::vector<Listed>& pictures, Intake& intake) const {
-    if (std::error_code ignored; fs::is_directory(place, ignored)) {
+    if (is_folder(place)) {
       for (const std::string& name : files_under(place, "")) {
         if (is_named_as_picture(name)) pictures.push_back({.name = name, .path = place / name});
       }

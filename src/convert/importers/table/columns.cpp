@@ -9,13 +9,9 @@
 #include "dtrain/core/text.hpp"
 
 namespace dtrain {
-namespace {
-
-constexpr size_t kLongestKind = 1024;
-
-}  // namespace
 
 void TableColumn::add(std::string_view cell, std::string_view place, size_t keeps_kinds) {
+  constexpr size_t kLongestKind = 1024;
   ++cells;
   if (looks_like_number(cell)) {
     ++numbers;
