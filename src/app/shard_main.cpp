@@ -1,4 +1,4 @@
-// dtrain-shard. It links neither Torch nor MPI, so it starts at once on a login node.
+// The dtrain-shard program. It links neither Torch nor MPI, so it starts quickly on a login node.
 #include <malloc.h>
 #include <unistd.h>
 
@@ -30,7 +30,8 @@ void print_usage() {
   }
 }
 
-/// Shows a meter for as long as it lives: as a bar on a terminal, and else as a line now and then.
+/// Shows a conversion's progress while this object lives: as a bar on a terminal, and else as occasional
+/// lines.
 class MeterDisplay {
  public:
   explicit MeterDisplay(const Meter& meter) : meter_(meter) {}
@@ -121,7 +122,7 @@ void run(Arguments arguments) {
 }  // namespace dtrain
 
 int main(int argc, char** argv) {
-  // Else each sample's buffers go back to the kernel, and come again as fresh pages.
+  // Raise glibc's thresholds, or each sample's buffers are returned to the kernel and page-faulted in again.
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, 64 << 20);
   try {

@@ -1,5 +1,5 @@
-// The window and the weights are rounded to float32 as Kaldi's are, since that shows in quiet bins. The
-// transform is float64: no two libraries round it alike, so the exact one is the nearest to all.
+// The window and the mel weights are rounded to float32 as in Kaldi, since that rounding shows in quiet bins.
+// The FFT is float64: every library rounds its FFT differently, so the exact result is the closest to all.
 #include "dtrain/audio/features.hpp"
 
 #include <algorithm>
@@ -19,7 +19,7 @@ namespace {
 constexpr int64_t kWindowMilliseconds = 25;
 constexpr float kLowestHertz = 20;
 constexpr float kPreEmphasis = 0.97F;
-/// Kaldi works on the numbers of 16-bit sound.
+/// Kaldi expects samples on the scale of 16-bit integers.
 constexpr float kFullScale = 32768;
 
 constexpr size_t kFramesAtOnce = 4;
@@ -54,8 +54,8 @@ DTRAIN_WIDE_IF_POSSIBLE void prepare_windows(Starts starts, std::span<const floa
   }
 }
 
-/// Of no less than float32's epsilon, as in Kaldi. With x = m · 2^e and m near 1, log m is 2 atanh((m − 1) /
-/// (m + 1)).
+/// Returns the log of each energy, after raising it to at least float32's epsilon, as Kaldi does. With x = m
+/// · 2^e and m near 1, log m is 2 atanh((m − 1) / (m + 1)), which has a short series.
 [[gnu::always_inline]] inline FourFloats logs_of(FourFloats energies) {
   using FourInts = int32_t __attribute__((vector_size(16)));
   constexpr int kFractionBits = 23;
@@ -72,7 +72,8 @@ DTRAIN_WIDE_IF_POSSIBLE void prepare_windows(Starts starts, std::span<const floa
       (s * series) + (__builtin_convertvector(exponents, Four) * std::numbers::ln2), FourFloats);
 }
 
-/// `out` begins with room for the frames.
+/// Applies the mel filters to four frames' power spectra, and writes the logs to the first four rows of
+/// `out`.
 DTRAIN_WIDE_IF_POSSIBLE void sum_triangles(std::span<const FourPairs> power,
                                            std::span<const Filterbank::Triangle> triangles,
                                            std::span<float> out) {

@@ -14,7 +14,7 @@ class FlacDecoder final : public Decoder {
  public:
   bool open(const fs::path& path) {
     if (!stream_) throw std::bad_alloc();
-    // Absolute, because the library takes "-" for standard input.
+    // The path is made absolute, because libFLAC takes "-" for standard input.
     const auto status = FLAC__stream_decoder_init_file(stream_.get(), fs::absolute(path).c_str(), on_block,
                                                        on_header, on_damage, this);
     return status == FLAC__STREAM_DECODER_INIT_STATUS_OK &&
@@ -38,7 +38,7 @@ class FlacDecoder final : public Decoder {
   bool seek(int64_t frame) override {
     used_ = block_.size();
     const bool arrived = FLAC__stream_decoder_seek_absolute(stream_.get(), frame) != 0;
-    // The search may land in the middle of a block, which looks like damage.
+    // While seeking, libFLAC may land within a block and report damage, so only the seek's result counts.
     damaged_ = !arrived;
     return arrived;
   }
@@ -62,7 +62,7 @@ class FlacDecoder final : public Decoder {
       const std::span<const FLAC__int32> from(channels[c], frames);
       float* const to = &self.block_[c];
       size_t i = 0;
-      // In fixed runs, which the compiler does in whole registers.
+      // Mono audio is converted in runs of a fixed length, which the compiler vectorizes.
       for (constexpr size_t kRun = 8; width == 1 && i + kRun <= frames; i += kRun) {
         for (size_t j = 0; j < kRun; ++j) to[i + j] = static_cast<float>(from[i + j]) * scale;
       }
@@ -71,7 +71,7 @@ class FlacDecoder final : public Decoder {
     return FLAC__STREAM_DECODER_WRITE_STATUS_CONTINUE;
   }
 
-  /// Only STREAMINFO comes here, unless more is asked for.
+  /// By default, libFLAC passes only the STREAMINFO block to this callback.
   static void on_header(const FLAC__StreamDecoder* /*stream*/, const FLAC__StreamMetadata* metadata,
                         void* user) {
     Header& header = static_cast<FlacDecoder*>(user)->header_;

@@ -1,5 +1,5 @@
-// Even and odd samples are taken for the two parts of a complex signal of half the length, and parted again
-// after its transform.
+// A real FFT through a complex FFT of half the length: even samples are the real part and odd samples the
+// imaginary part, and their two spectra are separated afterwards.
 #include "dtrain/audio/fourier.hpp"
 
 #include <bit>
@@ -21,7 +21,7 @@ namespace {
   return {.first = (a.first * cosine) - (a.second * sine), .second = (a.first * sine) + (a.second * cosine)};
 }
 
-/// Member by member, which the compiler does in whole registers.
+/// Copies member by member, because the compiler then uses whole vector registers.
 [[gnu::always_inline]] inline void store(FourPairs& place, const FourPairs& value) {
   place.first = value.first;
   place.second = value.second;
@@ -38,7 +38,7 @@ DTRAIN_WIDE_IF_POSSIBLE void transform(std::span<const FourPairs> signal, std::s
     store(work[a], work[a] + work[a + 1]);
     store(work[a + 1], difference);
   }
-  // Two stages at a time.
+  // Each pass does two radix-2 stages of the FFT at once.
   for (size_t gap = has_odd_stage ? 2 : 1; gap < half; gap *= 4) {
     for (size_t k = 0; k < gap; ++k) {
       const size_t late = k * (half / (2 * gap));

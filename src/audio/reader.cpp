@@ -17,7 +17,7 @@ constexpr int64_t kLowestRate = 100;
 constexpr int64_t kHighestRate = 1'000'000;
 constexpr int64_t kMostValues = int64_t{1} << 28;
 constexpr int64_t kValuesPerBlock = int64_t{1} << 13;
-/// Allows for floats on the scale of 16-bit integers, and keeps the spectrum from overflowing.
+/// The limit on a sample's size. It admits floats scaled like 16-bit integers, yet keeps the spectrum finite.
 constexpr float kLoudest = 1e6F;
 
 /// Returns a regular file's first bytes, or "" if the file cannot be read.
@@ -34,7 +34,8 @@ std::string head_of(const fs::path& path) {
 }  // namespace
 
 bool is_sound_file(const fs::path& path) {
-  // By its signature alone: a damaged file then gets its own error, and no text passes for sound.
+  // Go by the signature where there is one, so that a damaged file gets an audio error, and text never
+  // passes.
   const std::string head = head_of(path);
   const bool is_wav = head.size() >= 12 && head.compare(8, 4, "WAVE") == 0 &&
                       (head.starts_with("RIF") || head.starts_with("RF64"));
@@ -70,7 +71,7 @@ void Sound::read_header(std::string_view head) {
     throw InputError("{} is SPHERE compressed with shorten, which cannot be read. Unpack it with sph2pipe.",
                      name_);
   }
-  // libsndfile's own reason is in a variable that all threads share, so it cannot be quoted.
+  // The message cannot quote libsndfile's reason, which is in a variable that all threads share.
   if (!decoder_) {
     throw InputError(
         "{} is not WAV, FLAC, OGG or SPHERE sound, or its header is damaged. Copy it again, or convert it "
@@ -98,7 +99,7 @@ void Sound::check_size(int64_t frames) const {
 }
 
 bool Sound::decode(int64_t most) {
-  // Tags may follow the last frame.
+  // Stop at the stated length, since metadata tags may follow the last frame.
   if (next_ == header_.frames) return false;
   const int64_t wanted =
       std::min({most, kValuesPerBlock / channels(), header_.frames.value_or(next_ + most) - next_});

@@ -17,7 +17,7 @@ void check(soxr_error_t error) {
 }
 
 Resampler make_resampler(double from_rate, double to_rate) {
-  // The library sets up tables that all its resamplers share, with no lock unless it was built with OpenMP.
+  // soxr sets up tables that all its resamplers share, with no lock unless it was built with OpenMP.
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
   soxr_error_t error = nullptr;
@@ -36,7 +36,7 @@ std::vector<float> resample(std::span<const float> samples, double from_rate, do
   size_t made = 0;
   check(soxr_process(resampler.get(), samples.data(), samples.size(), nullptr, result.data(), result.size(),
                      &made));
-  // No input asks for what the filter still holds.
+  // Passing no input flushes the samples that the filter still holds.
   check(
       soxr_process(resampler.get(), nullptr, 0, nullptr, result.data() + made, result.size() - made, &made));
   return result;

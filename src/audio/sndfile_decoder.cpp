@@ -10,9 +10,9 @@
 namespace dtrain {
 namespace {
 
-/// Programs that write to a pipe cannot know the length, and put about 2 or 4 GiB in its place.
+/// A program that writes WAV to a pipe cannot know the length, and puts about 2 or 4 GiB in the header.
 constexpr int64_t kLeastUnknownLength = 0x7ff00000;
-/// SF_FORMAT_MPEG, which older headers lack.
+/// The value of SF_FORMAT_MPEG, which older versions of sndfile.h lack.
 constexpr int kMpeg = 0x230000;
 
 std::istringstream& stream_of(void* user) { return *static_cast<std::istringstream*>(user); }
@@ -33,7 +33,7 @@ sf_count_t stream_read(void* out, sf_count_t count, void* user) {
   return stream_of(user).rdbuf()->sgetn(static_cast<char*>(out), count);
 }
 
-/// The whole number that follows `label`, and the rest of its line.
+/// Returns the integer that follows `label` in `text`, and the line from that integer on.
 std::pair<int64_t, std::string_view> number_after(std::string_view text, std::string_view label) {
   const size_t found = text.find(label);
   if (found == std::string_view::npos) return {};
@@ -45,7 +45,7 @@ std::pair<int64_t, std::string_view> number_after(std::string_view text, std::st
 class SndfileDecoder final : public Decoder {
  public:
   bool open(const fs::path& path, std::string_view head) {
-    // Absolute, because the library takes "-" for standard input.
+    // The path is made absolute, because libsndfile takes "-" for standard input.
     file_.reset(sf_open(fs::absolute(path).c_str(), SFM_READ, &info_));
     if (!file_) return false;
     // An MP3's length is only an estimate.
@@ -83,7 +83,7 @@ class SndfileDecoder final : public Decoder {
  private:
   [[nodiscard]] int coding() const { return info_.format & SF_FORMAT_SUBMASK; }
 
-  /// The library reads what it can of a faulty file, and says so at most in its log.
+  /// Rejects truncated or ambiguous files, which libsndfile reads anyway and mentions at most in its log.
   void check(const fs::path& path, std::string_view head) const {
     std::string log(16384, '\0');
     log.resize(sf_command(file_.get(), SFC_GET_LOG_INFO, log.data(), static_cast<int>(log.size())));

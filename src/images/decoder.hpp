@@ -7,7 +7,7 @@
 
 namespace dtrain::images {
 
-/// One format's reader, past the header. It deals in pixels as they are stored.
+/// Decodes one format, after its header has been read. Sizes and regions ignore the EXIF orientation.
 class Decoder {
  public:
   Decoder() = default;
@@ -17,7 +17,7 @@ class Decoder {
 
   [[nodiscard]] virtual Size size() const = 0;
   [[nodiscard]] virtual Orientation orientation() const = 0;
-  /// Only once.
+  /// A decoder can decode only once.
   virtual Picture decode(Region region) = 0;
 };
 

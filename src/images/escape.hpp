@@ -8,15 +8,16 @@
 
 namespace dtrain::images {
 
-/// The way out of libjpeg and libpng, whose error handlers must not return and, being called from C, must
-/// not throw.
+/// Turns errors in libjpeg and libpng into exceptions through longjmp. Their error handlers must not return,
+/// and must not throw either, since C code calls them.
 // NOLINTBEGIN(modernize-avoid-setjmp-longjmp)
 class Escape {
  public:
-  /// `failure` is what an error begins with.
+  /// `failure` is the start of each error message.
   explicit Escape(std::string_view failure) : failure_(failure) {}
 
-  /// Throws InputError if `calls` ends in `leave`. Nothing within `calls` may have a destructor.
+  /// Runs `calls`, and throws InputError if they reach `fail`. longjmp skips destructors, so they may own
+  /// none.
   template <class Calls>
   void guard(Calls calls) {
     if (setjmp(place_) != 0) throw InputError("{} ({})", failure_, reason_.data());

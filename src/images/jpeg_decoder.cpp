@@ -11,19 +11,19 @@ using namespace std::string_view_literals;
 
 constexpr int kExifMarker = JPEG_APP0 + 1;
 constexpr std::string_view kExifPrefix = "Exif\0\0"sv;
-/// Encoders write about ten. Each takes a pass over the picture, however few its bytes.
+/// Encoders write about ten scans. The limit exists since even a tiny scan costs a pass over the image.
 constexpr int kMostScans = 500;
-/// libjpeg interpolates chroma as if a crop's sides were the picture's, so crops are taken this much wider.
+/// libjpeg interpolates chroma as if a crop's edges were the image's, so crops are widened by this margin.
 constexpr int64_t kChromaMargin = 8;
 
-/// With one scan, libjpeg warns again if any pixel is lacking. Else just the end marker is, which is
-/// harmless.
+/// Whether an early end of file may be ignored. In a single-scan JPEG, libjpeg warns again if pixels are
+/// missing, so this warning alone means that only the end marker is.
 bool can_end_early(j_decompress_ptr state) {
   return state->output_scan_number > 0 && jpeg_has_multiple_scans(state) == FALSE &&
          state->arith_code == FALSE;
 }
 
-/// libjpeg only warns of damage, and goes on with grey. A few warnings are of quirks that cameras have.
+/// Turns libjpeg's warnings of damage, after which it fills in grey, into errors. Camera quirks are allowed.
 void judge_message(j_common_ptr state, int level) {
   const int code = state->err->msg_code;
   const bool is_quirk = code == JWRN_EXTRANEOUS_DATA || code == JWRN_JFIF_MAJOR || code == JWRN_ADOBE_XFORM ||
@@ -39,7 +39,7 @@ void limit_scans(j_common_ptr state) {
   }
 }
 
-/// Inks are stored inverted, as Adobe's programs write them and Pillow reads them.
+/// CMYK values are stored inverted, as Adobe's programs write them and Pillow reads them.
 void inks_to_rgb(const uint8_t* inks, int64_t pixels, uint8_t* rgb) {
   for (int64_t x = 0; x < pixels; ++x) {
     for (int64_t c = 0; c < kChannels; ++c) {
@@ -79,13 +79,13 @@ class JpegDecoder final : public Decoder {
   Picture decode(Region region) override {
     const bool has_inks = state_.num_components == 4;
     state_.out_color_space = has_inks ? JCS_CMYK : JCS_RGB;
-    // It only guesses at detail that a file leaves out, and guesses otherwise in a crop.
+    // Block smoothing only guesses at missing detail, and would guess differently in a crop.
     state_.do_block_smoothing = FALSE;
     auto left = static_cast<JDIMENSION>(std::max<int64_t>(region.left - kChromaMargin, 0));
     auto width = static_cast<JDIMENSION>(std::min(region.right() + kChromaMargin, size().width) - left);
     errors_.escape.guard([&] {
       jpeg_start_decompress(&state_);
-      // This moves `left` back to the edge of a block.
+      // jpeg_crop_scanline moves `left` back to the edge of a block.
       jpeg_crop_scanline(&state_, &left, &width);
       if (region.top > 0) jpeg_skip_scanlines(&state_, static_cast<JDIMENSION>(region.top));
     });

@@ -4,7 +4,7 @@
 namespace dtrain::images {
 namespace {
 
-/// Collects libjpeg's output. Its own jpeg_mem_dest loses track of its buffer after an error.
+/// Collects libjpeg's output in a vector. libjpeg's own jpeg_mem_dest loses its buffer after an error.
 struct Destination : jpeg_destination_mgr {
   Destination() : jpeg_destination_mgr{} {
     init_destination = [](j_compress_ptr state) { grow(state); };

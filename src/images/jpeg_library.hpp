@@ -11,7 +11,7 @@
 
 namespace dtrain::images {
 
-/// Takes the place of libjpeg's own handlers, which print and call exit().
+/// Replaces libjpeg's default error handlers, which print and call exit().
 struct JpegErrors : jpeg_error_mgr {
   explicit JpegErrors(std::string_view failure) : jpeg_error_mgr{}, escape(failure) {
     jpeg_std_error(this);

@@ -9,7 +9,7 @@ constexpr uint64_t kOrientationTag = 0x112;
 constexpr uint64_t kLongType = 4;
 constexpr uint64_t kEntryBytes = 12;
 
-/// EXIF's number for it, from 1 to 8; or 0.
+/// Returns the value of EXIF's orientation tag, from 1 to 8, or 0 if there is none.
 uint64_t orientation_code(std::span<const uint8_t> exif) {
   const auto number = [&](uint64_t offset, uint64_t bytes) {
     uint64_t value = 0;

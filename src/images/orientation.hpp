@@ -6,17 +6,17 @@
 
 namespace dtrain::images {
 
-/// How stored pixels become the picture that is shown: their axes are reversed, and then swapped.
+/// An EXIF orientation. To display the stored pixels, flip them first, and then transpose them.
 struct Orientation {
   bool reverses_x = false;
   bool reverses_y = false;
   bool swaps_axes = false;
 
-  /// From EXIF data that begins with its TIFF header. If that is damaged, nothing is turned, as in viewers.
+  /// Parses EXIF data that begins with its TIFF header. Damaged data means no rotation, as in image viewers.
   static Orientation from_exif(std::span<const uint8_t> exif);
 
   [[nodiscard]] Size shown(Size stored) const;
-  /// Where a region of the shown picture is stored.
+  /// Maps a region of the displayed image to the region of the stored pixels.
   [[nodiscard]] Region stored_region(Region region, Size stored) const;
   [[nodiscard]] Picture upright(Picture stored) const;
 };

@@ -46,7 +46,7 @@ class PngDecoder final : public Decoder {
     if (state_.info == nullptr) throw std::bad_alloc();
     escape_.guard([&] {
       png_set_read_fn(state_.png, this, read);
-      // The limit that counts is that of pixels, whose message is the clearer.
+      // Lift libpng's limit on width and height: the callers check the size, with a clearer message.
       png_set_user_limits(state_.png, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
       png_read_info(state_.png, state_.info);
     });
@@ -65,7 +65,7 @@ class PngDecoder final : public Decoder {
   }
 
   Picture decode(Region region) override {
-    // Each row builds on the one above, and each pass of an interlaced picture on the whole of the last.
+    // Decoding must start at the top row, and an interlaced image must be decoded to the bottom too.
     const bool interlaced = png_get_interlace_type(state_.png, state_.info) != PNG_INTERLACE_NONE;
     const int64_t rows = interlaced ? size().height : region.bottom();
     Picture picture({.width = size().width, .height = rows});

@@ -11,11 +11,11 @@
 namespace dtrain::images {
 namespace {
 
-/// Fills in the filter for the pixels `kept` when `from` become `to`, and returns the old pixels that it
-/// reads. Its starts count from the first of those.
+/// Builds the filter that resizes `from` pixels to `to`, for the output pixels `kept`. Returns the range of
+/// input pixels that the filter reads. The filter's starts are relative to that range.
 Range plan_axis(int64_t from, int64_t to, Range kept, Resizer::Filter& filter) {
   const double scale = static_cast<double>(from) / static_cast<double>(to);
-  // Each new pixel is under a triangle, which widens as the picture shrinks so that no old pixel is missed.
+  // The filter is a triangle, which widens when the image shrinks so that no input pixel is skipped.
   const double radius = std::max(scale, 1.0);
   const auto middle = [&](int64_t pixel) { return ((static_cast<double>(pixel) + 0.5) * scale) - 0.5; };
   const auto run = [&](int64_t pixel) {
@@ -44,7 +44,7 @@ Range plan_axis(int64_t from, int64_t to, Range kept, Resizer::Filter& filter) {
   return read;
 }
 
-/// A filter as the kernels take it.
+/// A filter in the memory layout that the kernels read.
 class PackedFilter {
  public:
   explicit PackedFilter(const Resizer::Filter& filter)
@@ -71,7 +71,7 @@ class PackedFilter {
   std::vector<int16_t> weights_;
 };
 
-/// For a row of so many numbers. There are none if the tint changes nothing.
+/// Returns `ResizeJob::color_weights` for a row of `count` bytes, or none if the jitter changes nothing.
 std::vector<int16_t> tint_weights(const Tint& tint, int64_t count) {
   if (tint == Tint{}) return {};
   const auto matrix = tint.matrix();

@@ -16,14 +16,14 @@ __m128i half(const void* from) { return _mm_loadu_si128(static_cast<const __m128
 __m256i whole(const void* from) { return _mm256_loadu_si256(static_cast<const __m256i*>(from)); }
 __m256i widened(const uint8_t* from) { return _mm256_cvtepu8_epi16(half(from)); }
 
-/// The last block overlaps the one before it, so that nothing past the row is touched.
+/// Calls `work` for each block of a row. The last block overlaps the one before, so it stays within the row.
 template <class Work>
 void in_blocks(int64_t count, const Work& work) {
   for (int64_t i = 0; i < count - kLanes; i += kLanes) work(i);
   work(count - kLanes);
 }
 
-/// In these two, the usual numbers of pairs each get a loop that is unrolled; 0 is for any.
+/// Both filter passes have an unrolled version for 1 to 3 pairs of taps. kPairs = 0 handles any number.
 template <int kPairs = 3>
 void filter_down(const Job job, int64_t y) {
   if constexpr (kPairs > 0) {
@@ -34,7 +34,7 @@ void filter_down(const Job job, int64_t y) {
   const int16_t* weights =
       job.down.weights + (((y / Job::kGroup * pairs * Job::kGroup) + (y % Job::kGroup)) * 2);
   const int64_t first = job.down.starts[y];
-  // A tap past the last row has no weight.
+  // A tap past the last row has a weight of 0, so any valid row may be read for it.
   const auto row = [&](int64_t tap) {
     return job.in + ((first + tap < job.height ? first + tap : first) * job.stride);
   };
@@ -54,7 +54,7 @@ void filter_down(const Job job, int64_t y) {
   });
 }
 
-/// Two new pixels of a group, which are four apart. Each is three channels and a zero.
+/// Computes output pixels kPixel and kPixel + 4 of a group. Each is three channels and a zero.
 template <int kPixel>
 __m256i two_pixels(const int16_t* wide, const int64_t* starts, const int16_t* weights, int64_t pairs) {
   constexpr int kDropped = Job::kWeightBits + Job::kLevelBits;

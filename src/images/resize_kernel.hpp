@@ -4,28 +4,28 @@
 
 namespace dtrain::images {
 
-/// A resize of RGB bytes, as bare numbers and pointers. It is all in integers, so every kernel gives the same
-/// bits, and a run's result does not depend on the CPU that loads for it.
+/// The arguments of a resize kernel, as plain numbers and pointers. All arithmetic is in integers, so every
+/// kernel gives the same bits, and training does not depend on the CPU that loads the data.
 struct ResizeJob {
-  /// The bits after the point: in a weight, and in a level between the two passes.
+  /// The fractional bits of a filter weight, and of a channel value between the two passes.
   static constexpr int kWeightBits = 14;
   static constexpr int kLevelBits = 7;
-  /// The same for a weight of the tint. The upper half of its product with a level has three.
+  /// The fractional bits of a colour weight. The high 16 bits of its product with a channel value have 3.
   static constexpr int kTintBits = 12;
-  /// A half, in those eighths, and what the products lose by being rounded down.
+  /// Added before rounding, in eighths: 4 for a half, and 1 for what the truncated products lose.
   static constexpr int16_t kTintRounding = 5;
-  /// A number's own pixel lies within so many numbers on each side of it.
+  /// The other channels of a byte's pixel are at most this many bytes to its left or right.
   static constexpr int64_t kReach = 2;
-  /// The pixels that are taken at once, and the room that a row of scratch has past its end.
+  /// The number of pixels computed at once, and the padding after the end of each scratch row.
   static constexpr int64_t kGroup = 8;
   static constexpr int64_t kSlack = 64;
 
-  /// A Resizer::Filter that makes `count` pixels, and has zeros for the rest of the last group.
+  /// A Resizer::Filter for `count` output pixels, padded with zeros to a whole number of groups.
   struct Axis {
     int64_t count;
     int64_t pairs;
     const int64_t* starts;
-    /// [groups, pairs of taps, kGroup, 2]
+    /// The weights have the shape [groups, pairs of taps, kGroup, 2].
     const int16_t* weights;
   };
 
@@ -35,10 +35,11 @@ struct ResizeJob {
   int64_t height;
   Axis across;
   Axis down;
-  /// Null; or for each of a number's neighbours, its weight at each place of a new row and its slack. So the
-  /// channels need not be parted to be vectorised.
+  /// The colour matrix as [2 * kReach + 1, output row bytes + kPadding] weights of each byte's neighbours, so
+  /// that interleaved channels can be vectorized. Null if colours do not change.
   const int16_t* tint;
-  /// Zeros for an old row and a run of taps; and for a new row, with kReach before it.
+  /// Zeroed scratch rows: `wide` for the vertical pass's result, padded by one filter's taps, and `narrow`
+  /// for the horizontal pass's result, with kReach bytes before it.
   int16_t* wide;
   uint8_t* narrow;
   uint8_t* out;

@@ -48,7 +48,8 @@ uint8_t tinted(const Job& job, int64_t i) {
 
 }  // namespace
 
-// Down comes first: it takes whole rows at a time, and leaves fewer for the slower pass across.
+// The vertical pass comes first: it works on whole rows, and leaves fewer rows for the slower horizontal
+// pass.
 void resize_portable(const ResizeJob& job) {
   std::vector<int32_t> sums(3 * job.width);
   for (int64_t y = 0; y < job.down.count; ++y) {

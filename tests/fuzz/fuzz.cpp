@@ -1,5 +1,5 @@
-// libFuzzer's targets, of which DTRAIN_FUZZ_TARGET picks one. tools/fuzz.sh builds and runs them. A parser
-// may throw InputError, and nothing else.
+// The libFuzzer targets. DTRAIN_FUZZ_TARGET picks one, and tools/fuzz.sh builds and runs them. A parser may
+// throw InputError, and nothing else.
 #include <cstdlib>
 #include <map>
 
@@ -13,10 +13,10 @@
 namespace dtrain {
 namespace {
 
-/// The current folder has the files, and this the importer's work.
+/// The importer's work folder. The input files are written to the current folder.
 constexpr const char* kWork = "work";
 
-/// Writes the input's parts, which form feeds divide, under these names.
+/// Splits the input at form feeds, and writes the parts to files with these names.
 void write_parts(std::string_view input, std::initializer_list<const char*> names) {
   for (const char* name : names) {
     const size_t end = name == *std::rbegin(names) ? input.size() : std::min(input.find('\f'), input.size());
@@ -64,7 +64,7 @@ void fuzz_arrays(std::string_view input) {
   import(make_hdf5_importer, {"x.npy", "y.npy"});
 }
 
-/// Manifests are read, and no sound is.
+/// Fuzzes the readers of speech manifests. No audio is decoded.
 void fuzz_speech(std::string_view input) {
   write_parts(input, {"kaldi/wav.scp", "kaldi/text", "kaldi/segments"});
   write_parts(input, {"manifest"});
@@ -118,7 +118,7 @@ void fuzz_exif(std::string_view input) {
   images::Orientation::from_exif({reinterpret_cast<const uint8_t*>(input.data()), input.size()});
 }
 
-/// What the targets' inputs may refer to.
+/// Creates the files that a fuzzed input may refer to.
 void make_fixtures() {
   for (const char* folder : {"kaldi", "set/images", "set/labels", "set/Annotations"}) make_folder(folder);
   images::Picture picture({.width = 4, .height = 3});

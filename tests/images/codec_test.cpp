@@ -49,7 +49,7 @@ Bytes jpeg_of(Size size, const JpegKind& kind) {
   const std::vector<uint8_t> exif = {'E', 'x', 'i', 'f', 0,    0, 'M', 'M', 0, 42, 0, 0, 0,
                                      8,   0,   1,   1,   0x12, 0, 3,   0,   0, 0,  1, 0, kind.orientation};
   jpeg_write_marker(&state, JPEG_APP0 + 1, exif.data(), exif.size());
-  // Twice as wide, so that a row has enough bytes for four inks.
+  // The source is twice as wide, so that a row has enough bytes for four CMYK channels.
   Picture source = noise({.width = 2 * size.width, .height = size.height});
   for (int64_t y = 0; y < size.height; ++y) {
     uint8_t* row = source.row(y);
@@ -115,7 +115,7 @@ TEST(Codec, ARegionHasTheVeryPixelsOfTheWholePicture) {
 
 TEST(Codec, AFileCutShortAnywhereIsRefused) {
   const Size size{.width = 20, .height = 20};
-  // What follows the last pixel, an end marker or chunks, may be missing.
+  // A file may lack what follows its last pixel: JPEG's end marker, or PNG's last chunk.
   for (const auto& [file, spare] :
        {std::pair{jpeg_of(size, {}), 2}, std::pair{jpeg_of(size, {.progressive = true}), 0},
         std::pair{png_of(size), 12}}) {
@@ -131,7 +131,7 @@ TEST(Codec, DamageAnywhereGivesPixelsOrAnInputError) {
   for (int64_t seed = 0; seed < 1000; ++seed) {
     Generator random{RandomKey(seed)};
     Bytes file = any_file(random);
-    // Half of the time it falls in the headers, which are a small part.
+    // Half of the time the damage is aimed at the headers, which random positions would seldom hit.
     const int64_t reach = std::min<int64_t>(std::ssize(file), seed % 2 == 0 ? 300 : 100000);
     for (int i = 0; i < 3; ++i) file[random.below(reach)] = static_cast<std::byte>(random.below(256));
     try {

@@ -8,13 +8,13 @@
 
 namespace dtrain {
 
-/// Kaldi's log-mel features, with its defaults but for dither. For any number of threads at once.
+/// Computes Kaldi's log-mel features, with Kaldi's defaults but no dither. Threads may share one Filterbank.
 class Filterbank {
  public:
   /// Throws InputError if a mel bin would be too narrow to hold a frequency.
   Filterbank(int64_t sample_rate, int64_t mel_bins);
 
-  /// [frames, mel bins], from samples in [-1, 1]. Only whole windows count.
+  /// Returns [frames, mel bins] features of samples in [-1, 1]. An incomplete last window is dropped.
   [[nodiscard]] std::vector<float> features(std::span<const float> samples) const;
 
   struct Triangle {

@@ -3,9 +3,9 @@
 #include <span>
 #include <vector>
 
-// Compiles a function once more for AVX2, and picks at the start. That has no fused operation, so every
-// processor gives the same bits. Under the thread sanitizer, the choice would come before its start, and
-// crash.
+// Also compiles a function for AVX2, and picks a version when the program loads. AVX2 has no fused
+// multiply-add, so both give the same bits. It is off under ThreadSanitizer, which crashes if the pick runs
+// before it starts.
 #if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
 #define DTRAIN_WIDE_IF_POSSIBLE __attribute__((target_clones("avx2", "default")))
 #else
@@ -14,27 +14,27 @@
 
 namespace dtrain {
 
-/// One number of each of four signals, which take the same steps side by side.
+/// A SIMD vector with one number from each of four signals, which are processed side by side.
 using Four = double __attribute__((vector_size(32)));
 
-/// A complex number of each; or two samples that follow each other.
+/// One complex number for each of four signals, or two consecutive real samples of each.
 struct alignas(32) FourPairs {
   Four first{};
   Four second{};
 };
 
-/// The spectra of four real signals at once.
+/// Computes the FFT of four real signals at once.
 class Fourier {
  public:
-  /// A power of two, from 4.
+  /// `size` is the length of each signal: a power of two, and at least 4.
   explicit Fourier(size_t size);
 
-  /// Each span has half the size. The power of each frequency below half the rate goes to `power[k].first`.
+  /// Writes the power of frequency bin k to `power[k].first`. Each span has size / 2 elements.
   void power_of(std::span<const FourPairs> signal, std::span<FourPairs> work,
                 std::span<FourPairs> power) const;
 
  private:
-  /// Of -2πk/size.
+  /// The twiddle factors: the cosine and sine of -2πk/size.
   std::vector<double> cosines_;
   std::vector<double> sines_;
   std::vector<size_t> reversed_;

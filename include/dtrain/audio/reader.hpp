@@ -10,35 +10,35 @@
 
 namespace dtrain {
 
-/// Decodes a recording, a stretch at a time. Every fault is an InputError that names it.
+/// Decodes segments of a recording into mono samples. Every failure is an InputError that names the source.
 class Sound {
  public:
-  /// Of one stretch. The recording may be of any length.
+  /// The limit on the length of one segment. The recording itself may be of any length.
   static constexpr int64_t kLongestMinutes = 10;
 
   explicit Sound(const fs::path& path);
-  /// From the bytes that a command wrote.
+  /// Decodes audio from memory, such as a command's output. `name` is used in messages.
   Sound(std::string name, std::string bytes);
 
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] double rate() const { return static_cast<double>(header_.rate); }
   [[nodiscard]] int64_t channels() const { return header_.channels; }
 
-  /// The mean of the `chosen` channels, or of all if there are none, between two times in seconds. It stops
-  /// early where the recording does. `start` may not be before that of the last call.
+  /// Returns the mean of the `chosen` channels (all, if empty) between two times in seconds, or up to the
+  /// recording's end if that comes first. `start` must not be earlier than in the previous call.
   std::vector<float> read(double start, std::optional<double> end, std::span<const int64_t> chosen);
 
  private:
   void read_header(std::string_view head);
   void check_size(int64_t frames) const;
   void move_to(int64_t frame);
-  /// Adds at most so many frames to `held_`, and says whether there were any.
+  /// Appends at most `most` frames to `buffer_`, and returns whether there were any.
   bool decode(int64_t most);
 
   std::string name_;
   std::unique_ptr<Decoder> decoder_;
   Decoder::Header header_;
-  /// The frames just before `next_`, interleaved. Stretches may overlap, and not all formats can go back.
+  /// The interleaved frames before `next_frame_`, kept since segments may overlap and not all formats seek.
   std::vector<float> held_;
   int64_t next_ = 0;
 };

@@ -9,13 +9,13 @@
 
 namespace dtrain {
 
-/// One of the processes that share a conversion, from 0.
+/// This process's share of a conversion that several run together, from --part. The index counts from 0.
 struct Part {
   int64_t index = 0;
   int64_t count = 1;
 };
 
-/// The flags that every KIND takes.
+/// The flags that every importer takes.
 struct ConversionOptions {
   fs::path out;
   std::optional<int64_t> shards;
@@ -30,8 +30,8 @@ struct ConversionOptions {
   void declare(Keys& keys);
 };
 
-/// Reads the sources and writes them as mixed shards, going on from what an earlier try has left. A dataset
-/// that is there stays whole until the new one is. Returns lines for the user.
+/// Converts the sources into shuffled shards, resuming from what an earlier run has left. An existing dataset
+/// stays intact until the new one is complete. Returns the lines to print.
 std::vector<std::string> convert(const ImporterKind& kind, Importer& importer,
                                  const std::vector<fs::path>& sources, const ConversionOptions& options,
                                  Meter& meter);

@@ -15,34 +15,34 @@ class Intake;
 
 struct ImportRequest {
   std::vector<fs::path> sources;
-  /// The training set's vocabularies and classes by field, with --like; else empty.
+  /// The vocabularies and classes of the dataset given to --like, by field. Empty without --like.
   std::map<std::string, Legend> like;
   double valid_fraction = 0;
 
-  /// Whether the sample with this input goes to the validation set, and so must not shape a vocabulary.
+  /// Whether the sample with this input goes to the validation set, and so must not affect a vocabulary.
   [[nodiscard]] bool holds_out(std::string_view input) const;
-  /// What --like knows of a field; empty if nothing.
+  /// Returns a field's legend in the dataset given to --like, or an empty legend.
   [[nodiscard]] const Legend& like_legend(const std::string& field) const;
-  /// Those of --like's target; none without --like. Throws InputError if it has none.
+  /// Returns the classes of the --like dataset, or none without --like. Throws InputError if it has none.
   [[nodiscard]] const std::vector<std::string>& like_classes() const;
 };
 
-/// Reads one outside format.
+/// An importer reads one kind of source data, such as COCO annotations or a CSV table.
 class Importer {
  public:
   virtual ~Importer() = default;
-  /// Adds the flags of its own.
+  /// Declares the flags that only this importer takes.
   virtual void declare(Keys& /*keys*/) {}
-  /// Gives its samples to `Intake::run`.
+  /// Reads the sources, and passes the jobs that make the samples to `ImportContext::run`.
   virtual void read(const ImportRequest& request, Intake& intake) const = 0;
-  /// Whether the same share of each stratum is held out, by `Draft::contents`.
+  /// Whether the validation set takes the same fraction of each class, by `PendingSample::content_hash`.
   [[nodiscard]] virtual bool holds_out_by_class() const { return false; }
 };
 
 struct ImporterKind {
   std::string name;
-  /// What the help calls each of its sources. The last may be given many times if it ends in "...", and left
-  /// out if it is in brackets.
+  /// The names of the positional arguments in the help. The last may be repeated if it ends in "...", and
+  /// omitted if it is in brackets.
   std::vector<std::string> sources;
   std::string summary;
   std::unique_ptr<Importer> (*make)();

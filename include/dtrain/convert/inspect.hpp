@@ -7,13 +7,13 @@
 
 namespace dtrain {
 
-/// A dataset's counts, each field's layout, storage, lengths and classes, and its first sample; and what
-/// else its first file holds.
+/// Describes a dataset: its size, each field's layout, storage, lengths, classes and first sample, and the
+/// HDF5 datasets in its first file that are not fields.
 Json inspect(const fs::path& path);
 std::string inspection_text(const Json& inspection);
 
-/// Reads every sample against its checksum and the manifest. Throws InputError at the first fault;
-/// otherwise returns a line for the user.
+/// Checks every sample against its checksum and the manifest, and returns a summary line. Throws InputError
+/// at the first fault.
 std::string verify(const fs::path& path);
 
 }  // namespace dtrain

@@ -6,13 +6,13 @@
 
 namespace dtrain {
 
-/// How far a conversion has come, for another thread to show.
+/// Records how far a conversion has come, so that another thread can draw a progress bar.
 class Meter {
  public:
   struct Reading {
     std::string doing;
     int64_t done = 0;
-    /// 0 if it is not known.
+    /// The total is 0 if the amount of work in this stage is unknown.
     int64_t total = 0;
   };
 

@@ -13,10 +13,9 @@ constexpr int64_t kMostPixels = 150'000'000;
 
 class Decoder;
 
-/// A JPEG or a PNG whose header has been read. Sizes and regions are of the picture as a viewer shows it,
-/// after its EXIF orientation. The bytes must outlive this.
-///
-/// Bad data is an InputError that says only what is wrong, for the caller to add the place and the remedy.
+/// A JPEG or PNG whose header has been read. Sizes and regions refer to the image as a viewer shows it, after
+/// its EXIF orientation. The bytes must outlive this object. Bad data throws an InputError that says only
+/// what is wrong, so that the caller can add the file's name and the remedy.
 class EncodedPicture {
  public:
   explicit EncodedPicture(std::span<const std::byte> bytes);
@@ -25,7 +24,7 @@ class EncodedPicture {
   ~EncodedPicture();
 
   [[nodiscard]] Size size() const;
-  /// The very pixels that the whole picture has there, for less work. Damage below the region may go unseen.
+  /// Decodes only a region, to the same pixels as a full decode. Damage below the region may go unnoticed.
   [[nodiscard]] Picture decode(Region region) &&;
   [[nodiscard]] Picture decode() &&;
 
@@ -38,7 +37,7 @@ bool is_png(const fs::path& path);
 /// channels. Colours are converted to fit. Throws InputError if the image has another size.
 std::vector<std::byte> read_png(const fs::path& path, std::span<const int64_t> shape);
 
-/// A baseline JPEG with half-size chroma. `quality` is from 1 to 100.
+/// Encodes a baseline JPEG with 4:2:0 chroma subsampling. `quality` is from 1 to 100.
 std::vector<std::byte> encode_jpeg(View picture, int64_t quality);
 
 }  // namespace dtrain::images

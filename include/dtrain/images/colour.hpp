@@ -6,15 +6,15 @@
 
 namespace dtrain::images {
 
-/// A change of colour that is one matrix for all pixels.
+/// A change of hue, saturation and brightness, applied to every pixel as one 3x3 matrix.
 struct Tint {
-  /// About the axis of greys, in whole turns.
+  /// The rotation about the grey axis of RGB space, where 1 is a full circle.
   double hue = 0;
-  /// Factors, from 0 to 2.
+  /// Saturation and brightness are factors from 0 to 2.
   double saturation = 1;
   double brightness = 1;
 
-  /// New red, green and blue, a row for each, from the old.
+  /// Returns the matrix that maps an old RGB column vector to the new one.
   [[nodiscard]] std::array<std::array<double, kChannels>, kChannels> matrix() const;
   bool operator==(const Tint&) const = default;
 };

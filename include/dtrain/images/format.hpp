@@ -6,10 +6,10 @@
 
 namespace dtrain::images {
 
-/// How much of a file's beginning tells its format.
+/// This many bytes at the start of a file are enough to identify its format.
 constexpr size_t kSignatureBytes = 16;
 
-/// "JPEG", "PNG", "GIF" and so on, by content; "" if it is no known format of pictures.
+/// Identifies a file by its first bytes as "JPEG", "PNG", "GIF" and so on, or "" if it is no known image.
 std::string_view format_of(std::span<const std::byte> beginning);
 
 inline bool is_decodable(std::string_view format) { return format == "JPEG" || format == "PNG"; }

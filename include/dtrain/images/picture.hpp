@@ -5,7 +5,7 @@
 
 namespace dtrain::images {
 
-/// Red, green and blue, a byte each.
+/// A pixel has red, green and blue channels of one byte each.
 constexpr int64_t kChannels = 3;
 
 struct Size {
@@ -30,11 +30,11 @@ struct Region {
   bool operator==(const Region&) const = default;
 };
 
-/// Rows of pixels that something else owns.
+/// A view of RGB pixels that another object owns.
 struct View {
   const uint8_t* pixels = nullptr;
   Size size;
-  /// The bytes from one row to the next.
+  /// The distance from one row to the next, in bytes.
   int64_t stride = 0;
 
   [[nodiscard]] const uint8_t* row(int64_t y) const { return pixels + (y * stride); }
@@ -45,7 +45,7 @@ struct View {
 
 class Picture {
  public:
-  /// The pixels are left unset, so a damaged file that claims to be vast touches no memory.
+  /// The pixels are left uninitialized, so that a damaged file that claims a huge size touches no memory.
   explicit Picture(Size size)
       : bytes_(std::make_unique_for_overwrite<Bytes>(size.bytes())),
         view_{.pixels = bytes_.get(), .size = size, .stride = size.width * kChannels} {}
@@ -53,7 +53,7 @@ class Picture {
   [[nodiscard]] View view() const { return view_; }
   [[nodiscard]] Size size() const { return view_.size; }
   [[nodiscard]] uint8_t* row(int64_t y) { return bytes_.get() + (view_.row(y) - bytes_.get()); }
-  /// Narrows it to a region, with no copy.
+  /// Crops the image to a region, without copying.
   void crop(Region region) { view_ = view_.part(region); }
 
  private:

@@ -6,34 +6,34 @@
 
 namespace dtrain::images {
 
-/// The size of the same shape whose shorter side is `side`, rounded as torchvision's Resize does.
+/// Scales a size so that its shorter side is `side`, rounding as torchvision's Resize does.
 Size with_shorter_side(Size size, int64_t side);
 
-/// Both give the same bits.
+/// Which resize kernel to use: the CPU's fastest, or plain C++. Both give the same bits.
 enum class Instructions : uint8_t { best, portable };
 
-/// Bilinear resizing with antialiasing, within one level of Pillow's.
+/// Resizes bilinearly with antialiasing. Each channel value is within 1 of Pillow's result.
 class Resizer {
  public:
-  /// Scales the region `from` to `scaled`, as if it were the whole picture, and keeps `window` of that.
+  /// Plans to crop an image to `from`, resize that crop to `scaled`, and keep only `window` of the result.
   Resizer(Region from, Size scaled, Region window);
 
-  /// Makes the result its mirror image, left to right.
+  /// Makes `apply` flip its result from left to right.
   void mirror();
-  /// All of the picture that the result depends on.
+  /// Returns the region of the source image that the result depends on.
   [[nodiscard]] Region needed() const { return needed_; }
-  /// `pixels` are those of `needed()`.
+  /// Resizes `pixels`, which must be the `input_region()` of the source image.
   [[nodiscard]] Picture apply(View pixels, Instructions instructions = Instructions::best) const;
-  /// The same, in rows that are `stride` bytes apart, and within one more level of the tint's own result.
+  /// Resizes and jitters colours (with an error of at most 1 more), into rows that are `stride` bytes apart.
   void apply(View pixels, const Tint& tint, uint8_t* out, int64_t stride,
              Instructions instructions = Instructions::best) const;
 
-  /// Along one axis, each new pixel is a weighted sum of a run of old ones.
+  /// A filter along one axis: each output pixel is a weighted sum of consecutive input pixels.
   struct Filter {
-    /// The longest run. Each new pixel has this many weights, the last of which may be 0.
+    /// The number of weights for each output pixel. A pixel that needs fewer has trailing zeros.
     int64_t taps = 0;
     std::vector<int64_t> starts;
-    /// In fixed point. Each pixel's add up to exactly 1.
+    /// The weights are in fixed point, and each output pixel's weights add up to exactly 1.
     std::vector<int16_t> weights;
   };
 

@@ -9,12 +9,12 @@ namespace {
 constexpr int kDeepestCoco = 64;
 constexpr int64_t kMostValuesInAnElement = 1 << 24;
 
-/// A text file's characters in UTF-8, however it was saved.
+/// A stream buffer that yields a text file as UTF-8, whatever its encoding or compression.
 class TextBuffer final : public std::streambuf {
  public:
   explicit TextBuffer(const fs::path& path) : lines_(path) {}
 
-  /// Of the character last read.
+  /// Returns the line number of the character that was read last.
   [[nodiscard]] int64_t line() const { return earlier_lines_ + std::count(eback(), gptr(), '\n') + 1; }
 
  protected:
@@ -70,7 +70,7 @@ void for_each_listed(const fs::path& path,
 }
 
 std::optional<std::vector<int64_t>> unpack_runs(std::string_view letters) {
-  // A letter is '0' plus five bits of a signed number, lowest first, and a sixth if more follow.
+  // Each character is '0' plus five bits of a signed number, lowest first, plus 32 if more bits follow.
   constexpr int kMore = 32;
   constexpr int64_t kLargestScale = int64_t{1} << 35;
   std::vector<int64_t> runs;
@@ -83,7 +83,7 @@ std::optional<std::vector<int64_t>> unpack_runs(std::string_view letters) {
     scale *= kMore;
     if (bits >= kMore) continue;
     if (bits >= kMore / 2) number -= scale;
-    // From the fourth on, it is the change from the last run of the same colour.
+    // From the fourth run on, the number is the difference from the run two places before.
     runs.push_back(number + (runs.size() > 2 ? runs[runs.size() - 2] : 0));
     if (runs.back() < 0 || runs.back() > kLargestScale) return std::nullopt;
     number = 0;

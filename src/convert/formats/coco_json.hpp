@@ -7,13 +7,12 @@
 
 namespace dtrain {
 
-/// Gives each element of each list in a file's one JSON object to `take`, with the list's key, and holds
-/// none. Throws InputError if the file is not such an object.
+/// Streams a file that holds one JSON object: calls `take` with the key of each top-level list and each of
+/// its elements, and keeps none in memory. Throws InputError if the file is not such an object.
 void for_each_listed(const fs::path& path,
                      const std::function<void(const std::string&, const JsonRecord&)>& take);
 
-/// The lengths of a mask's runs, from the letters that pycocotools packs them into. Nothing if they are
-/// damaged.
+/// Decodes pycocotools' compressed RLE string into a mask's run lengths. Returns nothing if it is invalid.
 std::optional<std::vector<int64_t>> unpack_runs(std::string_view letters);
 
 }  // namespace dtrain

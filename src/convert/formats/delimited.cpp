@@ -21,14 +21,15 @@ constexpr std::string_view kDelimiters = "\t,;|";
 
 using Cells = std::vector<std::string>;
 
-/// Where the quote that opens `text` closes.
+/// Returns the position of the quote that closes the one at the start of `text`.
 size_t closing_quote(std::string_view text) {
   size_t at = text.find('"', 1);
   while (at != kNone && text.substr(at).starts_with("\"\"")) at = text.find('"', at + 2);
   return at;
 }
 
-/// Nothing if a quote is still open at the end. A cell that only begins with a quoted word is taken as it is.
+/// Splits a row into cells, or returns nothing if a quote is still open at the row's end. A cell that has
+/// more text after its closing quote is kept as written.
 std::optional<Cells> cells_of(std::string_view row, char delimiter) {
   Cells cells;
   while (true) {
@@ -44,7 +45,7 @@ std::optional<Cells> cells_of(std::string_view row, char delimiter) {
           end = after;
         }
       } else if (delimiter != '\t') {
-        // Most who write tabs quote nothing, so there a lone quote is only text.
+        // Most TSV writers quote nothing, so in a TSV file an unclosed quote is ordinary text.
         return std::nullopt;
       }
     }
@@ -127,7 +128,7 @@ std::vector<std::string> DelimitedReader::cells_from(std::string row) {
     try {
       more = lines_.next();
     } catch (const BadLine& error) {
-      // Going on from within a cell would take its rest for rows.
+      // This line cannot be skipped: the rest of the quoted cell would be mistaken for rows.
       throw InputError("{}", error.what());
     }
     if (!more || count == kMostLinesInRow) {
@@ -150,7 +151,7 @@ std::optional<std::vector<std::string>> DelimitedReader::next() {
     if (filled == 0 || std::ranges::equal(std::span(cells).first(filled), columns_, {}, folded)) continue;
     const bool fits_header = filled <= columns_.size() && cells.size() >= columns_.size();
     if (fits_header && width_ == 0) width_ = cells.size();
-    // An empty last column would hide a stray delimiter, and the shift of all cells after it.
+    // All rows must be equally wide, or an empty last column would hide a stray delimiter that shifts cells.
     if (!fits_header || cells.size() != width_) {
       throw BadLine("{}: the row has {}, but the {} has {}. Give one for each column, {}.", place_,
                     counted(std::ssize(cells), "cell"), fits_header ? "first" : "header",

@@ -9,24 +9,23 @@
 
 namespace dtrain {
 
-/// The rows of a CSV or TSV file. Cells come without their quotes and the space around them.
+/// Reads the rows of a CSV or TSV file. Cells are returned without their quotes and surrounding spaces.
 class DelimitedReader {
  public:
-  /// Looks for the header from `line` on, which is the one last read from `lines`. The header is the first
-  /// line that has all the `needed` columns, and it settles the delimiter. Throws InputError if there is
-  /// none.
+  /// Searches for the header, starting with `line`, the line last read from `lines`. The header is the first
+  /// line with all `needed` columns, and determines the delimiter. Throws InputError if there is none.
   DelimitedReader(LineReader& lines, std::string line, const std::vector<std::string>& needed, Tally& tally);
-  /// For a file with no header, whose first row is `line`.
+  /// Reads a file that has no header. `line` is its first row.
   DelimitedReader(LineReader& lines, std::string line, std::vector<std::string> columns);
 
-  /// In lower case.
+  /// Returns the column names, in lower case.
   [[nodiscard]] const std::vector<std::string>& columns() const { return columns_; }
   [[nodiscard]] char delimiter() const { return delimiter_; }
 
-  /// A cell for each column. Empty rows and repeats of the header are passed over. Throws BadLine for
-  /// a row of another width.
+  /// Returns the next row, with one cell for each column. Skips empty rows and repeats of the header. Throws
+  /// BadLine for a row with the wrong number of cells.
   std::optional<std::vector<std::string>> next();
-  /// Where the last row began.
+  /// Returns the "FILE:LINE" at which the last row began.
   [[nodiscard]] const std::string& place() const { return place_; }
 
  private:
@@ -37,7 +36,7 @@ class DelimitedReader {
   char delimiter_ = ',';
   std::vector<std::string> columns_;
   std::optional<std::string> first_row_;
-  /// The cells of the first row, which may have empty ones after the last column.
+  /// The number of cells in the first row, which may have empty cells after the last column.
   size_t width_ = 0;
   std::string place_;
 };

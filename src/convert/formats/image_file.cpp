@@ -12,7 +12,7 @@ namespace {
 
 constexpr int64_t kLargestPictureFile = 1'000'000'000;
 
-/// Up to `most`.
+/// Reads a file from its start, up to `most` bytes.
 std::vector<std::byte> first_bytes(const fs::path& path, int64_t most) {
   std::error_code error;
   const auto size = static_cast<int64_t>(fs::file_size(path, error));

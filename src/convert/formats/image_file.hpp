@@ -5,20 +5,19 @@
 
 namespace dtrain {
 
-/// A JPEG or PNG file that has been decoded whole, so that no training run is the first to find it broken.
+/// A JPEG or PNG file. It is fully decoded during conversion, so that damage is found before training.
 struct PictureFile {
   LinkedFile file;
-  /// Upright.
+  /// The pixels, after the EXIF orientation is applied.
   images::Picture picture;
 
-  /// Throws InputError that names it.
+  /// Throws InputError that names the file if it cannot be read or decoded.
   static PictureFile read(const fs::path& path);
   static FieldLayout layout() { return {.ragged = true, .element = Element::uint8, .encoded = true}; }
 };
 
-/// Whether a file of this name is meant to be a picture.
 bool is_named_as_picture(const fs::path& file);
-/// By its name, or else by its first bytes.
+/// Whether the file's extension, or else its first bytes, belong to any known image format.
 bool is_meant_as_picture(const fs::path& file);
 
 }  // namespace dtrain

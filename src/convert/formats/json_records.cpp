@@ -1,4 +1,4 @@
-// This only finds where each record ends, so that an error has a line and no file is held whole.
+// The reader finds where each record ends and parses it alone, so errors have a line and memory stays small.
 #include "json_records.hpp"
 
 #include "dtrain/core/error.hpp"
@@ -53,7 +53,7 @@ std::string JsonRecords::rest_of_record() {
   bool escaped = false;
   for (int depth = 1; depth > 0;) {
     const std::optional<char> c = take();
-    // The parser has the better message for what is left open.
+    // Stop at an unclosed string or object, and let the JSON parser report it.
     if (!c || (quoted && *c == '\n')) break;
     text += *c;
     if (quoted) {
@@ -74,7 +74,7 @@ std::string JsonRecords::rest_of_record() {
 
 std::optional<JsonRecord> JsonRecords::next() {
   if (!find_record()) return std::nullopt;
-  // A whole array is often on one line.
+  // A whole array is often on one line, so the location then includes the column.
   const bool shares_line = trim(std::string_view(line_).substr(0, used_)).size() > 2;
   place_ = shares_line ? fmt::format("{}:{}", lines_.place(), used_) : lines_.place();
   const int64_t first_line = lines_.line_number();
@@ -90,7 +90,7 @@ std::optional<JsonRecord> JsonRecords::next() {
   } catch (const JsonRecord::exception& error) {
     const std::string fault =
         fmt::format("{}: the record is not valid JSON ({}). Correct it.", place_, reason_of(error));
-    // One that was left open may have swallowed good ones.
+    // An unclosed record may have swallowed valid ones, so only a JSON Lines record on one line is skipped.
     if (in_array_ || lines_.line_number() > first_line) throw InputError("{}", fault);
     used_ = line_.size();
     throw BadLine("{}", fault);

@@ -10,34 +10,34 @@
 
 namespace dtrain {
 
-/// Not Json, which finds a key by looking through them all.
+/// Records do not use dtrain's Json type, whose key lookup is a linear search.
 using JsonRecord = nlohmann::json;
 
-/// The library's words, without its error number, its own count of lines, and the text, which may be long.
+/// Returns the JSON library's reason, without its error number, line number and (possibly long) input text.
 std::string reason_of(const JsonRecord::exception& error);
 
-/// The objects in a file of JSON Lines, or in one JSON array, one at a time.
+/// Reads the objects of a JSON Lines file, or of one JSON array, one at a time.
 class JsonRecords {
  public:
   static constexpr size_t kLargestRecord = size_t{16} << 20;
 
-  /// `line` is the one last read from `lines`, and the first that is not blank.
+  /// `line` is the file's first line that is not blank, and must be the line last read from `lines`.
   JsonRecords(LineReader& lines, std::string line);
 
-  /// Whether a file's first line with text is JSON, and not a table's.
+  /// Whether a file's first line that is not blank looks like JSON, rather than like CSV or TSV.
   static bool may_begin(std::string_view line);
 
-  /// Throws BadLine for a record that is not valid, if the next can still be found.
+  /// Returns the next record. An invalid one throws BadLine if reading can go on, and else InputError.
   std::optional<JsonRecord> next();
-  /// The keys of the first record, as they were written. A JsonRecord sorts them.
+  /// Returns the first record's keys in the file's order, which a JsonRecord loses by sorting them.
   [[nodiscard]] const std::vector<std::string>& first_keys() const { return first_keys_; }
-  /// Where the last record began.
+  /// Returns the "FILE:LINE" at which the last record began.
   [[nodiscard]] const std::string& place() const { return place_; }
 
  private:
-  /// Each line ends with '\n'. Nothing at the file's end.
+  /// Returns the next character, with '\n' after each line, or nothing at the end of the file.
   std::optional<char> take();
-  /// Goes past the next '{', or returns false at the file's end.
+  /// Moves past the next '{', or returns false at the end of the file.
   bool find_record();
   std::string rest_of_record();
 

@@ -8,16 +8,15 @@
 namespace dtrain {
 
 struct KeyedLine {
-  /// What follows the name.
+  /// The rest of the line, after the name that begins it.
   std::string value;
   std::string place;
 };
 
-/// By name.
 using KeyedLines = std::map<std::string, KeyedLine>;
 
-/// Reads lines that each begin with a name, as Kaldi and LibriSpeech write them. Throws InputError if a name
-/// comes twice.
+/// Reads lines that each begin with a name, as Kaldi and LibriSpeech write them, into a map by that name.
+/// Throws InputError if a name occurs twice.
 KeyedLines read_keyed_lines(const fs::path& path);
 
 }  // namespace dtrain

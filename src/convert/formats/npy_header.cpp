@@ -1,4 +1,4 @@
-// A signature, a version, a length, and then a Python dict, which is YAML once its tuple is a list.
+// An .npy header is a signature, a version, a length and a Python dict. With [] for (), the dict is YAML.
 #include "npy_header.hpp"
 
 #include <yaml-cpp/yaml.h>
@@ -54,7 +54,7 @@ void read_shape(const YAML::Node& node, int64_t room, NpyHeader& header, const s
   auto sample_bytes = static_cast<double>(header.width);
   for (const YAML::Node& axis : node) {
     std::string text = axis.Scalar();
-    // Python 2 marked its long numbers.
+    // Python 2 wrote long integers with the suffix L.
     if (text.ends_with('L')) text.pop_back();
     shape.push_back(parse_integer(text).value_or(-1));
     if (shape.size() > 1) sample_bytes *= static_cast<double>(std::max<int64_t>(shape.back(), 1));

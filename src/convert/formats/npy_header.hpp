@@ -6,19 +6,19 @@
 
 namespace dtrain {
 
-/// What the start of an .npy file says of its array.
+/// The header of an .npy file, which gives the array's type, shape and order.
 struct NpyHeader {
-  /// No header is longer.
+  /// Reading this many bytes is enough for any header that is accepted.
   static constexpr int64_t kMostBytes = 1 << 14;
 
-  /// `head` is the file's first bytes, and `size` all of its. Throws InputError that begins with `name`.
+  /// `head` is the file's first bytes, and `size` its length. Throws InputError that begins with `name`.
   static NpyHeader parse(std::string_view head, int64_t size, const std::string& name);
 
   int64_t offset = 0;
   int64_t samples = 0;
-  /// As it is in memory.
+  /// The layout of one sample after reading, when float16 has been widened to float32.
   FieldLayout layout;
-  /// The bytes of a number in the file, which for float16 are fewer.
+  /// The size of one number in the file, which for float16 is less than its size in memory.
   int64_t width = 1;
   bool swapped = false;
   bool by_columns = false;

@@ -13,7 +13,7 @@ namespace {
 
 constexpr size_t kLongestNumber = 100;
 
-/// Takes the marks out of "1,234,567". False if they are not three digits apart.
+/// Removes the thousands separators from "1,234,567". Returns false if they are not three digits apart.
 bool join_thousands(std::string& whole, char mark) {
   const size_t first = whole.find_first_not_of("+-");
   const size_t at = whole.find(mark);

@@ -6,27 +6,28 @@
 
 namespace dtrain {
 
-/// As a `point`: numbers as programs write them, and no others.
+/// Pass this as `point` to accept only plain numbers such as 1234.5, with no thousands separators.
 constexpr char kPlainOnly = 0;
 
-/// A number as people write it, with `point` before its fraction and perhaps marks between its thousands.
+/// Parses a number with `point` as its decimal mark and optional thousands separators, such as 1.234,5.
 std::optional<double> parse_written_number(std::string_view text, char point);
-/// Whether it is a number in any such way, or would be without a sign of currency or percent, or brackets.
+/// Whether the text is a number with either decimal mark, ignoring currency and percent signs and brackets.
 bool looks_like_number(std::string_view text);
-/// Such as "", "NA" or "null".
+/// Whether the text marks a missing value, as "", "NA" and "null" do.
 bool stands_for_nothing(std::string_view text);
 
-/// What cells say of the sign before a fraction. Each is the first such cell with its place, or "".
+/// Evidence of a table's decimal mark. Each member quotes the first cell that fits its name, or is "".
 struct DecimalSigns {
   std::string only_point;
   std::string only_comma;
-  /// Such as 1.234 and 1,234.
+  /// These two quote ambiguous cells, such as 1.234 and 1,234, which are valid with either decimal mark.
   std::string either_with_point;
   std::string either_with_comma;
 
   void add(std::string_view cell, std::string_view place);
   void add(const DecimalSigns& more);
-  /// Throws InputError if the cells disagree, or leave it open. Where `commas_are_usual`, 1.234 does.
+  /// Returns '.' or ','. Throws InputError if the cells disagree, or if only ambiguous cells were seen. A
+  /// cell such as 1.234 counts as ambiguous only if `commas_are_usual`.
   [[nodiscard]] char settle(bool commas_are_usual) const;
 };
 

@@ -25,7 +25,7 @@ std::string with_home(std::string_view written) {
                                                       : std::string(written);
 }
 
-/// Toolkits write paths from a recipe's folder, which is mostly above the manifest.
+/// Suggests a value for --root. Toolkits write paths from a recipe's folder, usually above the manifest.
 std::string root_advice(const fs::path& relative, const fs::path& folder) {
   for (fs::path above = fs::absolute(folder / ".").lexically_normal(); above.has_relative_path();) {
     above = above.parent_path();
@@ -75,7 +75,7 @@ FolderEntries entries_of(const fs::path& folder) {
 std::vector<std::string> files_under(const fs::path& root, const std::string& top) {
   std::vector<std::string> files;
   std::vector<fs::path> waiting = {top};
-  // A link may lead back up.
+  // Visit each folder once, since a symbolic link may lead back to a parent.
   std::set<fs::path> seen;
   if (!top.empty()) seen.insert(fs::canonical(root));
   while (!waiting.empty()) {

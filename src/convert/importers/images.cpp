@@ -1,4 +1,4 @@
-// Pictures in one folder for each class, stored as the files that they are.
+// The `images` importer: reads one folder of images for each class, and stores the files' bytes undecoded.
 #include <algorithm>
 #include <set>
 
@@ -22,7 +22,7 @@ struct ClassFile {
   size_t folder = 0;
 };
 
-/// The two usual slips are to give the folder below, or the one above.
+/// Catches the two usual mistakes: giving one class's folder, or the folder that holds the splits.
 void check_level(const fs::path& root, const std::vector<std::string>& folders) {
   if (folders.empty()) {
     throw InputError("{0} has no folders. Put each class's pictures in a folder of its name, as in {1}.",
@@ -70,7 +70,7 @@ std::vector<ClassFile> list_images(const fs::path& root, const FolderEntries& to
                    root.string());
 }
 
-/// By folder. Unless `classes` are given, they become those folders that have pictures.
+/// Returns each folder's class id. If `classes` is empty, it is filled with the folders that hold images.
 std::vector<int32_t> labels_of(std::span<const ClassFile> files, std::span<const std::string> folders,
                                std::vector<std::string>& classes, Tally& tally) {
   const bool may_add = classes.empty();

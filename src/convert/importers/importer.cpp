@@ -6,7 +6,7 @@
 namespace dtrain {
 
 bool ImportRequest::holds_out(std::string_view input) const {
-  // By the input's own bytes, so that equal inputs never land on both sides.
+  // The choice depends only on the input's bytes, so that duplicates never land in both splits.
   return valid_fraction > 0 && Generator(RandomKey().with("held out").with(input)).uniform() < valid_fraction;
 }
 

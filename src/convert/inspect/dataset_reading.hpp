@@ -6,17 +6,17 @@
 #include "dtrain/shards/contents.hpp"
 #include "dtrain/shards/dataset.hpp"
 
-/// What `inspect` and `verify` both read of a dataset.
+/// Helpers that `inspect` and `verify` share.
 namespace dtrain {
 
-/// Those of its first file.
+/// Lists the HDF5 datasets in the first file of `listing`. Throws InputError if there are none.
 inline Contents contents_of(const Listing& listing) {
   Contents contents{h5::Reader(listing.files.front())};
   if (contents.entries().empty()) throw InputError("{} holds no datasets.", listing.files.front().string());
   return contents;
 }
 
-/// The value as ids, which must be in the legend.
+/// Reads a sample's field as token or class ids. Throws InputError if an id is not in the legend.
 inline std::vector<int64_t> ids_of(const Sample& sample, size_t field, const Legend& legend) {
   std::vector<int64_t> ids;
   for (const double number : sample.read(field).numbers()) {

@@ -19,14 +19,14 @@ constexpr int64_t kHistogramBars = 10;
 using Kind = h5::Item::Kind;
 using Names = std::vector<std::string>;
 
-/// Moves the fields that some file lacks, or that cannot be opened, to `faults`. That is an error only of
-/// `input` and `target`, or if no field is left.
+/// Opens the dataset. Fields that are missing from a file or cannot be opened move from `fields` to `faults`.
+/// Throws if `input` or `target` is such a field, or if no field is left.
 std::unique_ptr<Dataset> open_what_opens(const fs::path& path, Names& fields,
                                          std::map<std::string, std::string>& faults) {
   std::unique_ptr<Dataset> data;
   const std::exception_ptr failure = attempt([&] { data = Dataset::open(path, fields); });
   if (!failure) return data;
-  // Each field is held against the first that opens, since they must agree in every file.
+  // Each field is opened together with the first good one, since their sample counts must agree in each file.
   Names first;
   if (std::ranges::count(fields, "input") > 0) first = {"input"};
   for (const std::string& field : fields) {
@@ -62,7 +62,7 @@ std::string shown(const Sample& sample, size_t field, const Legend& legend) {
     return join(names, ", ");
   }
   if (sample.shard->layout(field).encoded) return picture_text(sample.read(field).bytes);
-  // A volume would take gigabytes as doubles.
+  // Convert only the numbers that are shown: a 3D volume would take gigabytes as doubles.
   Value start = sample.read(field);
   start.bytes.resize(std::min<size_t>(start.size(), kNumbersShown + 1) * size_of(start.element));
   std::vector<std::string> words;

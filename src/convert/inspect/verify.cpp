@@ -14,14 +14,14 @@ std::vector<std::string> fields_to_verify(const Listing& listing) {
   std::vector<std::string> all = contents.fields();
   if (all.empty()) throw InputError("{} holds no datasets of numbers.", listing.files.front().string());
   if (listing.manifest) return all;
-  // A user's file may hold much besides its samples.
+  // A file that dtrain-shard did not write may hold other datasets besides its samples.
   std::vector<std::string> usual = {"input", "target"};
   if (std::ranges::includes(all, usual)) return usual;
   const std::vector<int64_t> counts = contents.likeliest_counts();
   return counts.size() == 1 ? contents.fields_with(counts.front()) : all;
 }
 
-/// The rest of verify's verdict, so that it does not seem to cover fields that were not read.
+/// Names the fields that were not read, so that the verdict does not seem to cover them.
 std::string unread_text(const Listing& listing, const std::vector<std::string>& read) {
   std::vector<std::string> unread;
   std::ranges::set_difference(Shard::fields_in(listing.files.front()), read, std::back_inserter(unread));

@@ -13,9 +13,9 @@
 namespace dtrain {
 namespace {
 
-/// Raise it when pieces change their form or their meaning, so that none is taken over from an older program.
+/// Increase this number when the format or meaning of a PartFile changes, so that stale files are not reused.
 constexpr int64_t kPieceVersion = 1;
-/// After bad input, less work than this is not worth leaving behind.
+/// After an input error, the work folder is kept for a rerun only if it holds at least this many bytes.
 constexpr int64_t kWorkWorthKeeping = 64 << 20;
 constexpr size_t kMostSkippedPrinted = 100;
 constexpr int64_t kMostParts = 100'000;
@@ -50,7 +50,7 @@ ImportRequest make_request(const std::vector<fs::path>& sources, const Conversio
   return request;
 }
 
-/// Of the flags that shape a piece.
+/// Hashes the flags that affect what a PartFile holds.
 RandomKey key_of(const ImporterKind& kind, Importer& importer, const ConversionOptions& options) {
   Keys keys;
   importer.declare(keys);
@@ -73,7 +73,7 @@ class Conversion {
     if (!options.valid_out.empty()) valid_.emplace(options.valid_out, sources, options.force);
   }
 
-  /// Whether all parts are done now.
+  /// Runs this process's share of the jobs, and returns whether all --part processes are now done.
   bool do_part() {
     train_.open(/*shared=*/true);
     train_.note_begun(options_.part, key_);
@@ -103,7 +103,7 @@ class Conversion {
   [[nodiscard]] Intake intake_for(Part part) const {
     return {{.folder = train_.work(),
              .key = key_,
-             // One more, since each waits for the disk now and then.
+             // The default is one thread more than there are cores, since threads often wait for the disk.
              .threads = options_.threads.value_or(usable_cores() + 1),
              .part = part,
              .skips_bad = options_.skips_bad},

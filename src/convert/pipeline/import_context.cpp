@@ -9,10 +9,10 @@
 namespace dtrain {
 
 int64_t Jobs::size_for(int64_t items) {
-  /// Enough jobs to keep many cores busy, and few enough files for a cluster's file system.
+  /// About this many jobs keep many cores busy, and make few enough files for a cluster's file system.
   constexpr int64_t kUsualJobs = 1024;
   constexpr int64_t kLeastItemsInAJob = 32;
-  // A power of two, so that one item more or less seldom moves the bounds of the jobs before it.
+  // The size is a power of two, so that adding or removing an item seldom changes the jobs before it.
   return static_cast<int64_t>(
       std::bit_ceil<uint64_t>(std::max(ceil_div(items, kUsualJobs), kLeastItemsInAJob)));
 }
@@ -60,7 +60,7 @@ void Intake::run(const Jobs& jobs, std::map<std::string, Legend> legends) {
     const int64_t job = (turn * part.count) + part.index;
     fs::path& path = pieces_[job];
     path = options_.folder / fmt::format("piece-{}-{:016x}", job, key.with(jobs.digest(job)).bits());
-    // What made a sample bad may have been mended since.
+    // Without --skip-bad, redo a job that had bad samples, since the user may have fixed them.
     if (!Piece::is_whole(path) ||
         (!options_.skips_bad && !PieceTail::read(path, part_count(fields_)).bad.empty())) {
       Piece piece(path, fields_);

@@ -11,48 +11,48 @@
 
 namespace dtrain {
 
-/// An importer's samples, as runs of consecutive ones. Their bounds must not depend on the threads.
+/// An importer's work, split into jobs of consecutive samples. The split must not depend on the thread count.
 struct Jobs {
   Layouts fields;
   int64_t count = 0;
-  /// Of all that a job's result depends on, beside the flags and the legends.
+  /// Hashes all that a job's result depends on, besides flags and legends, so that a rerun can reuse it.
   std::function<RandomKey(int64_t job)> digest;
   std::function<void(int64_t job, Piece& piece)> work;
 
-  /// How many to put in a job, of `items` that each take a while, such as files to decode.
+  /// Returns how many items to put in each job, for items that are slow to process, such as files to decode.
   static int64_t size_for(int64_t items);
-  /// With a sample for each such item.
+  /// Groups slow items into jobs. Each item becomes one sample.
   static Jobs over(int64_t items, Layouts fields, const std::function<RandomKey(int64_t item)>& digest,
                    const std::function<void(int64_t item, Piece& piece)>& work);
 };
 
-/// A digest of a file's name, size and time, which may be missing.
+/// Hashes a file's path, size and modification time. The file need not exist.
 RandomKey stamp_of(const fs::path& file);
 
-/// Does an importer's jobs on many threads, and keeps each one's piece in a folder. A job whose piece is
-/// there is not done again, whichever process made it.
+/// What an importer works with: it runs the jobs on many threads, and collects warnings and bad samples. Each
+/// job writes one PartFile. A job whose file exists is skipped, whichever process wrote the file.
 class Intake {
  public:
   struct Options {
     fs::path folder;
-    /// Of the kind and its flags.
+    /// A hash of the importer's name and flags, so that files made with other flags are not reused.
     RandomKey key;
     int64_t threads = 1;
     Part part;
     bool skips_bad = false;
   };
 
-  /// The meter must outlive it.
+  /// `progress` must outlive the context.
   Intake(Options options, Meter& meter) : options_(std::move(options)), meter_(meter) {}
 
-  /// Once, with what the numbers in each field stand for. Throws for the first job that has bad samples,
-  /// unless they are to be skipped.
+  /// Runs the jobs; call it once. `legends` say what the numbers in each field stand for. Without --skip-bad,
+  /// throws InputError for the first job that has bad samples.
   void run(const Jobs& jobs, std::map<std::string, Legend> legends);
 
-  // These are for the importer's own thread.
-  /// Runs the work for one sample. If that throws InputError, the sample is bad.
+  // Only the importer's own thread may call the methods below. Jobs report through their PartFile.
+  /// Runs the work for one sample, and rejects the sample if the work throws InputError.
   void guard(const std::function<void()>& work);
-  /// What `next` returns, the first time that it does not throw BadLine.
+  /// Calls `next` until it returns, and rejects a sample for each BadLine that it throws.
   template <class Next>
   auto past_bad_lines(const Next& next) {
     while (true) {
@@ -64,10 +64,10 @@ class Intake {
     }
   }
   void refuse(const std::string& cause) { refuse(std::span(&cause, 1)); }
-  /// Throws if there are bad samples that are not to be skipped.
+  /// Records bad samples under --skip-bad, and otherwise throws InputError that lists them.
   void refuse(std::span<const std::string> causes);
   void note(std::string line) { notes_.push_back(std::move(line)); }
-  /// What `make` gave for this key, in this process or an earlier one.
+  /// Returns the result of `make`, which is cached on disk under `key` for other processes and reruns.
   std::string remembered(RandomKey key, const std::function<std::string()>& make) const;
 
   [[nodiscard]] const Options& options() const { return options_; }
@@ -77,7 +77,7 @@ class Intake {
   [[nodiscard]] const std::vector<std::string>& notes() const { return notes_; }
   [[nodiscard]] const Layouts& fields() const { return fields_; }
   [[nodiscard]] const std::map<std::string, Legend>& legends() const { return legends_; }
-  /// In the order of the jobs. Those of other parts are empty.
+  /// Returns each job's PartFile path. The path is empty for a job that another --part process runs.
   [[nodiscard]] const std::vector<fs::path>& pieces() const { return pieces_; }
 
  private:

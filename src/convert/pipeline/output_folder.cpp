@@ -12,10 +12,10 @@
 namespace dtrain {
 namespace {
 
-/// In the work folder while the shards beside it are being replaced.
+/// A marker file of this name is in the work folder while the dataset's shards are being replaced.
 constexpr std::string_view kReplacingName = "replacing";
 
-/// Whether --force may remove it: the tool wrote it, though it may have been damaged since.
+/// Whether --force may remove the file: dtrain-shard wrote it, though it may have been damaged since.
 bool is_our_shard(const fs::path& file) {
   return file.filename().string().starts_with("shard-") &&
          (!h5::is_hdf5(file) || Shard(file, {}).is_versioned());
@@ -48,7 +48,7 @@ void check_destination(const fs::path& folder, bool force) {
   }
 }
 
-/// A failure while its shards were being replaced would leave neither the old dataset nor the new.
+/// Refuses to overwrite a source, since a failure halfway would leave neither the old dataset nor the new.
 void check_not_source(const fs::path& folder, std::span<const fs::path> sources) {
   for (const fs::path& source : sources) {
     const auto is_in_folder = [&](const fs::path& path) {
@@ -85,7 +85,7 @@ void Destination::open(bool shared) {
 }
 
 fs::path Destination::mark_of(Part part, RandomKey key) const {
-  // The marks of an earlier array must not let this one end before all its members have begun.
+  // Markers left by an earlier Slurm job array must not make this array look finished too early.
   if (const char* array = std::getenv("SLURM_ARRAY_JOB_ID")) key = key.with(array);
   return work() / fmt::format("done-{}-of-{}-{:016x}", part.index + 1, part.count, key.bits());
 }
@@ -97,7 +97,7 @@ bool Destination::note_done(Part part, RandomKey key) const {
   for (part.index = 0; part.index < part.count; ++part.index) {
     if (!fs::exists(mark_of(part, key))) return false;
   }
-  // Of two that end at once, only one can remove the first mark.
+  // If two processes finish at once, only one can remove the first marker, and that one writes the shards.
   for (part.index = 0; part.index < part.count; ++part.index) {
     if (!fs::remove(mark_of(part, key)) && part.index == 0) return false;
   }
@@ -107,7 +107,7 @@ bool Destination::note_done(Part part, RandomKey key) const {
 void Destination::publish(const Manifest& manifest, const fs::path& staged,
                           std::span<const std::string> skipped) const {
   write_atomically(work() / kReplacingName, "");
-  // The manifest goes first and comes back last, so that no state in between passes for a dataset.
+  // The manifest is removed first and written last, so that a half-replaced folder never looks valid.
   fs::remove(folder_ / kManifestName);
   fs::remove(folder_ / kSkippedName);
   for (const fs::path& old : shard_files(folder_)) fs::remove(old);

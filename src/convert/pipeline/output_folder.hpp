@@ -9,37 +9,37 @@
 
 namespace dtrain {
 
-/// The folder of a dataset that is being made. All work is done in a hidden folder within it.
+/// The folder that a dataset is written to. Unfinished work stays in a hidden work folder inside it.
 class Destination {
  public:
   static constexpr std::string_view kSkippedName = "skipped-samples.txt";
 
-  /// Throws InputError if the folder may not be written, and touches nothing.
+  /// Changes nothing on disk. Throws InputError if a dataset may not be written to the folder.
   Destination(fs::path folder, std::span<const fs::path> sources, bool force);
 
   [[nodiscard]] const fs::path& folder() const { return folder_; }
   [[nodiscard]] fs::path work() const { return folder_ / kUnfinishedName; }
 
-  /// Makes the folders. Unless it is to be `shared` among parts, it keeps other processes out.
+  /// Creates the folders. Locks other processes out, unless the folder is `shared` by --part processes.
   void open(bool shared);
-  /// A part that has `begun` is no longer counted as done from an earlier try.
+  /// Removes the "done" marker that an earlier run of this --part may have left.
   void note_begun(Part part, RandomKey key) const;
-  /// Whether this was the last part. That is true for one process only.
+  /// Marks this --part as done, and returns whether it was the last. Only one process gets true.
   [[nodiscard]] bool note_done(Part part, RandomKey key) const;
 
-  /// Moves the shards in from `staged`, in the place of any that were there.
+  /// Moves the shards in from `staged`, replacing any old ones, and writes the manifest.
   void publish(const Manifest& manifest, const fs::path& staged, std::span<const std::string> skipped) const;
-  /// From here on, the dataset counts as whole, and only --force replaces it.
+  /// Marks the dataset as complete, so that only --force replaces it.
   void seal() const;
   [[nodiscard]] int64_t work_bytes() const;
-  /// Removes the work, and the folders that `open` made if they are empty.
+  /// Removes the work folder, and any folders that `open` created and that are still empty.
   void clear_away();
 
  private:
   [[nodiscard]] fs::path mark_of(Part part, RandomKey key) const;
 
   fs::path folder_;
-  /// The deepest that was there before.
+  /// The deepest folder on the path to `folder_` that existed before `open`.
   fs::path existing_;
   std::optional<FolderLock> lock_;
 };

@@ -14,7 +14,7 @@ namespace {
 
 constexpr size_t kBytesInAPieceWrite = size_t{1} << 16;
 
-/// Where a piece's entries and its notes begin.
+/// The offsets at which a PartFile's index entries and its JSON begin.
 using Footer = std::array<int64_t, 2>;
 
 }  // namespace

@@ -10,37 +10,37 @@
 
 namespace dtrain {
 
-/// A file that is one field of a sample as it stands. It is copied only once, into its shard.
+/// A source file whose bytes are a sample's input. Only its path is staged, so it is copied just once.
 struct LinkedFile {
   fs::path path;
   int64_t bytes = 0;
   uint32_t checksum = 0;
 };
 
-/// A sample on its way to a shard.
+/// A sample that an importer has made, and that is not yet in a shard.
 struct Draft {
   std::string_view name;
-  /// The fields, in name order.
+  /// The bytes of each field, in the order of the fields' names.
   SampleParts values;
   std::string_view wording;
-  /// If set, it stands for the field `input`, whose value is left empty.
+  /// If set, this file holds the field `input`, whose entry in `values` is left empty.
   std::optional<LinkedFile> input_file;
-  /// What is to be spread evenly over the shards: its class or its length.
+  /// The sample's class or length. Every shard gets an equal share of each stratum.
   int64_t stratum = 0;
   bool held_out = false;
-  /// A digest of it, where samples are held out class by class.
+  /// A hash of the sample's content. It is needed only if the validation set is chosen class by class.
   uint64_t contents = 0;
 };
 
-/// How many SampleParts a sample with these fields has, and which of them is `input`.
+/// Returns the length of a sample's SampleParts: one for each field, then the name and the wording.
 inline size_t part_count(const Layouts& fields) { return fields.size() + 2; }
 inline size_t input_part(const Layouts& fields) {
   return std::distance(fields.begin(), fields.find("input"));
 }
 
-/// What a piece's file says of each sample. The sizes of its parts follow.
+/// One sample's entry in a PartFile's index. In the file, the sizes of the sample's SampleParts follow it.
 struct PieceEntry {
-  /// Of its bytes in the file.
+  /// The offset in the file at which the sample's bytes end.
   int64_t end = 0;
   int64_t stratum = 0;
   uint64_t contents = 0;
@@ -48,17 +48,17 @@ struct PieceEntry {
   int32_t linked = 0;
 };
 
-/// The samples of one job, as a file: their bytes, their entries, the notes in JSON, where the last two
-/// begin, and a checksum. It is not flushed to disk, since most are gone before long.
+/// Writes one job's samples to a temporary file. The file holds their bytes, their index entries, warnings in
+/// JSON, the offsets of the entries and warnings, and a checksum. It is short-lived, so it is not synced.
 class Piece {
  public:
   Piece(const fs::path& path, const Layouts& fields);
 
-  /// False if it is not there, or a crash has left it damaged.
+  /// Whether the file exists and matches its checksum. A crash can leave it damaged.
   static bool is_whole(const fs::path& path);
 
   void add(const Draft& draft);
-  /// Runs the work for one sample. If that throws InputError, the sample is bad.
+  /// Runs the work for one sample, and records the sample as bad if the work throws InputError.
   void guard(const std::function<void()>& work);
   [[nodiscard]] Tally& tally() { return tally_; }
 
@@ -81,10 +81,10 @@ class Piece {
   std::vector<std::string> bad_;
 };
 
-/// What follows the samples in a piece's file.
+/// The index, warnings and bad samples that follow the samples' bytes in a PartFile.
 struct PieceTail {
   std::vector<PieceEntry> entries;
-  /// For each entry, those of its parts.
+  /// The sizes of each sample's SampleParts, one sample after another.
   std::vector<uint32_t> sizes;
   Json tally;
   std::vector<std::string> bad;
@@ -92,7 +92,7 @@ struct PieceTail {
   static PieceTail read(const fs::path& path, size_t parts);
 };
 
-/// The bytes of a linked file, from what a piece has in their place. Throws InputError if it has changed.
+/// Reads a LinkedFile from the `link` that a PartFile stores for it. Throws InputError if it has changed.
 std::vector<std::byte> read_linked_file(std::span<const std::byte> link, int64_t bytes);
 
 }  // namespace dtrain

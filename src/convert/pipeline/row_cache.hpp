@@ -9,23 +9,23 @@
 
 namespace dtrain {
 
-/// Rows of cells, kept on disk in blocks. A source that can be read only once and from its start, such as a
-/// pipe or a gzipped file, can then be read again, and by many threads.
+/// Stores rows of cells on disk, in blocks. A source that can be read only once, such as a pipe or a gzipped
+/// file, can then be read again, and by many threads.
 class Spool {
  public:
   using Row = std::span<const std::string_view>;
 
-  /// The intake must outlive it.
+  /// `width` is the number of cells in a row. `context` must outlive the cache.
   Spool(size_t width, const Intake& intake);
 
   void add(Row row);
   void add(std::initializer_list<std::string_view> row) { add(Row(row.begin(), row.size())); }
-  /// After the last row.
+  /// Writes the buffered rows as a block. Call it after the last row.
   void close();
 
   [[nodiscard]] int64_t blocks() const { return std::ssize(blocks_); }
   void visit(int64_t block, const std::function<void(Row)>& take) const;
-  /// A job for each block, with each row as a sample.
+  /// Returns one job for each block. Each row becomes one sample.
   [[nodiscard]] Jobs jobs(Layouts fields, const std::function<void(Row, Piece&)>& work) const;
 
  private:

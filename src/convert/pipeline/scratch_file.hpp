@@ -10,7 +10,7 @@
 
 namespace dtrain {
 
-/// Bytes that are needed again, in a file with no name, which goes when the process does, however it ends.
+/// A temporary file. It is unlinked at once, so that it disappears however the process ends.
 class Spill {
  public:
   explicit Spill(const fs::path& folder)

@@ -9,7 +9,7 @@ namespace dtrain {
 Stock::Stock(Intake& intake, double by_class)
     : pieces_(intake.pieces()), parts_(part_count(intake.fields())), input_(input_part(intake.fields())) {
   intake.meter().begin("mixing", 2 * std::ssize(pieces_));
-  // Counted first, since lists that grow by doubling would take up to three times the room.
+  // Count the samples first, since vectors that grow by doubling would need up to three times the memory.
   for (const fs::path& piece : pieces_) {
     starts_.push_back(starts_.back() + std::ssize(PieceTail::read(piece, parts_).entries));
     intake.meter().advance();
@@ -64,7 +64,7 @@ void Stock::read(std::span<const int64_t> samples,
 
 void Stock::read_piece(size_t piece, std::span<const int64_t> samples,
                        const std::function<void(const SampleParts&)>& take) const {
-  /// Small samples are read together with what lies between them, which is cheaper than a call for each.
+  /// Nearby samples are read in one call, with the bytes between them, which is cheaper than a call each.
   constexpr int64_t kWidestGap = 8 << 10;
   constexpr int64_t kLongestRead = 1 << 20;
   const File file(pieces_[piece], File::Mode::read);

@@ -7,20 +7,20 @@
 
 namespace dtrain {
 
-/// The samples of all pieces, by their number. It holds their index, and reads from any number of threads.
+/// Reads the samples of all PartFiles by number, from any number of threads. Only the index is in memory.
 class Stock {
  public:
-  /// Gives the pieces' notes and bad samples to the intake. `by_class` is the share of each stratum to hold
-  /// out in place of the samples' own choice, or 0.
+  /// Passes the files' warnings and bad samples to `context`. If `by_class` is above 0, that fraction of each
+  /// stratum is held out, and `PendingSample::held_out` is ignored.
   Stock(Intake& intake, double by_class);
 
   [[nodiscard]] int64_t size() const { return std::ssize(ends_); }
-  /// The samples for training, or those held out.
+  /// Returns the numbers of the validation samples, or of the training samples.
   [[nodiscard]] std::vector<int64_t> side(bool held_out) const;
   [[nodiscard]] std::span<const int64_t> strata() const { return strata_; }
-  /// The total of each part.
+  /// Returns the total size of the given samples, for each of their SampleParts.
   [[nodiscard]] std::vector<int64_t> bytes(std::span<const int64_t> samples) const;
-  /// `samples` must rise.
+  /// Calls `take` for each of `samples`, which must be in ascending order.
   void read(std::span<const int64_t> samples, const std::function<void(const SampleParts&)>& take) const;
 
  private:
@@ -32,7 +32,7 @@ class Stock {
   std::vector<fs::path> pieces_;
   size_t parts_;
   size_t input_;
-  /// The first sample of each piece, and then the count of all.
+  /// The number of the first sample in each PartFile, followed by the total count.
   std::vector<int64_t> starts_ = {0};
   std::vector<int64_t> ends_;
   std::vector<uint32_t> sizes_;

@@ -13,7 +13,7 @@ namespace dtrain {
 
 std::vector<std::vector<int64_t>> mix(std::vector<int64_t> samples, std::span<const int64_t> strata,
                                       int64_t shards) {
-  // Each stratum is dealt round, from the shard where the one before it ended.
+  // Each stratum is assigned round-robin, starting at the shard where the previous stratum ended.
   std::map<int64_t, int64_t> turns;
   for (const int64_t sample : samples) ++turns[strata[sample]];
   int64_t dealt = 0;
@@ -45,7 +45,7 @@ std::vector<bool> hold_out_by_class(std::span<const int64_t> classes, std::span<
   for (auto& [label, digests] : members) {
     std::ranges::sort(digests);
     const int64_t wanted = std::max<int64_t>(std::llround(fraction * static_cast<double>(digests.size())), 1);
-    // Some were given their side in an earlier class.
+    // A sample that also occurs in an earlier class keeps the split that it was given there.
     int64_t held = std::ranges::count_if(
         digests, [&](uint64_t digest) { return is_held.contains(digest) && is_held[digest]; });
     for (auto next = digests.begin(); next != digests.end();) {

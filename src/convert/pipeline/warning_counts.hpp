@@ -8,16 +8,15 @@
 
 namespace dtrain {
 
-/// Counts things of which the user should hear once, however many there are.
+/// Counts repeated warnings, so that each is printed once, with its count and its first location.
 class Tally {
  public:
-  /// `sentence` has a {} for the count and its `noun`, as in "Left out {} with no text". `place` may be
-  /// empty.
+  /// The {} in `sentence` becomes the count and `noun`, as in "Left out {} with no text". `place` may be "".
   void add(std::string_view sentence, std::string_view noun, std::string_view place, int64_t count = 1);
   [[nodiscard]] std::vector<std::string> notes() const;
 
   [[nodiscard]] Json to_json() const;
-  /// Adds what `to_json` gave.
+  /// Adds the counts that another object's `to_json` returned.
   void add_json(const Json& json);
 
  private:

@@ -6,16 +6,16 @@
 
 namespace dtrain {
 
-/// Whole shards that wait to be published.
+/// Complete shards in the work folder, which are not yet moved into the output folder.
 struct StagedShards {
   fs::path folder;
   std::vector<Manifest::Entry> entries;
   int64_t samples = 0;
-  /// Those that an earlier try had written.
+  /// The number of shards that an earlier run had already written.
   int64_t found = 0;
 };
 
-/// Mixes the samples into shards, in a folder of their own within `work`.
+/// Spreads the samples evenly over `count` shards, and writes those to a new folder inside `work`.
 StagedShards write_shards(const Stock& stock, std::vector<int64_t> samples, std::optional<int64_t> count,
                           const Intake& intake, const fs::path& work);
 

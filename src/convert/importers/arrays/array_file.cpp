@@ -39,7 +39,7 @@ bool ends_as(const fs::path& file, std::string_view extension) {
   return lower_case(file.extension().string()) == extension;
 }
 
-/// Shard would refuse it too, but with the remedy for training's keys.
+/// Shard also rejects a missing field, but its message names training's keys, not this importer's flags.
 void check_fields(const fs::path& file, const std::vector<std::string>& names) {
   const h5::Reader reader(file);
   for (size_t field = 0; field < names.size(); ++field) {
@@ -64,7 +64,7 @@ void add_hdf5(const fs::path& given, const std::vector<std::string>& names,
   }
 }
 
-/// Those that it names or holds; none if it has HDF5 files.
+/// Lists the .npy and .npz files in a file, folder or glob. Returns none if it holds HDF5 files.
 std::vector<fs::path> numpy_files_in(const fs::path& given) {
   std::vector<fs::path> files = {given};
   if (is_folder(given)) {
@@ -92,7 +92,7 @@ ArraySource source_of_npy(const fs::path& given, const std::vector<fs::path>& fi
           .open = [files] { return open_npy(files); }};
 }
 
-/// The two of `files` that are named as the fields are.
+/// Picks the input's and the target's file from `files`, by file name.
 std::vector<fs::path> by_names(const std::vector<fs::path>& files, const std::vector<std::string>& names) {
   std::vector<fs::path> chosen;
   for (size_t field = 0; field < names.size(); ++field) {

@@ -11,10 +11,10 @@
 
 namespace dtrain {
 
-/// The output's fields, which are also the flags that name the source's.
+/// The two fields that are written. The flags --input and --target name the source arrays for them.
 inline constexpr std::array kArrayFields = {"input", "target"};
 
-/// The inputs and targets of some samples, open for reading from any number of threads.
+/// An open file (or pair of .npy files) of inputs and targets. Any number of threads may read it.
 class ArrayFile {
  public:
   virtual ~ArrayFile() = default;
@@ -23,43 +23,43 @@ class ArrayFile {
   [[nodiscard]] virtual const FieldLayout& layout(size_t field) const = 0;
   [[nodiscard]] virtual std::vector<Value> read(size_t field, Range samples) const = 0;
 
-  /// The rows of `layout` in one sample.
+  /// Returns the number of rows in a sample, which is 1 unless the field is ragged.
   [[nodiscard]] virtual int64_t rows(size_t /*field*/, int64_t /*sample*/) const { return 1; }
-  /// How many bytes must be unpacked to read any one sample.
+  /// Returns how many bytes must be decompressed to read any one sample.
   [[nodiscard]] virtual int64_t packed_bytes(size_t /*field*/) const { return 0; }
-  /// Throws InputError if the value is damaged, which must not get a fresh checksum.
+  /// Throws InputError if the value fails its stored checksum, so that damage never gets a new checksum.
   virtual void check(size_t /*field*/, int64_t /*sample*/, const Value& /*value*/) const {}
-  /// These two are the shard tool's own, or "".
+  /// Only shards that dtrain-shard wrote store a sample's name and wording. Other files return "".
   [[nodiscard]] virtual std::string name(int64_t /*sample*/) const { return ""; }
   [[nodiscard]] virtual std::string wording(int64_t /*sample*/) const { return ""; }
 };
 
-/// Where an ArrayFile is. None is kept open, since there may be thousands.
+/// Describes an ArrayFile and opens it on demand, since there may be too many to keep open.
 struct ArraySource {
-  /// As it was given, and the file that has the inputs.
+  /// `given` is the argument on the command line, and `path` is the file that holds the inputs.
   fs::path given;
   fs::path path;
   RandomKey stamp;
-  /// What its manifest says of each field.
+  /// The legends of the input and the target, if the source has a manifest.
   std::shared_ptr<const std::array<Legend, 2>> legends = std::make_shared<std::array<Legend, 2>>();
   std::function<std::shared_ptr<const ArrayFile>()> open;
 };
 
-/// The files in what was given: HDF5 files, .npz files, sets of .npy files, and folders or globs of them.
-/// `names` are the fields' there.
+/// Finds the HDF5 files, .npz files and pairs of .npy files among the `given` files, folders and globs.
+/// `names` are the names of the input and target arrays in those files.
 std::vector<ArraySource> find_arrays(std::span<const fs::path> given, const std::vector<std::string>& names,
                                      Intake& intake);
 
-/// From the file of the inputs and that of the targets.
+/// `files` are the .npy file of the inputs and that of the targets.
 std::shared_ptr<const ArrayFile> open_npy(std::span<const fs::path> files);
-/// An array is unpacked to a file in `scratch` when it is first read.
+/// Each array is decompressed to a temporary file in `scratch` when it is first read.
 std::shared_ptr<const ArrayFile> open_npz(const fs::path& file, std::span<const std::string> names,
                                           const fs::path& scratch);
 
 InputError no_such_field(const fs::path& file, size_t field, const std::string& name,
                          std::span<const std::string> present);
 
-/// Cuts samples that lie end to end.
+/// Splits `all`, which holds the given samples back to back, into one Value for each sample.
 std::vector<Value> samples_in(const Value& all, const ArrayFile& file, size_t field, Range samples);
 
 }  // namespace dtrain

@@ -1,4 +1,4 @@
-// Arrays in HDF5 or NumPy files, to be stored as training reads them fastest.
+// The `hdf5` importer: copies arrays from HDF5 or NumPy files into the layout that training reads fastest.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -15,13 +15,13 @@ namespace {
 
 constexpr size_t kTarget = 1;
 constexpr double kMostClasses = 1 << 24;
-/// From here on, float64 does not hold every whole number.
+/// From this value on, float64 cannot hold every integer.
 constexpr double kFirstInexact = 0x1p53;
-/// A job is as much as this, unless a compressed chunk spans more.
+/// A job ends at either of these limits, unless a compressed chunk is larger.
 constexpr int64_t kBytesInAnExtent = 16 << 20;
 constexpr int64_t kSamplesInAnExtent = 1 << 16;
 
-/// A file that holds samples.
+/// A source file, and the layouts of its input and target.
 struct Source {
   ArraySource arrays;
   std::vector<FieldLayout> layouts;
@@ -29,13 +29,13 @@ struct Source {
   [[nodiscard]] const fs::path& path() const { return arrays.path; }
 };
 
-/// One job's samples.
+/// The range of one source's samples that one job copies.
 struct Extent {
   size_t source = 0;
   Range samples;
 };
 
-/// None is shorter than a chunk, so each chunk is unpacked at most twice.
+/// Splits a file into jobs. No job is shorter than a large chunk, so each is decompressed at most twice.
 void add_extents(const ArrayFile& file, size_t source, std::vector<Extent>& extents) {
   std::array<int64_t, 2> bytes{};
   int64_t begin = 0;
@@ -44,7 +44,7 @@ void add_extents(const ArrayFile& file, size_t source, std::vector<Extent>& exte
       bytes.at(field) += file.rows(field, end - 1) * file.layout(field).row_bytes();
     }
     const bool is_full = bytes[0] + bytes[1] >= kBytesInAnExtent || end - begin >= kSamplesInAnExtent;
-    // A small chunk is cheap to unpack again, however many samples it has.
+    // A small chunk is cheap to decompress again, however many samples it holds.
     const auto covers_chunk = [&](size_t field) {
       return bytes.at(field) >= file.packed_bytes(field) || file.packed_bytes(field) <= kBytesInAnExtent;
     };
@@ -54,7 +54,7 @@ void add_extents(const ArrayFile& file, size_t source, std::vector<Extent>& exte
   }
 }
 
-/// Keeps a file open from one job to the next.
+/// Shares open files between jobs, and keeps the most recent one open for the next job.
 class OpenFiles {
  public:
   explicit OpenFiles(std::span<const Source> sources) : sources_(sources), open_(sources.size()) {}
@@ -73,8 +73,8 @@ class OpenFiles {
   std::shared_ptr<const ArrayFile> last_;
 };
 
-/// Each file's path from the deepest folder that holds them all, so that names differ, and are the
-/// same wherever the data lies.
+/// Returns each file's path from the deepest folder that holds them all. Sample names made from these paths
+/// are unique, and do not change when the data is moved.
 std::vector<std::string> short_names(const std::vector<Source>& sources) {
   const auto whole = [](const Source& source) { return fs::absolute(source.path()).lexically_normal(); };
   fs::path folder = whole(sources.front()).parent_path();
@@ -87,7 +87,7 @@ std::vector<std::string> short_names(const std::vector<Source>& sources) {
   return names;
 }
 
-/// Whether every value of `narrow` is one of `wide`.
+/// Whether the type `wide` can represent every value of the type `narrow`.
 bool holds(Element wide, Element narrow) {
   const auto digits = [](auto zero) { return std::numeric_limits<decltype(zero)>::digits; };
   const auto has_sign = [](auto zero) { return std::numeric_limits<decltype(zero)>::is_signed; };
@@ -95,7 +95,7 @@ bool holds(Element wide, Element narrow) {
          (with_type(wide, has_sign) || !with_type(narrow, has_sign)) && (is_real(wide) || !is_real(narrow));
 }
 
-/// The narrowest type that holds them all, or else float64.
+/// Returns the narrowest type that can represent all of `elements`, or else float64.
 Element common_element(const std::set<Element>& elements) {
   for (int i = 0; i < static_cast<int>(Element::float64); ++i) {
     const auto wide = static_cast<Element>(i);
@@ -128,7 +128,7 @@ FieldLayout common_layout(const std::vector<Source>& sources, size_t field, cons
   return layout;
 }
 
-/// Ids are copied as they are, so they must mean the same in every source, and in the set given to --like.
+/// Ids are copied unchanged, so they must mean the same in every source, and in the dataset given to --like.
 Legend common_legend(const std::vector<Source>& sources, size_t field, const std::string& path,
                      const Legend& like) {
   const bool by_like = like != Legend();
@@ -161,7 +161,7 @@ void check_frames(const Source& source, const std::string& path, const FieldLayo
                    source.path().string(), path, layout.str(), counted(legend.features->mel_bins, "mel bin"));
 }
 
-/// Made only for a message.
+/// Formats a sample's location on demand, since only an error message needs it.
 using Place = std::function<std::string()>;
 
 void check_ids(const Place& place, const std::string& path, const Value& value, const Legend& legend) {
@@ -196,7 +196,7 @@ Value widened(const Place& place, const std::string& path, const Value& value, E
   return result;
 }
 
-/// By class, then by length. The task is not known here, so any target that could be a label counts as one.
+/// Stratifies by class, then by length. The task is unknown here, so any target that could be a label is one.
 int64_t stratum_of(int64_t length, const Value& target, const FieldLayout& layout) {
   if (layout.ragged || target.size() != 1) return length;
   const double label = target.numbers().front();
@@ -204,7 +204,7 @@ int64_t stratum_of(int64_t length, const Value& target, const FieldLayout& layou
   return (static_cast<int64_t>(label) << 33) + length;
 }
 
-/// Makes samples of what the files have.
+/// Checks a source file's samples, converts them to the common types, and adds them to a PartFile.
 struct Copier {
   const ImportRequest& request;
   std::vector<std::string> paths;
@@ -234,7 +234,8 @@ struct Copier {
                  .wording = file.wording(sample),
                  .stratum = stratum_of(std::max(file.rows(0, sample), file.rows(kTarget, sample)), target,
                                        layouts[kTarget]),
-                 // An utterance's copies at other speeds have only their names in common.
+                 // Audio is split by name, since that is all that an utterance's speed-perturbed copies
+                 // share.
                  .held_out = is_sound ? request.holds_out(without_speed_marks(name))
                                       : request.holds_out(text_of(input.bytes))});
     };
@@ -256,7 +257,7 @@ class Hdf5Importer final : public Importer {
     intake.meter().begin("listing");
     for (ArraySource& arrays : find_arrays(request.sources, copier.paths, intake)) {
       const std::shared_ptr<const ArrayFile> file = arrays.open();
-      // The types of a file with no samples mean nothing, as in training.
+      // An empty file is skipped whatever its types, as it is in training.
       if (file->size() == 0) continue;
       add_extents(*file, sources.size(), extents);
       sources.push_back({.arrays = std::move(arrays), .layouts = {file->layout(0), file->layout(kTarget)}});

@@ -1,5 +1,5 @@
-// The IDX format of MNIST: two zero bytes, a type, a count of axes, their sizes, then the values, all
-// big-endian.
+// The `idx` importer, for MNIST's format: two zero bytes, a type, the number of axes, their sizes, and then
+// the values, all big-endian.
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -31,7 +31,7 @@ class IdxFile {
     for (int axis = 1; axis < magic[3]; ++axis) {
       sample_bytes *= static_cast<double>(layout_.shape.emplace_back(read_size()));
     }
-    // Enough large axes and one of 0 make a NaN.
+    // The test is negated to catch NaN, which many huge axes followed by an axis of 0 produce.
     if (!(sample_bytes > 0 && sample_bytes <= kLargestSample)) {
       throw InputError("{} claims samples of shape {}, and the limit is 1 byte to 1 GiB. It is damaged.",
                        path.string(), shape_text(layout_.shape));
@@ -41,7 +41,7 @@ class IdxFile {
   [[nodiscard]] int64_t size() const { return size_; }
   [[nodiscard]] const FieldLayout& layout() const { return layout_; }
 
-  /// The next sample, in this machine's byte order.
+  /// Returns the next sample, in this machine's byte order.
   std::string next() {
     std::string sample = bytes_.read(layout_.row_bytes());
     if (std::ssize(sample) < layout_.row_bytes()) {
@@ -55,7 +55,7 @@ class IdxFile {
     return sample;
   }
 
-  /// Reading to the end also makes gzip check its checksum.
+  /// Reading to the end also makes zlib verify a gzipped file's checksum.
   void check_ended() {
     if (bytes_.read(1).empty()) return;
     throw InputError(

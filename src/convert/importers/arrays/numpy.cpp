@@ -11,14 +11,14 @@
 namespace dtrain {
 namespace {
 
-/// The bytes of an .npy file, wherever they lie.
+/// One array in .npy format, either in its own file or inside an .npz file.
 struct NpyArray {
   std::string name;
   NpyHeader header;
   std::function<void(int64_t offset, std::span<std::byte> out)> read_at;
 };
 
-/// In Fortran's order, each place in a sample has a run of its own, with that number of every sample.
+/// In Fortran order, each position within a sample is stored as one run of that position in all samples.
 void read_by_columns(const NpyArray& array, Range samples, std::span<std::byte> out) {
   const NpyHeader& header = array.header;
   const int64_t places = product(header.layout.shape);
@@ -77,13 +77,13 @@ class Zip {
   explicit Zip(const fs::path& path)
       : path_(path), zip_(zip_open(path.c_str(), ZIP_RDONLY, nullptr), zip_discard) {
     if (zip_) return;
-    // This has the better message for a file that cannot be opened.
+    // If the file cannot be opened at all, File throws with the system's reason, which is more useful.
     const File readable(path, File::Mode::read);
     throw InputError("{} is not a whole file as numpy.savez writes it. Copy or save it again.",
                      path.string());
   }
 
-  /// Without their ".npy".
+  /// Returns the names of the arrays in the archive, without ".npy".
   [[nodiscard]] std::vector<std::string> arrays() const {
     std::vector<std::string> names;
     for (int64_t i = 0; i < zip_get_num_entries(zip_.get(), 0); ++i) {
@@ -95,7 +95,7 @@ class Zip {
     return names;
   }
 
-  /// Gives up to `most` bytes of an array to `take`, a few at a time, and returns its whole size.
+  /// Passes up to `most` bytes of an array to `take`, block by block, and returns the array's full size.
   int64_t unpack(const std::string& array, int64_t most,
                  const std::function<void(std::string_view)>& take) const {
     const std::string member = array + ".npy";
@@ -106,7 +106,7 @@ class Zip {
       refuse(array, zip_strerror(zip_.get()));
     }
     std::string block(std::min<int64_t>(most, 1 << 20), '\0');
-    // Reading to the end also makes the library check the checksum.
+    // Reading to the end also makes libzip verify the checksum.
     for (int64_t done = 0, got = 1; done < most && got > 0; done += got) {
       got = zip_fread(file.get(), block.data(), block.size());
       if (got < 0) refuse(array, zip_file_strerror(file.get()));
@@ -124,7 +124,7 @@ class Zip {
   std::unique_ptr<zip_t, decltype(&zip_discard)> zip_;
 };
 
-/// One array of an .npz file, which can be read only from its start.
+/// Extracts one array of an .npz file to a temporary file on first use, since a zip member cannot seek.
 class Unpacked {
  public:
   Unpacked(fs::path file, std::string array, fs::path scratch)

@@ -1,4 +1,4 @@
-// Speech and its transcripts, as log-mel features and tokens.
+// The `audio` importer: stores speech as log-mel features, and its transcripts as tokens.
 #include <algorithm>
 #include <set>
 
@@ -30,7 +30,8 @@ void check_distinct(const std::vector<fs::path>& sources) {
   }
 }
 
-/// The same for copies of a file, and for a manifest's own copies of an utterance at other speeds.
+/// Returns a key that copies of a file, and speed-perturbed copies of an utterance, share, so they stay in
+/// one split.
 std::string family_of(const Utterance& utterance) {
   constexpr uintmax_t kBytesCompared = 1 << 16;
   if (!utterance.family.empty()) return utterance.family;
@@ -38,7 +39,7 @@ std::string family_of(const Utterance& utterance) {
   std::error_code absent;
   const uintmax_t size = fs::file_size(file, absent);
   std::vector<std::byte> head(absent ? 0 : std::min(size, kBytesCompared));
-  // Decoding has the message for a file that cannot be read.
+  // Ignore a read error here: decoding the file reports it later.
   attempt([&] { File(file, File::Mode::read).read_at(0, head); });
   return fmt::format("{} {} {} {}", utterance.recording.command, size, checksum(head), utterance.start);
 }

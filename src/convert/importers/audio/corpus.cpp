@@ -27,7 +27,7 @@ void Corpus::add(Utterance utterance) {
                      utterance.place, utterance.start, utterance.end ? fmt::format("{} s", end) : "the end",
                      with_commas(static_cast<int64_t>(kLatestSecond)));
   }
-  // A cell or a JSON string may hold line breaks or padding, and a transcript is one line.
+  // A table cell or JSON string may hold line breaks or padding, but a transcript must be one line.
   std::ranges::replace_if(utterance.text, [](char c) { return c == '\n' || c == '\r' || c == '\0'; }, ' ');
   utterance.text = std::string(trim(utterance.text));
   if (utterance.text.empty()) tally.add("Kept {} with an empty transcript", "utterance", utterance.place);

@@ -12,7 +12,7 @@
 
 namespace dtrain {
 
-/// Where sound comes from: a file, or else a shell command.
+/// The source of some audio: a file, or else a shell command that writes the audio.
 struct Recording {
   std::string file;
   std::string command;
@@ -20,29 +20,29 @@ struct Recording {
   auto operator<=>(const Recording&) const = default;
 };
 
-/// What a manifest says of one stretch of speech.
+/// One utterance, as a manifest describes it.
 struct Utterance {
   std::string name;
-  /// "FILE:LINE", to begin a message with.
+  /// The "FILE:LINE" of the manifest's entry, for messages.
   std::string place;
   std::string text;
-  /// The same for the manifest's own copies of it at other speeds. If empty, the sound itself stands for it.
+  /// Shared by the manifest's speed-perturbed copies of this utterance. If empty, the audio is hashed.
   std::string family;
 
   Recording recording;
-  /// Seconds into the recording as it is stored. With no end, it runs to the recording's.
+  /// Times are in seconds of the stored recording. With no `end`, the utterance runs to the recording's end.
   double start = 0;
   std::optional<double> end;
-  /// The length that the manifest claims for one with no end. It is only checked.
+  /// The duration that the manifest states for an utterance with no `end`. A mismatch only gives a warning.
   std::optional<double> stated_seconds;
-  /// The channels to average; all, if empty.
+  /// The channels to average. Empty means all of them.
   std::vector<int64_t> channels;
-  /// Kaldi's rule for a recording of several channels, where none is named.
+  /// Kaldi takes only the first channel of a recording if the manifest names none.
   bool first_channel_only = false;
 
   double speed = 1;
   double gain = 1;
-  /// The lowest sample rate that the manifest takes it through, which removes the higher frequencies.
+  /// The lowest sample rate in the manifest's chain of transforms, which removes the higher frequencies.
   std::optional<double> lowest_rate;
 };
 
@@ -51,27 +51,27 @@ struct CorpusOptions {
   bool allow_commands = false;
 };
 
-/// The utterances of all sources. The reader of each kind of manifest adds to it.
+/// Collects the utterances of all sources. The reader of each manifest format adds to it.
 struct Corpus {
   CorpusOptions options;
   Intake& intake;
   Tally& tally = intake.tally();
   std::vector<Utterance> utterances;
-  /// The starts of the Lhotse supervisions so far, by all else that tells their sounds apart.
+  /// The start times of the Lhotse supervisions read so far, by name and audio source, to find repeats.
   std::map<std::string, std::set<double>> supervision_starts;
 
-  /// Finds the file that a manifest in `folder` names. Throws InputError if there is none, or two.
+  /// Finds the file that a manifest in `folder` names. Throws InputError if no file or two files match.
   [[nodiscard]] Recording file(std::string_view written, const fs::path& folder,
                                const std::string& place) const {
     return {.file = options.paths.find(written, folder, place)};
   }
-  /// Throws InputError unless commands are allowed.
+  /// Throws InputError unless --allow-commands was given.
   [[nodiscard]] Recording command(std::string_view written, const std::string& place) const;
-  /// Throws InputError if its times make no sense.
+  /// Throws InputError if the utterance's times are negative, out of order or too large.
   void add(Utterance utterance);
 };
 
-/// A time as a manifest writes it. Throws InputError that calls it `what`.
+/// Parses a number of seconds. If that fails, throws InputError that calls the value `what`.
 double parse_seconds(std::string_view text, std::string_view what, const std::string& place);
 
 }  // namespace dtrain

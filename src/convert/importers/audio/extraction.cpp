@@ -19,17 +19,17 @@ namespace {
 
 /// How far a segment may run past its recording's end, as in Kaldi.
 constexpr double kMostOvershootSeconds = 0.5;
-/// What rounding in a manifest explains.
+/// A duration may be off by this much without a warning, since manifests round their times.
 constexpr double kSlackSeconds = 0.05;
 
 struct Outcome {
-  /// By speed.
+  /// The features of the utterance at each speed in --speeds.
   std::vector<std::vector<float>> features;
   double seconds = 0;
   int64_t channels = 0;
 };
 
-/// Utterances, with those of one recording together and by their start.
+/// The indices of one job's utterances, grouped by recording and sorted by start time.
 using Job = std::vector<size_t>;
 
 std::vector<Job> plan_jobs(const std::vector<Utterance>& utterances) {
@@ -45,7 +45,7 @@ std::vector<Job> plan_jobs(const std::vector<Utterance>& utterances) {
   std::vector<Job> jobs;
   for (const auto& [first_use, start, i] : order) {
     const Recording& recording = utterances[i].recording;
-    // A command runs only once, but a long file is shared among the threads.
+    // A command's utterances stay in one job, so that it runs once. A long file may be split across jobs.
     const bool goes_on =
         !jobs.empty() && !recording.command.empty() && recording == utterances[jobs.back().back()].recording;
     if (jobs.empty() || (std::ssize(jobs.back()) >= size && !goes_on)) jobs.emplace_back();
@@ -73,7 +73,7 @@ double missing_seconds(const Utterance& utterance, double found) {
 }
 
 void check_within(const Utterance& utterance, double found, const Sound& sound) {
-  // From the very start, too long a segment is only a wrong length for the whole recording.
+  // A segment that starts at 0 and runs too long only has a wrong duration, so it is not an error.
   if (utterance.start == 0) return;
   const double missing = missing_seconds(utterance, found);
   if (found == 0 && (!utterance.end || missing > kSlackSeconds)) {
@@ -98,7 +98,7 @@ Outcome process(const Utterance& utterance, Sound& sound, const Filterbank& filt
     for (float& sample : samples) sample *= static_cast<float>(utterance.gain);
   }
 
-  // To play sound faster is to take it for sound of a higher rate, which Lhotse rounds too.
+  // Speeding audio up means resampling it as if its sample rate were higher. Lhotse also rounds that rate.
   double rate = std::round(sound.rate() * utterance.speed);
   const auto wanted_rate = static_cast<double>(options.features.sample_rate);
   if (utterance.lowest_rate && *utterance.lowest_rate < std::min(rate, wanted_rate)) {

@@ -10,11 +10,11 @@ struct ExtractionOptions {
   FeatureSettings features;
   std::vector<double> speeds;
   Vocabulary vocabulary;
-  /// By utterance.
+  /// Whether each utterance of the corpus goes to the validation set.
   std::vector<bool> held_out;
 };
 
-/// Decodes every utterance once, and gives the corpus's intake a sample for each speed.
+/// Decodes every utterance once, and makes one sample of features and tokens for each speed.
 void extract_features(const Corpus& corpus, const ExtractionOptions& options);
 
 }  // namespace dtrain

@@ -1,4 +1,4 @@
-// A Kaldi data folder: wav.scp, text and, if utterances are parts of recordings, segments.
+// Reads a Kaldi data folder: wav.scp, text and, if utterances are parts of recordings, segments.
 #include "convert/formats/keyed_lines.hpp"
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/text.hpp"

@@ -1,4 +1,4 @@
-// Lhotse's cuts. Each supervision becomes an utterance, as after its trim_to_supervisions.
+// Reads Lhotse cuts. Each supervision becomes one utterance, as after Lhotse's trim_to_supervisions.
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -12,12 +12,12 @@
 namespace dtrain {
 namespace {
 
-/// Times within this of each other are the same to Lhotse.
+/// Lhotse treats two times as equal if they differ by less than this.
 constexpr double kSameSeconds = 1e-3;
 
 bool has(const JsonRecord& object, const char* key) { return object.contains(key) && !object[key].is_null(); }
 
-/// Reads the parts of one cut, and says which is wrong.
+/// Reads one cut. Each error names the cut and the field that is wrong.
 class CutReader {
  public:
   CutReader(const JsonRecord& cut, const std::string& place, const fs::path& folder, Corpus& corpus)
@@ -58,7 +58,7 @@ class CutReader {
     return object[key];
   }
 
-  /// Empty if it is not there.
+  /// Returns the list under `key`, or an empty list if the key is missing.
   [[nodiscard]] const JsonRecord& list(const JsonRecord& object, const char* key) const {
     static const JsonRecord none = JsonRecord::array();
     if (!has(object, key)) return none;
@@ -69,7 +69,7 @@ class CutReader {
   [[nodiscard]] std::vector<int64_t> channels(const JsonRecord& object, const char* key) const {
     std::vector<int64_t> ids;
     if (!has(object, key)) return ids;
-    // A lone number iterates as a list of itself.
+    // nlohmann::json iterates over a single number as if it were a list of one.
     for (const JsonRecord& id : object[key]) {
       if (!id.is_number_unsigned() || ids.size() == 1024) {
         refuse_field(key, "a channel, or up to 1,024 of them");
@@ -149,7 +149,7 @@ class CutReader {
     }
   }
 
-  /// A cut lists every supervision that it overlaps, so neighbours share some.
+  /// A cut lists every supervision that it overlaps, so neighbouring cuts can list the same one.
   [[nodiscard]] bool is_repeat(const Utterance& utterance) const {
     std::set<double>& starts = corpus_.supervision_starts[fmt::format(
         "{} {} {}{} {} {} {} {}", utterance.name, text(cut_["recording"], "id"), utterance.recording.file,
@@ -167,7 +167,7 @@ class CutReader {
            start + number(supervision, "duration") > number(cut_, "duration") + kSameSeconds;
   }
 
-  /// Lhotse's times count in the recording as its transforms leave it, and a supervision's from its cut.
+  /// Lhotse measures times after the recording's transforms, and a supervision's start from its cut's start.
   void set_times(const JsonRecord& supervision, Utterance& utterance) const {
     double start = number(cut_, "start") + number(supervision, "start");
     if (start < 0 && start > -kSameSeconds) start = 0;
@@ -180,7 +180,7 @@ class CutReader {
     }
   }
 
-  /// The supervision's own, where the cut has them.
+  /// Returns the supervision's channels that the cut also has, or else all of the cut's channels.
   [[nodiscard]] std::vector<int64_t> channels_of(const JsonRecord& supervision) const {
     const std::vector<int64_t> of_cut = channels(cut_, "channel");
     if (of_cut.empty()) refuse_field("channel", "a channel, or a list of them");

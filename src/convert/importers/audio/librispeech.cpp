@@ -1,4 +1,4 @@
-// Folders in which a *.trans.txt names the sound files beside it, without their extension.
+// Reads a LibriSpeech tree: in each folder, a *.trans.txt names the audio files, without their extension.
 #include <algorithm>
 #include <array>
 #include <set>
@@ -12,7 +12,7 @@ namespace dtrain {
 namespace {
 
 constexpr int kDeepestFolder = 16;
-/// Where a file is there in several forms, the first of these is taken.
+/// If an utterance exists in several formats, the earliest extension in this list wins.
 constexpr std::array<std::string_view, 6> kExtensions = {".flac", ".wav", ".sph", ".ogg", ".opus", ".mp3"};
 
 size_t rank_of(const fs::path& file) {
@@ -54,7 +54,7 @@ bool add_chapter(const fs::path& folder, std::span<const std::string> files, Cor
 
 bool read_librispeech_tree(const fs::path& tree, Corpus& corpus) {
   bool found = false;
-  // Links may lead to a folder twice, or in a circle.
+  // Visit each folder once, since symbolic links may lead to it twice, or form a cycle.
   std::set<fs::path> seen;
   std::vector<std::pair<fs::path, int>> waiting = {{tree, 0}};
   for (size_t next = 0; next < waiting.size(); ++next) {

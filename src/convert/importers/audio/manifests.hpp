@@ -5,23 +5,23 @@
 
 namespace dtrain {
 
-/// Adds the utterances of a file or a folder, whose kind is told by what it holds.
+/// Adds the utterances of a file or a folder to `corpus`. The format is detected from the contents.
 void read_source(const fs::path& source, Corpus& corpus);
 
-// One reader for each kind. `folder` is where a manifest lies.
+// Each manifest format has a reader below. A `folder` beside a record is the folder of its manifest.
 
 bool is_kaldi_folder(const fs::path& folder);
 void read_kaldi_folder(const fs::path& folder, Corpus& corpus);
-/// Whether there was one.
+/// Returns whether the tree holds any *.trans.txt file.
 bool read_librispeech_tree(const fs::path& tree, Corpus& corpus);
 
 bool is_lhotse_record(const JsonRecord& record);
 void read_lhotse_cut(const JsonRecord& cut, const std::string& place, const fs::path& folder, Corpus& corpus);
 
-/// Of a NeMo manifest, or of a table in JSON.
+/// Reads one record of a NeMo manifest, or of a table in JSON.
 void read_json_row(const JsonRecord& record, const std::string& place, const fs::path& folder,
                    Corpus& corpus);
-/// `line` is the one last read from `lines`.
+/// Reads a CSV or TSV table. `line` is the line last read from `lines`.
 void read_table(LineReader& lines, std::string line, const fs::path& folder, Corpus& corpus);
 
 }  // namespace dtrain

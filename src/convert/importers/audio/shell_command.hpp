@@ -6,8 +6,8 @@
 
 namespace dtrain {
 
-/// What a shell command writes, when run in `folder` (or here, if that is empty) with no input.
-/// Throws InputError if it fails, or writes more than 2 GiB.
+/// Runs a shell command in `folder` (if empty, the current one) with no input, and returns its output. Throws
+/// InputError if the command fails, or writes more than 2 GiB.
 std::string output_of(const std::string& command, const fs::path& folder);
 
 }  // namespace dtrain

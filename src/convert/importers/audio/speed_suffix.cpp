@@ -7,12 +7,12 @@
 namespace dtrain {
 namespace {
 
-/// The length of `label` and a number, if `text` begins with them; or 0.
+/// If `text` begins with `label` and a speed, returns the length of the two. Otherwise returns 0.
 size_t mark_length(std::string_view text, std::string_view label) {
   if (!text.starts_with(label)) return 0;
   const size_t end = std::min(text.find_first_not_of("0123456789.", label.size()), text.size());
   const std::string_view number = text.substr(label.size(), end - label.size());
-  // A speed has one digit before its point. "sp12" and "_sp3.wav" are more likely speakers.
+  // A speed has one digit before its decimal point. "sp12" and "_sp3.wav" more likely name speakers.
   const bool is_speed = number == "1" || number == "2" || (number.size() > 2 && number[1] == '.');
   return is_speed ? end : 0;
 }

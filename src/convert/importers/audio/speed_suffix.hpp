@@ -5,11 +5,11 @@
 
 namespace dtrain {
 
-/// The name of an utterance's copy at a speed, as Lhotse writes it: "a_sp0.9".
+/// Returns the name of an utterance's speed-perturbed copy, as Lhotse writes it: "a_sp0.9".
 std::string with_speed_mark(const std::string& name, double speed);
 
-/// The name that all copies of an utterance share. It knows Kaldi's "sp0.9-a", and Lhotse's "a_sp0.9" and,
-/// for volume, "a_vp2.0".
+/// Returns the name that all copies of an utterance share. Strips Kaldi's "sp0.9-" prefix, and Lhotse's
+/// "_sp0.9" (speed) and "_vp2.0" (volume) suffixes.
 std::string without_speed_marks(std::string_view name);
 
 }  // namespace dtrain

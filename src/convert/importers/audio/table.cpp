@@ -1,4 +1,4 @@
-// One utterance a row: plain tables, and NeMo's manifests, which differ only in what they call the path.
+// Reads one utterance per row, from plain tables and NeMo manifests, which differ only in the path's key.
 #include <map>
 
 #include "convert/formats/delimited.hpp"
@@ -9,7 +9,7 @@
 namespace dtrain {
 namespace {
 
-/// By column, in lower case.
+/// A row's cells, by column name in lower case.
 using Row = std::map<std::string, std::string>;
 
 std::optional<double> time_in(const Row& row, const std::string& column, const std::string& place) {
@@ -25,10 +25,10 @@ void read_times(const Row& row, Utterance& utterance) {
   utterance.start = start.value_or(0);
   utterance.end = time_in(row, "end", place);
   if (!start) {
-    // Nothing depends on it, so it may be in any form.
+    // Without a start, the duration only feeds a warning, so one that is not a number is ignored.
     if (row.contains("duration") && !utterance.end) utterance.stated_seconds = parse_real(row.at("duration"));
   } else if (!utterance.end) {
-    // To NeMo, a duration of 0 is the rest of the file.
+    // In NeMo, a duration of 0 means the rest of the file.
     const double duration = time_in(row, "duration", place).value_or(0);
     if (duration != 0) utterance.end = *start + duration;
   }
@@ -51,7 +51,7 @@ void read_json_row(const JsonRecord& record, const std::string& place, const fs:
   for (const auto& [key, value] : record.items()) {
     if (value.is_string()) row[lower_case(trim(key))] = value.get<std::string>();
     if (value.is_structured() && (key == "offset" || key == "start" || key == "end")) row[key] = value.dump();
-    // A spreadsheet or pandas makes a number of a transcript such as 42.
+    // Spreadsheets and pandas write a transcript such as 42 as a JSON number.
     if (value.is_number()) row[lower_case(trim(key))] = value.dump();
   }
   for (const char* name : {"audio_filepath", "audio_file", "audio_filename"}) {

@@ -9,7 +9,7 @@
 namespace dtrain {
 namespace {
 
-/// Labelling tools round, and count from 0 or from 1.
+/// A box may overhang by this much without a warning, since labelling tools round, and count from 0 or 1.
 constexpr double kSlackPixels = 1;
 constexpr double kFarthestPixel = 1e7;
 
@@ -25,7 +25,7 @@ Layouts scene_layouts() {
           {"target", list(Element::int32)}};
 }
 
-/// A scene's annotations, as the fields have them.
+/// One image's annotations, flattened into the arrays that the shard's fields store.
 struct SceneFields {
   std::vector<double> area;
   std::vector<double> boxes;
@@ -104,7 +104,7 @@ void tally_oddities(const Annotation& one, images::Size size, Tally& tally) {
   }
 }
 
-/// By the commonest class, and then by whether the picture is wide.
+/// Stratifies by the image's most common class, and then by whether it is wider than tall.
 int64_t stratum_of_scene(std::span<const int32_t> labels, images::Size size) {
   std::map<int32_t, int64_t> counts = {{-1, 0}};
   for (const int32_t label : labels) ++counts[label];

@@ -11,32 +11,32 @@
 
 namespace dtrain {
 
-/// One object in a picture.
+/// One annotated object in an image.
 struct Annotation {
-  /// To begin a message with.
+  /// Where the annotation was read, for messages.
   std::string place;
   int32_t label = 0;
-  /// Left, top, width and height.
+  /// The box is left, top, width and height.
   std::array<double, 4> box{};
-  /// Its mask's, where that is known; else the box's stands for it.
+  /// The area of the object's mask, if known. Otherwise the box's area is stored.
   std::optional<double> area;
   bool crowd = false;
   bool difficult = false;
-  /// Each is x, y, x, y and so on.
+  /// Each polygon is a flat list of coordinates: x, y, x, y and so on.
   std::vector<std::vector<double>> polygons;
-  /// A mask as the lengths of its runs, column by column and beginning with those outside it.
+  /// The mask in COCO's run-length encoding: column by column, beginning with a run of background.
   std::vector<int64_t> runs;
 };
 
-/// A picture and what is in it.
+/// An image file and its annotations.
 struct Scene {
   std::string name;
   std::string place;
   fs::path picture;
   int64_t id = 0;
-  /// What the annotations take the picture's size to be, where they say.
+  /// The image size that the annotations state, if any. It is checked against the file.
   std::optional<images::Size> size;
-  /// Whether places are shares of the picture's width and height, and not pixels.
+  /// Whether coordinates are fractions of the image's width and height, rather than pixels.
   bool in_fractions = false;
   std::vector<Annotation> annotations;
 };
@@ -44,11 +44,11 @@ struct Scene {
 struct Scenes {
   std::vector<std::string> classes;
   int64_t count = 0;
-  /// For any number of threads. Throws InputError for a bad sample.
+  /// Returns one image's annotations. It is called from many threads, and throws InputError for a bad sample.
   std::function<Scene(int64_t index, Tally& tally)> at;
 };
 
-/// Checks each scene against its picture, and gives it to the intake. Its labels become those of --like.
+/// Checks each image against its annotations, and makes a sample of it. With --like, labels are renumbered.
 void add_scenes(const Scenes& scenes, const ImportRequest& request, Intake& intake);
 
 }  // namespace dtrain

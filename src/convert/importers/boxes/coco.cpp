@@ -1,4 +1,4 @@
-// COCO's lists of images, annotations and categories, which may come in any order.
+// The `coco` importer. The file's lists of images, annotations and categories may come in any order.
 #include <algorithm>
 #include <cmath>
 #include <set>
@@ -11,7 +11,7 @@
 namespace dtrain {
 namespace {
 
-/// One element of a list, which says what is wrong with it.
+/// Reads the fields of one image, annotation or category. Each error names the entry and the field.
 struct CocoEntry {
   const JsonRecord& json;
   std::string place;
@@ -54,7 +54,7 @@ struct CocoEntry {
     return json[key];
   }
 
-  /// As text, so that 7, 7.0 and "7" are one.
+  /// Returns an id as text, so that 7, 7.0 and "7" are equal.
   [[nodiscard]] std::string id(const char* key) const {
     if (!has(key) || json[key].is_structured()) refuse(key, "an id");
     if (json[key].is_number_float()) return fmt::format("{}", json[key].get<double>());
@@ -81,7 +81,7 @@ void read_mask(const CocoEntry& entry, Annotation& annotation) {
   }
 }
 
-/// The file's lists. Its images and annotations wait on disk.
+/// An index of a COCO file. Images and annotations are kept in a temporary file, to save memory.
 class CocoIndex {
  public:
   CocoIndex(fs::path path, Intake& intake) : path_(std::move(path)), spill_(intake.options().folder) {
@@ -130,7 +130,7 @@ class CocoIndex {
  private:
   struct Stored {
     Range bytes;
-    /// In its list, from 1.
+    /// The entry's position in its JSON list, counting from 1, for messages.
     int64_t number = 0;
   };
 
@@ -190,13 +190,13 @@ class CocoIndex {
 
   fs::path path_;
   Spill spill_;
-  /// By id, as a number and then as text.
+  /// Category names, sorted by id: as a number first, and then as text.
   std::map<std::pair<int64_t, std::string>, std::string> categories_;
   std::map<std::string, int32_t> labels_;
   std::vector<std::string> classes_;
   std::vector<Stored> images_;
   std::set<std::string> image_ids_;
-  /// By image.
+  /// Each image's annotations, by image id.
   std::map<std::string, std::vector<Stored>> annotations_;
   int64_t annotation_count_ = 0;
 };

@@ -1,4 +1,4 @@
-// Pascal VOC: an XML file for each picture, and lists of names for the splits.
+// The `voc` importer. Pascal VOC has an XML file for each image, and a list of names for each split.
 #include <pugixml.hpp>
 
 #include <algorithm>
@@ -39,15 +39,15 @@ class VocFile {
     return names;
   }
 
-  /// `classes` are in order.
+  /// Adds this file's image size and objects to `sample`. `classes` must be sorted.
   void fill(Scene& scene, std::span<const std::string> classes) const {
-    // One object with no name keeps all the file's classes out of the list, so that fault is told first.
+    // Report a nameless object first: it keeps the file's other classes out of `classes`, a misleading error.
     for (const pugi::xml_node& object : root_.children("object")) static_cast<void>(class_of(object));
     const pugi::xml_node size = root_.child("size");
     const auto side = [&](const char* name) {
       return std::clamp(parse_real(size.child_value(name)).value_or(0), 0.0, 1e9);
     };
-    // Some tools write 0.
+    // Some tools write a size of 0, which means that it is unknown.
     if (side("width") > 0 && side("height") > 0) {
       scene.size = {.width = std::llround(side("width")), .height = std::llround(side("height"))};
     }
@@ -79,7 +79,7 @@ class VocFile {
     throw InputError("{}: the object has no <name>. Name its class.", place_at(object.offset_debug()));
   }
 
-  /// Offsets mostly rise, so it counts on from the last.
+  /// Returns the "FILE:LINE" of a byte offset. Offsets mostly increase, so counting resumes from the last.
   [[nodiscard]] std::string place_at(ptrdiff_t offset) const {
     offset = std::clamp<ptrdiff_t>(offset, 0, std::ssize(text_));
     if (offset < counted_) counted_ = lines_ = 0;
@@ -95,7 +95,7 @@ class VocFile {
   mutable ptrdiff_t lines_ = 0;
 };
 
-/// The first of these that is there, whatever its case; or else the folder itself.
+/// Returns the first of `names` that exists in `folder`, ignoring case, or else `folder` itself.
 fs::path folder_called(const fs::path& folder, std::initializer_list<std::string_view> names) {
   std::error_code unreadable;
   for (const std::string_view name : names) {
@@ -106,7 +106,7 @@ fs::path folder_called(const fs::path& folder, std::initializer_list<std::string
   return folder;
 }
 
-/// The folder that has Annotations, which archives put a level or two down.
+/// Finds the folder that holds Annotations, which an unpacked archive has one or two levels down.
 fs::path voc_root(const fs::path& given) {
   if (!is_folder(given)) {
     throw InputError(
@@ -134,7 +134,7 @@ fs::path voc_root(const fs::path& given) {
   return given;
 }
 
-/// By their paths from the folder, without the extension.
+/// Lists the `wanted` files under `folder`, keyed by their relative paths without the extension.
 std::multimap<std::string, fs::path> files_by_stem(const fs::path& folder,
                                                    const std::function<bool(const fs::path&)>& wanted) {
   std::multimap<std::string, fs::path> files;
@@ -190,7 +190,7 @@ class VocImporter final : public Importer {
       const auto& [stem, path] = *chosen[index];
       const VocFile file(path);
       Scene scene{.name = stem, .place = path, .id = index};
-      // Files get renamed, and what they say of their picture does not follow.
+      // Prefer the image named like the XML file, since <filename> goes stale when files are renamed.
       const bool is_plain = pictures.count(stem) == 1;
       const auto picture =
           is_plain ? pictures.find(stem)->second : as_spelt_here(picture_folder, file.picture_name());
@@ -238,7 +238,7 @@ class VocImporter final : public Importer {
     return chosen;
   }
 
-  /// Those of all splits, so that each gets the same ids.
+  /// Collects the classes of all splits, so that every split gets the same class ids.
   static std::vector<std::string> classes_in(const Files& annotations, Intake& intake) {
     std::vector<const fs::path*> paths;
     for (const auto& [stem, path] : annotations) paths.push_back(&path);
@@ -248,7 +248,7 @@ class VocImporter final : public Importer {
     intake.meter().begin("finding the classes", std::ssize(paths));
     for_each_in_parallel(std::ssize(paths), intake.options().threads, [&](int64_t i) {
       std::set<std::string> own;
-      // A fault is told later, if the file is in the split.
+      // A broken file is reported later, and only if it is in the chosen split.
       const std::exception_ptr fault = attempt([&] { own = VocFile(*paths[i]).classes(); });
       const std::scoped_lock lock(mutex);
       classes.merge(own);

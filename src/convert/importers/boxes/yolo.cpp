@@ -1,5 +1,5 @@
-// A data.yaml names the classes and each split's pictures. A picture's labels lie where it would with
-// `labels` for `images`.
+// The `yolo` importer. A data.yaml names the classes and each split's images. An image's label file has the
+// image's path, with the folder `labels` in place of `images` and the extension .txt.
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
@@ -16,13 +16,13 @@ constexpr int64_t kMostYoloClasses = 100'000;
 
 struct DataYaml {
   std::string root;
-  /// The split's folders, and lists of pictures.
+  /// The split's folders of images, or its text files that list images.
   std::vector<std::string> places;
   std::vector<std::string> classes;
   bool has_keypoints = false;
 };
 
-/// By key in lower case.
+/// The top-level entries of a data.yaml, by key in lower case.
 using YamlEntries = std::map<std::string, YAML::Node>;
 
 std::vector<std::string> yolo_classes(const YamlEntries& entries, const fs::path& path) {
@@ -159,8 +159,8 @@ class YoloImporter final : public Importer {
     fs::path path;
   };
 
-  /// `path` is often that of the machine where the set was made, and Roboflow writes "../" for the file's
-  /// folder.
+  /// Finds a split's folder or list. Several bases are tried, since the YAML's `path` is often from another
+  /// machine, and Roboflow writes "../" for the YAML's own folder.
   [[nodiscard]] fs::path find(const std::string& place, const DataYaml& data, const fs::path& file) const {
     const fs::path folder = file.parent_path();
     std::vector<fs::path> bases = {folder / data.root, folder};

@@ -6,7 +6,7 @@
 namespace dtrain {
 namespace {
 
-/// Beyond this, numbers are taken for pixels.
+/// A coordinate above this value is assumed to be in pixels by mistake, and is rejected.
 constexpr double kLargestFraction = 1.5;
 constexpr size_t kMostObjects = 100'000;
 

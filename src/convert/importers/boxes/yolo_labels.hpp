@@ -4,8 +4,8 @@
 
 namespace dtrain {
 
-/// A line for each object: its class, and then in fractions its centre and size, or its polygon. With
-/// `has_keypoints`, what follows the box is passed over.
+/// Reads a YOLO label file. Each line is a class, then a box's centre and size or a polygon, in fractions of
+/// the image. With `has_keypoints`, the numbers after the box are ignored.
 std::vector<Annotation> read_yolo_labels(const fs::path& path, int64_t classes, bool has_keypoints);
 
 }  // namespace dtrain

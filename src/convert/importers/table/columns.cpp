@@ -42,7 +42,7 @@ std::vector<TableColumn> columns_named(std::span<const std::string> wanted,
   };
   std::vector<std::string> words;
   for (const std::string& given : wanted) {
-    // A name may have commas of its own.
+    // A value is split at its commas only if it is not itself a column's name.
     for (std::string& word : places.contains(given) ? std::vector{given} : column_names({&given, 1})) {
       words.push_back(std::move(word));
     }

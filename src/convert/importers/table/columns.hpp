@@ -8,39 +8,39 @@
 
 namespace dtrain {
 
-/// A column that was asked for, and what its cells are like.
+/// A selected column of a table, and statistics of its cells.
 struct TableColumn {
-  /// Past this many, its different cells are not told apart.
+  /// At most this many distinct values are counted in a column.
   static constexpr size_t kMostKinds = 1 << 16;
 
   std::string name;
-  /// Its place in the file's rows.
+  /// The column's position in the file's rows.
   size_t index = 0;
 
   int64_t cells = 0;
   int64_t numbers = 0;
   int64_t words = 0;
   DecimalSigns signs;
-  /// How often each cell that is not empty comes. Empty once there are too many.
+  /// How often each non-empty value occurs. The map is cleared once there are too many values.
   std::map<std::string, int64_t, std::less<>> kinds;
   bool has_too_many_kinds = false;
 
-  /// `keeps_kinds` is how many different cells are worth keeping.
+  /// Counts one cell. At most `max_values` distinct values are tracked.
   void add(std::string_view cell, std::string_view place, size_t keeps_kinds);
-  /// As names and dates have, from which nothing can be learnt.
+  /// Whether every row has a different text, as names and dates do. A model cannot learn from such a column.
   [[nodiscard]] bool has_one_kind_a_row() const {
     return !is_numeric() && cells > 8 && std::ssize(kinds) == cells;
   }
   [[nodiscard]] bool is_numeric() const { return numbers > 0 && numbers >= words; }
 };
 
-/// The columns that the words of a flag name. A word is a name in any case, the name of a list in JSON, or a
-/// pattern with `*` or `?`. Throws InputError if one names none.
+/// Returns the columns that a flag's values select. A value is a name in any case, the name of a JSON list,
+/// or a pattern with `*` or `?`. Throws InputError if a value selects no column.
 std::vector<TableColumn> columns_named(std::span<const std::string> wanted,
                                        std::span<const std::string> present, std::string_view flag,
                                        const std::string& file);
 
-/// Splits words at their commas, and puts them in lower case.
+/// Splits a flag's values at their commas, and returns the names in lower case.
 std::vector<std::string> column_names(std::span<const std::string> words);
 
 }  // namespace dtrain

@@ -13,7 +13,7 @@ namespace {
 
 constexpr int64_t kMostWholeClasses = 1000;
 
-/// So that 3 and 3.0 are one class.
+/// Strips a fraction of zeros from an integer, so that 3 and 3.0 are one class.
 std::string class_name(std::string_view cell, char point) {
   const size_t last = cell.find_last_not_of('0');
   const bool ends_in_zeros = last != std::string_view::npos && cell[last] == (point == ',' ? ',' : '.');
@@ -25,7 +25,7 @@ void check_cases(const TableColumn& column) {
   for (const auto& [name, count] : column.kinds) {
     const auto [earlier, is_new] =
         seen.emplace(folded(name.ends_with('.') ? name.substr(0, name.size() - 1) : name), name);
-    // Letters may well be classes in both cases.
+    // A single letter may really be two classes, such as "a" and "A".
     if (is_new || characters(earlier->second).size() == 1) continue;
     throw InputError(
         "the column {} has both {} and {}. Spell them alike if they are one, or else more apart.",
@@ -134,7 +134,7 @@ Coding Coding::of_label(std::span<const TableColumn> column, char point, const L
   coding.columns_ = column;
   coding.point_ = point;
   coding.legend_.classes = like.classes.empty() ? classes_in(column[0], point) : like.classes;
-  // Those of --like may have a name twice, which still takes up an id.
+  // The classes from --like may repeat a name, and the repeat still takes up an id.
   int32_t id = 0;
   for (const std::string& name : coding.legend_.classes) coding.labels_.emplace(name, id++);
   return coding;

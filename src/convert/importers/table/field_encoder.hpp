@@ -9,41 +9,41 @@
 
 namespace dtrain {
 
-/// How the cells of some columns become one field.
+/// Encodes some columns of a table as one field: numbers, a class id or tokens.
 class Coding {
  public:
   enum class Kind : uint8_t { numbers, label, text };
-  /// The most categories in a column of the input.
+  /// An input column may have at most this many categories, since each becomes a one-hot number.
   static constexpr size_t kMostCategories = 256;
 
   /// One field of one sample.
   struct Coded {
     std::vector<std::byte> bytes;
     std::string_view wording;
-    /// Its class or its length; 0 for numbers.
+    /// The class id or the number of tokens, for stratifying. It is 0 for numbers.
     int64_t stratum = 0;
   };
 
-  /// The columns must outlive these. With --like, `like` is what the field must come to.
-  /// A float32 for each column of numbers, and one for each category of the others.
+  /// Makes one float32 for each numeric column, and a one-hot vector for each other column. The columns must
+  /// outlive the encoder. `like` is the field's legend in the --like dataset, which must be matched.
   static Coding of_numbers(std::string field, std::span<const TableColumn> columns, char point,
                            const Legend& like);
-  /// Whole numbers from 0 are their own ids, and other classes are numbered in the order of their names.
+  /// Makes a class id. Integers from 0 are their own ids, and other classes are numbered in name order.
   static Coding of_label(std::span<const TableColumn> column, char point, const Legend& like);
   static Coding of_text(std::string field, Vocabulary vocabulary);
 
-  /// The highest of a column's cells, if all its numbers are whole, from 0, and few enough to be class ids.
+  /// Returns a column's largest number, if all its numbers could be class ids: small integers from 0.
   static std::optional<int64_t> highest_id(const TableColumn& column, char point);
 
   [[nodiscard]] const Legend& legend() const { return legend_; }
   [[nodiscard]] FieldLayout layout() const;
-  /// For the user, as "3 classes".
+  /// Describes the field for the user, as in "one of 3 classes: a, b, c".
   [[nodiscard]] std::string description() const;
-  /// Throws InputError that begins with `place`.
+  /// Encodes one row's cells. For a bad cell, throws InputError that begins with `place`.
   [[nodiscard]] Coded code(Spool::Row cells, const std::string& place, Piece& piece) const;
 
  private:
-  /// Where a column's cell goes among the numbers: at `first`, or at that of its category.
+  /// A column's position in the output: `first` if it is numeric, and else one position for each category.
   struct Slot {
     size_t first = 0;
     std::map<std::string, size_t, std::less<>> categories;

@@ -8,7 +8,7 @@ namespace {
 
 constexpr size_t kMostColumns = 1 << 17;
 
-/// Each plain value in a record, with the name of its column.
+/// Returns every scalar in a nested record, with its column name, such as "a.b" or "x[0]".
 std::vector<std::pair<std::string, std::string>> flattened(const JsonRecord& record,
                                                            const std::string& place) {
   std::vector<std::pair<std::string, std::string>> cells;

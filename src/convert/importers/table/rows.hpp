@@ -10,22 +10,22 @@
 
 namespace dtrain {
 
-/// The rows of a table in any of its forms. In JSON, a list x has the columns x[0], x[1] and so on.
+/// Reads the rows of a CSV, TSV or JSON table. In JSON, a list x becomes the columns x[0], x[1] and so on.
 class TableRows {
  public:
-  /// `needed` are columns that the header must have. `names` are all those of a file that has no header. Both
-  /// are in lower case. The intake must outlive it.
+  /// `needed` are columns that the header must have. `names` are all columns of a file with no header. Both
+  /// are in lower case. `context` must outlive the reader.
   TableRows(const fs::path& path, const std::vector<std::string>& needed,
             const std::vector<std::string>& names, Intake& intake);
 
-  /// In lower case.
+  /// Returns the column names, in lower case.
   [[nodiscard]] const std::vector<std::string>& columns() const { return columns_; }
   [[nodiscard]] bool is_json() const { return records_.has_value(); }
   [[nodiscard]] bool has_semicolons() const { return delimited_ && delimited_->delimiter() == ';'; }
 
-  /// A cell for each column, after any bad rows.
+  /// Returns the next valid row, with one cell for each column. Bad rows are reported to the context.
   std::optional<std::vector<std::string>> next();
-  /// Where the last row began.
+  /// Returns the "FILE:LINE" at which the last row began.
   [[nodiscard]] const std::string& place() const { return place_; }
 
  private:

@@ -1,4 +1,4 @@
-// A row for each sample. It is read once to learn what its columns hold, and again from a spool to code them.
+// The `table` importer. One pass finds the columns' types, and a second, over a RowCache, encodes the rows.
 #include <algorithm>
 
 #include "dtrain/core/normal_forms.hpp"
@@ -8,17 +8,17 @@
 namespace dtrain {
 namespace {
 
-/// Text is taken for classes if it has up to so many different cells, and each comes this often on average.
+/// With a text input, a text target counts as classes if it has few values, each frequent enough on average.
 constexpr size_t kMostTextClasses = 100;
 constexpr int64_t kLeastOfATextClass = 10;
 
-/// The input or the target.
+/// The columns that make up one field: the input or the target.
 struct TableSide {
   std::string field;
-  /// "auto", "numbers", "class" or "text".
+  /// The type is "auto", "numbers", "class" or "text".
   std::string type;
   std::vector<TableColumn> columns;
-  /// Of its first cell in the spool's rows.
+  /// The index of the field's first cell in the RowCache's rows.
   size_t first = 0;
 
   [[nodiscard]] Spool::Row cells(Spool::Row row) const { return row.subspan(first, columns.size()); }
@@ -61,7 +61,7 @@ std::string however_saved(Spool::Row cells, char point) {
   return all.substr(1);
 }
 
-/// What only looks like classes is refused, unless the user says that it is.
+/// Checks a target that was only guessed to be classes: rejects unique values, and drops missing-value marks.
 void doubt_classes(TableColumn& column) {
   if (column.has_one_kind_a_row()) {
     throw InputError(
@@ -166,7 +166,7 @@ class TableImporter final : public Importer {
       throw InputError("{} is in both --input and --target. Leave it out of one.", excerpt(*both));
     }
     if (names.empty()) {
-      // With no name, it is the index that pandas and R write.
+      // A column with no name is the row index that pandas and R write, so it is left out.
       std::ranges::copy_if(rows.columns(), std::back_inserter(names),
                            [](const std::string& name) { return !name.empty(); });
     }

@@ -1,4 +1,4 @@
-// A pronunciation dictionary: a word, then its phones, on each line.
+// The `lexicon` importer, for a pronunciation dictionary: each line has a word and then its phones.
 #include <algorithm>
 #include <unordered_set>
 
@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::string_view kDigits = "0123456789";
 
-/// "read(2)" is another way to say "read".
+/// Strips CMUdict's variant mark: "read(2)" is a second pronunciation of "read".
 std::string_view without_variant_mark(std::string_view word) {
   if (word.size() < 4 || !word.ends_with(')')) return word;
   const size_t open = word.find_last_not_of(kDigits, word.size() - 2);
@@ -38,7 +38,7 @@ struct Entry {
   std::vector<std::string> phones;
 };
 
-/// A tab, where there is one, ends the word, which may then hold spaces.
+/// If the line has a tab, the tab ends the word, which may then contain spaces.
 Entry parse_entry(std::string_view line, const LineReader& lines) {
   const size_t end = line.find('\t') != std::string_view::npos ? line.find('\t') : words(line).at(0).size();
   const std::vector<std::string_view> phones = words(line.substr(end));
@@ -54,7 +54,7 @@ Entry parse_entry(std::string_view line, const LineReader& lines) {
   return entry;
 }
 
-/// Any one line could be an entry with odd symbols. All of them together are a table of another form.
+/// Detects a file in the wrong format. One line may just have odd symbols, so only all lines together count.
 class FormCheck {
  public:
   void add(const Entry& entry) {
@@ -96,7 +96,7 @@ std::optional<Entry> next_entry(LineReader& lines, Tally& tally) {
   return std::nullopt;
 }
 
-/// Whether --like names a set whose phones have no stress marks.
+/// Whether the dataset given to --like has phones with no stress marks.
 bool like_lacks_stress(const ImportRequest& request) {
   const std::optional<Vocabulary>& vocabulary = request.like_legend("target").vocabulary;
   return vocabulary && std::ranges::all_of(vocabulary->tokens(), [](const std::string& phone) {

@@ -1,4 +1,4 @@
-// Parallel text: line N of one file goes with line N of the other.
+// The `text` importer, for parallel text: line N of one file goes with line N of the other.
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/line_reader.hpp"
 #include "tokens.hpp"
@@ -6,12 +6,12 @@
 namespace dtrain {
 namespace {
 
-/// One of the two files.
+/// Reads the source or the target file, line by line.
 class Side {
  public:
   explicit Side(const fs::path& path) : lines_(path) {}
 
-  /// False at the end.
+  /// Moves to the next line, and returns false at the end of the file.
   bool advance() {
     fault_.clear();
     try {
@@ -27,7 +27,8 @@ class Side {
   [[nodiscard]] std::string_view text() const { return line_ ? trim(*line_) : ""; }
   [[nodiscard]] const std::string& fault() const { return fault_; }
   [[nodiscard]] int64_t lines() const { return lines_.line_number(); }
-  /// Its length, if blank lines at its end are dropped to bring it down to `wanted`.
+  /// Returns the number of lines, after dropping trailing blank lines to come as close as possible to
+  /// `wanted`.
   [[nodiscard]] int64_t lines_beside(int64_t wanted) const {
     return std::clamp(wanted, last_with_text_, lines());
   }

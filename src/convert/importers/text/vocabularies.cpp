@@ -16,11 +16,11 @@ namespace dtrain {
 namespace {
 
 constexpr int64_t kDefaultPieces = 8000;
-/// Pieces are learnt from about this much of a larger text, since SentencePiece holds it in memory.
+/// BPE is learnt from a sample of at most about this size, since SentencePiece holds its text in memory.
 constexpr double kMostSentences = 1e6;
 constexpr double kMostSentenceBytes = 128 << 20;
 
-/// The commonest tokens first, so that a cut at `size` drops the rarest.
+/// Builds a word or character vocabulary, sorted by frequency so that --vocab-size drops the rarest tokens.
 Vocabulary count_tokens(const Texts& texts, const TokenOptions& options, const Intake& intake) {
   using Counts = std::unordered_map<std::string, int64_t>;
   Counts counts;
@@ -48,7 +48,7 @@ Vocabulary count_tokens(const Texts& texts, const TokenOptions& options, const I
   return {options.kind, std::move(tokens), options.lower_case};
 }
 
-/// Notes the text's characters in `seen`, and says whether any was new.
+/// Marks the text's code points in `seen`, and returns whether any was new.
 bool brings_a_character(std::string_view text, std::vector<bool>& seen) {
   bool brings = false;
   for (const auto* next = text.begin(); next != text.end();) {
@@ -60,7 +60,7 @@ bool brings_a_character(std::string_view text, std::vector<bool>& seen) {
   return brings;
 }
 
-/// All the texts, or a random share of them with every character in it.
+/// Returns all texts, or for a large corpus a random sample that still contains every character.
 std::vector<std::string> sentences_to_learn_from(const Texts& texts, const Intake& intake) {
   std::atomic<int64_t> count = 0;
   std::atomic<int64_t> bytes = 0;
@@ -85,7 +85,7 @@ std::vector<std::string> sentences_to_learn_from(const Texts& texts, const Intak
   return chosen;
 }
 
-/// Gives each one's memory back once the trainer has its own copy.
+/// Feeds sentences to SentencePiece, and frees each one as soon as the trainer has copied it.
 class Sentences final : public sentencepiece::SentenceIterator {
  public:
   explicit Sentences(std::vector<std::string>& texts) : texts_(texts) {}
@@ -125,7 +125,7 @@ std::string train_model(std::vector<std::string>& texts, int64_t size) {
 Vocabulary learn_pieces(const Texts& texts, int64_t size, const Intake& intake) {
   intake.meter().begin("learning the vocabulary");
   std::vector<std::string> sentences = sentences_to_learn_from(texts, intake);
-  // With nothing to learn from, the conversion has the better message.
+  // With no text, return a placeholder: the conversion then reports that the source holds no samples.
   if (sentences.empty()) return {"char", {std::string(Vocabulary::kUnknownText)}};
   RandomKey key;
   for (const std::string& sentence : sentences) key = key.with(checksum(bytes_in(sentence)));

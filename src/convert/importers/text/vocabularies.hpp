@@ -8,22 +8,22 @@
 
 namespace dtrain {
 
-/// How to make a field's vocabulary, where --like brings none.
+/// The flags that say how to build a field's vocabulary, when --like does not supply one.
 struct TokenOptions {
-  /// "word", "char", "bpe" or "auto".
+  /// The tokenizer is "word", "char", "bpe" or "auto".
   std::string kind = "auto";
-  /// The most tokens, the unknown one included.
+  /// The maximum size of the vocabulary, including the unknown token.
   std::optional<int64_t> size;
-  /// A SentencePiece model to use as it is.
+  /// An existing SentencePiece model to use, instead of learning a vocabulary.
   fs::path model;
   bool lower_case = false;
 
-  /// `usual` is the kind that "auto" comes to.
+  /// `usual` is the tokenizer that the help text gives as the default.
   void declare(Keys& keys, std::string_view usual);
   [[nodiscard]] bool is_of_pieces() const { return kind != "word" && kind != "char"; }
 };
 
-/// The texts that may shape a vocabulary, in blocks that can be visited from many threads.
+/// The texts that a vocabulary is learnt from, in blocks that many threads can visit at once.
 struct Texts {
   using Take = std::function<void(std::string_view)>;
 
@@ -31,7 +31,7 @@ struct Texts {
   std::function<void(int64_t block, const Take& take)> visit;
 };
 
-/// That of --like or of a model file, or else one learnt from the texts. "auto" is bpe.
+/// Returns the vocabulary of --like or of a model file, or else learns one from `texts`. "auto" means BPE.
 Vocabulary vocabulary_of(const std::string& field, const Texts& texts, const TokenOptions& options,
                          const ImportRequest& request, const Intake& intake);
 
