@@ -20,11 +20,15 @@ using Arguments = std::span<const std::string>;
 
 void print_usage() {
   fmt::print(
-      "Turns data into HDF5 shards for dtrain.\n\n"
-      "  dtrain-shard KIND SOURCE... --out DIR [--shards N] [--like TRAIN_DIR]\n"
-      "  dtrain-shard inspect DIR [--json]    counts, fields and a sample\n"
-      "  dtrain-shard verify DIR              reads every sample against its checksum\n\n"
-      "Kinds (dtrain-shard KIND --help lists the flags of each):\n");
+      "dtrain-shard converts data into HDF5 shards for dtrain. For example:\n\n"
+      "  dtrain-shard images photos/train --out data/train\n"
+      "  dtrain-shard images photos/valid --out data/valid --like data/train\n"
+      "  dtrain-shard table iris.csv --target species --out data/iris\n\n"
+      "Usage:\n"
+      "  dtrain-shard KIND SOURCE... --out DIR   converts; dtrain-shard KIND --help lists the flags\n"
+      "  dtrain-shard inspect DIR [--json]       shows a dataset's size, fields and first sample\n"
+      "  dtrain-shard verify DIR                 checks every sample against its checksum\n\n"
+      "Kinds:\n");
   for (const ImporterKind& kind : importer_kinds()) {
     fmt::print("  {:<26} {}\n", kind.name + " " + join(kind.sources, " "), kind.summary);
   }
@@ -32,33 +36,34 @@ void print_usage() {
 
 /// Shows a conversion's progress while this object lives: as a bar on a terminal, and else as occasional
 /// lines.
-class MeterDisplay {
+class ProgressDisplay {
  public:
-  explicit MeterDisplay(const Meter& meter) : meter_(meter) {}
+  explicit ProgressDisplay(const Meter& progress) : progress_(progress) {}
 
  private:
   double show() {
     constexpr double kSecondsBetweenBars = 0.2;
     constexpr double kSecondsBetweenLines = 30;
-    const Meter::Reading now = meter_.read();
-    const double share = now.total > 0 ? static_cast<double>(now.done) / static_cast<double>(now.total) : 0;
-    if (now.doing != doing_) since_doing_.lap();
-    doing_ = now.doing;
+    const Meter::Reading now = progress_.read();
+    const double fraction =
+        now.total > 0 ? static_cast<double>(now.done) / static_cast<double>(now.total) : 0;
+    if (now.doing != stage_) since_stage_.lap();
+    stage_ = now.doing;
     std::string caption = now.doing;
     if (now.total == 0 && now.done > 0) caption += ": " + with_commas(now.done);
-    if (share > 0) caption += ", eta " + duration_text(since_doing_.seconds() * (1 - share) / share);
-    console_.progress(share, caption);
+    if (fraction > 0) caption += ", eta " + duration_text(since_stage_.seconds() * (1 - fraction) / fraction);
+    console_.progress(fraction, caption);
     if (!console_.has_bar() && since_line_.seconds() >= kSecondsBetweenLines) {
-      console_.line(now.total > 0 ? fmt::format("{:.0f}% {}", 100 * share, caption) : caption);
+      console_.line(now.total > 0 ? fmt::format("{:.0f}% {}", 100 * fraction, caption) : caption);
       since_line_.lap();
     }
     return kSecondsBetweenBars;
   }
 
-  const Meter& meter_;
+  const Meter& progress_;
   Console console_{isatty(STDOUT_FILENO) != 0 ? Console::Style::bar : Console::Style::lines};
-  std::string doing_;
-  Stopwatch since_doing_;
+  std::string stage_;
+  Stopwatch since_stage_;
   Stopwatch since_line_;
   Ticker ticker_{[this] { return show(); }};
 };
@@ -70,21 +75,21 @@ void run_importer(const ImporterKind& kind, Arguments arguments) {
   options.declare(keys);
   importer->declare(keys);
   if (asks_for_help(arguments)) {
-    fmt::print("dtrain-shard {} {} --out DIR\nShards {}.\n\n{}", kind.name, join(kind.sources, " "),
+    fmt::print("dtrain-shard {} {} --out DIR\nConverts {}.\n\n{}", kind.name, join(kind.sources, " "),
                kind.summary, keys.help());
     return;
   }
   const CommandLine line = parse_command_line(arguments, keys);
   keys.apply(line.settings);
-  Meter meter;
-  std::optional<MeterDisplay> display(std::in_place, meter);
+  Meter progress;
+  std::optional<ProgressDisplay> display(std::in_place, progress);
   const std::vector<std::string> notes =
-      convert(kind, *importer, {line.operands.begin(), line.operands.end()}, options, meter);
+      convert(kind, *importer, {line.operands.begin(), line.operands.end()}, options, progress);
   display.reset();
   for (const std::string& note : notes) fmt::print("{}\n", printable(note));
 }
 
-void run_reader(const std::string& command, Arguments arguments) {
+void inspect_or_verify(const std::string& command, Arguments arguments) {
   if (asks_for_help(arguments)) return print_usage();
   bool json = false;
   Keys keys;
@@ -108,7 +113,7 @@ void run(Arguments arguments) {
   const std::string& command = arguments.front();
   if (command == "--help" || command == "-h" || command == "help") return print_usage();
   if (command == "--version") return fmt::print("dtrain-shard {}\n", DTRAIN_VERSION);
-  if (command == "inspect" || command == "verify") return run_reader(command, arguments.subspan(1));
+  if (command == "inspect" || command == "verify") return inspect_or_verify(command, arguments.subspan(1));
   std::vector<std::string> known = {"inspect", "verify"};
   for (const ImporterKind& kind : importer_kinds()) {
     if (kind.name == command) return run_importer(kind, arguments.subspan(1));

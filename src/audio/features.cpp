@@ -24,66 +24,62 @@ constexpr float kFullScale = 32768;
 
 constexpr size_t kFramesAtOnce = 4;
 using Starts = std::array<const float*, kFramesAtOnce>;
-using FourFloats = float __attribute__((vector_size(16)));
+using Float4 = float __attribute__((vector_size(16)));
 
 float mel(float hertz) { return 1127 * std::log(1 + (hertz / 700)); }
 
-std::vector<float> povey_taper(int64_t size) {
-  std::vector<float> taper(size);
+std::vector<float> povey_window(int64_t size) {
+  std::vector<float> window(size);
   const double step = 2 * std::numbers::pi / static_cast<double>(size - 1);
   for (int64_t i = 0; i < size; ++i) {
-    taper[i] = static_cast<float>(std::pow((1 - std::cos(step * static_cast<double>(i))) / 2, 0.85));
+    window[i] = static_cast<float>(std::pow((1 - std::cos(step * static_cast<double>(i))) / 2, 0.85));
   }
-  return taper;
+  return window;
 }
 
-DTRAIN_WIDE_IF_POSSIBLE void prepare_windows(Starts starts, std::span<const float> taper,
-                                             std::span<FourPairs> out) {
-  const auto at = [&](size_t i) {
-    return FourFloats{starts[0][i], starts[1][i], starts[2][i], starts[3][i]};
-  };
-  FourFloats total{};
-  for (size_t i = 0; i < taper.size(); ++i) total += at(i);
-  const FourFloats mean = total / static_cast<float>(taper.size());
-  FourFloats before = at(0) - mean;
-  for (size_t i = 0; i < taper.size(); ++i) {
-    const FourFloats centred = at(i) - mean;
+DTRAIN_AVX2_CLONE void prepare_windows(Starts starts, std::span<const float> window,
+                                       std::span<FourPairs> out) {
+  const auto at = [&](size_t i) { return Float4{starts[0][i], starts[1][i], starts[2][i], starts[3][i]}; };
+  Float4 total{};
+  for (size_t i = 0; i < window.size(); ++i) total += at(i);
+  const Float4 mean = total / static_cast<float>(window.size());
+  Float4 before = at(0) - mean;
+  for (size_t i = 0; i < window.size(); ++i) {
+    const Float4 centred = at(i) - mean;
     Four& place = i % 2 == 0 ? out[i / 2].first : out[i / 2].second;
-    place = __builtin_convertvector((centred - (kPreEmphasis * before)) * taper[i] * kFullScale, Four);
+    place = __builtin_convertvector((centred - (kPreEmphasis * before)) * window[i] * kFullScale, Four);
     before = centred;
   }
 }
 
 /// Returns the log of each energy, after raising it to at least float32's epsilon, as Kaldi does. With x = m
 /// · 2^e and m near 1, log m is 2 atanh((m − 1) / (m + 1)), which has a short series.
-[[gnu::always_inline]] inline FourFloats logs_of(FourFloats energies) {
-  using FourInts = int32_t __attribute__((vector_size(16)));
+[[gnu::always_inline]] inline Float4 logs_of(Float4 energies) {
+  using Int4 = int32_t __attribute__((vector_size(16)));
   constexpr int kFractionBits = 23;
-  constexpr float kLeast = std::numeric_limits<float>::epsilon();
-  const auto bits = std::bit_cast<FourInts>(energies > kLeast ? energies : FourFloats{} + kLeast);
-  const FourInts exponents =
-      (bits - std::bit_cast<int32_t>(std::numbers::sqrt2_v<float> / 2)) >> kFractionBits;
-  const Four m =
-      __builtin_convertvector(std::bit_cast<FourFloats>(bits - (exponents << kFractionBits)), Four);
+  constexpr float kFloor = std::numeric_limits<float>::epsilon();
+  const auto bits = std::bit_cast<Int4>(energies > kFloor ? energies : Float4{} + kFloor);
+  const Int4 exponents = (bits - std::bit_cast<int32_t>(std::numbers::sqrt2_v<float> / 2)) >> kFractionBits;
+  const Four m = __builtin_convertvector(std::bit_cast<Float4>(bits - (exponents << kFractionBits)), Four);
   const Four s = (m - 1) / (m + 1);
   const Four z = s * s;
   const Four series = (2 + (z * (2.0 / 3))) + (z * z * ((2.0 / 5) + (z * (2.0 / 7)) + (z * z * (2.0 / 9))));
   return __builtin_convertvector(
-      (s * series) + (__builtin_convertvector(exponents, Four) * std::numbers::ln2), FourFloats);
+      (s * series) + (__builtin_convertvector(exponents, Four) * std::numbers::ln2), Float4);
 }
 
 /// Applies the mel filters to four frames' power spectra, and writes the logs to the first four rows of
 /// `out`.
-DTRAIN_WIDE_IF_POSSIBLE void sum_triangles(std::span<const FourPairs> power,
-                                           std::span<const Filterbank::Triangle> triangles,
-                                           std::span<float> out) {
-  for (size_t bin = 0; bin < triangles.size(); ++bin) {
-    const auto& [first, weights] = triangles[bin];
+DTRAIN_AVX2_CLONE void apply_mel_filters(std::span<const FourPairs> power,
+                                         std::span<const Filterbank::Triangle> filters,
+                                         std::span<float> out) {
+  for (size_t bin = 0; bin < filters.size(); ++bin) {
+    const auto& [first, weights] = filters[bin];
     Four energy{};
     for (size_t i = 0; i < weights.size(); ++i) energy += weights[i] * power[first + i].first;
-    const FourFloats logs = logs_of(__builtin_convertvector(energy, FourFloats));
+    const Float4 logs = logs_of(__builtin_convertvector(energy, Float4));
     for (size_t i = 0; i < kFramesAtOnce; ++i) {
-      out[(i * triangles.size()) + bin] = logs[i];
+      out[(i * filters.size()) + bin] = logs[i];
     }
   }
 }
@@ -92,7 +88,7 @@ DTRAIN_WIDE_IF_POSSIBLE void sum_triangles(std::span<const FourPairs> power,
 
 Filterbank::Filterbank(int64_t sample_rate, int64_t mel_bins)
     : shift_(sample_rate / kFramesPerSecond),
-      taper_(povey_taper(sample_rate * kWindowMilliseconds / 1000)),
+      taper_(povey_window(sample_rate * kWindowMilliseconds / 1000)),
       padded_(std::bit_ceil(taper_.size())),
       fourier_(padded_) {
   const auto rate = static_cast<float>(sample_rate);
@@ -103,16 +99,16 @@ Filterbank::Filterbank(int64_t sample_rate, int64_t mel_bins)
     const float left = corner(bin);
     const float peak = corner(bin + 1);
     const float right = corner(bin + 2);
-    Triangle& triangle = triangles_.emplace_back();
+    Triangle& filter = triangles_.emplace_back();
     for (size_t k = 0; k < padded_ / 2; ++k) {
       const float at = mel(rate / static_cast<float>(padded_) * static_cast<float>(k));
       if (at <= left) {
-        triangle.first = k + 1;
+        filter.first = k + 1;
       } else if (at < right) {
-        triangle.weights.push_back(std::min((at - left) / (peak - left), (right - at) / (right - peak)));
+        filter.weights.push_back(std::min((at - left) / (peak - left), (right - at) / (right - peak)));
       }
     }
-    if (triangle.weights.empty()) {
+    if (filter.weights.empty()) {
       throw InputError("{} mel bins are too many at {} Hz: bin {} would be empty. Lower --mel-bins.",
                        mel_bins, sample_rate, bin);
     }
@@ -133,16 +129,16 @@ std::vector<float> Filterbank::features(std::span<const float> samples) const {
     }
     prepare_windows(starts, taper_, windows);
     fourier_.power_of(windows, work, power);
-    sum_triangles(power, triangles_, std::span(result).subspan(first * bins));
+    apply_mel_filters(power, triangles_, std::span(result).subspan(first * bins));
   }
   result.resize(frames * bins);
   return result;
 }
 
 std::vector<float> read_features(const fs::path& path, int64_t sample_rate, int64_t mel_bins) {
-  Sound sound(path);
+  Sound reader(path);
   std::vector<float> features = Filterbank(sample_rate, mel_bins)
-                                    .features(resample(sound.read(0, std::nullopt, {}), sound.rate(),
+                                    .features(resample(reader.read(0, std::nullopt, {}), reader.rate(),
                                                        static_cast<double>(sample_rate)));
   if (features.empty()) {
     throw InputError("{} is shorter than one window of 25 ms. Give a longer recording.", path.string());

@@ -17,7 +17,7 @@ namespace {
   return {.first = a.first - b.first, .second = a.second - b.second};
 }
 
-[[gnu::always_inline]] inline FourPairs turned(const FourPairs& a, double cosine, double sine) {
+[[gnu::always_inline]] inline FourPairs rotated(const FourPairs& a, double cosine, double sine) {
   return {.first = (a.first * cosine) - (a.second * sine), .second = (a.first * sine) + (a.second * cosine)};
 }
 
@@ -27,9 +27,8 @@ namespace {
   place.second = value.second;
 }
 
-DTRAIN_WIDE_IF_POSSIBLE void transform(std::span<const FourPairs> signal, std::span<const size_t> reversed,
-                                       const double* cosines, const double* sines,
-                                       std::span<FourPairs> work) {
+DTRAIN_AVX2_CLONE void transform(std::span<const FourPairs> signal, std::span<const size_t> reversed,
+                                 const double* cosines, const double* sines, std::span<FourPairs> work) {
   const size_t half = work.size();
   for (size_t k = 0; k < half; ++k) store(work[k], signal[reversed[k]]);
   const bool has_odd_stage = std::countr_zero(half) % 2 == 1;
@@ -44,12 +43,12 @@ DTRAIN_WIDE_IF_POSSIBLE void transform(std::span<const FourPairs> signal, std::s
       const size_t late = k * (half / (2 * gap));
       const size_t early = 2 * late;
       for (size_t a = k; a < half; a += 4 * gap) {
-        const FourPairs second = turned(work[a + gap], cosines[early], sines[early]);
-        const FourPairs fourth = turned(work[a + (3 * gap)], cosines[early], sines[early]);
+        const FourPairs second = rotated(work[a + gap], cosines[early], sines[early]);
+        const FourPairs fourth = rotated(work[a + (3 * gap)], cosines[early], sines[early]);
         const FourPairs sum = work[a] + second;
         const FourPairs difference = work[a] - second;
-        const FourPairs other_sum = turned(work[a + (2 * gap)] + fourth, cosines[late], sines[late]);
-        const FourPairs other_difference = turned(work[a + (2 * gap)] - fourth, sines[late], -cosines[late]);
+        const FourPairs other_sum = rotated(work[a + (2 * gap)] + fourth, cosines[late], sines[late]);
+        const FourPairs other_difference = rotated(work[a + (2 * gap)] - fourth, sines[late], -cosines[late]);
         store(work[a], sum + other_sum);
         store(work[a + gap], difference + other_difference);
         store(work[a + (2 * gap)], sum - other_sum);
@@ -59,14 +58,14 @@ DTRAIN_WIDE_IF_POSSIBLE void transform(std::span<const FourPairs> signal, std::s
   }
 }
 
-DTRAIN_WIDE_IF_POSSIBLE void part_and_square(std::span<const FourPairs> work, const double* cosines,
-                                             const double* sines, std::span<FourPairs> power) {
+DTRAIN_AVX2_CLONE void separate_and_square(std::span<const FourPairs> work, const double* cosines,
+                                           const double* sines, std::span<FourPairs> power) {
   for (size_t k = 0; k < work.size(); ++k) {
     const FourPairs& own = work[k];
     const FourPairs& mirror = work[k == 0 ? 0 : work.size() - k];
     const FourPairs even{.first = own.first + mirror.first, .second = own.second - mirror.second};
     const FourPairs odd{.first = own.second + mirror.second, .second = mirror.first - own.first};
-    const FourPairs twice = even + turned(odd, cosines[k], sines[k]);
+    const FourPairs twice = even + rotated(odd, cosines[k], sines[k]);
     power[k].first = ((twice.first * twice.first) + (twice.second * twice.second)) / 4;
   }
 }
@@ -85,7 +84,7 @@ Fourier::Fourier(size_t size) : reversed_(size / 2) {
 void Fourier::power_of(std::span<const FourPairs> signal, std::span<FourPairs> work,
                        std::span<FourPairs> power) const {
   transform(signal, reversed_, cosines_.data(), sines_.data(), work);
-  part_and_square(work, cosines_.data(), sines_.data(), power);
+  separate_and_square(work, cosines_.data(), sines_.data(), power);
 }
 
 }  // namespace dtrain

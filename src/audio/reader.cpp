@@ -15,10 +15,10 @@ namespace {
 constexpr size_t kHeadBytes = 1024;
 constexpr int64_t kLowestRate = 100;
 constexpr int64_t kHighestRate = 1'000'000;
-constexpr int64_t kMostValues = int64_t{1} << 28;
+constexpr int64_t kMaxValues = int64_t{1} << 28;
 constexpr int64_t kValuesPerBlock = int64_t{1} << 13;
 /// The limit on a sample's size. It admits floats scaled like 16-bit integers, yet keeps the spectrum finite.
-constexpr float kLoudest = 1e6F;
+constexpr float kMaxAmplitude = 1e6F;
 
 /// Returns a regular file's first bytes, or "" if the file cannot be read.
 std::string head_of(const fs::path& path) {
@@ -43,13 +43,13 @@ bool is_sound_file(const fs::path& path) {
   if (head.find('\0') == std::string::npos) return false;
   if (head.starts_with("fLaC") || head.starts_with("OggS")) return true;
   // UTF-16's byte-order mark looks like the start of an MP3.
-  return !head.starts_with("\xff\xfe") && !attempt([&] { const Sound sound(path); });
+  return !head.starts_with("\xff\xfe") && !attempt([&] { const Sound reader(path); });
 }
 
 Sound::Sound(const fs::path& path) : name_(path.string()) {
   std::error_code ignored;
   if (fs::exists(path, ignored) && !fs::is_regular_file(path, ignored)) {
-    throw InputError("{} is not a regular file. Name a sound file.", name_);
+    throw InputError("{} is not a regular file. Name an audio file.", name_);
   }
   const std::string head = head_of(path);
   if (head.empty() && !std::ifstream(path)) {
@@ -74,7 +74,7 @@ void Sound::read_header(std::string_view head) {
   // The message cannot quote libsndfile's reason, which is in a variable that all threads share.
   if (!decoder_) {
     throw InputError(
-        "{} is not WAV, FLAC, OGG or SPHERE sound, or its header is damaged. Copy it again, or convert it "
+        "{} is not WAV, FLAC, OGG or SPHERE audio, or its header is damaged. Copy it again, or convert it "
         "with ffmpeg or sox.",
         name_);
   }
@@ -87,14 +87,14 @@ void Sound::read_header(std::string_view head) {
 
 void Sound::check_size(int64_t frames) const {
   if (frames > kLongestMinutes * 60 * header_.rate) {
-    throw InputError("the sound from {} is longer than the limit of {} minutes. Cut it into segments.", name_,
+    throw InputError("the audio from {} is longer than the limit of {} minutes. Cut it into segments.", name_,
                      kLongestMinutes);
   }
-  if (frames * channels() > kMostValues) {
+  if (frames * channels() > kMaxValues) {
     throw InputError(
-        "the sound from {} is over the limit of {} numbers, in its {}. Cut it into segments, or keep fewer "
+        "the audio from {} is over the limit of {} numbers, in its {}. Cut it into segments, or keep fewer "
         "channels.",
-        name_, with_commas(kMostValues), counted(channels(), "channel"));
+        name_, with_commas(kMaxValues), counted(channels(), "channel"));
   }
 }
 
@@ -160,11 +160,11 @@ std::vector<float> Sound::read(double start, std::optional<double> end, std::spa
       samples[i] /= static_cast<float>(picked.size());
     }
   }
-  const auto wild =
-      std::ranges::find_if(samples, [](float sample) { return !(std::abs(sample) < kLoudest); });
-  if (wild != samples.end()) {
-    throw InputError("{} has the sample {}, at {:.2f} s. Correct it or leave it out.", name_, *wild,
-                     static_cast<double>(first + (wild - samples.begin())) / rate());
+  const auto invalid =
+      std::ranges::find_if(samples, [](float sample) { return !(std::abs(sample) < kMaxAmplitude); });
+  if (invalid != samples.end()) {
+    throw InputError("{} has the sample {}, at {:.2f} s. Correct it or leave it out.", name_, *invalid,
+                     static_cast<double>(first + (invalid - samples.begin())) / rate());
   }
   return samples;
 }

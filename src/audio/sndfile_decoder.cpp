@@ -11,7 +11,7 @@ namespace dtrain {
 namespace {
 
 /// A program that writes WAV to a pipe cannot know the length, and puts about 2 or 4 GiB in the header.
-constexpr int64_t kLeastUnknownLength = 0x7ff00000;
+constexpr int64_t kMinUnknownLength = 0x7ff00000;
 /// The value of SF_FORMAT_MPEG, which older versions of sndfile.h lack.
 constexpr int kMpeg = 0x230000;
 
@@ -90,13 +90,13 @@ class SndfileDecoder final : public Decoder {
     const auto [stated_bytes, line] = number_after(log, "\ndata : ");
     const bool short_wav = line.find("should be") != std::string_view::npos &&
                            number_after(line, "(should be ").first < stated_bytes &&
-                           stated_bytes < kLeastUnknownLength;
+                           stated_bytes < kMinUnknownLength;
     const bool short_sphere = head.starts_with("NIST_1A") &&
                               number_after(head, "sample_count -i ").first > info_.frames * info_.channels;
     const bool short_ogg = head.starts_with("OggS") &&
                            (!knows_length_ || log.find("lacks an end-of-stream") != std::string::npos);
     if (short_wav || short_sphere || short_ogg) {
-      throw InputError("{} is cut short: some of its sound is missing. Copy it again.", path.string());
+      throw InputError("{} is cut short: some of its audio is missing. Copy it again.", path.string());
     }
     if (coding() == SF_FORMAT_PCM_24 &&
         number_after(log, "Block Align   : ").first == int64_t{4} * info_.channels) {

@@ -31,7 +31,7 @@ EncodedPicture::~EncodedPicture() = default;
 Size EncodedPicture::size() const { return decoder_->orientation().shown(decoder_->size()); }
 
 Picture EncodedPicture::decode(Region region) && {
-  if (!region.lies_in(size())) throw Error("a region to decode lies outside its picture.");
+  if (!region.lies_in(size())) throw Error("a region to decode lies outside its image.");
   const std::unique_ptr<Decoder> decoder = std::move(decoder_);
   const Orientation orientation = decoder->orientation();
   return orientation.upright(decoder->decode(orientation.stored_region(region, decoder->size())));

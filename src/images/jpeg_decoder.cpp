@@ -12,7 +12,7 @@ using namespace std::string_view_literals;
 constexpr int kExifMarker = JPEG_APP0 + 1;
 constexpr std::string_view kExifPrefix = "Exif\0\0"sv;
 /// Encoders write about ten scans. The limit exists since even a tiny scan costs a pass over the image.
-constexpr int kMostScans = 500;
+constexpr int kMaxScans = 500;
 /// libjpeg interpolates chroma as if a crop's edges were the image's, so crops are widened by this margin.
 constexpr int64_t kChromaMargin = 8;
 
@@ -24,7 +24,7 @@ bool can_end_early(j_decompress_ptr state) {
 }
 
 /// Turns libjpeg's warnings of damage, after which it fills in grey, into errors. Camera quirks are allowed.
-void judge_message(j_common_ptr state, int level) {
+void handle_warning(j_common_ptr state, int level) {
   const int code = state->err->msg_code;
   const bool is_quirk = code == JWRN_EXTRANEOUS_DATA || code == JWRN_JFIF_MAJOR || code == JWRN_ADOBE_XFORM ||
                         code == JWRN_NOT_SEQUENTIAL;
@@ -34,16 +34,16 @@ void judge_message(j_common_ptr state, int level) {
 }
 
 void limit_scans(j_common_ptr state) {
-  if (reinterpret_cast<j_decompress_ptr>(state)->input_scan_number > kMostScans) {
+  if (reinterpret_cast<j_decompress_ptr>(state)->input_scan_number > kMaxScans) {
     JpegErrors::of(state).escape.leave("too many scans");
   }
 }
 
 /// CMYK values are stored inverted, as Adobe's programs write them and Pillow reads them.
-void inks_to_rgb(const uint8_t* inks, int64_t pixels, uint8_t* rgb) {
+void cmyk_to_rgb(const uint8_t* cmyk, int64_t pixels, uint8_t* rgb) {
   for (int64_t x = 0; x < pixels; ++x) {
     for (int64_t c = 0; c < kChannels; ++c) {
-      rgb[(x * kChannels) + c] = static_cast<uint8_t>(((inks[(x * 4) + c] * inks[(x * 4) + 3]) + 127) / 255);
+      rgb[(x * kChannels) + c] = static_cast<uint8_t>(((cmyk[(x * 4) + c] * cmyk[(x * 4) + 3]) + 127) / 255);
     }
   }
 }
@@ -51,7 +51,7 @@ void inks_to_rgb(const uint8_t* inks, int64_t pixels, uint8_t* rgb) {
 class JpegDecoder final : public Decoder {
  public:
   explicit JpegDecoder(std::span<const std::byte> bytes) {
-    errors_.emit_message = judge_message;
+    errors_.emit_message = handle_warning;
     errors_.escape.guard([&] {
       jpeg_create_decompress(&state_);
       state_.progress = &progress_;
@@ -77,8 +77,8 @@ class JpegDecoder final : public Decoder {
   }
 
   Picture decode(Region region) override {
-    const bool has_inks = state_.num_components == 4;
-    state_.out_color_space = has_inks ? JCS_CMYK : JCS_RGB;
+    const bool is_cmyk = state_.num_components == 4;
+    state_.out_color_space = is_cmyk ? JCS_CMYK : JCS_RGB;
     // Block smoothing only guesses at missing detail, and would guess differently in a crop.
     state_.do_block_smoothing = FALSE;
     auto left = static_cast<JDIMENSION>(std::max<int64_t>(region.left - kChromaMargin, 0));
@@ -91,12 +91,12 @@ class JpegDecoder final : public Decoder {
     });
 
     Picture picture({.width = width, .height = region.size.height});
-    std::vector<uint8_t> inks(has_inks ? size_t{4} * width : 0);
+    std::vector<uint8_t> cmyk(is_cmyk ? size_t{4} * width : 0);
     errors_.escape.guard([&] {
       for (int64_t y = 0; y < region.size.height; ++y) {
-        uint8_t* row = has_inks ? inks.data() : picture.row(y);
+        uint8_t* row = is_cmyk ? cmyk.data() : picture.row(y);
         if (jpeg_read_scanlines(&state_, &row, 1) != 1) errors_.escape.leave("a row is missing");
-        if (has_inks) inks_to_rgb(row, width, picture.row(y));
+        if (is_cmyk) cmyk_to_rgb(row, width, picture.row(y));
       }
     });
     picture.crop({.left = region.left - left, .top = 0, .size = region.size});

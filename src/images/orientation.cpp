@@ -59,14 +59,14 @@ Picture Orientation::upright(Picture stored) const {
   if (swaps_axes) std::swap(across, down);
 
   const Size size = shown(from.size);
-  Picture turned(size);
+  Picture result(size);
   for (int64_t y = 0; y < size.height; ++y) {
-    uint8_t* row = turned.row(y);
+    uint8_t* row = result.row(y);
     for (int64_t x = 0; x < size.width; ++x) {
       std::memcpy(row + (x * kChannels), corner + (y * down) + (x * across), kChannels);
     }
   }
-  return turned;
+  return result;
 }
 
 }  // namespace dtrain::images

@@ -16,8 +16,8 @@ namespace {
 
 /// Owns libpng's state for reading.
 struct PngState {
-  explicit PngState(Escape& escape)
-      : png(png_create_read_struct(PNG_LIBPNG_VER_STRING, &escape, fail, [](png_structp, const char*) {})),
+  explicit PngState(Escape& jump)
+      : png(png_create_read_struct(PNG_LIBPNG_VER_STRING, &jump, fail, [](png_structp, const char*) {})),
         info(png_create_info_struct(png)) {}
   PngState(const PngState&) = delete;
   PngState& operator=(const PngState&) = delete;
@@ -44,7 +44,7 @@ class PngDecoder final : public Decoder {
  public:
   explicit PngDecoder(std::span<const std::byte> bytes) : unread_(bytes) {
     if (state_.info == nullptr) throw std::bad_alloc();
-    escape_.guard([&] {
+    jump_.guard([&] {
       png_set_read_fn(state_.png, this, read);
       // Lift libpng's limit on width and height: the callers check the size, with a clearer message.
       png_set_user_limits(state_.png, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
@@ -69,7 +69,7 @@ class PngDecoder final : public Decoder {
     const bool interlaced = png_get_interlace_type(state_.png, state_.info) != PNG_INTERLACE_NONE;
     const int64_t rows = interlaced ? size().height : region.bottom();
     Picture picture({.width = size().width, .height = rows});
-    escape_.guard([&] {
+    jump_.guard([&] {
       // As in Pillow's convert("RGB"), gamma and transparency are ignored.
       png_set_strip_16(state_.png);
       png_set_strip_alpha(state_.png);
@@ -90,7 +90,7 @@ class PngDecoder final : public Decoder {
     const bool premultiplies = !keeps_alpha && !to_grey && type != PNG_COLOR_TYPE_PALETTE;
     const int64_t width = keeps_alpha ? channels : channels + 1;
     std::vector<uint8_t> decoded(size().width * size().height * width);
-    escape_.guard([&] {
+    jump_.guard([&] {
       png_set_alpha_mode(state_.png, premultiplies ? PNG_ALPHA_OPTIMIZED : PNG_ALPHA_PNG, PNG_DEFAULT_sRGB);
       png_set_scale_16(state_.png);
       if (to_grey) png_set_rgb_to_gray(state_.png, PNG_ERROR_ACTION_NONE, -1, -1);
@@ -124,8 +124,8 @@ class PngDecoder final : public Decoder {
   }
 
   std::span<const std::byte> unread_;
-  Escape escape_{"it is a PNG that cannot be decoded"};
-  PngState state_{escape_};
+  Escape jump_{"it is a PNG that cannot be decoded"};
+  PngState state_{jump_};
 };
 
 }  // namespace

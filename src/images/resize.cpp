@@ -72,9 +72,9 @@ class PackedFilter {
 };
 
 /// Returns `ResizeJob::color_weights` for a row of `count` bytes, or none if the jitter changes nothing.
-std::vector<int16_t> tint_weights(const Tint& tint, int64_t count) {
-  if (tint == Tint{}) return {};
-  const auto matrix = tint.matrix();
+std::vector<int16_t> jitter_weights(const Tint& jitter, int64_t count) {
+  if (jitter == Tint{}) return {};
+  const auto matrix = jitter.matrix();
   const int64_t room = count + ResizeJob::kSlack;
   std::vector<int16_t> weights(((2 * ResizeJob::kReach) + 1) * room);
   for (int64_t to = 0; to < kChannels; ++to) {
@@ -97,7 +97,7 @@ Size with_shorter_side(Size size, int64_t side) {
 }
 
 Resizer::Resizer(Region from, Size scaled, Region window) {
-  if (!window.lies_in(scaled)) throw Error("a window lies outside its resized picture.");
+  if (!window.lies_in(scaled)) throw Error("a window lies outside its resized image.");
   const Range x = plan_axis(from.size.width, scaled.width, {window.left, window.right()}, across_);
   const Range y = plan_axis(from.size.height, scaled.height, {window.top, window.bottom()}, down_);
   needed_ = {.left = from.left + x.begin, .top = from.top + y.begin, .size = {x.size(), y.size()}};
@@ -118,13 +118,13 @@ Picture Resizer::apply(View pixels, Instructions instructions) const {
 }
 
 // NOLINTNEXTLINE(readability-non-const-parameter): the kernel writes there.
-void Resizer::apply(View pixels, const Tint& tint, uint8_t* out, int64_t stride,
+void Resizer::apply(View pixels, const Tint& jitter, uint8_t* out, int64_t stride,
                     Instructions instructions) const {
   if (pixels.size != needed_.size) throw Error("a resizer was not given the pixels that it needs.");
   const int64_t count = std::ssize(across_.starts) * kChannels;
   const PackedFilter across(across_);
   const PackedFilter down(down_);
-  const std::vector<int16_t> tinting = tint_weights(tint, count);
+  const std::vector<int16_t> color_weights = jitter_weights(jitter, count);
   std::vector<int16_t> wide(((pixels.size.width + across_.taps) * kChannels) + ResizeJob::kSlack);
   std::vector<uint8_t> narrow(ResizeJob::kReach + count + ResizeJob::kSlack);
   const ResizeKernel kernel = instructions == Instructions::best ? best_resize_kernel() : resize_portable;
@@ -134,7 +134,7 @@ void Resizer::apply(View pixels, const Tint& tint, uint8_t* out, int64_t stride,
           .height = pixels.size.height,
           .across = across.axis(),
           .down = down.axis(),
-          .tint = tinting.empty() ? nullptr : tinting.data(),
+          .tint = color_weights.empty() ? nullptr : color_weights.data(),
           .wide = wide.data(),
           .narrow = &narrow[ResizeJob::kReach],
           .out = out,

@@ -25,9 +25,9 @@ void in_blocks(int64_t count, const Work& work) {
 
 /// Both filter passes have an unrolled version for 1 to 3 pairs of taps. kPairs = 0 handles any number.
 template <int kPairs = 3>
-void filter_down(const Job job, int64_t y) {
+void filter_vertically(const Job job, int64_t y) {
   if constexpr (kPairs > 0) {
-    if (job.down.pairs != kPairs) return filter_down<kPairs - 1>(job, y);
+    if (job.down.pairs != kPairs) return filter_vertically<kPairs - 1>(job, y);
   }
   constexpr int kDropped = Job::kWeightBits - Job::kLevelBits;
   const int64_t pairs = kPairs > 0 ? kPairs : job.down.pairs;
@@ -71,9 +71,9 @@ __m256i two_pixels(const int16_t* wide, const int64_t* starts, const int16_t* we
 }
 
 template <int kPairs = 3>
-void filter_across(const Job::Axis axis, const int16_t* wide, uint8_t* narrow) {
+void filter_horizontally(const Job::Axis axis, const int16_t* wide, uint8_t* narrow) {
   if constexpr (kPairs > 0) {
-    if (axis.pairs != kPairs) return filter_across<kPairs - 1>(axis, wide, narrow);
+    if (axis.pairs != kPairs) return filter_horizontally<kPairs - 1>(axis, wide, narrow);
   }
   const int64_t pairs = kPairs > 0 ? kPairs : axis.pairs;
   const __m256i without_zeros =
@@ -91,13 +91,13 @@ void filter_across(const Job::Axis axis, const int16_t* wide, uint8_t* narrow) {
   }
 }
 
-void tint_row(const uint8_t* levels, const int16_t* tint, int64_t count, uint8_t* out) {
+void jitter_row(const uint8_t* levels, const int16_t* weights, int64_t count, uint8_t* out) {
   in_blocks(count, [=](int64_t i) {
     __m256i eighths = _mm256_set1_epi16(Job::kTintRounding);
     for (int64_t n = 0; n <= 2 * Job::kReach; ++n) {
       const __m256i level = _mm256_slli_epi16(widened(levels + i + n - Job::kReach), Job::kLevelBits);
-      eighths =
-          _mm256_add_epi16(eighths, _mm256_mulhi_epi16(level, whole(tint + (n * (count + Job::kSlack)) + i)));
+      eighths = _mm256_add_epi16(eighths,
+                                 _mm256_mulhi_epi16(level, whole(weights + (n * (count + Job::kSlack)) + i)));
     }
     const __m256i words = _mm256_srai_epi16(eighths, 3);
     _mm_storeu_si128(reinterpret_cast<__m128i*>(out + i),
@@ -111,11 +111,11 @@ void resize_avx2(const ResizeJob& job) {
   const int64_t count = 3 * job.across.count;
   if (3 * job.width < kLanes || count < kLanes) return resize_portable(job);
   for (int64_t y = 0; y < job.down.count; ++y) {
-    filter_down(job, y);
-    filter_across(job.across, job.wide, job.narrow);
+    filter_vertically(job, y);
+    filter_horizontally(job.across, job.wide, job.narrow);
     uint8_t* out = job.out + (y * job.out_stride);
     if (job.tint != nullptr) {
-      tint_row(job.narrow, job.tint, count, out);
+      jitter_row(job.narrow, job.tint, count, out);
     } else {
       __builtin_memcpy(out, job.narrow, count);
     }

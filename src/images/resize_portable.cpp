@@ -13,7 +13,7 @@ int32_t weight_of(const Job::Axis& axis, int64_t pixel, int64_t tap) {
   return axis.weights[(((pair * Job::kGroup) + (pixel % Job::kGroup)) * 2) + (tap % 2)];
 }
 
-void filter_down(const Job& job, int64_t y, std::vector<int32_t>& sums) {
+void filter_vertically(const Job& job, int64_t y, std::vector<int32_t>& sums) {
   constexpr int kDropped = Job::kWeightBits - Job::kLevelBits;
   std::ranges::fill(sums, 1 << (kDropped - 1));
   for (int64_t tap = 0; tap < 2 * job.down.pairs; ++tap) {
@@ -25,7 +25,7 @@ void filter_down(const Job& job, int64_t y, std::vector<int32_t>& sums) {
   std::ranges::transform(sums, job.wide, [](int32_t sum) { return static_cast<int16_t>(sum >> kDropped); });
 }
 
-void filter_across(const Job& job) {
+void filter_horizontally(const Job& job) {
   constexpr int kDropped = Job::kWeightBits + Job::kLevelBits;
   for (int64_t i = 0; i < 3 * job.across.count; ++i) {
     const int16_t* levels = job.wide + (3 * job.across.starts[i / 3]) + (i % 3);
@@ -37,7 +37,7 @@ void filter_across(const Job& job) {
   }
 }
 
-uint8_t tinted(const Job& job, int64_t i) {
+uint8_t jittered(const Job& job, int64_t i) {
   int32_t eighths = Job::kTintRounding;
   for (int64_t n = 0; n <= 2 * Job::kReach; ++n) {
     const int32_t level = job.narrow[i + n - Job::kReach] << Job::kLevelBits;
@@ -53,11 +53,11 @@ uint8_t tinted(const Job& job, int64_t i) {
 void resize_portable(const ResizeJob& job) {
   std::vector<int32_t> sums(3 * job.width);
   for (int64_t y = 0; y < job.down.count; ++y) {
-    filter_down(job, y, sums);
-    filter_across(job);
+    filter_vertically(job, y, sums);
+    filter_horizontally(job);
     uint8_t* out = job.out + (y * job.out_stride);
     for (int64_t i = 0; i < 3 * job.across.count; ++i) {
-      out[i] = job.tint == nullptr ? job.narrow[i] : tinted(job, i);
+      out[i] = job.tint == nullptr ? job.narrow[i] : jittered(job, i);
     }
   }
 }

@@ -14,12 +14,12 @@ std::string written(int64_t cents, std::string_view thousands, char point) {
   return fmt::format("{}{}{}{:02}", cents < 0 ? "-" : "", whole, point, std::abs(cents) % 100);
 }
 
-TEST(WrittenNumbers, EveryWayOfWritingGivesTheSameValueAndTellsItsSign) {
+TEST(WrittenNumbers, EveryFormatGivesTheSameValueAndRevealsItsDecimalMark) {
   const std::vector<std::pair<std::string, char>> ways = {{"", '.'},  {",", '.'}, {"'", '.'},     {"", ','},
                                                           {".", ','}, {" ", ','}, {"\u202f", ','}};
   Generator random(RandomKey(8));
-  for (int turn = 0; turn < 2000; ++turn) {
-    const int64_t cents = random.below(int64_t{2} << random.below(40)) * (turn % 2 == 0 ? 1 : -1);
+  for (int trial = 0; trial < 2000; ++trial) {
+    const int64_t cents = random.below(int64_t{2} << random.below(40)) * (trial % 2 == 0 ? 1 : -1);
     for (const auto& [thousands, point] : ways) {
       const std::string text = written(cents, thousands, point);
       ASSERT_EQ(parse_written_number(text, point), static_cast<double>(cents) / 100) << text;
@@ -37,7 +37,7 @@ TEST(WrittenNumbers, MarksInTheWrongPlacesMakeNoNumber) {
   }
 }
 
-TEST(WrittenNumbers, ThreeDigitsAfterASignNeedAnotherCellToTell) {
+TEST(WrittenNumbers, ThreeDigitsAfterAMarkAreAmbiguousUntilAnotherCellDecides) {
   DecimalSigns signs;
   signs.add("1,234", "t.csv:2");
   EXPECT_TRUE(refuses([&] { return signs.settle(/*commas_are_usual=*/false); }, "'1,234' at t.csv:2 may be"));

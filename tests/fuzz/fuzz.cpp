@@ -25,13 +25,13 @@ void write_parts(std::string_view input, std::initializer_list<const char*> name
   }
 }
 
-void with_intake(const std::function<void(Intake&)>& work) {
+void with_context(const std::function<void(Intake&)>& work) {
   fs::remove_all(kWork);
   make_folder(kWork);
-  Meter meter;
-  Intake intake({.folder = kWork, .key = RandomKey(), .skips_bad = true}, meter);
+  Meter progress;
+  Intake context({.folder = kWork, .key = RandomKey(), .skips_bad = true}, progress);
   try {
-    work(intake);
+    work(context);
   } catch (const InputError&) {
     return;
   }
@@ -43,8 +43,8 @@ void import(std::unique_ptr<Importer> (*make)(), const std::vector<std::string>&
   importer->declare(keys);
   const CommandLine line = parse_command_line(words, keys);
   keys.apply(line.settings);
-  with_intake([&](Intake& intake) {
-    importer->read({.sources = {line.operands.begin(), line.operands.end()}}, intake);
+  with_context([&](Intake& context) {
+    importer->read({.sources = {line.operands.begin(), line.operands.end()}}, context);
   });
 }
 
@@ -68,8 +68,8 @@ void fuzz_arrays(std::string_view input) {
 void fuzz_speech(std::string_view input) {
   write_parts(input, {"kaldi/wav.scp", "kaldi/text", "kaldi/segments"});
   write_parts(input, {"manifest"});
-  with_intake([&](Intake& intake) {
-    Corpus corpus{.intake = intake};
+  with_context([&](Intake& context) {
+    Corpus corpus{.intake = context};
     read_source(input.find('\f') == std::string_view::npos ? "manifest" : "kaldi", corpus);
   });
 }

@@ -100,7 +100,7 @@ Bytes any_file(Generator& random) {
                         .orientation = static_cast<uint8_t>(1 + random.below(8))});
 }
 
-TEST(Codec, ARegionHasTheVeryPixelsOfTheWholePicture) {
+TEST(Codec, ARegionHasTheSamePixelsAsTheWholeImage) {
   for (int64_t seed = 0; seed < 400; ++seed) {
     Generator random{RandomKey(seed)};
     const Bytes file = any_file(random);
@@ -145,7 +145,7 @@ TEST(Codec, DamageAnywhereGivesPixelsOrAnInputError) {
   EXPECT_GT(refused, 200);
 }
 
-TEST(Codec, APictureTooLongForJpegIsRefused) {
+TEST(Codec, AnImageTooWideForJpegIsRefused) {
   EXPECT_TRUE(refuses([] { return encode_jpeg(noise({.width = 70000, .height = 1}).view(), 90); }, "65500"));
 }
 
@@ -164,23 +164,23 @@ TEST(Resizer, AWindowIsPartOfTheWholeResizeOnAnyCpu) {
   }
 }
 
-TEST(Resizer, ATintIsItsMatrixOnAnyCpu) {
+TEST(Resizer, ColorJitterAppliesItsMatrixOnAnyCpu) {
   for (int64_t seed = 0; seed < 100; ++seed) {
     Generator random{RandomKey(seed)};
     const Picture source = noise(any_size(random));
     const Size size = any_size(random);
-    const Tint tint{
+    const Tint jitter{
         .hue = random.uniform(), .saturation = 2 * random.uniform(), .brightness = 2 * random.uniform()};
     const Resizer resizer({.size = source.size()}, size, {.size = size});
     const View needed = source.view().part(resizer.needed());
     Picture best(size);
     Picture portable(size);
-    resizer.apply(needed, tint, best.row(0), best.view().stride);
-    resizer.apply(needed, tint, portable.row(0), portable.view().stride, Instructions::portable);
+    resizer.apply(needed, jitter, best.row(0), best.view().stride);
+    resizer.apply(needed, jitter, portable.row(0), portable.view().stride, Instructions::portable);
     ASSERT_TRUE(same(best.view(), portable.view())) << seed;
 
     const Picture plain = resizer.apply(needed);
-    const auto matrix = tint.matrix();
+    const auto matrix = jitter.matrix();
     for (int64_t i = 0; i < size.bytes(); ++i) {
       const auto& row = matrix.at(i % kChannels);
       const double exact =

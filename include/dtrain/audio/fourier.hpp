@@ -7,9 +7,9 @@
 // multiply-add, so both give the same bits. It is off under ThreadSanitizer, which crashes if the pick runs
 // before it starts.
 #if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
-#define DTRAIN_WIDE_IF_POSSIBLE __attribute__((target_clones("avx2", "default")))
+#define DTRAIN_AVX2_CLONE __attribute__((target_clones("avx2", "default")))
 #else
-#define DTRAIN_WIDE_IF_POSSIBLE
+#define DTRAIN_AVX2_CLONE
 #endif
 
 namespace dtrain {

@@ -34,6 +34,6 @@ struct ConversionOptions {
 /// stays intact until the new one is complete. Returns the lines to print.
 std::vector<std::string> convert(const ImporterKind& kind, Importer& importer,
                                  const std::vector<fs::path>& sources, const ConversionOptions& options,
-                                 Meter& meter);
+                                 Meter& progress);
 
 }  // namespace dtrain

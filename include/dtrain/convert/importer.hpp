@@ -21,7 +21,7 @@ struct ImportRequest {
 
   /// Whether the sample with this input goes to the validation set, and so must not affect a vocabulary.
   [[nodiscard]] bool holds_out(std::string_view input) const;
-  /// Returns a field's legend in the dataset given to --like, or an empty legend.
+  /// Returns a field's metadata in the dataset given to --like, which is empty if there is none.
   [[nodiscard]] const Legend& like_legend(const std::string& field) const;
   /// Returns the classes of the --like dataset, or none without --like. Throws InputError if it has none.
   [[nodiscard]] const std::vector<std::string>& like_classes() const;
@@ -34,7 +34,7 @@ class Importer {
   /// Declares the flags that only this importer takes.
   virtual void declare(Keys& /*keys*/) {}
   /// Reads the sources, and passes the jobs that make the samples to `ImportContext::run`.
-  virtual void read(const ImportRequest& request, Intake& intake) const = 0;
+  virtual void read(const ImportRequest& request, Intake& context) const = 0;
   /// Whether the validation set takes the same fraction of each class, by `PendingSample::content_hash`.
   [[nodiscard]] virtual bool holds_out_by_class() const { return false; }
 };

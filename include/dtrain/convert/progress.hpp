@@ -16,9 +16,9 @@ class Meter {
     int64_t total = 0;
   };
 
-  void begin(std::string doing, int64_t total = 0) {
+  void begin(std::string stage, int64_t total = 0) {
     const std::scoped_lock lock(mutex_);
-    doing_ = std::move(doing);
+    doing_ = std::move(stage);
     total_ = total;
     done_ = 0;
   }

@@ -25,7 +25,7 @@ class Resizer {
   /// Resizes `pixels`, which must be the `input_region()` of the source image.
   [[nodiscard]] Picture apply(View pixels, Instructions instructions = Instructions::best) const;
   /// Resizes and jitters colours (with an error of at most 1 more), into rows that are `stride` bytes apart.
-  void apply(View pixels, const Tint& tint, uint8_t* out, int64_t stride,
+  void apply(View pixels, const Tint& jitter, uint8_t* out, int64_t stride,
              Instructions instructions = Instructions::best) const;
 
   /// A filter along one axis: each output pixel is a weighted sum of consecutive input pixels.

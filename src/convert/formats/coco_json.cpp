@@ -7,7 +7,7 @@ namespace dtrain {
 namespace {
 
 constexpr int kDeepestCoco = 64;
-constexpr int64_t kMostValuesInAnElement = 1 << 24;
+constexpr int64_t kMaxValuesInAnElement = 1 << 24;
 
 /// A stream buffer that yields a text file as UTF-8, whatever its encoding or compression.
 class TextBuffer final : public std::streambuf {
@@ -47,7 +47,7 @@ void for_each_listed(const fs::path& path,
           "categories.",
           path.string());
     }
-    if (depth > kDeepestCoco || ++values > kMostValuesInAnElement) {
+    if (depth > kDeepestCoco || ++values > kMaxValuesInAnElement) {
       throw InputError(
           "{}:{}: this is over the limits of {} levels of nesting, and 16 million values in an entry.",
           path.string(), text.line(), kDeepestCoco);

@@ -14,7 +14,7 @@
 namespace dtrain {
 namespace {
 
-constexpr size_t kMostLinesAboveHeader = 20;
+constexpr size_t kMaxLinesAboveHeader = 20;
 constexpr size_t kNone = std::string_view::npos;
 
 constexpr std::string_view kDelimiters = "\t,;|";
@@ -64,13 +64,13 @@ Cells as_names(Cells cells) {
 }  // namespace
 
 DelimitedReader::DelimitedReader(LineReader& lines, std::string line, const std::vector<std::string>& needed,
-                                 Tally& tally)
+                                 Tally& warnings)
     : lines_(lines), place_(lines.place()) {
   const std::string first = line;
   for (size_t above = 1; !is_header(line, needed); ++above) {
-    tally.add("Left out {} above the header", "line", lines_.place());
+    warnings.add("Left out {} above the header", "line", lines_.place());
     std::optional<std::string> next = lines_.next_with_text();
-    if (!next || above > kMostLinesAboveHeader) {
+    if (!next || above > kMaxLinesAboveHeader) {
       throw InputError(
           "{}: the table begins {}, with no header that names the columns {}. Add or correct it.", place_,
           excerpt(first), join(needed, " and "));
@@ -101,14 +101,14 @@ bool DelimitedReader::is_header(const std::string& line, const std::vector<std::
   columns_.clear();
   for (const char delimiter : kDelimiters) {
     Cells names = as_names(cells_of(line, delimiter).value_or(Cells()));
-    const auto is_there = [&](std::string_view word) {
+    const auto is_present = [&](std::string_view word) {
       const std::string bare(trim(word));
       return std::ranges::any_of(names, [&](const std::string& name) { return names_column(bare, name); });
     };
-    const auto are_there = [&](const std::string& words) {
-      return is_there(words) || std::ranges::all_of(split(words, ","), is_there);
+    const auto are_present = [&](const std::string& words) {
+      return is_present(words) || std::ranges::all_of(split(words, ","), is_present);
     };
-    if (names.size() <= columns_.size() || !std::ranges::all_of(needed, are_there)) continue;
+    if (names.size() <= columns_.size() || !std::ranges::all_of(needed, are_present)) continue;
     columns_ = std::move(names);
     delimiter_ = delimiter;
   }
@@ -121,7 +121,7 @@ bool names_column(const std::string& word, const std::string& column) {
 }
 
 std::vector<std::string> DelimitedReader::cells_from(std::string row) {
-  constexpr int kMostLinesInRow = 100;
+  constexpr int kMaxLinesInRow = 100;
   std::optional<Cells> cells = cells_of(row, delimiter_);
   for (int count = 1; !cells; ++count) {
     std::optional<std::string> more;
@@ -131,10 +131,10 @@ std::vector<std::string> DelimitedReader::cells_from(std::string row) {
       // This line cannot be skipped: the rest of the quoted cell would be mistaken for rows.
       throw InputError("{}", error.what());
     }
-    if (!more || count == kMostLinesInRow) {
+    if (!more || count == kMaxLinesInRow) {
       throw InputError(
           "{}: a quote is not closed within {} lines. Close it, and write a quote in a cell as \"\".", place_,
-          kMostLinesInRow);
+          kMaxLinesInRow);
     }
     cells = cells_of(row += "\n" + *more, delimiter_);
   }

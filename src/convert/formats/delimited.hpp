@@ -14,7 +14,8 @@ class DelimitedReader {
  public:
   /// Searches for the header, starting with `line`, the line last read from `lines`. The header is the first
   /// line with all `needed` columns, and determines the delimiter. Throws InputError if there is none.
-  DelimitedReader(LineReader& lines, std::string line, const std::vector<std::string>& needed, Tally& tally);
+  DelimitedReader(LineReader& lines, std::string line, const std::vector<std::string>& needed,
+                  Tally& warnings);
   /// Reads a file that has no header. `line` is its first row.
   DelimitedReader(LineReader& lines, std::string line, std::vector<std::string> columns);
 

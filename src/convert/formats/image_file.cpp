@@ -10,15 +10,15 @@
 namespace dtrain {
 namespace {
 
-constexpr int64_t kLargestPictureFile = 1'000'000'000;
+constexpr int64_t kMaxImageFileBytes = 1'000'000'000;
 
 /// Reads a file from its start, up to `most` bytes.
 std::vector<std::byte> first_bytes(const fs::path& path, int64_t most) {
   std::error_code error;
   const auto size = static_cast<int64_t>(fs::file_size(path, error));
   if (error) throw InputError("it cannot be read ({})", error.message());
-  if (std::min(size, most) > kLargestPictureFile) {
-    throw InputError("it has {}, over the limit of {}", bytes_text(size), bytes_text(kLargestPictureFile));
+  if (std::min(size, most) > kMaxImageFileBytes) {
+    throw InputError("it has {}, over the limit of {}", bytes_text(size), bytes_text(kMaxImageFileBytes));
   }
   std::vector<std::byte> bytes(std::min(size, most));
   File(path, File::Mode::read).read_at(0, bytes);
@@ -29,7 +29,7 @@ std::vector<std::byte> first_bytes(const fs::path& path, int64_t most) {
 
 PictureFile PictureFile::read(const fs::path& path) {
   try {
-    const std::vector<std::byte> bytes = first_bytes(path, kLargestPictureFile + 1);
+    const std::vector<std::byte> bytes = first_bytes(path, kMaxImageFileBytes + 1);
     return {.file = {.path = path, .bytes = std::ssize(bytes), .checksum = checksum(bytes)},
             .picture = images::EncodedPicture(bytes).decode()};
   } catch (const InputError& error) {

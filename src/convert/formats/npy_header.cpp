@@ -14,7 +14,7 @@ namespace dtrain {
 namespace {
 
 constexpr std::string_view kNpySignature = "\x93NUMPY";
-constexpr size_t kMostAxes = 31;
+constexpr size_t kMaxAxes = 31;
 
 void read_type(const YAML::Node& node, NpyHeader& header, const std::string& name) {
   static const std::map<std::string, Element> types = {
@@ -46,9 +46,9 @@ void read_type(const YAML::Node& node, NpyHeader& header, const std::string& nam
 }
 
 void read_shape(const YAML::Node& node, int64_t room, NpyHeader& header, const std::string& name) {
-  if (node.size() == 0 || node.size() > kMostAxes) {
+  if (node.size() == 0 || node.size() > kMaxAxes) {
     throw InputError("{} has {} axes. It needs from 1 to {}, of which the first counts the samples.", name,
-                     node.size(), kMostAxes);
+                     node.size(), kMaxAxes);
   }
   std::vector<int64_t> shape;
   auto sample_bytes = static_cast<double>(header.width);

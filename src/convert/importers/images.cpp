@@ -25,7 +25,7 @@ struct ClassFile {
 /// Catches the two usual mistakes: giving one class's folder, or the folder that holds the splits.
 void check_level(const fs::path& root, const std::vector<std::string>& folders) {
   if (folders.empty()) {
-    throw InputError("{0} has no folders. Put each class's pictures in a folder of its name, as in {1}.",
+    throw InputError("{0} has no folders. Put each class's images in a folder of its name, as in {1}.",
                      root.string(), (root / "cat/1.jpg").string());
   }
   const auto is_split = [](const std::string& name) {
@@ -41,28 +41,28 @@ void check_level(const fs::path& root, const std::vector<std::string>& folders) 
 }
 
 /// Returns the images at any depth in the class folders, and counts the other files in a warning.
-std::vector<ClassFile> list_images(const fs::path& root, const FolderEntries& top, Intake& intake) {
+std::vector<ClassFile> list_images(const fs::path& root, const FolderEntries& top, Intake& context) {
   for (const std::string& name : top.files) {
     if (is_named_as_picture(name)) {
-      intake.tally().add("Left out {} in no class's folder", "picture", excerpt(name));
+      context.tally().add("Left out {} in no class's folder", "image", excerpt(name));
     }
   }
   std::vector<std::vector<std::string>> names(top.folders.size());
-  for_each_in_parallel(std::ssize(names), intake.options().threads,
+  for_each_in_parallel(std::ssize(names), context.options().threads,
                        [&](int64_t i) { names[i] = files_under(root, top.folders[i]); });
   std::vector<ClassFile> files;
   for (size_t i = 0; i < names.size(); ++i) {
     for (std::string& name : names[i]) files.push_back({.name = std::move(name), .folder = i});
   }
   std::vector<char> is_image(files.size());
-  for_each_in_parallel(std::ssize(files), intake.options().threads,
+  for_each_in_parallel(std::ssize(files), context.options().threads,
                        [&](int64_t i) { is_image[i] = is_meant_as_picture(root / files[i].name) ? 1 : 0; });
   std::vector<ClassFile> found;
   for (size_t i = 0; i < files.size(); ++i) {
     if (is_image[i] != 0) {
       found.push_back(std::move(files[i]));
     } else {
-      intake.tally().add("Passed over {} of other kinds than pictures", "file", excerpt(files[i].name));
+      context.tally().add("Ignored {} in formats other than images", "file", excerpt(files[i].name));
     }
   }
   if (!found.empty()) return found;
@@ -72,7 +72,7 @@ std::vector<ClassFile> list_images(const fs::path& root, const FolderEntries& to
 
 /// Returns each folder's class id. If `classes` is empty, it is filled with the folders that hold images.
 std::vector<int32_t> labels_of(std::span<const ClassFile> files, std::span<const std::string> folders,
-                               std::vector<std::string>& classes, Tally& tally) {
+                               std::vector<std::string>& classes, Tally& warnings) {
   const bool may_add = classes.empty();
   std::vector<int32_t> labels(folders.size(), -1);
   for (const ClassFile& file : files) {
@@ -92,7 +92,7 @@ std::vector<int32_t> labels_of(std::span<const ClassFile> files, std::span<const
     labels[file.folder] = static_cast<int32_t>(found - classes.begin());
   }
   for (size_t i = 0; i < labels.size(); ++i) {
-    if (labels[i] < 0) tally.add("Left out {} with no pictures", "folder", excerpt(folders[i]));
+    if (labels[i] < 0) warnings.add("Left out {} with no images", "folder", excerpt(folders[i]));
   }
   return labels;
 }
@@ -100,21 +100,21 @@ std::vector<int32_t> labels_of(std::span<const ClassFile> files, std::span<const
 class ImagesImporter final : public Importer {
  public:
   void declare(Keys& keys) override {
-    keys.add("resize", side_, "never", "shrink larger pictures to this shorter side, and store them as JPEG")
+    keys.add("resize", side_, "never", "shrink larger images to this shorter side, and store them as JPEG")
         .between(1, 16384);
-    keys.add("quality", quality_, "auto", "the JPEG quality of those, from 1 to 100; auto is 90")
+    keys.add("quality", quality_, "auto", "the JPEG quality of resized images, from 1 to 100; auto is 90")
         .between(1, 100);
   }
 
   [[nodiscard]] bool holds_out_by_class() const override { return true; }
 
-  void read(const ImportRequest& request, Intake& intake) const override {
+  void read(const ImportRequest& request, Intake& context) const override {
     std::vector<std::string> classes = request.like_classes();
     if (quality_ && !side_) {
-      throw InputError("--quality is for shrunk pictures. Add --resize, or leave it out.");
+      throw InputError("--quality applies only to resized images. Add --resize, or leave it out.");
     }
     const fs::path& root = request.sources.front();
-    intake.meter().begin("listing");
+    context.meter().begin("listing");
     if (is_there(root) && !is_folder(root)) {
       throw InputError(
           "{} is a file. Give a folder that has one folder for each class; unpack an archive first.",
@@ -122,32 +122,34 @@ class ImagesImporter final : public Importer {
     }
     const FolderEntries top = entries_of(root);
     check_level(root, top.folders);
-    const std::vector<ClassFile> files = list_images(root, top, intake);
-    const std::vector<int32_t> labels = labels_of(files, top.folders, classes, intake.tally());
-    intake.run(
+    const std::vector<ClassFile> files = list_images(root, top, context);
+    const std::vector<int32_t> labels = labels_of(files, top.folders, classes, context.tally());
+    context.run(
         Jobs::over(
             std::ssize(files), {{"input", PictureFile::layout()}, {"target", {.element = Element::int32}}},
             [&](int64_t i) { return stamp_of(root / files[i].name); },
-            [&](int64_t i, Piece& piece) { add(root, files[i].name, labels[files[i].folder], piece); }),
+            [&](int64_t i, Piece& part_file) {
+              add(root, files[i].name, labels[files[i].folder], part_file);
+            }),
         {{"target", {.classes = classes}}});
   }
 
  private:
-  void add(const fs::path& root, const std::string& name, int32_t label, Piece& piece) const {
+  void add(const fs::path& root, const std::string& name, int32_t label, Piece& part_file) const {
     const auto [file, picture] = PictureFile::read(root / name);
-    Draft draft{.name = name,
-                .values = {{}, bytes_of(label)},
-                .input_file = file,
-                .stratum = label,
-                .contents = RandomKey().with(file.bytes).with(file.checksum).bits()};
+    Draft sample{.name = name,
+                 .values = {{}, bytes_of(label)},
+                 .input_file = file,
+                 .stratum = label,
+                 .contents = RandomKey().with(file.bytes).with(file.checksum).bits()};
     std::vector<std::byte> shrunk;
     if (side_ && std::min(picture.size().width, picture.size().height) > *side_) {
       const images::Picture small = images::resize(picture.view(), with_shorter_side(picture.size(), *side_));
-      draft.values[0] = shrunk = images::encode_jpeg(small.view(), quality_.value_or(kUsualQuality));
-      draft.input_file.reset();
-      piece.tally().add(fmt::format("Shrank {{}} to a shorter side of {}", *side_), "picture", "");
+      sample.values[0] = shrunk = images::encode_jpeg(small.view(), quality_.value_or(kUsualQuality));
+      sample.input_file.reset();
+      part_file.tally().add(fmt::format("Shrank {{}} to a shorter side of {}", *side_), "image", "");
     }
-    piece.add(draft);
+    part_file.add(sample);
   }
 
   std::optional<int64_t> side_;

@@ -16,13 +16,13 @@ inline Contents contents_of(const Listing& listing) {
   return contents;
 }
 
-/// Reads a sample's field as token or class ids. Throws InputError if an id is not in the legend.
-inline std::vector<int64_t> ids_of(const Sample& sample, size_t field, const Legend& legend) {
+/// Reads a sample's field as token or class ids. Throws InputError if an id is out of range.
+inline std::vector<int64_t> ids_of(const Sample& sample, size_t field, const Legend& metadata) {
   std::vector<int64_t> ids;
   for (const double number : sample.read(field).numbers()) {
-    if (!(number >= 0 && number < static_cast<double>(legend.size()))) {
+    if (!(number >= 0 && number < static_cast<double>(metadata.size()))) {
       throw InputError("{} has the id {}, but the manifest knows only {}. Shard the data again.",
-                       sample.place(), number, legend.size());
+                       sample.place(), number, metadata.size());
     }
     ids.push_back(static_cast<int64_t>(number));
   }

@@ -21,8 +21,8 @@ using Names = std::vector<std::string>;
 
 /// Opens the dataset. Fields that are missing from a file or cannot be opened move from `fields` to `faults`.
 /// Throws if `input` or `target` is such a field, or if no field is left.
-std::unique_ptr<Dataset> open_what_opens(const fs::path& path, Names& fields,
-                                         std::map<std::string, std::string>& faults) {
+std::unique_ptr<Dataset> open_readable_fields(const fs::path& path, Names& fields,
+                                              std::map<std::string, std::string>& faults) {
   std::unique_ptr<Dataset> data;
   const std::exception_ptr failure = attempt([&] { data = Dataset::open(path, fields); });
   if (!failure) return data;
@@ -54,11 +54,11 @@ std::string picture_text(std::span<const std::byte> bytes) {
   }
 }
 
-std::string shown(const Sample& sample, size_t field, const Legend& legend) {
-  if (legend.vocabulary) return legend.vocabulary->decode(ids_of(sample, field, legend));
-  if (!legend.classes.empty()) {
+std::string sample_text(const Sample& sample, size_t field, const Legend& metadata) {
+  if (metadata.vocabulary) return metadata.vocabulary->decode(ids_of(sample, field, metadata));
+  if (!metadata.classes.empty()) {
     Names names;
-    for (const int64_t id : ids_of(sample, field, legend)) names.push_back(legend.classes[id]);
+    for (const int64_t id : ids_of(sample, field, metadata)) names.push_back(metadata.classes[id]);
     return join(names, ", ");
   }
   if (sample.shard->layout(field).encoded) return picture_text(sample.read(field).bytes);
@@ -98,14 +98,14 @@ Json lengths_of(const Dataset& data, size_t field) {
           {"histogram", histogram}};
 }
 
-Json classes_of(const Dataset& data, size_t field, const Legend& legend) {
-  std::vector<int64_t> counts(legend.classes.size());
+Json classes_of(const Dataset& data, size_t field, const Legend& metadata) {
+  std::vector<int64_t> counts(metadata.classes.size());
   for (int64_t position = 0; position < data.size(); ++position) {
-    for (const int64_t id : ids_of(data.at(position), field, legend)) ++counts[id];
+    for (const int64_t id : ids_of(data.at(position), field, metadata)) ++counts[id];
   }
   Json classes = Json::array();
   for (size_t id = 0; id < counts.size(); ++id) {
-    classes.push_back({{"name", legend.classes[id]}, {"samples", counts[id]}});
+    classes.push_back({{"name", metadata.classes[id]}, {"samples", counts[id]}});
   }
   return classes;
 }
@@ -125,7 +125,7 @@ Json tensor_json(const std::string& name, const FieldLayout& layout) {
   return tensor;
 }
 
-std::string why_no_field(const Contents::Entry& entry, int64_t samples) {
+std::string why_not_a_field(const Contents::Entry& entry, int64_t samples) {
   if (entry.values.kind == Kind::broken_link) return "it is a link to something that is missing";
   if (entry.values.kind != Kind::numbers) return "it does not hold plain numbers";
   if (!entry.samples) return "it has no axis to count samples";
@@ -133,19 +133,20 @@ std::string why_no_field(const Contents::Entry& entry, int64_t samples) {
 }
 
 Json describe_field(const Dataset& data, size_t field, const std::string& name) {
-  const Legend legend = data.listing().legend(name);
+  const Legend metadata = data.listing().legend(name);
   const Sample first = data.at(0);
   const FieldLayout& layout = first.shard->layout(field);
   Json json = {{"type", name_of(layout.element)}, {"ragged", layout.ragged}, {"shape", layout.shape}};
   if (layout.ragged) json["length"] = lengths_of(data, field);
-  if (legend.vocabulary) json["vocabulary"] = {{"kind", legend.vocabulary->kind()}, {"size", legend.size()}};
-  if (!legend.classes.empty()) json["classes"] = classes_of(data, field, legend);
-  if (!legend.columns.empty()) json["columns"] = legend.columns;
-  if (legend.features && layout.ragged) {
-    json["features"] = legend.to_json()["features"];
+  if (metadata.vocabulary)
+    json["vocabulary"] = {{"kind", metadata.vocabulary->kind()}, {"size", metadata.size()}};
+  if (!metadata.classes.empty()) json["classes"] = classes_of(data, field, metadata);
+  if (!metadata.columns.empty()) json["columns"] = metadata.columns;
+  if (metadata.features && layout.ragged) {
+    json["features"] = metadata.to_json()["features"];
     json["hours"] = json["length"]["total"].get<double>() / (kFramesPerSecond * 3600);
   }
-  json["first"] = shown(first, field, legend);
+  json["first"] = sample_text(first, field, metadata);
   json["storage"] =
       storage_json(h5::Reader(first.shard->path()).item(layout.ragged ? name + "/values" : name));
   json["tensor"] = tensor_json(name, layout);
@@ -160,7 +161,7 @@ Json inspect(const fs::path& path) {
   const int64_t samples = counts.empty() ? 0 : counts.front();
   Names fields = contents.fields_with(samples);
   std::map<std::string, std::string> faults;
-  const auto data = open_what_opens(path, fields, faults);
+  const auto data = open_readable_fields(path, fields, faults);
   const Listing& listing = data->listing();
   uintmax_t bytes = 0;
   for (const fs::path& file : listing.files) bytes += fs::file_size(file);
@@ -173,7 +174,7 @@ Json inspect(const fs::path& path) {
   for (const Contents::Entry& entry : contents.entries()) {
     if (std::ranges::binary_search(fields, entry.name)) continue;
     const std::string reason =
-        faults.contains(entry.name) ? faults[entry.name] : why_no_field(entry, samples);
+        faults.contains(entry.name) ? faults[entry.name] : why_not_a_field(entry, samples);
     Json& other = json["others"][entry.name] = {{"reason", reason}};
     if (entry.values.kind != Kind::broken_link) other["storage"] = storage_json(entry.values);
   }

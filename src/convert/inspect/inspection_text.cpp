@@ -63,7 +63,7 @@ std::string field_text(const std::string& name, const Json& field) {
     text += fmt::format("  columns     {}\n", some_of(field["columns"].get<std::vector<std::string>>()));
   }
   if (field.contains("features")) {
-    text += fmt::format("  sound       {:.3f} hours at {} Hz, in {}\n", field["hours"].get<double>(),
+    text += fmt::format("  audio       {:.3f} hours at {} Hz, in {}\n", field["hours"].get<double>(),
                         with_commas(field["features"]["sample_rate"]),
                         counted(field["features"]["mel_bins"], "mel bin"));
   }
@@ -96,7 +96,9 @@ std::string inspection_text(const Json& inspection) {
     if (entry.contains("storage")) text += fmt::format("  stored as   {}\n", storage_text(entry["storage"]));
   }
   if (inspection["ambiguous"].get<bool>()) {
-    text += "\nAs many datasets have another count of samples. To train, name the fields that you mean.\n";
+    text +=
+        "\nJust as many HDF5 datasets have a different number of samples. To train, name the fields that you "
+        "mean.\n";
   }
   return text;
 }

@@ -44,12 +44,12 @@ std::string verify(const fs::path& path) {
   const auto data = Dataset::open(path, fields);
   const std::optional<Manifest>& manifest = data->listing().manifest;
   for (size_t field = 0; field < fields.size(); ++field) {
-    const Legend legend = data->listing().legend(fields[field]);
+    const Legend metadata = data->listing().legend(fields[field]);
     for (int64_t position = 0; position < data->size(); ++position) {
       const Sample sample = data->at(position);
       if (sample.index == 0) check_alike(data->at(0), sample, field, fields[field]);
-      if (legend.size() > 0) {
-        ids_of(sample, field, legend);
+      if (metadata.size() > 0) {
+        ids_of(sample, field, metadata);
       } else if (!std::ranges::all_of(sample.read(field).numbers(),
                                       [](double x) { return std::isfinite(x); })) {
         throw InputError("{} has a NaN or an infinity in '{}'. Correct it or leave it out.", sample.place(),

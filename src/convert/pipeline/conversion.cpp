@@ -14,11 +14,11 @@ namespace dtrain {
 namespace {
 
 /// Increase this number when the format or meaning of a PartFile changes, so that stale files are not reused.
-constexpr int64_t kPieceVersion = 1;
+constexpr int64_t kPartFileVersion = 1;
 /// After an input error, the work folder is kept for a rerun only if it holds at least this many bytes.
 constexpr int64_t kWorkWorthKeeping = 64 << 20;
-constexpr size_t kMostSkippedPrinted = 100;
-constexpr int64_t kMostParts = 100'000;
+constexpr size_t kMaxSkippedPrinted = 100;
+constexpr int64_t kMaxParts = 100'000;
 
 void check_arguments(const ImporterKind& kind, size_t sources, const ConversionOptions& options) {
   const std::string& last = kind.sources.back();
@@ -54,7 +54,7 @@ ImportRequest make_request(const std::vector<fs::path>& sources, const Conversio
 RandomKey key_of(const ImporterKind& kind, Importer& importer, const ConversionOptions& options) {
   Keys keys;
   importer.declare(keys);
-  RandomKey key = RandomKey(kPieceVersion).with(kind.name).with(values::write(options.valid_fraction));
+  RandomKey key = RandomKey(kPartFileVersion).with(kind.name).with(values::write(options.valid_fraction));
   for (const Key& flag : keys.all()) key = key.with(flag.write());
   return key;
 }
@@ -62,11 +62,11 @@ RandomKey key_of(const ImporterKind& kind, Importer& importer, const ConversionO
 class Conversion {
  public:
   Conversion(const ImporterKind& kind, Importer& importer, const std::vector<fs::path>& sources,
-             const ConversionOptions& options, Meter& meter)
+             const ConversionOptions& options, Meter& progress)
       : kind_(kind),
         importer_(importer),
         options_(options),
-        meter_(meter),
+        progress_(progress),
         key_(key_of(kind, importer, options)),
         train_(options.out, sources, options.force),
         request_(make_request(sources, options)) {
@@ -74,15 +74,15 @@ class Conversion {
   }
 
   /// Runs this process's share of the jobs, and returns whether all --part processes are now done.
-  bool do_part() {
+  bool run_part() {
     train_.open(/*shared=*/true);
     train_.note_begun(options_.part, key_);
-    Intake intake = intake_for(options_.part);
-    importer_.read(request_, intake);
+    Intake context = context_for(options_.part);
+    importer_.read(request_, context);
     return train_.note_done(options_.part, key_);
   }
 
-  std::vector<std::string> do_whole() {
+  std::vector<std::string> run_all() {
     try {
       train_.open(/*shared=*/false);
       if (valid_) valid_->open(/*shared=*/false);
@@ -94,94 +94,98 @@ class Conversion {
         clear_away();
         throw;
       }
-      throw InputError("{}\nThe work so far is kept in {}, and another try goes on from it.", error.what(),
-                       train_.work().string());
+      throw InputError("{}\nThe work so far is kept in {}, and running this again resumes from it.",
+                       error.what(), train_.work().string());
     }
   }
 
  private:
-  [[nodiscard]] Intake intake_for(Part part) const {
+  [[nodiscard]] Intake context_for(Part part) const {
     return {{.folder = train_.work(),
              .key = key_,
              // The default is one thread more than there are cores, since threads often wait for the disk.
              .threads = options_.threads.value_or(usable_cores() + 1),
              .part = part,
              .skips_bad = options_.skips_bad},
-            meter_};
+            progress_};
   }
 
   std::vector<std::string> make_datasets() {
-    Intake intake = intake_for({});
-    importer_.read(request_, intake);
-    const Stock stock(intake, importer_.holds_out_by_class() ? options_.valid_fraction : 0);
-    std::vector<int64_t> held_out = stock.side(/*held_out=*/true);
-    check_sides(stock.size(), std::ssize(held_out), intake);
-    if (importer_.holds_out_by_class() && valid_) note_unsplit_classes(stock, intake);
-    std::vector<std::string> lines = notes_of(intake);
+    Intake context = context_for({});
+    importer_.read(request_, context);
+    const Stock staged_samples(context, importer_.holds_out_by_class() ? options_.valid_fraction : 0);
+    std::vector<int64_t> held_out = staged_samples.side(/*held_out=*/true);
+    check_splits(staged_samples.size(), std::ssize(held_out), context);
+    if (importer_.holds_out_by_class() && valid_) note_unsplit_classes(staged_samples, context);
+    std::vector<std::string> lines = notes_of(context);
 
-    const StagedShards train =
-        write_shards(stock, stock.side(/*held_out=*/false), options_.shards, intake, train_.work());
+    const StagedShards train = write_shards(staged_samples, staged_samples.side(/*held_out=*/false),
+                                            options_.shards, context, train_.work());
     std::optional<StagedShards> valid;
-    if (valid_) valid = write_shards(stock, std::move(held_out), std::nullopt, intake, valid_->work());
-    lines.push_back(publish(train_, train, intake, intake.bad()));
+    if (valid_)
+      valid = write_shards(staged_samples, std::move(held_out), std::nullopt, context, valid_->work());
+    lines.push_back(publish(train_, train, context, context.bad()));
     if (valid_ && valid) {
-      lines.push_back(publish(*valid_, *valid, intake, {}));
+      lines.push_back(publish(*valid_, *valid, context, {}));
       valid_->seal();
     }
     train_.seal();
     return lines;
   }
 
-  void check_sides(int64_t all, int64_t held_out, Intake& intake) const {
+  void check_splits(int64_t all, int64_t held_out, Intake& context) const {
     const std::string source = request_.sources.front().string();
-    if (all == 0 && !intake.bad().empty()) {
+    if (all == 0 && !context.bad().empty()) {
       throw InputError("{} holds no samples but bad ones. The first of {}: {}", source,
-                       with_commas(std::ssize(intake.bad())), intake.bad().front());
+                       with_commas(std::ssize(context.bad())), context.bad().front());
     }
     if (all == 0) {
-      std::vector<std::string> hints = intake.tally().notes();
+      std::vector<std::string> hints = context.tally().notes();
       hints.emplace_back("Is it the right source?");
       throw InputError("{} holds no samples. {}", source, join(hints, " "));
     }
     if (held_out == all || (held_out == 0 && valid_)) {
-      throw InputError("--valid-fraction {} of {} leaves one side empty. Change it, or give more data.",
-                       options_.valid_fraction, counted(all, "sample"));
+      throw InputError(
+          "--valid-fraction {} of {} leaves the training or the validation set empty. Change it, or give "
+          "more data.",
+          options_.valid_fraction, counted(all, "sample"));
     }
   }
 
-  static void note_unsplit_classes(const Stock& stock, Intake& intake) {
-    std::map<int64_t, std::set<bool>> sides;
+  static void note_unsplit_classes(const Stock& staged_samples, Intake& context) {
+    std::map<int64_t, std::set<bool>> splits;
     for (const bool held_out : {false, true}) {
-      for (const int64_t sample : stock.side(held_out)) sides[stock.strata()[sample]].insert(held_out);
+      for (const int64_t sample : staged_samples.side(held_out))
+        splits[staged_samples.strata()[sample]].insert(held_out);
     }
-    for (const auto& [label, present] : sides) {
+    for (const auto& [label, present] : splits) {
       if (present.size() > 1) continue;
-      intake.tally().add("Could not split {} with too few different samples", "class",
-                         excerpt(intake.legends().at("target").classes.at(label)));
+      context.tally().add("Could not split {} with too few different samples", "class",
+                          excerpt(context.legends().at("target").classes.at(label)));
     }
   }
 
-  [[nodiscard]] std::vector<std::string> notes_of(Intake& intake) const {
-    std::vector<std::string> lines = intake.notes();
-    for (std::string& line : intake.tally().notes()) lines.push_back(std::move(line));
-    const std::span bad(intake.bad());
+  [[nodiscard]] std::vector<std::string> notes_of(Intake& context) const {
+    std::vector<std::string> lines = context.notes();
+    for (std::string& line : context.tally().notes()) lines.push_back(std::move(line));
+    const std::span bad(context.bad());
     if (bad.empty()) return lines;
     lines.push_back(fmt::format("Left out {}; {} lists them all:", counted(std::ssize(bad), "bad sample"),
                                 (train_.folder() / Destination::kSkippedName).string()));
-    for (const std::string& cause : bad.first(std::min(bad.size(), kMostSkippedPrinted))) {
+    for (const std::string& cause : bad.first(std::min(bad.size(), kMaxSkippedPrinted))) {
       lines.push_back("  " + cause);
     }
     return lines;
   }
 
   [[nodiscard]] std::string publish(const Destination& destination, const StagedShards& shards,
-                                    const Intake& intake, std::span<const std::string> skipped) const {
+                                    const Intake& context, std::span<const std::string> skipped) const {
     destination.publish(
-        {.kind = kind_.name, .mixed = true, .shards = shards.entries, .fields = intake.legends()},
+        {.kind = kind_.name, .mixed = true, .shards = shards.entries, .fields = context.legends()},
         shards.folder, skipped);
     return fmt::format("Wrote {} in {} to {}{}", counted(shards.samples, "sample"),
                        counted(std::ssize(shards.entries), "shard"), destination.folder().string(),
-                       shards.found > 0 ? fmt::format(", {} of them in an earlier try", shards.found) : "");
+                       shards.found > 0 ? fmt::format(", {} of them in an earlier run", shards.found) : "");
   }
 
   void clear_away() {
@@ -192,7 +196,7 @@ class Conversion {
   const ImporterKind& kind_;
   const Importer& importer_;
   const ConversionOptions& options_;
-  Meter& meter_;
+  Meter& progress_;
   RandomKey key_;
   Destination train_;
   std::optional<Destination> valid_;
@@ -203,8 +207,8 @@ Part parse_part(std::string_view text) {
   const size_t slash = std::min(text.find('/'), text.size());
   const int64_t number = parse_integer(text.substr(0, slash)).value_or(0);
   const int64_t count = parse_integer(text.substr(std::min(slash + 1, text.size()))).value_or(0);
-  if (number < 1 || number > count || count > kMostParts) {
-    throw InputError("write it as K/N, with K from 1 to N, and N up to {}", with_commas(kMostParts));
+  if (number < 1 || number > count || count > kMaxParts) {
+    throw InputError("write it as K/N, with K from 1 to N, and N up to {}", with_commas(kMaxParts));
   }
   return {.index = number - 1, .count = count};
 }
@@ -213,31 +217,32 @@ Part parse_part(std::string_view text) {
 
 void ConversionOptions::declare(Keys& keys) {
   keys.add("out", out, "the folder for the shards");
-  keys.add("shards", shards, "auto", "how many shards to write there").between(1, 100000);
+  keys.add("shards", shards, "auto", "the number of shards to write").between(1, 100000);
   keys.add("like", like, "a training set whose vocabulary, classes and feature settings to use");
-  keys.add("valid-fraction", valid_fraction, "about what share of the samples to hold out").fraction();
-  keys.add("valid-out", valid_out, "the folder for the samples held out");
+  keys.add("valid-fraction", valid_fraction, "the approximate fraction of samples to hold out for validation")
+      .fraction();
+  keys.add("valid-out", valid_out, "the folder for the validation shards");
   keys.add_switch("force", force, "replace a dataset that is already there");
   keys.add_switch("skip-bad", skips_bad, "leave out and list the samples that cannot be read");
-  keys.add("threads", threads, "auto", "how many to work on; auto is one more than there are cores")
+  keys.add("threads", threads, "auto", "the number of worker threads; auto is the core count plus one")
       .between(1, 1024);
   keys.add_parsed(
       "part", [this](std::string_view text) { part = parse_part(text); },
       [this] { return fmt::format("{}/{}", part.index + 1, part.count); },
-      "do only this share of the work; the last part to end writes the shards");
+      "K/N: be process K of N that share the work; the last to finish writes the shards");
 }
 
 std::vector<std::string> convert(const ImporterKind& kind, Importer& importer,
                                  const std::vector<fs::path>& sources, const ConversionOptions& options,
-                                 Meter& meter) {
+                                 Meter& progress) {
   check_arguments(kind, sources.size(), options);
-  Conversion conversion(kind, importer, sources, options, meter);
+  Conversion conversion(kind, importer, sources, options, progress);
   try {
-    if (options.part.count > 1 && !conversion.do_part()) {
+    if (options.part.count > 1 && !conversion.run_part()) {
       return {fmt::format("Part {} of {} is done. The last to end writes {}.", options.part.index + 1,
                           options.part.count, options.out.string())};
     }
-    return conversion.do_whole();
+    return conversion.run_all();
   } catch (const std::bad_alloc&) {
     throw Error("there is too little memory to convert {}. Give the job more, or lower --threads.",
                 sources.front().string());

@@ -10,11 +10,11 @@ namespace dtrain {
 
 int64_t Jobs::size_for(int64_t items) {
   /// About this many jobs keep many cores busy, and make few enough files for a cluster's file system.
-  constexpr int64_t kUsualJobs = 1024;
-  constexpr int64_t kLeastItemsInAJob = 32;
+  constexpr int64_t kTargetJobs = 1024;
+  constexpr int64_t kMinItemsPerJob = 32;
   // The size is a power of two, so that adding or removing an item seldom changes the jobs before it.
   return static_cast<int64_t>(
-      std::bit_ceil<uint64_t>(std::max(ceil_div(items, kUsualJobs), kLeastItemsInAJob)));
+      std::bit_ceil<uint64_t>(std::max(ceil_div(items, kTargetJobs), kMinItemsPerJob)));
 }
 
 Jobs Jobs::over(int64_t items, Layouts fields, const std::function<RandomKey(int64_t)>& digest,
@@ -30,9 +30,9 @@ Jobs Jobs::over(int64_t items, Layouts fields, const std::function<RandomKey(int
                 return key;
               },
           .work =
-              [=](int64_t job, Piece& piece) {
+              [=](int64_t job, Piece& part_file) {
                 for (int64_t item = job * size; item < end_of(job); ++item) {
-                  piece.guard([&] { work(item, piece); });
+                  part_file.guard([&] { work(item, part_file); });
                 }
               }};
 }
@@ -45,28 +45,28 @@ RandomKey stamp_of(const fs::path& file) {
       .with(fs::last_write_time(file, absent).time_since_epoch().count());
 }
 
-void Intake::run(const Jobs& jobs, std::map<std::string, Legend> legends) {
+void Intake::run(const Jobs& jobs, std::map<std::string, Legend> metadata) {
   fields_ = jobs.fields;
-  legends_ = std::move(legends);
+  legends_ = std::move(metadata);
   RandomKey key = options_.key;
   for (const auto& [name, layout] : fields_) {
     key = key.with(name).with(layout.str()).with(to_line(legends_[name].to_json()));
   }
   pieces_.resize(jobs.count);
   const Part& part = options_.part;
-  const int64_t mine = ceil_div(jobs.count - part.index, part.count);
-  meter_.begin("converting", mine);
-  for_each_in_parallel(mine, options_.threads, [&](int64_t turn) {
-    const int64_t job = (turn * part.count) + part.index;
+  const int64_t own_jobs = ceil_div(jobs.count - part.index, part.count);
+  meter_.begin("converting", own_jobs);
+  for_each_in_parallel(own_jobs, options_.threads, [&](int64_t index) {
+    const int64_t job = (index * part.count) + part.index;
     fs::path& path = pieces_[job];
     path = options_.folder / fmt::format("piece-{}-{:016x}", job, key.with(jobs.digest(job)).bits());
     // Without --skip-bad, redo a job that had bad samples, since the user may have fixed them.
     if (!Piece::is_whole(path) ||
         (!options_.skips_bad && !PieceTail::read(path, part_count(fields_)).bad.empty())) {
-      Piece piece(path, fields_);
-      jobs.work(job, piece);
-      check(piece.bad());
-      piece.commit();
+      Piece part_file(path, fields_);
+      jobs.work(job, part_file);
+      check(part_file.bad());
+      part_file.commit();
     }
     meter_.advance();
   });
@@ -86,10 +86,10 @@ void Intake::refuse(std::span<const std::string> causes) {
 }
 
 void Intake::check(std::span<const std::string> causes) const {
-  constexpr size_t kMostBadNamed = 20;
+  constexpr size_t kMaxBadListed = 20;
   if (options_.skips_bad || causes.empty()) return;
   std::string text;
-  for (const std::string& cause : causes.first(std::min(causes.size(), kMostBadNamed))) {
+  for (const std::string& cause : causes.first(std::min(causes.size(), kMaxBadListed))) {
     text += cause + (causes.size() > 1 ? "\n" : " ");
   }
   throw InputError("{}To go on without such samples, give --skip-bad.", text);

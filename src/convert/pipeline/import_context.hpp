@@ -15,15 +15,15 @@ namespace dtrain {
 struct Jobs {
   Layouts fields;
   int64_t count = 0;
-  /// Hashes all that a job's result depends on, besides flags and legends, so that a rerun can reuse it.
+  /// Hashes all that a job's result depends on, besides flags and metadata, so that a rerun can reuse it.
   std::function<RandomKey(int64_t job)> digest;
-  std::function<void(int64_t job, Piece& piece)> work;
+  std::function<void(int64_t job, Piece& part_file)> work;
 
   /// Returns how many items to put in each job, for items that are slow to process, such as files to decode.
   static int64_t size_for(int64_t items);
   /// Groups slow items into jobs. Each item becomes one sample.
   static Jobs over(int64_t items, Layouts fields, const std::function<RandomKey(int64_t item)>& digest,
-                   const std::function<void(int64_t item, Piece& piece)>& work);
+                   const std::function<void(int64_t item, Piece& part_file)>& work);
 };
 
 /// Hashes a file's path, size and modification time. The file need not exist.
@@ -43,11 +43,11 @@ class Intake {
   };
 
   /// `progress` must outlive the context.
-  Intake(Options options, Meter& meter) : options_(std::move(options)), meter_(meter) {}
+  Intake(Options options, Meter& progress) : options_(std::move(options)), meter_(progress) {}
 
-  /// Runs the jobs; call it once. `legends` say what the numbers in each field stand for. Without --skip-bad,
-  /// throws InputError for the first job that has bad samples.
-  void run(const Jobs& jobs, std::map<std::string, Legend> legends);
+  /// Runs the jobs; call it once. `metadata` says what the numbers in each field stand for. Without
+  /// --skip-bad, throws InputError for the first job that has bad samples.
+  void run(const Jobs& jobs, std::map<std::string, Legend> metadata);
 
   // Only the importer's own thread may call the methods below. Jobs report through their PartFile.
   /// Runs the work for one sample, and rejects the sample if the work throws InputError.

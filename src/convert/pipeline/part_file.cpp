@@ -12,7 +12,7 @@
 namespace dtrain {
 namespace {
 
-constexpr size_t kBytesInAPieceWrite = size_t{1} << 16;
+constexpr size_t kWriteBufferBytes = size_t{1} << 16;
 
 /// The offsets at which a PartFile's index entries and its JSON begin.
 using Footer = std::array<int64_t, 2>;
@@ -25,31 +25,31 @@ Piece::Piece(const fs::path& path, const Layouts& fields)
       atomic_(path, AtomicFile::Writers::many),
       file_(atomic_.temporary(), File::Mode::replace) {}
 
-void Piece::add(const Draft& draft) {
-  SampleParts parts = draft.values;
-  parts.push_back(bytes_in(draft.name));
-  parts.push_back(bytes_in(draft.wording));
+void Piece::add(const Draft& sample) {
+  SampleParts parts = sample.values;
+  parts.push_back(bytes_in(sample.name));
+  parts.push_back(bytes_in(sample.wording));
   std::vector<uint32_t> sizes;
   for (const std::span part : parts) {
     if (part.size() > std::numeric_limits<uint32_t>::max()) {
       throw InputError("{} has a field of {}, and the limit is 4 GiB. Does its first axis count the samples?",
-                       excerpt(draft.name), bytes_text(std::ssize(part)));
+                       excerpt(sample.name), bytes_text(std::ssize(part)));
     }
     sizes.push_back(part.size());
   }
   std::string link;
-  if (draft.input_file) {
-    link = std::string(text_of(bytes_of(draft.input_file->checksum))) +
-           fs::absolute(draft.input_file->path).string();
+  if (sample.input_file) {
+    link = std::string(text_of(bytes_of(sample.input_file->checksum))) +
+           fs::absolute(sample.input_file->path).string();
     parts.at(input_) = bytes_in(link);
-    sizes.at(input_) = draft.input_file->bytes;
+    sizes.at(input_) = sample.input_file->bytes;
   }
   for (const std::span part : parts) put(part);
   const PieceEntry entry{.end = size_,
-                         .stratum = draft.stratum,
-                         .contents = draft.contents,
-                         .held_out = draft.held_out ? 1 : 0,
-                         .linked = draft.input_file ? 1 : 0};
+                         .stratum = sample.stratum,
+                         .contents = sample.contents,
+                         .held_out = sample.held_out ? 1 : 0,
+                         .linked = sample.input_file ? 1 : 0};
   for (const std::span<const std::byte> bytes : {bytes_of(entry), bytes_in(sizes)}) {
     entries_.insert(entries_.end(), bytes.begin(), bytes.end());
   }
@@ -65,9 +65,9 @@ void Piece::guard(const std::function<void()>& work) {
 
 void Piece::put(std::span<const std::byte> bytes) {
   size_ += std::ssize(bytes);
-  const bool is_small = bytes.size() < kBytesInAPieceWrite;
+  const bool is_small = bytes.size() < kWriteBufferBytes;
   if (is_small) waiting_ += text_of(bytes);
-  if (is_small && waiting_.size() < kBytesInAPieceWrite) return;
+  if (is_small && waiting_.size() < kWriteBufferBytes) return;
   write(bytes_in(waiting_));
   waiting_.clear();
   if (!is_small) write(bytes);
@@ -136,8 +136,9 @@ std::vector<std::byte> read_linked_file(std::span<const std::byte> link, int64_t
   std::vector<std::byte> contents(bytes);
   File(path, File::Mode::read).read_at(0, contents);
   if (checksum(contents) != expected) {
-    throw InputError("{} changed while it was being sharded. Run this again once the folder is at rest.",
-                     path.string());
+    throw InputError(
+        "{} changed while it was being sharded. Run this again once nothing is changing the folder.",
+        path.string());
   }
   return contents;
 }

@@ -32,7 +32,7 @@ struct Draft {
   uint64_t contents = 0;
 };
 
-/// Returns the length of a sample's SampleParts: one for each field, then the name and the wording.
+/// Returns the length of a sample's SampleParts: one for each field, then its name and target text.
 inline size_t part_count(const Layouts& fields) { return fields.size() + 2; }
 inline size_t input_part(const Layouts& fields) {
   return std::distance(fields.begin(), fields.find("input"));
@@ -57,7 +57,7 @@ class Piece {
   /// Whether the file exists and matches its checksum. A crash can leave it damaged.
   static bool is_whole(const fs::path& path);
 
-  void add(const Draft& draft);
+  void add(const Draft& sample);
   /// Runs the work for one sample, and records the sample as bad if the work throws InputError.
   void guard(const std::function<void()>& work);
   [[nodiscard]] Tally& tally() { return tally_; }

@@ -5,19 +5,19 @@
 
 namespace dtrain {
 
-Spool::Spool(size_t width, const Intake& intake)
-    : width_(width), meter_(intake.meter()), spill_(intake.options().folder) {
+Spool::Spool(size_t width, const Intake& context)
+    : width_(width), meter_(context.meter()), spill_(context.options().folder) {
   meter_.begin("reading");
 }
 
 void Spool::add(Row row) {
-  constexpr int64_t kMostRowsInABlock = 16384;
+  constexpr int64_t kMaxRowsInABlock = 16384;
   constexpr size_t kBytesInABlock = size_t{4} << 20;
   for (const std::string_view cell : row) {
     waiting_ += text_of(bytes_of(static_cast<uint32_t>(cell.size())));
     waiting_ += cell;
   }
-  if (++rows_waiting_ == kMostRowsInABlock || waiting_.size() >= kBytesInABlock) close();
+  if (++rows_waiting_ == kMaxRowsInABlock || waiting_.size() >= kBytesInABlock) close();
 }
 
 void Spool::close() {
@@ -47,9 +47,10 @@ Jobs Spool::jobs(Layouts fields, const std::function<void(Row, Piece&)>& work) c
       .count = blocks(),
       .digest =
           [this](int64_t job) { return RandomKey(blocks_[job].bytes.size()).with(blocks_[job].checksum); },
-      .work = [this, work](
-                  int64_t job,
-                  Piece& piece) { visit(job, [&](Row row) { piece.guard([&] { work(row, piece); }); }); }};
+      .work =
+          [this, work](int64_t job, Piece& part_file) {
+            visit(job, [&](Row row) { part_file.guard([&] { work(row, part_file); }); });
+          }};
 }
 
 }  // namespace dtrain

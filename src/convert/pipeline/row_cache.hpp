@@ -16,7 +16,7 @@ class Spool {
   using Row = std::span<const std::string_view>;
 
   /// `width` is the number of cells in a row. `context` must outlive the cache.
-  Spool(size_t width, const Intake& intake);
+  Spool(size_t width, const Intake& context);
 
   void add(Row row);
   void add(std::initializer_list<std::string_view> row) { add(Row(row.begin(), row.size())); }

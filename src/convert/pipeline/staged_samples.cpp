@@ -6,22 +6,22 @@
 
 namespace dtrain {
 
-Stock::Stock(Intake& intake, double by_class)
-    : pieces_(intake.pieces()), parts_(part_count(intake.fields())), input_(input_part(intake.fields())) {
-  intake.meter().begin("mixing", 2 * std::ssize(pieces_));
+Stock::Stock(Intake& context, double by_class)
+    : pieces_(context.pieces()), parts_(part_count(context.fields())), input_(input_part(context.fields())) {
+  context.meter().begin("mixing", 2 * std::ssize(pieces_));
   // Count the samples first, since vectors that grow by doubling would need up to three times the memory.
-  for (const fs::path& piece : pieces_) {
-    starts_.push_back(starts_.back() + std::ssize(PieceTail::read(piece, parts_).entries));
-    intake.meter().advance();
+  for (const fs::path& part_file : pieces_) {
+    starts_.push_back(starts_.back() + std::ssize(PieceTail::read(part_file, parts_).entries));
+    context.meter().advance();
   }
   ends_.reserve(starts_.back());
   strata_.reserve(starts_.back());
   sizes_.reserve(starts_.back() * parts_);
   std::vector<uint64_t> contents;
-  for (const fs::path& piece : pieces_) {
-    const PieceTail tail = PieceTail::read(piece, parts_);
-    intake.refuse(tail.bad);
-    intake.tally().add_json(tail.tally);
+  for (const fs::path& part_file : pieces_) {
+    const PieceTail tail = PieceTail::read(part_file, parts_);
+    context.refuse(tail.bad);
+    context.tally().add_json(tail.tally);
     sizes_.insert(sizes_.end(), tail.sizes.begin(), tail.sizes.end());
     for (const PieceEntry& entry : tail.entries) {
       ends_.push_back(entry.end);
@@ -30,7 +30,7 @@ Stock::Stock(Intake& intake, double by_class)
       linked_.push_back(entry.linked != 0);
       if (by_class > 0) contents.push_back(entry.contents);
     }
-    intake.meter().advance();
+    context.meter().advance();
   }
   if (by_class > 0) held_out_ = hold_out_by_class(strata_, contents, by_class);
 }
@@ -55,26 +55,26 @@ std::vector<int64_t> Stock::bytes(std::span<const int64_t> samples) const {
 void Stock::read(std::span<const int64_t> samples,
                  const std::function<void(const SampleParts&)>& take) const {
   while (!samples.empty()) {
-    const size_t piece = std::ranges::upper_bound(starts_, samples.front()) - starts_.begin() - 1;
-    const size_t within = std::ranges::lower_bound(samples, starts_[piece + 1]) - samples.begin();
-    read_piece(piece, samples.first(within), take);
+    const size_t part_file = std::ranges::upper_bound(starts_, samples.front()) - starts_.begin() - 1;
+    const size_t within = std::ranges::lower_bound(samples, starts_[part_file + 1]) - samples.begin();
+    read_piece(part_file, samples.first(within), take);
     samples = samples.subspan(within);
   }
 }
 
-void Stock::read_piece(size_t piece, std::span<const int64_t> samples,
+void Stock::read_piece(size_t part_file, std::span<const int64_t> samples,
                        const std::function<void(const SampleParts&)>& take) const {
   /// Nearby samples are read in one call, with the bytes between them, which is cheaper than a call each.
-  constexpr int64_t kWidestGap = 8 << 10;
-  constexpr int64_t kLongestRead = 1 << 20;
-  const File file(pieces_[piece], File::Mode::read);
-  const auto begin_of = [&](int64_t sample) { return sample == starts_[piece] ? 0 : ends_[sample - 1]; };
+  constexpr int64_t kMaxGapBytes = 8 << 10;
+  constexpr int64_t kMaxReadBytes = 1 << 20;
+  const File file(pieces_[part_file], File::Mode::read);
+  const auto begin_of = [&](int64_t sample) { return sample == starts_[part_file] ? 0 : ends_[sample - 1]; };
   std::vector<std::byte> bytes;
   while (!samples.empty()) {
     const int64_t origin = begin_of(samples.front());
     size_t count = 1;
-    while (count < samples.size() && begin_of(samples[count]) - ends_[samples[count - 1]] <= kWidestGap &&
-           ends_[samples[count]] - origin <= kLongestRead) {
+    while (count < samples.size() && begin_of(samples[count]) - ends_[samples[count - 1]] <= kMaxGapBytes &&
+           ends_[samples[count]] - origin <= kMaxReadBytes) {
       ++count;
     }
     const auto length = static_cast<size_t>(ends_[samples[count - 1]] - origin);

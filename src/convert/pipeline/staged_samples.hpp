@@ -12,7 +12,7 @@ class Stock {
  public:
   /// Passes the files' warnings and bad samples to `context`. If `by_class` is above 0, that fraction of each
   /// stratum is held out, and `PendingSample::held_out` is ignored.
-  Stock(Intake& intake, double by_class);
+  Stock(Intake& context, double by_class);
 
   [[nodiscard]] int64_t size() const { return std::ssize(ends_); }
   /// Returns the numbers of the validation samples, or of the training samples.
@@ -24,7 +24,7 @@ class Stock {
   void read(std::span<const int64_t> samples, const std::function<void(const SampleParts&)>& take) const;
 
  private:
-  void read_piece(size_t piece, std::span<const int64_t> samples,
+  void read_piece(size_t part_file, std::span<const int64_t> samples,
                   const std::function<void(const SampleParts&)>& take) const;
   void give(int64_t sample, std::span<const std::byte> stored,
             const std::function<void(const SampleParts&)>& take) const;

@@ -13,12 +13,12 @@ namespace {
 
 constexpr int64_t kBytesPerShard = int64_t{256} << 20;
 constexpr int64_t kSamplesPerSmallShard = 4096;
-constexpr int64_t kMostSmallShards = 16;
+constexpr int64_t kMaxSmallShards = 16;
 
-int64_t default_shards(const Stock& stock, std::span<const int64_t> samples, size_t fields) {
-  const std::vector<int64_t> bytes = stock.bytes(samples);
+int64_t default_shards(const Stock& staged_samples, std::span<const int64_t> samples, size_t fields) {
+  const std::vector<int64_t> bytes = staged_samples.bytes(samples);
   return std::max(ceil_div(sum(std::span(bytes).first(fields)), kBytesPerShard),
-                  std::min(ceil_div(std::ssize(samples), kSamplesPerSmallShard), kMostSmallShards));
+                  std::min(ceil_div(std::ssize(samples), kSamplesPerSmallShard), kMaxSmallShards));
 }
 
 Manifest::Entry entry_of(const fs::path& path, const Layouts& fields) {
@@ -30,30 +30,31 @@ Manifest::Entry entry_of(const fs::path& path, const Layouts& fields) {
 
 }  // namespace
 
-StagedShards write_shards(const Stock& stock, std::vector<int64_t> samples, std::optional<int64_t> count,
-                          const Intake& intake, const fs::path& work) {
-  const int64_t shards = count ? *count : default_shards(stock, samples, intake.fields().size());
+StagedShards write_shards(const Stock& staged_samples, std::vector<int64_t> samples,
+                          std::optional<int64_t> count, const Intake& context, const fs::path& work) {
+  const int64_t shards = count ? *count : default_shards(staged_samples, samples, context.fields().size());
   RandomKey plan = RandomKey(shards).with(checksum(bytes_in(samples)));
-  for (const fs::path& piece : intake.pieces()) plan = plan.with(piece.filename().string());
+  for (const fs::path& part_file : context.pieces()) plan = plan.with(part_file.filename().string());
   StagedShards staged{.folder = work / fmt::format("shards-{:016x}", plan.bits()),
                       .entries = std::vector<Manifest::Entry>(shards),
                       .samples = std::ssize(samples)};
   make_folder(staged.folder);
   staged.found = std::ssize(shard_files(staged.folder));
 
-  const std::vector<std::vector<int64_t>> mixed = mix(std::move(samples), stock.strata(), shards);
+  const std::vector<std::vector<int64_t>> mixed = mix(std::move(samples), staged_samples.strata(), shards);
   const size_t digits = std::max<size_t>(std::to_string(shards - 1).size(), 4);
-  intake.meter().begin("writing shards", shards);
-  for_each_in_parallel(shards, intake.options().threads, [&](int64_t shard) {
+  context.meter().begin("writing shards", shards);
+  for_each_in_parallel(shards, context.options().threads, [&](int64_t shard) {
     const fs::path path = staged.folder / fmt::format("shard-{:0{}}.h5", shard, digits);
     if (fs::exists(path)) {
-      staged.entries[shard] = entry_of(path, intake.fields());
+      staged.entries[shard] = entry_of(path, context.fields());
     } else {
-      ShardWriter writer(path, intake.fields(), std::ssize(mixed[shard]), stock.bytes(mixed[shard]));
-      stock.read(mixed[shard], [&](const SampleParts& parts) { writer.add(parts); });
+      ShardWriter writer(path, context.fields(), std::ssize(mixed[shard]),
+                         staged_samples.bytes(mixed[shard]));
+      staged_samples.read(mixed[shard], [&](const SampleParts& parts) { writer.add(parts); });
       staged.entries[shard] = writer.commit();
     }
-    intake.meter().advance();
+    context.meter().advance();
   });
   return staged;
 }

@@ -16,7 +16,7 @@ struct StagedShards {
 };
 
 /// Spreads the samples evenly over `count` shards, and writes those to a new folder inside `work`.
-StagedShards write_shards(const Stock& stock, std::vector<int64_t> samples, std::optional<int64_t> count,
-                          const Intake& intake, const fs::path& work);
+StagedShards write_shards(const Stock& staged_samples, std::vector<int64_t> samples,
+                          std::optional<int64_t> count, const Intake& context, const fs::path& work);
 
 }  // namespace dtrain

@@ -52,13 +52,13 @@ void check_fields(const fs::path& file, const std::vector<std::string>& names) {
 void add_hdf5(const fs::path& given, const std::vector<std::string>& names,
               std::vector<ArraySource>& sources) {
   const auto listing = std::make_shared<const Listing>(Listing::of(given));
-  const auto legends = std::make_shared<const std::array<Legend, 2>>(
+  const auto metadata = std::make_shared<const std::array<Legend, 2>>(
       std::array{listing->legend(names[0]), listing->legend(names[1])});
   for (size_t index = 0; index < listing->files.size(); ++index) {
     const fs::path& file = listing->files[index];
     check_fields(file, names);
     sources.push_back(
-        {.given = given, .path = file, .stamp = stamp_of(file), .legends = legends, .open = [=] {
+        {.given = given, .path = file, .stamp = stamp_of(file), .legends = metadata, .open = [=] {
            return std::make_shared<const Hdf5File>(open_shard(*listing, index, names));
          }});
   }
@@ -120,9 +120,9 @@ bool are_two_unnamed_arrays(std::span<const fs::path> given, const std::vector<s
 }  // namespace
 
 std::vector<ArraySource> find_arrays(std::span<const fs::path> given, const std::vector<std::string>& names,
-                                     Intake& intake) {
+                                     Intake& context) {
   if (are_two_unnamed_arrays(given, names)) {
-    intake.note(
+    context.note(
         fmt::format("Took {} for the inputs, and {} for the targets.", given[0].string(), given[1].string()));
     return {source_of_npy(given[0], {given.begin(), given.end()})};
   }
@@ -140,13 +140,13 @@ std::vector<ArraySource> find_arrays(std::span<const fs::path> given, const std:
           {.given = one,
            .path = file,
            .stamp = stamp_of(file),
-           .open = [=, scratch = intake.options().folder] { return open_npz(file, names, scratch); }});
+           .open = [=, scratch = context.options().folder] { return open_npz(file, names, scratch); }});
     }
   }
   for (const auto& [folder, files] : npy_by_folder) {
     sources.push_back(source_of_npy(folder, by_names(files, names)));
-    intake.tally().add("Passed over {} that --input and --target do not name", ".npy file", "",
-                       std::max<int64_t>(std::ssize(files) - 2, 0));
+    context.tally().add("Ignored {} that --input and --target do not name", ".npy file", "",
+                        std::max<int64_t>(std::ssize(files) - 2, 0));
   }
   std::set<fs::path> seen;
   for (const ArraySource& source : sources) {

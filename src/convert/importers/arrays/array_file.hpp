@@ -29,7 +29,7 @@ class ArrayFile {
   [[nodiscard]] virtual int64_t packed_bytes(size_t /*field*/) const { return 0; }
   /// Throws InputError if the value fails its stored checksum, so that damage never gets a new checksum.
   virtual void check(size_t /*field*/, int64_t /*sample*/, const Value& /*value*/) const {}
-  /// Only shards that dtrain-shard wrote store a sample's name and wording. Other files return "".
+  /// Only shards that dtrain-shard wrote store a sample's name and target text. Other files return "".
   [[nodiscard]] virtual std::string name(int64_t /*sample*/) const { return ""; }
   [[nodiscard]] virtual std::string wording(int64_t /*sample*/) const { return ""; }
 };
@@ -40,7 +40,7 @@ struct ArraySource {
   fs::path given;
   fs::path path;
   RandomKey stamp;
-  /// The legends of the input and the target, if the source has a manifest.
+  /// The metadata of the input and the target, if the source has a manifest.
   std::shared_ptr<const std::array<Legend, 2>> legends = std::make_shared<std::array<Legend, 2>>();
   std::function<std::shared_ptr<const ArrayFile>()> open;
 };
@@ -48,7 +48,7 @@ struct ArraySource {
 /// Finds the HDF5 files, .npz files and pairs of .npy files among the `given` files, folders and globs.
 /// `names` are the names of the input and target arrays in those files.
 std::vector<ArraySource> find_arrays(std::span<const fs::path> given, const std::vector<std::string>& names,
-                                     Intake& intake);
+                                     Intake& context);
 
 /// `files` are the .npy file of the inputs and that of the targets.
 std::shared_ptr<const ArrayFile> open_npy(std::span<const fs::path> files);

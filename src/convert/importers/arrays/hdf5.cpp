@@ -14,12 +14,12 @@ namespace dtrain {
 namespace {
 
 constexpr size_t kTarget = 1;
-constexpr double kMostClasses = 1 << 24;
+constexpr double kMaxClasses = 1 << 24;
 /// From this value on, float64 cannot hold every integer.
 constexpr double kFirstInexact = 0x1p53;
 /// A job ends at either of these limits, unless a compressed chunk is larger.
-constexpr int64_t kBytesInAnExtent = 16 << 20;
-constexpr int64_t kSamplesInAnExtent = 1 << 16;
+constexpr int64_t kBytesPerJob = 16 << 20;
+constexpr int64_t kSamplesPerJob = 1 << 16;
 
 /// A source file, and the layouts of its input and target.
 struct Source {
@@ -30,26 +30,26 @@ struct Source {
 };
 
 /// The range of one source's samples that one job copies.
-struct Extent {
+struct CopyJob {
   size_t source = 0;
   Range samples;
 };
 
 /// Splits a file into jobs. No job is shorter than a large chunk, so each is decompressed at most twice.
-void add_extents(const ArrayFile& file, size_t source, std::vector<Extent>& extents) {
+void add_copy_jobs(const ArrayFile& file, size_t source, std::vector<CopyJob>& jobs) {
   std::array<int64_t, 2> bytes{};
   int64_t begin = 0;
   for (int64_t end = 1; end <= file.size(); ++end) {
     for (size_t field = 0; field < bytes.size(); ++field) {
       bytes.at(field) += file.rows(field, end - 1) * file.layout(field).row_bytes();
     }
-    const bool is_full = bytes[0] + bytes[1] >= kBytesInAnExtent || end - begin >= kSamplesInAnExtent;
+    const bool is_full = bytes[0] + bytes[1] >= kBytesPerJob || end - begin >= kSamplesPerJob;
     // A small chunk is cheap to decompress again, however many samples it holds.
     const auto covers_chunk = [&](size_t field) {
-      return bytes.at(field) >= file.packed_bytes(field) || file.packed_bytes(field) <= kBytesInAnExtent;
+      return bytes.at(field) >= file.packed_bytes(field) || file.packed_bytes(field) <= kBytesPerJob;
     };
     if (end < file.size() && !(is_full && covers_chunk(0) && covers_chunk(1))) continue;
-    extents.push_back({.source = source, .samples = {.begin = std::exchange(begin, end), .end = end}});
+    jobs.push_back({.source = source, .samples = {.begin = std::exchange(begin, end), .end = end}});
     bytes = {};
   }
 }
@@ -88,7 +88,7 @@ std::vector<std::string> short_names(const std::vector<Source>& sources) {
 }
 
 /// Whether the type `wide` can represent every value of the type `narrow`.
-bool holds(Element wide, Element narrow) {
+bool can_represent(Element wide, Element narrow) {
   const auto digits = [](auto zero) { return std::numeric_limits<decltype(zero)>::digits; };
   const auto has_sign = [](auto zero) { return std::numeric_limits<decltype(zero)>::is_signed; };
   return with_type(wide, digits) >= with_type(narrow, digits) &&
@@ -99,13 +99,14 @@ bool holds(Element wide, Element narrow) {
 Element common_element(const std::set<Element>& elements) {
   for (int i = 0; i < static_cast<int>(Element::float64); ++i) {
     const auto wide = static_cast<Element>(i);
-    if (std::ranges::all_of(elements, [&](Element narrow) { return holds(wide, narrow); })) return wide;
+    if (std::ranges::all_of(elements, [&](Element narrow) { return can_represent(wide, narrow); }))
+      return wide;
   }
   return Element::float64;
 }
 
 FieldLayout common_layout(const std::vector<Source>& sources, size_t field, const std::string& path,
-                          Intake& intake) {
+                          Intake& context) {
   FieldLayout layout = sources.front().layouts[field];
   if (layout.row_bytes() == 0) {
     throw InputError("{}: '{}' is {}, which holds no numbers. Name another field with --{}.",
@@ -122,25 +123,25 @@ FieldLayout common_layout(const std::vector<Source>& sources, size_t field, cons
   }
   layout.element = common_element(elements);
   if (elements.size() > 1) {
-    intake.note(fmt::format("The files store '{}' in {} types; the shards have it as {}.", path,
-                            elements.size(), name_of(layout.element)));
+    context.note(fmt::format("The files store '{}' in {} types; the shards have it as {}.", path,
+                             elements.size(), name_of(layout.element)));
   }
   return layout;
 }
 
 /// Ids are copied unchanged, so they must mean the same in every source, and in the dataset given to --like.
-Legend common_legend(const std::vector<Source>& sources, size_t field, const std::string& path,
-                     const Legend& like) {
+Legend common_metadata(const std::vector<Source>& sources, size_t field, const std::string& path,
+                       const Legend& like) {
   const bool by_like = like != Legend();
   const void* checked = nullptr;
-  Legend legend = by_like ? like : sources.front().arrays.legends->at(field);
+  Legend metadata = by_like ? like : sources.front().arrays.legends->at(field);
   for (const Source& source : sources) {
     if (std::exchange(checked, source.arrays.legends.get()) == source.arrays.legends.get()) continue;
     const Legend& own = source.arrays.legends->at(field);
-    if (own == legend || (by_like && own == Legend())) continue;
-    if (own.features || legend.features) {
+    if (own == metadata || (by_like && own == Legend())) continue;
+    if (own.features || metadata.features) {
       throw InputError(
-          "{}: '{}' does not have the feature settings of {}. Make it again from the sound with --like.",
+          "{}: '{}' does not have the feature settings of {}. Make it again from the audio with --like.",
           source.arrays.given.string(), path,
           by_like ? "the dataset given to --like" : sources.front().arrays.given.string());
     }
@@ -149,37 +150,40 @@ Legend common_legend(const std::vector<Source>& sources, size_t field, const std
         "Make it again from the original data with --like{}.",
         source.arrays.given.string(), path,
         by_like ? "the dataset given to --like" : sources.front().arrays.given.string(),
-        by_like || (own.size() > 0 && legend.size() > 0) ? "" : ", or give --like here if the ids do agree");
+        by_like || (own.size() > 0 && metadata.size() > 0) ? ""
+                                                           : ", or give --like here if the ids do agree");
   }
-  return legend;
+  return metadata;
 }
 
 void check_frames(const Source& source, const std::string& path, const FieldLayout& layout,
-                  const Legend& legend) {
-  if (!legend.features || (layout.ragged && layout.shape == std::vector{legend.features->mel_bins})) return;
+                  const Legend& metadata) {
+  if (!metadata.features || (layout.ragged && layout.shape == std::vector{metadata.features->mel_bins}))
+    return;
   throw InputError("{}: '{}' is {}, not frames of {}. Name another field, or leave out --like.",
-                   source.path().string(), path, layout.str(), counted(legend.features->mel_bins, "mel bin"));
+                   source.path().string(), path, layout.str(),
+                   counted(metadata.features->mel_bins, "mel bin"));
 }
 
 /// Formats a sample's location on demand, since only an error message needs it.
-using Place = std::function<std::string()>;
+using LazyPlace = std::function<std::string()>;
 
-void check_ids(const Place& place, const std::string& path, const Value& value, const Legend& legend) {
-  const char* noun = legend.vocabulary ? "token" : "class";
-  if (!legend.vocabulary && value.size() != 1) {
+void check_ids(const LazyPlace& place, const std::string& path, const Value& value, const Legend& metadata) {
+  const char* noun = metadata.vocabulary ? "token" : "class";
+  if (!metadata.vocabulary && value.size() != 1) {
     throw InputError("{} has {} in '{}', not one class id. Name another field, or leave out --like.", place(),
                      counted(value.size(), "number"), path);
   }
   for (const double id : value.numbers()) {
-    if (id >= 0 && id < static_cast<double>(legend.size()) && id == std::floor(id)) continue;
+    if (id >= 0 && id < static_cast<double>(metadata.size()) && id == std::floor(id)) continue;
     throw InputError(
         "{} has {} in '{}', but {} ids must be whole numbers from 0 to {}. Correct it, or give --like the "
         "training set that goes with this data.",
-        place(), id, path, noun, legend.size() - 1);
+        place(), id, path, noun, metadata.size() - 1);
   }
 }
 
-Value widened(const Place& place, const std::string& path, const Value& value, Element wide) {
+Value widened(const LazyPlace& place, const std::string& path, const Value& value, Element wide) {
   Value result{.element = wide, .bytes = std::vector<std::byte>(value.size() * size_of(wide))};
   std::byte* next = result.bytes.data();
   for (const double number : value.numbers()) {
@@ -200,7 +204,7 @@ Value widened(const Place& place, const std::string& path, const Value& value, E
 int64_t stratum_of(int64_t length, const Value& target, const FieldLayout& layout) {
   if (layout.ragged || target.size() != 1) return length;
   const double label = target.numbers().front();
-  if (!(label >= 0 && label < kMostClasses) || label != std::floor(label)) return length;
+  if (!(label >= 0 && label < kMaxClasses) || label != std::floor(label)) return length;
   return (static_cast<int64_t>(label) << 33) + length;
 }
 
@@ -209,83 +213,84 @@ struct Copier {
   const ImportRequest& request;
   std::vector<std::string> paths;
   std::vector<FieldLayout> layouts;
-  std::vector<Legend> legends;
+  std::vector<Legend> metadata;
 
   void copy(const ArrayFile& file, const Source& source, const std::string& short_name, Range samples,
-            Piece& piece) const {
+            Piece& part_file) const {
     std::array values = {file.read(0, samples), file.read(kTarget, samples)};
-    const bool is_sound = legends[0].features.has_value();
+    const bool is_audio = metadata[0].features.has_value();
     const auto add = [&](int64_t sample) {
-      const Place place = [&] { return fmt::format("{}: sample {}", source.path().string(), sample); };
+      const LazyPlace place = [&] { return fmt::format("{}: sample {}", source.path().string(), sample); };
       Value& input = values[0][sample - samples.begin];
       Value& target = values[kTarget][sample - samples.begin];
       for (const size_t field : {size_t{0}, kTarget}) {
         Value& value = field == kTarget ? target : input;
         file.check(field, sample, value);
-        if (legends[field].size() > 0) check_ids(place, paths[field], value, legends[field]);
+        if (metadata[field].size() > 0) check_ids(place, paths[field], value, metadata[field]);
         if (value.element != layouts[field].element) {
           value = widened(place, paths[field], value, layouts[field].element);
         }
       }
-      std::string name = is_sound ? file.name(sample) : "";
+      std::string name = is_audio ? file.name(sample) : "";
       if (name.empty()) name = fmt::format("{}:{}", short_name, sample);
-      piece.add({.name = name,
-                 .values = {input.bytes, target.bytes},
-                 .wording = file.wording(sample),
-                 .stratum = stratum_of(std::max(file.rows(0, sample), file.rows(kTarget, sample)), target,
-                                       layouts[kTarget]),
-                 // Audio is split by name, since that is all that an utterance's speed-perturbed copies
-                 // share.
-                 .held_out = is_sound ? request.holds_out(without_speed_marks(name))
-                                      : request.holds_out(text_of(input.bytes))});
+      part_file.add({.name = name,
+                     .values = {input.bytes, target.bytes},
+                     .wording = file.wording(sample),
+                     .stratum = stratum_of(std::max(file.rows(0, sample), file.rows(kTarget, sample)), target,
+                                           layouts[kTarget]),
+                     // Audio is split by name, since that is all that an utterance's speed-perturbed copies
+                     // share.
+                     .held_out = is_audio ? request.holds_out(without_speed_marks(name))
+                                          : request.holds_out(text_of(input.bytes))});
     };
-    for (int64_t sample = samples.begin; sample < samples.end; ++sample) piece.guard([&] { add(sample); });
+    for (int64_t sample = samples.begin; sample < samples.end; ++sample)
+      part_file.guard([&] { add(sample); });
   }
 };
 
 class Hdf5Importer final : public Importer {
  public:
   void declare(Keys& keys) override {
-    keys.add("input", input_, "the inputs' name, or path within the files");
-    keys.add("target", target_, "the targets' name, or path within the files");
+    keys.add("input", input_, "the name of the input array, or its path within the files");
+    keys.add("target", target_, "the name of the target array, or its path within the files");
   }
 
-  void read(const ImportRequest& request, Intake& intake) const override {
+  void read(const ImportRequest& request, Intake& context) const override {
     Copier copier{.request = request, .paths = {input_, target_}};
     std::vector<Source> sources;
-    std::vector<Extent> extents;
-    intake.meter().begin("listing");
-    for (ArraySource& arrays : find_arrays(request.sources, copier.paths, intake)) {
+    std::vector<CopyJob> jobs;
+    context.meter().begin("listing");
+    for (ArraySource& arrays : find_arrays(request.sources, copier.paths, context)) {
       const std::shared_ptr<const ArrayFile> file = arrays.open();
       // An empty file is skipped whatever its types, as it is in training.
       if (file->size() == 0) continue;
-      add_extents(*file, sources.size(), extents);
+      add_copy_jobs(*file, sources.size(), jobs);
       sources.push_back({.arrays = std::move(arrays), .layouts = {file->layout(0), file->layout(kTarget)}});
-      intake.meter().advance();
+      context.meter().advance();
     }
     if (sources.empty()) return;
     for (size_t field = 0; field < kArrayFields.size(); ++field) {
       const std::string& path = copier.paths[field];
-      copier.layouts.push_back(common_layout(sources, field, path, intake));
-      copier.legends.push_back(
-          common_legend(sources, field, path, request.like_legend(kArrayFields.at(field))));
-      check_frames(sources.front(), path, copier.layouts.back(), copier.legends.back());
+      copier.layouts.push_back(common_layout(sources, field, path, context));
+      copier.metadata.push_back(
+          common_metadata(sources, field, path, request.like_legend(kArrayFields.at(field))));
+      check_frames(sources.front(), path, copier.layouts.back(), copier.metadata.back());
     }
     const std::vector<std::string> names = short_names(sources);
     OpenFiles files(sources);
     const auto digest = [&](int64_t job) {
-      const auto& [source, samples] = extents[job];
+      const auto& [source, samples] = jobs[job];
       return sources[source].arrays.stamp.with(names[source]).with(samples.begin);
     };
-    const auto work = [&](int64_t job, Piece& piece) {
-      const auto& [source, samples] = extents[job];
-      copier.copy(*files.at(source), sources[source], names[source], samples, piece);
+    const auto work = [&](int64_t job, Piece& part_file) {
+      const auto& [source, samples] = jobs[job];
+      copier.copy(*files.at(source), sources[source], names[source], samples, part_file);
     };
-    intake.run({.fields = {{"input", copier.layouts[0]}, {"target", copier.layouts[kTarget]}},
-                .count = std::ssize(extents),
-                .digest = digest,
-                .work = work},
-               {{"input", copier.legends[0]}, {"target", copier.legends[kTarget]}});
+    context.run({.fields = {{"input", copier.layouts[0]}, {"target", copier.layouts[kTarget]}},
+                 .count = std::ssize(jobs),
+                 .digest = digest,
+                 .work = work},
+                {{"input", copier.metadata[0]}, {"target", copier.metadata[kTarget]}});
   }
 
  private:

@@ -13,7 +13,7 @@ namespace dtrain {
 namespace {
 
 constexpr double kLargestSample = 1 << 30;
-constexpr double kMostIdxClasses = 1 << 20;
+constexpr double kMaxIdxClasses = 1 << 20;
 
 class IdxFile {
  public:
@@ -85,15 +85,15 @@ class IdxImporter final : public Importer {
     keys.add("classes", class_names_, "names for the labels 0, 1, 2 and so on, with commas between");
   }
 
-  void read(const ImportRequest& request, Intake& intake) const override {
+  void read(const ImportRequest& request, Intake& context) const override {
     const fs::path& labels_path = request.sources.at(1);
     IdxFile images(request.sources.at(0));
     IdxFile labels(labels_path);
     check_pair(images, labels, request);
     std::vector<std::string> classes = known_classes(request);
-    const double limit = classes.empty() ? kMostIdxClasses : static_cast<double>(classes.size());
+    const double limit = classes.empty() ? kMaxIdxClasses : static_cast<double>(classes.size());
 
-    Spool samples(3, intake);
+    Spool samples(3, context);
     int32_t highest = 0;
     for (int64_t i = 0; i < images.size(); ++i) {
       const std::string image = images.next();
@@ -101,7 +101,7 @@ class IdxImporter final : public Importer {
       double number = 0;
       convert_elements(labels.layout().element, bytes_in(raw_label), std::span(&number, 1));
       if (!(number >= 0 && number < limit) || number != std::floor(number)) {
-        intake.refuse(fmt::format(
+        context.refuse(fmt::format(
             "{}: sample {} has label {}, but labels must be whole numbers from 0 to {:.0f}{}.",
             labels_path.string(), i, number, limit - 1, classes.empty() ? "" : ", by --classes or --like"));
         continue;
@@ -117,16 +117,16 @@ class IdxImporter final : public Importer {
 
     FieldLayout layout = images.layout();
     if (layout.shape.size() == 2) layout.shape.push_back(1);
-    const auto work = [&](Spool::Row row, Piece& piece) {
+    const auto work = [&](Spool::Row row, Piece& part_file) {
       int32_t label = 0;
       std::memcpy(&label, row[2].data(), sizeof label);
-      piece.add({.name = row[0],
-                 .values = {bytes_in(row[1]), bytes_of(label)},
-                 .stratum = label,
-                 .held_out = request.holds_out(row[1])});
+      part_file.add({.name = row[0],
+                     .values = {bytes_in(row[1]), bytes_of(label)},
+                     .stratum = label,
+                     .held_out = request.holds_out(row[1])});
     };
-    intake.run(samples.jobs({{"input", layout}, {"target", {.element = Element::int32}}}, work),
-               {{"target", {.classes = classes}}});
+    context.run(samples.jobs({{"input", layout}, {"target", {.element = Element::int32}}}, work),
+                {{"target", {.classes = classes}}});
   }
 
  private:

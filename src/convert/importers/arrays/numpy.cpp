@@ -19,7 +19,7 @@ struct NpyArray {
 };
 
 /// In Fortran order, each position within a sample is stored as one run of that position in all samples.
-void read_by_columns(const NpyArray& array, Range samples, std::span<std::byte> out) {
+void read_fortran_order(const NpyArray& array, Range samples, std::span<std::byte> out) {
   const NpyHeader& header = array.header;
   const int64_t places = product(header.layout.shape);
   std::vector<std::byte> run(samples.size() * header.width);
@@ -59,7 +59,7 @@ class NumpyFile final : public ArrayFile {
               .bytes = std::vector<std::byte>(samples.size() * header.layout.row_bytes())};
     const std::span stored = std::span(all.bytes).first(samples.size() * row_bytes);
     if (header.by_columns) {
-      read_by_columns(array, samples, stored);
+      read_fortran_order(array, samples, stored);
     } else {
       array.read_at(header.offset + (samples.begin * row_bytes), stored);
     }
@@ -96,8 +96,8 @@ class Zip {
   }
 
   /// Passes up to `most` bytes of an array to `take`, block by block, and returns the array's full size.
-  int64_t unpack(const std::string& array, int64_t most,
-                 const std::function<void(std::string_view)>& take) const {
+  int64_t decompress(const std::string& array, int64_t most,
+                     const std::function<void(std::string_view)>& take) const {
     const std::string member = array + ".npy";
     zip_stat_t about{};
     const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> file(zip_fopen(zip_.get(), member.c_str(), 0),
@@ -125,19 +125,20 @@ class Zip {
 };
 
 /// Extracts one array of an .npz file to a temporary file on first use, since a zip member cannot seek.
-class Unpacked {
+class NpzMember {
  public:
-  Unpacked(fs::path file, std::string array, fs::path scratch)
+  NpzMember(fs::path file, std::string array, fs::path scratch)
       : file_(std::move(file)), array_(std::move(array)), scratch_(std::move(scratch)) {}
 
   const File& file() {
     const std::scoped_lock lock(mutex_);
-    if (!spill_) {
-      auto spill = std::make_unique<Spill>(scratch_);
-      Zip(file_).unpack(array_, INT64_MAX, [&](std::string_view bytes) { spill->put(bytes_in(bytes)); });
-      spill_ = std::move(spill);
+    if (!extracted_) {
+      auto scratch_file = std::make_unique<Spill>(scratch_);
+      Zip(file_).decompress(array_, INT64_MAX,
+                            [&](std::string_view bytes) { scratch_file->put(bytes_in(bytes)); });
+      extracted_ = std::move(scratch_file);
     }
-    return spill_->file();
+    return extracted_->file();
   }
 
  private:
@@ -145,7 +146,7 @@ class Unpacked {
   std::string array_;
   fs::path scratch_;
   std::mutex mutex_;
-  std::unique_ptr<Spill> spill_;
+  std::unique_ptr<Spill> extracted_;
 };
 
 }  // namespace
@@ -175,11 +176,11 @@ std::shared_ptr<const ArrayFile> open_npz(const fs::path& file, std::span<const 
     if (std::ranges::count(present, name) == 0) throw no_such_field(file, arrays.size(), name, present);
     std::string head;
     const int64_t size =
-        zip.unpack(name, NpyHeader::kMostBytes, [&](std::string_view bytes) { head += bytes; });
+        zip.decompress(name, NpyHeader::kMostBytes, [&](std::string_view bytes) { head += bytes; });
     const std::string place = fmt::format("{}: {}", file.string(), excerpt(name));
     arrays.push_back({.name = place,
                       .header = NpyHeader::parse(head, size, place),
-                      .read_at = [unpacked = std::make_shared<Unpacked>(file, name, scratch)](
+                      .read_at = [unpacked = std::make_shared<NpzMember>(file, name, scratch)](
                                      int64_t offset, std::span<std::byte> out) {
                         unpacked->file().read_at(offset, out);
                       }});

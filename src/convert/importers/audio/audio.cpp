@@ -11,12 +11,12 @@
 namespace dtrain {
 namespace {
 
-int64_t liked_setting(std::string_view flag, std::optional<int64_t> given, int64_t liked) {
-  if (given && *given != liked) {
+int64_t setting_from_like(std::string_view flag, std::optional<int64_t> given, int64_t from_like) {
+  if (given && *given != from_like) {
     throw InputError("--{} is {}, but the dataset given to --like has {}. Leave it out.", flag, *given,
-                     liked);
+                     from_like);
   }
-  return liked;
+  return from_like;
 }
 
 void check_distinct(const std::vector<fs::path>& sources) {
@@ -32,7 +32,7 @@ void check_distinct(const std::vector<fs::path>& sources) {
 
 /// Returns a key that copies of a file, and speed-perturbed copies of an utterance, share, so they stay in
 /// one split.
-std::string family_of(const Utterance& utterance) {
+std::string split_key_of(const Utterance& utterance) {
   constexpr uintmax_t kBytesCompared = 1 << 16;
   if (!utterance.family.empty()) return utterance.family;
   const fs::path file = utterance.recording.file;
@@ -48,7 +48,7 @@ std::vector<bool> held_out_of(const Corpus& corpus, const ImportRequest& request
   std::vector<char> held_out(corpus.utterances.size());
   for_each_in_parallel(
       request.valid_fraction > 0 ? std::ssize(held_out) : 0, corpus.intake.options().threads,
-      [&](int64_t i) { held_out[i] = request.holds_out(family_of(corpus.utterances[i])) ? 1 : 0; });
+      [&](int64_t i) { held_out[i] = request.holds_out(split_key_of(corpus.utterances[i])) ? 1 : 0; });
   return {held_out.begin(), held_out.end()};
 }
 
@@ -57,9 +57,9 @@ class AudioImporter final : public Importer {
   void declare(Keys& keys) override {
     tokens_.declare(keys, "char");
     keys.add("sample-rate", sample_rate_, "auto",
-             "the rate to resample to; auto is as --like does, or else 16000")
+             "the sample rate to resample to; auto follows --like, or else is 16000")
         .between(FeatureSettings::kLowestRate, FeatureSettings::kHighestRate);
-    keys.add("mel-bins", mel_bins_, "auto", "features in a frame; auto is as --like does, or else 80")
+    keys.add("mel-bins", mel_bins_, "auto", "mel bins per frame; auto follows --like, or else is 80")
         .between(1, FeatureSettings::kMostBins);
     keys.add("speeds", speeds_, "store each utterance at each of these speeds, as in 0.9,1,1.1")
         .between(0.5, 2);
@@ -68,16 +68,16 @@ class AudioImporter final : public Importer {
                     "run the shell commands in a manifest that you trust");
   }
 
-  void read(const ImportRequest& request, Intake& intake) const override {
+  void read(const ImportRequest& request, Intake& context) const override {
     check_flags();
     check_distinct(request.sources);
     const FeatureSettings settings = feature_settings(request);
-    Corpus corpus{.options = corpus_, .intake = intake};
-    intake.meter().begin("reading");
+    Corpus corpus{.options = corpus_, .intake = context};
+    context.meter().begin("reading");
     for (const fs::path& source : request.sources) {
-      const size_t before = corpus.utterances.size() + intake.bad().size();
+      const size_t before = corpus.utterances.size() + context.bad().size();
       read_source(source, corpus);
-      if (corpus.utterances.size() + intake.bad().size() == before) throw nothing_in(source, corpus);
+      if (corpus.utterances.size() + context.bad().size() == before) throw empty_source_error(source, corpus);
     }
     const std::vector<Utterance>& all = corpus.utterances;
     if (!all.empty() && std::ranges::all_of(all, [](const Utterance& each) { return each.text.empty(); })) {
@@ -93,14 +93,14 @@ class AudioImporter final : public Importer {
     if (tokens.kind == "auto" && request.like.empty() && tokens.model.empty()) tokens.kind = "char";
     extract_features(corpus, {.features = settings,
                               .speeds = speeds_,
-                              .vocabulary = vocabulary_of("target", texts, tokens, request, intake),
+                              .vocabulary = vocabulary_of("target", texts, tokens, request, context),
                               .held_out = held_out});
   }
 
  private:
-  static InputError nothing_in(const fs::path& source, const Corpus& corpus) {
+  static InputError empty_source_error(const fs::path& source, const Corpus& corpus) {
     std::vector<std::string> notes = corpus.tally.notes();
-    notes.emplace_back("Give a source with both sound and transcripts.");
+    notes.emplace_back("Give a source with both audio and transcripts.");
     return InputError("{} holds no utterances. {}", source.string(), join(notes, " "));
   }
 
@@ -114,17 +114,17 @@ class AudioImporter final : public Importer {
 
   [[nodiscard]] FeatureSettings feature_settings(const ImportRequest& request) const {
     if (request.like.empty()) {
-      const FeatureSettings usual;
-      return {.sample_rate = sample_rate_.value_or(usual.sample_rate),
-              .mel_bins = mel_bins_.value_or(usual.mel_bins)};
+      const FeatureSettings defaults;
+      return {.sample_rate = sample_rate_.value_or(defaults.sample_rate),
+              .mel_bins = mel_bins_.value_or(defaults.mel_bins)};
     }
-    const std::optional<FeatureSettings>& liked = request.like_legend("input").features;
-    if (!liked) {
+    const std::optional<FeatureSettings>& from_like = request.like_legend("input").features;
+    if (!from_like) {
       throw InputError(
-          "the dataset given to --like was not made from sound. Give one from dtrain-shard audio.");
+          "the dataset given to --like was not made from audio. Give one from dtrain-shard audio.");
     }
-    return {.sample_rate = liked_setting("sample-rate", sample_rate_, liked->sample_rate),
-            .mel_bins = liked_setting("mel-bins", mel_bins_, liked->mel_bins)};
+    return {.sample_rate = setting_from_like("sample-rate", sample_rate_, from_like->sample_rate),
+            .mel_bins = setting_from_like("mel-bins", mel_bins_, from_like->mel_bins)};
   }
 
   TokenOptions tokens_;

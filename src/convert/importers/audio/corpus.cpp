@@ -12,7 +12,7 @@ Recording Corpus::command(std::string_view written, const std::string& place) co
   if (trim(written).empty()) throw InputError("{}: the command is empty. Correct it.", place);
   if (!options.allow_commands) {
     throw InputError(
-        "{}: the sound comes from the shell command {}. If you trust this manifest to run programs as you, "
+        "{}: the audio comes from the shell command {}. If you trust this manifest to run programs as you, "
         "give --allow-commands.",
         place, excerpt(written));
   }

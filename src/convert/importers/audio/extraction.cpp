@@ -18,11 +18,11 @@ namespace dtrain {
 namespace {
 
 /// How far a segment may run past its recording's end, as in Kaldi.
-constexpr double kMostOvershootSeconds = 0.5;
+constexpr double kMaxOvershootSeconds = 0.5;
 /// A duration may be off by this much without a warning, since manifests round their times.
-constexpr double kSlackSeconds = 0.05;
+constexpr double kToleranceSeconds = 0.05;
 
-struct Outcome {
+struct UtteranceFeatures {
   /// The features of the utterance at each speed in --speeds.
   std::vector<std::vector<float>> features;
   double seconds = 0;
@@ -46,9 +46,9 @@ std::vector<Job> plan_jobs(const std::vector<Utterance>& utterances) {
   for (const auto& [first_use, start, i] : order) {
     const Recording& recording = utterances[i].recording;
     // A command's utterances stay in one job, so that it runs once. A long file may be split across jobs.
-    const bool goes_on =
+    const bool same_command =
         !jobs.empty() && !recording.command.empty() && recording == utterances[jobs.back().back()].recording;
-    if (jobs.empty() || (std::ssize(jobs.back()) >= size && !goes_on)) jobs.emplace_back();
+    if (jobs.empty() || (std::ssize(jobs.back()) >= size && !same_command)) jobs.emplace_back();
     jobs.back().push_back(i);
   }
   return jobs;
@@ -62,7 +62,7 @@ RandomKey digest_of(const Utterance& one) {
   return (one.recording.command.empty() ? stamp_of(one.recording.file) : RandomKey()).with(all);
 }
 
-std::unique_ptr<Sound> open_sound(const Recording& recording, const fs::path& root) {
+std::unique_ptr<Sound> open_audio(const Recording& recording, const fs::path& root) {
   if (recording.command.empty()) return std::make_unique<Sound>(recording.file);
   return std::make_unique<Sound>("the output of " + excerpt(recording.command),
                                  output_of(recording.command, root));
@@ -72,34 +72,34 @@ double missing_seconds(const Utterance& utterance, double found) {
   return utterance.end ? *utterance.end - utterance.start - found : 0;
 }
 
-void check_within(const Utterance& utterance, double found, const Sound& sound) {
+void check_within(const Utterance& utterance, double found, const Sound& reader) {
   // A segment that starts at 0 and runs too long only has a wrong duration, so it is not an error.
   if (utterance.start == 0) return;
   const double missing = missing_seconds(utterance, found);
-  if (found == 0 && (!utterance.end || missing > kSlackSeconds)) {
+  if (found == 0 && (!utterance.end || missing > kToleranceSeconds)) {
     throw InputError("the segment starts at {} s, past the end of {}. Correct its times.", utterance.start,
-                     sound.name());
+                     reader.name());
   }
-  if (missing > kMostOvershootSeconds) {
+  if (missing > kMaxOvershootSeconds) {
     throw InputError("the segment ends at {:.2f} s, but {} ends at {:.2f} s. Correct its times.",
-                     utterance.start + found + missing, sound.name(), utterance.start + found);
+                     utterance.start + found + missing, reader.name(), utterance.start + found);
   }
 }
 
-Outcome process(const Utterance& utterance, Sound& sound, const Filterbank& filterbank,
-                const ExtractionOptions& options) {
+UtteranceFeatures process(const Utterance& utterance, Sound& reader, const Filterbank& filterbank,
+                          const ExtractionOptions& options) {
   std::vector<float> samples =
-      sound.read(utterance.start, utterance.end,
-                 utterance.first_channel_only ? std::vector<int64_t>{0} : utterance.channels);
-  Outcome outcome{.seconds = static_cast<double>(samples.size()) / sound.rate(),
-                  .channels = sound.channels()};
-  check_within(utterance, outcome.seconds, sound);
+      reader.read(utterance.start, utterance.end,
+                  utterance.first_channel_only ? std::vector<int64_t>{0} : utterance.channels);
+  UtteranceFeatures result{.seconds = static_cast<double>(samples.size()) / reader.rate(),
+                           .channels = reader.channels()};
+  check_within(utterance, result.seconds, reader);
   if (utterance.gain != 1) {
     for (float& sample : samples) sample *= static_cast<float>(utterance.gain);
   }
 
   // Speeding audio up means resampling it as if its sample rate were higher. Lhotse also rounds that rate.
-  double rate = std::round(sound.rate() * utterance.speed);
+  double rate = std::round(reader.rate() * utterance.speed);
   const auto wanted_rate = static_cast<double>(options.features.sample_rate);
   if (utterance.lowest_rate && *utterance.lowest_rate < std::min(rate, wanted_rate)) {
     samples = resample(samples, rate, *utterance.lowest_rate);
@@ -107,40 +107,41 @@ Outcome process(const Utterance& utterance, Sound& sound, const Filterbank& filt
   }
   for (const double speed : options.speeds) {
     const double played_at = std::round(rate * speed);
-    outcome.features.push_back(played_at == wanted_rate
-                                   ? filterbank.features(samples)
-                                   : filterbank.features(resample(samples, played_at, wanted_rate)));
+    result.features.push_back(played_at == wanted_rate
+                                  ? filterbank.features(samples)
+                                  : filterbank.features(resample(samples, played_at, wanted_rate)));
   }
-  return outcome;
+  return result;
 }
 
-void tally_surprises(const Utterance& utterance, const Outcome& outcome, Tally& tally) {
-  const auto add = [&](std::string_view sentence) { tally.add(sentence, "utterance", utterance.place); };
-  if (std::abs(utterance.stated_seconds.value_or(outcome.seconds) - outcome.seconds) > kSlackSeconds ||
-      missing_seconds(utterance, outcome.seconds) > kSlackSeconds) {
+void warn_about_utterance(const Utterance& utterance, const UtteranceFeatures& result, Tally& warnings) {
+  const auto add = [&](std::string_view sentence) { warnings.add(sentence, "utterance", utterance.place); };
+  if (std::abs(utterance.stated_seconds.value_or(result.seconds) - result.seconds) > kToleranceSeconds ||
+      missing_seconds(utterance, result.seconds) > kToleranceSeconds) {
     add("Took the true length of {} for which the manifest has another duration");
   }
-  if (outcome.channels > 1 && utterance.first_channel_only) {
+  if (result.channels > 1 && utterance.first_channel_only) {
     add("Took only the first channel of {}, as Kaldi does");
-  } else if (outcome.channels > 1 && utterance.channels.size() != 1) {
+  } else if (result.channels > 1 && utterance.channels.size() != 1) {
     add("Averaged the channels of {}");
   }
 }
 
-void add_samples(const Utterance& utterance, const Outcome& outcome, bool held_out,
-                 const ExtractionOptions& options, Piece& piece) {
-  if (std::ranges::any_of(outcome.features, &std::vector<float>::empty)) {
-    return piece.tally().add("Left out {} shorter than one window of 25 ms", "utterance", utterance.place);
+void add_samples(const Utterance& utterance, const UtteranceFeatures& result, bool held_out,
+                 const ExtractionOptions& options, Piece& part_file) {
+  if (std::ranges::any_of(result.features, &std::vector<float>::empty)) {
+    return part_file.tally().add("Left out {} shorter than one window of 25 ms", "utterance",
+                                 utterance.place);
   }
-  tally_surprises(utterance, outcome, piece.tally());
+  warn_about_utterance(utterance, result, part_file.tally());
   for (size_t i = 0; i < options.speeds.size(); ++i) {
-    const Tokens target("target", options.vocabulary, utterance.text, piece);
-    piece.add({.name = with_speed_mark(utterance.name, options.speeds[i]),
-               .values = {bytes_in(outcome.features[i]), bytes_in(target.ids)},
-               .wording = target.wording,
-               .stratum = std::max(std::ssize(outcome.features[i]) / options.features.mel_bins,
-                                   std::ssize(target.ids)),
-               .held_out = held_out});
+    const Tokens target("target", options.vocabulary, utterance.text, part_file);
+    part_file.add({.name = with_speed_mark(utterance.name, options.speeds[i]),
+                   .values = {bytes_in(result.features[i]), bytes_in(target.ids)},
+                   .wording = target.wording,
+                   .stratum = std::max(std::ssize(result.features[i]) / options.features.mel_bins,
+                                       std::ssize(target.ids)),
+                   .held_out = held_out});
   }
 }
 
@@ -157,23 +158,23 @@ void extract_features(const Corpus& corpus, const ExtractionOptions& options) {
     }
     return key;
   };
-  const auto work = [&](int64_t job, Piece& piece) {
-    std::unique_ptr<Sound> sound;
+  const auto work = [&](int64_t job, Piece& part_file) {
+    std::unique_ptr<Sound> reader;
     Recording opened;
-    const auto outcome_of = [&](const Utterance& utterance) {
+    const auto features_of = [&](const Utterance& utterance) {
       try {
-        if (!sound || opened != utterance.recording) {
-          sound = open_sound(opened = utterance.recording, corpus.options.paths.root);
+        if (!reader || opened != utterance.recording) {
+          reader = open_audio(opened = utterance.recording, corpus.options.paths.root);
         }
-        return process(utterance, *sound, filterbank, options);
+        return process(utterance, *reader, filterbank, options);
       } catch (const InputError& error) {
-        sound.reset();
+        reader.reset();
         throw InputError("{}: {}", utterance.place, error.what());
       }
     };
     for (const size_t i : jobs[job]) {
-      piece.guard([&] {
-        add_samples(utterances[i], outcome_of(utterances[i]), options.held_out[i], options, piece);
+      part_file.guard([&] {
+        add_samples(utterances[i], features_of(utterances[i]), options.held_out[i], options, part_file);
       });
     }
   };

@@ -15,7 +15,7 @@ Recording recording_of(const KeyedLine& entry, const fs::path& folder, const Cor
   if (colon != std::string_view::npos && parse_integer(value.substr(colon + 1))) {
     throw InputError(
         "{}: {} is a place in a Kaldi archive, which cannot be read. Write \"wav-copy ARCHIVE:OFFSET - |\" "
-        "there and give --allow-commands, or name a sound file.",
+        "there and give --allow-commands, or name an audio file.",
         entry.place, excerpt(value));
   }
   return corpus.file(value, folder, entry.place);
@@ -69,7 +69,7 @@ void read_kaldi_folder(const fs::path& folder, Corpus& corpus) {
                      folder.string());
   }
   if (fs::exists(folder / "feats.scp")) {
-    corpus.tally.add("Computed features from the sound, and left the stored features of {} unread", "folder",
+    corpus.tally.add("Computed features from the audio, and left the stored features of {} unread", "folder",
                      (folder / "feats.scp").string());
   }
   const KeyedLines recordings = read_keyed_lines(scp);

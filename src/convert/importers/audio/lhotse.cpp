@@ -28,7 +28,7 @@ class CutReader {
     const JsonRecord& supervisions = list(cut_, "supervisions");
     if (supervisions.empty()) return corpus_.tally.add("Left out {} with no supervision", "cut", place_);
     if (has(cut_, "features")) {
-      corpus_.tally.add("Computed features from the sound, and left the stored features of {} unread", "cut",
+      corpus_.tally.add("Computed features from the audio, and left the stored features of {} unread", "cut",
                         place_);
     }
     if (supervisions.size() > 1) {
@@ -90,7 +90,7 @@ class CutReader {
     if (type == "MixedCut" || type == "PaddingCut") {
       refuse(
           fmt::format("is a {}, and mixed or padded cuts cannot be read. Give the cuts from before mixing, "
-                      "or write their sound to files with Lhotse's CutSet.save_audios.",
+                      "or write their audio to files with Lhotse's CutSet.save_audios.",
                       type));
     }
     if (type != "MonoCut" && type != "MultiCut" && type != "Cut") {
@@ -118,7 +118,7 @@ class CutReader {
       return corpus_.tally.add("Left out {} that another cut has too", "supervision", place_);
     }
     if (overhangs(supervision)) {
-      corpus_.tally.add("Went outside the cut for the whole sound of {}", "supervision", place_);
+      corpus_.tally.add("Read past the cut's edges to get all the audio of {}", "supervision", place_);
     }
     corpus_.add(std::move(utterance));
   }
@@ -128,7 +128,7 @@ class CutReader {
     if (name != "Speed" && name != "Volume" && name != "Resample") {
       refuse(
           fmt::format("has the transform {}, and only Speed, Volume and Resample can be applied. Write its "
-                      "sound to files with Lhotse's CutSet.save_audios.",
+                      "audio to files with Lhotse's CutSet.save_audios.",
                       excerpt(name)));
     }
     if (!has(transform, "kwargs")) refuse_field("kwargs", "an object");
@@ -211,7 +211,7 @@ class CutReader {
     if (type == "file") return corpus_.file(text(source, "source"), folder_, place_);
     if (type == "command") return corpus_.command(text(source, "source"), place_);
     refuse(fmt::format(
-        "has a source of the type {}, and only files and commands can be read. Write its sound to files with "
+        "has a source of the type {}, and only files and commands can be read. Write its audio to files with "
         "Lhotse's CutSet.save_audios.",
         excerpt(type)));
   }

@@ -15,7 +15,7 @@ constexpr int kDeepestFolder = 16;
 /// If an utterance exists in several formats, the earliest extension in this list wins.
 constexpr std::array<std::string_view, 6> kExtensions = {".flac", ".wav", ".sph", ".ogg", ".opus", ".mp3"};
 
-size_t rank_of(const fs::path& file) {
+size_t extension_order(const fs::path& file) {
   return std::ranges::find(kExtensions, lower_case(file.extension().string())) - kExtensions.begin();
 }
 
@@ -25,9 +25,9 @@ bool add_chapter(const fs::path& folder, std::span<const std::string> files, Cor
   std::map<std::string, fs::path> audio_by_stem;
   for (const fs::path name : files) {
     if (lower_case(name.string()).ends_with(".trans.txt")) transcripts.push_back(folder / name);
-    if (rank_of(name) == kExtensions.size()) continue;
+    if (extension_order(name) == kExtensions.size()) continue;
     fs::path& best = audio_by_stem[name.stem()];
-    if (rank_of(name) < rank_of(best)) best = folder / name;
+    if (extension_order(name) < extension_order(best)) best = folder / name;
   }
   std::set<std::string> named;
   for (const fs::path& transcript : transcripts) {
@@ -61,7 +61,7 @@ bool read_librispeech_tree(const fs::path& tree, Corpus& corpus) {
     const auto [folder, depth] = waiting[next];
     if (!seen.insert(fs::canonical(folder)).second) continue;
     if (depth > kDeepestFolder) {
-      throw InputError("{} is more than the limit of {} folders deep. Give a folder nearer to the sound.",
+      throw InputError("{} is more than the limit of {} folders deep. Give a folder nearer to the audio.",
                        folder.string(), kDeepestFolder);
     }
     const FolderEntries entries = entries_of(folder);

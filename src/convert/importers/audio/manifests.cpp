@@ -26,7 +26,7 @@ void refuse_other_files(const fs::path& file) {
                      file.string(), shell_word(file.string()));
   }
   if (is_sound_file(file)) {
-    throw InputError("{} is sound, with no transcript. List it in a table with the columns path and text.",
+    throw InputError("{} is audio, with no transcript. List it in a table with the columns path and text.",
                      file.string());
   }
 }

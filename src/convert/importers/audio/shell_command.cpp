@@ -29,7 +29,7 @@ std::string output_of(const std::string& command, const fs::path& folder) {
   std::string block(size_t{1} << 16, '\0');
   while (const size_t got = std::fread(block.data(), 1, block.size(), pipe.get())) {
     if (output.size() + got > kLargestOutput) {
-      throw InputError("the command {} writes more than the limit of 2 GiB. Save its sound as a file.",
+      throw InputError("the command {} writes more than the limit of 2 GiB. Save its audio as a file.",
                        excerpt(command));
     }
     output.append(block, 0, got);

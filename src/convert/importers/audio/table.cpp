@@ -59,7 +59,7 @@ void read_json_row(const JsonRecord& record, const std::string& place, const fs:
   }
   if (!row.contains("path")) {
     throw InputError(
-        R"({}: the record has no "audio_filepath" or "path" that is a string. Name one sound file.)", place);
+        R"({}: the record has no "audio_filepath" or "path" that is a string. Name one audio file.)", place);
   }
   if (!row.contains("text")) {
     throw InputError(R"({}: the record has no "text" that is a string. Put its transcript there{}.)", place,

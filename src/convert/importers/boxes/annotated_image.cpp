@@ -10,10 +10,10 @@ namespace dtrain {
 namespace {
 
 /// A box may overhang by this much without a warning, since labelling tools round, and count from 0 or 1.
-constexpr double kSlackPixels = 1;
-constexpr double kFarthestPixel = 1e7;
+constexpr double kTolerancePixels = 1;
+constexpr double kMaxCoordinate = 1e7;
 
-Layouts scene_layouts() {
+Layouts detection_layouts() {
   const auto list = [](Element element, std::vector<int64_t> shape = {}) {
     return FieldLayout{.ragged = true, .shape = std::move(shape), .element = element};
   };
@@ -26,7 +26,7 @@ Layouts scene_layouts() {
 }
 
 /// One image's annotations, flattened into the arrays that the shard's fields store.
-struct SceneFields {
+struct AnnotationArrays {
   std::vector<double> area;
   std::vector<double> boxes;
   std::vector<int8_t> crowd;
@@ -36,76 +36,77 @@ struct SceneFields {
   std::vector<int32_t> runs;
   std::vector<int32_t> target;
 
-  void add(const Annotation& one) {
+  void add(const Annotation& annotation) {
     const auto index = static_cast<int32_t>(target.size());
-    area.push_back(one.area.value_or(one.box[2] * one.box[3]));
-    boxes.insert(boxes.end(), one.box.begin(), one.box.end());
-    crowd.push_back(one.crowd ? 1 : 0);
-    difficult.push_back(one.difficult ? 1 : 0);
-    for (const std::vector<double>& polygon : one.polygons) {
+    area.push_back(annotation.area.value_or(annotation.box[2] * annotation.box[3]));
+    boxes.insert(boxes.end(), annotation.box.begin(), annotation.box.end());
+    crowd.push_back(annotation.crowd ? 1 : 0);
+    difficult.push_back(annotation.difficult ? 1 : 0);
+    for (const std::vector<double>& polygon : annotation.polygons) {
       points.insert(points.end(), polygon.begin(), polygon.end());
       polygons.insert(polygons.end(), {index, static_cast<int32_t>(polygon.size() / 2)});
     }
-    for (const int64_t run : one.runs) runs.insert(runs.end(), {index, static_cast<int32_t>(run)});
-    target.push_back(one.label);
+    for (const int64_t run : annotation.runs) runs.insert(runs.end(), {index, static_cast<int32_t>(run)});
+    target.push_back(annotation.label);
   }
 };
 
-void check_size(const Scene& scene, images::Size found) {
-  if (!scene.size || *scene.size == found) return;
-  const bool is_turned = scene.size->width == found.height && scene.size->height == found.width;
+void check_size(const Scene& sample, images::Size found) {
+  if (!sample.size || *sample.size == found) return;
+  const bool is_transposed = sample.size->width == found.height && sample.size->height == found.width;
   throw InputError(
-      "{}: the annotations are for {} by {} pixels, but {} is {} by {}. {}", scene.place, scene.size->width,
-      scene.size->height, scene.picture.string(), found.width, found.height,
-      is_turned ? "They may have been drawn without its EXIF rotation; if so, remove that from the file."
-                : "Give the picture that they were drawn on.");
+      "{}: the annotations are for {} by {} pixels, but {} is {} by {}. {}", sample.place, sample.size->width,
+      sample.size->height, sample.picture.string(), found.width, found.height,
+      is_transposed ? "They may have been drawn without its EXIF rotation; if so, remove that from the file."
+                    : "Give the image that they were drawn on.");
 }
 
-void to_pixels(Annotation& one, images::Size size) {
+void to_pixels(Annotation& annotation, images::Size size) {
   const auto scale = [&](std::span<double> numbers) {
     for (size_t i = 0; i < numbers.size(); ++i) {
       numbers[i] *= static_cast<double>(i % 2 == 0 ? size.width : size.height);
     }
   };
-  scale(one.box);
-  for (std::vector<double>& polygon : one.polygons) scale(polygon);
+  scale(annotation.box);
+  for (std::vector<double>& polygon : annotation.polygons) scale(polygon);
 }
 
-void check_annotation(const Annotation& one, images::Size size) {
-  const auto is_near = [](double number) { return std::abs(number) < kFarthestPixel; };
-  if (!std::ranges::all_of(one.box, is_near) || one.box[2] < 0 || one.box[3] < 0) {
+void check_annotation(const Annotation& annotation, images::Size size) {
+  const auto is_near = [](double number) { return std::abs(number) < kMaxCoordinate; };
+  if (!std::ranges::all_of(annotation.box, is_near) || annotation.box[2] < 0 || annotation.box[3] < 0) {
     throw InputError(
-        "{}: the box is {:g} by {:g} at ({:g}, {:g}). Give it a size of 0 or more, near the picture.",
-        one.place, one.box[2], one.box[3], one.box[0], one.box[1]);
+        "{}: the box is {:g} by {:g} at ({:g}, {:g}). Give it a size of 0 or more, near the image.",
+        annotation.place, annotation.box[2], annotation.box[3], annotation.box[0], annotation.box[1]);
   }
-  for (const std::vector<double>& polygon : one.polygons) {
+  for (const std::vector<double>& polygon : annotation.polygons) {
     if (polygon.size() % 2 == 0 && std::ranges::all_of(polygon, is_near)) continue;
-    throw InputError("{}: a polygon of {} is not pairs of x and y near the picture. Correct it.", one.place,
-                     counted(std::ssize(polygon), "number"));
+    throw InputError("{}: a polygon of {} is not pairs of x and y near the image. Correct it.",
+                     annotation.place, counted(std::ssize(polygon), "number"));
   }
   const int64_t pixels = size.width * size.height;
   const auto fits = [&](int64_t run) { return run >= 0 && run <= pixels; };
-  if (!one.runs.empty() && (!std::ranges::all_of(one.runs, fits) || sum(one.runs) != pixels)) {
-    throw InputError("{}: the mask's runs do not add up to the picture's {} by {} pixels. Make it again.",
-                     one.place, size.width, size.height);
+  if (!annotation.runs.empty() &&
+      (!std::ranges::all_of(annotation.runs, fits) || sum(annotation.runs) != pixels)) {
+    throw InputError("{}: the mask's runs do not add up to the image's {} by {} pixels. Make it again.",
+                     annotation.place, size.width, size.height);
   }
 }
 
-void tally_oddities(const Annotation& one, images::Size size, Tally& tally) {
-  const auto [left, top, width, height] = one.box;
-  if (width * height == 0) tally.add("Kept {} of zero area", "box", one.place);
+void warn_about_annotation(const Annotation& annotation, images::Size size, Tally& warnings) {
+  const auto [left, top, width, height] = annotation.box;
+  if (width * height == 0) warnings.add("Kept {} of zero area", "box", annotation.place);
   if (std::max({-left, -top, left + width - static_cast<double>(size.width),
-                top + height - static_cast<double>(size.height)}) > kSlackPixels) {
-    tally.add("Kept {} reaching outside the picture", "box", one.place);
+                top + height - static_cast<double>(size.height)}) > kTolerancePixels) {
+    warnings.add("Kept {} reaching outside the image", "box", annotation.place);
   }
-  if (std::ranges::any_of(one.polygons,
+  if (std::ranges::any_of(annotation.polygons,
                           [](const std::vector<double>& polygon) { return polygon.size() < 6; })) {
-    tally.add("Kept {} with a polygon of under three points", "object", one.place);
+    warnings.add("Kept {} with a polygon of under three points", "object", annotation.place);
   }
 }
 
 /// Stratifies by the image's most common class, and then by whether it is wider than tall.
-int64_t stratum_of_scene(std::span<const int32_t> labels, images::Size size) {
+int64_t stratum_of_image(std::span<const int32_t> labels, images::Size size) {
   std::map<int32_t, int64_t> counts = {{-1, 0}};
   for (const int32_t label : labels) ++counts[label];
   const int64_t commonest =
@@ -113,41 +114,44 @@ int64_t stratum_of_scene(std::span<const int32_t> labels, images::Size size) {
   return (2 * commonest) + (size.width > size.height ? 1 : 0);
 }
 
-void add_scene(Scene scene, const ImportRequest& request, Piece& piece) {
-  const PictureFile picture = PictureFile::read(scene.picture);
-  const images::Size size = picture.picture.size();
-  check_size(scene, size);
-  SceneFields fields;
-  for (Annotation& one : scene.annotations) {
-    if (scene.in_fractions) to_pixels(one, size);
-    check_annotation(one, size);
-    fields.add(one);
+void add_annotated_image(Scene sample, const ImportRequest& request, Piece& part_file) {
+  const PictureFile image_file = PictureFile::read(sample.picture);
+  const images::Size size = image_file.picture.size();
+  check_size(sample, size);
+  AnnotationArrays fields;
+  for (Annotation& annotation : sample.annotations) {
+    if (sample.in_fractions) to_pixels(annotation, size);
+    check_annotation(annotation, size);
+    fields.add(annotation);
   }
-  for (const Annotation& one : scene.annotations) tally_oddities(one, size, piece.tally());
-  if (scene.annotations.empty()) piece.tally().add("Kept {} with no objects", "picture", scene.place);
+  for (const Annotation& annotation : sample.annotations)
+    warn_about_annotation(annotation, size, part_file.tally());
+  if (sample.annotations.empty()) part_file.tally().add("Kept {} with no objects", "image", sample.place);
   const std::array extent = {static_cast<int32_t>(size.height), static_cast<int32_t>(size.width)};
-  piece.add({.name = scene.name,
-             .values = {bytes_in(fields.area),
-                        bytes_in(fields.boxes),
-                        bytes_in(fields.crowd),
-                        bytes_in(fields.difficult),
-                        bytes_of(scene.id),
-                        {},
-                        bytes_in(fields.points),
-                        bytes_in(fields.polygons),
-                        bytes_in(fields.runs),
-                        bytes_of(extent),
-                        bytes_in(fields.target)},
-             .input_file = picture.file,
-             .stratum = stratum_of_scene(fields.target, size),
-             .held_out = request.holds_out(fmt::format("{} {}", picture.file.bytes, picture.file.checksum))});
+  part_file.add(
+      {.name = sample.name,
+       .values = {bytes_in(fields.area),
+                  bytes_in(fields.boxes),
+                  bytes_in(fields.crowd),
+                  bytes_in(fields.difficult),
+                  bytes_of(sample.id),
+                  {},
+                  bytes_in(fields.points),
+                  bytes_in(fields.polygons),
+                  bytes_in(fields.runs),
+                  bytes_of(extent),
+                  bytes_in(fields.target)},
+       .input_file = image_file.file,
+       .stratum = stratum_of_image(fields.target, size),
+       .held_out = request.holds_out(fmt::format("{} {}", image_file.file.bytes, image_file.file.checksum))});
 }
 
-RandomKey digest_of_scene(const Scene& scene) {
-  const images::Size size = scene.size.value_or(images::Size{});
-  RandomKey key = stamp_of(scene.picture).with(scene.name).with(scene.id).with(size.width).with(size.height);
-  SceneFields all;
-  for (const Annotation& one : scene.annotations) all.add(one);
+RandomKey digest_of_image(const Scene& sample) {
+  const images::Size size = sample.size.value_or(images::Size{});
+  RandomKey key =
+      stamp_of(sample.picture).with(sample.name).with(sample.id).with(size.width).with(size.height);
+  AnnotationArrays all;
+  for (const Annotation& annotation : sample.annotations) all.add(annotation);
   for (const std::span<const std::byte> bytes :
        {bytes_in(all.area), bytes_in(all.boxes), bytes_in(all.crowd), bytes_in(all.difficult),
         bytes_in(all.points), bytes_in(all.polygons), bytes_in(all.runs), bytes_in(all.target)}) {
@@ -158,38 +162,38 @@ RandomKey digest_of_scene(const Scene& scene) {
 
 }  // namespace
 
-void add_scenes(const Scenes& scenes, const ImportRequest& request, Intake& intake) {
-  const std::vector<std::string>& classes = request.like.empty() ? scenes.classes : request.like_classes();
+void add_scenes(const Scenes& dataset, const ImportRequest& request, Intake& context) {
+  const std::vector<std::string>& classes = request.like.empty() ? dataset.classes : request.like_classes();
   if (classes.empty()) {
     throw InputError("{} names no class. Is it the right source?", request.sources[0].string());
   }
-  const bool keeps_labels = classes == scenes.classes;
-  const auto scene_at = [&](int64_t index, Tally& tally) {
-    Scene scene = scenes.at(index, tally);
-    for (Annotation& one : scene.annotations) {
+  const bool keeps_labels = classes == dataset.classes;
+  const auto sample_at = [&](int64_t index, Tally& warnings) {
+    Scene sample = dataset.at(index, warnings);
+    for (Annotation& annotation : sample.annotations) {
       if (keeps_labels) break;
-      const std::string& name = scenes.classes.at(one.label);
-      one.label = static_cast<int32_t>(std::ranges::find(classes, name) - classes.begin());
-      if (one.label < std::ssize(classes)) continue;
+      const std::string& name = dataset.classes.at(annotation.label);
+      annotation.label = static_cast<int32_t>(std::ranges::find(classes, name) - classes.begin());
+      if (annotation.label < std::ssize(classes)) continue;
       throw InputError(
-          "{}: {} is not a class of the dataset given to --like, whose nearest is {}. Rename it.", one.place,
-          excerpt(name), excerpt(nearest(name, classes)));
+          "{}: {} is not a class of the dataset given to --like, whose nearest is {}. Rename it.",
+          annotation.place, excerpt(name), excerpt(nearest(name, classes)));
     }
-    return scene;
+    return sample;
   };
   const auto digest = [&](int64_t index) {
     try {
-      Tally unheard;
-      return digest_of_scene(scene_at(index, unheard));
+      Tally ignored;
+      return digest_of_image(sample_at(index, ignored));
     } catch (const InputError& error) {
       return RandomKey().with(error.what());
     }
   };
-  intake.run(Jobs::over(scenes.count, scene_layouts(), digest,
-                        [&](int64_t index, Piece& piece) {
-                          add_scene(scene_at(index, piece.tally()), request, piece);
-                        }),
-             {{"target", {.classes = classes}}});
+  context.run(Jobs::over(dataset.count, detection_layouts(), digest,
+                         [&](int64_t index, Piece& part_file) {
+                           add_annotated_image(sample_at(index, part_file.tally()), request, part_file);
+                         }),
+              {{"target", {.classes = classes}}});
 }
 
 }  // namespace dtrain

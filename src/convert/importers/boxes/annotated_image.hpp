@@ -45,10 +45,10 @@ struct Scenes {
   std::vector<std::string> classes;
   int64_t count = 0;
   /// Returns one image's annotations. It is called from many threads, and throws InputError for a bad sample.
-  std::function<Scene(int64_t index, Tally& tally)> at;
+  std::function<Scene(int64_t index, Tally& warnings)> at;
 };
 
 /// Checks each image against its annotations, and makes a sample of it. With --like, labels are renumbered.
-void add_scenes(const Scenes& scenes, const ImportRequest& request, Intake& intake);
+void add_scenes(const Scenes& dataset, const ImportRequest& request, Intake& context);
 
 }  // namespace dtrain

@@ -18,7 +18,7 @@ struct CocoEntry {
 
   [[nodiscard]] bool has(const char* key) const { return json.contains(key) && !json[key].is_null(); }
 
-  [[noreturn]] void refuse(const char* key, std::string_view wanted) const {
+  [[noreturn]] void reject(const char* key, std::string_view wanted) const {
     throw InputError("{}: its \"{}\" is not {}. Correct it.", place, key, wanted);
   }
 
@@ -28,7 +28,7 @@ struct CocoEntry {
     if (value.is_number()) return value;
     const std::optional<double> number =
         value.is_string() ? parse_real(value.get<std::string>()) : std::nullopt;
-    if (!number) refuse(key, "made of numbers");
+    if (!number) reject(key, "made of numbers");
     return *number;
   }
 
@@ -37,26 +37,26 @@ struct CocoEntry {
   [[nodiscard]] int64_t as_count(const JsonRecord& value, const char* key) const {
     const double count = as_number(value, key);
     if (count < 0 || count > 0x1p53 || count != std::floor(count)) {
-      refuse(key, "made of whole numbers from 0");
+      reject(key, "made of whole numbers from 0");
     }
     return static_cast<int64_t>(count);
   }
 
   [[nodiscard]] std::vector<double> numbers(const JsonRecord& list, const char* key) const {
-    if (!list.is_array()) refuse(key, "a list");
+    if (!list.is_array()) reject(key, "a list");
     std::vector<double> all;
     for (const JsonRecord& value : list) all.push_back(as_number(value, key));
     return all;
   }
 
   [[nodiscard]] std::string text(const char* key) const {
-    if (!has(key) || !json[key].is_string()) refuse(key, "a string");
+    if (!has(key) || !json[key].is_string()) reject(key, "a string");
     return json[key];
   }
 
   /// Returns an id as text, so that 7, 7.0 and "7" are equal.
   [[nodiscard]] std::string id(const char* key) const {
-    if (!has(key) || json[key].is_structured()) refuse(key, "an id");
+    if (!has(key) || json[key].is_structured()) reject(key, "an id");
     if (json[key].is_number_float()) return fmt::format("{}", json[key].get<double>());
     return json[key].is_string() ? json[key].get<std::string>() : json[key].dump();
   }
@@ -76,7 +76,7 @@ void read_mask(const CocoEntry& entry, Annotation& annotation) {
   } else {
     const bool is_packed = mask.contains("counts") && mask["counts"].is_string();
     const auto runs = is_packed ? unpack_runs(mask["counts"].get<std::string>()) : std::nullopt;
-    if (!runs) entry.refuse(kKey, "polygons or run lengths");
+    if (!runs) entry.reject(kKey, "polygons or run lengths");
     annotation.runs = *runs;
   }
 }
@@ -84,13 +84,13 @@ void read_mask(const CocoEntry& entry, Annotation& annotation) {
 /// An index of a COCO file. Images and annotations are kept in a temporary file, to save memory.
 class CocoIndex {
  public:
-  CocoIndex(fs::path path, Intake& intake) : path_(std::move(path)), spill_(intake.options().folder) {
-    intake.meter().begin("reading");
+  CocoIndex(fs::path path, Intake& context) : path_(std::move(path)), scratch_(context.options().folder) {
+    context.meter().begin("reading");
     for_each_listed(path_, [&](const std::string& list, const JsonRecord& element) {
       if (list == "categories") add_category(element);
       if (list == "images") add_image(element);
-      if (list == "annotations") intake.guard([&] { add_annotation(element); });
-      intake.meter().advance();
+      if (list == "annotations") context.guard([&] { add_annotation(element); });
+      context.meter().advance();
     });
     if (images_.empty() || categories_.empty()) {
       throw InputError("{} lists no \"{}\". Give the annotations in COCO's format.", path_.string(),
@@ -102,29 +102,29 @@ class CocoIndex {
     }
     for (const auto& [id, stored] : annotations_) {
       if (image_ids_.contains(id)) continue;
-      intake.tally().add("Left out {} of an image that is not listed", "annotation",
-                         place_of("annotation", stored[0]), std::ssize(stored));
+      context.tally().add("Left out {} of an image that is not listed", "annotation",
+                          place_of("annotation", stored[0]), std::ssize(stored));
     }
   }
 
   [[nodiscard]] const std::vector<std::string>& classes() const { return classes_; }
   [[nodiscard]] int64_t size() const { return std::ssize(images_); }
 
-  [[nodiscard]] Scene scene(int64_t index, const PathFinder& pictures) const {
+  [[nodiscard]] Scene annotated_image(int64_t index, const PathFinder& image_paths) const {
     const JsonRecord json = load(images_[index]);
     const CocoEntry image{.json = json, .place = place_of("image", images_[index])};
     const std::string id = image.id("id");
-    Scene scene{
+    Scene sample{
         .name = image.text("file_name"), .place = image.place, .id = parse_integer(id).value_or(index)};
-    scene.picture = pictures.find(scene.name, path_.parent_path(), scene.place);
+    sample.picture = image_paths.find(sample.name, path_.parent_path(), sample.place);
     if (image.number("width") != 0 && image.number("height") != 0) {
-      scene.size = {.width = image.as_count(json["width"], "width"),
-                    .height = image.as_count(json["height"], "height")};
+      sample.size = {.width = image.as_count(json["width"], "width"),
+                     .height = image.as_count(json["height"], "height")};
     }
     if (const auto found = annotations_.find(id); found != annotations_.end()) {
-      for (const Stored& stored : found->second) scene.annotations.push_back(annotation(stored, scene));
+      for (const Stored& stored : found->second) sample.annotations.push_back(annotation(stored, sample));
     }
-    return scene;
+    return sample;
   }
 
  private:
@@ -138,10 +138,10 @@ class CocoIndex {
     return fmt::format("{}: {} {}", path_.string(), noun, stored.number);
   }
   [[nodiscard]] JsonRecord load(const Stored& stored) const {
-    return JsonRecord::from_cbor(spill_.get(stored.bytes));
+    return JsonRecord::from_cbor(scratch_.get(stored.bytes));
   }
   Stored store(const JsonRecord& element, int64_t number) {
-    return {.bytes = spill_.put(bytes_in(JsonRecord::to_cbor(element))), .number = number};
+    return {.bytes = scratch_.put(bytes_in(JsonRecord::to_cbor(element))), .number = number};
   }
 
   void add_category(const JsonRecord& element) {
@@ -166,30 +166,31 @@ class CocoIndex {
         .push_back(stored);
   }
 
-  [[nodiscard]] Annotation annotation(const Stored& stored, const Scene& scene) const {
+  [[nodiscard]] Annotation annotation(const Stored& stored, const Scene& sample) const {
     const JsonRecord json = load(stored);
     const CocoEntry entry{
-        .json = json, .place = fmt::format("{}, of {}", place_of("annotation", stored), excerpt(scene.name))};
+        .json = json,
+        .place = fmt::format("{}, of {}", place_of("annotation", stored), excerpt(sample.name))};
     const auto label = labels_.find(entry.id("category_id"));
-    if (label == labels_.end()) entry.refuse("category_id", "among the categories");
+    if (label == labels_.end()) entry.reject("category_id", "among the categories");
     Annotation one{.place = entry.place, .label = label->second, .crowd = entry.number("iscrowd") != 0};
     const std::vector<double> box =
         entry.has("bbox") ? entry.numbers(json["bbox"], "bbox") : std::vector<double>();
-    if (box.size() != one.box.size()) entry.refuse("bbox", "four numbers");
+    if (box.size() != one.box.size()) entry.reject("bbox", "four numbers");
     std::ranges::copy(box, one.box.begin());
     if (entry.has("area")) one.area = entry.number("area");
     if (entry.has("segmentation")) read_mask(entry, one);
-    if (!one.runs.empty() && scene.size && json["segmentation"].contains("size")) {
+    if (!one.runs.empty() && sample.size && json["segmentation"].contains("size")) {
       const std::vector<double> size = entry.numbers(json["segmentation"]["size"], "segmentation");
-      if (size.empty() || size[0] != static_cast<double>(scene.size->height)) {
-        entry.refuse("segmentation", "of the image's size");
+      if (size.empty() || size[0] != static_cast<double>(sample.size->height)) {
+        entry.reject("segmentation", "of the image's size");
       }
     }
     return one;
   }
 
   fs::path path_;
-  Spill spill_;
+  Spill scratch_;
   /// Category names, sorted by id: as a number first, and then as text.
   std::map<std::pair<int64_t, std::string>, std::string> categories_;
   std::map<std::string, int32_t> labels_;
@@ -201,7 +202,7 @@ class CocoIndex {
   int64_t annotation_count_ = 0;
 };
 
-fs::path first_there(std::initializer_list<fs::path> candidates) {
+fs::path first_existing(std::initializer_list<fs::path> candidates) {
   const auto* const found = std::ranges::find_if(candidates, is_there);
   return found == candidates.end() ? fs::path() : *found;
 }
@@ -209,29 +210,30 @@ fs::path first_there(std::initializer_list<fs::path> candidates) {
 class CocoImporter final : public Importer {
  public:
   void declare(Keys& keys) override {
-    keys.add("split", split_, "with a dataset's folder for ANNOTATIONS: its split, such as train2017");
+    keys.add("split", split_, "the split to read, such as train2017, if ANNOTATIONS is a dataset's folder");
     keys.add("root", root_, "the same as IMAGES");
   }
 
-  void read(const ImportRequest& request, Intake& intake) const override {
+  void read(const ImportRequest& request, Intake& context) const override {
     const fs::path file = annotation_file(request.sources.at(0));
-    const PathFinder pictures{.root = picture_folder(request.sources)};
-    if (!pictures.root.empty() && !is_folder(pictures.root)) {
+    const PathFinder image_paths{.root = image_folder(request.sources)};
+    if (!image_paths.root.empty() && !is_folder(image_paths.root)) {
       throw InputError("{} is not a folder. Give the annotations first, then the folder of their images.",
-                       pictures.root.string());
+                       image_paths.root.string());
     }
-    const CocoIndex index(file, intake);
-    add_scenes({.classes = index.classes(),
-                .count = index.size(),
-                .at = [&](int64_t image, Tally& /*tally*/) { return index.scene(image, pictures); }},
-               request, intake);
+    const CocoIndex index(file, context);
+    add_scenes(
+        {.classes = index.classes(),
+         .count = index.size(),
+         .at = [&](int64_t image, Tally& /*warnings*/) { return index.annotated_image(image, image_paths); }},
+        request, context);
   }
 
  private:
   [[nodiscard]] fs::path annotation_file(const fs::path& source) const {
     if (!is_folder(source)) return source;
     const std::string name = "instances_" + split_ + ".json";
-    fs::path found = first_there(
+    fs::path found = first_existing(
         {source / "annotations" / name, source / name, source / split_ / "_annotations.coco.json"});
     if (!found.empty()) return found;
     throw InputError(
@@ -240,12 +242,12 @@ class CocoImporter final : public Importer {
         source.string(), excerpt(split_));
   }
 
-  [[nodiscard]] fs::path picture_folder(const std::vector<fs::path>& sources) const {
+  [[nodiscard]] fs::path image_folder(const std::vector<fs::path>& sources) const {
     const fs::path given = sources.size() > 1 ? sources[1] : root_;
     if (!given.empty()) return is_there(given / split_) && !split_.empty() ? given / split_ : given;
     return split_.empty()
                ? fs::path()
-               : first_there({sources[0] / split_, sources[0] / "images" / split_, sources[0] / "images"});
+               : first_existing({sources[0] / split_, sources[0] / "images" / split_, sources[0] / "images"});
   }
 
   std::string split_;

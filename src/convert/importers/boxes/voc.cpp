@@ -14,11 +14,11 @@
 namespace dtrain {
 namespace {
 
-constexpr size_t kMostXmlMib = 16;
+constexpr size_t kMaxXmlMib = 16;
 
 class VocFile {
  public:
-  explicit VocFile(fs::path path) : path_(std::move(path)), text_(read_text(path_, kMostXmlMib)) {
+  explicit VocFile(fs::path path) : path_(std::move(path)), text_(read_text(path_, kMaxXmlMib)) {
     const pugi::xml_parse_result result =
         document_.load_buffer(text_.data(), text_.size(), pugi::parse_default, pugi::encoding_utf8);
     if (!result) {
@@ -31,7 +31,7 @@ class VocFile {
     }
   }
 
-  [[nodiscard]] std::string picture_name() const { return std::string(trim(root_.child_value("filename"))); }
+  [[nodiscard]] std::string image_name() const { return std::string(trim(root_.child_value("filename"))); }
 
   [[nodiscard]] std::set<std::string> classes() const {
     std::set<std::string> names;
@@ -40,7 +40,7 @@ class VocFile {
   }
 
   /// Adds this file's image size and objects to `sample`. `classes` must be sorted.
-  void fill(Scene& scene, std::span<const std::string> classes) const {
+  void fill(Scene& sample, std::span<const std::string> classes) const {
     // Report a nameless object first: it keeps the file's other classes out of `classes`, a misleading error.
     for (const pugi::xml_node& object : root_.children("object")) static_cast<void>(class_of(object));
     const pugi::xml_node size = root_.child("size");
@@ -49,7 +49,7 @@ class VocFile {
     };
     // Some tools write a size of 0, which means that it is unknown.
     if (side("width") > 0 && side("height") > 0) {
-      scene.size = {.width = std::llround(side("width")), .height = std::llround(side("height"))};
+      sample.size = {.width = std::llround(side("width")), .height = std::llround(side("height"))};
     }
     for (const pugi::xml_node& object : root_.children("object")) {
       const std::string place = place_at(object.offset_debug());
@@ -64,11 +64,11 @@ class VocFile {
         throw InputError("{} changed while it was being read. Run this again.", path_.string());
       }
       const std::string difficult = lower_case(trim(object.child_value("difficult")));
-      scene.annotations.push_back({.place = place,
-                                   .label = static_cast<int32_t>(label - classes.begin()),
-                                   .box = {corner("xmin"), corner("ymin"), corner("xmax") - corner("xmin"),
-                                           corner("ymax") - corner("ymin")},
-                                   .difficult = difficult == "1" || difficult == "true"});
+      sample.annotations.push_back({.place = place,
+                                    .label = static_cast<int32_t>(label - classes.begin()),
+                                    .box = {corner("xmin"), corner("ymin"), corner("xmax") - corner("xmin"),
+                                            corner("ymax") - corner("ymin")},
+                                    .difficult = difficult == "1" || difficult == "true"});
     }
   }
 
@@ -82,8 +82,8 @@ class VocFile {
   /// Returns the "FILE:LINE" of a byte offset. Offsets mostly increase, so counting resumes from the last.
   [[nodiscard]] std::string place_at(ptrdiff_t offset) const {
     offset = std::clamp<ptrdiff_t>(offset, 0, std::ssize(text_));
-    if (offset < counted_) counted_ = lines_ = 0;
-    lines_ += std::count(text_.begin() + std::exchange(counted_, offset), text_.begin() + offset, '\n');
+    if (offset < counted_to_) counted_to_ = lines_ = 0;
+    lines_ += std::count(text_.begin() + std::exchange(counted_to_, offset), text_.begin() + offset, '\n');
     return fmt::format("{}:{}", path_.string(), lines_ + 1);
   }
 
@@ -91,12 +91,12 @@ class VocFile {
   std::string text_;
   pugi::xml_document document_;
   pugi::xml_node root_;
-  mutable ptrdiff_t counted_ = 0;
+  mutable ptrdiff_t counted_to_ = 0;
   mutable ptrdiff_t lines_ = 0;
 };
 
 /// Returns the first of `names` that exists in `folder`, ignoring case, or else `folder` itself.
-fs::path folder_called(const fs::path& folder, std::initializer_list<std::string_view> names) {
+fs::path subfolder_named(const fs::path& folder, std::initializer_list<std::string_view> names) {
   std::error_code unreadable;
   for (const std::string_view name : names) {
     for (const fs::directory_entry& entry : fs::directory_iterator(folder, unreadable)) {
@@ -118,7 +118,7 @@ fs::path voc_root(const fs::path& given) {
     std::vector<std::string> roots;
     std::vector<fs::path> below;
     for (const fs::path& folder : level) {
-      if (folder_called(folder, {"annotations"}) != folder) roots.push_back(folder);
+      if (subfolder_named(folder, {"annotations"}) != folder) roots.push_back(folder);
       std::error_code ignored;
       for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
         if (entry.is_directory(ignored) && !is_litter(entry.path().filename())) below.push_back(entry.path());
@@ -146,7 +146,7 @@ std::multimap<std::string, fs::path> files_by_stem(const fs::path& folder,
 }
 
 fs::path split_list(const fs::path& root, const std::string& split) {
-  const fs::path folder = folder_called(folder_called(root, {"imagesets"}), {"main"});
+  const fs::path folder = subfolder_named(subfolder_named(root, {"imagesets"}), {"main"});
   for (const char* ending : {".txt", ".txt.gz"}) {
     if (const std::optional<fs::path> list = as_spelt_here(folder, split + ending)) return *list;
   }
@@ -163,13 +163,13 @@ fs::path split_list(const fs::path& root, const std::string& split) {
 class VocImporter final : public Importer {
  public:
   void declare(Keys& keys) override {
-    keys.add("split", split_, "a list in ImageSets/Main, such as trainval; by default all pictures");
+    keys.add("split", split_, "a list in ImageSets/Main, such as trainval; by default all images");
   }
 
-  void read(const ImportRequest& request, Intake& intake) const override {
+  void read(const ImportRequest& request, Intake& context) const override {
     const fs::path root = voc_root(request.sources.at(0));
-    intake.meter().begin("listing");
-    const Files annotations = files_by_stem(folder_called(root, {"annotations"}), [](const fs::path& file) {
+    context.meter().begin("listing");
+    const Files annotations = files_by_stem(subfolder_named(root, {"annotations"}), [](const fs::path& file) {
       const std::string name = lower_case(file.string());
       return name.ends_with(".xml") || name.ends_with(".xml.gz");
     });
@@ -177,85 +177,86 @@ class VocImporter final : public Importer {
       throw InputError("{} has no XML files. Give the folder that has Annotations and JPEGImages.",
                        root.string());
     }
-    const fs::path picture_folder = folder_called(root, {"jpegimages", "images"});
-    const Files pictures = files_by_stem(picture_folder, is_named_as_picture);
-    const std::vector<Files::const_iterator> chosen = choose(root, annotations, intake);
-    for (const auto& [stem, file] : pictures) {
+    const fs::path image_folder = subfolder_named(root, {"jpegimages", "images"});
+    const Files image_files = files_by_stem(image_folder, is_named_as_picture);
+    const std::vector<Files::const_iterator> chosen = choose(root, annotations, context);
+    for (const auto& [stem, file] : image_files) {
       if (split_.empty() && !annotations.contains(stem)) {
-        intake.tally().add("Left out {} with no XML file", "picture", file.string());
+        context.tally().add("Left out {} with no XML file", "image", file.string());
       }
     }
-    const std::vector<std::string> classes = classes_in(annotations, intake);
-    const auto scene_at = [&](int64_t index, Tally& /*tally*/) {
+    const std::vector<std::string> classes = classes_in(annotations, context);
+    const auto sample_at = [&](int64_t index, Tally& /*warnings*/) {
       const auto& [stem, path] = *chosen[index];
       const VocFile file(path);
-      Scene scene{.name = stem, .place = path, .id = index};
+      Scene sample{.name = stem, .place = path, .id = index};
       // Prefer the image named like the XML file, since <filename> goes stale when files are renamed.
-      const bool is_plain = pictures.count(stem) == 1;
-      const auto picture =
-          is_plain ? pictures.find(stem)->second : as_spelt_here(picture_folder, file.picture_name());
-      if (!picture || (!is_plain && picture->stem() != stem && annotations.contains(picture->stem()))) {
-        throw InputError("{}: {} has not one picture called {}. Put it there.", scene.place,
-                         picture_folder.string(), excerpt(stem));
+      const bool has_one_match = image_files.count(stem) == 1;
+      const auto image_path =
+          has_one_match ? image_files.find(stem)->second : as_spelt_here(image_folder, file.image_name());
+      if (!image_path ||
+          (!has_one_match && image_path->stem() != stem && annotations.contains(image_path->stem()))) {
+        throw InputError("{}: {} does not have exactly one image called {}. Put it there.", sample.place,
+                         image_folder.string(), excerpt(stem));
       }
-      scene.picture = *picture;
-      file.fill(scene, classes);
-      return scene;
+      sample.picture = *image_path;
+      file.fill(sample, classes);
+      return sample;
     };
-    add_scenes({.classes = classes, .count = std::ssize(chosen), .at = scene_at}, request, intake);
+    add_scenes({.classes = classes, .count = std::ssize(chosen), .at = sample_at}, request, context);
   }
 
  private:
   using Files = std::multimap<std::string, fs::path>;
 
   [[nodiscard]] std::vector<Files::const_iterator> choose(const fs::path& root, const Files& annotations,
-                                                          Intake& intake) const {
+                                                          Intake& context) const {
     std::vector<Files::const_iterator> chosen;
     if (split_.empty()) {
       for (auto file = annotations.begin(); file != annotations.end(); ++file) chosen.push_back(file);
-      if (folder_called(root, {"imagesets"}) != root) {
-        intake.note("Took the pictures of all splits; --split picks one.");
+      if (subfolder_named(root, {"imagesets"}) != root) {
+        context.note("Took the images of all splits; --split picks one.");
       }
       return chosen;
     }
     LineReader lines(split_list(root, split_));
     std::set<std::string> seen;
-    while (const auto line = intake.past_bad_lines([&] { return lines.next_with_text(); })) {
+    while (const auto line = context.past_bad_lines([&] { return lines.next_with_text(); })) {
       const std::string name(trim(*line));
       auto file = annotations.find(name);
       if (file == annotations.end() && is_named_as_picture(name)) {
         file = annotations.find(fs::path(name).stem());
       }
       if (file == annotations.end()) {
-        intake.refuse(fmt::format("{}: there is no XML file for {}. Write one name on each line.",
-                                  lines.place(), excerpt(name)));
+        context.refuse(fmt::format("{}: there is no XML file for {}. Write one name on each line.",
+                                   lines.place(), excerpt(name)));
       } else if (seen.insert(file->first).second) {
         chosen.push_back(file);
       } else {
-        intake.tally().add("Left out {} that the list repeats", "name", lines.place());
+        context.tally().add("Left out {} that the list repeats", "name", lines.place());
       }
     }
     return chosen;
   }
 
   /// Collects the classes of all splits, so that every split gets the same class ids.
-  static std::vector<std::string> classes_in(const Files& annotations, Intake& intake) {
+  static std::vector<std::string> classes_in(const Files& annotations, Intake& context) {
     std::vector<const fs::path*> paths;
     for (const auto& [stem, path] : annotations) paths.push_back(&path);
     std::set<std::string> classes;
     std::mutex mutex;
-    std::map<int64_t, std::exception_ptr> faults;
-    intake.meter().begin("finding the classes", std::ssize(paths));
-    for_each_in_parallel(std::ssize(paths), intake.options().threads, [&](int64_t i) {
+    std::map<int64_t, std::exception_ptr> errors;
+    context.meter().begin("finding the classes", std::ssize(paths));
+    for_each_in_parallel(std::ssize(paths), context.options().threads, [&](int64_t i) {
       std::set<std::string> own;
       // A broken file is reported later, and only if it is in the chosen split.
-      const std::exception_ptr fault = attempt([&] { own = VocFile(*paths[i]).classes(); });
+      const std::exception_ptr error = attempt([&] { own = VocFile(*paths[i]).classes(); });
       const std::scoped_lock lock(mutex);
       classes.merge(own);
-      if (fault) faults[i] = fault;
-      intake.meter().advance();
+      if (error) errors[i] = error;
+      context.meter().advance();
     });
-    if (classes.empty() && !faults.empty()) std::rethrow_exception(faults.begin()->second);
+    if (classes.empty() && !errors.empty()) std::rethrow_exception(errors.begin()->second);
     return {classes.begin(), classes.end()};
   }
 

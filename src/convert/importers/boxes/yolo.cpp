@@ -12,12 +12,12 @@
 namespace dtrain {
 namespace {
 
-constexpr int64_t kMostYoloClasses = 100'000;
+constexpr int64_t kMaxYoloClasses = 100'000;
 
 struct DataYaml {
   std::string root;
   /// The split's folders of images, or its text files that list images.
-  std::vector<std::string> places;
+  std::vector<std::string> locations;
   std::vector<std::string> classes;
   bool has_keypoints = false;
 };
@@ -43,7 +43,7 @@ std::vector<std::string> yolo_classes(const YamlEntries& entries, const fs::path
       throw InputError("{}: names has a number twice. Give each class its own.", path.string());
     }
   } else if (names.IsNull()) {
-    while (std::ssize(classes) < std::min(stated, kMostYoloClasses)) {
+    while (std::ssize(classes) < std::min(stated, kMaxYoloClasses)) {
       classes.push_back(std::to_string(classes.size()));
     }
   }
@@ -57,8 +57,8 @@ std::vector<std::string> yolo_classes(const YamlEntries& entries, const fs::path
   return classes;
 }
 
-std::vector<std::string> yolo_places(const YamlEntries& entries, const std::string& split,
-                                     const fs::path& path) {
+std::vector<std::string> split_locations(const YamlEntries& entries, const std::string& split,
+                                         const fs::path& path) {
   const std::set<std::string> validation = {"val", "valid", "validation"};
   std::vector<std::string> present;
   for (const auto& [key, node] : entries) {
@@ -86,7 +86,7 @@ DataYaml read_data_yaml(const fs::path& path, const std::string& split) {
                        excerpt(entry.first.Scalar()));
     }
     return {.root = entries.contains("path") ? entries["path"].Scalar() : "",
-            .places = yolo_places(entries, lower_case(split), path),
+            .locations = split_locations(entries, lower_case(split), path),
             .classes = yolo_classes(entries, path),
             .has_keypoints = entries.contains("kpt_shape")};
   } catch (const YAML::Exception& error) {
@@ -95,8 +95,8 @@ DataYaml read_data_yaml(const fs::path& path, const std::string& split) {
   }
 }
 
-fs::path label_file_of(const fs::path& picture) {
-  const std::string whole = fs::absolute(picture).lexically_normal().replace_extension(".txt");
+fs::path label_file_of(const fs::path& image_path) {
+  const std::string whole = fs::absolute(image_path).lexically_normal().replace_extension(".txt");
   const size_t at = lower_case(whole).rfind("/images/");
   std::vector<std::string> candidates;
   for (const char* folder : {"/labels/", "/Labels/", "/LABELS/"}) {
@@ -118,43 +118,43 @@ class YoloImporter final : public Importer {
              "the folder that the splits' paths start from, in place of the file's own `path`");
   }
 
-  void read(const ImportRequest& request, Intake& intake) const override {
+  void read(const ImportRequest& request, Intake& context) const override {
     paths_.check();
     fs::path file = request.sources.at(0);
     if (is_folder(file)) file /= "data.yaml";
     const DataYaml data = read_data_yaml(file, split_);
-    intake.meter().begin("listing");
-    std::vector<Listed> pictures;
-    for (const std::string& place : data.places) list(find(place, data, file), pictures, intake);
+    context.meter().begin("listing");
+    std::vector<ListedImage> listed;
+    for (const std::string& place : data.locations) list(find(place, data, file), listed, context);
     std::set<fs::path> seen;
-    std::erase_if(pictures, [&](const Listed& one) {
+    std::erase_if(listed, [&](const ListedImage& one) {
       const bool is_new = seen.insert(fs::absolute(one.path).lexically_normal()).second;
-      if (!is_new) intake.tally().add("Left out {} that the split repeats", "picture", one.path.string());
+      if (!is_new) context.tally().add("Left out {} that the split repeats", "image", one.path.string());
       return !is_new;
     });
-    if (!pictures.empty() &&
-        std::ranges::all_of(pictures, [](const Listed& one) { return label_file_of(one.path).empty(); })) {
+    if (!listed.empty() &&
+        std::ranges::all_of(listed, [](const ListedImage& one) { return label_file_of(one.path).empty(); })) {
       throw InputError(
-          "no picture has a label file, such as {}. Put each in a folder `labels` beside `images`, as "
+          "no image has a label file, such as {}. Put each in a folder `labels` beside `images`, as "
           "NAME.txt.",
-          pictures[0].path.string());
+          listed[0].path.string());
     }
-    const auto scene_at = [&](int64_t index, Tally& tally) {
-      const auto& [name, path] = pictures[index];
-      Scene scene{.name = name, .place = path, .picture = path, .id = index, .in_fractions = true};
+    const auto sample_at = [&](int64_t index, Tally& warnings) {
+      const auto& [name, path] = listed[index];
+      Scene sample{.name = name, .place = path, .picture = path, .id = index, .in_fractions = true};
       if (const fs::path labels = label_file_of(path); labels.empty()) {
-        tally.add("Took {} with no label file for background", "picture", scene.place);
+        warnings.add("Took {} with no label file for background", "image", sample.place);
       } else {
-        scene.annotations = read_yolo_labels(labels, std::ssize(data.classes), data.has_keypoints);
+        sample.annotations = read_yolo_labels(labels, std::ssize(data.classes), data.has_keypoints);
       }
-      return scene;
+      return sample;
     };
-    if (data.has_keypoints) intake.note("Took the boxes, and left the keypoints unread.");
-    add_scenes({.classes = data.classes, .count = std::ssize(pictures), .at = scene_at}, request, intake);
+    if (data.has_keypoints) context.note("Took the boxes, and left the keypoints unread.");
+    add_scenes({.classes = data.classes, .count = std::ssize(listed), .at = sample_at}, request, context);
   }
 
  private:
-  struct Listed {
+  struct ListedImage {
     std::string name;
     fs::path path;
   };
@@ -180,18 +180,18 @@ class YoloImporter final : public Importer {
     return here ? *here : paths_.find(place, folder, file);
   }
 
-  void list(const fs::path& place, std::vector<Listed>& pictures, Intake& intake) const {
+  void list(const fs::path& place, std::vector<ListedImage>& listed, Intake& context) const {
     if (is_folder(place)) {
       for (const std::string& name : files_under(place, "")) {
-        if (is_named_as_picture(name)) pictures.push_back({.name = name, .path = place / name});
+        if (is_named_as_picture(name)) listed.push_back({.name = name, .path = place / name});
       }
       return;
     }
     LineReader lines(place);
-    while (const auto line = intake.past_bad_lines([&] { return lines.next_with_text(); })) {
+    while (const auto line = context.past_bad_lines([&] { return lines.next_with_text(); })) {
       const std::string name(trim(*line));
-      intake.guard([&] {
-        pictures.push_back({.name = name, .path = paths_.find(name, place.parent_path(), lines.place())});
+      context.guard([&] {
+        listed.push_back({.name = name, .path = paths_.find(name, place.parent_path(), lines.place())});
       });
     }
   }

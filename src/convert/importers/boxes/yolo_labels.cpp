@@ -8,7 +8,7 @@ namespace {
 
 /// A coordinate above this value is assumed to be in pixels by mistake, and is rejected.
 constexpr double kLargestFraction = 1.5;
-constexpr size_t kMostObjects = 100'000;
+constexpr size_t kMaxObjects = 100'000;
 
 std::array<double, 4> box_around(std::span<const double> polygon) {
   std::array least = {polygon[0], polygon[1]};
@@ -43,13 +43,14 @@ Annotation parse_label(std::string_view line, const std::string& place, int64_t 
   }
   const std::span rest = std::span(numbers).subspan(1);
   if (std::ranges::any_of(rest, [](double number) { return std::abs(number) > kLargestFraction; })) {
-    throw InputError("{}: {} is not in fractions of the picture. Divide pixels by its width and height.",
-                     place, excerpt(line));
+    throw InputError("{}: {} is not in fractions of the image. Divide pixels by its width and height.", place,
+                     excerpt(line));
   }
-  Annotation one{.place = place, .label = static_cast<int32_t>(numbers[0])};
-  one.box = {rest[0] - (rest[2] / 2), rest[1] - (rest[3] / 2), rest[2], rest[3]};
-  if (rest.size() > 4) one.box = box_around(one.polygons.emplace_back(rest.begin(), rest.end()));
-  return one;
+  Annotation annotation{.place = place, .label = static_cast<int32_t>(numbers[0])};
+  annotation.box = {rest[0] - (rest[2] / 2), rest[1] - (rest[3] / 2), rest[2], rest[3]};
+  if (rest.size() > 4)
+    annotation.box = box_around(annotation.polygons.emplace_back(rest.begin(), rest.end()));
+  return annotation;
 }
 
 }  // namespace
@@ -58,9 +59,9 @@ std::vector<Annotation> read_yolo_labels(const fs::path& path, int64_t classes, 
   std::vector<Annotation> all;
   LineReader lines(path);
   while (const std::optional<std::string> line = lines.next_with_text()) {
-    if (all.size() == kMostObjects) {
+    if (all.size() == kMaxObjects) {
       throw InputError("{} is over the limit of {} objects. Is it the right file?", path.string(),
-                       with_commas(kMostObjects));
+                       with_commas(kMaxObjects));
     }
     all.push_back(parse_label(*line, lines.place(), classes, has_keypoints));
   }

@@ -10,8 +10,8 @@
 
 namespace dtrain {
 
-void TableColumn::add(std::string_view cell, std::string_view place, size_t keeps_kinds) {
-  constexpr size_t kLongestKind = 1024;
+void TableColumn::add(std::string_view cell, std::string_view place, size_t max_values) {
+  constexpr size_t kMaxValueBytes = 1024;
   ++cells;
   if (looks_like_number(cell)) {
     ++numbers;
@@ -22,7 +22,7 @@ void TableColumn::add(std::string_view cell, std::string_view place, size_t keep
   if (has_too_many_kinds || cell.empty()) return;
   const auto found = kinds.find(cell);
   ++(found != kinds.end() ? found : kinds.emplace(cell, 0).first)->second;
-  has_too_many_kinds = kinds.size() > keeps_kinds || cell.size() > kLongestKind;
+  has_too_many_kinds = kinds.size() > max_values || cell.size() > kMaxValueBytes;
   if (has_too_many_kinds) kinds.clear();
 }
 

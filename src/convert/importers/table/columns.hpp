@@ -26,7 +26,7 @@ struct TableColumn {
   bool has_too_many_kinds = false;
 
   /// Counts one cell. At most `max_values` distinct values are tracked.
-  void add(std::string_view cell, std::string_view place, size_t keeps_kinds);
+  void add(std::string_view cell, std::string_view place, size_t max_values);
   /// Whether every row has a different text, as names and dates do. A model cannot learn from such a column.
   [[nodiscard]] bool has_one_kind_a_row() const {
     return !is_numeric() && cells > 8 && std::ssize(kinds) == cells;

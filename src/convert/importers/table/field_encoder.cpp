@@ -11,7 +11,7 @@
 namespace dtrain {
 namespace {
 
-constexpr int64_t kMostWholeClasses = 1000;
+constexpr int64_t kMaxWholeClasses = 1000;
 
 /// Strips a fraction of zeros from an integer, so that 3 and 3.0 are one class.
 std::string class_name(std::string_view cell, char point) {
@@ -28,7 +28,7 @@ void check_cases(const TableColumn& column) {
     // A single letter may really be two classes, such as "a" and "A".
     if (is_new || characters(earlier->second).size() == 1) continue;
     throw InputError(
-        "the column {} has both {} and {}. Spell them alike if they are one, or else more apart.",
+        "the column {} has both {} and {}. If they are one value, spell them alike; if not, rename one.",
         excerpt(column.name), excerpt(earlier->second), excerpt(name));
   }
 }
@@ -61,7 +61,7 @@ std::optional<int64_t> Coding::highest_id(const TableColumn& column, char point)
     if (!looks_like_number(cell)) continue;
     const std::string name = class_name(cell, point);
     const int64_t id = parse_integer(name).value_or(-1);
-    if (id < 0 || id >= kMostWholeClasses || name != std::to_string(id)) return std::nullopt;
+    if (id < 0 || id >= kMaxWholeClasses || name != std::to_string(id)) return std::nullopt;
     highest = std::max(highest, id);
   }
   return highest;
@@ -69,14 +69,14 @@ std::optional<int64_t> Coding::highest_id(const TableColumn& column, char point)
 
 Coding Coding::of_numbers(std::string field, std::span<const TableColumn> columns, char point,
                           const Legend& like) {
-  Coding coding;
-  coding.field_ = std::move(field);
-  coding.columns_ = columns;
-  coding.point_ = point;
-  coding.legend_.columns = like.columns;
-  if (like.columns.empty()) coding.name_numbers();
-  coding.find_slots();
-  return coding;
+  Coding encoder;
+  encoder.field_ = std::move(field);
+  encoder.columns_ = columns;
+  encoder.point_ = point;
+  encoder.legend_.columns = like.columns;
+  if (like.columns.empty()) encoder.name_numbers();
+  encoder.find_slots();
+  return encoder;
 }
 
 void Coding::name_numbers() {
@@ -129,23 +129,23 @@ void Coding::find_slots() {
 }
 
 Coding Coding::of_label(std::span<const TableColumn> column, char point, const Legend& like) {
-  Coding coding;
-  coding.kind_ = Kind::label;
-  coding.columns_ = column;
-  coding.point_ = point;
-  coding.legend_.classes = like.classes.empty() ? classes_in(column[0], point) : like.classes;
+  Coding encoder;
+  encoder.kind_ = Kind::label;
+  encoder.columns_ = column;
+  encoder.point_ = point;
+  encoder.legend_.classes = like.classes.empty() ? classes_in(column[0], point) : like.classes;
   // The classes from --like may repeat a name, and the repeat still takes up an id.
   int32_t id = 0;
-  for (const std::string& name : coding.legend_.classes) coding.labels_.emplace(name, id++);
-  return coding;
+  for (const std::string& name : encoder.legend_.classes) encoder.labels_.emplace(name, id++);
+  return encoder;
 }
 
 Coding Coding::of_text(std::string field, Vocabulary vocabulary) {
-  Coding coding;
-  coding.kind_ = Kind::text;
-  coding.field_ = std::move(field);
-  coding.legend_.vocabulary = std::move(vocabulary);
-  return coding;
+  Coding encoder;
+  encoder.kind_ = Kind::text;
+  encoder.field_ = std::move(field);
+  encoder.legend_.vocabulary = std::move(vocabulary);
+  return encoder;
 }
 
 FieldLayout Coding::layout() const {
@@ -162,18 +162,18 @@ std::string Coding::description() const {
   return fmt::format("{}: {}", counted(std::ssize(legend_.columns), "number"), some_of(legend_.columns));
 }
 
-Coding::Coded Coding::code(Spool::Row cells, const std::string& place, Piece& piece) const {
-  const auto coded = [](std::span<const std::byte> bytes, int64_t stratum, std::string_view wording = {}) {
+Coding::Coded Coding::code(Spool::Row cells, const std::string& place, Piece& part_file) const {
+  const auto encoded = [](std::span<const std::byte> bytes, int64_t stratum, std::string_view wording = {}) {
     return Coded{.bytes = {bytes.begin(), bytes.end()}, .wording = wording, .stratum = stratum};
   };
   if (legend_.vocabulary) {
     if (cells[0].empty()) throw InputError("{}: the {} is empty. Fill it in.", place, field_);
-    const Tokens tokens(field_, *legend_.vocabulary, cells[0], piece);
-    return coded(bytes_in(tokens.ids), std::ssize(tokens.ids), tokens.wording);
+    const Tokens tokens(field_, *legend_.vocabulary, cells[0], part_file);
+    return encoded(bytes_in(tokens.ids), std::ssize(tokens.ids), tokens.wording);
   }
   if (kind_ == Kind::label) {
     const int32_t label = label_in(cells[0], place);
-    return coded(bytes_of(label), label);
+    return encoded(bytes_of(label), label);
   }
   std::vector<float> numbers(legend_.columns.size());
   for (size_t i = 0; i < slots_.size(); ++i) {
@@ -187,7 +187,7 @@ Coding::Coded Coding::code(Spool::Row cells, const std::string& place, Piece& pi
                        excerpt(columns_[i].name), excerpt(cells[i]));
     }
   }
-  return coded(bytes_in(numbers), 0);
+  return encoded(bytes_in(numbers), 0);
 }
 
 float Coding::number_in(std::string_view cell, const TableColumn& column, const std::string& place) const {

@@ -25,7 +25,7 @@ class Coding {
   };
 
   /// Makes one float32 for each numeric column, and a one-hot vector for each other column. The columns must
-  /// outlive the encoder. `like` is the field's legend in the --like dataset, which must be matched.
+  /// outlive the encoder. `like` is the field's metadata in the --like dataset, which must be matched.
   static Coding of_numbers(std::string field, std::span<const TableColumn> columns, char point,
                            const Legend& like);
   /// Makes a class id. Integers from 0 are their own ids, and other classes are numbered in name order.
@@ -40,7 +40,7 @@ class Coding {
   /// Describes the field for the user, as in "one of 3 classes: a, b, c".
   [[nodiscard]] std::string description() const;
   /// Encodes one row's cells. For a bad cell, throws InputError that begins with `place`.
-  [[nodiscard]] Coded code(Spool::Row cells, const std::string& place, Piece& piece) const;
+  [[nodiscard]] Coded code(Spool::Row cells, const std::string& place, Piece& part_file) const;
 
  private:
   /// A column's position in the output: `first` if it is numeric, and else one position for each category.

@@ -6,7 +6,7 @@
 namespace dtrain {
 namespace {
 
-constexpr size_t kMostColumns = 1 << 17;
+constexpr size_t kMaxColumns = 1 << 17;
 
 /// Returns every scalar in a nested record, with its column name, such as "a.b" or "x[0]".
 std::vector<std::pair<std::string, std::string>> flattened(const JsonRecord& record,
@@ -16,10 +16,10 @@ std::vector<std::pair<std::string, std::string>> flattened(const JsonRecord& rec
   while (!waiting.empty()) {
     const auto [name, value] = std::move(waiting.back());
     waiting.pop_back();
-    if (cells.size() + waiting.size() > kMostColumns || name.size() > 1024) {
+    if (cells.size() + waiting.size() > kMaxColumns || name.size() > 1024) {
       throw InputError(
           "{}: the record is over the limits of {} values, and 1,024 bytes in a name. Is it a row?", place,
-          with_commas(kMostColumns));
+          with_commas(kMaxColumns));
     }
     if (value->is_string()) {
       cells.emplace_back(name, trim(value->get_ref<const std::string&>()));
@@ -39,13 +39,13 @@ std::vector<std::pair<std::string, std::string>> flattened(const JsonRecord& rec
 }  // namespace
 
 TableRows::TableRows(const fs::path& path, const std::vector<std::string>& needed,
-                     const std::vector<std::string>& names, Intake& intake)
-    : intake_(intake), lines_(path, JsonRecords::kLargestRecord) {
+                     const std::vector<std::string>& names, Intake& context)
+    : intake_(context), lines_(path, JsonRecords::kLargestRecord) {
   std::optional<std::string> line = lines_.next_with_text();
   if (!line) throw InputError("{} is empty. Is it the right file?", path.string());
   if (!JsonRecords::may_begin(*line)) {
     if (names.empty()) {
-      delimited_.emplace(lines_, std::move(*line), needed, intake.tally());
+      delimited_.emplace(lines_, std::move(*line), needed, context.tally());
     } else {
       delimited_.emplace(lines_, std::move(*line), names);
     }
@@ -60,9 +60,9 @@ TableRows::TableRows(const fs::path& path, const std::vector<std::string>& neede
       places_[name] = columns_.size();
       columns_.push_back(std::move(name));
     }
-    if (columns_.size() > kMostColumns) {
+    if (columns_.size() > kMaxColumns) {
       throw InputError("{}: the record is over the limit of {} values. Is it a row?", records_->place(),
-                       with_commas(kMostColumns));
+                       with_commas(kMaxColumns));
     }
   }
 }
@@ -88,7 +88,7 @@ std::optional<std::vector<std::string>> TableRows::next_record() {
           "{}: there is a {}, which the first record lacks. Give each list one length in all records.",
           place_, excerpt(name));
     } else {
-      intake_.tally().add("Passed over {} whose key the first record lacks", "value", place_);
+      intake_.tally().add("Ignored {} whose key the first record lacks", "value", place_);
     }
   }
   return row;

@@ -16,7 +16,7 @@ class TableRows {
   /// `needed` are columns that the header must have. `names` are all columns of a file with no header. Both
   /// are in lower case. `context` must outlive the reader.
   TableRows(const fs::path& path, const std::vector<std::string>& needed,
-            const std::vector<std::string>& names, Intake& intake);
+            const std::vector<std::string>& names, Intake& context);
 
   /// Returns the column names, in lower case.
   [[nodiscard]] const std::vector<std::string>& columns() const { return columns_; }

@@ -9,11 +9,11 @@ namespace dtrain {
 namespace {
 
 /// With a text input, a text target counts as classes if it has few values, each frequent enough on average.
-constexpr size_t kMostTextClasses = 100;
-constexpr int64_t kLeastOfATextClass = 10;
+constexpr size_t kMaxTextClasses = 100;
+constexpr int64_t kMinRowsPerTextClass = 10;
 
 /// The columns that make up one field: the input or the target.
-struct TableSide {
+struct FieldColumns {
   std::string field;
   /// The type is "auto", "numbers", "class" or "text".
   std::string type;
@@ -24,35 +24,35 @@ struct TableSide {
   [[nodiscard]] Spool::Row cells(Spool::Row row) const { return row.subspan(first, columns.size()); }
 };
 
-std::string type_of(const Legend& legend) {
-  if (legend.vocabulary) return "text";
-  return legend.classes.empty() ? "numbers" : "class";
+std::string type_of(const Legend& metadata) {
+  if (metadata.vocabulary) return "text";
+  return metadata.classes.empty() ? "numbers" : "class";
 }
 
-std::string guess_type(const TableSide& side, const TableSide& input, char point) {
+std::string guess_type(const FieldColumns& side, const FieldColumns& input, char point) {
   if (side.columns.size() > 1) return "numbers";
   const TableColumn& column = side.columns[0];
   if (&side == &input) return column.is_numeric() ? "numbers" : "text";
   if (column.is_numeric()) return Coding::highest_id(column, point) ? "class" : "numbers";
-  const bool repeats = !column.has_too_many_kinds && column.kinds.size() <= kMostTextClasses &&
-                       column.cells >= kLeastOfATextClass * std::ssize(column.kinds);
+  const bool repeats = !column.has_too_many_kinds && column.kinds.size() <= kMaxTextClasses &&
+                       column.cells >= kMinRowsPerTextClass * std::ssize(column.kinds);
   return input.type != "text" || repeats ? "class" : "text";
 }
 
-void settle_type(TableSide& side, const TableSide& input, char point, const ImportRequest& request) {
-  const std::string liked = type_of(request.like_legend(side.field));
-  if (!request.like.empty() && side.type != "auto" && side.type != liked) {
+void resolve_type(FieldColumns& side, const FieldColumns& input, char point, const ImportRequest& request) {
+  const std::string from_like = type_of(request.like_legend(side.field));
+  if (!request.like.empty() && side.type != "auto" && side.type != from_like) {
     throw InputError("--{}-type is {}, but the dataset given to --like has {}. Leave it out.", side.field,
-                     side.type, liked);
+                     side.type, from_like);
   }
-  if (side.type == "auto") side.type = request.like.empty() ? guess_type(side, input, point) : liked;
+  if (side.type == "auto") side.type = request.like.empty() ? guess_type(side, input, point) : from_like;
   if (side.type != "numbers" && side.columns.size() > 1) {
     throw InputError("as {}, the {} is one column, but --{} names {}. Name one.", side.type, side.field,
                      side.field, side.columns.size());
   }
 }
 
-std::string however_saved(Spool::Row cells, char point) {
+std::string canonical_text(Spool::Row cells, char point) {
   std::string all;
   for (const std::string_view cell : cells) {
     const std::optional<double> number = parse_written_number(cell, point);
@@ -62,7 +62,7 @@ std::string however_saved(Spool::Row cells, char point) {
 }
 
 /// Checks a target that was only guessed to be classes: rejects unique values, and drops missing-value marks.
-void doubt_classes(TableColumn& column) {
+void check_guessed_classes(TableColumn& column) {
   if (column.has_one_kind_a_row()) {
     throw InputError(
         "the column {} has no plain numbers, and a different cell in each row. Correct it, or give "
@@ -79,72 +79,72 @@ class TableImporter final : public Importer {
   void declare(Keys& keys) override {
     declare_names(keys, "input", input_,
                   "the input's columns: names, or patterns with * and ?; by default all others");
-    declare_names(keys, "target", target_, "the target's column, or several of numbers");
+    declare_names(keys, "target", target_, "the target's column, or several numeric columns");
     declare_names(keys, "columns", columns_, "the names of all columns, for a file with no header");
     keys.add("input-type", input_type_, "what the input is").one_of({"auto", "numbers", "text"});
     keys.add("target-type", target_type_, "what the target is").one_of({"auto", "class", "numbers", "text"});
-    keys.add("decimal", decimal_, "the sign before a fraction").one_of({"auto", "point", "comma"});
+    keys.add("decimal", decimal_, "the decimal mark in numbers").one_of({"auto", "point", "comma"});
     tokens_.declare(keys, "bpe");
   }
 
-  void read(const ImportRequest& request, Intake& intake) const override {
+  void read(const ImportRequest& request, Intake& context) const override {
     const fs::path& path = request.sources.at(0);
     if (column_names(target_).empty()) {
       throw InputError("--target is missing. Name the column that the model is to learn.");
     }
-    TableRows rows(path, target_, column_names(columns_), intake);
+    TableRows rows(path, target_, column_names(columns_), context);
     if (rows.is_json() && decimal_ != "auto") {
       throw InputError("{} is JSON, whose numbers have a point. Leave out --decimal.", path.string());
     }
-    TableSide target{.field = "target",
-                     .type = target_type_,
-                     .columns = columns_named(target_, rows.columns(), "--target", path)};
-    TableSide input{
+    FieldColumns target{.field = "target",
+                        .type = target_type_,
+                        .columns = columns_named(target_, rows.columns(), "--target", path)};
+    FieldColumns input{
         .field = "input", .type = input_type_, .columns = inputs(rows, target, request), .first = 1};
     target.first = 1 + input.columns.size();
-    Spool spool(target.first + target.columns.size(), intake);
-    fill(spool, rows, input, target, path);
+    Spool cache(target.first + target.columns.size(), context);
+    fill(cache, rows, input, target, path);
 
-    const char point = rows.is_json() ? kPlainOnly : decimal_sign(input, target, rows.has_semicolons());
-    for (TableSide* side : {&input, &target}) settle_type(*side, input, point, request);
+    const char point = rows.is_json() ? kPlainOnly : decimal_mark(input, target, rows.has_semicolons());
+    for (FieldColumns* side : {&input, &target}) resolve_type(*side, input, point, request);
     if (target.type == "class" && target_type_ == "auto" && request.like.empty()) {
-      doubt_classes(target.columns[0]);
+      check_guessed_classes(target.columns[0]);
     }
     const auto holds_out = [&](Spool::Row row) {
-      return request.valid_fraction > 0 && request.holds_out(however_saved(input.cells(row), point));
+      return request.valid_fraction > 0 && request.holds_out(canonical_text(input.cells(row), point));
     };
-    const auto coding_of = [&](const TableSide& side, size_t texts) {
+    const auto encoder_for = [&](const FieldColumns& side, size_t texts) {
       const Legend& like = request.like_legend(side.field);
       if (side.type == "numbers") return Coding::of_numbers(side.field, side.columns, point, like);
       if (side.type == "class") return Coding::of_label(side.columns, point, like);
-      return Coding::of_text(
-          side.field,
-          vocabulary_of(side.field, texts_in(spool, side.first, texts, holds_out), tokens_, request, intake));
+      return Coding::of_text(side.field,
+                             vocabulary_of(side.field, texts_in(cache, side.first, texts, holds_out), tokens_,
+                                           request, context));
     };
     const bool joint =
         input.type == "text" && target.type == "text" && request.like.empty() && tokens_.is_of_pieces();
-    const Coding inputs = coding_of(input, joint ? 2 : 1);
+    const Coding inputs = encoder_for(input, joint ? 2 : 1);
     const std::optional<Vocabulary>& shared = inputs.legend().vocabulary;
-    const Coding targets = joint && shared ? Coding::of_text("target", *shared) : coding_of(target, 1);
-    intake.note(fmt::format("The input is {}.", inputs.description()));
-    intake.note(fmt::format("The target is {}.", targets.description()));
+    const Coding targets = joint && shared ? Coding::of_text("target", *shared) : encoder_for(target, 1);
+    context.note(fmt::format("The input is {}.", inputs.description()));
+    context.note(fmt::format("The target is {}.", targets.description()));
 
-    const auto work = [&](Spool::Row row, Piece& piece) {
+    const auto work = [&](Spool::Row row, Piece& part_file) {
       const std::string place = fmt::format("{}:{}", path.string(), row[0]);
-      const Coding::Coded in = inputs.code(input.cells(row), place, piece);
-      const Coding::Coded out = targets.code(target.cells(row), place, piece);
-      piece.add({.name = fmt::format("line {}", row[0]),
-                 .values = {in.bytes, out.bytes},
-                 .wording = out.wording,
-                 .stratum = target.type == "class" ? (out.stratum << 32) + in.stratum
-                                                   : std::max(in.stratum, out.stratum),
-                 .held_out = holds_out(row)});
+      const Coding::Coded in = inputs.code(input.cells(row), place, part_file);
+      const Coding::Coded out = targets.code(target.cells(row), place, part_file);
+      part_file.add({.name = fmt::format("line {}", row[0]),
+                     .values = {in.bytes, out.bytes},
+                     .wording = out.wording,
+                     .stratum = target.type == "class" ? (out.stratum << 32) + in.stratum
+                                                       : std::max(in.stratum, out.stratum),
+                     .held_out = holds_out(row)});
     };
-    Jobs jobs = spool.jobs({{"input", inputs.layout()}, {"target", targets.layout()}}, work);
+    Jobs jobs = cache.jobs({{"input", inputs.layout()}, {"target", targets.layout()}}, work);
     jobs.digest = [&, of_rows = jobs.digest](int64_t job) {
       return of_rows(job).with(point).with(order_of(input));
     };
-    intake.run(jobs, {{"input", inputs.legend()}, {"target", targets.legend()}});
+    context.run(jobs, {{"input", inputs.legend()}, {"target", targets.legend()}});
   }
 
  private:
@@ -155,7 +155,7 @@ class TableImporter final : public Importer {
         .takes_many = true;
   }
 
-  [[nodiscard]] std::vector<TableColumn> inputs(const TableRows& rows, const TableSide& target,
+  [[nodiscard]] std::vector<TableColumn> inputs(const TableRows& rows, const FieldColumns& target,
                                                 const ImportRequest& request) const {
     const std::string file = request.sources[0];
     std::vector<std::string> names = input_;
@@ -178,11 +178,12 @@ class TableImporter final : public Importer {
     return columns;
   }
 
-  static void fill(Spool& spool, TableRows& rows, TableSide& input, TableSide& target, const fs::path& path) {
+  static void fill(Spool& cache, TableRows& rows, FieldColumns& input, FieldColumns& target,
+                   const fs::path& path) {
     std::vector<std::string_view> cells;
     while (std::optional<std::vector<std::string>> row = rows.next()) {
       cells = {std::string_view(rows.place()).substr(path.native().size() + 1)};
-      for (TableSide* side : {&input, &target}) {
+      for (FieldColumns* side : {&input, &target}) {
         for (TableColumn& column : side->columns) {
           std::string& cell = (*row)[column.index];
           cell = composed(cell);
@@ -192,16 +193,16 @@ class TableImporter final : public Importer {
           cells.emplace_back(cell);
         }
       }
-      spool.add(cells);
+      cache.add(cells);
     }
-    spool.close();
+    cache.close();
   }
 
-  [[nodiscard]] char decimal_sign(const TableSide& input, const TableSide& target,
+  [[nodiscard]] char decimal_mark(const FieldColumns& input, const FieldColumns& target,
                                   bool has_semicolons) const {
     if (decimal_ != "auto") return decimal_ == "comma" ? ',' : '.';
     DecimalSigns signs;
-    for (const TableSide* side : {&input, &target}) {
+    for (const FieldColumns* side : {&input, &target}) {
       for (const TableColumn& column : side->columns) {
         if (column.is_numeric() && side->type != "text") signs.add(column.signs);
       }
@@ -209,7 +210,7 @@ class TableImporter final : public Importer {
     return signs.settle(has_semicolons);
   }
 
-  static RandomKey order_of(const TableSide& side) {
+  static RandomKey order_of(const FieldColumns& side) {
     RandomKey key;
     for (const TableColumn& column : side.columns) key = key.with(column.name);
     return key;

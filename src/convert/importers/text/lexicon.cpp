@@ -55,7 +55,7 @@ Entry parse_entry(std::string_view line, const LineReader& lines) {
 }
 
 /// Detects a file in the wrong format. One line may just have odd symbols, so only all lines together count.
-class FormCheck {
+class FormatCheck {
  public:
   void add(const Entry& entry) {
     if (!first_) first_ = entry;
@@ -86,11 +86,11 @@ class FormCheck {
   bool all_end_with_numbers_ = true;
 };
 
-std::optional<Entry> next_entry(LineReader& lines, Tally& tally) {
+std::optional<Entry> next_entry(LineReader& lines, Tally& warnings) {
   while (const std::optional<std::string> text = lines.next()) {
     const std::string_view line = trim(*text);
     const size_t comment = is_comment(line) ? 0 : std::min(line.find(" #"), line.find("\t#"));
-    if (comment != std::string_view::npos) tally.add("Left out {}", "comment", "");
+    if (comment != std::string_view::npos) warnings.add("Left out {}", "comment", "");
     if (!line.empty() && comment > 0) return parse_entry(trim(line.substr(0, comment)), lines);
   }
   return std::nullopt;
@@ -111,27 +111,27 @@ class LexiconImporter final : public Importer {
     keys.add_switch("no-variants", no_variants_, "keep only the first pronunciation of each word");
   }
 
-  void read(const ImportRequest& request, Intake& intake) const override {
+  void read(const ImportRequest& request, Intake& context) const override {
     const bool drop_stress = no_stress_ || like_lacks_stress(request);
     LineReader lines(request.sources.at(0));
-    FormCheck form;
-    Spool pairs(3, intake);
+    FormatCheck format_check;
+    Spool pairs(3, context);
     std::unordered_set<std::string> seen;
     while (std::optional<Entry> entry =
-               intake.past_bad_lines([&] { return next_entry(lines, intake.tally()); })) {
-      form.add(*entry);
+               context.past_bad_lines([&] { return next_entry(lines, context.tally()); })) {
+      format_check.add(*entry);
       const std::string word(without_variant_mark(entry->word));
       if (no_variants_ && !seen.insert(word).second) {
-        intake.tally().add("--no-variants left out {}", "pronunciation", "");
+        context.tally().add("--no-variants left out {}", "pronunciation", "");
         continue;
       }
       if (drop_stress) std::ranges::transform(entry->phones, entry->phones.begin(), without_stress);
       pairs.add({entry->word, word, join(entry->phones, " ")});
     }
-    form.check(request.sources[0]);
+    format_check.check(request.sources[0]);
     pairs.close();
     tokenise(pairs, {.input = {.kind = "char", .lower_case = true}, .target = {.kind = "word"}}, request,
-             intake);
+             context);
   }
 
  private:

@@ -7,25 +7,25 @@ namespace dtrain {
 namespace {
 
 /// Reads the source or the target file, line by line.
-class Side {
+class ParallelFile {
  public:
-  explicit Side(const fs::path& path) : lines_(path) {}
+  explicit ParallelFile(const fs::path& path) : lines_(path) {}
 
   /// Moves to the next line, and returns false at the end of the file.
   bool advance() {
-    fault_.clear();
+    error_text_.clear();
     try {
       line_ = lines_.next();
     } catch (const BadLine& error) {
       line_ = "?";
-      fault_ = error.what();
+      error_text_ = error.what();
     }
     if (!text().empty()) last_with_text_ = lines();
     return line_.has_value();
   }
 
   [[nodiscard]] std::string_view text() const { return line_ ? trim(*line_) : ""; }
-  [[nodiscard]] const std::string& fault() const { return fault_; }
+  [[nodiscard]] const std::string& error_text() const { return error_text_; }
   [[nodiscard]] int64_t lines() const { return lines_.line_number(); }
   /// Returns the number of lines, after dropping trailing blank lines to come as close as possible to
   /// `wanted`.
@@ -36,12 +36,12 @@ class Side {
  private:
   LineReader lines_;
   std::optional<std::string> line_;
-  std::string fault_;
+  std::string error_text_;
   int64_t last_with_text_ = 0;
 };
 
-void check_lengths(Side& input, Side& target, const ImportRequest& request) {
-  for (Side* side : {&input, &target}) {
+void check_lengths(ParallelFile& input, ParallelFile& target, const ImportRequest& request) {
+  for (ParallelFile* side : {&input, &target}) {
     while (side->advance()) {
     }
   }
@@ -58,31 +58,32 @@ class TextImporter final : public Importer {
   void declare(Keys& keys) override {
     tokens_.declare(keys, "bpe");
     keys.add("target-vocab", target_model_, "a SentencePiece model for the target alone");
-    keys.add("joint", joint_, "auto", "learn one vocabulary from both sides; auto is true for bpe alone");
+    keys.add("joint", joint_, "auto",
+             "learn one vocabulary for source and target; auto is true only for bpe");
   }
 
-  void read(const ImportRequest& request, Intake& intake) const override {
+  void read(const ImportRequest& request, Intake& context) const override {
     const PairOptions chosen = options();
-    Side input(request.sources.at(0));
-    Side target(request.sources.at(1));
-    Spool pairs(3, intake);
+    ParallelFile input(request.sources.at(0));
+    ParallelFile target(request.sources.at(1));
+    Spool pairs(3, context);
     while (input.advance() && target.advance()) {
       const std::string name = fmt::format("line {}", input.lines());
-      if (!input.fault().empty() || !target.fault().empty()) {
-        intake.refuse(input.fault().empty() ? target.fault() : input.fault());
+      if (!input.error_text().empty() || !target.error_text().empty()) {
+        context.refuse(input.error_text().empty() ? target.error_text() : input.error_text());
       } else if (input.text().empty() && target.text().empty()) {
-        intake.tally().add("Left out {} with no text in either file", "line", name);
+        context.tally().add("Left out {} with no text in either file", "line", name);
       } else {
         if (input.text().empty() || target.text().empty()) {
-          intake.tally().add("Kept {} with text in only one file; check that the files line up", "line",
-                             name);
+          context.tally().add("Kept {} with text in only one file; check that the files line up", "line",
+                              name);
         }
         pairs.add({name, input.text(), target.text()});
       }
     }
     check_lengths(input, target, request);
     pairs.close();
-    tokenise(pairs, chosen, request, intake);
+    tokenise(pairs, chosen, request, context);
   }
 
  private:

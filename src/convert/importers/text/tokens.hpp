@@ -12,7 +12,7 @@ namespace dtrain {
 /// The token ids of one field of one sample.
 struct Tokens {
   /// Tokens outside the vocabulary are counted in the warnings of `part_file`.
-  Tokens(const std::string& field, const Vocabulary& vocabulary, std::string_view text, Piece& piece);
+  Tokens(const std::string& field, const Vocabulary& vocabulary, std::string_view text, Piece& part_file);
 
   static FieldLayout layout() { return {.ragged = true, .element = Element::int32}; }
 
@@ -33,6 +33,6 @@ struct PairOptions {
 };
 
 /// Tokenizes rows of (name, input, target) into samples with the ragged fields `input` and `target`.
-void tokenise(const Spool& pairs, const PairOptions& options, const ImportRequest& request, Intake& intake);
+void tokenise(const Spool& pairs, const PairOptions& options, const ImportRequest& request, Intake& context);
 
 }  // namespace dtrain

@@ -15,18 +15,18 @@
 namespace dtrain {
 namespace {
 
-constexpr int64_t kDefaultPieces = 8000;
+constexpr int64_t kDefaultBpeSize = 8000;
 /// BPE is learnt from a sample of at most about this size, since SentencePiece holds its text in memory.
-constexpr double kMostSentences = 1e6;
-constexpr double kMostSentenceBytes = 128 << 20;
+constexpr double kMaxSentences = 1e6;
+constexpr double kMaxSentenceBytes = 128 << 20;
 
 /// Builds a word or character vocabulary, sorted by frequency so that --vocab-size drops the rarest tokens.
-Vocabulary count_tokens(const Texts& texts, const TokenOptions& options, const Intake& intake) {
+Vocabulary count_tokens(const Texts& texts, const TokenOptions& options, const Intake& context) {
   using Counts = std::unordered_map<std::string, int64_t>;
   Counts counts;
   std::mutex mutex;
-  intake.meter().begin("counting tokens", texts.blocks);
-  for_each_in_parallel(texts.blocks, intake.options().threads, [&](int64_t block) {
+  context.meter().begin("counting tokens", texts.blocks);
+  for_each_in_parallel(texts.blocks, context.options().threads, [&](int64_t block) {
     Counts own;
     texts.visit(block, [&](std::string_view text) {
       const std::string whole = composed(text);
@@ -34,7 +34,7 @@ Vocabulary count_tokens(const Texts& texts, const TokenOptions& options, const I
     });
     const std::scoped_lock lock(mutex);
     for (const auto& [token, count] : own) counts[token] += count;
-    intake.meter().advance();
+    context.meter().advance();
   });
   counts.erase(std::string(Vocabulary::kUnknownText));
   std::vector<std::pair<int64_t, std::string_view>> ranked;
@@ -49,35 +49,35 @@ Vocabulary count_tokens(const Texts& texts, const TokenOptions& options, const I
 }
 
 /// Marks the text's code points in `seen`, and returns whether any was new.
-bool brings_a_character(std::string_view text, std::vector<bool>& seen) {
-  bool brings = false;
+bool has_new_character(std::string_view text, std::vector<bool>& seen) {
+  bool has_new = false;
   for (const auto* next = text.begin(); next != text.end();) {
     const size_t point = boost::locale::utf::utf_traits<char>::decode(next, text.end());
     if (point >= seen.size() || seen[point]) continue;
     seen[point] = true;
-    brings = true;
+    has_new = true;
   }
-  return brings;
+  return has_new;
 }
 
 /// Returns all texts, or for a large corpus a random sample that still contains every character.
-std::vector<std::string> sentences_to_learn_from(const Texts& texts, const Intake& intake) {
+std::vector<std::string> sentences_to_learn_from(const Texts& texts, const Intake& context) {
   std::atomic<int64_t> count = 0;
   std::atomic<int64_t> bytes = 0;
-  for_each_in_parallel(texts.blocks, intake.options().threads, [&](int64_t block) {
+  for_each_in_parallel(texts.blocks, context.options().threads, [&](int64_t block) {
     std::vector<int64_t> sizes;
     texts.visit(block, [&](std::string_view text) { sizes.push_back(std::ssize(text)); });
     count += std::ssize(sizes);
     bytes += sum(sizes);
   });
-  const double share = std::min(kMostSentences / static_cast<double>(count + 1),
-                                kMostSentenceBytes / static_cast<double>(bytes + 1));
+  const double share = std::min(kMaxSentences / static_cast<double>(count + 1),
+                                kMaxSentenceBytes / static_cast<double>(bytes + 1));
   std::vector<std::string> chosen;
   std::vector<bool> seen(0x110000);
   Generator random(RandomKey().with("sentences"));
   for (int64_t block = 0; block < texts.blocks; ++block) {
     texts.visit(block, [&](std::string_view text) {
-      if (brings_a_character(text, seen) || (random.uniform() < share && !text.empty())) {
+      if (has_new_character(text, seen) || (random.uniform() < share && !text.empty())) {
         chosen.emplace_back(text);
       }
     });
@@ -86,9 +86,9 @@ std::vector<std::string> sentences_to_learn_from(const Texts& texts, const Intak
 }
 
 /// Feeds sentences to SentencePiece, and frees each one as soon as the trainer has copied it.
-class Sentences final : public sentencepiece::SentenceIterator {
+class SentenceSource final : public sentencepiece::SentenceIterator {
  public:
-  explicit Sentences(std::vector<std::string>& texts) : texts_(texts) {}
+  explicit SentenceSource(std::vector<std::string>& texts) : texts_(texts) {}
   [[nodiscard]] bool done() const override { return next_ == texts_.size(); }
   void Next() override { std::string().swap(texts_[next_++]); }
   [[nodiscard]] const std::string& value() const override { return texts_[next_]; }
@@ -100,7 +100,7 @@ class Sentences final : public sentencepiece::SentenceIterator {
 };
 
 std::string train_model(std::vector<std::string>& texts, int64_t size) {
-  Sentences sentences(texts);
+  SentenceSource sentences(texts);
   std::string model;
   // dtrain adds its own start and end tokens. A small text may give fewer pieces than were asked for.
   const std::unordered_map<std::string, std::string> settings = {{"model_type", "bpe"},
@@ -115,21 +115,22 @@ std::string train_model(std::vector<std::string>& texts, int64_t size) {
   const auto status = sentencepiece::SentencePieceTrainer::Train(settings, &sentences, &model);
   if (!status.ok()) {
     throw InputError(
-        "cannot learn {} pieces from this text. Raise --vocab-size, or use --tokens char. SentencePiece "
+        "cannot learn {} BPE tokens from this text. Raise --vocab-size, or use --tokens char. SentencePiece "
         "says: {}",
         size, status.ToString());
   }
   return model;
 }
 
-Vocabulary learn_pieces(const Texts& texts, int64_t size, const Intake& intake) {
-  intake.meter().begin("learning the vocabulary");
-  std::vector<std::string> sentences = sentences_to_learn_from(texts, intake);
+Vocabulary learn_bpe(const Texts& texts, int64_t size, const Intake& context) {
+  context.meter().begin("learning the vocabulary");
+  std::vector<std::string> sentences = sentences_to_learn_from(texts, context);
   // With no text, return a placeholder: the conversion then reports that the source holds no samples.
   if (sentences.empty()) return {"char", {std::string(Vocabulary::kUnknownText)}};
   RandomKey key;
   for (const std::string& sentence : sentences) key = key.with(checksum(bytes_in(sentence)));
-  return Vocabulary::from_sentencepiece(intake.remembered(key, [&] { return train_model(sentences, size); }));
+  return Vocabulary::from_sentencepiece(
+      context.remembered(key, [&] { return train_model(sentences, size); }));
 }
 
 Vocabulary read_model(const TokenOptions& options) {
@@ -151,7 +152,8 @@ Vocabulary read_model(const TokenOptions& options) {
   }
 }
 
-Vocabulary liked(const std::string& field, const TokenOptions& options, const ImportRequest& request) {
+Vocabulary vocabulary_from_like(const std::string& field, const TokenOptions& options,
+                                const ImportRequest& request) {
   const std::optional<Vocabulary>& vocabulary = request.like_legend(field).vocabulary;
   if (!vocabulary) {
     throw InputError("the dataset given to --like has no vocabulary for its {}. Give one of the same kind.",
@@ -159,7 +161,8 @@ Vocabulary liked(const std::string& field, const TokenOptions& options, const Im
   }
   if (options.kind != "auto" && options.kind != vocabulary->kind()) {
     throw InputError(
-        "this text is to be cut by {}, but the dataset given to --like was cut by {}. Make the two agree.",
+        "this text is to be tokenized by {}, but the dataset given to --like was tokenized by {}. Make the "
+        "two agree.",
         options.kind, vocabulary->kind());
   }
   if (!options.model.empty() && read_model(options) != *vocabulary) {
@@ -172,19 +175,20 @@ Vocabulary liked(const std::string& field, const TokenOptions& options, const Im
 }  // namespace
 
 void TokenOptions::declare(Keys& keys, std::string_view usual) {
-  keys.add("tokens", kind, fmt::format("how to cut the text; auto is as --like does, or else {}", usual))
+  keys.add("tokens", kind, fmt::format("the tokenizer; auto follows --like, or else is {}", usual))
       .one_of({"auto", "bpe", "char", "word"});
-  keys.add("vocab-size", size, "auto", "the most tokens; auto is 8000 for bpe, and all for the others")
+  keys.add("vocab-size", size, "auto",
+           "the maximum vocabulary size; auto is 8000 for bpe, and all for the others")
       .between(2, 1 << 24);
   keys.add("vocab", model, "a SentencePiece model to use, in place of learning a vocabulary");
 }
 
 Vocabulary vocabulary_of(const std::string& field, const Texts& texts, const TokenOptions& options,
-                         const ImportRequest& request, const Intake& intake) {
-  if (!request.like.empty()) return liked(field, options, request);
+                         const ImportRequest& request, const Intake& context) {
+  if (!request.like.empty()) return vocabulary_from_like(field, options, request);
   if (!options.model.empty()) return read_model(options);
-  return options.is_of_pieces() ? learn_pieces(texts, options.size.value_or(kDefaultPieces), intake)
-                                : count_tokens(texts, options, intake);
+  return options.is_of_pieces() ? learn_bpe(texts, options.size.value_or(kDefaultBpeSize), context)
+                                : count_tokens(texts, options, context);
 }
 
 }  // namespace dtrain

@@ -33,6 +33,6 @@ struct Texts {
 
 /// Returns the vocabulary of --like or of a model file, or else learns one from `texts`. "auto" means BPE.
 Vocabulary vocabulary_of(const std::string& field, const Texts& texts, const TokenOptions& options,
-                         const ImportRequest& request, const Intake& intake);
+                         const ImportRequest& request, const Intake& context);
 
 }  // namespace dtrain
