@@ -2,8 +2,6 @@
 #include <malloc.h>
 #include <unistd.h>
 
-#include <algorithm>
-
 #include "dtrain/config/settings.hpp"
 #include "dtrain/convert/conversion.hpp"
 #include "dtrain/convert/inspect.hpp"

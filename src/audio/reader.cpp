@@ -42,7 +42,7 @@ bool is_sound_file(const fs::path& path) {
   if (is_wav || head.starts_with("NIST_1A\n")) return true;
   if (head.find('\0') == std::string::npos) return false;
   if (head.starts_with("fLaC") || head.starts_with("OggS")) return true;
-  // UTF-16's byte-order mark looks like the start of an MP3.
+  // Other formats are tried with libsndfile, which would take UTF-16's byte-order mark for an MP3 header.
   return !head.starts_with("\xff\xfe") && !attempt([&] { const Sound reader(path); });
 }
 

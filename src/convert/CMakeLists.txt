@@ -7,10 +7,10 @@ dtrain_module(convert
     importers/audio/extraction.cpp importers/audio/kaldi.cpp importers/audio/lhotse.cpp
     importers/audio/librispeech.cpp importers/audio/manifests.cpp importers/audio/shell_command.cpp
     importers/audio/speed_suffix.cpp importers/audio/table.cpp importers/boxes/annotated_image.cpp
-    importers/boxes/coco.cpp importers/boxes/voc.cpp importers/boxes/yolo.cpp importers/boxes/yolo_labels.cpp
-    importers/table/columns.cpp importers/table/field_encoder.cpp importers/table/rows.cpp
-    importers/table/table.cpp importers/text/lexicon.cpp importers/text/parallel_text.cpp
-    importers/text/tokens.cpp importers/text/vocabularies.cpp
+    importers/boxes/coco.cpp importers/boxes/voc.cpp importers/boxes/yolo.cpp importers/table/columns.cpp
+    importers/table/field_encoder.cpp importers/table/rows.cpp importers/table/table.cpp
+    importers/text/lexicon.cpp importers/text/parallel_text.cpp importers/text/tokens.cpp
+    importers/text/vocabularies.cpp
     inspect/inspect.cpp inspect/inspection_text.cpp inspect/verify.cpp
     pipeline/conversion.cpp pipeline/import_context.cpp pipeline/output_folder.cpp pipeline/part_file.cpp
     pipeline/row_cache.cpp pipeline/staged_samples.cpp pipeline/stratify.cpp pipeline/warning_counts.cpp

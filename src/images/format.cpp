@@ -10,7 +10,7 @@ using namespace std::string_view_literals;
 
 struct Signature {
   std::string_view format;
-  /// A question mark stands for any byte.
+  /// The bytes that a file of this format begins with. A question mark matches any byte.
   std::string_view bytes;
 };
 

@@ -31,7 +31,7 @@ struct PngState {
   png_infop info;
 };
 
-/// Blends in linear light, and returns sRGB. A premultiplied level is already linear, unless it is opaque.
+/// Blends a channel value over black in linear light. Premultiplied values arrive linear, unless opaque.
 std::byte over_black(uint8_t level, uint8_t alpha, bool premultiplied) {
   if (alpha == 255) return std::byte{level};
   double x = level / 255.0;
@@ -101,8 +101,9 @@ class PngDecoder final : public Decoder {
     std::vector<std::byte> pixels;
     for (int64_t i = 0; i < std::ssize(decoded); i += width) {
       const uint8_t alpha = keeps_alpha ? 255 : decoded[i + channels];
-      for (int64_t c = 0; c < channels; ++c)
+      for (int64_t c = 0; c < channels; ++c) {
         pixels.push_back(over_black(decoded[i + c], alpha, premultiplies));
+      }
     }
     return pixels;
   }

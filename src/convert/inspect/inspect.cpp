@@ -138,8 +138,9 @@ Json describe_field(const Dataset& data, size_t field, const std::string& name) 
   const FieldLayout& layout = first.shard->layout(field);
   Json json = {{"type", name_of(layout.element)}, {"ragged", layout.ragged}, {"shape", layout.shape}};
   if (layout.ragged) json["length"] = lengths_of(data, field);
-  if (metadata.vocabulary)
+  if (metadata.vocabulary) {
     json["vocabulary"] = {{"kind", metadata.vocabulary->kind()}, {"size", metadata.size()}};
+  }
   if (!metadata.classes.empty()) json["classes"] = classes_of(data, field, metadata);
   if (!metadata.columns.empty()) json["columns"] = metadata.columns;
   if (metadata.features && layout.ragged) {

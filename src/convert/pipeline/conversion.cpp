@@ -113,17 +113,16 @@ class Conversion {
   std::vector<std::string> make_datasets() {
     Intake context = context_for({});
     importer_.read(request_, context);
-    const Stock staged_samples(context, importer_.holds_out_by_class() ? options_.valid_fraction : 0);
-    std::vector<int64_t> held_out = staged_samples.side(/*held_out=*/true);
-    check_splits(staged_samples.size(), std::ssize(held_out), context);
-    if (importer_.holds_out_by_class() && valid_) note_unsplit_classes(staged_samples, context);
+    const Stock samples(context, importer_.holds_out_by_class() ? options_.valid_fraction : 0);
+    std::vector<int64_t> held_out = samples.side(/*held_out=*/true);
+    check_splits(samples.size(), std::ssize(held_out), context);
+    if (importer_.holds_out_by_class() && valid_) note_unsplit_classes(samples, context);
     std::vector<std::string> lines = notes_of(context);
 
-    const StagedShards train = write_shards(staged_samples, staged_samples.side(/*held_out=*/false),
-                                            options_.shards, context, train_.work());
+    const StagedShards train =
+        write_shards(samples, samples.side(/*held_out=*/false), options_.shards, context, train_.work());
     std::optional<StagedShards> valid;
-    if (valid_)
-      valid = write_shards(staged_samples, std::move(held_out), std::nullopt, context, valid_->work());
+    if (valid_) valid = write_shards(samples, std::move(held_out), std::nullopt, context, valid_->work());
     lines.push_back(publish(train_, train, context, context.bad()));
     if (valid_ && valid) {
       lines.push_back(publish(*valid_, *valid, context, {}));
@@ -152,11 +151,10 @@ class Conversion {
     }
   }
 
-  static void note_unsplit_classes(const Stock& staged_samples, Intake& context) {
+  static void note_unsplit_classes(const Stock& samples, Intake& context) {
     std::map<int64_t, std::set<bool>> splits;
     for (const bool held_out : {false, true}) {
-      for (const int64_t sample : staged_samples.side(held_out))
-        splits[staged_samples.strata()[sample]].insert(held_out);
+      for (const int64_t sample : samples.side(held_out)) splits[samples.strata()[sample]].insert(held_out);
     }
     for (const auto& [label, present] : splits) {
       if (present.size() > 1) continue;

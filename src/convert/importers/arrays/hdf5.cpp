@@ -88,7 +88,7 @@ std::vector<std::string> short_names(const std::vector<Source>& sources) {
 }
 
 /// Whether the type `wide` can represent every value of the type `narrow`.
-bool can_represent(Element wide, Element narrow) {
+bool contains(Element wide, Element narrow) {
   const auto digits = [](auto zero) { return std::numeric_limits<decltype(zero)>::digits; };
   const auto has_sign = [](auto zero) { return std::numeric_limits<decltype(zero)>::is_signed; };
   return with_type(wide, digits) >= with_type(narrow, digits) &&
@@ -99,8 +99,7 @@ bool can_represent(Element wide, Element narrow) {
 Element common_element(const std::set<Element>& elements) {
   for (int i = 0; i < static_cast<int>(Element::float64); ++i) {
     const auto wide = static_cast<Element>(i);
-    if (std::ranges::all_of(elements, [&](Element narrow) { return can_represent(wide, narrow); }))
-      return wide;
+    if (std::ranges::all_of(elements, [&](Element narrow) { return contains(wide, narrow); })) return wide;
   }
   return Element::float64;
 }
@@ -158,8 +157,8 @@ Legend common_metadata(const std::vector<Source>& sources, size_t field, const s
 
 void check_frames(const Source& source, const std::string& path, const FieldLayout& layout,
                   const Legend& metadata) {
-  if (!metadata.features || (layout.ragged && layout.shape == std::vector{metadata.features->mel_bins}))
-    return;
+  if (!metadata.features) return;
+  if (layout.ragged && layout.shape == std::vector{metadata.features->mel_bins}) return;
   throw InputError("{}: '{}' is {}, not frames of {}. Name another field, or leave out --like.",
                    source.path().string(), path, layout.str(),
                    counted(metadata.features->mel_bins, "mel bin"));
@@ -243,8 +242,7 @@ struct Copier {
                      .held_out = is_audio ? request.holds_out(without_speed_marks(name))
                                           : request.holds_out(text_of(input.bytes))});
     };
-    for (int64_t sample = samples.begin; sample < samples.end; ++sample)
-      part_file.guard([&] { add(sample); });
+    for (int64_t i = samples.begin; i < samples.end; ++i) part_file.guard([&] { add(i); });
   }
 };
 

@@ -5,7 +5,6 @@
 #include "convert/importers/text/vocabularies.hpp"
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/parallel.hpp"
-#include "extraction.hpp"
 #include "manifests.hpp"
 
 namespace dtrain {
@@ -17,17 +16,6 @@ int64_t setting_from_like(std::string_view flag, std::optional<int64_t> given, i
                      from_like);
   }
   return from_like;
-}
-
-void check_distinct(const std::vector<fs::path>& sources) {
-  std::set<fs::path> seen;
-  for (const fs::path& source : sources) {
-    std::error_code absent;
-    const fs::path real = fs::canonical(source, absent);
-    if (!absent && !seen.insert(real).second) {
-      throw InputError("{} is among the sources twice. Give each once.", source.string());
-    }
-  }
 }
 
 /// Returns a key that copies of a file, and speed-perturbed copies of an utterance, share, so they stay in
@@ -70,7 +58,12 @@ class AudioImporter final : public Importer {
 
   void read(const ImportRequest& request, Intake& context) const override {
     check_flags();
-    check_distinct(request.sources);
+    std::set<fs::path> seen;
+    for (const fs::path& source : request.sources) {
+      std::error_code absent;
+      if (seen.insert(fs::canonical(source, absent)).second || absent) continue;
+      throw InputError("{} is among the sources twice. Give each once.", source.string());
+    }
     const FeatureSettings settings = feature_settings(request);
     Corpus corpus{.options = corpus_, .intake = context};
     context.meter().begin("reading");

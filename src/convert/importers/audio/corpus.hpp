@@ -74,4 +74,15 @@ struct Corpus {
 /// Parses a number of seconds. If that fails, throws InputError that calls the value `what`.
 double parse_seconds(std::string_view text, std::string_view what, const std::string& place);
 
+struct ExtractionOptions {
+  FeatureSettings features;
+  std::vector<double> speeds;
+  Vocabulary vocabulary;
+  /// Whether each utterance of the corpus goes to the validation set.
+  std::vector<bool> held_out;
+};
+
+/// Decodes every utterance once, and makes one sample of features and tokens for each speed.
+void extract_features(const Corpus& corpus, const ExtractionOptions& options);
+
 }  // namespace dtrain

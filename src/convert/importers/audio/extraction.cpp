@@ -1,5 +1,3 @@
-#include "extraction.hpp"
-
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -7,6 +5,7 @@
 #include <map>
 
 #include "convert/importers/text/tokens.hpp"
+#include "corpus.hpp"
 #include "dtrain/audio/features.hpp"
 #include "dtrain/audio/reader.hpp"
 #include "dtrain/core/error.hpp"

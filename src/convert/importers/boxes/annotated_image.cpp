@@ -36,18 +36,18 @@ struct AnnotationArrays {
   std::vector<int32_t> runs;
   std::vector<int32_t> target;
 
-  void add(const Annotation& annotation) {
+  void add(const Annotation& object) {
     const auto index = static_cast<int32_t>(target.size());
-    area.push_back(annotation.area.value_or(annotation.box[2] * annotation.box[3]));
-    boxes.insert(boxes.end(), annotation.box.begin(), annotation.box.end());
-    crowd.push_back(annotation.crowd ? 1 : 0);
-    difficult.push_back(annotation.difficult ? 1 : 0);
-    for (const std::vector<double>& polygon : annotation.polygons) {
+    area.push_back(object.area.value_or(object.box[2] * object.box[3]));
+    boxes.insert(boxes.end(), object.box.begin(), object.box.end());
+    crowd.push_back(object.crowd ? 1 : 0);
+    difficult.push_back(object.difficult ? 1 : 0);
+    for (const std::vector<double>& polygon : object.polygons) {
       points.insert(points.end(), polygon.begin(), polygon.end());
       polygons.insert(polygons.end(), {index, static_cast<int32_t>(polygon.size() / 2)});
     }
-    for (const int64_t run : annotation.runs) runs.insert(runs.end(), {index, static_cast<int32_t>(run)});
-    target.push_back(annotation.label);
+    for (const int64_t run : object.runs) runs.insert(runs.end(), {index, static_cast<int32_t>(run)});
+    target.push_back(object.label);
   }
 };
 
@@ -61,47 +61,46 @@ void check_size(const Scene& sample, images::Size found) {
                     : "Give the image that they were drawn on.");
 }
 
-void to_pixels(Annotation& annotation, images::Size size) {
+void to_pixels(Annotation& object, images::Size size) {
   const auto scale = [&](std::span<double> numbers) {
     for (size_t i = 0; i < numbers.size(); ++i) {
       numbers[i] *= static_cast<double>(i % 2 == 0 ? size.width : size.height);
     }
   };
-  scale(annotation.box);
-  for (std::vector<double>& polygon : annotation.polygons) scale(polygon);
+  scale(object.box);
+  for (std::vector<double>& polygon : object.polygons) scale(polygon);
 }
 
-void check_annotation(const Annotation& annotation, images::Size size) {
+void check_annotation(const Annotation& object, images::Size size) {
   const auto is_near = [](double number) { return std::abs(number) < kMaxCoordinate; };
-  if (!std::ranges::all_of(annotation.box, is_near) || annotation.box[2] < 0 || annotation.box[3] < 0) {
+  if (!std::ranges::all_of(object.box, is_near) || object.box[2] < 0 || object.box[3] < 0) {
     throw InputError(
         "{}: the box is {:g} by {:g} at ({:g}, {:g}). Give it a size of 0 or more, near the image.",
-        annotation.place, annotation.box[2], annotation.box[3], annotation.box[0], annotation.box[1]);
+        object.place, object.box[2], object.box[3], object.box[0], object.box[1]);
   }
-  for (const std::vector<double>& polygon : annotation.polygons) {
+  for (const std::vector<double>& polygon : object.polygons) {
     if (polygon.size() % 2 == 0 && std::ranges::all_of(polygon, is_near)) continue;
-    throw InputError("{}: a polygon of {} is not pairs of x and y near the image. Correct it.",
-                     annotation.place, counted(std::ssize(polygon), "number"));
+    throw InputError("{}: a polygon of {} is not pairs of x and y near the image. Correct it.", object.place,
+                     counted(std::ssize(polygon), "number"));
   }
   const int64_t pixels = size.width * size.height;
   const auto fits = [&](int64_t run) { return run >= 0 && run <= pixels; };
-  if (!annotation.runs.empty() &&
-      (!std::ranges::all_of(annotation.runs, fits) || sum(annotation.runs) != pixels)) {
+  if (!object.runs.empty() && (!std::ranges::all_of(object.runs, fits) || sum(object.runs) != pixels)) {
     throw InputError("{}: the mask's runs do not add up to the image's {} by {} pixels. Make it again.",
-                     annotation.place, size.width, size.height);
+                     object.place, size.width, size.height);
   }
 }
 
-void warn_about_annotation(const Annotation& annotation, images::Size size, Tally& warnings) {
-  const auto [left, top, width, height] = annotation.box;
-  if (width * height == 0) warnings.add("Kept {} of zero area", "box", annotation.place);
+void warn_about_annotation(const Annotation& object, images::Size size, Tally& warnings) {
+  const auto [left, top, width, height] = object.box;
+  if (width * height == 0) warnings.add("Kept {} of zero area", "box", object.place);
   if (std::max({-left, -top, left + width - static_cast<double>(size.width),
                 top + height - static_cast<double>(size.height)}) > kTolerancePixels) {
-    warnings.add("Kept {} reaching outside the image", "box", annotation.place);
+    warnings.add("Kept {} reaching outside the image", "box", object.place);
   }
-  if (std::ranges::any_of(annotation.polygons,
+  if (std::ranges::any_of(object.polygons,
                           [](const std::vector<double>& polygon) { return polygon.size() < 6; })) {
-    warnings.add("Kept {} with a polygon of under three points", "object", annotation.place);
+    warnings.add("Kept {} with a polygon of under three points", "object", object.place);
   }
 }
 
@@ -119,13 +118,12 @@ void add_annotated_image(Scene sample, const ImportRequest& request, Piece& part
   const images::Size size = image_file.picture.size();
   check_size(sample, size);
   AnnotationArrays fields;
-  for (Annotation& annotation : sample.annotations) {
-    if (sample.in_fractions) to_pixels(annotation, size);
-    check_annotation(annotation, size);
-    fields.add(annotation);
+  for (Annotation& object : sample.annotations) {
+    if (sample.in_fractions) to_pixels(object, size);
+    check_annotation(object, size);
+    fields.add(object);
   }
-  for (const Annotation& annotation : sample.annotations)
-    warn_about_annotation(annotation, size, part_file.tally());
+  for (const Annotation& object : sample.annotations) warn_about_annotation(object, size, part_file.tally());
   if (sample.annotations.empty()) part_file.tally().add("Kept {} with no objects", "image", sample.place);
   const std::array extent = {static_cast<int32_t>(size.height), static_cast<int32_t>(size.width)};
   part_file.add(
@@ -151,7 +149,7 @@ RandomKey digest_of_image(const Scene& sample) {
   RandomKey key =
       stamp_of(sample.picture).with(sample.name).with(sample.id).with(size.width).with(size.height);
   AnnotationArrays all;
-  for (const Annotation& annotation : sample.annotations) all.add(annotation);
+  for (const Annotation& object : sample.annotations) all.add(object);
   for (const std::span<const std::byte> bytes :
        {bytes_in(all.area), bytes_in(all.boxes), bytes_in(all.crowd), bytes_in(all.difficult),
         bytes_in(all.points), bytes_in(all.polygons), bytes_in(all.runs), bytes_in(all.target)}) {
@@ -170,14 +168,14 @@ void add_scenes(const Scenes& dataset, const ImportRequest& request, Intake& con
   const bool keeps_labels = classes == dataset.classes;
   const auto sample_at = [&](int64_t index, Tally& warnings) {
     Scene sample = dataset.at(index, warnings);
-    for (Annotation& annotation : sample.annotations) {
+    for (Annotation& object : sample.annotations) {
       if (keeps_labels) break;
-      const std::string& name = dataset.classes.at(annotation.label);
-      annotation.label = static_cast<int32_t>(std::ranges::find(classes, name) - classes.begin());
-      if (annotation.label < std::ssize(classes)) continue;
+      const std::string& name = dataset.classes.at(object.label);
+      object.label = static_cast<int32_t>(std::ranges::find(classes, name) - classes.begin());
+      if (object.label < std::ssize(classes)) continue;
       throw InputError(
           "{}: {} is not a class of the dataset given to --like, whose nearest is {}. Rename it.",
-          annotation.place, excerpt(name), excerpt(nearest(name, classes)));
+          object.place, excerpt(name), excerpt(nearest(name, classes)));
     }
     return sample;
   };

@@ -22,7 +22,7 @@ struct CocoEntry {
     throw InputError("{}: its \"{}\" is not {}. Correct it.", place, key, wanted);
   }
 
-  /// Some tools write numbers as text.
+  /// Reads a number, which some labelling tools write as a string or a boolean.
   [[nodiscard]] double as_number(const JsonRecord& value, const char* key) const {
     if (value.is_boolean()) return value.get<bool>() ? 1 : 0;
     if (value.is_number()) return value;

@@ -1,6 +1,5 @@
 #include "columns.hpp"
 
-#include <algorithm>
 #include <set>
 
 #include "convert/formats/delimited.hpp"

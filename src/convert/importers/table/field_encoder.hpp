@@ -16,7 +16,7 @@ class Coding {
   /// An input column may have at most this many categories, since each becomes a one-hot number.
   static constexpr size_t kMostCategories = 256;
 
-  /// One field of one sample.
+  /// The encoded value of one field of one sample.
   struct Coded {
     std::vector<std::byte> bytes;
     std::string_view wording;

@@ -102,7 +102,7 @@ class SentenceSource final : public sentencepiece::SentenceIterator {
 std::string train_model(std::vector<std::string>& texts, int64_t size) {
   SentenceSource sentences(texts);
   std::string model;
-  // dtrain adds its own start and end tokens. A small text may give fewer pieces than were asked for.
+  // dtrain adds its own start and end tokens. A small text may give fewer tokens than were asked for.
   const std::unordered_map<std::string, std::string> settings = {{"model_type", "bpe"},
                                                                  {"vocab_size", std::to_string(size)},
                                                                  {"hard_vocab_limit", "false"},
