@@ -11,11 +11,11 @@
 namespace dtrain::images {
 namespace {
 
-/// Fills in the filter for the pixels `kept` when `from` become `to`, and returns the old pixels that it
-/// reads. Its starts count from the first of those.
+/// Builds the filter that resizes `from` pixels to `to`, for the output pixels `kept`. Returns the range of
+/// input pixels that the filter reads. The filter's starts are relative to that range.
 Range plan_axis(int64_t from, int64_t to, Range kept, Resizer::Filter& filter) {
   const double scale = static_cast<double>(from) / static_cast<double>(to);
-  // Each new pixel is under a triangle, which widens as the picture shrinks so that no old pixel is missed.
+  // The filter is a triangle, which widens when the image shrinks so that no input pixel is skipped.
   const double radius = std::max(scale, 1.0);
   const auto middle = [&](int64_t pixel) { return ((static_cast<double>(pixel) + 0.5) * scale) - 0.5; };
   const auto run = [&](int64_t pixel) {
@@ -44,7 +44,7 @@ Range plan_axis(int64_t from, int64_t to, Range kept, Resizer::Filter& filter) {
   return read;
 }
 
-/// A filter as the kernels take it.
+/// A filter in the memory layout that the kernels read.
 class PackedFilter {
  public:
   explicit PackedFilter(const Resizer::Filter& filter)
@@ -71,10 +71,10 @@ class PackedFilter {
   std::vector<int16_t> weights_;
 };
 
-/// For a row of so many numbers. There are none if the tint changes nothing.
-std::vector<int16_t> tint_weights(const Tint& tint, int64_t count) {
-  if (tint == Tint{}) return {};
-  const auto matrix = tint.matrix();
+/// Returns `ResizeJob::color_weights` for a row of `count` bytes, or none if the jitter changes nothing.
+std::vector<int16_t> jitter_weights(const Tint& jitter, int64_t count) {
+  if (jitter == Tint{}) return {};
+  const auto matrix = jitter.matrix();
   const int64_t room = count + ResizeJob::kSlack;
   std::vector<int16_t> weights(((2 * ResizeJob::kReach) + 1) * room);
   for (int64_t to = 0; to < kChannels; ++to) {
@@ -97,7 +97,7 @@ Size with_shorter_side(Size size, int64_t side) {
 }
 
 Resizer::Resizer(Region from, Size scaled, Region window) {
-  if (!window.lies_in(scaled)) throw Error("a window lies outside its resized picture.");
+  if (!window.lies_in(scaled)) throw Error("a window lies outside its resized image.");
   const Range x = plan_axis(from.size.width, scaled.width, {window.left, window.right()}, across_);
   const Range y = plan_axis(from.size.height, scaled.height, {window.top, window.bottom()}, down_);
   needed_ = {.left = from.left + x.begin, .top = from.top + y.begin, .size = {x.size(), y.size()}};
@@ -118,13 +118,13 @@ Picture Resizer::apply(View pixels, Instructions instructions) const {
 }
 
 // NOLINTNEXTLINE(readability-non-const-parameter): the kernel writes there.
-void Resizer::apply(View pixels, const Tint& tint, uint8_t* out, int64_t stride,
+void Resizer::apply(View pixels, const Tint& jitter, uint8_t* out, int64_t stride,
                     Instructions instructions) const {
   if (pixels.size != needed_.size) throw Error("a resizer was not given the pixels that it needs.");
   const int64_t count = std::ssize(across_.starts) * kChannels;
   const PackedFilter across(across_);
   const PackedFilter down(down_);
-  const std::vector<int16_t> tinting = tint_weights(tint, count);
+  const std::vector<int16_t> color_weights = jitter_weights(jitter, count);
   std::vector<int16_t> wide(((pixels.size.width + across_.taps) * kChannels) + ResizeJob::kSlack);
   std::vector<uint8_t> narrow(ResizeJob::kReach + count + ResizeJob::kSlack);
   const ResizeKernel kernel = instructions == Instructions::best ? best_resize_kernel() : resize_portable;
@@ -134,7 +134,7 @@ void Resizer::apply(View pixels, const Tint& tint, uint8_t* out, int64_t stride,
           .height = pixels.size.height,
           .across = across.axis(),
           .down = down.axis(),
-          .tint = tinting.empty() ? nullptr : tinting.data(),
+          .tint = color_weights.empty() ? nullptr : color_weights.data(),
           .wide = wide.data(),
           .narrow = &narrow[ResizeJob::kReach],
           .out = out,

@@ -1,10 +1,10 @@
 #include <iostream>
 
-#include "dtrain/convert/png.hpp"
-#include "dtrain/convert/sound_features.hpp"
+#include "dtrain/audio/reader.hpp"
 #include "dtrain/core/glob.hpp"
 #include "dtrain/core/line_reader.hpp"
 #include "dtrain/device/autocast.hpp"
+#include "dtrain/images/codec.hpp"
 #include "dtrain/inference/prediction.hpp"
 #include "dtrain/sampling/buckets.hpp"
 #include "dtrain/telemetry/console.hpp"
@@ -60,7 +60,7 @@ class Predictor {
         (fs::is_regular_file(operand) && h5::is_hdf5(operand))) {
       return add_dataset(operand);
     }
-    if (model_.task.input_may_be_png(spec_) && is_png(operand)) {
+    if (model_.task.input_may_be_png(spec_) && images::is_png(operand)) {
       return add_image(operand);
     }
     if (reads_files() && !is_list_of_files(operand)) return add_text(operand, "");
@@ -170,7 +170,7 @@ class Predictor {
           "or HDF5.",
           path.string(), spec_.layout.str());
     }
-    add(read_png(path, spec_.layout.shape));
+    add(Value{.element = Element::uint8, .bytes = images::read_png(path, spec_.layout.shape)});
   }
 
   void add_dataset(const fs::path& path) {

@@ -1,23 +1,22 @@
-// libFuzzer's targets, of which DTRAIN_FUZZ_TARGET picks one. tools/fuzz.sh builds and runs them. A parser
-// may throw InputError, and nothing else.
+// The libFuzzer targets. DTRAIN_FUZZ_TARGET picks one, and tools/fuzz.sh builds and runs them. A parser may
+// throw InputError, and nothing else.
 #include <cstdlib>
 #include <map>
 
-#include "../../src/convert/arrays/numpy.hpp"
-#include "../../src/convert/audio/manifests.hpp"
-#include "../../src/convert/audio/speed_marks.hpp"
-#include "../../src/images/orientation.hpp"
+#include "convert/importers/audio/manifests.hpp"
+#include "convert/importers/audio/speed_suffix.hpp"
 #include "dtrain/config/settings.hpp"
 #include "dtrain/convert/importer.hpp"
 #include "dtrain/images/codec.hpp"
+#include "images/orientation.hpp"
 
 namespace dtrain {
 namespace {
 
-/// The current folder has the files, and this the importer's work.
+/// The importer's work folder. The input files are written to the current folder.
 constexpr const char* kWork = "work";
 
-/// Writes the input's parts, which form feeds divide, under these names.
+/// Splits the input at form feeds, and writes the parts to files with these names.
 void write_parts(std::string_view input, std::initializer_list<const char*> names) {
   for (const char* name : names) {
     const size_t end = name == *std::rbegin(names) ? input.size() : std::min(input.find('\f'), input.size());
@@ -26,13 +25,13 @@ void write_parts(std::string_view input, std::initializer_list<const char*> name
   }
 }
 
-void with_intake(const std::function<void(Intake&)>& work) {
+void with_context(const std::function<void(Intake&)>& work) {
   fs::remove_all(kWork);
   make_folder(kWork);
-  Meter meter;
-  Intake intake({.folder = kWork, .key = RandomKey(), .skips_bad = true}, meter);
+  Meter progress;
+  Intake context({.folder = kWork, .key = RandomKey(), .skips_bad = true}, progress);
   try {
-    work(intake);
+    work(context);
   } catch (const InputError&) {
     return;
   }
@@ -44,8 +43,8 @@ void import(std::unique_ptr<Importer> (*make)(), const std::vector<std::string>&
   importer->declare(keys);
   const CommandLine line = parse_command_line(words, keys);
   keys.apply(line.settings);
-  with_intake([&](Intake& intake) {
-    importer->read({.sources = {line.operands.begin(), line.operands.end()}}, intake);
+  with_context([&](Intake& context) {
+    importer->read({.sources = {line.operands.begin(), line.operands.end()}}, context);
   });
 }
 
@@ -65,12 +64,12 @@ void fuzz_arrays(std::string_view input) {
   import(make_hdf5_importer, {"x.npy", "y.npy"});
 }
 
-/// Manifests are read, and no sound is.
+/// Fuzzes the readers of speech manifests. No audio is decoded.
 void fuzz_speech(std::string_view input) {
   write_parts(input, {"kaldi/wav.scp", "kaldi/text", "kaldi/segments"});
   write_parts(input, {"manifest"});
-  with_intake([&](Intake& intake) {
-    Corpus corpus{.intake = intake};
+  with_context([&](Intake& context) {
+    Corpus corpus{.intake = context};
     read_source(input.find('\f') == std::string_view::npos ? "manifest" : "kaldi", corpus);
   });
 }
@@ -119,7 +118,7 @@ void fuzz_exif(std::string_view input) {
   images::Orientation::from_exif({reinterpret_cast<const uint8_t*>(input.data()), input.size()});
 }
 
-/// What the targets' inputs may refer to.
+/// Creates the files that a fuzzed input may refer to.
 void make_fixtures() {
   for (const char* folder : {"kaldi", "set/images", "set/labels", "set/Annotations"}) make_folder(folder);
   images::Picture picture({.width = 4, .height = 3});

@@ -49,7 +49,7 @@ Bytes jpeg_of(Size size, const JpegKind& kind) {
   const std::vector<uint8_t> exif = {'E', 'x', 'i', 'f', 0,    0, 'M', 'M', 0, 42, 0, 0, 0,
                                      8,   0,   1,   1,   0x12, 0, 3,   0,   0, 0,  1, 0, kind.orientation};
   jpeg_write_marker(&state, JPEG_APP0 + 1, exif.data(), exif.size());
-  // Twice as wide, so that a row has enough bytes for four inks.
+  // The source is twice as wide, so that a row has enough bytes for four CMYK channels.
   Picture source = noise({.width = 2 * size.width, .height = size.height});
   for (int64_t y = 0; y < size.height; ++y) {
     uint8_t* row = source.row(y);
@@ -100,7 +100,7 @@ Bytes any_file(Generator& random) {
                         .orientation = static_cast<uint8_t>(1 + random.below(8))});
 }
 
-TEST(Codec, ARegionHasTheVeryPixelsOfTheWholePicture) {
+TEST(Codec, ARegionHasTheSamePixelsAsTheWholeImage) {
   for (int64_t seed = 0; seed < 400; ++seed) {
     Generator random{RandomKey(seed)};
     const Bytes file = any_file(random);
@@ -115,7 +115,7 @@ TEST(Codec, ARegionHasTheVeryPixelsOfTheWholePicture) {
 
 TEST(Codec, AFileCutShortAnywhereIsRefused) {
   const Size size{.width = 20, .height = 20};
-  // What follows the last pixel, an end marker or chunks, may be missing.
+  // A file may lack what follows its last pixel: JPEG's end marker, or PNG's last chunk.
   for (const auto& [file, spare] :
        {std::pair{jpeg_of(size, {}), 2}, std::pair{jpeg_of(size, {.progressive = true}), 0},
         std::pair{png_of(size), 12}}) {
@@ -131,7 +131,7 @@ TEST(Codec, DamageAnywhereGivesPixelsOrAnInputError) {
   for (int64_t seed = 0; seed < 1000; ++seed) {
     Generator random{RandomKey(seed)};
     Bytes file = any_file(random);
-    // Half of the time it falls in the headers, which are a small part.
+    // Half of the time the damage is aimed at the headers, which random positions would seldom hit.
     const int64_t reach = std::min<int64_t>(std::ssize(file), seed % 2 == 0 ? 300 : 100000);
     for (int i = 0; i < 3; ++i) file[random.below(reach)] = static_cast<std::byte>(random.below(256));
     try {
@@ -145,7 +145,7 @@ TEST(Codec, DamageAnywhereGivesPixelsOrAnInputError) {
   EXPECT_GT(refused, 200);
 }
 
-TEST(Codec, APictureTooLongForJpegIsRefused) {
+TEST(Codec, AnImageTooWideForJpegIsRefused) {
   EXPECT_TRUE(refuses([] { return encode_jpeg(noise({.width = 70000, .height = 1}).view(), 90); }, "65500"));
 }
 
@@ -164,23 +164,23 @@ TEST(Resizer, AWindowIsPartOfTheWholeResizeOnAnyCpu) {
   }
 }
 
-TEST(Resizer, ATintIsItsMatrixOnAnyCpu) {
+TEST(Resizer, ColorJitterAppliesItsMatrixOnAnyCpu) {
   for (int64_t seed = 0; seed < 100; ++seed) {
     Generator random{RandomKey(seed)};
     const Picture source = noise(any_size(random));
     const Size size = any_size(random);
-    const Tint tint{
+    const Tint jitter{
         .hue = random.uniform(), .saturation = 2 * random.uniform(), .brightness = 2 * random.uniform()};
     const Resizer resizer({.size = source.size()}, size, {.size = size});
     const View needed = source.view().part(resizer.needed());
     Picture best(size);
     Picture portable(size);
-    resizer.apply(needed, tint, best.row(0), best.view().stride);
-    resizer.apply(needed, tint, portable.row(0), portable.view().stride, Instructions::portable);
+    resizer.apply(needed, jitter, best.row(0), best.view().stride);
+    resizer.apply(needed, jitter, portable.row(0), portable.view().stride, Instructions::portable);
     ASSERT_TRUE(same(best.view(), portable.view())) << seed;
 
     const Picture plain = resizer.apply(needed);
-    const auto matrix = tint.matrix();
+    const auto matrix = jitter.matrix();
     for (int64_t i = 0; i < size.bytes(); ++i) {
       const auto& row = matrix.at(i % kChannels);
       const double exact =

@@ -1,0 +1,303 @@
+// The `hdf5` importer: copies arrays from HDF5 or NumPy files into the layout that training reads fastest.
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <mutex>
+#include <set>
+#include <utility>
+
+#include "array_file.hpp"
+#include "convert/importers/audio/speed_suffix.hpp"
+#include "convert/pipeline/import_context.hpp"
+
+namespace dtrain {
+namespace {
+
+constexpr size_t kTarget = 1;
+constexpr double kMaxClasses = 1 << 24;
+/// From this value on, float64 cannot hold every integer.
+constexpr double kFirstInexact = 0x1p53;
+/// A job ends at either of these limits, unless a compressed chunk is larger.
+constexpr int64_t kBytesPerJob = 16 << 20;
+constexpr int64_t kSamplesPerJob = 1 << 16;
+
+/// A source file, and the layouts of its input and target.
+struct Source {
+  ArraySource arrays;
+  std::vector<FieldLayout> layouts;
+
+  [[nodiscard]] const fs::path& path() const { return arrays.path; }
+};
+
+/// The range of one source's samples that one job copies.
+struct CopyJob {
+  size_t source = 0;
+  Range samples;
+};
+
+/// Splits a file into jobs. No job is shorter than a large chunk, so each is decompressed at most twice.
+void add_copy_jobs(const ArrayFile& file, size_t source, std::vector<CopyJob>& jobs) {
+  std::array<int64_t, 2> bytes{};
+  int64_t begin = 0;
+  for (int64_t end = 1; end <= file.size(); ++end) {
+    for (size_t field = 0; field < bytes.size(); ++field) {
+      bytes.at(field) += file.rows(field, end - 1) * file.layout(field).row_bytes();
+    }
+    const bool is_full = bytes[0] + bytes[1] >= kBytesPerJob || end - begin >= kSamplesPerJob;
+    // A small chunk is cheap to decompress again, however many samples it holds.
+    const auto covers_chunk = [&](size_t field) {
+      return bytes.at(field) >= file.packed_bytes(field) || file.packed_bytes(field) <= kBytesPerJob;
+    };
+    if (end < file.size() && !(is_full && covers_chunk(0) && covers_chunk(1))) continue;
+    jobs.push_back({.source = source, .samples = {.begin = std::exchange(begin, end), .end = end}});
+    bytes = {};
+  }
+}
+
+/// Shares open files between jobs, and keeps the most recent one open for the next job.
+class OpenFiles {
+ public:
+  explicit OpenFiles(std::span<const Source> sources) : sources_(sources), open_(sources.size()) {}
+
+  std::shared_ptr<const ArrayFile> at(size_t source) {
+    const std::scoped_lock lock(mutex_);
+    std::shared_ptr<const ArrayFile> file = open_[source].lock();
+    if (!file) open_[source] = file = sources_[source].arrays.open();
+    return last_ = file;
+  }
+
+ private:
+  std::span<const Source> sources_;
+  std::mutex mutex_;
+  std::vector<std::weak_ptr<const ArrayFile>> open_;
+  std::shared_ptr<const ArrayFile> last_;
+};
+
+/// Returns each file's path from the deepest folder that holds them all. Sample names made from these paths
+/// are unique, and do not change when the data is moved.
+std::vector<std::string> short_names(const std::vector<Source>& sources) {
+  const auto whole = [](const Source& source) { return fs::absolute(source.path()).lexically_normal(); };
+  fs::path folder = whole(sources.front()).parent_path();
+  for (const Source& source : sources) {
+    while (*whole(source).lexically_relative(folder).begin() == "..") folder = folder.parent_path();
+  }
+  std::vector<std::string> names;
+  names.reserve(sources.size());
+  for (const Source& source : sources) names.push_back(whole(source).lexically_relative(folder).string());
+  return names;
+}
+
+/// Whether the type `wide` can represent every value of the type `narrow`.
+bool contains(Element wide, Element narrow) {
+  const auto digits = [](auto zero) { return std::numeric_limits<decltype(zero)>::digits; };
+  const auto has_sign = [](auto zero) { return std::numeric_limits<decltype(zero)>::is_signed; };
+  return with_type(wide, digits) >= with_type(narrow, digits) &&
+         (with_type(wide, has_sign) || !with_type(narrow, has_sign)) && (is_real(wide) || !is_real(narrow));
+}
+
+/// Returns the narrowest type that can represent all of `elements`, or else float64.
+Element common_element(const std::set<Element>& elements) {
+  for (int i = 0; i < static_cast<int>(Element::float64); ++i) {
+    const auto wide = static_cast<Element>(i);
+    if (std::ranges::all_of(elements, [&](Element narrow) { return contains(wide, narrow); })) return wide;
+  }
+  return Element::float64;
+}
+
+FieldLayout common_layout(const std::vector<Source>& sources, size_t field, const std::string& path,
+                          Intake& context) {
+  FieldLayout layout = sources.front().layouts[field];
+  if (layout.row_bytes() == 0) {
+    throw InputError("{}: '{}' is {}, which holds no numbers. Name another field with --{}.",
+                     sources.front().path().string(), path, layout.str(), kArrayFields.at(field));
+  }
+  std::set<Element> elements;
+  for (const Source& source : sources) {
+    const FieldLayout& found = source.layouts[field];
+    if (!found.fits(layout, field != kTarget)) {
+      throw InputError("{}: '{}' is {}, but in {} it is {}. Store all files alike.", source.path().string(),
+                       path, found.str(), sources.front().path().string(), layout.str());
+    }
+    elements.insert(found.element);
+  }
+  layout.element = common_element(elements);
+  if (elements.size() > 1) {
+    context.note(fmt::format("The files store '{}' in {} types; the shards have it as {}.", path,
+                             elements.size(), name_of(layout.element)));
+  }
+  return layout;
+}
+
+/// Ids are copied unchanged, so they must mean the same in every source, and in the dataset given to --like.
+Legend common_metadata(const std::vector<Source>& sources, size_t field, const std::string& path,
+                       const Legend& like) {
+  const bool by_like = like != Legend();
+  const void* checked = nullptr;
+  Legend metadata = by_like ? like : sources.front().arrays.legends->at(field);
+  for (const Source& source : sources) {
+    if (std::exchange(checked, source.arrays.legends.get()) == source.arrays.legends.get()) continue;
+    const Legend& own = source.arrays.legends->at(field);
+    if (own == metadata || (by_like && own == Legend())) continue;
+    if (own.features || metadata.features) {
+      throw InputError(
+          "{}: '{}' does not have the feature settings of {}. Make it again from the audio with --like.",
+          source.arrays.given.string(), path,
+          by_like ? "the dataset given to --like" : sources.front().arrays.given.string());
+    }
+    throw InputError(
+        "{}: '{}' does not have the vocabulary or classes of {}, and its ids would change their meaning. "
+        "Make it again from the original data with --like{}.",
+        source.arrays.given.string(), path,
+        by_like ? "the dataset given to --like" : sources.front().arrays.given.string(),
+        by_like || (own.size() > 0 && metadata.size() > 0) ? ""
+                                                           : ", or give --like here if the ids do agree");
+  }
+  return metadata;
+}
+
+void check_frames(const Source& source, const std::string& path, const FieldLayout& layout,
+                  const Legend& metadata) {
+  if (!metadata.features) return;
+  if (layout.ragged && layout.shape == std::vector{metadata.features->mel_bins}) return;
+  throw InputError("{}: '{}' is {}, not frames of {}. Name another field, or leave out --like.",
+                   source.path().string(), path, layout.str(),
+                   counted(metadata.features->mel_bins, "mel bin"));
+}
+
+/// Formats a sample's location on demand, since only an error message needs it.
+using LazyPlace = std::function<std::string()>;
+
+void check_ids(const LazyPlace& place, const std::string& path, const Value& value, const Legend& metadata) {
+  const char* noun = metadata.vocabulary ? "token" : "class";
+  if (!metadata.vocabulary && value.size() != 1) {
+    throw InputError("{} has {} in '{}', not one class id. Name another field, or leave out --like.", place(),
+                     counted(value.size(), "number"), path);
+  }
+  for (const double id : value.numbers()) {
+    if (id >= 0 && id < static_cast<double>(metadata.size()) && id == std::floor(id)) continue;
+    throw InputError(
+        "{} has {} in '{}', but {} ids must be whole numbers from 0 to {}. Correct it, or give --like the "
+        "training set that goes with this data.",
+        place(), id, path, noun, metadata.size() - 1);
+  }
+}
+
+Value widened(const LazyPlace& place, const std::string& path, const Value& value, Element wide) {
+  Value result{.element = wide, .bytes = std::vector<std::byte>(value.size() * size_of(wide))};
+  std::byte* next = result.bytes.data();
+  for (const double number : value.numbers()) {
+    if (!is_real(value.element) && std::abs(number) >= kFirstInexact) {
+      throw InputError("{} has about {:g} in '{}', which {} would round. Store all files in one type.",
+                       place(), number, path, name_of(wide));
+    }
+    with_type(wide, [&](auto stored) {
+      stored = static_cast<decltype(stored)>(number);
+      std::memcpy(next, &stored, sizeof stored);
+    });
+    next += size_of(wide);
+  }
+  return result;
+}
+
+/// Stratifies by class, then by length. The task is unknown here, so any target that could be a label is one.
+int64_t stratum_of(int64_t length, const Value& target, const FieldLayout& layout) {
+  if (layout.ragged || target.size() != 1) return length;
+  const double label = target.numbers().front();
+  if (!(label >= 0 && label < kMaxClasses) || label != std::floor(label)) return length;
+  return (static_cast<int64_t>(label) << 33) + length;
+}
+
+/// Checks a source file's samples, converts them to the common types, and adds them to a PartFile.
+struct Copier {
+  const ImportRequest& request;
+  std::vector<std::string> paths;
+  std::vector<FieldLayout> layouts;
+  std::vector<Legend> metadata;
+
+  void copy(const ArrayFile& file, const Source& source, const std::string& short_name, Range samples,
+            Piece& part_file) const {
+    std::array values = {file.read(0, samples), file.read(kTarget, samples)};
+    const bool is_audio = metadata[0].features.has_value();
+    const auto add = [&](int64_t sample) {
+      const LazyPlace place = [&] { return fmt::format("{}: sample {}", source.path().string(), sample); };
+      Value& input = values[0][sample - samples.begin];
+      Value& target = values[kTarget][sample - samples.begin];
+      for (const size_t field : {size_t{0}, kTarget}) {
+        Value& value = field == kTarget ? target : input;
+        file.check(field, sample, value);
+        if (metadata[field].size() > 0) check_ids(place, paths[field], value, metadata[field]);
+        if (value.element != layouts[field].element) {
+          value = widened(place, paths[field], value, layouts[field].element);
+        }
+      }
+      std::string name = is_audio ? file.name(sample) : "";
+      if (name.empty()) name = fmt::format("{}:{}", short_name, sample);
+      part_file.add({.name = name,
+                     .values = {input.bytes, target.bytes},
+                     .wording = file.wording(sample),
+                     .stratum = stratum_of(std::max(file.rows(0, sample), file.rows(kTarget, sample)), target,
+                                           layouts[kTarget]),
+                     // Audio is split by name, since that is all that an utterance's speed-perturbed copies
+                     // share.
+                     .held_out = is_audio ? request.holds_out(without_speed_marks(name))
+                                          : request.holds_out(text_of(input.bytes))});
+    };
+    for (int64_t i = samples.begin; i < samples.end; ++i) part_file.guard([&] { add(i); });
+  }
+};
+
+class Hdf5Importer final : public Importer {
+ public:
+  void declare(Keys& keys) override {
+    keys.add("input", input_, "the name of the input array, or its path within the files");
+    keys.add("target", target_, "the name of the target array, or its path within the files");
+  }
+
+  void read(const ImportRequest& request, Intake& context) const override {
+    Copier copier{.request = request, .paths = {input_, target_}};
+    std::vector<Source> sources;
+    std::vector<CopyJob> jobs;
+    context.meter().begin("listing");
+    for (ArraySource& arrays : find_arrays(request.sources, copier.paths, context)) {
+      const std::shared_ptr<const ArrayFile> file = arrays.open();
+      // An empty file is skipped whatever its types, as it is in training.
+      if (file->size() == 0) continue;
+      add_copy_jobs(*file, sources.size(), jobs);
+      sources.push_back({.arrays = std::move(arrays), .layouts = {file->layout(0), file->layout(kTarget)}});
+      context.meter().advance();
+    }
+    if (sources.empty()) return;
+    for (size_t field = 0; field < kArrayFields.size(); ++field) {
+      const std::string& path = copier.paths[field];
+      copier.layouts.push_back(common_layout(sources, field, path, context));
+      copier.metadata.push_back(
+          common_metadata(sources, field, path, request.like_legend(kArrayFields.at(field))));
+      check_frames(sources.front(), path, copier.layouts.back(), copier.metadata.back());
+    }
+    const std::vector<std::string> names = short_names(sources);
+    OpenFiles files(sources);
+    const auto digest = [&](int64_t job) {
+      const auto& [source, samples] = jobs[job];
+      return sources[source].arrays.stamp.with(names[source]).with(samples.begin);
+    };
+    const auto work = [&](int64_t job, Piece& part_file) {
+      const auto& [source, samples] = jobs[job];
+      copier.copy(*files.at(source), sources[source], names[source], samples, part_file);
+    };
+    context.run({.fields = {{"input", copier.layouts[0]}, {"target", copier.layouts[kTarget]}},
+                 .count = std::ssize(jobs),
+                 .digest = digest,
+                 .work = work},
+                {{"input", copier.metadata[0]}, {"target", copier.metadata[kTarget]}});
+  }
+
+ private:
+  std::string input_ = "input";
+  std::string target_ = "target";
+};
+
+}  // namespace
+
+std::unique_ptr<Importer> make_hdf5_importer() { return std::make_unique<Hdf5Importer>(); }
+
+}  // namespace dtrain

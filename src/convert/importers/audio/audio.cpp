@@ -1,0 +1,134 @@
+// The `audio` importer: stores speech as log-mel features, and its transcripts as tokens.
+#include <algorithm>
+#include <set>
+
+#include "convert/importers/text/vocabularies.hpp"
+#include "dtrain/core/error.hpp"
+#include "dtrain/core/parallel.hpp"
+#include "manifests.hpp"
+
+namespace dtrain {
+namespace {
+
+int64_t setting_from_like(std::string_view flag, std::optional<int64_t> given, int64_t from_like) {
+  if (given && *given != from_like) {
+    throw InputError("--{} is {}, but the dataset given to --like has {}. Leave it out.", flag, *given,
+                     from_like);
+  }
+  return from_like;
+}
+
+/// Returns a key that copies of a file, and speed-perturbed copies of an utterance, share, so they stay in
+/// one split.
+std::string split_key_of(const Utterance& utterance) {
+  constexpr uintmax_t kBytesCompared = 1 << 16;
+  if (!utterance.family.empty()) return utterance.family;
+  const fs::path file = utterance.recording.file;
+  std::error_code absent;
+  const uintmax_t size = fs::file_size(file, absent);
+  std::vector<std::byte> head(absent ? 0 : std::min(size, kBytesCompared));
+  // Ignore a read error here: decoding the file reports it later.
+  attempt([&] { File(file, File::Mode::read).read_at(0, head); });
+  return fmt::format("{} {} {} {}", utterance.recording.command, size, checksum(head), utterance.start);
+}
+
+std::vector<bool> held_out_of(const Corpus& corpus, const ImportRequest& request) {
+  std::vector<char> held_out(corpus.utterances.size());
+  for_each_in_parallel(
+      request.valid_fraction > 0 ? std::ssize(held_out) : 0, corpus.intake.options().threads,
+      [&](int64_t i) { held_out[i] = request.holds_out(split_key_of(corpus.utterances[i])) ? 1 : 0; });
+  return {held_out.begin(), held_out.end()};
+}
+
+class AudioImporter final : public Importer {
+ public:
+  void declare(Keys& keys) override {
+    tokens_.declare(keys, "char");
+    keys.add("sample-rate", sample_rate_, "auto",
+             "the sample rate to resample to; auto follows --like, or else is 16000")
+        .between(FeatureSettings::kLowestRate, FeatureSettings::kHighestRate);
+    keys.add("mel-bins", mel_bins_, "auto", "mel bins per frame; auto follows --like, or else is 80")
+        .between(1, FeatureSettings::kMostBins);
+    keys.add("speeds", speeds_, "store each utterance at each of these speeds, as in 0.9,1,1.1")
+        .between(0.5, 2);
+    keys.add("root", corpus_.paths.root, "the folder that relative paths start from, and commands run in");
+    keys.add_switch("allow-commands", corpus_.allow_commands,
+                    "run the shell commands in a manifest that you trust");
+  }
+
+  void read(const ImportRequest& request, Intake& context) const override {
+    check_flags();
+    std::set<fs::path> seen;
+    for (const fs::path& source : request.sources) {
+      std::error_code absent;
+      if (seen.insert(fs::canonical(source, absent)).second || absent) continue;
+      throw InputError("{} is among the sources twice. Give each once.", source.string());
+    }
+    const FeatureSettings settings = feature_settings(request);
+    Corpus corpus{.options = corpus_, .intake = context};
+    context.meter().begin("reading");
+    for (const fs::path& source : request.sources) {
+      const size_t before = corpus.utterances.size() + context.bad().size();
+      read_source(source, corpus);
+      if (corpus.utterances.size() + context.bad().size() == before) throw empty_source_error(source, corpus);
+    }
+    const std::vector<Utterance>& all = corpus.utterances;
+    if (!all.empty() && std::ranges::all_of(all, [](const Utterance& each) { return each.text.empty(); })) {
+      throw InputError("{}: this transcript and all others are empty. Fill them in.", all.front().place);
+    }
+    const std::vector<bool> held_out = held_out_of(corpus, request);
+    const Texts texts{.blocks = 1, .visit = [&](int64_t /*block*/, const Texts::Take& take) {
+                        for (size_t i = 0; i < all.size(); ++i) {
+                          if (!held_out[i]) take(all[i].text);
+                        }
+                      }};
+    TokenOptions tokens = tokens_;
+    if (tokens.kind == "auto" && request.like.empty() && tokens.model.empty()) tokens.kind = "char";
+    extract_features(corpus, {.features = settings,
+                              .speeds = speeds_,
+                              .vocabulary = vocabulary_of("target", texts, tokens, request, context),
+                              .held_out = held_out});
+  }
+
+ private:
+  static InputError empty_source_error(const fs::path& source, const Corpus& corpus) {
+    std::vector<std::string> notes = corpus.tally.notes();
+    notes.emplace_back("Give a source with both audio and transcripts.");
+    return InputError("{} holds no utterances. {}", source.string(), join(notes, " "));
+  }
+
+  void check_flags() const {
+    if (speeds_.empty() || std::set(speeds_.begin(), speeds_.end()).size() != speeds_.size()) {
+      throw InputError("--speeds cannot be {}. Give each speed once, as in 0.9,1,1.1.",
+                       excerpt(values::write(speeds_)));
+    }
+    corpus_.paths.check();
+  }
+
+  [[nodiscard]] FeatureSettings feature_settings(const ImportRequest& request) const {
+    if (request.like.empty()) {
+      const FeatureSettings defaults;
+      return {.sample_rate = sample_rate_.value_or(defaults.sample_rate),
+              .mel_bins = mel_bins_.value_or(defaults.mel_bins)};
+    }
+    const std::optional<FeatureSettings>& from_like = request.like_legend("input").features;
+    if (!from_like) {
+      throw InputError(
+          "the dataset given to --like was not made from audio. Give one from dtrain-shard audio.");
+    }
+    return {.sample_rate = setting_from_like("sample-rate", sample_rate_, from_like->sample_rate),
+            .mel_bins = setting_from_like("mel-bins", mel_bins_, from_like->mel_bins)};
+  }
+
+  TokenOptions tokens_;
+  CorpusOptions corpus_;
+  std::optional<int64_t> sample_rate_;
+  std::optional<int64_t> mel_bins_;
+  std::vector<double> speeds_ = {1};
+};
+
+}  // namespace
+
+std::unique_ptr<Importer> make_audio_importer() { return std::make_unique<AudioImporter>(); }
+
+}  // namespace dtrain

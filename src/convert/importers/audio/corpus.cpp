@@ -1,0 +1,46 @@
+#include "corpus.hpp"
+
+#include <algorithm>
+
+#include "dtrain/core/error.hpp"
+#include "dtrain/core/text.hpp"
+#include "dtrain/core/units.hpp"
+
+namespace dtrain {
+
+Recording Corpus::command(std::string_view written, const std::string& place) const {
+  if (trim(written).empty()) throw InputError("{}: the command is empty. Correct it.", place);
+  if (!options.allow_commands) {
+    throw InputError(
+        "{}: the audio comes from the shell command {}. If you trust this manifest to run programs as you, "
+        "give --allow-commands.",
+        place, excerpt(written));
+  }
+  return {.command = std::string(written)};
+}
+
+void Corpus::add(Utterance utterance) {
+  constexpr double kLatestSecond = 1e7;
+  const double end = utterance.end.value_or(kLatestSecond);
+  if (!(utterance.start >= 0 && utterance.start <= end && end <= kLatestSecond)) {
+    throw InputError("{}: the segment runs from {} s to {}. Give times in order, from 0 to {} seconds.",
+                     utterance.place, utterance.start, utterance.end ? fmt::format("{} s", end) : "the end",
+                     with_commas(static_cast<int64_t>(kLatestSecond)));
+  }
+  // A table cell or JSON string may hold line breaks or padding, but a transcript must be one line.
+  std::ranges::replace_if(utterance.text, [](char c) { return c == '\n' || c == '\r' || c == '\0'; }, ' ');
+  utterance.text = std::string(trim(utterance.text));
+  if (utterance.text.empty()) tally.add("Kept {} with an empty transcript", "utterance", utterance.place);
+  utterances.push_back(std::move(utterance));
+  intake.meter().advance();
+}
+
+double parse_seconds(std::string_view text, std::string_view what, const std::string& place) {
+  const std::optional<double> seconds = parse_real(text);
+  if (!seconds) {
+    throw InputError("{}: the {} is {}. Give a number of seconds, as in 1.5.", place, what, excerpt(text));
+  }
+  return *seconds;
+}
+
+}  // namespace dtrain

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <compare>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "convert/formats/paths.hpp"
+#include "convert/pipeline/import_context.hpp"
+
+namespace dtrain {
+
+/// The source of some audio: a file, or else a shell command that writes the audio.
+struct Recording {
+  std::string file;
+  std::string command;
+
+  auto operator<=>(const Recording&) const = default;
+};
+
+/// One utterance, as a manifest describes it.
+struct Utterance {
+  std::string name;
+  /// The "FILE:LINE" of the manifest's entry, for messages.
+  std::string place;
+  std::string text;
+  /// Shared by the manifest's speed-perturbed copies of this utterance. If empty, the audio is hashed.
+  std::string family;
+
+  Recording recording;
+  /// Times are in seconds of the stored recording. With no `end`, the utterance runs to the recording's end.
+  double start = 0;
+  std::optional<double> end;
+  /// The duration that the manifest states for an utterance with no `end`. A mismatch only gives a warning.
+  std::optional<double> stated_seconds;
+  /// The channels to average. Empty means all of them.
+  std::vector<int64_t> channels;
+  /// Kaldi takes only the first channel of a recording if the manifest names none.
+  bool first_channel_only = false;
+
+  double speed = 1;
+  double gain = 1;
+  /// The lowest sample rate in the manifest's chain of transforms, which removes the higher frequencies.
+  std::optional<double> lowest_rate;
+};
+
+struct CorpusOptions {
+  PathFinder paths;
+  bool allow_commands = false;
+};
+
+/// Collects the utterances of all sources. The reader of each manifest format adds to it.
+struct Corpus {
+  CorpusOptions options;
+  Intake& intake;
+  Tally& tally = intake.tally();
+  std::vector<Utterance> utterances;
+  /// The start times of the Lhotse supervisions read so far, by name and audio source, to find repeats.
+  std::map<std::string, std::set<double>> supervision_starts;
+
+  /// Finds the file that a manifest in `folder` names. Throws InputError if no file or two files match.
+  [[nodiscard]] Recording file(std::string_view written, const fs::path& folder,
+                               const std::string& place) const {
+    return {.file = options.paths.find(written, folder, place)};
+  }
+  /// Throws InputError unless --allow-commands was given.
+  [[nodiscard]] Recording command(std::string_view written, const std::string& place) const;
+  /// Throws InputError if the utterance's times are negative, out of order or too large.
+  void add(Utterance utterance);
+};
+
+/// Parses a number of seconds. If that fails, throws InputError that calls the value `what`.
+double parse_seconds(std::string_view text, std::string_view what, const std::string& place);
+
+struct ExtractionOptions {
+  FeatureSettings features;
+  std::vector<double> speeds;
+  Vocabulary vocabulary;
+  /// Whether each utterance of the corpus goes to the validation set.
+  std::vector<bool> held_out;
+};
+
+/// Decodes every utterance once, and makes one sample of features and tokens for each speed.
+void extract_features(const Corpus& corpus, const ExtractionOptions& options);
+
+}  // namespace dtrain

@@ -1,0 +1,189 @@
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "convert/importers/text/tokens.hpp"
+#include "corpus.hpp"
+#include "dtrain/audio/features.hpp"
+#include "dtrain/audio/reader.hpp"
+#include "dtrain/core/error.hpp"
+#include "dtrain/core/text.hpp"
+#include "shell_command.hpp"
+#include "speed_suffix.hpp"
+
+namespace dtrain {
+namespace {
+
+/// How far a segment may run past its recording's end, as in Kaldi.
+constexpr double kMaxOvershootSeconds = 0.5;
+/// A duration may be off by this much without a warning, since manifests round their times.
+constexpr double kToleranceSeconds = 0.05;
+
+struct UtteranceFeatures {
+  /// The features of the utterance at each speed in --speeds.
+  std::vector<std::vector<float>> features;
+  double seconds = 0;
+  int64_t channels = 0;
+};
+
+/// The indices of one job's utterances, grouped by recording and sorted by start time.
+using Job = std::vector<size_t>;
+
+std::vector<Job> plan_jobs(const std::vector<Utterance>& utterances) {
+  std::map<Recording, size_t> first_uses;
+  std::vector<std::tuple<size_t, double, size_t>> order;
+  order.reserve(utterances.size());
+  for (size_t i = 0; i < utterances.size(); ++i) {
+    order.emplace_back(first_uses.try_emplace(utterances[i].recording, i).first->second, utterances[i].start,
+                       i);
+  }
+  std::ranges::sort(order);
+  const int64_t size = Jobs::size_for(std::ssize(utterances));
+  std::vector<Job> jobs;
+  for (const auto& [first_use, start, i] : order) {
+    const Recording& recording = utterances[i].recording;
+    // A command's utterances stay in one job, so that it runs once. A long file may be split across jobs.
+    const bool same_command =
+        !jobs.empty() && !recording.command.empty() && recording == utterances[jobs.back().back()].recording;
+    if (jobs.empty() || (std::ssize(jobs.back()) >= size && !same_command)) jobs.emplace_back();
+    jobs.back().push_back(i);
+  }
+  return jobs;
+}
+
+RandomKey digest_of(const Utterance& one) {
+  const std::string all = fmt::format(
+      "{}\n{}\n{}\n{}\n{} {} {} {} {} {} {} {}", one.name, one.place, one.text, one.recording.command,
+      one.start, one.end.value_or(-1), one.stated_seconds.value_or(-1), fmt::join(one.channels, ","),
+      one.first_channel_only, one.speed, one.gain, one.lowest_rate.value_or(-1));
+  return (one.recording.command.empty() ? stamp_of(one.recording.file) : RandomKey()).with(all);
+}
+
+std::unique_ptr<Sound> open_audio(const Recording& recording, const fs::path& root) {
+  if (recording.command.empty()) return std::make_unique<Sound>(recording.file);
+  return std::make_unique<Sound>("the output of " + excerpt(recording.command),
+                                 output_of(recording.command, root));
+}
+
+double missing_seconds(const Utterance& utterance, double found) {
+  return utterance.end ? *utterance.end - utterance.start - found : 0;
+}
+
+void check_within(const Utterance& utterance, double found, const Sound& reader) {
+  // A segment that starts at 0 and runs too long only has a wrong duration, so it is not an error.
+  if (utterance.start == 0) return;
+  const double missing = missing_seconds(utterance, found);
+  if (found == 0 && (!utterance.end || missing > kToleranceSeconds)) {
+    throw InputError("the segment starts at {} s, past the end of {}. Correct its times.", utterance.start,
+                     reader.name());
+  }
+  if (missing > kMaxOvershootSeconds) {
+    throw InputError("the segment ends at {:.2f} s, but {} ends at {:.2f} s. Correct its times.",
+                     utterance.start + found + missing, reader.name(), utterance.start + found);
+  }
+}
+
+UtteranceFeatures process(const Utterance& utterance, Sound& reader, const Filterbank& filterbank,
+                          const ExtractionOptions& options) {
+  std::vector<float> samples =
+      reader.read(utterance.start, utterance.end,
+                  utterance.first_channel_only ? std::vector<int64_t>{0} : utterance.channels);
+  UtteranceFeatures result{.seconds = static_cast<double>(samples.size()) / reader.rate(),
+                           .channels = reader.channels()};
+  check_within(utterance, result.seconds, reader);
+  if (utterance.gain != 1) {
+    for (float& sample : samples) sample *= static_cast<float>(utterance.gain);
+  }
+
+  // Speeding audio up means resampling it as if its sample rate were higher. Lhotse also rounds that rate.
+  double rate = std::round(reader.rate() * utterance.speed);
+  const auto wanted_rate = static_cast<double>(options.features.sample_rate);
+  if (utterance.lowest_rate && *utterance.lowest_rate < std::min(rate, wanted_rate)) {
+    samples = resample(samples, rate, *utterance.lowest_rate);
+    rate = *utterance.lowest_rate;
+  }
+  for (const double speed : options.speeds) {
+    const double played_at = std::round(rate * speed);
+    result.features.push_back(played_at == wanted_rate
+                                  ? filterbank.features(samples)
+                                  : filterbank.features(resample(samples, played_at, wanted_rate)));
+  }
+  return result;
+}
+
+void warn_about_utterance(const Utterance& utterance, const UtteranceFeatures& result, Tally& warnings) {
+  const auto add = [&](std::string_view sentence) { warnings.add(sentence, "utterance", utterance.place); };
+  if (std::abs(utterance.stated_seconds.value_or(result.seconds) - result.seconds) > kToleranceSeconds ||
+      missing_seconds(utterance, result.seconds) > kToleranceSeconds) {
+    add("Took the true length of {} for which the manifest has another duration");
+  }
+  if (result.channels > 1 && utterance.first_channel_only) {
+    add("Took only the first channel of {}, as Kaldi does");
+  } else if (result.channels > 1 && utterance.channels.size() != 1) {
+    add("Averaged the channels of {}");
+  }
+}
+
+void add_samples(const Utterance& utterance, const UtteranceFeatures& result, bool held_out,
+                 const ExtractionOptions& options, Piece& part_file) {
+  if (std::ranges::any_of(result.features, &std::vector<float>::empty)) {
+    return part_file.tally().add("Left out {} shorter than one window of 25 ms", "utterance",
+                                 utterance.place);
+  }
+  warn_about_utterance(utterance, result, part_file.tally());
+  for (size_t i = 0; i < options.speeds.size(); ++i) {
+    const Tokens target("target", options.vocabulary, utterance.text, part_file);
+    part_file.add({.name = with_speed_mark(utterance.name, options.speeds[i]),
+                   .values = {bytes_in(result.features[i]), bytes_in(target.ids)},
+                   .wording = target.wording,
+                   .stratum = std::max(std::ssize(result.features[i]) / options.features.mel_bins,
+                                       std::ssize(target.ids)),
+                   .held_out = held_out});
+  }
+}
+
+}  // namespace
+
+void extract_features(const Corpus& corpus, const ExtractionOptions& options) {
+  const Filterbank filterbank(options.features.sample_rate, options.features.mel_bins);
+  const std::vector<Utterance>& utterances = corpus.utterances;
+  const std::vector<Job> jobs = plan_jobs(utterances);
+  const auto digest = [&](int64_t job) {
+    RandomKey key;
+    for (const size_t i : jobs[job]) {
+      key = key.with(digest_of(utterances[i])).with(options.held_out[i] ? 1 : 0);
+    }
+    return key;
+  };
+  const auto work = [&](int64_t job, Piece& part_file) {
+    std::unique_ptr<Sound> reader;
+    Recording opened;
+    const auto features_of = [&](const Utterance& utterance) {
+      try {
+        if (!reader || opened != utterance.recording) {
+          reader = open_audio(opened = utterance.recording, corpus.options.paths.root);
+        }
+        return process(utterance, *reader, filterbank, options);
+      } catch (const InputError& error) {
+        reader.reset();
+        throw InputError("{}: {}", utterance.place, error.what());
+      }
+    };
+    for (const size_t i : jobs[job]) {
+      part_file.guard([&] {
+        add_samples(utterances[i], features_of(utterances[i]), options.held_out[i], options, part_file);
+      });
+    }
+  };
+  const FieldLayout frames{.ragged = true, .shape = {options.features.mel_bins}, .element = Element::float32};
+  corpus.intake.run(
+      {.fields = {{"input", frames}, {"target", Tokens::layout()}},
+       .count = std::ssize(jobs),
+       .digest = digest,
+       .work = work},
+      {{"input", {.features = options.features}}, {"target", {.vocabulary = options.vocabulary}}});
+}
+
+}  // namespace dtrain

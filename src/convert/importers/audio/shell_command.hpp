@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+#include "dtrain/core/files.hpp"
+
+namespace dtrain {
+
+/// Runs a shell command in `folder` (if empty, the current one) with no input, and returns its output. Throws
+/// InputError if the command fails, or writes more than 2 GiB.
+std::string output_of(const std::string& command, const fs::path& folder);
+
+}  // namespace dtrain

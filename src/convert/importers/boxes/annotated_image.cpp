@@ -1,0 +1,197 @@
+#include "annotated_image.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "convert/formats/image_file.hpp"
+#include "dtrain/core/error.hpp"
+
+namespace dtrain {
+namespace {
+
+/// A box may overhang by this much without a warning, since labelling tools round, and count from 0 or 1.
+constexpr double kTolerancePixels = 1;
+constexpr double kMaxCoordinate = 1e7;
+
+Layouts detection_layouts() {
+  const auto list = [](Element element, std::vector<int64_t> shape = {}) {
+    return FieldLayout{.ragged = true, .shape = std::move(shape), .element = element};
+  };
+  return {{"area", list(Element::float64)},        {"boxes", list(Element::float64, {4})},
+          {"crowd", list(Element::int8)},          {"difficult", list(Element::int8)},
+          {"id", {.element = Element::int64}},     {"input", PictureFile::layout()},
+          {"points", list(Element::float64, {2})}, {"polygons", list(Element::int32, {2})},
+          {"runs", list(Element::int32, {2})},     {"size", {.shape = {2}, .element = Element::int32}},
+          {"target", list(Element::int32)}};
+}
+
+/// One image's annotations, flattened into the arrays that the shard's fields store.
+struct AnnotationArrays {
+  std::vector<double> area;
+  std::vector<double> boxes;
+  std::vector<int8_t> crowd;
+  std::vector<int8_t> difficult;
+  std::vector<double> points;
+  std::vector<int32_t> polygons;
+  std::vector<int32_t> runs;
+  std::vector<int32_t> target;
+
+  void add(const Annotation& object) {
+    const auto index = static_cast<int32_t>(target.size());
+    area.push_back(object.area.value_or(object.box[2] * object.box[3]));
+    boxes.insert(boxes.end(), object.box.begin(), object.box.end());
+    crowd.push_back(object.crowd ? 1 : 0);
+    difficult.push_back(object.difficult ? 1 : 0);
+    for (const std::vector<double>& polygon : object.polygons) {
+      points.insert(points.end(), polygon.begin(), polygon.end());
+      polygons.insert(polygons.end(), {index, static_cast<int32_t>(polygon.size() / 2)});
+    }
+    for (const int64_t run : object.runs) runs.insert(runs.end(), {index, static_cast<int32_t>(run)});
+    target.push_back(object.label);
+  }
+};
+
+void check_size(const Scene& sample, images::Size found) {
+  if (!sample.size || *sample.size == found) return;
+  const bool is_transposed = sample.size->width == found.height && sample.size->height == found.width;
+  throw InputError(
+      "{}: the annotations are for {} by {} pixels, but {} is {} by {}. {}", sample.place, sample.size->width,
+      sample.size->height, sample.picture.string(), found.width, found.height,
+      is_transposed ? "They may have been drawn without its EXIF rotation; if so, remove that from the file."
+                    : "Give the image that they were drawn on.");
+}
+
+void to_pixels(Annotation& object, images::Size size) {
+  const auto scale = [&](std::span<double> numbers) {
+    for (size_t i = 0; i < numbers.size(); ++i) {
+      numbers[i] *= static_cast<double>(i % 2 == 0 ? size.width : size.height);
+    }
+  };
+  scale(object.box);
+  for (std::vector<double>& polygon : object.polygons) scale(polygon);
+}
+
+void check_annotation(const Annotation& object, images::Size size) {
+  const auto is_near = [](double number) { return std::abs(number) < kMaxCoordinate; };
+  if (!std::ranges::all_of(object.box, is_near) || object.box[2] < 0 || object.box[3] < 0) {
+    throw InputError(
+        "{}: the box is {:g} by {:g} at ({:g}, {:g}). Give it a size of 0 or more, near the image.",
+        object.place, object.box[2], object.box[3], object.box[0], object.box[1]);
+  }
+  for (const std::vector<double>& polygon : object.polygons) {
+    if (polygon.size() % 2 == 0 && std::ranges::all_of(polygon, is_near)) continue;
+    throw InputError("{}: a polygon of {} is not pairs of x and y near the image. Correct it.", object.place,
+                     counted(std::ssize(polygon), "number"));
+  }
+  const int64_t pixels = size.width * size.height;
+  const auto fits = [&](int64_t run) { return run >= 0 && run <= pixels; };
+  if (!object.runs.empty() && (!std::ranges::all_of(object.runs, fits) || sum(object.runs) != pixels)) {
+    throw InputError("{}: the mask's runs do not add up to the image's {} by {} pixels. Make it again.",
+                     object.place, size.width, size.height);
+  }
+}
+
+void warn_about_annotation(const Annotation& object, images::Size size, Tally& warnings) {
+  const auto [left, top, width, height] = object.box;
+  if (width * height == 0) warnings.add("Kept {} of zero area", "box", object.place);
+  if (std::max({-left, -top, left + width - static_cast<double>(size.width),
+                top + height - static_cast<double>(size.height)}) > kTolerancePixels) {
+    warnings.add("Kept {} reaching outside the image", "box", object.place);
+  }
+  if (std::ranges::any_of(object.polygons,
+                          [](const std::vector<double>& polygon) { return polygon.size() < 6; })) {
+    warnings.add("Kept {} with a polygon of under three points", "object", object.place);
+  }
+}
+
+/// Stratifies by the image's most common class, and then by whether it is wider than tall.
+int64_t stratum_of_image(std::span<const int32_t> labels, images::Size size) {
+  std::map<int32_t, int64_t> counts = {{-1, 0}};
+  for (const int32_t label : labels) ++counts[label];
+  const int64_t commonest =
+      std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; })->first;
+  return (2 * commonest) + (size.width > size.height ? 1 : 0);
+}
+
+void add_annotated_image(Scene sample, const ImportRequest& request, Piece& part_file) {
+  const PictureFile image_file = PictureFile::read(sample.picture);
+  const images::Size size = image_file.picture.size();
+  check_size(sample, size);
+  AnnotationArrays fields;
+  for (Annotation& object : sample.annotations) {
+    if (sample.in_fractions) to_pixels(object, size);
+    check_annotation(object, size);
+    fields.add(object);
+  }
+  for (const Annotation& object : sample.annotations) warn_about_annotation(object, size, part_file.tally());
+  if (sample.annotations.empty()) part_file.tally().add("Kept {} with no objects", "image", sample.place);
+  const std::array extent = {static_cast<int32_t>(size.height), static_cast<int32_t>(size.width)};
+  part_file.add(
+      {.name = sample.name,
+       .values = {bytes_in(fields.area),
+                  bytes_in(fields.boxes),
+                  bytes_in(fields.crowd),
+                  bytes_in(fields.difficult),
+                  bytes_of(sample.id),
+                  {},
+                  bytes_in(fields.points),
+                  bytes_in(fields.polygons),
+                  bytes_in(fields.runs),
+                  bytes_of(extent),
+                  bytes_in(fields.target)},
+       .input_file = image_file.file,
+       .stratum = stratum_of_image(fields.target, size),
+       .held_out = request.holds_out(fmt::format("{} {}", image_file.file.bytes, image_file.file.checksum))});
+}
+
+RandomKey digest_of_image(const Scene& sample) {
+  const images::Size size = sample.size.value_or(images::Size{});
+  RandomKey key =
+      stamp_of(sample.picture).with(sample.name).with(sample.id).with(size.width).with(size.height);
+  AnnotationArrays all;
+  for (const Annotation& object : sample.annotations) all.add(object);
+  for (const std::span<const std::byte> bytes :
+       {bytes_in(all.area), bytes_in(all.boxes), bytes_in(all.crowd), bytes_in(all.difficult),
+        bytes_in(all.points), bytes_in(all.polygons), bytes_in(all.runs), bytes_in(all.target)}) {
+    key = key.with(checksum(bytes));
+  }
+  return key;
+}
+
+}  // namespace
+
+void add_scenes(const Scenes& dataset, const ImportRequest& request, Intake& context) {
+  const std::vector<std::string>& classes = request.like.empty() ? dataset.classes : request.like_classes();
+  if (classes.empty()) {
+    throw InputError("{} names no class. Is it the right source?", request.sources[0].string());
+  }
+  const bool keeps_labels = classes == dataset.classes;
+  const auto sample_at = [&](int64_t index, Tally& warnings) {
+    Scene sample = dataset.at(index, warnings);
+    for (Annotation& object : sample.annotations) {
+      if (keeps_labels) break;
+      const std::string& name = dataset.classes.at(object.label);
+      object.label = static_cast<int32_t>(std::ranges::find(classes, name) - classes.begin());
+      if (object.label < std::ssize(classes)) continue;
+      throw InputError(
+          "{}: {} is not a class of the dataset given to --like, whose nearest is {}. Rename it.",
+          object.place, excerpt(name), excerpt(nearest(name, classes)));
+    }
+    return sample;
+  };
+  const auto digest = [&](int64_t index) {
+    try {
+      Tally ignored;
+      return digest_of_image(sample_at(index, ignored));
+    } catch (const InputError& error) {
+      return RandomKey().with(error.what());
+    }
+  };
+  context.run(Jobs::over(dataset.count, detection_layouts(), digest,
+                         [&](int64_t index, Piece& part_file) {
+                           add_annotated_image(sample_at(index, part_file.tally()), request, part_file);
+                         }),
+              {{"target", {.classes = classes}}});
+}
+
+}  // namespace dtrain

@@ -1,0 +1,261 @@
+// The `coco` importer. The file's lists of images, annotations and categories may come in any order.
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "annotated_image.hpp"
+#include "convert/formats/coco_json.hpp"
+#include "convert/formats/paths.hpp"
+#include "convert/pipeline/scratch_file.hpp"
+
+namespace dtrain {
+namespace {
+
+/// Reads the fields of one image, annotation or category. Each error names the entry and the field.
+struct CocoEntry {
+  const JsonRecord& json;
+  std::string place;
+
+  [[nodiscard]] bool has(const char* key) const { return json.contains(key) && !json[key].is_null(); }
+
+  [[noreturn]] void reject(const char* key, std::string_view wanted) const {
+    throw InputError("{}: its \"{}\" is not {}. Correct it.", place, key, wanted);
+  }
+
+  /// Reads a number, which some labelling tools write as a string or a boolean.
+  [[nodiscard]] double as_number(const JsonRecord& value, const char* key) const {
+    if (value.is_boolean()) return value.get<bool>() ? 1 : 0;
+    if (value.is_number()) return value;
+    const std::optional<double> number =
+        value.is_string() ? parse_real(value.get<std::string>()) : std::nullopt;
+    if (!number) reject(key, "made of numbers");
+    return *number;
+  }
+
+  [[nodiscard]] double number(const char* key) const { return has(key) ? as_number(json[key], key) : 0; }
+
+  [[nodiscard]] int64_t as_count(const JsonRecord& value, const char* key) const {
+    const double count = as_number(value, key);
+    if (count < 0 || count > 0x1p53 || count != std::floor(count)) {
+      reject(key, "made of whole numbers from 0");
+    }
+    return static_cast<int64_t>(count);
+  }
+
+  [[nodiscard]] std::vector<double> numbers(const JsonRecord& list, const char* key) const {
+    if (!list.is_array()) reject(key, "a list");
+    std::vector<double> all;
+    for (const JsonRecord& value : list) all.push_back(as_number(value, key));
+    return all;
+  }
+
+  [[nodiscard]] std::string text(const char* key) const {
+    if (!has(key) || !json[key].is_string()) reject(key, "a string");
+    return json[key];
+  }
+
+  /// Returns an id as text, so that 7, 7.0 and "7" are equal.
+  [[nodiscard]] std::string id(const char* key) const {
+    if (!has(key) || json[key].is_structured()) reject(key, "an id");
+    if (json[key].is_number_float()) return fmt::format("{}", json[key].get<double>());
+    return json[key].is_string() ? json[key].get<std::string>() : json[key].dump();
+  }
+};
+
+void read_mask(const CocoEntry& entry, Annotation& annotation) {
+  constexpr const char* kKey = "segmentation";
+  const JsonRecord& mask = entry.json[kKey];
+  if (mask.is_array() && !mask.empty() && !mask[0].is_array()) {
+    annotation.polygons.push_back(entry.numbers(mask, kKey));
+  } else if (mask.is_array()) {
+    for (const JsonRecord& polygon : mask) {
+      if (!polygon.empty()) annotation.polygons.push_back(entry.numbers(polygon, kKey));
+    }
+  } else if (mask.contains("counts") && mask["counts"].is_array()) {
+    for (const JsonRecord& run : mask["counts"]) annotation.runs.push_back(entry.as_count(run, kKey));
+  } else {
+    const bool is_packed = mask.contains("counts") && mask["counts"].is_string();
+    const auto runs = is_packed ? unpack_runs(mask["counts"].get<std::string>()) : std::nullopt;
+    if (!runs) entry.reject(kKey, "polygons or run lengths");
+    annotation.runs = *runs;
+  }
+}
+
+/// An index of a COCO file. Images and annotations are kept in a temporary file, to save memory.
+class CocoIndex {
+ public:
+  CocoIndex(fs::path path, Intake& context) : path_(std::move(path)), scratch_(context.options().folder) {
+    context.meter().begin("reading");
+    for_each_listed(path_, [&](const std::string& list, const JsonRecord& element) {
+      if (list == "categories") add_category(element);
+      if (list == "images") add_image(element);
+      if (list == "annotations") context.guard([&] { add_annotation(element); });
+      context.meter().advance();
+    });
+    if (images_.empty() || categories_.empty()) {
+      throw InputError("{} lists no \"{}\". Give the annotations in COCO's format.", path_.string(),
+                       images_.empty() ? "images" : "categories");
+    }
+    for (auto& [id, category] : categories_) {
+      labels_[id.second] = static_cast<int32_t>(classes_.size());
+      classes_.push_back(category);
+    }
+    for (const auto& [id, stored] : annotations_) {
+      if (image_ids_.contains(id)) continue;
+      context.tally().add("Left out {} of an image that is not listed", "annotation",
+                          place_of("annotation", stored[0]), std::ssize(stored));
+    }
+  }
+
+  [[nodiscard]] const std::vector<std::string>& classes() const { return classes_; }
+  [[nodiscard]] int64_t size() const { return std::ssize(images_); }
+
+  [[nodiscard]] Scene annotated_image(int64_t index, const PathFinder& image_paths) const {
+    const JsonRecord json = load(images_[index]);
+    const CocoEntry image{.json = json, .place = place_of("image", images_[index])};
+    const std::string id = image.id("id");
+    Scene sample{
+        .name = image.text("file_name"), .place = image.place, .id = parse_integer(id).value_or(index)};
+    sample.picture = image_paths.find(sample.name, path_.parent_path(), sample.place);
+    if (image.number("width") != 0 && image.number("height") != 0) {
+      sample.size = {.width = image.as_count(json["width"], "width"),
+                     .height = image.as_count(json["height"], "height")};
+    }
+    if (const auto found = annotations_.find(id); found != annotations_.end()) {
+      for (const Stored& stored : found->second) sample.annotations.push_back(annotation(stored, sample));
+    }
+    return sample;
+  }
+
+ private:
+  struct Stored {
+    Range bytes;
+    /// The entry's position in its JSON list, counting from 1, for messages.
+    int64_t number = 0;
+  };
+
+  [[nodiscard]] std::string place_of(std::string_view noun, const Stored& stored) const {
+    return fmt::format("{}: {} {}", path_.string(), noun, stored.number);
+  }
+  [[nodiscard]] JsonRecord load(const Stored& stored) const {
+    return JsonRecord::from_cbor(scratch_.get(stored.bytes));
+  }
+  Stored store(const JsonRecord& element, int64_t number) {
+    return {.bytes = scratch_.put(bytes_in(JsonRecord::to_cbor(element))), .number = number};
+  }
+
+  void add_category(const JsonRecord& element) {
+    const CocoEntry entry{.json = element,
+                          .place = fmt::format("{}: category {}", path_.string(), categories_.size() + 1)};
+    const std::string id = entry.id("id");
+    if (categories_.try_emplace({parse_integer(id).value_or(0), id}, trim(entry.text("name"))).second) return;
+    throw InputError("{}: the id {} is taken. Give each category its own.", entry.place, excerpt(id));
+  }
+
+  void add_image(const JsonRecord& element) {
+    images_.push_back(store(element, size() + 1));
+    const CocoEntry entry{.json = element, .place = place_of("image", images_.back())};
+    if (image_ids_.insert(entry.id("id")).second) return;
+    throw InputError("{}: the id {} is taken, so its annotations are ambiguous. Give each image its own.",
+                     entry.place, excerpt(entry.id("id")));
+  }
+
+  void add_annotation(const JsonRecord& element) {
+    const Stored stored = store(element, ++annotation_count_);
+    annotations_[CocoEntry{.json = element, .place = place_of("annotation", stored)}.id("image_id")]
+        .push_back(stored);
+  }
+
+  [[nodiscard]] Annotation annotation(const Stored& stored, const Scene& sample) const {
+    const JsonRecord json = load(stored);
+    const CocoEntry entry{
+        .json = json,
+        .place = fmt::format("{}, of {}", place_of("annotation", stored), excerpt(sample.name))};
+    const auto label = labels_.find(entry.id("category_id"));
+    if (label == labels_.end()) entry.reject("category_id", "among the categories");
+    Annotation one{.place = entry.place, .label = label->second, .crowd = entry.number("iscrowd") != 0};
+    const std::vector<double> box =
+        entry.has("bbox") ? entry.numbers(json["bbox"], "bbox") : std::vector<double>();
+    if (box.size() != one.box.size()) entry.reject("bbox", "four numbers");
+    std::ranges::copy(box, one.box.begin());
+    if (entry.has("area")) one.area = entry.number("area");
+    if (entry.has("segmentation")) read_mask(entry, one);
+    if (!one.runs.empty() && sample.size && json["segmentation"].contains("size")) {
+      const std::vector<double> size = entry.numbers(json["segmentation"]["size"], "segmentation");
+      if (size.empty() || size[0] != static_cast<double>(sample.size->height)) {
+        entry.reject("segmentation", "of the image's size");
+      }
+    }
+    return one;
+  }
+
+  fs::path path_;
+  Spill scratch_;
+  /// Category names, sorted by id: as a number first, and then as text.
+  std::map<std::pair<int64_t, std::string>, std::string> categories_;
+  std::map<std::string, int32_t> labels_;
+  std::vector<std::string> classes_;
+  std::vector<Stored> images_;
+  std::set<std::string> image_ids_;
+  /// Each image's annotations, by image id.
+  std::map<std::string, std::vector<Stored>> annotations_;
+  int64_t annotation_count_ = 0;
+};
+
+fs::path first_existing(std::initializer_list<fs::path> candidates) {
+  const auto* const found = std::ranges::find_if(candidates, is_there);
+  return found == candidates.end() ? fs::path() : *found;
+}
+
+class CocoImporter final : public Importer {
+ public:
+  void declare(Keys& keys) override {
+    keys.add("split", split_, "the split to read, such as train2017, if ANNOTATIONS is a dataset's folder");
+    keys.add("root", root_, "the same as IMAGES");
+  }
+
+  void read(const ImportRequest& request, Intake& context) const override {
+    const fs::path file = annotation_file(request.sources.at(0));
+    const PathFinder image_paths{.root = image_folder(request.sources)};
+    if (!image_paths.root.empty() && !is_folder(image_paths.root)) {
+      throw InputError("{} is not a folder. Give the annotations first, then the folder of their images.",
+                       image_paths.root.string());
+    }
+    const CocoIndex index(file, context);
+    add_scenes(
+        {.classes = index.classes(),
+         .count = index.size(),
+         .at = [&](int64_t image, Tally& /*warnings*/) { return index.annotated_image(image, image_paths); }},
+        request, context);
+  }
+
+ private:
+  [[nodiscard]] fs::path annotation_file(const fs::path& source) const {
+    if (!is_folder(source)) return source;
+    const std::string name = "instances_" + split_ + ".json";
+    fs::path found = first_existing(
+        {source / "annotations" / name, source / name, source / split_ / "_annotations.coco.json"});
+    if (!found.empty()) return found;
+    throw InputError(
+        "{} is a folder, with no annotations/instances_NAME.json or NAME/_annotations.coco.json for --split "
+        "{}. Name the annotation file, or a split.",
+        source.string(), excerpt(split_));
+  }
+
+  [[nodiscard]] fs::path image_folder(const std::vector<fs::path>& sources) const {
+    const fs::path given = sources.size() > 1 ? sources[1] : root_;
+    if (!given.empty()) return is_there(given / split_) && !split_.empty() ? given / split_ : given;
+    return split_.empty()
+               ? fs::path()
+               : first_existing({sources[0] / split_, sources[0] / "images" / split_, sources[0] / "images"});
+  }
+
+  std::string split_;
+  fs::path root_;
+};
+
+}  // namespace
+
+std::unique_ptr<Importer> make_coco_importer() { return std::make_unique<CocoImporter>(); }
+
+}  // namespace dtrain

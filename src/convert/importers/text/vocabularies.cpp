@@ -1,0 +1,194 @@
+#include "vocabularies.hpp"
+
+#include <boost/locale/utf.hpp>
+#include <sentencepiece_trainer.h>
+
+#include <algorithm>
+#include <atomic>
+#include <mutex>
+#include <unordered_map>
+
+#include "dtrain/core/error.hpp"
+#include "dtrain/core/normal_forms.hpp"
+#include "dtrain/core/parallel.hpp"
+
+namespace dtrain {
+namespace {
+
+constexpr int64_t kDefaultBpeSize = 8000;
+/// BPE is learnt from a sample of at most about this size, since SentencePiece holds its text in memory.
+constexpr double kMaxSentences = 1e6;
+constexpr double kMaxSentenceBytes = 128 << 20;
+
+/// Builds a word or character vocabulary, sorted by frequency so that --vocab-size drops the rarest tokens.
+Vocabulary count_tokens(const Texts& texts, const TokenOptions& options, const Intake& context) {
+  using Counts = std::unordered_map<std::string, int64_t>;
+  Counts counts;
+  std::mutex mutex;
+  context.meter().begin("counting tokens", texts.blocks);
+  for_each_in_parallel(texts.blocks, context.options().threads, [&](int64_t block) {
+    Counts own;
+    texts.visit(block, [&](std::string_view text) {
+      const std::string whole = composed(text);
+      for (const std::string_view token : Vocabulary::cut(options.kind, whole)) ++own[std::string(token)];
+    });
+    const std::scoped_lock lock(mutex);
+    for (const auto& [token, count] : own) counts[token] += count;
+    context.meter().advance();
+  });
+  counts.erase(std::string(Vocabulary::kUnknownText));
+  std::vector<std::pair<int64_t, std::string_view>> ranked;
+  ranked.reserve(counts.size());
+  for (const auto& [token, count] : counts) ranked.emplace_back(-count, token);
+  std::ranges::sort(ranked);
+  std::vector<std::string> tokens = {std::string(Vocabulary::kUnknownText)};
+  for (const auto& [count, token] : ranked) {
+    if (std::ssize(tokens) != options.size) tokens.emplace_back(token);
+  }
+  return {options.kind, std::move(tokens), options.lower_case};
+}
+
+/// Marks the text's code points in `seen`, and returns whether any was new.
+bool has_new_character(std::string_view text, std::vector<bool>& seen) {
+  bool has_new = false;
+  for (const auto* next = text.begin(); next != text.end();) {
+    const size_t point = boost::locale::utf::utf_traits<char>::decode(next, text.end());
+    if (point >= seen.size() || seen[point]) continue;
+    seen[point] = true;
+    has_new = true;
+  }
+  return has_new;
+}
+
+/// Returns all texts, or for a large corpus a random sample that still contains every character.
+std::vector<std::string> sentences_to_learn_from(const Texts& texts, const Intake& context) {
+  std::atomic<int64_t> count = 0;
+  std::atomic<int64_t> bytes = 0;
+  for_each_in_parallel(texts.blocks, context.options().threads, [&](int64_t block) {
+    std::vector<int64_t> sizes;
+    texts.visit(block, [&](std::string_view text) { sizes.push_back(std::ssize(text)); });
+    count += std::ssize(sizes);
+    bytes += sum(sizes);
+  });
+  const double share = std::min(kMaxSentences / static_cast<double>(count + 1),
+                                kMaxSentenceBytes / static_cast<double>(bytes + 1));
+  std::vector<std::string> chosen;
+  std::vector<bool> seen(0x110000);
+  Generator random(RandomKey().with("sentences"));
+  for (int64_t block = 0; block < texts.blocks; ++block) {
+    texts.visit(block, [&](std::string_view text) {
+      if (has_new_character(text, seen) || (random.uniform() < share && !text.empty())) {
+        chosen.emplace_back(text);
+      }
+    });
+  }
+  return chosen;
+}
+
+/// Feeds sentences to SentencePiece, and frees each one as soon as the trainer has copied it.
+class SentenceSource final : public sentencepiece::SentenceIterator {
+ public:
+  explicit SentenceSource(std::vector<std::string>& texts) : texts_(texts) {}
+  [[nodiscard]] bool done() const override { return next_ == texts_.size(); }
+  void Next() override { std::string().swap(texts_[next_++]); }
+  [[nodiscard]] const std::string& value() const override { return texts_[next_]; }
+  [[nodiscard]] sentencepiece::util::Status status() const override { return {}; }
+
+ private:
+  std::vector<std::string>& texts_;
+  size_t next_ = 0;
+};
+
+std::string train_model(std::vector<std::string>& texts, int64_t size) {
+  SentenceSource sentences(texts);
+  std::string model;
+  // dtrain adds its own start and end tokens. A small text may give fewer tokens than were asked for.
+  const std::unordered_map<std::string, std::string> settings = {{"model_type", "bpe"},
+                                                                 {"vocab_size", std::to_string(size)},
+                                                                 {"hard_vocab_limit", "false"},
+                                                                 {"character_coverage", "1"},
+                                                                 {"unk_id", "0"},
+                                                                 {"bos_id", "-1"},
+                                                                 {"eos_id", "-1"},
+                                                                 {"max_sentence_length", "1048576"},
+                                                                 {"minloglevel", "2"}};
+  const auto status = sentencepiece::SentencePieceTrainer::Train(settings, &sentences, &model);
+  if (!status.ok()) {
+    throw InputError(
+        "cannot learn {} BPE tokens from this text. Raise --vocab-size, or use --tokens char. SentencePiece "
+        "says: {}",
+        size, status.ToString());
+  }
+  return model;
+}
+
+Vocabulary learn_bpe(const Texts& texts, int64_t size, const Intake& context) {
+  context.meter().begin("learning the vocabulary");
+  std::vector<std::string> sentences = sentences_to_learn_from(texts, context);
+  // With no text, return a placeholder: the conversion then reports that the source holds no samples.
+  if (sentences.empty()) return {"char", {std::string(Vocabulary::kUnknownText)}};
+  RandomKey key;
+  for (const std::string& sentence : sentences) key = key.with(checksum(bytes_in(sentence)));
+  return Vocabulary::from_sentencepiece(
+      context.remembered(key, [&] { return train_model(sentences, size); }));
+}
+
+Vocabulary read_model(const TokenOptions& options) {
+  constexpr uintmax_t kLargestModel = 256 << 20;
+  if (options.size || (options.kind != "auto" && options.kind != "bpe")) {
+    throw InputError("{} is a vocabulary as it is, so leave out --tokens and --vocab-size.",
+                     options.model.string());
+  }
+  std::error_code no_size;
+  const bool too_large = fs::file_size(options.model, no_size) > kLargestModel && !no_size;
+  const std::string model = too_large ? "" : read_file(options.model);
+  try {
+    return Vocabulary::from_sentencepiece(model);
+  } catch (const InputError&) {
+    throw InputError(
+        "{} is not a SentencePiece model of at most 256 MB. Give the .model file that spm_train writes, not "
+        "the .vocab.",
+        options.model.string());
+  }
+}
+
+Vocabulary vocabulary_from_like(const std::string& field, const TokenOptions& options,
+                                const ImportRequest& request) {
+  const std::optional<Vocabulary>& vocabulary = request.like_legend(field).vocabulary;
+  if (!vocabulary) {
+    throw InputError("the dataset given to --like has no vocabulary for its {}. Give one of the same kind.",
+                     field);
+  }
+  if (options.kind != "auto" && options.kind != vocabulary->kind()) {
+    throw InputError(
+        "this text is to be tokenized by {}, but the dataset given to --like was tokenized by {}. Make the "
+        "two agree.",
+        options.kind, vocabulary->kind());
+  }
+  if (!options.model.empty() && read_model(options) != *vocabulary) {
+    throw InputError("{} is not the vocabulary of the dataset given to --like. Give only one of the two.",
+                     options.model.string());
+  }
+  return *vocabulary;
+}
+
+}  // namespace
+
+void TokenOptions::declare(Keys& keys, std::string_view usual) {
+  keys.add("tokens", kind, fmt::format("the tokenizer; auto follows --like, or else is {}", usual))
+      .one_of({"auto", "bpe", "char", "word"});
+  keys.add("vocab-size", size, "auto",
+           "the maximum vocabulary size; auto is 8000 for bpe, and all for the others")
+      .between(2, 1 << 24);
+  keys.add("vocab", model, "a SentencePiece model to use, in place of learning a vocabulary");
+}
+
+Vocabulary vocabulary_of(const std::string& field, const Texts& texts, const TokenOptions& options,
+                         const ImportRequest& request, const Intake& context) {
+  if (!request.like.empty()) return vocabulary_from_like(field, options, request);
+  if (!options.model.empty()) return read_model(options);
+  return options.is_of_pieces() ? learn_bpe(texts, options.size.value_or(kDefaultBpeSize), context)
+                                : count_tokens(texts, options, context);
+}
+
+}  // namespace dtrain

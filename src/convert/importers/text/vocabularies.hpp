@@ -1,0 +1,38 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "convert/pipeline/import_context.hpp"
+
+namespace dtrain {
+
+/// The flags that say how to build a field's vocabulary, when --like does not supply one.
+struct TokenOptions {
+  /// The tokenizer is "word", "char", "bpe" or "auto".
+  std::string kind = "auto";
+  /// The maximum size of the vocabulary, including the unknown token.
+  std::optional<int64_t> size;
+  /// An existing SentencePiece model to use, instead of learning a vocabulary.
+  fs::path model;
+  bool lower_case = false;
+
+  /// `usual` is the tokenizer that the help text gives as the default.
+  void declare(Keys& keys, std::string_view usual);
+  [[nodiscard]] bool is_of_pieces() const { return kind != "word" && kind != "char"; }
+};
+
+/// The texts that a vocabulary is learnt from, in blocks that many threads can visit at once.
+struct Texts {
+  using Take = std::function<void(std::string_view)>;
+
+  int64_t blocks = 0;
+  std::function<void(int64_t block, const Take& take)> visit;
+};
+
+/// Returns the vocabulary of --like or of a model file, or else learns one from `texts`. "auto" means BPE.
+Vocabulary vocabulary_of(const std::string& field, const Texts& texts, const TokenOptions& options,
+                         const ImportRequest& request, const Intake& context);
+
+}  // namespace dtrain

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <vector>
+
+#include "dtrain/core/error.hpp"
+#include "dtrain/shards/contents.hpp"
+#include "dtrain/shards/dataset.hpp"
+
+/// Helpers that `inspect` and `verify` share.
+namespace dtrain {
+
+/// Lists the HDF5 datasets in the first file of `listing`. Throws InputError if there are none.
+inline Contents contents_of(const Listing& listing) {
+  Contents contents{h5::Reader(listing.files.front())};
+  if (contents.entries().empty()) throw InputError("{} holds no datasets.", listing.files.front().string());
+  return contents;
+}
+
+/// Reads a sample's field as token or class ids. Throws InputError if an id is out of range.
+inline std::vector<int64_t> ids_of(const Sample& sample, size_t field, const Legend& metadata) {
+  std::vector<int64_t> ids;
+  for (const double number : sample.read(field).numbers()) {
+    if (!(number >= 0 && number < static_cast<double>(metadata.size()))) {
+      throw InputError("{} has the id {}, but the manifest knows only {}. Shard the data again.",
+                       sample.place(), number, metadata.size());
+    }
+    ids.push_back(static_cast<int64_t>(number));
+  }
+  return ids;
+}
+
+}  // namespace dtrain

@@ -1,0 +1,250 @@
+#include "dtrain/convert/conversion.hpp"
+
+#include <algorithm>
+#include <new>
+#include <set>
+
+#include "dtrain/core/error.hpp"
+#include "dtrain/core/parallel.hpp"
+#include "dtrain/shards/listing.hpp"
+#include "output_folder.hpp"
+#include "write_shards.hpp"
+
+namespace dtrain {
+namespace {
+
+/// Increase this number when the format or meaning of a PartFile changes, so that stale files are not reused.
+constexpr int64_t kPartFileVersion = 1;
+/// After an input error, the work folder is kept for a rerun only if it holds at least this many bytes.
+constexpr int64_t kWorkWorthKeeping = 64 << 20;
+constexpr size_t kMaxSkippedPrinted = 100;
+constexpr int64_t kMaxParts = 100'000;
+
+void check_arguments(const ImporterKind& kind, size_t sources, const ConversionOptions& options) {
+  const std::string& last = kind.sources.back();
+  const size_t least = kind.sources.size() - (last.starts_with('[') ? 1 : 0);
+  if (sources < least || (sources > kind.sources.size() && !last.ends_with("..."))) {
+    throw InputError("{} takes {}, but was given {}.{}", kind.name, join(kind.sources, " and "),
+                     counted(static_cast<int64_t>(sources), "path"),
+                     sources < least ? " Name the sources before the flags." : "");
+  }
+  if (options.out.empty()) throw InputError("--out is missing. Name a folder for the shards.");
+  if ((options.valid_fraction > 0) == options.valid_out.empty()) {
+    throw InputError("--valid-fraction and --valid-out go together. Give both, or neither.");
+  }
+  const auto whole = [](const fs::path& path) { return fs::weakly_canonical(fs::absolute(path)) / ""; };
+  if (!options.valid_out.empty() && whole(options.out) == whole(options.valid_out)) {
+    throw InputError("--out and --valid-out are both {}. Give each its own folder.", options.out.string());
+  }
+}
+
+ImportRequest make_request(const std::vector<fs::path>& sources, const ConversionOptions& options) {
+  ImportRequest request{.sources = sources, .valid_fraction = options.valid_fraction};
+  if (options.like.empty()) return request;
+  const Listing like = Listing::of(options.like);
+  if (!like.manifest) {
+    throw InputError("--like needs a dataset that dtrain-shard made, but {} has no {}.",
+                     options.like.string(), kManifestName);
+  }
+  request.like = like.manifest->fields;
+  return request;
+}
+
+/// Hashes the flags that affect what a PartFile holds.
+RandomKey key_of(const ImporterKind& kind, Importer& importer, const ConversionOptions& options) {
+  Keys keys;
+  importer.declare(keys);
+  RandomKey key = RandomKey(kPartFileVersion).with(kind.name).with(values::write(options.valid_fraction));
+  for (const Key& flag : keys.all()) key = key.with(flag.write());
+  return key;
+}
+
+class Conversion {
+ public:
+  Conversion(const ImporterKind& kind, Importer& importer, const std::vector<fs::path>& sources,
+             const ConversionOptions& options, Meter& progress)
+      : kind_(kind),
+        importer_(importer),
+        options_(options),
+        progress_(progress),
+        key_(key_of(kind, importer, options)),
+        train_(options.out, sources, options.force),
+        request_(make_request(sources, options)) {
+    if (!options.valid_out.empty()) valid_.emplace(options.valid_out, sources, options.force);
+  }
+
+  /// Runs this process's share of the jobs, and returns whether all --part processes are now done.
+  bool run_part() {
+    train_.open(/*shared=*/true);
+    train_.note_begun(options_.part, key_);
+    Intake context = context_for(options_.part);
+    importer_.read(request_, context);
+    return train_.note_done(options_.part, key_);
+  }
+
+  std::vector<std::string> run_all() {
+    try {
+      train_.open(/*shared=*/false);
+      if (valid_) valid_->open(/*shared=*/false);
+      std::vector<std::string> lines = make_datasets();
+      clear_away();
+      return lines;
+    } catch (const InputError& error) {
+      if (train_.work_bytes() < kWorkWorthKeeping) {
+        clear_away();
+        throw;
+      }
+      throw InputError("{}\nThe work so far is kept in {}, and running this again resumes from it.",
+                       error.what(), train_.work().string());
+    }
+  }
+
+ private:
+  [[nodiscard]] Intake context_for(Part part) const {
+    return {{.folder = train_.work(),
+             .key = key_,
+             // The default is one thread more than there are cores, since threads often wait for the disk.
+             .threads = options_.threads.value_or(usable_cores() + 1),
+             .part = part,
+             .skips_bad = options_.skips_bad},
+            progress_};
+  }
+
+  std::vector<std::string> make_datasets() {
+    Intake context = context_for({});
+    importer_.read(request_, context);
+    const Stock samples(context, importer_.holds_out_by_class() ? options_.valid_fraction : 0);
+    std::vector<int64_t> held_out = samples.side(/*held_out=*/true);
+    check_splits(samples.size(), std::ssize(held_out), context);
+    if (importer_.holds_out_by_class() && valid_) note_unsplit_classes(samples, context);
+    std::vector<std::string> lines = notes_of(context);
+
+    const StagedShards train =
+        write_shards(samples, samples.side(/*held_out=*/false), options_.shards, context, train_.work());
+    std::optional<StagedShards> valid;
+    if (valid_) valid = write_shards(samples, std::move(held_out), std::nullopt, context, valid_->work());
+    lines.push_back(publish(train_, train, context, context.bad()));
+    if (valid_ && valid) {
+      lines.push_back(publish(*valid_, *valid, context, {}));
+      valid_->seal();
+    }
+    train_.seal();
+    return lines;
+  }
+
+  void check_splits(int64_t all, int64_t held_out, Intake& context) const {
+    const std::string source = request_.sources.front().string();
+    if (all == 0 && !context.bad().empty()) {
+      throw InputError("{} holds no samples but bad ones. The first of {}: {}", source,
+                       with_commas(std::ssize(context.bad())), context.bad().front());
+    }
+    if (all == 0) {
+      std::vector<std::string> hints = context.tally().notes();
+      hints.emplace_back("Is it the right source?");
+      throw InputError("{} holds no samples. {}", source, join(hints, " "));
+    }
+    if (held_out == all || (held_out == 0 && valid_)) {
+      throw InputError(
+          "--valid-fraction {} of {} leaves the training or the validation set empty. Change it, or give "
+          "more data.",
+          options_.valid_fraction, counted(all, "sample"));
+    }
+  }
+
+  static void note_unsplit_classes(const Stock& samples, Intake& context) {
+    std::map<int64_t, std::set<bool>> splits;
+    for (const bool held_out : {false, true}) {
+      for (const int64_t sample : samples.side(held_out)) splits[samples.strata()[sample]].insert(held_out);
+    }
+    for (const auto& [label, present] : splits) {
+      if (present.size() > 1) continue;
+      context.tally().add("Could not split {} with too few different samples", "class",
+                          excerpt(context.legends().at("target").classes.at(label)));
+    }
+  }
+
+  [[nodiscard]] std::vector<std::string> notes_of(Intake& context) const {
+    std::vector<std::string> lines = context.notes();
+    for (std::string& line : context.tally().notes()) lines.push_back(std::move(line));
+    const std::span bad(context.bad());
+    if (bad.empty()) return lines;
+    lines.push_back(fmt::format("Left out {}; {} lists them all:", counted(std::ssize(bad), "bad sample"),
+                                (train_.folder() / Destination::kSkippedName).string()));
+    for (const std::string& cause : bad.first(std::min(bad.size(), kMaxSkippedPrinted))) {
+      lines.push_back("  " + cause);
+    }
+    return lines;
+  }
+
+  [[nodiscard]] std::string publish(const Destination& destination, const StagedShards& shards,
+                                    const Intake& context, std::span<const std::string> skipped) const {
+    destination.publish(
+        {.kind = kind_.name, .mixed = true, .shards = shards.entries, .fields = context.legends()},
+        shards.folder, skipped);
+    return fmt::format("Wrote {} in {} to {}{}", counted(shards.samples, "sample"),
+                       counted(std::ssize(shards.entries), "shard"), destination.folder().string(),
+                       shards.found > 0 ? fmt::format(", {} of them in an earlier run", shards.found) : "");
+  }
+
+  void clear_away() {
+    if (valid_) valid_->clear_away();
+    train_.clear_away();
+  }
+
+  const ImporterKind& kind_;
+  const Importer& importer_;
+  const ConversionOptions& options_;
+  Meter& progress_;
+  RandomKey key_;
+  Destination train_;
+  std::optional<Destination> valid_;
+  ImportRequest request_;
+};
+
+Part parse_part(std::string_view text) {
+  const size_t slash = std::min(text.find('/'), text.size());
+  const int64_t number = parse_integer(text.substr(0, slash)).value_or(0);
+  const int64_t count = parse_integer(text.substr(std::min(slash + 1, text.size()))).value_or(0);
+  if (number < 1 || number > count || count > kMaxParts) {
+    throw InputError("write it as K/N, with K from 1 to N, and N up to {}", with_commas(kMaxParts));
+  }
+  return {.index = number - 1, .count = count};
+}
+
+}  // namespace
+
+void ConversionOptions::declare(Keys& keys) {
+  keys.add("out", out, "the folder for the shards");
+  keys.add("shards", shards, "auto", "the number of shards to write").between(1, 100000);
+  keys.add("like", like, "a training set whose vocabulary, classes and feature settings to use");
+  keys.add("valid-fraction", valid_fraction, "the approximate fraction of samples to hold out for validation")
+      .fraction();
+  keys.add("valid-out", valid_out, "the folder for the validation shards");
+  keys.add_switch("force", force, "replace a dataset that is already there");
+  keys.add_switch("skip-bad", skips_bad, "leave out and list the samples that cannot be read");
+  keys.add("threads", threads, "auto", "the number of worker threads; auto is the core count plus one")
+      .between(1, 1024);
+  keys.add_parsed(
+      "part", [this](std::string_view text) { part = parse_part(text); },
+      [this] { return fmt::format("{}/{}", part.index + 1, part.count); },
+      "K/N: be process K of N that share the work; the last to finish writes the shards");
+}
+
+std::vector<std::string> convert(const ImporterKind& kind, Importer& importer,
+                                 const std::vector<fs::path>& sources, const ConversionOptions& options,
+                                 Meter& progress) {
+  check_arguments(kind, sources.size(), options);
+  Conversion conversion(kind, importer, sources, options, progress);
+  try {
+    if (options.part.count > 1 && !conversion.run_part()) {
+      return {fmt::format("Part {} of {} is done. The last to end writes {}.", options.part.index + 1,
+                          options.part.count, options.out.string())};
+    }
+    return conversion.run_all();
+  } catch (const std::bad_alloc&) {
+    throw Error("there is too little memory to convert {}. Give the job more, or lower --threads.",
+                sources.front().string());
+  }
+}
+
+}  // namespace dtrain
