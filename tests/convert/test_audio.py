@@ -153,7 +153,7 @@ def test_like_reuses_the_vocabulary_and_the_feature_settings(many):
     assert "--like has 23" in refused(many, "--like", "train", "--mel-bins", 80)
     Path("words").write_text("a A\n")
     shard("lexicon", "words", "--out", "lexicon")
-    assert "not made from sound" in refused(many, "--like", "lexicon")
+    assert "not made from audio" in refused(many, "--like", "lexicon")
 
 
 def test_inspect_shows_hours_and_verify_passes():

@@ -45,7 +45,7 @@ def test_npy_files_in_a_folder_are_matched_to_fields_by_name():
     Path("in").mkdir()
     for name, values in {"target": Y, "input": X, "other": Y}.items():
         np.save(f"in/{name}.npy", values)
-    assert "Passed over 1 .npy file" in shard("hdf5", "in", "--out", "data").stdout
+    assert "Ignored 1 .npy file" in shard("hdf5", "in", "--out", "data").stdout
     assert_holds(X, Y)
 
 

@@ -60,7 +60,7 @@ def test_a_killed_conversion_reuses_its_finished_shards_and_the_old_dataset_surv
     inode = finished[0].stat().st_ino
     assert "in 2 shards" in shard("verify", "data").stdout
     assert "--force" in error_of(shard(*many, *outputs("data"), status=2))
-    assert "of them in an earlier try" in shard(*many, *outputs("data"), "--force").stdout
+    assert "of them in an earlier run" in shard(*many, *outputs("data"), "--force").stdout
     assert Path("data", finished[0].name).stat().st_ino == inode
     assert same_files("whole", "data")
 

@@ -179,7 +179,7 @@ def test_the_same_input_gives_the_same_bytes():
         ("idx cut y --out o", "cut ends after 5 of its 6 samples"),
         ("idx x y --out o --classes a,b", "has label 2"),
         ("idx x y --out o --classes a,,b,c", "has an empty name"),
-        ("text two two --out o --valid-fraction 0.9999 --valid-out v", "leaves one side empty"),
+        ("text two two --out o --valid-fraction 0.9999 --valid-out v", "validation set empty"),
         (f"lexicon two --out {'o' * 300}", "cannot use the folder"),
         ("inspect two", "not a whole HDF5 file"),
     ],
@@ -238,7 +238,7 @@ def test_like_uses_the_training_sets_tokenization():
     shard("lexicon", "dict", "--out", "train", "--no-stress")
     shard("lexicon", "dict", "--out", "valid", "--like", "train")
     assert texts("valid") == texts("train")
-    assert "was cut by char" in error_of(
+    assert "was tokenized by char" in error_of(
         shard("text", "dict", "dict", "--tokens", "word", "--like", "train", "--out", "o", status=2)
     )
 
