@@ -179,7 +179,7 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
     fail(comm, ncclRemoteError, "a planted failure");
   }
   if (!comm->frozen && !comm->stages.empty() && ++comm->queries >= kLeastQueries &&
-      dtrain::has_ended(comm->request)) {
+      dtrain::test_request(comm->request)) {
     comm->stages.front()();
     comm->stages.pop_front();
   }
