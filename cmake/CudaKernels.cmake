@@ -72,7 +72,7 @@ function(dtrain_cuda_architectures result)
 endfunction()
 
 function(dtrain_compile_cuda_kernels architectures)
-  set(flags -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 -O2 -DNDEBUG -I${PROJECT_SOURCE_DIR}/include
+  set(flags -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 -O2 -DNDEBUG -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src
     -Wno-deprecated-gpu-targets -Xcompiler=-fPIC,-Wall,-Wextra,-Wno-missing-field-initializers
     -Xptxas=--warn-on-spills,--warn-on-local-memory-usage)
   if(DTRAIN_WERROR)
@@ -133,7 +133,6 @@ function(dtrain_declare_cuda_kernels)
     message(STATUS "This build will use ${summary}")
   endif()
   add_library(${empty_table} OBJECT EXCLUDE_FROM_ALL ${DTRAIN_CUDA_KERNEL_FOLDER}/none.cpp)
-  target_include_directories(${empty_table} PRIVATE ${PROJECT_SOURCE_DIR}/include)
   file(WRITE ${PROJECT_BINARY_DIR}/cuda-kernels.txt "${summary}\n")
 endfunction()
 

@@ -1,3 +1,7 @@
+# A public header is included as "dtrain/MODULE/name.hpp". A private one is included as "MODULE/name.hpp",
+# and only by its own module and by tests.
+include_directories(${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+
 # dtrain_module(NAME [SOURCES files...] [USES targets...] [TORCH])
 # Declares the library dtrain_NAME, by default from every .cpp file in and below its folder.
 # TORCH marks a library whose sources include Torch's headers.
@@ -7,8 +11,6 @@ function(dtrain_module name)
     file(GLOB_RECURSE arg_SOURCES CONFIGURE_DEPENDS *.cpp)
   endif()
   add_library(dtrain_${name} STATIC ${arg_SOURCES})
-  # A private header is included as "MODULE/name.hpp", by its own module and by that module's tests.
-  target_include_directories(dtrain_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(dtrain_${name} PUBLIC ${arg_USES})
   dtrain_compile_together(dtrain_${name})
   if(arg_TORCH)

@@ -10,15 +10,15 @@ endfunction()
 
 dtrain_tests(core-tests
   audio/features_test.cpp
-  comm/links_test.cpp comm/slices_test.cpp comm/sum_monitor_test.cpp
+  comm/transport_test.cpp comm/slices_test.cpp comm/all_reduce_monitor_test.cpp
   config/keys_test.cpp convert/mixing_test.cpp convert/numbers_test.cpp core/error_test.cpp
-  core/folder_lock_test.cpp core/line_reader_test.cpp
+  io/files_test.cpp io/line_reader_test.cpp
   core/patterns_test.cpp core/values_test.cpp
   device/architectures_test.cpp device/heap_test.cpp device/placement_test.cpp
   images/codec_test.cpp
-  loader/loader_test.cpp loader/mixup_test.cpp loader/pictures_test.cpp mpi/failure_detector_test.cpp
+  loader/loader_test.cpp loader/mixup_test.cpp loader/image_loader_test.cpp mpi/failure_detector_test.cpp
   mpi/launch_test.cpp
-  report/findings_test.cpp report/loader_need_test.cpp report/record_test.cpp
+  report/findings_test.cpp report/loader_sizing_test.cpp report/run_log_test.cpp
   sampling/buckets_test.cpp sampling/sampler_test.cpp sampling/simulation_test.cpp
   schedule/schedule_test.cpp shards/dataset_test.cpp telemetry/telemetry_test.cpp)
 target_link_libraries(core-tests PRIVATE GTest::gtest_main JPEG::JPEG PNG::PNG
@@ -37,8 +37,8 @@ foreach(recording ${recordings})
 endforeach()
 
 # These check against the HDF5 library itself.
-dtrain_tests(file-tests h5/appender_test.cpp h5/chunks_test.cpp shards/contents_test.cpp
-  shards/listing_test.cpp)
+dtrain_tests(file-tests h5/appender_test.cpp h5/chunks_test.cpp shards/file_contents_test.cpp
+  shards/dataset_files_test.cpp)
 target_link_libraries(file-tests PRIVATE GTest::gtest_main)
 add_executable(read-rate h5/read_rate.cpp)
 foreach(target file-tests read-rate)
@@ -122,7 +122,7 @@ target_link_libraries(score-boxes PRIVATE dtrain_core dtrain_metrics)
 add_executable(mosaic-rate ${PROJECT_SOURCE_DIR}/tools/experiments/mosaic_rate.cpp)
 target_link_libraries(mosaic-rate PRIVATE dtrain_loader)
 
-add_executable(picture-rate ${PROJECT_SOURCE_DIR}/tools/experiments/picture_rate.cpp)
+add_executable(picture-rate ${PROJECT_SOURCE_DIR}/tools/experiments/image_rate.cpp)
 target_link_libraries(picture-rate PRIVATE dtrain_loader)
 
 add_executable(reader-rate ${PROJECT_SOURCE_DIR}/tools/experiments/reader_rate.cpp)
@@ -141,7 +141,7 @@ endif()
 target_include_directories(fuzz PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(fuzz PRIVATE dtrain_convert)
 
-add_executable(show-pictures loader/show_pictures.cpp)
+add_executable(show-pictures loader/show_images.cpp)
 target_link_libraries(show-pictures PRIVATE dtrain_loader)
 
 # The tests of the programs load this into them.

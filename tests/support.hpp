@@ -6,7 +6,7 @@
 #include <string>
 
 #include "dtrain/core/error.hpp"
-#include "dtrain/core/files.hpp"
+#include "dtrain/io/files.hpp"
 
 namespace dtrain {
 
@@ -27,7 +27,7 @@ class Scratch {
   [[nodiscard]] const fs::path& path() const { return path_; }
 
   [[nodiscard]] fs::path file(const std::string& name, std::string_view contents) const {
-    File(path_ / name, File::Mode::replace).write(contents);
+    io::File(path_ / name, io::File::Mode::replace).write(contents);
     return path_ / name;
   }
 

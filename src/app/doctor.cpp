@@ -10,14 +10,15 @@ namespace {
 
 /// Reads doctor's arguments. Unlike train, doctor does not fall back on the default recipe, so with no config
 /// it reads only the data that the command line names.
-Request read_doctor_request(Arguments arguments) {
-  Request request;
-  Keys keys = request.keys();
-  const CommandLine line = parse_command_line(arguments, keys);
-  const auto has = [&](const char* key) { return last_setting(line.settings, key) != nullptr; };
-  if (has("config") || has("plugin") || !line.operands.empty()) return read_request(arguments);
+run::Request read_doctor_request(Arguments arguments) {
+  run::Request request;
+  config::Keys keys = request.keys();
+  const config::CommandLine line = config::parse_command_line(arguments, keys);
+  const auto has = [&](const char* key) { return config::last_setting(line.settings, key) != nullptr; };
+  if (has("config") || has("plugin") || !line.operands.empty()) return run::read_request(arguments);
   keys.apply(line.settings);
-  if (has("run.dir") && fs::exists(request.config.run.dir / "config.ini")) return read_request(arguments);
+  if (has("run.dir") && fs::exists(request.config.run.dir / "config.ini"))
+    return run::read_request(arguments);
   return request;
 }
 
@@ -25,9 +26,9 @@ Request read_doctor_request(Arguments arguments) {
 
 int doctor_command(Arguments arguments) {
   bool json = false;
-  Keys own;
+  config::Keys own;
   own.add_switch("json", json, "print one JSON object");
-  if (asks_for_help(arguments)) {
+  if (config::asks_for_help(arguments)) {
     return print_once(R"(Example: srun dtrain doctor --config my.ini
 
 Usage: dtrain doctor [--config FILE] [--section.key VALUE]... [--nodes N] [--json]
@@ -36,27 +37,27 @@ start the run.
 
 )" + own.help());
   }
-  Request request;
+  run::Request request;
   const std::exception_ptr refusal =
-      attempt([&] { request = read_doctor_request(take_own_flags(arguments, own)); });
-  set_nccl_environment(request.config.run.device.share_gpus);
-  return with_mpi(request.config.run.timeout.amount, [&](World& world) {
+      catch_exception([&] { request = read_doctor_request(take_own_flags(arguments, own)); });
+  comm::set_nccl_environment(request.config.run.device.share_gpus);
+  return with_mpi(request.config.run.timeout.amount, [&](mpi::World& world) {
     world.all().share_failure(refusal);
-    const Config& config = request.config;
-    DoctorOptions options{.versions = version_text(),
-                          .device = config.run.device,
-                          .folder = config.run.dir.empty() ? "runs" : config.run.dir,
-                          .data = config.data.train,
-                          .workers = config.data.workers,
-                          .loading = {.image = config.image, .augment = config.augment},
-                          .model = config.model,
-                          .as_json = json};
-    world.all().together([&] {
-      if (request.nodes) check_nodes(*request.nodes, world.nodes(), world.all().size());
+    const run::Config& config = request.config;
+    preflight::DoctorOptions options{.versions = version_text(),
+                                     .device = config.run.device,
+                                     .folder = config.run.dir.empty() ? "runs" : config.run.dir,
+                                     .data = config.data.train,
+                                     .workers = config.data.workers,
+                                     .loading = {.image = config.image, .augment = config.augment},
+                                     .model = config.model,
+                                     .as_json = json};
+    world.all().run_on_all([&] {
+      if (request.nodes) mpi::check_nodes(*request.nodes, world.nodes(), world.all().size());
       if (!config.task.empty())
-        options.loading.scenes = options.task.emplace(config.configured_task()).detects();
+        options.loading.for_detection = options.task.emplace(config.configured_task()).detects();
     });
-    run_doctor(options, world);
+    preflight::run_doctor(options, world);
   });
 }
 

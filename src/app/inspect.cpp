@@ -19,15 +19,15 @@ Json tensor_stats(const std::string& name, const at::Tensor& tensor) {
   return json;
 }
 
-void inspect(Request request, bool as_json, World& world) {
+void inspect(run::Request request, bool as_json, mpi::World& world) {
   // Inspecting must not resume a run, lock its folder, stage or cache data, or use a GPU.
-  Config& config = request.config;
+  run::Config& config = request.config;
   config.run.dir.clear();
   config.data.stage.clear();
   config.data.cache_gb = 0;
   config.run.device.kind = "cpu";
-  const Run run = prepare_run(request, world);
-  world.all().on_root([&] {
+  const run::Run run = run::prepare_run(request, world);
+  world.all().run_on_root([&] {
     const Dataset& data = *run.data.train.data;
     std::vector<int64_t> positions;
     for (int64_t longest = 1; std::ssize(positions) < data.size();) {
@@ -38,14 +38,14 @@ void inspect(Request request, bool as_json, World& world) {
     }
     const Task& task = *run.model.task;
     const Batch batch =
-        task.collate(Samples(data, positions), {.epoch = augmentation_key(config.run.seed, 0)});
+        task.collate(Samples(data, positions), {.epoch = step::augmentation_key(config.run.seed, 0)});
     Json tensors = Json::array();
     for (const auto& [name, tensor] : task.view(batch)) tensors.push_back(tensor_stats(name, tensor));
 
-    Console console(Console::Style::lines);
-    if (as_json) return console.line(to_line({{"samples", positions.size()}, {"tensors", tensors}}));
+    telemetry::Console console(telemetry::Console::Style::lines);
+    if (as_json) return console.line(to_json_line({{"samples", positions.size()}, {"tensors", tensors}}));
     console.line(fmt::format("A batch of the first {} of {}, as the model and its loss get it:",
-                             counted(batch.samples, "sample"), config.data.train.string()));
+                             pluralize(batch.samples, "sample"), config.data.train.string()));
     for (const Json& one : tensors) {
       console.line(fmt::format("  {:<16} {:<8} {:<22} min {:<10.4g} mean {:<10.4g} max {:.4g}",
                                one["name"].get<std::string>(), one["type"].get<std::string>(),
@@ -58,7 +58,7 @@ void inspect(Request request, bool as_json, World& world) {
 }  // namespace
 
 int inspect_command(Arguments arguments) {
-  if (asks_for_help(arguments)) {
+  if (config::asks_for_help(arguments)) {
     return print_once(R"(Example: dtrain inspect --config my.ini
 
 Usage: dtrain inspect [--config FILE] [--section.key VALUE]... [--json]
@@ -66,10 +66,11 @@ Takes the arguments of a run, and shows the tensors of a batch as its model woul
 )");
   }
   bool as_json = false;
-  Keys own;
+  config::Keys own;
   own.add_switch("json", as_json, "");
-  const Request request = read_request(take_own_flags(arguments, own));
-  return with_mpi(request.config.run.timeout.amount, [&](World& world) { inspect(request, as_json, world); });
+  const run::Request request = run::read_request(take_own_flags(arguments, own));
+  return with_mpi(request.config.run.timeout.amount,
+                  [&](mpi::World& world) { inspect(request, as_json, world); });
 }
 
 }  // namespace dtrain::app

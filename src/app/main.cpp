@@ -35,7 +35,7 @@ int dispatch(Arguments arguments) {
   }
   if (word.starts_with('-') || word.ends_with(".ini")) return train_command(arguments);
   throw InputError("unknown command {}. Did you mean {}? dtrain --help lists them all.", excerpt(word),
-                   nearest(word, names));
+                   closest_match(word, names));
 }
 
 /// Exits without running LibTorch's static destructors, which take a quarter of a second. Exit handlers run
@@ -59,7 +59,7 @@ int main(int argc, char** argv) {
   } catch (const std::exception& error) {
     // MPI is not running here, so only the launcher's first task prints the error. The others wait for it,
     // since a launcher kills every task when one exits.
-    if (dtrain::Launch::of_this_process().task() == 0) {
+    if (dtrain::mpi::LaunchEnvironment::of_this_process().task() == 0) {
       dtrain::app::report_failure(error);
     } else {
       std::this_thread::sleep_for(std::chrono::seconds(2));

@@ -12,25 +12,26 @@ bool is_inference_key(const std::string& key) {
       "data.input",  "data.target", "data.workers",  "batch.size",     "batch.tokens", "batch.seconds",
       "run.device",  "run.threads", "run.precision", "run.share_gpus", "run.timeout",  "valid.ema",
       "data.fields", "image.size",  "image.centre",  "image.shorter",  "model.ops",    "plugin"};
-  Keys of_tasks;
-  OwnSettings settings;
-  declare_kinds(task_kinds(), of_tasks, settings);
-  return std::ranges::count(kKeys, key) > 0 || std::ranges::any_of(of_tasks.all(), [&](const Key& own) {
-           return own.name == key && own.on_resume == OnResume::free;
+  config::Keys of_tasks;
+  config::OwnSettings settings;
+  config::declare_kinds(task_kinds(), of_tasks, settings);
+  return std::ranges::count(kKeys, key) > 0 ||
+         std::ranges::any_of(of_tasks.all(), [&](const config::Key& own) {
+           return own.name == key && own.on_resume == config::OnResume::free;
          });
 }
 
 /// Chooses the `wanted` newest checkpoints for --average. An older checkpoint that was kept only for being
 /// among the best does not count.
 ChosenCheckpoint newest_checkpoints(const fs::path& run, int64_t wanted) {
-  const CheckpointStore store(run);
+  const checkpoint::CheckpointStore store(run);
   std::vector<int64_t> steps = store.steps();
   if (steps.empty()) {
     throw InputError("--average needs a run's folder with numbered checkpoints, which {} is not.",
                      run.string());
   }
-  ChosenCheckpoint model{.saved = SavedRun::read(store.path_of(steps.back()))};
-  const Progress& progress = model.saved.progress;
+  ChosenCheckpoint model{.saved = run::SavedRun::read(store.path_of(steps.back()))};
+  const run::Progress& progress = model.saved.progress;
   std::set<int64_t> regular(progress.recent_saves.begin(), progress.recent_saves.end());
   // An older checkpoint has no list of recent saves, so take the last checkpoint.keep steps instead.
   if (regular.empty()) {
@@ -53,37 +54,38 @@ ChosenCheckpoint newest_checkpoints(const fs::path& run, int64_t wanted) {
 
 }  // namespace
 
-Keys ModelFlags::keys() {
-  Keys all = scratch_.keys();
-  all.keep_if([](const Key& key) { return is_inference_key(key.name); });
+config::Keys ModelFlags::keys() {
+  config::Keys all = scratch_.keys();
+  all.keep_if([](const config::Key& key) { return is_inference_key(key.name); });
   all.add("average", average_, "", "use the mean weights of this many of the run's newest checkpoints")
       .at_least(1);
   return all;
 }
 
-ChosenCheckpoint ModelFlags::read(const fs::path& run, const Settings& given) const {
-  use_plugins(given);
-  ChosenCheckpoint model = average_ ? newest_checkpoints(run, *average_)
-                                    : ChosenCheckpoint{.saved = SavedRun::read(checkpoint_to_use(run))};
-  Config& config = model.saved.config;
+ChosenCheckpoint ModelFlags::read(const fs::path& run, const config::Settings& given) const {
+  run::use_plugins(given);
+  ChosenCheckpoint model =
+      average_ ? newest_checkpoints(run, *average_)
+               : ChosenCheckpoint{.saved = run::SavedRun::read(checkpoint::checkpoint_to_use(run))};
+  run::Config& config = model.saved.config;
   // Forget the training run's device and threads, since the model may now be on another kind of machine.
   config.run.device.kind = "auto";
   config.run.device.threads.reset();
-  Settings overrides = given;
-  std::erase_if(overrides, [](const Setting& setting) { return !is_inference_key(setting.key); });
+  config::Settings overrides = given;
+  std::erase_if(overrides, [](const config::Setting& setting) { return !is_inference_key(setting.key); });
   config.keys().apply(overrides);
   if (config.batch.size) config.batch.quadratic.reset();
   config.resolve();
   return model;
 }
 
-ChosenCheckpoint ModelFlags::read_together(const fs::path& run, const Settings& given,
-                                           const Group& group) const {
+ChosenCheckpoint ModelFlags::read_together(const fs::path& run, const config::Settings& given,
+                                           const mpi::Group& group) const {
   ChosenCheckpoint model;
-  group.together([&] { model = read(run, given); });
+  group.run_on_all([&] { model = read(run, given); });
   const int64_t step = model.saved.progress.position.step;
-  const bool same_step = group.max(step) == step;
-  group.together([&] {
+  const bool same_step = group.all_reduce_max(step) == step;
+  group.run_on_all([&] {
     if (same_step) return;
     throw Error("{} was replaced while the ranks read it. Give a numbered checkpoint.",
                 model.saved.checkpoint.string());
@@ -91,7 +93,7 @@ ChosenCheckpoint ModelFlags::read_together(const fs::path& run, const Settings& 
   return model;
 }
 
-TrainedModel ChosenCheckpoint::model() const {
+inference::TrainedModel ChosenCheckpoint::model() const {
   return {.checkpoint = saved.checkpoint,
           .step = saved.progress.position.step,
           .averaged = averaged,

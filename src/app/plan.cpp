@@ -14,7 +14,7 @@ struct PlanFlags {
   bool rates = false;
   bool json = false;
 
-  void declare(Keys& keys) {
+  void declare(config::Keys& keys) {
     keys.add("nodes", nodes,
              "the number of nodes, or a list with commas; by default 1, or as many as the run in --from had")
         .between(1, 16384);
@@ -30,38 +30,38 @@ struct PlanFlags {
 };
 
 /// The earlier run that --from names, and what `dtrain doctor` measured where it ran.
-struct Measured {
-  Record run;
-  std::optional<Checkup> checkup;
+struct TimedRun {
+  report::RunLog run;
+  std::optional<report::DoctorResults> checkup;
 
-  static Measured read(const PlanFlags& flags) {
-    const std::vector<fs::path> folders = run_folders(flags.from);
+  static TimedRun read(const PlanFlags& flags) {
+    const std::vector<fs::path> folders = report::run_folders(flags.from);
     if (folders.size() > 1) {
       throw InputError("--from {} holds {} runs. Name one of them.", flags.from.string(), folders.size());
     }
-    Measured measured{.run = RecordReader(folders[0]).read()};
-    if (!flags.doctor.empty()) measured.checkup = Checkup::read(flags.doctor);
+    TimedRun measured{.run = report::RunLogReader(folders[0]).read()};
+    if (!flags.doctor.empty()) measured.checkup = report::DoctorResults::read(flags.doctor);
     for (const fs::path& near : {folders[0] / "doctor.json", folders[0] / ".." / "doctor.json"}) {
-      if (!measured.checkup && fs::exists(near)) measured.checkup = Checkup::read(near);
+      if (!measured.checkup && fs::exists(near)) measured.checkup = report::DoctorResults::read(near);
     }
     return measured;
   }
 
-  [[nodiscard]] Estimate estimate_for(const Preview& preview, Config config) const {
+  [[nodiscard]] report::Estimate estimate_for(const preflight::Preview& preview, run::Config config) const {
     const bool same_device = checkup && checkup->device == run.timed_launch().device;
-    Estimate found = estimate(preview.workload, run, same_device ? checkup : std::nullopt);
+    report::Estimate found = report::estimate(preview.workload, run, same_device ? checkup : std::nullopt);
     if (checkup && !same_device) {
       found.notes.emplace_back("doctor's figures are for another device, and are left out.");
     }
     std::vector<std::string> other;
-    const Keys keys = config.keys();
-    for (const Key& key : keys.all()) {
+    const config::Keys keys = config.keys();
+    for (const config::Key& key : keys.all()) {
       const std::string& name = key.name;
-      const bool affects_speed = (name.starts_with("model.") && key.on_resume == OnResume::fixed) ||
+      const bool affects_speed = (name.starts_with("model.") && key.on_resume == config::OnResume::fixed) ||
                                  name == "task" || name == "data.train" || name == "image.size" ||
                                  name == "run.precision" || name == "batch.size" || name == "batch.tokens" ||
                                  name == "batch.seconds";
-      if (affects_speed && run.key(name) != key.write()) other.push_back(name);
+      if (affects_speed && run.config_value(name) != key.write()) other.push_back(name);
     }
     if (preview.start["device"] != run.timed_launch().device) other.emplace_back("run.device");
     if (!other.empty()) {
@@ -74,23 +74,24 @@ struct Measured {
 
 /// Finds the loader cores that a GPU needs: from the earlier run if that was on GPUs, and otherwise, for
 /// images, by timing the loader on this machine.
-std::optional<LoaderNeed> find_loader_need(const Dataset& data, const Config& config,
-                                           const std::optional<Measured>& measured) {
+std::optional<report::LoaderSizing> find_loader_need(const Dataset& data, const run::Config& config,
+                                                     const std::optional<TimedRun>& measured) {
   if (config.run.device.kind == "cpu") return std::nullopt;
-  if (auto need = measured ? LoaderNeed::measured(measured->run) : std::nullopt) return need;
-  Activity activity("");
-  return loader_need(
-      data, {.image = config.image, .augment = config.augment, .scenes = config.configured_task().detects()},
-      config.model, Group::alone(activity));
+  if (auto need = measured ? report::LoaderSizing::measured(measured->run) : std::nullopt) return need;
+  mpi::RankStatus activity("");
+  return preflight::estimate_loader_sizing(
+      data,
+      {.image = config.image, .augment = config.augment, .for_detection = config.configured_task().detects()},
+      config.model, mpi::Group::single_process(activity));
 }
 
 }  // namespace
 
 int plan_command(Arguments arguments) {
   PlanFlags flags;
-  Keys own;
+  config::Keys own;
   flags.declare(own);
-  if (asks_for_help(arguments)) {
+  if (config::asks_for_help(arguments)) {
     return print_once(R"(Example: dtrain plan --config my.ini --nodes 1,4,16 --ranks-per-node 8
 
 Usage: dtrain plan [--config FILE] [--section.key VALUE]... [--nodes N,...] [--from RUN] [--json]
@@ -102,14 +103,14 @@ Takes the arguments of a run, and says what it would do. It needs no MPI or GPU,
   if (!flags.doctor.empty() && flags.from.empty()) {
     throw InputError("--doctor serves the estimates, which need --from RUN too.");
   }
-  std::optional<Measured> measured;
-  Record::Launch then;
-  if (!flags.from.empty()) then = measured.emplace(Measured::read(flags)).run.timed_launch();
-  const Request request = read_request(of_run);
-  const Config& config = request.config;
+  std::optional<TimedRun> measured;
+  report::RunLog::Launch then;
+  if (!flags.from.empty()) then = measured.emplace(TimedRun::read(flags)).run.timed_launch();
+  const run::Request request = run::read_request(of_run);
+  const run::Config& config = request.config;
   const device::DeviceOptions& device = config.run.device;
-  const Planner planner(request);
-  const PreviewOptions options{
+  const run::Planner planner(request);
+  const preflight::PreviewOptions options{
       .on_gpus = (device.kind == "auto" ? then.device : device.kind) == "cuda",
       .metric = config.ranking_rule().metric,
       .validate_every = config.data.valid.empty() ? std::nullopt : std::optional(config.valid.every),
@@ -117,19 +118,20 @@ Takes the arguments of a run, and says what it would do. It needs no MPI or GPU,
       .threads = device.reproducible ? device.threads.value_or(1) : device.threads,
       .bytes_per_gradient = config.bytes_per_gradient()};
   if (flags.nodes.empty()) flags.nodes = {then.nodes};
-  const std::optional<LoaderNeed> loader = find_loader_need(*planner.train().data, config, measured);
+  const std::optional<report::LoaderSizing> loader =
+      find_loader_need(*planner.train().data, config, measured);
   const int64_t ranks_per_node = flags.ranks_per_node.value_or(ceil_div(then.ranks, then.nodes));
-  std::vector<LaunchPlan> launches;
+  std::vector<run::LaunchPlan> launches;
   launches.reserve(flags.nodes.size());
   for (const int64_t nodes : flags.nodes) launches.push_back(planner.at(nodes, nodes * ranks_per_node));
-  PlanReport report{.train = planner.train(),
-                    .dir = config.run.dir,
-                    .checkpoint = planner.checkpoint(),
-                    .timed_run = flags.from,
-                    .loader = loader,
-                    .previews = preview_launches(launches, planner.train(), options),
-                    .with_rates = flags.rates};
-  for (Preview& preview : report.previews) {
+  preflight::PlanReport report{.train = planner.train(),
+                               .dir = config.run.dir,
+                               .checkpoint = planner.checkpoint(),
+                               .timed_run = flags.from,
+                               .loader = loader,
+                               .previews = preflight::preview_launches(launches, planner.train(), options),
+                               .with_rates = flags.rates};
+  for (preflight::Preview& preview : report.previews) {
     if (measured) preview.estimate = measured->estimate_for(preview, config);
   }
   flags.json ? report.print_json() : report.print_text();

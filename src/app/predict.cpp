@@ -20,12 +20,12 @@ int predict_command(Arguments arguments) {
   fs::path data;
   fs::path out;
   fs::path draw;
-  Keys keys = flags.keys();
+  config::Keys keys = flags.keys();
   keys.add("data", data, "a dataset to predict on all ranks, in place of INPUT");
   keys.add("out", out, "with --data, an HDF5 file for the predictions, in the order of the samples");
   keys.add("draw", draw, "for task detect, a folder in which to write each INPUT as a JPEG with its boxes");
-  if (asks_for_help(arguments)) return print_once(kPredictUsage + keys.help());
-  const CommandLine line = parse_command_line(arguments, keys);
+  if (config::asks_for_help(arguments)) return print_once(kPredictUsage + keys.help());
+  const config::CommandLine line = config::parse_command_line(arguments, keys);
   if (line.operands.empty()) {
     throw InputError("predict needs a run folder or a checkpoint: dtrain predict RUN [INPUT...]");
   }
@@ -39,18 +39,19 @@ int predict_command(Arguments arguments) {
     throw InputError("--draw works in one process only. Give the dataset as an INPUT, not with --data.");
   }
   if (!data.empty()) {
-    return with_mpi(kDefaultTimeout, [&](World& world) {
+    return with_mpi(mpi::kDefaultTimeout, [&](mpi::World& world) {
       const ChosenCheckpoint chosen = flags.read_together(line.operands.front(), line.settings, world.all());
-      const RunConfig& run = chosen.saved.config.run;
+      const run::RunConfig& run = chosen.saved.config.run;
       world.set_timeout(run.timeout.amount);
-      predict_dataset(chosen.model(), device::open_device(run.device, world), data, out, world.all());
+      inference::predict_dataset(chosen.model(), device::open_device(run.device, world), data, out,
+                                 world.all());
     });
   }
   // Without --data, predicting needs one process, so under srun or mpirun the other tasks exit.
-  if (Launch::of_this_process().task() != 0) return 0;
+  if (mpi::LaunchEnvironment::of_this_process().task() != 0) return 0;
   const ChosenCheckpoint chosen = flags.read(line.operands.front(), line.settings);
-  predict_operands(chosen.model(), device::open_device(chosen.saved.config.run.device),
-                   std::span(line.operands).subspan(1), draw);
+  inference::predict_operands(chosen.model(), device::open_device(chosen.saved.config.run.device),
+                              std::span(line.operands).subspan(1), draw);
   return 0;
 }
 

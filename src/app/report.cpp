@@ -13,10 +13,10 @@ int report_command(Arguments arguments) {
   constexpr size_t kMostRuns = 1000;
   bool json = false;
   fs::path out;
-  Keys keys;
+  config::Keys keys;
   keys.add("out", out, "where to write the page; by default, report.html in the first RUN");
   keys.add_switch("json", json, "print one JSON object");
-  if (asks_for_help(arguments)) {
+  if (config::asks_for_help(arguments)) {
     return print_once(R"(Example: dtrain report runs/a
 
 Usage: dtrain report RUN... [--json] [--out FILE.html]
@@ -24,46 +24,46 @@ Says where a run's time went and what held it back, or compares runs. A RUN may 
 
 )" + keys.help());
   }
-  const CommandLine line = parse_command_line(arguments, keys);
+  const config::CommandLine line = config::parse_command_line(arguments, keys);
   keys.apply(line.settings);
   if (line.operands.empty()) throw InputError("report takes one or more run folders: dtrain report RUN...");
   if (!out.empty() && out.extension() != ".html") {
     throw InputError("--out {} does not end in .html. Name a page, so that no other file is overwritten.",
                      excerpt(out.string()));
   }
-  if (Launch::of_this_process().task() != 0) return 0;
+  if (mpi::LaunchEnvironment::of_this_process().task() != 0) return 0;
 
   std::vector<fs::path> folders;
   std::set<fs::path> seen;
   for (const std::string& operand : line.operands) {
-    for (const fs::path& folder : run_folders(operand)) {
+    for (const fs::path& folder : report::run_folders(operand)) {
       if (seen.insert(fs::canonical(folder)).second) folders.push_back(folder);
     }
   }
   if (folders.size() > kMostRuns) {
     throw InputError("these are {} runs, and a report takes {}. Name fewer.", folders.size(), kMostRuns);
   }
-  std::vector<Record> runs;
+  std::vector<report::RunLog> runs;
   for (const fs::path& folder : folders) {
     try {
-      runs.push_back(with_traits(RecordReader(folder).read()));
+      runs.push_back(run::with_traits(report::RunLogReader(folder).read()));
     } catch (const InputError& error) {
       // Skip an unreadable run among several, so that one run of a sweep that never began does not hide the
       // rest.
       if (folders.size() == 1) throw;
-      Console(Console::Style::lines)
+      telemetry::Console(telemetry::Console::Style::lines)
           .warning(fmt::format("{} is left out: {}", printable(folder.string()), error.what()));
     }
   }
   if (runs.empty()) throw InputError("none of these runs can be read. Name one that has begun.");
 
-  fmt::print("{}", json ? to_line(summary_json(runs)) + "\n" : summary_text(runs));
-  check_output();
+  fmt::print("{}", json ? to_json_line(report::summary_json(runs)) + "\n" : report::summary_text(runs));
+  telemetry::flush_stdout();
   if (out.empty()) {
     out = (fs::is_directory(line.operands[0]) ? fs::path(line.operands[0]) : folders[0]) / "report.html";
   }
   try {
-    write_atomically(out, render_page(runs));
+    io::write_atomically(out, report::render_page(runs));
   } catch (const std::exception& error) {
     throw InputError("{} To have the page elsewhere, give --out FILE.html.", message_of(error));
   }

@@ -5,13 +5,13 @@
 #include "dtrain/config/settings.hpp"
 #include "dtrain/convert/conversion.hpp"
 #include "dtrain/convert/inspect.hpp"
+#include "dtrain/core/background.hpp"
 #include "dtrain/core/error.hpp"
-#include "dtrain/core/table.hpp"
-#include "dtrain/core/ticker.hpp"
+#include "dtrain/core/text_table.hpp"
 #include "dtrain/core/units.hpp"
 #include "dtrain/telemetry/console.hpp"
 
-namespace dtrain {
+namespace dtrain::app {
 namespace {
 
 using Arguments = std::span<const std::string>;
@@ -27,7 +27,7 @@ void print_usage() {
       "  dtrain-shard inspect DIR [--json]       shows a dataset's size, fields and first sample\n"
       "  dtrain-shard verify DIR                 checks every sample against its checksum\n\n"
       "Kinds:\n");
-  for (const ImporterKind& kind : importer_kinds()) {
+  for (const convert::ImporterKind& kind : convert::importer_kinds()) {
     fmt::print("  {:<26} {}\n", kind.name + " " + join(kind.sources, " "), kind.summary);
   }
 }
@@ -36,18 +36,18 @@ void print_usage() {
 /// lines.
 class ProgressDisplay {
  public:
-  explicit ProgressDisplay(const Meter& progress) : progress_(progress) {}
+  explicit ProgressDisplay(const convert::ConversionProgress& progress) : progress_(progress) {}
 
  private:
   double show() {
     constexpr double kSecondsBetweenBars = 0.2;
     constexpr double kSecondsBetweenLines = 30;
-    const Meter::Reading now = progress_.read();
+    const convert::ConversionProgress::Snapshot now = progress_.snapshot();
     const double fraction =
         now.total > 0 ? static_cast<double>(now.done) / static_cast<double>(now.total) : 0;
-    if (now.doing != stage_) since_stage_.lap();
-    stage_ = now.doing;
-    std::string caption = now.doing;
+    if (now.stage != stage_) since_stage_.lap();
+    stage_ = now.stage;
+    std::string caption = now.stage;
     if (now.total == 0 && now.done > 0) caption += ": " + with_commas(now.done);
     if (fraction > 0) caption += ", eta " + duration_text(since_stage_.seconds() * (1 - fraction) / fraction);
     console_.progress(fraction, caption);
@@ -58,52 +58,53 @@ class ProgressDisplay {
     return kSecondsBetweenBars;
   }
 
-  const Meter& progress_;
-  Console console_{isatty(STDOUT_FILENO) != 0 ? Console::Style::bar : Console::Style::lines};
+  const convert::ConversionProgress& progress_;
+  telemetry::Console console_{isatty(STDOUT_FILENO) != 0 ? telemetry::Console::Style::bar
+                                                         : telemetry::Console::Style::lines};
   std::string stage_;
   Stopwatch since_stage_;
   Stopwatch since_line_;
-  Ticker ticker_{[this] { return show(); }};
+  PeriodicThread ticker_{[this] { return show(); }};
 };
 
-void run_importer(const ImporterKind& kind, Arguments arguments) {
-  const std::unique_ptr<Importer> importer = kind.make();
-  ConversionOptions options;
-  Keys keys;
+void run_importer(const convert::ImporterKind& kind, Arguments arguments) {
+  const std::unique_ptr<convert::Importer> importer = kind.make();
+  convert::ConversionOptions options;
+  config::Keys keys;
   options.declare(keys);
   importer->declare(keys);
-  if (asks_for_help(arguments)) {
+  if (config::asks_for_help(arguments)) {
     fmt::print("dtrain-shard {} {} --out DIR\nConverts {}.\n\n{}", kind.name, join(kind.sources, " "),
                kind.summary, keys.help());
     return;
   }
-  const CommandLine line = parse_command_line(arguments, keys);
+  const config::CommandLine line = config::parse_command_line(arguments, keys);
   keys.apply(line.settings);
-  Meter progress;
+  convert::ConversionProgress progress;
   std::optional<ProgressDisplay> display(std::in_place, progress);
-  const std::vector<std::string> notes =
-      convert(kind, *importer, {line.operands.begin(), line.operands.end()}, options, progress);
+  const std::vector<std::string> notes = convert::run_conversion(
+      kind, *importer, {line.operands.begin(), line.operands.end()}, options, progress);
   display.reset();
   for (const std::string& note : notes) fmt::print("{}\n", printable(note));
 }
 
 void inspect_or_verify(const std::string& command, Arguments arguments) {
-  if (asks_for_help(arguments)) return print_usage();
+  if (config::asks_for_help(arguments)) return print_usage();
   bool json = false;
-  Keys keys;
+  config::Keys keys;
   keys.add_switch("json", json, "print one JSON object");
-  const CommandLine line = parse_command_line(arguments, keys);
+  const config::CommandLine line = config::parse_command_line(arguments, keys);
   keys.apply(line.settings);
   if (line.operands.size() != 1) {
     throw InputError("{0} takes one dataset, as in: dtrain-shard {0} data/train", command);
   }
   if (command == "verify") {
-    const std::string verdict = verify(line.operands[0]);
-    fmt::print("{}\n", json ? to_line({{"verified", true}, {"message", verdict}}) : verdict);
+    const std::string verdict = convert::verify(line.operands[0]);
+    fmt::print("{}\n", json ? to_json_line({{"verified", true}, {"message", verdict}}) : verdict);
     return;
   }
-  const Json inspection = inspect(line.operands[0]);
-  fmt::print("{}", json ? to_line(inspection) + "\n" : inspection_text(inspection));
+  const Json inspection = convert::inspect(line.operands[0]);
+  fmt::print("{}", json ? to_json_line(inspection) + "\n" : convert::inspection_text(inspection));
 }
 
 void run(Arguments arguments) {
@@ -113,27 +114,27 @@ void run(Arguments arguments) {
   if (command == "--version") return fmt::print("dtrain-shard {}\n", DTRAIN_VERSION);
   if (command == "inspect" || command == "verify") return inspect_or_verify(command, arguments.subspan(1));
   std::vector<std::string> known = {"inspect", "verify"};
-  for (const ImporterKind& kind : importer_kinds()) {
+  for (const convert::ImporterKind& kind : convert::importer_kinds()) {
     if (kind.name == command) return run_importer(kind, arguments.subspan(1));
     known.push_back(kind.name);
   }
   throw InputError("unknown command {}. Did you mean {}? There are: {}.", excerpt(command),
-                   nearest(command, known), join(known, ", "));
+                   closest_match(command, known), join(known, ", "));
 }
 
 }  // namespace
-}  // namespace dtrain
+}  // namespace dtrain::app
 
 int main(int argc, char** argv) {
   // Raise glibc's thresholds, or each sample's buffers are returned to the kernel and page-faulted in again.
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, 64 << 20);
   try {
-    dtrain::run(std::vector<std::string>(argv + 1, argv + argc));
-    dtrain::check_output();
+    dtrain::app::run(std::vector<std::string>(argv + 1, argv + argc));
+    dtrain::telemetry::flush_stdout();
     return 0;
   } catch (const std::exception& error) {
-    dtrain::print_error("dtrain-shard", error.what());
+    dtrain::telemetry::print_error("dtrain-shard", error.what());
     return dtrain::exit_status(error);
   }
 }

@@ -36,14 +36,15 @@ Flags of train:
   --accept-changes     resume even though keys that affect the result have changed
 )";
 
-TrainOptions train_options(const Config& config) {
-  const step::StepOptions step{.lanes = config.batch.lanes.value_or(1),
-                               .batch = std::max<int64_t>(config.batch.budget(), 1),
-                               .dropout = config.model.sizes().dropout,
-                               .frozen = config.model.freeze,
-                               .optim = config.optim,
-                               // A step on k reference batches counts as k steps (Busbridge et al. 2023).
-                               .ema_decay = std::pow(config.optim.ema, config.plan_options().scaling.k)};
+train::TrainOptions train_options(const run::Config& config) {
+  const step::StepOptions step{
+      .lanes = config.batch.lanes.value_or(1),
+      .batch = std::max<int64_t>(config.batch.budget(), 1),
+      .dropout = config.model.sizes().dropout,
+      .frozen = config.model.freeze,
+      .optim = config.optim,
+      // A step on k reference batches counts as k steps (Busbridge et al. 2023).
+      .ema_decay = std::pow(config.optim.ema, config.plan_options().scaling.batch_ratio)};
   return {.replica = {.step = step,
                       .batch = config.batch,
                       .reduce = config.reduce,
@@ -72,23 +73,23 @@ TrainOptions train_options(const Config& config) {
 int train_command(Arguments arguments) {
   if (std::ranges::count(arguments, "--help-keys") > 0) {
     return print_once("The flags and config keys, with their defaults where a recipe does not set them:\n" +
-                      Request().keys().help());
+                      run::Request().keys().help());
   }
-  if (asks_for_help(arguments)) return print_once(kUsage);
+  if (config::asks_for_help(arguments)) return print_once(kUsage);
   const Stopwatch launch;
-  job::catch_signals();
+  mpi::job::catch_signals();
   // Read the config before MPI starts, since run.timeout covers that start too. An error is held until MPI is
   // up, so that it is printed once.
-  Request request;
-  const std::exception_ptr refusal = attempt([&] { request = read_request(arguments); });
-  set_nccl_environment(request.config.run.device.share_gpus);
-  return with_mpi(request.config.run.timeout.amount, [&](World& world) {
+  run::Request request;
+  const std::exception_ptr refusal = catch_exception([&] { request = run::read_request(arguments); });
+  comm::set_nccl_environment(request.config.run.device.share_gpus);
+  return with_mpi(request.config.run.timeout.amount, [&](mpi::World& world) {
     world.all().share_failure(refusal);
-    Run run = prepare_run(request, world);
-    train(run, train_options(request.config), world, launch);
+    run::Run run = run::prepare_run(request, world);
+    train::train(run, train_options(request.config), world, launch);
   });
 }
 
-int keys_command(Arguments /*arguments*/) { return print_once(Config().keys().markdown()); }
+int keys_command(Arguments /*arguments*/) { return print_once(run::Config().keys().markdown()); }
 
 }  // namespace dtrain::app

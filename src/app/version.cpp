@@ -10,8 +10,8 @@ namespace dtrain::app {
 std::string version_text() {
   const std::string cuda = device::gpu::library_versions();
   return fmt::format("dtrain {}, LibTorch {}, {}, HDF5 {}, {}", DTRAIN_VERSION, TORCH_VERSION,
-                     World::library_version(), h5::library_version(),
-                     cuda.empty() ? "no CUDA" : cuda + ", " + nccl_version());
+                     mpi::World::library_version(), h5::library_version(),
+                     cuda.empty() ? "no CUDA" : cuda + ", " + comm::nccl_version());
 }
 
 int version_command(Arguments /*arguments*/) {

@@ -13,7 +13,7 @@
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/units.hpp"
 
-namespace dtrain {
+namespace dtrain::audio {
 namespace {
 
 constexpr int64_t kWindowMilliseconds = 25;
@@ -38,7 +38,7 @@ std::vector<float> povey_window(int64_t size) {
 }
 
 DTRAIN_AVX2_CLONE void prepare_windows(Starts starts, std::span<const float> window,
-                                       std::span<FourPairs> out) {
+                                       std::span<Complex4> out) {
   const auto at = [&](size_t i) { return Float4{starts[0][i], starts[1][i], starts[2][i], starts[3][i]}; };
   Float4 total{};
   for (size_t i = 0; i < window.size(); ++i) total += at(i);
@@ -46,8 +46,8 @@ DTRAIN_AVX2_CLONE void prepare_windows(Starts starts, std::span<const float> win
   Float4 before = at(0) - mean;
   for (size_t i = 0; i < window.size(); ++i) {
     const Float4 centred = at(i) - mean;
-    Four& place = i % 2 == 0 ? out[i / 2].first : out[i / 2].second;
-    place = __builtin_convertvector((centred - (kPreEmphasis * before)) * window[i] * kFullScale, Four);
+    Double4& place = i % 2 == 0 ? out[i / 2].first : out[i / 2].second;
+    place = __builtin_convertvector((centred - (kPreEmphasis * before)) * window[i] * kFullScale, Double4);
     before = centred;
   }
 }
@@ -60,22 +60,24 @@ DTRAIN_AVX2_CLONE void prepare_windows(Starts starts, std::span<const float> win
   constexpr float kFloor = std::numeric_limits<float>::epsilon();
   const auto bits = std::bit_cast<Int4>(energies > kFloor ? energies : Float4{} + kFloor);
   const Int4 exponents = (bits - std::bit_cast<int32_t>(std::numbers::sqrt2_v<float> / 2)) >> kFractionBits;
-  const Four m = __builtin_convertvector(std::bit_cast<Float4>(bits - (exponents << kFractionBits)), Four);
-  const Four s = (m - 1) / (m + 1);
-  const Four z = s * s;
-  const Four series = (2 + (z * (2.0 / 3))) + (z * z * ((2.0 / 5) + (z * (2.0 / 7)) + (z * z * (2.0 / 9))));
+  const Double4 m =
+      __builtin_convertvector(std::bit_cast<Float4>(bits - (exponents << kFractionBits)), Double4);
+  const Double4 s = (m - 1) / (m + 1);
+  const Double4 z = s * s;
+  const Double4 series =
+      (2 + (z * (2.0 / 3))) + (z * z * ((2.0 / 5) + (z * (2.0 / 7)) + (z * z * (2.0 / 9))));
   return __builtin_convertvector(
-      (s * series) + (__builtin_convertvector(exponents, Four) * std::numbers::ln2), Float4);
+      (s * series) + (__builtin_convertvector(exponents, Double4) * std::numbers::ln2), Float4);
 }
 
 /// Applies the mel filters to four frames' power spectra, and writes the logs to the first four rows of
 /// `out`.
-DTRAIN_AVX2_CLONE void apply_mel_filters(std::span<const FourPairs> power,
-                                         std::span<const Filterbank::Triangle> filters,
+DTRAIN_AVX2_CLONE void apply_mel_filters(std::span<const Complex4> power,
+                                         std::span<const Filterbank::MelFilter> filters,
                                          std::span<float> out) {
   for (size_t bin = 0; bin < filters.size(); ++bin) {
     const auto& [first, weights] = filters[bin];
-    Four energy{};
+    Double4 energy{};
     for (size_t i = 0; i < weights.size(); ++i) energy += weights[i] * power[first + i].first;
     const Float4 logs = logs_of(__builtin_convertvector(energy, Float4));
     for (size_t i = 0; i < kFramesAtOnce; ++i) {
@@ -88,9 +90,9 @@ DTRAIN_AVX2_CLONE void apply_mel_filters(std::span<const FourPairs> power,
 
 Filterbank::Filterbank(int64_t sample_rate, int64_t mel_bins)
     : shift_(sample_rate / kFramesPerSecond),
-      taper_(povey_window(sample_rate * kWindowMilliseconds / 1000)),
-      padded_(std::bit_ceil(taper_.size())),
-      fourier_(padded_) {
+      window_(povey_window(sample_rate * kWindowMilliseconds / 1000)),
+      fft_size_(std::bit_ceil(window_.size())),
+      fft_(fft_size_) {
   const auto rate = static_cast<float>(sample_rate);
   const float lowest = mel(kLowestHertz);
   const float spacing = (mel(rate / 2) - lowest) / static_cast<float>(mel_bins + 1);
@@ -99,9 +101,9 @@ Filterbank::Filterbank(int64_t sample_rate, int64_t mel_bins)
     const float left = corner(bin);
     const float peak = corner(bin + 1);
     const float right = corner(bin + 2);
-    Triangle& filter = triangles_.emplace_back();
-    for (size_t k = 0; k < padded_ / 2; ++k) {
-      const float at = mel(rate / static_cast<float>(padded_) * static_cast<float>(k));
+    MelFilter& filter = filters_.emplace_back();
+    for (size_t k = 0; k < fft_size_ / 2; ++k) {
+      const float at = mel(rate / static_cast<float>(fft_size_) * static_cast<float>(k));
       if (at <= left) {
         filter.first = k + 1;
       } else if (at < right) {
@@ -116,29 +118,30 @@ Filterbank::Filterbank(int64_t sample_rate, int64_t mel_bins)
 }
 
 std::vector<float> Filterbank::features(std::span<const float> samples) const {
-  const size_t frames = samples.size() < taper_.size() ? 0 : ((samples.size() - taper_.size()) / shift_) + 1;
-  const size_t bins = triangles_.size();
-  std::vector<FourPairs> windows(padded_ / 2);
-  std::vector<FourPairs> work(padded_ / 2);
-  std::vector<FourPairs> power(padded_ / 2);
+  const size_t frames =
+      samples.size() < window_.size() ? 0 : ((samples.size() - window_.size()) / shift_) + 1;
+  const size_t bins = filters_.size();
+  std::vector<Complex4> windows(fft_size_ / 2);
+  std::vector<Complex4> work(fft_size_ / 2);
+  std::vector<Complex4> power(fft_size_ / 2);
   std::vector<float> result((frames + kFramesAtOnce) * bins);
   for (size_t first = 0; first < frames; first += kFramesAtOnce) {
     Starts starts{};
     for (size_t i = 0; i < starts.size(); ++i) {
       starts.at(i) = &samples[std::min(first + i, frames - 1) * shift_];
     }
-    prepare_windows(starts, taper_, windows);
-    fourier_.power_of(windows, work, power);
-    apply_mel_filters(power, triangles_, std::span(result).subspan(first * bins));
+    prepare_windows(starts, window_, windows);
+    fft_.power_spectrum(windows, work, power);
+    apply_mel_filters(power, filters_, std::span(result).subspan(first * bins));
   }
   result.resize(frames * bins);
   return result;
 }
 
 std::vector<float> read_features(const fs::path& path, int64_t sample_rate, int64_t mel_bins) {
-  Sound reader(path);
+  AudioReader reader(path);
   std::vector<float> features = Filterbank(sample_rate, mel_bins)
-                                    .features(resample(reader.read(0, std::nullopt, {}), reader.rate(),
+                                    .features(resample(reader.read(0, std::nullopt, {}), reader.sample_rate(),
                                                        static_cast<double>(sample_rate)));
   if (features.empty()) {
     throw InputError("{} is shorter than one window of 25 ms. Give a longer recording.", path.string());
@@ -146,4 +149,4 @@ std::vector<float> read_features(const fs::path& path, int64_t sample_rate, int6
   return features;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::audio

@@ -7,7 +7,7 @@
 
 #include "dtrain/audio/decoder.hpp"
 
-namespace dtrain {
+namespace dtrain::audio {
 namespace {
 
 class FlacDecoder final : public Decoder {
@@ -50,7 +50,7 @@ class FlacDecoder final : public Decoder {
     FlacDecoder& self = *static_cast<FlacDecoder*>(user);
     const FLAC__FrameHeader& form = block->header;
     if (std::cmp_not_equal(form.channels, self.header_.channels) ||
-        std::cmp_not_equal(form.sample_rate, self.header_.rate)) {
+        std::cmp_not_equal(form.sample_rate, self.header_.sample_rate)) {
       return FLAC__STREAM_DECODER_WRITE_STATUS_ABORT;
     }
     const float scale = std::ldexp(2.0F, -static_cast<int>(form.bits_per_sample));
@@ -77,7 +77,7 @@ class FlacDecoder final : public Decoder {
     Header& header = static_cast<FlacDecoder*>(user)->header_;
     if (header.channels > 0) return;
     const FLAC__StreamMetadata_StreamInfo& info = metadata->data.stream_info;
-    header = {.rate = info.sample_rate, .channels = info.channels, .seeks_exactly = true};
+    header = {.sample_rate = info.sample_rate, .channels = info.channels, .seeks_exactly = true};
     if (info.total_samples > 0) header.frames = static_cast<int64_t>(info.total_samples);
   }
 
@@ -101,4 +101,4 @@ std::unique_ptr<Decoder> open_flac(const fs::path& path) {
   return decoder->open(path) ? std::move(decoder) : nullptr;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::audio

@@ -9,7 +9,7 @@
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/units.hpp"
 
-namespace dtrain {
+namespace dtrain::audio {
 namespace {
 
 constexpr size_t kHeadBytes = 1024;
@@ -33,7 +33,7 @@ std::string head_of(const fs::path& path) {
 
 }  // namespace
 
-bool is_sound_file(const fs::path& path) {
+bool is_audio_file(const fs::path& path) {
   // Go by the signature where there is one, so that a damaged file gets an audio error, and text never
   // passes.
   const std::string head = head_of(path);
@@ -43,29 +43,29 @@ bool is_sound_file(const fs::path& path) {
   if (head.find('\0') == std::string::npos) return false;
   if (head.starts_with("fLaC") || head.starts_with("OggS")) return true;
   // Other formats are tried with libsndfile, which would take UTF-16's byte-order mark for an MP3 header.
-  return !head.starts_with("\xff\xfe") && !attempt([&] { const Sound reader(path); });
+  return !head.starts_with("\xff\xfe") && !catch_exception([&] { const AudioReader reader(path); });
 }
 
-Sound::Sound(const fs::path& path) : name_(path.string()) {
+AudioReader::AudioReader(const fs::path& path) : name_(path.string()) {
   std::error_code ignored;
   if (fs::exists(path, ignored) && !fs::is_regular_file(path, ignored)) {
     throw InputError("{} is not a regular file. Name an audio file.", name_);
   }
   const std::string head = head_of(path);
   if (head.empty() && !std::ifstream(path)) {
-    throw InputError("cannot read {}: {}. Check the path.", name_, system_message());
+    throw InputError("cannot read {}: {}. Check the path.", name_, errno_message());
   }
   decoder_ = head.starts_with("fLaC") ? open_flac(path) : open_with_sndfile(path, head);
   read_header(head);
 }
 
-Sound::Sound(std::string name, std::string bytes) : name_(std::move(name)) {
+AudioReader::AudioReader(std::string name, std::string bytes) : name_(std::move(name)) {
   const std::string head = bytes.substr(0, kHeadBytes);
   decoder_ = open_bytes_with_sndfile(std::move(bytes));
   read_header(head);
 }
 
-void Sound::read_header(std::string_view head) {
+void AudioReader::read_header(std::string_view head) {
   if (head.empty()) throw InputError("{} is empty. Make or copy it again.", name_);
   if (head.starts_with("NIST_1A") && head.find("embedded-shorten") != std::string_view::npos) {
     throw InputError("{} is SPHERE compressed with shorten, which cannot be read. Unpack it with sph2pipe.",
@@ -79,59 +79,60 @@ void Sound::read_header(std::string_view head) {
         name_);
   }
   header_ = decoder_->header();
-  if (header_.rate < kLowestRate || header_.rate > kHighestRate) {
+  if (header_.sample_rate < kLowestRate || header_.sample_rate > kHighestRate) {
     throw InputError("{} has a sample rate of {} Hz, outside the limits of {} to {}. Correct its header.",
-                     name_, header_.rate, kLowestRate, with_commas(kHighestRate));
+                     name_, header_.sample_rate, kLowestRate, with_commas(kHighestRate));
   }
 }
 
-void Sound::check_size(int64_t frames) const {
-  if (frames > kLongestMinutes * 60 * header_.rate) {
+void AudioReader::check_size(int64_t frames) const {
+  if (frames > kMaxMinutes * 60 * header_.sample_rate) {
     throw InputError("the audio from {} is longer than the limit of {} minutes. Cut it into segments.", name_,
-                     kLongestMinutes);
+                     kMaxMinutes);
   }
   if (frames * channels() > kMaxValues) {
     throw InputError(
         "the audio from {} is over the limit of {} numbers, in its {}. Cut it into segments, or keep fewer "
         "channels.",
-        name_, with_commas(kMaxValues), counted(channels(), "channel"));
+        name_, with_commas(kMaxValues), pluralize(channels(), "channel"));
   }
 }
 
-bool Sound::decode(int64_t most) {
+bool AudioReader::decode(int64_t most) {
   // Stop at the stated length, since metadata tags may follow the last frame.
-  if (next_ == header_.frames) return false;
-  const int64_t wanted =
-      std::min({most, kValuesPerBlock / channels(), header_.frames.value_or(next_ + most) - next_});
-  const int64_t before = std::ssize(held_);
-  held_.resize(before + (wanted * channels()));
-  const std::optional<int64_t> got = decoder_->read(std::span(held_).subspan(before));
+  if (next_frame_ == header_.frames) return false;
+  const int64_t wanted = std::min(
+      {most, kValuesPerBlock / channels(), header_.frames.value_or(next_frame_ + most) - next_frame_});
+  const int64_t before = std::ssize(buffer_);
+  buffer_.resize(before + (wanted * channels()));
+  const std::optional<int64_t> got = decoder_->read(std::span(buffer_).subspan(before));
   if (!got || (*got == 0 && header_.frames)) {
     throw InputError("{} is damaged or cut short, at about {:.2f} s. Copy it again.", name_,
-                     static_cast<double>(next_) / rate());
+                     static_cast<double>(next_frame_) / sample_rate());
   }
-  held_.resize(before + (*got * channels()));
-  next_ += *got;
+  buffer_.resize(before + (*got * channels()));
+  next_frame_ += *got;
   return *got > 0;
 }
 
-void Sound::move_to(int64_t frame) {
-  if (frame <= next_) {
-    held_.erase(held_.begin(), held_.end() - ((next_ - frame) * channels()));
+void AudioReader::move_to(int64_t frame) {
+  if (frame <= next_frame_) {
+    buffer_.erase(buffer_.begin(), buffer_.end() - ((next_frame_ - frame) * channels()));
     return;
   }
-  held_.clear();
+  buffer_.clear();
   if (header_.seeks_exactly && frame < header_.frames.value_or(0)) {
     if (!decoder_->seek(frame)) {
       throw InputError("{} is damaged or cut short, before {:.2f} s. Copy it again.", name_,
-                       static_cast<double>(frame) / rate());
+                       static_cast<double>(frame) / sample_rate());
     }
-    next_ = frame;
+    next_frame_ = frame;
   }
-  while (next_ < frame && decode(frame - next_)) held_.clear();
+  while (next_frame_ < frame && decode(frame - next_frame_)) buffer_.clear();
 }
 
-std::vector<float> Sound::read(double start, std::optional<double> end, std::span<const int64_t> chosen) {
+std::vector<float> AudioReader::read(double start, std::optional<double> end,
+                                     std::span<const int64_t> chosen) {
   std::vector<int64_t> picked(chosen.begin(), chosen.end());
   if (picked.empty()) {
     picked.resize(channels());
@@ -139,24 +140,24 @@ std::vector<float> Sound::read(double start, std::optional<double> end, std::spa
   }
   if (std::ranges::max(picked) >= channels()) {
     throw InputError("{} has {}, so none is number {}, counting from 0. Correct the channel.", name_,
-                     counted(channels(), "channel"), std::ranges::max(picked));
+                     pluralize(channels(), "channel"), std::ranges::max(picked));
   }
-  const int64_t first = std::llround(start * rate());
+  const int64_t first = std::llround(start * sample_rate());
   const int64_t last =
-      end ? first + std::llround((*end - start) * rate()) : std::numeric_limits<int64_t>::max();
+      end ? first + std::llround((*end - start) * sample_rate()) : std::numeric_limits<int64_t>::max();
   if (header_.frames) check_size(std::min(last, *header_.frames) - first);
   move_to(first);
   if (header_.frames) {
-    held_.reserve(std::max<int64_t>(std::min(last, *header_.frames) - first, 0) * channels());
+    buffer_.reserve(std::max<int64_t>(std::min(last, *header_.frames) - first, 0) * channels());
   }
-  while (next_ < last && decode(last - next_)) check_size(next_ - first);
+  while (next_frame_ < last && decode(last - next_frame_)) check_size(next_frame_ - first);
 
-  std::vector<float> samples(std::max<int64_t>(std::min(last, next_) - first, 0));
+  std::vector<float> samples(std::max<int64_t>(std::min(last, next_frame_) - first, 0));
   if (channels() == 1) {
-    std::copy_n(held_.begin(), samples.size(), samples.begin());
+    std::copy_n(buffer_.begin(), samples.size(), samples.begin());
   } else {
     for (int64_t i = 0; i < std::ssize(samples); ++i) {
-      for (const int64_t channel : picked) samples[i] += held_[(i * channels()) + channel];
+      for (const int64_t channel : picked) samples[i] += buffer_[(i * channels()) + channel];
       samples[i] /= static_cast<float>(picked.size());
     }
   }
@@ -164,9 +165,9 @@ std::vector<float> Sound::read(double start, std::optional<double> end, std::spa
       std::ranges::find_if(samples, [](float sample) { return !(std::abs(sample) < kMaxAmplitude); });
   if (invalid != samples.end()) {
     throw InputError("{} has the sample {}, at {:.2f} s. Correct it or leave it out.", name_, *invalid,
-                     static_cast<double>(first + (invalid - samples.begin())) / rate());
+                     static_cast<double>(first + (invalid - samples.begin())) / sample_rate());
   }
   return samples;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::audio

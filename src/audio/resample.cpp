@@ -7,7 +7,7 @@
 #include "dtrain/audio/features.hpp"
 #include "dtrain/core/error.hpp"
 
-namespace dtrain {
+namespace dtrain::audio {
 namespace {
 
 using Resampler = std::unique_ptr<soxr, decltype(&soxr_delete)>;
@@ -42,4 +42,4 @@ std::vector<float> resample(std::span<const float> samples, double from_rate, do
   return result;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::audio

@@ -7,7 +7,7 @@
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/text.hpp"
 
-namespace dtrain {
+namespace dtrain::audio {
 namespace {
 
 /// A program that writes WAV to a pipe cannot know the length, and puts about 2 or 4 GiB in the header.
@@ -66,7 +66,7 @@ class SndfileDecoder final : public Decoder {
   }
 
   [[nodiscard]] Header header() const override {
-    return {.rate = info_.samplerate,
+    return {.sample_rate = info_.samplerate,
             .channels = info_.channels,
             .frames = knows_length_ ? std::optional<int64_t>(info_.frames) : std::nullopt,
             .seeks_exactly = coding() <= SF_FORMAT_ALAW};
@@ -124,4 +124,4 @@ std::unique_ptr<Decoder> open_bytes_with_sndfile(std::string bytes) {
   return decoder->open(std::move(bytes)) ? std::move(decoder) : nullptr;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::audio

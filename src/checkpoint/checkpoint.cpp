@@ -8,7 +8,7 @@
 #include "dtrain/core/units.hpp"
 #include "dtrain/h5/file.hpp"
 
-namespace dtrain {
+namespace dtrain::checkpoint {
 namespace {
 
 class DamageError : public InputError {
@@ -25,29 +25,29 @@ class DamageError : public InputError {
 class CheckpointReader {
  public:
   explicit CheckpointReader(const fs::path& path) : reader_(path) {
-    if (reader_.is_array("checksums")) checksums_ = parsed("checksums", reader_.text("checksums"));
+    if (reader_.is_array("checksums")) checksums_ = parsed("checksums", reader_.read_text("checksums"));
   }
 
   [[nodiscard]] const h5::Reader& reader() const { return reader_; }
   [[nodiscard]] const Json& checksums() const { return checksums_; }
 
   [[nodiscard]] std::string text(const std::string& name) const {
-    const std::string contents = reader_.text(name);
+    const std::string contents = reader_.read_text(name);
     check(name, std::as_bytes(std::span(contents)));
     return contents;
   }
 
   [[nodiscard]] Json object(const std::string& name) const { return parsed(name, text(name)); }
 
-  void read(const std::string& name, Element element, std::span<std::byte> out) const {
-    reader_.array(name).read_all(element, out);
+  void read(const std::string& name, ElementType element, std::span<std::byte> out) const {
+    reader_.open_array(name).read_all(element, out);
     check(name, out);
   }
 
   [[nodiscard]] std::shared_ptr<const std::string> script() const {
     if (!checksums_.contains("script") && !reader_.is_array("script")) return nullptr;
-    std::string bytes(product(reader_.array("script").shape()), '\0');
-    read("script", Element::uint8, std::as_writable_bytes(std::span(bytes)));
+    std::string bytes(product(reader_.open_array("script").shape()), '\0');
+    read("script", ElementType::uint8, std::as_writable_bytes(std::span(bytes)));
     return std::make_shared<const std::string>(std::move(bytes));
   }
 
@@ -74,7 +74,7 @@ void check_version(const fs::path& path, int64_t version) {
                    path.string(), version, kCheckpointFormatVersion);
 }
 
-void read_everything(const fs::path& path, const Pulse& on_progress) {
+void read_everything(const fs::path& path, const ProgressCallback& on_progress) {
   read_header(path);
   const CheckpointReader contents(path);
   std::vector<std::string> names = contents.reader().arrays();
@@ -87,17 +87,17 @@ void read_everything(const fs::path& path, const Pulse& on_progress) {
   std::vector<std::byte> bytes;
   for (const std::string& name : names) {
     if (!name.starts_with("model/") && !name.starts_with("optimizer/") && !name.starts_with("ema/")) continue;
-    const h5::Array array = contents.reader().array(name);
+    const h5::Array array = contents.reader().open_array(name);
     bytes.resize(product(array.shape()) * size_of(array.element()));
     contents.read(name, array.element(), bytes);
     on_progress();
   }
 }
 
-std::optional<std::string> find_damage_once(const fs::path& path, const Pulse& on_progress) {
-  const File readable(path, File::Mode::read);
+std::optional<std::string> find_damage_once(const fs::path& path, const ProgressCallback& on_progress) {
+  const io::File readable(path, io::File::Mode::read);
   if (!h5::is_hdf5(path)) return "it is cut short, or its start is overwritten";
-  check_version(path, h5::Reader(path).attribute("format_version").value_or(0));
+  check_version(path, h5::Reader(path).read_attribute("format_version").value_or(0));
   try {
     read_everything(path, on_progress);
     return std::nullopt;
@@ -115,9 +115,9 @@ at::ScalarType stored_type(const at::Tensor& tensor) {
   return tensor.scalar_type() == at::kDouble ? at::kDouble : at::kFloat;
 }
 
-Element element_of(const at::Tensor& stored) {
-  if (!stored.is_floating_point()) return Element::int64;
-  return stored.scalar_type() == at::kDouble ? Element::float64 : Element::float32;
+ElementType element_of(const at::Tensor& stored) {
+  if (!stored.is_floating_point()) return ElementType::int64;
+  return stored.scalar_type() == at::kDouble ? ElementType::float64 : ElementType::float32;
 }
 
 bool has_tensor(const fs::path& path, const std::string& name) {
@@ -125,37 +125,37 @@ bool has_tensor(const fs::path& path, const std::string& name) {
 }
 
 void write_checkpoint(const fs::path& path, const CheckpointHeader& header, const NamedTensors& tensors,
-                      const Pulse& on_progress) {
+                      const ProgressCallback& on_progress) {
   // Many writers are allowed, because a job that has unknowingly lost the folder may be saving the same step.
-  h5::Writer writer(path, on_progress, AtomicFile::Writers::many);
-  writer.attribute("format_version", kCheckpointFormatVersion);
-  writer.attribute("step", header.step);
+  h5::Writer writer(path, on_progress, io::AtomicFile::Writers::many);
+  writer.write_attribute("format_version", kCheckpointFormatVersion);
+  writer.write_attribute("step", header.step);
   Json checksums;
   const auto text = [&](const char* name, const std::string& contents) {
     checksums[name] = checksum(std::as_bytes(std::span(contents)));
-    writer.text(name, contents);
+    writer.write_text(name, contents);
   };
   text("config", header.config);
-  text("data", to_line(header.data));
-  text("progress", to_line(header.progress));
+  text("data", to_json_line(header.data));
+  text("progress", to_json_line(header.progress));
   if (header.script) {
     const std::span<const std::byte> bytes = std::as_bytes(std::span(*header.script));
     checksums["script"] = checksum(bytes);
-    writer.array("script", Element::uint8, std::vector{std::ssize(bytes)}, bytes);
+    writer.write_array("script", ElementType::uint8, std::vector{std::ssize(bytes)}, bytes);
   }
   for (const auto& [name, tensor] : tensors) {
     const at::Tensor packed = tensor.to(stored_type(tensor)).contiguous();
     checksums[name] = checksum(bytes_of(packed));
-    writer.array(name, element_of(packed), packed.sizes().vec(), bytes_of(packed));
+    writer.write_array(name, element_of(packed), packed.sizes().vec(), bytes_of(packed));
   }
-  writer.text("checksums", to_line(checksums));
+  writer.write_text("checksums", to_json_line(checksums));
   writer.commit();
 }
 
 CheckpointHeader read_header(const fs::path& path) {
   const h5::Reader reader(path);
-  const auto version = reader.attribute("format_version");
-  const auto step = reader.attribute("step");
+  const auto version = reader.read_attribute("format_version");
+  const auto step = reader.read_attribute("step");
   if (!version || !step) {
     throw InputError("{} is not a dtrain checkpoint. Give a run's folder, or a file in its checkpoints/.",
                      path.string());
@@ -169,11 +169,11 @@ CheckpointHeader read_header(const fs::path& path) {
           .script = contents.script()};
 }
 
-void load_tensors(const fs::path& path, const NamedTensors& into, const Pulse& on_progress) {
+void load_tensors(const fs::path& path, const NamedTensors& into, const ProgressCallback& on_progress) {
   const CheckpointReader contents(path);
   const at::NoGradGuard no_grad;
   for (const auto& [name, tensor] : into) {
-    const std::vector<int64_t> shape = contents.reader().array(name).shape();
+    const std::vector<int64_t> shape = contents.reader().open_array(name).shape();
     if (shape != tensor.sizes().vec()) {
       throw InputError(
           "{}: '{}' has the shape {}, but this model needs {}. It is another model's checkpoint.",
@@ -186,25 +186,25 @@ void load_tensors(const fs::path& path, const NamedTensors& into, const Pulse& o
   }
 }
 
-NamedTensors read_group(const fs::path& path, const std::string& group, const Pulse& on_progress) {
+NamedTensors read_group(const fs::path& path, const std::string& group, const ProgressCallback& on_progress) {
   const h5::Reader reader(path);
   NamedTensors tensors;
   for (const std::string& name : reader.arrays()) {
     if (!name.starts_with(group + "/")) continue;
-    const h5::Array array = reader.array(name);
-    const at::ScalarType real = array.element() == Element::float64 ? at::kDouble : at::kFloat;
+    const h5::Array array = reader.open_array(name);
+    const at::ScalarType real = array.element() == ElementType::float64 ? at::kDouble : at::kFloat;
     tensors.emplace_back(name.substr(group.size() + 1),
-                         at::empty(array.shape(), is_real(array.element()) ? real : at::kLong));
+                         at::empty(array.shape(), is_float(array.element()) ? real : at::kLong));
   }
   load_tensors(path, in_group(group, tensors), on_progress);
   return tensors;
 }
 
-std::optional<std::string> find_damage(const fs::path& path, const Pulse& on_progress) {
+std::optional<std::string> find_damage(const fs::path& path, const ProgressCallback& on_progress) {
   if (!find_damage_once(path, on_progress)) return std::nullopt;
   // HDF5 cannot tell a file system's error from a damaged file. A plain read throws only for the former.
-  read_in_pieces(path, [&](int64_t, std::span<const std::byte>) { on_progress(); });
+  io::read_in_blocks(path, [&](int64_t, std::span<const std::byte>) { on_progress(); });
   return find_damage_once(path, on_progress);
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::checkpoint

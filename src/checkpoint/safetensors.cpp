@@ -12,7 +12,7 @@
 #include "dtrain/core/text.hpp"
 #include "dtrain/core/units.hpp"
 
-namespace dtrain {
+namespace dtrain::checkpoint {
 namespace {
 
 static_assert(std::endian::native == std::endian::little);
@@ -61,7 +61,8 @@ nlohmann::json parse_header(const std::string& text) {
   });
 }
 
-at::Tensor read_tensor(const File& file, const std::string& name, const nlohmann::json& entry, Range values) {
+at::Tensor read_tensor(const io::File& file, const std::string& name, const nlohmann::json& entry,
+                       Range values) {
   const auto type_name = entry.at("dtype").get<std::string>();
   const auto* type = std::ranges::find(kTypes, type_name, &Type::name);
   if (type == kTypes.end()) {
@@ -86,8 +87,8 @@ at::Tensor read_tensor(const File& file, const std::string& name, const nlohmann
 
 }  // namespace
 
-NamedTensors read_safetensors(const fs::path& path, const Pulse& on_progress) {
-  const File file(path, File::Mode::read);
+NamedTensors read_safetensors(const fs::path& path, const ProgressCallback& on_progress) {
+  const io::File file(path, io::File::Mode::read);
   const auto size = static_cast<int64_t>(fs::file_size(path));
   std::array<char, kLengthBytes> start{};
   file.read_at(0, std::as_writable_bytes(std::span(start).first(std::min(size, kLengthBytes))));
@@ -132,12 +133,12 @@ void write_safetensors(const fs::path& path, const NamedTensors& tensors,
                     {"data_offsets", {offset, offset + tensor.nbytes()}}};
     offset += tensor.nbytes();
   }
-  std::string text = to_line(header);
+  std::string text = to_json_line(header);
   text.resize(round_up(std::ssize(text), kLengthBytes), ' ');
   const auto length = std::bit_cast<std::array<char, kLengthBytes>>(std::ssize(text));
 
-  AtomicFile atomic(path);
-  File file(atomic.temporary(), File::Mode::replace);
+  io::AtomicFile atomic(path);
+  io::File file(atomic.temporary(), io::File::Mode::replace);
   file.write({length.data(), length.size()});
   file.write(text);
   for (const auto& [name, tensor] : sorted) {
@@ -147,4 +148,4 @@ void write_safetensors(const fs::path& path, const NamedTensors& tensors,
   atomic.commit();
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::checkpoint

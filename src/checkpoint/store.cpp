@@ -4,10 +4,10 @@
 #include <set>
 
 #include "dtrain/core/error.hpp"
-#include "dtrain/core/paced.hpp"
 #include "dtrain/core/text.hpp"
+#include "dtrain/io/blocks.hpp"
 
-namespace dtrain {
+namespace dtrain::checkpoint {
 
 fs::path CheckpointStore::path_of(int64_t step) const { return folder_ / fmt::format("step-{:08}.h5", step); }
 
@@ -22,13 +22,14 @@ std::vector<fs::path> CheckpointStore::candidates() const {
   return files;
 }
 
-void CheckpointStore::publish(int64_t step, const Retention& retention, const Pulse& on_progress) const {
-  name(step, "latest.h5", on_progress);
-  if (!retention.best.empty()) name(retention.best.front(), "best.h5", on_progress);
+void CheckpointStore::publish(int64_t step, const Retention& retention,
+                              const ProgressCallback& on_progress) const {
+  link_as(step, "latest.h5", on_progress);
+  if (!retention.best.empty()) link_as(retention.best.front(), "best.h5", on_progress);
   std::set<int64_t> kept(retention.best.begin(), retention.best.end());
   for (const auto& [epoch, last_step] : retention.epochs) {
     kept.insert(last_step);
-    if (last_step == step) name(step, fmt::format("epoch-{:04}.h5", epoch), on_progress);
+    if (last_step == step) link_as(step, fmt::format("epoch-{:04}.h5", epoch), on_progress);
   }
   const std::vector<int64_t> all = steps();
   for (int64_t i = 0; i < std::ssize(all) - retention.last; ++i) {
@@ -37,7 +38,8 @@ void CheckpointStore::publish(int64_t step, const Retention& retention, const Pu
   }
 }
 
-void CheckpointStore::tidy(const std::vector<fs::path>& damaged, const Pulse& on_progress) const {
+void CheckpointStore::clean_up(const std::vector<fs::path>& damaged,
+                               const ProgressCallback& on_progress) const {
   const std::vector<fs::path> files(fs::directory_iterator(folder_), {});
   for (const fs::path& file : files) {
     const std::string leaf = file.filename();
@@ -67,14 +69,15 @@ std::vector<int64_t> CheckpointStore::steps() const {
   return found;
 }
 
-void CheckpointStore::name(int64_t step, const std::string& alias, const Pulse& on_progress) const {
+void CheckpointStore::link_as(int64_t step, const std::string& alias,
+                              const ProgressCallback& on_progress) const {
   std::error_code absent;
   if (!fs::exists(path_of(step)) || fs::equivalent(path_of(step), folder_ / alias, absent)) return;
   // A hard link, unlike a symbolic one, is still a checkpoint when it is copied or moved alone.
-  AtomicFile link(folder_ / alias, AtomicFile::Writers::many);
+  io::AtomicFile link(folder_ / alias, io::AtomicFile::Writers::many);
   std::error_code no_hard_links;
   fs::create_hard_link(path_of(step), link.temporary(), no_hard_links);
-  if (no_hard_links) copy_in_pieces(path_of(step), link.temporary(), on_progress);
+  if (no_hard_links) io::copy_in_blocks(path_of(step), link.temporary(), on_progress);
   link.commit(on_progress);
 }
 
@@ -94,4 +97,4 @@ fs::path checkpoint_to_use(const fs::path& run) {
   throw InputError("{} holds no checkpoint. Give the folder of a run that has saved one.", run.string());
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::checkpoint

@@ -5,15 +5,15 @@
 #include <thread>
 
 #include "dtrain/device/streams.hpp"
-#include "dtrain/mpi/running_sums.hpp"
+#include "dtrain/mpi/async_all_reduce.hpp"
 
-namespace dtrain {
+namespace dtrain::comm {
 namespace {
 
 /// All-reduces over MPI. With one rank it never touches a tensor, so it also serves a single GPU.
 class MpiCommunicator final : public Communicator {
  public:
-  MpiCommunicator(c10::Device device, const Group& group)
+  MpiCommunicator(c10::Device device, const mpi::Group& group)
       : Communicator(device, group), all_reduces_(group) {}
 
   ~MpiCommunicator() override {
@@ -21,22 +21,22 @@ class MpiCommunicator final : public Communicator {
     for (at::Tensor& values : in_flight_) values.unsafeReleaseTensorImpl();
   }
 
-  void start(const at::Tensor& values) override {
+  void start_all_reduce(const at::Tensor& values) override {
     if (group().size() == 1) return;
     in_flight_.push_back(values);
     if (values.scalar_type() == at::kLong) return start_as<int64_t>(values);
-    if (values.scalar_type() == at::kBFloat16) return start_as<Bfloat16>(values);
+    if (values.scalar_type() == at::kBFloat16) return start_as<mpi::Bfloat16>(values);
     start_as<float>(values);
   }
 
-  void advance() override { all_reduces_.advance(); }
+  void poll() override { all_reduces_.poll(); }
 
-  void join() override {
+  void wait() override {
     all_reduces_.wait();
     in_flight_.clear();
   }
 
-  void close() override { finish(); }
+  void close() override { synchronize(); }
   [[nodiscard]] Transport transport() const override {
     return {.name = group().size() == 1 ? "none" : "MPI"};
   }
@@ -47,7 +47,7 @@ class MpiCommunicator final : public Communicator {
     all_reduces_.start(std::span(static_cast<T*>(values.data_ptr()), values.nbytes() / sizeof(T)));
   }
 
-  RunningSums all_reduces_;
+  mpi::AsyncAllReduce all_reduces_;
   std::vector<at::Tensor> in_flight_;
 };
 
@@ -57,24 +57,24 @@ void Communicator::wait_until(const std::function<bool()>& ended, bool needs_oth
   // Check for errors after `ended`, since an all-reduce may have ended by failing.
   const auto ended_without_error = [&] {
     const bool has_ended = ended();
-    advance();
+    poll();
     return has_ended;
   };
   if (needs_others && group_.size() > 1) return group_.wait_until(ended_without_error);
-  const char* phase = group_.activity().enter("waiting for its GPU");
+  const char* phase = group_.rank_status().enter_phase("waiting for its GPU");
   while (!ended_without_error()) std::this_thread::yield();
-  group_.activity().enter(phase);
+  group_.rank_status().enter_phase(phase);
 }
 
-void Communicator::finish(bool needs_others) {
-  join();
+void Communicator::synchronize(bool needs_others) {
+  wait();
   if (device_.is_cpu()) return;
   wait_until([stream = device::compute_stream(device_)] { return stream.query(); }, needs_others);
 }
 
-std::unique_ptr<Communicator> make_communicator(const device::Device& device, World& world) {
+std::unique_ptr<Communicator> make_communicator(const device::Device& device, mpi::World& world) {
   if (device.is_gpu() && world.all().size() > 1) return make_nccl_communicator(device, world);
   return std::make_unique<MpiCommunicator>(device.torch, world.all());
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::comm

@@ -4,10 +4,10 @@
 
 #include <cstdlib>
 
-#include "dtrain/comm/nccl_log.hpp"
+#include "comm/nccl_log.hpp"
 #include "dtrain/mpi/launch.hpp"
 
-namespace dtrain {
+namespace dtrain::comm {
 
 void set_nccl_environment(bool share_gpus) {
   NcclLog::get();
@@ -15,8 +15,9 @@ void set_nccl_environment(bool share_gpus) {
   setenv("NCCL_RUNTIME_CONNECT", "0", /*overwrite=*/0);
   // NCCL refuses two ranks on one GPU, unless each seems to be on a host of its own.
   if (share_gpus) {
-    setenv("NCCL_HOSTID", fmt::format("dtrain-rank-{}", Launch::of_this_process().task()).c_str(), 1);
+    setenv("NCCL_HOSTID",
+           fmt::format("dtrain-rank-{}", mpi::LaunchEnvironment::of_this_process().task()).c_str(), 1);
   }
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::comm

@@ -1,14 +1,14 @@
-#include "dtrain/comm/nccl_log.hpp"
+#include "comm/nccl_log.hpp"
 
 #include <fmt/format.h>
 #include <sys/mman.h>
 
 #include <cstdlib>
 
-#include "dtrain/core/files.hpp"
 #include "dtrain/core/text.hpp"
+#include "dtrain/io/files.hpp"
 
-namespace dtrain {
+namespace dtrain::comm {
 namespace {
 
 std::string variable(const char* name) {
@@ -36,16 +36,16 @@ NcclLog::NcclLog() {
   setenv("NCCL_DEBUG_FILE", path_.c_str(), 1);
 }
 
-std::string NcclLog::text() const { return path_.empty() ? "" : read_file(path_); }
+std::string NcclLog::text() const { return path_.empty() ? "" : io::read_file(path_); }
 
-void NcclLog::pass_warnings_on() {
+void NcclLog::forward_warnings() {
   if (!wants_warnings_) return;
   const std::scoped_lock lock(mutex_);
   const std::string log = text();
-  for (const std::string_view line : split(std::string_view(log).substr(passed_), "\n")) {
+  for (const std::string_view line : split(std::string_view(log).substr(forwarded_bytes_), "\n")) {
     if (line.find(" NCCL WARN ") != std::string_view::npos) fmt::print(stderr, "{}\n", line);
   }
-  passed_ = log.size();
+  forwarded_bytes_ = log.size();
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::comm

@@ -1,8 +1,8 @@
 #include "dtrain/comm/slices.hpp"
 
-namespace dtrain {
+namespace dtrain::comm {
 
-Slices::Slices(std::span<const Range> tensors, int64_t size, int64_t least)
+GradientSlices::GradientSlices(std::span<const Range> tensors, int64_t size, int64_t least)
     : slices_{{.range = {.begin = size, .end = size}}}, slice_of_(tensors.size()) {
   for (size_t i = tensors.size(); i-- > 0;) {
     if (const Range full = slices_.back().range; full.size() >= least) {
@@ -14,19 +14,19 @@ Slices::Slices(std::span<const Range> tensors, int64_t size, int64_t least)
   }
 }
 
-void Slices::begin_step() {
+void GradientSlices::begin_step() {
   next_ = 0;
-  for (Slice& slice : slices_) slice.final_tensors = 0;
+  for (Slice& slice : slices_) slice.ready_tensors = 0;
 }
 
-void Slices::mark_final(size_t tensor) { ++slices_[slice_of_[tensor]].final_tensors; }
+void GradientSlices::mark_ready(size_t tensor) { ++slices_[slice_of_[tensor]].ready_tensors; }
 
-std::optional<Range> Slices::take_final() {
-  return slices_[next_].final_tensors == slices_[next_].tensors ? take() : std::nullopt;
+std::optional<Range> GradientSlices::next_ready() {
+  return slices_[next_].ready_tensors == slices_[next_].tensors ? next() : std::nullopt;
 }
 
-std::optional<Range> Slices::take() {
+std::optional<Range> GradientSlices::next() {
   return next_ + 1 < slices_.size() ? std::optional(slices_[next_++].range) : std::nullopt;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::comm

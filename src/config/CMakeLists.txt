@@ -1,2 +1,2 @@
-dtrain_module(config USES dtrain_core)
+dtrain_module(config USES dtrain_io)
 target_link_libraries(dtrain_config PRIVATE Boost::program_options)

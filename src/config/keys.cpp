@@ -6,7 +6,7 @@
 #include "dtrain/config/own_settings.hpp"
 #include "dtrain/core/error.hpp"
 
-namespace dtrain {
+namespace dtrain::config {
 namespace {
 
 /// Splits "optim.lr" into {"optim", "lr"}, and "task" into {"", "task"}.
@@ -18,11 +18,11 @@ std::pair<std::string, std::string> section_and_leaf(const std::string& name) {
 
 void check_range(const Key& key) {
   for (const double number : key.numbers()) {
-    if (number < key.least || (key.least_excluded && number == key.least)) {
-      throw InputError("it must be {} {}", key.least_excluded ? "above" : "at least", key.least);
+    if (number < key.minimum || (key.minimum_excluded && number == key.minimum)) {
+      throw InputError("it must be {} {}", key.minimum_excluded ? "above" : "at least", key.minimum);
     }
-    if (number > key.most || (key.most_excluded && number == key.most)) {
-      throw InputError("it must be {} {}", key.most_excluded ? "below" : "at most", key.most);
+    if (number > key.maximum || (key.maximum_excluded && number == key.maximum)) {
+      throw InputError("it must be {} {}", key.maximum_excluded ? "below" : "at most", key.maximum);
     }
   }
 }
@@ -68,7 +68,7 @@ void Keys::apply(const Settings& settings) const {
     try {
       set(key, setting.value);
     } catch (const InputError& error) {
-      throw InputError("{}{} cannot be {}: {}.", setting.place.empty() ? "--" : setting.place + ": ",
+      throw InputError("{}{} cannot be {}: {}.", setting.location.empty() ? "--" : setting.location + ": ",
                        key.name, excerpt(setting.value), error.what());
     }
   }
@@ -87,12 +87,12 @@ const Key& Keys::find(const Setting& setting) const {
       same_leaf.push_back(key.name);
     }
   }
-  const std::string guess = nearest(setting.key, same_leaf.empty() ? names : same_leaf);
-  if (setting.place.empty()) {
+  const std::string guess = closest_match(setting.key, same_leaf.empty() ? names : same_leaf);
+  if (setting.location.empty()) {
     throw InputError("unknown flag {}. Did you mean --{}? {} lists them all.", excerpt("--" + setting.key),
                      guess, full_help_flag_);
   }
-  throw InputError("{}: unknown key {}. Did you mean {}?{}", setting.place, excerpt(setting.key), guess,
+  throw InputError("{}: unknown key {}. Did you mean {}?{}", setting.location, excerpt(setting.key), guess,
                    guess.find('.') == std::string::npos ? " It goes above the first [section]." : "");
 }
 
@@ -147,4 +147,4 @@ void refuse_exclusive_keys(KeyGroup group, OwnSettings settings, std::string_vie
   }
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::config

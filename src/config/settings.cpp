@@ -9,9 +9,9 @@
 #include <sstream>
 
 #include "dtrain/core/error.hpp"
-#include "dtrain/core/line_reader.hpp"
+#include "dtrain/io/line_reader.hpp"
 
-namespace dtrain {
+namespace dtrain::config {
 namespace {
 
 namespace po = boost::program_options;
@@ -51,13 +51,13 @@ class IniParser {
     const std::string key = lower_case(parse_key(is_header ? "" : line, text, place));
     if (is_header) return;
     if (const Setting* earlier = last_setting(settings_, key)) {
-      throw InputError("{}: {} was already set at {}. Keep one of the two.", place, key, earlier->place);
+      throw InputError("{}: {} was already set at {}. Keep one of the two.", place, key, earlier->location);
     }
     if (settings_.size() == kMaxSettings) {
       throw InputError("{}: more than {} keys. Is this a config file?", place, kMaxSettings);
     }
     settings_.push_back(
-        {.key = key, .value = parse_value(line.substr(line.find('=') + 1), place), .place = place});
+        {.key = key, .value = parse_value(line.substr(line.find('=') + 1), place), .location = place});
   }
 
   [[nodiscard]] const Settings& settings() const { return settings_; }
@@ -128,12 +128,12 @@ CommandLine parse_command_line(std::span<const std::string> arguments, const Key
       line.operands.push_back(value);
       continue;
     }
-    const Setting setting{.key = option.string_key, .value = value, .place = ""};
+    const Setting setting{.key = option.string_key, .value = value, .location = ""};
     const Key& key = keys.find(setting);
     if (value.starts_with("--")) throw InputError("--{} needs a value, but {} follows it.", key.name, value);
     line.settings.push_back(setting);
     for (size_t i = 1; i < option.value.size(); ++i) {
-      line.settings.push_back({.key = setting.key, .value = option.value[i], .place = ""});
+      line.settings.push_back({.key = setting.key, .value = option.value[i], .location = ""});
     }
   }
   return line;
@@ -145,7 +145,7 @@ bool asks_for_help(std::span<const std::string> arguments) {
 }
 
 Settings read_ini(const fs::path& path) {
-  LineReader reader(path);
+  io::LineReader reader(path);
   IniParser parser;
   while (const auto line = reader.next()) parser.add(*line, reader.place());
   return parser.settings();
@@ -164,4 +164,4 @@ const Setting* last_setting(const Settings& settings, std::string_view key) {
   return last == settings.rend() ? nullptr : &*last;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::config

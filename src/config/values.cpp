@@ -5,7 +5,7 @@
 
 #include "dtrain/core/error.hpp"
 
-namespace dtrain::values {
+namespace dtrain::config::values {
 
 void read(std::string_view text, bool& value) {
   const std::string word = lower_case(text);
@@ -37,13 +37,13 @@ void read(std::string_view text, fs::path& value) {
   value = text.starts_with("~/") && home != nullptr ? fs::path(home) / text.substr(2) : fs::path(text);
 }
 
-void read(std::string_view text, Span& value) { value = Span::parse(text); }
+void read(std::string_view text, Duration& value) { value = Duration::parse(text); }
 
 std::string write(bool value) { return value ? "true" : "false"; }
 std::string write(int64_t value) { return std::to_string(value); }
 std::string write(double value) { return fmt::format("{}", value); }
 std::string write(const std::string& value) { return value; }
 std::string write(const fs::path& value) { return value.string(); }
-std::string write(const Span& value) { return value.str(); }
+std::string write(const Duration& value) { return value.str(); }
 
-}  // namespace dtrain::values
+}  // namespace dtrain::config::values

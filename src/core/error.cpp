@@ -40,7 +40,7 @@ std::string bare_message_of(const std::exception& error) {
   return message.substr(0, std::min(message.find("\nException raised from"), message.find("\nframe #0")));
 }
 
-std::string system_message() { return std::generic_category().message(errno); }
+std::string errno_message() { return std::generic_category().message(errno); }
 
 bool is_out_of_memory(const std::exception& error) {
   return dynamic_cast<const std::bad_alloc*>(&error) != nullptr || mentions(error, "out of memory") ||
@@ -87,7 +87,7 @@ const char* cause_of(const std::exception& error) {
   return kCauses.at(static_cast<size_t>(blame_of(error)));
 }
 
-std::exception_ptr attempt(const std::function<void()>& work) {
+std::exception_ptr catch_exception(const std::function<void()>& work) {
   try {
     work();
     return nullptr;

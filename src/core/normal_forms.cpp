@@ -23,10 +23,12 @@ std::string normalized(std::string text, Form form) {
 
 }  // namespace
 
-std::string composed(std::string_view text) { return normalized(std::string(text), utf8proc_NFC); }
+std::string to_nfc(std::string_view text) { return normalized(std::string(text), utf8proc_NFC); }
 
-std::string decomposed(std::string_view text) { return normalized(std::string(text), utf8proc_NFD); }
+std::string to_nfd(std::string_view text) { return normalized(std::string(text), utf8proc_NFD); }
 
-std::string folded(std::string_view text) { return normalized(lower_case(text), utf8proc_NFKC_Casefold); }
+std::string to_nfkc_casefold(std::string_view text) {
+  return normalized(lower_case(text), utf8proc_NFKC_Casefold);
+}
 
 }  // namespace dtrain

@@ -25,7 +25,7 @@ void for_each_in_parallel(int64_t count, int64_t threads, const std::function<vo
   std::map<int64_t, std::exception_ptr> failures;
   const auto run_jobs = [&] {
     for (int64_t number = next++; number < count; number = next++) {
-      if (const std::exception_ptr failure = attempt([&] { work(number); })) {
+      if (const std::exception_ptr failure = catch_exception([&] { work(number); })) {
         next = count;
         const std::scoped_lock lock(mutex);
         failures[number] = failure;
@@ -34,7 +34,7 @@ void for_each_in_parallel(int64_t count, int64_t threads, const std::function<vo
   };
   std::vector<std::jthread> workers;
   // A login node may refuse to start some threads. The threads that did start then do all the work.
-  attempt([&] {
+  catch_exception([&] {
     while (std::ssize(workers) + 1 < std::min(threads, count)) workers.emplace_back(run_jobs);
   });
   run_jobs();

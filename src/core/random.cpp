@@ -27,13 +27,13 @@ RandomKey RandomKey::with(std::string_view part) const {
   return key;
 }
 
-uint64_t Generator::next() { return mix(state_ += kGoldenGamma); }
+uint64_t RandomGenerator::next() { return mix(state_ += kGoldenGamma); }
 
 // The modulo bias is at most bound / 2^64, far too small to affect a run.
-int64_t Generator::below(int64_t bound) {
+int64_t RandomGenerator::below(int64_t bound) {
   return static_cast<int64_t>(next() % static_cast<uint64_t>(bound));
 }
 
-double Generator::uniform() { return static_cast<double>(next() >> 11) * 0x1p-53; }
+double RandomGenerator::uniform() { return static_cast<double>(next() >> 11) * 0x1p-53; }
 
 }  // namespace dtrain

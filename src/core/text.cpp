@@ -61,7 +61,7 @@ std::string_view trim(std::string_view text) {
   return text;
 }
 
-std::vector<std::string_view> words(std::string_view text) {
+std::vector<std::string_view> split_words(std::string_view text) {
   std::vector<std::string_view> found;
   while (!text.empty()) {
     const size_t end = std::min(text.find(kNoBreakSpace), text.size());
@@ -93,7 +93,7 @@ std::string join(std::span<const std::string> parts, std::string_view separator)
   return fmt::to_string(fmt::join(parts, separator));
 }
 
-std::string some_of(std::span<const std::string> parts) {
+std::string join_abbreviated(std::span<const std::string> parts) {
   constexpr size_t kMaxListed = 12;
   if (parts.size() <= kMaxListed) return join(parts, ", ");
   return join(parts.first(kMaxListed), ", ") + " and " + std::to_string(parts.size() - kMaxListed) + " more";
@@ -108,7 +108,7 @@ bool is_utf8(std::string_view text) {
   return true;
 }
 
-std::vector<std::string_view> characters(std::string_view text) {
+std::vector<std::string_view> split_characters(std::string_view text) {
   std::vector<std::string_view> pieces;
   while (!text.empty()) {
     pieces.push_back(text.substr(0, std::max<size_t>(code_point_bytes(text), 1)));
@@ -122,7 +122,7 @@ std::string excerpt(std::string_view text) {
   std::string shown = "'";
   size_t taken = 0;
   // Take 3 extra bytes to complete the last character, which would otherwise be escaped as invalid UTF-8.
-  for (const std::string_view letter : characters(text.substr(0, kMaxBytes + 3))) {
+  for (const std::string_view letter : split_characters(text.substr(0, kMaxBytes + 3))) {
     taken += letter.size();
     if (taken > kMaxBytes) break;
     const auto byte = static_cast<unsigned char>(letter[0]);
@@ -132,7 +132,7 @@ std::string excerpt(std::string_view text) {
   return shown + (text.size() > kMaxBytes ? "...'" : "'");
 }
 
-std::string shell_word(std::string_view text) {
+std::string shell_quote(std::string_view text) {
   const auto is_plain = [](char letter) {
     return std::isalnum(static_cast<unsigned char>(letter)) != 0 ||
            std::string_view("/._-+,:").find(letter) != std::string_view::npos;
@@ -148,7 +148,7 @@ std::optional<double> parse_real(std::string_view text) {
   return value && std::isfinite(*value) ? value : std::nullopt;
 }
 
-std::string nearest(std::string_view word, std::span<const std::string> candidates) {
+std::string closest_match(std::string_view word, std::span<const std::string> candidates) {
   word = word.substr(0, 100);
   const auto best = std::ranges::min_element(
       candidates, {}, [&](const std::string& candidate) { return edit_distance(word, candidate); });

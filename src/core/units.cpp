@@ -14,7 +14,7 @@ std::string with_commas(int64_t number) {
   return text;
 }
 
-std::string counted(int64_t number, std::string_view noun) {
+std::string pluralize(int64_t number, std::string_view noun) {
   const bool takes_es = noun.ends_with("s") || noun.ends_with("ch") || noun.ends_with("x");
   const std::string_view plural = takes_es ? "es" : "s";
   return fmt::format("{} {}{}", with_commas(number), noun, number == 1 ? "" : plural);
@@ -29,7 +29,7 @@ std::string duration_text(double seconds) {
 }
 
 std::string bytes_text(int64_t bytes) {
-  if (bytes < 1000) return counted(bytes, "byte");
+  if (bytes < 1000) return pluralize(bytes, "byte");
   auto amount = static_cast<double>(bytes) / 1000;
   std::string_view prefixes = "kMGTPE";
   for (; amount >= 999.95; prefixes.remove_prefix(1)) amount /= 1000;

@@ -3,7 +3,7 @@ dtrain_module(device_host SOURCES allocator.cpp architectures.cpp heap.cpp instr
 # device_host needs almost nothing of Torch, so it is built without the precompiled header.
 target_link_libraries(dtrain_device_host PRIVATE LibTorch::LibTorch)
 
-dtrain_module(device TORCH SOURCES autocast.cpp device.cpp graph.cpp streams.cpp tuning.cpp
+dtrain_module(device TORCH SOURCES autocast.cpp device.cpp graph.cpp streams.cpp cudnn_benchmark.cpp
   USES dtrain_device_host dtrain_mpi)
 
 if(DTRAIN_CUDA)

@@ -5,7 +5,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "dtrain/device/heap.hpp"
+#include "device/heap.hpp"
 
 namespace dtrain::device {
 namespace {
@@ -20,7 +20,7 @@ class HeapAllocator final : public c10::Allocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
     constexpr size_t kSmallestBlock = 16 << 10;
-    void* block = bytes < kSmallestBlock ? nullptr : tensor_heap().take(bytes);
+    void* block = bytes < kSmallestBlock ? nullptr : tensor_heap().allocate(bytes);
     if (block == nullptr) block = c10::alloc_cpu(bytes);
     return {block, block, release, c10::kCPU};
   }
@@ -32,13 +32,13 @@ class HeapAllocator final : public c10::Allocator {
 
  private:
   static void release(void* block) {
-    if (!tensor_heap().give_back(block)) c10::free_cpu(block);
+    if (!tensor_heap().deallocate(block)) c10::free_cpu(block);
   }
 };
 
 }  // namespace
 
-void keep_tensors_in_heap() {
+void install_heap_allocator() {
   // Under `ulimit -v`, the heap's reserved addresses would use up the limit that other allocations need.
   if (rlimit limit{}; getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY) return;
   static auto* const allocator = new HeapAllocator;

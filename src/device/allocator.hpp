@@ -3,6 +3,6 @@
 namespace dtrain::device {
 
 /// Makes LibTorch allocate large CPU tensors from a `Heap` that lasts as long as the process.
-void keep_tensors_in_heap();
+void install_heap_allocator();
 
 }  // namespace dtrain::device

@@ -1,4 +1,4 @@
-#include "dtrain/device/architectures.hpp"
+#include "device/architectures.hpp"
 
 #include <fmt/ranges.h>
 

@@ -17,7 +17,7 @@ Autocast::~Autocast() {
   at::autocast::clear_cache();
 }
 
-c10::ScalarType Autocast::product_type(c10::Device device) {
+c10::ScalarType Autocast::matmul_dtype(c10::Device device) {
   return at::autocast::is_autocast_enabled(device.type()) ? at::autocast::get_autocast_dtype(device.type())
                                                           : at::kFloat;
 }

@@ -8,11 +8,11 @@
 #include <mutex>
 
 #include "allocator.hpp"
+#include "device/placement.hpp"
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/units.hpp"
 #include "dtrain/device/gpu.hpp"
 #include "dtrain/device/instruction_set.hpp"
-#include "dtrain/device/placement.hpp"
 #include "dtrain/device/streams.hpp"
 #include "dtrain/mpi/launch.hpp"
 
@@ -26,10 +26,10 @@ void stop_malloc_trimming() {
   mallopt(M_TRIM_THRESHOLD, 1 << 30);
 }
 
-std::string gpu_precision(const std::string& wanted, const gpu::Identity& identity) {
-  if (wanted == "mixed") return identity.short_floats ? "bf16" : "fp16";
-  if (wanted == "auto" || wanted == "tf32") return identity.short_floats ? "tf32" : "fp32";
-  if (wanted != "bf16" || identity.short_floats) return wanted;
+std::string gpu_precision(const std::string& wanted, const gpu::Properties& identity) {
+  if (wanted == "mixed") return identity.supports_bf16 ? "bf16" : "fp16";
+  if (wanted == "auto" || wanted == "tf32") return identity.supports_bf16 ? "tf32" : "fp32";
+  if (wanted != "bf16" || identity.supports_bf16) return wanted;
   throw InputError(
       "run.precision is bf16, which needs an Ampere GPU or later, but this is a {}. Give fp16, or mixed, "
       "which suits any GPU.",
@@ -66,8 +66,9 @@ OpenedDevice open(const DeviceOptions& options, int rank_on_node, int64_t cores)
   const gpu::Availability availability = gpu::availability();
   opened.visible_gpus = availability.visible;
   if (const auto index =
-          choose_gpu(options.kind, availability, Launch::of_this_process().gpu_grant(), rank_on_node)) {
-    const gpu::Identity identity = gpu::select(*index);
+          choose_gpu(options.kind, availability, mpi::LaunchEnvironment::of_this_process().gpu_allocation(),
+                     rank_on_node)) {
+    const gpu::Properties identity = gpu::select(*index);
     opened.gpu_id = identity.id;
     device.torch = identity.device;
     begin_compute_stream(device.torch);
@@ -76,19 +77,19 @@ OpenedDevice open(const DeviceOptions& options, int rank_on_node, int64_t cores)
     device.kernels = gpu_kernels();
     configure_gpu(device.precision, options);
     device.description = fmt::format("cuda ({}), {}", device.name, device.precision);
-    device.arithmetic = device.description;
+    device.numerics = device.description;
     return opened;
   }
-  keep_tensors_in_heap();
+  install_heap_allocator();
   device.kernels = cpu_kernels();
   device.description =
       fmt::format("cpu ({} kernels), {} per rank", device.kernels == "aten" ? "ATen" : device.kernels,
-                  counted(device.threads, "thread"));
+                  pluralize(device.threads, "thread"));
   if (options.precision == "bf16" || options.precision == "fp16") {
     device.precision = options.precision;
     device.description += ", " + device.precision;
   }
-  device.arithmetic = device.description;
+  device.numerics = device.description;
   if (availability.supported && options.kind == "auto") {
     device.description +=
         fmt::format("; this CUDA build found no GPU ({}), and fell back to the CPU", availability.reason);
@@ -98,30 +99,32 @@ OpenedDevice open(const DeviceOptions& options, int rank_on_node, int64_t cores)
 
 }  // namespace
 
-double cores_of_rank(const World& world) {
-  const auto granted = Launch::of_this_process().cores_on_node();
+double cores_of_rank(const mpi::World& world) {
+  const auto granted = mpi::LaunchEnvironment::of_this_process().cores_on_node();
   return granted ? std::min(world.binding().share, static_cast<double>(*granted) / world.node().size())
                  : world.binding().share;
 }
 
-Device open_device(const DeviceOptions& options, const World& world) {
-  const Group& all = world.all();
+Device open_device(const DeviceOptions& options, const mpi::World& world) {
+  const mpi::Group& all = world.all();
   // All ranks use the smallest core count: rounding depends on the threads, and their updates must be equal.
-  const int64_t cores = -all.max(-std::max<int64_t>(static_cast<int64_t>(cores_of_rank(world) + 1e-6), 1));
+  const int64_t cores =
+      -all.all_reduce_max(-std::max<int64_t>(static_cast<int64_t>(cores_of_rank(world) + 1e-6), 1));
   OpenedDevice opened;
-  all.together([&] { opened = open(options, world.node().rank(), cores); });
+  all.run_on_all([&] { opened = open(options, world.node().rank(), cores); });
 
   const bool on_gpu = opened.device.is_gpu();
-  const bool some_on_gpu = all.first_where(on_gpu).has_value();
-  const std::vector<int64_t> gpu_ids = world.node().gather(std::span(&opened.gpu_id, 1));
-  all.together([&] {
+  const bool some_on_gpu = all.first_rank_where(on_gpu).has_value();
+  const std::vector<int64_t> gpu_ids = world.node().all_gather(std::span(&opened.gpu_id, 1));
+  all.run_on_all([&] {
     if (on_gpu && !options.share_gpus) refuse_shared_gpus(gpu_ids);
     if (some_on_gpu && !on_gpu) {
       throw InputError(
           "this rank has no GPU, but others do. Ask for GPUs on every node, or give --run.device cpu.");
     }
   });
-  opened.device.idle_gpus = all.max(std::max(opened.visible_gpus - (on_gpu ? world.node().size() : 0), 0));
+  opened.device.idle_gpus =
+      all.all_reduce_max(std::max(opened.visible_gpus - (on_gpu ? world.node().size() : 0), 0));
   return opened.device;
 }
 

@@ -1,4 +1,4 @@
-#include "dtrain/device/heap.hpp"
+#include "device/heap.hpp"
 
 #include <sys/mman.h>
 
@@ -16,20 +16,20 @@ size_t rounded_up(size_t bytes, size_t grain) { return (bytes + grain - 1) / gra
 }  // namespace
 
 Heap::Heap(size_t most_bytes)
-    : most_(most_bytes / kHugePage * kHugePage),
-      mapping_(mmap(nullptr, most_ + kHugePage, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) {
+    : capacity_(most_bytes / kHugePage * kHugePage),
+      mapping_(mmap(nullptr, capacity_ + kHugePage, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) {
   if (mapping_ == MAP_FAILED) return;
   const auto address = reinterpret_cast<uintptr_t>(mapping_);
   base_ = static_cast<std::byte*>(mapping_) + (rounded_up(address, kHugePage) - address);
-  madvise(base_, most_, MADV_HUGEPAGE);
+  madvise(base_, capacity_, MADV_HUGEPAGE);
 }
 
 Heap::~Heap() {
-  if (base_ != nullptr) munmap(mapping_, most_ + kHugePage);
+  if (base_ != nullptr) munmap(mapping_, capacity_ + kHugePage);
 }
 
-void* Heap::take(size_t bytes) {
-  if (base_ == nullptr || bytes > most_) return nullptr;
+void* Heap::allocate(size_t bytes) {
+  if (base_ == nullptr || bytes > capacity_) return nullptr;
   // An odd number of cache lines keeps adjacent blocks, which kernels read together, in different cache sets.
   bytes = rounded_up(bytes, kCacheLine) | kCacheLine;
   const std::scoped_lock lock(mutex_);
@@ -37,15 +37,15 @@ void* Heap::take(size_t bytes) {
   const auto [room, offset] = *gaps_by_size_.lower_bound({bytes, 0});
   remove_gap(offset);
   if (room > bytes) add_gap(offset + bytes, room - bytes);
-  taken_.emplace(offset, bytes);
+  allocated_.emplace(offset, bytes);
   return base_ + offset;
 }
 
-bool Heap::give_back(void* block) {
+bool Heap::deallocate(void* block) {
   const auto* const first = static_cast<std::byte*>(block);
-  if (base_ == nullptr || std::less()(first, base_) || !std::less()(first, base_ + most_)) return false;
+  if (base_ == nullptr || std::less()(first, base_) || !std::less()(first, base_ + capacity_)) return false;
   const std::scoped_lock lock(mutex_);
-  const auto entry = taken_.extract(first - base_);
+  const auto entry = allocated_.extract(first - base_);
   add_gap(entry.key(), entry.mapped());
   return true;
 }
@@ -58,7 +58,7 @@ size_t Heap::size() const {
 bool Heap::grow_for(size_t bytes) {
   const bool ends_in_gap = !gaps_.empty() && gaps_.rbegin()->first + gaps_.rbegin()->second == size_;
   const size_t more = rounded_up(bytes - (ends_in_gap ? gaps_.rbegin()->second : 0), kHugePage);
-  if (size_ + more > most_ || mprotect(base_ + size_, more, PROT_READ | PROT_WRITE) != 0) return false;
+  if (size_ + more > capacity_ || mprotect(base_ + size_, more, PROT_READ | PROT_WRITE) != 0) return false;
   add_gap(size_, more);
   size_ += more;
   return true;

@@ -1,4 +1,4 @@
-#include "dtrain/device/placement.hpp"
+#include "device/placement.hpp"
 
 #include <set>
 
@@ -31,7 +31,7 @@ void refuse_shared_gpus(std::span<const int64_t> gpu_ids) {
   if (gpus == std::ssize(gpu_ids)) return;
   throw InputError(
       "a node has {0} for {1}. Start one rank for each GPU: srun --ntasks-per-node {2}, or mpirun -N {2}.",
-      counted(std::ssize(gpu_ids), "rank"), counted(gpus, "GPU"), gpus);
+      pluralize(std::ssize(gpu_ids), "rank"), pluralize(gpus, "GPU"), gpus);
 }
 
 }  // namespace dtrain::device

@@ -31,17 +31,17 @@ c10::Stream compute_stream(c10::Device gpu) {
 SideStream::SideStream(c10::Device gpu)
     : stream_(runtime_of(gpu).getStreamFromGlobalPool(gpu, /*isHighPriority=*/true)) {}
 
-void SideStream::follow_compute(c10::Event& event) const {
+void SideStream::wait_for_compute(c10::Event& event) const {
   event.record(compute_stream(stream_.device()));
   event.block(stream_);
 }
 
-void SideStream::precede_compute(c10::Event& event) const {
+void SideStream::make_compute_wait(c10::Event& event) const {
   event.record(stream_);
   event.block(compute_stream(stream_.device()));
 }
 
-at::Tensor host_twin(const at::Tensor& tensor) {
+at::Tensor host_zeros_like(const at::Tensor& tensor) {
   return at::empty_strided(tensor.sizes(), tensor.strides(),
                            at::dtype(tensor.scalar_type()).pinned_memory(!tensor.is_cpu()))
       .zero_();
@@ -71,7 +71,7 @@ std::vector<at::Tensor> Uploader::operator()(std::vector<at::Tensor> tensors) {
     // Without record_stream, the next upload could reuse this memory while the compute stream still reads it.
     runtime_of(gpu).recordDataPtrOnStream(tensor.storage().data_ptr(), compute_stream(gpu));
   }
-  copies_->precede_compute(copied_);
+  copies_->make_compute_wait(copied_);
   return tensors;
 }
 

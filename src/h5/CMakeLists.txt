@@ -1,7 +1,4 @@
-dtrain_module(h5
-  SOURCES appender.cpp array.cpp chunk_cache.cpp chunks.cpp description.cpp element.cpp encoding.cpp
-          filters.cpp library.cpp reader.cpp writer.cpp
-  USES dtrain_io)
+dtrain_module(h5 USES dtrain_io)
 target_link_libraries(dtrain_h5 PRIVATE HDF5::HDF5 ZLIB::ZLIB)
 # A parallel HDF5's headers include MPI's.
 if(HDF5_IS_PARALLEL)

@@ -64,13 +64,13 @@ Appender::Appender(const fs::path& path) : path_(checked_file_path(path)), atomi
   }
 }
 
-void Appender::append(const std::string& name, Element element, std::span<const int64_t> row_shape,
+void Appender::append(const std::string& name, ElementType element, std::span<const int64_t> row_shape,
                       std::span<const std::byte> rows) {
   const int64_t row_bytes = product(row_shape) * size_of(element);
   const int64_t count = row_bytes > 0 ? std::ssize(rows) / row_bytes : 0;
   if (count * row_bytes != std::ssize(rows)) {
     throw Error("{}: {} are not whole rows of {} {} for '{}'.", path_.string(),
-                counted(std::ssize(rows), "byte"), name_of(element), shape_text(row_shape), name);
+                pluralize(std::ssize(rows), "byte"), name_of(element), shape_text(row_shape), name);
   }
   const auto lock = lock_library();
   extend(column(name, native_type(element), row_shape), count, rows.data());

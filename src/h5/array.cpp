@@ -1,10 +1,10 @@
 #include "dtrain/h5/array.hpp"
 
-#include "chunks.hpp"
+#include "chunk_reader.hpp"
 #include "description.hpp"
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/units.hpp"
-#include "encoding.hpp"
+#include "number_format.hpp"
 
 namespace dtrain::h5 {
 namespace {
@@ -49,10 +49,10 @@ Array::Array(Handle dataset, std::string name) : dataset_(std::move(dataset)), n
   const std::vector<int64_t> chunk = chunk_shape_of(properties.get());
   if (!filters.empty() && !chunk.empty() && !shape_.empty()) packed_rows_ = std::min(chunk[0], shape_[0]);
 
-  const auto format = Encoding::of(type_.get(), element_);
+  const auto format = NumberFormat::of(type_.get(), element_);
   if (!format) return;
-  format_ = std::make_shared<const Encoding>(*format);
-  chunk_reader_ = Chunks::of(dataset_.get(), name_);
+  format_ = std::make_shared<const NumberFormat>(*format);
+  chunk_reader_ = ChunkReader::of(dataset_.get(), name_);
   const bool as_in_memory = H5Pget_layout(properties.get()) == H5D_CONTIGUOUS &&
                             H5Pget_external_count(properties.get()) == 0 &&
                             H5Dget_storage_size(dataset_.get()) > 0 && format->is_as_in_memory();
@@ -60,7 +60,7 @@ Array::Array(Handle dataset, std::string name) : dataset_(std::move(dataset)), n
   if (offset != HADDR_UNDEF) file_offset_ = static_cast<int64_t>(offset);
 }
 
-void Array::read_rows(Range rows, Element as, std::span<std::byte> out) const {
+void Array::read_rows(Range rows, ElementType as, std::span<std::byte> out) const {
   if (out.empty()) return;
   if (shape_.empty() || rows.begin < 0 || rows.end > shape_[0]) {
     throw InputError(
@@ -81,7 +81,7 @@ void Array::read_rows(Range rows, Element as, std::span<std::byte> out) const {
   format_->convert_in_place(out);
 }
 
-void Array::read_all(Element as, std::span<std::byte> out) const {
+void Array::read_all(ElementType as, std::span<std::byte> out) const {
   if (out.empty()) return;
   const auto lock = lock_library();
   const Handle space(H5Dget_space(dataset_.get()));
@@ -89,7 +89,7 @@ void Array::read_all(Element as, std::span<std::byte> out) const {
   read(space.get(), space.get(), native_type(as), out);
 }
 
-void Array::check_output_size(int64_t elements, Element as, std::span<const std::byte> out) const {
+void Array::check_output_size(int64_t elements, ElementType as, std::span<const std::byte> out) const {
   if (elements * size_of(as) != std::ssize(out)) {
     throw InputError("{} has the shape {}, which is not the one expected.", name_, shape_text(shape_));
   }

@@ -72,25 +72,25 @@ std::vector<int64_t> shape_of(hid_t dataset) {
   return {shape.begin(), shape.begin() + std::max(rank, 0)};
 }
 
-std::optional<Element> element_of(hid_t type) {
+std::optional<ElementType> element_of(hid_t type) {
   const Handle base = base_type(type);
   const size_t size = H5Tget_size(base.get());
-  if (H5Tget_class(base.get()) == H5T_FLOAT) return size <= 4 ? Element::float32 : Element::float64;
+  if (H5Tget_class(base.get()) == H5T_FLOAT) return size <= 4 ? ElementType::float32 : ElementType::float64;
   if (H5Tget_class(base.get()) != H5T_INTEGER) return std::nullopt;
   const bool has_sign = H5Tget_sign(base.get()) == H5T_SGN_2;
-  if (size == 1) return has_sign ? Element::int8 : Element::uint8;
-  if (size == 2) return has_sign ? Element::int16 : Element::uint16;
-  if (size <= 4) return has_sign ? Element::int32 : Element::uint32;
-  return has_sign ? Element::int64 : Element::uint64;
+  if (size == 1) return has_sign ? ElementType::int8 : ElementType::uint8;
+  if (size == 2) return has_sign ? ElementType::int16 : ElementType::uint16;
+  if (size <= 4) return has_sign ? ElementType::int32 : ElementType::uint32;
+  return has_sign ? ElementType::int64 : ElementType::uint64;
 }
 
-Item describe(hid_t object, std::string path) {
-  Item item{.path = std::move(path)};
-  if (object < 0) item.kind = Item::Kind::broken_link;
+ObjectInfo describe(hid_t object, std::string path) {
+  ObjectInfo item{.path = std::move(path)};
+  if (object < 0) item.kind = ObjectInfo::Kind::broken_link;
   if (object < 0 || H5Iget_type(object) != H5I_DATASET) return item;
   const Handle type(H5Dget_type(object));
   const Handle properties(H5Dget_create_plist(object));
-  item.kind = element_of(type.get()) ? Item::Kind::numbers : Item::Kind::other_data;
+  item.kind = element_of(type.get()) ? ObjectInfo::Kind::numbers : ObjectInfo::Kind::other_data;
   item.type = type_text(type.get());
   item.shape = shape_of(object);
   item.layout = layout_text(properties.get());

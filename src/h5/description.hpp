@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "dtrain/h5/item.hpp"
+#include "dtrain/h5/object_info.hpp"
 #include "library.hpp"
 
 /// Queries of a dataset's metadata. The caller of each function must hold the HDF5 lock.
@@ -22,9 +22,9 @@ std::vector<Filter> filters_of(hid_t properties);
 std::vector<int64_t> chunk_shape_of(hid_t properties);
 std::vector<int64_t> shape_of(hid_t dataset);
 /// The in-memory type that holds the values of the stored type `type` exactly; nullopt if it is not numeric.
-std::optional<Element> element_of(hid_t type);
+std::optional<ElementType> element_of(hid_t type);
 
 /// `object` is the result of opening `path`. An invalid identifier is described as a broken link.
-Item describe(hid_t object, std::string path);
+ObjectInfo describe(hid_t object, std::string path);
 
 }  // namespace dtrain::h5

@@ -43,7 +43,7 @@ std::string last_error() {
   return cause.substr(begin, cause.find('\'', begin) - begin);
 }
 
-hid_t native_type(Element element) {
+hid_t native_type(ElementType element) {
   const std::array types = {H5T_NATIVE_INT8,  H5T_NATIVE_UINT8,  H5T_NATIVE_INT16, H5T_NATIVE_UINT16,
                             H5T_NATIVE_INT32, H5T_NATIVE_UINT32, H5T_NATIVE_INT64, H5T_NATIVE_UINT64,
                             H5T_NATIVE_FLOAT, H5T_NATIVE_DOUBLE};

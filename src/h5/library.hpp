@@ -5,7 +5,7 @@
 #include <mutex>
 #include <string>
 
-#include "dtrain/h5/element.hpp"
+#include "dtrain/h5/element_type.hpp"
 #include "dtrain/h5/handle.hpp"
 
 namespace dtrain::h5 {
@@ -23,7 +23,7 @@ Handle untimed_properties(hid_t kind);
 /// The innermost message on HDF5's error stack, which explains the call that just failed.
 std::string last_error();
 
-hid_t native_type(Element element);
+hid_t native_type(ElementType element);
 /// The underlying integer type if `type` is an enumeration, or else a copy of `type`.
 Handle base_type(hid_t type);
 

@@ -42,7 +42,7 @@ bool is_hdf5(const fs::path& path) {
 }
 
 Reader::Reader(const fs::path& path) : path_(path) {
-  const File readable(path, File::Mode::read);
+  const io::File readable(path, io::File::Mode::read);
   const auto lock = lock_library();
   const Handle properties = access_properties();
   H5Pset_cache(properties.get(), 0, kChunkCacheSlots, Array::kCacheBytes, 0);
@@ -87,12 +87,12 @@ std::vector<std::string> Reader::arrays() const {
   return names;
 }
 
-Item Reader::item(const std::string& path) const {
+ObjectInfo Reader::object_info(const std::string& path) const {
   const auto lock = lock_library();
   return describe(open(path).get(), path);
 }
 
-Array Reader::array(const std::string& name) const {
+Array Reader::open_array(const std::string& name) const {
   const auto lock = lock_library();
   if (!is_array(name)) throw InputError("{} has no dataset '{}'.", path_.string(), name);
   Handle dataset = open(name);
@@ -101,7 +101,7 @@ Array Reader::array(const std::string& name) const {
   return {std::move(dataset), label};
 }
 
-bool Reader::holds(const std::string& name) const {
+bool Reader::is_stored_here(const std::string& name) const {
   const auto lock = lock_library();
   const Handle object = open(name);
   std::string file(path_.native().size() + 2, '\0');
@@ -109,13 +109,13 @@ bool Reader::holds(const std::string& name) const {
   return length >= 0 && file.substr(0, length) == path_.native();
 }
 
-std::vector<int64_t> Reader::integers(const std::string& name) const {
-  const Array source = array(name);
+std::vector<int64_t> Reader::read_integers(const std::string& name) const {
+  const Array source = open_array(name);
   std::vector<int64_t> values(product(source.shape()));
-  source.read_all(Element::int64, std::as_writable_bytes(std::span(values)));
-  if (is_real(source.element())) {
+  source.read_all(ElementType::int64, std::as_writable_bytes(std::span(values)));
+  if (is_float(source.element())) {
     std::vector<double> reals(values.size());
-    source.read_all(Element::float64, std::as_writable_bytes(std::span(reals)));
+    source.read_all(ElementType::float64, std::as_writable_bytes(std::span(reals)));
     if (!std::ranges::all_of(reals, [](double real) { return real == std::floor(real); })) {
       throw InputError("{}: '{}' must hold whole numbers.", path_.string(), name);
     }
@@ -123,7 +123,7 @@ std::vector<int64_t> Reader::integers(const std::string& name) const {
   return values;
 }
 
-std::string Reader::text(const std::string& name) const {
+std::string Reader::read_text(const std::string& name) const {
   const auto lock = lock_library();
   const Handle dataset = open(name);
   const Handle type(H5Dget_type(dataset.get()));
@@ -139,7 +139,7 @@ std::string Reader::text(const std::string& name) const {
   return contents.substr(0, contents.find('\0'));
 }
 
-std::optional<int64_t> Reader::attribute(const std::string& name, const std::string& group) const {
+std::optional<int64_t> Reader::read_attribute(const std::string& name, const std::string& group) const {
   const auto lock = lock_library();
   const Handle attribute(H5Aopen_by_name(file_.get(), group.c_str(), name.c_str(), H5P_DEFAULT, H5P_DEFAULT));
   const Handle space(H5Aget_space(attribute.get()));

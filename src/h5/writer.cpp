@@ -4,7 +4,7 @@
 
 namespace dtrain::h5 {
 
-Writer::Writer(const fs::path& path, Pulse on_progress, AtomicFile::Writers writers)
+Writer::Writer(const fs::path& path, ProgressCallback on_progress, io::AtomicFile::Writers writers)
     : path_(path), atomic_(path, writers), values_(atomic_.temporary(), std::move(on_progress)) {
   const auto lock = lock_library();
   const Handle properties = access_properties();
@@ -17,17 +17,17 @@ Writer::Writer(const fs::path& path, Pulse on_progress, AtomicFile::Writers writ
   check(file_.get());
 }
 
-void Writer::array(const std::string& name, Element element, std::span<const int64_t> shape,
-                   std::span<const std::byte> bytes) {
+void Writer::write_array(const std::string& name, ElementType element, std::span<const int64_t> shape,
+                         std::span<const std::byte> bytes) {
   if (product(shape) * size_of(element) != std::ssize(bytes)) {
     throw Error("'{}' does not fill its shape.", name);
   }
-  fill(reserve(name, element, shape).begin, bytes);
+  write_at(reserve(name, element, shape).begin, bytes);
 }
 
-Range Writer::reserve(const std::string& name, Element element, std::span<const int64_t> shape) {
+Range Writer::reserve(const std::string& name, ElementType element, std::span<const int64_t> shape) {
   const int64_t bytes = product(shape) * size_of(element);
-  values_.pulse();
+  values_.report_progress();
   const auto lock = lock_library();
   const std::vector<hsize_t> dimensions(shape.begin(), shape.end());
   const Handle space(H5Screate_simple(static_cast<int>(dimensions.size()), dimensions.data(), nullptr));
@@ -38,8 +38,8 @@ Range Writer::reserve(const std::string& name, Element element, std::span<const 
   return {.begin = offset, .end = offset + bytes};
 }
 
-void Writer::text(const std::string& name, const std::string& contents) {
-  values_.pulse();
+void Writer::write_text(const std::string& name, const std::string& contents) {
+  values_.report_progress();
   const auto lock = lock_library();
   const Handle type(H5Tcopy(H5T_C_S1));
   H5Tset_size(type.get(), contents.size() + 1);
@@ -49,7 +49,7 @@ void Writer::text(const std::string& name, const std::string& contents) {
   check(H5Dclose(dataset.release()));
 }
 
-void Writer::attribute(const std::string& name, int64_t value, const std::string& group) {
+void Writer::write_attribute(const std::string& name, int64_t value, const std::string& group) {
   const auto lock = lock_library();
   const Handle space(H5Screate(H5S_SCALAR));
   const Handle attribute(H5Acreate_by_name(file_.get(), group.c_str(), name.c_str(), H5T_NATIVE_INT64,
@@ -66,7 +66,7 @@ void Writer::commit() {
     // HDF5 writes its metadata on close, so a full disk may show only here.
     check(H5Fclose(file_.release()));
   }
-  atomic_.commit([&] { values_.pulse(); });
+  atomic_.commit([&] { values_.report_progress(); });
 }
 
 Handle Writer::create(const std::string& name, int64_t type, int64_t space) const {

@@ -1,7 +1,7 @@
 dtrain_module(images
-  SOURCES colour.cpp encoded_picture.cpp format.cpp jpeg_decoder.cpp jpeg_encoder.cpp orientation.cpp
+  SOURCES colour.cpp encoded_image.cpp format.cpp jpeg_decoder.cpp jpeg_encoder.cpp orientation.cpp
     png_decoder.cpp resize.cpp resize_portable.cpp
-  USES dtrain_core)
+  USES dtrain_io)
 target_link_libraries(dtrain_images PRIVATE JPEG::JPEG PNG::PNG)
 target_compile_options(dtrain_images PRIVATE -ffp-contract=off)
 set_source_files_properties(resize_portable.cpp PROPERTIES COMPILE_OPTIONS -O3)

@@ -5,7 +5,7 @@
 
 namespace dtrain::images {
 
-std::array<std::array<double, kChannels>, kChannels> Tint::matrix() const {
+std::array<std::array<double, kChannels>, kChannels> ColorJitter::matrix() const {
   constexpr std::array kLuma = {0.299, 0.587, 0.114};
   const double cosine = std::cos(2 * std::numbers::pi * hue);
   const double sine = std::sin(2 * std::numbers::pi * hue) * std::numbers::inv_sqrt3;

@@ -18,7 +18,7 @@ class Decoder {
   [[nodiscard]] virtual Size size() const = 0;
   [[nodiscard]] virtual Orientation orientation() const = 0;
   /// A decoder can decode only once.
-  virtual Picture decode(Region region) = 0;
+  virtual Image decode(Region region) = 0;
 };
 
 std::unique_ptr<Decoder> open_jpeg(std::span<const std::byte> bytes);

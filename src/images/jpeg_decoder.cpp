@@ -35,7 +35,7 @@ void handle_warning(j_common_ptr state, int level) {
 
 void limit_scans(j_common_ptr state) {
   if (reinterpret_cast<j_decompress_ptr>(state)->input_scan_number > kMaxScans) {
-    JpegErrors::of(state).escape.leave("too many scans");
+    JpegErrors::of(state).jump.fail("too many scans");
   }
 }
 
@@ -52,7 +52,7 @@ class JpegDecoder final : public Decoder {
  public:
   explicit JpegDecoder(std::span<const std::byte> bytes) {
     errors_.emit_message = handle_warning;
-    errors_.escape.guard([&] {
+    errors_.jump.guard([&] {
       jpeg_create_decompress(&state_);
       state_.progress = &progress_;
       jpeg_mem_src(&state_, reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());
@@ -76,31 +76,31 @@ class JpegDecoder final : public Decoder {
     return {};
   }
 
-  Picture decode(Region region) override {
+  Image decode(Region region) override {
     const bool is_cmyk = state_.num_components == 4;
     state_.out_color_space = is_cmyk ? JCS_CMYK : JCS_RGB;
     // Block smoothing only guesses at missing detail, and would guess differently in a crop.
     state_.do_block_smoothing = FALSE;
     auto left = static_cast<JDIMENSION>(std::max<int64_t>(region.left - kChromaMargin, 0));
     auto width = static_cast<JDIMENSION>(std::min(region.right() + kChromaMargin, size().width) - left);
-    errors_.escape.guard([&] {
+    errors_.jump.guard([&] {
       jpeg_start_decompress(&state_);
       // jpeg_crop_scanline moves `left` back to the edge of a block.
       jpeg_crop_scanline(&state_, &left, &width);
       if (region.top > 0) jpeg_skip_scanlines(&state_, static_cast<JDIMENSION>(region.top));
     });
 
-    Picture picture({.width = width, .height = region.size.height});
+    Image image({.width = width, .height = region.size.height});
     std::vector<uint8_t> cmyk(is_cmyk ? size_t{4} * width : 0);
-    errors_.escape.guard([&] {
+    errors_.jump.guard([&] {
       for (int64_t y = 0; y < region.size.height; ++y) {
-        uint8_t* row = is_cmyk ? cmyk.data() : picture.row(y);
-        if (jpeg_read_scanlines(&state_, &row, 1) != 1) errors_.escape.leave("a row is missing");
-        if (is_cmyk) cmyk_to_rgb(row, width, picture.row(y));
+        uint8_t* row = is_cmyk ? cmyk.data() : image.row(y);
+        if (jpeg_read_scanlines(&state_, &row, 1) != 1) errors_.jump.fail("a row is missing");
+        if (is_cmyk) cmyk_to_rgb(row, width, image.row(y));
       }
     });
-    picture.crop({.left = region.left - left, .top = 0, .size = region.size});
-    return picture;
+    image.crop({.left = region.left - left, .top = 0, .size = region.size});
+    return image;
   }
 
  private:

@@ -15,7 +15,8 @@ struct Destination : jpeg_destination_mgr {
   static boolean grow(j_compress_ptr state) {
     auto& self = *static_cast<Destination*>(state->dest);
     const size_t full = self.bytes.size();
-    if (attempt([&] { self.bytes.resize((2 * full) + 16384); })) ERREXIT1(state, JERR_OUT_OF_MEMORY, 0);
+    if (catch_exception([&] { self.bytes.resize((2 * full) + 16384); }))
+      ERREXIT1(state, JERR_OUT_OF_MEMORY, 0);
     self.next_output_byte = reinterpret_cast<uint8_t*>(&self.bytes[full]);
     self.free_in_buffer = self.bytes.size() - full;
     return TRUE;
@@ -26,23 +27,23 @@ struct Destination : jpeg_destination_mgr {
 
 }  // namespace
 
-std::vector<std::byte> encode_jpeg(View picture, int64_t quality) {
+std::vector<std::byte> encode_jpeg(ImageView image, int64_t quality) {
   JpegErrors errors("it cannot be stored as a JPEG");
   Destination destination;
   JpegState<jpeg_compress_struct> state(errors);
-  errors.escape.guard([&] {
+  errors.jump.guard([&] {
     jpeg_create_compress(&state);
     state.dest = &destination;
-    state.image_width = static_cast<JDIMENSION>(picture.size.width);
-    state.image_height = static_cast<JDIMENSION>(picture.size.height);
+    state.image_width = static_cast<JDIMENSION>(image.size.width);
+    state.image_height = static_cast<JDIMENSION>(image.size.height);
     state.input_components = kChannels;
     state.in_color_space = JCS_RGB;
     jpeg_set_defaults(&state);
     jpeg_set_quality(&state, static_cast<int>(quality), TRUE);
     state.optimize_coding = TRUE;
     jpeg_start_compress(&state, TRUE);
-    for (int64_t y = 0; y < picture.size.height; ++y) {
-      auto* row = const_cast<uint8_t*>(picture.row(y));
+    for (int64_t y = 0; y < image.size.height; ++y) {
+      auto* row = const_cast<uint8_t*>(image.row(y));
       jpeg_write_scanlines(&state, &row, 1);
     }
     jpeg_finish_compress(&state);

@@ -7,13 +7,13 @@
 #include <jerror.h>
 // clang-format on
 
-#include "escape.hpp"
+#include "error_jump.hpp"
 
 namespace dtrain::images {
 
 /// Replaces libjpeg's default error handlers, which print and call exit().
 struct JpegErrors : jpeg_error_mgr {
-  explicit JpegErrors(std::string_view failure) : jpeg_error_mgr{}, escape(failure) {
+  explicit JpegErrors(std::string_view failure) : jpeg_error_mgr{}, jump(failure) {
     jpeg_std_error(this);
     error_exit = fail;
     output_message = [](j_common_ptr) {};
@@ -24,10 +24,10 @@ struct JpegErrors : jpeg_error_mgr {
   [[noreturn]] static void fail(j_common_ptr state) {
     std::array<char, JMSG_LENGTH_MAX> reason{};
     state->err->format_message(state, reason.data());
-    of(state).escape.leave(reason.data());
+    of(state).jump.fail(reason.data());
   }
 
-  Escape escape;
+  ErrorJump jump;
 };
 
 /// Owns a jpeg_compress_struct or a jpeg_decompress_struct.

@@ -33,33 +33,33 @@ uint64_t orientation_code(std::span<const uint8_t> exif) {
 
 Orientation Orientation::from_exif(std::span<const uint8_t> exif) {
   const uint64_t code = orientation_code(exif);
-  return {.reverses_x = code == 2 || code == 3 || code == 7 || code == 8,
-          .reverses_y = code == 3 || code == 4 || code == 6 || code == 7,
-          .swaps_axes = code >= 5 && code <= 8};
+  return {.flips_x = code == 2 || code == 3 || code == 7 || code == 8,
+          .flips_y = code == 3 || code == 4 || code == 6 || code == 7,
+          .transposes = code >= 5 && code <= 8};
 }
 
-Size Orientation::shown(Size stored) const {
-  return swaps_axes ? Size{.width = stored.height, .height = stored.width} : stored;
+Size Orientation::displayed_size(Size stored) const {
+  return transposes ? Size{.width = stored.height, .height = stored.width} : stored;
 }
 
 Region Orientation::stored_region(Region region, Size stored) const {
-  if (swaps_axes) region = {.left = region.top, .top = region.left, .size = shown(region.size)};
-  if (reverses_x) region.left = stored.width - region.right();
-  if (reverses_y) region.top = stored.height - region.bottom();
+  if (transposes) region = {.left = region.top, .top = region.left, .size = displayed_size(region.size)};
+  if (flips_x) region.left = stored.width - region.right();
+  if (flips_y) region.top = stored.height - region.bottom();
   return region;
 }
 
-Picture Orientation::upright(Picture stored) const {
-  if (!reverses_x && !reverses_y && !swaps_axes) return stored;
-  const View from = stored.view();
+Image Orientation::upright(Image stored) const {
+  if (!flips_x && !flips_y && !transposes) return stored;
+  const ImageView from = stored.view();
   const uint8_t* corner =
-      from.row(reverses_y ? from.size.height - 1 : 0) + (reverses_x ? (from.size.width - 1) * kChannels : 0);
-  int64_t across = reverses_x ? -kChannels : kChannels;
-  int64_t down = reverses_y ? -from.stride : from.stride;
-  if (swaps_axes) std::swap(across, down);
+      from.row(flips_y ? from.size.height - 1 : 0) + (flips_x ? (from.size.width - 1) * kChannels : 0);
+  int64_t across = flips_x ? -kChannels : kChannels;
+  int64_t down = flips_y ? -from.stride : from.stride;
+  if (transposes) std::swap(across, down);
 
-  const Size size = shown(from.size);
-  Picture result(size);
+  const Size size = displayed_size(from.size);
+  Image result(size);
   for (int64_t y = 0; y < size.height; ++y) {
     uint8_t* row = result.row(y);
     for (int64_t x = 0; x < size.width; ++x) {

@@ -5,18 +5,18 @@
 #include <new>
 
 #include "decoder.hpp"
-#include "dtrain/core/byte_reader.hpp"
 #include "dtrain/core/bytes.hpp"
 #include "dtrain/core/units.hpp"
 #include "dtrain/images/codec.hpp"
-#include "escape.hpp"
+#include "dtrain/io/byte_reader.hpp"
+#include "error_jump.hpp"
 
 namespace dtrain::images {
 namespace {
 
 /// Owns libpng's state for reading.
 struct PngState {
-  explicit PngState(Escape& jump)
+  explicit PngState(ErrorJump& jump)
       : png(png_create_read_struct(PNG_LIBPNG_VER_STRING, &jump, fail, [](png_structp, const char*) {})),
         info(png_create_info_struct(png)) {}
   PngState(const PngState&) = delete;
@@ -24,7 +24,7 @@ struct PngState {
   ~PngState() { png_destroy_read_struct(&png, &info, nullptr); }
 
   static void fail(png_structp png, const char* reason) {
-    static_cast<Escape*>(png_get_error_ptr(png))->leave(reason);
+    static_cast<ErrorJump*>(png_get_error_ptr(png))->fail(reason);
   }
 
   png_structp png;
@@ -64,20 +64,20 @@ class PngDecoder final : public Decoder {
     return Orientation::from_exif({exif, length});
   }
 
-  Picture decode(Region region) override {
+  Image decode(Region region) override {
     // Decoding must start at the top row, and an interlaced image must be decoded to the bottom too.
     const bool interlaced = png_get_interlace_type(state_.png, state_.info) != PNG_INTERLACE_NONE;
     const int64_t rows = interlaced ? size().height : region.bottom();
-    Picture picture({.width = size().width, .height = rows});
+    Image image({.width = size().width, .height = rows});
     jump_.guard([&] {
       // As in Pillow's convert("RGB"), gamma and transparency are ignored.
       png_set_strip_16(state_.png);
       png_set_strip_alpha(state_.png);
       png_set_gray_to_rgb(state_.png);
-      read_rows(picture.row(0), rows);
+      read_rows(image.row(0), rows);
     });
-    picture.crop(region);
-    return picture;
+    image.crop(region);
+    return image;
   }
 
   /// Decodes to sRGB with 1 to 4 channels: grey, grey and alpha, RGB or RGBA. With no alpha channel, the
@@ -125,7 +125,7 @@ class PngDecoder final : public Decoder {
   }
 
   std::span<const std::byte> unread_;
-  Escape jump_{"it is a PNG that cannot be decoded"};
+  ErrorJump jump_{"it is a PNG that cannot be decoded"};
   PngState state_{jump_};
 };
 
@@ -136,7 +136,7 @@ std::unique_ptr<Decoder> open_png(std::span<const std::byte> bytes) {
 }
 
 bool is_png(const fs::path& path) {
-  return fs::is_regular_file(path) && ByteReader(path).read(4) == "\x89PNG";
+  return fs::is_regular_file(path) && io::ByteReader(path).read(4) == "\x89PNG";
 }
 
 std::vector<std::byte> read_png(const fs::path& path, std::span<const int64_t> shape) {
@@ -145,10 +145,10 @@ std::vector<std::byte> read_png(const fs::path& path, std::span<const int64_t> s
     throw InputError("{} is an image, but the model takes inputs of shape {}.", path.string(),
                      shape_text(shape));
   }
-  const std::string bytes = read_file(path);
+  const std::string bytes = io::read_file(path);
   Size size;
   try {
-    PngDecoder decoder(bytes_in(bytes));
+    PngDecoder decoder(bytes_of_elements(bytes));
     size = decoder.size();
     if (size == Size{.width = shape[1], .height = shape[0]}) return decoder.decode_to_channels(channels);
   } catch (const InputError& error) {

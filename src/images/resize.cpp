@@ -72,15 +72,15 @@ class PackedFilter {
 };
 
 /// Returns `ResizeJob::color_weights` for a row of `count` bytes, or none if the jitter changes nothing.
-std::vector<int16_t> jitter_weights(const Tint& jitter, int64_t count) {
-  if (jitter == Tint{}) return {};
+std::vector<int16_t> jitter_weights(const ColorJitter& jitter, int64_t count) {
+  if (jitter == ColorJitter{}) return {};
   const auto matrix = jitter.matrix();
-  const int64_t room = count + ResizeJob::kSlack;
+  const int64_t room = count + ResizeJob::kPadding;
   std::vector<int16_t> weights(((2 * ResizeJob::kReach) + 1) * room);
   for (int64_t to = 0; to < kChannels; ++to) {
     for (int64_t from = 0; from < kChannels; ++from) {
       const auto weight =
-          static_cast<int16_t>(std::lround(std::ldexp(matrix.at(to).at(from), ResizeJob::kTintBits)));
+          static_cast<int16_t>(std::lround(std::ldexp(matrix.at(to).at(from), ResizeJob::kColorBits)));
       for (int64_t i = to; i < count; i += kChannels) {
         weights[((from - to + ResizeJob::kReach) * room) + i] = weight;
       }
@@ -97,53 +97,53 @@ Size with_shorter_side(Size size, int64_t side) {
 }
 
 Resizer::Resizer(Region from, Size scaled, Region window) {
-  if (!window.lies_in(scaled)) throw Error("a window lies outside its resized image.");
-  const Range x = plan_axis(from.size.width, scaled.width, {window.left, window.right()}, across_);
-  const Range y = plan_axis(from.size.height, scaled.height, {window.top, window.bottom()}, down_);
-  needed_ = {.left = from.left + x.begin, .top = from.top + y.begin, .size = {x.size(), y.size()}};
+  if (!window.is_inside(scaled)) throw Error("a window lies outside its resized image.");
+  const Range x = plan_axis(from.size.width, scaled.width, {window.left, window.right()}, horizontal_);
+  const Range y = plan_axis(from.size.height, scaled.height, {window.top, window.bottom()}, vertical_);
+  input_region_ = {.left = from.left + x.begin, .top = from.top + y.begin, .size = {x.size(), y.size()}};
 }
 
-void Resizer::mirror() {
-  std::ranges::reverse(across_.starts);
-  std::ranges::reverse(across_.weights);
-  for (auto run = across_.weights.begin(); run != across_.weights.end(); run += across_.taps) {
-    std::reverse(run, run + across_.taps);
+void Resizer::flip_horizontally() {
+  std::ranges::reverse(horizontal_.starts);
+  std::ranges::reverse(horizontal_.weights);
+  for (auto run = horizontal_.weights.begin(); run != horizontal_.weights.end(); run += horizontal_.taps) {
+    std::reverse(run, run + horizontal_.taps);
   }
 }
 
-Picture Resizer::apply(View pixels, Instructions instructions) const {
-  Picture result({.width = std::ssize(across_.starts), .height = std::ssize(down_.starts)});
+Image Resizer::apply(ImageView pixels, InstructionSet instructions) const {
+  Image result({.width = std::ssize(horizontal_.starts), .height = std::ssize(vertical_.starts)});
   apply(pixels, {}, result.row(0), result.view().stride, instructions);
   return result;
 }
 
 // NOLINTNEXTLINE(readability-non-const-parameter): the kernel writes there.
-void Resizer::apply(View pixels, const Tint& jitter, uint8_t* out, int64_t stride,
-                    Instructions instructions) const {
-  if (pixels.size != needed_.size) throw Error("a resizer was not given the pixels that it needs.");
-  const int64_t count = std::ssize(across_.starts) * kChannels;
-  const PackedFilter across(across_);
-  const PackedFilter down(down_);
+void Resizer::apply(ImageView pixels, const ColorJitter& jitter, uint8_t* out, int64_t stride,
+                    InstructionSet instructions) const {
+  if (pixels.size != input_region_.size) throw Error("a resizer was not given the pixels that it needs.");
+  const int64_t count = std::ssize(horizontal_.starts) * kChannels;
+  const PackedFilter across(horizontal_);
+  const PackedFilter down(vertical_);
   const std::vector<int16_t> color_weights = jitter_weights(jitter, count);
-  std::vector<int16_t> wide(((pixels.size.width + across_.taps) * kChannels) + ResizeJob::kSlack);
-  std::vector<uint8_t> narrow(ResizeJob::kReach + count + ResizeJob::kSlack);
-  const ResizeKernel kernel = instructions == Instructions::best ? best_resize_kernel() : resize_portable;
+  std::vector<int16_t> wide(((pixels.size.width + horizontal_.taps) * kChannels) + ResizeJob::kPadding);
+  std::vector<uint8_t> narrow(ResizeJob::kReach + count + ResizeJob::kPadding);
+  const ResizeKernel kernel = instructions == InstructionSet::best ? best_resize_kernel() : resize_portable;
   kernel({.in = pixels.pixels,
           .stride = pixels.stride,
           .width = pixels.size.width,
           .height = pixels.size.height,
-          .across = across.axis(),
-          .down = down.axis(),
-          .tint = color_weights.empty() ? nullptr : color_weights.data(),
+          .horizontal = across.axis(),
+          .vertical = down.axis(),
+          .color_weights = color_weights.empty() ? nullptr : color_weights.data(),
           .wide = wide.data(),
           .narrow = &narrow[ResizeJob::kReach],
           .out = out,
           .out_stride = stride});
 }
 
-Picture resize(View picture, Size size) {
-  const Resizer resizer({.size = picture.size}, size, {.size = size});
-  return resizer.apply(picture.part(resizer.needed()));
+Image resize(ImageView image, Size size) {
+  const Resizer resizer({.size = image.size}, size, {.size = size});
+  return resizer.apply(image.subview(resizer.input_region()));
 }
 
 }  // namespace dtrain::images

@@ -27,13 +27,13 @@ void in_blocks(int64_t count, const Work& work) {
 template <int kPairs = 3>
 void filter_vertically(const Job job, int64_t y) {
   if constexpr (kPairs > 0) {
-    if (job.down.pairs != kPairs) return filter_vertically<kPairs - 1>(job, y);
+    if (job.vertical.pairs != kPairs) return filter_vertically<kPairs - 1>(job, y);
   }
   constexpr int kDropped = Job::kWeightBits - Job::kLevelBits;
-  const int64_t pairs = kPairs > 0 ? kPairs : job.down.pairs;
+  const int64_t pairs = kPairs > 0 ? kPairs : job.vertical.pairs;
   const int16_t* weights =
-      job.down.weights + (((y / Job::kGroup * pairs * Job::kGroup) + (y % Job::kGroup)) * 2);
-  const int64_t first = job.down.starts[y];
+      job.vertical.weights + (((y / Job::kGroup * pairs * Job::kGroup) + (y % Job::kGroup)) * 2);
+  const int64_t first = job.vertical.starts[y];
   // A tap past the last row has a weight of 0, so any valid row may be read for it.
   const auto row = [&](int64_t tap) {
     return job.in + ((first + tap < job.height ? first + tap : first) * job.stride);
@@ -93,11 +93,11 @@ void filter_horizontally(const Job::Axis axis, const int16_t* wide, uint8_t* nar
 
 void jitter_row(const uint8_t* levels, const int16_t* weights, int64_t count, uint8_t* out) {
   in_blocks(count, [=](int64_t i) {
-    __m256i eighths = _mm256_set1_epi16(Job::kTintRounding);
+    __m256i eighths = _mm256_set1_epi16(Job::kColorRounding);
     for (int64_t n = 0; n <= 2 * Job::kReach; ++n) {
       const __m256i level = _mm256_slli_epi16(widened(levels + i + n - Job::kReach), Job::kLevelBits);
-      eighths = _mm256_add_epi16(eighths,
-                                 _mm256_mulhi_epi16(level, whole(weights + (n * (count + Job::kSlack)) + i)));
+      eighths = _mm256_add_epi16(
+          eighths, _mm256_mulhi_epi16(level, whole(weights + (n * (count + Job::kPadding)) + i)));
     }
     const __m256i words = _mm256_srai_epi16(eighths, 3);
     _mm_storeu_si128(reinterpret_cast<__m128i*>(out + i),
@@ -108,14 +108,14 @@ void jitter_row(const uint8_t* levels, const int16_t* weights, int64_t count, ui
 }  // namespace
 
 void resize_avx2(const ResizeJob& job) {
-  const int64_t count = 3 * job.across.count;
+  const int64_t count = 3 * job.horizontal.count;
   if (3 * job.width < kLanes || count < kLanes) return resize_portable(job);
-  for (int64_t y = 0; y < job.down.count; ++y) {
+  for (int64_t y = 0; y < job.vertical.count; ++y) {
     filter_vertically(job, y);
-    filter_horizontally(job.across, job.wide, job.narrow);
+    filter_horizontally(job.horizontal, job.wide, job.narrow);
     uint8_t* out = job.out + (y * job.out_stride);
-    if (job.tint != nullptr) {
-      jitter_row(job.narrow, job.tint, count, out);
+    if (job.color_weights != nullptr) {
+      jitter_row(job.narrow, job.color_weights, count, out);
     } else {
       __builtin_memcpy(out, job.narrow, count);
     }

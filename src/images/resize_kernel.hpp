@@ -11,14 +11,14 @@ struct ResizeJob {
   static constexpr int kWeightBits = 14;
   static constexpr int kLevelBits = 7;
   /// The fractional bits of a colour weight. The high 16 bits of its product with a channel value have 3.
-  static constexpr int kTintBits = 12;
+  static constexpr int kColorBits = 12;
   /// Added before rounding, in eighths: 4 for a half, and 1 for what the truncated products lose.
-  static constexpr int16_t kTintRounding = 5;
+  static constexpr int16_t kColorRounding = 5;
   /// The other channels of a byte's pixel are at most this many bytes to its left or right.
   static constexpr int64_t kReach = 2;
   /// The number of pixels computed at once, and the padding after the end of each scratch row.
   static constexpr int64_t kGroup = 8;
-  static constexpr int64_t kSlack = 64;
+  static constexpr int64_t kPadding = 64;
 
   /// A Resizer::Filter for `count` output pixels, padded with zeros to a whole number of groups.
   struct Axis {
@@ -33,11 +33,11 @@ struct ResizeJob {
   int64_t stride;
   int64_t width;
   int64_t height;
-  Axis across;
-  Axis down;
+  Axis horizontal;
+  Axis vertical;
   /// The colour matrix as [2 * kReach + 1, output row bytes + kPadding] weights of each byte's neighbours, so
   /// that interleaved channels can be vectorized. Null if colours do not change.
-  const int16_t* tint;
+  const int16_t* color_weights;
   /// Zeroed scratch rows: `wide` for the vertical pass's result, padded by one filter's taps, and `narrow`
   /// for the horizontal pass's result, with kReach bytes before it.
   int16_t* wide;

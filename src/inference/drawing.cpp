@@ -3,9 +3,9 @@
 #include "dtrain/core/bytes.hpp"
 #include "dtrain/core/json.hpp"
 #include "dtrain/images/codec.hpp"
-#include "dtrain/inference/prediction.hpp"
+#include "inference/prediction.hpp"
 
-namespace dtrain {
+namespace dtrain::inference {
 namespace {
 
 using Colour = std::array<uint8_t, images::kChannels>;
@@ -20,8 +20,8 @@ constexpr std::array<Colour, 7> kClassColours = {{{0, 114, 178},
                                                   {230, 159, 0}}};
 constexpr int64_t kQuality = 92;
 
-void draw_outline(images::Picture& picture, const Json& box, const Colour& colour) {
-  const images::Size size = picture.size();
+void draw_outline(images::Image& image, const Json& box, const Colour& colour) {
+  const images::Size size = image.size();
   const int64_t thickness = std::max<int64_t>(std::max(size.width, size.height) / 320, 2);
   const int64_t left = std::llround(box[0].get<double>());
   const int64_t top = std::llround(box[1].get<double>());
@@ -30,24 +30,24 @@ void draw_outline(images::Picture& picture, const Json& box, const Colour& colou
   for (int64_t y = top; y < bottom; ++y) {
     for (int64_t x = left; x < right; ++x) {
       if (std::min({x - left, right - 1 - x, y - top, bottom - 1 - y}) >= thickness) continue;
-      std::ranges::copy(colour, picture.row(y) + (x * images::kChannels));
+      std::ranges::copy(colour, image.row(y) + (x * images::kChannels));
     }
   }
 }
 
 }  // namespace
 
-void draw_answer(std::span<const std::byte> encoded, const std::string& answer, const fs::path& file) {
+void draw_boxes(std::span<const std::byte> encoded, const std::string& answer, const fs::path& file) {
   if (fs::exists(file)) throw InputError("{} exists. Remove it, or give another --draw.", file.string());
-  images::Picture picture = images::EncodedPicture(encoded).decode();
+  images::Image image = images::EncodedImage(encoded).decode();
   const Json objects = Json::parse(answer).at("objects");
   // Objects are sorted with the highest score first, so draw in reverse to put the best on top.
   for (size_t i = objects.size(); i-- > 0;) {
-    draw_outline(picture, objects[i]["box"],
+    draw_outline(image, objects[i]["box"],
                  kClassColours.at(objects[i]["label"].get<size_t>() % kClassColours.size()));
   }
-  make_folder(file.parent_path());
-  write_atomically(file, text_of(images::encode_jpeg(picture.view(), kQuality)));
+  io::make_folder(file.parent_path());
+  io::write_atomically(file, as_text(images::encode_jpeg(image.view(), kQuality)));
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::inference

@@ -2,11 +2,11 @@
 
 #include "dtrain/checkpoint/checkpoint.hpp"
 #include "dtrain/h5/appender.hpp"
-#include "dtrain/inference/prediction.hpp"
 #include "dtrain/run/dataset_info.hpp"
 #include "dtrain/telemetry/console.hpp"
+#include "inference/prediction.hpp"
 
-namespace dtrain {
+namespace dtrain::inference {
 namespace {
 
 /// An HDF5 file of predictions, with a row for each sample. It has a shard's layout, so dtrain can read it.
@@ -18,12 +18,12 @@ class PredictionFile {
     file_.set_attribute("data", fs::absolute(data).string());
   }
 
-  void append(const std::vector<Answer>& answers) {
+  void append(const std::vector<Prediction>& answers) {
     if (answers.empty()) return;
     const std::vector<std::string> names = names_of(answers.front().tensors);
     if (names_.empty()) names_ = names;
     std::vector<std::string> lines;
-    for (const Answer& answer : answers) {
+    for (const Prediction& answer : answers) {
       if (names_of(answer.tensors) != names_) {
         throw InputError(
             "the model returned rows of [{}] for one batch, and of [{}] for another. Return the same, and "
@@ -35,7 +35,7 @@ class PredictionFile {
     for (size_t part = 0; part < names.size(); ++part) {
       std::vector<at::Tensor> rows;
       rows.reserve(answers.size());
-      for (const Answer& answer : answers) rows.push_back(answer.tensors[part].second);
+      for (const Prediction& answer : answers) rows.push_back(answer.tensors[part].second);
       if (std::ranges::count(names, names[part] + "_length") > 0 && rows.front().dim() > 0) {
         append_ragged(names[part], rows);
       } else {
@@ -68,7 +68,7 @@ class PredictionFile {
           name, shape_text(shape), shape_text(tensor.sizes().slice(1)));
     }
     const at::Tensor rows = at::cat(tensors).contiguous();
-    file_.append(name, element_of(rows), shape, bytes_of(rows));
+    file_.append(name, checkpoint::element_of(rows), shape, bytes_of(rows));
   }
 
   h5::Appender file_;
@@ -81,43 +81,43 @@ class PredictionFile {
 }  // namespace
 
 void predict_dataset(const TrainedModel& model, const device::Device& device, const fs::path& data,
-                     const fs::path& out, const Group& group) {
-  std::optional<InputSet> inputs;
+                     const fs::path& out, const mpi::Group& group) {
+  std::optional<InputDataset> inputs;
   std::unique_ptr<Task> task;
-  group.together([&] {
+  group.run_on_all([&] {
     inputs.emplace(data, model);
-    check_has_samples(data, inputs->size());
+    run::check_has_samples(data, inputs->size());
     task = model.load(device.torch);
   });
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): `together` throws unless it is set.
-  const InputSet& samples = *inputs;
-  const int64_t most = group.max(samples.size());
+  const InputDataset& samples = *inputs;
+  const int64_t most = group.all_reduce_max(samples.size());
   std::unique_ptr<PredictionFile> file;
-  group.together([&] {
+  group.run_on_all([&] {
     if (samples.size() != most) {
       throw InputError("{} has more samples on another rank. Give every node the same dataset.",
                        data.string());
     }
     if (!group.is_root()) return;
-    model.announce();
+    model.print_source();
     if (out.empty()) return;
     if (fs::exists(out)) throw InputError("{} exists. Remove it, or give another --out.", out.string());
-    if (out.has_parent_path()) make_folder(out.parent_path());
+    if (out.has_parent_path()) io::make_folder(out.parent_path());
     file = std::make_unique<PredictionFile>(out, model, data);
   });
 
-  Console console(Console::Style::lines);
-  predict_in_order(samples, *task, model, device, group, [&](const std::vector<Answer>& answers) {
+  telemetry::Console console(telemetry::Console::Style::lines);
+  predict_in_order(samples, *task, model, device, group, [&](const std::vector<Prediction>& answers) {
     if (file) return file->append(answers);
-    for (const Answer& answer : answers) console.line(answer.text());
+    for (const Prediction& answer : answers) console.line(answer.text());
   });
-  group.on_root([&] {
+  group.run_on_root([&] {
     if (file) {
       file->close();
-      console.line(fmt::format("Wrote {} to {}", counted(samples.size(), "answer"), out.string()));
+      console.line(fmt::format("Wrote {} to {}", pluralize(samples.size(), "answer"), out.string()));
     }
-    check_output();
+    telemetry::flush_stdout();
   });
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::inference

@@ -1,4 +1,4 @@
-#include "dtrain/inference/prediction.hpp"
+#include "inference/prediction.hpp"
 
 #include <ATen/ATen.h>
 #include <fmt/ranges.h>
@@ -7,7 +7,7 @@
 #include "dtrain/device/autocast.hpp"
 #include "dtrain/run/dataset_info.hpp"
 
-namespace dtrain {
+namespace dtrain::inference {
 namespace {
 
 /// A rank takes a block of samples at a time: this many batches if batch.size is set, and else this many
@@ -15,9 +15,9 @@ namespace {
 constexpr int64_t kBatchesAtOnce = 4;
 constexpr int64_t kSequencesAtOnce = 512;
 
-std::string serialize(const std::vector<Answer>& answers) {
+std::string serialize(const std::vector<Prediction>& answers) {
   Json list = Json::array();
-  for (const Answer& answer : answers) {
+  for (const Prediction& answer : answers) {
     Json tensors = Json::array();
     for (const auto& [name, tensor] : answer.tensors) {
       const at::Tensor values = tensor.contiguous();
@@ -32,10 +32,10 @@ std::string serialize(const std::vector<Answer>& answers) {
   return bytes;
 }
 
-std::vector<Answer> deserialize(const std::string& bytes) {
-  std::vector<Answer> answers;
+std::vector<Prediction> deserialize(const std::string& bytes) {
+  std::vector<Prediction> answers;
   for (const Json& entry : Json::from_cbor(bytes)) {
-    Answer& answer = answers.emplace_back(Answer{.line = entry[0]});
+    Prediction& answer = answers.emplace_back(Prediction{.line = entry[0]});
     for (const Json& part : entry[1]) {
       const at::Tensor tensor =
           at::empty(part[2].get<std::vector<int64_t>>(), static_cast<at::ScalarType>(part[1].get<int>()));
@@ -54,13 +54,13 @@ struct LoadingBlock {
   std::vector<std::future<Batch>> batches;
 };
 
-LoadingBlock start_loading(Range positions, const InputSet& inputs, const Task& task,
-                           const TrainedModel& model, Workers& workers) {
+LoadingBlock start_loading(Range positions, const InputDataset& inputs, const Task& task,
+                           const TrainedModel& model, loader::ThreadPool& workers) {
   std::vector<int64_t> lengths;
   for (int64_t position = positions.begin; position < positions.end; ++position) {
     lengths.push_back(inputs.length(position));
   }
-  LoadingBlock block{.positions = positions, .places = batches_by_length(lengths, model.batch)};
+  LoadingBlock block{.positions = positions, .places = sampling::batches_by_length(lengths, model.batch)};
   for (const std::vector<int64_t>& places : block.places) {
     block.batches.push_back(workers.submit([&inputs, &task, &model, places, first = positions.begin] {
       std::vector<Inputs> samples;
@@ -91,41 +91,43 @@ LoadingBlock start_loading(Range positions, const InputSet& inputs, const Task& 
 
 }  // namespace
 
-InputSet::InputSet(const fs::path& path, const TrainedModel& model) : model_(model) {
+InputDataset::InputDataset(const fs::path& path, const TrainedModel& model) : model_(model) {
   const std::vector<std::string> names = model.task.field_names();
-  check_field_count(model.data, names.size());
-  places_ = model.task.kind().inputs(model.data);
+  run::check_field_count(model.data, names.size());
+  model_fields_ = model.task.kind().inputs(model.data);
   if (model.task.kind().takes_all_fields()) {
     // Task script does not say which fields are targets, so take all the model's fields that the data has.
-    const std::vector<std::string> present = Shard::fields_in(Listing::of(path).files.front());
-    places_ = model.data.all();
-    std::erase_if(places_,
-                  [&](size_t place) { return std::ranges::count(present, bare_name(names.at(place))) == 0; });
-    if (places_.empty()) places_ = model.data.all();
+    const std::vector<std::string> present =
+        shards::Shard::fields_in(shards::DatasetFiles::find(path).files.front());
+    model_fields_ = model.data.all();
+    std::erase_if(model_fields_, [&](size_t place) {
+      return std::ranges::count(present, without_leading_slash(names.at(place))) == 0;
+    });
+    if (model_fields_.empty()) model_fields_ = model.data.all();
   }
   std::vector<std::string> open;
-  open.reserve(places_.size());
-  for (const size_t place : places_) open.push_back(names.at(place));
+  open.reserve(model_fields_.size());
+  for (const size_t place : model_fields_) open.push_back(names.at(place));
   data_ = Dataset::open(path, open);
-  for (const std::string& name : open) legends_.push_back(data_->listing().legend(name));
+  for (const std::string& name : open) legends_.push_back(data_->listing().metadata(name));
 }
 
-Inputs InputSet::at(int64_t position) const {
+Inputs InputDataset::at(int64_t position) const {
   const Sample sample = data_->at(position);
   Inputs inputs;
-  for (size_t field = 0; field < places_.size(); ++field) {
+  for (size_t field = 0; field < model_fields_.size(); ++field) {
     // Compare vocabularies only at a shard's first sample, since comparing them is slow.
-    model_.task.check_input(sample, field, sample.index == 0 ? legends_[field] : Legend(), model_.data,
-                            places_[field]);
-    inputs[places_[field]] = sample.read(field);
+    model_.task.check_input(sample, field, sample.index == 0 ? legends_[field] : shards::FieldMetadata(),
+                            model_.data, model_fields_[field]);
+    inputs[model_fields_[field]] = sample.read(field);
   }
   return inputs;
 }
 
-int64_t InputSet::length(int64_t position) const {
+int64_t InputDataset::length(int64_t position) const {
   int64_t longest = 0;
-  for (size_t field = 0; field < places_.size(); ++field) {
-    if (!model_.task.input_has_length(model_.data.fields[places_[field]])) continue;
+  for (size_t field = 0; field < model_fields_.size(); ++field) {
+    if (!model_.task.input_has_length(model_.data.fields[model_fields_[field]])) continue;
     const Sample sample = data_->at(position);
     longest = std::max(longest, sample.shard->length(field, sample.index));
   }
@@ -144,14 +146,14 @@ void check_finite(const Batch& batch, const DataSpec& spec) {
   }
 }
 
-std::vector<Answer> Answer::split(const Answers& answers) {
-  std::vector<Answer> each;
+std::vector<Prediction> Prediction::split(const Answers& answers) {
+  std::vector<Prediction> each;
   const std::map<std::string, at::Tensor> by_name(answers.tensors.begin(), answers.tensors.end());
   for (const std::string& line : answers.lines) {
     const int64_t i = std::ssize(each);
-    Answer& answer = each.emplace_back(Answer{.line = line});
+    Prediction& answer = each.emplace_back(Prediction{.line = line});
     for (const auto& [name, tensor] : answers.tensors) {
-      at::Tensor own = tensor[i].to(stored_type(tensor));
+      at::Tensor own = tensor[i].to(checkpoint::stored_type(tensor));
       if (const auto lengths = by_name.find(name + "_length"); lengths != by_name.end() && own.dim() > 0) {
         own = own.slice(0, 0, lengths->second[i].item<int64_t>());
       }
@@ -161,13 +163,13 @@ std::vector<Answer> Answer::split(const Answers& answers) {
   return each;
 }
 
-std::string Answer::text() const {
+std::string Prediction::text() const {
   if (!line.empty() || tensors.empty()) return line;
   std::vector<std::string> parts;
   for (const auto& [name, tensor] : tensors) {
     const at::Tensor values = tensor.contiguous();
     std::string& part = parts.emplace_back(tensors.size() > 1 ? name + ": " : "");
-    with_type(element_of(values), [&]<class T>(T /*zero*/) {
+    dispatch_element_type(checkpoint::element_of(values), [&]<class T>(T /*zero*/) {
       const T* first = static_cast<const T*>(values.const_data_ptr());
       part += fmt::format("{}", fmt::join(first, first + values.numel(), " "));
     });
@@ -175,25 +177,25 @@ std::string Answer::text() const {
   return join(parts, "\t");
 }
 
-void predict_in_order(const InputSet& inputs, Task& task, const TrainedModel& model,
-                      const device::Device& device, const Group& group,
-                      const std::function<void(const std::vector<Answer>&)>& take) {
-  group.activity().enter("predicting");
+void predict_in_order(const InputDataset& inputs, Task& task, const TrainedModel& model,
+                      const device::Device& device, const mpi::Group& group,
+                      const std::function<void(const std::vector<Prediction>&)>& take) {
+  group.rank_status().enter_phase("predicting");
   const at::NoGradGuard no_grad;
   const device::Autocast autocast(device);
   const int64_t each = model.batch.size ? kBatchesAtOnce * *model.batch.size : kSequencesAtOnce;
-  BatchRunner runner(device, model.batch);
-  Workers workers(model.workers);
+  step::BatchRunner runner(device, model.batch);
+  loader::ThreadPool workers(model.workers);
   const auto start = [&](int64_t round) {
     const int64_t first = std::min(((round * group.size()) + group.rank()) * each, inputs.size());
     return start_loading({.begin = first, .end = std::min(first + each, inputs.size())}, inputs, task, model,
                          workers);
   };
   LoadingBlock next;
-  group.together([&] { next = start(0); });
+  group.run_on_all([&] { next = start(0); });
   for (int64_t round = 0; round * group.size() * each < inputs.size(); ++round) {
-    std::vector<Answer> answers;
-    group.together([&] {
+    std::vector<Prediction> answers;
+    group.run_on_all([&] {
       LoadingBlock mine = std::exchange(next, start(round + 1));
       answers.resize(mine.positions.size());
       for (size_t i = 0; i < mine.batches.size(); ++i) {
@@ -202,20 +204,21 @@ void predict_in_order(const InputSet& inputs, Task& task, const TrainedModel& mo
             RandomKey(model.task.setup().seed).with(mine.positions.begin + mine.places[i].front()));
         runner.run(mine.batches[i].get(), [&](const Batch& batch) {
           auto place = mine.places[i].begin();
-          for (Answer& answer : Answer::split(task.predict(batch))) answers[*place++] = std::move(answer);
+          for (Prediction& answer : Prediction::split(task.predict(batch)))
+            answers[*place++] = std::move(answer);
         });
-        group.activity().pulse();
+        group.rank_status().report_progress();
       }
     });
     // Rank 0 must receive from every rank even after `take` has failed, or the senders would wait for ever.
-    std::exception_ptr failure = group.is_root() ? attempt([&] { take(answers); }) : nullptr;
+    std::exception_ptr failure = group.is_root() ? catch_exception([&] { take(answers); }) : nullptr;
     const std::string bytes = group.is_root() ? "" : serialize(answers);
     for (int from = 1; from < group.size(); ++from) {
       const std::string theirs = group.send_to_root(bytes, from);
-      if (group.is_root() && !failure) failure = attempt([&] { take(deserialize(theirs)); });
+      if (group.is_root() && !failure) failure = catch_exception([&] { take(deserialize(theirs)); });
     }
     group.share_failure(failure);
   }
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::inference

@@ -1,15 +1,15 @@
 #include <iostream>
 
 #include "dtrain/audio/reader.hpp"
-#include "dtrain/core/glob.hpp"
-#include "dtrain/core/line_reader.hpp"
 #include "dtrain/device/autocast.hpp"
 #include "dtrain/images/codec.hpp"
-#include "dtrain/inference/prediction.hpp"
+#include "dtrain/io/glob.hpp"
+#include "dtrain/io/line_reader.hpp"
 #include "dtrain/sampling/buckets.hpp"
 #include "dtrain/telemetry/console.hpp"
+#include "inference/prediction.hpp"
 
-namespace dtrain {
+namespace dtrain::inference {
 namespace {
 
 /// Sequences are collected until they fill about this many batches, and then sorted by length.
@@ -22,9 +22,9 @@ bool is_list_of_files(const fs::path& path) {
 
 bool looks_like_a_file(const std::string& operand) {
   const std::string extension = lower_case(fs::path(operand).extension().string());
-  const bool known = has_shard_extension(operand) || extension == ".txt" || extension == ".gz" ||
+  const bool known = shards::has_shard_extension(operand) || extension == ".txt" || extension == ".gz" ||
                      extension == ".png" || extension == ".jpg";
-  return words(operand).size() == 1 &&
+  return split_words(operand).size() == 1 &&
          (known || operand.starts_with('/') || operand.starts_with("./") || operand.starts_with("../"));
 }
 
@@ -46,7 +46,7 @@ class Predictor {
   /// An operand is a file or a folder if on_device is one of that name, and otherwise an input itself.
   void add_operand(const std::string& operand) {
     if (operand == "-") return add_standard_input();
-    if (has_shard_extension(operand) && is_glob(operand)) return add_dataset(operand);
+    if (shards::has_shard_extension(operand) && io::is_glob(operand)) return add_dataset(operand);
     std::error_code error;
     if (!fs::exists(operand, error) && (reads_files() || looks_like_a_file(operand))) {
       throw InputError(
@@ -56,7 +56,7 @@ class Predictor {
     // For a text model, a plain word is an input even if a file has that name. A path needs a slash or a dot.
     const bool may_be_path = !spec_.legend.vocabulary || operand.find_first_of("/.") != std::string::npos;
     if (!may_be_path || !fs::exists(operand, error)) return add_text(operand, "");
-    if (fs::is_directory(operand) || has_shard_extension(operand) ||
+    if (fs::is_directory(operand) || shards::has_shard_extension(operand) ||
         (fs::is_regular_file(operand) && h5::is_hdf5(operand))) {
       return add_dataset(operand);
     }
@@ -64,11 +64,11 @@ class Predictor {
       return add_image(operand);
     }
     if (reads_files() && !is_list_of_files(operand)) return add_text(operand, "");
-    if (fs::is_regular_file(operand) && is_sound_file(operand)) {
+    if (fs::is_regular_file(operand) && audio::is_audio_file(operand)) {
       throw InputError("{} is audio, but this model's task is {}. Give a run of ctc.", operand,
                        model_.task.kind().name);
     }
-    LineReader lines(operand);
+    io::LineReader lines(operand);
     while (const auto line = lines.next()) add_text(*line, lines.place());
   }
 
@@ -90,7 +90,8 @@ class Predictor {
     const std::vector<Inputs> inputs = std::exchange(pending_, {});
     std::vector<std::string> answers(inputs.size());
     filled_ = 0;
-    for (const std::vector<int64_t>& places : batches_by_length(std::exchange(lengths_, {}), model_.batch)) {
+    for (const std::vector<int64_t>& places :
+         sampling::batches_by_length(std::exchange(lengths_, {}), model_.batch)) {
       std::vector<Inputs> samples;
       samples.reserve(places.size());
       for (const int64_t place : places) samples.push_back(inputs[place]);
@@ -98,13 +99,13 @@ class Predictor {
       check_finite(batch, model_.data);
       runner_.run(batch, [&](const Batch& on_device) {
         auto place = places.begin();
-        for (const Answer& answer : Answer::split(task_->predict(on_device)))
+        for (const Prediction& answer : Prediction::split(task_->predict(on_device)))
           answers[*place++] = answer.text();
       });
     }
     for (size_t i = 0; i < answers.size(); ++i) {
       if (!drawings_.empty()) {
-        draw_answer(inputs[i].at(kInput).bytes, answers[i], drawings_ / fmt::format("{:06}.jpg", ++drawn_));
+        draw_boxes(inputs[i].at(kInput).bytes, answers[i], drawings_ / fmt::format("{:06}.jpg", ++drawn_));
       }
       console_.line(answers[i]);
     }
@@ -147,7 +148,7 @@ class Predictor {
                          model_.task.kind().length_text(most));
       }
       if (spec_.legend.vocabulary &&
-          std::ranges::count(input.numbers(), spec_.legend.vocabulary->unknown()) > 0 &&
+          std::ranges::count(input.numbers(), spec_.legend.vocabulary->unknown_id()) > 0 &&
           !std::exchange(warned_, true)) {
         console_.warning(
             fmt::format("{} has tokens that the model has never seen. Later inputs may too.", excerpt(text)));
@@ -164,17 +165,17 @@ class Predictor {
       throw InputError("{} is one input, and the model takes several. Give a dataset with --data.",
                        path.string());
     }
-    if (spec_.layout.element != Element::uint8) {
+    if (spec_.layout.element != ElementType::uint8) {
       throw InputError(
           "{} is an image, but the model was trained on {}, whose scale an image cannot tell. Give numbers "
           "or HDF5.",
           path.string(), spec_.layout.str());
     }
-    add(Value{.element = Element::uint8, .bytes = images::read_png(path, spec_.layout.shape)});
+    add(Value{.element = ElementType::uint8, .bytes = images::read_png(path, spec_.layout.shape)});
   }
 
   void add_dataset(const fs::path& path) {
-    const InputSet samples(path, model_);
+    const InputDataset samples(path, model_);
     for (int64_t position = 0; position < samples.size(); ++position) {
       add(samples.at(position), samples.length(position));
     }
@@ -185,9 +186,9 @@ class Predictor {
   const TrainedModel& model_;
   const FieldSpec& spec_;
   device::Device device_;
-  BatchRunner runner_;
+  step::BatchRunner runner_;
   std::unique_ptr<Task> task_;
-  Console console_{Console::Style::lines};
+  telemetry::Console console_{telemetry::Console::Style::lines};
   std::vector<Inputs> pending_;
   std::vector<int64_t> lengths_;
   /// How many batches the pending inputs fill.
@@ -200,11 +201,11 @@ class Predictor {
 void predict_operands(const TrainedModel& model, const device::Device& device,
                       std::span<const std::string> operands, const fs::path& drawings) {
   Predictor predictor(model, device, drawings);
-  model.announce();
+  model.print_source();
   for (const std::string& operand : operands) predictor.add_operand(operand);
   if (operands.empty()) predictor.add_standard_input();
   predictor.flush();
-  check_output();
+  telemetry::flush_stdout();
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::inference

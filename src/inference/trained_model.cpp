@@ -8,12 +8,13 @@
 #include "dtrain/h5/file.hpp"
 #include "dtrain/run/dataset_info.hpp"
 
-namespace dtrain {
+namespace dtrain::inference {
 namespace {
 
 /// Replaces `tensors`, which hold the last step's values, by their mean over the checkpoints of `steps`.
 /// Integer tensors, and masks with infinities, keep their last values.
-void average(const NamedTensors& tensors, const CheckpointStore& store, std::span<const int64_t> steps) {
+void average(const NamedTensors& tensors, const checkpoint::CheckpointStore& store,
+             std::span<const int64_t> steps) {
   const at::NoGradGuard no_grad;
   NamedTensors others;
   std::vector<at::Tensor> means;
@@ -23,7 +24,7 @@ void average(const NamedTensors& tensors, const CheckpointStore& store, std::spa
     means.push_back(tensor);
   }
   for (size_t taken = 1; taken < steps.size(); ++taken) {
-    load_tensors(store.path_of(steps[taken - 1]), others, [] {});
+    checkpoint::load_tensors(store.path_of(steps[taken - 1]), others, [] {});
     for (size_t i = 0; i < means.size(); ++i) {
       means[i].lerp_(others[i].second, 1 / static_cast<double>(taken + 1));
     }
@@ -41,14 +42,15 @@ std::unique_ptr<Task> TrainedModel::load(c10::Device device) const {
     const bool has_average = uses_ema && file.is_array("ema/" + name);
     name = fmt::format("{}/{}", has_average ? "ema" : "model", name);
   }
-  load_tensors(checkpoint, tensors, [] {});
-  if (!averaged.empty()) average(tensors, CheckpointStore(checkpoint.parent_path().parent_path()), averaged);
+  checkpoint::load_tensors(checkpoint, tensors, [] {});
+  if (!averaged.empty())
+    average(tensors, checkpoint::CheckpointStore(checkpoint.parent_path().parent_path()), averaged);
   loaded->model().to(device);
   loaded->model().eval();
   return loaded;
 }
 
-void TrainedModel::announce() const {
+void TrainedModel::print_source() const {
   const std::string which = averaged.empty()
                                 ? fmt::format("{}, from step {}", checkpoint.string(), with_commas(step))
                                 : fmt::format("the mean of steps {} in {}", fmt::join(averaged, ", "),
@@ -56,20 +58,20 @@ void TrainedModel::announce() const {
   fmt::print(stderr, "Using {}{}.\n", which, uses_ema ? ", with the moving average of its weights" : "");
 }
 
-Json evaluate_dataset(const TrainedModel& model, const EvaluatorOptions& options,
-                      const device::Device& device, const fs::path& path, const Group& group) {
-  const Survey data = survey(path, model.task, group);
-  check_data_fits(model.data, data, group);
+Json evaluate_dataset(const TrainedModel& model, const step::EvaluatorOptions& options,
+                      const device::Device& device, const fs::path& path, const mpi::Group& group) {
+  const run::DatasetInfo data = run::scan_dataset(path, model.task, group);
+  run::check_data_fits(model.data, data, group);
   std::unique_ptr<Task> task;
-  group.together([&] { task = model.load(device.torch); });
-  if (group.is_root()) model.announce();
+  group.run_on_all([&] { task = model.load(device.torch); });
+  if (group.is_root()) model.print_source();
 
-  Workers workers(options.workers);
-  Json event = Validation(*data.data, options, device, group)
+  loader::ThreadPool workers(options.workers);
+  Json event = step::Evaluator(*data.data, options, device, group)
                    .run(*task, workers, model.step, [] { return false; })
                    .value_or(Json());
   if (!model.averaged.empty()) event["averaged"] = model.averaged;
   return event;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::inference

@@ -1,2 +1,2 @@
-add_library(dtrain_io INTERFACE)
-target_link_libraries(dtrain_io INTERFACE dtrain_core)
+dtrain_module(io USES dtrain_core ${CMAKE_DL_LIBS})
+target_link_libraries(dtrain_io PRIVATE ZLIB::ZLIB $<$<BOOL:${Iconv_LIBRARY}>:${Iconv_LIBRARY}>)

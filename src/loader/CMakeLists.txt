@@ -1,6 +1,3 @@
-dtrain_module(loader
-  SOURCES augment.cpp loading_rate.cpp masks.cpp picture_cache.cpp pictures.cpp scenes.cpp spectrum.cpp
-          workers.cpp
-  USES dtrain_config dtrain_images dtrain_shards Threads::Threads)
+dtrain_module(loader USES dtrain_config dtrain_images dtrain_shards Threads::Threads)
 # -O3 vectorises the loop that normalises pixels. With no fused multiply-add, every CPU gives the same bits.
-set_source_files_properties(pictures.cpp PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=off")
+set_source_files_properties(image_loader.cpp PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=off")

@@ -7,7 +7,7 @@
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/units.hpp"
 
-namespace dtrain {
+namespace dtrain::loader {
 namespace {
 
 constexpr int kCropAttempts = 10;
@@ -17,7 +17,7 @@ int64_t rounded(double value) { return std::llrint(value); }
 
 }  // namespace
 
-void AugmentConfig::declare(Keys& keys) {
+void AugmentConfig::declare(config::Keys& keys) {
   keys.add("augment.flip", flip, "mirror half of the training images left to right");
   keys.add("augment.crop", crop,
            "pad training images with this many pixels of zeros on each side, then crop them at random back "
@@ -66,7 +66,7 @@ void AugmentConfig::declare(Keys& keys) {
 
 void AugmentConfig::check(std::span<const int64_t> shape) const {
   if (!changes_images()) return;
-  if (crops_pictures()) {
+  if (has_resized_crop()) {
     throw InputError(
         "augment.area needs encoded images, but an input is an array of {}. Use augment.crop, or make the "
         "shards with dtrain-shard images.",
@@ -89,7 +89,7 @@ void augment(std::span<std::byte> image, std::span<const int64_t> shape, const A
   const int64_t height = shape[0];
   const int64_t width = shape[1];
   const int64_t pixel = std::ssize(image) / (height * width);
-  Generator random(key);
+  RandomGenerator random(key);
   const bool mirrored = random.below(2) == 1 && config.flip;
   const int64_t down = random.below((2 * config.crop) + 1) - config.crop;
   const int64_t right = random.below((2 * config.crop) + 1) - config.crop;
@@ -104,27 +104,27 @@ void augment(std::span<std::byte> image, std::span<const int64_t> shape, const A
   }
 }
 
-images::Region random_crop(images::Size picture, double area, double aspect, Generator& random) {
-  const auto width = static_cast<double>(picture.width);
-  const auto height = static_cast<double>(picture.height);
+images::Region random_crop(images::Size image, double area, double aspect, RandomGenerator& random) {
+  const auto width = static_cast<double>(image.width);
+  const auto height = static_cast<double>(image.height);
   for (int i = 0; i < kCropAttempts; ++i) {
     const double pixels = width * height * (area + ((1 - area) * random.uniform()));
     const double ratio = std::pow(aspect, (2 * random.uniform()) - 1);
     images::Region crop{.size = {rounded(std::sqrt(pixels * ratio)), rounded(std::sqrt(pixels / ratio))}};
-    if (!crop.lies_in(picture)) continue;
-    crop.top = random.below(picture.height - crop.size.height + 1);
-    crop.left = random.below(picture.width - crop.size.width + 1);
+    if (!crop.is_inside(image)) continue;
+    crop.top = random.below(image.height - crop.size.height + 1);
+    crop.left = random.below(image.width - crop.size.width + 1);
     return crop;
   }
   // No random crop fitted in the image, so take the largest centred crop that has an allowed aspect ratio.
-  const images::Size size{.width = std::min(picture.width, rounded(height * aspect)),
-                          .height = std::min(picture.height, rounded(width * aspect))};
-  return {.left = (picture.width - size.width) / 2, .top = (picture.height - size.height) / 2, .size = size};
+  const images::Size size{.width = std::min(image.width, rounded(height * aspect)),
+                          .height = std::min(image.height, rounded(width * aspect))};
+  return {.left = (image.width - size.width) / 2, .top = (image.height - size.height) / 2, .size = size};
 }
 
-images::Region centre_crop(images::Size picture, int64_t side) {
+images::Region centre_crop(images::Size image, int64_t side) {
   const auto margin = [&](int64_t extent) { return rounded(static_cast<double>(extent - side) / 2); };
-  return {.left = margin(picture.width), .top = margin(picture.height), .size = {side, side}};
+  return {.left = margin(image.width), .top = margin(image.height), .size = {side, side}};
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::loader

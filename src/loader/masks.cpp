@@ -4,9 +4,9 @@
 
 #include "dtrain/core/error.hpp"
 
-namespace dtrain::scenes {
+namespace dtrain::loader::detection {
 
-Masks::Masks(const Tile& tile) : place_(tile.place) {
+MaskRenderer::MaskRenderer(const Tile& tile) : place_(tile.place) {
   const std::vector<Box> boxes = boxes_of(tile.sample);
   shapes_.resize(boxes.size());
   const auto require = [&](bool holds) {
@@ -44,14 +44,14 @@ Masks::Masks(const Tile& tile) : place_(tile.place) {
   }
 }
 
-void Masks::draw(size_t object, Canvas canvas) const {
+void MaskRenderer::draw(size_t object, Canvas canvas) const {
   const Shape& shape = shapes_.at(object);
   for (const std::vector<double>& polygon : shape.polygons) draw_polygon(polygon, canvas);
   if (!shape.ends.empty()) draw_runs(shape.ends, canvas);
 }
 
-void Masks::draw_polygon(std::span<const double> polygon, Canvas canvas) const {
-  const images::Region seen = place_.seen;
+void MaskRenderer::draw_polygon(std::span<const double> polygon, Canvas canvas) const {
+  const images::Region seen = place_.visible;
   const auto first_pixel_from = [](double place, int64_t least, int64_t most) {
     return static_cast<int64_t>(
         std::clamp(std::ceil(place - 0.5), static_cast<double>(least), static_cast<double>(most)));
@@ -77,8 +77,8 @@ void Masks::draw_polygon(std::span<const double> polygon, Canvas canvas) const {
   }
 }
 
-void Masks::draw_runs(std::span<const int64_t> ends, Canvas canvas) const {
-  const images::Region seen = place_.seen;
+void MaskRenderer::draw_runs(std::span<const int64_t> ends, Canvas canvas) const {
+  const images::Region seen = place_.visible;
   for (int64_t x = seen.left; x < seen.right(); ++x) {
     auto run = ends.begin();
     for (int64_t y = seen.top; y < seen.bottom(); ++y) {
@@ -92,4 +92,4 @@ void Masks::draw_runs(std::span<const int64_t> ends, Canvas canvas) const {
   }
 }
 
-}  // namespace dtrain::scenes
+}  // namespace dtrain::loader::detection

@@ -13,7 +13,7 @@
 
 #include "unicode.hpp"
 
-namespace dtrain {
+namespace dtrain::metrics {
 namespace {
 
 using Text = std::u32string;
@@ -128,4 +128,4 @@ double bleu(const BleuCounts& counts) {
   return 100 * std::exp(log_brevity + (log_precisions / kOrders));
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::metrics

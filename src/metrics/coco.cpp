@@ -6,7 +6,7 @@
 #include <optional>
 #include <tuple>
 
-namespace dtrain::coco {
+namespace dtrain::metrics::coco {
 namespace {
 
 constexpr int kThresholds = 10;
@@ -29,7 +29,7 @@ uint64_t bit_of(int range, int threshold) { return uint64_t{1} << ((range * kThr
 /// Matches the detections of one class in one image to the ground-truth objects of that class.
 struct ClassMatcher {
   struct Entry {
-    Mark result;
+    MatchResult result;
     double area = 0;
     /// The detection's IoU with each object in `truths`.
     std::vector<double> overlaps;
@@ -69,7 +69,7 @@ struct ClassMatcher {
     return !truths[truth].crowd && has_size(truths[truth].area, range);
   }
 
-  std::vector<Truth> truths;
+  std::vector<GroundTruth> truths;
   std::vector<size_t> truth_indices;
   std::vector<Entry> entries;
 };
@@ -81,17 +81,17 @@ struct Metric {
   int range = kAll;
   int first = 0;
   int last = kThresholds - 1;
-  int64_t max_detections = kMostDetections;
+  int64_t max_detections = kMaxDetections;
 };
 
 /// Computes a metric for one class at one IoU threshold. `results` must be sorted by descending score.
-std::optional<double> value_of(const Metric& metric, std::span<const Mark> results, int threshold) {
+std::optional<double> value_of(const Metric& metric, std::span<const MatchResult> results, int threshold) {
   const uint64_t bit = bit_of(metric.range, threshold);
   double truths = 0;
   double detections = 0;
   // The precision just after each true positive.
   std::vector<double> precisions;
-  for (const Mark& one : results) {
+  for (const MatchResult& one : results) {
     if ((one.ignored & bit) != 0 || one.rank >= metric.max_detections) continue;
     ++(one.rank < 0 ? truths : detections);
     if ((one.matched & bit) == 0) continue;
@@ -114,14 +114,15 @@ std::optional<double> value_of(const Metric& metric, std::span<const Mark> resul
 
 }  // namespace
 
-std::vector<Mark> mark(const Picture& picture, std::span<const Detection> found, const Overlap& overlap) {
+std::vector<MatchResult> match(const Image& image, std::span<const Detection> found,
+                               const IouFunction& overlap) {
   std::map<int64_t, ClassMatcher> matchers;
-  std::vector<Mark> results;
-  for (size_t index = 0; index < picture.truths.size(); ++index) {
-    const Truth& truth = picture.truths[index];
+  std::vector<MatchResult> results;
+  for (size_t index = 0; index < image.truths.size(); ++index) {
+    const GroundTruth& truth = image.truths[index];
     matchers[truth.label].truths.push_back(truth);
     matchers[truth.label].truth_indices.push_back(index);
-    Mark& own = results.emplace_back(Mark{.label = truth.label});
+    MatchResult& own = results.emplace_back(MatchResult{.label = truth.label});
     for (int range = 0; range < kRanges; ++range) {
       if (truth.crowd || !has_size(truth.area, range)) own.ignored |= bit_of(range + 1, 0) - bit_of(range, 0);
     }
@@ -132,17 +133,15 @@ std::vector<Mark> mark(const Picture& picture, std::span<const Detection> found,
     const Detection& one = found[index];
     ClassMatcher& matcher = matchers[one.label];
     const int64_t rank = std::ssize(matcher.entries);
-    if (rank == kMostDetections) continue;
-    matcher.entries.push_back({.result = {.label = one.label,
-                                          .score = score,
-                                          .id = picture.id,
-                                          .position = picture.position,
-                                          .rank = rank},
-                               .area = one.box.area()});
+    if (rank == kMaxDetections) continue;
+    matcher.entries.push_back(
+        {.result =
+             {.label = one.label, .score = score, .id = image.id, .position = image.position, .rank = rank},
+         .area = one.box.area()});
     for (const size_t truth_index : matcher.truth_indices) {
-      const Truth& truth = picture.truths[truth_index];
+      const GroundTruth& truth = image.truths[truth_index];
       matcher.entries.back().overlaps.push_back(overlap ? overlap(index, truth_index)
-                                                        : overlap_of(one.box, truth.box, truth.crowd));
+                                                        : iou(one.box, truth.box, truth.crowd));
     }
   }
   for (auto& [label, matcher] : matchers) {
@@ -152,7 +151,7 @@ std::vector<Mark> mark(const Picture& picture, std::span<const Detection> found,
   return results;
 }
 
-std::vector<std::pair<std::string, double>> figures(std::vector<Mark> results) {
+std::vector<std::pair<std::string, double>> summarize(std::vector<MatchResult> results) {
   constexpr std::array<Metric, 12> kMetrics = {{
       {.name = "map"},
       {.name = "map50", .last = 0},
@@ -167,7 +166,7 @@ std::vector<std::pair<std::string, double>> figures(std::vector<Mark> results) {
       {.name = "mar_medium", .is_recall = true, .range = kMedium},
       {.name = "mar_large", .is_recall = true, .range = kLarge},
   }};
-  std::ranges::sort(results, {}, [](const Mark& one) {
+  std::ranges::sort(results, {}, [](const MatchResult& one) {
     return std::tuple(one.label, -one.score, one.id, one.position, one.rank);
   });
   std::vector<std::pair<std::string, double>> named;
@@ -175,7 +174,7 @@ std::vector<std::pair<std::string, double>> figures(std::vector<Mark> results) {
     double total = 0;
     double count = 0;
     for (auto first = results.begin(); first != results.end();) {
-      const auto last = std::ranges::upper_bound(results, first->label, {}, &Mark::label);
+      const auto last = std::ranges::upper_bound(results, first->label, {}, &MatchResult::label);
       for (int threshold = metric.first; threshold <= metric.last; ++threshold) {
         const std::optional<double> value = value_of(metric, {first, last}, threshold);
         total += value.value_or(0);
@@ -188,4 +187,4 @@ std::vector<std::pair<std::string, double>> figures(std::vector<Mark> results) {
   return named;
 }
 
-}  // namespace dtrain::coco
+}  // namespace dtrain::metrics::coco

@@ -1,17 +1,17 @@
 #include "dtrain/metrics/detection.hpp"
 
-namespace dtrain {
+namespace dtrain::metrics {
 
-std::vector<Detection> suppress(std::span<const Detection> ranked, double max_iou) {
+std::vector<Detection> non_max_suppression(std::span<const Detection> ranked, double max_iou) {
   std::vector<Detection> kept;
   for (const Detection& one : ranked) {
     const auto suppresses = [&](const Detection& better) {
-      return better.label == one.label && overlap_of(one.box, better.box) > max_iou;
+      return better.label == one.label && iou(one.box, better.box) > max_iou;
     };
     if (std::ranges::none_of(kept, suppresses)) kept.push_back(one);
-    if (std::ssize(kept) == kMostDetections) break;
+    if (std::ssize(kept) == kMaxDetections) break;
   }
   return kept;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::metrics

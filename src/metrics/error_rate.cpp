@@ -8,11 +8,11 @@
 
 #include "unicode.hpp"
 
-namespace dtrain {
+namespace dtrain::metrics {
 namespace {
 
 template <class Sequence>
-Errors errors_between(const Sequence& output, const Sequence& reference) {
+EditCounts errors_between(const Sequence& output, const Sequence& reference) {
   // Levenshtein distance: row[j] is the edits between the output so far and the reference's first j items.
   std::vector<int64_t> row(reference.size() + 1);
   std::iota(row.begin(), row.end(), 0);
@@ -24,7 +24,7 @@ Errors errors_between(const Sequence& output, const Sequence& reference) {
       row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
     }
   }
-  return {.edits = row.back(), .of = std::ssize(reference)};
+  return {.edits = row.back(), .reference_length = std::ssize(reference)};
 }
 
 std::u32string stripped(std::string_view utf8) {
@@ -50,12 +50,12 @@ std::vector<std::u32string> words_of(std::string_view utf8) {
 
 }  // namespace
 
-Errors word_errors(std::string_view output, std::string_view reference) {
+EditCounts word_errors(std::string_view output, std::string_view reference) {
   return errors_between(words_of(output), words_of(reference));
 }
 
-Errors character_errors(std::string_view output, std::string_view reference) {
+EditCounts character_errors(std::string_view output, std::string_view reference) {
   return errors_between(stripped(output), stripped(reference));
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::metrics

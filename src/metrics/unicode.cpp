@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace dtrain::unicode {
+namespace dtrain::metrics::unicode {
 
 std::u32string decode(std::string_view text) {
   std::u32string characters;
@@ -28,4 +28,4 @@ char category(char32_t character) {
   return *utf8proc_category_string(static_cast<utf8proc_int32_t>(character));
 }
 
-}  // namespace dtrain::unicode
+}  // namespace dtrain::metrics::unicode

@@ -12,9 +12,9 @@
   X(conformer_model)              \
   X(yolo_model)
 
-namespace dtrain {
+namespace dtrain::models {
 
 #define DTRAIN_DECLARE_MODEL(function) ModelKind function();
 DTRAIN_BUILT_IN_MODELS(DTRAIN_DECLARE_MODEL)
 
-}  // namespace dtrain
+}  // namespace dtrain::models

@@ -3,7 +3,7 @@
 #include "dtrain/models/image_layers.hpp"
 #include "models/built_in.hpp"
 
-namespace dtrain {
+namespace dtrain::models {
 namespace {
 
 constexpr int64_t kMaxChannels = 512;
@@ -59,4 +59,4 @@ ModelKind cnn_model() {
           .is_light = true};
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::models

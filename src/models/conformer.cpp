@@ -5,10 +5,10 @@
 #include <cmath>
 
 #include "dtrain/core/error.hpp"
-#include "dtrain/models/attention.hpp"
+#include "models/attention.hpp"
 #include "models/built_in.hpp"
 
-namespace dtrain {
+namespace dtrain::models {
 namespace {
 
 using layers::add;
@@ -24,7 +24,7 @@ at::Tensor non_padding_mask(const at::Tensor& lengths, int64_t frames) {
 
 /// The angles of rotary position embeddings (Su et al. 2021). Each head's query and key are rotated by angles
 /// that grow with the frame's index, so an attention score depends only on the distance between frames.
-ops::Turns rotary_angles(int64_t frames, int64_t head_size, c10::Device device) {
+ops::RotaryAngles rotary_angles(int64_t frames, int64_t head_size, c10::Device device) {
   const at::TensorOptions floats = at::device(device).dtype(at::kFloat);
   const at::Tensor frequencies =
       (at::arange(head_size / 2, floats) * (-2 * std::log(1e4) / static_cast<double>(head_size))).exp();
@@ -35,8 +35,8 @@ ops::Turns rotary_angles(int64_t frames, int64_t head_size, c10::Device device) 
 /// The padding masks and rotary angles that all blocks of one forward pass share.
 struct BlockInputs {
   at::Tensor real;
-  ops::Visibility key_mask;
-  ops::Turns angles;
+  ops::AttentionMask key_mask;
+  ops::RotaryAngles angles;
 };
 
 struct ConvParameters : torch::nn::Module {
@@ -77,8 +77,9 @@ struct ConvolutionModule : torch::nn::Module {
         mix(add<Linear>(*this, "pointwise2", sizes.width, sizes.width, random)) {}
 
   at::Tensor forward(const at::Tensor& x, const at::Tensor& real, Dropout& dropout) const {
-    const at::Tensor gated = ops::gate(gates->forward(norm->forward(x)), real);
-    const at::Tensor filtered = ops::depthwise(gated, depthwise->weight, depthwise->bias).to(at::kFloat);
+    const at::Tensor gated = ops::masked_glu(gates->forward(norm->forward(x)), real);
+    const at::Tensor filtered =
+        ops::depthwise_conv1d(gated, depthwise->weight, depthwise->bias).to(at::kFloat);
     return dropout(mix->forward(ops::activate(inner_norm->forward(filtered), ops::Activation::silu)), x);
   }
 
@@ -111,7 +112,7 @@ struct Conformer::Subsampling : torch::nn::Module {
       : first(add<ConvParameters>(*this, "conv1", std::vector<int64_t>{sizes.channels, 1, 3, 3}, random)),
         second(add<ConvParameters>(*this, "conv2", std::vector<int64_t>{sizes.channels, sizes.channels, 3, 3},
                                    random)),
-        out(add<Linear>(*this, "out", frames_left(bins) * sizes.channels, sizes.width, random)) {}
+        out(add<Linear>(*this, "out", output_frames(bins) * sizes.channels, sizes.width, random)) {}
 
   /// Applies two 3×3 convolutions of stride 2, with channels last in memory, and then a linear layer.
   [[nodiscard]] at::Tensor forward(const at::Tensor& features, const at::Tensor& lengths) const {
@@ -154,8 +155,9 @@ struct Conformer::Block : torch::nn::Module {
 
   at::Tensor forward(const at::Tensor& input, const BlockInputs& frames, Dropout& dropout) const {
     at::Tensor x = ffn1->forward(input, dropout);
-    x = dropout(attention->within(ops::rotate(attention->project(attention_norm->forward(x)), frames.angles),
-                                  frames.key_mask),
+    x = dropout(attention->attend_to_self(
+                    ops::apply_rotary(attention->project(attention_norm->forward(x)), frames.angles),
+                    frames.key_mask),
                 x);
     x = convolution->forward(x, frames.real, dropout);
     return norm->forward(ffn2->forward(x, dropout));
@@ -182,7 +184,7 @@ at::Tensor Conformer::forward(const at::Tensor& features, const at::Tensor& leng
   const at::Tensor output_lengths = halved(halved(lengths));
   const int64_t count = subsampled.size(1);
   const BlockInputs frames{.real = non_padding_mask(output_lengths, count).to(subsampled.scalar_type()),
-                           .key_mask = ops::real_keys(output_lengths, count),
+                           .key_mask = ops::key_padding_mask(output_lengths, count),
                            .angles = rotary_angles(count, head_size_, subsampled.device())};
   // The residual stream stays in fp32, even under mixed precision.
   at::Tensor x = dropout(subsampled.to(at::kFloat));
@@ -196,4 +198,4 @@ ModelKind conformer_model() {
           .resolve = resolve_conformer};
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::models

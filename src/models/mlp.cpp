@@ -2,7 +2,7 @@
 #include "dtrain/models/layers.hpp"
 #include "models/built_in.hpp"
 
-namespace dtrain {
+namespace dtrain::models {
 namespace {
 
 /// An MLP on the flattened input, with ReLU and dropout. With model.layers 0, it is a linear model.
@@ -40,4 +40,4 @@ ModelKind mlp_model() {
           .is_light = true};
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::models

@@ -9,7 +9,7 @@ namespace dtrain {
 namespace {
 
 std::vector<ModelKind>& known_models() {
-#define DTRAIN_DESCRIBE_MODEL(function) function(),
+#define DTRAIN_DESCRIBE_MODEL(function) models::function(),
   static std::vector<ModelKind> kinds = {DTRAIN_BUILT_IN_MODELS(DTRAIN_DESCRIBE_MODEL)};
   return kinds;
 }
@@ -67,10 +67,10 @@ at::Generator weight_generator(int64_t seed) {
   return at::make_generator<at::CPUGeneratorImpl>(RandomKey(seed).with("weights").bits());
 }
 
-void ModelConfig::declare(Keys& keys) {
+void ModelConfig::declare(config::Keys& keys) {
   std::vector<std::string> names = {"auto"};
   for (const ModelKind& kind : model_kinds()) names.push_back(kind.name);
-  constexpr OnResume kFixed = OnResume::fixed;
+  constexpr config::OnResume kFixed = config::OnResume::fixed;
   keys.add("model.name", name, "the built-in or plug-in model; auto is the task's default")
       .one_of(names)
       .resume(kFixed);
@@ -97,18 +97,19 @@ void ModelConfig::declare(Keys& keys) {
       .resume(kFixed);
   keys.add("model.options", options, "any text, for a plug-in to read");
   // A checkpoint holds the model itself, so the files may move.
-  keys.add("model.file", file, "a TorchScript model, in place of model.name").resume(OnResume::free);
-  keys.add_list("model.ops", ops, "shared libraries with model.file's operators").resume(OnResume::free);
+  keys.add("model.file", file, "a TorchScript model, in place of model.name").resume(config::OnResume::free);
+  keys.add_list("model.ops", ops, "shared libraries with model.file's operators")
+      .resume(config::OnResume::free);
   keys.add("model.allow_traced", allow_traced, "accept a model.file that was traced, not scripted")
-      .resume(OnResume::free);
+      .resume(config::OnResume::free);
   keys.add("model.init", init, "a new run's initial weights: safetensors, a checkpoint or a run's folder")
-      .resume(OnResume::free);
+      .resume(config::OnResume::free);
   keys.add("model.fresh", fresh, "patterns of the weights that model.init skips, such as the head's")
-      .resume(OnResume::free);
+      .resume(config::OnResume::free);
   keys.add("model.freeze", freeze, "patterns of the weights that are not trained").resume(kFixed);
   keys.add("model.sync_norm", sync_norm,
            "BatchNorm uses the statistics of all ranks (SyncBatchNorm); it needs one lane on each rank");
-  declare_kinds(model_kinds(), keys, own);
+  config::declare_kinds(model_kinds(), keys, own);
 }
 
 void ModelConfig::resolve() {
@@ -118,11 +119,11 @@ void ModelConfig::resolve() {
           "model.file is a whole model, so model.name, model.dropout and the sizes would do nothing. Leave "
           "them out, or give them as auto.");
     }
-    return refuse_keys_of_other_kinds(model_kinds(), {}, own, "model.file is a whole model");
+    return config::refuse_keys_of_other_kinds(model_kinds(), {}, own, "model.file is a whole model");
   }
   const ModelKind& kind = model_kind(name);
   const ModelSizes& defaults = kind.defaults;
-  refuse_keys_of_other_kinds(model_kinds(), kind.keys, own, "the model is " + name);
+  config::refuse_keys_of_other_kinds(model_kinds(), kind.keys, own, "the model is " + name);
   if (defaults.kernel == 0 && (kernel || (channels && defaults.channels == 0))) {
     throw InputError(
         "model.kernel and model.channels are for a conformer, but the model is a {}. Leave them out.", name);

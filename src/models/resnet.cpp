@@ -6,7 +6,7 @@
 #include "dtrain/models/image_layers.hpp"
 #include "models/built_in.hpp"
 
-namespace dtrain {
+namespace dtrain::models {
 namespace {
 
 using layers::BatchNorm;
@@ -143,4 +143,4 @@ ModelKind resnet50_model() {
           .resolve = refuse_layers};
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::models

@@ -7,7 +7,7 @@
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/units.hpp"
 
-namespace dtrain {
+namespace dtrain::models {
 namespace {
 
 // NOLINTNEXTLINE(misc-no-recursion): once for each list or dictionary.
@@ -69,7 +69,7 @@ std::string_view remedy_for(const std::exception& error, bool detects) {
 }  // namespace
 
 // NOLINTNEXTLINE(misc-no-recursion): once for each submodule.
-Scripted::Scripted(const torch::jit::Module& module, std::string file)
+ScriptedModule::ScriptedModule(const torch::jit::Module& module, std::string file)
     : module_(std::make_shared<torch::jit::Module>(module)), file_(std::move(file)) {
   for (const auto& [name, tensor] : module.named_parameters(/*recurse=*/false)) {
     register_parameter(name, tensor, tensor.requires_grad());
@@ -79,19 +79,20 @@ Scripted::Scripted(const torch::jit::Module& module, std::string file)
   }
   for (const auto& [name, child] : module.named_children()) {
     // NOLINTNEXTLINE(modernize-make-shared): the recursion would then be reported within the library.
-    children_.push_back(register_module(name, std::shared_ptr<Scripted>(new Scripted(child, ""))));
+    children_.push_back(
+        register_module(name, std::shared_ptr<ScriptedModule>(new ScriptedModule(child, ""))));
   }
 }
 
-std::optional<c10::FunctionSchema> Scripted::signature(const std::string& method) const {
+std::optional<c10::FunctionSchema> ScriptedModule::signature(const std::string& method) const {
   const auto found = module_->find_method(method);
   if (!found) return std::nullopt;
   const c10::FunctionSchema& schema = found->function().getSchema();
   return schema.cloneWithArguments({schema.arguments().begin() + 1, schema.arguments().end()});
 }
 
-c10::IValue Scripted::call(const std::string& method, const std::vector<c10::IValue>& arguments,
-                           c10::Device device) {
+c10::IValue ScriptedModule::call(const std::string& method, const std::vector<c10::IValue>& arguments,
+                                 c10::Device device) {
   if (std::exchange(device_, device) != device) move_plain_tensors(device);
   // TorchScript would rewrite its graph after the first calls, and a resumed run's last bits would differ.
   const torch::jit::GraphOptimizerEnabledGuard no_optimization(false);
@@ -115,11 +116,11 @@ c10::IValue Scripted::call(const std::string& method, const std::vector<c10::IVa
 
 /// Calls a method, and retries after two kinds of failure: with autograd on if the model needs it in
 /// evaluation, and with BatchNorm in evaluation mode if a training batch has only one sample.
-c10::IValue Scripted::run(const std::string& method, const std::vector<c10::IValue>& arguments) {
+c10::IValue ScriptedModule::run(const std::string& method, const std::vector<c10::IValue>& arguments) {
   const auto once = [&] {
-    const at::AutoGradMode gradients(differentiates_ || at::GradMode::is_enabled());
+    const at::AutoGradMode gradients(needs_autograd_ || at::GradMode::is_enabled());
     c10::IValue result = module_->get_method(method)(arguments);
-    reclaim_buffers();
+    restore_buffers();
     return result;
   };
   std::vector<std::tuple<at::Tensor, at::Tensor, int64_t>> before;
@@ -130,12 +131,12 @@ c10::IValue Scripted::run(const std::string& method, const std::vector<c10::IVal
     return once();
   } catch (const std::exception& error) {
     if (!at::GradMode::is_enabled() && mentions(error, "does not require grad")) {
-      differentiates_ = true;
+      needs_autograd_ = true;
       return once();
     }
     if (before.empty() || !mentions(error, "Expected more than 1 value per channel")) throw;
   }
-  reclaim_buffers();
+  restore_buffers();
   for (const auto& [buffer, values, version] : before) {
     if (buffer._version() != version) buffer.detach().copy_(values);
   }
@@ -149,14 +150,14 @@ c10::IValue Scripted::run(const std::string& method, const std::vector<c10::IVal
   return result;
 }
 
-void Scripted::train(bool on) {
+void ScriptedModule::train(bool on) {
   torch::nn::Module::train(on);
   module_->setattr("training", on);
 }
 
 /// Moves the tensor attributes that are neither parameters nor buffers, which `Module::to` does not move.
 // NOLINTNEXTLINE(misc-no-recursion): once for each submodule.
-void Scripted::move_plain_tensors(c10::Device device) {
+void ScriptedModule::move_plain_tensors(c10::Device device) {
   for (const auto& [name, value] : module_->named_attributes(/*recurse=*/false)) {
     if (value.isTensor() && value.toTensor().defined()) module_->setattr(name, value.toTensor().to(device));
   }
@@ -166,7 +167,7 @@ void Scripted::move_plain_tensors(c10::Device device) {
 /// Copies a reassigned buffer's value back into the registered tensor. `self.total = self.total + x` makes a
 /// new tensor, which no checkpoint and no other rank would see.
 // NOLINTNEXTLINE(misc-no-recursion): once for each submodule.
-void Scripted::reclaim_buffers() {
+void ScriptedModule::restore_buffers() {
   const auto object = module_->_ivalue();
   for (const auto& [slot, buffer] : buffer_slots_) {
     const c10::IValue now = object->getSlot(slot);
@@ -174,7 +175,7 @@ void Scripted::reclaim_buffers() {
     buffer.detach().copy_(now.toTensor().detach());
     object->setSlot(slot, buffer);
   }
-  for (const auto& child : children_) child->reclaim_buffers();
+  for (const auto& child : children_) child->restore_buffers();
 }
 
 std::string signature_text(const c10::FunctionSchema& signature) {
@@ -186,4 +187,4 @@ std::string signature_text(const c10::FunctionSchema& signature) {
                      signature.returns().at(0).type()->annotation_str());
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::models

@@ -9,10 +9,10 @@
 #include <sstream>
 
 #include "dtrain/core/error.hpp"
-#include "dtrain/core/library.hpp"
+#include "dtrain/io/shared_library.hpp"
 #include "dtrain/models/scripted.hpp"
 
-namespace dtrain {
+namespace dtrain::models {
 namespace {
 
 constexpr std::string_view kHowToSave = "torch.jit.script(model).save('model.pt')";
@@ -116,9 +116,9 @@ void check_layouts(const torch::jit::Module& module, const std::string& file) {
 
 }  // namespace
 
-std::shared_ptr<Scripted> Scripted::load(const std::string& bytes, const ModelConfig& config) {
+std::shared_ptr<ScriptedModule> ScriptedModule::load(const std::string& bytes, const ModelConfig& config) {
   const std::string file = config.file.string();
-  for (const fs::path& library : config.ops) load_library(library, "model.ops");
+  for (const fs::path& library : config.ops) io::load_library(library, "model.ops");
   torch::jit::getProfilingMode() = false;
   std::optional<torch::jit::Module> module;
   try {
@@ -141,10 +141,10 @@ std::shared_ptr<Scripted> Scripted::load(const std::string& bytes, const ModelCo
   }
   check_layouts(*module, file);
   normalize_tensors(*module, file);
-  auto scripted = std::make_shared<Scripted>(*module, file);
+  auto scripted = std::make_shared<ScriptedModule>(*module, file);
   // The module may have been saved in evaluation mode.
   scripted->train(true);
   return scripted;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::models

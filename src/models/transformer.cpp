@@ -4,10 +4,10 @@
 
 #include <cmath>
 
-#include "dtrain/models/attention.hpp"
+#include "models/attention.hpp"
 #include "models/built_in.hpp"
 
-namespace dtrain {
+namespace dtrain::models {
 namespace {
 
 using layers::add;
@@ -49,7 +49,7 @@ class ResidualStream {
 
   at::Tensor normalized(const LayerNorm& norm, bool feeds_matmul) {
     if (!pending_.defined()) return norm.forward(sum_);
-    const ops::Normalized both =
+    const ops::LayerNormOutput both =
         ops::dropout_layer_norm(std::exchange(pending_, {}), sum_, dropout_.next_mask(),
                                 {.weight = norm.weight, .bias = norm.bias, .feeds_matmul = feeds_matmul});
     sum_ = both.sum;
@@ -81,9 +81,9 @@ struct Layer : torch::nn::Module {
     x.replace(x.normalized(norm, /*feeds_matmul=*/false));
   }
 
-  void attend_to_self(ResidualStream& x, const ops::Visibility& visibility) const {
+  void attend_to_self(ResidualStream& x, const ops::AttentionMask& visibility) const {
     add_to(x, *self_norm, [&](const at::Tensor& in) {
-      return self_attention->within(self_attention->project(in), visibility);
+      return self_attention->attend_to_self(self_attention->project(in), visibility);
     });
   }
 
@@ -92,14 +92,14 @@ struct Layer : torch::nn::Module {
     add_to(x, *self_norm, [&](const at::Tensor& in) {
       const Attention::Projections projections = self_attention->projections();
       cache.narrow(1, cache.size(1) - 1, 1).copy_(projections.keys_and_values(in));
-      return self_attention->over(projections.queries(in), cache, {});
+      return self_attention->attend(projections.queries(in), cache, {});
     });
   }
 
   void attend_to_source(ResidualStream& x, const Attention::Projections& projections, const at::Tensor& kv,
-                        const ops::Visibility& visibility) const {
+                        const ops::AttentionMask& visibility) const {
     add_to(x, *source_norm, [&](const at::Tensor& in) {
-      return source_attention->over(projections.queries(in), kv, visibility);
+      return source_attention->attend(projections.queries(in), kv, visibility);
     });
   }
 
@@ -176,7 +176,7 @@ at::Tensor Transformer::embed(const Embedding& embedding, const at::Tensor& toke
 }
 
 at::Tensor Transformer::encode(const Source& source, Dropout& dropout) {
-  const ops::Visibility padding_mask = ops::real_keys(source.lengths, source.tokens.size(1));
+  const ops::AttentionMask padding_mask = ops::key_padding_mask(source.lengths, source.tokens.size(1));
   ResidualStream x(embed(*source_embedding_, source.tokens, 0), dropout);
   for (const auto& layer : encoder_->list->items) {
     layer->attend_to_self(x, padding_mask);
@@ -188,7 +188,7 @@ at::Tensor Transformer::encode(const Source& source, Dropout& dropout) {
 
 at::Tensor Transformer::loss(const at::Tensor& memory, const at::Tensor& source_lengths,
                              const at::Tensor& prefix, const ops::Labels& labels, Dropout& dropout) {
-  const ops::Visibility padding_mask = ops::real_keys(source_lengths, memory.size(1));
+  const ops::AttentionMask padding_mask = ops::key_padding_mask(source_lengths, memory.size(1));
   ResidualStream x(embed(*target_embedding_, prefix, 0), dropout);
   for (const auto& layer : decoder_->list->items) {
     // Padding comes last, so the causal mask already hides it from every real token.
@@ -201,9 +201,9 @@ at::Tensor Transformer::loss(const at::Tensor& memory, const at::Tensor& source_
                                    labels);
 }
 
-Transformer::Decoding Transformer::begin_decoding(const at::Tensor& memory,
-                                                  const at::Tensor& source_lengths) const {
-  Decoding decoding{.real_source = ops::real_keys(source_lengths, memory.size(1))};
+Transformer::KvCache Transformer::begin_decoding(const at::Tensor& memory,
+                                                 const at::Tensor& source_lengths) const {
+  KvCache decoding{.source_mask = ops::key_padding_mask(source_lengths, memory.size(1))};
   for (const auto& layer : decoder_->list->items) {
     decoding.source.push_back(layer->source_attention->projections().keys_and_values(memory));
     decoding.output.push_back(
@@ -212,7 +212,7 @@ Transformer::Decoding Transformer::begin_decoding(const at::Tensor& memory,
   return decoding;
 }
 
-at::Tensor Transformer::decode_next(Decoding& decoding, const at::Tensor& tokens) {
+at::Tensor Transformer::decode_next(KvCache& decoding, const at::Tensor& tokens) {
   Dropout none;
   const int64_t position = decoding.length++;
   ResidualStream x(embed(*target_embedding_, tokens.unsqueeze(1), position), none);
@@ -225,7 +225,7 @@ at::Tensor Transformer::decode_next(Decoding& decoding, const at::Tensor& tokens
     // All hypotheses of a sentence attend to the same source, so they are batched as its queries.
     x.replace(x.sum().reshape({decoding.source[i].size(0), -1, width_}));
     layer.attend_to_source(x, layer.source_attention->projections(), decoding.source[i],
-                           decoding.real_source);
+                           decoding.source_mask);
     layer.feed_forward(x);
   }
   return ops::linear(decoder_->finish(x, /*feeds_matmul=*/true).flatten(0, 1), output_->weight, output_->bias)
@@ -233,32 +233,32 @@ at::Tensor Transformer::decode_next(Decoding& decoding, const at::Tensor& tokens
       .log_softmax(1);
 }
 
-void Transformer::Decoding::keep_sentences(const at::Tensor& indices) {
+void Transformer::KvCache::keep_sentences(const at::Tensor& indices) {
   for (at::Tensor& kv : source) kv = kv.index_select(0, indices);
-  real_source = ops::real_keys(real_source.lengths.index_select(0, indices), source.front().size(1));
+  source_mask = ops::key_padding_mask(source_mask.lengths.index_select(0, indices), source.front().size(1));
 }
 
-void Transformer::Decoding::keep_hypotheses(const at::Tensor& indices) {
+void Transformer::KvCache::keep_hypotheses(const at::Tensor& indices) {
   for (at::Tensor& kv : output) kv = kv.index_select(0, indices);
 }
 
-void TransformerConfig::declare(Keys& keys) {
+void TransformerConfig::declare(config::Keys& keys) {
   keys.add("model.norm", norm, "whether a transformer normalises before each sublayer, or after")
       .one_of({"pre", "post"})
-      .resume(OnResume::fixed)
+      .resume(config::OnResume::fixed)
       .exclusive();
   keys.add("model.tie", tie,
            "which weights share a transformer's target embedding; all is the output layer and the source "
            "embedding")
       .one_of({"none", "output", "all"})
-      .resume(OnResume::fixed)
+      .resume(config::OnResume::fixed)
       .exclusive();
 }
 
 ModelKind transformer_model() {
   return {.name = "transformer",
           .defaults = {.width = 256, .layers = 3, .heads = 4, .dropout = 0.1},
-          .keys = {keys_of<TransformerConfig>}};
+          .keys = {config::keys_of<TransformerConfig>}};
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::models

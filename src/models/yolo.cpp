@@ -8,7 +8,7 @@
 #include "dtrain/models/image_layers.hpp"
 #include "models/built_in.hpp"
 
-namespace dtrain {
+namespace dtrain::models {
 namespace {
 
 using layers::add;
@@ -93,8 +93,8 @@ struct Yolo::Backbone : torch::nn::Module {
     }
   }
 
-  [[nodiscard]] FeatureMaps forward(const at::Tensor& pictures) const {
-    std::vector<at::Tensor> maps = {down->items[0]->forward(pictures)};
+  [[nodiscard]] FeatureMaps forward(const at::Tensor& images) const {
+    std::vector<at::Tensor> maps = {down->items[0]->forward(images)};
     for (size_t i = 0; i < stages->items.size(); ++i) {
       maps.push_back(stages->items[i]->forward(down->items[i + 1]->forward(maps.back())));
     }
@@ -160,9 +160,9 @@ Yolo::Yolo(const ModelSizes& sizes, int64_t classes, at::Generator& random)
   heads_ = heads->items;
 }
 
-Yolo::Output Yolo::forward(const at::Tensor& pictures, Dropout& dropout) const {
-  const FeatureMaps maps = pyramid_->forward(backbone_->forward(layers::channels_second(pictures)));
-  const at::TensorOptions floats = pictures.options().dtype(at::kFloat);
+Yolo::Output Yolo::forward(const at::Tensor& images, Dropout& dropout) const {
+  const FeatureMaps maps = pyramid_->forward(backbone_->forward(layers::channels_second(images)));
+  const at::TensorOptions floats = images.options().dtype(at::kFloat);
   std::vector<at::Tensor> logits;
   std::vector<at::Tensor> edges;
   std::vector<at::Tensor> centers;
@@ -178,15 +178,15 @@ Yolo::Output Yolo::forward(const at::Tensor& pictures, Dropout& dropout) const {
   }
   return {.logits = at::cat(logits, 1),
           .edges = at::cat(edges, 1).unflatten(2, {4, kBins}).log_softmax(3),
-          .middles = at::cat(centers),
+          .centers = at::cat(centers),
           .strides = at::cat(strides)};
 }
 
 at::Tensor Yolo::Output::corners() const {
   const at::Tensor distances = (edges.exp() * at::arange(kBins, edges.options())).sum(3) * strides;
-  return at::cat({middles - distances.slice(2, 0, 2), middles + distances.slice(2, 2)}, 2);
+  return at::cat({centers - distances.slice(2, 0, 2), centers + distances.slice(2, 2)}, 2);
 }
 
 ModelKind yolo_model() { return {.name = "yolo", .defaults = {.width = 16, .layers = 1}}; }
 
-}  // namespace dtrain
+}  // namespace dtrain::models

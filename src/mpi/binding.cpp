@@ -7,7 +7,7 @@
 #include <fstream>
 #include <set>
 
-namespace dtrain {
+namespace dtrain::mpi {
 namespace {
 
 /// Returns an identifier that is the same for all hardware threads of one core.
@@ -19,15 +19,15 @@ std::string core_of(size_t cpu) {
 
 }  // namespace
 
-Binding Binding::of_this_rank(const Group& node) {
+CpuBinding CpuBinding::of_this_rank(const Group& node) {
   cpu_set_t mask;
   CPU_ZERO(&mask);
   sched_getaffinity(0, sizeof mask, &mask);
   std::vector<int64_t> users(CPU_SETSIZE);
   for (size_t cpu = 0; cpu < users.size(); ++cpu) users[cpu] = CPU_ISSET(cpu, &mask) ? 1 : 0;
-  node.sum(users);
+  node.all_reduce_sum(users);
 
-  Binding binding{.cpus = CPU_COUNT(&mask), .share = 0};
+  CpuBinding binding{.cpus = CPU_COUNT(&mask), .share = 0};
   std::set<std::string> cores;
   for (size_t cpu = 0; cpu < users.size(); ++cpu) {
     if (!CPU_ISSET(cpu, &mask)) continue;
@@ -39,4 +39,4 @@ Binding Binding::of_this_rank(const Group& node) {
   return binding;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::mpi

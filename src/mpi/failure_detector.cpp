@@ -1,4 +1,4 @@
-#include "dtrain/mpi/failure_detector.hpp"
+#include "mpi/failure_detector.hpp"
 
 #include <fmt/format.h>
 
@@ -8,7 +8,7 @@
 #include "dtrain/core/text.hpp"
 #include "dtrain/core/units.hpp"
 
-namespace dtrain {
+namespace dtrain::mpi {
 namespace {
 
 /// A silent rank, and a job with no progress, are reported after these fractions of the timeout. The rest of
@@ -28,13 +28,13 @@ double silence_limit(int rank, double timeout) {
 
 }  // namespace
 
-void FailureDetector::hear(int rank, const Beat& beat) {
+void FailureDetector::receive(int rank, const HeartbeatMessage& beat) {
   RankState& state = ranks_.at(rank);
-  if (beat.pulses != state.beat.pulses) stalled_seconds_ = discounted_seconds_ = 0;
+  if (beat.progress_count != state.beat.progress_count) stalled_seconds_ = discounted_seconds_ = 0;
   state = {.beat = beat, .computing = beat.cpu_seconds > state.beat.cpu_seconds};
 }
 
-void FailureDetector::pass(double seconds) {
+void FailureDetector::advance_time(double seconds) {
   for (RankState& state : ranks_) state.silent_seconds += state.beat.last ? 0 : seconds;
   // While some rank computes and none waits, allow ten timeouts. A limit remains, since a hang may busy-wait.
   const bool at_work = std::ranges::any_of(ranks_, &RankState::computing) &&
@@ -43,7 +43,7 @@ void FailureDetector::pass(double seconds) {
   discounted_seconds_ += at_work ? 0.9 * seconds : 0;
 }
 
-std::optional<std::string> FailureDetector::verdict(double timeout) const {
+std::optional<std::string> FailureDetector::failure_message(double timeout) const {
   const double limit = silence_limit(rank_, timeout);
   const double longest = std::ranges::max(ranks_, {}, &RankState::silent_seconds).silent_seconds;
   const bool stalled = rank_ == 0 && stalled_seconds_ - discounted_seconds_ >= kStallFraction * timeout;
@@ -59,7 +59,7 @@ std::optional<std::string> FailureDetector::verdict(double timeout) const {
 std::string FailureDetector::describe_ranks(const std::vector<int>& ranks) const {
   std::vector<std::string> names;
   for (size_t i = 0; i < std::min(ranks.size(), kMaxNamed); ++i) {
-    const Beat& beat = ranks_[ranks[i]].beat;
+    const HeartbeatMessage& beat = ranks_[ranks[i]].beat;
     const std::string step = beat.step == 0 ? "" : fmt::format(" of step {}", with_commas(beat.step));
     names.push_back(beat.host[0] == '\0' ? fmt::format("rank {} (never heard from)", ranks[i])
                                          : fmt::format("rank {} on {} (in phase '{}'{})", ranks[i],
@@ -95,4 +95,4 @@ std::string FailureDetector::stall_message() const {
       duration_text(stalled_seconds_), describe_ranks(stuck));
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::mpi

@@ -4,10 +4,10 @@
 #include <numeric>
 #include <thread>
 
-#include "channel.hpp"
+#include "communicator.hpp"
 #include "dtrain/core/units.hpp"
 
-namespace dtrain {
+namespace dtrain::mpi {
 namespace {
 
 using Communicator = Group::Communicator;
@@ -24,8 +24,8 @@ void run_in_blocks(const Communicator& communicator, std::span<T> values, Call c
     communicator.run([&](MPI_Request* request) { return call(first, count, request); },
                      /*spin=*/values.size_bytes() > kLongTransfer);
   });
-  communicator.status.hold_if_given_up();
-  communicator.status.pulse();
+  communicator.status.block_if_aborted();
+  communicator.status.report_progress();
 }
 
 template <class T>
@@ -80,7 +80,7 @@ std::string receive_from(const Communicator& communicator, int from) {
 
 }  // namespace
 
-Communicator::Communicator(MPI_Comm owned, Activity& own_status) : comm(owned), status(own_status) {
+Communicator::Communicator(MPI_Comm owned, RankStatus& own_status) : comm(owned), status(own_status) {
   if (comm == MPI_COMM_NULL) return;
   const auto lock = lock_mpi();
   MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
@@ -98,7 +98,7 @@ Communicator::~Communicator() {
 void Communicator::wait_until(const std::function<bool()>& is_done, bool spin) const {
   status.set_waiting(true);
   for (const Stopwatch waited; !is_done();) {
-    status.hold_if_given_up();
+    status.block_if_aborted();
     if (spin || waited.seconds() < kSpinSeconds) {
       std::this_thread::yield();
     } else {
@@ -106,37 +106,45 @@ void Communicator::wait_until(const std::function<bool()>& is_done, bool spin) c
     }
   }
   status.set_waiting(false);
-  status.pulse();
+  status.report_progress();
 }
 
 Group::Group(std::unique_ptr<Communicator> communicator) : communicator_(std::move(communicator)) {}
-Group Group::alone(Activity& status) { return Group(std::make_unique<Communicator>(MPI_COMM_NULL, status)); }
+Group Group::single_process(RankStatus& status) {
+  return Group(std::make_unique<Communicator>(MPI_COMM_NULL, status));
+}
 Group::Group(Group&&) noexcept = default;
 Group& Group::operator=(Group&&) noexcept = default;
 Group::~Group() = default;
 
 int Group::rank() const { return communicator_->rank; }
 int Group::size() const { return communicator_->size; }
-Activity& Group::activity() const { return communicator_->status; }
+RankStatus& Group::rank_status() const { return communicator_->status; }
 
 Group Group::duplicate() const {
   MPI_Comm copy = MPI_COMM_NULL;
   communicator_->run(
       [&](MPI_Request* request) { return MPI_Comm_idup(communicator_->comm, &copy, request); });
-  return Group(std::make_unique<Communicator>(copy, activity()));
+  return Group(std::make_unique<Communicator>(copy, rank_status()));
 }
 
-void Group::sum(std::span<double> values) const { all_reduce(*communicator_, values, MPI_DOUBLE, MPI_SUM); }
-void Group::sum(std::span<int64_t> values) const { all_reduce(*communicator_, values, MPI_INT64_T, MPI_SUM); }
-void Group::max(std::span<int64_t> values) const { all_reduce(*communicator_, values, MPI_INT64_T, MPI_MAX); }
+void Group::all_reduce_sum(std::span<double> values) const {
+  all_reduce(*communicator_, values, MPI_DOUBLE, MPI_SUM);
+}
+void Group::all_reduce_sum(std::span<int64_t> values) const {
+  all_reduce(*communicator_, values, MPI_INT64_T, MPI_SUM);
+}
+void Group::all_reduce_max(std::span<int64_t> values) const {
+  all_reduce(*communicator_, values, MPI_INT64_T, MPI_MAX);
+}
 
-int64_t Group::max(int64_t value) const {
-  max(std::span(&value, 1));
+int64_t Group::all_reduce_max(int64_t value) const {
+  all_reduce_max(std::span(&value, 1));
   return value;
 }
 
-std::optional<int> Group::first_where(bool condition) const {
-  const auto from_end = static_cast<int>(max(condition ? size() - rank() : 0));
+std::optional<int> Group::first_rank_where(bool condition) const {
+  const auto from_end = static_cast<int>(all_reduce_max(condition ? size() - rank() : 0));
   return from_end == 0 ? std::nullopt : std::optional(size() - from_end);
 }
 
@@ -147,7 +155,7 @@ void Group::broadcast(std::span<std::byte> bytes, int from) const {
 }
 
 std::string Group::broadcast(std::string text, int from) const {
-  text.resize(max(rank() == from ? std::ssize(text) : 0));
+  text.resize(all_reduce_max(rank() == from ? std::ssize(text) : 0));
   broadcast(std::as_writable_bytes(std::span(text)), from);
   return text;
 }
@@ -159,11 +167,11 @@ std::string Group::send_to_root(const std::string& bytes, int from) const {
   return "";
 }
 
-std::vector<int64_t> Group::gather(std::span<const int64_t> values) const {
+std::vector<int64_t> Group::all_gather(std::span<const int64_t> values) const {
   return gather_values(*communicator_, values, MPI_INT64_T).first;
 }
 
-std::vector<std::string> Group::gather(const std::string& text) const {
+std::vector<std::string> Group::all_gather(const std::string& text) const {
   const auto [bytes, starts] = gather_values(*communicator_, std::span(text), MPI_BYTE);
   std::vector<std::string> texts(size());
   for (int i = 0; i < size(); ++i) texts[i].assign(bytes.begin() + starts[i], bytes.begin() + starts[i + 1]);
@@ -174,14 +182,14 @@ void Group::wait_until(const std::function<bool()>& is_done) const {
   communicator_->wait_until(is_done, /*spin=*/true);
 }
 
-void Group::together(const std::function<void()>& work) const { share_failure(attempt(work)); }
+void Group::run_on_all(const std::function<void()>& work) const { share_failure(catch_exception(work)); }
 
-void Group::on_root(const std::function<void()>& work) const {
-  share_failure(is_root() ? attempt(work) : nullptr);
+void Group::run_on_root(const std::function<void()>& work) const {
+  share_failure(is_root() ? catch_exception(work) : nullptr);
 }
 
-bool Group::together_until(const std::function<bool()>& wants_to_stop, int64_t job_count,
-                           const std::function<void(int64_t)>& run_job) const {
+bool Group::run_until_stopped(const std::function<bool()>& wants_to_stop, int64_t job_count,
+                              const std::function<void(int64_t)>& run_job) const {
   int64_t done = 0;
   std::exception_ptr failure;
   // The ranks all-reduce two flags: whether any wants to stop, and whether any has jobs left.
@@ -194,17 +202,17 @@ bool Group::together_until(const std::function<bool()>& wants_to_stop, int64_t j
     });
     for (bool vote_is_in = false; !vote_is_in && !failure && done < job_count;
          vote_is_in = test_request(voting)) {
-      failure = attempt([&] { run_job(done++); });
-      activity().pulse();
+      failure = catch_exception([&] { run_job(done++); });
+      rank_status().report_progress();
     }
     communicator_->wait_until([&] { return test_request(voting); }, /*spin=*/false);
   } while (vote[0] == 0 && vote[1] != 0);
   share_failure(failure);
-  return max(job_count - done) == 0;
+  return all_reduce_max(job_count - done) == 0;
 }
 
 void Group::share_failure(const std::exception_ptr& failure) const {
-  const std::optional<int> failed = first_where(failure != nullptr);
+  const std::optional<int> failed = first_rank_where(failure != nullptr);
   if (!failed) return;
   const int first = *failed;
   std::string message;
@@ -216,9 +224,9 @@ void Group::share_failure(const std::exception_ptr& failure) const {
     message = (first == 0 ? "" : fmt::format("on rank {}: ", first)) + message_of(error);
   }
   message = broadcast(message, first);
-  blame = max(blame);
+  blame = all_reduce_max(blame);
   Communicator::failure_is_shared = true;
   throw SharedError(message, static_cast<Blame>(blame));
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::mpi

@@ -1,8 +1,8 @@
 #include "heartbeat.hpp"
 
-namespace dtrain {
+namespace dtrain::mpi {
 
-Heartbeat::Heartbeat(const Activity& status, Watchdog& watchdog) : status_(status), watchdog_(watchdog) {
+Heartbeat::Heartbeat(const RankStatus& status, Watchdog& watchdog) : status_(status), watchdog_(watchdog) {
   check_mpi(MPI_Comm_dup(MPI_COMM_WORLD, &comm_));
   int rank = 0;
   int size = 1;
@@ -33,15 +33,15 @@ void Heartbeat::send_now() {
 }
 
 bool Heartbeat::exchange(bool last) {
-  Beat beat = status_.beat();
+  HeartbeatMessage beat = status_.heartbeat();
   beat.last = last;
   bool closed = true;
   for (Peer& peer : peers_) {
     // An MPI error is not thrown here: the peer just goes silent, and the watchdog then names it.
-    const std::exception_ptr failure = attempt([&] {
+    const std::exception_ptr failure = catch_exception([&] {
       closed &= send(peer, beat);
       while (peer.receiving != MPI_REQUEST_NULL && test_request(peer.receiving)) {
-        watchdog_.hear(peer.rank, peer.received);
+        watchdog_.receive(peer.rank, peer.received);
         if (!peer.received.last) start_receive(peer);
       }
       closed &= peer.receiving == MPI_REQUEST_NULL;
@@ -51,18 +51,19 @@ bool Heartbeat::exchange(bool last) {
   return closed;
 }
 
-bool Heartbeat::send(Peer& peer, const Beat& beat) {
+bool Heartbeat::send(Peer& peer, const HeartbeatMessage& beat) {
   if (!test_request(peer.sending)) return false;
   if (peer.sent.last) return true;
   peer.sent = beat;
   const auto lock = lock_mpi();
-  check_mpi(MPI_Isend(&peer.sent, sizeof(Beat), MPI_BYTE, peer.rank, 0, comm_, &peer.sending));
+  check_mpi(MPI_Isend(&peer.sent, sizeof(HeartbeatMessage), MPI_BYTE, peer.rank, 0, comm_, &peer.sending));
   return false;
 }
 
 void Heartbeat::start_receive(Peer& peer) {
   const auto lock = lock_mpi();
-  check_mpi(MPI_Irecv(&peer.received, sizeof(Beat), MPI_BYTE, peer.rank, 0, comm_, &peer.receiving));
+  check_mpi(
+      MPI_Irecv(&peer.received, sizeof(HeartbeatMessage), MPI_BYTE, peer.rank, 0, comm_, &peer.receiving));
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::mpi

@@ -5,9 +5,9 @@
 #include <cstdlib>
 
 #include "dtrain/core/error.hpp"
-#include "dtrain/core/files.hpp"
+#include "dtrain/io/files.hpp"
 
-namespace dtrain::job {
+namespace dtrain::mpi::job {
 namespace {
 
 std::atomic<bool> signal_flag = false;
@@ -21,12 +21,12 @@ void catch_signals() {
   for (const int signal : {SIGUSR1, SIGTERM}) sigaction(signal, &action, nullptr);
 }
 
-bool signalled() { return signal_flag; }
+bool stop_signal_received() { return signal_flag; }
 
-void note(std::string_view key, std::string_view value) {
+void write_note(std::string_view key, std::string_view value) {
   const char* path = std::getenv("DTRAIN_JOB_NOTES");
   if (path == nullptr) return;
-  attempt([&] { File(path, File::Mode::append).write(fmt::format("{} {}\n", key, value)); });
+  catch_exception([&] { io::File(path, io::File::Mode::append).write(fmt::format("{} {}\n", key, value)); });
 }
 
-}  // namespace dtrain::job
+}  // namespace dtrain::mpi::job

@@ -5,11 +5,11 @@
 #include <algorithm>
 
 #include "dtrain/core/error.hpp"
-#include "dtrain/core/files.hpp"
 #include "dtrain/core/text.hpp"
 #include "dtrain/core/units.hpp"
+#include "dtrain/io/files.hpp"
 
-namespace dtrain {
+namespace dtrain::mpi {
 namespace {
 
 InputError tasks_not_joined(int64_t tasks) {
@@ -21,26 +21,27 @@ InputError tasks_not_joined(int64_t tasks) {
 
 }  // namespace
 
-Launch::Launch(std::map<std::string, std::string> environment) : environment_(std::move(environment)) {}
+LaunchEnvironment::LaunchEnvironment(std::map<std::string, std::string> environment)
+    : environment_(std::move(environment)) {}
 
-Launch Launch::of_this_process() {
+LaunchEnvironment LaunchEnvironment::of_this_process() {
   std::map<std::string, std::string> environment;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string pair = *entry;
     const size_t equals = pair.find('=');
     if (equals != std::string::npos) environment[pair.substr(0, equals)] = pair.substr(equals + 1);
   }
-  return Launch(std::move(environment));
+  return LaunchEnvironment(std::move(environment));
 }
 
-int64_t Launch::task() const {
+int64_t LaunchEnvironment::task() const {
   for (const char* name : {"OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"}) {
     if (const auto task = number(name)) return *task;
   }
   return 0;
 }
 
-void Launch::check_before_mpi() const {
+void LaunchEnvironment::check_before_mpi() const {
   const bool has_pmi = std::ranges::any_of(environment_, [](const auto& variable) {
     const std::string& name = variable.first;
     return name == "PMIX_RANK" || name.starts_with("PMI_") || name.starts_with("PALS_");
@@ -48,7 +49,7 @@ void Launch::check_before_mpi() const {
   if (srun_tasks() > 1 && !has_pmi) throw tasks_not_joined(srun_tasks());
 }
 
-void Launch::check_world_size(int64_t ranks) const {
+void LaunchEnvironment::check_world_size(int64_t ranks) const {
   if (srun_tasks() > ranks) throw tasks_not_joined(srun_tasks());
   const int64_t started = number("OMPI_COMM_WORLD_SIZE").value_or(number("PMI_SIZE").value_or(0));
   if (started > ranks) {
@@ -59,17 +60,19 @@ void Launch::check_world_size(int64_t ranks) const {
   }
 }
 
-std::string Launch::host() const {
-  return by_srun() ? text("SLURMD_NODENAME").value_or(host_name()) : host_name();
+std::string LaunchEnvironment::host() const {
+  return by_srun() ? text("SLURMD_NODENAME").value_or(io::host_name()) : io::host_name();
 }
 
-std::optional<int64_t> Launch::node() const { return by_srun() ? number("SLURM_NODEID") : std::nullopt; }
+std::optional<int64_t> LaunchEnvironment::node() const {
+  return by_srun() ? number("SLURM_NODEID") : std::nullopt;
+}
 
-std::optional<int64_t> Launch::cores_on_node() const {
+std::optional<int64_t> LaunchEnvironment::cores_on_node() const {
   return by_srun() ? number("SLURM_CPUS_ON_NODE") : std::nullopt;
 }
 
-std::optional<std::string> Launch::gpu_grant() const {
+std::optional<std::string> LaunchEnvironment::gpu_allocation() const {
   for (const char* name :
        {"SLURM_GPUS_ON_NODE", "SLURM_STEP_GPUS", "SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES"}) {
     const std::string value = text(name).value_or("");
@@ -80,7 +83,7 @@ std::optional<std::string> Launch::gpu_grant() const {
   return std::nullopt;
 }
 
-bool Launch::output_is_terminal() const {
+bool LaunchEnvironment::output_is_terminal() const {
   if (isatty(STDOUT_FILENO) == 0 || text("TERM") == "dumb") return false;
   if (!by_mpirun()) return true;
   std::error_code unreadable;
@@ -90,19 +93,19 @@ bool Launch::output_is_terminal() const {
          output != fs::read_symlink("/proc/self/fd/1", unreadable);
 }
 
-std::optional<std::string> Launch::text(const std::string& name) const {
+std::optional<std::string> LaunchEnvironment::text(const std::string& name) const {
   return environment_.contains(name) ? std::optional(environment_.at(name)) : std::nullopt;
 }
 
-std::optional<int64_t> Launch::number(const std::string& name) const {
+std::optional<int64_t> LaunchEnvironment::number(const std::string& name) const {
   return parse_integer(text(name).value_or(""));
 }
 
-bool Launch::by_mpirun() const {
+bool LaunchEnvironment::by_mpirun() const {
   return environment_.contains("OMPI_COMM_WORLD_SIZE") || environment_.contains("MPI_LOCALNRANKS");
 }
 
-int64_t Launch::srun_tasks() const {
+int64_t LaunchEnvironment::srun_tasks() const {
   // Inside a job, mpirun starts its daemons with srun, so its ranks inherit step variables that do not apply.
   return by_mpirun() ? 0 : number("SLURM_STEP_NUM_TASKS").value_or(0);
 }
@@ -112,7 +115,7 @@ void check_nodes(int64_t stated, int64_t nodes, int64_t ranks) {
   throw InputError(
       "--nodes {0} was given, but this launch has {1} on {2}. The flag only checks the launch: ask for "
       "the nodes with `srun --nodes {0}` or `sbatch --nodes {0} slurm/train.sh`, or give --nodes {3}.",
-      stated, counted(ranks, "rank"), counted(nodes, "node"), nodes);
+      stated, pluralize(ranks, "rank"), pluralize(nodes, "node"), nodes);
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::mpi

@@ -4,7 +4,7 @@
 
 #include "dtrain/core/error.hpp"
 
-namespace dtrain {
+namespace dtrain::mpi {
 
 std::unique_lock<std::mutex> lock_mpi() {
   static std::mutex queue;
@@ -29,4 +29,4 @@ bool test_request(MPI_Request& request) {
   return ended != 0;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::mpi

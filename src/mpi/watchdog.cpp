@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace dtrain {
+namespace dtrain::mpi {
 namespace {
 
 constexpr double kBeatsPerTimeout = 30;
@@ -13,7 +13,7 @@ constexpr double kMinStartupSeconds = 20;
 
 }  // namespace
 
-Watchdog::Watchdog(const Activity& status, double timeout, Alarm on_abort)
+Watchdog::Watchdog(const RankStatus& status, double timeout, AbortHandler on_abort)
     : status_(status),
       on_abort_(std::move(on_abort)),
       timeout_(timeout),
@@ -31,9 +31,9 @@ void Watchdog::end_heartbeats() {
   seconds_without_heartbeats_ = 0;
 }
 
-void Watchdog::hear(int rank, const Beat& beat) {
+void Watchdog::receive(int rank, const HeartbeatMessage& beat) {
   const std::scoped_lock lock(mutex_);
-  if (detector_) detector_->hear(rank, beat);
+  if (detector_) detector_->receive(rank, beat);
 }
 
 void Watchdog::set_timeout(double seconds) {
@@ -54,11 +54,11 @@ double Watchdog::tick() {
 
 std::optional<std::string> Watchdog::check(double seconds) {
   const std::scoped_lock lock(mutex_);
-  const Beat own = status_.beat();
+  const HeartbeatMessage own = status_.heartbeat();
   if (detector_) {
-    detector_->pass(seconds);
-    if (rank_ == 0) detector_->hear(0, own);
-    return detector_->verdict(timeout_);
+    detector_->advance_time(seconds);
+    if (rank_ == 0) detector_->receive(0, own);
+    return detector_->failure_message(timeout_);
   }
   seconds_without_heartbeats_ += seconds;
   if (seconds_without_heartbeats_ < std::max<double>(timeout_, kMinStartupSeconds)) return std::nullopt;
@@ -68,4 +68,4 @@ std::optional<std::string> Watchdog::check(double seconds) {
       own.host.data(), own.phase.data(), duration_text(seconds_without_heartbeats_));
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::mpi

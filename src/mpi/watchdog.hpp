@@ -7,23 +7,23 @@
 
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/units.hpp"
-#include "dtrain/mpi/failure_detector.hpp"
+#include "mpi/failure_detector.hpp"
 
-namespace dtrain {
+namespace dtrain::mpi {
 
 /// The thread that aborts the job when it hangs. It calls neither MPI nor the file system, so whatever blocks
 /// the other threads cannot block it.
 class Watchdog {
  public:
-  using Alarm = std::function<void(const ClusterError&)>;
+  using AbortHandler = std::function<void(const ClusterError&)>;
 
   /// `on_abort` is called on the watchdog's thread when the job has hung, and must not return.
-  Watchdog(const Activity& status, double timeout, Alarm on_abort);
+  Watchdog(const RankStatus& status, double timeout, AbortHandler on_abort);
 
   /// Starts detecting hangs from heartbeats. Until then, the watchdog only times MPI's start-up.
   void begin_heartbeats(int rank, int size);
   void end_heartbeats();
-  void hear(int rank, const Beat& beat);
+  void receive(int rank, const HeartbeatMessage& beat);
   void set_timeout(double seconds);
   /// The seconds between two heartbeats.
   [[nodiscard]] double interval() const;
@@ -32,8 +32,8 @@ class Watchdog {
   double tick();
   std::optional<std::string> check(double seconds);
 
-  const Activity& status_;
-  Alarm on_abort_;
+  const RankStatus& status_;
+  AbortHandler on_abort_;
   std::atomic<double> timeout_;
   std::mutex mutex_;
   std::optional<FailureDetector> detector_;
@@ -41,7 +41,7 @@ class Watchdog {
   /// The time spent so far in initialising or finalising MPI, during which there are no heartbeats.
   double seconds_without_heartbeats_ = 0;
   Stopwatch since_tick_;
-  Ticker thread_;
+  PeriodicThread thread_;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::mpi

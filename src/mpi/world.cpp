@@ -4,12 +4,12 @@
 #include <cstdlib>
 #include <exception>
 
-#include "channel.hpp"
+#include "communicator.hpp"
 #include "dtrain/core/text.hpp"
 #include "dtrain/mpi/launch.hpp"
 #include "heartbeat.hpp"
 
-namespace dtrain {
+namespace dtrain::mpi {
 namespace {
 
 /// The World for `on_terminate` to use. It is global, since a `std::terminate` handler takes no argument.
@@ -20,7 +20,7 @@ std::terminate_handler previous_handler = nullptr;
 MPI_Comm split_by_node(int rank) {
   MPI_Comm node = MPI_COMM_NULL;
   // Under srun, use Slurm's node index, since Open MPI 5 treats each unbound task as a node of its own.
-  if (const auto number = Launch::of_this_process().node()) {
+  if (const auto number = LaunchEnvironment::of_this_process().node()) {
     check_mpi(MPI_Comm_split(MPI_COMM_WORLD, static_cast<int>(*number), rank, &node));
   } else {
     check_mpi(MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, rank, MPI_INFO_NULL, &node));
@@ -30,11 +30,11 @@ MPI_Comm split_by_node(int rank) {
 
 }  // namespace
 
-World::World(double timeout, Alarm on_abort)
-    : status_(Launch::of_this_process().host()),
+World::World(double timeout, AbortHandler on_abort)
+    : status_(LaunchEnvironment::of_this_process().host()),
       handlers_{std::move(on_abort)},
       watchdog_(std::make_unique<Watchdog>(status_, timeout,
-                                           [this](const ClusterError& error) { give_up(error); })) {
+                                           [this](const ClusterError& error) { abort_job(error); })) {
   int provided = 0;
   check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided));
   if (provided < MPI_THREAD_SERIALIZED) {
@@ -45,9 +45,9 @@ World::World(double timeout, Alarm on_abort)
   node_ =
       std::make_unique<Group>(std::make_unique<Group::Communicator>(split_by_node(all_->rank()), status_));
   int64_t leaders = node_->is_root() ? 1 : 0;
-  all_->sum(std::span(&leaders, 1));
+  all_->all_reduce_sum(std::span(&leaders, 1));
   nodes_ = static_cast<int>(leaders);
-  binding_ = Binding::of_this_rank(*node_);
+  binding_ = CpuBinding::of_this_rank(*node_);
   heartbeat_ = std::make_unique<Heartbeat>(status_, *watchdog_);
   current_world = this;
   previous_handler = std::set_terminate(on_terminate);
@@ -55,7 +55,7 @@ World::World(double timeout, Alarm on_abort)
 
 World::~World() {
   std::set_terminate(previous_handler);
-  status_.enter("shutdown");
+  status_.enter_phase("shutdown");
   status_.set_waiting(true);
   heartbeat_.reset();
   node_.reset();
@@ -69,7 +69,7 @@ void World::set_timeout(double seconds) {
   heartbeat_->send_now();
 }
 
-void World::add_alarm(Alarm on_abort) {
+void World::add_abort_handler(AbortHandler on_abort) {
   const std::scoped_lock lock(handlers_mutex_);
   handlers_.push_back(std::move(on_abort));
 }
@@ -80,7 +80,7 @@ void World::on_terminate() {
   const Group& all = current_world->all();
   if (Group::Communicator::failure_is_shared && !all.is_root()) {
     // Join the barrier that rank 0 enters after printing the error, so that this abort cannot cut it off.
-    attempt([&] { all.together([] {}); });
+    catch_exception([&] { all.run_on_all([] {}); });
     abort(1);
   }
   const std::string where = fmt::format("on rank {}: ", all.rank());
@@ -89,19 +89,20 @@ void World::on_terminate() {
     throw Error(
         "a library failed where its error cannot be caught, as LibTorch does after a fault of the GPU.");
   } catch (const std::exception& error) {
-    current_world->give_up(SharedError(where + message_of(error), blame_of(error)));
+    current_world->abort_job(SharedError(where + message_of(error), blame_of(error)));
   }
 }
 
-void World::give_up(const Error& error) {
-  status_.give_up();
+void World::abort_job(const Error& error) {
+  status_.mark_aborted();
   const std::scoped_lock lock(handlers_mutex_);
-  for (const Alarm& handler : handlers_) run_for_at_most(std::chrono::seconds(2), [&] { handler(error); });
+  for (const AbortHandler& handler : handlers_)
+    run_with_timeout(std::chrono::seconds(2), [&] { handler(error); });
   abort(exit_status(error));
 }
 
 void World::abort(int status) {
-  run_for_at_most(std::chrono::seconds(3), [status] {
+  run_with_timeout(std::chrono::seconds(3), [status] {
     const auto lock = lock_mpi();
     int started = 0;
     int size = 1;
@@ -119,4 +120,4 @@ std::string World::library_version() {
   return std::string(split(text.data(), ",\n").at(0));
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::mpi

@@ -1,21 +1,22 @@
 #include "cpu/operations.hpp"
-#include "dtrain/ops/aten.hpp"
+#include "ops/aten.hpp"
 
 namespace dtrain::ops {
 
-at::Tensor self_attention(const at::Tensor& qkv, int64_t heads, const Visibility& visibility) {
+at::Tensor self_attention(const at::Tensor& qkv, int64_t heads, const AttentionMask& visibility) {
   if (auto y = cpu::self_attention(qkv, heads, visibility)) return *std::move(y);
   return aten::self_attention(qkv, heads, visibility);
 }
 
-at::Tensor attention(const at::Tensor& q, const at::Tensor& kv, int64_t heads, const Visibility& visibility) {
+at::Tensor attention(const at::Tensor& q, const at::Tensor& kv, int64_t heads,
+                     const AttentionMask& visibility) {
   if (auto y = cpu::attention(q, kv, heads, visibility)) return *std::move(y);
   return aten::attention(q, kv, heads, visibility);
 }
 
-Visibility real_keys(const at::Tensor& lengths, int64_t keys) {
+AttentionMask key_padding_mask(const at::Tensor& lengths, int64_t keys) {
   // The CPU's attention kernel reads `lengths` directly, and needs no additive mask.
-  return {.lengths = lengths, .mask = lengths.is_cpu() ? at::Tensor() : aten::key_mask(lengths, keys)};
+  return {.lengths = lengths, .additive = lengths.is_cpu() ? at::Tensor() : aten::key_mask(lengths, keys)};
 }
 
 }  // namespace dtrain::ops

@@ -1,6 +1,6 @@
 #include "cpu/operations.hpp"
 #include "cuda/operations.hpp"
-#include "dtrain/ops/aten.hpp"
+#include "ops/aten.hpp"
 
 namespace dtrain::ops {
 

@@ -1,5 +1,5 @@
 #include "cpu/operations.hpp"
-#include "dtrain/ops/aten.hpp"
+#include "ops/aten.hpp"
 
 namespace dtrain::ops {
 

@@ -1,11 +1,11 @@
 #include "cpu/operations.hpp"
-#include "dtrain/ops/aten.hpp"
+#include "ops/aten.hpp"
 
 namespace dtrain::ops {
 
-at::Tensor depthwise(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
-  if (auto y = cpu::depthwise(x, weight, bias)) return *std::move(y);
-  return aten::depthwise(x, weight, bias);
+at::Tensor depthwise_conv1d(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
+  if (auto y = cpu::depthwise_conv1d(x, weight, bias)) return *std::move(y);
+  return aten::depthwise_conv1d(x, weight, bias);
 }
 
 }  // namespace dtrain::ops

@@ -21,7 +21,7 @@ at::Tensor parameter_behind(const at::Tensor& input) {
 InPlaceGradients::InPlaceGradients() { gradients_in_place = true; }
 InPlaceGradients::~InPlaceGradients() { gradients_in_place = false; }
 
-at::Tensor gradient_memory(const at::Tensor& input) {
+at::Tensor gradient_buffer(const at::Tensor& input) {
   if (!gradients_in_place || !input.defined() || !input.requires_grad() || !input.is_contiguous()) return {};
   const at::Tensor parameter = parameter_behind(input);
   // A parameter's hooks may change its gradient, so a parameter with hooks must go through autograd.

@@ -5,7 +5,7 @@
 
 #include "cuda/checks.hpp"
 #include "dtrain/core/error.hpp"
-#include "dtrain/ops/cuda_kernels.hpp"
+#include "ops/cuda_kernels.hpp"
 
 namespace dtrain::ops {
 namespace {
@@ -34,10 +34,10 @@ std::optional<std::string> first_difference(const std::map<cuda::Signature, int6
 
 bool has_cuda_kernels() { return cuda_kernels::linked() != nullptr; }
 
-void note_kernel_signatures(const std::function<void()>& trial) {
+void record_kernel_signatures(const std::function<void()>& trial) {
   KernelState& state = KernelState::get();
   if (has_cuda_kernels()) state.mode = KernelState::Mode::trial;
-  const std::exception_ptr failure = attempt(trial);
+  const std::exception_ptr failure = catch_exception(trial);
   state.mode = KernelState::Mode::off;
   if (failure) std::rethrow_exception(failure);
 }

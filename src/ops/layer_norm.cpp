@@ -1,6 +1,6 @@
 #include "cpu/operations.hpp"
 #include "cuda/operations.hpp"
-#include "dtrain/ops/aten.hpp"
+#include "ops/aten.hpp"
 
 namespace dtrain::ops {
 
@@ -10,8 +10,8 @@ at::Tensor layer_norm(const at::Tensor& x, const at::Tensor& weight, const at::T
   return aten::layer_norm(x, weight, bias);
 }
 
-Normalized dropout_layer_norm(const at::Tensor& x, const at::Tensor& residual, const DropoutMask& mask,
-                              const LayerNormParameters& norm) {
+LayerNormOutput dropout_layer_norm(const at::Tensor& x, const at::Tensor& residual, const DropoutMask& mask,
+                                   const LayerNormParameters& norm) {
   if (auto y = cuda::dropout_layer_norm(x, residual, mask, norm)) return *std::move(y);
   const at::Tensor sum = dropout(x, residual, mask);
   return {.sum = sum, .normalized = layer_norm(sum, norm.weight, norm.bias)};

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "dtrain/core/arithmetic.hpp"
-#include "dtrain/ops/cuda_kernels.hpp"
+#include "ops/cuda_kernels.hpp"
 
 namespace dtrain::ops {
 

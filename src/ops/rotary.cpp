@@ -1,11 +1,11 @@
 #include "cpu/operations.hpp"
-#include "dtrain/ops/aten.hpp"
+#include "ops/aten.hpp"
 
 namespace dtrain::ops {
 
-at::Tensor rotate(const at::Tensor& qkv, const Turns& angles) {
-  if (auto y = cpu::rotate(qkv, angles)) return *std::move(y);
-  return aten::rotate(qkv, angles);
+at::Tensor apply_rotary(const at::Tensor& qkv, const RotaryAngles& angles) {
+  if (auto y = cpu::apply_rotary(qkv, angles)) return *std::move(y);
+  return aten::apply_rotary(qkv, angles);
 }
 
 }  // namespace dtrain::ops

@@ -2,14 +2,14 @@
 #include "optim/built_in.hpp"
 #include "optim/fused.hpp"
 
-namespace dtrain {
+namespace dtrain::optim {
 namespace {
 
 struct AdamConfig {
   double beta2 = 0.999;
   double epsilon = 1e-8;
 
-  void declare(Keys& keys) {
+  void declare(config::Keys& keys) {
     keys.add("optim.beta2", beta2, "the beta2 of Adam, AdamW and LAMB").fraction();
     keys.add("optim.epsilon", epsilon, "the epsilon of Adam, AdamW and LAMB").at_least(1e-30);
   }
@@ -23,10 +23,10 @@ OptimizerKind adam_variant(const char* name) {
                                .momentum = setup.config.momentum,
                                .beta2 = own.beta2,
                                .epsilon = own.epsilon,
-                               .clip = setup.config.clip};
+                               .max_grad_norm = setup.config.clip};
     return std::make_unique<FusedOptimizer>(setup, rule, std::vector<std::string>{"exp_avg", "exp_avg_sq"});
   };
-  return {.name = name, .make = make, .keys = {keys_of<AdamConfig>}};
+  return {.name = name, .make = make, .keys = {config::keys_of<AdamConfig>}};
 }
 
 }  // namespace
@@ -35,4 +35,4 @@ OptimizerKind adam_optimizer() { return adam_variant<ops::UpdateRule::Kind::adam
 OptimizerKind adamw_optimizer() { return adam_variant<ops::UpdateRule::Kind::adamw>("adamw"); }
 OptimizerKind lamb_optimizer() { return adam_variant<ops::UpdateRule::Kind::lamb>("lamb"); }
 
-}  // namespace dtrain
+}  // namespace dtrain::optim

@@ -2,7 +2,7 @@
 
 #include <ATen/ATen.h>
 
-namespace dtrain {
+namespace dtrain::optim {
 
 int64_t Arena::aligned(int64_t floats) {
   // Kernels take different code paths for different alignments, which changes the last bits of results.
@@ -46,4 +46,4 @@ std::vector<Range> Arena::ranges(int64_t min_dims) const {
   return ranges;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::optim

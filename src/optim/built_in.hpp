@@ -10,9 +10,9 @@
   X(lars_optimizer)                   \
   X(lamb_optimizer)
 
-namespace dtrain {
+namespace dtrain::optim {
 
 #define DTRAIN_DECLARE_OPTIMIZER(function) OptimizerKind function();
 DTRAIN_BUILT_IN_OPTIMIZERS(DTRAIN_DECLARE_OPTIMIZER)
 
-}  // namespace dtrain
+}  // namespace dtrain::optim

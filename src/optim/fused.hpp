@@ -4,7 +4,7 @@
 
 #include "dtrain/optim/optimizer.hpp"
 
-namespace dtrain {
+namespace dtrain::optim {
 
 /// An optimizer that is one call of `ops::Update`, a fused pass over the whole arena.
 class FusedOptimizer final : public Optimizer {
@@ -15,8 +15,8 @@ class FusedOptimizer final : public Optimizer {
         weights_(setup.weights),
         moments_(std::move(moments)),
         update_(rule, {.weights = weights_.flat(),
-                       .first = at::zeros_like(weights_.flat()),
-                       .second = moments_.size() > 1 ? at::zeros_like(weights_.flat()) : at::Tensor(),
+                       .first_moment = at::zeros_like(weights_.flat()),
+                       .second_moment = moments_.size() > 1 ? at::zeros_like(weights_.flat()) : at::Tensor(),
                        .steps = at::zeros({}, weights_.flat().options()),
                        .average = setup.average,
                        .groups = setup.groups(),
@@ -28,7 +28,8 @@ class FusedOptimizer final : public Optimizer {
     const ops::UpdateState& state = update_.state();
     NamedTensors tensors = {{"step", state.steps}};
     for (size_t i = 0; i < moments_.size(); ++i) {
-      append(tensors, in_group(moments_[i], weights_.views_of(i == 0 ? state.first : state.second)));
+      append(tensors,
+             in_group(moments_[i], weights_.views_of(i == 0 ? state.first_moment : state.second_moment)));
     }
     return in_group("optimizer", tensors);
   }
@@ -39,4 +40,4 @@ class FusedOptimizer final : public Optimizer {
   ops::Update update_;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::optim

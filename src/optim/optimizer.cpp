@@ -6,7 +6,7 @@
 #include "dtrain/core/patterns.hpp"
 #include "optim/built_in.hpp"
 
-namespace dtrain {
+namespace dtrain::optim {
 
 std::vector<ParameterGroup> parse_groups(std::string_view text) {
   const auto wrong_form = [] {
@@ -17,7 +17,7 @@ std::vector<ParameterGroup> parse_groups(std::string_view text) {
   std::vector<ParameterGroup> groups;
   for (const std::string_view item : split(text, ",")) {
     ParameterGroup& group = groups.emplace_back();
-    for (const std::string_view word : words(item)) {
+    for (const std::string_view word : split_words(item)) {
       const size_t equals = word.find('=');
       if (equals == std::string_view::npos && !group.lr && !group.weight_decay) {
         group.patterns.emplace_back(word);
@@ -33,7 +33,7 @@ std::vector<ParameterGroup> parse_groups(std::string_view text) {
   return groups;
 }
 
-std::string write_groups(const std::vector<ParameterGroup>& groups) {
+std::string format_groups(const std::vector<ParameterGroup>& groups) {
   std::vector<std::string> items;
   for (const ParameterGroup& group : groups) {
     std::string& item = items.emplace_back(join(group.patterns, " "));
@@ -56,15 +56,15 @@ std::vector<ops::UpdateGroup> OptimizerSetup::groups() const {
   std::vector<ops::UpdateGroup> merged;
   for (size_t i = 0; i < ranges.size(); ++i) {
     const auto& [name, tensor] = weights.tensors()[i];
-    ops::UpdateGroup settings{.decay = config.decay_all || tensor.dim() > 1 ? config.weight_decay : 0};
+    ops::UpdateGroup settings{.weight_decay = config.decay_all || tensor.dim() > 1 ? config.weight_decay : 0};
     for (const ParameterGroup& group : config.groups) {
-      if (!matches_any(group.patterns, name)) continue;
-      settings.decay = group.weight_decay.value_or(settings.decay);
-      if (config.lr > 0) settings.rate = group.lr.value_or(config.lr) / config.lr;
+      if (!matches_any_pattern(group.patterns, name)) continue;
+      settings.weight_decay = group.weight_decay.value_or(settings.weight_decay);
+      if (config.lr > 0) settings.lr_factor = group.lr.value_or(config.lr) / config.lr;
       break;
     }
     const auto same = std::ranges::find_if(merged, [&](const ops::UpdateGroup& other) {
-      return other.decay == settings.decay && other.rate == settings.rate;
+      return other.weight_decay == settings.weight_decay && other.lr_factor == settings.lr_factor;
     });
     (same == merged.end() ? merged.emplace_back(settings) : *same).ranges.push_back(ranges[i]);
   }
@@ -72,7 +72,7 @@ std::vector<ops::UpdateGroup> OptimizerSetup::groups() const {
   return merged;
 }
 
-void OptimConfig::declare(Keys& keys) {
+void OptimConfig::declare(config::Keys& keys) {
   std::vector<std::string> names;
   for (const OptimizerKind& kind : optimizer_kinds()) names.push_back(kind.name);
   keys.add("optim.name", name, "the optimizer").one_of(names);
@@ -86,9 +86,9 @@ void OptimConfig::declare(Keys& keys) {
       .fraction();
   keys.add_parsed(
       "optim.groups", [this](std::string_view text) { groups = parse_groups(text); },
-      [this] { return write_groups(groups); },
+      [this] { return format_groups(groups); },
       "parameters with their own learning rate or weight decay, as in layer* lr=0.001, fc weight_decay=0");
-  declare_kinds(optimizer_kinds(), keys, own);
+  config::declare_kinds(optimizer_kinds(), keys, own);
 }
 
 std::span<const OptimizerKind> optimizer_kinds() {
@@ -107,4 +107,4 @@ std::unique_ptr<Optimizer> make_optimizer(const OptimizerSetup& setup) {
   return optimizer_kind(setup.config.name).make(setup);
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::optim

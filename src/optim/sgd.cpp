@@ -2,14 +2,14 @@
 #include "optim/built_in.hpp"
 #include "optim/fused.hpp"
 
-namespace dtrain {
+namespace dtrain::optim {
 namespace {
 
 struct SgdConfig {
   bool nesterov = false;
   double trust = 0.001;
 
-  void declare(Keys& keys) {
+  void declare(config::Keys& keys) {
     keys.add("optim.nesterov", nesterov, "whether SGD and LARS use Nesterov momentum");
     keys.add("optim.trust", trust, "the trust coefficient of LARS").positive();
   }
@@ -22,11 +22,11 @@ OptimizerKind sgd_variant(const char* name) {
     const ops::UpdateRule rule{.kind = kind,
                                .momentum = setup.config.momentum,
                                .nesterov = own.nesterov,
-                               .clip = setup.config.clip,
-                               .trust = own.trust};
+                               .max_grad_norm = setup.config.clip,
+                               .trust_coefficient = own.trust};
     return std::make_unique<FusedOptimizer>(setup, rule, std::vector<std::string>{"momentum_buffer"});
   };
-  return {.name = name, .make = make, .keys = {keys_of<SgdConfig>}, .is_like_sgd = true};
+  return {.name = name, .make = make, .keys = {config::keys_of<SgdConfig>}, .is_like_sgd = true};
 }
 
 }  // namespace
@@ -34,4 +34,4 @@ OptimizerKind sgd_variant(const char* name) {
 OptimizerKind sgd_optimizer() { return sgd_variant<ops::UpdateRule::Kind::sgd>("sgd"); }
 OptimizerKind lars_optimizer() { return sgd_variant<ops::UpdateRule::Kind::lars>("lars"); }
 
-}  // namespace dtrain
+}  // namespace dtrain::optim

@@ -7,7 +7,7 @@
 #include "dtrain/run/plan_text.hpp"
 #include "dtrain/telemetry/console.hpp"
 
-namespace dtrain {
+namespace dtrain::preflight {
 namespace {
 
 constexpr int64_t kFloatsForBandwidth = 4 << 20;
@@ -17,16 +17,17 @@ constexpr double kSlowRank = 0.75;
 /// Runs the checks of `dtrain doctor`. Every rank takes part, and rank 0 prints each result as it comes.
 class Doctor {
  public:
-  Doctor(const DoctorOptions& options, World& world)
+  Doctor(const DoctorOptions& options, mpi::World& world)
       : options_(options),
         world_(world),
         group_(world.all()),
-        hosts_(group_.gather(group_.activity().host())),
-        console_(group_.is_root() && !options.as_json ? Console::Style::lines : Console::Style::silent) {}
+        hosts_(group_.all_gather(group_.rank_status().host())),
+        console_(group_.is_root() && !options.as_json ? telemetry::Console::Style::lines
+                                                      : telemetry::Console::Style::silent) {}
 
   void check_launch() {
     console_.line("dtrain doctor");
-    const std::vector<std::string> versions = group_.gather(options_.versions);
+    const std::vector<std::string> versions = group_.all_gather(options_.versions);
     row("versions", versions[0]);
     const auto other =
         std::ranges::find_if(versions, [&](const std::string& one) { return one != versions[0]; });
@@ -39,15 +40,16 @@ class Doctor {
     const std::vector<int64_t> cpus = of_each_rank(world_.binding().cpus);
     const std::vector<int64_t> hundredths = of_each_rank(std::llround(100 * device::cores_of_rank(world_)));
     const std::vector<int64_t> gpus = of_each_rank(device::gpu::availability().visible);
-    row("launch", fmt::format("{}, {}; ranks per node: {}", counted(world_.nodes(), "node"),
-                              counted(group_.size(), "rank"), range_text(ranks_on_node)));
+    row("launch", fmt::format("{}, {}; ranks per node: {}", pluralize(world_.nodes(), "node"),
+                              pluralize(group_.size(), "rank"), range_text(ranks_on_node)));
     row("cores", fmt::format("per rank: {} to itself, of {} that it may run on", range_text(hundredths, 100),
                              range_text(cpus)));
     row("GPUs", std::ranges::max(gpus) > 0 ? range_text(gpus) + " visible to a rank" : "none");
     if (std::ranges::min(ranks_on_node) != std::ranges::max(ranks_on_node)) {
-      warn(make_warning("uneven_nodes",
-                        "the nodes have different numbers of ranks. Give the launcher --ntasks-per-node, or "
-                        "--map-by ppr:N:node."));
+      warn(run::make_warning(
+          "uneven_nodes",
+          "the nodes have different numbers of ranks. Give the launcher --ntasks-per-node, or "
+          "--map-by ppr:N:node."));
     }
     json_.update({{"nodes", world_.nodes()}, {"ranks", group_.size()}, {"versions", versions[0]}});
     for (int rank = 0; rank < group_.size(); ++rank) {
@@ -62,13 +64,13 @@ class Doctor {
   void check_devices() {
     const device::Device device = device::open_device(options_.device, world_);
     row("device", device.description);
-    for (const Warning& warning : advice_on_launch(device, options_.workers, world_)) warn(warning);
-    if (group_.first_where(device::cores_of_rank(world_) + 0.01 < static_cast<double>(device.threads))) {
+    for (const run::Warning& warning : run::warn_of_launch(device, options_.workers, world_)) warn(warning);
+    if (group_.first_rank_where(device::cores_of_rank(world_) + 0.01 < static_cast<double>(device.threads))) {
       warn({.kind = "shared_cores",
             .message = "ranks have more compute threads than cores, and will wait for each other. Start "
                        "fewer ranks, or lower run.threads."});
     }
-    const std::unique_ptr<Communicator> communicator = make_communicator(device, world_);
+    const std::unique_ptr<comm::Communicator> communicator = comm::make_communicator(device, world_);
     json_.update({{"device", device.kind()}, {"device_name", device.name}, {"threads", device.threads}});
     check_network(device, *communicator);
     check_speeds(device, *communicator);
@@ -78,14 +80,15 @@ class Doctor {
   void check_data() {
     if (options_.data.empty()) return row("shards", "not read: give --config or --data.train");
     std::unique_ptr<Dataset> data;
-    group_.together([&] {
+    group_.run_on_all([&] {
       std::vector<std::string> fields;
       if (options_.task) fields = options_.task->field_names();
-      if (fields.empty()) fields = Shard::sample_fields(Listing::of(options_.data).files.at(0));
+      if (fields.empty())
+        fields = shards::Shard::sample_fields(shards::DatasetFiles::find(options_.data).files.at(0));
       data = Dataset::open(options_.data, fields);
-      check_has_samples(options_.data, data->size());
+      run::check_has_samples(options_.data, data->size());
     });
-    const std::vector<ReadRate> rates = read_rates(*data, group_);
+    const std::vector<ReadRate> rates = measure_read_rates(*data, group_);
     const auto slowest = std::ranges::min_element(rates, {}, &ReadRate::samples);
     row("shards",
         fmt::format("{}: one thread reads {} samples/s, {}/s, on the slowest, {}", options_.data.string(),
@@ -99,7 +102,7 @@ class Doctor {
   }
 
   void check_folder() {
-    const std::vector<std::string> faults = faults_of_folder(options_.folder, world_);
+    const std::vector<std::string> faults = check_shared_folder(options_.folder, world_);
     row("folder", options_.folder.string() +
                       (faults.empty() ? " is writable from every node, and shared" : " cannot be used"));
     for (const std::string& fault : faults) faults_.emplace_back(fault);
@@ -108,10 +111,10 @@ class Doctor {
 
   /// Runs one check and records its error, so that a failure does not keep the later checks from running.
   void run(void (Doctor::*check)(), const char* doing) {
-    group_.activity().enter(doing);
+    group_.rank_status().enter_phase(doing);
     try {
       (this->*check)();
-    } catch (const SharedError& error) {
+    } catch (const mpi::SharedError& error) {
       blame_ = std::max(blame_, error.blame());
       faults_.emplace_back(error.what());
     }
@@ -121,22 +124,22 @@ class Doctor {
   void conclude() {
     json_["warnings"] = warnings_;
     json_["faults"] = faults_;
-    group_.on_root([&] {
-      if (options_.as_json) Console(Console::Style::lines).line(to_line(json_));
-      if (!faults_.empty()) throw SharedError(join(faults_, "\n"), blame_);
-      write_atomically(options_.folder / "doctor.json", to_line(json_) + "\n");
+    group_.run_on_root([&] {
+      if (options_.as_json) telemetry::Console(telemetry::Console::Style::lines).line(to_json_line(json_));
+      if (!faults_.empty()) throw mpi::SharedError(join(faults_, "\n"), blame_);
+      io::write_atomically(options_.folder / "doctor.json", to_json_line(json_) + "\n");
       console_.line(fmt::format("No faults, {}. dtrain plan finds these figures in {}.",
-                                counted(std::ssize(warnings_), "warning"),
+                                pluralize(std::ssize(warnings_), "warning"),
                                 (options_.folder / "doctor.json").string()));
     });
   }
 
  private:
-  void check_network(const device::Device& device, Communicator& communicator) {
-    const Transport transport = communicator.transport();
+  void check_network(const device::Device& device, comm::Communicator& communicator) {
+    const comm::Transport transport = communicator.transport();
     json_["transport"] = transport.name;
     if (group_.size() == 1) return row("network", "not measured with one rank");
-    if (transport.fallback) warn({.kind = "socket_fallback", .message = *transport.fallback});
+    if (transport.socket_warning) warn({.kind = "socket_fallback", .message = *transport.socket_warning});
     const double latency = all_reduce_seconds(1, device, communicator, group_);
     const double bandwidth = kFloatsForBandwidth * sizeof(float) /
                              all_reduce_seconds(kFloatsForBandwidth, device, communicator, group_);
@@ -148,21 +151,23 @@ class Doctor {
   /// Reports the loader cores that a GPU needs. The GPU's speed comes from a run on GPUs in run.dir, if there
   /// is one, and is otherwise estimated.
   void check_loader(const Dataset& data) {
-    std::optional<LoaderNeed> need = loader_need(data, options_.loading, options_.model, group_);
+    std::optional<report::LoaderSizing> need =
+        estimate_loader_sizing(data, options_.loading, options_.model, group_);
     if (!need) return;
-    std::optional<LoaderNeed> of_run;
+    std::optional<report::LoaderSizing> of_run;
     if (group_.is_root())
-      attempt([&] { of_run = LoaderNeed::measured(RecordReader(options_.folder).read()); });
+      catch_exception(
+          [&] { of_run = report::LoaderSizing::measured(report::RunLogReader(options_.folder).read()); });
     if (of_run) need = {.core_rate = need->core_rate, .gpu_rate = of_run->gpu_rate};
     row("loader", need->text());
     json_["loader"] = need->to_json();
   }
 
-  void check_speeds(const device::Device& device, Communicator& communicator) {
-    const std::vector<double> rates = compute_rates(/*takes_part=*/true, device, communicator, group_);
-    const bool has_neighbours = group_.max(world_.node().size()) > 1;
+  void check_speeds(const device::Device& device, comm::Communicator& communicator) {
+    const std::vector<double> rates = measure_flops(/*takes_part=*/true, device, communicator, group_);
+    const bool has_neighbours = group_.all_reduce_max(world_.node().size()) > 1;
     const double alone =
-        has_neighbours ? compute_rates(world_.node().is_root(), device, communicator, group_)[0] : rates[0];
+        has_neighbours ? measure_flops(world_.node().is_root(), device, communicator, group_)[0] : rates[0];
     const auto slowest = std::ranges::min_element(rates);
     std::vector<double> sorted = rates;
     std::ranges::sort(sorted);
@@ -173,17 +178,18 @@ class Doctor {
                     usual / 1e9, *slowest / 1e9, name,
                     has_neighbours ? fmt::format("; {:.1f} with a node to itself", alone / 1e9) : ""));
     if (*slowest < kSlowRank * usual) {
-      warn(make_warning("straggler",
-                        "{} has {:.0f}% of the median speed, and every step will wait for it. Look for other "
-                        "work on that node, or leave it out (sbatch --exclude).",
-                        name, 100 * *slowest / usual));
+      warn(run::make_warning(
+          "straggler",
+          "{} has {:.0f}% of the median speed, and every step will wait for it. Look for other "
+          "work on that node, or leave it out (sbatch --exclude).",
+          name, 100 * *slowest / usual));
     }
     json_.update({{"slowest_rank", slowest - rates.begin()}, {"crowding", alone / rates[0]}});
     for (size_t rank = 0; rank < rates.size(); ++rank) json_["by_rank"][rank]["flops"] = rates[rank];
   }
 
   [[nodiscard]] std::vector<int64_t> of_each_rank(int64_t mine) const {
-    return group_.gather(std::span(&mine, 1));
+    return group_.all_gather(std::span(&mine, 1));
   }
   [[nodiscard]] std::string name_of_rank(int64_t rank) const {
     return fmt::format("rank {} on {}", rank, hosts_[rank]);
@@ -196,19 +202,19 @@ class Doctor {
   }
 
   void row(std::string_view label, std::string_view text) {
-    console_.line(banner_row(label, text).substr(1));
+    console_.line(run::banner_row(label, text).substr(1));
   }
 
-  void warn(const Warning& warning) {
+  void warn(const run::Warning& warning) {
     console_.warning(warning.message);
     warnings_.push_back({{"kind", warning.kind}, {"message", warning.message}});
   }
 
   const DoctorOptions& options_;
-  World& world_;
-  const Group& group_;
+  mpi::World& world_;
+  const mpi::Group& group_;
   std::vector<std::string> hosts_;
-  Console console_;
+  telemetry::Console console_;
   Json json_ = {{"event", "doctor"}};
   Json warnings_ = Json::array();
   std::vector<std::string> faults_;
@@ -217,7 +223,7 @@ class Doctor {
 
 }  // namespace
 
-void run_doctor(const DoctorOptions& options, World& world) {
+void run_doctor(const DoctorOptions& options, mpi::World& world) {
   Doctor doctor(options, world);
   doctor.run(&Doctor::check_launch, "checking the launch");
   doctor.run(&Doctor::check_devices, "checking the devices");
@@ -226,4 +232,4 @@ void run_doctor(const DoctorOptions& options, World& world) {
   doctor.conclude();
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::preflight

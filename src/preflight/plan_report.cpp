@@ -4,10 +4,10 @@
 #include "dtrain/run/run_folder.hpp"
 #include "dtrain/telemetry/console.hpp"
 
-namespace dtrain {
+namespace dtrain::preflight {
 namespace {
 
-std::vector<double> learning_rates(const Continuation& next) {
+std::vector<double> learning_rates(const run::RunState& next) {
   std::vector<double> all;
   for (int64_t step = next.progress.position.step + 1;
        !next.finished && step <= next.plan.schedule.total_steps(); ++step) {
@@ -20,34 +20,37 @@ std::string resuming_text(const fs::path& dir, const fs::path& checkpoint, const
   if (dir.empty()) return "a new one";
   if (checkpoint.empty()) {
     return dir.string() +
-           (RunFolder(dir).holds_run() ? ", from the start: it has no checkpoint" : ", a new one");
+           (run::RunFolder(dir).holds_run() ? ", from the start: it has no checkpoint" : ", a new one");
   }
-  const std::string step = with_commas(preview.next.progress.position.step);
-  if (preview.next.finished) {
+  const std::string step = with_commas(preview.state.progress.position.step);
+  if (preview.state.finished) {
     return fmt::format("{} is finished, at step {}: nothing would be done", dir.string(), step);
   }
   return fmt::format("{}, resumed at step {} from {}", dir.string(), step, checkpoint.filename().string());
 }
 
-std::string one_plan_text(const Survey& train, const Preview& preview) {
-  const Plan& plan = preview.next.plan;
+std::string one_plan_text(const run::DatasetInfo& train, const Preview& preview) {
+  const run::Plan& plan = preview.state.plan;
   std::string text =
-      banner_row("launch", fmt::format("{}, {}, {}", counted(preview.nodes, "node"),
-                                       counted(preview.ranks, "rank"), counted(plan.lanes, "lane")));
-  text += plan_rows(plan, train.is_bucketed);
-  if (!preview.next.change.empty()) text += banner_row("changed", preview.next.change);
-  text +=
-      banner_row("batches", fmt::format("simulated: {} padding, {} waiting, one bucket in {} of the steps",
-                                        percent_text(preview.batches.padding, 1),
-                                        percent_text(preview.batches.waiting, 1),
-                                        percent_text(preview.batches.same_bucket)));
-  if (const std::optional<Estimate>& estimate = preview.estimate) {
-    text += banner_row("estimate", fmt::format("{} to finish, {} efficiency, {:.3g} node-hours",
-                                               duration_text(estimate->seconds.total()),
-                                               percent_text(estimate->efficiency), estimate->node_hours));
+      run::banner_row("launch", fmt::format("{}, {}, {}", pluralize(preview.nodes, "node"),
+                                            pluralize(preview.ranks, "rank"), pluralize(plan.lanes, "lane")));
+  text += run::plan_banner_rows(plan, train.is_bucketed);
+  if (!preview.state.batch_change_text.empty())
+    text += run::banner_row("changed", preview.state.batch_change_text);
+  text += run::banner_row("batches",
+                          fmt::format("simulated: {} padding, {} waiting, one bucket in {} of the steps",
+                                      report::percent_text(preview.batches.padding, 1),
+                                      report::percent_text(preview.batches.waiting, 1),
+                                      report::percent_text(preview.batches.same_bucket)));
+  if (const std::optional<report::Estimate>& estimate = preview.estimate) {
+    text += run::banner_row("estimate",
+                            fmt::format("{} to finish, {} efficiency, {:.3g} node-hours",
+                                        duration_text(estimate->seconds.total()),
+                                        report::percent_text(estimate->efficiency), estimate->node_hours));
   }
   return text + "\n" +
-         (train.is_bucketed ? "\n" + bucket_table(bucket_rows(plan, train.histogram)).str() : "");
+         (train.is_bucketed ? "\n" + report::bucket_table(run::bucket_rows(plan, train.histogram)).str()
+                            : "");
 }
 
 std::string many_plans_text(std::span<const Preview> previews) {
@@ -57,16 +60,16 @@ std::string many_plans_text(std::span<const Preview> previews) {
     table.rows[0].insert(table.rows[0].end(), {"est. time", "est. efficiency", "est. node-hours"});
   }
   for (const Preview& preview : previews) {
-    const Schedule& schedule = preview.next.plan.schedule;
+    const schedule::Schedule& schedule = preview.state.plan.schedule;
     table.rows.push_back(
-        {with_commas(preview.nodes), with_commas(preview.ranks), with_commas(preview.next.plan.global_batch),
-         figure_text(schedule.scaling().peak_lr), with_commas(schedule.warmup_steps()),
-         with_commas(schedule.total_steps()), with_commas(preview.next.plan.buckets.size()),
-         percent_text(preview.batches.padding, 1), percent_text(preview.batches.waiting, 1)});
-    if (const std::optional<Estimate>& estimate = preview.estimate) {
-      table.rows.back().insert(table.rows.back().end(),
-                               {duration_text(estimate->seconds.total()), percent_text(estimate->efficiency),
-                                fmt::format("{:.3g}", estimate->node_hours)});
+        {with_commas(preview.nodes), with_commas(preview.ranks), with_commas(preview.state.plan.global_batch),
+         report::number_text(schedule.scaling().peak_lr), with_commas(schedule.warmup_steps()),
+         with_commas(schedule.total_steps()), with_commas(preview.state.plan.buckets.size()),
+         report::percent_text(preview.batches.padding, 1), report::percent_text(preview.batches.waiting, 1)});
+    if (const std::optional<report::Estimate>& estimate = preview.estimate) {
+      table.rows.back().insert(table.rows.back().end(), {duration_text(estimate->seconds.total()),
+                                                         report::percent_text(estimate->efficiency),
+                                                         fmt::format("{:.3g}", estimate->node_hours)});
     }
   }
   return "\n\n" + table.str();
@@ -80,14 +83,15 @@ void PlanReport::print_json() const {
     json.update({{"padding", preview.batches.padding},
                  {"waiting", preview.batches.waiting},
                  {"same_bucket", preview.batches.same_bucket},
-                 {"finished", preview.next.finished},
+                 {"finished", preview.state.finished},
                  {"warnings", Json::array()}});
-    for (const Warning& warning : preview.warnings) {
+    for (const run::Warning& warning : preview.warnings) {
       json["warnings"].push_back({{"kind", warning.kind}, {"message", warning.message}});
     }
-    if (const std::optional<Estimate>& estimate = preview.estimate) {
+    if (const std::optional<report::Estimate>& estimate = preview.estimate) {
       Json time;
-      for (const Phase phase : kPhases) time[name_of(phase)] = estimate->seconds[phase];
+      for (const telemetry::Phase phase : telemetry::kPhases)
+        time[telemetry::name_of(phase)] = estimate->seconds[phase];
       json["estimate"] = {{"seconds", estimate->seconds.total()},
                           {"efficiency", estimate->efficiency},
                           {"node_hours", estimate->node_hours},
@@ -95,23 +99,23 @@ void PlanReport::print_json() const {
                           {"notes", estimate->notes}};
     }
     if (loader) json["loader"] = loader->to_json();
-    if (with_rates) json["rates"] = learning_rates(preview.next);
-    fmt::print("{}\n", to_line(json));
+    if (with_rates) json["rates"] = learning_rates(preview.state);
+    fmt::print("{}\n", to_json_line(json));
   }
-  check_output();
+  telemetry::flush_stdout();
 }
 
 void PlanReport::print_text() const {
   const Dataset& data = *train.data;
   fmt::print("dtrain plan: {}{}{}{}{}", train.kind.name,
-             banner_row("run", resuming_text(dir, checkpoint, previews[0])),
-             banner_row("data", fmt::format("{} in {}", counted(data.size(), "sample"),
-                                            counted(data.shards(), "shard"))),
-             loader ? banner_row("loader", loader->text()) : "",
+             run::banner_row("run", resuming_text(dir, checkpoint, previews[0])),
+             run::banner_row("data", fmt::format("{} in {}", pluralize(data.size(), "sample"),
+                                                 pluralize(data.shards(), "shard"))),
+             loader ? run::banner_row("loader", loader->text()) : "",
              previews.size() == 1 ? one_plan_text(train, previews[0]) : many_plans_text(previews));
   std::vector<std::string> notes;
   for (const Preview& preview : previews) {
-    for (const std::string& note : preview.estimate.value_or(Estimate{}).notes) {
+    for (const std::string& note : preview.estimate.value_or(report::Estimate{}).notes) {
       if (std::ranges::count(notes, note) == 0) notes.push_back(note);
     }
   }
@@ -119,18 +123,18 @@ void PlanReport::print_text() const {
   for (const std::string& note : notes) fmt::print("  {}\n", note);
   for (const Preview& preview : previews) {
     if (!with_rates) break;
-    fmt::print("\nThe learning rate of each step, on {}:\n", counted(preview.nodes, "node"));
-    int64_t step = preview.next.progress.position.step;
-    for (const double rate : learning_rates(preview.next)) fmt::print("{} {}\n", ++step, rate);
+    fmt::print("\nThe learning rate of each step, on {}:\n", pluralize(preview.nodes, "node"));
+    int64_t step = preview.state.progress.position.step;
+    for (const double rate : learning_rates(preview.state)) fmt::print("{} {}\n", ++step, rate);
   }
-  check_output();
+  telemetry::flush_stdout();
   for (const Preview& preview : previews) {
     const std::string where =
-        previews.size() > 1 ? fmt::format("on {}: ", counted(preview.nodes, "node")) : "";
-    for (const Warning& warning : preview.warnings) {
-      Console(Console::Style::lines).warning(where + warning.message);
+        previews.size() > 1 ? fmt::format("on {}: ", pluralize(preview.nodes, "node")) : "";
+    for (const run::Warning& warning : preview.warnings) {
+      telemetry::Console(telemetry::Console::Style::lines).warning(where + warning.message);
     }
   }
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::preflight

@@ -4,7 +4,7 @@
 #include "dtrain/run/period.hpp"
 #include "dtrain/run/plan_text.hpp"
 
-namespace dtrain {
+namespace dtrain::preflight {
 namespace {
 
 /// The limits for warning of too few steps come from Fashion-MNIST. There, 240 steps lost over two points of
@@ -12,85 +12,89 @@ namespace {
 constexpr int64_t kFewSteps = 500;
 constexpr int64_t kShortWarmup = 100;
 
-std::vector<Warning> risks_of_scaling(const Schedule& schedule) {
-  std::vector<Warning> risks;
-  const Scaling& scaling = schedule.scaling();
-  if (scaling.k <= 1) return risks;
+std::vector<run::Warning> risks_of_scaling(const schedule::Schedule& schedule) {
+  std::vector<run::Warning> risks;
+  const schedule::LrScaling& scaling = schedule.scaling();
+  if (scaling.batch_ratio <= 1) return risks;
   if (schedule.total_steps() < kFewSteps) {
     risks.push_back(
-        make_warning("too_few_steps",
-                     "a batch of {:.4g} times the reference leaves only {}, and under {} the model is "
-                     "usually worse. Use fewer nodes or a smaller batch, or lengthen schedule.length.",
-                     scaling.k, counted(schedule.total_steps(), "step"), kFewSteps));
+        run::make_warning("too_few_steps",
+                          "a batch of {:.4g} times the reference leaves only {}, and under {} the model is "
+                          "usually worse. Use fewer nodes or a smaller batch, or lengthen schedule.length.",
+                          scaling.batch_ratio, pluralize(schedule.total_steps(), "step"), kFewSteps));
   }
   if (scaling.rule != "none" && schedule.warmup_steps() < kShortWarmup) {
-    risks.push_back(make_warning("warmup_too_short",
-                                 "the scaled learning rate has only {} of warmup, and under {} it often "
-                                 "diverges. Lengthen schedule.warmup.",
-                                 counted(schedule.warmup_steps(), "step"), kShortWarmup));
+    risks.push_back(run::make_warning("warmup_too_short",
+                                      "the scaled learning rate has only {} of warmup, and under {} it often "
+                                      "diverges. Lengthen schedule.warmup.",
+                                      pluralize(schedule.warmup_steps(), "step"), kShortWarmup));
   }
   return risks;
 }
 
-Workload remaining_work(const Preview& preview, const PreviewOptions& options) {
-  const Schedule& schedule = preview.next.plan.schedule;
+report::Workload remaining_work(const Preview& preview, const PreviewOptions& options) {
+  const schedule::Schedule& schedule = preview.state.plan.schedule;
   const int64_t last = schedule.total_steps();
-  const int64_t step = preview.next.finished ? last : preview.next.progress.position.step;
-  const Eta::Chore validating =
-      options.validate_every ? Period(*options.validate_every, schedule).chore(step, last) : Eta::Chore{};
-  const Eta::Chore saving = Period(options.save_every, schedule).chore(step, last);
+  const int64_t step = preview.state.finished ? last : preview.state.progress.position.step;
+  const telemetry::Eta::PeriodicCost validating =
+      options.validate_every ? run::Period(*options.validate_every, schedule).periodic_cost(step, last)
+                             : telemetry::Eta::PeriodicCost{};
+  const telemetry::Eta::PeriodicCost saving =
+      run::Period(options.save_every, schedule).periodic_cost(step, last);
   return {.nodes = preview.nodes,
           .ranks = preview.ranks,
           .steps = std::max<int64_t>(last - step, 0),
-          .places = preview.batches.places,
+          .padded_tokens = preview.batches.padded_tokens,
           .waiting = preview.batches.waiting,
           .threads = options.threads,
           .bytes_per_parameter = static_cast<double>(options.bytes_per_gradient),
           .validations = validating.remaining,
-          .validating_every = validating.every_seconds,
+          .validation_period = validating.every_seconds,
           .saves = saving.remaining,
-          .saving_every = saving.every_seconds};
+          .save_period = saving.every_seconds};
 }
 
 /// Returns the length of each sample, by its position in the dataset.
-std::vector<int32_t> sample_lengths(const Survey& train, const Group& group) {
+std::vector<int32_t> sample_lengths(const run::DatasetInfo& train, const mpi::Group& group) {
   std::vector<int32_t> lengths(train.data->size(), 1);
   if (!train.kind.has_lengths()) return lengths;
-  for_my_shards(*train.data, group, [&](const std::shared_ptr<const Shard>& shard, int64_t index) {
-    const int64_t first = train.data->positions(index).begin;
-    for (int64_t i = 0; i < shard->size(); ++i) {
-      lengths[first + i] = static_cast<int32_t>(train.kind.length(*shard, i));
-    }
-  });
+  run::for_each_local_shard(*train.data, group,
+                            [&](const std::shared_ptr<const shards::Shard>& shard, int64_t index) {
+                              const int64_t first = train.data->positions(index).begin;
+                              for (int64_t i = 0; i < shard->size(); ++i) {
+                                lengths[first + i] = static_cast<int32_t>(train.kind.length(*shard, i));
+                              }
+                            });
   return lengths;
 }
 
 }  // namespace
 
-std::vector<Preview> preview_launches(std::span<const LaunchPlan> launches, const Survey& train,
-                                      const PreviewOptions& options) {
-  Activity activity("");
-  const Group alone = Group::alone(activity);
+std::vector<Preview> preview_launches(std::span<const run::LaunchPlan> launches,
+                                      const run::DatasetInfo& train, const PreviewOptions& options) {
+  mpi::RankStatus activity("");
+  const mpi::Group alone = mpi::Group::single_process(activity);
   const std::vector<int32_t> lengths = sample_lengths(train, alone);
   std::vector<Preview> previews;
-  for (const LaunchPlan& launch : launches) {
-    const Plan& plan = launch.next.plan;
+  for (const run::LaunchPlan& launch : launches) {
+    const run::Plan& plan = launch.state.plan;
     Preview& preview = previews.emplace_back(Preview{launch});
-    append(preview.warnings, risks_of_scaling(plan.schedule));
+    run::append(preview.warnings, risks_of_scaling(plan.schedule));
     const auto padded_length = [&](int64_t longest, int64_t bucket) {
-      return fixed_length(longest, options.on_gpus ? plan.buckets.edges()[bucket] : 0);
+      return loader::fixed_length(longest, options.on_gpus ? plan.buckets.edges()[bucket] : 0);
     };
-    preview.batches = Rehearsal::run(make_deck(train, plan, alone), plan.buckets, plan.sampler_options(0, 1),
-                                     launch.ranks, lengths, plan.options.batch, padded_length);
+    preview.batches = sampling::EpochSimulation::run(run::make_bucket_index(train, plan, alone), plan.buckets,
+                                                     plan.sampler_options(0, 1), launch.ranks, lengths,
+                                                     plan.options.batch, padded_length);
     preview.start = {{"event", "start"},
                      {"nodes", launch.nodes},
                      {"ranks", launch.ranks},
                      {"lanes", plan.lanes},
                      {"device", options.on_gpus ? "cuda" : "cpu"}};
-    preview.start.update(plan_fields(plan, launch.next.progress, train, options.metric));
+    preview.start.update(run::plan_event_fields(plan, launch.state.progress, train, options.metric));
     preview.workload = remaining_work(preview, options);
   }
   return previews;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::preflight

@@ -6,51 +6,51 @@
 #include "dtrain/core/random.hpp"
 #include "dtrain/core/units.hpp"
 
-namespace dtrain {
+namespace dtrain::preflight {
 namespace {
 
 constexpr double kProbeSeconds = 0.7;
 
-std::vector<double> from_each_rank(double rate, const Group& group) {
+std::vector<double> from_each_rank(double rate, const mpi::Group& group) {
   const int64_t mine = std::llround(rate);
-  const std::vector<int64_t> all = group.gather(std::span(&mine, 1));
+  const std::vector<int64_t> all = group.all_gather(std::span(&mine, 1));
   return {all.begin(), all.end()};
 }
 
 }  // namespace
 
-double all_reduce_seconds(int64_t floats, const device::Device& device, Communicator& communicator,
-                          const Group& group) {
+double all_reduce_seconds(int64_t floats, const device::Device& device, comm::Communicator& communicator,
+                          const mpi::Group& group) {
   constexpr int64_t kMinTrials = 3;
   constexpr int64_t kMaxTrials = 200;
   at::Tensor values;
-  group.together([&] { values = at::empty({floats}, at::TensorOptions(device.torch)); });
+  group.run_on_all([&] { values = at::empty({floats}, at::TensorOptions(device.torch)); });
   std::vector<int64_t> nanoseconds;
   for (const Stopwatch all; std::ssize(nanoseconds) < kMaxTrials;) {
-    if (group.first_where(std::ssize(nanoseconds) >= kMinTrials && all.seconds() > kProbeSeconds)) break;
+    if (group.first_rank_where(std::ssize(nanoseconds) >= kMinTrials && all.seconds() > kProbeSeconds)) break;
     // This collective also acts as a barrier, so that all ranks start the timed all-reduce together.
-    group.together([&] {
+    group.run_on_all([&] {
       values.fill_(1);
-      communicator.finish(/*needs_others=*/false);
+      communicator.synchronize(/*needs_others=*/false);
     });
     const Stopwatch one;
-    communicator.start(values);
-    communicator.finish();
+    communicator.start_all_reduce(values);
+    communicator.synchronize();
     nanoseconds.push_back(std::llround(one.seconds() * 1e9));
   }
-  group.together([&] {
+  group.run_on_all([&] {
     if (values.eq(group.size()).all().item<bool>()) return;
     throw ClusterError(
         "an all-reduce over {} gave a wrong sum on {}. Report that node and its network to the site.",
-        communicator.transport().name, group.activity().host());
+        communicator.transport().name, group.rank_status().host());
   });
-  group.max(nanoseconds);
+  group.all_reduce_max(nanoseconds);
   std::ranges::sort(nanoseconds);
   return static_cast<double>(nanoseconds[nanoseconds.size() / 2]) / 1e9;
 }
 
-std::vector<double> compute_rates(bool takes_part, const device::Device& device, Communicator& communicator,
-                                  const Group& group) {
+std::vector<double> measure_flops(bool takes_part, const device::Device& device,
+                                  comm::Communicator& communicator, const mpi::Group& group) {
   // Grow the matrices only while they multiply quickly, because the tests' simulated GPU computes on the CPU.
   constexpr int64_t kLargestSide = 4096;
   double rate = 0;
@@ -60,18 +60,18 @@ std::vector<double> compute_rates(bool takes_part, const device::Device& device,
     const Stopwatch watch;
     for (; watch.seconds() < seconds; ++multiplies) {
       const at::Tensor product = at::mm(matrix, matrix);
-      communicator.finish(/*needs_others=*/false);
-      group.activity().pulse();
+      communicator.synchronize(/*needs_others=*/false);
+      group.rank_status().report_progress();
     }
     return static_cast<double>(multiplies) / watch.seconds();
   };
   const auto matrix = [&] { return at::full({side, side}, 0.5, at::TensorOptions(device.torch)); };
-  group.together([&] {
+  group.run_on_all([&] {
     multiply(matrix(), 0.05);
     while (device.is_gpu() && side < kLargestSide && multiply(matrix(), 0.02) > 2000) side *= 2;
   });
-  side = group.max(side);
-  group.together([&] {
+  side = group.all_reduce_max(side);
+  group.run_on_all([&] {
     if (takes_part) {
       rate = multiply(matrix(), kProbeSeconds) * 2 * std::pow(side, 3);
     } else {
@@ -81,17 +81,17 @@ std::vector<double> compute_rates(bool takes_part, const device::Device& device,
   return from_each_rank(rate, group);
 }
 
-std::vector<ReadRate> read_rates(const Dataset& data, const Group& group) {
+std::vector<ReadRate> measure_read_rates(const Dataset& data, const mpi::Group& group) {
   ReadRate mine;
-  group.together([&] {
-    Generator random(RandomKey().with("doctor").with(group.rank()));
+  group.run_on_all([&] {
+    RandomGenerator random(RandomKey().with("doctor").with(group.rank()));
     const Stopwatch watch;
     for (; watch.seconds() < kProbeSeconds; ++mine.samples) {
       const Sample sample = data.at(random.below(data.size()));
       for (size_t field = 0; field < sample.shard->field_count(); ++field) {
         mine.bytes += static_cast<double>(sample.read(field).bytes.size());
       }
-      group.activity().pulse();
+      group.rank_status().report_progress();
     }
     mine = {.samples = mine.samples / watch.seconds(), .bytes = mine.bytes / watch.seconds()};
   });
@@ -102,38 +102,41 @@ std::vector<ReadRate> read_rates(const Dataset& data, const Group& group) {
   return rates;
 }
 
-std::optional<LoaderNeed> loader_need(const Dataset& data, LoadingTrial trial, const ModelConfig& model,
-                                      const Group& group) {
+std::optional<report::LoaderSizing> estimate_loader_sizing(const Dataset& data,
+                                                           loader::LoadingBenchmark trial,
+                                                           const ModelConfig& model,
+                                                           const mpi::Group& group) {
   trial.key = RandomKey().with("loading").with(group.rank());
   std::optional<double> rate;
-  group.together([&] { rate = picture_loading_rate(data, trial, group.activity().pulser()); });
-  const int64_t nanoseconds = group.max(rate ? std::llround(1e9 / *rate) : 0);
+  group.run_on_all(
+      [&] { rate = loader::measure_loading_rate(data, trial, group.rank_status().progress_callback()); });
+  const int64_t nanoseconds = group.all_reduce_max(rate ? std::llround(1e9 / *rate) : 0);
   if (nanoseconds == 0) return std::nullopt;
   const bool is_light = model.file.empty() && model.name != "auto" && model_kind(model.name).is_light;
-  const ReferenceModel classifier = is_light ? kResNet18 : kResNet50;
-  const ReferenceModel detector = model.file.empty() ? kYolo : kMaskRcnn;
-  return LoaderNeed::estimated(1e9 / static_cast<double>(nanoseconds), trial.scenes ? detector : classifier,
-                               trial.image.size);
+  const report::ReferenceModel classifier = is_light ? report::kResNet18 : report::kResNet50;
+  const report::ReferenceModel detector = model.file.empty() ? report::kYolo : report::kMaskRcnn;
+  return report::LoaderSizing::estimated(1e9 / static_cast<double>(nanoseconds),
+                                         trial.for_detection ? detector : classifier, trial.image.size);
 }
 
-std::vector<std::string> faults_of_folder(const fs::path& folder, const World& world) {
-  const Group& group = world.all();
+std::vector<std::string> check_shared_folder(const fs::path& folder, const mpi::World& world) {
+  const mpi::Group& group = world.all();
   const std::string mark = group.broadcast(fmt::format(".doctor-{}", getpid()));
   const auto file_of = [&](int rank) { return folder / fmt::format("{}-{}", mark, rank); };
   std::string outcome;
   if (world.node().is_root()) {
     try {
-      make_folder(folder);
-      write_atomically(file_of(group.rank()), "");
+      io::make_folder(folder);
+      io::write_atomically(file_of(group.rank()), "");
       outcome = "written";
     } catch (const std::exception& error) {
       outcome = message_of(error);
     }
   }
-  const std::vector<std::string> outcomes = group.gather(outcome);
-  const std::vector<std::string> hosts = group.gather(group.activity().host());
+  const std::vector<std::string> outcomes = group.all_gather(outcome);
+  const std::vector<std::string> hosts = group.all_gather(group.rank_status().host());
   std::vector<std::string> faults;
-  group.on_root([&] {
+  group.run_on_root([&] {
     for (int rank = 0; rank < group.size(); ++rank) {
       std::error_code unseen;
       if (outcomes[rank] == "written" && !fs::exists(file_of(rank), unseen)) {
@@ -150,4 +153,4 @@ std::vector<std::string> faults_of_folder(const fs::path& folder, const World& w
   return faults;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::preflight

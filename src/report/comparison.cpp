@@ -3,29 +3,29 @@
 #include <algorithm>
 #include <set>
 
-namespace dtrain {
+namespace dtrain::report {
 namespace {
 
-double throughput(const Record& run) {
-  const Record::Moment end = run.end();
+double throughput(const RunLog& run) {
+  const RunLog::Progress end = run.end();
   return end.samples > 0 && end.seconds > 0 ? end.samples / end.seconds : NAN;
 }
 
 /// Returns the mean rank count of a run's launches, weighted by their wall times.
-double mean_ranks(const Record& run) {
+double mean_ranks(const RunLog& run) {
   double rank_seconds = 0;
-  for (const Record::Launch& launch : run.launches) {
+  for (const RunLog::Launch& launch : run.launches) {
     rank_seconds += static_cast<double>(launch.ranks) * launch.seconds;
   }
   return rank_seconds / run.end().seconds;
 }
 
-std::vector<std::string> differing_keys(std::span<const Record> runs) {
+std::vector<std::string> differing_keys(std::span<const RunLog> runs) {
   std::set<std::string> keys;
-  for (const Record& run : runs) {
+  for (const RunLog& run : runs) {
     for (const auto& entry : run.config) {
-      const auto differs = [&](const Record& other) {
-        return !other.config.empty() && other.key(entry.first) != entry.second;
+      const auto differs = [&](const RunLog& other) {
+        return !other.config.empty() && other.config_value(entry.first) != entry.second;
       };
       if (entry.first != "run.dir" && !keys.contains(entry.first) && std::ranges::any_of(runs, differs)) {
         keys.insert(entry.first);
@@ -37,22 +37,22 @@ std::vector<std::string> differing_keys(std::span<const Record> runs) {
 
 }  // namespace
 
-Comparison::Comparison(std::span<const Record> runs) : keys(differing_keys(runs)) {
-  const Record& base = *std::ranges::min_element(runs, {}, [](const Record& run) {
+Comparison::Comparison(std::span<const RunLog> runs) : keys(differing_keys(runs)) {
+  const RunLog& base = *std::ranges::min_element(runs, {}, [](const RunLog& run) {
     return std::pair(std::isnan(throughput(run)), run.timed_launch().ranks);
   });
   const auto first_scored =
-      std::ranges::find_if(runs, [](const Record& run) { return run.best() != nullptr; });
+      std::ranges::find_if(runs, [](const RunLog& run) { return run.best() != nullptr; });
   if (first_scored != runs.end()) metric = first_scored->metric;
-  for (const Record& run : runs) {
+  for (const RunLog& run : runs) {
     Row row{.run = &run,
-            .name = std::ranges::count(runs, run.name, &Record::name) > 1 ? run.folder.string() : run.name,
+            .name = std::ranges::count(runs, run.name, &RunLog::name) > 1 ? run.folder.string() : run.name,
             .speed_up = throughput(run) / throughput(base)};
     row.efficiency = row.speed_up * mean_ranks(base) / mean_ranks(run);
-    for (const Record::Launch& launch : run.launches) {
+    for (const RunLog::Launch& launch : run.launches) {
       row.node_hours += static_cast<double>(launch.nodes) * launch.seconds / 3600;
     }
-    if (const Record::Validation* best = run.best(); best != nullptr && run.metric == metric) {
+    if (const RunLog::Validation* best = run.best(); best != nullptr && run.metric == metric) {
       row.score = best->score(metric);
     }
     if (&run == &base) baseline = row.name;
@@ -76,4 +76,4 @@ std::vector<std::pair<Finding, std::string>> Comparison::findings() const {
   return all;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::report

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "dtrain/core/error.hpp"
-#include "fields.hpp"
+#include "json_fields.hpp"
 
-namespace dtrain {
+namespace dtrain::report {
 namespace {
 
 /// A step has four small all-reduces: one to agree on the bucket, two to check for errors, and one to decide
@@ -20,9 +20,9 @@ double per_node(int64_t ranks, int64_t nodes) {
 }
 
 /// Returns how many times slower a CPU rank will compute than it did, given the planned ranks per node.
-double slowdown(const Workload& work, const Record& measured, const std::optional<Checkup>& doctor,
+double slowdown(const Workload& work, const RunLog& measured, const std::optional<DoctorResults>& doctor,
                 std::vector<std::string>& notes) {
-  const Record::Launch& launch = measured.timed_launch();
+  const RunLog::Launch& launch = measured.timed_launch();
   if (launch.device != "cpu") return 1;
   const double before = per_node(launch.ranks, launch.nodes);
   const double after = per_node(work.ranks, work.nodes);
@@ -50,8 +50,8 @@ double slowdown(const Workload& work, const Record& measured, const std::optiona
   return factor * crowding(after) / crowding(before);
 }
 
-double reduce_per_step(const Workload& work, const Record::Launch& launch,
-                       const std::optional<Checkup>& doctor, std::vector<std::string>& notes) {
+double reduce_per_step(const Workload& work, const RunLog::Launch& launch,
+                       const std::optional<DoctorResults>& doctor, std::vector<std::string>& notes) {
   if (work.ranks == 1) return 0;
   const double bytes = work.bytes_per_parameter * static_cast<double>(launch.trained_parameters);
   const bool has_figures = doctor && doctor->ranks > 1 && doctor->bandwidth > 0;
@@ -78,7 +78,7 @@ double reduce_per_step(const Workload& work, const Record::Launch& launch,
     notes.emplace_back(
         "The run had one node, so the network between nodes is unknown. Run dtrain doctor on two or more.");
   }
-  const double each = launch.account.mean()[Phase::reduce] / static_cast<double>(launch.account.steps);
+  const double each = launch.times.mean()[telemetry::Phase::reduce] / static_cast<double>(launch.times.steps);
   return each * bytes / std::max(launch.reduce_bytes, 1.0) * ring_factor(work.ranks) /
          ring_factor(launch.ranks);
 }
@@ -89,8 +89,8 @@ double occurrences(double training, int64_t fixed, std::optional<double> every) 
 
 }  // namespace
 
-Checkup Checkup::read(const fs::path& path) {
-  const Json json = parse_shallow(read_file(path));
+DoctorResults DoctorResults::read(const fs::path& path) {
+  const Json json = parse_shallow(io::read_file(path));
   if (get_string(json, "event") != "doctor") {
     throw InputError(
         "{} is not what dtrain doctor writes. Run that again, or name another file with --doctor.",
@@ -104,69 +104,74 @@ Checkup Checkup::read(const fs::path& path) {
           .crowding = std::max(get_amount(json, "crowding"), 1.0)};
 }
 
-Estimate estimate(const Workload& work, const Record& measured, const std::optional<Checkup>& doctor) {
-  const Record::Launch& launch = measured.timed_launch();
-  const Load load = launch.account.load();
-  if (!launch.by_rank || launch.account.steps == 0 || load.places == 0) {
+Estimate estimate(const Workload& work, const RunLog& measured, const std::optional<DoctorResults>& doctor) {
+  const RunLog::Launch& launch = measured.timed_launch();
+  const telemetry::LoaderStats load = launch.times.loader_totals();
+  if (!launch.has_rank_times || launch.times.steps == 0 || load.padded_tokens == 0) {
     throw InputError(
         "{} has no timed steps to estimate from. Give a run that has trained for a while, as with "
         "--run.stop_after 1min.",
         measured.folder.string());
   }
-  const PhaseSeconds observed = launch.account.mean();
+  const telemetry::PhaseSeconds observed = launch.times.mean();
   const auto steps = static_cast<double>(work.steps);
   const auto ranks = static_cast<double>(work.ranks);
   const auto measured_ranks = static_cast<double>(launch.ranks);
   // The ratios of a rank's planned data and steps to those of the measured launch.
-  const double data_ratio = work.places * steps / (load.places / measured_ranks);
-  const double step_ratio = steps / static_cast<double>(launch.account.steps);
+  const double data_ratio = work.padded_tokens * steps / (load.padded_tokens / measured_ranks);
+  const double step_ratio = steps / static_cast<double>(launch.times.steps);
 
   Estimate result;
-  PhaseSeconds& predicted = result.seconds;
+  telemetry::PhaseSeconds& predicted = result.seconds;
   const double slower = slowdown(work, measured, doctor, result.notes);
-  predicted[Phase::compute] = observed[Phase::compute] * data_ratio * slower;
-  predicted[Phase::update] = observed[Phase::update] * step_ratio * slower;
-  predicted[Phase::data] = observed[Phase::data] * data_ratio;
-  predicted[Phase::logging] = observed[Phase::logging] * step_ratio;
-  predicted[Phase::reduce] = reduce_per_step(work, launch, doctor, result.notes) * steps;
-  predicted[Phase::startup] = observed[Phase::startup];
+  predicted[telemetry::Phase::compute] = observed[telemetry::Phase::compute] * data_ratio * slower;
+  predicted[telemetry::Phase::update] = observed[telemetry::Phase::update] * step_ratio * slower;
+  predicted[telemetry::Phase::data] = observed[telemetry::Phase::data] * data_ratio;
+  predicted[telemetry::Phase::logging] = observed[telemetry::Phase::logging] * step_ratio;
+  predicted[telemetry::Phase::reduce] = reduce_per_step(work, launch, doctor, result.notes) * steps;
+  predicted[telemetry::Phase::startup] = observed[telemetry::Phase::startup];
   if (work.ranks > 1) {
-    const double seen =
-        launch.ranks > 1 ? observed[Phase::wait] / std::max(observed[Phase::compute], 1e-9) : 0;
-    predicted[Phase::wait] = predicted[Phase::compute] * std::max(work.waiting / (1 - work.waiting), seen);
+    const double seen = launch.ranks > 1 ? observed[telemetry::Phase::wait] /
+                                               std::max(observed[telemetry::Phase::compute], 1e-9)
+                                         : 0;
+    predicted[telemetry::Phase::wait] =
+        predicted[telemetry::Phase::compute] * std::max(work.waiting / (1 - work.waiting), seen);
   }
   // If the loader had a spare core and now will not, its work adds to the step instead of overlapping it.
   const double cores = launch.cores * per_node(launch.ranks, launch.nodes) / per_node(work.ranks, work.nodes);
   if (const auto threads = static_cast<double>(launch.threads);
       launch.device == "cpu" && launch.cores > threads && cores <= threads) {
-    predicted[Phase::data] =
-        std::max(predicted[Phase::data], load.seconds / measured_ranks * data_ratio / threads);
+    predicted[telemetry::Phase::data] =
+        std::max(predicted[telemetry::Phase::data], load.seconds / measured_ranks * data_ratio / threads);
   }
 
-  const double training = predicted.in_steps();
-  const Record::Chores& overheads = launch.chores;
-  predicted[Phase::validation] = overheads.validating_quickly * data_ratio * slower;
+  const double training = predicted.step_total();
+  const RunLog::Overheads& overheads = launch.overheads;
+  predicted[telemetry::Phase::validation] = overheads.quick_validation_seconds * data_ratio * slower;
   if (overheads.validations > 0) {
     const double one =
-        overheads.validating / static_cast<double>(overheads.validations) * measured_ranks / ranks;
-    predicted[Phase::validation] +=
-        occurrences(training, work.validations, work.validating_every) * one * slower;
+        overheads.validation_seconds / static_cast<double>(overheads.validations) * measured_ranks / ranks;
+    predicted[telemetry::Phase::validation] +=
+        occurrences(training, work.validations, work.validation_period) * one * slower;
   } else if (work.validations > 0) {
     result.notes.emplace_back("Validation is not counted: the run had none.");
   }
   // Each validation with a new best score also saves a checkpoint, and in a healthy run most of them do.
-  const double saves = occurrences(training, std::max(work.saves, work.validations), work.saving_every);
-  const double stall = overheads.stalled / static_cast<double>(std::max<int64_t>(overheads.saves, 1));
+  const double saves = occurrences(training, std::max(work.saves, work.validations), work.save_period);
+  const double stall = overheads.stall_seconds / static_cast<double>(std::max<int64_t>(overheads.saves, 1));
   // The part of the saving phase that was not stalls was the final wait for the last checkpoint's write.
-  predicted[Phase::saving] = (saves * stall) + std::max(observed[Phase::saving] - overheads.stalled, 0.0);
+  predicted[telemetry::Phase::saving] =
+      (saves * stall) + std::max(observed[telemetry::Phase::saving] - overheads.stall_seconds, 0.0);
 
-  const double parallel = predicted[Phase::compute] + predicted[Phase::update] + predicted[Phase::validation];
-  const double alone = (ranks * ((parallel / std::max(slower, 1.0)) + (observed[Phase::data] * data_ratio) +
-                                 predicted[Phase::logging])) +
-                       predicted[Phase::startup] + predicted[Phase::saving];
+  const double parallel = predicted[telemetry::Phase::compute] + predicted[telemetry::Phase::update] +
+                          predicted[telemetry::Phase::validation];
+  const double alone =
+      (ranks * ((parallel / std::max(slower, 1.0)) + (observed[telemetry::Phase::data] * data_ratio) +
+                predicted[telemetry::Phase::logging])) +
+      predicted[telemetry::Phase::startup] + predicted[telemetry::Phase::saving];
   result.efficiency = alone / (ranks * predicted.total());
   result.node_hours = static_cast<double>(work.nodes) * predicted.total() / 3600;
   return result;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::report

@@ -3,7 +3,7 @@
 #include "dtrain/core/text.hpp"
 #include "rules.hpp"
 
-namespace dtrain {
+namespace dtrain::report {
 namespace {
 
 /// The loss is averaged over windows of at least kMinWindowSteps steps, and about kMaxWindows at most.
@@ -26,12 +26,12 @@ struct LossCurve {
     double lr = 0;
   };
 
-  explicit LossCurve(const Record& run) {
+  explicit LossCurve(const RunLog& run) {
     const int64_t least = std::max(kMinWindowSteps, run.end().step / kMaxWindows);
     std::vector<Window> windows;
     double sum = 0;
     int64_t steps = 0;
-    for (const Record::Steps& logged : run.steps) {
+    for (const RunLog::StepEvent& logged : run.steps) {
       if (!std::isfinite(logged.loss)) continue;
       sum += logged.loss * static_cast<double>(logged.steps);
       steps += logged.steps;
@@ -72,30 +72,31 @@ struct LossCurve {
   bool falls_slowly = false;
 };
 
-Finding costing_whole_run(const Record& run, Finding finding) {
+Finding costing_whole_run(const RunLog& run, Finding finding) {
   finding.seconds = run.end().seconds;
   finding.cost =
       fmt::format("This may have wasted the whole run, which has taken {}.", duration_text(finding.seconds));
   return finding;
 }
 
-std::string signs_of_divergence(const Record& run, const LossCurve& curve) {
+std::string signs_of_divergence(const RunLog& run, const LossCurve& curve) {
   int64_t skipped = 0;
-  for (const Record::Steps& logged : run.steps) skipped += logged.skipped;
+  for (const RunLog::StepEvent& logged : run.steps) skipped += logged.skipped;
   const int64_t steps = run.end().step;
-  const Record::Launch& last = run.launches.back();
+  const RunLog::Launch& last = run.launches.back();
   if (last.error.find("in a row were not finite") != std::string::npos) {
     return fmt::format("After step {}, the loss or its gradient stopped being finite, which ended the run.",
                        with_commas(steps));
   }
   if (skipped >= 10 && 10 * skipped >= steps) {
     return fmt::format("{} of {} were skipped because the loss or its gradient was not finite.",
-                       with_commas(skipped), counted(steps, "step"));
+                       with_commas(skipped), pluralize(steps, "step"));
   }
   const double rise = curve.recent - curve.lowest.loss;
   const double gain = curve.first - curve.lowest.loss;
   // Pretrained weights may have little left to learn, so their loss need not fall.
-  const bool should_have_fallen = run.key("model.init").empty() && run.key("model.file").empty() &&
+  const bool should_have_fallen = run.config_value("model.init").empty() &&
+                                  run.config_value("model.file").empty() &&
                                   steps >= std::max(kStepsToLearn, 2 * last.warmup_steps);
   // If the peak learning rate is too high, the loss bottoms out during warmup and never gets that low again.
   const bool fell_only_at_first = should_have_fallen &&
@@ -113,15 +114,15 @@ std::string signs_of_divergence(const Record& run, const LossCurve& curve) {
   }
   if (should_have_fallen && curve.first - curve.recent < 0.05 * std::abs(curve.first)) {
     return fmt::format("The training loss began at {:.3g}, and after {} is still {:.3g}.", curve.first,
-                       counted(steps, "step"), curve.recent);
+                       pluralize(steps, "step"), curve.recent);
   }
   return "";
 }
 
-std::optional<Finding> diverged(const Record& run, const LossCurve& curve) {
+std::optional<Finding> diverged(const RunLog& run, const LossCurve& curve) {
   const std::string evidence = signs_of_divergence(run, curve);
   if (evidence.empty()) return std::nullopt;
-  const Record::Launch& last = run.launches.back();
+  const RunLog::Launch& last = run.launches.back();
   Finding finding{
       .kind = "diverged",
       .evidence = evidence,
@@ -149,17 +150,17 @@ std::optional<Finding> diverged(const Record& run, const LossCurve& curve) {
 /// Returns the last validation if it `fails` and the failure looks lasting: the run has finished, or it is
 /// well past warmup and the previous validation failed too. An early model may fail any single validation.
 template <class Test>
-const Record::Validation* lasting_failure(const Record& run, Test fails) {
-  const std::vector<const Record::Validation*> all = run.main_validations();
+const RunLog::Validation* lasting_failure(const RunLog& run, Test fails) {
+  const std::vector<const RunLog::Validation*> all = run.main_validations();
   if (all.empty() || !fails(*all.back())) return nullptr;
   const bool past_warmup = all.back()->at.step > 2 * run.launches.back().warmup_steps;
   return run.status == "finished" || (all.size() > 1 && past_warmup && fails(*all.rbegin()[1])) ? all.back()
                                                                                                 : nullptr;
 }
 
-std::optional<Finding> runaway_decoding(const Record& run) {
-  const Record::Validation* last = lasting_failure(
-      run, [](const Record::Validation& one) { return one.score("cut_short") >= kRunawayShare; });
+std::optional<Finding> runaway_decoding(const RunLog& run) {
+  const RunLog::Validation* last = lasting_failure(
+      run, [](const RunLog::Validation& one) { return one.score("cut_short") >= kRunawayShare; });
   if (last == nullptr) return std::nullopt;
   Finding finding{
       .kind = "runaway_decoding",
@@ -180,21 +181,21 @@ std::optional<Finding> runaway_decoding(const Record& run) {
 }
 
 /// Returns how far a validation's score is from a perfect one.
-double error_of(const Record& run, const Record::Validation& validation) {
+double error_of(const RunLog& run, const RunLog::Validation& validation) {
   const double score = validation.score(run.metric);
   return run.higher_is_better ? (run.metric == "bleu" ? 100 : 1) - score : score;
 }
 
-std::optional<Finding> never_generalised(const Record& run, const LossCurve& curve) {
+std::optional<Finding> never_generalised(const RunLog& run, const LossCurve& curve) {
   const double gain = curve.first - curve.recent;
   if (!(gain > std::abs(curve.first) / 2)) return std::nullopt;
-  const auto fails = [&](const Record::Validation& one) {
+  const auto fails = [&](const RunLog::Validation& one) {
     return curve.first - one.score("loss") < gain / 5;
   };
-  const Record::Validation* last = lasting_failure(run, fails);
+  const RunLog::Validation* last = lasting_failure(run, fails);
   // Require that every validation failed: a good model's loss can also climb late, as it grows overconfident.
   const auto all_fail =
-      std::ranges::all_of(run.main_validations(), [&](const Record::Validation* one) { return fails(*one); });
+      std::ranges::all_of(run.main_validations(), [&](const RunLog::Validation* one) { return fails(*one); });
   if (last == nullptr || !all_fail) return std::nullopt;
   const std::string score =
       run.metric == "loss" ? "" : fmt::format(", with {} {:.3g}", run.metric, last->score(run.metric));
@@ -209,10 +210,10 @@ std::optional<Finding> never_generalised(const Record& run, const LossCurve& cur
             .keys = {"data.valid", "data.train"}});
 }
 
-std::optional<Finding> overfitted(const Record& run, const LossCurve& curve) {
-  const Record::Validation* best = run.best();
+std::optional<Finding> overfitted(const RunLog& run, const LossCurve& curve) {
+  const RunLog::Validation* best = run.best();
   if (best == nullptr || !(error_of(run, *best) > 0)) return std::nullopt;
-  const Record::Validation* last = lasting_failure(run, [&](const Record::Validation& one) {
+  const RunLog::Validation* last = lasting_failure(run, [&](const RunLog::Validation& one) {
     return one.at.step > best->at.step &&
            one.score("loss") > std::max(1.25 * best->score("loss"), 2 * curve.recent) &&
            error_of(run, one) > 1.2 * error_of(run, *best);
@@ -234,14 +235,14 @@ std::optional<Finding> overfitted(const Record& run, const LossCurve& curve) {
       .seconds = lost};
 }
 
-std::optional<Finding> batch_too_large(const Record& run) {
-  const Record::Launch& launch = run.launches.back();
+std::optional<Finding> batch_too_large(const RunLog& run) {
+  const RunLog::Launch& launch = run.launches.back();
   // The noise scale starts small and grows, so judge only a run that is at least half done.
   const int64_t last = run.end().step;
   if (launch.lanes < 2 || 2 * last < launch.total_steps) return std::nullopt;
   std::vector<double> scales;
   std::vector<double> batches;
-  for (const Record::Steps& logged : run.steps) {
+  for (const RunLog::StepEvent& logged : run.steps) {
     if (logged.at.step <= std::max(launch.first_step, last / 2) || !(logged.count > 0)) continue;
     // A step has no noise scale while noise swamps the gradient, so count a missing one as infinite.
     scales.push_back(std::isfinite(logged.noise_scale) ? logged.noise_scale : INFINITY);
@@ -259,7 +260,7 @@ std::optional<Finding> batch_too_large(const Record& run) {
       .evidence = fmt::format(
           "The global batch averages {}, but the gradient noise scale is only {}: the lanes' gradients "
           "mostly repeat each other.",
-          counted(std::llround(batch), run.traits.loss_unit), with_commas(std::llround(scale))),
+          pluralize(std::llround(batch), run.traits.loss_unit), with_commas(std::llround(scale))),
       .cost = fmt::format("A batch the size of the noise scale would need about {} less data for the same "
                           "model, which is {} of this run.",
                           percent_text(wasted), duration_text(wasted * run.end().seconds)),
@@ -273,7 +274,7 @@ std::optional<Finding> batch_too_large(const Record& run) {
 
 }  // namespace
 
-std::vector<Finding> learning_findings(const Record& run) {
+std::vector<Finding> learning_findings(const RunLog& run) {
   const LossCurve curve(run);
   const std::optional<Finding> runaway = runaway_decoding(run);
   // A Transformer that hardly learns under SGD needs another optimizer more than another learning rate.
@@ -288,4 +289,4 @@ std::vector<Finding> learning_findings(const Record& run) {
   return findings;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::report

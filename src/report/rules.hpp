@@ -7,12 +7,12 @@
 
 #include "dtrain/report/summary.hpp"
 
-namespace dtrain {
+namespace dtrain::report {
 
 /// Finds problems in the losses and validations. Where one problem explains another, returns only the cause.
-std::vector<Finding> learning_findings(const Record& run);
+std::vector<Finding> learning_findings(const RunLog& run);
 /// Finds lost time in the phase times of the run's timed launch.
-std::vector<Finding> time_findings(const Record& run);
+std::vector<Finding> time_findings(const RunLog& run);
 
 /// Returns the median: the lower middle value of an even number of values, or NaN of none.
 inline double median(std::vector<double> values) {
@@ -22,4 +22,4 @@ inline double median(std::vector<double> values) {
   return *middle;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::report

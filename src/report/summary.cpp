@@ -7,21 +7,21 @@
 #include "dtrain/core/text.hpp"
 #include "dtrain/report/diagnosis.hpp"
 
-namespace dtrain {
+namespace dtrain::report {
 namespace {
 
 /// The comparison table shows at most this many config keys, or it would be too wide to read.
 constexpr size_t kMaxKeyColumns = 4;
 
-TextTable phase_table(const Account& times) {
-  const PhaseSeconds mean = times.mean();
+TextTable phase_table(const telemetry::TimeBreakdown& times) {
+  const telemetry::PhaseSeconds mean = times.mean();
   TextTable table{{{"phase", "seconds", "share"}}};
   if (times.ranks.size() > 1) table.rows[0].insert(table.rows[0].end(), {"least", "most", "on rank"});
-  for (const Phase phase : kPhases) {
-    table.rows.push_back(
-        {name_of(phase), fmt::format("{:.2f}", mean[phase]), percent_text(mean[phase] / mean.total(), 1)});
+  for (const telemetry::Phase phase : telemetry::kPhases) {
+    table.rows.push_back({telemetry::name_of(phase), fmt::format("{:.2f}", mean[phase]),
+                          percent_text(mean[phase] / mean.total(), 1)});
     if (times.ranks.size() == 1) continue;
-    const auto of_phase = [&](const Account::Rank& rank) { return rank.seconds[phase]; };
+    const auto of_phase = [&](const telemetry::TimeBreakdown::Rank& rank) { return rank.seconds[phase]; };
     const auto [least, most] = std::ranges::minmax_element(times.ranks, {}, of_phase);
     table.rows.back().insert(table.rows.back().end(),
                              {fmt::format("{:.2f}", of_phase(*least)), fmt::format("{:.2f}", of_phase(*most)),
@@ -34,7 +34,7 @@ std::string wrapped(std::string_view text, std::string_view indent) {
   constexpr size_t kColumns = 100;
   std::string lines;
   std::string line(indent);
-  for (const std::string_view word : words(text)) {
+  for (const std::string_view word : split_words(text)) {
     if (line.size() > indent.size() && line.size() + word.size() >= kColumns) {
       lines += line + "\n";
       line = indent;
@@ -44,11 +44,11 @@ std::string wrapped(std::string_view text, std::string_view indent) {
   return lines + line + "\n";
 }
 
-std::string run_text(const Record& run, const std::string& name) {
+std::string run_text(const RunLog& run, const std::string& name) {
   std::string text = fmt::format("{}: {}\n", printable(name), printable(outcome_text(run)));
   if (run.unreadable_lines > 0) {
     text += fmt::format("  Left out: {} of metrics.jsonl that could not be read.\n",
-                        counted(run.unreadable_lines, "line"));
+                        pluralize(run.unreadable_lines, "line"));
   }
   const std::vector<Finding> findings = diagnose(run);
   if (findings.empty()) text += "  No findings.\n";
@@ -60,31 +60,31 @@ std::string run_text(const Record& run, const std::string& name) {
 
 }  // namespace
 
-std::string figure_text(double value) { return std::isfinite(value) ? fmt::format("{:.4g}", value) : "-"; }
+std::string number_text(double value) { return std::isfinite(value) ? fmt::format("{:.4g}", value) : "-"; }
 
 std::string percent_text(double share, int decimals) {
   return std::isfinite(share) ? fmt::format("{:.{}f}%", 100 * share, decimals) : "-";
 }
 
-std::string norm_text(const Account& times) {
-  if (times.norm_seconds() == 0) return "";
+std::string sync_norm_text(const telemetry::TimeBreakdown& times) {
+  if (times.sync_norm_seconds() == 0) return "";
   return fmt::format(
       "Within the reduce phase, synchronised BatchNorm took {:.2f} s, which is {} of the steps' time.",
-      times.norm_seconds(), percent_text(times.norm_seconds() / times.mean().in_steps(), 1));
+      times.sync_norm_seconds(), percent_text(times.sync_norm_seconds() / times.mean().step_total(), 1));
 }
 
-std::string outcome_text(const Record& run) {
-  const Record::Launch& last = run.launches.back();
+std::string outcome_text(const RunLog& run) {
+  const RunLog::Launch& last = run.launches.back();
   std::string text = fmt::format(
       "{} at step {} of {} after {}, on {}, {} ({})",
       run.status == "running" ? "running, or killed," : run.status, with_commas(run.end().step),
-      with_commas(last.total_steps), duration_text(run.end().seconds), counted(last.nodes, "node"),
-      counted(last.ranks, "rank"), last.device_name.empty() ? last.device : last.device_name);
+      with_commas(last.total_steps), duration_text(run.end().seconds), pluralize(last.nodes, "node"),
+      pluralize(last.ranks, "rank"), last.device_name.empty() ? last.device : last.device_name);
   if (run.launches.size() > 1) text += fmt::format(", in {} launches", run.launches.size());
   return text;
 }
 
-std::string timed_launch_text(const Record& run) {
+std::string timed_launch_text(const RunLog& run) {
   if (run.launches.size() == 1) return "";
   return fmt::format(" of launch {}", &run.timed_launch() - run.launches.data() + 1);
 }
@@ -95,34 +95,34 @@ TextTable comparison_table(const Comparison& comparison) {
   const std::span keys = std::span(comparison.keys).first(std::min(comparison.keys.size(), kMaxKeyColumns));
   table.rows[0].insert(table.rows[0].end(), keys.begin(), keys.end());
   for (const Comparison::Row& row : comparison.rows) {
-    const Record::Launch& launch = row.run->timed_launch();
-    table.rows.push_back({row.place > 0 ? std::to_string(row.place) : "-", row.name, figure_text(row.score),
+    const RunLog::Launch& launch = row.run->timed_launch();
+    table.rows.push_back({row.place > 0 ? std::to_string(row.place) : "-", row.name, number_text(row.score),
                           row.run->status, with_commas(launch.nodes), with_commas(launch.ranks),
                           duration_text(row.run->end().seconds),
                           std::isfinite(row.speed_up) ? fmt::format("{:.2f}×", row.speed_up) : "-",
                           percent_text(row.efficiency), fmt::format("{:.3g}", row.node_hours)});
-    for (const std::string& key : keys) table.rows.back().push_back(row.run->key(key));
+    for (const std::string& key : keys) table.rows.back().push_back(row.run->config_value(key));
   }
   return table;
 }
 
-TextTable bucket_table(std::span<const Record::Bucket> buckets) {
+TextTable bucket_table(std::span<const RunLog::Bucket> buckets) {
   TextTable table{{{"up to length", "samples", "batch per lane", "steps per epoch", "padding"}}};
-  for (const Record::Bucket& bucket : buckets) {
+  for (const RunLog::Bucket& bucket : buckets) {
     table.rows.push_back({with_commas(bucket.edge), with_commas(bucket.samples), with_commas(bucket.batch),
                           with_commas(bucket.steps), percent_text(bucket.padding, 1)});
   }
   return table;
 }
 
-std::string summary_text(std::span<const Record> runs) {
+std::string summary_text(std::span<const RunLog> runs) {
   if (runs.size() == 1) {
-    const Record::Launch& launch = runs[0].timed_launch();
-    const Account& times = launch.account;
+    const RunLog::Launch& launch = runs[0].timed_launch();
+    const telemetry::TimeBreakdown& times = launch.times;
     const std::string until = times.step < launch.last_step ? " up to step " + with_commas(times.step) : "";
     return fmt::format("{}\nTime{}{}, as a mean over the ranks:\n{}{}", run_text(runs[0], runs[0].name),
                        timed_launch_text(runs[0]), until, phase_table(times).str(),
-                       times.norm_seconds() > 0 ? norm_text(times) + "\n" : "");
+                       times.sync_norm_seconds() > 0 ? sync_norm_text(times) + "\n" : "");
   }
   const Comparison comparison(runs);
   std::string text;
@@ -137,7 +137,7 @@ std::string summary_text(std::span<const Record> runs) {
   return text;
 }
 
-Json summary_json(std::span<const Record> runs) {
+Json summary_json(std::span<const RunLog> runs) {
   const Comparison comparison(runs);
   std::vector<Json> findings;
   for (const auto& [finding, name] : comparison.findings()) {
@@ -145,11 +145,12 @@ Json summary_json(std::span<const Record> runs) {
   }
   Json listed = Json::array();
   for (const Comparison::Row& row : comparison.rows) {
-    const Record::Launch& launch = row.run->timed_launch();
+    const RunLog::Launch& launch = row.run->timed_launch();
     Json time;
-    for (const Phase phase : kPhases) time[name_of(phase)] = launch.account.mean()[phase];
+    for (const telemetry::Phase phase : telemetry::kPhases)
+      time[telemetry::name_of(phase)] = launch.times.mean()[phase];
     Json config = Json::object();
-    for (const std::string& key : comparison.keys) config[key] = row.run->key(key);
+    for (const std::string& key : comparison.keys) config[key] = row.run->config_value(key);
     listed.push_back({{"run", row.name},
                       {"status", row.run->status},
                       {"nodes", launch.nodes},
@@ -163,7 +164,7 @@ Json summary_json(std::span<const Record> runs) {
                       {"score", row.score},
                       {"place", row.place > 0 ? Json(row.place) : Json()},
                       {"time", time},
-                      {"sync_norm_s", launch.account.norm_seconds()},
+                      {"sync_norm_s", launch.times.sync_norm_seconds()},
                       {"differs", config},
                       {"unreadable_lines", row.run->unreadable_lines}});
   }
@@ -173,4 +174,4 @@ Json summary_json(std::span<const Record> runs) {
           {"runs", listed}};
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::report

@@ -3,7 +3,7 @@
 #include "dtrain/core/text.hpp"
 #include "rules.hpp"
 
-namespace dtrain {
+namespace dtrain::report {
 namespace {
 
 /// A finding must cost at least this many seconds. Less is not worth attention, and short runs are noisy.
@@ -22,24 +22,25 @@ constexpr double kLongValidation = 60;
 
 /// The timed launch's phase times, with the wait for other ranks split by cause.
 struct Timing {
-  explicit Timing(const Record& of_run)
+  explicit Timing(const RunLog& of_run)
       : run(of_run),
         launch(run.timed_launch()),
-        times(launch.account),
+        times(launch.times),
         mean(times.mean()),
-        working(mean.total() - mean[Phase::startup]) {
-    for (const Account::Rank& rank : times.ranks) {
+        working(mean.total() - mean[telemetry::Phase::startup]) {
+    for (const telemetry::TimeBreakdown::Rank& rank : times.ranks) {
       if (busy(rank.seconds) > busy(slowest->seconds)) slowest = &rank;
     }
-    const double steady_wait = std::min(busy(slowest->seconds) - busy(mean), mean[Phase::wait]);
-    for_loader =
-        std::clamp(slowest->seconds[Phase::data] - mean[Phase::data], 0.0, std::max(steady_wait, 0.0));
+    const double steady_wait = std::min(busy(slowest->seconds) - busy(mean), mean[telemetry::Phase::wait]);
+    for_loader = std::clamp(slowest->seconds[telemetry::Phase::data] - mean[telemetry::Phase::data], 0.0,
+                            std::max(steady_wait, 0.0));
     for_slowest = steady_wait - for_loader;
-    for_jitter = mean[Phase::wait] - steady_wait;
+    for_jitter = mean[telemetry::Phase::wait] - steady_wait;
   }
 
-  static double busy(const PhaseSeconds& seconds) {
-    return seconds[Phase::data] + seconds[Phase::compute] + seconds[Phase::update];
+  static double busy(const telemetry::PhaseSeconds& seconds) {
+    return seconds[telemetry::Phase::data] + seconds[telemetry::Phase::compute] +
+           seconds[telemetry::Phase::update];
   }
 
   [[nodiscard]] bool matters(double seconds, double share) const {
@@ -62,12 +63,12 @@ struct Timing {
     return finding;
   }
 
-  const Record& run;
-  const Record::Launch& launch;
-  const Account& times;
-  PhaseSeconds mean;
+  const RunLog& run;
+  const RunLog::Launch& launch;
+  const telemetry::TimeBreakdown& times;
+  telemetry::PhaseSeconds mean;
   double working;
-  const Account::Rank* slowest = times.ranks.data();
+  const telemetry::TimeBreakdown::Rank* slowest = times.ranks.data();
   /// The mean wait has three parts: for the slowest rank's loader, for the rest of that rank's work, and for
   /// whichever rank happened to be last in a step.
   double for_loader = 0;
@@ -76,11 +77,11 @@ struct Timing {
 };
 
 std::optional<Finding> loader_bound(const Timing& timing) {
-  const double lost = timing.mean[Phase::data] + timing.for_loader;
+  const double lost = timing.mean[telemetry::Phase::data] + timing.for_loader;
   if (!timing.matters(lost, kLoaderShare)) return std::nullopt;
-  const double computing =
-      timing.mean[Phase::compute] + timing.mean[Phase::reduce] + timing.mean[Phase::update];
-  const double loading = timing.slowest->load.seconds;
+  const double computing = timing.mean[telemetry::Phase::compute] + timing.mean[telemetry::Phase::reduce] +
+                           timing.mean[telemetry::Phase::update];
+  const double loading = timing.slowest->loader.seconds;
   Finding finding{.kind = "loader_bound",
                   .evidence = fmt::format("Each step waited {} for data, and computed for {}.",
                                           timing.per_step(lost), timing.per_step(computing)),
@@ -88,9 +89,9 @@ std::optional<Finding> loader_bound(const Timing& timing) {
   if (loading > 0) {
     finding.evidence +=
         fmt::format(" Reading and decoding a step's samples takes {}, on {}.", timing.per_step(loading),
-                    counted(timing.launch.workers, "loader thread"));
+                    pluralize(timing.launch.workers, "loader thread"));
   }
-  if (timing.for_loader > timing.mean[Phase::data] / 2) {
+  if (timing.for_loader > timing.mean[telemetry::Phase::data] / 2) {
     finding.evidence += fmt::format(" The loader of {} is the slowest.", timing.slowest_name());
   }
   const double needed = std::min(std::ceil(loading / std::max(computing, 1e-9)), 64.0);
@@ -118,11 +119,13 @@ std::optional<Finding> one_slow_rank(const Timing& timing) {
   if (!timing.matters(timing.for_slowest, kStragglerShare)) return std::nullopt;
   std::vector<double> others;
   int64_t fewest_lanes = timing.slowest->lanes;
-  for (const Account::Rank& rank : timing.times.ranks) {
-    if (&rank != timing.slowest) others.push_back(rank.seconds[Phase::compute] + rank.seconds[Phase::update]);
+  for (const telemetry::TimeBreakdown::Rank& rank : timing.times.ranks) {
+    if (&rank != timing.slowest)
+      others.push_back(rank.seconds[telemetry::Phase::compute] + rank.seconds[telemetry::Phase::update]);
     fewest_lanes = std::min(fewest_lanes, rank.lanes);
   }
-  const double own = timing.slowest->seconds[Phase::compute] + timing.slowest->seconds[Phase::update];
+  const double own =
+      timing.slowest->seconds[telemetry::Phase::compute] + timing.slowest->seconds[telemetry::Phase::update];
   Finding finding{
       .kind = "straggler",
       .evidence = fmt::format("The other ranks wait for {}: it computes for {} a step, and they for {}.",
@@ -136,9 +139,9 @@ std::optional<Finding> one_slow_rank(const Timing& timing) {
       own * (1 - (static_cast<double>(fewest_lanes) / static_cast<double>(timing.slowest->lanes)));
   if (by_lanes > 0 && by_lanes >= timing.for_slowest / 2) {
     finding.evidence +=
-        fmt::format(" It runs {}, and some run {}.", counted(timing.slowest->lanes, "lane"), fewest_lanes);
+        fmt::format(" It runs {}, and some run {}.", pluralize(timing.slowest->lanes, "lane"), fewest_lanes);
     finding.remedy = fmt::format("Make batch.lanes, now {}, a multiple of the {}.", timing.launch.lanes,
-                                 counted(timing.launch.ranks, "rank"));
+                                 pluralize(timing.launch.ranks, "rank"));
     finding.keys = {"batch.lanes"};
     return timing.with_cost(timing.for_slowest, finding);
   }
@@ -149,7 +152,7 @@ std::optional<Finding> one_slow_rank(const Timing& timing) {
 
 std::optional<Finding> straggler(const Timing& timing) {
   if (auto one = one_slow_rank(timing)) return one;
-  if (timing.launch.ranks == 1 || !timing.launch.by_rank || bucket_mismatch(timing) ||
+  if (timing.launch.ranks == 1 || !timing.launch.has_rank_times || bucket_mismatch(timing) ||
       !timing.matters(timing.for_jitter, kJitterShare)) {
     return std::nullopt;
   }
@@ -163,21 +166,21 @@ std::optional<Finding> straggler(const Timing& timing) {
       .keys = {"run.threads", "batch.accumulate"}};
   if (timing.launch.cores < static_cast<double>(timing.launch.threads)) {
     finding.evidence += fmt::format(" A rank has {:.2g} CPUs for its {}.", timing.launch.cores,
-                                    counted(timing.launch.threads, "compute thread"));
+                                    pluralize(timing.launch.threads, "compute thread"));
   }
   return timing.with_cost(timing.for_jitter, finding);
 }
 
 std::optional<Finding> network_bound(const Timing& timing) {
-  const double lost = timing.mean[Phase::reduce];
+  const double lost = timing.mean[telemetry::Phase::reduce];
   if (timing.launch.ranks == 1 || !timing.matters(lost, kNetworkShare)) return std::nullopt;
-  if (const double norms = timing.times.norm_seconds(); norms > lost / 2) {
+  if (const double norms = timing.times.sync_norm_seconds(); norms > lost / 2) {
     return timing.with_cost(
         norms,
         {.kind = "network_bound",
          .evidence = fmt::format(
              "The all-reduces of synchronised BatchNorm delay each step by {}, against {} of computing.",
-             timing.per_step(norms), timing.per_step(timing.mean[Phase::compute])),
+             timing.per_step(norms), timing.per_step(timing.mean[telemetry::Phase::compute])),
          .remedy = "Raise batch.size, and once a lane has about 8 samples or more, turn model.sync_norm off.",
          .keys = {"model.sync_norm", "batch.size"}});
   }
@@ -186,13 +189,14 @@ std::optional<Finding> network_bound(const Timing& timing) {
       .evidence = fmt::format(
           "The all-reduce of {}gradients over {} delays each step by {}, against {} of computing.",
           timing.launch.reduce_bytes > 0 ? bytes_text(std::llround(timing.launch.reduce_bytes)) + " of " : "",
-          timing.launch.transport, timing.per_step(lost), timing.per_step(timing.mean[Phase::compute])),
+          timing.launch.transport, timing.per_step(lost),
+          timing.per_step(timing.mean[telemetry::Phase::compute])),
       .remedy = "Compute more between all-reduces, with a larger batch or batch.accumulate",
       .keys = {"batch.accumulate"}};
-  if (timing.run.key("run.reproducible") == "true") {
+  if (timing.run.config_value("run.reproducible") == "true") {
     finding.remedy += ", or halve the bytes by turning run.reproducible off";
     finding.keys.emplace_back("run.reproducible");
-  } else if (timing.run.key("reduce.precision") != "bf16") {
+  } else if (timing.run.config_value("reduce.precision") != "bf16") {
     finding.remedy += ", or halve the bytes with reduce.precision bf16";
     finding.keys.emplace_back("reduce.precision");
   }
@@ -201,43 +205,44 @@ std::optional<Finding> network_bound(const Timing& timing) {
 }
 
 std::optional<Finding> padding(const Timing& timing) {
-  const double lost = timing.times.padding() * timing.mean[Phase::compute];
+  const double lost = timing.times.padding() * timing.mean[telemetry::Phase::compute];
   if (!timing.matters(lost, kPaddingShare)) return std::nullopt;
   return timing.with_cost(lost,
                           {.kind = "padding",
                            .evidence = fmt::format("{} of what the model computes on is padding, with {}.",
                                                    percent_text(timing.times.padding()),
-                                                   counted(std::ssize(timing.launch.buckets), "bucket")),
+                                                   pluralize(std::ssize(timing.launch.buckets), "bucket")),
                            .remedy = "Raise bucket.count, or leave the few longest samples out with "
                                      "bucket.max_length. dtrain plan shows the padding for any choice.",
                            .keys = {"bucket.count", "bucket.max_length"}});
 }
 
 std::optional<Finding> validation_bound(const Timing& timing) {
-  const Record::Chores& overheads = timing.launch.chores;
-  const double spent = timing.mean[Phase::validation];
-  const bool is_once = overheads.validations < 2 && overheads.validating_quickly == 0;
+  const RunLog::Overheads& overheads = timing.launch.overheads;
+  const double spent = timing.mean[telemetry::Phase::validation];
+  const bool is_once = overheads.validations < 2 && overheads.quick_validation_seconds == 0;
   // The final validation runs whatever valid.every is, so one validation is not counted as lost.
-  const double one = overheads.validating / static_cast<double>(std::max<int64_t>(overheads.validations, 1));
+  const double one =
+      overheads.validation_seconds / static_cast<double>(std::max<int64_t>(overheads.validations, 1));
   const double lost = is_once ? one : spent - one;
   if (!timing.matters(lost, kValidationShare) || (is_once && lost < kLongValidation)) return std::nullopt;
-  Finding finding{
-      .kind = "validation_bound",
-      .evidence = fmt::format("{} took {}, against {} of training.",
-                              overheads.validating_quickly > 0 ? "Full and quick validations"
-                                                               : counted(overheads.validations, "validation"),
-                              duration_text(spent), duration_text(timing.mean.in_steps())),
-      .remedy =
-          "Lengthen valid.every, and follow the run in between with valid.quick_every and "
-          "valid.quick_samples",
-      .keys = {"valid.every", "valid.quick_every", "valid.quick_samples"}};
-  if (overheads.validating_quickly > 0) {
+  Finding finding{.kind = "validation_bound",
+                  .evidence = fmt::format("{} took {}, against {} of training.",
+                                          overheads.quick_validation_seconds > 0
+                                              ? "Full and quick validations"
+                                              : pluralize(overheads.validations, "validation"),
+                                          duration_text(spent), duration_text(timing.mean.step_total())),
+                  .remedy =
+                      "Lengthen valid.every, and follow the run in between with valid.quick_every and "
+                      "valid.quick_samples",
+                  .keys = {"valid.every", "valid.quick_every", "valid.quick_samples"}};
+  if (overheads.quick_validation_seconds > 0) {
     finding.remedy = "Lengthen valid.every and valid.quick_every, or lower valid.quick_samples";
   } else if (is_once) {
     finding.remedy = "Name a smaller set in data.valid, and keep the full set for dtrain eval";
     finding.keys = {"data.valid"};
   }
-  if (timing.run.traits.has_beam_search && parse_integer(timing.run.key("decode.beam")) > 1) {
+  if (timing.run.traits.has_beam_search && parse_integer(timing.run.config_value("decode.beam")) > 1) {
     finding.remedy += "; or set decode.beam to 1, and keep beam search for dtrain eval";
     finding.keys.emplace_back("decode.beam");
   }
@@ -246,17 +251,17 @@ std::optional<Finding> validation_bound(const Timing& timing) {
 }
 
 std::optional<Finding> checkpoint_bound(const Timing& timing) {
-  const Record::Chores& overheads = timing.launch.chores;
+  const RunLog::Overheads& overheads = timing.launch.overheads;
   if (overheads.saves < 2) return std::nullopt;
-  const double each =
-      std::min(overheads.stalled, timing.mean[Phase::saving]) / static_cast<double>(overheads.saves);
+  const double each = std::min(overheads.stall_seconds, timing.mean[telemetry::Phase::saving]) /
+                      static_cast<double>(overheads.saves);
   // The final save happens whatever checkpoint.every is, so one save is not counted as lost.
   const double lost = each * static_cast<double>(overheads.saves - 1);
   if (!timing.matters(lost, kSavingShare)) return std::nullopt;
   return timing.with_cost(
       lost, {.kind = "checkpoint_bound",
              .evidence = fmt::format("Training was blocked while saving {}, for about {:.2g} s each.",
-                                     counted(overheads.saves, "checkpoint"), each),
+                                     pluralize(overheads.saves, "checkpoint"), each),
              .remedy = "Lengthen checkpoint.every, and valid.every too, since each validation with a new "
                        "best score saves a checkpoint. Or put run.dir on a faster file system.",
              .keys = {"checkpoint.every", "valid.every", "run.dir"}});
@@ -264,7 +269,7 @@ std::optional<Finding> checkpoint_bound(const Timing& timing) {
 
 }  // namespace
 
-std::vector<Finding> time_findings(const Record& run) {
+std::vector<Finding> time_findings(const RunLog& run) {
   const Timing timing(run);
   std::vector<Finding> findings;
   if (timing.times.steps == 0) return findings;
@@ -275,4 +280,4 @@ std::vector<Finding> time_findings(const Record& run) {
   return findings;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::report

@@ -2,24 +2,24 @@
 
 #include "dtrain/mpi/launch.hpp"
 
-namespace dtrain {
+namespace dtrain::run {
 namespace {
 
 bool has_native_precision(const device::Device& device) {
   if (device.is_gpu() || !device.autocasts()) return true;
   // The CPU flags to look for are avx512_bf16, amx_bf16 and avx512_fp16 on x86, and bf16 and asimdhp on Arm.
-  const std::string flags = read_kernel_file("/proc/cpuinfo");
+  const std::string flags = io::read_kernel_file("/proc/cpuinfo");
   const auto has = [&](std::string_view flag) { return flags.find(flag) != std::string::npos; };
   return has(device.precision) || (device.precision == "fp16" && has("asimdhp"));
 }
 
 }  // namespace
 
-std::vector<Warning> advice_on_launch(const device::Device& device, int64_t workers, const World& world) {
+std::vector<Warning> warn_of_launch(const device::Device& device, int64_t workers, const mpi::World& world) {
   std::vector<Warning> warnings;
   if (device.idle_gpus != 0) {
     warnings.push_back(
-        make_warning("idle_gpus", "a node has {} that no rank uses. {}", counted(device.idle_gpus, "GPU"),
+        make_warning("idle_gpus", "a node has {} that no rank uses. {}", pluralize(device.idle_gpus, "GPU"),
                      device.torch.is_cpu() ? "To use them, leave run.device at auto."
                                            : "Start one rank for each GPU, as slurm/train.sh does."));
   }
@@ -29,32 +29,32 @@ std::vector<Warning> advice_on_launch(const device::Device& device, int64_t work
                      "this CPU has no {0} instructions, so run.precision {0} is slower on it than fp32.",
                      device.precision));
   }
-  const Binding& binding = world.binding();
+  const mpi::CpuBinding& binding = world.binding();
   const bool cramped = binding.one_core && (binding.unused > 0 || device.threads > binding.cpus);
-  if (const std::optional<int> first = world.all().first_where(cramped)) {
+  if (const std::optional<int> first = world.all().first_rank_where(cramped)) {
     warnings.push_back(make_warning(
         "one_core",
         "rank {} is bound to one core, which its {} and {} must share. Give each rank N cores with {}.",
-        *first, counted(device.threads, "compute thread"), counted(workers, "loader thread"),
-        Launch::of_this_process().by_srun()
+        *first, pluralize(device.threads, "compute thread"), pluralize(workers, "loader thread"),
+        mpi::LaunchEnvironment::of_this_process().by_srun()
             ? "`--cpus-per-task N`"
             : "`mpirun --map-by slot:PE=N`, or free it with `--bind-to none`"));
   }
   return warnings;
 }
 
-std::vector<Warning> warn_of_large_chunks(const Survey& train, const DataConfig& data) {
+std::vector<Warning> warn_of_large_chunks(const DatasetInfo& train, const DataConfig& data) {
   constexpr int64_t kLargeChunk = 128 << 10;
   constexpr int64_t kCostlyFactor = 8;
   const int64_t sample = std::max<int64_t>(train.value_bytes / train.data->size(), 1);
-  if (train.packed_bytes < std::max(kLargeChunk, kCostlyFactor * sample)) return {};
+  if (train.compressed_chunk_bytes < std::max(kLargeChunk, kCostlyFactor * sample)) return {};
   return {make_warning("large_chunks",
                        "{} is in large compressed chunks: reading a sample of {} whose chunk is not cached "
                        "decompresses {}, {} times as much. Shard it again, and train on that with the "
                        "default field names: dtrain-shard hdf5 {} --input {} --target {} --out NEW_DIR",
-                       data.train.string(), bytes_text(sample), bytes_text(train.packed_bytes),
-                       with_commas(train.packed_bytes / sample), shell_word(data.train.string()),
-                       shell_word(data.input), shell_word(data.target))};
+                       data.train.string(), bytes_text(sample), bytes_text(train.compressed_chunk_bytes),
+                       with_commas(train.compressed_chunk_bytes / sample), shell_quote(data.train.string()),
+                       shell_quote(data.input), shell_quote(data.target))};
 }
 
 /// A loader thread loads a whole batch, so threads beyond the number of prefetched batches have no work.
@@ -67,7 +67,7 @@ std::vector<Warning> warn_of_idle_workers(const DataConfig& data, int64_t lanes_
                        batches, data.workers, ceil_div(data.workers, lanes_per_rank))};
 }
 
-std::vector<Warning> warn_of_stale_best(const Ranking& best) {
+std::vector<Warning> warn_of_stale_best(const BestCheckpoints& best) {
   if (best.entries.empty()) return {};
   return {make_warning("stale_best",
                        "with no data.valid, best.h5 stays at step {}, and eval and predict prefer it. For "
@@ -75,7 +75,7 @@ std::vector<Warning> warn_of_stale_best(const Ranking& best) {
                        with_commas(best.entries.front().step))};
 }
 
-std::vector<Warning> warn_of_other_bits(const std::string& saved_device, const std::string& device) {
+std::vector<Warning> warn_of_changed_device(const std::string& saved_device, const std::string& device) {
   if (saved_device.empty() || saved_device == device) return {};
   return {make_warning("not_reproducible",
                        "the last launch ran on {}, and this one runs on {}. So the weights will differ in "
@@ -83,7 +83,8 @@ std::vector<Warning> warn_of_other_bits(const std::string& saved_device, const s
                        saved_device, device)};
 }
 
-std::vector<Warning> warn_of_no_mosaic(const AugmentConfig& augment, const Schedule& schedule) {
+std::vector<Warning> warn_of_no_mosaic(const loader::AugmentConfig& augment,
+                                       const schedule::Schedule& schedule) {
   const int64_t off_steps = augment.mosaic_off.in_steps(schedule.steps_per_epoch());
   if (augment.mosaic == 0 || off_steps < schedule.total_steps()) return {};
   return {make_warning("no_mosaic",
@@ -97,12 +98,13 @@ std::vector<Warning> warn_of_new_optimizer(const std::string& saved_optimizer, c
                        optimizer, saved_optimizer)};
 }
 
-std::vector<Warning> warn_of_other_script(const fs::path& file, const std::string& saved_script) {
-  if (std::error_code error; !fs::is_regular_file(file, error) || read_file(file) == saved_script) return {};
+std::vector<Warning> warn_of_changed_model_file(const fs::path& file, const std::string& saved_script) {
+  if (std::error_code error; !fs::is_regular_file(file, error) || io::read_file(file) == saved_script)
+    return {};
   return {make_warning("model_file_changed",
                        "{} is not the file that this run began with, and the run continues with the model in "
                        "its checkpoint. To train the new one, give a new run.dir.",
                        file.string())};
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::run

@@ -10,7 +10,7 @@
 #include "dtrain/core/patterns.hpp"
 #include "dtrain/h5/file.hpp"
 
-namespace dtrain {
+namespace dtrain::run {
 namespace {
 
 struct Source {
@@ -21,18 +21,21 @@ struct Source {
 };
 
 /// Reads the weights that the checkpoint's run validated: the moving average, if it used one.
-Source from_checkpoint(const fs::path& path, const Pulse& on_progress) {
-  const CheckpointHeader header = read_header(path);
+Source from_checkpoint(const fs::path& path, const ProgressCallback& on_progress) {
+  const checkpoint::CheckpointHeader header = checkpoint::read_header(path);
   Source source{.path = path, .data = DataSpec::from_json(header.data)};
-  for (const auto& [name, tensor] : read_group(path, "model", on_progress)) source.tensors[name] = tensor;
-  const Settings settings = parse_ini(header.config, path.string());
-  if (const Setting* ema = last_setting(settings, "valid.ema"); ema == nullptr || ema->value == "true") {
-    for (const auto& [name, tensor] : read_group(path, "ema", on_progress)) source.tensors[name] = tensor;
+  for (const auto& [name, tensor] : checkpoint::read_group(path, "model", on_progress))
+    source.tensors[name] = tensor;
+  const config::Settings settings = config::parse_ini(header.config, path.string());
+  if (const config::Setting* ema = config::last_setting(settings, "valid.ema");
+      ema == nullptr || ema->value == "true") {
+    for (const auto& [name, tensor] : checkpoint::read_group(path, "ema", on_progress))
+      source.tensors[name] = tensor;
   }
   return source;
 }
 
-Source read_source(const fs::path& given, const Pulse& on_progress) {
+Source read_source(const fs::path& given, const ProgressCallback& on_progress) {
   if (!fs::exists(given)) {
     throw InputError("model.init: there is no {}. Give a safetensors file, a checkpoint or a run's folder.",
                      given.string());
@@ -40,10 +43,10 @@ Source read_source(const fs::path& given, const Pulse& on_progress) {
   fs::path path = given;
   if (fs::is_directory(given)) {
     const bool is_from_a_hub = fs::exists(given / "model.safetensors") && !fs::exists(given / "checkpoints");
-    path = is_from_a_hub ? given / "model.safetensors" : checkpoint_to_use(given);
+    path = is_from_a_hub ? given / "model.safetensors" : checkpoint::checkpoint_to_use(given);
   }
   if (h5::is_hdf5(path)) return from_checkpoint(path, on_progress);
-  const NamedTensors tensors = read_safetensors(path, on_progress);
+  const NamedTensors tensors = checkpoint::read_safetensors(path, on_progress);
   return {.path = path, .tensors = {tensors.begin(), tensors.end()}};
 }
 
@@ -70,7 +73,7 @@ Matching copy_matches(const Source& source, const NamedTensors& state, std::span
   // Track tensors by identity, since a file may hold a tied tensor under only one of its names.
   std::set<const void*> done;
   for (const auto& [name, tensor] : state) {
-    if (matches_any(fresh, name)) done.insert(tensor.unsafeGetTensorImpl());
+    if (matches_any_pattern(fresh, name)) done.insert(tensor.unsafeGetTensorImpl());
   }
   for (const auto& [name, tensor] : state) {
     const auto entry = offered.extract(name);
@@ -98,7 +101,7 @@ Matching copy_matches(const Source& source, const NamedTensors& state, std::span
 std::string findings_of(const Matching& matching) {
   std::string text;
   const auto list = [&](const std::vector<std::string>& names, std::string_view what) {
-    if (!names.empty()) text += fmt::format("\n  {} {}: {}", names.size(), what, some_of(names));
+    if (!names.empty()) text += fmt::format("\n  {} {}: {}", names.size(), what, join_abbreviated(names));
   };
   list(matching.reshaped, "of another shape");
   list(matching.missing, "not in the file");
@@ -108,8 +111,8 @@ std::string findings_of(const Matching& matching) {
 
 bool means_other_ids(const DataSpec& then, const DataSpec& now) {
   for (size_t i = 0; i < std::min(then.fields.size(), now.fields.size()); ++i) {
-    const Legend& before = then.fields[i].legend;
-    const Legend& after = now.fields[i].legend;
+    const shards::FieldMetadata& before = then.fields[i].legend;
+    const shards::FieldMetadata& after = now.fields[i].legend;
     if (before.size() > 0 && before.size() == after.size() && before != after) return true;
   }
   return false;
@@ -118,7 +121,7 @@ bool means_other_ids(const DataSpec& then, const DataSpec& now) {
 }  // namespace
 
 std::string load_initial_weights(torch::nn::Module& model, const ModelConfig& config, const DataSpec& data,
-                                 const Pulse& on_progress, std::vector<Warning>& warnings) {
+                                 const ProgressCallback& on_progress, std::vector<Warning>& warnings) {
   const NamedTensors state = state_of(model);
   check_patterns("model.fresh", config.fresh, names_of(state));
   const Source source = read_source(config.init, on_progress);
@@ -132,7 +135,7 @@ std::string load_initial_weights(torch::nn::Module& model, const ModelConfig& co
     throw InputError(
         "model.init: {} holds another model's weights: {} of this one's {} match.{}\nCheck the model's name "
         "and sizes, or name what is to start afresh in model.fresh.",
-        file, matching.loaded.size(), counted(std::ssize(state), "tensor"), findings_of(matching));
+        file, matching.loaded.size(), pluralize(std::ssize(state), "tensor"), findings_of(matching));
   }
   if (const std::string findings = findings_of(matching); !findings.empty()) {
     warnings.push_back(
@@ -151,7 +154,7 @@ std::string load_initial_weights(torch::nn::Module& model, const ModelConfig& co
                      file));
   }
   return fmt::format("{} of {} from {}", matching.loaded.size(),
-                     counted(std::ssize(distinct(state)), "tensor"), file);
+                     pluralize(std::ssize(distinct(state)), "tensor"), file);
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::run

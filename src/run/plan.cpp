@@ -2,7 +2,7 @@
 
 #include "dtrain/core/error.hpp"
 
-namespace dtrain {
+namespace dtrain::run {
 namespace {
 
 bool batches_alike(const PlanOptions& a, const PlanOptions& b) {
@@ -16,12 +16,13 @@ bool batches_alike(const PlanOptions& a, const PlanOptions& b) {
 
 /// Ends the epoch's current partition of samples among lanes, and returns how many samples the epoch has left
 /// in each bucket. If none is left, `progress` moves to the next epoch.
-std::vector<int64_t> end_partition(Progress& progress, const Plan& plan, const Histogram& histogram) {
-  std::vector<int64_t> totals = plan.buckets.count(histogram);
-  const Deal closed = Sampler::close_deal(totals, plan.buckets, plan.sampler_options(0, 1), progress.position,
-                                          progress.closed_deals);
-  if (closed.steps > 0) progress.closed_deals.push_back(closed);
-  std::vector<int64_t> left = left_after(progress.closed_deals, totals);
+std::vector<int64_t> end_partition(Progress& progress, const Plan& plan,
+                                   const sampling::LengthHistogram& histogram) {
+  std::vector<int64_t> totals = plan.buckets.count_samples(histogram);
+  const sampling::EpochPartition closed = sampling::Sampler::close_partition(
+      totals, plan.buckets, plan.sampler_options(0, 1), progress.position, progress.closed_partitions);
+  if (closed.steps > 0) progress.closed_partitions.push_back(closed);
+  std::vector<int64_t> left = sampling::remaining_after(progress.closed_partitions, totals);
   if (sum(left) > 0) return left;
   progress.move_to({.step = progress.position.step, .epoch = progress.position.epoch + 1});
   return totals;
@@ -30,8 +31,8 @@ std::vector<int64_t> end_partition(Progress& progress, const Plan& plan, const H
 /// Returns how many times more data a step takes after a change of batch. If the batch's unit has changed
 /// too, the ratio of steps per epoch stands in for the ratio of batches.
 double batch_growth(const Plan& before, const Plan& after) {
-  const BatchConfig& old = before.options.batch;
-  const BatchConfig& now = after.options.batch;
+  const sampling::BatchConfig& old = before.options.batch;
+  const sampling::BatchConfig& now = after.options.batch;
   if (old.unit() == now.unit() && old.quadratic == now.quadratic) {
     return static_cast<double>(after.global_batch) / static_cast<double>(before.global_batch);
   }
@@ -39,11 +40,11 @@ double batch_growth(const Plan& before, const Plan& after) {
          static_cast<double>(after.schedule.steps_per_epoch());
 }
 
-Continuation repartition(Progress progress, const Plan& before, const PlanOptions& options,
-                         const Histogram& histogram) {
+RunState repartition(Progress progress, const Plan& before, const PlanOptions& options,
+                     const sampling::LengthHistogram& histogram) {
   const PlanOptions& old = before.options;
   std::vector<int64_t> left = end_partition(progress, before, histogram);
-  if (progress.closed_deals.empty()) {
+  if (progress.closed_partitions.empty()) {
     // Between epochs, the buckets can be chosen for the new batch.
     progress.bucket_edges.clear();
   } else if (old.bucket.count != options.bucket.count || old.bucket.edges != options.bucket.edges) {
@@ -51,74 +52,80 @@ Continuation repartition(Progress progress, const Plan& before, const PlanOption
         "bucket.{} can change only between epochs. Resume once more with the old value and --run.stop_after "
         "{}steps, and change it then.",
         old.bucket.edges == options.bucket.edges ? "count" : "edges",
-        before.schedule.steps_per_epoch() -
-            ((progress.position.step + progress.handover.epochs_shift) % before.schedule.steps_per_epoch()));
+        before.schedule.steps_per_epoch() - ((progress.position.step + progress.batch_change.epochs_shift) %
+                                             before.schedule.steps_per_epoch()));
   }
   Plan plan = Plan::make(options, histogram, progress);
-  if (progress.closed_deals.empty()) left = plan.buckets.count(histogram);
-  const int64_t steps_left = sum(plan.buckets.steps(left, plan.lanes));
-  plan.schedule = plan.schedule.after(before.schedule, progress.position.step, batch_growth(before, plan),
-                                      progress.position.epoch, steps_left);
-  progress.handover = plan.schedule.handover();
+  if (progress.closed_partitions.empty()) left = plan.buckets.count_samples(histogram);
+  const int64_t steps_left = sum(plan.buckets.steps_per_epoch(left, plan.lanes));
+  plan.schedule =
+      plan.schedule.after_batch_change(before.schedule, progress.position.step, batch_growth(before, plan),
+                                       progress.position.epoch, steps_left);
+  progress.batch_change = plan.schedule.batch_change();
   progress.noise = {};
 
   std::string change =
-      fmt::format("from {} of {}; epoch {} has {} left, in {}", counted(before.lanes, "lane"),
-                  counted(old.batch.budget(), old.batch.unit()), progress.position.epoch,
-                  counted(sum(left), "sample"), counted(steps_left, "step"));
-  if (progress.handover.ramp_steps > 0) {
-    change += fmt::format("; the learning rate rises from {:.4g} over {}", progress.handover.lr,
-                          counted(progress.handover.ramp_steps, "step"));
+      fmt::format("from {} of {}; epoch {} has {} left, in {}", pluralize(before.lanes, "lane"),
+                  pluralize(old.batch.budget(), old.batch.unit()), progress.position.epoch,
+                  pluralize(sum(left), "sample"), pluralize(steps_left, "step"));
+  if (progress.batch_change.ramp_steps > 0) {
+    change += fmt::format("; the learning rate rises from {:.4g} over {}", progress.batch_change.lr,
+                          pluralize(progress.batch_change.ramp_steps, "step"));
   }
-  return {.progress = progress, .plan = plan, .change = change};
+  return {.progress = progress, .plan = plan, .batch_change_text = change};
 }
 
 }  // namespace
 
-Sampler::Options Plan::sampler_options(int64_t rank, int64_t ranks) const {
-  return {
-      .seed = options.seed, .lanes = lanes, .mine = share(lanes, rank, ranks), .agree = options.bucket.agree};
+sampling::Sampler::Options Plan::sampler_options(int64_t rank, int64_t ranks) const {
+  return {.seed = options.seed,
+          .lanes = lanes,
+          .local_lanes = split_range(lanes, rank, ranks),
+          .agree = options.bucket.agree};
 }
 
-Plan Plan::make(const PlanOptions& options, const Histogram& histogram, const Progress& progress) {
+Plan Plan::make(const PlanOptions& options, const sampling::LengthHistogram& histogram,
+                const Progress& progress) {
   const int64_t lanes = options.batch.lanes.value_or(1);
   const std::vector<int64_t>& edges = progress.bucket_edges;
-  const Buckets buckets = edges.empty() ? choose_buckets(histogram, options.batch, options.bucket, lanes)
-                                        : Buckets(edges, options.batch);
-  const std::vector<int64_t> counts = buckets.count(histogram);
+  const sampling::Buckets buckets =
+      edges.empty() ? sampling::choose_buckets(histogram, options.batch, options.bucket, lanes)
+                    : sampling::Buckets(edges, options.batch);
+  const std::vector<int64_t> counts = buckets.count_samples(histogram);
   return {.options = options,
           .lanes = lanes,
           .global_batch = lanes * options.batch.budget(),
           .buckets = buckets,
           .padding = buckets.padding(histogram),
-          .fill = buckets.fill(counts, lanes),
-          .schedule = Schedule(options.schedule, options.scaling, sum(buckets.steps(counts, lanes)),
-                               progress.handover)};
+          .batch_fill = buckets.fill(counts, lanes),
+          .schedule = schedule::Schedule(options.schedule, options.scaling,
+                                         sum(buckets.steps_per_epoch(counts, lanes)), progress.batch_change)};
 }
 
 std::vector<Warning> Plan::warnings() const {
   std::vector<Warning> found;
-  if (fill < kStarvedFill) {
+  if (batch_fill < sampling::kMinBatchFill) {
     found.push_back(make_warning("starved_batches",
                                  "the mean batch is only {:.0f}% full: there is too little data for {} and "
                                  "{}. Use a smaller batch, fewer lanes or a lower bucket.count.",
-                                 100 * fill, counted(lanes, "lane"), counted(buckets.size(), "bucket")));
+                                 100 * batch_fill, pluralize(lanes, "lane"),
+                                 pluralize(buckets.size(), "bucket")));
   }
   if (schedule.ends_in_warmup()) {
     found.push_back(make_warning("warmup_too_long",
                                  "warmup takes {}, but the run has only {}, so the learning rate never "
                                  "reaches its peak. Shorten schedule.warmup.",
-                                 counted(schedule.warmup_steps(), "step"), schedule.total_steps()));
+                                 pluralize(schedule.warmup_steps(), "step"), schedule.total_steps()));
   }
   return found;
 }
 
-Continuation Continuation::make(const Progress& saved, const PlanOptions& old, const PlanOptions& options,
-                                const Histogram& histogram) {
+RunState RunState::resume(const Progress& saved, const PlanOptions& old, const PlanOptions& options,
+                          const sampling::LengthHistogram& histogram) {
   const Plan before = Plan::make(old, histogram, saved);
-  Continuation next = batches_alike(old, options)
-                          ? Continuation{.progress = saved, .plan = Plan::make(options, histogram, saved)}
-                          : repartition(saved, before, options, histogram);
+  RunState next = batches_alike(old, options)
+                      ? RunState{.progress = saved, .plan = Plan::make(options, histogram, saved)}
+                      : repartition(saved, before, options, histogram);
 
   // A run counts as finished only if it reached the end of the schedule that it was saved with.
   const int64_t step = saved.position.step;
@@ -130,9 +137,9 @@ Continuation Continuation::make(const Progress& saved, const PlanOptions& old, c
   } else if (!steps_remain) {
     throw InputError(
         "this schedule.length is {}, and the run has already taken {}. Give a longer one, or a new run.dir.",
-        counted(std::max<int64_t>(next.plan.schedule.total_steps(), 0), "step"), with_commas(step));
+        pluralize(std::max<int64_t>(next.plan.schedule.total_steps(), 0), "step"), with_commas(step));
   }
   return next;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::run

@@ -1,42 +1,43 @@
 #include "dtrain/run/plan_text.hpp"
 
-namespace dtrain {
+namespace dtrain::run {
 
 std::string banner_row(std::string_view label, std::string_view value) {
   return fmt::format("\n  {:<9} {}", label, value);
 }
 
-std::string plan_rows(const Plan& plan, bool is_bucketed) {
-  const Schedule& schedule = plan.schedule;
-  const Scaling& scaling = schedule.scaling();
+std::string plan_banner_rows(const Plan& plan, bool is_bucketed) {
+  const schedule::Schedule& schedule = plan.schedule;
+  const schedule::LrScaling& scaling = schedule.scaling();
   const std::string buckets =
-      fmt::format("; {}, {:.1f}% padding", counted(plan.buckets.size(), "bucket"), 100 * plan.padding);
+      fmt::format("; {}, {:.1f}% padding", pluralize(plan.buckets.size(), "bucket"), 100 * plan.padding);
   std::vector<std::string> drops;
-  for (const int64_t step : schedule.drops()) drops.push_back(with_commas(step));
+  for (const int64_t step : schedule.decay_steps()) drops.push_back(with_commas(step));
   return banner_row("batch",
                     fmt::format("global batch {} ({} per lane){}",
-                                counted(plan.global_batch, plan.options.batch.unit()),
+                                pluralize(plan.global_batch, plan.options.batch.unit()),
                                 with_commas(plan.options.batch.budget()), is_bucketed ? buckets : "")) +
          banner_row(
              "lr",
              fmt::format("{}, rule {}: k = {:.4g} against a reference of {}, peak learning rate {:.4g}{}",
-                         plan.options.optimizer, scaling.rule, scaling.k,
+                         plan.options.optimizer, scaling.rule, scaling.batch_ratio,
                          with_commas(plan.options.scale.reference_batch.value_or(0)), scaling.peak_lr,
                          scaling.capped ? ", held at scale.max_lr" : "")) +
          banner_row("schedule",
                     fmt::format("{}, {} ({} per epoch), warmup {}{}", plan.options.schedule.name,
-                                counted(schedule.total_steps(), "step"),
+                                pluralize(schedule.total_steps(), "step"),
                                 with_commas(schedule.steps_per_epoch()), with_commas(schedule.warmup_steps()),
                                 drops.empty() ? "" : ", drops after " + join(drops, " and ")));
 }
 
-std::vector<Record::Bucket> bucket_rows(const Plan& plan, const Histogram& histogram) {
-  const Buckets& buckets = plan.buckets;
-  const std::vector<int64_t> counts = buckets.count(histogram);
-  const std::vector<int64_t> steps = buckets.steps(counts, plan.lanes);
-  std::vector<Histogram> parts(buckets.size());
-  for (const auto& entry : histogram) parts[buckets.of(entry.first)].insert(entry);
-  std::vector<Record::Bucket> rows;
+std::vector<report::RunLog::Bucket> bucket_rows(const Plan& plan,
+                                                const sampling::LengthHistogram& histogram) {
+  const sampling::Buckets& buckets = plan.buckets;
+  const std::vector<int64_t> counts = buckets.count_samples(histogram);
+  const std::vector<int64_t> steps = buckets.steps_per_epoch(counts, plan.lanes);
+  std::vector<sampling::LengthHistogram> parts(buckets.size());
+  for (const auto& entry : histogram) parts[buckets.bucket_of(entry.first)].insert(entry);
+  std::vector<report::RunLog::Bucket> rows;
   rows.reserve(parts.size());
   for (int64_t b = 0; b < buckets.size(); ++b) {
     rows.push_back({.edge = buckets.edges()[b],
@@ -48,12 +49,12 @@ std::vector<Record::Bucket> bucket_rows(const Plan& plan, const Histogram& histo
   return rows;
 }
 
-Json plan_fields(const Plan& plan, const Progress& progress, const Survey& train,
-                 const TaskKind::Metric& metric) {
-  const Schedule& schedule = plan.schedule;
-  const Handover& handover = schedule.handover();
+Json plan_event_fields(const Plan& plan, const Progress& progress, const DatasetInfo& train,
+                       const TaskKind::Metric& metric) {
+  const schedule::Schedule& schedule = plan.schedule;
+  const schedule::BatchChange& handover = schedule.batch_change();
   Json buckets = Json::array();
-  for (const Record::Bucket& row : bucket_rows(plan, train.histogram)) {
+  for (const report::RunLog::Bucket& row : bucket_rows(plan, train.histogram)) {
     buckets.push_back({{"edge", row.edge},
                        {"batch", row.batch},
                        {"samples", row.samples},
@@ -62,13 +63,13 @@ Json plan_fields(const Plan& plan, const Progress& progress, const Survey& train
   }
   return {{"global_batch", plan.global_batch},
           {"rule", schedule.scaling().rule},
-          {"scale", schedule.scaling().k},
+          {"scale", schedule.scaling().batch_ratio},
           {"peak_lr", schedule.scaling().peak_lr},
           {"warmup_steps", schedule.warmup_steps()},
           {"ramp_steps", std::max<int64_t>(handover.step + handover.ramp_steps - progress.position.step, 0)},
           {"steps_per_epoch", schedule.steps_per_epoch()},
           {"total_steps", schedule.total_steps()},
-          {"drops", schedule.drops()},
+          {"drops", schedule.decay_steps()},
           {"bucket_edges", plan.buckets.edges()},
           {"buckets", buckets},
           {"excluded", train.excluded},
@@ -77,4 +78,4 @@ Json plan_fields(const Plan& plan, const Progress& progress, const Survey& train
           {"step", progress.position.step}};
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::run

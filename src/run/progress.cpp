@@ -1,14 +1,20 @@
 #include "dtrain/run/progress.hpp"
 
-namespace dtrain {
-
 // These macros make each member's name a JSON key in checkpoints, so never rename the members. Their
-// functions are found by argument-dependent lookup, which rules out an unnamed namespace.
+// functions are found by argument-dependent lookup, so they must be in each type's own namespace.
 // NOLINTBEGIN(misc-use-internal-linkage)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Deal, seed, lanes, steps, cursors)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Handover, step, epochs_shift, steps_shift, lr, ramp_steps)
+namespace dtrain::sampling {
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(EpochPartition, seed, lanes, steps, cursors)
+}  // namespace dtrain::sampling
+
+namespace dtrain::schedule {
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BatchChange, step, epochs_shift, steps_shift, lr, ramp_steps)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NoiseScale, noise, signal)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ranking::Entry, step, value)
+}  // namespace dtrain::schedule
+
+namespace dtrain::run {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BestCheckpoints::Entry, step, value)
 // NOLINTEND(misc-use-internal-linkage)
 
 std::string RankingRule::basis(const std::string& valid_fingerprint) const {
@@ -16,41 +22,41 @@ std::string RankingRule::basis(const std::string& valid_fingerprint) const {
                      metric.name, uses_ema ? " of the EMA" : "", valid_fingerprint);
 }
 
-bool Ranking::add(Entry entry, const std::string& entry_basis, bool higher_is_better, int64_t most) {
-  if (by != entry_basis) *this = {.by = entry_basis};
+bool BestCheckpoints::add(Entry entry, const std::string& entry_basis, bool higher_is_better, int64_t most) {
+  if (basis != entry_basis) *this = {.basis = entry_basis};
   // A tie goes to the later checkpoint, which has trained for longer.
   const auto place = std::ranges::find_if(entries, [&](const Entry& other) {
     return higher_is_better ? entry.value >= other.value : entry.value <= other.value;
   });
   const bool among_them = place - entries.begin() < most;
   const bool improves = entries.empty() || (place == entries.begin() && entry.value != place->value);
-  stale = improves ? 0 : stale + 1;
+  stale_validations = improves ? 0 : stale_validations + 1;
   entries.insert(place, entry);
   entries.resize(std::min(std::ssize(entries), most));
   return among_them;
 }
 
-bool Progress::stays_given_up(const RankingRule& rule, const std::string& valid_fingerprint) const {
-  return gave_up && best.is_out_of(rule.patience) &&
-         (best.by.empty() || best.by == rule.basis(valid_fingerprint));
+bool Progress::stays_stopped_early(const RankingRule& rule, const std::string& valid_fingerprint) const {
+  return stopped_early && best.is_patience_exhausted(rule.patience) &&
+         (best.basis.empty() || best.basis == rule.basis(valid_fingerprint));
 }
 
-void Progress::move_to(Position next) {
-  if (next.epoch != position.epoch) closed_deals.clear();
+void Progress::move_to(sampling::Position next) {
+  if (next.epoch != position.epoch) closed_partitions.clear();
   position = next;
-  gave_up = false;
+  stopped_early = false;
 }
 
-void Progress::note_save(int64_t keep_last) {
+void Progress::record_save(int64_t keep_last) {
   std::erase(recent_saves, position.step);
   recent_saves.push_back(position.step);
   recent_saves.erase(recent_saves.begin(),
                      recent_saves.end() - std::min(keep_last, std::ssize(recent_saves)));
 }
 
-Retention Progress::retention(int64_t keep_last) const {
-  Retention kept{.last = keep_last, .epochs = epoch_ends};
-  for (const Ranking::Entry& entry : best.entries) kept.best.push_back(entry.step);
+checkpoint::Retention Progress::retention(int64_t keep_last) const {
+  checkpoint::Retention kept{.last = keep_last, .epochs = epoch_ends};
+  for (const BestCheckpoints::Entry& entry : best.entries) kept.best.push_back(entry.step);
   return kept;
 }
 
@@ -67,19 +73,19 @@ Progress Progress::from_json(const Json& ordered) {
   const auto read = [&](const char* name, auto& field) {
     if (json.contains(name)) json[name].get_to(field);
   };
-  read("closed_deals", progress.closed_deals);
-  read("handover", progress.handover);
+  read("closed_deals", progress.closed_partitions);
+  read("handover", progress.batch_change);
   read("validation_due", progress.validation_due);
   read("epoch_ends", progress.epoch_ends);
   read("noise", progress.noise);
   read("device", progress.device);
-  read("stale_validations", progress.best.stale);
-  read("gave_up", progress.gave_up);
+  read("stale_validations", progress.best.stale_validations);
+  read("gave_up", progress.stopped_early);
   read("recent_saves", progress.recent_saves);
   read("runners_up", progress.best.entries);
   if (json.contains("best")) {
-    progress.best.by = json["best"].at("by");
-    progress.best.entries.insert(progress.best.entries.begin(), json["best"].get<Ranking::Entry>());
+    progress.best.basis = json["best"].at("by");
+    progress.best.entries.insert(progress.best.entries.begin(), json["best"].get<BestCheckpoints::Entry>());
   }
   return progress;
 }
@@ -88,13 +94,13 @@ Json Progress::to_json() const {
   nlohmann::json json = {{"step", position.step},
                          {"epoch", position.epoch},
                          {"epoch_step", position.epoch_step},
-                         {"closed_deals", closed_deals},
-                         {"handover", handover},
+                         {"closed_deals", closed_partitions},
+                         {"handover", batch_change},
                          {"bucket_edges", bucket_edges},
                          {"fingerprint", fingerprint},
                          {"validation_due", validation_due},
-                         {"stale_validations", best.stale},
-                         {"gave_up", gave_up},
+                         {"stale_validations", best.stale_validations},
+                         {"gave_up", stopped_early},
                          {"recent_saves", recent_saves},
                          {"epoch_ends", epoch_ends},
                          {"noise", noise},
@@ -102,10 +108,10 @@ Json Progress::to_json() const {
                          {"device", device}};
   if (!best.entries.empty()) {
     json["best"] = best.entries.front();
-    json["best"]["by"] = best.by;
+    json["best"]["by"] = best.basis;
     json["runners_up"] = std::vector(best.entries.begin() + 1, best.entries.end());
   }
   return json;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::run

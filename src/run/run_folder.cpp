@@ -7,13 +7,13 @@
 #include "dtrain/core/error.hpp"
 #include "dtrain/telemetry/event_log.hpp"
 
-namespace dtrain {
+namespace dtrain::run {
 
 fs::path RunFolder::make_new(const std::string& name) {
   const std::time_t now = std::time(nullptr);
   std::tm local{};
   localtime_r(&now, &local);
-  make_folder("runs");
+  io::make_folder("runs");
   const std::string wanted = fmt::format("runs/{}-{:%Y%m%d-%H%M%S}", name, local);
   std::string path = wanted;
   // Creating a folder is atomic, so two jobs that start in the same second get different folders.
@@ -45,42 +45,42 @@ void RunFolder::check_usable() const {
   }
 }
 
-std::shared_ptr<FolderLock> RunFolder::lock(const Pulse& on_progress) const {
-  make_folder(path_);
-  return std::make_shared<FolderLock>(path_, on_progress);
+std::shared_ptr<io::FolderLock> RunFolder::lock(const ProgressCallback& on_progress) const {
+  io::make_folder(path_);
+  return std::make_shared<io::FolderLock>(path_, on_progress);
 }
 
 void RunFolder::begin(const std::string& config_ini, const Progress& progress, bool log_samples,
-                      const Pulse& on_progress) const {
+                      const ProgressCallback& on_progress) const {
   const int64_t step = progress.position.step;
   on_progress();
   set_status("running");
   for (const fs::path& file : {launched_path(), config_path()}) {
     on_progress();
-    write_atomically(file, config_ini);
+    io::write_atomically(file, config_ini);
   }
-  make_folder(checkpoints().folder());
-  rewind_log(metrics_path(), step, progress.validation_due, on_progress);
-  if (log_samples) make_folder(path_ / "samples");
+  io::make_folder(checkpoints().folder());
+  telemetry::rewind_log(metrics_path(), step, progress.validation_due, on_progress);
+  if (log_samples) io::make_folder(path_ / "samples");
   if (!fs::is_directory(path_ / "samples")) return;
   const std::vector<fs::path> logs(fs::directory_iterator(path_ / "samples"), {});
   for (const fs::path& log : logs) {
     if (log.extension() == ".jsonl" && log.filename().string().starts_with("rank-")) {
-      rewind_log(log, step, /*validation_due=*/false, on_progress);
+      telemetry::rewind_log(log, step, /*validation_due=*/false, on_progress);
     }
   }
 }
 
 void RunFolder::set_status(std::string_view word) const {
-  write_atomically(path_ / "status", std::string(word) + "\n");
+  io::write_atomically(path_ / "status", std::string(word) + "\n");
 }
 
 bool RunFolder::has_status(std::string_view word) const {
-  return fs::exists(path_ / "status") && trim(read_file(path_ / "status")) == word;
+  return fs::exists(path_ / "status") && trim(io::read_file(path_ / "status")) == word;
 }
 
-void RunFolder::end(int64_t step, double seconds, Ending reason) const {
-  EventLog(metrics_path())
+void RunFolder::end(int64_t step, double seconds, StopReason reason) const {
+  telemetry::EventLog(metrics_path())
       .write({{"event", "end"},
               {"step", step},
               {"reason", status_of(reason)},
@@ -92,7 +92,7 @@ void RunFolder::end(int64_t step, double seconds, Ending reason) const {
 void RunFolder::fail(int64_t step, double seconds, const std::exception& error) const {
   if (!has_status("running")) return;
   set_status("failed");
-  EventLog(metrics_path())
+  telemetry::EventLog(metrics_path())
       .write({{"event", "end"},
               {"step", step},
               {"reason", "failed"},
@@ -101,4 +101,4 @@ void RunFolder::fail(int64_t step, double seconds, const std::exception& error) 
               {"error", message_of(error)}});
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::run

@@ -2,10 +2,10 @@
 
 #include <cctype>
 
-namespace dtrain {
+namespace dtrain::run {
 namespace {
 
-constexpr OnResume kFree = OnResume::free;
+constexpr config::OnResume kFree = config::OnResume::free;
 
 /// Returns the NAME of "NAME=...", or "" if the text does not begin that way.
 std::string_view name_in(std::string_view text) {
@@ -29,7 +29,7 @@ std::vector<ValidConfig::Set> parse_sets(std::string_view text) {
       throw InputError(
           "give each set a name of its own, in letters and digits, as in: news=data/news, web=data/web");
     }
-    values::read(path, sets.emplace_back(ValidConfig::Set{.name = name}).path);
+    config::values::read(path, sets.emplace_back(ValidConfig::Set{.name = name}).path);
     text = end == std::string_view::npos ? "" : text.substr(end + 1);
   }
   return sets;
@@ -44,12 +44,12 @@ std::string write_sets(const std::vector<ValidConfig::Set>& sets) {
 
 }  // namespace
 
-void DataConfig::declare(Keys& keys) {
+void DataConfig::declare(config::Keys& keys) {
   // data.train may change on resume, because the data may move. The data's fingerprint is checked instead.
   keys.add("data.train", train, "the training set: a folder of shards, or one HDF5 file").resume(kFree);
   keys.add("data.valid", valid, "the validation set, if any: a folder of shards, or one HDF5 file")
       .resume(kFree);
-  FieldConfig::declare(keys);
+  tasks::FieldConfig::declare(keys);
   keys.add("data.workers", workers, "data loader threads on each rank").between(1, 256).resume(kFree);
   keys.add("data.prefetch", prefetch, "how many steps' batches are chosen and loaded in advance")
       .between(1, 1024)
@@ -63,7 +63,7 @@ void DataConfig::declare(Keys& keys) {
       .resume(kFree);
 }
 
-void ReduceConfig::declare(Keys& keys) {
+void ReduceConfig::declare(config::Keys& keys) {
   keys.add("reduce.slice_mb", slice_mb,
            "gradients are all-reduced during backward, in slices of at least this many MB (DDP's "
            "bucket_cap_mb)")
@@ -74,7 +74,7 @@ void ReduceConfig::declare(Keys& keys) {
       .one_of({"fp32", "bf16"});
 }
 
-void RunConfig::declare(Keys& keys) {
+void RunConfig::declare(config::Keys& keys) {
   keys.add("run.dir", dir, "the run's folder; a new runs/NAME-DATE-TIME if not given").resume(kFree);
   keys.add("run.seed", seed, "the seed of all random numbers");
   keys.add("run.device", device.kind, "where to compute").one_of({"auto", "cpu", "cuda"}).resume(kFree);
@@ -113,7 +113,7 @@ void RunConfig::declare(Keys& keys) {
       .resume(kFree);
 }
 
-void CheckpointConfig::declare(Keys& keys) {
+void CheckpointConfig::declare(config::Keys& keys) {
   keys.add("checkpoint.every", every,
            "how often to save a checkpoint; one is also saved at the end, and for each new best")
       .positive()
@@ -126,7 +126,7 @@ void CheckpointConfig::declare(Keys& keys) {
       .resume(kFree);
 }
 
-void LogConfig::declare(Keys& keys) {
+void LogConfig::declare(config::Keys& keys) {
   keys.add("log.every", every, "how often to log the loss and speed to metrics.jsonl")
       .positive()
       .resume(kFree);
@@ -140,7 +140,7 @@ void LogConfig::declare(Keys& keys) {
       .resume(kFree);
 }
 
-void ValidConfig::declare(Keys& keys) {
+void ValidConfig::declare(config::Keys& keys) {
   keys.add("valid.every", every, "how often to validate; it is also done at the end")
       .positive()
       .resume(kFree);
@@ -173,4 +173,4 @@ void ValidConfig::declare(Keys& keys) {
       .resume(kFree);
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::run

@@ -1,1 +1,1 @@
-dtrain_module(sampling SOURCES buckets.cpp config.cpp deal.cpp edges.cpp rehearsal.cpp sampler.cpp USES dtrain_core dtrain_config)
+dtrain_module(sampling USES dtrain_core dtrain_config)

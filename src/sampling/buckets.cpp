@@ -4,16 +4,16 @@
 
 #include "dtrain/core/arithmetic.hpp"
 
-namespace dtrain {
+namespace dtrain::sampling {
 namespace {
 
 constexpr int64_t kMaxDefaultBuckets = 32;
 constexpr double kAcceptablePadding = 0.03;
 
 /// For each number of buckets from 1 to `max_count`, returns the edges that the named rule gives.
-std::vector<std::vector<int64_t>> edges_by_rule(const Histogram& histogram, const std::string& rule,
+std::vector<std::vector<int64_t>> edges_by_rule(const LengthHistogram& histogram, const std::string& rule,
                                                 int64_t max_count, const BatchConfig& batch) {
-  if (rule == "optimal") return best_edges(histogram, max_count, batch);
+  if (rule == "optimal") return optimal_edges(histogram, max_count, batch);
   std::vector<std::vector<int64_t>> options;
   for (int64_t count = 1; count <= max_count; ++count) {
     options.push_back(rule == "quantile" ? quantile_edges(histogram, count)
@@ -28,17 +28,17 @@ Buckets::Buckets(std::vector<int64_t> edges, const BatchConfig& batch) : edges_(
   for (const int64_t edge : edges_) capacities_.push_back(batch.capacity(edge));
 }
 
-int64_t Buckets::of(int64_t length) const {
+int64_t Buckets::bucket_of(int64_t length) const {
   return std::min(std::ranges::lower_bound(edges_, length) - edges_.begin(), size() - 1);
 }
 
-std::vector<int64_t> Buckets::count(const Histogram& histogram) const {
+std::vector<int64_t> Buckets::count_samples(const LengthHistogram& histogram) const {
   std::vector<int64_t> counts(size());
-  for (const auto& [length, samples] : histogram) counts[of(length)] += samples;
+  for (const auto& [length, samples] : histogram) counts[bucket_of(length)] += samples;
   return counts;
 }
 
-std::vector<int64_t> Buckets::steps(std::span<const int64_t> counts, int64_t lanes) const {
+std::vector<int64_t> Buckets::steps_per_epoch(std::span<const int64_t> counts, int64_t lanes) const {
   std::vector<int64_t> needed(size());
   for (int64_t b = 0; b < size(); ++b) needed[b] = ceil_div(ceil_div(counts[b], lanes), capacities_[b]);
   return needed;
@@ -49,23 +49,23 @@ double Buckets::fill(std::span<const int64_t> counts, int64_t lanes) const {
   for (int64_t b = 0; b < size(); ++b) {
     full_batches += static_cast<double>(counts[b]) / static_cast<double>(capacities_[b]);
   }
-  return full_batches / static_cast<double>(sum(steps(counts, lanes)) * lanes);
+  return full_batches / static_cast<double>(sum(steps_per_epoch(counts, lanes)) * lanes);
 }
 
-double Buckets::padding(const Histogram& histogram) const {
+double Buckets::padding(const LengthHistogram& histogram) const {
   double real = 0;
   double padded = 0;
   for (const auto& [length, samples] : histogram) {
     real += static_cast<double>(length) * static_cast<double>(samples);
-    padded += static_cast<double>(edges_[of(length)]) * static_cast<double>(samples);
+    padded += static_cast<double>(edges_[bucket_of(length)]) * static_cast<double>(samples);
   }
   return 1 - (real / padded);
 }
 
-Buckets choose_buckets(const Histogram& histogram, const BatchConfig& batch, const BucketConfig& config,
+Buckets choose_buckets(const LengthHistogram& histogram, const BatchConfig& batch, const BucketConfig& config,
                        int64_t lanes) {
-  if (const std::vector<int64_t> given = config.given_edges(); !given.empty()) {
-    return {given_edges(histogram, given), batch};
+  if (const std::vector<int64_t> given = config.listed_edges(); !given.empty()) {
+    return {fit_edges_to_data(histogram, given), batch};
   }
   const auto options =
       edges_by_rule(histogram, config.edges, config.count.value_or(kMaxDefaultBuckets), batch);
@@ -73,7 +73,7 @@ Buckets choose_buckets(const Histogram& histogram, const BatchConfig& batch, con
   Buckets chosen(options.front(), batch);
   for (const std::vector<int64_t>& edges : options) {
     const Buckets buckets(edges, batch);
-    if (buckets.fill(buckets.count(histogram), lanes) >= kStarvedFill) chosen = buckets;
+    if (buckets.fill(buckets.count_samples(histogram), lanes) >= kMinBatchFill) chosen = buckets;
     if (buckets.padding(histogram) <= kAcceptablePadding) break;
   }
   return chosen;
@@ -94,4 +94,4 @@ std::vector<std::vector<int64_t>> batches_by_length(std::span<const int64_t> len
   return batches;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::sampling

@@ -6,7 +6,7 @@
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/units.hpp"
 
-namespace dtrain {
+namespace dtrain::sampling {
 namespace {
 
 constexpr int64_t kMaxLength = 1 << 24;
@@ -23,8 +23,9 @@ int64_t parse_length(std::string_view text) {
   return static_cast<int64_t>(length);
 }
 
-Key& add_length(Keys& keys, std::string name, std::optional<int64_t>& field, std::string help) {
-  Key& key = keys.add(std::move(name), field, "none", std::move(help));
+config::Key& add_length(config::Keys& keys, std::string name, std::optional<int64_t>& field,
+                        std::string help) {
+  config::Key& key = keys.add(std::move(name), field, "none", std::move(help));
   key.read = [&field](std::string_view text) {
     field.reset();
     if (!text.empty() && lower_case(text) != "none") field = parse_length(text);
@@ -34,10 +35,10 @@ Key& add_length(Keys& keys, std::string name, std::optional<int64_t>& field, std
 
 }  // namespace
 
-void BatchConfig::declare(Keys& keys) {
+void BatchConfig::declare(config::Keys& keys) {
   // Setting one of these three keys clears the other two, so that the one given last wins.
   const auto add_budget = [&](const char* name, std::optional<int64_t>& own, int limit, const char* help) {
-    Key& added = keys.add(name, own, "", help).between(1, limit);
+    config::Key& added = keys.add(name, own, "", help).between(1, limit);
     added.read = [read = added.read, this, &own](std::string_view text) {
       read(text);
       for (std::optional<int64_t>* other : {&size, &tokens, &seconds}) {
@@ -58,12 +59,12 @@ void BatchConfig::declare(Keys& keys) {
            "the number of lanes (micro-batches) that each rank accumulates in a step, unless batch.lanes is "
            "set; to resume with more lanes, set batch.lanes")
       .between(1, 1 << 16)
-      .resume(OnResume::free);
+      .resume(config::OnResume::free);
   keys.add("batch.lanes", lanes, "auto",
            "the number of lanes (micro-batches) in a step over all ranks, whatever the rank count; auto is "
            "ranks × batch.accumulate")
       .between(1, 1 << 20)
-      .resume(OnResume::free);
+      .resume(config::OnResume::free);
 }
 
 std::string_view BatchConfig::unit() const {
@@ -76,7 +77,7 @@ std::string_view BatchConfig::key() const {
   return tokens ? "batch.tokens" : "batch.size";
 }
 
-std::optional<int64_t> BatchConfig::places() const {
+std::optional<int64_t> BatchConfig::token_budget() const {
   return seconds ? std::optional(*seconds * kFramesPerSecond) : tokens;
 }
 
@@ -86,16 +87,16 @@ double BatchConfig::cost(int64_t length) const {
 }
 
 int64_t BatchConfig::capacity(int64_t length) const {
-  const std::optional<int64_t> limit = places();
+  const std::optional<int64_t> limit = token_budget();
   return limit ? std::max<int64_t>(static_cast<int64_t>(static_cast<double>(*limit) / cost(length)), 1)
                : budget();
 }
 
-void BucketConfig::declare(Keys& keys) {
+void BucketConfig::declare(config::Keys& keys) {
   keys.add("bucket.count", count, "auto",
            "the number of buckets that samples are grouped into by length; auto chooses it from the data and "
            "the lane count")
-      .between(1, kMostBuckets);
+      .between(1, kMaxBuckets);
   keys.add("bucket.agree", agree,
            "all lanes take the same length bucket in a step, so that no rank waits; false lets each lane "
            "draw its own, for comparison");
@@ -104,30 +105,31 @@ void BucketConfig::declare(Keys& keys) {
            "of each bucket's longest length, as in 10, 20 or 2s, 4s")
       .read = [this](std::string_view text) {
     edges = lower_case(text);
-    if (const std::vector<int64_t> given = given_edges(); !given.empty()) edges = values::write(given);
+    if (const std::vector<int64_t> given = listed_edges(); !given.empty())
+      edges = config::values::write(given);
   };
   add_length(keys, "bucket.min_length", min_length,
              "samples shorter than this are left out of training; in tokens or frames, as 50, or in seconds, "
              "as 0.5s")
-      .resume(OnResume::fixed);
+      .resume(config::OnResume::fixed);
   add_length(
       keys, "bucket.max_length", max_length,
       "samples longer than this are left out of training; in tokens or frames, as 400, or in seconds, as 20s")
-      .resume(OnResume::fixed);
+      .resume(config::OnResume::fixed);
 }
 
-std::vector<int64_t> BucketConfig::given_edges() const {
+std::vector<int64_t> BucketConfig::listed_edges() const {
   std::vector<int64_t> lengths;
   if (edges == "optimal" || edges == "exponential" || edges == "quantile") return lengths;
   if (edges.find_first_of("0123456789") == std::string::npos) {
     throw InputError("choose from optimal, exponential and quantile, or list lengths");
   }
   for (const std::string_view item : split(edges, ", \t")) lengths.push_back(parse_length(item));
-  if (std::ssize(lengths) >= kMostBuckets ||
+  if (std::ssize(lengths) >= kMaxBuckets ||
       std::ranges::adjacent_find(lengths, std::greater_equal<>()) != lengths.end()) {
-    throw InputError("list fewer than {} lengths, each longer than the one before", kMostBuckets);
+    throw InputError("list fewer than {} lengths, each longer than the one before", kMaxBuckets);
   }
   return lengths;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::sampling

@@ -6,7 +6,7 @@
 
 #include "dtrain/core/arithmetic.hpp"
 
-namespace dtrain {
+namespace dtrain::sampling {
 namespace {
 
 /// The search for optimal edges is quadratic, so beyond this many distinct lengths only every n-th is tried.
@@ -18,7 +18,7 @@ struct Candidates {
   std::vector<double> below = {0};
 };
 
-Candidates candidates_of(const Histogram& histogram) {
+Candidates candidates_of(const LengthHistogram& histogram) {
   const int64_t stride = ceil_div(std::ssize(histogram), kMaxCandidates);
   Candidates candidates;
   int64_t left = std::ssize(histogram);
@@ -34,8 +34,8 @@ Candidates candidates_of(const Histogram& histogram) {
 
 }  // namespace
 
-std::vector<std::vector<int64_t>> best_edges(const Histogram& histogram, int64_t max_count,
-                                             const BatchConfig& batch) {
+std::vector<std::vector<int64_t>> optimal_edges(const LengthHistogram& histogram, int64_t max_count,
+                                                const BatchConfig& batch) {
   const Candidates candidates = candidates_of(histogram);
   const size_t n = candidates.edges.size();
   // Dynamic programming: cost[j] is the least cost of covering the first j candidates with the buckets so
@@ -62,7 +62,7 @@ std::vector<std::vector<int64_t>> best_edges(const Histogram& histogram, int64_t
   return best;
 }
 
-std::vector<int64_t> exponential_edges(const Histogram& histogram, int64_t count) {
+std::vector<int64_t> exponential_edges(const LengthHistogram& histogram, int64_t count) {
   const auto shortest = static_cast<double>(histogram.begin()->first);
   const auto longest = static_cast<double>(histogram.rbegin()->first);
   std::vector<int64_t> edges;
@@ -76,7 +76,7 @@ std::vector<int64_t> exponential_edges(const Histogram& histogram, int64_t count
   return edges;
 }
 
-std::vector<int64_t> quantile_edges(const Histogram& histogram, int64_t count) {
+std::vector<int64_t> quantile_edges(const LengthHistogram& histogram, int64_t count) {
   int64_t total = 0;
   for (const auto& [length, samples] : histogram) total += samples;
   std::vector<int64_t> edges;
@@ -88,11 +88,11 @@ std::vector<int64_t> quantile_edges(const Histogram& histogram, int64_t count) {
   return edges;
 }
 
-std::vector<int64_t> given_edges(const Histogram& histogram, std::vector<int64_t> given) {
+std::vector<int64_t> fit_edges_to_data(const LengthHistogram& histogram, std::vector<int64_t> given) {
   const int64_t longest = histogram.rbegin()->first;
   given.erase(std::ranges::lower_bound(given, longest), given.end());
   given.push_back(longest);
   return given;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::sampling

@@ -4,22 +4,22 @@
 
 #include "dtrain/core/error.hpp"
 
-namespace dtrain {
+namespace dtrain::sampling {
 namespace {
 
 /// Draws a bucket with probability proportional to its remaining steps, so that all buckets run out together.
 int64_t draw_bucket(std::span<const int64_t> steps_left, const Sampler::Options& options, Position at,
                     int64_t lane) {
   const RandomKey key = epoch_key(options.seed, at.epoch).with("bucket").with(at.epoch_step);
-  int64_t ticket = Generator(options.agree ? key : key.with(lane)).below(sum(steps_left));
+  int64_t ticket = RandomGenerator(options.agree ? key : key.with(lane)).below(sum(steps_left));
   int64_t bucket = 0;
   while (ticket >= steps_left[bucket]) ticket -= steps_left[bucket++];
   return bucket;
 }
 
-int64_t steps_of(std::span<const Deal> closed) {
+int64_t steps_of(std::span<const EpochPartition> closed) {
   int64_t steps = 0;
-  for (const Deal& one : closed) steps += one.steps;
+  for (const EpochPartition& one : closed) steps += one.steps;
   return steps;
 }
 
@@ -31,26 +31,27 @@ void check_within_epoch(int64_t step, int64_t steps) {
 
 }  // namespace
 
-Sampler::Sampler(Deck index, Buckets buckets, Options options, Peers collectives, Position start,
-                 std::span<const Deal> closed)
-    : deck_(std::move(index)),
+Sampler::Sampler(BucketIndex index, Buckets buckets, Options options, Collectives collectives, Position start,
+                 std::span<const EpochPartition> closed)
+    : index_(std::move(index)),
       buckets_(std::move(buckets)),
       options_(options),
-      peers_(std::move(collectives)) {
-  begin_deal(start.epoch, closed);
+      collectives_(std::move(collectives)) {
+  begin_partition(start.epoch, closed);
   check_within_epoch(start.epoch_step, position_.epoch_step + sum(lanes_.front().steps_left));
   // Replay the steps already taken. Each draw lowers one agreed count by one, so no all-reduce is needed.
-  while (position_.epoch_step < start.epoch_step) take(std::vector(lanes_.front().steps_left));
+  while (position_.epoch_step < start.epoch_step) take_step(std::vector(lanes_.front().steps_left));
   position_ = start;
 }
 
-Deal Sampler::close_deal(const std::vector<int64_t>& totals, const Buckets& buckets, const Options& options,
-                         Position at, std::span<const Deal> closed) {
-  const std::vector<int64_t> remaining = left_after(closed, totals);
-  const std::vector<int64_t> steps = buckets.steps(remaining, options.lanes);
+EpochPartition Sampler::close_partition(const std::vector<int64_t>& totals, const Buckets& buckets,
+                                        const Options& options, Position at,
+                                        std::span<const EpochPartition> closed) {
+  const std::vector<int64_t> remaining = remaining_after(closed, totals);
+  const std::vector<int64_t> steps = buckets.steps_per_epoch(remaining, options.lanes);
   const int64_t first = steps_of(closed);
   check_within_epoch(at.epoch_step, first + sum(steps));
-  Deal present{.seed = options.seed, .lanes = options.lanes, .steps = at.epoch_step - first};
+  EpochPartition present{.seed = options.seed, .lanes = options.lanes, .steps = at.epoch_step - first};
   std::vector<int64_t> steps_left;
   for (int64_t lane = 0; lane < options.lanes; ++lane) {
     if (lane == 0 || !options.agree) {
@@ -63,7 +64,7 @@ Deal Sampler::close_deal(const std::vector<int64_t>& totals, const Buckets& buck
     for (size_t b = 0; b < steps.size(); ++b) {
       if (steps[b] == 0) continue;
       // This must match `take_step`, which spreads a lane's samples evenly, with the larger batches first.
-      const int64_t samples = share(remaining[b], lane, options.lanes).size();
+      const int64_t samples = split_range(remaining[b], lane, options.lanes).size();
       const int64_t taken = steps[b] - steps_left[b];
       cursors[b] = (taken * (samples / steps[b])) + std::min(taken, samples % steps[b]);
     }
@@ -72,34 +73,35 @@ Deal Sampler::close_deal(const std::vector<int64_t>& totals, const Buckets& buck
 }
 
 StepPlan Sampler::next() {
-  std::vector<int64_t> agreed = agree();
+  std::vector<int64_t> agreed = agree_on_steps_left();
   if (sum(agreed) == 0) {
-    begin_deal(position_.epoch + 1, {});
-    agreed = agree();
+    begin_partition(position_.epoch + 1, {});
+    agreed = agree_on_steps_left();
   }
-  return take(agreed);
+  return take_step(agreed);
 }
 
-void Sampler::begin_deal(int64_t epoch, std::span<const Deal> closed) {
+void Sampler::begin_partition(int64_t epoch, std::span<const EpochPartition> closed) {
   position_.epoch = epoch;
   position_.epoch_step = steps_of(closed);
-  const std::vector<int64_t> steps = buckets_.steps(left_after(closed, deck_.totals()), options_.lanes);
-  std::vector<Deal> partitions(closed.begin(), closed.end());
+  const std::vector<int64_t> steps =
+      buckets_.steps_per_epoch(remaining_after(closed, index_.totals()), options_.lanes);
+  std::vector<EpochPartition> partitions(closed.begin(), closed.end());
   partitions.push_back({.seed = options_.seed, .lanes = options_.lanes});
   lanes_.clear();
-  peers_.together([&] {
-    for (Hand& indices : deal(deck_, epoch, partitions, options_.mine)) {
+  collectives_.run_on_all([&] {
+    for (LaneIndices& indices : partition_epoch(index_, epoch, partitions, options_.local_lanes)) {
       lanes_.push_back(
-          {.hand = std::move(indices), .used = std::vector<int64_t>(steps.size()), .steps_left = steps});
+          {.indices = std::move(indices), .used = std::vector<int64_t>(steps.size()), .steps_left = steps});
     }
   });
 }
 
-std::vector<int64_t> Sampler::agree() const {
+std::vector<int64_t> Sampler::agree_on_steps_left() const {
   std::vector<int64_t> message(buckets_.size());
   for (const Lane& lane : lanes_) {
     for (int64_t b = 0; b < buckets_.size(); ++b) {
-      const int64_t needed = ceil_div(std::ssize(lane.hand[b]) - lane.used[b], buckets_.capacity(b));
+      const int64_t needed = ceil_div(std::ssize(lane.indices[b]) - lane.used[b], buckets_.capacity(b));
       message[b] = std::max(message[b], options_.agree ? needed : lane.steps_left[b]);
     }
   }
@@ -108,9 +110,9 @@ std::vector<int64_t> Sampler::agree() const {
   const auto digest = static_cast<int64_t>(key.with(position_.step).with(position_.epoch_step).bits() >> 1);
   message.push_back(digest);
   message.push_back(-digest);
-  peers_.max(message);
+  collectives_.all_reduce_max(message);
   if (message[buckets_.size()] != -message.back()) {
-    peers_.together([&] {
+    collectives_.run_on_all([&] {
       throw Error("the ranks have drifted apart before step {}. Check that every node runs the same dtrain.",
                   position_.step + 1);
     });
@@ -119,18 +121,18 @@ std::vector<int64_t> Sampler::agree() const {
   return message;
 }
 
-StepPlan Sampler::take(std::span<const int64_t> agreed) {
+StepPlan Sampler::take_step(std::span<const int64_t> agreed) {
   const Position before = position_;
   ++position_.step;
   ++position_.epoch_step;
   StepPlan plan{.position = position_, .lanes = {}};
-  int64_t number = options_.mine.begin;
+  int64_t number = options_.local_lanes.begin;
   for (Lane& lane : lanes_) {
     const std::span<const int64_t> steps_left = options_.agree ? agreed : lane.steps_left;
     const int64_t b = draw_bucket(steps_left, options_, before, number);
     // Take an even share of the bucket's remaining samples, so that no epoch ends with tiny batches.
-    const int64_t count = ceil_div(std::ssize(lane.hand[b]) - lane.used[b], steps_left[b]);
-    const auto first = lane.hand[b].begin() + lane.used[b];
+    const int64_t count = ceil_div(std::ssize(lane.indices[b]) - lane.used[b], steps_left[b]);
+    const auto first = lane.indices[b].begin() + lane.used[b];
     plan.lanes.push_back({.lane = number++, .bucket = b, .samples = {first, first + count}});
     lane.used[b] += count;
     --lane.steps_left[b];
@@ -138,4 +140,4 @@ StepPlan Sampler::take(std::span<const int64_t> agreed) {
   return plan;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::sampling

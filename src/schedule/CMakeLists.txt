@@ -1,1 +1,1 @@
-dtrain_module(schedule SOURCES config.cpp noise_scale.cpp schedule.cpp USES dtrain_core dtrain_config)
+dtrain_module(schedule USES dtrain_core dtrain_config)

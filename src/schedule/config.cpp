@@ -2,10 +2,10 @@
 
 #include "dtrain/core/error.hpp"
 
-namespace dtrain {
+namespace dtrain::schedule {
 namespace {
 
-void check_not_time(std::string_view key, const std::optional<Span>& span) {
+void check_not_time(std::string_view key, const std::optional<Duration>& span) {
   if (!span || !span->is_time()) return;
   throw InputError(
       "{} cannot be {}: a schedule is measured in data seen. Write epochs or steps; to bound the time, use "
@@ -15,7 +15,7 @@ void check_not_time(std::string_view key, const std::optional<Span>& span) {
 
 }  // namespace
 
-void ScaleConfig::declare(Keys& keys) {
+void ScaleConfig::declare(config::Keys& keys) {
   keys.add("scale.rule", rule,
            "how the learning rate grows with the global batch (auto is linear for SGD and LARS, and sqrt for "
            "the others)")
@@ -28,12 +28,12 @@ void ScaleConfig::declare(Keys& keys) {
       .positive();
 }
 
-void ScheduleConfig::declare(Keys& keys) {
+void ScheduleConfig::declare(config::Keys& keys) {
   keys.add("schedule.name", name, "the shape of the learning rate after warmup")
       .one_of({"constant", "cosine", "linear", "step", "inverse_sqrt"});
   keys.add("schedule.length", length, "", "the run's length, in epochs or in steps at the reference batch")
       .positive()
-      .resume(OnResume::free);
+      .resume(config::OnResume::free);
   keys.add("schedule.warmup", warmup, "auto",
            "the epochs or steps over which the learning rate rises to its peak; auto is 5% of the run, and "
            "above the reference batch at least 200 steps or a quarter of the run, whichever is less");
@@ -56,7 +56,7 @@ void ScheduleConfig::check() const {
   if (!length) throw InputError("schedule.length is not set. Give it, as in --schedule.length 10epochs.");
   check_not_time("schedule.length", length);
   check_not_time("schedule.warmup", warmup);
-  for (const Span& milestone : milestones) check_not_time("schedule.milestones", milestone);
+  for (const Duration& milestone : milestones) check_not_time("schedule.milestones", milestone);
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::schedule

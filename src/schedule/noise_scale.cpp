@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-namespace dtrain {
+namespace dtrain::schedule {
 
 void NoiseScale::add(int64_t lanes, double count, double lane_squares, double grad_norm) {
   constexpr double kWeightOfNewest = 0.1;
@@ -17,4 +17,4 @@ std::optional<double> NoiseScale::value() const {
   return signal > 0 ? std::optional(std::fmax(noise, 0) / signal) : std::nullopt;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::schedule

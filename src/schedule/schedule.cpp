@@ -6,7 +6,7 @@
 
 #include "dtrain/core/arithmetic.hpp"
 
-namespace dtrain {
+namespace dtrain::schedule {
 namespace {
 
 constexpr double kDefaultWarmupShare = 0.05;
@@ -15,14 +15,14 @@ constexpr int64_t kMinWarmupSteps = 200;
 
 }  // namespace
 
-Scaling scale_rate(const ScaleConfig& config, double lr, bool is_sgd, int64_t global_batch) {
-  Scaling scaling{.rule = config.rule, .peak_lr = lr};
+LrScaling scale_lr(const ScaleConfig& config, double lr, bool is_sgd, int64_t global_batch) {
+  LrScaling scaling{.rule = config.rule, .peak_lr = lr};
   if (scaling.rule == "auto") scaling.rule = is_sgd ? "linear" : "sqrt";
-  scaling.k =
+  scaling.batch_ratio =
       static_cast<double>(global_batch) / static_cast<double>(config.reference_batch.value_or(global_batch));
-  if (scaling.rule == "linear") scaling.peak_lr *= scaling.k;
-  if (scaling.rule == "sqrt") scaling.peak_lr *= std::sqrt(scaling.k);
-  if (is_sgd && scaling.k > 1) scaling.warmup_from = 1 / scaling.k;
+  if (scaling.rule == "linear") scaling.peak_lr *= scaling.batch_ratio;
+  if (scaling.rule == "sqrt") scaling.peak_lr *= std::sqrt(scaling.batch_ratio);
+  if (is_sgd && scaling.batch_ratio > 1) scaling.warmup_from = 1 / scaling.batch_ratio;
   if (config.max_lr && scaling.peak_lr > *config.max_lr) {
     scaling.warmup_from = std::min(scaling.warmup_from * scaling.peak_lr / *config.max_lr, 1.0);
     scaling.peak_lr = *config.max_lr;
@@ -31,22 +31,23 @@ Scaling scale_rate(const ScaleConfig& config, double lr, bool is_sgd, int64_t gl
   return scaling;
 }
 
-Schedule::Schedule(const ScheduleConfig& config, Scaling scaling, int64_t steps_per_epoch, Handover change)
+Schedule::Schedule(const ScheduleConfig& config, LrScaling scaling, int64_t steps_per_epoch,
+                   BatchChange change)
     : config_(config),
       scaling_(std::move(scaling)),
       steps_per_epoch_(steps_per_epoch),
-      handover_(change),
-      total_(in_steps(config.length.value_or(Span{}))),
+      batch_change_(change),
+      total_(in_steps(config.length.value_or(Duration{}))),
       warmup_(choose_warmup()) {
-  for (const Span& milestone : config.milestones) milestones_.push_back(in_steps(milestone));
+  for (const Duration& milestone : config.milestones) milestones_.push_back(in_steps(milestone));
   if (!milestones_.empty()) return;
   // The default milestones are those of ImageNet recipes: epochs 30, 60 and 80 of 90.
   for (const double ninths : {3, 6, 8}) {
-    milestones_.push_back(whole_steps(static_cast<double>(total_) * ninths / 9));
+    milestones_.push_back(ceil_steps(static_cast<double>(total_) * ninths / 9));
   }
 }
 
-std::vector<int64_t> Schedule::drops() const {
+std::vector<int64_t> Schedule::decay_steps() const {
   std::vector<int64_t> steps;
   for (const int64_t milestone : milestones_) {
     if (config_.name == "step" && milestone > shift() && milestone < total_) {
@@ -58,59 +59,59 @@ std::vector<int64_t> Schedule::drops() const {
 }
 
 double Schedule::lr(int64_t step) const {
-  const double scheduled = settled_lr(step);
-  const int64_t done = step - 1 - handover_.step;
-  if (done >= handover_.ramp_steps) return scheduled;
-  const double part = static_cast<double>(done) / static_cast<double>(handover_.ramp_steps);
-  return std::min(scheduled, std::lerp(handover_.lr, scheduled, part));
+  const double scheduled = lr_without_ramp(step);
+  const int64_t done = step - 1 - batch_change_.step;
+  if (done >= batch_change_.ramp_steps) return scheduled;
+  const double part = static_cast<double>(done) / static_cast<double>(batch_change_.ramp_steps);
+  return std::min(scheduled, std::lerp(batch_change_.lr, scheduled, part));
 }
 
-Schedule Schedule::after(const Schedule& before, int64_t step, double growth, int64_t epoch,
-                         int64_t steps_left) const {
-  const double steps_done = static_cast<double>(step + before.handover_.steps_shift) / growth;
+Schedule Schedule::after_batch_change(const Schedule& before, int64_t step, double growth, int64_t epoch,
+                                      int64_t steps_left) const {
+  const double steps_done = static_cast<double>(step + before.batch_change_.steps_shift) / growth;
   Schedule next = *this;
-  next.handover_ = {.step = step,
-                    .epochs_shift = ((epoch + 1) * steps_per_epoch_) - steps_left - step,
-                    .steps_shift = static_cast<int64_t>(steps_done + 1e-6) - step,
-                    .lr = before.lr(step + 1)};
+  next.batch_change_ = {.step = step,
+                        .epochs_shift = ((epoch + 1) * steps_per_epoch_) - steps_left - step,
+                        .steps_shift = static_cast<int64_t>(steps_done + 1e-6) - step,
+                        .lr = before.lr(step + 1)};
   // The learning rate ramps up but never down: one that suited a larger batch is too high for a smaller one.
-  if (growth <= 1 || step == 0) next.handover_.lr = 0;
-  const double scheduled = next.settled_lr(step + 1);
+  if (growth <= 1 || step == 0) next.batch_change_.lr = 0;
+  const double scheduled = next.lr_without_ramp(step + 1);
   if (step > 0 && scheduled > before.lr(step + 1)) {
-    next.handover_.lr = before.lr(step + 1);
-    next.handover_.ramp_steps =
+    next.batch_change_.lr = before.lr(step + 1);
+    next.batch_change_.ramp_steps =
         std::clamp<int64_t>(ceil_div(next.total_steps() - step, 4), 0, kMinWarmupSteps);
   }
   return next;
 }
 
 int64_t Schedule::shift() const {
-  const bool in_epochs = config_.length && config_.length->unit == Span::Unit::epochs;
-  return in_epochs ? handover_.epochs_shift : handover_.steps_shift;
+  const bool in_epochs = config_.length && config_.length->unit == Duration::Unit::epochs;
+  return in_epochs ? batch_change_.epochs_shift : batch_change_.steps_shift;
 }
 
-double Schedule::settled_lr(int64_t step) const {
+double Schedule::lr_without_ramp(int64_t step) const {
   const int64_t done = step + shift() - 1;
   if (done >= warmup_) return scaling_.peak_lr * curve(done);
   const double from = config_.warmup_from.value_or(scaling_.warmup_from);
   const double rising =
       scaling_.peak_lr * std::lerp(from, 1.0, static_cast<double>(done) / static_cast<double>(warmup_));
   // A change to a larger batch may lengthen the warmup, but must not lower the learning rate already reached.
-  return std::max(rising, std::min(handover_.lr, scaling_.peak_lr));
+  return std::max(rising, std::min(batch_change_.lr, scaling_.peak_lr));
 }
 
-int64_t Schedule::in_steps(const Span& span) const {
-  return span.unit == Span::Unit::steps ? whole_steps(span.amount / scaling_.k)
-                                        : span.in_steps(steps_per_epoch_);
+int64_t Schedule::in_steps(const Duration& span) const {
+  return span.unit == Duration::Unit::steps ? ceil_steps(span.amount / scaling_.batch_ratio)
+                                            : span.in_steps(steps_per_epoch_);
 }
 
 int64_t Schedule::choose_warmup() const {
-  const int64_t floor = scaling_.k > 1 ? std::min(kMinWarmupSteps, total_ / 4) : 0;
+  const int64_t floor = scaling_.batch_ratio > 1 ? std::min(kMinWarmupSteps, total_ / 4) : 0;
   if (!config_.warmup) {
     return std::max<int64_t>(std::llround(kDefaultWarmupShare * static_cast<double>(total_)), floor);
   }
-  const Span& stated = *config_.warmup;
-  if (stated.unit != Span::Unit::steps) return in_steps(stated);
+  const Duration& stated = *config_.warmup;
+  if (stated.unit != Duration::Unit::steps) return in_steps(stated);
   return std::max(in_steps(stated), std::min(static_cast<int64_t>(stated.amount), floor));
 }
 
@@ -132,4 +133,4 @@ double Schedule::curve(int64_t done) const {
   return 1;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::schedule

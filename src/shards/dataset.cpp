@@ -24,24 +24,25 @@ int64_t max_open_shards() {
 
 }  // namespace
 
-std::shared_ptr<const Shard> open_shard(const Listing& listing, size_t index,
-                                        const std::vector<std::string>& fields) {
-  auto shard = std::make_shared<const Shard>(listing.files.at(index), fields);
-  if (!listing.manifest && shard->is_versioned()) {
+std::shared_ptr<const shards::Shard> open_shard(const shards::DatasetFiles& listing, size_t index,
+                                                const std::vector<std::string>& fields) {
+  auto shard = std::make_shared<const shards::Shard>(listing.files.at(index), fields);
+  if (!listing.manifest && shard->is_from_shard_tool()) {
     throw InputError(
         "{} was written by dtrain-shard, but the {} that belongs beside it is missing, damaged or does not "
         "list it: the conversion or the copy did not finish. Do it again.",
-        shard->path().string(), kManifestName);
+        shard->path().string(), shards::kManifestName);
   }
   if (listing.manifest && listing.manifest->shards.at(index).samples != shard->size()) {
     throw InputError("{} has {}, but {} says {}. Copy the whole dataset again.", shard->path().string(),
-                     counted(shard->size(), "sample"), kManifestName,
+                     pluralize(shard->size(), "sample"), shards::kManifestName,
                      listing.manifest->shards[index].samples);
   }
   return shard;
 }
 
-Dataset::Dataset(Listing listing, std::vector<std::string> fields, std::span<const int64_t> sizes)
+Dataset::Dataset(shards::DatasetFiles listing, std::vector<std::string> fields,
+                 std::span<const int64_t> sizes)
     : listing_(std::move(listing)),
       fields_(std::move(fields)),
       starts_(sizes.size() + 1),
@@ -51,21 +52,21 @@ Dataset::Dataset(Listing listing, std::vector<std::string> fields, std::span<con
 }
 
 std::unique_ptr<Dataset> Dataset::open(const fs::path& path, const std::vector<std::string>& fields) {
-  const Listing listing = Listing::of(path);
+  const shards::DatasetFiles listing = shards::DatasetFiles::find(path);
   std::vector<int64_t> sizes(listing.files.size());
   for (size_t i = 0; i < sizes.size(); ++i) sizes[i] = open_shard(listing, i, fields)->size();
   return std::make_unique<Dataset>(listing, fields, sizes);
 }
 
 std::unique_ptr<Dataset> Dataset::copied_to(const fs::path& folder) const {
-  Listing copies = listing_;
-  copies.files = listing_.copies_in(folder);
+  shards::DatasetFiles copies = listing_;
+  copies.files = listing_.paths_of_copies(folder);
   std::vector<int64_t> sizes(shards());
   for (int64_t i = 0; i < shards(); ++i) sizes[i] = positions(i).size();
   return std::make_unique<Dataset>(copies, fields_, sizes);
 }
 
-std::shared_ptr<const Shard> Dataset::shard(int64_t index) const {
+std::shared_ptr<const shards::Shard> Dataset::shard(int64_t index) const {
   const std::scoped_lock lock(mutex_);
   Slot& slot = slots_.at(index);
   slot.last_use = ++uses_;

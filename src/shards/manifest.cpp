@@ -2,7 +2,7 @@
 
 #include "dtrain/core/error.hpp"
 
-namespace dtrain {
+namespace dtrain::shards {
 namespace {
 
 constexpr std::string_view kFormatName = "dtrain-shards";
@@ -12,9 +12,9 @@ bool names_our_format(std::string_view text) { return text.find(kFormatName) != 
 
 FeatureSettings features_from_json(const Json& json) {
   const FeatureSettings settings{.sample_rate = json.at("sample_rate"), .mel_bins = json.at("mel_bins")};
-  if (settings.sample_rate < FeatureSettings::kLowestRate ||
-      settings.sample_rate > FeatureSettings::kHighestRate || settings.mel_bins < 1 ||
-      settings.mel_bins > FeatureSettings::kMostBins) {
+  if (settings.sample_rate < FeatureSettings::kMinSampleRate ||
+      settings.sample_rate > FeatureSettings::kMaxSampleRate || settings.mel_bins < 1 ||
+      settings.mel_bins > FeatureSettings::kMaxMelBins) {
     throw InputError("its feature settings are out of range");
   }
   return settings;
@@ -30,15 +30,15 @@ Manifest from_json(const Json& json) {
     if (manifest.shards.back().samples < 0) throw InputError("a shard's sample count is negative");
   }
   for (const auto& [name, metadata] : json.at("fields").items()) {
-    manifest.fields[name] = Legend::from_json(metadata);
+    manifest.fields[name] = FieldMetadata::from_json(metadata);
   }
   return manifest;
 }
 
 }  // namespace
 
-Legend Legend::from_json(const Json& json) {
-  Legend metadata;
+FieldMetadata FieldMetadata::from_json(const Json& json) {
+  FieldMetadata metadata;
   if (json.contains("vocabulary")) metadata.vocabulary = Vocabulary::from_json(json["vocabulary"]);
   metadata.classes = json.value("classes", std::vector<std::string>());
   metadata.columns = json.value("columns", std::vector<std::string>());
@@ -46,7 +46,7 @@ Legend Legend::from_json(const Json& json) {
   return metadata;
 }
 
-Json Legend::to_json() const {
+Json FieldMetadata::to_json() const {
   Json json = Json::object();
   if (vocabulary) json["vocabulary"] = vocabulary->to_json();
   if (!classes.empty()) json["classes"] = classes;
@@ -55,12 +55,12 @@ Json Legend::to_json() const {
   return json;
 }
 
-bool Manifest::is_ours(const fs::path& file) { return names_our_format(read_file(file)); }
+bool Manifest::is_dtrain_manifest(const fs::path& file) { return names_our_format(io::read_file(file)); }
 
 std::optional<Manifest> Manifest::read(const fs::path& folder) {
   const fs::path path = folder / kManifestName;
   if (!fs::exists(path)) return std::nullopt;
-  const std::string text = read_file(path);
+  const std::string text = io::read_file(path);
   if (!names_our_format(text)) return std::nullopt;
   int64_t version = 0;
   try {
@@ -87,7 +87,8 @@ void Manifest::write(const fs::path& folder) const {
         {{"file", entry.file}, {"samples", entry.samples}, {"checksum", entry.checksum}});
   }
   for (const auto& [name, metadata] : fields) json["fields"][name] = metadata.to_json();
-  write_atomically(folder / kManifestName, json.dump(1, ' ', false, Json::error_handler_t::replace) + "\n");
+  io::write_atomically(folder / kManifestName,
+                       json.dump(1, ' ', false, Json::error_handler_t::replace) + "\n");
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::shards

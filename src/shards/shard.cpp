@@ -5,24 +5,24 @@
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/text.hpp"
 #include "dtrain/images/format.hpp"
-#include "dtrain/shards/contents.hpp"
+#include "dtrain/shards/file_contents.hpp"
 #include "dtrain/shards/manifest.hpp"
 
-namespace dtrain {
+namespace dtrain::shards {
 namespace {
 
 /// Whether a ragged byte field holds image files. With no `encoded` attribute, its first bytes decide.
 bool holds_images(const h5::Reader& reader, const std::string& name, const h5::Array& values) {
-  if (const auto stated = reader.attribute("encoded", name)) return *stated != 0;
+  if (const auto stated = reader.read_attribute("encoded", name)) return *stated != 0;
   std::vector<std::byte> beginning(std::min<size_t>(values.shape()[0], images::kSignatureBytes));
-  values.read_rows({.begin = 0, .end = std::ssize(beginning)}, Element::uint8, beginning);
+  values.read_rows({.begin = 0, .end = std::ssize(beginning)}, ElementType::uint8, beginning);
   return images::is_decodable(images::format_of(beginning));
 }
 
 }  // namespace
 
 Shard::Shard(const fs::path& path, const std::vector<std::string>& fields)
-    : reader_(path), file_(path, File::Mode::read) {
+    : reader_(path), file_(path, io::File::Mode::read) {
   const std::optional<int64_t> version = shard_version(reader_);
   versioned_ = version.has_value();
   if (version && *version > kShardFormatVersion) {
@@ -38,20 +38,20 @@ Shard::Shard(const fs::path& path, const std::vector<std::string>& fields)
     size_ = fields_.front().size();
     if (field.size() != size_) {
       throw InputError("{}: '{}' has {}, but '{}' has {}. Every field needs one entry for each sample.",
-                       path.string(), fields.front(), counted(size_, "sample"), name,
+                       path.string(), fields.front(), pluralize(size_, "sample"), name,
                        with_commas(field.size()));
     }
   }
 }
 
 std::vector<std::string> Shard::fields_in(const fs::path& path) {
-  return Contents(h5::Reader(path)).fields();
+  return FileContents(h5::Reader(path)).fields();
 }
 
 std::vector<std::string> Shard::sample_fields(const fs::path& path) {
-  const Contents contents{h5::Reader(path)};
-  const std::vector<int64_t> counts = contents.likeliest_counts();
-  if (counts.size() == 1) return contents.fields_with(counts.front());
+  const FileContents contents{h5::Reader(path)};
+  const std::vector<int64_t> counts = contents.likeliest_sample_counts();
+  if (counts.size() == 1) return contents.fields_with_samples(counts.front());
   if (counts.empty()) {
     throw InputError(
         "{} has no field: no dataset of numbers whose first axis could count the samples. "
@@ -61,7 +61,8 @@ std::vector<std::string> Shard::sample_fields(const fs::path& path) {
   std::vector<std::string> choices;
   choices.reserve(counts.size());
   for (const int64_t count : counts) {
-    choices.push_back(fmt::format("{} ({})", with_commas(count), join(contents.fields_with(count), ", ")));
+    choices.push_back(
+        fmt::format("{} ({})", with_commas(count), join(contents.fields_with_samples(count), ", ")));
   }
   throw InputError(
       "{}: its fields do not agree on the number of samples, which may be {}. Set data.fields to "
@@ -72,12 +73,12 @@ std::vector<std::string> Shard::sample_fields(const fs::path& path) {
 Shard::Field Shard::open_field(const std::string& name) const {
   const bool ragged = is_ragged_field(reader_, name);
   if (!ragged && !reader_.is_array(name)) {
-    const std::vector<std::string> present = Contents(reader_).fields();
+    const std::vector<std::string> present = FileContents(reader_).fields();
     throw InputError("{} has no field {}; it has {}. Name the fields with data.input and data.target.",
                      path().string(), excerpt(name), present.empty() ? "none" : join(present, ", "));
   }
   const std::string values = ragged ? name + "/values" : name;
-  Field field{.name = name, .values = reader_.array(values)};
+  Field field{.name = name, .values = reader_.open_array(values)};
   const std::vector<int64_t>& shape = field.values.shape();
   if (shape.empty()) {
     throw InputError("{}: '{}' is a single number. Its first axis must count the samples.", path().string(),
@@ -86,12 +87,12 @@ Shard::Field Shard::open_field(const std::string& name) const {
   field.layout = {
       .ragged = ragged, .shape = {shape.begin() + 1, shape.end()}, .element = field.values.element()};
   field.layout.encoded = field.layout.is_bytes() && holds_images(reader_, name, field.values);
-  if (reader_.holds(values)) field.file_offset = field.values.file_offset();
-  if (ragged) field.offsets = reader_.integers(name + "/offsets");
+  if (reader_.is_stored_here(values)) field.file_offset = field.values.file_offset();
+  if (ragged) field.offsets = reader_.read_integers(name + "/offsets");
   if (versioned_ && reader_.is_array("checksum/" + name)) {
     field.checksums.resize(std::max<int64_t>(field.size(), 0));
-    reader_.array("checksum/" + name)
-        .read_all(Element::uint32, std::as_writable_bytes(std::span(field.checksums)));
+    reader_.open_array("checksum/" + name)
+        .read_all(ElementType::uint32, std::as_writable_bytes(std::span(field.checksums)));
   }
   return field;
 }
@@ -133,11 +134,11 @@ int64_t Shard::value_bytes(size_t field) const {
   return fields_.at(field).values.shape()[0] * layout(field).row_bytes();
 }
 
-int64_t Shard::packed_bytes(size_t field) const {
-  return fields_.at(field).values.packed_rows() * layout(field).row_bytes();
+int64_t Shard::compressed_chunk_bytes(size_t field) const {
+  return fields_.at(field).values.compressed_chunk_rows() * layout(field).row_bytes();
 }
 
-uint32_t Shard::checksum_of_all() const {
+uint32_t Shard::combined_checksum() const {
   uint32_t whole = 0;
   for (const Field& field : fields_) whole = checksum(std::as_bytes(std::span(field.checksums)), whole);
   return whole;
@@ -182,19 +183,19 @@ Value Shard::read_range(size_t field, Range samples) const {
 
 std::string Shard::name(int64_t sample) const { return versioned_ ? text_in("name", sample) : ""; }
 
-std::string Shard::wording(int64_t sample) const {
+std::string Shard::target_text(int64_t sample) const {
   return has_target_texts_ ? text_in("wording", sample) : "";
 }
 
 std::string Shard::text_in(const std::string& group, int64_t sample) const {
   std::vector<int64_t> ends(2);
-  reader_.array(group + "/offsets")
-      .read_rows({.begin = sample, .end = sample + 2}, Element::int64,
+  reader_.open_array(group + "/offsets")
+      .read_rows({.begin = sample, .end = sample + 2}, ElementType::int64,
                  std::as_writable_bytes(std::span(ends)));
-  const h5::Array text_bytes = reader_.array(group + "/values");
+  const h5::Array text_bytes = reader_.open_array(group + "/values");
   if (ends[0] < 0 || ends[1] < ends[0] || ends[1] > product(text_bytes.shape())) return "";
   std::string text(ends[1] - ends[0], '\0');
-  text_bytes.read_rows({.begin = ends[0], .end = ends[1]}, Element::uint8,
+  text_bytes.read_rows({.begin = ends[0], .end = ends[1]}, ElementType::uint8,
                        std::as_writable_bytes(std::span(text)));
   return text;
 }
@@ -205,4 +206,4 @@ std::string Shard::place(int64_t sample) const {
                      known.empty() ? "" : " (" + excerpt(known) + ")");
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::shards

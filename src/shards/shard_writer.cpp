@@ -2,25 +2,25 @@
 
 #include "dtrain/core/error.hpp"
 
-namespace dtrain {
+namespace dtrain::shards {
 namespace {
 
 constexpr size_t kWriteBufferBytes = size_t{1} << 20;
 
 }  // namespace
 
-ShardWriter::ShardWriter(const fs::path& path, const Layouts& fields, int64_t samples,
+ShardWriter::ShardWriter(const fs::path& path, const FieldLayouts& fields, int64_t samples,
                          std::span<const int64_t> bytes)
     : writer_(path), entry_{.file = path.filename(), .samples = samples}, fields_(fields.size()) {
-  writer_.attribute("format_version", kShardFormatVersion);
+  writer_.write_attribute("format_version", kShardFormatVersion);
   for (const auto& [name, layout] : fields) {
     Part& part = add_part(name, layout, bytes[parts_.size()]);
     // Write the attribute even when it is 0, or a reader might mistake the bytes for images by their start.
-    if (layout.is_bytes()) writer_.attribute("encoded", layout.encoded ? 1 : 0, name);
-    part.checksum_range = writer_.reserve("checksum/" + name, Element::uint32, std::vector{samples});
+    if (layout.is_bytes()) writer_.write_attribute("encoded", layout.encoded ? 1 : 0, name);
+    part.checksum_range = writer_.reserve("checksum/" + name, ElementType::uint32, std::vector{samples});
     part.checksums.reserve(samples);
   }
-  const FieldLayout text_bytes{.ragged = true, .element = Element::uint8};
+  const FieldLayout text_bytes{.ragged = true, .element = ElementType::uint8};
   add_part("name", text_bytes, bytes[fields_]);
   if (bytes[fields_ + 1] > 0) add_part("wording", text_bytes, bytes[fields_ + 1]);
 }
@@ -32,7 +32,8 @@ ShardWriter::Part& ShardWriter::add_part(const std::string& name, const FieldLay
       .layout = layout,
       .values = {.range = writer_.reserve(layout.ragged ? name + "/values" : name, layout.element, shape)}});
   if (layout.ragged) {
-    part.offsets.range = writer_.reserve(name + "/offsets", Element::int64, std::vector{entry_.samples + 1});
+    part.offsets.range =
+        writer_.reserve(name + "/offsets", ElementType::int64, std::vector{entry_.samples + 1});
     append(part.offsets, bytes_of(part.rows));
   }
   return part;
@@ -56,7 +57,7 @@ void ShardWriter::append(Stream& stream, std::span<const std::byte> bytes) {
 void ShardWriter::flush(Stream& stream) {
   const int64_t end = stream.range.begin + std::ssize(stream.buffer);
   if (end > stream.range.end) throw Error("{} was given more than it has room for.", entry_.file);
-  writer_.fill(stream.range.begin, stream.buffer);
+  writer_.write_at(stream.range.begin, stream.buffer);
   stream.range.begin = end;
   stream.buffer.clear();
 }
@@ -75,4 +76,4 @@ Manifest::Entry ShardWriter::commit() {
   return entry_;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::shards

@@ -7,7 +7,7 @@
 #include "dtrain/core/normal_forms.hpp"
 #include "dtrain/core/text.hpp"
 
-namespace dtrain {
+namespace dtrain::shards {
 
 Vocabulary::Vocabulary(std::string kind, std::vector<std::string> tokens, bool lower)
     : kind_(std::move(kind)), tokens_(std::move(tokens)), lower_(lower) {
@@ -40,12 +40,12 @@ Json Vocabulary::to_json() const {
   return json;
 }
 
-std::vector<std::string_view> Vocabulary::cut(std::string_view kind, std::string_view text) {
-  if (kind == "word") return words(text);
+std::vector<std::string_view> Vocabulary::tokenize(std::string_view kind, std::string_view text) {
+  if (kind == "word") return split_words(text);
   std::vector<std::string_view> letters;
-  for (const std::string_view word : words(text)) {
+  for (const std::string_view word : split_words(text)) {
     if (!letters.empty()) letters.emplace_back(" ");
-    for (const std::string_view letter : characters(word)) letters.push_back(letter);
+    for (const std::string_view letter : split_characters(word)) letters.push_back(letter);
   }
   return letters;
 }
@@ -53,16 +53,16 @@ std::vector<std::string_view> Vocabulary::cut(std::string_view kind, std::string
 std::vector<int32_t> Vocabulary::encode(std::string_view text) const {
   const std::string plain = lower_ ? lower_case(text) : std::string(text);
   if (processor_) return processor_->EncodeAsIds(plain);
-  const std::string whole = composed(plain);
+  const std::string whole = to_nfc(plain);
   std::vector<int32_t> ids;
-  for (const std::string_view token : cut(kind_, whole)) {
+  for (const std::string_view token : tokenize(kind_, whole)) {
     const auto found = ids_.find(std::string(token));
-    ids.push_back(found == ids_.end() ? unknown() : found->second);
+    ids.push_back(found == ids_.end() ? unknown_id() : found->second);
   }
   return ids;
 }
 
-int32_t Vocabulary::unknown() const { return processor_ ? processor_->unk_id() : 0; }
+int32_t Vocabulary::unknown_id() const { return processor_ ? processor_->unk_id() : 0; }
 
 std::string Vocabulary::decode(std::span<const int64_t> ids) const {
   if (processor_) return processor_->DecodeIds(std::vector<int>(ids.begin(), ids.end()));
@@ -71,4 +71,4 @@ std::string Vocabulary::decode(std::span<const int64_t> ids) const {
   return join(tokens, kind_ == "word" ? " " : "");
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::shards

@@ -3,9 +3,9 @@
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/units.hpp"
 
-namespace dtrain {
+namespace dtrain::step {
 
-BatchRunner::BatchRunner(const device::Device& device, const BatchConfig& config)
+BatchRunner::BatchRunner(const device::Device& device, const sampling::BatchConfig& config)
     : upload_(device.torch),
       remedy_(fmt::format(
           "Lower {} from {}; to train with the same global batch, raise batch.accumulate (or batch.lanes, if "
@@ -15,16 +15,17 @@ BatchRunner::BatchRunner(const device::Device& device, const BatchConfig& config
           device.is_gpu() && !device.autocasts() ? "give --run.precision mixed, or " : "")) {}
 
 void BatchRunner::run(const Batch& batch, const std::function<void(const Batch&)>& work) {
-  explain_failure(batch, [&] { work(batch.with_tensors(upload_(batch.tensors))); });
+  explain_out_of_memory(batch, [&] { work(batch.with_tensors(upload_(batch.tensors))); });
 }
 
-void BatchRunner::explain_failure(const Batch& batch, const std::function<void()>& work) const {
+void BatchRunner::explain_out_of_memory(const Batch& batch, const std::function<void()>& work) const {
   try {
     work();
   } catch (const std::exception& error) {
     if (!is_out_of_memory(error)) throw;
     throw Error("out of memory on a batch of {}, whose tensors have the shapes {}. {}\n{}",
-                counted(batch.samples, "sample"), tensor_shapes_text(batch), remedy_, bare_message_of(error));
+                pluralize(batch.samples, "sample"), tensor_shapes_text(batch), remedy_,
+                bare_message_of(error));
   }
 }
 
@@ -45,4 +46,4 @@ RandomKey augmentation_key(int64_t seed, int64_t epoch) {
   return RandomKey(seed).with("augment").with(epoch);
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::step

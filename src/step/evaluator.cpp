@@ -5,10 +5,10 @@
 
 #include "dtrain/core/error.hpp"
 #include "dtrain/device/autocast.hpp"
-#include "dtrain/device/tuning.hpp"
+#include "dtrain/device/cudnn_benchmark.hpp"
 #include "dtrain/sampling/buckets.hpp"
 
-namespace dtrain {
+namespace dtrain::step {
 namespace {
 
 /// Acts as `model.eval()` and `torch.no_grad()` for as long as it lives.
@@ -24,7 +24,7 @@ class EvalModeGuard {
  private:
   at::NoGradGuard no_grad_;
   /// cuDNN's benchmark is off, because validation batches may have many shapes even where training has one.
-  device::ConvolutionTuning no_cudnn_benchmark_{/*wanted=*/false};
+  device::CudnnBenchmarkGuard no_cudnn_benchmark_{/*wanted=*/false};
   torch::nn::Module& model_;
   bool was_training_;
 };
@@ -34,33 +34,33 @@ std::vector<int64_t> subset(int64_t count, int64_t total) {
   std::vector<int64_t> positions(total);
   std::iota(positions.begin(), positions.end(), 0);
   if (count == total) return positions;
-  Generator(RandomKey().with("subset")).shuffle(std::span(positions));
+  RandomGenerator(RandomKey().with("subset")).shuffle(std::span(positions));
   positions.resize(count);
   std::ranges::sort(positions);
   return positions;
 }
 
 /// Returns on rank 0 the concatenation of all ranks' notes, which come from `Task::take_notes`.
-std::string gather_notes(const std::string& own, const Group& group) {
+std::string gather_notes(const std::string& own, const mpi::Group& group) {
   std::string all;
-  const bool has_any = group.first_where(!own.empty()).has_value();
+  const bool has_any = group.first_rank_where(!own.empty()).has_value();
   for (int from = 0; has_any && from < group.size(); ++from) all += group.send_to_root(own, from);
   return all;
 }
 
 }  // namespace
 
-Validation::Validation(const Dataset& data, const EvaluatorOptions& options, const device::Device& device,
-                       const Group& group, ValidationScope scope)
+Evaluator::Evaluator(const Dataset& data, const EvaluatorOptions& options, const device::Device& device,
+                     const mpi::Group& group, EvaluationScope scope)
     : data_(data),
       group_(group),
       device_(device),
       runner_(device, options.batch),
-      ahead_(options.prefetch),
-      loaders_(options.workers),
+      prefetch_(options.prefetch),
+      loader_threads_(options.workers),
       loss_only_(scope.loss_only),
       samples_(std::min(scope.samples.value_or(data.size()), data.size())) {
-  group.together([&] {
+  group.run_on_all([&] {
     const TaskKind& kind = options.kind;
     const std::vector<int64_t> positions = subset(samples_, data.size());
     std::vector<int64_t> lengths(samples_, 1);
@@ -68,25 +68,25 @@ Validation::Validation(const Dataset& data, const EvaluatorOptions& options, con
       const Sample sample = data.at(positions[i]);
       lengths[i] = kind.length(*sample.shard, sample.index);
     }
-    for (std::vector<int64_t>& batch : batches_by_length(lengths, options.batch)) {
+    for (std::vector<int64_t>& batch : sampling::batches_by_length(lengths, options.batch)) {
       if (batches_++ % group.size() != group.rank()) continue;
       for (int64_t& sample : batch) sample = positions[sample];
-      mine_.push_back(std::move(batch));
+      local_batches_.push_back(std::move(batch));
     }
   });
 }
 
-std::future<Batch> Validation::load(const Task& task, const std::vector<int64_t>& positions,
-                                    Workers& workers) const {
+std::future<Batch> Evaluator::load(const Task& task, const std::vector<int64_t>& positions,
+                                   loader::ThreadPool& workers) const {
   const Collation how{.scored = !loss_only_,
                       .gpu = device_.is_gpu() ? std::optional(device_.torch) : std::nullopt};
   return workers.submit(
       [&task, &data = data_, positions, how] { return make_batch(task, Samples(data, positions), how); });
 }
 
-std::optional<Json> Validation::run(Task& task, Workers& workers, int64_t step,
-                                    const std::function<bool()>& wants_to_stop) {
-  group_.activity().enter("validation");
+std::optional<Json> Evaluator::run(Task& task, loader::ThreadPool& workers, int64_t step,
+                                   const std::function<bool()>& wants_to_stop) {
+  group_.rank_status().enter_phase("validation");
   const Stopwatch watch;
   const EvalModeGuard eval_mode(task.model());
   const device::Autocast autocast(device_);
@@ -96,9 +96,9 @@ std::optional<Json> Validation::run(Task& task, Workers& workers, int64_t step,
   int64_t requested = 0;
   // Discard the notes left by a timing estimate, or by a validation that was interrupted.
   task.take_notes();
-  const bool completed = group_.together_until(wants_to_stop, std::ssize(mine_), [&](int64_t i) {
-    while (requested < std::min(i + ahead_ + 1, std::ssize(mine_))) {
-      loading.push_back(load(task, mine_[requested++], workers));
+  const bool completed = group_.run_until_stopped(wants_to_stop, std::ssize(local_batches_), [&](int64_t i) {
+    while (requested < std::min(i + prefetch_ + 1, std::ssize(local_batches_))) {
+      loading.push_back(load(task, local_batches_[requested++], workers));
     }
     runner_.run(loading.front().get(), [&](const Batch& batch) {
       const int64_t number = (i * group_.size()) + group_.rank();
@@ -113,7 +113,7 @@ std::optional<Json> Validation::run(Task& task, Workers& workers, int64_t step,
     loading.pop_front();
   });
   if (!completed) return std::nullopt;
-  group_.sum(by_batch);
+  group_.all_reduce_sum(by_batch);
 
   Sums total(width);
   for (size_t i = 0; i < by_batch.size(); ++i) total.at(i % width) += by_batch[i];
@@ -121,7 +121,7 @@ std::optional<Json> Validation::run(Task& task, Workers& workers, int64_t step,
   // Rank 0 computes the metrics, since a rank with no batch does not know their names. CBOR preserves a NaN.
   std::string packed;
   const std::string notes = gather_notes(task.take_notes(), group_);
-  group_.on_root([&] {
+  group_.run_on_root([&] {
     Json all = task.metrics(total, samples_);
     all.update(task.metrics_of_notes(notes));
     Json::to_cbor(all, packed);
@@ -132,32 +132,32 @@ std::optional<Json> Validation::run(Task& task, Workers& workers, int64_t step,
   return event;
 }
 
-double Validation::foresee_seconds(Task& task, Workers& workers) {
+double Evaluator::estimate_seconds(Task& task, loader::ThreadPool& workers) {
   constexpr int64_t kMaxTimed = 4;
-  group_.activity().enter("validation");
+  group_.rank_status().enter_phase("validation");
   const EvalModeGuard eval_mode(task.model());
   const device::Autocast autocast(device_);
-  const int64_t timed = std::min(ceil_div(std::ssize(mine_), kMaxTimed), kMaxTimed);
+  const int64_t timed = std::min(ceil_div(std::ssize(local_batches_), kMaxTimed), kMaxTimed);
   const auto seconds_of = [&](const std::vector<int64_t>& positions) {
     Stopwatch watch;
     const Batch loaded = load(task, positions, workers).get();
-    const double loading = watch.lap() / static_cast<double>(loaders_);
+    const double loading = watch.lap() / static_cast<double>(loader_threads_);
     runner_.run(loaded, [&](const Batch& batch) { task.evaluate(batch); });
-    group_.activity().pulse();
+    group_.rank_status().report_progress();
     // Loading overlaps with evaluation, so the slower of the two sets the pace.
     return std::max(loading, watch.seconds());
   };
   double seconds = 0;
-  group_.together([&] {
+  group_.run_on_all([&] {
     // The first batch is not counted: it pays for one-time setup, and queues behind training batches.
-    if (timed > 0) seconds_of(mine_.front());
+    if (timed > 0) seconds_of(local_batches_.front());
     for (int64_t i = 0; i < timed; ++i) {
       // Batches are sorted by length, so the middle batch of each equal part stands for that part.
-      seconds += seconds_of(mine_[((2 * i) + 1) * std::ssize(mine_) / (2 * timed)]) *
-                 static_cast<double>(mine_.size()) / static_cast<double>(timed);
+      seconds += seconds_of(local_batches_[((2 * i) + 1) * std::ssize(local_batches_) / (2 * timed)]) *
+                 static_cast<double>(local_batches_.size()) / static_cast<double>(timed);
     }
   });
-  return static_cast<double>(group_.max(std::llround(seconds * 1e6))) / 1e6;
+  return static_cast<double>(group_.all_reduce_max(std::llround(seconds * 1e6))) / 1e6;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::step

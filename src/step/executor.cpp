@@ -23,7 +23,7 @@ std::vector<int64_t> signature_of(const Batch& batch) {
 
 }  // namespace
 
-Executor::Executor(Step& step, Communicator& communicator, bool exact)
+Executor::Executor(Step& step, comm::Communicator& communicator, bool exact)
     : step_(step),
       communicator_(communicator),
       exact_(exact),
@@ -52,7 +52,7 @@ void Executor::dry_run(const Batch& batch) {
 }
 
 // If an earlier all-reduce is what holds the GPU up, the communicator's monitor reports that.
-void Executor::wait_for_device() { communicator_.finish(/*needs_others=*/false); }
+void Executor::wait_for_device() { communicator_.synchronize(/*needs_others=*/false); }
 
 void Executor::begin_graphs(std::span<const Batch> batches) {
   pool_ = device::gpu::make_graph_pool();
@@ -99,10 +99,10 @@ const Executor::LaneGraph* Executor::checked_graph(const Batch& batch, RandomKey
 bool Executor::check(LaneGraph& lane, const Batch& batch, RandomKey key) {
   // Wait here, under the watchdog, because a capture may wait for the device where a hang goes unnoticed.
   wait_for_device();
-  Verdict comparison;
+  Comparison comparison;
   const bool kept = keep_graphs_if("batches of the shapes " + tensor_shapes_text(batch), [&] {
     if (!lane.graph) {
-      lane.inputs = std::make_unique<FixedInputs>(batch, step_.device().torch, input_memory_);
+      lane.inputs = std::make_unique<StaticInputs>(batch, step_.device().torch, input_memory_);
       lane.inputs->load(batch, upload_);
       lane.graph = std::make_unique<device::Graph>(
           *pool_, step_.device().torch, [&] { step_.forward_backward(lane.inputs->batch(), lane_scalars_); });

@@ -70,15 +70,15 @@ at::Tensor checksums_of(const NamedTensors& tensors) {
 
 }  // namespace
 
-Verdict compare_lanes(Step& step, const Contenders& runs, bool exact) {
+Comparison compare_lanes(Step& step, const EagerAndReplay& runs, bool exact) {
   const at::Tensor& summed = step.buffer().summed;
   const NamedTensors parts = parts_of(summed, step.model());
   const at::Tensor of_earlier_lanes = summed.clone();
   const at::Tensor statistics = step.model().statistics().flat().clone();
   at::Tensor norms;
   at::Tensor reports;
-  const std::exception_ptr failure = attempt([&] {
-    const device::DeviceWorkOnly no_collectives;
+  const std::exception_ptr failure = catch_exception([&] {
+    const device::NoCollectivesGuard no_collectives;
     summed.zero_();
     runs.eager();
     const at::Tensor sizes = norms_of(parts);
@@ -109,9 +109,9 @@ Verdict compare_lanes(Step& step, const Contenders& runs, bool exact) {
                                     exact ? 0 : gradient_tolerance(step.device().precision))};
 }
 
-Verdict compare_updates(Step& step, UpdateScalars& scalars, const Contenders& runs) {
+Comparison compare_updates(Step& step, UpdateScalars& scalars, const EagerAndReplay& runs) {
   const ReduceBuffer& buffer = step.buffer();
-  const device::DeviceWorkOnly no_collectives;
+  const device::NoCollectivesGuard no_collectives;
   NamedTensors results;
   const auto three_steps = [&](const std::function<void()>& apply) {
     at::Tensor checksums;
@@ -124,7 +124,7 @@ Verdict compare_updates(Step& step, UpdateScalars& scalars, const Contenders& ru
         if (number == 2) buffer.gradients[0].fill_(INFINITY);
         scalars.upload(1e-3 * number);
         apply();
-        results.emplace_back("what the step reports", step.figures().nan_to_num());
+        results.emplace_back("what the step reports", step.outputs().nan_to_num());
       }
       results.emplace_back("the gradient that it leaves", buffer.all);
       append(results, step.state_dict());

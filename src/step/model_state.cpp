@@ -25,7 +25,7 @@ ModelState::Sorted ModelState::sort(torch::nn::Module& model, const std::vector<
   // A tied tensor is frozen if any of its names matches.
   std::set<const void*> fixed;
   for (const auto& [name, tensor] : state) {
-    if (matches_any(frozen, name)) fixed.insert(tensor.unsafeGetTensorImpl());
+    if (matches_any_pattern(frozen, name)) fixed.insert(tensor.unsafeGetTensorImpl());
   }
   const auto is_unfrozen = [&](const at::Tensor& tensor) {
     return !fixed.contains(tensor.unsafeGetTensorImpl());
@@ -76,7 +76,7 @@ ModelState::ModelState(const torch::nn::Module& model, const Sorted& sorted, c10
       // Counters advance by 1 by default, because dtrain's own BatchNorm does not count its batches itself.
       counter_steps_(at::ones_like(counters_)),
       constants_(sorted.constants),
-      still_(sorted.frozen_norms) {
+      frozen_norms_(sorted.frozen_norms) {
   for (int64_t i = 0; const auto& [name, counter] : sorted.counters) {
     counter.set_data(counters_[i++].view(counter.sizes()).copy_(counter));
   }
@@ -88,7 +88,7 @@ void ModelState::save_buffers() {
   if (counters_.numel() > 0) counters_before_.copy_(counters_);
 }
 
-void ModelState::begin_trial() { checksums_before_ = weight_checksums(); }
+void ModelState::begin_dry_run() { checksums_before_ = weight_checksums(); }
 
 at::Tensor ModelState::weight_checksums() const {
   std::vector<at::Tensor> sums;
@@ -100,7 +100,7 @@ at::Tensor ModelState::weight_checksums() const {
 
 void ModelState::begin_lane() {
   save_buffers();
-  for (const auto& norm : still_) norm->eval();
+  for (const auto& norm : frozen_norms_) norm->eval();
   versions_.clear();
   for (const auto& [name, constant] : constants_) versions_.push_back(constant._version());
 }
@@ -114,7 +114,7 @@ void ModelState::end_lane(const at::Tensor& change, const at::Tensor& weight, co
   undo_lane();
 }
 
-void ModelState::end_trial() {
+void ModelState::end_dry_run() {
   if (const at::Tensor changed = (weight_checksums() != checksums_before_).nonzero(); changed.numel() > 0) {
     throw InputError(
         "the model's forward changes its parameter {}, which the ranks could not keep alike. Make it a "

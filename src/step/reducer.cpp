@@ -13,7 +13,8 @@ namespace {
 
 class FloatReducer final : public GradientReducer {
  public:
-  FloatReducer(ReduceBuffer buffer, Slices slices, bool as_bf16, Communicator& communicator)
+  FloatReducer(ReduceBuffer buffer, comm::GradientSlices slices, bool as_bf16,
+               comm::Communicator& communicator)
       : buffer_(std::move(buffer)),
         slices_(std::move(slices)),
         bf16_gradients_(as_bf16 ? at::zeros_like(buffer_.gradients, at::kBFloat16) : at::Tensor()),
@@ -25,12 +26,12 @@ class FloatReducer final : public GradientReducer {
   }
 
   void send_slice() override {
-    if (const auto slice = slices_.take()) send(*slice);
+    if (const auto slice = slices_.next()) send(*slice);
   }
 
-  void advance() override {
+  void poll() override {
     const Stopwatch watch;
-    communicator_.advance();
+    communicator_.poll();
     sending_seconds_ += watch.seconds();
   }
 
@@ -38,7 +39,7 @@ class FloatReducer final : public GradientReducer {
 
   // Sends the slices that are left: those held up by an unused parameter, or all on a rank with no samples.
   double end_lanes() override {
-    while (const auto slice = slices_.take()) send(*slice);
+    while (const auto slice = slices_.next()) send(*slice);
     return sending_seconds_;
   }
 
@@ -48,8 +49,9 @@ class FloatReducer final : public GradientReducer {
     const int64_t head = buffer_.head.numel();
     if (bf16_gradients_.defined()) send(slices_.last());
     // Counts and statistics always travel in fp32. With fp32 gradients, they share the last slice's message.
-    communicator_.start(buffer_.all.slice(0, 0, head + (bf16_gradients_.defined() ? 0 : slices_.last().end)));
-    communicator_.join();
+    communicator_.start_all_reduce(
+        buffer_.all.slice(0, 0, head + (bf16_gradients_.defined() ? 0 : slices_.last().end)));
+    communicator_.wait();
     if (bf16_gradients_.defined()) buffer_.gradients.copy_(bf16_gradients_);
   }
 
@@ -57,23 +59,23 @@ class FloatReducer final : public GradientReducer {
   void send(Range slice) {
     const Stopwatch watch;
     const at::Tensor values = buffer_.gradients.slice(0, slice.begin, slice.end);
-    communicator_.start(
+    communicator_.start_all_reduce(
         bf16_gradients_.defined() ? bf16_gradients_.slice(0, slice.begin, slice.end).copy_(values) : values);
     sending_seconds_ += watch.seconds();
   }
 
   ReduceBuffer buffer_;
-  Slices slices_;
+  comm::GradientSlices slices_;
   /// The copy of the gradients that is all-reduced under reduce.precision bf16; otherwise undefined.
   at::Tensor bf16_gradients_;
-  Communicator& communicator_;
+  comm::Communicator& communicator_;
   double sending_seconds_ = 0;
 };
 
 /// Sends nothing until all ranks know that their values fit in fixed point, so it cannot overlap backward.
 class ExactReducer final : public GradientReducer {
  public:
-  ExactReducer(ReduceBuffer buffer, int64_t& bits, Communicator& communicator, const Group& group)
+  ExactReducer(ReduceBuffer buffer, int64_t& bits, comm::Communicator& communicator, const mpi::Group& group)
       : buffer_(std::move(buffer)),
         total_(at::zeros_like(buffer_.all, at::kLong)),
         summed_total_(total_.slice(0, total_.numel() - buffer_.summed.numel())),
@@ -85,13 +87,13 @@ class ExactReducer final : public GradientReducer {
 
   void begin_step() override {
     // Once the last step's all-reduce has ended, a long wait in `fits` can only be caused by this rank's GPU.
-    communicator_.finish();
+    communicator_.synchronize();
     total_.zero_();
     peak_.zero_();
   }
 
   void send_slice() override {}
-  void advance() override {}
+  void poll() override {}
 
   // Values that overflow leave garbage in the total, which `fits` then detects.
   void end_lane() override { ops::add_fixed_point(buffer_.summed, bits_, summed_total_, peak_); }
@@ -99,12 +101,12 @@ class ExactReducer final : public GradientReducer {
   double end_lanes() override { return 0; }
 
   bool fits() override {
-    communicator_.finish(/*needs_others=*/false);
+    communicator_.synchronize(/*needs_others=*/false);
     const auto peak = peak_.item<double>();
     const bool finite = std::isfinite(peak);
     // `worst[0]` is an exponent that bounds every value, and `worst[1]` is 1 if any value is not finite.
     std::array<int64_t, 2> worst = {finite && peak > 0 ? std::ilogb(peak) + 1 : kNoExponent, finite ? 0 : 1};
-    group_.max(worst);
+    group_.all_reduce_max(worst);
     unit_ = worst[1] == 0 ? std::exp2(-bits_) : NAN;
     if (worst[1] != 0) return true;
     const bool fitted = worst[0] + bits_ <= lane_bits_;
@@ -117,8 +119,8 @@ class ExactReducer final : public GradientReducer {
     const at::Tensor slots = buffer_.slots.flatten().view(at::kInt);
     const at::Tensor slot_total = total_.slice(0, 0, slots.numel());
     slot_total.copy_(slots);
-    communicator_.start(total_);
-    communicator_.join();
+    communicator_.start_all_reduce(total_);
+    communicator_.wait();
     slots.copy_(slot_total);
     buffer_.summed.copy_(summed_total_).mul_(unit_);
   }
@@ -137,16 +139,17 @@ class ExactReducer final : public GradientReducer {
   /// The number of bits that one lane's value may use, so that the sum of all lanes cannot overflow.
   int64_t lane_bits_;
   int64_t& bits_;
-  Communicator& communicator_;
-  const Group& group_;
+  comm::Communicator& communicator_;
+  const mpi::Group& group_;
   /// The value of the fixed point's lowest bit, or NaN if a value was not finite.
   double unit_ = 1;
 };
 
 }  // namespace
 
-ReduceBuffer::ReduceBuffer(int64_t lanes, int64_t slot_size, const Arena& statistics, const Arena& weights) {
-  const int64_t all_slots = Arena::aligned(lanes * slot_size);
+ReduceBuffer::ReduceBuffer(int64_t lanes, int64_t slot_size, const optim::Arena& statistics,
+                           const optim::Arena& weights) {
+  const int64_t all_slots = optim::Arena::aligned(lanes * slot_size);
   all = at::zeros({all_slots + statistics.size() + weights.size()}, weights.flat().options());
   slots = all.slice(0, 0, lanes * slot_size).view({lanes, slot_size});
   summed = all.slice(0, all_slots);
@@ -155,13 +158,15 @@ ReduceBuffer::ReduceBuffer(int64_t lanes, int64_t slot_size, const Arena& statis
   gradients = summed.slice(0, statistics.size());
 }
 
-std::unique_ptr<GradientReducer> make_float_reducer(const ReduceBuffer& buffer, const Slices& slices,
-                                                    bool as_bf16, Communicator& communicator) {
+std::unique_ptr<GradientReducer> make_float_reducer(const ReduceBuffer& buffer,
+                                                    const comm::GradientSlices& slices, bool as_bf16,
+                                                    comm::Communicator& communicator) {
   return std::make_unique<FloatReducer>(buffer, slices, as_bf16, communicator);
 }
 
 std::unique_ptr<GradientReducer> make_exact_reducer(const ReduceBuffer& buffer, int64_t& bits,
-                                                    Communicator& communicator, const Group& group) {
+                                                    comm::Communicator& communicator,
+                                                    const mpi::Group& group) {
   return std::make_unique<ExactReducer>(buffer, bits, communicator, group);
 }
 

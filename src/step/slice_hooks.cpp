@@ -9,7 +9,7 @@
 
 namespace dtrain::step {
 
-SliceHooks::SliceHooks(const Arena& weights, Slices slices, BackwardListener listener)
+SliceHooks::SliceHooks(const optim::Arena& weights, comm::GradientSlices slices, BackwardListener listener)
     : slices_(std::move(slices)), listener_(std::move(listener)) {
   using torch::autograd::variable_list;
   // A hook on the node runs after the last use of a weight, even if its gradient was written in place.
@@ -33,15 +33,15 @@ void SliceHooks::backward(const at::Tensor& loss, const at::Tensor& scale) {
   slices_.begin_step();
   in_backward_ = true;
   const std::exception_ptr failure =
-      attempt([&] { loss.backward(scale.defined() ? scale.view(loss.sizes()) : scale); });
+      catch_exception([&] { loss.backward(scale.defined() ? scale.view(loss.sizes()) : scale); });
   in_backward_ = false;
   if (failure) std::rethrow_exception(failure);
 }
 
 void SliceHooks::accumulated(size_t tensor) {
-  slices_.mark_final(tensor);
+  slices_.mark_ready(tensor);
   std::vector<Range> ready;
-  while (const auto slice = slices_.take_final()) ready.push_back(*slice);
+  while (const auto slice = slices_.next_ready()) ready.push_back(*slice);
   if (!ready.empty()) {
     device::outside_graph([this, ready] { std::ranges::for_each(ready, std::cref(listener_.on_slice)); });
   }

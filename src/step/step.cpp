@@ -34,18 +34,18 @@ Step::Step(Task& task, const StepOptions& options, const device::Device& device,
       device_(device),
       dropout_(options.dropout),
       model_(task.model(), options.frozen, device.torch),
-      ema_(options.ema_decay == 0 ? std::optional<Ema>()
-                                  : Ema(options.ema_decay, model_.weights(), model_.statistics())),
-      optimizer_(make_optimizer({.config = options.optim,
-                                 .weights = model_.weights(),
-                                 .average = ema_ ? ema_->of_weights() : ops::MovingAverage()})),
+      ema_(options.ema_decay == 0 ? std::optional<optim::Ema>()
+                                  : optim::Ema(options.ema_decay, model_.weights(), model_.statistics())),
+      optimizer_(optim::make_optimizer({.config = options.optim,
+                                        .weights = model_.weights(),
+                                        .average = ema_ ? ema_->weight_average() : ops::MovingAverage()})),
       buffer_(options.lanes, kScalars + task.most_scalars() + model_.counts_size(), model_.statistics(),
               model_.weights()),
       slices_(model_.weights().ranges(), model_.weights().size(),
               options.slice_floats.value_or(model_.weights().size() + 1)),
       hooks_(model_.weights(), slices_, std::move(listener)),
       lane_report_(at::zeros({buffer_.slots.size(1)}, buffer_.all.options())),
-      figures_(at::zeros({buffer_.slots.numel() + kOutputs}, buffer_.all.options())) {
+      outputs_(at::zeros({buffer_.slots.numel() + kOutputs}, buffer_.all.options())) {
   if (device.precision == "fp16") stateful_.push_back(&loss_scale_.emplace(options.batch, device.torch));
   if (ema_) stateful_.push_back(&*ema_);
   // Each `grad` is a view of the reduce buffer. Backward adds to it, so lanes accumulate there, and a
@@ -79,7 +79,7 @@ Loss Step::backpropagate(const Batch& batch, const LaneScalars& scalars) {
     return loss;
   } catch (const std::exception&) {
     // Restore the buffers, because the lane may be run again on other kernels or without graphs.
-    attempt([&] { model_.restore_buffers(); });
+    catch_exception([&] { model_.restore_buffers(); });
     throw;
   }
 }
@@ -107,11 +107,11 @@ void Step::apply(const UpdateScalars& scalars) {
     const at::Tensor used = loss_scale_->value().clone();
     values.insert(values.end(), {loss_scale_->update(totals[kLoss], outcome.applied), used});
   }
-  write_at(figures_, 0, values);
+  write_at(outputs_, 0, values);
   buffer_.head.zero_();
 }
 
-void Step::file_report(int64_t lane) const {
+void Step::store_report(int64_t lane) const {
   buffer_.slots[lane].slice(0, kLoss).copy_(lane_report_.slice(0, kLoss));
 }
 
@@ -119,13 +119,13 @@ void Step::add_noise_sample(int64_t lane, const at::Tensor& gradient) const {
   ops::add_squares(gradient, buffer_.slots[lane][kSquare]);
 }
 
-Figures Step::read_figures(std::span<const float> values) const {
+StepMetrics Step::decode_outputs(std::span<const float> values) const {
   const std::span<const float> last = values.last(kOutputs);
-  Figures metrics{.scalars = std::vector<double>(task_.most_scalars()),
-                  .grad_norm = last[kGradNorm],
-                  .applied = last[kApplied] != 0,
-                  .overflowed = last[kOverflowed] != 0,
-                  .loss_scale = loss_scale_ ? last[kLossScale] : 1};
+  StepMetrics metrics{.scalars = std::vector<double>(task_.most_scalars()),
+                      .grad_norm = last[kGradNorm],
+                      .applied = last[kApplied] != 0,
+                      .overflowed = last[kOverflowed] != 0,
+                      .loss_scale = loss_scale_ ? last[kLossScale] : 1};
   for (int64_t lane = 0; lane < buffer_.slots.size(0); ++lane) {
     const std::span<const float> slot = values.subspan(lane * buffer_.slots.size(1));
     for (size_t i = 0; i < metrics.scalars.size(); ++i) metrics.scalars[i] += slot[kScalars + i];
@@ -141,15 +141,15 @@ Figures Step::read_figures(std::span<const float> values) const {
 }
 
 void Step::dry_run(const Batch& batch, const LaneScalars& scalars) {
-  model_.begin_trial();
+  model_.begin_dry_run();
   backpropagate(batch, scalars);
-  model_.end_trial();
+  model_.end_dry_run();
 }
 
 void Step::dry_run_updates(const std::function<void()>& work) {
   const at::Tensor weights = model_.weights().flat().clone();
   model_.save_buffers();
-  const std::exception_ptr failure = attempt(work);
+  const std::exception_ptr failure = catch_exception(work);
   model_.weights().flat().copy_(weights);
   model_.restore_buffers();
   optimizer_->restart();
@@ -161,7 +161,7 @@ void Step::dry_run_updates(const std::function<void()>& work) {
 void Step::with_weights(bool averaged, const std::function<void()>& work) {
   model_.save_buffers();
   if (averaged && ema_) {
-    ema_->lend(work);
+    ema_->with_averages(work);
   } else {
     work();
   }
@@ -174,12 +174,12 @@ void Step::restart_average() {
 
 NamedTensors Step::state_dict() const {
   NamedTensors tensors;
-  for (const Stateful* part : stateful_) append(tensors, part->state_dict());
+  for (const device::Stateful* part : stateful_) append(tensors, part->state_dict());
   return tensors;
 }
 
-void Step::load_state_dict(const SavedState& saved) {
-  for (Stateful* part : stateful_) part->load_state_dict(saved);
+void Step::load_state_dict(const device::SavedState& saved) {
+  for (device::Stateful* part : stateful_) part->load_state_dict(saved);
 }
 
 }  // namespace dtrain::step

@@ -11,9 +11,9 @@
   X(detect_task)                 \
   X(script_task)
 
-namespace dtrain {
+namespace dtrain::tasks {
 
 #define DTRAIN_DECLARE_TASK(function) TaskKind function();
 DTRAIN_BUILT_IN_TASKS(DTRAIN_DECLARE_TASK)
 
-}  // namespace dtrain
+}  // namespace dtrain::tasks

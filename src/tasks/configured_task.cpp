@@ -3,21 +3,21 @@
 #include "dtrain/core/units.hpp"
 #include "dtrain/device/device.hpp"
 
-namespace dtrain {
+namespace dtrain::tasks {
 
-void FieldConfig::declare(Keys& keys) {
+void FieldConfig::declare(config::Keys& keys) {
   keys.add("data.input", input,
            "the input's field, or its path within the HDF5 files; or several, with commas")
-      .resume(OnResume::fixed);
+      .resume(config::OnResume::fixed);
   keys.add("data.target", target, "the target's field, or its path within the HDF5 files")
-      .resume(OnResume::fixed);
+      .resume(config::OnResume::fixed);
   keys.add_list("data.fields", fields, "the fields that a model of task script gets; all of them by default")
-      .resume(OnResume::fixed);
+      .resume(config::OnResume::fixed);
   keys.add("data.normalize", normalize,
            "what is scaled to mean 0 and variance 1, each feature bin of an utterance or each target of "
            "regress")
       .one_of({"none", "utterance", "target"})
-      .resume(OnResume::fixed);
+      .resume(config::OnResume::fixed);
 }
 
 ConfiguredTask::ConfiguredTask(const std::string& name, FieldConfig fields, TaskSetup setup)
@@ -31,7 +31,8 @@ ConfiguredTask::ConfiguredTask(const std::string& name, FieldConfig fields, Task
   evaluation_.adapt(evaluation_, setup_, /*training=*/false);
 }
 
-void ConfiguredTask::check_keys(const BatchConfig& batch, const BucketConfig& bucket) const {
+void ConfiguredTask::check_keys(const sampling::BatchConfig& batch,
+                                const sampling::BucketConfig& bucket) const {
   const TaskKind& kind = training_;
   const auto refuse = [&](bool given, bool applies, std::string_view what, std::string_view remedy) {
     if (given && !applies) throw InputError("{}, but the task is {}. {}.", what, kind.name, remedy);
@@ -40,20 +41,21 @@ void ConfiguredTask::check_keys(const BatchConfig& batch, const BucketConfig& bu
   const bool sequences = kind.has_lengths() && !detects();
   refuse(batch.tokens.has_value(), sequences, "batch.tokens is for sequences", "Give batch.size");
   refuse(batch.seconds.has_value(), speech, "batch.seconds is for audio", "Give batch.size or batch.tokens");
-  refuse(batch.quadratic || bucket.min_length || bucket.max_length || !bucket.given_edges().empty(),
+  refuse(batch.quadratic || bucket.min_length || bucket.max_length || !bucket.listed_edges().empty(),
          sequences, "batch.quadratic and the lengths under [bucket] are for sequences", "Leave them out");
   const bool arrays = kind.input == Role::array || kind.input == Role::any;
-  refuse(setup_.augment.changes_scenes() || setup_.augment.mosaic_off.amount > 0 || setup_.image.shorter,
+  refuse(setup_.augment.has_detection_augmentation() || setup_.augment.mosaic_off.amount > 0 ||
+             setup_.image.shorter,
          detects(), "image.shorter, and mosaic, scale, shift and the colours under [augment], are for detect",
          "Leave them out");
-  refuse(setup_.augment.crops_pictures() || setup_.augment.crop > 0, !detects(),
+  refuse(setup_.augment.has_resized_crop() || setup_.augment.crop > 0, !detects(),
          "augment.area and augment.crop would cut objects off", "Give augment.scale and augment.shift");
-  refuse(setup_.augment.crops_pictures(), arrays, "augment.area needs images", "Leave it out");
+  refuse(setup_.augment.has_resized_crop(), arrays, "augment.area needs images", "Leave it out");
   refuse(setup_.augment.changes_images(), arrays || detects(), "augment.flip and augment.crop need images",
          "Turn them off");
   refuse(fields_.normalize == "target", kind.normalizes_targets, "data.normalize target is for regress",
          "Leave it out");
-  refuse_keys_of_other_kinds(task_kinds(), kind.keys, setup_.own, "the task is " + kind.name);
+  config::refuse_keys_of_other_kinds(task_kinds(), kind.keys, setup_.own, "the task is " + kind.name);
   refuse(!fields_.fields.empty(), kind.takes_all_fields(), "data.fields is for script",
          "Give data.input and data.target");
   refuse(fields_.input != "input" || fields_.target != "target", !kind.takes_all_fields(),
@@ -62,7 +64,7 @@ void ConfiguredTask::check_keys(const BatchConfig& batch, const BucketConfig& bu
   refuse(!setup_.model.file.empty(), kind.input == Role::any || detects(),
          "model.file is for classify, regress, detect and script",
          "Give --task script, and work out the loss in the model");
-  refuse(setup_.augment.masks_spectra() || fields_.normalize == "utterance", speech,
+  refuse(setup_.augment.has_spec_augment() || fields_.normalize == "utterance", speech,
          "augment.freq_masks, augment.time_masks and data.normalize are for audio", "Leave them out");
   refuse(setup_.loss.label_smoothing > 0, has_ids(kind.target) && !speech && !detects(),
          "loss.label_smoothing is for classify and seq2seq", "Leave it out");
@@ -111,7 +113,7 @@ int64_t ConfiguredTask::input_length(const Value& value, const FieldSpec& input)
   return input.has_lengths() ? value.size() / product(input.layout.shape) : 0;
 }
 
-void ConfiguredTask::check_input(const Sample& sample, size_t field, const Legend& legend,
+void ConfiguredTask::check_input(const Sample& sample, size_t field, const shards::FieldMetadata& legend,
                                  const DataSpec& spec, size_t index) const {
   const Role role = training_.role(index);
   check_field_fits(spec.fields.at(index), role, *sample.shard, field, legend, /*is_target=*/false);
@@ -130,10 +132,10 @@ std::string ConfiguredTask::describe_fields(const DataSpec& spec) const {
     const char* default_name = is_target ? "target" : "input";
     std::string& text = texts.emplace_back(fmt::format(
         "{} {}", named ? field.name : default_name,
-        has_ids(role) ? counted(field.ids, role == Role::label ? "class" : "token") : field.layout.str()));
+        has_ids(role) ? pluralize(field.ids, role == Role::label ? "class" : "token") : field.layout.str()));
     if (field.layout.encoded) {
       text += fmt::format(", cut to {0}×{0}", setup_.image.size);
-    } else if (role == Role::array && !is_target && field.layout.element == Element::uint8) {
+    } else if (role == Role::array && !is_target && field.layout.element == ElementType::uint8) {
       text += ", divided by 255";
     }
     if (!field.mean.empty()) text += ", normalised";
@@ -157,7 +159,7 @@ std::string validation_text(const Json& event) {
   if (const int64_t lost = event.value("target_too_long", 0); lost > 0) {
     text += fmt::format("target_too_long {}  ", with_commas(lost));
   }
-  return text + fmt::format("({}, {})", counted(event["count"], "sample"), duration_text(event["seconds"]));
+  return text + fmt::format("({}, {})", pluralize(event["count"], "sample"), duration_text(event["seconds"]));
 }
 
 std::string per_target_text(const Json& event) {
@@ -171,4 +173,4 @@ std::string per_target_text(const Json& event) {
   return text;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::tasks

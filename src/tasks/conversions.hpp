@@ -5,7 +5,7 @@
 
 #include "dtrain/tasks/task.hpp"
 
-namespace dtrain {
+namespace dtrain::tasks {
 
 using Ids = std::vector<int64_t>;
 
@@ -18,21 +18,22 @@ std::vector<T> to_vector(const at::Tensor& tensor) {
 
 /// Copies the bytes of `items`, which must be numbers of the type that `element` names.
 template <class Items>
-Value value_of(Element element, const Items& items) {
+Value value_of(ElementType element, const Items& items) {
   const std::span<const std::byte> bytes = std::as_bytes(std::span(items));
   return {.element = element, .bytes = {bytes.begin(), bytes.end()}};
 }
 
 /// The text of the token ids, or the ids with spaces between them if the field has no vocabulary.
-inline std::string spell(const FieldSpec& field, std::span<const int64_t> ids) {
-  const std::optional<Vocabulary>& vocabulary = field.legend.vocabulary;
+inline std::string detokenize(const FieldSpec& field, std::span<const int64_t> ids) {
+  const std::optional<shards::Vocabulary>& vocabulary = field.legend.vocabulary;
   return vocabulary ? vocabulary->decode(ids) : fmt::format("{}", fmt::join(ids, " "));
 }
 
 /// The text that an output is scored against: the target's original text if stored, or else its `ids`.
-inline std::string reference_of(const Sample& sample, const FieldSpec& target, std::span<const int64_t> ids) {
-  const std::string text = sample.shard->wording(sample.index);
-  return text.empty() ? spell(target, ids) : text;
+inline std::string reference_text(const Sample& sample, const FieldSpec& target,
+                                  std::span<const int64_t> ids) {
+  const std::string text = sample.shard->target_text(sample.index);
+  return text.empty() ? detokenize(target, ids) : text;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::tasks

@@ -8,9 +8,9 @@
 namespace dtrain {
 namespace {
 
-Element element_named(const std::string& name) {
-  for (int i = 0; i <= static_cast<int>(Element::float64); ++i) {
-    if (name_of(static_cast<Element>(i)) == name) return static_cast<Element>(i);
+ElementType element_named(const std::string& name) {
+  for (int i = 0; i <= static_cast<int>(ElementType::float64); ++i) {
+    if (name_of(static_cast<ElementType>(i)) == name) return static_cast<ElementType>(i);
   }
   throw InputError("there is no element type '{}'", name);
 }
@@ -20,7 +20,7 @@ FieldSpec field_from_json(const Json& json, const std::string& default_name) {
                      .shape = json.at("shape").get<std::vector<int64_t>>(),
                      .element = element_named(json.at("type")),
                      .encoded = json.value("encoded", false)},
-          .legend = Legend::from_json(json),
+          .legend = shards::FieldMetadata::from_json(json),
           .ids = json.at("ids"),
           .name = json.value("name", default_name),
           .mean = json.value("mean", std::vector<double>()),
@@ -41,7 +41,7 @@ Json field_to_json(const FieldSpec& field) {
 
 InputError bad_id(const Sample& sample, double id, Role role, int64_t ids) {
   const char* noun = has_classes(role) ? "label" : "token id";
-  if (!(id >= 0) || id != std::floor(id) || ids == kMostIds) {
+  if (!(id >= 0) || id != std::floor(id) || ids == kMaxIds) {
     return InputError("{} has {} {}, but ids must be whole numbers from 0 to {}. Correct the data{}.",
                       sample.place(), noun, id, with_commas(ids - 1),
                       role == Role::label ? ", or give --task regress" : "");
@@ -49,18 +49,18 @@ InputError bad_id(const Sample& sample, double id, Role role, int64_t ids) {
   if (has_classes(role)) {
     return InputError(
         "{} has label {}, but the model has {}. Shard the data again with --like, or set model.classes.",
-        sample.place(), id, counted(ids, "class"));
+        sample.place(), id, pluralize(ids, "class"));
   }
   return InputError("{} has token id {}, but the model knows {}. Shard the data again with --like.",
-                    sample.place(), id, counted(ids, "token"));
+                    sample.place(), id, pluralize(ids, "token"));
 }
 
-void check_role(const Shard& shard, size_t field, Role role, bool is_target) {
+void check_role(const shards::Shard& shard, size_t field, Role role, bool is_target) {
   const FieldLayout& layout = shard.layout(field);
   const int64_t numbers = product(layout.shape);
   const char* needed = nullptr;
-  const bool picture = layout.encoded && !is_target;
-  if (role == Role::array && !picture && (layout.ragged || numbers == 0)) {
+  const bool image = layout.encoded && !is_target;
+  if (role == Role::array && !image && (layout.ragged || numbers == 0)) {
     needed = "numbers of one fixed shape";
   }
   if (role == Role::any && numbers == 0) needed = "some numbers";
@@ -81,7 +81,9 @@ void check_role(const Shard& shard, size_t field, Role role, bool is_target) {
 
 }  // namespace
 
-std::string bare_name(const std::string& path) { return path.substr(path.starts_with('/') ? 1 : 0); }
+std::string without_leading_slash(const std::string& path) {
+  return path.substr(path.starts_with('/') ? 1 : 0);
+}
 
 std::vector<size_t> DataSpec::all() const {
   std::vector<size_t> indices(fields.size());
@@ -95,7 +97,7 @@ std::vector<size_t> DataSpec::inputs() const {
   return indices;
 }
 
-bool DataSpec::has_pictures() const {
+bool DataSpec::has_images() const {
   return std::ranges::any_of(fields, [](const FieldSpec& field) { return field.layout.encoded; });
 }
 
@@ -130,8 +132,8 @@ std::vector<int64_t> read_ids(const Sample& sample, size_t field, Role role, int
   return {numbers.begin(), numbers.end()};
 }
 
-void check_field_fits(const FieldSpec& model, Role role, const Shard& shard, size_t field,
-                      const Legend& legend, bool is_target) {
+void check_field_fits(const FieldSpec& model, Role role, const shards::Shard& shard, size_t field,
+                      const shards::FieldMetadata& legend, bool is_target) {
   check_role(shard, field, role, is_target);
   const FieldLayout& layout = shard.layout(field);
   const char* default_name = is_target ? "target" : "input";
@@ -143,9 +145,9 @@ void check_field_fits(const FieldSpec& model, Role role, const Shard& shard, siz
         shard.path().string(), legend.features->mel_bins, legend.features->sample_rate,
         model.legend.features->mel_bins, model.legend.features->sample_rate);
   }
-  if ((role == Role::array && !layout.fits(model.layout, !is_target)) ||
-      (role == Role::any && (!layout.fits(model.layout, /*is_input=*/true) ||
-                             is_real(layout.element) != is_real(model.layout.element))) ||
+  if ((role == Role::array && !layout.is_compatible_with(model.layout, !is_target)) ||
+      (role == Role::any && (!layout.is_compatible_with(model.layout, /*is_input=*/true) ||
+                             is_float(layout.element) != is_float(model.layout.element))) ||
       (role == Role::frames && layout.shape.back() != model.layout.shape.back())) {
     throw InputError("{}: its {} is {}, but the model's is {}. Store all shards alike.",
                      shard.path().string(), name, layout.str(), model.layout.str());

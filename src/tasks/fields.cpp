@@ -7,7 +7,7 @@ namespace {
 
 template <class T>
 void copy_as(const Value& value, std::span<std::byte> out) {
-  with_type(value.element, [&](auto number) {
+  dispatch_element_type(value.element, [&](auto number) {
     if constexpr (std::is_same_v<decltype(number), T>) {
       std::ranges::copy(value.bytes, out.begin());
     } else {
@@ -39,11 +39,11 @@ FieldReader::FieldReader(const TaskSetup& setup, std::vector<size_t> fields, boo
       fields_(std::move(fields)),
       as_stored_(as_stored),
       augment_(setup.augment),
-      picture_size_(setup.image.size),
-      pictures_(setup.image, data_.has_pictures() ? augment_ : AugmentConfig()) {
-  if (data_.has_pictures()) return;
+      image_size_(setup.image.size),
+      images_(setup.image, data_.has_images() ? augment_ : loader::AugmentConfig()) {
+  if (data_.has_images()) return;
   const FieldLayout& first = data_.fields.at(fields_.front()).layout;
-  if (setup.image.to_json() != ImageConfig().to_json()) {
+  if (setup.image.to_json() != loader::ImageConfig().to_json()) {
     throw InputError("the keys under [image] are for encoded images, but the input is {}. Leave them out.",
                      first.str());
   }
@@ -57,7 +57,7 @@ FieldReader::FieldReader(const TaskSetup& setup, std::vector<size_t> fields, boo
 
 std::vector<int64_t> FieldReader::shape_of(size_t field) const {
   const FieldLayout& layout = data_.fields.at(field).layout;
-  return layout.encoded ? std::vector<int64_t>{picture_size_, picture_size_, 3} : layout.shape;
+  return layout.encoded ? std::vector<int64_t>{image_size_, image_size_, 3} : layout.shape;
 }
 
 void FieldReader::read(const Samples& samples, const Collation& how, Batch& batch) const {
@@ -65,17 +65,17 @@ void FieldReader::read(const Samples& samples, const Collation& how, Batch& batc
     return how.epoch ? std::optional(how.epoch->with(sample.position)) : std::nullopt;
   };
   // The cache holds one image for each sample, so only the first image field uses it.
-  PictureCache* cache = how.cache;
+  loader::ImageCache* cache = how.cache;
   for (const size_t field : fields_) {
     const FieldLayout& layout = data_.fields[field].layout;
     if (layout.encoded) {
-      const at::Tensor tensor = add_pictures(field, samples.size(), how, batch);
+      const at::Tensor tensor = add_images(field, samples.size(), how, batch);
       for (int64_t i = 0; i < samples.size(); ++i) {
         const Sample sample = samples[i];
         if (how.gpu) {
-          pictures_.load(sample, field, key_of(sample), cache, row_of<uint8_t>(tensor, i));
+          images_.load(sample, field, key_of(sample), cache, row_of<uint8_t>(tensor, i));
         } else {
-          pictures_.load(sample, field, key_of(sample), cache, row_of<float>(tensor, i));
+          images_.load(sample, field, key_of(sample), cache, row_of<float>(tensor, i));
         }
       }
       cache = nullptr;
@@ -86,8 +86,8 @@ void FieldReader::read(const Samples& samples, const Collation& how, Batch& batc
     for (int64_t i = 0; i < samples.size(); ++i) {
       const Sample sample = samples[i];
       Value& value = values.emplace_back(sample.read(field));
-      if (how.epoch && augment_.changes_images() && !data_.has_pictures()) {
-        augment(value.bytes, layout.shape, augment_, how.epoch->with(sample.position));
+      if (how.epoch && augment_.changes_images() && !data_.has_images()) {
+        loader::augment(value.bytes, layout.shape, augment_, how.epoch->with(sample.position));
       }
     }
     add(field, values, how, batch);
@@ -98,9 +98,9 @@ void FieldReader::stack(std::span<const Inputs> samples, Batch& batch) const {
   for (const size_t field : fields_) {
     if (!samples.front().contains(field)) continue;
     if (data_.fields[field].layout.encoded) {
-      const at::Tensor tensor = add_pictures(field, std::ssize(samples), {}, batch);
+      const at::Tensor tensor = add_images(field, std::ssize(samples), {}, batch);
       for (int64_t i = 0; i < std::ssize(samples); ++i) {
-        pictures_.load(samples[i].at(field).bytes, std::nullopt, row_of<float>(tensor, i));
+        images_.load(samples[i].at(field).bytes, std::nullopt, row_of<float>(tensor, i));
       }
       continue;
     }
@@ -113,8 +113,8 @@ void FieldReader::stack(std::span<const Inputs> samples, Batch& batch) const {
 
 /// The type in which a field is sent to the device. Bytes stay bytes, to be small, and are widened there.
 at::ScalarType FieldReader::travels_as(const FieldLayout& layout) const {
-  if (layout.element == Element::uint8 && !layout.ragged) return at::kByte;
-  return as_stored_ && !is_real(layout.element) ? at::kLong : at::kFloat;
+  if (layout.element == ElementType::uint8 && !layout.ragged) return at::kByte;
+  return as_stored_ && !is_float(layout.element) ? at::kLong : at::kFloat;
 }
 
 void FieldReader::add(size_t field, std::span<const Value> values, const Collation& how, Batch& batch) const {
@@ -129,7 +129,7 @@ void FieldReader::add(size_t field, std::span<const Value> values, const Collati
 
   at::ScalarType type = travels_as(layout);
   // Numbers that a user typed for a field of bytes need not be integers.
-  const auto is_bytes = [](const Value& value) { return value.element == Element::uint8; };
+  const auto is_bytes = [](const Value& value) { return value.element == ElementType::uint8; };
   if (type == at::kByte && !std::ranges::all_of(values, is_bytes)) type = at::kFloat;
   const at::Tensor tensor = how.empty(shape, type);
   const size_t row_bytes = tensor.nbytes() / values.size();
@@ -137,7 +137,7 @@ void FieldReader::add(size_t field, std::span<const Value> values, const Collati
     const std::span<std::byte> row = bytes_of(tensor).subspan(i * row_bytes, row_bytes);
     const size_t used = values[i].size() * tensor.itemsize();
     if (layout.ragged ? used > row_bytes : used != row_bytes) {
-      throw InputError("an input has {}, and the model takes {}.", counted(values[i].size(), "number"),
+      throw InputError("an input has {}, and the model takes {}.", pluralize(values[i].size(), "number"),
                        product(layout.shape));
     }
     if (type == at::kByte) copy_as<uint8_t>(values[i], row);
@@ -152,25 +152,24 @@ void FieldReader::add(size_t field, std::span<const Value> values, const Collati
 
 /// A CPU gets floats, normalised while each image is still in its cache. A GPU gets bytes, a quarter the
 /// size.
-at::Tensor FieldReader::add_pictures(size_t field, int64_t count, const Collation& how, Batch& batch) const {
+at::Tensor FieldReader::add_images(size_t field, int64_t count, const Collation& how, Batch& batch) const {
   list_field(field, batch);
   return batch.tensors.emplace_back(
-      how.empty({count, picture_size_, picture_size_, 3}, how.gpu ? at::kByte : at::kFloat));
+      how.empty({count, image_size_, image_size_, 3}, how.gpu ? at::kByte : at::kFloat));
 }
 
-at::Tensor FieldReader::unpack_pictures(const at::Tensor& pictures) const {
-  if (pictures.is_floating_point()) {
-    return as_stored_ ? pictures.permute({0, 3, 1, 2}).contiguous() : pictures;
+at::Tensor FieldReader::unpack_images(const at::Tensor& images) const {
+  if (images.is_floating_point()) {
+    return as_stored_ ? images.permute({0, 3, 1, 2}).contiguous() : images;
   }
   if (!normalization_.defined()) {
     const auto on_host = [](std::span<const float> values) {
       return at::tensor(at::ArrayRef(values.data(), values.size()));
     };
-    normalization_ =
-        at::stack({on_host(pictures_.scales()), on_host(pictures_.shifts())}).to(pictures.device());
+    normalization_ = at::stack({on_host(images_.scales()), on_host(images_.shifts())}).to(images.device());
   }
   // One kernel converts to float, normalises and, for a user's model, puts the channels first.
-  const at::Tensor pixels = as_stored_ ? pictures.permute({0, 3, 1, 2}) : pictures;
+  const at::Tensor pixels = as_stored_ ? images.permute({0, 3, 1, 2}) : images;
   const at::Tensor by_channel = as_stored_ ? normalization_.view({2, 3, 1, 1}) : normalization_;
   at::Tensor result = at::empty(pixels.sizes(), normalization_.options());
   at::addcmul_out(result, by_channel[1], pixels, by_channel[0]);
@@ -184,10 +183,10 @@ std::vector<FieldReader::Field> FieldReader::unpack(const Batch& batch) const {
     const FieldSpec& spec = data_.fields.at(index);
     Field& field = fields.emplace_back(Field{.name = spec.name, .values = *next++});
     if (spec.layout.encoded) {
-      field.values = unpack_pictures(field.values);
+      field.values = unpack_images(field.values);
     } else if (spec.layout.ragged) {
       field.lengths = *next++;
-    } else if (spec.layout.element == Element::uint8) {
+    } else if (spec.layout.element == ElementType::uint8) {
       field.values = as_stored_ ? field.values.to(at::kLong) : field.values / 255;
     }
   }

@@ -7,7 +7,7 @@
 #include "dtrain/tasks/fields.hpp"
 #include "tasks/built_in.hpp"
 
-namespace dtrain {
+namespace dtrain::tasks {
 namespace {
 
 constexpr int64_t kMaxScalars = 32;
@@ -35,22 +35,24 @@ class Script final : public Task {
  public:
   explicit Script(const TaskSetup& setup)
       : reader_(setup, setup.data.all(), /*as_stored=*/true),
-        model_(Scripted::load(*setup.data.script, setup.model)) {
+        model_(models::ScriptedModule::load(*setup.data.script, setup.model)) {
     const std::optional<c10::FunctionSchema> forward = model_->signature("forward");
     if (!forward || !takes_a_batch(*forward) || !is_dict_of_tensors(forward->returns().at(0).type())) {
       throw InputError(
           "{} has {}, but task script needs forward(batch: Dict[str, Tensor]) -> Dict[str, Tensor], with "
           "both types written out. For a model that returns logits or values, give --task classify or "
           "regress.",
-          model_->file(), forward ? signature_text(*forward) : "no forward");
+          model_->file(), forward ? models::signature_text(*forward) : "no forward");
     }
-    if (setup.augment.changes_images() && !setup.data.has_pictures()) {
+    if (setup.augment.changes_images() && !setup.data.has_images()) {
       throw InputError("with task script, dtrain augments only encoded images. Augment arrays in forward.");
     }
   }
 
   [[nodiscard]] torch::nn::Module& model() override { return *model_; }
-  [[nodiscard]] std::optional<std::string> capture_obstacle() const override { return kScriptObstacle; }
+  [[nodiscard]] std::optional<std::string> capture_obstacle() const override {
+    return models::kScriptCaptureObstacle;
+  }
 
   [[nodiscard]] Batch collate(const Samples& samples, const Collation& how) const override {
     Batch batch{.samples = samples.size()};
@@ -105,7 +107,7 @@ class Script final : public Task {
     if (signature && (!takes_a_batch(*signature) ||
                       (!is_dict_of_tensors(returned) && returned->kind() != c10::TypeKind::TensorType))) {
       throw InputError("{} has {}, but it must take the batch's dict, and return a Tensor or a dict of them.",
-                       model_->file(), signature_text(*signature));
+                       model_->file(), models::signature_text(*signature));
     }
     Answers answers{.lines = std::vector<std::string>(batch.samples)};
     for (const auto& [name, tensor] : run(signature ? "predict" : "forward", batch)) {
@@ -186,7 +188,7 @@ class Script final : public Task {
   }
 
   FieldReader reader_;
-  std::shared_ptr<Scripted> model_;
+  std::shared_ptr<models::ScriptedModule> model_;
   std::optional<std::vector<std::string>> training_names_;
   std::optional<std::vector<std::string>> validation_names_;
 };
@@ -202,4 +204,4 @@ TaskKind script_task() {
           .first_loss_varies = true};
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::tasks

@@ -3,7 +3,7 @@
 #include <ATen/ATen.h>
 
 #include "dtrain/device/streams.hpp"
-#include "dtrain/loader/scenes.hpp"
+#include "dtrain/loader/detection.hpp"
 #include "tasks/built_in.hpp"
 #include "tasks/conversions.hpp"
 
@@ -11,7 +11,7 @@ namespace dtrain {
 namespace {
 
 std::vector<TaskKind>& known_tasks() {
-#define DTRAIN_DESCRIBE_TASK(function) function(),
+#define DTRAIN_DESCRIBE_TASK(function) tasks::function(),
   static std::vector<TaskKind> kinds = {DTRAIN_BUILT_IN_TASKS(DTRAIN_DESCRIBE_TASK)};
   return kinds;
 }
@@ -23,7 +23,7 @@ at::Tensor Collation::empty(at::IntArrayRef shape, at::ScalarType type) const {
   return at::empty(shape, at::dtype(type).pinned_memory(gpu.has_value()));
 }
 
-void LossConfig::declare(Keys& keys) {
+void LossConfig::declare(config::Keys& keys) {
   keys.add("loss.label_smoothing", label_smoothing,
            "in training, the probability that is spread over all classes or tokens")
       .fraction();
@@ -84,8 +84,8 @@ std::vector<std::string> TaskKind::model_names() const {
   return names;
 }
 
-int64_t TaskKind::length(const Shard& shard, int64_t sample) const {
-  if (by_shape) return scenes::shape_of(scenes::size_of(shard, sample));
+int64_t TaskKind::length(const shards::Shard& shard, int64_t sample) const {
+  if (by_shape) return loader::detection::aspect_code(loader::detection::size_of(shard, sample));
   if (input == Role::frames) return std::max<int64_t>(shard.length(kInput, sample), 1);
   int64_t longest = 0;
   for (size_t field = 0; has_lengths() && field < shard.field_count(); ++field) {
@@ -98,8 +98,8 @@ int64_t TaskKind::length(const Shard& shard, int64_t sample) const {
 
 std::string TaskKind::length_text(int64_t length) const {
   if (by_shape) return fmt::format("shape {}", length);
-  if (input == Role::any) return counted(length, "row");
-  return counted(length, input == Role::frames ? "frame" : "token");
+  if (input == Role::any) return pluralize(length, "row");
+  return pluralize(length, input == Role::frames ? "frame" : "token");
 }
 
 const TaskKind::Metric& TaskKind::metric(const std::string& wanted) const {
@@ -112,15 +112,15 @@ const TaskKind::Metric& TaskKind::metric(const std::string& wanted) const {
                    join(names, ", "));
 }
 
-Value read_picture(std::string_view path, const Task& task) {
-  Value picture = value_of(Element::uint8, read_file(path));
+Value read_image(std::string_view path, const Task& task) {
+  Value image = tasks::value_of(ElementType::uint8, io::read_file(path));
   // Try the image alone now, because an error about a whole batch could not name the file.
   try {
-    std::ignore = task.collate_inputs(std::vector<Inputs>{{{kInput, picture}}});
+    std::ignore = task.collate_inputs(std::vector<Inputs>{{{kInput, image}}});
   } catch (const InputError& error) {
     throw InputError("{}: {}", path, error.what());
   }
-  return picture;
+  return image;
 }
 
 NamedTensors state_of(const torch::nn::Module& model) {

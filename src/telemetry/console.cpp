@@ -9,7 +9,7 @@
 
 #include "dtrain/core/error.hpp"
 
-namespace dtrain {
+namespace dtrain::telemetry {
 namespace {
 
 constexpr std::string_view kEraseLine = "\r\x1b[K";
@@ -63,7 +63,7 @@ std::string render_bar(double fraction, std::string_view caption, int columns) {
   return fmt::format("[{}{}] {}", std::string(done, '#'), std::string(width - done, '.'), text);
 }
 
-void check_output() {
+void flush_stdout() {
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
     throw Error("cannot write the output. Check the free space.");
   }
@@ -73,4 +73,4 @@ void print_error(std::string_view program, std::string_view message) {
   put(stderr, fmt::format("{}: error: {}\n", program, message));
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::telemetry

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-namespace dtrain {
+namespace dtrain::telemetry {
 namespace {
 
 /// The first steps include memory allocation and kernel selection, so the mean step time leaves them out.
@@ -19,10 +19,10 @@ void Eta::add_step(double seconds) {
            static_cast<double>(std::clamp<int64_t>(steps_ - kSlowFirstSteps, 1, kAveragedSteps));
 }
 
-double Eta::seconds_left(int64_t steps, std::initializer_list<Chore> costs) const {
+double Eta::seconds_left(int64_t steps, std::initializer_list<PeriodicCost> costs) const {
   const double training = static_cast<double>(steps) * mean_;
   double total = training;
-  for (const Chore& cost : costs) {
+  for (const PeriodicCost& cost : costs) {
     auto times = static_cast<double>(cost.remaining);
     if (cost.every_seconds) {
       times += std::min(std::floor(training / *cost.every_seconds), static_cast<double>(steps));
@@ -32,4 +32,4 @@ double Eta::seconds_left(int64_t steps, std::initializer_list<Chore> costs) cons
   return total;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::telemetry

@@ -4,12 +4,12 @@
 
 #include "dtrain/core/error.hpp"
 
-namespace dtrain {
+namespace dtrain::telemetry {
 
-void rewind_log(const fs::path& path, int64_t step, bool validation_due, const Pulse& pulse) {
+void rewind_log(const fs::path& path, int64_t step, bool validation_due, const ProgressCallback& pulse) {
   std::ifstream lines(path);
   if (!lines) return;
-  AtomicFile replacement(path);
+  io::AtomicFile replacement(path);
   std::ofstream kept(replacement.temporary());
   for (std::string line; std::getline(lines, line); pulse()) {
     const Json event = Json::parse(line, nullptr, /*allow_exceptions=*/false);
@@ -22,8 +22,8 @@ void rewind_log(const fs::path& path, int64_t step, bool validation_due, const P
     if (!repeated) kept << line << '\n';
   }
   kept.close();
-  if (!kept) throw Error("cannot write {}: {}.", path.string(), system_message());
+  if (!kept) throw Error("cannot write {}: {}.", path.string(), errno_message());
   replacement.commit(pulse);
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::telemetry

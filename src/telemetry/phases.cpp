@@ -9,10 +9,10 @@
 #include <string>
 #include <utility>
 
-#include "dtrain/core/files.hpp"
 #include "dtrain/core/text.hpp"
+#include "dtrain/io/files.hpp"
 
-namespace dtrain {
+namespace dtrain::telemetry {
 
 const char* name_of(Phase phase) {
   constexpr std::array kNames = {"data",       "compute", "wait",    "reduce", "update",
@@ -27,23 +27,23 @@ PhaseSeconds& PhaseSeconds::operator+=(const PhaseSeconds& more) {
 
 double PhaseSeconds::total() const { return std::accumulate(values.begin(), values.end(), 0.0); }
 
-double PhaseSeconds::in_steps() const {
+double PhaseSeconds::step_total() const {
   return std::accumulate(values.begin(), values.begin() + kStepPhases.size(), 0.0);
 }
 
-void PhaseClock::charge(Phase phase) {
+void PhaseClock::end_phase(Phase phase) {
   const double seconds = watch_.lap();
   phases_[phase] += seconds;
   step_ += seconds;
   if (listener_) listener_(phase, seconds);
 }
 
-void PhaseClock::move(double seconds, Phase from, Phase to) {
+void PhaseClock::reassign(double seconds, Phase from, Phase to) {
   phases_[from] -= seconds;
   phases_[to] += seconds;
 }
 
-double PhaseClock::take_step() { return std::exchange(step_, 0); }
+double PhaseClock::take_step_seconds() { return std::exchange(step_, 0); }
 
 PhaseSeconds PhaseClock::take_phases() { return std::exchange(phases_, {}); }
 
@@ -60,8 +60,9 @@ double peak_memory_mb() {
 
 double process_seconds() {
   // Field 22 is the start time, in ticks since boot. Count from the last ')': field 2 may contain spaces.
-  const std::string status = read_kernel_file("/proc/self/stat");
-  const std::vector<std::string_view> fields = words(std::string_view(status).substr(status.rfind(')') + 1));
+  const std::string status = io::read_kernel_file("/proc/self/stat");
+  const std::vector<std::string_view> fields =
+      split_words(std::string_view(status).substr(status.rfind(')') + 1));
   const auto ticks = fields.size() > 19 ? parse_real(fields[19]) : std::nullopt;
   timespec now{};
   if (!ticks || *ticks == 0 || clock_gettime(CLOCK_BOOTTIME, &now) != 0) return 0;
@@ -69,4 +70,4 @@ double process_seconds() {
   return std::max(uptime - (*ticks / static_cast<double>(sysconf(_SC_CLK_TCK))), 0.0);
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::telemetry

@@ -9,7 +9,7 @@
 
 #include "dtrain/core/text.hpp"
 
-namespace dtrain {
+namespace dtrain::telemetry {
 namespace {
 
 /// Field numbers, and the value of SessionLog.START, from TensorFlow's event.proto and summary.proto.
@@ -30,7 +30,7 @@ double wall_time() {
 
 /// TensorBoard reads files in name order. Nodes' clocks may differ, so the launch's number precedes the time.
 fs::path next_file(const fs::path& folder) {
-  make_folder(folder);
+  io::make_folder(folder);
   const auto earlier = std::distance(fs::directory_iterator(folder), {});
   return folder / fmt::format("events.out.tfevents.{:06}.{}", earlier + 1, std::llround(wall_time()));
 }
@@ -70,13 +70,13 @@ std::string with_checksum(const std::string& bytes) {
 
 }  // namespace
 
-TensorBoard::TensorBoard(const fs::path& folder, int64_t step)
-    : file_(next_file(folder), File::Mode::append) {
+TensorBoardWriter::TensorBoardWriter(const fs::path& folder, int64_t step)
+    : file_(next_file(folder), io::File::Mode::append) {
   write_record(event_at(0) + bytes_field(kFileVersion, "brain.Event:2"));
   write_record(event_at(step + 1) + bytes_field(kSessionLog, int_field(kSessionStatus, kStart)));
 }
 
-void TensorBoard::write(const Json& event) {
+void TensorBoardWriter::write(const Json& event) {
   std::string group = event.at("event");
   if (group != "step" && group != "valid" && group != "quick_valid") return;
   if (group == "step") group = "train";
@@ -97,8 +97,8 @@ void TensorBoard::write(const Json& event) {
   write_record(event_at(event.at("step")) + bytes_field(kSummary, summary));
 }
 
-void TensorBoard::write_record(const std::string& event) {
+void TensorBoardWriter::write_record(const std::string& event) {
   file_.write(with_checksum(little_endian(event.size(), 8)) + with_checksum(event));
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::telemetry

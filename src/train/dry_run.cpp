@@ -7,13 +7,13 @@
 #include "dtrain/ops/kernel_check.hpp"
 #include "dtrain/run/lengths.hpp"
 
-namespace dtrain {
+namespace dtrain::train {
 namespace {
 
-std::optional<images::Size> largest_frame(const DryRun& setup, int64_t bucket) {
+std::optional<images::Size> largest_frame(const DryRunSetup& setup, int64_t bucket) {
   std::vector<int64_t> lengths;
   for (const auto& [length, samples] : setup.train.histogram) {
-    if (setup.plan.buckets.of(length) == bucket) lengths.push_back(length);
+    if (setup.plan.buckets.bucket_of(length) == bucket) lengths.push_back(length);
   }
   return setup.task.largest_frame(lengths);
 }
@@ -24,9 +24,9 @@ struct LargestBatches {
   std::vector<std::string> descriptions;
 };
 
-void with_batch_in_errors(const std::string& description, const Group& group,
+void with_batch_in_errors(const std::string& description, const mpi::Group& group,
                           const std::function<void()>& work) {
-  group.together([&] {
+  group.run_on_all([&] {
     try {
       work();
     } catch (const InputError&) {
@@ -37,9 +37,9 @@ void with_batch_in_errors(const std::string& description, const Group& group,
   });
 }
 
-LargestBatches largest_batches(const DryRun& setup, const Group& group) {
-  const Buckets& buckets = setup.plan.buckets;
-  std::vector<int64_t> sizes = buckets.count(setup.train.histogram);
+LargestBatches largest_batches(const DryRunSetup& setup, const mpi::Group& group) {
+  const sampling::Buckets& buckets = setup.plan.buckets;
+  std::vector<int64_t> sizes = buckets.count_samples(setup.train.histogram);
   for (int64_t b = 0; b < buckets.size(); ++b) {
     sizes[b] = std::min(buckets.capacity(b), ceil_div(sizes[b], setup.plan.lanes));
   }
@@ -55,13 +55,13 @@ LargestBatches largest_batches(const DryRun& setup, const Group& group) {
   }
   LargestBatches found;
   for (const int64_t b : largest) {
-    const std::vector<int64_t> longest = longest_samples(setup.train, setup.plan, b, group);
+    const std::vector<int64_t> longest = run::longest_samples(setup.train, setup.plan, b, group);
     std::vector<int64_t> positions(sizes[b], longest[0]);
     std::copy_n(longest.begin(), std::min(longest.size(), positions.size()), positions.begin());
     Collation how = training_collation(setup.device, buckets, b, std::nullopt);
     how.trial_frame = largest_frame(setup, b);
     found.descriptions.push_back(
-        counted(sizes[b], "sample") +
+        pluralize(sizes[b], "sample") +
         (buckets.edges()[b] > 1 ? " of " + setup.train.kind.length_text(buckets.edges()[b]) : ""));
     with_batch_in_errors(found.descriptions.back(), group, [&] {
       found.batches.push_back(setup.task.collate(Samples(*setup.train.data, positions), how));
@@ -70,26 +70,27 @@ LargestBatches largest_batches(const DryRun& setup, const Group& group) {
   return found;
 }
 
-void run_batches(const LargestBatches& largest, Replica& replica, const Group& group) {
-  group.activity().enter("trying the largest batch");
+void run_batches(const LargestBatches& largest, Replica& replica, const mpi::Group& group) {
+  group.rank_status().enter_phase("trying the largest batch");
   for (size_t i = 0; i < largest.batches.size(); ++i) {
     with_batch_in_errors(largest.descriptions[i], group, [&] { replica.dry_run(largest.batches[i]); });
   }
 }
 
 /// Returns the failure of the lowest rank that has one, with that rank's number and host.
-std::optional<std::string> first_failure(const std::optional<std::string>& local, const Group& group) {
-  const std::optional<int> rank = group.first_where(local.has_value());
+std::optional<std::string> first_failure(const std::optional<std::string>& local, const mpi::Group& group) {
+  const std::optional<int> rank = group.first_rank_where(local.has_value());
   if (!rank) return std::nullopt;
   return group.broadcast(
-      fmt::format("on rank {} on {}, {}", group.rank(), group.activity().host(), local.value_or("")), *rank);
+      fmt::format("on rank {} on {}, {}", group.rank(), group.rank_status().host(), local.value_or("")),
+      *rank);
 }
 
 /// Runs the batches on dtrain's CUDA kernels, and compares those kernels with ATen's. Returns false if the
 /// ranks are to use ATen's kernels, on which the batches must then be run.
-bool check_kernels(const DryRun& setup, const LargestBatches& largest, Replica& replica, const Group& group,
-                   Execution& execution, std::vector<Warning>& warnings) {
-  if (group.first_where(setup.device.kernels != "cuda" || !ops::has_cuda_kernels())) {
+bool check_kernels(const DryRunSetup& setup, const LargestBatches& largest, Replica& replica,
+                   const mpi::Group& group, ExecutionMode& execution, std::vector<run::Warning>& warnings) {
+  if (group.first_rank_where(setup.device.kernels != "cuda" || !ops::has_cuda_kernels())) {
     execution.kernels = "aten";
     execution.why_aten = ops::has_cuda_kernels() && setup.device.kernels != "cuda"
                              ? "DTRAIN_KERNELS asks for them"
@@ -98,11 +99,11 @@ bool check_kernels(const DryRun& setup, const LargestBatches& largest, Replica& 
   }
   std::optional<std::string> mismatch;
   try {
-    ops::note_kernel_signatures([&] { run_batches(largest, replica, group); });
-    group.activity().enter("checking the kernels");
-    group.together([&] { mismatch = ops::check_cuda_kernels(setup.device); });
+    ops::record_kernel_signatures([&] { run_batches(largest, replica, group); });
+    group.rank_status().enter_phase("checking the kernels");
+    group.run_on_all([&] { mismatch = ops::check_cuda_kernels(setup.device); });
     mismatch = first_failure(mismatch, group);
-  } catch (const SharedError& error) {
+  } catch (const mpi::SharedError& error) {
     // If the kernels are not the cause, the dry run on ATen's kernels fails too, and reports the error.
     mismatch = error.what();
   }
@@ -120,33 +121,33 @@ bool check_kernels(const DryRun& setup, const LargestBatches& largest, Replica& 
   return false;
 }
 
-void capture_graphs(const DryRun& setup, const LargestBatches& largest, Replica& replica, const Group& group,
-                    Execution& execution) {
+void capture_graphs(const DryRunSetup& setup, const LargestBatches& largest, Replica& replica,
+                    const mpi::Group& group, ExecutionMode& execution) {
   std::optional<std::string> obstacle = setup.task.capture_obstacle();
   if (!setup.device.is_gpu()) obstacle = "the run is on CPUs";
   if (obstacle && execution.graphs_required) {
-    throw SharedError(fmt::format("run.graphs is on, but {}. Give --run.graphs auto.", *obstacle),
-                      Blame::input);
+    throw mpi::SharedError(fmt::format("run.graphs is on, but {}. Give --run.graphs auto.", *obstacle),
+                           Blame::input);
   }
   if (obstacle || setup.graphs == "off") {
     execution.why_eager = obstacle.value_or("run.graphs is off");
     return;
   }
-  group.activity().enter("capturing graphs");
-  group.together([&] { replica.executor().begin_graphs(largest.batches); });
+  group.rank_status().enter_phase("capturing graphs");
+  group.run_on_all([&] { replica.executor().begin_graphs(largest.batches); });
   execution.graphs = true;
 }
 
 }  // namespace
 
-Execution dry_run_step(const DryRun& setup, int64_t step, Replica& replica, const Group& group,
-                       std::vector<Warning>& warnings) {
+ExecutionMode dry_run_step(const DryRunSetup& setup, int64_t step, Replica& replica, const mpi::Group& group,
+                           std::vector<run::Warning>& warnings) {
   const bool on_gpu = setup.device.is_gpu();
-  Execution execution{.graphs_required = setup.graphs == "on", .kernels = setup.device.kernels};
+  ExecutionMode execution{.graphs_required = setup.graphs == "on", .kernels = setup.device.kernels};
   LargestBatches largest;
   // A CPU run whose samples have one size skips the slow dry run, because its first step shows as much.
   if (setup.always || on_gpu || setup.train.histogram.size() > 1) {
-    group.activity().enter("trying the largest batch");
+    group.rank_status().enter_phase("trying the largest batch");
     largest = largest_batches(setup, group);
   }
   if (!on_gpu || !check_kernels(setup, largest, replica, group, execution, warnings))
@@ -156,8 +157,8 @@ Execution dry_run_step(const DryRun& setup, int64_t step, Replica& replica, cons
   return execution;
 }
 
-void dry_run_validation(Validation& evaluator, const std::string& metric, Replica& replica) {
-  Workers workers(1);
+void dry_run_validation(step::Evaluator& evaluator, const std::string& metric, Replica& replica) {
+  loader::ThreadPool workers(1);
   Json event;
   replica.with_weights(/*averaged=*/false, [&] {
     event = evaluator.run(replica.task(), workers, 0, [] { return false; }).value_or(Json());
@@ -167,29 +168,29 @@ void dry_run_validation(Validation& evaluator, const std::string& metric, Replic
   for (const auto& [name, value] : event.items()) {
     if (value.is_number_float() && name != "seconds") names.push_back(name);
   }
-  throw SharedError(
+  throw mpi::SharedError(
       fmt::format("valid.metric is {}, but in validation the model gives only {}. Choose one of those.",
                   excerpt(metric), join(names, ", ")),
       Blame::input);
 }
 
-std::optional<Warning> share_graph_failure(Execution& execution, int64_t step, Replica& replica,
-                                           const Group& group) {
+std::optional<run::Warning> share_graph_failure(ExecutionMode& execution, int64_t step, Replica& replica,
+                                                const mpi::Group& group) {
   if (!execution.graphs) return std::nullopt;
   const std::optional<std::string> failure = first_failure(replica.executor().graph_failure(), group);
   if (!failure) return std::nullopt;
   if (execution.graphs_required) {
-    throw SharedError(
+    throw mpi::SharedError(
         fmt::format("run.graphs is on, but {}. Give --run.graphs auto to go on without graphs.", *failure),
         Blame::run);
   }
   replica.executor().end_graphs(*failure);
   execution.graphs = false;
   execution.why_eager = "graphs were given up";
-  return Warning{
+  return run::Warning{
       .kind = "graph_fallback",
       .message = fmt::format("all ranks go on without CUDA graphs, which is slower, since {}.", *failure),
       .details = {{"step", step}}};
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::train

@@ -5,12 +5,12 @@
 #include "dtrain/step/evaluator.hpp"
 #include "train/replica.hpp"
 
-namespace dtrain {
+namespace dtrain::train {
 
 // The checks before training. None changes the model, and all are collective: all ranks must call them.
 
 /// Whether steps use CUDA graphs, and whose kernels they use. All ranks have the same values.
-struct Execution {
+struct ExecutionMode {
   bool graphs = false;
   /// Whether run.graphs is on, which makes a fallback to eager steps an error.
   bool graphs_required = false;
@@ -22,9 +22,9 @@ struct Execution {
   std::string why_aten;
 };
 
-struct DryRun {
-  const Survey& train;
-  const Plan& plan;
+struct DryRunSetup {
+  const run::DatasetInfo& train;
+  const run::Plan& plan;
   const Task& task;
   const device::Device& device;
   /// The value of run.graphs.
@@ -36,16 +36,16 @@ struct DryRun {
 /// Runs the batches that need the most memory, and on a GPU checks the kernels and the first CUDA graphs.
 /// Throws SharedError if a batch does not fit, or if run.graphs is on and graphs do not work. Call it before
 /// the checkpoint is loaded. `step` is the step that the run has reached.
-Execution dry_run_step(const DryRun& setup, int64_t step, Replica& replica, const Group& group,
-                       std::vector<Warning>& warnings);
+ExecutionMode dry_run_step(const DryRunSetup& setup, int64_t step, Replica& replica, const mpi::Group& group,
+                           std::vector<run::Warning>& warnings);
 
 /// Evaluates a few samples, so that a user's model does not fail only when an epoch is over. Throws
 /// SharedError unless the model reports `metric`.
-void dry_run_validation(Validation& evaluator, const std::string& metric, Replica& replica);
+void dry_run_validation(step::Evaluator& evaluator, const std::string& metric, Replica& replica);
 
 /// If any rank has given up its CUDA graphs, makes all ranks do so, and returns a warning that says why. With
 /// run.graphs on, it throws SharedError instead.
-std::optional<Warning> share_graph_failure(Execution& execution, int64_t step, Replica& replica,
-                                           const Group& group);
+std::optional<run::Warning> share_graph_failure(ExecutionMode& execution, int64_t step, Replica& replica,
+                                                const mpi::Group& group);
 
-}  // namespace dtrain
+}  // namespace dtrain::train

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-namespace dtrain {
+namespace dtrain::train {
 namespace {
 
 constexpr int64_t kMaxSkippedInARow = 20;
@@ -21,12 +21,12 @@ std::string list_numbers(std::span<const int64_t> numbers) {
 
 }  // namespace
 
-void check_replicas(int64_t checksum, int64_t step, const Group& group) {
+void check_replicas(int64_t checksum, int64_t step, const mpi::Group& group) {
   std::array<int64_t, 2> extremes = {checksum, ~checksum};
-  group.max(extremes);
+  group.all_reduce_max(extremes);
   if (extremes[0] == ~extremes[1]) return;
 
-  const std::vector<int64_t> all = group.gather(std::span(&checksum, 1));
+  const std::vector<int64_t> all = group.all_gather(std::span(&checksum, 1));
   std::map<int64_t, int> votes;
   for (const int64_t one : all) ++votes[one];
   const int64_t commonest = std::ranges::max(all, {}, [&](int64_t one) { return votes[one]; });
@@ -34,8 +34,8 @@ void check_replicas(int64_t checksum, int64_t step, const Group& group) {
   for (int rank = 0; rank < group.size(); ++rank) {
     if (all[rank] != commonest) differing.push_back(rank);
   }
-  const std::string host = group.broadcast(group.activity().host(), static_cast<int>(differing.front()));
-  throw SharedError(
+  const std::string host = group.broadcast(group.rank_status().host(), static_cast<int>(differing.front()));
+  throw mpi::SharedError(
       fmt::format(
           "at step {}, the weights of rank {} on {}{} differ from {}. Memory may be faulty, or the "
           "nodes may have different kinds of processor. No checkpoint holds these weights: resume the "
@@ -48,27 +48,27 @@ void check_replicas(int64_t checksum, int64_t step, const Group& group) {
       Blame::cluster);
 }
 
-SkipWatch::SkipWatch(int64_t total_steps, const Group& group)
+DivergenceGuard::DivergenceGuard(int64_t total_steps, const mpi::Group& group)
     : group_(group), limit_(std::clamp<int64_t>(total_steps / 2, 2, kMaxSkippedInARow)) {}
 
-std::vector<Warning> SkipWatch::note(const StepResult& result) {
+std::vector<run::Warning> DivergenceGuard::record(const StepResult& result) {
   // Overflows in fp16 are not counted: they are how the loss scale adapts, and they end at its minimum.
   if (result.overflowed) return {};
   in_a_row_ = result.applied ? 0 : in_a_row_ + 1;
   diverged_ |= in_a_row_ >= limit_;
   if (result.applied || ++skipped_ > kMaxSkipWarnings) return {};
-  if (!result.bad_lanes.empty()) return {blame_lane(result)};
+  if (!result.bad_lanes.empty()) return {bad_lane_warning(result)};
   return {{.kind = "non_finite",
            .message = fmt::format("step {} was skipped: its gradient or a BatchNorm statistic is not finite.",
                                   result.plan.position.step),
            .details = {{"step", result.plan.position.step}}}};
 }
 
-Warning SkipWatch::blame_lane(const StepResult& result) const {
+run::Warning DivergenceGuard::bad_lane_warning(const StepResult& result) const {
   const int64_t lane = result.bad_lanes.front();
-  const auto local = std::ranges::find(result.plan.lanes, lane, &LanePlan::lane);
+  const auto local = std::ranges::find(result.plan.lanes, lane, &sampling::LanePlan::lane);
   const std::vector<int64_t> samples =
-      group_.gather(local == result.plan.lanes.end() ? std::span<const int64_t>() : local->samples);
+      group_.all_gather(local == result.plan.lanes.end() ? std::span<const int64_t>() : local->samples);
   const auto others = std::span(result.bad_lanes).subspan(1);
   return {.kind = "non_finite",
           .message = fmt::format(
@@ -79,9 +79,9 @@ Warning SkipWatch::blame_lane(const StepResult& result) const {
           .details = {{"step", result.plan.position.step}, {"lane", lane}, {"samples", samples}}};
 }
 
-void SkipWatch::check() const {
+void DivergenceGuard::check() const {
   if (!diverged_) return;
-  throw SharedError(
+  throw mpi::SharedError(
       fmt::format("{} steps in a row were not finite. The likely causes are a learning rate that is too high "
                   "(lower optim.lr, or set optim.clip), and NaN or huge values in the data (try dtrain-shard "
                   "verify).",
@@ -89,4 +89,4 @@ void SkipWatch::check() const {
       Blame::run);
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::train

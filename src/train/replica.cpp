@@ -7,10 +7,10 @@
 
 #include "dtrain/checkpoint/checkpoint.hpp"
 
-namespace dtrain {
+namespace dtrain::train {
 namespace {
 
-step::StepOptions step_options(const ReplicaOptions& options, const Group& group) {
+step::StepOptions step_options(const ReplicaOptions& options, const mpi::Group& group) {
   step::StepOptions sliced = options.step;
   if (group.size() > 1 && !options.reproducible) {
     sliced.slice_floats = static_cast<int64_t>(std::ceil(options.reduce.slice_mb * 1e6 / sizeof(float)));
@@ -21,7 +21,7 @@ step::StepOptions step_options(const ReplicaOptions& options, const Group& group
 }  // namespace
 
 Replica::Replica(Task& task, const ReplicaOptions& options, const device::Device& device,
-                 Communicator& communicator, const Group& group, int64_t& fixed_point_bits)
+                 comm::Communicator& communicator, const mpi::Group& group, int64_t& fixed_point_bits)
     : task_(task),
       group_(group),
       communicator_(communicator),
@@ -31,7 +31,7 @@ Replica::Replica(Task& task, const ReplicaOptions& options, const device::Device
             {.on_slice = [this](Range slice) { on_slice(slice); },
              .on_progress =
                  [this] {
-                   if (lane_.sends) reducer_->advance();
+                   if (lane_.sends) reducer_->poll();
                  }}),
       reducer_(options.reproducible
                    ? step::make_exact_reducer(step_.buffer(), fixed_point_bits, communicator, group)
@@ -39,10 +39,10 @@ Replica::Replica(Task& task, const ReplicaOptions& options, const device::Device
                                               group.size() > 1 && options.reduce.precision == "bf16",
                                               communicator)),
       executor_(step_, communicator, options.reproducible) {
-  if (options.sync_norm) norms_.emplace(task.model(), communicator, device.torch);
+  if (options.sync_norm) sync_norm_.emplace(task.model(), communicator, device.torch);
 }
 
-void Replica::take_first_weights_from_root() {
+void Replica::broadcast_initial_weights() {
   for (const auto& [name, tensor] : distinct(state_of(task_.model()))) {
     const at::Tensor host = tensor.detach().cpu().contiguous();
     group_.broadcast(bytes_of(host));
@@ -51,48 +51,49 @@ void Replica::take_first_weights_from_root() {
   step_.restart_average();
 }
 
-void Replica::run_lanes(const StepInput& input, bool measure_noise, PhaseClock& clock) {
-  present_ = {.plan = input.plan, .measured = measure_noise};
+void Replica::run_lanes(const StepInput& input, bool measure_noise, telemetry::PhaseClock& clock) {
+  current_ = {.plan = input.plan, .measured_noise = measure_noise};
   norm_seconds_ = 0;
   for (bool done = false; !done; done = reducer_->fits()) {
-    with_room_of_graphs([&] { try_lanes(input, clock); });
+    retry_without_graphs([&] { try_lanes(input, clock); });
   }
-  clock.charge(Phase::wait);
+  clock.end_phase(telemetry::Phase::wait);
 }
 
-void Replica::with_room_of_graphs(const std::function<void()>& work) {
+void Replica::retry_without_graphs(const std::function<void()>& work) {
   try {
     return work();
-  } catch (const SharedError& error) {
-    if (!is_out_of_memory(error) || !group_.first_where(executor_.has_graphs())) throw;
+  } catch (const mpi::SharedError& error) {
+    if (!is_out_of_memory(error) || !group_.first_rank_where(executor_.has_graphs())) throw;
   }
   executor_.end_graphs("the GPU has too little memory for eager work beside the graphs");
   work();
 }
 
-void Replica::try_lanes(const StepInput& input, PhaseClock& clock) {
+void Replica::try_lanes(const StepInput& input, telemetry::PhaseClock& clock) {
   reducer_->begin_step();
   if (!std::exchange(buffer_is_clear_, false)) step_.buffer().all.zero_();
-  if (norms_) norms_->begin_step();
-  const std::exception_ptr failure = input.failure ? input.failure : attempt([&] { run_own_lanes(input); });
+  if (sync_norm_) sync_norm_->begin_step();
+  const std::exception_ptr failure =
+      input.failure ? input.failure : catch_exception([&] { run_local_lanes(input); });
   lane_ = {};
-  const double normalising = norms_ ? norms_->end_lane() : 0;
+  const double normalising = sync_norm_ ? sync_norm_->end_lane() : 0;
   norm_seconds_ += normalising;
   const double sending = normalising + reducer_->end_lanes();
   // A failed all-reduce throws here, not through `share_failure`, since other ranks may still be inside it.
-  communicator_.advance();
-  clock.charge(Phase::compute);
-  clock.move(sending, Phase::compute, Phase::reduce);
+  communicator_.poll();
+  clock.end_phase(telemetry::Phase::compute);
+  clock.reassign(sending, telemetry::Phase::compute, telemetry::Phase::reduce);
   try {
     group_.share_failure(failure);
-  } catch (const SharedError&) {
+  } catch (const mpi::SharedError&) {
     // MPI cannot shut down while all-reduces are in flight.
-    attempt([&] { communicator_.join(); });
+    catch_exception([&] { communicator_.wait(); });
     throw;
   }
 }
 
-void Replica::run_own_lanes(const StepInput& input) {
+void Replica::run_local_lanes(const StepInput& input) {
   const auto lanes =
       std::ranges::count_if(input.batches, [](const Batch& batch) { return batch.samples > 0; });
   int64_t begun = 0;
@@ -100,9 +101,9 @@ void Replica::run_own_lanes(const StepInput& input) {
     const Batch& batch = input.batches[i];
     if (batch.samples == 0) continue;
     ++begun;
-    runner_.explain_failure(batch,
-                            [&] { run_lane(batch, input.plan.lanes[i].lane, begun == 1, begun == lanes); });
-    group_.activity().pulse();
+    runner_.explain_out_of_memory(
+        batch, [&] { run_lane(batch, input.plan.lanes[i].lane, begun == 1, begun == lanes); });
+    group_.rank_status().report_progress();
   }
 }
 
@@ -110,12 +111,12 @@ void Replica::run_lane(const Batch& batch, int64_t number, bool first, bool last
   const at::Tensor& gradients = step_.buffer().gradients;
   // With synchronised BatchNorm, gradients are sent only after all of BatchNorm's all-reduces.
   lane_ = {.number = number,
-           .sends = last && !norms_,
-           .earlier = present_.measured && !first ? gradients.clone() : at::Tensor(),
+           .sends = last && !sync_norm_,
+           .earlier = current_.measured_noise && !first ? gradients.clone() : at::Tensor(),
            .sent_from = gradients.numel()};
-  executor_.run_lane(batch, dropout_key_.with(present_.plan.position.step).with(number));
+  executor_.run_lane(batch, dropout_key_.with(current_.plan.position.step).with(number));
   sample_noise({.begin = 0, .end = lane_.sent_from});
-  step_.file_report(number);
+  step_.store_report(number);
   reducer_->end_lane();
 }
 
@@ -127,7 +128,7 @@ void Replica::on_slice(Range slice) {
 }
 
 void Replica::sample_noise(Range part) const {
-  if (!present_.measured) return;
+  if (!current_.measured_noise) return;
   // All lanes accumulate into one tensor, so a lane's own gradient is that tensor's change during the lane.
   const at::Tensor now = step_.buffer().gradients.slice(0, part.begin, part.end);
   step_.add_noise_sample(
@@ -136,34 +137,34 @@ void Replica::sample_noise(Range part) const {
 
 void Replica::dry_run(const Batch& batch) {
   buffer_is_clear_ = false;
-  if (norms_) norms_->begin_trial();
-  runner_.explain_failure(batch, [&] { executor_.dry_run(batch); });
+  if (sync_norm_) sync_norm_->begin_dry_run();
+  runner_.explain_out_of_memory(batch, [&] { executor_.dry_run(batch); });
 }
 
 void Replica::update(double lr) {
   executor_.apply(lr);
   buffer_is_clear_ = true;
-  present_.figures = step_.figures().clone();
-  unread_.push_back(std::exchange(present_, {}));
+  current_.outputs = step_.outputs().clone();
+  unread_.push_back(std::exchange(current_, {}));
 }
 
 std::vector<StepResult> Replica::take_results() {
-  communicator_.finish();
+  communicator_.synchronize();
   if (unread_.empty()) return {};
   std::vector<at::Tensor> outputs;
   outputs.reserve(unread_.size());
-  for (const Unread& unread : unread_) outputs.push_back(unread.figures);
+  for (const UnreadStep& unread : unread_) outputs.push_back(unread.outputs);
   const at::Tensor rows = at::stack(outputs).cpu();
   std::vector<StepResult> results;
-  for (Unread& unread : std::exchange(unread_, {})) {
+  for (UnreadStep& unread : std::exchange(unread_, {})) {
     const std::span<const float> row(rows[std::ssize(results)].const_data_ptr<float>(), rows.size(1));
-    results.push_back({step_.read_figures(row), std::move(unread.plan), unread.measured});
+    results.push_back({step_.decode_outputs(row), std::move(unread.plan), unread.measured_noise});
   }
   return results;
 }
 
 int64_t Replica::checksum() const {
-  communicator_.finish();
+  communicator_.synchronize();
   // Summing the bit patterns takes one pass on any device, and detects any change to a single value.
   const step::ModelState& model = step_.model();
   return (model.weights().flat().view(at::kLong).sum() + model.statistics().flat().view(at::kLong).sum())
@@ -173,9 +174,11 @@ int64_t Replica::checksum() const {
 void Replica::load(const fs::path& checkpoint, const std::string& saved_optimizer) {
   step_.load_state_dict(
       {.optimizer = saved_optimizer,
-       .has = [&](const std::string& path) { return has_tensor(checkpoint, path); },
+       .has = [&](const std::string& path) { return checkpoint::has_tensor(checkpoint, path); },
        .read_into =
-           [&](const NamedTensors& into) { load_tensors(checkpoint, into, group_.activity().pulser()); }});
+           [&](const NamedTensors& into) {
+             checkpoint::load_tensors(checkpoint, into, group_.rank_status().progress_callback());
+           }});
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::train

@@ -7,13 +7,13 @@
 #include "dtrain/train/train.hpp"
 #include "train/data_loader.hpp"
 
-namespace dtrain {
+namespace dtrain::train {
 
-struct StepResult : step::Figures {
+struct StepResult : step::StepMetrics {
   /// The lanes and samples that this rank had in the step.
-  StepPlan plan;
+  sampling::StepPlan plan;
   /// Whether the step measured the gradient noise scale.
-  bool measured = false;
+  bool measured_noise = false;
 };
 
 /// This rank's copy of the model and optimizer, like a DDP module. The replicas of all ranks stay equal.
@@ -21,17 +21,17 @@ class Replica {
  public:
   /// Moves the task's model to the device, and allocates all its state. The task, the communicator, the group
   /// and `fixed_point_bits` (which is `Progress::fixed_point_bits`) must outlive the replica.
-  Replica(Task& task, const ReplicaOptions& options, const device::Device& device, Communicator& communicator,
-          const Group& group, int64_t& fixed_point_bits);
+  Replica(Task& task, const ReplicaOptions& options, const device::Device& device,
+          comm::Communicator& communicator, const mpi::Group& group, int64_t& fixed_point_bits);
   /// Gives all ranks rank 0's weights. A new run needs this because only rank 0 reads model.init, and one
   /// seed may give other bits on another kind of CPU. Collective: all ranks must call it.
-  void take_first_weights_from_root();
+  void broadcast_initial_weights();
 
   /// Runs forward and backward for each of this rank's lanes, and starts to all-reduce the gradients during
   /// the last. Collective: it returns when all ranks are done, and throws on all if one has failed.
-  void run_lanes(const StepInput& input, bool measure_noise, PhaseClock& clock);
+  void run_lanes(const StepInput& input, bool measure_noise, telemetry::PhaseClock& clock);
   /// The host's time in synchronised BatchNorm's all-reduces during the last `run_lanes`.
-  [[nodiscard]] double norm_seconds() const { return norm_seconds_; }
+  [[nodiscard]] double sync_norm_seconds() const { return norm_seconds_; }
   /// Completes the all-reduce of the gradients, and of the lanes' losses and counts. Collective.
   void reduce() { reducer_->reduce(); }
   void update(double lr);
@@ -44,13 +44,13 @@ class Replica {
   /// Runs the collective `work` with the model's weights, or with their moving average, and then restores the
   /// model's buffers. If `work` runs out of memory, it is run again with the CUDA graphs freed.
   void with_weights(bool averaged, const std::function<void()>& work) {
-    with_room_of_graphs([&] { step_.with_weights(averaged, work); });
+    retry_without_graphs([&] { step_.with_weights(averaged, work); });
   }
   /// Returns a checksum of the weights and the BatchNorm statistics. It reads from the device.
   [[nodiscard]] int64_t checksum() const;
 
   /// Returns views of all the tensors that a checkpoint holds, named by their paths in it.
-  [[nodiscard]] NamedTensors state() const { return step_.state_dict(); }
+  [[nodiscard]] NamedTensors state_dict() const { return step_.state_dict(); }
   void load(const fs::path& checkpoint, const std::string& saved_optimizer);
 
   [[nodiscard]] Task& task() const { return task_; }
@@ -59,10 +59,10 @@ class Replica {
 
  private:
   /// A step whose outputs are still on the device.
-  struct Unread {
-    StepPlan plan;
-    bool measured = false;
-    at::Tensor figures;
+  struct UnreadStep {
+    sampling::StepPlan plan;
+    bool measured_noise = false;
+    at::Tensor outputs;
   };
 
   /// The lane that is running.
@@ -77,20 +77,20 @@ class Replica {
   };
 
   /// If the collective `work` runs out of memory, all ranks free their CUDA graphs and run it again.
-  void with_room_of_graphs(const std::function<void()>& work);
-  void try_lanes(const StepInput& input, PhaseClock& clock);
-  void run_own_lanes(const StepInput& input);
+  void retry_without_graphs(const std::function<void()>& work);
+  void try_lanes(const StepInput& input, telemetry::PhaseClock& clock);
+  void run_local_lanes(const StepInput& input);
   void run_lane(const Batch& batch, int64_t number, bool first, bool last);
   void on_slice(Range slice);
   void sample_noise(Range part) const;
 
   Task& task_;
-  const Group& group_;
-  Communicator& communicator_;
-  BatchRunner runner_;
+  const mpi::Group& group_;
+  comm::Communicator& communicator_;
+  step::BatchRunner runner_;
   RandomKey dropout_key_;
   step::Step step_;
-  std::optional<step::SyncNorm> norms_;
+  std::optional<step::SyncNorm> sync_norm_;
   std::unique_ptr<step::GradientReducer> reducer_;
   step::Executor executor_;
 
@@ -98,8 +98,8 @@ class Replica {
   bool buffer_is_clear_ = true;
   Lane lane_;
   double norm_seconds_ = 0;
-  Unread present_;
-  std::vector<Unread> unread_;
+  UnreadStep current_;
+  std::vector<UnreadStep> unread_;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::train

@@ -1,40 +1,41 @@
 #include "dtrain/train/train.hpp"
 
-#include "dtrain/device/tuning.hpp"
+#include "dtrain/device/cudnn_benchmark.hpp"
 #include "dtrain/mpi/job.hpp"
 #include "dtrain/run/lengths.hpp"
 #include "dtrain/run/run_folder.hpp"
 #include "train/logging/banner.hpp"
 #include "train/trainer.hpp"
 
-namespace dtrain {
+namespace dtrain::train {
 namespace {
 
 /// The stages of one launch, which `train` calls in order. All public methods are collective.
 class TrainingLaunch {
  public:
-  TrainingLaunch(Run& run, const TrainOptions& options, World& world)
+  TrainingLaunch(run::Run& run, const TrainOptions& options, mpi::World& world)
       : run_(run), options_(options), world_(world) {}
 
   void report_already_finished() const {
-    group_.on_root([&] {
-      const RunFolder folder(claim_.dir);
-      claim_.lock->check();
-      repair_checkpoints(claim_.lock->checking(group_.activity().pulser()));
-      if (!folder.has_status("finished")) folder.end(progress_.position.step, 0, Ending::finished);
+    group_.run_on_root([&] {
+      const run::RunFolder folder(claim_.dir);
+      claim_.lock->check_still_held();
+      repair_checkpoints(claim_.lock->with_lock_check(group_.rank_status().progress_callback()));
+      if (!folder.has_status("finished")) folder.end(progress_.position.step, 0, run::StopReason::finished);
       write_job_notes();
-      job::note("cause", name_of(Ending::finished));
-      Console(Console::Style::lines)
-          .line(fmt::format("{} is already finished, at step {}. To train further, give a {}.",
-                            claim_.dir.string(), with_commas(progress_.position.step),
-                            progress_.gave_up ? "larger --valid.patience" : "longer --schedule.length"));
+      mpi::job::write_note("cause", run::name_of(run::StopReason::finished));
+      telemetry::Console(telemetry::Console::Style::lines)
+          .line(
+              fmt::format("{} is already finished, at step {}. To train further, give a {}.",
+                          claim_.dir.string(), with_commas(progress_.position.step),
+                          progress_.stopped_early ? "larger --valid.patience" : "longer --schedule.length"));
     });
   }
 
   void build_replica() {
     cudnn_benchmark_.emplace(has_few_shapes());
-    communicator_ = make_communicator(run_.device, world_);
-    group_.together([&] {
+    communicator_ = comm::make_communicator(run_.device, world_);
+    group_.run_on_all([&] {
       replica_ = std::make_unique<Replica>(*run_.model.task, options_.replica, run_.device, *communicator_,
                                            group_, progress_.fixed_point_bits);
     });
@@ -53,32 +54,33 @@ class TrainingLaunch {
   }
 
   void load_weights() {
-    if (!claim_.checkpoint) replica_->take_first_weights_from_root();
-    group_.activity().enter("loading the checkpoint");
-    group_.together([&] {
+    if (!claim_.checkpoint) replica_->broadcast_initial_weights();
+    group_.rank_status().enter_phase("loading the checkpoint");
+    group_.run_on_all([&] {
       if (claim_.checkpoint) replica_->load(*claim_.checkpoint, claim_.saved_optimizer);
     });
   }
 
   void build_checkpointer() {
-    checkpointer_ = std::make_unique<Saver>(claim_, spec_, options_.checkpoint.keep,
-                                            options_.run.check_every.has_value(), *replica_, group_);
+    checkpointer_ = std::make_unique<Checkpointer>(claim_, spec_, options_.checkpoint.keep,
+                                                   options_.run.check_every.has_value(), *replica_, group_);
   }
 
   void check_validation() {
     if (!has_user_code_ || data_.valid.empty()) return;
-    Validation evaluator(*data_.valid.front().data, options_.evaluator, run_.device, group_, {.samples = 2});
+    step::Evaluator evaluator(*data_.valid.front().data, options_.evaluator, run_.device, group_,
+                              {.samples = 2});
     dry_run_validation(evaluator, options_.valid.metric, *replica_);
   }
 
   /// Rank 0 creates and locks the run's folder, unless it holds the lock already because the folder existed.
   void claim_folder() {
-    group_.activity().enter("opening the run's folder");
-    group_.on_root([&] {
+    group_.rank_status().enter_phase("opening the run's folder");
+    group_.run_on_root([&] {
       if (claim_.lock) return;
-      if (claim_.dir.empty()) claim_.dir = RunFolder::make_new(claim_.name);
-      const RunFolder folder(claim_.dir);
-      claim_.lock = folder.lock(group_.activity().pulser());
+      if (claim_.dir.empty()) claim_.dir = run::RunFolder::make_new(claim_.name);
+      const run::RunFolder folder(claim_.dir);
+      claim_.lock = folder.lock(group_.rank_status().progress_callback());
       if (!folder.holds_run()) return;
       throw InputError("another job has begun a run in {} since this one started. Give each its own run.dir.",
                        claim_.dir.string());
@@ -89,38 +91,39 @@ class TrainingLaunch {
 
   /// Trains, and records in the run's folder how the launch ended, even if it failed.
   void train_and_record(Stopwatch launch) {
-    const auto record_failure = [folder = RunFolder(claim_.dir), since_start = Stopwatch(),
+    const auto record_failure = [folder = run::RunFolder(claim_.dir), since_start = Stopwatch(),
                                  lock = std::weak_ptr(claim_.lock),
-                                 &status = group_.activity()](const std::exception& error) {
-      if (const auto held = lock.lock(); held && held->lost()) return;
-      folder.fail(status.beat().step, since_start.seconds(), error);
+                                 &status = group_.rank_status()](const std::exception& error) {
+      if (const auto held = lock.lock(); held && held->is_lost()) return;
+      folder.fail(status.heartbeat().step, since_start.seconds(), error);
     };
-    world_.add_alarm(record_failure);
+    world_.add_abort_handler(record_failure);
     bool has_begun = false;
     try {
       open_folder();
-      Reporter logger({.dir = claim_.dir,
-                       .log = options_.log,
-                       .metric = options_.valid.metric,
-                       .takes_one_input = spec_.has_target && data_.train.kind.inputs(spec_).size() == 1},
-                      run_.state, *run_.model.task, run_.device, group_);
+      Logger logger({.dir = claim_.dir,
+                     .log = options_.log,
+                     .metric = options_.valid.metric,
+                     .takes_one_input = spec_.has_target && data_.train.kind.inputs(spec_).size() == 1},
+                    run_.state, *run_.model.task, run_.device, group_);
       log_start(logger);
       has_begun = true;
-      const Ending stop_reason = run_loop(logger, launch);
+      const run::StopReason stop_reason = run_loop(logger, launch);
       communicator_->close();
-      group_.on_root([&] {
-        claim_.lock->check();
-        logger.end(stop_reason);
+      group_.run_on_root([&] {
+        claim_.lock->check_still_held();
+        logger.log_end(stop_reason);
       });
     } catch (const std::exception& error) {
       // Destroying the checkpointer waits for a write in progress, which is a good checkpoint.
       checkpointer_.reset();
-      const bool only_this_rank = dynamic_cast<const SharedError*>(&error) == nullptr;
+      const bool only_this_rank = dynamic_cast<const mpi::SharedError*>(&error) == nullptr;
       // If recording the failure fails too, as on a full disk, the user must still see the first error.
-      if (only_this_rank || group_.is_root()) attempt([&] { record_failure(error); });
-      if (has_begun && group_.is_root() && !claim_.lock->lost()) {
-        attempt([&] {
-          Console(Console::Style::lines).line(Reviewer(claim_.dir, group_.activity().pulser()).conclude());
+      if (only_this_rank || group_.is_root()) catch_exception([&] { record_failure(error); });
+      if (has_begun && group_.is_root() && !claim_.lock->is_lost()) {
+        catch_exception([&] {
+          telemetry::Console(telemetry::Console::Style::lines)
+              .line(RunDiagnostics(claim_.dir, group_.rank_status().progress_callback()).write_report());
         });
       }
       throw;
@@ -135,98 +138,100 @@ class TrainingLaunch {
   }
 
   /// Cleans up after a save that was killed or damaged, and links latest.h5 and best.h5 again.
-  void repair_checkpoints(const Pulse& on_progress) const {
-    const CheckpointStore store(claim_.dir);
-    store.tidy(claim_.damaged, on_progress);
+  void repair_checkpoints(const ProgressCallback& on_progress) const {
+    const checkpoint::CheckpointStore store(claim_.dir);
+    store.clean_up(claim_.damaged, on_progress);
     if (!claim_.checkpoint) return;
     store.publish(progress_.position.step, progress_.retention(options_.checkpoint.keep), on_progress);
   }
 
   void write_job_notes() const {
-    job::note("dir", fs::absolute(claim_.dir).string());
-    job::note("lanes", std::to_string(plan_.lanes));
-    job::note("step", std::to_string(progress_.position.step));
+    mpi::job::write_note("dir", fs::absolute(claim_.dir).string());
+    mpi::job::write_note("lanes", std::to_string(plan_.lanes));
+    mpi::job::write_note("step", std::to_string(progress_.position.step));
   }
 
   void open_folder() {
-    group_.activity().set_step(progress_.position.step);
-    group_.on_root([&] {
-      const Pulse on_progress = claim_.lock->checking(group_.activity().pulser());
-      RunFolder(claim_.dir).begin(claim_.config_ini, progress_, options_.log.samples, on_progress);
+    group_.rank_status().set_step(progress_.position.step);
+    group_.run_on_root([&] {
+      const ProgressCallback on_progress =
+          claim_.lock->with_lock_check(group_.rank_status().progress_callback());
+      run::RunFolder(claim_.dir).begin(claim_.config_ini, progress_, options_.log.samples, on_progress);
       repair_checkpoints(on_progress);
       write_job_notes();
     });
-    if (group_.max(std::ssize(claim_.damaged)) == 0) return;
+    if (group_.all_reduce_max(std::ssize(claim_.damaged)) == 0) return;
     // The run has fallen back to an older checkpoint, whose list of best checkpoints may name deleted files.
-    std::erase_if(progress_.best.entries, [&](const Ranking::Entry& entry) {
-      const bool lost = group_.is_root() && !fs::exists(CheckpointStore(claim_.dir).path_of(entry.step));
-      return group_.max(lost ? 1 : 0) == 1;
+    std::erase_if(progress_.best.entries, [&](const run::BestCheckpoints::Entry& entry) {
+      const bool lost =
+          group_.is_root() && !fs::exists(checkpoint::CheckpointStore(claim_.dir).path_of(entry.step));
+      return group_.all_reduce_max(lost ? 1 : 0) == 1;
     });
   }
 
-  void log_start(Reporter& logger) {
-    const Transport transport = communicator_->transport();
-    if (transport.fallback)
-      run_.warnings.push_back({.kind = "socket_fallback", .message = *transport.fallback});
+  void log_start(Logger& logger) {
+    const comm::Transport transport = communicator_->transport();
+    if (transport.socket_warning)
+      run_.warnings.push_back({.kind = "socket_fallback", .message = *transport.socket_warning});
     const LaunchSummary summary{.run = run_,
                                 .options = options_,
                                 .execution = execution_,
                                 .world = world_,
                                 .transport = transport.name};
-    logger.start(summary.banner(), summary.start_event(), run_.warnings);
+    logger.log_start(summary.banner(), summary.start_event(), run_.warnings);
   }
 
   /// Builds the objects that live only as long as the training loop does, and runs the loop.
-  Ending run_loop(Reporter& logger, Stopwatch launch) {
-    Workers workers(options_.data.workers);
-    Feed loader({.sampler = plan_.sampler_options(group_.rank(), group_.size()),
-                 .start = progress_.position,
-                 .closed_deals = progress_.closed_deals,
-                 .last_step = plan_.schedule.total_steps(),
-                 .ahead = options_.data.prefetch,
-                 .device = run_.device,
-                 .cache = data_.cache.get(),
-                 .kind = &data_.train.kind,
-                 .closing_steps = options_.mosaic_off.in_steps(plan_.schedule.steps_per_epoch())},
-                make_deck(data_.train, plan_, group_), plan_.buckets, *run_.model.task, *data_.train.data,
-                workers, group_);
-    Control controller({.run = options_.run,
-                        .checkpoint = options_.checkpoint,
-                        .valid = options_.valid,
-                        .log_every = options_.log.every,
-                        .validates = !data_.valid.empty()},
-                       plan_.schedule, progress_.position.step, launch, group_);
+  run::StopReason run_loop(Logger& logger, Stopwatch launch) {
+    loader::ThreadPool workers(options_.data.workers);
+    DataLoader loader({.sampler = plan_.sampler_options(group_.rank(), group_.size()),
+                       .start = progress_.position,
+                       .closed_partitions = progress_.closed_partitions,
+                       .last_step = plan_.schedule.total_steps(),
+                       .prefetch = options_.data.prefetch,
+                       .device = run_.device,
+                       .cache = data_.cache.get(),
+                       .kind = &data_.train.kind,
+                       .mosaic_off_steps = options_.mosaic_off.in_steps(plan_.schedule.steps_per_epoch())},
+                      run::make_bucket_index(data_.train, plan_, group_), plan_.buckets, *run_.model.task,
+                      *data_.train.data, workers, group_);
+    StepController controller({.run = options_.run,
+                               .checkpoint = options_.checkpoint,
+                               .valid = options_.valid,
+                               .log_every = options_.log.every,
+                               .has_validation = !data_.valid.empty()},
+                              plan_.schedule, progress_.position.step, launch, group_);
     std::unique_ptr<Validator> validator;
     if (!data_.valid.empty()) {
       validator = std::make_unique<Validator>(options_.valid, options_.ranking, options_.evaluator,
                                               data_.valid, run_.state, *replica_, logger, workers, group_);
     }
-    Accountant timer(plan_, options_.log.trace, claim_.dir, run_.device, *communicator_, group_, launch);
+    PhaseTimer timer(plan_, options_.log.trace, claim_.dir, run_.device, *communicator_, group_, launch);
     return run_training_loop({loader, *replica_, controller, validator.get(), *checkpointer_, logger, timer,
                               progress_, plan_, execution_, group_});
   }
 
-  Run& run_;
+  run::Run& run_;
   const TrainOptions& options_;
-  World& world_;
-  const Group& group_ = world_.all();
-  FolderClaim& claim_ = run_.folder;
-  Progress& progress_ = run_.state.progress;
-  const Plan& plan_ = run_.state.plan;
-  const RunData& data_ = run_.data;
+  mpi::World& world_;
+  const mpi::Group& group_ = world_.all();
+  run::FolderClaim& claim_ = run_.folder;
+  run::Progress& progress_ = run_.state.progress;
+  const run::Plan& plan_ = run_.state.plan;
+  const run::RunData& data_ = run_.data;
   const DataSpec& spec_ = run_.model.spec;
   bool has_user_code_ = spec_.script || options_.has_plugins;
 
-  std::optional<device::ConvolutionTuning> cudnn_benchmark_;
-  std::unique_ptr<Communicator> communicator_;
+  std::optional<device::CudnnBenchmarkGuard> cudnn_benchmark_;
+  std::unique_ptr<comm::Communicator> communicator_;
   std::unique_ptr<Replica> replica_;
-  Execution execution_;
-  std::unique_ptr<Saver> checkpointer_;
+  ExecutionMode execution_;
+  std::unique_ptr<Checkpointer> checkpointer_;
 };
 
 }  // namespace
 
-void train(Run& run, const TrainOptions& options, World& world, Stopwatch launch) {
+void train(run::Run& run, const TrainOptions& options, mpi::World& world, Stopwatch launch) {
   TrainingLaunch stages(run, options, world);
   if (run.state.finished) return stages.report_already_finished();
   stages.build_replica();
@@ -238,4 +243,4 @@ void train(Run& run, const TrainOptions& options, World& world, Stopwatch launch
   stages.train_and_record(launch);
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::train

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace dtrain {
+namespace dtrain::train {
 namespace {
 
 /// Results are read from the device at least this often, so that a diverged run ends even if it seldom logs.
@@ -21,114 +21,115 @@ class Trainer : private TrainerParts {
  public:
   explicit Trainer(const TrainerParts& parts) : TrainerParts(parts) {}
 
-  Ending loop() {
-    Ending stop_reason = apply(controller.first_orders(progress.validation_due));
-    while (stop_reason == Ending::none) {
+  run::StopReason loop() {
+    run::StopReason stop_reason = apply(controller.initial_actions(progress.validation_due));
+    while (stop_reason == run::StopReason::none) {
       const int64_t step = progress.position.step + 1;
       train_step(step);
-      const Orders actions = controller.decide(step, execution.graphs && !replica.executor().has_graphs());
-      clock_.charge(Phase::wait);
+      const StepActions actions =
+          controller.decide(step, execution.graphs && !replica.executor().has_graphs());
+      clock_.end_phase(telemetry::Phase::wait);
       report(actions);
       stop_reason = apply(actions);
     }
     checkpointer.finish();
-    timer.set_aside(Phase::saving);
+    timer.record(telemetry::Phase::saving);
     timer.close();
-    logger.account(timer.account(progress.position.step));
+    logger.log_time_breakdown(timer.time_breakdown(progress.position.step));
     return stop_reason;
   }
 
  private:
   void train_step(int64_t step) {
-    Activity& status = group.activity();
+    mpi::RankStatus& status = group.rank_status();
     status.set_step(step);
-    status.enter("data");
+    status.enter_phase("data");
     StepInput input = loader.next();
-    if (!input.failure) input.failure = checkpointer.trouble();
+    if (!input.failure) input.failure = checkpointer.pending_error();
     timer.begin_step(input);
-    clock_.charge(Phase::data);
+    clock_.end_phase(telemetry::Phase::data);
 
-    status.enter("compute");
+    status.enter_phase("compute");
     replica.run_lanes(input, measures_noise(step), clock_);
-    timer.add_norm_seconds(replica.norm_seconds());
-    status.enter("reduce");
+    timer.add_sync_norm_seconds(replica.sync_norm_seconds());
+    status.enter_phase("reduce");
     replica.reduce();
-    clock_.charge(Phase::reduce);
+    clock_.end_phase(telemetry::Phase::reduce);
 
-    status.enter("update");
+    status.enter_phase("update");
     replica.update(plan.schedule.lr(step));
     progress.move_to(input.plan.position);
-    logger.samples(input.plan);
-    clock_.charge(Phase::update);
+    logger.log_samples(input.plan);
+    clock_.end_phase(telemetry::Phase::update);
     // The host stays one step ahead of a GPU: the GPU never idles, and decisions by the clock are not stale.
-    clock_.catch_up(/*steps_ahead=*/1);
+    clock_.wait_for_device(/*steps_ahead=*/1);
   }
 
   /// Validates and saves as `actions` says, and returns the reason to stop, if there is one.
-  Ending apply(Orders actions) {
+  run::StopReason apply(StepActions actions) {
     const int64_t step = progress.position.step;
     if (actions.end_graphs) {
       if (const auto warning = share_graph_failure(execution, step, replica, group)) logger.warn(*warning);
     }
     if (actions.check_replicas && group.size() > 1) {
       check_replicas(replica.checksum(), step, group);
-      timer.set_aside(Phase::logging);
+      timer.record(telemetry::Phase::logging);
     }
     // While steps are skipped as not finite, a periodic save would only displace a good checkpoint.
-    actions.save = actions.keep || (actions.save && !skipped_steps_.skipping());
+    actions.save = actions.keep_epoch || (actions.save && !skipped_steps_.last_step_skipped());
     if (actions.validate) {
       validate(actions);
     } else {
       progress.validation_due = false;
-      if (actions.log && actions.ending == Ending::none) estimate_validation_time();
+      if (actions.log && actions.stop_reason == run::StopReason::none) estimate_validation_time();
     }
     if (actions.validate_quickly && validator != nullptr) {
-      validator->validate_quickly([&] { return controller.emergency() != Ending::none; });
-      quick_validation_seconds_ = timer.set_aside(Phase::validation);
+      validator->validate_quickly([&] { return controller.stop_requested() != run::StopReason::none; });
+      quick_validation_seconds_ = timer.record(telemetry::Phase::validation);
     }
-    if (actions.save || actions.ending != Ending::none) {
-      if (actions.keep) progress.epoch_ends[progress.position.epoch] = step;
+    if (actions.save || actions.stop_reason != run::StopReason::none) {
+      if (actions.keep_epoch) progress.epoch_ends[progress.position.epoch] = step;
       checkpointer.save(progress);
-      saving_seconds_ = timer.set_aside(Phase::saving);
+      saving_seconds_ = timer.record(telemetry::Phase::saving);
     }
-    controller.done(actions);
+    controller.mark_done(actions);
     // Time is reserved for two writes, because the last save may have to wait for the one before it.
-    controller.reserve((2 * checkpointer.write_seconds()) + eta_.seconds_per_step());
-    return actions.ending;
+    controller.reserve_seconds((2 * checkpointer.write_seconds()) + eta_.seconds_per_step());
+    return actions.stop_reason;
   }
 
   /// Reads the results of recent steps from the device if they are needed, and updates the log and the ETA.
-  void report(const Orders& actions) {
+  void report(const StepActions& actions) {
     if (actions.log || actions.validate || actions.validate_quickly || actions.save ||
         actions.check_replicas || progress.position.step % kMaxUnreadSteps == 0) {
-      clock_.catch_up(/*steps_ahead=*/0);
+      clock_.wait_for_device(/*steps_ahead=*/0);
       const std::vector<StepResult> results = replica.take_results();
-      clock_.charge(Phase::compute);
+      clock_.end_phase(telemetry::Phase::compute);
       for (const StepResult& result : results) {
-        logger.result(result);
-        for (const Warning& warning : skipped_steps_.note(result)) logger.warn(warning);
-        if (result.applied && result.measured) {
+        logger.add_result(result);
+        for (const run::Warning& warning : skipped_steps_.record(result)) logger.warn(warning);
+        if (result.applied && result.measured_noise) {
           progress.noise.add(result.counting_lanes, result.count, result.lane_squares, result.grad_norm);
         }
       }
       skipped_steps_.check();
     }
-    eta_.add_step(clock_.take_step() + std::exchange(logging_seconds_, 0));
+    eta_.add_step(clock_.take_step_seconds() + std::exchange(logging_seconds_, 0));
     if (actions.log) log(seconds_left(actions));
-    logger.progress(seconds_left(actions));
+    logger.draw_progress(seconds_left(actions));
   }
 
   void log(double eta) {
     const double elapsed = timer.elapsed();
-    logger.step(timer.take_steps(), elapsed, eta);
-    if (group.first_where(elapsed >= next_diagnosis_)) {
+    logger.log_step(timer.take_step_times(), elapsed, eta);
+    if (group.first_rank_where(elapsed >= next_diagnosis_)) {
       next_diagnosis_ = elapsed + std::min(elapsed, kMaxSecondsBetweenDiagnoses);
-      logger.account(timer.account(progress.position.step));
-      logger.review();
+      logger.log_time_breakdown(timer.time_breakdown(progress.position.step));
+      logger.warn_of_findings();
     }
     // All ranks wait here for rank 0 to write the log, or that wait would count as data loading.
-    group.together([] {});
-    logging_seconds_ = timer.set_aside(Phase::logging);
+    group.run_on_all([] {});
+    logging_seconds_ = timer.record(telemetry::Phase::logging);
   }
 
   /// Times a few validation batches for the ETA, since a beam search or a large set can cost many steps. This
@@ -137,32 +138,34 @@ class Trainer : private TrainerParts {
     if (validator == nullptr || validation_seconds_ || tried_estimate_) return;
     if ((progress.position.step - first_step_) * 16 < last_step_ - first_step_) return;
     tried_estimate_ = true;
-    if (!group.first_where(seconds_left({}) >= 20)) return;
-    validation_seconds_ = validator->foresee_seconds();
-    timer.set_aside(Phase::validation);
+    if (!group.first_rank_where(seconds_left({}) >= 20)) return;
+    validation_seconds_ = validator->estimate_seconds();
+    timer.record(telemetry::Phase::validation);
   }
 
   /// Validates, and adds a save to `actions` if the model is among the best. If a signal or the time limit
   /// interrupts the validation, this launch stops and the next one validates.
-  void validate(Orders& actions) {
+  void validate(StepActions& actions) {
     if (validator == nullptr) return;
     // The time limit postpones a validation only once, or one longer than the allocation would never run.
-    const Ending interrupts = progress.validation_due ? Ending::signal : Ending::time_limit;
-    const auto outcome = validator->validate([&] { return controller.emergency() >= interrupts; });
-    const double seconds = timer.set_aside(Phase::validation);
+    const run::StopReason interrupts =
+        progress.validation_due ? run::StopReason::signal : run::StopReason::time_limit;
+    const auto outcome = validator->validate([&] { return controller.stop_requested() >= interrupts; });
+    const double seconds = timer.record(telemetry::Phase::validation);
     progress.validation_due = !outcome;
     if (!outcome) {
-      const auto requested = static_cast<Ending>(group.max(static_cast<int64_t>(controller.emergency())));
-      if (actions.ending != Ending::stop_after) actions.ending = requested;
+      const auto requested = static_cast<run::StopReason>(
+          group.all_reduce_max(static_cast<int64_t>(controller.stop_requested())));
+      if (actions.stop_reason != run::StopReason::stop_after) actions.stop_reason = requested;
       return;
     }
-    actions.save |= outcome->keep;
+    actions.save |= outcome->is_among_best;
     validation_seconds_ = seconds;
-    progress.gave_up = outcome->give_up;
-    if (!outcome->give_up) return;
-    actions.ending = Ending::finished;
+    progress.stopped_early = outcome->stop_early;
+    if (!outcome->stop_early) return;
+    actions.stop_reason = run::StopReason::finished;
     log(/*eta=*/0);
-    logger.early_stop();
+    logger.log_early_stop();
   }
 
   [[nodiscard]] bool measures_noise(int64_t step) const {
@@ -170,21 +173,21 @@ class Trainer : private TrainerParts {
     return plan.lanes > 1 && (step - 1) % every == 0;
   }
 
-  [[nodiscard]] double seconds_left(const Orders& actions) const {
+  [[nodiscard]] double seconds_left(const StepActions& actions) const {
     const int64_t step = progress.position.step;
-    Eta::Chore saving = controller.saving().chore(step, last_step_);
+    telemetry::Eta::PeriodicCost saving = controller.save_period().periodic_cost(step, last_step_);
     saving.seconds = saving_seconds_;
-    Eta::Chore validating;
+    telemetry::Eta::PeriodicCost validating;
     if (validator != nullptr) {
-      validating = controller.validating().chore(step, last_step_);
+      validating = controller.validation_period().periodic_cost(step, last_step_);
       validating.remaining += actions.validate && step < last_step_ ? 1 : 0;
       validating.seconds = validation_seconds_;
       validating.guess_in_steps = kValidationCostGuess * static_cast<double>(validator->batches_per_rank()) /
                                   static_cast<double>(ceil_div(plan.lanes, group.size()));
     }
-    Eta::Chore quick;
-    if (const std::optional<Period>& period = controller.validating_quickly()) {
-      quick = period->chore(step, last_step_);
+    telemetry::Eta::PeriodicCost quick;
+    if (const std::optional<run::Period>& period = controller.quick_validation_period()) {
+      quick = period->periodic_cost(step, last_step_);
       quick.seconds = quick_validation_seconds_;
     }
     return eta_.seconds_left(last_step_ - step, {validating, quick, saving});
@@ -192,10 +195,10 @@ class Trainer : private TrainerParts {
 
   int64_t first_step_ = progress.position.step;
   int64_t last_step_ = plan.schedule.total_steps();
-  SkipWatch skipped_steps_{last_step_, group};
-  PhaseClock& clock_ = timer.clock();
+  DivergenceGuard skipped_steps_{last_step_, group};
+  telemetry::PhaseClock& clock_ = timer.clock();
   double next_diagnosis_ = timer.elapsed() + kFirstDiagnosisSeconds;
-  Eta eta_;
+  telemetry::Eta eta_;
   /// The time that the last step event took to log, which the ETA counts as part of the next step.
   double logging_seconds_ = 0;
   bool tried_estimate_ = false;
@@ -206,6 +209,6 @@ class Trainer : private TrainerParts {
 
 }  // namespace
 
-Ending run_training_loop(const TrainerParts& parts) { return Trainer(parts).loop(); }
+run::StopReason run_training_loop(const TrainerParts& parts) { return Trainer(parts).loop(); }
 
-}  // namespace dtrain
+}  // namespace dtrain::train

@@ -2,52 +2,52 @@
 
 #include "dtrain/run/dataset_info.hpp"
 #include "dtrain/step/evaluator.hpp"
-#include "train/logging/reporter.hpp"
+#include "train/logging/logger.hpp"
 
-namespace dtrain {
+namespace dtrain::train {
 
 /// Validates the model during training, ranks it against the best so far, and decides on early stopping.
 class Validator {
  public:
   using Interrupt = std::function<bool()>;
 
-  struct Verdict {
+  struct Outcome {
     /// Whether the model is among the best so far, and so must be saved.
-    bool keep = false;
+    bool is_among_best = false;
     /// Whether valid.patience has run out, which ends the run.
-    bool give_up = false;
+    bool stop_early = false;
   };
 
   /// `sets` has data.valid and then valid.sets. The references must outlive the validator. The constructor
   /// and all non-const methods are collective: all ranks must call them.
-  Validator(const ValidConfig& config, RankingRule ranking, const EvaluatorOptions& options,
-            std::span<const Survey> sets, Continuation& state, Replica& replica, Reporter& logger,
-            Workers& workers, const Group& group);
+  Validator(const run::ValidConfig& config, run::RankingRule ranking, const step::EvaluatorOptions& options,
+            std::span<const run::DatasetInfo> sets, run::RunState& state, Replica& replica, Logger& logger,
+            loader::ThreadPool& workers, const mpi::Group& group);
 
   /// Evaluates and logs every set. If it is interrupted, it logs nothing and returns nothing.
-  std::optional<Verdict> validate(const Interrupt& interrupt);
+  std::optional<Outcome> validate(const Interrupt& interrupt);
   /// Runs and logs a quick validation (valid.quick_every), which affects neither saving nor stopping.
   void validate_quickly(const Interrupt& interrupt);
 
   /// Estimates how long `validate` takes, from a few of its batches. It changes nothing.
-  double foresee_seconds();
+  double estimate_seconds();
   [[nodiscard]] int64_t batches_per_rank() const;
 
  private:
-  std::optional<Json> score(Validation& evaluator, const Interrupt& interrupt);
-  Verdict judge(const Json& event);
+  std::optional<Json> evaluate(step::Evaluator& evaluator, const Interrupt& interrupt);
+  Outcome update_ranking(const Json& event);
 
-  std::vector<ValidConfig::Set> extra_sets_;
-  RankingRule ranking_;
+  std::vector<run::ValidConfig::Set> extra_sets_;
+  run::RankingRule ranking_;
   /// The `RankingRule::basis` of the values on data.valid.
   std::string basis_;
-  Continuation& state_;
+  run::RunState& state_;
   Replica& replica_;
-  Reporter& reporter_;
-  Workers& workers_;
+  Logger& logger_;
+  loader::ThreadPool& workers_;
   /// The evaluators of data.valid and then of valid.sets.
-  std::vector<std::unique_ptr<Validation>> full_;
-  std::optional<Validation> quick_;
+  std::vector<std::unique_ptr<step::Evaluator>> full_;
+  std::optional<step::Evaluator> quick_;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::train

@@ -8,7 +8,7 @@
 #include "dtrain/core/random.hpp"
 #include "support.hpp"
 
-namespace dtrain {
+namespace dtrain::audio {
 namespace {
 
 constexpr double kTwoPi = 2 * std::numbers::pi;
@@ -24,16 +24,16 @@ std::vector<float> sine_wave(double hertz, int64_t sample_rate) {
 }
 
 TEST(Fourier, PowerEqualsThatOfTheDirectTransform) {
-  Generator random(RandomKey(3));
+  RandomGenerator random(RandomKey(3));
   for (const size_t size : {4, 8, 64, 128}) {
-    std::vector<FourPairs> signals(size / 2);
+    std::vector<Complex4> signals(size / 2);
     for (size_t i = 0; i < 2 * size; ++i) {
       signals[i / 4].first[i % 4] = random.uniform();
       signals[i / 4].second[i % 4] = random.uniform();
     }
-    std::vector<FourPairs> scratch(size / 2);
-    std::vector<FourPairs> power(size / 2);
-    Fourier(size).power_of(signals, scratch, power);
+    std::vector<Complex4> scratch(size / 2);
+    std::vector<Complex4> power(size / 2);
+    RealFft(size).power_spectrum(signals, scratch, power);
     for (size_t signal = 0; signal < 4; ++signal) {
       for (size_t k = 0; k < size / 2; ++k) {
         std::complex<double> total;
@@ -70,4 +70,4 @@ TEST(Resample, ASineWaveKeepsItsFrequencyAndPhase) {
 }
 
 }  // namespace
-}  // namespace dtrain
+}  // namespace dtrain::audio

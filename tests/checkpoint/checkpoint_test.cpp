@@ -8,7 +8,7 @@
 #include "dtrain/checkpoint/store.hpp"
 #include "support.hpp"
 
-namespace dtrain {
+namespace dtrain::checkpoint {
 namespace {
 
 TEST(Checkpoint, NoFlippedBitAnywhereChangesWhatIsLoadedUnnoticed) {
@@ -25,7 +25,7 @@ TEST(Checkpoint, NoFlippedBitAnywhereChangesWhatIsLoadedUnnoticed) {
                    [] {});
   ASSERT_EQ(find_damage(path, [] {}), std::nullopt);
 
-  const std::string whole = read_file(path);
+  const std::string whole = io::read_file(path);
   for (size_t at = 0; at < whole.size(); at += 3) {
     std::string flipped = whole;
     flipped[at] = static_cast<char>(static_cast<unsigned char>(flipped[at]) ^ (1U << (at % 8)));
@@ -33,9 +33,9 @@ TEST(Checkpoint, NoFlippedBitAnywhereChangesWhatIsLoadedUnnoticed) {
     const fs::path copy = folder.file(std::to_string(at), flipped);
     if (find_damage(copy, [] {})) continue;
     const CheckpointHeader header = read_header(copy);
-    ASSERT_EQ(
-        fmt::format("{} {} {}{}", header.step, header.config, to_line(header.data), to_line(header.progress)),
-        R"(5 a = 1 {"b":2}{"c":3})");
+    ASSERT_EQ(fmt::format("{} {} {}{}", header.step, header.config, to_json_line(header.data),
+                          to_json_line(header.progress)),
+              R"(5 a = 1 {"b":2}{"c":3})");
     load_tensors(copy, loaded, [] {});
     for (size_t i = 0; i < saved.size(); ++i) ASSERT_TRUE(loaded[i].second.equal(saved[i].second)) << at;
   }
@@ -56,15 +56,15 @@ TEST(Checkpoint, ASaveCanBeCalledOffBeforeEachOfItsChanges) {
   for (int allowed = 0, callbacks = 1; callbacks >= allowed; ++allowed) {
     const Scratch run;
     const CheckpointStore store(run.path());
-    make_folder(store.folder());
-    const auto save = [&](int64_t step, int64_t last, const Pulse& on_progress) {
+    io::make_folder(store.folder());
+    const auto save = [&](int64_t step, int64_t last, const ProgressCallback& on_progress) {
       write_checkpoint(store.path_of(step),
                        {.step = step, .data = Json::object(), .progress = Json::object()}, {}, on_progress);
       store.publish(step, {.last = last, .best = {step}}, on_progress);
     };
     for (const int64_t step : {1, 2}) save(step, 2, [] {});
     callbacks = 0;
-    attempt([&] {
+    catch_exception([&] {
       save(3, 1, [&] {
         if (++callbacks > allowed) throw Error("lost");
       });
@@ -88,26 +88,26 @@ TEST(Checkpoint, TheLastProgressCallbackComesWhenOnlyTheRenameIsLeft) {
   const Scratch folder;
   std::string at_last_callback;
   write_checkpoint(folder.path() / "step.h5", {.step = 5}, {},
-                   [&] { at_last_callback = read_file(*fs::directory_iterator(folder.path())); });
-  EXPECT_EQ(at_last_callback, read_file(folder.path() / "step.h5"));
+                   [&] { at_last_callback = io::read_file(*fs::directory_iterator(folder.path())); });
+  EXPECT_EQ(at_last_callback, io::read_file(folder.path() / "step.h5"));
 }
 
 TEST(Checkpoint, TidyingRemovesTemporaryFilesUnlessItIsCalledOff) {
   const Scratch run;
   const CheckpointStore store(run.path());
-  make_folder(store.folder());
-  const AtomicFile of_any_job(store.path_of(1));
-  const AtomicFile of_one_job(store.path_of(1), AtomicFile::Writers::many);
+  io::make_folder(store.folder());
+  const io::AtomicFile of_any_job(store.path_of(1));
+  const io::AtomicFile of_one_job(store.path_of(1), io::AtomicFile::Writers::many);
   for (const fs::path& file : {of_any_job.temporary(), of_one_job.temporary(), store.path_of(2)}) {
-    write_atomically(file, "");
+    io::write_atomically(file, "");
   }
   const auto names = [&] { return std::set<fs::path>(fs::directory_iterator(store.folder()), {}); };
   const std::set<fs::path> before = names();
-  EXPECT_THROW(store.tidy({store.path_of(2)}, [] { throw Error("lost"); }), Error);
+  EXPECT_THROW(store.clean_up({store.path_of(2)}, [] { throw Error("lost"); }), Error);
   EXPECT_EQ(names(), before);
-  store.tidy({store.path_of(2)}, [] {});
+  store.clean_up({store.path_of(2)}, [] {});
   EXPECT_EQ(names(), std::set{store.path_of(2) += ".damaged"});
 }
 
 }  // namespace
-}  // namespace dtrain
+}  // namespace dtrain::checkpoint

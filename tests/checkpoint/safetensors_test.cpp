@@ -6,7 +6,7 @@
 #include "dtrain/core/json.hpp"
 #include "support.hpp"
 
-namespace dtrain {
+namespace dtrain::checkpoint {
 namespace {
 
 testing::AssertionResult is_refused(std::string_view contents, std::string_view words) {
@@ -23,7 +23,7 @@ std::string with_length(const std::string& header) {
 std::string three_floats(const Json& changes = Json::object()) {
   Json entry = {{"dtype", "F32"}, {"shape", {3}}, {"data_offsets", {0, 12}}};
   entry.update(changes);
-  return with_length(to_line({{"output.bias", entry}})) + std::string(12, '\0');
+  return with_length(to_json_line({{"output.bias", entry}})) + std::string(12, '\0');
 }
 
 TEST(Safetensors, FilesThatPeopleGiveInTheirPlaceAreRefusedWithTheRemedy) {
@@ -46,4 +46,4 @@ TEST(Safetensors, ADamagedFileIsRefused) {
 }
 
 }  // namespace
-}  // namespace dtrain
+}  // namespace dtrain::checkpoint

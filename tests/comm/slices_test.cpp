@@ -5,12 +5,12 @@
 #include "dtrain/core/random.hpp"
 #include "support.hpp"
 
-namespace dtrain {
+namespace dtrain::comm {
 namespace {
 
 TEST(GradientSlices, CoverTheBufferOnceInAFixedOrderAndNoneIsSentBeforeItIsReady) {
   for (int64_t seed = 0; seed < 300; ++seed) {
-    Generator random{RandomKey(seed)};
+    RandomGenerator random{RandomKey(seed)};
     std::vector<Range> tensors(1 + random.below(12));
     int64_t size = 0;
     for (Range& tensor : tensors) {
@@ -18,7 +18,7 @@ TEST(GradientSlices, CoverTheBufferOnceInAFixedOrderAndNoneIsSentBeforeItIsReady
       size = ceil_div(tensor.end, 16) * 16;
     }
     const int64_t least = 1 + random.below(300);
-    Slices slices(tensors, size, least);
+    GradientSlices slices(tensors, size, least);
 
     std::vector<int64_t> first_cuts;
     for (int step = 0; step < 3; ++step) {
@@ -34,12 +34,12 @@ TEST(GradientSlices, CoverTheBufferOnceInAFixedOrderAndNoneIsSentBeforeItIsReady
       slices.begin_step();
       // Mark only some tensors as ready. The others stand for parameters that get no gradient in this step.
       for (int64_t used = random.below(std::ssize(order) + 1); used > 0; --used) {
-        slices.mark_final(order.back());
+        slices.mark_ready(order.back());
         order.pop_back();
-        while (const auto slice = slices.take_final()) send(*slice);
+        while (const auto slice = slices.next_ready()) send(*slice);
         for (const size_t open : order) EXPECT_LT(tensors[open].begin, cuts.back());
       }
-      while (const auto slice = slices.take()) send(*slice);
+      while (const auto slice = slices.next()) send(*slice);
       send(slices.last());
       EXPECT_EQ(cuts.back(), 0);
       if (step == 0) first_cuts = cuts;
@@ -49,4 +49,4 @@ TEST(GradientSlices, CoverTheBufferOnceInAFixedOrderAndNoneIsSentBeforeItIsReady
 }
 
 }  // namespace
-}  // namespace dtrain
+}  // namespace dtrain::comm

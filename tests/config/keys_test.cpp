@@ -3,7 +3,7 @@
 #include "dtrain/sampling/config.hpp"
 #include "support.hpp"
 
-namespace dtrain {
+namespace dtrain::config {
 namespace {
 
 struct Example {
@@ -11,8 +11,8 @@ struct Example {
   double lr = 1;
   bool flip = false;
   fs::path dir;
-  std::optional<Span> warmup;
-  BatchConfig batch;
+  std::optional<Duration> warmup;
+  sampling::BatchConfig batch;
 
   Keys keys() {
     Keys all;
@@ -86,7 +86,7 @@ TEST(Ini, FaultsAreNamedByLine) {
 
 TEST(Ini, ReadsBackAnyValueThatItWrote) {
   constexpr std::string_view kLetters = "ab /#;=\"'[]\t";
-  Generator random(RandomKey(2));
+  RandomGenerator random(RandomKey(2));
   for (int i = 0; i < 3000; ++i) {
     Example written;
     std::string dir;
@@ -101,7 +101,7 @@ TEST(Ini, ReadsBackAnyValueThatItWrote) {
 
 TEST(Ini, ScrambledTextIsReadOrRefusedAsInput) {
   const std::string sound = Example().keys().ini();
-  Generator random(RandomKey(3));
+  RandomGenerator random(RandomKey(3));
   int refused = 0;
   for (int i = 0; i < 2000; ++i) {
     std::string text = sound;
@@ -112,4 +112,4 @@ TEST(Ini, ScrambledTextIsReadOrRefusedAsInput) {
 }
 
 }  // namespace
-}  // namespace dtrain
+}  // namespace dtrain::config

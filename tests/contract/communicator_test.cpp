@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "dtrain/comm/nccl_log.hpp"
+#include "comm/nccl_log.hpp"
 #include "rig.hpp"
 
 namespace dtrain {
@@ -15,8 +15,8 @@ int triangle() { return ranks() * (ranks() + 1) / 2; }
 
 at::Tensor summed(const at::Tensor& host) {
   const at::Tensor values = host.to(rig().device.torch);
-  rig().communicator.start(values);
-  rig().communicator.finish();
+  rig().communicator.start_all_reduce(values);
+  rig().communicator.synchronize();
   return values.cpu();
 }
 
@@ -46,7 +46,7 @@ TEST(Communicator, GivesEveryRankTheSameBits) {
   const at::Tensor noise = at::randn({100'003});
   for (const at::ScalarType type : {at::kFloat, at::kBFloat16}) {
     const auto bits = summed(noise.to(type, false, /*copy=*/true)).view(at::kShort).sum().item<int64_t>();
-    EXPECT_EQ(rig().group.max(bits), -rig().group.max(-bits));
+    EXPECT_EQ(rig().group.all_reduce_max(bits), -rig().group.all_reduce_max(-bits));
   }
 }
 
@@ -57,21 +57,21 @@ TEST(Communicator, EachOfManySumsComesAfterTheWorkBeforeItAndBeforeTheWorkAfterA
   for (int64_t row = 0; row < values.size(0); ++row) {
     // On a GPU, the matrix multiply is still queued when the all-reduce starts.
     values[row].copy_(slow.t().mm(slow)[0] * (row * (rank() + 1)) / slow.size(0));
-    rig().communicator.start(values[row]);
-    rig().communicator.advance();
+    rig().communicator.start_all_reduce(values[row]);
+    rig().communicator.poll();
   }
-  rig().communicator.join();
+  rig().communicator.wait();
   const at::Tensor doubled = values * 2;
-  rig().communicator.finish();
+  rig().communicator.synchronize();
   EXPECT_TRUE(
       doubled.cpu().round().equal(at::arange(8.0).mul(2 * triangle()).unsqueeze(1).expand({8, 1000})));
 }
 
 TEST(Communicator, KeepsATensorThatItsCallerHasLetGo) {
   const auto there = at::device(rig().device.torch);
-  rig().communicator.start(at::ones({1 << 16}, there));
+  rig().communicator.start_all_reduce(at::ones({1 << 16}, there));
   const at::Tensor next = at::zeros({1 << 16}, there);
-  rig().communicator.finish();
+  rig().communicator.synchronize();
   EXPECT_EQ(next.abs().max().item<float>(), 0);
 }
 
@@ -79,8 +79,8 @@ TEST(Communicator, NamesItsTransport) {
   const std::string name = rig().communicator.transport().name;
   EXPECT_TRUE(rig().device.is_gpu() ? name.starts_with("NCCL ") : name == "MPI") << name;
   // Unless the user redirected NCCL's log, the transport must have been found in that log.
-  if (!NcclLog::get().text().empty()) {
-    EXPECT_EQ(name.find("its log"), std::string::npos) << NcclLog::get().text();
+  if (!comm::NcclLog::get().text().empty()) {
+    EXPECT_EQ(name.find("its log"), std::string::npos) << comm::NcclLog::get().text();
   }
 }
 

@@ -44,7 +44,7 @@ TEST_F(Graphs, WorkOutsideOneRunsBetweenItsPartsInEveryReplay) {
   EXPECT_EQ(seen, (std::vector<float>{3, 61}));
   EXPECT_EQ(value.item<float>(), 610);
 
-  const device::DeviceWorkOnly no_collectives;
+  const device::NoCollectivesGuard no_collectives;
   graph.replay();
   work();
   EXPECT_EQ(value.item<float>(), 610 * 400);

@@ -21,15 +21,15 @@ class Line final : public Toy {
 /// The parameter says how gradients are reduced. The tests' numbers are exact even in bf16.
 class Lanes : public testing::TestWithParam<std::string> {
  protected:
-  static ReplicaOptions replica_options() {
-    ReplicaOptions options;
+  static train::ReplicaOptions replica_options() {
+    train::ReplicaOptions options;
     options.reproducible = GetParam() == "exact";
     if (GetParam().starts_with("sliced")) options.reduce.slice_mb = 1e-6;
     if (GetParam().ends_with("bf16")) options.reduce.precision = "bf16";
     return options;
   }
 
-  static StepResult step(Line& toy, const LaneSamples& lanes) {
+  static train::StepResult step(Line& toy, const LaneSamples& lanes) {
     return Stepper(toy, std::ssize(lanes), replica_options()).step(lanes);
   }
 };
@@ -57,7 +57,7 @@ TEST_P(Lanes, EachStartsFromTheSameStatisticsAndTheirChangesAreWeightedBySamples
 
 TEST_P(Lanes, TheNoiseIsMeasuredOnEachLanesOwnGradient) {
   Line toy;
-  const StepResult result = step(toy, {{1, 1}, {}, {8}, {1, 2, 3}});
+  const train::StepResult result = step(toy, {{1, 1}, {}, {8}, {1, 2, 3}});
   EXPECT_EQ(result.counting_lanes, 3);
   EXPECT_EQ(result.lane_squares, ((4.0 + 4) / 2) + 64 + ((36.0 + 36) / 3));
 }
@@ -70,7 +70,7 @@ TEST_P(Lanes, CountsAreExactThoughTheGradientsMayNotBe) {
 TEST_P(Lanes, ANanInOneMakesAllSkipTheStep) {
   Line toy;
   Stepper stepper(toy, 3, replica_options());
-  const StepResult result = stepper.step({{1, 2}, {NAN}, {3}});
+  const train::StepResult result = stepper.step({{1, 2}, {NAN}, {3}});
   EXPECT_FALSE(result.applied);
   EXPECT_EQ(result.bad_lanes, std::vector<int64_t>{stepper.lane(1, /*of=*/3)});
   EXPECT_EQ(toy.always.item<float>(), 0);

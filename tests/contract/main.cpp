@@ -12,14 +12,14 @@ Rig* the_rig = nullptr;
 class EndAtFailure final : public testing::EmptyTestEventListener {
  public:
   void OnTestEnd(const testing::TestInfo& test) override {
-    if (test.result()->Failed()) World::abort(1);
+    if (test.result()->Failed()) mpi::World::abort(1);
   }
 };
 
-int run(World& world, const std::string& kind) {
+int run_tests(mpi::World& world, const std::string& kind) {
   const device::Device device =
       device::open_device({.kind = kind, .precision = "fp32", .threads = 1, .share_gpus = true}, world);
-  const std::unique_ptr<Communicator> communicator = make_communicator(device, world);
+  const std::unique_ptr<comm::Communicator> communicator = comm::make_communicator(device, world);
   if (world.all().is_root()) {
     fmt::print("{} ranks on {}, over {}\n", world.all().size(), device.description,
                communicator->transport().name);
@@ -41,19 +41,19 @@ Rig& rig() { return *the_rig; }
 
 int main(int argc, char** argv) {
   testing::InitGoogleTest(&argc, argv);
-  dtrain::set_nccl_environment(/*share_gpus=*/true);
+  dtrain::comm::set_nccl_environment(/*share_gpus=*/true);
   const auto complain = [](const std::exception& error) {
     std::fputs(("contract-tests: error: " + dtrain::message_of(error) + "\n").c_str(), stderr);
   };
   try {
-    dtrain::World world(/*timeout=*/60, complain);
+    dtrain::mpi::World world(/*timeout=*/60, complain);
     try {
       const std::string kind = argc == 2 ? argv[1] : "";
-      if (world.all().size() > 1 && (kind == "cpu" || kind == "cuda")) return dtrain::run(world, kind);
+      if (world.all().size() > 1 && (kind == "cpu" || kind == "cuda")) return dtrain::run_tests(world, kind);
       throw dtrain::InputError("start two ranks or more, and give them cpu or cuda.");
     } catch (const std::exception& error) {
       complain(error);
-      dtrain::World::abort(dtrain::exit_status(error));
+      dtrain::mpi::World::abort(dtrain::exit_status(error));
     }
   } catch (const std::exception& error) {
     complain(error);

@@ -9,19 +9,19 @@ namespace {
 using Events = std::vector<std::string>;
 
 /// Forwards every call, and records which part of the reduce buffer each all-reduce covers.
-class RecordingCommunicator final : public Communicator {
+class RecordingCommunicator final : public comm::Communicator {
  public:
   explicit RecordingCommunicator(Events& events)
-      : Communicator(rig().device.torch, rig().group), events_(events) {}
+      : comm::Communicator(rig().device.torch, rig().group), events_(events) {}
 
-  void start(const at::Tensor& values) override {
+  void start_all_reduce(const at::Tensor& values) override {
     events_.push_back(fmt::format("sum {}+{}", values.storage_offset(), values.numel()));
-    rig().communicator.start(values);
+    rig().communicator.start_all_reduce(values);
   }
-  void advance() override { rig().communicator.advance(); }
-  void join() override { rig().communicator.join(); }
+  void poll() override { rig().communicator.poll(); }
+  void wait() override { rig().communicator.wait(); }
   void close() override {}
-  [[nodiscard]] Transport transport() const override { return {}; }
+  [[nodiscard]] comm::Transport transport() const override { return {}; }
 
  private:
   Events& events_;
@@ -59,15 +59,15 @@ class Chain final : public Toy {
 
 class Overlap : public testing::Test {
  protected:
-  static ReplicaOptions in_slices() {
-    ReplicaOptions options;
+  static train::ReplicaOptions in_slices() {
+    train::ReplicaOptions options;
     options.reduce.slice_mb = 1e-6;
     return options;
   }
 
   /// A step's all-reduces: 16 floats for each weight, last weight first. The final one has the slots too.
   static Events expected_all_reduces(int64_t lanes) {
-    const int64_t head = Arena::aligned(4 * lanes);
+    const int64_t head = optim::Arena::aligned(4 * lanes);
     return {fmt::format("sum {}+16", head + 48), fmt::format("sum {}+16", head + 32),
             fmt::format("sum {}+16", head + 16), fmt::format("sum 0+{}", head + 16)};
   }
@@ -138,8 +138,8 @@ TEST_F(Overlap, AReplayStartsTheSumsThatAnEagerPassDoes) {
 TEST_F(Overlap, ARankThatFailsHalfwayThroughBackwardLeavesNoOtherWaiting) {
   Stepper stepper(chain, ranks, in_slices(), recorder);
   if (rig().group.rank() == 1) chain.breaks_at = 2;
-  EXPECT_TRUE(
-      refuses<SharedError>([&] { stepper.step(LaneSamples(ranks, whole)); }, "on rank 1: layer 2 broke"));
+  EXPECT_TRUE(refuses<mpi::SharedError>([&] { stepper.step(LaneSamples(ranks, whole)); },
+                                        "on rank 1: layer 2 broke"));
   chain.breaks_at = -1;
   EXPECT_TRUE(stepper.step(LaneSamples(ranks, whole)).applied);
   EXPECT_NEAR(chain.weights[3].item<float>(), 0, 1e-6);

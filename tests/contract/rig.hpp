@@ -8,10 +8,10 @@ namespace dtrain {
 
 /// What the contract tests run on: two or more ranks, on the device that the command line names.
 struct Rig {
-  const Group& group;
+  const mpi::Group& group;
   device::Device device;
   /// All tests share one communicator, since NCCL takes seconds to start.
-  Communicator& communicator;
+  comm::Communicator& communicator;
 };
 
 Rig& rig();

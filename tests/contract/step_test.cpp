@@ -12,7 +12,7 @@ namespace {
 
 /// Returns a field that suits a role. `batch_for` makes batches of such fields.
 FieldSpec field_for(Role role) {
-  if (role == Role::array) return {.layout = {.shape = {8, 8}, .element = Element::uint8}};
+  if (role == Role::array) return {.layout = {.shape = {8, 8}, .element = ElementType::uint8}};
   if (role == Role::frames) return {.layout = {.ragged = true, .shape = {8}}};
   return {.ids = 5};
 }
@@ -41,7 +41,7 @@ Batch batch_for(const TaskKind& kind, int64_t samples) {
 }
 
 /// Takes a first step, and then two in which the host must not wait for the GPU.
-void train_without_waiting(const TaskKind& kind, const std::string& model_name, ReplicaOptions options,
+void train_without_waiting(const TaskKind& kind, const std::string& model_name, train::ReplicaOptions options,
                            const device::Device& device) {
   ModelConfig model{.name = model_name, .width = 32, .layers = 2, .dropout = 0.1};
   if (model_name.starts_with("resnet") || model_name == "yolo") model = {.name = model_name, .width = 4};
@@ -51,29 +51,30 @@ void train_without_waiting(const TaskKind& kind, const std::string& model_name, 
   options.step.batch = 6;
   options.step.dropout = model.sizes().dropout;
   options.reduce.slice_mb = 0.002;
-  const auto task = ConfiguredTask(kind.name, {}, {.model = model})
+  const auto task = tasks::ConfiguredTask(kind.name, {}, {.model = model})
                         .make({.fields = {field_for(kind.input), field_for(kind.target)}});
-  Progress progress;
-  Replica replica(*task, options, device, rig().communicator, rig().group, progress.fixed_point_bits);
-  replica.take_first_weights_from_root();
-  GpuClock clock(device.torch, rig().communicator, rig().group);
+  run::Progress progress;
+  train::Replica replica(*task, options, device, rig().communicator, rig().group, progress.fixed_point_bits);
+  replica.broadcast_initial_weights();
+  train::GpuClock clock(device.torch, rig().communicator, rig().group);
   const int64_t lane = 2 * int64_t{rig().group.rank()};
   // Past 3,072 tokens, LibTorch computes an embedding's gradient by another CUDA algorithm.
   const int64_t many = kind.has_lengths() ? 440 : 20;
-  const StepInput step{.plan = {.lanes = {{.lane = lane}, {.lane = lane + 1}}},
-                       .batches = {batch_for(kind, 6), batch_for(kind, many)}};
+  const train::StepInput step{.plan = {.lanes = {{.lane = lane}, {.lane = lane + 1}}},
+                              .batches = {batch_for(kind, 6), batch_for(kind, many)}};
   for (int i = 0; i < 3; ++i) {
     // LibTorch's CTC loss waits for its lengths to reach the GPU.
     forbid_host_waits(i > 0 && kind.name != "ctc");
     replica.run_lanes(step, /*measure_noise=*/true, clock);
     replica.reduce();
-    clock.charge(Phase::reduce);
+    clock.end_phase(telemetry::Phase::reduce);
     replica.update(1e-3);
-    clock.charge(Phase::update);
-    clock.catch_up(1);
+    clock.end_phase(telemetry::Phase::update);
+    clock.wait_for_device(1);
   }
   forbid_host_waits(false);
-  for (const StepResult& result : replica.take_results()) EXPECT_TRUE(result.applied && result.grad_norm > 0);
+  for (const train::StepResult& result : replica.take_results())
+    EXPECT_TRUE(result.applied && result.grad_norm > 0);
   clock.take_phases();
 }
 
@@ -91,9 +92,9 @@ TEST_F(OnAGpu, NoTaskButCtcMakesTheHostWaitInAStep) {
 }
 
 TEST_F(OnAGpu, NoOptimizerDoes) {
-  for (const OptimizerKind& kind : optimizer_kinds()) {
+  for (const optim::OptimizerKind& kind : optim::optimizer_kinds()) {
     SCOPED_TRACE(kind.name);
-    const OptimConfig optim{
+    const optim::OptimConfig optim{
         .name = kind.name, .weight_decay = 0.1, .decay_all = false, .clip = 1, .ema = 0.9};
     train_without_waiting(task_kind("classify"), "cnn", {.step = {.optim = optim, .ema_decay = optim.ema}},
                           rig().device);
@@ -105,20 +106,20 @@ TEST_F(OnAGpu, TheLeastThatASumCostAnyRankIsReduceAndTheRestIsWaiting) {
   const auto sleep_ms = [](int milliseconds) {
     std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
   };
-  GpuClock clock(rig().device.torch, rig().communicator, rig().group);
+  train::GpuClock clock(rig().device.torch, rig().communicator, rig().group);
   Stopwatch watch;
   sleep_ms(30);
-  clock.skip();
+  clock.skip_interval();
   const double skipped = watch.lap();
   // Rank 0 arrives last at the first all-reduce, and rank 1 at the second.
   for (const int last : {0, 1}) {
     sleep_ms(rig().group.rank() == last ? 10 : 300);
-    clock.charge(Phase::reduce);
-    clock.charge(Phase::update);
+    clock.end_phase(telemetry::Phase::reduce);
+    clock.end_phase(telemetry::Phase::update);
   }
-  const PhaseSeconds seconds = clock.take_phases();
-  const double reduce = seconds[Phase::reduce];
-  const double wait = seconds[Phase::wait];
+  const telemetry::PhaseSeconds seconds = clock.take_phases();
+  const double reduce = seconds[telemetry::Phase::reduce];
+  const double wait = seconds[telemetry::Phase::wait];
   EXPECT_GT(reduce, 0.01);
   EXPECT_LT(reduce, wait);
   EXPECT_GT(reduce + wait, 0.28);
@@ -147,7 +148,7 @@ TEST_F(OnAGpu, APlantedWaitIsCaught) {
   forbid_host_waits(true);
   for (const auto& line : lines) {
     toy.line = line;
-    EXPECT_TRUE(refuses<SharedError>([&] { stepper.queue({{1, 2}}); }, "synchronizing"));
+    EXPECT_TRUE(refuses<mpi::SharedError>([&] { stepper.queue({{1, 2}}); }, "synchronizing"));
   }
 }
 

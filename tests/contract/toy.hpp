@@ -25,10 +25,10 @@ class Toy : public Task {
 using LaneSamples = std::vector<std::vector<float>>;
 
 /// Returns this rank's share of the lanes, after putting empty lanes in front until there are `count`.
-inline StepInput step_of(LaneSamples lanes, int64_t count) {
+inline train::StepInput step_of(LaneSamples lanes, int64_t count) {
   lanes.insert(lanes.begin(), count - std::ssize(lanes), {});
-  StepInput step;
-  const Range mine = share(count, rig().group.rank(), rig().group.size());
+  train::StepInput step;
+  const Range mine = split_range(count, rig().group.rank(), rig().group.size());
   for (int64_t lane = mine.begin; lane < mine.end; ++lane) {
     step.plan.lanes.push_back({.lane = lane});
     Batch& batch = step.batches.emplace_back(Batch{.samples = std::ssize(lanes[lane]),
@@ -42,8 +42,8 @@ inline StepInput step_of(LaneSamples lanes, int64_t count) {
 /// A replica that takes steps of plain SGD at learning rate 1.
 class Stepper {
  public:
-  Stepper(Task& task, int64_t lanes, ReplicaOptions options = {},
-          Communicator& communicator = rig().communicator)
+  Stepper(Task& task, int64_t lanes, train::ReplicaOptions options = {},
+          comm::Communicator& communicator = rig().communicator)
       : lanes_(std::max<int64_t>(lanes, rig().group.size())),
         replica_(task, plain(std::move(options), lanes_), rig().device, communicator, rig().group,
                  fixed_point_bits_) {}
@@ -52,7 +52,7 @@ class Stepper {
   [[nodiscard]] int64_t lane(int64_t listed, int64_t of) const { return lanes_ - of + listed; }
 
   void queue(const LaneSamples& lanes) {
-    PhaseClock clock;
+    telemetry::PhaseClock clock;
     replica_.run_lanes(step_of(lanes, lanes_), /*measure_noise=*/true, clock);
     replica_.reduce();
     replica_.update(1);
@@ -62,21 +62,21 @@ class Stepper {
   void begin_graphs() { replica_.executor().begin_graphs({}); }
   [[nodiscard]] std::string graph_failure() { return replica_.executor().graph_failure().value_or(""); }
 
-  StepResult step(const LaneSamples& lanes) {
+  train::StepResult step(const LaneSamples& lanes) {
     queue(lanes);
     return replica_.take_results().back();
   }
 
  private:
-  static ReplicaOptions plain(ReplicaOptions options, int64_t lanes) {
+  static train::ReplicaOptions plain(train::ReplicaOptions options, int64_t lanes) {
     options.step.optim = {.name = "sgd", .momentum = 0};
     options.step.lanes = lanes;
     return options;
   }
 
   int64_t lanes_;
-  int64_t fixed_point_bits_ = Progress().fixed_point_bits;
-  Replica replica_;
+  int64_t fixed_point_bits_ = run::Progress().fixed_point_bits;
+  train::Replica replica_;
 };
 
 }  // namespace dtrain

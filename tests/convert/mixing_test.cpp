@@ -5,11 +5,11 @@
 #include "dtrain/core/random.hpp"
 #include "support.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 namespace {
 
 TEST(Mixing, EveryShardGetsItsShareOfEveryStratum) {
-  Generator random(RandomKey(4));
+  RandomGenerator random(RandomKey(4));
   for (int round = 0; round < 100; ++round) {
     const int64_t shards = 1 + random.below(9);
     std::vector<int64_t> strata(random.below(300));
@@ -19,7 +19,7 @@ TEST(Mixing, EveryShardGetsItsShareOfEveryStratum) {
     std::iota(samples.begin(), samples.end(), 0);
 
     std::vector<int64_t> all;
-    for (const std::vector<int64_t>& shard : mix(samples, strata, shards)) {
+    for (const std::vector<int64_t>& shard : stratified_shards(samples, strata, shards)) {
       all.insert(all.end(), shard.begin(), shard.end());
       for (int64_t stratum = 0; stratum < 6; ++stratum) {
         const int64_t here =
@@ -33,4 +33,4 @@ TEST(Mixing, EveryShardGetsItsShareOfEveryStratum) {
 }
 
 }  // namespace
-}  // namespace dtrain
+}  // namespace dtrain::convert

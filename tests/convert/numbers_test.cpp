@@ -5,7 +5,7 @@
 #include "dtrain/core/random.hpp"
 #include "support.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 namespace {
 
 std::string written(int64_t cents, std::string_view thousands, char point) {
@@ -17,15 +17,15 @@ std::string written(int64_t cents, std::string_view thousands, char point) {
 TEST(WrittenNumbers, EveryFormatGivesTheSameValueAndRevealsItsDecimalMark) {
   const std::vector<std::pair<std::string, char>> ways = {{"", '.'},  {",", '.'}, {"'", '.'},     {"", ','},
                                                           {".", ','}, {" ", ','}, {"\u202f", ','}};
-  Generator random(RandomKey(8));
+  RandomGenerator random(RandomKey(8));
   for (int trial = 0; trial < 2000; ++trial) {
     const int64_t cents = random.below(int64_t{2} << random.below(40)) * (trial % 2 == 0 ? 1 : -1);
     for (const auto& [thousands, point] : ways) {
       const std::string text = written(cents, thousands, point);
-      ASSERT_EQ(parse_written_number(text, point), static_cast<double>(cents) / 100) << text;
-      DecimalSigns signs;
+      ASSERT_EQ(parse_localized_number(text, point), static_cast<double>(cents) / 100) << text;
+      DecimalMarks signs;
       signs.add(text, "here");
-      ASSERT_EQ(signs.settle(/*commas_are_usual=*/true), point) << text;
+      ASSERT_EQ(signs.resolve(/*commas_are_usual=*/true), point) << text;
     }
   }
 }
@@ -33,17 +33,18 @@ TEST(WrittenNumbers, EveryFormatGivesTheSameValueAndRevealsItsDecimalMark) {
 TEST(WrittenNumbers, MarksInTheWrongPlacesMakeNoNumber) {
   for (const char* text :
        {"1,23,456", "12,34", ",123", "0,123", "1234,567", "1,234,", "1.2.3", "1 234", "e5", "-"}) {
-    EXPECT_EQ(parse_written_number(text, '.'), std::nullopt) << text;
+    EXPECT_EQ(parse_localized_number(text, '.'), std::nullopt) << text;
   }
 }
 
 TEST(WrittenNumbers, ThreeDigitsAfterAMarkAreAmbiguousUntilAnotherCellDecides) {
-  DecimalSigns signs;
+  DecimalMarks signs;
   signs.add("1,234", "t.csv:2");
-  EXPECT_TRUE(refuses([&] { return signs.settle(/*commas_are_usual=*/false); }, "'1,234' at t.csv:2 may be"));
+  EXPECT_TRUE(
+      refuses([&] { return signs.resolve(/*commas_are_usual=*/false); }, "'1,234' at t.csv:2 may be"));
   signs.add("0,5", "t.csv:3");
-  EXPECT_EQ(signs.settle(/*commas_are_usual=*/false), ',');
+  EXPECT_EQ(signs.resolve(/*commas_are_usual=*/false), ',');
 }
 
 }  // namespace
-}  // namespace dtrain
+}  // namespace dtrain::convert

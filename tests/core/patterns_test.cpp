@@ -8,16 +8,16 @@ namespace dtrain {
 namespace {
 
 TEST(Patterns, TakeAModuleWholeAndNotItsNamesakes) {
-  EXPECT_TRUE(matches("layer1", "layer1.0.bn1.weight"));
-  EXPECT_TRUE(matches("layer1.", "layer1.0.bn1.weight"));
-  EXPECT_TRUE(matches("*.bn?", "layer1.0.bn1.weight"));
-  EXPECT_TRUE(matches("layer[12]", "layer2.weight"));
-  EXPECT_FALSE(matches("layer1", "layer10.weight"));
-  EXPECT_FALSE(matches("bn1", "layer1.0.bn1.weight"));
+  EXPECT_TRUE(matches_pattern("layer1", "layer1.0.bn1.weight"));
+  EXPECT_TRUE(matches_pattern("layer1.", "layer1.0.bn1.weight"));
+  EXPECT_TRUE(matches_pattern("*.bn?", "layer1.0.bn1.weight"));
+  EXPECT_TRUE(matches_pattern("layer[12]", "layer2.weight"));
+  EXPECT_FALSE(matches_pattern("layer1", "layer10.weight"));
+  EXPECT_FALSE(matches_pattern("bn1", "layer1.0.bn1.weight"));
 }
 
 TEST(Patterns, WithoutWildcardsMatchWhenTheirPartsBeginTheName) {
-  Generator random{RandomKey(1)};
+  RandomGenerator random{RandomKey(1)};
   const auto draw = [&] {
     std::vector<std::string> parts(1 + random.below(3));
     for (std::string& part : parts) part = std::string(1 + random.below(2), '1');
@@ -26,7 +26,7 @@ TEST(Patterns, WithoutWildcardsMatchWhenTheirPartsBeginTheName) {
   for (int i = 0; i < 500; ++i) {
     const std::vector<std::string> pattern = draw();
     const std::vector<std::string> name = draw();
-    EXPECT_EQ(matches(join(pattern, "."), join(name, ".")),
+    EXPECT_EQ(matches_pattern(join(pattern, "."), join(name, ".")),
               std::ranges::mismatch(pattern, name).in1 == pattern.end());
   }
 }

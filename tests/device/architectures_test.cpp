@@ -1,4 +1,4 @@
-#include "dtrain/device/architectures.hpp"
+#include "device/architectures.hpp"
 
 #include "support.hpp"
 
@@ -14,7 +14,7 @@ constexpr std::string_view kVoltaFlags =
     "-gencode;arch=compute_70,code=sm_70;-gencode;arch=compute_75,code=sm_75";
 
 bool is_accepted(int capability, std::string_view flags, size_t cudnn = 91002) {
-  const auto error = attempt([&] {
+  const auto error = catch_exception([&] {
     require_supported({.name = "GPU", .capability = capability},
                       {.libtorch_flags = flags, .cudnn_version = cudnn});
   });

@@ -1,4 +1,4 @@
-#include "dtrain/device/heap.hpp"
+#include "device/heap.hpp"
 
 #include <algorithm>
 #include <span>
@@ -14,17 +14,17 @@ constexpr size_t kMebibyte = size_t{1} << 20;
 
 /// Allocates and frees at random. Each block is filled with a byte that it must still hold when it is freed.
 void churn(Heap& heap, int64_t seed) {
-  Generator random{RandomKey(seed)};
+  RandomGenerator random{RandomKey(seed)};
   std::vector<std::pair<std::span<uint8_t>, uint8_t>> held(20);
   for (int64_t round = 0; round < 620; ++round) {
     auto& [block, mark] = held[round < 600 ? random.below(20) : round - 600];
     if (!block.empty()) {
       EXPECT_EQ(std::ranges::count(block, mark), std::ssize(block));
-      EXPECT_TRUE(heap.give_back(block.data()));
+      EXPECT_TRUE(heap.deallocate(block.data()));
     }
     if (round >= 600) continue;
     const size_t bytes = 1 + random.below(int64_t{1} << random.below(19));
-    block = {static_cast<uint8_t*>(heap.take(bytes)), bytes};
+    block = {static_cast<uint8_t*>(heap.allocate(bytes)), bytes};
     ASSERT_NE(block.data(), nullptr);
     EXPECT_EQ(reinterpret_cast<uintptr_t>(block.data()) % 64, 0);
     mark = static_cast<uint8_t>(random.below(256));
@@ -39,7 +39,7 @@ TEST(Heap, BlocksNeverOverlapAndMergeAgain) {
     churn(heap, 2);
   }
   const size_t size = heap.size();
-  EXPECT_NE(heap.take(size - 64), nullptr);
+  EXPECT_NE(heap.allocate(size - 64), nullptr);
   EXPECT_EQ(heap.size(), size);
 }
 
@@ -53,14 +53,14 @@ TEST(Heap, RepeatingTheSameWorkDoesNotGrowTheHeap) {
 
 TEST(Heap, RefusesBlocksThatDoNotFitOrAreNotItsOwn) {
   Heap heap(8 * kMebibyte);
-  void* const block = heap.take(5 * kMebibyte);
-  EXPECT_EQ(heap.take(5 * kMebibyte), nullptr);
-  EXPECT_EQ(heap.take(SIZE_MAX), nullptr);
+  void* const block = heap.allocate(5 * kMebibyte);
+  EXPECT_EQ(heap.allocate(5 * kMebibyte), nullptr);
+  EXPECT_EQ(heap.allocate(SIZE_MAX), nullptr);
   int other = 0;
-  EXPECT_FALSE(heap.give_back(&other));
-  EXPECT_FALSE(heap.give_back(nullptr));
-  EXPECT_TRUE(heap.give_back(block));
-  EXPECT_EQ(heap.take(7 * kMebibyte), block);
+  EXPECT_FALSE(heap.deallocate(&other));
+  EXPECT_FALSE(heap.deallocate(nullptr));
+  EXPECT_TRUE(heap.deallocate(block));
+  EXPECT_EQ(heap.allocate(7 * kMebibyte), block);
 }
 
 }  // namespace

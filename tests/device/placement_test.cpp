@@ -1,4 +1,4 @@
-#include "dtrain/device/placement.hpp"
+#include "device/placement.hpp"
 
 #include <vector>
 

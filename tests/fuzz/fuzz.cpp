@@ -20,16 +20,16 @@ constexpr const char* kWork = "work";
 void write_parts(std::string_view input, std::initializer_list<const char*> names) {
   for (const char* name : names) {
     const size_t end = name == *std::rbegin(names) ? input.size() : std::min(input.find('\f'), input.size());
-    File(name, File::Mode::replace).write(input.substr(0, end));
+    io::File(name, io::File::Mode::replace).write(input.substr(0, end));
     input.remove_prefix(std::min(end + 1, input.size()));
   }
 }
 
-void with_context(const std::function<void(Intake&)>& work) {
+void with_context(const std::function<void(convert::ImportContext&)>& work) {
   fs::remove_all(kWork);
-  make_folder(kWork);
-  Meter progress;
-  Intake context({.folder = kWork, .key = RandomKey(), .skips_bad = true}, progress);
+  io::make_folder(kWork);
+  convert::ConversionProgress progress;
+  convert::ImportContext context({.folder = kWork, .key = RandomKey(), .skips_bad = true}, progress);
   try {
     work(context);
   } catch (const InputError&) {
@@ -37,53 +37,54 @@ void with_context(const std::function<void(Intake&)>& work) {
   }
 }
 
-void import(std::unique_ptr<Importer> (*make)(), const std::vector<std::string>& words) {
-  const std::unique_ptr<Importer> importer = make();
-  Keys keys;
+void import(std::unique_ptr<convert::Importer> (*make)(), const std::vector<std::string>& words) {
+  const std::unique_ptr<convert::Importer> importer = make();
+  config::Keys keys;
   importer->declare(keys);
-  const CommandLine line = parse_command_line(words, keys);
+  const config::CommandLine line = config::parse_command_line(words, keys);
   keys.apply(line.settings);
-  with_context([&](Intake& context) {
+  with_context([&](convert::ImportContext& context) {
     importer->read({.sources = {line.operands.begin(), line.operands.end()}}, context);
   });
 }
 
 void fuzz_tables(std::string_view input) {
   write_parts(input, {"table"});
-  import(make_table_importer, {"table", "--target", "y", "--tokens", "char"});
+  import(convert::make_table_importer, {"table", "--target", "y", "--tokens", "char"});
 }
 
 void fuzz_lexicon(std::string_view input) {
   write_parts(input, {"lexicon"});
-  import(make_lexicon_importer, {"lexicon", "--no-stress"});
+  import(convert::make_lexicon_importer, {"lexicon", "--no-stress"});
 }
 
 void fuzz_arrays(std::string_view input) {
   write_parts(input, {"x.npy", "y.npy"});
-  if (input.starts_with('\0')) return import(make_idx_importer, {"x.npy", "y.npy", "--classes", "a,b,c"});
-  import(make_hdf5_importer, {"x.npy", "y.npy"});
+  if (input.starts_with('\0'))
+    return import(convert::make_idx_importer, {"x.npy", "y.npy", "--classes", "a,b,c"});
+  import(convert::make_hdf5_importer, {"x.npy", "y.npy"});
 }
 
 /// Fuzzes the readers of speech manifests. No audio is decoded.
 void fuzz_speech(std::string_view input) {
   write_parts(input, {"kaldi/wav.scp", "kaldi/text", "kaldi/segments"});
   write_parts(input, {"manifest"});
-  with_context([&](Intake& context) {
-    Corpus corpus{.intake = context};
-    read_source(input.find('\f') == std::string_view::npos ? "manifest" : "kaldi", corpus);
+  with_context([&](convert::ImportContext& context) {
+    convert::Corpus corpus{.context = context};
+    convert::read_utterances(input.find('\f') == std::string_view::npos ? "manifest" : "kaldi", corpus);
   });
 }
 
 void fuzz_boxes(std::string_view input) {
   if (input.starts_with('{')) {
     write_parts(input, {"coco.json"});
-    import(make_coco_importer, {"coco.json", "set/images"});
+    import(convert::make_coco_importer, {"coco.json", "set/images"});
   } else if (input.starts_with('<')) {
     write_parts(input, {"set/Annotations/a.xml"});
-    import(make_voc_importer, {"set"});
+    import(convert::make_voc_importer, {"set"});
   } else {
     write_parts(input, {"set/labels/a.txt"});
-    import(make_yolo_importer, {"set/data.yaml"});
+    import(convert::make_yolo_importer, {"set/data.yaml"});
   }
 }
 
@@ -91,8 +92,8 @@ template <class Value>
 void read_as(const std::string& text) {
   try {
     Value value{};
-    values::read(text, value);
-    values::write(value);
+    config::values::read(text, value);
+    config::values::write(value);
   } catch (const InputError&) {
     return;
   }
@@ -100,15 +101,15 @@ void read_as(const std::string& text) {
 
 void fuzz_config(std::string_view input) {
   write_parts(input, {"config"});
-  Settings settings;
+  config::Settings settings;
   try {
-    settings = read_ini("config");
+    settings = config::read_ini("config");
   } catch (const InputError&) {
     return;
   }
-  for (const Setting& setting : settings) {
-    for (const auto read :
-         {read_as<bool>, read_as<int64_t>, read_as<std::vector<double>>, read_as<fs::path>, read_as<Span>}) {
+  for (const config::Setting& setting : settings) {
+    for (const auto read : {read_as<bool>, read_as<int64_t>, read_as<std::vector<double>>, read_as<fs::path>,
+                            read_as<Duration>}) {
       read(setting.value);
     }
   }
@@ -120,12 +121,12 @@ void fuzz_exif(std::string_view input) {
 
 /// Creates the files that a fuzzed input may refer to.
 void make_fixtures() {
-  for (const char* folder : {"kaldi", "set/images", "set/labels", "set/Annotations"}) make_folder(folder);
-  images::Picture picture({.width = 4, .height = 3});
-  std::fill_n(picture.row(0), picture.size().bytes(), 0);
-  write_atomically("set/images/a.jpg", text_of(images::encode_jpeg(picture.view(), 50)));
-  write_atomically("set/data.yaml", "train: images\nnames: [a, b]\n");
-  write_atomically("a.wav", "");
+  for (const char* folder : {"kaldi", "set/images", "set/labels", "set/Annotations"}) io::make_folder(folder);
+  images::Image image({.width = 4, .height = 3});
+  std::fill_n(image.row(0), image.size().bytes(), 0);
+  io::write_atomically("set/images/a.jpg", as_text(images::encode_jpeg(image.view(), 50)));
+  io::write_atomically("set/data.yaml", "train: images\nnames: [a, b]\n");
+  io::write_atomically("a.wav", "");
 }
 
 using Target = void (*)(std::string_view);

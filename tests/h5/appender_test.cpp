@@ -52,20 +52,20 @@ TEST(Appender, RowsOfAnySizeComeBackInOrderOnceItIsClosed) {
   Appender out(path);
   for (const Range part : {Range{0, 30'000}, Range{30'000, 30'000}, Range{30'000, 90'000}}) {
     const auto bytes = std::as_bytes(std::span(all).subspan(part.begin, part.size()));
-    out.append("single", Element::int64, {}, bytes);
-    out.append("output/values", Element::int64, Numbers{2, 3}, bytes);
-    out.append("larger_than_a_chunk", Element::int64, Numbers{3, 10'000}, bytes);
+    out.append("single", ElementType::int64, {}, bytes);
+    out.append("output/values", ElementType::int64, Numbers{2, 3}, bytes);
+    out.append("larger_than_a_chunk", ElementType::int64, Numbers{3, 10'000}, bytes);
   }
-  out.append("none", Element::float32, Numbers{4, 0}, {});
+  out.append("none", ElementType::float32, Numbers{4, 0}, {});
   EXPECT_FALSE(fs::exists(path));
   out.close();
 
   const Reader file(path);
-  EXPECT_EQ(file.array("single").shape(), Numbers{90'000});
-  EXPECT_EQ(file.array("output/values").shape(), (Numbers{15'000, 2, 3}));
-  EXPECT_EQ(file.array("none").shape(), (Numbers{0, 4, 0}));
+  EXPECT_EQ(file.open_array("single").shape(), Numbers{90'000});
+  EXPECT_EQ(file.open_array("output/values").shape(), (Numbers{15'000, 2, 3}));
+  EXPECT_EQ(file.open_array("none").shape(), (Numbers{0, 4, 0}));
   for (const char* name : {"single", "output/values", "larger_than_a_chunk"}) {
-    EXPECT_EQ(file.integers(name), all) << name;
+    EXPECT_EQ(file.read_integers(name), all) << name;
   }
 }
 
@@ -99,12 +99,13 @@ TEST(Appender, RefusesRowsThatDoNotFitAndPathsThatCannotBeFiles) {
   const Scratch scratch;
   const std::vector<std::byte> bytes(24);
   Appender out(scratch.path() / "out.h5");
-  out.append("x", Element::int32, Numbers{3}, bytes);
+  out.append("x", ElementType::int32, Numbers{3}, bytes);
   EXPECT_TRUE(
-      refuses<Error>([&] { out.append("x", Element::int32, Numbers{2}, bytes); }, "one type and shape"));
+      refuses<Error>([&] { out.append("x", ElementType::int32, Numbers{2}, bytes); }, "one type and shape"));
   EXPECT_TRUE(
-      refuses<Error>([&] { out.append("x", Element::int8, Numbers{3}, bytes); }, "one type and shape"));
-  EXPECT_TRUE(refuses<Error>([&] { out.append("y", Element::int32, Numbers{4}, bytes); }, "not whole rows"));
+      refuses<Error>([&] { out.append("x", ElementType::int8, Numbers{3}, bytes); }, "one type and shape"));
+  EXPECT_TRUE(
+      refuses<Error>([&] { out.append("y", ElementType::int32, Numbers{4}, bytes); }, "not whole rows"));
   EXPECT_TRUE(refuses([&] { Appender(scratch.path()).close(); }, "it is a folder"));
   EXPECT_TRUE(refuses([&] { Appender(scratch.path() / "no/out.h5").close(); }, "No such file"));
 }
@@ -115,7 +116,7 @@ TEST(Appender, AFullDiskIsAnErrorThatLeavesTheOldFileAlone) {
   const auto write = [&] {
     Appender out(path);
     for (int i = 0; i < 20; ++i) {
-      out.append("x", Element::uint8, {}, std::vector<std::byte>(10'000));
+      out.append("x", ElementType::uint8, {}, std::vector<std::byte>(10'000));
       out.append_texts("text", Texts(100, std::string(100, 'x')));
     }
     out.close();
@@ -124,10 +125,10 @@ TEST(Appender, AFullDiskIsAnErrorThatLeavesTheOldFileAlone) {
     const SizeLimit limit(bytes);
     EXPECT_TRUE(refuses<Error>(write, "Check the free space"));
   }
-  EXPECT_EQ(read_file(path), "old");
+  EXPECT_EQ(io::read_file(path), "old");
   EXPECT_EQ(std::distance(fs::directory_iterator(scratch.path()), {}), 1);
   write();
-  EXPECT_EQ(Reader(path).array("x").shape(), Numbers{200'000});
+  EXPECT_EQ(Reader(path).open_array("x").shape(), Numbers{200'000});
 }
 
 }  // namespace

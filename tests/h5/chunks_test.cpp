@@ -34,7 +34,7 @@ Handle enumeration(hid_t base) {
   return type;
 }
 
-Handle any_type(Generator& random) {
+Handle any_type(RandomGenerator& random) {
   const std::array types = {H5T_STD_I8LE,   H5T_STD_U8BE,   H5T_STD_I16BE,  H5T_STD_U16LE,
                             H5T_STD_I32LE,  H5T_STD_U32BE,  H5T_STD_I64BE,  H5T_STD_U64LE,
                             H5T_IEEE_F32LE, H5T_IEEE_F32BE, H5T_IEEE_F64LE, H5T_IEEE_F64BE};
@@ -45,7 +45,7 @@ Handle any_type(Generator& random) {
 }
 
 /// Adds a random, non-empty selection of gzip, shuffle and fletcher32, in random order.
-void add_any_filters(hid_t properties, Generator& random) {
+void add_any_filters(hid_t properties, RandomGenerator& random) {
   std::array order = {0, 1, 2};
   random.shuffle(std::span<int>(order));
   for (const int filter : std::span(order).first(1 + random.below(3))) {
@@ -55,7 +55,7 @@ void add_any_filters(hid_t properties, Generator& random) {
   }
 }
 
-Bytes noise(size_t size, Generator& random) {
+Bytes noise(size_t size, RandomGenerator& random) {
   Bytes bytes(size);
   // All-zero and all-one bytes are the edge cases of fletcher32, so make them common.
   const int64_t kind = random.below(6);
@@ -95,7 +95,7 @@ class Chunked : public testing::Test {
 
   Array reopen() {
     dataset = Handle();
-    return Reader(path).array("x");
+    return Reader(path).open_array("x");
   }
 
   /// Reads rows as bytes, giving every NaN the same bits, since HDF5's NaN bits vary by version.
@@ -108,7 +108,7 @@ class Chunked : public testing::Test {
     } else {
       array.read_rows(rows, array.element(), bytes);
     }
-    for (size_t at = 0; array.element() == Element::float32 && at < bytes.size(); at += sizeof(float)) {
+    for (size_t at = 0; array.element() == ElementType::float32 && at < bytes.size(); at += sizeof(float)) {
       float value = 0;
       std::memcpy(&value, &bytes[at], sizeof value);
       if (std::isnan(value)) std::memset(&bytes[at], 0xff, sizeof value);
@@ -130,7 +130,7 @@ class Chunked : public testing::Test {
 TEST_F(Chunked, AnyRowsOfAnyLayoutAreWhatTheLibraryReads) {
   for (int seed = 0; seed < 600 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
-    Generator random{RandomKey(seed)};
+    RandomGenerator random{RandomKey(seed)};
     const Handle type = any_type(random);
     const size_t width = H5Tget_size(type.get());
     Sizes shape;
@@ -156,7 +156,7 @@ TEST_F(Chunked, AnyRowsOfAnyLayoutAreWhatTheLibraryReads) {
     if (random.below(20) > 0) write(start, count, noise(written, random).data());
 
     const Array array = reopen();
-    ASSERT_TRUE(array.unpacks_in_parallel());
+    ASSERT_TRUE(array.decompresses_in_parallel());
     const int64_t rows = array.shape()[0];
     for (int i = 0; i < 4; ++i) {
       const int64_t begin = random.below(rows);
@@ -185,7 +185,7 @@ TEST_F(Chunked, AChunkThatSkippedAFilterIsReadWithoutIt) {
   H5Dwrite_chunk(dataset.get(), H5P_DEFAULT, 0b10, Sizes{0, 0}.data(), stored.size(), stored.data());
   H5Dwrite_chunk(dataset.get(), H5P_DEFAULT, 0b11, Sizes{1, 0}.data(), stored.size(), stored.data());
   std::vector<uint16_t> values(4);
-  reopen().read_rows({.begin = 0, .end = 2}, Element::uint16, std::as_writable_bytes(std::span(values)));
+  reopen().read_rows({.begin = 0, .end = 2}, ElementType::uint16, std::as_writable_bytes(std::span(values)));
   EXPECT_EQ(values, (std::vector<uint16_t>{0x0103, 0x0204, 0x0102, 0x0304}));
 }
 
@@ -206,9 +206,9 @@ TEST_F(Chunked, WhatOnlyTheLibraryCanUnpackIsLeftToIt) {
     });
     write({0}, {5}, values.data());
     const Array array = reopen();
-    EXPECT_FALSE(array.unpacks_in_parallel());
+    EXPECT_FALSE(array.decompresses_in_parallel());
     std::vector<int32_t> found(5);
-    array.read_rows({.begin = 0, .end = 5}, Element::int32, std::as_writable_bytes(std::span(found)));
+    array.read_rows({.begin = 0, .end = 5}, ElementType::int32, std::as_writable_bytes(std::span(found)));
     EXPECT_EQ(found, values);
   }
 }

@@ -10,9 +10,9 @@
 
 #include "dtrain/core/parallel.hpp"
 #include "dtrain/core/random.hpp"
-#include "dtrain/core/scratch.hpp"
 #include "dtrain/core/units.hpp"
 #include "dtrain/h5/file.hpp"
+#include "dtrain/io/scratch_folder.hpp"
 
 namespace dtrain::h5 {
 namespace {
@@ -44,7 +44,7 @@ void write_volumes(const fs::path& path) {
   const Handle one(H5Screate_simple(4, kSample.data(), nullptr));
   const Handle dataset(
       H5Dcreate2(file.get(), "x", H5T_NATIVE_FLOAT, all.get(), H5P_DEFAULT, properties.get(), H5P_DEFAULT));
-  Generator random{RandomKey()};
+  RandomGenerator random{RandomKey()};
   std::vector<double> values(kValues);
   for (int64_t sample = 0; sample < kSamples; ++sample) {
     double phase = random.uniform();
@@ -76,10 +76,10 @@ Timing timed(const Read& read, int64_t threads) {
 }
 
 void measure() {
-  const ScratchFolder folder(fs::temp_directory_path(), "dtrain-read-rate");
+  const io::ScratchFolder folder(fs::temp_directory_path(), "dtrain-read-rate");
   const fs::path path = folder.path() / "volumes.h5";
   write_volumes(path);
-  const Array array = Reader(path).array("x");
+  const Array array = Reader(path).open_array("x");
   const Handle access(H5Pcreate(H5P_FILE_ACCESS));
   H5Pset_file_locking(access.get(), /*use_file_locking=*/false, /*ignore_when_disabled=*/true);
   const Handle file(H5Fopen(path.c_str(), H5F_ACC_RDONLY, access.get()));
@@ -93,7 +93,7 @@ void measure() {
             H5P_DEFAULT, out.data());
   };
   const Read by_array = [&](int64_t sample, std::span<std::byte> out) {
-    array.read_rows({.begin = sample, .end = sample + 1}, Element::float32, out);
+    array.read_rows({.begin = sample, .end = sample + 1}, ElementType::float32, out);
   };
   // Only the part of h5::Array's read that holds the HDF5 lock: fetching the compressed bytes.
   const Read fetch = [&](int64_t sample, std::span<std::byte>) {
@@ -106,7 +106,7 @@ void measure() {
   };
 
   for (const int64_t threads : {1, 2}) {
-    fmt::print("{}: {:.0f} samples/s by the library, {:.0f} by dtrain\n", counted(threads, "thread"),
+    fmt::print("{}: {:.0f} samples/s by the library, {:.0f} by dtrain\n", pluralize(threads, "thread"),
                kSamples / timed(by_library, threads).seconds, kSamples / timed(by_array, threads).seconds);
   }
   fmt::print("{:.1f}% of dtrain's CPU time is under the lock\n",

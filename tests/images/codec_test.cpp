@@ -50,7 +50,7 @@ Bytes jpeg_of(Size size, const JpegKind& kind) {
                                      8,   0,   1,   1,   0x12, 0, 3,   0,   0, 0,  1, 0, kind.orientation};
   jpeg_write_marker(&state, JPEG_APP0 + 1, exif.data(), exif.size());
   // The source is twice as wide, so that a row has enough bytes for four CMYK channels.
-  Picture source = noise({.width = 2 * size.width, .height = size.height});
+  Image source = noise({.width = 2 * size.width, .height = size.height});
   for (int64_t y = 0; y < size.height; ++y) {
     uint8_t* row = source.row(y);
     jpeg_write_scanlines(&state, &row, 1);
@@ -74,9 +74,11 @@ Bytes png_of(Size size) {
   return bytes;
 }
 
-Size any_size(Generator& random) { return {.width = 1 + random.below(120), .height = 1 + random.below(120)}; }
+Size any_size(RandomGenerator& random) {
+  return {.width = 1 + random.below(120), .height = 1 + random.below(120)};
+}
 
-Region any_region(Size whole, Generator& random) {
+Region any_region(Size whole, RandomGenerator& random) {
   const int64_t left = random.below(whole.width);
   const int64_t top = random.below(whole.height);
   return {.left = left,
@@ -85,7 +87,7 @@ Region any_region(Size whole, Generator& random) {
                    .height = 1 + random.below(whole.height - top)}};
 }
 
-Bytes any_file(Generator& random) {
+Bytes any_file(RandomGenerator& random) {
   constexpr auto kSamplings = std::to_array<std::pair<int, int>>(
       {{1, 1}, {2, 1}, {1, 2}, {2, 2}, {2, 2}, {4, 1}, {3, 1}, {1, 4}, {3, 2}});
   constexpr std::array kColours = {JCS_YCbCr, JCS_YCbCr, JCS_YCbCr, JCS_GRAYSCALE, JCS_RGB, JCS_YCCK};
@@ -102,12 +104,12 @@ Bytes any_file(Generator& random) {
 
 TEST(Codec, ARegionHasTheSamePixelsAsTheWholeImage) {
   for (int64_t seed = 0; seed < 400; ++seed) {
-    Generator random{RandomKey(seed)};
+    RandomGenerator random{RandomKey(seed)};
     const Bytes file = any_file(random);
-    const Picture whole = EncodedPicture(file).decode();
+    const Image whole = EncodedImage(file).decode();
     for (int i = 0; i < 12; ++i) {
       const Region region = any_region(whole.size(), random);
-      ASSERT_TRUE(same(EncodedPicture(file).decode(region).view(), whole.view().part(region)))
+      ASSERT_TRUE(same(EncodedImage(file).decode(region).view(), whole.view().subview(region)))
           << "seed " << seed << ", region " << i;
     }
   }
@@ -120,7 +122,7 @@ TEST(Codec, AFileCutShortAnywhereIsRefused) {
        {std::pair{jpeg_of(size, {}), 2}, std::pair{jpeg_of(size, {.progressive = true}), 0},
         std::pair{png_of(size), 12}}) {
     for (size_t length = 0; length < file.size() - spare; ++length) {
-      ASSERT_TRUE(refuses([&] { return EncodedPicture(std::span(file).first(length)).decode(); }, "it is "))
+      ASSERT_TRUE(refuses([&] { return EncodedImage(std::span(file).first(length)).decode(); }, "it is "))
           << length << " of " << file.size() << " bytes";
     }
   }
@@ -129,15 +131,15 @@ TEST(Codec, AFileCutShortAnywhereIsRefused) {
 TEST(Codec, DamageAnywhereGivesPixelsOrAnInputError) {
   int64_t refused = 0;
   for (int64_t seed = 0; seed < 1000; ++seed) {
-    Generator random{RandomKey(seed)};
+    RandomGenerator random{RandomKey(seed)};
     Bytes file = any_file(random);
     // Half of the time the damage is aimed at the headers, which random positions would seldom hit.
     const int64_t reach = std::min<int64_t>(std::ssize(file), seed % 2 == 0 ? 300 : 100000);
     for (int i = 0; i < 3; ++i) file[random.below(reach)] = static_cast<std::byte>(random.below(256));
     try {
-      EncodedPicture picture(file);
-      const Region region = any_region(picture.size(), random);
-      ASSERT_EQ(std::move(picture).decode(region).size(), region.size);
+      EncodedImage image(file);
+      const Region region = any_region(image.size(), random);
+      ASSERT_EQ(std::move(image).decode(region).size(), region.size);
     } catch (const InputError&) {
       ++refused;
     }
@@ -151,35 +153,35 @@ TEST(Codec, AnImageTooWideForJpegIsRefused) {
 
 TEST(Resizer, AWindowIsPartOfTheWholeResizeOnAnyCpu) {
   for (int64_t seed = 0; seed < 300; ++seed) {
-    Generator random{RandomKey(seed)};
-    const Picture source = noise(any_size(random));
+    RandomGenerator random{RandomKey(seed)};
+    const Image source = noise(any_size(random));
     const Region from = any_region(source.size(), random);
     const Size scaled = any_size(random);
     const Region window = any_region(scaled, random);
-    const Picture whole = resize(source.view().part(from), scaled);
+    const Image whole = resize(source.view().subview(from), scaled);
     const Resizer resizer(from, scaled, window);
-    ASSERT_TRUE(resizer.needed().lies_in(source.size())) << seed;
-    const Picture part = resizer.apply(source.view().part(resizer.needed()), Instructions::portable);
-    ASSERT_TRUE(same(part.view(), whole.view().part(window))) << seed;
+    ASSERT_TRUE(resizer.input_region().is_inside(source.size())) << seed;
+    const Image part = resizer.apply(source.view().subview(resizer.input_region()), InstructionSet::portable);
+    ASSERT_TRUE(same(part.view(), whole.view().subview(window))) << seed;
   }
 }
 
 TEST(Resizer, ColorJitterAppliesItsMatrixOnAnyCpu) {
   for (int64_t seed = 0; seed < 100; ++seed) {
-    Generator random{RandomKey(seed)};
-    const Picture source = noise(any_size(random));
+    RandomGenerator random{RandomKey(seed)};
+    const Image source = noise(any_size(random));
     const Size size = any_size(random);
-    const Tint jitter{
+    const ColorJitter jitter{
         .hue = random.uniform(), .saturation = 2 * random.uniform(), .brightness = 2 * random.uniform()};
     const Resizer resizer({.size = source.size()}, size, {.size = size});
-    const View needed = source.view().part(resizer.needed());
-    Picture best(size);
-    Picture portable(size);
+    const ImageView needed = source.view().subview(resizer.input_region());
+    Image best(size);
+    Image portable(size);
     resizer.apply(needed, jitter, best.row(0), best.view().stride);
-    resizer.apply(needed, jitter, portable.row(0), portable.view().stride, Instructions::portable);
+    resizer.apply(needed, jitter, portable.row(0), portable.view().stride, InstructionSet::portable);
     ASSERT_TRUE(same(best.view(), portable.view())) << seed;
 
-    const Picture plain = resizer.apply(needed);
+    const Image plain = resizer.apply(needed);
     const auto matrix = jitter.matrix();
     for (int64_t i = 0; i < size.bytes(); ++i) {
       const auto& row = matrix.at(i % kChannels);

@@ -3,13 +3,13 @@
 #include <numeric>
 #include <set>
 
+#include "dtrain/loader/audio_features.hpp"
 #include "dtrain/loader/augment.hpp"
 #include "dtrain/loader/padding.hpp"
-#include "dtrain/loader/spectrum.hpp"
-#include "dtrain/loader/workers.hpp"
+#include "dtrain/loader/thread_pool.hpp"
 #include "support.hpp"
 
-namespace dtrain {
+namespace dtrain::loader {
 namespace {
 
 using Pixels = std::vector<float>;
@@ -38,7 +38,7 @@ TEST(Augment, CropShiftsEveryWayAndFillsWithZeros) {
 
 TEST(AudioFeatures, EachBinIsNormalisedAloneAndAConstantOneBecomesZero) {
   Pixels features = {1, 7, 10, 3, 7, -30};
-  normalize_spectrum(features, 3);
+  normalize_features(features, 3);
   EXPECT_EQ(features, (Pixels{-1, 0, 1, 1, 0, -1}));
 }
 
@@ -50,8 +50,8 @@ TEST(AudioFeatures, MasksHideWholeBandsAndRunsOfEveryWidthUpToTheirLimits) {
     Pixels features(200);
     std::iota(features.begin(), features.end(), 0);
     Pixels other = features;
-    mask_spectrum(features, 10, {.freq_masks = 1, .freq_width = 3}, RandomKey(i));
-    mask_spectrum(other, 10, {.time_masks = 1, .time_width = 0.1}, RandomKey(i));
+    spec_augment(features, 10, {.freq_masks = 1, .freq_width = 3}, RandomKey(i));
+    spec_augment(other, 10, {.time_masks = 1, .time_width = 0.1}, RandomKey(i));
     bands.insert(std::ranges::count(features, 99.5F));
     runs.insert(std::ranges::count(other, 99.5F));
   }
@@ -61,7 +61,7 @@ TEST(AudioFeatures, MasksHideWholeBandsAndRunsOfEveryWidthUpToTheirLimits) {
 
 TEST(ThreadPool, RunJobsSideBySide) {
   std::latch both(2);
-  Workers workers(2);
+  ThreadPool workers(2);
   const auto meet = [&] {
     both.arrive_and_wait();
     return std::this_thread::get_id();
@@ -72,7 +72,7 @@ TEST(ThreadPool, RunJobsSideBySide) {
 }
 
 TEST(ThreadPool, HandOnWhatAJobThrows) {
-  Workers workers(1);
+  ThreadPool workers(1);
   auto failed = workers.submit([] { throw InputError("bad sample"); });
   EXPECT_TRUE(refuses([&] { failed.get(); }, "bad sample"));
   EXPECT_EQ(workers.submit([] { return 5; }).get(), 5);
@@ -94,4 +94,4 @@ TEST(Padding, HasFewLengthsWastesLittleAndKeepsWithinItsRoom) {
 }
 
 }  // namespace
-}  // namespace dtrain
+}  // namespace dtrain::loader

@@ -2,7 +2,7 @@
 
 #include "support.hpp"
 
-namespace dtrain {
+namespace dtrain::loader {
 namespace {
 
 TEST(Mixup, SharesHaveTheMeanAndVarianceOfBeta) {
@@ -11,7 +11,7 @@ TEST(Mixup, SharesHaveTheMeanAndVarianceOfBeta) {
     double sum = 0;
     double squares = 0;
     for (int64_t i = 0; i < kDraws; ++i) {
-      const double share = mixup_share(alpha, RandomKey(1).with(i));
+      const double share = mixup_lambda(alpha, RandomKey(1).with(i));
       ASSERT_TRUE(share >= 0 && share <= 1) << share;
       sum += share;
       squares += (share - 0.5) * (share - 0.5);
@@ -22,4 +22,4 @@ TEST(Mixup, SharesHaveTheMeanAndVarianceOfBeta) {
 }
 
 }  // namespace
-}  // namespace dtrain
+}  // namespace dtrain::loader

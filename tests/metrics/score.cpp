@@ -7,13 +7,14 @@
 #include "dtrain/metrics/bleu.hpp"
 #include "dtrain/metrics/error_rate.hpp"
 
-namespace dtrain {
+namespace dtrain::metrics {
 namespace {
 
 Json score(const std::string& output, const std::string& reference) {
-  const Errors words = word_errors(output, reference);
-  const Errors characters = character_errors(output, reference);
-  Json scores = {{"words", {words.edits, words.of}}, {"characters", {characters.edits, characters.of}}};
+  const EditCounts words = word_errors(output, reference);
+  const EditCounts characters = character_errors(output, reference);
+  Json scores = {{"words", {words.edits, words.reference_length}},
+                 {"characters", {characters.edits, characters.reference_length}}};
   for (const char* tokenizer : {"13a", "intl", "none"}) {
     const BleuCounts counts = bleu_counts(output, reference, tokenizer);
     scores[tokenizer] = {{"counts", counts}, {"bleu", bleu(counts)}};
@@ -22,13 +23,13 @@ Json score(const std::string& output, const std::string& reference) {
 }
 
 }  // namespace
-}  // namespace dtrain
+}  // namespace dtrain::metrics
 
 int main() {
   try {
     for (std::string line; std::getline(std::cin, line);) {
       const dtrain::Json pair = dtrain::Json::parse(line);
-      fmt::print("{}\n", dtrain::score(pair.at("output"), pair.at("reference")).dump());
+      fmt::print("{}\n", dtrain::metrics::score(pair.at("output"), pair.at("reference")).dump());
     }
     return 0;
   } catch (const std::exception& error) {

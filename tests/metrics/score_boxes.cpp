@@ -6,7 +6,7 @@
 #include "dtrain/core/json.hpp"
 #include "dtrain/metrics/coco.hpp"
 
-namespace dtrain {
+namespace dtrain::metrics {
 namespace {
 
 Box box_in(const Json& entry) {
@@ -15,35 +15,35 @@ Box box_in(const Json& entry) {
 }
 
 Json score(const Json& annotations, const Json& results) {
-  std::map<int64_t, std::pair<coco::Picture, std::vector<Detection>>, std::greater<>> pictures;
+  std::map<int64_t, std::pair<coco::Image, std::vector<Detection>>, std::greater<>> images;
   for (const Json& one : annotations.at("annotations")) {
-    pictures[one.at("image_id")].first.truths.push_back({.box = box_in(one),
-                                                         .area = one.at("area"),
-                                                         .label = one.at("category_id"),
-                                                         .crowd = one.at("iscrowd") != 0});
+    images[one.at("image_id")].first.truths.push_back({.box = box_in(one),
+                                                       .area = one.at("area"),
+                                                       .label = one.at("category_id"),
+                                                       .crowd = one.at("iscrowd") != 0});
   }
   for (const Json& one : results) {
-    pictures[one.at("image_id")].second.push_back(
+    images[one.at("image_id")].second.push_back(
         {.box = box_in(one), .label = one.at("category_id"), .score = one.at("score")});
   }
-  std::vector<coco::Mark> marks;
-  for (auto& [id, both] : pictures) {
+  std::vector<coco::MatchResult> marks;
+  for (auto& [id, both] : images) {
     both.first.id = id;
-    std::ranges::copy(coco::mark(both.first, both.second), std::back_inserter(marks));
+    std::ranges::copy(coco::match(both.first, both.second), std::back_inserter(marks));
   }
   Json figures;
-  for (const auto& [name, value] : coco::figures(marks)) figures[name] = value;
+  for (const auto& [name, value] : coco::summarize(marks)) figures[name] = value;
   return figures;
 }
 
 }  // namespace
-}  // namespace dtrain
+}  // namespace dtrain::metrics
 
 int main(int argc, char** argv) {
   try {
     if (argc != 3) throw std::invalid_argument("give the annotations and the results.");
     const auto read = [](const char* path) { return dtrain::Json::parse(std::ifstream(path)); };
-    std::cout << dtrain::score(read(argv[1]), read(argv[2])).dump() << '\n';
+    std::cout << dtrain::metrics::score(read(argv[1]), read(argv[2])).dump() << '\n';
     return 0;
   } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';

@@ -3,7 +3,7 @@
 #include "dtrain/core/error.hpp"
 #include "dtrain/models/model.hpp"
 
-namespace dtrain {
+namespace dtrain::models {
 namespace {
 
 ModelConfig resolved_with_defaults(const std::string& name, const ModelSizes& defaults) {
@@ -31,4 +31,4 @@ TEST(PluggedInModel, NeedsAWidthForItsHeads) {
 }
 
 }  // namespace
-}  // namespace dtrain
+}  // namespace dtrain::models

@@ -1,10 +1,10 @@
-#include "dtrain/mpi/failure_detector.hpp"
+#include "mpi/failure_detector.hpp"
 
 #include <fmt/format.h>
 
 #include "support.hpp"
 
-namespace dtrain {
+namespace dtrain::mpi {
 namespace {
 
 constexpr double kTimeout = 100;
@@ -18,17 +18,17 @@ std::optional<std::pair<int, std::string>> first_failure(const std::vector<State
     for (int rank = 0; rank < (watcher == 0 ? std::ssize(states) : 1); ++rank) {
       const State state = states[rank];
       if (state == State::silent && second > 0) continue;
-      Activity activity(fmt::format("node{}", rank));
-      activity.enter("compute");
-      Beat beat = activity.beat();
+      RankStatus activity(fmt::format("node{}", rank));
+      activity.enter_phase("compute");
+      HeartbeatMessage beat = activity.heartbeat();
       beat.step = 7;
-      beat.pulses = state == State::progressing ? second : 0;
+      beat.progress_count = state == State::progressing ? second : 0;
       beat.waiting = state == State::waiting;
       beat.cpu_seconds = state == State::stuck ? 0 : second;
-      detector.hear(rank, beat);
+      detector.receive(rank, beat);
     }
-    detector.pass(1);
-    if (const auto verdict = detector.verdict(kTimeout)) return std::pair(second + 1, *verdict);
+    detector.advance_time(1);
+    if (const auto verdict = detector.failure_message(kTimeout)) return std::pair(second + 1, *verdict);
   }
   return std::nullopt;
 }
@@ -84,4 +84,4 @@ TEST(FailureDetector, OtherRanksGiveUpOnRankZeroOneAfterAnotherAndInTime) {
 }
 
 }  // namespace
-}  // namespace dtrain
+}  // namespace dtrain::mpi

@@ -2,9 +2,9 @@
 
 #include "dtrain/mpi/world.hpp"
 
-namespace dtrain {
+namespace dtrain::mpi {
 
 /// The three ranks that run these tests together.
 const World& test_world();
 
-}  // namespace dtrain
+}  // namespace dtrain::mpi

@@ -2,19 +2,20 @@
 #include "ranks.hpp"
 #include "support.hpp"
 
-namespace dtrain {
+namespace dtrain::mpi {
 namespace {
 
 TEST(Group, GathersUnequalListsInRankOrder) {
   const Group& group = test_world().all();
-  EXPECT_EQ(group.gather(std::vector<int64_t>(group.rank(), group.rank())), (std::vector<int64_t>{1, 2, 2}));
+  EXPECT_EQ(group.all_gather(std::vector<int64_t>(group.rank(), group.rank())),
+            (std::vector<int64_t>{1, 2, 2}));
 }
 
 TEST(Group, GathersTextsEvenIfSomeOrAllAreEmpty) {
   const Group& group = test_world().all();
-  EXPECT_EQ(group.gather(std::string(group.rank(), '\xff')),
+  EXPECT_EQ(group.all_gather(std::string(group.rank(), '\xff')),
             (std::vector<std::string>{"", "\xff", "\xff\xff"}));
-  EXPECT_EQ(group.gather(std::string()), std::vector<std::string>(3));
+  EXPECT_EQ(group.all_gather(std::string()), std::vector<std::string>(3));
 }
 
 TEST(Group, RankZeroGetsEachRanksBytesWhateverTheirLength) {
@@ -36,7 +37,7 @@ TEST(Group, SendingToRankZeroNeedsNoThirdRank) {
 TEST(Group, OneRanksFailureIsThrownOnAll) {
   const Group& group = test_world().all();
   try {
-    group.together([&] {
+    group.run_on_all([&] {
       if (group.rank() > 0) throw InputError("fault {}", group.rank());
     });
     ADD_FAILURE() << "nothing was thrown";
@@ -49,8 +50,8 @@ TEST(Group, OneRanksFailureIsThrownOnAll) {
 TEST(Group, UnequalSharesOfLongWorkAreAllDone) {
   const Group& group = test_world().all();
   int64_t done = 0;
-  EXPECT_TRUE(group.together_until([] { return false; }, 500L * group.rank(),
-                                   [&](int64_t i) { done += i == done ? 1 : 0; }));
+  EXPECT_TRUE(group.run_until_stopped([] { return false; }, 500L * group.rank(),
+                                      [&](int64_t i) { done += i == done ? 1 : 0; }));
   EXPECT_EQ(done, 500 * group.rank());
 }
 
@@ -58,24 +59,26 @@ TEST(Group, OneRanksWishOrFailureEndsEveryonesEndlessWork) {
   const Group& group = test_world().all();
   constexpr int64_t kEndless = int64_t{1} << 60;
   int64_t done = 0;
-  EXPECT_FALSE(group.together_until([&] { return group.rank() == 1 && done > 10; }, kEndless,
-                                    [&](int64_t) { ++done; }));
+  EXPECT_FALSE(group.run_until_stopped([&] { return group.rank() == 1 && done > 10; }, kEndless,
+                                       [&](int64_t) { ++done; }));
   const auto run_job = [&](int64_t i) {
     if (group.rank() == 2 && i == 10) throw InputError("fault");
   };
-  EXPECT_TRUE(refuses<SharedError>([&] { group.together_until([] { return false; }, kEndless, run_job); },
+  EXPECT_TRUE(refuses<SharedError>([&] { group.run_until_stopped([] { return false; }, kEndless, run_job); },
                                    "rank 2: fault"));
 }
 
 TEST(Agreement, RanksThatHaveDriftedApartStop) {
   const Group& group = test_world().all();
-  const Peers peers{.max = [&](std::span<int64_t> values) { group.max(values); },
-                    .together = [&](const std::function<void()>& work) { group.together(work); }};
+  const sampling::Collectives peers{
+      .all_reduce_max = [&](std::span<int64_t> values) { group.all_reduce_max(values); },
+      .run_on_all = [&](const std::function<void()>& work) { group.run_on_all(work); }};
   const int64_t step = group.rank() == 2 ? 1 : 0;
-  Sampler sampler({.counts = {{30}}}, Buckets({1}, {.size = 2}),
-                  {.lanes = 3, .mine = share(3, group.rank(), 3)}, peers, {.step = step, .epoch_step = step});
+  sampling::Sampler sampler({.counts = {{30}}}, sampling::Buckets({1}, {.size = 2}),
+                            {.lanes = 3, .local_lanes = split_range(3, group.rank(), 3)}, peers,
+                            {.step = step, .epoch_step = step});
   EXPECT_TRUE(refuses<SharedError>([&] { sampler.next(); }, "drifted apart"));
 }
 
 }  // namespace
-}  // namespace dtrain
+}  // namespace dtrain::mpi

@@ -8,8 +8,8 @@
 
 #include "dtrain/core/error.hpp"
 #include "dtrain/device/gpu.hpp"
-#include "dtrain/ops/cpu_kernels.hpp"
 #include "dtrain/ops/kernel_check.hpp"
+#include "ops/cpu_kernels.hpp"
 
 namespace dtrain::ops {
 namespace {
@@ -68,7 +68,7 @@ void Ops::SetUp() {
   disable_cuda_kernels();
   if (on_gpu() && device::gpu::availability().visible == 0) GTEST_SKIP() << "there is no GPU";
   if (on_cuda_kernels() && !has_cuda_kernels()) GTEST_SKIP() << "this build has no CUDA kernels";
-  if (GetParam().type == at::kBFloat16 && !device::gpu::select(device().index()).short_floats) {
+  if (GetParam().type == at::kBFloat16 && !device::gpu::select(device().index()).supports_bf16) {
     GTEST_SKIP() << "this GPU has no bf16";
   }
   at::set_num_threads(GetParam().threads);
@@ -107,7 +107,7 @@ Tensors Ops::run(const char* cuda_kernel, const std::function<Tensors()>& work) 
 Tensors Ops::train(const char* cuda_kernel, const std::function<Tensors()>& work) {
   if (!on_cuda_kernels()) return run(cuda_kernel, work);
   Tensors results;
-  note_kernel_signatures([&] { results = run(cuda_kernel, work); });
+  record_kernel_signatures([&] { results = run(cuda_kernel, work); });
   return results;
 }
 
@@ -116,7 +116,7 @@ Tensors Ops::forward(const std::function<Tensors()>& work) {
   Tensors results;
   at::autocast::set_autocast_dtype(device().type(), GetParam().type);
   at::autocast::set_autocast_enabled(device().type(), true);
-  const std::exception_ptr failure = attempt([&] { results = work(); });
+  const std::exception_ptr failure = catch_exception([&] { results = work(); });
   at::autocast::set_autocast_enabled(device().type(), false);
   at::autocast::clear_cache();
   if (failure) std::rethrow_exception(failure);
@@ -147,7 +147,7 @@ void Ops::expect_same(const Case& test) {
   const Tensors got = train(test.cuda_kernel, [&] {
     const Tensors results = forward([&] { return test.ours(ours); });
     if (!on_gpu()) {
-      EXPECT_EQ(is_fused(results[0]), test.cpu_kernel && cpu::kernels::chosen() != nullptr);
+      EXPECT_EQ(is_fused(results[0]), test.cpu_kernel && cpu::kernels::selected() != nullptr);
     }
     return with_gradients(results, ours, grad_outputs);
   });

@@ -87,7 +87,7 @@ class Ops : public testing::TestWithParam<BackEnd> {
   static void expect_same(const Case& test);
 
  private:
-  Generator random_{RandomKey(7)};
+  RandomGenerator random_{RandomKey(7)};
 };
 
 /// The fixture for tests that run only on the fp32 back ends, as their operations have no 16-bit CUDA kernel.

@@ -58,7 +58,7 @@ Tensors update_in_double(const UpdateRule& rule, const at::Tensor& start,
     if (!applied) continue;
     ++steps;
     const at::Tensor lr = by_group(input.lr, input.lr / 2);
-    if (rule.clip > 0) g = g / std::max(1.0, (norm + 1e-6) / rule.clip);
+    if (rule.max_grad_norm > 0) g = g / std::max(1.0, (norm + 1e-6) / rule.max_grad_norm);
     if (rule.kind == Kind::adamw) {
       weights = weights * (1 - (lr * decay));
     } else {
@@ -82,11 +82,11 @@ Tensors update_in_double(const UpdateRule& rule, const at::Tensor& start,
 
 Update new_update(const UpdateRule& rule, const at::Tensor& weights) {
   const auto zeros = [&](at::IntArrayRef shape) { return at::zeros(shape, weights.options()); };
-  UpdateState state{.weights = weights, .first = zeros({kArenaSize}), .steps = zeros({})};
-  if (rule.kind != Kind::sgd) state.second = zeros({kArenaSize});
-  state.average = {.decay = kAverageDecay, .values = weights.clone(), .mass = zeros({})};
-  state.groups = {{.ranges = {{.begin = 0, .end = kBorder - 5}}, .decay = 0.1},
-                  {.ranges = {{.begin = kBorder, .end = kArenaSize}}, .rate = 0.5}};
+  UpdateState state{.weights = weights, .first_moment = zeros({kArenaSize}), .steps = zeros({})};
+  if (rule.kind != Kind::sgd) state.second_moment = zeros({kArenaSize});
+  state.average = {.decay = kAverageDecay, .values = weights.clone(), .total_weight = zeros({})};
+  state.groups = {{.ranges = {{.begin = 0, .end = kBorder - 5}}, .weight_decay = 0.1},
+                  {.ranges = {{.begin = kBorder, .end = kArenaSize}}, .lr_factor = 0.5}};
   return {rule, state};
 }
 
@@ -126,10 +126,10 @@ TEST_P(FloatOps, TheUpdateClipsSkipsStepsAndAveragesByItsFormulas) {
                                          {.gradient = random_arena(2)}};
   for (const UpdateRule& rule :
        {UpdateRule{.kind = Kind::sgd},
-        {.kind = Kind::sgd, .momentum = 0.9, .clip = 100},
+        {.kind = Kind::sgd, .momentum = 0.9, .max_grad_norm = 100},
         {.kind = Kind::sgd, .momentum = 0.9, .nesterov = true},
         {.kind = Kind::adam, .momentum = 0, .beta2 = 0.98, .epsilon = 1e-2},
-        {.kind = Kind::adamw, .momentum = 0.9, .beta2 = 0.999, .epsilon = 1e-8, .clip = 100}}) {
+        {.kind = Kind::adamw, .momentum = 0.9, .beta2 = 0.999, .epsilon = 1e-8, .max_grad_norm = 100}}) {
     disable_cuda_kernels();
     new_update(rule, placed(start));
     turn_kernels_on(on_cuda_kernels());

@@ -6,9 +6,9 @@
 #include <torch/csrc/autograd/autograd.h>
 
 #include "back_ends.hpp"
-#include "dtrain/ops/aten.hpp"
-#include "dtrain/ops/cpu_kernels.hpp"
 #include "dtrain/ops/gradients.hpp"
+#include "ops/aten.hpp"
+#include "ops/cpu_kernels.hpp"
 #include "support.hpp"
 
 namespace dtrain::ops {
@@ -102,8 +102,8 @@ TEST_P(FloatOps, DepthwiseEqualsATen) {
   for (int round = 0; round < rounds(20, 2); ++round) {
     const int64_t channels = 16 * up_to(4);
     const auto call = [](auto op, const Tensors& t) { return op(t[0], t[1], t[2]); };
-    expect_same({.ours = with(depthwise, call),
-                 .aten = with(aten::depthwise, call),
+    expect_same({.ours = with(depthwise_conv1d, call),
+                 .aten = with(aten::depthwise_conv1d, call),
                  .inputs = {at::randn({up_to(6), up_to(50), channels}),
                             at::randn({channels, 1, (2 * up_to(16)) - 1}), at::randn({channels})}});
   }
@@ -132,8 +132,8 @@ TEST_P(Ops, DropoutWithLayerNormEqualsATen) {
     const double rate = round == 4 ? 0 : 0.3;
     const auto operation = [&](auto op) {
       return [&, op](const Tensors& t) {
-        const Normalized y = op(t[0], adds ? t[3] : at::Tensor(), mask_of(rate, round, t[0].device()),
-                                {.weight = t[1], .bias = t[2], .feeds_matmul = round % 2 == 0});
+        const LayerNormOutput y = op(t[0], adds ? t[3] : at::Tensor(), mask_of(rate, round, t[0].device()),
+                                     {.weight = t[1], .bias = t[2], .feeds_matmul = round % 2 == 0});
         if (t[0].device() == device() && on_cuda_kernels()) {
           EXPECT_EQ(y.normalized.scalar_type(), round % 2 == 0 ? GetParam().type : at::kFloat);
         }
@@ -320,7 +320,7 @@ TEST_P(FloatOps, GateEqualsATen) {
     const at::Tensor x = at::randn({up_to(20), up_to(50), 32 * up_to(6)}) * (round == 0 ? 50 : 2);
     const at::Tensor real = at::rand({x.size(0), x.size(1), 1}).round();
     const auto call = [&](auto op, const Tensors& t) { return op(t[0], on_same_device(t, real)); };
-    expect_same({.ours = with(gate, call), .aten = with(aten::gate, call), .inputs = {x}});
+    expect_same({.ours = with(masked_glu, call), .aten = with(aten::masked_glu, call), .inputs = {x}});
   }
 }
 
@@ -330,8 +330,8 @@ TEST_P(FloatOps, RotationEqualsATen) {
     const auto call = [&](auto op, const Tensors& t) {
       return op(t[0], {.cosines = on_same_device(t, angles.cos()), .sines = on_same_device(t, angles.sin())});
     };
-    expect_same({.ours = with(ops::rotate, call),
-                 .aten = with(aten::rotate, call),
+    expect_same({.ours = with(ops::apply_rotary, call),
+                 .aten = with(aten::apply_rotary, call),
                  .inputs = {at::randn({up_to(20), angles.size(0), 6 * up_to(4) * angles.size(1)})}});
   }
 }
@@ -368,11 +368,11 @@ TEST_P(FloatOps, BatchNormOfOneValuePerChannelUsesTheRunningStatistics) {
 }
 
 TEST_P(FloatOps, SyncBatchNormOfOneValuePerChannelUsesTheRunningStatistics) {
-  struct Alone : NormExchange {
-    void sum(const at::Tensor& /*values*/) override {}
+  struct Alone : StatisticsReducer {
+    void all_reduce_statistics(const at::Tensor& /*values*/) override {}
   } alone;
   BatchNormState state = with_variance_four(device());
-  state.exchange = &alone;
+  state.reducer = &alone;
   const Tensors results = train(nullptr, [&] {
     const at::Tensor x = placed(at::full({1, 16, 1, 1}, 7.0)).requires_grad_();
     const at::Tensor y = batch_norm(x, state, true);
@@ -419,11 +419,11 @@ TEST_P(FloatOps, OperationsWithNoCudaKernelNeverHideANan) {
     const at::Tensor values = at::randn({1, 4, 48});
     values[0][place][place * 11] = NAN;
     const at::Tensor x = placed(values);
-    EXPECT_TRUE(has_nan(depthwise(x, placed(at::randn({48, 1, 3})), placed(at::randn({48})))));
-    EXPECT_TRUE(has_nan(gate(x.repeat({1, 1, 2}), placed(at::ones({1, 4, 1})))));
+    EXPECT_TRUE(has_nan(depthwise_conv1d(x, placed(at::randn({48, 1, 3})), placed(at::randn({48})))));
+    EXPECT_TRUE(has_nan(masked_glu(x.repeat({1, 1, 2}), placed(at::ones({1, 4, 1})))));
     EXPECT_TRUE(has_nan(
         convolution(x.view({1, 48, 2, 2}).repeat({1, 1, 8, 8}), placed(at::ones({16, 48, 3, 3})), 1)));
-    if (!on_gpu() && cpu::kernels::chosen() != nullptr) {
+    if (!on_gpu() && cpu::kernels::selected() != nullptr) {
       EXPECT_TRUE(has_nan(self_attention(x, 1, {})));
     }
   }

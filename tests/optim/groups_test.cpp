@@ -2,11 +2,11 @@
 #include "dtrain/optim/optimizer.hpp"
 #include "support.hpp"
 
-namespace dtrain {
+namespace dtrain::optim {
 namespace {
 
 TEST(Groups, ReadWhatTheyWrite) {
-  Generator random{RandomKey(1)};
+  RandomGenerator random{RandomKey(1)};
   for (int i = 0; i < 200; ++i) {
     std::vector<ParameterGroup> groups(random.below(4));
     for (ParameterGroup& group : groups) {
@@ -15,7 +15,7 @@ TEST(Groups, ReadWhatTheyWrite) {
       if (given != 0) group.lr = std::pow(random.uniform(), 20);
       if (given != 1) group.weight_decay = random.uniform();
     }
-    const std::vector<ParameterGroup> read = parse_groups(write_groups(groups));
+    const std::vector<ParameterGroup> read = parse_groups(format_groups(groups));
     ASSERT_EQ(read.size(), groups.size());
     for (size_t g = 0; g < groups.size(); ++g) {
       EXPECT_EQ(read[g].patterns, groups[g].patterns);
@@ -33,4 +33,4 @@ TEST(Groups, RefuseWhatIsNotOne) {
 }
 
 }  // namespace
-}  // namespace dtrain
+}  // namespace dtrain::optim

@@ -7,7 +7,7 @@
 
 #include "support.hpp"
 
-namespace dtrain {
+namespace dtrain::optim {
 namespace {
 
 using Tensors = std::vector<at::Tensor>;
@@ -31,7 +31,7 @@ NamedTensors named(const Tensors& tensors) {
 
 /// Sets a key that belongs to one kind of optimizer.
 OptimConfig with_key(OptimConfig config, const std::string& key, const std::string& value) {
-  Keys keys;
+  config::Keys keys;
   config.declare(keys);
   keys.apply({{.key = key, .value = value}});
   return config;
@@ -188,4 +188,4 @@ TEST(Arena, KeepsValuesAndStridesAndAlignsEachTensor) {
 }
 
 }  // namespace
-}  // namespace dtrain
+}  // namespace dtrain::optim

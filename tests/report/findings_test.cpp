@@ -4,7 +4,7 @@
 #include "dtrain/core/units.hpp"
 #include "recorded_run.hpp"
 
-namespace dtrain {
+namespace dtrain::report {
 namespace {
 
 using Names = std::vector<std::string>;
@@ -161,4 +161,4 @@ TEST(Findings, AnAccountFromTheMiddleOfAKilledRunSaysHowFarItGoes) {
 }
 
 }  // namespace
-}  // namespace dtrain
+}  // namespace dtrain::report

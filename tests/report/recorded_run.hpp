@@ -7,14 +7,14 @@
 #include "dtrain/report/summary.hpp"
 #include "support.hpp"
 
-namespace dtrain {
+namespace dtrain::report {
 
 /// A copy of a real run's folder from tests/report/recorded, which a test may edit before it is reported on.
 class RecordedRun {
  public:
   explicit RecordedRun(const std::string& name)
-      : config(read_file(unpacked() / name / "config.ini")),
-        saved_log(read_file(unpacked() / name / "metrics.jsonl")) {
+      : config(io::read_file(unpacked() / name / "config.ini")),
+        saved_log(io::read_file(unpacked() / name / "metrics.jsonl")) {
     for (const std::string_view line : split(saved_log, "\n")) events.push_back(Json::parse(line));
   }
 
@@ -38,25 +38,26 @@ class RecordedRun {
   [[nodiscard]] Json& ranks() { return all("account").back()->at("ranks"); }
 
   /// Reads the run as if its metrics.jsonl held these bytes.
-  [[nodiscard]] Record read(std::string_view log) const {
-    write_atomically(folder_.path() / "config.ini", config);
-    write_atomically(folder_.path() / "metrics.jsonl", log);
-    Record run = RecordReader(folder_.path()).read();
+  [[nodiscard]] RunLog read(std::string_view log) const {
+    io::write_atomically(folder_.path() / "config.ini", config);
+    io::write_atomically(folder_.path() / "metrics.jsonl", log);
+    RunLog run = RunLogReader(folder_.path()).read();
     // The tasks are not linked here. tests/run/traits_test.cpp checks the real lookup.
-    if (run.key("task") == "seq2seq") run.traits = {.loss_unit = "target token", .has_beam_search = true};
-    run.traits.first_loss_varies = run.key("task") == "regress";
-    run.traits.is_like_sgd = run.key("optim.name") == "sgd";
+    if (run.config_value("task") == "seq2seq")
+      run.traits = {.loss_unit = "target token", .has_beam_search = true};
+    run.traits.first_loss_varies = run.config_value("task") == "regress";
+    run.traits.is_like_sgd = run.config_value("optim.name") == "sgd";
     return run;
   }
 
-  [[nodiscard]] Record read() const {
+  [[nodiscard]] RunLog read() const {
     std::string log;
-    for (const Json& event : events) log += to_line(event) + "\n";
+    for (const Json& event : events) log += to_json_line(event) + "\n";
     return read(log);
   }
 
   /// What `dtrain report` prints, with --json and without.
-  [[nodiscard]] Json json() const { return Json::parse(to_line(summary_json(std::vector{read()}))); }
+  [[nodiscard]] Json json() const { return Json::parse(to_json_line(summary_json(std::vector{read()}))); }
   [[nodiscard]] std::string text() const { return summary_text(std::vector{read()}); }
 
   std::string config;
@@ -68,4 +69,4 @@ class RecordedRun {
   Scratch folder_;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::report

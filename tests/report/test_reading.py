@@ -1,4 +1,4 @@
-"""How dtrain report handles its arguments and compares runs. record_test.cpp tests damaged logs."""
+"""How dtrain report handles its arguments and compares runs. run_log_test.cpp tests damaged logs."""
 
 import json
 from pathlib import Path

@@ -4,7 +4,7 @@
 
 #include "support.hpp"
 
-namespace dtrain {
+namespace dtrain::run {
 namespace {
 
 using Words = std::vector<std::string>;
@@ -110,4 +110,4 @@ TEST_F(Arguments, ExactSumsCannotBeSentInBf16) {
 }
 
 }  // namespace
-}  // namespace dtrain
+}  // namespace dtrain::run

@@ -2,11 +2,11 @@
 
 #include <gtest/gtest.h>
 
-namespace dtrain {
+namespace dtrain::run {
 namespace {
 
-Record::Traits traits_of(const std::string& task, const std::string& optimizer = "adamw") {
-  Record log;
+report::RunLog::Traits traits_of(const std::string& task, const std::string& optimizer = "adamw") {
+  report::RunLog log;
   log.config = {{"task", task}, {"optim.name", optimizer}};
   return with_traits(log).traits;
 }
@@ -27,4 +27,4 @@ TEST(Traits, OnlySgdAndLarsAreLikeSgd) {
 }
 
 }  // namespace
-}  // namespace dtrain
+}  // namespace dtrain::run

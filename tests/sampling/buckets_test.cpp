@@ -5,13 +5,13 @@
 #include "dtrain/core/random.hpp"
 #include "support.hpp"
 
-namespace dtrain {
+namespace dtrain::sampling {
 namespace {
 
 using Numbers = std::vector<int64_t>;
 
-Histogram flat(int64_t longest, int64_t each) {
-  Histogram histogram;
+LengthHistogram flat(int64_t longest, int64_t each) {
+  LengthHistogram histogram;
   for (int64_t length = 1; length <= longest; ++length) histogram[length] = each;
   return histogram;
 }
@@ -20,17 +20,17 @@ TEST(Buckets, HoldAsManySamplesAsFitAtTheirUpperEdge) {
   const Buckets buckets({3, 10}, {.tokens = 25});
   EXPECT_EQ(buckets.capacity(0), 8);
   EXPECT_EQ(buckets.capacity(1), 2);
-  EXPECT_EQ(buckets.of(3), 0);
-  EXPECT_EQ(buckets.of(4), 1);
+  EXPECT_EQ(buckets.bucket_of(3), 0);
+  EXPECT_EQ(buckets.bucket_of(4), 1);
   // With two lanes, the fuller lane has 9 samples of the first bucket and 3 of the second.
-  EXPECT_EQ(buckets.steps(Numbers{17, 5}, 2), (Numbers{2, 2}));
+  EXPECT_EQ(buckets.steps_per_epoch(Numbers{17, 5}, 2), (Numbers{2, 2}));
   EXPECT_DOUBLE_EQ(buckets.padding({{3, 1}, {5, 1}}), 5.0 / 13);
 }
 
 TEST(Buckets, EdgesNeedAsLittlePaddingAsAnExhaustiveSearchFinds) {
-  Generator random(RandomKey(5));
+  RandomGenerator random(RandomKey(5));
   for (int round = 0; round < 50; ++round) {
-    Histogram histogram;
+    LengthHistogram histogram;
     while (histogram.size() < 8) histogram[1 + random.below(60)] = 1 + random.below(100);
     std::vector<double> least(9, 1);
     for (unsigned chosen = 128; chosen < 256; ++chosen) {
@@ -41,7 +41,7 @@ TEST(Buckets, EdgesNeedAsLittlePaddingAsAnExhaustiveSearchFinds) {
       }
       least[edges.size()] = std::min(least[edges.size()], Buckets(edges, {.size = 1}).padding(histogram));
     }
-    const auto found = best_edges(histogram, 20);
+    const auto found = optimal_edges(histogram, 20);
     ASSERT_EQ(found.size(), 8U);
     for (const Numbers& edges : found) {
       EXPECT_DOUBLE_EQ(Buckets(edges, {.size = 1}).padding(histogram), least[edges.size()]);
@@ -50,7 +50,7 @@ TEST(Buckets, EdgesNeedAsLittlePaddingAsAnExhaustiveSearchFinds) {
 }
 
 TEST(Buckets, ManyDistinctLengthsStillEndAtTheLongest) {
-  const Numbers edges = best_edges(flat(50001, 1), 2).back();
+  const Numbers edges = optimal_edges(flat(50001, 1), 2).back();
   EXPECT_NEAR(static_cast<double>(edges.front()), 25000, 50);
   EXPECT_EQ(edges.back(), 50001);
 }
@@ -66,9 +66,9 @@ TEST(Buckets, FollowTheRuleThatIsNamed) {
 }
 
 TEST(Buckets, EveryRuleEndsAtTheLongestSampleAndLeavesNoBucketEmpty) {
-  Generator random(RandomKey(6));
+  RandomGenerator random(RandomKey(6));
   for (int round = 0; round < 200; ++round) {
-    Histogram histogram;
+    LengthHistogram histogram;
     for (int64_t i = random.below(30); i >= 0; --i) {
       histogram[1 + random.below(1 + random.below(5000))] = 1 + random.below(1 + random.below(500));
     }
@@ -77,7 +77,7 @@ TEST(Buckets, EveryRuleEndsAtTheLongestSampleAndLeavesNoBucketEmpty) {
       const Buckets buckets = choose_buckets(histogram, {.tokens = 5000}, {.count = count, .edges = rule}, 2);
       ASSERT_LE(buckets.size(), count) << rule;
       ASSERT_EQ(buckets.edges().back(), histogram.rbegin()->first) << rule;
-      ASSERT_GT(std::ranges::min(buckets.count(histogram)), 0) << rule;
+      ASSERT_GT(std::ranges::min(buckets.count_samples(histogram)), 0) << rule;
     }
   }
 }
@@ -96,14 +96,14 @@ TEST(BatchesByLength, AreSortedAndFullAndGiveAnOverlongSampleItsOwn) {
 }
 
 TEST(Buckets, TheDefaultCountFallsBeforeBatchesStarve) {
-  const Histogram histogram = flat(40, 2000);
+  const LengthHistogram histogram = flat(40, 2000);
   const Buckets few_lanes = choose_buckets(histogram, {.tokens = 1000}, {}, 2);
   const Buckets many_lanes = choose_buckets(histogram, {.tokens = 1000}, {}, 128);
   EXPECT_LE(few_lanes.padding(histogram), 0.03);
   EXPECT_LT(many_lanes.size(), few_lanes.size());
-  EXPECT_GE(many_lanes.fill(many_lanes.count(histogram), 128), 0.85);
+  EXPECT_GE(many_lanes.fill(many_lanes.count_samples(histogram), 128), 0.85);
   EXPECT_EQ(choose_buckets(histogram, {.tokens = 1000}, {.count = 30}, 128).size(), 30);
 }
 
 }  // namespace
-}  // namespace dtrain
+}  // namespace dtrain::sampling

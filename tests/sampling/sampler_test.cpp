@@ -5,14 +5,14 @@
 
 #include "support.hpp"
 
-namespace dtrain {
+namespace dtrain::sampling {
 namespace {
 
 /// A random dataset on uneven shards, some of them empty, and random settings.
 struct Case {
   explicit Case(int seed) {
-    Generator random{RandomKey(seed)};
-    Histogram histogram;
+    RandomGenerator random{RandomKey(seed)};
+    LengthHistogram histogram;
     shards.resize(1 + random.below(6));
     for (std::vector<int64_t>& shard : shards) {
       shard.resize(&shard == shards.data() ? 1 + random.below(80) : random.below(3) * random.below(60));
@@ -20,20 +20,20 @@ struct Case {
     }
     batch.tokens = 20 + random.below(80);
     options = {.seed = seed, .lanes = 1 + random.below(7), .agree = random.below(4) > 0};
-    options.mine = {.begin = 0, .end = options.lanes};
+    options.local_lanes = {.begin = 0, .end = options.lanes};
     mixed = random.below(2) == 0;
-    edges = best_edges(histogram, 1 + random.below(5)).back();
-    steps = sum(buckets().steps(buckets().count(histogram), options.lanes));
+    edges = optimal_edges(histogram, 1 + random.below(5)).back();
+    steps = sum(buckets().steps_per_epoch(buckets().count_samples(histogram), options.lanes));
   }
 
   [[nodiscard]] Buckets buckets() const { return {edges, batch}; }
 
-  [[nodiscard]] Deck index() const {
-    Deck made{.mixed = mixed};
+  [[nodiscard]] BucketIndex index() const {
+    BucketIndex made{.mixed = mixed};
     made.buckets_of = [this](int64_t shard) {
       std::vector<int16_t> of_samples;
       for (const int64_t length : shards[shard]) {
-        of_samples.push_back(static_cast<int16_t>(buckets().of(length)));
+        of_samples.push_back(static_cast<int16_t>(buckets().bucket_of(length)));
       }
       return of_samples;
     };
@@ -62,8 +62,8 @@ struct Case {
 
 constexpr int kCases = 200;
 
-std::vector<Hand> first_partition(const Deck& index, int64_t lanes, Range wanted) {
-  return deal(index, 0, std::vector{Deal{.lanes = lanes}}, wanted);
+std::vector<LaneIndices> first_partition(const BucketIndex& index, int64_t lanes, Range wanted) {
+  return partition_epoch(index, 0, std::vector{EpochPartition{.lanes = lanes}}, wanted);
 }
 
 TEST(Sampler, UsesEverySampleOnceAnEpochInThePlannedSteps) {
@@ -85,11 +85,11 @@ TEST(Sampler, UsesEverySampleOnceAnEpochInThePlannedSteps) {
 TEST(EpochPartition, AssignsAllButTheSamplesThatAreLeftOut) {
   for (int seed = 0; seed < kCases; ++seed) {
     const Case c(seed);
-    Deck index = c.index();
+    BucketIndex index = c.index();
     index.buckets_of = [&c, all = index.buckets_of](int64_t shard) {
       std::vector<int16_t> buckets = all(shard);
       for (size_t i = 0; i < buckets.size(); ++i) {
-        if (c.shards[shard][i] % 3 == 0) buckets[i] = Deck::kLeftOut;
+        if (c.shards[shard][i] % 3 == 0) buckets[i] = BucketIndex::kExcluded;
       }
       return buckets;
     };
@@ -98,10 +98,10 @@ TEST(EpochPartition, AssignsAllButTheSamplesThatAreLeftOut) {
       for (int64_t b = 0; b < std::ssize(c.edges); ++b) {
         index.counts[shard][b] = std::ranges::count(buckets, b);
       }
-      index.left_out.push_back(std::ranges::count(buckets, Deck::kLeftOut));
+      index.excluded.push_back(std::ranges::count(buckets, BucketIndex::kExcluded));
     }
     std::vector<int> uses(c.lengths.size());
-    for (const Hand& indices : first_partition(index, c.options.lanes, c.options.mine)) {
+    for (const LaneIndices& indices : first_partition(index, c.options.lanes, c.options.local_lanes)) {
       for (const std::vector<int64_t>& bucket : indices) {
         for (const int64_t sample : bucket) ++uses.at(sample);
       }
@@ -119,7 +119,7 @@ TEST(Sampler, LanesShareABucketAndStayWithinTheBudget) {
         ASSERT_EQ(lane.bucket, plan.lanes[0].bucket) << seed;
         ASSERT_LE(std::abs(std::ssize(lane.samples) - std::ssize(plan.lanes[0].samples)), 1) << seed;
         for (const int64_t sample : lane.samples) {
-          ASSERT_EQ(c.buckets().of(c.lengths[sample]), lane.bucket) << seed;
+          ASSERT_EQ(c.buckets().bucket_of(c.lengths[sample]), lane.bucket) << seed;
           ASSERT_LE(c.lengths[sample] * std::ssize(lane.samples), c.batch.budget()) << seed;
         }
       }
@@ -140,12 +140,13 @@ TEST(Sampler, GoesOnFromAnyStepAsIfUnbroken) {
 TEST(Sampler, UsesEverySampleOnceHoweverOftenTheBatchChangesWithinAnEpoch) {
   for (int seed = 0; seed < kCases; ++seed) {
     Case c(seed);
-    Generator random(RandomKey(seed).with("changes"));
+    RandomGenerator random(RandomKey(seed).with("changes"));
     std::vector<int> uses(c.lengths.size());
-    std::vector<Deal> closed;
+    std::vector<EpochPartition> closed;
     Position at;
     const std::vector<int64_t> totals = c.index().totals();
-    while (const int64_t steps_left = sum(c.buckets().steps(left_after(closed, totals), c.options.lanes))) {
+    while (const int64_t steps_left =
+               sum(c.buckets().steps_per_epoch(remaining_after(closed, totals), c.options.lanes))) {
       Sampler sampler(c.index(), c.buckets(), c.options, {}, at, closed);
       for (int64_t steps = 1 + random.below(std::min<int64_t>(steps_left, 6)); steps > 0; --steps) {
         const StepPlan plan = sampler.next();
@@ -155,17 +156,17 @@ TEST(Sampler, UsesEverySampleOnceHoweverOftenTheBatchChangesWithinAnEpoch) {
           for (const int64_t sample : lane.samples) ++uses.at(sample);
         }
       }
-      std::vector<Deal> partitions = closed;
+      std::vector<EpochPartition> partitions = closed;
       partitions.push_back({.seed = c.options.seed, .lanes = c.options.lanes});
       const int64_t lane = random.below(c.options.lanes);
-      ASSERT_EQ(deal(c.index(), 0, partitions, {.begin = lane, .end = lane + 1}).at(0),
-                deal(c.index(), 0, partitions, c.options.mine).at(lane))
+      ASSERT_EQ(partition_epoch(c.index(), 0, partitions, {.begin = lane, .end = lane + 1}).at(0),
+                partition_epoch(c.index(), 0, partitions, c.options.local_lanes).at(lane))
           << seed;
 
-      closed.push_back(Sampler::close_deal(totals, c.buckets(), c.options, at, closed));
+      closed.push_back(Sampler::close_partition(totals, c.buckets(), c.options, at, closed));
       c.batch.tokens = 20 + random.below(80);
       c.options = {.seed = random.below(3), .lanes = 1 + random.below(7), .agree = random.below(4) > 0};
-      c.options.mine = {.begin = 0, .end = c.options.lanes};
+      c.options.local_lanes = {.begin = 0, .end = c.options.lanes};
     }
     ASSERT_EQ(uses, std::vector<int>(c.lengths.size(), 1)) << seed;
   }
@@ -174,7 +175,7 @@ TEST(Sampler, UsesEverySampleOnceHoweverOftenTheBatchChangesWithinAnEpoch) {
 TEST(EpochPartition, ALanesSamplesDoNotDependOnWhichOtherLanesAreAskedFor) {
   for (int seed = 0; seed < kCases; ++seed) {
     const Case c(seed);
-    const std::vector<Hand> all = first_partition(c.index(), c.options.lanes, c.options.mine);
+    const std::vector<LaneIndices> all = first_partition(c.index(), c.options.lanes, c.options.local_lanes);
     for (int64_t lane = 0; lane < c.options.lanes; ++lane) {
       ASSERT_EQ(first_partition(c.index(), c.options.lanes, {.begin = lane, .end = lane + 1}).at(0),
                 all[lane])
@@ -185,23 +186,23 @@ TEST(EpochPartition, ALanesSamplesDoNotDependOnWhichOtherLanesAreAskedFor) {
 
 TEST(EpochPartition, ALaneOfMixedShardsReadsOnlyItsFew) {
   std::set<int64_t> read;
-  const Deck index{.counts = std::vector<std::vector<int64_t>>(64, {5, 5}),
-                   .mixed = true,
-                   .buckets_of = [&](int64_t shard) {
-                     read.insert(shard);
-                     return std::vector<int16_t>{0, 1, 0, 1, 0, 1, 0, 1, 0, 1};
-                   }};
+  const BucketIndex index{.counts = std::vector<std::vector<int64_t>>(64, {5, 5}),
+                          .mixed = true,
+                          .buckets_of = [&](int64_t shard) {
+                            read.insert(shard);
+                            return std::vector<int16_t>{0, 1, 0, 1, 0, 1, 0, 1, 0, 1};
+                          }};
   first_partition(index, 16, {.begin = 5, .end = 6});
   EXPECT_EQ(read.size(), 4U);
 
   read.clear();
-  const Deal half_used{.lanes = 16, .cursors = std::vector<std::vector<int64_t>>(16, {10, 10})};
-  deal(index, 0, std::vector{half_used, Deal{.lanes = 8}}, {.begin = 5, .end = 6});
+  const EpochPartition half_used{.lanes = 16, .cursors = std::vector<std::vector<int64_t>>(16, {10, 10})};
+  partition_epoch(index, 0, std::vector{half_used, EpochPartition{.lanes = 8}}, {.begin = 5, .end = 6});
   EXPECT_EQ(read.size(), 8U);
 }
 
 TEST(EpochPartition, ALaneOfUnmixedShardsGetsSomeOfEach) {
-  const Deck index{.counts = std::vector<std::vector<int64_t>>(4, {400}), .mixed = false};
+  const BucketIndex index{.counts = std::vector<std::vector<int64_t>>(4, {400}), .mixed = false};
   const std::vector<int64_t> indices = first_partition(index, 4, {.begin = 0, .end = 1})[0][0];
   for (int64_t shard = 0; shard < 4; ++shard) {
     EXPECT_NEAR(
@@ -222,4 +223,4 @@ TEST(Sampler, NoEpochEndsInTinyBatchesAndEachHasItsOwnOrder) {
 }
 
 }  // namespace
-}  // namespace dtrain
+}  // namespace dtrain::sampling

@@ -8,7 +8,7 @@
 #include "dtrain/sampling/sampler.hpp"
 #include "support.hpp"
 
-namespace dtrain {
+namespace dtrain::sampling {
 namespace {
 
 /// A simulated epoch's statistics, all in percent.
@@ -21,7 +21,7 @@ struct Outcome {
 
 /// Returns lengths in frames that are log-normal, with a median of 6 s and σ 0.7, clipped to 0.5 s and 35 s.
 std::vector<int64_t> utterances() {
-  Generator random{RandomKey(0)};
+  RandomGenerator random{RandomKey(0)};
   std::vector<int64_t> lengths(96000);
   for (int64_t& length : lengths) {
     const double radius = std::sqrt(-2 * std::log(1 - random.uniform()));
@@ -33,18 +33,18 @@ std::vector<int64_t> utterances() {
 
 Outcome simulate(int64_t lanes, bool agree) {
   const std::vector<int64_t> lengths = utterances();
-  Histogram histogram;
+  LengthHistogram histogram;
   for (const int64_t length : lengths) ++histogram[length];
   const Buckets buckets = choose_buckets(histogram, {.seconds = 300}, {.count = 30}, lanes);
   std::vector<int16_t> of_samples(lengths.size());
   std::ranges::transform(lengths, of_samples.begin(),
-                         [&](int64_t length) { return static_cast<int16_t>(buckets.of(length)); });
-  const std::vector<int64_t> counts = buckets.count(histogram);
+                         [&](int64_t length) { return static_cast<int16_t>(buckets.bucket_of(length)); });
+  const std::vector<int64_t> counts = buckets.count_samples(histogram);
   Sampler sampler({.counts = {counts}, .buckets_of = [&](int64_t) { return of_samples; }}, buckets,
-                  {.lanes = lanes, .mine = {.begin = 0, .end = lanes}, .agree = agree});
+                  {.lanes = lanes, .local_lanes = {.begin = 0, .end = lanes}, .agree = agree});
 
   const BatchConfig work{.quadratic = 3000};
-  const int64_t steps = sum(buckets.steps(counts, lanes));
+  const int64_t steps = sum(buckets.steps_per_epoch(counts, lanes));
   double same = 0;
   double useful = 0;
   double busy = 0;
@@ -94,4 +94,4 @@ TEST(SimulatedSpeech, LanesThatDrawTheirOwnBucketsWaitAFifthOfTheTime) {
 }
 
 }  // namespace
-}  // namespace dtrain
+}  // namespace dtrain::sampling

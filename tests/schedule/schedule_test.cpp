@@ -6,35 +6,36 @@
 #include "dtrain/core/random.hpp"
 #include "support.hpp"
 
-namespace dtrain {
+namespace dtrain::schedule {
 namespace {
 
-Scaling sgd_at(int64_t k) { return scale_rate({.reference_batch = 64}, 0.1, true, 64 * k); }
+LrScaling sgd_at(int64_t k) { return scale_lr({.reference_batch = 64}, 0.1, true, 64 * k); }
 
 /// Returns a schedule of 100 steps with a peak learning rate of 1.
 Schedule curve(const std::string& name, double warmup) {
-  return {{.name = name, .length = Span::steps(100), .warmup = Span::steps(warmup)}, {.peak_lr = 1}, 10};
+  return {
+      {.name = name, .length = Duration::steps(100), .warmup = Duration::steps(warmup)}, {.peak_lr = 1}, 10};
 }
 
 TEST(LrScaling, FollowsItsRule) {
   EXPECT_DOUBLE_EQ(sgd_at(4).peak_lr, 0.4);
-  EXPECT_DOUBLE_EQ(scale_rate({.reference_batch = 64}, 0.1, false, 256).peak_lr, 0.2);
-  EXPECT_DOUBLE_EQ(scale_rate({.rule = "none", .reference_batch = 64}, 0.1, true, 256).peak_lr, 0.1);
-  EXPECT_DOUBLE_EQ(scale_rate({.rule = "linear", .reference_batch = 64}, 0.1, false, 32).peak_lr, 0.05);
+  EXPECT_DOUBLE_EQ(scale_lr({.reference_batch = 64}, 0.1, false, 256).peak_lr, 0.2);
+  EXPECT_DOUBLE_EQ(scale_lr({.rule = "none", .reference_batch = 64}, 0.1, true, 256).peak_lr, 0.1);
+  EXPECT_DOUBLE_EQ(scale_lr({.rule = "linear", .reference_batch = 64}, 0.1, false, 32).peak_lr, 0.05);
 }
 
 TEST(LrScaling, StopsAtMaxLrAndStillWarmsUpFromTheUnscaledRate) {
-  const Scaling capped = scale_rate({.reference_batch = 64, .max_lr = 0.4}, 0.1, true, 64 * 32L);
+  const LrScaling capped = scale_lr({.reference_batch = 64, .max_lr = 0.4}, 0.1, true, 64 * 32L);
   EXPECT_DOUBLE_EQ(capped.peak_lr, 0.4);
   EXPECT_DOUBLE_EQ(capped.warmup_from, 0.25);
-  EXPECT_DOUBLE_EQ(scale_rate({.reference_batch = 64, .max_lr = 0.4}, 0.1, true, 128).peak_lr, 0.2);
+  EXPECT_DOUBLE_EQ(scale_lr({.reference_batch = 64, .max_lr = 0.4}, 0.1, true, 128).peak_lr, 0.2);
 }
 
 TEST(BatchChange, KeepsThePlaceOnTheCurveRampsUpAndFallsAtOnce) {
-  Generator random(RandomKey(7));
+  RandomGenerator random(RandomKey(7));
   for (int round = 0; round < 100; ++round) {
-    const Span length = round % 2 == 0 ? Span::epochs(9) : Span::steps(9 * 840);
-    const ScheduleConfig config{.name = "linear", .length = length, .warmup = Span::steps(0)};
+    const Duration length = round % 2 == 0 ? Duration::epochs(9) : Duration::steps(9 * 840);
+    const ScheduleConfig config{.name = "linear", .length = length, .warmup = Duration::steps(0)};
     int64_t k = 1 + random.below(8);
     Schedule schedule(config, sgd_at(k), 840 / k);
     int64_t step = 0;
@@ -43,13 +44,13 @@ TEST(BatchChange, KeepsThePlaceOnTheCurveRampsUpAndFallsAtOnce) {
       step = schedule.total_steps() - (((9L * 840) - seen) / k);
       const int64_t old_k = std::exchange(k, 1 + random.below(8));
       const Schedule before = schedule;
-      schedule =
-          Schedule(config, sgd_at(k), 840 / k)
-              .after(before, step, static_cast<double>(k) / static_cast<double>(old_k), seen / 840, 840 / k);
+      schedule = Schedule(config, sgd_at(k), 840 / k)
+                     .after_batch_change(before, step, static_cast<double>(k) / static_cast<double>(old_k),
+                                         seen / 840, 840 / k);
       const Schedule always(config, sgd_at(k), 840 / k);
       ASSERT_EQ(schedule.total_steps() - step, always.total_steps() - (seen / k));
       ASSERT_NEAR(schedule.lr(step + 1), std::min(before.lr(step + 1), always.lr((seen / k) + 1)), 1e-12);
-      const int64_t ramp = schedule.handover().ramp_steps;
+      const int64_t ramp = schedule.batch_change().ramp_steps;
       ASSERT_LE(ramp, 200);
       ASSERT_DOUBLE_EQ(schedule.lr(step + ramp + 1), always.lr((seen / k) + ramp + 1));
     }
@@ -57,9 +58,11 @@ TEST(BatchChange, KeepsThePlaceOnTheCurveRampsUpAndFallsAtOnce) {
 }
 
 TEST(BatchChange, ALargerBatchDoesNotSendARunBackIntoWarmup) {
-  const ScheduleConfig config{.name = "constant", .length = Span::steps(10000), .warmup = Span::steps(200)};
+  const ScheduleConfig config{
+      .name = "constant", .length = Duration::steps(10000), .warmup = Duration::steps(200)};
   const Schedule before(config, {.peak_lr = 1}, 1600);
-  const Schedule grown = Schedule(config, {.k = 16, .peak_lr = 4}, 100).after(before, 250, 16, 0, 85);
+  const Schedule grown =
+      Schedule(config, {.batch_ratio = 16, .peak_lr = 4}, 100).after_batch_change(before, 250, 16, 0, 85);
   for (int64_t step = 251; step < grown.total_steps(); ++step) ASSERT_GE(grown.lr(step), 1) << step;
   EXPECT_EQ(grown.lr(251), 1);
   EXPECT_EQ(grown.lr(grown.total_steps()), 4);
@@ -67,9 +70,9 @@ TEST(BatchChange, ALargerBatchDoesNotSendARunBackIntoWarmup) {
 
 TEST(Schedule, LengthsInStepsAreAtTheReferenceBatch) {
   const ScheduleConfig config{.name = "step",
-                              .length = Span::steps(90000),
-                              .warmup = Span::steps(0),
-                              .milestones = {Span::steps(60000), Span::epochs(20)}};
+                              .length = Duration::steps(90000),
+                              .warmup = Duration::steps(0),
+                              .milestones = {Duration::steps(60000), Duration::epochs(20)}};
   const Schedule schedule(config, sgd_at(4), 1000);
   EXPECT_EQ(schedule.total_steps(), 22500);
   EXPECT_DOUBLE_EQ(schedule.lr(15000), 0.4);
@@ -78,27 +81,28 @@ TEST(Schedule, LengthsInStepsAreAtTheReferenceBatch) {
 }
 
 TEST(Warmup, StartsAtTheUnscaledRateForSgdAndElseAtZero) {
-  const ScheduleConfig config{.name = "constant", .length = Span::epochs(10), .warmup = Span::epochs(1)};
+  const ScheduleConfig config{
+      .name = "constant", .length = Duration::epochs(10), .warmup = Duration::epochs(1)};
   const Schedule sgd(config, sgd_at(8), 100);
   EXPECT_DOUBLE_EQ(sgd.lr(1), 0.1);
   EXPECT_DOUBLE_EQ(sgd.lr(51), 0.45);
   EXPECT_DOUBLE_EQ(sgd.lr(101), 0.8);
   EXPECT_EQ(Schedule(config, sgd_at(1), 100).lr(1), 0);
-  EXPECT_EQ(Schedule(config, scale_rate({.reference_batch = 1}, 0.1, false, 8), 100).lr(1), 0);
+  EXPECT_EQ(Schedule(config, scale_lr({.reference_batch = 1}, 0.1, false, 8), 100).lr(1), 0);
 }
 
 TEST(Warmup, HasAFloorOnlyWhenTheBatchHasGrown) {
-  const auto steps = [](std::optional<Span> warmup, int64_t k, int64_t total) {
-    return Schedule({.length = Span::epochs(1), .warmup = warmup}, sgd_at(k), total).warmup_steps();
+  const auto steps = [](std::optional<Duration> warmup, int64_t k, int64_t total) {
+    return Schedule({.length = Duration::epochs(1), .warmup = warmup}, sgd_at(k), total).warmup_steps();
   };
   EXPECT_EQ(steps(std::nullopt, 1, 1000), 50);
   EXPECT_EQ(steps(std::nullopt, 2, 1000), 200);
   EXPECT_EQ(steps(std::nullopt, 2, 400), 100);
   EXPECT_EQ(steps(std::nullopt, 2, 10000), 500);
-  EXPECT_EQ(steps(Span::steps(4000), 10, 10000), 400);
-  EXPECT_EQ(steps(Span::steps(500), 10, 10000), 200);
-  EXPECT_EQ(steps(Span::steps(50), 10, 10000), 50);
-  EXPECT_EQ(steps(Span::steps(0), 10, 10000), 0);
+  EXPECT_EQ(steps(Duration::steps(4000), 10, 10000), 400);
+  EXPECT_EQ(steps(Duration::steps(500), 10, 10000), 200);
+  EXPECT_EQ(steps(Duration::steps(50), 10, 10000), 50);
+  EXPECT_EQ(steps(Duration::steps(0), 10, 10000), 0);
 }
 
 TEST(Schedule, EachCurveHasItsShape) {
@@ -109,17 +113,17 @@ TEST(Schedule, EachCurveHasItsShape) {
   EXPECT_DOUBLE_EQ(curve("step", 0).lr(34), 1);
   EXPECT_DOUBLE_EQ(curve("step", 0).lr(35), 0.1);
   EXPECT_DOUBLE_EQ(
-      Schedule({.name = "linear", .length = Span::steps(4), .final = 0.2}, {.peak_lr = 1}, 1).lr(3), 0.6);
+      Schedule({.name = "linear", .length = Duration::steps(4), .final = 0.2}, {.peak_lr = 1}, 1).lr(3), 0.6);
 }
 
 TEST(Schedule, RisesThenFallsAndIsTheSameAtTheSameDataSeen) {
-  Generator random(RandomKey(6));
+  RandomGenerator random(RandomKey(6));
   for (int round = 0; round < 40; ++round) {
     const int64_t k = 1 + random.below(8);
     const int64_t epoch = 5 + random.below(20);
     for (const char* name : {"constant", "cosine", "linear", "step", "inverse_sqrt"}) {
       const ScheduleConfig config{
-          .name = name, .length = Span::epochs(9), .warmup = Span::epochs(1), .warmup_from = 0};
+          .name = name, .length = Duration::epochs(9), .warmup = Duration::epochs(1), .warmup_from = 0};
       const Schedule small(config, sgd_at(1), epoch * k);
       const Schedule large(config, sgd_at(k), epoch);
       for (int64_t done = 1; done < large.total_steps(); ++done) {
@@ -132,4 +136,4 @@ TEST(Schedule, RisesThenFallsAndIsTheSameAtTheSameDataSeen) {
 }
 
 }  // namespace
-}  // namespace dtrain
+}  // namespace dtrain::schedule

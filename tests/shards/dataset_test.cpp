@@ -6,7 +6,7 @@
 #include "shards/write.hpp"
 #include "support.hpp"
 
-namespace dtrain {
+namespace dtrain::shards {
 namespace {
 
 /// Writes three shards of 40, 0 and 60 samples. Sample i holds i % 5 copies of the number i.
@@ -14,7 +14,7 @@ void write_dataset(const fs::path& folder) {
   std::vector<std::vector<int32_t>> samples(100);
   for (int32_t i = 0; i < 100; ++i) samples[i].assign(i % 5, i);
   const auto write = [&](const char* name, size_t first, size_t count) {
-    return write_inputs<std::vector<int32_t>>(folder / name, {.ragged = true, .element = Element::int32},
+    return write_inputs<std::vector<int32_t>>(folder / name, {.ragged = true, .element = ElementType::int32},
                                               std::span(samples).subspan(first, count), first);
   };
   const Manifest manifest{.shards = {write("a.h5", 0, 40), write("b.h5", 40, 0), write("c.h5", 40, 60)},
@@ -69,4 +69,4 @@ TEST(Vocabulary, CutsByCharacterOrWordAndKnowsWhatItLacks) {
 }
 
 }  // namespace
-}  // namespace dtrain
+}  // namespace dtrain::shards

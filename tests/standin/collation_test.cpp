@@ -2,7 +2,7 @@
 #include <ATen/ATen.h>
 
 #include "contract/rig.hpp"
-#include "dtrain/loader/scenes.hpp"
+#include "dtrain/loader/detection.hpp"
 #include "dtrain/shards/shard_writer.hpp"
 #include "dtrain/tasks/task.hpp"
 #include "images/noise.hpp"
@@ -19,22 +19,22 @@ struct StoredField {
 
 StoredField ones(std::string name, std::vector<int64_t> shape, bool ragged = false, int32_t value = 1) {
   const std::vector<int32_t> numbers(product(shape), value);
-  const std::span<const std::byte> bytes = bytes_in(numbers);
+  const std::span<const std::byte> bytes = bytes_of_elements(numbers);
   return {.name = std::move(name),
-          .layout = {.ragged = ragged, .shape = std::move(shape), .element = Element::int32},
+          .layout = {.ragged = ragged, .shape = std::move(shape), .element = ElementType::int32},
           .bytes = {bytes.begin(), bytes.end()}};
 }
 
 StoredField jpeg() {
   return {.name = "input",
-          .layout = {.ragged = true, .element = Element::uint8, .encoded = true},
+          .layout = {.ragged = true, .element = ElementType::uint8, .encoded = true},
           .bytes = images::encode_jpeg(images::noise({.width = 32, .height = 32}).view(), 90)};
 }
 
 void write_one_sample(const fs::path& path, std::vector<StoredField> fields) {
   std::ranges::sort(fields, {}, &StoredField::name);
-  Layouts layouts;
-  SampleParts parts;
+  shards::FieldLayouts layouts;
+  shards::SampleParts parts;
   std::vector<int64_t> sizes;
   for (const StoredField& field : fields) {
     layouts[field.name] = field.layout;
@@ -43,9 +43,9 @@ void write_one_sample(const fs::path& path, std::vector<StoredField> fields) {
   // A shard stores two more parts for each sample, its name and its original text. Both are empty here.
   parts.resize(parts.size() + 2);
   sizes.resize(parts.size());
-  ShardWriter writer(path, layouts, 1, sizes);
+  shards::ShardWriter writer(path, layouts, 1, sizes);
   writer.add(parts);
-  Manifest manifest{.shards = {writer.commit()}};
+  shards::Manifest manifest{.shards = {writer.commit()}};
   for (const StoredField& field : fields) manifest.fields[field.name] = {};
   manifest.write(path.parent_path());
 }

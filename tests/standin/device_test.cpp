@@ -34,16 +34,16 @@ TEST_F(TestDevice, RefusesAnotherGpuThanTheRanks) {
 
 TEST_F(TestDevice, RefusesWorkOnAnotherStreamThatNoEventOrders) {
   EXPECT_TRUE(refuses<Error>([&] { on_the_side([&] { values.sum(); }); }, "races with"));
-  side.follow_compute(event);
+  side.wait_for_compute(event);
   on_the_side([&] { values.slice(0, 0, 16).zero_(); });
   EXPECT_EQ(values.slice(0, 16).sum().item<float>(), 16);
   EXPECT_TRUE(refuses<Error>([&] { values.sum(); }, "races with"));
-  side.precede_compute(event);
+  side.make_compute_wait(event);
   EXPECT_EQ(values.sum().item<float>(), 16);
 }
 
 TEST_F(TestDevice, RefusesToFreeMemoryThatAnotherStreamMayStillUse) {
-  side.follow_compute(event);
+  side.wait_for_compute(event);
   on_the_side([&] { values.zero_(); });
   values.reset();
   EXPECT_TRUE(refuses<Error>([] { at::ones({1}, rig().device.torch); }, "was freed while"));
@@ -66,7 +66,7 @@ TEST_F(TestDevice, RefusesToCaptureTheDefaultStreamAnEventOrAnUpload) {
     device::Graph(*pool, values.device(), work);
   };
   EXPECT_TRUE(
-      refuses<Error>([&] { capture([&] { side.follow_compute(event); }); }, "an event is not permitted"));
+      refuses<Error>([&] { capture([&] { side.wait_for_compute(event); }); }, "an event is not permitted"));
   EXPECT_TRUE(
       refuses<Error>([&] { capture([&] { values.copy_(at::ones({32})); }); }, "a copy from the host"));
   const c10::StreamGuard guard(c10::Stream(c10::Stream::DEFAULT, values.device()));

@@ -21,9 +21,9 @@ void run_kernel(std::string_view name, void (*kernel)(const Arguments&, void*), 
   kernel(arguments, nullptr);
 }
 
-cuda_kernels::Kernels kernels_with_faults() {
+ops::cuda_kernels::Kernels kernels_with_faults() {
   if (kernel_fault() == "missing_barrier") skip_barrier("dropout_norm.cuh");
-  cuda_kernels::Kernels table = host_kernels();
+  ops::cuda_kernels::Kernels table = host_kernels();
 #define DTRAIN_SPOIL(name, change)                                          \
   table.name = [](const auto& given, void*) {                               \
     run_kernel(#name, host_kernels().name, given, [](auto& a) { change; }); \
@@ -53,7 +53,7 @@ void inject_kernel_fault(const std::string& fault) { kernel_fault() = fault; }
 
 }  // namespace dtrain::standin
 
-const dtrain::cuda_kernels::Kernels* dtrain::cuda_kernels::linked() {
-  static const Kernels table = standin::kernels_with_faults();
+const dtrain::ops::cuda_kernels::Kernels* dtrain::ops::cuda_kernels::linked() {
+  static const Kernels table = dtrain::standin::kernels_with_faults();
   return &table;
 }

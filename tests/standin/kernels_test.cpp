@@ -30,8 +30,8 @@ class KernelCheck : public testing::Test {
 
   [[nodiscard]] Update new_update() const {
     UpdateState state{.weights = at::ones({64}, gpu),
-                      .first = at::zeros({64}, gpu),
-                      .second = at::zeros({64}, gpu),
+                      .first_moment = at::zeros({64}, gpu),
+                      .second_moment = at::zeros({64}, gpu),
                       .steps = at::zeros({}, gpu)};
     state.groups = {{.ranges = {{.begin = 0, .end = 64}}}};
     return {{.momentum = 0.9, .beta2 = 0.99, .epsilon = 1e-8}, state};
@@ -57,7 +57,7 @@ class KernelCheck : public testing::Test {
   [[nodiscard]] std::string verdict(at::ScalarType type = at::kFloat) const {
     disable_cuda_kernels();
     const Update update = new_update();
-    note_kernel_signatures([&] { forward_and_backward(type); });
+    record_kernel_signatures([&] { forward_and_backward(type); });
     return check_cuda_kernels(test_gpu()).value_or("");
   }
 
@@ -77,7 +77,7 @@ TEST_F(KernelCheck, OnlyCheckedSignaturesRunOnKernelsAndOnlyInTraining) {
         [&] { layer_norm(at::ones({rows, width}, gpu), parameter({width}), parameter({width})); });
   };
   EXPECT_FALSE(normalizes(4, 32));
-  note_kernel_signatures([&] { EXPECT_TRUE(normalizes(4, 32)); });
+  record_kernel_signatures([&] { EXPECT_TRUE(normalizes(4, 32)); });
   EXPECT_FALSE(normalizes(4, 32));
   EXPECT_EQ(check_cuda_kernels(test_gpu()), std::nullopt);
   EXPECT_TRUE(normalizes(9, 32));
@@ -96,7 +96,7 @@ TEST_F(KernelCheck, AnUpdateTouchesTheWeightsWithItsKernelOnlyAfterTheCheck) {
   const auto step = [&] {
     update({.gradient_sum = at::ones({64}, gpu), .count = one, .lr = one, .must_be_finite = one});
   };
-  note_kernel_signatures([&] { EXPECT_FALSE(launches_kernels(step)); });
+  record_kernel_signatures([&] { EXPECT_FALSE(launches_kernels(step)); });
   EXPECT_EQ(check_cuda_kernels(test_gpu()), std::nullopt);
   standin::forbid_stalls(true);
   EXPECT_TRUE(launches_kernels(step));
@@ -150,7 +150,7 @@ TEST_F(KernelCheck, EachOfTheKernelsBarriersIsMissedIfItIsSkipped) {
 }
 
 TEST_F(KernelCheck, ALabelOutOfRangeGivesNanAndASecondBackwardPassIsRefused) {
-  note_kernel_signatures([&] {
+  record_kernel_signatures([&] {
     for (const int64_t label : {-1L, 70L, 1L << 32}) {
       const at::Tensor weight = parameter({70, 8});
       const at::Tensor loss = linear_cross_entropy(

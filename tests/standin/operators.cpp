@@ -224,14 +224,14 @@ TORCH_LIBRARY_IMPL(_, PrivateUse1, library) {
 
 void dtrain::device::gpu::launch(std::string_view name, const KernelMemory& memory,
                                  const std::function<void(void*)>& kernel) {
-  standin::begin_kernel(name);
+  dtrain::standin::begin_kernel(name);
   for (const bool writes : {false, true}) {
     for (const at::Tensor& tensor : writes ? memory.writes : memory.reads) {
       if (!tensor.defined()) continue;
-      standin::check_device(tensor.device(), name);
-      standin::borrowed(tensor, writes);
+      dtrain::standin::check_device(tensor.device(), name);
+      dtrain::standin::borrowed(tensor, writes);
     }
   }
   kernel(nullptr);
-  standin::record_work([kernel] { kernel(nullptr); });
+  dtrain::standin::record_work([kernel] { kernel(nullptr); });
 }

@@ -247,14 +247,14 @@ Availability availability() {
           .reason = "CUDA_VISIBLE_DEVICES names no test device"};
 }
 
-Identity select(int index) {
+Properties select(int index) {
   if (standin::state().selected < 0) standin::register_device();
   standin::state().selected = standin::this_threads_gpu = static_cast<c10::DeviceIndex>(index);
   standin::write_trace("select", standin::state().gpus.at(index));
   return {.device = c10::Device(standin::kDevice, standin::this_threads_gpu),
           .name = "test device, not a GPU",
           .id = standin::selected_gpu_id(),
-          .short_floats = !standin::fault_fires("old_gpu")};
+          .supports_bf16 = !standin::fault_fires("old_gpu")};
 }
 
 void* native_handle(c10::Stream stream) { return &standin::state().handles.at(stream.id()); }

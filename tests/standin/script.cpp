@@ -32,7 +32,7 @@ bool fault_fires(std::string_view kind) {
 void write_trace(std::string_view kind, std::string_view what) {
   static const std::string folder = env_variable("STANDIN_TRACE");
   if (folder.empty()) return;
-  static std::ofstream trace(fmt::format("{}/{}", folder, Launch::of_this_process().task()));
+  static std::ofstream trace(fmt::format("{}/{}", folder, mpi::LaunchEnvironment::of_this_process().task()));
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
   trace << kind << ' ' << what << '\n';

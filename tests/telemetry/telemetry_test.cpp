@@ -3,7 +3,7 @@
 #include "dtrain/telemetry/event_log.hpp"
 #include "support.hpp"
 
-namespace dtrain {
+namespace dtrain::telemetry {
 namespace {
 
 Eta at_two_seconds_a_step() {
@@ -38,8 +38,8 @@ TEST(EventLog, RewindDropsLaterStepsAndACutLine) {
   const fs::path path = scratch.file(
       "log", kept + "{\"event\":\"valid\",\"step\":6}\n{\"step\":6,\"lane\":0}\n{\"event\":\"st");
   rewind_log(path, 5);
-  EXPECT_EQ(read_file(path), kept);
+  EXPECT_EQ(io::read_file(path), kept);
 }
 
 }  // namespace
-}  // namespace dtrain
+}  // namespace dtrain::telemetry

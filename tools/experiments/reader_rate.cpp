@@ -11,7 +11,7 @@ int main(int argc, char** argv) try {
   const auto data = Dataset::open(words.at(0), {"input", "target"});
   const int64_t count = parse_integer(words.at(1)).value_or(0);
   for (int64_t shard = 0; shard < data->shards(); ++shard) static_cast<void>(data->shard(shard));
-  Generator random(RandomKey().with("reading"));
+  RandomGenerator random(RandomKey().with("reading"));
   size_t bytes = 0;
   const Stopwatch watch;
   for (int64_t i = 0; i < count; ++i) {

@@ -17,21 +17,21 @@ constexpr int64_t kSteps = 2000;
 
 Json measure(int64_t samples, int64_t lanes, bool mixed) {
   const int64_t in_bucket = samples / kShards / kBuckets;
-  const Deck index{.counts = std::vector(kShards, std::vector(kBuckets, in_bucket)),
-                   .mixed = mixed,
-                   .buckets_of = [&](int64_t) {
-                     std::vector<int16_t> buckets(in_bucket * kBuckets);
-                     for (size_t i = 0; i < buckets.size(); ++i) {
-                       buckets[i] = static_cast<int16_t>(i % kBuckets);
-                     }
-                     return buckets;
-                   }};
+  const sampling::BucketIndex index{.counts = std::vector(kShards, std::vector(kBuckets, in_bucket)),
+                                    .mixed = mixed,
+                                    .buckets_of = [&](int64_t) {
+                                      std::vector<int16_t> buckets(in_bucket * kBuckets);
+                                      for (size_t i = 0; i < buckets.size(); ++i) {
+                                        buckets[i] = static_cast<int16_t>(i % kBuckets);
+                                      }
+                                      return buckets;
+                                    }};
   std::vector<int64_t> edges;
   for (int64_t bucket = 1; bucket <= kBuckets; ++bucket) edges.push_back(5 * bucket);
 
   const Stopwatch partitioning;
-  Sampler sampler(index, Buckets(edges, {.tokens = 1024}),
-                  {.lanes = lanes, .mine = {.begin = lanes / 2, .end = (lanes / 2) + 1}});
+  sampling::Sampler sampler(index, sampling::Buckets(edges, {.tokens = 1024}),
+                            {.lanes = lanes, .local_lanes = {.begin = lanes / 2, .end = (lanes / 2) + 1}});
   const double partition_seconds = partitioning.seconds();
   int64_t steps = 0;
   double seconds = 0;
@@ -42,7 +42,7 @@ Json measure(int64_t samples, int64_t lanes, bool mixed) {
   }
   return {{"deal_s", partition_seconds},
           {"step_s", seconds / static_cast<double>(steps)},
-          {"memory_mb", peak_memory_mb()}};
+          {"memory_mb", telemetry::peak_memory_mb()}};
 }
 
 }  // namespace

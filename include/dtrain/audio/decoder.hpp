@@ -5,15 +5,15 @@
 #include <span>
 #include <string>
 
-#include "dtrain/core/files.hpp"
+#include "dtrain/io/files.hpp"
 
-namespace dtrain {
+namespace dtrain::audio {
 
 /// The interface to one audio decoding library. A frame here is one sample of each channel.
 class Decoder {
  public:
   struct Header {
-    int64_t rate = 0;
+    int64_t sample_rate = 0;
     int64_t channels = 0;
     /// The number of frames, if the format states it exactly.
     std::optional<int64_t> frames;
@@ -39,4 +39,4 @@ std::unique_ptr<Decoder> open_with_sndfile(const fs::path& path, std::string_vie
 /// Opens audio that came through a pipe, so that the length in its header may be wrong.
 std::unique_ptr<Decoder> open_bytes_with_sndfile(std::string bytes);
 
-}  // namespace dtrain
+}  // namespace dtrain::audio

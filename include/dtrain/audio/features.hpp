@@ -3,10 +3,10 @@
 #include <span>
 #include <vector>
 
-#include "dtrain/audio/fourier.hpp"
-#include "dtrain/core/files.hpp"
+#include "dtrain/audio/fft.hpp"
+#include "dtrain/io/files.hpp"
 
-namespace dtrain {
+namespace dtrain::audio {
 
 /// Computes Kaldi's log-mel features, with Kaldi's defaults but no dither. Threads may share one Filterbank.
 class Filterbank {
@@ -17,17 +17,17 @@ class Filterbank {
   /// Returns [frames, mel bins] features of samples in [-1, 1]. An incomplete last window is dropped.
   [[nodiscard]] std::vector<float> features(std::span<const float> samples) const;
 
-  struct Triangle {
+  struct MelFilter {
     size_t first = 0;
     std::vector<double> weights;
   };
 
  private:
   size_t shift_;
-  std::vector<float> taper_;
-  size_t padded_;
-  Fourier fourier_;
-  std::vector<Triangle> triangles_;
+  std::vector<float> window_;
+  size_t fft_size_;
+  RealFft fft_;
+  std::vector<MelFilter> filters_;
 };
 
 /// Resamples one channel, with no delay. If the rates are equal, the samples are returned unchanged.
@@ -37,4 +37,4 @@ std::vector<float> resample(std::span<const float> samples, double from_rate, do
 /// Throws InputError that names the file, also if it is shorter than 25 ms or longer than 10 minutes.
 std::vector<float> read_features(const fs::path& path, int64_t sample_rate, int64_t mel_bins);
 
-}  // namespace dtrain
+}  // namespace dtrain::audio

@@ -8,20 +8,20 @@
 
 #include "dtrain/audio/decoder.hpp"
 
-namespace dtrain {
+namespace dtrain::audio {
 
 /// Decodes segments of a recording into mono samples. Every failure is an InputError that names the source.
-class Sound {
+class AudioReader {
  public:
   /// The limit on the length of one segment. The recording itself may be of any length.
-  static constexpr int64_t kLongestMinutes = 10;
+  static constexpr int64_t kMaxMinutes = 10;
 
-  explicit Sound(const fs::path& path);
+  explicit AudioReader(const fs::path& path);
   /// Decodes audio from memory, such as a command's output. `name` is used in messages.
-  Sound(std::string name, std::string bytes);
+  AudioReader(std::string name, std::string bytes);
 
   [[nodiscard]] const std::string& name() const { return name_; }
-  [[nodiscard]] double rate() const { return static_cast<double>(header_.rate); }
+  [[nodiscard]] double sample_rate() const { return static_cast<double>(header_.sample_rate); }
   [[nodiscard]] int64_t channels() const { return header_.channels; }
 
   /// Returns the mean of the `chosen` channels (all, if empty) between two times in seconds, or up to the
@@ -39,11 +39,11 @@ class Sound {
   std::unique_ptr<Decoder> decoder_;
   Decoder::Header header_;
   /// The interleaved frames before `next_frame_`, kept since segments may overlap and not all formats seek.
-  std::vector<float> held_;
-  int64_t next_ = 0;
+  std::vector<float> buffer_;
+  int64_t next_frame_ = 0;
 };
 
 /// Whether the file's contents are audio in a format that AudioReader can decode.
-bool is_sound_file(const fs::path& path);
+bool is_audio_file(const fs::path& path);
 
-}  // namespace dtrain
+}  // namespace dtrain::audio

@@ -3,13 +3,13 @@
 #include <memory>
 #include <optional>
 
-#include "dtrain/core/files.hpp"
+#include "dtrain/core/background.hpp"
 #include "dtrain/core/json.hpp"
-#include "dtrain/core/ticker.hpp"
 #include "dtrain/device/named_tensors.hpp"
-#include "dtrain/h5/element.hpp"
+#include "dtrain/h5/element_type.hpp"
+#include "dtrain/io/files.hpp"
 
-namespace dtrain {
+namespace dtrain::checkpoint {
 
 constexpr int64_t kCheckpointFormatVersion = 2;
 
@@ -28,22 +28,22 @@ struct CheckpointHeader {
 
 /// A user's model may have tensors of any type, but a file stores each as float32, float64 or int64.
 at::ScalarType stored_type(const at::Tensor& tensor);
-Element element_of(const at::Tensor& stored);
+ElementType element_of(const at::Tensor& stored);
 
 /// Writes the file atomically. The tensors are on the host, and named by their paths. `on_progress` is called
 /// last just before the file appears, and may throw to prevent that.
 void write_checkpoint(const fs::path& path, const CheckpointHeader& header, const NamedTensors& tensors,
-                      const Pulse& on_progress);
+                      const ProgressCallback& on_progress);
 
 /// The readers throw InputError if the file is not a valid checkpoint, or does not fit the tensors given.
 CheckpointHeader read_header(const fs::path& path);
 bool has_tensor(const fs::path& path, const std::string& name);
-void load_tensors(const fs::path& path, const NamedTensors& into, const Pulse& on_progress);
+void load_tensors(const fs::path& path, const NamedTensors& into, const ProgressCallback& on_progress);
 /// Reads all tensors of an HDF5 group, such as "model", named by their paths within the group.
-NamedTensors read_group(const fs::path& path, const std::string& group, const Pulse& on_progress);
+NamedTensors read_group(const fs::path& path, const std::string& group, const ProgressCallback& on_progress);
 
 /// Reads the whole file, and describes its damage, if it has any. Throws InputError if the file may be
 /// intact, but this user cannot read it or it is too new for this dtrain.
-std::optional<std::string> find_damage(const fs::path& path, const Pulse& on_progress);
+std::optional<std::string> find_damage(const fs::path& path, const ProgressCallback& on_progress);
 
-}  // namespace dtrain
+}  // namespace dtrain::checkpoint

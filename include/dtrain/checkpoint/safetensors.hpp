@@ -2,17 +2,17 @@
 
 #include <map>
 
-#include "dtrain/core/files.hpp"
-#include "dtrain/core/ticker.hpp"
+#include "dtrain/core/background.hpp"
 #include "dtrain/device/named_tensors.hpp"
+#include "dtrain/io/files.hpp"
 
-namespace dtrain {
+namespace dtrain::checkpoint {
 
 /// Reads every tensor to the host, in the type that it has in the file. Throws InputError for a bad file.
-NamedTensors read_safetensors(const fs::path& path, const Pulse& on_progress);
+NamedTensors read_safetensors(const fs::path& path, const ProgressCallback& on_progress);
 
 /// Writes tensors that are on the host to a file, atomically.
 void write_safetensors(const fs::path& path, const NamedTensors& tensors,
                        const std::map<std::string, std::string>& metadata);
 
-}  // namespace dtrain
+}  // namespace dtrain::checkpoint

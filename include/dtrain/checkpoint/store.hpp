@@ -3,10 +3,10 @@
 #include <map>
 #include <vector>
 
-#include "dtrain/core/files.hpp"
-#include "dtrain/core/ticker.hpp"
+#include "dtrain/core/background.hpp"
+#include "dtrain/io/files.hpp"
 
-namespace dtrain {
+namespace dtrain::checkpoint {
 
 /// Which checkpoints a run keeps.
 struct Retention {
@@ -31,12 +31,12 @@ class CheckpointStore {
   /// Returns the files that a run could resume from, with the newest first.
   [[nodiscard]] std::vector<fs::path> candidates() const;
   /// Updates the links and deletes the checkpoints that are not kept. Call it once `step`'s file is written.
-  void publish(int64_t step, const Retention& retention, const Pulse& on_progress) const;
+  void publish(int64_t step, const Retention& retention, const ProgressCallback& on_progress) const;
   /// Renames damaged files so that nothing uses them again, and deletes what killed saves left behind.
-  void tidy(const std::vector<fs::path>& damaged, const Pulse& on_progress) const;
+  void clean_up(const std::vector<fs::path>& damaged, const ProgressCallback& on_progress) const;
 
  private:
-  void name(int64_t step, const std::string& alias, const Pulse& on_progress) const;
+  void link_as(int64_t step, const std::string& alias, const ProgressCallback& on_progress) const;
 
   fs::path folder_;
 };
@@ -44,4 +44,4 @@ class CheckpointStore {
 /// Returns `run` if it is a file, and else the folder's best checkpoint, or without validation its latest.
 fs::path checkpoint_to_use(const fs::path& run);
 
-}  // namespace dtrain
+}  // namespace dtrain::checkpoint

@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "dtrain/comm/links.hpp"
+#include "dtrain/comm/transport.hpp"
 #include "dtrain/device/device.hpp"
 #include "dtrain/mpi/world.hpp"
 
@@ -12,24 +12,24 @@ namespace at {
 class Tensor;
 }
 
-namespace dtrain {
+namespace dtrain::comm {
 
 /// All-reduces (sums) tensors across ranks, on the device that holds them, while that device keeps computing.
 /// Only the main thread may use it. Destroying it before `close` abandons its all-reduces, and never waits.
 class Communicator {
  public:
-  Communicator(c10::Device device, const Group& group) : device_(device), group_(group) {}
+  Communicator(c10::Device device, const mpi::Group& group) : device_(device), group_(group) {}
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
   virtual ~Communicator() = default;
 
   /// Starts an in-place all-reduce of a contiguous float32, bfloat16 or int64 tensor, after all queued work.
   /// Leave the tensor alone until `wait`. All ranks must start the same all-reduces in the same order.
-  virtual void start(const at::Tensor& values) = 0;
+  virtual void start_all_reduce(const at::Tensor& values) = 0;
   /// Lets running all-reduces make progress, without blocking. Throws ClusterError if one has failed.
-  virtual void advance() = 0;
+  virtual void poll() = 0;
   /// Makes all later work see the results of the started all-reduces. On a GPU the host does not block.
-  virtual void join() = 0;
+  virtual void wait() = 0;
   /// Finishes the all-reduces and shuts the communicator down. Collective: all ranks must call it.
   virtual void close() = 0;
   [[nodiscard]] virtual Transport transport() const = 0;
@@ -39,22 +39,22 @@ class Communicator {
   void wait_until(const std::function<bool()>& ended, bool needs_others = true);
   /// Calls `wait`, then blocks until the device is idle. Call it before reading a result back: a bare read
   /// would hang for ever if a rank has died, and would return garbage after a failed all-reduce.
-  void finish(bool needs_others = true);
+  void synchronize(bool needs_others = true);
 
  protected:
-  [[nodiscard]] const Group& group() const { return group_; }
+  [[nodiscard]] const mpi::Group& group() const { return group_; }
 
  private:
   c10::Device device_;
-  const Group& group_;
+  const mpi::Group& group_;
 };
 
 /// Returns an NCCL communicator for several GPUs, and otherwise an MPI one. `world` must outlive it, and must
 /// have been created after `set_nccl_environment`. Collective.
-std::unique_ptr<Communicator> make_communicator(const device::Device& device, World& world);
+std::unique_ptr<Communicator> make_communicator(const device::Device& device, mpi::World& world);
 
-std::unique_ptr<Communicator> make_nccl_communicator(const device::Device& device, World& world);
+std::unique_ptr<Communicator> make_nccl_communicator(const device::Device& device, mpi::World& world);
 /// Returns NCCL's version, such as "NCCL 2.28.9", or "" in a build without NCCL.
 std::string nccl_version();
 
-}  // namespace dtrain
+}  // namespace dtrain::comm

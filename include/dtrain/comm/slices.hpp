@@ -6,15 +6,15 @@
 
 #include "dtrain/core/arithmetic.hpp"
 
-namespace dtrain {
+namespace dtrain::comm {
 
 /// Cuts the flat gradient buffer into slices, each of which is one all-reduce. A slice is what DDP calls a
 /// gradient bucket. Slices are sent from the buffer's end to its start, the order in which backward fills
 /// them. The cuts and their order depend only on the model, so they are the same on every rank.
-class Slices {
+class GradientSlices {
  public:
   /// `tensors` lie in order in a buffer of `size` values. Each slice but the last has `least` values or more.
-  Slices(std::span<const Range> tensors, int64_t size, int64_t least);
+  GradientSlices(std::span<const Range> tensors, int64_t size, int64_t least);
 
   [[nodiscard]] int64_t count() const { return std::ssize(slices_); }
   /// The slice at the buffer's start. `next` and `next_ready` never return it: the caller sends it last.
@@ -22,17 +22,17 @@ class Slices {
 
   void begin_step();
   /// Records that backward has finished the gradient of `tensors[tensor]` for this step.
-  void mark_final(size_t tensor);
+  void mark_ready(size_t tensor);
   /// Returns the next slice to send, if all of its gradients are finished.
-  std::optional<Range> take_final();
+  std::optional<Range> next_ready();
   /// Returns the next slice to send, finished or not. Returns nothing once only `last` is left.
-  std::optional<Range> take();
+  std::optional<Range> next();
 
  private:
   struct Slice {
     Range range;
     int64_t tensors = 0;
-    int64_t final_tensors = 0;
+    int64_t ready_tensors = 0;
   };
 
   std::vector<Slice> slices_;
@@ -40,4 +40,4 @@ class Slices {
   size_t next_ = 0;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::comm

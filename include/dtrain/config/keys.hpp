@@ -6,13 +6,13 @@
 
 #include "dtrain/config/values.hpp"
 
-namespace dtrain {
+namespace dtrain::config {
 
 /// One `key = value`, and where it was given: "FILE:LINE", or "" for the command line.
 struct Setting {
   std::string key;
   std::string value;
-  std::string place;
+  std::string location;
 };
 using Settings = std::vector<Setting>;
 
@@ -32,10 +32,10 @@ struct Key {
   /// Returns the numbers in the value, for the range check.
   std::function<std::vector<double>()> numbers = [] { return std::vector<double>(); };
 
-  double least = -std::numeric_limits<double>::infinity();
-  double most = std::numeric_limits<double>::infinity();
-  bool least_excluded = false;
-  bool most_excluded = false;
+  double minimum = -std::numeric_limits<double>::infinity();
+  double maximum = std::numeric_limits<double>::infinity();
+  bool minimum_excluded = false;
+  bool maximum_excluded = false;
   std::vector<std::string> choices;
   OnResume on_resume = OnResume::guarded;
   bool is_boolean = false;
@@ -46,18 +46,18 @@ struct Key {
   bool is_exclusive = false;
 
   Key& between(double low, double high) {
-    least = low;
-    most = high;
+    minimum = low;
+    maximum = high;
     return *this;
   }
-  Key& at_least(double low) { return between(low, most); }
+  Key& at_least(double low) { return between(low, maximum); }
   Key& positive() {
-    least_excluded = true;
+    minimum_excluded = true;
     return at_least(0);
   }
   /// Limits the value to [0, 1).
   Key& fraction() {
-    most_excluded = true;
+    maximum_excluded = true;
     return between(0, 1);
   }
   Key& one_of(std::vector<std::string> names) {
@@ -140,7 +140,7 @@ class Keys {
   template <class T>
   static std::vector<double> numbers_in(const T& value) {
     if constexpr (std::is_arithmetic_v<T>) return {static_cast<double>(value)};
-    if constexpr (std::is_same_v<T, Span>) return {value.amount};
+    if constexpr (std::is_same_v<T, Duration>) return {value.amount};
     if constexpr (std::is_same_v<T, std::vector<int64_t>> || std::is_same_v<T, std::vector<double>>) {
       return {value.begin(), value.end()};
     }
@@ -151,4 +151,4 @@ class Keys {
   std::deque<Key> keys_;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::config

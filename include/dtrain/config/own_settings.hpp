@@ -8,7 +8,7 @@
 
 #include "dtrain/config/keys.hpp"
 
-namespace dtrain {
+namespace dtrain::config {
 
 /// The settings that tasks, models or optimizers declare for themselves. Each group of settings is a struct
 /// with a method `declare(Keys&)`, and is looked up by its type.
@@ -68,4 +68,4 @@ void refuse_keys_of_other_kinds(std::span<const Kind> kinds, std::span<const Key
   }
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::config

@@ -4,7 +4,7 @@
 
 #include "dtrain/config/keys.hpp"
 
-namespace dtrain {
+namespace dtrain::config {
 
 struct CommandLine {
   Settings settings;
@@ -25,4 +25,4 @@ Settings parse_ini(std::string_view text, const std::string& name);
 /// Returns the last setting of a key, or null.
 const Setting* last_setting(const Settings& settings, std::string_view key);
 
-}  // namespace dtrain
+}  // namespace dtrain::config

@@ -7,10 +7,10 @@
 #include "dtrain/convert/importer.hpp"
 #include "dtrain/convert/progress.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 
 /// This process's share of a conversion that several run together, from --part. The index counts from 0.
-struct Part {
+struct WorkShare {
   int64_t index = 0;
   int64_t count = 1;
 };
@@ -25,15 +25,15 @@ struct ConversionOptions {
   bool force = false;
   bool skips_bad = false;
   std::optional<int64_t> threads;
-  Part part;
+  WorkShare part;
 
-  void declare(Keys& keys);
+  void declare(config::Keys& keys);
 };
 
 /// Converts the sources into shuffled shards, resuming from what an earlier run has left. An existing dataset
 /// stays intact until the new one is complete. Returns the lines to print.
-std::vector<std::string> convert(const ImporterKind& kind, Importer& importer,
-                                 const std::vector<fs::path>& sources, const ConversionOptions& options,
-                                 Meter& progress);
+std::vector<std::string> run_conversion(const ImporterKind& kind, Importer& importer,
+                                        const std::vector<fs::path>& sources,
+                                        const ConversionOptions& options, ConversionProgress& progress);
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

@@ -9,20 +9,20 @@
 #include "dtrain/config/keys.hpp"
 #include "dtrain/shards/manifest.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 
-class Intake;
+class ImportContext;
 
 struct ImportRequest {
   std::vector<fs::path> sources;
   /// The vocabularies and classes of the dataset given to --like, by field. Empty without --like.
-  std::map<std::string, Legend> like;
+  std::map<std::string, shards::FieldMetadata> like;
   double valid_fraction = 0;
 
   /// Whether the sample with this input goes to the validation set, and so must not affect a vocabulary.
-  [[nodiscard]] bool holds_out(std::string_view input) const;
+  [[nodiscard]] bool is_held_out(std::string_view input) const;
   /// Returns a field's metadata in the dataset given to --like, which is empty if there is none.
-  [[nodiscard]] const Legend& like_legend(const std::string& field) const;
+  [[nodiscard]] const shards::FieldMetadata& like_metadata(const std::string& field) const;
   /// Returns the classes of the --like dataset, or none without --like. Throws InputError if it has none.
   [[nodiscard]] const std::vector<std::string>& like_classes() const;
 };
@@ -32,9 +32,9 @@ class Importer {
  public:
   virtual ~Importer() = default;
   /// Declares the flags that only this importer takes.
-  virtual void declare(Keys& /*keys*/) {}
+  virtual void declare(config::Keys& /*keys*/) {}
   /// Reads the sources, and passes the jobs that make the samples to `ImportContext::run`.
-  virtual void read(const ImportRequest& request, Intake& context) const = 0;
+  virtual void read(const ImportRequest& request, ImportContext& context) const = 0;
   /// Whether the validation set takes the same fraction of each class, by `PendingSample::content_hash`.
   [[nodiscard]] virtual bool holds_out_by_class() const { return false; }
 };
@@ -61,4 +61,4 @@ std::unique_ptr<Importer> make_text_importer();
 std::unique_ptr<Importer> make_voc_importer();
 std::unique_ptr<Importer> make_yolo_importer();
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

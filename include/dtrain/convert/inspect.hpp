@@ -2,10 +2,10 @@
 
 #include <string>
 
-#include "dtrain/core/files.hpp"
 #include "dtrain/core/json.hpp"
+#include "dtrain/io/files.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 
 /// Describes a dataset: its size, each field's layout, storage, lengths, classes and first sample, and the
 /// HDF5 datasets in its first file that are not fields.
@@ -16,4 +16,4 @@ std::string inspection_text(const Json& inspection);
 /// at the first fault.
 std::string verify(const fs::path& path);
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

@@ -27,7 +27,7 @@ struct Range {
 };
 
 /// Splits [0, total) into `parts` ranges whose sizes differ by at most one, and returns number `part`.
-constexpr Range share(int64_t total, int64_t part, int64_t parts) {
+constexpr Range split_range(int64_t total, int64_t part, int64_t parts) {
   return {.begin = total * part / parts, .end = total * (part + 1) / parts};
 }
 

@@ -16,7 +16,7 @@ struct Box {
   [[nodiscard]] double area() const { return width * height; }
 
   /// The result has zero area if the two boxes do not overlap.
-  [[nodiscard]] Box within(const Box& other) const {
+  [[nodiscard]] Box intersection(const Box& other) const {
     const double x = std::max(left, other.left);
     const double y = std::max(top, other.top);
     return {.left = x,

@@ -17,11 +17,11 @@ std::span<const std::byte> bytes_of(const T& value) {
 
 /// The bytes of the elements of a contiguous container, such as a string or a vector.
 template <class Elements>
-std::span<const std::byte> bytes_in(const Elements& elements) {
+std::span<const std::byte> bytes_of_elements(const Elements& elements) {
   return std::as_bytes(std::span(elements));
 }
 
-inline std::string_view text_of(std::span<const std::byte> bytes) {
+inline std::string_view as_text(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 

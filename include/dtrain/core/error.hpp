@@ -43,7 +43,7 @@ std::string message_of(const std::exception& error);
 /// The exception's own message, without LibTorch's backtrace and without a remedy.
 std::string bare_message_of(const std::exception& error);
 /// The text for the current `errno`, such as "No such file or directory".
-std::string system_message();
+std::string errno_message();
 bool is_out_of_memory(const std::exception& error);
 /// Whether LibTorch refused an operation because run.reproducible needs a deterministic kernel.
 bool lacks_deterministic_kernel(const std::exception& error);
@@ -54,6 +54,6 @@ const char* cause_of(const std::exception& error);
 inline int exit_status(const std::exception& error) { return blame_of(error) == Blame::input ? 2 : 1; }
 
 /// Runs `work`, and returns the exception that it threw, or null if it succeeded.
-std::exception_ptr attempt(const std::function<void()>& work);
+std::exception_ptr catch_exception(const std::function<void()>& work);
 
 }  // namespace dtrain

@@ -10,7 +10,7 @@ namespace dtrain {
 using Json = nlohmann::ordered_json;
 
 /// Serialises `value` as one line. File names need not be UTF-8, so invalid bytes become U+FFFD.
-inline std::string to_line(const Json& value) {
+inline std::string to_json_line(const Json& value) {
   return value.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 

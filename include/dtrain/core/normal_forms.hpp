@@ -7,9 +7,9 @@
 namespace dtrain {
 
 /// NFC joins each accent with its letter, as most systems do. NFD separates them, as macOS file names do.
-std::string composed(std::string_view text);
-std::string decomposed(std::string_view text);
+std::string to_nfc(std::string_view text);
+std::string to_nfd(std::string_view text);
 /// Gives equal results for texts that differ only in case, character width or how accents are encoded.
-std::string folded(std::string_view text);
+std::string to_nfkc_casefold(std::string_view text);
 
 }  // namespace dtrain

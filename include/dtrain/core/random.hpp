@@ -26,9 +26,9 @@ class RandomKey {
 };
 
 /// A SplitMix64 generator. It has its own distributions, since the standard library's vary by version.
-class Generator {
+class RandomGenerator {
  public:
-  explicit Generator(RandomKey key) : state_(key.bits()) {}
+  explicit RandomGenerator(RandomKey key) : state_(key.bits()) {}
 
   uint64_t next();
   /// Returns a uniform random integer in [0, bound).

@@ -14,7 +14,7 @@ constexpr int64_t kFramesPerSecond = 100;
 /// The next functions format values for messages, as their examples show. This one gives "12,345".
 std::string with_commas(int64_t number);
 /// "1 rank", "2,048 ranks"
-std::string counted(int64_t number, std::string_view noun);
+std::string pluralize(int64_t number, std::string_view noun);
 /// "0.4s", "42s", "3m05s", "2h07m"
 std::string duration_text(double seconds);
 /// "512 bytes", "1.5 MB", "40.2 GB"

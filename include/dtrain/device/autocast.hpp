@@ -16,7 +16,7 @@ class Autocast {
   ~Autocast();
 
   /// The dtype that matrix multiplies on `device` now return: autocast's if it is on, and otherwise fp32.
-  static c10::ScalarType product_type(c10::Device device);
+  static c10::ScalarType matmul_dtype(c10::Device device);
 
  private:
   c10::DeviceType type_;

@@ -34,7 +34,7 @@ struct Device {
   /// One line about the device, for the banner that a run prints at its start.
   std::string description;
   /// Names what a result's last bits depend on: the kind of processor, and on a CPU the thread count.
-  std::string arithmetic;
+  std::string numerics;
   /// The largest number of GPUs that any node of the job leaves without a rank.
   int64_t idle_gpus = 0;
 
@@ -44,10 +44,10 @@ struct Device {
 };
 
 /// How many cores this rank has to itself, given its CPU binding and what Slurm granted the job step.
-double cores_of_rank(const World& world);
+double cores_of_rank(const mpi::World& world);
 
 /// Chooses this rank's device and sets the process up for it. Collective: all ranks must call it.
-Device open_device(const DeviceOptions& options, const World& world);
+Device open_device(const DeviceOptions& options, const mpi::World& world);
 /// Chooses a device and sets the process up for it, in a program that runs without MPI.
 Device open_device(const DeviceOptions& options);
 

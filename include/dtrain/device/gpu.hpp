@@ -15,18 +15,18 @@
 /// them: CUDA, none (a CPU build), or the simulated device of the tests.
 namespace dtrain::device::gpu {
 
-struct Identity {
+struct Properties {
   c10::Device device{c10::kCPU};
   std::string name;
   /// Identifies the physical GPU: all processes that use it get this id, whatever its index is for them.
   int64_t id = 0;
   /// Whether the GPU multiplies matrices in bf16 and TF32, as Ampere and later GPUs do.
-  bool short_floats = false;
+  bool supports_bf16 = false;
 };
 
 Availability availability();
 /// Makes the GPU at `index` this thread's current device.
-Identity select(int index);
+Properties select(int index);
 /// Returns the `cudaStream_t` behind a LibTorch stream.
 void* native_handle(c10::Stream stream);
 

@@ -13,12 +13,12 @@ namespace dtrain::device {
 void outside_graph(std::function<void()> work);
 
 /// A scope in which this thread skips all work given to `outside_graph`, both eagerly and in replays.
-class DeviceWorkOnly {
+class NoCollectivesGuard {
  public:
-  DeviceWorkOnly();
-  DeviceWorkOnly(const DeviceWorkOnly&) = delete;
-  DeviceWorkOnly& operator=(const DeviceWorkOnly&) = delete;
-  ~DeviceWorkOnly();
+  NoCollectivesGuard();
+  NoCollectivesGuard(const NoCollectivesGuard&) = delete;
+  NoCollectivesGuard& operator=(const NoCollectivesGuard&) = delete;
+  ~NoCollectivesGuard();
 };
 
 /// GPU work that is captured once as CUDA graphs and then replayed. A replay reuses the addresses and host
@@ -34,18 +34,18 @@ class Graph {
  private:
   friend void outside_graph(std::function<void()> work);
 
-  struct Part {
+  struct Segment {
     std::unique_ptr<gpu::Capture> capture;
     /// The `outside_graph` work that follows this segment. The last segment has none.
     std::function<void()> afterwards;
   };
 
-  void cut(std::function<void()> work);
+  void split(std::function<void()> work);
 
   gpu::GraphPool& pool_;
   /// Every segment after the first begins by zeroing this tensor, since LibTorch warns of an empty graph.
   at::Tensor marker_;
-  std::vector<Part> parts_;
+  std::vector<Segment> segments_;
 };
 
 }  // namespace dtrain::device

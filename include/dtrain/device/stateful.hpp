@@ -4,7 +4,7 @@
 
 #include "dtrain/device/named_tensors.hpp"
 
-namespace dtrain {
+namespace dtrain::device {
 
 /// A checkpoint that is being loaded.
 struct SavedState {
@@ -26,4 +26,4 @@ class Stateful {
   virtual void load_state_dict(const SavedState& saved) { saved.read_into(state_dict()); }
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::device

@@ -25,16 +25,16 @@ class SideStream {
 
   [[nodiscard]] c10::Stream stream() const { return stream_; }
   /// Makes later work on this stream wait for all that is queued on the compute stream so far.
-  void follow_compute(c10::Event& event) const;
+  void wait_for_compute(c10::Event& event) const;
   /// Makes later work on the compute stream wait for all that is queued on this stream so far.
-  void precede_compute(c10::Event& event) const;
+  void make_compute_wait(c10::Event& event) const;
 
  private:
   c10::Stream stream_;
 };
 
 /// Returns zeros on the host with the shape and strides of `tensor`, pinned if `tensor` is on a GPU.
-at::Tensor host_twin(const at::Tensor& tensor);
+at::Tensor host_zeros_like(const at::Tensor& tensor);
 /// Replaces tensors by copies in pinned memory, which `gpu` can read asynchronously. Any thread may call it.
 void pin(std::vector<at::Tensor>& tensors, c10::Device gpu);
 

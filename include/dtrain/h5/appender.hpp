@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "dtrain/core/files.hpp"
-#include "dtrain/h5/element.hpp"
+#include "dtrain/h5/element_type.hpp"
 #include "dtrain/h5/handle.hpp"
+#include "dtrain/io/files.hpp"
 
 namespace dtrain::h5 {
 
@@ -20,7 +20,7 @@ class Appender {
 
   /// Appends whole rows to the dataset `name`, of shape [rows, row_shape...]. The first call creates the
   /// dataset and its parent groups, even with no rows. Later calls must give the same type and row shape.
-  void append(const std::string& name, Element element, std::span<const int64_t> row_shape,
+  void append(const std::string& name, ElementType element, std::span<const int64_t> row_shape,
               std::span<const std::byte> rows);
   /// Appends to a dataset of variable-length UTF-8 strings. HDF5 cannot store a NUL character in a string.
   void append_texts(const std::string& name, std::span<const std::string> texts);
@@ -42,7 +42,7 @@ class Appender {
   void check(int64_t status);
 
   fs::path path_;
-  AtomicFile atomic_;
+  io::AtomicFile atomic_;
   Handle file_;
   std::map<std::string, Column> columns_;
   bool failed_ = false;

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "dtrain/core/paced.hpp"
 #include "dtrain/h5/array.hpp"
-#include "dtrain/h5/item.hpp"
+#include "dtrain/h5/object_info.hpp"
+#include "dtrain/io/blocks.hpp"
 
 namespace dtrain::h5 {
 
@@ -24,16 +24,16 @@ class Reader {
   [[nodiscard]] std::vector<std::string> paths() const;
   /// The paths of the numeric datasets.
   [[nodiscard]] std::vector<std::string> arrays() const;
-  [[nodiscard]] Item item(const std::string& path) const;
+  [[nodiscard]] ObjectInfo object_info(const std::string& path) const;
 
-  [[nodiscard]] Array array(const std::string& name) const;
+  [[nodiscard]] Array open_array(const std::string& name) const;
   /// Whether the dataset is stored in this file itself, and not behind an external link.
-  [[nodiscard]] bool holds(const std::string& name) const;
-  [[nodiscard]] std::vector<int64_t> integers(const std::string& name) const;
-  [[nodiscard]] std::string text(const std::string& name) const;
+  [[nodiscard]] bool is_stored_here(const std::string& name) const;
+  [[nodiscard]] std::vector<int64_t> read_integers(const std::string& name) const;
+  [[nodiscard]] std::string read_text(const std::string& name) const;
   /// Reads an integer attribute of `group`. Returns nullopt if it is missing or is not a single number.
-  [[nodiscard]] std::optional<int64_t> attribute(const std::string& name,
-                                                 const std::string& group = "/") const;
+  [[nodiscard]] std::optional<int64_t> read_attribute(const std::string& name,
+                                                      const std::string& group = "/") const;
 
  private:
   [[nodiscard]] Handle open(const std::string& name) const;
@@ -46,18 +46,18 @@ class Reader {
 class Writer {
  public:
   explicit Writer(
-      const fs::path& path, Pulse on_progress = [] {},
-      AtomicFile::Writers writers = AtomicFile::Writers::one);
+      const fs::path& path, ProgressCallback on_progress = [] {},
+      io::AtomicFile::Writers writers = io::AtomicFile::Writers::one);
 
   /// Writes a contiguous dataset, and creates its parent groups. The values are written without holding the
   /// HDF5 lock, so other threads can keep reading meanwhile.
-  void array(const std::string& name, Element element, std::span<const int64_t> shape,
-             std::span<const std::byte> bytes);
+  void write_array(const std::string& name, ElementType element, std::span<const int64_t> shape,
+                   std::span<const std::byte> bytes);
   /// Creates a contiguous dataset, and returns its byte range in the file for `write_at` to fill later.
-  [[nodiscard]] Range reserve(const std::string& name, Element element, std::span<const int64_t> shape);
-  void fill(int64_t offset, std::span<const std::byte> bytes) { values_.write_at(offset, bytes); }
-  void text(const std::string& name, const std::string& contents);
-  void attribute(const std::string& name, int64_t value, const std::string& group = "/");
+  [[nodiscard]] Range reserve(const std::string& name, ElementType element, std::span<const int64_t> shape);
+  void write_at(int64_t offset, std::span<const std::byte> bytes) { values_.write_at(offset, bytes); }
+  void write_text(const std::string& name, const std::string& contents);
+  void write_attribute(const std::string& name, int64_t value, const std::string& group = "/");
   void commit();
 
  private:
@@ -65,8 +65,8 @@ class Writer {
   void check(int64_t status) const;
 
   fs::path path_;
-  AtomicFile atomic_;
-  PacedFile values_;
+  io::AtomicFile atomic_;
+  io::BlockWriter values_;
   Handle file_;
 };
 

@@ -4,29 +4,29 @@
 #include <span>
 #include <vector>
 
-#include "dtrain/core/files.hpp"
-#include "dtrain/images/picture.hpp"
+#include "dtrain/images/image.hpp"
+#include "dtrain/io/files.hpp"
 
 namespace dtrain::images {
 
-constexpr int64_t kMostPixels = 150'000'000;
+constexpr int64_t kMaxPixels = 150'000'000;
 
 class Decoder;
 
 /// A JPEG or PNG whose header has been read. Sizes and regions refer to the image as a viewer shows it, after
 /// its EXIF orientation. The bytes must outlive this object. Bad data throws an InputError that says only
 /// what is wrong, so that the caller can add the file's name and the remedy.
-class EncodedPicture {
+class EncodedImage {
  public:
-  explicit EncodedPicture(std::span<const std::byte> bytes);
-  EncodedPicture(const EncodedPicture&) = delete;
-  EncodedPicture& operator=(const EncodedPicture&) = delete;
-  ~EncodedPicture();
+  explicit EncodedImage(std::span<const std::byte> bytes);
+  EncodedImage(const EncodedImage&) = delete;
+  EncodedImage& operator=(const EncodedImage&) = delete;
+  ~EncodedImage();
 
   [[nodiscard]] Size size() const;
   /// Decodes only a region, to the same pixels as a full decode. Damage below the region may go unnoticed.
-  [[nodiscard]] Picture decode(Region region) &&;
-  [[nodiscard]] Picture decode() &&;
+  [[nodiscard]] Image decode(Region region) &&;
+  [[nodiscard]] Image decode() &&;
 
  private:
   std::unique_ptr<Decoder> decoder_;
@@ -38,6 +38,6 @@ bool is_png(const fs::path& path);
 std::vector<std::byte> read_png(const fs::path& path, std::span<const int64_t> shape);
 
 /// Encodes a baseline JPEG with 4:2:0 chroma subsampling. `quality` is from 1 to 100.
-std::vector<std::byte> encode_jpeg(View picture, int64_t quality);
+std::vector<std::byte> encode_jpeg(ImageView image, int64_t quality);
 
 }  // namespace dtrain::images

@@ -2,12 +2,12 @@
 
 #include <array>
 
-#include "dtrain/images/picture.hpp"
+#include "dtrain/images/image.hpp"
 
 namespace dtrain::images {
 
 /// A change of hue, saturation and brightness, applied to every pixel as one 3x3 matrix.
-struct Tint {
+struct ColorJitter {
   /// The rotation about the grey axis of RGB space, where 1 is a full circle.
   double hue = 0;
   /// Saturation and brightness are factors from 0 to 2.
@@ -16,7 +16,7 @@ struct Tint {
 
   /// Returns the matrix that maps an old RGB column vector to the new one.
   [[nodiscard]] std::array<std::array<double, kChannels>, kChannels> matrix() const;
-  bool operator==(const Tint&) const = default;
+  bool operator==(const ColorJitter&) const = default;
 };
 
 }  // namespace dtrain::images

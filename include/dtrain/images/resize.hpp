@@ -10,7 +10,7 @@ namespace dtrain::images {
 Size with_shorter_side(Size size, int64_t side);
 
 /// Which resize kernel to use: the CPU's fastest, or plain C++. Both give the same bits.
-enum class Instructions : uint8_t { best, portable };
+enum class InstructionSet : uint8_t { best, portable };
 
 /// Resizes bilinearly with antialiasing. Each channel value is within 1 of Pillow's result.
 class Resizer {
@@ -19,14 +19,14 @@ class Resizer {
   Resizer(Region from, Size scaled, Region window);
 
   /// Makes `apply` flip its result from left to right.
-  void mirror();
+  void flip_horizontally();
   /// Returns the region of the source image that the result depends on.
-  [[nodiscard]] Region needed() const { return needed_; }
+  [[nodiscard]] Region input_region() const { return input_region_; }
   /// Resizes `pixels`, which must be the `input_region()` of the source image.
-  [[nodiscard]] Picture apply(View pixels, Instructions instructions = Instructions::best) const;
+  [[nodiscard]] Image apply(ImageView pixels, InstructionSet instructions = InstructionSet::best) const;
   /// Resizes and jitters colours (with an error of at most 1 more), into rows that are `stride` bytes apart.
-  void apply(View pixels, const Tint& jitter, uint8_t* out, int64_t stride,
-             Instructions instructions = Instructions::best) const;
+  void apply(ImageView pixels, const ColorJitter& jitter, uint8_t* out, int64_t stride,
+             InstructionSet instructions = InstructionSet::best) const;
 
   /// A filter along one axis: each output pixel is a weighted sum of consecutive input pixels.
   struct Filter {
@@ -38,11 +38,11 @@ class Resizer {
   };
 
  private:
-  Region needed_;
-  Filter across_;
-  Filter down_;
+  Region input_region_;
+  Filter horizontal_;
+  Filter vertical_;
 };
 
-Picture resize(View picture, Size size);
+Image resize(ImageView image, Size size);
 
 }  // namespace dtrain::images

@@ -3,7 +3,7 @@
 #include "dtrain/step/evaluator.hpp"
 #include "dtrain/tasks/configured_task.hpp"
 
-namespace dtrain {
+namespace dtrain::inference {
 
 /// A trained model in a checkpoint, as `dtrain eval`, `predict` and `export` use it.
 struct TrainedModel {
@@ -13,22 +13,22 @@ struct TrainedModel {
   std::vector<int64_t> averaged;
   /// Whether to take the moving average of the weights.
   bool uses_ema = false;
-  ConfiguredTask task;
+  tasks::ConfiguredTask task;
   DataSpec data;
   /// How inputs are batched, and how many threads load them.
-  BatchConfig batch;
+  sampling::BatchConfig batch;
   int64_t workers = 1;
 
   /// Builds the task with the checkpoint's weights, in evaluation mode.
   [[nodiscard]] std::unique_ptr<Task> load(c10::Device device) const;
   /// Tells the user, on standard error, which checkpoint this is.
-  void announce() const;
+  void print_source() const;
 };
 
 /// Scores a model on every sample of a dataset, and returns the `valid` event on all ranks. Collective: all
 /// ranks must call it.
-Json evaluate_dataset(const TrainedModel& model, const EvaluatorOptions& options,
-                      const device::Device& device, const fs::path& path, const Group& group);
+Json evaluate_dataset(const TrainedModel& model, const step::EvaluatorOptions& options,
+                      const device::Device& device, const fs::path& path, const mpi::Group& group);
 
 /// Prints one line for each input, in one process. An operand is text, a file or shards; with none, the
 /// inputs are the lines of standard input. If `drawings` is not empty, that folder gets each image with its
@@ -39,10 +39,10 @@ void predict_operands(const TrainedModel& model, const device::Device& device,
 /// Predicts a dataset on all ranks. The predictions go to the HDF5 file `out`, or are printed if `out` is
 /// empty. Collective.
 void predict_dataset(const TrainedModel& model, const device::Device& device, const fs::path& data,
-                     const fs::path& out, const Group& group);
+                     const fs::path& out, const mpi::Group& group);
 
 /// Writes the model's weights to `out`, which ends in .safetensors, and beside it a JSON description and any
 /// SentencePiece models. Returns the files written.
 std::vector<fs::path> export_model(const TrainedModel& model, const fs::path& out);
 
-}  // namespace dtrain
+}  // namespace dtrain::inference

@@ -3,11 +3,11 @@
 #include <span>
 
 #include "dtrain/config/keys.hpp"
+#include "dtrain/core/duration.hpp"
 #include "dtrain/core/random.hpp"
-#include "dtrain/core/span.hpp"
-#include "dtrain/images/picture.hpp"
+#include "dtrain/images/image.hpp"
 
-namespace dtrain {
+namespace dtrain::loader {
 
 struct AugmentConfig {
   bool flip = false;
@@ -19,20 +19,20 @@ struct AugmentConfig {
   int64_t time_masks = 0;
   double time_width = 0.05;
   double mosaic = 0;
-  Span mosaic_off = Span::epochs(0);
+  Duration mosaic_off = Duration::epochs(0);
   double scale = 0;
   double shift = 0;
   double hue = 0;
   double saturation = 0;
   double brightness = 0;
 
-  void declare(Keys& keys);
-  [[nodiscard]] bool crops_pictures() const { return area < 1; }
-  [[nodiscard]] bool changes_images() const { return flip || crop > 0 || crops_pictures(); }
-  [[nodiscard]] bool changes_scenes() const {
+  void declare(config::Keys& keys);
+  [[nodiscard]] bool has_resized_crop() const { return area < 1; }
+  [[nodiscard]] bool changes_images() const { return flip || crop > 0 || has_resized_crop(); }
+  [[nodiscard]] bool has_detection_augmentation() const {
     return mosaic + scale + shift + hue + saturation + brightness > 0;
   }
-  [[nodiscard]] bool masks_spectra() const { return freq_masks > 0 || time_masks > 0; }
+  [[nodiscard]] bool has_spec_augment() const { return freq_masks > 0 || time_masks > 0; }
   /// Throws InputError if the augmentations that are turned on cannot be applied to arrays of this shape.
   void check(std::span<const int64_t> shape) const;
 };
@@ -43,9 +43,9 @@ void augment(std::span<std::byte> image, std::span<const int64_t> shape, const A
              RandomKey key);
 
 /// Chooses a region as torchvision's RandomResizedCrop does with scale=(area, 1), ratio=(1 / aspect, aspect).
-images::Region random_crop(images::Size picture, double area, double aspect, Generator& random);
+images::Region random_crop(images::Size image, double area, double aspect, RandomGenerator& random);
 
 /// Chooses the same square as torchvision's CenterCrop.
-images::Region centre_crop(images::Size picture, int64_t side);
+images::Region centre_crop(images::Size image, int64_t side);
 
-}  // namespace dtrain
+}  // namespace dtrain::loader

@@ -2,16 +2,16 @@
 
 #include <optional>
 
-#include "dtrain/core/ticker.hpp"
-#include "dtrain/loader/pictures.hpp"
+#include "dtrain/core/background.hpp"
+#include "dtrain/loader/image_loader.hpp"
 
-namespace dtrain {
+namespace dtrain::loader {
 
-struct LoadingTrial {
+struct LoadingBenchmark {
   ImageConfig image;
   AugmentConfig augment;
   /// Whether to load samples as for a detector. If so, the dataset must be open with the detection fields.
-  bool scenes = false;
+  bool for_detection = false;
   /// The key decides which samples are loaded, and how they are augmented.
   RandomKey key = RandomKey();
   double seconds = 0.5;
@@ -19,7 +19,7 @@ struct LoadingTrial {
 
 /// Measures how many samples a second the calling thread can read, decode and augment for a GPU, with no
 /// cache. Returns nothing if the dataset has no encoded images.
-std::optional<double> picture_loading_rate(
-    const Dataset& data, const LoadingTrial& benchmark, const Pulse& pulse = [] {});
+std::optional<double> measure_loading_rate(
+    const Dataset& data, const LoadingBenchmark& benchmark, const ProgressCallback& pulse = [] {});
 
-}  // namespace dtrain
+}  // namespace dtrain::loader

@@ -1,14 +1,14 @@
 #pragma once
 
-#include "dtrain/loader/scenes.hpp"
+#include "dtrain/loader/detection.hpp"
 
-namespace dtrain::scenes {
+namespace dtrain::loader::detection {
 
 /// Draws the instance masks of the objects in one tile, from COCO's polygons or run-length encoding.
-class Masks {
+class MaskRenderer {
  public:
   /// Throws an InputError that names the sample if its polygons or runs do not match its objects.
-  explicit Masks(const Tile& tile);
+  explicit MaskRenderer(const Tile& tile);
 
   /// Sets to 1 each visible pixel whose centre lies in the object. The canvas has one byte for each pixel. An
   /// object with neither polygons nor runs fills its bounding box.
@@ -29,4 +29,4 @@ class Masks {
   std::vector<Shape> shapes_;
 };
 
-}  // namespace dtrain::scenes
+}  // namespace dtrain::loader::detection

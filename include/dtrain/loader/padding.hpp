@@ -6,7 +6,7 @@
 
 #include "dtrain/core/arithmetic.hpp"
 
-namespace dtrain {
+namespace dtrain::loader {
 
 /// Rounds `length` up so that batches have few distinct shapes: to a multiple of 8, and past 128 to one of
 /// eight values in each doubling. The result is capped at `limit`, but is never below `length`.
@@ -16,4 +16,4 @@ constexpr int64_t fixed_length(int64_t length, int64_t limit) {
   return std::max(length, std::min(round_up(length, step), limit));
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::loader

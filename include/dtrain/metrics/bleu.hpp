@@ -3,7 +3,7 @@
 #include <array>
 #include <string_view>
 
-namespace dtrain {
+namespace dtrain::metrics {
 
 /// BLEU's statistics, which can be summed over sentences: the output's length, the reference's length, the
 /// number of the output's n-grams for n = 1 to 4, and how many of those match the reference for n = 1 to 4.
@@ -15,4 +15,4 @@ BleuCounts bleu_counts(std::string_view output, std::string_view reference, std:
 /// Returns corpus BLEU from 0 to 100, with sacreBLEU's default smoothing.
 double bleu(const BleuCounts& counts);
 
-}  // namespace dtrain
+}  // namespace dtrain::metrics

@@ -8,9 +8,9 @@
 
 /// COCO's average precision and recall, as pycocotools computes them. `match` handles one image on any rank,
 /// and `summarize` takes the results of all images in any order.
-namespace dtrain::coco {
+namespace dtrain::metrics::coco {
 
-struct Truth {
+struct GroundTruth {
   Box box;
   /// The area in pixels that classes the object as small, medium or large.
   double area = 0;
@@ -18,15 +18,15 @@ struct Truth {
   bool crowd = false;
 };
 
-struct Picture {
+struct Image {
   /// Detections with equal scores are ranked by their image's id, and then by its dataset position.
   int64_t id = 0;
   int64_t position = 0;
-  std::vector<Truth> truths;
+  std::vector<GroundTruth> truths;
 };
 
 /// Either the outcome of matching one detection, or a record that one ground-truth object exists.
-struct Mark {
+struct MatchResult {
   int64_t label = 0;
   double score = 0;
   int64_t id = 0;
@@ -39,12 +39,13 @@ struct Mark {
 };
 
 /// Returns the IoU of a detection and a ground-truth object, given their indices in the image's lists.
-using Overlap = std::function<double(size_t found, size_t truth)>;
+using IouFunction = std::function<double(size_t found, size_t truth)>;
 
 /// Matches an image's detections to its ground truth. If `overlap` is empty, the IoU of the boxes is used.
-std::vector<Mark> mark(const Picture& picture, std::span<const Detection> found, const Overlap& overlap = {});
+std::vector<MatchResult> match(const Image& image, std::span<const Detection> found,
+                               const IouFunction& overlap = {});
 
 /// Returns COCO's twelve metrics by name, in pycocotools' order. A metric with no ground truth is NaN.
-std::vector<std::pair<std::string, double>> figures(std::vector<Mark> results);
+std::vector<std::pair<std::string, double>> summarize(std::vector<MatchResult> results);
 
-}  // namespace dtrain::coco
+}  // namespace dtrain::metrics::coco

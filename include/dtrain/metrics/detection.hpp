@@ -6,10 +6,10 @@
 
 #include "dtrain/core/box.hpp"
 
-namespace dtrain {
+namespace dtrain::metrics {
 
 /// COCO scores at most this many detections in an image.
-constexpr int64_t kMostDetections = 100;
+constexpr int64_t kMaxDetections = 100;
 
 struct Detection {
   Box box;
@@ -18,16 +18,16 @@ struct Detection {
 };
 
 /// Intersection over union, from areas. As in COCO, against a crowd the union is the detection's own area.
-inline double overlap_of(double shared, double found, double truth, bool crowd) {
+inline double iou(double shared, double found, double truth, bool crowd) {
   return shared > 0 ? shared / (crowd ? found : found + truth - shared) : 0;
 }
 
-inline double overlap_of(const Box& found, const Box& truth, bool crowd = false) {
-  return overlap_of(found.within(truth).area(), found.area(), truth.area(), crowd);
+inline double iou(const Box& found, const Box& truth, bool crowd = false) {
+  return iou(found.intersection(truth).area(), found.area(), truth.area(), crowd);
 }
 
 /// `ranked` must be sorted by descending score. Keeps up to kMaxDetections of them, and drops each whose IoU
 /// with a kept detection of the same class is above `max_iou`.
-std::vector<Detection> suppress(std::span<const Detection> ranked, double max_iou);
+std::vector<Detection> non_max_suppression(std::span<const Detection> ranked, double max_iou);
 
-}  // namespace dtrain
+}  // namespace dtrain::metrics

@@ -3,19 +3,19 @@
 #include <cstdint>
 #include <string_view>
 
-namespace dtrain {
+namespace dtrain::metrics {
 
 /// The fewest substitutions, insertions and deletions that turn an output into its reference.
-struct Errors {
+struct EditCounts {
   int64_t edits = 0;
-  int64_t of = 0;
+  int64_t reference_length = 0;
 };
 
 /// Both functions split text as jiwer does by default. Case, punctuation and (as characters) spaces count.
-Errors word_errors(std::string_view output, std::string_view reference);
-Errors character_errors(std::string_view output, std::string_view reference);
+EditCounts word_errors(std::string_view output, std::string_view reference);
+EditCounts character_errors(std::string_view output, std::string_view reference);
 
 /// Returns a corpus's word or character error rate, from the sums of its sentences' EditCounts.
 inline double error_rate(double edits, double length) { return length > 0 ? edits / length : edits; }
 
-}  // namespace dtrain
+}  // namespace dtrain::metrics

@@ -3,7 +3,7 @@
 #include "dtrain/models/layers.hpp"
 #include "dtrain/models/model.hpp"
 
-namespace dtrain {
+namespace dtrain::models {
 
 /// The Conformer encoder (Gulati et al. 2020), with rotary position embeddings. It has LayerNorm in place of
 /// BatchNorm, so that no sample's output depends on its padding or on the rest of its batch.
@@ -12,7 +12,7 @@ class Conformer final : public torch::nn::Module {
   Conformer(const ModelSizes& sizes, int64_t bins, int64_t outputs, at::Generator& random);
 
   /// The number of output frames. The two subsampling convolutions of stride 2 leave one frame in four.
-  static constexpr int64_t frames_left(int64_t frames) { return (frames + 3) / 4; }
+  static constexpr int64_t output_frames(int64_t frames) { return (frames + 3) / 4; }
 
   /// `features` is [batch, frames, bins], with zeros past each sample's length. Returns fp32 logits, [batch,
   /// output frames, outputs].
@@ -28,4 +28,4 @@ class Conformer final : public torch::nn::Module {
   std::shared_ptr<layers::Linear> output_;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::models

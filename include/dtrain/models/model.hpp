@@ -20,7 +20,7 @@ struct ModelSizes {
   /// The text of model.options, which only plug-ins read.
   std::string options;
   /// The settings that the model has declared in `ModelKind::keys`.
-  OwnSettings own;
+  config::OwnSettings own;
 };
 
 /// The keys under [model], as the user gave them. `declare` has the help text of each.
@@ -42,9 +42,9 @@ struct ModelConfig {
   std::vector<std::string> fresh;
   std::vector<std::string> freeze;
   bool sync_norm = false;
-  OwnSettings own;
+  config::OwnSettings own;
 
-  void declare(Keys& keys);
+  void declare(config::Keys& keys);
   /// Gives the named model's defaults to the sizes that are not set, and checks them.
   void resolve();
   [[nodiscard]] ModelSizes sizes() const;
@@ -95,7 +95,7 @@ struct ModelKind {
   /// Builds the model. It is null for a built-in model that is no ArrayModel, which its task builds.
   std::shared_ptr<ArrayModel> (*make)(const ModelSizes&, const ArrayModel::Ends&, at::Generator&);
   /// The config keys that belong to this model.
-  std::vector<KeyGroup> keys;
+  std::vector<config::KeyGroup> keys;
   /// Derives and checks sizes once the defaults are in place, and throws InputError. It may be null.
   void (*resolve)(ModelConfig&) = nullptr;
   /// Whether the model takes several input fields, which are flattened and concatenated for it.

@@ -9,18 +9,18 @@ namespace torch::jit {
 struct Module;
 }
 
-namespace dtrain {
+namespace dtrain::models {
 
 /// Why a TorchScript model is never replayed from CUDA graphs.
-constexpr const char* kScriptObstacle = "a TorchScript model may read values on the host";
+constexpr const char* kScriptCaptureObstacle = "a TorchScript model may read values on the host";
 
 /// Wraps a user's TorchScript module as a `torch::nn::Module` with the same tree of submodules and the very
 /// same tensors, so that dtrain can treat it like a built-in model.
-class Scripted final : public torch::nn::Module {
+class ScriptedModule final : public torch::nn::Module {
  public:
   /// Loads the `bytes` of model.file. Throws InputError, with a remedy, if the model cannot be trained.
-  static std::shared_ptr<Scripted> load(const std::string& bytes, const ModelConfig& config);
-  Scripted(const torch::jit::Module& module, std::string file);
+  static std::shared_ptr<ScriptedModule> load(const std::string& bytes, const ModelConfig& config);
+  ScriptedModule(const torch::jit::Module& module, std::string file);
 
   [[nodiscard]] const std::string& file() const { return file_; }
   /// A method's signature without `self`, or nullopt if the module has no such method.
@@ -33,18 +33,18 @@ class Scripted final : public torch::nn::Module {
  private:
   c10::IValue run(const std::string& method, const std::vector<c10::IValue>& arguments);
   void move_plain_tensors(c10::Device device);
-  void reclaim_buffers();
+  void restore_buffers();
 
   std::shared_ptr<torch::jit::Module> module_;
   std::string file_;
   c10::Device device_{c10::kCPU};
   /// Whether the model computes gradients itself, and so needs autograd to be on in evaluation too.
-  bool differentiates_ = false;
-  std::vector<std::shared_ptr<Scripted>> children_;
+  bool needs_autograd_ = false;
+  std::vector<std::shared_ptr<ScriptedModule>> children_;
   std::vector<std::pair<size_t, at::Tensor>> buffer_slots_;
 };
 
 /// Formats a signature as in Python, such as "forward(x: Tensor) -> Tensor".
 std::string signature_text(const c10::FunctionSchema& signature);
 
-}  // namespace dtrain
+}  // namespace dtrain::models

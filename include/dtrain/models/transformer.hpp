@@ -3,14 +3,14 @@
 #include "dtrain/models/layers.hpp"
 #include "dtrain/models/model.hpp"
 
-namespace dtrain {
+namespace dtrain::models {
 
 struct TransformerConfig {
   /// With "post", each sublayer normalises its output, not its input, and the stacks end with no final norm.
   std::string norm = "pre";
   std::string tie = "none";
 
-  void declare(Keys& keys);
+  void declare(config::Keys& keys);
 };
 
 /// An encoder-decoder Transformer with sinusoidal positions. Dropout is applied to the embeddings and to each
@@ -29,8 +29,8 @@ class Transformer final : public torch::nn::Module {
   };
 
   /// The key-value cache of decoding. All sentences have the same number of hypotheses, in adjacent rows.
-  struct Decoding {
-    ops::Visibility real_source;
+  struct KvCache {
+    ops::AttentionMask source_mask;
     /// For each layer: the keys and values of each sentence's source, and of each hypothesis so far.
     std::vector<at::Tensor> source;
     std::vector<at::Tensor> output;
@@ -51,9 +51,9 @@ class Transformer final : public torch::nn::Module {
                   const ops::Labels& labels, Dropout& dropout);
 
   /// Starts decoding from the encoder's output `memory`, with one hypothesis for each sentence.
-  [[nodiscard]] Decoding begin_decoding(const at::Tensor& memory, const at::Tensor& source_lengths) const;
+  [[nodiscard]] KvCache begin_decoding(const at::Tensor& memory, const at::Tensor& source_lengths) const;
   /// Appends one token to each hypothesis, and returns the fp32 log-probabilities of the next token.
-  at::Tensor decode_next(Decoding& decoding, const at::Tensor& tokens);
+  at::Tensor decode_next(KvCache& decoding, const at::Tensor& tokens);
 
  private:
   struct Embedding;
@@ -72,4 +72,4 @@ class Transformer final : public torch::nn::Module {
   std::vector<at::Tensor> positions_;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::models

@@ -2,14 +2,14 @@
 
 #include "dtrain/models/model.hpp"
 
-namespace dtrain {
+namespace dtrain::models {
 
 /// A one-stage detector with no anchor boxes: cross-stage partial blocks (Wang et al. 2020), a top-down and
 /// bottom-up feature pyramid (Liu et al. 2018), and a head with one branch for classes and one for boxes.
 class Yolo final : public torch::nn::Module {
  public:
   /// The height and width of the input must be multiples of this.
-  static constexpr int64_t kGrain = 32;
+  static constexpr int64_t kSizeMultiple = 32;
   static constexpr int64_t kFinestStride = 8;
   /// A cell predicts its distance to each box edge as a distribution over 0 to 15 strides (Li et al. 2020).
   static constexpr int64_t kBins = 16;
@@ -21,7 +21,7 @@ class Yolo final : public torch::nn::Module {
     /// [batch, cells, 4, bins]: log-probabilities of the distances to the left, top, right and bottom.
     at::Tensor edges;
     /// Each cell's centre, [cells, 2], and its stride, [cells, 1], in pixels.
-    at::Tensor middles;
+    at::Tensor centers;
     at::Tensor strides;
 
     /// Each cell's predicted box, [batch, cells, 4]: left, top, right and bottom, in pixels.
@@ -31,7 +31,7 @@ class Yolo final : public torch::nn::Module {
   Yolo(const ModelSizes& sizes, int64_t classes, at::Generator& random);
 
   /// `images` is [batch, height, width, 3], with values from 0 to 1.
-  [[nodiscard]] Output forward(const at::Tensor& pictures, Dropout& dropout) const;
+  [[nodiscard]] Output forward(const at::Tensor& images, Dropout& dropout) const;
 
  private:
   struct Backbone;
@@ -43,4 +43,4 @@ class Yolo final : public torch::nn::Module {
   std::vector<std::shared_ptr<Head>> heads_;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::models

@@ -4,10 +4,10 @@
 
 #include "dtrain/mpi/group.hpp"
 
-namespace dtrain {
+namespace dtrain::mpi {
 
 /// The CPUs that the launcher lets a rank run on.
-struct Binding {
+struct CpuBinding {
   int64_t cpus = 1;
   /// This rank's fair share of its CPUs: a CPU that n ranks may use counts as 1/n.
   double share = 1;
@@ -17,7 +17,7 @@ struct Binding {
   int64_t unused = 0;
 
   /// Collective: all ranks of `node` must call it.
-  static Binding of_this_rank(const Group& node);
+  static CpuBinding of_this_rank(const Group& node);
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::mpi

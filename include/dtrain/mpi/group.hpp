@@ -11,9 +11,9 @@
 #include <vector>
 
 #include "dtrain/core/error.hpp"
-#include "dtrain/mpi/activity.hpp"
+#include "dtrain/mpi/rank_status.hpp"
 
-namespace dtrain {
+namespace dtrain::mpi {
 
 /// An error that all ranks throw together, so that only one prints it and all shut down cleanly.
 class SharedError : public Error {
@@ -33,7 +33,7 @@ class Group {
   explicit Group(std::unique_ptr<Communicator> communicator);
   /// A group of this process alone, which works without starting MPI. It supports every method except
   /// `duplicate` and `run_until_stopped`. `status` must outlive the group.
-  static Group alone(Activity& status);
+  static Group single_process(RankStatus& status);
   Group(Group&&) noexcept;
   Group& operator=(Group&&) noexcept;
   ~Group();
@@ -41,42 +41,42 @@ class Group {
   [[nodiscard]] int rank() const;
   [[nodiscard]] int size() const;
   [[nodiscard]] bool is_root() const { return rank() == 0; }
-  [[nodiscard]] Activity& activity() const;
+  [[nodiscard]] RankStatus& rank_status() const;
 
   /// Returns the same ranks on a new communicator, whose messages cannot be confused with this group's.
   [[nodiscard]] Group duplicate() const;
 
-  void sum(std::span<double> values) const;
-  void sum(std::span<int64_t> values) const;
-  void max(std::span<int64_t> values) const;
-  [[nodiscard]] int64_t max(int64_t value) const;
+  void all_reduce_sum(std::span<double> values) const;
+  void all_reduce_sum(std::span<int64_t> values) const;
+  void all_reduce_max(std::span<int64_t> values) const;
+  [[nodiscard]] int64_t all_reduce_max(int64_t value) const;
   /// Returns the lowest rank that passed true, or nullopt if no rank did.
-  [[nodiscard]] std::optional<int> first_where(bool condition) const;
+  [[nodiscard]] std::optional<int> first_rank_where(bool condition) const;
   void broadcast(std::span<std::byte> bytes, int from = 0) const;
   [[nodiscard]] std::string broadcast(std::string text, int from = 0) const;
   /// Returns rank `from`'s `bytes` on rank 0, and "" on every other rank. Only those two ranks block.
   [[nodiscard]] std::string send_to_root(const std::string& bytes, int from) const;
   /// Returns all ranks' values, concatenated in rank order. Ranks may give different numbers of values.
-  [[nodiscard]] std::vector<int64_t> gather(std::span<const int64_t> values) const;
-  [[nodiscard]] std::vector<std::string> gather(const std::string& text) const;
+  [[nodiscard]] std::vector<int64_t> all_gather(std::span<const int64_t> values) const;
+  [[nodiscard]] std::vector<std::string> all_gather(const std::string& text) const;
   /// Polls `is_done` until it is true. Meanwhile, the watchdog counts this rank as waiting for other ranks.
   void wait_until(const std::function<bool()>& is_done) const;
 
   /// Runs `work`, which must call no collective. If it throws on any rank, all throw the same SharedError.
-  void together(const std::function<void()>& work) const;
+  void run_on_all(const std::function<void()>& work) const;
   /// Runs `work` on rank 0 only, while the other ranks wait. If it throws, all throw the same SharedError.
-  void on_root(const std::function<void()>& work) const;
+  void run_on_root(const std::function<void()>& work) const;
   /// Calls `run_job(i)` for each i below this rank's `job_count`. All ranks stop soon after any rank wants to
   /// stop or fails; a failure becomes a SharedError. Returns whether every rank finished all its jobs.
-  bool together_until(const std::function<bool()>& wants_to_stop, int64_t job_count,
-                      const std::function<void(int64_t)>& run_job) const;
+  bool run_until_stopped(const std::function<bool()>& wants_to_stop, int64_t job_count,
+                         const std::function<void(int64_t)>& run_job) const;
   /// If any rank passes an exception, all ranks throw a SharedError with that of the lowest such rank.
   void share_failure(const std::exception_ptr& failure) const;
 
  private:
-  friend class RunningSums;
+  friend class AsyncAllReduce;
 
   std::unique_ptr<Communicator> communicator_;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::mpi

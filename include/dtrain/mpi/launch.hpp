@@ -5,13 +5,13 @@
 #include <optional>
 #include <string>
 
-namespace dtrain {
+namespace dtrain::mpi {
 
 /// What srun or mpirun says about this process in environment variables. It can be read before MPI starts.
-class Launch {
+class LaunchEnvironment {
  public:
-  explicit Launch(std::map<std::string, std::string> environment);
-  static Launch of_this_process();
+  explicit LaunchEnvironment(std::map<std::string, std::string> environment);
+  static LaunchEnvironment of_this_process();
 
   /// The task number that the launcher gave this process; 0 without a launcher.
   [[nodiscard]] int64_t task() const;
@@ -32,7 +32,7 @@ class Launch {
   /// The cores that Slurm gave the job step on this node. Some sites do not bind tasks to these cores.
   [[nodiscard]] std::optional<int64_t> cores_on_node() const;
   /// The environment variable that shows that the job was given GPUs, as NAME=VALUE; nullopt if none does.
-  [[nodiscard]] std::optional<std::string> gpu_grant() const;
+  [[nodiscard]] std::optional<std::string> gpu_allocation() const;
   /// Whether stdout ends up on a terminal. mpirun gives ranks a pseudo-terminal even if it writes to a file.
   [[nodiscard]] bool output_is_terminal() const;
 
@@ -48,4 +48,4 @@ class Launch {
 /// Throws InputError unless the job's actual number of `nodes` equals `stated`, the value of --nodes.
 void check_nodes(int64_t stated, int64_t nodes, int64_t ranks);
 
-}  // namespace dtrain
+}  // namespace dtrain::mpi

@@ -9,7 +9,7 @@
 #include "dtrain/mpi/binding.hpp"
 #include "dtrain/mpi/group.hpp"
 
-namespace dtrain {
+namespace dtrain::mpi {
 
 class Heartbeat;
 class Watchdog;
@@ -19,11 +19,11 @@ constexpr double kDefaultTimeout = 600;
 /// Initialises and finalises MPI, and runs a watchdog that aborts a hung job. A process has only one World.
 class World {
  public:
-  using Alarm = std::function<void(const Error&)>;
+  using AbortHandler = std::function<void(const Error&)>;
 
   /// `on_abort` is the first abort handler. Handlers are called on another thread when this rank aborts the
   /// job, either because the watchdog found a hang or for an error that the main thread cannot catch.
-  explicit World(double timeout = kDefaultTimeout, Alarm on_abort = [](const Error&) {});
+  explicit World(double timeout = kDefaultTimeout, AbortHandler on_abort = [](const Error&) {});
   World(const World&) = delete;
   World& operator=(const World&) = delete;
   ~World();
@@ -32,13 +32,13 @@ class World {
   /// The ranks on this rank's node.
   [[nodiscard]] const Group& node() const { return *node_; }
   [[nodiscard]] int nodes() const { return nodes_; }
-  [[nodiscard]] const Binding& binding() const { return binding_; }
+  [[nodiscard]] const CpuBinding& binding() const { return binding_; }
 
   void set_timeout(double seconds);
   /// Adds a handler to call after the earlier ones. It must own all that it uses, and gets two seconds.
-  void add_alarm(Alarm on_abort);
+  void add_abort_handler(AbortHandler on_abort);
   /// Calls the abort handlers, and then ends every rank. Any thread may call this.
-  [[noreturn]] void give_up(const Error& error);
+  [[noreturn]] void abort_job(const Error& error);
   /// Ends every rank with MPI_Abort, for a failure that cannot be shared with the other ranks.
   [[noreturn]] static void abort(int status);
   static std::string library_version();
@@ -46,15 +46,15 @@ class World {
  private:
   [[noreturn]] static void on_terminate();
 
-  Activity status_;
+  RankStatus status_;
   std::mutex handlers_mutex_;
-  std::vector<Alarm> handlers_;
+  std::vector<AbortHandler> handlers_;
   std::unique_ptr<Watchdog> watchdog_;
   std::unique_ptr<Heartbeat> heartbeat_;
   std::unique_ptr<Group> all_;
   std::unique_ptr<Group> node_;
   int nodes_ = 1;
-  Binding binding_;
+  CpuBinding binding_;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::mpi

@@ -17,6 +17,6 @@ class InPlaceGradients {
 /// Returns the contiguous fp32 part of a `grad` that backward may add the gradient of `input` to, if `input`
 /// is a parameter or a split of one. Backward must then return no gradient for `input`. The result is
 /// undefined if the gradient has to go through autograd.
-at::Tensor gradient_memory(const at::Tensor& input);
+at::Tensor gradient_buffer(const at::Tensor& input);
 
 }  // namespace dtrain::ops

@@ -17,7 +17,7 @@ bool has_cuda_kernels();
 /// operation with its widths, dtypes and options. The trial's errors propagate, but a failed launch is left
 /// for `check_cuda_kernels` to report. The optimizer step and the reductions stay on ATen in a trial, and are
 /// checked whether or not it runs them.
-void note_kernel_signatures(const std::function<void()>& trial);
+void record_kernel_signatures(const std::function<void()>& trial);
 
 /// Compares each recorded signature with ATen on random inputs, and returns the first difference. If there is
 /// none, those signatures run on the kernels from now on, and all others on ATen. Waits for the GPU.

@@ -14,24 +14,24 @@ constexpr double kBatchNormMomentum = 0.1;
 constexpr int64_t kFusedWidth = 16;
 
 /// Which keys a query may attend to.
-struct Visibility {
+struct AttentionMask {
   /// Each sequence's length without padding, at least 1, as int64 [batch]. Undefined means no padding.
   at::Tensor lengths;
   /// Whether a query may attend only to keys up to its own position.
   bool causal = false;
   /// `lengths` as a mask of 0 and -inf to add to the scores, if `key_padding_mask` has computed it.
-  at::Tensor mask;
+  at::Tensor additive;
 };
 
 /// Hides all but the first `lengths` of `keys` keys. Build it once, and share it among a model's layers.
-Visibility real_keys(const at::Tensor& lengths, int64_t keys);
+AttentionMask key_padding_mask(const at::Tensor& lengths, int64_t keys);
 
 /// Combines BatchNorm's statistics across ranks, as SyncBatchNorm does.
-class NormExchange {
+class StatisticsReducer {
  public:
-  virtual ~NormExchange() = default;
+  virtual ~StatisticsReducer() = default;
   /// All-reduces (sums) a contiguous fp32 tensor in place.
-  virtual void sum(const at::Tensor& values) = 0;
+  virtual void all_reduce_statistics(const at::Tensor& values) = 0;
 };
 
 struct BatchNormState {
@@ -40,7 +40,7 @@ struct BatchNormState {
   at::Tensor running_mean;
   at::Tensor running_var;
   /// If `reducer` is set, training normalises by the statistics of all ranks' batches.
-  NormExchange* exchange = nullptr;
+  StatisticsReducer* reducer = nullptr;
 };
 
 /// Decides which elements dropout keeps, by a hash of the key, the salt, the sample's index on the first
@@ -65,7 +65,7 @@ struct LayerNormParameters {
   bool feeds_matmul = false;
 };
 
-struct Normalized {
+struct LayerNormOutput {
   at::Tensor sum;
   at::Tensor normalized;
 };
@@ -77,7 +77,7 @@ struct BeforeDropout {
 };
 
 /// The cosines and sines of rotary position embedding (RoPE). Each is [frames, head size / 2].
-struct Turns {
+struct RotaryAngles {
   at::Tensor cosines;
   at::Tensor sines;
 };
@@ -101,27 +101,28 @@ at::Tensor linear_cross_entropy(const at::Tensor& x, const at::Tensor& weight, c
 
 /// Convolves each channel of [batch, frames, channels] along the frames, with "same" zero padding. `weight`
 /// is [channels, 1, kernel size], and the kernel size is odd.
-at::Tensor depthwise(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias);
+at::Tensor depthwise_conv1d(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias);
 
 /// Returns residual + dropout(x), where `first` is applied to x beforehand. `residual` may be undefined.
 at::Tensor dropout(const at::Tensor& x, const at::Tensor& residual, const DropoutMask& mask,
                    const BeforeDropout& first = {});
 
 /// Returns residual + dropout(x), and the LayerNorm of that sum. `residual` may be undefined.
-Normalized dropout_layer_norm(const at::Tensor& x, const at::Tensor& residual, const DropoutMask& mask,
-                              const LayerNormParameters& norm);
+LayerNormOutput dropout_layer_norm(const at::Tensor& x, const at::Tensor& residual, const DropoutMask& mask,
+                                   const LayerNormParameters& norm);
 
 /// Returns GLU(x) × real. `x` is [batch, frames, 2 × width]. `real` is [batch, frames, 1], holds 0 for frames
 /// of padding and 1 for the rest, and gets no gradient.
-at::Tensor gate(const at::Tensor& x, const at::Tensor& real);
+at::Tensor masked_glu(const at::Tensor& x, const at::Tensor& real);
 
 /// Applies rotary position embedding to the queries and keys in `qkv`, which is [batch, frames, 3 × width].
-at::Tensor rotate(const at::Tensor& qkv, const Turns& angles);
+at::Tensor apply_rotary(const at::Tensor& qkv, const RotaryAngles& angles);
 
 /// Multi-head self-attention. `qkv` is [batch, length, 3 × width], and the result [batch, length, width].
-at::Tensor self_attention(const at::Tensor& qkv, int64_t heads, const Visibility& visibility);
+at::Tensor self_attention(const at::Tensor& qkv, int64_t heads, const AttentionMask& visibility);
 /// Multi-head attention of `q`, [batch, queries, width], over `kv`, [batch, keys, 2 × width].
-at::Tensor attention(const at::Tensor& q, const at::Tensor& kv, int64_t heads, const Visibility& visibility);
+at::Tensor attention(const at::Tensor& q, const at::Tensor& kv, int64_t heads,
+                     const AttentionMask& visibility);
 
 /// Convolves [batch, channels, height, width] with a square filter of odd size, padded by size / 2 zeros.
 at::Tensor convolution(const at::Tensor& x, const at::Tensor& weight, int64_t stride);

@@ -20,17 +20,17 @@ struct UpdateRule {
   double beta2 = 0;
   double epsilon = 0;
   /// The mean gradient is clipped to this norm. A value of 0 turns clipping off.
-  double clip = 0;
+  double max_grad_norm = 0;
   /// The trust coefficient of LARS.
-  double trust = 0;
+  double trust_coefficient = 0;
 };
 
 /// Ranges of the flat weights that share a weight decay and a learning rate. Each begins at a multiple of 16.
 struct UpdateGroup {
   std::vector<Range> ranges;
-  double decay = 0;
+  double weight_decay = 0;
   /// The group's learning rate, as a multiple of the scheduled one.
-  double rate = 1;
+  double lr_factor = 1;
 };
 
 /// An exponential moving average of the weights, in which each step counts `decay` times as much as the next.
@@ -39,14 +39,14 @@ struct MovingAverage {
   /// The averaged weights, or an undefined tensor if the run keeps no average.
   at::Tensor values;
   /// A scalar: 1 + decay + decay² + ..., with one term for each step so far.
-  at::Tensor mass;
+  at::Tensor total_weight;
 };
 
 struct UpdateState {
   at::Tensor weights;
   /// The first and second moments. SGD and LARS have no second moment.
-  at::Tensor first;
-  at::Tensor second;
+  at::Tensor first_moment;
+  at::Tensor second_moment;
   /// A scalar that counts the steps that were not skipped.
   at::Tensor steps;
   MovingAverage average;

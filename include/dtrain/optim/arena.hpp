@@ -3,7 +3,7 @@
 #include "dtrain/core/arithmetic.hpp"
 #include "dtrain/device/named_tensors.hpp"
 
-namespace dtrain {
+namespace dtrain::optim {
 
 /// Float tensors that are stored end to end in one flat tensor, so that one kernel or one all-reduce covers
 /// them all. Each starts on a 64-byte boundary and keeps its strides. The gaps hold zeros.
@@ -29,4 +29,4 @@ class Arena {
   at::Tensor flat_;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::optim

@@ -4,11 +4,11 @@
 #include "dtrain/ops/update.hpp"
 #include "dtrain/optim/arena.hpp"
 
-namespace dtrain {
+namespace dtrain::optim {
 
 /// An exponential moving average (EMA) of a model's weights and BatchNorm statistics. It is normalised by the
 /// total weight of the steps so far, so the initial weights do not linger in it.
-class Ema final : public Stateful {
+class Ema final : public device::Stateful {
  public:
   /// The arenas must outlive this object.
   Ema(double decay, const Arena& weights, const Arena& statistics);
@@ -16,22 +16,22 @@ class Ema final : public Stateful {
   /// Forgets all steps so far.
   void restart();
   /// The weights' average, for the optimizer, which updates it and the total weight in its own pass.
-  [[nodiscard]] ops::MovingAverage of_weights() const {
-    return {.decay = decay_, .values = averages_.front().second, .mass = mass_};
+  [[nodiscard]] ops::MovingAverage weight_average() const {
+    return {.decay = decay_, .values = averages_.front().second, .total_weight = total_weight_};
   }
   /// Call this after the optimizer's update. `applied` is false on the device if the step was skipped.
   void update_statistics(const at::Tensor& applied);
   /// Runs `work` with the averages in the arenas, and then puts the arenas' own values back.
-  void lend(const std::function<void()>& work) const;
+  void with_averages(const std::function<void()>& work) const;
 
   [[nodiscard]] NamedTensors state_dict() const override;
-  void load_state_dict(const SavedState& saved) override;
+  void load_state_dict(const device::SavedState& saved) override;
 
  private:
   double decay_;
   std::vector<std::pair<const Arena*, at::Tensor>> averages_;
   /// The sum of the weights that the steps have in the mean.
-  at::Tensor mass_;
+  at::Tensor total_weight_;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::optim

@@ -5,7 +5,7 @@
 #include "dtrain/ops/update.hpp"
 #include "dtrain/optim/arena.hpp"
 
-namespace dtrain {
+namespace dtrain::optim {
 
 /// Parameters that have a learning rate or a weight decay of their own, as one entry of optim.groups.
 struct ParameterGroup {
@@ -17,7 +17,7 @@ struct ParameterGroup {
 
 /// Parses text such as "conv1 layer* lr=0.001, fc weight_decay=0". Throws InputError if it is malformed.
 std::vector<ParameterGroup> parse_groups(std::string_view text);
-std::string write_groups(const std::vector<ParameterGroup>& groups);
+std::string format_groups(const std::vector<ParameterGroup>& groups);
 
 struct OptimConfig {
   std::string name = "adamw";
@@ -28,9 +28,9 @@ struct OptimConfig {
   double clip = 0;
   double ema = 0;
   std::vector<ParameterGroup> groups;
-  OwnSettings own;
+  config::OwnSettings own;
 
-  void declare(Keys& keys);
+  void declare(config::Keys& keys);
 };
 
 /// What an optimizer is made from. The arena must outlive the optimizer.
@@ -46,7 +46,7 @@ struct OptimizerSetup {
 };
 
 /// Updates the weights of an arena. An update only queues work on the device, so a CUDA graph can replay it.
-class Optimizer : public Stateful {
+class Optimizer : public device::Stateful {
  public:
   explicit Optimizer(const OptimizerSetup& setup) : name_(setup.config.name) {}
 
@@ -56,7 +56,7 @@ class Optimizer : public Stateful {
     for (const auto& [name, tensor] : state_dict()) tensor.zero_();
   }
   /// Keeps the fresh state if another kind of optimizer wrote the checkpoint.
-  void load_state_dict(const SavedState& saved) override {
+  void load_state_dict(const device::SavedState& saved) override {
     if (saved.optimizer == name_) saved.read_into(state_dict());
   }
 
@@ -68,7 +68,7 @@ struct OptimizerKind {
   std::string name;
   std::unique_ptr<Optimizer> (*make)(const OptimizerSetup&);
   /// The config keys that belong to this optimizer.
-  std::vector<KeyGroup> keys;
+  std::vector<config::KeyGroup> keys;
   /// Whether a step is proportional to the gradient, as in SGD. The learning rate then scales linearly with
   /// the batch by default, and otherwise with its square root.
   bool is_like_sgd = false;
@@ -79,4 +79,4 @@ std::span<const OptimizerKind> optimizer_kinds();
 const OptimizerKind& optimizer_kind(const std::string& name);
 std::unique_ptr<Optimizer> make_optimizer(const OptimizerSetup& setup);
 
-}  // namespace dtrain
+}  // namespace dtrain::optim

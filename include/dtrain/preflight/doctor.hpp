@@ -4,7 +4,7 @@
 #include "dtrain/loader/loading_rate.hpp"
 #include "dtrain/tasks/configured_task.hpp"
 
-namespace dtrain {
+namespace dtrain::preflight {
 
 struct DoctorOptions {
   /// The versions of dtrain and its libraries in this process, which must be the same on all ranks.
@@ -14,16 +14,16 @@ struct DoctorOptions {
   fs::path folder;
   /// The dataset to read, if any, and the task that chooses its fields. With no task, all fields are read.
   fs::path data;
-  std::optional<ConfiguredTask> task;
+  std::optional<tasks::ConfiguredTask> task;
   int64_t workers = 1;
   /// The image settings and the model, from which doctor estimates the loader cores that a GPU needs.
-  LoadingTrial loading;
+  loader::LoadingBenchmark loading;
   ModelConfig model;
   bool as_json = false;
 };
 
 /// Checks the launch, the devices, the network, the data and the folder, and prints what it measures. Throws
 /// SharedError with all the faults, if there are any. Collective: all ranks must call it.
-void run_doctor(const DoctorOptions& options, World& world);
+void run_doctor(const DoctorOptions& options, mpi::World& world);
 
-}  // namespace dtrain
+}  // namespace dtrain::preflight

@@ -1,12 +1,12 @@
 #pragma once
 
 #include "dtrain/report/estimate.hpp"
-#include "dtrain/report/loader_need.hpp"
+#include "dtrain/report/loader_sizing.hpp"
 #include "dtrain/run/dataset_info.hpp"
 #include "dtrain/run/plan.hpp"
-#include "dtrain/sampling/rehearsal.hpp"
+#include "dtrain/sampling/simulation.hpp"
 
-namespace dtrain {
+namespace dtrain::preflight {
 
 /// The settings of a preview that are the same for launches of every size.
 struct PreviewOptions {
@@ -14,35 +14,35 @@ struct PreviewOptions {
   bool on_gpus = false;
   TaskKind::Metric metric;
   /// The value of valid.every, if the run has a validation set.
-  std::optional<Span> validate_every;
-  Span save_every;
+  std::optional<Duration> validate_every;
+  Duration save_every;
   std::optional<int64_t> threads;
   int64_t bytes_per_gradient = 0;
 };
 
 /// What a launch on one number of nodes would do.
-struct Preview : LaunchPlan {
-  Rehearsal batches;
+struct Preview : run::LaunchPlan {
+  sampling::EpochSimulation batches;
   /// The fields of the launch's `start` event that need no device and no model.
   Json start;
   /// The steps that are left, with their validations and saves.
-  Workload workload;
+  report::Workload workload;
   /// The caller sets the estimate, if it has an earlier run's timings.
-  std::optional<Estimate> estimate;
+  std::optional<report::Estimate> estimate;
 };
 
 /// Simulates the batches of each launch with the real sampler, but with no MPI, device or model.
-std::vector<Preview> preview_launches(std::span<const LaunchPlan> launches, const Survey& train,
-                                      const PreviewOptions& options);
+std::vector<Preview> preview_launches(std::span<const run::LaunchPlan> launches,
+                                      const run::DatasetInfo& train, const PreviewOptions& options);
 
 /// The output of `dtrain plan`.
 struct PlanReport {
-  const Survey& train;
+  const run::DatasetInfo& train;
   /// The run's folder, the checkpoint to resume from, and the run that --from names. Each may be empty.
   fs::path dir;
   fs::path checkpoint;
   fs::path timed_run;
-  std::optional<LoaderNeed> loader;
+  std::optional<report::LoaderSizing> loader;
   std::vector<Preview> previews;
   /// Whether to list the learning rate of every step.
   bool with_rates = false;
@@ -51,4 +51,4 @@ struct PlanReport {
   void print_json() const;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::preflight

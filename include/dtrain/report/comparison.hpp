@@ -6,14 +6,14 @@
 #include <vector>
 
 #include "dtrain/report/diagnosis.hpp"
-#include "dtrain/report/record.hpp"
+#include "dtrain/report/run_log.hpp"
 
-namespace dtrain {
+namespace dtrain::report {
 
 /// Compares runs by speed, cost and validation score. The RunLogs must outlive the comparison.
 struct Comparison {
   struct Row {
-    const Record* run = nullptr;
+    const RunLog* run = nullptr;
     /// The name of the run's folder, or its whole path if another run's folder has the same name.
     std::string name;
     /// `speed_up` is throughput relative to the baseline's. `efficiency` divides it by the ratio of ranks.
@@ -26,7 +26,7 @@ struct Comparison {
   };
 
   /// `runs` must not be empty.
-  explicit Comparison(std::span<const Record> runs);
+  explicit Comparison(std::span<const RunLog> runs);
 
   /// Returns the findings of all runs, each with its run's name, the costliest first.
   [[nodiscard]] std::vector<std::pair<Finding, std::string>> findings() const;
@@ -41,4 +41,4 @@ struct Comparison {
   std::vector<std::string> keys;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::report

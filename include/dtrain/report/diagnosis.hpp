@@ -3,9 +3,9 @@
 #include <string>
 #include <vector>
 
-#include "dtrain/report/record.hpp"
+#include "dtrain/report/run_log.hpp"
 
-namespace dtrain {
+namespace dtrain::report {
 
 /// A problem that has cost a run time or harmed its model. `evidence`, `cost` and `remedy` are sentences.
 struct Finding {
@@ -23,6 +23,6 @@ struct Finding {
 };
 
 /// Returns a run's findings, the costliest first. A healthy run has none.
-std::vector<Finding> diagnose(const Record& run);
+std::vector<Finding> diagnose(const RunLog& run);
 
-}  // namespace dtrain
+}  // namespace dtrain::report

@@ -4,12 +4,12 @@
 #include <string>
 #include <vector>
 
-#include "dtrain/report/record.hpp"
+#include "dtrain/report/run_log.hpp"
 
-namespace dtrain {
+namespace dtrain::report {
 
 /// The measurements that `dtrain doctor` saved.
-struct Checkup {
+struct DoctorResults {
   int64_t nodes = 1;
   int64_t ranks = 1;
   std::string device;
@@ -20,7 +20,7 @@ struct Checkup {
   double crowding = 1;
 
   /// Throws InputError if the file was not written by `dtrain doctor`.
-  static Checkup read(const fs::path& path);
+  static DoctorResults read(const fs::path& path);
 };
 
 /// The work of a planned run, whose time is to be estimated.
@@ -29,7 +29,7 @@ struct Workload {
   int64_t ranks = 1;
   int64_t steps = 0;
   /// The mean number of tokens, frames or samples that a rank gets in a step, padding included.
-  double places = 0;
+  double padded_tokens = 0;
   /// The share of the ranks' compute time that is spent waiting for the rank with the most work.
   double waiting = 0;
   /// The value of run.threads, if the config sets it.
@@ -38,13 +38,13 @@ struct Workload {
   double bytes_per_parameter = 4;
   /// Validations and saves each have a count at fixed steps, and a period in seconds if they go by wall time.
   int64_t validations = 0;
-  std::optional<double> validating_every;
+  std::optional<double> validation_period;
   int64_t saves = 0;
-  std::optional<double> saving_every;
+  std::optional<double> save_period;
 };
 
 struct Estimate {
-  PhaseSeconds seconds;
+  telemetry::PhaseSeconds seconds;
   /// Scaling efficiency: the time that one rank would need for the same work, divided by ranks × `seconds`.
   double efficiency = 1;
   double node_hours = 0;
@@ -53,6 +53,6 @@ struct Estimate {
 };
 
 /// Estimates the time of `work` from a measured run. Throws InputError if that run has no timed steps.
-Estimate estimate(const Workload& work, const Record& measured, const std::optional<Checkup>& doctor);
+Estimate estimate(const Workload& work, const RunLog& measured, const std::optional<DoctorResults>& doctor);
 
-}  // namespace dtrain
+}  // namespace dtrain::report

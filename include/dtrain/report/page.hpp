@@ -3,11 +3,11 @@
 #include <span>
 #include <string>
 
-#include "dtrain/report/record.hpp"
+#include "dtrain/report/run_log.hpp"
 
-namespace dtrain {
+namespace dtrain::report {
 
 /// Returns the text of report.html, for one run or for a comparison of several.
-std::string render_page(std::span<const Record> runs);
+std::string render_page(std::span<const RunLog> runs);
 
-}  // namespace dtrain
+}  // namespace dtrain::report

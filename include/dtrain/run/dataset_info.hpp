@@ -4,10 +4,10 @@
 #include "dtrain/sampling/buckets.hpp"
 #include "dtrain/tasks/configured_task.hpp"
 
-namespace dtrain {
+namespace dtrain::run {
 
 /// An open dataset, and what the ranks found when each scanned its share of the shards.
-struct Survey {
+struct DatasetInfo {
   fs::path path;
   std::unique_ptr<Dataset> data;
   DataSpec spec;
@@ -17,31 +17,32 @@ struct Survey {
   bool is_bucketed = false;
   /// The number of samples of each length. A training set leaves out the samples that bucket.min_length and
   /// bucket.max_length exclude, and counts those in `excluded`.
-  Histogram histogram;
+  sampling::LengthHistogram histogram;
   int64_t excluded = 0;
   /// Identifies the data. It changes with the samples, but not when the files are moved or touched.
   std::string fingerprint;
   /// The bytes of all samples, and the most bytes that must be decompressed to read one sample.
   int64_t value_bytes = 0;
-  int64_t packed_bytes = 0;
+  int64_t compressed_chunk_bytes = 0;
 };
 
 /// Opens and scans a dataset, which must suit the task. Collective: all ranks must call it.
-Survey survey(const fs::path& path, const ConfiguredTask& task, const Group& group);
+DatasetInfo scan_dataset(const fs::path& path, const tasks::ConfiguredTask& task, const mpi::Group& group);
 
 /// Calls `action` with each non-empty shard in this rank's share, and that shard's index. Collective.
-void for_my_shards(const Dataset& data, const Group& group,
-                   const std::function<void(const std::shared_ptr<const Shard>&, int64_t)>& action);
+void for_each_local_shard(
+    const Dataset& data, const mpi::Group& group,
+    const std::function<void(const std::shared_ptr<const shards::Shard>&, int64_t)>& action);
 
 void check_has_samples(const fs::path& dataset, int64_t samples);
 /// Throws InputError unless the model was trained on `given` fields.
 void check_field_count(const DataSpec& model, size_t given);
 /// Throws SharedError unless a model built to the spec `model` can read the dataset, with every class and
 /// token id in range. Collective.
-void check_data_fits(const DataSpec& model, const Survey& other, const Group& group);
+void check_data_fits(const DataSpec& model, const DatasetInfo& other, const mpi::Group& group);
 
 /// Stores in `target` the mean and standard deviation of each of a dataset's regression targets, which do not
 /// depend on the number of ranks. Throws SharedError if a target is not finite. Collective.
-void measure_targets(const Dataset& data, FieldSpec& target, const Group& group);
+void compute_target_statistics(const Dataset& data, FieldSpec& target, const mpi::Group& group);
 
-}  // namespace dtrain
+}  // namespace dtrain::run

@@ -4,21 +4,23 @@
 #include "dtrain/run/plan.hpp"
 
 /// These functions filter and bucket training samples by length. Collective: all ranks must call them.
-namespace dtrain {
+namespace dtrain::run {
 
 /// Removes from the histogram the lengths that bucket.min_length and bucket.max_length exclude, and warns of
 /// them. Throws SharedError if no sample is left, or if a sample is longer than a whole batch.
-std::optional<Warning> admit_lengths(Survey& train, const ConfiguredTask& task, const BatchConfig& batch,
-                                     const BucketConfig& bucket, const Group& group);
+std::optional<Warning> filter_by_length(DatasetInfo& train, const tasks::ConfiguredTask& task,
+                                        const sampling::BatchConfig& batch,
+                                        const sampling::BucketConfig& bucket, const mpi::Group& group);
 
 /// Warns of samples whose targets are too long for their inputs, as CTC cannot align those.
-std::optional<Warning> find_unlearnable(const Survey& train, const BucketConfig& bucket, const Group& group);
+std::optional<Warning> warn_of_long_targets(const DatasetInfo& train, const sampling::BucketConfig& bucket,
+                                            const mpi::Group& group);
 
 /// Counts each shard's samples by bucket. `train` and `plan` must outlive the result.
-Deck make_deck(const Survey& train, const Plan& plan, const Group& group);
+sampling::BucketIndex make_bucket_index(const DatasetInfo& train, const Plan& plan, const mpi::Group& group);
 
 /// Returns, for each field, the dataset position of the sample in `bucket` in which that field is longest.
-std::vector<int64_t> longest_samples(const Survey& train, const Plan& plan, int64_t bucket,
-                                     const Group& group);
+std::vector<int64_t> longest_samples(const DatasetInfo& train, const Plan& plan, int64_t bucket,
+                                     const mpi::Group& group);
 
-}  // namespace dtrain
+}  // namespace dtrain::run

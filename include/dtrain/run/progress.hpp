@@ -7,7 +7,7 @@
 #include "dtrain/schedule/schedule.hpp"
 #include "dtrain/tasks/task.hpp"
 
-namespace dtrain {
+namespace dtrain::run {
 
 /// How validations are compared, to find the best checkpoints and to stop early.
 struct RankingRule {
@@ -25,59 +25,59 @@ struct RankingRule {
 };
 
 /// The steps with the best validation results so far.
-struct Ranking {
+struct BestCheckpoints {
   struct Entry {
     int64_t step = 0;
     double value = 0;
   };
 
   /// What the entries were measured by, from `RankingRule::basis`. A new basis discards the entries.
-  std::string by;
+  std::string basis;
   /// The entries are sorted with the best first.
   std::vector<Entry> entries;
   /// The number of validations in a row that have not improved on the best, for early stopping.
-  int64_t stale = 0;
+  int64_t stale_validations = 0;
 
   /// Adds `entry`, keeps the best `most` entries, and returns whether `entry` is among them.
   bool add(Entry entry, const std::string& entry_basis, bool higher_is_better, int64_t most);
-  [[nodiscard]] bool is_out_of(std::optional<int64_t> patience) const {
-    return patience && stale >= *patience;
+  [[nodiscard]] bool is_patience_exhausted(std::optional<int64_t> patience) const {
+    return patience && stale_validations >= *patience;
   }
 };
 
 /// What a checkpoint holds besides the config and the tensors. Nothing in it is per rank, so any number of
 /// ranks can resume from it.
 struct Progress {
-  Position position;
+  sampling::Position position;
   /// The partitions of samples among lanes that this epoch used before its batch was changed, if it was.
-  std::vector<Deal> closed_deals;
-  Handover handover;
+  std::vector<sampling::EpochPartition> closed_partitions;
+  schedule::BatchChange batch_change;
   std::vector<int64_t> bucket_edges;
   /// The fingerprint of the training set.
   std::string fingerprint;
-  Ranking best;
+  BestCheckpoints best;
   /// Whether valid.patience ended the run at this step.
-  bool gave_up = false;
+  bool stopped_early = false;
   /// The steps of the last checkpoint.keep saves. Any older checkpoint is kept as a best or an epoch's end.
   std::vector<int64_t> recent_saves;
   /// Whether the launch stopped before this step's validation, so that the next launch must run it.
   bool validation_due = false;
   /// With checkpoint.each_epoch, the last step of each epoch.
   std::map<int64_t, int64_t> epoch_ends;
-  NoiseScale noise;
+  schedule::NoiseScale noise;
   /// With run.reproducible, gradients are summed as fixed-point integers with this many fractional bits.
   int64_t fixed_point_bits = 32;
   /// The device and thread count of the last launch. Rounding depends on both.
   std::string device;
 
   /// Whether valid.patience ended the run, and would end it again under `rule`.
-  [[nodiscard]] bool stays_given_up(const RankingRule& rule, const std::string& valid_fingerprint) const;
-  void move_to(Position next);
-  void note_save(int64_t keep_last);
-  [[nodiscard]] Retention retention(int64_t keep_last) const;
+  [[nodiscard]] bool stays_stopped_early(const RankingRule& rule, const std::string& valid_fingerprint) const;
+  void move_to(sampling::Position next);
+  void record_save(int64_t keep_last);
+  [[nodiscard]] checkpoint::Retention retention(int64_t keep_last) const;
 
   static Progress from_json(const Json& ordered);
   [[nodiscard]] Json to_json() const;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::run

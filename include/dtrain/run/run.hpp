@@ -1,12 +1,12 @@
 #pragma once
 
-#include "dtrain/core/folder_lock.hpp"
 #include "dtrain/device/device.hpp"
+#include "dtrain/io/folder_lock.hpp"
 #include "dtrain/run/dataset_info.hpp"
 #include "dtrain/run/plan.hpp"
-#include "dtrain/run/stage.hpp"
+#include "dtrain/run/staged_data.hpp"
 
-namespace dtrain {
+namespace dtrain::run {
 
 /// What a launch has found in run.dir, and its lock on that folder.
 struct FolderClaim {
@@ -14,7 +14,7 @@ struct FolderClaim {
   fs::path dir;
   std::string name;
   /// Rank 0 holds the lock as soon as the folder exists.
-  std::shared_ptr<FolderLock> lock;
+  std::shared_ptr<io::FolderLock> lock;
   /// The checkpoint to resume from, and the optim.name of the launch that wrote it.
   std::optional<fs::path> checkpoint;
   std::string saved_optimizer;
@@ -26,12 +26,12 @@ struct FolderClaim {
 
 struct RunData {
   /// With data.stage, the copies that the datasets below read.
-  std::unique_ptr<Stage> stage;
-  Survey train;
+  std::unique_ptr<StagedData> stage;
+  DatasetInfo train;
   /// The validation sets: data.valid if there is one, and then valid.sets.
-  std::vector<Survey> valid;
+  std::vector<DatasetInfo> valid;
   /// With data.cache_gb, the training set's decoded images.
-  std::unique_ptr<PictureCache> cache;
+  std::unique_ptr<loader::ImageCache> cache;
 };
 
 struct RunModel {
@@ -48,8 +48,8 @@ struct Run {
   device::Device device;
   RunData data;
   RunModel model;
-  Continuation state;
+  RunState state;
   std::vector<Warning> warnings;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::run

@@ -1,19 +1,21 @@
 #pragma once
 
-#include "dtrain/core/folder_lock.hpp"
+#include "dtrain/io/folder_lock.hpp"
 #include "dtrain/run/progress.hpp"
 
-namespace dtrain {
+namespace dtrain::run {
 
 /// Why a launch stops. If several reasons hold at once, the one that is listed last is reported.
-enum class Ending : uint8_t { none, time_limit, signal, stop_after, finished };
+enum class StopReason : uint8_t { none, time_limit, signal, stop_after, finished };
 
-inline const char* name_of(Ending reason) {
+inline const char* name_of(StopReason reason) {
   constexpr std::array kNames = {"", "time_limit", "signal", "stop_after", "finished"};
   return kNames.at(static_cast<size_t>(reason));
 }
 
-inline const char* status_of(Ending reason) { return reason == Ending::finished ? "finished" : "stopped"; }
+inline const char* status_of(StopReason reason) {
+  return reason == StopReason::finished ? "finished" : "stopped";
+}
 
 /// The files in a run's folder. Only rank 0 changes them, except for each rank's own log of samples.
 class RunFolder {
@@ -27,21 +29,21 @@ class RunFolder {
   [[nodiscard]] fs::path launched_path() const { return path_ / ".launched.ini"; }
   [[nodiscard]] fs::path metrics_path() const { return path_ / "metrics.jsonl"; }
   [[nodiscard]] fs::path samples_path(int rank) const;
-  [[nodiscard]] CheckpointStore checkpoints() const { return CheckpointStore(path_); }
+  [[nodiscard]] checkpoint::CheckpointStore checkpoints() const { return checkpoint::CheckpointStore(path_); }
 
   [[nodiscard]] bool holds_run() const;
   /// Throws InputError if a run here would overwrite files that are not a run's.
   void check_usable() const;
   /// Makes the folder if need be. Throws InputError if another job is using it.
-  [[nodiscard]] std::shared_ptr<FolderLock> lock(const Pulse& on_progress) const;
+  [[nodiscard]] std::shared_ptr<io::FolderLock> lock(const ProgressCallback& on_progress) const;
   /// Prepares the folder for a launch: writes the config and the status, and cuts the logs back to the step
   /// in `progress`.
   void begin(const std::string& config_ini, const Progress& progress, bool log_samples,
-             const Pulse& on_progress) const;
+             const ProgressCallback& on_progress) const;
   [[nodiscard]] bool has_status(std::string_view word) const;
   void set_status(std::string_view word) const;
   /// Records the end of a launch, in metrics.jsonl and then in the status file.
-  void end(int64_t step, double seconds, Ending reason) const;
+  void end(int64_t step, double seconds, StopReason reason) const;
   /// Records a failure, unless the launch's end is recorded already.
   void fail(int64_t step, double seconds, const std::exception& error) const;
 
@@ -49,4 +51,4 @@ class RunFolder {
   fs::path path_;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::run

@@ -6,7 +6,7 @@
 
 #include "dtrain/core/json.hpp"
 
-namespace dtrain {
+namespace dtrain::run {
 
 struct Warning {
   std::string kind;
@@ -24,4 +24,4 @@ inline void append(std::vector<Warning>& warnings, const std::vector<Warning>& m
   warnings.insert(warnings.end(), more.begin(), more.end());
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::run

@@ -6,10 +6,10 @@
 
 #include "dtrain/sampling/edges.hpp"
 
-namespace dtrain {
+namespace dtrain::sampling {
 
 /// Buckets are too many ("starved") if the mean batch fills less than this share of the batch budget.
-constexpr double kStarvedFill = 0.85;
+constexpr double kMinBatchFill = 0.85;
 
 /// Groups samples into ranges of length, and says how many samples of each range fit in a lane's batch.
 class Buckets {
@@ -20,15 +20,15 @@ class Buckets {
   [[nodiscard]] int64_t size() const { return std::ssize(edges_); }
   [[nodiscard]] const std::vector<int64_t>& edges() const { return edges_; }
   [[nodiscard]] int64_t capacity(int64_t bucket) const { return capacities_.at(bucket); }
-  [[nodiscard]] int64_t of(int64_t length) const;
+  [[nodiscard]] int64_t bucket_of(int64_t length) const;
 
-  [[nodiscard]] std::vector<int64_t> count(const Histogram& histogram) const;
+  [[nodiscard]] std::vector<int64_t> count_samples(const LengthHistogram& histogram) const;
   /// Returns how many steps of an epoch each bucket takes, given its number of samples in `counts`.
-  [[nodiscard]] std::vector<int64_t> steps(std::span<const int64_t> counts, int64_t lanes) const;
+  [[nodiscard]] std::vector<int64_t> steps_per_epoch(std::span<const int64_t> counts, int64_t lanes) const;
   /// Returns the share of the batch budget that the mean batch uses.
   [[nodiscard]] double fill(std::span<const int64_t> counts, int64_t lanes) const;
   /// Returns the share of tokens that would be padding if each sample were padded to its bucket's edge.
-  [[nodiscard]] double padding(const Histogram& histogram) const;
+  [[nodiscard]] double padding(const LengthHistogram& histogram) const;
 
  private:
   std::vector<int64_t> edges_;
@@ -37,7 +37,7 @@ class Buckets {
 
 /// Makes the buckets that bucket.edges and bucket.count ask for. With no count, it takes the fewest buckets
 /// that leave little padding, but never so many that batches are less full than kMinBatchFill.
-Buckets choose_buckets(const Histogram& histogram, const BatchConfig& batch, const BucketConfig& config,
+Buckets choose_buckets(const LengthHistogram& histogram, const BatchConfig& batch, const BucketConfig& config,
                        int64_t lanes);
 
 /// Groups samples into evaluation batches, shortest first and as full as the budget allows. Returns indices
@@ -45,4 +45,4 @@ Buckets choose_buckets(const Histogram& histogram, const BatchConfig& batch, con
 std::vector<std::vector<int64_t>> batches_by_length(std::span<const int64_t> lengths,
                                                     const BatchConfig& batch);
 
-}  // namespace dtrain
+}  // namespace dtrain::sampling

@@ -6,9 +6,9 @@
 
 #include "dtrain/config/keys.hpp"
 
-namespace dtrain {
+namespace dtrain::sampling {
 
-constexpr int64_t kMostBuckets = 256;
+constexpr int64_t kMaxBuckets = 256;
 
 /// The batch.* keys. At most one of `size`, `tokens` and `seconds` is set.
 struct BatchConfig {
@@ -19,14 +19,14 @@ struct BatchConfig {
   int64_t accumulate = 1;
   std::optional<int64_t> lanes;
 
-  void declare(Keys& keys);
+  void declare(config::Keys& keys);
 
   /// The size of one lane's batch, in the unit that `unit` names, as set by the config key that `key` names.
   [[nodiscard]] int64_t budget() const { return tokens.value_or(seconds.value_or(size.value_or(0))); }
   [[nodiscard]] std::string_view unit() const;
   [[nodiscard]] std::string_view key() const;
   /// The most padded tokens or audio frames in a lane's batch, or nothing if the batch is counted in samples.
-  [[nodiscard]] std::optional<int64_t> places() const;
+  [[nodiscard]] std::optional<int64_t> token_budget() const;
   /// How much of `token_budget` a sample of this length uses: its length, plus batch.quadratic's term.
   [[nodiscard]] double cost(int64_t length) const;
   /// How many samples of this length fit in a lane's batch. The answer is at least one.
@@ -41,14 +41,14 @@ struct BucketConfig {
   std::optional<int64_t> min_length;
   std::optional<int64_t> max_length;
 
-  void declare(Keys& keys);
+  void declare(config::Keys& keys);
 
   /// Parses the lengths that `edges` lists. The result is empty if `edges` names a rule.
-  [[nodiscard]] std::vector<int64_t> given_edges() const;
+  [[nodiscard]] std::vector<int64_t> listed_edges() const;
   /// Whether a sample of this length is within bucket.min_length and bucket.max_length, and so is trained on.
-  [[nodiscard]] bool admits(int64_t length) const {
+  [[nodiscard]] bool includes_length(int64_t length) const {
     return length >= min_length.value_or(length) && length <= max_length.value_or(length);
   }
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::sampling

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "dtrain/sampling/buckets.hpp"
-#include "dtrain/sampling/deal.hpp"
+#include "dtrain/sampling/partition.hpp"
 
-namespace dtrain {
+namespace dtrain::sampling {
 
 /// How far a run has come.
 struct Position {
@@ -39,11 +39,11 @@ struct StepPlan {
 };
 
 /// The collective operations that the sampler needs. The defaults suit one process that runs every lane.
-struct Peers {
+struct Collectives {
   /// Replaces each value by its maximum over the ranks.
-  std::function<void(std::span<int64_t>)> max = [](std::span<int64_t>) {};
+  std::function<void(std::span<int64_t>)> all_reduce_max = [](std::span<int64_t>) {};
   /// Runs a function on every rank. If the function throws on one rank, all ranks throw.
-  std::function<void(const std::function<void()>&)> together = [](const auto& work) { work(); };
+  std::function<void(const std::function<void()>&)> run_on_all = [](const auto& work) { work(); };
 };
 
 /// Yields the batches of this rank's lanes, step after step, across epochs. The batches never depend on the
@@ -54,40 +54,41 @@ class Sampler {
     int64_t seed = 0;
     int64_t lanes = 1;
     /// The lanes that this rank runs. There must be at least one.
-    Range mine = {.begin = 0, .end = 1};
+    Range local_lanes = {.begin = 0, .end = 1};
     bool agree = true;
   };
 
   /// Resumes at `start`. `closed` lists the earlier partitions of that epoch, if the batch changed within it.
-  Sampler(Deck index, Buckets buckets, Options options, Peers collectives = {}, Position start = {},
-          std::span<const Deal> closed = {});
+  Sampler(BucketIndex index, Buckets buckets, Options options, Collectives collectives = {},
+          Position start = {}, std::span<const EpochPartition> closed = {});
 
   /// Returns the partition that a sampler with these arguments would be in, closed at `at`. It reads no data:
   /// `totals`, the number of samples in each bucket, is enough.
-  static Deal close_deal(const std::vector<int64_t>& totals, const Buckets& buckets, const Options& options,
-                         Position at, std::span<const Deal> closed);
+  static EpochPartition close_partition(const std::vector<int64_t>& totals, const Buckets& buckets,
+                                        const Options& options, Position at,
+                                        std::span<const EpochPartition> closed);
 
   /// Agrees with the other ranks on the next step's bucket. Collective: all ranks must call it.
   StepPlan next();
 
  private:
   struct Lane {
-    Hand hand;
+    LaneIndices indices;
     std::vector<int64_t> used;
     /// The steps left in each bucket, counted down by this lane's own draws.
     std::vector<int64_t> steps_left;
   };
 
-  void begin_deal(int64_t epoch, std::span<const Deal> closed);
-  [[nodiscard]] std::vector<int64_t> agree() const;
-  StepPlan take(std::span<const int64_t> agreed);
+  void begin_partition(int64_t epoch, std::span<const EpochPartition> closed);
+  [[nodiscard]] std::vector<int64_t> agree_on_steps_left() const;
+  StepPlan take_step(std::span<const int64_t> agreed);
 
-  Deck deck_;
+  BucketIndex index_;
   Buckets buckets_;
   Options options_;
-  Peers peers_;
+  Collectives collectives_;
   Position position_;
   std::vector<Lane> lanes_;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::sampling

@@ -6,28 +6,28 @@
 
 #include "dtrain/config/keys.hpp"
 
-namespace dtrain {
+namespace dtrain::schedule {
 
 struct ScaleConfig {
   std::string rule = "auto";
   std::optional<int64_t> reference_batch;
   std::optional<double> max_lr;
 
-  void declare(Keys& keys);
+  void declare(config::Keys& keys);
 };
 
 struct ScheduleConfig {
   std::string name = "cosine";
-  std::optional<Span> length;
-  std::optional<Span> warmup;
+  std::optional<Duration> length;
+  std::optional<Duration> warmup;
   std::optional<double> warmup_from;
   double final = 0;
-  std::vector<Span> milestones;
+  std::vector<Duration> milestones;
   double decay = 0.1;
 
-  void declare(Keys& keys);
+  void declare(config::Keys& keys);
   /// Throws InputError if schedule.length is missing, or if any span is a time and not epochs or steps.
   void check() const;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::schedule

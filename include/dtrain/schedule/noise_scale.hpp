@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <optional>
 
-namespace dtrain {
+namespace dtrain::schedule {
 
 /// Estimates the gradient noise scale of McCandlish et al. (2018) from how much the lanes' gradients differ
 /// within a step. Beyond a batch of that size, a larger batch saves few steps.
@@ -19,4 +19,4 @@ struct NoiseScale {
   [[nodiscard]] std::optional<double> value() const;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::schedule

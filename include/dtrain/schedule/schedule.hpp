@@ -5,14 +5,14 @@
 
 #include "dtrain/schedule/config.hpp"
 
-namespace dtrain {
+namespace dtrain::schedule {
 
 /// The learning rate that was tuned at scale.reference_batch, scaled to this run's global batch.
-struct Scaling {
+struct LrScaling {
   /// The rule that was applied: "linear", "sqrt" or "none".
   std::string rule;
   /// The global batch divided by the reference batch. The manual calls this ratio k.
-  double k = 1;
+  double batch_ratio = 1;
   double peak_lr = 0;
   /// The default for schedule.warmup_from: where warmup starts, as a fraction of `peak_lr`.
   double warmup_from = 0;
@@ -21,11 +21,11 @@ struct Scaling {
 };
 
 /// Scales `lr` by scale.rule. If scale.reference_batch is unset, the global batch is the reference.
-Scaling scale_rate(const ScaleConfig& config, double lr, bool is_sgd, int64_t global_batch);
+LrScaling scale_lr(const ScaleConfig& config, double lr, bool is_sgd, int64_t global_batch);
 
 /// Describes the latest change of the global batch. A schedule is laid out as if the run had always had its
 /// present batch, and the run's step numbers are shifted into it. Checkpoints store these fields by name.
-struct Handover {
+struct BatchChange {
   /// The number of steps taken before the batch changed.
   int64_t step = 0;
   /// What to add to a step number to place it in a schedule whose length is in epochs, or in steps.
@@ -39,38 +39,38 @@ struct Handover {
 /// Gives each step's learning rate. Spans measure data seen, so a larger global batch takes fewer steps.
 class Schedule {
  public:
-  Schedule(const ScheduleConfig& config, Scaling scaling, int64_t steps_per_epoch, Handover change = {});
+  Schedule(const ScheduleConfig& config, LrScaling scaling, int64_t steps_per_epoch, BatchChange change = {});
 
-  [[nodiscard]] const Scaling& scaling() const { return scaling_; }
+  [[nodiscard]] const LrScaling& scaling() const { return scaling_; }
   [[nodiscard]] int64_t steps_per_epoch() const { return steps_per_epoch_; }
   [[nodiscard]] int64_t total_steps() const { return total_ - shift(); }
   [[nodiscard]] int64_t warmup_steps() const { return warmup_; }
   [[nodiscard]] bool ends_in_warmup() const { return warmup_ >= total_; }
-  [[nodiscard]] const Handover& handover() const { return handover_; }
+  [[nodiscard]] const BatchChange& batch_change() const { return batch_change_; }
   /// If schedule.name is "step", returns the steps after which the learning rate drops.
-  [[nodiscard]] std::vector<int64_t> drops() const;
+  [[nodiscard]] std::vector<int64_t> decay_steps() const;
   /// Returns the learning rate of `step`, which counts from 1.
   [[nodiscard]] double lr(int64_t step) const;
 
   /// Returns this schedule shifted to continue a run that took `step` steps under `before`. The new global
   /// batch is `growth` times the old. The run is in `epoch`, which has `steps_left` steps at the new batch.
-  [[nodiscard]] Schedule after(const Schedule& before, int64_t step, double growth, int64_t epoch,
-                               int64_t steps_left) const;
+  [[nodiscard]] Schedule after_batch_change(const Schedule& before, int64_t step, double growth,
+                                            int64_t epoch, int64_t steps_left) const;
 
  private:
   [[nodiscard]] int64_t shift() const;
-  [[nodiscard]] double settled_lr(int64_t step) const;
-  [[nodiscard]] int64_t in_steps(const Span& span) const;
+  [[nodiscard]] double lr_without_ramp(int64_t step) const;
+  [[nodiscard]] int64_t in_steps(const Duration& span) const;
   [[nodiscard]] int64_t choose_warmup() const;
   [[nodiscard]] double curve(int64_t done) const;
 
   ScheduleConfig config_;
-  Scaling scaling_;
+  LrScaling scaling_;
   int64_t steps_per_epoch_;
-  Handover handover_;
+  BatchChange batch_change_;
   int64_t total_;
   int64_t warmup_;
   std::vector<int64_t> milestones_;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::schedule

@@ -5,14 +5,14 @@
 #include <string>
 #include <vector>
 
-#include "dtrain/shards/listing.hpp"
+#include "dtrain/shards/dataset_files.hpp"
 #include "dtrain/shards/shard.hpp"
 
 namespace dtrain {
 
 /// A reference to one sample. It keeps the sample's shard open.
 struct Sample {
-  std::shared_ptr<const Shard> shard;
+  std::shared_ptr<const shards::Shard> shard;
   int64_t index = 0;
   /// The sample's index in the whole dataset, whereas `index` counts within its shard.
   int64_t position = 0;
@@ -22,39 +22,39 @@ struct Sample {
 };
 
 /// Opens file number `index` of a dataset. Throws InputError if it does not agree with the manifest.
-std::shared_ptr<const Shard> open_shard(const Listing& listing, size_t index,
-                                        const std::vector<std::string>& fields);
+std::shared_ptr<const shards::Shard> open_shard(const shards::DatasetFiles& listing, size_t index,
+                                                const std::vector<std::string>& fields);
 
 /// Thread-safe access to the samples of many shards by their overall index. Shards are opened on first use,
 /// and the least recently used are closed, so memory does not grow with the dataset.
 class Dataset {
  public:
   /// `sizes` holds the number of samples in each file.
-  Dataset(Listing listing, std::vector<std::string> fields, std::span<const int64_t> sizes);
+  Dataset(shards::DatasetFiles listing, std::vector<std::string> fields, std::span<const int64_t> sizes);
   /// Opens a dataset without help from other ranks: this process opens every file to count its samples.
   static std::unique_ptr<Dataset> open(const fs::path& path, const std::vector<std::string>& fields);
   /// Returns a dataset that reads the copies of these files in `folder`, at `DatasetFiles::paths_of_copies`.
   [[nodiscard]] std::unique_ptr<Dataset> copied_to(const fs::path& folder) const;
 
-  [[nodiscard]] const Listing& listing() const { return listing_; }
+  [[nodiscard]] const shards::DatasetFiles& listing() const { return listing_; }
   [[nodiscard]] int64_t size() const { return starts_.back(); }
   [[nodiscard]] int64_t shards() const { return std::ssize(listing_.files); }
   [[nodiscard]] Range positions(int64_t shard) const {
     return {.begin = starts_[shard], .end = starts_[shard + 1]};
   }
 
-  [[nodiscard]] std::shared_ptr<const Shard> shard(int64_t index) const;
+  [[nodiscard]] std::shared_ptr<const shards::Shard> shard(int64_t index) const;
   [[nodiscard]] Sample at(int64_t position) const;
 
  private:
   struct Slot {
-    std::shared_ptr<const Shard> shard;
+    std::shared_ptr<const shards::Shard> shard;
     int64_t last_use = 0;
   };
 
   void close_unused() const;
 
-  Listing listing_;
+  shards::DatasetFiles listing_;
   std::vector<std::string> fields_;
   std::vector<int64_t> starts_;
   int64_t max_open_;

@@ -6,7 +6,7 @@
 #include "dtrain/core/arithmetic.hpp"
 #include "dtrain/core/checksum.hpp"
 #include "dtrain/core/units.hpp"
-#include "dtrain/h5/element.hpp"
+#include "dtrain/h5/element_type.hpp"
 
 namespace dtrain {
 
@@ -15,21 +15,21 @@ struct FieldLayout {
   /// If ragged, each sample has any number of rows of shape `shape`. Otherwise each has exactly one row.
   bool ragged = false;
   std::vector<int64_t> shape;
-  Element element = Element::float32;
+  ElementType element = ElementType::float32;
   /// Whether each sample holds the bytes of a JPEG or PNG file. This can be true only if `is_bytes()`.
   bool encoded = false;
 
   [[nodiscard]] int64_t row_bytes() const { return product(shape) * size_of(element); }
-  [[nodiscard]] bool is_bytes() const { return ragged && element == Element::uint8 && row_bytes() == 1; }
+  [[nodiscard]] bool is_bytes() const { return ragged && element == ElementType::uint8 && row_bytes() == 1; }
   /// Whether fields with these two layouts can feed the same model. Axes of size 1 are ignored. So is the
   /// element type, except for uint8 in a fixed-shape input, since only that type is divided by 255.
-  [[nodiscard]] bool fits(const FieldLayout& other, bool is_input) const {
+  [[nodiscard]] bool is_compatible_with(const FieldLayout& other, bool is_input) const {
     const auto without_ones = [](std::vector<int64_t> axes) {
       std::erase(axes, 1);
       return axes;
     };
     const bool same_scale =
-        !is_input || ragged || (element == Element::uint8) == (other.element == Element::uint8);
+        !is_input || ragged || (element == ElementType::uint8) == (other.element == ElementType::uint8);
     return ragged == other.ragged && encoded == other.encoded &&
            without_ones(shape) == without_ones(other.shape) && same_scale;
   }
@@ -43,7 +43,7 @@ struct FieldLayout {
 
 /// One field of one sample.
 struct Value {
-  Element element = Element::float32;
+  ElementType element = ElementType::float32;
   std::vector<std::byte> bytes;
 
   [[nodiscard]] int64_t size() const { return std::ssize(bytes) / size_of(element); }

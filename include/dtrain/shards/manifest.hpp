@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "dtrain/core/files.hpp"
+#include "dtrain/io/files.hpp"
 #include "dtrain/shards/vocabulary.hpp"
 
-namespace dtrain {
+namespace dtrain::shards {
 
 constexpr int64_t kShardFormatVersion = 1;
 constexpr std::string_view kManifestName = "manifest.json";
@@ -17,9 +17,9 @@ constexpr std::string_view kUnfinishedName = ".unfinished";
 
 /// The settings with which audio was turned into log-mel features.
 struct FeatureSettings {
-  static constexpr int64_t kLowestRate = 1000;
-  static constexpr int64_t kHighestRate = 192000;
-  static constexpr int64_t kMostBins = 512;
+  static constexpr int64_t kMinSampleRate = 1000;
+  static constexpr int64_t kMaxSampleRate = 192000;
+  static constexpr int64_t kMaxMelBins = 512;
 
   int64_t sample_rate = 16000;
   int64_t mel_bins = 80;
@@ -28,7 +28,7 @@ struct FeatureSettings {
 };
 
 /// What a field's numbers stand for, if known: tokens, classes, audio features or a table's columns.
-struct Legend {
+struct FieldMetadata {
   std::optional<Vocabulary> vocabulary;
   std::vector<std::string> classes;
   std::optional<FeatureSettings> features;
@@ -37,9 +37,9 @@ struct Legend {
 
   /// The number of token or class ids; 0 if the field has neither a vocabulary nor classes.
   [[nodiscard]] int64_t size() const { return vocabulary ? vocabulary->size() : std::ssize(classes); }
-  static Legend from_json(const Json& json);
+  static FieldMetadata from_json(const Json& json);
   [[nodiscard]] Json to_json() const;
-  bool operator==(const Legend&) const = default;
+  bool operator==(const FieldMetadata&) const = default;
 };
 
 /// A dataset's manifest.json. dtrain-shard writes it last, so it also shows that the dataset is complete.
@@ -56,13 +56,13 @@ struct Manifest {
   /// Whether samples of all lengths and classes are spread evenly over the shards.
   bool mixed = false;
   std::vector<Entry> shards;
-  std::map<std::string, Legend> fields;
+  std::map<std::string, FieldMetadata> fields;
 
   /// Whether dtrain-shard wrote `file`. Users' own data may have an unrelated manifest.json.
-  static bool is_ours(const fs::path& file);
+  static bool is_dtrain_manifest(const fs::path& file);
   /// Returns nullopt if the folder has no manifest that dtrain-shard wrote.
   static std::optional<Manifest> read(const fs::path& folder);
   void write(const fs::path& folder) const;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::shards

@@ -7,7 +7,7 @@
 #include "dtrain/h5/file.hpp"
 #include "dtrain/shards/field.hpp"
 
-namespace dtrain {
+namespace dtrain::shards {
 
 /// One HDF5 file of samples, open for reading from any number of threads. Only its offsets and checksums are
 /// loaded up front. A `field` argument is an index into the list of names given to the constructor.
@@ -26,21 +26,21 @@ class Shard {
   [[nodiscard]] const fs::path& path() const { return reader_.path(); }
   [[nodiscard]] int64_t size() const { return size_; }
   /// Whether dtrain-shard wrote this file, in which case a manifest must list it.
-  [[nodiscard]] bool is_versioned() const { return versioned_; }
+  [[nodiscard]] bool is_from_shard_tool() const { return versioned_; }
   [[nodiscard]] size_t field_count() const { return fields_.size(); }
   [[nodiscard]] const FieldLayout& layout(size_t field) const { return fields_.at(field).layout; }
   /// The memory that this shard takes while open: its offsets, checksums and chunk caches.
   [[nodiscard]] int64_t index_bytes() const;
   /// A field's total size in bytes, and how many of those must be decompressed to read any one sample.
   [[nodiscard]] int64_t value_bytes(size_t field) const;
-  [[nodiscard]] int64_t packed_bytes(size_t field) const;
+  [[nodiscard]] int64_t compressed_chunk_bytes(size_t field) const;
   /// The checksum of each sample of a field. Empty if dtrain-shard did not write the file.
   [[nodiscard]] std::span<const uint32_t> checksums(size_t field) const {
     return fields_.at(field).checksums;
   }
 
   /// A CRC-32 over the sample checksums of all open fields in order, to compare with the manifest's.
-  [[nodiscard]] uint32_t checksum_of_all() const;
+  [[nodiscard]] uint32_t combined_checksum() const;
 
   /// A sample's extent along its first axis.
   [[nodiscard]] int64_t length(size_t field, int64_t sample) const;
@@ -53,7 +53,7 @@ class Shard {
   /// The name that dtrain-shard gave a sample, or "" if it has none.
   [[nodiscard]] std::string name(int64_t sample) const;
   /// The original text of a sample's target, if its tokens do not decode to exactly that text; else "".
-  [[nodiscard]] std::string wording(int64_t sample) const;
+  [[nodiscard]] std::string target_text(int64_t sample) const;
   /// Locates a sample for an error message, as in "train/shard-0003.h5: sample 17 ('cat')".
   [[nodiscard]] std::string place(int64_t sample) const;
 
@@ -74,11 +74,11 @@ class Shard {
   [[nodiscard]] std::string text_in(const std::string& group, int64_t sample) const;
 
   h5::Reader reader_;
-  File file_;
+  io::File file_;
   bool versioned_ = false;
   bool has_target_texts_ = false;
   std::vector<Field> fields_;
   int64_t size_ = 0;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::shards

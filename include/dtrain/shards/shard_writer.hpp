@@ -10,9 +10,9 @@
 #include "dtrain/shards/field.hpp"
 #include "dtrain/shards/manifest.hpp"
 
-namespace dtrain {
+namespace dtrain::shards {
 
-using Layouts = std::map<std::string, FieldLayout>;
+using FieldLayouts = std::map<std::string, FieldLayout>;
 
 /// The bytes of one sample: its fields sorted by name, then its name, then its target's original text. That
 /// text is the reference for scoring, and is empty unless the target's tokens decode to something else.
@@ -22,7 +22,8 @@ using SampleParts = std::vector<std::span<const std::byte>>;
 class ShardWriter {
  public:
   /// `bytes[i]` is the total size of element i of SampleParts, over all the samples that will be added.
-  ShardWriter(const fs::path& path, const Layouts& fields, int64_t samples, std::span<const int64_t> bytes);
+  ShardWriter(const fs::path& path, const FieldLayouts& fields, int64_t samples,
+              std::span<const int64_t> bytes);
 
   void add(const SampleParts& parts);
   /// Finishes the file. Throws if the added samples do not have the sizes given to the constructor.
@@ -55,4 +56,4 @@ class ShardWriter {
   std::vector<Part> parts_;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::shards

@@ -14,7 +14,7 @@ namespace sentencepiece {
 class SentencePieceProcessor;
 }
 
-namespace dtrain {
+namespace dtrain::shards {
 
 /// Turns text into the token ids that shards hold, and back.
 class Vocabulary {
@@ -30,12 +30,12 @@ class Vocabulary {
   [[nodiscard]] Json to_json() const;
 
   /// Splits text into the tokens of a "word" or "char" vocabulary. A run of white space counts as one space.
-  static std::vector<std::string_view> cut(std::string_view kind, std::string_view text);
+  static std::vector<std::string_view> tokenize(std::string_view kind, std::string_view text);
 
   [[nodiscard]] std::vector<int32_t> encode(std::string_view text) const;
   [[nodiscard]] std::string decode(std::span<const int64_t> ids) const;
   /// The id for any token that is not in the vocabulary.
-  [[nodiscard]] int32_t unknown() const;
+  [[nodiscard]] int32_t unknown_id() const;
   [[nodiscard]] const std::string& kind() const { return kind_; }
   [[nodiscard]] const std::vector<std::string>& tokens() const { return tokens_; }
   [[nodiscard]] int64_t size() const { return std::ssize(tokens_); }
@@ -50,4 +50,4 @@ class Vocabulary {
   std::shared_ptr<const sentencepiece::SentencePieceProcessor> processor_;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::shards

@@ -1,22 +1,22 @@
 #pragma once
 
-#include "dtrain/loader/workers.hpp"
+#include "dtrain/loader/thread_pool.hpp"
 #include "dtrain/mpi/group.hpp"
 #include "dtrain/step/batch_runner.hpp"
 
-namespace dtrain {
+namespace dtrain::step {
 
 struct EvaluatorOptions {
   /// The task's description in evaluation, which says how long a sample is.
   TaskKind kind;
-  BatchConfig batch;
+  sampling::BatchConfig batch;
   /// The values of data.prefetch and data.workers.
   int64_t prefetch = 1;
   int64_t workers = 1;
 };
 
 /// Ways to make a validation cheaper.
-struct ValidationScope {
+struct EvaluationScope {
   bool loss_only = false;
   /// If set, only this many samples are evaluated, and always the same ones.
   std::optional<int64_t> samples;
@@ -24,33 +24,34 @@ struct ValidationScope {
 
 /// Evaluates every sample of a dataset once, spread over the ranks. The batches, and the order in which their
 /// results are added, do not depend on the number of ranks, so neither do the metrics.
-class Validation {
+class Evaluator {
  public:
   /// The data and the group must outlive the evaluator. Collective: all ranks must call it.
-  Validation(const Dataset& data, const EvaluatorOptions& options, const device::Device& device,
-             const Group& group, ValidationScope scope = {});
+  Evaluator(const Dataset& data, const EvaluatorOptions& options, const device::Device& device,
+            const mpi::Group& group, EvaluationScope scope = {});
 
   /// Returns the `valid` event for `step` on every rank, or nothing if a rank wanted to stop. Collective.
-  [[nodiscard]] std::optional<Json> run(Task& task, Workers& workers, int64_t step,
+  [[nodiscard]] std::optional<Json> run(Task& task, loader::ThreadPool& workers, int64_t step,
                                         const std::function<bool()>& wants_to_stop);
   /// Estimates how long `run` takes, from up to four batches on each rank. Collective.
-  [[nodiscard]] double foresee_seconds(Task& task, Workers& workers);
+  [[nodiscard]] double estimate_seconds(Task& task, loader::ThreadPool& workers);
   [[nodiscard]] int64_t batches_per_rank() const { return ceil_div(batches_, group_.size()); }
 
  private:
-  std::future<Batch> load(const Task& task, const std::vector<int64_t>& positions, Workers& workers) const;
+  std::future<Batch> load(const Task& task, const std::vector<int64_t>& positions,
+                          loader::ThreadPool& workers) const;
 
   const Dataset& data_;
-  const Group& group_;
+  const mpi::Group& group_;
   device::Device device_;
   BatchRunner runner_;
-  int64_t ahead_;
-  int64_t loaders_;
+  int64_t prefetch_;
+  int64_t loader_threads_;
   bool loss_only_;
   int64_t samples_;
   int64_t batches_ = 0;
   /// This rank's batches. Ranks take batches in rotation, so that each has both long and short ones.
-  std::vector<std::vector<int64_t>> mine_;
+  std::vector<std::vector<int64_t>> local_batches_;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::step

@@ -12,7 +12,7 @@ namespace dtrain::step {
 class Executor {
  public:
   /// The step and the communicator must outlive the executor. With `exact`, graphs must match bit for bit.
-  Executor(Step& step, Communicator& communicator, bool exact);
+  Executor(Step& step, comm::Communicator& communicator, bool exact);
 
   /// Runs forward and backward on a batch in host memory. A shape is captured as a graph at its second use,
   /// and the graph is checked then and again in a later step.
@@ -32,7 +32,7 @@ class Executor {
  private:
   struct LaneGraph {
     /// The inputs and the graph are null until the shape's second use.
-    std::unique_ptr<FixedInputs> inputs;
+    std::unique_ptr<StaticInputs> inputs;
     std::unique_ptr<device::Graph> graph;
     int64_t checks = 0;
     /// How many updates had been applied at the last check.
@@ -49,7 +49,7 @@ class Executor {
   Batch uploaded(const Batch& batch) { return batch.with_tensors(upload_(batch.tensors)); }
 
   Step& step_;
-  Communicator& communicator_;
+  comm::Communicator& communicator_;
   bool exact_;
   device::Uploader upload_;
   LaneScalars lane_scalars_;

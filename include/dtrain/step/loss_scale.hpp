@@ -7,7 +7,7 @@ namespace dtrain::step {
 /// The factor on the loss in fp16, which keeps small gradients from rounding to zero. As in PyTorch's
 /// GradScaler, it halves when a gradient overflows, and doubles after many steps with no overflow. It is
 /// updated on the device from the all-reduced gradient, so all ranks have the same value.
-class LossScale final : public Stateful {
+class LossScale final : public device::Stateful {
  public:
   /// A lane's loss is a sum over up to `batch` terms.
   LossScale(int64_t batch, c10::Device device);
@@ -22,12 +22,12 @@ class LossScale final : public Stateful {
     return in_group("optimizer", {{"loss_scale", value_}, {"loss_scale_steps", steps_}});
   }
   /// Under run.precision mixed, the checkpoint may come from a GPU that needed no loss scale.
-  void load_state_dict(const SavedState& saved) override {
+  void load_state_dict(const device::SavedState& saved) override {
     if (saved.has("optimizer/loss_scale")) saved.read_into(state_dict());
   }
 
  private:
-  double first_;
+  double initial_;
   at::Tensor value_;
   /// The number of steps since the scale last changed.
   at::Tensor steps_;

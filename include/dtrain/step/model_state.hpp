@@ -12,30 +12,30 @@ namespace dtrain::step {
 
 /// A model's tensors on the device, sorted by what a step does to them. Every lane begins from the same
 /// buffers, so that no result depends on which rank runs it.
-class ModelState final : public Stateful {
+class ModelState final : public device::Stateful {
  public:
   /// Moves the tensors of the model, which must outlive this object, to the device. Those that match a
   /// pattern in `frozen` are not trained. Throws InputError if all match, or if a pattern matches nothing.
   ModelState(torch::nn::Module& model, const std::vector<std::string>& frozen, c10::Device device);
 
   /// The parameters that are trained.
-  [[nodiscard]] const Arena& weights() const { return weights_; }
+  [[nodiscard]] const optim::Arena& weights() const { return weights_; }
   /// The float buffers, such as BatchNorm's. A step changes them by the weighted mean of its lanes' changes.
-  [[nodiscard]] const Arena& statistics() const { return statistics_; }
+  [[nodiscard]] const optim::Arena& statistics() const { return statistics_; }
 
   /// The number of floats in which a lane reports its changes to the model's own int64 buffers (counters).
   [[nodiscard]] int64_t counts_size() const { return own_counters_ * int64_t{sizeof(int64_t)}; }
 
   /// Saves the values of the buffers, for `restore_buffers`.
   void save_buffers();
-  void begin_trial();
+  void begin_dry_run();
   void begin_lane();
   /// Adds `weight` times the lane's change of the statistics to `change`, puts its change of the counters in
   /// `counts`, and restores all buffers. Throws InputError if the lane changed a constant buffer.
   void end_lane(const at::Tensor& change, const at::Tensor& weight, const at::Tensor& counts);
   /// Ends a dry run: restores the buffers, and learns how far a step advances each BatchNorm's counter.
   /// Throws InputError if the dry run changed a weight or a constant buffer.
-  void end_trial();
+  void end_dry_run();
   void restore_buffers();
   /// Updates the buffers if the optimizer `applied` the step. `change` and `weight` are sums over all lanes,
   /// and `counts` comes from one lane.
@@ -52,9 +52,9 @@ class ModelState final : public Stateful {
   [[nodiscard]] at::Tensor weight_checksums() const;
 
   const torch::nn::Module& module_;
-  Arena weights_;
+  optim::Arena weights_;
   at::Tensor checksums_before_;
-  Arena statistics_;
+  optim::Arena statistics_;
   at::Tensor statistics_before_;
   /// All buffers that hold a single int64, in one tensor. The model's own come before the BatchNorms'.
   at::Tensor counters_;
@@ -65,7 +65,7 @@ class ModelState final : public Stateful {
   NamedTensors constants_;
   std::vector<int64_t> versions_;
   /// The normalisation layers whose statistics are frozen, which run in eval mode.
-  std::vector<std::shared_ptr<torch::nn::Module>> still_;
+  std::vector<std::shared_ptr<torch::nn::Module>> frozen_norms_;
 };
 
 }  // namespace dtrain::step

@@ -10,7 +10,7 @@ namespace dtrain::step {
 
 /// Everything that is summed over the lanes of a step, in the flat tensor `all`. The other members are views.
 struct ReduceBuffer {
-  ReduceBuffer(int64_t lanes, int64_t slot_size, const Arena& statistics, const Arena& weights);
+  ReduceBuffer(int64_t lanes, int64_t slot_size, const optim::Arena& statistics, const optim::Arena& weights);
 
   at::Tensor all;
   /// The part of `all` before the gradients.
@@ -33,7 +33,7 @@ class GradientReducer {
   /// May start to all-reduce the next gradient slice, which is complete on this rank, while backward goes on.
   virtual void send_slice() = 0;
   /// Lets the all-reduces that have started make progress.
-  virtual void advance() = 0;
+  virtual void poll() = 0;
   virtual void end_lane() = 0;
   /// Returns the host's seconds in sending since `begin_step`. Every rank must call it, even after a failure.
   virtual double end_lanes() = 0;
@@ -44,12 +44,14 @@ class GradientReducer {
 };
 
 /// Sums in floating point, so the result depends on the ranks. Gradients are all-reduced in `slices`.
-std::unique_ptr<GradientReducer> make_float_reducer(const ReduceBuffer& buffer, const Slices& slices,
-                                                    bool as_bf16, Communicator& communicator);
+std::unique_ptr<GradientReducer> make_float_reducer(const ReduceBuffer& buffer,
+                                                    const comm::GradientSlices& slices, bool as_bf16,
+                                                    comm::Communicator& communicator);
 
 /// Sums in 64-bit fixed point, so the result does not depend on the order. `bits` is the number of fractional
 /// bits, and must outlive the reducer. Each step reads one number from the device to adapt `bits`.
 std::unique_ptr<GradientReducer> make_exact_reducer(const ReduceBuffer& buffer, int64_t& bits,
-                                                    Communicator& communicator, const Group& group);
+                                                    comm::Communicator& communicator,
+                                                    const mpi::Group& group);
 
 }  // namespace dtrain::step

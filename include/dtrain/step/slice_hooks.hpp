@@ -20,7 +20,7 @@ struct BackwardListener {
 /// Autograd hooks that report each slice of the gradients (a bucket, in DDP) as backward completes it.
 class SliceHooks {
  public:
-  SliceHooks(const Arena& weights, Slices slices, BackwardListener listener);
+  SliceHooks(const optim::Arena& weights, comm::GradientSlices slices, BackwardListener listener);
   SliceHooks(const SliceHooks&) = delete;
   SliceHooks& operator=(const SliceHooks&) = delete;
   ~SliceHooks();
@@ -31,7 +31,7 @@ class SliceHooks {
  private:
   void accumulated(size_t tensor);
 
-  Slices slices_;
+  comm::GradientSlices slices_;
   BackwardListener listener_;
   /// Each weight's AccumulateGrad node, which lives only while it is held, and the key of the hook on it.
   std::vector<std::pair<std::shared_ptr<torch::autograd::Node>, uintptr_t>> hooks_;

@@ -2,10 +2,10 @@
 
 #include "dtrain/optim/ema.hpp"
 #include "dtrain/optim/optimizer.hpp"
+#include "dtrain/step/inputs.hpp"
 #include "dtrain/step/loss_scale.hpp"
 #include "dtrain/step/model_state.hpp"
 #include "dtrain/step/reducer.hpp"
-#include "dtrain/step/scalars.hpp"
 #include "dtrain/step/slice_hooks.hpp"
 #include "dtrain/tasks/task.hpp"
 
@@ -18,7 +18,7 @@ struct StepOptions {
   int64_t batch = 1;
   double dropout = 0;
   std::vector<std::string> frozen;
-  OptimConfig optim;
+  optim::OptimConfig optim;
   /// The decay of the weights' moving average in one step of this run; 0 turns the average off.
   double ema_decay = 0;
   /// The minimum size of a gradient slice. If it is unset, the gradients are all-reduced in one piece.
@@ -26,7 +26,7 @@ struct StepOptions {
 };
 
 /// The results of one step, over all lanes.
-struct Figures {
+struct StepMetrics {
   double loss_sum = 0;
   double count = 0;
   /// The sums of the extra scalars that the task's loss returns.
@@ -48,7 +48,7 @@ struct Figures {
 
 /// A model with its optimizer, and the two halves of a training step. Both halves only queue work on the
 /// device, on tensors that never move, so a graph can replay them.
-class Step final : public Stateful {
+class Step final : public device::Stateful {
  public:
   /// Moves the task's model to the device, and allocates all its state. The task must outlive this object.
   Step(Task& task, const StepOptions& options, const device::Device& device, BackwardListener listener);
@@ -60,11 +60,11 @@ class Step final : public Stateful {
   void apply(const UpdateScalars& scalars);
 
   /// Copies `lane_report` to the lane's slot in the reduce buffer.
-  void file_report(int64_t lane) const;
+  void store_report(int64_t lane) const;
   /// Adds the squared norm of part of a lane's own gradient to the lane's slot, for the noise scale.
   void add_noise_sample(int64_t lane, const at::Tensor& gradient) const;
   /// Decodes a host copy of `outputs`.
-  [[nodiscard]] Figures read_figures(std::span<const float> values) const;
+  [[nodiscard]] StepMetrics decode_outputs(std::span<const float> values) const;
 
   /// Runs forward and backward only into the reduce buffer. Throws InputError if forward changes a weight.
   void dry_run(const Batch& batch, const LaneScalars& scalars);
@@ -76,14 +76,14 @@ class Step final : public Stateful {
   void restart_average();
 
   [[nodiscard]] NamedTensors state_dict() const override;
-  void load_state_dict(const SavedState& saved) override;
+  void load_state_dict(const device::SavedState& saved) override;
 
   [[nodiscard]] const device::Device& device() const { return device_; }
   [[nodiscard]] const ModelState& model() const { return model_; }
   [[nodiscard]] const ReduceBuffer& buffer() const { return buffer_; }
-  [[nodiscard]] const Slices& slices() const { return slices_; }
+  [[nodiscard]] const comm::GradientSlices& slices() const { return slices_; }
   [[nodiscard]] const at::Tensor& lane_report() const { return lane_report_; }
-  [[nodiscard]] const at::Tensor& figures() const { return figures_; }
+  [[nodiscard]] const at::Tensor& outputs() const { return outputs_; }
 
  private:
   Loss backpropagate(const Batch& batch, const LaneScalars& scalars);
@@ -92,16 +92,16 @@ class Step final : public Stateful {
   device::Device device_;
   double dropout_;
   ModelState model_;
-  std::optional<Ema> ema_;
-  std::unique_ptr<Optimizer> optimizer_;
+  std::optional<optim::Ema> ema_;
+  std::unique_ptr<optim::Optimizer> optimizer_;
   std::optional<LossScale> loss_scale_;
   /// The members that a checkpoint holds. The EMA loads after the model, from which it may restart.
-  std::vector<Stateful*> stateful_ = {&model_, optimizer_.get()};
+  std::vector<device::Stateful*> stateful_ = {&model_, optimizer_.get()};
   ReduceBuffer buffer_;
-  Slices slices_;
+  comm::GradientSlices slices_;
   SliceHooks hooks_;
   at::Tensor lane_report_;
-  at::Tensor figures_;
+  at::Tensor outputs_;
 };
 
 }  // namespace dtrain::step

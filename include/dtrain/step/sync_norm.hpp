@@ -11,18 +11,18 @@ namespace dtrain::step {
 
 /// Makes the all-reduces of synchronised BatchNorm. Every lane makes the same ones in the same order, which a
 /// dry run records. So a rank whose lane is empty, or has failed, can join the remaining ones with zeros.
-class SyncNorm final : public ops::NormExchange {
+class SyncNorm final : public ops::StatisticsReducer {
  public:
   /// Attaches itself to the model's BatchNorm layers while it lives. Throws InputError if there are none.
-  SyncNorm(torch::nn::Module& model, Communicator& communicator, c10::Device device);
+  SyncNorm(torch::nn::Module& model, comm::Communicator& communicator, c10::Device device);
   SyncNorm(const SyncNorm&) = delete;
   SyncNorm& operator=(const SyncNorm&) = delete;
   ~SyncNorm() override;
 
   /// Until the next `begin_step`, all-reduces are only recorded, and not made.
-  void begin_trial();
+  void begin_dry_run();
   void begin_step();
-  void sum(const at::Tensor& values) override;
+  void all_reduce_statistics(const at::Tensor& values) override;
   /// Joins the step's remaining all-reduces with zeros, and returns the host's seconds in all of them. Every
   /// rank must call it before any gradient is sent.
   double end_lane();
@@ -31,11 +31,11 @@ class SyncNorm final : public ops::NormExchange {
   void all_reduce(const at::Tensor& values);
 
   std::vector<ops::BatchNormState*> layers_;
-  Communicator& communicator_;
+  comm::Communicator& communicator_;
   c10::Device device_;
-  bool in_trial_ = false;
+  bool in_dry_run_ = false;
   std::vector<int64_t> sizes_;
-  size_t made_ = 0;
+  size_t completed_ = 0;
   double seconds_ = 0;
 };
 

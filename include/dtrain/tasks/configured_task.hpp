@@ -3,7 +3,7 @@
 #include "dtrain/sampling/config.hpp"
 #include "dtrain/tasks/task.hpp"
 
-namespace dtrain {
+namespace dtrain::tasks {
 
 /// The keys under [data] that say which fields a task reads, and how it scales them.
 struct FieldConfig {
@@ -12,7 +12,7 @@ struct FieldConfig {
   std::vector<std::string> fields;
   std::string normalize = "none";
 
-  void declare(Keys& keys);
+  void declare(config::Keys& keys);
 };
 
 /// A kind of task together with a run's settings for it. It answers every question whose answer depends on
@@ -28,7 +28,7 @@ class ConfiguredTask {
   [[nodiscard]] const TaskSetup& setup() const { return setup_; }
 
   /// Throws InputError for a key that would do nothing under this task, since that is most likely a mistake.
-  void check_keys(const BatchConfig& batch, const BucketConfig& bucket) const;
+  void check_keys(const sampling::BatchConfig& batch, const sampling::BucketConfig& bucket) const;
   /// The names of the fields to read, in the order of a DataSpec's fields.
   [[nodiscard]] std::vector<std::string> field_names() const;
   /// The spec that a new model is built for, from the specs of the training set and the validation sets.
@@ -70,8 +70,8 @@ class ConfiguredTask {
            (training_.input != Role::any || input.has_lengths());
   }
   /// Throws InputError unless the model can read the sample's `field` as its own field `spec.fields[index]`.
-  void check_input(const Sample& sample, size_t field, const Legend& legend, const DataSpec& spec,
-                   size_t index) const;
+  void check_input(const Sample& sample, size_t field, const shards::FieldMetadata& legend,
+                   const DataSpec& spec, size_t index) const;
 
  private:
   FieldConfig fields_;
@@ -85,4 +85,4 @@ std::string validation_text(const Json& event);
 /// Formats one more line for each regression target of a `valid` event, if it has several targets.
 std::string per_target_text(const Json& event);
 
-}  // namespace dtrain
+}  // namespace dtrain::tasks

@@ -9,7 +9,7 @@ constexpr size_t kInput = 0;
 constexpr size_t kTarget = 1;
 
 /// The limit on the number of classes, and on the number of tokens in a vocabulary.
-constexpr int64_t kMostIds = int64_t{1} << 24;
+constexpr int64_t kMaxIds = int64_t{1} << 24;
 
 /// How a task interprets a field of the data.
 enum class Role : uint8_t {
@@ -30,7 +30,7 @@ constexpr bool has_classes(Role role) { return has_ids(role) && role != Role::to
 
 struct FieldSpec {
   FieldLayout layout;
-  Legend legend;
+  shards::FieldMetadata legend;
   /// For labels and tokens, the number of different ids. The ids run from 0 to `ids` - 1.
   int64_t ids = 0;
   std::string name;
@@ -47,7 +47,7 @@ struct FieldSpec {
 };
 
 /// A field's HDF5 path without its leading slash, if it has one.
-std::string bare_name(const std::string& path);
+std::string without_leading_slash(const std::string& path);
 
 /// All that a model needs to know about its data. A checkpoint stores it, so it loads without the data.
 struct DataSpec {
@@ -62,7 +62,7 @@ struct DataSpec {
   /// The indices in `fields` of all fields, and of all but the target.
   [[nodiscard]] std::vector<size_t> all() const;
   [[nodiscard]] std::vector<size_t> inputs() const;
-  [[nodiscard]] bool has_pictures() const;
+  [[nodiscard]] bool has_images() const;
   [[nodiscard]] bool has_lengths() const;
 
   static DataSpec from_json(const Json& json);
@@ -74,7 +74,7 @@ std::vector<int64_t> read_ids(const Sample& sample, size_t field, Role role, int
 
 /// Throws InputError unless a model that was built for the field `model` can read the shard's `field`.
 /// `legend` is that field's metadata, such as its class names or vocabulary.
-void check_field_fits(const FieldSpec& model, Role role, const Shard& shard, size_t field,
-                      const Legend& legend, bool is_target);
+void check_field_fits(const FieldSpec& model, Role role, const shards::Shard& shard, size_t field,
+                      const shards::FieldMetadata& legend, bool is_target);
 
 }  // namespace dtrain

@@ -40,15 +40,15 @@ class FieldReader {
   [[nodiscard]] at::ScalarType travels_as(const FieldLayout& layout) const;
   void add(size_t field, std::span<const Value> values, const Collation& how, Batch& batch) const;
   /// Appends an unfilled tensor for `count` images to the batch, and returns it.
-  at::Tensor add_pictures(size_t field, int64_t count, const Collation& how, Batch& batch) const;
-  [[nodiscard]] at::Tensor unpack_pictures(const at::Tensor& pictures) const;
+  at::Tensor add_images(size_t field, int64_t count, const Collation& how, Batch& batch) const;
+  [[nodiscard]] at::Tensor unpack_images(const at::Tensor& images) const;
 
   DataSpec data_;
   std::vector<size_t> fields_;
   bool as_stored_;
-  AugmentConfig augment_;
-  int64_t picture_size_;
-  PictureLoader pictures_;
+  loader::AugmentConfig augment_;
+  int64_t image_size_;
+  loader::ImageLoader images_;
   /// The scale and shift of each colour channel on the GPU, [2, 3]. The tensor is uploaded at its first use,
   /// which must not be in a CUDA graph capture. It is never replaced, because graphs hold its address.
   mutable at::Tensor normalization_;

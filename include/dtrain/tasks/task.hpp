@@ -4,8 +4,8 @@
 
 #include "dtrain/core/error.hpp"
 #include "dtrain/device/named_tensors.hpp"
+#include "dtrain/loader/image_loader.hpp"
 #include "dtrain/loader/padding.hpp"
-#include "dtrain/loader/pictures.hpp"
 #include "dtrain/models/model.hpp"
 #include "dtrain/tasks/data_spec.hpp"
 
@@ -39,7 +39,7 @@ struct Collation {
   /// Whether `collate` should fill `Batch::references`, for metrics that score the model's outputs.
   bool scored = false;
   /// The dataset's cache of decoded images, or null if it has none.
-  PictureCache* cache = nullptr;
+  loader::ImageCache* cache = nullptr;
   /// Whether training has reached its last augment.mosaic_off steps or epochs, which have no mosaic.
   bool closing = false;
   /// Set when a detection task's largest batch is tried for memory: the size that every image is padded to.
@@ -49,7 +49,7 @@ struct Collation {
 
   /// Allocates a host tensor for a large part of the batch. For a GPU it is pinned, which saves a copy.
   [[nodiscard]] at::Tensor empty(at::IntArrayRef shape, at::ScalarType type) const;
-  [[nodiscard]] int64_t padded_length(int64_t longest) const { return fixed_length(longest, room); }
+  [[nodiscard]] int64_t padded_length(int64_t longest) const { return loader::fixed_length(longest, room); }
 };
 
 /// A task's validation measurements of one batch. They are sums, so batches and ranks can be added up.
@@ -130,21 +130,21 @@ class Task {
 struct LossConfig {
   double label_smoothing = 0;
 
-  void declare(Keys& keys);
+  void declare(config::Keys& keys);
 };
 
 /// What a task is constructed from: the description of the data, and the run's settings.
 struct TaskSetup {
   DataSpec data;
   ModelConfig model;
-  AugmentConfig augment;
-  ImageConfig image;
+  loader::AugmentConfig augment;
+  loader::ImageConfig image;
   LossConfig loss;
   /// Whether each utterance's audio features are normalised (data.normalize = utterance).
   bool normalize = false;
   int64_t seed = 0;
   /// The settings that the task has declared in `TaskKind::keys`.
-  OwnSettings own;
+  config::OwnSettings own;
 };
 
 /// Describes a task to dtrain. A plug-in sets the fields from `name` to `make`; the others are optional.
@@ -172,7 +172,7 @@ struct TaskKind {
   /// Whether the tensors inside a TorchScript model for this task change shape with every batch.
   bool scripts_vary_shapes = false;
   /// The config keys that belong to this task.
-  std::vector<KeyGroup> keys;
+  std::vector<config::KeyGroup> keys;
   /// Changes this description to suit the settings, for training or for evaluation. It may be null.
   void (*adapt)(TaskKind& kind, const TaskSetup& setup, bool training) = nullptr;
   /// Adjusts `setup.data` before a new model is built for that data. It may be null.
@@ -205,7 +205,7 @@ struct TaskKind {
   }
   /// The length by which a sample is bucketed: its audio frames, the longer of its source and target plus an
   /// end token, the rows of its longest ragged field, or its image's aspect code.
-  [[nodiscard]] int64_t length(const Shard& shard, int64_t sample) const;
+  [[nodiscard]] int64_t length(const shards::Shard& shard, int64_t sample) const;
   /// A length with its unit, such as "12 tokens" or "12 frames".
   [[nodiscard]] std::string length_text(int64_t length) const;
   /// The values that model.name may have, with the default first.
@@ -231,6 +231,6 @@ std::unique_ptr<Task> make_task(const TaskSetup& setup) {
 NamedTensors state_of(const torch::nn::Module& model);
 
 /// Reads an image file, for a task's `parse_input`. Throws InputError with the path if `task` cannot use it.
-Value read_picture(std::string_view path, const Task& task);
+Value read_image(std::string_view path, const Task& task);
 
 }  // namespace dtrain

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-namespace dtrain {
+namespace dtrain::telemetry {
 
 /// Prints lines to standard output. On a terminal, it also keeps a progress bar below them.
 class Console {
@@ -33,9 +33,9 @@ class Console {
 std::string render_bar(double fraction, std::string_view caption, int columns);
 
 /// Flushes standard output, and throws Error if any write failed. For commands whose output is their result.
-void check_output();
+void flush_stdout();
 
 /// Prints "PROGRAM: error: MESSAGE" to standard error in a single write, so that no other output splits it.
 void print_error(std::string_view program, std::string_view message);
 
-}  // namespace dtrain
+}  // namespace dtrain::telemetry

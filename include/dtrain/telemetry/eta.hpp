@@ -4,13 +4,13 @@
 #include <initializer_list>
 #include <optional>
 
-namespace dtrain {
+namespace dtrain::telemetry {
 
 /// Estimates the time to the end of a run: its steps, and the validations and saves among them.
 class Eta {
  public:
   /// Work that interrupts training again and again, such as validation or saving a checkpoint.
-  struct Chore {
+  struct PeriodicCost {
     /// How many more times the work is due at fixed steps, including once at the end of the run.
     int64_t remaining = 0;
     /// The interval between repeats, if the work is also scheduled by wall time.
@@ -22,11 +22,11 @@ class Eta {
 
   void add_step(double seconds);
   [[nodiscard]] double seconds_per_step() const { return mean_; }
-  [[nodiscard]] double seconds_left(int64_t steps, std::initializer_list<Chore> costs) const;
+  [[nodiscard]] double seconds_left(int64_t steps, std::initializer_list<PeriodicCost> costs) const;
 
  private:
   int64_t steps_ = 0;
   double mean_ = 0;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::telemetry

@@ -1,25 +1,26 @@
 #pragma once
 
-#include "dtrain/core/files.hpp"
+#include "dtrain/core/background.hpp"
 #include "dtrain/core/json.hpp"
-#include "dtrain/core/ticker.hpp"
+#include "dtrain/io/files.hpp"
 
-namespace dtrain {
+namespace dtrain::telemetry {
 
 /// A JSON Lines file that is only appended to, a whole line at a time.
 class EventLog {
  public:
-  explicit EventLog(const fs::path& path) : file_(path, File::Mode::append) {}
+  explicit EventLog(const fs::path& path) : file_(path, io::File::Mode::append) {}
 
-  void write(const Json& event) { file_.write(to_line(event) + "\n"); }
+  void write(const Json& event) { file_.write(to_json_line(event) + "\n"); }
 
  private:
-  File file_;
+  io::File file_;
 };
 
 /// Rewrites a log for a run that resumes at `step`. Drops any truncated line, and the events of later steps,
 /// which will be repeated. Keeps warnings and each launch's start and end. With `validation_due`, also drops
 /// the validation at `step` itself, which will be repeated too.
-void rewind_log(const fs::path& path, int64_t step, bool validation_due = false, const Pulse& pulse = [] {});
+void rewind_log(
+    const fs::path& path, int64_t step, bool validation_due = false, const ProgressCallback& pulse = [] {});
 
-}  // namespace dtrain
+}  // namespace dtrain::telemetry

@@ -6,7 +6,7 @@
 
 #include "dtrain/core/units.hpp"
 
-namespace dtrain {
+namespace dtrain::telemetry {
 
 /// What a rank spends its time on. The first five phases make up a training step.
 enum class Phase : uint8_t {
@@ -35,7 +35,7 @@ struct PhaseSeconds {
   double operator[](Phase phase) const { return values.at(static_cast<size_t>(phase)); }
   PhaseSeconds& operator+=(const PhaseSeconds& more);
   [[nodiscard]] double total() const;
-  [[nodiscard]] double in_steps() const;
+  [[nodiscard]] double step_total() const;
 };
 
 /// Attributes all the time of a training step to its phases, by the host's clock. A subclass times GPUs.
@@ -46,18 +46,18 @@ class PhaseClock {
 
   virtual ~PhaseClock() = default;
 
-  void listen(Listener listener) { listener_ = std::move(listener); }
+  void set_listener(Listener listener) { listener_ = std::move(listener); }
   /// Adds the time since the last `end_phase` or `skip_interval` to `phase`. Each step must end Phase::reduce
   /// once, and then Phase::update once.
-  virtual void charge(Phase phase);
+  virtual void end_phase(Phase phase);
   /// Moves seconds between phases, for host work of phase `to` that was done in the middle of phase `from`.
-  void move(double seconds, Phase from, Phase to);
+  void reassign(double seconds, Phase from, Phase to);
   /// Returns the time since the last `end_phase` or `skip_interval`, and adds it to no phase.
-  virtual double skip() { return watch_.lap(); }
+  virtual double skip_interval() { return watch_.lap(); }
   /// Blocks until the host is at most `steps_ahead` steps ahead of the device. A CPU is never behind.
-  virtual void catch_up(int64_t /*steps_ahead*/) {}
+  virtual void wait_for_device(int64_t /*steps_ahead*/) {}
   /// Returns the seconds that were added to any phase since the previous call, and resets that total.
-  double take_step();
+  double take_step_seconds();
   /// Returns each phase's seconds since the previous call, and resets them.
   virtual PhaseSeconds take_phases();
 
@@ -73,4 +73,4 @@ double peak_memory_mb();
 /// Returns this process's age, which includes loading its shared libraries, or 0 if the system does not say.
 double process_seconds();
 
-}  // namespace dtrain
+}  // namespace dtrain::telemetry

@@ -3,16 +3,16 @@
 #include <cstdint>
 #include <string>
 
-#include "dtrain/core/files.hpp"
 #include "dtrain/core/json.hpp"
+#include "dtrain/io/files.hpp"
 
-namespace dtrain {
+namespace dtrain::telemetry {
 
 /// Writes the TensorBoard event file of one launch.
-class TensorBoard {
+class TensorBoardWriter {
  public:
   /// Starts a new file in `folder`, which tells TensorBoard to discard earlier files' data after `step`.
-  TensorBoard(const fs::path& folder, int64_t step);
+  TensorBoardWriter(const fs::path& folder, int64_t step);
 
   /// Writes the numbers in a `step`, `valid` or `quick_valid` event as scalars. Ignores other events.
   void write(const Json& event);
@@ -20,7 +20,7 @@ class TensorBoard {
  private:
   void write_record(const std::string& event);
 
-  File file_;
+  io::File file_;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::telemetry

@@ -5,13 +5,13 @@
 #include <string>
 #include <vector>
 
-#include "dtrain/core/files.hpp"
+#include "dtrain/io/files.hpp"
 #include "dtrain/telemetry/phases.hpp"
 
-namespace dtrain {
+namespace dtrain::telemetry {
 
 /// One interval of a thread's time. It must stay trivially copyable, since ranks send it as raw bytes.
-struct Stretch {
+struct TraceEvent {
   /// The interval's start and end, in seconds from an instant that all ranks share.
   double begin = 0;
   double end = 0;
@@ -28,15 +28,15 @@ class TraceWriter {
   /// `origin` is subtracted from every event's times.
   TraceWriter(const fs::path& path, double origin);
 
-  void add_rank(int rank, const std::string& host, std::span<const Stretch> events);
+  void add_rank(int rank, const std::string& host, std::span<const TraceEvent> events);
   /// Completes the trace. The file does not exist under its own name until then.
   void finish();
 
  private:
-  AtomicFile whole_;
-  File file_;
+  io::AtomicFile atomic_file_;
+  io::File file_;
   double origin_;
   bool empty_ = true;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::telemetry

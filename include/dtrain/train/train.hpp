@@ -5,13 +5,13 @@
 #include "dtrain/step/evaluator.hpp"
 #include "dtrain/step/step.hpp"
 
-namespace dtrain {
+namespace dtrain::train {
 
 struct ReplicaOptions {
   /// `Replica` fills in `step.slice_floats` itself.
   step::StepOptions step;
-  BatchConfig batch;
-  ReduceConfig reduce;
+  sampling::BatchConfig batch;
+  run::ReduceConfig reduce;
   int64_t seed = 0;
   bool reproducible = false;
   bool sync_norm = false;
@@ -20,15 +20,15 @@ struct ReplicaOptions {
 /// The settings of the training loop. Each of the loop's parts is given only those that it needs.
 struct TrainOptions {
   ReplicaOptions replica;
-  RunConfig run;
-  DataConfig data;
-  ValidConfig valid;
-  CheckpointConfig checkpoint;
-  LogConfig log;
-  RankingRule ranking;
-  EvaluatorOptions evaluator;
+  run::RunConfig run;
+  run::DataConfig data;
+  run::ValidConfig valid;
+  run::CheckpointConfig checkpoint;
+  run::LogConfig log;
+  run::RankingRule ranking;
+  step::EvaluatorOptions evaluator;
   /// The value of augment.mosaic_off: how long the run trains without mosaic at its end.
-  Span mosaic_off;
+  Duration mosaic_off;
   bool has_plugins = false;
   /// The banner shows the model's name, and the `start` event the size of an all-reduce.
   std::string model_name;
@@ -39,6 +39,6 @@ struct TrainOptions {
 
 /// Runs one launch of a prepared run: opens its folder, trains until the schedule ends or the job must stop,
 /// and records how it ended. `launch` started with the program. Collective: all ranks must call it.
-void train(Run& run, const TrainOptions& options, World& world, Stopwatch launch);
+void train(run::Run& run, const TrainOptions& options, mpi::World& world, Stopwatch launch);
 
-}  // namespace dtrain
+}  // namespace dtrain::train

@@ -3,16 +3,16 @@
 
 #include <mutex>
 
+#include "comm/all_reduce_monitor.hpp"
+#include "comm/all_reduce_stream.hpp"
+#include "comm/nccl_log.hpp"
 #include "dtrain/comm/communicator.hpp"
-#include "dtrain/comm/links.hpp"
-#include "dtrain/comm/nccl_log.hpp"
-#include "dtrain/comm/sum_monitor.hpp"
-#include "dtrain/comm/sum_stream.hpp"
+#include "dtrain/comm/transport.hpp"
 #include "dtrain/core/error.hpp"
 #include "dtrain/device/gpu.hpp"
 #include "dtrain/device/streams.hpp"
 
-namespace dtrain {
+namespace dtrain::comm {
 namespace {
 
 /// ncclCommAbort can itself hang on the failed hardware, and the error must still be reported.
@@ -76,12 +76,12 @@ class Handle {
       failure_is_seen_ = true;
     }
     if (aborted != nullptr) {
-      run_for_at_most(kLongestAbort, [aborted, gpu = gpu_] {
-        attempt([&] { device::make_current(gpu); });
+      run_with_timeout(kLongestAbort, [aborted, gpu = gpu_] {
+        catch_exception([&] { device::make_current(gpu); });
         ncclCommAbort(aborted);
       });
     }
-    NcclLog::get().pass_warnings_on();
+    NcclLog::get().forward_warnings();
   }
 
  private:
@@ -105,9 +105,9 @@ class Handle {
 /// waiting: each wait shows in the heartbeat, and the watchdog limits it to run.timeout.
 class NcclCommunicator final : public Communicator {
  public:
-  NcclCommunicator(c10::Device device, World& world)
+  NcclCommunicator(c10::Device device, mpi::World& world)
       : Communicator(device, world.all()), handle_(std::make_shared<Handle>(device)), stream_(device) {
-    world.add_alarm([handle = handle_](const Error&) { handle->abort(); });
+    world.add_abort_handler([handle = handle_](const Error&) { handle->abort(); });
   }
 
   ~NcclCommunicator() override { handle_->abort(); }
@@ -117,7 +117,7 @@ class NcclCommunicator final : public Communicator {
   void connect(const device::Device& device, int nodes) {
     NcclLog& log = NcclLog::get();
     ncclUniqueId id{};
-    group().on_root([&] { has_succeeded(ncclGetUniqueId(&id)); });
+    group().run_on_root([&] { has_succeeded(ncclGetUniqueId(&id)); });
     group().broadcast(std::as_writable_bytes(std::span(&id, 1)));
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
@@ -126,38 +126,40 @@ class NcclCommunicator final : public Communicator {
     });
 
     const at::Tensor ranks = at::ones({1}, at::device(device.torch).dtype(at::kLong));
-    start(ranks);
-    finish();
+    start_all_reduce(ranks);
+    synchronize();
     if (const auto answered = ranks.item<int64_t>(); answered != group().size()) {
       throw ClusterError(
           "a test all-reduce over NCCL counted {} ranks, not {}. Check the GPUs and the network.", answered,
           group().size());
     }
-    log.pass_warnings_on();
-    transport_ = agree_on_transport(nccl_version(), Links::from_log(log.text()), nodes, group());
+    log.forward_warnings();
+    transport_ = agree_on_transport(nccl_version(), NcclConnections::from_log(log.text()), nodes, group());
   }
 
   /// Starts a thread that, until `close`, watches the all-reduces whenever the rank makes no progress.
-  void start_monitor(World& world) {
+  void start_monitor(mpi::World& world) {
     // Neither probe touches the compute stream, so neither disturbs the capture of a CUDA graph.
-    SumMonitor::Probes probes{.unmet_error =
-                                  [this] {
-                                    attempt([&] { device::make_current(stream_.stream().device()); });
-                                    return handle_->unseen_error();
-                                  },
-                              .is_summing = [this] { return !handle_->is_ready() || stream_.is_summing(); }};
-    const auto monitor = std::make_shared<SumMonitor>(group().activity(), group().rank(), std::move(probes));
+    AllReduceMonitor::Probes probes{
+        .unseen_error =
+            [this] {
+              catch_exception([&] { device::make_current(stream_.stream().device()); });
+              return handle_->unseen_error();
+            },
+        .is_reducing = [this] { return !handle_->is_ready() || stream_.is_reducing(); }};
+    const auto monitor =
+        std::make_shared<AllReduceMonitor>(group().rank_status(), group().rank(), std::move(probes));
     monitor_.emplace([monitor, &world] {
       if (const auto error = monitor->check()) {
-        world.give_up(ClusterError("on rank {}: {}", world.all().rank(), *error));
+        world.abort_job(ClusterError("on rank {}: {}", world.all().rank(), *error));
       }
-      return SumMonitor::kInterval;
+      return AllReduceMonitor::kInterval;
     });
   }
 
-  void start(const at::Tensor& values) override {
+  void start_all_reduce(const at::Tensor& values) override {
     wait_until_queued();
-    stream_.follow_compute();
+    stream_.wait_for_compute();
     in_flight_.push_back(values);
     issue([&](ncclComm_t comm) {
       return ncclAllReduce(values.data_ptr(), values.data_ptr(), values.numel(), type_of(values), ncclSum,
@@ -165,18 +167,18 @@ class NcclCommunicator final : public Communicator {
     });
   }
 
-  void advance() override { is_ready(); }
+  void poll() override { is_ready(); }
 
-  void join() override {
+  void wait() override {
     if (in_flight_.empty()) return;
     wait_until_queued();
-    stream_.precede_compute();
+    stream_.make_compute_wait();
     // Only now that the compute stream waits for the all-reduces may their tensors' memory be reused.
     in_flight_.clear();
   }
 
   void close() override {
-    finish();
+    synchronize();
     monitor_.reset();
     issue([](ncclComm_t comm) { return ncclCommFinalize(comm); });
     wait_until_queued();
@@ -192,7 +194,7 @@ class NcclCommunicator final : public Communicator {
     try {
       return handle_->call(function);
     } catch (const ClusterError&) {
-      group().activity().hold_if_given_up();
+      group().rank_status().block_if_aborted();
       throw;
     }
   }
@@ -209,18 +211,18 @@ class NcclCommunicator final : public Communicator {
   }
 
   std::shared_ptr<Handle> handle_;
-  SumStream stream_;
+  AllReduceStream stream_;
   bool in_progress_ = false;
   std::vector<at::Tensor> in_flight_;
   Transport transport_;
   /// `monitor_` is declared last so that it is destroyed first: its thread uses the other members.
-  std::optional<Ticker> monitor_;
+  std::optional<PeriodicThread> monitor_;
 };
 
 }  // namespace
 
-std::unique_ptr<Communicator> make_nccl_communicator(const device::Device& device, World& world) {
-  world.all().activity().enter("starting NCCL");
+std::unique_ptr<Communicator> make_nccl_communicator(const device::Device& device, mpi::World& world) {
+  world.all().rank_status().enter_phase("starting NCCL");
   auto communicator = std::make_unique<NcclCommunicator>(device.torch, world);
   communicator->connect(device, world.nodes());
   communicator->start_monitor(world);
@@ -233,4 +235,4 @@ std::string nccl_version() {
   return fmt::format("NCCL {}.{}.{}", version / 10000, version % 10000 / 100, version % 100);
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::comm

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <istream>
 
-namespace dtrain {
+namespace dtrain::convert {
 namespace {
 
 constexpr int kDeepestCoco = 64;
@@ -26,15 +26,15 @@ class TextBuffer final : public std::streambuf {
   }
 
  private:
-  LineReader lines_;
+  io::LineReader lines_;
   std::string block_;
   int64_t earlier_lines_ = 0;
 };
 
 }  // namespace
 
-void for_each_listed(const fs::path& path,
-                     const std::function<void(const std::string&, const JsonRecord&)>& take) {
+void for_each_list_element(const fs::path& path,
+                           const std::function<void(const std::string&, const JsonRecord&)>& take) {
   using Event = JsonRecord::parse_event_t;
   TextBuffer text(path);
   std::istream stream(&text);
@@ -64,12 +64,12 @@ void for_each_listed(const fs::path& path,
     if (JsonRecord::parse(stream, on_event).is_object()) return;
   } catch (const JsonRecord::exception& error) {
     throw InputError("{}:{}: this is not valid JSON ({}). Correct it, or copy it again.", path.string(),
-                     text.line(), reason_of(error));
+                     text.line(), json_error_text(error));
   }
   throw InputError("{} is not a JSON object. Give the annotations in COCO's format.", path.string());
 }
 
-std::optional<std::vector<int64_t>> unpack_runs(std::string_view letters) {
+std::optional<std::vector<int64_t>> decode_rle(std::string_view letters) {
   // Each character is '0' plus five bits of a signed number, lowest first, plus 32 if more bits follow.
   constexpr int kMore = 32;
   constexpr int64_t kLargestScale = int64_t{1} << 35;
@@ -92,4 +92,4 @@ std::optional<std::vector<int64_t>> unpack_runs(std::string_view letters) {
   return scale == 1 ? std::optional(runs) : std::nullopt;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

@@ -11,7 +11,7 @@
 #include "dtrain/core/text.hpp"
 #include "dtrain/core/units.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 namespace {
 
 constexpr size_t kMaxLinesAboveHeader = 20;
@@ -56,20 +56,20 @@ std::optional<Cells> cells_of(std::string_view row, char delimiter) {
 }
 
 Cells as_names(Cells cells) {
-  for (std::string& cell : cells) cell = folded(cell);
+  for (std::string& cell : cells) cell = to_nfkc_casefold(cell);
   while (!cells.empty() && cells.back().empty()) cells.pop_back();
   return cells;
 }
 
 }  // namespace
 
-DelimitedReader::DelimitedReader(LineReader& lines, std::string line, const std::vector<std::string>& needed,
-                                 Tally& warnings)
+DelimitedReader::DelimitedReader(io::LineReader& lines, std::string line,
+                                 const std::vector<std::string>& needed, WarningCounts& warnings)
     : lines_(lines), place_(lines.place()) {
   const std::string first = line;
   for (size_t above = 1; !is_header(line, needed); ++above) {
     warnings.add("Left out {} above the header", "line", lines_.place());
-    std::optional<std::string> next = lines_.next_with_text();
+    std::optional<std::string> next = lines_.next_nonblank();
     if (!next || above > kMaxLinesAboveHeader) {
       throw InputError(
           "{}: the table begins {}, with no header that names the columns {}. Add or correct it.", place_,
@@ -84,14 +84,14 @@ DelimitedReader::DelimitedReader(LineReader& lines, std::string line, const std:
   }
 }
 
-DelimitedReader::DelimitedReader(LineReader& lines, std::string line, std::vector<std::string> columns)
+DelimitedReader::DelimitedReader(io::LineReader& lines, std::string line, std::vector<std::string> columns)
     : lines_(lines), columns_(std::move(columns)), place_(lines.place()) {
   const auto* const fitting = std::ranges::find_if(kDelimiters, [&](char delimiter) {
     return cells_of(line, delimiter).value_or(Cells()).size() == columns_.size();
   });
   if (fitting == kDelimiters.end()) {
     throw InputError("{}: {} does not have the {} that --columns names. Name every one.", place_,
-                     excerpt(line), counted(std::ssize(columns_), "cell"));
+                     excerpt(line), pluralize(std::ssize(columns_), "cell"));
   }
   delimiter_ = *fitting;
   first_row_ = std::move(line);
@@ -103,7 +103,7 @@ bool DelimitedReader::is_header(const std::string& line, const std::vector<std::
     Cells names = as_names(cells_of(line, delimiter).value_or(Cells()));
     const auto is_present = [&](std::string_view word) {
       const std::string bare(trim(word));
-      return std::ranges::any_of(names, [&](const std::string& name) { return names_column(bare, name); });
+      return std::ranges::any_of(names, [&](const std::string& name) { return matches_column(bare, name); });
     };
     const auto are_present = [&](const std::string& words) {
       return is_present(words) || std::ranges::all_of(split(words, ","), is_present);
@@ -115,7 +115,7 @@ bool DelimitedReader::is_header(const std::string& line, const std::vector<std::
   return columns_.size() > 1;
 }
 
-bool names_column(const std::string& word, const std::string& column) {
+bool matches_column(const std::string& word, const std::string& column) {
   const bool is_pattern = word.find_first_of("*?") != std::string::npos;
   return word == column || (is_pattern && !column.empty() && fnmatch(word.c_str(), column.c_str(), 0) == 0);
 }
@@ -127,7 +127,7 @@ std::vector<std::string> DelimitedReader::cells_from(std::string row) {
     std::optional<std::string> more;
     try {
       more = lines_.next();
-    } catch (const BadLine& error) {
+    } catch (const io::BadLineError& error) {
       // This line cannot be skipped: the rest of the quoted cell would be mistaken for rows.
       throw InputError("{}", error.what());
     }
@@ -148,16 +148,17 @@ std::optional<std::vector<std::string>> DelimitedReader::next() {
     Cells cells = cells_from(std::move(*row));
     size_t filled = cells.size();
     while (filled > 0 && cells[filled - 1].empty()) --filled;
-    if (filled == 0 || std::ranges::equal(std::span(cells).first(filled), columns_, {}, folded)) continue;
+    if (filled == 0 || std::ranges::equal(std::span(cells).first(filled), columns_, {}, to_nfkc_casefold))
+      continue;
     const bool fits_header = filled <= columns_.size() && cells.size() >= columns_.size();
     if (fits_header && width_ == 0) width_ = cells.size();
     // All rows must be equally wide, or an empty last column would hide a stray delimiter that shifts cells.
     if (!fits_header || cells.size() != width_) {
-      throw BadLine("{}: the row has {}, but the {} has {}. Give one for each column, {}.", place_,
-                    counted(std::ssize(cells), "cell"), fits_header ? "first" : "header",
-                    fits_header ? width_ : columns_.size(),
-                    delimiter_ == '\t' ? "with the whole row on one line"
-                                       : fmt::format("in quotes if it holds a '{}'", delimiter_));
+      throw io::BadLineError("{}: the row has {}, but the {} has {}. Give one for each column, {}.", place_,
+                             pluralize(std::ssize(cells), "cell"), fits_header ? "first" : "header",
+                             fits_header ? width_ : columns_.size(),
+                             delimiter_ == '\t' ? "with the whole row on one line"
+                                                : fmt::format("in quotes if it holds a '{}'", delimiter_));
     }
     cells.resize(columns_.size());
     return cells;
@@ -165,4 +166,4 @@ std::optional<std::vector<std::string>> DelimitedReader::next() {
   return std::nullopt;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

@@ -5,26 +5,26 @@
 #include <vector>
 
 #include "convert/pipeline/warning_counts.hpp"
-#include "dtrain/core/line_reader.hpp"
+#include "dtrain/io/line_reader.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 
 /// Reads the rows of a CSV or TSV file. Cells are returned without their quotes and surrounding spaces.
 class DelimitedReader {
  public:
   /// Searches for the header, starting with `line`, the line last read from `lines`. The header is the first
   /// line with all `needed` columns, and determines the delimiter. Throws InputError if there is none.
-  DelimitedReader(LineReader& lines, std::string line, const std::vector<std::string>& needed,
-                  Tally& warnings);
+  DelimitedReader(io::LineReader& lines, std::string line, const std::vector<std::string>& needed,
+                  WarningCounts& warnings);
   /// Reads a file that has no header. `line` is its first row.
-  DelimitedReader(LineReader& lines, std::string line, std::vector<std::string> columns);
+  DelimitedReader(io::LineReader& lines, std::string line, std::vector<std::string> columns);
 
   /// Returns the column names, in lower case.
   [[nodiscard]] const std::vector<std::string>& columns() const { return columns_; }
   [[nodiscard]] char delimiter() const { return delimiter_; }
 
   /// Returns the next row, with one cell for each column. Skips empty rows and repeats of the header. Throws
-  /// BadLine for a row with the wrong number of cells.
+  /// BadLineError for a row with the wrong number of cells.
   std::optional<std::vector<std::string>> next();
   /// Returns the "FILE:LINE" at which the last row began.
   [[nodiscard]] const std::string& place() const { return place_; }
@@ -33,7 +33,7 @@ class DelimitedReader {
   std::vector<std::string> cells_from(std::string row);
   bool is_header(const std::string& line, const std::vector<std::string>& needed);
 
-  LineReader& lines_;
+  io::LineReader& lines_;
   char delimiter_ = ',';
   std::vector<std::string> columns_;
   std::optional<std::string> first_row_;
@@ -43,6 +43,6 @@ class DelimitedReader {
 };
 
 /// Whether `word` is the column's name, or a pattern with `*` or `?` that matches it.
-bool names_column(const std::string& word, const std::string& column);
+bool matches_column(const std::string& word, const std::string& column);
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

@@ -7,7 +7,7 @@
 #include "dtrain/images/codec.hpp"
 #include "dtrain/images/format.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 namespace {
 
 constexpr int64_t kMaxImageFileBytes = 1'000'000'000;
@@ -21,36 +21,37 @@ std::vector<std::byte> first_bytes(const fs::path& path, int64_t most) {
     throw InputError("it has {}, over the limit of {}", bytes_text(size), bytes_text(kMaxImageFileBytes));
   }
   std::vector<std::byte> bytes(std::min(size, most));
-  File(path, File::Mode::read).read_at(0, bytes);
+  io::File(path, io::File::Mode::read).read_at(0, bytes);
   return bytes;
 }
 
 }  // namespace
 
-PictureFile PictureFile::read(const fs::path& path) {
+ImageFile ImageFile::read(const fs::path& path) {
   try {
     const std::vector<std::byte> bytes = first_bytes(path, kMaxImageFileBytes + 1);
     return {.file = {.path = path, .bytes = std::ssize(bytes), .checksum = checksum(bytes)},
-            .picture = images::EncodedPicture(bytes).decode()};
+            .image = images::EncodedImage(bytes).decode()};
   } catch (const InputError& error) {
     std::string_view fault = error.what();
     if (fault.ends_with('.')) fault.remove_suffix(1);
-    throw InputError("{}: {}. Replace or convert it.", shell_word(path.string()), fault);
+    throw InputError("{}: {}. Replace or convert it.", shell_quote(path.string()), fault);
   }
 }
 
-bool is_named_as_picture(const fs::path& file) {
+bool has_image_extension(const fs::path& file) {
   static const std::set<std::string> endings = {".avif", ".bmp", ".gif", ".heic", ".jfif", ".jpe",  ".jpeg",
                                                 ".jpg",  ".pgm", ".png", ".ppm",  ".tif",  ".tiff", ".webp"};
   return endings.contains(lower_case(file.extension().string()));
 }
 
-bool is_meant_as_picture(const fs::path& file) {
-  bool is_picture = is_named_as_picture(file);
-  if (!is_picture) {
-    attempt([&] { is_picture = !images::format_of(first_bytes(file, images::kSignatureBytes)).empty(); });
+bool looks_like_image(const fs::path& file) {
+  bool is_image = has_image_extension(file);
+  if (!is_image) {
+    catch_exception(
+        [&] { is_image = !images::format_of(first_bytes(file, images::kSignatureBytes)).empty(); });
   }
-  return is_picture;
+  return is_image;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

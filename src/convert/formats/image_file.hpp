@@ -1,23 +1,23 @@
 #pragma once
 
 #include "convert/pipeline/part_file.hpp"
-#include "dtrain/images/picture.hpp"
+#include "dtrain/images/image.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 
 /// A JPEG or PNG file. It is fully decoded during conversion, so that damage is found before training.
-struct PictureFile {
+struct ImageFile {
   LinkedFile file;
   /// The pixels, after the EXIF orientation is applied.
-  images::Picture picture;
+  images::Image image;
 
   /// Throws InputError that names the file if it cannot be read or decoded.
-  static PictureFile read(const fs::path& path);
-  static FieldLayout layout() { return {.ragged = true, .element = Element::uint8, .encoded = true}; }
+  static ImageFile read(const fs::path& path);
+  static FieldLayout layout() { return {.ragged = true, .element = ElementType::uint8, .encoded = true}; }
 };
 
-bool is_named_as_picture(const fs::path& file);
+bool has_image_extension(const fs::path& file);
 /// Whether the file's extension, or else its first bytes, belong to any known image format.
-bool is_meant_as_picture(const fs::path& file);
+bool looks_like_image(const fs::path& file);
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

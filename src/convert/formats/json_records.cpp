@@ -4,25 +4,25 @@
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/text.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 
-std::string reason_of(const JsonRecord::exception& error) {
+std::string json_error_text(const JsonRecord::exception& error) {
   std::string_view words = error.what();
   const size_t dash = words.find(" - ");
   words.remove_prefix(dash == std::string_view::npos ? words.find(' ') + 1 : dash + 3);
   return std::string(words.substr(0, std::min<size_t>(words.find("; last read"), 100)));
 }
 
-bool JsonRecords::may_begin(std::string_view line) {
+bool JsonRecordReader::looks_like_json(std::string_view line) {
   line = trim(line);
   if (line.starts_with('[')) line = trim(line.substr(1));
   return line.empty() || line.starts_with('{') || line.starts_with('[') || line.starts_with(']');
 }
 
-JsonRecords::JsonRecords(LineReader& lines, std::string line)
+JsonRecordReader::JsonRecordReader(io::LineReader& lines, std::string line)
     : lines_(lines), line_(std::move(line) + '\n') {}
 
-std::optional<char> JsonRecords::take() {
+std::optional<char> JsonRecordReader::next_char() {
   if (used_ == line_.size()) {
     std::optional<std::string> line = lines_.next();
     if (!line) return std::nullopt;
@@ -32,8 +32,8 @@ std::optional<char> JsonRecords::take() {
   return line_[used_++];
 }
 
-bool JsonRecords::find_record() {
-  while (const std::optional<char> c = take()) {
+bool JsonRecordReader::find_record() {
+  while (const std::optional<char> c = next_char()) {
     if (*c == '{') return true;
     if (*c == (in_array_ ? ']' : '[')) {
       in_array_ = !in_array_;
@@ -46,13 +46,13 @@ bool JsonRecords::find_record() {
   return false;
 }
 
-std::string JsonRecords::rest_of_record() {
+std::string JsonRecordReader::rest_of_record() {
   constexpr int kDeepestNesting = 64;
   std::string text = "{";
   bool quoted = false;
   bool escaped = false;
   for (int depth = 1; depth > 0;) {
-    const std::optional<char> c = take();
+    const std::optional<char> c = next_char();
     // Stop at an unclosed string or object, and let the JSON parser report it.
     if (!c || (quoted && *c == '\n')) break;
     text += *c;
@@ -63,7 +63,7 @@ std::string JsonRecords::rest_of_record() {
       quoted = *c == '"';
       depth += static_cast<int>(*c == '{' || *c == '[') - static_cast<int>(*c == '}' || *c == ']');
     }
-    if (depth > kDeepestNesting || text.size() > kLargestRecord) {
+    if (depth > kDeepestNesting || text.size() > kMaxRecordBytes) {
       throw InputError(
           "{}: the record is over the limits of 16 MiB and {} levels of nesting. Is a bracket left open?",
           place_, kDeepestNesting);
@@ -72,7 +72,7 @@ std::string JsonRecords::rest_of_record() {
   return text;
 }
 
-std::optional<JsonRecord> JsonRecords::next() {
+std::optional<JsonRecord> JsonRecordReader::next() {
   if (!find_record()) return std::nullopt;
   // A whole array is often on one line, so the location then includes the column.
   const bool shares_line = trim(std::string_view(line_).substr(0, used_)).size() > 2;
@@ -89,12 +89,12 @@ std::optional<JsonRecord> JsonRecords::next() {
                              });
   } catch (const JsonRecord::exception& error) {
     const std::string fault =
-        fmt::format("{}: the record is not valid JSON ({}). Correct it.", place_, reason_of(error));
+        fmt::format("{}: the record is not valid JSON ({}). Correct it.", place_, json_error_text(error));
     // An unclosed record may have swallowed valid ones, so only a JSON Lines record on one line is skipped.
     if (in_array_ || lines_.line_number() > first_line) throw InputError("{}", fault);
     used_ = line_.size();
-    throw BadLine("{}", fault);
+    throw io::BadLineError("{}", fault);
   }
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

@@ -3,9 +3,9 @@
 #include <map>
 #include <string>
 
-#include "dtrain/core/files.hpp"
+#include "dtrain/io/files.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 
 struct KeyedLine {
   /// The rest of the line, after the name that begins it.
@@ -19,4 +19,4 @@ using KeyedLines = std::map<std::string, KeyedLine>;
 /// Throws InputError if a name occurs twice.
 KeyedLines read_keyed_lines(const fs::path& path);
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

@@ -10,17 +10,18 @@
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/text.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 namespace {
 
 constexpr std::string_view kNpySignature = "\x93NUMPY";
 constexpr size_t kMaxAxes = 31;
 
 void read_type(const YAML::Node& node, NpyHeader& header, const std::string& name) {
-  static const std::map<std::string, Element> types = {
-      {"b1", Element::int8},   {"i1", Element::int8},    {"u1", Element::uint8},   {"i2", Element::int16},
-      {"u2", Element::uint16}, {"i4", Element::int32},   {"u4", Element::uint32},  {"i8", Element::int64},
-      {"u8", Element::uint64}, {"f2", Element::float32}, {"f4", Element::float32}, {"f8", Element::float64}};
+  static const std::map<std::string, ElementType> types = {
+      {"b1", ElementType::int8},    {"i1", ElementType::int8},    {"u1", ElementType::uint8},
+      {"i2", ElementType::int16},   {"u2", ElementType::uint16},  {"i4", ElementType::int32},
+      {"u4", ElementType::uint32},  {"i8", ElementType::int64},   {"u8", ElementType::uint64},
+      {"f2", ElementType::float32}, {"f4", ElementType::float32}, {"f8", ElementType::float64}};
   if (!node.IsScalar()) {
     throw InputError("{} holds records with named fields. Save each field as an array of its own.", name);
   }
@@ -41,8 +42,8 @@ void read_type(const YAML::Node& node, NpyHeader& header, const std::string& nam
                      excerpt(text));
   }
   header.layout.element = types.at(code);
-  header.width = code[1] - '0';
-  header.swapped = text[0] == (std::endian::native == std::endian::little ? '>' : '<');
+  header.item_size = code[1] - '0';
+  header.byte_swapped = text[0] == (std::endian::native == std::endian::little ? '>' : '<');
 }
 
 void read_shape(const YAML::Node& node, int64_t room, NpyHeader& header, const std::string& name) {
@@ -51,7 +52,7 @@ void read_shape(const YAML::Node& node, int64_t room, NpyHeader& header, const s
                      node.size(), kMaxAxes);
   }
   std::vector<int64_t> shape;
-  auto sample_bytes = static_cast<double>(header.width);
+  auto sample_bytes = static_cast<double>(header.item_size);
   for (const YAML::Node& axis : node) {
     std::string text = axis.Scalar();
     // Python 2 wrote long integers with the suffix L.
@@ -96,7 +97,7 @@ NpyHeader NpyHeader::parse(std::string_view head, int64_t size, const std::strin
   try {
     const YAML::Node dict = YAML::Load(text);
     NpyHeader header{.offset = static_cast<int64_t>(begin + length),
-                     .by_columns = dict["fortran_order"].as<bool>()};
+                     .fortran_order = dict["fortran_order"].as<bool>()};
     read_type(dict["descr"], header, name);
     if (!dict["shape"].IsSequence()) throw damaged();
     read_shape(dict["shape"], size - header.offset, header, name);
@@ -106,4 +107,4 @@ NpyHeader NpyHeader::parse(std::string_view head, int64_t size, const std::strin
   }
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

@@ -8,7 +8,7 @@
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/text.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 namespace {
 
 constexpr size_t kLongestNumber = 100;
@@ -28,7 +28,7 @@ bool join_thousands(std::string& whole, char mark) {
 
 }  // namespace
 
-std::optional<double> parse_written_number(std::string_view text, char point) {
+std::optional<double> parse_localized_number(std::string_view text, char point) {
   if (text.size() > kLongestNumber || text.find_first_of("0123456789") == std::string_view::npos) {
     return std::nullopt;
   }
@@ -47,40 +47,41 @@ std::optional<double> parse_written_number(std::string_view text, char point) {
 }
 
 bool looks_like_number(std::string_view text) {
-  if (parse_written_number(text, '.') || parse_written_number(text, ',')) return true;
+  if (parse_localized_number(text, '.') || parse_localized_number(text, ',')) return true;
   if (text.size() > kLongestNumber) return false;
   std::string bare(text);
   for (const char* sign : {"%", "$", "€", "£", "¥", "(", ")"}) boost::replace_all(bare, sign, "");
   if (bare.starts_with('\'')) bare.erase(0, 1);
   if (bare.ends_with('-')) bare.pop_back();
-  return bare.size() < text.size() && (parse_written_number(bare, '.') || parse_written_number(bare, ','));
+  return bare.size() < text.size() &&
+         (parse_localized_number(bare, '.') || parse_localized_number(bare, ','));
 }
 
-bool stands_for_nothing(std::string_view text) {
+bool is_missing_value(std::string_view text) {
   static const std::set<std::string> marks = {"", "-", "?", "#n/a", "n/a", "na", "nan", "none", "null"};
   return text.size() < 5 && marks.contains(lower_case(text));
 }
 
-void DecimalSigns::add(std::string_view cell, std::string_view place) {
+void DecimalMarks::add(std::string_view cell, std::string_view place) {
   if (cell.find_first_of(".,") == std::string_view::npos) return;
   const bool has_comma = cell.find(',') != std::string_view::npos;
   if (!has_comma && !only_point.empty() && std::ranges::count(cell, '.') == 1) return;
-  const bool by_point = parse_written_number(cell, '.').has_value();
-  const bool by_comma = parse_written_number(cell, ',').has_value();
+  const bool by_point = parse_localized_number(cell, '.').has_value();
+  const bool by_comma = parse_localized_number(cell, ',').has_value();
   if (!by_point && !by_comma) return;
   std::string* first = by_point ? &only_point : &only_comma;
   if (by_point && by_comma) first = has_comma ? &either_with_comma : &either_with_point;
   if (first->empty()) *first = fmt::format("{} at {}", excerpt(cell), place);
 }
 
-void DecimalSigns::add(const DecimalSigns& more) {
-  for (const auto part : {&DecimalSigns::only_point, &DecimalSigns::only_comma,
-                          &DecimalSigns::either_with_point, &DecimalSigns::either_with_comma}) {
+void DecimalMarks::add(const DecimalMarks& more) {
+  for (const auto part : {&DecimalMarks::only_point, &DecimalMarks::only_comma,
+                          &DecimalMarks::either_with_point, &DecimalMarks::either_with_comma}) {
     if ((this->*part).empty()) this->*part = more.*part;
   }
 }
 
-char DecimalSigns::settle(bool commas_are_usual) const {
+char DecimalMarks::resolve(bool commas_are_usual) const {
   const char* remedy = "Say which with --decimal point or --decimal comma.";
   if (!only_point.empty() && !only_comma.empty()) {
     throw InputError("{} has a decimal point, but {} has a decimal comma. {}", only_point, only_comma,
@@ -96,4 +97,4 @@ char DecimalSigns::settle(bool commas_are_usual) const {
   return '.';
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

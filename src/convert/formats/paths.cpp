@@ -10,7 +10,7 @@
 #include "dtrain/core/normal_forms.hpp"
 #include "dtrain/core/text.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 namespace {
 
 constexpr size_t kLongestPath = 4096;
@@ -29,8 +29,8 @@ std::string with_home(std::string_view written) {
 std::string root_advice(const fs::path& relative, const fs::path& folder) {
   for (fs::path above = fs::absolute(folder / ".").lexically_normal(); above.has_relative_path();) {
     above = above.parent_path();
-    if (is_there(above / relative)) {
-      return fmt::format("Give --root {}, where it is.", shell_word(above.string()));
+    if (path_exists(above / relative)) {
+      return fmt::format("Give --root {}, where it is.", shell_quote(above.string()));
     }
   }
   return "Correct the path, or give --root the folder that it starts from.";
@@ -38,7 +38,7 @@ std::string root_advice(const fs::path& relative, const fs::path& folder) {
 
 }  // namespace
 
-bool is_there(const fs::path& path) {
+bool path_exists(const fs::path& path) {
   std::error_code ignored;
   return fs::exists(path, ignored);
 }
@@ -48,7 +48,7 @@ bool is_folder(const fs::path& path) {
   return fs::is_directory(path, ignored);
 }
 
-bool is_litter(const std::string& name) {
+bool is_os_metadata(const std::string& name) {
   static const std::set<std::string> known = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx",
                                               "@eadir"};
   return name.starts_with('.') || known.contains(lower_case(name));
@@ -61,7 +61,8 @@ FolderEntries entries_of(const fs::path& folder) {
        entry.increment(error)) {
     const std::string name = entry->path().filename();
     std::error_code dangling;
-    if (!is_litter(name)) (entry->is_directory(dangling) ? entries.folders : entries.files).push_back(name);
+    if (!is_os_metadata(name))
+      (entry->is_directory(dangling) ? entries.folders : entries.files).push_back(name);
   }
   if (error) {
     throw InputError("cannot list the folder {}: {}. Check the path and its permissions.", folder.string(),
@@ -90,38 +91,39 @@ std::vector<std::string> files_under(const fs::path& root, const std::string& to
   return files;
 }
 
-std::optional<fs::path> as_spelt_here(const fs::path& folder, std::string_view written) {
+std::optional<fs::path> find_path_variant(const fs::path& folder, std::string_view written) {
   if (!could_be_path(written)) return std::nullopt;
-  if (is_there(folder / written)) return folder / written;
+  if (path_exists(folder / written)) return folder / written;
   std::string plain(written);
   std::ranges::replace(plain, '\\', '/');
   const std::string lower = lower_case(fs::path(plain).extension().string());
   const std::string upper = boost::to_upper_copy(lower);
-  for (const std::string& form : {plain, composed(plain), decomposed(plain)}) {
+  for (const std::string& form : {plain, to_nfc(plain), to_nfd(plain)}) {
     const fs::path path = folder / form;
     for (const fs::path& one :
          {path, fs::path(path).replace_extension(lower), fs::path(path).replace_extension(upper)}) {
-      if (is_there(one)) return one;
+      if (path_exists(one)) return one;
     }
   }
   return std::nullopt;
 }
 
-void PathFinder::check() const {
+void PathResolver::check() const {
   if (!root.empty() && !is_folder(root)) {
     throw InputError("--root {} is not a folder. Check the path.", root.string());
   }
 }
 
-fs::path PathFinder::find(std::string_view written, const fs::path& folder, const std::string& place) const {
+fs::path PathResolver::resolve(std::string_view written, const fs::path& folder,
+                               const std::string& place) const {
   if (!could_be_path(written)) {
     throw InputError("{}: {} is not a path. Name a file.", place, excerpt(written));
   }
   const std::string path = with_home(written);
   const bool is_absolute = path.starts_with('/');
   const bool anchored = is_absolute || !root.empty();
-  const std::optional<fs::path> beside = as_spelt_here(anchored ? root : folder, path);
-  const std::optional<fs::path> here = anchored ? std::nullopt : as_spelt_here("", path);
+  const std::optional<fs::path> beside = find_path_variant(anchored ? root : folder, path);
+  const std::optional<fs::path> here = anchored ? std::nullopt : find_path_variant("", path);
   if (beside && here && !fs::equivalent(*beside, *here)) {
     throw InputError("{}: there is a {} both in {} and in the current folder. Choose with --root.", place,
                      path, folder.string());
@@ -138,4 +140,4 @@ fs::path PathFinder::find(std::string_view written, const fs::path& folder, cons
                    root_advice(path, folder));
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

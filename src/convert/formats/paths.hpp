@@ -4,14 +4,14 @@
 #include <string>
 #include <vector>
 
-#include "dtrain/core/files.hpp"
+#include "dtrain/io/files.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 
-bool is_there(const fs::path& path);
+bool path_exists(const fs::path& path);
 bool is_folder(const fs::path& path);
 /// Whether a file is hidden, or is metadata that an operating system or archiver left, such as Thumbs.db.
-bool is_litter(const std::string& name);
+bool is_os_metadata(const std::string& name);
 
 /// The names in one folder, sorted by their bytes, without those that `is_os_metadata` accepts.
 struct FolderEntries {
@@ -26,17 +26,17 @@ std::vector<std::string> files_under(const fs::path& root, const std::string& to
 
 /// Returns `folder / written` if it exists, or else an existing variant that another system may have written:
 /// with backslashes, another Unicode normal form, or another case in the extension.
-std::optional<fs::path> as_spelt_here(const fs::path& folder, std::string_view written);
+std::optional<fs::path> find_path_variant(const fs::path& folder, std::string_view written);
 
 /// Finds the files that a manifest names.
-struct PathFinder {
+struct PathResolver {
   /// The value of --root. If it is empty, paths are tried beside the manifest and in the current folder.
   fs::path root;
 
   void check() const;
   /// `folder` holds the manifest. Throws InputError if no file matches, or if two different files do.
-  [[nodiscard]] fs::path find(std::string_view written, const fs::path& folder,
-                              const std::string& place) const;
+  [[nodiscard]] fs::path resolve(std::string_view written, const fs::path& folder,
+                                 const std::string& place) const;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

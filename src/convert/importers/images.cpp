@@ -10,7 +10,7 @@
 #include "dtrain/images/codec.hpp"
 #include "dtrain/images/resize.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 namespace {
 
 constexpr int64_t kUsualQuality = 90;
@@ -36,15 +36,15 @@ void check_level(const fs::path& root, const std::vector<std::string>& folders) 
   if (std::ranges::all_of(folders, is_split)) {
     throw InputError(
         "the folders in {} are splits, not classes: {}. Shard each by itself, as in: dtrain-shard images {}",
-        root.string(), join(folders, ", "), shell_word((root / folders[0]).string()));
+        root.string(), join(folders, ", "), shell_quote((root / folders[0]).string()));
   }
 }
 
 /// Returns the images at any depth in the class folders, and counts the other files in a warning.
-std::vector<ClassFile> list_images(const fs::path& root, const FolderEntries& top, Intake& context) {
+std::vector<ClassFile> list_images(const fs::path& root, const FolderEntries& top, ImportContext& context) {
   for (const std::string& name : top.files) {
-    if (is_named_as_picture(name)) {
-      context.tally().add("Left out {} in no class's folder", "image", excerpt(name));
+    if (has_image_extension(name)) {
+      context.warnings().add("Left out {} in no class's folder", "image", excerpt(name));
     }
   }
   std::vector<std::vector<std::string>> names(top.folders.size());
@@ -56,13 +56,13 @@ std::vector<ClassFile> list_images(const fs::path& root, const FolderEntries& to
   }
   std::vector<char> is_image(files.size());
   for_each_in_parallel(std::ssize(files), context.options().threads,
-                       [&](int64_t i) { is_image[i] = is_meant_as_picture(root / files[i].name) ? 1 : 0; });
+                       [&](int64_t i) { is_image[i] = looks_like_image(root / files[i].name) ? 1 : 0; });
   std::vector<ClassFile> found;
   for (size_t i = 0; i < files.size(); ++i) {
     if (is_image[i] != 0) {
       found.push_back(std::move(files[i]));
     } else {
-      context.tally().add("Ignored {} in formats other than images", "file", excerpt(files[i].name));
+      context.warnings().add("Ignored {} in formats other than images", "file", excerpt(files[i].name));
     }
   }
   if (!found.empty()) return found;
@@ -72,12 +72,12 @@ std::vector<ClassFile> list_images(const fs::path& root, const FolderEntries& to
 
 /// Returns each folder's class id. If `classes` is empty, it is filled with the folders that hold images.
 std::vector<int32_t> labels_of(std::span<const ClassFile> files, std::span<const std::string> folders,
-                               std::vector<std::string>& classes, Tally& warnings) {
+                               std::vector<std::string>& classes, WarningCounts& warnings) {
   const bool may_add = classes.empty();
   std::vector<int32_t> labels(folders.size(), -1);
   for (const ClassFile& file : files) {
     if (labels[file.folder] >= 0) continue;
-    const std::string name = composed(folders[file.folder]);
+    const std::string name = to_nfc(folders[file.folder]);
     if (!is_utf8(name)) {
       throw InputError("the class folder {} is not named in UTF-8. Rename it.", excerpt(name));
     }
@@ -87,7 +87,7 @@ std::vector<int32_t> labels_of(std::span<const ClassFile> files, std::span<const
       throw InputError(
           "the folder {} is not a class of the dataset given to --like, whose nearest is {}. Rename it, or "
           "move it away.",
-          excerpt(name), excerpt(nearest(name, classes)));
+          excerpt(name), excerpt(closest_match(name, classes)));
     }
     labels[file.folder] = static_cast<int32_t>(found - classes.begin());
   }
@@ -99,7 +99,7 @@ std::vector<int32_t> labels_of(std::span<const ClassFile> files, std::span<const
 
 class ImagesImporter final : public Importer {
  public:
-  void declare(Keys& keys) override {
+  void declare(config::Keys& keys) override {
     keys.add("resize", side_, "never", "shrink larger images to this shorter side, and store them as JPEG")
         .between(1, 16384);
     keys.add("quality", quality_, "auto", "the JPEG quality of resized images, from 1 to 100; auto is 90")
@@ -108,14 +108,14 @@ class ImagesImporter final : public Importer {
 
   [[nodiscard]] bool holds_out_by_class() const override { return true; }
 
-  void read(const ImportRequest& request, Intake& context) const override {
+  void read(const ImportRequest& request, ImportContext& context) const override {
     std::vector<std::string> classes = request.like_classes();
     if (quality_ && !side_) {
       throw InputError("--quality applies only to resized images. Add --resize, or leave it out.");
     }
     const fs::path& root = request.sources.front();
-    context.meter().begin("listing");
-    if (is_there(root) && !is_folder(root)) {
+    context.progress().begin("listing");
+    if (path_exists(root) && !is_folder(root)) {
       throw InputError(
           "{} is a file. Give a folder that has one folder for each class; unpack an archive first.",
           root.string());
@@ -123,31 +123,31 @@ class ImagesImporter final : public Importer {
     const FolderEntries top = entries_of(root);
     check_level(root, top.folders);
     const std::vector<ClassFile> files = list_images(root, top, context);
-    const std::vector<int32_t> labels = labels_of(files, top.folders, classes, context.tally());
+    const std::vector<int32_t> labels = labels_of(files, top.folders, classes, context.warnings());
     context.run(
-        Jobs::over(
-            std::ssize(files), {{"input", PictureFile::layout()}, {"target", {.element = Element::int32}}},
-            [&](int64_t i) { return stamp_of(root / files[i].name); },
-            [&](int64_t i, Piece& part_file) {
+        ImportJobs::from_items(
+            std::ssize(files), {{"input", ImageFile::layout()}, {"target", {.element = ElementType::int32}}},
+            [&](int64_t i) { return file_fingerprint(root / files[i].name); },
+            [&](int64_t i, PartFile& part_file) {
               add(root, files[i].name, labels[files[i].folder], part_file);
             }),
         {{"target", {.classes = classes}}});
   }
 
  private:
-  void add(const fs::path& root, const std::string& name, int32_t label, Piece& part_file) const {
-    const auto [file, picture] = PictureFile::read(root / name);
-    Draft sample{.name = name,
-                 .values = {{}, bytes_of(label)},
-                 .input_file = file,
-                 .stratum = label,
-                 .contents = RandomKey().with(file.bytes).with(file.checksum).bits()};
+  void add(const fs::path& root, const std::string& name, int32_t label, PartFile& part_file) const {
+    const auto [file, image] = ImageFile::read(root / name);
+    PendingSample sample{.name = name,
+                         .values = {{}, bytes_of(label)},
+                         .input_file = file,
+                         .stratum = label,
+                         .content_hash = RandomKey().with(file.bytes).with(file.checksum).bits()};
     std::vector<std::byte> shrunk;
-    if (side_ && std::min(picture.size().width, picture.size().height) > *side_) {
-      const images::Picture small = images::resize(picture.view(), with_shorter_side(picture.size(), *side_));
+    if (side_ && std::min(image.size().width, image.size().height) > *side_) {
+      const images::Image small = images::resize(image.view(), with_shorter_side(image.size(), *side_));
       sample.values[0] = shrunk = images::encode_jpeg(small.view(), quality_.value_or(kUsualQuality));
       sample.input_file.reset();
-      part_file.tally().add(fmt::format("Shrank {{}} to a shorter side of {}", *side_), "image", "");
+      part_file.warnings().add(fmt::format("Shrank {{}} to a shorter side of {}", *side_), "image", "");
     }
     part_file.add(sample);
   }
@@ -160,4 +160,4 @@ class ImagesImporter final : public Importer {
 
 std::unique_ptr<Importer> make_images_importer() { return std::make_unique<ImagesImporter>(); }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

@@ -3,21 +3,22 @@
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/random.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 
-bool ImportRequest::holds_out(std::string_view input) const {
+bool ImportRequest::is_held_out(std::string_view input) const {
   // The choice depends only on the input's bytes, so that duplicates never land in both splits.
-  return valid_fraction > 0 && Generator(RandomKey().with("held out").with(input)).uniform() < valid_fraction;
+  return valid_fraction > 0 &&
+         RandomGenerator(RandomKey().with("held out").with(input)).uniform() < valid_fraction;
 }
 
-const Legend& ImportRequest::like_legend(const std::string& field) const {
-  static const Legend none;
+const shards::FieldMetadata& ImportRequest::like_metadata(const std::string& field) const {
+  static const shards::FieldMetadata none;
   const auto found = like.find(field);
   return found == like.end() ? none : found->second;
 }
 
 const std::vector<std::string>& ImportRequest::like_classes() const {
-  const std::vector<std::string>& classes = like_legend("target").classes;
+  const std::vector<std::string>& classes = like_metadata("target").classes;
   if (!like.empty() && classes.empty()) {
     throw InputError(
         "the dataset given to --like has no classes. Give one that was made from labelled data.");
@@ -50,4 +51,4 @@ std::span<const ImporterKind> importer_kinds() {
   return kinds;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

@@ -3,21 +3,22 @@
 #include <vector>
 
 #include "dtrain/core/error.hpp"
-#include "dtrain/shards/contents.hpp"
 #include "dtrain/shards/dataset.hpp"
+#include "dtrain/shards/file_contents.hpp"
 
 /// Helpers that `inspect` and `verify` share.
-namespace dtrain {
+namespace dtrain::convert {
 
 /// Lists the HDF5 datasets in the first file of `listing`. Throws InputError if there are none.
-inline Contents contents_of(const Listing& listing) {
-  Contents contents{h5::Reader(listing.files.front())};
+inline shards::FileContents contents_of(const shards::DatasetFiles& listing) {
+  shards::FileContents contents{h5::Reader(listing.files.front())};
   if (contents.entries().empty()) throw InputError("{} holds no datasets.", listing.files.front().string());
   return contents;
 }
 
 /// Reads a sample's field as token or class ids. Throws InputError if an id is out of range.
-inline std::vector<int64_t> ids_of(const Sample& sample, size_t field, const Legend& metadata) {
+inline std::vector<int64_t> ids_of(const Sample& sample, size_t field,
+                                   const shards::FieldMetadata& metadata) {
   std::vector<int64_t> ids;
   for (const double number : sample.read(field).numbers()) {
     if (!(number >= 0 && number < static_cast<double>(metadata.size()))) {
@@ -29,4 +30,4 @@ inline std::vector<int64_t> ids_of(const Sample& sample, size_t field, const Leg
   return ids;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

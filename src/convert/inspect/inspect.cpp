@@ -10,13 +10,13 @@
 #include "dtrain/images/format.hpp"
 #include "dtrain/shards/dataset.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 namespace {
 
 constexpr size_t kNumbersShown = 8;
 constexpr int64_t kHistogramBars = 10;
 
-using Kind = h5::Item::Kind;
+using Kind = h5::ObjectInfo::Kind;
 using Names = std::vector<std::string>;
 
 /// Opens the dataset. Fields that are missing from a file or cannot be opened move from `fields` to `faults`.
@@ -24,7 +24,7 @@ using Names = std::vector<std::string>;
 std::unique_ptr<Dataset> open_readable_fields(const fs::path& path, Names& fields,
                                               std::map<std::string, std::string>& faults) {
   std::unique_ptr<Dataset> data;
-  const std::exception_ptr failure = attempt([&] { data = Dataset::open(path, fields); });
+  const std::exception_ptr failure = catch_exception([&] { data = Dataset::open(path, fields); });
   if (!failure) return data;
   // Each field is opened together with the first good one, since their sample counts must agree in each file.
   Names first;
@@ -45,23 +45,23 @@ std::unique_ptr<Dataset> open_readable_fields(const fs::path& path, Names& field
   return Dataset::open(path, fields);
 }
 
-std::string picture_text(std::span<const std::byte> bytes) {
+std::string image_text(std::span<const std::byte> bytes) {
   try {
-    const images::Size size = images::EncodedPicture(bytes).decode().size();
+    const images::Size size = images::EncodedImage(bytes).decode().size();
     return fmt::format("{} of {} by {} pixels", images::format_of(bytes), size.width, size.height);
   } catch (const InputError& error) {
     return error.what();
   }
 }
 
-std::string sample_text(const Sample& sample, size_t field, const Legend& metadata) {
+std::string sample_text(const Sample& sample, size_t field, const shards::FieldMetadata& metadata) {
   if (metadata.vocabulary) return metadata.vocabulary->decode(ids_of(sample, field, metadata));
   if (!metadata.classes.empty()) {
     Names names;
     for (const int64_t id : ids_of(sample, field, metadata)) names.push_back(metadata.classes[id]);
     return join(names, ", ");
   }
-  if (sample.shard->layout(field).encoded) return picture_text(sample.read(field).bytes);
+  if (sample.shard->layout(field).encoded) return image_text(sample.read(field).bytes);
   // Convert only the numbers that are shown: a 3D volume would take gigabytes as doubles.
   Value start = sample.read(field);
   start.bytes.resize(std::min<size_t>(start.size(), kNumbersShown + 1) * size_of(start.element));
@@ -98,7 +98,7 @@ Json lengths_of(const Dataset& data, size_t field) {
           {"histogram", histogram}};
 }
 
-Json classes_of(const Dataset& data, size_t field, const Legend& metadata) {
+Json classes_of(const Dataset& data, size_t field, const shards::FieldMetadata& metadata) {
   std::vector<int64_t> counts(metadata.classes.size());
   for (int64_t position = 0; position < data.size(); ++position) {
     for (const int64_t id : ids_of(data.at(position), field, metadata)) ++counts[id];
@@ -110,13 +110,13 @@ Json classes_of(const Dataset& data, size_t field, const Legend& metadata) {
   return classes;
 }
 
-Json storage_json(const h5::Item& values) {
+Json storage_json(const h5::ObjectInfo& values) {
   return {{"type", values.type},   {"shape", values.shape},     {"layout", values.layout},
           {"chunk", values.chunk}, {"filters", values.filters}, {"bytes", values.stored_bytes}};
 }
 
 Json tensor_json(const std::string& name, const FieldLayout& layout) {
-  Json tensor = {{"type", is_real(layout.element) ? "float32" : "int64"}, {"shape", Json::array({"batch"})}};
+  Json tensor = {{"type", is_float(layout.element) ? "float32" : "int64"}, {"shape", Json::array({"batch"})}};
   if (layout.ragged) {
     tensor["shape"].push_back("length");
     tensor["lengths"] = name + "_length";
@@ -125,15 +125,15 @@ Json tensor_json(const std::string& name, const FieldLayout& layout) {
   return tensor;
 }
 
-std::string why_not_a_field(const Contents::Entry& entry, int64_t samples) {
+std::string why_not_a_field(const shards::FileContents::Entry& entry, int64_t samples) {
   if (entry.values.kind == Kind::broken_link) return "it is a link to something that is missing";
   if (entry.values.kind != Kind::numbers) return "it does not hold plain numbers";
   if (!entry.samples) return "it has no axis to count samples";
-  return fmt::format("it would have {}, not {}", counted(*entry.samples, "sample"), with_commas(samples));
+  return fmt::format("it would have {}, not {}", pluralize(*entry.samples, "sample"), with_commas(samples));
 }
 
 Json describe_field(const Dataset& data, size_t field, const std::string& name) {
-  const Legend metadata = data.listing().legend(name);
+  const shards::FieldMetadata metadata = data.listing().metadata(name);
   const Sample first = data.at(0);
   const FieldLayout& layout = first.shard->layout(field);
   Json json = {{"type", name_of(layout.element)}, {"ragged", layout.ragged}, {"shape", layout.shape}};
@@ -149,7 +149,7 @@ Json describe_field(const Dataset& data, size_t field, const std::string& name) 
   }
   json["first"] = sample_text(first, field, metadata);
   json["storage"] =
-      storage_json(h5::Reader(first.shard->path()).item(layout.ragged ? name + "/values" : name));
+      storage_json(h5::Reader(first.shard->path()).object_info(layout.ragged ? name + "/values" : name));
   json["tensor"] = tensor_json(name, layout);
   return json;
 }
@@ -157,13 +157,13 @@ Json describe_field(const Dataset& data, size_t field, const std::string& name) 
 }  // namespace
 
 Json inspect(const fs::path& path) {
-  const Contents contents = contents_of(Listing::of(path));
-  const std::vector<int64_t> counts = contents.likeliest_counts();
+  const shards::FileContents contents = contents_of(shards::DatasetFiles::find(path));
+  const std::vector<int64_t> counts = contents.likeliest_sample_counts();
   const int64_t samples = counts.empty() ? 0 : counts.front();
-  Names fields = contents.fields_with(samples);
+  Names fields = contents.fields_with_samples(samples);
   std::map<std::string, std::string> faults;
   const auto data = open_readable_fields(path, fields, faults);
-  const Listing& listing = data->listing();
+  const shards::DatasetFiles& listing = data->listing();
   uintmax_t bytes = 0;
   for (const fs::path& file : listing.files) bytes += fs::file_size(file);
   Json json = {{"path", path.string()}, {"samples", data->size()},  {"shards", data->shards()},
@@ -172,7 +172,7 @@ Json inspect(const fs::path& path) {
     json["fields"][fields[field]] = describe_field(*data, field, fields[field]);
   }
   json["others"] = Json::object();
-  for (const Contents::Entry& entry : contents.entries()) {
+  for (const shards::FileContents::Entry& entry : contents.entries()) {
     if (std::ranges::binary_search(fields, entry.name)) continue;
     const std::string reason =
         faults.contains(entry.name) ? faults[entry.name] : why_not_a_field(entry, samples);
@@ -183,4 +183,4 @@ Json inspect(const fs::path& path) {
   return json;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

@@ -7,7 +7,7 @@
 #include "dtrain/core/text.hpp"
 #include "dtrain/core/units.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 namespace {
 
 constexpr size_t kClassesShown = 20;
@@ -60,15 +60,16 @@ std::string field_text(const std::string& name, const Json& field) {
     text += histogram_text(length["histogram"]);
   }
   if (field.contains("columns")) {
-    text += fmt::format("  columns     {}\n", some_of(field["columns"].get<std::vector<std::string>>()));
+    text +=
+        fmt::format("  columns     {}\n", join_abbreviated(field["columns"].get<std::vector<std::string>>()));
   }
   if (field.contains("features")) {
     text += fmt::format("  audio       {:.3f} hours at {} Hz, in {}\n", field["hours"].get<double>(),
                         with_commas(field["features"]["sample_rate"]),
-                        counted(field["features"]["mel_bins"], "mel bin"));
+                        pluralize(field["features"]["mel_bins"], "mel bin"));
   }
   if (field.contains("vocabulary")) {
-    text += fmt::format("  vocabulary  {} ({})\n", counted(field["vocabulary"]["size"], "token"),
+    text += fmt::format("  vocabulary  {} ({})\n", pluralize(field["vocabulary"]["size"], "token"),
                         field["vocabulary"]["kind"].get<std::string>());
   }
   const Json classes = field.value("classes", Json::array());
@@ -87,7 +88,7 @@ std::string field_text(const std::string& name, const Json& field) {
 std::string inspection_text(const Json& inspection) {
   std::string text =
       fmt::format("{}: {} in {}, {:.1f} MB, {}\n", inspection["path"].get<std::string>(),
-                  counted(inspection["samples"], "sample"), counted(inspection["shards"], "shard"),
+                  pluralize(inspection["samples"], "sample"), pluralize(inspection["shards"], "shard"),
                   inspection["bytes"].get<double>() / 1e6,
                   inspection["mixed"].get<bool>() ? "mixed" : "not known to be mixed");
   for (const auto& [name, field] : inspection["fields"].items()) text += field_text(name, field);
@@ -103,4 +104,4 @@ std::string inspection_text(const Json& inspection) {
   return text;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

@@ -6,32 +6,33 @@
 #include "dtrain/convert/inspect.hpp"
 #include "dtrain/core/text.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 namespace {
 
-std::vector<std::string> fields_to_verify(const Listing& listing) {
-  const Contents contents = contents_of(listing);
+std::vector<std::string> fields_to_verify(const shards::DatasetFiles& listing) {
+  const shards::FileContents contents = contents_of(listing);
   std::vector<std::string> all = contents.fields();
   if (all.empty()) throw InputError("{} holds no datasets of numbers.", listing.files.front().string());
   if (listing.manifest) return all;
   // A file that dtrain-shard did not write may hold other datasets besides its samples.
   std::vector<std::string> usual = {"input", "target"};
   if (std::ranges::includes(all, usual)) return usual;
-  const std::vector<int64_t> counts = contents.likeliest_counts();
-  return counts.size() == 1 ? contents.fields_with(counts.front()) : all;
+  const std::vector<int64_t> counts = contents.likeliest_sample_counts();
+  return counts.size() == 1 ? contents.fields_with_samples(counts.front()) : all;
 }
 
 /// Names the fields that were not read, so that the verdict does not seem to cover them.
-std::string unread_text(const Listing& listing, const std::vector<std::string>& read) {
+std::string unread_text(const shards::DatasetFiles& listing, const std::vector<std::string>& read) {
   std::vector<std::string> unread;
-  std::ranges::set_difference(Shard::fields_in(listing.files.front()), read, std::back_inserter(unread));
+  std::ranges::set_difference(shards::Shard::fields_in(listing.files.front()), read,
+                              std::back_inserter(unread));
   return unread.empty() ? "" : fmt::format(" Not read: {}.", join(unread, ", "));
 }
 
 void check_alike(const Sample& first, const Sample& other, size_t field, const std::string& name) {
   const FieldLayout& expected = first.shard->layout(field);
   const FieldLayout& found = other.shard->layout(field);
-  if (found.fits(expected, name == "input")) return;
+  if (found.is_compatible_with(expected, name == "input")) return;
   throw InputError("{}: '{}' is {}, but in {} it is {}. Store all shards alike.",
                    other.shard->path().string(), name, found.str(), first.shard->path().string(),
                    expected.str());
@@ -40,11 +41,11 @@ void check_alike(const Sample& first, const Sample& other, size_t field, const s
 }  // namespace
 
 std::string verify(const fs::path& path) {
-  const std::vector<std::string> fields = fields_to_verify(Listing::of(path));
+  const std::vector<std::string> fields = fields_to_verify(shards::DatasetFiles::find(path));
   const auto data = Dataset::open(path, fields);
-  const std::optional<Manifest>& manifest = data->listing().manifest;
+  const std::optional<shards::Manifest>& manifest = data->listing().manifest;
   for (size_t field = 0; field < fields.size(); ++field) {
-    const Legend metadata = data->listing().legend(fields[field]);
+    const shards::FieldMetadata metadata = data->listing().metadata(fields[field]);
     for (int64_t position = 0; position < data->size(); ++position) {
       const Sample sample = data->at(position);
       if (sample.index == 0) check_alike(data->at(0), sample, field, fields[field]);
@@ -58,15 +59,15 @@ std::string verify(const fs::path& path) {
     }
   }
   for (int64_t s = 0; manifest && s < data->shards(); ++s) {
-    if (data->shard(s)->checksum_of_all() != manifest->shards[s].checksum) {
+    if (data->shard(s)->combined_checksum() != manifest->shards[s].checksum) {
       throw InputError("{} is not the shard that {} lists under that name. Copy the whole dataset again.",
-                       data->listing().files[s].string(), kManifestName);
+                       data->listing().files[s].string(), shards::kManifestName);
     }
   }
-  return fmt::format("{}: all {} in {} {}.{}", path.string(), counted(data->size(), "sample"),
-                     counted(data->shards(), "shard"),
+  return fmt::format("{}: all {} in {} {}.{}", path.string(), pluralize(data->size(), "sample"),
+                     pluralize(data->shards(), "shard"),
                      manifest ? "match their checksums" : "can be read; these files have no checksums",
                      unread_text(data->listing(), fields));
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

@@ -6,11 +6,11 @@
 
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/parallel.hpp"
-#include "dtrain/shards/listing.hpp"
+#include "dtrain/shards/dataset_files.hpp"
 #include "output_folder.hpp"
 #include "write_shards.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 namespace {
 
 /// Increase this number when the format or meaning of a PartFile changes, so that stale files are not reused.
@@ -25,7 +25,7 @@ void check_arguments(const ImporterKind& kind, size_t sources, const ConversionO
   const size_t least = kind.sources.size() - (last.starts_with('[') ? 1 : 0);
   if (sources < least || (sources > kind.sources.size() && !last.ends_with("..."))) {
     throw InputError("{} takes {}, but was given {}.{}", kind.name, join(kind.sources, " and "),
-                     counted(static_cast<int64_t>(sources), "path"),
+                     pluralize(static_cast<int64_t>(sources), "path"),
                      sources < least ? " Name the sources before the flags." : "");
   }
   if (options.out.empty()) throw InputError("--out is missing. Name a folder for the shards.");
@@ -41,10 +41,10 @@ void check_arguments(const ImporterKind& kind, size_t sources, const ConversionO
 ImportRequest make_request(const std::vector<fs::path>& sources, const ConversionOptions& options) {
   ImportRequest request{.sources = sources, .valid_fraction = options.valid_fraction};
   if (options.like.empty()) return request;
-  const Listing like = Listing::of(options.like);
+  const shards::DatasetFiles like = shards::DatasetFiles::find(options.like);
   if (!like.manifest) {
     throw InputError("--like needs a dataset that dtrain-shard made, but {} has no {}.",
-                     options.like.string(), kManifestName);
+                     options.like.string(), shards::kManifestName);
   }
   request.like = like.manifest->fields;
   return request;
@@ -52,17 +52,18 @@ ImportRequest make_request(const std::vector<fs::path>& sources, const Conversio
 
 /// Hashes the flags that affect what a PartFile holds.
 RandomKey key_of(const ImporterKind& kind, Importer& importer, const ConversionOptions& options) {
-  Keys keys;
+  config::Keys keys;
   importer.declare(keys);
-  RandomKey key = RandomKey(kPartFileVersion).with(kind.name).with(values::write(options.valid_fraction));
-  for (const Key& flag : keys.all()) key = key.with(flag.write());
+  RandomKey key =
+      RandomKey(kPartFileVersion).with(kind.name).with(config::values::write(options.valid_fraction));
+  for (const config::Key& flag : keys.all()) key = key.with(flag.write());
   return key;
 }
 
 class Conversion {
  public:
   Conversion(const ImporterKind& kind, Importer& importer, const std::vector<fs::path>& sources,
-             const ConversionOptions& options, Meter& progress)
+             const ConversionOptions& options, ConversionProgress& progress)
       : kind_(kind),
         importer_(importer),
         options_(options),
@@ -76,10 +77,10 @@ class Conversion {
   /// Runs this process's share of the jobs, and returns whether all --part processes are now done.
   bool run_part() {
     train_.open(/*shared=*/true);
-    train_.note_begun(options_.part, key_);
-    Intake context = context_for(options_.part);
+    train_.mark_started(options_.part, key_);
+    ImportContext context = context_for(options_.part);
     importer_.read(request_, context);
-    return train_.note_done(options_.part, key_);
+    return train_.mark_done(options_.part, key_);
   }
 
   std::vector<std::string> run_all() {
@@ -95,13 +96,13 @@ class Conversion {
         throw;
       }
       throw InputError("{}\nThe work so far is kept in {}, and running this again resumes from it.",
-                       error.what(), train_.work().string());
+                       error.what(), train_.work_folder().string());
     }
   }
 
  private:
-  [[nodiscard]] Intake context_for(Part part) const {
-    return {{.folder = train_.work(),
+  [[nodiscard]] ImportContext context_for(WorkShare part) const {
+    return {{.folder = train_.work_folder(),
              .key = key_,
              // The default is one thread more than there are cores, since threads often wait for the disk.
              .threads = options_.threads.value_or(usable_cores() + 1),
@@ -111,35 +112,36 @@ class Conversion {
   }
 
   std::vector<std::string> make_datasets() {
-    Intake context = context_for({});
+    ImportContext context = context_for({});
     importer_.read(request_, context);
-    const Stock samples(context, importer_.holds_out_by_class() ? options_.valid_fraction : 0);
-    std::vector<int64_t> held_out = samples.side(/*held_out=*/true);
+    const StagedSamples samples(context, importer_.holds_out_by_class() ? options_.valid_fraction : 0);
+    std::vector<int64_t> held_out = samples.samples_in_split(/*held_out=*/true);
     check_splits(samples.size(), std::ssize(held_out), context);
     if (importer_.holds_out_by_class() && valid_) note_unsplit_classes(samples, context);
     std::vector<std::string> lines = notes_of(context);
 
-    const StagedShards train =
-        write_shards(samples, samples.side(/*held_out=*/false), options_.shards, context, train_.work());
+    const StagedShards train = write_shards(samples, samples.samples_in_split(/*held_out=*/false),
+                                            options_.shards, context, train_.work_folder());
     std::optional<StagedShards> valid;
-    if (valid_) valid = write_shards(samples, std::move(held_out), std::nullopt, context, valid_->work());
-    lines.push_back(publish(train_, train, context, context.bad()));
+    if (valid_)
+      valid = write_shards(samples, std::move(held_out), std::nullopt, context, valid_->work_folder());
+    lines.push_back(publish(train_, train, context, context.bad_samples()));
     if (valid_ && valid) {
       lines.push_back(publish(*valid_, *valid, context, {}));
-      valid_->seal();
+      valid_->mark_complete();
     }
-    train_.seal();
+    train_.mark_complete();
     return lines;
   }
 
-  void check_splits(int64_t all, int64_t held_out, Intake& context) const {
+  void check_splits(int64_t all, int64_t held_out, ImportContext& context) const {
     const std::string source = request_.sources.front().string();
-    if (all == 0 && !context.bad().empty()) {
+    if (all == 0 && !context.bad_samples().empty()) {
       throw InputError("{} holds no samples but bad ones. The first of {}: {}", source,
-                       with_commas(std::ssize(context.bad())), context.bad().front());
+                       with_commas(std::ssize(context.bad_samples())), context.bad_samples().front());
     }
     if (all == 0) {
-      std::vector<std::string> hints = context.tally().notes();
+      std::vector<std::string> hints = context.warnings().messages();
       hints.emplace_back("Is it the right source?");
       throw InputError("{} holds no samples. {}", source, join(hints, " "));
     }
@@ -147,61 +149,63 @@ class Conversion {
       throw InputError(
           "--valid-fraction {} of {} leaves the training or the validation set empty. Change it, or give "
           "more data.",
-          options_.valid_fraction, counted(all, "sample"));
+          options_.valid_fraction, pluralize(all, "sample"));
     }
   }
 
-  static void note_unsplit_classes(const Stock& samples, Intake& context) {
+  static void note_unsplit_classes(const StagedSamples& samples, ImportContext& context) {
     std::map<int64_t, std::set<bool>> splits;
     for (const bool held_out : {false, true}) {
-      for (const int64_t sample : samples.side(held_out)) splits[samples.strata()[sample]].insert(held_out);
+      for (const int64_t sample : samples.samples_in_split(held_out))
+        splits[samples.strata()[sample]].insert(held_out);
     }
     for (const auto& [label, present] : splits) {
       if (present.size() > 1) continue;
-      context.tally().add("Could not split {} with too few different samples", "class",
-                          excerpt(context.legends().at("target").classes.at(label)));
+      context.warnings().add("Could not split {} with too few different samples", "class",
+                             excerpt(context.metadata().at("target").classes.at(label)));
     }
   }
 
-  [[nodiscard]] std::vector<std::string> notes_of(Intake& context) const {
+  [[nodiscard]] std::vector<std::string> notes_of(ImportContext& context) const {
     std::vector<std::string> lines = context.notes();
-    for (std::string& line : context.tally().notes()) lines.push_back(std::move(line));
-    const std::span bad(context.bad());
+    for (std::string& line : context.warnings().messages()) lines.push_back(std::move(line));
+    const std::span bad(context.bad_samples());
     if (bad.empty()) return lines;
-    lines.push_back(fmt::format("Left out {}; {} lists them all:", counted(std::ssize(bad), "bad sample"),
-                                (train_.folder() / Destination::kSkippedName).string()));
+    lines.push_back(fmt::format("Left out {}; {} lists them all:", pluralize(std::ssize(bad), "bad sample"),
+                                (train_.folder() / OutputFolder::kSkippedName).string()));
     for (const std::string& cause : bad.first(std::min(bad.size(), kMaxSkippedPrinted))) {
       lines.push_back("  " + cause);
     }
     return lines;
   }
 
-  [[nodiscard]] std::string publish(const Destination& destination, const StagedShards& shards,
-                                    const Intake& context, std::span<const std::string> skipped) const {
+  [[nodiscard]] std::string publish(const OutputFolder& destination, const StagedShards& shards,
+                                    const ImportContext& context,
+                                    std::span<const std::string> skipped) const {
     destination.publish(
-        {.kind = kind_.name, .mixed = true, .shards = shards.entries, .fields = context.legends()},
+        {.kind = kind_.name, .mixed = true, .shards = shards.entries, .fields = context.metadata()},
         shards.folder, skipped);
-    return fmt::format("Wrote {} in {} to {}{}", counted(shards.samples, "sample"),
-                       counted(std::ssize(shards.entries), "shard"), destination.folder().string(),
-                       shards.found > 0 ? fmt::format(", {} of them in an earlier run", shards.found) : "");
+    return fmt::format("Wrote {} in {} to {}{}", pluralize(shards.samples, "sample"),
+                       pluralize(std::ssize(shards.entries), "shard"), destination.folder().string(),
+                       shards.reused > 0 ? fmt::format(", {} of them in an earlier run", shards.reused) : "");
   }
 
   void clear_away() {
-    if (valid_) valid_->clear_away();
-    train_.clear_away();
+    if (valid_) valid_->clean_up();
+    train_.clean_up();
   }
 
   const ImporterKind& kind_;
   const Importer& importer_;
   const ConversionOptions& options_;
-  Meter& progress_;
+  ConversionProgress& progress_;
   RandomKey key_;
-  Destination train_;
-  std::optional<Destination> valid_;
+  OutputFolder train_;
+  std::optional<OutputFolder> valid_;
   ImportRequest request_;
 };
 
-Part parse_part(std::string_view text) {
+WorkShare parse_part(std::string_view text) {
   const size_t slash = std::min(text.find('/'), text.size());
   const int64_t number = parse_integer(text.substr(0, slash)).value_or(0);
   const int64_t count = parse_integer(text.substr(std::min(slash + 1, text.size()))).value_or(0);
@@ -213,7 +217,7 @@ Part parse_part(std::string_view text) {
 
 }  // namespace
 
-void ConversionOptions::declare(Keys& keys) {
+void ConversionOptions::declare(config::Keys& keys) {
   keys.add("out", out, "the folder for the shards");
   keys.add("shards", shards, "auto", "the number of shards to write").between(1, 100000);
   keys.add("like", like, "a training set whose vocabulary, classes and feature settings to use");
@@ -230,9 +234,9 @@ void ConversionOptions::declare(Keys& keys) {
       "K/N: be process K of N that share the work; the last to finish writes the shards");
 }
 
-std::vector<std::string> convert(const ImporterKind& kind, Importer& importer,
-                                 const std::vector<fs::path>& sources, const ConversionOptions& options,
-                                 Meter& progress) {
+std::vector<std::string> run_conversion(const ImporterKind& kind, Importer& importer,
+                                        const std::vector<fs::path>& sources,
+                                        const ConversionOptions& options, ConversionProgress& progress) {
   check_arguments(kind, sources.size(), options);
   Conversion conversion(kind, importer, sources, options, progress);
   try {
@@ -247,4 +251,4 @@ std::vector<std::string> convert(const ImporterKind& kind, Importer& importer,
   }
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

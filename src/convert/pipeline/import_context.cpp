@@ -6,9 +6,9 @@
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/parallel.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 
-int64_t Jobs::size_for(int64_t items) {
+int64_t ImportJobs::items_per_job(int64_t items) {
   /// About this many jobs keep many cores busy, and make few enough files for a cluster's file system.
   constexpr int64_t kTargetJobs = 1024;
   constexpr int64_t kMinItemsPerJob = 32;
@@ -17,9 +17,10 @@ int64_t Jobs::size_for(int64_t items) {
       std::bit_ceil<uint64_t>(std::max(ceil_div(items, kTargetJobs), kMinItemsPerJob)));
 }
 
-Jobs Jobs::over(int64_t items, Layouts fields, const std::function<RandomKey(int64_t)>& digest,
-                const std::function<void(int64_t, Piece&)>& work) {
-  const int64_t size = size_for(items);
+ImportJobs ImportJobs::from_items(int64_t items, shards::FieldLayouts fields,
+                                  const std::function<RandomKey(int64_t)>& digest,
+                                  const std::function<void(int64_t, PartFile&)>& work) {
+  const int64_t size = items_per_job(items);
   const auto end_of = [=](int64_t job) { return std::min((job + 1) * size, items); };
   return {.fields = std::move(fields),
           .count = ceil_div(items, size),
@@ -30,14 +31,14 @@ Jobs Jobs::over(int64_t items, Layouts fields, const std::function<RandomKey(int
                 return key;
               },
           .work =
-              [=](int64_t job, Piece& part_file) {
+              [=](int64_t job, PartFile& part_file) {
                 for (int64_t item = job * size; item < end_of(job); ++item) {
-                  part_file.guard([&] { work(item, part_file); });
+                  part_file.try_sample([&] { work(item, part_file); });
                 }
               }};
 }
 
-RandomKey stamp_of(const fs::path& file) {
+RandomKey file_fingerprint(const fs::path& file) {
   std::error_code absent;
   return RandomKey()
       .with(fs::absolute(file).string())
@@ -45,47 +46,47 @@ RandomKey stamp_of(const fs::path& file) {
       .with(fs::last_write_time(file, absent).time_since_epoch().count());
 }
 
-void Intake::run(const Jobs& jobs, std::map<std::string, Legend> metadata) {
+void ImportContext::run(const ImportJobs& jobs, std::map<std::string, shards::FieldMetadata> metadata) {
   fields_ = jobs.fields;
-  legends_ = std::move(metadata);
+  metadata_ = std::move(metadata);
   RandomKey key = options_.key;
   for (const auto& [name, layout] : fields_) {
-    key = key.with(name).with(layout.str()).with(to_line(legends_[name].to_json()));
+    key = key.with(name).with(layout.str()).with(to_json_line(metadata_[name].to_json()));
   }
-  pieces_.resize(jobs.count);
-  const Part& part = options_.part;
+  part_files_.resize(jobs.count);
+  const WorkShare& part = options_.part;
   const int64_t own_jobs = ceil_div(jobs.count - part.index, part.count);
-  meter_.begin("converting", own_jobs);
+  progress_.begin("converting", own_jobs);
   for_each_in_parallel(own_jobs, options_.threads, [&](int64_t index) {
     const int64_t job = (index * part.count) + part.index;
-    fs::path& path = pieces_[job];
+    fs::path& path = part_files_[job];
     path = options_.folder / fmt::format("piece-{}-{:016x}", job, key.with(jobs.digest(job)).bits());
     // Without --skip-bad, redo a job that had bad samples, since the user may have fixed them.
-    if (!Piece::is_whole(path) ||
-        (!options_.skips_bad && !PieceTail::read(path, part_count(fields_)).bad.empty())) {
-      Piece part_file(path, fields_);
+    if (!PartFile::is_intact(path) ||
+        (!options_.skips_bad && !PartFileIndex::read(path, part_count(fields_)).bad_samples.empty())) {
+      PartFile part_file(path, fields_);
       jobs.work(job, part_file);
-      check(part_file.bad());
+      fail_unless_skipping(part_file.bad_samples());
       part_file.commit();
     }
-    meter_.advance();
+    progress_.advance();
   });
 }
 
-void Intake::guard(const std::function<void()>& work) {
+void ImportContext::try_sample(const std::function<void()>& work) {
   try {
     work();
   } catch (const InputError& error) {
-    refuse(error.what());
+    reject_sample(error.what());
   }
 }
 
-void Intake::refuse(std::span<const std::string> causes) {
-  check(causes);
-  bad_.insert(bad_.end(), causes.begin(), causes.end());
+void ImportContext::reject_sample(std::span<const std::string> causes) {
+  fail_unless_skipping(causes);
+  bad_samples_.insert(bad_samples_.end(), causes.begin(), causes.end());
 }
 
-void Intake::check(std::span<const std::string> causes) const {
+void ImportContext::fail_unless_skipping(std::span<const std::string> causes) const {
   constexpr size_t kMaxBadListed = 20;
   if (options_.skips_bad || causes.empty()) return;
   std::string text;
@@ -95,15 +96,15 @@ void Intake::check(std::span<const std::string> causes) const {
   throw InputError("{}To go on without such samples, give --skip-bad.", text);
 }
 
-std::string Intake::remembered(RandomKey key, const std::function<std::string()>& make) const {
+std::string ImportContext::cached(RandomKey key, const std::function<std::string()>& make) const {
   const fs::path path = options_.folder / fmt::format("learnt-{:016x}", options_.key.with(key).bits());
-  if (fs::exists(path)) return read_file(path);
+  if (fs::exists(path)) return io::read_file(path);
   std::string made = make();
-  if (fs::exists(path)) return read_file(path);
-  AtomicFile file(path, AtomicFile::Writers::many);
-  File(file.temporary(), File::Mode::replace).write(made);
+  if (fs::exists(path)) return io::read_file(path);
+  io::AtomicFile file(path, io::AtomicFile::Writers::many);
+  io::File(file.temporary(), io::File::Mode::replace).write(made);
   file.commit();
   return made;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

@@ -7,26 +7,27 @@
 #include "import_context.hpp"
 #include "scratch_file.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 
 /// Stores rows of cells on disk, in blocks. A source that can be read only once, such as a pipe or a gzipped
 /// file, can then be read again, and by many threads.
-class Spool {
+class RowCache {
  public:
   using Row = std::span<const std::string_view>;
 
   /// `width` is the number of cells in a row. `context` must outlive the cache.
-  Spool(size_t width, const Intake& context);
+  RowCache(size_t width, const ImportContext& context);
 
   void add(Row row);
   void add(std::initializer_list<std::string_view> row) { add(Row(row.begin(), row.size())); }
   /// Writes the buffered rows as a block. Call it after the last row.
-  void close();
+  void flush();
 
   [[nodiscard]] int64_t blocks() const { return std::ssize(blocks_); }
   void visit(int64_t block, const std::function<void(Row)>& take) const;
   /// Returns one job for each block. Each row becomes one sample.
-  [[nodiscard]] Jobs jobs(Layouts fields, const std::function<void(Row, Piece&)>& work) const;
+  [[nodiscard]] ImportJobs jobs(shards::FieldLayouts fields,
+                                const std::function<void(Row, PartFile&)>& work) const;
 
  private:
   struct Block {
@@ -35,11 +36,11 @@ class Spool {
   };
 
   size_t width_;
-  Meter& meter_;
-  Spill spill_;
+  ConversionProgress& progress_;
+  ScratchFile scratch_;
   std::vector<Block> blocks_;
-  std::string waiting_;
-  int64_t rows_waiting_ = 0;
+  std::string buffer_;
+  int64_t buffered_rows_ = 0;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

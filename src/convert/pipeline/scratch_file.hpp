@@ -6,35 +6,36 @@
 
 #include "dtrain/core/arithmetic.hpp"
 #include "dtrain/core/error.hpp"
-#include "dtrain/core/files.hpp"
+#include "dtrain/io/files.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 
 /// A temporary file. It is unlinked at once, so that it disappears however the process ends.
-class Spill {
+class ScratchFile {
  public:
-  explicit Spill(const fs::path& folder)
-      : Spill(folder / fmt::format(".spill-{}-{}", host_name(), gettid()), File::Mode::update) {}
+  explicit ScratchFile(const fs::path& folder)
+      : ScratchFile(folder / fmt::format(".spill-{}-{}", io::host_name(), gettid()), io::File::Mode::update) {
+  }
 
-  Range put(std::span<const std::byte> bytes) {
+  Range append(std::span<const std::byte> bytes) {
     const int64_t begin = size_.fetch_add(std::ssize(bytes));
     file_.write_at(begin, bytes);
     return {.begin = begin, .end = begin + std::ssize(bytes)};
   }
 
-  [[nodiscard]] std::string get(Range range) const {
+  [[nodiscard]] std::string read(Range range) const {
     std::string bytes(range.size(), '\0');
     file_.read_at(range.begin, std::as_writable_bytes(std::span(bytes)));
     return bytes;
   }
 
-  [[nodiscard]] const File& file() const { return file_; }
+  [[nodiscard]] const io::File& file() const { return file_; }
 
  private:
-  Spill(const fs::path& path, File::Mode mode) : file_(path, mode) { fs::remove(path); }
+  ScratchFile(const fs::path& path, io::File::Mode mode) : file_(path, mode) { fs::remove(path); }
 
-  File file_;
+  io::File file_;
   std::atomic<int64_t> size_ = 0;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

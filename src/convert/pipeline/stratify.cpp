@@ -9,17 +9,17 @@
 #include "dtrain/core/arithmetic.hpp"
 #include "dtrain/core/random.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 
-std::vector<std::vector<int64_t>> mix(std::vector<int64_t> samples, std::span<const int64_t> strata,
-                                      int64_t shards) {
+std::vector<std::vector<int64_t>> stratified_shards(std::vector<int64_t> samples,
+                                                    std::span<const int64_t> strata, int64_t shards) {
   // Each stratum is assigned round-robin, starting at the shard where the previous stratum ended.
   std::map<int64_t, int64_t> next_slot;
   for (const int64_t sample : samples) ++next_slot[strata[sample]];
   int64_t assigned = 0;
   for (auto& [stratum, slot] : next_slot) assigned += std::exchange(slot, assigned);
   // The shuffle keeps a pattern in the source, such as alternating speakers, from lining up with shards.
-  Generator(RandomKey().with("mixing")).shuffle(std::span(samples));
+  RandomGenerator(RandomKey().with("mixing")).shuffle(std::span(samples));
   std::vector<int32_t> shard_of(strata.size(), -1);
   for (const int64_t sample : samples) {
     shard_of[sample] = static_cast<int32_t>(next_slot[strata[sample]]++ % shards);
@@ -59,4 +59,4 @@ std::vector<bool> hold_out_by_class(std::span<const int64_t> classes, std::span<
   return held_out;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

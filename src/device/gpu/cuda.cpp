@@ -5,9 +5,9 @@
 #include <cuda_runtime_api.h>
 #include <cudnn.h>
 
+#include "device/architectures.hpp"
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/random.hpp"
-#include "dtrain/device/architectures.hpp"
 #include "dtrain/device/gpu.hpp"
 
 namespace dtrain::device::gpu {
@@ -19,7 +19,7 @@ Availability availability() {
   return {.supported = true, .visible = 0, .reason = cudaGetErrorString(status)};
 }
 
-Identity select(int index) {
+Properties select(int index) {
   cudaDeviceProp properties{};
   const cudaError_t status = cudaGetDeviceProperties(&properties, index);
   if (status != cudaSuccess) throw Error("cannot use GPU {}: {}.", index, cudaGetErrorString(status));
@@ -31,7 +31,7 @@ Identity select(int index) {
   return {.device = c10::Device(c10::kCUDA, static_cast<c10::DeviceIndex>(index)),
           .name = properties.name,
           .id = static_cast<int64_t>(digest.bits()),
-          .short_floats = properties.major >= 8};
+          .supports_bf16 = properties.major >= 8};
 }
 
 void* native_handle(c10::Stream stream) { return c10::cuda::CUDAStream(stream).stream(); }

@@ -16,11 +16,12 @@ constexpr cudaStreamCaptureMode kCaptureMode = cudaStreamCaptureModeThreadLocal;
 /// Resets LibTorch's allocator and generator, which stay in capture mode after CUDA invalidates a capture.
 void recover_from_failed_capture(c10::MempoolId_t pool) {
   std::ignore = cudaGetLastError();
-  attempt([&] { c10::cuda::CUDACachingAllocator::endAllocateToPool(c10::cuda::current_device(), pool); });
+  catch_exception(
+      [&] { c10::cuda::CUDACachingAllocator::endAllocateToPool(c10::cuda::current_device(), pool); });
   // The failed graph is never destroyed, and would otherwise hold the pool's memory for ever.
-  attempt([&] { c10::cuda::CUDACachingAllocator::releasePool(c10::cuda::current_device(), pool); });
+  catch_exception([&] { c10::cuda::CUDACachingAllocator::releasePool(c10::cuda::current_device(), pool); });
   // The random generator leaves capture mode only when a capture ends, so capture a trivial graph.
-  attempt([] {
+  catch_exception([] {
     const at::Tensor anything = at::empty({1}, at::kCUDA);
     at::cuda::CUDAGraph trivial;
     trivial.capture_begin({0, 0}, kCaptureMode);
@@ -36,12 +37,12 @@ class CudaCapture final : public Capture {
   CudaCapture& operator=(const CudaCapture&) = delete;
 
   ~CudaCapture() override {
-    if (!ended_) attempt([&] { end(); });
+    if (!ended_) catch_exception([&] { end(); });
   }
 
   void end() override {
     ended_ = true;
-    const std::exception_ptr failure = attempt([&] { graph_->capture_end(); });
+    const std::exception_ptr failure = catch_exception([&] { graph_->capture_end(); });
     if (!failure) return;
     // The pinned-memory allocator may still point at the failed graph, so the graph is leaked.
     std::ignore = graph_.release();

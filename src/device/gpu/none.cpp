@@ -9,7 +9,7 @@ Availability availability() {
           .reason = "this build has no CUDA; make one with tools/setup.sh --cuda"};
 }
 
-Identity select(int index) { throw Error("this build cannot use GPU {}.", index); }
+Properties select(int index) { throw Error("this build cannot use GPU {}.", index); }
 
 void* native_handle(c10::Stream /*stream*/) { return nullptr; }
 

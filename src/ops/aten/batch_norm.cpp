@@ -1,13 +1,13 @@
 #include <ATen/ATen.h>
 
-#include "dtrain/ops/aten.hpp"
+#include "ops/aten.hpp"
 
 namespace dtrain::ops::aten {
 
 at::Tensor batch_norm(const at::Tensor& x, const BatchNormState& state, bool training, Activation activation,
                       const at::Tensor& residual) {
   const at::Tensor y =
-      training && state.exchange != nullptr
+      training && state.reducer != nullptr
           ? sync_batch_norm(x, state)
           : at::batch_norm(x, state.weight, state.bias, state.running_mean, state.running_var,
                            training && x.numel() > x.size(1), kBatchNormMomentum, kNormEpsilon,

@@ -1,6 +1,6 @@
 #include <ATen/ATen.h>
 
-#include "dtrain/ops/aten.hpp"
+#include "ops/aten.hpp"
 
 namespace dtrain::ops::aten {
 

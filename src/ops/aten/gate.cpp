@@ -1,9 +1,9 @@
 #include <ATen/ATen.h>
 
-#include "dtrain/ops/aten.hpp"
+#include "ops/aten.hpp"
 
 namespace dtrain::ops::aten {
 
-at::Tensor gate(const at::Tensor& x, const at::Tensor& real) { return at::glu(x) * real; }
+at::Tensor masked_glu(const at::Tensor& x, const at::Tensor& real) { return at::glu(x) * real; }
 
 }  // namespace dtrain::ops::aten

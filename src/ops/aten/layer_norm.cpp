@@ -1,6 +1,6 @@
 #include <ATen/ATen.h>
 
-#include "dtrain/ops/aten.hpp"
+#include "ops/aten.hpp"
 
 namespace dtrain::ops::aten {
 
@@ -8,8 +8,8 @@ at::Tensor layer_norm(const at::Tensor& x, const at::Tensor& weight, const at::T
   return at::layer_norm(x, {x.size(-1)}, weight, bias, kNormEpsilon);
 }
 
-Normalized dropout_layer_norm(const at::Tensor& x, const at::Tensor& residual, const DropoutMask& mask,
-                              const LayerNormParameters& norm) {
+LayerNormOutput dropout_layer_norm(const at::Tensor& x, const at::Tensor& residual, const DropoutMask& mask,
+                                   const LayerNormParameters& norm) {
   const at::Tensor sum = aten::dropout(x, residual, mask, {});
   return {.sum = sum, .normalized = aten::layer_norm(sum, norm.weight, norm.bias)};
 }

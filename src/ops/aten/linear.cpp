@@ -1,7 +1,7 @@
 #include <ATen/ATen.h>
 
 #include "../padding.hpp"
-#include "dtrain/ops/aten.hpp"
+#include "ops/aten.hpp"
 
 namespace dtrain::ops::aten {
 

@@ -1,10 +1,10 @@
 #include <ATen/ATen.h>
 
-#include "dtrain/ops/aten.hpp"
+#include "ops/aten.hpp"
 
 namespace dtrain::ops::aten {
 
-at::Tensor rotate(const at::Tensor& qkv, const Turns& angles) {
+at::Tensor apply_rotary(const at::Tensor& qkv, const RotaryAngles& angles) {
   const int64_t width = qkv.size(2) / 3;
   const std::vector<at::Tensor> parts = qkv.split_with_sizes({2 * width, width}, 2);
   const at::Tensor halves = parts[0].unflatten(2, {-1, 2, angles.sines.size(1)});

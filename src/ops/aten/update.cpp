@@ -24,34 +24,35 @@ struct FusedStep {
   at::Tensor skip;
 
   void step(const at::Tensor& target, const UpdateGroup& group) const {
-    step(target, group, group.rate == 1 ? lr : lr * group.rate);
+    step(target, group, group.lr_factor == 1 ? lr : lr * group.lr_factor);
   }
 
   void step(const at::Tensor& target, const UpdateGroup& group, const at::Tensor& group_lr) const {
     const std::vector<at::Tensor> targets = slices(target, group.ranges);
     const std::vector<at::Tensor> gradients = slices(gradient, group.ranges);
-    std::vector<at::Tensor> first = slices(state.first, group.ranges);
-    if (!state.second.defined()) {
+    std::vector<at::Tensor> first = slices(state.first_moment, group.ranges);
+    if (!state.second_moment.defined()) {
       if (rule.momentum == 0) first.clear();
-      return at::_fused_sgd_(targets, gradients, first, group.decay, rule.momentum, group_lr, /*dampening=*/0,
-                             rule.nesterov, /*maximize=*/false, /*is_first_step=*/false, divisor, skip);
+      return at::_fused_sgd_(targets, gradients, first, group.weight_decay, rule.momentum, group_lr,
+                             /*dampening=*/0, rule.nesterov, /*maximize=*/false, /*is_first_step=*/false,
+                             divisor, skip);
     }
-    const std::vector<at::Tensor> second = slices(state.second, group.ranges);
+    const std::vector<at::Tensor> second = slices(state.second_moment, group.ranges);
     const std::vector<at::Tensor> steps(targets.size(), state.steps);
     if (rule.kind == UpdateRule::Kind::adamw) {
       return at::_fused_adamw_(targets, gradients, first, second, {}, steps, group_lr, rule.momentum,
-                               rule.beta2, group.decay, rule.epsilon, /*amsgrad=*/false, /*maximize=*/false,
-                               divisor, skip);
+                               rule.beta2, group.weight_decay, rule.epsilon, /*amsgrad=*/false,
+                               /*maximize=*/false, divisor, skip);
     }
     at::_fused_adam_(targets, gradients, first, second, {}, steps, group_lr, rule.momentum, rule.beta2,
-                     group.decay, rule.epsilon, /*amsgrad=*/false, /*maximize=*/false, divisor, skip);
+                     group.weight_decay, rule.epsilon, /*amsgrad=*/false, /*maximize=*/false, divisor, skip);
   }
 
   void lars() {
-    apply_decay_and_trust(gradient.div_(divisor), rule.trust);
+    apply_decay_and_trust(gradient.div_(divisor), rule.trust_coefficient);
     divisor = at::ones_like(divisor);
     for (const UpdateGroup& group : state.groups) {
-      step(state.weights, {.ranges = group.ranges, .rate = group.rate});
+      step(state.weights, {.ranges = group.ranges, .lr_factor = group.lr_factor});
     }
   }
 
@@ -61,7 +62,7 @@ struct FusedStep {
     step(direction, {.ranges = {{.begin = 0, .end = direction.numel()}}}, at::full_like(lr, -1));
     apply_decay_and_trust(direction, 1);
     for (const UpdateGroup& group : state.groups) {
-      if (group.rate != 1) at::_foreach_mul_(slices(direction, group.ranges), group.rate);
+      if (group.lr_factor != 1) at::_foreach_mul_(slices(direction, group.ranges), group.lr_factor);
     }
     state.weights.addcmul_(direction, (skip - 1) * lr);
   }
@@ -70,8 +71,9 @@ struct FusedStep {
   /// norm. Biases and norm layers' weights are not rescaled: they start at 0 or 1, so their size is no guide.
   void apply_decay_and_trust(const at::Tensor& direction, double trust) const {
     for (const UpdateGroup& group : state.groups) {
-      if (group.decay == 0) continue;
-      at::_foreach_add_(slices(direction, group.ranges), slices(state.weights, group.ranges), group.decay);
+      if (group.weight_decay == 0) continue;
+      at::_foreach_add_(slices(direction, group.ranges), slices(state.weights, group.ranges),
+                        group.weight_decay);
     }
     if (state.matrices.empty()) return;
     const std::vector<at::Tensor> steps = slices(direction, state.matrices);
@@ -82,8 +84,9 @@ struct FusedStep {
 };
 
 void update_average(const MovingAverage& average, const at::Tensor& weights, const at::Tensor& applied) {
-  average.mass.copy_(at::where(applied, (average.mass * average.decay) + 1, average.mass));
-  average.values.lerp_(weights, at::where(applied, average.mass.reciprocal(), 0));
+  average.total_weight.copy_(
+      at::where(applied, (average.total_weight * average.decay) + 1, average.total_weight));
+  average.values.lerp_(weights, at::where(applied, average.total_weight.reciprocal(), 0));
 }
 
 }  // namespace
@@ -95,13 +98,14 @@ UpdateOutcome update(const UpdateRule& rule, const UpdateState& state, const Upd
   aten::add_squares(arguments.gradient_sum, norm);
   norm.sqrt_().div_(denominator);
   const at::Tensor applied = at::isfinite(norm + arguments.must_be_finite);
-  FusedStep fused{
-      .rule = rule,
-      .state = state,
-      .gradient = arguments.gradient_sum,
-      .lr = arguments.lr,
-      .divisor = rule.clip > 0 ? denominator * ((norm + 1e-6) / rule.clip).clamp_min(1) : denominator,
-      .skip = applied.logical_not().to(at::kFloat)};
+  FusedStep fused{.rule = rule,
+                  .state = state,
+                  .gradient = arguments.gradient_sum,
+                  .lr = arguments.lr,
+                  .divisor = rule.max_grad_norm > 0
+                                 ? denominator * ((norm + 1e-6) / rule.max_grad_norm).clamp_min(1)
+                                 : denominator,
+                  .skip = applied.logical_not().to(at::kFloat)};
   state.steps.add_(applied);
   if (rule.kind == UpdateRule::Kind::lars) {
     fused.lars();

@@ -30,7 +30,7 @@ struct Heads {
   at::Tensor q;
   at::Tensor kv;
   at::Tensor weights;
-  Visibility visibility;
+  AttentionMask visibility;
   int64_t width = 0;
 
   /// The offsets of one head's first query, key, value and output in their tensors.
@@ -93,7 +93,7 @@ struct Heads {
 /// Attention on the CPU kernels. If `kv` is absent, each row of `q` holds the keys and values too.
 struct Attention : torch::autograd::Function<Attention> {
   static at::Tensor forward(Context* context, const at::Tensor& q, const std::optional<at::Tensor>& kv,
-                            int64_t count, const Visibility& visibility) {
+                            int64_t count, const AttentionMask& visibility) {
     Heads heads{.q = q,
                 .kv = kv.value_or(q),
                 .weights = {},
@@ -115,7 +115,7 @@ struct Attention : torch::autograd::Function<Attention> {
     const at::Tensor grad = grad_outputs[0].contiguous();
     const bool has_kv = saved[1].defined();
     // Backward needs no causal flag, because the saved attention weights are already masked.
-    const Visibility visibility{.lengths = saved[3]};
+    const AttentionMask visibility{.lengths = saved[3]};
     const Heads heads{.q = saved[0],
                       .kv = has_kv ? saved[1].contiguous() : saved[0],
                       .weights = saved[2],
@@ -136,7 +136,8 @@ struct Attention : torch::autograd::Function<Attention> {
 
 }  // namespace
 
-std::optional<at::Tensor> self_attention(const at::Tensor& qkv, int64_t heads, const Visibility& visibility) {
+std::optional<at::Tensor> self_attention(const at::Tensor& qkv, int64_t heads,
+                                         const AttentionMask& visibility) {
   if (!kernels_support(qkv, qkv.size(2) / 3 / heads) || qkv.size(1) > kLongestSequence) {
     return std::nullopt;
   }
@@ -144,7 +145,7 @@ std::optional<at::Tensor> self_attention(const at::Tensor& qkv, int64_t heads, c
 }
 
 std::optional<at::Tensor> attention(const at::Tensor& q, const at::Tensor& kv, int64_t heads,
-                                    const Visibility& visibility) {
+                                    const AttentionMask& visibility) {
   if (!kernels_support(q, q.size(2) / heads) || std::max(q.size(1), kv.size(1)) > kLongestSequence) {
     return std::nullopt;
   }

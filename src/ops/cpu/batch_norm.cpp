@@ -190,7 +190,7 @@ struct NormReluPool : torch::autograd::Function<NormReluPool> {
 
 std::optional<at::Tensor> batch_norm_relu_pool(const at::Tensor& x, const BatchNormState& state,
                                                bool training) {
-  if (!kernels_support(x, x.size(1)) || !can_pool(x) || (training && state.exchange != nullptr)) {
+  if (!kernels_support(x, x.size(1)) || !can_pool(x) || (training && state.reducer != nullptr)) {
     return std::nullopt;
   }
   return NormReluPool::apply(x.contiguous(kChannelsLast), state.weight, state.bias, state, training);
@@ -199,7 +199,7 @@ std::optional<at::Tensor> batch_norm_relu_pool(const at::Tensor& x, const BatchN
 std::optional<at::Tensor> batch_norm(const at::Tensor& x, const BatchNormState& state, bool training,
                                      Activation activation, const at::Tensor& residual) {
   const bool adds = residual.defined();
-  if (x.dim() != 4 || !kernels_support(x, x.size(1)) || (training && state.exchange != nullptr) ||
+  if (x.dim() != 4 || !kernels_support(x, x.size(1)) || (training && state.reducer != nullptr) ||
       (adds &&
        (activation != Activation::relu || !kernels_support(residual) || residual.sizes() != x.sizes()))) {
     return std::nullopt;

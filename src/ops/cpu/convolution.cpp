@@ -195,7 +195,7 @@ bool weight_prefers_im2col(const Patches& patches) {
 }  // namespace
 
 std::optional<at::Tensor> convolution(const at::Tensor& x, const at::Tensor& weight, int64_t stride) {
-  if (device::Autocast::product_type(x.device()) != at::kFloat || !kernels_support(x) ||
+  if (device::Autocast::matmul_dtype(x.device()) != at::kFloat || !kernels_support(x) ||
       !kernels_support(weight, weight.size(0)) || x.size(1) != weight.size(1)) {
     return std::nullopt;
   }

@@ -90,7 +90,7 @@ struct LinearCrossEntropy : torch::autograd::Function<LinearCrossEntropy> {
 
   static Gradients backward(Context* context, const Gradients& grad_outputs) {
     const Gradients saved = context->get_saved_variables();
-    const at::Tensor in_place = gradient_memory(saved[3]);
+    const at::Tensor in_place = gradient_buffer(saved[3]);
     if (in_place.defined()) in_place.addcmul_(saved[1], grad_outputs[0]);
     return {saved[0] * grad_outputs[0],
             in_place.defined() ? at::Tensor() : saved[1] * grad_outputs[0],
@@ -104,7 +104,7 @@ struct LinearCrossEntropy : torch::autograd::Function<LinearCrossEntropy> {
 
 std::optional<at::Tensor> linear_cross_entropy(const at::Tensor& x, const at::Tensor& weight,
                                                const at::Tensor& bias, const Labels& labels) {
-  if (device::Autocast::product_type(x.device()) != at::kFloat || !kernels_support(x, x.size(-1))) {
+  if (device::Autocast::matmul_dtype(x.device()) != at::kFloat || !kernels_support(x, x.size(-1))) {
     return std::nullopt;
   }
   return LinearCrossEntropy::apply(x.flatten(0, -2).contiguous(), weight.contiguous(), bias, labels,

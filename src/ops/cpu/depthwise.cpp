@@ -53,8 +53,9 @@ struct Depthwise : torch::autograd::Function<Depthwise> {
 
 }  // namespace
 
-std::optional<at::Tensor> depthwise(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
-  if (device::Autocast::product_type(x.device()) != at::kFloat || !kernels_support(x, x.size(2))) {
+std::optional<at::Tensor> depthwise_conv1d(const at::Tensor& x, const at::Tensor& weight,
+                                           const at::Tensor& bias) {
+  if (device::Autocast::matmul_dtype(x.device()) != at::kFloat || !kernels_support(x, x.size(2))) {
     return std::nullopt;
   }
   return Depthwise::apply(x, weight, bias.contiguous());

@@ -34,7 +34,7 @@ struct Gate : torch::autograd::Function<Gate> {
 
 }  // namespace
 
-std::optional<at::Tensor> gate(const at::Tensor& x, const at::Tensor& real) {
+std::optional<at::Tensor> masked_glu(const at::Tensor& x, const at::Tensor& real) {
   if (!kernels_support(x, x.size(2) / 2) || !kernels_support(real)) return std::nullopt;
   return Gate::apply(x.contiguous(), real.contiguous());
 }

@@ -62,7 +62,7 @@ struct Linear : torch::autograd::Function<Linear> {
                 .b = {floats(weight), inputs},
                 .c = {floats(dx), inputs}});
     }
-    const at::Tensor in_place = gradient_memory(weight);
+    const at::Tensor in_place = gradient_buffer(weight);
     const at::Tensor dweight = in_place.defined() ? in_place : at::empty({outputs, inputs}, x.options());
     multiply({.m = outputs,
               .n = inputs,
@@ -84,7 +84,7 @@ struct Linear : torch::autograd::Function<Linear> {
 
 std::optional<at::Tensor> linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                                  Activation activation) {
-  if (device::Autocast::product_type(x.device()) == at::kFloat && kernels_support(x, weight.size(0)) &&
+  if (device::Autocast::matmul_dtype(x.device()) == at::kFloat && kernels_support(x, weight.size(0)) &&
       kernels_support(weight, weight.size(1)) && weight.numel() <= kLargestWeight &&
       x.size(-1) == weight.size(1) && bias.defined()) {
     const bool relu = activation == Activation::relu;

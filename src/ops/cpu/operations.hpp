@@ -12,13 +12,15 @@ std::optional<at::Tensor> linear(const at::Tensor& x, const at::Tensor& weight, 
                                  Activation activation);
 std::optional<at::Tensor> linear_cross_entropy(const at::Tensor& x, const at::Tensor& weight,
                                                const at::Tensor& bias, const Labels& labels);
-std::optional<at::Tensor> depthwise(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias);
-std::optional<at::Tensor> gate(const at::Tensor& x, const at::Tensor& real);
-std::optional<at::Tensor> rotate(const at::Tensor& qkv, const Turns& angles);
+std::optional<at::Tensor> depthwise_conv1d(const at::Tensor& x, const at::Tensor& weight,
+                                           const at::Tensor& bias);
+std::optional<at::Tensor> masked_glu(const at::Tensor& x, const at::Tensor& real);
+std::optional<at::Tensor> apply_rotary(const at::Tensor& qkv, const RotaryAngles& angles);
 std::optional<at::Tensor> convolution(const at::Tensor& x, const at::Tensor& weight, int64_t stride);
-std::optional<at::Tensor> self_attention(const at::Tensor& qkv, int64_t heads, const Visibility& visibility);
+std::optional<at::Tensor> self_attention(const at::Tensor& qkv, int64_t heads,
+                                         const AttentionMask& visibility);
 std::optional<at::Tensor> attention(const at::Tensor& q, const at::Tensor& kv, int64_t heads,
-                                    const Visibility& visibility);
+                                    const AttentionMask& visibility);
 std::optional<at::Tensor> batch_norm(const at::Tensor& x, const BatchNormState& state, bool training,
                                      Activation activation, const at::Tensor& residual);
 std::optional<at::Tensor> batch_norm_relu_pool(const at::Tensor& x, const BatchNormState& state,

@@ -15,7 +15,7 @@ void in_parallel(int64_t count, int64_t parts, const std::function<void(Range, i
   parts = std::min(parts, count);
   if (parts == 1) return work({.begin = 0, .end = count}, 0);
   at::parallel_for(0, parts, 1, [&](int64_t first, int64_t end) {
-    for (int64_t part = first; part < end; ++part) work(share(count, part, parts), part);
+    for (int64_t part = first; part < end; ++part) work(split_range(count, part, parts), part);
   });
 }
 

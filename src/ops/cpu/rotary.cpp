@@ -7,7 +7,7 @@
 namespace dtrain::ops::cpu {
 namespace {
 
-at::Tensor rotated(const at::Tensor& qkv, const Turns& angles, float sign) {
+at::Tensor rotated(const at::Tensor& qkv, const RotaryAngles& angles, float sign) {
   const int64_t frames = qkv.size(1);
   const int64_t row = qkv.size(2);
   const int64_t half = angles.sines.size(1);
@@ -28,7 +28,7 @@ at::Tensor rotated(const at::Tensor& qkv, const Turns& angles, float sign) {
 }
 
 struct Rotate : torch::autograd::Function<Rotate> {
-  static at::Tensor forward(Context* context, const at::Tensor& qkv, const Turns& angles) {
+  static at::Tensor forward(Context* context, const at::Tensor& qkv, const RotaryAngles& angles) {
     context->save_for_backward({angles.cosines, angles.sines});
     return rotated(qkv, angles, 1);
   }
@@ -41,10 +41,10 @@ struct Rotate : torch::autograd::Function<Rotate> {
 
 }  // namespace
 
-std::optional<at::Tensor> rotate(const at::Tensor& qkv, const Turns& angles) {
+std::optional<at::Tensor> apply_rotary(const at::Tensor& qkv, const RotaryAngles& angles) {
   if (!kernels_support(qkv) || !kernels_support(angles.sines)) return std::nullopt;
-  return Rotate::apply(qkv.contiguous(),
-                       Turns{.cosines = angles.cosines.contiguous(), .sines = angles.sines.contiguous()});
+  return Rotate::apply(qkv.contiguous(), RotaryAngles{.cosines = angles.cosines.contiguous(),
+                                                      .sines = angles.sines.contiguous()});
 }
 
 }  // namespace dtrain::ops::cpu

@@ -2,10 +2,10 @@
 
 #include <torch/csrc/autograd/custom_function.h>
 
-#include "dtrain/ops/aten.hpp"
-#include "dtrain/ops/cpu_kernels.hpp"
 #include "dtrain/ops/gradients.hpp"
 #include "operations.hpp"
+#include "ops/aten.hpp"
+#include "ops/cpu_kernels.hpp"
 #include "parallel.hpp"
 
 namespace dtrain::ops::cpu {
@@ -20,10 +20,10 @@ constexpr auto kChannelsLast = at::MemoryFormat::ChannelsLast;
 /// Whether the CPU kernels can work on `x`, given the width of its rows.
 inline bool kernels_support(const at::Tensor& x, int64_t width = kernels::kWidthMultiple) {
   return x.is_cpu() && x.scalar_type() == at::kFloat && x.numel() > 0 &&
-         width % kernels::kWidthMultiple == 0 && kernels::chosen() != nullptr;
+         width % kernels::kWidthMultiple == 0 && kernels::selected() != nullptr;
 }
 
-inline const kernels::Kernels& kernel_set() { return *kernels::chosen(); }
+inline const kernels::Kernels& kernel_set() { return *kernels::selected(); }
 
 /// Runs a matrix multiply in parallel, with the rows of its result divided among the threads.
 void multiply(const kernels::Matmul& whole);
@@ -35,7 +35,7 @@ inline float* floats(const at::Tensor& x) { return x.defined() ? x.data_ptr<floa
 
 /// Adds `gradient` directly to a parameter's `grad`. Returns false if it must go through autograd instead.
 inline bool add_in_place(const at::Tensor& parameter, const float* gradient) {
-  const at::Tensor memory = gradient_memory(parameter);
+  const at::Tensor memory = gradient_buffer(parameter);
   if (memory.defined()) kernel_set().add(memory.numel(), gradient, floats(memory));
   return memory.defined();
 }

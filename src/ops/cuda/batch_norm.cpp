@@ -97,7 +97,7 @@ at::Tensor unchecked::batch_norm(const at::Tensor& x, const BatchNormState& stat
 
 std::optional<at::Tensor> batch_norm(const at::Tensor& x, const BatchNormState& state, bool training,
                                      Activation activation, const at::Tensor& residual) {
-  if (!training || state.exchange != nullptr || !trains_on_kernels(x) || (x.dim() != 2 && x.dim() != 4)) {
+  if (!training || state.reducer != nullptr || !trains_on_kernels(x) || (x.dim() != 2 && x.dim() != 4)) {
     return std::nullopt;
   }
   const auto [rows, channels] = pixels_of(x);

@@ -6,8 +6,8 @@
 
 #include <cmath>
 
-#include "dtrain/ops/aten.hpp"
 #include "dtrain/ops/reductions.hpp"
+#include "ops/aten.hpp"
 #include "support.hpp"
 
 namespace dtrain::ops::cuda {
@@ -131,7 +131,7 @@ void compare(const DropoutSignature& s, int64_t rows, Comparison& c) {
                  .outputs = {"the output", "the sum"},
                  .kernel =
                      [&](const Tensors& t) {
-                       const Normalized y =
+                       const LayerNormOutput y =
                            unchecked::dropout_norm(s, t[0], t[1], mask, {.weight = t[2], .bias = t[3]});
                        return outputs(y.sum, y.normalized);
                      },
@@ -184,20 +184,20 @@ UpdateState random_state(const UpdateSignature& s, int64_t size, Comparison& c) 
   const int64_t border = size / 2 / cuda_kernels::kGroupFloats * cuda_kernels::kGroupFloats;
   UpdateState state{
       .weights = c.normal({size}),
-      .first = c.normal({size}),
-      .second = s.kind == UpdateRule::Kind::sgd ? at::Tensor() : c.normal({size}).abs_().add_(0.25),
+      .first_moment = c.normal({size}),
+      .second_moment = s.kind == UpdateRule::Kind::sgd ? at::Tensor() : c.normal({size}).abs_().add_(0.25),
       .steps = at::full({}, 3, options),
-      .groups = {{.ranges = {{.begin = 0, .end = border}}, .decay = 0.25},
-                 {.ranges = {{.begin = border, .end = size}}, .rate = 0.5}}};
+      .groups = {{.ranges = {{.begin = 0, .end = border}}, .weight_decay = 0.25},
+                 {.ranges = {{.begin = border, .end = size}}, .lr_factor = 0.5}}};
   if (s.averages) {
-    state.average = {.decay = 0.75, .values = c.normal({size}), .mass = at::full({}, 2, options)};
+    state.average = {.decay = 0.75, .values = c.normal({size}), .total_weight = at::full({}, 2, options)};
   }
   return state;
 }
 
 UpdateState copy_of(UpdateState state) {
-  for (at::Tensor* tensor : {&state.weights, &state.first, &state.second, &state.steps, &state.average.values,
-                             &state.average.mass}) {
+  for (at::Tensor* tensor : {&state.weights, &state.first_moment, &state.second_moment, &state.steps,
+                             &state.average.values, &state.average.total_weight}) {
     if (tensor->defined()) *tensor = tensor->clone();
   }
   return state;
@@ -210,7 +210,7 @@ void compare(const UpdateSignature& s, int64_t most, Comparison& c) {
                         .nesterov = s.nesterov,
                         .beta2 = s.beta2,
                         .epsilon = s.epsilon,
-                        .clip = s.clips ? std::sqrt(static_cast<double>(size)) : 0};
+                        .max_grad_norm = s.clips ? std::sqrt(static_cast<double>(size)) : 0};
   const UpdateState ours = random_state(s, size, c);
   const UpdateState reference = copy_of(ours);
   const at::Tensor groups = unchecked::group_table(ours);
@@ -232,9 +232,9 @@ void compare(const UpdateSignature& s, int64_t most, Comparison& c) {
   }
   c.expect_equal("the count of steps", ours.steps, reference.steps);
   c.expect_close("a weight", ours.weights, reference.weights, kFloatTolerance);
-  c.expect_close("the first moment", ours.first, reference.first, kFloatTolerance);
-  if (ours.second.defined()) {
-    c.expect_close("the second moment", ours.second, reference.second, kFloatTolerance);
+  c.expect_close("the first moment", ours.first_moment, reference.first_moment, kFloatTolerance);
+  if (ours.second_moment.defined()) {
+    c.expect_close("the second moment", ours.second_moment, reference.second_moment, kFloatTolerance);
   }
   if (s.averages) {
     c.expect_close("the moving average", ours.average.values, reference.average.values, kFloatTolerance);

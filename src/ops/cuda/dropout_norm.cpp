@@ -131,9 +131,9 @@ std::optional<DropoutSignature> dropout_signature(const at::Tensor& x, const at:
 
 }  // namespace
 
-Normalized unchecked::dropout_norm(const DropoutSignature& signature, const at::Tensor& x,
-                                   const at::Tensor& residual, const DropoutMask& mask,
-                                   const LayerNormParameters& norm) {
+LayerNormOutput unchecked::dropout_norm(const DropoutSignature& signature, const at::Tensor& x,
+                                        const at::Tensor& residual, const DropoutMask& mask,
+                                        const LayerNormParameters& norm) {
   const Tensors outputs = DropoutNorm::apply(
       dense(x), if_defined(dense(residual)), if_defined(dense(norm.weight)), if_defined(dense(norm.bias)),
       DropoutOptions{.signature = signature, .mask = signature.rate > 0 ? mask : DropoutMask()});
@@ -151,8 +151,8 @@ std::optional<at::Tensor> dropout(const at::Tensor& x, const at::Tensor& residua
   return unchecked::dropout_norm(*signature, x, residual, mask, {}).sum;
 }
 
-std::optional<Normalized> dropout_layer_norm(const at::Tensor& x, const at::Tensor& residual,
-                                             const DropoutMask& mask, const LayerNormParameters& norm) {
+std::optional<LayerNormOutput> dropout_layer_norm(const at::Tensor& x, const at::Tensor& residual,
+                                                  const DropoutMask& mask, const LayerNormParameters& norm) {
   std::optional<DropoutSignature> signature = dropout_signature(x, residual, mask, {});
   if (!signature) return std::nullopt;
   const int64_t width = x.size(-1);
@@ -161,7 +161,7 @@ std::optional<Normalized> dropout_layer_norm(const at::Tensor& x, const at::Tens
       !are_floats(norm.bias, width, x)) {
     return std::nullopt;
   }
-  const at::ScalarType matmul_dtype = device::Autocast::product_type(x.device());
+  const at::ScalarType matmul_dtype = device::Autocast::matmul_dtype(x.device());
   if (matmul_dtype == at::kFloat && x.scalar_type() != at::kFloat) return std::nullopt;
   signature->width = width;
   signature->normalized = norm.feeds_matmul ? matmul_dtype : at::kFloat;

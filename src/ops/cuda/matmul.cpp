@@ -87,7 +87,7 @@ std::optional<LinearSignature> linear_signature(const at::Tensor& x, const at::T
       (bias.defined() && (bias.dim() != 1 || !are_floats(bias, weight.size(0), x)))) {
     return std::nullopt;
   }
-  const at::ScalarType matmul_dtype = device::Autocast::product_type(x.device());
+  const at::ScalarType matmul_dtype = device::Autocast::matmul_dtype(x.device());
   if (matmul_dtype == at::kFloat && x.scalar_type() != at::kFloat) return std::nullopt;
   return LinearSignature{.inputs = weight.size(1),
                          .outputs = weight.size(0),

@@ -18,8 +18,8 @@ std::optional<at::Tensor> linear_cross_entropy(const at::Tensor& x, const at::Te
                                                const at::Tensor& bias, const Labels& labels);
 std::optional<at::Tensor> dropout(const at::Tensor& x, const at::Tensor& residual, const DropoutMask& mask,
                                   const BeforeDropout& first);
-std::optional<Normalized> dropout_layer_norm(const at::Tensor& x, const at::Tensor& residual,
-                                             const DropoutMask& mask, const LayerNormParameters& norm);
+std::optional<LayerNormOutput> dropout_layer_norm(const at::Tensor& x, const at::Tensor& residual,
+                                                  const DropoutMask& mask, const LayerNormParameters& norm);
 std::optional<at::Tensor> batch_norm(const at::Tensor& x, const BatchNormState& state, bool training,
                                      Activation activation, const at::Tensor& residual);
 std::optional<UpdateOutcome> update(const UpdateRule& rule, const UpdateState& state,
@@ -39,8 +39,9 @@ at::Tensor linear(const LinearSignature& signature, const at::Tensor& x, const a
 at::Tensor linear_cross_entropy(const LinearSignature& signature, const at::Tensor& x,
                                 const at::Tensor& weight, const at::Tensor& bias, const Labels& labels);
 /// The result's `normalized` is undefined if the signature has no LayerNorm.
-Normalized dropout_norm(const DropoutSignature& signature, const at::Tensor& x, const at::Tensor& residual,
-                        const DropoutMask& mask, const LayerNormParameters& norm);
+LayerNormOutput dropout_norm(const DropoutSignature& signature, const at::Tensor& x,
+                             const at::Tensor& residual, const DropoutMask& mask,
+                             const LayerNormParameters& norm);
 at::Tensor batch_norm(const at::Tensor& x, const BatchNormState& state, Activation activation,
                       const at::Tensor& residual);
 at::Tensor group_table(const UpdateState& state);

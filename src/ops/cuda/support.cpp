@@ -59,7 +59,7 @@ cuda_kernels::Values values_of(const at::Tensor& x) {
   return {.data = floats(x), .type = Type::f32};
 }
 
-ParameterGradient::ParameterGradient(const at::Tensor& parameter) : memory(gradient_memory(parameter)) {
+ParameterGradient::ParameterGradient(const at::Tensor& parameter) : memory(gradient_buffer(parameter)) {
   if (memory.defined() || !parameter.defined() || !parameter.requires_grad()) return;
   memory = returned = at::zeros(parameter.sizes(), parameter.options());
 }

@@ -4,8 +4,8 @@
 
 #include "dtrain/device/autocast.hpp"
 #include "dtrain/device/gpu.hpp"
-#include "dtrain/ops/cuda_kernels.hpp"
 #include "operations.hpp"
+#include "ops/cuda_kernels.hpp"
 
 namespace dtrain::ops::cuda {
 

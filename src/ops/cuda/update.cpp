@@ -13,7 +13,7 @@ UpdateSignature update_signature(const UpdateRule& rule, const UpdateState& stat
           .nesterov = rule.nesterov,
           .beta2 = rule.beta2,
           .epsilon = rule.epsilon,
-          .clips = rule.clip > 0,
+          .clips = rule.max_grad_norm > 0,
           .averages = state.average.values.defined()};
 }
 
@@ -36,8 +36,8 @@ at::Tensor unchecked::group_table(const UpdateState& state) {
   for (const UpdateGroup& group : state.groups) {
     for (const Range& range : group.ranges) {
       std::fill(entries + (range.begin / kGroupFloats), entries + ceil_div(range.end, kGroupFloats),
-                cuda_kernels::Group{.decay = static_cast<float>(group.decay),
-                                    .rate = static_cast<float>(group.rate)});
+                cuda_kernels::Group{.weight_decay = static_cast<float>(group.weight_decay),
+                                    .lr_factor = static_cast<float>(group.lr_factor)});
     }
   }
   return table.to(state.weights.device());
@@ -49,7 +49,7 @@ at::Tensor prepare_update(const UpdateRule& rule, const UpdateState& state) {
       weights.numel() == 0 || weights.numel() % kGroupFloats != 0) {
     return {};
   }
-  for (const at::Tensor& flat : {weights, state.first, state.second, state.average.values}) {
+  for (const at::Tensor& flat : {weights, state.first_moment, state.second_moment, state.average.values}) {
     if (!is_arena(flat, weights)) return {};
   }
   KernelState::get().updates[update_signature(rule, state)] = weights.numel();
@@ -62,34 +62,35 @@ UpdateOutcome unchecked::update(const UpdateRule& rule, const UpdateState& state
   const MovingAverage average = state.average.values.defined() ? state.average : MovingAverage();
   UpdateOutcome outcome{.grad_norm = at::empty_like(count), .applied = at::empty_like(count, at::kBool)};
   const at::Tensor scratch = new_floats(cuda_kernels::kSquaresScratch, count);
-  launch("dtrain::update",
-         {.reads = {groups, count, arguments.lr, arguments.must_be_finite, arguments.loss_scale},
-          .writes = {state.weights, arguments.gradient_sum, state.first, state.second, state.steps,
-                     average.values, average.mass, outcome.grad_norm, outcome.applied, scratch}},
-         launchers().update,
-         {.rule = kernel_rule(rule.kind).value_or(cuda_kernels::Rule::sgd),
-          .size = state.weights.numel(),
-          .weights = floats(state.weights),
-          .gradient = floats(arguments.gradient_sum),
-          .first = floats(state.first),
-          .second = floats(state.second),
-          .groups = static_cast<const cuda_kernels::Group*>(groups.const_data_ptr()),
-          .beta1 = rule.momentum,
-          .beta2 = rule.beta2,
-          .epsilon = static_cast<float>(rule.epsilon),
-          .nesterov = rule.nesterov,
-          .clip = static_cast<float>(rule.clip),
-          .lr = floats(arguments.lr),
-          .denominator = floats(count),
-          .loss_scale = floats(arguments.loss_scale),
-          .must_be_finite = floats(arguments.must_be_finite),
-          .steps = floats(state.steps),
-          .norm = floats(outcome.grad_norm),
-          .applied = outcome.applied.data_ptr<bool>(),
-          .mass = floats(average.mass),
-          .average_decay = static_cast<float>(average.decay),
-          .average = floats(average.values),
-          .scratch = floats(scratch)});
+  launch(
+      "dtrain::update",
+      {.reads = {groups, count, arguments.lr, arguments.must_be_finite, arguments.loss_scale},
+       .writes = {state.weights, arguments.gradient_sum, state.first_moment, state.second_moment, state.steps,
+                  average.values, average.total_weight, outcome.grad_norm, outcome.applied, scratch}},
+      launchers().update,
+      {.rule = kernel_rule(rule.kind).value_or(cuda_kernels::Rule::sgd),
+       .size = state.weights.numel(),
+       .weights = floats(state.weights),
+       .gradient = floats(arguments.gradient_sum),
+       .first_moment = floats(state.first_moment),
+       .second_moment = floats(state.second_moment),
+       .groups = static_cast<const cuda_kernels::Group*>(groups.const_data_ptr()),
+       .beta1 = rule.momentum,
+       .beta2 = rule.beta2,
+       .epsilon = static_cast<float>(rule.epsilon),
+       .nesterov = rule.nesterov,
+       .max_grad_norm = static_cast<float>(rule.max_grad_norm),
+       .lr = floats(arguments.lr),
+       .denominator = floats(count),
+       .loss_scale = floats(arguments.loss_scale),
+       .must_be_finite = floats(arguments.must_be_finite),
+       .steps = floats(state.steps),
+       .norm = floats(outcome.grad_norm),
+       .applied = outcome.applied.data_ptr<bool>(),
+       .total_weight = floats(average.total_weight),
+       .average_decay = static_cast<float>(average.decay),
+       .average = floats(average.values),
+       .scratch = floats(scratch)});
   return outcome;
 }
 

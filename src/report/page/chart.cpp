@@ -5,7 +5,7 @@
 
 #include "dtrain/core/arithmetic.hpp"
 
-namespace dtrain::page {
+namespace dtrain::report::page {
 namespace {
 
 constexpr double kHeight = 190;
@@ -23,7 +23,7 @@ std::vector<Point> downsample(std::vector<Point> points) {
   const int64_t count = std::min(std::ssize(points), kMaxPoints);
   std::vector<Point> fewer(count);
   for (int64_t i = 0; i < count; ++i) {
-    const Range part = share(std::ssize(points), i, count);
+    const Range part = split_range(std::ssize(points), i, count);
     for (int64_t k = part.begin; k < part.end; ++k) {
       fewer[i].x += points[k].x / static_cast<double>(part.size());
       fewer[i].y += points[k].y / static_cast<double>(part.size());
@@ -143,4 +143,4 @@ Html Chart::draw() const {
       width, kHeight, x_label, marks);
 }
 
-}  // namespace dtrain::page
+}  // namespace dtrain::report::page

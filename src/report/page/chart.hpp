@@ -5,7 +5,7 @@
 
 #include "html.hpp"
 
-namespace dtrain::page {
+namespace dtrain::report::page {
 
 struct Point {
   double x = 0;
@@ -34,4 +34,4 @@ struct Chart {
   [[nodiscard]] Html draw() const;
 };
 
-}  // namespace dtrain::page
+}  // namespace dtrain::report::page

@@ -5,22 +5,22 @@
 #include "chart.hpp"
 #include "sections.hpp"
 
-namespace dtrain::page {
+namespace dtrain::report::page {
 namespace {
 
-using XValue = std::function<double(const Record::Moment&)>;
+using XValue = std::function<double(const RunLog::Progress&)>;
 
-std::vector<Point> training_points(const Record& run, double Record::Steps::* field, const XValue& x_of) {
+std::vector<Point> training_points(const RunLog& run, double RunLog::StepEvent::* field, const XValue& x_of) {
   std::vector<Point> points;
   points.reserve(run.steps.size());
-  for (const Record::Steps& steps : run.steps) points.push_back({.x = x_of(steps.at), .y = steps.*field});
+  for (const RunLog::StepEvent& steps : run.steps) points.push_back({.x = x_of(steps.at), .y = steps.*field});
   return points;
 }
 
-std::vector<Point> validation_points(const Record& run, const std::string& set, const std::string& score,
+std::vector<Point> validation_points(const RunLog& run, const std::string& set, const std::string& score,
                                      const XValue& x_of) {
   std::vector<Point> points;
-  for (const Record::Validation& validation : run.validations) {
+  for (const RunLog::Validation& validation : run.validations) {
     if (validation.set == set) points.push_back({.x = x_of(validation.at), .y = validation.score(score)});
   }
   return points;
@@ -28,9 +28,9 @@ std::vector<Point> validation_points(const Record& run, const std::string& set, 
 
 /// Returns the metrics to chart, with valid.metric first. Any other metric that is always 0 or always 1, as
 /// cut_short or top5 may be, is left out.
-std::vector<std::string> metrics_of(const Record& run) {
+std::vector<std::string> metrics_of(const RunLog& run) {
   std::map<std::string, std::set<double>> values;
-  for (const Record::Validation& validation : run.validations) {
+  for (const RunLog::Validation& validation : run.validations) {
     for (const auto& [name, value] : validation.scores) {
       if (std::isfinite(value) && name != "loss") values[name].insert(value);
     }
@@ -46,10 +46,10 @@ std::vector<std::string> metrics_of(const Record& run) {
 
 }  // namespace
 
-Html run_charts(const Record& run) {
-  const XValue by_step = [](const Record::Moment& at) { return static_cast<double>(at.step); };
+Html run_charts(const RunLog& run) {
+  const XValue by_step = [](const RunLog::Progress& at) { return static_cast<double>(at.step); };
   std::set<std::string> sets;
-  for (const Record::Validation& validation : run.validations) sets.insert(validation.set);
+  for (const RunLog::Validation& validation : run.validations) sets.insert(validation.set);
   const auto with_sets = [&](Chart chart, const std::string& score) {
     int colour = 1;
     for (const std::string& set : sets) {
@@ -59,21 +59,21 @@ Html run_charts(const Record& run) {
     }
     return chart;
   };
-  const auto of_training = [&](const char* title, double Record::Steps::* field, bool may_be_log) {
+  const auto of_training = [&](const char* title, double RunLog::StepEvent::* field, bool may_be_log) {
     return Chart{.title = title,
                  .x_label = "step",
                  .series = {{.name = "training", .points = training_points(run, field, by_step)}},
                  .may_be_log = may_be_log,
                  .from_zero = !may_be_log};
   };
-  Html charts = with_sets(of_training("Loss", &Record::Steps::loss, true), "loss").draw();
+  Html charts = with_sets(of_training("Loss", &RunLog::StepEvent::loss, true), "loss").draw();
   for (const std::string& name : metrics_of(run)) {
     charts += with_sets({.title = name, .x_label = "step"}, name).draw();
   }
-  charts += of_training("Learning rate", &Record::Steps::lr, false).draw();
-  charts += of_training("Samples per second", &Record::Steps::samples_per_s, false).draw();
-  charts += of_training("Gradient norm", &Record::Steps::grad_norm, true).draw();
-  charts += of_training("Gradient noise scale", &Record::Steps::noise_scale, true).draw();
+  charts += of_training("Learning rate", &RunLog::StepEvent::lr, false).draw();
+  charts += of_training("Samples per second", &RunLog::StepEvent::samples_per_s, false).draw();
+  charts += of_training("Gradient norm", &RunLog::StepEvent::grad_norm, true).draw();
+  charts += of_training("Gradient noise scale", &RunLog::StepEvent::noise_scale, true).draw();
   return html("<div class='charts'>\n{}</div>\n", charts);
 }
 
@@ -89,8 +89,8 @@ Html comparison_charts(const Comparison& comparison) {
   if (longest > 600) unit = {"minutes", 60};
   if (longest > 36000) unit = {"hours", 3600};
   const std::vector<std::pair<std::string, XValue>> axes = {
-      {"samples seen", [](const Record::Moment& at) { return at.samples; }},
-      {"wall time, in " + unit.first, [&](const Record::Moment& at) { return at.seconds / unit.second; }}};
+      {"samples seen", [](const RunLog::Progress& at) { return at.samples; }},
+      {"wall time, in " + unit.first, [&](const RunLog::Progress& at) { return at.seconds / unit.second; }}};
 
   Html charts;
   const auto overlay = [&](const std::string& title, bool may_be_log, const auto& points_of) {
@@ -104,20 +104,20 @@ Html comparison_charts(const Comparison& comparison) {
       charts += chart.draw();
     }
   };
-  overlay("Training loss", true, [](const Record& run, const XValue& x_of) {
-    return training_points(run, &Record::Steps::loss, x_of);
+  overlay("Training loss", true, [](const RunLog& run, const XValue& x_of) {
+    return training_points(run, &RunLog::StepEvent::loss, x_of);
   });
   if (comparison.metric != "loss") {
-    overlay("Validation " + comparison.metric, false, [&](const Record& run, const XValue& x_of) {
+    overlay("Validation " + comparison.metric, false, [&](const RunLog& run, const XValue& x_of) {
       return validation_points(run, "", comparison.metric, x_of);
     });
   }
   overlay("Validation loss", true,
-          [](const Record& run, const XValue& x_of) { return validation_points(run, "", "loss", x_of); });
-  overlay("Learning rate", false, [](const Record& run, const XValue& x_of) {
-    return training_points(run, &Record::Steps::lr, x_of);
+          [](const RunLog& run, const XValue& x_of) { return validation_points(run, "", "loss", x_of); });
+  overlay("Learning rate", false, [](const RunLog& run, const XValue& x_of) {
+    return training_points(run, &RunLog::StepEvent::lr, x_of);
   });
   return html("<ul class='legend'>{}</ul><div class='charts pairs'>\n{}</div>\n", legend, charts);
 }
 
-}  // namespace dtrain::page
+}  // namespace dtrain::report::page

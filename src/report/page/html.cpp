@@ -1,6 +1,6 @@
 #include "html.hpp"
 
-namespace dtrain::page {
+namespace dtrain::report::page {
 
 std::string escaped(std::string_view text) {
   std::string safe;
@@ -25,4 +25,4 @@ Html table_of(const TextTable& table) {
 
 Html legend_entry(int colour, std::string_view name) { return html("<li class='c{}'>{}</li>", colour, name); }
 
-}  // namespace dtrain::page
+}  // namespace dtrain::report::page

@@ -6,9 +6,9 @@
 #include <string_view>
 #include <type_traits>
 
-#include "dtrain/core/table.hpp"
+#include "dtrain/core/text_table.hpp"
 
-namespace dtrain::page {
+namespace dtrain::report::page {
 
 /// Text that is already HTML. `html` inserts it as it is, and escapes every other string.
 struct Html {
@@ -49,4 +49,4 @@ constexpr int kColours = 8;
 /// Returns the text of style.css, which the build embeds in the program.
 std::string_view style();
 
-}  // namespace dtrain::page
+}  // namespace dtrain::report::page

@@ -6,7 +6,7 @@
 #include "dtrain/report/summary.hpp"
 #include "sections.hpp"
 
-namespace dtrain::page {
+namespace dtrain::report::page {
 namespace {
 
 constexpr size_t kMaxWarningsShown = 50;
@@ -26,56 +26,56 @@ Html findings_of(const Comparison& comparison) {
   return html("<section id='findings'><h2>Findings</h2>\n{}</section>\n", cards);
 }
 
-Html headline_of(const Record& run) {
-  const Record::Launch& last = run.launches.back();
+Html headline_of(const RunLog& run) {
+  const RunLog::Launch& last = run.launches.back();
   Html figures;
   const auto figure = [&](const std::string& name, const std::string& value) {
     figures += html("<div><dt>{}</dt><dd>{}</dd></div>", name, value);
   };
-  if (const Record::Validation* best = run.best()) {
+  if (const RunLog::Validation* best = run.best()) {
     figure(fmt::format("best {}, at step {}", run.metric, with_commas(best->at.step)),
-           figure_text(best->score(run.metric)));
+           number_text(best->score(run.metric)));
   }
-  if (!run.steps.empty()) figure("training loss", figure_text(run.steps.back().loss));
+  if (!run.steps.empty()) figure("training loss", number_text(run.steps.back().loss));
   figure("samples seen", with_commas(std::llround(run.end().samples)));
   figure("global batch", with_commas(last.global_batch));
-  figure("peak learning rate", figure_text(last.peak_lr));
+  figure("peak learning rate", number_text(last.peak_lr));
   figure("parameters", with_commas(last.parameters));
   return html("<p class='faint'>{}</p><p>{}</p><dl class='figures'>{}</dl>\n", outcome_text(run), last.error,
               figures);
 }
 
 /// Lists the run's warnings, each once, leaving out those that are also shown as findings.
-Html warnings_of(const Record& run) {
+Html warnings_of(const RunLog& run) {
   const std::vector<Finding> findings = diagnose(run);
   std::set<std::string> shown;
   Html items;
-  for (const Record::Warning& warning : run.warnings) {
+  for (const RunLog::Warning& warning : run.warnings) {
     if (std::ranges::count(findings, warning.kind, &Finding::kind) > 0) continue;
     if (shown.size() == kMaxWarningsShown || !shown.insert(warning.message).second) continue;
     items += html("<p><code>{}</code> {}</p>\n", warning.kind, warning.message);
   }
   if (run.unreadable_lines > 0) {
     items += html("<p>Left out: {} of metrics.jsonl that could not be read.</p>\n",
-                  counted(run.unreadable_lines, "line"));
+                  pluralize(run.unreadable_lines, "line"));
   }
   return items.markup.empty() ? items
                               : html("<h2>Warnings during the run</h2><div class='card'>{}</div>\n", items);
 }
 
-Html body_of_one(const Record& run, const Comparison& alone) {
+Html body_of_one(const RunLog& run, const Comparison& alone) {
   Html body = headline_of(run);
   body += findings_of(alone);
   body += html("<h2>Learning</h2>\n{}", run_charts(run));
-  const Record::Launch& timed = run.timed_launch();
+  const RunLog::Launch& timed = run.timed_launch();
   body += html("<h2>Time{}</h2>\n{}", timed_launch_text(run), time_by_rank(timed));
   if (timed.buckets.size() > 1 || (!timed.buckets.empty() && timed.buckets[0].edge > 1)) {
     body += html("<h2>Buckets</h2>\n{}", table_of(bucket_table(timed.buckets)));
-    if (timed.by_rank) {
+    if (timed.has_rank_times) {
       body += html(
           "<p class='faint'>The table assumes that every sample is padded to its bucket's longest length. In "
           "the actual batches, {} was padding, and all lanes had the same bucket in {} of the steps.</p>\n",
-          percent_text(timed.account.padding(), 1), percent_text(timed.account.same_bucket));
+          percent_text(timed.times.padding(), 1), percent_text(timed.times.same_bucket));
     }
   }
   body += warnings_of(run);
@@ -97,7 +97,7 @@ Html body_of_many(const Comparison& comparison) {
   for (const Comparison::Row& row : comparison.rows) keys.rows[0].push_back(row.name);
   for (const std::string& key : comparison.keys) {
     keys.rows.push_back({key});
-    for (const Comparison::Row& row : comparison.rows) keys.rows.back().push_back(row.run->key(key));
+    for (const Comparison::Row& row : comparison.rows) keys.rows.back().push_back(row.run->config_value(key));
   }
   body += html("<section id='keys'><h2>Keys that differ</h2>{}</section>\n",
                comparison.keys.empty() ? html("<p>None.</p>") : table_of(keys));
@@ -105,19 +105,20 @@ Html body_of_many(const Comparison& comparison) {
 }
 
 }  // namespace
-}  // namespace dtrain::page
+}  // namespace dtrain::report::page
 
-std::string dtrain::render_page(std::span<const Record> runs) {
+std::string dtrain::report::render_page(std::span<const RunLog> runs) {
   const Comparison comparison(runs);
-  const std::string title = runs.size() == 1 ? runs[0].name : counted(std::ssize(runs), "run");
-  return page::html(
+  const std::string title = runs.size() == 1 ? runs[0].name : pluralize(std::ssize(runs), "run");
+  return dtrain::report::page::html(
              "<!DOCTYPE html>\n<html lang='en'><head><meta charset='utf-8'>\n"
              "<meta http-equiv='Content-Security-Policy' content=\"default-src 'none'; "
              "style-src 'unsafe-inline'\">\n"
              "<meta name='viewport' content='width=device-width, initial-scale=1'>\n"
              "<title>{0} · dtrain</title>\n<style>\n{1}</style></head>\n"
              "<body><main><h1>{0}</h1>\n{2}</main></body></html>\n",
-             title, page::Html{std::string(page::style())},
-             runs.size() == 1 ? page::body_of_one(runs[0], comparison) : page::body_of_many(comparison))
+             title, dtrain::report::page::Html{std::string(dtrain::report::page::style())},
+             runs.size() == 1 ? dtrain::report::page::body_of_one(runs[0], comparison)
+                              : dtrain::report::page::body_of_many(comparison))
       .markup;
 }

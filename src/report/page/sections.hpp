@@ -3,15 +3,15 @@
 #include "dtrain/report/comparison.hpp"
 #include "html.hpp"
 
-namespace dtrain::page {
+namespace dtrain::report::page {
 
 /// Charts one run's loss, metrics, learning rate, throughput and gradient statistics by step.
-Html run_charts(const Record& run);
+Html run_charts(const RunLog& run);
 /// Overlays several runs' losses, metric and learning rates, both by samples seen and by wall time.
 Html comparison_charts(const Comparison& comparison);
 
 /// Both functions draw stacked bars of the time in each phase: one bar for each rank, or for each run.
-Html time_by_rank(const Record::Launch& launch);
+Html time_by_rank(const RunLog::Launch& launch);
 Html time_by_run(const Comparison& comparison);
 
-}  // namespace dtrain::page
+}  // namespace dtrain::report::page

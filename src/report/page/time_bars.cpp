@@ -4,21 +4,21 @@
 #include "dtrain/report/summary.hpp"
 #include "sections.hpp"
 
-namespace dtrain::page {
+namespace dtrain::report::page {
 namespace {
 
 constexpr size_t kMaxRanksShown = 16;
 /// The colour of each phase, in the order of Phase. Computing is blue, and waiting for other ranks is red.
-constexpr std::array<int, kPhases.size()> kPhaseColours = {1, 0, 3, 4, 5, 2, 6, 9, 8};
+constexpr std::array<int, telemetry::kPhases.size()> kPhaseColours = {1, 0, 3, 4, 5, 2, 6, 9, 8};
 
-int colour_of(Phase phase) { return kPhaseColours.at(static_cast<size_t>(phase)); }
+int colour_of(telemetry::Phase phase) { return kPhaseColours.at(static_cast<size_t>(phase)); }
 
-Html bar_of(const std::string& name, const PhaseSeconds& seconds, double longest) {
+Html bar_of(const std::string& name, const telemetry::PhaseSeconds& seconds, double longest) {
   Html parts;
-  for (const Phase phase : kPhases) {
+  for (const telemetry::Phase phase : telemetry::kPhases) {
     if (!(seconds[phase] > 0)) continue;
     parts += html("<span class='c{}' style='width:{:.2f}%' title='{}: {:.2f} s, {}'></span>",
-                  colour_of(phase), 100 * seconds[phase] / longest, name_of(phase), seconds[phase],
+                  colour_of(phase), 100 * seconds[phase] / longest, telemetry::name_of(phase), seconds[phase],
                   percent_text(seconds[phase] / seconds.total(), 1));
   }
   return html("<span>{}</span><div class='bar'>{}</div><span class='faint'>{}</span>\n", name, parts,
@@ -34,30 +34,31 @@ Html card_of(const Html& legend, const Html& bars, const std::string& note) {
 
 }  // namespace
 
-Html time_by_rank(const Record::Launch& launch) {
-  const std::vector<Account::Rank>& ranks = launch.account.ranks;
-  const PhaseSeconds mean = launch.account.mean();
+Html time_by_rank(const RunLog::Launch& launch) {
+  const std::vector<telemetry::TimeBreakdown::Rank>& ranks = launch.times.ranks;
+  const telemetry::PhaseSeconds mean = launch.times.mean();
   Html legend;
-  for (const Phase phase : kPhases) {
-    legend += legend_entry(colour_of(phase),
-                           fmt::format("{} {}", name_of(phase), percent_text(mean[phase] / mean.total(), 1)));
+  for (const telemetry::Phase phase : telemetry::kPhases) {
+    legend += legend_entry(colour_of(phase), fmt::format("{} {}", telemetry::name_of(phase),
+                                                         percent_text(mean[phase] / mean.total(), 1)));
   }
   double longest = 0;
-  for (const Account::Rank& rank : ranks) longest = std::max(longest, rank.seconds.total());
+  for (const telemetry::TimeBreakdown::Rank& rank : ranks) longest = std::max(longest, rank.seconds.total());
   Html bars = bar_of("all ranks", mean, longest);
-  if (!launch.by_rank) {
+  if (!launch.has_rank_times) {
     return card_of(legend, bars, "This launch has not logged each rank's times, so start-up is not counted.");
   }
 
   std::vector<size_t> shown(ranks.size() > 1 ? ranks.size() : 0);
   std::iota(shown.begin(), shown.end(), 0);
-  std::string note = norm_text(launch.account);
+  std::string note = sync_norm_text(launch.times);
   if (shown.size() > kMaxRanksShown) {
-    std::ranges::stable_sort(shown, {}, [&](size_t rank) { return ranks[rank].seconds[Phase::wait]; });
+    std::ranges::stable_sort(shown, {},
+                             [&](size_t rank) { return ranks[rank].seconds[telemetry::Phase::wait]; });
     shown.erase(shown.begin() + kMaxRanksShown - 4, shown.end() - 4);
     note += fmt::format(
         " Of {}, these are the {} that waited least, which are the slowest, and the 4 that waited most.",
-        counted(std::ssize(ranks), "rank"), kMaxRanksShown - 4);
+        pluralize(std::ssize(ranks), "rank"), kMaxRanksShown - 4);
   }
   for (const size_t rank : shown) {
     bars += bar_of(fmt::format("rank {} on {}", rank, ranks[rank].host), ranks[rank].seconds, longest);
@@ -67,12 +68,13 @@ Html time_by_rank(const Record::Launch& launch) {
 
 Html time_by_run(const Comparison& comparison) {
   Html legend;
-  for (const Phase phase : kPhases) legend += legend_entry(colour_of(phase), name_of(phase));
-  std::vector<PhaseSeconds> totals;
+  for (const telemetry::Phase phase : telemetry::kPhases)
+    legend += legend_entry(colour_of(phase), telemetry::name_of(phase));
+  std::vector<telemetry::PhaseSeconds> totals;
   double longest = 0;
   for (const Comparison::Row& row : comparison.rows) {
-    PhaseSeconds& total = totals.emplace_back();
-    for (const Record::Launch& launch : row.run->launches) total += launch.account.mean();
+    telemetry::PhaseSeconds& total = totals.emplace_back();
+    for (const RunLog::Launch& launch : row.run->launches) total += launch.times.mean();
     longest = std::max(longest, total.total());
   }
   Html bars;
@@ -80,4 +82,4 @@ Html time_by_run(const Comparison& comparison) {
   return card_of(legend, bars, "");
 }
 
-}  // namespace dtrain::page
+}  // namespace dtrain::report::page

@@ -2,12 +2,12 @@
 
 #include "dtrain/run/config/plugins.hpp"
 
-namespace dtrain {
+namespace dtrain::run {
 namespace {
 
 constexpr int64_t kDefaultBatchSize = 32;
 
-void check_is_time(std::string_view key, const Span& span) {
+void check_is_time(std::string_view key, const Duration& span) {
   if (!span.is_time()) throw InputError("{} cannot be {}: write a time, as in 10min.", key, span.str());
 }
 
@@ -27,12 +27,12 @@ void choose_model(ModelConfig& model, const TaskKind& task) {
 
 /// Refuses a key that would have no effect, given the other keys.
 void check_keys_agree(const Config& config) {
-  const BucketConfig& bucket = config.bucket;
+  const sampling::BucketConfig& bucket = config.bucket;
   if (!config.model.fresh.empty() && config.model.init.empty()) {
     throw InputError(
         "model.fresh is set, but with no model.init all weights are fresh. Give both, or neither.");
   }
-  if (bucket.count && !bucket.given_edges().empty()) {
+  if (bucket.count && !bucket.listed_edges().empty()) {
     throw InputError(
         "bucket.edges lists the buckets, so bucket.count cannot choose them. Give --bucket.count auto.");
   }
@@ -49,16 +49,17 @@ void check_keys_agree(const Config& config) {
 
 }  // namespace
 
-Keys Config::keys(const std::string& help_flag) {
-  Keys keys(help_flag);
+config::Keys Config::keys(const std::string& help_flag) {
+  config::Keys keys(help_flag);
   std::vector<std::string> tasks;
   for (const TaskKind& known : task_kinds()) tasks.push_back(known.name);
-  keys.add("task", task, "what to learn").one_of(tasks).resume(OnResume::fixed);
-  keys.add_list("plugin", plugins, "shared libraries with more models and tasks").resume(OnResume::free);
+  keys.add("task", task, "what to learn").one_of(tasks).resume(config::OnResume::fixed);
+  keys.add_list("plugin", plugins, "shared libraries with more models and tasks")
+      .resume(config::OnResume::free);
   std::apply([&](auto&... section) { (section.declare(keys), ...); },
              std::tie(model, data, image, augment, batch, bucket, loss, optim, reduce, scale, schedule, valid,
                       run, checkpoint, log));
-  declare_kinds(task_kinds(), keys, of_tasks);
+  config::declare_kinds(task_kinds(), keys, task_settings);
   return keys;
 }
 
@@ -72,7 +73,7 @@ void Config::resolve() {
   if (data.train.empty()) {
     throw InputError("data.train is not set. Give --data.train with a folder of shards, or one HDF5 file.");
   }
-  const ConfiguredTask configured = configured_task();
+  const tasks::ConfiguredTask configured = configured_task();
   configured.check_keys(batch, bucket);
   check_keys_agree(*this);
   if (batch.budget() == 0) batch.size = kDefaultBatchSize;
@@ -106,7 +107,7 @@ std::string Config::ini() const {
   return saved.keys().ini();
 }
 
-Config Config::from_settings(const Settings& settings) {
+Config Config::from_settings(const config::Settings& settings) {
   use_plugins(settings);
   Config config;
   config.keys().apply(settings);
@@ -119,9 +120,13 @@ int64_t Config::bytes_per_gradient() const {
   return reduce.precision == "bf16" ? sizeof(uint16_t) : sizeof(float);
 }
 
-ConfiguredTask Config::configured_task() const {
-  const TaskSetup setup{
-      .model = model, .augment = augment, .image = image, .loss = loss, .seed = run.seed, .own = of_tasks};
+tasks::ConfiguredTask Config::configured_task() const {
+  const TaskSetup setup{.model = model,
+                        .augment = augment,
+                        .image = image,
+                        .loss = loss,
+                        .seed = run.seed,
+                        .own = task_settings};
   return {task, data, setup};
 }
 
@@ -130,8 +135,8 @@ PlanOptions Config::plan_options() const {
           .bucket = bucket,
           .schedule = schedule,
           .scale = scale,
-          .scaling = scale_rate(scale, optim.lr, optimizer_kind(optim.name).is_like_sgd,
-                                batch.lanes.value_or(1) * batch.budget()),
+          .scaling = schedule::scale_lr(scale, optim.lr, optim::optimizer_kind(optim.name).is_like_sgd,
+                                        batch.lanes.value_or(1) * batch.budget()),
           .optimizer = optim.name,
           .seed = run.seed};
 }
@@ -153,11 +158,11 @@ RankingRule Config::ranking_rule() const {
   return rule;
 }
 
-EvaluatorOptions Config::evaluator_options() const {
+step::EvaluatorOptions Config::evaluator_options() const {
   return {.kind = configured_task().kind_in_evaluation(),
           .batch = batch,
           .prefetch = data.prefetch,
           .workers = data.workers};
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::run

@@ -6,9 +6,9 @@
 
 #include "dtrain/config/settings.hpp"
 #include "dtrain/core/error.hpp"
-#include "dtrain/core/library.hpp"
+#include "dtrain/io/shared_library.hpp"
 
-namespace dtrain {
+namespace dtrain::run {
 namespace {
 
 template <class Function>
@@ -25,17 +25,17 @@ Function* function_in(void* library, const char* name, const fs::path& path) {
 
 }  // namespace
 
-void use_plugins(const Settings& settings) {
+void use_plugins(const config::Settings& settings) {
   // The set is static because a loaded library stays in the process.
   static std::set<void*> loaded;
-  const Setting* setting = last_setting(settings, "plugin");
+  const config::Setting* setting = config::last_setting(settings, "plugin");
   if (setting == nullptr || !loaded.empty()) return;
   std::vector<fs::path> paths;
-  Keys keys;
+  config::Keys keys;
   keys.add_list("plugin", paths, "");
   keys.apply({*setting});
   for (const fs::path& path : paths) {
-    void* library = load_library(path, "plugin");
+    void* library = io::load_library(path, "plugin");
     const std::string_view built_for = function_in<const char*()>(library, "dtrain_plugin_interface", path)();
     if (built_for != DTRAIN_INTERFACE) {
       throw InputError("plugin: {} was built against {}, but this is {}. Build it again against this dtrain.",
@@ -45,4 +45,4 @@ void use_plugins(const Settings& settings) {
   }
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::run

@@ -3,11 +3,11 @@
 #include <cstdlib>
 
 #include "dtrain/config/settings.hpp"
-#include "dtrain/core/glob.hpp"
+#include "dtrain/io/glob.hpp"
 #include "dtrain/run/config/plugins.hpp"
 #include "dtrain/run/run_folder.hpp"
 
-namespace dtrain {
+namespace dtrain::run {
 namespace {
 
 /// Looks for the default recipe's data in this program's checkout or install prefix, and then in the working
@@ -29,18 +29,19 @@ fs::path find_default_data(const fs::path& relative) {
 
 /// Returns the default recipe's settings, or none if the command line names another task, or both a task and
 /// data.
-Settings default_settings(const Settings& given) {
-  Settings recipe = parse_ini(default_recipe(), "the default recipe");
-  const Setting* task = last_setting(given, "task");
-  const bool own_data = last_setting(given, "data.train") != nullptr;
-  if (task != nullptr && (own_data || lower_case(task->value) != last_setting(recipe, "task")->value)) {
+config::Settings default_settings(const config::Settings& given) {
+  config::Settings recipe = config::parse_ini(default_recipe(), "the default recipe");
+  const config::Setting* task = config::last_setting(given, "task");
+  const bool own_data = config::last_setting(given, "data.train") != nullptr;
+  if (task != nullptr &&
+      (own_data || lower_case(task->value) != config::last_setting(recipe, "task")->value)) {
     return {};
   }
-  const auto is_data = [](const Setting& setting) {
+  const auto is_data = [](const config::Setting& setting) {
     return setting.key == "data.train" || setting.key == "data.valid";
   };
   if (own_data) std::erase_if(recipe, is_data);
-  for (Setting& setting : recipe) {
+  for (config::Setting& setting : recipe) {
     if (is_data(setting)) setting.value = find_default_data(setting.value);
   }
   return recipe;
@@ -60,11 +61,11 @@ void check_reference_unit(const Config& base, const Config& config) {
   throw InputError(
       "the batch is now in {0}s, but the recipe's scale.reference_batch is {1}. Give --scale.reference_batch "
       "too: the global batch, in {0}s, at which optim.lr was tuned.",
-      config.batch.unit(), counted(*base.scale.reference_batch, base.batch.unit()));
+      config.batch.unit(), pluralize(*base.scale.reference_batch, base.batch.unit()));
 }
 
-Keys Request::keys() {
-  Keys keys = config.keys("dtrain --help-keys");
+config::Keys Request::keys() {
+  config::Keys keys = config.keys("dtrain --help-keys");
   keys.add("config", config_file,
            "an INI file of config keys; by default, the one saved in run.dir, or the default recipe");
   keys.add("nodes", nodes, "", "the nodes that you expect; a launch on any other number is refused")
@@ -77,28 +78,28 @@ Keys Request::keys() {
 Request read_request(std::span<const std::string> arguments) {
   Request request;
   Config& config = request.config;
-  Keys keys = request.keys();
-  const CommandLine line = parse_command_line(arguments, keys);
+  config::Keys keys = request.keys();
+  const config::CommandLine line = config::parse_command_line(arguments, keys);
   if (!line.operands.empty()) {
     throw InputError(
         "{} belongs to no flag. Write --config FILE for a recipe, and --section.key VALUE for a key.{}",
-        excerpt(line.operands.front()), quoting_hint(line.operands));
+        excerpt(line.operands.front()), io::quoting_hint(line.operands));
   }
   use_plugins(line.settings);
   // Apply --config and --run.dir first, because they choose the base config.
   for (const char* key : {"config", "run.dir"}) {
-    if (const Setting* setting = last_setting(line.settings, key)) keys.apply({*setting});
+    if (const config::Setting* setting = config::last_setting(line.settings, key)) keys.apply({*setting});
   }
-  Settings base;
-  if (last_setting(line.settings, "config") != nullptr) {
-    base = read_ini(request.config_file);
+  config::Settings base;
+  if (config::last_setting(line.settings, "config") != nullptr) {
+    base = config::read_ini(request.config_file);
     request.name = request.config_file.stem();
   } else if (const RunFolder folder(own_folder(config.run.dir));
              !config.run.dir.empty() && folder.holds_run()) {
-    base = read_ini(folder.config_path());
+    base = config::read_ini(folder.config_path());
   } else {
     base = default_settings(line.settings);
-    request.name = base.empty() ? lower_case(last_setting(line.settings, "task")->value) : "g2p";
+    request.name = base.empty() ? lower_case(config::last_setting(line.settings, "task")->value) : "g2p";
   }
   use_plugins(base);
   config = {};
@@ -107,7 +108,8 @@ Request read_request(std::span<const std::string> arguments) {
   config.keys().apply(base);
   const Config before = config;
   keys.apply(line.settings);
-  if (last_setting(line.settings, "scale.reference_batch") == nullptr) check_reference_unit(before, config);
+  if (config::last_setting(line.settings, "scale.reference_batch") == nullptr)
+    check_reference_unit(before, config);
   config.resolve();
   // A job script suggests a folder in DTRAIN_RUN_DIR, which the user's own run.dir overrides.
   const char* job_folder = std::getenv("DTRAIN_RUN_DIR");
@@ -116,4 +118,4 @@ Request read_request(std::span<const std::string> arguments) {
   return request;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::run

@@ -5,7 +5,7 @@
 #include "dtrain/run/lengths.hpp"
 #include "dtrain/run/run_folder.hpp"
 
-namespace dtrain {
+namespace dtrain::run {
 namespace {
 
 /// Makes `config` resume the run that had the config `saved`, whose lanes and reference batch it inherits
@@ -18,7 +18,7 @@ void continue_from(const Config& saved, Config& config, bool accept_changes, boo
     throw InputError(
         "a resumed run keeps its {}, so another batch.accumulate would do nothing. To change the batch, give "
         "--batch.lanes.",
-        counted(saved.batch.lanes.value_or(1), "lane"));
+        pluralize(saved.batch.lanes.value_or(1), "lane"));
   }
   if (has_checkpoint && config.model.file.empty() != saved.model.file.empty()) {
     throw InputError("{} holds a run {} model.file. Leave that as it was, or give a new run.dir.",
@@ -33,15 +33,15 @@ void continue_from(const Config& saved, Config& config, bool accept_changes, boo
   if (inherits_reference) config.scale.reference_batch = saved.scale.reference_batch;
 
   Config before = saved;
-  const Keys old_keys = before.keys();
-  const Keys new_keys = config.keys();
+  const config::Keys old_keys = before.keys();
+  const config::Keys new_keys = config.keys();
   std::string changes;
   bool any_fixed = false;
   for (size_t i = 0; i < new_keys.all().size(); ++i) {
-    const Key& key = new_keys.all()[i];
+    const config::Key& key = new_keys.all()[i];
     const std::string was = old_keys.all()[i].write();
-    const bool fixed = key.on_resume == OnResume::fixed && has_checkpoint;
-    if (was == key.write() || key.on_resume == OnResume::free || (accept_changes && !fixed)) continue;
+    const bool fixed = key.on_resume == config::OnResume::fixed && has_checkpoint;
+    if (was == key.write() || key.on_resume == config::OnResume::free || (accept_changes && !fixed)) continue;
     changes += fmt::format("  {}: {} -> {}\n", key.name, excerpt(was), excerpt(key.write()));
     any_fixed |= fixed;
   }
@@ -65,19 +65,19 @@ std::vector<Warning> fit_to_launch(Config& config, int64_t nodes, int64_t ranks,
     throw InputError(
         "this run has batch.lanes {0}, too few for {1}: each rank needs a lane. Resume it on {0} or fewer, "
         "or give --batch.lanes {2} to go on with a larger batch.",
-        lanes, counted(ranks, "rank"), ranks);
+        lanes, pluralize(ranks, "rank"), ranks);
   }
   if (lanes < ranks) {
     throw InputError(
         "batch.lanes is {}, too few for {}: each rank needs a lane. Give --batch.lanes {}, or start fewer "
         "ranks.",
-        lanes, counted(ranks, "rank"), ranks);
+        lanes, pluralize(ranks, "rank"), ranks);
   }
   if (config.model.sync_norm && lanes != ranks) {
     throw InputError(
         "model.sync_norm needs one lane on each rank, but there are {} on {}. Start {}, or give "
         "--batch.lanes {} and a larger batch.size.",
-        counted(lanes, "lane"), counted(ranks, "rank"), counted(lanes, "rank"), ranks);
+        pluralize(lanes, "lane"), pluralize(ranks, "rank"), pluralize(lanes, "rank"), ranks);
   }
   if (!resuming && config.batch.accumulate > 1 && lanes != ranks * config.batch.accumulate) {
     warnings.push_back(make_warning(
@@ -93,20 +93,21 @@ std::vector<Warning> fit_to_launch(Config& config, int64_t nodes, int64_t ranks,
   warnings.push_back(make_warning("assumed_reference",
                                   "scale.reference_batch is not set, so optim.lr is taken to be tuned for "
                                   "one node's batch, {}. If it was tuned for another, say which.",
-                                  counted(reference, config.batch.unit())));
+                                  pluralize(reference, config.batch.unit())));
   return warnings;
 }
 
 /// Whether the last launch already ran with these settings, and so had --accept-changes. That launch may have
 /// died before it saved them in a checkpoint.
 bool was_accepted(Config config) {
-  return !attempt([&] {
-    const Config launched = Config::from_settings(read_ini(RunFolder(config.run.dir).launched_path()));
+  return !catch_exception([&] {
+    const Config launched =
+        Config::from_settings(config::read_ini(RunFolder(config.run.dir).launched_path()));
     continue_from(launched, config, /*accept_changes=*/false, /*has_checkpoint=*/false);
   });
 }
 
-void check_same_data(const SavedRun& saved, const Survey& train) {
+void check_same_data(const SavedRun& saved, const DatasetInfo& train) {
   if (saved.progress.fingerprint == train.fingerprint) return;
   throw InputError(
       "the training data has changed since {} was written.\n  then: {}\n  now:  {}, at {}\n"
@@ -116,10 +117,11 @@ void check_same_data(const SavedRun& saved, const Survey& train) {
 
 }  // namespace
 
-void settle_fields(Config& config, const std::optional<SavedRun>& saved) {
+void resolve_fields(Config& config, const std::optional<SavedRun>& saved) {
   if (!task_kind(config.task).takes_all_fields() || !config.data.fields.empty()) return;
   config.data.fields =
-      saved ? saved->config.data.fields : Shard::sample_fields(Listing::of(config.data.train).files.at(0));
+      saved ? saved->config.data.fields
+            : shards::Shard::sample_fields(shards::DatasetFiles::find(config.data.train).files.at(0));
   for (const std::string& name : config.data.fields) {
     if (name.find(',') == std::string::npos && trim(name) == name) continue;
     throw InputError(
@@ -129,50 +131,50 @@ void settle_fields(Config& config, const std::optional<SavedRun>& saved) {
   }
 }
 
-std::vector<Warning> settle_config(Request& request, const std::optional<SavedRun>& saved, int64_t nodes,
-                                   int64_t ranks) {
+std::vector<Warning> resolve_for_launch(Request& request, const std::optional<SavedRun>& saved, int64_t nodes,
+                                        int64_t ranks) {
   Config& config = request.config;
   if (saved) {
     continue_from(saved->config, config, request.accept_changes || was_accepted(config),
                   /*has_checkpoint=*/true);
   } else if (const RunFolder folder(config.run.dir); !config.run.dir.empty() && folder.holds_run()) {
-    continue_from(Config::from_settings(read_ini(folder.config_path())), config, request.accept_changes,
+    continue_from(Config::from_settings(config::read_ini(folder.config_path())), config,
+                  request.accept_changes,
                   /*has_checkpoint=*/false);
   }
   return fit_to_launch(config, nodes, ranks, saved.has_value());
 }
 
-Survey survey_training_set(const Config& config, const std::optional<SavedRun>& saved, const Group& group,
-                           std::vector<Warning>& warnings) {
-  const ConfiguredTask task = config.configured_task();
-  Survey train = survey(config.data.train, task, group);
-  if (saved) group.together([&] { check_same_data(*saved, train); });
-  for (const auto& warning : {admit_lengths(train, task, config.batch, config.bucket, group),
-                              find_unlearnable(train, config.bucket, group)}) {
+DatasetInfo scan_training_set(const Config& config, const std::optional<SavedRun>& saved,
+                              const mpi::Group& group, std::vector<Warning>& warnings) {
+  const tasks::ConfiguredTask task = config.configured_task();
+  DatasetInfo train = scan_dataset(config.data.train, task, group);
+  if (saved) group.run_on_all([&] { check_same_data(*saved, train); });
+  for (const auto& warning : {filter_by_length(train, task, config.batch, config.bucket, group),
+                              warn_of_long_targets(train, config.bucket, group)}) {
     if (warning) warnings.push_back(*warning);
   }
   return train;
 }
 
-std::vector<Survey> survey_validation_sets(const Config& config, const Group& group) {
-  const ConfiguredTask task = config.configured_task();
-  std::vector<Survey> sets;
-  if (!config.data.valid.empty()) sets.push_back(survey(config.data.valid, task, group));
-  for (const ValidConfig::Set& set : config.valid.sets) sets.push_back(survey(set.path, task, group));
+std::vector<DatasetInfo> scan_validation_sets(const Config& config, const mpi::Group& group) {
+  const tasks::ConfiguredTask task = config.configured_task();
+  std::vector<DatasetInfo> sets;
+  if (!config.data.valid.empty()) sets.push_back(scan_dataset(config.data.valid, task, group));
+  for (const ValidConfig::Set& set : config.valid.sets) sets.push_back(scan_dataset(set.path, task, group));
   return sets;
 }
 
-Continuation begin_or_continue(const std::optional<SavedRun>& saved, const Config& config,
-                               const Survey& train, std::span<const Survey> valid) {
+RunState start_or_resume(const std::optional<SavedRun>& saved, const Config& config, const DatasetInfo& train,
+                         std::span<const DatasetInfo> valid) {
   const PlanOptions options = config.plan_options();
   if (!saved) {
     const Progress start{.fingerprint = train.fingerprint};
     return {.progress = start, .plan = Plan::make(options, train.histogram, start)};
   }
-  Continuation next =
-      Continuation::make(saved->progress, saved->config.plan_options(), options, train.histogram);
-  next.finished |=
-      next.progress.stays_given_up(config.ranking_rule(), valid.empty() ? "" : valid.front().fingerprint);
+  RunState next = RunState::resume(saved->progress, saved->config.plan_options(), options, train.histogram);
+  next.finished |= next.progress.stays_stopped_early(config.ranking_rule(),
+                                                     valid.empty() ? "" : valid.front().fingerprint);
   return next;
 }
 
@@ -181,24 +183,24 @@ Planner::Planner(Request request) : request_(std::move(request)) {
   if (std::error_code absent; fs::is_directory(config.run.dir, absent)) {
     const RunFolder folder(config.run.dir);
     folder.check_usable();
-    const Fallback search = Fallback::search(folder.checkpoints(), [] {});
+    const CheckpointSearch search = CheckpointSearch::find_newest(folder.checkpoints(), [] {});
     warnings_ = search.warnings;
-    if (search.sound) saved_ = SavedRun::read(*search.sound);
+    if (search.newest_intact) saved_ = SavedRun::read(*search.newest_intact);
   }
-  settle_fields(config, saved_);
-  Activity activity("");
-  const Group alone = Group::alone(activity);
-  train_ = survey_training_set(config, saved_, alone, warnings_);
-  valid_ = survey_validation_sets(config, alone);
+  resolve_fields(config, saved_);
+  mpi::RankStatus activity("");
+  const mpi::Group alone = mpi::Group::single_process(activity);
+  train_ = scan_training_set(config, saved_, alone, warnings_);
+  valid_ = scan_validation_sets(config, alone);
 }
 
 LaunchPlan Planner::at(int64_t nodes, int64_t ranks) const {
   Request request = request_;
   std::vector<Warning> warnings = warnings_;
-  append(warnings, settle_config(request, saved_, nodes, ranks));
-  const Continuation next = begin_or_continue(saved_, request.config, train_, valid_);
+  append(warnings, resolve_for_launch(request, saved_, nodes, ranks));
+  const RunState next = start_or_resume(saved_, request.config, train_, valid_);
   append(warnings, next.plan.warnings());
-  return {.nodes = nodes, .ranks = ranks, .next = next, .warnings = warnings};
+  return {.nodes = nodes, .ranks = ranks, .state = next, .warnings = warnings};
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::run

@@ -6,22 +6,22 @@
 
 /// The steps from a request to a plan, which `prepare_run` and `Planner` share. In each, `saved` is the
 /// checkpoint to resume from, if there is one.
-namespace dtrain {
+namespace dtrain::run {
 
 /// For task script, fills in an unset data.fields: from the checkpoint, or with every field of the data.
-void settle_fields(Config& config, const std::optional<SavedRun>& saved);
+void resolve_fields(Config& config, const std::optional<SavedRun>& saved);
 /// Checks the config against the run that is already in run.dir, and sets batch.lanes and
 /// scale.reference_batch for a launch of this size.
-std::vector<Warning> settle_config(Request& request, const std::optional<SavedRun>& saved, int64_t nodes,
-                                   int64_t ranks);
+std::vector<Warning> resolve_for_launch(Request& request, const std::optional<SavedRun>& saved, int64_t nodes,
+                                        int64_t ranks);
 /// Scans data.train, checks it against the checkpoint, and filters it by length. Collective: all ranks must
 /// call it.
-Survey survey_training_set(const Config& config, const std::optional<SavedRun>& saved, const Group& group,
-                           std::vector<Warning>& warnings);
+DatasetInfo scan_training_set(const Config& config, const std::optional<SavedRun>& saved,
+                              const mpi::Group& group, std::vector<Warning>& warnings);
 /// Scans data.valid if there is one, and then valid.sets. Collective.
-std::vector<Survey> survey_validation_sets(const Config& config, const Group& group);
+std::vector<DatasetInfo> scan_validation_sets(const Config& config, const mpi::Group& group);
 
-Continuation begin_or_continue(const std::optional<SavedRun>& saved, const Config& config,
-                               const Survey& train, std::span<const Survey> valid);
+RunState start_or_resume(const std::optional<SavedRun>& saved, const Config& config, const DatasetInfo& train,
+                         std::span<const DatasetInfo> valid);
 
-}  // namespace dtrain
+}  // namespace dtrain::run

@@ -3,11 +3,11 @@
 #include "dtrain/checkpoint/checkpoint.hpp"
 #include "dtrain/config/settings.hpp"
 
-namespace dtrain {
+namespace dtrain::run {
 
 SavedRun SavedRun::read(const fs::path& checkpoint) {
-  const CheckpointHeader header = read_header(checkpoint);
-  const Settings settings = parse_ini(header.config, checkpoint.string() + ", in its config");
+  const checkpoint::CheckpointHeader header = checkpoint::read_header(checkpoint);
+  const config::Settings settings = config::parse_ini(header.config, checkpoint.string() + ", in its config");
   SavedRun saved{.checkpoint = checkpoint, .config = Config::from_settings(settings)};
   try {
     saved.data = DataSpec::from_json(header.data);
@@ -21,29 +21,30 @@ SavedRun SavedRun::read(const fs::path& checkpoint) {
   return saved;
 }
 
-Fallback Fallback::search(const CheckpointStore& store, const Pulse& on_progress) {
-  Fallback found;
+CheckpointSearch CheckpointSearch::find_newest(const checkpoint::CheckpointStore& store,
+                                               const ProgressCallback& on_progress) {
+  CheckpointSearch found;
   std::string findings;
   for (const fs::path& file : store.candidates()) {
     const auto is_same_file = [&](const fs::path& other) { return fs::equivalent(file, other); };
     if (std::ranges::any_of(found.damaged, is_same_file)) continue;
-    const std::optional<std::string> damage = find_damage(file, on_progress);
+    const std::optional<std::string> damage = checkpoint::find_damage(file, on_progress);
     if (!damage) {
-      found.sound = file;
+      found.newest_intact = file;
       break;
     }
     found.damaged.push_back(file);
     findings += fmt::format("{} is damaged: {}. ", file.string(), *damage);
   }
   if (found.damaged.empty()) return found;
-  if (!found.sound) {
+  if (!found.newest_intact) {
     throw InputError("{}No intact checkpoint is left. Restore one from a backup, or give a new run.dir.",
                      findings);
   }
   found.warnings.push_back(make_warning(
       "damaged_checkpoint", "{}The run resumes from {}. The damaged files are kept, as *.damaged.", findings,
-      found.sound->string()));
+      found.newest_intact->string()));
   return found;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::run

@@ -2,57 +2,58 @@
 
 #include <cmath>
 
-namespace dtrain {
+namespace dtrain::run {
 namespace {
 
 std::unique_ptr<Dataset> open_dataset(const fs::path& path, const std::vector<std::string>& fields,
-                                      const Group& group) {
-  Listing listing;
-  group.together([&] { listing = Listing::of(path); });
+                                      const mpi::Group& group) {
+  shards::DatasetFiles listing;
+  group.run_on_all([&] { listing = shards::DatasetFiles::find(path); });
   const int64_t files = std::ssize(listing.files);
-  const int64_t most_files = group.max(files);
+  const int64_t most_files = group.all_reduce_max(files);
   std::vector<int64_t> sizes(files);
-  group.together([&] {
+  group.run_on_all([&] {
     if (files != most_files) {
       throw InputError("{} has {} here, but {} on another rank. Give every node the same dataset.",
-                       path.string(), counted(files, "file"), most_files);
+                       path.string(), pluralize(files, "file"), most_files);
     }
-    const Range mine = share(files, group.rank(), group.size());
+    const Range mine = split_range(files, group.rank(), group.size());
     for (int64_t i = mine.begin; i < mine.end; ++i) {
       sizes[i] =
           listing.manifest ? listing.manifest->shards[i].samples : open_shard(listing, i, fields)->size();
-      group.activity().pulse();
+      group.rank_status().report_progress();
     }
   });
-  group.sum(sizes);
-  group.together([&] { check_has_samples(path, sum(sizes)); });
+  group.all_reduce_sum(sizes);
+  group.run_on_all([&] { check_has_samples(path, sum(sizes)); });
   return std::make_unique<Dataset>(std::move(listing), fields, sizes);
 }
 
 /// Returns one more than the largest class or token id. A file with no manifest must be read whole to learn
 /// it.
-int64_t count_ids(const std::shared_ptr<const Shard>& shard, size_t field, Role role, Activity& activity) {
+int64_t count_ids(const std::shared_ptr<const shards::Shard>& shard, size_t field, Role role,
+                  mpi::RankStatus& activity) {
   constexpr int64_t kBlock = 1024;
   double largest = 0;
   for (int64_t first = 0; first < shard->size(); first += kBlock) {
     const Range block{.begin = first, .end = std::min(first + kBlock, shard->size())};
     bool valid = true;
     for (const double id : shard->read_range(field, block).numbers()) {
-      valid &= id >= 0 && id < kMostIds && id == std::floor(id);
+      valid &= id >= 0 && id < kMaxIds && id == std::floor(id);
       largest = std::max(largest, id);
     }
     // Read a block with a bad id again, a sample at a time, so that the error names the sample.
     for (int64_t i = block.begin; !valid && i < block.end; ++i) {
-      read_ids({.shard = shard, .index = i}, field, role, kMostIds);
+      read_ids({.shard = shard, .index = i}, field, role, kMaxIds);
     }
-    activity.pulse();
+    activity.report_progress();
   }
   return static_cast<int64_t>(largest) + 1;
 }
 
 /// Hashes a shard for the dataset's fingerprint. Files from dtrain-shard have checksums of every byte. A
 /// user's own file has none, so its sample lengths and a few samples are hashed instead.
-uint32_t digest_of(const Shard& shard) {
+uint32_t digest_of(const shards::Shard& shard) {
   constexpr int64_t kProbes = 8;
   uint32_t digest = 0;
   for (size_t field = 0; field < shard.field_count(); ++field) {
@@ -69,82 +70,84 @@ uint32_t digest_of(const Shard& shard) {
   return digest;
 }
 
-Histogram all_gather_histogram(const Histogram& mine, const Group& group) {
+sampling::LengthHistogram all_gather_histogram(const sampling::LengthHistogram& mine,
+                                               const mpi::Group& group) {
   std::vector<int64_t> pairs;
   for (const auto& [length, samples] : mine) pairs.insert(pairs.end(), {length, samples});
-  pairs = group.gather(pairs);
-  Histogram all;
+  pairs = group.all_gather(pairs);
+  sampling::LengthHistogram all;
   for (size_t i = 0; i < pairs.size(); i += 2) all[pairs[i]] += pairs[i + 1];
   return all;
 }
 
 }  // namespace
 
-void for_my_shards(const Dataset& data, const Group& group,
-                   const std::function<void(const std::shared_ptr<const Shard>&, int64_t)>& action) {
-  group.together([&] {
-    const Range mine = share(data.shards(), group.rank(), group.size());
+void for_each_local_shard(
+    const Dataset& data, const mpi::Group& group,
+    const std::function<void(const std::shared_ptr<const shards::Shard>&, int64_t)>& action) {
+  group.run_on_all([&] {
+    const Range mine = split_range(data.shards(), group.rank(), group.size());
     for (int64_t index = mine.begin; index < mine.end; ++index) {
       if (data.positions(index).size() > 0) action(data.shard(index), index);
-      group.activity().pulse();
+      group.rank_status().report_progress();
     }
   });
 }
 
-Survey survey(const fs::path& path, const ConfiguredTask& task, const Group& group) {
+DatasetInfo scan_dataset(const fs::path& path, const tasks::ConfiguredTask& task, const mpi::Group& group) {
   const TaskKind& kind = task.kind();
   std::vector<std::string> fields;
-  group.together([&] { fields = task.field_names(); });
-  Survey result{.path = path,
-                .data = open_dataset(path, fields, group),
-                .spec = {.has_target = kind.has_target()},
-                .kind = kind};
+  group.run_on_all([&] { fields = task.field_names(); });
+  DatasetInfo result{.path = path,
+                     .data = open_dataset(path, fields, group),
+                     .spec = {.has_target = kind.has_target()},
+                     .kind = kind};
   const Dataset& data = *result.data;
   std::vector<FieldSpec>& specs = result.spec.fields;
-  const auto check_fits = [&](const Shard& shard, size_t field) {
+  const auto check_fits = [&](const shards::Shard& shard, size_t field) {
     check_field_fits(specs[field], kind.role(field), shard, field, specs[field].legend,
                      result.spec.is_target(field));
   };
-  group.together([&] {
+  group.run_on_all([&] {
     for (size_t field = 0; field < fields.size(); ++field) {
-      const Legend legend = data.listing().legend(fields[field]);
+      const shards::FieldMetadata legend = data.listing().metadata(fields[field]);
       specs.push_back({.layout = data.at(0).shard->layout(field),
                        .legend = legend,
                        .ids = legend.size(),
-                       .name = bare_name(fields[field])});
+                       .name = without_leading_slash(fields[field])});
       check_fits(*data.at(0).shard, field);
     }
   });
 
   result.is_bucketed = task.is_bucketed(result.spec);
 
-  Histogram histogram;
+  sampling::LengthHistogram histogram;
   std::vector<int64_t> digests(data.shards());
-  for_my_shards(data, group, [&](const std::shared_ptr<const Shard>& shard, int64_t index) {
+  for_each_local_shard(data, group, [&](const std::shared_ptr<const shards::Shard>& shard, int64_t index) {
     int64_t chunk_bytes = 0;
     for (size_t field = 0; field < specs.size(); ++field) {
       FieldSpec& spec = specs[field];
       check_fits(*shard, field);
       if (has_ids(kind.role(field)) && spec.legend.size() == 0) {
-        spec.ids = std::max(spec.ids, count_ids(shard, field, kind.role(field), group.activity()));
+        spec.ids = std::max(spec.ids, count_ids(shard, field, kind.role(field), group.rank_status()));
       }
       result.value_bytes += shard->value_bytes(field);
-      chunk_bytes += shard->packed_bytes(field);
+      chunk_bytes += shard->compressed_chunk_bytes(field);
     }
     for (int64_t i = 0; i < shard->size(); ++i) ++histogram[kind.length(*shard, i)];
     digests[index] = digest_of(*shard);
-    result.packed_bytes = std::max(result.packed_bytes, chunk_bytes);
+    result.compressed_chunk_bytes = std::max(result.compressed_chunk_bytes, chunk_bytes);
   });
-  group.sum(std::span(&result.value_bytes, 1));
-  result.packed_bytes = group.max(result.packed_bytes);
-  for (FieldSpec& spec : specs) spec.ids = group.max(spec.ids);
+  group.all_reduce_sum(std::span(&result.value_bytes, 1));
+  result.compressed_chunk_bytes = group.all_reduce_max(result.compressed_chunk_bytes);
+  for (FieldSpec& spec : specs) spec.ids = group.all_reduce_max(spec.ids);
   result.histogram = all_gather_histogram(histogram, group);
 
-  group.sum(digests);
+  group.all_reduce_sum(digests);
   RandomKey digest(data.listing().mixed() ? 1 : 0);
   for (int64_t i = 0; i < data.shards(); ++i) digest = digest.with(data.positions(i).size()).with(digests[i]);
-  result.fingerprint = fmt::format("{} in {}, digest {:016x}", counted(data.size(), "sample"),
-                                   counted(data.shards(), "shard"), digest.bits());
+  result.fingerprint = fmt::format("{} in {}, digest {:016x}", pluralize(data.size(), "sample"),
+                                   pluralize(data.shards(), "shard"), digest.bits());
   return result;
 }
 
@@ -156,13 +159,13 @@ void check_field_count(const DataSpec& model, size_t given) {
   if (given == model.fields.size()) return;
   throw InputError(
       "the model was trained on {}, but the keys under [data] name {}. Name as many, in the same order.",
-      counted(std::ssize(model.fields), "field"), given);
+      pluralize(std::ssize(model.fields), "field"), given);
 }
 
-void check_data_fits(const DataSpec& model, const Survey& other, const Group& group) {
+void check_data_fits(const DataSpec& model, const DatasetInfo& other, const mpi::Group& group) {
   const TaskKind& kind = other.kind;
-  group.together([&] { check_field_count(model, other.spec.fields.size()); });
-  for_my_shards(*other.data, group, [&](const std::shared_ptr<const Shard>& shard, int64_t) {
+  group.run_on_all([&] { check_field_count(model, other.spec.fields.size()); });
+  for_each_local_shard(*other.data, group, [&](const std::shared_ptr<const shards::Shard>& shard, int64_t) {
     for (size_t field = 0; field < model.fields.size(); ++field) {
       const FieldSpec& own = model.fields[field];
       const FieldSpec& theirs = other.spec.fields[field];
@@ -175,15 +178,15 @@ void check_data_fits(const DataSpec& model, const Survey& other, const Group& gr
   });
 }
 
-void measure_targets(const Dataset& data, FieldSpec& target, const Group& group) {
+void compute_target_statistics(const Dataset& data, FieldSpec& target, const mpi::Group& group) {
   constexpr int64_t kBlockBytes = 4 << 20;
   const int64_t targets = target.targets();
   const int64_t values = product(target.layout.shape);
   // Sum the differences from the first sample, so that a large mean does not swamp a small variance.
   std::vector<double> origin;
-  group.together([&] { origin = data.at(0).read(kTarget).numbers(); });
+  group.run_on_all([&] { origin = data.at(0).read(kTarget).numbers(); });
   std::vector<double> sums(data.shards() * targets * 2);
-  for_my_shards(data, group, [&](const std::shared_ptr<const Shard>& shard, int64_t index) {
+  for_each_local_shard(data, group, [&](const std::shared_ptr<const shards::Shard>& shard, int64_t index) {
     const int64_t block = ceil_div(kBlockBytes, shard->layout(kTarget).row_bytes());
     for (int64_t first = 0; first < shard->size(); first += block) {
       const std::vector<double> numbers =
@@ -199,10 +202,10 @@ void measure_targets(const Dataset& data, FieldSpec& target, const Group& group)
         sums[at] += difference;
         sums[at + 1] += difference * difference;
       }
-      group.activity().pulse();
+      group.rank_status().report_progress();
     }
   });
-  group.sum(sums);
+  group.all_reduce_sum(sums);
 
   const int64_t each = data.size() * (values / targets);
   for (int64_t t = 0; t < targets; ++t) {
@@ -218,4 +221,4 @@ void measure_targets(const Dataset& data, FieldSpec& target, const Group& group)
   }
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::run

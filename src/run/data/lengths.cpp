@@ -1,39 +1,42 @@
 #include "dtrain/run/lengths.hpp"
 
-namespace dtrain {
+namespace dtrain::run {
 namespace {
 
 int16_t bucket_of(int64_t length, const Plan& plan) {
-  return plan.options.bucket.admits(length) ? static_cast<int16_t>(plan.buckets.of(length)) : Deck::kLeftOut;
+  return plan.options.bucket.includes_length(length) ? static_cast<int16_t>(plan.buckets.bucket_of(length))
+                                                     : sampling::BucketIndex::kExcluded;
 }
 
-void check_fits_a_batch(const Survey& train, const ConfiguredTask& task, const BatchConfig& batch,
-                        const Group& group) {
+void check_fits_a_batch(const DatasetInfo& train, const tasks::ConfiguredTask& task,
+                        const sampling::BatchConfig& batch, const mpi::Group& group) {
   const int64_t longest = train.histogram.rbegin()->first;
-  const int64_t budget = batch.places().value_or(longest);
+  const int64_t budget = batch.token_budget().value_or(longest);
   if (longest <= budget) return;
   int64_t too_long = 0;
   for (const auto& [length, samples] : train.histogram) too_long += length > budget ? samples : 0;
-  for_my_shards(*train.data, group, [&](const std::shared_ptr<const Shard>& shard, int64_t) {
+  for_each_local_shard(*train.data, group, [&](const std::shared_ptr<const shards::Shard>& shard, int64_t) {
     for (int64_t i = 0; i < shard->size(); ++i) {
       if (train.kind.length(*shard, i) != longest) continue;
       throw InputError(
           "{0} takes {1}, but {2} is {3} (too long in all: {4}). Raise {2} to {5} or more, or leave such "
           "samples out with --bucket.max_length {6}.",
           shard->place(i), task.padded_length_text(longest), batch.key(), batch.budget(),
-          counted(too_long, "sample"), batch.seconds ? ceil_div(longest, kFramesPerSecond) : longest, budget);
+          pluralize(too_long, "sample"), batch.seconds ? ceil_div(longest, kFramesPerSecond) : longest,
+          budget);
     }
   });
 }
 
 }  // namespace
 
-std::optional<Warning> admit_lengths(Survey& train, const ConfiguredTask& task, const BatchConfig& batch,
-                                     const BucketConfig& bucket, const Group& group) {
+std::optional<Warning> filter_by_length(DatasetInfo& train, const tasks::ConfiguredTask& task,
+                                        const sampling::BatchConfig& batch,
+                                        const sampling::BucketConfig& bucket, const mpi::Group& group) {
   const TaskKind& kind = train.kind;
-  const Histogram all = train.histogram;
-  std::erase_if(train.histogram, [&](const auto& entry) { return !bucket.admits(entry.first); });
-  group.together([&] {
+  const sampling::LengthHistogram all = train.histogram;
+  std::erase_if(train.histogram, [&](const auto& entry) { return !bucket.includes_length(entry.first); });
+  group.run_on_all([&] {
     if (!train.histogram.empty()) return;
     throw InputError(
         "bucket.min_length and bucket.max_length leave no sample of {}, whose lengths run from {} to {}. "
@@ -45,7 +48,8 @@ std::optional<Warning> admit_lengths(Survey& train, const ConfiguredTask& task, 
   int64_t too_short = 0;
   int64_t too_long = 0;
   for (const auto& [length, samples] : all) {
-    if (!bucket.admits(length)) (length < train.histogram.begin()->first ? too_short : too_long) += samples;
+    if (!bucket.includes_length(length))
+      (length < train.histogram.begin()->first ? too_short : too_long) += samples;
   }
   train.excluded = too_short + too_long;
   if (train.excluded == 0) return std::nullopt;
@@ -53,38 +57,40 @@ std::optional<Warning> admit_lengths(Survey& train, const ConfiguredTask& task, 
       .kind = "excluded_samples",
       .message = fmt::format(
           "training leaves out {} of {}: {} under bucket.min_length, and {} over bucket.max_length.",
-          with_commas(train.excluded), counted(train.data->size(), "sample"), with_commas(too_short),
+          with_commas(train.excluded), pluralize(train.data->size(), "sample"), with_commas(too_short),
           with_commas(too_long)),
       .details = {{"too_short", too_short}, {"too_long", too_long}}};
 }
 
-std::optional<Warning> find_unlearnable(const Survey& train, const BucketConfig& bucket, const Group& group) {
+std::optional<Warning> warn_of_long_targets(const DatasetInfo& train, const sampling::BucketConfig& bucket,
+                                            const mpi::Group& group) {
   const TaskKind& kind = train.kind;
   if (kind.target_fits == nullptr) return std::nullopt;
   int64_t count = 0;
   std::string first;
-  for_my_shards(*train.data, group, [&](const std::shared_ptr<const Shard>& shard, int64_t) {
+  for_each_local_shard(*train.data, group, [&](const std::shared_ptr<const shards::Shard>& shard, int64_t) {
     for (int64_t i = 0; i < shard->size(); ++i) {
-      if (!bucket.admits(kind.length(*shard, i)) || kind.target_fits({.shard = shard, .index = i})) continue;
+      if (!bucket.includes_length(kind.length(*shard, i)) || kind.target_fits({.shard = shard, .index = i}))
+        continue;
       if (count++ == 0) first = shard->place(i);
     }
   });
-  const std::optional<int> first_rank = group.first_where(count > 0);
+  const std::optional<int> first_rank = group.first_rank_where(count > 0);
   if (!first_rank) return std::nullopt;
-  group.sum(std::span(&count, 1));
+  group.all_reduce_sum(std::span(&count, 1));
   return Warning{
       .kind = "target_too_long",
       .message = fmt::format(
           "in {}, the target has more tokens than the model has frames for, so nothing is learnt there. The "
           "first is {}. Check the transcripts, or shard with larger tokens (--tokens bpe).",
-          counted(count, "sample"), group.broadcast(first, *first_rank)),
+          pluralize(count, "sample"), group.broadcast(first, *first_rank)),
       .details = {{"count", count}}};
 }
 
-Deck make_deck(const Survey& train, const Plan& plan, const Group& group) {
+sampling::BucketIndex make_bucket_index(const DatasetInfo& train, const Plan& plan, const mpi::Group& group) {
   const Dataset& data = *train.data;
-  const Buckets& buckets = plan.buckets;
-  Deck bucket_index{.mixed = data.listing().mixed()};
+  const sampling::Buckets& buckets = plan.buckets;
+  sampling::BucketIndex bucket_index{.mixed = data.listing().mixed()};
   const bool all_in_one = buckets.size() == 1 && train.excluded == 0;
   bucket_index.buckets_of = [&data, &train, &plan, all_in_one](int64_t index) {
     std::vector<int16_t> of_samples(data.positions(index).size());
@@ -94,42 +100,43 @@ Deck make_deck(const Survey& train, const Plan& plan, const Group& group) {
     return of_samples;
   };
   std::vector<int64_t> counts(data.shards() * buckets.size());
-  for_my_shards(data, group, [&](const std::shared_ptr<const Shard>&, int64_t index) {
+  for_each_local_shard(data, group, [&](const std::shared_ptr<const shards::Shard>&, int64_t index) {
     for (const int16_t bucket : bucket_index.buckets_of(index)) {
-      if (bucket != Deck::kLeftOut) ++counts[(index * buckets.size()) + bucket];
+      if (bucket != sampling::BucketIndex::kExcluded) ++counts[(index * buckets.size()) + bucket];
     }
   });
-  group.sum(counts);
+  group.all_reduce_sum(counts);
   for (int64_t index = 0; index < data.shards(); ++index) {
     const auto row = std::span(counts).subspan(index * buckets.size(), buckets.size());
     bucket_index.counts.emplace_back(row.begin(), row.end());
-    bucket_index.left_out.push_back(data.positions(index).size() - sum(row));
+    bucket_index.excluded.push_back(data.positions(index).size() - sum(row));
   }
   return bucket_index;
 }
 
-std::vector<int64_t> longest_samples(const Survey& train, const Plan& plan, int64_t bucket,
-                                     const Group& group) {
+std::vector<int64_t> longest_samples(const DatasetInfo& train, const Plan& plan, int64_t bucket,
+                                     const mpi::Group& group) {
   const TaskKind& kind = train.kind;
   const size_t fields = train.spec.fields.size();
   std::vector<int64_t> positions(fields);
   if (!kind.has_lengths() && !kind.has_annotations()) return positions;
   std::vector<int64_t> lengths(fields, -1);
-  for_my_shards(*train.data, group, [&](const std::shared_ptr<const Shard>& shard, int64_t index) {
-    for (int64_t i = 0; i < shard->size(); ++i) {
-      if (bucket_of(kind.length(*shard, i), plan) != bucket) continue;
-      for (size_t field = 0; field < fields; ++field) {
-        if (shard->length(field, i) <= lengths.at(field)) continue;
-        lengths.at(field) = shard->length(field, i);
-        positions.at(field) = train.data->positions(index).begin + i;
-      }
-    }
-  });
+  for_each_local_shard(*train.data, group,
+                       [&](const std::shared_ptr<const shards::Shard>& shard, int64_t index) {
+                         for (int64_t i = 0; i < shard->size(); ++i) {
+                           if (bucket_of(kind.length(*shard, i), plan) != bucket) continue;
+                           for (size_t field = 0; field < fields; ++field) {
+                             if (shard->length(field, i) <= lengths.at(field)) continue;
+                             lengths.at(field) = shard->length(field, i);
+                             positions.at(field) = train.data->positions(index).begin + i;
+                           }
+                         }
+                       });
   for (size_t field = 0; field < fields; ++field) {
-    if (group.max(lengths.at(field)) != lengths.at(field)) positions.at(field) = 0;
+    if (group.all_reduce_max(lengths.at(field)) != lengths.at(field)) positions.at(field) = 0;
   }
-  group.max(positions);
+  group.all_reduce_max(positions);
   return positions;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::run

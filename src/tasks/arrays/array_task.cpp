@@ -5,7 +5,7 @@
 #include "dtrain/models/scripted.hpp"
 #include "tasks/conversions.hpp"
 
-namespace dtrain {
+namespace dtrain::tasks {
 namespace {
 
 /// A built-in or plug-in ArrayModel. Several input fields are flattened and concatenated for it.
@@ -18,7 +18,7 @@ class CompiledNetwork final : public Network {
       if (!model_kind(setup.model.name).concatenates_inputs) {
         throw InputError(
             "data.input names {}, but {} takes one. Give --model.name mlp, or your own model in model.file.",
-            counted(std::ssize(inputs), "field"), setup.model.name);
+            pluralize(std::ssize(inputs), "field"), setup.model.name);
       }
       shape = {0};
       for (const size_t field : inputs) shape[0] += product(reader.shape_of(field));
@@ -50,7 +50,8 @@ class CompiledNetwork final : public Network {
 /// A TorchScript model. Its forward takes the inputs in order, and may then take the ragged ones' lengths.
 class ScriptedNetwork final : public Network {
  public:
-  explicit ScriptedNetwork(const TaskSetup& setup) : model_(Scripted::load(*setup.data.script, setup.model)) {
+  explicit ScriptedNetwork(const TaskSetup& setup)
+      : model_(models::ScriptedModule::load(*setup.data.script, setup.model)) {
     std::vector<std::string> wanted;
     size_t ragged = 0;
     for (const size_t field : setup.data.inputs()) {
@@ -76,12 +77,14 @@ class ScriptedNetwork final : public Network {
     throw InputError(
         "{} has {}, but this task and data.input need forward({}) -> Tensor{}. Change the model, or list its "
         "inputs in data.input. A model that takes a dict, or works out its own loss, needs --task script.",
-        model_->file(), signature ? signature_text(*signature) : "no forward", join(wanted, ", "),
+        model_->file(), signature ? models::signature_text(*signature) : "no forward", join(wanted, ", "),
         ragged > 0 ? ", which may also take the lengths of each ragged input" : "");
   }
 
   [[nodiscard]] torch::nn::Module& module() override { return *model_; }
-  [[nodiscard]] std::optional<std::string> capture_obstacle() const override { return kScriptObstacle; }
+  [[nodiscard]] std::optional<std::string> capture_obstacle() const override {
+    return models::kScriptCaptureObstacle;
+  }
 
   at::Tensor forward(const std::vector<FieldReader::Field>& inputs, Dropout& /*dropout*/) override {
     std::vector<c10::IValue> arguments = defaults_;
@@ -108,7 +111,7 @@ class ScriptedNetwork final : public Network {
            std::ranges::all_of(arguments.subspan(tensors), has_default);
   }
 
-  std::shared_ptr<Scripted> model_;
+  std::shared_ptr<models::ScriptedModule> model_;
   std::vector<c10::IValue> defaults_;
   std::vector<size_t> length_arguments_;
 };
@@ -137,9 +140,9 @@ Value ArrayTask::parse_input(std::string_view text) const {
                      data_.inputs().size());
   }
   const FieldSpec& input = data_.input();
-  if (input.layout.encoded) return read_picture(text, *this);
+  if (input.layout.encoded) return read_image(text, *this);
   if (input.layout.ragged && input.legend.vocabulary) {
-    return value_of(Element::int32, input.legend.vocabulary->encode(text));
+    return value_of(ElementType::int32, input.legend.vocabulary->encode(text));
   }
   const std::vector<int64_t>& shape = input.layout.shape;
   const std::vector<std::string_view> words = split(text, ", \t\r[]");
@@ -152,16 +155,16 @@ Value ArrayTask::parse_input(std::string_view text) const {
     throw InputError(
         "{} is neither a file that exists, nor {}{} with commas or spaces between. The model takes inputs of "
         "shape {}.",
-        excerpt(text), input.layout.ragged ? "rows of " : "", counted(product(shape), "number"),
+        excerpt(text), input.layout.ragged ? "rows of " : "", pluralize(product(shape), "number"),
         shape_text(shape));
   }
   const auto is_whole = [](double number) {
     return number == std::floor(number) && std::abs(number) < 0x1p63;
   };
-  if (data_.script && !is_real(input.layout.element) && !std::ranges::all_of(numbers, is_whole)) {
+  if (data_.script && !is_float(input.layout.element) && !std::ranges::all_of(numbers, is_whole)) {
     throw InputError("{} is not all whole numbers, which the model takes. Round them.", excerpt(text));
   }
-  return value_of(Element::float64, numbers);
+  return value_of(ElementType::float64, numbers);
 }
 
 Batch ArrayTask::collate_inputs(std::span<const Inputs> samples) const {
@@ -180,13 +183,14 @@ at::Tensor ArrayTask::forward(const Batch& batch, Dropout& dropout) {
   const at::Tensor outputs = network_->forward(inputs_of(batch), dropout);
   const bool has_rows = outputs.dim() > 0 && outputs.size(0) == batch.samples && outputs.is_floating_point();
   // A model that ends in `squeeze()` also drops the batch axis if the batch has one sample.
-  const bool squeezed = batch.samples == 1 && outputs.is_floating_point() && !misfit(outputs.sizes());
-  const std::optional<std::string> wanted = has_rows ? misfit(outputs.sizes().slice(1)) : "a row of floats";
+  const bool squeezed = batch.samples == 1 && outputs.is_floating_point() && !shape_mismatch(outputs.sizes());
+  const std::optional<std::string> wanted =
+      has_rows ? shape_mismatch(outputs.sizes().slice(1)) : "a row of floats";
   if (!wanted || squeezed) return outputs.reshape({batch.samples, -1}).to(at::kFloat);
   throw InputError(
       "the model returned {} {} for {}, but each needs {}. Change its last layer, or the target.",
       outputs.is_floating_point() ? "floats of shape" : "integers of shape", shape_text(outputs.sizes()),
-      counted(batch.samples, "sample"), *wanted);
+      pluralize(batch.samples, "sample"), *wanted);
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::tasks

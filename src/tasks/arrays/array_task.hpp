@@ -2,7 +2,7 @@
 
 #include "dtrain/tasks/fields.hpp"
 
-namespace dtrain {
+namespace dtrain::tasks {
 
 /// The model of classify or regress: a built-in model, a plug-in's model or a user's TorchScript.
 class Network {
@@ -45,7 +45,7 @@ class ArrayTask : public Task {
  private:
   [[nodiscard]] virtual at::Tensor read_targets(const Samples& samples, const Collation& how) const = 0;
   /// Returns nullopt if one sample's output may have this shape, or else words for the shape that it needs.
-  [[nodiscard]] virtual std::optional<std::string> misfit(std::span<const int64_t> shape) const = 0;
+  [[nodiscard]] virtual std::optional<std::string> shape_mismatch(std::span<const int64_t> shape) const = 0;
 
   DataSpec data_;
   FieldReader reader_;
@@ -57,4 +57,4 @@ inline void take_any_input_if_scripted(TaskKind& kind, const TaskSetup& setup, b
   if (!setup.model.file.empty()) kind.input = Role::any;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::tasks

@@ -4,13 +4,13 @@
 #include "dtrain/loader/mixup.hpp"
 #include "tasks/built_in.hpp"
 
-namespace dtrain {
+namespace dtrain::tasks {
 namespace {
 
 struct MixupConfig {
   double alpha = 0;
 
-  void declare(Keys& keys) {
+  void declare(config::Keys& keys) {
     keys.add("augment.mixup", alpha,
              "the alpha of mixup, which blends a lane's samples in pairs, such as 0.2; 0 is off")
         .between(0, 4)
@@ -28,7 +28,7 @@ class Classify final : public ArrayTask {
         mixup_(setup.own.get<MixupConfig>().alpha) {
     for (const size_t index : data().inputs()) {
       const FieldSpec& field = data().fields[index];
-      const bool is_integer = data().script && !is_real(field.layout.element) && !field.layout.encoded;
+      const bool is_integer = data().script && !is_float(field.layout.element) && !field.layout.encoded;
       if (mixup_ == 0 || !(is_integer || field.has_lengths())) continue;
       throw InputError("augment.mixup blends floats of one shape, but {} is {}. Leave it out.", field.name,
                        field.layout.str());
@@ -40,7 +40,7 @@ class Classify final : public ArrayTask {
     if (mixup_ == 0 || !how.epoch) return batch;
     std::vector<float> lambdas(samples.size());
     for (int64_t i = 0; i < samples.size(); ++i) {
-      lambdas[i] = mixup_share(mixup_, how.epoch->with("mixup").with(samples[i].position));
+      lambdas[i] = loader::mixup_lambda(mixup_, how.epoch->with("mixup").with(samples[i].position));
     }
     batch.tensors.insert(batch.tensors.end() - 1, at::tensor(lambdas));
     return batch;
@@ -118,10 +118,10 @@ class Classify final : public ArrayTask {
     return labels;
   }
 
-  [[nodiscard]] std::optional<std::string> misfit(std::span<const int64_t> shape) const override {
+  [[nodiscard]] std::optional<std::string> shape_mismatch(std::span<const int64_t> shape) const override {
     const int64_t classes = data().target().ids;
     if (!shape.empty() && shape[0] >= classes && product(shape) == shape[0]) return std::nullopt;
-    return fmt::format("a logit for each of {}", counted(classes, "class"));
+    return fmt::format("a logit for each of {}", pluralize(classes, "class"));
   }
 
   double smoothing_;
@@ -137,9 +137,9 @@ TaskKind classify_task() {
           .models = {"mlp"},
           .metrics = {{"accuracy", true}, {"top5", true}, {"loss", false}},
           .make = make_task<Classify>,
-          .keys = {keys_of<MixupConfig>},
+          .keys = {config::keys_of<MixupConfig>},
           .adapt = take_any_input_if_scripted,
           .takes_array_models = true};
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::tasks

@@ -6,14 +6,14 @@
 #include "tasks/built_in.hpp"
 #include "tasks/conversions.hpp"
 
-namespace dtrain {
+namespace dtrain::tasks {
 namespace {
 
 struct RegressionLoss {
   std::string name = "mse";
   double delta = 1;
 
-  void declare(Keys& keys) {
+  void declare(config::Keys& keys) {
     keys.add("loss.name", name, "the loss that regress minimises")
         .one_of({"mse", "mae", "huber"})
         .exclusive();
@@ -114,11 +114,11 @@ class Regress final : public ArrayTask {
   }
 
   /// Refuses the right number of values on the wrong axes, because such a model would learn nonsense.
-  [[nodiscard]] std::optional<std::string> misfit(std::span<const int64_t> shape) const override {
+  [[nodiscard]] std::optional<std::string> shape_mismatch(std::span<const int64_t> shape) const override {
     const std::vector<int64_t>& expected = data().target().layout.shape;
     const FieldLayout given{.shape = {shape.begin(), shape.end()}};
-    if (given.fits({.shape = expected}, /*is_input=*/false) ||
-        given.fits({.shape = {values_}}, /*is_input=*/false)) {
+    if (given.is_compatible_with({.shape = expected}, /*is_input=*/false) ||
+        given.is_compatible_with({.shape = {values_}}, /*is_input=*/false)) {
       return std::nullopt;
     }
     return fmt::format("the target's shape, {}", shape_text(expected));
@@ -140,11 +140,11 @@ TaskKind regress_task() {
           .models = {"mlp"},
           .metrics = {{"loss", false}, {"mae", false}, {"rmse", false}, {"r2", true}},
           .make = make_task<Regress>,
-          .keys = {keys_of<RegressionLoss>},
+          .keys = {config::keys_of<RegressionLoss>},
           .adapt = take_any_input_if_scripted,
           .takes_array_models = true,
           .normalizes_targets = true,
           .first_loss_varies = true};
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::tasks

@@ -2,12 +2,12 @@
 
 #include <cstring>
 
+#include "batcher.hpp"
 #include "dtrain/core/bytes.hpp"
-#include "scene_batch.hpp"
 #include "tasks/built_in.hpp"
 #include "tasks/conversions.hpp"
 
-namespace dtrain {
+namespace dtrain::tasks {
 namespace {
 
 /// Validation keeps nearly all detections, because low-scoring ones can only raise the average precision.
@@ -15,12 +15,13 @@ constexpr double kMinValidationScore = 0.001;
 
 /// One detection's match with the ground truth, by box or by mask, as `take_notes` passes it between ranks.
 struct MatchRecord {
-  coco::Mark mark;
+  metrics::coco::MatchResult mark;
   int64_t of_mask = 0;
 };
 
 /// The IoU of each detected mask with each true mask. Both tensors are [objects, height, width].
-coco::Overlap mask_iou(const at::Tensor& found, const at::Tensor& truths, const coco::Picture& picture) {
+metrics::coco::IouFunction mask_iou(const at::Tensor& found, const at::Tensor& truths,
+                                    const metrics::coco::Image& image) {
   if (found.sizes().slice(1) != truths.sizes().slice(1)) {
     throw InputError("the model's masks are {}, but its image is {}. Return them at its size.",
                      shape_text(found.sizes().slice(1)), shape_text(truths.sizes().slice(1)));
@@ -34,11 +35,11 @@ coco::Overlap mask_iou(const at::Tensor& found, const at::Tensor& truths, const 
   const auto numbers = [](const at::Tensor& counts) {
     return to_vector<double>(counts.cpu().to(at::kDouble));
   };
-  return [&picture, intersection_areas = numbers(intersections),
+  return [&image, intersection_areas = numbers(intersections),
           found_areas = numbers(found.count_nonzero({1, 2})),
           true_areas = numbers(true_masks.count_nonzero({1, 2}))](size_t one, size_t truth) {
-    return overlap_of(intersection_areas[(one * true_areas.size()) + truth], found_areas[one],
-                      true_areas[truth], picture.truths[truth].crowd);
+    return metrics::iou(intersection_areas[(one * true_areas.size()) + truth], found_areas[one],
+                        true_areas[truth], image.truths[truth].crowd);
   };
 }
 
@@ -62,21 +63,22 @@ class Detect final : public Task {
   }
 
   [[nodiscard]] std::optional<images::Size> largest_frame(std::span<const int64_t> lengths) const override {
-    return batcher_.composer().largest_frame(lengths);
+    return batcher_.layout_builder().largest_frame(lengths);
   }
 
   Loss loss(const Batch& batch, Dropout& dropout) override {
-    return detector_->loss(batcher_.shown(batch, {.end = batch.samples}), dropout);
+    return detector_->loss(batcher_.detector_input(batch, {.end = batch.samples}), dropout);
   }
 
-  [[nodiscard]] int64_t most_scalars() const override { return kMostDetectorScalars; }
+  [[nodiscard]] int64_t most_scalars() const override { return kMaxDetectorScalars; }
   [[nodiscard]] std::vector<std::string> scalar_names() const override { return detector_->scalar_names(); }
 
   Sums evaluate(const Batch& batch) override {
     Sums sums(2);
-    for (const auto& [first, input] : batcher_.stretches(batch)) {
+    for (const auto& [first, input] : batcher_.split_by_canvas(batch)) {
       Loss loss;
-      const std::vector<Sighting> results = detect_in_source(batch, first, input, kMinValidationScore, &loss);
+      const std::vector<ImageDetections> results =
+          detect_in_source(batch, first, input, kMinValidationScore, &loss);
       sums[0] += loss.sum.item<double>();
       sums[1] += loss.count.item<double>();
       for (int64_t i = 0; !batch.references.empty() && i < std::ssize(results); ++i) {
@@ -93,21 +95,22 @@ class Detect final : public Task {
   std::string take_notes() override { return std::exchange(notes_, {}); }
 
   [[nodiscard]] Json metrics_of_notes(std::string_view notes) const override {
-    std::array<std::vector<coco::Mark>, 2> matches_by_kind;
+    std::array<std::vector<metrics::coco::MatchResult>, 2> matches_by_kind;
     for (MatchRecord record; !notes.empty(); notes.remove_prefix(sizeof record)) {
       std::memcpy(&record, notes.data(), sizeof record);
       matches_by_kind.at(record.of_mask).push_back(record.mark);
     }
     Json metrics;
-    for (const auto& [name, value] : coco::figures(std::move(matches_by_kind[0]))) metrics[name] = value;
+    for (const auto& [name, value] : metrics::coco::summarize(std::move(matches_by_kind[0])))
+      metrics[name] = value;
     if (!detector_->learns_masks()) return metrics;
-    for (const auto& [name, value] : coco::figures(std::move(matches_by_kind[1]))) {
+    for (const auto& [name, value] : metrics::coco::summarize(std::move(matches_by_kind[1]))) {
       if (name == "map" || name == "map50") metrics["mask_" + name] = value;
     }
     return metrics;
   }
 
-  [[nodiscard]] Value parse_input(std::string_view text) const override { return read_picture(text, *this); }
+  [[nodiscard]] Value parse_input(std::string_view text) const override { return read_image(text, *this); }
 
   [[nodiscard]] Batch collate_inputs(std::span<const Inputs> samples) const override {
     return batcher_.collate_inputs(samples);
@@ -115,9 +118,9 @@ class Detect final : public Task {
 
   Answers predict(const Batch& batch) override {
     Answers answers;
-    for (const auto& [first, input] : batcher_.stretches(batch)) {
-      for (const Sighting& result : detect_in_source(batch, first, input, min_score_, nullptr)) {
-        answers.lines.push_back(json_line(result.found));
+    for (const auto& [first, input] : batcher_.split_by_canvas(batch)) {
+      for (const ImageDetections& result : detect_in_source(batch, first, input, min_score_, nullptr)) {
+        answers.lines.push_back(json_line(result.detections));
       }
     }
     return answers;
@@ -125,11 +128,11 @@ class Detect final : public Task {
 
   [[nodiscard]] std::string describe_fields() const override {
     return fmt::format("input encoded images, fitted in {0}×{0}; target boxes of {1}", image_.size,
-                       counted(class_count_, "class"));
+                       pluralize(class_count_, "class"));
   }
 
   [[nodiscard]] NamedTensors view(const Batch& batch) const override {
-    const Shown input = batcher_.shown(batch, {.end = batch.samples});
+    const DetectorInput input = batcher_.detector_input(batch, {.end = batch.samples});
     NamedTensors tensors = {
         {"pictures", input.pixels / 255}, {"corners", input.corners}, {"labels", input.labels}};
     if (input.masks.defined()) tensors.emplace_back("masks", input.masks);
@@ -140,38 +143,39 @@ class Detect final : public Task {
     return {{"image",
              {{"size", image_.size},
               {"shorter", image_.shorter.value_or(image_.size)},
-              {"pad_to_multiple", detector_->grain()},
-              {"pad_level", scenes::kGrey}}}};
+              {"pad_to_multiple", detector_->size_multiple()},
+              {"pad_level", loader::detection::kPadValue}}}};
   }
 
  private:
   /// Runs the detector on the samples from `first` on, and maps its boxes back to the original images.
-  std::vector<Sighting> detect_in_source(const Batch& batch, int64_t first, const Shown& input,
-                                         double min_score, Loss* loss) {
-    std::vector<Sighting> results = detector_->find(input, min_score, loss);
-    for (Sighting& result : results) {
-      const scenes::Placement placement = batcher_.placement(batch, first++);
-      const Box picture{.width = static_cast<double>(placement.source.width),
-                        .height = static_cast<double>(placement.source.height)};
-      for (Detection& one : result.found) one.box = placement.from_frame(one.box).within(picture);
+  std::vector<ImageDetections> detect_in_source(const Batch& batch, int64_t first, const DetectorInput& input,
+                                                double min_score, Loss* loss) {
+    std::vector<ImageDetections> results = detector_->detect(input, min_score, loss);
+    for (ImageDetections& result : results) {
+      const loader::detection::Placement placement = batcher_.placement(batch, first++);
+      const Box image{.width = static_cast<double>(placement.source.width),
+                      .height = static_cast<double>(placement.source.height)};
+      for (metrics::Detection& one : result.detections)
+        one.box = placement.from_frame(one.box).intersection(image);
     }
     return results;
   }
 
-  void record_matches(const Batch& batch, int64_t sample, const Sighting& result) {
-    const coco::Picture truth = SceneBatcher::truth(batch, sample);
-    const auto add = [&](int64_t of_mask, const coco::Overlap& overlap) {
-      for (const coco::Mark& mark : coco::mark(truth, result.found, overlap)) {
-        notes_ += text_of(bytes_of(MatchRecord{.mark = mark, .of_mask = of_mask}));
+  void record_matches(const Batch& batch, int64_t sample, const ImageDetections& result) {
+    const metrics::coco::Image truth = DetectionBatcher::ground_truth(batch, sample);
+    const auto add = [&](int64_t of_mask, const metrics::coco::IouFunction& overlap) {
+      for (const metrics::coco::MatchResult& mark : metrics::coco::match(truth, result.detections, overlap)) {
+        notes_ += as_text(bytes_of(MatchRecord{.mark = mark, .of_mask = of_mask}));
       }
     };
     add(0, {});
     if (result.masks.defined()) {
-      add(1, mask_iou(result.masks, SceneBatcher::true_masks(batch, sample), truth));
+      add(1, mask_iou(result.masks, DetectionBatcher::true_masks(batch, sample), truth));
     }
   }
 
-  [[nodiscard]] std::string json_line(std::span<const Detection> found) const {
+  [[nodiscard]] std::string json_line(std::span<const metrics::Detection> found) const {
     Json objects = Json::array();
     for (const auto& [box, label, score] : found) {
       objects.push_back({{"class", label < std::ssize(classes_) ? classes_[label] : std::to_string(label)},
@@ -179,28 +183,29 @@ class Detect final : public Task {
                          {"score", score},
                          {"box", {box.left, box.top, box.width, box.height}}});
     }
-    return to_line({{"objects", objects}});
+    return to_json_line({{"objects", objects}});
   }
 
   std::unique_ptr<Detector> detector_;
-  SceneBatcher batcher_;
+  DetectionBatcher batcher_;
   std::vector<std::string> classes_;
   int64_t class_count_;
   double min_score_;
-  ImageConfig image_;
+  loader::ImageConfig image_;
   std::string notes_;
 };
 
 std::vector<std::string> detect_annotations(bool scripted) {
   // Only a user's model can learn masks.
-  const size_t end = scripted ? scenes::kFieldNames.size() : size_t{scenes::kPolygons};
+  const size_t end = scripted ? loader::detection::kFieldNames.size() : size_t{loader::detection::kPolygons};
   std::vector<std::string> names;
-  for (size_t field = scenes::kBoxes; field < end; ++field) names.emplace_back(scenes::kFieldNames.at(field));
+  for (size_t field = loader::detection::kBoxes; field < end; ++field)
+    names.emplace_back(loader::detection::kFieldNames.at(field));
   return names;
 }
 
 void check_detect(const TaskSetup& setup, std::string_view valid_metric, std::string_view precision) {
-  const ImageConfig defaults;
+  const loader::ImageConfig defaults;
   if (setup.image.mean != defaults.mean || setup.image.std != defaults.std ||
       setup.image.centre != defaults.centre) {
     throw InputError("image.mean, image.std and image.centre do not apply to task detect. Leave them out.");
@@ -228,14 +233,14 @@ void adapt_detect(TaskKind& kind, const TaskSetup& setup, bool training) {
 
 }  // namespace
 
-void DetectConfig::declare(Keys& keys) {
+void DetectConfig::declare(config::Keys& keys) {
   keys.add("decode.min_score", min_score,
            "the lowest score of an object that predict prints; validation uses 0.001")
       .between(0, 1)
-      .resume(OnResume::free);
+      .resume(config::OnResume::free);
   keys.add("decode.overlap", overlap, "the IoU with a better box of its class above which yolo drops a box")
       .between(0, 1)
-      .resume(OnResume::free);
+      .resume(config::OnResume::free);
 }
 
 TaskKind detect_task() {
@@ -254,8 +259,8 @@ TaskKind detect_task() {
           .annotations = detect_annotations,
           .check = check_detect,
           .scripts_vary_shapes = true,
-          .keys = {keys_of<DetectConfig>},
+          .keys = {config::keys_of<DetectConfig>},
           .adapt = adapt_detect};
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::tasks

@@ -3,17 +3,17 @@
 #include "dtrain/metrics/detection.hpp"
 #include "dtrain/tasks/task.hpp"
 
-namespace dtrain {
+namespace dtrain::tasks {
 
 struct DetectConfig {
   double min_score = 0.25;
   double overlap = 0.7;
 
-  void declare(Keys& keys);
+  void declare(config::Keys& keys);
 };
 
 /// A detector's input on the device. Each image is in the top left corner of a canvas that fits them all.
-struct Shown {
+struct DetectorInput {
   /// The canvases, uint8 [batch, height, width, 3]; and the size of the image on each.
   at::Tensor pixels;
   std::vector<images::Size> frames;
@@ -27,8 +27,8 @@ struct Shown {
 };
 
 /// The objects that a model detects in one image, best first, in the pixel coordinates of the resized image.
-struct Sighting {
-  std::vector<Detection> found;
+struct ImageDetections {
+  std::vector<metrics::Detection> detections;
   /// The detections' masks on the device, bool [detections, height, width], if the model learns masks.
   at::Tensor masks;
 };
@@ -41,27 +41,27 @@ class Detector {
   [[nodiscard]] virtual torch::nn::Module& model() = 0;
   [[nodiscard]] virtual std::optional<std::string> capture_obstacle() const = 0;
   /// The height and width of the model's input must be multiples of this.
-  [[nodiscard]] virtual int64_t grain() const { return 1; }
+  [[nodiscard]] virtual int64_t size_multiple() const { return 1; }
   [[nodiscard]] virtual bool learns_masks() const { return false; }
   /// The names of the loss's scalars, which may be unknown until `loss` has been called.
   [[nodiscard]] virtual std::vector<std::string> scalar_names() const = 0;
 
-  virtual Loss loss(const Shown& input, Dropout& dropout) = 0;
+  virtual Loss loss(const DetectorInput& input, Dropout& dropout) = 0;
   /// Detects objects in evaluation mode. If `loss` is not null, it receives the loss on the same images.
-  virtual std::vector<Sighting> find(const Shown& input, double min_score, Loss* loss) = 0;
+  virtual std::vector<ImageDetections> detect(const DetectorInput& input, double min_score, Loss* loss) = 0;
 };
 
-constexpr int64_t kMostDetectorScalars = 8;
+constexpr int64_t kMaxDetectorScalars = 8;
 
 std::unique_ptr<Detector> make_yolo_detector(const TaskSetup& setup);
 std::unique_ptr<Detector> make_scripted_detector(const TaskSetup& setup);
 
 /// Makes a Box from four floats on the host: left, top, right and bottom.
-inline Box box_between(const float* corners) {
+inline Box box_from_corners(const float* corners) {
   return {.left = corners[0],
           .top = corners[1],
           .width = corners[2] - corners[0],
           .height = corners[3] - corners[1]};
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::tasks

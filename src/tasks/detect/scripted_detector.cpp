@@ -3,7 +3,7 @@
 #include "detector.hpp"
 #include "dtrain/models/scripted.hpp"
 
-namespace dtrain {
+namespace dtrain::tasks {
 namespace {
 
 using TensorDict = c10::Dict<std::string, at::Tensor>;
@@ -21,7 +21,7 @@ bool has_torchvision_signature(const c10::FunctionSchema& forward) {
 class ScriptedDetector final : public Detector {
  public:
   explicit ScriptedDetector(const TaskSetup& setup)
-      : model_(Scripted::load(*setup.data.script, setup.model)),
+      : model_(models::ScriptedModule::load(*setup.data.script, setup.model)),
         classes_(setup.data.target().ids),
         learns_masks_(std::ranges::any_of(model_->named_parameters().keys(), [](const std::string& name) {
           return name.find("mask") != std::string::npos;
@@ -31,59 +31,60 @@ class ScriptedDetector final : public Detector {
     throw InputError(
         "{} has {}, but task detect needs forward(images: List[Tensor], targets: Optional[List[Dict[str, "
         "Tensor]]]) -> Tuple[Dict[str, Tensor], List[Dict[str, Tensor]]], as torchvision's detectors have.",
-        model_->file(), forward ? signature_text(*forward) : "no forward");
+        model_->file(), forward ? models::signature_text(*forward) : "no forward");
   }
 
   [[nodiscard]] torch::nn::Module& model() override { return *model_; }
-  [[nodiscard]] std::optional<std::string> capture_obstacle() const override { return kScriptObstacle; }
+  [[nodiscard]] std::optional<std::string> capture_obstacle() const override {
+    return models::kScriptCaptureObstacle;
+  }
   [[nodiscard]] bool learns_masks() const override { return learns_masks_; }
   [[nodiscard]] std::vector<std::string> scalar_names() const override { return names_; }
 
   /// The model's losses are means over the batch, so they are multiplied by the number of images.
-  Loss loss(const Shown& input, Dropout& /*dropout*/) override {
-    const int64_t pictures = std::ssize(input.frames);
+  Loss loss(const DetectorInput& input, Dropout& /*dropout*/) override {
+    const int64_t images = std::ssize(input.frames);
     std::vector<std::string> names;
     std::vector<at::Tensor> parts;
     const c10::IValue losses = call(input, targets_of(input)).toTupleRef().elements()[0];
     for (const auto& entry : losses.toGenericDict()) {
       const std::string& name = entry.key().toStringRef();
       names.push_back(name.find("loss") == std::string::npos || name == "loss" ? "loss_" + name : name);
-      parts.push_back(entry.value().toTensor().to(at::kFloat).sum() * pictures);
+      parts.push_back(entry.value().toTensor().to(at::kFloat).sum() * images);
     }
     if (names_.empty()) names_ = names;
-    if (names.empty() || names != names_ || std::ssize(names) > kMostDetectorScalars) {
+    if (names.empty() || names != names_ || std::ssize(names) > kMaxDetectorScalars) {
       throw InputError("{} returns the losses [{}]. Return from 1 to {}, and the same for every batch.",
-                       model_->file(), join(names, ", "), kMostDetectorScalars);
+                       model_->file(), join(names, ", "), kMaxDetectorScalars);
     }
     const at::Tensor all = at::stack(parts);
-    return {
-        .sum = all.sum(), .count = at::full({}, pictures, all.options()), .scalars = all.detach().unbind()};
+    return {.sum = all.sum(), .count = at::full({}, images, all.options()), .scalars = all.detach().unbind()};
   }
 
-  std::vector<Sighting> find(const Shown& input, double min_score, Loss* loss) override {
+  std::vector<ImageDetections> detect(const DetectorInput& input, double min_score, Loss* loss) override {
     if (loss != nullptr) *loss = loss_in_evaluation(input);
     const c10::IValue outputs = call(input, {}).toTupleRef().elements()[1];
-    std::vector<Sighting> results;
+    std::vector<ImageDetections> results;
     for (const c10::IValue& output : outputs.toListRef()) {
       results.push_back(parse_detections(
           c10::impl::toTypedDict<std::string, at::Tensor>(output.toGenericDict()), min_score));
     }
     if (results.size() == input.frames.size()) return results;
     throw InputError("{} returns {} for {}. Return one for each.", model_->file(),
-                     counted(std::ssize(results), "dict"), counted(std::ssize(input.frames), "image"));
+                     pluralize(std::ssize(results), "dict"), pluralize(std::ssize(input.frames), "image"));
   }
 
  private:
-  c10::IValue call(const Shown& input, const c10::IValue& targets) {
-    const c10::List<at::Tensor> pictures;
+  c10::IValue call(const DetectorInput& input, const c10::IValue& targets) {
+    const c10::List<at::Tensor> images;
     for (int64_t i = 0; const images::Size frame : input.frames) {
       const at::Tensor pixels = input.pixels[i++].slice(0, 0, frame.height).slice(1, 0, frame.width);
-      pictures.push_back(pixels.permute({2, 0, 1}).to(at::kFloat).div_(255));
+      images.push_back(pixels.permute({2, 0, 1}).to(at::kFloat).div_(255));
     }
-    return model_->call("forward", {pictures, targets}, input.pixels.device());
+    return model_->call("forward", {images, targets}, input.pixels.device());
   }
 
-  [[nodiscard]] c10::List<TensorDict> targets_of(const Shown& input) const {
+  [[nodiscard]] c10::List<TensorDict> targets_of(const DetectorInput& input) const {
     const c10::List<TensorDict> targets;
     int64_t first = 0;
     for (int64_t i = 0; i < std::ssize(input.frames); ++i) {
@@ -103,7 +104,7 @@ class ScriptedDetector final : public Detector {
   }
 
   /// The model returns losses only in training mode, but its BatchNorm layers must stay in evaluation mode.
-  Loss loss_in_evaluation(const Shown& input) {
+  Loss loss_in_evaluation(const DetectorInput& input) {
     model_->train(true);
     for (const auto& part : model_->modules(/*include_self=*/false)) {
       if (part->named_buffers(/*recurse=*/false).contains("running_mean")) part->eval();
@@ -114,7 +115,7 @@ class ScriptedDetector final : public Detector {
     return measured;
   }
 
-  [[nodiscard]] Sighting parse_detections(const TensorDict& output, double min_score) const {
+  [[nodiscard]] ImageDetections parse_detections(const TensorDict& output, double min_score) const {
     const int64_t count = output.contains("scores") ? output.at("scores").numel() : 0;
     const auto part = [&](const char* name, int64_t axes) {
       if (output.contains(name) && output.at(name).dim() == axes && output.at(name).size(0) == count &&
@@ -129,17 +130,17 @@ class ScriptedDetector final : public Detector {
     const at::Tensor corners = part("boxes", 2).cpu().to(at::kFloat).nan_to_num(0, 0, 0).contiguous();
     const at::Tensor labels = part("labels", 1).cpu().to(at::kLong).contiguous();
     const at::Tensor order = scores.argsort(/*stable=*/true, 0, /*descending=*/true);
-    Sighting result;
+    ImageDetections result;
     std::vector<int64_t> kept;
     for (const int64_t i : std::span(order.const_data_ptr<int64_t>(), count)) {
-      const Detection one{.box = box_between(corners.const_data_ptr<float>() + (4 * i)),
-                          .label = labels.const_data_ptr<int64_t>()[i] - 1,
-                          .score = scores.const_data_ptr<float>()[i]};
+      const metrics::Detection one{.box = box_from_corners(corners.const_data_ptr<float>() + (4 * i)),
+                                   .label = labels.const_data_ptr<int64_t>()[i] - 1,
+                                   .score = scores.const_data_ptr<float>()[i]};
       if (one.score < min_score || one.label < 0 || one.label >= classes_ ||
-          std::ssize(kept) == kMostDetections) {
+          std::ssize(kept) == metrics::kMaxDetections) {
         continue;
       }
-      result.found.push_back(one);
+      result.detections.push_back(one);
       kept.push_back(i);
     }
     if (learns_masks_) {
@@ -149,7 +150,7 @@ class ScriptedDetector final : public Detector {
     return result;
   }
 
-  std::shared_ptr<Scripted> model_;
+  std::shared_ptr<models::ScriptedModule> model_;
   int64_t classes_;
   bool learns_masks_;
   std::vector<std::string> names_;
@@ -161,4 +162,4 @@ std::unique_ptr<Detector> make_scripted_detector(const TaskSetup& setup) {
   return std::make_unique<ScriptedDetector>(setup);
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::tasks

@@ -5,7 +5,7 @@
 #include "detector.hpp"
 #include "dtrain/models/yolo.hpp"
 
-namespace dtrain {
+namespace dtrain::tasks {
 namespace {
 
 constexpr int64_t kCellsPerObject = 10;
@@ -59,14 +59,14 @@ struct Assignment {
 
 /// Task-aligned assignment (Feng et al. 2021): each object is assigned the cells inside it that already
 /// classify and locate it best. The intermediate tensors are [batch, objects, cells].
-Assignment assign(const Yolo::Output& output, const at::Tensor& predicted, const at::Tensor& corners,
+Assignment assign(const models::Yolo::Output& output, const at::Tensor& predicted, const at::Tensor& corners,
                   const at::Tensor& labels) {
   const at::NoGradGuard no_grad;
   const Edges truth(corners.unsqueeze(2));
   // Widen an object that is smaller than a cell, or it might contain no cell's centre.
   const auto holds = [&](const at::Tensor& low, const at::Tensor& high, int64_t axis) {
-    return (output.middles.select(1, axis).contiguous() - ((low + high) / 2)).abs_() <=
-           ((high - low) / 2).clamp_min(Yolo::kFinestStride / 2);
+    return (output.centers.select(1, axis).contiguous() - ((low + high) / 2)).abs_() <=
+           ((high - low) / 2).clamp_min(models::Yolo::kFinestStride / 2);
   };
   const at::Tensor inside = holds(truth.left, truth.right, 0) & holds(truth.top, truth.bottom, 1);
   // A padding box has no area, so it overlaps nothing.
@@ -91,7 +91,7 @@ Assignment assign(const Yolo::Output& output, const at::Tensor& predicted, const
 /// -1 for padding. The scalars are the weighted box, class and edge losses. The count is the sum of the
 /// cells' target scores, and at least 1 for each image. All shapes are known on the host, so nothing is read
 /// back from the device.
-Loss yolo_loss(const Yolo::Output& output, const at::Tensor& corners, const at::Tensor& labels) {
+Loss yolo_loss(const models::Yolo::Output& output, const at::Tensor& corners, const at::Tensor& labels) {
   const at::Tensor predicted = output.corners();
   const auto [object, score] = assign(output, predicted, corners, labels);
   const at::Tensor targets = corners.gather(1, object.unsqueeze(2).expand_as(predicted));
@@ -104,14 +104,14 @@ Loss yolo_loss(const Yolo::Output& output, const at::Tensor& corners, const at::
 
   // The distribution focal loss (Li et al. 2020) splits each true distance between its two nearest bins.
   const at::Tensor distances =
-      at::cat({output.middles - targets.slice(2, 0, 2), targets.slice(2, 2) - output.middles}, 2) /
+      at::cat({output.centers - targets.slice(2, 0, 2), targets.slice(2, 2) - output.centers}, 2) /
       output.strides;
-  const at::Tensor bin_weights =
-      (distances.clamp(0, Yolo::kBins - 1).unsqueeze(3) - at::arange(Yolo::kBins, predicted.options()))
-          .abs_()
-          .neg_()
-          .add_(1)
-          .clamp_min_(0);
+  const at::Tensor bin_weights = (distances.clamp(0, models::Yolo::kBins - 1).unsqueeze(3) -
+                                  at::arange(models::Yolo::kBins, predicted.options()))
+                                     .abs_()
+                                     .neg_()
+                                     .add_(1)
+                                     .clamp_min_(0);
   const at::Tensor edges = (output.edges * bin_weights.mul_(score.unsqueeze(2).unsqueeze(3))).sum() / -4;
 
   const at::Tensor parts = at::stack({boxes * kBoxWeight, classes * kClassWeight, edges * kEdgeWeight});
@@ -122,23 +122,23 @@ class YoloDetector final : public Detector {
  public:
   explicit YoloDetector(const TaskSetup& setup) : iou_threshold_(setup.own.get<DetectConfig>().overlap) {
     at::Generator random = weight_generator(setup.seed);
-    model_ = std::make_shared<Yolo>(setup.model.sizes(), setup.data.target().ids, random);
+    model_ = std::make_shared<models::Yolo>(setup.model.sizes(), setup.data.target().ids, random);
   }
 
   [[nodiscard]] torch::nn::Module& model() override { return *model_; }
   [[nodiscard]] std::optional<std::string> capture_obstacle() const override { return std::nullopt; }
-  [[nodiscard]] int64_t grain() const override { return Yolo::kGrain; }
+  [[nodiscard]] int64_t size_multiple() const override { return models::Yolo::kSizeMultiple; }
   [[nodiscard]] std::vector<std::string> scalar_names() const override {
     return {"box_loss", "class_loss", "edge_loss"};
   }
 
-  Loss loss(const Shown& input, Dropout& dropout) override {
+  Loss loss(const DetectorInput& input, Dropout& dropout) override {
     return yolo_loss(forward(input, dropout), input.corners, input.labels);
   }
 
-  std::vector<Sighting> find(const Shown& input, double min_score, Loss* loss) override {
+  std::vector<ImageDetections> detect(const DetectorInput& input, double min_score, Loss* loss) override {
     Dropout none;
-    const Yolo::Output output = forward(input, none);
+    const models::Yolo::Output output = forward(input, none);
     if (loss != nullptr) *loss = yolo_loss(output, input.corners, input.labels);
     const int64_t classes = output.logits.size(2);
     const at::Tensor all = output.logits.flatten(1);
@@ -148,27 +148,27 @@ class YoloDetector final : public Detector {
     const at::Tensor scores = logits.sigmoid().cpu();
     const at::Tensor labels = pairs.cpu() % classes;
 
-    std::vector<Sighting> results;
-    for (int64_t picture = 0; picture < scores.size(0); ++picture) {
-      std::vector<Detection> ranked;
-      for (int64_t i = picture * scores.size(1); i < (picture + 1) * scores.size(1); ++i) {
-        const Detection one{.box = box_between(corners.const_data_ptr<float>() + (4 * i)),
-                            .label = labels.const_data_ptr<int64_t>()[i],
-                            .score = scores.const_data_ptr<float>()[i]};
+    std::vector<ImageDetections> results;
+    for (int64_t image = 0; image < scores.size(0); ++image) {
+      std::vector<metrics::Detection> ranked;
+      for (int64_t i = image * scores.size(1); i < (image + 1) * scores.size(1); ++i) {
+        const metrics::Detection one{.box = box_from_corners(corners.const_data_ptr<float>() + (4 * i)),
+                                     .label = labels.const_data_ptr<int64_t>()[i],
+                                     .score = scores.const_data_ptr<float>()[i]};
         if (one.score >= min_score && std::isfinite(one.box.area())) ranked.push_back(one);
       }
-      results.push_back({.found = suppress(ranked, iou_threshold_)});
+      results.push_back({.detections = metrics::non_max_suppression(ranked, iou_threshold_)});
     }
     return results;
   }
 
  private:
-  Yolo::Output forward(const Shown& input, Dropout& dropout) const {
+  models::Yolo::Output forward(const DetectorInput& input, Dropout& dropout) const {
     return model_->forward(input.pixels.to(at::kFloat).div_(255), dropout);
   }
 
   double iou_threshold_;
-  std::shared_ptr<Yolo> model_;
+  std::shared_ptr<models::Yolo> model_;
 };
 
 }  // namespace
@@ -177,4 +177,4 @@ std::unique_ptr<Detector> make_yolo_detector(const TaskSetup& setup) {
   return std::make_unique<YoloDetector>(setup);
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::tasks

@@ -2,42 +2,42 @@
 
 #include <cmath>
 
-namespace dtrain {
+namespace dtrain::tasks {
 
-void DecodeConfig::declare(Keys& keys) {
+void DecodeConfig::declare(config::Keys& keys) {
   keys.add("decode.beam", beam, "hypotheses that seq2seq keeps for each input; 1 is greedy")
       .between(1, 256)
-      .resume(OnResume::free);
+      .resume(config::OnResume::free);
   keys.add("decode.length_penalty", length_penalty,
            "α: a finished hypothesis is ranked by its log-probability ÷ ((5 + length) / 6)^α")
       .between(0, 10)
-      .resume(OnResume::free);
+      .resume(config::OnResume::free);
   keys.add("decode.max_ratio", max_ratio,
            "an output may be this many times as long as its input, plus decode.max_extra")
       .between(0, 1000)
-      .resume(OnResume::free);
+      .resume(config::OnResume::free);
   keys.add("decode.max_extra", max_extra,
            "tokens that an output may have beyond decode.max_ratio times its input")
       .between(0, 1 << 16)
-      .resume(OnResume::free);
+      .resume(config::OnResume::free);
 }
 
 BeamSearch::BeamSearch(const DecodeConfig& config, std::span<const int64_t> source_lengths)
     : config_(config) {
   for (const int64_t length : source_lengths) {
-    open_.push_back(std::ssize(sentences_));
+    unfinished_.push_back(std::ssize(sentences_));
     sentences_.push_back(
         {.limit = static_cast<int64_t>(config.max_ratio * static_cast<double>(length)) + config.max_extra});
   }
 }
 
-BeamSearch::Open BeamSearch::advance(const Choices& choices) {
-  const size_t each = choices.tokens.size() / open_.size();
-  const int64_t width = std::ssize(sentences_[open_.front()].hypotheses);
-  Open next;
+BeamSearch::Survivors BeamSearch::advance(const TopTokens& choices) {
+  const size_t each = choices.tokens.size() / unfinished_.size();
+  const int64_t width = std::ssize(sentences_[unfinished_.front()].hypotheses);
+  Survivors next;
   std::vector<int64_t> still_open;
-  for (int64_t index = 0; index < std::ssize(open_); ++index) {
-    Sentence& sentence = sentences_[open_[index]];
+  for (int64_t index = 0; index < std::ssize(unfinished_); ++index) {
+    Sentence& sentence = sentences_[unfinished_[index]];
     const std::vector<Candidate> kept =
         extend(sentence, {.tokens = choices.tokens.subspan(index * each, each),
                           .scores = choices.scores.subspan(index * each, each)});
@@ -51,13 +51,13 @@ BeamSearch::Open BeamSearch::advance(const Choices& choices) {
     }
     sentence.hypotheses = std::move(longer);
     next.sentences.push_back(index);
-    still_open.push_back(open_[index]);
+    still_open.push_back(unfinished_[index]);
   }
-  open_ = std::move(still_open);
+  unfinished_ = std::move(still_open);
   return next;
 }
 
-std::vector<BeamSearch::Candidate> BeamSearch::extend(Sentence& sentence, const Choices& choices) const {
+std::vector<BeamSearch::Candidate> BeamSearch::extend(Sentence& sentence, const TopTokens& choices) const {
   const int64_t each = std::ssize(choices.tokens) / std::ssize(sentence.hypotheses);
   std::vector<Candidate> candidates;
   for (int64_t i = 0; i < std::ssize(choices.tokens); ++i) {
@@ -75,7 +75,7 @@ std::vector<BeamSearch::Candidate> BeamSearch::extend(Sentence& sentence, const 
     const Candidate& candidate = candidates[rank];
     if (candidate.token != kEnd) kept.push_back(candidate);
     if (candidate.token != kEnd || rank >= config_.beam) continue;
-    ++sentence.endings;
+    ++sentence.finished;
     if (sentence.best && sentence.best->score >= candidate.score / penalty) continue;
     sentence.best = {.tokens = sentence.hypotheses[candidate.parent].tokens,
                      .score = candidate.score / penalty};
@@ -84,7 +84,7 @@ std::vector<BeamSearch::Candidate> BeamSearch::extend(Sentence& sentence, const 
   const bool open_leads =
       !sentence.best || (!kept.empty() && kept.front().score / penalty > sentence.best->score);
   if (open_leads && length == sentence.limit) sentence.best.reset();
-  if ((sentence.endings >= config_.beam && !open_leads) || length == sentence.limit) kept.clear();
+  if ((sentence.finished >= config_.beam && !open_leads) || length == sentence.limit) kept.clear();
   return kept;
 }
 
@@ -98,4 +98,4 @@ std::vector<BeamSearch::Output> BeamSearch::outputs() const {
   return all;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::tasks

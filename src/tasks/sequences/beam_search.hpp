@@ -2,7 +2,7 @@
 
 #include "dtrain/config/keys.hpp"
 
-namespace dtrain {
+namespace dtrain::tasks {
 
 struct DecodeConfig {
   int64_t beam = 1;
@@ -10,7 +10,7 @@ struct DecodeConfig {
   double max_ratio = 2;
   int64_t max_extra = 10;
 
-  void declare(Keys& keys);
+  void declare(config::Keys& keys);
 };
 
 /// The bookkeeping of a beam search over a batch of sentences. It knows nothing of the model, and no
@@ -31,13 +31,13 @@ class BeamSearch {
   };
 
   /// The likeliest next tokens of each unfinished hypothesis and their log-probabilities, as many for each.
-  struct Choices {
+  struct TopTokens {
     std::span<const int64_t> tokens;
     std::span<const float> scores;
   };
 
   /// The hypotheses that go on after a step. Every sentence that is left has as many, next to each other.
-  struct Open {
+  struct Survivors {
     /// The indices, in the previous step, of the sentences that are left and of each hypothesis's parent.
     std::vector<int64_t> sentences;
     std::vector<int64_t> parents;
@@ -49,9 +49,9 @@ class BeamSearch {
   BeamSearch(const DecodeConfig& config, std::span<const int64_t> source_lengths);
 
   /// How many next tokens `advance` needs per hypothesis, if that many exist. One may be the end token.
-  [[nodiscard]] int64_t choices_needed() const { return config_.beam + 1; }
-  Open advance(const Choices& choices);
-  [[nodiscard]] bool done() const { return open_.empty(); }
+  [[nodiscard]] int64_t tokens_needed() const { return config_.beam + 1; }
+  Survivors advance(const TopTokens& choices);
+  [[nodiscard]] bool done() const { return unfinished_.empty(); }
   [[nodiscard]] std::vector<Output> outputs() const;
 
  private:
@@ -64,7 +64,7 @@ class BeamSearch {
     /// The most tokens that the sentence's output may have.
     int64_t limit = 0;
     std::vector<Hypothesis> hypotheses = {{}};
-    int64_t endings = 0;
+    int64_t finished = 0;
     /// The finished hypothesis with the best score after the length penalty.
     std::optional<Hypothesis> best;
   };
@@ -76,11 +76,11 @@ class BeamSearch {
   };
 
   /// Records the hypotheses that finish, and returns those that go on: none if the sentence is done.
-  std::vector<Candidate> extend(Sentence& sentence, const Choices& choices) const;
+  std::vector<Candidate> extend(Sentence& sentence, const TopTokens& choices) const;
 
   DecodeConfig config_;
   std::vector<Sentence> sentences_;
-  std::vector<int64_t> open_;
+  std::vector<int64_t> unfinished_;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::tasks

@@ -1,13 +1,13 @@
 #include <ATen/ATen.h>
 
 #include "dtrain/audio/features.hpp"
-#include "dtrain/loader/spectrum.hpp"
+#include "dtrain/loader/audio_features.hpp"
 #include "dtrain/metrics/error_rate.hpp"
 #include "dtrain/models/conformer.hpp"
 #include "tasks/built_in.hpp"
 #include "tasks/conversions.hpp"
 
-namespace dtrain {
+namespace dtrain::tasks {
 namespace {
 
 /// The model's id 0 is the CTC blank, so every token id of the data is shifted up by 1.
@@ -17,7 +17,7 @@ constexpr int64_t kBlank = 0;
 bool target_fits_frames(std::span<const int64_t> target, int64_t frames) {
   int64_t needed = std::ssize(target);
   for (size_t i = 1; i < target.size(); ++i) needed += target[i] == target[i - 1] ? 1 : 0;
-  return needed <= Conformer::frames_left(std::max<int64_t>(frames, 1));
+  return needed <= models::Conformer::output_frames(std::max<int64_t>(frames, 1));
 }
 
 class Ctc final : public Task {
@@ -28,7 +28,7 @@ class Ctc final : public Task {
         normalize_(setup.normalize),
         bins_(data_.input().layout.shape.back()) {
     at::Generator random = weight_generator(setup.seed);
-    model_ = std::make_shared<Conformer>(setup.model.sizes(), bins_, data_.target().ids + 1, random);
+    model_ = std::make_shared<models::Conformer>(setup.model.sizes(), bins_, data_.target().ids + 1, random);
   }
 
   [[nodiscard]] torch::nn::Module& model() override { return *model_; }
@@ -45,8 +45,8 @@ class Ctc final : public Task {
       const Sample sample = samples[i];
       inputs.push_back(sample.read(kInput));
       targets.push_back(read_ids(sample, kTarget, Role::tokens, data_.target().ids));
-      if (how.scored) references.push_back(reference_of(sample, data_.target(), targets.back()));
-      if (how.epoch && augment_.masks_spectra()) keys.push_back(how.epoch->with(sample.position));
+      if (how.scored) references.push_back(reference_text(sample, data_.target(), targets.back()));
+      if (how.epoch && augment_.has_spec_augment()) keys.push_back(how.epoch->with(sample.position));
     }
     Batch batch = collate_features(inputs, how, keys);
     batch.references = std::move(references);
@@ -83,34 +83,34 @@ class Ctc final : public Task {
     if (batch.references.empty()) return sums;
     const std::vector<std::string> outputs = transcribe(logits, batch);
     for (size_t i = 0; i < outputs.size(); ++i) {
-      const Errors words = word_errors(outputs[i], batch.references[i]);
-      const Errors characters = character_errors(outputs[i], batch.references[i]);
+      const metrics::EditCounts words = metrics::word_errors(outputs[i], batch.references[i]);
+      const metrics::EditCounts characters = metrics::character_errors(outputs[i], batch.references[i]);
       sums[kWordEdits] += static_cast<double>(words.edits);
-      sums[kWords] += static_cast<double>(words.of);
+      sums[kWords] += static_cast<double>(words.reference_length);
       sums[kCharacterEdits] += static_cast<double>(characters.edits);
-      sums[kCharacters] += static_cast<double>(characters.of);
+      sums[kCharacters] += static_cast<double>(characters.reference_length);
     }
     return sums;
   }
 
   [[nodiscard]] Json metrics(const Sums& sums, int64_t /*samples*/) const override {
     return {{"loss", sums[kLoss] / sums[kTokens]},
-            {"wer", error_rate(sums[kWordEdits], sums[kWords])},
-            {"cer", error_rate(sums[kCharacterEdits], sums[kCharacters])},
+            {"wer", metrics::error_rate(sums[kWordEdits], sums[kWords])},
+            {"cer", metrics::error_rate(sums[kCharacterEdits], sums[kCharacters])},
             {"target_too_long", std::llround(sums[kTooLong])}};
   }
 
   [[nodiscard]] Value parse_input(std::string_view text) const override {
-    const std::optional<FeatureSettings>& settings = data_.input().legend.features;
+    const std::optional<shards::FeatureSettings>& settings = data_.input().legend.features;
     if (!settings) {
       throw InputError(
           "{} cannot be transcribed: this model's features were not made by dtrain-shard audio, so it is not "
           "known how to make them. Give features in HDF5.",
           excerpt(text));
     }
-    const std::vector<float> features = read_features(text, settings->sample_rate, settings->mel_bins);
+    const std::vector<float> features = audio::read_features(text, settings->sample_rate, settings->mel_bins);
     const auto bytes = std::as_bytes(std::span(features));
-    return {.element = Element::float32, .bytes = {bytes.begin(), bytes.end()}};
+    return {.element = ElementType::float32, .bytes = {bytes.begin(), bytes.end()}};
   }
 
   [[nodiscard]] Batch collate_inputs(std::span<const Inputs> samples) const override {
@@ -149,7 +149,7 @@ class Ctc final : public Task {
     Ids output_lengths;
     for (const Value& input : inputs) {
       frames.push_back(std::max<int64_t>(input.size() / bins_, 1));
-      output_lengths.push_back(Conformer::frames_left(frames.back()));
+      output_lengths.push_back(models::Conformer::output_frames(frames.back()));
     }
     const int64_t padded_frames = how.padded_length(std::ranges::max(frames));
     const at::Tensor features = how.empty({std::ssize(inputs), padded_frames, bins_}, at::kFloat);
@@ -159,8 +159,8 @@ class Ctc final : public Task {
       const std::span<float> unpadded = row.first(inputs[i].size());
       convert_elements(inputs[i].element, inputs[i].bytes, unpadded);
       std::ranges::fill(row.subspan(unpadded.size()), 0);
-      if (normalize_) normalize_spectrum(unpadded, bins_);
-      if (!keys.empty()) mask_spectrum(unpadded, bins_, augment_, keys[i]);
+      if (normalize_) loader::normalize_features(unpadded, bins_);
+      if (!keys.empty()) loader::spec_augment(unpadded, bins_, augment_, keys[i]);
     }
     return {.samples = std::ssize(inputs),
             .tensors = {features, at::tensor(frames)},
@@ -194,24 +194,24 @@ class Ctc final : public Task {
       }
       std::string& line = lines.emplace_back();
       // A model that emits characters may emit leading, trailing or repeated spaces, which are dropped.
-      const std::string text = spell(data_.target(), ids);
+      const std::string text = detokenize(data_.target(), ids);
       for (const std::string_view word : split(text, " ")) line.append(line.empty() ? "" : " ").append(word);
     }
     return lines;
   }
 
   DataSpec data_;
-  AugmentConfig augment_;
+  loader::AugmentConfig augment_;
   bool normalize_;
   int64_t bins_;
-  std::shared_ptr<Conformer> model_;
+  std::shared_ptr<models::Conformer> model_;
 };
 
 bool ctc_target_fits(const Sample& sample) {
   const int64_t frames = sample.shard->length(kInput, sample.index);
   // Most samples have enough frames for any target of that length, so their tokens need not be read.
-  return 2 * sample.shard->length(kTarget, sample.index) <= Conformer::frames_left(frames) ||
-         target_fits_frames(read_ids(sample, kTarget, Role::tokens, kMostIds), frames);
+  return 2 * sample.shard->length(kTarget, sample.index) <= models::Conformer::output_frames(frames) ||
+         target_fits_frames(read_ids(sample, kTarget, Role::tokens, kMaxIds), frames);
 }
 
 }  // namespace
@@ -227,4 +227,4 @@ TaskKind ctc_task() {
           .loss_unit = "target token"};
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::tasks

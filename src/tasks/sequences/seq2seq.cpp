@@ -6,7 +6,7 @@
 #include "tasks/built_in.hpp"
 #include "tasks/conversions.hpp"
 
-namespace dtrain {
+namespace dtrain::tasks {
 namespace {
 
 /// The model's first ids are these three special tokens, so the data's ids are shifted up by kSpecials.
@@ -28,7 +28,7 @@ at::Tensor padded(const std::vector<Ids>& rows, Special special, const Collation
   return tensor;
 }
 
-Transformer::Source source_of(const std::vector<Ids>& rows, const Collation& how) {
+models::Transformer::Source source_of(const std::vector<Ids>& rows, const Collation& how) {
   Ids lengths;
   for (const Ids& row : rows) lengths.push_back(std::ssize(row) + 1);
   return {.tokens = padded(rows, kEnd, how), .lengths = at::tensor(lengths)};
@@ -37,14 +37,16 @@ Transformer::Source source_of(const std::vector<Ids>& rows, const Collation& how
 struct BleuConfig {
   std::string tokenizer = "13a";
 
-  void declare(Keys& keys) {
+  void declare(config::Keys& keys) {
     keys.add("valid.bleu_tokens", tokenizer, "how BLEU splits text into words, as in sacreBLEU")
         .one_of({"13a", "intl", "none"})
-        .resume(OnResume::free);
+        .resume(config::OnResume::free);
   }
 };
 
-bool ties_both_sides(const TaskSetup& setup) { return setup.model.own.get<TransformerConfig>().tie == "all"; }
+bool ties_both_sides(const TaskSetup& setup) {
+  return setup.model.own.get<models::TransformerConfig>().tie == "all";
+}
 
 /// With no vocabulary, the ids are counted from the data, and a shared embedding needs the larger count.
 void widen_tied_ids(TaskSetup& setup) {
@@ -53,7 +55,7 @@ void widen_tied_ids(TaskSetup& setup) {
   data.fields[kInput].ids = data.fields[kTarget].ids = std::max(data.input().ids, data.target().ids);
 }
 
-Transformer::Vocabularies vocabularies_of(const TaskSetup& setup) {
+models::Transformer::Vocabularies vocabularies_of(const TaskSetup& setup) {
   const DataSpec& data = setup.data;
   if (ties_both_sides(setup) && data.input().legend.vocabulary != data.target().legend.vocabulary) {
     throw InputError(
@@ -71,7 +73,7 @@ class Seq2Seq final : public Task {
         smoothing_(setup.loss.label_smoothing),
         bleu_tokens_(setup.own.get<BleuConfig>().tokenizer) {
     at::Generator random = weight_generator(setup.seed);
-    model_ = std::make_shared<Transformer>(setup.model.sizes(), vocabularies_of(setup), random);
+    model_ = std::make_shared<models::Transformer>(setup.model.sizes(), vocabularies_of(setup), random);
   }
 
   [[nodiscard]] torch::nn::Module& model() override { return *model_; }
@@ -87,9 +89,9 @@ class Seq2Seq final : public Task {
       sources.push_back(read_ids(sample, kInput, Role::tokens, data_.input().ids));
       targets.push_back(read_ids(sample, kTarget, Role::tokens, data_.target().ids));
       tokens += std::ssize(targets.back()) + 1;
-      if (how.scored) references.push_back(reference_of(sample, data_.target(), targets.back()));
+      if (how.scored) references.push_back(reference_text(sample, data_.target(), targets.back()));
     }
-    const Transformer::Source source = source_of(sources, how);
+    const models::Transformer::Source source = source_of(sources, how);
     return {
         .samples = samples.size(),
         .count = tokens,
@@ -121,7 +123,8 @@ class Seq2Seq final : public Task {
         ++sums[kCorrect];
       }
       if (cut_short) ++sums[kCutShort];
-      const BleuCounts counts = bleu_counts(spell(data_.target(), ids), batch.references[i], bleu_tokens_);
+      const metrics::BleuCounts counts =
+          metrics::bleu_counts(detokenize(data_.target(), ids), batch.references[i], bleu_tokens_);
       for (size_t k = 0; k < counts.size(); ++k) sums.at(kBleuCounts + k) += counts.at(k);
     }
     return sums;
@@ -129,17 +132,17 @@ class Seq2Seq final : public Task {
 
   [[nodiscard]] Json metrics(const Sums& sums, int64_t samples) const override {
     const auto n = static_cast<double>(samples);
-    BleuCounts counts{};
+    metrics::BleuCounts counts{};
     std::copy_n(sums.begin() + kBleuCounts, counts.size(), counts.begin());
     return {{"loss", sums[kLoss] / sums[kTokens]},
             {"accuracy", sums[kCorrect] / n},
-            {"bleu", bleu(counts)},
+            {"bleu", metrics::bleu(counts)},
             {"cut_short", sums[kCutShort] / n}};
   }
 
   [[nodiscard]] Value parse_input(std::string_view text) const override {
-    const std::optional<Vocabulary>& vocabulary = data_.input().legend.vocabulary;
-    return value_of(Element::int32, vocabulary ? vocabulary->encode(text) : parse_ids(text));
+    const std::optional<shards::Vocabulary>& vocabulary = data_.input().legend.vocabulary;
+    return value_of(ElementType::int32, vocabulary ? vocabulary->encode(text) : parse_ids(text));
   }
 
   [[nodiscard]] Batch collate_inputs(std::span<const Inputs> samples) const override {
@@ -148,7 +151,7 @@ class Seq2Seq final : public Task {
       const std::vector<double> numbers = inputs.at(kInput).numbers();
       rows.emplace_back(numbers.begin(), numbers.end());
     }
-    const Transformer::Source source = source_of(rows, {});
+    const models::Transformer::Source source = source_of(rows, {});
     return {.samples = std::ssize(samples), .tensors = {source.tokens, source.lengths}};
   }
 
@@ -156,7 +159,7 @@ class Seq2Seq final : public Task {
     Dropout none;
     Answers answers;
     for (const BeamSearch::Output& output : search(encode(batch, none), batch.tensors[kSourceLengths])) {
-      answers.lines.push_back(spell(data_.target(), output.tokens));
+      answers.lines.push_back(detokenize(data_.target(), output.tokens));
     }
     return answers;
   }
@@ -209,17 +212,17 @@ class Seq2Seq final : public Task {
   std::vector<BeamSearch::Output> search(const at::Tensor& memory, const at::Tensor& source_lengths) {
     const auto on_device = [&](const Ids& ids) { return at::tensor(ids).to(memory.device()); };
     BeamSearch beams(decode_, to_vector(source_lengths - 1));
-    Transformer::Decoding decoding = model_->begin_decoding(memory, source_lengths);
+    models::Transformer::KvCache decoding = model_->begin_decoding(memory, source_lengths);
     at::Tensor tokens = at::full_like(source_lengths, int64_t{kStart});
     while (true) {
       const at::Tensor all = model_->decode_next(decoding, tokens).slice(1, kEnd);
-      const auto [best, indices] = all.topk(std::min(beams.choices_needed(), all.size(1)));
+      const auto [best, indices] = all.topk(std::min(beams.tokens_needed(), all.size(1)));
       const at::Tensor scores = best.cpu().contiguous();
-      const BeamSearch::Open open =
+      const BeamSearch::Survivors open =
           beams.advance({.tokens = to_vector(indices),
                          .scores = std::span(scores.const_data_ptr<float>(), scores.numel())});
       if (beams.done()) break;
-      const bool some_finished = std::ssize(open.sentences) < decoding.real_source.lengths.size(0);
+      const bool some_finished = std::ssize(open.sentences) < decoding.source_mask.lengths.size(0);
       if (some_finished) decoding.keep_sentences(on_device(open.sentences));
       if (some_finished || decode_.beam > 1) decoding.keep_hypotheses(on_device(open.parents));
       tokens = on_device(open.tokens) + int64_t{kEnd};
@@ -235,7 +238,7 @@ class Seq2Seq final : public Task {
   DecodeConfig decode_;
   double smoothing_;
   std::string bleu_tokens_;
-  std::shared_ptr<Transformer> model_;
+  std::shared_ptr<models::Transformer> model_;
 };
 
 }  // namespace
@@ -247,10 +250,10 @@ TaskKind seq2seq_task() {
           .models = {"transformer"},
           .metrics = {{"accuracy", true}, {"bleu", true}, {"loss", false}},
           .make = make_task<Seq2Seq>,
-          .keys = {keys_of<DecodeConfig>, keys_of<BleuConfig>},
+          .keys = {config::keys_of<DecodeConfig>, config::keys_of<BleuConfig>},
           .adapt_data = widen_tied_ids,
           .loss_unit = "target token",
           .has_beam_search = true};
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::tasks

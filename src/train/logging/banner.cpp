@@ -2,7 +2,7 @@
 
 #include "dtrain/run/plan_text.hpp"
 
-namespace dtrain {
+namespace dtrain::train {
 namespace {
 
 /// Returns the number of all parameters, and the number of frozen ones.
@@ -16,14 +16,15 @@ std::pair<int64_t, int64_t> count_parameters(Task& task) {
   return {all, frozen};
 }
 
-std::string all_reduce_text(const ReplicaOptions& options, const World& world, const std::string& transport) {
+std::string all_reduce_text(const ReplicaOptions& options, const mpi::World& world,
+                            const std::string& transport) {
   const bool exact = options.reproducible;
   if (world.all().size() == 1) return exact ? "; gradients summed in fixed point" : "";
   return fmt::format("; all-reduce over {}{}{}", transport, exact ? ", in fixed point" : "",
                      options.reduce.precision == "bf16" ? ", in bf16" : "");
 }
 
-std::string execution_text(const Execution& execution) {
+std::string execution_text(const ExecutionMode& execution) {
   return fmt::format("{}; {}",
                      execution.graphs ? "replayed from CUDA graphs" : "eager, since " + execution.why_eager,
                      execution.kernels == "cuda" ? "dtrain's CUDA kernels, checked on this GPU"
@@ -33,32 +34,33 @@ std::string execution_text(const Execution& execution) {
 }  // namespace
 
 std::string LaunchSummary::banner() const {
-  const Plan& plan = run.state.plan;
+  const run::Plan& plan = run.state.plan;
   const auto [parameters, frozen] = count_parameters(*run.model.task);
   std::string text = fmt::format("dtrain: {} with {}, {}", run.data.train.kind.name, options.model_name,
-                                 counted(parameters, "parameter"));
+                                 pluralize(parameters, "parameter"));
   if (frozen > 0) text += fmt::format(", of which {} are frozen", with_commas(frozen));
 
   const std::string resumed =
       run.folder.checkpoint ? ", resumed at step " + with_commas(run.state.progress.position.step) : "";
-  text += banner_row("run", run.folder.dir.string() + resumed);
-  text += banner_row("launch", fmt::format("{}, {}, {}{}", counted(world.nodes(), "node"),
-                                           counted(world.all().size(), "rank"), counted(plan.lanes, "lane"),
-                                           all_reduce_text(options.replica, world, transport)));
-  text += banner_row("device", run.device.description);
-  if (run.device.is_gpu()) text += banner_row("work", execution_text(execution));
-  text += banner_row(
-      "data", fmt::format("{} in {}{}; {}", counted(run.data.train.data->size(), "sample"),
-                          counted(run.data.train.data->shards(), "shard"),
+  text += run::banner_row("run", run.folder.dir.string() + resumed);
+  text += run::banner_row(
+      "launch",
+      fmt::format("{}, {}, {}{}", pluralize(world.nodes(), "node"), pluralize(world.all().size(), "rank"),
+                  pluralize(plan.lanes, "lane"), all_reduce_text(options.replica, world, transport)));
+  text += run::banner_row("device", run.device.description);
+  if (run.device.is_gpu()) text += run::banner_row("work", execution_text(execution));
+  text += run::banner_row(
+      "data", fmt::format("{} in {}{}; {}", pluralize(run.data.train.data->size(), "sample"),
+                          pluralize(run.data.train.data->shards(), "shard"),
                           run.data.train.excluded > 0 ? ", less " + with_commas(run.data.train.excluded) : "",
                           run.data.valid.empty()
                               ? "no validation"
                               : with_commas(run.data.valid.front().data->size()) + " to validate"));
-  if (run.data.stage) text += banner_row("staged", run.data.stage->summary());
-  text += banner_row("fields", run.model.fields);
-  if (!run.model.initial_weights.empty()) text += banner_row("weights", run.model.initial_weights);
-  text += plan_rows(plan, run.data.train.is_bucketed);
-  if (!run.state.change.empty()) text += banner_row("changed", run.state.change);
+  if (run.data.stage) text += run::banner_row("staged", run.data.stage->summary());
+  text += run::banner_row("fields", run.model.fields);
+  if (!run.model.initial_weights.empty()) text += run::banner_row("weights", run.model.initial_weights);
+  text += run::plan_banner_rows(plan, run.data.train.is_bucketed);
+  if (!run.state.batch_change_text.empty()) text += run::banner_row("changed", run.state.batch_change_text);
   return text;
 }
 
@@ -80,8 +82,9 @@ Json LaunchSummary::start_event() const {
                 {"parameters", parameters},
                 {"trained_parameters", parameters - frozen},
                 {"reduce_bytes", (parameters - frozen) * options.bytes_per_gradient}};
-  event.update(plan_fields(run.state.plan, run.state.progress, run.data.train, options.ranking.metric));
+  event.update(
+      run::plan_event_fields(run.state.plan, run.state.progress, run.data.train, options.ranking.metric));
   return event;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::train

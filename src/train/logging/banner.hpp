@@ -3,14 +3,14 @@
 #include "dtrain/train/train.hpp"
 #include "train/dry_run.hpp"
 
-namespace dtrain {
+namespace dtrain::train {
 
 /// Describes a launch, as the banner on the terminal and as the `start` event in metrics.jsonl.
 struct LaunchSummary {
-  const Run& run;
+  const run::Run& run;
   const TrainOptions& options;
-  const Execution& execution;
-  const World& world;
+  const ExecutionMode& execution;
+  const mpi::World& world;
   /// The name of the all-reduce's transport.
   std::string transport;
 
@@ -18,4 +18,4 @@ struct LaunchSummary {
   [[nodiscard]] Json start_event() const;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::train

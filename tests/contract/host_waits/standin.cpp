@@ -1,4 +1,4 @@
 #include "contract/rig.hpp"
 #include "standin/script.hpp"
 
-void dtrain::forbid_host_waits(bool forbidden) { standin::forbid_stalls(forbidden); }
+void dtrain::forbid_host_waits(bool forbidden) { dtrain::standin::forbid_stalls(forbidden); }

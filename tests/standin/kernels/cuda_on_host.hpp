@@ -11,8 +11,8 @@
 #include <tuple>
 #include <utility>
 
-#include "dtrain/ops/cuda_kernels.hpp"
 #include "fibers.hpp"
+#include "ops/cuda_kernels.hpp"
 
 // NOLINTBEGIN(clang-diagnostic-reserved-*, readability-identifier-naming, modernize-avoid-c-arrays): CUDA's
 // names.
@@ -25,7 +25,7 @@
 // `__expf` is a macro because the C library already declares a function of that name.
 #define __expf std::exp
 
-namespace dtrain::cuda_kernels {
+namespace dtrain::ops::cuda_kernels {
 
 /// CUDA's float4 or uint4. As on a GPU, a misaligned load or store ends the program.
 template <class T>
@@ -115,4 +115,4 @@ inline const char* take_error() {
   return taken.empty() ? nullptr : taken.c_str();
 }
 
-}  // namespace dtrain::cuda_kernels
+}  // namespace dtrain::ops::cuda_kernels

@@ -5,4 +5,6 @@
 // The kernels are included last, because they use what cuda_on_host.hpp defines.
 #include "ops/cuda/kernels/table.cuh"
 
-const dtrain::cuda_kernels::Kernels& dtrain::standin::host_kernels() { return cuda_kernels::kKernels; }
+const dtrain::ops::cuda_kernels::Kernels& dtrain::standin::host_kernels() {
+  return dtrain::ops::cuda_kernels::kKernels;
+}

@@ -2,12 +2,12 @@
 
 #include <string>
 
-#include "dtrain/ops/cuda_kernels.hpp"
+#include "ops/cuda_kernels.hpp"
 
 namespace dtrain::standin {
 
 /// The CUDA kernels' own source, compiled for the host.
-const cuda_kernels::Kernels& host_kernels();
+const ops::cuda_kernels::Kernels& host_kernels();
 
 /// Injects a fault, as STANDIN_FAULT does. "wrong_kernel" corrupts every kernel, "wrong_NAME" corrupts one,
 /// "failing_kernel" makes each launch fail, and "" removes the fault. STANDIN_FAULT may also be

@@ -51,9 +51,9 @@ struct StandinComm {
     mine = values.clone();
     gathered = at::empty({size, values.numel()}, values.options());
     const auto bytes = static_cast<int>(values.nbytes());
-    const auto lock = dtrain::lock_mpi();
-    dtrain::check_mpi(MPI_Iallgather(mine.data_ptr(), bytes, MPI_BYTE, gathered.data_ptr(), bytes, MPI_BYTE,
-                                     channel, &request));
+    const auto lock = dtrain::mpi::lock_mpi();
+    dtrain::mpi::check_mpi(MPI_Iallgather(mine.data_ptr(), bytes, MPI_BYTE, gathered.data_ptr(), bytes,
+                                          MPI_BYTE, channel, &request));
   }
 };
 
@@ -159,8 +159,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int ranks, ncclUniqueId id
   const at::Tensor place = at::tensor({static_cast<int64_t>(host.bits()), made->gpu});
   made->frozen = fault_fires("init_hangs");
   made->stages = {[made] {
-                    const auto lock = dtrain::lock_mpi();
-                    dtrain::check_mpi(MPI_Comm_idup(MPI_COMM_WORLD, &made->channel, &made->request));
+                    const auto lock = dtrain::mpi::lock_mpi();
+                    dtrain::mpi::check_mpi(MPI_Comm_idup(MPI_COMM_WORLD, &made->channel, &made->request));
                   },
                   [made, place] { made->gather(place); }, [made] { check_neighbours(made); }};
   if (fault_fires("init_fails")) {
@@ -179,7 +179,7 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
     fail(comm, ncclRemoteError, "a planted failure");
   }
   if (!comm->frozen && !comm->stages.empty() && ++comm->queries >= kLeastQueries &&
-      dtrain::test_request(comm->request)) {
+      dtrain::mpi::test_request(comm->request)) {
     comm->stages.front()();
     comm->stages.pop_front();
   }

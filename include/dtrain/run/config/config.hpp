@@ -5,7 +5,7 @@
 #include "dtrain/run/sections.hpp"
 #include "dtrain/step/evaluator.hpp"
 
-namespace dtrain {
+namespace dtrain::run {
 
 /// Every setting of a run.
 struct Config {
@@ -13,42 +13,42 @@ struct Config {
   std::vector<fs::path> plugins;
   ModelConfig model;
   DataConfig data;
-  ImageConfig image;
-  AugmentConfig augment;
-  BatchConfig batch;
-  BucketConfig bucket;
+  loader::ImageConfig image;
+  loader::AugmentConfig augment;
+  sampling::BatchConfig batch;
+  sampling::BucketConfig bucket;
   LossConfig loss;
-  OptimConfig optim;
+  optim::OptimConfig optim;
   ReduceConfig reduce;
-  ScaleConfig scale;
-  ScheduleConfig schedule;
+  schedule::ScaleConfig scale;
+  schedule::ScheduleConfig schedule;
   ValidConfig valid;
   RunConfig run;
   CheckpointConfig checkpoint;
   LogConfig log;
   /// The settings that tasks declare for themselves.
-  OwnSettings of_tasks;
+  config::OwnSettings task_settings;
 
   /// Returns keys that read and write this object. The error for an unknown flag names `help_flag`.
-  Keys keys(const std::string& help_flag = "--help");
+  config::Keys keys(const std::string& help_flag = "--help");
   /// Fills in the defaults that depend on other keys. Throws InputError for missing or conflicting keys.
   void resolve();
 
   /// Returns the text of config.ini: every key, with absolute paths, and with run.stop_after unset.
   [[nodiscard]] std::string ini() const;
   /// Loads the plug-ins that `settings` name, and returns the resolved config.
-  static Config from_settings(const Settings& settings);
+  static Config from_settings(const config::Settings& settings);
 
   // The other modules take the views below, and never the whole config.
 
-  [[nodiscard]] ConfiguredTask configured_task() const;
+  [[nodiscard]] tasks::ConfiguredTask configured_task() const;
   /// Call `plan_options` only once `resolve_for_launch` has set batch.lanes and scale.reference_batch.
   [[nodiscard]] PlanOptions plan_options() const;
   [[nodiscard]] RankingRule ranking_rule() const;
-  [[nodiscard]] EvaluatorOptions evaluator_options() const;
+  [[nodiscard]] step::EvaluatorOptions evaluator_options() const;
   [[nodiscard]] bool validates_ema() const { return optim.ema > 0 && valid.ema; }
   /// The bytes that one gradient value takes in the all-reduce.
   [[nodiscard]] int64_t bytes_per_gradient() const;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::run

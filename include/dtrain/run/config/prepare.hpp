@@ -4,11 +4,11 @@
 #include "dtrain/run/config/saved_run.hpp"
 #include "dtrain/run/run.hpp"
 
-namespace dtrain {
+namespace dtrain::run {
 
 /// Resolves the request's config for this launch, and opens the checkpoint, device, data and model. Throws
 /// SharedError if any of them is wrong. Collective: all ranks must call it.
-Run prepare_run(Request& request, const World& world);
+Run prepare_run(Request& request, const mpi::World& world);
 
 /// Resolves a request for launches of any size, by the code that `prepare_run` uses, but with no MPI, device
 /// or model. It writes nothing, and takes no lock.
@@ -19,16 +19,16 @@ class Planner {
 
   /// Plans a launch on `nodes` nodes with `ranks` ranks in all. Throws InputError if it would be refused.
   [[nodiscard]] LaunchPlan at(int64_t nodes, int64_t ranks) const;
-  [[nodiscard]] const Survey& train() const { return train_; }
+  [[nodiscard]] const DatasetInfo& train() const { return train_; }
   /// The checkpoint that a launch would resume from, or an empty path.
   [[nodiscard]] fs::path checkpoint() const { return saved_ ? saved_->checkpoint : ""; }
 
  private:
   Request request_;
   std::optional<SavedRun> saved_;
-  Survey train_;
-  std::vector<Survey> valid_;
+  DatasetInfo train_;
+  std::vector<DatasetInfo> valid_;
   std::vector<Warning> warnings_;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::run

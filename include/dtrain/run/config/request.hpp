@@ -2,7 +2,7 @@
 
 #include "dtrain/run/config/config.hpp"
 
-namespace dtrain {
+namespace dtrain::run {
 
 /// The run that a command line asks for.
 struct Request {
@@ -15,7 +15,7 @@ struct Request {
   std::string name;
 
   /// Returns the flags and the config keys, which read and write this object.
-  Keys keys();
+  config::Keys keys();
 };
 
 /// Reads a base config, and applies the command line's keys over it. The base is --config, or else the config
@@ -29,4 +29,4 @@ void check_reference_unit(const Config& base, const Config& config);
 /// The text of configs/g2p.ini.
 std::string_view default_recipe();
 
-}  // namespace dtrain
+}  // namespace dtrain::run

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "dtrain/core/ticker.hpp"
+#include "dtrain/core/background.hpp"
 #include "dtrain/run/config/config.hpp"
 
-namespace dtrain {
+namespace dtrain::run {
 
 /// The config, the data spec and the progress that a checkpoint holds.
 struct SavedRun {
@@ -17,13 +17,14 @@ struct SavedRun {
 };
 
 /// The newest intact checkpoint of a run, if it has any, and the damaged ones that are newer.
-struct Fallback {
-  std::optional<fs::path> sound;
+struct CheckpointSearch {
+  std::optional<fs::path> newest_intact;
   std::vector<fs::path> damaged;
   std::vector<Warning> warnings;
 
   /// Throws InputError if there are checkpoints, and all are damaged.
-  static Fallback search(const CheckpointStore& store, const Pulse& on_progress);
+  static CheckpointSearch find_newest(const checkpoint::CheckpointStore& store,
+                                      const ProgressCallback& on_progress);
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::run

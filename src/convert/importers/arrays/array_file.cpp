@@ -5,34 +5,36 @@
 
 #include "convert/formats/paths.hpp"
 #include "dtrain/core/error.hpp"
-#include "dtrain/core/glob.hpp"
-#include "dtrain/shards/contents.hpp"
+#include "dtrain/io/glob.hpp"
 #include "dtrain/shards/dataset.hpp"
+#include "dtrain/shards/file_contents.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 namespace {
 
 class Hdf5File final : public ArrayFile {
  public:
-  explicit Hdf5File(std::shared_ptr<const Shard> shard) : shard_(std::move(shard)) {}
+  explicit Hdf5File(std::shared_ptr<const shards::Shard> shard) : shard_(std::move(shard)) {}
 
   [[nodiscard]] int64_t size() const override { return shard_->size(); }
   [[nodiscard]] const FieldLayout& layout(size_t field) const override { return shard_->layout(field); }
   [[nodiscard]] std::vector<Value> read(size_t field, Range samples) const override {
-    return samples_in(shard_->read_range(field, samples), *this, field, samples);
+    return split_into_samples(shard_->read_range(field, samples), *this, field, samples);
   }
   [[nodiscard]] int64_t rows(size_t field, int64_t sample) const override {
     return layout(field).ragged ? shard_->length(field, sample) : 1;
   }
-  [[nodiscard]] int64_t packed_bytes(size_t field) const override { return shard_->packed_bytes(field); }
+  [[nodiscard]] int64_t chunk_bytes(size_t field) const override {
+    return shard_->compressed_chunk_bytes(field);
+  }
   void check(size_t field, int64_t sample, const Value& value) const override {
     shard_->check(field, sample, value);
   }
   [[nodiscard]] std::string name(int64_t sample) const override { return shard_->name(sample); }
-  [[nodiscard]] std::string wording(int64_t sample) const override { return shard_->wording(sample); }
+  [[nodiscard]] std::string target_text(int64_t sample) const override { return shard_->target_text(sample); }
 
  private:
-  std::shared_ptr<const Shard> shard_;
+  std::shared_ptr<const shards::Shard> shard_;
 };
 
 bool ends_as(const fs::path& file, std::string_view extension) {
@@ -44,23 +46,25 @@ void check_fields(const fs::path& file, const std::vector<std::string>& names) {
   const h5::Reader reader(file);
   for (size_t field = 0; field < names.size(); ++field) {
     const std::string& name = names[field];
-    if (reader.is_array(name) || is_ragged_field(reader, name)) continue;
-    throw no_such_field(file, field, name, Shard::fields_in(file));
+    if (reader.is_array(name) || shards::is_ragged_field(reader, name)) continue;
+    throw no_such_field(file, field, name, shards::Shard::fields_in(file));
   }
 }
 
 void add_hdf5(const fs::path& given, const std::vector<std::string>& names,
               std::vector<ArraySource>& sources) {
-  const auto listing = std::make_shared<const Listing>(Listing::of(given));
-  const auto metadata = std::make_shared<const std::array<Legend, 2>>(
-      std::array{listing->legend(names[0]), listing->legend(names[1])});
+  const auto listing = std::make_shared<const shards::DatasetFiles>(shards::DatasetFiles::find(given));
+  const auto metadata = std::make_shared<const std::array<shards::FieldMetadata, 2>>(
+      std::array{listing->metadata(names[0]), listing->metadata(names[1])});
   for (size_t index = 0; index < listing->files.size(); ++index) {
     const fs::path& file = listing->files[index];
     check_fields(file, names);
     sources.push_back(
-        {.given = given, .path = file, .stamp = stamp_of(file), .legends = metadata, .open = [=] {
-           return std::make_shared<const Hdf5File>(open_shard(*listing, index, names));
-         }});
+        {.given = given,
+         .path = file,
+         .fingerprint = file_fingerprint(file),
+         .metadata = metadata,
+         .open = [=] { return std::make_shared<const Hdf5File>(open_shard(*listing, index, names)); }});
   }
 }
 
@@ -69,12 +73,12 @@ std::vector<fs::path> numpy_files_in(const fs::path& given) {
   std::vector<fs::path> files = {given};
   if (is_folder(given)) {
     files.assign(fs::directory_iterator(given), {});
-    std::erase_if(files, [](const fs::path& file) { return is_litter(file.filename()); });
+    std::erase_if(files, [](const fs::path& file) { return is_os_metadata(file.filename()); });
     std::ranges::sort(files);
-  } else if (is_glob(given)) {
-    files = files_matching(given);
+  } else if (io::is_glob(given)) {
+    files = io::files_matching(given);
   }
-  const auto hdf5 = std::ranges::find_if(files, has_shard_extension);
+  const auto hdf5 = std::ranges::find_if(files, shards::has_shard_extension);
   const auto npz = std::ranges::find_if(files, [](const fs::path& file) { return ends_as(file, ".npz"); });
   if (hdf5 != files.end() && npz != files.end()) {
     throw InputError("{} has both {} and {}. Give a glob for each kind that you mean, such as '*.h5'.",
@@ -88,7 +92,7 @@ std::vector<fs::path> numpy_files_in(const fs::path& given) {
 ArraySource source_of_npy(const fs::path& given, const std::vector<fs::path>& files) {
   return {.given = given,
           .path = files[0],
-          .stamp = stamp_of(files[0]).with(stamp_of(files[1])),
+          .fingerprint = file_fingerprint(files[0]).with(file_fingerprint(files[1])),
           .open = [files] { return open_npy(files); }};
 }
 
@@ -113,14 +117,14 @@ std::vector<fs::path> by_names(const std::vector<fs::path>& files, const std::ve
 bool are_two_unnamed_arrays(std::span<const fs::path> given, const std::vector<std::string>& names) {
   return given.size() == 2 && std::ranges::equal(names, kArrayFields) && given[0].stem() != names[1] &&
          given[1].stem() != names[0] && std::ranges::all_of(given, [](const fs::path& one) {
-           return ends_as(one, ".npy") && !is_glob(one);
+           return ends_as(one, ".npy") && !io::is_glob(one);
          });
 }
 
 }  // namespace
 
 std::vector<ArraySource> find_arrays(std::span<const fs::path> given, const std::vector<std::string>& names,
-                                     Intake& context) {
+                                     ImportContext& context) {
   if (are_two_unnamed_arrays(given, names)) {
     context.note(
         fmt::format("Took {} for the inputs, and {} for the targets.", given[0].string(), given[1].string()));
@@ -139,14 +143,14 @@ std::vector<ArraySource> find_arrays(std::span<const fs::path> given, const std:
       sources.push_back(
           {.given = one,
            .path = file,
-           .stamp = stamp_of(file),
+           .fingerprint = file_fingerprint(file),
            .open = [=, scratch = context.options().folder] { return open_npz(file, names, scratch); }});
     }
   }
   for (const auto& [folder, files] : npy_by_folder) {
     sources.push_back(source_of_npy(folder, by_names(files, names)));
-    context.tally().add("Ignored {} that --input and --target do not name", ".npy file", "",
-                        std::max<int64_t>(std::ssize(files) - 2, 0));
+    context.warnings().add("Ignored {} that --input and --target do not name", ".npy file", "",
+                           std::max<int64_t>(std::ssize(files) - 2, 0));
   }
   std::set<fs::path> seen;
   for (const ArraySource& source : sources) {
@@ -156,7 +160,7 @@ std::vector<ArraySource> find_arrays(std::span<const fs::path> given, const std:
   return sources;
 }
 
-std::vector<Value> samples_in(const Value& all, const ArrayFile& file, size_t field, Range samples) {
+std::vector<Value> split_into_samples(const Value& all, const ArrayFile& file, size_t field, Range samples) {
   std::vector<Value> values;
   auto next = all.bytes.begin();
   for (int64_t sample = samples.begin; sample < samples.end; ++sample) {
@@ -169,7 +173,7 @@ std::vector<Value> samples_in(const Value& all, const ArrayFile& file, size_t fi
 InputError no_such_field(const fs::path& file, size_t field, const std::string& name,
                          std::span<const std::string> present) {
   return InputError("{} has no field {}; it has {}. Name the field with --{}.", file.string(), excerpt(name),
-                    present.empty() ? "none" : some_of(present), kArrayFields.at(field));
+                    present.empty() ? "none" : join_abbreviated(present), kArrayFields.at(field));
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

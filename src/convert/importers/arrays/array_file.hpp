@@ -9,7 +9,7 @@
 #include "convert/pipeline/import_context.hpp"
 #include "dtrain/core/error.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 
 /// The two fields that are written. The flags --input and --target name the source arrays for them.
 inline constexpr std::array kArrayFields = {"input", "target"};
@@ -26,12 +26,12 @@ class ArrayFile {
   /// Returns the number of rows in a sample, which is 1 unless the field is ragged.
   [[nodiscard]] virtual int64_t rows(size_t /*field*/, int64_t /*sample*/) const { return 1; }
   /// Returns how many bytes must be decompressed to read any one sample.
-  [[nodiscard]] virtual int64_t packed_bytes(size_t /*field*/) const { return 0; }
+  [[nodiscard]] virtual int64_t chunk_bytes(size_t /*field*/) const { return 0; }
   /// Throws InputError if the value fails its stored checksum, so that damage never gets a new checksum.
   virtual void check(size_t /*field*/, int64_t /*sample*/, const Value& /*value*/) const {}
   /// Only shards that dtrain-shard wrote store a sample's name and target text. Other files return "".
   [[nodiscard]] virtual std::string name(int64_t /*sample*/) const { return ""; }
-  [[nodiscard]] virtual std::string wording(int64_t /*sample*/) const { return ""; }
+  [[nodiscard]] virtual std::string target_text(int64_t /*sample*/) const { return ""; }
 };
 
 /// Describes an ArrayFile and opens it on demand, since there may be too many to keep open.
@@ -39,16 +39,17 @@ struct ArraySource {
   /// `given` is the argument on the command line, and `path` is the file that holds the inputs.
   fs::path given;
   fs::path path;
-  RandomKey stamp;
+  RandomKey fingerprint;
   /// The metadata of the input and the target, if the source has a manifest.
-  std::shared_ptr<const std::array<Legend, 2>> legends = std::make_shared<std::array<Legend, 2>>();
+  std::shared_ptr<const std::array<shards::FieldMetadata, 2>> metadata =
+      std::make_shared<std::array<shards::FieldMetadata, 2>>();
   std::function<std::shared_ptr<const ArrayFile>()> open;
 };
 
 /// Finds the HDF5 files, .npz files and pairs of .npy files among the `given` files, folders and globs.
 /// `names` are the names of the input and target arrays in those files.
 std::vector<ArraySource> find_arrays(std::span<const fs::path> given, const std::vector<std::string>& names,
-                                     Intake& context);
+                                     ImportContext& context);
 
 /// `files` are the .npy file of the inputs and that of the targets.
 std::shared_ptr<const ArrayFile> open_npy(std::span<const fs::path> files);
@@ -60,6 +61,6 @@ InputError no_such_field(const fs::path& file, size_t field, const std::string& 
                          std::span<const std::string> present);
 
 /// Splits `all`, which holds the given samples back to back, into one Value for each sample.
-std::vector<Value> samples_in(const Value& all, const ArrayFile& file, size_t field, Range samples);
+std::vector<Value> split_into_samples(const Value& all, const ArrayFile& file, size_t field, Range samples);
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

@@ -10,7 +10,7 @@
 #include "convert/importers/audio/speed_suffix.hpp"
 #include "convert/pipeline/import_context.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 namespace {
 
 constexpr size_t kTarget = 1;
@@ -46,7 +46,7 @@ void add_copy_jobs(const ArrayFile& file, size_t source, std::vector<CopyJob>& j
     const bool is_full = bytes[0] + bytes[1] >= kBytesPerJob || end - begin >= kSamplesPerJob;
     // A small chunk is cheap to decompress again, however many samples it holds.
     const auto covers_chunk = [&](size_t field) {
-      return bytes.at(field) >= file.packed_bytes(field) || file.packed_bytes(field) <= kBytesPerJob;
+      return bytes.at(field) >= file.chunk_bytes(field) || file.chunk_bytes(field) <= kBytesPerJob;
     };
     if (end < file.size() && !(is_full && covers_chunk(0) && covers_chunk(1))) continue;
     jobs.push_back({.source = source, .samples = {.begin = std::exchange(begin, end), .end = end}});
@@ -88,33 +88,35 @@ std::vector<std::string> short_names(const std::vector<Source>& sources) {
 }
 
 /// Whether the type `wide` can represent every value of the type `narrow`.
-bool contains(Element wide, Element narrow) {
+bool contains(ElementType wide, ElementType narrow) {
   const auto digits = [](auto zero) { return std::numeric_limits<decltype(zero)>::digits; };
   const auto has_sign = [](auto zero) { return std::numeric_limits<decltype(zero)>::is_signed; };
-  return with_type(wide, digits) >= with_type(narrow, digits) &&
-         (with_type(wide, has_sign) || !with_type(narrow, has_sign)) && (is_real(wide) || !is_real(narrow));
+  return dispatch_element_type(wide, digits) >= dispatch_element_type(narrow, digits) &&
+         (dispatch_element_type(wide, has_sign) || !dispatch_element_type(narrow, has_sign)) &&
+         (is_float(wide) || !is_float(narrow));
 }
 
 /// Returns the narrowest type that can represent all of `elements`, or else float64.
-Element common_element(const std::set<Element>& elements) {
-  for (int i = 0; i < static_cast<int>(Element::float64); ++i) {
-    const auto wide = static_cast<Element>(i);
-    if (std::ranges::all_of(elements, [&](Element narrow) { return contains(wide, narrow); })) return wide;
+ElementType common_element(const std::set<ElementType>& elements) {
+  for (int i = 0; i < static_cast<int>(ElementType::float64); ++i) {
+    const auto wide = static_cast<ElementType>(i);
+    if (std::ranges::all_of(elements, [&](ElementType narrow) { return contains(wide, narrow); }))
+      return wide;
   }
-  return Element::float64;
+  return ElementType::float64;
 }
 
 FieldLayout common_layout(const std::vector<Source>& sources, size_t field, const std::string& path,
-                          Intake& context) {
+                          ImportContext& context) {
   FieldLayout layout = sources.front().layouts[field];
   if (layout.row_bytes() == 0) {
     throw InputError("{}: '{}' is {}, which holds no numbers. Name another field with --{}.",
                      sources.front().path().string(), path, layout.str(), kArrayFields.at(field));
   }
-  std::set<Element> elements;
+  std::set<ElementType> elements;
   for (const Source& source : sources) {
     const FieldLayout& found = source.layouts[field];
-    if (!found.fits(layout, field != kTarget)) {
+    if (!found.is_compatible_with(layout, field != kTarget)) {
       throw InputError("{}: '{}' is {}, but in {} it is {}. Store all files alike.", source.path().string(),
                        path, found.str(), sources.front().path().string(), layout.str());
     }
@@ -129,15 +131,15 @@ FieldLayout common_layout(const std::vector<Source>& sources, size_t field, cons
 }
 
 /// Ids are copied unchanged, so they must mean the same in every source, and in the dataset given to --like.
-Legend common_metadata(const std::vector<Source>& sources, size_t field, const std::string& path,
-                       const Legend& like) {
-  const bool by_like = like != Legend();
+shards::FieldMetadata common_metadata(const std::vector<Source>& sources, size_t field,
+                                      const std::string& path, const shards::FieldMetadata& like) {
+  const bool by_like = like != shards::FieldMetadata();
   const void* checked = nullptr;
-  Legend metadata = by_like ? like : sources.front().arrays.legends->at(field);
+  shards::FieldMetadata metadata = by_like ? like : sources.front().arrays.metadata->at(field);
   for (const Source& source : sources) {
-    if (std::exchange(checked, source.arrays.legends.get()) == source.arrays.legends.get()) continue;
-    const Legend& own = source.arrays.legends->at(field);
-    if (own == metadata || (by_like && own == Legend())) continue;
+    if (std::exchange(checked, source.arrays.metadata.get()) == source.arrays.metadata.get()) continue;
+    const shards::FieldMetadata& own = source.arrays.metadata->at(field);
+    if (own == metadata || (by_like && own == shards::FieldMetadata())) continue;
     if (own.features || metadata.features) {
       throw InputError(
           "{}: '{}' does not have the feature settings of {}. Make it again from the audio with --like.",
@@ -156,22 +158,23 @@ Legend common_metadata(const std::vector<Source>& sources, size_t field, const s
 }
 
 void check_frames(const Source& source, const std::string& path, const FieldLayout& layout,
-                  const Legend& metadata) {
+                  const shards::FieldMetadata& metadata) {
   if (!metadata.features) return;
   if (layout.ragged && layout.shape == std::vector{metadata.features->mel_bins}) return;
   throw InputError("{}: '{}' is {}, not frames of {}. Name another field, or leave out --like.",
                    source.path().string(), path, layout.str(),
-                   counted(metadata.features->mel_bins, "mel bin"));
+                   pluralize(metadata.features->mel_bins, "mel bin"));
 }
 
 /// Formats a sample's location on demand, since only an error message needs it.
 using LazyPlace = std::function<std::string()>;
 
-void check_ids(const LazyPlace& place, const std::string& path, const Value& value, const Legend& metadata) {
+void check_ids(const LazyPlace& place, const std::string& path, const Value& value,
+               const shards::FieldMetadata& metadata) {
   const char* noun = metadata.vocabulary ? "token" : "class";
   if (!metadata.vocabulary && value.size() != 1) {
     throw InputError("{} has {} in '{}', not one class id. Name another field, or leave out --like.", place(),
-                     counted(value.size(), "number"), path);
+                     pluralize(value.size(), "number"), path);
   }
   for (const double id : value.numbers()) {
     if (id >= 0 && id < static_cast<double>(metadata.size()) && id == std::floor(id)) continue;
@@ -182,15 +185,15 @@ void check_ids(const LazyPlace& place, const std::string& path, const Value& val
   }
 }
 
-Value widened(const LazyPlace& place, const std::string& path, const Value& value, Element wide) {
+Value widened(const LazyPlace& place, const std::string& path, const Value& value, ElementType wide) {
   Value result{.element = wide, .bytes = std::vector<std::byte>(value.size() * size_of(wide))};
   std::byte* next = result.bytes.data();
   for (const double number : value.numbers()) {
-    if (!is_real(value.element) && std::abs(number) >= kFirstInexact) {
+    if (!is_float(value.element) && std::abs(number) >= kFirstInexact) {
       throw InputError("{} has about {:g} in '{}', which {} would round. Store all files in one type.",
                        place(), number, path, name_of(wide));
     }
-    with_type(wide, [&](auto stored) {
+    dispatch_element_type(wide, [&](auto stored) {
       stored = static_cast<decltype(stored)>(number);
       std::memcpy(next, &stored, sizeof stored);
     });
@@ -212,10 +215,10 @@ struct Copier {
   const ImportRequest& request;
   std::vector<std::string> paths;
   std::vector<FieldLayout> layouts;
-  std::vector<Legend> metadata;
+  std::vector<shards::FieldMetadata> metadata;
 
   void copy(const ArrayFile& file, const Source& source, const std::string& short_name, Range samples,
-            Piece& part_file) const {
+            PartFile& part_file) const {
     std::array values = {file.read(0, samples), file.read(kTarget, samples)};
     const bool is_audio = metadata[0].features.has_value();
     const auto add = [&](int64_t sample) {
@@ -234,53 +237,53 @@ struct Copier {
       if (name.empty()) name = fmt::format("{}:{}", short_name, sample);
       part_file.add({.name = name,
                      .values = {input.bytes, target.bytes},
-                     .wording = file.wording(sample),
+                     .target_text = file.target_text(sample),
                      .stratum = stratum_of(std::max(file.rows(0, sample), file.rows(kTarget, sample)), target,
                                            layouts[kTarget]),
                      // Audio is split by name, since that is all that an utterance's speed-perturbed copies
                      // share.
-                     .held_out = is_audio ? request.holds_out(without_speed_marks(name))
-                                          : request.holds_out(text_of(input.bytes))});
+                     .held_out = is_audio ? request.is_held_out(strip_speed_suffixes(name))
+                                          : request.is_held_out(as_text(input.bytes))});
     };
-    for (int64_t i = samples.begin; i < samples.end; ++i) part_file.guard([&] { add(i); });
+    for (int64_t i = samples.begin; i < samples.end; ++i) part_file.try_sample([&] { add(i); });
   }
 };
 
 class Hdf5Importer final : public Importer {
  public:
-  void declare(Keys& keys) override {
+  void declare(config::Keys& keys) override {
     keys.add("input", input_, "the name of the input array, or its path within the files");
     keys.add("target", target_, "the name of the target array, or its path within the files");
   }
 
-  void read(const ImportRequest& request, Intake& context) const override {
+  void read(const ImportRequest& request, ImportContext& context) const override {
     Copier copier{.request = request, .paths = {input_, target_}};
     std::vector<Source> sources;
     std::vector<CopyJob> jobs;
-    context.meter().begin("listing");
+    context.progress().begin("listing");
     for (ArraySource& arrays : find_arrays(request.sources, copier.paths, context)) {
       const std::shared_ptr<const ArrayFile> file = arrays.open();
       // An empty file is skipped whatever its types, as it is in training.
       if (file->size() == 0) continue;
       add_copy_jobs(*file, sources.size(), jobs);
       sources.push_back({.arrays = std::move(arrays), .layouts = {file->layout(0), file->layout(kTarget)}});
-      context.meter().advance();
+      context.progress().advance();
     }
     if (sources.empty()) return;
     for (size_t field = 0; field < kArrayFields.size(); ++field) {
       const std::string& path = copier.paths[field];
       copier.layouts.push_back(common_layout(sources, field, path, context));
       copier.metadata.push_back(
-          common_metadata(sources, field, path, request.like_legend(kArrayFields.at(field))));
+          common_metadata(sources, field, path, request.like_metadata(kArrayFields.at(field))));
       check_frames(sources.front(), path, copier.layouts.back(), copier.metadata.back());
     }
     const std::vector<std::string> names = short_names(sources);
     OpenFiles files(sources);
     const auto digest = [&](int64_t job) {
       const auto& [source, samples] = jobs[job];
-      return sources[source].arrays.stamp.with(names[source]).with(samples.begin);
+      return sources[source].arrays.fingerprint.with(names[source]).with(samples.begin);
     };
-    const auto work = [&](int64_t job, Piece& part_file) {
+    const auto work = [&](int64_t job, PartFile& part_file) {
       const auto& [source, samples] = jobs[job];
       copier.copy(*files.at(source), sources[source], names[source], samples, part_file);
     };
@@ -300,4 +303,4 @@ class Hdf5Importer final : public Importer {
 
 std::unique_ptr<Importer> make_hdf5_importer() { return std::make_unique<Hdf5Importer>(); }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

@@ -6,10 +6,10 @@
 
 #include "convert/pipeline/import_context.hpp"
 #include "convert/pipeline/row_cache.hpp"
-#include "dtrain/core/byte_reader.hpp"
 #include "dtrain/core/error.hpp"
+#include "dtrain/io/byte_reader.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 namespace {
 
 constexpr double kLargestSample = 1 << 30;
@@ -18,9 +18,9 @@ constexpr double kMaxIdxClasses = 1 << 20;
 class IdxFile {
  public:
   explicit IdxFile(const fs::path& path) : path_(path), bytes_(path) {
-    const std::map<char, Element> types = {{0x08, Element::uint8},   {0x09, Element::int8},
-                                           {0x0b, Element::int16},   {0x0c, Element::int32},
-                                           {0x0d, Element::float32}, {0x0e, Element::float64}};
+    const std::map<char, ElementType> types = {{0x08, ElementType::uint8},   {0x09, ElementType::int8},
+                                               {0x0b, ElementType::int16},   {0x0c, ElementType::int32},
+                                               {0x0d, ElementType::float32}, {0x0e, ElementType::float64}};
     const std::string magic = bytes_.read(4);
     if (magic.size() < 4 || magic[0] != 0 || magic[1] != 0 || !types.contains(magic[2]) || magic[3] <= 0) {
       throw InputError("{} is not an IDX file. Give one as MNIST has them, gzipped or not.", path.string());
@@ -46,7 +46,7 @@ class IdxFile {
     std::string sample = bytes_.read(layout_.row_bytes());
     if (std::ssize(sample) < layout_.row_bytes()) {
       throw InputError("{} ends after {} of its {}. Copy it again.", path_.string(), with_commas(done_),
-                       counted(size_, "sample"));
+                       pluralize(size_, "sample"));
     }
     ++done_;
     if (std::endian::native == std::endian::little) {
@@ -60,7 +60,7 @@ class IdxFile {
     if (bytes_.read(1).empty()) return;
     throw InputError(
         "{} goes on after the {} that its header promises. Correct the header, or copy it again.",
-        path_.string(), counted(size_, "sample"));
+        path_.string(), pluralize(size_, "sample"));
   }
 
  private:
@@ -73,7 +73,7 @@ class IdxFile {
   }
 
   fs::path path_;
-  ByteReader bytes_;
+  io::ByteReader bytes_;
   FieldLayout layout_;
   int64_t size_ = 0;
   int64_t done_ = 0;
@@ -81,11 +81,11 @@ class IdxFile {
 
 class IdxImporter final : public Importer {
  public:
-  void declare(Keys& keys) override {
+  void declare(config::Keys& keys) override {
     keys.add("classes", class_names_, "names for the labels 0, 1, 2 and so on, with commas between");
   }
 
-  void read(const ImportRequest& request, Intake& context) const override {
+  void read(const ImportRequest& request, ImportContext& context) const override {
     const fs::path& labels_path = request.sources.at(1);
     IdxFile images(request.sources.at(0));
     IdxFile labels(labels_path);
@@ -93,39 +93,39 @@ class IdxImporter final : public Importer {
     std::vector<std::string> classes = known_classes(request);
     const double limit = classes.empty() ? kMaxIdxClasses : static_cast<double>(classes.size());
 
-    Spool samples(3, context);
+    RowCache samples(3, context);
     int32_t highest = 0;
     for (int64_t i = 0; i < images.size(); ++i) {
       const std::string image = images.next();
       const std::string raw_label = labels.next();
       double number = 0;
-      convert_elements(labels.layout().element, bytes_in(raw_label), std::span(&number, 1));
+      convert_elements(labels.layout().element, bytes_of_elements(raw_label), std::span(&number, 1));
       if (!(number >= 0 && number < limit) || number != std::floor(number)) {
-        context.refuse(fmt::format(
+        context.reject_sample(fmt::format(
             "{}: sample {} has label {}, but labels must be whole numbers from 0 to {:.0f}{}.",
             labels_path.string(), i, number, limit - 1, classes.empty() ? "" : ", by --classes or --like"));
         continue;
       }
       const auto label = static_cast<int32_t>(number);
       highest = std::max(highest, label);
-      samples.add({fmt::format("image {}", i), image, text_of(bytes_of(label))});
+      samples.add({fmt::format("image {}", i), image, as_text(bytes_of(label))});
     }
     images.check_ended();
     labels.check_ended();
-    samples.close();
+    samples.flush();
     while (std::ssize(classes) <= highest) classes.push_back(std::to_string(classes.size()));
 
     FieldLayout layout = images.layout();
     if (layout.shape.size() == 2) layout.shape.push_back(1);
-    const auto work = [&](Spool::Row row, Piece& part_file) {
+    const auto work = [&](RowCache::Row row, PartFile& part_file) {
       int32_t label = 0;
       std::memcpy(&label, row[2].data(), sizeof label);
       part_file.add({.name = row[0],
-                     .values = {bytes_in(row[1]), bytes_of(label)},
+                     .values = {bytes_of_elements(row[1]), bytes_of(label)},
                      .stratum = label,
-                     .held_out = request.holds_out(row[1])});
+                     .held_out = request.is_held_out(row[1])});
     };
-    context.run(samples.jobs({{"input", layout}, {"target", {.element = Element::int32}}}, work),
+    context.run(samples.jobs({{"input", layout}, {"target", {.element = ElementType::int32}}}, work),
                 {{"target", {.classes = classes}}});
   }
 
@@ -137,8 +137,8 @@ class IdxImporter final : public Importer {
     }
     if (images.size() != labels.size()) {
       throw InputError("{} has {}, but {} has {}. Give the two files of one split.",
-                       request.sources[0].string(), counted(images.size(), "sample"),
-                       request.sources[1].string(), counted(labels.size(), "label"));
+                       request.sources[0].string(), pluralize(images.size(), "sample"),
+                       request.sources[1].string(), pluralize(labels.size(), "label"));
     }
   }
 
@@ -162,4 +162,4 @@ class IdxImporter final : public Importer {
 
 std::unique_ptr<Importer> make_idx_importer() { return std::make_unique<IdxImporter>(); }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

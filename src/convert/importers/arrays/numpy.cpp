@@ -8,7 +8,7 @@
 #include "convert/pipeline/scratch_file.hpp"
 #include "dtrain/core/text.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 namespace {
 
 /// One array in .npy format, either in its own file or inside an .npz file.
@@ -22,9 +22,9 @@ struct NpyArray {
 void read_fortran_order(const NpyArray& array, Range samples, std::span<std::byte> out) {
   const NpyHeader& header = array.header;
   const int64_t places = product(header.layout.shape);
-  std::vector<std::byte> run(samples.size() * header.width);
+  std::vector<std::byte> run(samples.size() * header.item_size);
   for (int64_t column = 0; column < places; ++column) {
-    array.read_at(header.offset + (((column * header.samples) + samples.begin) * header.width), run);
+    array.read_at(header.offset + (((column * header.samples) + samples.begin) * header.item_size), run);
     int64_t place = 0;
     int64_t rest = column;
     for (const int64_t extent : header.layout.shape) {
@@ -32,7 +32,8 @@ void read_fortran_order(const NpyArray& array, Range samples, std::span<std::byt
       rest /= extent;
     }
     for (int64_t i = 0; i < samples.size(); ++i) {
-      std::memcpy(&out[((i * places) + place) * header.width], &run[i * header.width], header.width);
+      std::memcpy(&out[((i * places) + place) * header.item_size], &run[i * header.item_size],
+                  header.item_size);
     }
   }
 }
@@ -42,7 +43,7 @@ class NumpyFile final : public ArrayFile {
   explicit NumpyFile(std::vector<NpyArray> arrays) : arrays_(std::move(arrays)) {
     if (arrays_[0].header.samples == arrays_[1].header.samples) return;
     throw InputError("{} has {}, but {} has {}. The first axis of each must count the samples.",
-                     arrays_[0].name, counted(arrays_[0].header.samples, "sample"), arrays_[1].name,
+                     arrays_[0].name, pluralize(arrays_[0].header.samples, "sample"), arrays_[1].name,
                      with_commas(arrays_[1].header.samples));
   }
 
@@ -54,18 +55,18 @@ class NumpyFile final : public ArrayFile {
   [[nodiscard]] std::vector<Value> read(size_t field, Range samples) const override {
     const NpyArray& array = arrays_[field];
     const NpyHeader& header = array.header;
-    const int64_t row_bytes = product(header.layout.shape) * header.width;
+    const int64_t row_bytes = product(header.layout.shape) * header.item_size;
     Value all{.element = header.layout.element,
               .bytes = std::vector<std::byte>(samples.size() * header.layout.row_bytes())};
     const std::span stored = std::span(all.bytes).first(samples.size() * row_bytes);
-    if (header.by_columns) {
+    if (header.fortran_order) {
       read_fortran_order(array, samples, stored);
     } else {
       array.read_at(header.offset + (samples.begin * row_bytes), stored);
     }
-    if (header.swapped) swap_bytes(stored, header.width);
-    if (stored.size() < all.bytes.size()) widen_halves(all.bytes);
-    return samples_in(all, *this, field, samples);
+    if (header.byte_swapped) swap_bytes(stored, header.item_size);
+    if (stored.size() < all.bytes.size()) widen_float16(all.bytes);
+    return split_into_samples(all, *this, field, samples);
   }
 
  private:
@@ -78,7 +79,7 @@ class Zip {
       : path_(path), zip_(zip_open(path.c_str(), ZIP_RDONLY, nullptr), zip_discard) {
     if (zip_) return;
     // If the file cannot be opened at all, File throws with the system's reason, which is more useful.
-    const File readable(path, File::Mode::read);
+    const io::File readable(path, io::File::Mode::read);
     throw InputError("{} is not a whole file as numpy.savez writes it. Copy or save it again.",
                      path.string());
   }
@@ -130,12 +131,12 @@ class NpzMember {
   NpzMember(fs::path file, std::string array, fs::path scratch)
       : file_(std::move(file)), array_(std::move(array)), scratch_(std::move(scratch)) {}
 
-  const File& file() {
+  const io::File& file() {
     const std::scoped_lock lock(mutex_);
     if (!extracted_) {
-      auto scratch_file = std::make_unique<Spill>(scratch_);
+      auto scratch_file = std::make_unique<ScratchFile>(scratch_);
       Zip(file_).decompress(array_, INT64_MAX,
-                            [&](std::string_view bytes) { scratch_file->put(bytes_in(bytes)); });
+                            [&](std::string_view bytes) { scratch_file->append(bytes_of_elements(bytes)); });
       extracted_ = std::move(scratch_file);
     }
     return extracted_->file();
@@ -146,7 +147,7 @@ class NpzMember {
   std::string array_;
   fs::path scratch_;
   std::mutex mutex_;
-  std::unique_ptr<Spill> extracted_;
+  std::unique_ptr<ScratchFile> extracted_;
 };
 
 }  // namespace
@@ -154,14 +155,14 @@ class NpzMember {
 std::shared_ptr<const ArrayFile> open_npy(std::span<const fs::path> files) {
   std::vector<NpyArray> arrays;
   for (const fs::path& path : files) {
-    const auto file = std::make_shared<const File>(path, File::Mode::read);
+    const auto file = std::make_shared<const io::File>(path, io::File::Mode::read);
     std::error_code no_size;
     const auto size = std::max(static_cast<int64_t>(fs::file_size(path, no_size)), int64_t{0});
-    std::vector<std::byte> head(std::min(size, NpyHeader::kMostBytes));
+    std::vector<std::byte> head(std::min(size, NpyHeader::kMaxBytes));
     file->read_at(0, head);
     arrays.push_back(
         {.name = path,
-         .header = NpyHeader::parse(text_of(head), size, path),
+         .header = NpyHeader::parse(as_text(head), size, path),
          .read_at = [file](int64_t offset, std::span<std::byte> out) { file->read_at(offset, out); }});
   }
   return std::make_shared<const NumpyFile>(std::move(arrays));
@@ -176,7 +177,7 @@ std::shared_ptr<const ArrayFile> open_npz(const fs::path& file, std::span<const 
     if (std::ranges::count(present, name) == 0) throw no_such_field(file, arrays.size(), name, present);
     std::string head;
     const int64_t size =
-        zip.decompress(name, NpyHeader::kMostBytes, [&](std::string_view bytes) { head += bytes; });
+        zip.decompress(name, NpyHeader::kMaxBytes, [&](std::string_view bytes) { head += bytes; });
     const std::string place = fmt::format("{}: {}", file.string(), excerpt(name));
     arrays.push_back({.name = place,
                       .header = NpyHeader::parse(head, size, place),
@@ -188,4 +189,4 @@ std::shared_ptr<const ArrayFile> open_npz(const fs::path& file, std::span<const 
   return std::make_shared<const NumpyFile>(std::move(arrays));
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

@@ -7,7 +7,7 @@
 #include "dtrain/core/parallel.hpp"
 #include "manifests.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 namespace {
 
 int64_t setting_from_like(std::string_view flag, std::optional<int64_t> given, int64_t from_like) {
@@ -22,33 +22,33 @@ int64_t setting_from_like(std::string_view flag, std::optional<int64_t> given, i
 /// one split.
 std::string split_key_of(const Utterance& utterance) {
   constexpr uintmax_t kBytesCompared = 1 << 16;
-  if (!utterance.family.empty()) return utterance.family;
+  if (!utterance.split_key.empty()) return utterance.split_key;
   const fs::path file = utterance.recording.file;
   std::error_code absent;
   const uintmax_t size = fs::file_size(file, absent);
   std::vector<std::byte> head(absent ? 0 : std::min(size, kBytesCompared));
   // Ignore a read error here: decoding the file reports it later.
-  attempt([&] { File(file, File::Mode::read).read_at(0, head); });
+  catch_exception([&] { io::File(file, io::File::Mode::read).read_at(0, head); });
   return fmt::format("{} {} {} {}", utterance.recording.command, size, checksum(head), utterance.start);
 }
 
 std::vector<bool> held_out_of(const Corpus& corpus, const ImportRequest& request) {
   std::vector<char> held_out(corpus.utterances.size());
   for_each_in_parallel(
-      request.valid_fraction > 0 ? std::ssize(held_out) : 0, corpus.intake.options().threads,
-      [&](int64_t i) { held_out[i] = request.holds_out(split_key_of(corpus.utterances[i])) ? 1 : 0; });
+      request.valid_fraction > 0 ? std::ssize(held_out) : 0, corpus.context.options().threads,
+      [&](int64_t i) { held_out[i] = request.is_held_out(split_key_of(corpus.utterances[i])) ? 1 : 0; });
   return {held_out.begin(), held_out.end()};
 }
 
 class AudioImporter final : public Importer {
  public:
-  void declare(Keys& keys) override {
+  void declare(config::Keys& keys) override {
     tokens_.declare(keys, "char");
     keys.add("sample-rate", sample_rate_, "auto",
              "the sample rate to resample to; auto follows --like, or else is 16000")
-        .between(FeatureSettings::kLowestRate, FeatureSettings::kHighestRate);
+        .between(shards::FeatureSettings::kMinSampleRate, shards::FeatureSettings::kMaxSampleRate);
     keys.add("mel-bins", mel_bins_, "auto", "mel bins per frame; auto follows --like, or else is 80")
-        .between(1, FeatureSettings::kMostBins);
+        .between(1, shards::FeatureSettings::kMaxMelBins);
     keys.add("speeds", speeds_, "store each utterance at each of these speeds, as in 0.9,1,1.1")
         .between(0.5, 2);
     keys.add("root", corpus_.paths.root, "the folder that relative paths start from, and commands run in");
@@ -56,7 +56,7 @@ class AudioImporter final : public Importer {
                     "run the shell commands in a manifest that you trust");
   }
 
-  void read(const ImportRequest& request, Intake& context) const override {
+  void read(const ImportRequest& request, ImportContext& context) const override {
     check_flags();
     std::set<fs::path> seen;
     for (const fs::path& source : request.sources) {
@@ -64,35 +64,36 @@ class AudioImporter final : public Importer {
       if (seen.insert(fs::canonical(source, absent)).second || absent) continue;
       throw InputError("{} is among the sources twice. Give each once.", source.string());
     }
-    const FeatureSettings settings = feature_settings(request);
-    Corpus corpus{.options = corpus_, .intake = context};
-    context.meter().begin("reading");
+    const shards::FeatureSettings settings = feature_settings(request);
+    Corpus corpus{.options = corpus_, .context = context};
+    context.progress().begin("reading");
     for (const fs::path& source : request.sources) {
-      const size_t before = corpus.utterances.size() + context.bad().size();
-      read_source(source, corpus);
-      if (corpus.utterances.size() + context.bad().size() == before) throw empty_source_error(source, corpus);
+      const size_t before = corpus.utterances.size() + context.bad_samples().size();
+      read_utterances(source, corpus);
+      if (corpus.utterances.size() + context.bad_samples().size() == before)
+        throw empty_source_error(source, corpus);
     }
     const std::vector<Utterance>& all = corpus.utterances;
     if (!all.empty() && std::ranges::all_of(all, [](const Utterance& each) { return each.text.empty(); })) {
       throw InputError("{}: this transcript and all others are empty. Fill them in.", all.front().place);
     }
     const std::vector<bool> held_out = held_out_of(corpus, request);
-    const Texts texts{.blocks = 1, .visit = [&](int64_t /*block*/, const Texts::Take& take) {
-                        for (size_t i = 0; i < all.size(); ++i) {
-                          if (!held_out[i]) take(all[i].text);
-                        }
-                      }};
+    const TextBlocks texts{.blocks = 1, .visit = [&](int64_t /*block*/, const TextBlocks::Take& take) {
+                             for (size_t i = 0; i < all.size(); ++i) {
+                               if (!held_out[i]) take(all[i].text);
+                             }
+                           }};
     TokenOptions tokens = tokens_;
     if (tokens.kind == "auto" && request.like.empty() && tokens.model.empty()) tokens.kind = "char";
     extract_features(corpus, {.features = settings,
                               .speeds = speeds_,
-                              .vocabulary = vocabulary_of("target", texts, tokens, request, context),
+                              .vocabulary = make_vocabulary("target", texts, tokens, request, context),
                               .held_out = held_out});
   }
 
  private:
   static InputError empty_source_error(const fs::path& source, const Corpus& corpus) {
-    std::vector<std::string> notes = corpus.tally.notes();
+    std::vector<std::string> notes = corpus.warnings.messages();
     notes.emplace_back("Give a source with both audio and transcripts.");
     return InputError("{} holds no utterances. {}", source.string(), join(notes, " "));
   }
@@ -100,18 +101,18 @@ class AudioImporter final : public Importer {
   void check_flags() const {
     if (speeds_.empty() || std::set(speeds_.begin(), speeds_.end()).size() != speeds_.size()) {
       throw InputError("--speeds cannot be {}. Give each speed once, as in 0.9,1,1.1.",
-                       excerpt(values::write(speeds_)));
+                       excerpt(config::values::write(speeds_)));
     }
     corpus_.paths.check();
   }
 
-  [[nodiscard]] FeatureSettings feature_settings(const ImportRequest& request) const {
+  [[nodiscard]] shards::FeatureSettings feature_settings(const ImportRequest& request) const {
     if (request.like.empty()) {
-      const FeatureSettings defaults;
+      const shards::FeatureSettings defaults;
       return {.sample_rate = sample_rate_.value_or(defaults.sample_rate),
               .mel_bins = mel_bins_.value_or(defaults.mel_bins)};
     }
-    const std::optional<FeatureSettings>& from_like = request.like_legend("input").features;
+    const std::optional<shards::FeatureSettings>& from_like = request.like_metadata("input").features;
     if (!from_like) {
       throw InputError(
           "the dataset given to --like was not made from audio. Give one from dtrain-shard audio.");
@@ -131,4 +132,4 @@ class AudioImporter final : public Importer {
 
 std::unique_ptr<Importer> make_audio_importer() { return std::make_unique<AudioImporter>(); }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

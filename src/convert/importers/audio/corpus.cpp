@@ -6,7 +6,7 @@
 #include "dtrain/core/text.hpp"
 #include "dtrain/core/units.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 
 Recording Corpus::command(std::string_view written, const std::string& place) const {
   if (trim(written).empty()) throw InputError("{}: the command is empty. Correct it.", place);
@@ -30,9 +30,9 @@ void Corpus::add(Utterance utterance) {
   // A table cell or JSON string may hold line breaks or padding, but a transcript must be one line.
   std::ranges::replace_if(utterance.text, [](char c) { return c == '\n' || c == '\r' || c == '\0'; }, ' ');
   utterance.text = std::string(trim(utterance.text));
-  if (utterance.text.empty()) tally.add("Kept {} with an empty transcript", "utterance", utterance.place);
+  if (utterance.text.empty()) warnings.add("Kept {} with an empty transcript", "utterance", utterance.place);
   utterances.push_back(std::move(utterance));
-  intake.meter().advance();
+  context.progress().advance();
 }
 
 double parse_seconds(std::string_view text, std::string_view what, const std::string& place) {
@@ -43,4 +43,4 @@ double parse_seconds(std::string_view text, std::string_view what, const std::st
   return *seconds;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

@@ -10,7 +10,7 @@
 #include "convert/formats/paths.hpp"
 #include "convert/pipeline/import_context.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 
 /// The source of some audio: a file, or else a shell command that writes the audio.
 struct Recording {
@@ -27,7 +27,7 @@ struct Utterance {
   std::string place;
   std::string text;
   /// Shared by the manifest's speed-perturbed copies of this utterance. If empty, the audio is hashed.
-  std::string family;
+  std::string split_key;
 
   Recording recording;
   /// Times are in seconds of the stored recording. With no `end`, the utterance runs to the recording's end.
@@ -43,19 +43,19 @@ struct Utterance {
   double speed = 1;
   double gain = 1;
   /// The lowest sample rate in the manifest's chain of transforms, which removes the higher frequencies.
-  std::optional<double> lowest_rate;
+  std::optional<double> lowest_sample_rate;
 };
 
 struct CorpusOptions {
-  PathFinder paths;
+  PathResolver paths;
   bool allow_commands = false;
 };
 
 /// Collects the utterances of all sources. The reader of each manifest format adds to it.
 struct Corpus {
   CorpusOptions options;
-  Intake& intake;
-  Tally& tally = intake.tally();
+  ImportContext& context;
+  WarningCounts& warnings = context.warnings();
   std::vector<Utterance> utterances;
   /// The start times of the Lhotse supervisions read so far, by name and audio source, to find repeats.
   std::map<std::string, std::set<double>> supervision_starts;
@@ -63,7 +63,7 @@ struct Corpus {
   /// Finds the file that a manifest in `folder` names. Throws InputError if no file or two files match.
   [[nodiscard]] Recording file(std::string_view written, const fs::path& folder,
                                const std::string& place) const {
-    return {.file = options.paths.find(written, folder, place)};
+    return {.file = options.paths.resolve(written, folder, place)};
   }
   /// Throws InputError unless --allow-commands was given.
   [[nodiscard]] Recording command(std::string_view written, const std::string& place) const;
@@ -75,9 +75,9 @@ struct Corpus {
 double parse_seconds(std::string_view text, std::string_view what, const std::string& place);
 
 struct ExtractionOptions {
-  FeatureSettings features;
+  shards::FeatureSettings features;
   std::vector<double> speeds;
-  Vocabulary vocabulary;
+  shards::Vocabulary vocabulary;
   /// Whether each utterance of the corpus goes to the validation set.
   std::vector<bool> held_out;
 };
@@ -85,4 +85,4 @@ struct ExtractionOptions {
 /// Decodes every utterance once, and makes one sample of features and tokens for each speed.
 void extract_features(const Corpus& corpus, const ExtractionOptions& options);
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

@@ -13,7 +13,7 @@
 #include "shell_command.hpp"
 #include "speed_suffix.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 namespace {
 
 /// How far a segment may run past its recording's end, as in Kaldi.
@@ -40,7 +40,7 @@ std::vector<Job> plan_jobs(const std::vector<Utterance>& utterances) {
                        i);
   }
   std::ranges::sort(order);
-  const int64_t size = Jobs::size_for(std::ssize(utterances));
+  const int64_t size = ImportJobs::items_per_job(std::ssize(utterances));
   std::vector<Job> jobs;
   for (const auto& [first_use, start, i] : order) {
     const Recording& recording = utterances[i].recording;
@@ -57,21 +57,21 @@ RandomKey digest_of(const Utterance& one) {
   const std::string all = fmt::format(
       "{}\n{}\n{}\n{}\n{} {} {} {} {} {} {} {}", one.name, one.place, one.text, one.recording.command,
       one.start, one.end.value_or(-1), one.stated_seconds.value_or(-1), fmt::join(one.channels, ","),
-      one.first_channel_only, one.speed, one.gain, one.lowest_rate.value_or(-1));
-  return (one.recording.command.empty() ? stamp_of(one.recording.file) : RandomKey()).with(all);
+      one.first_channel_only, one.speed, one.gain, one.lowest_sample_rate.value_or(-1));
+  return (one.recording.command.empty() ? file_fingerprint(one.recording.file) : RandomKey()).with(all);
 }
 
-std::unique_ptr<Sound> open_audio(const Recording& recording, const fs::path& root) {
-  if (recording.command.empty()) return std::make_unique<Sound>(recording.file);
-  return std::make_unique<Sound>("the output of " + excerpt(recording.command),
-                                 output_of(recording.command, root));
+std::unique_ptr<audio::AudioReader> open_audio(const Recording& recording, const fs::path& root) {
+  if (recording.command.empty()) return std::make_unique<audio::AudioReader>(recording.file);
+  return std::make_unique<audio::AudioReader>("the output of " + excerpt(recording.command),
+                                              run_shell_command(recording.command, root));
 }
 
 double missing_seconds(const Utterance& utterance, double found) {
   return utterance.end ? *utterance.end - utterance.start - found : 0;
 }
 
-void check_within(const Utterance& utterance, double found, const Sound& reader) {
+void check_within(const Utterance& utterance, double found, const audio::AudioReader& reader) {
   // A segment that starts at 0 and runs too long only has a wrong duration, so it is not an error.
   if (utterance.start == 0) return;
   const double missing = missing_seconds(utterance, found);
@@ -85,12 +85,12 @@ void check_within(const Utterance& utterance, double found, const Sound& reader)
   }
 }
 
-UtteranceFeatures process(const Utterance& utterance, Sound& reader, const Filterbank& filterbank,
-                          const ExtractionOptions& options) {
+UtteranceFeatures process(const Utterance& utterance, audio::AudioReader& reader,
+                          const audio::Filterbank& filterbank, const ExtractionOptions& options) {
   std::vector<float> samples =
       reader.read(utterance.start, utterance.end,
                   utterance.first_channel_only ? std::vector<int64_t>{0} : utterance.channels);
-  UtteranceFeatures result{.seconds = static_cast<double>(samples.size()) / reader.rate(),
+  UtteranceFeatures result{.seconds = static_cast<double>(samples.size()) / reader.sample_rate(),
                            .channels = reader.channels()};
   check_within(utterance, result.seconds, reader);
   if (utterance.gain != 1) {
@@ -98,22 +98,23 @@ UtteranceFeatures process(const Utterance& utterance, Sound& reader, const Filte
   }
 
   // Speeding audio up means resampling it as if its sample rate were higher. Lhotse also rounds that rate.
-  double rate = std::round(reader.rate() * utterance.speed);
+  double rate = std::round(reader.sample_rate() * utterance.speed);
   const auto wanted_rate = static_cast<double>(options.features.sample_rate);
-  if (utterance.lowest_rate && *utterance.lowest_rate < std::min(rate, wanted_rate)) {
-    samples = resample(samples, rate, *utterance.lowest_rate);
-    rate = *utterance.lowest_rate;
+  if (utterance.lowest_sample_rate && *utterance.lowest_sample_rate < std::min(rate, wanted_rate)) {
+    samples = audio::resample(samples, rate, *utterance.lowest_sample_rate);
+    rate = *utterance.lowest_sample_rate;
   }
   for (const double speed : options.speeds) {
     const double played_at = std::round(rate * speed);
     result.features.push_back(played_at == wanted_rate
                                   ? filterbank.features(samples)
-                                  : filterbank.features(resample(samples, played_at, wanted_rate)));
+                                  : filterbank.features(audio::resample(samples, played_at, wanted_rate)));
   }
   return result;
 }
 
-void warn_about_utterance(const Utterance& utterance, const UtteranceFeatures& result, Tally& warnings) {
+void warn_about_utterance(const Utterance& utterance, const UtteranceFeatures& result,
+                          WarningCounts& warnings) {
   const auto add = [&](std::string_view sentence) { warnings.add(sentence, "utterance", utterance.place); };
   if (std::abs(utterance.stated_seconds.value_or(result.seconds) - result.seconds) > kToleranceSeconds ||
       missing_seconds(utterance, result.seconds) > kToleranceSeconds) {
@@ -127,17 +128,17 @@ void warn_about_utterance(const Utterance& utterance, const UtteranceFeatures& r
 }
 
 void add_samples(const Utterance& utterance, const UtteranceFeatures& result, bool held_out,
-                 const ExtractionOptions& options, Piece& part_file) {
+                 const ExtractionOptions& options, PartFile& part_file) {
   if (std::ranges::any_of(result.features, &std::vector<float>::empty)) {
-    return part_file.tally().add("Left out {} shorter than one window of 25 ms", "utterance",
-                                 utterance.place);
+    return part_file.warnings().add("Left out {} shorter than one window of 25 ms", "utterance",
+                                    utterance.place);
   }
-  warn_about_utterance(utterance, result, part_file.tally());
+  warn_about_utterance(utterance, result, part_file.warnings());
   for (size_t i = 0; i < options.speeds.size(); ++i) {
-    const Tokens target("target", options.vocabulary, utterance.text, part_file);
-    part_file.add({.name = with_speed_mark(utterance.name, options.speeds[i]),
-                   .values = {bytes_in(result.features[i]), bytes_in(target.ids)},
-                   .wording = target.wording,
+    const TokenizedText target("target", options.vocabulary, utterance.text, part_file);
+    part_file.add({.name = with_speed_suffix(utterance.name, options.speeds[i]),
+                   .values = {bytes_of_elements(result.features[i]), bytes_of_elements(target.ids)},
+                   .target_text = target.target_text,
                    .stratum = std::max(std::ssize(result.features[i]) / options.features.mel_bins,
                                        std::ssize(target.ids)),
                    .held_out = held_out});
@@ -147,7 +148,7 @@ void add_samples(const Utterance& utterance, const UtteranceFeatures& result, bo
 }  // namespace
 
 void extract_features(const Corpus& corpus, const ExtractionOptions& options) {
-  const Filterbank filterbank(options.features.sample_rate, options.features.mel_bins);
+  const audio::Filterbank filterbank(options.features.sample_rate, options.features.mel_bins);
   const std::vector<Utterance>& utterances = corpus.utterances;
   const std::vector<Job> jobs = plan_jobs(utterances);
   const auto digest = [&](int64_t job) {
@@ -157,8 +158,8 @@ void extract_features(const Corpus& corpus, const ExtractionOptions& options) {
     }
     return key;
   };
-  const auto work = [&](int64_t job, Piece& part_file) {
-    std::unique_ptr<Sound> reader;
+  const auto work = [&](int64_t job, PartFile& part_file) {
+    std::unique_ptr<audio::AudioReader> reader;
     Recording opened;
     const auto features_of = [&](const Utterance& utterance) {
       try {
@@ -172,18 +173,19 @@ void extract_features(const Corpus& corpus, const ExtractionOptions& options) {
       }
     };
     for (const size_t i : jobs[job]) {
-      part_file.guard([&] {
+      part_file.try_sample([&] {
         add_samples(utterances[i], features_of(utterances[i]), options.held_out[i], options, part_file);
       });
     }
   };
-  const FieldLayout frames{.ragged = true, .shape = {options.features.mel_bins}, .element = Element::float32};
-  corpus.intake.run(
-      {.fields = {{"input", frames}, {"target", Tokens::layout()}},
+  const FieldLayout frames{
+      .ragged = true, .shape = {options.features.mel_bins}, .element = ElementType::float32};
+  corpus.context.run(
+      {.fields = {{"input", frames}, {"target", TokenizedText::layout()}},
        .count = std::ssize(jobs),
        .digest = digest,
        .work = work},
       {{"input", {.features = options.features}}, {"target", {.vocabulary = options.vocabulary}}});
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

@@ -5,7 +5,7 @@
 #include "manifests.hpp"
 #include "speed_suffix.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 namespace {
 
 Recording recording_of(const KeyedLine& entry, const fs::path& folder, const Corpus& corpus) {
@@ -23,7 +23,7 @@ Recording recording_of(const KeyedLine& entry, const fs::path& folder, const Cor
 
 /// Sets the utterance's times and channel, and returns its recording's name.
 std::string read_segment(const KeyedLine& segment, Utterance& utterance) {
-  const std::vector<std::string_view> fields = words(segment.value);
+  const std::vector<std::string_view> fields = split_words(segment.value);
   if (fields.size() != 3 && fields.size() != 4) {
     throw InputError(
         "{}: this is not a segment. Write UTTERANCE RECORDING START END, and a CHANNEL if need be.",
@@ -55,7 +55,7 @@ KeyedLine look_up(const KeyedLines& lines, const std::string& name, const fs::pa
 }  // namespace
 
 bool is_kaldi_folder(const fs::path& folder) {
-  return is_there(folder / "wav.scp") || is_there(folder / "feats.scp");
+  return path_exists(folder / "wav.scp") || path_exists(folder / "feats.scp");
 }
 
 void read_kaldi_folder(const fs::path& folder, Corpus& corpus) {
@@ -69,8 +69,8 @@ void read_kaldi_folder(const fs::path& folder, Corpus& corpus) {
                      folder.string());
   }
   if (fs::exists(folder / "feats.scp")) {
-    corpus.tally.add("Computed features from the audio, and left the stored features of {} unread", "folder",
-                     (folder / "feats.scp").string());
+    corpus.warnings.add("Computed features from the audio, and left the stored features of {} unread",
+                        "folder", (folder / "feats.scp").string());
   }
   const KeyedLines recordings = read_keyed_lines(scp);
   const KeyedLines texts = read_keyed_lines(folder / "text");
@@ -82,16 +82,17 @@ void read_kaldi_folder(const fs::path& folder, Corpus& corpus) {
     Utterance utterance{.name = name,
                         .place = entry.place,
                         .text = text.value,
-                        .family = without_speed_marks(name),
+                        .split_key = strip_speed_suffixes(name),
                         .first_channel_only = true};
     const std::string recording = has_segments ? read_segment(entry, utterance) : name;
     utterance.recording = recording_of(look_up(recordings, recording, scp, entry.place), folder, corpus);
     corpus.add(std::move(utterance));
   };
-  for (const auto& text : texts) corpus.intake.guard([&] { add(text.first, text.second); });
+  for (const auto& text : texts) corpus.context.try_sample([&] { add(text.first, text.second); });
   for (const auto& [name, entry] : spoken) {
-    if (!texts.contains(name)) corpus.tally.add("Left out {} with no transcript", "utterance", entry.place);
+    if (!texts.contains(name))
+      corpus.warnings.add("Left out {} with no transcript", "utterance", entry.place);
   }
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

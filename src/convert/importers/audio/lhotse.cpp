@@ -9,7 +9,7 @@
 #include "manifests.hpp"
 #include "speed_suffix.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 namespace {
 
 /// Lhotse treats two times as equal if they differ by less than this.
@@ -26,13 +26,13 @@ class CutReader {
   void read() const {
     check_kind();
     const JsonRecord& supervisions = list(cut_, "supervisions");
-    if (supervisions.empty()) return corpus_.tally.add("Left out {} with no supervision", "cut", place_);
+    if (supervisions.empty()) return corpus_.warnings.add("Left out {} with no supervision", "cut", place_);
     if (has(cut_, "features")) {
-      corpus_.tally.add("Computed features from the audio, and left the stored features of {} unread", "cut",
-                        place_);
+      corpus_.warnings.add("Computed features from the audio, and left the stored features of {} unread",
+                           "cut", place_);
     }
     if (supervisions.size() > 1) {
-      corpus_.tally.add("Split {} with several supervisions into a sample for each", "cut", place_);
+      corpus_.warnings.add("Split {} with several supervisions into a sample for each", "cut", place_);
     }
     for (const JsonRecord& supervision : supervisions) read_supervision(supervision);
   }
@@ -106,19 +106,19 @@ class CutReader {
   void read_supervision(const JsonRecord& supervision) const {
     if (!supervision.is_object()) refuse_field("supervisions", "a list of objects");
     if (!has(supervision, "text")) {
-      return corpus_.tally.add("Left out {} with no text", "supervision", place_);
+      return corpus_.warnings.add("Left out {} with no text", "supervision", place_);
     }
     Utterance utterance{.name = text(supervision, "id"), .place = place_, .text = text(supervision, "text")};
-    utterance.family = fmt::format("{} {}", without_speed_marks(text(cut_["recording"], "id")),
-                                   without_speed_marks(utterance.name));
+    utterance.split_key = fmt::format("{} {}", strip_speed_suffixes(text(cut_["recording"], "id")),
+                                      strip_speed_suffixes(utterance.name));
     for (const JsonRecord& transform : list(cut_["recording"], "transforms")) apply(transform, utterance);
     set_times(supervision, utterance);
     set_source(channels_of(supervision), utterance);
     if (is_repeat(utterance)) {
-      return corpus_.tally.add("Left out {} that another cut has too", "supervision", place_);
+      return corpus_.warnings.add("Left out {} that another cut has too", "supervision", place_);
     }
     if (overhangs(supervision)) {
-      corpus_.tally.add("Read past the cut's edges to get all the audio of {}", "supervision", place_);
+      corpus_.warnings.add("Read past the cut's edges to get all the audio of {}", "supervision", place_);
     }
     corpus_.add(std::move(utterance));
   }
@@ -135,14 +135,14 @@ class CutReader {
     const double value = number(transform["kwargs"], name == "Resample" ? "target_sampling_rate" : "factor");
     if (name == "Speed") {
       utterance.speed *= value;
-      if (utterance.lowest_rate) *utterance.lowest_rate *= value;
+      if (utterance.lowest_sample_rate) *utterance.lowest_sample_rate *= value;
     } else if (name == "Volume") {
       utterance.gain *= value;
     } else {
-      utterance.lowest_rate = std::min(utterance.lowest_rate.value_or(value), value);
+      utterance.lowest_sample_rate = std::min(utterance.lowest_sample_rate.value_or(value), value);
     }
     if (!(utterance.speed >= 0.25 && utterance.speed <= 4 && std::abs(utterance.gain) <= 1000 &&
-          utterance.lowest_rate.value_or(1000) >= 1000)) {
+          utterance.lowest_sample_rate.value_or(1000) >= 1000)) {
       refuse(
           fmt::format("has a {} of {}. Keep speeds from 0.25 to 4, volumes to 1,000 and rates from 1,000 Hz.",
                       name, value));
@@ -154,7 +154,7 @@ class CutReader {
     std::set<double>& starts = corpus_.supervision_starts[fmt::format(
         "{} {} {}{} {} {} {} {}", utterance.name, text(cut_["recording"], "id"), utterance.recording.file,
         utterance.recording.command, fmt::join(utterance.channels, ","), utterance.speed, utterance.gain,
-        utterance.lowest_rate.value_or(0))];
+        utterance.lowest_sample_rate.value_or(0))];
     const auto near = starts.lower_bound(utterance.start - kSameSeconds);
     if (near != starts.end() && *near < utterance.start + kSameSeconds) return true;
     starts.insert(utterance.start);
@@ -236,4 +236,4 @@ void read_lhotse_cut(const JsonRecord& cut, const std::string& place, const fs::
   CutReader(cut, place, folder, corpus).read();
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

@@ -8,7 +8,7 @@
 #include "dtrain/core/text.hpp"
 #include "manifests.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 namespace {
 
 constexpr int kDeepestFolder = 16;
@@ -34,7 +34,7 @@ bool add_chapter(const fs::path& folder, std::span<const std::string> files, Cor
     for (const auto& [name, line] : read_keyed_lines(transcript)) {
       const auto audio = audio_by_stem.find(name);
       if (audio == audio_by_stem.end()) {
-        corpus.intake.refuse(
+        corpus.context.reject_sample(
             fmt::format("{}: there is no {} beside it. Unpack the tree again, or remove the line.",
                         line.place, excerpt(name + ".flac")));
         continue;
@@ -45,7 +45,8 @@ bool add_chapter(const fs::path& folder, std::span<const std::string> files, Cor
     }
   }
   for (const auto& [name, file] : audio_by_stem) {
-    if (!named.contains(name)) corpus.tally.add("Left out {} with no transcript", "utterance", file.string());
+    if (!named.contains(name))
+      corpus.warnings.add("Left out {} with no transcript", "utterance", file.string());
   }
   return !transcripts.empty();
 }
@@ -71,4 +72,4 @@ bool read_librispeech_tree(const fs::path& tree, Corpus& corpus) {
   return found;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

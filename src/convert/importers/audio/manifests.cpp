@@ -4,7 +4,7 @@
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/text.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 namespace {
 
 void read_folder(const fs::path& folder, Corpus& corpus) {
@@ -23,9 +23,9 @@ void refuse_other_files(const fs::path& file) {
   }
   if (name.extension() == ".yaml" || name.extension() == ".yml") {
     throw InputError("{}: YAML manifests cannot be read. Convert it with: lhotse copy {} cuts.jsonl.gz",
-                     file.string(), shell_word(file.string()));
+                     file.string(), shell_quote(file.string()));
   }
-  if (is_sound_file(file)) {
+  if (audio::is_audio_file(file)) {
     throw InputError("{} is audio, with no transcript. List it in a table with the columns path and text.",
                      file.string());
   }
@@ -33,23 +33,24 @@ void refuse_other_files(const fs::path& file) {
 
 void read_file_of_rows(const fs::path& file, Corpus& corpus) {
   refuse_other_files(file);
-  LineReader lines(file, JsonRecords::kLargestRecord);
-  std::optional<std::string> line = lines.next_with_text();
+  io::LineReader lines(file, JsonRecordReader::kMaxRecordBytes);
+  std::optional<std::string> line = lines.next_nonblank();
   if (!line) return;
-  if (!JsonRecords::may_begin(*line)) return read_table(lines, std::move(*line), file.parent_path(), corpus);
-  JsonRecords records(lines, std::move(*line));
+  if (!JsonRecordReader::looks_like_json(*line))
+    return read_table(lines, std::move(*line), file.parent_path(), corpus);
+  JsonRecordReader records(lines, std::move(*line));
   while (const std::optional<JsonRecord> record =
-             corpus.intake.past_bad_lines([&] { return records.next(); })) {
+             corpus.context.skip_bad_lines([&] { return records.next(); })) {
     const auto read = is_lhotse_record(*record) ? read_lhotse_cut : read_json_row;
-    corpus.intake.guard([&] { read(*record, records.place(), file.parent_path(), corpus); });
+    corpus.context.try_sample([&] { read(*record, records.place(), file.parent_path(), corpus); });
   }
 }
 
 }  // namespace
 
-void read_source(const fs::path& source, Corpus& corpus) {
+void read_utterances(const fs::path& source, Corpus& corpus) {
   if (is_folder(source)) return read_folder(source, corpus);
   read_file_of_rows(source, corpus);
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

@@ -3,10 +3,10 @@
 #include "convert/formats/json_records.hpp"
 #include "corpus.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 
 /// Adds the utterances of a file or a folder to `corpus`. The format is detected from the contents.
-void read_source(const fs::path& source, Corpus& corpus);
+void read_utterances(const fs::path& source, Corpus& corpus);
 
 // Each manifest format has a reader below. A `folder` beside a record is the folder of its manifest.
 
@@ -22,6 +22,6 @@ void read_lhotse_cut(const JsonRecord& cut, const std::string& place, const fs::
 void read_json_row(const JsonRecord& record, const std::string& place, const fs::path& folder,
                    Corpus& corpus);
 /// Reads a CSV or TSV table. `line` is the line last read from `lines`.
-void read_table(LineReader& lines, std::string line, const fs::path& folder, Corpus& corpus);
+void read_table(io::LineReader& lines, std::string line, const fs::path& folder, Corpus& corpus);
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

@@ -8,7 +8,7 @@
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/text.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 namespace {
 
 constexpr size_t kLargestOutput = size_t{1} << 31;
@@ -19,12 +19,12 @@ struct ClosePipe {
 
 }  // namespace
 
-std::string output_of(const std::string& command, const fs::path& folder) {
+std::string run_shell_command(const std::string& command, const fs::path& folder) {
   const std::string script = fmt::format("exec </dev/null; cd {} || exit\n{}",
-                                         shell_word(fs::absolute(folder / ".").string()), command);
+                                         shell_quote(fs::absolute(folder / ".").string()), command);
   // NOLINTNEXTLINE(bugprone-command-processor): the user asked for a shell, with --allow-commands.
   std::unique_ptr<FILE, ClosePipe> pipe(popen(script.c_str(), "re"));
-  if (!pipe) throw Error("cannot start the command {}: {}.", excerpt(command), system_message());
+  if (!pipe) throw Error("cannot start the command {}: {}.", excerpt(command), errno_message());
   std::string output;
   std::string block(size_t{1} << 16, '\0');
   while (const size_t got = std::fread(block.data(), 1, block.size(), pipe.get())) {
@@ -44,4 +44,4 @@ std::string output_of(const std::string& command, const fs::path& folder) {
   return output;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

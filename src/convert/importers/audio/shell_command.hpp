@@ -2,12 +2,12 @@
 
 #include <string>
 
-#include "dtrain/core/files.hpp"
+#include "dtrain/io/files.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 
 /// Runs a shell command in `folder` (if empty, the current one) with no input, and returns its output. Throws
 /// InputError if the command fails, or writes more than 2 GiB.
-std::string output_of(const std::string& command, const fs::path& folder);
+std::string run_shell_command(const std::string& command, const fs::path& folder);
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

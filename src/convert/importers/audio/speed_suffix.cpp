@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace dtrain {
+namespace dtrain::convert {
 namespace {
 
 /// If `text` begins with `label` and a speed, returns the length of the two. Otherwise returns 0.
@@ -19,11 +19,11 @@ size_t mark_length(std::string_view text, std::string_view label) {
 
 }  // namespace
 
-std::string with_speed_mark(const std::string& name, double speed) {
+std::string with_speed_suffix(const std::string& name, double speed) {
   return speed == 1 ? name : fmt::format("{}_sp{}", name, speed);
 }
 
-std::string without_speed_marks(std::string_view name) {
+std::string strip_speed_suffixes(std::string_view name) {
   const size_t prefix = mark_length(name, "sp");
   if (prefix > 0 && name.substr(prefix).starts_with('-')) name.remove_prefix(prefix + 1);
   std::string bare;
@@ -35,4 +35,4 @@ std::string without_speed_marks(std::string_view name) {
   return bare;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

@@ -3,13 +3,13 @@
 #include <string>
 #include <string_view>
 
-namespace dtrain {
+namespace dtrain::convert {
 
 /// Returns the name of an utterance's speed-perturbed copy, as Lhotse writes it: "a_sp0.9".
-std::string with_speed_mark(const std::string& name, double speed);
+std::string with_speed_suffix(const std::string& name, double speed);
 
 /// Returns the name that all copies of an utterance share. Strips Kaldi's "sp0.9-" prefix, and Lhotse's
 /// "_sp0.9" (speed) and "_vp2.0" (volume) suffixes.
-std::string without_speed_marks(std::string_view name);
+std::string strip_speed_suffixes(std::string_view name);
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

@@ -6,7 +6,7 @@
 #include "dtrain/core/text.hpp"
 #include "manifests.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 namespace {
 
 /// A row's cells, by column name in lower case.
@@ -68,13 +68,13 @@ void read_json_row(const JsonRecord& record, const std::string& place, const fs:
   add_row(row, place, folder, corpus);
 }
 
-void read_table(LineReader& lines, std::string line, const fs::path& folder, Corpus& corpus) {
-  DelimitedReader table(lines, std::move(line), {"path", "text"}, corpus.tally);
-  while (const auto cells = corpus.intake.past_bad_lines([&] { return table.next(); })) {
+void read_table(io::LineReader& lines, std::string line, const fs::path& folder, Corpus& corpus) {
+  DelimitedReader table(lines, std::move(line), {"path", "text"}, corpus.warnings);
+  while (const auto cells = corpus.context.skip_bad_lines([&] { return table.next(); })) {
     Row row;
     for (size_t i = 0; i < cells->size(); ++i) row[table.columns()[i]] = (*cells)[i];
-    corpus.intake.guard([&] { add_row(row, table.place(), folder, corpus); });
+    corpus.context.try_sample([&] { add_row(row, table.place(), folder, corpus); });
   }
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

@@ -6,23 +6,24 @@
 #include "convert/formats/image_file.hpp"
 #include "dtrain/core/error.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 namespace {
 
 /// A box may overhang by this much without a warning, since labelling tools round, and count from 0 or 1.
 constexpr double kTolerancePixels = 1;
 constexpr double kMaxCoordinate = 1e7;
 
-Layouts detection_layouts() {
-  const auto list = [](Element element, std::vector<int64_t> shape = {}) {
+shards::FieldLayouts detection_layouts() {
+  const auto list = [](ElementType element, std::vector<int64_t> shape = {}) {
     return FieldLayout{.ragged = true, .shape = std::move(shape), .element = element};
   };
-  return {{"area", list(Element::float64)},        {"boxes", list(Element::float64, {4})},
-          {"crowd", list(Element::int8)},          {"difficult", list(Element::int8)},
-          {"id", {.element = Element::int64}},     {"input", PictureFile::layout()},
-          {"points", list(Element::float64, {2})}, {"polygons", list(Element::int32, {2})},
-          {"runs", list(Element::int32, {2})},     {"size", {.shape = {2}, .element = Element::int32}},
-          {"target", list(Element::int32)}};
+  return {
+      {"area", list(ElementType::float64)},        {"boxes", list(ElementType::float64, {4})},
+      {"crowd", list(ElementType::int8)},          {"difficult", list(ElementType::int8)},
+      {"id", {.element = ElementType::int64}},     {"input", ImageFile::layout()},
+      {"points", list(ElementType::float64, {2})}, {"polygons", list(ElementType::int32, {2})},
+      {"runs", list(ElementType::int32, {2})},     {"size", {.shape = {2}, .element = ElementType::int32}},
+      {"target", list(ElementType::int32)}};
 }
 
 /// One image's annotations, flattened into the arrays that the shard's fields store.
@@ -51,12 +52,12 @@ struct AnnotationArrays {
   }
 };
 
-void check_size(const Scene& sample, images::Size found) {
+void check_size(const AnnotatedImage& sample, images::Size found) {
   if (!sample.size || *sample.size == found) return;
   const bool is_transposed = sample.size->width == found.height && sample.size->height == found.width;
   throw InputError(
       "{}: the annotations are for {} by {} pixels, but {} is {} by {}. {}", sample.place, sample.size->width,
-      sample.size->height, sample.picture.string(), found.width, found.height,
+      sample.size->height, sample.image_path.string(), found.width, found.height,
       is_transposed ? "They may have been drawn without its EXIF rotation; if so, remove that from the file."
                     : "Give the image that they were drawn on.");
 }
@@ -81,7 +82,7 @@ void check_annotation(const Annotation& object, images::Size size) {
   for (const std::vector<double>& polygon : object.polygons) {
     if (polygon.size() % 2 == 0 && std::ranges::all_of(polygon, is_near)) continue;
     throw InputError("{}: a polygon of {} is not pairs of x and y near the image. Correct it.", object.place,
-                     counted(std::ssize(polygon), "number"));
+                     pluralize(std::ssize(polygon), "number"));
   }
   const int64_t pixels = size.width * size.height;
   const auto fits = [&](int64_t run) { return run >= 0 && run <= pixels; };
@@ -91,7 +92,7 @@ void check_annotation(const Annotation& object, images::Size size) {
   }
 }
 
-void warn_about_annotation(const Annotation& object, images::Size size, Tally& warnings) {
+void warn_about_annotation(const Annotation& object, images::Size size, WarningCounts& warnings) {
   const auto [left, top, width, height] = object.box;
   if (width * height == 0) warnings.add("Kept {} of zero area", "box", object.place);
   if (std::max({-left, -top, left + width - static_cast<double>(size.width),
@@ -113,46 +114,51 @@ int64_t stratum_of_image(std::span<const int32_t> labels, images::Size size) {
   return (2 * commonest) + (size.width > size.height ? 1 : 0);
 }
 
-void add_annotated_image(Scene sample, const ImportRequest& request, Piece& part_file) {
-  const PictureFile image_file = PictureFile::read(sample.picture);
-  const images::Size size = image_file.picture.size();
+void add_annotated_image(AnnotatedImage sample, const ImportRequest& request, PartFile& part_file) {
+  const ImageFile image_file = ImageFile::read(sample.image_path);
+  const images::Size size = image_file.image.size();
   check_size(sample, size);
   AnnotationArrays fields;
   for (Annotation& object : sample.annotations) {
-    if (sample.in_fractions) to_pixels(object, size);
+    if (sample.normalized) to_pixels(object, size);
     check_annotation(object, size);
     fields.add(object);
   }
-  for (const Annotation& object : sample.annotations) warn_about_annotation(object, size, part_file.tally());
-  if (sample.annotations.empty()) part_file.tally().add("Kept {} with no objects", "image", sample.place);
+  for (const Annotation& object : sample.annotations)
+    warn_about_annotation(object, size, part_file.warnings());
+  if (sample.annotations.empty()) part_file.warnings().add("Kept {} with no objects", "image", sample.place);
   const std::array extent = {static_cast<int32_t>(size.height), static_cast<int32_t>(size.width)};
-  part_file.add(
-      {.name = sample.name,
-       .values = {bytes_in(fields.area),
-                  bytes_in(fields.boxes),
-                  bytes_in(fields.crowd),
-                  bytes_in(fields.difficult),
-                  bytes_of(sample.id),
-                  {},
-                  bytes_in(fields.points),
-                  bytes_in(fields.polygons),
-                  bytes_in(fields.runs),
-                  bytes_of(extent),
-                  bytes_in(fields.target)},
-       .input_file = image_file.file,
-       .stratum = stratum_of_image(fields.target, size),
-       .held_out = request.holds_out(fmt::format("{} {}", image_file.file.bytes, image_file.file.checksum))});
+  part_file.add({.name = sample.name,
+                 .values = {bytes_of_elements(fields.area),
+                            bytes_of_elements(fields.boxes),
+                            bytes_of_elements(fields.crowd),
+                            bytes_of_elements(fields.difficult),
+                            bytes_of(sample.id),
+                            {},
+                            bytes_of_elements(fields.points),
+                            bytes_of_elements(fields.polygons),
+                            bytes_of_elements(fields.runs),
+                            bytes_of(extent),
+                            bytes_of_elements(fields.target)},
+                 .input_file = image_file.file,
+                 .stratum = stratum_of_image(fields.target, size),
+                 .held_out = request.is_held_out(
+                     fmt::format("{} {}", image_file.file.bytes, image_file.file.checksum))});
 }
 
-RandomKey digest_of_image(const Scene& sample) {
+RandomKey digest_of_image(const AnnotatedImage& sample) {
   const images::Size size = sample.size.value_or(images::Size{});
-  RandomKey key =
-      stamp_of(sample.picture).with(sample.name).with(sample.id).with(size.width).with(size.height);
+  RandomKey key = file_fingerprint(sample.image_path)
+                      .with(sample.name)
+                      .with(sample.id)
+                      .with(size.width)
+                      .with(size.height);
   AnnotationArrays all;
   for (const Annotation& object : sample.annotations) all.add(object);
   for (const std::span<const std::byte> bytes :
-       {bytes_in(all.area), bytes_in(all.boxes), bytes_in(all.crowd), bytes_in(all.difficult),
-        bytes_in(all.points), bytes_in(all.polygons), bytes_in(all.runs), bytes_in(all.target)}) {
+       {bytes_of_elements(all.area), bytes_of_elements(all.boxes), bytes_of_elements(all.crowd),
+        bytes_of_elements(all.difficult), bytes_of_elements(all.points), bytes_of_elements(all.polygons),
+        bytes_of_elements(all.runs), bytes_of_elements(all.target)}) {
     key = key.with(checksum(bytes));
   }
   return key;
@@ -160,14 +166,15 @@ RandomKey digest_of_image(const Scene& sample) {
 
 }  // namespace
 
-void add_scenes(const Scenes& dataset, const ImportRequest& request, Intake& context) {
+void import_annotated_images(const AnnotatedImages& dataset, const ImportRequest& request,
+                             ImportContext& context) {
   const std::vector<std::string>& classes = request.like.empty() ? dataset.classes : request.like_classes();
   if (classes.empty()) {
     throw InputError("{} names no class. Is it the right source?", request.sources[0].string());
   }
   const bool keeps_labels = classes == dataset.classes;
-  const auto sample_at = [&](int64_t index, Tally& warnings) {
-    Scene sample = dataset.at(index, warnings);
+  const auto sample_at = [&](int64_t index, WarningCounts& warnings) {
+    AnnotatedImage sample = dataset.at(index, warnings);
     for (Annotation& object : sample.annotations) {
       if (keeps_labels) break;
       const std::string& name = dataset.classes.at(object.label);
@@ -175,23 +182,24 @@ void add_scenes(const Scenes& dataset, const ImportRequest& request, Intake& con
       if (object.label < std::ssize(classes)) continue;
       throw InputError(
           "{}: {} is not a class of the dataset given to --like, whose nearest is {}. Rename it.",
-          object.place, excerpt(name), excerpt(nearest(name, classes)));
+          object.place, excerpt(name), excerpt(closest_match(name, classes)));
     }
     return sample;
   };
   const auto digest = [&](int64_t index) {
     try {
-      Tally ignored;
+      WarningCounts ignored;
       return digest_of_image(sample_at(index, ignored));
     } catch (const InputError& error) {
       return RandomKey().with(error.what());
     }
   };
-  context.run(Jobs::over(dataset.count, detection_layouts(), digest,
-                         [&](int64_t index, Piece& part_file) {
-                           add_annotated_image(sample_at(index, part_file.tally()), request, part_file);
-                         }),
+  context.run(ImportJobs::from_items(dataset.count, detection_layouts(), digest,
+                                     [&](int64_t index, PartFile& part_file) {
+                                       add_annotated_image(sample_at(index, part_file.warnings()), request,
+                                                           part_file);
+                                     }),
               {{"target", {.classes = classes}}});
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

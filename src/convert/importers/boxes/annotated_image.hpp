@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "convert/pipeline/import_context.hpp"
-#include "dtrain/images/picture.hpp"
+#include "dtrain/images/image.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 
 /// One annotated object in an image.
 struct Annotation {
@@ -29,26 +29,27 @@ struct Annotation {
 };
 
 /// An image file and its annotations.
-struct Scene {
+struct AnnotatedImage {
   std::string name;
   std::string place;
-  fs::path picture;
+  fs::path image_path;
   int64_t id = 0;
   /// The image size that the annotations state, if any. It is checked against the file.
   std::optional<images::Size> size;
   /// Whether coordinates are fractions of the image's width and height, rather than pixels.
-  bool in_fractions = false;
+  bool normalized = false;
   std::vector<Annotation> annotations;
 };
 
-struct Scenes {
+struct AnnotatedImages {
   std::vector<std::string> classes;
   int64_t count = 0;
   /// Returns one image's annotations. It is called from many threads, and throws InputError for a bad sample.
-  std::function<Scene(int64_t index, Tally& warnings)> at;
+  std::function<AnnotatedImage(int64_t index, WarningCounts& warnings)> at;
 };
 
 /// Checks each image against its annotations, and makes a sample of it. With --like, labels are renumbered.
-void add_scenes(const Scenes& dataset, const ImportRequest& request, Intake& context);
+void import_annotated_images(const AnnotatedImages& dataset, const ImportRequest& request,
+                             ImportContext& context);
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

@@ -8,7 +8,7 @@
 #include "convert/formats/paths.hpp"
 #include "convert/pipeline/scratch_file.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 namespace {
 
 /// Reads the fields of one image, annotation or category. Each error names the entry and the field.
@@ -75,7 +75,7 @@ void read_mask(const CocoEntry& entry, Annotation& annotation) {
     for (const JsonRecord& run : mask["counts"]) annotation.runs.push_back(entry.as_count(run, kKey));
   } else {
     const bool is_packed = mask.contains("counts") && mask["counts"].is_string();
-    const auto runs = is_packed ? unpack_runs(mask["counts"].get<std::string>()) : std::nullopt;
+    const auto runs = is_packed ? decode_rle(mask["counts"].get<std::string>()) : std::nullopt;
     if (!runs) entry.reject(kKey, "polygons or run lengths");
     annotation.runs = *runs;
   }
@@ -84,13 +84,14 @@ void read_mask(const CocoEntry& entry, Annotation& annotation) {
 /// An index of a COCO file. Images and annotations are kept in a temporary file, to save memory.
 class CocoIndex {
  public:
-  CocoIndex(fs::path path, Intake& context) : path_(std::move(path)), scratch_(context.options().folder) {
-    context.meter().begin("reading");
-    for_each_listed(path_, [&](const std::string& list, const JsonRecord& element) {
+  CocoIndex(fs::path path, ImportContext& context)
+      : path_(std::move(path)), scratch_(context.options().folder) {
+    context.progress().begin("reading");
+    for_each_list_element(path_, [&](const std::string& list, const JsonRecord& element) {
       if (list == "categories") add_category(element);
       if (list == "images") add_image(element);
-      if (list == "annotations") context.guard([&] { add_annotation(element); });
-      context.meter().advance();
+      if (list == "annotations") context.try_sample([&] { add_annotation(element); });
+      context.progress().advance();
     });
     if (images_.empty() || categories_.empty()) {
       throw InputError("{} lists no \"{}\". Give the annotations in COCO's format.", path_.string(),
@@ -102,21 +103,21 @@ class CocoIndex {
     }
     for (const auto& [id, stored] : annotations_) {
       if (image_ids_.contains(id)) continue;
-      context.tally().add("Left out {} of an image that is not listed", "annotation",
-                          place_of("annotation", stored[0]), std::ssize(stored));
+      context.warnings().add("Left out {} of an image that is not listed", "annotation",
+                             place_of("annotation", stored[0]), std::ssize(stored));
     }
   }
 
   [[nodiscard]] const std::vector<std::string>& classes() const { return classes_; }
   [[nodiscard]] int64_t size() const { return std::ssize(images_); }
 
-  [[nodiscard]] Scene annotated_image(int64_t index, const PathFinder& image_paths) const {
+  [[nodiscard]] AnnotatedImage annotated_image(int64_t index, const PathResolver& image_paths) const {
     const JsonRecord json = load(images_[index]);
     const CocoEntry image{.json = json, .place = place_of("image", images_[index])};
     const std::string id = image.id("id");
-    Scene sample{
+    AnnotatedImage sample{
         .name = image.text("file_name"), .place = image.place, .id = parse_integer(id).value_or(index)};
-    sample.picture = image_paths.find(sample.name, path_.parent_path(), sample.place);
+    sample.image_path = image_paths.resolve(sample.name, path_.parent_path(), sample.place);
     if (image.number("width") != 0 && image.number("height") != 0) {
       sample.size = {.width = image.as_count(json["width"], "width"),
                      .height = image.as_count(json["height"], "height")};
@@ -138,10 +139,10 @@ class CocoIndex {
     return fmt::format("{}: {} {}", path_.string(), noun, stored.number);
   }
   [[nodiscard]] JsonRecord load(const Stored& stored) const {
-    return JsonRecord::from_cbor(scratch_.get(stored.bytes));
+    return JsonRecord::from_cbor(scratch_.read(stored.bytes));
   }
   Stored store(const JsonRecord& element, int64_t number) {
-    return {.bytes = scratch_.put(bytes_in(JsonRecord::to_cbor(element))), .number = number};
+    return {.bytes = scratch_.append(bytes_of_elements(JsonRecord::to_cbor(element))), .number = number};
   }
 
   void add_category(const JsonRecord& element) {
@@ -166,7 +167,7 @@ class CocoIndex {
         .push_back(stored);
   }
 
-  [[nodiscard]] Annotation annotation(const Stored& stored, const Scene& sample) const {
+  [[nodiscard]] Annotation annotation(const Stored& stored, const AnnotatedImage& sample) const {
     const JsonRecord json = load(stored);
     const CocoEntry entry{
         .json = json,
@@ -190,7 +191,7 @@ class CocoIndex {
   }
 
   fs::path path_;
-  Spill scratch_;
+  ScratchFile scratch_;
   /// Category names, sorted by id: as a number first, and then as text.
   std::map<std::pair<int64_t, std::string>, std::string> categories_;
   std::map<std::string, int32_t> labels_;
@@ -203,29 +204,30 @@ class CocoIndex {
 };
 
 fs::path first_existing(std::initializer_list<fs::path> candidates) {
-  const auto* const found = std::ranges::find_if(candidates, is_there);
+  const auto* const found = std::ranges::find_if(candidates, path_exists);
   return found == candidates.end() ? fs::path() : *found;
 }
 
 class CocoImporter final : public Importer {
  public:
-  void declare(Keys& keys) override {
+  void declare(config::Keys& keys) override {
     keys.add("split", split_, "the split to read, such as train2017, if ANNOTATIONS is a dataset's folder");
     keys.add("root", root_, "the same as IMAGES");
   }
 
-  void read(const ImportRequest& request, Intake& context) const override {
+  void read(const ImportRequest& request, ImportContext& context) const override {
     const fs::path file = annotation_file(request.sources.at(0));
-    const PathFinder image_paths{.root = image_folder(request.sources)};
+    const PathResolver image_paths{.root = image_folder(request.sources)};
     if (!image_paths.root.empty() && !is_folder(image_paths.root)) {
       throw InputError("{} is not a folder. Give the annotations first, then the folder of their images.",
                        image_paths.root.string());
     }
     const CocoIndex index(file, context);
-    add_scenes(
+    import_annotated_images(
         {.classes = index.classes(),
          .count = index.size(),
-         .at = [&](int64_t image, Tally& /*warnings*/) { return index.annotated_image(image, image_paths); }},
+         .at = [&](int64_t image,
+                   WarningCounts& /*warnings*/) { return index.annotated_image(image, image_paths); }},
         request, context);
   }
 
@@ -244,7 +246,7 @@ class CocoImporter final : public Importer {
 
   [[nodiscard]] fs::path image_folder(const std::vector<fs::path>& sources) const {
     const fs::path given = sources.size() > 1 ? sources[1] : root_;
-    if (!given.empty()) return is_there(given / split_) && !split_.empty() ? given / split_ : given;
+    if (!given.empty()) return path_exists(given / split_) && !split_.empty() ? given / split_ : given;
     return split_.empty()
                ? fs::path()
                : first_existing({sources[0] / split_, sources[0] / "images" / split_, sources[0] / "images"});
@@ -258,4 +260,4 @@ class CocoImporter final : public Importer {
 
 std::unique_ptr<Importer> make_coco_importer() { return std::make_unique<CocoImporter>(); }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

@@ -11,14 +11,14 @@
 #include "dtrain/core/normal_forms.hpp"
 #include "dtrain/core/parallel.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 namespace {
 
 constexpr size_t kMaxXmlMib = 16;
 
 class VocFile {
  public:
-  explicit VocFile(fs::path path) : path_(std::move(path)), text_(read_text(path_, kMaxXmlMib)) {
+  explicit VocFile(fs::path path) : path_(std::move(path)), text_(io::read_text(path_, kMaxXmlMib)) {
     const pugi::xml_parse_result result =
         document_.load_buffer(text_.data(), text_.size(), pugi::parse_default, pugi::encoding_utf8);
     if (!result) {
@@ -40,7 +40,7 @@ class VocFile {
   }
 
   /// Adds this file's image size and objects to `sample`. `classes` must be sorted.
-  void fill(Scene& sample, std::span<const std::string> classes) const {
+  void fill(AnnotatedImage& sample, std::span<const std::string> classes) const {
     // Report a nameless object first: it keeps the file's other classes out of `classes`, a misleading error.
     for (const pugi::xml_node& object : root_.children("object")) static_cast<void>(class_of(object));
     const pugi::xml_node size = root_.child("size");
@@ -75,7 +75,7 @@ class VocFile {
  private:
   [[nodiscard]] std::string class_of(const pugi::xml_node& object) const {
     const std::string_view name = trim(object.child_value("name"));
-    if (!name.empty() && is_utf8(name)) return composed(name);
+    if (!name.empty() && is_utf8(name)) return to_nfc(name);
     throw InputError("{}: the object has no <name>. Name its class.", place_at(object.offset_debug()));
   }
 
@@ -121,12 +121,13 @@ fs::path voc_root(const fs::path& given) {
       if (subfolder_named(folder, {"annotations"}) != folder) roots.push_back(folder);
       std::error_code ignored;
       for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
-        if (entry.is_directory(ignored) && !is_litter(entry.path().filename())) below.push_back(entry.path());
+        if (entry.is_directory(ignored) && !is_os_metadata(entry.path().filename()))
+          below.push_back(entry.path());
       }
     }
     std::ranges::sort(roots);
     if (roots.size() > 1) {
-      throw InputError("{} holds several datasets: {}. Name one.", given.string(), some_of(roots));
+      throw InputError("{} holds several datasets: {}. Name one.", given.string(), join_abbreviated(roots));
     }
     if (!roots.empty()) return roots[0];
     level = std::move(below);
@@ -148,7 +149,7 @@ std::multimap<std::string, fs::path> files_by_stem(const fs::path& folder,
 fs::path split_list(const fs::path& root, const std::string& split) {
   const fs::path folder = subfolder_named(subfolder_named(root, {"imagesets"}), {"main"});
   for (const char* ending : {".txt", ".txt.gz"}) {
-    if (const std::optional<fs::path> list = as_spelt_here(folder, split + ending)) return *list;
+    if (const std::optional<fs::path> list = find_path_variant(folder, split + ending)) return *list;
   }
   std::vector<std::string> present;
   for (const fs::path name : files_under(folder, "")) {
@@ -157,18 +158,18 @@ fs::path split_list(const fs::path& root, const std::string& split) {
     }
   }
   throw InputError("there is no {} for --split. The splits are: {}.", (folder / (split + ".txt")).string(),
-                   present.empty() ? "none" : some_of(present));
+                   present.empty() ? "none" : join_abbreviated(present));
 }
 
 class VocImporter final : public Importer {
  public:
-  void declare(Keys& keys) override {
+  void declare(config::Keys& keys) override {
     keys.add("split", split_, "a list in ImageSets/Main, such as trainval; by default all images");
   }
 
-  void read(const ImportRequest& request, Intake& context) const override {
+  void read(const ImportRequest& request, ImportContext& context) const override {
     const fs::path root = voc_root(request.sources.at(0));
-    context.meter().begin("listing");
+    context.progress().begin("listing");
     const Files annotations = files_by_stem(subfolder_named(root, {"annotations"}), [](const fs::path& file) {
       const std::string name = lower_case(file.string());
       return name.ends_with(".xml") || name.ends_with(".xml.gz");
@@ -178,39 +179,40 @@ class VocImporter final : public Importer {
                        root.string());
     }
     const fs::path image_folder = subfolder_named(root, {"jpegimages", "images"});
-    const Files image_files = files_by_stem(image_folder, is_named_as_picture);
+    const Files image_files = files_by_stem(image_folder, has_image_extension);
     const std::vector<Files::const_iterator> chosen = choose(root, annotations, context);
     for (const auto& [stem, file] : image_files) {
       if (split_.empty() && !annotations.contains(stem)) {
-        context.tally().add("Left out {} with no XML file", "image", file.string());
+        context.warnings().add("Left out {} with no XML file", "image", file.string());
       }
     }
     const std::vector<std::string> classes = classes_in(annotations, context);
-    const auto sample_at = [&](int64_t index, Tally& /*warnings*/) {
+    const auto sample_at = [&](int64_t index, WarningCounts& /*warnings*/) {
       const auto& [stem, path] = *chosen[index];
       const VocFile file(path);
-      Scene sample{.name = stem, .place = path, .id = index};
+      AnnotatedImage sample{.name = stem, .place = path, .id = index};
       // Prefer the image named like the XML file, since <filename> goes stale when files are renamed.
       const bool has_one_match = image_files.count(stem) == 1;
       const auto image_path =
-          has_one_match ? image_files.find(stem)->second : as_spelt_here(image_folder, file.image_name());
+          has_one_match ? image_files.find(stem)->second : find_path_variant(image_folder, file.image_name());
       if (!image_path ||
           (!has_one_match && image_path->stem() != stem && annotations.contains(image_path->stem()))) {
         throw InputError("{}: {} does not have exactly one image called {}. Put it there.", sample.place,
                          image_folder.string(), excerpt(stem));
       }
-      sample.picture = *image_path;
+      sample.image_path = *image_path;
       file.fill(sample, classes);
       return sample;
     };
-    add_scenes({.classes = classes, .count = std::ssize(chosen), .at = sample_at}, request, context);
+    import_annotated_images({.classes = classes, .count = std::ssize(chosen), .at = sample_at}, request,
+                            context);
   }
 
  private:
   using Files = std::multimap<std::string, fs::path>;
 
   [[nodiscard]] std::vector<Files::const_iterator> choose(const fs::path& root, const Files& annotations,
-                                                          Intake& context) const {
+                                                          ImportContext& context) const {
     std::vector<Files::const_iterator> chosen;
     if (split_.empty()) {
       for (auto file = annotations.begin(); file != annotations.end(); ++file) chosen.push_back(file);
@@ -219,42 +221,42 @@ class VocImporter final : public Importer {
       }
       return chosen;
     }
-    LineReader lines(split_list(root, split_));
+    io::LineReader lines(split_list(root, split_));
     std::set<std::string> seen;
-    while (const auto line = context.past_bad_lines([&] { return lines.next_with_text(); })) {
+    while (const auto line = context.skip_bad_lines([&] { return lines.next_nonblank(); })) {
       const std::string name(trim(*line));
       auto file = annotations.find(name);
-      if (file == annotations.end() && is_named_as_picture(name)) {
+      if (file == annotations.end() && has_image_extension(name)) {
         file = annotations.find(fs::path(name).stem());
       }
       if (file == annotations.end()) {
-        context.refuse(fmt::format("{}: there is no XML file for {}. Write one name on each line.",
-                                   lines.place(), excerpt(name)));
+        context.reject_sample(fmt::format("{}: there is no XML file for {}. Write one name on each line.",
+                                          lines.place(), excerpt(name)));
       } else if (seen.insert(file->first).second) {
         chosen.push_back(file);
       } else {
-        context.tally().add("Left out {} that the list repeats", "name", lines.place());
+        context.warnings().add("Left out {} that the list repeats", "name", lines.place());
       }
     }
     return chosen;
   }
 
   /// Collects the classes of all splits, so that every split gets the same class ids.
-  static std::vector<std::string> classes_in(const Files& annotations, Intake& context) {
+  static std::vector<std::string> classes_in(const Files& annotations, ImportContext& context) {
     std::vector<const fs::path*> paths;
     for (const auto& [stem, path] : annotations) paths.push_back(&path);
     std::set<std::string> classes;
     std::mutex mutex;
     std::map<int64_t, std::exception_ptr> errors;
-    context.meter().begin("finding the classes", std::ssize(paths));
+    context.progress().begin("finding the classes", std::ssize(paths));
     for_each_in_parallel(std::ssize(paths), context.options().threads, [&](int64_t i) {
       std::set<std::string> own;
       // A broken file is reported later, and only if it is in the chosen split.
-      const std::exception_ptr error = attempt([&] { own = VocFile(*paths[i]).classes(); });
+      const std::exception_ptr error = catch_exception([&] { own = VocFile(*paths[i]).classes(); });
       const std::scoped_lock lock(mutex);
       classes.merge(own);
       if (error) errors[i] = error;
-      context.meter().advance();
+      context.progress().advance();
     });
     if (classes.empty() && !errors.empty()) std::rethrow_exception(errors.begin()->second);
     return {classes.begin(), classes.end()};
@@ -267,4 +269,4 @@ class VocImporter final : public Importer {
 
 std::unique_ptr<Importer> make_voc_importer() { return std::make_unique<VocImporter>(); }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

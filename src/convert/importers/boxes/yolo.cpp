@@ -10,7 +10,7 @@
 #include "convert/formats/image_file.hpp"
 #include "convert/formats/paths.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 namespace {
 
 constexpr int64_t kMaxYoloClasses = 100'000;
@@ -74,12 +74,12 @@ std::vector<std::string> split_locations(const YamlEntries& entries, const std::
     if (validation.contains(key) || key == "train" || key == "test") present.push_back(key);
   }
   throw InputError("{} has no split {}; it has {}. Name one with --split.", path.string(), excerpt(split),
-                   present.empty() ? "none" : some_of(present));
+                   present.empty() ? "none" : join_abbreviated(present));
 }
 
 DataYaml read_data_yaml(const fs::path& path, const std::string& split) {
   try {
-    const YAML::Node top = YAML::Load(read_text(path, 1));
+    const YAML::Node top = YAML::Load(io::read_text(path, 1));
     if (!top.IsMap()) {
       throw InputError("{} is not keys and values. Give a data.yaml with train and names.", path.string());
     }
@@ -111,7 +111,7 @@ std::array<double, 4> box_around(std::span<const double> polygon) {
 
 Annotation parse_label(std::string_view line, const std::string& place, int64_t classes, bool has_keypoints) {
   std::vector<double> numbers;
-  for (const std::string_view word : words(line)) {
+  for (const std::string_view word : split_words(line)) {
     const std::optional<double> number = parse_real(word);
     if (!number) {
       throw InputError("{}: {} is not a number. Write them as in 0.25, with spaces between.", place,
@@ -124,7 +124,7 @@ Annotation parse_label(std::string_view line, const std::string& place, int64_t 
     throw InputError(
         "{}: the line has {}. Write the class, and then the box's centre, width and height, or a polygon's "
         "points; a detector's confidence does not belong.",
-        place, counted(std::ssize(numbers), "number"));
+        place, pluralize(std::ssize(numbers), "number"));
   }
   if (numbers[0] < 0 || numbers[0] >= static_cast<double>(classes) || numbers[0] != std::floor(numbers[0])) {
     throw InputError("{}: the class is {}, but the names go from 0 to {}. Correct it, or add its name.",
@@ -145,8 +145,8 @@ Annotation parse_label(std::string_view line, const std::string& place, int64_t 
 /// the image. With `has_keypoints`, the numbers after the box are ignored.
 std::vector<Annotation> read_yolo_labels(const fs::path& path, int64_t classes, bool has_keypoints) {
   std::vector<Annotation> all;
-  LineReader lines(path);
-  while (const std::optional<std::string> line = lines.next_with_text()) {
+  io::LineReader lines(path);
+  while (const std::optional<std::string> line = lines.next_nonblank()) {
     if (all.size() == kMaxObjects) {
       throw InputError("{} is over the limit of {} objects. Is it the right file?", path.string(),
                        with_commas(kMaxObjects));
@@ -165,32 +165,32 @@ fs::path label_file_of(const fs::path& image_path) {
   }
   candidates.push_back(whole);
   for (const std::string& candidate : candidates) {
-    if (const std::optional<fs::path> found = as_spelt_here("", candidate)) return *found;
-    if (is_there(candidate + ".gz")) return candidate + ".gz";
+    if (const std::optional<fs::path> found = find_path_variant("", candidate)) return *found;
+    if (path_exists(candidate + ".gz")) return candidate + ".gz";
   }
   return {};
 }
 
 class YoloImporter final : public Importer {
  public:
-  void declare(Keys& keys) override {
+  void declare(config::Keys& keys) override {
     keys.add("split", split_, "train, val or test");
     keys.add("root", paths_.root,
              "the folder that the splits' paths start from, in place of the file's own `path`");
   }
 
-  void read(const ImportRequest& request, Intake& context) const override {
+  void read(const ImportRequest& request, ImportContext& context) const override {
     paths_.check();
     fs::path file = request.sources.at(0);
     if (is_folder(file)) file /= "data.yaml";
     const DataYaml data = read_data_yaml(file, split_);
-    context.meter().begin("listing");
+    context.progress().begin("listing");
     std::vector<ListedImage> listed;
     for (const std::string& place : data.locations) list(find(place, data, file), listed, context);
     std::set<fs::path> seen;
     std::erase_if(listed, [&](const ListedImage& one) {
       const bool is_new = seen.insert(fs::absolute(one.path).lexically_normal()).second;
-      if (!is_new) context.tally().add("Left out {} that the split repeats", "image", one.path.string());
+      if (!is_new) context.warnings().add("Left out {} that the split repeats", "image", one.path.string());
       return !is_new;
     });
     if (!listed.empty() &&
@@ -200,9 +200,9 @@ class YoloImporter final : public Importer {
           "NAME.txt.",
           listed[0].path.string());
     }
-    const auto sample_at = [&](int64_t index, Tally& warnings) {
+    const auto sample_at = [&](int64_t index, WarningCounts& warnings) {
       const auto& [name, path] = listed[index];
-      Scene sample{.name = name, .place = path, .picture = path, .id = index, .in_fractions = true};
+      AnnotatedImage sample{.name = name, .place = path, .image_path = path, .id = index, .normalized = true};
       if (const fs::path labels = label_file_of(path); labels.empty()) {
         warnings.add("Took {} with no label file for background", "image", sample.place);
       } else {
@@ -211,7 +211,8 @@ class YoloImporter final : public Importer {
       return sample;
     };
     if (data.has_keypoints) context.note("Took the boxes, and left the keypoints unread.");
-    add_scenes({.classes = data.classes, .count = std::ssize(listed), .at = sample_at}, request, context);
+    import_annotated_images({.classes = data.classes, .count = std::ssize(listed), .at = sample_at}, request,
+                            context);
   }
 
  private:
@@ -228,8 +229,8 @@ class YoloImporter final : public Importer {
     if (!paths_.root.empty()) bases = {paths_.root};
     const std::string within = place.starts_with("../") ? place.substr(3) : place;
     for (const fs::path& base : bases) {
-      const std::optional<fs::path> written = as_spelt_here(base, place);
-      const std::optional<fs::path> beside = as_spelt_here(base, within);
+      const std::optional<fs::path> written = find_path_variant(base, place);
+      const std::optional<fs::path> beside = find_path_variant(base, within);
       if (written && beside && !fs::equivalent(*written, *beside)) {
         throw InputError("{}: {} may be {} or {}, which are both there. Write its whole path.", file.string(),
                          excerpt(place), written->string(), beside->string());
@@ -237,32 +238,33 @@ class YoloImporter final : public Importer {
       if (written) return *written;
       if (beside) return *beside;
     }
-    const std::optional<fs::path> here = paths_.root.empty() ? as_spelt_here(data.root, place) : std::nullopt;
-    return here ? *here : paths_.find(place, folder, file);
+    const std::optional<fs::path> here =
+        paths_.root.empty() ? find_path_variant(data.root, place) : std::nullopt;
+    return here ? *here : paths_.resolve(place, folder, file);
   }
 
-  void list(const fs::path& place, std::vector<ListedImage>& listed, Intake& context) const {
+  void list(const fs::path& place, std::vector<ListedImage>& listed, ImportContext& context) const {
     if (is_folder(place)) {
       for (const std::string& name : files_under(place, "")) {
-        if (is_named_as_picture(name)) listed.push_back({.name = name, .path = place / name});
+        if (has_image_extension(name)) listed.push_back({.name = name, .path = place / name});
       }
       return;
     }
-    LineReader lines(place);
-    while (const auto line = context.past_bad_lines([&] { return lines.next_with_text(); })) {
+    io::LineReader lines(place);
+    while (const auto line = context.skip_bad_lines([&] { return lines.next_nonblank(); })) {
       const std::string name(trim(*line));
-      context.guard([&] {
-        listed.push_back({.name = name, .path = paths_.find(name, place.parent_path(), lines.place())});
+      context.try_sample([&] {
+        listed.push_back({.name = name, .path = paths_.resolve(name, place.parent_path(), lines.place())});
       });
     }
   }
 
   std::string split_ = "train";
-  PathFinder paths_;
+  PathResolver paths_;
 };
 
 }  // namespace
 
 std::unique_ptr<Importer> make_yolo_importer() { return std::make_unique<YoloImporter>(); }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

@@ -7,27 +7,27 @@
 #include "dtrain/core/normal_forms.hpp"
 #include "dtrain/core/text.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 
 void TableColumn::add(std::string_view cell, std::string_view place, size_t max_values) {
   constexpr size_t kMaxValueBytes = 1024;
   ++cells;
   if (looks_like_number(cell)) {
-    ++numbers;
-    signs.add(cell, place);
-  } else if (!stands_for_nothing(cell)) {
-    ++words;
+    ++numeric_cells;
+    decimal_marks.add(cell, place);
+  } else if (!is_missing_value(cell)) {
+    ++text_cells;
   }
-  if (has_too_many_kinds || cell.empty()) return;
-  const auto found = kinds.find(cell);
-  ++(found != kinds.end() ? found : kinds.emplace(cell, 0).first)->second;
-  has_too_many_kinds = kinds.size() > max_values || cell.size() > kMaxValueBytes;
-  if (has_too_many_kinds) kinds.clear();
+  if (has_too_many_values || cell.empty()) return;
+  const auto found = value_counts.find(cell);
+  ++(found != value_counts.end() ? found : value_counts.emplace(cell, 0).first)->second;
+  has_too_many_values = value_counts.size() > max_values || cell.size() > kMaxValueBytes;
+  if (has_too_many_values) value_counts.clear();
 }
 
-std::vector<TableColumn> columns_named(std::span<const std::string> wanted,
-                                       std::span<const std::string> present, std::string_view flag,
-                                       const std::string& file) {
+std::vector<TableColumn> select_columns(std::span<const std::string> wanted,
+                                        std::span<const std::string> present, std::string_view flag,
+                                        const std::string& file) {
   std::multimap<std::string_view, size_t> places;
   for (size_t i = 0; i < present.size(); ++i) places.emplace(present[i], i);
   std::vector<TableColumn> columns;
@@ -53,13 +53,13 @@ std::vector<TableColumn> columns_named(std::span<const std::string> wanted,
     }
     bool found = false;
     for (size_t i = 0; i < present.size(); ++i) {
-      if (!names_column(word, present[i]) && !present[i].starts_with(word + "[")) continue;
+      if (!matches_column(word, present[i]) && !present[i].starts_with(word + "[")) continue;
       take(i);
       found = true;
     }
     if (!found) {
       throw InputError("{} has no column {} for {}. Did you mean {}? It has: {}.", file, excerpt(word), flag,
-                       excerpt(nearest(word, present)), some_of(present));
+                       excerpt(closest_match(word, present)), join_abbreviated(present));
     }
   }
   return columns;
@@ -69,10 +69,10 @@ std::vector<std::string> column_names(std::span<const std::string> words) {
   std::vector<std::string> names;
   for (const std::string& word : words) {
     for (const std::string_view name : split(word, ",")) {
-      if (!trim(name).empty()) names.push_back(folded(trim(name)));
+      if (!trim(name).empty()) names.push_back(to_nfkc_casefold(trim(name)));
     }
   }
   return names;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

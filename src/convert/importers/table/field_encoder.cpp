@@ -8,7 +8,7 @@
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/normal_forms.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 namespace {
 
 constexpr int64_t kMaxWholeClasses = 1000;
@@ -22,11 +22,11 @@ std::string class_name(std::string_view cell, char point) {
 
 void check_cases(const TableColumn& column) {
   std::map<std::string, std::string> seen;
-  for (const auto& [name, count] : column.kinds) {
+  for (const auto& [name, count] : column.value_counts) {
     const auto [earlier, is_new] =
-        seen.emplace(folded(name.ends_with('.') ? name.substr(0, name.size() - 1) : name), name);
+        seen.emplace(to_nfkc_casefold(name.ends_with('.') ? name.substr(0, name.size() - 1) : name), name);
     // A single letter may really be two classes, such as "a" and "A".
-    if (is_new || characters(earlier->second).size() == 1) continue;
+    if (is_new || split_characters(earlier->second).size() == 1) continue;
     throw InputError(
         "the column {} has both {} and {}. If they are one value, spell them alike; if not, rename one.",
         excerpt(column.name), excerpt(earlier->second), excerpt(name));
@@ -34,19 +34,19 @@ void check_cases(const TableColumn& column) {
 }
 
 std::vector<std::string> classes_in(const TableColumn& column, char point) {
-  if (column.has_too_many_kinds) {
+  if (column.has_too_many_values) {
     throw InputError(
         "the column {} has over {} different cells, too many for classes. Give another --target-type.",
-        excerpt(column.name), with_commas(TableColumn::kMostKinds));
+        excerpt(column.name), with_commas(TableColumn::kMaxDistinctValues));
   }
   std::vector<std::string> classes;
-  if (const std::optional<int64_t> highest = Coding::highest_id(column, point)) {
+  if (const std::optional<int64_t> highest = FieldEncoder::highest_id(column, point)) {
     while (std::ssize(classes) <= *highest) classes.push_back(std::to_string(classes.size()));
     return classes;
   }
   check_cases(column);
   std::set<std::string> names;
-  for (const auto& [cell, count] : column.kinds) {
+  for (const auto& [cell, count] : column.value_counts) {
     names.insert(column.is_numeric() ? class_name(cell, point) : cell);
   }
   return {names.begin(), names.end()};
@@ -54,10 +54,10 @@ std::vector<std::string> classes_in(const TableColumn& column, char point) {
 
 }  // namespace
 
-std::optional<int64_t> Coding::highest_id(const TableColumn& column, char point) {
-  if (!column.is_numeric() || column.has_too_many_kinds) return std::nullopt;
+std::optional<int64_t> FieldEncoder::highest_id(const TableColumn& column, char point) {
+  if (!column.is_numeric() || column.has_too_many_values) return std::nullopt;
   int64_t highest = 0;
-  for (const auto& [cell, count] : column.kinds) {
+  for (const auto& [cell, count] : column.value_counts) {
     if (!looks_like_number(cell)) continue;
     const std::string name = class_name(cell, point);
     const int64_t id = parse_integer(name).value_or(-1);
@@ -67,40 +67,40 @@ std::optional<int64_t> Coding::highest_id(const TableColumn& column, char point)
   return highest;
 }
 
-Coding Coding::of_numbers(std::string field, std::span<const TableColumn> columns, char point,
-                          const Legend& like) {
-  Coding encoder;
+FieldEncoder FieldEncoder::for_numbers(std::string field, std::span<const TableColumn> columns, char point,
+                                       const shards::FieldMetadata& like) {
+  FieldEncoder encoder;
   encoder.field_ = std::move(field);
   encoder.columns_ = columns;
-  encoder.point_ = point;
-  encoder.legend_.columns = like.columns;
-  if (like.columns.empty()) encoder.name_numbers();
+  encoder.decimal_mark_ = point;
+  encoder.metadata_.columns = like.columns;
+  if (like.columns.empty()) encoder.name_output_columns();
   encoder.find_slots();
   return encoder;
 }
 
-void Coding::name_numbers() {
+void FieldEncoder::name_output_columns() {
   for (const TableColumn& column : columns_) {
-    if (column.is_numeric() || column.words == 0 || field_ == "target") {
-      legend_.columns.push_back(column.name);
+    if (column.is_numeric() || column.text_cells == 0 || field_ == "target") {
+      metadata_.columns.push_back(column.name);
       continue;
     }
-    if (column.has_too_many_kinds || column.has_one_kind_a_row()) {
+    if (column.has_too_many_values || column.is_unique_per_row()) {
       throw InputError(
           "the column {} has no numbers, and too many different cells for categories: over {}, or one for "
           "each row. Name the others with --input.",
-          excerpt(column.name), kMostCategories);
+          excerpt(column.name), kMaxCategories);
     }
     check_cases(column);
-    for (const auto& [category, count] : column.kinds) {
-      legend_.columns.push_back(column.name + "=" + category);
+    for (const auto& [category, count] : column.value_counts) {
+      metadata_.columns.push_back(column.name + "=" + category);
     }
   }
 }
 
-void Coding::find_slots() {
+void FieldEncoder::find_slots() {
   std::map<std::string_view, size_t> places;
-  for (const std::string& name : legend_.columns) places.emplace(name, places.size());
+  for (const std::string& name : metadata_.columns) places.emplace(name, places.size());
   std::set<std::string_view> names;
   for (const TableColumn& column : columns_) names.insert(column.name);
   size_t used = 0;
@@ -120,62 +120,66 @@ void Coding::find_slots() {
          ++next) {
       slot.categories.emplace(next->first.substr(prefix.size()), next->second);
     }
-    used += slot.categories.empty() ? legend_.columns.size() + 1 : slot.categories.size();
+    used += slot.categories.empty() ? metadata_.columns.size() + 1 : slot.categories.size();
   }
-  if (used == legend_.columns.size()) return;
+  if (used == metadata_.columns.size()) return;
   throw InputError(
       "the {} must have the columns {}, as in the dataset given to --like. Name those with --{}.", field_,
-      some_of(legend_.columns), field_);
+      join_abbreviated(metadata_.columns), field_);
 }
 
-Coding Coding::of_label(std::span<const TableColumn> column, char point, const Legend& like) {
-  Coding encoder;
+FieldEncoder FieldEncoder::for_label(std::span<const TableColumn> column, char point,
+                                     const shards::FieldMetadata& like) {
+  FieldEncoder encoder;
   encoder.kind_ = Kind::label;
   encoder.columns_ = column;
-  encoder.point_ = point;
-  encoder.legend_.classes = like.classes.empty() ? classes_in(column[0], point) : like.classes;
+  encoder.decimal_mark_ = point;
+  encoder.metadata_.classes = like.classes.empty() ? classes_in(column[0], point) : like.classes;
   // The classes from --like may repeat a name, and the repeat still takes up an id.
   int32_t id = 0;
-  for (const std::string& name : encoder.legend_.classes) encoder.labels_.emplace(name, id++);
+  for (const std::string& name : encoder.metadata_.classes) encoder.labels_.emplace(name, id++);
   return encoder;
 }
 
-Coding Coding::of_text(std::string field, Vocabulary vocabulary) {
-  Coding encoder;
+FieldEncoder FieldEncoder::for_text(std::string field, shards::Vocabulary vocabulary) {
+  FieldEncoder encoder;
   encoder.kind_ = Kind::text;
   encoder.field_ = std::move(field);
-  encoder.legend_.vocabulary = std::move(vocabulary);
+  encoder.metadata_.vocabulary = std::move(vocabulary);
   return encoder;
 }
 
-FieldLayout Coding::layout() const {
-  if (kind_ == Kind::text) return Tokens::layout();
-  if (kind_ == Kind::label) return {.element = Element::int32};
-  return {.shape = {std::ssize(legend_.columns)}, .element = Element::float32};
+FieldLayout FieldEncoder::layout() const {
+  if (kind_ == Kind::text) return TokenizedText::layout();
+  if (kind_ == Kind::label) return {.element = ElementType::int32};
+  return {.shape = {std::ssize(metadata_.columns)}, .element = ElementType::float32};
 }
 
-std::string Coding::description() const {
-  if (kind_ == Kind::text) return fmt::format("text, with a vocabulary of {}", with_commas(legend_.size()));
+std::string FieldEncoder::description() const {
+  if (kind_ == Kind::text) return fmt::format("text, with a vocabulary of {}", with_commas(metadata_.size()));
   if (kind_ == Kind::label) {
-    return fmt::format("one of {}: {}", counted(legend_.size(), "class"), some_of(legend_.classes));
+    return fmt::format("one of {}: {}", pluralize(metadata_.size(), "class"),
+                       join_abbreviated(metadata_.classes));
   }
-  return fmt::format("{}: {}", counted(std::ssize(legend_.columns), "number"), some_of(legend_.columns));
+  return fmt::format("{}: {}", pluralize(std::ssize(metadata_.columns), "number"),
+                     join_abbreviated(metadata_.columns));
 }
 
-Coding::Coded Coding::code(Spool::Row cells, const std::string& place, Piece& part_file) const {
+FieldEncoder::Encoded FieldEncoder::encode(RowCache::Row cells, const std::string& place,
+                                           PartFile& part_file) const {
   const auto encoded = [](std::span<const std::byte> bytes, int64_t stratum, std::string_view wording = {}) {
-    return Coded{.bytes = {bytes.begin(), bytes.end()}, .wording = wording, .stratum = stratum};
+    return Encoded{.bytes = {bytes.begin(), bytes.end()}, .target_text = wording, .stratum = stratum};
   };
-  if (legend_.vocabulary) {
+  if (metadata_.vocabulary) {
     if (cells[0].empty()) throw InputError("{}: the {} is empty. Fill it in.", place, field_);
-    const Tokens tokens(field_, *legend_.vocabulary, cells[0], part_file);
-    return encoded(bytes_in(tokens.ids), std::ssize(tokens.ids), tokens.wording);
+    const TokenizedText tokens(field_, *metadata_.vocabulary, cells[0], part_file);
+    return encoded(bytes_of_elements(tokens.ids), std::ssize(tokens.ids), tokens.target_text);
   }
   if (kind_ == Kind::label) {
     const int32_t label = label_in(cells[0], place);
     return encoded(bytes_of(label), label);
   }
-  std::vector<float> numbers(legend_.columns.size());
+  std::vector<float> numbers(metadata_.columns.size());
   for (size_t i = 0; i < slots_.size(); ++i) {
     const Slot& slot = slots_[i];
     if (slot.categories.empty()) {
@@ -187,31 +191,32 @@ Coding::Coded Coding::code(Spool::Row cells, const std::string& place, Piece& pa
                        excerpt(columns_[i].name), excerpt(cells[i]));
     }
   }
-  return encoded(bytes_in(numbers), 0);
+  return encoded(bytes_of_elements(numbers), 0);
 }
 
-float Coding::number_in(std::string_view cell, const TableColumn& column, const std::string& place) const {
-  const std::optional<double> number = parse_written_number(cell, point_);
+float FieldEncoder::number_in(std::string_view cell, const TableColumn& column,
+                              const std::string& place) const {
+  const std::optional<double> number = parse_localized_number(cell, decimal_mark_);
   if (number && std::abs(*number) <= std::numeric_limits<float>::max()) return static_cast<float>(*number);
-  if (stands_for_nothing(cell)) {
+  if (is_missing_value(cell)) {
     throw InputError("{}: the column {} has no value. Fill it in.", place, excerpt(column.name));
   }
   throw InputError(
       "{}: the column {} has {}, which is not a plain number that float32 holds. Write it as in 1{}5.", place,
-      excerpt(column.name), excerpt(cell), point_ == ',' ? ',' : '.');
+      excerpt(column.name), excerpt(cell), decimal_mark_ == ',' ? ',' : '.');
 }
 
-int32_t Coding::label_in(std::string_view cell, const std::string& place) const {
+int32_t FieldEncoder::label_in(std::string_view cell, const std::string& place) const {
   auto found = labels_.find(cell);
-  if (found == labels_.end()) found = labels_.find(class_name(cell, point_));
+  if (found == labels_.end()) found = labels_.find(class_name(cell, decimal_mark_));
   if (found != labels_.end()) return found->second;
-  if (stands_for_nothing(cell)) {
+  if (is_missing_value(cell)) {
     throw InputError("{}: the column {} has no value. Fill it in.", place, excerpt(columns_[0].name));
   }
   throw InputError(
       "{}: the column {} has {}, which is not among the classes {}. Correct it; or if these are amounts, "
       "shard the training set with --target-type numbers.",
-      place, excerpt(columns_[0].name), excerpt(cell), some_of(legend_.classes));
+      place, excerpt(columns_[0].name), excerpt(cell), join_abbreviated(metadata_.classes));
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

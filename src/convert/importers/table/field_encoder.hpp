@@ -7,40 +7,41 @@
 #include "columns.hpp"
 #include "convert/importers/text/tokens.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 
 /// Encodes some columns of a table as one field: numbers, a class id or tokens.
-class Coding {
+class FieldEncoder {
  public:
   enum class Kind : uint8_t { numbers, label, text };
   /// An input column may have at most this many categories, since each becomes a one-hot number.
-  static constexpr size_t kMostCategories = 256;
+  static constexpr size_t kMaxCategories = 256;
 
   /// The encoded value of one field of one sample.
-  struct Coded {
+  struct Encoded {
     std::vector<std::byte> bytes;
-    std::string_view wording;
+    std::string_view target_text;
     /// The class id or the number of tokens, for stratifying. It is 0 for numbers.
     int64_t stratum = 0;
   };
 
   /// Makes one float32 for each numeric column, and a one-hot vector for each other column. The columns must
   /// outlive the encoder. `like` is the field's metadata in the --like dataset, which must be matched.
-  static Coding of_numbers(std::string field, std::span<const TableColumn> columns, char point,
-                           const Legend& like);
+  static FieldEncoder for_numbers(std::string field, std::span<const TableColumn> columns, char point,
+                                  const shards::FieldMetadata& like);
   /// Makes a class id. Integers from 0 are their own ids, and other classes are numbered in name order.
-  static Coding of_label(std::span<const TableColumn> column, char point, const Legend& like);
-  static Coding of_text(std::string field, Vocabulary vocabulary);
+  static FieldEncoder for_label(std::span<const TableColumn> column, char point,
+                                const shards::FieldMetadata& like);
+  static FieldEncoder for_text(std::string field, shards::Vocabulary vocabulary);
 
   /// Returns a column's largest number, if all its numbers could be class ids: small integers from 0.
   static std::optional<int64_t> highest_id(const TableColumn& column, char point);
 
-  [[nodiscard]] const Legend& legend() const { return legend_; }
+  [[nodiscard]] const shards::FieldMetadata& metadata() const { return metadata_; }
   [[nodiscard]] FieldLayout layout() const;
   /// Describes the field for the user, as in "one of 3 classes: a, b, c".
   [[nodiscard]] std::string description() const;
   /// Encodes one row's cells. For a bad cell, throws InputError that begins with `place`.
-  [[nodiscard]] Coded code(Spool::Row cells, const std::string& place, Piece& part_file) const;
+  [[nodiscard]] Encoded encode(RowCache::Row cells, const std::string& place, PartFile& part_file) const;
 
  private:
   /// A column's position in the output: `first` if it is numeric, and else one position for each category.
@@ -49,7 +50,7 @@ class Coding {
     std::map<std::string, size_t, std::less<>> categories;
   };
 
-  void name_numbers();
+  void name_output_columns();
   void find_slots();
   [[nodiscard]] float number_in(std::string_view cell, const TableColumn& column,
                                 const std::string& place) const;
@@ -58,10 +59,10 @@ class Coding {
   Kind kind_ = Kind::numbers;
   std::string field_;
   std::span<const TableColumn> columns_;
-  char point_ = '.';
-  Legend legend_;
+  char decimal_mark_ = '.';
+  shards::FieldMetadata metadata_;
   std::vector<Slot> slots_;
   std::map<std::string, int32_t, std::less<>> labels_;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

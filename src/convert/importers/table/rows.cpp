@@ -3,7 +3,7 @@
 #include "dtrain/core/normal_forms.hpp"
 #include "dtrain/core/text.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 namespace {
 
 constexpr size_t kMaxColumns = 1 << 17;
@@ -28,8 +28,9 @@ std::vector<std::pair<std::string, std::string>> flattened(const JsonRecord& rec
     }
     size_t index = value->size();
     for (auto part = value->rbegin(); value->is_structured() && part != value->rend(); ++part) {
-      waiting.emplace_back(value->is_array() ? fmt::format("{}[{}]", name, --index)
-                                             : name + (name.empty() ? "" : ".") + folded(trim(part.key())),
+      waiting.emplace_back(value->is_array()
+                               ? fmt::format("{}[{}]", name, --index)
+                               : name + (name.empty() ? "" : ".") + to_nfkc_casefold(trim(part.key())),
                            &*part);
     }
   }
@@ -39,13 +40,13 @@ std::vector<std::pair<std::string, std::string>> flattened(const JsonRecord& rec
 }  // namespace
 
 TableRows::TableRows(const fs::path& path, const std::vector<std::string>& needed,
-                     const std::vector<std::string>& names, Intake& context)
-    : intake_(context), lines_(path, JsonRecords::kLargestRecord) {
-  std::optional<std::string> line = lines_.next_with_text();
+                     const std::vector<std::string>& names, ImportContext& context)
+    : context_(context), lines_(path, JsonRecordReader::kMaxRecordBytes) {
+  std::optional<std::string> line = lines_.next_nonblank();
   if (!line) throw InputError("{} is empty. Is it the right file?", path.string());
-  if (!JsonRecords::may_begin(*line)) {
+  if (!JsonRecordReader::looks_like_json(*line)) {
     if (names.empty()) {
-      delimited_.emplace(lines_, std::move(*line), needed, context.tally());
+      delimited_.emplace(lines_, std::move(*line), needed, context.warnings());
     } else {
       delimited_.emplace(lines_, std::move(*line), names);
     }
@@ -68,8 +69,8 @@ TableRows::TableRows(const fs::path& path, const std::vector<std::string>& neede
 }
 
 std::optional<std::vector<std::string>> TableRows::next() {
-  if (!delimited_) return intake_.past_bad_lines([&] { return next_record(); });
-  std::optional<std::vector<std::string>> row = intake_.past_bad_lines([&] { return delimited_->next(); });
+  if (!delimited_) return context_.skip_bad_lines([&] { return next_record(); });
+  std::optional<std::vector<std::string>> row = context_.skip_bad_lines([&] { return delimited_->next(); });
   place_ = delimited_->place();
   return row;
 }
@@ -84,14 +85,14 @@ std::optional<std::vector<std::string>> TableRows::next_record() {
     if (const auto found = places_.find(name); found != places_.end()) {
       row[found->second] = std::move(cell);
     } else if (name.ends_with(']') && places_.contains(name.substr(0, name.rfind('[')) + "[0]")) {
-      throw BadLine(
+      throw io::BadLineError(
           "{}: there is a {}, which the first record lacks. Give each list one length in all records.",
           place_, excerpt(name));
     } else {
-      intake_.tally().add("Ignored {} whose key the first record lacks", "value", place_);
+      context_.warnings().add("Ignored {} whose key the first record lacks", "value", place_);
     }
   }
   return row;
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

@@ -8,7 +8,7 @@
 #include "convert/formats/json_records.hpp"
 #include "convert/pipeline/import_context.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 
 /// Reads the rows of a CSV, TSV or JSON table. In JSON, a list x becomes the columns x[0], x[1] and so on.
 class TableRows {
@@ -16,7 +16,7 @@ class TableRows {
   /// `needed` are columns that the header must have. `names` are all columns of a file with no header. Both
   /// are in lower case. `context` must outlive the reader.
   TableRows(const fs::path& path, const std::vector<std::string>& needed,
-            const std::vector<std::string>& names, Intake& context);
+            const std::vector<std::string>& names, ImportContext& context);
 
   /// Returns the column names, in lower case.
   [[nodiscard]] const std::vector<std::string>& columns() const { return columns_; }
@@ -31,14 +31,14 @@ class TableRows {
  private:
   std::optional<std::vector<std::string>> next_record();
 
-  Intake& intake_;
-  LineReader lines_;
+  ImportContext& context_;
+  io::LineReader lines_;
   std::optional<DelimitedReader> delimited_;
-  std::optional<JsonRecords> records_;
+  std::optional<JsonRecordReader> records_;
   std::optional<JsonRecord> first_;
   std::vector<std::string> columns_;
   std::map<std::string, size_t> places_;
   std::string place_;
 };
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

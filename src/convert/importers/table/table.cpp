@@ -5,7 +5,7 @@
 #include "field_encoder.hpp"
 #include "rows.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 namespace {
 
 /// With a text input, a text target counts as classes if it has few values, each frequent enough on average.
@@ -21,10 +21,10 @@ struct FieldColumns {
   /// The index of the field's first cell in the RowCache's rows.
   size_t first = 0;
 
-  [[nodiscard]] Spool::Row cells(Spool::Row row) const { return row.subspan(first, columns.size()); }
+  [[nodiscard]] RowCache::Row cells(RowCache::Row row) const { return row.subspan(first, columns.size()); }
 };
 
-std::string type_of(const Legend& metadata) {
+std::string type_of(const shards::FieldMetadata& metadata) {
   if (metadata.vocabulary) return "text";
   return metadata.classes.empty() ? "numbers" : "class";
 }
@@ -33,14 +33,14 @@ std::string guess_type(const FieldColumns& side, const FieldColumns& input, char
   if (side.columns.size() > 1) return "numbers";
   const TableColumn& column = side.columns[0];
   if (&side == &input) return column.is_numeric() ? "numbers" : "text";
-  if (column.is_numeric()) return Coding::highest_id(column, point) ? "class" : "numbers";
-  const bool repeats = !column.has_too_many_kinds && column.kinds.size() <= kMaxTextClasses &&
-                       column.cells >= kMinRowsPerTextClass * std::ssize(column.kinds);
+  if (column.is_numeric()) return FieldEncoder::highest_id(column, point) ? "class" : "numbers";
+  const bool repeats = !column.has_too_many_values && column.value_counts.size() <= kMaxTextClasses &&
+                       column.cells >= kMinRowsPerTextClass * std::ssize(column.value_counts);
   return input.type != "text" || repeats ? "class" : "text";
 }
 
 void resolve_type(FieldColumns& side, const FieldColumns& input, char point, const ImportRequest& request) {
-  const std::string from_like = type_of(request.like_legend(side.field));
+  const std::string from_like = type_of(request.like_metadata(side.field));
   if (!request.like.empty() && side.type != "auto" && side.type != from_like) {
     throw InputError("--{}-type is {}, but the dataset given to --like has {}. Leave it out.", side.field,
                      side.type, from_like);
@@ -52,10 +52,10 @@ void resolve_type(FieldColumns& side, const FieldColumns& input, char point, con
   }
 }
 
-std::string canonical_text(Spool::Row cells, char point) {
+std::string canonical_text(RowCache::Row cells, char point) {
   std::string all;
   for (const std::string_view cell : cells) {
-    const std::optional<double> number = parse_written_number(cell, point);
+    const std::optional<double> number = parse_localized_number(cell, point);
     all += number ? fmt::format("\t{}", *number) : fmt::format("\t{}", cell);
   }
   return all.substr(1);
@@ -63,20 +63,20 @@ std::string canonical_text(Spool::Row cells, char point) {
 
 /// Checks a target that was only guessed to be classes: rejects unique values, and drops missing-value marks.
 void check_guessed_classes(TableColumn& column) {
-  if (column.has_one_kind_a_row()) {
+  if (column.is_unique_per_row()) {
     throw InputError(
         "the column {} has no plain numbers, and a different cell in each row. Correct it, or give "
         "--target-type.",
         excerpt(column.name));
   }
-  std::erase_if(column.kinds, [](const auto& kind) {
-    return kind.first.size() > 1 && stands_for_nothing(kind.first) && lower_case(kind.first) != "none";
+  std::erase_if(column.value_counts, [](const auto& kind) {
+    return kind.first.size() > 1 && is_missing_value(kind.first) && lower_case(kind.first) != "none";
   });
 }
 
 class TableImporter final : public Importer {
  public:
-  void declare(Keys& keys) override {
+  void declare(config::Keys& keys) override {
     declare_names(keys, "input", input_,
                   "the input's columns: names, or patterns with * and ?; by default all others");
     declare_names(keys, "target", target_, "the target's column, or several numeric columns");
@@ -87,7 +87,7 @@ class TableImporter final : public Importer {
     tokens_.declare(keys, "bpe");
   }
 
-  void read(const ImportRequest& request, Intake& context) const override {
+  void read(const ImportRequest& request, ImportContext& context) const override {
     const fs::path& path = request.sources.at(0);
     if (column_names(target_).empty()) {
       throw InputError("--target is missing. Name the column that the model is to learn.");
@@ -98,11 +98,11 @@ class TableImporter final : public Importer {
     }
     FieldColumns target{.field = "target",
                         .type = target_type_,
-                        .columns = columns_named(target_, rows.columns(), "--target", path)};
+                        .columns = select_columns(target_, rows.columns(), "--target", path)};
     FieldColumns input{
         .field = "input", .type = input_type_, .columns = inputs(rows, target, request), .first = 1};
     target.first = 1 + input.columns.size();
-    Spool cache(target.first + target.columns.size(), context);
+    RowCache cache(target.first + target.columns.size(), context);
     fill(cache, rows, input, target, path);
 
     const char point = rows.is_json() ? kPlainOnly : decimal_mark(input, target, rows.has_semicolons());
@@ -110,47 +110,50 @@ class TableImporter final : public Importer {
     if (target.type == "class" && target_type_ == "auto" && request.like.empty()) {
       check_guessed_classes(target.columns[0]);
     }
-    const auto holds_out = [&](Spool::Row row) {
-      return request.valid_fraction > 0 && request.holds_out(canonical_text(input.cells(row), point));
+    const auto holds_out = [&](RowCache::Row row) {
+      return request.valid_fraction > 0 && request.is_held_out(canonical_text(input.cells(row), point));
     };
     const auto encoder_for = [&](const FieldColumns& side, size_t texts) {
-      const Legend& like = request.like_legend(side.field);
-      if (side.type == "numbers") return Coding::of_numbers(side.field, side.columns, point, like);
-      if (side.type == "class") return Coding::of_label(side.columns, point, like);
-      return Coding::of_text(side.field,
-                             vocabulary_of(side.field, texts_in(cache, side.first, texts, holds_out), tokens_,
-                                           request, context));
+      const shards::FieldMetadata& like = request.like_metadata(side.field);
+      if (side.type == "numbers") return FieldEncoder::for_numbers(side.field, side.columns, point, like);
+      if (side.type == "class") return FieldEncoder::for_label(side.columns, point, like);
+      return FieldEncoder::for_text(
+          side.field, make_vocabulary(side.field, texts_in(cache, side.first, texts, holds_out), tokens_,
+                                      request, context));
     };
     const bool joint =
-        input.type == "text" && target.type == "text" && request.like.empty() && tokens_.is_of_pieces();
-    const Coding inputs = encoder_for(input, joint ? 2 : 1);
-    const std::optional<Vocabulary>& shared = inputs.legend().vocabulary;
-    const Coding targets = joint && shared ? Coding::of_text("target", *shared) : encoder_for(target, 1);
+        input.type == "text" && target.type == "text" && request.like.empty() && tokens_.is_bpe();
+    const FieldEncoder inputs = encoder_for(input, joint ? 2 : 1);
+    const std::optional<shards::Vocabulary>& shared = inputs.metadata().vocabulary;
+    const FieldEncoder targets =
+        joint && shared ? FieldEncoder::for_text("target", *shared) : encoder_for(target, 1);
     context.note(fmt::format("The input is {}.", inputs.description()));
     context.note(fmt::format("The target is {}.", targets.description()));
 
-    const auto work = [&](Spool::Row row, Piece& part_file) {
+    const auto work = [&](RowCache::Row row, PartFile& part_file) {
       const std::string place = fmt::format("{}:{}", path.string(), row[0]);
-      const Coding::Coded in = inputs.code(input.cells(row), place, part_file);
-      const Coding::Coded out = targets.code(target.cells(row), place, part_file);
+      const FieldEncoder::Encoded in = inputs.encode(input.cells(row), place, part_file);
+      const FieldEncoder::Encoded out = targets.encode(target.cells(row), place, part_file);
       part_file.add({.name = fmt::format("line {}", row[0]),
                      .values = {in.bytes, out.bytes},
-                     .wording = out.wording,
+                     .target_text = out.target_text,
                      .stratum = target.type == "class" ? (out.stratum << 32) + in.stratum
                                                        : std::max(in.stratum, out.stratum),
                      .held_out = holds_out(row)});
     };
-    Jobs jobs = cache.jobs({{"input", inputs.layout()}, {"target", targets.layout()}}, work);
+    ImportJobs jobs = cache.jobs({{"input", inputs.layout()}, {"target", targets.layout()}}, work);
     jobs.digest = [&, of_rows = jobs.digest](int64_t job) {
       return of_rows(job).with(point).with(order_of(input));
     };
-    context.run(jobs, {{"input", inputs.legend()}, {"target", targets.legend()}});
+    context.run(jobs, {{"input", inputs.metadata()}, {"target", targets.metadata()}});
   }
 
  private:
-  static void declare_names(Keys& keys, std::string flag, std::vector<std::string>& words, std::string help) {
+  static void declare_names(config::Keys& keys, std::string flag, std::vector<std::string>& words,
+                            std::string help) {
     keys.add_parsed(
-            std::move(flag), [&words](std::string_view word) { words.push_back(folded(trim(word))); },
+            std::move(flag),
+            [&words](std::string_view word) { words.push_back(to_nfkc_casefold(trim(word))); },
             [&words] { return join(words, ","); }, std::move(help))
         .takes_many = true;
   }
@@ -170,7 +173,7 @@ class TableImporter final : public Importer {
       std::ranges::copy_if(rows.columns(), std::back_inserter(names),
                            [](const std::string& name) { return !name.empty(); });
     }
-    std::vector<TableColumn> columns = columns_named(names, rows.columns(), "--input", file);
+    std::vector<TableColumn> columns = select_columns(names, rows.columns(), "--input", file);
     std::erase_if(columns, [&](const TableColumn& column) { return is_target(column.name); });
     if (columns.empty()) {
       throw InputError("{} has no column beside the target's. Is it the right file?", file);
@@ -178,7 +181,7 @@ class TableImporter final : public Importer {
     return columns;
   }
 
-  static void fill(Spool& cache, TableRows& rows, FieldColumns& input, FieldColumns& target,
+  static void fill(RowCache& cache, TableRows& rows, FieldColumns& input, FieldColumns& target,
                    const fs::path& path) {
     std::vector<std::string_view> cells;
     while (std::optional<std::vector<std::string>> row = rows.next()) {
@@ -186,28 +189,29 @@ class TableImporter final : public Importer {
       for (FieldColumns* side : {&input, &target}) {
         for (TableColumn& column : side->columns) {
           std::string& cell = (*row)[column.index];
-          cell = composed(cell);
+          cell = to_nfc(cell);
           std::ranges::replace_if(
               cell, [](char letter) { return letter == '\n' || letter == '\r' || letter == '\0'; }, ' ');
-          column.add(cell, rows.place(), side == &input ? Coding::kMostCategories : TableColumn::kMostKinds);
+          column.add(cell, rows.place(),
+                     side == &input ? FieldEncoder::kMaxCategories : TableColumn::kMaxDistinctValues);
           cells.emplace_back(cell);
         }
       }
       cache.add(cells);
     }
-    cache.close();
+    cache.flush();
   }
 
   [[nodiscard]] char decimal_mark(const FieldColumns& input, const FieldColumns& target,
                                   bool has_semicolons) const {
     if (decimal_ != "auto") return decimal_ == "comma" ? ',' : '.';
-    DecimalSigns signs;
+    DecimalMarks signs;
     for (const FieldColumns* side : {&input, &target}) {
       for (const TableColumn& column : side->columns) {
-        if (column.is_numeric() && side->type != "text") signs.add(column.signs);
+        if (column.is_numeric() && side->type != "text") signs.add(column.decimal_marks);
       }
     }
-    return signs.settle(has_semicolons);
+    return signs.resolve(has_semicolons);
   }
 
   static RandomKey order_of(const FieldColumns& side) {
@@ -229,4 +233,4 @@ class TableImporter final : public Importer {
 
 std::unique_ptr<Importer> make_table_importer() { return std::make_unique<TableImporter>(); }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

@@ -3,10 +3,10 @@
 #include <unordered_set>
 
 #include "dtrain/core/error.hpp"
-#include "dtrain/core/line_reader.hpp"
+#include "dtrain/io/line_reader.hpp"
 #include "tokens.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 namespace {
 
 constexpr std::string_view kDigits = "0123456789";
@@ -39,17 +39,19 @@ struct Entry {
 };
 
 /// If the line has a tab, the tab ends the word, which may then contain spaces.
-Entry parse_entry(std::string_view line, const LineReader& lines) {
-  const size_t end = line.find('\t') != std::string_view::npos ? line.find('\t') : words(line).at(0).size();
-  const std::vector<std::string_view> phones = words(line.substr(end));
+Entry parse_entry(std::string_view line, const io::LineReader& lines) {
+  const size_t end =
+      line.find('\t') != std::string_view::npos ? line.find('\t') : split_words(line).at(0).size();
+  const std::vector<std::string_view> phones = split_words(line.substr(end));
   const Entry entry{.word = lower_case(trim(line.substr(0, end))), .phones = {phones.begin(), phones.end()}};
   if (line.find('\r') != std::string_view::npos) {
-    throw BadLine("{}: {} has a carriage return within it. Save the file with one kind of line end.",
-                  lines.place(), excerpt(line));
+    throw io::BadLineError("{}: {} has a carriage return within it. Save the file with one kind of line end.",
+                           lines.place(), excerpt(line));
   }
   if (phones.empty()) {
-    throw BadLine("{}: {} has no pronunciation. Write the word, then its phones, with spaces between.",
-                  lines.place(), excerpt(line));
+    throw io::BadLineError(
+        "{}: {} has no pronunciation. Write the word, then its phones, with spaces between.", lines.place(),
+        excerpt(line));
   }
   return entry;
 }
@@ -86,7 +88,7 @@ class FormatCheck {
   bool all_end_with_numbers_ = true;
 };
 
-std::optional<Entry> next_entry(LineReader& lines, Tally& warnings) {
+std::optional<Entry> next_entry(io::LineReader& lines, WarningCounts& warnings) {
   while (const std::optional<std::string> text = lines.next()) {
     const std::string_view line = trim(*text);
     const size_t comment = is_comment(line) ? 0 : std::min(line.find(" #"), line.find("\t#"));
@@ -98,7 +100,7 @@ std::optional<Entry> next_entry(LineReader& lines, Tally& warnings) {
 
 /// Whether the dataset given to --like has phones with no stress marks.
 bool like_lacks_stress(const ImportRequest& request) {
-  const std::optional<Vocabulary>& vocabulary = request.like_legend("target").vocabulary;
+  const std::optional<shards::Vocabulary>& vocabulary = request.like_metadata("target").vocabulary;
   return vocabulary && std::ranges::all_of(vocabulary->tokens(), [](const std::string& phone) {
            return without_stress(phone) == phone;
          });
@@ -106,32 +108,32 @@ bool like_lacks_stress(const ImportRequest& request) {
 
 class LexiconImporter final : public Importer {
  public:
-  void declare(Keys& keys) override {
+  void declare(config::Keys& keys) override {
     keys.add_switch("no-stress", no_stress_, "remove the digits that mark stress: AH0 becomes AH");
     keys.add_switch("no-variants", no_variants_, "keep only the first pronunciation of each word");
   }
 
-  void read(const ImportRequest& request, Intake& context) const override {
+  void read(const ImportRequest& request, ImportContext& context) const override {
     const bool drop_stress = no_stress_ || like_lacks_stress(request);
-    LineReader lines(request.sources.at(0));
+    io::LineReader lines(request.sources.at(0));
     FormatCheck format_check;
-    Spool pairs(3, context);
+    RowCache pairs(3, context);
     std::unordered_set<std::string> seen;
     while (std::optional<Entry> entry =
-               context.past_bad_lines([&] { return next_entry(lines, context.tally()); })) {
+               context.skip_bad_lines([&] { return next_entry(lines, context.warnings()); })) {
       format_check.add(*entry);
       const std::string word(without_variant_mark(entry->word));
       if (no_variants_ && !seen.insert(word).second) {
-        context.tally().add("--no-variants left out {}", "pronunciation", "");
+        context.warnings().add("--no-variants left out {}", "pronunciation", "");
         continue;
       }
       if (drop_stress) std::ranges::transform(entry->phones, entry->phones.begin(), without_stress);
       pairs.add({entry->word, word, join(entry->phones, " ")});
     }
     format_check.check(request.sources[0]);
-    pairs.close();
-    tokenise(pairs, {.input = {.kind = "char", .lower_case = true}, .target = {.kind = "word"}}, request,
-             context);
+    pairs.flush();
+    import_text_pairs(pairs, {.input = {.kind = "char", .lower_case = true}, .target = {.kind = "word"}},
+                      request, context);
   }
 
  private:
@@ -143,4 +145,4 @@ class LexiconImporter final : public Importer {
 
 std::unique_ptr<Importer> make_lexicon_importer() { return std::make_unique<LexiconImporter>(); }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

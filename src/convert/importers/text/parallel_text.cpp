@@ -1,9 +1,9 @@
 // The `text` importer, for parallel text: line N of one file goes with line N of the other.
 #include "dtrain/core/error.hpp"
-#include "dtrain/core/line_reader.hpp"
+#include "dtrain/io/line_reader.hpp"
 #include "tokens.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 namespace {
 
 /// Reads the source or the target file, line by line.
@@ -16,7 +16,7 @@ class ParallelFile {
     error_text_.clear();
     try {
       line_ = lines_.next();
-    } catch (const BadLine& error) {
+    } catch (const io::BadLineError& error) {
       line_ = "?";
       error_text_ = error.what();
     }
@@ -34,7 +34,7 @@ class ParallelFile {
   }
 
  private:
-  LineReader lines_;
+  io::LineReader lines_;
   std::optional<std::string> line_;
   std::string error_text_;
   int64_t last_with_text_ = 0;
@@ -49,46 +49,46 @@ void check_lengths(ParallelFile& input, ParallelFile& target, const ImportReques
   const int64_t targets = target.lines_beside(inputs);
   if (inputs == targets) return;
   throw InputError("{} has {}, but {} has {}. Line N of one must go with line N of the other.",
-                   request.sources[0].string(), counted(inputs, "line"), request.sources[1].string(),
+                   request.sources[0].string(), pluralize(inputs, "line"), request.sources[1].string(),
                    with_commas(targets));
 }
 
 class TextImporter final : public Importer {
  public:
-  void declare(Keys& keys) override {
+  void declare(config::Keys& keys) override {
     tokens_.declare(keys, "bpe");
     keys.add("target-vocab", target_model_, "a SentencePiece model for the target alone");
     keys.add("joint", joint_, "auto",
              "learn one vocabulary for source and target; auto is true only for bpe");
   }
 
-  void read(const ImportRequest& request, Intake& context) const override {
-    const PairOptions chosen = options();
+  void read(const ImportRequest& request, ImportContext& context) const override {
+    const TextPairOptions chosen = options();
     ParallelFile input(request.sources.at(0));
     ParallelFile target(request.sources.at(1));
-    Spool pairs(3, context);
+    RowCache pairs(3, context);
     while (input.advance() && target.advance()) {
       const std::string name = fmt::format("line {}", input.lines());
       if (!input.error_text().empty() || !target.error_text().empty()) {
-        context.refuse(input.error_text().empty() ? target.error_text() : input.error_text());
+        context.reject_sample(input.error_text().empty() ? target.error_text() : input.error_text());
       } else if (input.text().empty() && target.text().empty()) {
-        context.tally().add("Left out {} with no text in either file", "line", name);
+        context.warnings().add("Left out {} with no text in either file", "line", name);
       } else {
         if (input.text().empty() || target.text().empty()) {
-          context.tally().add("Kept {} with text in only one file; check that the files line up", "line",
-                              name);
+          context.warnings().add("Kept {} with text in only one file; check that the files line up", "line",
+                                 name);
         }
         pairs.add({name, input.text(), target.text()});
       }
     }
     check_lengths(input, target, request);
-    pairs.close();
-    tokenise(pairs, chosen, request, context);
+    pairs.flush();
+    import_text_pairs(pairs, chosen, request, context);
   }
 
  private:
-  [[nodiscard]] PairOptions options() const {
-    PairOptions both{.input = tokens_, .target = tokens_, .joint = joint_};
+  [[nodiscard]] TextPairOptions options() const {
+    TextPairOptions both{.input = tokens_, .target = tokens_, .joint = joint_};
     if (target_model_.empty()) return both;
     if (joint_.value_or(false)) {
       throw InputError("--target-vocab gives the target a vocabulary of its own, so leave out --joint.");
@@ -106,4 +106,4 @@ class TextImporter final : public Importer {
 
 std::unique_ptr<Importer> make_text_importer() { return std::make_unique<TextImporter>(); }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

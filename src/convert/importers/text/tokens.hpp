@@ -7,25 +7,26 @@
 #include "convert/pipeline/row_cache.hpp"
 #include "vocabularies.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 
 /// The token ids of one field of one sample.
-struct Tokens {
+struct TokenizedText {
   /// Tokens outside the vocabulary are counted in the warnings of `part_file`.
-  Tokens(const std::string& field, const Vocabulary& vocabulary, std::string_view text, Piece& part_file);
+  TokenizedText(const std::string& field, const shards::Vocabulary& vocabulary, std::string_view text,
+                PartFile& part_file);
 
-  static FieldLayout layout() { return {.ragged = true, .element = Element::int32}; }
+  static FieldLayout layout() { return {.ragged = true, .element = ElementType::int32}; }
 
   std::vector<int32_t> ids;
   /// A target's original text, kept only if decoding the ids does not give it back exactly.
-  std::string_view wording;
+  std::string_view target_text;
 };
 
 /// Returns `count` cells from `first` on, of each row that is not held out. `rows` must outlive the result.
-Texts texts_in(const Spool& rows, size_t first, size_t count,
-               const std::function<bool(Spool::Row)>& holds_out);
+TextBlocks texts_in(const RowCache& rows, size_t first, size_t count,
+                    const std::function<bool(RowCache::Row)>& holds_out);
 
-struct PairOptions {
+struct TextPairOptions {
   TokenOptions input;
   TokenOptions target;
   /// Whether the input and the target share one vocabulary. If unset, they share one only under BPE.
@@ -33,6 +34,7 @@ struct PairOptions {
 };
 
 /// Tokenizes rows of (name, input, target) into samples with the ragged fields `input` and `target`.
-void tokenise(const Spool& pairs, const PairOptions& options, const ImportRequest& request, Intake& context);
+void import_text_pairs(const RowCache& pairs, const TextPairOptions& options, const ImportRequest& request,
+                       ImportContext& context);
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

@@ -12,7 +12,7 @@
 #include "dtrain/core/normal_forms.hpp"
 #include "dtrain/core/parallel.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 namespace {
 
 constexpr int64_t kDefaultBpeSize = 8000;
@@ -21,27 +21,29 @@ constexpr double kMaxSentences = 1e6;
 constexpr double kMaxSentenceBytes = 128 << 20;
 
 /// Builds a word or character vocabulary, sorted by frequency so that --vocab-size drops the rarest tokens.
-Vocabulary count_tokens(const Texts& texts, const TokenOptions& options, const Intake& context) {
+shards::Vocabulary count_tokens(const TextBlocks& texts, const TokenOptions& options,
+                                const ImportContext& context) {
   using Counts = std::unordered_map<std::string, int64_t>;
   Counts counts;
   std::mutex mutex;
-  context.meter().begin("counting tokens", texts.blocks);
+  context.progress().begin("counting tokens", texts.blocks);
   for_each_in_parallel(texts.blocks, context.options().threads, [&](int64_t block) {
     Counts own;
     texts.visit(block, [&](std::string_view text) {
-      const std::string whole = composed(text);
-      for (const std::string_view token : Vocabulary::cut(options.kind, whole)) ++own[std::string(token)];
+      const std::string whole = to_nfc(text);
+      for (const std::string_view token : shards::Vocabulary::tokenize(options.kind, whole))
+        ++own[std::string(token)];
     });
     const std::scoped_lock lock(mutex);
     for (const auto& [token, count] : own) counts[token] += count;
-    context.meter().advance();
+    context.progress().advance();
   });
-  counts.erase(std::string(Vocabulary::kUnknownText));
+  counts.erase(std::string(shards::Vocabulary::kUnknownText));
   std::vector<std::pair<int64_t, std::string_view>> ranked;
   ranked.reserve(counts.size());
   for (const auto& [token, count] : counts) ranked.emplace_back(-count, token);
   std::ranges::sort(ranked);
-  std::vector<std::string> tokens = {std::string(Vocabulary::kUnknownText)};
+  std::vector<std::string> tokens = {std::string(shards::Vocabulary::kUnknownText)};
   for (const auto& [count, token] : ranked) {
     if (std::ssize(tokens) != options.size) tokens.emplace_back(token);
   }
@@ -61,7 +63,7 @@ bool has_new_character(std::string_view text, std::vector<bool>& seen) {
 }
 
 /// Returns all texts, or for a large corpus a random sample that still contains every character.
-std::vector<std::string> sentences_to_learn_from(const Texts& texts, const Intake& context) {
+std::vector<std::string> sentences_to_learn_from(const TextBlocks& texts, const ImportContext& context) {
   std::atomic<int64_t> count = 0;
   std::atomic<int64_t> bytes = 0;
   for_each_in_parallel(texts.blocks, context.options().threads, [&](int64_t block) {
@@ -74,7 +76,7 @@ std::vector<std::string> sentences_to_learn_from(const Texts& texts, const Intak
                                 kMaxSentenceBytes / static_cast<double>(bytes + 1));
   std::vector<std::string> chosen;
   std::vector<bool> seen(0x110000);
-  Generator random(RandomKey().with("sentences"));
+  RandomGenerator random(RandomKey().with("sentences"));
   for (int64_t block = 0; block < texts.blocks; ++block) {
     texts.visit(block, [&](std::string_view text) {
       if (has_new_character(text, seen) || (random.uniform() < share && !text.empty())) {
@@ -122,18 +124,18 @@ std::string train_model(std::vector<std::string>& texts, int64_t size) {
   return model;
 }
 
-Vocabulary learn_bpe(const Texts& texts, int64_t size, const Intake& context) {
-  context.meter().begin("learning the vocabulary");
+shards::Vocabulary learn_bpe(const TextBlocks& texts, int64_t size, const ImportContext& context) {
+  context.progress().begin("learning the vocabulary");
   std::vector<std::string> sentences = sentences_to_learn_from(texts, context);
   // With no text, return a placeholder: the conversion then reports that the source holds no samples.
-  if (sentences.empty()) return {"char", {std::string(Vocabulary::kUnknownText)}};
+  if (sentences.empty()) return {"char", {std::string(shards::Vocabulary::kUnknownText)}};
   RandomKey key;
-  for (const std::string& sentence : sentences) key = key.with(checksum(bytes_in(sentence)));
-  return Vocabulary::from_sentencepiece(
-      context.remembered(key, [&] { return train_model(sentences, size); }));
+  for (const std::string& sentence : sentences) key = key.with(checksum(bytes_of_elements(sentence)));
+  return shards::Vocabulary::from_sentencepiece(
+      context.cached(key, [&] { return train_model(sentences, size); }));
 }
 
-Vocabulary read_model(const TokenOptions& options) {
+shards::Vocabulary read_model(const TokenOptions& options) {
   constexpr uintmax_t kLargestModel = 256 << 20;
   if (options.size || (options.kind != "auto" && options.kind != "bpe")) {
     throw InputError("{} is a vocabulary as it is, so leave out --tokens and --vocab-size.",
@@ -141,9 +143,9 @@ Vocabulary read_model(const TokenOptions& options) {
   }
   std::error_code no_size;
   const bool too_large = fs::file_size(options.model, no_size) > kLargestModel && !no_size;
-  const std::string model = too_large ? "" : read_file(options.model);
+  const std::string model = too_large ? "" : io::read_file(options.model);
   try {
-    return Vocabulary::from_sentencepiece(model);
+    return shards::Vocabulary::from_sentencepiece(model);
   } catch (const InputError&) {
     throw InputError(
         "{} is not a SentencePiece model of at most 256 MB. Give the .model file that spm_train writes, not "
@@ -152,9 +154,9 @@ Vocabulary read_model(const TokenOptions& options) {
   }
 }
 
-Vocabulary vocabulary_from_like(const std::string& field, const TokenOptions& options,
-                                const ImportRequest& request) {
-  const std::optional<Vocabulary>& vocabulary = request.like_legend(field).vocabulary;
+shards::Vocabulary vocabulary_from_like(const std::string& field, const TokenOptions& options,
+                                        const ImportRequest& request) {
+  const std::optional<shards::Vocabulary>& vocabulary = request.like_metadata(field).vocabulary;
   if (!vocabulary) {
     throw InputError("the dataset given to --like has no vocabulary for its {}. Give one of the same kind.",
                      field);
@@ -174,7 +176,7 @@ Vocabulary vocabulary_from_like(const std::string& field, const TokenOptions& op
 
 }  // namespace
 
-void TokenOptions::declare(Keys& keys, std::string_view usual) {
+void TokenOptions::declare(config::Keys& keys, std::string_view usual) {
   keys.add("tokens", kind, fmt::format("the tokenizer; auto follows --like, or else is {}", usual))
       .one_of({"auto", "bpe", "char", "word"});
   keys.add("vocab-size", size, "auto",
@@ -183,12 +185,13 @@ void TokenOptions::declare(Keys& keys, std::string_view usual) {
   keys.add("vocab", model, "a SentencePiece model to use, in place of learning a vocabulary");
 }
 
-Vocabulary vocabulary_of(const std::string& field, const Texts& texts, const TokenOptions& options,
-                         const ImportRequest& request, const Intake& context) {
+shards::Vocabulary make_vocabulary(const std::string& field, const TextBlocks& texts,
+                                   const TokenOptions& options, const ImportRequest& request,
+                                   const ImportContext& context) {
   if (!request.like.empty()) return vocabulary_from_like(field, options, request);
   if (!options.model.empty()) return read_model(options);
-  return options.is_of_pieces() ? learn_bpe(texts, options.size.value_or(kDefaultBpeSize), context)
-                                : count_tokens(texts, options, context);
+  return options.is_bpe() ? learn_bpe(texts, options.size.value_or(kDefaultBpeSize), context)
+                          : count_tokens(texts, options, context);
 }
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

@@ -6,7 +6,7 @@
 
 #include "convert/pipeline/import_context.hpp"
 
-namespace dtrain {
+namespace dtrain::convert {
 
 /// The flags that say how to build a field's vocabulary, when --like does not supply one.
 struct TokenOptions {
@@ -19,12 +19,12 @@ struct TokenOptions {
   bool lower_case = false;
 
   /// `usual` is the tokenizer that the help text gives as the default.
-  void declare(Keys& keys, std::string_view usual);
-  [[nodiscard]] bool is_of_pieces() const { return kind != "word" && kind != "char"; }
+  void declare(config::Keys& keys, std::string_view usual);
+  [[nodiscard]] bool is_bpe() const { return kind != "word" && kind != "char"; }
 };
 
 /// The texts that a vocabulary is learnt from, in blocks that many threads can visit at once.
-struct Texts {
+struct TextBlocks {
   using Take = std::function<void(std::string_view)>;
 
   int64_t blocks = 0;
@@ -32,7 +32,8 @@ struct Texts {
 };
 
 /// Returns the vocabulary of --like or of a model file, or else learns one from `texts`. "auto" means BPE.
-Vocabulary vocabulary_of(const std::string& field, const Texts& texts, const TokenOptions& options,
-                         const ImportRequest& request, const Intake& context);
+shards::Vocabulary make_vocabulary(const std::string& field, const TextBlocks& texts,
+                                   const TokenOptions& options, const ImportRequest& request,
+                                   const ImportContext& context);
 
-}  // namespace dtrain
+}  // namespace dtrain::convert

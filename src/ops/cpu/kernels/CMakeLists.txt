@@ -13,7 +13,6 @@ list(JOIN addresses , addresses)
 target_compile_definitions(dtrain_kernels PRIVATE DTRAIN_KERNEL_SETS=${addresses})
 foreach(set ${sets})
   add_library(dtrain_kernels_${set} OBJECT instance.cpp)
-  target_include_directories(dtrain_kernels_${set} PRIVATE ${PROJECT_SOURCE_DIR}/include)
   target_compile_options(dtrain_kernels_${set} PRIVATE
     -O3 -ffp-contract=fast -fno-math-errno ${${set}_flags} -DDTRAIN_KERNEL_SET=${set}_kernels)
   target_sources(dtrain_kernels PRIVATE $<TARGET_OBJECTS:dtrain_kernels_${set}>)

@@ -1,5 +1,5 @@
 #include "dtrain/device/instruction_set.hpp"
-#include "dtrain/ops/cpu_kernels.hpp"
+#include "ops/cpu_kernels.hpp"
 
 namespace dtrain::ops::cpu::kernels {
 namespace {
@@ -13,7 +13,7 @@ const Kernels* named(const std::string& name) {
 
 }  // namespace
 
-const Kernels* chosen() {
+const Kernels* selected() {
   static const Kernels* const set = named(device::cpu_kernels());
   return set;
 }

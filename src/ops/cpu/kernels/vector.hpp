@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "dtrain/ops/cpu_kernels.hpp"
+#include "ops/cpu_kernels.hpp"
 
 namespace dtrain::ops::cpu::kernels {
 

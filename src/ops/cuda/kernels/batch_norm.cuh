@@ -5,7 +5,7 @@
 
 #include "reduce.cuh"
 
-namespace dtrain::cuda_kernels {
+namespace dtrain::ops::cuda_kernels {
 
 /// The rows of `terms`, the table of per-channel values that forward saves for backward.
 enum Term : uint8_t { kMean, kInverseDeviation, kScale, kBias };
@@ -236,4 +236,4 @@ static void batch_norm_backward(const BatchNormBackward& a, Stream stream) {
          elements.tiling.blocks(), kThreads, 0, stream, elements);
 }
 
-}  // namespace dtrain::cuda_kernels
+}  // namespace dtrain::ops::cuda_kernels

@@ -2,9 +2,9 @@
 // define the same parts for the host, in tests/standin/kernels/cuda_on_host.hpp.
 #include <cuda_runtime.h>
 
-#include "dtrain/ops/cuda_kernels.hpp"
+#include "ops/cuda_kernels.hpp"
 
-namespace dtrain::cuda_kernels {
+namespace dtrain::ops::cuda_kernels {
 
 // The fp16 conversions are in PTX because CUDA's headers for them need another package, and compile slowly.
 static __device__ __forceinline__ float from_f16(uint16_t bits) {
@@ -50,12 +50,12 @@ static const char* take_error() {
   return error == cudaSuccess ? nullptr : cudaGetErrorString(error);
 }
 
-}  // namespace dtrain::cuda_kernels
+}  // namespace dtrain::ops::cuda_kernels
 
 #include "table.cuh"
 
-namespace dtrain::cuda_kernels {
+namespace dtrain::ops::cuda_kernels {
 
 const Kernels* linked() { return &kKernels; }
 
-}  // namespace dtrain::cuda_kernels
+}  // namespace dtrain::ops::cuda_kernels

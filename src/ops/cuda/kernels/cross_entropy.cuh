@@ -6,7 +6,7 @@
 
 #include "reduce.cuh"
 
-namespace dtrain::cuda_kernels {
+namespace dtrain::ops::cuda_kernels {
 
 /// How many packs of logits a thread loads before it uses any, so that the loads overlap.
 constexpr int kLogitPacks = 4;
@@ -121,4 +121,4 @@ static void cross_entropy_backward(const CrossEntropy& a, Stream stream) {
   launch(cross_entropy_backward_kernel, a.shape.rows, logit_threads(a), 0, stream, a);
 }
 
-}  // namespace dtrain::cuda_kernels
+}  // namespace dtrain::ops::cuda_kernels

@@ -3,7 +3,7 @@
 
 #include "reduce.cuh"
 
-namespace dtrain::cuda_kernels {
+namespace dtrain::ops::cuda_kernels {
 
 /// The inputs of the dropout hash: a sample's key, and the index of an element within that sample.
 struct MaskPlace {
@@ -287,4 +287,4 @@ static void dropout_norm_backward(const DropoutNormBackward& a, Stream stream) {
       {a.scratch, layout.backward_blocks, a.shape.width, a.shape.width, a.weight_grad, a.bias_grad}, stream);
 }
 
-}  // namespace dtrain::cuda_kernels
+}  // namespace dtrain::ops::cuda_kernels

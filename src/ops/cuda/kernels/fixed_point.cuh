@@ -3,7 +3,7 @@
 
 #include "reduce.cuh"
 
-namespace dtrain::cuda_kernels {
+namespace dtrain::ops::cuda_kernels {
 
 /// The maximum of two magnitudes, by their bits. A NaN's bits are the largest, so a NaN is kept.
 struct LargestBits {
@@ -46,4 +46,4 @@ static void add_fixed_point(const FixedPoint& a, Stream stream) {
          kThreads, kSharedPerValue, stream, a);
 }
 
-}  // namespace dtrain::cuda_kernels
+}  // namespace dtrain::ops::cuda_kernels

@@ -3,7 +3,7 @@
 
 #include "reduce.cuh"
 
-namespace dtrain::cuda_kernels {
+namespace dtrain::ops::cuda_kernels {
 
 template <int N>
 static __global__ void __launch_bounds__(kThreads) cast_parameters_kernel(const CastParameters a) {
@@ -77,4 +77,4 @@ static void bias_gradient(const BiasGradient& a, Stream stream) {
   add_partials<1>({a.scratch, tiling.chunks, a.shape.width, a.outputs, a.bias_grad, nullptr}, stream);
 }
 
-}  // namespace dtrain::cuda_kernels
+}  // namespace dtrain::ops::cuda_kernels

@@ -1,8 +1,8 @@
 // A build without nvcc has none of dtrain's CUDA kernels, so operations on a GPU run on ATen.
-#include "dtrain/ops/cuda_kernels.hpp"
+#include "ops/cuda_kernels.hpp"
 
-namespace dtrain::cuda_kernels {
+namespace dtrain::ops::cuda_kernels {
 
 const Kernels* linked() { return nullptr; }
 
-}  // namespace dtrain::cuda_kernels
+}  // namespace dtrain::ops::cuda_kernels

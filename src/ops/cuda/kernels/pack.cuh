@@ -2,11 +2,11 @@
 // 8. Dtypes are chosen at run time, by branches that a whole grid takes alike, so few kernels are compiled.
 #pragma once
 
-#include "dtrain/ops/cuda_kernels.hpp"
+#include "ops/cuda_kernels.hpp"
 
 #define DTRAIN_DEVICE static __device__ __forceinline__
 
-namespace dtrain::cuda_kernels {
+namespace dtrain::ops::cuda_kernels {
 
 constexpr int kWarp = 32;
 constexpr int kThreads = 256;
@@ -174,4 +174,4 @@ DTRAIN_DEVICE Pack<N> activation_input_grad(Activation activation, const Pack<N>
   return grad;
 }
 
-}  // namespace dtrain::cuda_kernels
+}  // namespace dtrain::ops::cuda_kernels

@@ -3,7 +3,7 @@
 
 #include "pack.cuh"
 
-namespace dtrain::cuda_kernels {
+namespace dtrain::ops::cuda_kernels {
 
 /// A block's dynamic shared memory. Each launch says how many floats of it the block gets.
 // NOLINTNEXTLINE(modernize-avoid-c-arrays, readability-redundant-declaration)
@@ -217,4 +217,4 @@ static void add_partials(const Partials& partials, Stream stream) {
          partials);
 }
 
-}  // namespace dtrain::cuda_kernels
+}  // namespace dtrain::ops::cuda_kernels

@@ -7,7 +7,7 @@
 #include "linear.cuh"
 #include "update.cuh"
 
-namespace dtrain::cuda_kernels {
+namespace dtrain::ops::cuda_kernels {
 
 constexpr Kernels kKernels = {cross_entropy,
                               cross_entropy_backward,
@@ -25,4 +25,4 @@ constexpr Kernels kKernels = {cross_entropy,
                               bias_gradient_scratch,
                               take_error};
 
-}  // namespace dtrain::cuda_kernels
+}  // namespace dtrain::ops::cuda_kernels

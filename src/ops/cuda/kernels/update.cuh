@@ -6,7 +6,7 @@
 
 #include "reduce.cuh"
 
-namespace dtrain::cuda_kernels {
+namespace dtrain::ops::cuda_kernels {
 
 constexpr int kSquareBlocks = 512;
 
@@ -103,7 +103,7 @@ static __global__ void __launch_bounds__(kThreads) gradient_squares_kernel(const
   write_block_squares(a.gradient, a.size, a.scratch);
   if (index_in_grid() != 0) return;
   a.scratch[kSteps] = *a.steps;
-  a.scratch[kMass] = a.mass == nullptr ? 0 : *a.mass;
+  a.scratch[kMass] = a.total_weight == nullptr ? 0 : *a.total_weight;
   a.scratch[kDenominator] = *a.denominator;
   a.scratch[kMustBeFinite] = *a.must_be_finite;
 }
@@ -133,9 +133,9 @@ DTRAIN_DEVICE StepFactors step_factors(const UpdatePlan& plan, float squares) {
     *a.norm = norm;
     *a.applied = applied;
     if (applied) *a.steps = steps;
-    if (applied && a.mass != nullptr) *a.mass = mass;
+    if (applied && a.total_weight != nullptr) *a.total_weight = mass;
   }
-  const float excess = a.clip > 0 ? fmaxf((norm + 1e-6F) / a.clip, 1) : 1;
+  const float excess = a.max_grad_norm > 0 ? fmaxf((norm + 1e-6F) / a.max_grad_norm, 1) : 1;
   return {applied ? 1.0F : 0.0F,
           *a.lr,
           1 / (denominator * excess),
@@ -169,13 +169,13 @@ DTRAIN_DEVICE void step_four(const UpdatePlan& plan, const StepFactors& factors,
   const Group group = a.groups[at / kGroupFloats];
   const Pack<4> grad = load_four(a.gradient, at);
   Pack<4> weights = load_four(a.weights, at);
-  Pack<4> first = has_first ? load_four(a.first, at) : Pack<4>{};
-  Pack<4> second = adam ? load_four(a.second, at) : Pack<4>{};
-  Pack<4> average = a.mass != nullptr ? load_four(a.average, at) : Pack<4>{};
-  const float lr = factors.lr * group.rate;
+  Pack<4> first = has_first ? load_four(a.first_moment, at) : Pack<4>{};
+  Pack<4> second = adam ? load_four(a.second_moment, at) : Pack<4>{};
+  Pack<4> average = a.total_weight != nullptr ? load_four(a.average, at) : Pack<4>{};
+  const float lr = factors.lr * group.lr_factor;
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    const float decay = group.decay * weights[i];
+    const float decay = group.weight_decay * weights[i];
     const float mean = (grad[i] * factors.gradient) + (a.rule == Rule::adamw ? 0 : decay);
     if (a.rule == Rule::adamw) weights[i] -= lr * decay;
     if (adam) {
@@ -186,9 +186,9 @@ DTRAIN_DEVICE void step_four(const UpdatePlan& plan, const StepFactors& factors,
     average[i] = averaged(average[i], weights[i], factors.average);
   }
   store_four(a.weights, at, weights);
-  if (has_first) store_four(a.first, at, first);
-  if (adam) store_four(a.second, at, second);
-  if (a.mass != nullptr) store_four(a.average, at, average);
+  if (has_first) store_four(a.first_moment, at, first);
+  if (adam) store_four(a.second_moment, at, second);
+  if (a.total_weight != nullptr) store_four(a.average, at, average);
 }
 
 static __global__ void __launch_bounds__(kThreads) update_kernel(const UpdatePlan plan) {
@@ -213,4 +213,4 @@ static void update(const Update& a, Stream stream) {
          sizeof(StepFactors) / sizeof(float), stream, plan);
 }
 
-}  // namespace dtrain::cuda_kernels
+}  // namespace dtrain::ops::cuda_kernels

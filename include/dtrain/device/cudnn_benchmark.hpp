@@ -1,0 +1,19 @@
+#pragma once
+
+namespace dtrain::device {
+
+/// Sets torch.backends.cudnn.benchmark for a scope. cuDNN then times its algorithms on each new convolution
+/// shape, which takes seconds and empties the allocator's cache, so it pays only where a few shapes repeat.
+/// Outside such a scope nothing is timed, but a shape that was timed keeps its algorithm.
+class CudnnBenchmarkGuard {
+ public:
+  explicit CudnnBenchmarkGuard(bool wanted);
+  CudnnBenchmarkGuard(const CudnnBenchmarkGuard&) = delete;
+  CudnnBenchmarkGuard& operator=(const CudnnBenchmarkGuard&) = delete;
+  ~CudnnBenchmarkGuard();
+
+ private:
+  bool before_;
+};
+
+}  // namespace dtrain::device

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace dtrain::h5 {
+
+/// The metadata of one object in an HDF5 file: all that can be known without reading its values.
+struct ObjectInfo {
+  enum class Kind : uint8_t { numbers, other_data, group, broken_link };
+
+  /// The object's path in the file, without the leading slash.
+  std::string path;
+  Kind kind = Kind::group;
+  /// The stored data type, such as "float16", "big-endian int32", "bool", "text" or "compound".
+  std::string type;
+  std::vector<int64_t> shape;
+  /// The storage layout: "contiguous", "compact", "chunked", "virtual" or "external".
+  std::string layout;
+  std::vector<int64_t> chunk;
+  /// The filters' names, such as "shuffle" and "gzip", in the order in which they were applied.
+  std::vector<std::string> filters;
+  int64_t stored_bytes = 0;
+};
+
+}  // namespace dtrain::h5

@@ -1,0 +1,45 @@
+#include "comm/all_reduce_stream.hpp"
+
+#include <algorithm>
+
+namespace dtrain::comm {
+namespace {
+
+/// The rounds to keep. The host runs at most two steps ahead, and SyncBatchNorm adds two per layer and step.
+constexpr size_t kMostRounds = 1024;
+
+}  // namespace
+
+void AllReduceStream::begin_round() {
+  if (rounds_.size() < kMostRounds) {
+    rounds_.emplace_front(stream().device_type());
+    return;
+  }
+  rounds_.push_front(std::move(rounds_.back()));
+  rounds_.pop_back();
+  rounds_.front().awaited = false;
+}
+
+void AllReduceStream::wait_for_compute() {
+  const std::scoped_lock lock(mutex_);
+  if (rounds_.empty() || rounds_.front().awaited) begin_round();
+  side_.wait_for_compute(rounds_.front().inputs_ready);
+}
+
+void AllReduceStream::make_compute_wait() {
+  const std::scoped_lock lock(mutex_);
+  Round& round = rounds_.at(0);
+  side_.make_compute_wait(round.ended);
+  round.awaited = true;
+}
+
+bool AllReduceStream::is_reducing() const {
+  const std::scoped_lock lock(mutex_);
+  const auto reached =
+      std::ranges::find_if(rounds_, [](const Round& round) { return round.inputs_ready.query(); });
+  // If the GPU has reached none of the kept rounds, it may be in an older one whose events were reused.
+  if (reached == rounds_.end()) return rounds_.size() == kMostRounds;
+  return reached->awaited ? !reached->ended.query() : !stream().query();
+}
+
+}  // namespace dtrain::comm

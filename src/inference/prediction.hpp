@@ -1,0 +1,52 @@
+#pragma once
+
+#include "dtrain/inference/trained_model.hpp"
+
+namespace dtrain::inference {
+
+/// The inputs of a dataset's samples, checked against what a model was trained on. It needs no targets.
+class InputDataset {
+ public:
+  /// `model` must outlive this object.
+  InputDataset(const fs::path& path, const TrainedModel& model);
+
+  [[nodiscard]] int64_t size() const { return data_->size(); }
+  [[nodiscard]] const Dataset& data() const { return *data_; }
+  /// Reads one sample's inputs. Any thread may call it.
+  [[nodiscard]] Inputs at(int64_t position) const;
+  [[nodiscard]] int64_t length(int64_t position) const;
+
+ private:
+  const TrainedModel& model_;
+  /// For each field that is open, its index among the model's fields.
+  std::vector<size_t> model_fields_;
+  std::unique_ptr<Dataset> data_;
+  std::vector<shards::FieldMetadata> legends_;
+};
+
+/// Throws InputError if a batch of inputs on the host has a NaN or an infinity. A TorchScript model is
+/// exempt, since it may give such values a meaning.
+void check_finite(const Batch& batch, const DataSpec& spec);
+
+/// The prediction for one sample. Its tensors are on the host, and have no batch dimension.
+struct Prediction {
+  std::string line;
+  NamedTensors tensors;
+
+  /// Splits a batch's output by sample. A tensor NAME is trimmed to its NAME_length, if it has one.
+  static std::vector<Prediction> split(const Answers& answers);
+  /// Returns `line`, or if that is empty, all the numbers in `tensors`.
+  [[nodiscard]] std::string text() const;
+};
+
+/// Predicts a dataset, and passes the predictions to `take` on rank 0, a block at a time and in the order of
+/// the samples. They do not depend on the number of ranks. Collective: all ranks must call it.
+void predict_in_order(const InputDataset& inputs, Task& task, const TrainedModel& model,
+                      const device::Device& device, const mpi::Group& group,
+                      const std::function<void(const std::vector<Prediction>&)>& take);
+
+/// Writes an encoded image to `file` as a JPEG, with a box for each object in `answer`, the JSON line that
+/// was predicted for it. Throws InputError if the file exists.
+void draw_boxes(std::span<const std::byte> encoded, const std::string& answer, const fs::path& file);
+
+}  // namespace dtrain::inference

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "dtrain/ops/ops.hpp"
+
+/// The reference implementation of each operation in ops.hpp, in LibTorch's own operators, for any input.
+namespace dtrain::ops::aten {
+
+at::Tensor activate(const at::Tensor& x, Activation activation);
+at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+                  Activation activation);
+at::Tensor layer_norm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias);
+at::Tensor linear_cross_entropy(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+                                const Labels& labels);
+at::Tensor depthwise_conv1d(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias);
+at::Tensor dropout(const at::Tensor& x, const at::Tensor& residual, const DropoutMask& mask,
+                   const BeforeDropout& first);
+at::Tensor masked_glu(const at::Tensor& x, const at::Tensor& real);
+at::Tensor apply_rotary(const at::Tensor& qkv, const RotaryAngles& angles);
+at::Tensor self_attention(const at::Tensor& qkv, int64_t heads, const AttentionMask& visibility);
+at::Tensor attention(const at::Tensor& q, const at::Tensor& kv, int64_t heads,
+                     const AttentionMask& visibility);
+at::Tensor convolution(const at::Tensor& x, const at::Tensor& weight, int64_t stride);
+at::Tensor batch_norm(const at::Tensor& x, const BatchNormState& state, bool training, Activation activation,
+                      const at::Tensor& residual);
+at::Tensor batch_norm_relu_pool(const at::Tensor& x, const BatchNormState& state, bool training);
+LayerNormOutput dropout_layer_norm(const at::Tensor& x, const at::Tensor& residual, const DropoutMask& mask,
+                                   const LayerNormParameters& norm);
+
+/// Applies a 2×2 max-pool, unless the image's height or width is below 2.
+at::Tensor pool(const at::Tensor& x);
+/// Training-mode BatchNorm of [batch, channels, height, width], with statistics over all ranks' batches.
+at::Tensor sync_batch_norm(const at::Tensor& x, const BatchNormState& state);
+/// Returns an additive attention mask [batch, 1, 1, keys] of 0 and -inf. It has the matmul dtype and aligned
+/// rows, because a GPU's fused attention converts and copies any other mask at every call.
+at::Tensor key_mask(const at::Tensor& lengths, int64_t keys);
+
+}  // namespace dtrain::ops::aten

@@ -1,0 +1,174 @@
+#pragma once
+
+#include <cstdint>
+
+#include "dtrain/ops/activation.hpp"
+
+/// Single-threaded CPU kernels on raw floats. The code in src/ops/cpu adds tensors, threads and autograd.
+namespace dtrain::ops::cpu::kernels {
+
+/// The kernels need row widths that are a multiple of this: the floats in an AVX-512 vector.
+constexpr int64_t kWidthMultiple = 16;
+
+/// A matrix with any strides. A row stride of 1 reads row-major memory as its transpose.
+struct StridedMatrix {
+  const float* values;
+  int64_t row_stride, column_stride;
+};
+
+template <class Float>
+struct RowMajorMatrix {
+  Float* values;
+  int64_t row_stride;
+};
+
+/// A matrix multiply: c[m, n] = a[m, k] b[k, n] + bias[n], then ReLU if asked. Only `a` may be transposed.
+struct Matmul {
+  int64_t m, n, k;
+  StridedMatrix a;
+  RowMajorMatrix<const float> b;
+  RowMajorMatrix<float> c;
+  const float* bias = nullptr;
+  bool relu = false;
+  /// Whether to add to the present contents of `c`, instead of to the bias.
+  bool accumulate = false;
+};
+
+/// One attention head of one sequence. The gradients of q, k and v have the same row strides as those do.
+struct Head {
+  int64_t queries, keys, size;
+  /// Keys at this index and beyond are padding.
+  int64_t real_keys;
+  bool causal;
+  const float *q, *k, *v;
+  int64_t q_row, kv_row;
+  /// The attention weights, [queries, padded_keys]. Forward writes them and backward reads them.
+  float* weights;
+  int64_t padded_keys;
+  /// Scratch memory of (size + queries) × padded_keys floats.
+  float* scratch;
+};
+
+/// A dropout mask. Each element's factor is 0 or `scale`, by a hash of `key` and the element's index.
+struct HashedMask {
+  uint64_t key;
+  /// Elements whose 32-bit hash is below this are dropped.
+  uint32_t threshold;
+  float scale;
+};
+
+struct Rows {
+  int64_t count, width;
+};
+
+/// One channels-last image `x`, and the per-channel terms that make its BatchNorm x × scale + shift.
+struct Image {
+  int64_t height, width, channels;
+  const float* x;
+  const float *scale, *shift;
+};
+
+/// The activation that follows a BatchNorm, and the gradient of its output.
+struct ActivationGradient {
+  Activation activation;
+  const float* grad;
+  /// The activation's output, if a residual was added before a ReLU and x cannot give its input. Else null.
+  const float* y;
+};
+
+/// Winograd's convolution makes its output in 4×4 tiles, each from 36 multiplications: one in each plane.
+constexpr int64_t kTileSide = 4;
+constexpr int64_t kPlanes = 36;
+
+/// The kPlanes matrices of a Winograd transform. `row` and `plane` are the strides of a row and a matrix.
+struct PlanesView {
+  float* values;
+  int64_t row, plane;
+};
+
+/// `count` consecutive Winograd tiles of a channels-last batch, from tile `first` on. Tiles are numbered
+/// across, then down, then by image. Each tile has one row in every plane.
+struct Tiles {
+  int64_t height, width, channels;
+  int64_t first, count;
+  PlanesView planes;
+};
+
+/// A matrix of 3×3 filters. `row` is the stride of its rows, and `tap` that of a filter's nine weights.
+struct Filters {
+  int64_t rows, columns;
+  int64_t row, tap;
+  PlanesView planes;
+};
+
+/// The shape of one row of logits, which is padded from `classes` to `width`, and the label smoothing.
+struct LogitsRow {
+  int64_t classes, width;
+  float smoothing;
+};
+
+/// One channels-last sequence for a depthwise filter. `padded` has frames + taps + kWidthMultiple - 1 rows.
+struct DepthwiseInput {
+  int64_t frames, channels, taps;
+  const float* padded;
+};
+
+/// All the kernels, as compiled for one instruction set.
+struct Kernels {
+  const char* name;
+  void (*multiply)(const Matmul&);
+  /// Transposes in[rows, columns] into out[columns, rows]. Both sizes must be multiples of kWidthMultiple.
+  void (*transpose)(Rows, const float* in, float* out);
+  void (*sum_rows)(Rows, const float* in, float* out);
+  /// Computes sum += x. Unlike the other kernels' widths, `size` need not be a multiple of kWidthMultiple.
+  void (*add)(int64_t size, const float* x, float* sum);
+  void (*activate)(Activation, int64_t size, const float* x, float* y);
+  /// For ReLU, the output may be passed as `x`. `dx` and `grad` may be the same memory.
+  void (*activate_backward)(Activation, int64_t size, const float* x, const float* grad, float* dx);
+  /// GLU: a row of `x` is twice as wide as one of `y`, and y = first half × sigmoid(second half) × factor.
+  void (*gate)(Rows, const float* x, const float* factors, float* y);
+  void (*gate_backward)(Rows, const float* x, const float* factors, const float* grad, float* dx);
+  /// Rotary embedding: rotates each head's two halves by the given angles, or back if `sign` is -1.
+  void (*rotate)(Rows heads, const float* cosines, const float* sines, float sign, const float* x, float* y);
+  /// Computes out = residual + x × mask for the elements [begin, end). `residual` may be null.
+  void (*dropout)(HashedMask, int64_t begin, int64_t end, const float* x, const float* residual, float* out);
+  void (*attend)(const Head&, float* out, int64_t out_row);
+  void (*attend_backward)(const Head&, const float* grad, int64_t grad_row, float* dq, float* dk, float* dv);
+  /// LayerNorm of each row. `moments` receives each row's mean and reciprocal standard deviation.
+  void (*layer_norm)(Rows, float epsilon, const float* x, const float* weight, const float* bias, float* y,
+                     float* moments);
+  /// LayerNorm's backward pass. `sums` receives the weight's gradient, followed by the bias's.
+  void (*layer_norm_backward)(Rows, const float* grad, const float* x, const float* weight,
+                              const float* moments, float* dx, float* sums);
+  /// Writes each column's mean to `moments`, followed by each column's sum of squared deviations.
+  void (*column_moments)(Rows, const float* x, float* moments);
+  /// Computes y = activation(BatchNorm(image) + residual). `residual` may be null.
+  void (*normalise)(Image, Activation, const float* residual, float* y);
+  /// Writes the gradient g of the activation's input, and to `sums` each channel's Σg, then its Σg(x − mean).
+  void (*normalise_sums)(Image, ActivationGradient, const float* mean, float* g, float* sums);
+  /// Computes BatchNorm's input gradient, dx = g × scale + x × slope + offset. `dx` may overwrite `g`.
+  void (*normalise_backward)(Image, const float* g, const float* slope, const float* offset, float* dx);
+  /// The forward pass, channel sums and input gradient of y = max_pool(relu(BatchNorm(image))).
+  void (*pool)(const Image&, float* y);
+  void (*pool_sums)(const Image&, const float* grad, const float* mean, float* sums);
+  void (*pool_backward)(const Image&, const float* grad, const float* slope, const float* offset, float* dx);
+  /// Returns the cross-entropy of one row of logits, and overwrites `row` with its gradient.
+  float (*cross_entropy)(const LogitsRow&, int64_t label, float* row);
+  /// Computes y[i] = bias + Σk weights[k] × padded[i + k] in each channel. `bias` may be null.
+  void (*depthwise)(const DepthwiseInput&, const float* weights, const float* bias, float* y);
+  /// The Winograd transforms: pixels and filters into planes, and multiplied planes back out to pixels.
+  void (*tiles_in)(Tiles, const float* x);
+  void (*tiles_out)(Tiles, float* y);
+  void (*tiles_out_backward)(Tiles, const float* grad);
+  void (*filters_in)(Filters, const float* taps);
+  void (*filters_in_backward)(Filters, float* taps);
+};
+
+extern const Kernels portable_kernels;
+extern const Kernels avx2_kernels;
+extern const Kernels avx512_kernels;
+
+/// Returns the best kernels for this CPU, or those that DTRAIN_KERNELS names. Returns null for "aten".
+const Kernels* selected();
+
+}  // namespace dtrain::ops::cpu::kernels

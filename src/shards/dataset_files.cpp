@@ -1,0 +1,168 @@
+#include "dtrain/shards/dataset_files.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "dtrain/core/error.hpp"
+#include "dtrain/core/text.hpp"
+#include "dtrain/io/glob.hpp"
+
+namespace dtrain::shards {
+namespace {
+
+/// Builds one manifest for a list of files, from the manifests in those files' folders.
+class MergedManifest {
+ public:
+  /// Adds the entry for `file`. Returns false if no manifest in its folder lists it.
+  bool add(const fs::path& file) {
+    const fs::path folder = file.parent_path();
+    const std::optional<Manifest>& own = manifest_in(folder);
+    if (!own) return false;
+    const auto entries =
+        std::ranges::equal_range(own->shards, file.filename().string(), {}, &Manifest::Entry::file);
+    if (entries.size() != 1) return false;
+    if (!merged_) {
+      merged_ = Manifest{.kind = own->kind, .mixed = own->mixed, .fields = own->fields};
+      first_folder_ = last_folder_ = folder;
+    }
+    if (folder != last_folder_ && own->fields != merged_->fields) {
+      throw InputError(
+          "{} and {} have different vocabularies, classes or feature settings, so they cannot be one "
+          "dataset. Shard one again with --like the other.",
+          first_folder_.string(), folder.string());
+    }
+    // dtrain-shard mixes samples only within one folder, so shards from several folders are not mixed.
+    merged_->mixed = merged_->mixed && folder == first_folder_;
+    merged_->shards.push_back(entries.front());
+    last_folder_ = folder;
+    return true;
+  }
+
+  [[nodiscard]] const std::optional<Manifest>& manifest() const { return merged_; }
+
+ private:
+  const std::optional<Manifest>& manifest_in(const fs::path& folder) {
+    if (folders_.contains(folder)) return folders_[folder];
+    std::optional<Manifest> own = Manifest::read(folder);
+    if (own) std::ranges::sort(own->shards, {}, &Manifest::Entry::file);
+    return folders_[folder] = std::move(own);
+  }
+
+  std::map<fs::path, std::optional<Manifest>> folders_;
+  std::optional<Manifest> merged_;
+  fs::path first_folder_;
+  fs::path last_folder_;
+};
+
+DatasetFiles of_files(const fs::path& path, const std::vector<fs::path>& files) {
+  MergedManifest merged;
+  fs::path listed;
+  fs::path unlisted;
+  for (const fs::path& file : files) (merged.add(file) ? listed : unlisted) = file;
+  if (!listed.empty() && !unlisted.empty()) {
+    throw InputError(
+        "{} matches {}, which dtrain-shard wrote, and {}, which no {} lists. Match only one kind, or shard "
+        "all the data again in one go.",
+        path.string(), listed.string(), unlisted.string(), kManifestName);
+  }
+  return {.path = path, .files = files, .manifest = merged.manifest()};
+}
+
+DatasetFiles of_glob(const fs::path& pattern) {
+  std::vector<fs::path> files = io::files_matching(pattern);
+  std::erase_if(files, [](const fs::path& file) { return file.filename() == kManifestName; });
+  if (files.empty()) {
+    throw InputError("{} matches nothing but {}. Name the HDF5 files.", pattern.string(), kManifestName);
+  }
+  return of_files(pattern, files);
+}
+
+void check_against(Manifest& manifest, const fs::path& folder, const std::vector<fs::path>& files) {
+  std::ranges::sort(manifest.shards, {}, &Manifest::Entry::file);
+  std::set<fs::path> unlisted(files.begin(), files.end());
+  for (const Manifest::Entry& entry : manifest.shards) {
+    if (unlisted.erase(folder / entry.file) == 0) {
+      throw InputError("{} is missing, though {} lists it. Copy the whole dataset again.",
+                       (folder / entry.file).string(), kManifestName);
+    }
+  }
+  if (!unlisted.empty()) {
+    throw InputError("{} is not in the list in {}. Move it away, or shard all the data again in one go.",
+                     unlisted.begin()->string(), kManifestName);
+  }
+}
+
+std::string hint_for_empty(const fs::path& folder) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    std::error_code ignored;
+    if (fs::exists(entry.path() / kManifestName, ignored)) {
+      return fmt::format("Did you mean a folder in it, such as {}?", entry.path().string());
+    }
+  }
+  return "Make shards with dtrain-shard, or write them with h5py.";
+}
+
+}  // namespace
+
+bool has_shard_extension(const fs::path& path) {
+  const std::string extension = lower_case(path.extension().string());
+  return extension == ".h5" || extension == ".hdf5";
+}
+
+std::vector<fs::path> shard_files(const fs::path& folder) {
+  std::error_code error;
+  const fs::directory_iterator entries(folder, error);
+  if (error) throw InputError("cannot list {}: {}.", folder.string(), error.message());
+  std::vector<fs::path> files;
+  for (const fs::directory_entry& entry : entries) {
+    const bool hidden = entry.path().filename().string().starts_with('.');
+    if (!hidden && has_shard_extension(entry.path())) files.push_back(entry.path());
+  }
+  std::ranges::sort(files);
+  return files;
+}
+
+DatasetFiles DatasetFiles::find(const fs::path& path) {
+  if (io::is_glob(path)) return of_glob(path);
+  std::error_code error;
+  const fs::file_status status = fs::status(path, error);
+  if (error) {
+    throw InputError("cannot read the dataset {}: {}. Check the path; a relative one starts from {}.",
+                     path.string(), error.message(), fs::current_path().string());
+  }
+  if (!fs::is_directory(status)) return of_files(path, {path});
+  DatasetFiles listing{.path = path, .files = shard_files(path), .manifest = Manifest::read(path)};
+  if (!listing.manifest && fs::exists(path / kUnfinishedName, error)) {
+    throw InputError(
+        "the conversion into {} has not finished. Wait for it, or give dtrain-shard the same command again, "
+        "and it goes on from where it stopped.",
+        path.string());
+  }
+  if (listing.manifest) check_against(*listing.manifest, path, listing.files);
+  if (listing.files.empty()) {
+    throw InputError("{} has no *.h5 files. {}", path.string(), hint_for_empty(path));
+  }
+  return listing;
+}
+
+std::vector<fs::path> DatasetFiles::paths_of_copies(const fs::path& folder) const {
+  std::map<fs::path, size_t> numbers;
+  for (const fs::path& file : files) numbers.try_emplace(file.parent_path(), numbers.size());
+  std::vector<fs::path> copies;
+  copies.reserve(files.size());
+  for (const fs::path& file : files) {
+    const fs::path parent = file.parent_path();
+    // Include the source folder's name, so that users can find the original of a copy that an error names.
+    const std::string own = fmt::format("{}-{}", numbers[parent], parent.filename().string());
+    copies.push_back((numbers.size() == 1 ? folder : folder / own) / file.filename());
+  }
+  return copies;
+}
+
+FieldMetadata DatasetFiles::metadata(const std::string& field) const {
+  const std::string name = field.starts_with('/') ? field.substr(1) : field;
+  return manifest && manifest->fields.contains(name) ? manifest->fields.at(name) : FieldMetadata{};
+}
+
+}  // namespace dtrain::shards

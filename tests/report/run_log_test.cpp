@@ -1,0 +1,72 @@
+// Tests the reading of logs that were saved again by another program, cut short or damaged.
+#include "dtrain/core/random.hpp"
+#include "dtrain/report/page.hpp"
+#include "recorded_run.hpp"
+
+namespace dtrain::report {
+namespace {
+
+std::string with_line_ends(std::string_view log, std::string_view line_end) {
+  std::string changed;
+  for (const std::string_view line : split(log, "\n")) changed.append(line).append(line_end);
+  return changed;
+}
+
+/// Replaces about one value in 33, at any depth, by one that does not belong there.
+void corrupt(Json& event, RandomGenerator& random) {
+  const Json odd = Json::parse(R"([null, -1, 0, 1e308, 9223372036854775807, "x", [], {}, [[1]], true])");
+  for (std::vector<Json*> pending = {&event}; !pending.empty();) {
+    Json& value = *pending.back();
+    pending.pop_back();
+    if (random.uniform() < 0.03) {
+      value = odd.at(random.below(static_cast<int64_t>(odd.size())));
+    } else if (value.is_structured()) {
+      for (const auto& item : value.items()) {
+        if (item.key() != "event") pending.push_back(&item.value());
+      }
+    }
+  }
+}
+
+TEST(RunLogReader, ALogReadsTheSameHoweverItWasSaved) {
+  const RecordedRun run("labels");
+  const std::string& log = run.saved_log;
+  const auto report_of = [&](std::string_view saved) {
+    return to_json_line(summary_json(std::vector{run.read(saved)}));
+  };
+  const std::string clean = report_of(log);
+  EXPECT_EQ(report_of(with_line_ends(log, "\r\n")), clean);
+  EXPECT_EQ(report_of("\xEF\xBB\xBF" + log), clean);
+  EXPECT_EQ(report_of(with_line_ends(log, "\n\n")), clean);
+  EXPECT_EQ(report_of(trim(log)), clean);
+  EXPECT_EQ(report_of(log + R"({"event":"st)"), clean);
+}
+
+TEST(RunLogReader, LinesThatAreNoEventsAreCounted) {
+  const RecordedRun run("labels");
+  const RunLog record = run.read(run.saved_log + "srun: error\n" + std::string(100'000, '[') + "\n");
+  EXPECT_TRUE(has_words(summary_text(std::vector{record}), "Left out: 2 lines"));
+}
+
+TEST(RunLogReader, NoValueInALogBreaksTheReport) {
+  constexpr size_t kRuns = 40;
+  const std::array names = {"labels", "mismatch", "sgd", "batch"};
+  RandomGenerator random{RandomKey(0)};
+  std::vector<RunLog> records;
+  for (size_t i = 0; i < kRuns; ++i) {
+    RecordedRun run(names.at(i % names.size()));
+    const Json start = run.events.front();
+    for (Json& event : run.events) corrupt(event, random);
+    run.events.insert(run.events.begin(), start);
+    records.push_back(run.read());
+    const std::span one = std::span(records).last(1);
+    const bool is_healthy = summary_json(one).at("findings").empty();
+    EXPECT_TRUE(has_words(summary_text(one), is_healthy ? "No findings" : "  1. ")) << "in run " << i;
+    EXPECT_TRUE(has_words(render_page(one), "<h2>Findings</h2>")) << "in run " << i;
+  }
+  EXPECT_EQ(Json::parse(to_json_line(summary_json(records))).at("runs").size(), kRuns);
+  EXPECT_TRUE(has_words(render_page(records), "<h2>Findings</h2>"));
+}
+
+}  // namespace
+}  // namespace dtrain::report
