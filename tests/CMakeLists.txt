@@ -122,8 +122,8 @@ target_link_libraries(score-boxes PRIVATE dtrain_core dtrain_metrics)
 add_executable(mosaic-rate ${PROJECT_SOURCE_DIR}/tools/experiments/mosaic_rate.cpp)
 target_link_libraries(mosaic-rate PRIVATE dtrain_loader)
 
-add_executable(picture-rate ${PROJECT_SOURCE_DIR}/tools/experiments/image_rate.cpp)
-target_link_libraries(picture-rate PRIVATE dtrain_loader)
+add_executable(image-rate ${PROJECT_SOURCE_DIR}/tools/experiments/image_rate.cpp)
+target_link_libraries(image-rate PRIVATE dtrain_loader)
 
 add_executable(reader-rate ${PROJECT_SOURCE_DIR}/tools/experiments/reader_rate.cpp)
 target_link_libraries(reader-rate PRIVATE dtrain_shards)
@@ -141,8 +141,8 @@ endif()
 target_include_directories(fuzz PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(fuzz PRIVATE dtrain_convert)
 
-add_executable(show-pictures loader/show_images.cpp)
-target_link_libraries(show-pictures PRIVATE dtrain_loader)
+add_executable(show-images loader/show_images.cpp)
+target_link_libraries(show-images PRIVATE dtrain_loader)
 
 # The tests of the programs load this into them.
 add_library(faulty-file-system SHARED faults/file_system.cpp)

@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 
 from programs import ROOT, flags
 
-SHOW_IMAGES = ROOT / "build/current/show-pictures"
+SHOW_IMAGES = ROOT / "build/current/show-images"
 ORIENTATION = 0x112
 
 

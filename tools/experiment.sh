@@ -28,7 +28,7 @@ set -euo pipefail
 [[ ! $1 =~ beam|pictures|mosaic|findings|features ]] || install_peers
 # shellcheck source=tools/activate.sh
 . "$root/tools/activate.sh"
-[[ $1 != pictures ]] || cmake --build "$root/build/current" --target picture-rate
+[[ $1 != pictures ]] || cmake --build "$root/build/current" --target image-rate
 [[ $1 != mosaic ]] || cmake --build "$root/build/current" --target mosaic-rate
 [[ $1 != reading ]] || cmake --build "$root/build/current" --target reader-rate
 [[ $1 != launches ]] || cmake --build "$root/build/current" --target dtrain-standin

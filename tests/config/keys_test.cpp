@@ -100,11 +100,11 @@ TEST(Ini, ReadsBackAnyValueThatItWrote) {
 }
 
 TEST(Ini, ScrambledTextIsReadOrRefusedAsInput) {
-  const std::string sound = Example().keys().ini();
+  const std::string valid = Example().keys().ini();
   RandomGenerator random(RandomKey(3));
   int refused = 0;
   for (int i = 0; i < 2000; ++i) {
-    std::string text = sound;
+    std::string text = valid;
     for (int n = 0; n < 2; ++n) text[random.below(std::ssize(text))] = static_cast<char>(random.below(256));
     refused += refuses([&] { from_ini(text); }, "f.ini:") ? 1 : 0;
   }

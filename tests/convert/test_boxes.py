@@ -78,7 +78,7 @@ def test_coco_has_the_boxes_polygons_and_crowds_of_pycocotools(shared_data):
     folder = shared_data / "formats/coco-crowd"
     output = shard("coco", folder / "instances.json", folder / "images", "--out", "data").stdout
     assert_matches_coco(COCO(folder / "instances.json"), folder / "images")
-    assert "Kept 1 picture with no objects" in output
+    assert "Kept 1 image with no objects" in output
     assert "all 5 samples" in shard("verify", "data").stdout
     fields = json.loads(shard("inspect", "data", "--json").stdout)["fields"]
     assert sum(one["samples"] for one in fields["target"]["classes"]) == 40
@@ -231,7 +231,7 @@ def test_voc_is_read_as_labelling_tools_write_it():
         [1],
     )
     assert "1 box reaching outside" in output
-    assert "1 picture with no XML" in output
+    assert "1 image with no XML" in output
     for text, expected_text in [
         (XML.replace("1.5", "1,5"), "a b.XML:3: the box's <xmin> is '1,5'"),
         (XML[:-20], "a b.XML:5: this is not valid"),
@@ -264,7 +264,7 @@ def test_voc_does_not_match_an_annotation_to_another_annotations_image():
     write_file("flat/renamed.jpg", JPEG)
     for name in ("renamed", "lost"):
         write_file(f"flat/{name}.xml", XML.encode())
-    assert "not one picture called 'lost'" in error_of(shard("voc", "flat", "--out", "data", status=2))
+    assert "exactly one image called 'lost'" in error_of(shard("voc", "flat", "--out", "data", status=2))
 
 
 def yolo(labels, *arguments, yaml="train: images\nnames: [cat, dog]", out="data", status=0):
@@ -292,7 +292,7 @@ def test_yolo_takes_boxes_polygons_and_backgrounds(yaml):
     assert (first["target"].tolist(), first["boxes"].tolist()) == ([1, 0], [[10, 0, 20, 30], [0, 0, 40, 15]])
     assert (first["polygons"].tolist(), first["points"].tolist()) == ([[1, 3]], [[0, 0], [40, 0], [20, 15]])
     assert (len(second["target"]), classes()) == (0, ["cat", "dog"])
-    assert "1 picture with no label file" in output
+    assert "1 image with no label file" in output
 
 
 @pytest.mark.parametrize(

@@ -104,9 +104,9 @@ def test_images_are_recognised_by_content_and_other_files_are_skipped():
         "linked/x.jpg": JPEG
     }
     assert classes_of("out") == ["Zoo", "a b", "linked", "é"]
-    assert "Left out 1 picture in no class's folder ('cover.jpg')" in output
-    assert "Passed over 3 files" in output
-    assert "Left out 1 folder with no pictures ('docs')" in output
+    assert "Left out 1 image in no class's folder ('cover.jpg')" in output
+    assert "Ignored 3 files" in output
+    assert "Left out 1 folder with no images ('docs')" in output
 
 
 def test_broken_images_are_all_named_and_can_be_skipped():
@@ -134,7 +134,7 @@ def test_resize_shrinks_upright_and_leaves_small_images_alone():
     large = encoded(photo(400, 250), orientation=6)
     write_file("in/a/large.jpg", large)
     write_file("in/a/small.jpg", JPEG)
-    assert "Shrank 1 picture" in shard_images("in", "--out", "out", "--resize", 30, "--quality", 95)
+    assert "Shrank 1 image" in shard_images("in", "--out", "out", "--resize", 30, "--quality", 95)
     stored = samples_of("out")
     assert stored["a/small.jpg"][0] == JPEG
     ours, expected = (
@@ -233,4 +233,4 @@ def test_images_and_other_bytes_do_not_make_one_dataset():
     for name, contents in {"a": JPEG, "b": b"words"}.items():
         with h5py.File(f"data/{name}.h5", "w") as file:
             write_field(file, "input", [np.frombuffer(contents, np.uint8)])
-    assert "in data/a.h5 it is encoded pictures" in error_of(shard("verify", "data", status=2))
+    assert "in data/a.h5 it is encoded images" in error_of(shard("verify", "data", status=2))

@@ -1,10 +1,10 @@
 // Writes what dtrain makes of an image to standard output, for tests that compare it with Pillow's.
 //
-//   show-pictures decode FILE                  "WIDTH HEIGHT\n", then RGB bytes
-//   show-pictures resize FILE WIDTH HEIGHT     the resized image, in the format of `decode`
-//   show-pictures load FILE [--key N] [KEYS]   floats, as a model gets them
-//   show-pictures sample SHARDS                the floats of every sample
-//   show-pictures crops WIDTH HEIGHT [KEYS]    "LEFT TOP WIDTH HEIGHT\n" of 4,000 random crops
+//   show-images decode FILE                  "WIDTH HEIGHT\n", then RGB bytes
+//   show-images resize FILE WIDTH HEIGHT     the resized image, in the format of `decode`
+//   show-images load FILE [--key N] [KEYS]   floats, as a model gets them
+//   show-images sample SHARDS                the floats of every sample
+//   show-images crops WIDTH HEIGHT [KEYS]    "LEFT TOP WIDTH HEIGHT\n" of 4,000 random crops
 #include "dtrain/config/settings.hpp"
 #include "dtrain/core/error.hpp"
 #include "dtrain/images/codec.hpp"

@@ -43,8 +43,8 @@ def test_two_lanes_then_six_then_three_in_one_epoch_use_each_sample_once(recipes
     assert second["total_steps"] < third["total_steps"] < first["total_steps"]
     assert run.column("end", "step")[-1] == third["total_steps"]
     assert f"{second['total_steps']} steps" in banner
-    assert "peak rate 0.006" in banner
-    assert "the rate rises from 0.002" in banner
+    assert "peak learning rate 0.006" in banner
+    assert "the learning rate rises from 0.002" in banner
 
     rates, ramp = run.column("step", "lr"), second["ramp_steps"]
     assert rates[5:9] == pytest.approx([0.002 + 0.004 * min(done / ramp, 1) for done in range(4)])

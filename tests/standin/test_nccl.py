@@ -148,7 +148,7 @@ def test_an_abort_that_hangs_does_not_hide_the_error(recipes):
     [
         ("init_fails", "on rank 1: NCCL failed: system error"),
         ("init_hangs", "in phase 'starting NCCL'"),
-        ("sum_is_wrong", "a trial sum over NCCL counted 3 ranks, not 2"),
+        ("sum_is_wrong", "a test all-reduce over NCCL counted 3 ranks, not 2"),
     ],
 )
 def test_a_start_that_goes_wrong_writes_nothing(recipes, fault, expected):
@@ -180,4 +180,4 @@ def test_sockets_between_nodes_that_have_a_faster_network_get_a_warning(recipes,
     done = execute(cluster, "srun", "-N2", *each_task, env=environment(gpus="", NCCL_NET=network))
     assert f"all-reduce over NCCL 0.0.0 ({network})" in done.stdout
     assert ("socket_fallback" in Run("run").column("warning", "kind")) == warned
-    assert ("over TCP sockets, though n1 has the faster card mlx5_0" in done.stderr) == warned
+    assert ("over TCP sockets, though n1 has the faster network card mlx5_0" in done.stderr) == warned

@@ -117,7 +117,7 @@ def test_all_fields_come_by_default_with_the_values_that_they_have_on_disk():
     [
         (Echo(["loss"]), {}, "returns no 'count'"),
         (Echo(["count"]), {}, "returns no 'loss'"),
-        (Echo(["loss", "count", "lr"]), {}, "returns 'lr', which metrics.jsonl has a use for"),
+        (Echo(["loss", "count", "lr"]), {}, "returns 'lr', which metrics.jsonl already uses"),
         (Echo(["loss", "count", *map(str, range(33))]), {}, "the limit is 32"),
         (nn.Linear(2, 2), {}, "needs forward(batch: Dict[str, Tensor]) -> Dict[str, Tensor]"),
         (LanguageModel(), {"data.fields": "target"}, "forward({target: int64 ["),

@@ -278,8 +278,8 @@ def test_model_ops_loads_an_operator_that_libtorch_lacks(images):
 @pytest.mark.parametrize(
     ("keys", "expected_text"),
     [
-        ({"augment.mixup": 0.2}, "augment.mixup blends real numbers"),
-        ({"image.size": 32}, "for encoded pictures"),
+        ({"augment.mixup": 0.2}, "augment.mixup blends floats"),
+        ({"image.size": 32}, "for encoded images"),
     ],
 )
 def test_keys_that_would_do_nothing_are_refused(images, keys, expected_text):

@@ -154,13 +154,13 @@ def test_features_of_other_settings_are_refused(trained):
     )
     message = refusal(MODEL | {"data.train": folder / "train", "data.valid": "other"})
     assert (
-        "24 mel bins of sound at 8000 Hz, but the model's are 24 at 16000 Hz. Shard it again with --like"
+        "24 mel bins of audio at 8000 Hz, but the model's are 24 at 16000 Hz. Shard it again with --like"
         in message
     )
 
 
 def test_audio_is_refused_by_a_model_that_was_not_trained_on_audio(recipes):
     soundfile.write("a.wav", tune(["do"]), 16000)
-    for name, reason in (("conformer", "not made by dtrain-shard audio"), ("transformer", "is sound, but")):
+    for name, reason in (("conformer", "not made by dtrain-shard audio"), ("transformer", "is audio, but")):
         run = train(recipes[name] | {"run.stop_after": "0steps"}, name)
         assert reason in error_of(dtrain("predict", run.latest, "a.wav", status=2))

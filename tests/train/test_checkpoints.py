@@ -96,7 +96,7 @@ def test_a_run_whose_checkpoints_are_all_damaged_is_left_as_it_is(recipes):
         name = f"model/{next(iter(file['model']))}"
     flip_within(name)(run.latest)
     before = {path: path.read_bytes() for path in run.folder.rglob("*") if path.is_file()}
-    assert "No sound checkpoint is left" in refusal(recipes["mlp"])
+    assert "No intact checkpoint is left" in refusal(recipes["mlp"])
     assert f"'{name}' does not match its checksum" in error_of(
         dtrain("predict", "run", "1 2 3 4 5", status=2)
     )

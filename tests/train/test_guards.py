@@ -87,7 +87,7 @@ def test_a_largest_batch_that_does_not_fit_is_found_before_the_first_step(recipe
         status=1,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (2 << 30,) * 2),
     )
-    assert "largest batch, 1 sample of 4,001 tokens, failed in a trial: out of memory" in error_of(done)
+    assert "largest batch, 1 sample of 4,001 tokens, failed in a dry run: out of memory" in error_of(done)
     assert "shapes [1, 4001], [1], [1, 4001], [1, 4001]. Lower batch.size from 2;" in error_of(done)
     assert not Path("run").exists()
 
@@ -126,7 +126,7 @@ def test_large_compressed_chunks_train_with_a_warning_whose_command_fixes_them(r
     [warning] = train(keys | {"data.train": data}).events("warning")
     assert warning["kind"] == "large_chunks"
     assert "a sample of 152 bytes" in warning["message"]
-    assert "unpacking 296.0 kB, 1,947 times as much" in warning["message"]
+    assert "decompresses 296.0 kB, 1,947 times as much" in warning["message"]
     shard(*shlex.split(warning["message"].split("dtrain-shard ")[1]))
     assert train(keys | {"data.train": "NEW_DIR"}, "mended").events("warning") == []
 

@@ -24,7 +24,7 @@ def test_the_default_recipe_trains_from_any_folder():
         "1 node, 2 ranks",
         "global batch 2,048 tokens",
         "rule sqrt: k = 2",
-        "peak rate 0.004243",
+        "peak learning rate 0.004243",
         f"{total:,} steps",
     ):
         assert done.stdout.count(expected_text) == 1

@@ -19,7 +19,7 @@ from experiments.common.loader_timing import print_throughput, time_loaders
 from harness.process import execute
 from harness.programs import ROOT, SHARD
 
-DRIVER = ROOT / "build/current/picture-rate"
+DRIVER = ROOT / "build/current/image-rate"
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 WIDTH, HEIGHT, BYTES = 500, 375, 110_000
 
