@@ -52,8 +52,8 @@ DTRAIN_AVX2_CLONE void prepare_windows(Starts starts, std::span<const float> win
   }
 }
 
-/// Returns the log of each energy, after raising it to at least float32's epsilon, as Kaldi does. With x = m
-/// · 2^e and m near 1, log m is 2 atanh((m − 1) / (m + 1)), which has a short series.
+/// Returns the log of each energy, after raising it to at least float32's epsilon, as Kaldi does. With
+/// x = m · 2^e and m near 1, log m is 2 atanh((m − 1) / (m + 1)), which has a short series.
 [[gnu::always_inline]] inline Float4 logs_of(Float4 energies) {
   using Int4 = int32_t __attribute__((vector_size(16)));
   constexpr int kFractionBits = 23;
@@ -70,8 +70,7 @@ DTRAIN_AVX2_CLONE void prepare_windows(Starts starts, std::span<const float> win
       (s * series) + (__builtin_convertvector(exponents, Double4) * std::numbers::ln2), Float4);
 }
 
-/// Applies the mel filters to four frames' power spectra, and writes the logs to the first four rows of
-/// `out`.
+/// Applies the mel filters to four frames' power spectra, and writes the logs as four rows of `out`.
 DTRAIN_AVX2_CLONE void apply_mel_filters(std::span<const Complex4> power,
                                          std::span<const Filterbank::MelFilter> filters,
                                          std::span<float> out) {
@@ -80,9 +79,7 @@ DTRAIN_AVX2_CLONE void apply_mel_filters(std::span<const Complex4> power,
     Double4 energy{};
     for (size_t i = 0; i < weights.size(); ++i) energy += weights[i] * power[first + i].first;
     const Float4 logs = logs_of(__builtin_convertvector(energy, Float4));
-    for (size_t i = 0; i < kFramesAtOnce; ++i) {
-      out[(i * filters.size()) + bin] = logs[i];
-    }
+    for (size_t i = 0; i < kFramesAtOnce; ++i) out[(i * filters.size()) + bin] = logs[i];
   }
 }
 

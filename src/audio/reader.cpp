@@ -34,8 +34,7 @@ std::string head_of(const fs::path& path) {
 }  // namespace
 
 bool is_audio_file(const fs::path& path) {
-  // Go by the signature where there is one, so that a damaged file gets an audio error, and text never
-  // passes.
+  // Trust a signature if there is one, so that a damaged file gets an audio error, and text never passes.
   const std::string head = head_of(path);
   const bool is_wav = head.size() >= 12 && head.compare(8, 4, "WAVE") == 0 &&
                       (head.starts_with("RIF") || head.starts_with("RF64"));

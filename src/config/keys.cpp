@@ -79,13 +79,12 @@ const Key& Keys::find(const Setting& setting) const {
   if (found != keys_.end()) return *found;
 
   // Prefer to suggest a key of the same name in another section, since a wrong section is a common mistake.
+  const std::string leaf = section_and_leaf(setting.key).second;
   std::vector<std::string> names;
   std::vector<std::string> same_leaf;
   for (const Key& key : keys_) {
     names.push_back(key.name);
-    if (section_and_leaf(key.name).second == section_and_leaf(setting.key).second) {
-      same_leaf.push_back(key.name);
-    }
+    if (section_and_leaf(key.name).second == leaf) same_leaf.push_back(key.name);
   }
   const std::string guess = closest_match(setting.key, same_leaf.empty() ? names : same_leaf);
   if (setting.location.empty()) {

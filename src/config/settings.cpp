@@ -4,7 +4,6 @@
 #include <boost/program_options/options_description.hpp>
 #include <boost/program_options/parsers.hpp>
 
-#include <algorithm>
 #include <iomanip>
 #include <sstream>
 

@@ -1,6 +1,5 @@
 #include "dtrain/config/values.hpp"
 
-#include <cmath>
 #include <cstdlib>
 
 #include "dtrain/core/error.hpp"

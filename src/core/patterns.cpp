@@ -23,8 +23,7 @@ bool matches_any_pattern(std::span<const std::string> patterns, const std::strin
 void check_patterns(std::string_view key, std::span<const std::string> patterns,
                     std::span<const std::string> names) {
   for (const std::string& pattern : patterns) {
-    if (std::ranges::any_of(names, [&](const std::string& name) { return matches_pattern(pattern, name); }))
-      continue;
+    if (std::ranges::any_of(names, std::bind_front(matches_pattern, pattern))) continue;
     std::vector<std::string> modules;
     for (const std::string& name : names) {
       const std::string top = name.substr(0, name.find('.'));

@@ -4,11 +4,9 @@
 #include <boost/locale/utf.hpp>
 #include <fmt/ranges.h>
 
-#include <algorithm>
 #include <cctype>
 #include <charconv>
 #include <cmath>
-#include <numeric>
 
 namespace dtrain {
 namespace {
@@ -32,20 +30,6 @@ std::optional<Number> parse_number(std::string_view text) {
   const auto [end, status] = std::from_chars(text.begin(), text.end(), value);
   if (status != std::errc() || end != text.end()) return std::nullopt;
   return value;
-}
-
-size_t edit_distance(std::string_view a, std::string_view b) {
-  std::vector<size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : a) {
-    size_t diagonal = row[0]++;
-    for (size_t j = 1; j <= b.size(); ++j) {
-      const size_t replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
-      diagonal = row[j];
-      row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
-    }
-  }
-  return row.back();
 }
 
 }  // namespace
@@ -80,13 +64,13 @@ std::string lower_case(std::string_view text) {
 }
 
 std::vector<std::string_view> split(std::string_view text, std::string_view separators) {
-  std::vector<std::string_view> pieces;
+  std::vector<std::string_view> parts;
   for (size_t begin = text.find_first_not_of(separators); begin != std::string_view::npos;) {
     const size_t end = std::min(text.find_first_of(separators, begin), text.size());
-    pieces.push_back(text.substr(begin, end - begin));
+    parts.push_back(text.substr(begin, end - begin));
     begin = text.find_first_not_of(separators, end);
   }
-  return pieces;
+  return parts;
 }
 
 std::string join(std::span<const std::string> parts, std::string_view separator) {
@@ -109,12 +93,12 @@ bool is_utf8(std::string_view text) {
 }
 
 std::vector<std::string_view> split_characters(std::string_view text) {
-  std::vector<std::string_view> pieces;
+  std::vector<std::string_view> parts;
   while (!text.empty()) {
-    pieces.push_back(text.substr(0, std::max<size_t>(code_point_bytes(text), 1)));
-    text.remove_prefix(pieces.back().size());
+    parts.push_back(text.substr(0, std::max<size_t>(code_point_bytes(text), 1)));
+    text.remove_prefix(parts.back().size());
   }
-  return pieces;
+  return parts;
 }
 
 std::string excerpt(std::string_view text) {

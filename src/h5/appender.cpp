@@ -28,8 +28,8 @@ std::vector<hsize_t> chunk_for(std::span<const int64_t> row_shape, size_t elemen
   for (size_t axis = row_shape.size(); axis > 0; --axis) {
     const hsize_t extent = std::max<int64_t>(row_shape[axis - 1], 1);
     // Split the axis evenly, so that its last chunk is not mostly padding.
-    const hsize_t pieces = (extent + elements_left - 1) / elements_left;
-    chunk[axis] = (extent + pieces - 1) / pieces;
+    const hsize_t chunks = (extent + elements_left - 1) / elements_left;
+    chunk[axis] = (extent + chunks - 1) / chunks;
     elements_left /= chunk[axis];
   }
   chunk[0] = elements_left;
@@ -43,8 +43,7 @@ const char* checked_c_str(const std::string& text, const fs::path& file, const s
 }
 
 fs::path checked_file_path(const fs::path& path) {
-  std::error_code ignored;
-  if (path.has_filename() && !fs::is_directory(path, ignored)) return path;
+  if (path.has_filename() && !is_folder(path)) return path;
   throw InputError("cannot write {}: it is a folder. Name a file.", path.string());
 }
 

@@ -47,7 +47,7 @@ Array::Array(Handle dataset, std::string name) : dataset_(std::move(dataset)), n
   }
 
   const std::vector<int64_t> chunk = chunk_shape_of(properties.get());
-  if (!filters.empty() && !chunk.empty() && !shape_.empty()) packed_rows_ = std::min(chunk[0], shape_[0]);
+  if (!filters.empty() && !chunk.empty() && !shape_.empty()) compressed_rows_ = std::min(chunk[0], shape_[0]);
 
   const auto format = NumberFormat::of(type_.get(), element_);
   if (!format) return;

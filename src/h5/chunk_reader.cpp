@@ -1,12 +1,10 @@
 #include "chunk_reader.hpp"
 
 #include <algorithm>
-#include <cstring>
 
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/units.hpp"
 #include "dtrain/h5/array.hpp"
-#include "filters.hpp"
 
 namespace dtrain::h5 {
 namespace {

@@ -1,9 +1,9 @@
-#include "filters.hpp"
-
 #include <zlib.h>
 
 #include <algorithm>
 #include <new>
+
+#include "chunk_reader.hpp"
 
 namespace dtrain::h5 {
 namespace {
@@ -56,15 +56,15 @@ uint32_t fletcher32(std::span<const std::byte> bytes) {
   uint64_t words = 0;
   uint64_t sums = 0;
   while (!bytes.empty()) {
-    const auto piece = bytes.first(std::min(bytes.size(), kBytesBeforeOverflow));
-    for (size_t at = 0; at < piece.size(); at += 2) {
-      const std::byte low = at + 1 < piece.size() ? piece[at + 1] : std::byte{0};
-      words += (std::to_integer<uint64_t>(piece[at]) << 8U) | std::to_integer<uint64_t>(low);
+    const auto block = bytes.first(std::min(bytes.size(), kBytesBeforeOverflow));
+    for (size_t at = 0; at < block.size(); at += 2) {
+      const std::byte low = at + 1 < block.size() ? block[at + 1] : std::byte{0};
+      words += (std::to_integer<uint64_t>(block[at]) << 8U) | std::to_integer<uint64_t>(low);
       sums += words;
     }
     words = reduced(words);
     sums = reduced(sums);
-    bytes = bytes.subspan(piece.size());
+    bytes = bytes.subspan(block.size());
   }
   return static_cast<uint32_t>((sums << 16U) | words);
 }

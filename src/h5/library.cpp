@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <array>
-
 namespace dtrain::h5 {
 
 std::unique_lock<std::recursive_mutex> lock_library() {

@@ -6,7 +6,6 @@
 #include "description.hpp"
 #include "dtrain/core/error.hpp"
 #include "dtrain/h5/file.hpp"
-#include "library.hpp"
 
 namespace dtrain::h5 {
 namespace {

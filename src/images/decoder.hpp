@@ -3,16 +3,28 @@
 #include <memory>
 #include <span>
 
-#include "orientation.hpp"
+#include "dtrain/images/image.hpp"
 
 namespace dtrain::images {
+
+/// An EXIF orientation. To display the stored pixels, flip them first, and then transpose them.
+struct Orientation {
+  bool flips_x = false;
+  bool flips_y = false;
+  bool transposes = false;
+
+  /// Parses EXIF data that begins with its TIFF header. Damaged data means no rotation, as in image viewers.
+  static Orientation from_exif(std::span<const uint8_t> exif);
+
+  [[nodiscard]] Size displayed_size(Size stored) const;
+  /// Maps a region of the displayed image to the region of the stored pixels.
+  [[nodiscard]] Region stored_region(Region region, Size stored) const;
+  [[nodiscard]] Image upright(Image stored) const;
+};
 
 /// Decodes one format, after its header has been read. Sizes and regions ignore the EXIF orientation.
 class Decoder {
  public:
-  Decoder() = default;
-  Decoder(const Decoder&) = delete;
-  Decoder& operator=(const Decoder&) = delete;
   virtual ~Decoder() = default;
 
   [[nodiscard]] virtual Size size() const = 0;

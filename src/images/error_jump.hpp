@@ -16,8 +16,8 @@ class ErrorJump {
   /// `failure` is the start of each error message.
   explicit ErrorJump(std::string_view failure) : failure_(failure) {}
 
-  /// Runs `calls`, and throws InputError if they reach `fail`. longjmp skips destructors, so they may own
-  /// none.
+  /// Runs `calls`, and throws InputError if they reach `fail`. They must not rely on destructors, which
+  /// longjmp skips.
   template <class Calls>
   void guard(Calls calls) {
     if (setjmp(jump_buffer_) != 0) throw InputError("{} ({})", failure_, reason_.data());

@@ -15,8 +15,8 @@ struct Destination : jpeg_destination_mgr {
   static boolean grow(j_compress_ptr state) {
     auto& self = *static_cast<Destination*>(state->dest);
     const size_t full = self.bytes.size();
-    if (catch_exception([&] { self.bytes.resize((2 * full) + 16384); }))
-      ERREXIT1(state, JERR_OUT_OF_MEMORY, 0);
+    const bool failed = catch_exception([&] { self.bytes.resize((2 * full) + 16384); }) != nullptr;
+    if (failed) ERREXIT1(state, JERR_OUT_OF_MEMORY, 0);
     self.next_output_byte = reinterpret_cast<uint8_t*>(&self.bytes[full]);
     self.free_in_buffer = self.bytes.size() - full;
     return TRUE;

@@ -1,6 +1,6 @@
-#include "orientation.hpp"
-
 #include <cstring>
+
+#include "decoder.hpp"
 
 namespace dtrain::images {
 namespace {

@@ -48,8 +48,7 @@ uint8_t jittered(const Job& job, int64_t i) {
 
 }  // namespace
 
-// The vertical pass comes first: it works on whole rows, and leaves fewer rows for the slower horizontal
-// pass.
+// The vertical pass comes first: it works on whole rows, and leaves fewer for the slower horizontal pass.
 void resize_portable(const ResizeJob& job) {
   std::vector<int32_t> sums(3 * job.width);
   for (int64_t y = 0; y < job.vertical.count; ++y) {

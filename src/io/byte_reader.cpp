@@ -7,11 +7,6 @@
 #include "dtrain/core/error.hpp"
 
 namespace dtrain::io {
-namespace {
-
-constexpr size_t kReadBlock = size_t{1} << 16;
-
-}  // namespace
 
 /// A zlib stream. `gzread` is not used, since it silently stops at a damaged gzip member as if it were junk.
 struct ByteReader::Inflater {

@@ -6,7 +6,6 @@
 
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/text.hpp"
-#include "dtrain/core/units.hpp"
 
 namespace dtrain::io {
 namespace {

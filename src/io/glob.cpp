@@ -27,14 +27,9 @@ bool is_present(const fs::path& path) {
   return fs::exists(status);
 }
 
-bool is_folder(const fs::path& path) {
-  std::error_code ignored;
-  return path.empty() || fs::is_directory(path, ignored);
-}
-
 /// Throws if the folder cannot be listed, since otherwise its samples would be left out silently.
 Paths entries_matching(const fs::path& folder, const fs::path& pattern) {
-  if (!is_folder(folder)) return {};
+  if (!folder.empty() && !is_folder(folder)) return {};
   const fs::path named = folder.empty() ? "." : folder;
   std::error_code error;
   const fs::directory_iterator entries(named, error);
@@ -114,8 +109,7 @@ std::vector<fs::path> files_matching(const fs::path& pattern) {
 }
 
 std::string quoting_hint(std::span<const std::string> operands) {
-  std::error_code ignored;
-  if (operands.empty() || !fs::exists(operands.back(), ignored)) return "";
+  if (operands.empty() || !path_exists(operands.back())) return "";
   return " If the shell expanded a pattern for a dataset's files, put it in quotes, as in 'runs/*/sim.h5'.";
 }
 

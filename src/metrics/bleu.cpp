@@ -33,8 +33,7 @@ Text add_spaces(const Text& text, CharClass wanted) {
 enum class Around : uint8_t { first, second };
 
 /// Wherever a character of class `first` precedes one of class `second`, puts spaces around `which` of the
-/// two. As in a regex substitution, pairs do not overlap, which decides how punctuation next to a digit
-/// splits.
+/// two. As in a regex substitution, pairs do not overlap, which decides how punctuation by a digit splits.
 Text add_spaces(const Text& text, CharClass first, CharClass second, Around which) {
   Text out;
   for (size_t i = 0; i < text.size(); ++i) {

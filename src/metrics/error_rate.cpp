@@ -2,10 +2,7 @@
 
 #include <boost/algorithm/string/trim.hpp>
 
-#include <algorithm>
-#include <numeric>
-#include <vector>
-
+#include "dtrain/core/text.hpp"
 #include "unicode.hpp"
 
 namespace dtrain::metrics {
@@ -13,18 +10,7 @@ namespace {
 
 template <class Sequence>
 EditCounts errors_between(const Sequence& output, const Sequence& reference) {
-  // Levenshtein distance: row[j] is the edits between the output so far and the reference's first j items.
-  std::vector<int64_t> row(reference.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const auto& item : output) {
-    int64_t diagonal = row.at(0)++;
-    for (size_t j = 1; j < row.size(); ++j) {
-      const int64_t replaced = diagonal + (item == reference[j - 1] ? 0 : 1);
-      diagonal = row[j];
-      row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
-    }
-  }
-  return {.edits = row.back(), .reference_length = std::ssize(reference)};
+  return {.edits = edit_distance(output, reference), .reference_length = std::ssize(reference)};
 }
 
 std::u32string stripped(std::string_view utf8) {

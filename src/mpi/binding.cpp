@@ -1,11 +1,11 @@
-#include "dtrain/mpi/binding.hpp"
-
 #include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
 #include <set>
+
+#include "dtrain/mpi/world.hpp"
 
 namespace dtrain::mpi {
 namespace {

@@ -1,8 +1,6 @@
 #include "dtrain/mpi/group.hpp"
 
-#include <array>
 #include <numeric>
-#include <thread>
 
 #include "communicator.hpp"
 #include "dtrain/core/units.hpp"

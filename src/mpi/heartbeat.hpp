@@ -13,8 +13,6 @@ class Heartbeat {
  public:
   /// Collective: all ranks must construct it, and all must destroy it.
   Heartbeat(const RankStatus& status, Watchdog& watchdog);
-  Heartbeat(const Heartbeat&) = delete;
-  Heartbeat& operator=(const Heartbeat&) = delete;
   ~Heartbeat();
 
   void send_now();

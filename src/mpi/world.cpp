@@ -1,8 +1,6 @@
 #include "dtrain/mpi/world.hpp"
 
-#include <array>
 #include <cstdlib>
-#include <exception>
 
 #include "communicator.hpp"
 #include "dtrain/core/text.hpp"
@@ -96,8 +94,9 @@ void World::on_terminate() {
 void World::abort_job(const Error& error) {
   status_.mark_aborted();
   const std::scoped_lock lock(handlers_mutex_);
-  for (const AbortHandler& handler : handlers_)
+  for (const AbortHandler& handler : handlers_) {
     run_with_timeout(std::chrono::seconds(2), [&] { handler(error); });
+  }
   abort(exit_status(error));
 }
 

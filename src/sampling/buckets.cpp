@@ -1,7 +1,5 @@
 #include "dtrain/sampling/buckets.hpp"
 
-#include <algorithm>
-
 #include "dtrain/core/arithmetic.hpp"
 
 namespace dtrain::sampling {

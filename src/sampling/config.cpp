@@ -1,6 +1,5 @@
 #include "dtrain/sampling/config.hpp"
 
-#include <algorithm>
 #include <cmath>
 
 #include "dtrain/core/error.hpp"
@@ -105,8 +104,8 @@ void BucketConfig::declare(config::Keys& keys) {
            "of each bucket's longest length, as in 10, 20 or 2s, 4s")
       .read = [this](std::string_view text) {
     edges = lower_case(text);
-    if (const std::vector<int64_t> given = listed_edges(); !given.empty())
-      edges = config::values::write(given);
+    const std::vector<int64_t> given = listed_edges();
+    if (!given.empty()) edges = config::values::write(given);
   };
   add_length(keys, "bucket.min_length", min_length,
              "samples shorter than this are left out of training; in tokens or frames, as 50, or in seconds, "

@@ -1,43 +1,27 @@
 #include "dtrain/sampling/edges.hpp"
 
-#include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "dtrain/core/arithmetic.hpp"
 
 namespace dtrain::sampling {
-namespace {
-
-/// The search for optimal edges is quadratic, so beyond this many distinct lengths only every n-th is tried.
-constexpr int64_t kMaxCandidates = 1024;
-
-struct Candidates {
-  std::vector<int64_t> edges;
-  /// below[i] is the number of samples no longer than edges[i - 1], so it has one more entry than `edges`.
-  std::vector<double> below = {0};
-};
-
-Candidates candidates_of(const LengthHistogram& histogram) {
-  const int64_t stride = ceil_div(std::ssize(histogram), kMaxCandidates);
-  Candidates candidates;
-  int64_t left = std::ssize(histogram);
-  double samples = 0;
-  for (const auto& [length, count] : histogram) {
-    samples += static_cast<double>(count);
-    if (--left % stride != 0) continue;
-    candidates.edges.push_back(length);
-    candidates.below.push_back(samples);
-  }
-  return candidates;
-}
-
-}  // namespace
 
 std::vector<std::vector<int64_t>> optimal_edges(const LengthHistogram& histogram, int64_t max_count,
                                                 const BatchConfig& batch) {
-  const Candidates candidates = candidates_of(histogram);
-  const size_t n = candidates.edges.size();
+  // The search is quadratic, so beyond this many distinct lengths only every n-th is a candidate for an edge.
+  constexpr int64_t kMaxCandidates = 1024;
+  const int64_t stride = ceil_div(std::ssize(histogram), kMaxCandidates);
+  std::vector<int64_t> candidates;
+  // below[i] is the number of samples no longer than candidates[i - 1].
+  std::vector<double> below = {0};
+  double seen = 0;
+  for (int64_t left = std::ssize(histogram); const auto& [length, count] : histogram) {
+    seen += static_cast<double>(count);
+    if (--left % stride != 0) continue;
+    candidates.push_back(length);
+    below.push_back(seen);
+  }
+  const size_t n = candidates.size();
   // Dynamic programming: cost[j] is the least cost of covering the first j candidates with the buckets so
   // far, and start[b][j] is the candidate at which the last bucket begins when there are b + 1 buckets.
   std::vector<double> cost(n + 1, std::numeric_limits<double>::infinity());
@@ -48,16 +32,16 @@ std::vector<std::vector<int64_t>> optimal_edges(const LengthHistogram& histogram
     std::vector<double> next(n + 1, std::numeric_limits<double>::infinity());
     start.emplace_back(n + 1);
     for (size_t j = 1; j <= n; ++j) {
-      const double each = batch.cost(candidates.edges[j - 1]);
+      const double each = batch.cost(candidates[j - 1]);
       for (size_t i = 0; i < j; ++i) {
-        const double samples = candidates.below[j] - candidates.below[i];
+        const double samples = below[j] - below[i];
         const double total = cost[i] + (samples * each);
         if (total < next[j]) next[j] = total, start.back()[j] = i;
       }
     }
     cost = std::move(next);
     std::vector<int64_t>& edges = best.emplace_back(start.size());
-    for (size_t b = start.size(), j = n; b-- > 0; j = start[b][j]) edges[b] = candidates.edges[j - 1];
+    for (size_t b = start.size(), j = n; b-- > 0; j = start[b][j]) edges[b] = candidates[j - 1];
   }
   return best;
 }

@@ -1,7 +1,5 @@
 #include "dtrain/sampling/partition.hpp"
 
-#include <algorithm>
-
 namespace dtrain::sampling {
 namespace {
 

@@ -1,7 +1,5 @@
 #include "dtrain/sampling/sampler.hpp"
 
-#include <algorithm>
-
 #include "dtrain/core/error.hpp"
 
 namespace dtrain::sampling {

@@ -1,7 +1,5 @@
 #include "dtrain/sampling/simulation.hpp"
 
-#include <algorithm>
-
 namespace dtrain::sampling {
 
 EpochSimulation EpochSimulation::run(const BucketIndex& index, const Buckets& buckets,

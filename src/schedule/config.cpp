@@ -3,17 +3,6 @@
 #include "dtrain/core/error.hpp"
 
 namespace dtrain::schedule {
-namespace {
-
-void check_not_time(std::string_view key, const std::optional<Duration>& span) {
-  if (!span || !span->is_time()) return;
-  throw InputError(
-      "{} cannot be {}: a schedule is measured in data seen. Write epochs or steps; to bound the time, use "
-      "run.stop_after.",
-      key, span->str());
-}
-
-}  // namespace
 
 void ScaleConfig::declare(config::Keys& keys) {
   keys.add("scale.rule", rule,
@@ -53,6 +42,13 @@ void ScheduleConfig::declare(config::Keys& keys) {
 }
 
 void ScheduleConfig::check() const {
+  const auto check_not_time = [](std::string_view key, const std::optional<Duration>& span) {
+    if (!span || !span->is_time()) return;
+    throw InputError(
+        "{} cannot be {}: a schedule is measured in data seen. Write epochs or steps; to bound the time, use "
+        "run.stop_after.",
+        key, span->str());
+  };
   if (!length) throw InputError("schedule.length is not set. Give it, as in --schedule.length 10epochs.");
   check_not_time("schedule.length", length);
   check_not_time("schedule.warmup", warmup);

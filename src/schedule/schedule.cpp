@@ -1,6 +1,5 @@
 #include "dtrain/schedule/schedule.hpp"
 
-#include <algorithm>
 #include <cmath>
 #include <numbers>
 

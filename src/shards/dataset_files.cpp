@@ -1,7 +1,6 @@
 #include "dtrain/shards/dataset_files.hpp"
 
 #include <algorithm>
-#include <map>
 #include <set>
 
 #include "dtrain/core/error.hpp"
@@ -95,8 +94,7 @@ void check_against(Manifest& manifest, const fs::path& folder, const std::vector
 
 std::string hint_for_empty(const fs::path& folder) {
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    std::error_code ignored;
-    if (fs::exists(entry.path() / kManifestName, ignored)) {
+    if (path_exists(entry.path() / kManifestName)) {
       return fmt::format("Did you mean a folder in it, such as {}?", entry.path().string());
     }
   }

@@ -3,11 +3,6 @@
 #include "dtrain/core/error.hpp"
 
 namespace dtrain::shards {
-namespace {
-
-constexpr size_t kWriteBufferBytes = size_t{1} << 20;
-
-}  // namespace
 
 ShardWriter::ShardWriter(const fs::path& path, const FieldLayouts& fields, int64_t samples,
                          std::span<const int64_t> bytes)
@@ -50,6 +45,7 @@ void ShardWriter::add(const SampleParts& parts) {
 }
 
 void ShardWriter::append(Stream& stream, std::span<const std::byte> bytes) {
+  constexpr size_t kWriteBufferBytes = size_t{1} << 20;
   stream.buffer.insert(stream.buffer.end(), bytes.begin(), bytes.end());
   if (stream.buffer.size() >= kWriteBufferBytes) flush(stream);
 }

@@ -4,16 +4,12 @@
 #include <cmath>
 
 namespace dtrain::telemetry {
-namespace {
-
-/// The first steps include memory allocation and kernel selection, so the mean step time leaves them out.
-constexpr int64_t kSlowFirstSteps = 3;
-/// The mean step time covers about this many steps: enough to average over buckets, few enough to adapt.
-constexpr int64_t kAveragedSteps = 1000;
-
-}  // namespace
 
 void Eta::add_step(double seconds) {
+  // The first steps include memory allocation and kernel selection, so the mean step time leaves them out.
+  constexpr int64_t kSlowFirstSteps = 3;
+  // The mean step time covers about this many steps: enough to average over buckets, few enough to adapt.
+  constexpr int64_t kAveragedSteps = 1000;
   ++steps_;
   mean_ += (seconds - mean_) /
            static_cast<double>(std::clamp<int64_t>(steps_ - kSlowFirstSteps, 1, kAveragedSteps));

@@ -6,12 +6,13 @@
 
 namespace dtrain::telemetry {
 
-void rewind_log(const fs::path& path, int64_t step, bool validation_due, const ProgressCallback& pulse) {
+void rewind_log(const fs::path& path, int64_t step, bool validation_due,
+                const ProgressCallback& on_progress) {
   std::ifstream lines(path);
   if (!lines) return;
   io::AtomicFile replacement(path);
   std::ofstream kept(replacement.temporary());
-  for (std::string line; std::getline(lines, line); pulse()) {
+  for (std::string line; std::getline(lines, line); on_progress()) {
     const Json event = Json::parse(line, nullptr, /*allow_exceptions=*/false);
     if (!event.is_object()) continue;
     const Json kind = event.value("event", Json("step"));
@@ -23,7 +24,7 @@ void rewind_log(const fs::path& path, int64_t step, bool validation_due, const P
   }
   kept.close();
   if (!kept) throw Error("cannot write {}: {}.", path.string(), errno_message());
-  replacement.commit(pulse);
+  replacement.commit(on_progress);
 }
 
 }  // namespace dtrain::telemetry

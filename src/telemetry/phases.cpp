@@ -6,8 +6,6 @@
 #include <ctime>
 #include <fstream>
 #include <numeric>
-#include <string>
-#include <utility>
 
 #include "dtrain/core/text.hpp"
 #include "dtrain/io/files.hpp"
@@ -42,10 +40,6 @@ void PhaseClock::reassign(double seconds, Phase from, Phase to) {
   phases_[from] -= seconds;
   phases_[to] += seconds;
 }
-
-double PhaseClock::take_step_seconds() { return std::exchange(step_, 0); }
-
-PhaseSeconds PhaseClock::take_phases() { return std::exchange(phases_, {}); }
 
 double peak_memory_mb() {
   // getrusage would be wrong here, because a process inherits that peak from the process that started it.

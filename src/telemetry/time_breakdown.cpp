@@ -4,12 +4,6 @@
 #include <cmath>
 
 namespace dtrain::telemetry {
-namespace {
-
-/// Rounding keeps the `account` event short, since one line may hold the numbers of a thousand ranks.
-double round_to_100us(double seconds) { return std::round(seconds * 1e4) / 1e4; }
-
-}  // namespace
 
 LoaderStats& LoaderStats::operator+=(const LoaderStats& more) {
   padded_tokens += more.padded_tokens;
@@ -43,14 +37,14 @@ double TimeBreakdown::padding() const {
 }
 
 Json TimeBreakdown::to_event() const {
+  // Rounding keeps the `account` event short, since one line may hold the numbers of a thousand ranks.
+  const auto round_to_100us = [](double seconds) { return std::round(seconds * 1e4) / 1e4; };
   Json columns;
   const bool has_sync_norm = sync_norm_seconds() > 0;
   for (const Rank& rank : ranks) {
     columns["host"].push_back(rank.host);
     columns["lanes"].push_back(rank.lanes);
-    for (const Phase phase : kPhases) {
-      columns[name_of(phase)].push_back(round_to_100us(rank.seconds[phase]));
-    }
+    for (const Phase phase : kPhases) columns[name_of(phase)].push_back(round_to_100us(rank.seconds[phase]));
     if (has_sync_norm) columns["sync_norm"].push_back(round_to_100us(rank.sync_norm_seconds));
     columns["loading"].push_back(round_to_100us(rank.loader.seconds));
     columns["places"].push_back(std::llround(rank.loader.padded_tokens));
@@ -63,7 +57,7 @@ Json TimeBreakdown::to_event() const {
 
 std::optional<TimeBreakdown> TimeBreakdown::from_event(const Json& event) {
   try {
-    TimeBreakdown account{
+    TimeBreakdown breakdown{
         .step = event.at("step"), .steps = event.at("steps"), .same_bucket = event.at("same_bucket")};
     const Json& columns = event.at("ranks");
     for (size_t i = 0; i < columns.at("host").size(); ++i) {
@@ -77,10 +71,10 @@ std::optional<TimeBreakdown> TimeBreakdown::from_event(const Json& event) {
                            .seconds = amount("loading")},
                 .sync_norm_seconds = columns.contains("sync_norm") ? amount("sync_norm") : 0};
       for (const Phase phase : kPhases) rank.seconds[phase] = amount(name_of(phase));
-      account.ranks.push_back(std::move(rank));
+      breakdown.ranks.push_back(std::move(rank));
     }
-    if (account.ranks.empty() || account.steps < 0) return std::nullopt;
-    return account;
+    if (breakdown.ranks.empty() || breakdown.steps < 0) return std::nullopt;
+    return breakdown;
   } catch (const Json::exception&) {
     return std::nullopt;
   }

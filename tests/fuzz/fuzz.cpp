@@ -8,7 +8,7 @@
 #include "dtrain/config/settings.hpp"
 #include "dtrain/convert/importer.hpp"
 #include "dtrain/images/codec.hpp"
-#include "images/orientation.hpp"
+#include "images/decoder.hpp"
 
 namespace dtrain {
 namespace {

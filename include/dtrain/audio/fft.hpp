@@ -3,9 +3,8 @@
 #include <span>
 #include <vector>
 
-// Also compiles a function for AVX2, and picks a version when the program loads. AVX2 has no fused
-// multiply-add, so both give the same bits. It is off under ThreadSanitizer, which crashes if the pick runs
-// before it starts.
+// Compiles a function both with and without AVX2, and picks one at load time. AVX2 has no fused multiply-add,
+// so both give the same bits. Under ThreadSanitizer the macro is empty, since picking that early crashes it.
 #if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
 #define DTRAIN_AVX2_CLONE __attribute__((target_clones("avx2", "default")))
 #else

@@ -18,8 +18,8 @@ using Settings = std::vector<Setting>;
 
 /// What it means to change a key when a run resumes.
 enum class OnResume : uint8_t {
-  free,     ///< the result does not depend on it, or it is meant to be changed
-  guarded,  ///< refused without --accept-changes
+  free,     ///< the result does not depend on the key, or the key is meant to be changed
+  guarded,  ///< a change is refused without --accept-changes
   fixed,    ///< the checkpoint makes sense only with the old value
 };
 

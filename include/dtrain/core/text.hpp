@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <numeric>
 #include <optional>
 #include <span>
 #include <string>
@@ -33,6 +35,23 @@ std::string shell_quote(std::string_view text);
 /// Both parsers return nullopt unless the whole text, apart from surrounding space, is one finite number.
 std::optional<int64_t> parse_integer(std::string_view text);
 std::optional<double> parse_real(std::string_view text);
+
+/// The Levenshtein distance: the fewest substitutions, insertions and deletions that turn `a` into `b`.
+template <class First, class Second>
+int64_t edit_distance(const First& a, const Second& b) {
+  // row[j] is the distance between the items of `a` so far and the first j items of `b`.
+  std::vector<int64_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const auto& item : a) {
+    int64_t diagonal = row.at(0)++;
+    for (size_t j = 1; j < row.size(); ++j) {
+      const int64_t replaced = diagonal + (item == b[j - 1] ? 0 : 1);
+      diagonal = row[j];
+      row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
+    }
+  }
+  return row.back();
+}
 
 /// The candidate with the least edit distance from `word`, or "" if there is no candidate.
 std::string closest_match(std::string_view word, std::span<const std::string> candidates);

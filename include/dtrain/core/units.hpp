@@ -11,7 +11,7 @@ namespace dtrain {
 /// The frame rate of log-mel audio features.
 constexpr int64_t kFramesPerSecond = 100;
 
-/// The next functions format values for messages, as their examples show. This one gives "12,345".
+/// Formats a number for a message, as "12,345". Each of the next four formatters shows examples of its text.
 std::string with_commas(int64_t number);
 /// "1 rank", "2,048 ranks"
 std::string pluralize(int64_t number, std::string_view noun);

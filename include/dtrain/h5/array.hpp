@@ -30,7 +30,7 @@ class Array {
   /// The values' byte offset in the file, if they can be read from there unchanged, bypassing HDF5.
   [[nodiscard]] std::optional<int64_t> file_offset() const { return file_offset_; }
   /// How many rows must be decompressed to read any one row; 0 if the dataset is not compressed.
-  [[nodiscard]] int64_t compressed_chunk_rows() const { return packed_rows_; }
+  [[nodiscard]] int64_t compressed_chunk_rows() const { return compressed_rows_; }
   /// Whether the dataset is compressed, and reads as `element()` can decompress it on many threads at once.
   [[nodiscard]] bool decompresses_in_parallel() const { return chunk_reader_ != nullptr; }
 
@@ -49,7 +49,7 @@ class Array {
   std::vector<int64_t> shape_;
   ElementType element_ = ElementType::uint8;
   std::optional<int64_t> file_offset_;
-  int64_t packed_rows_ = 0;
+  int64_t compressed_rows_ = 0;
   /// Null if only HDF5 itself can convert the numbers (`format_`) or read the chunks (`chunk_reader_`).
   std::shared_ptr<const NumberFormat> format_;
   std::shared_ptr<ChunkReader> chunk_reader_;

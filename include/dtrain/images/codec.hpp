@@ -19,8 +19,6 @@ class Decoder;
 class EncodedImage {
  public:
   explicit EncodedImage(std::span<const std::byte> bytes);
-  EncodedImage(const EncodedImage&) = delete;
-  EncodedImage& operator=(const EncodedImage&) = delete;
   ~EncodedImage();
 
   [[nodiscard]] Size size() const;

@@ -12,14 +12,13 @@ namespace dtrain::io {
 class ByteReader {
  public:
   explicit ByteReader(const fs::path& path);
-  ByteReader(const ByteReader&) = delete;
-  ByteReader& operator=(const ByteReader&) = delete;
   ~ByteReader();
 
   /// Returns the next `count` bytes, or fewer at the end of the file.
   std::string read(size_t count);
 
  private:
+  static constexpr size_t kReadBlock = size_t{1} << 16;
   struct Inflater;
 
   /// Whether any unread bytes are left. Refills `block_` if it is used up.

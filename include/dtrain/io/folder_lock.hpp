@@ -22,8 +22,6 @@ class FolderLock {
   explicit FolderLock(
       const fs::path& folder, const ProgressCallback& on_progress = [] {},
       double lease_seconds = kLeaseSeconds);
-  FolderLock(const FolderLock&) = delete;
-  FolderLock& operator=(const FolderLock&) = delete;
   ~FolderLock();
 
   /// Whether another process has concluded that this one is dead, and has taken over the folder.

@@ -14,8 +14,6 @@ class ScratchFolder {
  public:
   /// Throws InputError if `parent` cannot be written in.
   ScratchFolder(const fs::path& parent, const std::string& kind, ProgressCallback on_progress = [] {});
-  ScratchFolder(const ScratchFolder&) = delete;
-  ScratchFolder& operator=(const ScratchFolder&) = delete;
   ~ScratchFolder();
 
   [[nodiscard]] const fs::path& path() const { return path_; }

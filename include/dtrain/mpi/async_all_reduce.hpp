@@ -17,8 +17,6 @@ class AsyncAllReduce {
  public:
   /// Collective: all ranks must call it.
   explicit AsyncAllReduce(const Group& group);
-  AsyncAllReduce(const AsyncAllReduce&) = delete;
-  AsyncAllReduce& operator=(const AsyncAllReduce&) = delete;
   ~AsyncAllReduce();
 
   void start(std::span<float> values);

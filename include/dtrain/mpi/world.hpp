@@ -6,7 +6,6 @@
 #include <string>
 #include <vector>
 
-#include "dtrain/mpi/binding.hpp"
 #include "dtrain/mpi/group.hpp"
 
 namespace dtrain::mpi {
@@ -16,6 +15,20 @@ class Watchdog;
 
 constexpr double kDefaultTimeout = 600;
 
+/// The CPUs that the launcher lets a rank run on.
+struct CpuBinding {
+  int64_t cpus = 1;
+  /// This rank's fair share of its CPUs: a CPU that n ranks may use counts as 1/n.
+  double share = 1;
+  /// Whether all of this rank's CPUs are hardware threads of a single core.
+  bool one_core = false;
+  /// How many of the node's CPUs no rank may use.
+  int64_t unused = 0;
+
+  /// Collective: all ranks of `node` must call it.
+  static CpuBinding of_this_rank(const Group& node);
+};
+
 /// Initialises and finalises MPI, and runs a watchdog that aborts a hung job. A process has only one World.
 class World {
  public:
@@ -24,8 +37,6 @@ class World {
   /// `on_abort` is the first abort handler. Handlers are called on another thread when this rank aborts the
   /// job, either because the watchdog found a hang or for an error that the main thread cannot catch.
   explicit World(double timeout = kDefaultTimeout, AbortHandler on_abort = [](const Error&) {});
-  World(const World&) = delete;
-  World& operator=(const World&) = delete;
   ~World();
 
   [[nodiscard]] const Group& all() const { return *all_; }

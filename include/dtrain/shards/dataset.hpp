@@ -65,8 +65,7 @@ class Dataset {
   mutable int64_t uses_ = 0;
 };
 
-/// A list of a dataset's samples. Each is looked up only when used, so a batch does not keep many shards
-/// open.
+/// A list of a dataset's samples. Each is looked up only when used, so a batch keeps few shards open.
 class Samples {
  public:
   Samples(const Dataset& data, std::span<const int64_t> positions) : data_(data), positions_(positions) {}

@@ -52,7 +52,7 @@ class Shard {
 
   /// The name that dtrain-shard gave a sample, or "" if it has none.
   [[nodiscard]] std::string name(int64_t sample) const;
-  /// The original text of a sample's target, if its tokens do not decode to exactly that text; else "".
+  /// The original text of a sample's target (stored as `wording`), or "" if its tokens decode to just that.
   [[nodiscard]] std::string target_text(int64_t sample) const;
   /// Locates a sample for an error message, as in "train/shard-0003.h5: sample 17 ('cat')".
   [[nodiscard]] std::string place(int64_t sample) const;

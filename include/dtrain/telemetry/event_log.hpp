@@ -21,6 +21,7 @@ class EventLog {
 /// which will be repeated. Keeps warnings and each launch's start and end. With `validation_due`, also drops
 /// the validation at `step` itself, which will be repeated too.
 void rewind_log(
-    const fs::path& path, int64_t step, bool validation_due = false, const ProgressCallback& pulse = [] {});
+    const fs::path& path, int64_t step, bool validation_due = false,
+    const ProgressCallback& on_progress = [] {});
 
 }  // namespace dtrain::telemetry

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <functional>
+#include <utility>
 
 #include "dtrain/core/units.hpp"
 
@@ -57,9 +58,9 @@ class PhaseClock {
   /// Blocks until the host is at most `steps_ahead` steps ahead of the device. A CPU is never behind.
   virtual void wait_for_device(int64_t /*steps_ahead*/) {}
   /// Returns the seconds that were added to any phase since the previous call, and resets that total.
-  double take_step_seconds();
+  double take_step_seconds() { return std::exchange(step_, 0); }
   /// Returns each phase's seconds since the previous call, and resets them.
-  virtual PhaseSeconds take_phases();
+  virtual PhaseSeconds take_phases() { return std::exchange(phases_, {}); }
 
  private:
   Stopwatch watch_;

@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <span>
 #include <string>
-#include <vector>
 
 #include "dtrain/io/files.hpp"
 #include "dtrain/telemetry/phases.hpp"

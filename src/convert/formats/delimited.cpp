@@ -4,9 +4,7 @@
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <utility>
 
-#include "dtrain/core/error.hpp"
 #include "dtrain/core/normal_forms.hpp"
 #include "dtrain/core/text.hpp"
 #include "dtrain/core/units.hpp"
@@ -148,8 +146,8 @@ std::optional<std::vector<std::string>> DelimitedReader::next() {
     Cells cells = cells_from(std::move(*row));
     size_t filled = cells.size();
     while (filled > 0 && cells[filled - 1].empty()) --filled;
-    if (filled == 0 || std::ranges::equal(std::span(cells).first(filled), columns_, {}, to_nfkc_casefold))
-      continue;
+    const std::span used = std::span(cells).first(filled);
+    if (used.empty() || std::ranges::equal(used, columns_, {}, to_nfkc_casefold)) continue;
     const bool fits_header = filled <= columns_.size() && cells.size() >= columns_.size();
     if (fits_header && width_ == 0) width_ = cells.size();
     // All rows must be equally wide, or an empty last column would hide a stray delimiter that shifts cells.

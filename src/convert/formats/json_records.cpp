@@ -1,7 +1,6 @@
 // The reader finds where each record ends and parses it alone, so errors have a line and memory stays small.
 #include "json_records.hpp"
 
-#include "dtrain/core/error.hpp"
 #include "dtrain/core/text.hpp"
 
 namespace dtrain::convert {

@@ -38,16 +38,6 @@ std::string root_advice(const fs::path& relative, const fs::path& folder) {
 
 }  // namespace
 
-bool path_exists(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(path, ignored);
-}
-
-bool is_folder(const fs::path& path) {
-  std::error_code ignored;
-  return fs::is_directory(path, ignored);
-}
-
 bool is_os_metadata(const std::string& name) {
   static const std::set<std::string> known = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx",
                                               "@eadir"};
@@ -60,9 +50,9 @@ FolderEntries entries_of(const fs::path& folder) {
   for (fs::directory_iterator entry(folder, error); entry != fs::directory_iterator();
        entry.increment(error)) {
     const std::string name = entry->path().filename();
+    if (is_os_metadata(name)) continue;
     std::error_code dangling;
-    if (!is_os_metadata(name))
-      (entry->is_directory(dangling) ? entries.folders : entries.files).push_back(name);
+    (entry->is_directory(dangling) ? entries.folders : entries.files).push_back(name);
   }
   if (error) {
     throw InputError("cannot list the folder {}: {}. Check the path and its permissions.", folder.string(),

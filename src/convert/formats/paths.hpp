@@ -8,8 +8,6 @@
 
 namespace dtrain::convert {
 
-bool path_exists(const fs::path& path);
-bool is_folder(const fs::path& path);
 /// Whether a file is hidden, or is metadata that an operating system or archiver left, such as Thumbs.db.
 bool is_os_metadata(const std::string& name);
 

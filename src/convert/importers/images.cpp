@@ -1,5 +1,4 @@
 // The `images` importer: reads one folder of images for each class, and stores the files' bytes undecoded.
-#include <algorithm>
 #include <set>
 
 #include "convert/formats/image_file.hpp"

@@ -1,14 +1,11 @@
 #include "dtrain/convert/inspect.hpp"
 
 #include <algorithm>
-#include <map>
 
 #include "dataset_reading.hpp"
-#include "dtrain/core/error.hpp"
 #include "dtrain/core/text.hpp"
 #include "dtrain/images/codec.hpp"
 #include "dtrain/images/format.hpp"
-#include "dtrain/shards/dataset.hpp"
 
 namespace dtrain::convert {
 namespace {

@@ -1,6 +1,5 @@
 #include "dtrain/convert/conversion.hpp"
 
-#include <algorithm>
 #include <new>
 #include <set>
 
@@ -8,7 +7,7 @@
 #include "dtrain/core/parallel.hpp"
 #include "dtrain/shards/dataset_files.hpp"
 #include "output_folder.hpp"
-#include "write_shards.hpp"
+#include "staged_samples.hpp"
 
 namespace dtrain::convert {
 namespace {
@@ -88,11 +87,11 @@ class Conversion {
       train_.open(/*shared=*/false);
       if (valid_) valid_->open(/*shared=*/false);
       std::vector<std::string> lines = make_datasets();
-      clear_away();
+      clean_up();
       return lines;
     } catch (const InputError& error) {
       if (train_.work_bytes() < kWorkWorthKeeping) {
-        clear_away();
+        clean_up();
         throw;
       }
       throw InputError("{}\nThe work so far is kept in {}, and running this again resumes from it.",
@@ -123,8 +122,7 @@ class Conversion {
     const StagedShards train = write_shards(samples, samples.samples_in_split(/*held_out=*/false),
                                             options_.shards, context, train_.work_folder());
     std::optional<StagedShards> valid;
-    if (valid_)
-      valid = write_shards(samples, std::move(held_out), std::nullopt, context, valid_->work_folder());
+    if (valid_) valid = write_shards(samples, std::move(held_out), {}, context, valid_->work_folder());
     lines.push_back(publish(train_, train, context, context.bad_samples()));
     if (valid_ && valid) {
       lines.push_back(publish(*valid_, *valid, context, {}));
@@ -156,8 +154,9 @@ class Conversion {
   static void note_unsplit_classes(const StagedSamples& samples, ImportContext& context) {
     std::map<int64_t, std::set<bool>> splits;
     for (const bool held_out : {false, true}) {
-      for (const int64_t sample : samples.samples_in_split(held_out))
+      for (const int64_t sample : samples.samples_in_split(held_out)) {
         splits[samples.strata()[sample]].insert(held_out);
+      }
     }
     for (const auto& [label, present] : splits) {
       if (present.size() > 1) continue;
@@ -190,7 +189,7 @@ class Conversion {
                        shards.reused > 0 ? fmt::format(", {} of them in an earlier run", shards.reused) : "");
   }
 
-  void clear_away() {
+  void clean_up() {
     if (valid_) valid_->clean_up();
     train_.clean_up();
   }

@@ -1,15 +1,13 @@
 #include "import_context.hpp"
 
-#include <algorithm>
 #include <bit>
 
-#include "dtrain/core/error.hpp"
 #include "dtrain/core/parallel.hpp"
 
 namespace dtrain::convert {
 
 int64_t ImportJobs::items_per_job(int64_t items) {
-  /// About this many jobs keep many cores busy, and make few enough files for a cluster's file system.
+  // About this many jobs keep many cores busy, and make few enough files for a cluster's file system.
   constexpr int64_t kTargetJobs = 1024;
   constexpr int64_t kMinItemsPerJob = 32;
   // The size is a power of two, so that adding or removing an item seldom changes the jobs before it.

@@ -1,10 +1,7 @@
 #include "output_folder.hpp"
 
-#include <algorithm>
 #include <cstdlib>
 
-#include "dtrain/core/error.hpp"
-#include "dtrain/core/text.hpp"
 #include "dtrain/io/glob.hpp"
 #include "dtrain/shards/dataset_files.hpp"
 #include "dtrain/shards/shard.hpp"
@@ -112,8 +109,7 @@ void OutputFolder::publish(const shards::Manifest& manifest, const fs::path& sta
   fs::remove(folder_ / shards::kManifestName);
   fs::remove(folder_ / kSkippedName);
   for (const fs::path& old : shards::shard_files(folder_)) fs::remove(old);
-  for (const shards::Manifest::Entry& entry : manifest.shards)
-    fs::rename(staged / entry.file, folder_ / entry.file);
+  for (const auto& entry : manifest.shards) fs::rename(staged / entry.file, folder_ / entry.file);
   if (!skipped.empty()) io::write_atomically(folder_ / kSkippedName, join(skipped, "\n") + "\n");
   manifest.write(folder_);
 }

@@ -1,13 +1,9 @@
 #include "part_file.hpp"
 
-#include <algorithm>
-#include <array>
-#include <cstring>
 #include <limits>
 
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/text.hpp"
-#include "dtrain/io/blocks.hpp"
 
 namespace dtrain::convert {
 namespace {

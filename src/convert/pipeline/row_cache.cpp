@@ -1,8 +1,5 @@
 #include "row_cache.hpp"
 
-#include <cstring>
-#include <utility>
-
 namespace dtrain::convert {
 
 RowCache::RowCache(size_t width, const ImportContext& context)

@@ -1,7 +1,5 @@
 #include "staged_samples.hpp"
 
-#include <algorithm>
-
 #include "stratify.hpp"
 
 namespace dtrain::convert {
@@ -66,7 +64,7 @@ void StagedSamples::read(std::span<const int64_t> samples,
 
 void StagedSamples::read_part_file(size_t part_file, std::span<const int64_t> samples,
                                    const std::function<void(const shards::SampleParts&)>& take) const {
-  /// Nearby samples are read in one call, with the bytes between them, which is cheaper than a call each.
+  // Nearby samples are read in one call, with the bytes between them, which is cheaper than a call each.
   constexpr int64_t kMaxGapBytes = 8 << 10;
   constexpr int64_t kMaxReadBytes = 1 << 20;
   const io::File file(part_files_[part_file], io::File::Mode::read);

@@ -34,8 +34,9 @@ std::vector<std::string> WarningCounts::messages() const {
 
 Json WarningCounts::to_json() const {
   Json json = Json::array();
-  for (const Entry& entry : entries_)
+  for (const Entry& entry : entries_) {
     json.push_back({entry.sentence, entry.noun, entry.first_place, entry.count});
+  }
   return json;
 }
 

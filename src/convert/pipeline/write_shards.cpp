@@ -1,11 +1,8 @@
-#include "write_shards.hpp"
 
-#include <algorithm>
-
-#include "dtrain/core/error.hpp"
 #include "dtrain/core/parallel.hpp"
 #include "dtrain/shards/dataset_files.hpp"
 #include "dtrain/shards/shard.hpp"
+#include "staged_samples.hpp"
 #include "stratify.hpp"
 
 namespace dtrain::convert {

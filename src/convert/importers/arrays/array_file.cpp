@@ -1,10 +1,8 @@
 #include "array_file.hpp"
 
-#include <algorithm>
 #include <set>
 
 #include "convert/formats/paths.hpp"
-#include "dtrain/core/error.hpp"
 #include "dtrain/io/glob.hpp"
 #include "dtrain/shards/dataset.hpp"
 #include "dtrain/shards/file_contents.hpp"

@@ -44,6 +44,8 @@ struct ArraySource {
   std::shared_ptr<const std::array<shards::FieldMetadata, 2>> metadata =
       std::make_shared<std::array<shards::FieldMetadata, 2>>();
   std::function<std::shared_ptr<const ArrayFile>()> open;
+  /// The layouts of the input and the target. They are empty until the importer has opened the file.
+  std::vector<FieldLayout> layouts;
 };
 
 /// Finds the HDF5 files, .npz files and pairs of .npy files among the `given` files, folders and globs.

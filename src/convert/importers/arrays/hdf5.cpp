@@ -1,14 +1,9 @@
 // The `hdf5` importer: copies arrays from HDF5 or NumPy files into the layout that training reads fastest.
-#include <algorithm>
 #include <cmath>
-#include <limits>
-#include <mutex>
 #include <set>
-#include <utility>
 
 #include "array_file.hpp"
 #include "convert/importers/audio/speed_suffix.hpp"
-#include "convert/pipeline/import_context.hpp"
 
 namespace dtrain::convert {
 namespace {
@@ -20,14 +15,6 @@ constexpr double kFirstInexact = 0x1p53;
 /// A job ends at either of these limits, unless a compressed chunk is larger.
 constexpr int64_t kBytesPerJob = 16 << 20;
 constexpr int64_t kSamplesPerJob = 1 << 16;
-
-/// A source file, and the layouts of its input and target.
-struct Source {
-  ArraySource arrays;
-  std::vector<FieldLayout> layouts;
-
-  [[nodiscard]] const fs::path& path() const { return arrays.path; }
-};
 
 /// The range of one source's samples that one job copies.
 struct CopyJob {
@@ -57,17 +44,17 @@ void add_copy_jobs(const ArrayFile& file, size_t source, std::vector<CopyJob>& j
 /// Shares open files between jobs, and keeps the most recent one open for the next job.
 class OpenFiles {
  public:
-  explicit OpenFiles(std::span<const Source> sources) : sources_(sources), open_(sources.size()) {}
+  explicit OpenFiles(std::span<const ArraySource> sources) : sources_(sources), open_(sources.size()) {}
 
   std::shared_ptr<const ArrayFile> at(size_t source) {
     const std::scoped_lock lock(mutex_);
     std::shared_ptr<const ArrayFile> file = open_[source].lock();
-    if (!file) open_[source] = file = sources_[source].arrays.open();
+    if (!file) open_[source] = file = sources_[source].open();
     return last_ = file;
   }
 
  private:
-  std::span<const Source> sources_;
+  std::span<const ArraySource> sources_;
   std::mutex mutex_;
   std::vector<std::weak_ptr<const ArrayFile>> open_;
   std::shared_ptr<const ArrayFile> last_;
@@ -75,15 +62,16 @@ class OpenFiles {
 
 /// Returns each file's path from the deepest folder that holds them all. Sample names made from these paths
 /// are unique, and do not change when the data is moved.
-std::vector<std::string> short_names(const std::vector<Source>& sources) {
-  const auto whole = [](const Source& source) { return fs::absolute(source.path()).lexically_normal(); };
+std::vector<std::string> short_names(const std::vector<ArraySource>& sources) {
+  const auto whole = [](const ArraySource& source) { return fs::absolute(source.path).lexically_normal(); };
   fs::path folder = whole(sources.front()).parent_path();
-  for (const Source& source : sources) {
+  for (const ArraySource& source : sources) {
     while (*whole(source).lexically_relative(folder).begin() == "..") folder = folder.parent_path();
   }
   std::vector<std::string> names;
   names.reserve(sources.size());
-  for (const Source& source : sources) names.push_back(whole(source).lexically_relative(folder).string());
+  for (const ArraySource& source : sources)
+    names.push_back(whole(source).lexically_relative(folder).string());
   return names;
 }
 
@@ -100,25 +88,24 @@ bool contains(ElementType wide, ElementType narrow) {
 ElementType common_element(const std::set<ElementType>& elements) {
   for (int i = 0; i < static_cast<int>(ElementType::float64); ++i) {
     const auto wide = static_cast<ElementType>(i);
-    if (std::ranges::all_of(elements, [&](ElementType narrow) { return contains(wide, narrow); }))
-      return wide;
+    if (std::ranges::all_of(elements, std::bind_front(contains, wide))) return wide;
   }
   return ElementType::float64;
 }
 
-FieldLayout common_layout(const std::vector<Source>& sources, size_t field, const std::string& path,
+FieldLayout common_layout(const std::vector<ArraySource>& sources, size_t field, const std::string& path,
                           ImportContext& context) {
   FieldLayout layout = sources.front().layouts[field];
   if (layout.row_bytes() == 0) {
     throw InputError("{}: '{}' is {}, which holds no numbers. Name another field with --{}.",
-                     sources.front().path().string(), path, layout.str(), kArrayFields.at(field));
+                     sources.front().path.string(), path, layout.str(), kArrayFields.at(field));
   }
   std::set<ElementType> elements;
-  for (const Source& source : sources) {
+  for (const ArraySource& source : sources) {
     const FieldLayout& found = source.layouts[field];
     if (!found.is_compatible_with(layout, field != kTarget)) {
-      throw InputError("{}: '{}' is {}, but in {} it is {}. Store all files alike.", source.path().string(),
-                       path, found.str(), sources.front().path().string(), layout.str());
+      throw InputError("{}: '{}' is {}, but in {} it is {}. Store all files alike.", source.path.string(),
+                       path, found.str(), sources.front().path.string(), layout.str());
     }
     elements.insert(found.element);
   }
@@ -131,38 +118,37 @@ FieldLayout common_layout(const std::vector<Source>& sources, size_t field, cons
 }
 
 /// Ids are copied unchanged, so they must mean the same in every source, and in the dataset given to --like.
-shards::FieldMetadata common_metadata(const std::vector<Source>& sources, size_t field,
+shards::FieldMetadata common_metadata(const std::vector<ArraySource>& sources, size_t field,
                                       const std::string& path, const shards::FieldMetadata& like) {
   const bool by_like = like != shards::FieldMetadata();
+  const std::string origin = by_like ? "the dataset given to --like" : sources.front().given.string();
   const void* checked = nullptr;
-  shards::FieldMetadata metadata = by_like ? like : sources.front().arrays.metadata->at(field);
-  for (const Source& source : sources) {
-    if (std::exchange(checked, source.arrays.metadata.get()) == source.arrays.metadata.get()) continue;
-    const shards::FieldMetadata& own = source.arrays.metadata->at(field);
+  shards::FieldMetadata metadata = by_like ? like : sources.front().metadata->at(field);
+  for (const ArraySource& source : sources) {
+    if (std::exchange(checked, source.metadata.get()) == source.metadata.get()) continue;
+    const shards::FieldMetadata& own = source.metadata->at(field);
     if (own == metadata || (by_like && own == shards::FieldMetadata())) continue;
     if (own.features || metadata.features) {
       throw InputError(
           "{}: '{}' does not have the feature settings of {}. Make it again from the audio with --like.",
-          source.arrays.given.string(), path,
-          by_like ? "the dataset given to --like" : sources.front().arrays.given.string());
+          source.given.string(), path, origin);
     }
     throw InputError(
         "{}: '{}' does not have the vocabulary or classes of {}, and its ids would change their meaning. "
         "Make it again from the original data with --like{}.",
-        source.arrays.given.string(), path,
-        by_like ? "the dataset given to --like" : sources.front().arrays.given.string(),
+        source.given.string(), path, origin,
         by_like || (own.size() > 0 && metadata.size() > 0) ? ""
                                                            : ", or give --like here if the ids do agree");
   }
   return metadata;
 }
 
-void check_frames(const Source& source, const std::string& path, const FieldLayout& layout,
+void check_frames(const ArraySource& source, const std::string& path, const FieldLayout& layout,
                   const shards::FieldMetadata& metadata) {
   if (!metadata.features) return;
   if (layout.ragged && layout.shape == std::vector{metadata.features->mel_bins}) return;
   throw InputError("{}: '{}' is {}, not frames of {}. Name another field, or leave out --like.",
-                   source.path().string(), path, layout.str(),
+                   source.path.string(), path, layout.str(),
                    pluralize(metadata.features->mel_bins, "mel bin"));
 }
 
@@ -217,12 +203,12 @@ struct Copier {
   std::vector<FieldLayout> layouts;
   std::vector<shards::FieldMetadata> metadata;
 
-  void copy(const ArrayFile& file, const Source& source, const std::string& short_name, Range samples,
+  void copy(const ArrayFile& file, const ArraySource& source, const std::string& short_name, Range samples,
             PartFile& part_file) const {
     std::array values = {file.read(0, samples), file.read(kTarget, samples)};
     const bool is_audio = metadata[0].features.has_value();
     const auto add = [&](int64_t sample) {
-      const LazyPlace place = [&] { return fmt::format("{}: sample {}", source.path().string(), sample); };
+      const LazyPlace place = [&] { return fmt::format("{}: sample {}", source.path.string(), sample); };
       Value& input = values[0][sample - samples.begin];
       Value& target = values[kTarget][sample - samples.begin];
       for (const size_t field : {size_t{0}, kTarget}) {
@@ -240,8 +226,7 @@ struct Copier {
                      .target_text = file.target_text(sample),
                      .stratum = stratum_of(std::max(file.rows(0, sample), file.rows(kTarget, sample)), target,
                                            layouts[kTarget]),
-                     // Audio is split by name, since that is all that an utterance's speed-perturbed copies
-                     // share.
+                     // Audio is split by name, since an utterance's speed-perturbed copies share only that.
                      .held_out = is_audio ? request.is_held_out(strip_speed_suffixes(name))
                                           : request.is_held_out(as_text(input.bytes))});
     };
@@ -258,7 +243,7 @@ class Hdf5Importer final : public Importer {
 
   void read(const ImportRequest& request, ImportContext& context) const override {
     Copier copier{.request = request, .paths = {input_, target_}};
-    std::vector<Source> sources;
+    std::vector<ArraySource> sources;
     std::vector<CopyJob> jobs;
     context.progress().begin("listing");
     for (ArraySource& arrays : find_arrays(request.sources, copier.paths, context)) {
@@ -266,7 +251,7 @@ class Hdf5Importer final : public Importer {
       // An empty file is skipped whatever its types, as it is in training.
       if (file->size() == 0) continue;
       add_copy_jobs(*file, sources.size(), jobs);
-      sources.push_back({.arrays = std::move(arrays), .layouts = {file->layout(0), file->layout(kTarget)}});
+      sources.emplace_back(std::move(arrays)).layouts = {file->layout(0), file->layout(kTarget)};
       context.progress().advance();
     }
     if (sources.empty()) return;
@@ -281,7 +266,7 @@ class Hdf5Importer final : public Importer {
     OpenFiles files(sources);
     const auto digest = [&](int64_t job) {
       const auto& [source, samples] = jobs[job];
-      return sources[source].arrays.fingerprint.with(names[source]).with(samples.begin);
+      return sources[source].fingerprint.with(names[source]).with(samples.begin);
     };
     const auto work = [&](int64_t job, PartFile& part_file) {
       const auto& [source, samples] = jobs[job];

@@ -1,13 +1,9 @@
 // The `idx` importer, for MNIST's format: two zero bytes, a type, the number of axes, their sizes, and then
 // the values, all big-endian.
-#include <algorithm>
 #include <bit>
 #include <cmath>
 
-#include "convert/pipeline/import_context.hpp"
 #include "convert/pipeline/row_cache.hpp"
-#include "dtrain/core/error.hpp"
-#include "dtrain/io/byte_reader.hpp"
 
 namespace dtrain::convert {
 namespace {
@@ -143,16 +139,14 @@ class IdxImporter final : public Importer {
   }
 
   [[nodiscard]] std::vector<std::string> known_classes(const ImportRequest& request) const {
-    if (request.like.empty()) {
-      std::vector<std::string> names;
-      for (const std::string_view name : split(class_names_, ",")) names.emplace_back(trim(name));
-      if (!class_names_.empty() && (std::ssize(names) != std::ranges::count(class_names_, ',') + 1 ||
-                                    std::ranges::count(names, "") > 0)) {
-        throw InputError("--classes {} has an empty name. Name every class.", excerpt(class_names_));
-      }
-      return names;
+    if (!request.like.empty()) return request.like_classes();
+    std::vector<std::string> names;
+    for (const std::string_view name : split(class_names_, ",")) names.emplace_back(trim(name));
+    if (!class_names_.empty() && (std::ssize(names) != std::ranges::count(class_names_, ',') + 1 ||
+                                  std::ranges::count(names, "") > 0)) {
+      throw InputError("--classes {} has an empty name. Name every class.", excerpt(class_names_));
     }
-    return request.like_classes();
+    return names;
   }
 
   std::string class_names_;

@@ -1,12 +1,8 @@
 #include <zip.h>
 
-#include <algorithm>
-#include <mutex>
-
 #include "array_file.hpp"
 #include "convert/formats/npy_header.hpp"
 #include "convert/pipeline/scratch_file.hpp"
-#include "dtrain/core/text.hpp"
 
 namespace dtrain::convert {
 namespace {

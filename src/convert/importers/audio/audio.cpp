@@ -1,9 +1,6 @@
 // The `audio` importer: stores speech as log-mel features, and its transcripts as tokens.
-#include <algorithm>
-#include <set>
 
 #include "convert/importers/text/vocabularies.hpp"
-#include "dtrain/core/error.hpp"
 #include "dtrain/core/parallel.hpp"
 #include "manifests.hpp"
 
@@ -18,8 +15,7 @@ int64_t setting_from_like(std::string_view flag, std::optional<int64_t> given, i
   return from_like;
 }
 
-/// Returns a key that copies of a file, and speed-perturbed copies of an utterance, share, so they stay in
-/// one split.
+/// Returns a key that keeps copies of a file, and an utterance's speed-perturbed copies, in one split.
 std::string split_key_of(const Utterance& utterance) {
   constexpr uintmax_t kBytesCompared = 1 << 16;
   if (!utterance.split_key.empty()) return utterance.split_key;
@@ -70,8 +66,8 @@ class AudioImporter final : public Importer {
     for (const fs::path& source : request.sources) {
       const size_t before = corpus.utterances.size() + context.bad_samples().size();
       read_utterances(source, corpus);
-      if (corpus.utterances.size() + context.bad_samples().size() == before)
-        throw empty_source_error(source, corpus);
+      if (corpus.utterances.size() + context.bad_samples().size() != before) continue;
+      throw empty_source_error(source, corpus);
     }
     const std::vector<Utterance>& all = corpus.utterances;
     if (!all.empty() && std::ranges::all_of(all, [](const Utterance& each) { return each.text.empty(); })) {

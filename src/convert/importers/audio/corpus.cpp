@@ -1,11 +1,5 @@
 #include "corpus.hpp"
 
-#include <algorithm>
-
-#include "dtrain/core/error.hpp"
-#include "dtrain/core/text.hpp"
-#include "dtrain/core/units.hpp"
-
 namespace dtrain::convert {
 
 Recording Corpus::command(std::string_view written, const std::string& place) const {

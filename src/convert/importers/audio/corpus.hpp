@@ -85,4 +85,8 @@ struct ExtractionOptions {
 /// Decodes every utterance once, and makes one sample of features and tokens for each speed.
 void extract_features(const Corpus& corpus, const ExtractionOptions& options);
 
+/// Runs a shell command in `folder` (if empty, the current one) with no input, and returns its output. Throws
+/// InputError if the command fails, or writes more than 2 GiB.
+std::string run_shell_command(const std::string& command, const fs::path& folder);
+
 }  // namespace dtrain::convert

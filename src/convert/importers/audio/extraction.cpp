@@ -1,16 +1,11 @@
 #include <fmt/ranges.h>
 
-#include <algorithm>
 #include <cmath>
-#include <map>
 
 #include "convert/importers/text/tokens.hpp"
 #include "corpus.hpp"
 #include "dtrain/audio/features.hpp"
 #include "dtrain/audio/reader.hpp"
-#include "dtrain/core/error.hpp"
-#include "dtrain/core/text.hpp"
-#include "shell_command.hpp"
 #include "speed_suffix.hpp"
 
 namespace dtrain::convert {

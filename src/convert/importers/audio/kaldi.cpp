@@ -1,7 +1,5 @@
 // Reads a Kaldi data folder: wav.scp, text and, if utterances are parts of recordings, segments.
 #include "convert/formats/keyed_lines.hpp"
-#include "dtrain/core/error.hpp"
-#include "dtrain/core/text.hpp"
 #include "manifests.hpp"
 #include "speed_suffix.hpp"
 
@@ -90,8 +88,8 @@ void read_kaldi_folder(const fs::path& folder, Corpus& corpus) {
   };
   for (const auto& text : texts) corpus.context.try_sample([&] { add(text.first, text.second); });
   for (const auto& [name, entry] : spoken) {
-    if (!texts.contains(name))
-      corpus.warnings.add("Left out {} with no transcript", "utterance", entry.place);
+    if (texts.contains(name)) continue;
+    corpus.warnings.add("Left out {} with no transcript", "utterance", entry.place);
   }
 }
 

@@ -1,11 +1,8 @@
 // Reads Lhotse cuts. Each supervision becomes one utterance, as after Lhotse's trim_to_supervisions.
 #include <fmt/ranges.h>
 
-#include <algorithm>
 #include <cmath>
 
-#include "dtrain/core/error.hpp"
-#include "dtrain/core/text.hpp"
 #include "manifests.hpp"
 #include "speed_suffix.hpp"
 

@@ -1,11 +1,6 @@
 // Reads a LibriSpeech tree: in each folder, a *.trans.txt names the audio files, without their extension.
-#include <algorithm>
-#include <array>
-#include <set>
 
 #include "convert/formats/keyed_lines.hpp"
-#include "dtrain/core/error.hpp"
-#include "dtrain/core/text.hpp"
 #include "manifests.hpp"
 
 namespace dtrain::convert {
@@ -45,8 +40,8 @@ bool add_chapter(const fs::path& folder, std::span<const std::string> files, Cor
     }
   }
   for (const auto& [name, file] : audio_by_stem) {
-    if (!named.contains(name))
-      corpus.warnings.add("Left out {} with no transcript", "utterance", file.string());
+    if (named.contains(name)) continue;
+    corpus.warnings.add("Left out {} with no transcript", "utterance", file.string());
   }
   return !transcripts.empty();
 }

@@ -1,8 +1,6 @@
 #include "manifests.hpp"
 
 #include "dtrain/audio/reader.hpp"
-#include "dtrain/core/error.hpp"
-#include "dtrain/core/text.hpp"
 
 namespace dtrain::convert {
 namespace {
@@ -31,26 +29,22 @@ void refuse_other_files(const fs::path& file) {
   }
 }
 
-void read_file_of_rows(const fs::path& file, Corpus& corpus) {
-  refuse_other_files(file);
-  io::LineReader lines(file, JsonRecordReader::kMaxRecordBytes);
-  std::optional<std::string> line = lines.next_nonblank();
-  if (!line) return;
-  if (!JsonRecordReader::looks_like_json(*line))
-    return read_table(lines, std::move(*line), file.parent_path(), corpus);
-  JsonRecordReader records(lines, std::move(*line));
-  while (const std::optional<JsonRecord> record =
-             corpus.context.skip_bad_lines([&] { return records.next(); })) {
-    const auto read = is_lhotse_record(*record) ? read_lhotse_cut : read_json_row;
-    corpus.context.try_sample([&] { read(*record, records.place(), file.parent_path(), corpus); });
-  }
-}
-
 }  // namespace
 
 void read_utterances(const fs::path& source, Corpus& corpus) {
   if (is_folder(source)) return read_folder(source, corpus);
-  read_file_of_rows(source, corpus);
+  refuse_other_files(source);
+  const fs::path folder = source.parent_path();
+  io::LineReader lines(source, JsonRecordReader::kMaxRecordBytes);
+  std::optional<std::string> line = lines.next_nonblank();
+  if (!line) return;
+  if (!JsonRecordReader::looks_like_json(*line)) return read_table(lines, std::move(*line), folder, corpus);
+  JsonRecordReader records(lines, std::move(*line));
+  while (const std::optional<JsonRecord> record =
+             corpus.context.skip_bad_lines([&] { return records.next(); })) {
+    const auto read = is_lhotse_record(*record) ? read_lhotse_cut : read_json_row;
+    corpus.context.try_sample([&] { read(*record, records.place(), folder, corpus); });
+  }
 }
 
 }  // namespace dtrain::convert

@@ -1,12 +1,8 @@
-#include "shell_command.hpp"
-
 #include <sys/wait.h>
 
 #include <cstdio>
-#include <memory>
 
-#include "dtrain/core/error.hpp"
-#include "dtrain/core/text.hpp"
+#include "corpus.hpp"
 
 namespace dtrain::convert {
 namespace {

@@ -1,9 +1,6 @@
 // Reads one utterance per row, from plain tables and NeMo manifests, which differ only in the path's key.
-#include <map>
 
 #include "convert/formats/delimited.hpp"
-#include "dtrain/core/error.hpp"
-#include "dtrain/core/text.hpp"
 #include "manifests.hpp"
 
 namespace dtrain::convert {

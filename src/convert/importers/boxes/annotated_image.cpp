@@ -1,10 +1,8 @@
 #include "annotated_image.hpp"
 
-#include <algorithm>
 #include <cmath>
 
 #include "convert/formats/image_file.hpp"
-#include "dtrain/core/error.hpp"
 
 namespace dtrain::convert {
 namespace {
@@ -124,8 +122,7 @@ void add_annotated_image(AnnotatedImage sample, const ImportRequest& request, Pa
     check_annotation(object, size);
     fields.add(object);
   }
-  for (const Annotation& object : sample.annotations)
-    warn_about_annotation(object, size, part_file.warnings());
+  for (const Annotation& one : sample.annotations) warn_about_annotation(one, size, part_file.warnings());
   if (sample.annotations.empty()) part_file.warnings().add("Kept {} with no objects", "image", sample.place);
   const std::array extent = {static_cast<int32_t>(size.height), static_cast<int32_t>(size.width)};
   part_file.add({.name = sample.name,

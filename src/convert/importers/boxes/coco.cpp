@@ -1,5 +1,4 @@
 // The `coco` importer. The file's lists of images, annotations and categories may come in any order.
-#include <algorithm>
 #include <cmath>
 #include <set>
 

@@ -1,8 +1,6 @@
 // The `voc` importer. Pascal VOC has an XML file for each image, and a list of names for each split.
 #include <pugixml.hpp>
 
-#include <algorithm>
-#include <mutex>
 #include <set>
 
 #include "annotated_image.hpp"
@@ -121,8 +119,7 @@ fs::path voc_root(const fs::path& given) {
       if (subfolder_named(folder, {"annotations"}) != folder) roots.push_back(folder);
       std::error_code ignored;
       for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
-        if (entry.is_directory(ignored) && !is_os_metadata(entry.path().filename()))
-          below.push_back(entry.path());
+        if (entry.is_directory(ignored) && !is_os_metadata(entry.path().filename())) below.push_back(entry);
       }
     }
     std::ranges::sort(roots);

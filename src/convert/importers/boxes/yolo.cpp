@@ -2,7 +2,6 @@
 // image's path, with the folder `labels` in place of `images` and the extension .txt.
 #include <yaml-cpp/yaml.h>
 
-#include <algorithm>
 #include <cmath>
 #include <set>
 

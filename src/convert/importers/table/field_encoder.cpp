@@ -1,11 +1,8 @@
 #include "field_encoder.hpp"
 
-#include <algorithm>
 #include <cmath>
-#include <limits>
 #include <set>
 
-#include "dtrain/core/error.hpp"
 #include "dtrain/core/normal_forms.hpp"
 
 namespace dtrain::convert {
@@ -167,8 +164,8 @@ std::string FieldEncoder::description() const {
 
 FieldEncoder::Encoded FieldEncoder::encode(RowCache::Row cells, const std::string& place,
                                            PartFile& part_file) const {
-  const auto encoded = [](std::span<const std::byte> bytes, int64_t stratum, std::string_view wording = {}) {
-    return Encoded{.bytes = {bytes.begin(), bytes.end()}, .target_text = wording, .stratum = stratum};
+  const auto encoded = [](std::span<const std::byte> bytes, int64_t stratum, std::string_view text = {}) {
+    return Encoded{.bytes = {bytes.begin(), bytes.end()}, .target_text = text, .stratum = stratum};
   };
   if (metadata_.vocabulary) {
     if (cells[0].empty()) throw InputError("{}: the {} is empty. Fill it in.", place, field_);

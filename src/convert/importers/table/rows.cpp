@@ -1,7 +1,6 @@
 #include "rows.hpp"
 
 #include "dtrain/core/normal_forms.hpp"
-#include "dtrain/core/text.hpp"
 
 namespace dtrain::convert {
 namespace {

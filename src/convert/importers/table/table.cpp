@@ -1,5 +1,4 @@
 // The `table` importer. One pass finds the columns' types, and a second, over a RowCache, encodes the rows.
-#include <algorithm>
 
 #include "dtrain/core/normal_forms.hpp"
 #include "field_encoder.hpp"

@@ -1,9 +1,6 @@
 // The `lexicon` importer, for a pronunciation dictionary: each line has a word and then its phones.
-#include <algorithm>
 #include <unordered_set>
 
-#include "dtrain/core/error.hpp"
-#include "dtrain/io/line_reader.hpp"
 #include "tokens.hpp"
 
 namespace dtrain::convert {

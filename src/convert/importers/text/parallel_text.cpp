@@ -1,6 +1,4 @@
 // The `text` importer, for parallel text: line N of one file goes with line N of the other.
-#include "dtrain/core/error.hpp"
-#include "dtrain/io/line_reader.hpp"
 #include "tokens.hpp"
 
 namespace dtrain::convert {
@@ -27,8 +25,7 @@ class ParallelFile {
   [[nodiscard]] std::string_view text() const { return line_ ? trim(*line_) : ""; }
   [[nodiscard]] const std::string& error_text() const { return error_text_; }
   [[nodiscard]] int64_t lines() const { return lines_.line_number(); }
-  /// Returns the number of lines, after dropping trailing blank lines to come as close as possible to
-  /// `wanted`.
+  /// Returns the number of lines, less as many trailing blank lines as bring it closest to `wanted`.
   [[nodiscard]] int64_t lines_beside(int64_t wanted) const {
     return std::clamp(wanted, last_with_text_, lines());
   }

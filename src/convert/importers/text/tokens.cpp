@@ -1,7 +1,5 @@
 #include "tokens.hpp"
 
-#include <algorithm>
-
 namespace dtrain::convert {
 
 TokenizedText::TokenizedText(const std::string& field, const shards::Vocabulary& vocabulary,

@@ -3,12 +3,6 @@
 #include <boost/locale/utf.hpp>
 #include <sentencepiece_trainer.h>
 
-#include <algorithm>
-#include <atomic>
-#include <mutex>
-#include <unordered_map>
-
-#include "dtrain/core/error.hpp"
 #include "dtrain/core/normal_forms.hpp"
 #include "dtrain/core/parallel.hpp"
 
