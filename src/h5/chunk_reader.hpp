@@ -48,7 +48,7 @@ class ChunkReader {
   ChunkCache cache_;
 };
 
-/// Whether `undo_filters` knows all these filters. It undoes gzip, shuffle and fletcher32 without HDF5.
+/// Whether `undo_filters` can undo these filters. It knows gzip, shuffle and fletcher32, and needs no lock.
 bool can_undo(std::span<const Filter> filters);
 
 /// Replaces a stored chunk by its `size` bytes of values. Bit i of `skipped` is set if filter i was not

@@ -11,15 +11,15 @@ namespace dtrain {
 /// The frame rate of log-mel audio features.
 constexpr int64_t kFramesPerSecond = 100;
 
-/// Formats a number for a message, as "12,345". Each of the next four formatters shows examples of its text.
+/// Formats a number for a message, as in "12,345".
 std::string with_commas(int64_t number);
-/// "1 rank", "2,048 ranks"
+/// Formats a count, as in "1 rank", "2,048 ranks".
 std::string pluralize(int64_t number, std::string_view noun);
-/// "0.4s", "42s", "3m05s", "2h07m"
+/// Formats a time, as in "0.4s", "42s", "3m05s", "2h07m".
 std::string duration_text(double seconds);
-/// "512 bytes", "1.5 MB", "40.2 GB"
+/// Formats a size, as in "512 bytes", "1.5 MB", "40.2 GB".
 std::string bytes_text(int64_t bytes);
-/// "[28, 28, 1]"
+/// Formats a shape, as in "[28, 28, 1]".
 std::string shape_text(std::span<const int64_t> shape);
 
 class Stopwatch {

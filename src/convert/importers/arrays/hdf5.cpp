@@ -70,8 +70,7 @@ std::vector<std::string> short_names(const std::vector<ArraySource>& sources) {
   }
   std::vector<std::string> names;
   names.reserve(sources.size());
-  for (const ArraySource& source : sources)
-    names.push_back(whole(source).lexically_relative(folder).string());
+  for (const ArraySource& source : sources) names.push_back(whole(source).lexically_relative(folder));
   return names;
 }
 
