@@ -25,8 +25,9 @@ shards::Vocabulary count_tokens(const TextBlocks& texts, const TokenOptions& opt
     Counts own;
     texts.visit(block, [&](std::string_view text) {
       const std::string whole = to_nfc(text);
-      for (const std::string_view token : shards::Vocabulary::tokenize(options.kind, whole))
+      for (const std::string_view token : shards::Vocabulary::tokenize(options.kind, whole)) {
         ++own[std::string(token)];
+      }
     });
     const std::scoped_lock lock(mutex);
     for (const auto& [token, count] : own) counts[token] += count;
