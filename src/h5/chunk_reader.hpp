@@ -48,4 +48,12 @@ class ChunkReader {
   ChunkCache cache_;
 };
 
+/// Whether `undo_filters` can undo these filters. It knows gzip, shuffle and fletcher32, and needs no lock.
+bool can_undo(std::span<const Filter> filters);
+
+/// Replaces a stored chunk by its `size` bytes of values. Bit i of `skipped` is set if filter i was not
+/// applied to this chunk. Returns "" on success, or else a phrase that says what is wrong with the chunk.
+std::string_view undo_filters(std::span<const Filter> filters, uint32_t skipped, size_t size,
+                              std::vector<std::byte>& chunk);
+
 }  // namespace dtrain::h5

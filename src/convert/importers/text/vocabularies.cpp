@@ -3,12 +3,6 @@
 #include <boost/locale/utf.hpp>
 #include <sentencepiece_trainer.h>
 
-#include <algorithm>
-#include <atomic>
-#include <mutex>
-#include <unordered_map>
-
-#include "dtrain/core/error.hpp"
 #include "dtrain/core/normal_forms.hpp"
 #include "dtrain/core/parallel.hpp"
 
@@ -31,8 +25,9 @@ shards::Vocabulary count_tokens(const TextBlocks& texts, const TokenOptions& opt
     Counts own;
     texts.visit(block, [&](std::string_view text) {
       const std::string whole = to_nfc(text);
-      for (const std::string_view token : shards::Vocabulary::tokenize(options.kind, whole))
+      for (const std::string_view token : shards::Vocabulary::tokenize(options.kind, whole)) {
         ++own[std::string(token)];
+      }
     });
     const std::scoped_lock lock(mutex);
     for (const auto& [token, count] : own) counts[token] += count;
