@@ -76,10 +76,10 @@ void check_version(const fs::path& path, int64_t version) {
 
 void read_everything(const fs::path& path, const ProgressCallback& on_progress) {
   read_header(path);
-  const CheckpointReader contents(path);
-  std::vector<std::string> names = contents.reader().arrays();
+  const CheckpointReader file(path);
+  std::vector<std::string> names = file.reader().arrays();
   // The checksums list the datasets too, which matters if damage to a group hides its members from `arrays`.
-  for (const auto& [name, crc] : contents.checksums().items()) {
+  for (const auto& [name, crc] : file.checksums().items()) {
     if (name.find('/') != std::string::npos) names.push_back(name);
   }
   std::ranges::sort(names);
@@ -87,9 +87,9 @@ void read_everything(const fs::path& path, const ProgressCallback& on_progress) 
   std::vector<std::byte> bytes;
   for (const std::string& name : names) {
     if (!name.starts_with("model/") && !name.starts_with("optimizer/") && !name.starts_with("ema/")) continue;
-    const h5::Array array = contents.reader().open_array(name);
+    const h5::Array array = file.reader().open_array(name);
     bytes.resize(product(array.shape()) * size_of(array.element()));
-    contents.read(name, array.element(), bytes);
+    file.read(name, array.element(), bytes);
     on_progress();
   }
 }
@@ -126,7 +126,7 @@ bool has_tensor(const fs::path& path, const std::string& name) {
 
 void write_checkpoint(const fs::path& path, const CheckpointHeader& header, const NamedTensors& tensors,
                       const ProgressCallback& on_progress) {
-  // Many writers are allowed, because a job that has unknowingly lost the folder may be saving the same step.
+  // Allow other writers: an older job that has lost the run's lock may still be saving this same step.
   h5::Writer writer(path, on_progress, io::AtomicFile::Writers::many);
   writer.write_attribute("format_version", kCheckpointFormatVersion);
   writer.write_attribute("step", header.step);
@@ -161,26 +161,26 @@ CheckpointHeader read_header(const fs::path& path) {
                      path.string());
   }
   check_version(path, *version);
-  const CheckpointReader contents(path);
+  const CheckpointReader file(path);
   return {.step = *step,
-          .config = contents.text("config"),
-          .data = contents.object("data"),
-          .progress = contents.object("progress"),
-          .script = contents.script()};
+          .config = file.text("config"),
+          .data = file.object("data"),
+          .progress = file.object("progress"),
+          .script = file.script()};
 }
 
 void load_tensors(const fs::path& path, const NamedTensors& into, const ProgressCallback& on_progress) {
-  const CheckpointReader contents(path);
+  const CheckpointReader file(path);
   const at::NoGradGuard no_grad;
   for (const auto& [name, tensor] : into) {
-    const std::vector<int64_t> shape = contents.reader().open_array(name).shape();
+    const std::vector<int64_t> shape = file.reader().open_array(name).shape();
     if (shape != tensor.sizes().vec()) {
       throw InputError(
           "{}: '{}' has the shape {}, but this model needs {}. It is another model's checkpoint.",
           path.string(), name, shape_text(shape), shape_text(tensor.sizes().vec()));
     }
     const at::Tensor host = at::empty(tensor.sizes(), stored_type(tensor));
-    contents.read(name, element_of(host), bytes_of(host));
+    file.read(name, element_of(host), bytes_of(host));
     tensor.copy_(host);
     on_progress();
   }

@@ -15,7 +15,7 @@ std::vector<fs::path> CheckpointStore::candidates() const {
   std::vector<fs::path> files;
   for (const int64_t step : steps()) files.push_back(path_of(step));
   std::ranges::reverse(files);
-  // To save space, a user may have deleted the numbered files and kept only these links.
+  // To save space, a user may have deleted the numbered files and kept only latest.h5 or best.h5.
   for (const char* alias : {"latest.h5", "best.h5"}) {
     if (fs::exists(folder_ / alias)) files.push_back(folder_ / alias);
   }

@@ -23,17 +23,17 @@ class AllReduceMonitor {
     std::function<bool()> is_reducing;
   };
 
-  AllReduceMonitor(mpi::RankStatus& activity, int rank, Probes probes);
+  AllReduceMonitor(mpi::RankStatus& status, int rank, Probes probes);
   AllReduceMonitor(const AllReduceMonitor&) = delete;
   AllReduceMonitor& operator=(const AllReduceMonitor&) = delete;
-  ~AllReduceMonitor() { activity_.set_in_all_reduce(false); }
+  ~AllReduceMonitor() { status_.set_in_all_reduce(false); }
 
   /// Records in the rank's heartbeat whether an all-reduce is holding it up. Returns the message of an NCCL
   /// error once the main thread has had its time to see it, and the caller must then end the job.
   std::optional<std::string> check();
 
  private:
-  mpi::RankStatus& activity_;
+  mpi::RankStatus& status_;
   Probes probes_;
   /// How long the main thread has to see an NCCL error itself, which ends the job more cleanly.
   double grace_seconds_;

@@ -5,7 +5,7 @@
 namespace dtrain::comm {
 namespace {
 
-/// The rounds to keep. The host runs at most two steps ahead, and SyncBatchNorm adds two per layer and step.
+/// How many rounds to keep. The host runs up to two steps ahead, each with two rounds per SyncBatchNorm.
 constexpr size_t kMostRounds = 1024;
 
 }  // namespace

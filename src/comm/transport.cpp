@@ -27,19 +27,19 @@ bool is_active(const fs::path& port) {
 // NCCL ends each connection's log line like "via P2P/CUMEM", "via SHM/direct" or "via NET/IB/0/GDRDMA".
 NcclConnections NcclConnections::from_log(std::string_view log) {
   constexpr std::string_view kVia = " via ";
-  NcclConnections links;
+  NcclConnections connections;
   for (const std::string_view line : split(log, "\n")) {
     const size_t via = line.find(kVia);
     if (via == std::string_view::npos) continue;
     const std::vector<std::string_view> path = split(line.substr(via + kVia.size()), "/");
     if (path.size() < 2) continue;
-    links.peer_to_peer |= path[0] == "P2P";
-    links.shared_memory |= path[0] == "SHM";
+    connections.peer_to_peer |= path[0] == "P2P";
+    connections.shared_memory |= path[0] == "SHM";
     if (path[0] != "NET") continue;
-    links.network = path[1];
-    links.gpu_direct |= line.find("/GDRDMA") != std::string_view::npos;
+    connections.network = path[1];
+    connections.gpu_direct |= line.find("/GDRDMA") != std::string_view::npos;
   }
-  return links;
+  return connections;
 }
 
 std::optional<std::string> fast_network_card(const fs::path& sys_class) {
@@ -50,21 +50,21 @@ std::optional<std::string> fast_network_card(const fs::path& sys_class) {
   return slingshot.empty() ? std::nullopt : std::optional(slingshot.front().filename());
 }
 
-Transport agree_on_transport(const std::string& library, const NcclConnections& links, int nodes,
+Transport agree_on_transport(const std::string& library, const NcclConnections& connections, int nodes,
                              const mpi::Group& group) {
   const auto any = [&](bool mine) { return group.first_rank_where(mine).has_value(); };
   std::vector<std::string> kinds;
-  if (any(links.peer_to_peer)) kinds.emplace_back("P2P");
-  if (any(links.shared_memory)) kinds.emplace_back("shared memory");
-  if (const auto rank = group.first_rank_where(!links.network.empty())) {
-    const bool gpu_direct = !any(!links.network.empty() && !links.gpu_direct);
-    kinds.push_back(group.broadcast(links.network, *rank) + (gpu_direct ? " with GPUDirect" : ""));
+  if (any(connections.peer_to_peer)) kinds.emplace_back("P2P");
+  if (any(connections.shared_memory)) kinds.emplace_back("shared memory");
+  if (const auto rank = group.first_rank_where(!connections.network.empty())) {
+    const bool gpu_direct = !any(!connections.network.empty() && !connections.gpu_direct);
+    kinds.push_back(group.broadcast(connections.network, *rank) + (gpu_direct ? " with GPUDirect" : ""));
   }
   Transport transport{.name = fmt::format("{} ({})", library,
                                           kinds.empty() ? "its log names the transport" : join(kinds, ", "))};
 
   const std::optional<std::string> card =
-      nodes > 1 && links.network == "Socket" ? fast_network_card() : std::nullopt;
+      nodes > 1 && connections.network == "Socket" ? fast_network_card() : std::nullopt;
   if (const auto rank = group.first_rank_where(card.has_value())) {
     transport.socket_warning = fmt::format(
         "NCCL sends gradients between nodes over TCP sockets, though {}. That is many times slower. Check "

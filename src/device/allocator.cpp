@@ -1,5 +1,3 @@
-#include "allocator.hpp"
-
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/impl/alloc_cpu.h>
 #include <sys/resource.h>

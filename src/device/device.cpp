@@ -5,9 +5,7 @@
 #include <c10/core/AutogradState.h>
 #include <malloc.h>
 
-#include <mutex>
-
-#include "allocator.hpp"
+#include "device/heap.hpp"
 #include "device/placement.hpp"
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/units.hpp"
@@ -26,14 +24,14 @@ void stop_malloc_trimming() {
   mallopt(M_TRIM_THRESHOLD, 1 << 30);
 }
 
-std::string gpu_precision(const std::string& wanted, const gpu::Properties& identity) {
-  if (wanted == "mixed") return identity.supports_bf16 ? "bf16" : "fp16";
-  if (wanted == "auto" || wanted == "tf32") return identity.supports_bf16 ? "tf32" : "fp32";
-  if (wanted != "bf16" || identity.supports_bf16) return wanted;
+std::string gpu_precision(const std::string& wanted, const gpu::Properties& properties) {
+  if (wanted == "mixed") return properties.supports_bf16 ? "bf16" : "fp16";
+  if (wanted == "auto" || wanted == "tf32") return properties.supports_bf16 ? "tf32" : "fp32";
+  if (wanted != "bf16" || properties.supports_bf16) return wanted;
   throw InputError(
       "run.precision is bf16, which needs an Ampere GPU or later, but this is a {}. Give fp16, or mixed, "
       "which suits any GPU.",
-      identity.name);
+      properties.name);
 }
 
 void configure_gpu(const std::string& precision, const DeviceOptions& options) {
@@ -68,12 +66,12 @@ OpenedDevice open(const DeviceOptions& options, int rank_on_node, int64_t cores)
   if (const auto index =
           choose_gpu(options.kind, availability, mpi::LaunchEnvironment::of_this_process().gpu_allocation(),
                      rank_on_node)) {
-    const gpu::Properties identity = gpu::select(*index);
-    opened.gpu_id = identity.id;
-    device.torch = identity.device;
+    const gpu::Properties properties = gpu::select(*index);
+    opened.gpu_id = properties.id;
+    device.torch = properties.device;
     begin_compute_stream(device.torch);
-    device.name = identity.name;
-    device.precision = gpu_precision(options.precision, identity);
+    device.name = properties.name;
+    device.precision = gpu_precision(options.precision, properties);
     device.kernels = gpu_kernels();
     configure_gpu(device.precision, options);
     device.description = fmt::format("cuda ({}), {}", device.name, device.precision);

@@ -40,4 +40,7 @@ class Heap {
   std::set<std::pair<size_t, size_t>> gaps_by_size_;
 };
 
+/// Makes LibTorch allocate large CPU tensors from a `Heap` that lasts as long as the process.
+void install_heap_allocator();
+
 }  // namespace dtrain::device

@@ -50,14 +50,14 @@ Sample mosaic_partner(const Sample& sample, const Dataset& data, RandomGenerator
 
 /// Resizes and tints the visible part of one image into its place on the canvas.
 void draw_tile(ImageSource& source, const Placement& place, const images::ColorJitter& tint, Canvas canvas) {
-  if (const images::Size found = source.size(); found != place.source) {
+  if (const Size found = source.size(); found != place.source) {
     throw InputError("the image is {} by {}, but its size field says {} by {}", found.width, found.height,
                      place.source.width, place.source.height);
   }
-  const images::Region window{.left = place.mirrored ? place.whole.right() - place.visible.right()
-                                                     : place.visible.left - place.whole.left,
-                              .top = place.visible.top - place.whole.top,
-                              .size = place.visible.size};
+  const Region window{.left = place.mirrored ? place.whole.right() - place.visible.right()
+                                             : place.visible.left - place.whole.left,
+                      .top = place.visible.top - place.whole.top,
+                      .size = place.visible.size};
   images::Resizer resizer({.size = place.source}, place.whole.size, window);
   if (place.mirrored) resizer.flip_horizontally();
   uint8_t* corner =

@@ -6,7 +6,7 @@
 namespace dtrain::loader {
 
 std::optional<double> measure_loading_rate(const Dataset& data, const LoadingBenchmark& benchmark,
-                                           const ProgressCallback& pulse) {
+                                           const ProgressCallback& on_progress) {
   const Sample first = data.at(0);
   std::vector<size_t> fields;
   for (size_t field = 0; field < first.shard->field_count(); ++field) {
@@ -20,7 +20,7 @@ std::optional<double> measure_loading_rate(const Dataset& data, const LoadingBen
     const Stopwatch watch;
     for (; samples == 0 || watch.seconds() < benchmark.seconds; ++samples) {
       load(data.at(random.below(data.size())), benchmark.key.with(samples));
-      pulse();
+      on_progress();
     }
     return static_cast<double>(samples) / watch.seconds();
   };

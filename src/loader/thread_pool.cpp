@@ -3,16 +3,16 @@
 namespace dtrain::loader {
 namespace {
 
-thread_local int32_t number_in_pool = 0;
+thread_local int32_t index_in_pool = 0;
 
 }  // namespace
 
-int32_t ThreadPool::thread_index() { return number_in_pool; }
+int32_t ThreadPool::thread_index() { return index_in_pool; }
 
 ThreadPool::ThreadPool(int64_t count) {
   for (int32_t i = 0; i < count; ++i) {
     threads_.emplace_back([this, i](const std::stop_token& stop) {
-      number_in_pool = i;
+      index_in_pool = i;
       work(stop);
     });
   }

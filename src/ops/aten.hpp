@@ -1,5 +1,7 @@
 #pragma once
 
+#include <ATen/ATen.h>
+
 #include "dtrain/ops/ops.hpp"
 
 /// The reference implementation of each operation in ops.hpp, in LibTorch's own operators, for any input.

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cstdint>
-
 #include "dtrain/ops/activation.hpp"
 
 /// Single-threaded CPU kernels on raw floats. The code in src/ops/cpu adds tensors, threads and autograd.

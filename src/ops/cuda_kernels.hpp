@@ -1,14 +1,10 @@
 #pragma once
 
-#include <cstdint>
-
 #include "dtrain/ops/activation.hpp"
 
 /// CUDA kernels on raw device memory. They use no floating-point atomics, and their grids depend only on the
 /// shape, so they are deterministic on any GPU. nvcc compiles this header as C++17.
 namespace dtrain::ops::cuda_kernels {
-
-using ops::Activation;
 
 enum class Type : uint8_t { f32, bf16, f16 };
 

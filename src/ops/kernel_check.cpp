@@ -3,7 +3,7 @@
 #include <ATen/core/grad_mode.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
-#include "cuda/checks.hpp"
+#include "cuda/comparison.hpp"
 #include "dtrain/core/error.hpp"
 #include "ops/cuda_kernels.hpp"
 

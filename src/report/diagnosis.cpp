@@ -1,7 +1,5 @@
 #include "dtrain/report/diagnosis.hpp"
 
-#include <algorithm>
-
 #include "rules.hpp"
 
 namespace dtrain::report {

@@ -78,7 +78,7 @@ double reduce_per_step(const Workload& work, const RunLog::Launch& launch,
     notes.emplace_back(
         "The run had one node, so the network between nodes is unknown. Run dtrain doctor on two or more.");
   }
-  const double each = launch.times.mean()[telemetry::Phase::reduce] / static_cast<double>(launch.times.steps);
+  const double each = launch.times.mean()[Phase::reduce] / static_cast<double>(launch.times.steps);
   return each * bytes / std::max(launch.reduce_bytes, 1.0) * ring_factor(work.ranks) /
          ring_factor(launch.ranks);
 }
@@ -124,34 +124,32 @@ Estimate estimate(const Workload& work, const RunLog& measured, const std::optio
   Estimate result;
   telemetry::PhaseSeconds& predicted = result.seconds;
   const double slower = slowdown(work, measured, doctor, result.notes);
-  predicted[telemetry::Phase::compute] = observed[telemetry::Phase::compute] * data_ratio * slower;
-  predicted[telemetry::Phase::update] = observed[telemetry::Phase::update] * step_ratio * slower;
-  predicted[telemetry::Phase::data] = observed[telemetry::Phase::data] * data_ratio;
-  predicted[telemetry::Phase::logging] = observed[telemetry::Phase::logging] * step_ratio;
-  predicted[telemetry::Phase::reduce] = reduce_per_step(work, launch, doctor, result.notes) * steps;
-  predicted[telemetry::Phase::startup] = observed[telemetry::Phase::startup];
+  predicted[Phase::compute] = observed[Phase::compute] * data_ratio * slower;
+  predicted[Phase::update] = observed[Phase::update] * step_ratio * slower;
+  predicted[Phase::data] = observed[Phase::data] * data_ratio;
+  predicted[Phase::logging] = observed[Phase::logging] * step_ratio;
+  predicted[Phase::reduce] = reduce_per_step(work, launch, doctor, result.notes) * steps;
+  predicted[Phase::startup] = observed[Phase::startup];
   if (work.ranks > 1) {
-    const double seen = launch.ranks > 1 ? observed[telemetry::Phase::wait] /
-                                               std::max(observed[telemetry::Phase::compute], 1e-9)
-                                         : 0;
-    predicted[telemetry::Phase::wait] =
-        predicted[telemetry::Phase::compute] * std::max(work.waiting / (1 - work.waiting), seen);
+    const double seen =
+        launch.ranks > 1 ? observed[Phase::wait] / std::max(observed[Phase::compute], 1e-9) : 0;
+    predicted[Phase::wait] = predicted[Phase::compute] * std::max(work.waiting / (1 - work.waiting), seen);
   }
   // If the loader had a spare core and now will not, its work adds to the step instead of overlapping it.
   const double cores = launch.cores * per_node(launch.ranks, launch.nodes) / per_node(work.ranks, work.nodes);
   if (const auto threads = static_cast<double>(launch.threads);
       launch.device == "cpu" && launch.cores > threads && cores <= threads) {
-    predicted[telemetry::Phase::data] =
-        std::max(predicted[telemetry::Phase::data], load.seconds / measured_ranks * data_ratio / threads);
+    predicted[Phase::data] =
+        std::max(predicted[Phase::data], load.seconds / measured_ranks * data_ratio / threads);
   }
 
   const double training = predicted.step_total();
   const RunLog::Overheads& overheads = launch.overheads;
-  predicted[telemetry::Phase::validation] = overheads.quick_validation_seconds * data_ratio * slower;
+  predicted[Phase::validation] = overheads.quick_validation_seconds * data_ratio * slower;
   if (overheads.validations > 0) {
     const double one =
         overheads.validation_seconds / static_cast<double>(overheads.validations) * measured_ranks / ranks;
-    predicted[telemetry::Phase::validation] +=
+    predicted[Phase::validation] +=
         occurrences(training, work.validations, work.validation_period) * one * slower;
   } else if (work.validations > 0) {
     result.notes.emplace_back("Validation is not counted: the run had none.");
@@ -160,15 +158,13 @@ Estimate estimate(const Workload& work, const RunLog& measured, const std::optio
   const double saves = occurrences(training, std::max(work.saves, work.validations), work.save_period);
   const double stall = overheads.stall_seconds / static_cast<double>(std::max<int64_t>(overheads.saves, 1));
   // The part of the saving phase that was not stalls was the final wait for the last checkpoint's write.
-  predicted[telemetry::Phase::saving] =
-      (saves * stall) + std::max(observed[telemetry::Phase::saving] - overheads.stall_seconds, 0.0);
+  predicted[Phase::saving] =
+      (saves * stall) + std::max(observed[Phase::saving] - overheads.stall_seconds, 0.0);
 
-  const double parallel = predicted[telemetry::Phase::compute] + predicted[telemetry::Phase::update] +
-                          predicted[telemetry::Phase::validation];
-  const double alone =
-      (ranks * ((parallel / std::max(slower, 1.0)) + (observed[telemetry::Phase::data] * data_ratio) +
-                predicted[telemetry::Phase::logging])) +
-      predicted[telemetry::Phase::startup] + predicted[telemetry::Phase::saving];
+  const double parallel = predicted[Phase::compute] + predicted[Phase::update] + predicted[Phase::validation];
+  const double alone = (ranks * ((parallel / std::max(slower, 1.0)) + (observed[Phase::data] * data_ratio) +
+                                 predicted[Phase::logging])) +
+                       predicted[Phase::startup] + predicted[Phase::saving];
   result.efficiency = alone / (ranks * predicted.total());
   result.node_hours = static_cast<double>(work.nodes) * predicted.total() / 3600;
   return result;

@@ -14,7 +14,7 @@ constexpr int64_t kStepsToLearn = 200;
 constexpr double kRunawayShare = 0.25;
 /// A batch is too large beyond twice the noise scale, where it needs three times a small batch's samples.
 constexpr double kTimesNoiseScale = 2;
-/// With so few lanes, the batch is close to the one that the recipe's author chose, so the limit is looser.
+/// With up to kFewLanes lanes, the batch is close to the recipe's own, so a larger multiple is allowed.
 constexpr int64_t kFewLanes = 3;
 constexpr double kTimesNoiseScaleIfFew = 10;
 
@@ -45,16 +45,12 @@ struct LossCurve {
     first = std::isfinite(run.first_loss) ? run.first_loss : early;
     // An untrained classifier has much the same loss on any batch, but a regression's first batch may be
     // unusually easy. For such tasks, raise `first` to the first window's mean, by at most tenfold.
-    if (run.traits.first_loss_varies && first > 0) {
-      first = std::clamp(early, first, 10 * first);
-    }
+    if (run.traits.first_loss_varies && first > 0) first = std::clamp(early, first, 10 * first);
     lowest = std::ranges::min(windows, {}, &Window::loss);
     std::vector<double> late;
     std::vector<double> changes;
     for (size_t i = 0; i < windows.size(); ++i) {
-      if (windows.size() - i <= std::max<size_t>(windows.size() / 10, 2)) {
-        late.push_back(windows[i].loss);
-      }
+      if (windows.size() - i <= std::max<size_t>(windows.size() / 10, 2)) late.push_back(windows[i].loss);
       if (i > 0) changes.push_back(std::abs(windows[i].loss - windows[i - 1].loss));
     }
     recent = median(late);

@@ -8,19 +8,12 @@
 #include "dtrain/core/units.hpp"
 
 namespace dtrain::report {
-namespace {
-
-/// A cap on the estimate: with small images, launching kernels bounds the step time, not the pixel count.
-constexpr double kHighestRate = 20'000;
-
-}  // namespace
 
 std::optional<LoaderSizing> LoaderSizing::measured(const RunLog& run) {
   const RunLog::Launch& launch = run.timed_launch();
   if (launch.device != "cuda" || !launch.has_rank_times || run.end().step == 0) return std::nullopt;
   const telemetry::PhaseSeconds mean = launch.times.mean();
-  const double busy =
-      mean[telemetry::Phase::compute] + mean[telemetry::Phase::reduce] + mean[telemetry::Phase::update];
+  const double busy = mean[Phase::compute] + mean[Phase::reduce] + mean[Phase::update];
   const double loading = launch.times.loader_totals().seconds;
   const double samples =
       run.end().samples / static_cast<double>(run.end().step) * static_cast<double>(launch.times.steps);
@@ -31,6 +24,8 @@ std::optional<LoaderSizing> LoaderSizing::measured(const RunLog& run) {
 }
 
 LoaderSizing LoaderSizing::estimated(double core_rate, const ReferenceModel& reference, int64_t image_size) {
+  // The estimate is capped: with small images, launching kernels bounds the step time, not the pixel count.
+  constexpr double kHighestRate = 20'000;
   const double rate = reference.rate * std::pow(reference.image_size / static_cast<double>(image_size), 2);
   return {.core_rate = core_rate, .gpu_rate = std::min(rate, kHighestRate), .estimated_for = reference.model};
 }

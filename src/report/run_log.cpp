@@ -3,11 +3,6 @@
 #include <algorithm>
 
 namespace dtrain::report {
-namespace {
-
-constexpr double kMinTimedSeconds = 30;
-
-}  // namespace
 
 double RunLog::Validation::score(const std::string& wanted) const {
   const auto found = scores.find(wanted);
@@ -46,9 +41,10 @@ const RunLog::Validation* RunLog::best() const {
 }
 
 const RunLog::Launch& RunLog::timed_launch() const {
+  constexpr double kMinTimedSeconds = 30;
   const auto working = [](const Launch& launch) {
     const telemetry::PhaseSeconds mean = launch.times.mean();
-    return launch.times.steps > 0 ? mean.total() - mean[telemetry::Phase::startup] : 0;
+    return launch.times.steps > 0 ? mean.total() - mean[Phase::startup] : 0;
   };
   for (size_t i = launches.size(); i-- > 0;) {
     if (working(launches[i]) >= kMinTimedSeconds) return launches[i];

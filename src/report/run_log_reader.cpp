@@ -40,17 +40,16 @@ RunLogReader::RunLogReader(const fs::path& folder) {
   // Prefer the config as it was launched, since config.ini may have been edited since for the next launch.
   for (const char* name : {".launched.ini", "config.ini"}) {
     if (!log_.config.empty() || !fs::exists(folder / name)) continue;
-    for (const config::Setting& setting : config::read_ini(folder / name))
-      log_.config[setting.key] = setting.value;
+    for (const auto& setting : config::read_ini(folder / name)) log_.config[setting.key] = setting.value;
   }
 }
 
-const RunLog& RunLogReader::read(const ProgressCallback& pulse) {
+const RunLog& RunLogReader::read(const ProgressCallback& on_progress) {
   const fs::path path = log_.folder / "metrics.jsonl";
   std::ifstream lines(path, std::ios::binary);
   if (!lines) throw InputError("cannot read {}: {}. Check its permissions.", path.string(), errno_message());
   lines.seekg(offset_);
-  for (std::string line; std::getline(lines, line); pulse()) {
+  for (std::string line; std::getline(lines, line); on_progress()) {
     const Json event = parse_shallow(line);
     // The run may still be writing the last line, so leave an incomplete one for the next call.
     if (lines.eof() && !event.is_object()) break;
@@ -65,8 +64,8 @@ const RunLog& RunLogReader::read(const ProgressCallback& pulse) {
     throw InputError("{} has no start event: the run has not begun, or the file is not dtrain's UTF-8 log.",
                      path.string());
   }
-  const std::string& ending = log_.launches.back().end_reason;
-  log_.status = ending.empty() ? "running" : ending;
+  const std::string& reason = log_.launches.back().end_reason;
+  log_.status = reason.empty() ? "running" : reason;
   return log_;
 }
 
@@ -81,11 +80,11 @@ void RunLogReader::read_event(const Json& event) {
     read_validation(event);
   } else if (kind == "quick_valid") {
     overheads_.quick_validation_seconds += get_amount(event, "seconds");
-    add_time(telemetry::Phase::validation, get_amount(event, "seconds"));
+    add_time(Phase::validation, get_amount(event, "seconds"));
   } else if (kind == "checkpoint") {
     ++overheads_.saves;
     overheads_.stall_seconds += get_amount(event, "stall_s");
-    add_time(telemetry::Phase::saving, get_amount(event, "stall_s"));
+    add_time(Phase::saving, get_amount(event, "stall_s"));
   } else if (kind == "warning") {
     log_.warnings.push_back({.kind = get_string(event, "kind"), .message = get_string(event, "message")});
   } else if (kind == "end") {
@@ -146,8 +145,8 @@ void RunLogReader::read_step_event(const Json& event) {
     launch.times.steps += steps;
   }
   const Json time = event.value("time", Json());
-  for (const telemetry::Phase phase : telemetry::kStepPhases) {
-    add_time(phase, get_amount(time, telemetry::name_of(phase)) * static_cast<double>(steps));
+  for (const Phase phase : telemetry::kStepPhases) {
+    add_time(phase, get_amount(time, name_of(phase)) * static_cast<double>(steps));
   }
   if (const double elapsed = get_amount(event, "elapsed_s"); elapsed > 0) launch.seconds = elapsed;
   if (event.contains("first_loss")) log_.first_loss = get_number(event, "first_loss");
@@ -167,7 +166,7 @@ void RunLogReader::read_step_event(const Json& event) {
 void RunLogReader::read_validation(const Json& event) {
   const RunLog::Launch& launch = log_.launches.back();
   RunLog::Validation validation{.set = get_string(event, "set"), .duration = get_amount(event, "seconds")};
-  add_time(telemetry::Phase::validation, validation.duration);
+  add_time(Phase::validation, validation.duration);
   overheads_.validation_seconds += validation.duration;
   if (validation.set.empty()) ++overheads_.validations;
 
@@ -189,10 +188,10 @@ void RunLogReader::read_validation(const Json& event) {
   log_.validations.push_back(std::move(validation));
 }
 
-void RunLogReader::add_time(telemetry::Phase phase, double seconds) {
+void RunLogReader::add_time(Phase phase, double seconds) {
   RunLog::Launch& launch = log_.launches.back();
   // A checkpoint is logged once it is on disk, by when the `step` events have already counted its stall.
-  if (phase != telemetry::Phase::saving) launch.seconds += seconds;
+  if (phase != Phase::saving) launch.seconds += seconds;
   if (!launch.has_rank_times) launch.times.ranks.front().seconds[phase] += seconds;
 }
 

@@ -17,9 +17,9 @@ TextTable phase_table(const telemetry::TimeBreakdown& times) {
   const telemetry::PhaseSeconds mean = times.mean();
   TextTable table{{{"phase", "seconds", "share"}}};
   if (times.ranks.size() > 1) table.rows[0].insert(table.rows[0].end(), {"least", "most", "on rank"});
-  for (const telemetry::Phase phase : telemetry::kPhases) {
-    table.rows.push_back({telemetry::name_of(phase), fmt::format("{:.2f}", mean[phase]),
-                          percent_text(mean[phase] / mean.total(), 1)});
+  for (const Phase phase : telemetry::kPhases) {
+    table.rows.push_back(
+        {name_of(phase), fmt::format("{:.2f}", mean[phase]), percent_text(mean[phase] / mean.total(), 1)});
     if (times.ranks.size() == 1) continue;
     const auto of_phase = [&](const telemetry::TimeBreakdown::Rank& rank) { return rank.seconds[phase]; };
     const auto [least, most] = std::ranges::minmax_element(times.ranks, {}, of_phase);
@@ -147,8 +147,7 @@ Json summary_json(std::span<const RunLog> runs) {
   for (const Comparison::Row& row : comparison.rows) {
     const RunLog::Launch& launch = row.run->timed_launch();
     Json time;
-    for (const telemetry::Phase phase : telemetry::kPhases)
-      time[telemetry::name_of(phase)] = launch.times.mean()[phase];
+    for (const Phase phase : telemetry::kPhases) time[name_of(phase)] = launch.times.mean()[phase];
     Json config = Json::object();
     for (const std::string& key : comparison.keys) config[key] = row.run->config_value(key);
     listed.push_back({{"run", row.name},

@@ -27,20 +27,19 @@ struct Timing {
         launch(run.timed_launch()),
         times(launch.times),
         mean(times.mean()),
-        working(mean.total() - mean[telemetry::Phase::startup]) {
+        working(mean.total() - mean[Phase::startup]) {
     for (const telemetry::TimeBreakdown::Rank& rank : times.ranks) {
       if (busy(rank.seconds) > busy(slowest->seconds)) slowest = &rank;
     }
-    const double steady_wait = std::min(busy(slowest->seconds) - busy(mean), mean[telemetry::Phase::wait]);
-    for_loader = std::clamp(slowest->seconds[telemetry::Phase::data] - mean[telemetry::Phase::data], 0.0,
-                            std::max(steady_wait, 0.0));
+    const double steady_wait = std::min(busy(slowest->seconds) - busy(mean), mean[Phase::wait]);
+    for_loader =
+        std::clamp(slowest->seconds[Phase::data] - mean[Phase::data], 0.0, std::max(steady_wait, 0.0));
     for_slowest = steady_wait - for_loader;
-    for_jitter = mean[telemetry::Phase::wait] - steady_wait;
+    for_jitter = mean[Phase::wait] - steady_wait;
   }
 
   static double busy(const telemetry::PhaseSeconds& seconds) {
-    return seconds[telemetry::Phase::data] + seconds[telemetry::Phase::compute] +
-           seconds[telemetry::Phase::update];
+    return seconds[Phase::data] + seconds[Phase::compute] + seconds[Phase::update];
   }
 
   [[nodiscard]] bool matters(double seconds, double share) const {
@@ -77,10 +76,10 @@ struct Timing {
 };
 
 std::optional<Finding> loader_bound(const Timing& timing) {
-  const double lost = timing.mean[telemetry::Phase::data] + timing.for_loader;
+  const double lost = timing.mean[Phase::data] + timing.for_loader;
   if (!timing.matters(lost, kLoaderShare)) return std::nullopt;
-  const double computing = timing.mean[telemetry::Phase::compute] + timing.mean[telemetry::Phase::reduce] +
-                           timing.mean[telemetry::Phase::update];
+  const double computing =
+      timing.mean[Phase::compute] + timing.mean[Phase::reduce] + timing.mean[Phase::update];
   const double loading = timing.slowest->loader.seconds;
   Finding finding{.kind = "loader_bound",
                   .evidence = fmt::format("Each step waited {} for data, and computed for {}.",
@@ -91,7 +90,7 @@ std::optional<Finding> loader_bound(const Timing& timing) {
         fmt::format(" Reading and decoding a step's samples takes {}, on {}.", timing.per_step(loading),
                     pluralize(timing.launch.workers, "loader thread"));
   }
-  if (timing.for_loader > timing.mean[telemetry::Phase::data] / 2) {
+  if (timing.for_loader > timing.mean[Phase::data] / 2) {
     finding.evidence += fmt::format(" The loader of {} is the slowest.", timing.slowest_name());
   }
   const double needed = std::min(std::ceil(loading / std::max(computing, 1e-9)), 64.0);
@@ -120,12 +119,10 @@ std::optional<Finding> one_slow_rank(const Timing& timing) {
   std::vector<double> others;
   int64_t fewest_lanes = timing.slowest->lanes;
   for (const telemetry::TimeBreakdown::Rank& rank : timing.times.ranks) {
-    if (&rank != timing.slowest)
-      others.push_back(rank.seconds[telemetry::Phase::compute] + rank.seconds[telemetry::Phase::update]);
+    if (&rank != timing.slowest) others.push_back(rank.seconds[Phase::compute] + rank.seconds[Phase::update]);
     fewest_lanes = std::min(fewest_lanes, rank.lanes);
   }
-  const double own =
-      timing.slowest->seconds[telemetry::Phase::compute] + timing.slowest->seconds[telemetry::Phase::update];
+  const double own = timing.slowest->seconds[Phase::compute] + timing.slowest->seconds[Phase::update];
   Finding finding{
       .kind = "straggler",
       .evidence = fmt::format("The other ranks wait for {}: it computes for {} a step, and they for {}.",
@@ -172,7 +169,7 @@ std::optional<Finding> straggler(const Timing& timing) {
 }
 
 std::optional<Finding> network_bound(const Timing& timing) {
-  const double lost = timing.mean[telemetry::Phase::reduce];
+  const double lost = timing.mean[Phase::reduce];
   if (timing.launch.ranks == 1 || !timing.matters(lost, kNetworkShare)) return std::nullopt;
   if (const double norms = timing.times.sync_norm_seconds(); norms > lost / 2) {
     return timing.with_cost(
@@ -180,7 +177,7 @@ std::optional<Finding> network_bound(const Timing& timing) {
         {.kind = "network_bound",
          .evidence = fmt::format(
              "The all-reduces of synchronised BatchNorm delay each step by {}, against {} of computing.",
-             timing.per_step(norms), timing.per_step(timing.mean[telemetry::Phase::compute])),
+             timing.per_step(norms), timing.per_step(timing.mean[Phase::compute])),
          .remedy = "Raise batch.size, and once a lane has about 8 samples or more, turn model.sync_norm off.",
          .keys = {"model.sync_norm", "batch.size"}});
   }
@@ -189,8 +186,7 @@ std::optional<Finding> network_bound(const Timing& timing) {
       .evidence = fmt::format(
           "The all-reduce of {}gradients over {} delays each step by {}, against {} of computing.",
           timing.launch.reduce_bytes > 0 ? bytes_text(std::llround(timing.launch.reduce_bytes)) + " of " : "",
-          timing.launch.transport, timing.per_step(lost),
-          timing.per_step(timing.mean[telemetry::Phase::compute])),
+          timing.launch.transport, timing.per_step(lost), timing.per_step(timing.mean[Phase::compute])),
       .remedy = "Compute more between all-reduces, with a larger batch or batch.accumulate",
       .keys = {"batch.accumulate"}};
   if (timing.run.config_value("run.reproducible") == "true") {
@@ -205,7 +201,7 @@ std::optional<Finding> network_bound(const Timing& timing) {
 }
 
 std::optional<Finding> padding(const Timing& timing) {
-  const double lost = timing.times.padding() * timing.mean[telemetry::Phase::compute];
+  const double lost = timing.times.padding() * timing.mean[Phase::compute];
   if (!timing.matters(lost, kPaddingShare)) return std::nullopt;
   return timing.with_cost(lost,
                           {.kind = "padding",
@@ -219,7 +215,7 @@ std::optional<Finding> padding(const Timing& timing) {
 
 std::optional<Finding> validation_bound(const Timing& timing) {
   const RunLog::Overheads& overheads = timing.launch.overheads;
-  const double spent = timing.mean[telemetry::Phase::validation];
+  const double spent = timing.mean[Phase::validation];
   const bool is_once = overheads.validations < 2 && overheads.quick_validation_seconds == 0;
   // The final validation runs whatever valid.every is, so one validation is not counted as lost.
   const double one =
@@ -253,8 +249,8 @@ std::optional<Finding> validation_bound(const Timing& timing) {
 std::optional<Finding> checkpoint_bound(const Timing& timing) {
   const RunLog::Overheads& overheads = timing.launch.overheads;
   if (overheads.saves < 2) return std::nullopt;
-  const double each = std::min(overheads.stall_seconds, timing.mean[telemetry::Phase::saving]) /
-                      static_cast<double>(overheads.saves);
+  const double each =
+      std::min(overheads.stall_seconds, timing.mean[Phase::saving]) / static_cast<double>(overheads.saves);
   // The final save happens whatever checkpoint.every is, so one save is not counted as lost.
   const double lost = each * static_cast<double>(overheads.saves - 1);
   if (!timing.matters(lost, kSavingShare)) return std::nullopt;

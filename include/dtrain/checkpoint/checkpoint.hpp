@@ -26,12 +26,12 @@ struct CheckpointHeader {
   std::shared_ptr<const std::string> script;
 };
 
-/// A user's model may have tensors of any type, but a file stores each as float32, float64 or int64.
+/// Returns the dtype that a checkpoint stores a tensor in: float32, float64 or int64, whatever its own is.
 at::ScalarType stored_type(const at::Tensor& tensor);
 ElementType element_of(const at::Tensor& stored);
 
-/// Writes the file atomically. The tensors are on the host, and named by their paths. `on_progress` is called
-/// last just before the file appears, and may throw to prevent that.
+/// Writes the file atomically. The tensors are on the host, and named by their paths. The last call of
+/// `on_progress` comes just before the file appears, and may throw to prevent that.
 void write_checkpoint(const fs::path& path, const CheckpointHeader& header, const NamedTensors& tensors,
                       const ProgressCallback& on_progress);
 

@@ -2,7 +2,6 @@
 
 #include <functional>
 #include <memory>
-#include <string>
 
 #include "dtrain/comm/transport.hpp"
 #include "dtrain/device/device.hpp"

@@ -32,7 +32,7 @@ struct NcclConnections {
 std::optional<std::string> fast_network_card(const fs::path& sys_class = "/sys/class");
 
 /// Combines every rank's connections into one description of the job. Collective: all ranks must call it.
-Transport agree_on_transport(const std::string& library, const NcclConnections& links, int nodes,
+Transport agree_on_transport(const std::string& library, const NcclConnections& connections, int nodes,
                              const mpi::Group& group);
 
 }  // namespace dtrain::comm

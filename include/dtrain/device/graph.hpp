@@ -1,9 +1,5 @@
 #pragma once
 
-#include <functional>
-#include <memory>
-#include <vector>
-
 #include "dtrain/device/gpu.hpp"
 
 namespace dtrain::device {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <span>
-
 #include "dtrain/loader/augment.hpp"
 
 /// Both functions change one utterance's audio features in place. The features are [frames, bins].

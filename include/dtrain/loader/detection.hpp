@@ -1,8 +1,6 @@
 #pragma once
 
 #include <array>
-#include <optional>
-#include <vector>
 
 #include "dtrain/core/box.hpp"
 #include "dtrain/images/colour.hpp"

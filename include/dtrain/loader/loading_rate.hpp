@@ -20,6 +20,6 @@ struct LoadingBenchmark {
 /// Measures how many samples a second the calling thread can read, decode and augment for a GPU, with no
 /// cache. Returns nothing if the dataset has no encoded images.
 std::optional<double> measure_loading_rate(
-    const Dataset& data, const LoadingBenchmark& benchmark, const ProgressCallback& pulse = [] {});
+    const Dataset& data, const LoadingBenchmark& benchmark, const ProgressCallback& on_progress = [] {});
 
 }  // namespace dtrain::loader

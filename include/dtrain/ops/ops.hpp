@@ -54,7 +54,7 @@ struct DropoutMask {
   double rate = 0;
   /// One int64 on the device, so that a CUDA graph can be replayed with a new key. Unused if `rate` is 0.
   at::Tensor key;
-  /// Is XORed with the key, so that the dropout layers that share a key get different masks.
+  /// The salt is XORed with the key, so that dropout layers that share a key get different masks.
   int64_t salt = 0;
 };
 

@@ -71,7 +71,7 @@ struct UpdateArguments {
 struct UpdateOutcome {
   /// The norm of the mean gradient, before clipping.
   at::Tensor grad_norm;
-  /// A bool. It is false if the gradient or `must_be_finite` was not finite, and the step was then skipped.
+  /// A bool that is false if the step was skipped, because the gradient or `must_be_finite` was not finite.
   at::Tensor applied;
 };
 

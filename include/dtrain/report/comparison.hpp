@@ -1,9 +1,7 @@
 #pragma once
 
 #include <span>
-#include <string>
 #include <utility>
-#include <vector>
 
 #include "dtrain/report/diagnosis.hpp"
 #include "dtrain/report/run_log.hpp"

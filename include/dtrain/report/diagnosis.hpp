@@ -1,8 +1,5 @@
 #pragma once
 
-#include <string>
-#include <vector>
-
 #include "dtrain/report/run_log.hpp"
 
 namespace dtrain::report {

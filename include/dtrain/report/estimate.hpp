@@ -1,9 +1,5 @@
 #pragma once
 
-#include <optional>
-#include <string>
-#include <vector>
-
 #include "dtrain/report/run_log.hpp"
 
 namespace dtrain::report {

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <optional>
-#include <string>
-
 #include "dtrain/report/run_log.hpp"
 
 namespace dtrain::report {

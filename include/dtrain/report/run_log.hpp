@@ -12,6 +12,8 @@
 
 namespace dtrain::report {
 
+using telemetry::Phase;
+
 /// A run's metrics.jsonl and config, parsed. A real number that is missing or was not finite is NaN.
 struct RunLog {
   /// How far the run had come at some event. Samples and seconds count from its start, over all launches.
@@ -99,7 +101,7 @@ struct RunLog {
     int64_t last_step = 0;
     /// The overheads up to the same step as `times`, so that the two can be compared.
     Overheads overheads;
-    /// The last `account` event, if `has_rank_times`. Otherwise the other events' times, as a single rank's.
+    /// Time by phase: each rank's, from the last `account` event, if `has_rank_times`; else one rank's total.
     telemetry::TimeBreakdown times;
     bool has_rank_times = false;
     /// "finished", "stopped" or "failed", from the `end` event. A running or killed launch has none.
@@ -133,8 +135,8 @@ struct RunLog {
   /// The number of lines in the log that could not be read as events.
   int64_t unreadable_lines = 0;
 
-  /// What the rules must know of the run's task and optimizer. Those are defined in later modules, so the
-  /// caller fills this in, by `run::with_traits`.
+  /// What `diagnose` must know about the run's task and optimizer. This module cannot depend on theirs, so
+  /// the caller fills the traits in with `run::with_traits`.
   struct Traits {
     /// What the loss is averaged over.
     std::string loss_unit = "sample";
@@ -164,14 +166,14 @@ class RunLogReader {
   explicit RunLogReader(const fs::path& folder);
 
   /// Reads the events written since the previous call. Throws InputError if the log has no `start` event.
-  const RunLog& read(const ProgressCallback& pulse = [] {});
+  const RunLog& read(const ProgressCallback& on_progress = [] {});
 
  private:
   void read_event(const Json& event);
   void begin_launch(const Json& event);
   void read_step_event(const Json& event);
   void read_validation(const Json& event);
-  void add_time(telemetry::Phase phase, double seconds);
+  void add_time(Phase phase, double seconds);
 
   RunLog log_;
   int64_t offset_ = 0;

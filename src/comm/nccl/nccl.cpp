@@ -1,16 +1,12 @@
 #include <ATen/ATen.h>
 #include <nccl.h>
 
-#include <mutex>
-
 #include "comm/all_reduce_monitor.hpp"
 #include "comm/all_reduce_stream.hpp"
 #include "comm/nccl_log.hpp"
 #include "dtrain/comm/communicator.hpp"
-#include "dtrain/comm/transport.hpp"
 #include "dtrain/core/error.hpp"
 #include "dtrain/device/gpu.hpp"
-#include "dtrain/device/streams.hpp"
 
 namespace dtrain::comm {
 namespace {

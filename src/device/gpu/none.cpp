@@ -4,9 +4,7 @@
 namespace dtrain::device::gpu {
 
 Availability availability() {
-  return {.supported = false,
-          .visible = 0,
-          .reason = "this build has no CUDA; make one with tools/setup.sh --cuda"};
+  return {.supported = false, .reason = "this build has no CUDA; make one with tools/setup.sh --cuda"};
 }
 
 Properties select(int index) { throw Error("this build cannot use GPU {}.", index); }

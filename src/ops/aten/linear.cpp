@@ -1,4 +1,3 @@
-#include <ATen/ATen.h>
 
 #include "../padding.hpp"
 #include "ops/aten.hpp"

@@ -1,4 +1,3 @@
-#include <ATen/ATen.h>
 #include <torch/csrc/autograd/custom_function.h>
 
 #include "ops/aten.hpp"
@@ -36,7 +35,7 @@ struct SyncBatchNorm : torch::autograd::Function<SyncBatchNorm> {
     state.running_mean.data().add_(offset, kBatchNormMomentum);
     state.running_var.data().lerp_(variance * count / (count - 1).clamp_min(1), kBatchNormMomentum);
     context->save_for_backward({normal, inverse * weight, count});
-    context->saved_data["exchange"] = reinterpret_cast<int64_t>(state.reducer);
+    context->saved_data["reducer"] = reinterpret_cast<int64_t>(state.reducer);
     return at::addcmul(by_channel(bias), normal, by_channel(weight)).to(x.scalar_type());
   }
 
@@ -49,8 +48,7 @@ struct SyncBatchNorm : torch::autograd::Function<SyncBatchNorm> {
     const at::Tensor dweight = channel_sums(grad * normal);
     const at::Tensor sums = at::stack({dbias, dweight});
     // NOLINTNEXTLINE(performance-no-int-to-ptr): an autograd context cannot store a pointer.
-    reinterpret_cast<StatisticsReducer*>(context->saved_data["exchange"].toInt())
-        ->all_reduce_statistics(sums);
+    reinterpret_cast<StatisticsReducer*>(context->saved_data["reducer"].toInt())->all_reduce_statistics(sums);
     const at::Tensor means = sums / saved[2] * (saved[2] > 1);
     const at::Tensor dx =
         (grad - by_channel(means[0])).addcmul_(normal, by_channel(means[1]), -1).mul_(by_channel(saved[1]));

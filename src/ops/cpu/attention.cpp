@@ -1,4 +1,3 @@
-#include <ATen/ATen.h>
 
 #include "support.hpp"
 
@@ -138,9 +137,7 @@ struct Attention : torch::autograd::Function<Attention> {
 
 std::optional<at::Tensor> self_attention(const at::Tensor& qkv, int64_t heads,
                                          const AttentionMask& visibility) {
-  if (!kernels_support(qkv, qkv.size(2) / 3 / heads) || qkv.size(1) > kLongestSequence) {
-    return std::nullopt;
-  }
+  if (!kernels_support(qkv, qkv.size(2) / 3 / heads) || qkv.size(1) > kLongestSequence) return std::nullopt;
   return Attention::apply(qkv.contiguous(), std::optional<at::Tensor>(), heads, visibility);
 }
 

@@ -1,13 +1,10 @@
 // Convolution as a matrix multiply (im2col): each row is the patch of pixels under the filter. Only one block
 // of patches is in memory at a time.
-#include <ATen/ATen.h>
 #include <ATen/Parallel.h>
 
 #include <algorithm>
 
-#include "dtrain/device/autocast.hpp"
 #include "support.hpp"
-#include "winograd.hpp"
 
 namespace dtrain::ops::cpu {
 namespace {
@@ -195,8 +192,8 @@ bool weight_prefers_im2col(const Patches& patches) {
 }  // namespace
 
 std::optional<at::Tensor> convolution(const at::Tensor& x, const at::Tensor& weight, int64_t stride) {
-  if (device::Autocast::matmul_dtype(x.device()) != at::kFloat || !kernels_support(x) ||
-      !kernels_support(weight, weight.size(0)) || x.size(1) != weight.size(1)) {
+  if (!multiplies_in_fp32(x) || !kernels_support(x) || !kernels_support(weight, weight.size(0)) ||
+      x.size(1) != weight.size(1)) {
     return std::nullopt;
   }
   if (stride == 1 && prefers_winograd(x, weight)) {

@@ -1,10 +1,8 @@
 // A linear layer fused with cross-entropy. With a large vocabulary the logits are a step's largest tensor, so
 // only a few rows exist at a time, and stay in cache through the three matrix multiplies that use them.
-#include <ATen/ATen.h>
 
 #include <algorithm>
 
-#include "dtrain/device/autocast.hpp"
 #include "support.hpp"
 
 namespace dtrain::ops::cpu {
@@ -104,9 +102,7 @@ struct LinearCrossEntropy : torch::autograd::Function<LinearCrossEntropy> {
 
 std::optional<at::Tensor> linear_cross_entropy(const at::Tensor& x, const at::Tensor& weight,
                                                const at::Tensor& bias, const Labels& labels) {
-  if (device::Autocast::matmul_dtype(x.device()) != at::kFloat || !kernels_support(x, x.size(-1))) {
-    return std::nullopt;
-  }
+  if (!multiplies_in_fp32(x) || !kernels_support(x, x.size(-1))) return std::nullopt;
   return LinearCrossEntropy::apply(x.flatten(0, -2).contiguous(), weight.contiguous(), bias, labels,
                                    at::GradMode::is_enabled());
 }

@@ -1,6 +1,4 @@
-#include <ATen/ATen.h>
 
-#include "dtrain/device/autocast.hpp"
 #include "support.hpp"
 
 namespace dtrain::ops::cpu {
@@ -55,9 +53,7 @@ struct Depthwise : torch::autograd::Function<Depthwise> {
 
 std::optional<at::Tensor> depthwise_conv1d(const at::Tensor& x, const at::Tensor& weight,
                                            const at::Tensor& bias) {
-  if (device::Autocast::matmul_dtype(x.device()) != at::kFloat || !kernels_support(x, x.size(2))) {
-    return std::nullopt;
-  }
+  if (!multiplies_in_fp32(x) || !kernels_support(x, x.size(2))) return std::nullopt;
   return Depthwise::apply(x, weight, bias.contiguous());
 }
 

@@ -1,4 +1,3 @@
-#include <ATen/ATen.h>
 
 #include "support.hpp"
 
@@ -45,9 +44,7 @@ struct LayerNorm : torch::autograd::Function<LayerNorm> {
 }  // namespace
 
 std::optional<at::Tensor> layer_norm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
-  if (!kernels_support(x, x.size(-1)) || weight.numel() != x.size(-1)) {
-    return std::nullopt;
-  }
+  if (!kernels_support(x, x.size(-1)) || weight.numel() != x.size(-1)) return std::nullopt;
   return LayerNorm::apply(x.contiguous(), weight.contiguous(), bias.contiguous());
 }
 

@@ -1,6 +1,4 @@
-#include <ATen/ATen.h>
 
-#include "dtrain/device/autocast.hpp"
 #include "support.hpp"
 
 namespace dtrain::ops::cpu {
@@ -84,7 +82,7 @@ struct Linear : torch::autograd::Function<Linear> {
 
 std::optional<at::Tensor> linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                                  Activation activation) {
-  if (device::Autocast::matmul_dtype(x.device()) == at::kFloat && kernels_support(x, weight.size(0)) &&
+  if (multiplies_in_fp32(x) && kernels_support(x, weight.size(0)) &&
       kernels_support(weight, weight.size(1)) && weight.numel() <= kLargestWeight &&
       x.size(-1) == weight.size(1) && bias.defined()) {
     const bool relu = activation == Activation::relu;

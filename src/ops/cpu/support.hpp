@@ -2,6 +2,7 @@
 
 #include <torch/csrc/autograd/custom_function.h>
 
+#include "dtrain/device/autocast.hpp"
 #include "dtrain/ops/gradients.hpp"
 #include "operations.hpp"
 #include "ops/aten.hpp"
@@ -23,6 +24,11 @@ inline bool kernels_support(const at::Tensor& x, int64_t width = kernels::kWidth
          width % kernels::kWidthMultiple == 0 && kernels::selected() != nullptr;
 }
 
+/// Whether matrix multiplies on `x` run in fp32, as the CPU kernels' do, and not in a dtype of autocast's.
+inline bool multiplies_in_fp32(const at::Tensor& x) {
+  return device::Autocast::matmul_dtype(x.device()) == at::kFloat;
+}
+
 inline const kernels::Kernels& kernel_set() { return *kernels::selected(); }
 
 /// Runs a matrix multiply in parallel, with the rows of its result divided among the threads.
@@ -30,6 +36,11 @@ void multiply(const kernels::Matmul& whole);
 
 /// Returns a contiguous transposed copy of a contiguous matrix.
 at::Tensor transposed(const at::Tensor& matrix);
+
+/// Whether Winograd's algorithm is the fastest choice for a stride-1 convolution that the kernels support.
+bool prefers_winograd(const at::Tensor& x, const at::Tensor& weight);
+/// Convolves `x` with a 3×3 `weight` by Winograd's algorithm. Both tensors must be channels-last.
+at::Tensor winograd(const at::Tensor& x, const at::Tensor& weight);
 
 inline float* floats(const at::Tensor& x) { return x.defined() ? x.data_ptr<float>() : nullptr; }
 

@@ -1,6 +1,3 @@
-#include "winograd.hpp"
-
-#include <ATen/ATen.h>
 
 #include <algorithm>
 

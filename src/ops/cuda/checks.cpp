@@ -1,11 +1,9 @@
 // The start-up comparison of each CUDA kernel with ATen. ATen computes in fp32, on the kernel's input values.
-#include "checks.hpp"
-
-#include <ATen/ATen.h>
 #include <fmt/format.h>
 
 #include <cmath>
 
+#include "comparison.hpp"
 #include "dtrain/ops/reductions.hpp"
 #include "ops/aten.hpp"
 #include "support.hpp"

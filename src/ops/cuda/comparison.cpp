@@ -9,12 +9,9 @@
 #include "dtrain/ops/gradients.hpp"
 
 namespace dtrain::ops::cuda {
-namespace {
 
 /// Inputs are cut from a repeating pool of random numbers. Its size is prime, so that no two rows are alike.
 constexpr int64_t kPoolSize = 65537;
-
-}  // namespace
 
 Comparison::Comparison(c10::Device device)
     : pool_(at::randn({kPoolSize}, at::detail::createCPUGenerator(1), at::kFloat)

@@ -3,9 +3,9 @@
 #include <ATen/core/Tensor.h>
 
 #include <functional>
-#include <optional>
-#include <string>
 #include <vector>
+
+#include "signature.hpp"
 
 namespace dtrain::ops::cuda {
 
@@ -56,5 +56,10 @@ class Comparison {
   /// Each comparison's error divided by its tolerance, so that a value above 1 is a failure.
   Tensors errors_;
 };
+
+/// Runs a signature on its CUDA kernel and on ATen, with about `rows` rows, and compares their results.
+void compare_with_aten(const Signature& signature, int64_t rows, Comparison& comparison);
+/// Describes a signature for messages, such as "LayerNorm of width 512 in bf16".
+std::string describe(const Signature& signature);
 
 }  // namespace dtrain::ops::cuda

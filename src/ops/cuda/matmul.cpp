@@ -1,7 +1,5 @@
 #include "matmul.hpp"
 
-#include <ATen/ATen.h>
-
 namespace dtrain::ops::cuda {
 namespace {
 

@@ -1,9 +1,6 @@
 #pragma once
 
-#include <optional>
-
 #include "dtrain/ops/ops.hpp"
-#include "dtrain/ops/update.hpp"
 #include "signature.hpp"
 
 /// The operations on dtrain's CUDA kernels. None reads from the device or copies from the host, so a graph

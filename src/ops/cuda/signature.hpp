@@ -85,7 +85,7 @@ struct KernelState {
 
   /// Whether a differentiable operation runs on its kernel. In a trial it always does, and is recorded.
   bool allows(const Signature& signature, int64_t rows);
-  /// The optimizer step and the reductions change lasting state, so they use this test even in a trial.
+  /// Whether a signature has matched ATen. Updates and reductions change state, so even a trial asks this.
   [[nodiscard]] bool has_checked(const Signature& signature) const {
     return mode == Mode::checked && recorded.contains(signature);
   }

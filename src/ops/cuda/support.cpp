@@ -1,7 +1,5 @@
 #include "support.hpp"
 
-#include <ATen/ATen.h>
-
 #include "dtrain/core/error.hpp"
 #include "dtrain/ops/gradients.hpp"
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ATen/ATen.h>
 #include <torch/csrc/autograd/custom_function.h>
 
 #include "dtrain/device/autocast.hpp"
@@ -31,7 +32,8 @@ inline std::optional<at::Tensor> if_defined(const at::Tensor& x) {
   return x.defined() ? std::optional(x) : std::nullopt;
 }
 
-/// The `memory` that backward adds a parameter's gradient to: its `grad`, or else zeros that are `returned`.
+/// Where backward adds a parameter's gradient. `memory` is the parameter's own `grad` if possible. Otherwise
+/// it is new zeros, which backward must pass on to autograd as `returned`.
 struct ParameterGradient {
   /// Both members stay undefined if the parameter is undefined or needs no gradient.
   explicit ParameterGradient(const at::Tensor& parameter);

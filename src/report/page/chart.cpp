@@ -109,9 +109,8 @@ Html Chart::draw() const {
       least = std::min(least, point.y);
       most = std::max(most, point.y);
     }
-    if (!points.empty()) {
-      shown.push_back({.name = one.name, .colour = one.colour, .points = std::move(points)});
-    }
+    if (points.empty()) continue;
+    shown.push_back({.name = one.name, .colour = one.colour, .points = std::move(points)});
   }
   if (shown.empty()) return {};
   const bool log = may_be_log && least > 0 && most > 12 * least;

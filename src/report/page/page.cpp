@@ -110,15 +110,14 @@ Html body_of_many(const Comparison& comparison) {
 std::string dtrain::report::render_page(std::span<const RunLog> runs) {
   const Comparison comparison(runs);
   const std::string title = runs.size() == 1 ? runs[0].name : pluralize(std::ssize(runs), "run");
-  return dtrain::report::page::html(
+  return page::html(
              "<!DOCTYPE html>\n<html lang='en'><head><meta charset='utf-8'>\n"
              "<meta http-equiv='Content-Security-Policy' content=\"default-src 'none'; "
              "style-src 'unsafe-inline'\">\n"
              "<meta name='viewport' content='width=device-width, initial-scale=1'>\n"
              "<title>{0} · dtrain</title>\n<style>\n{1}</style></head>\n"
              "<body><main><h1>{0}</h1>\n{2}</main></body></html>\n",
-             title, dtrain::report::page::Html{std::string(dtrain::report::page::style())},
-             runs.size() == 1 ? dtrain::report::page::body_of_one(runs[0], comparison)
-                              : dtrain::report::page::body_of_many(comparison))
+             title, page::Html{std::string(page::style())},
+             runs.size() == 1 ? page::body_of_one(runs[0], comparison) : page::body_of_many(comparison))
       .markup;
 }

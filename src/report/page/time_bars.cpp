@@ -11,14 +11,14 @@ constexpr size_t kMaxRanksShown = 16;
 /// The colour of each phase, in the order of Phase. Computing is blue, and waiting for other ranks is red.
 constexpr std::array<int, telemetry::kPhases.size()> kPhaseColours = {1, 0, 3, 4, 5, 2, 6, 9, 8};
 
-int colour_of(telemetry::Phase phase) { return kPhaseColours.at(static_cast<size_t>(phase)); }
+int colour_of(Phase phase) { return kPhaseColours.at(static_cast<size_t>(phase)); }
 
 Html bar_of(const std::string& name, const telemetry::PhaseSeconds& seconds, double longest) {
   Html parts;
-  for (const telemetry::Phase phase : telemetry::kPhases) {
+  for (const Phase phase : telemetry::kPhases) {
     if (!(seconds[phase] > 0)) continue;
     parts += html("<span class='c{}' style='width:{:.2f}%' title='{}: {:.2f} s, {}'></span>",
-                  colour_of(phase), 100 * seconds[phase] / longest, telemetry::name_of(phase), seconds[phase],
+                  colour_of(phase), 100 * seconds[phase] / longest, name_of(phase), seconds[phase],
                   percent_text(seconds[phase] / seconds.total(), 1));
   }
   return html("<span>{}</span><div class='bar'>{}</div><span class='faint'>{}</span>\n", name, parts,
@@ -38,9 +38,9 @@ Html time_by_rank(const RunLog::Launch& launch) {
   const std::vector<telemetry::TimeBreakdown::Rank>& ranks = launch.times.ranks;
   const telemetry::PhaseSeconds mean = launch.times.mean();
   Html legend;
-  for (const telemetry::Phase phase : telemetry::kPhases) {
-    legend += legend_entry(colour_of(phase), fmt::format("{} {}", telemetry::name_of(phase),
-                                                         percent_text(mean[phase] / mean.total(), 1)));
+  for (const Phase phase : telemetry::kPhases) {
+    legend += legend_entry(colour_of(phase),
+                           fmt::format("{} {}", name_of(phase), percent_text(mean[phase] / mean.total(), 1)));
   }
   double longest = 0;
   for (const telemetry::TimeBreakdown::Rank& rank : ranks) longest = std::max(longest, rank.seconds.total());
@@ -53,8 +53,7 @@ Html time_by_rank(const RunLog::Launch& launch) {
   std::iota(shown.begin(), shown.end(), 0);
   std::string note = sync_norm_text(launch.times);
   if (shown.size() > kMaxRanksShown) {
-    std::ranges::stable_sort(shown, {},
-                             [&](size_t rank) { return ranks[rank].seconds[telemetry::Phase::wait]; });
+    std::ranges::stable_sort(shown, {}, [&](size_t rank) { return ranks[rank].seconds[Phase::wait]; });
     shown.erase(shown.begin() + kMaxRanksShown - 4, shown.end() - 4);
     note += fmt::format(
         " Of {}, these are the {} that waited least, which are the slowest, and the 4 that waited most.",
@@ -68,8 +67,7 @@ Html time_by_rank(const RunLog::Launch& launch) {
 
 Html time_by_run(const Comparison& comparison) {
   Html legend;
-  for (const telemetry::Phase phase : telemetry::kPhases)
-    legend += legend_entry(colour_of(phase), telemetry::name_of(phase));
+  for (const Phase phase : telemetry::kPhases) legend += legend_entry(colour_of(phase), name_of(phase));
   std::vector<telemetry::PhaseSeconds> totals;
   double longest = 0;
   for (const Comparison::Row& row : comparison.rows) {

@@ -56,9 +56,9 @@ static __global__ void __launch_bounds__(kThreads, kLeastBlocks) terms_kernel(co
         static_cast<double>(a.shape.rows - first < chunk_rows ? a.shape.rows - first : chunk_rows);
     const double sum = a.scratch[(2 * chunk * width) + column];
     const double squares = a.scratch[(((2 * chunk) + 1) * width) + column];
-    const double apart = load<1>(a.x, (first * width) + column)[0] - pivot;
-    sums[0] += sum + (rows * apart);
-    sums[1] += squares + (apart * ((2 * sum) + (rows * apart)));
+    const double shift = load<1>(a.x, (first * width) + column)[0] - pivot;
+    sums[0] += sum + (rows * shift);
+    sums[1] += squares + (shift * ((2 * sum) + (rows * shift)));
   }
   sums = finish_sums(sums);
   if (thread_index() >= kFinishColumns || column >= width) return;

@@ -23,8 +23,8 @@ struct Largest {
 template <class Combine>
 DTRAIN_DEVICE float across_warp(float value, int lanes = kWarp) {
 #pragma unroll
-  for (int apart = kWarp / 2; apart > 0; apart /= 2) {
-    if (apart < lanes) value = Combine::of(value, __shfl_xor_sync(0xffffffffU, value, apart));
+  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+    if (distance < lanes) value = Combine::of(value, __shfl_xor_sync(0xffffffffU, value, distance));
   }
   return value;
 }

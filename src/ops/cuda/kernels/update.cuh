@@ -11,7 +11,7 @@ namespace dtrain::ops::cuda_kernels {
 constexpr int kSquareBlocks = 512;
 
 /// The slots in `scratch` where the first kernel copies scalars that the second overwrites or may zero.
-enum Snapshot : uint16_t { kSteps = kSquareBlocks, kMass, kDenominator, kMustBeFinite, kSnapshotEnd };
+enum Snapshot : uint16_t { kSteps = kSquareBlocks, kTotalWeight, kDenominator, kMustBeFinite, kSnapshotEnd };
 static_assert(kSnapshotEnd <= kSquaresScratch);
 
 static int square_blocks(int64_t size) {
@@ -103,7 +103,7 @@ static __global__ void __launch_bounds__(kThreads) gradient_squares_kernel(const
   write_block_squares(a.gradient, a.size, a.scratch);
   if (index_in_grid() != 0) return;
   a.scratch[kSteps] = *a.steps;
-  a.scratch[kMass] = a.total_weight == nullptr ? 0 : *a.total_weight;
+  a.scratch[kTotalWeight] = a.total_weight == nullptr ? 0 : *a.total_weight;
   a.scratch[kDenominator] = *a.denominator;
   a.scratch[kMustBeFinite] = *a.must_be_finite;
 }
@@ -128,12 +128,12 @@ DTRAIN_DEVICE StepFactors step_factors(const UpdatePlan& plan, float squares) {
   const float norm = sqrtf(squares) / denominator;
   const bool applied = fabsf(norm + a.scratch[kMustBeFinite]) < INFINITY;
   const float steps = a.scratch[kSteps] + 1;
-  const float mass = (a.scratch[kMass] * a.average_decay) + 1;
+  const float total_weight = (a.scratch[kTotalWeight] * a.average_decay) + 1;
   if (block_index() == 0) {
     *a.norm = norm;
     *a.applied = applied;
     if (applied) *a.steps = steps;
-    if (applied && a.total_weight != nullptr) *a.total_weight = mass;
+    if (applied && a.total_weight != nullptr) *a.total_weight = total_weight;
   }
   const float excess = a.max_grad_norm > 0 ? fmaxf((norm + 1e-6F) / a.max_grad_norm, 1) : 1;
   return {applied ? 1.0F : 0.0F,
@@ -141,7 +141,7 @@ DTRAIN_DEVICE StepFactors step_factors(const UpdatePlan& plan, float squares) {
           1 / (denominator * excess),
           -1 / expm1f(steps * plan.first.logarithm),
           rsqrtf(-expm1f(steps * plan.second.logarithm)),
-          1 / mass};
+          1 / total_weight};
 }
 
 DTRAIN_DEVICE void sgd_step(const UpdatePlan& plan, float lr, float grad, float& weight, float& momentum) {
@@ -158,8 +158,9 @@ DTRAIN_DEVICE void adam_step(const UpdatePlan& plan, const StepFactors& factors,
 
 /// Interpolates from `average` towards `value`. As in torch.lerp, a share of 1 gives exactly `value`.
 DTRAIN_DEVICE float averaged(float average, float value, float share_of_value) {
-  const float apart = value - average;
-  return share_of_value < 0.5F ? average + (share_of_value * apart) : value - ((1 - share_of_value) * apart);
+  const float difference = value - average;
+  return share_of_value < 0.5F ? average + (share_of_value * difference)
+                               : value - ((1 - share_of_value) * difference);
 }
 
 DTRAIN_DEVICE void step_four(const UpdatePlan& plan, const StepFactors& factors, int64_t at) {
