@@ -3,12 +3,6 @@
 #include <algorithm>
 
 namespace dtrain::comm {
-namespace {
-
-/// How many rounds to keep. The host runs up to two steps ahead, each with two rounds per SyncBatchNorm.
-constexpr size_t kMostRounds = 1024;
-
-}  // namespace
 
 void AllReduceStream::begin_round() {
   if (rounds_.size() < kMostRounds) {

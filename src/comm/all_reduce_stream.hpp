@@ -33,6 +33,9 @@ class AllReduceStream {
     bool awaited = false;
   };
 
+  /// How many rounds to keep. The host runs up to two steps ahead, each with two rounds per SyncBatchNorm.
+  static constexpr size_t kMostRounds = 1024;
+
   void begin_round();
 
   device::SideStream side_;

@@ -17,13 +17,6 @@
 namespace dtrain::device {
 namespace {
 
-/// Stops malloc from returning freed memory to the system. Each training step frees what the next will ask
-/// for, and would otherwise pay a page fault for every 4 KB.
-void stop_malloc_trimming() {
-  mallopt(M_MMAP_THRESHOLD, 32 << 20);
-  mallopt(M_TRIM_THRESHOLD, 1 << 30);
-}
-
 std::string gpu_precision(const std::string& wanted, const gpu::Properties& properties) {
   if (wanted == "mixed") return properties.supports_bf16 ? "bf16" : "fp16";
   if (wanted == "auto" || wanted == "tf32") return properties.supports_bf16 ? "tf32" : "fp32";
@@ -59,7 +52,10 @@ OpenedDevice open(const DeviceOptions& options, int rank_on_node, int64_t cores)
   Device& device = opened.device;
   device.threads = options.threads.value_or(options.reproducible ? 1 : cores);
   at::set_num_threads(static_cast<int>(device.threads));
-  stop_malloc_trimming();
+  // Stop malloc from returning freed memory to the system. Each training step frees what the next will ask
+  // for, and would otherwise pay a page fault for every 4 KB.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 1 << 30);
 
   const gpu::Availability availability = gpu::availability();
   opened.visible_gpus = availability.visible;

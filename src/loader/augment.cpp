@@ -10,8 +10,6 @@
 namespace dtrain::loader {
 namespace {
 
-constexpr int kCropAttempts = 10;
-
 /// Rounds halves to the even number, as Python's round() does, so that crops equal torchvision's.
 int64_t rounded(double value) { return std::llrint(value); }
 
@@ -107,6 +105,7 @@ void augment(std::span<std::byte> image, std::span<const int64_t> shape, const A
 images::Region random_crop(images::Size image, double area, double aspect, RandomGenerator& random) {
   const auto width = static_cast<double>(image.width);
   const auto height = static_cast<double>(image.height);
+  constexpr int kCropAttempts = 10;
   for (int i = 0; i < kCropAttempts; ++i) {
     const double pixels = width * height * (area + ((1 - area) * random.uniform()));
     const double ratio = std::pow(aspect, (2 * random.uniform()) - 1);

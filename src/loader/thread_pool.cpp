@@ -11,10 +11,7 @@ int32_t ThreadPool::thread_index() { return index_in_pool; }
 
 ThreadPool::ThreadPool(int64_t count) {
   for (int32_t i = 0; i < count; ++i) {
-    threads_.emplace_back([this, i](const std::stop_token& stop) {
-      index_in_pool = i;
-      work(stop);
-    });
+    threads_.emplace_back([this, i](const std::stop_token& stop) { work(i, stop); });
   }
 }
 
@@ -26,7 +23,8 @@ void ThreadPool::enqueue(std::function<void()> job) {
   changed_.notify_one();
 }
 
-void ThreadPool::work(const std::stop_token& stop) {
+void ThreadPool::work(int32_t index, const std::stop_token& stop) {
+  index_in_pool = index;
   std::unique_lock lock(mutex_);
   while (changed_.wait(lock, stop, [&] { return !jobs_.empty(); }) && !stop.stop_requested()) {
     const std::function<void()> job = std::move(jobs_.front());

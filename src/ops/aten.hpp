@@ -28,6 +28,9 @@ at::Tensor batch_norm_relu_pool(const at::Tensor& x, const BatchNormState& state
 LayerNormOutput dropout_layer_norm(const at::Tensor& x, const at::Tensor& residual, const DropoutMask& mask,
                                    const LayerNormParameters& norm);
 
+/// Returns the width that a linear layer's output is padded to on a GPU. Tensor cores need a multiple of 8,
+/// but a small layer is not padded, because the copies would cost more than they gain.
+int64_t padded_outputs(int64_t outputs);
 /// Applies a 2×2 max-pool, unless the image's height or width is below 2.
 at::Tensor pool(const at::Tensor& x);
 /// Training-mode BatchNorm of [batch, channels, height, width], with statistics over all ranks' batches.

@@ -56,11 +56,8 @@ std::optional<std::string> check_cuda_kernels(const device::Device& device) {
   state.recorded[cuda::Reduction::squares] = state.recorded[cuda::Reduction::fixed_point] = largest;
   std::optional<std::string> difference =
       state.failure ? state.failure : first_difference(state.recorded, device.torch);
-  if (difference) {
-    disable_cuda_kernels();
-  } else {
-    state.mode = KernelState::Mode::checked;
-  }
+  state.mode = KernelState::Mode::checked;
+  if (difference) disable_cuda_kernels();
   return difference;
 }
 

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "dtrain/core/text.hpp"
 #include "dtrain/core/units.hpp"
 
 namespace dtrain::report {

@@ -1,5 +1,3 @@
-#include <optional>
-
 #include "dtrain/core/text.hpp"
 #include "rules.hpp"
 

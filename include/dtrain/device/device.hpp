@@ -4,7 +4,6 @@
 
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "dtrain/core/random.hpp"
 #include "dtrain/mpi/world.hpp"

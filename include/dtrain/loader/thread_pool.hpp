@@ -31,7 +31,7 @@ class ThreadPool {
 
  private:
   void enqueue(std::function<void()> job);
-  void work(const std::stop_token& stop);
+  void work(int32_t index, const std::stop_token& stop);
 
   std::mutex mutex_;
   std::condition_variable_any changed_;

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "dtrain/report/diagnosis.hpp"
-#include "dtrain/report/run_log.hpp"
 
 namespace dtrain::report {
 

@@ -1,8 +1,14 @@
 
-#include "../padding.hpp"
+#include "dtrain/core/arithmetic.hpp"
 #include "ops/aten.hpp"
+#include "ops/cuda_kernels.hpp"
 
 namespace dtrain::ops::aten {
+
+int64_t padded_outputs(int64_t outputs) {
+  constexpr int64_t kMultiple = cuda_kernels::kClassMultiple;
+  return outputs % 8 == 0 || outputs < 4 * kMultiple ? outputs : round_up(outputs, kMultiple);
+}
 
 at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                   Activation activation) {

@@ -60,8 +60,7 @@ struct Heads {
                               .q_row = q.size(2),
                               .kv_row = kv.size(2),
                               .weights = floats(weights),
-                              .padded_keys = weights.size(3),
-                              .scratch = nullptr};
+                              .padded_keys = weights.size(3)};
     const int64_t kv_batch = kv.stride(0);
     in_parallel(count * heads, threads_for(weights.numel() * first.size), [&](Range range, int64_t) {
       std::vector<float> scratch((first.size + first.queries) * first.padded_keys);
@@ -93,11 +92,7 @@ struct Heads {
 struct Attention : torch::autograd::Function<Attention> {
   static at::Tensor forward(Context* context, const at::Tensor& q, const std::optional<at::Tensor>& kv,
                             int64_t count, const AttentionMask& visibility) {
-    Heads heads{.q = q,
-                .kv = kv.value_or(q),
-                .weights = {},
-                .visibility = visibility,
-                .width = q.size(2) / (kv ? 1 : 3)};
+    Heads heads{.q = q, .kv = kv.value_or(q), .visibility = visibility, .width = q.size(2) / (kv ? 1 : 3)};
     const int64_t padded_keys = round_up(heads.kv.size(1), kernels::kWidthMultiple);
     heads.weights = at::empty({q.size(0), count, q.size(1), padded_keys}, q.options());
     const at::Tensor y = at::empty({q.size(0), q.size(1), heads.width}, q.options());
@@ -114,11 +109,10 @@ struct Attention : torch::autograd::Function<Attention> {
     const at::Tensor grad = grad_outputs[0].contiguous();
     const bool has_kv = saved[1].defined();
     // Backward needs no causal flag, because the saved attention weights are already masked.
-    const AttentionMask visibility{.lengths = saved[3]};
     const Heads heads{.q = saved[0],
                       .kv = has_kv ? saved[1].contiguous() : saved[0],
                       .weights = saved[2],
-                      .visibility = visibility,
+                      .visibility = {.lengths = saved[3]},
                       .width = grad.size(2)};
     const at::Tensor dq = at::empty(heads.q.sizes(), grad.options());
     const at::Tensor dkv = has_kv ? at::empty(heads.kv.sizes(), grad.options()) : at::Tensor();

@@ -11,8 +11,6 @@ enum Term : uint8_t { kMean, kInverseDeviation, kScale, kShift, kTerms };
 
 float* row(const at::Tensor& rows, int64_t index) { return floats(rows) + (index * rows.stride(0)); }
 
-bool can_pool(const at::Tensor& x) { return x.size(2) >= 2 && x.size(3) >= 2; }
-
 void for_images(const at::Tensor& x, const at::Tensor& terms,
                 const std::function<void(const kernels::Image&, int64_t)>& action) {
   kernels::Image first{.height = x.size(2),
@@ -189,9 +187,8 @@ struct NormReluPool : torch::autograd::Function<NormReluPool> {
 
 std::optional<at::Tensor> batch_norm_relu_pool(const at::Tensor& x, const BatchNormState& state,
                                                bool training) {
-  if (!kernels_support(x, x.size(1)) || !can_pool(x) || (training && state.reducer != nullptr)) {
-    return std::nullopt;
-  }
+  if (!kernels_support(x, x.size(1)) || (training && state.reducer != nullptr)) return std::nullopt;
+  if (x.size(2) < 2 || x.size(3) < 2) return std::nullopt;
   return NormReluPool::apply(x.contiguous(kChannelsLast), state.weight, state.bias, state, training);
 }
 

@@ -2,8 +2,6 @@
 // of patches is in memory at a time.
 #include <ATen/Parallel.h>
 
-#include <algorithm>
-
 #include "support.hpp"
 
 namespace dtrain::ops::cpu {

@@ -1,8 +1,6 @@
 // A linear layer fused with cross-entropy. With a large vocabulary the logits are a step's largest tensor, so
 // only a few rows exist at a time, and stay in cache through the three matrix multiplies that use them.
 
-#include <algorithm>
-
 #include "support.hpp"
 
 namespace dtrain::ops::cpu {
@@ -88,13 +86,10 @@ struct LinearCrossEntropy : torch::autograd::Function<LinearCrossEntropy> {
 
   static Gradients backward(Context* context, const Gradients& grad_outputs) {
     const Gradients saved = context->get_saved_variables();
+    const at::Tensor& scale = grad_outputs[0];
     const at::Tensor in_place = gradient_buffer(saved[3]);
-    if (in_place.defined()) in_place.addcmul_(saved[1], grad_outputs[0]);
-    return {saved[0] * grad_outputs[0],
-            in_place.defined() ? at::Tensor() : saved[1] * grad_outputs[0],
-            saved[2] * grad_outputs[0],
-            {},
-            {}};
+    if (in_place.defined()) in_place.addcmul_(saved[1], scale);
+    return {saved[0] * scale, in_place.defined() ? at::Tensor() : saved[1] * scale, saved[2] * scale, {}, {}};
   }
 };
 

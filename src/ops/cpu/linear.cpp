@@ -71,10 +71,8 @@ struct Linear : torch::autograd::Function<Linear> {
               .accumulate = in_place.defined()});
     const at::Tensor dbias = at::empty({outputs}, x.options());
     kernel_set().sum_rows({.count = rows, .width = outputs}, floats(grad), floats(dbias));
-    return {dx,
-            in_place.defined() ? at::Tensor() : dweight,
-            add_in_place(saved[3], floats(dbias)) ? at::Tensor() : dbias,
-            {}};
+    const bool added_bias = add_in_place(saved[3], floats(dbias));
+    return {dx, in_place.defined() ? at::Tensor() : dweight, added_bias ? at::Tensor() : dbias, {}};
   }
 };
 

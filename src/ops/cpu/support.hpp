@@ -2,6 +2,8 @@
 
 #include <torch/csrc/autograd/custom_function.h>
 
+#include <algorithm>
+
 #include "dtrain/device/autocast.hpp"
 #include "dtrain/ops/gradients.hpp"
 #include "operations.hpp"

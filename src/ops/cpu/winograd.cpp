@@ -1,6 +1,4 @@
 
-#include <algorithm>
-
 #include "support.hpp"
 
 namespace dtrain::ops::cpu {

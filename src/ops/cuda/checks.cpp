@@ -46,14 +46,12 @@ std::vector<Comparison::Input> linear_inputs(const LinearSignature& s, int64_t r
 
 void compare_linear(const LinearSignature& s, int64_t rows, Comparison& c) {
   const std::vector<Comparison::Input> inputs = linear_inputs(s, rows, 0, c);
+  const Activation activation = s.relu ? Activation::relu : Activation::none;
   c.expect_same(
       {.inputs = inputs,
        .outputs = {"the output"},
        .kernel = [&](const Tensors& t) { return Tensors{unchecked::linear(s, t[0], t[1], t[2])}; },
-       .aten =
-           [&](const Tensors& t) {
-             return Tensors{aten::linear(t[0], t[1], t[2], s.relu ? Activation::relu : Activation::none)};
-           },
+       .aten = [&](const Tensors& t) { return Tensors{aten::linear(t[0], t[1], t[2], activation)}; },
        .gradient_mask =
            s.relu ? away_from_relu_kink(at::linear(inputs[0].values, inputs[1].values, inputs[2].values))
                   : at::Tensor(),
@@ -120,6 +118,14 @@ void compare(const DropoutSignature& s, int64_t rows, Comparison& c) {
     if (!normalizes) return Tensors{sum};
     return s.sums() ? Tensors{normalized, sum} : Tensors{normalized};
   };
+  const auto kernel = [&](const Tensors& t) {
+    const LayerNormOutput y = unchecked::dropout_norm(s, t[0], t[1], mask, {.weight = t[2], .bias = t[3]});
+    return outputs(y.sum, y.normalized);
+  };
+  const auto reference = [&](const Tensors& t) {
+    const at::Tensor sum = aten::dropout(t[0], t[1], mask, {.activation = s.activation, .factor = s.factor});
+    return outputs(sum, normalizes ? aten::layer_norm(sum, t[2], t[3]) : at::Tensor());
+  };
   c.expect_same({.inputs = {{.name = "the input", .values = c.normal(shape).add_(0.5), .type = s.x},
                             {.name = "the residual",
                              .values = s.residual == kAbsent ? at::Tensor() : c.normal(shape),
@@ -127,18 +133,8 @@ void compare(const DropoutSignature& s, int64_t rows, Comparison& c) {
                             {.name = "the weight", .values = normalizes ? c.normal({s.width}) : at::Tensor()},
                             {.name = "the bias", .values = normalizes ? c.normal({s.width}) : at::Tensor()}},
                  .outputs = {"the output", "the sum"},
-                 .kernel =
-                     [&](const Tensors& t) {
-                       const LayerNormOutput y =
-                           unchecked::dropout_norm(s, t[0], t[1], mask, {.weight = t[2], .bias = t[3]});
-                       return outputs(y.sum, y.normalized);
-                     },
-                 .aten =
-                     [&](const Tensors& t) {
-                       const at::Tensor sum =
-                           aten::dropout(t[0], t[1], mask, {.activation = s.activation, .factor = s.factor});
-                       return outputs(sum, normalizes ? aten::layer_norm(sum, t[2], t[3]) : at::Tensor());
-                     },
+                 .kernel = kernel,
+                 .aten = reference,
                  .tolerance = tolerance_for({s.x, s.residual, s.normalized})});
 }
 

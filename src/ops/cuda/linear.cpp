@@ -1,6 +1,6 @@
 
-#include "../padding.hpp"
 #include "matmul.hpp"
+#include "ops/aten.hpp"
 
 namespace dtrain::ops::cuda {
 namespace {
@@ -9,7 +9,7 @@ struct Linear : torch::autograd::Function<Linear> {
   static at::Tensor forward(Context* context, const at::Tensor& x, const at::Tensor& weight,
                             const std::optional<at::Tensor>& bias, const LinearSignature& signature) {
     Tensors saved;
-    const at::Tensor y = matmul_forward(signature, padded_outputs(signature.outputs), x, weight,
+    const at::Tensor y = matmul_forward(signature, aten::padded_outputs(signature.outputs), x, weight,
                                         bias.value_or(at::Tensor()), saved);
     // ReLU runs as a kernel of its own, because cuBLAS's fused ReLU does not promise to keep a NaN.
     saved.push_back(signature.relu ? y.relu_() : at::Tensor());

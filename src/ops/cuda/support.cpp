@@ -4,13 +4,6 @@
 #include "dtrain/ops/gradients.hpp"
 
 namespace dtrain::ops::cuda {
-namespace {
-
-struct LaunchError : Error {
-  using Error::Error;
-};
-
-}  // namespace
 
 KernelState& KernelState::get() {
   static KernelState state;
@@ -64,6 +57,9 @@ ParameterGradient::ParameterGradient(const at::Tensor& parameter) : memory(gradi
 
 void launch_closure(std::string_view name, const device::gpu::KernelMemory& memory,
                     const std::function<void(void*)>& kernel) {
+  struct LaunchError : Error {
+    using Error::Error;
+  };
   KernelState& state = KernelState::get();
   ++state.launches[name];
   try {

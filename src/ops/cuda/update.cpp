@@ -23,7 +23,7 @@ std::optional<cuda_kernels::Rule> kernel_rule(UpdateRule::Kind kind) {
   return std::nullopt;
 }
 
-bool is_arena(const at::Tensor& flat, const at::Tensor& weights) {
+bool is_flat_like(const at::Tensor& flat, const at::Tensor& weights) {
   return !flat.defined() || (are_floats(flat, weights.numel(), weights) && is_aligned(flat));
 }
 
@@ -49,7 +49,7 @@ at::Tensor prepare_update(const UpdateRule& rule, const UpdateState& state) {
     return {};
   }
   for (const at::Tensor& flat : {weights, state.first_moment, state.second_moment, state.average.values}) {
-    if (!is_arena(flat, weights)) return {};
+    if (!is_flat_like(flat, weights)) return {};
   }
   KernelState::get().updates[update_signature(rule, state)] = weights.numel();
   return unchecked::group_table(state);
@@ -97,7 +97,7 @@ std::optional<UpdateOutcome> update(const UpdateRule& rule, const UpdateState& s
                                     const at::Tensor& groups, const UpdateArguments& arguments) {
   const at::Tensor& weights = state.weights;
   if (!groups.defined() || !KernelState::get().has_checked(update_signature(rule, state)) ||
-      !is_arena(arguments.gradient_sum, weights)) {
+      !is_flat_like(arguments.gradient_sum, weights)) {
     return std::nullopt;
   }
   for (const at::Tensor& number :

@@ -2,20 +2,15 @@
 #include "ops/cpu_kernels.hpp"
 
 namespace dtrain::ops::cpu::kernels {
-namespace {
-
-const Kernels* named(const std::string& name) {
-  for (const Kernels* set : {DTRAIN_KERNEL_SETS}) {
-    if (name == set->name) return set;
-  }
-  return nullptr;
-}
-
-}  // namespace
 
 const Kernels* selected() {
-  static const Kernels* const set = named(device::cpu_kernels());
-  return set;
+  static const Kernels* const chosen = [name = device::cpu_kernels()]() -> const Kernels* {
+    for (const Kernels* set : {DTRAIN_KERNEL_SETS}) {
+      if (name == set->name) return set;
+    }
+    return nullptr;
+  }();
+  return chosen;
 }
 
 }  // namespace dtrain::ops::cpu::kernels
