@@ -3,12 +3,6 @@
 #include <algorithm>
 
 namespace dtrain::comm {
-namespace {
-
-/// The rounds to keep. The host runs at most two steps ahead, and SyncBatchNorm adds two per layer and step.
-constexpr size_t kMostRounds = 1024;
-
-}  // namespace
 
 void AllReduceStream::begin_round() {
   if (rounds_.size() < kMostRounds) {

@@ -3,18 +3,15 @@
 namespace dtrain::loader {
 namespace {
 
-thread_local int32_t number_in_pool = 0;
+thread_local int32_t index_in_pool = 0;
 
 }  // namespace
 
-int32_t ThreadPool::thread_index() { return number_in_pool; }
+int32_t ThreadPool::thread_index() { return index_in_pool; }
 
 ThreadPool::ThreadPool(int64_t count) {
   for (int32_t i = 0; i < count; ++i) {
-    threads_.emplace_back([this, i](const std::stop_token& stop) {
-      number_in_pool = i;
-      work(stop);
-    });
+    threads_.emplace_back([this, i](const std::stop_token& stop) { work(i, stop); });
   }
 }
 
@@ -26,7 +23,8 @@ void ThreadPool::enqueue(std::function<void()> job) {
   changed_.notify_one();
 }
 
-void ThreadPool::work(const std::stop_token& stop) {
+void ThreadPool::work(int32_t index, const std::stop_token& stop) {
+  index_in_pool = index;
   std::unique_lock lock(mutex_);
   while (changed_.wait(lock, stop, [&] { return !jobs_.empty(); }) && !stop.stop_requested()) {
     const std::function<void()> job = std::move(jobs_.front());

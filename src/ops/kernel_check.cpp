@@ -3,7 +3,7 @@
 #include <ATen/core/grad_mode.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
-#include "cuda/checks.hpp"
+#include "cuda/comparison.hpp"
 #include "dtrain/core/error.hpp"
 #include "ops/cuda_kernels.hpp"
 
@@ -56,11 +56,8 @@ std::optional<std::string> check_cuda_kernels(const device::Device& device) {
   state.recorded[cuda::Reduction::squares] = state.recorded[cuda::Reduction::fixed_point] = largest;
   std::optional<std::string> difference =
       state.failure ? state.failure : first_difference(state.recorded, device.torch);
-  if (difference) {
-    disable_cuda_kernels();
-  } else {
-    state.mode = KernelState::Mode::checked;
-  }
+  state.mode = KernelState::Mode::checked;
+  if (difference) disable_cuda_kernels();
   return difference;
 }
 

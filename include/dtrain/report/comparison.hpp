@@ -1,12 +1,9 @@
 #pragma once
 
 #include <span>
-#include <string>
 #include <utility>
-#include <vector>
 
 #include "dtrain/report/diagnosis.hpp"
-#include "dtrain/report/run_log.hpp"
 
 namespace dtrain::report {
 

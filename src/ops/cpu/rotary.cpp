@@ -1,6 +1,3 @@
-#include <ATen/ATen.h>
-
-#include <algorithm>
 
 #include "support.hpp"
 
