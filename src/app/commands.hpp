@@ -22,12 +22,10 @@ int version_command(Arguments arguments);
 /// Returns the versions of dtrain and its libraries, on one line.
 std::string version_text();
 
-/// Applies the arguments that are among the command's `own` flags, and returns the rest, which describe a
-/// run.
+/// Applies the arguments that are the command's `own` flags, and returns the rest, which describe a run.
 std::vector<std::string> take_own_flags(Arguments arguments, const config::Keys& own);
 
-/// Runs `body` on every rank between the start and the end of MPI. An error is printed once, and ends all
-/// ranks.
+/// Runs `body` on every rank between the start and the end of MPI. An error prints once, and ends all ranks.
 int with_mpi(double timeout, const std::function<void(mpi::World&)>& body);
 
 /// Prints the error, and records its cause for the Slurm job script, which decides whether to requeue.

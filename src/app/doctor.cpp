@@ -17,9 +17,8 @@ run::Request read_doctor_request(Arguments arguments) {
   const auto has = [&](const char* key) { return config::last_setting(line.settings, key) != nullptr; };
   if (has("config") || has("plugin") || !line.operands.empty()) return run::read_request(arguments);
   keys.apply(line.settings);
-  if (has("run.dir") && fs::exists(request.config.run.dir / "config.ini"))
-    return run::read_request(arguments);
-  return request;
+  const bool has_saved_config = has("run.dir") && fs::exists(request.config.run.dir / "config.ini");
+  return has_saved_config ? run::read_request(arguments) : request;
 }
 
 }  // namespace
@@ -54,8 +53,8 @@ start the run.
                                      .as_json = json};
     world.all().run_on_all([&] {
       if (request.nodes) mpi::check_nodes(*request.nodes, world.nodes(), world.all().size());
-      if (!config.task.empty())
-        options.loading.for_detection = options.task.emplace(config.configured_task()).detects();
+      if (config.task.empty()) return;
+      options.loading.for_detection = options.task.emplace(config.configured_task()).detects();
     });
     preflight::run_doctor(options, world);
   });

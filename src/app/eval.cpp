@@ -39,11 +39,9 @@ int eval_command(Arguments arguments) {
     const Json event =
         inference::evaluate_dataset(chosen.model(), config.evaluator_options(),
                                     device::open_device(config.run.device, world), data, group);
-    group.run_on_all([&] {
-      if (group.is_root()) {
-        telemetry::Console(telemetry::Console::Style::lines)
-            .line(json ? to_json_line(event) : tasks::validation_text(event) + tasks::per_target_text(event));
-      }
+    group.run_on_root([&] {
+      telemetry::Console(telemetry::Console::Style::lines)
+          .line(json ? to_json_line(event) : tasks::validation_text(event) + tasks::per_target_text(event));
       telemetry::flush_stdout();
     });
   });

@@ -32,7 +32,7 @@ struct PlanFlags {
 /// The earlier run that --from names, and what `dtrain doctor` measured where it ran.
 struct TimedRun {
   report::RunLog run;
-  std::optional<report::DoctorResults> checkup;
+  std::optional<report::DoctorResults> doctor;
 
   static TimedRun read(const PlanFlags& flags) {
     const std::vector<fs::path> folders = report::run_folders(flags.from);
@@ -40,17 +40,17 @@ struct TimedRun {
       throw InputError("--from {} holds {} runs. Name one of them.", flags.from.string(), folders.size());
     }
     TimedRun measured{.run = report::RunLogReader(folders[0]).read()};
-    if (!flags.doctor.empty()) measured.checkup = report::DoctorResults::read(flags.doctor);
+    if (!flags.doctor.empty()) measured.doctor = report::DoctorResults::read(flags.doctor);
     for (const fs::path& near : {folders[0] / "doctor.json", folders[0] / ".." / "doctor.json"}) {
-      if (!measured.checkup && fs::exists(near)) measured.checkup = report::DoctorResults::read(near);
+      if (!measured.doctor && fs::exists(near)) measured.doctor = report::DoctorResults::read(near);
     }
     return measured;
   }
 
   [[nodiscard]] report::Estimate estimate_for(const preflight::Preview& preview, run::Config config) const {
-    const bool same_device = checkup && checkup->device == run.timed_launch().device;
-    report::Estimate found = report::estimate(preview.workload, run, same_device ? checkup : std::nullopt);
-    if (checkup && !same_device) {
+    const bool same_device = doctor && doctor->device == run.timed_launch().device;
+    report::Estimate found = report::estimate(preview.workload, run, same_device ? doctor : std::nullopt);
+    if (doctor && !same_device) {
       found.notes.emplace_back("doctor's figures are for another device, and are left out.");
     }
     std::vector<std::string> other;
@@ -74,15 +74,15 @@ struct TimedRun {
 
 /// Finds the loader cores that a GPU needs: from the earlier run if that was on GPUs, and otherwise, for
 /// images, by timing the loader on this machine.
-std::optional<report::LoaderSizing> find_loader_need(const Dataset& data, const run::Config& config,
-                                                     const std::optional<TimedRun>& measured) {
+std::optional<report::LoaderSizing> find_loader_sizing(const Dataset& data, const run::Config& config,
+                                                       const std::optional<TimedRun>& measured) {
   if (config.run.device.kind == "cpu") return std::nullopt;
   if (auto need = measured ? report::LoaderSizing::measured(measured->run) : std::nullopt) return need;
-  mpi::RankStatus activity("");
+  mpi::RankStatus status("");
   return preflight::estimate_loader_sizing(
       data,
       {.image = config.image, .augment = config.augment, .for_detection = config.configured_task().detects()},
-      config.model, mpi::Group::single_process(activity));
+      config.model, mpi::Group::single_process(status));
 }
 
 }  // namespace
@@ -118,12 +118,9 @@ Takes the arguments of a run, and says what it would do. It needs no MPI or GPU,
       .threads = device.reproducible ? device.threads.value_or(1) : device.threads,
       .bytes_per_gradient = config.bytes_per_gradient()};
   if (flags.nodes.empty()) flags.nodes = {then.nodes};
-  const std::optional<report::LoaderSizing> loader =
-      find_loader_need(*planner.train().data, config, measured);
+  const auto loader = find_loader_sizing(*planner.train().data, config, measured);
   const int64_t ranks_per_node = flags.ranks_per_node.value_or(ceil_div(then.ranks, then.nodes));
-  std::vector<run::LaunchPlan> launches;
-  launches.reserve(flags.nodes.size());
-  for (const int64_t nodes : flags.nodes) launches.push_back(planner.at(nodes, nodes * ranks_per_node));
+  const auto launches = c10::fmap(flags.nodes, [&](int64_t n) { return planner.at(n, n * ranks_per_node); });
   preflight::PlanReport report{.train = planner.train(),
                                .dir = config.run.dir,
                                .checkpoint = planner.checkpoint(),

@@ -48,8 +48,7 @@ Says where a run's time went and what held it back, or compares runs. A RUN may 
     try {
       runs.push_back(run::with_traits(report::RunLogReader(folder).read()));
     } catch (const InputError& error) {
-      // Skip an unreadable run among several, so that one run of a sweep that never began does not hide the
-      // rest.
+      // Skip an unreadable run among several, so that a sweep's run that never began does not hide the rest.
       if (folders.size() == 1) throw;
       telemetry::Console(telemetry::Console::Style::lines)
           .warning(fmt::format("{} is left out: {}", printable(folder.string()), error.what()));

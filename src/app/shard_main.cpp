@@ -32,8 +32,7 @@ void print_usage() {
   }
 }
 
-/// Shows a conversion's progress while this object lives: as a bar on a terminal, and else as occasional
-/// lines.
+/// Shows a conversion's progress while this object lives: as a bar on a terminal, or else as a few lines.
 class ProgressDisplay {
  public:
   explicit ProgressDisplay(const convert::ConversionProgress& progress) : progress_(progress) {}

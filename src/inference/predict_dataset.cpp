@@ -33,9 +33,7 @@ class PredictionFile {
       lines.push_back(answer.line);
     }
     for (size_t part = 0; part < names.size(); ++part) {
-      std::vector<at::Tensor> rows;
-      rows.reserve(answers.size());
-      for (const Prediction& answer : answers) rows.push_back(answer.tensors[part].second);
+      auto rows = c10::fmap(answers, [&](const Prediction& answer) { return answer.tensors[part].second; });
       if (std::ranges::count(names, names[part] + "_length") > 0 && rows.front().dim() > 0) {
         append_ragged(names[part], rows);
       } else {
@@ -89,7 +87,7 @@ void predict_dataset(const TrainedModel& model, const device::Device& device, co
     run::check_has_samples(data, inputs->size());
     task = model.load(device.torch);
   });
-  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): `together` throws unless it is set.
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): `run_on_all` throws unless it is set.
   const InputDataset& samples = *inputs;
   const int64_t most = group.all_reduce_max(samples.size());
   std::unique_ptr<PredictionFile> file;

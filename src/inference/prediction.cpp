@@ -63,9 +63,7 @@ LoadingBlock start_loading(Range positions, const InputDataset& inputs, const Ta
   LoadingBlock block{.positions = positions, .places = sampling::batches_by_length(lengths, model.batch)};
   for (const std::vector<int64_t>& places : block.places) {
     block.batches.push_back(workers.submit([&inputs, &task, &model, places, first = positions.begin] {
-      std::vector<Inputs> samples;
-      samples.reserve(places.size());
-      for (const int64_t place : places) samples.push_back(inputs.at(first + place));
+      const auto samples = c10::fmap(places, [&](int64_t place) { return inputs.at(first + place); });
       const auto collate = [&](std::span<const Inputs> some) {
         Batch batch = task.collate_inputs(some);
         check_finite(batch, model.data);
@@ -105,9 +103,7 @@ InputDataset::InputDataset(const fs::path& path, const TrainedModel& model) : mo
     });
     if (model_fields_.empty()) model_fields_ = model.data.all();
   }
-  std::vector<std::string> open;
-  open.reserve(model_fields_.size());
-  for (const size_t place : model_fields_) open.push_back(names.at(place));
+  const auto open = c10::fmap(model_fields_, [&](size_t place) { return names.at(place); });
   data_ = Dataset::open(path, open);
   for (const std::string& name : open) legends_.push_back(data_->listing().metadata(name));
 }

@@ -43,14 +43,14 @@ class Predictor {
                      model.task.kind().name);
   }
 
-  /// An operand is a file or a folder if on_device is one of that name, and otherwise an input itself.
+  /// An operand is a file or a folder if there is one of that name, and otherwise an input itself.
   void add_operand(const std::string& operand) {
     if (operand == "-") return add_standard_input();
     if (shards::has_shard_extension(operand) && io::is_glob(operand)) return add_dataset(operand);
     std::error_code error;
     if (!fs::exists(operand, error) && (reads_files() || looks_like_a_file(operand))) {
       throw InputError(
-          "on_device is no file {}. Check the path{}.", excerpt(operand),
+          "there is no file {}. Check the path{}.", excerpt(operand),
           spec_.legend.vocabulary ? ", or if it is meant as text, give it on standard input" : "");
     }
     // For a text model, a plain word is an input even if a file has that name. A path needs a slash or a dot.
@@ -92,10 +92,7 @@ class Predictor {
     filled_ = 0;
     for (const std::vector<int64_t>& places :
          sampling::batches_by_length(std::exchange(lengths_, {}), model_.batch)) {
-      std::vector<Inputs> samples;
-      samples.reserve(places.size());
-      for (const int64_t place : places) samples.push_back(inputs[place]);
-      const Batch batch = task_->collate_inputs(samples);
+      const Batch batch = task_->collate_inputs(c10::fmap(places, [&](int64_t i) { return inputs[i]; }));
       check_finite(batch, model_.data);
       runner_.run(batch, [&](const Batch& on_device) {
         auto place = places.begin();

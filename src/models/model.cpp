@@ -71,6 +71,7 @@ void ModelConfig::declare(config::Keys& keys) {
   std::vector<std::string> names = {"auto"};
   for (const ModelKind& kind : model_kinds()) names.push_back(kind.name);
   constexpr config::OnResume kFixed = config::OnResume::fixed;
+  constexpr config::OnResume kFree = config::OnResume::free;
   keys.add("model.name", name, "the built-in or plug-in model; auto is the task's default")
       .one_of(names)
       .resume(kFixed);
@@ -97,15 +98,14 @@ void ModelConfig::declare(config::Keys& keys) {
       .resume(kFixed);
   keys.add("model.options", options, "any text, for a plug-in to read");
   // A checkpoint holds the model itself, so the files may move.
-  keys.add("model.file", file, "a TorchScript model, in place of model.name").resume(config::OnResume::free);
-  keys.add_list("model.ops", ops, "shared libraries with model.file's operators")
-      .resume(config::OnResume::free);
+  keys.add("model.file", file, "a TorchScript model, in place of model.name").resume(kFree);
+  keys.add_list("model.ops", ops, "shared libraries with model.file's operators").resume(kFree);
   keys.add("model.allow_traced", allow_traced, "accept a model.file that was traced, not scripted")
-      .resume(config::OnResume::free);
+      .resume(kFree);
   keys.add("model.init", init, "a new run's initial weights: safetensors, a checkpoint or a run's folder")
-      .resume(config::OnResume::free);
+      .resume(kFree);
   keys.add("model.fresh", fresh, "patterns of the weights that model.init skips, such as the head's")
-      .resume(config::OnResume::free);
+      .resume(kFree);
   keys.add("model.freeze", freeze, "patterns of the weights that are not trained").resume(kFixed);
   keys.add("model.sync_norm", sync_norm,
            "BatchNorm uses the statistics of all ranks (SyncBatchNorm); it needs one lane on each rank");

@@ -106,9 +106,7 @@ c10::IValue ScriptedModule::call(const std::string& method, const std::vector<c1
       throw InputError("{} failed in {}: {}\n{}", file_, method, message_of(error),
                        trim(traceback.substr(0, traceback.rfind('\n') + 1)));
     }
-    std::vector<std::string> given;
-    given.reserve(arguments.size());
-    for (const c10::IValue& argument : arguments) given.push_back(describe_argument(argument));
+    const std::vector<std::string> given = c10::fmap(arguments, describe_argument);
     throw InputError("{} failed in {}({}). {}.\n{}", file_, method, join(given, ", "),
                      remedy_for(error, arguments.front().isList()), user_traceback(error));
   }

@@ -4,12 +4,6 @@
 
 namespace dtrain::optim {
 
-int64_t Arena::aligned(int64_t floats) {
-  // Kernels take different code paths for different alignments, which changes the last bits of results.
-  constexpr int64_t kAlignment = 64 / sizeof(float);
-  return round_up(floats, kAlignment);
-}
-
 Arena::Arena(const NamedTensors& tensors, c10::Device device) : tensors_(tensors) {
   int64_t size = 0;
   for (const auto& [name, tensor] : tensors) {

@@ -1,6 +1,6 @@
 #include "dtrain/optim/optimizer.hpp"
 
-#include <ATen/ATen.h>
+#include <ATen/core/functional.h>
 
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/patterns.hpp"
@@ -73,8 +73,7 @@ std::vector<ops::UpdateGroup> OptimizerSetup::groups() const {
 }
 
 void OptimConfig::declare(config::Keys& keys) {
-  std::vector<std::string> names;
-  for (const OptimizerKind& kind : optimizer_kinds()) names.push_back(kind.name);
+  const auto names = c10::fmap(optimizer_kinds(), [](const OptimizerKind& kind) { return kind.name; });
   keys.add("optim.name", name, "the optimizer").one_of(names);
   keys.add("optim.lr", lr, "the peak learning rate at the reference batch").at_least(0);
   keys.add("optim.momentum", momentum, "the momentum of SGD and LARS, or beta1 of Adam, AdamW and LAMB")

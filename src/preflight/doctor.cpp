@@ -29,8 +29,7 @@ class Doctor {
     console_.line("dtrain doctor");
     const std::vector<std::string> versions = group_.all_gather(options_.versions);
     row("versions", versions[0]);
-    const auto other =
-        std::ranges::find_if(versions, [&](const std::string& one) { return one != versions[0]; });
+    const auto other = std::ranges::find_if(versions, [&](const auto& one) { return one != versions[0]; });
     if (other != versions.end()) {
       faults_.emplace_back(fmt::format("{} has other libraries: {}. Load the same on every node.",
                                        name_of_rank(other - versions.begin()), *other));
@@ -46,10 +45,9 @@ class Doctor {
                              range_text(cpus)));
     row("GPUs", std::ranges::max(gpus) > 0 ? range_text(gpus) + " visible to a rank" : "none");
     if (std::ranges::min(ranks_on_node) != std::ranges::max(ranks_on_node)) {
-      warn(run::make_warning(
-          "uneven_nodes",
-          "the nodes have different numbers of ranks. Give the launcher --ntasks-per-node, or "
-          "--map-by ppr:N:node."));
+      warn({.kind = "uneven_nodes",
+            .message = "the nodes have different numbers of ranks. Give the launcher --ntasks-per-node, or "
+                       "--map-by ppr:N:node."});
     }
     json_.update({{"nodes", world_.nodes()}, {"ranks", group_.size()}, {"versions", versions[0]}});
     for (int rank = 0; rank < group_.size(); ++rank) {
@@ -105,7 +103,7 @@ class Doctor {
     const std::vector<std::string> faults = check_shared_folder(options_.folder, world_);
     row("folder", options_.folder.string() +
                       (faults.empty() ? " is writable from every node, and shared" : " cannot be used"));
-    for (const std::string& fault : faults) faults_.emplace_back(fault);
+    faults_.insert(faults_.end(), faults.begin(), faults.end());
     json_["folder"] = {{"path", options_.folder.string()}, {"writable", faults.empty()}};
   }
 
@@ -151,13 +149,11 @@ class Doctor {
   /// Reports the loader cores that a GPU needs. The GPU's speed comes from a run on GPUs in run.dir, if there
   /// is one, and is otherwise estimated.
   void check_loader(const Dataset& data) {
-    std::optional<report::LoaderSizing> need =
-        estimate_loader_sizing(data, options_.loading, options_.model, group_);
+    auto need = estimate_loader_sizing(data, options_.loading, options_.model, group_);
     if (!need) return;
     std::optional<report::LoaderSizing> of_run;
-    if (group_.is_root())
-      catch_exception(
-          [&] { of_run = report::LoaderSizing::measured(report::RunLogReader(options_.folder).read()); });
+    const auto read_log = [&] { return report::RunLogReader(options_.folder).read(); };
+    if (group_.is_root()) catch_exception([&] { of_run = report::LoaderSizing::measured(read_log()); });
     if (of_run) need = {.core_rate = need->core_rate, .gpu_rate = of_run->gpu_rate};
     row("loader", need->text());
     json_["loader"] = need->to_json();

@@ -36,11 +36,10 @@ report::Workload remaining_work(const Preview& preview, const PreviewOptions& op
   const schedule::Schedule& schedule = preview.state.plan.schedule;
   const int64_t last = schedule.total_steps();
   const int64_t step = preview.state.finished ? last : preview.state.progress.position.step;
-  const telemetry::Eta::PeriodicCost validating =
-      options.validate_every ? run::Period(*options.validate_every, schedule).periodic_cost(step, last)
-                             : telemetry::Eta::PeriodicCost{};
-  const telemetry::Eta::PeriodicCost saving =
-      run::Period(options.save_every, schedule).periodic_cost(step, last);
+  const auto validating = options.validate_every
+                              ? run::Period(*options.validate_every, schedule).periodic_cost(step, last)
+                              : telemetry::Eta::PeriodicCost{};
+  const auto saving = run::Period(options.save_every, schedule).periodic_cost(step, last);
   return {.nodes = preview.nodes,
           .ranks = preview.ranks,
           .steps = std::max<int64_t>(last - step, 0),
@@ -58,13 +57,12 @@ report::Workload remaining_work(const Preview& preview, const PreviewOptions& op
 std::vector<int32_t> sample_lengths(const run::DatasetInfo& train, const mpi::Group& group) {
   std::vector<int32_t> lengths(train.data->size(), 1);
   if (!train.kind.has_lengths()) return lengths;
-  run::for_each_local_shard(*train.data, group,
-                            [&](const std::shared_ptr<const shards::Shard>& shard, int64_t index) {
-                              const int64_t first = train.data->positions(index).begin;
-                              for (int64_t i = 0; i < shard->size(); ++i) {
-                                lengths[first + i] = static_cast<int32_t>(train.kind.length(*shard, i));
-                              }
-                            });
+  run::for_each_local_shard(*train.data, group, [&](const auto& shard, int64_t index) {
+    const int64_t first = train.data->positions(index).begin;
+    for (int64_t i = 0; i < shard->size(); ++i) {
+      lengths[first + i] = static_cast<int32_t>(train.kind.length(*shard, i));
+    }
+  });
   return lengths;
 }
 
@@ -72,8 +70,8 @@ std::vector<int32_t> sample_lengths(const run::DatasetInfo& train, const mpi::Gr
 
 std::vector<Preview> preview_launches(std::span<const run::LaunchPlan> launches,
                                       const run::DatasetInfo& train, const PreviewOptions& options) {
-  mpi::RankStatus activity("");
-  const mpi::Group alone = mpi::Group::single_process(activity);
+  mpi::RankStatus status("");
+  const mpi::Group alone = mpi::Group::single_process(status);
   const std::vector<int32_t> lengths = sample_lengths(train, alone);
   std::vector<Preview> previews;
   for (const run::LaunchPlan& launch : launches) {

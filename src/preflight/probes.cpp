@@ -3,7 +3,6 @@
 #include <ATen/ATen.h>
 #include <unistd.h>
 
-#include "dtrain/core/random.hpp"
 #include "dtrain/core/units.hpp"
 
 namespace dtrain::preflight {

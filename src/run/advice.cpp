@@ -99,8 +99,8 @@ std::vector<Warning> warn_of_new_optimizer(const std::string& saved_optimizer, c
 }
 
 std::vector<Warning> warn_of_changed_model_file(const fs::path& file, const std::string& saved_script) {
-  if (std::error_code error; !fs::is_regular_file(file, error) || io::read_file(file) == saved_script)
-    return {};
+  std::error_code error;
+  if (!fs::is_regular_file(file, error) || io::read_file(file) == saved_script) return {};
   return {make_warning("model_file_changed",
                        "{} is not the file that this run began with, and the run continues with the model in "
                        "its checkpoint. To train the new one, give a new run.dir.",

@@ -6,7 +6,6 @@
 #include "dtrain/checkpoint/safetensors.hpp"
 #include "dtrain/checkpoint/store.hpp"
 #include "dtrain/config/settings.hpp"
-#include "dtrain/core/error.hpp"
 #include "dtrain/core/patterns.hpp"
 #include "dtrain/h5/file.hpp"
 
@@ -24,14 +23,15 @@ struct Source {
 Source from_checkpoint(const fs::path& path, const ProgressCallback& on_progress) {
   const checkpoint::CheckpointHeader header = checkpoint::read_header(path);
   Source source{.path = path, .data = DataSpec::from_json(header.data)};
-  for (const auto& [name, tensor] : checkpoint::read_group(path, "model", on_progress))
-    source.tensors[name] = tensor;
-  const config::Settings settings = config::parse_ini(header.config, path.string());
-  if (const config::Setting* ema = config::last_setting(settings, "valid.ema");
-      ema == nullptr || ema->value == "true") {
-    for (const auto& [name, tensor] : checkpoint::read_group(path, "ema", on_progress))
+  const auto read = [&](const char* group) {
+    for (const auto& [name, tensor] : checkpoint::read_group(path, group, on_progress)) {
       source.tensors[name] = tensor;
-  }
+    }
+  };
+  read("model");
+  const config::Settings settings = config::parse_ini(header.config, path.string());
+  const config::Setting* ema = config::last_setting(settings, "valid.ema");
+  if (ema == nullptr || ema->value == "true") read("ema");
   return source;
 }
 

@@ -6,10 +6,9 @@ namespace dtrain::run {
 
 Period::Period(Duration span, const schedule::Schedule& schedule)
     : duration_(span),
-      steps_(std::max(span.amount * static_cast<double>(
-                                        span.unit == Duration::Unit::epochs ? schedule.steps_per_epoch() : 1),
-                      1.0)),
-      shift_(span.unit == Duration::Unit::epochs ? schedule.batch_change().epochs_shift : 0) {}
+      steps_(
+          std::max(span.amount * static_cast<double>(counts_epochs() ? schedule.steps_per_epoch() : 1), 1.0)),
+      shift_(counts_epochs() ? schedule.batch_change().epochs_shift : 0) {}
 
 bool Period::is_due(int64_t step) const {
   return duration_.is_time() ? since_.seconds() >= duration_.amount

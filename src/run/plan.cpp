@@ -1,7 +1,5 @@
 #include "dtrain/run/plan.hpp"
 
-#include "dtrain/core/error.hpp"
-
 namespace dtrain::run {
 namespace {
 

@@ -11,8 +11,7 @@ std::string plan_banner_rows(const Plan& plan, bool is_bucketed) {
   const schedule::LrScaling& scaling = schedule.scaling();
   const std::string buckets =
       fmt::format("; {}, {:.1f}% padding", pluralize(plan.buckets.size(), "bucket"), 100 * plan.padding);
-  std::vector<std::string> drops;
-  for (const int64_t step : schedule.decay_steps()) drops.push_back(with_commas(step));
+  const auto drops = c10::fmap(schedule.decay_steps(), [](int64_t step) { return with_commas(step); });
   return banner_row("batch",
                     fmt::format("global batch {} ({} per lane){}",
                                 pluralize(plan.global_batch, plan.options.batch.unit()),
@@ -52,7 +51,7 @@ std::vector<report::RunLog::Bucket> bucket_rows(const Plan& plan,
 Json plan_event_fields(const Plan& plan, const Progress& progress, const DatasetInfo& train,
                        const TaskKind::Metric& metric) {
   const schedule::Schedule& schedule = plan.schedule;
-  const schedule::BatchChange& handover = schedule.batch_change();
+  const schedule::BatchChange& change = schedule.batch_change();
   Json buckets = Json::array();
   for (const report::RunLog::Bucket& row : bucket_rows(plan, train.histogram)) {
     buckets.push_back({{"edge", row.edge},
@@ -66,7 +65,7 @@ Json plan_event_fields(const Plan& plan, const Progress& progress, const Dataset
           {"scale", schedule.scaling().batch_ratio},
           {"peak_lr", schedule.scaling().peak_lr},
           {"warmup_steps", schedule.warmup_steps()},
-          {"ramp_steps", std::max<int64_t>(handover.step + handover.ramp_steps - progress.position.step, 0)},
+          {"ramp_steps", std::max<int64_t>(change.step + change.ramp_steps - progress.position.step, 0)},
           {"steps_per_epoch", schedule.steps_per_epoch()},
           {"total_steps", schedule.total_steps()},
           {"drops", schedule.decay_steps()},

@@ -4,7 +4,6 @@
 
 #include <ctime>
 
-#include "dtrain/core/error.hpp"
 #include "dtrain/telemetry/event_log.hpp"
 
 namespace dtrain::run {

@@ -36,10 +36,7 @@ std::vector<ValidConfig::Set> parse_sets(std::string_view text) {
 }
 
 std::string write_sets(const std::vector<ValidConfig::Set>& sets) {
-  std::vector<std::string> items;
-  items.reserve(sets.size());
-  for (const auto& [name, path] : sets) items.push_back(name + "=" + path.string());
-  return join(items, ", ");
+  return join(c10::fmap(sets, [](const auto& set) { return set.name + "=" + set.path.string(); }), ", ");
 }
 
 }  // namespace

@@ -1,6 +1,5 @@
 #include "dtrain/step/batch_runner.hpp"
 
-#include "dtrain/core/error.hpp"
 #include "dtrain/core/units.hpp"
 
 namespace dtrain::step {
@@ -9,8 +8,7 @@ BatchRunner::BatchRunner(const device::Device& device, const sampling::BatchConf
     : upload_(device.torch),
       remedy_(fmt::format(
           "Lower {} from {}; to train with the same global batch, raise batch.accumulate (or batch.lanes, if "
-          "that is set) by the same factor. "
-          "Or {}use a smaller model.",
+          "that is set) by the same factor. Or {}use a smaller model.",
           config.key(), with_commas(config.budget()),
           device.is_gpu() && !device.autocasts() ? "give --run.precision mixed, or " : "")) {}
 
@@ -36,10 +34,7 @@ Batch make_batch(const Task& task, const Samples& samples, const Collation& how)
 }
 
 std::string tensor_shapes_text(const Batch& batch) {
-  std::string text;
-  for (const at::Tensor& tensor : batch.tensors)
-    text += (text.empty() ? "" : ", ") + shape_text(tensor.sizes());
-  return text;
+  return join(c10::fmap(batch.tensors, [](const at::Tensor& one) { return shape_text(one.sizes()); }), ", ");
 }
 
 RandomKey augmentation_key(int64_t seed, int64_t epoch) {

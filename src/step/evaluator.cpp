@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <deque>
 
-#include "dtrain/core/error.hpp"
 #include "dtrain/device/autocast.hpp"
 #include "dtrain/device/cudnn_benchmark.hpp"
 #include "dtrain/sampling/buckets.hpp"

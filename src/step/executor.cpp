@@ -1,6 +1,5 @@
 #include "dtrain/step/executor.hpp"
 
-#include "dtrain/core/error.hpp"
 #include "dtrain/step/batch_runner.hpp"
 #include "step/graph_check.hpp"
 

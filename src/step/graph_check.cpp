@@ -4,7 +4,6 @@
 
 #include <cmath>
 
-#include "dtrain/core/error.hpp"
 #include "dtrain/device/graph.hpp"
 
 namespace dtrain::step {
@@ -35,9 +34,7 @@ NamedTensors parts_of(const at::Tensor& summed, const ModelState& model) {
 }
 
 at::Tensor norms_of(const NamedTensors& parts) {
-  std::vector<at::Tensor> tensors;
-  for (const auto& [name, tensor] : parts) tensors.push_back(tensor);
-  return at::stack(at::_foreach_norm(tensors));
+  return at::stack(at::_foreach_norm(c10::fmap(parts, [](const auto& part) { return part.second; })));
 }
 
 /// `sizes` and `errors` are the norms of the eager parts and of their differences from the replayed ones.

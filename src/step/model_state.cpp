@@ -101,8 +101,7 @@ at::Tensor ModelState::weight_checksums() const {
 void ModelState::begin_lane() {
   save_buffers();
   for (const auto& norm : frozen_norms_) norm->eval();
-  versions_.clear();
-  for (const auto& [name, constant] : constants_) versions_.push_back(constant._version());
+  versions_ = c10::fmap(constants_, [](const auto& constant) { return constant.second._version(); });
 }
 
 void ModelState::end_lane(const at::Tensor& change, const at::Tensor& weight, const at::Tensor& counts) {

@@ -4,7 +4,6 @@
 
 #include <cmath>
 
-#include "dtrain/core/error.hpp"
 #include "dtrain/device/autocast.hpp"
 #include "dtrain/ops/reductions.hpp"
 

@@ -81,33 +81,7 @@ void FieldReader::read(const Samples& samples, const Collation& how, Batch& batc
       cache = nullptr;
       continue;
     }
-    std::vector<Value> values;
-    values.reserve(samples.size());
-    for (int64_t i = 0; i < samples.size(); ++i) {
-      const Sample sample = samples[i];
-      Value& value = values.emplace_back(sample.read(field));
-      if (how.epoch && augment_.changes_images() && !data_.has_images()) {
-        loader::augment(value.bytes, layout.shape, augment_, how.epoch->with(sample.position));
-      }
-    }
-    add(field, values, how, batch);
-  }
-}
-
-void FieldReader::stack(std::span<const Inputs> samples, Batch& batch) const {
-  for (const size_t field : fields_) {
-    if (!samples.front().contains(field)) continue;
-    if (data_.fields[field].layout.encoded) {
-      const at::Tensor tensor = add_images(field, std::ssize(samples), {}, batch);
-      for (int64_t i = 0; i < std::ssize(samples); ++i) {
-        images_.load(samples[i].at(field).bytes, std::nullopt, row_of<float>(tensor, i));
-      }
-      continue;
-    }
-    std::vector<Value> values;
-    values.reserve(samples.size());
-    for (const Inputs& inputs : samples) values.push_back(inputs.at(field));
-    add(field, values, {}, batch);
+    add(field, c10::fmap(samples, [&](const Inputs& inputs) { return inputs.at(field); }), {}, batch);
   }
 }
 
@@ -150,8 +124,7 @@ void FieldReader::add(size_t field, std::span<const Value> values, const Collati
   if (layout.ragged) batch.tensors.push_back(at::tensor(lengths));
 }
 
-/// A CPU gets floats, normalised while each image is still in its cache. A GPU gets bytes, a quarter the
-/// size.
+/// A CPU gets floats, normalised while each image is still in its cache. A GPU gets bytes, which are smaller.
 at::Tensor FieldReader::add_images(size_t field, int64_t count, const Collation& how, Batch& batch) const {
   list_field(field, batch);
   return batch.tensors.emplace_back(

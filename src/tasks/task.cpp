@@ -51,11 +51,9 @@ NamedTensors Task::view(const Batch& batch) const {
 std::span<const TaskKind> task_kinds() { return known_tasks(); }
 
 const TaskKind& task_kind(const std::string& name) {
-  std::vector<std::string> names;
-  for (const TaskKind& kind : task_kinds()) {
-    if (kind.name == name) return kind;
-    names.push_back(kind.name);
-  }
+  const auto found = std::ranges::find(task_kinds(), name, &TaskKind::name);
+  if (found != task_kinds().end()) return *found;
+  const auto names = c10::fmap(task_kinds(), [](const TaskKind& kind) { return kind.name; });
   throw InputError("task is not set. Give --task with one of {}.", join(names, ", "));
 }
 
@@ -103,11 +101,9 @@ std::string TaskKind::length_text(int64_t length) const {
 }
 
 const TaskKind::Metric& TaskKind::metric(const std::string& wanted) const {
-  std::vector<std::string> names;
-  for (const Metric& known : metrics) {
-    if (known.name == wanted) return known;
-    names.push_back(known.name);
-  }
+  const auto found = std::ranges::find(metrics, wanted, &Metric::name);
+  if (found != metrics.end()) return *found;
+  const auto names = c10::fmap(metrics, [](const Metric& known) { return known.name; });
   throw InputError("valid.metric cannot be {} for task {}: choose from {}.", excerpt(wanted), name,
                    join(names, ", "));
 }

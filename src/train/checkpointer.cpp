@@ -52,8 +52,7 @@ void Checkpointer::write(const checkpoint::CheckpointHeader& header, const check
   const double stall = since_stall.seconds();
   const run::RunFolder folder(folder_.dir);
   const fs::path path = folder.checkpoints().path_of(header.step);
-  const ProgressCallback on_progress =
-      folder_.lock->with_lock_check(group_.rank_status().progress_callback());
+  const auto on_progress = folder_.lock->with_lock_check(group_.rank_status().progress_callback());
   const std::exception_ptr failure = catch_exception([&] {
     on_progress();
     checkpoint::write_checkpoint(path, header, copy_, on_progress);

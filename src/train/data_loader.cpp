@@ -26,7 +26,7 @@ Collation training_collation(const device::Device& device, const sampling::Bucke
   return {.epoch = epoch, .room = buckets.edges()[bucket], .gpu = device.torch};
 }
 
-DataLoader::DataLoader(const Options& options, sampling::BucketIndex deck, const sampling::Buckets& buckets,
+DataLoader::DataLoader(const Options& options, sampling::BucketIndex index, const sampling::Buckets& buckets,
                        const Task& task, const Dataset& data, loader::ThreadPool& workers,
                        const mpi::Group& group)
     : options_(options),
@@ -35,7 +35,7 @@ DataLoader::DataLoader(const Options& options, sampling::BucketIndex deck, const
       data_(data),
       workers_(workers),
       group_(group.duplicate()),
-      sampler_(std::move(deck), buckets, options.sampler,
+      sampler_(std::move(index), buckets, options.sampler,
                {.all_reduce_max = [this](std::span<int64_t> values) { group_.all_reduce_max(values); },
                 .run_on_all = [this](const std::function<void()>& work) { group_.run_on_all(work); }},
                options.start, options.closed_partitions),

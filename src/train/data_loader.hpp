@@ -49,7 +49,7 @@ class DataLoader {
   };
 
   /// The buckets, task, data and workers must outlive the loader. Collective: all ranks must call it.
-  DataLoader(const Options& options, sampling::BucketIndex deck, const sampling::Buckets& buckets,
+  DataLoader(const Options& options, sampling::BucketIndex index, const sampling::Buckets& buckets,
              const Task& task, const Dataset& data, loader::ThreadPool& workers, const mpi::Group& group);
 
   /// Waits for the next step's batches. Collective.

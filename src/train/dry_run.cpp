@@ -112,12 +112,11 @@ bool check_kernels(const DryRunSetup& setup, const LargestBatches& largest, Repl
   execution.kernels = "aten";
   execution.why_aten = "dtrain's failed their check";
   execution.kernels_failed = true;
-  warnings.push_back(
-      {.kind = "kernel_fallback",
-       .message = fmt::format(
-           "all ranks train on ATen's kernels, which are slower, since dtrain's failed their check: {}. "
-           "Please report this, with the output of dtrain --version.",
-           *mismatch)});
+  warnings.push_back(run::make_warning(
+      "kernel_fallback",
+      "all ranks train on ATen's kernels, which are slower, since dtrain's failed their check: {}. "
+      "Please report this, with the output of dtrain --version.",
+      *mismatch));
   return false;
 }
 

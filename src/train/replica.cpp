@@ -151,9 +151,7 @@ void Replica::update(double lr) {
 std::vector<StepResult> Replica::take_results() {
   communicator_.synchronize();
   if (unread_.empty()) return {};
-  std::vector<at::Tensor> outputs;
-  outputs.reserve(unread_.size());
-  for (const UnreadStep& unread : unread_) outputs.push_back(unread.outputs);
+  const auto outputs = c10::fmap(unread_, [](const UnreadStep& unread) { return unread.outputs; });
   const at::Tensor rows = at::stack(outputs).cpu();
   std::vector<StepResult> results;
   for (UnreadStep& unread : std::exchange(unread_, {})) {

@@ -24,11 +24,10 @@ class TrainingLaunch {
       if (!folder.has_status("finished")) folder.end(progress_.position.step, 0, run::StopReason::finished);
       write_job_notes();
       mpi::job::write_note("cause", run::name_of(run::StopReason::finished));
+      const char* remedy = progress_.stopped_early ? "larger --valid.patience" : "longer --schedule.length";
       telemetry::Console(telemetry::Console::Style::lines)
-          .line(
-              fmt::format("{} is already finished, at step {}. To train further, give a {}.",
-                          claim_.dir.string(), with_commas(progress_.position.step),
-                          progress_.stopped_early ? "larger --valid.patience" : "longer --schedule.length"));
+          .line(fmt::format("{} is already finished, at step {}. To train further, give a {}.",
+                            claim_.dir.string(), with_commas(progress_.position.step), remedy));
     });
   }
 
@@ -154,8 +153,7 @@ class TrainingLaunch {
   void open_folder() {
     group_.rank_status().set_step(progress_.position.step);
     group_.run_on_root([&] {
-      const ProgressCallback on_progress =
-          claim_.lock->with_lock_check(group_.rank_status().progress_callback());
+      const auto on_progress = claim_.lock->with_lock_check(group_.rank_status().progress_callback());
       run::RunFolder(claim_.dir).begin(claim_.config_ini, progress_, options_.log.samples, on_progress);
       repair_checkpoints(on_progress);
       write_job_notes();
@@ -163,9 +161,8 @@ class TrainingLaunch {
     if (group_.all_reduce_max(std::ssize(claim_.damaged)) == 0) return;
     // The run has fallen back to an older checkpoint, whose list of best checkpoints may name deleted files.
     std::erase_if(progress_.best.entries, [&](const run::BestCheckpoints::Entry& entry) {
-      const bool lost =
-          group_.is_root() && !fs::exists(checkpoint::CheckpointStore(claim_.dir).path_of(entry.step));
-      return group_.all_reduce_max(lost ? 1 : 0) == 1;
+      const fs::path file = checkpoint::CheckpointStore(claim_.dir).path_of(entry.step);
+      return group_.all_reduce_max(group_.is_root() && !fs::exists(file) ? 1 : 0) == 1;
     });
   }
 
@@ -173,11 +170,7 @@ class TrainingLaunch {
     const comm::Transport transport = communicator_->transport();
     if (transport.socket_warning)
       run_.warnings.push_back({.kind = "socket_fallback", .message = *transport.socket_warning});
-    const LaunchSummary summary{.run = run_,
-                                .options = options_,
-                                .execution = execution_,
-                                .world = world_,
-                                .transport = transport.name};
+    const LaunchSummary summary{run_, options_, execution_, world_, transport.name};
     logger.log_start(summary.banner(), summary.start_event(), run_.warnings);
   }
 

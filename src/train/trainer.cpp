@@ -76,7 +76,7 @@ class Trainer : private TrainerParts {
       timer.record(telemetry::Phase::logging);
     }
     // While steps are skipped as not finite, a periodic save would only displace a good checkpoint.
-    actions.save = actions.keep_epoch || (actions.save && !skipped_steps_.last_step_skipped());
+    actions.save = actions.keep_epoch || (actions.save && !divergence_.last_step_skipped());
     if (actions.validate) {
       validate(actions);
     } else {
@@ -107,12 +107,12 @@ class Trainer : private TrainerParts {
       clock_.end_phase(telemetry::Phase::compute);
       for (const StepResult& result : results) {
         logger.add_result(result);
-        for (const run::Warning& warning : skipped_steps_.record(result)) logger.warn(warning);
+        for (const run::Warning& warning : divergence_.record(result)) logger.warn(warning);
         if (result.applied && result.measured_noise) {
           progress.noise.add(result.counting_lanes, result.count, result.lane_squares, result.grad_norm);
         }
       }
-      skipped_steps_.check();
+      divergence_.check();
     }
     eta_.add_step(clock_.take_step_seconds() + std::exchange(logging_seconds_, 0));
     if (actions.log) log(seconds_left(actions));
@@ -195,7 +195,7 @@ class Trainer : private TrainerParts {
 
   int64_t first_step_ = progress.position.step;
   int64_t last_step_ = plan.schedule.total_steps();
-  DivergenceGuard skipped_steps_{last_step_, group};
+  DivergenceGuard divergence_{last_step_, group};
   telemetry::PhaseClock& clock_ = timer.clock();
   double next_diagnosis_ = timer.elapsed() + kFirstDiagnosisSeconds;
   telemetry::Eta eta_;

@@ -25,19 +25,17 @@ struct TrainedModel {
   void print_source() const;
 };
 
-/// Scores a model on every sample of a dataset, and returns the `valid` event on all ranks. Collective: all
-/// ranks must call it.
+/// Scores a model on every sample of a dataset, and returns the `valid` event. All ranks must call it.
 Json evaluate_dataset(const TrainedModel& model, const step::EvaluatorOptions& options,
                       const device::Device& device, const fs::path& path, const mpi::Group& group);
 
-/// Prints one line for each input, in one process. An operand is text, a file or shards; with none, the
-/// inputs are the lines of standard input. If `drawings` is not empty, that folder gets each image with its
-/// boxes.
+/// Prints one line for each input, in one process. An operand is text, a file or shards; with none, standard
+/// input is read. If `drawings` is not empty, that folder gets each image with its boxes.
 void predict_operands(const TrainedModel& model, const device::Device& device,
                       std::span<const std::string> operands, const fs::path& drawings);
 
 /// Predicts a dataset on all ranks. The predictions go to the HDF5 file `out`, or are printed if `out` is
-/// empty. Collective.
+/// empty. Collective: all ranks must call it.
 void predict_dataset(const TrainedModel& model, const device::Device& device, const fs::path& data,
                      const fs::path& out, const mpi::Group& group);
 

@@ -12,8 +12,9 @@ class Arena {
   /// Moves the tensors' values into the arena, on `device`, and points the tensors at them there.
   Arena(const NamedTensors& tensors, c10::Device device);
 
-  /// Rounds a number of floats up to the next 64-byte boundary.
-  static int64_t aligned(int64_t floats);
+  /// Rounds a number of floats up to the next 64-byte boundary. Kernels take different code paths for
+  /// different alignments, which would change the last bits of results.
+  static int64_t aligned(int64_t floats) { return round_up(floats, 64 / int64_t{sizeof(float)}); }
 
   [[nodiscard]] const NamedTensors& tensors() const { return tensors_; }
   [[nodiscard]] const at::Tensor& flat() const { return flat_; }

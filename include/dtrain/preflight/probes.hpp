@@ -22,8 +22,7 @@ struct ReadRate {
   double samples = 0;
   double bytes = 0;
 };
-/// Returns the samples and bytes per second that one thread on each rank reads at random, while all ranks
-/// read.
+/// Returns the samples and bytes per second that one thread on each rank reads at random, all ranks at once.
 std::vector<ReadRate> measure_read_rates(const Dataset& data, const mpi::Group& group);
 
 /// Estimates the loader cores that a GPU needs, from how fast one thread of the slowest rank loads this data.

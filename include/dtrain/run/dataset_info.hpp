@@ -29,10 +29,9 @@ struct DatasetInfo {
 /// Opens and scans a dataset, which must suit the task. Collective: all ranks must call it.
 DatasetInfo scan_dataset(const fs::path& path, const tasks::ConfiguredTask& task, const mpi::Group& group);
 
+using ShardVisitor = std::function<void(const std::shared_ptr<const shards::Shard>&, int64_t)>;
 /// Calls `action` with each non-empty shard in this rank's share, and that shard's index. Collective.
-void for_each_local_shard(
-    const Dataset& data, const mpi::Group& group,
-    const std::function<void(const std::shared_ptr<const shards::Shard>&, int64_t)>& action);
+void for_each_local_shard(const Dataset& data, const mpi::Group& group, const ShardVisitor& action);
 
 void check_has_samples(const fs::path& dataset, int64_t samples);
 /// Throws InputError unless the model was trained on `given` fields.

@@ -19,6 +19,7 @@ class Period {
   [[nodiscard]] telemetry::Eta::PeriodicCost periodic_cost(int64_t step, int64_t last_step) const;
 
  private:
+  [[nodiscard]] bool counts_epochs() const { return duration_.unit == Duration::Unit::epochs; }
   [[nodiscard]] int64_t periods_ended_by(int64_t step) const;
 
   Duration duration_;

@@ -10,8 +10,7 @@ class FieldReader {
  public:
   /// `fields` are indices in `setup.data.fields`. With `as_stored`, integers become int64 and images are
   /// [batch, 3, size, size]. Otherwise all fields are float32, bytes are divided by 255, and images have
-  /// their channels last. Throws InputError if the config asks for an augmentation that the fields cannot
-  /// have.
+  /// their channels last. Throws InputError if the config asks for an augmentation that does not apply.
   FieldReader(const TaskSetup& setup, std::vector<size_t> fields, bool as_stored);
 
   /// One field on the device, as the model gets it.

@@ -51,8 +51,7 @@ void check_keys_agree(const Config& config) {
 
 config::Keys Config::keys(const std::string& help_flag) {
   config::Keys keys(help_flag);
-  std::vector<std::string> tasks;
-  for (const TaskKind& known : task_kinds()) tasks.push_back(known.name);
+  const auto tasks = c10::fmap(task_kinds(), [](const TaskKind& kind) { return kind.name; });
   keys.add("task", task, "what to learn").one_of(tasks).resume(config::OnResume::fixed);
   keys.add_list("plugin", plugins, "shared libraries with more models and tasks")
       .resume(config::OnResume::free);

@@ -94,9 +94,7 @@ std::unique_ptr<loader::ImageCache> share_image_cache(double gigabytes, const Da
 
 DataSpec spec_for_new_model(const tasks::ConfiguredTask& task, const RunData& data, bool normalizes_targets,
                             const mpi::Group& group) {
-  std::vector<DataSpec> valid;
-  valid.reserve(data.valid.size());
-  for (const DatasetInfo& set : data.valid) valid.push_back(set.spec);
+  const auto valid = c10::fmap(data.valid, [](const DatasetInfo& set) { return set.spec; });
   DataSpec spec = task.spec_for_model(data.train.spec, valid);
   if (normalizes_targets) compute_target_statistics(*data.train.data, spec.fields[kTarget], group);
   return spec;
@@ -166,7 +164,7 @@ Run prepare_run(Request& request, const mpi::World& world) {
 
   std::optional<RunState> resolved_state;
   group.run_on_all([&] { resolved_state = start_or_resume(saved, config, data.train, data.valid); });
-  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): `together` throws unless it is set.
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): `run_on_all` throws unless it is set.
   RunState& state = *resolved_state;
   state.progress.bucket_edges = state.plan.buckets.edges();
   state.progress.device = device.numerics;

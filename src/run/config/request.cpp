@@ -10,8 +10,7 @@
 namespace dtrain::run {
 namespace {
 
-/// Looks for the default recipe's data in this program's checkout or install prefix, and then in the working
-/// directory.
+/// Looks for the default recipe's data in dtrain's checkout or install prefix, then in the current folder.
 fs::path find_default_data(const fs::path& relative) {
   std::error_code error;
   for (fs::path folder = fs::read_symlink("/proc/self/exe", error); folder.has_relative_path();) {
@@ -27,8 +26,7 @@ fs::path find_default_data(const fs::path& relative) {
       relative.string());
 }
 
-/// Returns the default recipe's settings, or none if the command line names another task, or both a task and
-/// data.
+/// Returns the default recipe, or no settings if the command line names another task, or a task and data.
 config::Settings default_settings(const config::Settings& given) {
   config::Settings recipe = config::parse_ini(default_recipe(), "the default recipe");
   const config::Setting* task = config::last_setting(given, "task");

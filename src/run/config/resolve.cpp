@@ -139,8 +139,7 @@ std::vector<Warning> resolve_for_launch(Request& request, const std::optional<Sa
                   /*has_checkpoint=*/true);
   } else if (const RunFolder folder(config.run.dir); !config.run.dir.empty() && folder.holds_run()) {
     continue_from(Config::from_settings(config::read_ini(folder.config_path())), config,
-                  request.accept_changes,
-                  /*has_checkpoint=*/false);
+                  request.accept_changes, /*has_checkpoint=*/false);
   }
   return fit_to_launch(config, nodes, ranks, saved.has_value());
 }
@@ -188,8 +187,8 @@ Planner::Planner(Request request) : request_(std::move(request)) {
     if (search.newest_intact) saved_ = SavedRun::read(*search.newest_intact);
   }
   resolve_fields(config, saved_);
-  mpi::RankStatus activity("");
-  const mpi::Group alone = mpi::Group::single_process(activity);
+  mpi::RankStatus status("");
+  const mpi::Group alone = mpi::Group::single_process(status);
   train_ = scan_training_set(config, saved_, alone, warnings_);
   valid_ = scan_validation_sets(config, alone);
 }

@@ -5,7 +5,7 @@
 #include "dtrain/run/dataset_info.hpp"
 
 /// The steps from a request to a plan, which `prepare_run` and `Planner` share. In each, `saved` is the
-/// checkpoint to resume from, if there is one.
+/// checkpoint to resume from, if there is one. All ranks must call a function that is marked collective.
 namespace dtrain::run {
 
 /// For task script, fills in an unset data.fields: from the checkpoint, or with every field of the data.
@@ -14,8 +14,7 @@ void resolve_fields(Config& config, const std::optional<SavedRun>& saved);
 /// scale.reference_batch for a launch of this size.
 std::vector<Warning> resolve_for_launch(Request& request, const std::optional<SavedRun>& saved, int64_t nodes,
                                         int64_t ranks);
-/// Scans data.train, checks it against the checkpoint, and filters it by length. Collective: all ranks must
-/// call it.
+/// Scans data.train, checks it against the checkpoint, and filters it by length. Collective.
 DatasetInfo scan_training_set(const Config& config, const std::optional<SavedRun>& saved,
                               const mpi::Group& group, std::vector<Warning>& warnings);
 /// Scans data.valid if there is one, and then valid.sets. Collective.

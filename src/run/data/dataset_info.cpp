@@ -29,10 +29,9 @@ std::unique_ptr<Dataset> open_dataset(const fs::path& path, const std::vector<st
   return std::make_unique<Dataset>(std::move(listing), fields, sizes);
 }
 
-/// Returns one more than the largest class or token id. A file with no manifest must be read whole to learn
-/// it.
+/// Returns one more than the largest class or token id, by reading the field of every sample in the shard.
 int64_t count_ids(const std::shared_ptr<const shards::Shard>& shard, size_t field, Role role,
-                  mpi::RankStatus& activity) {
+                  mpi::RankStatus& status) {
   constexpr int64_t kBlock = 1024;
   double largest = 0;
   for (int64_t first = 0; first < shard->size(); first += kBlock) {
@@ -46,7 +45,7 @@ int64_t count_ids(const std::shared_ptr<const shards::Shard>& shard, size_t fiel
     for (int64_t i = block.begin; !valid && i < block.end; ++i) {
       read_ids({.shard = shard, .index = i}, field, role, kMaxIds);
     }
-    activity.report_progress();
+    status.report_progress();
   }
   return static_cast<int64_t>(largest) + 1;
 }
@@ -82,9 +81,7 @@ sampling::LengthHistogram all_gather_histogram(const sampling::LengthHistogram& 
 
 }  // namespace
 
-void for_each_local_shard(
-    const Dataset& data, const mpi::Group& group,
-    const std::function<void(const std::shared_ptr<const shards::Shard>&, int64_t)>& action) {
+void for_each_local_shard(const Dataset& data, const mpi::Group& group, const ShardVisitor& action) {
   group.run_on_all([&] {
     const Range mine = split_range(data.shards(), group.rank(), group.size());
     for (int64_t index = mine.begin; index < mine.end; ++index) {
@@ -123,7 +120,7 @@ DatasetInfo scan_dataset(const fs::path& path, const tasks::ConfiguredTask& task
 
   sampling::LengthHistogram histogram;
   std::vector<int64_t> digests(data.shards());
-  for_each_local_shard(data, group, [&](const std::shared_ptr<const shards::Shard>& shard, int64_t index) {
+  for_each_local_shard(data, group, [&](const auto& shard, int64_t index) {
     int64_t chunk_bytes = 0;
     for (size_t field = 0; field < specs.size(); ++field) {
       FieldSpec& spec = specs[field];
@@ -165,7 +162,7 @@ void check_field_count(const DataSpec& model, size_t given) {
 void check_data_fits(const DataSpec& model, const DatasetInfo& other, const mpi::Group& group) {
   const TaskKind& kind = other.kind;
   group.run_on_all([&] { check_field_count(model, other.spec.fields.size()); });
-  for_each_local_shard(*other.data, group, [&](const std::shared_ptr<const shards::Shard>& shard, int64_t) {
+  for_each_local_shard(*other.data, group, [&](const auto& shard, int64_t) {
     for (size_t field = 0; field < model.fields.size(); ++field) {
       const FieldSpec& own = model.fields[field];
       const FieldSpec& theirs = other.spec.fields[field];
@@ -186,7 +183,7 @@ void compute_target_statistics(const Dataset& data, FieldSpec& target, const mpi
   std::vector<double> origin;
   group.run_on_all([&] { origin = data.at(0).read(kTarget).numbers(); });
   std::vector<double> sums(data.shards() * targets * 2);
-  for_each_local_shard(data, group, [&](const std::shared_ptr<const shards::Shard>& shard, int64_t index) {
+  for_each_local_shard(data, group, [&](const auto& shard, int64_t index) {
     const int64_t block = ceil_div(kBlockBytes, shard->layout(kTarget).row_bytes());
     for (int64_t first = 0; first < shard->size(); first += block) {
       const std::vector<double> numbers =

@@ -15,7 +15,7 @@ void check_fits_a_batch(const DatasetInfo& train, const tasks::ConfiguredTask& t
   if (longest <= budget) return;
   int64_t too_long = 0;
   for (const auto& [length, samples] : train.histogram) too_long += length > budget ? samples : 0;
-  for_each_local_shard(*train.data, group, [&](const std::shared_ptr<const shards::Shard>& shard, int64_t) {
+  for_each_local_shard(*train.data, group, [&](const auto& shard, int64_t) {
     for (int64_t i = 0; i < shard->size(); ++i) {
       if (train.kind.length(*shard, i) != longest) continue;
       throw InputError(
@@ -48,8 +48,8 @@ std::optional<Warning> filter_by_length(DatasetInfo& train, const tasks::Configu
   int64_t too_short = 0;
   int64_t too_long = 0;
   for (const auto& [length, samples] : all) {
-    if (!bucket.includes_length(length))
-      (length < train.histogram.begin()->first ? too_short : too_long) += samples;
+    if (bucket.includes_length(length)) continue;
+    (length < train.histogram.begin()->first ? too_short : too_long) += samples;
   }
   train.excluded = too_short + too_long;
   if (train.excluded == 0) return std::nullopt;
@@ -68,11 +68,10 @@ std::optional<Warning> warn_of_long_targets(const DatasetInfo& train, const samp
   if (kind.target_fits == nullptr) return std::nullopt;
   int64_t count = 0;
   std::string first;
-  for_each_local_shard(*train.data, group, [&](const std::shared_ptr<const shards::Shard>& shard, int64_t) {
+  for_each_local_shard(*train.data, group, [&](const auto& shard, int64_t) {
     for (int64_t i = 0; i < shard->size(); ++i) {
-      if (!bucket.includes_length(kind.length(*shard, i)) || kind.target_fits({.shard = shard, .index = i}))
-        continue;
-      if (count++ == 0) first = shard->place(i);
+      if (!bucket.includes_length(kind.length(*shard, i))) continue;
+      if (!kind.target_fits({.shard = shard, .index = i}) && count++ == 0) first = shard->place(i);
     }
   });
   const std::optional<int> first_rank = group.first_rank_where(count > 0);
@@ -100,7 +99,7 @@ sampling::BucketIndex make_bucket_index(const DatasetInfo& train, const Plan& pl
     return of_samples;
   };
   std::vector<int64_t> counts(data.shards() * buckets.size());
-  for_each_local_shard(data, group, [&](const std::shared_ptr<const shards::Shard>&, int64_t index) {
+  for_each_local_shard(data, group, [&](const auto&, int64_t index) {
     for (const int16_t bucket : bucket_index.buckets_of(index)) {
       if (bucket != sampling::BucketIndex::kExcluded) ++counts[(index * buckets.size()) + bucket];
     }
@@ -121,17 +120,16 @@ std::vector<int64_t> longest_samples(const DatasetInfo& train, const Plan& plan,
   std::vector<int64_t> positions(fields);
   if (!kind.has_lengths() && !kind.has_annotations()) return positions;
   std::vector<int64_t> lengths(fields, -1);
-  for_each_local_shard(*train.data, group,
-                       [&](const std::shared_ptr<const shards::Shard>& shard, int64_t index) {
-                         for (int64_t i = 0; i < shard->size(); ++i) {
-                           if (bucket_of(kind.length(*shard, i), plan) != bucket) continue;
-                           for (size_t field = 0; field < fields; ++field) {
-                             if (shard->length(field, i) <= lengths.at(field)) continue;
-                             lengths.at(field) = shard->length(field, i);
-                             positions.at(field) = train.data->positions(index).begin + i;
-                           }
-                         }
-                       });
+  for_each_local_shard(*train.data, group, [&](const auto& shard, int64_t index) {
+    for (int64_t i = 0; i < shard->size(); ++i) {
+      if (bucket_of(kind.length(*shard, i), plan) != bucket) continue;
+      for (size_t field = 0; field < fields; ++field) {
+        if (shard->length(field, i) <= lengths.at(field)) continue;
+        lengths.at(field) = shard->length(field, i);
+        positions.at(field) = train.data->positions(index).begin + i;
+      }
+    }
+  });
   for (size_t field = 0; field < fields; ++field) {
     if (group.all_reduce_max(lengths.at(field)) != lengths.at(field)) positions.at(field) = 0;
   }

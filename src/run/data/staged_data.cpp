@@ -8,8 +8,7 @@
 namespace dtrain::run {
 namespace {
 
-/// Resolves data.stage = auto at each launch, since Slurm's scratch folder has another name in each
-/// allocation.
+/// Resolves data.stage = auto at each launch, since Slurm's scratch folder differs between allocations.
 fs::path stage_root(const fs::path& place) {
   if (place != "auto") return place;
   for (const char* name : {"SLURM_TMPDIR", "TMPDIR"}) {
@@ -33,8 +32,8 @@ void check_space(const fs::path& folder, int64_t needed, const std::string& host
 StagedData::StagedData(const fs::path& place, const Datasets& datasets, const mpi::World& world) {
   const Stopwatch watch;
   const mpi::Group& node = world.node();
-  mpi::RankStatus& activity = node.rank_status();
-  activity.enter_phase("staging");
+  mpi::RankStatus& status = node.rank_status();
+  status.enter_phase("staging");
   int64_t bytes = 0;
   std::string folder;
   world.all().run_on_all([&] {
@@ -42,11 +41,11 @@ StagedData::StagedData(const fs::path& place, const Datasets& datasets, const mp
     for (const auto& [name, dataset] : datasets) {
       for (const fs::path& file : (*dataset)->listing().files) {
         bytes += static_cast<int64_t>(fs::file_size(file));
-        activity.report_progress();
+        status.report_progress();
       }
     }
-    folder = folder_.emplace(stage_root(place), "dtrain-stage", activity.progress_callback()).path();
-    check_space(folder, bytes, activity.host());
+    folder = folder_.emplace(stage_root(place), "dtrain-stage", status.progress_callback()).path();
+    check_space(folder, bytes, status.host());
   });
   folder = node.broadcast(folder);
 
@@ -59,7 +58,7 @@ StagedData::StagedData(const fs::path& place, const Datasets& datasets, const mp
       for (size_t i = 0; i < copies.size(); ++i) {
         if (file_number++ % node.size() != node.rank()) continue;
         io::make_folder(copies[i].parent_path());
-        io::copy_in_blocks(dataset->listing().files[i], copies[i], activity.progress_callback());
+        io::copy_in_blocks(dataset->listing().files[i], copies[i], status.progress_callback());
       }
       dataset = dataset->copied_to(own);
     }

@@ -37,10 +37,8 @@ class CompiledNetwork final : public Network {
 
   at::Tensor forward(const std::vector<FieldReader::Field>& inputs, Dropout& dropout) override {
     if (inputs.size() == 1) return model_->forward(inputs.front().values, dropout);
-    std::vector<at::Tensor> flat;
-    flat.reserve(inputs.size());
-    for (const auto& input : inputs) flat.push_back(input.values.reshape({input.values.size(0), -1}));
-    return model_->forward(at::cat(flat, 1), dropout);
+    const auto flat = [](const auto& input) { return input.values.reshape({input.values.size(0), -1}); };
+    return model_->forward(at::cat(c10::fmap(inputs, flat), 1), dropout);
   }
 
  private:

@@ -98,8 +98,7 @@ void DetectionBatcher::add_targets(std::span<const loader::detection::FrameLayou
   for (const loader::detection::FrameLayout& layout : layouts) {
     counts.push_back(std::ssize(objects.emplace_back(loader::detection::visible_objects(layout))));
   }
-  const int64_t capacity =
-      std::max<int64_t>(ceil_div(std::ranges::max(counts), kObjectMultiple), 1) * kObjectMultiple;
+  const int64_t capacity = round_up(std::max<int64_t>(std::ranges::max(counts), 1), kObjectMultiple);
   const at::Tensor pixels = batch.tensors[kPixels];
   const at::Tensor corners = at::zeros({batch.samples, capacity, 4});
   const at::Tensor labels = at::full({batch.samples, capacity}, -1, at::kLong);
@@ -143,10 +142,10 @@ void DetectionBatcher::add_ground_truth(std::span<const loader::detection::Frame
                         {"crowds", sample.read(loader::detection::kCrowd).numbers()}};
     Json::to_cbor(truth, batch.references.emplace_back());
     if (!with_masks_) continue;
-    const loader::detection::MaskRenderer renderers(tile);
+    const loader::detection::MaskRenderer renderer(tile);
     const at::Tensor masks =
         filled_bytes({std::ssize(boxes), layout.frame.height, layout.frame.width}, 0, how);
-    for (int64_t i = 0; i < masks.size(0); ++i) renderers.draw(i, canvas_of(masks[i]));
+    for (int64_t i = 0; i < masks.size(0); ++i) renderer.draw(i, canvas_of(masks[i]));
     batch.tensors.push_back(masks);
   }
 }

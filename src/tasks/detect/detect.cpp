@@ -15,7 +15,7 @@ constexpr double kMinValidationScore = 0.001;
 
 /// One detection's match with the ground truth, by box or by mask, as `take_notes` passes it between ranks.
 struct MatchRecord {
-  metrics::coco::MatchResult mark;
+  metrics::coco::MatchResult match;
   int64_t of_mask = 0;
 };
 
@@ -98,7 +98,7 @@ class Detect final : public Task {
     std::array<std::vector<metrics::coco::MatchResult>, 2> matches_by_kind;
     for (MatchRecord record; !notes.empty(); notes.remove_prefix(sizeof record)) {
       std::memcpy(&record, notes.data(), sizeof record);
-      matches_by_kind.at(record.of_mask).push_back(record.mark);
+      matches_by_kind.at(record.of_mask).push_back(record.match);
     }
     Json metrics;
     for (const auto& [name, value] : metrics::coco::summarize(std::move(matches_by_kind[0])))
@@ -165,8 +165,9 @@ class Detect final : public Task {
   void record_matches(const Batch& batch, int64_t sample, const ImageDetections& result) {
     const metrics::coco::Image truth = DetectionBatcher::ground_truth(batch, sample);
     const auto add = [&](int64_t of_mask, const metrics::coco::IouFunction& overlap) {
-      for (const metrics::coco::MatchResult& mark : metrics::coco::match(truth, result.detections, overlap)) {
-        notes_ += as_text(bytes_of(MatchRecord{.mark = mark, .of_mask = of_mask}));
+      for (const metrics::coco::MatchResult& match :
+           metrics::coco::match(truth, result.detections, overlap)) {
+        notes_ += as_text(bytes_of(MatchRecord{.match = match, .of_mask = of_mask}));
       }
     };
     add(0, {});
@@ -198,10 +199,8 @@ class Detect final : public Task {
 std::vector<std::string> detect_annotations(bool scripted) {
   // Only a user's model can learn masks.
   const size_t end = scripted ? loader::detection::kFieldNames.size() : size_t{loader::detection::kPolygons};
-  std::vector<std::string> names;
-  for (size_t field = loader::detection::kBoxes; field < end; ++field)
-    names.emplace_back(loader::detection::kFieldNames.at(field));
-  return names;
+  return {loader::detection::kFieldNames.begin() + loader::detection::kBoxes,
+          loader::detection::kFieldNames.begin() + end};
 }
 
 void check_detect(const TaskSetup& setup, std::string_view valid_metric, std::string_view precision) {
@@ -220,8 +219,7 @@ void check_detect(const TaskSetup& setup, std::string_view valid_metric, std::st
   if (!setup.model.file.empty() && (precision == "bf16" || precision == "mixed")) {
     throw InputError(
         "under run.precision {}, torchvision's detectors round their boxes by several pixels. Give fp16, "
-        "tf32 or "
-        "fp32.",
+        "tf32 or fp32.",
         precision);
   }
 }

@@ -17,8 +17,8 @@ struct DetectorInput {
   /// The canvases, uint8 [batch, height, width, 3]; and the size of the image on each.
   at::Tensor pixels;
   std::vector<images::Size> frames;
-  /// The targets, which only a loss needs: each image's number of objects, their boxes as [batch, objects,
-  /// 4], and their classes as [batch, objects].
+  /// The targets, which only a loss needs: each image's number of objects, their boxes as
+  /// [batch, objects, 4], and their classes as [batch, objects].
   std::vector<int64_t> counts;
   at::Tensor corners;
   at::Tensor labels;

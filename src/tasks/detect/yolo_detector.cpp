@@ -89,8 +89,7 @@ Assignment assign(const models::Yolo::Output& output, const at::Tensor& predicte
 
 /// The loss of the built-in detector. `corners` is [batch, objects, 4] and `labels` is [batch, objects], with
 /// -1 for padding. The scalars are the weighted box, class and edge losses. The count is the sum of the
-/// cells' target scores, and at least 1 for each image. All shapes are known on the host, so nothing is read
-/// back from the device.
+/// cells' target scores, and at least 1 for each image. Nothing is read back from the device.
 Loss yolo_loss(const models::Yolo::Output& output, const at::Tensor& corners, const at::Tensor& labels) {
   const at::Tensor predicted = output.corners();
   const auto [object, score] = assign(output, predicted, corners, labels);
@@ -106,12 +105,9 @@ Loss yolo_loss(const models::Yolo::Output& output, const at::Tensor& corners, co
   const at::Tensor distances =
       at::cat({output.centers - targets.slice(2, 0, 2), targets.slice(2, 2) - output.centers}, 2) /
       output.strides;
-  const at::Tensor bin_weights = (distances.clamp(0, models::Yolo::kBins - 1).unsqueeze(3) -
-                                  at::arange(models::Yolo::kBins, predicted.options()))
-                                     .abs_()
-                                     .neg_()
-                                     .add_(1)
-                                     .clamp_min_(0);
+  const at::Tensor bins = at::arange(models::Yolo::kBins, predicted.options());
+  const at::Tensor to_bins = distances.clamp(0, models::Yolo::kBins - 1).unsqueeze(3) - bins;
+  const at::Tensor bin_weights = to_bins.abs_().neg_().add_(1).clamp_min_(0);
   const at::Tensor edges = (output.edges * bin_weights.mul_(score.unsqueeze(2).unsqueeze(3))).sum() / -4;
 
   const at::Tensor parts = at::stack({boxes * kBoxWeight, classes * kClassWeight, edges * kEdgeWeight});

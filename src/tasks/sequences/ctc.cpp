@@ -109,15 +109,11 @@ class Ctc final : public Task {
           excerpt(text));
     }
     const std::vector<float> features = audio::read_features(text, settings->sample_rate, settings->mel_bins);
-    const auto bytes = std::as_bytes(std::span(features));
-    return {.element = ElementType::float32, .bytes = {bytes.begin(), bytes.end()}};
+    return value_of(ElementType::float32, features);
   }
 
   [[nodiscard]] Batch collate_inputs(std::span<const Inputs> samples) const override {
-    std::vector<Value> features;
-    features.reserve(samples.size());
-    for (const Inputs& inputs : samples) features.push_back(inputs.at(kInput));
-    return collate_features(features, {}, {});
+    return collate_features(c10::fmap(samples, [](const Inputs& one) { return one.at(kInput); }), {}, {});
   }
 
   Answers predict(const Batch& batch) override {

@@ -29,8 +29,7 @@ at::Tensor padded(const std::vector<Ids>& rows, Special special, const Collation
 }
 
 models::Transformer::Source source_of(const std::vector<Ids>& rows, const Collation& how) {
-  Ids lengths;
-  for (const Ids& row : rows) lengths.push_back(std::ssize(row) + 1);
+  const Ids lengths = c10::fmap(rows, [](const Ids& row) -> int64_t { return std::ssize(row) + 1; });
   return {.tokens = padded(rows, kEnd, how), .lengths = at::tensor(lengths)};
 }
 

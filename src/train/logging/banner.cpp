@@ -35,8 +35,10 @@ std::string execution_text(const ExecutionMode& execution) {
 
 std::string LaunchSummary::banner() const {
   const run::Plan& plan = run.state.plan;
+  const run::DatasetInfo& train = run.data.train;
+  const std::vector<run::DatasetInfo>& valid = run.data.valid;
   const auto [parameters, frozen] = count_parameters(*run.model.task);
-  std::string text = fmt::format("dtrain: {} with {}, {}", run.data.train.kind.name, options.model_name,
+  std::string text = fmt::format("dtrain: {} with {}, {}", train.kind.name, options.model_name,
                                  pluralize(parameters, "parameter"));
   if (frozen > 0) text += fmt::format(", of which {} are frozen", with_commas(frozen));
 
@@ -50,16 +52,15 @@ std::string LaunchSummary::banner() const {
   text += run::banner_row("device", run.device.description);
   if (run.device.is_gpu()) text += run::banner_row("work", execution_text(execution));
   text += run::banner_row(
-      "data", fmt::format("{} in {}{}; {}", pluralize(run.data.train.data->size(), "sample"),
-                          pluralize(run.data.train.data->shards(), "shard"),
-                          run.data.train.excluded > 0 ? ", less " + with_commas(run.data.train.excluded) : "",
-                          run.data.valid.empty()
-                              ? "no validation"
-                              : with_commas(run.data.valid.front().data->size()) + " to validate"));
+      "data",
+      fmt::format(
+          "{} in {}{}; {}", pluralize(train.data->size(), "sample"), pluralize(train.data->shards(), "shard"),
+          train.excluded > 0 ? ", less " + with_commas(train.excluded) : "",
+          valid.empty() ? "no validation" : with_commas(valid.front().data->size()) + " to validate"));
   if (run.data.stage) text += run::banner_row("staged", run.data.stage->summary());
   text += run::banner_row("fields", run.model.fields);
   if (!run.model.initial_weights.empty()) text += run::banner_row("weights", run.model.initial_weights);
-  text += run::plan_banner_rows(plan, run.data.train.is_bucketed);
+  text += run::plan_banner_rows(plan, train.is_bucketed);
   if (!run.state.batch_change_text.empty()) text += run::banner_row("changed", run.state.batch_change_text);
   return text;
 }

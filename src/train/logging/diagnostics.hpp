@@ -10,8 +10,8 @@ namespace dtrain::train {
 /// Diagnoses a run from its log, as `dtrain report` does. No method throws, so a report cannot fail a run.
 class RunDiagnostics {
  public:
-  RunDiagnostics(fs::path folder, ProgressCallback pulse)
-      : folder_(std::move(folder)), on_progress_(std::move(pulse)) {}
+  RunDiagnostics(fs::path folder, ProgressCallback on_progress)
+      : folder_(std::move(folder)), on_progress_(std::move(on_progress)) {}
 
   /// Returns the findings of kinds not returned before. `status` is the run's, which the log may still lack.
   std::vector<report::Finding> new_findings(const std::string& status);

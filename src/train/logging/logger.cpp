@@ -5,8 +5,6 @@
 #include "dtrain/device/gpu.hpp"
 #include "dtrain/mpi/job.hpp"
 #include "dtrain/mpi/launch.hpp"
-#include "dtrain/run/run_folder.hpp"
-#include "dtrain/tasks/configured_task.hpp"
 
 namespace dtrain::train {
 namespace {

@@ -1,7 +1,6 @@
 #include "train/timing/phase_timer.hpp"
 
 #include <algorithm>
-#include <cmath>
 
 #include "dtrain/telemetry/console.hpp"
 #include "train/timing/gpu_clock.hpp"
@@ -86,21 +85,21 @@ telemetry::TimeBreakdown PhaseTimer::time_breakdown(int64_t step) const {
   for (const double seconds : seconds_.values) local.push_back(std::llround(seconds * kMicroseconds));
   const std::vector<int64_t> all = group_.all_gather(local);
 
-  telemetry::TimeBreakdown account{.step = step,
-                                   .steps = steps_,
-                                   .same_bucket = 1 - (static_cast<double>(mismatched_steps_) /
-                                                       static_cast<double>(std::max<int64_t>(steps_, 1)))};
+  telemetry::TimeBreakdown breakdown{.step = step,
+                                     .steps = steps_,
+                                     .same_bucket = 1 - (static_cast<double>(mismatched_steps_) /
+                                                         static_cast<double>(std::max<int64_t>(steps_, 1)))};
   auto cursor = all.begin();
   const auto next = [&] { return static_cast<double>(*cursor++); };
   for (int rank = 0; rank < group_.size(); ++rank) {
-    telemetry::TimeBreakdown::Rank& one = account.ranks.emplace_back(telemetry::TimeBreakdown::Rank{
+    telemetry::TimeBreakdown::Rank& one = breakdown.ranks.emplace_back(telemetry::TimeBreakdown::Rank{
         .host = hosts_[rank],
         .lanes = split_range(plan_.lanes, rank, group_.size()).size(),
         .loader = {.padded_tokens = next(), .real_tokens = next(), .seconds = next() / kMicroseconds},
         .sync_norm_seconds = next() / kMicroseconds});
     for (double& seconds : one.seconds.values) seconds = next() / kMicroseconds;
   }
-  return account;
+  return breakdown;
 }
 
 }  // namespace dtrain::train
