@@ -1,4 +1,4 @@
-#include <algorithm>
+
 #include <cstdio>
 #include <cstdlib>
 

@@ -64,18 +64,13 @@ LoadingBlock start_loading(Range positions, const InputDataset& inputs, const Ta
   for (const std::vector<int64_t>& places : block.places) {
     block.batches.push_back(workers.submit([&inputs, &task, &model, places, first = positions.begin] {
       const auto samples = c10::fmap(places, [&](int64_t place) { return inputs.at(first + place); });
-      const auto collate = [&](std::span<const Inputs> some) {
-        Batch batch = task.collate_inputs(some);
-        check_finite(batch, model.data);
-        return batch;
-      };
       try {
-        return collate(samples);
+        return collate_finite(samples, task, model.data);
       } catch (const InputError&) {
         // Collate a failed batch again, a sample at a time, so that the error names the sample.
         for (size_t i = 0; i < samples.size(); ++i) {
           try {
-            collate(std::span(samples).subspan(i, 1));
+            collate_finite(std::span(samples).subspan(i, 1), task, model.data);
           } catch (const InputError& error) {
             throw InputError("{}: {}", inputs.data().at(first + places[i]).place(), error.what());
           }
@@ -130,16 +125,17 @@ int64_t InputDataset::length(int64_t position) const {
   return longest + 1;
 }
 
-void check_finite(const Batch& batch, const DataSpec& spec) {
-  if (spec.script) return;
+Batch collate_finite(std::span<const Inputs> samples, const Task& task, const DataSpec& spec) {
+  Batch batch = task.collate_inputs(samples);
   for (const at::Tensor& tensor : batch.tensors) {
-    if (tensor.scalar_type() != at::kFloat) continue;
+    if (spec.script || tensor.scalar_type() != at::kFloat) continue;
     const std::span<const float> values(tensor.const_data_ptr<float>(), tensor.numel());
     if (std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) continue;
     throw InputError(
         "an input has a NaN, an infinity or a number too large for float32. dtrain-shard verify finds those "
         "in shards.");
   }
+  return batch;
 }
 
 std::vector<Prediction> Prediction::split(const Answers& answers) {
@@ -200,8 +196,9 @@ void predict_in_order(const InputDataset& inputs, Task& task, const TrainedModel
             RandomKey(model.task.setup().seed).with(mine.positions.begin + mine.places[i].front()));
         runner.run(mine.batches[i].get(), [&](const Batch& batch) {
           auto place = mine.places[i].begin();
-          for (Prediction& answer : Prediction::split(task.predict(batch)))
+          for (Prediction& answer : Prediction::split(task.predict(batch))) {
             answers[*place++] = std::move(answer);
+          }
         });
         group.rank_status().report_progress();
       }

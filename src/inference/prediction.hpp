@@ -24,9 +24,9 @@ class InputDataset {
   std::vector<shards::FieldMetadata> legends_;
 };
 
-/// Throws InputError if a batch of inputs on the host has a NaN or an infinity. A TorchScript model is
-/// exempt, since it may give such values a meaning.
-void check_finite(const Batch& batch, const DataSpec& spec);
+/// Makes a batch of inputs on the host, and throws InputError if it has a NaN or an infinity. A TorchScript
+/// model is exempt, since it may give such values a meaning.
+Batch collate_finite(std::span<const Inputs> samples, const Task& task, const DataSpec& spec);
 
 /// The prediction for one sample. Its tensors are on the host, and have no batch dimension.
 struct Prediction {

@@ -60,9 +60,7 @@ class Predictor {
         (fs::is_regular_file(operand) && h5::is_hdf5(operand))) {
       return add_dataset(operand);
     }
-    if (model_.task.input_may_be_png(spec_) && images::is_png(operand)) {
-      return add_image(operand);
-    }
+    if (model_.task.input_may_be_png(spec_) && images::is_png(operand)) return add_image(operand);
     if (reads_files() && !is_list_of_files(operand)) return add_text(operand, "");
     if (fs::is_regular_file(operand) && audio::is_audio_file(operand)) {
       throw InputError("{} is audio, but this model's task is {}. Give a run of ctc.", operand,
@@ -92,12 +90,12 @@ class Predictor {
     filled_ = 0;
     for (const std::vector<int64_t>& places :
          sampling::batches_by_length(std::exchange(lengths_, {}), model_.batch)) {
-      const Batch batch = task_->collate_inputs(c10::fmap(places, [&](int64_t i) { return inputs[i]; }));
-      check_finite(batch, model_.data);
-      runner_.run(batch, [&](const Batch& on_device) {
+      const auto samples = c10::fmap(places, [&](int64_t place) { return inputs[place]; });
+      runner_.run(collate_finite(samples, *task_, model_.data), [&](const Batch& on_device) {
         auto place = places.begin();
-        for (const Prediction& answer : Prediction::split(task_->predict(on_device)))
+        for (const Prediction& answer : Prediction::split(task_->predict(on_device))) {
           answers[*place++] = answer.text();
+        }
       });
     }
     for (size_t i = 0; i < answers.size(); ++i) {

@@ -43,8 +43,9 @@ std::unique_ptr<Task> TrainedModel::load(c10::Device device) const {
     name = fmt::format("{}/{}", has_average ? "ema" : "model", name);
   }
   checkpoint::load_tensors(checkpoint, tensors, [] {});
-  if (!averaged.empty())
+  if (!averaged.empty()) {
     average(tensors, checkpoint::CheckpointStore(checkpoint.parent_path().parent_path()), averaged);
+  }
   loaded->model().to(device);
   loaded->model().eval();
   return loaded;

@@ -75,27 +75,18 @@ void ModelConfig::declare(config::Keys& keys) {
   keys.add("model.name", name, "the built-in or plug-in model; auto is the task's default")
       .one_of(names)
       .resume(kFixed);
-  keys.add("model.width", width, "auto", "hidden size, or the first channels of a cnn, a ResNet or yolo")
-      .between(1, 1 << 16)
-      .resume(kFixed);
-  keys.add("model.layers", layers, "auto",
-           "hidden layers, convolutions, blocks, or Transformer layers on each side")
-      .between(0, 1000)
-      .resume(kFixed);
-  keys.add("model.heads", heads, "auto", "the number of attention heads").between(1, 1 << 10).resume(kFixed);
-  keys.add("model.ffn", ffn, "auto", "the feed-forward size, or a cnn's hidden layer")
-      .between(1, 1 << 18)
-      .resume(kFixed);
+  const auto add_size = [&](const char* key, auto& size, double least, double most, const char* help) {
+    keys.add(key, size, "auto", help).between(least, most).resume(kFixed);
+  };
+  add_size("model.width", width, 1, 1 << 16, "hidden size, or the first channels of a cnn, a ResNet or yolo");
+  add_size("model.layers", layers, 0, 1000,
+           "hidden layers, convolutions, blocks, or Transformer layers on each side");
+  add_size("model.heads", heads, 1, 1 << 10, "the number of attention heads");
+  add_size("model.ffn", ffn, 1, 1 << 18, "the feed-forward size, or a cnn's hidden layer");
   keys.add("model.dropout", dropout, "auto", "the dropout probability").fraction();
-  keys.add("model.classes", classes, "auto", "the number of classes; auto is the training set's")
-      .between(1, 1 << 24)
-      .resume(kFixed);
-  keys.add("model.kernel", kernel, "auto", "the frames that a conformer's convolution spans; an odd number")
-      .between(1, 1023)
-      .resume(kFixed);
-  keys.add("model.channels", channels, "auto", "a conformer's subsampling channels; auto is model.width")
-      .between(1, 1 << 12)
-      .resume(kFixed);
+  add_size("model.classes", classes, 1, 1 << 24, "the number of classes; auto is the training set's");
+  add_size("model.kernel", kernel, 1, 1023, "the frames that a conformer's convolution spans; an odd number");
+  add_size("model.channels", channels, 1, 1 << 12, "a conformer's subsampling channels; auto is model.width");
   keys.add("model.options", options, "any text, for a plug-in to read");
   // A checkpoint holds the model itself, so the files may move.
   keys.add("model.file", file, "a TorchScript model, in place of model.name").resume(kFree);

@@ -177,10 +177,9 @@ void ScriptedModule::restore_buffers() {
 }
 
 std::string signature_text(const c10::FunctionSchema& signature) {
-  std::vector<std::string> arguments;
-  for (const c10::Argument& argument : signature.arguments()) {
-    arguments.push_back(fmt::format("{}: {}", argument.name(), argument.type()->annotation_str()));
-  }
+  const auto arguments = c10::fmap(signature.arguments(), [](const c10::Argument& argument) {
+    return fmt::format("{}: {}", argument.name(), argument.type()->annotation_str());
+  });
   return fmt::format("{}({}) -> {}", signature.name(), join(arguments, ", "),
                      signature.returns().at(0).type()->annotation_str());
 }

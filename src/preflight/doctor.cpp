@@ -81,20 +81,20 @@ class Doctor {
     group_.run_on_all([&] {
       std::vector<std::string> fields;
       if (options_.task) fields = options_.task->field_names();
-      if (fields.empty())
+      if (fields.empty()) {
         fields = shards::Shard::sample_fields(shards::DatasetFiles::find(options_.data).files.at(0));
+      }
       data = Dataset::open(options_.data, fields);
       run::check_has_samples(options_.data, data->size());
     });
-    const std::vector<ReadRate> rates = measure_read_rates(*data, group_);
-    const auto slowest = std::ranges::min_element(rates, {}, &ReadRate::samples);
-    row("shards",
-        fmt::format("{}: one thread reads {} samples/s, {}/s, on the slowest, {}", options_.data.string(),
-                    with_commas(std::llround(slowest->samples)), bytes_text(std::llround(slowest->bytes)),
-                    name_of_rank(slowest - rates.begin())));
-    for (size_t rank = 0; rank < rates.size(); ++rank) {
+    const auto [samples, bytes] = measure_read_rates(*data, group_);
+    const int64_t slowest = std::ranges::min_element(samples) - samples.begin();
+    row("shards", fmt::format("{}: one thread reads {} samples/s, {}/s, on the slowest, {}",
+                              options_.data.string(), with_commas(std::llround(samples[slowest])),
+                              bytes_text(std::llround(bytes[slowest])), name_of_rank(slowest)));
+    for (size_t rank = 0; rank < samples.size(); ++rank) {
       json_["by_rank"][rank].update(
-          {{"read_samples_per_s", rates[rank].samples}, {"read_bytes_per_s", rates[rank].bytes}});
+          {{"read_samples_per_s", samples[rank]}, {"read_bytes_per_s", bytes[rank]}});
     }
     if (json_.value("device", "") == "cuda") check_loader(*data);
   }

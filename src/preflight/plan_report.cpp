@@ -35,8 +35,8 @@ std::string one_plan_text(const run::DatasetInfo& train, const Preview& preview)
       run::banner_row("launch", fmt::format("{}, {}, {}", pluralize(preview.nodes, "node"),
                                             pluralize(preview.ranks, "rank"), pluralize(plan.lanes, "lane")));
   text += run::plan_banner_rows(plan, train.is_bucketed);
-  if (!preview.state.batch_change_text.empty())
-    text += run::banner_row("changed", preview.state.batch_change_text);
+  const std::string& change = preview.state.batch_change_text;
+  if (!change.empty()) text += run::banner_row("changed", change);
   text += run::banner_row("batches",
                           fmt::format("simulated: {} padding, {} waiting, one bucket in {} of the steps",
                                       report::percent_text(preview.batches.padding, 1),
@@ -90,8 +90,9 @@ void PlanReport::print_json() const {
     }
     if (const std::optional<report::Estimate>& estimate = preview.estimate) {
       Json time;
-      for (const telemetry::Phase phase : telemetry::kPhases)
+      for (const telemetry::Phase phase : telemetry::kPhases) {
         time[telemetry::name_of(phase)] = estimate->seconds[phase];
+      }
       json["estimate"] = {{"seconds", estimate->seconds.total()},
                           {"efficiency", estimate->efficiency},
                           {"node_hours", estimate->node_hours},

@@ -80,25 +80,23 @@ std::vector<double> measure_flops(bool takes_part, const device::Device& device,
   return from_each_rank(rate, group);
 }
 
-std::vector<ReadRate> measure_read_rates(const Dataset& data, const mpi::Group& group) {
-  ReadRate mine;
+ReadRates measure_read_rates(const Dataset& data, const mpi::Group& group) {
+  double samples = 0;
+  double bytes = 0;
   group.run_on_all([&] {
     RandomGenerator random(RandomKey().with("doctor").with(group.rank()));
     const Stopwatch watch;
-    for (; watch.seconds() < kProbeSeconds; ++mine.samples) {
+    for (; watch.seconds() < kProbeSeconds; ++samples) {
       const Sample sample = data.at(random.below(data.size()));
       for (size_t field = 0; field < sample.shard->field_count(); ++field) {
-        mine.bytes += static_cast<double>(sample.read(field).bytes.size());
+        bytes += static_cast<double>(sample.read(field).bytes.size());
       }
       group.rank_status().report_progress();
     }
-    mine = {.samples = mine.samples / watch.seconds(), .bytes = mine.bytes / watch.seconds()};
+    samples /= watch.seconds();
+    bytes /= watch.seconds();
   });
-  const std::vector<double> samples = from_each_rank(mine.samples, group);
-  const std::vector<double> bytes = from_each_rank(mine.bytes, group);
-  std::vector<ReadRate> rates(samples.size());
-  for (size_t i = 0; i < rates.size(); ++i) rates[i] = {.samples = samples[i], .bytes = bytes[i]};
-  return rates;
+  return {.samples = from_each_rank(samples, group), .bytes = from_each_rank(bytes, group)};
 }
 
 std::optional<report::LoaderSizing> estimate_loader_sizing(const Dataset& data,

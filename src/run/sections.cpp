@@ -5,7 +5,11 @@
 namespace dtrain::run {
 namespace {
 
-constexpr config::OnResume kFree = config::OnResume::free;
+/// Declares a key that may change when a run is resumed, with no need for --accept-changes.
+template <class Field, class... Texts>
+config::Key& add_free(config::Keys& keys, const char* name, Field& field, Texts... texts) {
+  return keys.add(name, field, texts...).resume(config::OnResume::free);
+}
 
 /// Returns the NAME of "NAME=...", or "" if the text does not begin that way.
 std::string_view name_in(std::string_view text) {
@@ -43,131 +47,103 @@ std::string write_sets(const std::vector<ValidConfig::Set>& sets) {
 
 void DataConfig::declare(config::Keys& keys) {
   // data.train may change on resume, because the data may move. The data's fingerprint is checked instead.
-  keys.add("data.train", train, "the training set: a folder of shards, or one HDF5 file").resume(kFree);
-  keys.add("data.valid", valid, "the validation set, if any: a folder of shards, or one HDF5 file")
-      .resume(kFree);
+  add_free(keys, "data.train", train, "the training set: a folder of shards, or one HDF5 file");
+  add_free(keys, "data.valid", valid, "the validation set, if any: a folder of shards, or one HDF5 file");
   tasks::FieldConfig::declare(keys);
-  keys.add("data.workers", workers, "data loader threads on each rank").between(1, 256).resume(kFree);
-  keys.add("data.prefetch", prefetch, "how many steps' batches are chosen and loaded in advance")
-      .between(1, 1024)
-      .resume(kFree);
-  keys.add("data.stage", stage,
-           "a folder on each node's own disk to copy the shards to; auto is $SLURM_TMPDIR, $TMPDIR or /tmp")
-      .resume(kFree);
-  keys.add("data.cache_gb", cache_gb,
+  add_free(keys, "data.workers", workers, "data loader threads on each rank").between(1, 256);
+  add_free(keys, "data.prefetch", prefetch, "how many steps' batches are chosen and loaded in advance")
+      .between(1, 1024);
+  add_free(keys, "data.stage", stage,
+           "a folder on each node's own disk to copy the shards to; auto is $SLURM_TMPDIR, $TMPDIR or /tmp");
+  add_free(keys, "data.cache_gb", cache_gb,
            "memory on each node for a cache of decoded images, which its ranks share")
-      .between(0, 1e5)
-      .resume(kFree);
+      .between(0, 1e5);
 }
 
 void ReduceConfig::declare(config::Keys& keys) {
-  keys.add("reduce.slice_mb", slice_mb,
+  add_free(keys, "reduce.slice_mb", slice_mb,
            "gradients are all-reduced during backward, in slices of at least this many MB (DDP's "
            "bucket_cap_mb)")
-      .between(1e-6, 1e6)
-      .resume(kFree);
+      .between(1e-6, 1e6);
   keys.add("reduce.precision", precision,
            "the data type of gradients in the all-reduce; bf16 halves the bytes")
       .one_of({"fp32", "bf16"});
 }
 
 void RunConfig::declare(config::Keys& keys) {
-  keys.add("run.dir", dir, "the run's folder; a new runs/NAME-DATE-TIME if not given").resume(kFree);
+  add_free(keys, "run.dir", dir, "the run's folder; a new runs/NAME-DATE-TIME if not given");
   keys.add("run.seed", seed, "the seed of all random numbers");
-  keys.add("run.device", device.kind, "where to compute").one_of({"auto", "cpu", "cuda"}).resume(kFree);
-  keys.add("run.threads", device.threads, "auto",
+  add_free(keys, "run.device", device.kind, "where to compute").one_of({"auto", "cpu", "cuda"});
+  add_free(keys, "run.threads", device.threads, "auto",
            "compute threads on each rank; auto is its share of the cores, or 1 if reproducible")
-      .between(1, 1024)
-      .resume(kFree);
+      .between(1, 1024);
   keys.add("run.precision", device.precision,
            "the precision of matrix multiplies; auto is tf32 on a GPU that has it, and else fp32; mixed is "
            "bf16 or fp16 as the GPU allows, and fp32 on CPUs. Weights are always fp32")
       .one_of({"auto", "fp32", "tf32", "bf16", "fp16", "mixed"});
-  keys.add("run.graphs", graphs,
+  add_free(keys, "run.graphs", graphs,
            "replay the step from CUDA graphs; if the step cannot be captured, auto runs it eagerly and on is "
            "an error")
-      .one_of({"auto", "on", "off"})
-      .resume(kFree);
-  keys.add("run.share_gpus", device.share_gpus,
-           "let several ranks use one GPU, which is slow and only for testing")
-      .resume(kFree);
+      .one_of({"auto", "on", "off"});
+  add_free(keys, "run.share_gpus", device.share_gpus,
+           "let several ranks use one GPU, which is slow and only for testing");
   keys.add("run.reproducible", device.reproducible,
            "sum gradients exactly, so that the weights are bit-identical on any number of ranks");
-  keys.add("run.stop_after", stop_after, "",
+  add_free(keys, "run.stop_after", stop_after, "",
            "save a checkpoint and exit after this many steps or epochs, or this time; it applies to one "
-           "launch only")
-      .resume(kFree);
-  keys.add("run.time_margin", time_margin, "auto",
-           "how long before Slurm's time limit to stop; auto follows the limit and what a save takes")
-      .resume(kFree);
-  keys.add("run.timeout", timeout, "the longest wait for a rank that is silent or makes no progress")
-      .positive()
-      .resume(kFree);
-  keys.add("run.check_every", check_every, "never",
+           "launch only");
+  add_free(keys, "run.time_margin", time_margin, "auto",
+           "how long before Slurm's time limit to stop; auto follows the limit and what a save takes");
+  add_free(keys, "run.timeout", timeout, "the longest wait for a rank that is silent or makes no progress")
+      .positive();
+  add_free(keys, "run.check_every", check_every, "never",
            "how often to check that all ranks have the same weights, which is also done before each save; "
            "never turns both off")
-      .positive()
-      .resume(kFree);
+      .positive();
 }
 
 void CheckpointConfig::declare(config::Keys& keys) {
-  keys.add("checkpoint.every", every,
+  add_free(keys, "checkpoint.every", every,
            "how often to save a checkpoint; one is also saved at the end, and for each new best")
-      .positive()
-      .resume(kFree);
-  keys.add("checkpoint.keep", keep, "how many of the newest checkpoints to keep").at_least(1).resume(kFree);
-  keys.add("checkpoint.keep_best", keep_best, "how many of the best checkpoints to keep")
-      .at_least(1)
-      .resume(kFree);
-  keys.add("checkpoint.each_epoch", each_epoch, "also save at the end of each epoch, and keep those")
-      .resume(kFree);
+      .positive();
+  add_free(keys, "checkpoint.keep", keep, "how many of the newest checkpoints to keep").at_least(1);
+  add_free(keys, "checkpoint.keep_best", keep_best, "how many of the best checkpoints to keep").at_least(1);
+  add_free(keys, "checkpoint.each_epoch", each_epoch, "also save at the end of each epoch, and keep those");
 }
 
 void LogConfig::declare(config::Keys& keys) {
-  keys.add("log.every", every, "how often to log the loss and speed to metrics.jsonl")
-      .positive()
-      .resume(kFree);
-  keys.add("log.samples", samples, "log which samples each lane used in each step").resume(kFree);
-  keys.add("log.progress", progress, "how to show progress; auto is a bar on a terminal")
-      .one_of({"auto", "bar", "lines"})
-      .resume(kFree);
-  keys.add("log.trace", trace, "never",
+  add_free(keys, "log.every", every, "how often to log the loss and speed to metrics.jsonl").positive();
+  add_free(keys, "log.samples", samples, "log which samples each lane used in each step");
+  add_free(keys, "log.progress", progress, "how to show progress; auto is a bar on a terminal")
+      .one_of({"auto", "bar", "lines"});
+  add_free(keys, "log.trace", trace, "never",
            "how much of the start of each launch to record in trace.json, for Perfetto")
-      .positive()
-      .resume(kFree);
+      .positive();
 }
 
 void ValidConfig::declare(config::Keys& keys) {
-  keys.add("valid.every", every, "how often to validate; it is also done at the end")
-      .positive()
-      .resume(kFree);
-  keys.add("valid.metric", metric,
-           "the metric that chooses the best checkpoint; auto is the task's first metric")
-      .resume(kFree);
-  keys.add("valid.higher_is_better", higher_is_better, "auto",
-           "whether higher is better, for a valid.metric that a model of task script returns")
-      .resume(kFree);
-  keys.add("valid.ema", ema,
-           "with optim.ema, whether validation, eval and predict use the moving average of the weights")
-      .resume(kFree);
-  keys.add("valid.patience", patience, "none",
+  add_free(keys, "valid.every", every, "how often to validate; it is also done at the end").positive();
+  add_free(keys, "valid.metric", metric,
+           "the metric that chooses the best checkpoint; auto is the task's first metric");
+  add_free(keys, "valid.higher_is_better", higher_is_better, "auto",
+           "whether higher is better, for a valid.metric that a model of task script returns");
+  add_free(keys, "valid.ema", ema,
+           "with optim.ema, whether validation, eval and predict use the moving average of the weights");
+  add_free(keys, "valid.patience", patience, "none",
            "stop early after this many validations in a row without improvement")
-      .at_least(1)
-      .resume(kFree);
+      .at_least(1);
   keys.add_parsed(
           "valid.sets", [this](std::string_view text) { sets = parse_sets(text); },
           [this] { return write_sets(sets); },
           "more sets to score beside data.valid, as in news=data/news, web=data/web")
-      .resume(kFree);
-  keys.add("valid.quick_every", quick_every, "never",
+      .resume(config::OnResume::free);
+  add_free(keys, "valid.quick_every", quick_every, "never",
            "how often to do a quick validation between the full ones")
-      .positive()
-      .resume(kFree);
-  keys.add("valid.quick_samples", quick_samples, "none",
+      .positive();
+  add_free(keys, "valid.quick_samples", quick_samples, "none",
            "a quick validation scores a fixed subset of this many samples; with none, it computes only the "
            "loss, on all samples")
-      .at_least(1)
-      .resume(kFree);
+      .at_least(1);
 }
 
 }  // namespace dtrain::run

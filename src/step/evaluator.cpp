@@ -1,8 +1,5 @@
 #include "dtrain/step/evaluator.hpp"
 
-#include <algorithm>
-#include <deque>
-
 #include "dtrain/device/autocast.hpp"
 #include "dtrain/device/cudnn_benchmark.hpp"
 #include "dtrain/sampling/buckets.hpp"

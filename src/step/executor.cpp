@@ -50,9 +50,6 @@ void Executor::dry_run(const Batch& batch) {
   step_.dry_run(uploaded(batch), lane_scalars_);
 }
 
-// If an earlier all-reduce is what holds the GPU up, the communicator's monitor reports that.
-void Executor::wait_for_device() { communicator_.synchronize(/*needs_others=*/false); }
-
 void Executor::begin_graphs(std::span<const Batch> batches) {
   pool_ = device::gpu::make_graph_pool();
   for (const Batch& batch : batches) {

@@ -2,9 +2,6 @@
 
 #include <ATen/ATen.h>
 
-#include <algorithm>
-#include <cstring>
-
 #include "dtrain/device/device.hpp"
 
 namespace dtrain::step {

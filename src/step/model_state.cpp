@@ -2,8 +2,6 @@
 
 #include <ATen/ATen.h>
 
-#include <set>
-
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/patterns.hpp"
 #include "dtrain/tasks/task.hpp"
@@ -88,14 +86,10 @@ void ModelState::save_buffers() {
   if (counters_.numel() > 0) counters_before_.copy_(counters_);
 }
 
-void ModelState::begin_dry_run() { checksums_before_ = weight_checksums(); }
-
 at::Tensor ModelState::weight_checksums() const {
-  std::vector<at::Tensor> sums;
-  for (const Range range : weights_.ranges()) {
-    sums.push_back(weights_.flat().slice(0, range.begin, range.end).view(at::kInt).sum(at::kInt));
-  }
-  return at::stack(sums).cpu();
+  const at::Tensor bits = weights_.flat().view(at::kInt);
+  const auto checksum = [&](Range range) { return bits.slice(0, range.begin, range.end).sum(at::kInt); };
+  return at::stack(c10::fmap(weights_.ranges(), checksum)).cpu();
 }
 
 void ModelState::begin_lane() {

@@ -2,7 +2,6 @@
 
 #include <ATen/ATen.h>
 
-#include <array>
 #include <cmath>
 
 #include "dtrain/core/units.hpp"

@@ -60,9 +60,7 @@ void check_role(const shards::Shard& shard, size_t field, Role role, bool is_tar
   const int64_t numbers = product(layout.shape);
   const char* needed = nullptr;
   const bool image = layout.encoded && !is_target;
-  if (role == Role::array && !image && (layout.ragged || numbers == 0)) {
-    needed = "numbers of one fixed shape";
-  }
+  if (role == Role::array && !image && (layout.ragged || numbers == 0)) needed = "numbers of one fixed shape";
   if (role == Role::any && numbers == 0) needed = "some numbers";
   if (role == Role::label && (layout.ragged || numbers != 1)) needed = "one class id, not a one-hot row,";
   if (role == Role::tokens && (layout.ragged ? numbers != 1 || layout.encoded : layout.shape.size() > 1)) {

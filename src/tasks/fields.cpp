@@ -81,6 +81,29 @@ void FieldReader::read(const Samples& samples, const Collation& how, Batch& batc
       cache = nullptr;
       continue;
     }
+    std::vector<Value> values;
+    values.reserve(samples.size());
+    for (int64_t i = 0; i < samples.size(); ++i) {
+      const Sample sample = samples[i];
+      Value& value = values.emplace_back(sample.read(field));
+      if (how.epoch && augment_.changes_images() && !data_.has_images()) {
+        loader::augment(value.bytes, layout.shape, augment_, how.epoch->with(sample.position));
+      }
+    }
+    add(field, values, how, batch);
+  }
+}
+
+void FieldReader::stack(std::span<const Inputs> samples, Batch& batch) const {
+  for (const size_t field : fields_) {
+    if (!samples.front().contains(field)) continue;
+    if (data_.fields[field].layout.encoded) {
+      const at::Tensor tensor = add_images(field, std::ssize(samples), {}, batch);
+      for (int64_t i = 0; i < std::ssize(samples); ++i) {
+        images_.load(samples[i].at(field).bytes, std::nullopt, row_of<float>(tensor, i));
+      }
+      continue;
+    }
     add(field, c10::fmap(samples, [&](const Inputs& inputs) { return inputs.at(field); }), {}, batch);
   }
 }
@@ -132,9 +155,7 @@ at::Tensor FieldReader::add_images(size_t field, int64_t count, const Collation&
 }
 
 at::Tensor FieldReader::unpack_images(const at::Tensor& images) const {
-  if (images.is_floating_point()) {
-    return as_stored_ ? images.permute({0, 3, 1, 2}).contiguous() : images;
-  }
+  if (images.is_floating_point()) return as_stored_ ? images.permute({0, 3, 1, 2}).contiguous() : images;
   if (!normalization_.defined()) {
     const auto on_host = [](std::span<const float> values) {
       return at::tensor(at::ArrayRef(values.data(), values.size()));

@@ -26,42 +26,43 @@ Collation training_collation(const device::Device& device, const sampling::Bucke
   return {.epoch = epoch, .room = buckets.edges()[bucket], .gpu = device.torch};
 }
 
-DataLoader::DataLoader(const Options& options, sampling::BucketIndex index, const sampling::Buckets& buckets,
-                       const Task& task, const Dataset& data, loader::ThreadPool& workers,
+DataLoader::DataLoader(const Options& options, sampling::BucketIndex index, const run::RunState& state,
+                       const run::DatasetInfo& train, const Task& task, loader::ThreadPool& workers,
                        const mpi::Group& group)
     : options_(options),
-      buckets_(buckets),
+      plan_(state.plan),
+      train_(train),
       task_(task),
-      data_(data),
       workers_(workers),
       group_(group.duplicate()),
-      sampler_(std::move(index), buckets, options.sampler,
+      sampler_(std::move(index), plan_.buckets, plan_.sampler_options(group.rank(), group.size()),
                {.all_reduce_max = [this](std::span<int64_t> values) { group_.all_reduce_max(values); },
                 .run_on_all = [this](const std::function<void()>& work) { group_.run_on_all(work); }},
-               options.start, options.closed_partitions),
-      next_step_(options.start.step) {}
+               state.progress.position, state.progress.closed_partitions),
+      next_step_(state.progress.position.step) {}
 
 std::future<DataLoader::Loaded> DataLoader::load(const sampling::LanePlan& lane, RandomKey epoch) {
-  Collation how = training_collation(options_.device, buckets_, lane.bucket, epoch);
+  Collation how = training_collation(options_.device, plan_.buckets, lane.bucket, epoch);
   how.cache = options_.cache;
-  how.closing = next_step_ >= options_.last_step - options_.mosaic_off_steps;
+  const int64_t steps_left = plan_.schedule.total_steps() - next_step_;
+  how.closing = steps_left <= options_.mosaic_off.in_steps(plan_.schedule.steps_per_epoch());
   // The job does not capture `this`, because the thread pool may run it after the loader is destroyed.
-  return workers_.submit(
-      [&task = task_, &data = data_, &kind = *options_.kind, positions = lane.samples, how] {
-        const Stopwatch begun;
-        const Samples samples(data, positions);
-        Loaded loaded(step::make_batch(task, samples, how),
-                      {.since_start = begun, .thread = loader::ThreadPool::thread_index()});
-        loaded.second.stats = count_tokens(samples, kind, how);
-        loaded.second.stats.seconds = begun.seconds();
-        return loaded;
-      });
+  return workers_.submit([&task = task_, &train = train_, positions = lane.samples, how] {
+    const Stopwatch begun;
+    const Samples samples(*train.data, positions);
+    Loaded loaded(step::make_batch(task, samples, how),
+                  {.since_start = begun, .thread = loader::ThreadPool::thread_index()});
+    loaded.second.stats = count_tokens(samples, train.kind, how);
+    loaded.second.stats.seconds = begun.seconds();
+    return loaded;
+  });
 }
 
 StepInput DataLoader::next() {
-  for (; std::ssize(pending_) <= options_.prefetch && next_step_ < options_.last_step; ++next_step_) {
+  for (; std::ssize(pending_) <= options_.prefetch && next_step_ < plan_.schedule.total_steps();
+       ++next_step_) {
     Pending& pending = pending_.emplace_back(Pending{.plan = sampler_.next()});
-    const RandomKey epoch = step::augmentation_key(options_.sampler.seed, pending.plan.position.epoch);
+    const RandomKey epoch = step::augmentation_key(plan_.options.seed, pending.plan.position.epoch);
     for (const sampling::LanePlan& lane : pending.plan.lanes) pending.batches.push_back(load(lane, epoch));
   }
   StepInput step{.plan = std::move(pending_.front().plan)};

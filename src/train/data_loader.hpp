@@ -1,10 +1,8 @@
 #pragma once
 
-#include <exception>
-
 #include "dtrain/loader/thread_pool.hpp"
-#include "dtrain/mpi/group.hpp"
-#include "dtrain/sampling/sampler.hpp"
+#include "dtrain/run/dataset_info.hpp"
+#include "dtrain/run/plan.hpp"
 #include "dtrain/step/batch_runner.hpp"
 #include "dtrain/telemetry/time_breakdown.hpp"
 
@@ -36,23 +34,19 @@ Collation training_collation(const device::Device& device, const sampling::Bucke
 class DataLoader {
  public:
   struct Options {
-    sampling::Sampler::Options sampler;
-    sampling::Position start;
-    std::vector<sampling::EpochPartition> closed_partitions;
-    int64_t last_step = 0;
     int64_t prefetch = 1;
     device::Device device;
     loader::ImageCache* cache = nullptr;
-    const TaskKind* kind = nullptr;
-    /// The number of steps at the end of the run that use no mosaic augmentation.
-    int64_t mosaic_off_steps = 0;
+    /// How long the run trains without mosaic augmentation at its end.
+    Duration mosaic_off;
   };
 
-  /// The buckets, task, data and workers must outlive the loader. Collective: all ranks must call it.
-  DataLoader(const Options& options, sampling::BucketIndex index, const sampling::Buckets& buckets,
-             const Task& task, const Dataset& data, loader::ThreadPool& workers, const mpi::Group& group);
+  /// Starts at the step after `state`'s. The references must outlive the loader. All ranks must call it.
+  DataLoader(const Options& options, sampling::BucketIndex index, const run::RunState& state,
+             const run::DatasetInfo& train, const Task& task, loader::ThreadPool& workers,
+             const mpi::Group& group);
 
-  /// Waits for the next step's batches. Collective.
+  /// Waits for the next step's batches. Collective: all ranks must call it.
   StepInput next();
 
  private:
@@ -66,9 +60,9 @@ class DataLoader {
   std::future<Loaded> load(const sampling::LanePlan& lane, RandomKey epoch);
 
   Options options_;
-  const sampling::Buckets& buckets_;
+  const run::Plan& plan_;
+  const run::DatasetInfo& train_;
   const Task& task_;
-  const Dataset& data_;
   loader::ThreadPool& workers_;
   mpi::Group group_;
   sampling::Sampler sampler_;

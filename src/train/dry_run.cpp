@@ -1,8 +1,6 @@
 #include "train/dry_run.hpp"
 
-#include <algorithm>
 #include <cmath>
-#include <set>
 
 #include "dtrain/ops/kernel_check.hpp"
 #include "dtrain/run/lengths.hpp"
@@ -149,8 +147,9 @@ ExecutionMode dry_run_step(const DryRunSetup& setup, int64_t step, Replica& repl
     group.rank_status().enter_phase("trying the largest batch");
     largest = largest_batches(setup, group);
   }
-  if (!on_gpu || !check_kernels(setup, largest, replica, group, execution, warnings))
+  if (!on_gpu || !check_kernels(setup, largest, replica, group, execution, warnings)) {
     run_batches(largest, replica, group);
+  }
   capture_graphs(setup, largest, replica, group, execution);
   if (const auto warning = share_graph_failure(execution, step, replica, group)) warnings.push_back(*warning);
   return execution;

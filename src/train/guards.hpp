@@ -17,7 +17,6 @@ class DivergenceGuard {
   std::vector<run::Warning> record(const StepResult& result);
   /// Throws SharedError, on all ranks alike, if too many steps in a row were skipped.
   void check() const;
-  /// Whether the last step was skipped.
   [[nodiscard]] bool last_step_skipped() const { return in_a_row_ > 0; }
 
  private:

@@ -1,9 +1,5 @@
 #include "train/step_controller.hpp"
 
-#include <algorithm>
-#include <array>
-#include <ctime>
-
 #include "dtrain/mpi/job.hpp"
 #include "dtrain/mpi/launch.hpp"
 

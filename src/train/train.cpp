@@ -168,8 +168,9 @@ class TrainingLaunch {
 
   void log_start(Logger& logger) {
     const comm::Transport transport = communicator_->transport();
-    if (transport.socket_warning)
+    if (transport.socket_warning) {
       run_.warnings.push_back({.kind = "socket_fallback", .message = *transport.socket_warning});
+    }
     const LaunchSummary summary{run_, options_, execution_, world_, transport.name};
     logger.log_start(summary.banner(), summary.start_event(), run_.warnings);
   }
@@ -177,17 +178,12 @@ class TrainingLaunch {
   /// Builds the objects that live only as long as the training loop does, and runs the loop.
   run::StopReason run_loop(Logger& logger, Stopwatch launch) {
     loader::ThreadPool workers(options_.data.workers);
-    DataLoader loader({.sampler = plan_.sampler_options(group_.rank(), group_.size()),
-                       .start = progress_.position,
-                       .closed_partitions = progress_.closed_partitions,
-                       .last_step = plan_.schedule.total_steps(),
-                       .prefetch = options_.data.prefetch,
+    DataLoader loader({.prefetch = options_.data.prefetch,
                        .device = run_.device,
                        .cache = data_.cache.get(),
-                       .kind = &data_.train.kind,
-                       .mosaic_off_steps = options_.mosaic_off.in_steps(plan_.schedule.steps_per_epoch())},
-                      run::make_bucket_index(data_.train, plan_, group_), plan_.buckets, *run_.model.task,
-                      *data_.train.data, workers, group_);
+                       .mosaic_off = options_.mosaic_off},
+                      run::make_bucket_index(data_.train, plan_, group_), run_.state, data_.train,
+                      *run_.model.task, workers, group_);
     StepController controller({.run = options_.run,
                                .checkpoint = options_.checkpoint,
                                .valid = options_.valid,

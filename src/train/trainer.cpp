@@ -1,8 +1,5 @@
 #include "train/trainer.hpp"
 
-#include <algorithm>
-#include <utility>
-
 namespace dtrain::train {
 namespace {
 

@@ -1,7 +1,5 @@
 #include "train/validator.hpp"
 
-#include <cmath>
-
 namespace dtrain::train {
 
 Validator::Validator(const run::ValidConfig& config, run::RankingRule ranking,
@@ -54,9 +52,7 @@ double Validator::estimate_seconds() {
 }
 
 int64_t Validator::batches_per_rank() const {
-  int64_t batches = 0;
-  for (const auto& evaluator : full_) batches += evaluator->batches_per_rank();
-  return batches;
+  return sum(c10::fmap(full_, [](const auto& evaluator) { return evaluator->batches_per_rank(); }));
 }
 
 std::optional<Json> Validator::evaluate(step::Evaluator& evaluator, const Interrupt& interrupt) {

@@ -94,7 +94,7 @@ struct ModelKind {
   ModelSizes defaults;
   /// Builds the model. It is null for a built-in model that is no ArrayModel, which its task builds.
   std::shared_ptr<ArrayModel> (*make)(const ModelSizes&, const ArrayModel::Ends&, at::Generator&);
-  /// The model's own config keys. A plug-in's work only in a config file: flags are parsed before it loads.
+  /// The model's own config keys. Flags are parsed before plug-ins load, so only a file can set a plug-in's.
   std::vector<config::KeyGroup> keys;
   /// Derives and checks sizes once the defaults are in place, and throws InputError. It may be null.
   void (*resolve)(ModelConfig&) = nullptr;

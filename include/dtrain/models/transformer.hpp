@@ -45,8 +45,7 @@ class Transformer final : public torch::nn::Module {
 
   /// The encoder's output, [batch, source length, width].
   at::Tensor encode(const Source& source, Dropout& dropout);
-  /// Decodes `prefix` with teacher forcing, and returns the summed cross-entropy of the next tokens,
-  /// `labels`.
+  /// Decodes `prefix` with teacher forcing, and returns the summed cross-entropy against `labels`.
   at::Tensor loss(const at::Tensor& memory, const at::Tensor& source_lengths, const at::Tensor& prefix,
                   const ops::Labels& labels, Dropout& dropout);
 

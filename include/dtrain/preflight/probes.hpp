@@ -18,12 +18,12 @@ double all_reduce_seconds(int64_t floats, const device::Device& device, comm::Co
 std::vector<double> measure_flops(bool takes_part, const device::Device& device,
                                   comm::Communicator& communicator, const mpi::Group& group);
 
-struct ReadRate {
-  double samples = 0;
-  double bytes = 0;
+struct ReadRates {
+  std::vector<double> samples;
+  std::vector<double> bytes;
 };
 /// Returns the samples and bytes per second that one thread on each rank reads at random, all ranks at once.
-std::vector<ReadRate> measure_read_rates(const Dataset& data, const mpi::Group& group);
+ReadRates measure_read_rates(const Dataset& data, const mpi::Group& group);
 
 /// Estimates the loader cores that a GPU needs, from how fast one thread of the slowest rank loads this data.
 /// Returns nothing unless the data has encoded images.

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <functional>
-
 #include "dtrain/device/device.hpp"
 #include "dtrain/device/streams.hpp"
 #include "dtrain/sampling/config.hpp"

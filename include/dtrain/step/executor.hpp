@@ -1,7 +1,5 @@
 #pragma once
 
-#include <map>
-
 #include "dtrain/device/graph.hpp"
 #include "dtrain/step/step.hpp"
 
@@ -45,7 +43,8 @@ class Executor {
   bool check(LaneGraph& lane, const Batch& batch, RandomKey key);
   /// Gives up all graphs, and returns false, if `work` throws or returns a description of a mismatch.
   bool keep_graphs_if(std::string_view subject, const std::function<std::optional<std::string>()>& work);
-  void wait_for_device();
+  /// If an earlier all-reduce is what holds the GPU up, the communicator's monitor reports that.
+  void wait_for_device() { communicator_.synchronize(/*needs_others=*/false); }
   Batch uploaded(const Batch& batch) { return batch.with_tensors(upload_(batch.tensors)); }
 
   Step& step_;

@@ -2,9 +2,6 @@
 
 #include <torch/nn/module.h>
 
-#include <string>
-#include <vector>
-
 #include "dtrain/device/stateful.hpp"
 #include "dtrain/optim/arena.hpp"
 
@@ -28,7 +25,7 @@ class ModelState final : public device::Stateful {
 
   /// Saves the values of the buffers, for `restore_buffers`.
   void save_buffers();
-  void begin_dry_run();
+  void begin_dry_run() { checksums_before_ = weight_checksums(); }
   void begin_lane();
   /// Adds `weight` times the lane's change of the statistics to `change`, puts its change of the counters in
   /// `counts`, and restores all buffers. Throws InputError if the lane changed a constant buffer.

@@ -2,8 +2,6 @@
 
 #include <torch/nn/module.h>
 
-#include <vector>
-
 #include "dtrain/comm/communicator.hpp"
 #include "dtrain/ops/ops.hpp"
 

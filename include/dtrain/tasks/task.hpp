@@ -1,7 +1,5 @@
 #pragma once
 
-#include <map>
-
 #include "dtrain/core/error.hpp"
 #include "dtrain/device/named_tensors.hpp"
 #include "dtrain/loader/image_loader.hpp"
@@ -171,7 +169,7 @@ struct TaskKind {
   void (*check)(const TaskSetup& setup, std::string_view valid_metric, std::string_view precision) = nullptr;
   /// Whether the tensors inside a TorchScript model for this task change shape with every batch.
   bool scripts_vary_shapes = false;
-  /// The task's own config keys. A plug-in's work only in a config file, as flags are parsed before it loads.
+  /// The task's own config keys. Flags are parsed before plug-ins load, so only a file can set a plug-in's.
   std::vector<config::KeyGroup> keys;
   /// Changes this description to suit the settings, for training or for evaluation. It may be null.
   void (*adapt)(TaskKind& kind, const TaskSetup& setup, bool training) = nullptr;

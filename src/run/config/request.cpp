@@ -10,6 +10,8 @@
 namespace dtrain::run {
 namespace {
 
+using config::last_setting;
+
 /// Looks for the default recipe's data in dtrain's checkout or install prefix, then in the current folder.
 fs::path find_default_data(const fs::path& relative) {
   std::error_code error;
@@ -29,10 +31,9 @@ fs::path find_default_data(const fs::path& relative) {
 /// Returns the default recipe, or no settings if the command line names another task, or a task and data.
 config::Settings default_settings(const config::Settings& given) {
   config::Settings recipe = config::parse_ini(default_recipe(), "the default recipe");
-  const config::Setting* task = config::last_setting(given, "task");
-  const bool own_data = config::last_setting(given, "data.train") != nullptr;
-  if (task != nullptr &&
-      (own_data || lower_case(task->value) != config::last_setting(recipe, "task")->value)) {
+  const config::Setting* task = last_setting(given, "task");
+  const bool own_data = last_setting(given, "data.train") != nullptr;
+  if (task != nullptr && (own_data || lower_case(task->value) != last_setting(recipe, "task")->value)) {
     return {};
   }
   const auto is_data = [](const config::Setting& setting) {
@@ -86,10 +87,10 @@ Request read_request(std::span<const std::string> arguments) {
   use_plugins(line.settings);
   // Apply --config and --run.dir first, because they choose the base config.
   for (const char* key : {"config", "run.dir"}) {
-    if (const config::Setting* setting = config::last_setting(line.settings, key)) keys.apply({*setting});
+    if (const config::Setting* setting = last_setting(line.settings, key)) keys.apply({*setting});
   }
   config::Settings base;
-  if (config::last_setting(line.settings, "config") != nullptr) {
+  if (last_setting(line.settings, "config") != nullptr) {
     base = config::read_ini(request.config_file);
     request.name = request.config_file.stem();
   } else if (const RunFolder folder(own_folder(config.run.dir));
@@ -97,7 +98,7 @@ Request read_request(std::span<const std::string> arguments) {
     base = config::read_ini(folder.config_path());
   } else {
     base = default_settings(line.settings);
-    request.name = base.empty() ? lower_case(config::last_setting(line.settings, "task")->value) : "g2p";
+    request.name = base.empty() ? lower_case(last_setting(line.settings, "task")->value) : "g2p";
   }
   use_plugins(base);
   config = {};
@@ -106,8 +107,7 @@ Request read_request(std::span<const std::string> arguments) {
   config.keys().apply(base);
   const Config before = config;
   keys.apply(line.settings);
-  if (config::last_setting(line.settings, "scale.reference_batch") == nullptr)
-    check_reference_unit(before, config);
+  if (last_setting(line.settings, "scale.reference_batch") == nullptr) check_reference_unit(before, config);
   config.resolve();
   // A job script suggests a folder in DTRAIN_RUN_DIR, which the user's own run.dir overrides.
   const char* job_folder = std::getenv("DTRAIN_RUN_DIR");

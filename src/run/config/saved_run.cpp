@@ -13,8 +13,8 @@ SavedRun SavedRun::read(const fs::path& checkpoint) {
     saved.data = DataSpec::from_json(header.data);
     saved.data.script = header.script;
     saved.progress = Progress::from_json(header.progress);
-    if (!saved.config.model.file.empty() && !header.script)
-      throw InputError("its TorchScript model is missing");
+    const bool lacks_script = !saved.config.model.file.empty() && !header.script;
+    if (lacks_script) throw InputError("its TorchScript model is missing");
   } catch (const std::exception& error) {
     throw InputError("{} is damaged ({}). Use an earlier checkpoint.", checkpoint.string(), error.what());
   }

@@ -10,18 +10,19 @@
 namespace dtrain::tasks {
 namespace {
 
+namespace coco = metrics::coco;
+
 /// Validation keeps nearly all detections, because low-scoring ones can only raise the average precision.
 constexpr double kMinValidationScore = 0.001;
 
 /// One detection's match with the ground truth, by box or by mask, as `take_notes` passes it between ranks.
 struct MatchRecord {
-  metrics::coco::MatchResult match;
+  coco::MatchResult match;
   int64_t of_mask = 0;
 };
 
 /// The IoU of each detected mask with each true mask. Both tensors are [objects, height, width].
-metrics::coco::IouFunction mask_iou(const at::Tensor& found, const at::Tensor& truths,
-                                    const metrics::coco::Image& image) {
+coco::IouFunction mask_iou(const at::Tensor& found, const at::Tensor& truths, const coco::Image& image) {
   if (found.sizes().slice(1) != truths.sizes().slice(1)) {
     throw InputError("the model's masks are {}, but its image is {}. Return them at its size.",
                      shape_text(found.sizes().slice(1)), shape_text(truths.sizes().slice(1)));
@@ -95,16 +96,15 @@ class Detect final : public Task {
   std::string take_notes() override { return std::exchange(notes_, {}); }
 
   [[nodiscard]] Json metrics_of_notes(std::string_view notes) const override {
-    std::array<std::vector<metrics::coco::MatchResult>, 2> matches_by_kind;
+    std::array<std::vector<coco::MatchResult>, 2> matches_by_kind;
     for (MatchRecord record; !notes.empty(); notes.remove_prefix(sizeof record)) {
       std::memcpy(&record, notes.data(), sizeof record);
       matches_by_kind.at(record.of_mask).push_back(record.match);
     }
     Json metrics;
-    for (const auto& [name, value] : metrics::coco::summarize(std::move(matches_by_kind[0])))
-      metrics[name] = value;
+    for (const auto& [name, value] : coco::summarize(std::move(matches_by_kind[0]))) metrics[name] = value;
     if (!detector_->learns_masks()) return metrics;
-    for (const auto& [name, value] : metrics::coco::summarize(std::move(matches_by_kind[1]))) {
+    for (const auto& [name, value] : coco::summarize(std::move(matches_by_kind[1]))) {
       if (name == "map" || name == "map50") metrics["mask_" + name] = value;
     }
     return metrics;
@@ -156,17 +156,17 @@ class Detect final : public Task {
       const loader::detection::Placement placement = batcher_.placement(batch, first++);
       const Box image{.width = static_cast<double>(placement.source.width),
                       .height = static_cast<double>(placement.source.height)};
-      for (metrics::Detection& one : result.detections)
+      for (metrics::Detection& one : result.detections) {
         one.box = placement.from_frame(one.box).intersection(image);
+      }
     }
     return results;
   }
 
   void record_matches(const Batch& batch, int64_t sample, const ImageDetections& result) {
-    const metrics::coco::Image truth = DetectionBatcher::ground_truth(batch, sample);
-    const auto add = [&](int64_t of_mask, const metrics::coco::IouFunction& overlap) {
-      for (const metrics::coco::MatchResult& match :
-           metrics::coco::match(truth, result.detections, overlap)) {
+    const coco::Image truth = DetectionBatcher::ground_truth(batch, sample);
+    const auto add = [&](int64_t of_mask, const coco::IouFunction& overlap) {
+      for (const coco::MatchResult& match : coco::match(truth, result.detections, overlap)) {
         notes_ += as_text(bytes_of(MatchRecord{.match = match, .of_mask = of_mask}));
       }
     };

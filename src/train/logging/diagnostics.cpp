@@ -25,8 +25,9 @@ std::string RunDiagnostics::write_report() {
   try {
     const report::RunLog record = read();
     const std::vector<report::Finding> findings = report::diagnose(record);
-    for (const report::Finding& finding : findings)
+    for (const report::Finding& finding : findings) {
       text += fmt::format("{}: {}\n", finding.kind, finding.message());
+    }
     io::write_atomically(path, report::render_page(std::span(&record, 1)));
     return text + fmt::format("Report, with {}: {}",
                               findings.empty() ? "no findings" : pluralize(std::ssize(findings), "finding"),

@@ -1,7 +1,5 @@
 #include "train/logging/logger.hpp"
 
-#include <cmath>
-
 #include "dtrain/device/gpu.hpp"
 #include "dtrain/mpi/job.hpp"
 #include "dtrain/mpi/launch.hpp"
@@ -170,8 +168,9 @@ void Logger::log_end(run::StopReason stop_reason) {
   const fs::path& dir = options_.dir;
   const int64_t step = progress_.position.step;
   const bool finished = stop_reason == run::StopReason::finished;
-  for (const report::Finding& finding : diagnostics_.new_findings(run::status_of(stop_reason)))
+  for (const report::Finding& finding : diagnostics_.new_findings(run::status_of(stop_reason))) {
     log_finding(finding);
+  }
   run::RunFolder(dir).end(step, since_start_.seconds(), stop_reason);
   mpi::job::write_note("cause", run::name_of(stop_reason));
 

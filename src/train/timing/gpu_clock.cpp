@@ -1,7 +1,6 @@
 #include "train/timing/gpu_clock.hpp"
 
 #include <cmath>
-#include <utility>
 
 #include "dtrain/core/arithmetic.hpp"
 #include "dtrain/device/streams.hpp"

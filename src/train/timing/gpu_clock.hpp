@@ -3,8 +3,6 @@
 #include <c10/core/Event.h>
 
 #include <deque>
-#include <optional>
-#include <vector>
 
 #include "dtrain/comm/communicator.hpp"
 #include "dtrain/telemetry/phases.hpp"

@@ -1,7 +1,5 @@
 #include "train/timing/phase_timer.hpp"
 
-#include <algorithm>
-
 #include "dtrain/telemetry/console.hpp"
 #include "train/timing/gpu_clock.hpp"
 
