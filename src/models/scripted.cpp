@@ -106,9 +106,7 @@ c10::IValue ScriptedModule::call(const std::string& method, const std::vector<c1
       throw InputError("{} failed in {}: {}\n{}", file_, method, message_of(error),
                        trim(traceback.substr(0, traceback.rfind('\n') + 1)));
     }
-    std::vector<std::string> given;
-    given.reserve(arguments.size());
-    for (const c10::IValue& argument : arguments) given.push_back(describe_argument(argument));
+    const std::vector<std::string> given = c10::fmap(arguments, describe_argument);
     throw InputError("{} failed in {}({}). {}.\n{}", file_, method, join(given, ", "),
                      remedy_for(error, arguments.front().isList()), user_traceback(error));
   }
@@ -179,10 +177,9 @@ void ScriptedModule::restore_buffers() {
 }
 
 std::string signature_text(const c10::FunctionSchema& signature) {
-  std::vector<std::string> arguments;
-  for (const c10::Argument& argument : signature.arguments()) {
-    arguments.push_back(fmt::format("{}: {}", argument.name(), argument.type()->annotation_str()));
-  }
+  const auto arguments = c10::fmap(signature.arguments(), [](const c10::Argument& argument) {
+    return fmt::format("{}: {}", argument.name(), argument.type()->annotation_str());
+  });
   return fmt::format("{}({}) -> {}", signature.name(), join(arguments, ", "),
                      signature.returns().at(0).type()->annotation_str());
 }

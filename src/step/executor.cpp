@@ -1,6 +1,5 @@
 #include "dtrain/step/executor.hpp"
 
-#include "dtrain/core/error.hpp"
 #include "dtrain/step/batch_runner.hpp"
 #include "step/graph_check.hpp"
 
@@ -50,9 +49,6 @@ void Executor::dry_run(const Batch& batch) {
   lane_scalars_.upload(RandomKey(), batch.count, batch.samples);
   step_.dry_run(uploaded(batch), lane_scalars_);
 }
-
-// If an earlier all-reduce is what holds the GPU up, the communicator's monitor reports that.
-void Executor::wait_for_device() { communicator_.synchronize(/*needs_others=*/false); }
 
 void Executor::begin_graphs(std::span<const Batch> batches) {
   pool_ = device::gpu::make_graph_pool();

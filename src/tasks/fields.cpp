@@ -104,10 +104,7 @@ void FieldReader::stack(std::span<const Inputs> samples, Batch& batch) const {
       }
       continue;
     }
-    std::vector<Value> values;
-    values.reserve(samples.size());
-    for (const Inputs& inputs : samples) values.push_back(inputs.at(field));
-    add(field, values, {}, batch);
+    add(field, c10::fmap(samples, [&](const Inputs& inputs) { return inputs.at(field); }), {}, batch);
   }
 }
 
@@ -150,8 +147,7 @@ void FieldReader::add(size_t field, std::span<const Value> values, const Collati
   if (layout.ragged) batch.tensors.push_back(at::tensor(lengths));
 }
 
-/// A CPU gets floats, normalised while each image is still in its cache. A GPU gets bytes, a quarter the
-/// size.
+/// A CPU gets floats, normalised while each image is still in its cache. A GPU gets bytes, which are smaller.
 at::Tensor FieldReader::add_images(size_t field, int64_t count, const Collation& how, Batch& batch) const {
   list_field(field, batch);
   return batch.tensors.emplace_back(
@@ -159,9 +155,7 @@ at::Tensor FieldReader::add_images(size_t field, int64_t count, const Collation&
 }
 
 at::Tensor FieldReader::unpack_images(const at::Tensor& images) const {
-  if (images.is_floating_point()) {
-    return as_stored_ ? images.permute({0, 3, 1, 2}).contiguous() : images;
-  }
+  if (images.is_floating_point()) return as_stored_ ? images.permute({0, 3, 1, 2}).contiguous() : images;
   if (!normalization_.defined()) {
     const auto on_host = [](std::span<const float> values) {
       return at::tensor(at::ArrayRef(values.data(), values.size()));

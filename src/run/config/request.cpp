@@ -10,8 +10,9 @@
 namespace dtrain::run {
 namespace {
 
-/// Looks for the default recipe's data in this program's checkout or install prefix, and then in the working
-/// directory.
+using config::last_setting;
+
+/// Looks for the default recipe's data in dtrain's checkout or install prefix, then in the current folder.
 fs::path find_default_data(const fs::path& relative) {
   std::error_code error;
   for (fs::path folder = fs::read_symlink("/proc/self/exe", error); folder.has_relative_path();) {
@@ -27,14 +28,12 @@ fs::path find_default_data(const fs::path& relative) {
       relative.string());
 }
 
-/// Returns the default recipe's settings, or none if the command line names another task, or both a task and
-/// data.
+/// Returns the default recipe, or no settings if the command line names another task, or a task and data.
 config::Settings default_settings(const config::Settings& given) {
   config::Settings recipe = config::parse_ini(default_recipe(), "the default recipe");
-  const config::Setting* task = config::last_setting(given, "task");
-  const bool own_data = config::last_setting(given, "data.train") != nullptr;
-  if (task != nullptr &&
-      (own_data || lower_case(task->value) != config::last_setting(recipe, "task")->value)) {
+  const config::Setting* task = last_setting(given, "task");
+  const bool own_data = last_setting(given, "data.train") != nullptr;
+  if (task != nullptr && (own_data || lower_case(task->value) != last_setting(recipe, "task")->value)) {
     return {};
   }
   const auto is_data = [](const config::Setting& setting) {
@@ -88,10 +87,10 @@ Request read_request(std::span<const std::string> arguments) {
   use_plugins(line.settings);
   // Apply --config and --run.dir first, because they choose the base config.
   for (const char* key : {"config", "run.dir"}) {
-    if (const config::Setting* setting = config::last_setting(line.settings, key)) keys.apply({*setting});
+    if (const config::Setting* setting = last_setting(line.settings, key)) keys.apply({*setting});
   }
   config::Settings base;
-  if (config::last_setting(line.settings, "config") != nullptr) {
+  if (last_setting(line.settings, "config") != nullptr) {
     base = config::read_ini(request.config_file);
     request.name = request.config_file.stem();
   } else if (const RunFolder folder(own_folder(config.run.dir));
@@ -99,7 +98,7 @@ Request read_request(std::span<const std::string> arguments) {
     base = config::read_ini(folder.config_path());
   } else {
     base = default_settings(line.settings);
-    request.name = base.empty() ? lower_case(config::last_setting(line.settings, "task")->value) : "g2p";
+    request.name = base.empty() ? lower_case(last_setting(line.settings, "task")->value) : "g2p";
   }
   use_plugins(base);
   config = {};
@@ -108,8 +107,7 @@ Request read_request(std::span<const std::string> arguments) {
   config.keys().apply(base);
   const Config before = config;
   keys.apply(line.settings);
-  if (config::last_setting(line.settings, "scale.reference_batch") == nullptr)
-    check_reference_unit(before, config);
+  if (last_setting(line.settings, "scale.reference_batch") == nullptr) check_reference_unit(before, config);
   config.resolve();
   // A job script suggests a folder in DTRAIN_RUN_DIR, which the user's own run.dir overrides.
   const char* job_folder = std::getenv("DTRAIN_RUN_DIR");
