@@ -94,13 +94,13 @@ dtrain_tests(contract-tests contract/host_waits/$<IF:$<BOOL:${DTRAIN_CUDA}>,cuda
 target_link_libraries(contract-tests PRIVATE contract dtrain_cuda_kernels dtrain_gpu dtrain_nccl)
 dtrain_test_on_three_ranks(contract-mpi contract-tests cpu)
 
-dtrain_tests(contract-tests-standin contract/host_waits/standin.cpp standin/collation_test.cpp
-  standin/device_test.cpp)
+dtrain_tests(contract-tests-standin contract/host_waits/standin.cpp standin/unit/collation_test.cpp
+  standin/unit/device_test.cpp)
 target_link_libraries(contract-tests-standin PRIVATE contract dtrain_standin)
 dtrain_use_torch(contract-tests-standin)
 dtrain_test_on_three_ranks(contract-standin contract-tests-standin cuda)
 
-dtrain_tests(ops-tests-standin standin/fibers_test.cpp standin/kernels_test.cpp)
+dtrain_tests(ops-tests-standin standin/unit/fibers_test.cpp standin/unit/kernels_test.cpp)
 target_link_libraries(ops-tests-standin PRIVATE GTest::gtest_main ops-table dtrain_standin)
 dtrain_use_torch(ops-tests-standin)
 add_test(NAME ops-standin COMMAND ops-tests-standin --gtest_filter=-Cpu/*)

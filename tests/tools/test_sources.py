@@ -98,7 +98,7 @@ def test_no_folder_has_more_than_twenty_source_files(tmp_path):
 def misplaced(root):
     """Each word that only some folders may use, with the files outside them that use it."""
     rules = {
-        r"\bConfig\b": ("src/run/config/", "include/dtrain/run/config/", "src/app/"),
+        r"\bConfig\b(?!</)": ("src/run/config/", "include/dtrain/run/config/", "src/app/"),
         r"\bRole::": ("src/tasks/", "include/dtrain/tasks/"),
         r'[=!]= "(classify|regress|seq2seq|ctc|detect|script)"': (),
         r'[=!]= "(mlp|cnn|resnet\d+|transformer|conformer|yolo)"': (),

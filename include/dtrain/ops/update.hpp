@@ -94,5 +94,15 @@ namespace aten {
 
 UpdateOutcome update(const UpdateRule& rule, const UpdateState& state, const UpdateArguments& arguments);
 
+// The first and last parts of `update`, for an optimizer that has a rule of its own.
+
+struct MeanGradient {
+  UpdateOutcome outcome;
+  /// The summed gradient divided by this number is the mean gradient, clipped.
+  at::Tensor divisor;
+};
+MeanGradient measure_gradient(const UpdateArguments& arguments, double max_grad_norm);
+void update_average(const MovingAverage& average, const at::Tensor& weights, const at::Tensor& applied);
+
 }  // namespace aten
 }  // namespace dtrain::ops

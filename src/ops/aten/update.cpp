@@ -83,28 +83,33 @@ struct FusedStep {
   }
 };
 
+}  // namespace
+
+MeanGradient measure_gradient(const UpdateArguments& arguments, double max_grad_norm) {
+  const at::Tensor denominator = arguments.count + (arguments.count == 0);
+  if (arguments.loss_scale.defined()) denominator.mul_(arguments.loss_scale);
+  const at::Tensor norm = at::zeros_like(denominator);
+  aten::add_squares(arguments.gradient_sum, norm);
+  norm.sqrt_().div_(denominator);
+  return {.outcome = {.grad_norm = norm, .applied = at::isfinite(norm + arguments.must_be_finite)},
+          .divisor =
+              max_grad_norm > 0 ? denominator * ((norm + 1e-6) / max_grad_norm).clamp_min(1) : denominator};
+}
+
 void update_average(const MovingAverage& average, const at::Tensor& weights, const at::Tensor& applied) {
   average.total_weight.copy_(
       at::where(applied, (average.total_weight * average.decay) + 1, average.total_weight));
   average.values.lerp_(weights, at::where(applied, average.total_weight.reciprocal(), 0));
 }
 
-}  // namespace
-
 UpdateOutcome update(const UpdateRule& rule, const UpdateState& state, const UpdateArguments& arguments) {
-  const at::Tensor denominator = arguments.count + (arguments.count == 0);
-  if (arguments.loss_scale.defined()) denominator.mul_(arguments.loss_scale);
-  const at::Tensor norm = at::zeros_like(denominator);
-  aten::add_squares(arguments.gradient_sum, norm);
-  norm.sqrt_().div_(denominator);
-  const at::Tensor applied = at::isfinite(norm + arguments.must_be_finite);
+  const auto [outcome, divisor] = measure_gradient(arguments, rule.max_grad_norm);
+  const at::Tensor& applied = outcome.applied;
   FusedStep fused{.rule = rule,
                   .state = state,
                   .gradient = arguments.gradient_sum,
                   .lr = arguments.lr,
-                  .divisor = rule.max_grad_norm > 0
-                                 ? denominator * ((norm + 1e-6) / rule.max_grad_norm).clamp_min(1)
-                                 : denominator,
+                  .divisor = divisor,
                   .skip = applied.logical_not().to(at::kFloat)};
   state.steps.add_(applied);
   if (rule.kind == UpdateRule::Kind::lars) {
@@ -116,7 +121,7 @@ UpdateOutcome update(const UpdateRule& rule, const UpdateState& state, const Upd
   }
   if (state.average.values.defined()) update_average(state.average, state.weights, applied);
   arguments.gradient_sum.zero_();
-  return {.grad_norm = norm, .applied = applied};
+  return outcome;
 }
 
 }  // namespace dtrain::ops::aten
