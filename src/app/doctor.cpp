@@ -12,7 +12,7 @@ namespace {
 /// it reads only the data that the command line names.
 run::Request read_doctor_request(Arguments arguments) {
   run::Request request;
-  config::Keys keys = request.keys();
+  const config::Keys keys = request.keys();
   const config::CommandLine line = config::parse_command_line(arguments, keys);
   const auto has = [&](const char* key) { return config::last_setting(line.settings, key) != nullptr; };
   if (has("config") || has("plugin") || !line.operands.empty()) return run::read_request(arguments);

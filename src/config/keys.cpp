@@ -49,7 +49,7 @@ Key& Keys::add_parsed(std::string name, std::function<void(std::string_view)> re
                       std::function<std::string()> write, std::string help) {
   // A key goes after the last one of its section, because an INI file lists a section's keys together.
   const std::string section = section_and_leaf(name).first;
-  const auto last = std::find_if(keys_.rbegin(), keys_.rend(), [&](const Key& key) {
+  const auto last = std::ranges::find_if(keys_.rbegin(), keys_.rend(), [&](const Key& key) {
     return section.empty() || key.name.starts_with(section + ".");
   });
   return *keys_.insert(last == keys_.rend() ? keys_.end() : last.base(),

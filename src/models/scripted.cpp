@@ -79,8 +79,8 @@ ScriptedModule::ScriptedModule(const torch::jit::Module& module, std::string fil
   }
   for (const auto& [name, child] : module.named_children()) {
     // NOLINTNEXTLINE(modernize-make-shared): the recursion would then be reported within the library.
-    children_.push_back(
-        register_module(name, std::shared_ptr<ScriptedModule>(new ScriptedModule(child, ""))));
+    const auto wrapped = std::shared_ptr<ScriptedModule>(new ScriptedModule(child, ""));
+    children_.push_back(register_module(name, wrapped));
   }
 }
 

@@ -75,6 +75,16 @@ std::string many_plans_text(std::span<const Preview> previews) {
   return "\n\n" + table.str();
 }
 
+Json estimate_json(const report::Estimate& estimate) {
+  Json time;
+  for (const telemetry::Phase phase : telemetry::kPhases) time[name_of(phase)] = estimate.seconds[phase];
+  return {{"seconds", estimate.seconds.total()},
+          {"efficiency", estimate.efficiency},
+          {"node_hours", estimate.node_hours},
+          {"time", time},
+          {"notes", estimate.notes}};
+}
+
 }  // namespace
 
 void PlanReport::print_json() const {
@@ -88,17 +98,7 @@ void PlanReport::print_json() const {
     for (const run::Warning& warning : preview.warnings) {
       json["warnings"].push_back({{"kind", warning.kind}, {"message", warning.message}});
     }
-    if (const std::optional<report::Estimate>& estimate = preview.estimate) {
-      Json time;
-      for (const telemetry::Phase phase : telemetry::kPhases) {
-        time[telemetry::name_of(phase)] = estimate->seconds[phase];
-      }
-      json["estimate"] = {{"seconds", estimate->seconds.total()},
-                          {"efficiency", estimate->efficiency},
-                          {"node_hours", estimate->node_hours},
-                          {"time", time},
-                          {"notes", estimate->notes}};
-    }
+    if (preview.estimate) json["estimate"] = estimate_json(*preview.estimate);
     if (loader) json["loader"] = loader->to_json();
     if (with_rates) json["rates"] = learning_rates(preview.state);
     fmt::print("{}\n", to_json_line(json));

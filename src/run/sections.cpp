@@ -49,7 +49,7 @@ void DataConfig::declare(config::Keys& keys) {
   // data.train may change on resume, because the data may move. The data's fingerprint is checked instead.
   add_free(keys, "data.train", train, "the training set: a folder of shards, or one HDF5 file");
   add_free(keys, "data.valid", valid, "the validation set, if any: a folder of shards, or one HDF5 file");
-  tasks::FieldConfig::declare(keys);
+  declare_fields(keys);
   add_free(keys, "data.workers", workers, "data loader threads on each rank").between(1, 256);
   add_free(keys, "data.prefetch", prefetch, "how many steps' batches are chosen and loaded in advance")
       .between(1, 1024);

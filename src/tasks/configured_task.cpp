@@ -5,7 +5,7 @@
 
 namespace dtrain::tasks {
 
-void FieldConfig::declare(config::Keys& keys) {
+void FieldConfig::declare_fields(config::Keys& keys) {
   keys.add("data.input", input,
            "the input's field, or its path within the HDF5 files; or several, with commas")
       .resume(config::OnResume::fixed);

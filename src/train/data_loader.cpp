@@ -26,10 +26,10 @@ Collation training_collation(const device::Device& device, const sampling::Bucke
   return {.epoch = epoch, .room = buckets.edges()[bucket], .gpu = device.torch};
 }
 
-DataLoader::DataLoader(const Options& options, sampling::BucketIndex index, const run::RunState& state,
+DataLoader::DataLoader(Options options, sampling::BucketIndex index, const run::RunState& state,
                        const run::DatasetInfo& train, const Task& task, loader::ThreadPool& workers,
                        const mpi::Group& group)
-    : options_(options),
+    : options_(std::move(options)),
       plan_(state.plan),
       train_(train),
       task_(task),

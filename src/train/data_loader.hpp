@@ -42,7 +42,7 @@ class DataLoader {
   };
 
   /// Starts at the step after `state`'s. The references must outlive the loader. All ranks must call it.
-  DataLoader(const Options& options, sampling::BucketIndex index, const run::RunState& state,
+  DataLoader(Options options, sampling::BucketIndex index, const run::RunState& state,
              const run::DatasetInfo& train, const Task& task, loader::ThreadPool& workers,
              const mpi::Group& group);
 

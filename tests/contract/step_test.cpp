@@ -73,8 +73,9 @@ void train_without_waiting(const TaskKind& kind, const std::string& model_name, 
     clock.wait_for_device(1);
   }
   forbid_host_waits(false);
-  for (const train::StepResult& result : replica.take_results())
+  for (const train::StepResult& result : replica.take_results()) {
     EXPECT_TRUE(result.applied && result.grad_norm > 0);
+  }
   clock.take_phases();
 }
 

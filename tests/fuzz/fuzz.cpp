@@ -60,8 +60,9 @@ void fuzz_lexicon(std::string_view input) {
 
 void fuzz_arrays(std::string_view input) {
   write_parts(input, {"x.npy", "y.npy"});
-  if (input.starts_with('\0'))
+  if (input.starts_with('\0')) {
     return import(convert::make_idx_importer, {"x.npy", "y.npy", "--classes", "a,b,c"});
+  }
   import(convert::make_hdf5_importer, {"x.npy", "y.npy"});
 }
 

@@ -43,8 +43,9 @@ class RecordedRun {
     io::write_atomically(folder_.path() / "metrics.jsonl", log);
     RunLog run = RunLogReader(folder_.path()).read();
     // The tasks are not linked here. tests/run/traits_test.cpp checks the real lookup.
-    if (run.config_value("task") == "seq2seq")
+    if (run.config_value("task") == "seq2seq") {
       run.traits = {.loss_unit = "target token", .has_beam_search = true};
+    }
     run.traits.first_loss_varies = run.config_value("task") == "regress";
     run.traits.is_like_sgd = run.config_value("optim.name") == "sgd";
     return run;

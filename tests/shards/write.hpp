@@ -17,8 +17,9 @@ Manifest::Entry write_inputs(const fs::path& path, const FieldLayout& layout, st
     bytes[1] += std::ssize(names.emplace_back("name " + std::to_string(first + names.size())));
   }
   ShardWriter writer(path, {{"input", layout}}, std::ssize(samples), bytes);
-  for (size_t i = 0; i < samples.size(); ++i)
+  for (size_t i = 0; i < samples.size(); ++i) {
     writer.add({bytes_of_elements(samples[i]), bytes_of_elements(names[i]), {}});
+  }
   return writer.commit();
 }
 

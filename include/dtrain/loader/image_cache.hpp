@@ -8,8 +8,8 @@
 
 namespace dtrain::loader {
 
-/// Caches one dataset's decoded images by position, in memory that a node's processes share. It fills as
-/// images are first used and never evicts, since under a shuffle no eviction policy would hit more often.
+/// Caches one dataset's decoded images by sample index, in memory that a node's processes share. It fills as
+/// images are first used, and never evicts: with shuffled samples, evicting would not raise the hit rate.
 ///
 /// The cache is lock-free. An image becomes visible only once it is complete, so a process that dies while
 /// writing loses just that image. Memory is committed as the cache fills, does not count against /dev/shm,

@@ -13,7 +13,7 @@ struct LoadingBenchmark {
   /// Whether to load samples as for a detector. If so, the dataset must be open with the detection fields.
   bool for_detection = false;
   /// The key decides which samples are loaded, and how they are augmented.
-  RandomKey key = RandomKey();
+  RandomKey key{0};
   double seconds = 0.5;
 };
 

@@ -67,7 +67,8 @@ class Transformer final : public torch::nn::Module {
   std::shared_ptr<Stack> encoder_;
   std::shared_ptr<Stack> decoder_;
   std::shared_ptr<Output> output_;
-  /// Position tables, each at least twice as long as the last. None is freed, as a CUDA graph may read it.
+  /// Tables of positional encodings. A longer input adds a table of at least twice the length. No table is
+  /// freed, since a CUDA graph may still read it.
   std::vector<at::Tensor> positions_;
 };
 

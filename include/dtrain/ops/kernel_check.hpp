@@ -26,7 +26,7 @@ std::optional<std::string> check_cuda_kernels(const device::Device& device);
 /// Forgets all recorded signatures, so that every operation runs on ATen.
 void disable_cuda_kernels();
 
-/// How often this process has launched each kernel, not counting the replays of graphs.
+/// How often this process has launched each of dtrain's CUDA kernels. A CUDA graph's replays do not count.
 const std::map<std::string_view, int64_t>& cuda_kernel_launches();
 
 }  // namespace dtrain::ops

@@ -23,7 +23,7 @@ struct RunLog {
     double seconds = 0;
   };
 
-  /// A `step` event, which summarises the `steps` steps since the previous one.
+  /// A `step` event of metrics.jsonl, which summarises the training steps since the previous such event.
   struct StepEvent {
     Progress at;
     int64_t steps = 0;

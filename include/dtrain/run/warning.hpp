@@ -16,8 +16,8 @@ struct Warning {
 };
 
 template <class... Args>
-Warning make_warning(std::string kind, fmt::format_string<Args...> format, Args&&... args) {
-  return {.kind = std::move(kind), .message = fmt::format(format, std::forward<Args>(args)...)};
+Warning make_warning(const char* kind, fmt::format_string<Args...> format, Args&&... args) {
+  return {.kind = kind, .message = fmt::format(format, std::forward<Args>(args)...)};
 }
 
 inline void append(std::vector<Warning>& warnings, const std::vector<Warning>& more) {

@@ -15,9 +15,10 @@ struct ReduceBuffer {
   at::Tensor all;
   /// The part of `all` before the gradients.
   at::Tensor head;
-  /// The start of `all`: one row for each lane's loss and counts, which only that lane writes.
+  /// The first part of `all`. Each lane writes its loss and its numbers of samples and tokens in a row of its
+  /// own, so that the all-reduce gathers the rows.
   at::Tensor slots;
-  /// The part that every lane adds to: `statistics_change` followed by `gradients`.
+  /// The part that every lane adds to: the change to BatchNorm's running statistics, and then the gradients.
   at::Tensor summed;
   at::Tensor statistics_change;
   at::Tensor gradients;

@@ -12,7 +12,7 @@ struct FieldConfig {
   std::vector<std::string> fields;
   std::string normalize = "none";
 
-  void declare(config::Keys& keys);
+  void declare_fields(config::Keys& keys);
 };
 
 /// A kind of task together with a run's settings for it. It answers every question whose answer depends on

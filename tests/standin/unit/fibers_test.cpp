@@ -1,5 +1,5 @@
 // The host's simulation of CUDA threads must catch each kernel bug that it is meant to catch.
-#include "kernels/fibers.hpp"
+#include "standin/kernels/fibers.hpp"
 
 #include <algorithm>
 #include <array>

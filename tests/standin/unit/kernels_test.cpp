@@ -5,10 +5,10 @@
 
 #include "dtrain/ops/kernel_check.hpp"
 #include "dtrain/ops/update.hpp"
-#include "kernels/fibers.hpp"
-#include "kernels/host_kernels.hpp"
 #include "ops/back_ends.hpp"
-#include "script.hpp"
+#include "standin/kernels/fibers.hpp"
+#include "standin/kernels/host_kernels.hpp"
+#include "standin/script.hpp"
 #include "support.hpp"
 
 namespace dtrain::ops {

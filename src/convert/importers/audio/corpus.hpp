@@ -12,7 +12,7 @@
 
 namespace dtrain::convert {
 
-/// The source of some audio: a file, or else a shell command that writes the audio.
+/// The source of some audio: a file, or if `file` is empty, a shell command that prints the audio.
 struct Recording {
   std::string file;
   std::string command;

@@ -1,5 +1,6 @@
 // The optimizer step takes two kernels. The first sums the gradient's squares for each block. In the second,
-// every block adds those up in the same order, so all agree on the norm, and then updates its own weights.
+// every block adds those up in the same order, so all agree on the gradient's norm, which clipping needs.
+// Each block then updates its own weights.
 #pragma once
 
 #include <cmath>
