@@ -16,7 +16,7 @@ struct Warning {
 };
 
 template <class... Args>
-Warning make_warning(const char* kind, fmt::format_string<Args...> format, Args&&... args) {
+Warning make_warning(const std::string& kind, fmt::format_string<Args...> format, Args&&... args) {
   return {.kind = kind, .message = fmt::format(format, std::forward<Args>(args)...)};
 }
 
