@@ -27,6 +27,7 @@ requirements:
     - libboost-devel
     - libdeflate
     - libflac
+    - libiconv
     - libjpeg-turbo
     - libpng
     - libsentencepiece
