@@ -85,6 +85,10 @@ Json estimate_json(const report::Estimate& estimate) {
           {"notes", estimate.notes}};
 }
 
+void add_estimate(const std::optional<report::Estimate>& estimate, Json& json) {
+  if (estimate) json["estimate"] = estimate_json(*estimate);
+}
+
 }  // namespace
 
 void PlanReport::print_json() const {
@@ -98,7 +102,7 @@ void PlanReport::print_json() const {
     for (const run::Warning& warning : preview.warnings) {
       json["warnings"].push_back({{"kind", warning.kind}, {"message", warning.message}});
     }
-    if (preview.estimate) json["estimate"] = estimate_json(*preview.estimate);
+    add_estimate(preview.estimate, json);
     if (loader) json["loader"] = loader->to_json();
     if (with_rates) json["rates"] = learning_rates(preview.state);
     fmt::print("{}\n", to_json_line(json));
