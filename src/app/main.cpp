@@ -34,8 +34,8 @@ int dispatch(Arguments arguments) {
     names.emplace_back(command.name);
   }
   if (word.starts_with('-') || word.ends_with(".ini")) return train_command(arguments);
-  throw InputError("unknown command {}. Did you mean {}? dtrain --help lists them all.", excerpt(word),
-                   closest_match(word, names));
+  throw InputError("unknown command {}.{} dtrain --help lists them all.", excerpt(word),
+                   did_you_mean(word, names));
 }
 
 /// Exits without running LibTorch's static destructors, which take a quarter of a second. Exit handlers run

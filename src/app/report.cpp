@@ -1,6 +1,7 @@
 #include <set>
 
 #include "commands.hpp"
+#include "dtrain/core/text.hpp"
 #include "dtrain/mpi/launch.hpp"
 #include "dtrain/report/page.hpp"
 #include "dtrain/report/summary.hpp"
@@ -51,7 +52,7 @@ Says where a run's time went and what held it back, or compares runs. A RUN may 
       // Skip an unreadable run among several, so that a sweep's run that never began does not hide the rest.
       if (folders.size() == 1) throw;
       telemetry::Console(telemetry::Console::Style::lines)
-          .warning(fmt::format("{} is left out: {}", printable(folder.string()), error.what()));
+          .warning(fmt::format("{} is left out: {}", printable_line(folder.string()), error.what()));
     }
   }
   if (runs.empty()) throw InputError("none of these runs can be read. Name one that has begun.");
@@ -66,7 +67,7 @@ Says where a run's time went and what held it back, or compares runs. A RUN may 
   } catch (const std::exception& error) {
     throw InputError("{} To have the page elsewhere, give --out FILE.html.", message_of(error));
   }
-  if (!json) fmt::print("\nThe page is {}\n", printable(out.string()));
+  if (!json) fmt::print("\nThe page is {}\n", printable_line(out.string()));
   return 0;
 }
 

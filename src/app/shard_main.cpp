@@ -7,6 +7,7 @@
 #include "dtrain/convert/inspect.hpp"
 #include "dtrain/core/background.hpp"
 #include "dtrain/core/error.hpp"
+#include "dtrain/core/text.hpp"
 #include "dtrain/core/text_table.hpp"
 #include "dtrain/core/units.hpp"
 #include "dtrain/telemetry/console.hpp"
@@ -84,7 +85,7 @@ void run_importer(const convert::ImporterKind& kind, Arguments arguments) {
   const std::vector<std::string> notes = convert::run_conversion(
       kind, *importer, {line.operands.begin(), line.operands.end()}, options, progress);
   display.reset();
-  for (const std::string& note : notes) fmt::print("{}\n", printable(note));
+  for (const std::string& note : notes) fmt::print("{}\n", printable_line(note));
 }
 
 void inspect_or_verify(const std::string& command, Arguments arguments) {
@@ -117,8 +118,8 @@ void run(Arguments arguments) {
     if (kind.name == command) return run_importer(kind, arguments.subspan(1));
     known.push_back(kind.name);
   }
-  throw InputError("unknown command {}. Did you mean {}? There are: {}.", excerpt(command),
-                   closest_match(command, known), join(known, ", "));
+  throw InputError("unknown command {}.{} There are: {}.", excerpt(command), did_you_mean(command, known),
+                   join(known, ", "));
 }
 
 }  // namespace

@@ -86,7 +86,7 @@ const Key& Keys::find(const Setting& setting) const {
     names.push_back(key.name);
     if (section_and_leaf(key.name).second == leaf) same_leaf.push_back(key.name);
   }
-  const std::string guess = closest_match(setting.key, same_leaf.empty() ? names : same_leaf);
+  const std::string guess = closest_match(setting.key, same_leaf.empty() ? names : same_leaf).value_or("");
   if (setting.location.empty()) {
     throw InputError("unknown flag {}. Did you mean --{}? {} lists them all.", excerpt("--" + setting.key),
                      guess, full_help_flag_);

@@ -101,19 +101,34 @@ std::vector<std::string_view> split_characters(std::string_view text) {
   return parts;
 }
 
+std::string printable(std::string_view text) {
+  std::string shown;
+  for (const std::string_view letter : split_characters(text)) {
+    const auto byte = static_cast<unsigned char>(letter[0]);
+    // Terminals also obey the C1 controls, U+0080 to U+009F.
+    const bool plain = letter.size() > 1 ? letter >= "\u00a0" : (byte >= 0x20 && byte < 0x7f);
+    if (plain || byte == '\n' || byte == '\t') {
+      shown += letter;
+      continue;
+    }
+    for (const char part : letter) shown += fmt::format("\\x{:02x}", static_cast<unsigned char>(part));
+  }
+  return shown;
+}
+
+std::string printable_line(std::string_view text) {
+  return boost::replace_all_copy(boost::replace_all_copy(printable(text), "\n", "\\x0a"), "\t", "\\x09");
+}
+
 std::string excerpt(std::string_view text) {
   constexpr size_t kMaxBytes = 80;
-  std::string shown = "'";
   size_t taken = 0;
   // Take 3 extra bytes to complete the last character, which would otherwise be escaped as invalid UTF-8.
   for (const std::string_view letter : split_characters(text.substr(0, kMaxBytes + 3))) {
+    if (taken + letter.size() > kMaxBytes) break;
     taken += letter.size();
-    if (taken > kMaxBytes) break;
-    const auto byte = static_cast<unsigned char>(letter[0]);
-    const bool plain = letter.size() > 1 || (byte >= 0x20 && byte < 0x7f);
-    shown += plain ? std::string(letter) : fmt::format("\\x{:02x}", byte);
   }
-  return shown + (text.size() > kMaxBytes ? "...'" : "'");
+  return "'" + printable_line(text.substr(0, taken)) + (text.size() > kMaxBytes ? "...'" : "'");
 }
 
 std::string shell_quote(std::string_view text) {
@@ -132,11 +147,26 @@ std::optional<double> parse_real(std::string_view text) {
   return value && std::isfinite(*value) ? value : std::nullopt;
 }
 
-std::string closest_match(std::string_view word, std::span<const std::string> candidates) {
-  word = word.substr(0, 100);
-  const auto best = std::ranges::min_element(
-      candidates, {}, [&](const std::string& candidate) { return edit_distance(word, candidate); });
-  return best == candidates.end() ? "" : *best;
+std::optional<std::string> closest_match(std::string_view word, std::span<const std::string> candidates) {
+  constexpr size_t kMaxBytes = 100;
+  const std::string wanted = lower_case(word.substr(0, kMaxBytes));
+  int64_t allowed = std::clamp<int64_t>(std::ssize(wanted) / 4, 1, 3);
+  std::optional<std::string> best;
+  for (const std::string& candidate : candidates) {
+    const std::string other = lower_case(candidate.substr(0, kMaxBytes));
+    // Two letters in the wrong order are one slip, although they count as two edits.
+    const int64_t edits = edit_distance(wanted, other);
+    const int64_t distance = edits == 2 && std::ranges::is_permutation(wanted, other) ? 1 : edits;
+    if (distance > allowed || distance >= std::ssize(other)) continue;
+    best = candidate;
+    allowed = distance - 1;
+  }
+  return best;
+}
+
+std::string did_you_mean(std::string_view word, std::span<const std::string> candidates) {
+  const std::optional<std::string> guess = closest_match(word, candidates);
+  return guess ? fmt::format(" Did you mean {}?", excerpt(*guess)) : "";
 }
 
 }  // namespace dtrain

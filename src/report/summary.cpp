@@ -39,13 +39,13 @@ std::string wrapped(std::string_view text, std::string_view indent) {
       lines += line + "\n";
       line = indent;
     }
-    line += (line.size() > indent.size() ? " " : "") + printable(word);
+    line += (line.size() > indent.size() ? " " : "") + printable_line(word);
   }
   return lines + line + "\n";
 }
 
 std::string run_text(const RunLog& run, const std::string& name) {
-  std::string text = fmt::format("{}: {}\n", printable(name), printable(outcome_text(run)));
+  std::string text = fmt::format("{}: {}\n", printable_line(name), printable_line(outcome_text(run)));
   if (run.unreadable_lines > 0) {
     text += fmt::format("  Left out: {} of metrics.jsonl that could not be read.\n",
                         pluralize(run.unreadable_lines, "line"));
@@ -127,7 +127,7 @@ std::string summary_text(std::span<const RunLog> runs) {
   const Comparison comparison(runs);
   std::string text;
   for (const Comparison::Row& row : comparison.rows) text += run_text(*row.run, row.name);
-  text += fmt::format("\nSpeed-up and efficiency are against {}.\n{}", printable(comparison.baseline),
+  text += fmt::format("\nSpeed-up and efficiency are against {}.\n{}", printable_line(comparison.baseline),
                       comparison_table(comparison).str());
   if (comparison.keys.size() > kMaxKeyColumns) {
     text += wrapped(

@@ -8,6 +8,7 @@
 #include <cstdio>
 
 #include "dtrain/core/error.hpp"
+#include "dtrain/core/text.hpp"
 
 namespace dtrain::telemetry {
 namespace {
@@ -31,14 +32,14 @@ Console::~Console() { remove_bar(); }
 
 void Console::line(std::string_view text) {
   if (style_ == Style::silent) return;
-  put(stdout, fmt::format("{}{}\n{}", bar_.empty() ? "" : kEraseLine, text, bar_));
+  put(stdout, fmt::format("{}{}\n{}", bar_.empty() ? "" : kEraseLine, printable(text), bar_));
 }
 
 void Console::warning(std::string_view text) {
   if (style_ == Style::silent) return;
   // mpirun may reorder standard output and standard error, which would print the warning inside the bar.
   if (has_bar()) return line(fmt::format("warning: {}", text));
-  put(stderr, fmt::format("warning: {}\n", text));
+  put(stderr, fmt::format("warning: {}\n", printable(text)));
 }
 
 void Console::progress(double fraction, std::string_view caption) {
@@ -70,7 +71,7 @@ void flush_stdout() {
 }
 
 void print_error(std::string_view program, std::string_view message) {
-  put(stderr, fmt::format("{}: error: {}\n", program, message));
+  put(stderr, fmt::format("{}: error: {}\n", program, printable(message)));
 }
 
 }  // namespace dtrain::telemetry

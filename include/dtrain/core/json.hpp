@@ -3,11 +3,19 @@
 #include <nlohmann/json.hpp>
 
 #include <string>
+#include <string_view>
 
 namespace dtrain {
 
 /// A JSON value that keeps its keys in insertion order, so that the files are easy to read.
 using Json = nlohmann::ordered_json;
+
+/// The deepest nesting that `parse_json` accepts. Copying or printing a value recurses as deep as it nests.
+constexpr int kMaxJsonDepth = 16;
+
+/// Parses JSON from a file. Throws InputError, with the reason alone, if the text is not JSON or is nested
+/// more than `kMaxJsonDepth` deep.
+Json parse_json(std::string_view text);
 
 /// Serialises `value` as one line. File names need not be UTF-8, so invalid bytes become U+FFFD.
 inline std::string to_json_line(const Json& value) {

@@ -26,6 +26,12 @@ bool is_utf8(std::string_view text);
 /// Splits UTF-8 text into its code points. Each invalid byte becomes an element of its own.
 std::vector<std::string_view> split_characters(std::string_view text);
 
+/// Makes text from a file safe for a terminal: control characters other than a line feed or a tab, and bytes
+/// that are not UTF-8, are written as in \x1b.
+std::string printable(std::string_view text);
+/// Works as `printable`, but also escapes line feeds and tabs, for a name that must stay on its line.
+std::string printable_line(std::string_view text);
+
 /// Quotes a user's text for an error message: cut to 80 bytes, with control and invalid bytes escaped.
 std::string excerpt(std::string_view text);
 
@@ -53,7 +59,11 @@ int64_t edit_distance(const First& a, const Second& b) {
   return row.back();
 }
 
-/// The candidate with the least edit distance from `word`, or "" if there is no candidate.
-std::string closest_match(std::string_view word, std::span<const std::string> candidates);
+/// The candidate that `word` is a misspelling of: it differs only in case, or in at most a quarter of its
+/// letters (one for a short word, three at most). Returns nullopt if no candidate is that close.
+std::optional<std::string> closest_match(std::string_view word, std::span<const std::string> candidates);
+
+/// Returns " Did you mean 'CANDIDATE'?" for the `closest_match`, or "" if there is none.
+std::string did_you_mean(std::string_view word, std::span<const std::string> candidates);
 
 }  // namespace dtrain

@@ -13,7 +13,4 @@ struct TextTable {
   [[nodiscard]] std::string str() const;
 };
 
-/// Makes a user's text safe to print on a terminal, by replacing each control character with "?".
-std::string printable(std::string_view text);
-
 }  // namespace dtrain

@@ -84,9 +84,8 @@ std::vector<int32_t> labels_of(std::span<const ClassFile> files, std::span<const
     const auto found = may_add ? classes.end() - 1 : std::ranges::find(classes, name);
     if (found == classes.end()) {
       throw InputError(
-          "the folder {} is not a class of the dataset given to --like, whose nearest is {}. Rename it, or "
-          "move it away.",
-          excerpt(name), excerpt(closest_match(name, classes)));
+          "the folder {} is not a class of the dataset given to --like.{} Rename it, or move it away.",
+          excerpt(name), did_you_mean(name, classes));
     }
     labels[file.folder] = static_cast<int32_t>(found - classes.begin());
   }

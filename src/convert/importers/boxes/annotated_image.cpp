@@ -177,9 +177,8 @@ void import_annotated_images(const AnnotatedImages& dataset, const ImportRequest
       const std::string& name = dataset.classes.at(object.label);
       object.label = static_cast<int32_t>(std::ranges::find(classes, name) - classes.begin());
       if (object.label < std::ssize(classes)) continue;
-      throw InputError(
-          "{}: {} is not a class of the dataset given to --like, whose nearest is {}. Rename it.",
-          object.place, excerpt(name), excerpt(closest_match(name, classes)));
+      throw InputError("{}: {} is not a class of the dataset given to --like.{} Rename it.", object.place,
+                       excerpt(name), did_you_mean(name, classes));
     }
     return sample;
   };

@@ -58,8 +58,8 @@ std::vector<TableColumn> select_columns(std::span<const std::string> wanted,
       found = true;
     }
     if (!found) {
-      throw InputError("{} has no column {} for {}. Did you mean {}? It has: {}.", file, excerpt(word), flag,
-                       excerpt(closest_match(word, present)), join_abbreviated(present));
+      throw InputError("{} has no column {} for {}.{} It has: {}.", file, excerpt(word), flag,
+                       did_you_mean(word, present), join_abbreviated(present));
     }
   }
   return columns;
