@@ -44,7 +44,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default="downloads/maskrcnn", help="a folder for the two files")
     parser.add_argument(
-        "--classes", type=int, default=80, help="classes in the shards, without the background"
+        "--classes",
+        type=int,
+        default=80,
+        help="classes in the shards, without the background; 90 to take torchvision's COCO weights",
     )
     parser.add_argument(
         "--backbone", default="resnet50", choices=["resnet18", "resnet34", "resnet50", "resnet101"]
@@ -57,6 +60,8 @@ def main() -> None:
     args = parser.parse_args()
 
     file, operators = args.out / "model.pt", args.out / "torchvision.so"
+    if operators.exists() and not operators.is_symlink():
+        raise SystemExit(f"{operators} exists. Remove it, or give another --out.")
     if file.exists():
         raise SystemExit(f"{file} exists. Remove it, or give another --out.")
     torch.manual_seed(args.seed)

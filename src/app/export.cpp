@@ -28,7 +28,14 @@ FILE.json, beside the weights, has the model's sizes, vocabularies, special toke
   if (mpi::LaunchEnvironment::of_this_process().task() != 0) return 0;
   const config::CommandLine line = config::parse_command_line(arguments, keys);
   keys.apply(line.settings);
-  if (line.operands.size() != 1 || out.extension() != ".safetensors") {
+  if (!out.empty() && out.extension() != ".safetensors") {
+    throw InputError(
+        "--out {} does not end in .safetensors, the only format that export writes. For ONNX or another "
+        "format, "
+        "load that file into the model in PyTorch, and convert it there.",
+        excerpt(out.string()));
+  }
+  if (line.operands.size() != 1 || out.empty()) {
     throw InputError("export takes one run folder or checkpoint: dtrain export RUN --out FILE.safetensors");
   }
   ChosenCheckpoint chosen = flags.read(line.operands.front(), line.settings);
@@ -40,7 +47,9 @@ FILE.json, beside the weights, has the model's sizes, vocabularies, special toke
   config.valid.ema = ema.value_or(config.valid.ema);
   const inference::TrainedModel model = chosen.model();
   model.print_source();
-  for (const fs::path& file : inference::export_model(model, out)) fmt::print("Wrote {}\n", file.string());
+  for (const fs::path& file : inference::export_model(model, out)) {
+    fmt::print("Wrote {}\n", printable_line(file.string()));
+  }
   return 0;
 }
 

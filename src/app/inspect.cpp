@@ -23,6 +23,7 @@ void inspect(run::Request request, bool as_json, mpi::World& world) {
   // Inspecting must not resume a run, lock its folder, stage or cache data, or use a GPU.
   run::Config& config = request.config;
   config.run.dir.clear();
+  config.run.from.clear();
   config.data.stage.clear();
   config.data.cache_gb = 0;
   config.run.device.kind = "cpu";

@@ -1,4 +1,7 @@
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <cstdio>
 #include <cstdlib>
 
@@ -49,10 +52,18 @@ void skip_library_destructors() {
       nullptr);
 }
 
+/// If a standard stream is closed, the next file to be opened would take its place, and be printed into.
+void open_closed_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (::fcntl(stream, F_GETFD) < 0) ::open("/dev/null", O_RDONLY);
+  }
+}
+
 }  // namespace
 }  // namespace dtrain::app
 
 int main(int argc, char** argv) {
+  dtrain::app::open_closed_streams();
   dtrain::app::skip_library_destructors();
   try {
     return dtrain::app::dispatch(std::vector<std::string>(argv + 1, argv + argc));

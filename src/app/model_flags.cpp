@@ -1,6 +1,7 @@
 #include "model_flags.hpp"
 
 #include "dtrain/run/config/plugins.hpp"
+#include "dtrain/run/config/request.hpp"
 
 namespace dtrain::app {
 namespace {
@@ -73,9 +74,10 @@ ChosenCheckpoint ModelFlags::read(const fs::path& run, const config::Settings& g
   config.run.device.threads.reset();
   config::Settings overrides = given;
   std::erase_if(overrides, [](const config::Setting& setting) { return !is_inference_key(setting.key); });
+  const config::Settings recorded = config::parse_ini(config.ini(), model.saved.checkpoint.string());
   config.keys().apply(overrides);
-  if (config.batch.size) config.batch.quadratic.reset();
   config.resolve();
+  run::refuse_unusable_keys(config, recorded);
   return model;
 }
 

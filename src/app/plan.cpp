@@ -2,6 +2,7 @@
 #include "dtrain/preflight/preview.hpp"
 #include "dtrain/preflight/probes.hpp"
 #include "dtrain/run/config/prepare.hpp"
+#include "dtrain/run/period.hpp"
 
 namespace dtrain::app {
 namespace {
@@ -54,6 +55,8 @@ struct TimedRun {
       found.notes.emplace_back("doctor's figures are for another device, and are left out.");
     }
     std::vector<std::string> other;
+    // Compare the two configs as a run saves them.
+    config.data.train = fs::absolute(config.data.train);
     const config::Keys keys = config.keys();
     for (const config::Key& key : keys.all()) {
       const std::string& name = key.name;
@@ -61,6 +64,8 @@ struct TimedRun {
                                  name == "task" || name == "data.train" || name == "image.size" ||
                                  name == "run.precision" || name == "batch.size" || name == "batch.tokens" ||
                                  name == "batch.seconds";
+      std::error_code absent;
+      if (name == "data.train" && fs::equivalent(run.config_value(name), config.data.train, absent)) continue;
       if (affects_speed && run.config_value(name) != key.write()) other.push_back(name);
     }
     if (preview.start["device"] != run.timed_launch().device) other.emplace_back("run.device");
@@ -110,11 +115,14 @@ Takes the arguments of a run, and says what it would do. It needs no MPI or GPU,
   const run::Config& config = request.config;
   const device::DeviceOptions& device = config.run.device;
   const run::Planner planner(request);
+  const report::RunLog::Overheads& timed = then.overheads;
+  const double save_seconds = timed.stall_seconds / static_cast<double>(std::max<int64_t>(timed.saves, 1));
   const preflight::PreviewOptions options{
       .on_gpus = (device.kind == "auto" ? then.device : device.kind) == "cuda",
       .metric = config.ranking_rule().metric,
       .validate_every = config.data.valid.empty() ? std::nullopt : std::optional(config.valid.every),
-      .save_every = config.checkpoint.every,
+      .save_every =
+          config.checkpoint.every.value_or(Duration::seconds(run::auto_save_interval(save_seconds))),
       .threads = device.reproducible ? device.threads.value_or(1) : device.threads,
       .bytes_per_gradient = config.bytes_per_gradient()};
   if (flags.nodes.empty()) flags.nodes = {then.nodes};

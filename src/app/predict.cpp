@@ -7,7 +7,7 @@ namespace dtrain::app {
 constexpr const char* kPredictUsage = R"(Example: dtrain predict runs/a photo.jpg
 
 Usage: dtrain predict RUN [INPUT...]
-       dtrain predict RUN --data DIR [--out FILE.h5]
+       dtrain predict RUN --data DIR [--out FILE]
 Prints one line for each input. RUN is a checkpoint, or a run's folder, whose best checkpoint is used.
 An INPUT is text, a list of numbers, a file with one of those on each line, an image, an audio file,
 a .txt file that lists images or audio files, or shards. With no INPUT, lines are read from standard
@@ -22,7 +22,8 @@ int predict_command(Arguments arguments) {
   fs::path draw;
   config::Keys keys = flags.keys();
   keys.add("data", data, "a dataset to predict on all ranks, in place of INPUT");
-  keys.add("out", out, "with --data, an HDF5 file for the predictions, in the order of the samples");
+  keys.add("out", out,
+           "with --data, a file for the predictions, each with its sample's name: .csv, .jsonl or HDF5");
   keys.add("draw", draw, "for task detect, a folder in which to write each INPUT as a JPEG with its boxes");
   if (config::asks_for_help(arguments)) return print_once(kPredictUsage + keys.help());
   const config::CommandLine line = config::parse_command_line(arguments, keys);

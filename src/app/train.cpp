@@ -6,6 +6,7 @@
 #include "dtrain/comm/nccl_environment.hpp"
 #include "dtrain/mpi/job.hpp"
 #include "dtrain/run/config/prepare.hpp"
+#include "startup_guard.hpp"
 
 namespace dtrain::app {
 namespace {
@@ -78,15 +79,24 @@ int train_command(Arguments arguments) {
   if (config::asks_for_help(arguments)) return print_once(kUsage);
   const Stopwatch launch;
   mpi::job::catch_signals();
+  StartupGuard startup;
   // Read the config before MPI starts, since run.timeout covers that start too. An error is held until MPI is
   // up, so that it is printed once.
   run::Request request;
   const std::exception_ptr refusal = catch_exception([&] { request = run::read_request(arguments); });
   comm::set_nccl_environment(request.config.run.device.share_gpus);
   return with_mpi(request.config.run.timeout.amount, [&](mpi::World& world) {
+    mpi::job::catch_signals();
     world.all().share_failure(refusal);
-    run::Run run = run::prepare_run(request, world);
-    train::train(run, train_options(request.config), world, launch);
+    try {
+      run::Run run = run::prepare_run(request, world);
+      train::TrainOptions options = train_options(request.config);
+      options.may_begin = [&] { return startup.may_begin(world.all()); };
+      train::train(run, options, world, launch);
+    } catch (const mpi::SharedError&) {
+      // A part of start-up that has something to clean up answers a signal with an error.
+      if (!startup.is_starting() || startup.may_begin(world.all())) throw;
+    }
   });
 }
 

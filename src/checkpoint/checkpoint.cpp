@@ -5,6 +5,7 @@
 
 #include "dtrain/core/checksum.hpp"
 #include "dtrain/core/error.hpp"
+#include "dtrain/core/text.hpp"
 #include "dtrain/core/units.hpp"
 #include "dtrain/h5/file.hpp"
 
@@ -31,6 +32,17 @@ class CheckpointReader {
   [[nodiscard]] const h5::Reader& reader() const { return reader_; }
   [[nodiscard]] const Json& checksums() const { return checksums_; }
 
+  /// Refuses a dataset that declares more values than the file could hold, before memory is taken for them.
+  [[nodiscard]] h5::Array open(const std::string& name) const {
+    // dtrain does not compress a checkpoint, but a user may have. Deflate shrinks data by less than this.
+    constexpr double kMaxCompression = 1100;
+    h5::Array array = reader_.open_array(name);
+    auto bytes = static_cast<double>(size_of(array.element()));
+    for (const int64_t extent : array.shape()) bytes *= static_cast<double>(extent);
+    if (bytes <= kMaxCompression * static_cast<double>(fs::file_size(reader_.path()))) return array;
+    throw DamageError(reader_.path(), fmt::format("its {} is far larger than the file", excerpt(name)));
+  }
+
   [[nodiscard]] std::string text(const std::string& name) const {
     const std::string contents = reader_.read_text(name);
     check(name, std::as_bytes(std::span(contents)));
@@ -46,15 +58,20 @@ class CheckpointReader {
 
   [[nodiscard]] std::shared_ptr<const std::string> script() const {
     if (!checksums_.contains("script") && !reader_.is_array("script")) return nullptr;
-    std::string bytes(product(reader_.open_array("script").shape()), '\0');
+    std::string bytes(product(open("script").shape()), '\0');
     read("script", ElementType::uint8, std::as_writable_bytes(std::span(bytes)));
     return std::make_shared<const std::string>(std::move(bytes));
   }
 
  private:
   [[nodiscard]] Json parsed(const std::string& name, const std::string& contents) const {
-    Json json = Json::parse(contents, nullptr, /*allow_exceptions=*/false);
-    if (!json.is_object()) throw DamageError(reader_.path(), fmt::format("its '{}' is not JSON", name));
+    Json json;
+    try {
+      json = parse_json(contents);
+    } catch (const InputError& error) {
+      throw DamageError(reader_.path(), fmt::format("its '{}' cannot be read, as {}", name, error.what()));
+    }
+    if (!json.is_object()) throw DamageError(reader_.path(), fmt::format("its '{}' is no JSON object", name));
     return json;
   }
 
@@ -87,7 +104,7 @@ void read_everything(const fs::path& path, const ProgressCallback& on_progress) 
   std::vector<std::byte> bytes;
   for (const std::string& name : names) {
     if (!name.starts_with("model/") && !name.starts_with("optimizer/") && !name.starts_with("ema/")) continue;
-    const h5::Array array = file.reader().open_array(name);
+    const h5::Array array = file.open(name);
     bytes.resize(product(array.shape()) * size_of(array.element()));
     file.read(name, array.element(), bytes);
     on_progress();
@@ -153,6 +170,12 @@ void write_checkpoint(const fs::path& path, const CheckpointHeader& header, cons
 }
 
 CheckpointHeader read_header(const fs::path& path) {
+  if (path.extension() == ".safetensors" || path.extension() == ".pt" || path.extension() == ".pth") {
+    throw InputError(
+        "{} is a model's weights or code, and not a dtrain checkpoint. Give a run's folder. To make a run of "
+        "other weights, train with --model.init or --model.file, and --run.stop_after 0steps.",
+        path.string());
+  }
   const h5::Reader reader(path);
   const auto version = reader.read_attribute("format_version");
   const auto step = reader.read_attribute("step");
@@ -167,6 +190,18 @@ CheckpointHeader read_header(const fs::path& path) {
           .data = file.object("data"),
           .progress = file.object("progress"),
           .script = file.script()};
+}
+
+ModelExtent measure_model(const fs::path& path) {
+  const CheckpointReader file(path);
+  ModelExtent extent;
+  for (const std::string& name : file.reader().arrays()) {
+    if (!name.starts_with("model/")) continue;
+    ++extent.tensors;
+    const std::vector<int64_t> shape = file.open(name).shape();
+    for (const int64_t length : shape) extent.longest_axis = std::max(extent.longest_axis, length);
+  }
+  return extent;
 }
 
 void load_tensors(const fs::path& path, const NamedTensors& into, const ProgressCallback& on_progress) {
@@ -187,11 +222,11 @@ void load_tensors(const fs::path& path, const NamedTensors& into, const Progress
 }
 
 NamedTensors read_group(const fs::path& path, const std::string& group, const ProgressCallback& on_progress) {
-  const h5::Reader reader(path);
+  const CheckpointReader file(path);
   NamedTensors tensors;
-  for (const std::string& name : reader.arrays()) {
+  for (const std::string& name : file.reader().arrays()) {
     if (!name.starts_with(group + "/")) continue;
-    const h5::Array array = reader.open_array(name);
+    const h5::Array array = file.open(name);
     const at::ScalarType real = array.element() == ElementType::float64 ? at::kDouble : at::kFloat;
     tensors.emplace_back(name.substr(group.size() + 1),
                          at::empty(array.shape(), is_float(array.element()) ? real : at::kLong));

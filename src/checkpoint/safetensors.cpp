@@ -85,9 +85,9 @@ at::Tensor read_tensor(const io::File& file, const std::string& name, const nloh
   return tensor;
 }
 
-}  // namespace
-
-NamedTensors read_safetensors(const fs::path& path, const ProgressCallback& on_progress) {
+/// Calls `use` with the open file, its header and the byte range of its values. Errors name the file.
+void with_header(const fs::path& path,
+                 const std::function<void(const io::File&, const nlohmann::json&, Range)>& use) {
   const io::File file(path, io::File::Mode::read);
   const auto size = static_cast<int64_t>(fs::file_size(path));
   std::array<char, kLengthBytes> start{};
@@ -98,20 +98,37 @@ NamedTensors read_safetensors(const fs::path& path, const ProgressCallback& on_p
   }
   std::string text(length, '\0');
   file.read_at(kLengthBytes, std::as_writable_bytes(std::span(text)));
-  NamedTensors tensors;
   try {
-    const nlohmann::json header = parse_header(text);
-    for (const auto& [name, entry] : header.items()) {
-      if (name == "__metadata__") continue;
-      tensors.emplace_back(name,
-                           read_tensor(file, name, entry, {.begin = kLengthBytes + length, .end = size}));
-      on_progress();
-    }
+    use(file, parse_header(text), {.begin = kLengthBytes + length, .end = size});
   } catch (const std::exception& error) {
     if (blame_of(error) == Blame::cluster || is_out_of_memory(error)) throw;
     throw InputError("{} cannot be read as safetensors ({}). Copy it again, or save it again.", path.string(),
                      bare_message_of(error));
   }
+}
+
+}  // namespace
+
+std::map<std::string, std::string> read_safetensors_metadata(const fs::path& path) {
+  std::map<std::string, std::string> metadata;
+  with_header(path, [&](const io::File& /*file*/, const nlohmann::json& header, Range /*values*/) {
+    const nlohmann::json entries = header.value("__metadata__", nlohmann::json::object());
+    for (const auto& [name, value] : entries.items()) {
+      if (value.is_string()) metadata[name] = value;
+    }
+  });
+  return metadata;
+}
+
+NamedTensors read_safetensors(const fs::path& path, const ProgressCallback& on_progress) {
+  NamedTensors tensors;
+  with_header(path, [&](const io::File& file, const nlohmann::json& header, Range values) {
+    for (const auto& [name, entry] : header.items()) {
+      if (name == "__metadata__") continue;
+      tensors.emplace_back(name, read_tensor(file, name, entry, values));
+      on_progress();
+    }
+  });
   return tensors;
 }
 

@@ -4,37 +4,85 @@
 #include <set>
 
 #include "dtrain/core/error.hpp"
+#include "dtrain/core/json.hpp"
 #include "dtrain/core/text.hpp"
+#include "dtrain/h5/file.hpp"
 #include "dtrain/io/blocks.hpp"
 
 namespace dtrain::checkpoint {
+namespace {
+
+/// A hard link, unlike a symbolic one, is still a checkpoint when it is copied or moved alone.
+void link_or_copy(const fs::path& file, const fs::path& name, const ProgressCallback& on_progress) {
+  io::AtomicFile link(name, io::AtomicFile::Writers::many);
+  std::error_code no_hard_links;
+  fs::create_hard_link(file, link.temporary(), no_hard_links);
+  if (no_hard_links) io::copy_in_blocks(file, link.temporary(), on_progress);
+  link.commit(on_progress);
+}
+
+/// Returns the step that a file states, or -1 if it is no checkpoint or is damaged.
+int64_t stated_step(const fs::path& file) {
+  int64_t step = -1;
+  catch_exception([&] { step = h5::Reader(file).read_attribute("step").value_or(-1); });
+  return step;
+}
+
+/// Returns the checksums of a checkpoint's weights, or "" if it has none or they cannot be read.
+std::string weight_checksums(const fs::path& file) {
+  std::string listed;
+  catch_exception([&] {
+    const Json checksums = parse_json(h5::Reader(file).read_text("checksums"));
+    for (const auto& [name, crc] : checksums.items()) listed += name.starts_with("model/") ? crc.dump() : "";
+  });
+  return listed;
+}
+
+}  // namespace
 
 fs::path CheckpointStore::path_of(int64_t step) const { return folder_ / fmt::format("step-{:08}.h5", step); }
 
 std::vector<fs::path> CheckpointStore::candidates() const {
+  std::multimap<int64_t, fs::path, std::greater<>> by_step;
+  for (const int64_t step : steps()) by_step.emplace(step, path_of(step));
+  // To save space, a user may have deleted numbered files and kept only their aliases.
+  for (const fs::path& alias : aliases()) by_step.emplace(stated_step(alias), alias);
   std::vector<fs::path> files;
-  for (const int64_t step : steps()) files.push_back(path_of(step));
-  std::ranges::reverse(files);
-  // To save space, a user may have deleted the numbered files and kept only latest.h5 or best.h5.
-  for (const char* alias : {"latest.h5", "best.h5"}) {
-    if (fs::exists(folder_ / alias)) files.push_back(folder_ / alias);
-  }
+  for (const auto& [step, file] : by_step) files.push_back(file);
   return files;
+}
+
+std::vector<fs::path> CheckpointStore::aliases() const {
+  std::vector<fs::path> found;
+  if (!fs::is_directory(folder_)) return found;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder_)) {
+    const std::string stem = entry.path().stem();
+    const bool of_an_epoch = stem.starts_with("epoch-") && parse_integer(stem.substr(6));
+    if (entry.path().extension() == ".h5" && (stem == "latest" || stem == "best" || of_an_epoch)) {
+      found.push_back(entry.path());
+    }
+  }
+  // At one step, latest.h5 comes first, since only that alias follows a second save of the step.
+  std::ranges::sort(found, std::greater());
+  return found;
 }
 
 void CheckpointStore::publish(int64_t step, const Retention& retention,
                               const ProgressCallback& on_progress) const {
   link_as(step, "latest.h5", on_progress);
-  if (!retention.best.empty()) link_as(retention.best.front(), "best.h5", on_progress);
-  std::set<int64_t> kept(retention.best.begin(), retention.best.end());
+  if (retention.best) {
+    link_as(*retention.best, "best.h5", on_progress);
+  } else if (fs::exists(folder_ / "best.h5")) {
+    preserve(folder_ / "best.h5", on_progress);
+    on_progress();
+    fs::remove(folder_ / "best.h5");
+  }
   for (const auto& [epoch, last_step] : retention.epochs) {
-    kept.insert(last_step);
     if (last_step == step) link_as(step, fmt::format("epoch-{:04}.h5", epoch), on_progress);
   }
-  const std::vector<int64_t> all = steps();
-  for (int64_t i = 0; i < std::ssize(all) - retention.last; ++i) {
+  for (const int64_t expired : retention.expired) {
     on_progress();
-    if (!kept.contains(all[i])) fs::remove(path_of(all[i]));
+    fs::remove(path_of(expired));
   }
 }
 
@@ -53,7 +101,7 @@ void CheckpointStore::clean_up(const std::vector<fs::path>& damaged,
   }
   for (const fs::path& file : damaged) {
     on_progress();
-    fs::rename(file, fs::path(file) += ".damaged");
+    fs::rename(file, io::unused_name(fs::path(file) += ".damaged"));
   }
 }
 
@@ -73,12 +121,19 @@ void CheckpointStore::link_as(int64_t step, const std::string& alias,
                               const ProgressCallback& on_progress) const {
   std::error_code absent;
   if (!fs::exists(path_of(step)) || fs::equivalent(path_of(step), folder_ / alias, absent)) return;
-  // A hard link, unlike a symbolic one, is still a checkpoint when it is copied or moved alone.
-  io::AtomicFile link(folder_ / alias, io::AtomicFile::Writers::many);
-  std::error_code no_hard_links;
-  fs::create_hard_link(path_of(step), link.temporary(), no_hard_links);
-  if (no_hard_links) io::copy_in_blocks(path_of(step), link.temporary(), on_progress);
-  link.commit(on_progress);
+  if (fs::exists(folder_ / alias)) preserve(folder_ / alias, on_progress);
+  link_or_copy(path_of(step), folder_ / alias, on_progress);
+}
+
+void CheckpointStore::preserve(const fs::path& alias, const ProgressCallback& on_progress) const {
+  const int64_t step = stated_step(alias);
+  const fs::path numbered = path_of(step);
+  if (step >= 0 && !fs::exists(numbered)) return link_or_copy(alias, numbered, on_progress);
+  if (step >= 0 &&
+      (fs::equivalent(alias, numbered) || weight_checksums(alias) == weight_checksums(numbered))) {
+    return;
+  }
+  link_or_copy(alias, io::unused_name(fs::path(alias) += ".replaced"), on_progress);
 }
 
 fs::path checkpoint_to_use(const fs::path& run) {
@@ -94,6 +149,13 @@ fs::path checkpoint_to_use(const fs::path& run) {
     }
   }
   if (const auto files = store.candidates(); !files.empty()) return files.front();
+  if (fs::exists(run / "config.json") || fs::exists(run / "model.safetensors")) {
+    throw InputError(
+        "{} holds a model's weights, as from Hugging Face, but no run of dtrain. To train from them, give "
+        "the "
+        "model in --model.file or --model.name, and this folder in --model.init.",
+        run.string());
+  }
   throw InputError("{} holds no checkpoint. Give the folder of a run that has saved one.", run.string());
 }
 

@@ -3,6 +3,7 @@
 #include <iomanip>
 #include <sstream>
 
+#include "config/suggestions.hpp"
 #include "dtrain/config/own_settings.hpp"
 #include "dtrain/core/error.hpp"
 
@@ -78,21 +79,19 @@ const Key& Keys::find(const Setting& setting) const {
   const auto found = std::ranges::find(keys_, setting.key, &Key::name);
   if (found != keys_.end()) return *found;
 
-  // Prefer to suggest a key of the same name in another section, since a wrong section is a common mistake.
-  const std::string leaf = section_and_leaf(setting.key).second;
   std::vector<std::string> names;
-  std::vector<std::string> same_leaf;
-  for (const Key& key : keys_) {
-    names.push_back(key.name);
-    if (section_and_leaf(key.name).second == leaf) same_leaf.push_back(key.name);
-  }
-  const std::string guess = closest_match(setting.key, same_leaf.empty() ? names : same_leaf).value_or("");
+  for (const Key& key : keys_) names.push_back(key.name);
+  const std::optional<std::string> guess = suggest_key(setting, names);
   if (setting.location.empty()) {
-    throw InputError("unknown flag {}. Did you mean --{}? {} lists them all.", excerpt("--" + setting.key),
-                     guess, full_help_flag_);
+    throw InputError("unknown flag {}.{} {} lists them all.", excerpt("--" + setting.key),
+                     guess ? " Did you mean --" + *guess + "?" : "", full_help_flag_);
   }
-  throw InputError("{}: unknown key {}. Did you mean {}?{}", setting.location, excerpt(setting.key), guess,
-                   guess.find('.') == std::string::npos ? " It goes above the first [section]." : "");
+  if (!guess) {
+    throw InputError("{}: unknown key {}. {} lists them all.", setting.location, excerpt(setting.key),
+                     full_help_flag_);
+  }
+  throw InputError("{}: unknown key {}. Did you mean {}?{}", setting.location, excerpt(setting.key), *guess,
+                   guess->find('.') == std::string::npos ? " It goes above the first [section]." : "");
 }
 
 std::string Keys::ini() const {
@@ -131,6 +130,15 @@ std::string Keys::markdown() const {
                         value.empty() ? "" : "`" + value + "`", change);
   }
   return text;
+}
+
+std::vector<std::string> key_names(KeyGroup group) {
+  OwnSettings settings;
+  Keys keys;
+  group(keys, settings);
+  std::vector<std::string> names;
+  for (const Key& key : keys.all()) names.push_back(key.name);
+  return names;
 }
 
 void refuse_exclusive_keys(KeyGroup group, OwnSettings settings, std::string_view owner,

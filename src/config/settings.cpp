@@ -163,4 +163,9 @@ const Setting* last_setting(const Settings& settings, std::string_view key) {
   return last == settings.rend() ? nullptr : &*last;
 }
 
+std::string last_value(const Settings& settings, std::string_view key) {
+  const Setting* setting = last_setting(settings, key);
+  return setting == nullptr ? "" : setting->value;
+}
+
 }  // namespace dtrain::config

@@ -2,69 +2,59 @@
 
 #include "dtrain/checkpoint/safetensors.hpp"
 #include "dtrain/inference/trained_model.hpp"
+#include "dtrain/models/scripted.hpp"
+#include "dtrain/run/export_description.hpp"
 
 namespace dtrain::inference {
 namespace {
 
-constexpr std::string_view kFormatName = "dtrain-export";
-
-Json describe_model(const ModelConfig& model) {
-  if (!model.file.empty()) return {{"file", model.file.filename().string()}};
-  const ModelSizes sizes = model.sizes();
-  Json json = {{"name", model.name},     {"width", sizes.width},      {"layers", sizes.layers},
-               {"heads", sizes.heads},   {"ffn", sizes.ffn},          {"dropout", sizes.dropout},
-               {"kernel", sizes.kernel}, {"channels", sizes.channels}};
-  config::Keys own_keys;
-  config::OwnSettings own = model.own;
-  config::declare_kinds(model_kinds(), own_keys, own);
-  for (const config::Key& key : own_keys.all()) json[key.name.substr(key.name.find('.') + 1)] = key.write();
-  json["options"] = sizes.options;
-  return json;
+fs::path sentencepiece_path(fs::path out, std::string_view side) {
+  return out.replace_extension(fmt::format(".{}.spm", side));
 }
 
-Json describe(const TrainedModel& model, const Task& task) {
-  const TaskSetup& setup = model.task.setup();
-  Json json = {{"format", kFormatName},
-               {"format_version", 1},
-               {"task", model.task.kind().name},
-               {"step", model.step},
-               {"ema", model.uses_ema},
-               {"averaged", model.averaged},
-               {"model", describe_model(setup.model)}};
-  json.update(model.data.to_json());
-  if (model.data.has_images()) json["image"] = setup.image.to_json();
-  if (model.task.kind().has_annotations()) json.erase("more_inputs");
-  json.update(task.conventions());
-  return json;
-}
-
-/// Refuses to overwrite a JSON file that dtrain did not export, since other programs write a model.json too.
-void check_is_ours(const fs::path& path) {
-  if (!fs::exists(path) || io::read_file(path).find(kFormatName) != std::string::npos) return;
-  throw InputError(
-      "the model's description would replace {}, which dtrain did not write. Give another --out.",
-      path.string());
+/// Refuses to replace a file unless an earlier export wrote it. Other programs write a model.json too.
+void check_is_replaceable(const fs::path& out, const fs::path& description) {
+  const std::string earlier = fs::exists(description) ? io::read_file(description) : "";
+  if (fs::exists(description) && earlier.find(run::kExportFormat) == std::string::npos) {
+    throw InputError(
+        "the model's description would replace {}, which dtrain did not write. Give another --out.",
+        description.string());
+  }
+  bool is_an_export = false;
+  catch_exception([&] {
+    // In version 1 of the format, only the JSON file shows that the weights beside it are an export.
+    is_an_export = checkpoint::read_safetensors_metadata(out).contains(run::kExportMetadataKey) ||
+                   parse_json(earlier).at("format_version") == 1;
+  });
+  for (const fs::path& file : {out, sentencepiece_path(out, "input"), sentencepiece_path(out, "target")}) {
+    if (!fs::exists(file) || is_an_export || (file != out && !earlier.empty())) continue;
+    throw InputError("{} exists, and is not an earlier export. Remove it, or give another --out.",
+                     file.string());
+  }
 }
 
 }  // namespace
 
 std::vector<fs::path> export_model(const TrainedModel& model, const fs::path& out) {
   const fs::path description = fs::path(out).replace_extension(".json");
-  check_is_ours(description);
-  if (fs::exists(out) && !fs::exists(description)) {
-    throw InputError("{} exists, and is not an earlier export. Remove it, or give another --out.",
-                     out.string());
-  }
+  check_is_replaceable(out, description);
   const std::unique_ptr<Task> task = model.load(c10::kCPU);
   if (out.has_parent_path()) io::make_folder(out.parent_path());
-  checkpoint::write_safetensors(out, state_of(task->model()), {{"format", "pt"}});
+  Json json = run::describe_export(model.task, model.data, *task);
+  json.update({{"step", model.step}, {"ema", model.uses_ema}, {"averaged", model.averaged}});
+  NamedTensors tensors = state_of(task->model());
+  if (const auto* scripted = dynamic_cast<const models::ScriptedModule*>(&task->model())) {
+    const std::set<std::string> left_out = scripted->non_persistent_buffers();
+    std::erase_if(tensors, [&](const auto& named) { return left_out.contains(named.first); });
+  }
+  checkpoint::write_safetensors(out, tensors,
+                                {{"format", "pt"}, {run::kExportMetadataKey, to_json_line(json)}});
   std::vector<fs::path> files = {out, description};
 
-  Json json = describe(model, *task);
   for (const char* side : {"input", "target"}) {
     if (!json.contains(Json::json_pointer(fmt::format("/{}/vocabulary/sentencepiece_hex", side)))) continue;
     Json& vocabulary = json[side]["vocabulary"];
-    const fs::path& file = files.emplace_back(fs::path(out).replace_extension(fmt::format(".{}.spm", side)));
+    const fs::path& file = files.emplace_back(sentencepiece_path(out, side));
     io::write_atomically(file, boost::algorithm::unhex(vocabulary["sentencepiece_hex"].get<std::string>()));
     vocabulary.erase("sentencepiece_hex");
     vocabulary["sentencepiece"] = file.filename().string();

@@ -115,6 +115,12 @@ Inputs InputDataset::at(int64_t position) const {
   return inputs;
 }
 
+std::string InputDataset::name(int64_t position) const {
+  const Sample sample = data_->at(position);
+  const std::string given = sample.shard->name(sample.index);
+  return given.empty() ? fmt::format("{}:{}", sample.shard->path().string(), sample.index) : given;
+}
+
 int64_t InputDataset::length(int64_t position) const {
   int64_t longest = 0;
   for (size_t field = 0; field < model_fields_.size(); ++field) {
@@ -155,17 +161,21 @@ std::vector<Prediction> Prediction::split(const Answers& answers) {
   return each;
 }
 
+std::string numbers_text(const at::Tensor& tensor, std::string_view separator) {
+  const at::Tensor values = tensor.contiguous();
+  std::string text;
+  dispatch_element_type(checkpoint::element_of(values), [&]<class T>(T /*zero*/) {
+    const T* first = static_cast<const T*>(values.const_data_ptr());
+    text = fmt::format("{}", fmt::join(first, first + values.numel(), separator));
+  });
+  return text;
+}
+
 std::string Prediction::text() const {
-  if (!line.empty() || tensors.empty()) return line;
+  if (!line.empty() || tensors.empty()) return printable_line(line);
   std::vector<std::string> parts;
-  for (const auto& [name, tensor] : tensors) {
-    const at::Tensor values = tensor.contiguous();
-    std::string& part = parts.emplace_back(tensors.size() > 1 ? name + ": " : "");
-    dispatch_element_type(checkpoint::element_of(values), [&]<class T>(T /*zero*/) {
-      const T* first = static_cast<const T*>(values.const_data_ptr());
-      part += fmt::format("{}", fmt::join(first, first + values.numel(), " "));
-    });
-  }
+  for (const auto& [name, tensor] : tensors)
+    parts.push_back((tensors.size() > 1 ? name + ": " : "") + numbers_text(tensor, " "));
   return join(parts, "\t");
 }
 

@@ -14,6 +14,8 @@ class InputDataset {
   [[nodiscard]] const Dataset& data() const { return *data_; }
   /// Reads one sample's inputs. Any thread may call it.
   [[nodiscard]] Inputs at(int64_t position) const;
+  /// The name that dtrain-shard gave a sample, or else its file and its index there, as in "run2.h5:17".
+  [[nodiscard]] std::string name(int64_t position) const;
   [[nodiscard]] int64_t length(int64_t position) const;
 
  private:
@@ -28,6 +30,9 @@ class InputDataset {
 /// model is exempt, since it may give such values a meaning.
 Batch collate_finite(std::span<const Inputs> samples, const Task& task, const DataSpec& spec);
 
+/// Writes out all numbers of a tensor that has a checkpoint's type, each as short as it can be read back.
+std::string numbers_text(const at::Tensor& tensor, std::string_view separator);
+
 /// The prediction for one sample. Its tensors are on the host, and have no batch dimension.
 struct Prediction {
   std::string line;
@@ -35,7 +40,7 @@ struct Prediction {
 
   /// Splits a batch's output by sample. A tensor NAME is trimmed to its NAME_length, if it has one.
   static std::vector<Prediction> split(const Answers& answers);
-  /// Returns `line`, or if that is empty, all the numbers in `tensors`.
+  /// Returns one line for a terminal: `line`, or if that is empty, all the numbers in `tensors`.
   [[nodiscard]] std::string text() const;
 };
 

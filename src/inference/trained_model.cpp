@@ -56,7 +56,8 @@ void TrainedModel::print_source() const {
                                 ? fmt::format("{}, from step {}", checkpoint.string(), with_commas(step))
                                 : fmt::format("the mean of steps {} in {}", fmt::join(averaged, ", "),
                                               checkpoint.parent_path().string());
-  fmt::print(stderr, "Using {}{}.\n", which, uses_ema ? ", with the moving average of its weights" : "");
+  fmt::print(stderr, "Using {}{}.\n", printable_line(which),
+             uses_ema ? ", with the moving average of its weights" : "");
 }
 
 Json evaluate_dataset(const TrainedModel& model, const step::EvaluatorOptions& options,

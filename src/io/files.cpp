@@ -112,6 +112,21 @@ void write_atomically(const fs::path& path, std::string_view contents) {
   file.commit();
 }
 
+fs::path unused_name(const fs::path& path) {
+  fs::path name = path;
+  for (int number = 2; fs::exists(fs::symlink_status(name)); ++number) {
+    name = fmt::format("{}.{}", path.string(), number);
+  }
+  return name;
+}
+
+bool is_own_file(const fs::path& path) {
+  struct stat link{};
+  struct stat file{};
+  return ::lstat(path.c_str(), &link) == 0 && ::stat(path.c_str(), &file) == 0 &&
+         link.st_uid == ::geteuid() && file.st_uid == ::geteuid();
+}
+
 std::string read_kernel_file(const fs::path& path) {
   std::ostringstream contents;
   contents << std::ifstream(path).rdbuf();

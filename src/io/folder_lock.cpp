@@ -23,7 +23,10 @@ std::string this_holder() {
 }  // namespace
 
 FolderLock::FolderLock(const fs::path& folder, const ProgressCallback& on_progress, double lease_seconds)
-    : path_(folder / ".lock"), holder_(this_holder()), lease_seconds_(lease_seconds) {
+    : folder_(folder, File::Mode::read),
+      path_(folder / ".lock"),
+      holder_(this_holder()),
+      lease_seconds_(lease_seconds) {
   acquire(on_progress);
   write_record();
   renewer_.emplace([this] {
@@ -52,8 +55,18 @@ bool FolderLock::is_lost() {
 
 void FolderLock::check_still_held() {
   if (!is_lost()) return;
+  check_folder_exists();
   throw ClusterError(
       "another job has taken over {}, so this one leaves it alone. Give each job its own run.dir.",
+      path_.parent_path().string());
+}
+
+void FolderLock::check_folder_exists() const {
+  // Unlike a missing folder, a failing file system makes `exists` throw.
+  if (fs::exists(path_.parent_path()) && folder_.is_at_its_path()) return;
+  throw InputError(
+      "the run's folder {} is gone: it was moved or deleted while the job ran. If it was moved, resume with "
+      "--run.dir and its new path.",
       path_.parent_path().string());
 }
 

@@ -6,6 +6,81 @@
 
 namespace dtrain::loader::detection {
 
+namespace {
+
+void draw_runs(std::span<const int64_t> ends, const Placement& place, Canvas canvas) {
+  const images::Region seen = place.visible;
+  for (int64_t x = seen.left; x < seen.right(); ++x) {
+    auto run = ends.begin();
+    for (int64_t y = seen.top; y < seen.bottom(); ++y) {
+      const Box source =
+          place.from_frame({.left = static_cast<double>(x) + 0.5, .top = static_cast<double>(y) + 0.5});
+      const int64_t pixel =
+          (static_cast<int64_t>(source.left) * place.source.height) + static_cast<int64_t>(source.top);
+      if (run != ends.end() && *run <= pixel) run = std::upper_bound(run, ends.end(), pixel);
+      if ((run - ends.begin()) % 2 == 1) canvas.pixels[(y * canvas.stride) + x] = 1;
+    }
+  }
+}
+
+/// COCO rounds a polygon to a grid that is five times as fine as the pixels, and joins its corners by digital
+/// lines. A column of pixels lies between the grid's columns 5x + 2 and 5x + 3.
+constexpr int64_t kFine = 5;
+
+struct GridPoint {
+  int64_t x = 0;
+  int64_t y = 0;
+};
+
+int64_t on_grid(double place) { return static_cast<int64_t>(place + 0.5); }
+
+/// The grid row in which the line from `a` to `b` steps from column `left` to the next: the upper of the two.
+int64_t row_of_crossing(GridPoint a, GridPoint b, int64_t left) {
+  const bool is_steep = std::abs(b.y - a.y) > std::abs(b.x - a.x);
+  if (is_steep ? a.y > b.y : a.x > b.x) std::swap(a, b);
+  const auto across = [&](int64_t steps) {
+    const auto [run, rise] = is_steep ? std::pair(b.y - a.y, b.x - a.x) : std::pair(b.x - a.x, b.y - a.y);
+    const double slope = static_cast<double>(rise) / static_cast<double>(run);
+    return on_grid(static_cast<double>(is_steep ? a.x : a.y) + (slope * static_cast<double>(steps)));
+  };
+  if (!is_steep) return std::min(across(left - a.x), across(left + 1 - a.x));
+  // Bisect for the last point that is still on the side where the line begins.
+  Range steps{.begin = 0, .end = b.y - a.y};
+  while (steps.size() > 1) {
+    const int64_t middle = std::midpoint(steps.begin, steps.end);
+    ((across(middle) <= left) == (a.x <= left) ? steps.begin : steps.end) = middle;
+  }
+  return a.y + steps.begin;
+}
+
+void draw_coco_polygon(std::span<const double> polygon, images::Size size, Canvas canvas) {
+  const auto corner = [&](size_t i) {
+    return GridPoint{.x = on_grid(kFine * polygon[i]), .y = on_grid(kFine * polygon[i + 1])};
+  };
+  const auto first_pixel_after = [](int64_t grid, int64_t pixels) {
+    return std::min(std::max<int64_t>(grid + 2, 0) / kFine, pixels);
+  };
+  // Once sorted, the (column, row) crossings of a column come in pairs, and the pixels between a pair are
+  // inside.
+  std::vector<std::pair<int64_t, int64_t>> crossings;
+  for (size_t i = 0; i < polygon.size(); i += 2) {
+    const GridPoint from = corner(i);
+    const GridPoint to = corner((i + 2) % polygon.size());
+    const int64_t end = first_pixel_after(std::max(from.x, to.x), size.width);
+    for (int64_t x = first_pixel_after(std::min(from.x, to.x), size.width); x < end; ++x) {
+      crossings.emplace_back(x, first_pixel_after(row_of_crossing(from, to, (kFine * x) + 2), size.height));
+    }
+  }
+  std::ranges::sort(crossings);
+  for (size_t i = 0; i + 1 < crossings.size(); i += 2) {
+    for (int64_t y = crossings[i].second; y < crossings[i + 1].second; ++y) {
+      canvas.pixels[(y * canvas.stride) + crossings[i].first] = 1;
+    }
+  }
+}
+
+}  // namespace
+
 MaskRenderer::MaskRenderer(const Tile& tile) : place_(tile.place) {
   const std::vector<Box> boxes = boxes_of(tile.sample);
   shapes_.resize(boxes.size());
@@ -47,7 +122,14 @@ MaskRenderer::MaskRenderer(const Tile& tile) : place_(tile.place) {
 void MaskRenderer::draw(size_t object, Canvas canvas) const {
   const Shape& shape = shapes_.at(object);
   for (const std::vector<double>& polygon : shape.polygons) draw_polygon(polygon, canvas);
-  if (!shape.ends.empty()) draw_runs(shape.ends, canvas);
+  if (!shape.ends.empty()) draw_runs(shape.ends, place_, canvas);
+}
+
+void MaskRenderer::draw_original(size_t object, Canvas canvas) const {
+  const Shape& shape = shapes_.at(object);
+  for (const std::vector<double>& polygon : shape.polygons) draw_coco_polygon(polygon, place_.source, canvas);
+  const images::Region all{.size = place_.source};
+  if (!shape.ends.empty()) draw_runs(shape.ends, {.source = all.size, .whole = all, .visible = all}, canvas);
 }
 
 void MaskRenderer::draw_polygon(std::span<const double> polygon, Canvas canvas) const {
@@ -74,21 +156,6 @@ void MaskRenderer::draw_polygon(std::span<const double> polygon, Canvas canvas) 
   for (size_t i = 0; i + 1 < crossings.size(); i += 2) {
     uint8_t* row = canvas.pixels + (crossings[i].first * canvas.stride);
     std::fill(row + crossings[i].second, row + crossings[i + 1].second, 1);
-  }
-}
-
-void MaskRenderer::draw_runs(std::span<const int64_t> ends, Canvas canvas) const {
-  const images::Region seen = place_.visible;
-  for (int64_t x = seen.left; x < seen.right(); ++x) {
-    auto run = ends.begin();
-    for (int64_t y = seen.top; y < seen.bottom(); ++y) {
-      const Box source =
-          place_.from_frame({.left = static_cast<double>(x) + 0.5, .top = static_cast<double>(y) + 0.5});
-      const int64_t pixel =
-          (static_cast<int64_t>(source.left) * place_.source.height) + static_cast<int64_t>(source.top);
-      if (run != ends.end() && *run <= pixel) run = std::upper_bound(run, ends.end(), pixel);
-      if ((run - ends.begin()) % 2 == 1) canvas.pixels[(y * canvas.stride) + x] = 1;
-    }
   }
 }
 

@@ -56,7 +56,9 @@ ModelKind cnn_model() {
   return {.name = "cnn",
           .defaults = {.width = 16, .layers = 2, .ffn = 128},
           .make = make_model<Cnn>,
-          .is_light = true};
+          .is_light = true,
+          .input_layers = {"blocks.0.conv"},
+          .target_layers = {"output"}};
 }
 
 }  // namespace dtrain::models

@@ -195,7 +195,9 @@ at::Tensor Conformer::forward(const at::Tensor& features, const at::Tensor& leng
 ModelKind conformer_model() {
   return {.name = "conformer",
           .defaults = {.width = 144, .layers = 16, .heads = 4, .dropout = 0.1, .kernel = 31},
-          .resolve = resolve_conformer};
+          .resolve = resolve_conformer,
+          .input_layers = {"subsampling"},
+          .target_layers = {"output"}};
 }
 
 }  // namespace dtrain::models

@@ -37,7 +37,10 @@ ModelKind mlp_model() {
           .defaults = {.width = 128, .layers = 2},
           .make = make_model<Mlp>,
           .concatenates_inputs = true,
-          .is_light = true};
+          .is_light = true,
+          .needs_standard_inputs = true,
+          .input_layers = {"hidden.0"},
+          .target_layers = {"output"}};
 }
 
 }  // namespace dtrain::models

@@ -10,7 +10,11 @@ namespace {
 
 std::vector<ModelKind>& known_models() {
 #define DTRAIN_DESCRIBE_MODEL(function) models::function(),
-  static std::vector<ModelKind> kinds = {DTRAIN_BUILT_IN_MODELS(DTRAIN_DESCRIBE_MODEL)};
+  static std::vector<ModelKind> kinds = [] {
+    std::vector<ModelKind> built_in = {DTRAIN_BUILT_IN_MODELS(DTRAIN_DESCRIBE_MODEL)};
+    for (ModelKind& kind : built_in) kind.is_built_in = true;
+    return built_in;
+  }();
   return kinds;
 }
 
@@ -89,7 +93,8 @@ void ModelConfig::declare(config::Keys& keys) {
   add_size("model.channels", channels, 1, 1 << 12, "a conformer's subsampling channels; auto is model.width");
   keys.add("model.options", options, "any text, for a plug-in to read");
   // A checkpoint holds the model itself, so the files may move.
-  keys.add("model.file", file, "a TorchScript model, in place of model.name").resume(kFree);
+  keys.add("model.file", file, "a TorchScript model, or a checkpoint that holds one, in place of model.name")
+      .resume(kFree);
   keys.add_list("model.ops", ops, "shared libraries with model.file's operators").resume(kFree);
   keys.add("model.allow_traced", allow_traced, "accept a model.file that was traced, not scripted")
       .resume(kFree);

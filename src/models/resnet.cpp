@@ -133,14 +133,18 @@ ModelKind resnet18_model() {
           .defaults = {.width = 64},
           .make = make_resnet<Design{.blocks = {2, 2, 2, 2}}>,
           .resolve = refuse_layers,
-          .is_light = true};
+          .is_light = true,
+          .input_layers = {"conv1"},
+          .target_layers = {"fc"}};
 }
 
 ModelKind resnet50_model() {
   return {.name = "resnet50",
           .defaults = {.width = 64},
           .make = make_resnet<Design{.blocks = {3, 4, 6, 3}, .bottleneck = true}>,
-          .resolve = refuse_layers};
+          .resolve = refuse_layers,
+          .input_layers = {"conv1"},
+          .target_layers = {"fc"}};
 }
 
 }  // namespace dtrain::models

@@ -6,6 +6,8 @@
 
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/units.hpp"
+#include "dtrain/device/device.hpp"
+#include "models/plain_attributes.hpp"
 
 namespace dtrain::models {
 namespace {
@@ -97,7 +99,11 @@ c10::IValue ScriptedModule::call(const std::string& method, const std::vector<c1
   // TorchScript would rewrite its graph after the first calls, and a resumed run's last bits would differ.
   const torch::jit::GraphOptimizerEnabledGuard no_optimization(false);
   try {
-    return run(method, arguments);
+    const bool is_first_in_training =
+        is_training() && at::GradMode::is_enabled() && !std::exchange(has_checked_attributes_, true);
+    return is_first_in_training ? run_checking_attributes(method, arguments) : run(method, arguments);
+  } catch (const InputError&) {
+    throw;
   } catch (const std::exception& error) {
     if (blame_of(error) == Blame::cluster || is_out_of_memory(error)) throw;
     if (lacks_deterministic_kernel(error)) {
@@ -146,6 +152,63 @@ c10::IValue ScriptedModule::run(const std::string& method, const std::vector<c10
   c10::IValue result = once();
   for (const auto& norm : norms) norm->train();
   return result;
+}
+
+/// Calls a method, and refuses a model that keeps state in plain attributes, which no checkpoint holds and
+/// the ranks do not share. A cache is allowed: a second call leaves it as it is, and no output depends on it.
+c10::IValue ScriptedModule::run_checking_attributes(const std::string& method,
+                                                    const std::vector<c10::IValue>& arguments) {
+  const PlainAttributes loaded(*module_);
+  const auto buffers_before =
+      c10::fmap(buffers(), [](const at::Tensor& buffer) { return std::pair(buffer, buffer.clone()); });
+  c10::IValue result = run(method, arguments);
+  const std::vector<std::string> changed = loaded.changed();
+  if (changed.empty()) return result;
+  result = c10::IValue();
+
+  const auto run_afresh = [&] {
+    for (const auto& [buffer, values] : buffers_before) {
+      if (!buffer.equal(values)) buffer.detach().copy_(values);
+    }
+    device::seed_torch(device_, RandomKey());
+    return run(method, arguments);
+  };
+  const auto evaluate = [&] {
+    const auto modes = c10::fmap(modules(/*include_self=*/false),
+                                 [](const auto& part) { return std::pair(part, part->is_training()); });
+    c10::IValue output;
+    train(false);
+    // A model need not take a training batch in evaluation mode.
+    catch_exception([&] { output = run_afresh(); });
+    train(true);
+    for (const auto& [part, was_training] : modes) part->train(was_training);
+    return output;
+  };
+  std::vector<std::string> state;
+  {
+    const at::NoGradGuard no_grad;
+    loaded.restore();
+    const c10::IValue evaluated = evaluate();
+    loaded.restore();
+    const c10::IValue trained = run_afresh();
+    const PlainAttributes after_one_call(*module_);
+    const bool trains_alike = have_same_values(trained, run_afresh());
+    state = after_one_call.changed();
+    if (state.empty() && !(trains_alike && have_same_values(evaluated, evaluate()))) state = changed;
+  }
+  if (state.empty()) return run_afresh();
+  throw InputError(
+      "{}: forward keeps state in the attribute {}, which no checkpoint holds and the ranks do not share. "
+      "Make it a "
+      "tensor, and register it with register_buffer.",
+      file_, join_abbreviated(state));
+}
+
+std::optional<int64_t> ScriptedModule::find_integer(const std::string& name) const {
+  for (const auto& [path, value] : module_->named_attributes()) {
+    if (value.isInt() && (path == name || path.ends_with("." + name))) return value.toInt();
+  }
+  return std::nullopt;
 }
 
 void ScriptedModule::train(bool on) {

@@ -258,7 +258,9 @@ void TransformerConfig::declare(config::Keys& keys) {
 ModelKind transformer_model() {
   return {.name = "transformer",
           .defaults = {.width = 256, .layers = 3, .heads = 4, .dropout = 0.1},
-          .keys = {config::keys_of<TransformerConfig>}};
+          .keys = {config::keys_of<TransformerConfig>},
+          .input_layers = {"source_embedding"},
+          .target_layers = {"target_embedding", "output"}};
 }
 
 }  // namespace dtrain::models

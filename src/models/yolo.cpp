@@ -186,6 +186,8 @@ at::Tensor Yolo::Output::corners() const {
   return at::cat({centers - distances.slice(2, 0, 2), centers + distances.slice(2, 2)}, 2);
 }
 
-ModelKind yolo_model() { return {.name = "yolo", .defaults = {.width = 16, .layers = 1}}; }
+ModelKind yolo_model() {
+  return {.name = "yolo", .defaults = {.width = 16, .layers = 1}, .target_layers = {"heads.*.classes.out"}};
+}
 
 }  // namespace dtrain::models

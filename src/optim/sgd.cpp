@@ -7,10 +7,16 @@ namespace {
 
 struct SgdConfig {
   bool nesterov = false;
-  double trust = 0.001;
 
   void declare(config::Keys& keys) {
     keys.add("optim.nesterov", nesterov, "whether SGD and LARS use Nesterov momentum");
+  }
+};
+
+struct LarsConfig {
+  double trust = 0.001;
+
+  void declare(config::Keys& keys) {
     keys.add("optim.trust", trust, "the trust coefficient of LARS").positive();
   }
 };
@@ -23,7 +29,7 @@ OptimizerKind sgd_variant(const char* name) {
                                .momentum = setup.config.momentum,
                                .nesterov = own.nesterov,
                                .max_grad_norm = setup.config.clip,
-                               .trust_coefficient = own.trust};
+                               .trust_coefficient = setup.config.own.get<LarsConfig>().trust};
     return std::make_unique<FusedOptimizer>(setup, rule, std::vector<std::string>{"momentum_buffer"});
   };
   return {.name = name, .make = make, .keys = {config::keys_of<SgdConfig>}, .is_like_sgd = true};
@@ -32,6 +38,10 @@ OptimizerKind sgd_variant(const char* name) {
 }  // namespace
 
 OptimizerKind sgd_optimizer() { return sgd_variant<ops::UpdateRule::Kind::sgd>("sgd"); }
-OptimizerKind lars_optimizer() { return sgd_variant<ops::UpdateRule::Kind::lars>("lars"); }
+OptimizerKind lars_optimizer() {
+  OptimizerKind kind = sgd_variant<ops::UpdateRule::Kind::lars>("lars");
+  kind.keys.push_back(config::keys_of<LarsConfig>);
+  return kind;
+}
 
 }  // namespace dtrain::optim

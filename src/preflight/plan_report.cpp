@@ -112,20 +112,22 @@ void PlanReport::print_json() const {
 
 void PlanReport::print_text() const {
   const Dataset& data = *train.data;
-  fmt::print("dtrain plan: {}{}{}{}{}", train.kind.name,
-             run::banner_row("run", resuming_text(dir, checkpoint, previews[0])),
-             run::banner_row("data", fmt::format("{} in {}", pluralize(data.size(), "sample"),
-                                                 pluralize(data.shards(), "shard"))),
-             loader ? run::banner_row("loader", loader->text()) : "",
-             previews.size() == 1 ? one_plan_text(train, previews[0]) : many_plans_text(previews));
+  const std::string text =
+      fmt::format("dtrain plan: {}{}{}{}{}", train.kind.name,
+                  run::banner_row("run", resuming_text(dir, checkpoint, previews[0])),
+                  run::banner_row("data", fmt::format("{} in {}", pluralize(data.size(), "sample"),
+                                                      pluralize(data.shards(), "shard"))),
+                  loader ? run::banner_row("loader", loader->text()) : "",
+                  previews.size() == 1 ? one_plan_text(train, previews[0]) : many_plans_text(previews));
+  fmt::print("{}", printable(text));
   std::vector<std::string> notes;
   for (const Preview& preview : previews) {
     for (const std::string& note : preview.estimate.value_or(report::Estimate{}).notes) {
       if (std::ranges::count(notes, note) == 0) notes.push_back(note);
     }
   }
-  if (!timed_run.empty()) fmt::print("\nTimes are estimates, from {}.\n", timed_run.string());
-  for (const std::string& note : notes) fmt::print("  {}\n", note);
+  if (!timed_run.empty()) fmt::print("\nTimes are estimates, from {}.\n", printable_line(timed_run.string()));
+  for (const std::string& note : notes) fmt::print("  {}\n", printable(note));
   for (const Preview& preview : previews) {
     if (!with_rates) break;
     fmt::print("\nThe learning rate of each step, on {}:\n", pluralize(preview.nodes, "node"));

@@ -46,7 +46,7 @@ std::vector<Warning> warn_of_launch(const device::Device& device, int64_t worker
 std::vector<Warning> warn_of_large_chunks(const DatasetInfo& train, const DataConfig& data) {
   constexpr int64_t kLargeChunk = 128 << 10;
   constexpr int64_t kCostlyFactor = 8;
-  const int64_t sample = std::max<int64_t>(train.value_bytes / train.data->size(), 1);
+  const int64_t sample = std::max<int64_t>(sum(train.field_bytes) / train.data->size(), 1);
   if (train.compressed_chunk_bytes < std::max(kLargeChunk, kCostlyFactor * sample)) return {};
   return {make_warning("large_chunks",
                        "{} is in large compressed chunks: reading a sample of {} whose chunk is not cached "
@@ -65,14 +65,6 @@ std::vector<Warning> warn_of_idle_workers(const DataConfig& data, int64_t lanes_
                        "only {} of the {} data.workers can work at once, since each loads a whole batch. "
                        "Raise data.prefetch to {}.",
                        batches, data.workers, ceil_div(data.workers, lanes_per_rank))};
-}
-
-std::vector<Warning> warn_of_stale_best(const BestCheckpoints& best) {
-  if (best.entries.empty()) return {};
-  return {make_warning("stale_best",
-                       "with no data.valid, best.h5 stays at step {}, and eval and predict prefer it. For "
-                       "the newest weights, name checkpoints/latest.h5.",
-                       with_commas(best.entries.front().step))};
 }
 
 std::vector<Warning> warn_of_changed_device(const std::string& saved_device, const std::string& device) {
@@ -100,7 +92,8 @@ std::vector<Warning> warn_of_new_optimizer(const std::string& saved_optimizer, c
 
 std::vector<Warning> warn_of_changed_model_file(const fs::path& file, const std::string& saved_script) {
   std::error_code error;
-  if (!fs::is_regular_file(file, error) || io::read_file(file) == saved_script) return {};
+  if (!fs::is_regular_file(file, error) || h5::is_hdf5(file) || io::read_file(file) == saved_script)
+    return {};
   return {make_warning("model_file_changed",
                        "{} is not the file that this run began with, and the run continues with the model in "
                        "its checkpoint. To train the new one, give a new run.dir.",

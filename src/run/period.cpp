@@ -27,4 +27,6 @@ int64_t Period::periods_ended_by(int64_t step) const {
   return static_cast<int64_t>((static_cast<double>(step + shift_) + 1e-6) / steps_);
 }
 
+double auto_save_interval(double save_seconds) { return std::clamp(100 * save_seconds, 60.0, 900.0); }
+
 }  // namespace dtrain::run

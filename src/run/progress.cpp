@@ -1,5 +1,10 @@
 #include "dtrain/run/progress.hpp"
 
+#include <cmath>
+
+#include "dtrain/sampling/config.hpp"
+#include "run/data/fingerprint.hpp"
+
 // These macros make each member's name a JSON key in checkpoints, so never rename the members. Their
 // functions are found by argument-dependent lookup, so they must be in each type's own namespace.
 // NOLINTBEGIN(misc-use-internal-linkage)
@@ -13,24 +18,72 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NoiseScale, noise, signal)
 }  // namespace dtrain::schedule
 
 namespace dtrain::run {
-
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BestCheckpoints::Entry, step, value)
+void to_json(nlohmann::json& json, const BestCheckpoints::Entry& entry) {
+  json = {{"step", entry.step}, {"value", entry.value}};
+  if (std::isfinite(entry.loss)) json["loss"] = entry.loss;
+}
+void from_json(const nlohmann::json& json, BestCheckpoints::Entry& entry) {
+  entry = {.step = json.at("step"), .value = json.at("value")};
+  entry.loss = json.value("loss", entry.loss);
+}
+}  // namespace dtrain::run
 // NOLINTEND(misc-use-internal-linkage)
+
+namespace dtrain::run {
+namespace {
+
+std::set<int64_t> steps_to_keep(const Progress& progress) {
+  std::set<int64_t> kept(progress.recent_saves.begin(), progress.recent_saves.end());
+  for (const BestCheckpoints::Entry& entry : progress.best.entries) kept.insert(entry.step);
+  for (const auto& [basis, entries] : progress.best.earlier) {
+    for (const BestCheckpoints::Entry& entry : entries) kept.insert(entry.step);
+  }
+  for (const auto& [epoch, last_step] : progress.epoch_ends) kept.insert(last_step);
+  return kept;
+}
+
+/// Refuses numbers that no run writes, and that would send the sampler out of its bounds.
+void check_is_plausible(const Progress& progress) {
+  const sampling::Position& at = progress.position;
+  const auto is_partition = [&](const sampling::EpochPartition& partition) {
+    return partition.lanes >= 1 && partition.lanes <= sampling::kMaxLanes && partition.steps >= 0 &&
+           partition.steps <= at.step;
+  };
+  const std::vector<int64_t>& edges = progress.bucket_edges;
+  if (at.epoch < 0 || at.epoch > at.step || at.epoch_step < 0 || at.epoch_step > at.step ||
+      !std::ranges::all_of(progress.closed_partitions, is_partition) || !std::ranges::is_sorted(edges) ||
+      (!edges.empty() && edges.front() < 1)) {
+    throw InputError("its place in the data is impossible");
+  }
+}
+
+}  // namespace
 
 std::string RankingRule::basis(const std::string& valid_fingerprint) const {
   return fmt::format("{}{}{} on {}", direction_is_given && metric.higher_is_better ? "the highest " : "",
                      metric.name, uses_ema ? " of the EMA" : "", valid_fingerprint);
 }
 
+void BestCheckpoints::use_basis(const std::string& new_basis) {
+  if (!is_same_data(basis, new_basis)) {
+    if (!entries.empty()) earlier[basis] = entries;
+    const auto before =
+        std::ranges::find_if(earlier, [&](const auto& old) { return is_same_data(old.first, new_basis); });
+    entries.clear();
+    if (before != earlier.end()) entries = earlier.extract(before).mapped();
+    stale_validations = 0;
+  }
+  basis = new_basis;
+}
+
 bool BestCheckpoints::add(Entry entry, const std::string& entry_basis, bool higher_is_better, int64_t most) {
-  if (basis != entry_basis) *this = {.basis = entry_basis};
-  // A tie goes to the later checkpoint, which has trained for longer.
+  use_basis(entry_basis);
   const auto place = std::ranges::find_if(entries, [&](const Entry& other) {
-    return higher_is_better ? entry.value >= other.value : entry.value <= other.value;
+    if (entry.value == other.value) return entry.loss < other.loss;
+    return (entry.value > other.value) == higher_is_better;
   });
   const bool among_them = place - entries.begin() < most;
-  const bool improves = entries.empty() || (place == entries.begin() && entry.value != place->value);
-  stale_validations = improves ? 0 : stale_validations + 1;
+  stale_validations = place == entries.begin() ? 0 : stale_validations + 1;
   entries.insert(place, entry);
   entries.resize(std::min(std::ssize(entries), most));
   return among_them;
@@ -38,7 +91,7 @@ bool BestCheckpoints::add(Entry entry, const std::string& entry_basis, bool high
 
 bool Progress::stays_stopped_early(const RankingRule& rule, const std::string& valid_fingerprint) const {
   return stopped_early && best.is_patience_exhausted(rule.patience) &&
-         (best.basis.empty() || best.basis == rule.basis(valid_fingerprint));
+         (best.basis.empty() || is_same_data(best.basis, rule.basis(valid_fingerprint)));
 }
 
 void Progress::move_to(sampling::Position next) {
@@ -52,12 +105,24 @@ void Progress::record_save(int64_t keep_last) {
   recent_saves.push_back(position.step);
   recent_saves.erase(recent_saves.begin(),
                      recent_saves.end() - std::min(keep_last, std::ssize(recent_saves)));
+  const std::set<int64_t> before = std::exchange(kept_steps, steps_to_keep(*this));
+  expired_steps.clear();
+  std::ranges::set_difference(before, kept_steps, std::back_inserter(expired_steps));
 }
 
-checkpoint::Retention Progress::retention(int64_t keep_last) const {
-  checkpoint::Retention kept{.last = keep_last, .epochs = epoch_ends};
-  for (const BestCheckpoints::Entry& entry : best.entries) kept.best.push_back(entry.step);
-  return kept;
+checkpoint::Retention Progress::retention() const {
+  return {.best = best.entries.empty() ? std::nullopt : std::optional(best.entries.front().step),
+          .epochs = epoch_ends,
+          .expired = expired_steps};
+}
+
+void Progress::forget_checkpoints() {
+  best = {};
+  stopped_early = false;
+  recent_saves.clear();
+  kept_steps.clear();
+  expired_steps.clear();
+  epoch_ends.clear();
 }
 
 Progress Progress::from_json(const Json& ordered) {
@@ -83,10 +148,14 @@ Progress Progress::from_json(const Json& ordered) {
   read("gave_up", progress.stopped_early);
   read("recent_saves", progress.recent_saves);
   read("runners_up", progress.best.entries);
+  read("earlier_best", progress.best.earlier);
+  read("expired", progress.expired_steps);
   if (json.contains("best")) {
     progress.best.basis = json["best"].at("by");
     progress.best.entries.insert(progress.best.entries.begin(), json["best"].get<BestCheckpoints::Entry>());
   }
+  progress.kept_steps = steps_to_keep(progress);
+  check_is_plausible(progress);
   return progress;
 }
 
@@ -102,6 +171,8 @@ Json Progress::to_json() const {
                          {"stale_validations", best.stale_validations},
                          {"gave_up", stopped_early},
                          {"recent_saves", recent_saves},
+                         {"expired", expired_steps},
+                         {"earlier_best", best.earlier},
                          {"epoch_ends", epoch_ends},
                          {"noise", noise},
                          {"fixed_point_bits", fixed_point_bits},

@@ -3,10 +3,22 @@
 #include <fmt/chrono.h>
 
 #include <ctime>
+#include <fstream>
 
 #include "dtrain/telemetry/event_log.hpp"
 
 namespace dtrain::run {
+namespace {
+
+bool has_logged_a_save(const fs::path& log) {
+  std::ifstream lines(log);
+  for (std::string line; std::getline(lines, line);) {
+    if (line.starts_with(R"({"event":"checkpoint")")) return true;
+  }
+  return false;
+}
+
+}  // namespace
 
 fs::path RunFolder::make_new(const std::string& name) {
   const std::time_t now = std::time(nullptr);
@@ -26,12 +38,25 @@ fs::path RunFolder::samples_path(int rank) const {
 
 bool RunFolder::holds_run() const {
   std::error_code error;
-  return fs::exists(config_path(), error) &&
-         (fs::exists(path_ / "status", error) || !checkpoints().candidates().empty());
+  return !checkpoints().is_empty() ||
+         (fs::exists(config_path(), error) && fs::exists(path_ / "status", error));
 }
 
 void RunFolder::check_usable() const {
-  if (holds_run() || !checkpoints().candidates().empty()) return;
+  if (!checkpoints().is_empty()) return;
+  if (holds_run()) {
+    if (!has_status("finished") && !has_status("stopped") && !has_logged_a_save(metrics_path())) return;
+    throw InputError(
+        "the run in {} has lost its checkpoints, and starting it again would overwrite its log. Put a "
+        "checkpoint "
+        "back in {}, or give another run.dir.",
+        path_.string(), checkpoints().folder().string());
+  }
+  if (const fs::path real = fs::canonical(path_);
+      real.filename() == "checkpoints" && RunFolder(real.parent_path()).holds_run()) {
+    throw InputError("run.dir {} is within a run. To resume that, give --run.dir {}.", path_.string(),
+                     shell_quote(real.parent_path().string()));
+  }
   for (const fs::path& ours : {config_path(), metrics_path(), path_ / "samples", path_ / "report.html",
                                path_ / "trace.json", path_ / "status"}) {
     std::error_code error;

@@ -72,6 +72,8 @@ void ReduceConfig::declare(config::Keys& keys) {
 
 void RunConfig::declare(config::Keys& keys) {
   add_free(keys, "run.dir", dir, "the run's folder; a new runs/NAME-DATE-TIME if not given");
+  add_free(keys, "run.from", from,
+           "a checkpoint to go on from in a new run.dir, with its config, optimizer and place in the data");
   keys.add("run.seed", seed, "the seed of all random numbers");
   add_free(keys, "run.device", device.kind, "where to compute").one_of({"auto", "cpu", "cuda"});
   add_free(keys, "run.threads", device.threads, "auto",
@@ -103,8 +105,10 @@ void RunConfig::declare(config::Keys& keys) {
 }
 
 void CheckpointConfig::declare(config::Keys& keys) {
-  add_free(keys, "checkpoint.every", every,
-           "how often to save a checkpoint; one is also saved at the end, and for each new best")
+  add_free(
+      keys, "checkpoint.every", every, "auto",
+      "how often to save a checkpoint, besides at the end and at each new best; auto is as often as costs "
+      "1% of the time, from 1 to 15 minutes")
       .positive();
   add_free(keys, "checkpoint.keep", keep, "how many of the newest checkpoints to keep").at_least(1);
   add_free(keys, "checkpoint.keep_best", keep_best, "how many of the best checkpoints to keep").at_least(1);

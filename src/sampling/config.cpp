@@ -57,12 +57,12 @@ void BatchConfig::declare(config::Keys& keys) {
   keys.add("batch.accumulate", accumulate,
            "the number of lanes (micro-batches) that each rank accumulates in a step, unless batch.lanes is "
            "set; to resume with more lanes, set batch.lanes")
-      .between(1, 1 << 16)
+      .between(1, kMaxLanes)
       .resume(config::OnResume::free);
   keys.add("batch.lanes", lanes, "auto",
            "the number of lanes (micro-batches) in a step over all ranks, whatever the rank count; auto is "
            "ranks × batch.accumulate")
-      .between(1, 1 << 20)
+      .between(1, kMaxLanes)
       .resume(config::OnResume::free);
 }
 

@@ -93,10 +93,12 @@ double Schedule::lr_without_ramp(int64_t step) const {
   const int64_t done = step + shift() - 1;
   if (done >= warmup_) return scaling_.peak_lr * curve(done);
   const double from = config_.warmup_from.value_or(scaling_.warmup_from);
+  const double top = config_.name == "inverse_sqrt" ? curve(warmup_) : 1;
   const double rising =
-      scaling_.peak_lr * std::lerp(from, 1.0, static_cast<double>(done) / static_cast<double>(warmup_));
+      scaling_.peak_lr *
+      std::lerp(std::min(from, top), top, static_cast<double>(done) / static_cast<double>(warmup_));
   // A change to a larger batch may lengthen the warmup, but must not lower the learning rate already reached.
-  return std::max(rising, std::min(batch_change_.lr, scaling_.peak_lr));
+  return std::max(rising, std::min(batch_change_.lr, scaling_.peak_lr * top));
 }
 
 int64_t Schedule::in_steps(const Duration& span) const {
@@ -114,6 +116,17 @@ int64_t Schedule::choose_warmup() const {
   return std::max(in_steps(stated), std::min(static_cast<int64_t>(stated.amount), floor));
 }
 
+double Schedule::unfloored_warmup() const {
+  const double one_reference_step = 1 / scaling_.batch_ratio;
+  if (!config_.warmup) {
+    const double share = kDefaultWarmupShare * static_cast<double>(total_) / one_reference_step;
+    return std::max(std::round(share), 1.0) * one_reference_step;
+  }
+  const bool is_in_steps = config_.warmup->unit == Duration::Unit::steps;
+  const double step_length = is_in_steps ? one_reference_step : static_cast<double>(steps_per_epoch_);
+  return std::max(config_.warmup->amount * step_length, one_reference_step);
+}
+
 double Schedule::curve(int64_t done) const {
   const double progress =
       static_cast<double>(done - warmup_) / static_cast<double>(std::max<int64_t>(total_ - warmup_, 1));
@@ -126,8 +139,7 @@ double Schedule::curve(int64_t done) const {
                     std::ranges::count_if(milestones_, [&](int64_t at) { return done >= at; }));
   }
   if (config_.name == "inverse_sqrt") {
-    return std::sqrt(static_cast<double>(std::max<int64_t>(warmup_, 1)) /
-                     static_cast<double>(std::max<int64_t>(done, 1)));
+    return std::sqrt(std::min(unfloored_warmup() / static_cast<double>(std::max<int64_t>(done, 1)), 1.0));
   }
   return 1;
 }

@@ -1,10 +1,12 @@
 #include "dtrain/shards/dataset_files.hpp"
 
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/text.hpp"
+#include "dtrain/h5/file.hpp"
 #include "dtrain/io/glob.hpp"
 
 namespace dtrain::shards {
@@ -68,12 +70,36 @@ DatasetFiles of_files(const fs::path& path, const std::vector<fs::path>& files) 
   return {.path = path, .files = files, .manifest = merged.manifest()};
 }
 
+/// Names the dtrain-shard command that converts a file with this name, or returns "" if there is none.
+std::string importer_for(const fs::path& file) {
+  constexpr auto kImporters =
+      std::to_array<std::pair<std::string_view, std::string_view>>({{"table", ".csv .tsv .jsonl"},
+                                                                    {"images", ".jpg .jpeg .png"},
+                                                                    {"audio", ".wav .flac .mp3"},
+                                                                    {"text", ".txt"}});
+  const std::string extension =
+      lower_case((file.extension() == ".gz" ? file.stem() : file).extension().string());
+  for (const auto& [importer, extensions] : kImporters) {
+    if (std::ranges::count(split(extensions, " "), extension) > 0) return std::string(importer);
+  }
+  return "";
+}
+
+void refuse_unconverted(const fs::path& file) {
+  const std::string importer = importer_for(file);
+  if (importer.empty() || h5::is_hdf5(file)) return;
+  throw InputError(
+      "{} is not HDF5, which is all that dtrain reads. Convert it first; dtrain-shard {} --help says how.",
+      file.string(), importer);
+}
+
 DatasetFiles of_glob(const fs::path& pattern) {
   std::vector<fs::path> files = io::files_matching(pattern);
   std::erase_if(files, [](const fs::path& file) { return file.filename() == kManifestName; });
   if (files.empty()) {
     throw InputError("{} matches nothing but {}. Name the HDF5 files.", pattern.string(), kManifestName);
   }
+  refuse_unconverted(files.front());
   return of_files(pattern, files);
 }
 
@@ -93,6 +119,12 @@ void check_against(Manifest& manifest, const fs::path& folder, const std::vector
 }
 
 std::string hint_for_empty(const fs::path& folder) {
+  if (path_exists(folder / "dataset_info.json") || path_exists(folder / "dataset_dict.json")) {
+    return "It is a Hugging Face dataset. Write it out with to_json, and convert that with dtrain-shard "
+           "table.";
+  }
+  if (path_exists(folder / "config.json"))
+    return "It seems to hold a model, whose weights belong in model.init.";
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     if (path_exists(entry.path() / kManifestName)) {
       return fmt::format("Did you mean a folder in it, such as {}?", entry.path().string());
@@ -129,7 +161,10 @@ DatasetFiles DatasetFiles::find(const fs::path& path) {
     throw InputError("cannot read the dataset {}: {}. Check the path; a relative one starts from {}.",
                      path.string(), error.message(), fs::current_path().string());
   }
-  if (!fs::is_directory(status)) return of_files(path, {path});
+  if (!fs::is_directory(status)) {
+    refuse_unconverted(path);
+    return of_files(path, {path});
+  }
   DatasetFiles listing{.path = path, .files = shard_files(path), .manifest = Manifest::read(path)};
   if (!listing.manifest && fs::exists(path / kUnfinishedName, error)) {
     throw InputError(

@@ -42,6 +42,7 @@ FieldMetadata FieldMetadata::from_json(const Json& json) {
   if (json.contains("vocabulary")) metadata.vocabulary = Vocabulary::from_json(json["vocabulary"]);
   metadata.classes = json.value("classes", std::vector<std::string>());
   metadata.columns = json.value("columns", std::vector<std::string>());
+  metadata.category_ids = json.value("category_ids", std::vector<int64_t>());
   if (json.contains("features")) metadata.features = features_from_json(json["features"]);
   return metadata;
 }
@@ -51,6 +52,7 @@ Json FieldMetadata::to_json() const {
   if (vocabulary) json["vocabulary"] = vocabulary->to_json();
   if (!classes.empty()) json["classes"] = classes;
   if (!columns.empty()) json["columns"] = columns;
+  if (!category_ids.empty()) json["category_ids"] = category_ids;
   if (features) json["features"] = {{"sample_rate", features->sample_rate}, {"mel_bins", features->mel_bins}};
   return json;
 }

@@ -50,6 +50,11 @@ void Executor::dry_run(const Batch& batch) {
   step_.dry_run(uploaded(batch), lane_scalars_);
 }
 
+void Executor::probe_model(const Batch& batch) {
+  lane_scalars_.upload(RandomKey(), batch.count, batch.samples);
+  step_.probe_model(uploaded(batch), lane_scalars_);
+}
+
 void Executor::begin_graphs(std::span<const Batch> batches) {
   pool_ = device::gpu::make_graph_pool();
   for (const Batch& batch : batches) {

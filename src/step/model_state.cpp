@@ -79,6 +79,24 @@ ModelState::ModelState(const torch::nn::Module& model, const Sorted& sorted, c10
     counter.set_data(counters_[i++].view(counter.sizes()).copy_(counter));
   }
   for (const auto& [name, constant] : constants_) constant.set_data(constant.to(device));
+  own_buffers_.assign(sorted.counters.begin(), sorted.counters.begin() + own_counters_);
+  std::ranges::copy_if(sorted.statistics, std::back_inserter(own_buffers_), [](const auto& named) {
+    return !named.first.ends_with("running_mean") && !named.first.ends_with("running_var");
+  });
+}
+
+void ModelState::sum_lanes_in(const std::set<std::string>& names) {
+  if (names.empty()) return;
+  const at::Tensor statistics = at::zeros({statistics_.size()}, at::kBool);
+  for (const auto& [name, part] : statistics_.views_of(statistics)) part.fill_(names.contains(name));
+  const at::Tensor counters = at::zeros({own_counters_}, at::kBool);
+  for (int64_t i = 0; i < own_counters_; ++i) counters[i].fill_(names.contains(own_buffers_[i].first));
+  summed_statistics_ = statistics.to(counters_.device());
+  summed_counters_ = counters.to(counters_.device());
+}
+
+at::Tensor ModelState::weights_of(const at::Tensor& weight) const {
+  return summed_statistics_.defined() ? at::where(summed_statistics_, at::ones_like(weight), weight) : weight;
 }
 
 void ModelState::save_buffers() {
@@ -99,7 +117,7 @@ void ModelState::begin_lane() {
 }
 
 void ModelState::end_lane(const at::Tensor& change, const at::Tensor& weight, const at::Tensor& counts) {
-  if (statistics_.size() > 0) change.addcmul_(statistics_.flat() - statistics_before_, weight);
+  if (statistics_.size() > 0) change.addcmul_(statistics_.flat() - statistics_before_, weights_of(weight));
   // Each byte of a counter's change travels in a float of its own, so that no bit is lost.
   if (own_counters_ > 0) {
     counts.copy_((counters_ - counters_before_).slice(0, 0, own_counters_).view(at::kByte));
@@ -135,11 +153,16 @@ void ModelState::undo_lane() {
   }
 }
 
-void ModelState::end_step(const at::Tensor& change, const at::Tensor& weight, const at::Tensor& counts,
+void ModelState::end_step(const at::Tensor& change, const at::Tensor& samples, const at::Tensor& counts,
                           const at::Tensor& applied) {
-  if (statistics_.size() > 0) statistics_.flat().add_(at::where(applied, change / weight, 0));
+  if (statistics_.size() > 0)
+    statistics_.flat().add_(at::where(applied, change / weights_of(samples.sum()), 0));
   if (own_counters_ > 0) {
-    counter_steps_.slice(0, 0, own_counters_).copy_(counts.to(at::kByte).view(at::kLong));
+    const at::Tensor by_lane = counts.to(at::kByte).contiguous().view(at::kLong);
+    const at::Tensor of_fullest = by_lane.index_select(0, samples.argmax().view(1))[0];
+    counter_steps_.slice(0, 0, own_counters_)
+        .copy_(summed_counters_.defined() ? at::where(summed_counters_, by_lane.sum(0), of_fullest)
+                                          : of_fullest);
   }
   if (counters_.numel() > 0) counters_.add_(counter_steps_ * applied);
 }

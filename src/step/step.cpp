@@ -6,6 +6,7 @@
 
 #include "dtrain/device/autocast.hpp"
 #include "dtrain/ops/reductions.hpp"
+#include "step/model_probe.hpp"
 
 namespace dtrain::step {
 namespace {
@@ -86,6 +87,12 @@ Loss Step::backpropagate(const Batch& batch, const LaneScalars& scalars) {
 void Step::apply(const UpdateScalars& scalars) {
   const at::Tensor totals = buffer_.slots.size(0) == 1 ? buffer_.slots[0] : buffer_.slots.sum(0);
   const bool has_statistics = model_.statistics().size() > 0;
+  // PyTorch's optimizers skip a parameter with no gradient, so its update is undone below.
+  std::vector<std::array<at::Tensor, 3>> kept;
+  for (const auto& [gradient, state] : seldom_used_) {
+    const at::Tensor is_used = gradient.any();
+    for (const at::Tensor& tensor : state) kept.push_back({tensor, tensor.clone(), is_used});
+  }
   const ops::UpdateOutcome outcome = optimizer_->update(
       {.gradient_sum = buffer_.gradients,
        .count = totals[kCount],
@@ -93,12 +100,9 @@ void Step::apply(const UpdateScalars& scalars) {
        // BatchNorm's variance can overflow while the loss does not.
        .must_be_finite = has_statistics ? totals[kLoss] + buffer_.statistics_change.sum() : totals[kLoss],
        .loss_scale = loss_scale_ ? loss_scale_->value() : at::Tensor()});
-  at::Tensor counts;
-  if (model_.counts_size() > 0) {
-    const at::Tensor largest_lane = buffer_.slots.select(1, kSamples).argmax().view(1);
-    counts = buffer_.slots.index_select(0, largest_lane)[0].slice(0, kScalars + task_.most_scalars());
-  }
-  model_.end_step(buffer_.statistics_change, totals[kSamples], counts, outcome.applied);
+  for (const auto& [tensor, before, is_used] : kept) tensor.copy_(at::where(is_used, tensor, before));
+  model_.end_step(buffer_.statistics_change, buffer_.slots.select(1, kSamples),
+                  buffer_.slots.slice(1, kScalars + task_.most_scalars()), outcome.applied);
   if (ema_) ema_->update_statistics(outcome.applied);
 
   std::vector<at::Tensor> values = {buffer_.slots, outcome.grad_norm, outcome.applied};
@@ -137,6 +141,39 @@ StepMetrics Step::decode_outputs(std::span<const float> values) const {
     metrics.lane_squares += slot[kSquare] / slot[kCount] / (metrics.loss_scale * metrics.loss_scale);
   }
   return metrics;
+}
+
+void Step::probe_model(const Batch& batch, const LaneScalars& scalars) {
+  model_.begin_dry_run();
+  model_.begin_lane();
+  const ModelUse use = probe_forward(model_, [&] {
+    const device::Autocast autocast(device_);
+    device::seed_torch(device_.torch, RandomKey());
+    Dropout dropout(dropout_, scalars.dropout_key());
+    return task_.loss(batch, dropout).sum;
+  });
+  model_.end_dry_run();
+  if (!use.extremes.empty() && buffer_.slots.size(0) > 1) {
+    throw InputError(
+        "the model's buffer {} keeps a maximum or a minimum, but the changes that several lanes make to a "
+        "buffer "
+        "can only be averaged or summed. Make it a moving average, or train on one lane.",
+        join_abbreviated(use.extremes));
+  }
+  model_.sum_lanes_in(use.summed);
+
+  std::map<std::string, std::vector<at::Tensor>> state_of_parameter;
+  for (const auto& [path, tensor] : state_dict()) {
+    if (tensor.is_floating_point())
+      state_of_parameter[path.substr(path.rfind('/') + 1)].push_back(tensor.detach());
+  }
+  for (const auto& [name, parameter] : model_.weights().tensors()) {
+    if (!use.unused.contains(name)) continue;
+    std::vector<at::Tensor>& state = state_of_parameter[name];
+    std::erase_if(state,
+                  [shape = parameter.sizes()](const at::Tensor& tensor) { return tensor.sizes() != shape; });
+    seldom_used_.emplace_back(parameter.grad(), state);
+  }
 }
 
 void Step::dry_run(const Batch& batch, const LaneScalars& scalars) {

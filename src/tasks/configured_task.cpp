@@ -2,8 +2,34 @@
 
 #include "dtrain/core/units.hpp"
 #include "dtrain/device/device.hpp"
+#include "tasks/conversions.hpp"
 
 namespace dtrain::tasks {
+namespace {
+
+std::string parse_normalize(const std::string& text) {
+  if (text == "auto" || text == "none") return text;
+  std::vector<std::string_view> words = split(text, ", ");
+  std::vector<std::string> chosen;
+  for (const char* word : {"input", "target", "utterance"}) {
+    if (std::erase(words, word) > 0) chosen.emplace_back(word);
+  }
+  if (chosen.empty() || !words.empty()) {
+    throw InputError("choose auto or none, or any of input, target and utterance, with commas");
+  }
+  return join(chosen, ", ");
+}
+
+/// An mlp has a weight for each value of its input, so each has its own mean. Any other model may slide over
+/// an array, so only its channels do.
+int64_t input_groups(const std::vector<int64_t>& shape, bool is_flattened) {
+  constexpr int64_t kMaxGroups = 1 << 16;
+  constexpr int64_t kMaxChannels = 16;
+  if ((is_flattened || shape.size() < 2) && product(shape) <= kMaxGroups) return product(shape);
+  return shape.back() <= kMaxChannels ? shape.back() : 1;
+}
+
+}  // namespace
 
 void FieldConfig::declare_fields(config::Keys& keys) {
   keys.add("data.input", input,
@@ -14,10 +40,11 @@ void FieldConfig::declare_fields(config::Keys& keys) {
   keys.add_list("data.fields", fields, "the fields that a model of task script gets; all of them by default")
       .resume(config::OnResume::fixed);
   keys.add("data.normalize", normalize,
-           "what is scaled to mean 0 and variance 1, each feature bin of an utterance or each target of "
-           "regress")
-      .one_of({"none", "utterance", "target"})
-      .resume(config::OnResume::fixed);
+           "what is scaled to mean 0 and variance 1: none, or any of input, target and utterance, with "
+           "commas; "
+           "auto is an mlp's inputs and a built-in model's regression targets")
+      .resume(config::OnResume::fixed)
+      .read = [this](std::string_view text) { normalize = parse_normalize(lower_case(text)); };
 }
 
 ConfiguredTask::ConfiguredTask(const std::string& name, FieldConfig fields, TaskSetup setup)
@@ -25,49 +52,62 @@ ConfiguredTask::ConfiguredTask(const std::string& name, FieldConfig fields, Task
       setup_(std::move(setup)),
       training_(task_kind(name)),
       evaluation_(training_) {
-  setup_.normalize = fields_.normalize == "utterance";
+  setup_.normalize = fields_.normalizes("utterance");
   if (training_.adapt == nullptr) return;
   training_.adapt(training_, setup_, /*training=*/true);
   evaluation_.adapt(evaluation_, setup_, /*training=*/false);
 }
 
-void ConfiguredTask::check_keys(const sampling::BatchConfig& batch,
-                                const sampling::BucketConfig& bucket) const {
-  const TaskKind& kind = training_;
-  const auto refuse = [&](bool given, bool applies, std::string_view what, std::string_view remedy) {
-    if (given && !applies) throw InputError("{}, but the task is {}. {}.", what, kind.name, remedy);
-  };
-  const bool speech = kind.input == Role::frames;
-  const bool sequences = kind.has_lengths() && !detects();
-  refuse(batch.tokens.has_value(), sequences, "batch.tokens is for sequences", "Give batch.size");
-  refuse(batch.seconds.has_value(), speech, "batch.seconds is for audio", "Give batch.size or batch.tokens");
-  refuse(batch.quadratic || bucket.min_length || bucket.max_length || !bucket.listed_edges().empty(),
-         sequences, "batch.quadratic and the lengths under [bucket] are for sequences", "Leave them out");
-  const bool arrays = kind.input == Role::array || kind.input == Role::any;
-  refuse(setup_.augment.has_detection_augmentation() || setup_.augment.mosaic_off.amount > 0 ||
-             setup_.image.shorter,
-         detects(), "image.shorter, and mosaic, scale, shift and the colours under [augment], are for detect",
-         "Leave them out");
-  refuse(setup_.augment.has_resized_crop() || setup_.augment.crop > 0, !detects(),
-         "augment.area and augment.crop would cut objects off", "Give augment.scale and augment.shift");
-  refuse(setup_.augment.has_resized_crop(), arrays, "augment.area needs images", "Leave it out");
-  refuse(setup_.augment.changes_images(), arrays || detects(), "augment.flip and augment.crop need images",
-         "Turn them off");
-  refuse(fields_.normalize == "target", kind.normalizes_targets, "data.normalize target is for regress",
-         "Leave it out");
-  config::refuse_keys_of_other_kinds(task_kinds(), kind.keys, setup_.own, "the task is " + kind.name);
-  refuse(!fields_.fields.empty(), kind.takes_all_fields(), "data.fields is for script",
-         "Give data.input and data.target");
-  refuse(fields_.input != "input" || fields_.target != "target", !kind.takes_all_fields(),
-         "data.input and data.target say what is input and what is target", "Give data.fields");
-  refuse(fields_.input.find(',') != std::string::npos, arrays, "data.input lists several fields", "Give one");
-  refuse(!setup_.model.file.empty(), kind.input == Role::any || detects(),
-         "model.file is for classify, regress, detect and script",
-         "Give --task script, and work out the loss in the model");
-  refuse(setup_.augment.has_spec_augment() || fields_.normalize == "utterance", speech,
-         "augment.freq_masks, augment.time_masks and data.normalize are for audio", "Leave them out");
-  refuse(setup_.loss.label_smoothing > 0, has_ids(kind.target) && !speech && !detects(),
-         "loss.label_smoothing is for classify and seq2seq", "Leave it out");
+void ConfiguredTask::check_augmentation(const DataSpec& spec) const {
+  if (!setup_.augment.changes_images() || detects()) return;
+  const FieldLayout& input = spec.input().layout;
+  for (const size_t index : spec.all()) {
+    const FieldSpec& field = spec.fields[index];
+    const FieldLayout& layout = field.layout;
+    if (layout.encoded || (!spec.is_target(index) && !spec.has_images())) continue;
+    if (spec.is_target(index) && training_.augments_target && has_same_pixels(spec.input(), field)) continue;
+    const auto axes = std::ranges::count_if(layout.shape, [](int64_t extent) { return extent > 1; });
+    const bool is_flattened_image = input.shape.size() > 1 && std::min(input.shape[0], input.shape[1]) > 1 &&
+                                    product(layout.shape) % (input.shape[0] * input.shape[1]) == 0;
+    if (axes + (layout.ragged ? 1 : 0) < 2 && !is_flattened_image) continue;
+    throw InputError(
+        "augment.flip, augment.crop and augment.area would move the image, but cannot move {} ({}) with it. "
+        "Turn "
+        "them off. Task regress moves a target along if both are arrays of the same [height, width].",
+        excerpt(field.name), layout.str());
+  }
+}
+
+std::vector<Standardization> ConfiguredTask::standardizations(const DataSpec& spec) const {
+  const bool is_auto = fields_.normalize == "auto" && model() != nullptr && model()->is_built_in;
+  const bool needs_inputs = model() != nullptr && model()->needs_standard_inputs;
+  std::vector<Standardization> chosen;
+  if (fields_.normalizes("input") || (is_auto && training_.normalizes_inputs && needs_inputs)) {
+    for (const size_t index : spec.inputs()) {
+      const FieldLayout& layout = spec.fields[index].layout;
+      // Bytes are pixels, and a user's model gets integers as integers.
+      if (layout.element == ElementType::uint8 || (model() == nullptr && !is_float(layout.element))) continue;
+      chosen.push_back(
+          {.field = index, .groups = input_groups(layout.shape, needs_inputs), .is_asked_for = !is_auto});
+    }
+    if (chosen.empty() && !is_auto) {
+      throw InputError("data.normalize input is for real numbers, but the input is {}. Leave it out.",
+                       spec.input().layout.str());
+    }
+  }
+  if (fields_.normalizes("target") || (is_auto && training_.normalizes_targets)) {
+    chosen.push_back({.field = kTarget, .groups = spec.target().targets(), .is_asked_for = !is_auto});
+  }
+  return chosen;
+}
+
+std::string ConfiguredTask::normalize_in(const DataSpec& spec) const {
+  if (setup_.normalize) return fields_.normalize;
+  const auto is_standardized = [&](size_t field) { return !spec.fields[field].mean.empty(); };
+  std::vector<std::string> words;
+  if (std::ranges::any_of(spec.inputs(), is_standardized)) words.emplace_back("input");
+  if (spec.has_target && is_standardized(kTarget)) words.emplace_back("target");
+  return words.empty() ? "none" : join(words, ", ");
 }
 
 std::vector<std::string> ConfiguredTask::field_names() const {

@@ -36,4 +36,13 @@ inline std::string reference_text(const Sample& sample, const FieldSpec& target,
   return text.empty() ? detokenize(target, ids) : text;
 }
 
+/// Whether two fields are arrays of the same height and width, so that one flip or shift suits both.
+inline bool has_same_pixels(const FieldSpec& a, const FieldSpec& b) {
+  const auto is_image = [](const FieldLayout& layout) {
+    return !layout.ragged && (layout.shape.size() == 2 || layout.shape.size() == 3);
+  };
+  return is_image(a.layout) && is_image(b.layout) &&
+         std::ranges::equal(std::span(a.layout.shape).first(2), std::span(b.layout.shape).first(2));
+}
+
 }  // namespace dtrain::tasks

@@ -15,16 +15,30 @@ ElementType element_named(const std::string& name) {
   throw InputError("there is no element type '{}'", name);
 }
 
+/// A model is built from a checkpoint's spec, so sizes that no dataset has are refused first.
+FieldSpec checked(FieldSpec field) {
+  double values = 1;
+  for (const int64_t extent : field.layout.shape) values *= extent < 0 ? NAN : static_cast<double>(extent);
+  const auto is_positive = [](double deviation) { return deviation > 0; };
+  if (values <= shards::Shard::kMaxValueBytes && field.ids >= 0 && field.ids <= kMaxIds &&
+      field.excess_tokens >= 0 && field.excess_tokens <= kMaxIds &&
+      field.mean.size() == field.deviation.size() && std::ranges::all_of(field.deviation, is_positive)) {
+    return field;
+  }
+  throw InputError("its field {} has impossible sizes or statistics", excerpt(field.name));
+}
+
 FieldSpec field_from_json(const Json& json, const std::string& default_name) {
-  return {.layout = {.ragged = json.at("ragged"),
-                     .shape = json.at("shape").get<std::vector<int64_t>>(),
-                     .element = element_named(json.at("type")),
-                     .encoded = json.value("encoded", false)},
-          .legend = shards::FieldMetadata::from_json(json),
-          .ids = json.at("ids"),
-          .name = json.value("name", default_name),
-          .mean = json.value("mean", std::vector<double>()),
-          .deviation = json.value("deviation", std::vector<double>())};
+  return checked({.layout = {.ragged = json.at("ragged"),
+                             .shape = json.at("shape").get<std::vector<int64_t>>(),
+                             .element = element_named(json.at("type")),
+                             .encoded = json.value("encoded", false)},
+                  .legend = shards::FieldMetadata::from_json(json),
+                  .ids = json.at("ids"),
+                  .name = json.value("name", default_name),
+                  .mean = json.value("mean", std::vector<double>()),
+                  .deviation = json.value("deviation", std::vector<double>()),
+                  .excess_tokens = json.value("excess_tokens", int64_t{0})});
 }
 
 Json field_to_json(const FieldSpec& field) {
@@ -35,6 +49,7 @@ Json field_to_json(const FieldSpec& field) {
                {"ids", field.ids}};
   if (field.layout.encoded) json["encoded"] = true;
   if (!field.mean.empty()) json.update({{"mean", field.mean}, {"deviation", field.deviation}});
+  if (field.excess_tokens > 0) json["excess_tokens"] = field.excess_tokens;
   json.update(field.legend.to_json());
   return json;
 }
@@ -78,6 +93,17 @@ void check_role(const shards::Shard& shard, size_t field, Role role, bool is_tar
 }
 
 }  // namespace
+
+void FieldSpec::standardize(const Value& value, std::span<float> out) const {
+  if (mean.empty()) return convert_elements(value.element, value.bytes, out);
+  // Subtract in double, since a float cannot hold a small spread around a large mean.
+  size_t group = 0;
+  std::ranges::transform(value.numbers(), out.begin(), [&](double number) {
+    const double standard = (number - mean[group]) / deviation[group];
+    if (++group == mean.size()) group = 0;
+    return static_cast<float>(standard);
+  });
+}
 
 std::string without_leading_slash(const std::string& path) {
   return path.substr(path.starts_with('/') ? 1 : 0);

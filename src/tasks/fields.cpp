@@ -139,7 +139,10 @@ void FieldReader::add(size_t field, std::span<const Value> values, const Collati
     }
     if (type == at::kByte) copy_as<uint8_t>(values[i], row);
     if (type == at::kLong) copy_as<int64_t>(values[i], row);
-    if (type == at::kFloat) copy_as<float>(values[i], row);
+    if (type == at::kFloat) {
+      data_.fields[field].standardize(values[i],
+                                      row_of<float>(tensor, static_cast<int64_t>(i)).first(values[i].size()));
+    }
     std::ranges::fill(row.subspan(used), std::byte{0});
   }
   list_field(field, batch);

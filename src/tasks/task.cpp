@@ -12,7 +12,11 @@ namespace {
 
 std::vector<TaskKind>& known_tasks() {
 #define DTRAIN_DESCRIBE_TASK(function) tasks::function(),
-  static std::vector<TaskKind> kinds = {DTRAIN_BUILT_IN_TASKS(DTRAIN_DESCRIBE_TASK)};
+  static std::vector<TaskKind> kinds = [] {
+    std::vector<TaskKind> built_in = {DTRAIN_BUILT_IN_TASKS(DTRAIN_DESCRIBE_TASK)};
+    for (TaskKind& kind : built_in) kind.is_built_in = true;
+    return built_in;
+  }();
   return kinds;
 }
 

@@ -5,6 +5,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
+#include <cerrno>
 #include <cstdio>
 
 #include "dtrain/core/error.hpp"
@@ -15,9 +17,11 @@ namespace {
 
 constexpr std::string_view kEraseLine = "\r\x1b[K";
 
+std::atomic<bool> reader_is_gone = false;
+
 void put(std::FILE* stream, std::string_view text) {
-  std::fwrite(text.data(), 1, text.size(), stream);
-  std::fflush(stream);
+  const bool written = std::fwrite(text.data(), 1, text.size(), stream) == text.size();
+  if ((std::fflush(stream) != 0 || !written) && errno == EPIPE) reader_is_gone = true;
 }
 
 int terminal_columns() {
@@ -63,6 +67,8 @@ std::string render_bar(double fraction, std::string_view caption, int columns) {
   const int done = static_cast<int>(fraction * width);
   return fmt::format("[{}{}] {}", std::string(done, '#'), std::string(width - done, '.'), text);
 }
+
+bool output_is_closed() { return reader_is_gone; }
 
 void flush_stdout() {
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {

@@ -13,8 +13,8 @@ void rewind_log(const fs::path& path, int64_t step, bool validation_due,
   io::AtomicFile replacement(path);
   std::ofstream kept(replacement.temporary());
   for (std::string line; std::getline(lines, line); on_progress()) {
-    const Json event = Json::parse(line, nullptr, /*allow_exceptions=*/false);
-    if (!event.is_object()) continue;
+    Json event;
+    if (catch_exception([&] { event = parse_json(line); }) || !event.is_object()) continue;
     const Json kind = event.value("event", Json("step"));
     const bool of_a_step = kind == "step" || kind == "valid" || kind == "quick_valid" ||
                            kind == "early_stop" || kind == "checkpoint";

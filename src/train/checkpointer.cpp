@@ -42,8 +42,8 @@ void Checkpointer::save(run::Progress& progress) {
                                               .script = spec_.script};
     if (writing_.valid()) writing_.get();
     for (size_t i = 0; i < live_.size(); ++i) copy_[i].second.copy_(live_[i].second);
-    writing_ = std::async(std::launch::async, &Checkpointer::write, this, header, progress.retention(keep_),
-                          since_stall);
+    writing_ =
+        std::async(std::launch::async, &Checkpointer::write, this, header, progress.retention(), since_stall);
   });
 }
 
@@ -61,6 +61,7 @@ void Checkpointer::write(const checkpoint::CheckpointHeader& header, const check
   // A job that takes the folder over deletes this job's temporary files, so a lost lock is reported first.
   folder_.lock->check_still_held();
   if (failure) std::rethrow_exception(failure);
+  stall_seconds_ = stall;
   write_seconds_ = since_stall.seconds() - stall;
   mpi::job::write_note("step", std::to_string(header.step));
   telemetry::EventLog(folder.metrics_path())

@@ -24,6 +24,8 @@ class Checkpointer {
   std::exception_ptr pending_error();
   /// Returns how long the last write took, or a guess before the first write.
   [[nodiscard]] double write_seconds() const { return write_seconds_; }
+  /// Returns how long the last save took: the pause in training, and the write.
+  [[nodiscard]] double save_seconds() const { return stall_seconds_ + write_seconds_; }
 
  private:
   void write(const checkpoint::CheckpointHeader& header, const checkpoint::Retention& retention,
@@ -36,6 +38,7 @@ class Checkpointer {
   const Replica& replica_;
   const mpi::Group& group_;
   std::atomic<double> write_seconds_ = 0;
+  std::atomic<double> stall_seconds_ = 0;
   /// On rank 0, the tensors to save, and the copy of them on the host that is written while training goes on.
   NamedTensors live_;
   NamedTensors copy_;

@@ -143,9 +143,13 @@ ExecutionMode dry_run_step(const DryRunSetup& setup, int64_t step, Replica& repl
   ExecutionMode execution{.graphs_required = setup.graphs == "on", .kernels = setup.device.kernels};
   LargestBatches largest;
   // A CPU run whose samples have one size skips the slow dry run, because its first step shows as much.
-  if (setup.always || on_gpu || setup.train.histogram.size() > 1) {
+  if (setup.has_user_code || setup.always || on_gpu || setup.train.histogram.size() > 1) {
     group.rank_status().enter_phase("trying the largest batch");
     largest = largest_batches(setup, group);
+  }
+  if (setup.has_user_code) {
+    with_batch_in_errors(largest.descriptions.front(), group,
+                         [&] { replica.probe_model(largest.batches.front()); });
   }
   if (!on_gpu || !check_kernels(setup, largest, replica, group, execution, warnings)) {
     run_batches(largest, replica, group);

@@ -140,6 +140,11 @@ void Replica::dry_run(const Batch& batch) {
   runner_.explain_out_of_memory(batch, [&] { executor_.dry_run(batch); });
 }
 
+void Replica::probe_model(const Batch& batch) {
+  if (sync_norm_) sync_norm_->begin_dry_run();
+  runner_.explain_out_of_memory(batch, [&] { executor_.probe_model(batch); });
+}
+
 void Replica::update(double lr) {
   executor_.apply(lr);
   buffer_is_clear_ = true;

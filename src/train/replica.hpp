@@ -41,6 +41,9 @@ class Replica {
 
   /// Runs forward and backward on a batch, with no effect on the run.
   void dry_run(const Batch& batch);
+  /// Finds out how the model uses its parameters and buffers, as `Step::probe_model` does.
+  void probe_model(const Batch& batch);
+
   /// Runs the collective `work` with the model's weights, or with their moving average, and then restores the
   /// model's buffers. If `work` runs out of memory, it is run again with the CUDA graphs freed.
   void with_weights(bool averaged, const std::function<void()>& work) {

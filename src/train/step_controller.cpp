@@ -2,6 +2,7 @@
 
 #include "dtrain/mpi/job.hpp"
 #include "dtrain/mpi/launch.hpp"
+#include "dtrain/telemetry/console.hpp"
 
 namespace dtrain::train {
 namespace {
@@ -23,7 +24,7 @@ StepController::StepController(const Options& options, const schedule::Schedule&
       schedule_(schedule),
       logging_(options.log_every, schedule),
       validating_(options.valid.every, schedule),
-      saving_(options.checkpoint.every, schedule),
+      saving_(options.checkpoint.every.value_or(Duration::seconds(run::auto_save_interval(0))), schedule),
       epochs_(Duration::epochs(1), schedule),
       launch_(launch),
       first_step_(first_step),
@@ -36,17 +37,21 @@ StepActions StepController::initial_actions(bool validation_due) const {
   run::StopReason reason = run::StopReason::none;
   if (options_.run.stop_after && options_.run.stop_after->amount == 0) reason = run::StopReason::stop_after;
   if (first_step_ >= schedule_.total_steps()) reason = run::StopReason::finished;
-  return {.validate = validation_due && options_.has_validation, .stop_reason = reason};
+  return {.validate = validation_due && options_.has_validation,
+          .save = options_.saves_at_once,
+          .stop_reason = reason};
 }
 
 StepActions StepController::decide(int64_t step, bool graphs_failed) {
   run::StopReason local_reason = stop_after_reached(step) ? run::StopReason::stop_after : stop_requested();
   if (step == schedule_.total_steps()) local_reason = run::StopReason::finished;
+  const bool save_is_due = mpi::job::take_early_notice() ||
+                           (saving_.is_due(step) && (options_.checkpoint.every || group_.is_root()));
   std::array<int64_t, 7> votes = {static_cast<int64_t>(local_reason)};
-  std::ranges::copy(std::array{logging_.is_due(step), replica_checks_ && replica_checks_->is_due(step),
-                               validating_.is_due(step), quick_ && quick_->is_due(step), saving_.is_due(step),
-                               graphs_failed},
-                    votes.begin() + 1);
+  std::ranges::copy(
+      std::array{logging_.is_due(step), replica_checks_ && replica_checks_->is_due(step),
+                 validating_.is_due(step), quick_ && quick_->is_due(step), save_is_due, graphs_failed},
+      votes.begin() + 1);
   group_.all_reduce_max(votes);
   const auto [agreed, log, check, validate, quick, save, end_graphs] = votes;
   const auto reason = static_cast<run::StopReason>(agreed);
@@ -69,8 +74,12 @@ void StepController::mark_done(const StepActions& actions) {
   if (actions.save) saving_.restart();
 }
 
+void StepController::set_save_seconds(double seconds) {
+  if (!options_.checkpoint.every) saving_.set_seconds(run::auto_save_interval(seconds));
+}
+
 run::StopReason StepController::stop_requested() const {
-  if (mpi::job::stop_signal_received()) return run::StopReason::signal;
+  if (mpi::job::stop_signal_received() || telemetry::output_is_closed()) return run::StopReason::signal;
   if (!deadline_) return run::StopReason::none;
   // Until a save has been timed the reserve is a guess, so it may take at most a quarter of the allocation.
   const double reserved = options_.run.time_margin ? 0 : std::min(reserve_, *deadline_ / 4);

@@ -32,6 +32,8 @@ class StepController {
     Duration log_every;
     /// Whether the run has a validation set.
     bool has_validation = false;
+    /// Whether to save before the first step, because the run has no checkpoint of its own for its place.
+    bool saves_at_once = false;
   };
 
   /// `launch` started with this launch, which found the run at step `first_step`.
@@ -49,6 +51,10 @@ class StepController {
   [[nodiscard]] run::StopReason stop_requested() const;
   /// Sets how early to stop ahead of the time limit: the time for one more step and a save.
   void reserve_seconds(double seconds) { reserve_ = seconds; }
+
+  /// Tells checkpoint.every = auto what a save costs. Only rank 0 knows that, and so only it calls for a
+  /// save.
+  void set_save_seconds(double seconds);
 
   [[nodiscard]] const run::Period& validation_period() const { return validating_; }
   [[nodiscard]] const std::optional<run::Period>& quick_validation_period() const { return quick_; }

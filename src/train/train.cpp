@@ -38,6 +38,7 @@ class TrainingLaunch {
       replica_ = std::make_unique<Replica>(*run_.model.task, options_.replica, run_.device, *communicator_,
                                            group_, progress_.fixed_point_bits);
     });
+    if (!claim_.checkpoint) replica_->broadcast_initial_weights();
   }
 
   void check_training_step() {
@@ -47,13 +48,13 @@ class TrainingLaunch {
                                .task = *run_.model.task,
                                .device = run_.device,
                                .graphs = options_.run.graphs,
-                               .always = has_user_code_ || options_.replica.sync_norm},
+                               .has_user_code = has_user_code_,
+                               .always = options_.replica.sync_norm},
                               progress_.position.step, *replica_, group_, run_.warnings);
     if (execution_.kernels_failed) progress_.device = run_.device.description;
   }
 
-  void load_weights() {
-    if (!claim_.checkpoint) replica_->broadcast_initial_weights();
+  void load_checkpoint() {
     group_.rank_status().enter_phase("loading the checkpoint");
     group_.run_on_all([&] {
       if (claim_.checkpoint) replica_->load(*claim_.checkpoint, claim_.saved_optimizer);
@@ -70,6 +71,11 @@ class TrainingLaunch {
     step::Evaluator evaluator(*data_.valid.front().data, options_.evaluator, run_.device, group_,
                               {.samples = 2});
     dry_run_validation(evaluator, options_.valid.metric, *replica_);
+  }
+
+  void index_buckets() {
+    group_.rank_status().enter_phase("scanning the data");
+    bucket_index_ = run::make_bucket_index(data_.train, plan_, group_);
   }
 
   /// Rank 0 creates and locks the run's folder, unless it holds the lock already because the folder existed.
@@ -117,6 +123,7 @@ class TrainingLaunch {
       // Destroying the checkpointer waits for a write in progress, which is a good checkpoint.
       checkpointer_.reset();
       const bool only_this_rank = dynamic_cast<const mpi::SharedError*>(&error) == nullptr;
+      if (group_.is_root()) blame_a_missing_folder(only_this_rank);
       // If recording the failure fails too, as on a full disk, the user must still see the first error.
       if (only_this_rank || group_.is_root()) catch_exception([&] { record_failure(error); });
       if (has_begun && group_.is_root() && !claim_.lock->is_lost()) {
@@ -136,12 +143,24 @@ class TrainingLaunch {
     return data_.train.kind.by_shape ? data_.train.histogram.size() == 1 : !data_.train.is_bucketed;
   }
 
+  /// Once the run's folder is gone, any write may be the first to fail, with an error that hides the cause.
+  void blame_a_missing_folder(bool only_this_rank) const {
+    try {
+      claim_.lock->check_folder_exists();
+    } catch (const InputError& gone) {
+      if (only_this_rank) throw;
+      throw mpi::SharedError(gone.what(), Blame::input);
+    } catch (const fs::filesystem_error&) {
+      return;
+    }
+  }
+
   /// Cleans up after a save that was killed or damaged, and links latest.h5 and best.h5 again.
   void repair_checkpoints(const ProgressCallback& on_progress) const {
     const checkpoint::CheckpointStore store(claim_.dir);
     store.clean_up(claim_.damaged, on_progress);
-    if (!claim_.checkpoint) return;
-    store.publish(progress_.position.step, progress_.retention(options_.checkpoint.keep), on_progress);
+    if (!claim_.checkpoint || claim_.is_branch) return;
+    store.publish(progress_.position.step, progress_.retention(), on_progress);
   }
 
   void write_job_notes() const {
@@ -182,13 +201,13 @@ class TrainingLaunch {
                        .device = run_.device,
                        .cache = data_.cache.get(),
                        .mosaic_off = options_.mosaic_off},
-                      run::make_bucket_index(data_.train, plan_, group_), run_.state, data_.train,
-                      *run_.model.task, workers, group_);
+                      std::move(bucket_index_), run_.state, data_.train, *run_.model.task, workers, group_);
     StepController controller({.run = options_.run,
                                .checkpoint = options_.checkpoint,
                                .valid = options_.valid,
                                .log_every = options_.log.every,
-                               .has_validation = !data_.valid.empty()},
+                               .has_validation = !data_.valid.empty(),
+                               .saves_at_once = claim_.is_branch},
                               plan_.schedule, progress_.position.step, launch, group_);
     std::unique_ptr<Validator> validator;
     if (!data_.valid.empty()) {
@@ -215,6 +234,7 @@ class TrainingLaunch {
   std::unique_ptr<comm::Communicator> communicator_;
   std::unique_ptr<Replica> replica_;
   ExecutionMode execution_;
+  sampling::BucketIndex bucket_index_;
   std::unique_ptr<Checkpointer> checkpointer_;
 };
 
@@ -225,9 +245,11 @@ void train(run::Run& run, const TrainOptions& options, mpi::World& world, Stopwa
   if (run.state.finished) return stages.report_already_finished();
   stages.build_replica();
   stages.check_training_step();
-  stages.load_weights();
+  stages.load_checkpoint();
   stages.build_checkpointer();
   stages.check_validation();
+  stages.index_buckets();
+  if (!options.may_begin()) return;
   stages.claim_folder();
   stages.train_and_record(launch);
 }

@@ -36,6 +36,16 @@ class Trainer : private TrainerParts {
     return stop_reason;
   }
 
+  /// Saves the steps since the last checkpoint, after an error that all ranks share and that changed no
+  /// weight. If the save fails too, the first error is the one to report. Collective.
+  void save_after_failure() {
+    if (progress.position.step == saved_step_) return;
+    catch_exception([&] {
+      checkpointer.save(progress);
+      checkpointer.finish();
+    });
+  }
+
  private:
   void train_step(int64_t step) {
     mpi::RankStatus& status = group.rank_status();
@@ -87,9 +97,11 @@ class Trainer : private TrainerParts {
     if (actions.save || actions.stop_reason != run::StopReason::none) {
       if (actions.keep_epoch) progress.epoch_ends[progress.position.epoch] = step;
       checkpointer.save(progress);
+      saved_step_ = step;
       saving_seconds_ = timer.record(telemetry::Phase::saving);
     }
     controller.mark_done(actions);
+    controller.set_save_seconds(checkpointer.save_seconds());
     // Time is reserved for two writes, because the last save may have to wait for the one before it.
     controller.reserve_seconds((2 * checkpointer.write_seconds()) + eta_.seconds_per_step());
     return actions.stop_reason;
@@ -147,6 +159,7 @@ class Trainer : private TrainerParts {
     // The time limit postpones a validation only once, or one longer than the allocation would never run.
     const run::StopReason interrupts =
         progress.validation_due ? run::StopReason::signal : run::StopReason::time_limit;
+    progress.validation_due = true;
     const auto outcome = validator->validate([&] { return controller.stop_requested() >= interrupts; });
     const double seconds = timer.record(telemetry::Phase::validation);
     progress.validation_due = !outcome;
@@ -191,6 +204,7 @@ class Trainer : private TrainerParts {
   }
 
   int64_t first_step_ = progress.position.step;
+  int64_t saved_step_ = first_step_;
   int64_t last_step_ = plan.schedule.total_steps();
   DivergenceGuard divergence_{last_step_, group};
   telemetry::PhaseClock& clock_ = timer.clock();
@@ -206,6 +220,15 @@ class Trainer : private TrainerParts {
 
 }  // namespace
 
-run::StopReason run_training_loop(const TrainerParts& parts) { return Trainer(parts).loop(); }
+run::StopReason run_training_loop(const TrainerParts& parts) {
+  Trainer trainer(parts);
+  try {
+    return trainer.loop();
+  } catch (const mpi::SharedError& error) {
+    // A bad sample, or a user's model that fails on one, says nothing against the weights.
+    if (error.blame() == Blame::input) trainer.save_after_failure();
+    throw;
+  }
+}
 
 }  // namespace dtrain::train

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from twins.conformer import Conformer
 from twins.models import Cnn, Mlp, Transformer
@@ -57,12 +57,45 @@ def build(description: dict[str, Any]) -> nn.Module:
     return channels_last(model)
 
 
+def statistics(fields: list[dict[str, Any]]) -> tuple[Tensor, Tensor]:
+    """Returns a mean and a standard deviation for each value of the fields, flattened and concatenated."""
+
+    def of_each_value(name: str, otherwise: float) -> Tensor:
+        parts = []
+        for field in fields:
+            listed = torch.tensor(field.get(name, [otherwise]), dtype=torch.float64)
+            parts.append(listed.repeat(math.prod(field["shape"]) // len(listed)))
+        return torch.cat(parts)
+
+    return of_each_value("mean", 0), of_each_value("deviation", 1)
+
+
+def work_in_data_units(model: nn.Module, description: dict[str, Any]) -> None:
+    """Makes a model that learnt standardised inputs or targets take and give the data's own units."""
+    inputs = [description["input"], *description.get("more_inputs", [])]
+
+    def standardize(_: nn.Module, arguments: tuple[Tensor]) -> Tensor:
+        (x,) = arguments
+        mean, deviation = (values.to(x.device) for values in statistics(inputs))
+        return ((x.reshape(len(x), -1) - mean) / deviation).float().view(x.shape)
+
+    def restore(_: nn.Module, __: tuple[Tensor], output: Tensor) -> Tensor:
+        mean, deviation = (values.to(output.device) for values in statistics([description["target"]]))
+        return (output * deviation + mean).to(output.dtype)
+
+    if any("mean" in field for field in inputs):
+        model.register_forward_pre_hook(standardize)
+    if "mean" in description["target"]:
+        model.register_forward_hook(restore)
+
+
 def load(weights: str | Path) -> tuple[nn.Module, dict[str, Any]]:
-    """Returns the exported model in evaluation mode, and its description."""
+    """Returns the exported model in evaluation mode, and its description. It works in the data's units."""
     # Import this late, because the benchmarks use this module on machines that have only PyTorch.
     from safetensors.torch import load_file
 
     description = json.loads(Path(weights).with_suffix(".json").read_text())
     model = build(description)
     model.load_state_dict(load_file(weights), strict=True)
+    work_in_data_units(model, description)
     return model.eval(), description

@@ -42,6 +42,13 @@ void load_tensors(const fs::path& path, const NamedTensors& into, const Progress
 /// Reads all tensors of an HDF5 group, such as "model", named by their paths within the group.
 NamedTensors read_group(const fs::path& path, const std::string& group, const ProgressCallback& on_progress);
 
+/// How large a checkpoint's model is, by the shapes of its tensors.
+struct ModelExtent {
+  int64_t tensors = 0;
+  int64_t longest_axis = 0;
+};
+ModelExtent measure_model(const fs::path& path);
+
 /// Reads the whole file, and describes its damage, if it has any. Throws InputError if the file may be
 /// intact, but this user cannot read it or it is too new for this dtrain.
 std::optional<std::string> find_damage(const fs::path& path, const ProgressCallback& on_progress);

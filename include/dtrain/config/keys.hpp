@@ -128,8 +128,11 @@ class Keys {
   void apply(const Settings& settings) const;
 
   [[nodiscard]] const std::deque<Key>& all() const { return keys_; }
-  /// Returns the setting's key. If there is none, throws InputError that suggests the closest one.
+  /// Returns the setting's key. If there is none, throws InputError that suggests one if it can.
   [[nodiscard]] const Key& find(const Setting& setting) const;
+
+  /// Returns a key's present value, as it would be written in a config.
+  [[nodiscard]] std::string value_of(const std::string& name) const { return find({.key = name}).write(); }
 
   /// Returns every key with its present value, as the text of an INI file.
   [[nodiscard]] std::string ini() const;

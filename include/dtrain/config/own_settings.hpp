@@ -52,6 +52,23 @@ std::vector<std::string> declare_kinds(std::span<const Kind> kinds, Keys& keys, 
   return names;
 }
 
+std::vector<std::string> key_names(KeyGroup group);
+
+/// Returns the names of the own keys of `kinds` that are in none of the `used` groups.
+template <class Kind>
+std::vector<std::string> keys_of_other_kinds(std::span<const Kind> kinds, std::span<const KeyGroup> used) {
+  std::vector<std::string> names;
+  for (const Kind& kind : kinds) {
+    for (const KeyGroup group : kind.keys) {
+      if (std::ranges::count(used, group) == 0)
+        std::ranges::copy(key_names(group), std::back_inserter(names));
+    }
+  }
+  std::ranges::sort(names);
+  names.erase(std::ranges::unique(names).begin(), names.end());
+  return names;
+}
+
 /// Throws InputError if `settings` changes an exclusive key of `group`, which belongs to `owner`. `chosen`
 /// says what the run has instead, as in "the task is ctc".
 void refuse_exclusive_keys(KeyGroup group, OwnSettings settings, std::string_view owner,

@@ -22,6 +22,14 @@ Settings read_ini(const fs::path& path);
 /// Works as `read_ini` on text in memory. Error messages use `name` as the file's name.
 Settings parse_ini(std::string_view text, const std::string& name);
 
+/// Returns the value of a key's last setting, or "" if it has none.
+std::string last_value(const Settings& settings, std::string_view key);
+
+inline Settings operator+(Settings first, const Settings& later) {
+  first.insert(first.end(), later.begin(), later.end());
+  return first;
+}
+
 /// Returns the last setting of a key, or null.
 const Setting* last_setting(const Settings& settings, std::string_view key);
 

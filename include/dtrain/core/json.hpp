@@ -17,9 +17,8 @@ constexpr int kMaxJsonDepth = 16;
 /// more than `kMaxJsonDepth` deep.
 Json parse_json(std::string_view text);
 
-/// Serialises `value` as one line. File names need not be UTF-8, so invalid bytes become U+FFFD.
-inline std::string to_json_line(const Json& value) {
-  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
+/// Serialises `value` as one line, with all control characters escaped. File names need not be UTF-8, so
+/// invalid bytes become U+FFFD.
+std::string to_json_line(const Json& value);
 
 }  // namespace dtrain

@@ -34,7 +34,7 @@ Json evaluate_dataset(const TrainedModel& model, const step::EvaluatorOptions& o
 void predict_operands(const TrainedModel& model, const device::Device& device,
                       std::span<const std::string> operands, const fs::path& drawings);
 
-/// Predicts a dataset on all ranks. The predictions go to the HDF5 file `out`, or are printed if `out` is
+/// Predicts a dataset on all ranks. The predictions go to the file `out`, or are printed if `out` is
 /// empty. Collective: all ranks must call it.
 void predict_dataset(const TrainedModel& model, const device::Device& device, const fs::path& data,
                      const fs::path& out, const mpi::Group& group);

@@ -59,6 +59,12 @@ class AtomicFile {
 };
 
 void write_atomically(const fs::path& path, std::string_view contents);
+/// Returns `path` if nothing has that name, and else the first of PATH.2, PATH.3 and so on that is free.
+fs::path unused_name(const fs::path& path);
+
+/// Whether the file, and the symbolic link to it if `path` is one, belong to the user of this process.
+bool is_own_file(const fs::path& path);
+
 std::string read_file(const fs::path& path);
 /// Reads a file in /proc or /sys, where files do not report their size. Returns "" if it is unreadable.
 std::string read_kernel_file(const fs::path& path);

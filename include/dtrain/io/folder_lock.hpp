@@ -26,8 +26,11 @@ class FolderLock {
 
   /// Whether another process has concluded that this one is dead, and has taken over the folder.
   [[nodiscard]] bool is_lost();
-  /// Throws ClusterError if another process has taken over the folder.
+  /// Throws ClusterError if another process has taken over the folder, and InputError if the folder is gone.
   void check_still_held();
+
+  /// Throws InputError if the folder has been moved or deleted.
+  void check_folder_exists() const;
   /// Wraps a progress callback so that it also calls `check_still_held`. Long work in the folder needs this,
   /// since a job can be suspended at any point and lose the lock meanwhile.
   [[nodiscard]] ProgressCallback with_lock_check(ProgressCallback on_progress);
@@ -40,6 +43,7 @@ class FolderLock {
   void write_record();
   [[nodiscard]] std::string read_record() const;
 
+  File folder_;
   fs::path path_;
   std::string holder_;
   std::optional<File> file_;

@@ -14,6 +14,10 @@ class MaskRenderer {
   /// object with neither polygons nor runs fills its bounding box.
   void draw(size_t object, Canvas canvas) const;
 
+  /// Draws the object on a canvas of the original image's size, with exactly the pixels that pycocotools
+  /// gives it.
+  void draw_original(size_t object, Canvas canvas) const;
+
  private:
   struct Shape {
     /// Each polygon lists its corners as x0, y0, x1, y1, and so on.
@@ -23,7 +27,6 @@ class MaskRenderer {
   };
 
   void draw_polygon(std::span<const double> polygon, Canvas canvas) const;
-  void draw_runs(std::span<const int64_t> ends, Canvas canvas) const;
 
   Placement place_;
   std::vector<Shape> shapes_;

@@ -102,6 +102,13 @@ struct ModelKind {
   bool concatenates_inputs = false;
   /// Whether a GPU trains the model at least as fast as ResNet-18, so that the data loader must be fast too.
   bool is_light = false;
+  /// Whether data.normalize = auto standardises the model's inputs, since no layer of its own does.
+  bool needs_standard_inputs = false;
+  /// Patterns of the layers whose weights depend on what the input's numbers stand for, and the target's.
+  std::vector<std::string> input_layers;
+  std::vector<std::string> target_layers;
+  /// dtrain sets this for its own models.
+  bool is_built_in = false;
 };
 
 std::span<const ModelKind> model_kinds();

@@ -3,6 +3,8 @@
 #include <ATen/core/function_schema.h>
 #include <ATen/core/ivalue.h>
 
+#include <set>
+
 #include "dtrain/models/model.hpp"
 
 namespace torch::jit {
@@ -30,8 +32,17 @@ class ScriptedModule final : public torch::nn::Module {
 
   void train(bool on) override;
 
+  /// The value of an integer attribute that the module or any of its parts has, if one has it.
+  [[nodiscard]] std::optional<int64_t> find_integer(const std::string& name) const;
+
+  /// The buffers that were registered with persistent=False, and so are not in the model's `state_dict`.
+  /// TorchScript does not record that, so it is read from the Python files that it names, if they still
+  /// exist.
+  [[nodiscard]] std::set<std::string> non_persistent_buffers() const;
+
  private:
   c10::IValue run(const std::string& method, const std::vector<c10::IValue>& arguments);
+  c10::IValue run_checking_attributes(const std::string& method, const std::vector<c10::IValue>& arguments);
   void move_plain_tensors(c10::Device device);
   void restore_buffers();
 
@@ -40,6 +51,7 @@ class ScriptedModule final : public torch::nn::Module {
   c10::Device device_{c10::kCPU};
   /// Whether the model computes gradients itself, and so needs autograd to be on in evaluation too.
   bool needs_autograd_ = false;
+  bool has_checked_attributes_ = false;
   std::vector<std::shared_ptr<ScriptedModule>> children_;
   std::vector<std::pair<size_t, at::Tensor>> buffer_slots_;
 };

@@ -19,8 +19,6 @@ std::vector<Warning> warn_of_no_mosaic(const loader::AugmentConfig& augment,
 
 // The checks below compare a resumed run with its checkpoint.
 
-/// Warns that best.h5 will no longer be updated. Call it only if the run has no validation set.
-std::vector<Warning> warn_of_stale_best(const BestCheckpoints& best);
 std::vector<Warning> warn_of_changed_device(const std::string& saved_device, const std::string& device);
 std::vector<Warning> warn_of_new_optimizer(const std::string& saved_optimizer, const std::string& optimizer);
 std::vector<Warning> warn_of_changed_model_file(const fs::path& file, const std::string& saved_script);

@@ -21,8 +21,8 @@ struct DatasetInfo {
   int64_t excluded = 0;
   /// Identifies the data. It changes with the samples, but not when the files are moved or touched.
   std::string fingerprint;
-  /// The bytes of all samples, and the most bytes that must be decompressed to read one sample.
-  int64_t value_bytes = 0;
+  /// Each field's bytes in all samples, and the most bytes that must be decompressed to read one sample.
+  std::vector<int64_t> field_bytes;
   int64_t compressed_chunk_bytes = 0;
 };
 
@@ -39,9 +39,5 @@ void check_field_count(const DataSpec& model, size_t given);
 /// Throws SharedError unless a model built to the spec `model` can read the dataset, with every class and
 /// token id in range. Collective.
 void check_data_fits(const DataSpec& model, const DatasetInfo& other, const mpi::Group& group);
-
-/// Stores in `target` the mean and standard deviation of each of a dataset's regression targets, which do not
-/// depend on the number of ranks. Throws SharedError if a target is not finite. Collective.
-void compute_target_statistics(const Dataset& data, FieldSpec& target, const mpi::Group& group);
 
 }  // namespace dtrain::run

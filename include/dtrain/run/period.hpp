@@ -14,6 +14,7 @@ class Period {
 
   /// Whether the action is due at `step`. A period in seconds uses this rank's clock, so ranks may disagree.
   [[nodiscard]] bool is_due(int64_t step) const;
+  void set_seconds(double seconds) { duration_ = Duration::seconds(seconds); }
   void restart() { since_.lap(); }
   /// Says how often the action will recur after `step`, counting a final time at `last_step`.
   [[nodiscard]] telemetry::Eta::PeriodicCost periodic_cost(int64_t step, int64_t last_step) const;
@@ -27,5 +28,8 @@ class Period {
   int64_t shift_;
   Stopwatch since_;
 };
+
+/// The seconds between saves under checkpoint.every = auto: a hundred times what one costs, from 1 to 15 min.
+double auto_save_interval(double save_seconds);
 
 }  // namespace dtrain::run

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <limits>
+#include <set>
+
 #include "dtrain/checkpoint/store.hpp"
 #include "dtrain/core/json.hpp"
 #include "dtrain/sampling/sampler.hpp"
@@ -29,15 +32,22 @@ struct BestCheckpoints {
   struct Entry {
     int64_t step = 0;
     double value = 0;
+    /// The validation loss, which breaks a tie in `value`. Older checkpoints do not record it.
+    double loss = std::numeric_limits<double>::infinity();
   };
 
-  /// What the entries were measured by, from `RankingRule::basis`. A new basis discards the entries.
+  /// What the entries were measured by, from `RankingRule::basis`.
   std::string basis;
   /// The entries are sorted with the best first.
   std::vector<Entry> entries;
   /// The number of validations in a row that have not improved on the best, for early stopping.
   int64_t stale_validations = 0;
 
+  /// The entries that were the best by each earlier basis. Their checkpoints are never deleted.
+  std::map<std::string, std::vector<Entry>> earlier;
+
+  /// Sets the entries aside if they have another basis, and takes up any that `new_basis` had before.
+  void use_basis(const std::string& new_basis);
   /// Adds `entry`, keeps the best `most` entries, and returns whether `entry` is among them.
   bool add(Entry entry, const std::string& entry_basis, bool higher_is_better, int64_t most);
   [[nodiscard]] bool is_patience_exhausted(std::optional<int64_t> patience) const {
@@ -60,6 +70,9 @@ struct Progress {
   bool stopped_early = false;
   /// The steps of the last checkpoint.keep saves. Any older checkpoint is kept as a best or an epoch's end.
   std::vector<int64_t> recent_saves;
+  /// The steps of the checkpoints that were kept at the last save, and of those that it made needless.
+  std::set<int64_t> kept_steps;
+  std::vector<int64_t> expired_steps;
   /// Whether the launch stopped before this step's validation, so that the next launch must run it.
   bool validation_due = false;
   /// With checkpoint.each_epoch, the last step of each epoch.
@@ -74,7 +87,9 @@ struct Progress {
   [[nodiscard]] bool stays_stopped_early(const RankingRule& rule, const std::string& valid_fingerprint) const;
   void move_to(sampling::Position next);
   void record_save(int64_t keep_last);
-  [[nodiscard]] checkpoint::Retention retention(int64_t keep_last) const;
+  [[nodiscard]] checkpoint::Retention retention() const;
+  /// Forgets every checkpoint and validation, for a run that goes on in another folder.
+  void forget_checkpoints();
 
   static Progress from_json(const Json& ordered);
   [[nodiscard]] Json to_json() const;

@@ -18,6 +18,8 @@ struct FolderClaim {
   /// The checkpoint to resume from, and the optim.name of the launch that wrote it.
   std::optional<fs::path> checkpoint;
   std::string saved_optimizer;
+  /// Whether `checkpoint` is that of run.from, and so belongs to another run.
+  bool is_branch = false;
   /// The damaged checkpoints that are newer than `checkpoint`. Only rank 0 has this list.
   std::vector<fs::path> damaged;
   /// The text of config.ini, which is set when training begins.

@@ -32,7 +32,8 @@ class RunFolder {
   [[nodiscard]] checkpoint::CheckpointStore checkpoints() const { return checkpoint::CheckpointStore(path_); }
 
   [[nodiscard]] bool holds_run() const;
-  /// Throws InputError if a run here would overwrite files that are not a run's.
+  /// Throws InputError if a run here would overwrite files that are not a run's, or the log of a run whose
+  /// checkpoints are gone.
   void check_usable() const;
   /// Makes the folder if need be. Throws InputError if another job is using it.
   [[nodiscard]] std::shared_ptr<io::FolderLock> lock(const ProgressCallback& on_progress) const;

@@ -27,6 +27,7 @@ struct ReduceConfig {
 
 struct RunConfig {
   fs::path dir;
+  fs::path from;
   int64_t seed = 0;
   device::DeviceOptions device;
   std::string graphs = "auto";
@@ -39,7 +40,8 @@ struct RunConfig {
 };
 
 struct CheckpointConfig {
-  Duration every = Duration::seconds(900);
+  /// If `every` is unset, it follows what a save costs.
+  std::optional<Duration> every;
   int64_t keep = 3;
   int64_t keep_best = 1;
   bool each_epoch = false;

@@ -8,6 +8,9 @@
 
 namespace dtrain::sampling {
 
+/// The limit on the lanes of a step, each of which takes memory on every rank.
+constexpr int64_t kMaxLanes = 1 << 16;
+
 constexpr int64_t kMaxBuckets = 256;
 
 /// The batch.* keys. At most one of `size`, `tokens` and `seconds` is set.

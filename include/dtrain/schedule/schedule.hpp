@@ -62,6 +62,9 @@ class Schedule {
   [[nodiscard]] double lr_without_ramp(int64_t step) const;
   [[nodiscard]] int64_t in_steps(const Duration& span) const;
   [[nodiscard]] int64_t choose_warmup() const;
+  /// The steps that cover as much data as the warmup does at the reference batch. inverse_sqrt falls from
+  /// this point, so that a warmup which was lengthened to its minimum does not lift the whole curve.
+  [[nodiscard]] double unfloored_warmup() const;
   [[nodiscard]] double curve(int64_t done) const;
 
   ScheduleConfig config_;

@@ -34,12 +34,21 @@ struct FieldMetadata {
   std::optional<FeatureSettings> features;
   /// The lower-case name of the table column behind each number. A one-hot column is named as in "sex=f".
   std::vector<std::string> columns;
+  /// The id that each class has in a COCO file, if they do not simply count from 1.
+  std::vector<int64_t> category_ids;
 
   /// The number of token or class ids; 0 if the field has neither a vocabulary nor classes.
   [[nodiscard]] int64_t size() const { return vocabulary ? vocabulary->size() : std::ssize(classes); }
+  [[nodiscard]] bool has_same_ids(const FieldMetadata& other) const {
+    return vocabulary == other.vocabulary && classes == other.classes;
+  }
+
   static FieldMetadata from_json(const Json& json);
   [[nodiscard]] Json to_json() const;
-  bool operator==(const FieldMetadata&) const = default;
+  /// Ignores `category_ids`, which shards from before they were recorded lack.
+  bool operator==(const FieldMetadata& other) const {
+    return has_same_ids(other) && features == other.features && columns == other.columns;
+  }
 };
 
 /// A dataset's manifest.json. dtrain-shard writes it last, so it also shows that the dataset is complete.

@@ -23,6 +23,11 @@ class ModelState final : public device::Stateful {
   /// The number of floats in which a lane reports its changes to the model's own int64 buffers (counters).
   [[nodiscard]] int64_t counts_size() const { return own_counters_ * int64_t{sizeof(int64_t)}; }
 
+  /// The buffers that a step may change, other than BatchNorm's.
+  [[nodiscard]] NamedTensors own_buffers() const { return own_buffers_; }
+  /// Makes a step change these buffers by the sum of its lanes' changes, as if the lanes ran in turn.
+  void sum_lanes_in(const std::set<std::string>& names);
+
   /// Saves the values of the buffers, for `restore_buffers`.
   void save_buffers();
   void begin_dry_run() { checksums_before_ = weight_checksums(); }
@@ -34,9 +39,9 @@ class ModelState final : public device::Stateful {
   /// Throws InputError if the dry run changed a weight or a constant buffer.
   void end_dry_run();
   void restore_buffers();
-  /// Updates the buffers if the optimizer `applied` the step. `change` and `weight` are sums over all lanes,
-  /// and `counts` comes from one lane.
-  void end_step(const at::Tensor& change, const at::Tensor& weight, const at::Tensor& counts,
+  /// Updates the buffers if the optimizer `applied` the step. `change` is the sum over all lanes, and
+  /// `samples` and `counts` have a row for each lane.
+  void end_step(const at::Tensor& change, const at::Tensor& samples, const at::Tensor& counts,
                 const at::Tensor& applied);
 
   [[nodiscard]] NamedTensors state_dict() const override;
@@ -46,6 +51,8 @@ class ModelState final : public device::Stateful {
   ModelState(const torch::nn::Module& model, const Sorted& sorted, c10::Device device);
   static Sorted sort(torch::nn::Module& model, const std::vector<std::string>& frozen);
   void undo_lane();
+  /// A lane's `weight` for each of the statistics, but 1 for those that are sums.
+  [[nodiscard]] at::Tensor weights_of(const at::Tensor& weight) const;
   [[nodiscard]] at::Tensor weight_checksums() const;
 
   const torch::nn::Module& module_;
@@ -58,6 +65,10 @@ class ModelState final : public device::Stateful {
   int64_t own_counters_;
   at::Tensor counters_before_;
   at::Tensor counter_steps_;
+  NamedTensors own_buffers_;
+  /// Which of the statistics, and which of the model's own counters, are sums. Undefined if none is.
+  at::Tensor summed_statistics_;
+  at::Tensor summed_counters_;
   /// The tensors that must not change, and their autograd versions when the lane began.
   NamedTensors constants_;
   std::vector<int64_t> versions_;

@@ -10,9 +10,23 @@ struct FieldConfig {
   std::string input = "input";
   std::string target = "target";
   std::vector<std::string> fields;
-  std::string normalize = "none";
+  /// "auto", "none", or some of "input", "target" and "utterance", in that order and with commas.
+  std::string normalize = "auto";
+
+  [[nodiscard]] bool normalizes(std::string_view what) const {
+    return normalize.find(what) != std::string::npos;
+  }
 
   void declare_fields(config::Keys& keys);
+};
+
+/// One field that a new run standardises.
+struct Standardization {
+  size_t field = 0;
+  /// How many means the field gets, as `FieldSpec::mean` describes.
+  int64_t groups = 1;
+  /// Whether data.normalize names the field. Otherwise it is auto.
+  bool is_asked_for = false;
 };
 
 /// A kind of task together with a run's settings for it. It answers every question whose answer depends on
@@ -29,6 +43,32 @@ class ConfiguredTask {
 
   /// Throws InputError for a key that would do nothing under this task, since that is most likely a mistake.
   void check_keys(const sampling::BatchConfig& batch, const sampling::BucketConfig& bucket) const;
+  /// Returns the keys that this task and model can never use, each with the reason. Unlike those of
+  /// `check_keys`, such a key may be in a checkpoint.
+  [[nodiscard]] std::map<std::string, std::string> unusable_keys() const;
+
+  /// Throws InputError if an augmentation would change an input, and not a field that goes with its pixels.
+  void check_augmentation(const DataSpec& spec) const;
+
+  /// The fields that data.normalize standardises for a model with random weights. Throws InputError if it
+  /// names inputs, and none can be.
+  [[nodiscard]] std::vector<Standardization> standardizations(const DataSpec& spec) const;
+
+  /// Whether the task and data.normalize allow the target, or else the inputs, to be standardised.
+  [[nodiscard]] bool may_standardize(bool is_target) const {
+    return (is_target ? training_.normalizes_targets : training_.normalizes_inputs) &&
+           fields_.normalize != "none";
+  }
+
+  /// The value of data.normalize that says what a run with this spec does.
+  [[nodiscard]] std::string normalize_in(const DataSpec& spec) const;
+
+  /// A sample's `FieldSpec::excess_tokens`, or 0 if the task writes no tokens from tokens.
+  [[nodiscard]] int64_t excess_tokens(const shards::Shard& shard, int64_t sample) const {
+    if (training_.input != Role::tokens || training_.target != Role::tokens) return 0;
+    return shard.length(kTarget, sample) - (kUsualLengthRatio * shard.length(kInput, sample));
+  }
+
   /// The names of the fields to read, in the order of a DataSpec's fields.
   [[nodiscard]] std::vector<std::string> field_names() const;
   /// The spec that a new model is built for, from the specs of the training set and the validation sets.
@@ -41,6 +81,10 @@ class ConfiguredTask {
   /// Whether samples of this data differ in length or in shape, and so are sorted into buckets.
   [[nodiscard]] bool is_bucketed(const DataSpec& spec) const {
     return training_.input == Role::any ? spec.has_lengths() : training_.has_lengths();
+  }
+  /// The description of the model, or null if it is a user's TorchScript.
+  [[nodiscard]] const ModelKind* model() const {
+    return setup_.model.file.empty() ? &model_kind(setup_.model.name) : nullptr;
   }
   /// Whether the task finds objects in images.
   [[nodiscard]] bool detects() const { return training_.input == Role::scene; }

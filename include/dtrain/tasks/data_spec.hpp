@@ -11,6 +11,9 @@ constexpr size_t kTarget = 1;
 /// The limit on the number of classes, and on the number of tokens in a vocabulary.
 constexpr int64_t kMaxIds = int64_t{1} << 24;
 
+/// An output is usually at most this many times as long as its input.
+constexpr int64_t kUsualLengthRatio = 2;
+
 /// How a task interprets a field of the data.
 enum class Role : uint8_t {
   array,    ///< numbers of a fixed shape, or an encoded image
@@ -34,9 +37,15 @@ struct FieldSpec {
   /// For labels and tokens, the number of different ids. The ids run from 0 to `ids` - 1.
   int64_t ids = 0;
   std::string name;
-  /// The mean and standard deviation of each target in the training set, if the targets are normalised.
+  /// If the field is standardised, the mean and standard deviation of its values in the training set. Where
+  /// there are fewer of these than a sample has values, they repeat: one is for all, and three for a pixel.
   std::vector<double> mean;
   std::vector<double> deviation;
+  /// For target tokens, the most by which a training target is longer than kUsualLengthRatio times its input.
+  int64_t excess_tokens = 0;
+
+  /// Converts the values of a sample, or of several in a row, to float32, standardised if the field is.
+  void standardize(const Value& value, std::span<float> out) const;
 
   [[nodiscard]] bool has_lengths() const { return layout.ragged && !layout.encoded; }
   /// The number of regression targets: one for each value, but over 256 values count as one image or volume.

@@ -84,6 +84,9 @@ class Task {
 
   /// Reads one or more samples into a batch on the host. Several loader threads may call it at once.
   [[nodiscard]] virtual Batch collate(const Samples& samples, const Collation& how) const = 0;
+  /// Throws InputError if the model does not suit the data that a new run is about to train it on.
+  virtual void check_new_model() const {}
+
   /// For detection: the `Collation::trial_frame` that holds any image with one of these aspect codes.
   [[nodiscard]] virtual std::optional<images::Size> largest_frame(
       std::span<const int64_t> /*lengths*/) const {
@@ -177,13 +180,18 @@ struct TaskKind {
   void (*adapt_data)(TaskSetup& setup) = nullptr;
   /// Whether the task takes every ArrayModel, beside the `models` that it lists.
   bool takes_array_models = false;
-  /// Whether data.normalize may be target.
+  /// Whether data.normalize may be input, and whether it may be target.
+  bool normalizes_inputs = false;
   bool normalizes_targets = false;
+  /// Whether the task flips and shifts a target that has its input's height and width, along with the input.
+  bool augments_target = false;
   /// For `dtrain report`: what the loss is averaged over, whether the first batch's loss may be far from the
   /// next batches', and whether validation runs a beam search.
   std::string loss_unit = "sample";
   bool first_loss_varies = false;
   bool has_beam_search = false;
+  /// dtrain sets this for its own tasks.
+  bool is_built_in = false;
 
   [[nodiscard]] bool has_target() const { return target != Role::none; }
   [[nodiscard]] bool has_annotations() const { return annotations != nullptr; }

@@ -35,6 +35,9 @@ struct TrainOptions {
   int64_t bytes_per_gradient = 0;
   /// Returns the text of config.ini, once the run's folder is known.
   std::function<std::string(const fs::path& dir)> config_ini;
+  /// Called on all ranks once start-up is over, before the run's folder is changed. If it returns false, the
+  /// launch ends there.
+  std::function<bool()> may_begin;
 };
 
 /// Runs one launch of a prepared run: opens its folder, trains until the schedule ends or the job must stop,

@@ -25,28 +25,6 @@ void choose_model(ModelConfig& model, const TaskKind& task) {
   }
 }
 
-/// Refuses a key that would have no effect, given the other keys.
-void check_keys_agree(const Config& config) {
-  const sampling::BucketConfig& bucket = config.bucket;
-  if (!config.model.fresh.empty() && config.model.init.empty()) {
-    throw InputError(
-        "model.fresh is set, but with no model.init all weights are fresh. Give both, or neither.");
-  }
-  if (bucket.count && !bucket.listed_edges().empty()) {
-    throw InputError(
-        "bucket.edges lists the buckets, so bucket.count cannot choose them. Give --bucket.count auto.");
-  }
-  const ValidConfig& valid = config.valid;
-  if (config.data.valid.empty() && (valid.patience || valid.quick_every || !valid.sets.empty())) {
-    throw InputError(
-        "valid.patience, valid.quick_every and valid.sets need data.valid. Give that, or leave them out.");
-  }
-  if (valid.quick_samples && !valid.quick_every) {
-    throw InputError(
-        "valid.quick_samples is set, but there is no quick validation. Give valid.quick_every too.");
-  }
-}
-
 }  // namespace
 
 config::Keys Config::keys(const std::string& help_flag) {
@@ -74,13 +52,7 @@ void Config::resolve() {
   }
   const tasks::ConfiguredTask configured = configured_task();
   configured.check_keys(batch, bucket);
-  check_keys_agree(*this);
   if (batch.budget() == 0) batch.size = kDefaultBatchSize;
-  if (batch.quadratic && batch.size) {
-    throw InputError(
-        "batch.quadratic changes what a sample takes of batch.tokens or batch.seconds, but the batch is in "
-        "samples. Give one of those, or --batch.quadratic none.");
-  }
   if (run.device.reproducible && reduce.precision == "bf16") {
     throw InputError(
         "run.reproducible needs an exact all-reduce, but reduce.precision bf16 rounds. Give only one.");
@@ -97,8 +69,8 @@ std::string Config::ini() const {
   for (std::vector<fs::path>* paths : {&saved.plugins, &saved.model.ops}) {
     for (fs::path& path : *paths) path = fs::absolute(path);
   }
-  for (fs::path* path :
-       {&saved.data.train, &saved.data.valid, &saved.run.dir, &saved.model.file, &saved.model.init}) {
+  for (fs::path* path : {&saved.data.train, &saved.data.valid, &saved.run.dir, &saved.run.from,
+                         &saved.model.file, &saved.model.init}) {
     if (!path->empty()) *path = fs::absolute(*path);
   }
   for (ValidConfig::Set& set : saved.valid.sets) set.path = fs::absolute(set.path);
@@ -107,9 +79,8 @@ std::string Config::ini() const {
 }
 
 Config Config::from_settings(const config::Settings& settings) {
-  use_plugins(settings);
   Config config;
-  config.keys().apply(settings);
+  apply_explaining_plugins(config.keys(), settings);
   config.resolve();
   return config;
 }

@@ -7,17 +7,36 @@
 #include "dtrain/run/advice.hpp"
 #include "dtrain/run/run_folder.hpp"
 #include "run/config/resolve.hpp"
-#include "run/initial_weights.hpp"
+#include "run/weights/new_model.hpp"
 
 namespace dtrain::run {
 namespace {
 
+/// Refuses the two ways of naming an earlier checkpoint that would not go back to it.
+void check_is_a_run_folder(const Config& config) {
+  const fs::path& dir = config.run.dir;
+  std::error_code error;
+  if (fs::is_regular_file(dir, error)) {
+    throw InputError(
+        "run.dir {} is a file. Give a run's folder; or to go on from a checkpoint, give it in --run.from.",
+        dir.string());
+  }
+  const fs::path& from = config.run.from;
+  if (!dir.empty() &&
+      fs::equivalent(fs::absolute(from.empty() ? "/" : from).parent_path(), dir / "checkpoints", error)) {
+    throw InputError(
+        "run.from {} belongs to the run in run.dir, which it must leave untouched. Give a new run.dir.",
+        from.string());
+  }
+}
+
 /// Locks run.dir if it exists, and reads the checkpoint to resume from. Rank 0 chooses that checkpoint, since
 /// other nodes may see a folder's listing late.
-std::optional<SavedRun> lock_and_find_checkpoint(FolderClaim& claim, const mpi::Group& group,
-                                                 std::vector<Warning>& warnings) {
+std::optional<SavedRun> lock_and_find_checkpoint(const Config& config, FolderClaim& claim,
+                                                 const mpi::Group& group, std::vector<Warning>& warnings) {
   CheckpointSearch search;
   group.run_on_root([&] {
+    check_is_a_run_folder(config);
     if (std::error_code absent; !fs::is_directory(claim.dir, absent)) return;
     const RunFolder folder(claim.dir);
     claim.lock = folder.lock(group.rank_status().progress_callback());
@@ -28,9 +47,11 @@ std::optional<SavedRun> lock_and_find_checkpoint(FolderClaim& claim, const mpi::
   append(warnings, search.warnings);
   const std::string path = group.broadcast(search.newest_intact.value_or(""));
   std::optional<SavedRun> saved;
-  if (path.empty()) return saved;
-  claim.checkpoint = path;
-  group.run_on_all([&] { claim.saved_optimizer = saved.emplace(SavedRun::read(path)).config.optim.name; });
+  group.run_on_all([&] { saved = path.empty() ? read_branch_point(config) : SavedRun::read(path); });
+  if (!saved) return saved;
+  claim.checkpoint = saved->checkpoint;
+  claim.saved_optimizer = saved->config.optim.name;
+  claim.is_branch = saved->is_branch;
   return saved;
 }
 
@@ -51,14 +72,17 @@ void check_same_config(Config config, const mpi::Group& group) {
   });
 }
 
-/// Runs a check of the nodes' hardware. If a requeued job fails it, an earlier allocation passed it and the
-/// next may too. So the failure is blamed on the cluster, which lets the job script try again.
+/// Runs a check of the nodes' hardware or of the data. If a requeued job fails it, an earlier allocation
+/// passed it and the next may too. So the failure is blamed on the cluster, which lets the job script try
+/// again.
 template <class Check>
 auto run_node_check(bool resuming, Check check) {
   try {
     return check();
   } catch (const mpi::SharedError& error) {
-    if (!resuming || std::getenv("SLURM_RESTART_COUNT") == nullptr) throw;
+    const bool is_requeued =
+        std::getenv("SLURM_RESTART_COUNT") != nullptr || std::getenv("DTRAIN_FIRST_JOB") != nullptr;
+    if (!resuming || !is_requeued) throw;
     throw mpi::SharedError(error.what(), Blame::cluster);
   }
 }
@@ -92,43 +116,16 @@ std::unique_ptr<loader::ImageCache> share_image_cache(double gigabytes, const Da
   return cache;
 }
 
-DataSpec spec_for_new_model(const tasks::ConfiguredTask& task, const RunData& data, bool normalizes_targets,
-                            const mpi::Group& group) {
-  const auto valid = c10::fmap(data.valid, [](const DatasetInfo& set) { return set.spec; });
-  DataSpec spec = task.spec_for_model(data.train.spec, valid);
-  if (normalizes_targets) compute_target_statistics(*data.train.data, spec.fields[kTarget], group);
-  return spec;
-}
-
-/// Reads model.file on rank 0 and broadcasts it, so that every rank has the same model.
-std::shared_ptr<const std::string> read_script(const fs::path& file, const mpi::Group& group) {
-  std::string bytes;
-  group.run_on_root([&] {
-    if (std::error_code error; !fs::is_regular_file(file, error)) {
-      throw InputError("model.file: there is no file {}. Write it with torch.jit.script(model).save(...).",
-                       file.string());
-    }
-    bytes = io::read_file(file);
-  });
-  return std::make_shared<const std::string>(group.broadcast(std::move(bytes)));
-}
-
-/// Builds the task and its model. For a new run, rank 0 then loads the weights of model.init.
-RunModel build_model(const tasks::ConfiguredTask& task, const DataSpec& spec, bool resuming,
-                     const mpi::Group& group, std::vector<Warning>& warnings) {
-  const ModelConfig& config = task.setup().model;
-  RunModel model{.spec = spec};
-  if (!config.file.empty() && !resuming) model.spec.script = read_script(config.file, group);
-  group.run_on_all([&] { model.task = task.make(model.spec); });
-  model.fields = model.task->describe_fields();
-  if (model.fields.empty()) model.fields = task.describe_fields(spec);
-  group.run_on_root([&] {
-    if (resuming && spec.script) append(warnings, warn_of_changed_model_file(config.file, *spec.script));
-    if (resuming || config.init.empty()) return;
-    model.initial_weights = load_initial_weights(model.task->model(), config, model.spec,
-                                                 group.rank_status().progress_callback(), warnings);
-  });
-  return model;
+/// Ranks that have lost their GPUs would crawl on, and use up the allocation.
+void check_has_gpus_again(const SavedRun& saved, const Config& config, const device::Device& device) {
+  if (device.is_gpu() || config.run.device.kind != "auto" || !saved.progress.device.starts_with("cuda"))
+    return;
+  throw mpi::SharedError(
+      fmt::format(
+          "this run last trained on {}, but this launch has no GPU. Ask for GPUs, or give --run.device cpu "
+          "to go on without.",
+          excerpt(saved.progress.device)),
+      Blame::input);
 }
 
 }  // namespace
@@ -144,23 +141,25 @@ Run prepare_run(Request& request, const mpi::World& world) {
   group.rank_status().enter_phase("finding a checkpoint");
   std::vector<Warning> warnings;
   FolderClaim folder{.dir = config.run.dir, .name = request.name};
-  const std::optional<SavedRun> saved = lock_and_find_checkpoint(folder, group, warnings);
+  const std::optional<SavedRun> saved = lock_and_find_checkpoint(config, folder, group, warnings);
   group.run_on_all([&] {
     resolve_fields(request.config, saved);
     append(warnings, resolve_for_launch(request, saved, world.nodes(), group.size()));
   });
-  device::Device device =
-      run_node_check(saved.has_value(), [&] { return device::open_device(config.run.device, world); });
+  device::Device device = run_node_check(saved.has_value(), [&] {
+    const device::Device opened = device::open_device(config.run.device, world);
+    if (saved) check_has_gpus_again(*saved, config, opened);
+    return opened;
+  });
   if (device.kernels == "cuda" && ops::has_cuda_kernels()) device.numerics += ", dtrain's kernels";
 
   group.rank_status().enter_phase("scanning the data");
   const tasks::ConfiguredTask task = config.configured_task();
-  RunData data{.train = scan_training_set(config, saved, group, warnings),
-               .valid = scan_validation_sets(config, group)};
-  const DataSpec spec =
-      saved ? saved->data : spec_for_new_model(task, data, config.data.normalize == "target", group);
-  check_data_fits(spec, data.train, group);
-  for (const DatasetInfo& set : data.valid) check_data_fits(spec, set, group);
+  RunData data;
+  run_node_check(saved.has_value(), [&] {
+    data.train = scan_training_set(config, saved, group, warnings);
+    data.valid = scan_validation_sets(config, data.train, group);
+  });
 
   std::optional<RunState> resolved_state;
   group.run_on_all([&] { resolved_state = start_or_resume(saved, config, data.train, data.valid); });
@@ -172,7 +171,6 @@ Run prepare_run(Request& request, const mpi::World& world) {
   append(warnings, state.plan.warnings());
   append(warnings, warn_of_launch(device, config.data.workers, world));
   append(warnings, warn_of_large_chunks(data.train, config.data));
-  if (data.valid.empty()) append(warnings, warn_of_stale_best(state.progress.best));
   if (saved && config.run.device.reproducible) {
     append(warnings, warn_of_changed_device(saved->progress.device, device.numerics));
   }
@@ -181,7 +179,9 @@ Run prepare_run(Request& request, const mpi::World& world) {
   append(warnings, warn_of_idle_workers(config.data, ceil_div(state.plan.lanes, group.size())));
 
   group.rank_status().enter_phase("building the model");
-  RunModel model = build_model(task, spec, saved.has_value(), group, warnings);
+  RunModel model = saved ? rebuild_model(task, saved->data, data, group, warnings)
+                         : build_new_model(task, data, group, warnings);
+  request.config.data.normalize = task.normalize_in(model.spec);
   if (config.data.cache_gb > 0 && !state.finished) {
     data.cache = share_image_cache(config.data.cache_gb, data.train, world);
   }

@@ -2,10 +2,14 @@
 
 #include <cstdlib>
 
+#include "dtrain/checkpoint/checkpoint.hpp"
 #include "dtrain/config/settings.hpp"
 #include "dtrain/io/glob.hpp"
 #include "dtrain/run/config/plugins.hpp"
+#include "dtrain/run/config/saved_run.hpp"
 #include "dtrain/run/run_folder.hpp"
+#include "run/config/inheritance.hpp"
+#include "run/weights/source.hpp"
 
 namespace dtrain::run {
 namespace {
@@ -52,6 +56,86 @@ fs::path own_folder(const fs::path& dir) {
   return member == nullptr || dir.empty() ? dir : dir / member;
 }
 
+/// Returns the value of the last setting of a key that holds a path.
+fs::path last_path(const config::Settings& settings, const std::string& key) {
+  fs::path path;
+  config::Keys keys;
+  keys.add(key, path, "");
+  if (const config::Setting* setting = last_setting(settings, key)) keys.apply({*setting});
+  return path;
+}
+
+/// The folder of the run: run.dir, or else the one that a job script suggests in DTRAIN_RUN_DIR.
+fs::path folder_of(const fs::path& dir) {
+  const char* job_folder = std::getenv("DTRAIN_RUN_DIR");
+  return own_folder(dir.empty() && job_folder != nullptr ? job_folder : dir);
+}
+
+config::Settings settings_of_checkpoint(const fs::path& file) {
+  return settings_in_checkpoint(checkpoint::read_header(file).config, file);
+}
+
+/// The config of the run in a folder: its config.ini, or else the one in its newest checkpoint that opens.
+config::Settings saved_settings(const RunFolder& folder) {
+  if (fs::exists(folder.config_path()) && fs::file_size(folder.config_path()) > 0) {
+    return read_config_file(folder.config_path());
+  }
+  config::Settings settings;
+  std::exception_ptr failure;
+  for (const fs::path& file : folder.checkpoints().candidates()) {
+    failure = catch_exception([&] { settings = settings_of_checkpoint(file); });
+    if (!failure) break;
+  }
+  if (failure) std::rethrow_exception(failure);
+  return settings;
+}
+
+/// The settings that a request is made of, apart from the command line's.
+struct Layers {
+  config::Settings base;
+  /// What model.init contributes, which replaces the base's defaults.
+  config::Settings inherited;
+  /// The settings that came from a run, and not from the user.
+  config::Settings recorded;
+  bool is_default_recipe = false;
+};
+
+/// `file` has the settings of --config, if that was given.
+Layers find_layers(const std::optional<config::Settings>& file, const config::Settings& flags) {
+  const config::Settings named = file.value_or(config::Settings()) + flags;
+  const fs::path dir = folder_of(last_path(named, "run.dir"));
+  const RunFolder folder(dir);
+  const bool has_run = !dir.empty() && folder.holds_run();
+  const bool has_begun = has_run && !folder.checkpoints().is_empty();
+  config::Settings saved;
+  // With --config, a broken config.ini must not stand in the way: the launch writes that file anew.
+  const std::exception_ptr unreadable =
+      catch_exception([&] { saved = has_run ? saved_settings(folder) : saved; });
+  if (unreadable && !file) std::rethrow_exception(unreadable);
+
+  if (const fs::path from = last_path(named, "run.from"); !from.empty()) {
+    config::Settings old = has_begun ? saved : settings_of_checkpoint(checkpoint_to_go_on_from(from));
+    std::erase_if(old, [](const config::Setting& setting) { return setting.key == "run.dir"; });
+    return {.base = old + file.value_or(config::Settings()), .recorded = old};
+  }
+  if (has_run && !file) return {.base = saved, .recorded = saved};
+
+  config::Settings inherited;
+  // Plug-ins come first, since they add to the tasks and the models that may be inherited.
+  use_plugins(named);
+  if (const fs::path init = last_path(named, "model.init"); !init.empty()) {
+    // A run that has begun keeps what it took over, even if the file of model.init is gone.
+    const config::Settings source = has_begun ? saved : WeightSource::describe(init).settings;
+    use_plugins(source);
+    inherited = inherited_settings(source, named, /*check_fields=*/!has_begun);
+  }
+  const config::Settings base = file ? *file : default_settings(inherited + flags);
+  return {.base = base,
+          .inherited = inherited,
+          .recorded = saved + inherited,
+          .is_default_recipe = !file && !base.empty()};
+}
+
 }  // namespace
 
 void check_reference_unit(const Config& base, const Config& config) {
@@ -61,6 +145,17 @@ void check_reference_unit(const Config& base, const Config& config) {
       "the batch is now in {0}s, but the recipe's scale.reference_batch is {1}. Give --scale.reference_batch "
       "too: the global batch, in {0}s, at which optim.lr was tuned.",
       config.batch.unit(), pluralize(*base.scale.reference_batch, base.batch.unit()));
+}
+
+void refuse_unusable_keys(Config config, const config::Settings& recorded) {
+  Config defaults;
+  const config::Keys keys = config.keys();
+  const config::Keys default_keys = defaults.keys();
+  for (const auto& [name, reason] : config.configured_task().unusable_keys()) {
+    const std::string value = keys.value_of(name);
+    if (value == default_keys.value_of(name) || value == config::last_value(recorded, name)) continue;
+    throw InputError("{} {}. Leave it out.", name, reason);
+  }
 }
 
 config::Keys Request::keys() {
@@ -85,34 +180,27 @@ Request read_request(std::span<const std::string> arguments) {
         excerpt(line.operands.front()), io::quoting_hint(line.operands));
   }
   use_plugins(line.settings);
-  // Apply --config and --run.dir first, because they choose the base config.
-  for (const char* key : {"config", "run.dir"}) {
-    if (const config::Setting* setting = last_setting(line.settings, key)) keys.apply({*setting});
+  request.flags = line.settings;
+  std::optional<config::Settings> file;
+  if (const config::Setting* setting = last_setting(line.settings, "config")) {
+    keys.apply({*setting});
+    file = read_config_file(request.config_file);
   }
-  config::Settings base;
-  if (last_setting(line.settings, "config") != nullptr) {
-    base = config::read_ini(request.config_file);
-    request.name = request.config_file.stem();
-  } else if (const RunFolder folder(own_folder(config.run.dir));
-             !config.run.dir.empty() && folder.holds_run()) {
-    base = config::read_ini(folder.config_path());
-  } else {
-    base = default_settings(line.settings);
-    request.name = base.empty() ? lower_case(last_setting(line.settings, "task")->value) : "g2p";
-  }
-  use_plugins(base);
-  config = {};
+  const Layers layers = find_layers(file, line.settings);
+
+  use_plugins(layers.base);
   // Declare the keys again, since plug-ins may have added tasks and models to the choices.
   keys = request.keys();
-  config.keys().apply(base);
+  apply_explaining_plugins(config.keys(), layers.base);
   const Config before = config;
   keys.apply(line.settings);
+  apply_explaining_plugins(config.keys(), layers.inherited);
   if (last_setting(line.settings, "scale.reference_batch") == nullptr) check_reference_unit(before, config);
   config.resolve();
-  // A job script suggests a folder in DTRAIN_RUN_DIR, which the user's own run.dir overrides.
-  const char* job_folder = std::getenv("DTRAIN_RUN_DIR");
-  if (config.run.dir.empty() && job_folder != nullptr) config.run.dir = job_folder;
-  config.run.dir = own_folder(config.run.dir);
+  refuse_unusable_keys(config, layers.recorded);
+  config.run.dir = folder_of(config.run.dir);
+  request.name = layers.is_default_recipe ? "g2p" : config.task;
+  if (file) request.name = request.config_file.stem();
   return request;
 }
 

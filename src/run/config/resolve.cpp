@@ -1,9 +1,13 @@
 #include "run/config/resolve.hpp"
 
 #include "dtrain/config/settings.hpp"
+#include "dtrain/run/config/plugins.hpp"
 #include "dtrain/run/config/prepare.hpp"
 #include "dtrain/run/lengths.hpp"
 #include "dtrain/run/run_folder.hpp"
+#include "run/config/idle_keys.hpp"
+#include "run/data/data_checks.hpp"
+#include "run/data/fingerprint.hpp"
 
 namespace dtrain::run {
 namespace {
@@ -13,13 +17,9 @@ namespace {
 void continue_from(const Config& saved, Config& config, bool accept_changes, bool has_checkpoint) {
   if (accept_changes && !has_checkpoint) return;
   if (!config.batch.lanes) config.batch.lanes = saved.batch.lanes;
-  if (has_checkpoint && config.batch.accumulate != saved.batch.accumulate &&
-      config.batch.lanes == saved.batch.lanes) {
-    throw InputError(
-        "a resumed run keeps its {}, so another batch.accumulate would do nothing. To change the batch, give "
-        "--batch.lanes.",
-        pluralize(saved.batch.lanes.value_or(1), "lane"));
-  }
+  // The saved data.normalize is what auto came to, or has more than was asked for if model.init brought that.
+  const bool was_widened = !saved.model.init.empty() && saved.data.normalizes(config.data.normalize);
+  if (config.data.normalize == "auto" || was_widened) config.data.normalize = saved.data.normalize;
   if (has_checkpoint && config.model.file.empty() != saved.model.file.empty()) {
     throw InputError("{} holds a run {} model.file. Leave that as it was, or give a new run.dir.",
                      config.run.dir.string(), saved.model.file.empty() ? "with no" : "with a");
@@ -61,6 +61,11 @@ std::vector<Warning> fit_to_launch(Config& config, int64_t nodes, int64_t ranks,
   std::vector<Warning> warnings;
   const bool lanes_given = config.batch.lanes.has_value();
   const int64_t lanes = config.batch.lanes.value_or(ranks * config.batch.accumulate);
+  if (lanes > sampling::kMaxLanes) {
+    throw InputError("batch.accumulate {} on {} makes {}, and the limit is {}. Lower it.",
+                     config.batch.accumulate, pluralize(ranks, "rank"), pluralize(lanes, "lane"),
+                     with_commas(sampling::kMaxLanes));
+  }
   if (lanes < ranks && resuming) {
     throw InputError(
         "this run has batch.lanes {0}, too few for {1}: each rank needs a lane. Resume it on {0} or fewer, "
@@ -107,15 +112,75 @@ bool was_accepted(Config config) {
   });
 }
 
+/// Lowering checkpoint.keep or checkpoint.keep_best deletes checkpoints, so only a flag of this command may.
+std::vector<Warning> keep_as_many_checkpoints(const CheckpointConfig& saved, Request& request) {
+  std::vector<Warning> warnings;
+  const auto hold = [&](const char* key, int64_t& now, int64_t before) {
+    if (now >= before || config::last_setting(request.flags, key) != nullptr) return;
+    warnings.push_back(make_warning(
+        "checkpoints_kept", "{0} stays at {1}, as the run had it. To delete checkpoints, give --{0} {2}.",
+        key, before, now));
+    now = before;
+  };
+  hold("checkpoint.keep", request.config.checkpoint.keep, saved.keep);
+  hold("checkpoint.keep_best", request.config.checkpoint.keep_best, saved.keep_best);
+  return warnings;
+}
+
+/// Warns of the keys that were changed, but that only a new run uses.
+std::vector<Warning> warn_of_keys_for_new_runs(const Config& saved, const Config& config, bool is_branch) {
+  std::vector<Warning> warnings;
+  const auto is_new = [](const fs::path& now, const fs::path& before) {
+    return !now.empty() && fs::absolute(now).lexically_normal() != before.lexically_normal();
+  };
+  if (!is_branch && is_new(config.run.from, saved.run.from)) {
+    warnings.push_back(make_warning(
+        "idle_key", "run.from has no effect on a run that has begun. Give a new run.dir to use it."));
+  }
+  if (is_new(config.model.init, saved.model.init)) {
+    warnings.push_back(make_warning(
+        "idle_key", "model.init has no effect on a run that has begun. Give a new run.dir to use it."));
+  }
+  if (config.batch.accumulate != saved.batch.accumulate && config.batch.lanes == saved.batch.lanes) {
+    warnings.push_back(make_warning("accumulate_ignored",
+                                    "a resumed run keeps its {}, so batch.accumulate has no effect. To "
+                                    "change the batch, give --batch.lanes.",
+                                    pluralize(saved.batch.lanes.value_or(1), "lane")));
+  }
+  return warnings;
+}
+
+/// Whether the two configs would give one model the same score on one validation set.
+bool score_alike(Config before, Config after) {
+  const config::Keys old_keys = before.keys();
+  const config::Keys new_keys = after.keys();
+  constexpr std::array kKeys = {"decode.beam",    "decode.length_penalty",
+                                "decode.overlap", "valid.bleu_tokens",
+                                "loss.name",      "loss.delta",
+                                "image.size",     "image.shorter",
+                                "image.centre",   "image.mean",
+                                "image.std"};
+  return std::ranges::all_of(
+      kKeys, [&](const char* key) { return old_keys.value_of(key) == new_keys.value_of(key); });
+}
+
 void check_same_data(const SavedRun& saved, const DatasetInfo& train) {
-  if (saved.progress.fingerprint == train.fingerprint) return;
+  if (is_same_data(saved.progress.fingerprint, train.fingerprint)) return;
   throw InputError(
       "the training data has changed since {} was written.\n  then: {}\n  now:  {}, at {}\n"
-      "Give the same data, or a new run.dir.",
+      "Give the same data. To train these weights on other data, give a new run.dir and --model.init.",
       saved.checkpoint.string(), saved.progress.fingerprint, train.fingerprint, train.path.string());
 }
 
 }  // namespace
+
+std::optional<SavedRun> read_branch_point(const Config& config) {
+  if (config.run.from.empty()) return std::nullopt;
+  SavedRun saved = SavedRun::read(checkpoint_to_go_on_from(config.run.from));
+  saved.progress.forget_checkpoints();
+  saved.is_branch = true;
+  return saved;
+}
 
 void resolve_fields(Config& config, const std::optional<SavedRun>& saved) {
   if (!task_kind(config.task).takes_all_fields() || !config.data.fields.empty()) return;
@@ -134,14 +199,19 @@ void resolve_fields(Config& config, const std::optional<SavedRun>& saved) {
 std::vector<Warning> resolve_for_launch(Request& request, const std::optional<SavedRun>& saved, int64_t nodes,
                                         int64_t ranks) {
   Config& config = request.config;
+  std::vector<Warning> warnings = warn_of_idle_keys(config, saved ? saved->config : Config());
   if (saved) {
-    continue_from(saved->config, config, request.accept_changes || was_accepted(config),
+    // Nothing is at stake in a new folder, and a change is what run.from is for.
+    continue_from(saved->config, config, saved->is_branch || request.accept_changes || was_accepted(config),
                   /*has_checkpoint=*/true);
+    append(warnings, warn_of_keys_for_new_runs(saved->config, config, saved->is_branch));
+    if (!saved->is_branch) append(warnings, keep_as_many_checkpoints(saved->config.checkpoint, request));
   } else if (const RunFolder folder(config.run.dir); !config.run.dir.empty() && folder.holds_run()) {
-    continue_from(Config::from_settings(config::read_ini(folder.config_path())), config,
+    continue_from(Config::from_settings(read_config_file(folder.config_path())), config,
                   request.accept_changes, /*has_checkpoint=*/false);
   }
-  return fit_to_launch(config, nodes, ranks, saved.has_value());
+  append(warnings, fit_to_launch(config, nodes, ranks, saved.has_value()));
+  return warnings;
 }
 
 DatasetInfo scan_training_set(const Config& config, const std::optional<SavedRun>& saved,
@@ -156,11 +226,15 @@ DatasetInfo scan_training_set(const Config& config, const std::optional<SavedRun
   return train;
 }
 
-std::vector<DatasetInfo> scan_validation_sets(const Config& config, const mpi::Group& group) {
-  const tasks::ConfiguredTask task = config.configured_task();
+std::vector<DatasetInfo> scan_validation_sets(const Config& config, const DatasetInfo& train,
+                                              const mpi::Group& group) {
   std::vector<DatasetInfo> sets;
-  if (!config.data.valid.empty()) sets.push_back(scan_dataset(config.data.valid, task, group));
-  for (const ValidConfig::Set& set : config.valid.sets) sets.push_back(scan_dataset(set.path, task, group));
+  if (config.data.valid.empty()) return sets;
+  const tasks::ConfiguredTask task = config.configured_task();
+  check_held_out(train, sets.emplace_back(scan_dataset(config.data.valid, task, group)), "data.valid", group);
+  for (const ValidConfig::Set& set : config.valid.sets) {
+    check_held_out(train, sets.emplace_back(scan_dataset(set.path, task, group)), "valid.sets", group);
+  }
   return sets;
 }
 
@@ -172,8 +246,21 @@ RunState start_or_resume(const std::optional<SavedRun>& saved, const Config& con
     return {.progress = start, .plan = Plan::make(options, train.histogram, start)};
   }
   RunState next = RunState::resume(saved->progress, saved->config.plan_options(), options, train.histogram);
-  next.finished |= next.progress.stays_stopped_early(config.ranking_rule(),
-                                                     valid.empty() ? "" : valid.front().fingerprint);
+  Progress& progress = next.progress;
+  progress.fingerprint = train.fingerprint;
+  if (!score_alike(saved->config, config)) {
+    progress.best.basis += fmt::format(", with the settings until step {}", progress.position.step);
+  }
+  next.finished |=
+      progress.stays_stopped_early(config.ranking_rule(), valid.empty() ? "" : valid.front().fingerprint);
+  if (next.finished && saved->is_branch) {
+    throw InputError(
+        "run.from: {} is at the end of its schedule. Give a longer --schedule.length, or an earlier "
+        "checkpoint.",
+        saved->checkpoint.string());
+  }
+  // With no validation, the newest weights are the ones to use. The best so far stays on disk.
+  if (valid.empty() && !next.finished) progress.best.use_basis("");
   return next;
 }
 
@@ -186,11 +273,12 @@ Planner::Planner(Request request) : request_(std::move(request)) {
     warnings_ = search.warnings;
     if (search.newest_intact) saved_ = SavedRun::read(*search.newest_intact);
   }
+  if (!saved_) saved_ = read_branch_point(config);
   resolve_fields(config, saved_);
   mpi::RankStatus status("");
   const mpi::Group alone = mpi::Group::single_process(status);
   train_ = scan_training_set(config, saved_, alone, warnings_);
-  valid_ = scan_validation_sets(config, alone);
+  valid_ = scan_validation_sets(config, train_, alone);
 }
 
 LaunchPlan Planner::at(int64_t nodes, int64_t ranks) const {

@@ -2,19 +2,49 @@
 
 #include "dtrain/checkpoint/checkpoint.hpp"
 #include "dtrain/config/settings.hpp"
+#include "dtrain/run/config/plugins.hpp"
 
 namespace dtrain::run {
 
+namespace {
+
+/// A model is built before its weights are read, so a config that belies them could take all memory.
+bool is_larger_than(const checkpoint::ModelExtent& extent, const SavedRun& saved) {
+  const ModelKind* model = saved.config.configured_task().model();
+  if (model == nullptr || !model->is_built_in) return false;
+  const ModelSizes sizes = saved.config.model.sizes();
+  const bool has_rows = has_ids(task_kind(saved.config.task).target);
+  const int64_t widest = std::max(sizes.layers > 0 || model->defaults.layers == 0 ? sizes.width : 0,
+                                  has_rows && saved.data.has_target ? saved.data.target().ids : 0);
+  return sizes.layers > extent.tensors || widest > extent.longest_axis;
+}
+
+}  // namespace
+
+fs::path checkpoint_to_go_on_from(const fs::path& from) {
+  const std::vector<fs::path> newest = checkpoint::CheckpointStore(from).candidates();
+  if (!newest.empty()) return newest.front();
+  if (std::error_code error; fs::is_regular_file(from, error)) return from;
+  throw InputError(
+      "run.from: there is no checkpoint {}. Give a file in a run's checkpoints/, or the run's folder.",
+      from.string());
+}
+
 SavedRun SavedRun::read(const fs::path& checkpoint) {
   const checkpoint::CheckpointHeader header = checkpoint::read_header(checkpoint);
-  const config::Settings settings = config::parse_ini(header.config, checkpoint.string() + ", in its config");
+  const config::Settings settings = settings_in_checkpoint(header.config, checkpoint);
+  use_plugins(settings);
   SavedRun saved{.checkpoint = checkpoint, .config = Config::from_settings(settings)};
+  // A run saves what auto came to, so only a checkpoint from before there was such a key has auto.
+  if (saved.config.data.normalize == "auto") saved.config.data.normalize = "none";
+  const checkpoint::ModelExtent extent = checkpoint::measure_model(checkpoint);
   try {
     saved.data = DataSpec::from_json(header.data);
     saved.data.script = header.script;
     saved.progress = Progress::from_json(header.progress);
     const bool lacks_script = !saved.config.model.file.empty() && !header.script;
     if (lacks_script) throw InputError("its TorchScript model is missing");
+    if (is_larger_than(extent, saved)) throw InputError("its config describes a larger model than it holds");
   } catch (const std::exception& error) {
     throw InputError("{} is damaged ({}). Use an earlier checkpoint.", checkpoint.string(), error.what());
   }

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "run/data/fingerprint.hpp"
+
 namespace dtrain::run {
 namespace {
 
@@ -48,25 +50,6 @@ int64_t count_ids(const std::shared_ptr<const shards::Shard>& shard, size_t fiel
     status.report_progress();
   }
   return static_cast<int64_t>(largest) + 1;
-}
-
-/// Hashes a shard for the dataset's fingerprint. Files from dtrain-shard have checksums of every byte. A
-/// user's own file has none, so its sample lengths and a few samples are hashed instead.
-uint32_t digest_of(const shards::Shard& shard) {
-  constexpr int64_t kProbes = 8;
-  uint32_t digest = 0;
-  for (size_t field = 0; field < shard.field_count(); ++field) {
-    digest = checksum(std::as_bytes(shard.checksums(field)), digest);
-    if (!shard.checksums(field).empty()) continue;
-    for (int64_t i = 0; shard.layout(field).ragged && i < shard.size(); ++i) {
-      const int64_t length = shard.length(field, i);
-      digest = checksum(std::as_bytes(std::span(&length, 1)), digest);
-    }
-    for (int64_t probe = 0; probe <= kProbes; ++probe) {
-      digest = checksum(shard.read(field, (shard.size() - 1) * probe / kProbes).bytes, digest);
-    }
-  }
-  return digest;
 }
 
 sampling::LengthHistogram all_gather_histogram(const sampling::LengthHistogram& mine,
@@ -119,8 +102,9 @@ DatasetInfo scan_dataset(const fs::path& path, const tasks::ConfiguredTask& task
   result.is_bucketed = task.is_bucketed(result.spec);
 
   sampling::LengthHistogram histogram;
-  std::vector<int64_t> digests(data.shards());
-  for_each_local_shard(data, group, [&](const auto& shard, int64_t index) {
+  result.field_bytes.resize(specs.size());
+  int64_t excess_tokens = 0;
+  for_each_local_shard(data, group, [&](const auto& shard, int64_t) {
     int64_t chunk_bytes = 0;
     for (size_t field = 0; field < specs.size(); ++field) {
       FieldSpec& spec = specs[field];
@@ -128,23 +112,22 @@ DatasetInfo scan_dataset(const fs::path& path, const tasks::ConfiguredTask& task
       if (has_ids(kind.role(field)) && spec.legend.size() == 0) {
         spec.ids = std::max(spec.ids, count_ids(shard, field, kind.role(field), group.rank_status()));
       }
-      result.value_bytes += shard->value_bytes(field);
+      result.field_bytes[field] += shard->value_bytes(field);
       chunk_bytes += shard->compressed_chunk_bytes(field);
     }
-    for (int64_t i = 0; i < shard->size(); ++i) ++histogram[kind.length(*shard, i)];
-    digests[index] = digest_of(*shard);
+    for (int64_t i = 0; i < shard->size(); ++i) {
+      ++histogram[kind.length(*shard, i)];
+      excess_tokens = std::max(excess_tokens, task.excess_tokens(*shard, i));
+    }
     result.compressed_chunk_bytes = std::max(result.compressed_chunk_bytes, chunk_bytes);
   });
-  group.all_reduce_sum(std::span(&result.value_bytes, 1));
+  group.all_reduce_sum(result.field_bytes);
   result.compressed_chunk_bytes = group.all_reduce_max(result.compressed_chunk_bytes);
   for (FieldSpec& spec : specs) spec.ids = group.all_reduce_max(spec.ids);
+  if (kind.has_target()) specs[kTarget].excess_tokens = group.all_reduce_max(excess_tokens);
   result.histogram = all_gather_histogram(histogram, group);
 
-  group.all_reduce_sum(digests);
-  RandomKey digest(data.listing().mixed() ? 1 : 0);
-  for (int64_t i = 0; i < data.shards(); ++i) digest = digest.with(data.positions(i).size()).with(digests[i]);
-  result.fingerprint = fmt::format("{} in {}, digest {:016x}", pluralize(data.size(), "sample"),
-                                   pluralize(data.shards(), "shard"), digest.bits());
+  result.fingerprint = fingerprint_of(result, group);
   return result;
 }
 
@@ -173,49 +156,6 @@ void check_data_fits(const DataSpec& model, const DatasetInfo& other, const mpi:
       }
     }
   });
-}
-
-void compute_target_statistics(const Dataset& data, FieldSpec& target, const mpi::Group& group) {
-  constexpr int64_t kBlockBytes = 4 << 20;
-  const int64_t targets = target.targets();
-  const int64_t values = product(target.layout.shape);
-  // Sum the differences from the first sample, so that a large mean does not swamp a small variance.
-  std::vector<double> origin;
-  group.run_on_all([&] { origin = data.at(0).read(kTarget).numbers(); });
-  std::vector<double> sums(data.shards() * targets * 2);
-  for_each_local_shard(data, group, [&](const auto& shard, int64_t index) {
-    const int64_t block = ceil_div(kBlockBytes, shard->layout(kTarget).row_bytes());
-    for (int64_t first = 0; first < shard->size(); first += block) {
-      const std::vector<double> numbers =
-          shard->read_range(kTarget, {.begin = first, .end = std::min(first + block, shard->size())})
-              .numbers();
-      for (int64_t i = 0; i < std::ssize(numbers); ++i) {
-        if (!std::isfinite(numbers[i])) {
-          throw InputError("{} has {} in its target, so targets cannot be normalised. Correct the data.",
-                           shard->place(first + (i / values)), numbers[i]);
-        }
-        const double difference = numbers[i] - origin[i % targets];
-        const int64_t at = 2 * ((index * targets) + (i % targets));
-        sums[at] += difference;
-        sums[at + 1] += difference * difference;
-      }
-      group.rank_status().report_progress();
-    }
-  });
-  group.all_reduce_sum(sums);
-
-  const int64_t each = data.size() * (values / targets);
-  for (int64_t t = 0; t < targets; ++t) {
-    double mean = 0;
-    double square = 0;
-    for (int64_t index = 0; index < data.shards(); ++index) {
-      mean += sums[2 * ((index * targets) + t)] / static_cast<double>(each);
-      square += sums[(2 * ((index * targets) + t)) + 1] / static_cast<double>(each);
-    }
-    const double variance = square - (mean * mean);
-    target.mean.push_back(origin[t] + mean);
-    target.deviation.push_back(variance > 0 ? std::sqrt(variance) : 1);
-  }
 }
 
 }  // namespace dtrain::run

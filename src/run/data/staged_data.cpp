@@ -4,6 +4,7 @@
 
 #include "dtrain/core/units.hpp"
 #include "dtrain/io/blocks.hpp"
+#include "dtrain/mpi/job.hpp"
 
 namespace dtrain::run {
 namespace {
@@ -58,7 +59,11 @@ StagedData::StagedData(const fs::path& place, const Datasets& datasets, const mp
       for (size_t i = 0; i < copies.size(); ++i) {
         if (file_number++ % node.size() != node.rank()) continue;
         io::make_folder(copies[i].parent_path());
-        io::copy_in_blocks(dataset->listing().files[i], copies[i], status.progress_callback());
+        io::copy_in_blocks(dataset->listing().files[i], copies[i], [&] {
+          status.report_progress();
+          // Stopping by an error removes the copies, which ending the process would leave on the node's disk.
+          if (mpi::job::stop_signal_received()) throw Error("a signal stopped the staging.");
+        });
       }
       dataset = dataset->copied_to(own);
     }

@@ -139,7 +139,8 @@ TaskKind classify_task() {
           .make = make_task<Classify>,
           .keys = {config::keys_of<MixupConfig>},
           .adapt = take_any_input_if_scripted,
-          .takes_array_models = true};
+          .takes_array_models = true,
+          .normalizes_inputs = true};
 }
 
 }  // namespace dtrain::tasks

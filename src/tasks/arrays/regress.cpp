@@ -30,6 +30,7 @@ class Regress final : public ArrayTask {
         loss_(setup.own.get<RegressionLoss>()),
         values_(product(data().target().layout.shape)),
         targets_(data().target().targets()),
+        augment_(setup.augment),
         mean_(data().target().mean),
         deviation_(data().target().deviation) {
     mean_.resize(targets_, 0);
@@ -102,13 +103,16 @@ class Regress final : public ArrayTask {
 
   [[nodiscard]] at::Tensor read_targets(const Samples& samples, const Collation& how) const override {
     at::Tensor targets = how.empty({samples.size(), values_}, at::kFloat);
-    float* out = targets.data_ptr<float>();
-    for (int64_t sample = 0; sample < samples.size(); ++sample) {
-      const std::vector<double> numbers = samples[sample].read(kTarget).numbers();
-      for (int64_t i = 0; i < values_; ++i) {
-        const int64_t t = targets_ == 1 ? 0 : i;
-        *out++ = static_cast<float>((numbers[i] - mean_[t]) / deviation_[t]);
-      }
+    const FieldSpec& target = data().target();
+    const bool augments = how.epoch && augment_.changes_images() && has_same_pixels(data().input(), target);
+    const std::span<float> out(targets.data_ptr<float>(), targets.numel());
+    for (int64_t i = 0; i < samples.size(); ++i) {
+      const Sample sample = samples[i];
+      Value value = sample.read(kTarget);
+      // The input was augmented with this same key.
+      if (augments)
+        loader::augment(value.bytes, target.layout.shape, augment_, how.epoch->with(sample.position));
+      target.standardize(value, out.subspan(i * values_, values_));
     }
     return targets;
   }
@@ -127,6 +131,7 @@ class Regress final : public ArrayTask {
   RegressionLoss loss_;
   int64_t values_;
   int64_t targets_;
+  loader::AugmentConfig augment_;
   std::vector<double> mean_;
   std::vector<double> deviation_;
 };
@@ -143,7 +148,9 @@ TaskKind regress_task() {
           .keys = {config::keys_of<RegressionLoss>},
           .adapt = take_any_input_if_scripted,
           .takes_array_models = true,
+          .normalizes_inputs = true,
           .normalizes_targets = true,
+          .augments_target = true,
           .first_loss_varies = true};
 }
 

@@ -144,8 +144,8 @@ void DetectionBatcher::add_ground_truth(std::span<const loader::detection::Frame
     if (!with_masks_) continue;
     const loader::detection::MaskRenderer renderer(tile);
     const at::Tensor masks =
-        filled_bytes({std::ssize(boxes), layout.frame.height, layout.frame.width}, 0, how);
-    for (int64_t i = 0; i < masks.size(0); ++i) renderer.draw(i, canvas_of(masks[i]));
+        filled_bytes({std::ssize(boxes), tile.place.source.height, tile.place.source.width}, 0, how);
+    for (int64_t i = 0; i < masks.size(0); ++i) renderer.draw_original(i, canvas_of(masks[i]));
     batch.tensors.push_back(masks);
   }
 }

@@ -26,8 +26,8 @@ class DetectionBatcher {
   /// Where a sample's image lies on its canvas, if the sample is not augmented.
   [[nodiscard]] loader::detection::Placement placement(const Batch& batch, int64_t sample) const;
 
-  /// The ground truth of a batch made with `Collation::scored`. Masks are uint8 [objects, height, width], and
-  /// include crowd regions.
+  /// The ground truth of a batch made with `Collation::scored`. Masks are uint8 [objects, height, width] at
+  /// the original image's size, and include crowd regions.
   static metrics::coco::Image ground_truth(const Batch& batch, int64_t sample);
   static at::Tensor true_masks(const Batch& batch, int64_t sample);
 

@@ -21,23 +21,26 @@ struct MatchRecord {
   int64_t of_mask = 0;
 };
 
-/// The IoU of each detected mask with each true mask. Both tensors are [objects, height, width].
+/// The IoU of each detected mask with each true mask. Both tensors are [objects, height, width]. As in
+/// pycocotools, masks are compared at the original image's size, which the true ones have.
 coco::IouFunction mask_iou(const at::Tensor& found, const at::Tensor& truths, const coco::Image& image) {
-  if (found.sizes().slice(1) != truths.sizes().slice(1)) {
-    throw InputError("the model's masks are {}, but its image is {}. Return them at its size.",
-                     shape_text(found.sizes().slice(1)), shape_text(truths.sizes().slice(1)));
-  }
   const at::Tensor true_masks = truths.to(at::kBool);
   const at::Tensor intersections =
       at::empty({found.size(0), truths.size(0)}, found.options().dtype(at::kLong));
-  for (int64_t i = 0; i < truths.size(0); ++i) {
-    intersections.select(1, i).copy_((found & true_masks[i]).count_nonzero({1, 2}));
+  const at::Tensor areas = at::empty({found.size(0)}, intersections.options());
+  for (int64_t i = 0; i < found.size(0); ++i) {
+    at::Tensor mask = found[i];
+    if (mask.sizes() != truths.sizes().slice(1)) {
+      const at::Tensor levels = mask.to(at::kFloat).unsqueeze(0).unsqueeze(0);
+      mask = at::upsample_bilinear2d(levels, truths.sizes().slice(1), /*align_corners=*/false)[0][0] > 0.5;
+    }
+    areas[i].copy_(mask.count_nonzero());
+    intersections[i].copy_((true_masks & mask).count_nonzero({1, 2}));
   }
   const auto numbers = [](const at::Tensor& counts) {
     return to_vector<double>(counts.cpu().to(at::kDouble));
   };
-  return [&image, intersection_areas = numbers(intersections),
-          found_areas = numbers(found.count_nonzero({1, 2})),
+  return [&image, intersection_areas = numbers(intersections), found_areas = numbers(areas),
           true_areas = numbers(true_masks.count_nonzero({1, 2}))](size_t one, size_t truth) {
     return metrics::iou(intersection_areas[(one * true_areas.size()) + truth], found_areas[one],
                         true_areas[truth], image.truths[truth].crowd);
@@ -58,6 +61,8 @@ class Detect final : public Task {
   [[nodiscard]] std::optional<std::string> capture_obstacle() const override {
     return detector_->capture_obstacle();
   }
+
+  void check_new_model() const override { detector_->check_classes(); }
 
   [[nodiscard]] Batch collate(const Samples& samples, const Collation& how) const override {
     return batcher_.collate(samples, how);
@@ -171,9 +176,13 @@ class Detect final : public Task {
       }
     };
     add(0, {});
-    if (result.masks.defined()) {
-      add(1, mask_iou(result.masks, DetectionBatcher::true_masks(batch, sample), truth));
+    if (!result.masks.defined()) return;
+    const images::Size frame = batcher_.placement(batch, sample).whole.size;
+    if (result.masks.size(1) != frame.height || result.masks.size(2) != frame.width) {
+      throw InputError("the model's masks are {}, but its image is [{}, {}]. Return them at its size.",
+                       shape_text(result.masks.sizes().slice(1)), frame.height, frame.width);
     }
+    add(1, mask_iou(result.masks, DetectionBatcher::true_masks(batch, sample), truth));
   }
 
   [[nodiscard]] std::string json_line(std::span<const metrics::Detection> found) const {

@@ -43,6 +43,8 @@ class Detector {
   /// The height and width of the model's input must be multiples of this.
   [[nodiscard]] virtual int64_t size_multiple() const { return 1; }
   [[nodiscard]] virtual bool learns_masks() const { return false; }
+  /// Serves `Task::check_new_model`.
+  virtual void check_classes() const {}
   /// The names of the loss's scalars, which may be unknown until `loss` has been called.
   [[nodiscard]] virtual std::vector<std::string> scalar_names() const = 0;
 

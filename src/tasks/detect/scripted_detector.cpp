@@ -17,12 +17,32 @@ bool has_torchvision_signature(const c10::FunctionSchema& forward) {
          *forward.returns().at(0).type() == *c10::TupleType::create({dict, dicts});
 }
 
+/// The number of classes in the model's head, with the background, if it has one of torchvision's heads.
+std::optional<int64_t> head_size(const models::ScriptedModule& model) {
+  for (const auto& parameter : model.named_parameters()) {
+    if (parameter.key().ends_with("cls_score.bias")) return parameter.value().numel();
+  }
+  const std::optional<int64_t> of_retinanet = model.find_integer("classification_head.num_classes");
+  return of_retinanet ? of_retinanet : model.find_integer("classification_head.num_columns");
+}
+
+/// The model's label for each of the data's classes. A head with a slot for each COCO id, as torchvision's
+/// pretrained ones have, is addressed by those ids.
+std::vector<int64_t> slots_of(const FieldSpec& target, std::optional<int64_t> head) {
+  const std::vector<int64_t>& ids = target.legend.category_ids;
+  const bool are_slots = std::ssize(ids) == target.ids && !ids.empty() && std::ranges::min(ids) > 0;
+  if (are_slots && head == std::ranges::max(ids) + 1) return ids;
+  std::vector<int64_t> slots(target.ids);
+  std::iota(slots.begin(), slots.end(), 1);
+  return slots;
+}
+
 /// A TorchScript model with the interface of torchvision's detectors. Its classes count from 1, not from 0.
 class ScriptedDetector final : public Detector {
  public:
   explicit ScriptedDetector(const TaskSetup& setup)
       : model_(models::ScriptedModule::load(*setup.data.script, setup.model)),
-        classes_(setup.data.target().ids),
+        slots_(slots_of(setup.data.target(), head_size(*model_))),
         learns_masks_(std::ranges::any_of(model_->named_parameters().keys(), [](const std::string& name) {
           return name.find("mask") != std::string::npos;
         })) {
@@ -40,6 +60,18 @@ class ScriptedDetector final : public Detector {
   }
   [[nodiscard]] bool learns_masks() const override { return learns_masks_; }
   [[nodiscard]] std::vector<std::string> scalar_names() const override { return names_; }
+
+  void check_classes() const override {
+    const std::optional<int64_t> head = head_size(*model_);
+    if (!head || *head == std::ranges::max(slots_) + 1) return;
+    throw InputError(
+        "{0} has a head for {1} and the background, but the data has {2}. Build the model with "
+        "num_classes={3}, as "
+        "tools/maskrcnn.py --classes {2} does. A head that is numbered by COCO ids needs shards that record "
+        "them: "
+        "run dtrain-shard coco again.",
+        model_->file(), pluralize(*head - 1, "class"), slots_.size(), slots_.size() + 1);
+  }
 
   /// The model's losses are means over the batch, so they are multiplied by the number of images.
   Loss loss(const DetectorInput& input, Dropout& /*dropout*/) override {
@@ -86,12 +118,13 @@ class ScriptedDetector final : public Detector {
 
   [[nodiscard]] c10::List<TensorDict> targets_of(const DetectorInput& input) const {
     const c10::List<TensorDict> targets;
+    const at::Tensor slots = at::tensor(slots_).to(input.labels.device());
     int64_t first = 0;
     for (int64_t i = 0; i < std::ssize(input.frames); ++i) {
       const int64_t count = input.counts[i];
       const TensorDict target;
       target.insert("boxes", input.corners[i].slice(0, 0, count));
-      target.insert("labels", input.labels[i].slice(0, 0, count) + 1);
+      target.insert("labels", slots.index_select(0, input.labels[i].slice(0, 0, count)));
       if (learns_masks_) {
         const images::Size frame = input.frames[i];
         target.insert("masks",
@@ -133,10 +166,11 @@ class ScriptedDetector final : public Detector {
     ImageDetections result;
     std::vector<int64_t> kept;
     for (const int64_t i : std::span(order.const_data_ptr<int64_t>(), count)) {
-      const metrics::Detection one{.box = box_from_corners(corners.const_data_ptr<float>() + (4 * i)),
-                                   .label = labels.const_data_ptr<int64_t>()[i] - 1,
-                                   .score = scores.const_data_ptr<float>()[i]};
-      if (one.score < min_score || one.label < 0 || one.label >= classes_ ||
+      const metrics::Detection one{
+          .box = box_from_corners(corners.const_data_ptr<float>() + (4 * i)),
+          .label = std::ranges::find(slots_, labels.const_data_ptr<int64_t>()[i]) - slots_.begin(),
+          .score = scores.const_data_ptr<float>()[i]};
+      if (one.score < min_score || one.label == std::ssize(slots_) ||
           std::ssize(kept) == metrics::kMaxDetections) {
         continue;
       }
@@ -151,7 +185,7 @@ class ScriptedDetector final : public Detector {
   }
 
   std::shared_ptr<models::ScriptedModule> model_;
-  int64_t classes_;
+  std::vector<int64_t> slots_;
   bool learns_masks_;
   std::vector<std::string> names_;
 };

@@ -16,8 +16,9 @@ void DecodeConfig::declare(config::Keys& keys) {
            "an output may be this many times as long as its input, plus decode.max_extra")
       .between(0, 1000)
       .resume(config::OnResume::free);
-  keys.add("decode.max_extra", max_extra,
-           "tokens that an output may have beyond decode.max_ratio times its input")
+  keys.add("decode.max_extra", max_extra, "auto",
+           "tokens that an output may have beyond decode.max_ratio times its input; auto is 10, or what the "
+           "training targets need")
       .between(0, 1 << 16)
       .resume(config::OnResume::free);
 }
@@ -26,8 +27,8 @@ BeamSearch::BeamSearch(const DecodeConfig& config, std::span<const int64_t> sour
     : config_(config) {
   for (const int64_t length : source_lengths) {
     unfinished_.push_back(std::ssize(sentences_));
-    sentences_.push_back(
-        {.limit = static_cast<int64_t>(config.max_ratio * static_cast<double>(length)) + config.max_extra});
+    sentences_.push_back({.limit = static_cast<int64_t>(config.max_ratio * static_cast<double>(length)) +
+                                   config.max_extra.value_or(DecodeConfig::kLeastExtra)});
   }
 }
 

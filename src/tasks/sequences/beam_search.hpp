@@ -1,14 +1,17 @@
 #pragma once
 
 #include "dtrain/config/keys.hpp"
+#include "dtrain/tasks/data_spec.hpp"
 
 namespace dtrain::tasks {
 
 struct DecodeConfig {
   int64_t beam = 1;
   double length_penalty = 1;
-  double max_ratio = 2;
-  int64_t max_extra = 10;
+  double max_ratio = kUsualLengthRatio;
+  /// If `max_extra` is unset, the task sets it from the training data, to at least kLeastExtra.
+  std::optional<int64_t> max_extra;
+  static constexpr int64_t kLeastExtra = 10;
 
   void declare(config::Keys& keys);
 };

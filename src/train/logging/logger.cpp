@@ -21,6 +21,10 @@ const char* stop_reason_suffix(run::StopReason stop_reason) {
   return stop_reason == run::StopReason::time_limit ? ", ahead of the job's time limit" : "";
 }
 
+std::string throughput_text(double per_second) {
+  return per_second < 9.5 ? fmt::format("{:.2g}", per_second) : with_commas(std::llround(per_second));
+}
+
 }  // namespace
 
 Logger::Logger(Options options, const run::RunState& state, const Task& task, const device::Device& device,
@@ -120,12 +124,12 @@ void Logger::log_step(telemetry::PhaseSeconds phases, double elapsed, double eta
   }
   write(event);
 
-  recent_ = fmt::format("loss {:#.4g}  {}/s  ", loss, with_commas(std::llround(throughput)));
+  recent_ = fmt::format("loss {:#.4g}  {}/s  ", loss, throughput_text(throughput));
   if (console_.has_bar()) return;
   const std::string total = std::to_string(schedule_.total_steps());
   console_.line(fmt::format("step {:>{}}/{}  epoch {:>3}  loss {:<#9.4g} lr {:.2e}  {:>9} samples/s  eta {}",
                             at.step, total.size(), total, at.epoch, loss, schedule_.lr(at.step),
-                            with_commas(std::llround(throughput)), duration_text(eta)));
+                            throughput_text(throughput), duration_text(eta)));
 }
 
 void Logger::log_time_breakdown(const telemetry::TimeBreakdown& breakdown) {

@@ -36,7 +36,7 @@ struct Config {
 
   /// Returns the text of config.ini: every key, with absolute paths, and with run.stop_after unset.
   [[nodiscard]] std::string ini() const;
-  /// Loads the plug-ins that `settings` name, and returns the resolved config.
+  /// Returns the resolved config. It loads no plug-in, so call `use_plugins` first.
   static Config from_settings(const config::Settings& settings);
 
   // The other modules take the views below, and never the whole config.

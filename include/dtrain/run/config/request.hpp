@@ -1,5 +1,6 @@
 #pragma once
 
+#include "dtrain/config/settings.hpp"
 #include "dtrain/run/config/config.hpp"
 
 namespace dtrain::run {
@@ -11,6 +12,8 @@ struct Request {
   std::optional<int64_t> nodes;
   bool accept_changes = false;
   Config config;
+  /// The keys that the command line itself gave.
+  config::Settings flags;
   /// The NAME in runs/NAME-DATE-TIME, the folder of a new run with no run.dir.
   std::string name;
 
@@ -19,12 +22,17 @@ struct Request {
 };
 
 /// Reads a base config, and applies the command line's keys over it. The base is --config, or else the config
-/// saved in run.dir, or else the default recipe. Throws InputError for any wrong flag, key or value.
+/// of the run in run.dir, or else the default recipe. run.from and model.init add what their files record.
+/// Throws InputError for any wrong flag, key or value.
 Request read_request(std::span<const std::string> arguments);
 
 /// Throws InputError if `config` inherits scale.reference_batch from `base` but counts its batch in another
 /// unit (samples, tokens or seconds). Mixing the units would scale the learning rate wildly.
 void check_reference_unit(const Config& base, const Config& config);
+
+/// Throws InputError for a key that the task and the model can never use, unless it has its default or the
+/// value that `recorded` gives it. A checkpoint may hold such a value, and must still open.
+void refuse_unusable_keys(Config config, const config::Settings& recorded);
 
 /// The text of configs/g2p.ini.
 std::string_view default_recipe();

@@ -11,10 +11,15 @@ struct SavedRun {
   Config config;
   DataSpec data;
   Progress progress;
+  /// Whether this is another run's checkpoint, which a new run goes on from by run.from.
+  bool is_branch = false;
 
   /// Throws InputError if the file is not an intact checkpoint.
   static SavedRun read(const fs::path& checkpoint);
 };
+
+/// Returns the file that run.from names, or the newest checkpoint of the run that it names.
+fs::path checkpoint_to_go_on_from(const fs::path& from);
 
 /// The newest intact checkpoint of a run, if it has any, and the damaged ones that are newer.
 struct CheckpointSearch {

@@ -195,7 +195,10 @@ void import_annotated_images(const AnnotatedImages& dataset, const ImportRequest
                                        add_annotated_image(sample_at(index, part_file.warnings()), request,
                                                            part_file);
                                      }),
-              {{"target", {.classes = classes}}});
+              {{"target",
+                {.classes = classes,
+                 .category_ids =
+                     keeps_labels ? dataset.category_ids : request.like_metadata("target").category_ids}}});
 }
 
 }  // namespace dtrain::convert

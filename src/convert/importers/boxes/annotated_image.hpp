@@ -43,6 +43,7 @@ struct AnnotatedImage {
 
 struct AnnotatedImages {
   std::vector<std::string> classes;
+  std::vector<int64_t> category_ids;
   int64_t count = 0;
   /// Returns one image's annotations. It is called from many threads, and throws InputError for a bad sample.
   std::function<AnnotatedImage(int64_t index, WarningCounts& warnings)> at;

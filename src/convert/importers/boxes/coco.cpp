@@ -108,6 +108,13 @@ class CocoIndex {
   }
 
   [[nodiscard]] const std::vector<std::string>& classes() const { return classes_; }
+  /// The categories' ids, or none if they count from 1 with no gap, or are not all positive integers.
+  [[nodiscard]] std::vector<int64_t> category_ids() const {
+    std::vector<int64_t> ids;
+    for (const auto& [id, category] : categories_) ids.push_back(id.first);
+    if (ids.front() < 1 || ids.back() == std::ssize(ids)) ids.clear();
+    return ids;
+  }
   [[nodiscard]] int64_t size() const { return std::ssize(images_); }
 
   [[nodiscard]] AnnotatedImage annotated_image(int64_t index, const PathResolver& image_paths) const {
@@ -224,6 +231,7 @@ class CocoImporter final : public Importer {
     const CocoIndex index(file, context);
     import_annotated_images(
         {.classes = index.classes(),
+         .category_ids = index.category_ids(),
          .count = index.size(),
          .at = [&](int64_t image,
                    WarningCounts& /*warnings*/) { return index.annotated_image(image, image_paths); }},

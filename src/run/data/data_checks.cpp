@@ -1,0 +1,88 @@
+#include "run/data/data_checks.hpp"
+
+#include <sys/stat.h>
+
+namespace dtrain::run {
+namespace {
+
+using FileIdentity = std::pair<dev_t, ino_t>;
+
+std::map<FileIdentity, fs::path> files_by_identity(const Dataset& data, mpi::RankStatus& status) {
+  std::map<FileIdentity, fs::path> files;
+  for (const fs::path& file : data.listing().files) {
+    if (struct stat found{}; ::stat(file.c_str(), &found) == 0) files[{found.st_dev, found.st_ino}] = file;
+    status.report_progress();
+  }
+  return files;
+}
+
+/// A label is far above the one below it if it exceeds twice that label by this much.
+constexpr int64_t kStrayMargin = 8;
+
+/// Returns the lowest label that is far above the one below it, if under a quarter are that high or higher.
+std::optional<int64_t> lowest_stray(std::span<const int64_t> counts) {
+  const int64_t total = sum(counts);
+  int64_t below = 0;
+  for (int64_t label = 0, previous = 0; label < std::ssize(counts); ++label) {
+    if (counts[label] == 0) continue;
+    if (label > (2 * previous) + kStrayMargin && 4 * (total - below) < total) return label;
+    below += counts[label];
+    previous = label;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+void check_held_out(const DatasetInfo& train, const DatasetInfo& valid, std::string_view key,
+                    const mpi::Group& group) {
+  group.run_on_root([&] {
+    const auto trained = files_by_identity(*train.data, group.rank_status());
+    const auto scored = files_by_identity(*valid.data, group.rank_status());
+    std::vector<std::string> shared;
+    for (const auto& [identity, file] : trained) {
+      if (scored.contains(identity)) shared.push_back(file.string());
+    }
+    if (shared.empty() || (shared.size() == trained.size() && shared.size() == scored.size())) return;
+    std::ranges::sort(shared);
+    throw InputError(
+        "data.train ({}) and {} ({}) both take in {}, so the score would be on samples that were trained on. "
+        "Keep the two sets in different folders, or narrow the glob.",
+        train.path.string(), key, valid.path.string(), join_abbreviated(shared));
+  });
+}
+
+void check_no_stray_labels(const DatasetInfo& train, const mpi::Group& group) {
+  if (!has_classes(train.kind.target)) return;
+  const FieldSpec& target = train.spec.target();
+  if (target.legend.size() > 0 || target.ids <= kStrayMargin) return;
+  std::vector<int64_t> counts(target.ids);
+  for_each_local_shard(*train.data, group, [&](const auto& shard, int64_t) {
+    constexpr int64_t kBlock = 1 << 16;
+    for (int64_t first = 0; first < shard->size(); first += kBlock) {
+      const Range block{.begin = first, .end = std::min(first + kBlock, shard->size())};
+      for (const double label : shard->read_range(kTarget, block).numbers())
+        ++counts.at(static_cast<size_t>(label));
+    }
+  });
+  group.all_reduce_sum(counts);
+  const std::optional<int64_t> stray = lowest_stray(counts);
+  if (!stray) return;
+  const auto usual = std::span(counts).first(*stray);
+  const auto highest = usual.rend() - std::find_if(usual.rbegin(), usual.rend(), std::identity()) - 1;
+  for_each_local_shard(*train.data, group, [&](const auto& shard, int64_t) {
+    for (int64_t i = 0; i < shard->size(); ++i) {
+      for (const double label : shard->read(kTarget, i).numbers()) {
+        if (label < static_cast<double>(*stray)) continue;
+        throw InputError(
+            "{} has label {}, but all except {} of the {} are at most {}. Correct the data; or if there "
+            "really "
+            "are so many classes, give --model.classes {}.",
+            shard->place(i), label, with_commas(sum(counts) - sum(usual)), pluralize(sum(counts), "label"),
+            highest, target.ids);
+      }
+    }
+  });
+}
+
+}  // namespace dtrain::run

@@ -1,0 +1,79 @@
+#include "run/data/fingerprint.hpp"
+
+#include "dtrain/core/checksum.hpp"
+#include "run/data/blocks.hpp"
+
+namespace dtrain::run {
+namespace {
+
+constexpr std::string_view kContentsPrefix = ", contents ";
+constexpr int64_t kMaxHashedBytes = 256 << 20;
+
+/// Hashes a shard for the dataset's fingerprint. Files from dtrain-shard have checksums of every byte. A
+/// user's own file has none, so its sample lengths and a few samples are hashed, and `contents_digest` does
+/// more.
+uint32_t digest_of(const shards::Shard& shard) {
+  constexpr int64_t kProbes = 8;
+  uint32_t digest = 0;
+  for (size_t field = 0; field < shard.field_count(); ++field) {
+    digest = checksum(std::as_bytes(shard.checksums(field)), digest);
+    if (!shard.checksums(field).empty()) continue;
+    for (int64_t i = 0; shard.layout(field).ragged && i < shard.size(); ++i) {
+      const int64_t length = shard.length(field, i);
+      digest = checksum(std::as_bytes(std::span(&length, 1)), digest);
+    }
+    for (int64_t probe = 0; probe <= kProbes; ++probe) {
+      digest = checksum(shard.read(field, (shard.size() - 1) * probe / kProbes).bytes, digest);
+    }
+  }
+  return digest;
+}
+
+/// Hashes the parts of each field's `blocks` that lie in a shard, whose samples are at `positions`.
+uint32_t contents_digest(const shards::Shard& shard, Range positions,
+                         std::span<const std::vector<Range>> blocks, mpi::RankStatus& status) {
+  uint32_t digest = 0;
+  for (size_t field = 0; field < blocks.size(); ++field) {
+    for (const Range block : blocks[field]) {
+      const Range own{.begin = std::max(block.begin, positions.begin) - positions.begin,
+                      .end = std::min(block.end, positions.end) - positions.begin};
+      if (own.size() <= 0) continue;
+      digest = checksum(shard.read_range(field, own).bytes, digest);
+      status.report_progress();
+    }
+  }
+  return digest;
+}
+
+}  // namespace
+
+std::string fingerprint_of(const DatasetInfo& info, const mpi::Group& group) {
+  const Dataset& data = *info.data;
+  std::vector<std::vector<Range>> blocks;
+  if (!data.listing().manifest) {
+    for (const int64_t bytes : info.field_bytes)
+      blocks.push_back(blocks_to_read(data.size(), bytes, kMaxHashedBytes));
+  }
+  std::vector<int64_t> digests(2 * data.shards());
+  for_each_local_shard(data, group, [&](const auto& shard, int64_t index) {
+    digests[2 * index] = digest_of(*shard);
+    digests[(2 * index) + 1] = contents_digest(*shard, data.positions(index), blocks, group.rank_status());
+  });
+  group.all_reduce_sum(digests);
+
+  RandomKey digest(data.listing().mixed() ? 1 : 0);
+  RandomKey contents;
+  for (int64_t i = 0; i < data.shards(); ++i) {
+    digest = digest.with(data.positions(i).size()).with(digests[2 * i]);
+    contents = contents.with(digests[(2 * i) + 1]);
+  }
+  return fmt::format("{} in {}, digest {:016x}{}", pluralize(data.size(), "sample"),
+                     pluralize(data.shards(), "shard"), digest.bits(),
+                     blocks.empty() ? "" : fmt::format("{}{:016x}", kContentsPrefix, contents.bits()));
+}
+
+bool is_same_data(const std::string& saved, const std::string& now) {
+  return saved == now || saved == now.substr(0, now.rfind(kContentsPrefix));
+}
+
+}  // namespace dtrain::run

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "dtrain/run/warning.hpp"
+#include "dtrain/tasks/configured_task.hpp"
+#include "run/weights/source.hpp"
+
+namespace dtrain::run {
+
+/// How a new run's data relates to the data that the weights of model.init were trained on.
+struct DataMatch {
+  /// The fields whose old layers start afresh, so that their scaling is chosen as for random weights.
+  std::set<size_t> fresh_fields;
+  /// The tensors that are left out, since their rows stood for other classes, tokens or columns.
+  std::vector<std::string> stale_tensors;
+  std::vector<Warning> warnings;
+};
+
+/// Makes the new run answer as the old one did. `spec` takes over the old statistics and numbers of ids, and
+/// the rows of the output layer in `tensors` are put in the order of the new classes or columns. Throws
+/// InputError if an input means something else than before, unless its layer is in model.fresh.
+DataMatch match_data(const WeightSource& source, const tasks::ConfiguredTask& task, TensorsByName& tensors,
+                     DataSpec& spec);
+
+}  // namespace dtrain::run
