@@ -11,17 +11,6 @@ namespace {
 
 constexpr double kMaxElements = 1e15;
 
-/// Throws InputError if the dataset needs a filter plug-in that is not installed, such as h5py's LZF.
-void check_filters(std::span<const Filter> filters, const std::string& name) {
-  for (const Filter& filter : filters) {
-    if (H5Zfilter_avail(filter.id) > 0) continue;
-    throw InputError(
-        "{} is compressed with '{}', for which this HDF5 has no plug-in. Write it with gzip or no "
-        "compression, or name the plug-in's folder in HDF5_PLUGIN_PATH.",
-        name, filter.name);
-  }
-}
-
 }  // namespace
 
 Array::Array(Handle dataset, std::string name) : dataset_(std::move(dataset)), name_(std::move(name)) {
@@ -37,7 +26,6 @@ Array::Array(Handle dataset, std::string name) : dataset_(std::move(dataset)), n
   element_ = *element;
   const Handle properties(H5Dget_create_plist(dataset_.get()));
   const std::vector<Filter> filters = filters_of(properties.get());
-  check_filters(filters, name_);
 
   shape_ = shape_of(dataset_.get());
   double elements = 1;

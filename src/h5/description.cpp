@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 namespace dtrain::h5 {
 namespace {
@@ -71,6 +72,15 @@ std::vector<int64_t> shape_of(hid_t dataset) {
   return {shape.begin(), shape.begin() + std::max(rank, 0)};
 }
 
+double chunk_count(std::span<const int64_t> shape, std::span<const int64_t> chunk) {
+  double count = 1;
+  for (size_t axis = 0; axis < std::min(shape.size(), chunk.size()); ++axis) {
+    count *= std::ceil(static_cast<double>(static_cast<hsize_t>(shape[axis])) /
+                       static_cast<double>(std::max<int64_t>(chunk[axis], 1)));
+  }
+  return count;
+}
+
 std::optional<ElementType> element_of(hid_t type) {
   const Handle base = base_type(type);
   const size_t size = H5Tget_size(base.get());
@@ -95,7 +105,11 @@ ObjectInfo describe(hid_t object, std::string path) {
   item.layout = layout_text(properties.get());
   item.chunk = chunk_shape_of(properties.get());
   for (const Filter& filter : filters_of(properties.get())) item.filters.push_back(filter.name);
-  item.stored_bytes = static_cast<int64_t>(H5Dget_storage_size(object));
+  // HDF5 may visit every chunk that the shape declares, even those that were never written.
+  constexpr double kMaxChunksVisited = 1 << 24;
+  item.stored_bytes = chunk_count(item.shape, item.chunk) > kMaxChunksVisited
+                          ? -1
+                          : static_cast<int64_t>(H5Dget_storage_size(object));
   return item;
 }
 

@@ -21,6 +21,8 @@ std::vector<Filter> filters_of(hid_t properties);
 /// The chunk shape in a dataset's creation property list; empty if the dataset is not chunked.
 std::vector<int64_t> chunk_shape_of(hid_t properties);
 std::vector<int64_t> shape_of(hid_t dataset);
+/// The number of chunks that `shape` has room for; 1 if the dataset is not chunked.
+double chunk_count(std::span<const int64_t> shape, std::span<const int64_t> chunk);
 /// The in-memory type that holds the values of the stored type `type` exactly; nullopt if it is not numeric.
 std::optional<ElementType> element_of(hid_t type);
 

@@ -1,37 +1,23 @@
 #include <algorithm>
-#include <climits>
 #include <cmath>
-#include <cstdlib>
 
 #include "description.hpp"
 #include "dtrain/core/error.hpp"
+#include "dtrain/core/text.hpp"
+#include "dtrain/core/units.hpp"
 #include "dtrain/h5/file.hpp"
+#include "storage.hpp"
 
 namespace dtrain::h5 {
 namespace {
 
 constexpr size_t kChunkCacheSlots = 2003;
 constexpr size_t kMaxTextBytes = size_t{1} << 30;
-
-/// Throws InputError if a virtual dataset's source file is missing, since HDF5 would silently read zeros.
-void check_virtual_sources(hid_t dataset, const fs::path& folder, const std::string& label) {
-  const Handle properties(H5Dget_create_plist(dataset));
-  size_t sources = 0;
-  if (H5Pget_layout(properties.get()) != H5D_VIRTUAL || std::getenv("HDF5_VDS_PREFIX") != nullptr) return;
-  H5Pget_virtual_count(properties.get(), &sources);
-  for (size_t i = 0; i < sources; ++i) {
-    std::string name(PATH_MAX, '\0');
-    H5Pget_virtual_filename(properties.get(), i, name.data(), name.size());
-    const fs::path source = name.substr(0, name.find('\0'));
-    const bool is_pattern = name.find('%') != std::string::npos;
-    if (is_pattern || fs::exists(source) || fs::exists(folder / source) ||
-        fs::exists(folder / source.filename())) {
-      continue;
-    }
-    throw InputError("{} is a virtual dataset whose source {} is missing. Put it back beside the file.",
-                     label, source.string());
-  }
-}
+constexpr int64_t kMaxGroupDepth = 64;
+constexpr size_t kMaxPathBytes = 4096;
+constexpr size_t kMaxObjects = 1'000'000;
+/// Whole arrays of integers are held in memory, so a small file must not unpack to more than this many.
+constexpr int64_t kMaxPackedIntegers = int64_t{1} << 28;
 
 }  // namespace
 
@@ -52,9 +38,7 @@ Reader::Reader(const fs::path& path) : path_(path) {
   }
 }
 
-Handle Reader::open(const std::string& name) const {
-  return Handle(H5Oopen(file_.get(), name.c_str(), H5P_DEFAULT));
-}
+Handle Reader::open(const std::string& name) const { return open_object(file_.get(), name); }
 
 bool Reader::is_array(const std::string& name) const {
   const auto lock = lock_library();
@@ -70,10 +54,19 @@ std::vector<std::string> Reader::paths() const {
   const auto lock = lock_library();
   std::vector<std::string> names;
   const auto collect = [](hid_t, const char* name, const H5L_info_t*, void* list) -> herr_t {
-    static_cast<std::vector<std::string>*>(list)->emplace_back(name);
-    return 0;
+    auto& found = *static_cast<std::vector<std::string>*>(list);
+    const std::string& path = found.emplace_back(name);
+    // A positive result ends the visit, before HDF5 recurses into the next level.
+    return static_cast<herr_t>(std::ranges::count(path, '/') > kMaxGroupDepth ||
+                               path.size() > kMaxPathBytes || found.size() > kMaxObjects);
   };
-  H5Lvisit(file_.get(), H5_INDEX_NAME, H5_ITER_INC, collect, &names);
+  if (H5Lvisit(file_.get(), H5_INDEX_NAME, H5_ITER_INC, collect, &names) > 0) {
+    throw InputError(
+        "{} is over the limits of {} nested groups, {} bytes in a path and {} objects, at {}. Copy the "
+        "datasets that you need to a new file.",
+        path_.string(), kMaxGroupDepth, with_commas(kMaxPathBytes), with_commas(kMaxObjects),
+        excerpt(names.back()));
+  }
   return names;
 }
 
@@ -96,8 +89,14 @@ Array Reader::open_array(const std::string& name) const {
   if (!is_array(name)) throw InputError("{} has no dataset '{}'.", path_.string(), name);
   Handle dataset = open(name);
   const std::string label = fmt::format("{}: '{}'", path_.string(), name);
-  check_virtual_sources(dataset.get(), path_.parent_path(), label);
+  check_storage(dataset.get(), label);
   return {std::move(dataset), label};
+}
+
+std::vector<fs::path> Reader::files_behind(const std::string& name) const {
+  const auto lock = lock_library();
+  if (!is_array(name)) return {};
+  return check_storage(open(name).get(), fmt::format("{}: '{}'", path_.string(), name));
 }
 
 bool Reader::is_stored_here(const std::string& name) const {
@@ -110,6 +109,10 @@ bool Reader::is_stored_here(const std::string& name) const {
 
 std::vector<int64_t> Reader::read_integers(const std::string& name) const {
   const Array source = open_array(name);
+  if (source.compressed_chunk_rows() > 0 && product(source.shape()) > kMaxPackedIntegers) {
+    throw InputError("{}: '{}' unpacks to more than the limit of {} numbers. Split the samples into files.",
+                     path_.string(), name, with_commas(kMaxPackedIntegers));
+  }
   std::vector<int64_t> values(product(source.shape()));
   source.read_all(ElementType::int64, std::as_writable_bytes(std::span(values)));
   if (is_float(source.element())) {
@@ -129,7 +132,9 @@ std::string Reader::read_text(const std::string& name) const {
   const Handle space(H5Dget_space(dataset.get()));
   const bool is_text = H5Tget_class(type.get()) == H5T_STRING && H5Tis_variable_str(type.get()) == 0 &&
                        H5Sget_simple_extent_npoints(space.get()) == 1 &&
-                       H5Tget_size(type.get()) < kMaxTextBytes;
+                       H5Tget_size(type.get()) < kMaxTextBytes &&
+                       H5Tget_size(type.get()) <= H5Dget_storage_size(dataset.get()) &&
+                       H5Pget_external_count(Handle(H5Dget_create_plist(dataset.get())).get()) == 0;
   std::string contents(is_text ? H5Tget_size(type.get()) : 0, '\0');
   if (!is_text || H5Dread(dataset.get(), type.get(), H5S_ALL, H5S_ALL, H5P_DEFAULT, contents.data()) < 0) {
     throw InputError("{} has no text at '{}'. The file is damaged, or of another kind.", path_.string(),

@@ -21,12 +21,16 @@ class Reader {
   [[nodiscard]] bool is_array(const std::string& name) const;
   [[nodiscard]] bool is_group(const std::string& name) const;
   /// The paths of all objects in the file, without the leading slash. A group comes before its members.
+  /// Throws InputError if the file is over the limits on nesting, on a path's length or on objects.
   [[nodiscard]] std::vector<std::string> paths() const;
   /// The paths of the numeric datasets.
   [[nodiscard]] std::vector<std::string> arrays() const;
   [[nodiscard]] ObjectInfo object_info(const std::string& path) const;
 
+  /// Throws InputError if the dataset is far larger than what was written of it, or lacks a source file.
   [[nodiscard]] Array open_array(const std::string& name) const;
+  /// The files that a dataset's values depend on, through links, virtual datasets and external storage.
+  [[nodiscard]] std::vector<fs::path> files_behind(const std::string& name) const;
   /// Whether the dataset is stored in this file itself, and not behind an external link.
   [[nodiscard]] bool is_stored_here(const std::string& name) const;
   [[nodiscard]] std::vector<int64_t> read_integers(const std::string& name) const;

@@ -21,6 +21,7 @@ struct ObjectInfo {
   std::vector<int64_t> chunk;
   /// The filters' names, such as "shuffle" and "gzip", in the order in which they were applied.
   std::vector<std::string> filters;
+  /// The size on disk, or -1 if the dataset declares so many chunks that adding them up would take long.
   int64_t stored_bytes = 0;
 };
 

@@ -8,6 +8,8 @@ namespace {
 
 constexpr int kDeepestCoco = 64;
 constexpr int64_t kMaxValuesInAnElement = 1 << 24;
+/// The parser takes quadratic time over the objects in one list.
+constexpr int64_t kMaxObjectsInAnElement = 10'000;
 
 /// A stream buffer that yields a text file as UTF-8, whatever its encoding or compression.
 class TextBuffer final : public std::streambuf {
@@ -40,6 +42,7 @@ void for_each_list_element(const fs::path& path,
   std::istream stream(&text);
   std::string key;
   int64_t values = 0;
+  int64_t objects = 0;
   const auto on_event = [&](int depth, Event event, const JsonRecord& value) {
     if (depth == 0 && event == Event::array_start) {
       throw InputError(
@@ -47,9 +50,11 @@ void for_each_list_element(const fs::path& path,
           "categories.",
           path.string());
     }
-    if (depth > kDeepestCoco || ++values > kMaxValuesInAnElement) {
+    if (event == Event::object_start) ++objects;
+    if (depth > kDeepestCoco || ++values > kMaxValuesInAnElement || objects > kMaxObjectsInAnElement) {
       throw InputError(
-          "{}:{}: this is over the limits of {} levels of nesting, and 16 million values in an entry.",
+          "{}:{}: this is over the limits of {} levels of nesting, and 16 million values or 10,000 "
+          "objects in an entry.",
           path.string(), text.line(), kDeepestCoco);
     }
     if (depth == 1 && event == Event::key) key = value;
@@ -57,7 +62,7 @@ void for_each_list_element(const fs::path& path,
         depth == 2 && (event == Event::object_end || event == Event::array_end || event == Event::value);
     if (!ends_element) return true;
     take(key, value);
-    values = 0;
+    values = objects = 0;
     return false;
   };
   try {

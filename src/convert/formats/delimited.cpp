@@ -13,6 +13,8 @@ namespace dtrain::convert {
 namespace {
 
 constexpr size_t kMaxLinesAboveHeader = 20;
+constexpr int64_t kMaxDelimitersInRow = 1 << 21;
+constexpr size_t kMaxRowBytes = size_t{16} << 20;
 constexpr size_t kNone = std::string_view::npos;
 
 constexpr std::string_view kDelimiters = "\t,;|";
@@ -53,6 +55,16 @@ std::optional<Cells> cells_of(std::string_view row, char delimiter) {
   }
 }
 
+/// Refuses a row before it is split, since each cell takes many times its delimiter's memory.
+void check_row_size(std::string_view row, const io::LineReader& lines) {
+  const auto has_too_many = [&](char mark) { return std::ranges::count(row, mark) > kMaxDelimitersInRow; };
+  if (std::ssize(row) <= kMaxDelimitersInRow) return;
+  if (row.size() > kMaxRowBytes || std::ranges::any_of(kDelimiters, has_too_many)) {
+    throw InputError("{}: the row is over the limits of 16 MiB and {} delimiters. Is this a table?",
+                     lines.place(), with_commas(kMaxDelimitersInRow));
+  }
+}
+
 Cells as_names(Cells cells) {
   for (std::string& cell : cells) cell = to_nfkc_casefold(cell);
   while (!cells.empty() && cells.back().empty()) cells.pop_back();
@@ -84,6 +96,7 @@ DelimitedReader::DelimitedReader(io::LineReader& lines, std::string line,
 
 DelimitedReader::DelimitedReader(io::LineReader& lines, std::string line, std::vector<std::string> columns)
     : lines_(lines), columns_(std::move(columns)), place_(lines.place()) {
+  check_row_size(line, lines_);
   const auto* const fitting = std::ranges::find_if(kDelimiters, [&](char delimiter) {
     return cells_of(line, delimiter).value_or(Cells()).size() == columns_.size();
   });
@@ -96,6 +109,7 @@ DelimitedReader::DelimitedReader(io::LineReader& lines, std::string line, std::v
 }
 
 bool DelimitedReader::is_header(const std::string& line, const std::vector<std::string>& needed) {
+  check_row_size(line, lines_);
   columns_.clear();
   for (const char delimiter : kDelimiters) {
     Cells names = as_names(cells_of(line, delimiter).value_or(Cells()));
@@ -120,6 +134,7 @@ bool matches_column(const std::string& word, const std::string& column) {
 
 std::vector<std::string> DelimitedReader::cells_from(std::string row) {
   constexpr int kMaxLinesInRow = 100;
+  check_row_size(row, lines_);
   std::optional<Cells> cells = cells_of(row, delimiter_);
   for (int count = 1; !cells; ++count) {
     std::optional<std::string> more;
@@ -134,7 +149,8 @@ std::vector<std::string> DelimitedReader::cells_from(std::string row) {
           "{}: a quote is not closed within {} lines. Close it, and write a quote in a cell as \"\".", place_,
           kMaxLinesInRow);
     }
-    cells = cells_of(row += "\n" + *more, delimiter_);
+    check_row_size(row += "\n" + *more, lines_);
+    cells = cells_of(row, delimiter_);
   }
   return std::move(*cells);
 }

@@ -4,6 +4,20 @@
 #include "dtrain/core/text.hpp"
 
 namespace dtrain::convert {
+namespace {
+
+std::vector<std::string> keys_in_order(const std::string& record) {
+  std::vector<std::string> keys;
+  // No value is kept, since with a callback the parser takes quadratic time over a list of objects.
+  [[maybe_unused]] const JsonRecord empty =
+      JsonRecord::parse(record, [&](int depth, JsonRecord::parse_event_t event, const JsonRecord& value) {
+        if (depth == 1 && event == JsonRecord::parse_event_t::key) keys.push_back(value);
+        return depth == 0;
+      });
+  return keys;
+}
+
+}  // namespace
 
 std::string json_error_text(const JsonRecord::exception& error) {
   std::string_view words = error.what();
@@ -78,14 +92,10 @@ std::optional<JsonRecord> JsonRecordReader::next() {
   place_ = shares_line ? fmt::format("{}:{}", lines_.place(), used_) : lines_.place();
   const int64_t first_line = lines_.line_number();
   try {
-    if (!first_keys_.empty()) return JsonRecord::parse(rest_of_record());
-    return JsonRecord::parse(rest_of_record(),
-                             [&](int depth, JsonRecord::parse_event_t event, const JsonRecord& value) {
-                               if (depth == 1 && event == JsonRecord::parse_event_t::key) {
-                                 first_keys_.push_back(value);
-                               }
-                               return true;
-                             });
+    const std::string text = rest_of_record();
+    JsonRecord record = JsonRecord::parse(text);
+    if (first_keys_.empty()) first_keys_ = keys_in_order(text);
+    return record;
   } catch (const JsonRecord::exception& error) {
     const std::string fault =
         fmt::format("{}: the record is not valid JSON ({}). Correct it.", place_, json_error_text(error));

@@ -108,8 +108,10 @@ Json classes_of(const Dataset& data, size_t field, const shards::FieldMetadata& 
 }
 
 Json storage_json(const h5::ObjectInfo& values) {
-  return {{"type", values.type},   {"shape", values.shape},     {"layout", values.layout},
-          {"chunk", values.chunk}, {"filters", values.filters}, {"bytes", values.stored_bytes}};
+  return {
+      {"type", values.type},       {"shape", values.shape},
+      {"layout", values.layout},   {"chunk", values.chunk},
+      {"filters", values.filters}, {"bytes", values.stored_bytes < 0 ? Json() : Json(values.stored_bytes)}};
 }
 
 Json tensor_json(const std::string& name, const FieldLayout& layout) {

@@ -18,9 +18,9 @@ std::string storage_text(const Json& storage) {
   const auto filters = storage["filters"].get<std::vector<std::string>>();
   const std::string layout = storage["chunk"].empty() ? storage["layout"].get<std::string>()
                                                       : "chunks of " + axes_text(storage["chunk"]);
-  return fmt::format("{} {}, {}{}, {}", storage["type"].get<std::string>(), axes_text(storage["shape"]),
-                     layout, filters.empty() ? "" : ", " + join(filters, " + "),
-                     bytes_text(storage["bytes"]));
+  return fmt::format("{} {}, {}{}{}", storage["type"].get<std::string>(), axes_text(storage["shape"]), layout,
+                     filters.empty() ? "" : ", " + join(filters, " + "),
+                     storage["bytes"].is_null() ? "" : ", " + bytes_text(storage["bytes"]));
 }
 
 std::string tensor_text(const Json& tensor) {
@@ -30,7 +30,8 @@ std::string tensor_text(const Json& tensor) {
   }
   std::string text = fmt::format("{} [{}]", tensor["type"].get<std::string>(), join(axes, ", "));
   if (!tensor.contains("lengths")) return text;
-  return fmt::format("{}, padded, with {}: int64 [batch]", text, tensor["lengths"].get<std::string>());
+  return fmt::format("{}, padded, with {}: int64 [batch]", text,
+                     printable_line(tensor["lengths"].get<std::string>()));
 }
 
 std::string histogram_text(const Json& bars) {
@@ -49,7 +50,7 @@ std::string histogram_text(const Json& bars) {
 std::string field_text(const std::string& name, const Json& field) {
   const auto shape = field["shape"].get<std::vector<int64_t>>();
   std::string text =
-      fmt::format("\n{}: {}{}{}\n", name, field["ragged"].get<bool>() ? "ragged " : "",
+      fmt::format("\n{}: {}{}{}\n", printable_line(name), field["ragged"].get<bool>() ? "ragged " : "",
                   field["type"].get<std::string>(), shape.empty() ? "" : " " + shape_text(shape));
   text += fmt::format("  stored as   {}\n  your model  {}\n", storage_text(field["storage"]),
                       tensor_text(field["tensor"]));
@@ -60,8 +61,8 @@ std::string field_text(const std::string& name, const Json& field) {
     text += histogram_text(length["histogram"]);
   }
   if (field.contains("columns")) {
-    text +=
-        fmt::format("  columns     {}\n", join_abbreviated(field["columns"].get<std::vector<std::string>>()));
+    text += fmt::format("  columns     {}\n",
+                        printable_line(join_abbreviated(field["columns"].get<std::vector<std::string>>())));
   }
   if (field.contains("features")) {
     text += fmt::format("  audio       {:.3f} hours at {} Hz, in {}\n", field["hours"].get<double>(),
@@ -75,7 +76,7 @@ std::string field_text(const std::string& name, const Json& field) {
   const Json classes = field.value("classes", Json::array());
   for (size_t id = 0; id < std::min(classes.size(), kClassesShown); ++id) {
     text += fmt::format("  class {:<5} {:>9}  {}\n", id, with_commas(classes[id]["samples"]),
-                        classes[id]["name"].get<std::string>());
+                        printable_line(classes[id]["name"].get<std::string>()));
   }
   if (classes.size() > kClassesShown) {
     text += fmt::format("  and {} more classes\n", classes.size() - kClassesShown);
@@ -93,7 +94,8 @@ std::string inspection_text(const Json& inspection) {
                   inspection["mixed"].get<bool>() ? "mixed" : "not known to be mixed");
   for (const auto& [name, field] : inspection["fields"].items()) text += field_text(name, field);
   for (const auto& [name, entry] : inspection["others"].items()) {
-    text += fmt::format("\n{}: not a field: {}\n", name, entry["reason"].get<std::string>());
+    text += fmt::format("\n{}: not a field: {}\n", printable_line(name),
+                        printable_line(entry["reason"].get<std::string>()));
     if (entry.contains("storage")) text += fmt::format("  stored as   {}\n", storage_text(entry["storage"]));
   }
   if (inspection["ambiguous"].get<bool>()) {

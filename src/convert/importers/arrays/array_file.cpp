@@ -40,13 +40,24 @@ bool ends_as(const fs::path& file, std::string_view extension) {
 }
 
 /// Shard also rejects a missing field, but its message names training's keys, not this importer's flags.
-void check_fields(const fs::path& file, const std::vector<std::string>& names) {
-  const h5::Reader reader(file);
+void check_fields(const h5::Reader& reader, const std::vector<std::string>& names) {
+  const fs::path& file = reader.path();
   for (size_t field = 0; field < names.size(); ++field) {
     const std::string& name = names[field];
     if (reader.is_array(name) || shards::is_ragged_field(reader, name)) continue;
     throw no_such_field(file, field, name, shards::Shard::fields_in(file));
   }
+}
+
+/// Covers the files behind links and virtual datasets too, so that a rerun reuses no work on stale values.
+RandomKey fields_fingerprint(const h5::Reader& reader, const std::vector<std::string>& names) {
+  RandomKey key = file_fingerprint(reader.path());
+  for (const std::string& name : names) {
+    for (const char* part : {"", "/values", "/offsets"}) {
+      for (const fs::path& file : reader.files_behind(name + part)) key = key.with(file_fingerprint(file));
+    }
+  }
+  return key;
 }
 
 void add_hdf5(const fs::path& given, const std::vector<std::string>& names,
@@ -56,11 +67,12 @@ void add_hdf5(const fs::path& given, const std::vector<std::string>& names,
       std::array{listing->metadata(names[0]), listing->metadata(names[1])});
   for (size_t index = 0; index < listing->files.size(); ++index) {
     const fs::path& file = listing->files[index];
-    check_fields(file, names);
+    const h5::Reader reader(file);
+    check_fields(reader, names);
     sources.push_back(
         {.given = given,
          .path = file,
-         .fingerprint = file_fingerprint(file),
+         .fingerprint = fields_fingerprint(reader, names),
          .metadata = metadata,
          .open = [=] { return std::make_shared<const Hdf5File>(open_shard(*listing, index, names)); }});
   }

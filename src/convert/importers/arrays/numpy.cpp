@@ -102,6 +102,11 @@ class Zip {
     if (!file || zip_stat(zip_.get(), member.c_str(), 0, &about) != 0) {
       refuse(array, zip_strerror(zip_.get()));
     }
+    // Deflate shrinks data 1,032 times at most.
+    constexpr uint64_t kMaxPacking = 1100;
+    if (about.size / kMaxPacking > fs::file_size(path_)) {
+      refuse(array, "it claims more bytes than the file can hold");
+    }
     std::string block(std::min<int64_t>(most, 1 << 20), '\0');
     // Reading to the end also makes libzip verify the checksum.
     for (int64_t done = 0, got = 1; done < most && got > 0; done += got) {
