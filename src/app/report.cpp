@@ -57,13 +57,14 @@ Says where a run's time went and what held it back, or compares runs. A RUN may 
   }
   if (runs.empty()) throw InputError("none of these runs can be read. Name one that has begun.");
 
-  fmt::print("{}", json ? to_json_line(report::summary_json(runs)) + "\n" : report::summary_text(runs));
+  fmt::print("{}",
+             json ? to_json_line(report::summary_json(runs)) + "\n" : printable(report::summary_text(runs)));
   telemetry::flush_stdout();
   if (out.empty()) {
     out = (fs::is_directory(line.operands[0]) ? fs::path(line.operands[0]) : folders[0]) / "report.html";
   }
   try {
-    io::write_atomically(out, report::render_page(runs));
+    report::write_page(out, runs);
   } catch (const std::exception& error) {
     throw InputError("{} To have the page elsewhere, give --out FILE.html.", message_of(error));
   }

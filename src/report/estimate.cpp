@@ -1,6 +1,7 @@
 #include "dtrain/report/estimate.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "dtrain/core/error.hpp"
 #include "json_fields.hpp"
@@ -90,7 +91,9 @@ double occurrences(double training, int64_t fixed, std::optional<double> every) 
 }  // namespace
 
 DoctorResults DoctorResults::read(const fs::path& path) {
-  const Json json = parse_shallow(io::read_file(path));
+  std::error_code no_size;
+  const bool too_large = std::cmp_greater(fs::file_size(path, no_size), kMaxEventBytes) && !no_size;
+  const Json json = too_large ? Json() : parse_or_null(io::read_file(path));
   if (get_string(json, "event") != "doctor") {
     throw InputError(
         "{} is not what dtrain doctor writes. Run that again, or name another file with --doctor.",

@@ -3,18 +3,16 @@
 #include <algorithm>
 #include <cmath>
 
+#include "dtrain/core/error.hpp"
+
 namespace dtrain::report {
 
-Json parse_shallow(std::string_view text) {
-  constexpr int kMaxDepth = 8;
-  bool too_deep = false;
-  const auto within_depth = [&](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
-    too_deep |= depth > kMaxDepth;
-    return !too_deep;
-  };
-  Json value = Json::parse(text, within_depth, /*allow_exceptions=*/false);
-  if (too_deep) return nullptr;
-  return value;
+Json parse_or_null(std::string_view text) {
+  try {
+    return parse_json(text);
+  } catch (const InputError&) {
+    return nullptr;
+  }
 }
 
 double get_number(const Json& object, const std::string& name) {

@@ -8,8 +8,11 @@
 /// Lenient readers for JSON that may be damaged. A missing or mistyped field reads as NaN, 0 or "".
 namespace dtrain::report {
 
-/// Parses JSON without throwing. The result is not an object if the text is invalid or nested over 8 deep.
-Json parse_shallow(std::string_view text);
+/// The limit on one event. An `account` event of 100,000 ranks is within it.
+constexpr int64_t kMaxEventBytes = int64_t{16} << 20;
+
+/// Returns null if `parse_json` refuses the text.
+Json parse_or_null(std::string_view text);
 
 double get_number(const Json& object, const std::string& name);
 /// `get_amount` and `get_count` clamp the value to between 0 and 10¹⁵, so that sums of them cannot overflow.

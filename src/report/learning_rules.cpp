@@ -115,6 +115,17 @@ std::string signs_of_divergence(const RunLog& run, const LossCurve& curve) {
 std::optional<Finding> diverged(const RunLog& run, const LossCurve& curve) {
   const std::string evidence = signs_of_divergence(run, curve);
   if (evidence.empty()) return std::nullopt;
+  const auto is_all_skipped = [](const RunLog::StepEvent& logged) { return logged.skipped >= logged.steps; };
+  if (!run.steps.empty() && std::ranges::all_of(run.steps, is_all_skipped)) {
+    return costing_whole_run(
+        run,
+        {.kind = "diverged",
+         .evidence = evidence,
+         .remedy = "No step has changed the weights, so the learning rate is not the cause. Look for NaNs "
+                   "or huge values in data.train with dtrain-shard verify and dtrain inspect, and then in "
+                   "the model's first weights.",
+         .keys = {"data.train"}});
+  }
   const RunLog::Launch& last = run.launches.back();
   Finding finding{
       .kind = "diverged",
@@ -214,7 +225,7 @@ std::optional<Finding> overfitted(const RunLog& run, const LossCurve& curve) {
   if (last == nullptr) return std::nullopt;
   const double lost = last->at.seconds - best->at.seconds;
   if (lost < run.end().seconds / 4) return std::nullopt;
-  return Finding{
+  Finding finding{
       .kind = "not_generalising",
       .evidence = fmt::format("The training loss is down to {:.3g}, but validation's {} was best at step {}, "
                               "with {:.3g}, and is now {:.3g}.",
@@ -222,10 +233,16 @@ std::optional<Finding> overfitted(const RunLog& run, const LossCurve& curve) {
                               last->score(run.metric)),
       .cost = fmt::format("The {} since then made the model worse; best.h5 has the best weights.",
                           duration_text(lost)),
-      .remedy =
-          "Stop early with valid.patience, or regularise the model with model.dropout or optim.weight_decay.",
-      .keys = {"valid.patience", "model.dropout", "optim.weight_decay"},
+      .remedy = "Stop early with valid.patience, or regularise the model with optim.weight_decay",
+      .keys = {"valid.patience", "optim.weight_decay"},
       .seconds = lost};
+  // A user's own model has its dropout built in.
+  if (run.config_value("model.file").empty()) {
+    finding.remedy += " or model.dropout";
+    finding.keys.emplace_back("model.dropout");
+  }
+  finding.remedy += '.';
+  return finding;
 }
 
 std::optional<Finding> batch_too_large(const RunLog& run) {

@@ -7,6 +7,14 @@
 #include "dtrain/core/units.hpp"
 
 namespace dtrain::report {
+namespace {
+
+/// A slow rate keeps its fraction, so that it is not shown as 0.
+std::string samples_text(double rate) {
+  return rate < 10 ? fmt::format("{:.2g}", rate) : with_commas(std::llround(rate));
+}
+
+}  // namespace
 
 std::optional<LoaderSizing> LoaderSizing::measured(const RunLog& run) {
   const RunLog::Launch& launch = run.timed_launch();
@@ -37,7 +45,7 @@ std::string LoaderSizing::text() const {
   return fmt::format(
       "a core loads {0} samples/s, and a GPU takes {1} ({2}). Give each GPU {3} cores, with data.workers {4} "
       "and data.prefetch at least {4}",
-      with_commas(std::llround(core_rate)), with_commas(std::llround(gpu_rate)),
+      samples_text(core_rate), samples_text(gpu_rate),
       estimated_for.empty() ? "as the run measured" : "an estimate, for " + estimated_for + " on an H100",
       cores(), workers());
 }

@@ -31,11 +31,12 @@ std::vector<const RunLog::Validation*> RunLog::main_validations() const {
 
 const RunLog::Validation* RunLog::best() const {
   const Validation* found = nullptr;
-  const double sign = higher_is_better ? 1 : -1;
+  const auto badness = [&](const Validation& one) {
+    return std::pair((higher_is_better ? -1 : 1) * one.score(metric), one.score("loss"));
+  };
   for (const Validation* validation : main_validations()) {
-    const double value = validation->score(metric);
-    if (!std::isfinite(value + validation->score("loss"))) continue;
-    if (found == nullptr || sign * value >= sign * found->score(metric)) found = validation;
+    if (!std::isfinite(validation->score(metric) + validation->score("loss"))) continue;
+    if (found == nullptr || badness(*validation) < badness(*found)) found = validation;
   }
   return found;
 }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <fstream>
 
 #include "dtrain/config/settings.hpp"
@@ -13,6 +14,24 @@ namespace {
 bool has_log(const fs::path& folder) {
   std::error_code absent;
   return fs::is_regular_file(folder / "metrics.jsonl", absent);
+}
+
+/// Works as std::getline, but throws InputError instead of filling the memory with one line.
+bool read_line(std::istream& lines, const fs::path& path, std::string& line) {
+  std::array<char, 4096> block{};
+  line.clear();
+  while (lines.good() && std::ssize(line) <= kMaxEventBytes) {
+    lines.getline(block.data(), block.size());
+    const bool has_ended = lines.good();
+    line.append(block.data(), lines.gcount() - (has_ended ? 1 : 0));
+    if (has_ended) return true;
+    if (!lines.eof() && !lines.bad()) lines.clear();
+  }
+  if (std::ssize(line) > kMaxEventBytes) {
+    throw InputError("{} has a line over the limit of 16 MiB, which is no event. Remove that line.",
+                     path.string());
+  }
+  return !line.empty();
 }
 
 std::vector<RunLog::Bucket> read_buckets(const Json& start) {
@@ -49,8 +68,8 @@ const RunLog& RunLogReader::read(const ProgressCallback& on_progress) {
   std::ifstream lines(path, std::ios::binary);
   if (!lines) throw InputError("cannot read {}: {}. Check its permissions.", path.string(), errno_message());
   lines.seekg(offset_);
-  for (std::string line; std::getline(lines, line); on_progress()) {
-    const Json event = parse_shallow(line);
+  for (std::string line; read_line(lines, path, line); on_progress()) {
+    const Json event = parse_or_null(line);
     // The run may still be writing the last line, so leave an incomplete one for the next call.
     if (lines.eof() && !event.is_object()) break;
     offset_ += std::ssize(line) + 1;

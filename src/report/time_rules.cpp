@@ -1,3 +1,4 @@
+#include "dtrain/core/arithmetic.hpp"
 #include "dtrain/core/text.hpp"
 #include "rules.hpp"
 
@@ -17,6 +18,9 @@ constexpr double kValidationShare = 0.25;
 constexpr double kSavingShare = 0.1;
 /// If a launch has only one validation, that is a finding only if it takes at least this many seconds.
 constexpr double kLongValidation = 60;
+/// The data phase also holds the ranks' choice of a bucket and the waking of threads, which take some
+/// milliseconds. If the log lacks the loader's own time, only a longer wait than this is put down to it.
+constexpr double kLongDataWait = 0.02;
 
 /// The timed launch's phase times, with the wait for other ranks split by cause.
 struct Timing {
@@ -60,6 +64,26 @@ struct Timing {
     return finding;
   }
 
+  /// Returns a whole number from the run's config, or `usual` if the config lacks it.
+  [[nodiscard]] int64_t setting(const std::string& key, int64_t usual) const {
+    return std::clamp<int64_t>(parse_integer(run.config_value(key)).value_or(usual), 0, INT32_MAX);
+  }
+
+  /// The key that gives each rank more lanes. batch.accumulate is idle once batch.lanes overrides it.
+  [[nodiscard]] std::string lanes_key() const {
+    const bool follows_accumulate =
+        launch.lanes % launch.ranks == 0 && launch.lanes / launch.ranks == setting("batch.accumulate", 1);
+    return follows_accumulate ? "batch.accumulate" : "batch.lanes";
+  }
+
+  /// The key that this run sizes a lane's batch by.
+  [[nodiscard]] std::string batch_key() const {
+    for (const char* key : {"batch.tokens", "batch.seconds"}) {
+      if (!run.config_value(key).empty()) return key;
+    }
+    return "batch.size";
+  }
+
   const RunLog& run;
   const RunLog::Launch& launch;
   const telemetry::TimeBreakdown& times;
@@ -73,16 +97,58 @@ struct Timing {
   double for_jitter = 0;
 };
 
+/// Sets the remedy for a loader whose threads were busy for `loading` seconds in all.
+void advise_on_loader(const Timing& timing, double loading, double lost, double computing, Finding& finding) {
+  const int64_t workers = timing.launch.workers;
+  const int64_t lanes = ceil_div(timing.launch.lanes, timing.launch.ranks);
+  // A thread loads one batch at a time, and only the batches of this step and the prefetched ones exist.
+  const int64_t steps_ahead = timing.setting("data.prefetch", 4);
+  const auto has_batches_for = [&](int64_t threads) { return ceil_div(threads, lanes) <= steps_ahead + 1; };
+  const bool threads_idle = loading > 0 && loading / static_cast<double>(workers) < (lost + computing) / 2;
+  if (!has_batches_for(workers)) {
+    finding.remedy =
+        fmt::format("Raise data.prefetch to {}, so that every thread has a batch to load.", workers);
+    finding.keys = {"data.prefetch"};
+  } else if (threads_idle && timing.launch.cores <= static_cast<double>(timing.launch.threads)) {
+    finding.remedy = "The loader has no core of its own: give each rank more cores than run.threads.";
+    finding.keys = {"run.threads"};
+  } else if (threads_idle) {
+    finding.remedy = "The threads are mostly idle, so a few batches are slow: raise data.prefetch.";
+    finding.keys = {"data.prefetch"};
+  } else {
+    const double needed = std::min(std::ceil(loading / std::max(computing, 1e-9)), 64.0);
+    const int64_t wanted = std::max<int64_t>(std::llround(needed), workers + 1);
+    finding.remedy = fmt::format("Raise data.workers {}to {}, and give each rank the cores for them.",
+                                 has_batches_for(wanted) ? "" : "and data.prefetch ", wanted);
+    finding.keys = {"data.workers"};
+    if (!has_batches_for(wanted)) finding.keys.emplace_back("data.prefetch");
+  }
+  if (timing.run.config_value("data.stage").empty()) {
+    finding.remedy += " If the file system is slow, set data.stage.";
+    finding.keys.emplace_back("data.stage");
+  }
+  // Samples that have lengths are text or speech, for which there is no cache.
+  if (timing.launch.buckets.empty() || timing.launch.buckets.back().edge <= 1) {
+    finding.remedy += " For JPEG or PNG images, raise data.cache_gb, or shard them at a smaller size.";
+    finding.keys.emplace_back("data.cache_gb");
+  }
+}
+
 std::optional<Finding> loader_bound(const Timing& timing) {
   const double lost = timing.mean[Phase::data] + timing.for_loader;
   if (!timing.matters(lost, kLoaderShare)) return std::nullopt;
+  double loading = 0;
+  for (const auto& rank : timing.times.ranks) loading = std::max(loading, rank.loader.seconds);
+  // A step cannot wait for a batch for longer than the batch takes to load.
+  const bool is_the_cause = timing.launch.has_rank_times
+                                ? loading >= lost / 2
+                                : lost >= kLongDataWait * static_cast<double>(timing.times.steps);
+  if (!is_the_cause) return std::nullopt;
   const double computing =
       timing.mean[Phase::compute] + timing.mean[Phase::reduce] + timing.mean[Phase::update];
-  const double loading = timing.slowest->loader.seconds;
   Finding finding{.kind = "loader_bound",
                   .evidence = fmt::format("Each step waited {} for data, and computed for {}.",
-                                          timing.per_step(lost), timing.per_step(computing)),
-                  .keys = {"data.workers", "data.stage", "data.cache_gb"}};
+                                          timing.per_step(lost), timing.per_step(computing))};
   if (loading > 0) {
     finding.evidence +=
         fmt::format(" Reading and decoding a step's samples takes {}, on {}.", timing.per_step(loading),
@@ -91,17 +157,16 @@ std::optional<Finding> loader_bound(const Timing& timing) {
   if (timing.for_loader > timing.mean[Phase::data] / 2) {
     finding.evidence += fmt::format(" The loader of {} is the slowest.", timing.slowest_name());
   }
-  const double needed = std::min(std::ceil(loading / std::max(computing, 1e-9)), 64.0);
-  finding.remedy = fmt::format(
-      "Raise data.workers to {}, and give each rank the cores for them. If the file system is slow, set "
-      "data.stage; for images, set data.cache_gb or shard them at a smaller size.",
-      std::max<int64_t>(std::llround(needed), timing.launch.workers + 1));
+  advise_on_loader(timing, loading, lost, computing, finding);
   return timing.with_cost(lost, finding);
 }
 
 std::optional<Finding> bucket_mismatch(const Timing& timing) {
   const double same_bucket = timing.times.same_bucket;
-  if (same_bucket > 0.9 || !timing.matters(timing.for_jitter, kMismatchShare)) return std::nullopt;
+  if (same_bucket > 0.9 || timing.run.config_value("bucket.agree") == "true" ||
+      !timing.matters(timing.for_jitter, kMismatchShare)) {
+    return std::nullopt;
+  }
   return timing.with_cost(
       timing.for_jitter,
       {.kind = "bucket_mismatch",
@@ -156,9 +221,10 @@ std::optional<Finding> straggler(const Timing& timing) {
       .evidence = fmt::format("Each step waited {} for the slowest rank, which is not always the same one.",
                               timing.per_step(timing.for_jitter)),
       .remedy =
-          "Give each rank cores of its own, with run.threads to match. Longer steps, with a larger "
-          "batch.accumulate, even out the remaining variation.",
-      .keys = {"run.threads", "batch.accumulate"}};
+          fmt::format("Give each rank cores of its own, with run.threads to match. Longer steps, with a "
+                      "larger {}, even out the remaining variation.",
+                      timing.lanes_key()),
+      .keys = {"run.threads", timing.lanes_key()}};
   if (timing.launch.cores < static_cast<double>(timing.launch.threads)) {
     finding.evidence += fmt::format(" A rank has {:.2g} CPUs for its {}.", timing.launch.cores,
                                     pluralize(timing.launch.threads, "compute thread"));
@@ -176,8 +242,10 @@ std::optional<Finding> network_bound(const Timing& timing) {
          .evidence = fmt::format(
              "The all-reduces of synchronised BatchNorm delay each step by {}, against {} of computing.",
              timing.per_step(norms), timing.per_step(timing.mean[Phase::compute])),
-         .remedy = "Raise batch.size, and once a lane has about 8 samples or more, turn model.sync_norm off.",
-         .keys = {"model.sync_norm", "batch.size"}});
+         .remedy =
+             fmt::format("Raise {}, and once a lane has about 8 samples or more, turn model.sync_norm off.",
+                         timing.batch_key()),
+         .keys = {"model.sync_norm", timing.batch_key()}});
   }
   Finding finding{
       .kind = "network_bound",
@@ -185,8 +253,8 @@ std::optional<Finding> network_bound(const Timing& timing) {
           "The all-reduce of {}gradients over {} delays each step by {}, against {} of computing.",
           timing.launch.reduce_bytes > 0 ? bytes_text(std::llround(timing.launch.reduce_bytes)) + " of " : "",
           timing.launch.transport, timing.per_step(lost), timing.per_step(timing.mean[Phase::compute])),
-      .remedy = "Compute more between all-reduces, with a larger batch or batch.accumulate",
-      .keys = {"batch.accumulate"}};
+      .remedy = "Compute more between all-reduces, with a larger batch or " + timing.lanes_key(),
+      .keys = {timing.lanes_key()}};
   if (timing.run.config_value("run.reproducible") == "true") {
     finding.remedy += ", or halve the bytes by turning run.reproducible off";
     finding.keys.emplace_back("run.reproducible");
@@ -201,14 +269,17 @@ std::optional<Finding> network_bound(const Timing& timing) {
 std::optional<Finding> padding(const Timing& timing) {
   const double lost = timing.times.padding() * timing.mean[Phase::compute];
   if (!timing.matters(lost, kPaddingShare)) return std::nullopt;
-  return timing.with_cost(lost,
-                          {.kind = "padding",
-                           .evidence = fmt::format("{} of what the model computes on is padding, with {}.",
-                                                   percent_text(timing.times.padding()),
-                                                   pluralize(std::ssize(timing.launch.buckets), "bucket")),
-                           .remedy = "Raise bucket.count, or leave the few longest samples out with "
-                                     "bucket.max_length. dtrain plan shows the padding for any choice.",
-                           .keys = {"bucket.count", "bucket.max_length"}});
+  // bucket.count is idle if bucket.edges lists the edges.
+  const bool lists_edges = timing.run.config_value("bucket.edges").find_first_of("0123456789") == 0;
+  return timing.with_cost(
+      lost, {.kind = "padding",
+             .evidence = fmt::format("{} of what the model computes on is padding, with {}.",
+                                     percent_text(timing.times.padding()),
+                                     pluralize(std::ssize(timing.launch.buckets), "bucket")),
+             .remedy = fmt::format("{}, or leave the few longest samples out with "
+                                   "bucket.max_length. dtrain plan shows the padding for any choice.",
+                                   lists_edges ? "Set bucket.edges to optimal" : "Raise bucket.count"),
+             .keys = {lists_edges ? "bucket.edges" : "bucket.count", "bucket.max_length"}});
 }
 
 std::optional<Finding> validation_bound(const Timing& timing) {
@@ -236,6 +307,10 @@ std::optional<Finding> validation_bound(const Timing& timing) {
     finding.remedy = "Name a smaller set in data.valid, and keep the full set for dtrain eval";
     finding.keys = {"data.valid"};
   }
+  if (!timing.run.config_value("valid.sets").empty()) {
+    finding.remedy += "; or leave some of valid.sets for dtrain eval";
+    finding.keys.emplace_back("valid.sets");
+  }
   if (timing.run.traits.has_beam_search && parse_integer(timing.run.config_value("decode.beam")) > 1) {
     finding.remedy += "; or set decode.beam to 1, and keep beam search for dtrain eval";
     finding.keys.emplace_back("decode.beam");
@@ -252,13 +327,23 @@ std::optional<Finding> checkpoint_bound(const Timing& timing) {
   // The final save happens whatever checkpoint.every is, so one save is not counted as lost.
   const double lost = each * static_cast<double>(overheads.saves - 1);
   if (!timing.matters(lost, kSavingShare)) return std::nullopt;
-  return timing.with_cost(
-      lost, {.kind = "checkpoint_bound",
-             .evidence = fmt::format("Training was blocked while saving {}, for about {:.2g} s each.",
-                                     pluralize(overheads.saves, "checkpoint"), each),
-             .remedy = "Lengthen checkpoint.every, and valid.every too, since each validation with a new "
-                       "best score saves a checkpoint. Or put run.dir on a faster file system.",
-             .keys = {"checkpoint.every", "valid.every", "run.dir"}});
+  Finding finding{.kind = "checkpoint_bound",
+                  .evidence = fmt::format("Training was blocked while saving {}, for about {:.2g} s each.",
+                                          pluralize(overheads.saves, "checkpoint"), each),
+                  .remedy = "Lengthen checkpoint.every.",
+                  .keys = {"checkpoint.every"}};
+  if (timing.run.config_value("checkpoint.each_epoch") == "true") {
+    finding.remedy = "Turn checkpoint.each_epoch off, or lengthen checkpoint.every.";
+    finding.keys = {"checkpoint.each_epoch", "checkpoint.every"};
+  }
+  if (overheads.validations > 1) {
+    finding.remedy +=
+        " Lengthen valid.every too, since each validation with a new best score saves a checkpoint.";
+    finding.keys.emplace_back("valid.every");
+  }
+  finding.remedy += " Or put run.dir on a faster file system.";
+  finding.keys.emplace_back("run.dir");
+  return timing.with_cost(lost, finding);
 }
 
 }  // namespace

@@ -77,13 +77,69 @@ TEST(Findings, ARankThatIsSlowForItsExtraLaneIsNoSickNode) {
 
 TEST(Findings, WaitingForAnotherRanksLoaderIsTheLoadersFault) {
   RecordedRun run("healthy-g2p");
-  for (Json* seconds : {&run.ranks()["data"][1], &run.ranks()["wait"][0]}) {
+  for (Json* seconds : {&run.ranks()["data"][1], &run.ranks()["loading"][1], &run.ranks()["wait"][0]}) {
     *seconds = seconds->get<double>() + 100;
   }
   const Finding finding = only_finding(run);
   EXPECT_EQ(finding.kind, "loader_bound");
   EXPECT_TRUE(has_words(finding.evidence, "rank 1 on 'node1'"));
   EXPECT_NEAR(finding.seconds, 100, 5);
+}
+
+/// Sets a key's line in the run's config. Only the part of the key after its section is given.
+void set_line(RecordedRun& run, const std::string& key, const std::string& value) {
+  const size_t begin = run.config.find("\n" + key + " =") + 1;
+  ASSERT_GT(begin, 0) << key;
+  run.config.replace(begin, run.config.find('\n', begin) - begin, key + " = " + value);
+}
+
+TEST(Findings, AWaitThatReadingCannotExplainIsNotTheLoadersFault) {
+  RecordedRun run("loader");
+  run.ranks()["loading"][0] = run.ranks()["data"][0].get<double>() / 30;
+  EXPECT_EQ(kinds_found(run), Names{});
+}
+
+TEST(Findings, MoreWorkersAreAdvisedOnlyIfTheyWouldHaveWork) {
+  RecordedRun run("loader");
+  EXPECT_EQ(only_finding(run).keys, (Names{"data.workers", "data.prefetch", "data.stage", "data.cache_gb"}));
+  set_line(run, "stage", "auto");
+  run.events.front()["buckets"][0]["edge"] = 50;
+  run.events.front()["workers"] = 16;
+  EXPECT_TRUE(has_words(only_finding(run).remedy, "Raise data.prefetch to 16"));
+  set_line(run, "prefetch", "16");
+  EXPECT_TRUE(has_words(only_finding(run).remedy, "a few batches are slow"));
+  EXPECT_EQ(only_finding(run).keys, Names{"data.prefetch"});
+  run.events.front()["cores"] = 1;
+  EXPECT_EQ(only_finding(run).keys, Names{"run.threads"});
+}
+
+TEST(Findings, NameTheKeyThatIsInForce) {
+  RecordedRun network("network");
+  network.events.front()["lanes"] = 8;
+  EXPECT_EQ(diagnose(network.read()).at(0).keys.at(0), "batch.lanes");
+  RecordedRun padded("padding");
+  set_line(padded, "edges", "400");
+  EXPECT_EQ(diagnose(padded.read()).at(0).keys.at(0), "bucket.edges");
+  RecordedRun saving("checkpoints");
+  set_line(saving, "each_epoch", "true");
+  saving.remove("valid");
+  EXPECT_EQ(diagnose(saving.read()).at(0).keys,
+            (Names{"checkpoint.each_epoch", "checkpoint.every", "run.dir"}));
+  RecordedRun agreeing("mismatch");
+  set_line(agreeing, "agree", "true");
+  EXPECT_EQ(std::ranges::count(kinds_found(agreeing), "bucket_mismatch"), 0);
+}
+
+TEST(Findings, ALossThatWasNeverFiniteIsNotTheLearningRatesFault) {
+  RecordedRun run("healthy-fashion");
+  run.remove("valid");
+  int64_t before = 0;
+  for (Json* step : run.all("step")) {
+    const auto now = step->at("step").get<int64_t>();
+    step->update({{"loss", nullptr}, {"skipped", now - before}});
+    before = now;
+  }
+  EXPECT_EQ(only_finding(run).keys, Names{"data.train"});
 }
 
 TEST(Findings, AreInTheOrderOfTheirCosts) {

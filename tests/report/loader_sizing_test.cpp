@@ -29,6 +29,11 @@ TEST(LoaderSizing, ARunOnGpusGivesBothRatesWithoutItsWaitForData) {
   EXPECT_FALSE(LoaderSizing::measured(run_on("cpu")));
 }
 
+TEST(LoaderSizing, ASlowRateIsNotShownAsZero) {
+  const LoaderSizing slow{.core_rate = 0.25, .gpu_rate = 0.04};
+  EXPECT_TRUE(has_words(slow.text(), "loads 0.25 samples/s, and a GPU takes 0.04 ("));
+}
+
 TEST(LoaderSizing, AnEstimateSaysSoAndFollowsThePixels) {
   const LoaderSizing need = LoaderSizing::estimated(450, kResNet50, 224);
   EXPECT_TRUE(has_words(need.text(), "an estimate, for ResNet-50 on an H100"));

@@ -48,6 +48,54 @@ TEST(RunLogReader, LinesThatAreNoEventsAreCounted) {
   EXPECT_TRUE(has_words(summary_text(std::vector{record}), "Left out: 2 lines"));
 }
 
+TEST(RunLogReader, ALineOverTheLimitIsRefused) {
+  const RecordedRun run("labels");
+  EXPECT_TRUE(refuses([&] { return run.read(run.saved_log + std::string(17 << 20, '\0')); }, "16 MiB"));
+}
+
+TEST(RunLogReader, ALineOfAnyLengthIsReadWhole) {
+  const RecordedRun run("labels");
+  const std::string empty = R"({"event":"warning","message":""})";
+  for (size_t length = 4093; length < 4099; ++length) {
+    const std::string message(length - empty.size(), 'x');
+    const std::string line = to_json_line({{"event", "warning"}, {"message", message}});
+    const RunLog record = run.read(fmt::format("{0}{1}\n{1}", run.saved_log, line));
+    EXPECT_EQ(std::ranges::count(record.warnings, message, &RunLog::Warning::message), 2) << length;
+  }
+}
+
+TEST(RunLog, ATieInTheMetricGoesToTheLowerLossAndThenToTheEarlierStep) {
+  RunLog run{.metric = "accuracy", .higher_is_better = true};
+  for (const double loss : {0.5, 0.3, 0.3, 0.4}) {
+    run.validations.push_back({.scores = {{"accuracy", 1}, {"loss", loss}}});
+  }
+  run.validations.push_back({.scores = {{"accuracy", 0.9}, {"loss", 0.1}}});
+  EXPECT_EQ(run.best(), &run.validations.at(1));
+}
+
+TEST(Page, ReplacesOnlyAnEarlierReport) {
+  const std::vector runs = {RecordedRun("labels").read()};
+  const Scratch scratch;
+  const fs::path mine = scratch.file("mine.html", "<!DOCTYPE html>\n<title>My notes on dtrain</title>");
+  EXPECT_TRUE(refuses([&] { write_page(mine, runs); }, "is not a report that dtrain wrote"));
+  EXPECT_TRUE(has_words(io::read_file(mine), "My notes"));
+  const fs::path page = scratch.path() / "report.html";
+  write_page(page, std::vector{RecordedRun("sgd").read()});
+  write_page(page, runs);
+  EXPECT_EQ(io::read_file(page), render_page(runs));
+}
+
+TEST(Summary, ShowsALogsControlCharactersAsText) {
+  RecordedRun run("straggler");
+  run.events.front()["device_name"] = "\x1b[2J";
+  run.all("end").back()->at("reason") = "\x1b]0;x\x07";
+  run.ranks()["host"][1] = "\x1b[31m";
+  for (const std::string& text : {run.text(), summary_text(std::vector{run.read(), run.read()})}) {
+    EXPECT_EQ(text.find('\x1b'), std::string::npos);
+    EXPECT_TRUE(has_words(text, R"(\x1b[2J)"));
+  }
+}
+
 TEST(RunLogReader, NoValueInALogBreaksTheReport) {
   constexpr size_t kRuns = 40;
   const std::array names = {"labels", "mismatch", "sgd", "batch"};

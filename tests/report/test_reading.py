@@ -74,3 +74,6 @@ def test_out_names_the_page_and_must_end_in_html():
     dtrain("report", run, "--out", "page.html")
     assert "not_generalising" in Path("page.html").read_text()
     assert not (run / "report.html").exists()
+    Path("page.html").write_text("<p>My notes</p>")
+    assert "is not a report that dtrain wrote" in refusal(run, "--out", "page.html")
+    assert Path("page.html").read_text() == "<p>My notes</p>"

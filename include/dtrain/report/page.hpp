@@ -9,4 +9,7 @@ namespace dtrain::report {
 /// Returns the text of report.html, for one run or for a comparison of several.
 std::string render_page(std::span<const RunLog> runs);
 
+/// Writes the page to `path`. Throws InputError if a file is there that is neither empty nor such a page.
+void write_page(const fs::path& path, std::span<const RunLog> runs);
+
 }  // namespace dtrain::report

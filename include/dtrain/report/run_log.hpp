@@ -153,7 +153,8 @@ struct RunLog {
   [[nodiscard]] Progress end() const;
   /// Returns the validations of data.valid, without those of other sets.
   [[nodiscard]] std::vector<const Validation*> main_validations() const;
-  /// Returns the validation of data.valid with the best `metric`, or null if there is none.
+  /// Returns the validation of data.valid with the best `metric`, or null if there is none. A tie goes to the
+  /// lower loss, and then to the earlier validation.
   [[nodiscard]] const Validation* best() const;
   /// Returns the launch that timing is judged on: the last that worked for 30 s or more, or else the longest.
   [[nodiscard]] const Launch& timed_launch() const;

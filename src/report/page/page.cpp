@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "dtrain/core/error.hpp"
 #include "dtrain/report/summary.hpp"
 #include "sections.hpp"
 
@@ -104,6 +105,16 @@ Html body_of_many(const Comparison& comparison) {
   return body;
 }
 
+bool is_replaceable(const fs::path& path) {
+  constexpr uintmax_t kHeadBytes = 4096;
+  std::error_code absent;
+  if (!fs::exists(fs::symlink_status(path, absent))) return true;
+  if (!fs::is_regular_file(path, absent)) return false;
+  std::string head(std::min(fs::file_size(path), kHeadBytes), '\0');
+  io::File(path, io::File::Mode::read).read_at(0, std::as_writable_bytes(std::span(head)));
+  return head.empty() || head.find(" · dtrain</title>\n<style>") != std::string::npos;
+}
+
 }  // namespace
 }  // namespace dtrain::report::page
 
@@ -120,4 +131,11 @@ std::string dtrain::report::render_page(std::span<const RunLog> runs) {
              title, page::Html{std::string(page::style())},
              runs.size() == 1 ? page::body_of_one(runs[0], comparison) : page::body_of_many(comparison))
       .markup;
+}
+
+void dtrain::report::write_page(const fs::path& path, std::span<const RunLog> runs) {
+  if (!page::is_replaceable(path)) {
+    throw InputError("{} is not a report that dtrain wrote, so it is left as it is.", path.string());
+  }
+  io::write_atomically(path, render_page(runs));
 }
