@@ -139,14 +139,17 @@ class IdxImporter final : public Importer {
   }
 
   [[nodiscard]] std::vector<std::string> known_classes(const ImportRequest& request) const {
-    if (!request.like.empty()) return request.like_classes();
     std::vector<std::string> names;
     for (const std::string_view name : split(class_names_, ",")) names.emplace_back(trim(name));
     if (!class_names_.empty() && (std::ssize(names) != std::ranges::count(class_names_, ',') + 1 ||
                                   std::ranges::count(names, "") > 0)) {
       throw InputError("--classes {} has an empty name. Name every class.", excerpt(class_names_));
     }
-    return names;
+    if (request.like.empty()) return names;
+    if (!names.empty() && names != request.like_classes()) {
+      throw InputError("--classes differs from the classes of the dataset given to --like. Leave it out.");
+    }
+    return request.like_classes();
   }
 
   std::string class_names_;

@@ -69,6 +69,7 @@ class AudioImporter final : public Importer {
       if (corpus.utterances.size() + context.bad_samples().size() != before) continue;
       throw empty_source_error(source, corpus);
     }
+    check_flags_apply(corpus);
     const std::vector<Utterance>& all = corpus.utterances;
     if (!all.empty() && std::ranges::all_of(all, [](const Utterance& each) { return each.text.empty(); })) {
       throw InputError("{}: this transcript and all others are empty. Fill them in.", all.front().place);
@@ -100,6 +101,15 @@ class AudioImporter final : public Importer {
                        excerpt(config::values::write(speeds_)));
     }
     corpus_.paths.check();
+  }
+
+  static void check_flags_apply(const Corpus& corpus) {
+    if (!corpus.options.paths.root.empty() && !corpus.has_paths) {
+      throw InputError("a LibriSpeech tree has its audio beside its transcripts. Leave out --root.");
+    }
+    if (corpus.options.allow_commands && !corpus.may_have_commands) {
+      throw InputError("only Kaldi folders and Lhotse cuts can hold commands. Leave out --allow-commands.");
+    }
   }
 
   [[nodiscard]] shards::FeatureSettings feature_settings(const ImportRequest& request) const {

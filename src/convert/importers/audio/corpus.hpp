@@ -59,6 +59,9 @@ struct Corpus {
   std::vector<Utterance> utterances;
   /// The start times of the Lhotse supervisions read so far, by name and audio source, to find repeats.
   std::map<std::string, std::set<double>> supervision_starts;
+  /// Whether a source is of a kind that names files by their paths, and of one that can hold commands.
+  bool has_paths = false;
+  bool may_have_commands = false;
 
   /// Finds the file that a manifest in `folder` names. Throws InputError if no file or two files match.
   [[nodiscard]] Recording file(std::string_view written, const fs::path& folder,

@@ -48,12 +48,25 @@ std::vector<Job> plan_jobs(const std::vector<Utterance>& utterances) {
   return jobs;
 }
 
-RandomKey digest_of(const Utterance& one) {
+/// Covers a recording's file, or each file that its command names, so that a rerun notices a change to one.
+RandomKey recording_fingerprint(const Recording& recording, const fs::path& root) {
+  if (recording.command.empty()) return file_fingerprint(recording.file);
+  RandomKey key;
+  for (const char* separators : {" \t'\"<>|;()=:", "'\""}) {
+    for (const std::string_view word : split(recording.command, separators)) {
+      std::error_code absent;
+      if (fs::is_regular_file(root / word, absent)) key = key.with(file_fingerprint(root / word));
+    }
+  }
+  return key;
+}
+
+RandomKey digest_of(const Utterance& one, const fs::path& root) {
   const std::string all = fmt::format(
       "{}\n{}\n{}\n{}\n{} {} {} {} {} {} {} {}", one.name, one.place, one.text, one.recording.command,
       one.start, one.end.value_or(-1), one.stated_seconds.value_or(-1), fmt::join(one.channels, ","),
       one.first_channel_only, one.speed, one.gain, one.lowest_sample_rate.value_or(-1));
-  return (one.recording.command.empty() ? file_fingerprint(one.recording.file) : RandomKey()).with(all);
+  return recording_fingerprint(one.recording, root).with(all);
 }
 
 std::unique_ptr<audio::AudioReader> open_audio(const Recording& recording, const fs::path& root) {
@@ -149,7 +162,7 @@ void extract_features(const Corpus& corpus, const ExtractionOptions& options) {
   const auto digest = [&](int64_t job) {
     RandomKey key;
     for (const size_t i : jobs[job]) {
-      key = key.with(digest_of(utterances[i])).with(options.held_out[i] ? 1 : 0);
+      key = key.with(digest_of(utterances[i], corpus.options.paths.root)).with(options.held_out[i] ? 1 : 0);
     }
     return key;
   };

@@ -6,7 +6,10 @@ namespace dtrain::convert {
 namespace {
 
 void read_folder(const fs::path& folder, Corpus& corpus) {
-  if (is_kaldi_folder(folder)) return read_kaldi_folder(folder, corpus);
+  if (is_kaldi_folder(folder)) {
+    corpus.has_paths = corpus.may_have_commands = true;
+    return read_kaldi_folder(folder, corpus);
+  }
   if (read_librispeech_tree(folder, corpus)) return;
   throw InputError(
       "{} has no wav.scp, as a Kaldi folder has, and no *.trans.txt below it, as a LibriSpeech tree has. "
@@ -34,6 +37,7 @@ void refuse_other_files(const fs::path& file) {
 void read_utterances(const fs::path& source, Corpus& corpus) {
   if (is_folder(source)) return read_folder(source, corpus);
   refuse_other_files(source);
+  corpus.has_paths = true;
   const fs::path folder = source.parent_path();
   io::LineReader lines(source, JsonRecordReader::kMaxRecordBytes);
   std::optional<std::string> line = lines.next_nonblank();
@@ -42,7 +46,9 @@ void read_utterances(const fs::path& source, Corpus& corpus) {
   JsonRecordReader records(lines, std::move(*line));
   while (const std::optional<JsonRecord> record =
              corpus.context.skip_bad_lines([&] { return records.next(); })) {
-    const auto read = is_lhotse_record(*record) ? read_lhotse_cut : read_json_row;
+    const bool is_cut = is_lhotse_record(*record);
+    corpus.may_have_commands |= is_cut;
+    const auto read = is_cut ? read_lhotse_cut : read_json_row;
     corpus.context.try_sample([&] { read(*record, records.place(), folder, corpus); });
   }
 }

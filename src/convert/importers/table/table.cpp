@@ -95,6 +95,9 @@ class TableImporter final : public Importer {
     if (rows.is_json() && decimal_ != "auto") {
       throw InputError("{} is JSON, whose numbers have a point. Leave out --decimal.", path.string());
     }
+    if (rows.is_json() && !columns_.empty()) {
+      throw InputError("{} is JSON, whose keys name the columns. Leave out --columns.", path.string());
+    }
     FieldColumns target{.field = "target",
                         .type = target_type_,
                         .columns = select_columns(target_, rows.columns(), "--target", path)};
@@ -106,6 +109,7 @@ class TableImporter final : public Importer {
 
     const char point = rows.is_json() ? kPlainOnly : decimal_mark(input, target, rows.has_semicolons());
     for (FieldColumns* side : {&input, &target}) resolve_type(*side, input, point, request);
+    check_flags_apply(input, target);
     if (target.type == "class" && target_type_ == "auto" && request.like.empty()) {
       check_guessed_classes(target.columns[0]);
     }
@@ -178,6 +182,20 @@ class TableImporter final : public Importer {
       throw InputError("{} has no column beside the target's. Is it the right file?", file);
     }
     return columns;
+  }
+
+  void check_flags_apply(const FieldColumns& input, const FieldColumns& target) const {
+    if (tokens_.is_any_given() && input.type != "text" && target.type != "text") {
+      throw InputError(
+          "neither the input nor the target is text, so there is no vocabulary. Leave out --tokens, "
+          "--vocab-size and --vocab, or name a text column with --input.");
+    }
+    const auto has_numbers = [](const FieldColumns& side) {
+      return side.type != "text" && std::ranges::any_of(side.columns, &TableColumn::is_numeric);
+    };
+    if (decimal_ != "auto" && !has_numbers(input) && !has_numbers(target)) {
+      throw InputError("neither the input nor the target has a column of numbers. Leave out --decimal.");
+    }
   }
 
   static void fill(RowCache& cache, TableRows& rows, FieldColumns& input, FieldColumns& target,

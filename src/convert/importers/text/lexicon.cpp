@@ -111,6 +111,9 @@ class LexiconImporter final : public Importer {
   }
 
   void read(const ImportRequest& request, ImportContext& context) const override {
+    if (no_stress_ && request.like_metadata("target").vocabulary && !like_lacks_stress(request)) {
+      throw InputError("the dataset given to --like has stress marks. Leave out --no-stress.");
+    }
     const bool drop_stress = no_stress_ || like_lacks_stress(request);
     io::LineReader lines(request.sources.at(0));
     FormatCheck format_check;

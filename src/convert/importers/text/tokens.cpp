@@ -35,6 +35,11 @@ void import_text_pairs(const RowCache& pairs, const TextPairOptions& options, co
   const shards::Vocabulary targets =
       joint ? inputs
             : make_vocabulary("target", texts_in(pairs, 2, 1, holds_out), options.target, request, context);
+  if (!learns_both && options.joint && *options.joint != (inputs == targets)) {
+    throw InputError("--joint is {}, but {} gives the source and the target {}. Leave it out.",
+                     *options.joint, request.like.empty() ? "--vocab" : "--like",
+                     inputs == targets ? "one vocabulary" : "two vocabularies");
+  }
 
   const auto work = [&](RowCache::Row row, PartFile& part_file) {
     const TokenizedText input("input", inputs, row[1], part_file);

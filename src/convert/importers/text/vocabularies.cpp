@@ -162,6 +162,10 @@ shards::Vocabulary vocabulary_from_like(const std::string& field, const TokenOpt
         "two agree.",
         options.kind, vocabulary->kind());
   }
+  if (options.size && *options.size != vocabulary->size()) {
+    throw InputError("--vocab-size is {}, but the dataset given to --like has {} for its {}. Leave it out.",
+                     *options.size, pluralize(vocabulary->size(), "token"), field);
+  }
   if (!options.model.empty() && read_model(options) != *vocabulary) {
     throw InputError("{} is not the vocabulary of the dataset given to --like. Give only one of the two.",
                      options.model.string());

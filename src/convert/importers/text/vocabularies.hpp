@@ -20,6 +20,7 @@ struct TokenOptions {
 
   /// `usual` is the tokenizer that the help text gives as the default.
   void declare(config::Keys& keys, std::string_view usual);
+  [[nodiscard]] bool is_any_given() const { return kind != "auto" || size || !model.empty(); }
   [[nodiscard]] bool is_bpe() const { return kind != "word" && kind != "char"; }
 };
 
