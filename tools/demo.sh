@@ -9,6 +9,7 @@ set -euo pipefail
 # shellcheck source=tools/setup/common.sh
 . "$(dirname "$0")/setup/common.sh"
 [[ ${1:-} != -h && ${1:-} != --help ]] || { usage && exit; }
+[[ " $* " != *" --run.dir"[\ =]* ]] || die "the demo makes its own run.dir. To choose one, run ./dtrain itself."
 
 "$root/tools/setup.sh"
 # shellcheck source=tools/activate.sh

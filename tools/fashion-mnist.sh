@@ -36,7 +36,10 @@ if [[ $# -eq 0 && ! -d $source ]]; then
     fi
 fi
 
-"$root/dtrain-shard" idx "$source"/train-{images-idx3,labels-idx1}-ubyte.gz --force --out "$out/train" \
-    --classes 'T-shirt/top, Trouser, Pullover, Dress, Coat, Sandal, Shirt, Sneaker, Bag, Ankle boot'
-"$root/dtrain-shard" idx "$source"/t10k-{images-idx3,labels-idx1}-ubyte.gz --force --out "$out/test" \
-    --like "$out/train"
+# A set that is already there is replaced only if this command names the folder to make it from.
+[[ $# -eq 0 && -f $out/train/manifest.json ]] ||
+    "$root/dtrain-shard" idx "$source"/train-{images-idx3,labels-idx1}-ubyte.gz ${1:+--force} --out "$out/train" \
+        --classes 'T-shirt/top, Trouser, Pullover, Dress, Coat, Sandal, Shirt, Sneaker, Bag, Ankle boot'
+[[ $# -eq 0 && -f $out/test/manifest.json ]] ||
+    "$root/dtrain-shard" idx "$source"/t10k-{images-idx3,labels-idx1}-ubyte.gz ${1:+--force} --out "$out/test" \
+        --like "$out/train"

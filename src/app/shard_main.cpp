@@ -1,6 +1,9 @@
 // The dtrain-shard program. It links neither Torch nor MPI, so it starts quickly on a login node.
+#include <fcntl.h>
 #include <malloc.h>
 #include <unistd.h>
+
+#include <csignal>
 
 #include "dtrain/config/settings.hpp"
 #include "dtrain/convert/conversion.hpp"
@@ -80,11 +83,14 @@ void run_importer(const convert::ImporterKind& kind, Arguments arguments) {
   }
   const config::CommandLine line = config::parse_command_line(arguments, keys);
   keys.apply(line.settings);
+  // A closed pipe must not end the conversion. Unlike SIG_IGN, a handler is not passed on to commands.
+  const auto on_closed_pipe = std::signal(SIGPIPE, [](int /*signal*/) {});
   convert::ConversionProgress progress;
   std::optional<ProgressDisplay> display(std::in_place, progress);
   const std::vector<std::string> notes = convert::run_conversion(
       kind, *importer, {line.operands.begin(), line.operands.end()}, options, progress);
   display.reset();
+  std::signal(SIGPIPE, on_closed_pipe);
   for (const std::string& note : notes) fmt::print("{}\n", printable_line(note));
 }
 
@@ -100,11 +106,12 @@ void inspect_or_verify(const std::string& command, Arguments arguments) {
   }
   if (command == "verify") {
     const std::string verdict = convert::verify(line.operands[0]);
-    fmt::print("{}\n", json ? to_json_line({{"verified", true}, {"message", verdict}}) : verdict);
+    fmt::print("{}\n",
+               json ? to_json_line({{"verified", true}, {"message", verdict}}) : printable_line(verdict));
     return;
   }
   const Json inspection = convert::inspect(line.operands[0]);
-  fmt::print("{}", json ? to_json_line(inspection) + "\n" : convert::inspection_text(inspection));
+  fmt::print("{}", json ? to_json_line(inspection) + "\n" : printable(convert::inspection_text(inspection)));
 }
 
 void run(Arguments arguments) {
@@ -129,10 +136,17 @@ int main(int argc, char** argv) {
   // Raise glibc's thresholds, or each sample's buffers are returned to the kernel and page-faulted in again.
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, 64 << 20);
+  // If a standard stream is closed, a data file would get its descriptor, and the progress lines with it.
+  for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; ++stream) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDWR);
+  }
   try {
     dtrain::app::run(std::vector<std::string>(argv + 1, argv + argc));
     dtrain::telemetry::flush_stdout();
     return 0;
+  } catch (const std::bad_alloc&) {
+    dtrain::telemetry::print_error("dtrain-shard", "there is too little memory. Give the job more.");
+    return 1;
   } catch (const std::exception& error) {
     dtrain::telemetry::print_error("dtrain-shard", error.what());
     return dtrain::exit_status(error);

@@ -1,14 +1,35 @@
 #include "dtrain/shards/manifest.hpp"
 
 #include "dtrain/core/error.hpp"
+#include "dtrain/core/text.hpp"
 
 namespace dtrain::shards {
 namespace {
 
 constexpr std::string_view kFormatName = "dtrain-shards";
-constexpr int kMaxNesting = 16;
+constexpr uintmax_t kMaxManifestBytes = uintmax_t{1} << 30;
 
-bool names_our_format(std::string_view text) { return text.find(kFormatName) != std::string_view::npos; }
+/// Whether the text has "format": "dtrain-shards". It is not parsed, since a damaged manifest must count too.
+bool names_our_format(std::string_view text) {
+  const std::string value = fmt::format("\"{}\"", kFormatName);
+  for (size_t at = text.find(value); at != std::string_view::npos; at = text.find(value, at + 1)) {
+    const std::string_view before = trim(text.substr(0, at));
+    if (before.ends_with(':') && trim(before.substr(0, before.size() - 1)).ends_with("\"format\"")) {
+      return true;
+    }
+  }
+  return false;
+}
+
+/// Reads a manifest, or only the start of one that is over the limit. Anything but a file gives "".
+std::string manifest_text(const fs::path& path) {
+  constexpr size_t kStartBytes = 4096;
+  if (!fs::is_regular_file(path)) return "";
+  if (fs::file_size(path) <= kMaxManifestBytes) return io::read_file(path);
+  std::string start(kStartBytes, '\0');
+  io::File(path, io::File::Mode::read).read_at(0, std::as_writable_bytes(std::span(start)));
+  return start;
+}
 
 FeatureSettings features_from_json(const Json& json) {
   const FeatureSettings settings{.sample_rate = json.at("sample_rate"), .mel_bins = json.at("mel_bins")};
@@ -55,19 +76,16 @@ Json FieldMetadata::to_json() const {
   return json;
 }
 
-bool Manifest::is_dtrain_manifest(const fs::path& file) { return names_our_format(io::read_file(file)); }
+bool Manifest::is_dtrain_manifest(const fs::path& file) { return names_our_format(manifest_text(file)); }
 
 std::optional<Manifest> Manifest::read(const fs::path& folder) {
   const fs::path path = folder / kManifestName;
-  if (!fs::exists(path)) return std::nullopt;
-  const std::string text = io::read_file(path);
+  const std::string text = manifest_text(path);
   if (!names_our_format(text)) return std::nullopt;
   int64_t version = 0;
   try {
-    const Json json = Json::parse(text, [](int depth, Json::parse_event_t, const Json&) {
-      if (depth > kMaxNesting) throw InputError("it is nested more than {} deep", kMaxNesting);
-      return true;
-    });
+    if (fs::file_size(path) > kMaxManifestBytes) throw InputError("it is over the limit of 1 GiB");
+    const Json json = parse_json(text);
     version = json.at("format_version");
     if (version <= kShardFormatVersion) return from_json(json);
   } catch (const std::exception& error) {
@@ -87,8 +105,12 @@ void Manifest::write(const fs::path& folder) const {
         {{"file", entry.file}, {"samples", entry.samples}, {"checksum", entry.checksum}});
   }
   for (const auto& [name, metadata] : fields) json["fields"][name] = metadata.to_json();
-  io::write_atomically(folder / kManifestName,
-                       json.dump(1, ' ', false, Json::error_handler_t::replace) + "\n");
+  const std::string text = json.dump(1, ' ', false, Json::error_handler_t::replace) + "\n";
+  if (text.size() > kMaxManifestBytes) {
+    throw InputError("the vocabularies make {} larger than the limit of 1 GiB. Lower --vocab-size.",
+                     kManifestName);
+  }
+  io::write_atomically(folder / kManifestName, text);
 }
 
 }  // namespace dtrain::shards

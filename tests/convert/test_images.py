@@ -171,7 +171,7 @@ def test_like_keeps_the_training_sets_labels():
     assert samples_of("valid")["eel/0.jpg"][1] == 2
     refusal = shard_images("other", "--out", "test", "--like", "train", status=2)
     assert "'dogs' is not a class" in refusal
-    assert "nearest is 'dog'" in refusal
+    assert "Did you mean 'dog'?" in refusal
 
 
 def test_the_thread_count_does_not_change_the_shards():

@@ -163,9 +163,9 @@ def test_the_same_input_gives_the_same_bytes():
 @pytest.mark.parametrize(
     ("arguments", "expected_text"),
     [
-        ("lexikon two --out o", "Did you mean lexicon?"),
+        ("lexikon two --out o", "Did you mean 'lexicon'?"),
         ("lexicon two", "--out is missing"),
-        ("lexicon two --out o --shard 2", "Did you mean --shards?"),
+        ("lexicon two --out o --shard 2", "--shards"),
         ("lexicon nowhere --out o", "cannot read nowhere"),
         ("lexicon empty --out o", "holds no samples"),
         ("lexicon two --out o --valid-fraction 0.5", "go together"),

@@ -6,15 +6,21 @@
 //   FAULT_EIO        while this file exists, each read fails with an I/O error
 //   FAULT_DELAY_MS   each read or write is delayed by this many milliseconds
 //   FAULT_GATE       while this file exists, each read or write blocks, and creates the file GATE.reached
+//   FAULT_RENAME     "N SIGNAL": the Nth rename to a path that contains FAULT_PATH first raises this signal,
+//   or
+//                    fails with an I/O error if the signal is 0
 
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
+#include <csignal>
 #include <cstdlib>
 #include <filesystem>
+#include <sstream>
 #include <string>
 #include <thread>
 
@@ -56,6 +62,19 @@ int flock(int descriptor, int operation) noexcept {
   if (std::getenv("FAULT_NO_LOCKS") == nullptr) return real<int(int, int)>("flock")(descriptor, operation);
   errno = ENOLCK;
   return -1;
+}
+
+int rename(const char* from, const char* to) noexcept {
+  static std::atomic<int> renames = 0;
+  int faulty = 0;
+  int signal = 0;
+  std::istringstream(setting("FAULT_RENAME")) >> faulty >> signal;
+  if (std::string(to).find(setting("FAULT_PATH")) != std::string::npos && ++renames == faulty) {
+    errno = EIO;
+    if (signal == 0) return -1;
+    std::raise(signal);
+  }
+  return real<int(const char*, const char*)>("rename")(from, to);
 }
 
 ssize_t pread(int descriptor, void* data, size_t bytes, off_t offset) {

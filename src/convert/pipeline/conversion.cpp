@@ -3,6 +3,7 @@
 #include <new>
 #include <set>
 
+#include "deferred_signals.hpp"
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/parallel.hpp"
 #include "dtrain/shards/dataset_files.hpp"
@@ -31,8 +32,14 @@ void check_arguments(const ImporterKind& kind, size_t sources, const ConversionO
   if ((options.valid_fraction > 0) == options.valid_out.empty()) {
     throw InputError("--valid-fraction and --valid-out go together. Give both, or neither.");
   }
+}
+
+/// Two paths may turn out to be one folder only once it exists, as when one is a link to the other.
+void check_outputs_differ(const ConversionOptions& options) {
   const auto whole = [](const fs::path& path) { return fs::weakly_canonical(fs::absolute(path)) / ""; };
-  if (!options.valid_out.empty() && whole(options.out) == whole(options.valid_out)) {
+  std::error_code absent;
+  if (!options.valid_out.empty() && (whole(options.out) == whole(options.valid_out) ||
+                                     fs::equivalent(options.out, options.valid_out, absent))) {
     throw InputError("--out and --valid-out are both {}. Give each its own folder.", options.out.string());
   }
 }
@@ -59,6 +66,11 @@ RandomKey key_of(const ImporterKind& kind, Importer& importer, const ConversionO
   return key;
 }
 
+RandomKey with_paths(RandomKey key, std::span<const fs::path> sources, const ConversionOptions& options) {
+  for (const fs::path& source : sources) key = key.with(fs::absolute(source).string());
+  return key.with(options.out.string()).with(options.valid_out.string()).with(options.like.string());
+}
+
 class Conversion {
  public:
   Conversion(const ImporterKind& kind, Importer& importer, const std::vector<fs::path>& sources,
@@ -68,9 +80,13 @@ class Conversion {
         options_(options),
         progress_(progress),
         key_(key_of(kind, importer, options)),
-        train_(options.out, sources, options.force),
+        train_(options.out, sources, options.force, with_paths(key_, sources, options)),
         request_(make_request(sources, options)) {
-    if (!options.valid_out.empty()) valid_.emplace(options.valid_out, sources, options.force);
+    train_.check();
+    if (options.valid_out.empty()) return;
+    valid_.emplace(options.valid_out, sources, options.force, with_paths(key_, sources, options));
+    // After a killed replacement, both folders are checked once they have been recovered.
+    if (!train_.is_half_replaced()) valid_->check();
   }
 
   /// Runs this process's share of the jobs, and returns whether all --part processes are now done.
@@ -85,10 +101,14 @@ class Conversion {
   std::vector<std::string> run_all() {
     try {
       train_.open(/*shared=*/false);
-      if (valid_) valid_->open(/*shared=*/false);
-      std::vector<std::string> lines = make_datasets();
-      clean_up();
-      return lines;
+      check_outputs_differ(options_);
+      if (valid_) {
+        valid_->open(/*shared=*/false);
+        valid_->recover(train_.is_half_replaced());
+      }
+      train_.recover();
+      check_folders();
+      return make_datasets();
     } catch (const InputError& error) {
       if (train_.work_bytes() < kWorkWorthKeeping) {
         clean_up();
@@ -123,13 +143,43 @@ class Conversion {
                                             options_.shards, context, train_.work_folder());
     std::optional<StagedShards> valid;
     if (valid_) valid = write_shards(samples, std::move(held_out), {}, context, valid_->work_folder());
-    lines.push_back(publish(train_, train, context, context.bad_samples()));
-    if (valid_ && valid) {
-      lines.push_back(publish(*valid_, *valid, context, {}));
-      valid_->mark_complete();
-    }
-    train_.mark_complete();
+    lines.push_back(finish_staging(train_, train, context, context.bad_samples()));
+    if (valid_ && valid) lines.push_back(finish_staging(*valid_, *valid, context, {}));
+    // A conversion can take hours, in which files may have been put into the folders.
+    check_folders();
+    const DeferredSignals deferred;
+    publish(train.folder, valid ? valid->folder : fs::path());
+    clean_up();
     return lines;
+  }
+
+  void check_folders() const {
+    train_.check();
+    if (valid_) valid_->check();
+  }
+
+  /// Replaces both datasets or neither. The training set has no manifest for as long as the two disagree.
+  void publish(const fs::path& staged_train, const fs::path& staged_valid) const {
+    // A process that was killed just after it published may have left an even older dataset.
+    discard_old();
+    try {
+      train_.set_old_aside();
+      if (valid_) {
+        valid_->set_old_aside();
+        valid_->move_in(staged_valid);
+      }
+      train_.move_in(staged_train);
+    } catch (const std::exception&) {
+      if (valid_) valid_->recover(/*training_set_is_half_replaced=*/true);
+      train_.recover(/*training_set_is_half_replaced=*/true);
+      throw;
+    }
+    discard_old();
+  }
+
+  void discard_old() const {
+    if (valid_) valid_->discard_old();
+    train_.discard_old();
   }
 
   void check_splits(int64_t all, int64_t held_out, ImportContext& context) const {
@@ -178,12 +228,17 @@ class Conversion {
     return lines;
   }
 
-  [[nodiscard]] std::string publish(const OutputFolder& destination, const StagedShards& shards,
-                                    const ImportContext& context,
-                                    std::span<const std::string> skipped) const {
-    destination.publish(
-        {.kind = kind_.name, .mixed = true, .shards = shards.entries, .fields = context.metadata()},
-        shards.folder, skipped);
+  /// Adds the manifest and the list of skipped samples to the staged shards, and returns the line to print.
+  [[nodiscard]] std::string finish_staging(const OutputFolder& destination, const StagedShards& shards,
+                                           const ImportContext& context,
+                                           std::span<const std::string> skipped) const {
+    std::string list;
+    for (const std::string& cause : skipped) list += printable_line(cause) + "\n";
+    fs::remove(shards.folder / OutputFolder::kSkippedName);
+    if (!list.empty()) io::write_atomically(shards.folder / OutputFolder::kSkippedName, list);
+    const shards::Manifest manifest{
+        .kind = kind_.name, .mixed = true, .shards = shards.entries, .fields = context.metadata()};
+    manifest.write(shards.folder);
     return fmt::format("Wrote {} in {} to {}{}", pluralize(shards.samples, "sample"),
                        pluralize(std::ssize(shards.entries), "shard"), destination.folder().string(),
                        shards.reused > 0 ? fmt::format(", {} of them in an earlier run", shards.reused) : "");
@@ -237,6 +292,7 @@ std::vector<std::string> run_conversion(const ImporterKind& kind, Importer& impo
                                         const std::vector<fs::path>& sources,
                                         const ConversionOptions& options, ConversionProgress& progress) {
   check_arguments(kind, sources.size(), options);
+  check_outputs_differ(options);
   Conversion conversion(kind, importer, sources, options, progress);
   try {
     if (options.part.count > 1 && !conversion.run_part()) {

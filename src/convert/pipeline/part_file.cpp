@@ -109,7 +109,7 @@ PartFileIndex PartFileIndex::read(const fs::path& path, size_t parts) {
   std::vector<std::byte> bytes(end - footer[0]);
   file.read_at(footer[0], bytes);
   const auto entry_bytes = static_cast<size_t>(footer[1] - footer[0]);
-  const Json notes = Json::parse(as_text(std::span(bytes).subspan(entry_bytes)));
+  const Json notes = parse_json(as_text(std::span(bytes).subspan(entry_bytes)));
 
   const size_t size_bytes = parts * sizeof(uint32_t);
   const size_t count = entry_bytes / (sizeof(PartFileEntry) + size_bytes);
