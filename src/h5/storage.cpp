@@ -15,9 +15,12 @@
 namespace dtrain::h5 {
 namespace {
 
-/// A dataset within both of these sizes is cheap to read, however little of it was written.
+/// A dataset within all of these sizes is cheap to read, however little of it was written.
 constexpr double kSmallBytes = 1 << 30;
-constexpr hsize_t kFewRows = 1 << 24;
+constexpr double kFewRows = 1 << 24;
+constexpr double kFewChunks = 1 << 20;
+/// HDF5 takes some kilobytes of memory for each chunk that a read touches.
+constexpr double kFewChunksInARow = 1 << 16;
 constexpr double kMinWrittenShare = 0.01;
 /// Chunks are looked up only if the dataset is this many times larger than its file, which few are.
 constexpr double kUsualPacking = 16;
@@ -75,6 +78,14 @@ double bytes_in(std::span<const int64_t> shape, hid_t dataset) {
   auto bytes = static_cast<double>(H5Tget_size(Handle(H5Dget_type(dataset)).get()));
   for (const hsize_t extent : shape) bytes *= static_cast<double>(std::max<hsize_t>(extent, 1));
   return bytes;
+}
+
+bool is_small(hid_t dataset, std::span<const int64_t> shape) {
+  if (shape.empty() || shape[0] == 0) return true;
+  const std::vector<int64_t> chunk = chunk_shape_of(Handle(H5Dget_create_plist(dataset)).get());
+  const double chunks = chunk_count(shape, chunk);
+  return bytes_in(shape, dataset) <= kSmallBytes && static_cast<double>(shape[0]) <= kFewRows &&
+         chunks <= kFewChunks && chunks <= kFewChunksInARow * chunk_count(shape.first(1), chunk);
 }
 
 /// Estimates the share of chunks that were written, from a fixed sample. H5Dget_num_chunks is not used, since
@@ -238,11 +249,8 @@ std::vector<fs::path> check_storage(hid_t dataset, const std::string& label) {
   StorageWalk sources(label, /*probes_chunks=*/false);
   sources.written_bytes(dataset);
   const std::vector<int64_t> shape = shape_of(dataset);
-  const double declared = bytes_in(shape, dataset);
-  const bool is_empty = shape.empty() || shape[0] == 0;
-  const bool is_small = is_empty || (declared <= kSmallBytes && static_cast<hsize_t>(shape[0]) <= kFewRows);
-  if (!is_small &&
-      StorageWalk(label, /*probes_chunks=*/true).written_bytes(dataset) < kMinWrittenShare * declared) {
+  if (!is_small(dataset, shape) && StorageWalk(label, /*probes_chunks=*/true).written_bytes(dataset) <
+                                       kMinWrittenShare * bytes_in(shape, dataset)) {
     throw InputError(
         "{} declares the shape {}, but under 1% of it was ever written. Resize it to the samples that it "
         "has, or write all of its values.",

@@ -73,6 +73,7 @@ UNWRITTEN = "but under 1% of it was ever written"
         (lambda file: file.create_dataset("input", (10**12,), "f4"), UNWRITTEN),
         (lambda file: file.create_dataset("input", (10**12, 0), "f4"), UNWRITTEN),
         (lambda file: file.create_dataset("input", (2, 10**9), "f4", chunks=True), UNWRITTEN),
+        (lambda file: file.create_dataset("input", (1, 10**6), "f4", chunks=(1, 1)), UNWRITTEN),
         (only_the_last_chunk, UNWRITTEN),
         (mostly_unmapped, UNWRITTEN),
         (vast_offsets, UNWRITTEN),
@@ -152,7 +153,7 @@ def test_an_npz_that_claims_more_than_it_can_hold_is_refused():
 @pytest.mark.parametrize(
     ("command", "text", "expected_text"),
     [
-        ("table a --target y", lambda: "y" + "," * 15_000_000, "2,097,152 delimiters"),
+        ("table a --target y", lambda: "y" + "," * 3_000_000, "2,097,152 delimiters"),
         ("table a --target y", lambda: '{"y": [' + "{}," * 300_000 + "0]}", "131,072 values"),
         ("coco a", lambda: '{"images": [[' + "{}," * 300_000 + "0]]}", "10,000 objects"),
     ],
