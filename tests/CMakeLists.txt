@@ -13,7 +13,7 @@ dtrain_tests(core-tests
   comm/transport_test.cpp comm/slices_test.cpp comm/all_reduce_monitor_test.cpp
   config/keys_test.cpp convert/mixing_test.cpp convert/numbers_test.cpp core/error_test.cpp
   io/files_test.cpp io/line_reader_test.cpp
-  core/patterns_test.cpp core/values_test.cpp
+  core/json_test.cpp core/patterns_test.cpp core/values_test.cpp
   device/architectures_test.cpp device/heap_test.cpp device/placement_test.cpp
   images/codec_test.cpp
   loader/loader_test.cpp loader/mixup_test.cpp loader/image_loader_test.cpp mpi/failure_detector_test.cpp
@@ -54,7 +54,8 @@ dtrain_use_torch(ops-table)
 
 dtrain_tests(torch-tests checkpoint/checkpoint_test.cpp checkpoint/safetensors_test.cpp
   models/config_test.cpp optim/groups_test.cpp optim/optimizer_test.cpp step/loss_scale_test.cpp
-  run/request_test.cpp run/traits_test.cpp)
+  checkpoint/store_test.cpp run/blocks_test.cpp run/progress_test.cpp run/request_test.cpp run/traits_test.cpp
+  run/usable_keys_test.cpp)
 target_link_libraries(torch-tests PRIVATE GTest::gtest_main dtrain_cuda_kernels dtrain_gpu dtrain_nccl dtrain_run)
 dtrain_use_torch(torch-tests)
 add_test(NAME torch COMMAND torch-tests)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import subprocess
 import tempfile
 import time
 from pathlib import Path
@@ -35,6 +36,41 @@ def in_namespace(kinds, script):
         pytest.skip(f"`{' '.join(unshare)}` is not allowed here")
     allow_root = "export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1"
     return [*unshare, "sh", "-ec", f'PATH=$PATH:/usr/sbin:/sbin; {allow_root}\n{script}\nexec "$@"', "sh"]
+
+
+class Launch:
+    """A background launch with no launcher, in the folder `run`. It has every signal's default handling."""
+
+    def __init__(self, arguments, prefix=(), **options):
+        self.log = Path("run/metrics.jsonl")
+        self.earlier = self.text().count('"event":"start"')
+        options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL} | options
+        self.process = start("env", "--default-signal", *prefix, DTRAIN, *arguments, **options)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+
+    def text(self):
+        return self.log.read_text() if self.log.exists() else ""
+
+    def catches_signals(self):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        caught = int(status.split("SigCgt:")[1].split()[0], 16)
+        return bool(caught >> (signal.SIGCONT - 1) & 1)
+
+    def wait_for_steps(self, count):
+        """Waits until this launch has logged so many steps, or has ended. With 0, it is still starting."""
+        deadline = time.monotonic() + 200
+        while self.process.poll() is None:
+            own = "".join(self.text().split('"event":"start"')[self.earlier + 1 :])
+            if own.count('"event":"step"') >= count and self.catches_signals():
+                return
+            assert time.monotonic() < deadline
+            time.sleep(0.002)
 
 
 class Job:

@@ -1,16 +1,30 @@
 #include "dtrain/core/json.hpp"
 
+#include <array>
+
 #include "dtrain/core/error.hpp"
 
 namespace dtrain {
 
 Json parse_json(std::string_view text) {
-  const auto limit_depth = [](int depth, Json::parse_event_t /*event*/, const Json& /*value*/) {
-    if (depth > kMaxJsonDepth) throw InputError("it is nested more than {} deep", kMaxJsonDepth);
-    return true;
+  // An ordered object compares each new key with all earlier ones. This allows one object of 32,768 keys.
+  constexpr int64_t kMaxComparisons = int64_t{1} << 29;
+  std::array<int64_t, kMaxJsonDepth + 1> keys{};
+  int64_t comparisons = 0;
+  // The checks are a pass of their own that keeps nothing, since with a callback the parser takes quadratic
+  // time to build a list of objects.
+  const auto check_limits = [&](int depth, Json::parse_event_t event, const Json& /*value*/) {
+    const bool opens =
+        event == Json::parse_event_t::object_start || event == Json::parse_event_t::array_start;
+    if (opens && depth >= kMaxJsonDepth) throw InputError("it is nested more than {} deep", kMaxJsonDepth);
+    if (event == Json::parse_event_t::object_start) keys.at(depth + 1) = 0;
+    if (event == Json::parse_event_t::key) comparisons += keys.at(depth)++;
+    if (comparisons > kMaxComparisons) throw InputError("its objects have too many keys");
+    return false;
   };
   try {
-    return Json::parse(text, limit_depth);
+    [[maybe_unused]] const Json nothing = Json::parse(text, check_limits);
+    return Json::parse(text);
   } catch (const Json::exception& error) {
     throw InputError("it is not JSON: {:.200}", error.what());
   }

@@ -57,6 +57,7 @@ ModelKind cnn_model() {
           .defaults = {.width = 16, .layers = 2, .ffn = 128},
           .make = make_model<Cnn>,
           .is_light = true,
+          .has_batch_norm = true,
           .input_layers = {"blocks.0.conv"},
           .target_layers = {"output"}};
 }

@@ -134,6 +134,7 @@ ModelKind resnet18_model() {
           .make = make_resnet<Design{.blocks = {2, 2, 2, 2}}>,
           .resolve = refuse_layers,
           .is_light = true,
+          .has_batch_norm = true,
           .input_layers = {"conv1"},
           .target_layers = {"fc"}};
 }
@@ -143,6 +144,7 @@ ModelKind resnet50_model() {
           .defaults = {.width = 64},
           .make = make_resnet<Design{.blocks = {3, 4, 6, 3}, .bottleneck = true}>,
           .resolve = refuse_layers,
+          .has_batch_norm = true,
           .input_layers = {"conv1"},
           .target_layers = {"fc"}};
 }

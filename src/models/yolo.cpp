@@ -187,7 +187,10 @@ at::Tensor Yolo::Output::corners() const {
 }
 
 ModelKind yolo_model() {
-  return {.name = "yolo", .defaults = {.width = 16, .layers = 1}, .target_layers = {"heads.*.classes.out"}};
+  return {.name = "yolo",
+          .defaults = {.width = 16, .layers = 1},
+          .has_batch_norm = true,
+          .target_layers = {"heads.*.classes.out"}};
 }
 
 }  // namespace dtrain::models

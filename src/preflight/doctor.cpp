@@ -6,6 +6,7 @@
 #include "dtrain/run/advice.hpp"
 #include "dtrain/run/plan_text.hpp"
 #include "dtrain/telemetry/console.hpp"
+#include "dtrain/telemetry/eta.hpp"
 
 namespace dtrain::preflight {
 namespace {
@@ -90,7 +91,7 @@ class Doctor {
     const auto [samples, bytes] = measure_read_rates(*data, group_);
     const int64_t slowest = std::ranges::min_element(samples) - samples.begin();
     row("shards", fmt::format("{}: one thread reads {} samples/s, {}/s, on the slowest, {}",
-                              options_.data.string(), with_commas(std::llround(samples[slowest])),
+                              options_.data.string(), telemetry::rate_text(samples[slowest]),
                               bytes_text(std::llround(bytes[slowest])), name_of_rank(slowest)));
     for (size_t rank = 0; rank < samples.size(); ++rank) {
       json_["by_rank"][rank].update(

@@ -5,16 +5,9 @@
 #include <algorithm>
 
 #include "dtrain/core/units.hpp"
+#include "dtrain/telemetry/eta.hpp"
 
 namespace dtrain::report {
-namespace {
-
-/// A slow rate keeps its fraction, so that it is not shown as 0.
-std::string samples_text(double rate) {
-  return rate < 10 ? fmt::format("{:.2g}", rate) : with_commas(std::llround(rate));
-}
-
-}  // namespace
 
 std::optional<LoaderSizing> LoaderSizing::measured(const RunLog& run) {
   const RunLog::Launch& launch = run.timed_launch();
@@ -45,7 +38,7 @@ std::string LoaderSizing::text() const {
   return fmt::format(
       "a core loads {0} samples/s, and a GPU takes {1} ({2}). Give each GPU {3} cores, with data.workers {4} "
       "and data.prefetch at least {4}",
-      samples_text(core_rate), samples_text(gpu_rate),
+      telemetry::rate_text(core_rate), telemetry::rate_text(gpu_rate),
       estimated_for.empty() ? "as the run measured" : "an estimate, for " + estimated_for + " on an H100",
       cores(), workers());
 }

@@ -66,14 +66,17 @@ std::map<std::string, std::string> ConfiguredTask::unusable_keys() const {
   unless(arrays || detects(), "image.size data.cache_gb", "images");
   unless(arrays, "image.centre image.mean image.std augment.aspect", "images that are cropped");
   unless(kind.input == Role::frames, "augment.freq_width augment.time_width", "audio");
+  unless(kind.has_target(), "augment.crop", "the arrays of classify and regress");
   unless(has_classes(kind.target), "model.classes", "classify and detect");
 
   const ModelKind* named = model();
   chosen = named == nullptr ? "the model is a model.file" : "the model is " + named->name;
   unless(named == nullptr, "model.ops model.allow_traced", "a model.file");
-  unless(named != nullptr, "model.sync_norm decode.overlap", "a built-in model");
+  unless(named != nullptr, "decode.overlap", "yolo");
   if (named != nullptr && !named->is_built_in) return reasons;
   unless(false, "model.options", "a plug-in");
+  unless(named != nullptr && named->has_batch_norm, "model.sync_norm",
+         "the BatchNorm of a cnn, a ResNet or yolo");
   const ModelSizes sizes = named == nullptr ? ModelSizes() : named->defaults;
   unless(sizes.heads > 0, "model.heads", "a model with attention");
   unless(sizes.heads > 0 || sizes.ffn > 0, "model.ffn", "a cnn, or a model with attention");

@@ -1,7 +1,11 @@
 #include "dtrain/telemetry/eta.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
+
+#include "dtrain/core/units.hpp"
 
 namespace dtrain::telemetry {
 
@@ -26,6 +30,10 @@ double Eta::seconds_left(int64_t steps, std::initializer_list<PeriodicCost> cost
     total += times * cost.seconds.value_or(cost.guess_in_steps * mean_);
   }
   return total;
+}
+
+std::string rate_text(double per_second) {
+  return per_second < 10 ? fmt::format("{:.2g}", per_second) : with_commas(std::llround(per_second));
 }
 
 }  // namespace dtrain::telemetry

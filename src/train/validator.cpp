@@ -66,16 +66,15 @@ std::optional<Json> Validator::evaluate(step::Evaluator& evaluator, const Interr
 Validator::Outcome Validator::update_ranking(const Json& event) {
   run::BestCheckpoints& best = state_.progress.best;
   const TaskKind::Metric& metric = ranking_.metric;
-  const run::BestCheckpoints::Entry entry{.step = state_.progress.position.step,
-                                          .value = event.at(metric.name)};
+  const run::BestCheckpoints::Entry entry{
+      .step = state_.progress.position.step, .value = event.at(metric.name), .loss = event.at("loss")};
   bool kept = false;
-  const auto loss = event.at("loss").get<double>();
-  if (std::isfinite(loss + entry.value)) {
+  if (std::isfinite(entry.loss + entry.value)) {
     kept = best.add(entry, basis_, metric.higher_is_better, ranking_.keep);
   } else {
     ++best.stale_validations;
     const std::string message =
-        std::isfinite(loss)
+        std::isfinite(entry.loss)
             ? metric.name +
                   " has no value on this validation set, so this model cannot be the best. "
                   "The set may have nothing to score: check it, or give --valid.metric loss."

@@ -57,15 +57,16 @@ TEST(Checkpoint, ASaveCanBeCalledOffBeforeEachOfItsChanges) {
     const Scratch run;
     const CheckpointStore store(run.path());
     io::make_folder(store.folder());
-    const auto save = [&](int64_t step, int64_t last, const ProgressCallback& on_progress) {
+    const auto save = [&](int64_t step, const std::vector<int64_t>& expired,
+                          const ProgressCallback& on_progress) {
       write_checkpoint(store.path_of(step),
                        {.step = step, .data = Json::object(), .progress = Json::object()}, {}, on_progress);
-      store.publish(step, {.last = last, .best = {step}}, on_progress);
+      store.publish(step, {.best = step, .expired = expired}, on_progress);
     };
-    for (const int64_t step : {1, 2}) save(step, 2, [] {});
+    for (const int64_t step : {1, 2}) save(step, {}, [] {});
     callbacks = 0;
     catch_exception([&] {
-      save(3, 1, [&] {
+      save(3, {1, 2}, [&] {
         if (++callbacks > allowed) throw Error("lost");
       });
     });

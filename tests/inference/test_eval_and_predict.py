@@ -1,9 +1,11 @@
 """Validation, dtrain eval and dtrain predict, compared with PyTorch on the same checkpoint."""
 
+import csv
 import json
 import shutil
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import torch
@@ -221,3 +223,24 @@ def test_predict_reports_bad_input_and_failed_output_as_errors(recipes):
         assert "cannot write the output" in error_of(dtrain("predict", model, "cat", stdout=full, status=1))
     train(recipes["mlp"])
     assert "too large for float32" in error_of(dtrain("predict", "run", "1e300 0 0 0 0", status=2))
+
+
+def test_each_answer_in_a_file_has_its_samples_name_in_every_format(recipes, vectors):
+    train(recipes["mlp"])
+    for name in ("a.h5", "a.csv", "a.jsonl"):
+        dtrain("predict", "run", "--data", vectors, "--out", name, ranks=2 if name == "a.csv" else 1)
+    with h5py.File("a.h5") as file:
+        names, outputs = list(file["name"].asstr()), file["output"][:].tolist()
+    assert names[59:61] == [f"{vectors}/part-000.h5:59", f"{vectors}/part-001.h5:0"]
+    rows = [{"name": name, "output": output} for name, output in zip(names, outputs, strict=True)]
+    assert [json.loads(line) for line in Path("a.jsonl").read_text().splitlines()] == rows
+    with open("a.csv", newline="") as text:
+        table = [
+            {"name": row["name"], "output": [float(row["output_0"]), float(row["output_1"])]}
+            for row in csv.DictReader(text)
+        ]
+    assert table == rows
+    assert "cannot write .npy" in error_of(
+        dtrain("predict", "run", "--data", vectors, "--out", "a.npy", status=2)
+    )
+    assert "is for another task" in error_of(dtrain("eval", "run", "--decode.beam", 4, status=2))

@@ -1,6 +1,7 @@
 """dtrain plan, compared with the runs that it predicts."""
 
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -128,6 +129,8 @@ def test_the_estimate_follows_the_measured_times_and_doctors_bandwidth(recipes):
     text = dtrain("plan", *flags(keys | {"model.width": 99}), "--from", "timed", "--nodes", "1,2").stdout
     assert "Times are estimates" in text
     assert "another model.width" in text
+    relative = keys | {"data.train": os.path.relpath(keys["data.train"])}
+    assert "had another" not in dtrain("plan", *flags(relative), "--from", "timed").stdout
 
 
 @pytest.mark.parametrize(

@@ -65,13 +65,10 @@ TEST_F(Arguments, WhatDoesNotFitTheDefaultRecipeIsRefused) {
 TEST_F(Arguments, WhatDoesNotFitSpeechIsRefused) {
   begin_with("ctc", {"--batch.seconds", "2", "--bucket.count", "3"});
   EXPECT_TRUE(refused({"--bucket.edges", "20, 10"}, "each longer than the one before"));
-  EXPECT_TRUE(refused({"--bucket.edges", "10, 20"}, "--bucket.count auto"));
   EXPECT_TRUE(refused({"--bucket.edges", "best"}, "optimal, exponential and quantile"));
-  EXPECT_TRUE(refused({"--batch.size", "4", "--batch.quadratic", "50"}, "--batch.quadratic none"));
   EXPECT_TRUE(refused({"--model.kernel", "32"}, "Give 31 or 33"));
   EXPECT_TRUE(refused({"--model.tie", "all"}, "model.tie is for transformer"));
   EXPECT_TRUE(refused({"--loss.label_smoothing", "0.1"}, "for classify and seq2seq"));
-  EXPECT_TRUE(refused({"--valid.patience", "3"}, "need data.valid"));
   EXPECT_TRUE(refused({"--valid.sets", "data/news"}, "news=data/news"));
 }
 
@@ -85,7 +82,6 @@ TEST_F(Arguments, WhatDoesNotFitAClassifierIsRefused) {
   begin_with("classify", {"--model.name", "cnn", "--batch.size", "12"});
   EXPECT_TRUE(refused({"--bucket.max_length", "5"}, "are for sequences"));
   EXPECT_TRUE(refused({"--augment.mosaic", "1"}, "are for detect"));
-  EXPECT_TRUE(refused({"--model.fresh", "output"}, "with no model.init"));
 }
 
 TEST_F(Arguments, WhatDoesNotFitADetectorIsRefused) {

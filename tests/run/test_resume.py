@@ -231,7 +231,8 @@ def test_a_shorter_schedule_does_not_make_a_stopped_run_finished(recipes):
     assert run.status() == "stopped"
 
 
-def test_resuming_without_validation_warns_that_the_best_is_old(recipes, vectors):
-    run = train(recipes["mlp"] | {"data.valid": vectors, "run.stop_after": "1epoch"})
+def test_after_a_resume_without_validation_the_newest_weights_are_used_and_the_best_is_kept(recipes, vectors):
+    train(recipes["mlp"] | {"data.valid": vectors, "run.stop_after": "1epoch", "checkpoint.keep": 1})
     dtrain("--run.dir", "run", "--data.valid", "")
-    assert run.column("warning", "kind") == ["stale_best"]
+    assert "from step 52." in dtrain("eval", "run", "--data", vectors).stderr
+    assert Path("run/checkpoints/step-00000026.h5").exists()

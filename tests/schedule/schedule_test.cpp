@@ -116,6 +116,21 @@ TEST(Schedule, EachCurveHasItsShape) {
       Schedule({.name = "linear", .length = Duration::steps(4), .final = 0.2}, {.peak_lr = 1}, 1).lr(3), 0.6);
 }
 
+TEST(Schedule, AWarmupAtItsMinimumDoesNotLiftTheInverseSquareRoot) {
+  RandomGenerator random(RandomKey(7));
+  for (int round = 0; round < 100; ++round) {
+    const int64_t k = int64_t{2} << random.below(8);
+    ScheduleConfig config{.name = "inverse_sqrt", .length = Duration::steps(512'000)};
+    if (round % 2 == 0) config.warmup = Duration::steps(static_cast<double>(1 + random.below(8000)));
+    const Schedule one(config, sgd_at(1), 1);
+    const Schedule many(config, sgd_at(k), 1);
+    const int64_t warmup = many.warmup_steps();
+    const int64_t done = warmup + random.below(many.total_steps() - warmup);
+    ASSERT_NEAR(many.lr(done + 1) / one.lr((done * k) + 1), static_cast<double>(k), 1e-9) << k << " " << done;
+    ASSERT_LE(many.lr(warmup), many.lr(warmup + 1));
+  }
+}
+
 TEST(Schedule, RisesThenFallsAndIsTheSameAtTheSameDataSeen) {
   RandomGenerator random(RandomKey(6));
   for (int round = 0; round < 40; ++round) {

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from jobs import ENDLESS, Job, as_prefix, file_system
-from programs import assert_same_weights, error_of
+from programs import assert_same_weights, dtrain, error_of
 from standin_device import STANDIN, environment, lines_of, trace, train_on_device
 
 SHORT_RUN = {"schedule.length": "4steps"}
@@ -40,6 +40,12 @@ def test_more_ranks_than_gpus_are_refused_unless_they_may_share(recipes):
     assert "3 ranks for 2 GPUs. Start one rank for each GPU" in error_of(refused.done)
     assert train_on_device(keys | {"run.share_gpus": "true"}, ranks=3, gpus="0,1").status() == "finished"
     assert gpus_taken(3) == ["0", "1", "0"]
+
+
+def test_a_run_that_had_gpus_goes_on_without_them_only_if_asked(recipes):
+    train_on_device(recipes["mlp"] | {"run.stop_after": "2steps"})
+    assert "this launch has no GPU" in error_of(dtrain("--run.dir", "run", status=2))
+    assert "finished" in dtrain("--run.dir", "run", "--run.device", "cpu").stdout
 
 
 def test_one_rank_does_without_nccl(recipes):

@@ -4,9 +4,12 @@ import json
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import torchvision
+from PIL import Image
+from pycocotools import mask as coco_mask
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
@@ -121,5 +124,70 @@ def test_a_pretrained_backbone_is_loaded_and_frozen_and_too_few_classes_show_bef
     }
     assert trained == {"layer2", "layer3", "layer4"}
     keys = MODEL | {"data.train": boxes, "image.size": 64, "batch.size": 2}
-    assert "a class for each of the data's" in refusal(keys)
+    assert "a head for 2 classes and the background, but the data has 3" in refusal(keys)
     assert not Path("run").exists()
+
+
+class Knows(nn.Module):
+    """Answers with the objects that it was given, under a head of `slots` classes. Its loss is its labels' sum."""
+
+    def __init__(self, slots: int, boxes: Tensor, labels: Tensor, masks: Tensor):
+        super().__init__()
+        self.cls_score, self.mask_weight = nn.Linear(1, slots), nn.Parameter(torch.ones(()))
+        self.answer = {"boxes": boxes, "labels": labels, "scores": torch.ones(len(labels)), "masks": masks}
+
+    def forward(
+        self, images: list[Tensor], targets: list[dict[str, Tensor]] | None = None
+    ) -> tuple[dict[str, Tensor], list[dict[str, Tensor]]]:
+        total = torch.tensor(0) if targets is None else targets[0]["labels"].sum()
+        return {"labels": self.mask_weight * total}, [self.answer for _ in images]
+
+
+def test_classes_take_the_slots_of_their_coco_ids_and_pycocotools_masks_score_1():
+    random = np.random.default_rng(0)
+    # The shapes are so small that one wrong pixel lowers the score, and some reach out of the image.
+    shapes = [
+        (random.uniform(-1, [29, 19]) + random.uniform(-3, 3, (random.integers(3, 7), 2))).round(2)
+        for _ in range(99)
+    ]
+    masks = [
+        coco_mask.decode(coco_mask.frPyObjects([shape.ravel().tolist()], 20, 30))[..., 0] for shape in shapes
+    ]
+    kept = [(shape, mask) for shape, mask in zip(shapes, masks, strict=True) if mask.sum() > 1]
+    ids = [3 + 2 * i for i in range(len(kept))]
+    objects = [
+        {
+            "id": i,
+            "image_id": 1,
+            "category_id": i,
+            "bbox": [2, 2, 9, 9],
+            "segmentation": [shape.ravel().tolist()],
+        }
+        for i, (shape, _) in zip(ids, kept, strict=True)
+    ]
+    Image.new("RGB", (30, 20)).save("1.png")
+    image = {"id": 1, "file_name": "1.png", "width": 30, "height": 20}
+    classes = [{"id": i, "name": f"class {i}"} for i in ids]
+    Path("truth.json").write_text(
+        json.dumps({"images": [image], "annotations": objects, "categories": classes})
+    )
+    shard("coco", "truth.json", ".", "--out", "data")
+
+    def keys(slots, zoom):
+        drawn = torch.tensor(np.array([mask.repeat(zoom, 0).repeat(zoom, 1) for _, mask in kept]))[
+            :, None
+        ].float()
+        model = Knows(slots, zoom * torch.tensor([[2.0, 2, 11, 11]] * len(ids)), torch.tensor(ids), drawn)
+        data = {
+            "data.train": "data",
+            "data.valid": "data",
+            "image.size": 30 * zoom,
+            "schedule.length": "1step",
+        }
+        return {"task": "detect", "model.file": scripted(model), "optim.lr": 1e-12} | data
+
+    for zoom in (1, 2):
+        run = train(keys(ids[-1] + 1, zoom), f"zoom-{zoom}")
+        (valid,) = run.events("valid")
+        assert (valid["map"], valid["mask_map"], run.column("step", "loss")) == (1, 1, [sum(ids)])
+    assert f"num_classes={len(ids) + 1}" in refusal(keys(ids[-1] + 5, 1))

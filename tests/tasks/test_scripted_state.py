@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from programs import dtrain, error_of, refusal, train, write_shards
@@ -30,13 +31,13 @@ class Counters(nn.Module):
 
 
 @pytest.mark.parametrize(
-    ("keys", "ranks", "seen"), [({"batch.size": 8}, 1, 34), ({"run.reproducible": "true"}, 2, 18)]
+    ("keys", "ranks", "calls"), [({"batch.size": 8}, 1, 6), ({"run.reproducible": "true"}, 2, 12)]
 )
-def test_counters_follow_the_fullest_lane_and_a_lane_of_one_sample_counts_once(keys, ranks, seen):
+def test_counters_sum_all_lanes_and_other_integers_follow_the_fullest(keys, ranks, calls):
     run = train(keys_for(Counters(), np.random.default_rng(0).normal(size=(17, 2))) | keys, ranks=ranks)
     weights = run.weights()
     assert len(run.events("step")) == 6
-    assert [weights[name] for name in ("place", "begun", "seen", "large")] == [2, 1, seen, -6 * (2**50 + 1)]
+    assert [weights[name] for name in ("place", "begun", "seen", "large")] == [2, 1, 34, -calls * (2**50 + 1)]
 
 
 def test_a_lane_of_one_sample_uses_the_running_statistics():
@@ -82,3 +83,85 @@ def test_lengths_reach_an_argument_behind_other_defaults_and_bad_inputs_show():
     train(keys_for(Lengths(), [np.ones(1 + i % 4, int) for i in range(8)]))
     assert dtrain("predict", "run", "1 1", "1 1 1", "0 1").stdout.split() == ["0", "1", "-1"]
     assert "not all whole numbers" in error_of(dtrain("predict", "run", "1.9 2", status=2))
+
+
+class Sums(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.head = nn.Linear(2, 2)
+        self.register_buffer("total", torch.zeros(2))
+        self.register_buffer("average", torch.zeros(2))
+
+    def forward(self, x: Tensor) -> Tensor:
+        self.total += x.sum(0)
+        self.average.lerp_(x.mean(0), 0.0001)
+        return self.head(x)
+
+
+def test_a_buffer_that_sums_holds_the_sum_of_all_lanes_and_a_slow_average_their_mean():
+    weights = train(keys_for(Sums(), np.ones((32, 2)) * [1, 3]) | {"batch.lanes": 4}, ranks=2).weights()
+    assert weights["total"].tolist() == [64, 192]
+    assert weights["average"] == pytest.approx((1 - 0.9999**4) * np.array([1, 3]), rel=1e-3)
+
+
+class Peak(Sums):
+    def forward(self, x: Tensor) -> Tensor:
+        self.total.copy_(torch.maximum(self.total, x.amax(0)))
+        return self.head(x)
+
+
+def test_a_buffer_that_keeps_a_maximum_needs_one_lane():
+    keys = keys_for(Peak(), np.arange(16.0).reshape(8, 2) + 2)
+    assert "buffer total keeps a maximum" in refusal(keys | {"batch.lanes": 2})
+    assert train(keys).weights()["total"].tolist() == [16, 17]
+
+
+class KeepsAnAttribute(nn.Module):
+    def __init__(self, how: str):
+        super().__init__()
+        self.head, self.how = nn.Linear(2, 2), how
+        self.mean, self.calls, self.cache = torch.zeros(2), 0, torch.empty(0)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.how == "mean" and self.training:
+            self.mean = x.mean(0)
+        if self.how == "calls":
+            self.calls += 1
+        if len(self.cache) == 0:
+            self.cache = torch.arange(2.0)
+        return self.head(x - self.mean) + self.cache
+
+
+def test_state_in_a_plain_attribute_is_refused_and_a_cache_is_not():
+    for name in ("mean", "calls"):
+        assert f"keeps state in the attribute {name}" in refusal(
+            keys_for(KeepsAnAttribute(name), np.ones((8, 2)))
+        )
+    train(keys_for(KeepsAnAttribute("cache"), np.ones((8, 2))))
+
+
+class Spare(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.head, self.spare, self.unheeded = nn.Linear(2, 2), nn.Linear(2, 2), nn.Linear(2, 2)
+        self.register_buffer("kept", torch.ones(2))
+        self.register_buffer(
+            "derived",
+            torch.arange(2.0).add(1),
+            persistent=False,
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (self.head(x) * self.kept * self.derived, self.unheeded(x))[0]
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+def test_an_unused_parameter_does_not_decay_and_an_export_loads_strictly(optimizer):
+    model = seeded(Spare)
+    keys = {"optim.name": optimizer, "optim.weight_decay": 0.5, "optim.ema": 0.5, "optim.lr": 0.1}
+    train(keys_for(model, np.ones((8, 2))) | keys)
+    dtrain("export", "run", "--out", "model.safetensors")
+    trained = Spare()
+    trained.load_state_dict(load_file("model.safetensors"), strict=True)
+    same = {name for name, values in trained.named_parameters() if values.equal(model.get_parameter(name))}
+    assert same == {"spare.weight", "spare.bias", "unheeded.weight", "unheeded.bias"}

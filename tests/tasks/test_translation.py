@@ -3,6 +3,7 @@
 import json
 import random
 
+import numpy as np
 import pytest
 import sacrebleu
 import sentencepiece
@@ -189,3 +190,10 @@ def test_the_users_own_sentencepiece_models_are_used_as_they_are(tmp_path):
     assert len(dtrain("predict", Run("run").folder, "the dog", "the cat").stdout.splitlines()) == 2
     done = shard("text", *paths, "--vocab", "en.vocab", "--out", "other", status=2)
     assert "en.vocab is not a SentencePiece model" in error_of(done)
+
+
+def test_outputs_may_be_as_long_as_the_training_targets_were():
+    data = write_shards("data", [np.array([0]), np.array([1])] * 16, [np.arange(20), np.array([3, 3])] * 16)
+    keys = {"task": "seq2seq", "data.train": data, "model.width": 32, "model.layers": 1, "model.dropout": 0}
+    train(keys | {"optim.lr": 0.01, "schedule.length": "100epochs", "log.every": "1h"})
+    assert dtrain("predict", "run", "0").stdout.split() == [str(token) for token in range(20)]

@@ -105,5 +105,5 @@ def test_with_no_margin_given_a_launch_still_stops_for_the_end_time(recipes):
 
 @pytest.mark.long
 def test_killing_random_ranks_at_random_moments_changes_nothing():
-    soak = ["python", "-m", "experiments.soak", "--kills", 100, "--seed", 1]
-    assert "100 kills" in execute(*soak, env={"PYTHONPATH": str(ROOT / "tools")}, timeout=3600).stdout
+    soak = ["python", "-m", "experiments.soak", "--kills", 300, "--seed", 1]
+    assert "300 kills" in execute(*soak, env={"PYTHONPATH": str(ROOT / "tools")}, timeout=3600).stdout

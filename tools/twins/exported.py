@@ -70,21 +70,24 @@ def statistics(fields: list[dict[str, Any]]) -> tuple[Tensor, Tensor]:
     return of_each_value("mean", 0), of_each_value("deviation", 1)
 
 
+def standardized(batch: Tensor, fields: list[dict[str, Any]]) -> Tensor:
+    """Returns a batch of the fields as float32, standardised as dtrain gives them to the model."""
+    if not any("mean" in field for field in fields):
+        return batch.float()
+    mean, deviation = (values.to(batch.device) for values in statistics(fields))
+    return ((batch.reshape(len(batch), -1) - mean) / deviation).float().view(batch.shape)
+
+
 def work_in_data_units(model: nn.Module, description: dict[str, Any]) -> None:
     """Makes a model that learnt standardised inputs or targets take and give the data's own units."""
     inputs = [description["input"], *description.get("more_inputs", [])]
-
-    def standardize(_: nn.Module, arguments: tuple[Tensor]) -> Tensor:
-        (x,) = arguments
-        mean, deviation = (values.to(x.device) for values in statistics(inputs))
-        return ((x.reshape(len(x), -1) - mean) / deviation).float().view(x.shape)
 
     def restore(_: nn.Module, __: tuple[Tensor], output: Tensor) -> Tensor:
         mean, deviation = (values.to(output.device) for values in statistics([description["target"]]))
         return (output * deviation + mean).to(output.dtype)
 
     if any("mean" in field for field in inputs):
-        model.register_forward_pre_hook(standardize)
+        model.register_forward_pre_hook(lambda _, arguments: standardized(arguments[0], inputs))
     if "mean" in description["target"]:
         model.register_forward_hook(restore)
 

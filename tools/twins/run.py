@@ -16,7 +16,7 @@ from harness import hdf5
 from harness.events import sample_log
 from twins import preprocessing
 from twins.conformer import subsampled_lengths
-from twins.exported import END, PAD, SPECIAL_TOKENS, START, build
+from twins.exported import END, PAD, SPECIAL_TOKENS, START, build, standardized
 from twins.yolo import grid_cells
 from twins.yolo_loss import yolo_loss
 
@@ -149,8 +149,8 @@ class ReferenceRun:
             )
             mean, std = (torch.tensor(json.loads(f"[{image[key]}]")) for key in ("mean", "std"))
             return Batch(((x / 255 - mean) / std,), torch.stack(targets).long().flatten(), len(x))
-        x = torch.stack(inputs).float()
-        y = torch.stack(targets).float().reshape(len(x), -1)
+        x = standardized(torch.stack(inputs), [self.spec["input"]])
+        y = standardized(torch.stack(targets), [self.spec["target"]]).reshape(len(x), -1)
         if self.spec["input"]["type"] == "uint8":
             x /= 255
         return Batch((x,), y[:, 0].long() if self.task == "classify" else y, len(x))

@@ -13,8 +13,8 @@ using Json = nlohmann::ordered_json;
 /// The deepest nesting that `parse_json` accepts. Copying or printing a value recurses as deep as it nests.
 constexpr int kMaxJsonDepth = 16;
 
-/// Parses JSON from a file. Throws InputError, with the reason alone, if the text is not JSON or is nested
-/// more than `kMaxJsonDepth` deep.
+/// Parses JSON from a file. Throws InputError, with the reason alone, if the text is not JSON, is nested more
+/// than `kMaxJsonDepth` deep, or has an object of over 32,768 keys.
 Json parse_json(std::string_view text);
 
 /// Serialises `value` as one line, with all control characters escaped. File names need not be UTF-8, so

@@ -104,6 +104,7 @@ struct ModelKind {
   bool is_light = false;
   /// Whether data.normalize = auto standardises the model's inputs, since no layer of its own does.
   bool needs_standard_inputs = false;
+  bool has_batch_norm = false;
   /// Patterns of the layers whose weights depend on what the input's numbers stand for, and the target's.
   std::vector<std::string> input_layers;
   std::vector<std::string> target_layers;

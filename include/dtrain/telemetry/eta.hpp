@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <optional>
+#include <string>
 
 namespace dtrain::telemetry {
 
@@ -28,5 +29,8 @@ class Eta {
   int64_t steps_ = 0;
   double mean_ = 0;
 };
+
+/// Formats a number of samples a second, as in "12,345" or "0.25". A slow rate keeps its fraction.
+std::string rate_text(double per_second);
 
 }  // namespace dtrain::telemetry

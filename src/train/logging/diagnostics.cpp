@@ -28,7 +28,7 @@ std::string RunDiagnostics::write_report() {
     for (const report::Finding& finding : findings) {
       text += fmt::format("{}: {}\n", finding.kind, finding.message());
     }
-    io::write_atomically(path, report::render_page(std::span(&record, 1)));
+    report::write_page(path, std::span(&record, 1));
     return text + fmt::format("Report, with {}: {}",
                               findings.empty() ? "no findings" : pluralize(std::ssize(findings), "finding"),
                               path.string());

@@ -3,6 +3,7 @@
 #include "dtrain/device/gpu.hpp"
 #include "dtrain/mpi/job.hpp"
 #include "dtrain/mpi/launch.hpp"
+#include "dtrain/telemetry/eta.hpp"
 
 namespace dtrain::train {
 namespace {
@@ -19,10 +20,6 @@ telemetry::Console::Style style_for(const std::string& wanted, const mpi::Group&
 const char* stop_reason_suffix(run::StopReason stop_reason) {
   if (stop_reason == run::StopReason::signal) return ", on a signal";
   return stop_reason == run::StopReason::time_limit ? ", ahead of the job's time limit" : "";
-}
-
-std::string throughput_text(double per_second) {
-  return per_second < 9.5 ? fmt::format("{:.2g}", per_second) : with_commas(std::llround(per_second));
 }
 
 }  // namespace
@@ -124,12 +121,12 @@ void Logger::log_step(telemetry::PhaseSeconds phases, double elapsed, double eta
   }
   write(event);
 
-  recent_ = fmt::format("loss {:#.4g}  {}/s  ", loss, throughput_text(throughput));
+  recent_ = fmt::format("loss {:#.4g}  {}/s  ", loss, telemetry::rate_text(throughput));
   if (console_.has_bar()) return;
   const std::string total = std::to_string(schedule_.total_steps());
   console_.line(fmt::format("step {:>{}}/{}  epoch {:>3}  loss {:<#9.4g} lr {:.2e}  {:>9} samples/s  eta {}",
                             at.step, total.size(), total, at.epoch, loss, schedule_.lr(at.step),
-                            throughput_text(throughput), duration_text(eta)));
+                            telemetry::rate_text(throughput), duration_text(eta)));
 }
 
 void Logger::log_time_breakdown(const telemetry::TimeBreakdown& breakdown) {

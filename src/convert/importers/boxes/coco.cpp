@@ -252,6 +252,8 @@ class CocoImporter final : public Importer {
   }
 
   [[nodiscard]] fs::path image_folder(const std::vector<fs::path>& sources) const {
+    if (sources.size() > 1 && !root_.empty())
+      throw InputError("--root is the same as IMAGES. Give only one of them.");
     const fs::path given = sources.size() > 1 ? sources[1] : root_;
     if (!given.empty()) return path_exists(given / split_) && !split_.empty() ? given / split_ : given;
     return split_.empty()

@@ -46,9 +46,11 @@ std::vector<std::string> yolo_classes(const YamlEntries& entries, const fs::path
       throw InputError("{}: names has a number twice. Give each class its own.", path.string());
     }
   } else if (names.IsNull()) {
-    while (std::ssize(classes) < std::min(stated, kMaxYoloClasses)) {
-      classes.push_back(std::to_string(classes.size()));
+    if (stated > kMaxYoloClasses) {
+      throw InputError("{}: nc is {}, and the limit is {}. Correct it.", path.string(), stated,
+                       with_commas(kMaxYoloClasses));
     }
+    while (std::ssize(classes) < stated) classes.push_back(std::to_string(classes.size()));
   }
   if (classes.empty()) {
     throw InputError("{} has no list of classes. Add one, as in names: [cat, dog].", path.string());

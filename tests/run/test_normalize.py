@@ -1,0 +1,73 @@
+"""data.normalize: built-in models learn data in its own units, and everything else is left alone."""
+
+import json
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from programs import dtrain, random_images, refusal, train, write_shards
+from twins.exported import load
+from user_models import scripted
+
+UNTRAINED = {"run.stop_after": "0steps"}
+
+
+def spec_of(run):
+    with h5py.File(run.latest) as file:
+        return json.loads(file["data"][()])
+
+
+@pytest.mark.quick
+def test_physical_units_are_learnt_and_answered_in_from_a_checkpoint_and_an_export():
+    z = np.random.default_rng(0).uniform(-1, 1, (600, 3))
+    is_rare = z[:, 2] > 0.9
+    x = np.column_stack([1e9 + 5 * z[:, 0], 3e-12 * z[:, 1], is_rare, np.full(600, 7.0)])
+    y = 300_000 + 50_000 * z[:, 0] - 20_000 * z[:, 1]
+    data = write_shards("data", x, y, sizes=[350, 0, 250])
+    keys = {"task": "regress", "data.train": data, "data.valid": data, "schedule.length": "15epochs"}
+    run = train(keys, ranks=2)
+    assert run.column("valid", "r2")[-1] > 0.99
+    spec = spec_of(run)
+    np.testing.assert_allclose(spec["input"]["mean"], [*x.mean(0)[:2], 0, 7], rtol=1e-9)
+    np.testing.assert_allclose(spec["input"]["deviation"], [*x.std(0)[:2], 1, 1], rtol=1e-6)
+    assert "normalize = input, target" in Path("run/config.ini").read_text()
+
+    answers = np.array(dtrain("predict", "run", data).stdout.split(), float)
+    assert np.abs(answers - y).mean() < 2000
+    dtrain("export", "run", "--out", "model.safetensors")
+    model, description = load("model.safetensors")
+    assert description["target"]["mean"] == pytest.approx([y.mean()])
+    np.testing.assert_allclose(model(torch.tensor(x)).detach()[:, 0], answers, rtol=1e-6)
+    assert "already finished" in train(keys).done.stdout
+
+
+@pytest.mark.parametrize(
+    ("scale", "model", "expected"),
+    [(None, "mlp", 0), (1 / 255, "mlp", 0), (1000.0, "cnn", 0), (1000.0, "mlp", 9 * 8 * 2)],
+    ids=["bytes", "pixels from 0 to 1", "a cnn", "a field in its own units"],
+)
+def test_images_are_left_alone(scale, model, expected):
+    pixels, labels = random_images(20)
+    data = write_shards("data", pixels if scale is None else pixels * scale, labels)
+    run = train({"task": "classify", "model.name": model, "data.train": data} | UNTRAINED)
+    assert len(spec_of(run)["input"].get("mean", [])) == expected
+
+
+def test_a_users_model_is_standardised_only_on_request(vectors, images):
+    keys = {"task": "regress", "model.file": scripted(nn.Linear(5, 2)), "data.train": vectors} | UNTRAINED
+    assert not any("mean" in field for field in spec_of(train(keys)).values())
+    asked = spec_of(train(keys | {"data.normalize": "target,input"}, "asked"))
+    assert [len(asked[side]["mean"]) for side in ("input", "target")] == [5, 2]
+    keys = {"task": "classify", "data.train": images, "data.normalize": "input"}
+    assert "is for real numbers" in refusal(keys, "bytes")
+
+
+def test_a_run_that_began_without_it_goes_on_without_it(recipes):
+    run = train(recipes["mlp"] | {"data.normalize": "none", "run.stop_after": "2steps"})
+    train(recipes["mlp"] | {"config": "/dev/null"})
+    assert run.status() == "finished"
+    assert not any("mean" in field for field in spec_of(run).values())
