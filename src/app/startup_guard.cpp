@@ -17,7 +17,11 @@ void report_early_stop() {
 
 }  // namespace
 
-StartupGuard::StartupGuard() : thread_([this] { return tick(); }) {}
+// The first task goes first, so that it alone speaks if every task has had the signal. The thread must not
+// read the environment itself, since MPI changes that as it starts.
+StartupGuard::StartupGuard()
+    : patience_(mpi::LaunchEnvironment::of_this_process().task() == 0 ? 3 : 4),
+      thread_([this] { return tick(); }) {}
 
 bool StartupGuard::may_begin(const mpi::Group& group) {
   const bool stops = group.first_rank_where(mpi::job::stop_signal_received()).has_value();
@@ -29,8 +33,7 @@ bool StartupGuard::may_begin(const mpi::Group& group) {
 double StartupGuard::tick() {
   if (!is_starting_) return 3600;
   if (!mpi::job::stop_signal_received()) since_signal_.lap();
-  // The first task goes first, so that it alone speaks if every task has had the signal.
-  if (since_signal_.seconds() > (mpi::LaunchEnvironment::of_this_process().task() == 0 ? 3 : 5)) {
+  if (since_signal_.seconds() > patience_) {
     report_early_stop();
     mpi::World::abort(0);
   }

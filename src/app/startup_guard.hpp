@@ -24,6 +24,8 @@ class StartupGuard {
   double tick();
 
   std::atomic<bool> is_starting_ = true;
+  /// The seconds from a signal until the thread ends the job.
+  double patience_;
   Stopwatch since_signal_;
   PeriodicThread thread_;
 };

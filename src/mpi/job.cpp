@@ -14,6 +14,9 @@ namespace {
 std::atomic<bool> signal_flag = false;
 std::atomic<bool> early_notice = false;
 
+/// It is read before any thread starts, since reading the environment races with MPI's changes to it.
+const char* const notes_path = std::getenv("DTRAIN_JOB_NOTES");
+
 using Handler = void (*)(int);
 
 Handler handler_of(int signal) {
@@ -54,9 +57,9 @@ bool take_early_notice() { return early_notice.exchange(false); }
 bool stop_signal_received() { return signal_flag; }
 
 void write_note(std::string_view key, std::string_view value) {
-  const char* path = std::getenv("DTRAIN_JOB_NOTES");
-  if (path == nullptr) return;
-  catch_exception([&] { io::File(path, io::File::Mode::append).write(fmt::format("{} {}\n", key, value)); });
+  if (notes_path == nullptr) return;
+  catch_exception(
+      [&] { io::File(notes_path, io::File::Mode::append).write(fmt::format("{} {}\n", key, value)); });
 }
 
 }  // namespace dtrain::mpi::job

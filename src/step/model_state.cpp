@@ -158,7 +158,7 @@ void ModelState::end_step(const at::Tensor& change, const at::Tensor& samples, c
   if (statistics_.size() > 0)
     statistics_.flat().add_(at::where(applied, change / weights_of(samples.sum()), 0));
   if (own_counters_ > 0) {
-    const at::Tensor by_lane = counts.to(at::kByte).contiguous().view(at::kLong);
+    const at::Tensor by_lane = counts.to(at::kByte).flatten().view(at::kLong).view({-1, own_counters_});
     const at::Tensor of_fullest = by_lane.index_select(0, samples.argmax().view(1))[0];
     counter_steps_.slice(0, 0, own_counters_)
         .copy_(summed_counters_.defined() ? at::where(summed_counters_, by_lane.sum(0), of_fullest)

@@ -108,7 +108,7 @@ def test_classes_are_matched_by_name_and_other_ones_get_a_fresh_head_and_columns
 
     other = train(keys | {"data.train": table("other", columns, ["x", "y", "z"]), "model.fresh": "hidden.1"})
     assert "other_ids" in warning_kinds(other)
-    assert (other.weights()["output.weight"] != old["output.weight"]).all()
+    assert (other.weights()["output.bias"] != old["output.bias"]).all()
     assert (other.weights()["hidden.0.weight"] == old["hidden.0.weight"]).all()
 
     keys |= {"data.train": table("swapped", ["b", "a", "kind"], ["ant", "bee", "cat"])}
