@@ -8,15 +8,23 @@
 #include "dtrain/core/text.hpp"
 #include "dtrain/core/units.hpp"
 #include "dtrain/io/files.hpp"
+#include "dtrain/mpi/world.hpp"
 
 namespace dtrain::mpi {
 namespace {
 
+/// Returns the plug-in of srun's that this build's MPI needs, as slurm/job/mpi.sh chooses it.
+const char* srun_plugin() {
+  const std::string library = World::library_version();
+  if (library.find("CRAY") != std::string::npos) return "cray_shasta";
+  return library.starts_with("Open MPI") ? "pmix" : "pmi2";
+}
+
 InputError tasks_not_joined(int64_t tasks) {
   return InputError(
       "srun started {} tasks, but MPI cannot join them, so each would train alone. Start them with "
-      "`srun --mpi=pmix` (`srun --mpi=list` shows what this cluster has), or with mpirun inside the job.",
-      tasks);
+      "`srun --mpi={}` (`srun --mpi=list` shows what this cluster has), or with mpirun inside the job.",
+      tasks, srun_plugin());
 }
 
 }  // namespace

@@ -1,6 +1,9 @@
 #include "dtrain/mpi/world.hpp"
 
+#include <fmt/ranges.h>
+
 #include <cstdlib>
+#include <thread>
 
 #include "communicator.hpp"
 #include "dtrain/core/text.hpp"
@@ -24,6 +27,13 @@ MPI_Comm split_by_node(int rank) {
     check_mpi(MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, rank, MPI_INFO_NULL, &node));
   }
   return node;
+}
+
+/// Returns when no rank polls MPI any more. MPICH 4.0 on UCX otherwise hangs in MPI_Finalize: a rank that
+/// still polls answers its peer's disconnect, and that peer then stops answering (pmodels/mpich 6596).
+void fall_silent_together(const Group& all) {
+  catch_exception([&] { all.run_on_all([] {}); });
+  std::this_thread::sleep_for(std::chrono::milliseconds(300));
 }
 
 }  // namespace
@@ -56,6 +66,7 @@ World::~World() {
   status_.enter_phase("shutdown");
   status_.set_waiting(true);
   heartbeat_.reset();
+  if (all_->size() > 1 && library_version().starts_with("MPICH")) fall_silent_together(*all_);
   node_.reset();
   all_.reset();
   MPI_Finalize();
@@ -116,7 +127,8 @@ std::string World::library_version() {
   std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
   int length = 0;
   MPI_Get_library_version(text.data(), &length);
-  return std::string(split(text.data(), ",\n").at(0));
+  // MPICH aligns the version with spaces and a tab.
+  return fmt::format("{}", fmt::join(split(split(text.data(), ",\n").at(0), " \t"), " "));
 }
 
 }  // namespace dtrain::mpi

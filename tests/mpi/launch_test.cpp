@@ -11,7 +11,7 @@ TEST(Launch, TasksThatMpiDidNotJoinAreRefused) {
   const LaunchEnvironment pmi2({{"SLURM_STEP_NUM_TASKS", "2"}, {"PMI_RANK", "1"}});
   EXPECT_NO_THROW(pmi2.check_before_mpi());
   EXPECT_NO_THROW(pmi2.check_world_size(2));
-  EXPECT_TRUE(refuses([&] { pmi2.check_world_size(1); }, "--mpi=pmix"));
+  EXPECT_TRUE(refuses([&] { pmi2.check_world_size(1); }, "`srun --mpi="));
   EXPECT_TRUE(
       refuses([] { LaunchEnvironment(Environment{{"PMI_SIZE", "4"}}).check_world_size(1); }, "another MPI"));
 }
