@@ -6,7 +6,8 @@
 #   slurm/local-cluster.sh srun -N2 ./dtrain --nodes 2
 #
 #   --cpus N      cores on each node (default: half of this machine's)
-#   --gpus N      pretend that each node has N GPUs, to try a job's layout
+#   --gpus N      pretend that each node has N GPUs, to try a job's layout; a100:4,2 gives the GPUs a
+#                 type, and the second node fewer
 #   --conf LINE   add a line to slurm.conf, such as KillWait=30 or a second partition
 #   --check       only say whether it can run here
 #
@@ -22,12 +23,17 @@ cannot_run() {
     exit 77
 }
 
-cpus=$((($(nproc) + 1) / 2)) gpus=0 check=false conf=()
+cpus=$((($(nproc) + 1) / 2)) gpus=(0 0) gpu_type='' check=false conf=()
 while [[ ${1:-} == -* ]]; do
     case $1 in
-    --cpus | --gpus)
-        [[ ${2:-} =~ ^[1-9][0-9]*$ ]] || die "$1 needs a number above 0"
-        printf -v "${1#--}" %s "$2"
+    --cpus)
+        [[ ${2:-} =~ ^[1-9][0-9]*$ ]] || die "--cpus needs a number above 0"
+        cpus=$2
+        shift
+        ;;
+    --gpus)
+        [[ ${2:-} =~ ^([[:alnum:]_.]+:)?([1-9][0-9]*)(,([1-9][0-9]*))?$ ]] || die "--gpus needs a number above 0, or a form such as a100:4,2"
+        gpu_type=${BASH_REMATCH[1]} gpus=("${BASH_REMATCH[2]}" "${BASH_REMATCH[4]:-${BASH_REMATCH[2]}}")
         shift
         ;;
     --conf)
@@ -93,7 +99,7 @@ stop() {
     rm -rf "$state"
 }
 trap stop EXIT
-trap 'exit 130' INT TERM
+trap 'exit 130' HUP INT QUIT TERM
 
 # Prints the first of three consecutive unused ports, below the kernel's ephemeral range.
 free_ports() {
@@ -106,14 +112,20 @@ free_ports() {
 }
 port=$(free_ports)
 
-gres=''
-if ((gpus > 0)); then
-    gres="Gres=gpu:$gpus"
-    for ((gpu = 0; gpu < gpus; gpu++)); do
+gres=('' '')
+for node in 0 1; do
+    ((gpus[node] > 0)) || continue
+    gres[node]=Gres=gpu:$gpu_type${gpus[node]}
+    for ((gpu = 0; gpu < gpus[node]; gpu++)); do
         touch "$state/gpu$gpu"
-        echo "Name=gpu File=$state/gpu$gpu"
-    done >"$state/gres.conf"
-fi
+        echo "NodeName=n$((node + 1)) Name=gpu ${gpu_type:+Type=${gpu_type%:}} File=$state/gpu$gpu"
+    done >>"$state/gres.conf"
+done
+
+# Like a site, make the default plug-in the one that suits the MPI in use, so that a plain srun works.
+# shellcheck source=slurm/job/mpi.sh
+. "$root/slurm/job/mpi.sh"
+plugin=$(mpi_plugin_for "${DTRAIN:-$root/dtrain}")
 
 # If this script runs inside another Slurm job, hide that job and its cluster from the command.
 unset "${!SLURM_@}" "${!SBATCH_@}" "${!SRUN_@}"
@@ -138,7 +150,7 @@ TaskPlugin=task/none
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SchedulerParameters=batch_sched_delay=0,sched_interval=1,sched_min_interval=0
-MpiDefault=pmix
+MpiDefault=${plugin:-pmix}
 # In Slurm 22.05, a PMIx barrier among fewer nodes than TreeWidth does not wait, and MPI_Init may then crash.
 TreeWidth=2
 MailProg=/bin/true
@@ -148,16 +160,17 @@ KillWait=5
 MessageTimeout=100
 EnforcePartLimits=ALL
 GresTypes=gpu
-NodeName=n1 NodeAddr=127.0.0.1 Port=$((port + 1)) CPUs=$cpus $gres
-NodeName=n2 NodeAddr=127.0.0.1 Port=$((port + 2)) CPUs=$cpus $gres
+NodeName=n1 NodeAddr=127.0.0.1 Port=$((port + 1)) CPUs=$cpus ${gres[0]}
+NodeName=n2 NodeAddr=127.0.0.1 Port=$((port + 2)) CPUs=$cpus ${gres[1]}
 PartitionName=local Nodes=n1,n2 Default=YES State=UP
 $(printf '%s\n' "${conf[@]}")
 CONF
 mkdir -p "$state"/controller "$state"/n{1,2}/{spool,tmp}
 [[ $(srun --mpi=list 2>&1) == *pmix* ]] || cannot_run "it has no PMIx plug-in. On Debian: apt-get install libpmix-dev"
 
+# Start each daemon in a session of its own, so that after Ctrl-C it is still there to cancel the jobs cleanly.
 start() {
-    "$@" >>"$state/daemons.log" 2>&1 </dev/null &
+    setsid "$@" >>"$state/daemons.log" 2>&1 </dev/null &
     daemons+=($!)
 }
 (umask 077 && head -c 128 /dev/urandom >"$state/munge.key")
@@ -173,6 +186,7 @@ started=true
 # Ranks communicate over loopback TCP alone. Both nodes have the same host name, so their shared memory would
 # clash.
 export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo GLOO_SOCKET_IFNAME=lo
+export UCX_TLS=self,tcp UCX_NET_DEVICES=lo FI_PROVIDER=tcp FI_TCP_IFACE=lo
 status=0
 "$@" || status=$?
 ((status == 0)) || exit "$status"

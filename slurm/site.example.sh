@@ -4,8 +4,8 @@
 # The modules that dtrain was built with:
 # module load gcc openmpi hdf5
 
-# The MPI plug-in for srun, if pmix is not the right one (see srun --mpi=list):
-# export SLURM_MPI_TYPE=pmi2
+# The MPI plug-in for srun, in place of the one that suits dtrain's MPI library (see srun --mpi=list):
+# export SLURM_MPI_TYPE=pmix_v4
 
 # The network interfaces that NCCL should use:
 # export NCCL_SOCKET_IFNAME=ib0

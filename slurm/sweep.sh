@@ -9,6 +9,7 @@
 # if run.dir is set by a flag or in the config, to RUN_DIR/KEY=VALUE.
 # Each member of the sweep is an array task that runs slurm/train.sh, and requeues itself until its run is
 # finished.
+# Each member gets one node unless --nodes says otherwise, so that all have the same global batch.
 # Members count from 0: `--array 0-2%1` runs three one at a time, and `--array 2` only the third.
 
 # sbatch rejects the next line, so a user who submits this script is told at once, not after a wait in the
@@ -47,10 +48,13 @@ while (($#)) && [[ $1 != -[-[:alpha:]]* ]]; do
 done
 ((${#values[@]})) || die "give the values of $key before any flag, $example"
 
-flags=(--array="0-$((${#values[@]} - 1))")
+flags=(--nodes=1 --array="0-$((${#values[@]} - 1))")
 while (($#)) && [[ $1 != -- ]]; do
     [[ ! $1 =~ ^--(config|task|accept-changes|[a-z_]+\.[a-z0-9_.]+)(=|$) ]] ||
         die "${1%%=*} is a flag of dtrain's. Put those after --, and sbatch's before it."
+    # With a range, the members that start while the cluster is busy would get a smaller global batch.
+    [[ ! "$1 ${2:-}" =~ ^(-N|--nodes)[=\ ]?[0-9]+[-,][0-9] ]] ||
+        die "give --nodes one number, so that all members have the same global batch."
     flags+=("$1")
     shift
 done
@@ -59,10 +63,14 @@ done
 command -v sbatch >/dev/null || die "there is no sbatch here. Run this on a login node, or under slurm/local-cluster.sh."
 DTRAIN_ROOT=$(cd "$(dirname "$(readlink -f "$0")")/.." && pwd)
 export DTRAIN_ROOT
+# shellcheck source=slurm/job/member.sh
+. "$DTRAIN_ROOT/slurm/job/member.sh"
+checksum_list=''
 for index in "${!values[@]}"; do
+    checksum_list+=$(config_checksum "$@" "--$key=${values[index]}"),
     printf 'member %d: %s = %s\n' "$index" "$key" "${values[index]}" >&2
 done
-sbatch "${flags[@]}" "$DTRAIN_ROOT/slurm/train.sh" --sweep "$key" "${values[@]}" -- "$@" || {
+sbatch "${flags[@]}" "$DTRAIN_ROOT/slurm/train.sh" --sweep "$PWD" "$checksum_list" "$key" "${values[@]}" -- "$@" || {
     status=$?
     echo "slurm/sweep.sh: sbatch exited with $status. Values go before its flags, and dtrain's flags after --." >&2
     exit $status

@@ -19,7 +19,8 @@
 #SBATCH --open-mode=append
 set -euo pipefail
 
-say() { printf 'slurm/train.sh: %s\n' "$*"; }
+# A log that is closed or full must not keep the job from queueing itself again.
+say() { printf 'slurm/train.sh: %s\n' "$*" || true; }
 
 die() {
     say "error: $*" >&2
@@ -32,12 +33,6 @@ if [[ ${1:-} == -h || ${1:-} == --help ]]; then
 fi
 [[ -n ${SLURM_JOB_ID:-} ]] || die "this is a job script. Submit it with: sbatch slurm/train.sh"
 
-stop_wanted=false
-trap 'stop_wanted=true' USR1
-# Ignore TERM: if Slurm ends the job this early, srun fails, and this script survives to queue the next
-# allocation.
-trap '' TERM
-
 # Under sbatch, $0 is a copy in Slurm's spool folder, so the checkout is found from the submitted command.
 find_checkout() {
     local submitted folder
@@ -47,52 +42,68 @@ find_checkout() {
     done
     return 1
 }
-root=$(find_checkout) || die "cannot find dtrain's checkout. Submit from it, or name it in DTRAIN_ROOT."
 
-request=("$@")
-# shellcheck source=slurm/job/environment.sh
-. "$root/slurm/job/environment.sh"
-# shellcheck source=slurm/job/record.sh
-. "$root/slurm/job/record.sh"
-# shellcheck source=slurm/job/notes.sh
-. "$root/slurm/job/notes.sh"
-# shellcheck source=slurm/job/member.sh
-. "$root/slurm/job/member.sh"
-# shellcheck source=slurm/job/layout.sh
-. "$root/slurm/job/layout.sh"
-# shellcheck source=slurm/job/launch.sh
-. "$root/slurm/job/launch.sh"
-# shellcheck source=slurm/job/requeue.sh
-. "$root/slurm/job/requeue.sh"
-# shellcheck source=slurm/job/resubmit.sh
-. "$root/slurm/job/resubmit.sh"
+run_job() {
+    root=$(find_checkout) || die "cannot find dtrain's checkout. Submit from it, or name it in DTRAIN_ROOT."
+    request=("$@")
+    # shellcheck source=slurm/job/environment.sh
+    . "$root/slurm/job/environment.sh"
+    # shellcheck source=slurm/job/record.sh
+    . "$root/slurm/job/record.sh"
+    # shellcheck source=slurm/job/notes.sh
+    . "$root/slurm/job/notes.sh"
+    # shellcheck source=slurm/job/run_folder.sh
+    . "$root/slurm/job/run_folder.sh"
+    # shellcheck source=slurm/job/member.sh
+    . "$root/slurm/job/member.sh"
+    # shellcheck source=slurm/job/layout.sh
+    . "$root/slurm/job/layout.sh"
+    # shellcheck source=slurm/job/launch.sh
+    . "$root/slurm/job/launch.sh"
+    # shellcheck source=slurm/job/requeue.sh
+    . "$root/slurm/job/requeue.sh"
+    # shellcheck source=slurm/job/resubmit.sh
+    . "$root/slurm/job/resubmit.sh"
 
-read_caps
-remember_job
-# A resubmitted job keeps the run folder and the job notes of the first job.
-first_job=${DTRAIN_FIRST_JOB:-$job}
-export DTRAIN_RUN_DIR=runs/${SLURM_JOB_NAME//[^[:alnum:]._-]/_}-$first_job
-arguments=("$@")
-[[ ${1:-} != --sweep ]] || choose_member "${@:2}"
+    read_caps
+    remember_job
+    # A resubmitted job keeps the run folder and the job notes of the first job.
+    first_job=${DTRAIN_FIRST_JOB:-$job}
+    is_first_start=false
+    [[ $restarts != 0 || -n ${DTRAIN_FIRST_JOB:-} ]] || is_first_start=true
+    $is_first_start || check_working_folder
+    open_notes "$first_job" $is_first_start "$SLURM_JOB_NAME" "$@"
+    end_if_over
 
-is_first_start=false
-[[ $restarts != 0 || -n ${DTRAIN_FIRST_JOB:-} ]] || is_first_start=true
-open_notes "$first_job" $is_first_start "$SLURM_JOB_NAME" "$@"
-end_if_over
-
-if [[ -n $(note dir) ]]; then
-    # On a resume, use the config saved in the run folder, even if the user's config file has changed since.
-    arguments=(--run.dir "$(note dir)")
+    export DTRAIN_RUN_DIR=runs/${SLURM_JOB_NAME//[^[:alnum:]._-]/_}-$first_job
     unset DTRAIN_RUN_MEMBER
-    for argument; do
-        [[ $argument != --accept-changes ]] || arguments+=("$argument")
-    done
-fi
+    arguments=("$@")
+    if [[ -n $(note dir) ]]; then
+        choose_resume_arguments "$@"
+    elif [[ ${1:-} == --sweep ]]; then
+        choose_member "${@:2}"
+    fi
 
-# Slurm 22.05 does not set SLURM_JOB_END_TIME, so an existing value may be inherited from the submitting job.
-unset SLURM_JOB_END_TIME
-[[ ! $(field EndTime) =~ ^[0-9]+$ ]] || export SLURM_JOB_END_TIME=${BASH_REMATCH[0]}
+    # Slurm 22.05 does not set SLURM_JOB_END_TIME, so an existing value may come from the submitting job.
+    unset SLURM_JOB_END_TIME
+    [[ ! $(field EndTime) =~ ^[0-9]+$ ]] || export SLURM_JOB_END_TIME=${BASH_REMATCH[0]}
 
-choose_layout "$(note lanes)"
-launch "$dtrain" ${arguments[@]+"${arguments[@]}"}
-after_launch "$srun_status"
+    choose_layout "$(lanes_of_run ${arguments[@]+"${arguments[@]}"})"
+    launch "$dtrain" ${arguments[@]+"${arguments[@]}"}
+    after_launch "$srun_status"
+}
+
+# This shell only catches signals, and writes them to a pipe. The job runs in a subshell that reads the pipe
+# and ignores the signals themselves, so one that is sent to all of the job's processes cannot kill a command
+# such as `module`, `scontrol` or `sbatch`.
+exec {signal_pipe}<> <(:)
+mapfile -t stop_signals < <(compgen -A signal SIG | grep -vE 'JUNK|^SIG(TERM|KILL|STOP|CHLD|CONT|TSTP|TT.*|URG|WINCH|SEGV|BUS|ILL|FPE)$')
+trap 'echo stop >&$signal_pipe' "${stop_signals[@]}"
+trap 'echo term >&$signal_pipe' TERM
+(
+    trap '' TERM "${stop_signals[@]}"
+    run_job "$@"
+) &
+subshell=$!
+while kill -0 "$subshell" 2>/dev/null; do wait "$subshell" || true; done
+wait "$subshell"

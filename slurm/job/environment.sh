@@ -8,6 +8,7 @@ if [[ -f ${root:?}/slurm/site.sh ]]; then
     . "$root/slurm/site.sh"
     set -u
 fi
-dtrain=${DTRAIN:-$root/dtrain}
-[[ -n ${DTRAIN:-} || $root != */share/dtrain || -x $dtrain ]] || dtrain=${root%/share/dtrain}/bin/dtrain
+own_dtrain=$root/dtrain
+[[ $root != */share/dtrain || -x $own_dtrain ]] || own_dtrain=${root%/share/dtrain}/bin/dtrain
+dtrain=${DTRAIN:-$own_dtrain}
 [[ -x $dtrain ]] || die "there is no $dtrain. Run tools/setup.sh first, on a node with network access."

@@ -1,16 +1,23 @@
 # shellcheck shell=bash
-# Chooses how srun distributes the ranks over the allocation, and which MPI plug-in it uses.
+# shellcheck disable=SC2154
+# Chooses how srun distributes the ranks over the allocation.
+
+# shellcheck source=slurm/job/gpus.sh
+. "${BASH_SOURCE[0]%/*}/gpus.sh"
+# shellcheck source=slurm/job/mpi.sh
+. "${BASH_SOURCE[0]%/*}/mpi.sh"
 
 # choose_layout [MAX_RANKS]: sets $layout, the flags for srun.
 choose_layout() {
-    local nodes=$SLURM_JOB_NUM_NODES gpus=${SLURM_GPUS_ON_NODE:-0} ranks per_node=''
-    if [[ -n ${SLURM_GPUS:-} ]] && ((${SLURM_GPUS##*:} != nodes * gpus)); then
-        # The job was submitted with --gpus, and its nodes got unequal numbers of GPUs.
-        ranks=${SLURM_GPUS##*:}
-        layout=(--gpus-per-task=1 --overcommit)
-    elif ((gpus > 0)) && [[ ${SLURM_GPUS_PER_TASK:-} != 1 ]]; then
-        per_node=$gpus ranks=$((nodes * gpus))
-        share_cores "$per_node"
+    # $per_node is empty unless all nodes can have the same number of ranks.
+    local nodes=$SLURM_JOB_NUM_NODES ranks per_node='' record cores gpus has_gpus=false
+    read_record --details || die "Slurm does not answer about job $job: $record"
+    mapfile -t cores < <(cores_on_nodes)
+    mapfile -t gpus < <(gpus_on_nodes)
+    layout=()
+    if [[ ${gpus[*]} == *[1-9]* ]]; then
+        has_gpus=true
+        one_rank_per_gpu
     elif [[ -n ${SLURM_NTASKS:-}${SLURM_NTASKS_PER_NODE:-} ]]; then
         per_node=${SLURM_NTASKS_PER_NODE:-}
         ranks=${SLURM_NTASKS:-$((nodes * per_node))}
@@ -18,7 +25,7 @@ choose_layout() {
         layout=(--cpus-per-task="${SLURM_CPUS_PER_TASK:-1}")
     else
         per_node=1 ranks=$nodes
-        share_cores 1
+        share_cores
     fi
 
     if ((ranks > ${1:-$ranks})); then
@@ -28,42 +35,89 @@ choose_layout() {
         ((${per_node:-0} <= ranks)) || per_node=$ranks
     fi
     ((nodes <= ranks)) || nodes=$ranks
-    layout+=(--nodes="$nodes" --ntasks="$ranks")
+    layout+=(--ntasks="$ranks")
     if [[ -n $per_node ]] && ((ranks == nodes * per_node)); then
-        layout+=(--ntasks-per-node="$per_node")
+        layout+=(--nodes="$nodes" --ntasks-per-node="$per_node")
     elif [[ -n $per_node ]]; then
         # srun ignores --ntasks-per-node unless all nodes are full, and might then put more ranks than GPUs on
         # the first node.
-        layout+=(--distribution=cyclic)
-    fi
-}
-
-# share_cores N: sets $layout so that the N ranks on a node get equal shares of its cores.
-share_cores() {
-    local cores
-    # Take the smallest core count of any node, from a list such as 32(x2),16.
-    cores=$(tr , '\n' <<<"$SLURM_JOB_CPUS_PER_NODE" | cut -d'(' -f1 | sort -n | sed -n 1p)
-    if ((cores >= $1)); then
-        layout=(--cpus-per-task=$((cores / $1)))
+        layout+=(--nodes="$nodes" --distribution=cyclic)
+    elif $has_gpus; then
+        place_ranks
     else
-        say "warning: $1 ranks share $cores core(s) on a node. Ask for more with --cpus-per-gpu."
-        layout=(--overcommit)
+        layout+=(--nodes="$nodes")
     fi
 }
 
-# srun_in_layout PROGRAM ARGUMENT...: execs srun with $layout. That replaces the shell, so call it in the
-# background.
-srun_in_layout() {
-    # Keep the site's default MPI plug-in, which suits the site's MPI. Use PMIx if there is no default, or for
-    # conda-forge's Open MPI, which supports nothing else.
-    local default
-    default=$(scontrol show config 2>/dev/null | awk '$1 == "MpiDefault" { print $3 }') || true
-    if [[ $default =~ ^(none|\(null\)|)$ || $(readlink -f "$1") == */build/conda-* ]]; then
-        [[ $(srun --mpi=list 2>&1) != *pmix* ]] || export SLURM_MPI_TYPE=${SLURM_MPI_TYPE:-pmix}
+# Sets $ranks and $per_node for one rank on each GPU that the job asked for, and adds the flags to $layout.
+one_rank_per_gpu() {
+    local count held=0 others
+    for count in "${gpus[@]}"; do held=$((held + count)); done
+    ranks=$(gpus_wanted "$held")
+    ((ranks % nodes)) || per_node=$((ranks / nodes))
+    for count in "${gpus[@]}"; do
+        ((count >= ${per_node:-0})) || per_node=''
+    done
+    # A rank that is bound to its GPU cannot open its neighbours' GPUs, which NCCL must do.
+    layout+=(--gpu-bind=none)
+    if [[ -z $per_node ]]; then
+        layout+=(--gpus-per-task="$(gpu_type)1")
+    else
+        share_cores
+        # A step with no flag for GPUs inherits the job's request, which is right only if that is for each node.
+        [[ "$(gpus_per Node) $(gpus_per Job) $(gpus_per Socket) $(gpus_per Task)" != "$per_node 0 0 0" ]] || return 0
+        layout+=(--gpus-per-node="$(gpu_type)$per_node")
     fi
-    # srun would read the job's CPU and task requests from these variables, and some of them conflict with
-    # $layout.
-    unset SLURM_CPUS_PER_GPU SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK SLURM_NTASKS_PER_GPU SLURM_NTASKS_PER_NODE
-    [[ ${SLURM_GPUS_PER_TASK:-} == 1 ]] || unset SLURM_GPUS_PER_TASK
-    exec srun --export=ALL --kill-on-bad-exit=1 "${layout[@]}" "$@"
+    others=$(other_items TresPerNode)
+    [[ -z $others ]] || layout+=(--gres="$others")
+}
+
+# Deals the ranks to the nodes that have a GPU left, and names each rank's node in $layout. Left to itself,
+# srun may put more ranks on a node than it has GPUs, and then fails.
+place_ranks() {
+    local names counts=() left=$ranks node rank list=''
+    for node in "${!gpus[@]}"; do counts[node]=0; done
+    mapfile -t names < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
+    while ((left > 0)); do
+        for node in "${!gpus[@]}"; do
+            ((left == 0 || counts[node] == gpus[node])) || counts[node]=$((counts[node] + 1)) left=$((left - 1))
+        done
+    done
+    for node in "${!counts[@]}"; do
+        for ((rank = 0; rank < counts[node]; rank++)); do list+=${list:+,}${names[node]}; done
+    done
+    layout+=(--distribution=arbitrary --nodelist="$list")
+    share_cores
+}
+
+# Prints the job's cores on each node, from a list such as 32(x2),16.
+cores_on_nodes() {
+    awk -F '[(x)]' -v RS=, '{ for (node = 0; node < ($3 ? $3 : 1); node++) print $1 + 0 }' <<<"$SLURM_JOB_CPUS_PER_NODE"
+}
+
+# Adds the flag to $layout that gives each rank the largest share of cores that every node can afford. A node
+# has $per_node ranks, or else its entry in $counts.
+share_cores() {
+    local node count share=''
+    for node in "${!cores[@]}"; do
+        count=${per_node:-${counts[node]:-0}}
+        ((count > 0)) || continue
+        if ((cores[node] < count)); then
+            say "warning: $count ranks share ${cores[node]} core(s) on a node. Ask for more with --cpus-per-gpu."
+            layout+=(--overcommit)
+            return
+        fi
+        [[ -n $share ]] && ((share <= cores[node] / count)) || share=$((cores[node] / count))
+    done
+    layout+=(--cpus-per-task="$share")
+}
+
+# srun_in_layout PROGRAM ARGUMENT...: execs srun with $layout, under the command $srun_prefix if that is set.
+# That replaces the shell, so call it in the background.
+srun_in_layout() {
+    choose_mpi_plugin
+    # srun would read the job's requests from these variables, and they conflict with $layout.
+    unset SLURM_CPUS_PER_{GPU,TASK} SLURM_NTASKS_PER_{GPU,NODE,TRES} SLURM_TRES_{BIND,PER_TASK} \
+        SLURM_GPUS SLURM_GPUS_PER_{NODE,SOCKET,TASK} SLURM_GPU_BIND SLURM_GRES
+    exec ${srun_prefix:+"$srun_prefix"} srun --export=ALL --kill-on-bad-exit=1 "${layout[@]}" "$@"
 }

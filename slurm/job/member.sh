@@ -1,12 +1,24 @@
 # shellcheck shell=bash
 # Turns the arguments that slurm/sweep.sh gives a job array into those of one array task (a sweep member).
 
-# choose_member KEY VALUE... -- DTRAIN_FLAG...: sets $arguments for this array task, and exports the name of
-# its run folder.
+# shellcheck source=slurm/job/flags.sh
+. "${BASH_SOURCE[0]%/*}/flags.sh"
+
+# config_checksum DTRAIN_FLAG...: prints a checksum of the config file that the flags name, or `none`.
+config_checksum() {
+    local file
+    file=$(flag_value config "$@")
+    if [[ -f $file ]]; then cksum <"$file" | cut -d' ' -f1; else echo none; fi
+}
+
+# choose_member FOLDER CHECKSUMS KEY VALUE... -- DTRAIN_FLAG...: sets $arguments for this array task, and
+# exports the name of its run folder. The sweep was submitted in FOLDER, and CHECKSUMS has each member's
+# config_checksum at that time.
 # shellcheck disable=SC2034
 choose_member() {
-    local key=${1:-} values=() index=${SLURM_ARRAY_TASK_ID:-}
-    shift || true
+    local folder=${1:-} checksums key=${3:-} values=() index=${SLURM_ARRAY_TASK_ID:-}
+    IFS=, read -ra checksums <<<"${2:-}"
+    shift 3 || true
     while (($#)) && [[ $1 != -- ]]; do
         values+=("$1")
         shift
@@ -15,6 +27,10 @@ choose_member() {
     ((index < ${#values[@]})) || die "the sweep has ${#values[@]} values, so there is no member $index. They count from 0."
     shift
     arguments=("$@" "--$key=${values[index]}")
+    if [[ ${checksums[index]} != none && $(cd "$folder" && config_checksum "${arguments[@]}") != "${checksums[index]}" ]]; then
+        end_run 2 "$(flag_value config "${arguments[@]}") has changed since the sweep was submitted, so this run would differ \
+from the others in more than $key. Restore the file, and submit the sweep again with --array $index."
+    fi
 
     DTRAIN_RUN_DIR=${DTRAIN_RUN_DIR%_*}
     DTRAIN_RUN_MEMBER=$(member_folder "$key=${values[index]}" "$index")

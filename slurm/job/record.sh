@@ -5,11 +5,12 @@
 # take to mean all tasks.
 job=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
 
-# Sets $record to the job's record, with times in Unix seconds. Retries for 10 minutes, in case the controller
-# is restarting.
+# read_record [--details]: sets $record to the job's record, with times in Unix seconds. Retries for 10
+# minutes, in case the controller is restarting.
+# shellcheck disable=SC2120
 read_record() {
     local deadline=$((SECONDS + 600))
-    until record=$(SLURM_TIME_FORMAT=%s scontrol show job "$job" 2>&1); do
+    until record=$(SLURM_TIME_FORMAT=%s scontrol show job "$job" "$@" 2>&1); do
         [[ $record != *'Invalid job id'* ]] && ((SECONDS < deadline)) || return 1
         sleep 2
     done
@@ -26,6 +27,9 @@ field() {
 
 # line_field NAME: prints a field of the job's record that has a line to itself, and may hold spaces.
 line_field() { sed -n "s/^ *$1=\(.*[^ ]\) *$/\1/p" <<<"$record"; }
+
+# setting NAME: prints the first word of a setting in slurm.conf.
+setting() { scontrol show config 2>/dev/null | awk -v name="$1" '$1 == name { print $3 }' || true; }
 
 # Saves the job's record in $initial_record and its restart count in $restarts, to compare with later.
 remember_job() {

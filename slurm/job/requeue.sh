@@ -30,6 +30,9 @@ end_if_over() {
     case $(launch_cause) in
     finished) end_run 0 "the run is finished" ;;
     stop_after) end_run 0 "dtrain stopped at run.stop_after; not requeued" ;;
+    esac
+    end_if_run_is_gone
+    case $(launch_cause) in
     input) end_run 2 "dtrain refused its arguments, config or data; not requeued" ;;
     error) end_run 1 "dtrain failed in a way that would come back; not requeued" ;;
     esac
@@ -42,14 +45,6 @@ end_if_over() {
     fi
 }
 
-# Sets the run's status file to `failed`. A killed launch leaves `running` there, on which a user's script
-# would wait for ever.
-mark_failed() {
-    local status
-    status=$(note dir)/status
-    [[ -z $(note dir) || $(cat "$status" 2>/dev/null) != running ]] || echo failed >"$status"
-}
-
 how_to_resume() {
     if [[ -n $(note dir) ]]; then
         printf 'To go on, submit slurm/train.sh --run.dir %q' "$(note dir)"
@@ -59,10 +54,12 @@ how_to_resume() {
 }
 
 # after_launch SRUN_STATUS: requeues the job if the run should continue, and exits.
+# shellcheck disable=SC2034
 after_launch() {
-    local cause why status=1 consecutive
+    local cause why status=1 consecutive pause=0
     cause=$(launch_cause)
     read_job_status
+    [[ $cause == finished || $cause == stop_after ]] || check_notes_folder
     # dtrain writes notes only when it trains, and only after parsing its arguments. Without notes, go by
     # srun's exit status, unless Slurm is ending the job, which makes that status meaningless.
     if [[ -z $cause$(launch_note step) && $job_status == running ]]; then
@@ -73,17 +70,29 @@ after_launch() {
     read -r consecutive _ < <(count_failures)
     case $cause in
     time_limit) status=0 why="the time limit is near, and step $(note step) is saved" ;;
-    signal) status=0 why="dtrain was asked to stop, and step $(note step) is saved" ;;
-    cluster) why="a rank or the network failed (retry $consecutive of $retries)" ;;
+    signal)
+        status=0 why="dtrain was asked to stop, and step $(note step) is saved"
+        [[ -n $(launch_note step) ]] || why="dtrain was asked to stop during its start-up"
+        ;;
+    cluster)
+        why="a rank, a disk or the network failed (retry $consecutive of $retries)"
+        # Give a file system time to come back. A requeued job already waits, by default for two minutes.
+        [[ -n $(launch_note step) ]] || pause=$((consecutive * 20))
+        ;;
     *) why="dtrain was cut short, and srun exited with $1 (retry $consecutive of $retries)" ;;
     esac
-    continue_run "$why"
+    continue_or_tidy_up "$why"
+    $queued || [[ $job_status == cancelled ]] || ! is_batch_job || status=1
+    exit "$status"
+}
+
+# continue_or_tidy_up WHY: queues the next allocation, or else leaves the run as one that has no job.
+continue_or_tidy_up() {
+    continue_run "$1"
     if ! $queued; then
         mark_failed
         discard_notes
-        [[ $job_status == cancelled ]] || ! is_batch_job || status=1
     fi
-    exit "$status"
 }
 
 # continue_run WHY: queues the next allocation unless the job was cancelled. Only its first call acts.

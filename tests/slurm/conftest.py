@@ -45,6 +45,10 @@ class Cluster:
         wrapper.chmod(0o755)
         self.environment["DTRAIN"] = str(wrapper)
 
+    def instead_of_dtrain(self, lines):
+        """Makes each task run these lines of shell alone. In them, `note LINE` writes a job note."""
+        self.before_dtrain(f'note() {{ printf "%s\\n" "$@" >>"$DTRAIN_JOB_NOTES"; }}\n{lines}\nexit')
+
     def until(self, condition):
         deadline = time.monotonic() + 600
         while True:

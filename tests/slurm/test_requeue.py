@@ -1,6 +1,7 @@
 """A run is requeued until it is finished and no longer, whatever a real Slurm does to its job."""
 
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -95,12 +96,9 @@ def test_a_time_limit_brings_one_requeue_each_time_and_the_config_file_no_longer
 
 def test_usr1_to_the_batch_shell_requeues_and_scancel_saves_and_stays_cancelled(cluster, endless):
     cluster.start(*TIME_TO_SAVE)
-    # Hold the ranks back, so that the signal arrives before dtrain has a handler for it.
-    cluster.before_dtrain("((launch > 1)) || { touch started; until [[ -e sent ]]; do sleep 0.1; done; }")
     cluster.submit(arguments=train_flags(endless))
-    cluster.until(Path("started").exists)
+    wait_for_training(cluster)
     cluster.run("scancel", "--batch", "--signal", "USR1", 1)
-    Path("sent").touch()
     wait_for_training(cluster, launch=2)
     cancel(cluster)
     assert cluster.outcomes() == [("CANCELLED", 1)]
@@ -112,12 +110,37 @@ def test_usr1_to_the_batch_shell_requeues_and_scancel_saves_and_stays_cancelled(
     assert_as_unbroken(endless)
 
 
-def test_term_to_the_batch_shell_alone_is_a_request_to_stop(cluster, endless):
-    cluster.submit(arguments=train_flags(endless))
-    wait_for_training(cluster)
-    cluster.run("scancel", "--batch", "--signal", "TERM", 1)
-    cluster.until(cluster.decisions)
-    assert cluster.decisions() == [f"dtrain was asked to stop, and step {saved_step()} is saved; requeued"]
+def test_term_or_hup_to_all_of_the_jobs_processes_saves(cluster, endless):
+    cluster.submit("--no-requeue", arguments=train_flags(endless))
+    for job, name in enumerate(["TERM", "HUP"], 1):
+        wait_for_training(cluster, launch=job)
+        cluster.run("scancel", "--full", "--signal", name, job)
+        cluster.until(lambda job=job: len(cluster.decisions()) == job)
+        assert cluster.decisions()[-1].startswith("dtrain was asked to stop, and step")
+    assert Run("run").column("end", "cause")[:2] == ["signal"] * 2
+
+
+def test_a_run_whose_folder_is_moved_while_it_trains_ends_and_says_so(cluster, endless):
+    cluster.submit(arguments=train_flags(endless | {"checkpoint.every": "200steps"}))
+    cluster.until(Run("run").latest.exists)
+    Path("run").rename("moved")
+    cluster.drain()
+    [decision] = cluster.decisions()
+    assert decision.startswith(f"the run's folder {Path('run').absolute()} is gone; not requeued")
+    assert "another job" not in cluster.log()
+    assert (cluster.outcomes(), cluster.jobs()[0]["ExitCode"]) == ([("FAILED", 0)], "2:0")
+    assert (Path("run").exists(), Run("moved").latest.exists(), notes()) == (False, True, [])
+
+
+def test_data_that_is_away_for_one_allocation_and_a_lost_config_do_not_end_the_run(cluster, mlp, vectors):
+    shutil.copytree(vectors, "data")
+    cluster.before_dtrain("case $launch in 2) mv data away ;; 3) mv away data; rm run/config.ini ;; esac")
+    keys = mlp | steps(2) | {"data.train": "data"}
+    cluster.submit(*SHORT_LIMIT, "--nodes", 1, arguments=train_flags(keys | ONE_STEP_EACH))
+    cluster.drain()
+    assert cluster.decisions()[1] == "a rank, a disk or the network failed (retry 1 of 3); requeued"
+    assert cluster.decisions()[-1] == "the run is finished"
+    assert_same_weights(Run("run").weights(), train(keys, "unbroken").weights())
 
 
 def test_where_requeue_is_forbidden_the_same_job_is_submitted_again(cluster, mlp):

@@ -21,6 +21,12 @@ def in_cluster(*command, status=0):
     return execute(CLUSTER, *command, status=status)
 
 
+@pytest.fixture(scope="session")
+def plugin():
+    """The plug-in of srun's that this build's MPI needs."""
+    return "pmi2" if "MPICH" in dtrain("--version").stdout else "pmix"
+
+
 def submit(*options, arguments, cluster=()):
     in_cluster(*cluster, "sbatch", "--output", "job.log", *options, SCRIPT, *arguments)
     log = Path("job.log").read_text()
@@ -40,7 +46,10 @@ assert pmix.PMIx_Fence(None, ctypes.c_size_t(0), None, ctypes.c_size_t(0)) == 0
 print(os.path.exists("arrived"), flush=True)
 pmix.PMIx_Finalize(None, ctypes.c_size_t(0))
 """
-    assert in_cluster("srun", "-N2", sys.executable, "-c", script).stdout.split() == ["True", "True"]
+    assert in_cluster("srun", "-N2", "--mpi=pmix", sys.executable, "-c", script).stdout.split() == [
+        "True",
+        "True",
+    ]
 
 
 @pytest.mark.parametrize("how", ["sbatch", "srun"])
@@ -65,11 +74,11 @@ def test_two_nodes_have_twice_the_scale_factor_and_half_the_steps_of_one_rank(ho
     ("command", "expected_text"),
     [
         (["srun", "-N2", DTRAIN, "--nodes", 3], "`srun --nodes 3`"),
-        (["srun", "-N2", "--mpi=none", "--kill-on-bad-exit=0", DTRAIN], "`srun --mpi=pmix`"),
+        (["srun", "-N2", "--mpi=none", "--kill-on-bad-exit=0", DTRAIN], "`srun --mpi={plugin}`"),
     ],
 )
-def test_a_wrong_launch_is_refused_with_the_remedy(command, expected_text):
-    assert expected_text in error_of(in_cluster(*command, status=2))
+def test_a_wrong_launch_is_refused_with_the_remedy(command, expected_text, plugin):
+    assert expected_text.format(plugin=plugin) in error_of(in_cluster(*command, status=2))
     assert not list(Path().iterdir())
 
 
@@ -83,20 +92,15 @@ def test_without_a_reference_batch_the_scale_factor_is_the_node_count_and_a_warn
 
 @pytest.mark.parametrize(
     ("options", "ranks"),
-    [
-        (["--gpus-per-node", 2, "--nodes", 2], 4),
-        (["--gres", "gpu:2", "--cpus-per-gpu", 1, "--nodes", 1], 2),
-        (["--gpus", 3, "--nodes", 2], 3),
-        (["--gpus-per-task", 1, "--ntasks", 3], 3),
-    ],
+    [(["--gpus-per-node", 1, "--nodes", 2, "--exclusive"], 2), (["--gpus", 3, "--nodes", 2], 3)],
 )
-def test_the_script_starts_one_rank_for_each_gpu(recipes, options, ranks):
+def test_the_script_trains_with_one_rank_for_each_gpu(recipes, options, ranks):
     log = submit(
         *options,
         arguments=train_flags(recipes["mlp"] | {"run.device": "cpu"}),
         cluster=["--gpus", 2, "--cpus", 2],
     )
-    assert f"{ranks} ranks" in log
+    assert f"2 nodes, {ranks} ranks" in log
     assert Run("run").status() == "finished"
 
 

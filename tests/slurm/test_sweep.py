@@ -44,6 +44,15 @@ def test_values_stay_text_and_members_do_not_share_a_given_run_dir(cluster, reci
         assert value in Path(f"from #{where}", folder, "config.ini").read_text()
 
 
+def test_members_get_one_node_each_and_none_starts_with_a_config_that_has_changed(cluster):
+    Path("my.ini").write_text("optim.lr = 1\n")
+    cluster.instead_of_dtrain('echo "$SLURM_JOB_NUM_NODES $*" >>launches; echo "optim.lr = 2" >my.ini')
+    cluster.run(SWEEP, "run.seed", 5, 6, "--array", "0-1%1", "--output", "%a.log", "--", "--config", "my.ini")
+    cluster.drain()
+    assert Path("launches").read_text() == "1 --config my.ini --run.seed=5\n"
+    assert cluster.decisions()[-1].startswith("my.ini has changed since the sweep was submitted")
+
+
 def test_under_sbatch_the_script_says_to_run_it_directly(cluster):
     assert "directly-without-sbatch" in cluster.run("sbatch", SWEEP, "optim.lr", 1, status=255).stderr
     assert cluster.is_idle()
@@ -57,6 +66,7 @@ def test_under_sbatch_the_script_says_to_run_it_directly(cluster):
         (["optim.lr", "--nodes", 1], "give the values of optim.lr"),
         (["optim.lr", 1, 2, 1], "'1' is given twice"),
         (["run.dir", "a", "b"], "run.dir cannot be swept"),
+        (["optim.lr", 1, "--nodes", "1-2"], "give --nodes one number"),
         (["optim.lr", 1, "--config", "my.ini"], "--config is a flag of dtrain's"),
     ],
 )
