@@ -15,13 +15,18 @@ from harness.programs import flags
 ROOT = Path(__file__).resolve().parents[1]
 DTRAIN = ROOT / "dtrain"
 SHARD = ROOT / "dtrain-shard"
-MPIRUN = ["mpirun", "--oversubscribe", "--bind-to", "none"]
-# All ranks are on this machine, so Open MPI's network transports are off. That saves a second at each start.
+# Open MPI's mpirun and MPICH's share no other flags, so their remaining settings are in the environment.
+MPIRUN = ["mpirun", "--bind-to", "none"]
 ENVIRONMENT = {
     # A short run spends most of its time loading LibTorch, and a quarter of that on malloc's page faults.
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=0x1000000",
     # Tests share the cores, so a thread that has no work must not spin.
     "OMP_WAIT_POLICY": "passive",
+    # Open MPI 4 and 5 each have their own word for more ranks than cores.
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    # All ranks are on this machine, so the network transports are off. That saves a second at each start.
+    "UCX_TLS": "self,sm",
     "OMPI_MCA_pml": "ob1",
     "OMPI_MCA_btl": "^tcp,openib,ofi,uct,usnic",
     "OMPI_MCA_osc": "^ucx",

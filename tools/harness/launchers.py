@@ -1,5 +1,6 @@
 """The two ways to start ranks: mpirun on this machine, and srun within a job."""
 
+import functools
 import os
 import re
 import socket
@@ -20,6 +21,12 @@ class Launcher(Protocol):
         """Returns a new init_method URL for torch.distributed."""
 
 
+@functools.cache
+def mpirun_is_hydra() -> bool:
+    """Returns whether the mpirun on PATH is MPICH's, and not Open MPI's."""
+    return "HYDRA" in execute("mpirun", ["mpirun", "--version"])
+
+
 @dataclass(frozen=True)
 class Mpirun:
     cores: int | None = None
@@ -28,6 +35,10 @@ class Mpirun:
     """Whether the ranks communicate over loopback TCP instead of shared memory."""
 
     def prefix(self, ranks: int) -> list[str]:
+        if mpirun_is_hydra():
+            links = "self,tcp UCX_NET_DEVICES=lo MPIR_CVAR_NOLOCAL=1" if self.over_tcp else "self,sm"
+            binding = f"core:{self.cores}" if self.cores else "none"
+            return f"env UCX_TLS={links} mpirun -n {ranks} --bind-to {binding}".split()
         unbound = "--oversubscribe --bind-to none"
         placement = f"--map-by slot:PE={self.cores} --bind-to core" if self.cores else unbound
         # Leave out Open MPI's network transports, because probing them takes a second at each start.
