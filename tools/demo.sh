@@ -22,9 +22,9 @@ device=auto
 if ((gpus == 1)) || [[ $(readlink build/current) != *-cuda ]]; then device=cpu; fi
 
 say "Training on two ranks"
-# Both ranks are on this machine, so turn off Open MPI's network transports.
-mpirun -n 2 --oversubscribe --mca pml ob1 --mca btl ^tcp,openib,ofi \
-    ./dtrain --run.device "$device" "$@" --run.dir "$run"
+# Let Open MPI start two ranks on one core, and turn off its network transports. MPICH ignores these variables.
+OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe \
+    OMPI_MCA_pml=ob1 OMPI_MCA_btl=^tcp,openib,ofi mpirun -n 2 ./dtrain --run.device "$device" "$@" --run.dir "$run"
 
 say "Words that the model never saw, since CMUdict does not have them"
 words=()

@@ -37,7 +37,7 @@ def test_a_frozen_rank_is_named_with_its_host_and_phase(recipes, victim):
         message = error_of(job.end(status=None))
     host = re.escape(socket.gethostname())
     assert re.search(
-        rf"from rank {victim} on {host} \(in phase '[a-z ]+'( of step [\d,]+)?\): frozen", message
+        rf"from rank {victim} on {host} \(in phase '[a-z' ]+'( of step [\d,]+)?\): frozen", message
     )
     assert_failed_and_resumes(job)
 
@@ -89,10 +89,13 @@ def test_a_rank_whose_link_is_cut_is_named(recipes):
         "--uts",
         "sh",
         "-c",
-        'hostname far-node; exec "$@"',
+        'hostname far-node; UCX_NET_DEVICES=far0 exec "$@"',
         "sh",
     ]
     over_the_cable = {
+        "MPIR_CVAR_NOLOCAL": "1",
+        "UCX_TLS": "self,tcp",
+        "UCX_NET_DEVICES": "near0",
         "OMPI_MCA_btl": "self,tcp",
         "OMPI_MCA_btl_tcp_if_include": "10.77.0.0/24",
         "PMIX_MCA_ptl_base_if_include": "near0",

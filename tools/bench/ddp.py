@@ -109,11 +109,14 @@ def compile_with_graphs(
 
 
 def init_process_group(kind: str, rendezvous: str) -> torch.device:
-    # Prefer Open MPI's variables: under mpirun in a Slurm job, Slurm's are set too but do not describe the
+    # Prefer mpirun's variables: under mpirun in a Slurm job, Slurm's are set too but do not describe the
     # ranks.
     names = ("SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID")
     if "OMPI_COMM_WORLD_RANK" in os.environ:
         names = ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK")
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    elif "MPI_LOCALRANKID" in os.environ:
+        names = ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID")
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     rank, ranks, rank_on_node = (int(os.environ[name]) for name in names)
     if kind == "cpu":

@@ -87,7 +87,7 @@ def log_of(run: Path) -> str:
 
 def start(keys: Keys, ranks: int, run: Path) -> Launch:
     ids = Path(tempfile.mkdtemp(dir=run.parent))
-    wrapper = ["sh", "-c", 'echo $$ > "$0/$OMPI_COMM_WORLD_RANK"; exec "$@"', str(ids)]
+    wrapper = ["sh", "-c", 'echo $$ > "$0/${OMPI_COMM_WORLD_RANK:-$PMI_RANK}"; exec "$@"', str(ids)]
     argv = command(dict(keys) | {"run.dir": run}, ranks, wrapper)
     # Write the output to a file, because a long launch would fill a pipe before it is read.
     with (ids / "output").open("wb") as output:
