@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Reads dtrain's flags.
+# Reads dtrain's flags and config files.
 
 # flag_value NAME DTRAIN_FLAG...: prints the last value of --NAME, if it has one.
 flag_value() {
@@ -22,4 +22,18 @@ has_flag() {
         [[ ${word%%=*} != "--$1" ]] || return 0
     done
     return 1
+}
+
+# ini_value FILE SECTION.KEY: prints the key's last value in a config file, if it has one.
+ini_value() {
+    [[ -f $1 ]] || return 0
+    awk -v wanted="$2" '{ sub(/[ \t]+[#;].*/, ""); gsub(/^[ \t]+|[ \t\r]+$/, "") }
+        /^\[.*\]$/ { section = substr($0, 2, length($0) - 2) "."; next }
+        match($0, /[ \t]*=[ \t]*/) && section substr($0, 1, RSTART - 1) == wanted { value = substr($0, RSTART + RLENGTH) }
+        END { gsub(/^"|"$/, "", value); print value }' <"$1"
+}
+
+# key_value SECTION.KEY DTRAIN_FLAG...: prints the key's value in the flags, or else in their config file.
+key_value() {
+    if has_flag "$@"; then flag_value "$@"; else ini_value "$(flag_value config "${@:2}")" "$1"; fi
 }

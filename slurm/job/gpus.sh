@@ -40,6 +40,8 @@ gpus_on_nodes() {
 gpus_wanted() {
     local tasks tasks_per_gpu wanted
     tasks=$(field NumTasks) tasks_per_gpu=$(field NtasksPerTRES) wanted=$(gpus_per Job)
+    # With a range of nodes, the record counts the tasks of the fewest.
+    [[ -n ${SLURM_NTASKS:-} || -z ${SLURM_NTASKS_PER_NODE:-} ]] || tasks=$((SLURM_NTASKS_PER_NODE * SLURM_JOB_NUM_NODES))
     ((wanted > 0)) || wanted=$(($(gpus_per Node) * SLURM_JOB_NUM_NODES))
     ((wanted > 0)) || wanted=$(($(gpus_per Task) * ${tasks:-0}))
     ((wanted > 0)) || [[ -z $tasks_per_gpu ]] || wanted=$((${tasks:-0} / tasks_per_gpu))

@@ -1,74 +1,72 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2154
-# Runs the ranks once with srun, and acts on the signals that reach the batch shell before or meanwhile.
+# Runs one allocation of slurm/train.sh, and exits. Slurm and users keep copies of that script, so all that may
+# change between versions of dtrain is here.
 
-# $last_moment is the value of SECONDS just before Slurm's KILL, once Slurm has begun to end the job.
-stop_wanted=false last_moment=''
+run_job() {
+    request=("$@")
+    # shellcheck source=slurm/job/environment.sh
+    . "$root/slurm/job/environment.sh"
+    # shellcheck source=slurm/job/record.sh
+    . "$root/slurm/job/record.sh"
+    # shellcheck source=slurm/job/notes.sh
+    . "$root/slurm/job/notes.sh"
+    # shellcheck source=slurm/job/run_folder.sh
+    . "$root/slurm/job/run_folder.sh"
+    # shellcheck source=slurm/job/member.sh
+    . "$root/slurm/job/member.sh"
+    # shellcheck source=slurm/job/layout.sh
+    . "$root/slurm/job/layout.sh"
+    # shellcheck source=slurm/job/ranks.sh
+    . "$root/slurm/job/ranks.sh"
+    # shellcheck source=slurm/job/requeue.sh
+    . "$root/slurm/job/requeue.sh"
+    # shellcheck source=slurm/job/resubmit.sh
+    . "$root/slurm/job/resubmit.sh"
 
-# launch PROGRAM ARGUMENT...: runs the program on all ranks, and sets $srun_status to srun's exit status.
-# shellcheck disable=SC2034
-launch() {
-    write_note launch "$job"
-    srun_status=0
-    while take_signal 0.01; do stop_wanted=true; done
-    $stop_wanted || run_ranks "$@"
-    note_run_id
-    # A rank dies of a signal that comes before it has loaded its libraries, and has nothing to lose by that.
-    if $stop_wanted && [[ -z $(launch_note step)$(launch_note cause) ]]; then write_note cause signal || true; fi
+    read_caps
+    remember_job
+    unset_inherited_variables
+    # A resubmitted job keeps the run folder and the job notes of the first job.
+    first_job=${DTRAIN_FIRST_JOB:-$job}
+    is_first_start=false
+    [[ $restarts != 0 || -n ${DTRAIN_FIRST_JOB:-} ]] || is_first_start=true
+    $is_first_start || check_working_folder
+    open_notes "$first_job" $is_first_start "$SLURM_JOB_NAME" "$@"
+    end_if_over
+    retry_if_run_is_unreadable
+
+    export DTRAIN_RUN_DIR=runs/${SLURM_JOB_NAME//[^[:alnum:]._-]/_}-$first_job
+    unset DTRAIN_RUN_MEMBER
+    arguments=("$@")
+    if [[ -n $(note dir) ]]; then
+        choose_resume_arguments "$@"
+    elif [[ ${1:-} == --sweep ]]; then
+        choose_member "${@:2}"
+    fi
+    note_resumed_run ${arguments[@]+"${arguments[@]}"}
+
+    # Slurm 22.05 does not set SLURM_JOB_END_TIME, so an existing value may come from the submitting job.
+    unset SLURM_JOB_END_TIME
+    [[ ! $(field EndTime) =~ ^[0-9]+$ ]] || export SLURM_JOB_END_TIME=${BASH_REMATCH[0]}
+
+    choose_layout "$(lanes_of_run ${arguments[@]+"${arguments[@]}"})"
+    launch "$dtrain" ${arguments[@]+"${arguments[@]}"}
+    after_launch "$srun_status"
 }
 
-# shellcheck disable=SC2034
-run_ranks() {
-    local srun phase=start-up told_in=''
-    (
-        trap - TERM "${stop_signals[@]}"
-        # Keep srun out of this process group, because it turns a HUP, QUIT or TERM into KILL for the ranks.
-        srun_prefix=setsid srun_in_layout "$@"
-    ) {signal_pipe}>&- &
-    srun=$!
-    while kill -0 "$srun" 2>/dev/null; do
-        if [[ $phase == start-up && -n $(launch_note step) ]]; then
-            phase=training
-            note_run_id
-        fi
-        # Repeat a request from start-up when training begins, because it may have come before the ranks.
-        if $stop_wanted && [[ $told_in != "$phase" ]]; then
-            told_in=$phase
-            kill -USR1 "$srun" 2>/dev/null || true
-        fi
-        [[ -z $last_moment ]] || ((SECONDS < last_moment)) || outlast_ranks "$srun"
-        take_signal 0.5 || true
-    done
-    wait "$srun" || srun_status=$?
-}
-
-# take_signal SECONDS: acts on the next signal that the batch shell got, and fails if none comes in that time.
-take_signal() {
-    local signal began
-    read -r -t "$1" -u "$signal_pipe" signal || return 1
-    began=$SECONDS job_status=running
-    [[ $signal != term ]] || read_job_status
-    case $job_status in
-    running | unknown)
-        stop_wanted=true
-        return 0
-        ;;
-    # Requeue at once, because Slurm's KILL may come before the checkpoint is written. The next allocation
-    # still starts only after this one has ended.
-    timed_out) continue_run "the job reached its time limit" ;;
-    preempted) continue_run "the job was preempted" ;;
-    node_failed) continue_run "a node failed" ;;
-    requeued) return 0 ;;
-    esac
-    $queued || last_moment=${last_moment:-$((began + $(setting KillWait) - 3))}
-    return 0
-}
-
-# outlast_ranks SRUN: tidies up while the ranks still run, because the KILL that ends them will end this script
-# too. If they do save in time, dtrain overwrites the run's status.
-outlast_ranks() {
-    continue_or_tidy_up "the ranks had not ended when Slurm's KillWait ran out"
-    wait "$1" || true
-    $queued || discard_notes
-    exit 1
-}
+# This shell only catches signals, and writes them to a pipe. The job runs in a subshell that reads the pipe
+# and ignores the signals themselves, so one that is sent to all of the job's processes cannot kill a command
+# such as `module`, `scontrol` or `sbatch`.
+exec {signal_pipe}<> <(:)
+mapfile -t stop_signals < <(compgen -A signal SIG | grep -vE 'JUNK|^SIG(TERM|KILL|STOP|CHLD|CONT|TSTP|TT.*|URG|WINCH|SEGV|BUS|ILL|FPE)$')
+trap 'echo stop >&$signal_pipe' "${stop_signals[@]}"
+trap 'echo term >&$signal_pipe' TERM
+(
+    trap '' TERM "${stop_signals[@]}"
+    run_job "$@"
+) &
+subshell=$!
+while kill -0 "$subshell" 2>/dev/null; do wait "$subshell" || true; done
+wait "$subshell"
+exit

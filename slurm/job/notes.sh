@@ -1,7 +1,8 @@
 # shellcheck shell=bash
 # The job notes keep a job's state between allocations. They are a file of `KEY VALUE` lines, in which a key's
 # last value counts. dtrain appends `dir`, `lanes`, `step` and `cause`. The job script writes `request` (a
-# checksum of its arguments) and `id` (the run's) once, and `launch` before each srun.
+# checksum of its arguments), `resumes` (an earlier run's folder) and `id` (the run's) once, and `launch` before
+# each srun.
 
 # open_notes FIRST_JOB IS_FIRST_START REQUEST_WORD...: opens the notes, and exports their path as
 # DTRAIN_JOB_NOTES.

@@ -41,6 +41,18 @@ remember_job() {
     ((restarts <= ${SLURM_RESTART_COUNT:-0})) || restarts=${SLURM_RESTART_COUNT:-0}
 }
 
+# Unsets the variables that the record contradicts. A job that is submitted from within another inherits that
+# job's variables, and Slurm overwrites only those whose flags were given.
+unset_inherited_variables() {
+    local pair variable value
+    for pair in NTASKS=NumTasks NTASKS_PER_NODE=NtasksPerN:B:S:C CPUS_PER_TASK=CPUs/Task; do
+        variable=SLURM_${pair%=*} value=$(field "${pair#*=}")
+        [[ -z $value || ${!variable:-} == "${value%%:*}" ]] || unset "$variable"
+    done
+    [[ -z $(field MinMemoryNode) ]] || unset SLURM_MEM_PER_CPU
+    [[ -z $(field MinMemoryCPU) ]] || unset SLURM_MEM_PER_NODE
+}
+
 is_batch_job() { [[ $(field BatchFlag "$initial_record") != 0 ]]; }
 
 # Sets $job_status: running, requeued, timed_out, preempted, node_failed, cancelled or unknown.

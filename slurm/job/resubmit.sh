@@ -24,7 +24,12 @@ resubmit() {
 
 # Makes the user's jobs that wait for this job wait for $next_job, or they would start before the run is over.
 move_dependents() {
-    local waiting before after
+    local waiting before after tries lock=${DTRAIN_JOB_NOTES%/*}/.dtrain-job-${first_job%_*}.lock
+    # An array's tasks take turns, since they often end together, and each edits the same dependency.
+    for ((tries = 0; tries < 50; tries++)); do
+        mkdir "$lock" 2>/dev/null && break
+        sleep 0.2
+    done
     while read -r waiting before; do
         after=$(sed -E "s/(after(ok|any|notok)):$job\(/\1:$next_job(/g
                         s/(after(ok|any)):${job%_*}_\*\([a-z]*\)/&,\1:$next_job/g" <<<"$before")
@@ -32,6 +37,7 @@ move_dependents() {
         scontrol update JobId="$waiting" Dependency="$(sed -E 's/\([a-z]*\)|_\*//g' <<<"$after")" ||
             say "warning: job $waiting waits for this job, and could not be made to wait for job $next_job"
     done < <(squeue --noheader --user="$(id -u)" --states=pending --format='%F %E' | sort -u)
+    rmdir "$lock" 2>/dev/null || true
 }
 
 # add_flag FLAG VALUE: adds --FLAG=VALUE to $flags, unless the value is empty.

@@ -30,21 +30,33 @@ Checkpointer::Checkpointer(const run::FolderClaim& folder, const DataSpec& spec,
 void Checkpointer::save(run::Progress& progress) {
   const Stopwatch since_stall;
   group_.rank_status().enter_phase("saving");
-  progress.record_save(keep_);
+  record_save(progress);
   if (checks_replicas_ && group_.size() > 1) {
     check_replicas(replica_.checksum(), progress.position.step, group_);
   }
-  group_.run_on_root([&] {
-    const checkpoint::CheckpointHeader header{.step = progress.position.step,
-                                              .config = folder_.config_ini,
-                                              .data = spec_.to_json(),
-                                              .progress = progress.to_json(),
-                                              .script = spec_.script};
-    if (writing_.valid()) writing_.get();
-    for (size_t i = 0; i < live_.size(); ++i) copy_[i].second.copy_(live_[i].second);
-    writing_ =
-        std::async(std::launch::async, &Checkpointer::write, this, header, progress.retention(), since_stall);
-  });
+  group_.run_on_root([&] { start_write(progress, live_, since_stall); });
+}
+
+void Checkpointer::save_alone(run::Progress& progress, const NamedTensors& state) {
+  record_save(progress);
+  const std::exception_ptr failure = catch_exception([&] { start_write(progress, state, Stopwatch()); });
+  if (!failure) return;
+  std::promise<void> failed;
+  failed.set_exception(failure);
+  writing_ = failed.get_future();
+}
+
+void Checkpointer::start_write(const run::Progress& progress, const NamedTensors& state,
+                               const Stopwatch& since_stall) {
+  const checkpoint::CheckpointHeader header{.step = progress.position.step,
+                                            .config = folder_.config_ini,
+                                            .data = spec_.to_json(),
+                                            .progress = progress.to_json(),
+                                            .script = spec_.script};
+  if (writing_.valid()) writing_.get();
+  for (size_t i = 0; i < state.size(); ++i) copy_[i].second.copy_(state[i].second);
+  writing_ =
+      std::async(std::launch::async, &Checkpointer::write, this, header, progress.retention(), since_stall);
 }
 
 void Checkpointer::write(const checkpoint::CheckpointHeader& header, const checkpoint::Retention& retention,

@@ -18,6 +18,10 @@ class Checkpointer {
   /// Starts to save the run, and records the save in `progress`. It waits only for the previous save, and for
   /// the tensors to be copied to host memory. Collective.
   void save(run::Progress& progress);
+  /// Does the same on rank 0 alone, from `state`, without comparing the ranks' weights. It does not throw,
+  /// but leaves an error for `pending_error`.
+  void save_alone(run::Progress& progress, const NamedTensors& state);
+  void record_save(run::Progress& progress) const { progress.record_save(keep_); }
   /// Waits until the last checkpoint is on disk. Collective.
   void finish();
   /// Returns an error if a save has failed or another job has taken the run's folder. It does not wait.
@@ -28,6 +32,7 @@ class Checkpointer {
   [[nodiscard]] double save_seconds() const { return stall_seconds_ + write_seconds_; }
 
  private:
+  void start_write(const run::Progress& progress, const NamedTensors& state, const Stopwatch& since_stall);
   void write(const checkpoint::CheckpointHeader& header, const checkpoint::Retention& retention,
              Stopwatch since_stall);
 

@@ -54,6 +54,9 @@ class Replica {
 
   /// Returns views of all the tensors that a checkpoint holds, named by their paths in it.
   [[nodiscard]] NamedTensors state_dict() const { return step_.state_dict(); }
+  [[nodiscard]] std::array<at::Tensor, 2> changing_buffers() const {
+    return step_.model().changing_buffers();
+  }
   void load(const fs::path& checkpoint, const std::string& saved_optimizer);
 
   [[nodiscard]] Task& task() const { return task_; }

@@ -1,5 +1,7 @@
 #include "train/trainer.hpp"
 
+#include "train/standby_saver.hpp"
+
 namespace dtrain::train {
 namespace {
 
@@ -47,12 +49,13 @@ class Trainer : private TrainerParts {
   }
 
  private:
-  void train_step(int64_t step) {
+  /// Loads a step's batches, and sums their gradients over all ranks. It changes no weight.
+  void compute_gradients(int64_t step, StepInput& input, const std::exception_ptr& save_error) {
     mpi::RankStatus& status = group.rank_status();
     status.set_step(step);
     status.enter_phase("data");
-    StepInput input = loader.next();
-    if (!input.failure) input.failure = checkpointer.pending_error();
+    input = loader.next();
+    if (!input.failure) input.failure = save_error;
     timer.begin_step(input);
     clock_.end_phase(telemetry::Phase::data);
 
@@ -62,8 +65,19 @@ class Trainer : private TrainerParts {
     status.enter_phase("reduce");
     replica.reduce();
     clock_.end_phase(telemetry::Phase::reduce);
+  }
 
-    status.enter_phase("update");
+  void train_step(int64_t step) {
+    StepInput input;
+    const auto compute = [&, save_error = checkpointer.pending_error()] {
+      compute_gradients(step, input, save_error);
+    };
+    if (progress.position.step == saved_step_) {
+      compute();
+    } else {
+      standby_.cover(progress, compute);
+    }
+    group.rank_status().enter_phase("update");
     replica.update(plan.schedule.lr(step));
     progress.move_to(input.plan.position);
     logger.log_samples(input.plan);
@@ -216,6 +230,7 @@ class Trainer : private TrainerParts {
   std::optional<double> validation_seconds_;
   std::optional<double> quick_validation_seconds_;
   std::optional<double> saving_seconds_;
+  StandbySaver standby_{checkpointer, replica, group};
 };
 
 }  // namespace

@@ -168,8 +168,12 @@ def test_one_changed_value_in_a_plain_file_is_noticed(field):
     assert "training data has changed" in refusal(keys)
 
 
-def test_data_that_is_unreadable_at_a_requeue_is_worth_a_retry():
+@pytest.mark.parametrize("saved", [True, False])
+def test_data_that_is_unreadable_at_a_requeue_is_worth_a_retry(saved):
     train({"task": "classify", "data.train": noisy("data", 40, 0), "run.stop_after": "1step"})
+    if not saved:
+        shutil.rmtree("run/checkpoints")
+        Path("run/metrics.jsonl").write_text("")
     Path("data").rename("unmounted")
     dtrain("--run.dir", "run", env={"SLURM_RESTART_COUNT": "1", "DTRAIN_JOB_NOTES": "notes"}, status=1)
     dtrain("--run.dir", "run", env={"DTRAIN_JOB_NOTES": "notes"}, status=2)

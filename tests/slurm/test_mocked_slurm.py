@@ -219,6 +219,50 @@ def test_a_launch_that_loses_its_folder_is_not_retried(slurm, folder):
     assert "is gone; not requeued" in done.stdout
 
 
+def test_a_folder_that_cannot_be_read_for_a_while_is_not_taken_for_gone(slurm):
+    # A link to itself fails with another error than "no such file", as a file system does that is down.
+    slurm.job(ranks=f'{TRAIN}; mv run real; ln -s run run; note "cause cluster"; exit 1')
+    done = slurm.later_job()
+    assert slurm.seen("srun.arguments") is None and "retry 2 of 3" in done.stdout
+    (slurm.work / "run").unlink()
+    (slurm.work / "real").rename(slurm.work / "run")
+    slurm.later_job()
+    assert slurm.dtrain_arguments() == ["--run.dir", str(slurm.work / "run")]
+
+
+def test_a_job_for_an_old_run_misses_it_even_if_dtrain_never_started(slurm):
+    (slurm.work / "old").mkdir()
+    (slurm.work / "old/config.ini").touch()
+    slurm.job("--run.dir", "old", ranks="exit 1")
+    (slurm.work / "old").rename("moved")
+    assert "old is gone" in slurm.later_job("--run.dir", "old").stdout
+    assert slurm.seen("srun.arguments") is None
+
+
+def test_a_copy_of_the_script_that_sources_other_parts_first_still_runs_the_job(slurm):
+    parts = "".join(
+        f'. "$root/slurm/job/{part}.sh"\n'
+        for part in ["environment", "record", "notes", "member", "layout", "launch"]
+    )
+    text = (ROOT / "slurm/train.sh").read_text().replace('. "$root/slurm/job/launch.sh"\n', parts)
+    Path("mine.sh").write_text(f"{text}exit 9\n")
+    assert slurm.job(script=Path("mine.sh").absolute()).returncode == 0
+    assert slurm.seen("sbatch.arguments")
+
+
+def test_the_variables_of_the_job_that_submitted_this_one_do_not_count(slurm):
+    inherited = {
+        "SLURM_NTASKS": 1,
+        "SLURM_NTASKS_PER_NODE": 1,
+        "SLURM_CPUS_PER_TASK": 2,
+        "SLURM_MEM_PER_CPU": 9,
+    }
+    record = f"{OLD}\nNumTasks=2 CPUs/Task=1 NtasksPerN:B:S:C=0:0:*:* MinMemoryNode=2G"
+    slurm.job(record=record, gpus=[0, 0], SLURM_MEM_PER_NODE=2048, **inherited)
+    assert slurm.flags("srun", "--ntasks=", "--cpus") == {"--ntasks=2", "--cpus-per-task=16"}
+    assert slurm.flags("sbatch", "task", "--mem") == {"--mem=2048"}
+
+
 def test_a_run_that_has_only_its_checkpoints_is_resumed(slurm):
     slurm.job(ranks=f"{SAVE}; mkdir run/checkpoints; touch run/checkpoints/latest.h5; rm run/config.ini")
     slurm.later_job()
@@ -242,12 +286,23 @@ def test_notes_in_the_home_folder_are_found_once_the_working_folder_can_be_writt
     assert slurm.dtrain_arguments() == ["--run.dir", str(slurm.work / "run")]
 
 
-@pytest.mark.parametrize(("arguments", "ranks"), [([], 3), (["--batch.lanes", 6, "--accept-changes"], 6)])
-def test_a_new_job_for_an_old_run_starts_no_more_ranks_than_it_has_lanes(slurm, arguments, ranks):
+@pytest.mark.parametrize(
+    ("arguments", "config", "ranks"),
+    [
+        ("--run.dir old", "", 3),
+        ("--run.dir old --batch.lanes 6", "", 6),
+        ("--run.dir old --config my.ini", "[batch]\nlanes = 6  # twice as many\n", 6),
+        ("--config my.ini", "[run]\r\ndir = old\r\n", 3),
+        ("--run.from old/checkpoints/latest.h5 --run.dir new", "", 3),
+        ("--run.dir new", "", 6),
+    ],
+)
+def test_a_new_job_for_an_old_run_starts_no_more_ranks_than_it_has_lanes(slurm, arguments, config, ranks):
+    (slurm.work / "my.ini").write_text(config)
     (slurm.work / "old/checkpoints").mkdir(parents=True)
     (slurm.work / "old/checkpoints/latest.h5").touch()
     (slurm.work / "old/config.ini").write_text("[batch]\nsize = 8\nlanes = 3\n\n[run]\n")
-    slurm.job("--run.dir", "old", *arguments, gpus=[4, 2])
+    slurm.job(*arguments.split(), gpus=[4, 2])
     assert slurm.flags("srun", "--ntasks=") == {f"--ntasks={ranks}"}
 
 

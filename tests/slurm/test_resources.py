@@ -37,6 +37,7 @@ def test_on_shared_nodes_each_gpu_gets_one_rank(cluster):
         "-n3 --gpus-per-task a100:2": 6,
         "-N2 --sockets-per-node 1 --gpus-per-socket 2": [2, 2],
         "-n4 --ntasks-per-gpu 2": 2,
+        "--ntasks-per-node 3 --gpus-per-task 1 -N2": [3, 3],
         "-N2 --gpus-per-node 4 --gpus-per-task 2 --ntasks-per-node 2": [4, 4],
     }
     assert_ranks(cluster, cases)

@@ -8,9 +8,11 @@ from pathlib import Path
 
 import h5py
 import pytest
+import torch
 
 from jobs import ENDLESS, Job, Launch, as_prefix, file_system
-from programs import DTRAIN, Run, execute, finish, train, train_flags
+from programs import DTRAIN, Run, assert_same_weights, execute, finish, read_group, train, train_flags
+from user_models import Pixels, scripted, seeded
 
 
 def assert_stopped_and_saved():
@@ -40,6 +42,31 @@ def test_under_nohup_a_hangup_is_ignored_and_cont_saves_without_stopping(recipes
             launch.wait_for_steps(len(Run("run").events("step")) + 50)
         launch.wait_for_steps(len(Run("run").events("step")) + 50)
         assert (launch.process.poll(), Run("run").status()) == (None, "running")
+
+
+class StuckInFifthStep(Pixels):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("calls", torch.tensor(0))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        self.calls.add_(1)
+        x = self.norm(self.conv(x.permute(0, 3, 1, 2) / 255))
+        while bool(self.calls == 5):
+            self.calls.add_(0)
+        return self.head(x.flatten(1))
+
+
+def test_a_launchers_notice_saves_the_steps_before_one_that_does_not_end(images):
+    keys = {"task": "classify", "data.train": images, "model.script": scripted(seeded(StuckInFifthStep))}
+    with Job(keys) as job:
+        job.wait_for_step(4)
+        job.signal(0, signal.SIGCONT)
+        job.wait_for(lambda: job.run.events("checkpoint"))
+    whole = train(keys | {"run.stop_after": "4steps"}, "whole")
+    for group in ["model", "optimizer"]:
+        assert_same_weights(read_group(job.run.latest, group), read_group(whole.latest, group))
+    assert train(keys | {"run.stop_after": "0steps"}).column("start", "step") == [0, 4]
 
 
 def test_an_output_that_is_closed_saves(recipes):

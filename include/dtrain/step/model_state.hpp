@@ -20,6 +20,9 @@ class ModelState final : public device::Stateful {
   /// The float buffers, such as BatchNorm's. A step changes them by the weighted mean of its lanes' changes.
   [[nodiscard]] const optim::Arena& statistics() const { return statistics_; }
 
+  /// Flat tensors that hold every buffer that a lane may change.
+  [[nodiscard]] std::array<at::Tensor, 2> changing_buffers() const { return {statistics_.flat(), counters_}; }
+
   /// The number of floats in which a lane reports its changes to the model's own int64 buffers (counters).
   [[nodiscard]] int64_t counts_size() const { return own_counters_ * int64_t{sizeof(int64_t)}; }
 

@@ -76,13 +76,13 @@ void check_same_config(Config config, const mpi::Group& group) {
 /// passed it and the next may too. So the failure is blamed on the cluster, which lets the job script try
 /// again.
 template <class Check>
-auto run_node_check(bool resuming, Check check) {
+auto run_node_check(bool has_run, Check check) {
   try {
     return check();
   } catch (const mpi::SharedError& error) {
     const bool is_requeued =
         std::getenv("SLURM_RESTART_COUNT") != nullptr || std::getenv("DTRAIN_FIRST_JOB") != nullptr;
-    if (!resuming || !is_requeued) throw;
+    if (!has_run || !is_requeued) throw;
     throw mpi::SharedError(error.what(), Blame::cluster);
   }
 }
@@ -146,7 +146,8 @@ Run prepare_run(Request& request, const mpi::World& world) {
     resolve_fields(request.config, saved);
     append(warnings, resolve_for_launch(request, saved, world.nodes(), group.size()));
   });
-  device::Device device = run_node_check(saved.has_value(), [&] {
+  const bool has_run = group.first_rank_where(folder.lock && RunFolder(folder.dir).holds_run()).has_value();
+  device::Device device = run_node_check(has_run, [&] {
     const device::Device opened = device::open_device(config.run.device, world);
     if (saved) check_has_gpus_again(*saved, config, opened);
     return opened;
@@ -156,7 +157,7 @@ Run prepare_run(Request& request, const mpi::World& world) {
   group.rank_status().enter_phase("scanning the data");
   const tasks::ConfiguredTask task = config.configured_task();
   RunData data;
-  run_node_check(saved.has_value(), [&] {
+  run_node_check(has_run, [&] {
     data.train = scan_training_set(config, saved, group, warnings);
     data.valid = scan_validation_sets(config, data.train, group);
   });
@@ -186,8 +187,7 @@ Run prepare_run(Request& request, const mpi::World& world) {
     data.cache = share_image_cache(config.data.cache_gb, data.train, world);
   }
   if (!config.data.stage.empty() && !state.finished) {
-    data.stage =
-        run_node_check(saved.has_value(), [&] { return stage_data(config.data.stage, data, world); });
+    data.stage = run_node_check(has_run, [&] { return stage_data(config.data.stage, data, world); });
   }
   return {.folder = std::move(folder),
           .device = device,
