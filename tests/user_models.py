@@ -79,7 +79,7 @@ def assert_matches_pytorch(run, model, measure, optimizer=None, min_change=1e-2)
     """Repeats a dtrain run in PyTorch, and asserts that the losses and the final weights match.
 
     It uses the run's samples and learning rates. `measure` returns a lane's summed loss and its count. Every
-    lane of a step starts from the same buffers, which are then averaged, or summed if they count calls.
+    lane of a step starts from the same buffers, which are then averaged, as in dtrain.
     """
     torch.set_num_threads(1)
     optimizer = optimizer or torch.optim.SGD(model.parameters(), SGD["optim.lr"], momentum=0.9)
@@ -87,7 +87,7 @@ def assert_matches_pytorch(run, model, measure, optimizer=None, min_change=1e-2)
     first = {name: values.clone() for name, values in model.named_parameters()}
     for lanes, event in zip(read_lane_samples(run.folder), run.events("step"), strict=True):
         before = {name: values.clone() for name, values in model.named_buffers()}
-        after, added = dict.fromkeys(before, 0), dict.fromkeys(before, 0)
+        after = dict.fromkeys(before, 0)
         total, count = 0, 0
         optimizer.zero_grad()
         for positions in filter(None, lanes):
@@ -96,14 +96,14 @@ def assert_matches_pytorch(run, model, measure, optimizer=None, min_change=1e-2)
             total, count = total + loss.item(), count + int(lane_count)
             for name, values in model.named_buffers():
                 after[name] += values.double() * len(positions)
-                added[name] += values - before[name]
                 values.copy_(before[name])
         for name, values in model.named_buffers():
-            values.copy_(values + added[name] if name == "calls" else after[name] / sum(map(len, lanes)))
+            values.copy_(after[name] / sum(map(len, lanes)))
         for group, lr_factor in zip(optimizer.param_groups, lr_factors, strict=True):
             group["lr"] = event["lr"] * lr_factor
             for parameter in group["params"]:
-                parameter.grad /= count
+                if parameter.grad is not None:
+                    parameter.grad /= count
         optimizer.step()
         assert abs(event["loss"] - total / count) < 1e-5, event["step"]
 

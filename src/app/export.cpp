@@ -31,8 +31,7 @@ FILE.json, beside the weights, has the model's sizes, vocabularies, special toke
   if (!out.empty() && out.extension() != ".safetensors") {
     throw InputError(
         "--out {} does not end in .safetensors, the only format that export writes. For ONNX or another "
-        "format, "
-        "load that file into the model in PyTorch, and convert it there.",
+        "format, load that file into the model in PyTorch, and convert it there.",
         excerpt(out.string()));
   }
   if (line.operands.size() != 1 || out.empty()) {

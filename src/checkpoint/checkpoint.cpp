@@ -26,11 +26,12 @@ class DamageError : public InputError {
 class CheckpointReader {
  public:
   explicit CheckpointReader(const fs::path& path) : reader_(path) {
-    if (reader_.is_array("checksums")) checksums_ = parsed("checksums", reader_.read_text("checksums"));
+    if (!reader_.is_array("checksums")) return;
+    checksums_ = parsed("checksums", reader_.read_text("checksums"), parse_json_table);
   }
 
   [[nodiscard]] const h5::Reader& reader() const { return reader_; }
-  [[nodiscard]] const Json& checksums() const { return checksums_; }
+  [[nodiscard]] const nlohmann::json& checksums() const { return checksums_; }
 
   /// Refuses a dataset that declares more values than the file could hold, before memory is taken for them.
   [[nodiscard]] h5::Array open(const std::string& name) const {
@@ -49,7 +50,7 @@ class CheckpointReader {
     return contents;
   }
 
-  [[nodiscard]] Json object(const std::string& name) const { return parsed(name, text(name)); }
+  [[nodiscard]] Json object(const std::string& name) const { return parsed(name, text(name), parse_json); }
 
   void read(const std::string& name, ElementType element, std::span<std::byte> out) const {
     reader_.open_array(name).read_all(element, out);
@@ -64,10 +65,12 @@ class CheckpointReader {
   }
 
  private:
-  [[nodiscard]] Json parsed(const std::string& name, const std::string& contents) const {
-    Json json;
+  template <class Parsed>
+  [[nodiscard]] Parsed parsed(const std::string& name, const std::string& contents,
+                              Parsed (*parse)(std::string_view)) const {
+    Parsed json;
     try {
-      json = parse_json(contents);
+      json = parse(contents);
     } catch (const InputError& error) {
       throw DamageError(reader_.path(), fmt::format("its '{}' cannot be read, as {}", name, error.what()));
     }
@@ -76,13 +79,13 @@ class CheckpointReader {
   }
 
   void check(const std::string& name, std::span<const std::byte> bytes) const {
-    if (checksums_.is_null() || checksums_.value(name, Json()) == checksum(bytes)) return;
+    if (checksums_.is_null() || checksums_.value(name, nlohmann::json()) == checksum(bytes)) return;
     throw DamageError(reader_.path(), fmt::format("its '{}' does not match its checksum", name));
   }
 
   h5::Reader reader_;
   /// The checksums are null in format 1, and in a file whose owner has edited it and removed them.
-  Json checksums_;
+  nlohmann::json checksums_;
 };
 
 void check_version(const fs::path& path, int64_t version) {
@@ -147,7 +150,7 @@ void write_checkpoint(const fs::path& path, const CheckpointHeader& header, cons
   h5::Writer writer(path, on_progress, io::AtomicFile::Writers::many);
   writer.write_attribute("format_version", kCheckpointFormatVersion);
   writer.write_attribute("step", header.step);
-  Json checksums;
+  nlohmann::json checksums;
   const auto text = [&](const char* name, const std::string& contents) {
     checksums[name] = checksum(std::as_bytes(std::span(contents)));
     writer.write_text(name, contents);
@@ -165,7 +168,7 @@ void write_checkpoint(const fs::path& path, const CheckpointHeader& header, cons
     checksums[name] = checksum(bytes_of(packed));
     writer.write_array(name, element_of(packed), packed.sizes().vec(), bytes_of(packed));
   }
-  writer.write_text("checksums", to_json_line(checksums));
+  writer.write_text("checksums", checksums.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
   writer.commit();
 }
 

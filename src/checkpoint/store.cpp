@@ -32,7 +32,7 @@ int64_t stated_step(const fs::path& file) {
 std::string weight_checksums(const fs::path& file) {
   std::string listed;
   catch_exception([&] {
-    const Json checksums = parse_json(h5::Reader(file).read_text("checksums"));
+    const nlohmann::json checksums = parse_json_table(h5::Reader(file).read_text("checksums"));
     for (const auto& [name, crc] : checksums.items()) listed += name.starts_with("model/") ? crc.dump() : "";
   });
   return listed;
@@ -45,8 +45,14 @@ fs::path CheckpointStore::path_of(int64_t step) const { return folder_ / fmt::fo
 std::vector<fs::path> CheckpointStore::candidates() const {
   std::multimap<int64_t, fs::path, std::greater<>> by_step;
   for (const int64_t step : steps()) by_step.emplace(step, path_of(step));
-  // To save space, a user may have deleted numbered files and kept only their aliases.
-  for (const fs::path& alias : aliases()) by_step.emplace(stated_step(alias), alias);
+  // To save space, a user may have deleted numbered files and kept only their aliases. But an alias that is
+  // ahead of latest.h5 and of every numbered file is left from steps that the user has undone.
+  const int64_t newest =
+      std::max(by_step.empty() ? -1 : by_step.begin()->first, stated_step(folder_ / "latest.h5"));
+  for (const fs::path& alias : aliases()) {
+    const int64_t step = stated_step(alias);
+    if (step <= newest || newest < 0) by_step.emplace(step, alias);
+  }
   std::vector<fs::path> files;
   for (const auto& [step, file] : by_step) files.push_back(file);
   return files;
@@ -69,16 +75,16 @@ std::vector<fs::path> CheckpointStore::aliases() const {
 
 void CheckpointStore::publish(int64_t step, const Retention& retention,
                               const ProgressCallback& on_progress) const {
-  link_as(step, "latest.h5", on_progress);
+  link_as(step, "latest.h5", step, on_progress);
   if (retention.best) {
-    link_as(*retention.best, "best.h5", on_progress);
+    link_as(*retention.best, "best.h5", step, on_progress);
   } else if (fs::exists(folder_ / "best.h5")) {
-    preserve(folder_ / "best.h5", on_progress);
+    preserve(folder_ / "best.h5", step, on_progress);
     on_progress();
     fs::remove(folder_ / "best.h5");
   }
   for (const auto& [epoch, last_step] : retention.epochs) {
-    if (last_step == step) link_as(step, fmt::format("epoch-{:04}.h5", epoch), on_progress);
+    if (last_step == step) link_as(step, fmt::format("epoch-{:04}.h5", epoch), step, on_progress);
   }
   for (const int64_t expired : retention.expired) {
     on_progress();
@@ -117,19 +123,21 @@ std::vector<int64_t> CheckpointStore::steps() const {
   return found;
 }
 
-void CheckpointStore::link_as(int64_t step, const std::string& alias,
+void CheckpointStore::link_as(int64_t step, const std::string& alias, int64_t newest,
                               const ProgressCallback& on_progress) const {
   std::error_code absent;
   if (!fs::exists(path_of(step)) || fs::equivalent(path_of(step), folder_ / alias, absent)) return;
-  if (fs::exists(folder_ / alias)) preserve(folder_ / alias, on_progress);
+  if (fs::exists(folder_ / alias)) preserve(folder_ / alias, newest, on_progress);
   link_or_copy(path_of(step), folder_ / alias, on_progress);
 }
 
-void CheckpointStore::preserve(const fs::path& alias, const ProgressCallback& on_progress) const {
+void CheckpointStore::preserve(const fs::path& alias, int64_t newest,
+                               const ProgressCallback& on_progress) const {
   const int64_t step = stated_step(alias);
   const fs::path numbered = path_of(step);
-  if (step >= 0 && !fs::exists(numbered)) return link_or_copy(alias, numbered, on_progress);
-  if (step >= 0 &&
+  const bool has_number = step >= 0 && fs::exists(numbered);
+  if (step >= 0 && step <= newest && !has_number) return link_or_copy(alias, numbered, on_progress);
+  if (has_number &&
       (fs::equivalent(alias, numbered) || weight_checksums(alias) == weight_checksums(numbered))) {
     return;
   }
@@ -152,8 +160,7 @@ fs::path checkpoint_to_use(const fs::path& run) {
   if (fs::exists(run / "config.json") || fs::exists(run / "model.safetensors")) {
     throw InputError(
         "{} holds a model's weights, as from Hugging Face, but no run of dtrain. To train from them, give "
-        "the "
-        "model in --model.file or --model.name, and this folder in --model.init.",
+        "the model in --model.file or --model.name, and this folder in --model.init.",
         run.string());
   }
   throw InputError("{} holds no checkpoint. Give the folder of a run that has saved one.", run.string());

@@ -10,14 +10,15 @@ namespace {
 
 struct OtherNames {
   std::string_view key;
-  /// A name with no section matches under any section.
+  /// A name with no section matches under any section, unless it begins with a dot.
   std::string_view names;
 };
 
 /// What PyTorch, torchvision, timm, Lightning, Hugging Face, fairseq and Ultralytics call dtrain's keys.
 constexpr auto kOtherNames = std::to_array<OtherNames>(
     {{"schedule.length",
-      "epochs num_epochs n_epochs max_epochs max_epoch num_train_epochs steps max_steps max_update max_iters "
+      ".epochs .steps schedule.epochs schedule.steps run.epochs run.steps optim.epochs train.epochs "
+      "train.steps num_epochs n_epochs max_epochs max_epoch num_train_epochs max_steps max_update max_iters "
       "iterations"},
      {"schedule.warmup", "warmup_steps warmup_epochs warmup_updates lr_warmup_epochs"},
      {"schedule.name", "schedule scheduler sched lr_scheduler lr_scheduler_type"},
@@ -26,7 +27,7 @@ constexpr auto kOtherNames = std::to_array<OtherNames>(
      {"optim.name", "optim optimizer opt"},
      {"optim.momentum", "beta1 adam_beta1"},
      {"optim.beta2", "adam_beta2"},
-     {"optim.epsilon", "eps adam_epsilon adam_eps"},
+     {"optim.epsilon", ".eps optim.eps adam_epsilon adam_eps"},
      {"optim.weight_decay", "wd optim.decay"},
      {"optim.clip", "clip_norm clip_grad clip_grad_norm max_grad_norm grad_clip gradient_clip_val"},
      {"optim.ema", "ema_decay model_ema_decay"},
@@ -53,12 +54,12 @@ constexpr auto kOtherNames = std::to_array<OtherNames>(
      {"run.dir", "output_dir save_dir default_root_dir resume resume_from_checkpoint"},
      {"run.precision", "amp fp16 bf16 precision"},
      {"run.reproducible", "deterministic"},
-     {"valid.every", "eval_steps val_check_interval"},
+     {"valid.every", "valid.steps valid.epochs eval_steps val_check_interval"},
      {"valid.metric", "metric_for_best_model"},
      {"valid.patience", "early_stopping_patience"},
-     {"checkpoint.every", "save_steps"},
+     {"checkpoint.every", "checkpoint.steps checkpoint.epochs save_steps"},
      {"checkpoint.keep", "save_total_limit"},
-     {"log.every", "logging_steps log_interval print_freq"},
+     {"log.every", "log.steps logging_steps log_interval print_freq"},
      {"decode.beam", "num_beams beam_size"}});
 
 std::string leaf_of(const std::string& name) { return name.substr(name.find('.') + 1); }
@@ -68,7 +69,7 @@ std::optional<std::string> key_of_other_name(std::string name) {
   std::ranges::replace(name, '-', '_');
   for (const OtherNames& entry : kOtherNames) {
     for (const std::string_view other : split(entry.names, " ")) {
-      if (other == name || other == leaf_of(name)) return std::string(entry.key);
+      if (other == name || other == leaf_of(name) || other == "." + name) return std::string(entry.key);
     }
   }
   return std::nullopt;

@@ -30,6 +30,23 @@ Json parse_json(std::string_view text) {
   }
 }
 
+nlohmann::json parse_json_table(std::string_view text) {
+  const auto refuse_nesting = [](int depth, nlohmann::json::parse_event_t event,
+                                 const nlohmann::json& /*value*/) {
+    const bool opens =
+        event == Json::parse_event_t::object_start || event == Json::parse_event_t::array_start;
+    if (opens && depth > 0) throw InputError("it is nested");
+    return true;
+  };
+  try {
+    nlohmann::json table = nlohmann::json::parse(text, refuse_nesting);
+    if (!table.is_object()) throw InputError("it is no JSON object");
+    return table;
+  } catch (const nlohmann::json::exception& error) {
+    throw InputError("it is not JSON: {:.200}", error.what());
+  }
+}
+
 std::string to_json_line(const Json& value) {
   std::string line = value.dump(-1, ' ', false, Json::error_handler_t::replace);
   // JSON allows DEL and the C1 controls as they are, but a terminal would obey them.

@@ -2,7 +2,16 @@
 
 #include <fmt/format.h>
 
+#include <cstdlib>
+
 namespace dtrain::h5 {
+namespace {
+
+/// HDF5 opens the sources of virtual datasets and links with its default locking, and then refuses to open
+/// the same file with another. Only this variable sets that default. It is set before any thread starts.
+[[maybe_unused]] const int no_locking = ::setenv("HDF5_USE_FILE_LOCKING", "FALSE", /*replace=*/1);
+
+}  // namespace
 
 std::unique_lock<std::recursive_mutex> lock_library() {
   static std::recursive_mutex mutex;

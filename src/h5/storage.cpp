@@ -149,8 +149,7 @@ class StorageWalk {
       if (chunk_bytes > std::max(kLargeChunkBytes, 2 * declared)) {
         throw InputError(
             "{} has compressed chunks of the shape {}, which are over 256 MiB and far larger than its "
-            "values. "
-            "Write it with smaller chunks.",
+            "values. Write it with smaller chunks.",
             label_, shape_text(chunk_shape_of(properties)));
       }
     }

@@ -75,7 +75,7 @@ void AugmentConfig::check(std::span<const int64_t> shape) const {
         "augment.flip and augment.crop need images, but an input has the shape {}. Turn them off.",
         shape_text(shape));
   }
-  if (crop >= std::min(shape[0], shape[1])) {
+  if (crop >= std::ranges::min(height_and_width(shape))) {
     throw InputError(
         "augment.crop {} can move an image of {} out of view. It is the padding, not the size: try 2 or 4.",
         crop, shape_text(shape));
@@ -83,10 +83,11 @@ void AugmentConfig::check(std::span<const int64_t> shape) const {
 }
 
 void augment(std::span<std::byte> image, std::span<const int64_t> shape, const AugmentConfig& config,
-             RandomKey key) {
-  const int64_t height = shape[0];
-  const int64_t width = shape[1];
-  const int64_t pixel = std::ssize(image) / (height * width);
+             RandomKey key, std::span<const std::byte> fill) {
+  const int64_t planes = has_channels_first(shape) ? shape[0] : 1;
+  const int64_t height = height_and_width(shape)[0];
+  const int64_t width = height_and_width(shape)[1];
+  const int64_t pixel = std::ssize(image) / (planes * height * width);
   RandomGenerator random(key);
   const bool mirrored = random.below(2) == 1 && config.flip;
   const int64_t down = random.below((2 * config.crop) + 1) - config.crop;
@@ -94,10 +95,15 @@ void augment(std::span<std::byte> image, std::span<const int64_t> shape, const A
 
   const std::vector<std::byte> original(image.begin(), image.end());
   std::ranges::fill(image, std::byte{0});
-  for (int64_t y = std::max<int64_t>(down, 0); y < std::min(height + down, height); ++y) {
-    for (int64_t x = std::max<int64_t>(right, 0); x < std::min(width + right, width); ++x) {
-      const int64_t from = ((y - down) * width) + (mirrored ? width - 1 - (x - right) : x - right);
-      std::copy_n(&original[from * pixel], pixel, &image[((y * width) + x) * pixel]);
+  for (size_t at = 0; !fill.empty() && at < image.size(); at += fill.size()) {
+    std::ranges::copy(fill.first(std::min(fill.size(), image.size() - at)), &image[at]);
+  }
+  for (int64_t top = 0; top < planes * height; top += height) {
+    for (int64_t y = top + std::max<int64_t>(down, 0); y < top + std::min(height + down, height); ++y) {
+      for (int64_t x = std::max<int64_t>(right, 0); x < std::min(width + right, width); ++x) {
+        const int64_t from = ((y - down) * width) + (mirrored ? width - 1 - (x - right) : x - right);
+        std::copy_n(&original[from * pixel], pixel, &image[((y * width) + x) * pixel]);
+      }
     }
   }
 }

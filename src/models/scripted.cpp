@@ -199,8 +199,7 @@ c10::IValue ScriptedModule::run_checking_attributes(const std::string& method,
   if (state.empty()) return run_afresh();
   throw InputError(
       "{}: forward keeps state in the attribute {}, which no checkpoint holds and the ranks do not share. "
-      "Make it a "
-      "tensor, and register it with register_buffer.",
+      "Make it a tensor, and register it with register_buffer.",
       file_, join_abbreviated(state));
 }
 

@@ -1,5 +1,8 @@
 #include "dtrain/mpi/job.hpp"
 
+#include <unistd.h>
+
+#include <array>
 #include <atomic>
 #include <csignal>
 #include <cstdlib>
@@ -32,6 +35,18 @@ void set_handler(int signal, Handler handler) {
   sigaction(signal, &action, nullptr);
 }
 
+/// For each signal that `stop_if_sent` handles, the action to take if this process raised it itself.
+std::array<struct sigaction, NSIG> own_actions{};
+
+void stop_if_sent(int signal, siginfo_t* info, void* /*context*/) {
+  if (info->si_code <= 0 && info->si_pid != ::getpid()) {
+    signal_flag = true;
+  } else if (signal != SIGPIPE && signal != SIGXFSZ) {
+    sigaction(signal, &own_actions[signal], nullptr);
+    std::raise(signal);
+  }
+}
+
 }  // namespace
 
 void catch_signals() {
@@ -47,8 +62,16 @@ void catch_signals() {
   for (const int signal : rare) {
     if (handler_of(signal) == SIG_DFL) set_handler(signal, stop);
   }
-  // With these two caught, the write that raised them fails with an error that names its file.
-  for (const int signal : {SIGPIPE, SIGXFSZ}) set_handler(signal, [](int) {});
+  // These are requests to stop only if another process sends them. Otherwise the first two leave a write to
+  // fail with an error that names its file, and the rest are crashes.
+  for (const int signal : {SIGPIPE, SIGXFSZ, SIGABRT, SIGTRAP, SIGSYS}) {
+    struct sigaction action{};
+    action.sa_sigaction = stop_if_sent;
+    action.sa_flags = SA_RESTART | SA_SIGINFO;
+    struct sigaction before{};
+    sigaction(signal, &action, &before);
+    if (before.sa_sigaction != stop_if_sent) own_actions.at(signal) = before;
+  }
   set_handler(SIGCONT, [](int) { early_notice = true; });
 }
 

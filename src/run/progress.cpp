@@ -150,6 +150,7 @@ Progress Progress::from_json(const Json& ordered) {
   read("runners_up", progress.best.entries);
   read("earlier_best", progress.best.earlier);
   read("expired", progress.expired_steps);
+  if (json.contains("summed_buffers")) read("summed_buffers", progress.summed_buffers.emplace());
   if (json.contains("best")) {
     progress.best.basis = json["best"].at("by");
     progress.best.entries.insert(progress.best.entries.begin(), json["best"].get<BestCheckpoints::Entry>());
@@ -177,6 +178,7 @@ Json Progress::to_json() const {
                          {"noise", noise},
                          {"fixed_point_bits", fixed_point_bits},
                          {"device", device}};
+  if (summed_buffers) json["summed_buffers"] = *summed_buffers;
   if (!best.entries.empty()) {
     json["best"] = best.entries.front();
     json["best"]["by"] = best.basis;

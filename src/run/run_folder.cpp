@@ -48,8 +48,7 @@ void RunFolder::check_usable() const {
     if (!has_status("finished") && !has_status("stopped") && !has_logged_a_save(metrics_path())) return;
     throw InputError(
         "the run in {} has lost its checkpoints, and starting it again would overwrite its log. Put a "
-        "checkpoint "
-        "back in {}, or give another run.dir.",
+        "checkpoint back in {}, or give another run.dir.",
         path_.string(), checkpoints().folder().string());
   }
   if (const fs::path real = fs::canonical(path_);

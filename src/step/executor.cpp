@@ -50,9 +50,9 @@ void Executor::dry_run(const Batch& batch) {
   step_.dry_run(uploaded(batch), lane_scalars_);
 }
 
-void Executor::probe_model(const Batch& batch) {
+void Executor::probe_model(const Batch& batch, std::optional<std::set<std::string>>& summed) {
   lane_scalars_.upload(RandomKey(), batch.count, batch.samples);
-  step_.probe_model(uploaded(batch), lane_scalars_);
+  step_.probe_model(uploaded(batch), lane_scalars_, summed);
 }
 
 void Executor::begin_graphs(std::span<const Batch> batches) {

@@ -75,6 +75,7 @@ Loss Step::backpropagate(const Batch& batch, const LaneScalars& scalars) {
       Dropout dropout(dropout_, scalars.dropout_key());
       return task_.loss(batch, dropout);
     }();
+    if (use_varies_) mark_used_parameters(loss.sum, model_.weights().tensors(), used_);
     hooks_.backward(loss.sum, loss_scale_ ? loss_scale_->value() : at::Tensor());
     return loss;
   } catch (const std::exception&) {
@@ -88,10 +89,10 @@ void Step::apply(const UpdateScalars& scalars) {
   const at::Tensor totals = buffer_.slots.size(0) == 1 ? buffer_.slots[0] : buffer_.slots.sum(0);
   const bool has_statistics = model_.statistics().size() > 0;
   // PyTorch's optimizers skip a parameter with no gradient, so its update is undone below.
-  std::vector<std::array<at::Tensor, 3>> kept;
-  for (const auto& [gradient, state] : seldom_used_) {
-    const at::Tensor is_used = gradient.any();
-    for (const at::Tensor& tensor : state) kept.push_back({tensor, tensor.clone(), is_used});
+  std::vector<std::pair<at::Tensor, at::Tensor>> kept;
+  for (size_t i = 0; i < used_.size(); ++i) {
+    if (used_[i] != 0) continue;
+    for (const at::Tensor& tensor : updated_[i]) kept.emplace_back(tensor, tensor.clone());
   }
   const ops::UpdateOutcome outcome = optimizer_->update(
       {.gradient_sum = buffer_.gradients,
@@ -100,7 +101,7 @@ void Step::apply(const UpdateScalars& scalars) {
        // BatchNorm's variance can overflow while the loss does not.
        .must_be_finite = has_statistics ? totals[kLoss] + buffer_.statistics_change.sum() : totals[kLoss],
        .loss_scale = loss_scale_ ? loss_scale_->value() : at::Tensor()});
-  for (const auto& [tensor, before, is_used] : kept) tensor.copy_(at::where(is_used, tensor, before));
+  for (const auto& [tensor, before] : kept) tensor.copy_(before);
   model_.end_step(buffer_.statistics_change, buffer_.slots.select(1, kSamples),
                   buffer_.slots.slice(1, kScalars + task_.most_scalars()), outcome.applied);
   if (ema_) ema_->update_statistics(outcome.applied);
@@ -143,36 +144,39 @@ StepMetrics Step::decode_outputs(std::span<const float> values) const {
   return metrics;
 }
 
-void Step::probe_model(const Batch& batch, const LaneScalars& scalars) {
+void Step::probe_model(const Batch& batch, const LaneScalars& scalars,
+                       std::optional<std::set<std::string>>& summed) {
+  const NamedTensors& parameters = model_.weights().tensors();
+  used_.resize(parameters.size());
+  // A model that can be captured in a graph does the same work in every step.
+  use_varies_ = task_.capture_obstacle().has_value();
   model_.begin_dry_run();
   model_.begin_lane();
-  const ModelUse use = probe_forward(model_, [&] {
+  const BufferUse use = probe_buffers(model_, batch.samples, [&] {
     const device::Autocast autocast(device_);
     device::seed_torch(device_.torch, RandomKey());
     Dropout dropout(dropout_, scalars.dropout_key());
-    return task_.loss(batch, dropout).sum;
+    mark_used_parameters(task_.loss(batch, dropout).sum, parameters, used_);
   });
   model_.end_dry_run();
   if (!use.extremes.empty() && buffer_.slots.size(0) > 1) {
     throw InputError(
         "the model's buffer {} keeps a maximum or a minimum, but the changes that several lanes make to a "
-        "buffer "
-        "can only be averaged or summed. Make it a moving average, or train on one lane.",
+        "buffer can only be averaged or summed. Make it a moving average, or train on one lane.",
         join_abbreviated(use.extremes));
   }
-  model_.sum_lanes_in(use.summed);
+  if (!summed) summed = use.summed;
+  model_.sum_lanes_in(*summed);
 
   std::map<std::string, std::vector<at::Tensor>> state_of_parameter;
   for (const auto& [path, tensor] : state_dict()) {
     if (tensor.is_floating_point())
       state_of_parameter[path.substr(path.rfind('/') + 1)].push_back(tensor.detach());
   }
-  for (const auto& [name, parameter] : model_.weights().tensors()) {
-    if (!use.unused.contains(name)) continue;
-    std::vector<at::Tensor>& state = state_of_parameter[name];
+  for (const auto& [name, parameter] : parameters) {
+    std::vector<at::Tensor>& state = updated_.emplace_back(state_of_parameter[name]);
     std::erase_if(state,
                   [shape = parameter.sizes()](const at::Tensor& tensor) { return tensor.sizes() != shape; });
-    seldom_used_.emplace_back(parameter.grad(), state);
   }
 }
 

@@ -20,13 +20,22 @@ std::string parse_normalize(const std::string& text) {
   return join(chosen, ", ");
 }
 
-/// An mlp has a weight for each value of its input, so each has its own mean. Any other model may slide over
-/// an array, so only its channels do.
-int64_t input_groups(const std::vector<int64_t>& shape, bool is_flattened) {
-  constexpr int64_t kMaxGroups = 1 << 16;
-  constexpr int64_t kMaxChannels = 16;
-  if ((is_flattened || shape.size() < 2) && product(shape) <= kMaxGroups) return product(shape);
-  return shape.back() <= kMaxChannels ? shape.back() : 1;
+/// Gives each value its own statistics if `by_value`, or if the array is a list. Otherwise a model may slide
+/// over the array, so only its channels have their own.
+Standardization grouped(Standardization wanted, const std::vector<int64_t>& shape, bool by_value) {
+  constexpr int64_t kMaxListed = 1 << 18;
+  constexpr int64_t kMaxChannels = 256;
+  const bool can_list_all = product(shape) <= kMaxListed;
+  if ((by_value || shape.size() < 2) && can_list_all) {
+    wanted.groups = product(shape);
+  } else if (loader::has_channels_first(shape)) {
+    wanted.groups = can_list_all ? shape[0] : 1;
+    wanted.run = can_list_all ? shape[1] * shape[2] : 1;
+  } else if (shape.back() <= kMaxChannels && shape.back() != shape[shape.size() - 2]) {
+    // Two last axes of one length are those of an image with no channels, or of a volume.
+    wanted.groups = shape.back();
+  }
+  return wanted;
 }
 
 }  // namespace
@@ -41,8 +50,7 @@ void FieldConfig::declare_fields(config::Keys& keys) {
       .resume(config::OnResume::fixed);
   keys.add("data.normalize", normalize,
            "what is scaled to mean 0 and variance 1: none, or any of input, target and utterance, with "
-           "commas; "
-           "auto is an mlp's inputs and a built-in model's regression targets")
+           "commas; auto is an mlp's inputs and a built-in model's regression targets")
       .resume(config::OnResume::fixed)
       .read = [this](std::string_view text) { normalize = parse_normalize(lower_case(text)); };
 }
@@ -67,13 +75,13 @@ void ConfiguredTask::check_augmentation(const DataSpec& spec) const {
     if (layout.encoded || (!spec.is_target(index) && !spec.has_images())) continue;
     if (spec.is_target(index) && training_.augments_target && has_same_pixels(spec.input(), field)) continue;
     const auto axes = std::ranges::count_if(layout.shape, [](int64_t extent) { return extent > 1; });
-    const bool is_flattened_image = input.shape.size() > 1 && std::min(input.shape[0], input.shape[1]) > 1 &&
-                                    product(layout.shape) % (input.shape[0] * input.shape[1]) == 0;
+    const bool is_flattened_image =
+        input.shape.size() > 1 && std::ranges::min(loader::height_and_width(input.shape)) > 1 &&
+        product(layout.shape) % product(loader::height_and_width(input.shape)) == 0;
     if (axes + (layout.ragged ? 1 : 0) < 2 && !is_flattened_image) continue;
     throw InputError(
         "augment.flip, augment.crop and augment.area would move the image, but cannot move {} ({}) with it. "
-        "Turn "
-        "them off. Task regress moves a target along if both are arrays of the same [height, width].",
+        "Turn them off. Task regress moves a target along if both are arrays of the same [height, width].",
         excerpt(field.name), layout.str());
   }
 }
@@ -87,8 +95,7 @@ std::vector<Standardization> ConfiguredTask::standardizations(const DataSpec& sp
       const FieldLayout& layout = spec.fields[index].layout;
       // Bytes are pixels, and a user's model gets integers as integers.
       if (layout.element == ElementType::uint8 || (model() == nullptr && !is_float(layout.element))) continue;
-      chosen.push_back(
-          {.field = index, .groups = input_groups(layout.shape, needs_inputs), .is_asked_for = !is_auto});
+      chosen.push_back(grouped({.field = index, .is_asked_for = !is_auto}, layout.shape, needs_inputs));
     }
     if (chosen.empty() && !is_auto) {
       throw InputError("data.normalize input is for real numbers, but the input is {}. Leave it out.",
@@ -96,7 +103,9 @@ std::vector<Standardization> ConfiguredTask::standardizations(const DataSpec& sp
     }
   }
   if (fields_.normalizes("target") || (is_auto && training_.normalizes_targets)) {
-    chosen.push_back({.field = kTarget, .groups = spec.target().targets(), .is_asked_for = !is_auto});
+    const std::vector<int64_t>& shape = spec.target().layout.shape;
+    const bool by_value = spec.target().targets() == product(shape);
+    chosen.push_back(grouped({.field = kTarget, .is_asked_for = !is_auto}, shape, by_value));
   }
   return chosen;
 }

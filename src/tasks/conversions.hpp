@@ -42,7 +42,15 @@ inline bool has_same_pixels(const FieldSpec& a, const FieldSpec& b) {
     return !layout.ragged && (layout.shape.size() == 2 || layout.shape.size() == 3);
   };
   return is_image(a.layout) && is_image(b.layout) &&
-         std::ranges::equal(std::span(a.layout.shape).first(2), std::span(b.layout.shape).first(2));
+         std::ranges::equal(loader::height_and_width(a.layout.shape),
+                            loader::height_and_width(b.layout.shape));
+}
+
+/// Flips and shifts an array. A standardised field is padded with its mean, which the model sees as 0.
+inline void augment_array(Value& value, const FieldSpec& field, const loader::AugmentConfig& config,
+                          RandomKey key) {
+  if (!field.mean.empty()) value = value_of(ElementType::float64, value.numbers());
+  loader::augment(value.bytes, field.layout.shape, config, key, std::as_bytes(std::span(field.mean)));
 }
 
 }  // namespace dtrain::tasks

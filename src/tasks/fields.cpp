@@ -2,6 +2,8 @@
 
 #include <ATen/ATen.h>
 
+#include "tasks/conversions.hpp"
+
 namespace dtrain {
 namespace {
 
@@ -44,8 +46,9 @@ FieldReader::FieldReader(const TaskSetup& setup, std::vector<size_t> fields, boo
   if (data_.has_images()) return;
   const FieldLayout& first = data_.fields.at(fields_.front()).layout;
   if (setup.image.to_json() != loader::ImageConfig().to_json()) {
-    throw InputError("the keys under [image] are for encoded images, but the input is {}. Leave them out.",
-                     first.str());
+    throw InputError("the keys under [image] are for encoded images, but the input is {}. Leave them out{}.",
+                     first.str(),
+                     setup.model.init.empty() ? "" : ", or give their defaults if model.init brought them");
   }
   if (!augment_.changes_images()) return;
   if (fields_.size() > 1 || first.ragged) {
@@ -87,7 +90,7 @@ void FieldReader::read(const Samples& samples, const Collation& how, Batch& batc
       const Sample sample = samples[i];
       Value& value = values.emplace_back(sample.read(field));
       if (how.epoch && augment_.changes_images() && !data_.has_images()) {
-        loader::augment(value.bytes, layout.shape, augment_, how.epoch->with(sample.position));
+        tasks::augment_array(value, data_.fields[field], augment_, how.epoch->with(sample.position));
       }
     }
     add(field, values, how, batch);

@@ -1,6 +1,7 @@
 #include "dtrain/telemetry/console.hpp"
 
 #include <fmt/format.h>
+#include <poll.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -68,7 +69,10 @@ std::string render_bar(double fraction, std::string_view caption, int columns) {
   return fmt::format("[{}{}] {}", std::string(done, '#'), std::string(width - done, '.'), text);
 }
 
-bool output_is_closed() { return reader_is_gone; }
+bool output_is_closed() {
+  pollfd output{.fd = STDOUT_FILENO};
+  return reader_is_gone || (::poll(&output, 1, 0) > 0 && (output.revents & (POLLERR | POLLHUP)) != 0);
+}
 
 void flush_stdout() {
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {

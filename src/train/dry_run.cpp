@@ -149,7 +149,7 @@ ExecutionMode dry_run_step(const DryRunSetup& setup, int64_t step, Replica& repl
   }
   if (setup.has_user_code) {
     with_batch_in_errors(largest.descriptions.front(), group,
-                         [&] { replica.probe_model(largest.batches.front()); });
+                         [&] { replica.probe_model(largest.batches.front(), setup.summed_buffers); });
   }
   if (!on_gpu || !check_kernels(setup, largest, replica, group, execution, warnings)) {
     run_batches(largest, replica, group);

@@ -27,6 +27,8 @@ struct DryRunSetup {
   const run::Plan& plan;
   const Task& task;
   const device::Device& device;
+  /// The run's `Progress::summed_buffers`, which the first launch sets.
+  std::optional<std::set<std::string>>& summed_buffers;
   /// The value of run.graphs.
   std::string graphs;
   /// Whether the model is TorchScript or from a plug-in, so that it is probed and always given a batch.

@@ -53,6 +53,7 @@ void Replica::broadcast_initial_weights() {
 void Replica::run_lanes(const StepInput& input, bool measure_noise, telemetry::PhaseClock& clock) {
   current_ = {.plan = input.plan, .measured_noise = measure_noise};
   norm_seconds_ = 0;
+  std::ranges::fill(step_.used_parameters(), 0);
   for (bool done = false; !done; done = reducer_->fits()) {
     retry_without_graphs([&] { try_lanes(input, clock); });
   }
@@ -140,9 +141,14 @@ void Replica::dry_run(const Batch& batch) {
   runner_.explain_out_of_memory(batch, [&] { executor_.dry_run(batch); });
 }
 
-void Replica::probe_model(const Batch& batch) {
+void Replica::probe_model(const Batch& batch, std::optional<std::set<std::string>>& summed) {
   if (sync_norm_) sync_norm_->begin_dry_run();
-  runner_.explain_out_of_memory(batch, [&] { executor_.probe_model(batch); });
+  runner_.explain_out_of_memory(batch, [&] { executor_.probe_model(batch, summed); });
+}
+
+void Replica::reduce() {
+  reducer_->reduce();
+  if (!step_.used_parameters().empty()) group_.all_reduce_max(step_.used_parameters());
 }
 
 void Replica::update(double lr) {

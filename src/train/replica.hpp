@@ -33,7 +33,7 @@ class Replica {
   /// The host's time in synchronised BatchNorm's all-reduces during the last `run_lanes`.
   [[nodiscard]] double sync_norm_seconds() const { return norm_seconds_; }
   /// Completes the all-reduce of the gradients, and of the lanes' losses and counts. Collective.
-  void reduce() { reducer_->reduce(); }
+  void reduce();
   void update(double lr);
 
   /// Returns the results of the steps since the last call. It waits for the device, and reads from it.
@@ -42,7 +42,7 @@ class Replica {
   /// Runs forward and backward on a batch, with no effect on the run.
   void dry_run(const Batch& batch);
   /// Finds out how the model uses its parameters and buffers, as `Step::probe_model` does.
-  void probe_model(const Batch& batch);
+  void probe_model(const Batch& batch, std::optional<std::set<std::string>>& summed);
 
   /// Runs the collective `work` with the model's weights, or with their moving average, and then restores the
   /// model's buffers. If `work` runs out of memory, it is run again with the CUDA graphs freed.

@@ -5,8 +5,10 @@
 namespace dtrain::train {
 namespace {
 
-/// A step that is quicker than this is left to end, after which the training loop answers the notice.
-constexpr double kSlowStepSeconds = 0.25;
+/// A step that lasts fewer ticks is left to end, after which the training loop answers the notice. A clock
+/// would also count the time for which the process was suspended.
+constexpr int64_t kSlowStepTicks = 5;
+constexpr double kTickSeconds = 0.1;
 
 }  // namespace
 
@@ -33,7 +35,7 @@ void StandbySaver::cover(run::Progress& progress, const std::function<void()>& w
     const std::scoped_lock lock(mutex_);
     for (const auto& [flat, before] : buffers_) before.copy_(flat);
     unsaved_ = progress;
-    since_start_.lap();
+    ticks_ = 0;
   }
   const std::exception_ptr failure = catch_exception(work);
   const std::scoped_lock lock(mutex_);
@@ -44,11 +46,11 @@ void StandbySaver::cover(run::Progress& progress, const std::function<void()>& w
 
 double StandbySaver::tick() {
   const std::scoped_lock lock(mutex_);
-  if (unsaved_ && since_start_.seconds() > kSlowStepSeconds && mpi::job::take_early_notice()) {
+  if (unsaved_ && ++ticks_ >= kSlowStepTicks && mpi::job::take_early_notice()) {
     checkpointer_.save_alone(*unsaved_, state_);
     unsaved_.reset();
   }
-  return 0.1;
+  return kTickSeconds;
 }
 
 }  // namespace dtrain::train

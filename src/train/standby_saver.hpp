@@ -31,7 +31,7 @@ class StandbySaver {
   std::mutex mutex_;
   /// The progress from before the work, while that runs and has not been saved.
   std::optional<run::Progress> unsaved_;
-  Stopwatch since_start_;
+  int64_t ticks_ = 0;
   std::optional<PeriodicThread> thread_;
 };
 

@@ -47,6 +47,7 @@ class TrainingLaunch {
                                .plan = plan_,
                                .task = *run_.model.task,
                                .device = run_.device,
+                               .summed_buffers = progress_.summed_buffers,
                                .graphs = options_.run.graphs,
                                .has_user_code = has_user_code_,
                                .always = options_.replica.sync_norm},
@@ -57,7 +58,12 @@ class TrainingLaunch {
   void load_checkpoint() {
     group_.rank_status().enter_phase("loading the checkpoint");
     group_.run_on_all([&] {
-      if (claim_.checkpoint) replica_->load(*claim_.checkpoint, claim_.saved_optimizer);
+      if (!claim_.checkpoint) return;
+      replica_->load(*claim_.checkpoint, claim_.saved_optimizer);
+      if (!claim_.is_branch || checkpoint::read_header(*claim_.checkpoint).step == progress_.position.step)
+        return;
+      throw InputError("run.from: {} was replaced while it was read. Give a copy of it.",
+                       claim_.checkpoint->string());
     });
   }
 

@@ -25,5 +25,13 @@ TEST(Printing, NoControlCharacterReachesATerminal) {
   EXPECT_EQ(parse_json(to_json_line(name)), name);
 }
 
+TEST(Json, ATableMayHaveMoreKeysThanAnOrderedObjectButNoNesting) {
+  nlohmann::json table;
+  for (int i = 0; i < 40'000; ++i) table[std::to_string(i)] = i;
+  EXPECT_EQ(parse_json_table(table.dump()), table);
+  EXPECT_THROW(parse_json_table(R"({"a": []})"), InputError);
+  EXPECT_THROW(parse_json_table("[]"), InputError);
+}
+
 }  // namespace
 }  // namespace dtrain

@@ -90,7 +90,7 @@ def test_export_overwrites_nothing_but_its_own_files(recipes):
     for arguments, message in [
         (["--out", "config.safetensors"], "would replace config.json"),
         (["--out", "theirs.safetensors"], "is not an earlier export"),
-        (["--out", run.latest], "--out FILE.safetensors"),
+        (["--out", run.latest], "does not end in .safetensors"),
         (["--out", "a.safetensors", "--ema"], "has no moving average"),
     ]:
         assert message in error_of(dtrain("export", "run", *arguments, status=2))

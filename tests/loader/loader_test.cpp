@@ -25,6 +25,14 @@ std::set<Pixels> outcomes(const Pixels& image, const std::vector<int64_t>& shape
   return seen;
 }
 
+TEST(Augment, ChannelsThatComeFirstStayInTheirPlanes) {
+  EXPECT_EQ(outcomes({1, 2, 3, 4, 5, 6, 7, 8, 9, 10}, {2, 1, 5}, {.flip = true}),
+            (std::set<Pixels>{{1, 2, 3, 4, 5, 6, 7, 8, 9, 10}, {5, 4, 3, 2, 1, 10, 9, 8, 7, 6}}));
+  for (const Pixels& shifted : outcomes(Pixels(20, 1), {2, 2, 5}, {.crop = 1})) {
+    EXPECT_TRUE(std::ranges::equal(std::span(shifted).first(10), std::span(shifted).last(10)));
+  }
+}
+
 TEST(Augment, FlipMirrorsColumnsAndLeavesChannelsInOrder) {
   EXPECT_EQ(outcomes({1, 2, 3, 4}, {1, 2, 2}, {.flip = true}),
             (std::set<Pixels>{{1, 2, 3, 4}, {3, 4, 1, 2}}));

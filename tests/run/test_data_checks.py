@@ -1,8 +1,10 @@
 """Data that would train the wrong thing in silence is refused, and a message names the real cause."""
 
 import json
+import shutil
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import torch
@@ -20,6 +22,29 @@ def test_a_validation_file_is_not_trained_on_under_any_name_unless_the_sets_are_
     assert "part-002.h5, so the score" in refusal(keys | {"data.train": data, "data.valid": "link.h5"})
     assert "and valid.sets" in refusal(keys | {"data.valid": data, "valid.sets": "more=link.h5"})
     train(keys | {"data.valid": data})
+
+
+def test_a_run_that_began_with_an_overlap_can_resume_but_none_can_be_brought_in():
+    data = write_shards("data", np.eye(9), np.arange(9) % 2, sizes=[3, 3, 3])
+    valid = Path(shutil.copy(data / "part-002.h5", "valid.h5"))
+    keys = {"task": "classify", "data.train": data, "data.valid": valid, "run.stop_after": "1step"}
+    train(keys)
+    assert "both take in" in refusal(keys | {"data.valid": data / "part-002.h5"})
+    valid.unlink()
+    valid.symlink_to(data / "part-002.h5")
+    assert "not_held_out" in train(keys).column("warning", "kind")
+
+
+def test_virtual_datasets_may_split_one_file_into_two_sets():
+    source = write_shards("data", np.eye(8), np.arange(8) % 2) / "part-000.h5"
+    for name, rows in {"train.h5": slice(0, 6), "valid.h5": slice(6, 8)}.items():
+        with h5py.File(source) as whole, h5py.File(name, "w") as part:
+            for field in ("input", "target"):
+                layout = h5py.VirtualLayout(whole[field][rows].shape, whole[field].dtype)
+                layout[:] = h5py.VirtualSource(whole[field])[rows]
+                part.create_virtual_dataset(field, layout)
+    run = train({"task": "classify", "data.train": "train.h5", "data.valid": "valid.h5"})
+    assert run.column("valid", "count")[-1] == 2
 
 
 def test_a_stray_label_is_refused_with_its_sample_unless_the_classes_are_stated():

@@ -99,10 +99,11 @@ def test_other_changes_to_the_sampling_need_accepting_and_then_lose_no_sample(re
     assert_each_sample_once(run, 400, epochs=2)
 
 
-def test_another_accumulate_alone_is_refused_with_the_key_that_does_change_the_batch(recipes):
+def test_another_accumulate_alone_gets_a_warning_with_the_key_that_does_change_the_batch(recipes):
     train(recipes["mlp"] | {"run.stop_after": "3steps"})
-    refused = dtrain("--run.dir", "run", "--batch.accumulate", 4, "--accept-changes", status=2)
-    assert "give --batch.lanes" in error_of(refused)
+    dtrain("--run.dir", "run", "--batch.accumulate", 4, "--accept-changes")
+    assert "give --batch.lanes" in Run("run").column("warning", "message")[-1]
+    assert Run("run").column("start", "lanes") == [1, 1]
 
 
 @pytest.mark.quick

@@ -78,6 +78,32 @@ def test_a_resume_with_the_same_file_needs_no_source_and_a_fresh_head_gets_new_s
         assert spec["input"]["mean"] == pytest.approx(whole["mass"][:].mean(0))
 
 
+def test_another_quantity_or_a_fresh_head_on_plain_weights_gets_its_own_statistics(regression):
+    folder, expected = regression
+    with h5py.File(folder / "top.h5") as top, h5py.File("more.h5", "w") as file:
+        file.update(mass=top["mass"][:], cost=top["price"][:], grams=top["price"][:] / 1e8)
+        grams = file["grams"][:].mean()
+    keys = {"data.train": "more.h5", "data.input": "mass", "model.init": folder / "run"} | UNTRAINED
+    train(keys | {"data.target": "cost"}, "renamed")
+    assert answers("renamed", "more.h5") == expected
+    assert "other_scale" in warning_kinds(
+        train(keys | {"data.target": "cost", "data.normalize": "none"}, "raw")
+    )
+    assert "other_ids" in warning_kinds(train(keys | {"data.target": "grams"}, "other"))
+
+    save_file(load_file(folder / "export.safetensors"), "plain.safetensors")
+    keys |= {"task": "regress", "model.width": 16, "model.layers": 1, "model.init": "plain.safetensors"}
+    train(keys | {"data.target": "grams", "model.fresh": "output"}, "fresh")
+    train(keys | {"data.target": "grams"}, "kept")
+    for name, mean in {
+        "other": [pytest.approx(grams)],
+        "fresh": [pytest.approx(grams)],
+        "kept": None,
+    }.items():
+        with h5py.File(Run(name).latest) as file:
+            assert json.loads(file["data"][()])["target"].get("mean") == mean
+
+
 def test_weights_that_were_trained_without_standardising_get_none(recipes, vectors):
     train(recipes["mlp"] | {"data.normalize": "none"}, "first")
     train(recipes["mlp"] | {"model.init": "first"} | UNTRAINED)
@@ -116,6 +142,17 @@ def test_classes_are_matched_by_name_and_other_ones_get_a_fresh_head_and_columns
     assert "the columns a, b, but the data has b, a" in message
     assert "model.fresh: hidden.0" in message
     train(keys | {"model.fresh": "hidden.0"}, "of-swapped")
+
+
+def test_a_users_head_that_keeps_its_size_is_matched_by_name_or_refused():
+    columns = ["a", "b", "kind"]
+    old, subset = table("old", columns, ["ant", "bee", "cat"]), table("subset", columns, ["cat", "bee"])
+    keys = {"task": "classify", "data.train": old}
+    first = train(keys | {"model.file": scripted(seeded(nn.Linear, 2, 3))}, "first").weights()
+    run = train({"data.train": subset, "model.init": "first"} | UNTRAINED)
+    assert_same_weights(run.weights(), {name: values[[1, 2, 0]] for name, values in first.items()})
+    train(keys | {"model.file": scripted(nn.Sequential(nn.Linear(2, 3), nn.Linear(3, 3)))}, "two")
+    assert "from among 0, 1" in refusal({"data.train": subset, "model.init": "two"}, "of-two")
 
 
 def test_data_that_lacks_the_highest_ids_keeps_the_embeddings_and_the_heads(recipes):

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from harness.programs import flags
-from jobs import ENDLESS, Job, Launch
+from jobs import ENDLESS, Job, Launch, as_prefix, file_system
 from programs import Run, dtrain, error_of, refusal, shard, train, write_shards
 
 
@@ -174,6 +174,7 @@ def test_data_that_is_unreadable_at_a_requeue_is_worth_a_retry(saved):
     if not saved:
         shutil.rmtree("run/checkpoints")
         Path("run/metrics.jsonl").write_text("")
+        Path("run/status").write_text("running\n")
     Path("data").rename("unmounted")
     dtrain("--run.dir", "run", env={"SLURM_RESTART_COUNT": "1", "DTRAIN_JOB_NOTES": "notes"}, status=1)
     dtrain("--run.dir", "run", env={"DTRAIN_JOB_NOTES": "notes"}, status=2)
@@ -209,3 +210,48 @@ def test_a_job_whose_folder_is_gone_says_so(recipes, how):
         assert "the run's folder run is gone" in error_of(job.end(status=2))
     assert Path("notes").read_text().endswith("cause input\n")
     assert not Path("run").exists()
+
+
+def test_deleting_the_later_steps_goes_back_even_if_an_alias_is_left_of_them():
+    keys = {"task": "classify", "data.train": noisy("data", 64, 0), "checkpoint.each_epoch": "true"}
+    run = train(keys | {"schedule.length": "5epochs"})
+    for name in ("latest.h5", "step-00000006.h5", "step-00000008.h5", "step-00000010.h5"):
+        Path("run/checkpoints", name).unlink()
+    os.link("run/checkpoints/epoch-0005.h5", "run/checkpoints/best.h5")
+    for _ in range(2):
+        dtrain("--run.dir", "run", "--run.stop_after", "1step")
+    assert run.column("start", "step")[1:] == [4, 5]
+    assert Path("run/checkpoints/best.h5.replaced").samefile("run/checkpoints/epoch-0005.h5")
+
+
+def test_a_run_that_has_moved_is_not_begun_again_and_may_take_the_place_of_its_source():
+    train({"task": "classify", "data.train": noisy("data", 64, 0), "run.stop_after": "1step"}, "a")
+    dtrain("--run.from", "a/checkpoints/latest.h5", "--run.dir", "b", "--run.stop_after", "1step")
+    shutil.rmtree("a")
+    Path("b").rename("a")
+    assert "has moved from" in error_of(dtrain("--config", "a/config.ini", status=2))
+    dtrain("--run.dir", "a")
+    assert Run("a").column("start", "step") == [1, 2]
+
+
+def test_run_from_reads_one_checkpoint_even_if_the_old_run_saves_meanwhile():
+    data = noisy("data", 64, 0)
+    train({"task": "classify", "data.train": data, "run.stop_after": "1step"}, "old")
+    Path("gate").touch()
+    stuck = as_prefix(file_system(path="part-", gate=Path("gate").absolute()))
+    with Job(
+        {"run.from": "old/checkpoints/latest.h5", "run.stop_after": "0steps"}, prefixes={0: stuck}
+    ) as job:
+        job.wait_for(Path("gate.reached").exists)
+        dtrain("--run.dir", "old")
+        Path("gate").unlink()
+        job.end()
+    with h5py.File(job.run.latest) as file:
+        assert (file.attrs["step"], file["optimizer/step"][()]) == (1, 1)
+
+
+def test_another_limit_on_decoding_keeps_the_best_so_far(recipes, words):
+    keys = recipes["transformer"] | {"data.valid": words, "valid.samples": 8, "valid.every": "2steps"}
+    train(keys | {"checkpoint.keep": 1, "run.stop_after": "2steps", "valid.metric": "loss"})
+    dtrain("--run.dir", "run", "--decode.max_extra", 1, "--run.stop_after", "4steps")
+    assert "step-00000002.h5" in saved_steps()

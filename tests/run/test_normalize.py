@@ -1,6 +1,7 @@
 """data.normalize: built-in models learn data in its own units, and everything else is left alone."""
 
 import json
+import pickle
 from pathlib import Path
 
 import h5py
@@ -42,6 +43,8 @@ def test_physical_units_are_learnt_and_answered_in_from_a_checkpoint_and_an_expo
     model, description = load("model.safetensors")
     assert description["target"]["mean"] == pytest.approx([y.mean()])
     np.testing.assert_allclose(model(torch.tensor(x)).detach()[:, 0], answers, rtol=1e-6)
+    for copy in (torch.jit.script(model), pickle.loads(pickle.dumps(model))):
+        assert copy(torch.tensor(x)).equal(model(torch.tensor(x)))
     assert "already finished" in train(keys).done.stdout
 
 
@@ -71,3 +74,19 @@ def test_a_run_that_began_without_it_goes_on_without_it(recipes):
     train(recipes["mlp"] | {"config": "/dev/null"})
     assert run.status() == "finished"
     assert not any("mean" in field for field in spec_of(run).values())
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2, 3), (0, 3, 1, 2)], ids=["channels last", "channels first"])
+def test_each_channel_of_a_large_target_has_its_own_scale_and_a_crop_pads_with_the_mean(axes):
+    random = np.random.default_rng(0)
+    x = random.normal(300, 1, (32, 12, 12))
+    y = random.normal([1e5, 1], [50, 0.01], (32, 12, 12, 2))
+    data = write_shards("data", x, y.transpose(axes))
+    run = train({"task": "regress", "data.train": data, "data.valid": data, "augment.crop": 2})
+    assert max(run.column("step", "loss")) < 1.2
+    assert sorted(set(spec_of(run)["target"]["mean"]), reverse=True) == pytest.approx(y.mean((0, 1, 2)))
+    dtrain("predict", run.latest, "--data", data, "--out", "out.h5")
+    with h5py.File("out.h5") as file:
+        errors = file["output"][:] - y.transpose(axes)
+    assert run.column("valid", "mae")[-1] == pytest.approx(np.abs(errors).mean(), rel=1e-4)
+    assert run.column("valid", "r2")[-1] == pytest.approx(1 - (errors**2).mean() / y.var())

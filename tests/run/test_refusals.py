@@ -33,7 +33,7 @@ from programs import (
     [
         pytest.param(["--optim.rl", "1"], "Did you mean --optim.lr?", marks=pytest.mark.quick),
         (["g2p.ini"], "--config FILE"),
-        (["evl", "run"], "Did you mean eval?"),
+        (["evl", "run"], "Did you mean 'eval'?"),
         (["--data.train", "nowhere"], "cannot read the dataset nowhere"),
         (["--data.valid", "."], "has no *.h5 files"),
         (["--data.input", "word"], "it has input, target"),

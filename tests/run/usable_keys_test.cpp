@@ -71,15 +71,14 @@ constexpr auto kUses = std::to_array<KeyUse>(
      {"model.fresh=a model.freeze=a data.valid=v data.workers=2 data.prefetch=2 data.stage=auto batch.size=3 "
       "batch.accumulate=2 batch.lanes=2 optim.name=sgd optim.lr=1 optim.momentum=0.5 optim.weight_decay=1 "
       "optim.decay_all=false optim.clip=1 optim.ema=0.5 optim.groups=a\tlr=1 optim.nesterov=true "
-      "optim.trust=1 "
-      "optim.beta2=0.5 optim.epsilon=1 reduce.slice_mb=1 reduce.precision=bf16 scale.rule=none "
+      "optim.trust=1 optim.beta2=0.5 optim.epsilon=1 reduce.slice_mb=1 reduce.precision=bf16 scale.rule=none "
       "scale.reference_batch=4 scale.max_lr=1 schedule.name=step schedule.warmup=1step "
-      "schedule.warmup_from=1 "
-      "schedule.final=1 schedule.milestones=1step schedule.decay=1 valid.every=1step valid.metric=loss "
-      "valid.ema=false valid.patience=1 valid.sets=a=b valid.quick_every=1step valid.quick_samples=1 "
-      "run.dir=d "
-      "run.seed=1 run.device=cpu run.threads=1 run.precision=fp16 run.graphs=off run.share_gpus=true "
-      "run.reproducible=true run.stop_after=1step run.time_margin=1s run.timeout=1s run.check_every=1step "
+      "schedule.warmup_from=1 schedule.final=1 schedule.milestones=1step schedule.decay=1 valid.every=1step "
+      "valid.metric=loss valid.ema=false valid.patience=1 valid.sets=a=b valid.quick_every=1step "
+      "valid.quick_samples=1 "
+      "run.dir=d run.seed=1 run.device=cpu run.threads=1 run.precision=fp16 run.graphs=off "
+      "run.share_gpus=true run.reproducible=true run.stop_after=1step run.time_margin=1s run.timeout=1s "
+      "run.check_every=1step "
       "checkpoint.every=1s checkpoint.keep=1 checkpoint.keep_best=2 checkpoint.each_epoch=true log.every=1s "
       "log.samples=true log.progress=bar log.trace=1s",
       kAnyTask}});
@@ -146,24 +145,31 @@ TEST(UsableKeys, AKeyThatAnotherMakesIdleGetsAWarning) {
 }
 
 TEST(UnknownKeys, GetTheKeyThatWasMeantOrNoGuess) {
-  for (const auto& [given, meant] : std::map<std::string, std::string>{{"epochs", "schedule.length"},
-                                                                       {"optim.learning_rate", "optim.lr"},
-                                                                       {"batch-size", "batch.size"},
-                                                                       {"optim.beta1", "optim.momentum"},
-                                                                       {"optim.decay", "optim.weight_decay"},
-                                                                       {"seed", "run.seed"},
-                                                                       {"optimizer.lr", "optim.lr"},
-                                                                       {"shedule.lenght", "schedule.length"},
-                                                                       {"model.lora", ""},
-                                                                       {"augment.cutmix", ""},
-                                                                       {"optim.beta3", ""},
-                                                                       {"model.size", ""},
-                                                                       {"gpus", ""}}) {
+  for (const auto& [given, meant] :
+       std::map<std::string, std::string>{{"epochs", "schedule.length"},
+                                          {"optim.learning_rate", "optim.lr"},
+                                          {"batch-size", "batch.size"},
+                                          {"optim.beta1", "optim.momentum"},
+                                          {"optim.decay", "optim.weight_decay"},
+                                          {"seed", "run.seed"},
+                                          {"optimizer.lr", "optim.lr"},
+                                          {"shedule.lenght", "schedule.length"},
+                                          {"checkpoint.steps", "checkpoint.every"},
+                                          {"model.eps", ""},
+                                          {"model.lora", ""},
+                                          {"augment.cutmix", ""},
+                                          {"optim.beta3", ""},
+                                          {"model.size", ""},
+                                          {"gpus", ""}}) {
     const std::string guess = meant.empty() ? "" : " Did you mean --" + meant + "?";
     const std::string flag = "--" + given;
     EXPECT_TRUE(
         refuses([&] { request_of(flag + " 1"); }, fmt::format("'{}'.{} dtrain --help-keys", flag, guess)));
   }
+}
+
+TEST(UsableKeys, TheConfigOfAReleasedRunCanBeRepeated) {
+  EXPECT_NO_THROW(request_of("--task classify --decode.max_extra 10"));
 }
 
 TEST(Limits, AMillionLanesAreRefused) {

@@ -223,7 +223,8 @@ def test_a_folder_that_cannot_be_read_for_a_while_is_not_taken_for_gone(slurm):
     # A link to itself fails with another error than "no such file", as a file system does that is down.
     slurm.job(ranks=f'{TRAIN}; mv run real; ln -s run run; note "cause cluster"; exit 1')
     done = slurm.later_job()
-    assert slurm.seen("srun.arguments") is None and "retry 2 of 3" in done.stdout
+    assert slurm.seen("srun.arguments") is None
+    assert "retry 2 of 3" in done.stdout
     (slurm.work / "run").unlink()
     (slurm.work / "real").rename(slurm.work / "run")
     slurm.later_job()

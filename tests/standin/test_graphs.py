@@ -217,7 +217,7 @@ def loss_scale_of(run):
 @pytest.mark.quick
 def test_fp16_lowers_its_loss_scale_counts_the_skips_and_resumes_with_it(recipes):
     keys = recipes["mlp"] | {"run.precision": "fp16", "schedule.length": "20steps", "batch.lanes": 3}
-    keys |= {"run.reproducible": "true", "optim.lr": 0.01}
+    keys |= {"run.reproducible": "true", "optim.lr": 0.01, "data.normalize": "none"}
     unbroken = train_on_device(keys, "unbroken")
     skipped, scales = unbroken.column("step", "skipped"), unbroken.column("step", "loss_scale")
     assert 0 < sum(skipped[:10]) <= sum(skipped) < 10
@@ -253,7 +253,7 @@ def test_mixed_precision_adapts_to_each_device_and_a_run_moves_between_them(reci
     train_on_device(keys)
     train_on_device(keys, STANDIN_FAULT="old_gpu")
     assert loss_scale_of(Run("run"))[0] <= 2**14
-    assert train(keys).column("start", "precision") == ["bf16", "fp16", "fp32"]
+    assert train(keys | {"run.device": "cpu"}).column("start", "precision") == ["bf16", "fp16", "fp32"]
 
 
 def test_a_run_that_diverges_in_fp16_ends(recipes):

@@ -21,7 +21,7 @@ def job_with_fault(keys, fault, victim=1, **settings):
 
 def assert_failed_and_resumes(job):
     assert (job.run.status(), job.run.column("end", "cause")[-1]) == ("failed", "cluster")
-    execute(DTRAIN, "--run.dir", "run", "--run.stop_after", "1step")
+    execute(DTRAIN, "--run.dir", "run", "--run.stop_after", "1step", "--run.device", "cpu")
     assert job.run.column("start", "step")[-1] >= 10
     assert job.run.column("step", "skipped")[-1] == 0
 

@@ -232,7 +232,7 @@ def test_with_mosaic_there_is_one_bucket_and_no_padding(recipes):
     ("model", "keys", "expected"),
     [
         ("yolo", {"model.classes": 2}, "has label 2, but the model has 2 classes"),
-        ("cnn", {"task": "detect", "model.name": "yolo"}, "boxes"),
+        ("cnn", {"task": "detect", "model.name": "yolo", "model.ffn": "auto"}, "boxes"),
     ],
 )
 def test_data_that_does_not_fit_the_model_is_refused(recipes, model, keys, expected):

@@ -129,7 +129,7 @@ def test_a_pretrained_backbone_is_loaded_and_frozen_and_too_few_classes_show_bef
 
 
 class Knows(nn.Module):
-    """Answers with the objects that it was given, under a head of `slots` classes. Its loss is its labels' sum."""
+    """Answers with the objects that it was given, under `slots` classes. Its loss is its labels' sum."""
 
     def __init__(self, slots: int, boxes: Tensor, labels: Tensor, masks: Tensor):
         super().__init__()

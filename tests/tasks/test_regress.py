@@ -40,7 +40,7 @@ def test_metrics_and_predictions_are_in_the_targets_own_units(data):
     np.testing.assert_allclose(target["mean"], y.mean(0), rtol=1e-12)
     np.testing.assert_allclose(target["deviation"], [*y.std(0)[:2], 1], rtol=1e-7)
 
-    guess = model(torch.tensor(x).float()).detach().double().numpy() * target["deviation"] + target["mean"]
+    guess = model.double()(torch.tensor(x)).detach().numpy()
     errors, last = guess - y, run.events("valid")[-1]
     r2 = 1 - (errors**2).mean(0)[:2] / y.var(0)[:2]
     assert [one["mae"] for one in last["targets"]] == pytest.approx(np.abs(errors).mean(0), rel=1e-4)
@@ -69,7 +69,7 @@ def test_each_loss_is_pytorchs(vectors, name, function):
         "loss.name": name,
         "loss.delta": 0.3,
     }
-    run = train(keys | {"batch.size": 101, "optim.lr": 0})
+    run = train(keys | {"batch.size": 101, "optim.lr": 0, "data.normalize": "none"})
     dtrain("export", "run", "--out", "model.safetensors")
     x, y = (torch.tensor(np.array(read_field(vectors, field))).float() for field in ("input", "target"))
     expected = pytest.approx(function(load("model.safetensors")[0](x), y).item(), rel=1e-5)
@@ -90,10 +90,7 @@ def test_a_volume_is_one_target_and_an_mlp_takes_several_inputs():
     dtrain("export", run.latest, "--out", "model.safetensors")
     dtrain("predict", run.latest, "--data", "data.h5", "--out", "out.h5")
     model = load("model.safetensors")[0]
-    guess = (
-        model(torch.tensor(np.hstack([a.reshape(9, -1), b / 255])).float()).detach().numpy() * y.std()
-        + y.mean()
-    )
+    guess = model(torch.tensor(np.hstack([a.reshape(9, -1), b / 255])).float()).detach().numpy()
     np.testing.assert_allclose(read_field(Path("out.h5"), "output"), guess.reshape(y.shape), atol=1e-5)
     assert len(run.events("valid")[-1]["targets"]) == 1
     assert "names 2 fields, but cnn takes one" in refusal(keys | {"model.name": "cnn"}, "other")

@@ -7,7 +7,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from programs import dtrain, error_of, refusal, train, write_shards
-from user_models import scripted, seeded
+from user_models import SGD, assert_matches_pytorch, scripted, seeded
 
 
 def keys_for(model, inputs):
@@ -19,13 +19,14 @@ class Counters(nn.Module):
     def __init__(self):
         super().__init__()
         self.norm = nn.BatchNorm1d(2)
-        for name in ("place", "begun", "seen", "large"):
+        for name in ("place", "begun", "seen", "large", "steps"):
             self.register_buffer(name, torch.tensor(0))
 
     def forward(self, x: Tensor) -> Tensor:
         self.place = (self.place + 1) % 4
         self.begun.fill_(1)
         self.seen += len(x)
+        self.steps += 1
         self.large -= 1125899906842625
         return self.norm(x)
 
@@ -36,7 +37,7 @@ class Counters(nn.Module):
 def test_counters_sum_all_lanes_and_other_integers_follow_the_fullest(keys, ranks, calls):
     run = train(keys_for(Counters(), np.random.default_rng(0).normal(size=(17, 2))) | keys, ranks=ranks)
     weights = run.weights()
-    assert len(run.events("step")) == 6
+    assert len(run.events("step")) == weights["steps"] == 6
     assert [weights[name] for name in ("place", "begun", "seen", "large")] == [2, 1, 34, -calls * (2**50 + 1)]
 
 
@@ -104,14 +105,34 @@ def test_a_buffer_that_sums_holds_the_sum_of_all_lanes_and_a_slow_average_their_
     assert weights["average"] == pytest.approx((1 - 0.9999**4) * np.array([1, 3]), rel=1e-3)
 
 
+class RareSumAndRunningMean(Sums):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("count", torch.zeros(()))
+
+    def forward(self, x: Tensor) -> Tensor:
+        self.total += (x > 20).sum(0)
+        self.count += len(x)
+        self.average += (x.mean(0) - self.average) * len(x) / self.count
+        return self.head(x)
+
+
+def test_a_sum_is_found_even_if_the_trial_batch_adds_nothing_and_a_running_mean_stays_right():
+    inputs = np.arange(64.0).reshape(32, 2)
+    weights = train(keys_for(RareSumAndRunningMean(), inputs) | {"batch.lanes": 4}).weights()
+    assert weights["total"].tolist() == (2 * (inputs > 20).sum(0)).tolist()
+    assert weights["average"] == pytest.approx(inputs.mean(0))
+
+
 class Peak(Sums):
     def forward(self, x: Tensor) -> Tensor:
         self.total.copy_(torch.maximum(self.total, x.amax(0)))
         return self.head(x)
 
 
-def test_a_buffer_that_keeps_a_maximum_needs_one_lane():
-    keys = keys_for(Peak(), np.arange(16.0).reshape(8, 2) + 2)
+@pytest.mark.parametrize("first", [0, 2], ids=["not raised by the trial batch", "raised"])
+def test_a_buffer_that_keeps_a_maximum_needs_one_lane(first):
+    keys = keys_for(Peak(), np.vstack([[first, first], np.arange(4.0, 18).reshape(7, 2)]))
     assert "buffer total keeps a maximum" in refusal(keys | {"batch.lanes": 2})
     assert train(keys).weights()["total"].tolist() == [16, 17]
 
@@ -165,3 +186,31 @@ def test_an_unused_parameter_does_not_decay_and_an_export_loads_strictly(optimiz
     trained.load_state_dict(load_file("model.safetensors"), strict=True)
     same = {name for name, values in trained.named_parameters() if values.equal(model.get_parameter(name))}
     assert same == {"spare.weight", "spare.bias", "unheeded.weight", "unheeded.bias"}
+
+
+class Experts(nn.Module):
+    """Uses `first` only on sample 0, which is in the trial batch. The first gradient of `low` is zero."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.low, self.high = nn.Linear(2, 2), nn.Linear(2, 2), nn.Linear(2, 2)
+        nn.init.zeros_(self.high.weight)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.high(self.low(x))
+        return y + self.first(x) if bool((x[:, 0] == 0).any()) else y
+
+
+def test_a_step_skips_just_the_parameters_that_no_lane_used():
+    model, x = seeded(Experts), torch.arange(64.0).view(32, 2) / 64
+    keys = keys_for(model, x.numpy()) | SGD | {"optim.weight_decay": 0.5, "optim.decay_all": "true"}
+    run = train(keys | {"scale.reference_batch": 8, "optim.momentum": 0.9}, ranks=2)
+    assert_matches_pytorch(
+        run,
+        model,
+        lambda at: (
+            nn.functional.cross_entropy(model(x[at]), torch.as_tensor(at) % 2, reduction="sum"),
+            len(at),
+        ),
+        torch.optim.SGD(model.parameters(), 0.05, momentum=0.9, weight_decay=0.5),
+    )

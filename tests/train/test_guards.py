@@ -133,7 +133,9 @@ def test_large_compressed_chunks_train_with_a_warning_whose_command_fixes_them(r
 
 def test_staged_shards_are_copied_once_are_what_is_read_and_are_removed(recipes, images):
     shutil.copytree(images, "data")
-    keys = recipes["cnn"] | ENDLESS | {"data.train": "data", "data.valid": "data/part-002.h5"}
+    keys = (
+        recipes["cnn"] | ENDLESS | {"data.train": "data", "data.valid": shutil.copy("data/part-002.h5", ".")}
+    )
     Path("disk").mkdir()
     with Job(keys | {"data.stage": "disk"}, "killed") as job:
         job.wait_for_step(1)

@@ -79,7 +79,7 @@ def test_the_noise_scale_is_that_of_the_samples_own_gradients(ranks, exact):
     targets = (inputs @ [1, -2, 1] + 6 * random.normal(size=6400)).astype(np.float32)
     keys = {"task": "regress", "data.train": write_shards("data", inputs, targets), "model.layers": 0}
     keys |= {"optim.lr": 0, "batch.size": 16, "batch.lanes": 16, "run.reproducible": exact}
-    run = train(keys, ranks=ranks)
+    run = train(keys | {"data.normalize": "none"}, ranks=ranks)
 
     bias, weight = (values for _, values in sorted(run.weights().items()))
     errors = inputs @ weight[0] + bias - targets

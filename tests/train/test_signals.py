@@ -23,7 +23,18 @@ def assert_stopped_and_saved():
 
 @pytest.mark.parametrize(
     "name",
-    [pytest.param("INT", marks=pytest.mark.quick), "HUP", "QUIT", "USR2", "XCPU", "ALRM", "PWR", "RTMIN"],
+    [
+        pytest.param("INT", marks=pytest.mark.quick),
+        "HUP",
+        "QUIT",
+        "USR2",
+        "XCPU",
+        "ALRM",
+        "PWR",
+        "RTMIN",
+        "PIPE",
+        "ABRT",
+    ],
 )
 def test_any_signal_that_can_be_caught_saves(recipes, name):
     with Launch(train_flags(recipes["mlp"] | ENDLESS)) as launch:
@@ -58,7 +69,7 @@ class StuckInFifthStep(Pixels):
 
 
 def test_a_launchers_notice_saves_the_steps_before_one_that_does_not_end(images):
-    keys = {"task": "classify", "data.train": images, "model.script": scripted(seeded(StuckInFifthStep))}
+    keys = {"task": "classify", "data.train": images, "model.file": scripted(seeded(StuckInFifthStep))}
     with Job(keys) as job:
         job.wait_for_step(4)
         job.signal(0, signal.SIGCONT)

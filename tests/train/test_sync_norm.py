@@ -65,4 +65,4 @@ def test_the_report_gives_the_cost_of_sync_norm(recipes):
 
 def test_sync_norm_needs_one_lane_on_each_rank_and_a_batch_norm_layer(recipes):
     assert "there are 4 lanes on 2 ranks" in refusal(recipes["cnn"] | SYNC | {"batch.accumulate": 2}, ranks=2)
-    assert "has none of those layers" in refusal(recipes["mlp"] | SYNC)
+    assert "but the model is mlp" in refusal(recipes["mlp"] | SYNC)

@@ -82,6 +82,7 @@ def test_patience_that_is_given_later_waits_for_the_next_validation(keys):
 @pytest.mark.quick
 def test_patience_starts_again_with_each_improvement(recipes):
     keys = recipes["mlp"] | {"valid.every": "1step", "valid.patience": 8, "optim.lr": 0.1}
+    keys |= {"data.normalize": "none"}
     run = train(keys | {"data.valid": keys["data.train"], "schedule.length": "20epochs"})
     losses = run.column("valid", "loss")
     improved = "".join(

@@ -78,18 +78,36 @@ def standardized(batch: Tensor, fields: list[dict[str, Any]]) -> Tensor:
     return ((batch.reshape(len(batch), -1) - mean) / deviation).float().view(batch.shape)
 
 
-def work_in_data_units(model: nn.Module, description: dict[str, Any]) -> None:
+class DataUnits(nn.Module):
+    """Has the hooks of `work_in_data_units`, in a form that TorchScript and pickle both accept."""
+
+    input_mean: Tensor
+    input_deviation: Tensor
+    target_mean: Tensor
+    target_deviation: Tensor
+
+    def standardize(self, arguments: tuple[Tensor]) -> Tensor:
+        x = arguments[0]
+        return ((x.reshape(len(x), -1) - self.input_mean) / self.input_deviation).float().view(x.shape)
+
+    def restore(self, _: tuple[Tensor], output: Tensor) -> Tensor:
+        return (output * self.target_deviation + self.target_mean).to(output.dtype)
+
+
+def work_in_data_units(model: Any, description: dict[str, Any]) -> None:
     """Makes a model that learnt standardised inputs or targets take and give the data's own units."""
-    inputs = [description["input"], *description.get("more_inputs", [])]
 
-    def restore(_: nn.Module, __: tuple[Tensor], output: Tensor) -> Tensor:
-        mean, deviation = (values.to(output.device) for values in statistics([description["target"]]))
-        return (output * deviation + mean).to(output.dtype)
+    def add_statistics(side: str, fields: list[dict[str, Any]]) -> bool:
+        if not any("mean" in field for field in fields):
+            return False
+        for name, values in zip(("mean", "deviation"), statistics(fields), strict=True):
+            model.register_buffer(f"{side}_{name}", values, persistent=False)
+        return True
 
-    if any("mean" in field for field in inputs):
-        model.register_forward_pre_hook(lambda _, arguments: standardized(arguments[0], inputs))
-    if "mean" in description["target"]:
-        model.register_forward_hook(restore)
+    if add_statistics("input", [description["input"], *description.get("more_inputs", [])]):
+        model.register_forward_pre_hook(DataUnits.standardize)
+    if add_statistics("target", [description["target"]]):
+        model.register_forward_hook(DataUnits.restore)
 
 
 def load(weights: str | Path) -> tuple[nn.Module, dict[str, Any]]:

@@ -39,9 +39,11 @@ class CheckpointStore {
 
  private:
   [[nodiscard]] std::vector<fs::path> aliases() const;
-  void link_as(int64_t step, const std::string& alias, const ProgressCallback& on_progress) const;
-  /// Makes sure that the contents of `alias` have another name too, since the alias is about to go.
-  void preserve(const fs::path& alias, const ProgressCallback& on_progress) const;
+  void link_as(int64_t step, const std::string& alias, int64_t newest,
+               const ProgressCallback& on_progress) const;
+  /// Makes sure that the contents of `alias` have another name too, since the alias is about to go. That is
+  /// no step beyond the run's `newest`, from which it would resume.
+  void preserve(const fs::path& alias, int64_t newest, const ProgressCallback& on_progress) const;
 
   fs::path folder_;
 };

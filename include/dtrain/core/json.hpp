@@ -17,6 +17,9 @@ constexpr int kMaxJsonDepth = 16;
 /// than `kMaxJsonDepth` deep, or has an object of over 32,768 keys.
 Json parse_json(std::string_view text);
 
+/// Parses a JSON object of plain values, with any number of keys. Throws InputError as `parse_json` does.
+nlohmann::json parse_json_table(std::string_view text);
+
 /// Serialises `value` as one line, with all control characters escaped. File names need not be UTF-8, so
 /// invalid bytes become U+FFFD.
 std::string to_json_line(const Json& value);

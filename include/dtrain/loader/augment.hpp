@@ -37,10 +37,20 @@ struct AugmentConfig {
   void check(std::span<const int64_t> shape) const;
 };
 
-/// Applies augment.flip and augment.crop in place to an array of [height, width] or [height, width,
-/// channels]. `key` decides all random choices. The elements may be of any type whose zero is all zero bytes.
+/// Whether an array's shape is taken for [channels, height, width], and not [height, width, channels].
+inline bool has_channels_first(std::span<const int64_t> shape) {
+  return shape.size() == 3 && shape[0] <= 4 && shape[2] > 4;
+}
+
+/// The height and the width within the shape of an array of two or three axes.
+inline std::span<const int64_t, 2> height_and_width(std::span<const int64_t> shape) {
+  return shape.subspan(has_channels_first(shape) ? 1 : 0).first<2>();
+}
+
+/// Applies augment.flip and augment.crop in place to an image of two or three axes. `key` decides all random
+/// choices. What a crop uncovers is filled with the bytes of `fill`, repeated along the image, or with zeros.
 void augment(std::span<std::byte> image, std::span<const int64_t> shape, const AugmentConfig& config,
-             RandomKey key);
+             RandomKey key, std::span<const std::byte> fill = {});
 
 /// Chooses a region as torchvision's RandomResizedCrop does with scale=(area, 1), ratio=(1 / aspect, aspect).
 images::Region random_crop(images::Size image, double area, double aspect, RandomGenerator& random);

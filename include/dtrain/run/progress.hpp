@@ -80,6 +80,8 @@ struct Progress {
   schedule::NoiseScale noise;
   /// With run.reproducible, gradients are summed as fixed-point integers with this many fractional bits.
   int64_t fixed_point_bits = 32;
+  /// The buffers of a user's model that get the sum of all lanes, as the run's first launch found them.
+  std::optional<std::set<std::string>> summed_buffers;
   /// The device and thread count of the last launch. Rounding depends on both.
   std::string device;
 

@@ -66,10 +66,14 @@ class Step final : public device::Stateful {
   /// Decodes a host copy of `outputs`.
   [[nodiscard]] StepMetrics decode_outputs(std::span<const float> values) const;
 
-  /// Runs a user's model forward to find the buffers that it adds to, which then get the sum of all lanes,
-  /// and the parameters that it leaves unused, which a step then changes only if they have a gradient. Call
-  /// it once, before the first step. Throws InputError for a buffer whose lanes cannot be combined.
-  void probe_model(const Batch& batch, const LaneScalars& scalars);
+  /// Runs a user's model forward to find the buffers that it adds to, which then get the sum of all lanes. If
+  /// `summed` names them already, it stays as it is. Call it once, before the first step. Throws InputError
+  /// for a buffer whose lanes cannot be combined.
+  void probe_model(const Batch& batch, const LaneScalars& scalars,
+                   std::optional<std::set<std::string>>& summed);
+  /// For a user's model whose forward may vary, a flag for each trained parameter, which a lane sets if its
+  /// loss depends on that. The caller clears them, and unites those of all ranks. `apply` skips the others.
+  [[nodiscard]] std::span<int64_t> used_parameters() { return use_varies_ ? used_ : std::span<int64_t>(); }
   /// Runs forward and backward only into the reduce buffer. Throws InputError if forward changes a weight.
   void dry_run(const Batch& batch, const LaneScalars& scalars);
   /// Runs `work`, which may call `apply`, and then undoes it. The model must not have taken a step yet.
@@ -104,9 +108,11 @@ class Step final : public device::Stateful {
   ReduceBuffer buffer_;
   comm::GradientSlices slices_;
   SliceHooks hooks_;
-  /// For each parameter that `probe_model` found unused: its gradient, and all tensors that its update
+  /// After `probe_model`, for each trained parameter: whether it is used, and the tensors that its update
   /// changes.
-  std::vector<std::pair<at::Tensor, std::vector<at::Tensor>>> seldom_used_;
+  std::vector<int64_t> used_;
+  std::vector<std::vector<at::Tensor>> updated_;
+  bool use_varies_ = false;
   at::Tensor lane_report_;
   at::Tensor outputs_;
 };

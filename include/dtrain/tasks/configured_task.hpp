@@ -23,8 +23,9 @@ struct FieldConfig {
 /// One field that a new run standardises.
 struct Standardization {
   size_t field = 0;
-  /// How many means the field gets, as `FieldSpec::mean` describes.
+  /// The values of a sample belong to `groups` groups in turn, `run` at a time. Each group has one mean.
   int64_t groups = 1;
+  int64_t run = 1;
   /// Whether data.normalize names the field. Otherwise it is auto.
   bool is_asked_for = false;
 };

@@ -38,7 +38,7 @@ void flush_stdout();
 /// Prints "PROGRAM: error: MESSAGE" to standard error in a single write, so that no other output splits it.
 void print_error(std::string_view program, std::string_view message);
 
-/// Whether a Console has written to a pipe that nothing reads any longer.
+/// Whether the output is a pipe or a terminal that nothing reads any longer.
 bool output_is_closed();
 
 }  // namespace dtrain::telemetry

@@ -96,8 +96,7 @@ void apply_explaining_plugins(const config::Keys& keys, const config::Settings& 
       if (withheld.empty()) throw;
       throw InputError(
           "{} That run had the plug-in {}, which dtrain loads only if you name it. If you trust it, give it "
-          "in "
-          "--plugin.",
+          "in --plugin.",
           error.what(), excerpt(withheld));
     }
   }

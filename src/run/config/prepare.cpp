@@ -12,22 +12,23 @@
 namespace dtrain::run {
 namespace {
 
-/// Refuses the two ways of naming an earlier checkpoint that would not go back to it.
-void check_is_a_run_folder(const Config& config) {
-  const fs::path& dir = config.run.dir;
-  std::error_code error;
-  if (fs::is_regular_file(dir, error)) {
-    throw InputError(
-        "run.dir {} is a file. Give a run's folder; or to go on from a checkpoint, give it in --run.from.",
-        dir.string());
-  }
+void check_is_no_file(const fs::path& dir) {
+  if (std::error_code error; !fs::is_regular_file(dir, error)) return;
+  throw InputError(
+      "run.dir {} is a file. Give a run's folder; or to go on from a checkpoint, give it in --run.from.",
+      dir.string());
+}
+
+/// Refuses a new run.from within the run that is being resumed, since the run would not go back to it.
+void check_is_not_own_checkpoint(const Config& config, const SavedRun& saved) {
   const fs::path& from = config.run.from;
-  if (!dir.empty() &&
-      fs::equivalent(fs::absolute(from.empty() ? "/" : from).parent_path(), dir / "checkpoints", error)) {
-    throw InputError(
-        "run.from {} belongs to the run in run.dir, which it must leave untouched. Give a new run.dir.",
-        from.string());
-  }
+  if (from.empty() || fs::absolute(from).lexically_normal() == saved.config.run.from.lexically_normal())
+    return;
+  std::error_code error;
+  if (!fs::equivalent(fs::absolute(from).parent_path(), config.run.dir / "checkpoints", error)) return;
+  throw InputError(
+      "run.from {} belongs to the run in run.dir, which it must leave untouched. Give a new run.dir.",
+      from.string());
 }
 
 /// Locks run.dir if it exists, and reads the checkpoint to resume from. Rank 0 chooses that checkpoint, since
@@ -36,7 +37,7 @@ std::optional<SavedRun> lock_and_find_checkpoint(const Config& config, FolderCla
                                                  const mpi::Group& group, std::vector<Warning>& warnings) {
   CheckpointSearch search;
   group.run_on_root([&] {
-    check_is_a_run_folder(config);
+    check_is_no_file(config.run.dir);
     if (std::error_code absent; !fs::is_directory(claim.dir, absent)) return;
     const RunFolder folder(claim.dir);
     claim.lock = folder.lock(group.rank_status().progress_callback());
@@ -45,9 +46,18 @@ std::optional<SavedRun> lock_and_find_checkpoint(const Config& config, FolderCla
   });
   claim.damaged = search.damaged;
   append(warnings, search.warnings);
+  const bool is_branch =
+      !config.run.from.empty() && !group.first_rank_where(search.newest_intact.has_value());
+  group.run_on_root([&] {
+    if (is_branch) search.newest_intact = checkpoint_to_go_on_from(config.run.from);
+  });
   const std::string path = group.broadcast(search.newest_intact.value_or(""));
   std::optional<SavedRun> saved;
-  group.run_on_all([&] { saved = path.empty() ? read_branch_point(config) : SavedRun::read(path); });
+  group.run_on_all([&] {
+    if (path.empty()) return;
+    saved = is_branch ? SavedRun::branch_from(path) : SavedRun::read(path);
+    if (!is_branch) check_is_not_own_checkpoint(config, *saved);
+  });
   if (!saved) return saved;
   claim.checkpoint = saved->checkpoint;
   claim.saved_optimizer = saved->config.optim.name;
@@ -147,11 +157,8 @@ Run prepare_run(Request& request, const mpi::World& world) {
     append(warnings, resolve_for_launch(request, saved, world.nodes(), group.size()));
   });
   const bool has_run = group.first_rank_where(folder.lock && RunFolder(folder.dir).holds_run()).has_value();
-  device::Device device = run_node_check(has_run, [&] {
-    const device::Device opened = device::open_device(config.run.device, world);
-    if (saved) check_has_gpus_again(*saved, config, opened);
-    return opened;
-  });
+  device::Device device =
+      run_node_check(has_run, [&] { return device::open_device(config.run.device, world); });
   if (device.kernels == "cuda" && ops::has_cuda_kernels()) device.numerics += ", dtrain's kernels";
 
   group.rank_status().enter_phase("scanning the data");
@@ -159,13 +166,15 @@ Run prepare_run(Request& request, const mpi::World& world) {
   RunData data;
   run_node_check(has_run, [&] {
     data.train = scan_training_set(config, saved, group, warnings);
-    data.valid = scan_validation_sets(config, data.train, group);
+    data.valid = scan_validation_sets(config, saved, data.train, group, warnings);
   });
 
   std::optional<RunState> resolved_state;
   group.run_on_all([&] { resolved_state = start_or_resume(saved, config, data.train, data.valid); });
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): `run_on_all` throws unless it is set.
   RunState& state = *resolved_state;
+  if (saved && !state.finished)
+    run_node_check(has_run, [&] { check_has_gpus_again(*saved, config, device); });
   state.progress.bucket_edges = state.plan.buckets.edges();
   state.progress.device = device.numerics;
 

@@ -5,6 +5,7 @@
 #include "dtrain/checkpoint/checkpoint.hpp"
 #include "dtrain/config/settings.hpp"
 #include "dtrain/io/glob.hpp"
+#include "dtrain/mpi/launch.hpp"
 #include "dtrain/run/config/plugins.hpp"
 #include "dtrain/run/config/saved_run.hpp"
 #include "dtrain/run/run_folder.hpp"
@@ -32,9 +33,12 @@ fs::path find_default_data(const fs::path& relative) {
       relative.string());
 }
 
-/// Returns the default recipe, or no settings if the command line names another task, or a task and data.
-config::Settings default_settings(const config::Settings& given) {
+/// Returns the default recipe, or no settings if the command line names another task, or a task and data, or
+/// if model.init brings another task.
+config::Settings default_settings(const config::Settings& given, const config::Settings& inherited) {
   config::Settings recipe = config::parse_ini(default_recipe(), "the default recipe");
+  const config::Setting* inherited_task = last_setting(inherited, "task");
+  if (inherited_task != nullptr && inherited_task->value != config::last_value(recipe, "task")) return {};
   const config::Setting* task = last_setting(given, "task");
   const bool own_data = last_setting(given, "data.train") != nullptr;
   if (task != nullptr && (own_data || lower_case(task->value) != last_setting(recipe, "task")->value)) {
@@ -90,6 +94,27 @@ config::Settings saved_settings(const RunFolder& folder) {
   return settings;
 }
 
+/// A run's config.ini names the folder that the run had. If that has moved, a new run would begin there.
+void check_run_has_not_moved(const fs::path& file, const config::Settings& settings) {
+  const fs::path dir = last_path(settings, "run.dir");
+  const RunFolder own(fs::absolute(file).parent_path());
+  std::error_code error;
+  if (dir.empty() || !fs::equivalent(file, own.config_path(), error) || !own.holds_run() ||
+      RunFolder(dir).holds_run())
+    return;
+  throw InputError(
+      "{} belongs to a run that has moved from {}. To resume it, give --run.dir {}; to repeat it, give a new "
+      "run.dir.",
+      file.string(), dir.string(), shell_quote(own.config_path().parent_path().string()));
+}
+
+/// Only rank 0 needs to see weights that bring no settings. If they do bring some, the configs will differ.
+config::Settings settings_of_weights(const fs::path& init) {
+  std::error_code error;
+  if (mpi::LaunchEnvironment::of_this_process().task() != 0 && !fs::exists(init, error)) return {};
+  return WeightSource::describe(init).settings;
+}
+
 /// The settings that a request is made of, apart from the command line's.
 struct Layers {
   config::Settings base;
@@ -118,18 +143,24 @@ Layers find_layers(const std::optional<config::Settings>& file, const config::Se
     std::erase_if(old, [](const config::Setting& setting) { return setting.key == "run.dir"; });
     return {.base = old + file.value_or(config::Settings()), .recorded = old};
   }
-  if (has_run && !file) return {.base = saved, .recorded = saved};
+  if (has_run && !file) {
+    // Another task is refused later, for that reason, and not because of what data.normalize came to.
+    if (config::last_value(saved + flags, "task") != config::last_value(saved, "task")) {
+      std::erase_if(saved, [](const config::Setting& setting) { return setting.key == "data.normalize"; });
+    }
+    return {.base = saved, .recorded = saved};
+  }
 
   config::Settings inherited;
   // Plug-ins come first, since they add to the tasks and the models that may be inherited.
   use_plugins(named);
   if (const fs::path init = last_path(named, "model.init"); !init.empty()) {
     // A run that has begun keeps what it took over, even if the file of model.init is gone.
-    const config::Settings source = has_begun ? saved : WeightSource::describe(init).settings;
+    const config::Settings source = has_begun ? saved : settings_of_weights(init);
     use_plugins(source);
     inherited = inherited_settings(source, named, /*check_fields=*/!has_begun);
   }
-  const config::Settings base = file ? *file : default_settings(inherited + flags);
+  const config::Settings base = file ? *file : default_settings(flags, inherited);
   return {.base = base,
           .inherited = inherited,
           .recorded = saved + inherited,
@@ -154,6 +185,8 @@ void refuse_unusable_keys(Config config, const config::Settings& recorded) {
   for (const auto& [name, reason] : config.configured_task().unusable_keys()) {
     const std::string value = keys.value_of(name);
     if (value == default_keys.value_of(name) || value == config::last_value(recorded, name)) continue;
+    // Every config.ini of release 0.1.0 has this value, which was its default.
+    if (name == "decode.max_extra" && value == "10") continue;
     throw InputError("{} {}. Leave it out.", name, reason);
   }
 }
@@ -185,6 +218,8 @@ Request read_request(std::span<const std::string> arguments) {
   if (const config::Setting* setting = last_setting(line.settings, "config")) {
     keys.apply({*setting});
     file = read_config_file(request.config_file);
+    if (last_setting(line.settings, "run.dir") == nullptr)
+      check_run_has_not_moved(request.config_file, *file);
   }
   const Layers layers = find_layers(file, line.settings);
 

@@ -154,14 +154,19 @@ std::vector<Warning> warn_of_keys_for_new_runs(const Config& saved, const Config
 bool score_alike(Config before, Config after) {
   const config::Keys old_keys = before.keys();
   const config::Keys new_keys = after.keys();
-  constexpr std::array kKeys = {"decode.beam",    "decode.length_penalty",
-                                "decode.overlap", "valid.bleu_tokens",
-                                "loss.name",      "loss.delta",
-                                "image.size",     "image.shorter",
-                                "image.centre",   "image.mean",
-                                "image.std"};
-  return std::ranges::all_of(
-      kKeys, [&](const char* key) { return old_keys.value_of(key) == new_keys.value_of(key); });
+  const std::string_view keys =
+      "decode.beam decode.length_penalty decode.max_ratio decode.max_extra decode.overlap valid.bleu_tokens "
+      "loss.name loss.delta image.size image.shorter image.centre image.mean image.std";
+  return std::ranges::all_of(split(keys, " "), [&](std::string_view key) {
+    return old_keys.value_of(std::string(key)) == new_keys.value_of(std::string(key));
+  });
+}
+
+bool was_scored_on(const Config& saved, const fs::path& path) {
+  const auto is_path = [&](const fs::path& other) {
+    return other.lexically_normal() == fs::absolute(path).lexically_normal();
+  };
+  return is_path(saved.data.valid) || std::ranges::any_of(saved.valid.sets, is_path, &ValidConfig::Set::path);
 }
 
 void check_same_data(const SavedRun& saved, const DatasetInfo& train) {
@@ -173,14 +178,6 @@ void check_same_data(const SavedRun& saved, const DatasetInfo& train) {
 }
 
 }  // namespace
-
-std::optional<SavedRun> read_branch_point(const Config& config) {
-  if (config.run.from.empty()) return std::nullopt;
-  SavedRun saved = SavedRun::read(checkpoint_to_go_on_from(config.run.from));
-  saved.progress.forget_checkpoints();
-  saved.is_branch = true;
-  return saved;
-}
 
 void resolve_fields(Config& config, const std::optional<SavedRun>& saved) {
   if (!task_kind(config.task).takes_all_fields() || !config.data.fields.empty()) return;
@@ -226,15 +223,24 @@ DatasetInfo scan_training_set(const Config& config, const std::optional<SavedRun
   return train;
 }
 
-std::vector<DatasetInfo> scan_validation_sets(const Config& config, const DatasetInfo& train,
-                                              const mpi::Group& group) {
+std::vector<DatasetInfo> scan_validation_sets(const Config& config, const std::optional<SavedRun>& saved,
+                                              const DatasetInfo& train, const mpi::Group& group,
+                                              std::vector<Warning>& warnings) {
   std::vector<DatasetInfo> sets;
   if (config.data.valid.empty()) return sets;
   const tasks::ConfiguredTask task = config.configured_task();
-  check_held_out(train, sets.emplace_back(scan_dataset(config.data.valid, task, group)), "data.valid", group);
-  for (const ValidConfig::Set& set : config.valid.sets) {
-    check_held_out(train, sets.emplace_back(scan_dataset(set.path, task, group)), "valid.sets", group);
-  }
+  const auto scan = [&](const fs::path& path, std::string_view key) {
+    const DatasetInfo& set = sets.emplace_back(scan_dataset(path, task, group));
+    group.run_on_root([&] {
+      const std::optional<std::string> overlap = find_overlap(train, set, key, group.rank_status());
+      if (!overlap) return;
+      // A run that began with this overlap has learnt those samples already, and must stay able to resume.
+      if (!saved || !was_scored_on(saved->config, path)) throw InputError("{}", *overlap);
+      warnings.push_back({.kind = "not_held_out", .message = *overlap});
+    });
+  };
+  scan(config.data.valid, "data.valid");
+  for (const ValidConfig::Set& set : config.valid.sets) scan(set.path, "valid.sets");
   return sets;
 }
 
@@ -273,12 +279,13 @@ Planner::Planner(Request request) : request_(std::move(request)) {
     warnings_ = search.warnings;
     if (search.newest_intact) saved_ = SavedRun::read(*search.newest_intact);
   }
-  if (!saved_) saved_ = read_branch_point(config);
+  if (!saved_ && !config.run.from.empty())
+    saved_ = SavedRun::branch_from(checkpoint_to_go_on_from(config.run.from));
   resolve_fields(config, saved_);
   mpi::RankStatus status("");
   const mpi::Group alone = mpi::Group::single_process(status);
   train_ = scan_training_set(config, saved_, alone, warnings_);
-  valid_ = scan_validation_sets(config, train_, alone);
+  valid_ = scan_validation_sets(config, saved_, train_, alone, warnings_);
 }
 
 LaunchPlan Planner::at(int64_t nodes, int64_t ranks) const {

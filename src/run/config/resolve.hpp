@@ -8,9 +8,6 @@
 /// checkpoint to resume from, if there is one. All ranks must call a function that is marked collective.
 namespace dtrain::run {
 
-/// Reads the checkpoint that run.from names, if it is set.
-std::optional<SavedRun> read_branch_point(const Config& config);
-
 /// For task script, fills in an unset data.fields: from the checkpoint, or with every field of the data.
 void resolve_fields(Config& config, const std::optional<SavedRun>& saved);
 /// Checks the config against the run that is already in run.dir, and sets batch.lanes and
@@ -22,8 +19,9 @@ DatasetInfo scan_training_set(const Config& config, const std::optional<SavedRun
                               const mpi::Group& group, std::vector<Warning>& warnings);
 /// If there is a data.valid, scans it and then valid.sets, and checks that `train` holds none of them.
 /// Collective.
-std::vector<DatasetInfo> scan_validation_sets(const Config& config, const DatasetInfo& train,
-                                              const mpi::Group& group);
+std::vector<DatasetInfo> scan_validation_sets(const Config& config, const std::optional<SavedRun>& saved,
+                                              const DatasetInfo& train, const mpi::Group& group,
+                                              std::vector<Warning>& warnings);
 
 RunState start_or_resume(const std::optional<SavedRun>& saved, const Config& config, const DatasetInfo& train,
                          std::span<const DatasetInfo> valid);

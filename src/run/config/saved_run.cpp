@@ -16,7 +16,11 @@ bool is_larger_than(const checkpoint::ModelExtent& extent, const SavedRun& saved
   const bool has_rows = has_ids(task_kind(saved.config.task).target);
   const int64_t widest = std::max(sizes.layers > 0 || model->defaults.layers == 0 ? sizes.width : 0,
                                   has_rows && saved.data.has_target ? saved.data.target().ids : 0);
-  return sizes.layers > extent.tensors || widest > extent.longest_axis;
+  const bool has_ffn = model->defaults.ffn > 0 || (model->defaults.heads > 0 && sizes.layers > 0);
+  const FieldLayout& input = saved.data.input().layout;
+  const int64_t inputs = model->concatenates_inputs && !input.encoded ? product(input.shape) : 0;
+  return sizes.layers > extent.tensors ||
+         std::max({widest, has_ffn ? sizes.ffn : 0, inputs}) > extent.longest_axis;
 }
 
 }  // namespace
@@ -24,7 +28,12 @@ bool is_larger_than(const checkpoint::ModelExtent& extent, const SavedRun& saved
 fs::path checkpoint_to_go_on_from(const fs::path& from) {
   const std::vector<fs::path> newest = checkpoint::CheckpointStore(from).candidates();
   if (!newest.empty()) return newest.front();
-  if (std::error_code error; fs::is_regular_file(from, error)) return from;
+  if (std::error_code error; fs::is_regular_file(from, error)) {
+    // A run that is still going moves its aliases, so prefer the file's numbered name.
+    const checkpoint::CheckpointStore store(fs::absolute(from).parent_path().parent_path());
+    const fs::path numbered = store.path_of(checkpoint::read_header(from).step);
+    return fs::equivalent(from, numbered, error) ? numbered : from;
+  }
   throw InputError(
       "run.from: there is no checkpoint {}. Give a file in a run's checkpoints/, or the run's folder.",
       from.string());
@@ -48,6 +57,13 @@ SavedRun SavedRun::read(const fs::path& checkpoint) {
   } catch (const std::exception& error) {
     throw InputError("{} is damaged ({}). Use an earlier checkpoint.", checkpoint.string(), error.what());
   }
+  return saved;
+}
+
+SavedRun SavedRun::branch_from(const fs::path& checkpoint) {
+  SavedRun saved = read(checkpoint);
+  saved.progress.forget_checkpoints();
+  saved.is_branch = true;
   return saved;
 }
 

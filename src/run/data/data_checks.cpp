@@ -34,22 +34,21 @@ std::optional<int64_t> lowest_stray(std::span<const int64_t> counts) {
 
 }  // namespace
 
-void check_held_out(const DatasetInfo& train, const DatasetInfo& valid, std::string_view key,
-                    const mpi::Group& group) {
-  group.run_on_root([&] {
-    const auto trained = files_by_identity(*train.data, group.rank_status());
-    const auto scored = files_by_identity(*valid.data, group.rank_status());
-    std::vector<std::string> shared;
-    for (const auto& [identity, file] : trained) {
-      if (scored.contains(identity)) shared.push_back(file.string());
-    }
-    if (shared.empty() || (shared.size() == trained.size() && shared.size() == scored.size())) return;
-    std::ranges::sort(shared);
-    throw InputError(
-        "data.train ({}) and {} ({}) both take in {}, so the score would be on samples that were trained on. "
-        "Keep the two sets in different folders, or narrow the glob.",
-        train.path.string(), key, valid.path.string(), join_abbreviated(shared));
-  });
+std::optional<std::string> find_overlap(const DatasetInfo& train, const DatasetInfo& valid,
+                                        std::string_view key, mpi::RankStatus& status) {
+  const auto trained = files_by_identity(*train.data, status);
+  const auto scored = files_by_identity(*valid.data, status);
+  std::vector<std::string> shared;
+  for (const auto& [identity, file] : trained) {
+    if (scored.contains(identity)) shared.push_back(file.string());
+  }
+  if (shared.empty() || (shared.size() == trained.size() && shared.size() == scored.size()))
+    return std::nullopt;
+  std::ranges::sort(shared);
+  return fmt::format(
+      "data.train ({}) and {} ({}) both take in {}, so the score would be on samples that were trained on. "
+      "Keep the two sets in different folders, or narrow the glob.",
+      train.path.string(), key, valid.path.string(), join_abbreviated(shared));
 }
 
 void check_no_stray_labels(const DatasetInfo& train, const mpi::Group& group) {
@@ -76,8 +75,7 @@ void check_no_stray_labels(const DatasetInfo& train, const mpi::Group& group) {
         if (label < static_cast<double>(*stray)) continue;
         throw InputError(
             "{} has label {}, but all except {} of the {} are at most {}. Correct the data; or if there "
-            "really "
-            "are so many classes, give --model.classes {}.",
+            "really are so many classes, give --model.classes {}.",
             shard->place(i), label, with_commas(sum(counts) - sum(usual)), pluralize(sum(counts), "label"),
             highest, target.ids);
       }

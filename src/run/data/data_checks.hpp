@@ -2,16 +2,15 @@
 
 #include "dtrain/run/dataset_info.hpp"
 
-/// Checks for mistakes in data that would otherwise train in silence. Each throws SharedError, and is
-/// collective: all ranks must call it.
+/// Checks for mistakes in data that would otherwise train in silence.
 namespace dtrain::run {
 
-/// Refuses a validation set that shares some files with the training set, under any name. The very same files
-/// may serve as both. `key` is the config key that names the validation set.
-void check_held_out(const DatasetInfo& train, const DatasetInfo& valid, std::string_view key,
-                    const mpi::Group& group);
+/// Says which files the two sets share, unless that is none or all of them. `key` names the validation set.
+std::optional<std::string> find_overlap(const DatasetInfo& train, const DatasetInfo& valid,
+                                        std::string_view key, mpi::RankStatus& status);
 
 /// Refuses a few labels that lie far above all others, since the number of classes is taken from the largest.
+/// Throws SharedError. Collective: all ranks must call it.
 void check_no_stray_labels(const DatasetInfo& train, const mpi::Group& group);
 
 }  // namespace dtrain::run

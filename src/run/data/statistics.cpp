@@ -59,7 +59,7 @@ void measure_field(const DatasetInfo& train, const tasks::Standardization& wante
               .numbers();
       for (int64_t i = 0; i < std::ssize(numbers); ++i) {
         if (std::isfinite(numbers[i])) {
-          groups[i % wanted.groups].add(numbers[i]);
+          groups[(i / wanted.run) % wanted.groups].add(numbers[i]);
         } else if (wanted.is_asked_for && !field.layout.ragged) {
           throw InputError("{} has {} in its {}, so that cannot be normalised. Correct the data.",
                            first.shard->place(first.index + (i / product(field.layout.shape))), numbers[i],
@@ -79,8 +79,9 @@ void measure_field(const DatasetInfo& train, const tasks::Standardization& wante
   for (const Moments& group : groups) {
     // A rare category of a one-hot column would become a huge number.
     const bool stays = is_input && group.is_flag;
-    field.mean.push_back(stays ? 0 : group.mean);
-    field.deviation.push_back(stays ? 1 : group.deviation(field.layout.element));
+    field.mean.insert(field.mean.end(), wanted.run, stays ? 0 : group.mean);
+    field.deviation.insert(field.deviation.end(), wanted.run,
+                           stays ? 1 : group.deviation(field.layout.element));
   }
 }
 

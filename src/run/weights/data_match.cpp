@@ -1,6 +1,10 @@
 #include "run/weights/data_match.hpp"
 
+#include <cmath>
+#include <ranges>
+
 #include "dtrain/core/patterns.hpp"
+#include "run/data/statistics.hpp"
 
 namespace dtrain::run {
 namespace {
@@ -98,6 +102,31 @@ std::vector<int64_t> rows_by_name(const Names& then, const Names& now) {
   return rows;
 }
 
+/// Whether the data's target has another name than the old one, and values of another size.
+bool is_another_quantity(const FieldSpec& then, DataSpec spec, const DatasetInfo& train,
+                         const ProgressCallback& on_progress) {
+  if (then.name == spec.target().name || then.mean.empty() ||
+      product(then.layout.shape) != product(spec.target().layout.shape)) {
+    return false;
+  }
+  measure_field(train, {.field = kTarget, .groups = std::ssize(then.mean)}, spec, on_progress);
+  const FieldSpec& now = spec.target();
+  return std::ranges::any_of(std::views::iota(size_t{0}, then.mean.size()), [&](size_t i) {
+    return std::abs(now.mean[i] - then.mean[i]) > 3 * then.deviation[i] ||
+           std::abs(std::log10(now.deviation[i] / then.deviation[i])) > 1;
+  });
+}
+
+/// Whether a file with no description has a head for a built-in model, which is not to start afresh.
+bool has_head(const tasks::ConfiguredTask& task, const TensorsByName& tensors, const FieldSpec& target) {
+  return std::ranges::any_of(tensors, [&](const auto& entry) {
+    const std::string name = without_wrappers(entry.first, {});
+    return matches_any_pattern(task.model()->target_layers, name) &&
+           !matches_any_pattern(task.setup().model.fresh, name) && entry.second.dim() > 0 &&
+           entry.second.size(0) == product(target.layout.shape);
+  });
+}
+
 class Matcher {
  public:
   Matcher(const WeightSource& source, const DataSpec& old, const tasks::ConfiguredTask& task,
@@ -126,7 +155,7 @@ class Matcher {
     }
   }
 
-  void match_target(FieldSpec& now) {
+  void match_target(FieldSpec& now, bool is_another_quantity) {
     FieldSpec then = old_.target();
     // A table's whole numbers are stored as classes, which mean nothing to a regression.
     for (FieldSpec* field : {&then, &now}) {
@@ -141,12 +170,13 @@ class Matcher {
                                    ? !has_other_ids(then, now) && (!classes() || classes() == then.ids)
                                    : product(then.layout.shape) == product(now.layout.shape);
     now.excess_tokens = std::max(now.excess_tokens, then.excess_tokens);
+    const bool may_fit = is_same_task && !is_another_quantity;
     if (head.start_afresh(fresh())) {
       match_.fresh_fields.insert(kTarget);
-    } else if (is_same_task && has_same_size && !has_other_columns(then, now)) {
+    } else if (may_fit && has_same_size && !has_other_columns(then, now)) {
       take_over(then, now);
-    } else if (!is_same_task || !head.is_certain || !reorder_head(head, then, now)) {
-      drop_head(head, then, now);
+    } else if (!may_fit || !head.is_certain || !reorder_head(head, then, now)) {
+      drop_head(head);
     }
   }
 
@@ -192,7 +222,7 @@ class Matcher {
     }
   }
 
-  /// If the old head has a row for each of the new classes or columns, picks those rows and returns true.
+  /// If the old head has a row for each of the new classes or columns, puts those first and returns true.
   bool reorder_head(const FieldLayers& head, const FieldSpec& then, FieldSpec& now) {
     const bool has_classes = !now.legend.classes.empty() && now.ids > 0;
     const Names& old_names = has_classes ? then.legend.classes : then.legend.columns;
@@ -202,16 +232,23 @@ class Matcher {
       return tensors_.at(name).dim() > 0 && tensors_.at(name).size(0) == std::ssize(old_names);
     };
     if (rows.empty() || !std::ranges::all_of(head.tensors, has_rows)) return false;
+    std::vector<int64_t> order = rows;
+    const std::set<int64_t> in_use(rows.begin(), rows.end());
+    for (int64_t row = 0; row < std::ssize(old_names); ++row) {
+      if (!in_use.contains(row)) order.push_back(row);
+    }
     for (const std::string& name : head.tensors)
-      tensors_[name] = tensors_[name].index_select(0, at::tensor(rows));
-    for (int64_t i = 0; !then.mean.empty() && i < now.targets(); ++i) {
+      tensors_[name] = tensors_[name].index_select(0, at::tensor(order));
+    match_.reordered_tensors = head.tensors;
+    match_.rows_in_use = std::ssize(rows);
+    for (size_t i = 0; !then.mean.empty() && i < rows.size(); ++i) {
       now.mean.push_back(then.mean[rows[i] % std::ssize(then.mean)]);
       now.deviation.push_back(then.deviation[rows[i] % std::ssize(then.mean)]);
     }
     return true;
   }
 
-  void drop_head(const FieldLayers& head, const FieldSpec& then, const FieldSpec& now) {
+  void drop_head(const FieldLayers& head) {
     match_.fresh_fields.insert(kTarget);
     if (head.is_certain) {
       match_.stale_tensors = head.tensors;
@@ -221,14 +258,10 @@ class Matcher {
           source_.path.string(), join_abbreviated(head.modules())));
       return;
     }
-    // A head of another size does not match by its shape, so it need not be found.
-    const bool is_resized =
-        then.ids != now.ids || (now.ids == 0 && product(then.layout.shape) != product(now.layout.shape));
-    if (is_resized || (head.tensors.empty() && !fresh().empty())) return;
-    throw InputError(
+    if (head.tensors.empty() && !fresh().empty()) return;
+    match_.unclear_head = fmt::format(
         "model.init: the weights in {} were trained on other classes or targets, and it is not clear which "
-        "layer is "
-        "the model's head. Name that in model.fresh{}{}; or shard the data with --like.",
+        "layer is the model's head. Name that in model.fresh{}{}; or shard the data with --like.",
         source_.path.string(), head.tensors.empty() ? "" : ", from among ", join_abbreviated(head.modules()));
   }
 
@@ -241,12 +274,25 @@ class Matcher {
 
 }  // namespace
 
-DataMatch match_data(const WeightSource& source, const tasks::ConfiguredTask& task, TensorsByName& tensors,
-                     DataSpec& spec) {
-  if (!source.data) return {};
+std::string without_wrappers(std::string name, std::span<const std::string> own) {
+  for (const std::string_view wrapper : {"module.", "_orig_mod.", "module."}) {
+    if (name.starts_with(wrapper) && std::ranges::count(own, name) == 0) name.erase(0, wrapper.size());
+  }
+  return name;
+}
+
+DataMatch match_data(const WeightSource& source, const tasks::ConfiguredTask& task, const DatasetInfo& train,
+                     TensorsByName& tensors, DataSpec& spec, const ProgressCallback& on_progress) {
+  if (!source.data) {
+    if (task.model() == nullptr || !spec.has_target || has_head(task, tensors, spec.target())) return {};
+    return {.fresh_fields = {kTarget}};
+  }
   Matcher matcher(source, *source.data, task, tensors);
   matcher.match_inputs(spec);
-  if (spec.has_target && source.data->has_target) matcher.match_target(spec.fields[kTarget]);
+  if (spec.has_target && source.data->has_target) {
+    matcher.match_target(spec.fields[kTarget],
+                         is_another_quantity(source.data->target(), spec, train, on_progress));
+  }
   return matcher.match();
 }
 

@@ -7,14 +7,6 @@
 namespace dtrain::run {
 namespace {
 
-/// Strips the prefixes that DistributedDataParallel and torch.compile add to every parameter's name.
-std::string without_wrappers(std::string name, std::span<const std::string> own) {
-  for (const std::string_view wrapper : {"module.", "_orig_mod.", "module."}) {
-    if (name.starts_with(wrapper) && std::ranges::count(own, name) == 0) name.erase(0, wrapper.size());
-  }
-  return name;
-}
-
 struct Matching {
   std::vector<std::string> loaded;
   /// The loaded tensors by identity, which covers every name of a tied one.
@@ -84,19 +76,18 @@ void check_frozen_are_loaded(const NamedTensors& state, const Matching& matching
   if (random.empty() || !config.file.empty()) return;
   throw InputError(
       "model.freeze would keep these tensors random, since {} has no match for them: {}.{}\nCorrect the "
-      "file's "
-      "names, or leave those tensors out of model.freeze.",
+      "file's names, or leave those tensors out of model.freeze.",
       file, join_abbreviated(random), findings_of(matching));
 }
 
 }  // namespace
 
-InitialWeights::InitialWeights(const tasks::ConfiguredTask& task, DataSpec& spec,
+InitialWeights::InitialWeights(const tasks::ConfiguredTask& task, const DatasetInfo& train, DataSpec& spec,
                                const ProgressCallback& on_progress)
     : config_(task.setup().model),
       source_(WeightSource::describe(config_.init)),
       tensors_(source_.read_tensors(on_progress)),
-      match_(match_data(source_, task, tensors_, spec)) {}
+      match_(match_data(source_, task, train, tensors_, spec, on_progress)) {}
 
 std::string InitialWeights::load_into(torch::nn::Module& model, std::vector<Warning>& warnings) const {
   const NamedTensors state = state_of(model);
@@ -104,7 +95,18 @@ std::string InitialWeights::load_into(torch::nn::Module& model, std::vector<Warn
   std::vector<std::string> skipped = config_.fresh;
   std::ranges::copy(match_.stale_tensors, std::back_inserter(skipped));
   const std::string file = source_.path.string();
-  const Matching matching = copy_matches(tensors_, file, state, skipped);
+  TensorsByName offered = tensors_;
+  for (const auto& [name, tensor] : state) {
+    // A user's model may keep its rows for the classes that the data lacks.
+    if (std::ranges::count(match_.reordered_tensors, name) > 0 && tensor.dim() > 0 &&
+        tensor.size(0) == match_.rows_in_use) {
+      offered[name] = offered[name].slice(0, 0, match_.rows_in_use);
+    }
+  }
+  const Matching matching = copy_matches(offered, file, state, skipped);
+  if (!match_.unclear_head.empty() && matching.reshaped.empty() && matching.unused.empty()) {
+    throw InputError("{}", match_.unclear_head);
+  }
   // Allow a few tensors of another shape, as a new output layer has. Refuse more, since two different
   // networks share some shapes by chance. A file may cover only part of the model, or the reverse, but not
   // both.
@@ -114,8 +116,7 @@ std::string InitialWeights::load_into(torch::nn::Module& model, std::vector<Warn
       std::min(matching.missing.size(), matching.unused.size()) > loaded) {
     throw InputError(
         "model.init: {} holds another model's weights: {} of this one's {} match.{}\nCheck model.name and "
-        "the "
-        "sizes, or model.file; or name what is to start afresh in model.fresh.",
+        "the sizes, or model.file; or name what is to start afresh in model.fresh.",
         file, loaded, pluralize(std::ssize(state), "tensor"), findings_of(matching));
   }
   check_frozen_are_loaded(state, matching, config_, file);

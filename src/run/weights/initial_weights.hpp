@@ -8,7 +8,8 @@ namespace dtrain::run {
 class InitialWeights {
  public:
   /// Reads the weights, and fits them and `spec` to each other, as `match_data` does.
-  InitialWeights(const tasks::ConfiguredTask& task, DataSpec& spec, const ProgressCallback& on_progress);
+  InitialWeights(const tasks::ConfiguredTask& task, const DatasetInfo& train, DataSpec& spec,
+                 const ProgressCallback& on_progress);
 
   /// Whether the layers that depend on a field keep their trained weights, and so the field its old scaling.
   [[nodiscard]] bool keeps_layers_of(size_t field) const { return !match_.fresh_fields.contains(field); }

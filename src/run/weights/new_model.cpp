@@ -15,8 +15,7 @@ std::string read_script(const fs::path& file) {
   if (fs::is_directory(file, error)) {
     throw InputError(
         "model.file: {} is a folder, but the model must be one TorchScript file. Load the model in Python, "
-        "as with "
-        "from_pretrained, and write it with torch.jit.script(model).save(...).",
+        "as with from_pretrained, and write it with torch.jit.script(model).save(...).",
         file.string());
   }
   if (!fs::is_regular_file(file, error)) {
@@ -32,10 +31,15 @@ std::string read_script(const fs::path& file) {
 
 /// Weights that were trained on a field keep their scaling of it, and get none unless data.normalize asks.
 void standardize(const tasks::ConfiguredTask& task, const DatasetInfo& train,
-                 const std::optional<InitialWeights>& weights, DataSpec& spec,
+                 const std::optional<InitialWeights>& weights, DataSpec& spec, std::vector<Warning>& warnings,
                  const ProgressCallback& on_progress) {
   for (const size_t field : spec.all()) {
-    if (task.may_standardize(spec.is_target(field))) continue;
+    if (task.may_standardize(spec.is_target(field)) || spec.fields[field].mean.empty()) continue;
+    warnings.push_back(make_warning(
+        "other_scale",
+        "the weights in model.init were trained with {} standardised, and data.normalize turns that off, so "
+        "they start out wrong. Leave data.normalize out to keep their scale.",
+        excerpt(spec.fields[field].name)));
     spec.fields[field].mean.clear();
     spec.fields[field].deviation.clear();
   }
@@ -80,8 +84,8 @@ RunModel build_new_model(const tasks::ConfiguredTask& task, const RunData& data,
   group.run_on_root([&] {
     const ProgressCallback on_progress = group.rank_status().progress_callback();
     if (!config.file.empty()) script = read_script(config.file);
-    if (!config.init.empty()) weights.emplace(task, spec, on_progress);
-    standardize(task, data.train, weights, spec, on_progress);
+    if (!config.init.empty()) weights.emplace(task, data.train, spec, on_progress);
+    standardize(task, data.train, weights, spec, warnings, on_progress);
   });
   spec = broadcast_spec(spec, group);
   if (!config.file.empty())

@@ -14,8 +14,7 @@ fs::path find_weights(const fs::path& given) {
   if (!fs::exists(given)) {
     throw InputError(
         "model.init: there is no {}. Give a safetensors file, a checkpoint or a run's folder. dtrain "
-        "downloads "
-        "nothing.",
+        "downloads nothing.",
         given.string());
   }
   if (!fs::is_directory(given)) return given;
@@ -24,8 +23,7 @@ fs::path find_weights(const fs::path& given) {
   if (!fs::exists(given / "config.json")) return checkpoint::checkpoint_to_use(given);
   throw InputError(
       "model.init: {} has its weights in several files, or in another format than model.safetensors. In "
-      "Python, "
-      "load the model and call safetensors.torch.save_model(model, 'model.safetensors').",
+      "Python, load the model and call safetensors.torch.save_model(model, 'model.safetensors').",
       given.string());
 }
 

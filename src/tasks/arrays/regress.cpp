@@ -31,11 +31,8 @@ class Regress final : public ArrayTask {
         values_(product(data().target().layout.shape)),
         targets_(data().target().targets()),
         augment_(setup.augment),
-        mean_(data().target().mean),
-        deviation_(data().target().deviation) {
-    mean_.resize(targets_, 0);
-    deviation_.resize(targets_, 1);
-  }
+        mean_(for_each_value(data().target().mean, 0)),
+        deviation_(for_each_value(data().target().deviation, 1)) {}
 
   Loss loss(const Batch& batch, Dropout& dropout) override {
     return {.sum = summed_loss(forward(batch, dropout), batch.tensors.back())};
@@ -44,12 +41,17 @@ class Regress final : public ArrayTask {
   [[nodiscard]] size_t most_sums() const override { return 1 + (kSumsEach * targets_); }
 
   Sums evaluate(const Batch& batch) override {
-    const at::Tensor outputs = forward(batch).to(at::kDouble).reshape({-1, targets_});
-    const at::Tensor expected = batch.tensors.back().to(at::kDouble).reshape({-1, targets_});
-    const at::Tensor errors = outputs - expected;
+    const at::Tensor outputs = forward(batch).to(at::kDouble);
+    const at::Tensor standard = batch.tensors.back().to(at::kDouble);
+    const at::Tensor deviation = deviation_.to(outputs.device());
+    const at::Tensor errors = ((outputs - standard) * deviation).reshape({-1, targets_});
+    // Each target is taken from its own mean, or its variance would be lost in rounding.
+    const at::Tensor mean = mean_.view({-1, targets_});
+    const at::Tensor offset = (mean - mean.mean(0)).flatten().to(outputs.device());
+    const at::Tensor expected = ((standard * deviation) + offset).reshape({-1, targets_});
     const at::Tensor each = at::stack(
         {errors.abs().sum(0), errors.square().sum(0), expected.sum(0), expected.square().sum(0)}, 1);
-    return to_vector<double>(at::cat({summed_loss(outputs, expected).view(1), each.flatten()}));
+    return to_vector<double>(at::cat({summed_loss(outputs, standard).view(1), each.flatten()}));
   }
 
   [[nodiscard]] Json metrics(const Sums& sums, int64_t samples) const override {
@@ -61,8 +63,8 @@ class Regress final : public ArrayTask {
     std::vector<double> explained;
     for (int64_t t = 0; t < targets_; ++t) {
       const auto mean_of = [&](Sum sum) { return sums[1 + (t * kSumsEach) + sum] / n; };
-      const double mae = mean_of(kAbsolute) * deviation_[t];
-      const double rmse = std::sqrt(mean_of(kSquared)) * deviation_[t];
+      const double mae = mean_of(kAbsolute);
+      const double rmse = std::sqrt(mean_of(kSquared));
       // R² is undefined for a target that is constant apart from rounding errors.
       const double variance = mean_of(kValueSquared) - (mean_of(kValue) * mean_of(kValue));
       const bool varies = variance > 1e-14 * mean_of(kValueSquared);
@@ -80,19 +82,23 @@ class Regress final : public ArrayTask {
   }
 
   Answers predict(const Batch& batch) override {
-    const at::Tensor normalised = forward(batch).cpu().reshape({-1, targets_});
+    const at::Tensor normalised = forward(batch).cpu();
     std::vector<int64_t> shape = data().target().layout.shape;
     shape.insert(shape.begin(), batch.samples);
     // Undo the normalisation in double, since a float cannot hold a small spread around a large mean.
-    const at::Tensor outputs =
-        data().target().mean.empty() ? normalised : (normalised * at::tensor(deviation_)) + at::tensor(mean_);
+    const at::Tensor outputs = data().target().mean.empty() ? normalised : (normalised * deviation_) + mean_;
     return {.lines = std::vector<std::string>(batch.samples),
             .tensors = {{"output", outputs.reshape(shape)}}};
   }
 
  private:
-  /// The sums that `evaluate` returns for each target, after the loss. Normalised targets stay normalised.
+  /// The sums that `evaluate` returns for each target, after the loss. They are in the data's units.
   enum Sum : uint8_t { kAbsolute, kSquared, kValue, kValueSquared, kSumsEach };
+
+  [[nodiscard]] at::Tensor for_each_value(std::vector<double> statistics, double otherwise) const {
+    if (statistics.empty()) statistics.push_back(otherwise);
+    return at::tensor(statistics).repeat({ceil_div(values_, std::ssize(statistics))}).slice(0, 0, values_);
+  }
 
   [[nodiscard]] at::Tensor summed_loss(const at::Tensor& outputs, const at::Tensor& expected) const {
     constexpr int64_t kSum = at::Reduction::Sum;
@@ -110,8 +116,7 @@ class Regress final : public ArrayTask {
       const Sample sample = samples[i];
       Value value = sample.read(kTarget);
       // The input was augmented with this same key.
-      if (augments)
-        loader::augment(value.bytes, target.layout.shape, augment_, how.epoch->with(sample.position));
+      if (augments) augment_array(value, target, augment_, how.epoch->with(sample.position));
       target.standardize(value, out.subspan(i * values_, values_));
     }
     return targets;
@@ -132,8 +137,8 @@ class Regress final : public ArrayTask {
   int64_t values_;
   int64_t targets_;
   loader::AugmentConfig augment_;
-  std::vector<double> mean_;
-  std::vector<double> deviation_;
+  at::Tensor mean_;
+  at::Tensor deviation_;
 };
 
 }  // namespace

@@ -16,6 +16,8 @@ struct SavedRun {
 
   /// Throws InputError if the file is not an intact checkpoint.
   static SavedRun read(const fs::path& checkpoint);
+  /// Reads another run's checkpoint, and forgets the other checkpoints of that run.
+  static SavedRun branch_from(const fs::path& checkpoint);
 };
 
 /// Returns the file that run.from names, or the newest checkpoint of the run that it names.
