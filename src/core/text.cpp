@@ -157,7 +157,9 @@ std::optional<std::string> closest_match(std::string_view word, std::span<const 
     // Two letters in the wrong order are one slip, although they count as two edits.
     const int64_t edits = edit_distance(wanted, other);
     const int64_t distance = edits == 2 && std::ranges::is_permutation(wanted, other) ? 1 : edits;
-    if (distance > allowed || distance >= std::ssize(other)) continue;
+    // With one letter replaced, a word of three letters is another word.
+    const bool is_another_word = wanted.size() <= 3 && wanted.size() == other.size() && edits == 1;
+    if (distance > allowed || distance >= std::ssize(other) || is_another_word) continue;
     best = candidate;
     allowed = distance - 1;
   }

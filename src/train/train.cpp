@@ -129,7 +129,7 @@ class TrainingLaunch {
       // Destroying the checkpointer waits for a write in progress, which is a good checkpoint.
       checkpointer_.reset();
       const bool only_this_rank = dynamic_cast<const mpi::SharedError*>(&error) == nullptr;
-      if (group_.is_root()) blame_a_missing_folder(only_this_rank);
+      blame_a_missing_folder(only_this_rank);
       // If recording the failure fails too, as on a full disk, the user must still see the first error.
       if (only_this_rank || group_.is_root()) catch_exception([&] { record_failure(error); });
       if (has_begun && group_.is_root() && !claim_.lock->is_lost()) {
@@ -150,15 +150,17 @@ class TrainingLaunch {
   }
 
   /// Once the run's folder is gone, any write may be the first to fail, with an error that hides the cause.
+  /// Collective, unless the error is of this rank only.
   void blame_a_missing_folder(bool only_this_rank) const {
-    try {
-      claim_.lock->check_folder_exists();
-    } catch (const InputError& gone) {
-      if (only_this_rank) throw;
-      throw mpi::SharedError(gone.what(), Blame::input);
-    } catch (const fs::filesystem_error&) {
-      return;
-    }
+    const auto check = [&] {
+      try {
+        if (claim_.lock) claim_.lock->check_folder_exists();
+      } catch (const fs::filesystem_error&) {
+        return;
+      }
+    };
+    if (only_this_rank) return check();
+    group_.run_on_root(check);
   }
 
   /// Cleans up after a save that was killed or damaged, and links latest.h5 and best.h5 again.

@@ -80,7 +80,9 @@ def test_an_augmentation_moves_a_target_with_its_input_or_is_refused():
     }
     run = train(keys | {"data.train": write_shards("same", x, x.sum(3))})
     assert max(run.column("step", "loss")) < 1e-12
-    for name, target in {"flat": x.reshape(32, -1), "first": x.transpose(0, 3, 1, 2)}.items():
+    run = train(keys | {"data.train": write_shards("first", x, x.sum(3)[:, None])}, "of-channels-first")
+    assert max(run.column("step", "loss")) < 1e-12
+    for name, target in {"flat": x.reshape(32, -1), "turned": x.transpose(0, 2, 1, 3)}.items():
         assert "cannot move 'target'" in refusal(
             keys | {"data.train": write_shards(name, x, target)}, "refused"
         )

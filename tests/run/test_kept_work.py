@@ -13,7 +13,7 @@ import pytest
 
 from harness.programs import flags
 from jobs import ENDLESS, Job, Launch, as_prefix, file_system
-from programs import Run, dtrain, error_of, refusal, shard, train, write_shards
+from programs import Run, dtrain, error_of, ragged_pairs, refusal, shard, train, write_shards
 
 
 def saved_steps(folder="run"):
@@ -217,11 +217,12 @@ def test_deleting_the_later_steps_goes_back_even_if_an_alias_is_left_of_them():
     run = train(keys | {"schedule.length": "5epochs"})
     for name in ("latest.h5", "step-00000006.h5", "step-00000008.h5", "step-00000010.h5"):
         Path("run/checkpoints", name).unlink()
-    os.link("run/checkpoints/epoch-0005.h5", "run/checkpoints/best.h5")
+    last_epoch = max(Path("run/checkpoints").glob("epoch-*"))
+    os.link(last_epoch, "run/checkpoints/best.h5")
     for _ in range(2):
         dtrain("--run.dir", "run", "--run.stop_after", "1step")
     assert run.column("start", "step")[1:] == [4, 5]
-    assert Path("run/checkpoints/best.h5.replaced").samefile("run/checkpoints/epoch-0005.h5")
+    assert Path("run/checkpoints/best.h5.replaced").samefile(last_epoch)
 
 
 def test_a_run_that_has_moved_is_not_begun_again_and_may_take_the_place_of_its_source():
@@ -250,8 +251,9 @@ def test_run_from_reads_one_checkpoint_even_if_the_old_run_saves_meanwhile():
         assert (file.attrs["step"], file["optimizer/step"][()]) == (1, 1)
 
 
-def test_another_limit_on_decoding_keeps_the_best_so_far(recipes, words):
-    keys = recipes["transformer"] | {"data.valid": words, "valid.samples": 8, "valid.every": "2steps"}
+def test_another_limit_on_decoding_keeps_the_best_so_far(recipes):
+    words = write_shards("few", *ragged_pairs(8, longest=6))
+    keys = recipes["transformer"] | {"data.valid": words, "valid.every": "2steps"}
     train(keys | {"checkpoint.keep": 1, "run.stop_after": "2steps", "valid.metric": "loss"})
     dtrain("--run.dir", "run", "--decode.max_extra", 1, "--run.stop_after", "4steps")
     assert "step-00000002.h5" in saved_steps()

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -102,7 +103,7 @@ def test_a_reproducible_step_reads_one_number_however_many_lanes_it_has(recipes)
 @every_case
 def test_training_validation_eval_and_predict_agree_with_the_cpu(case):
     case = case(0)
-    data = shutil.copy(sorted(case["data.train"].iterdir())[-1], "valid.h5")
+    data = sorted(shutil.copytree(case["data.train"], Path("copy")).iterdir())[-1]
     if case["task"] == "seq2seq":
         data = write_shards("few", *ragged_pairs(20, seed=1, longest=6))
     # Use a low learning rate where needed: a CTC model first learns to output nothing, which would leave

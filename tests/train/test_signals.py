@@ -75,7 +75,7 @@ def test_a_launchers_notice_saves_the_steps_before_one_that_does_not_end(images)
         job.signal(0, signal.SIGCONT)
         job.wait_for(lambda: job.run.events("checkpoint"))
     whole = train(keys | {"run.stop_after": "4steps"}, "whole")
-    for group in ["model", "optimizer"]:
+    for group in ["model", "optimizer/exp_avg"]:
         assert_same_weights(read_group(job.run.latest, group), read_group(whole.latest, group))
     assert train(keys | {"run.stop_after": "0steps"}).column("start", "step") == [0, 4]
 

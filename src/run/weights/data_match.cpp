@@ -48,7 +48,7 @@ FieldLayers find_layers(const Names& patterns, const FieldSpec& field, bool is_t
     if (length == size || has_background) found.tensors.push_back(name);
     found.is_certain &= !has_background;
   }
-  found.is_certain &= found.modules().size() == 1;
+  found.is_certain &= found.modules().size() == 1 || found.tensors == Names{"bias", "weight"};
   return found;
 }
 
