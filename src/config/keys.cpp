@@ -80,6 +80,7 @@ const Key& Keys::find(const Setting& setting) const {
   if (found != keys_.end()) return *found;
 
   std::vector<std::string> names;
+  names.reserve(keys_.size());
   for (const Key& key : keys_) names.push_back(key.name);
   const std::optional<std::string> guess = suggest_key(setting, names);
   if (setting.location.empty()) {

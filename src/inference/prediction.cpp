@@ -174,8 +174,9 @@ std::string numbers_text(const at::Tensor& tensor, std::string_view separator) {
 std::string Prediction::text() const {
   if (!line.empty() || tensors.empty()) return printable_line(line);
   std::vector<std::string> parts;
-  for (const auto& [name, tensor] : tensors)
+  for (const auto& [name, tensor] : tensors) {
     parts.push_back((tensors.size() > 1 ? name + ": " : "") + numbers_text(tensor, " "));
+  }
   return join(parts, "\t");
 }
 

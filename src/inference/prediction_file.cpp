@@ -84,8 +84,9 @@ class Hdf5Predictions final : public PredictionFile {
 /// The numbers of a tensor, as lists that nest as its axes do. JSON has null for a number that is not finite.
 // NOLINTNEXTLINE(misc-no-recursion): once for each axis.
 Json nested_lists(const at::Tensor& tensor) {
-  if (tensor.dim() == 0)
+  if (tensor.dim() == 0) {
     return tensor.is_floating_point() ? Json(tensor.item<double>()) : Json(tensor.item<int64_t>());
+  }
   Json list = Json::array();
   for (const at::Tensor& part : tensor.unbind()) list.push_back(nested_lists(part));
   return list;
@@ -138,8 +139,9 @@ class TextPredictions final : public PredictionFile {
       line += "," + csv_cell(answer.line);
     }
     for (const auto& [name, tensor] : answer.tensors) {
-      for (int64_t i = 0; i < tensor.numel(); ++i)
+      for (int64_t i = 0; i < tensor.numel(); ++i) {
         header.push_back(tensor.numel() == 1 ? name : fmt::format("{}_{}", name, i));
+      }
       if (tensor.numel() > 0) line += "," + numbers_text(tensor, ",");
     }
     if (header_.empty()) {
@@ -164,8 +166,9 @@ class TextPredictions final : public PredictionFile {
 
 std::unique_ptr<PredictionFile> PredictionFile::create(const fs::path& path, const TrainedModel& model,
                                                        const fs::path& data) {
-  if (fs::exists(fs::symlink_status(path)))
+  if (fs::exists(fs::symlink_status(path))) {
     throw InputError("{} exists. Remove it, or give another --out.", path.string());
+  }
   const std::string extension = lower_case(path.extension().string());
   constexpr std::array kOtherFormats = {".json", ".txt",     ".tsv", ".gz",  ".npy",
                                         ".npz",  ".parquet", ".pt",  ".xlsx"};
@@ -174,8 +177,9 @@ std::unique_ptr<PredictionFile> PredictionFile::create(const fs::path& path, con
                      extension);
   }
   if (path.has_parent_path()) io::make_folder(path.parent_path());
-  if (extension == ".csv" || extension == ".jsonl")
+  if (extension == ".csv" || extension == ".jsonl") {
     return std::make_unique<TextPredictions>(path, model, extension == ".csv");
+  }
   return std::make_unique<Hdf5Predictions>(path, model, data);
 }
 

@@ -32,7 +32,8 @@ struct GridPoint {
   int64_t y = 0;
 };
 
-int64_t on_grid(double place) { return static_cast<int64_t>(place + 0.5); }
+/// Rounds as pycocotools does, which for negative numbers is not to the nearest.
+int64_t on_grid(double place) { return static_cast<int64_t>(std::trunc(place + 0.5)); }
 
 /// The grid row in which the line from `a` to `b` steps from column `left` to the next: the upper of the two.
 int64_t row_of_crossing(GridPoint a, GridPoint b, int64_t left) {

@@ -1,6 +1,7 @@
 #include "models/plain_attributes.hpp"
 
 #include <ATen/ATen.h>
+#include <fmt/format.h>
 
 namespace dtrain::models {
 namespace {
@@ -37,7 +38,7 @@ PlainAttributes::PlainAttributes(const torch::jit::Module& module) {
           name == "training") {
         continue;
       }
-      attributes_.push_back({.path = (path.empty() ? "" : path + ".") + name,
+      attributes_.push_back({.path = path.empty() ? name : fmt::format("{}.{}", path, name),
                              .owner = part._ivalue(),
                              .slot = slot,
                              .value = copy_of(part._ivalue()->getSlot(slot))});
@@ -83,8 +84,9 @@ c10::IValue PlainAttributes::copy_of(const c10::IValue& value) const {
 bool have_same_values(const c10::IValue& a, const c10::IValue& b) {
   if (a.tagKind() != b.tagKind()) return false;
   if (a.isTensor()) return have_same_elements(a.toTensor(), b.toTensor());
-  if (a.isDouble())
+  if (a.isDouble()) {
     return a.toDouble() == b.toDouble() || (std::isnan(a.toDouble()) && std::isnan(b.toDouble()));
+  }
   // An instance of a user's class has no comparison.
   if (a.isObject()) return true;
   if (!a.isList() && !a.isTuple() && !a.isGenericDict()) return a == b;

@@ -50,14 +50,30 @@ std::set<bool> persistence_in(std::string_view source, const std::string& name) 
         "." + name + "=nn.Buffer(", "." + name + "=torch.nn.Buffer("}) {
     for (size_t at = text.find(call); at != std::string::npos; at = text.find(call, at + 1)) {
       size_t end = at + call.size();
-      for (int open = 1; open > 0 && end < text.size(); ++end)
+      for (int open = 1; open > 0 && end < text.size(); ++end) {
         open += (text[end] == '(' ? 1 : 0) - (text[end] == ')' ? 1 : 0);
+      }
       const std::string_view arguments = std::string_view(text).substr(at, end - at);
       found.insert(arguments.find("persistent=False") == std::string_view::npos &&
                    !arguments.ends_with(",False)"));
     }
   }
   return found;
+}
+
+/// `sources` has the text of each Python file, by its path.
+bool is_non_persistent(const torch::jit::Module& part, const std::string& buffer,
+                       const std::map<std::string, std::string>& sources) {
+  const std::string class_name = part.type()->name().value_or(c10::QualifiedName()).name();
+  std::set<bool> persistent;
+  for (const auto& [file, source] : sources) {
+    persistent.merge(persistence_in(class_body(source, class_name), buffer));
+  }
+  // A base class may have registered the buffer.
+  for (const std::string& file : persistent.empty() ? source_files_of(part) : std::set<std::string>()) {
+    persistent.merge(persistence_in(sources.at(file), buffer));
+  }
+  return persistent == std::set{false};
 }
 
 }  // namespace
@@ -71,16 +87,10 @@ std::set<std::string> ScriptedModule::non_persistent_buffers() const {
   }
   std::set<std::string> names;
   for (const auto& [path, part] : module_->named_modules()) {
-    const std::string class_name = part.type()->name().value_or(c10::QualifiedName()).name();
     for (const auto& [name, buffer] : part.named_buffers(/*recurse=*/false)) {
-      std::set<bool> persistent;
-      for (const auto& [file, source] : sources)
-        persistent.merge(persistence_in(class_body(source, class_name), name));
-      // A base class may have registered the buffer.
-      for (const std::string& file : persistent.empty() ? source_files_of(part) : std::set<std::string>()) {
-        persistent.merge(persistence_in(sources[file], name));
+      if (is_non_persistent(part, name, sources)) {
+        names.insert(path.empty() ? name : fmt::format("{}.{}", path, name));
       }
-      if (persistent == std::set{false}) names.insert((path.empty() ? "" : path + ".") + name);
     }
   }
   return names;

@@ -123,8 +123,9 @@ std::string hint_for_empty(const fs::path& folder) {
     return "It is a Hugging Face dataset. Write it out with to_json, and convert that with dtrain-shard "
            "table.";
   }
-  if (path_exists(folder / "config.json"))
+  if (path_exists(folder / "config.json")) {
     return "It seems to hold a model, whose weights belong in model.init.";
+  }
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     if (path_exists(entry.path() / kManifestName)) {
       return fmt::format("Did you mean a folder in it, such as {}?", entry.path().string());

@@ -155,8 +155,9 @@ void ModelState::undo_lane() {
 
 void ModelState::end_step(const at::Tensor& change, const at::Tensor& samples, const at::Tensor& counts,
                           const at::Tensor& applied) {
-  if (statistics_.size() > 0)
+  if (statistics_.size() > 0) {
     statistics_.flat().add_(at::where(applied, change / weights_of(samples.sum()), 0));
+  }
   if (own_counters_ > 0) {
     const at::Tensor by_lane = counts.to(at::kByte).flatten().view(at::kLong).view({-1, own_counters_});
     const at::Tensor of_fullest = by_lane.index_select(0, samples.argmax().view(1))[0];

@@ -170,8 +170,9 @@ void Step::probe_model(const Batch& batch, const LaneScalars& scalars,
 
   std::map<std::string, std::vector<at::Tensor>> state_of_parameter;
   for (const auto& [path, tensor] : state_dict()) {
-    if (tensor.is_floating_point())
+    if (tensor.is_floating_point()) {
       state_of_parameter[path.substr(path.rfind('/') + 1)].push_back(tensor.detach());
+    }
   }
   for (const auto& [name, parameter] : parameters) {
     std::vector<at::Tensor>& state = updated_.emplace_back(state_of_parameter[name]);

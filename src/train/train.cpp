@@ -60,8 +60,9 @@ class TrainingLaunch {
     group_.run_on_all([&] {
       if (!claim_.checkpoint) return;
       replica_->load(*claim_.checkpoint, claim_.saved_optimizer);
-      if (!claim_.is_branch || checkpoint::read_header(*claim_.checkpoint).step == progress_.position.step)
+      if (!claim_.is_branch || checkpoint::read_header(*claim_.checkpoint).step == progress_.position.step) {
         return;
+      }
       throw InputError("run.from: {} was replaced while it was read. Give a copy of it.",
                        claim_.checkpoint->string());
     });

@@ -108,8 +108,9 @@ TEST(UsableKeys, AValueIsRefusedByTheTasksAndModelsThatCannotUseIt) {
   }
   Config config;
   const config::Keys keys = config.keys();
-  for (const config::Key& key : keys.all())
+  for (const config::Key& key : keys.all()) {
     EXPECT_TRUE(tried.contains(key.name)) << key.name << " is not in the table";
+  }
 }
 
 TEST(UsableKeys, EveryTaskTakesEveryDefault) {

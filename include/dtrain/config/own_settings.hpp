@@ -60,8 +60,9 @@ std::vector<std::string> keys_of_other_kinds(std::span<const Kind> kinds, std::s
   std::vector<std::string> names;
   for (const Kind& kind : kinds) {
     for (const KeyGroup group : kind.keys) {
-      if (std::ranges::count(used, group) == 0)
+      if (std::ranges::count(used, group) == 0) {
         std::ranges::copy(key_names(group), std::back_inserter(names));
+      }
     }
   }
   std::ranges::sort(names);

@@ -21,61 +21,87 @@ std::vector<std::string> fields_of_dataset(const std::string& text) {
   return fields;
 }
 
-}  // namespace
+/// Decides which of the old run's settings the new run takes over.
+class Inheritance {
+ public:
+  Inheritance(const config::Settings& source, const config::Settings& named, bool check_fields)
+      : source_(source), named_(named) {
+    const TaskKind* old_task = find_task(config::last_value(source, "task"));
+    const TaskKind* task = find_task(chosen("task"));
+    same_task_ = task == old_task;
+    same_inputs_ = same_task_ || (task != nullptr && old_task != nullptr && task->takes_array_models &&
+                                  old_task->takes_array_models);
+    const std::string old_model = config::last_value(source, "model.name");
+    same_model_ = !was_scripted() && !is_named("model.file") && chosen("model.name") == old_model &&
+                  (same_task_ || (task != nullptr && std::ranges::count(task->model_names(), old_model) > 0));
+    if (check_fields) fields_ = fields_of_dataset(config::last_value(named, "data.train"));
+  }
 
-config::Settings inherited_settings(const config::Settings& source, const config::Settings& named,
-                                    bool check_fields) {
-  const auto is_named = [&](std::string_view key) {
-    const std::string value = lower_case(config::last_value(named, key));
-    return !value.empty() && value != "auto";
-  };
-  const auto chosen = [&](std::string_view key) {
-    return lower_case(config::last_value(is_named(key) ? named : source, key));
-  };
-  const TaskKind* old_task = find_task(config::last_value(source, "task"));
-  const TaskKind* task = find_task(chosen("task"));
-  const bool same_task = task == old_task;
-  const bool same_inputs = same_task || (task != nullptr && old_task != nullptr && task->takes_array_models &&
-                                         old_task->takes_array_models);
-  const bool was_scripted = !config::last_value(source, "model.file").empty();
-  const std::string old_model = config::last_value(source, "model.name");
-  const bool takes_script = was_scripted && same_inputs && !is_named("model.file") && !is_named("model.name");
-  const bool same_model =
-      !was_scripted && !is_named("model.file") && chosen("model.name") == old_model &&
-      (same_task || (task != nullptr && std::ranges::count(task->model_names(), old_model) > 0));
-
-  const std::vector<std::string> fields =
-      check_fields ? fields_of_dataset(config::last_value(named, "data.train")) : std::vector<std::string>();
-  const auto are_in_data = [&](const std::string& list) {
-    return !check_fields || std::ranges::all_of(split(list, ","), [&](std::string_view name) {
-      return std::ranges::count(fields, without_leading_slash(std::string(trim(name)))) > 0;
-    });
-  };
-
-  Config scratch;
-  const config::Keys keys = scratch.keys();
-  const auto is_inherited = [&](const config::Setting& setting) {
+  [[nodiscard]] bool takes(const config::Setting& setting, const config::Keys& keys) const {
     const std::string& name = setting.key;
+    if (is_named(name)) return false;
     const auto key = std::ranges::find(keys.all(), name, &config::Key::name);
     // The note of a plug-in that was left out is no key. It explains an unknown task or model.
     if (key == keys.all().end()) return name.starts_with("plugin");
     if (name == "task" || name == "plugin") return true;
-    if (name == "model.file" || name == "model.allow_traced") return takes_script;
-    if (name == "model.ops") return was_scripted && !is_named("model.name");
-    // The number of classes and the statistics are taken over once the data is known.
+    if (name.starts_with("model.")) return takes_model_key(*key);
+    if (name == "data.normalize") return same_task_ && setting.value == "utterance";
+    if (name == "data.input") return same_inputs_ && are_in_data(setting.value);
+    if (name == "data.target" || name == "data.fields") return same_task_ && are_in_data(setting.value);
+    if (name.starts_with("image.")) return same_inputs_;
+    return same_task_ && (name.starts_with("decode.") || name == "valid.bleu_tokens");
+  }
+
+ private:
+  [[nodiscard]] bool takes_model_key(const config::Key& key) const {
+    const std::string& name = key.name;
+    const bool keeps_script = was_scripted() && !is_named("model.name");
+    if (name == "model.file" || name == "model.allow_traced") {
+      return keeps_script && same_inputs_ && !is_named("model.file");
+    }
+    if (name == "model.ops") return keeps_script;
+    // The number of classes is taken over once the data is known.
     if (name == "model.classes" || name == "model.freeze") return false;
-    if (name == "data.normalize") return same_task && setting.value == "utterance";
-    if (name.starts_with("model."))
-      return same_model && (key->on_resume == config::OnResume::fixed || name == "model.options");
-    if (name == "data.input") return same_inputs && are_in_data(setting.value);
-    if (name == "data.target" || name == "data.fields") return same_task && are_in_data(setting.value);
-    if (name.starts_with("image.")) return same_inputs;
-    return same_task && (name.starts_with("decode.") || name == "valid.bleu_tokens");
-  };
+    return same_model_ && (key.on_resume == config::OnResume::fixed || name == "model.options");
+  }
+
+  [[nodiscard]] bool is_named(std::string_view key) const {
+    const std::string value = lower_case(config::last_value(named_, key));
+    return !value.empty() && value != "auto";
+  }
+
+  [[nodiscard]] std::string chosen(std::string_view key) const {
+    return lower_case(config::last_value(is_named(key) ? named_ : source_, key));
+  }
+
+  [[nodiscard]] bool was_scripted() const { return !config::last_value(source_, "model.file").empty(); }
+
+  [[nodiscard]] bool are_in_data(const std::string& list) const {
+    if (!fields_) return true;
+    const std::vector<std::string>& fields = *fields_;
+    return std::ranges::all_of(split(list, ","), [&](std::string_view name) {
+      return std::ranges::count(fields, without_leading_slash(std::string(trim(name)))) > 0;
+    });
+  }
+
+  const config::Settings& source_;
+  const config::Settings& named_;
+  bool same_task_ = false;
+  bool same_inputs_ = false;
+  bool same_model_ = false;
+  /// The fields of the new data, if field names are taken over only where it has them.
+  std::optional<std::vector<std::string>> fields_;
+};
+
+}  // namespace
+
+config::Settings inherited_settings(const config::Settings& source, const config::Settings& named,
+                                    bool check_fields) {
+  const Inheritance inheritance(source, named, check_fields);
+  Config scratch;
+  const config::Keys keys = scratch.keys();
   config::Settings inherited = source;
-  std::erase_if(inherited, [&](const config::Setting& setting) {
-    return is_named(setting.key) || !is_inherited(setting);
-  });
+  std::erase_if(inherited, [&](const config::Setting& setting) { return !inheritance.takes(setting, keys); });
   return inherited;
 }
 

@@ -62,7 +62,7 @@ void use_plugins(const config::Settings& settings) {
 }
 
 config::Settings read_config_file(const fs::path& path) {
-  const config::Settings settings = config::read_ini(path);
+  config::Settings settings = config::read_ini(path);
   if (io::is_own_file(path)) return settings;
   std::error_code error;
   const fs::path real = fs::canonical(path, error);

@@ -22,8 +22,9 @@ void check_is_no_file(const fs::path& dir) {
 /// Refuses a new run.from within the run that is being resumed, since the run would not go back to it.
 void check_is_not_own_checkpoint(const Config& config, const SavedRun& saved) {
   const fs::path& from = config.run.from;
-  if (from.empty() || fs::absolute(from).lexically_normal() == saved.config.run.from.lexically_normal())
+  if (from.empty() || fs::absolute(from).lexically_normal() == saved.config.run.from.lexically_normal()) {
     return;
+  }
   std::error_code error;
   if (!fs::equivalent(fs::absolute(from).parent_path(), config.run.dir / "checkpoints", error)) return;
   throw InputError(
@@ -128,8 +129,9 @@ std::unique_ptr<loader::ImageCache> share_image_cache(double gigabytes, const Da
 
 /// Ranks that have lost their GPUs would crawl on, and use up the allocation.
 void check_has_gpus_again(const SavedRun& saved, const Config& config, const device::Device& device) {
-  if (device.is_gpu() || config.run.device.kind != "auto" || !saved.progress.device.starts_with("cuda"))
+  if (device.is_gpu() || config.run.device.kind != "auto" || !saved.progress.device.starts_with("cuda")) {
     return;
+  }
   throw mpi::SharedError(
       fmt::format(
           "this run last trained on {}, but this launch has no GPU. Ask for GPUs, or give --run.device cpu "
@@ -173,8 +175,9 @@ Run prepare_run(Request& request, const mpi::World& world) {
   group.run_on_all([&] { resolved_state = start_or_resume(saved, config, data.train, data.valid); });
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): `run_on_all` throws unless it is set.
   RunState& state = *resolved_state;
-  if (saved && !state.finished)
+  if (saved && !state.finished) {
     run_node_check(has_run, [&] { check_has_gpus_again(*saved, config, device); });
+  }
   state.progress.bucket_edges = state.plan.buckets.edges();
   state.progress.device = device.numerics;
 

@@ -100,8 +100,9 @@ void check_run_has_not_moved(const fs::path& file, const config::Settings& setti
   const RunFolder own(fs::absolute(file).parent_path());
   std::error_code error;
   if (dir.empty() || !fs::equivalent(file, own.config_path(), error) || !own.holds_run() ||
-      RunFolder(dir).holds_run())
+      RunFolder(dir).holds_run()) {
     return;
+  }
   throw InputError(
       "{} belongs to a run that has moved from {}. To resume it, give --run.dir {}; to repeat it, give a new "
       "run.dir.",
@@ -218,8 +219,9 @@ Request read_request(std::span<const std::string> arguments) {
   if (const config::Setting* setting = last_setting(line.settings, "config")) {
     keys.apply({*setting});
     file = read_config_file(request.config_file);
-    if (last_setting(line.settings, "run.dir") == nullptr)
+    if (last_setting(line.settings, "run.dir") == nullptr) {
       check_run_has_not_moved(request.config_file, *file);
+    }
   }
   const Layers layers = find_layers(file, line.settings);
 

@@ -279,8 +279,9 @@ Planner::Planner(Request request) : request_(std::move(request)) {
     warnings_ = search.warnings;
     if (search.newest_intact) saved_ = SavedRun::read(*search.newest_intact);
   }
-  if (!saved_ && !config.run.from.empty())
+  if (!saved_ && !config.run.from.empty()) {
     saved_ = SavedRun::branch_from(checkpoint_to_go_on_from(config.run.from));
+  }
   resolve_fields(config, saved_);
   mpi::RankStatus status("");
   const mpi::Group alone = mpi::Group::single_process(status);

@@ -42,8 +42,9 @@ std::optional<std::string> find_overlap(const DatasetInfo& train, const DatasetI
   for (const auto& [identity, file] : trained) {
     if (scored.contains(identity)) shared.push_back(file.string());
   }
-  if (shared.empty() || (shared.size() == trained.size() && shared.size() == scored.size()))
+  if (shared.empty() || (shared.size() == trained.size() && shared.size() == scored.size())) {
     return std::nullopt;
+  }
   std::ranges::sort(shared);
   return fmt::format(
       "data.train ({}) and {} ({}) both take in {}, so the score would be on samples that were trained on. "
@@ -60,15 +61,17 @@ void check_no_stray_labels(const DatasetInfo& train, const mpi::Group& group) {
     constexpr int64_t kBlock = 1 << 16;
     for (int64_t first = 0; first < shard->size(); first += kBlock) {
       const Range block{.begin = first, .end = std::min(first + kBlock, shard->size())};
-      for (const double label : shard->read_range(kTarget, block).numbers())
+      for (const double label : shard->read_range(kTarget, block).numbers()) {
         ++counts.at(static_cast<size_t>(label));
+      }
     }
   });
   group.all_reduce_sum(counts);
   const std::optional<int64_t> stray = lowest_stray(counts);
   if (!stray) return;
   const auto usual = std::span(counts).first(*stray);
-  const auto highest = usual.rend() - std::find_if(usual.rbegin(), usual.rend(), std::identity()) - 1;
+  int64_t highest = *stray - 1;
+  while (highest > 0 && counts[highest] == 0) --highest;
   for_each_local_shard(*train.data, group, [&](const auto& shard, int64_t) {
     for (int64_t i = 0; i < shard->size(); ++i) {
       for (const double label : shard->read(kTarget, i).numbers()) {

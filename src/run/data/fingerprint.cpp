@@ -51,8 +51,9 @@ std::string fingerprint_of(const DatasetInfo& info, const mpi::Group& group) {
   const Dataset& data = *info.data;
   std::vector<std::vector<Range>> blocks;
   if (!data.listing().manifest) {
-    for (const int64_t bytes : info.field_bytes)
+    for (const int64_t bytes : info.field_bytes) {
       blocks.push_back(blocks_to_read(data.size(), bytes, kMaxHashedBytes));
+    }
   }
   std::vector<int64_t> digests(2 * data.shards());
   for_each_local_shard(data, group, [&](const auto& shard, int64_t index) {

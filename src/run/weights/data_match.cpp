@@ -237,8 +237,9 @@ class Matcher {
     for (int64_t row = 0; row < std::ssize(old_names); ++row) {
       if (!in_use.contains(row)) order.push_back(row);
     }
-    for (const std::string& name : head.tensors)
+    for (const std::string& name : head.tensors) {
       tensors_[name] = tensors_[name].index_select(0, at::tensor(order));
+    }
     match_.reordered_tensors = head.tensors;
     match_.rows_in_use = std::ssize(rows);
     for (size_t i = 0; !then.mean.empty() && i < rows.size(); ++i) {

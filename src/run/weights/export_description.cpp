@@ -33,8 +33,9 @@ Json describe_model(const ModelConfig& model) {
 /// The JSON file names its SentencePiece models, whereas a vocabulary is read from their bytes.
 void read_sentencepiece_files(Json& description, const fs::path& folder) {
   for (const char* side : {"input", "target"}) {
-    if (!description.contains(Json::json_pointer(fmt::format("/{}/vocabulary/sentencepiece", side))))
+    if (!description.contains(Json::json_pointer(fmt::format("/{}/vocabulary/sentencepiece", side)))) {
       continue;
+    }
     Json& vocabulary = description[side]["vocabulary"];
     const fs::path name = vocabulary["sentencepiece"].get<std::string>();
     vocabulary["sentencepiece_hex"] = boost::algorithm::hex(io::read_file(folder / name.filename()));

@@ -88,8 +88,9 @@ RunModel build_new_model(const tasks::ConfiguredTask& task, const RunData& data,
     standardize(task, data.train, weights, spec, warnings, on_progress);
   });
   spec = broadcast_spec(spec, group);
-  if (!config.file.empty())
+  if (!config.file.empty()) {
     spec.script = std::make_shared<const std::string>(group.broadcast(std::move(script)));
+  }
 
   RunModel model = build(task, spec, data, group);
   group.run_on_root([&] {

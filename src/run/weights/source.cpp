@@ -61,8 +61,9 @@ TensorsByName WeightSource::read_tensors(const ProgressCallback& on_progress) co
     return tensors;
   }
   take(checkpoint::read_group(path, "model", on_progress));
-  if (config::last_value(settings, "valid.ema") != "false")
+  if (config::last_value(settings, "valid.ema") != "false") {
     take(checkpoint::read_group(path, "ema", on_progress));
+  }
   return tensors;
 }
 

@@ -71,8 +71,9 @@ class Seq2Seq final : public Task {
         decode_(setup.own.get<DecodeConfig>()),
         smoothing_(setup.loss.label_smoothing),
         bleu_tokens_(setup.own.get<BleuConfig>().tokenizer) {
-    if (!decode_.max_extra)
+    if (!decode_.max_extra) {
       decode_.max_extra = std::max(DecodeConfig::kLeastExtra, data_.target().excess_tokens);
+    }
     at::Generator random = weight_generator(setup.seed);
     model_ = std::make_shared<models::Transformer>(setup.model.sizes(), vocabularies_of(setup), random);
   }

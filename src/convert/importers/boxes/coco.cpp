@@ -111,6 +111,7 @@ class CocoIndex {
   /// The categories' ids, or none if they count from 1 with no gap, or are not all positive integers.
   [[nodiscard]] std::vector<int64_t> category_ids() const {
     std::vector<int64_t> ids;
+    ids.reserve(categories_.size());
     for (const auto& [id, category] : categories_) ids.push_back(id.first);
     if (ids.front() < 1 || ids.back() == std::ssize(ids)) ids.clear();
     return ids;
@@ -252,8 +253,9 @@ class CocoImporter final : public Importer {
   }
 
   [[nodiscard]] fs::path image_folder(const std::vector<fs::path>& sources) const {
-    if (sources.size() > 1 && !root_.empty())
+    if (sources.size() > 1 && !root_.empty()) {
       throw InputError("--root is the same as IMAGES. Give only one of them.");
+    }
     const fs::path given = sources.size() > 1 ? sources[1] : root_;
     if (!given.empty()) return path_exists(given / split_) && !split_.empty() ? given / split_ : given;
     return split_.empty()
