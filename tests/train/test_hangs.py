@@ -70,28 +70,24 @@ def test_a_rank_whose_link_is_cut_is_named(recipes):
     if not shutil.which("ip", path="/usr/sbin:/sbin:/usr/bin:/bin"):
         pytest.skip("iproute2 is not installed")
     # Make two private network namespaces, joined by a veth pair. mpirun and two ranks are in the first.
+    # MPICH's UCX takes only the devices that /sys lists, and that are up already.
     networks = in_namespace(
         ["--net", "--mount"],
         """mount -t tmpfs none /run
+        mount -t sysfs none /sys
         ip netns add far
         ip link add near0 type veth peer name far0 netns far
         ip address add 10.77.0.1/24 dev near0
         ip -n far address add 10.77.0.2/24 dev far0
         for link in lo near0; do ip link set $link up; done
         for link in lo far0; do ip -n far link set $link up; done
+        until ip link show near0 | grep -q 'state UP'; do sleep 0.1; done
+        until ip -n far link show far0 | grep -q 'state UP'; do sleep 0.1; done
         mkfifo cut
         (timeout 200 cat cut && ip link set near0 down) >/dev/null 2>&1 &""",
     )
-    far = [
-        "nsenter",
-        "--net=/run/netns/far",
-        "unshare",
-        "--uts",
-        "sh",
-        "-c",
-        'hostname far-node; UCX_NET_DEVICES=far0 exec "$@"',
-        "sh",
-    ]
+    on_far_node = 'hostname far-node; UCX_NET_DEVICES=far0 exec "$@"'
+    far = ["ip", "netns", "exec", "far", "unshare", "--uts", "sh", "-c", on_far_node, "sh"]
     over_the_cable = {
         "MPIR_CVAR_NOLOCAL": "1",
         "UCX_TLS": "self,tcp",
