@@ -50,9 +50,11 @@ void Executor::dry_run(const Batch& batch) {
   step_.dry_run(uploaded(batch), lane_scalars_);
 }
 
-void Executor::probe_model(const Batch& batch, std::optional<std::set<std::string>>& summed) {
-  lane_scalars_.upload(RandomKey(), batch.count, batch.samples);
-  step_.probe_model(uploaded(batch), lane_scalars_, summed);
+void Executor::probe_model(std::span<const Batch> batches, std::optional<std::set<std::string>>& summed) {
+  lane_scalars_.upload(RandomKey(), batches.front().count, batches.front().samples);
+  std::vector<Batch> on_device;
+  for (const Batch& batch : batches) on_device.push_back(uploaded(batch));
+  step_.probe_model(on_device, lane_scalars_, summed);
 }
 
 void Executor::begin_graphs(std::span<const Batch> batches) {

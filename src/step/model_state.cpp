@@ -80,9 +80,15 @@ ModelState::ModelState(const torch::nn::Module& model, const Sorted& sorted, c10
   }
   for (const auto& [name, constant] : constants_) constant.set_data(constant.to(device));
   own_buffers_.assign(sorted.counters.begin(), sorted.counters.begin() + own_counters_);
-  std::ranges::copy_if(sorted.statistics, std::back_inserter(own_buffers_), [](const auto& named) {
-    return !named.first.ends_with("running_mean") && !named.first.ends_with("running_var");
-  });
+  // A module with only these buffers is a BatchNorm, or a frozen one.
+  const std::set<std::string_view> of_norms = {"running_mean", "running_var", "weight", "bias"};
+  std::set<std::string_view> others;
+  for (int64_t i = 0; i < own_counters_; ++i) others.insert(module_of(sorted.counters[i].first));
+  for (const auto& [name, buffer] : sorted.statistics) {
+    if (!of_norms.contains(name.substr(module_of(name).size()))) others.insert(module_of(name));
+  }
+  std::ranges::copy_if(sorted.statistics, std::back_inserter(own_buffers_),
+                       [&](const auto& named) { return others.contains(module_of(named.first)); });
 }
 
 void ModelState::sum_lanes_in(const std::set<std::string>& names) {

@@ -144,7 +144,7 @@ StepMetrics Step::decode_outputs(std::span<const float> values) const {
   return metrics;
 }
 
-void Step::probe_model(const Batch& batch, const LaneScalars& scalars,
+void Step::probe_model(std::span<const Batch> batches, const LaneScalars& scalars,
                        std::optional<std::set<std::string>>& summed) {
   const NamedTensors& parameters = model_.weights().tensors();
   used_.resize(parameters.size());
@@ -152,7 +152,7 @@ void Step::probe_model(const Batch& batch, const LaneScalars& scalars,
   use_varies_ = task_.capture_obstacle().has_value();
   model_.begin_dry_run();
   model_.begin_lane();
-  const BufferUse use = probe_buffers(model_, batch.samples, [&] {
+  const BufferUse use = probe_buffers(model_, batches, [&](const Batch& batch) {
     const device::Autocast autocast(device_);
     device::seed_torch(device_.torch, RandomKey());
     Dropout dropout(dropout_, scalars.dropout_key());
@@ -164,6 +164,12 @@ void Step::probe_model(const Batch& batch, const LaneScalars& scalars,
         "the model's buffer {} keeps a maximum or a minimum, but the changes that several lanes make to a "
         "buffer can only be averaged or summed. Make it a moving average, or train on one lane.",
         join_abbreviated(use.extremes));
+  }
+  if (!use.sums_beside_means.empty() && buffer_.slots.size(0) > 1) {
+    throw InputError(
+        "the model's buffer {} keeps a sum beside a running mean and its count, which several lanes cannot "
+        "keep in step. Keep that mean as a total divided by the count, or train on one lane.",
+        join_abbreviated(use.sums_beside_means));
   }
   if (!summed) summed = use.summed;
   model_.sum_lanes_in(*summed);

@@ -21,17 +21,19 @@ std::string parse_normalize(const std::string& text) {
 }
 
 /// Gives each value its own statistics if `by_value`, or if the array is a list. Otherwise a model may slide
-/// over the array, so only its channels have their own.
-Standardization grouped(Standardization wanted, const std::vector<int64_t>& shape, bool by_value) {
+/// over the array, so only its channels have their own. An array of two axes is a map with no channels if its
+/// rows are long, and the model `may_slide`.
+Standardization grouped(Standardization wanted, const std::vector<int64_t>& shape, bool by_value,
+                        bool may_slide) {
   constexpr int64_t kMaxListed = 1 << 18;
-  constexpr int64_t kMaxChannels = 256;
+  const int64_t max_channels = shape.size() == 2 && may_slide ? 16 : 256;
   const bool can_list_all = product(shape) <= kMaxListed;
   if ((by_value || shape.size() < 2) && can_list_all) {
     wanted.groups = product(shape);
   } else if (loader::has_channels_first(shape)) {
     wanted.groups = can_list_all ? shape[0] : 1;
     wanted.run = can_list_all ? shape[1] * shape[2] : 1;
-  } else if (shape.back() <= kMaxChannels && shape.back() != shape[shape.size() - 2]) {
+  } else if (shape.back() <= max_channels && shape.back() != shape[shape.size() - 2]) {
     // Two last axes of one length are those of an image with no channels, or of a volume.
     wanted.groups = shape.back();
   }
@@ -87,7 +89,8 @@ void ConfiguredTask::check_augmentation(const DataSpec& spec) const {
 }
 
 std::vector<Standardization> ConfiguredTask::standardizations(const DataSpec& spec) const {
-  const bool is_auto = fields_.normalize == "auto" && model() != nullptr && model()->is_built_in;
+  const bool is_built_in = model() != nullptr && model()->is_built_in;
+  const bool is_auto = fields_.normalize == "auto" && is_built_in;
   const bool needs_inputs = model() != nullptr && model()->needs_standard_inputs;
   std::vector<Standardization> chosen;
   if (fields_.normalizes("input") || (is_auto && training_.normalizes_inputs && needs_inputs)) {
@@ -95,7 +98,8 @@ std::vector<Standardization> ConfiguredTask::standardizations(const DataSpec& sp
       const FieldLayout& layout = spec.fields[index].layout;
       // Bytes are pixels, and a user's model gets integers as integers.
       if (layout.element == ElementType::uint8 || (model() == nullptr && !is_float(layout.element))) continue;
-      chosen.push_back(grouped({.field = index, .is_asked_for = !is_auto}, layout.shape, needs_inputs));
+      chosen.push_back(grouped({.field = index, .is_asked_for = !is_auto}, layout.shape, needs_inputs,
+                               /*may_slide=*/!needs_inputs));
     }
     if (chosen.empty() && !is_auto) {
       throw InputError("data.normalize input is for real numbers, but the input is {}. Leave it out.",
@@ -105,7 +109,8 @@ std::vector<Standardization> ConfiguredTask::standardizations(const DataSpec& sp
   if (fields_.normalizes("target") || (is_auto && training_.normalizes_targets)) {
     const std::vector<int64_t>& shape = spec.target().layout.shape;
     const bool by_value = spec.target().targets() == product(shape);
-    chosen.push_back(grouped({.field = kTarget, .is_asked_for = !is_auto}, shape, by_value));
+    chosen.push_back(
+        grouped({.field = kTarget, .is_asked_for = !is_auto}, shape, by_value, /*may_slide=*/!is_built_in));
   }
   return chosen;
 }

@@ -68,6 +68,27 @@ LargestBatches largest_batches(const DryRunSetup& setup, const mpi::Group& group
   return found;
 }
 
+/// Returns a few batches from places throughout the training set, which are the same on every rank.
+std::vector<Batch> varied_batches(const DryRunSetup& setup) {
+  constexpr int64_t kPlaces = 8;
+  constexpr int64_t kSamples = 8;
+  const int64_t size = setup.train.data->size();
+  std::vector<Batch> batches;
+  for (int64_t place = 0; place < kPlaces; ++place) {
+    const int64_t first = size * place / kPlaces;
+    const Range nearby{.begin = first, .end = std::min(size, first + kSamples)};
+    const auto by_bucket = run::samples_by_bucket(setup.train, setup.plan, nearby);
+    if (by_bucket.empty()) continue;
+    auto [bucket, positions] =
+        *std::ranges::max_element(by_bucket, {}, [](const auto& entry) { return entry.second.size(); });
+    positions.resize(std::min(std::ssize(positions), setup.plan.buckets.capacity(bucket)));
+    Collation how = training_collation(setup.device, setup.plan.buckets, bucket, std::nullopt);
+    how.trial_frame = largest_frame(setup, bucket);
+    batches.push_back(setup.task.collate(Samples(*setup.train.data, positions), how));
+  }
+  return batches;
+}
+
 void run_batches(const LargestBatches& largest, Replica& replica, const mpi::Group& group) {
   group.rank_status().enter_phase("trying the largest batch");
   for (size_t i = 0; i < largest.batches.size(); ++i) {
@@ -148,8 +169,13 @@ ExecutionMode dry_run_step(const DryRunSetup& setup, int64_t step, Replica& repl
     largest = largest_batches(setup, group);
   }
   if (setup.has_user_code) {
-    with_batch_in_errors(largest.descriptions.front(), group,
-                         [&] { replica.probe_model(largest.batches.front(), setup.summed_buffers); });
+    with_batch_in_errors(largest.descriptions.front(), group, [&] {
+      std::vector<Batch> batches = {largest.batches.front()};
+      if (!replica.model().own_buffers().empty()) {
+        std::ranges::move(varied_batches(setup), std::back_inserter(batches));
+      }
+      replica.probe_model(batches, setup.summed_buffers);
+    });
   }
   if (!on_gpu || !check_kernels(setup, largest, replica, group, execution, warnings)) {
     run_batches(largest, replica, group);

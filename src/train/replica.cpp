@@ -141,9 +141,9 @@ void Replica::dry_run(const Batch& batch) {
   runner_.explain_out_of_memory(batch, [&] { executor_.dry_run(batch); });
 }
 
-void Replica::probe_model(const Batch& batch, std::optional<std::set<std::string>>& summed) {
+void Replica::probe_model(std::span<const Batch> batches, std::optional<std::set<std::string>>& summed) {
   if (sync_norm_) sync_norm_->begin_dry_run();
-  runner_.explain_out_of_memory(batch, [&] { executor_.probe_model(batch, summed); });
+  runner_.explain_out_of_memory(batches.front(), [&] { executor_.probe_model(batches, summed); });
 }
 
 void Replica::reduce() {

@@ -42,7 +42,7 @@ class Replica {
   /// Runs forward and backward on a batch, with no effect on the run.
   void dry_run(const Batch& batch);
   /// Finds out how the model uses its parameters and buffers, as `Step::probe_model` does.
-  void probe_model(const Batch& batch, std::optional<std::set<std::string>>& summed);
+  void probe_model(std::span<const Batch> batches, std::optional<std::set<std::string>>& summed);
 
   /// Runs the collective `work` with the model's weights, or with their moving average, and then restores the
   /// model's buffers. If `work` runs out of memory, it is run again with the CUDA graphs freed.
@@ -54,9 +54,7 @@ class Replica {
 
   /// Returns views of all the tensors that a checkpoint holds, named by their paths in it.
   [[nodiscard]] NamedTensors state_dict() const { return step_.state_dict(); }
-  [[nodiscard]] std::array<at::Tensor, 2> changing_buffers() const {
-    return step_.model().changing_buffers();
-  }
+  [[nodiscard]] const step::ModelState& model() const { return step_.model(); }
   void load(const fs::path& checkpoint, const std::string& saved_optimizer);
 
   [[nodiscard]] Task& task() const { return task_; }

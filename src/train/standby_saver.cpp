@@ -15,25 +15,20 @@ constexpr double kTickSeconds = 0.1;
 StandbySaver::StandbySaver(Checkpointer& checkpointer, const Replica& replica, const mpi::Group& group)
     : checkpointer_(checkpointer) {
   if (!group.is_root() || !replica.device().torch.is_cpu()) return;
-  for (const at::Tensor& flat : replica.changing_buffers()) {
-    if (flat.numel() > 0) buffers_.emplace_back(flat, flat.clone());
-  }
-  for (const auto& [name, tensor] : replica.state_dict()) {
-    at::Tensor& source = state_.emplace_back(name, tensor.detach()).second;
-    for (const auto& [flat, before] : buffers_) {
-      if (!source.is_alias_of(flat)) continue;
-      source = before.as_strided(source.sizes(), source.strides(),
-                                 source.storage_offset() - flat.storage_offset());
-    }
-  }
+  for (const at::Tensor& flat : replica.model().changing_buffers()) earlier_.emplace_back(flat, flat.clone());
+  earlier_.emplace_back(replica.model().weights().flat(), at::Tensor());
+  for (const auto& [name, tensor] : replica.state_dict()) state_.emplace_back(name, tensor.detach());
   thread_.emplace([this] { return tick(); });
 }
 
-void StandbySaver::cover(run::Progress& progress, const std::function<void()>& work) {
+void StandbySaver::cover(run::Progress& progress, bool swaps_weights, const std::function<void()>& work) {
   if (!thread_) return work();
   {
     const std::scoped_lock lock(mutex_);
-    for (const auto& [flat, before] : buffers_) before.copy_(flat);
+    for (const auto& [flat, before] : earlier_) {
+      if (before.defined()) before.copy_(flat);
+    }
+    if (swaps_weights) earlier_.back().second = earlier_.back().first.clone();
     unsaved_ = progress;
     ticks_ = 0;
   }
@@ -41,13 +36,26 @@ void StandbySaver::cover(run::Progress& progress, const std::function<void()>& w
   const std::scoped_lock lock(mutex_);
   if (!unsaved_) checkpointer_.record_save(progress);
   unsaved_.reset();
+  earlier_.back().second.reset();
   if (failure) std::rethrow_exception(failure);
+}
+
+NamedTensors StandbySaver::state_before() const {
+  NamedTensors state = state_;
+  for (auto& [name, tensor] : state) {
+    for (const auto& [flat, before] : earlier_) {
+      if (!before.defined() || !tensor.is_alias_of(flat)) continue;
+      tensor = before.as_strided(tensor.sizes(), tensor.strides(),
+                                 tensor.storage_offset() - flat.storage_offset());
+    }
+  }
+  return state;
 }
 
 double StandbySaver::tick() {
   const std::scoped_lock lock(mutex_);
   if (unsaved_ && ++ticks_ >= kSlowStepTicks && mpi::job::take_early_notice()) {
-    checkpointer_.save_alone(*unsaved_, state_);
+    checkpointer_.save_alone(*unsaved_, state_before());
     unsaved_.reset();
   }
   return kTickSeconds;

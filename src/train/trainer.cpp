@@ -67,16 +67,17 @@ class Trainer : private TrainerParts {
     clock_.end_phase(telemetry::Phase::reduce);
   }
 
+  /// Runs `work`, during which the steps since the last checkpoint are saved if the job is about to end.
+  void with_standby(bool swaps_weights, const std::function<void()>& work) {
+    if (progress.position.step == saved_step_) return work();
+    standby_.cover(progress, swaps_weights, work);
+  }
+
   void train_step(int64_t step) {
     StepInput input;
-    const auto compute = [&, save_error = checkpointer.pending_error()] {
+    with_standby(/*swaps_weights=*/false, [&, save_error = checkpointer.pending_error()] {
       compute_gradients(step, input, save_error);
-    };
-    if (progress.position.step == saved_step_) {
-      compute();
-    } else {
-      standby_.cover(progress, compute);
-    }
+    });
     group.rank_status().enter_phase("update");
     replica.update(plan.schedule.lr(step));
     progress.move_to(input.plan.position);
@@ -98,6 +99,7 @@ class Trainer : private TrainerParts {
     }
     // While steps are skipped as not finite, a periodic save would only displace a good checkpoint.
     actions.save = actions.keep_epoch || (actions.save && !divergence_.last_step_skipped());
+    if (actions.keep_epoch) progress.epoch_ends[progress.position.epoch] = step;
     if (actions.validate) {
       validate(actions);
     } else {
@@ -105,11 +107,12 @@ class Trainer : private TrainerParts {
       if (actions.log && actions.stop_reason == run::StopReason::none) estimate_validation_time();
     }
     if (actions.validate_quickly && validator != nullptr) {
-      validator->validate_quickly([&] { return controller.stop_requested() != run::StopReason::none; });
+      with_standby(validator->uses_ema(), [&] {
+        validator->validate_quickly([&] { return controller.stop_requested() != run::StopReason::none; });
+      });
       quick_validation_seconds_ = timer.record(telemetry::Phase::validation);
     }
     if (actions.save || actions.stop_reason != run::StopReason::none) {
-      if (actions.keep_epoch) progress.epoch_ends[progress.position.epoch] = step;
       checkpointer.save(progress);
       saved_step_ = step;
       saving_seconds_ = timer.record(telemetry::Phase::saving);
@@ -162,7 +165,7 @@ class Trainer : private TrainerParts {
     if ((progress.position.step - first_step_) * 16 < last_step_ - first_step_) return;
     tried_estimate_ = true;
     if (!group.first_rank_where(seconds_left({}) >= 20)) return;
-    validation_seconds_ = validator->estimate_seconds();
+    with_standby(validator->uses_ema(), [&] { validation_seconds_ = validator->estimate_seconds(); });
     timer.record(telemetry::Phase::validation);
   }
 
@@ -174,7 +177,10 @@ class Trainer : private TrainerParts {
     const run::StopReason interrupts =
         progress.validation_due ? run::StopReason::signal : run::StopReason::time_limit;
     progress.validation_due = true;
-    const auto outcome = validator->validate([&] { return controller.stop_requested() >= interrupts; });
+    std::optional<Validator::Outcome> outcome;
+    with_standby(validator->uses_ema(), [&] {
+      outcome = validator->validate([&] { return controller.stop_requested() >= interrupts; });
+    });
     const double seconds = timer.record(telemetry::Phase::validation);
     progress.validation_due = !outcome;
     if (!outcome) {

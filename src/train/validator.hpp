@@ -32,6 +32,7 @@ class Validator {
   /// Estimates how long `validate` takes, from a few of its batches. It changes nothing.
   double estimate_seconds();
   [[nodiscard]] int64_t batches_per_rank() const;
+  [[nodiscard]] bool uses_ema() const { return ranking_.uses_ema; }
 
  private:
   std::optional<Json> evaluate(step::Evaluator& evaluator, const Interrupt& interrupt);

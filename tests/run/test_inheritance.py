@@ -7,6 +7,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from safetensors.numpy import load_file, save_file
 from torch import nn
@@ -151,8 +152,19 @@ def test_a_users_head_that_keeps_its_size_is_matched_by_name_or_refused():
     first = train(keys | {"model.file": scripted(seeded(nn.Linear, 2, 3))}, "first").weights()
     run = train({"data.train": subset, "model.init": "first"} | UNTRAINED)
     assert_same_weights(run.weights(), {name: values[[1, 2, 0]] for name, values in first.items()})
-    train(keys | {"model.file": scripted(nn.Sequential(nn.Linear(2, 3), nn.Linear(3, 3)))}, "two")
-    assert "from among 0, 1" in refusal({"data.train": subset, "model.init": "two"}, "of-two")
+    two = nn.Sequential(nn.Linear(2, 3), nn.Linear(3, 3))
+    two.register_buffer("unrelated", torch.zeros(5))
+    train(keys | {"model.file": scripted(two)}, "two")
+    keys = {"data.train": subset, "model.init": "two"}
+    assert "from among 0, 1" in refusal(keys, "of-two")
+    del two.unrelated
+    assert "from among 0, 1" in refusal(keys | {"model.file": scripted(two)}, "of-two")
+
+
+def test_another_transformer_is_not_fine_tuned_by_the_default_recipe(recipes):
+    train(recipes["transformer"] | UNTRAINED, "first")
+    keys = {"model.init": "first", "data.train": recipes["transformer"]["data.train"], "batch.size": 8}
+    assert train(keys | UNTRAINED).column("start", "peak_lr") == [0.001]
 
 
 def test_data_that_lacks_the_highest_ids_keeps_the_embeddings_and_the_heads(recipes):

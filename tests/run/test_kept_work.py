@@ -257,3 +257,13 @@ def test_another_limit_on_decoding_keeps_the_best_so_far(recipes):
     train(keys | {"checkpoint.keep": 1, "run.stop_after": "2steps", "valid.metric": "loss"})
     dtrain("--run.dir", "run", "--decode.max_extra", 1, "--run.stop_after", "4steps")
     assert "step-00000002.h5" in saved_steps()
+
+
+@pytest.mark.parametrize("model", ["mlp", "transformer"])
+def test_a_run_that_began_with_the_former_limit_on_decoding_goes_on_with_its_best(recipes, model):
+    keys = recipes[model] | {"data.valid": recipes[model]["data.train"], "valid.every": "1step"}
+    keys |= {"valid.metric": "loss", "optim.lr": 0, "schedule.length": "9steps", "run.stop_after": "1step"}
+    train(keys | {"decode.max_extra": 10})
+    Path("my.ini").write_text("")
+    dtrain("--config", "my.ini", "--run.dir", "run", *flags(keys))
+    assert (saved_steps()["best.h5"], saved_steps()["latest.h5"]) == (1, 2)

@@ -90,3 +90,13 @@ def test_each_channel_of_a_large_target_has_its_own_scale_and_a_crop_pads_with_t
         errors = file["output"][:] - y.transpose(axes)
     assert run.column("valid", "mae")[-1] == pytest.approx(np.abs(errors).mean(), rel=1e-4)
     assert run.column("valid", "r2")[-1] == pytest.approx(1 - (errors**2).mean() / y.var())
+
+
+def test_a_map_that_is_not_square_has_one_scale_for_a_model_that_slides_over_it():
+    x = np.random.default_rng(0).normal(size=(8, 20, 24)) * np.linspace(0.1, 2, 24)
+    keys = {"task": "regress", "data.train": write_shards("data", x, 100 * x + 300)}
+    model = scripted(nn.Sequential(nn.Unflatten(1, (1, 20)), nn.Conv2d(1, 1, 1), nn.Flatten(1, 2)))
+    own = spec_of(train(keys | {"model.file": model, "data.normalize": "input, target"}))
+    assert own["input"]["deviation"] == pytest.approx([x.std()])
+    assert own["target"]["deviation"] == pytest.approx([100 * x.std()])
+    assert spec_of(train(keys, "mlp"))["target"]["deviation"] == pytest.approx(100 * x.std((0, 1)))

@@ -105,23 +105,66 @@ def test_a_buffer_that_sums_holds_the_sum_of_all_lanes_and_a_slow_average_their_
     assert weights["average"] == pytest.approx((1 - 0.9999**4) * np.array([1, 3]), rel=1e-3)
 
 
-class RareSumAndRunningMean(Sums):
-    def __init__(self):
+class Statistics(nn.Module):
+    """Keeps the statistics that `how` names."""
+
+    def __init__(self, how: str):
         super().__init__()
+        self.head, self.how = nn.Linear(2, 2), how
+        for name in ("total", "squares", "running_mean"):
+            self.register_buffer(name, torch.zeros(2))
         self.register_buffer("count", torch.zeros(()))
 
     def forward(self, x: Tensor) -> Tensor:
-        self.total += (x > 20).sum(0)
-        self.count += len(x)
-        self.average += (x.mean(0) - self.average) * len(x) / self.count
+        rare = x > 20
+        if "rare sum" in self.how:
+            self.total += rare.sum(0)
+        if "rare average" in self.how:
+            self.running_mean.copy_(
+                torch.where(rare.any(0), self.running_mean.lerp(x.amax(0), 0.5), self.running_mean)
+            )
+        if "moments" in self.how:
+            self.count += len(x)
+            self.total += x.sum(0)
+            self.squares += (x * x).sum(0)
+            self.running_mean.copy_(self.total / self.count)
+        if "Welford" in self.how:
+            self.count += len(x)
+            distance = x - self.running_mean
+            self.running_mean += distance.sum(0) / self.count
+            self.squares += (distance * (x - self.running_mean)).sum(0)
+        if "clamp" in self.how:
+            self.count.clamp_(min=0)
         return self.head(x)
 
 
-def test_a_sum_is_found_even_if_the_trial_batch_adds_nothing_and_a_running_mean_stays_right():
-    inputs = np.arange(64.0).reshape(32, 2)
-    weights = train(keys_for(RareSumAndRunningMean(), inputs) | {"batch.lanes": 4}).weights()
-    assert weights["total"].tolist() == (2 * (inputs > 20).sum(0)).tolist()
-    assert weights["average"] == pytest.approx(inputs.mean(0))
+RISING = np.arange(128.0).reshape(64, 2)
+
+
+def keys_for_statistics(how):
+    return keys_for(Statistics(how), RISING) | {"batch.lanes": 8, "schedule.length": "20epochs"}
+
+
+def test_buffers_that_few_samples_change_are_told_apart():
+    weights = train(keys_for_statistics("rare sum, rare average, clamp")).weights()
+    assert weights["total"].tolist() == (20 * (RISING > 20).sum(0)).tolist()
+    assert weights["running_mean"] == pytest.approx([100, 100], abs=15)
+
+
+def test_sums_stay_sums_if_another_buffer_is_computed_from_them():
+    weights = train(keys_for_statistics("moments")).weights()
+    assert weights["count"] == 20 * 64
+    assert weights["total"].tolist() == (20 * RISING.sum(0)).tolist()
+    assert weights["squares"] == pytest.approx(20 * (RISING**2).sum(0))
+
+
+def test_a_running_mean_and_variance_stay_in_step_with_their_count():
+    keys = keys_for_statistics("Welford")
+    weights = train(keys).weights()
+    assert weights["running_mean"] == pytest.approx(RISING.mean(0))
+    assert weights["squares"] / weights["count"] == pytest.approx(RISING.var(0), rel=0.02)
+    keys["model.file"] = scripted(Statistics("Welford, rare sum"))
+    assert "buffer total keeps a sum beside" in refusal(keys, "mixed")
 
 
 class Peak(Sums):
@@ -130,11 +173,13 @@ class Peak(Sums):
         return self.head(x)
 
 
-@pytest.mark.parametrize("first", [0, 2], ids=["not raised by the trial batch", "raised"])
-def test_a_buffer_that_keeps_a_maximum_needs_one_lane(first):
-    keys = keys_for(Peak(), np.vstack([[first, first], np.arange(4.0, 18).reshape(7, 2)]))
+@pytest.mark.parametrize(("first", "peak"), [(0, 0), (2, 0), (0, 50)])
+def test_a_buffer_that_keeps_a_maximum_needs_one_lane_whichever_samples_raise_it(first, peak):
+    model = Peak()
+    model.total += peak
+    keys = keys_for(model, np.vstack([[first, first], np.arange(4.0, 18).reshape(7, 2)]))
     assert "buffer total keeps a maximum" in refusal(keys | {"batch.lanes": 2})
-    assert train(keys).weights()["total"].tolist() == [16, 17]
+    assert train(keys).weights()["total"].tolist() == [max(peak, 16), max(peak, 17)]
 
 
 class KeepsAnAttribute(nn.Module):

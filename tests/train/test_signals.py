@@ -80,6 +80,26 @@ def test_a_launchers_notice_saves_the_steps_before_one_that_does_not_end(images)
     assert train(keys | {"run.stop_after": "0steps"}).column("start", "step") == [0, 4]
 
 
+class StuckInValidation(StuckInFifthStep):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        self.calls.add_(int(self.training))
+        while bool(self.calls == 4) and not self.training:
+            self.calls.add_(0)
+        return self.head(self.norm(self.conv(x.permute(0, 3, 1, 2) / 255)).flatten(1))
+
+
+def test_a_launchers_notice_saves_the_steps_before_a_validation_that_does_not_end(images):
+    keys = {"task": "classify", "data.train": images, "model.file": scripted(seeded(StuckInValidation))}
+    keys["optim.ema"] = 0.9
+    with Job(keys | {"data.valid": images, "valid.every": "4steps"}, ranks=2) as job:
+        job.wait_for_step(4)
+        job.signal(0, signal.SIGCONT)
+        job.wait_for(lambda: job.run.events("checkpoint"))
+    whole = train(keys | {"run.stop_after": "4steps"}, "whole", ranks=2)
+    for group in ["model", "ema"]:
+        assert_same_weights(read_group(job.run.latest, group), read_group(whole.latest, group))
+
+
 def test_an_output_that_is_closed_saves(recipes):
     with Launch(train_flags(recipes["mlp"] | ENDLESS), stdout=subprocess.PIPE) as launch:
         launch.process.stdout.readline()

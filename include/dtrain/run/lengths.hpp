@@ -23,4 +23,8 @@ sampling::BucketIndex make_bucket_index(const DatasetInfo& train, const Plan& pl
 std::vector<int64_t> longest_samples(const DatasetInfo& train, const Plan& plan, int64_t bucket,
                                      const mpi::Group& group);
 
+/// Sorts dataset positions by their bucket, and leaves out the samples that are excluded.
+std::map<int64_t, std::vector<int64_t>> samples_by_bucket(const DatasetInfo& train, const Plan& plan,
+                                                          Range positions);
+
 }  // namespace dtrain::run

@@ -17,7 +17,7 @@ class Executor {
   void run_lane(const Batch& batch, RandomKey key);
   void apply(double lr);
   void dry_run(const Batch& batch);
-  void probe_model(const Batch& batch, std::optional<std::set<std::string>>& summed);
+  void probe_model(std::span<const Batch> batches, std::optional<std::set<std::string>>& summed);
 
   /// Turns graphs on: captures and checks the update, and the shapes of `batches`, which must have had a dry
   /// run. The model must not have taken a step yet.

@@ -7,6 +7,9 @@
 
 namespace dtrain::step {
 
+/// The part of a tensor's name that names its module, with the last dot.
+inline std::string_view module_of(std::string_view name) { return name.substr(0, name.rfind('.') + 1); }
+
 /// A model's tensors on the device, sorted by what a step does to them. Every lane begins from the same
 /// buffers, so that no result depends on which rank runs it.
 class ModelState final : public device::Stateful {

@@ -69,7 +69,7 @@ class Step final : public device::Stateful {
   /// Runs a user's model forward to find the buffers that it adds to, which then get the sum of all lanes. If
   /// `summed` names them already, it stays as it is. Call it once, before the first step. Throws InputError
   /// for a buffer whose lanes cannot be combined.
-  void probe_model(const Batch& batch, const LaneScalars& scalars,
+  void probe_model(std::span<const Batch> batches, const LaneScalars& scalars,
                    std::optional<std::set<std::string>>& summed);
   /// For a user's model whose forward may vary, a flag for each trained parameter, which a lane sets if its
   /// loss depends on that. The caller clears them, and unites those of all ranks. `apply` skips the others.

@@ -34,13 +34,15 @@ fs::path find_default_data(const fs::path& relative) {
 }
 
 /// Returns the default recipe, or no settings if the command line names another task, or a task and data, or
-/// if model.init brings another task.
+/// if model.init brings another task, or another model to train on the user's data.
 config::Settings default_settings(const config::Settings& given, const config::Settings& inherited) {
   config::Settings recipe = config::parse_ini(default_recipe(), "the default recipe");
-  const config::Setting* inherited_task = last_setting(inherited, "task");
-  if (inherited_task != nullptr && inherited_task->value != config::last_value(recipe, "task")) return {};
   const config::Setting* task = last_setting(given, "task");
   const bool own_data = last_setting(given, "data.train") != nullptr;
+  for (const config::Setting& setting : inherited) {
+    const config::Setting* own = last_setting(recipe, setting.key);
+    if (own != nullptr && own->value != setting.value && (own_data || setting.key == "task")) return {};
+  }
   if (task != nullptr && (own_data || lower_case(task->value) != last_setting(recipe, "task")->value)) {
     return {};
   }

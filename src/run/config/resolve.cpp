@@ -127,6 +127,16 @@ std::vector<Warning> keep_as_many_checkpoints(const CheckpointConfig& saved, Req
   return warnings;
 }
 
+/// A run that began when decode.max_extra was 10 by default keeps that, though its config file leaves it out.
+void keep_decoding_limit(Config saved, Request& request) {
+  const std::string key = "decode.max_extra";
+  const config::Keys keys = request.config.keys();
+  if (saved.keys().value_of(key) == "10" && keys.value_of(key) == "auto" &&
+      config::last_setting(request.flags, key) == nullptr) {
+    keys.apply({{.key = key, .value = "10"}});
+  }
+}
+
 /// Warns of the keys that were changed, but that only a new run uses.
 std::vector<Warning> warn_of_keys_for_new_runs(const Config& saved, const Config& config, bool is_branch) {
   std::vector<Warning> warnings;
@@ -157,8 +167,10 @@ bool score_alike(Config before, Config after) {
   const std::string_view keys =
       "decode.beam decode.length_penalty decode.max_ratio decode.max_extra decode.overlap valid.bleu_tokens "
       "loss.name loss.delta image.size image.shorter image.centre image.mean image.std";
-  return std::ranges::all_of(split(keys, " "), [&](std::string_view key) {
-    return old_keys.value_of(std::string(key)) == new_keys.value_of(std::string(key));
+  const auto unusable = after.configured_task().unusable_keys();
+  return std::ranges::all_of(split(keys, " "), [&](std::string_view name) {
+    const std::string key(name);
+    return unusable.contains(key) || old_keys.value_of(key) == new_keys.value_of(key);
   });
 }
 
@@ -198,6 +210,7 @@ std::vector<Warning> resolve_for_launch(Request& request, const std::optional<Sa
   Config& config = request.config;
   std::vector<Warning> warnings = warn_of_idle_keys(config, saved ? saved->config : Config());
   if (saved) {
+    keep_decoding_limit(saved->config, request);
     // Nothing is at stake in a new folder, and a change is what run.from is for.
     continue_from(saved->config, config, saved->is_branch || request.accept_changes || was_accepted(config),
                   /*has_checkpoint=*/true);

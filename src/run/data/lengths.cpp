@@ -137,4 +137,15 @@ std::vector<int64_t> longest_samples(const DatasetInfo& train, const Plan& plan,
   return positions;
 }
 
+std::map<int64_t, std::vector<int64_t>> samples_by_bucket(const DatasetInfo& train, const Plan& plan,
+                                                          Range positions) {
+  std::map<int64_t, std::vector<int64_t>> sorted;
+  for (int64_t position = positions.begin; position < positions.end; ++position) {
+    const Sample sample = train.data->at(position);
+    sorted[bucket_of(train.kind.length(*sample.shard, sample.index), plan)].push_back(position);
+  }
+  sorted.erase(sampling::BucketIndex::kExcluded);
+  return sorted;
+}
+
 }  // namespace dtrain::run

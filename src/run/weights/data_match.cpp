@@ -260,6 +260,7 @@ class Matcher {
       return;
     }
     if (head.tensors.empty() && !fresh().empty()) return;
+    match_.head_candidates = head.tensors;
     match_.unclear_head = fmt::format(
         "model.init: the weights in {} were trained on other classes or targets, and it is not clear which "
         "layer is the model's head. Name that in model.fresh{}{}; or shard the data with --like.",

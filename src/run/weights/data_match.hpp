@@ -16,7 +16,9 @@ struct DataMatch {
   /// The head's tensors, if their rows were reordered. The first `rows_in_use` are those that the data has.
   std::vector<std::string> reordered_tensors;
   int64_t rows_in_use = 0;
-  /// If the head is stale but could not be told from other layers: the error, should every tensor still fit.
+  /// If the head is stale but could not be told from other layers: the tensors that may be the head's, and
+  /// the error, should they all still fit.
+  std::vector<std::string> head_candidates;
   std::string unclear_head;
   std::vector<Warning> warnings;
 };

@@ -51,6 +51,14 @@ Matching copy_matches(const TensorsByName& source, const std::string& file, cons
   return matching;
 }
 
+/// Whether one of the file's tensors `names` did not fit the model. With no names, any tensor counts.
+bool leaves_out_any(const Matching& matching, const std::vector<std::string>& names) {
+  const auto is_named = [&](const std::string& entry) {
+    return names.empty() || std::ranges::count(names, entry.substr(0, entry.find(" ("))) > 0;
+  };
+  return std::ranges::any_of(matching.reshaped, is_named) || std::ranges::any_of(matching.unused, is_named);
+}
+
 std::string findings_of(const Matching& matching) {
   std::string text;
   const auto list = [&](const std::vector<std::string>& names, std::string_view what) {
@@ -104,7 +112,7 @@ std::string InitialWeights::load_into(torch::nn::Module& model, std::vector<Warn
     }
   }
   const Matching matching = copy_matches(offered, file, state, skipped);
-  if (!match_.unclear_head.empty() && matching.reshaped.empty() && matching.unused.empty()) {
+  if (!match_.unclear_head.empty() && !leaves_out_any(matching, match_.head_candidates)) {
     throw InputError("{}", match_.unclear_head);
   }
   // Allow a few tensors of another shape, as a new output layer has. Refuse more, since two different
