@@ -92,12 +92,12 @@ def test_a_deep_line_in_the_log_is_passed_over(stopped):
 
 
 def test_a_class_name_reaches_the_terminal_and_a_spreadsheet_as_text():
-    name = '=1+1\x1b[2J\x9b".'
+    name = '=1+1\x1b[2J\x9b"\n.'
     Path("data.jsonl").write_text(
         "".join(json.dumps({"x": i % 2, "y": [name, "z"][i % 2]}) + "\n" for i in range(64))
     )
     shard("table", "data.jsonl", "--target", "y", "--out", "data")
     train({"task": "classify", "data.train": "data", "optim.lr": 0.05, "schedule.length": "10epochs"})
-    assert dtrain("predict", "run", "0", "1").stdout == '=1+1\\x1b[2J\\xc2\\x9b".\nz\n'
+    assert dtrain("predict", "run", "0", "1").stdout == '=1+1\\x1b[2J\\xc2\\x9b" .\nz\n'
     dtrain("predict", "run", "--data", "data", "--out", "answers.csv")
-    assert ',"\'=1+1\x1b[2J\x9b"".",' in Path("answers.csv").read_text()
+    assert ',"\'=1+1\x1b[2J\x9b"" .",' in Path("answers.csv").read_text()

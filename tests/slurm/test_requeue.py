@@ -42,7 +42,7 @@ def notes():
 
 def wait_for_training(cluster, launch=1):
     def trains():
-        launches = "".join(path.read_text() for path in notes()).split("\nlaunch ")
+        launches = "".join(path.read_text() for path in notes() if path.is_file()).split("\nlaunch ")
         return len(launches) > launch and "\nstep " in launches[launch]
 
     cluster.until(trains)
