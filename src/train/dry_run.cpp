@@ -16,6 +16,12 @@ std::optional<images::Size> largest_frame(const DryRunSetup& setup, int64_t buck
   return setup.task.largest_frame(lengths);
 }
 
+Batch trial_batch(const DryRunSetup& setup, int64_t bucket, std::span<const int64_t> positions) {
+  Collation how = training_collation(setup.device, setup.plan.buckets, bucket, std::nullopt);
+  how.trial_frame = largest_frame(setup, bucket);
+  return setup.task.collate(Samples(*setup.train.data, positions), how);
+}
+
 struct LargestBatches {
   std::vector<Batch> batches;
   /// A description of each batch for messages, such as "40 samples of 25 tokens".
@@ -56,14 +62,11 @@ LargestBatches largest_batches(const DryRunSetup& setup, const mpi::Group& group
     const std::vector<int64_t> longest = run::longest_samples(setup.train, setup.plan, b, group);
     std::vector<int64_t> positions(sizes[b], longest[0]);
     std::copy_n(longest.begin(), std::min(longest.size(), positions.size()), positions.begin());
-    Collation how = training_collation(setup.device, buckets, b, std::nullopt);
-    how.trial_frame = largest_frame(setup, b);
     found.descriptions.push_back(
         pluralize(sizes[b], "sample") +
         (buckets.edges()[b] > 1 ? " of " + setup.train.kind.length_text(buckets.edges()[b]) : ""));
-    with_batch_in_errors(found.descriptions.back(), group, [&] {
-      found.batches.push_back(setup.task.collate(Samples(*setup.train.data, positions), how));
-    });
+    with_batch_in_errors(found.descriptions.back(), group,
+                         [&] { found.batches.push_back(trial_batch(setup, b, positions)); });
   }
   return found;
 }
@@ -82,9 +85,7 @@ std::vector<Batch> varied_batches(const DryRunSetup& setup) {
     auto [bucket, positions] =
         *std::ranges::max_element(by_bucket, {}, [](const auto& entry) { return entry.second.size(); });
     positions.resize(std::min(std::ssize(positions), setup.plan.buckets.capacity(bucket)));
-    Collation how = training_collation(setup.device, setup.plan.buckets, bucket, std::nullopt);
-    how.trial_frame = largest_frame(setup, bucket);
-    batches.push_back(setup.task.collate(Samples(*setup.train.data, positions), how));
+    batches.push_back(trial_batch(setup, bucket, positions));
   }
   return batches;
 }

@@ -22,9 +22,7 @@ void check_is_no_file(const fs::path& dir) {
 /// Refuses a new run.from within the run that is being resumed, since the run would not go back to it.
 void check_is_not_own_checkpoint(const Config& config, const SavedRun& saved) {
   const fs::path& from = config.run.from;
-  if (from.empty() || fs::absolute(from).lexically_normal() == saved.config.run.from.lexically_normal()) {
-    return;
-  }
+  if (from.empty() || is_saved_path(from, saved.config.run.from)) return;
   std::error_code error;
   if (!fs::equivalent(fs::absolute(from).parent_path(), config.run.dir / "checkpoints", error)) return;
   throw InputError(

@@ -141,7 +141,7 @@ void keep_decoding_limit(Config saved, Request& request) {
 std::vector<Warning> warn_of_keys_for_new_runs(const Config& saved, const Config& config, bool is_branch) {
   std::vector<Warning> warnings;
   const auto is_new = [](const fs::path& now, const fs::path& before) {
-    return !now.empty() && fs::absolute(now).lexically_normal() != before.lexically_normal();
+    return !now.empty() && !is_saved_path(now, before);
   };
   if (!is_branch && is_new(config.run.from, saved.run.from)) {
     warnings.push_back(make_warning(
@@ -175,9 +175,7 @@ bool score_alike(Config before, Config after) {
 }
 
 bool was_scored_on(const Config& saved, const fs::path& path) {
-  const auto is_path = [&](const fs::path& other) {
-    return other.lexically_normal() == fs::absolute(path).lexically_normal();
-  };
+  const auto is_path = [&](const fs::path& other) { return is_saved_path(path, other); };
   return is_path(saved.data.valid) || std::ranges::any_of(saved.valid.sets, is_path, &ValidConfig::Set::path);
 }
 

@@ -14,6 +14,8 @@ struct Matching {
   std::vector<std::string> missing;
   std::vector<std::string> reshaped;
   std::vector<std::string> unused;
+  /// The names of the file's tensors that are reshaped or unused.
+  std::set<std::string> left_out;
 };
 
 Matching copy_matches(const TensorsByName& source, const std::string& file, const NamedTensors& state,
@@ -32,6 +34,7 @@ Matching copy_matches(const TensorsByName& source, const std::string& file, cons
     if (!entry || !done.insert(tensor.unsafeGetTensorImpl()).second) continue;
     const at::Tensor& values = entry.mapped();
     if (values.sizes() != tensor.sizes()) {
+      matching.left_out.insert(name);
       matching.reshaped.push_back(fmt::format("{} ({} there, {} here)", name, shape_text(values.sizes()),
                                               shape_text(tensor.sizes())));
       continue;
@@ -48,15 +51,15 @@ Matching copy_matches(const TensorsByName& source, const std::string& file, cons
     if (!done.contains(tensor.unsafeGetTensorImpl())) matching.missing.push_back(name);
   }
   for (const auto& [name, tensor] : offered) matching.unused.push_back(name);
+  matching.left_out.insert(matching.unused.begin(), matching.unused.end());
   return matching;
 }
 
 /// Whether one of the file's tensors `names` did not fit the model. With no names, any tensor counts.
 bool leaves_out_any(const Matching& matching, const std::vector<std::string>& names) {
-  const auto is_named = [&](const std::string& entry) {
-    return names.empty() || std::ranges::count(names, entry.substr(0, entry.find(" ("))) > 0;
-  };
-  return std::ranges::any_of(matching.reshaped, is_named) || std::ranges::any_of(matching.unused, is_named);
+  if (names.empty()) return !matching.left_out.empty();
+  return std::ranges::any_of(names,
+                             [&](const std::string& name) { return matching.left_out.contains(name); });
 }
 
 std::string findings_of(const Matching& matching) {

@@ -20,6 +20,11 @@ struct SavedRun {
   static SavedRun branch_from(const fs::path& checkpoint);
 };
 
+/// Whether a path that this launch was given is one in a saved config, where paths are absolute.
+inline bool is_saved_path(const fs::path& given, const fs::path& saved) {
+  return fs::absolute(given).lexically_normal() == saved.lexically_normal();
+}
+
 /// Returns the file that run.from names, or the newest checkpoint of the run that it names.
 fs::path checkpoint_to_go_on_from(const fs::path& from);
 
