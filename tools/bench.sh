@@ -13,4 +13,4 @@ if [[ " $* " != *[\ =]cuda\ * || " $* " == *" fashion "* ]]; then
 fi
 # shellcheck source=tools/activate.sh
 . "$root/tools/activate.sh"
-PYTHONPATH=$root/tools exec "${DTRAIN_PYTHON:-python}" -m bench.compare "$@"
+PYTHONPATH=$root/tools:$root/tools/python exec "${DTRAIN_PYTHON:-python}" -m bench.compare "$@"

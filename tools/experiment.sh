@@ -34,4 +34,4 @@ set -euo pipefail
 [[ $1 != reading ]] || cmake --build "$root/build/current" --target reader-rate
 [[ $1 != launches ]] || cmake --build "$root/build/current" --target dtrain-standin
 [[ $1 != scale ]] || cmake --build "$root/build/current" --target sampler-rate
-PYTHONPATH=$root/tools exec python -m "experiments.$1" "${@:2}"
+PYTHONPATH=$root/tools:$root/tools/python exec python -m "experiments.$1" "${@:2}"

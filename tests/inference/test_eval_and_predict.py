@@ -11,6 +11,7 @@ import pytest
 import torch
 from PIL import Image
 
+from dtrain.models.transformer import END, SPECIAL_TOKENS, START
 from programs import (
     ROOT,
     dtrain,
@@ -22,7 +23,6 @@ from programs import (
     write_idx,
     write_shards,
 )
-from twins.exported import END, SPECIAL_TOKENS, START
 from twins.run import ReferenceRun
 
 

@@ -9,8 +9,8 @@ import sentencepiece
 import torch
 from safetensors.numpy import load_file
 
+from dtrain import load_model
 from programs import assert_same_weights, dtrain, error_of, read_field, read_group, shard, train
-from twins.exported import load
 from twins.run import ReferenceRun
 
 
@@ -43,7 +43,8 @@ def test_the_reference_model_with_exported_weights_has_dtrains_loss_and_outputs(
     lr = 1e-6 if model == "conformer" else 0.01
     run = train(recipes[model] | keys | {"data.valid": data, "optim.lr": lr, "schedule.length": "150steps"})
     dtrain("export", run.latest, "--out", "model.safetensors")
-    exported_model, description = load("model.safetensors")
+    exported_model = load_model("model.safetensors")
+    description = exported_model.description
     reference = ReferenceRun(run.latest)
     batch = reference.batch(range(len(reference.inputs)))
     with torch.no_grad():

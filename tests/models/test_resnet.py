@@ -17,6 +17,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torchvision import transforms
 
+from dtrain import load_model
 from programs import (
     ROOT,
     assert_same_weights,
@@ -29,7 +30,6 @@ from programs import (
     train,
     write_shards,
 )
-from twins.exported import load
 from user_models import SGD, assert_matches_pytorch, scripted, seeded
 
 UNTRAINED = {"task": "classify", "run.stop_after": "0steps"}
@@ -105,7 +105,8 @@ def test_an_exported_resnet_loads_into_torchvision_and_predicts_the_same(flowers
     dtrain("export", run.folder, "--out", "model.safetensors")
     theirs = torchvision.models.get_model(name, num_classes=5).eval()
     theirs.load_state_dict(load_file("model.safetensors"), strict=True)
-    reference, description = load("model.safetensors")
+    reference = load_model("model.safetensors")
+    description = reference.description
     x = torchvision_inputs(flowers, 48)
     with torch.no_grad():
         expected = theirs(x)
@@ -136,7 +137,7 @@ def test_training_matches_the_pytorch_reference(name):
     )
     train(keys | UNTRAINED, ranks=2)
     dtrain("export", "run", "--out", "first.safetensors")
-    model = load("first.safetensors")[0].train()
+    model = load_model("first.safetensors").train()
     run = train(keys, ranks=2)
     assert_matches_pytorch(
         run,

@@ -221,9 +221,10 @@ def test_a_kill_leaves_no_dataset_and_the_next_call_cleans_up(moment):
     assert "all 1 sample" in shard("verify", "data").stdout
 
 
-def test_the_package_installs_into_a_bare_environment():
+def test_the_package_installs_into_a_bare_environment_and_writes_shards_without_pytorch():
     execute(sys.executable, "-m", "venv", "--without-pip", "bare")
-    execute(sys.executable, "-m", "pip", "--python", "bare/bin/python", "install", "--no-compile", ROOT)
+    pip = [sys.executable, "-m", "pip", "--python", "bare/bin/python"]
+    execute(*pip, "install", "--no-compile", "--no-deps", ROOT, "h5py", "numpy")
     script = "import dtrain; print(dtrain.__file__); dtrain.write_shards([([1.5], 0)], 'data')"
     assert "/bare/" in execute("bare/bin/python", "-I", "-c", script).stdout
     assert "all 1 sample" in shard("verify", "data").stdout

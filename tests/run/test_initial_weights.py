@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from safetensors.torch import save, save_file
 
+from dtrain.models.cnn import Cnn
 from programs import assert_same_weights, dtrain, read_field, refusal, train
 from sharing import shared_fixture
-from twins.models import Cnn
 from user_models import SGD, assert_matches_pytorch, seeded
 
 UNTRAINED = {"run.stop_after": "0steps"}

@@ -10,8 +10,8 @@ import pytest
 import torch
 from torch import nn
 
+from dtrain import load_model
 from programs import dtrain, random_images, refusal, train, write_shards
-from twins.exported import load
 from user_models import scripted
 
 UNTRAINED = {"run.stop_after": "0steps"}
@@ -40,7 +40,8 @@ def test_physical_units_are_learnt_and_answered_in_from_a_checkpoint_and_an_expo
     answers = np.array(dtrain("predict", "run", data).stdout.split(), float)
     assert np.abs(answers - y).mean() < 2000
     dtrain("export", "run", "--out", "model.safetensors")
-    model, description = load("model.safetensors")
+    model = load_model("model.safetensors")
+    description = model.description
     assert description["target"]["mean"] == pytest.approx([y.mean()])
     np.testing.assert_allclose(model(torch.tensor(x)).detach()[:, 0], answers, rtol=1e-6)
     for copy in (torch.jit.script(model), pickle.loads(pickle.dumps(model))):

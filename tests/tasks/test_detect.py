@@ -15,11 +15,11 @@ from safetensors.torch import load_file
 from torchvision.ops import batched_nms, box_iou, complete_box_iou_loss
 
 from detection_data import COCO_METRICS, pycocotools_metrics, rectangles
+from dtrain import load_model
+from dtrain.models.yolo import BINS, decode_boxes, grid_cells
 from programs import assert_same_weights, dtrain, error_of, flags, read_field, refusal, train
 from sharing import shared_fixture
-from twins.exported import load
 from twins.run import ReferenceRun
-from twins.yolo import BINS, decode_boxes, grid_cells
 
 PLAIN = {"augment.mosaic": 0, "augment.scale": 0, "augment.hue": 0, "augment.flip": "false"}
 
@@ -78,7 +78,7 @@ def test_a_step_has_the_loss_and_the_gradients_of_the_papers(recipes):
     dtrain("export", "run", "--out", "first.safetensors")
     run = train(keys | {"run.stop_after": "1step"})
 
-    model = load("first.safetensors")[0].train()
+    model = load_model("first.safetensors").train()
     logits, edges = model(torch.stack([on_canvas(file, 96, 128) for file in read_field(data, "input")]))
     truths = zip(logits, edges, read_field(data, "boxes"), read_field(data, "target"), strict=True)
     losses, counts = zip(
@@ -171,7 +171,8 @@ def test_yolo_learns_and_its_metrics_are_pycocotools_on_any_ranks(trained):
 def test_predict_gives_the_reference_models_boxes_after_suppression(trained):
     run, valid = trained
     dtrain("export", run.folder, "--out", "model.safetensors")
-    model, description = load("model.safetensors")
+    model = load_model("model.safetensors")
+    description = model.description
     assert "more_inputs" not in description
     assert description["image"]["pad_to_multiple"] == 32
     assert load_file("model.safetensors").keys() == run.weights().keys()

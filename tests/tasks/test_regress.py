@@ -12,8 +12,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from dtrain import load_model
 from programs import dtrain, error_of, read_field, refusal, train, write_shards
-from twins.exported import load
 
 
 @pytest.fixture
@@ -35,7 +35,8 @@ def test_metrics_and_predictions_are_in_the_targets_own_units(data):
         keys_for(folder) | {"batch.size": 8, "optim.lr": 0.003, "schedule.length": "5epochs"}, ranks=3
     )
     dtrain("export", run.latest, "--out", "model.safetensors")
-    model, description = load("model.safetensors")
+    model = load_model("model.safetensors")
+    description = model.description
     target = description["target"]
     np.testing.assert_allclose(target["mean"], y.mean(0), rtol=1e-12)
     np.testing.assert_allclose(target["deviation"], [*y.std(0)[:2], 1], rtol=1e-7)
@@ -72,7 +73,7 @@ def test_each_loss_is_pytorchs(vectors, name, function):
     run = train(keys | {"batch.size": 101, "optim.lr": 0, "data.normalize": "none"})
     dtrain("export", "run", "--out", "model.safetensors")
     x, y = (torch.tensor(np.array(read_field(vectors, field))).float() for field in ("input", "target"))
-    expected = pytest.approx(function(load("model.safetensors")[0](x), y).item(), rel=1e-5)
+    expected = pytest.approx(function(load_model("model.safetensors")(x), y).item(), rel=1e-5)
     assert (run.column("step", "loss")[0], run.column("valid", "loss")[0]) == (expected, expected)
 
 
@@ -89,7 +90,7 @@ def test_a_volume_is_one_target_and_an_mlp_takes_several_inputs():
     run = train(keys)
     dtrain("export", run.latest, "--out", "model.safetensors")
     dtrain("predict", run.latest, "--data", "data.h5", "--out", "out.h5")
-    model = load("model.safetensors")[0]
+    model = load_model("model.safetensors")
     guess = model(torch.tensor(np.hstack([a.reshape(9, -1), b / 255])).float()).detach().numpy()
     np.testing.assert_allclose(read_field(Path("out.h5"), "output"), guess.reshape(y.shape), atol=1e-5)
     assert len(run.events("valid")[-1]["targets"]) == 1

@@ -9,11 +9,11 @@ import sacrebleu
 import sentencepiece
 import torch
 
+from dtrain.inference.search import Settings, search
 from programs import Run, dtrain, error_of, flags, read_field, refusal, shard, train, write_shards
 from shard_files import manifest
 from sharing import shared_fixture
 from twins.run import ReferenceRun
-from twins.search import Settings, search
 
 WORDS = {
     **{"the": "der", "dog": "Hund", "cat": "Katze", "sees": "sieht", "big": "große", "small": "kleine"},

@@ -12,9 +12,8 @@ from bench.peers import COMPILED, EAGER, REDUCE_OVERHEAD
 from bench.shapes import pad_to_bucket_shapes
 from bench.table import Trials
 from bench.timing import Result
+from dtrain.models.transformer import PAD, Transformer
 from harness.process import DeadlineExceeded, Failure
-from twins.exported import PAD
-from twins.models import Transformer
 
 
 def notes_after(**outcomes):

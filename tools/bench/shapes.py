@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 import torch
 from torch import Tensor
 
-from twins.exported import PAD
+from dtrain.models.transformer import PAD
 
 
 def pad_to_shape(tensor: Tensor, shape: Sequence[int], filler: Tensor | int) -> Tensor:

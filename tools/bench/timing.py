@@ -74,7 +74,8 @@ def run_peer(
 
     Returns the result that it prints.
     """
-    path = os.pathsep.join(filter(None, (str(ROOT / "tools"), os.environ.get("PYTHONPATH"))))
+    folders = (str(ROOT / "tools"), str(ROOT / "tools/python"), os.environ.get("PYTHONPATH"))
+    path = os.pathsep.join(filter(None, folders))
     command = [
         *launcher.prefix(ranks),
         sys.executable,

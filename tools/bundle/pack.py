@@ -24,6 +24,8 @@ PROGRAMS = ["dtrain", "dtrain-shard", "contract-tests", "ops-tests"]
 START = "tools/bundle/start.sh"
 SOURCES = [
     *(f"tools/{package}/*.py" for package in ("bench", "gpucheck", "harness", "twins")),
+    "tools/python/dtrain/__init__.py",
+    "tools/python/dtrain/models/*.py",
     "tools/bundle/host.py",
     START,
     "configs/g2p.ini",

@@ -10,11 +10,11 @@ from pathlib import Path
 import sentencepiece
 import torch
 
+from dtrain.inference.search import Settings, search
+from dtrain.models.transformer import Transformer
 from harness.process import Failure, execute
 from harness.programs import DTRAIN
-from twins.models import Transformer
 from twins.run import ReferenceRun
-from twins.search import Settings, search
 
 BATCHES = {"one sentence at a time": 1, "in sorted batches of 32": 32}
 

@@ -73,11 +73,13 @@ conda_environment() {
     echo "$stamp" >"$prefix/.specs"
 }
 
-# install_package PREFIX: makes the checkout's Python package importable in an environment.
+# install_package PREFIX: makes the checkout's Python package importable in an environment, which has all
+# of its dependencies already but safetensors.
 install_package() {
     cmp -s "$root/pyproject.toml" "$1/.package" && return
     say "Installing the Python package"
-    quietly "$root/.deps/package.log" "$1/bin/python" -m pip install --no-deps --editable "$root"
+    quietly "$root/.deps/package.log" "$1/bin/python" -m pip install --no-deps --editable "$root" \
+        safetensors
     cp "$root/pyproject.toml" "$1/.package"
 }
 

@@ -1,5 +1,4 @@
-"""PyTorch reference implementations of dtrain's models, data loading and optimizers.
+"""PyTorch reference implementations of dtrain's training: its batches, losses and optimizers.
 
-Parity tests and benchmarks compare dtrain with them, and `twins.exported.load` loads exported weights into
-them.
+Parity tests and benchmarks compare dtrain with them. The models themselves are in `dtrain.models`.
 """

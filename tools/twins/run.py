@@ -2,7 +2,7 @@
 
 import configparser
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from dtrain.models.build import build
+from dtrain.models.conformer import subsampled_lengths
+from dtrain.models.transformer import END, PAD, START, pad_tokens
+from dtrain.models.units import standardized
+from dtrain.models.yolo import grid_cells
 from harness import hdf5
 from harness.events import sample_log
 from twins import preprocessing
-from twins.conformer import subsampled_lengths
-from twins.exported import END, PAD, SPECIAL_TOKENS, START, build, standardized
-from twins.yolo import grid_cells
 from twins.yolo_loss import yolo_loss
 
 DTYPES = {"f": torch.float32, "d": torch.float64, "B": torch.uint8, "q": torch.int64}
@@ -53,12 +55,6 @@ def read_lane_samples(run: Path, field: str = "samples") -> list[list[Any]]:
 def read_weights(checkpoint: Path) -> dict[str, Tensor]:
     (arrays,) = hdf5.read([checkpoint], "model")
     return {name.removeprefix("model/"): as_tensor(array) for name, array in arrays.items()}
-
-
-def pad_tokens(rows: Iterable[Tensor], before: Sequence[int] = (), after: Sequence[int] = ()) -> Tensor:
-    lists = [[*before, *(int(token) + SPECIAL_TOKENS for token in row.tolist()), *after] for row in rows]
-    longest = max(map(len, lists))
-    return torch.tensor([tokens + [PAD] * (longest - len(tokens)) for tokens in lists])
 
 
 @dataclass

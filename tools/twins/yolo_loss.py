@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from twins.yolo import BINS, STRIDES, decode_boxes
+from dtrain.models.yolo import BINS, STRIDES, decode_boxes
 
 CELLS_PER_OBJECT, EPSILON = 10, 1e-7
 Edges = tuple[Tensor, ...]

@@ -1,4 +1,4 @@
-"""The PyTorch references for dtrain's ResNet-18 and ResNet-50, with torchvision's parameter names."""
+"""dtrain's ResNet-18 and ResNet-50 in PyTorch, with torchvision's parameter names."""
 
 import torch.nn.functional as F
 from torch import Tensor, nn

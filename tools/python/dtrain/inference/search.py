@@ -1,4 +1,4 @@
-"""A reference beam search with no key-value cache: every step decodes each hypothesis from its start."""
+"""A beam search with no key-value cache: every step decodes each hypothesis from its start."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -6,9 +6,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from twins.exported import END, SPECIAL_TOKENS, START
-from twins.models import Transformer
-from twins.run import pad_tokens
+from dtrain.models.transformer import END, SPECIAL_TOKENS, START, Transformer, pad_tokens
 
 
 @dataclass(frozen=True)

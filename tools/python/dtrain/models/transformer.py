@@ -1,65 +1,19 @@
-"""The PyTorch references for dtrain's MLP, CNN and Transformer, with the same parameter names."""
+"""dtrain's Transformer in PyTorch, with the same parameter names."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-
-class Mlp(nn.Module):
-    def __init__(self, shape: Sequence[int], outputs: int, width: int, layers: int, dropout: float) -> None:
-        super().__init__()
-        sizes = [math.prod(shape)] + [width] * layers
-        self.hidden = nn.ModuleList(nn.Linear(size, width) for size in sizes[:-1])
-        self.output = nn.Linear(sizes[-1], outputs)
-        self.dropout = nn.Dropout(dropout)
-
-    def forward(self, x: Tensor) -> Tensor:
-        x = x.reshape(len(x), -1)
-        for layer in self.hidden:
-            x = self.dropout(layer(x).relu_())
-        outputs: Tensor = self.output(x)
-        return outputs
+PAD, START, END, SPECIAL_TOKENS = 0, 1, 2, 3
 
 
-class Block(nn.Module):
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__()
-        self.conv = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
-        self.norm = nn.BatchNorm2d(outputs)
-
-    def forward(self, x: Tensor) -> Tensor:
-        x = self.norm(self.conv(x))
-        return F.relu(F.max_pool2d(x, 2) if min(x.shape[2:]) >= 2 else x)
-
-
-class Cnn(nn.Module):
-    """A CNN on inputs of [batch, height, width, channels]. It flattens its last feature map in that order."""
-
-    def __init__(
-        self, shape: Sequence[int], outputs: int, width: int, layers: int, ffn: int, dropout: float
-    ) -> None:
-        super().__init__()
-        rows, columns, channels = [*shape, 1][:3]
-        self.blocks = nn.ModuleList()
-        for layer in range(layers):
-            wider = max(channels, min(2 * channels, 512)) if layer else width
-            self.blocks.append(Block(channels, wider))
-            channels = wider
-            if min(rows, columns) >= 2:
-                rows, columns = rows // 2, columns // 2
-        self.hidden = nn.Linear(rows * columns * channels, ffn)
-        self.output = nn.Linear(ffn, outputs)
-        self.dropout = nn.Dropout(dropout)
-
-    def forward(self, x: Tensor) -> Tensor:
-        x = x.reshape(*x.shape[:3], -1).permute(0, 3, 1, 2)
-        for block in self.blocks:
-            x = block(x)
-        outputs: Tensor = self.output(self.dropout(self.hidden(x.permute(0, 2, 3, 1).flatten(1)).relu_()))
-        return outputs
+def pad_tokens(rows: Iterable[Tensor], before: Sequence[int] = (), after: Sequence[int] = ()) -> Tensor:
+    """Shifts the data's ids past the special tokens, adds `before` and `after`, and pads the rows."""
+    lists = [[*before, *(int(token) + SPECIAL_TOKENS for token in row.tolist()), *after] for row in rows]
+    longest = max(map(len, lists))
+    return torch.tensor([tokens + [PAD] * (longest - len(tokens)) for tokens in lists])
 
 
 class Attention(nn.Module):

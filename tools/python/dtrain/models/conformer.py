@@ -1,10 +1,10 @@
-"""The PyTorch reference for dtrain's Conformer, with the same parameter names."""
+"""dtrain's Conformer in PyTorch, with the same parameter names."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from twins.models import Attention
+from dtrain.models.transformer import Attention
 
 
 def frame_mask(lengths: Tensor, frames: int) -> Tensor:

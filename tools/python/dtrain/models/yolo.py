@@ -1,4 +1,4 @@
-"""The PyTorch reference for dtrain's YOLO, with the same parameter names."""
+"""dtrain's YOLO in PyTorch, with the same parameter names."""
 
 import torch
 import torch.nn.functional as F

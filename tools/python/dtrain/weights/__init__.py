@@ -1,0 +1,1 @@
+"""Reads trained weights from a run, a checkpoint or an export."""
