@@ -43,8 +43,10 @@ def test_the_reference_model_with_exported_weights_has_dtrains_loss_and_outputs(
     lr = 1e-6 if model == "conformer" else 0.01
     run = train(recipes[model] | keys | {"data.valid": data, "optim.lr": lr, "schedule.length": "150steps"})
     dtrain("export", run.latest, "--out", "model.safetensors")
+    torch.set_num_threads(1)
     exported_model = load_model("model.safetensors")
     description = exported_model.description
+    assert description == load_model(run.latest).description
     reference = ReferenceRun(run.latest)
     batch = reference.batch(range(len(reference.inputs)))
     with torch.no_grad():
@@ -55,6 +57,7 @@ def test_the_reference_model_with_exported_weights_has_dtrains_loss_and_outputs(
     lines = dtrain("predict", run.latest, data).stdout.splitlines()[:40]
     special, offset = description["special_tokens"], description["token_offset"]
     assert len(set(lines)) > 1
+    assert exported_model.predict(reference.inputs[:40]) == lines
     for i, line in enumerate(lines):
         if model == "conformer":
             ids = logits[i, : (len(reference.inputs[i]) + 3) // 4].argmax(1).unique_consecutive().tolist()

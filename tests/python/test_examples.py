@@ -1,6 +1,7 @@
 """Runs the examples of docs/python.md, on sources that the tests make."""
 
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -9,17 +10,21 @@ import pytest
 import xarray as xr
 
 from image_files import encoded, photo, write_file
-from programs import ROOT, read_field, shard, train
+from programs import ROOT, dtrain, read_field, shard, train
 from shard_files import manifest
 
 VALUES = np.random.default_rng(0).normal(size=(24, 3, 2))
 QUICK_RUN = {"data.train": "data/train", "batch.size": 8, "schedule.length": "1step"}
 
 
-def run_example(heading):
+def example(heading):
     page = (ROOT / "docs/python.md").read_text()
     (code,) = re.findall(rf"(?ms)^## {heading}\n.*?^```python\n(.*?)^```", page)
-    exec(code, {})
+    return code
+
+
+def run_example(heading):
+    exec(example(heading), {})
     assert "match their checksums" in shard("verify", "data/train").stdout
     return [np.array(read_field(Path("data/train"), field), dtype=object) for field in ("input", "target")]
 
@@ -68,3 +73,10 @@ def test_xarray():
     inputs, targets = run_example("xarray")
     assert (inputs.tolist(), targets.tolist()) == (VALUES[:-1].tolist(), VALUES[1:].tolist())
     train(QUICK_RUN | {"task": "regress"})
+
+
+def test_a_built_in_model_in_python(capsys):
+    shutil.copytree(ROOT / "tests/formats/v2/run", "runs/translate")
+    exec(example("A built-in model in Python"), {})
+    expected = dtrain("predict", "runs/translate", "the dog runs", "two cats", "--decode.beam", 4).stdout
+    assert capsys.readouterr().out == f"{expected.splitlines()}\n"

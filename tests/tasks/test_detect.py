@@ -173,6 +173,7 @@ def test_predict_gives_the_reference_models_boxes_after_suppression(trained):
     dtrain("export", run.folder, "--out", "model.safetensors")
     model = load_model("model.safetensors")
     description = model.description
+    assert description == load_model(run.folder).description
     assert "more_inputs" not in description
     assert description["image"]["pad_to_multiple"] == 32
     assert load_file("model.safetensors").keys() == run.weights().keys()
@@ -187,6 +188,25 @@ def test_predict_gives_the_reference_models_boxes_after_suppression(trained):
         assert [one["class"] for one in found] == [["red", "green", "blue"][i] for i in label[kept]]
         for one, box in zip(found, boxes[kept].numpy().clip(0, [width, height] * 2), strict=True):
             np.testing.assert_allclose(one["box"], [*box[:2], *(box[2:] - box[:2])], atol=1e-2)
+
+
+@pytest.mark.parametrize("decode", [{}, {"min_score": 0.05, "overlap": 0.9}])
+def test_load_model_finds_the_objects_that_predict_prints(trained, decode):
+    run, valid = trained
+    images = [Image.open(io.BytesIO(file.tobytes())) for file in read_field(valid, "input")[:12]]
+    files = [f"{index}.jpg" for index in range(len(images))]
+    for index, image in enumerate(images):
+        image.resize((image.width * (3 + index) // 4, image.height * (3 + index % 2) // 4)).save(files[index])
+    expected = predictions(run, *files, *flags({f"decode.{key}": value for key, value in decode.items()}))
+    assert sum(map(len, expected)) > 5
+    torch.set_num_threads(1)
+    model = load_model(run.folder)
+    model.description["decode"] |= decode
+    for answer, objects in zip(model.predict(files), expected, strict=True):
+        assert answer["objects"] == [
+            one | {"score": pytest.approx(one["score"], abs=1e-4), "box": pytest.approx(one["box"], abs=1e-2)}
+            for one in objects
+        ]
 
 
 def test_boxes_are_in_the_images_own_pixels_and_can_be_drawn(trained):

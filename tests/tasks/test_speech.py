@@ -7,8 +7,10 @@ import jiwer
 import numpy as np
 import pytest
 import soundfile
+import torch
 
-from programs import dtrain, error_of, flags, refusal, shard, train, utterances, write_shards
+from dtrain import load_model
+from programs import dtrain, error_of, flags, read_field, refusal, shard, train, utterances, write_shards
 from sharing import shared_fixture
 
 NOTES = {"do": 300, "re": 700, "mi": 1300, "fa": 2500}
@@ -65,6 +67,30 @@ def test_predict_transcribes_files_of_any_sample_rate_and_channels_and_lists_of_
     Path("list.txt").write_text("b c.flac\r\na.wav\r\n")
     done = dtrain("predict", run.latest, "a.wav", "list.txt", "-", stdin="b c.flac\n")
     assert done.stdout.splitlines() == ["mi do do fa", "re fa", "mi do do fa", "re fa"]
+
+
+def test_load_model_has_dtrains_features_and_transcripts(trained):
+    run, rows = trained
+    voice = tune(["re", "fa"], 22050)
+    soundfile.write("stereo.flac", np.stack([voice, voice / 2], 1), 22050)
+    soundfile.write("inverted.wav", np.stack([voice, -voice], 1), 22050)
+    soundfile.write("counts.wav", (tune(["mi"]) * 32768).round(), 16000, "FLOAT")
+    files = ["stereo.flac", "inverted.wav", "counts.wav", *rows]
+    torch.set_num_threads(1)
+    model = load_model(run.folder)
+    expected = dtrain("predict", run.folder, *files).stdout.splitlines()
+    assert model.predict(files, batch_size=5) == expected
+    assert expected[:3] == ["re fa", "re fa", "mi"]
+    assert model.predict([tune(["do", "mi"]), Path(files[0]).read_bytes()]) == ["do mi", "re fa"]
+
+    Path("some.tsv").write_text("path\ttext\n" + "".join(f"{path}\tdo\n" for path in files[:3]))
+    shard("audio", "some.tsv", "--like", run.folder.parent / "train", "--out", "some")
+    stored = read_field(Path("some"), "input")
+    assert sorted(model.predict(stored)) == sorted(expected[:3])
+    model.description["normalize"] = "none"
+    for path in files[:3]:
+        found = model.preprocess([path])[0][0].numpy()
+        assert min(np.abs(found - one).max() for one in stored if len(one) == len(found)) < 1e-3
 
 
 def test_predict_names_a_file_that_is_missing_or_is_not_audio(trained):

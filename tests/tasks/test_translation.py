@@ -8,7 +8,9 @@ import pytest
 import sacrebleu
 import sentencepiece
 import torch
+from safetensors.numpy import load_file, save_file
 
+from dtrain import load_model
 from dtrain.inference.search import Settings, search
 from programs import Run, dtrain, error_of, flags, read_field, refusal, shard, train, write_shards
 from shard_files import manifest
@@ -79,6 +81,17 @@ def test_beam_search_matches_the_reference_search_of_each_sentence(run, settings
     keys = flags({f"decode.{name}": value for name, value in vars(settings).items()})
     assert dtrain("predict", run.latest, data, *keys).stdout.splitlines() == expected
     assert len(set(expected)) > 5
+
+
+def test_load_model_translates_text_as_predict_does_from_a_run_or_either_version_of_an_export(run):
+    torch.set_num_threads(1)
+    texts = [*(run.folder.parent / "valid.en").read_text().splitlines(), "the\tcat", "\uff54he dog", "a ☃"]
+    expected = dtrain("predict", run.folder, stdin="\n".join(texts)).stdout.splitlines()
+    dtrain("export", run.folder, "--out", "model.safetensors")
+    assert load_model(run.folder).predict(texts) == load_model("model.safetensors").predict(texts) == expected
+    # Version 1 has its description and its vocabularies only in the files beside the weights.
+    save_file(load_file("model.safetensors"), "model.safetensors")
+    assert load_model("model.safetensors").predict(texts[:5]) == expected[:5]
 
 
 def test_a_confident_models_unlikely_endings_do_not_end_the_search():

@@ -52,13 +52,15 @@ def search(model: Transformer, sources: Sequence[Tensor], settings: Settings) ->
 
     Sources and outputs use the dataset's token ids, without the offset for special tokens.
     """
-    memory, mask = model.encode(pad_tokens(sources, after=[END]))
+    device = model.positions.device
+    memory, mask = model.encode(pad_tokens(sources, after=[END]).to(device))
     sentences = [Sentence(int(settings.max_ratio * len(source)) + settings.max_extra) for source in sources]
     while active := [i for i, sentence in enumerate(sentences) if not sentence.done]:
         owners = [i for i in active for _ in sentences[i].hypotheses]
         prefixes = torch.tensor([[START, *tokens] for i in active for _, tokens in sentences[i].hypotheses])
-        last = model.decode(prefixes, memory[owners], mask[owners])[:, -1]
-        for i, rows in zip(active, model.logits(last).log_softmax(1).chunk(len(active)), strict=True):
+        last = model.decode(prefixes.to(device), memory[owners], mask[owners])[:, -1]
+        log_probabilities = model.logits(last).float().log_softmax(1).cpu()
+        for i, rows in zip(active, log_probabilities.chunk(len(active)), strict=True):
             sentences[i].advance(rows, settings)
     best = (max(sentence.ended or sentence.hypotheses)[1] for sentence in sentences)
     return [[token - SPECIAL_TOKENS for token in tokens] for tokens in best]

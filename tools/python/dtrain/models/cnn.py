@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dtrain.models.base import BuiltInModel
+
 
 class Block(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
@@ -17,7 +19,7 @@ class Block(nn.Module):
         return F.relu(F.max_pool2d(x, 2) if min(x.shape[2:]) >= 2 else x)
 
 
-class Cnn(nn.Module):
+class Cnn(BuiltInModel):
     """A CNN on inputs of [batch, height, width, channels]. It flattens its last feature map in that order."""
 
     def __init__(

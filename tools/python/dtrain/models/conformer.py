@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dtrain.models.base import BuiltInModel
 from dtrain.models.transformer import Attention
 
 
@@ -91,7 +92,7 @@ class Block(nn.Module):
         return out
 
 
-class Conformer(nn.Module):
+class Conformer(BuiltInModel):
     """A Conformer encoder for CTC. Output 0 is the blank token."""
 
     def __init__(self, bins: int, outputs: int, sizes: dict[str, int], dropout: float) -> None:

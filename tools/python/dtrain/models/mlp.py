@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
+from dtrain.models.base import BuiltInModel
 
-class Mlp(nn.Module):
+
+class Mlp(BuiltInModel):
     def __init__(self, shape: Sequence[int], outputs: int, width: int, layers: int, dropout: float) -> None:
         super().__init__()
         sizes = [math.prod(shape)] + [width] * layers

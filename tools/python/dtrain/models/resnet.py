@@ -3,6 +3,8 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dtrain.models.base import BuiltInModel
+
 DEPTHS = {"resnet18": (2, 2, 2, 2), "resnet50": (3, 4, 6, 3)}
 
 
@@ -33,7 +35,7 @@ class Block(nn.Module):
         return y.add_(self.downsample(x)).relu_()
 
 
-class ResNet(nn.Module):
+class ResNet(BuiltInModel):
     """A ResNet on inputs of [batch, height, width, channels]."""
 
     def __init__(self, name: str, channels: int, outputs: int, width: int, dropout: float) -> None:

@@ -6,7 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dtrain.models.base import BuiltInModel
+
 PAD, START, END, SPECIAL_TOKENS = 0, 1, 2, 3
+# A model keeps the encodings of this many positions, and computes those of a longer sequence at each call.
+USUAL_POSITIONS = 2048
 
 
 def pad_tokens(rows: Iterable[Tensor], before: Sequence[int] = (), after: Sequence[int] = ()) -> Tensor:
@@ -45,7 +49,7 @@ class Attention(nn.Module):
 
 class Layer(nn.Module):
     def __init__(
-        self, width: int, heads: int, ffn: int, dropout: float, in_decoder: bool, post: bool
+        self, width: int, heads: int, ffn: int, dropout: float, cross_attention: bool, post: bool
     ) -> None:
         super().__init__()
         self.post = post
@@ -54,7 +58,7 @@ class Layer(nn.Module):
         self.linear2 = nn.Linear(ffn, width)
         self.norm1 = nn.LayerNorm(width)
         self.norm2 = nn.LayerNorm(width)
-        if in_decoder:
+        if cross_attention:
             self.multihead_attn = Attention(width, heads)
             self.norm3 = nn.LayerNorm(width)
         self.dropout = nn.Dropout(dropout)
@@ -65,7 +69,8 @@ class Layer(nn.Module):
         )
         return out
 
-    def forward(self, x: Tensor, memory: Tensor | None, source_mask: Tensor) -> Tensor:
+    def forward(self, x: Tensor, memory: Tensor | None, source_mask: Tensor | None) -> Tensor:
+        """Self-attention is causal, unless there is a `source_mask` and no `memory`, as in an encoder."""
         x = self.add(
             x, self.norm1, lambda y: self.self_attn(y, None, source_mask if memory is None else None)
         )
@@ -76,56 +81,66 @@ class Layer(nn.Module):
 
 
 class Stack(nn.Module):
-    def __init__(self, sizes: dict[str, int], dropout: float, is_decoder: bool, post: bool) -> None:
+    def __init__(self, sizes: dict[str, int], dropout: float, cross_attention: bool, post: bool) -> None:
         super().__init__()
         self.layers = nn.ModuleList(
-            Layer(sizes["width"], sizes["heads"], sizes["ffn"], dropout, is_decoder, post)
+            Layer(sizes["width"], sizes["heads"], sizes["ffn"], dropout, cross_attention, post)
             for _ in range(sizes["layers"])
         )
         self.norm = nn.Identity() if post else nn.LayerNorm(sizes["width"])
 
-    def forward(self, x: Tensor, memory: Tensor | None, source_mask: Tensor) -> Tensor:
+    def forward(self, x: Tensor, memory: Tensor | None, source_mask: Tensor | None) -> Tensor:
         for layer in self.layers:
             x = layer(x, memory, source_mask)
         out: Tensor = self.norm(x)
         return out
 
 
-class Transformer(nn.Module):
-    """An encoder-decoder Transformer.
+def sinusoids(length: int, width: int) -> Tensor:
+    columns = torch.arange(width, dtype=torch.float64)
+    angles = torch.arange(length)[:, None] * 1e4 ** (-(columns - columns % 2) / width)
+    return torch.where(columns % 2 == 0, angles.sin(), angles.cos()).float()
 
-    Token 0 is padding. A tied weight is stored only in `target_embedding`.
-    """
+
+class TokenModel(BuiltInModel):
+    """The embedding, the positions and the output layer. A tied weight is only in `target_embedding`."""
 
     positions: Tensor
+
+    def __init__(self, tokens: int, width: int, dropout: float, tie: str) -> None:
+        super().__init__()
+        self.tie = tie
+        self.target_embedding = nn.Embedding(tokens, width)
+        self.output = nn.Linear(width, tokens)
+        if tie != "none":
+            del self.output.weight
+        self.dropout = nn.Dropout(dropout)
+        self.register_buffer("positions", sinusoids(USUAL_POSITIONS, width), persistent=False)
+
+    def embed(self, embedding: nn.Embedding, tokens: Tensor) -> Tensor:
+        length, width = tokens.shape[1], embedding.embedding_dim
+        positions = (
+            self.positions if length <= USUAL_POSITIONS else sinusoids(length, width).to(self.positions)
+        )
+        out: Tensor = self.dropout(torch.add(positions[:length], embedding(tokens), alpha=width**0.5))
+        return out
+
+    def logits(self, states: Tensor) -> Tensor:
+        owner = self.output if self.tie == "none" else self.target_embedding
+        return F.linear(states, owner.weight, self.output.bias)
+
+
+class Transformer(TokenModel):
+    """An encoder-decoder Transformer. Token 0 is padding."""
 
     def __init__(
         self, tokens: tuple[int, int], sizes: dict[str, int], dropout: float, norm: str, tie: str
     ) -> None:
-        super().__init__()
-        width = sizes["width"]
-        self.tie = tie
+        super().__init__(tokens[1], sizes["width"], dropout, tie)
         if tie != "all":
-            self.source_embedding = nn.Embedding(tokens[0], width)
-        self.target_embedding = nn.Embedding(tokens[1], width)
-        self.encoder = Stack(sizes, dropout, is_decoder=False, post=norm == "post")
-        self.decoder = Stack(sizes, dropout, is_decoder=True, post=norm == "post")
-        self.output = nn.Linear(width, tokens[1])
-        if tie != "none":
-            del self.output.weight
-        self.dropout = nn.Dropout(dropout)
-        columns = torch.arange(width, dtype=torch.float64)
-        angles = torch.arange(2048)[:, None] * 1e4 ** (-(columns - columns % 2) / width)
-        self.register_buffer(
-            "positions", torch.where(columns % 2 == 0, angles.sin(), angles.cos()).float(), persistent=False
-        )
-
-    def embed(self, embedding: nn.Embedding, tokens: Tensor) -> Tensor:
-        x = torch.add(
-            self.positions[: tokens.shape[1]], embedding(tokens), alpha=embedding.embedding_dim**0.5
-        )
-        out: Tensor = self.dropout(x)
-        return out
+            self.source_embedding = nn.Embedding(tokens[0], sizes["width"])
+        self.encoder = Stack(sizes, dropout, cross_attention=False, post=norm == "post")
+        self.decoder = Stack(sizes, dropout, cross_attention=True, post=norm == "post")
 
     def encode(self, source: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the encoder's output, and a mask that is true where the source is not padding."""
@@ -136,10 +151,6 @@ class Transformer(nn.Module):
     def decode(self, prefix: Tensor, memory: Tensor, mask: Tensor) -> Tensor:
         states: Tensor = self.decoder(self.embed(self.target_embedding, prefix), memory, mask)
         return states
-
-    def logits(self, states: Tensor) -> Tensor:
-        owner = self.output if self.tie == "none" else self.target_embedding
-        return F.linear(states, owner.weight, self.output.bias)
 
     def forward(self, source: Tensor, prefix: Tensor) -> Tensor:
         return self.logits(self.decode(prefix, *self.encode(source)))

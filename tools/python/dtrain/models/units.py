@@ -7,6 +7,10 @@ import torch
 from torch import Tensor, nn
 
 
+def input_fields(description: dict[str, Any]) -> list[dict[str, Any]]:
+    return [description["input"], *description.get("more_inputs", [])]
+
+
 def statistics(fields: list[dict[str, Any]]) -> tuple[Tensor, Tensor]:
     """Returns a mean and a standard deviation for each value of the fields, flattened and concatenated."""
 
@@ -54,7 +58,7 @@ def work_in_data_units(model: Any, description: dict[str, Any]) -> None:
             model.register_buffer(f"{side}_{name}", values, persistent=False)
         return True
 
-    if add_statistics("input", [description["input"], *description.get("more_inputs", [])]):
+    if add_statistics("input", input_fields(description)):
         model.register_forward_pre_hook(DataUnits.standardize)
-    if add_statistics("target", [description["target"]]):
+    if add_statistics("target", [description.get("target", {})]):
         model.register_forward_hook(DataUnits.restore)

@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dtrain.models.base import BuiltInModel
+
 BINS, STRIDES = 16, (8, 16, 32)
 
 
@@ -92,7 +94,7 @@ class Head(nn.Module):
         return self.classes(x), self.edges(x)
 
 
-class Yolo(nn.Module):
+class Yolo(BuiltInModel):
     """A detector on [batch, height, width, 3] in 0 to 1.
 
     It returns each grid cell's class logits and box edges.

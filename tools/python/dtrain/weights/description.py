@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from dtrain.models.language_model import marks_lines
 from dtrain.weights.config import Config, validates_ema
 
 EXPORT_FORMAT, EXPORT_VERSION = "dtrain-export", 2
@@ -84,7 +85,7 @@ def conventions(config: Config, source: dict[str, Any]) -> dict[str, Any]:
             normalize = "utterance" if config["data"].get("normalize") == "utterance" else "none"
             return {"special_tokens": {"blank": 0}, "token_offset": 1, "normalize": normalize}
         case "lm":
-            marks = ("start", "end") if source["ragged"] and "vocabulary" in source else ()
+            marks = ("start", "end") if marks_lines(source) else ()
             return {"special_tokens": dict.fromkeys(marks, source["ids"]), "token_offset": 0}
     return {}
 
