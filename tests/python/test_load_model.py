@@ -149,3 +149,33 @@ def test_a_tables_rows_are_encoded_by_their_columns_names():
     assert model.predict([{"mass": 990, "age": None, "town": "New York"}]) == [pytest.approx(found[1])]
     with pytest.raises(ValueError, match="it has no column 'age'"):
         model.predict([{"mass": 990, "town": "Oslo"}])
+
+
+LANGUAGE_MODEL = {
+    "task": "lm",
+    "data.train": "data",
+    "model.width": 16,
+    "model.layers": 1,
+    "model.dropout": 0,
+}
+LANGUAGE_MODEL |= {"batch.size": 12, "optim.lr": 0.02, "schedule.length": "80steps"}
+
+
+def test_a_language_model_continues_text_to_the_end_of_its_line():
+    Path("lines.txt").write_text("the cat sat down\na dog ran off at once\nbirds sing\n" * 4)
+    shard("text", "lines.txt", "--tokens", "word", "--out", "data")
+    train(LANGUAGE_MODEL)
+    prompts = ["the", "a dog ran", "birds sing", "", "fish cat"]
+    expected = printed("run", *prompts)
+    assert expected[:3] == ["the cat sat down", "a dog ran off at once", "birds sing"]
+    for model in both_models():
+        assert model.predict(prompts) == expected
+
+
+def test_a_language_model_with_no_vocabulary_continues_ids_up_to_its_limit():
+    write_shards((np.arange(first, first + 9) % 6 for first in range(12)), "data")
+    train(LANGUAGE_MODEL | {"decode.max_new_tokens": 4})
+    expected = printed("run", "4", "0 1 2")
+    assert expected == ["4 5 0 1 2", "0 1 2 3 4 5 0"]
+    for model in both_models():
+        assert model.predict(["4", [0, 1, 2]]) == expected

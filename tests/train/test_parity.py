@@ -1,11 +1,13 @@
 """dtrain on several ranks, compared with plain PyTorch in one process."""
 
 import math
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
-from programs import assert_same_weights, random_images, train, write_shards
+from programs import assert_same_weights, random_images, shard, train, write_shards
 from twins.run import ReferenceRun, read_lane_samples
 
 STEPS = 20
@@ -93,6 +95,24 @@ def compare(keys, ranks, steps=STEPS):
 )
 def test_losses_and_weights_are_pytorchs(recipes, model, ranks, keys):
     compare(recipes[model] | SGD | keys, ranks)
+
+
+@pytest.mark.parametrize(
+    ("data", "keys"),
+    [("lines", {"model.tie": "none"}), ("blocks", {"model.tie": "output", "model.norm": "post", **SMOOTHED})],
+)
+def test_the_language_models_losses_and_weights_are_pytorchs(recipes, data, keys):
+    random = np.random.default_rng(0)
+    if data == "lines":
+        lines = ["".join(random.choice(list("abcde"), random.integers(1, 13))) for _ in range(300)]
+        Path("lines.txt").write_text("\n".join(lines))
+        shard("text", "lines.txt", "--tokens", "char", "--out", data)
+    else:
+        ids = random.choice(6, (300, 9), p=[0.5, 0.1, 0.1, 0.1, 0.1, 0.1])
+        write_shards(data, ids, ids)
+        keys = keys | {"bucket.count": 1}
+    lm = {"task": "lm", "data.train": Path(data).absolute(), "batch.lanes": 3}
+    compare(recipes["transformer"] | SGD | lm | keys, ranks=2)
 
 
 @pytest.mark.quick

@@ -14,6 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from dtrain.models.build import build
 from dtrain.models.conformer import subsampled_lengths
+from dtrain.models.language_model import marks_lines
 from dtrain.models.transformer import END, PAD, START, pad_tokens
 from dtrain.models.units import standardized
 from dtrain.models.yolo import grid_cells
@@ -23,6 +24,7 @@ from twins import preprocessing
 from twins.yolo_loss import yolo_loss
 
 DTYPES = {"f": torch.float32, "d": torch.float64, "B": torch.uint8, "q": torch.int64}
+IGNORED = -100
 
 
 def as_tensor(array: hdf5.Array) -> Tensor:
@@ -65,6 +67,15 @@ class Batch:
     """The number of items that the loss is summed over: samples or target tokens. It is 0 for task detect."""
 
 
+def next_token_batch(texts: Sequence[Tensor], field: dict[str, Any]) -> Batch:
+    """Returns a batch for task lm, whose labels are its tokens moved by one place."""
+    mark = torch.tensor([field["ids"]] if marks_lines(field) else [], dtype=torch.long)
+    rows = [torch.cat([mark, text.long(), mark]) for text in texts]
+    labels = pad_sequence([row[1:] for row in rows], batch_first=True, padding_value=IGNORED)
+    tokens = pad_sequence([row[:-1] for row in rows], batch_first=True)
+    return Batch((tokens,), labels, int((labels != IGNORED).sum()))
+
+
 class ReferenceRun:
     """The model, data and optimizer of a dtrain checkpoint, rebuilt in PyTorch."""
 
@@ -81,7 +92,7 @@ class ReferenceRun:
 
     def use_data(self, dataset: Path) -> None:
         self.inputs = read_samples(dataset, self.config["data"]["input"])
-        self.targets = read_samples(dataset, self.config["data"]["target"])
+        self.targets = [] if self.task == "lm" else read_samples(dataset, self.config["data"]["target"])
         if self.task == "detect":
             size = self.config.getint("image", "size")
             boxes = zip(read_samples(dataset, "boxes"), read_samples(dataset, "size"), strict=True)
@@ -118,6 +129,8 @@ class ReferenceRun:
 
     def batch(self, positions: Sequence[int]) -> Batch:
         inputs = [self.inputs[position] for position in positions]
+        if self.task == "lm":
+            return next_token_batch(inputs, self.spec["input"])
         targets = [self.targets[position] for position in positions]
         if self.task == "seq2seq":
             labels = pad_tokens(targets, after=[END])
@@ -152,12 +165,12 @@ class ReferenceRun:
         return Batch((x,), y[:, 0].long() if self.task == "classify" else y, len(x))
 
     def summed_loss(self, outputs: Tensor, batch: Batch) -> Tensor:
-        if self.task == "seq2seq":
+        if self.task in ("seq2seq", "lm"):
             return F.cross_entropy(
                 outputs.flatten(0, 1),
                 batch.target.flatten(),
                 reduction="sum",
-                ignore_index=PAD,
+                ignore_index=PAD if self.task == "seq2seq" else IGNORED,
                 label_smoothing=self.smoothing,
             )
         if self.task == "ctc":
