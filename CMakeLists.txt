@@ -19,7 +19,7 @@ include(CudaKernels)
 foreach(module
     core
     io
-    audio config h5 images mpi
+    audio config h5 images mpi pt2
     shards sampling schedule metrics telemetry
     convert report
     device

@@ -109,6 +109,8 @@ def assert_matches_pytorch(run, model, measure, optimizer=None, min_change=1e-2)
 
     assert max((values - first[name]).abs().max() for name, values in model.named_parameters()) > min_change
     ours, theirs = run.weights(), {name: values.numpy() for name, values in model.state_dict().items()}
+    for name in dict(model.named_buffers()).keys() - theirs.keys():
+        del ours[name]
     if "causal" in theirs:
         assert (ours.pop("causal") == theirs.pop("causal")).all()
     assert_same_weights(ours, theirs, tolerance=1e-5)

@@ -2,7 +2,6 @@
 
 #include "dtrain/checkpoint/safetensors.hpp"
 #include "dtrain/inference/trained_model.hpp"
-#include "dtrain/models/scripted.hpp"
 #include "dtrain/run/export_description.hpp"
 
 namespace dtrain::inference {
@@ -42,9 +41,9 @@ std::vector<fs::path> export_model(const TrainedModel& model, const fs::path& ou
   if (out.has_parent_path()) io::make_folder(out.parent_path());
   Json json = run::describe_export(model.task, model.data, *task);
   json.update({{"step", model.step}, {"ema", model.uses_ema}, {"averaged", model.averaged}});
-  NamedTensors tensors = state_of(task->model());
-  if (const auto* scripted = dynamic_cast<const models::ScriptedModule*>(&task->model())) {
-    const std::set<std::string> left_out = scripted->non_persistent_buffers();
+  NamedTensors tensors = models::with_adapters_merged(state_of(task->model()));
+  if (const auto* own = dynamic_cast<const models::UserModel*>(&task->model())) {
+    const std::set<std::string> left_out = own->non_persistent_buffers();
     std::erase_if(tensors, [&](const auto& named) { return left_out.contains(named.first); });
   }
   checkpoint::write_safetensors(out, tensors,

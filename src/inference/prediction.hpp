@@ -33,7 +33,7 @@ class InputDataset {
   std::vector<shards::FieldMetadata> legends_;
 };
 
-/// Makes a batch of inputs on the host, and throws InputError if it has a NaN or an infinity. A TorchScript
+/// Makes a batch of inputs on the host, and throws InputError if it has a NaN or an infinity. A user's
 /// model is exempt, since it may give such values a meaning.
 Batch collate_finite(std::span<const Inputs> samples, const Task& task, const DataSpec& spec);
 

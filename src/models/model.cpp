@@ -1,5 +1,6 @@
 #include "dtrain/models/model.hpp"
 
+#include <ATen/ATen.h>
 #include <ATen/CPUGeneratorImpl.h>
 
 #include "dtrain/core/error.hpp"
@@ -63,8 +64,9 @@ const ModelKind& model_kind(const std::string& name) {
   return *found;
 }
 
-ops::DropoutMask Dropout::next_mask() {
-  return {.rate = rate_, .key = key_, .salt = static_cast<int64_t>(RandomKey(uses_++).bits())};
+ops::DropoutMask Dropout::next_mask(double rate, c10::Device device) {
+  if (rate > 0 && !key_.defined()) key_ = at::randint(INT64_MAX, {1}, at::kLong).to(device);
+  return {.rate = rate, .key = key_, .salt = static_cast<int64_t>(RandomKey(uses_++).bits())};
 }
 
 at::Generator weight_generator(int64_t seed) {
@@ -93,7 +95,9 @@ void ModelConfig::declare(config::Keys& keys) {
   add_size("model.channels", channels, 1, 1 << 12, "a conformer's subsampling channels; auto is model.width");
   keys.add("model.options", options, "any text, for a plug-in to read");
   // A checkpoint holds the model itself, so the files may move.
-  keys.add("model.file", file, "a TorchScript model, or a checkpoint that holds one, in place of model.name")
+  keys.add("model.file", file,
+           "your own model, in place of model.name: a .pt2 from dtrain.export, TorchScript, or a checkpoint "
+           "that holds one")
       .resume(kFree);
   keys.add_list("model.ops", ops, "shared libraries with model.file's operators").resume(kFree);
   keys.add("model.allow_traced", allow_traced, "accept a model.file that was traced, not scripted")
@@ -105,10 +109,30 @@ void ModelConfig::declare(config::Keys& keys) {
   keys.add("model.freeze", freeze, "patterns of the weights that are not trained").resume(kFixed);
   keys.add("model.sync_norm", sync_norm,
            "BatchNorm uses the statistics of all ranks (SyncBatchNorm); it needs one lane on each rank");
+  add_size("model.pad_id", pad_id, 0, 1 << 24,
+           "model.file's id for padding, and CTC's blank; auto is its config's, or else 0");
+  add_size("model.start_id", start_id, 0, 1 << 24,
+           "the id that model.file's decoder begins with; auto is its config's");
+  add_size("model.end_id", end_id, 0, 1 << 24,
+           "the id that ends model.file's sequences; auto is its config's");
+  keys.add("model.lora", lora,
+           "patterns of an exported model's linear layers that get LoRA adapters; the rest is frozen")
+      .resume(kFixed);
+  keys.add("model.lora_rank", lora_rank, "the rank of those adapters").between(1, 1 << 12).resume(kFixed);
+  keys.add("model.lora_train", lora_train,
+           "patterns of the weights that train whole beside the adapters, such as a new head's")
+      .resume(kFixed);
+  keys.add("model.recompute", recompute,
+           "patterns of an exported model's blocks that run again in backward, to save memory")
+      .resume(kFree);
   config::declare_kinds(model_kinds(), keys, own);
 }
 
 void ModelConfig::resolve() {
+  if (lora.empty() && (!lora_train.empty() || lora_rank != ModelConfig().lora_rank)) {
+    throw InputError(
+        "model.lora_rank and model.lora_train need model.lora. Name the layers that get adapters there.");
+  }
   if (!file.empty()) {
     if (name != "auto" || width || layers || heads || ffn || dropout || kernel || channels) {
       throw InputError(

@@ -72,7 +72,7 @@ std::string_view remedy_for(const std::exception& error, bool detects) {
 
 // NOLINTNEXTLINE(misc-no-recursion): once for each submodule.
 ScriptedModule::ScriptedModule(const torch::jit::Module& module, std::string file)
-    : module_(std::make_shared<torch::jit::Module>(module)), file_(std::move(file)) {
+    : UserModel(std::move(file)), module_(std::make_shared<torch::jit::Module>(module)) {
   for (const auto& [name, tensor] : module.named_parameters(/*recurse=*/false)) {
     register_parameter(name, tensor, tensor.requires_grad());
   }
@@ -109,11 +109,11 @@ c10::IValue ScriptedModule::call(const std::string& method, const std::vector<c1
     if (lacks_deterministic_kernel(error)) {
       // The last line is LibTorch's advice for Python.
       const std::string traceback = user_traceback(error);
-      throw InputError("{} failed in {}: {}\n{}", file_, method, message_of(error),
+      throw InputError("{} failed in {}: {}\n{}", file(), method, message_of(error),
                        trim(traceback.substr(0, traceback.rfind('\n') + 1)));
     }
     const std::vector<std::string> given = c10::fmap(arguments, describe_argument);
-    throw InputError("{} failed in {}({}). {}.\n{}", file_, method, join(given, ", "),
+    throw InputError("{} failed in {}({}). {}.\n{}", file(), method, join(given, ", "),
                      remedy_for(error, arguments.front().isList()), user_traceback(error));
   }
 }
@@ -200,7 +200,7 @@ c10::IValue ScriptedModule::run_checking_attributes(const std::string& method,
   throw InputError(
       "{}: forward keeps state in the attribute {}, which no checkpoint holds and the ranks do not share. "
       "Make it a tensor, and register it with register_buffer.",
-      file_, join_abbreviated(state));
+      file(), join_abbreviated(state));
 }
 
 std::optional<int64_t> ScriptedModule::find_integer(const std::string& name) const {

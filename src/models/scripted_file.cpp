@@ -11,6 +11,7 @@
 #include "dtrain/core/error.hpp"
 #include "dtrain/io/shared_library.hpp"
 #include "dtrain/models/scripted.hpp"
+#include "dtrain/pt2/archive.hpp"
 
 namespace dtrain::models {
 namespace {
@@ -38,12 +39,10 @@ InputError load_error(const std::string& file, const std::string& bytes, const s
         "torchvision's is _C.so in its package's folder.",
         file, *missing);
   }
-  if (bytes.starts_with("PK") && bytes.find("archive_format") != std::string::npos) {
-    return InputError("{} is a program of torch.export, not TorchScript. Save it with {}.", file, kHowToSave);
-  }
   if (reason.find("constants.pkl") != std::string::npos || bytes.starts_with("\x80\2")) {
-    return InputError("{} was written by torch.save, so it holds no code. Save the model with {}.", file,
-                      kHowToSave);
+    return InputError(
+        "{} was written by torch.save, so it is a pickle that holds no code. Write the model with {}, or {}.",
+        file, pt2::kHowToExport, kHowToSave);
   }
   return InputError(
       "{} cannot be read as TorchScript by LibTorch {}. Copy it again, or save it with {}; weights alone go "
@@ -118,6 +117,12 @@ void check_layouts(const torch::jit::Module& module, const std::string& file) {
 
 std::shared_ptr<ScriptedModule> ScriptedModule::load(const std::string& bytes, const ModelConfig& config) {
   const std::string file = config.file.string();
+  if (!config.lora.empty() || !config.recompute.empty()) {
+    throw InputError(
+        "model.lora and model.recompute rewrite an exported graph, but {} is TorchScript. Write the model "
+        "with {}.",
+        file, pt2::kHowToExport);
+  }
   for (const fs::path& library : config.ops) io::load_library(library, "model.ops");
   torch::jit::getProfilingMode() = false;
   std::optional<torch::jit::Module> module;

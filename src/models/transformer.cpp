@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "dtrain/device/autocast.hpp"
 #include "models/attention.hpp"
 #include "models/built_in.hpp"
 
@@ -62,16 +63,16 @@ class ResidualStream {
   at::Tensor pending_;
 };
 
-/// A layer of the encoder or of the decoder. Only a decoder's layer has attention over the source.
+/// A layer of the encoder or of the decoder. Only a decoder that follows an encoder attends to a source.
 struct Layer : torch::nn::Module {
-  Layer(const ModelSizes& sizes, bool in_decoder, bool post, at::Generator& random) : post_norm(post) {
+  Layer(const ModelSizes& sizes, bool has_source, bool post, at::Generator& random) : post_norm(post) {
     self_attention = add<Attention>(*this, "self_attn", sizes, random);
-    if (in_decoder) source_attention = add<Attention>(*this, "multihead_attn", sizes, random);
+    if (has_source) source_attention = add<Attention>(*this, "multihead_attn", sizes, random);
     widen = add<Linear>(*this, "linear1", sizes.width, sizes.ffn, random);
     narrow = add<Linear>(*this, "linear2", sizes.ffn, sizes.width, random);
     self_norm = add<LayerNorm>(*this, "norm1", sizes.width);
-    if (in_decoder) source_norm = add<LayerNorm>(*this, "norm2", sizes.width);
-    last_norm = add<LayerNorm>(*this, in_decoder ? "norm3" : "norm2", sizes.width);
+    if (has_source) source_norm = add<LayerNorm>(*this, "norm2", sizes.width);
+    last_norm = add<LayerNorm>(*this, has_source ? "norm3" : "norm2", sizes.width);
   }
 
   template <class Sublayer>
@@ -126,10 +127,10 @@ struct Transformer::Embedding : torch::nn::Module {
 };
 
 struct Transformer::Stack : torch::nn::Module {
-  Stack(const ModelSizes& sizes, bool is_decoder, bool post_norm, at::Generator& random)
+  Stack(const ModelSizes& sizes, bool has_source, bool post_norm, at::Generator& random)
       : list(add<layers::List<Layer>>(*this, "layers")),
         norm(post_norm ? nullptr : add<LayerNorm>(*this, "norm", sizes.width)) {
-    for (int64_t i = 0; i < sizes.layers; ++i) list->append(sizes, is_decoder, post_norm, random);
+    for (int64_t i = 0; i < sizes.layers; ++i) list->append(sizes, has_source, post_norm, random);
   }
 
   at::Tensor finish(ResidualStream& x, bool feeds_matmul) const {
@@ -156,13 +157,14 @@ struct Transformer::Output : torch::nn::Module {
 Transformer::Transformer(const ModelSizes& sizes, const Vocabularies& vocabularies, at::Generator& random)
     : width_(sizes.width) {
   const auto config = sizes.own.get<TransformerConfig>();
-  if (config.tie != "all") {
+  const bool has_source = vocabularies.source_tokens > 0;
+  if (has_source && config.tie != "all") {
     source_embedding_ = add<Embedding>(*this, "source_embedding", vocabularies.source_tokens, width_, random);
   }
   target_embedding_ = add<Embedding>(*this, "target_embedding", vocabularies.target_tokens, width_, random);
   if (config.tie == "all") source_embedding_ = target_embedding_;
-  encoder_ = add<Stack>(*this, "encoder", sizes, false, config.norm == "post", random);
-  decoder_ = add<Stack>(*this, "decoder", sizes, true, config.norm == "post", random);
+  if (has_source) encoder_ = add<Stack>(*this, "encoder", sizes, false, config.norm == "post", random);
+  decoder_ = add<Stack>(*this, "decoder", sizes, has_source, config.norm == "post", random);
   output_ = add<Output>(*this, "output", *target_embedding_, config.tie != "none", random);
 }
 
@@ -188,13 +190,16 @@ at::Tensor Transformer::encode(const Source& source, Dropout& dropout) {
 
 at::Tensor Transformer::loss(const at::Tensor& memory, const at::Tensor& source_lengths,
                              const at::Tensor& prefix, const ops::Labels& labels, Dropout& dropout) {
-  const ops::AttentionMask padding_mask = ops::key_padding_mask(source_lengths, memory.size(1));
+  const ops::AttentionMask padding_mask =
+      encoder_ ? ops::key_padding_mask(source_lengths, memory.size(1)) : ops::AttentionMask();
   ResidualStream x(embed(*target_embedding_, prefix, 0), dropout);
   for (const auto& layer : decoder_->list->items) {
     // Padding comes last, so the causal mask already hides it from every real token.
     layer->attend_to_self(x, {.causal = true});
-    const Attention::Projections projections = layer->source_attention->projections();
-    layer->attend_to_source(x, projections, projections.keys_and_values(memory), padding_mask);
+    if (encoder_) {
+      const Attention::Projections projections = layer->source_attention->projections();
+      layer->attend_to_source(x, projections, projections.keys_and_values(memory), padding_mask);
+    }
     layer->feed_forward(x);
   }
   return ops::linear_cross_entropy(decoder_->finish(x, /*feeds_matmul=*/true), output_->weight, output_->bias,
@@ -212,6 +217,14 @@ Transformer::KvCache Transformer::begin_decoding(const at::Tensor& memory,
   return decoding;
 }
 
+Transformer::KvCache Transformer::begin_decoding(int64_t sequences, c10::Device device) const {
+  const at::TensorOptions options = at::device(device).dtype(device::Autocast::matmul_dtype(device));
+  const auto empty_cache = [&](const auto& /*layer*/) {
+    return at::empty({sequences, kCacheGrowth, 2 * width_}, options);
+  };
+  return {.output = c10::fmap(decoder_->list->items, empty_cache)};
+}
+
 at::Tensor Transformer::decode_next(KvCache& decoding, const at::Tensor& tokens) {
   Dropout none;
   const int64_t position = decoding.length++;
@@ -222,10 +235,12 @@ at::Tensor Transformer::decode_next(KvCache& decoding, const at::Tensor& tokens)
     if (cache.size(1) == position) cache = at::constant_pad_nd(cache, {0, 0, 0, kCacheGrowth});
     x.replace(x.sum().reshape({-1, 1, width_}));
     layer.attend_to_cache(x, cache.narrow(1, 0, position + 1));
-    // All hypotheses of a sentence attend to the same source, so they are batched as its queries.
-    x.replace(x.sum().reshape({decoding.source[i].size(0), -1, width_}));
-    layer.attend_to_source(x, layer.source_attention->projections(), decoding.source[i],
-                           decoding.source_mask);
+    if (encoder_) {
+      // All hypotheses of a sentence attend to the same source, so they are batched as its queries.
+      x.replace(x.sum().reshape({decoding.source[i].size(0), -1, width_}));
+      layer.attend_to_source(x, layer.source_attention->projections(), decoding.source[i],
+                             decoding.source_mask);
+    }
     layer.feed_forward(x);
   }
   return ops::linear(decoder_->finish(x, /*feeds_matmul=*/true).flatten(0, 1), output_->weight, output_->bias)

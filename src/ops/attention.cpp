@@ -14,6 +14,12 @@ at::Tensor attention(const at::Tensor& q, const at::Tensor& kv, int64_t heads,
   return aten::attention(q, kv, heads, visibility);
 }
 
+at::Tensor scaled_attention(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
+                            const AttentionOptions& options) {
+  if (auto y = cpu::scaled_attention(q, k, v, options)) return *std::move(y);
+  return aten::scaled_attention(q, k, v, options);
+}
+
 AttentionMask key_padding_mask(const at::Tensor& lengths, int64_t keys) {
   // The CPU's attention kernel reads `lengths` directly, and needs no additive mask.
   return {.lengths = lengths, .additive = lengths.is_cpu() ? at::Tensor() : aten::key_mask(lengths, keys)};

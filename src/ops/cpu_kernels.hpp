@@ -32,6 +32,14 @@ struct Matmul {
   bool accumulate = false;
 };
 
+/// A dropout mask. Each element's factor is 0 or `scale`, by a hash of `key` and the element's index.
+struct HashedMask {
+  uint64_t key;
+  /// Elements whose 32-bit hash is below this are dropped.
+  uint32_t threshold;
+  float scale;
+};
+
 /// One attention head of one sequence. The gradients of q, k and v have the same row strides as those do.
 struct Head {
   int64_t queries, keys, size;
@@ -45,14 +53,10 @@ struct Head {
   int64_t padded_keys;
   /// Scratch memory of (size + queries) × padded_keys floats.
   float* scratch;
-};
-
-/// A dropout mask. Each element's factor is 0 or `scale`, by a hash of `key` and the element's index.
-struct HashedMask {
-  uint64_t key;
-  /// Elements whose 32-bit hash is below this are dropped.
-  uint32_t threshold;
   float scale;
+  /// The dropout of the weights, whose threshold is 0 for none, and this head's first index in that mask.
+  HashedMask dropout;
+  int64_t first_weight;
 };
 
 struct Rows {
@@ -126,17 +130,24 @@ struct Kernels {
   /// GLU: a row of `x` is twice as wide as one of `y`, and y = first half × sigmoid(second half) × factor.
   void (*gate)(Rows, const float* x, const float* factors, float* y);
   void (*gate_backward)(Rows, const float* x, const float* factors, const float* grad, float* dx);
+  void (*gelu)(bool approximate, int64_t size, const float* x, float* y);
+  void (*gelu_backward)(bool approximate, int64_t size, const float* x, const float* grad, float* dx);
+  /// Computes y = silu(gate) × values.
+  void (*swiglu)(int64_t size, const float* gate, const float* values, float* y);
+  void (*swiglu_backward)(int64_t size, const float* gate, const float* values, const float* grad,
+                          float* dgate, float* dvalues);
   /// Rotary embedding: rotates each head's two halves by the given angles, or back if `sign` is -1.
   void (*rotate)(Rows heads, const float* cosines, const float* sines, float sign, const float* x, float* y);
   /// Computes out = residual + x × mask for the elements [begin, end). `residual` may be null.
   void (*dropout)(HashedMask, int64_t begin, int64_t end, const float* x, const float* residual, float* out);
   void (*attend)(const Head&, float* out, int64_t out_row);
   void (*attend_backward)(const Head&, const float* grad, int64_t grad_row, float* dq, float* dk, float* dv);
-  /// LayerNorm of each row. `moments` receives each row's mean and reciprocal standard deviation.
+  /// LayerNorm of each row. `moments` receives each row's mean and reciprocal standard deviation. With a
+  /// null `bias` it is RMSNorm, which takes the mean to be 0.
   void (*layer_norm)(Rows, float epsilon, const float* x, const float* weight, const float* bias, float* y,
                      float* moments);
   /// LayerNorm's backward pass. `sums` receives the weight's gradient, followed by the bias's.
-  void (*layer_norm_backward)(Rows, const float* grad, const float* x, const float* weight,
+  void (*layer_norm_backward)(Rows, bool centered, const float* grad, const float* x, const float* weight,
                               const float* moments, float* dx, float* sums);
   /// Writes each column's mean to `moments`, followed by each column's sum of squared deviations.
   void (*column_moments)(Rows, const float* x, float* moments);

@@ -8,4 +8,14 @@ at::Tensor masked_glu(const at::Tensor& x, const at::Tensor& real) {
   return aten::masked_glu(x, real);
 }
 
+at::Tensor gelu(const at::Tensor& x, bool approximate) {
+  if (auto y = cpu::gelu(x, approximate)) return *std::move(y);
+  return aten::gelu(x, approximate);
+}
+
+at::Tensor swiglu(const at::Tensor& gate, const at::Tensor& values) {
+  if (auto y = cpu::swiglu(gate, values)) return *std::move(y);
+  return aten::swiglu(gate, values);
+}
+
 }  // namespace dtrain::ops

@@ -92,9 +92,10 @@ std::vector<Warning> warn_of_new_optimizer(const std::string& saved_optimizer, c
 
 std::vector<Warning> warn_of_changed_model_file(const fs::path& file, const std::string& saved_script) {
   std::error_code error;
-  if (!fs::is_regular_file(file, error) || h5::is_hdf5(file) || io::read_file(file) == saved_script) {
-    return {};
-  }
+  if (!fs::is_regular_file(file, error) || h5::is_hdf5(file)) return {};
+  bool is_same = false;
+  catch_exception([&] { is_same = models::read_model_file(file) == saved_script; });
+  if (is_same) return {};
   return {make_warning("model_file_changed",
                        "{} is not the file that this run began with, and the run continues with the model in "
                        "its checkpoint. To train the new one, give a new run.dir.",

@@ -7,6 +7,7 @@
   X(classify_task)               \
   X(regress_task)                \
   X(seq2seq_task)                \
+  X(lm_task)                     \
   X(ctc_task)                    \
   X(detect_task)                 \
   X(script_task)

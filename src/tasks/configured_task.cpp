@@ -83,7 +83,8 @@ void ConfiguredTask::check_augmentation(const DataSpec& spec) const {
     if (axes + (layout.ragged ? 1 : 0) < 2 && !is_flattened_image) continue;
     throw InputError(
         "augment.flip, augment.crop and augment.area would move the image, but cannot move {} ({}) with it. "
-        "Turn them off. Task regress moves a target along if both are arrays of the same [height, width].",
+        "Turn them off. Tasks regress and classify move a target along if both are arrays of the same "
+        "[height, width].",
         excerpt(field.name), layout.str());
   }
 }
@@ -187,7 +188,8 @@ std::string ConfiguredTask::describe_fields(const DataSpec& spec) const {
     const char* default_name = is_target ? "target" : "input";
     std::string& text = texts.emplace_back(fmt::format(
         "{} {}", named ? field.name : default_name,
-        has_ids(role) ? pluralize(field.ids, role == Role::label ? "class" : "token") : field.layout.str()));
+        has_ids(role) ? pluralize(field.ids, role == Role::label || role == Role::labels ? "class" : "token")
+                      : field.layout.str()));
     if (field.layout.encoded) {
       text += fmt::format(", cut to {0}×{0}", setup_.image.size);
       if (spec.levels) {
@@ -209,8 +211,8 @@ std::string validation_text(const Json& event) {
         (event.contains("map50") && (name.starts_with("map_") || name.starts_with("mar_")))) {
       continue;
     }
-    const bool is_percentage =
-        name == "accuracy" || name == "top5" || name == "wer" || name == "cer" || name == "cut_short";
+    const bool is_percentage = name == "accuracy" || name == "top5" || name == "f1" || name == "miou" ||
+                               name == "wer" || name == "cer" || name == "cut_short";
     text += is_percentage ? fmt::format("{} {:.2f}%  ", name, 100 * value.get<double>())
                           : fmt::format("{} {:.4g}  ", name, value.get<double>());
   }

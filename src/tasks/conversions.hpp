@@ -3,6 +3,7 @@
 
 #include <fmt/ranges.h>
 
+#include "dtrain/audio/features.hpp"
 #include "dtrain/tasks/task.hpp"
 
 namespace dtrain::tasks {
@@ -23,10 +24,33 @@ Value value_of(ElementType element, const Items& items) {
   return {.element = element, .bytes = {bytes.begin(), bytes.end()}};
 }
 
-/// The text of the token ids, or the ids with spaces between them if the field has no vocabulary.
+/// The text of the token ids, or the ids with spaces between them if the field has no vocabulary. A user's
+/// model may have more ids than the vocabulary, which have no text.
 inline std::string detokenize(const FieldSpec& field, std::span<const int64_t> ids) {
   const std::optional<shards::Vocabulary>& vocabulary = field.legend.vocabulary;
-  return vocabulary ? vocabulary->decode(ids) : fmt::format("{}", fmt::join(ids, " "));
+  if (!vocabulary) return fmt::format("{}", fmt::join(ids, " "));
+  Ids known(ids.begin(), ids.end());
+  std::erase_if(known, [&](int64_t id) { return id >= vocabulary->size(); });
+  return vocabulary->decode(known);
+}
+
+/// The forms of these fields, as a user's model is told them.
+inline std::vector<models::InputForm> forms_of(const DataSpec& data, std::span<const size_t> fields) {
+  return c10::fmap(fields, [&](size_t field) {
+    return models::InputForm{.name = data.fields[field].name, .is_ragged = data.fields[field].has_lengths()};
+  });
+}
+
+/// Reads an audio file, and makes the features that the field holds.
+inline Value read_audio(std::string_view path, const FieldSpec& field) {
+  const std::optional<shards::FeatureSettings>& settings = field.legend.features;
+  if (settings)
+    return value_of(ElementType::float32,
+                    audio::read_features(path, settings->sample_rate, settings->mel_bins));
+  throw InputError(
+      "{} cannot be transcribed: this model's features were not made by dtrain-shard audio, so it is not "
+      "known how to make them. Give features in HDF5.",
+      excerpt(path));
 }
 
 /// The text that an output is scored against: the target's original text if stored, or else its `ids`.

@@ -61,7 +61,7 @@ InputError bad_id(const Sample& sample, double id, Role role, int64_t ids) {
   if (!(id >= 0) || id != std::floor(id) || ids == kMaxIds) {
     return InputError("{} has {} {}, but ids must be whole numbers from 0 to {}. Correct the data{}.",
                       sample.place(), noun, id, with_commas(ids - 1),
-                      role == Role::label ? ", or give --task regress" : "");
+                      role == Role::label || role == Role::labels ? ", or give --task regress" : "");
   }
   if (has_classes(role)) {
     return InputError(
@@ -80,6 +80,7 @@ void check_role(const shards::Shard& shard, size_t field, Role role, bool is_tar
   if (role == Role::array && !image && (layout.ragged || numbers == 0)) needed = "numbers of one fixed shape";
   if (role == Role::any && numbers == 0) needed = "some numbers";
   if (role == Role::label && (layout.ragged || numbers != 1)) needed = "one class id, not a one-hot row,";
+  if (role == Role::labels && (layout.encoded || numbers == 0)) needed = "a class id, or an array of them,";
   if (role == Role::tokens && (layout.ragged ? numbers != 1 || layout.encoded : layout.shape.size() > 1)) {
     needed = "a sequence of token ids";
   }
@@ -156,9 +157,7 @@ Json DataSpec::to_json() const {
 std::vector<int64_t> read_ids(const Sample& sample, size_t field, Role role, int64_t ids) {
   const std::vector<double> numbers = sample.read(field).numbers();
   for (const double id : numbers) {
-    if (!(id >= 0 && id < static_cast<double>(ids)) || id != std::floor(id)) {
-      throw bad_id(sample, id, role, ids);
-    }
+    if (!is_id(id, role, ids)) throw bad_id(sample, id, role, ids);
   }
   return {numbers.begin(), numbers.end()};
 }

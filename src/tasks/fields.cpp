@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 
+#include "dtrain/loader/audio_features.hpp"
 #include "tasks/conversions.hpp"
 
 namespace dtrain {
@@ -34,6 +35,22 @@ void list_field(size_t field, Batch& batch) {
   batch.on_host.front().push_back(static_cast<int64_t>(field));
 }
 
+/// Returns the first field that the shard tool made from audio, or else the first ragged one of float
+/// vectors.
+size_t find_features(const DataSpec& data) {
+  auto found = std::ranges::find_if(data.fields,
+                                    [](const FieldSpec& field) { return field.legend.features.has_value(); });
+  if (found == data.fields.end()) {
+    found = std::ranges::find_if(data.fields, [](const FieldSpec& field) {
+      return field.has_lengths() && field.layout.shape.size() == 1 && is_float(field.layout.element);
+    });
+  }
+  if (found != data.fields.end()) return found - data.fields.begin();
+  throw InputError(
+      "augment.freq_masks, augment.time_masks and data.normalize utterance are for audio, but no field holds "
+      "ragged features of shape [frames, bins]. Leave them out.");
+}
+
 }  // namespace
 
 FieldReader::FieldReader(const TaskSetup& setup, std::vector<size_t> fields, bool as_stored)
@@ -41,8 +58,10 @@ FieldReader::FieldReader(const TaskSetup& setup, std::vector<size_t> fields, boo
       fields_(std::move(fields)),
       as_stored_(as_stored),
       augment_(setup.augment),
+      normalizes_utterances_(setup.normalize),
       image_size_(setup.image.size),
       images_(setup.image, data_.has_images() ? augment_ : loader::AugmentConfig()) {
+  if (as_stored_ && (normalizes_utterances_ || augment_.has_spec_augment())) features_ = find_features(data_);
   if (data_.has_images()) return;
   const FieldLayout& first = data_.fields.at(fields_.front()).layout;
   if (setup.image.to_json() != loader::ImageConfig().to_json()) {
@@ -90,6 +109,7 @@ void FieldReader::read(const Samples& samples, const Collation& how, Batch& batc
       const Sample sample = samples[i];
       Value& value = values.emplace_back(as_stored_ ? sample.shard->read_with_nan(field, sample.index)
                                                     : sample.read(field));
+      if (field == features_) value = prepare_features(value, field, key_of(sample));
       if (how.epoch && augment_.changes_images() && !data_.has_images()) {
         tasks::augment_array(value, data_.fields[field], augment_, how.epoch->with(sample.position));
       }
@@ -108,8 +128,20 @@ void FieldReader::stack(std::span<const Inputs> samples, Batch& batch) const {
       }
       continue;
     }
-    add(field, c10::fmap(samples, [&](const Inputs& inputs) { return inputs.at(field); }), {}, batch);
+    const auto value_in = [&](const Inputs& inputs) {
+      return field == features_ ? prepare_features(inputs.at(field), field, std::nullopt) : inputs.at(field);
+    };
+    add(field, c10::fmap(samples, value_in), {}, batch);
   }
+}
+
+Value FieldReader::prepare_features(const Value& value, size_t field, std::optional<RandomKey> key) const {
+  const int64_t bins = data_.fields[field].layout.shape.back();
+  std::vector<float> features(value.size());
+  convert_elements(value.element, value.bytes, std::span(features));
+  if (normalizes_utterances_) loader::normalize_features(features, bins);
+  if (key && augment_.has_spec_augment()) loader::spec_augment(features, bins, augment_, *key);
+  return tasks::value_of(ElementType::float32, features);
 }
 
 /// The type in which a field is sent to the device. Bytes stay bytes, to be small, and are widened there.
@@ -124,7 +156,7 @@ void FieldReader::add(size_t field, std::span<const Value> values, const Collati
   std::vector<int64_t> lengths;
   if (layout.ragged) {
     for (const Value& value : values) lengths.push_back(value.size() / product(layout.shape));
-    shape.push_back(how.padded_length(std::max<int64_t>(std::ranges::max(lengths), 1)));
+    shape.push_back(padded_length(std::ranges::max(lengths), how));
   }
   shape.insert(shape.end(), layout.shape.begin(), layout.shape.end());
 
@@ -148,6 +180,10 @@ void FieldReader::add(size_t field, std::span<const Value> values, const Collati
                                       row_of<float>(tensor, static_cast<int64_t>(i)).first(values[i].size()));
     }
     std::ranges::fill(row.subspan(used), std::byte{0});
+    if (type == at::kLong && field == kInput) {
+      std::ranges::fill(row_of<int64_t>(tensor, static_cast<int64_t>(i)).subspan(values[i].size()),
+                        padding_.id);
+    }
   }
   list_field(field, batch);
   batch.tensors.push_back(tensor);
@@ -192,15 +228,6 @@ std::vector<FieldReader::Field> FieldReader::unpack(const Batch& batch) const {
     }
   }
   return fields;
-}
-
-NamedTensors FieldReader::named(const std::vector<Field>& fields) {
-  NamedTensors tensors;
-  for (const Field& field : fields) {
-    tensors.emplace_back(field.name, field.values);
-    if (field.lengths.defined()) tensors.emplace_back(field.name + "_length", field.lengths);
-  }
-  return tensors;
 }
 
 }  // namespace dtrain

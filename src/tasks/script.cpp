@@ -3,9 +3,9 @@
 
 #include <array>
 
-#include "dtrain/models/scripted.hpp"
 #include "dtrain/tasks/fields.hpp"
 #include "tasks/built_in.hpp"
+#include "tasks/conversions.hpp"
 
 namespace dtrain::tasks {
 namespace {
@@ -19,31 +19,15 @@ constexpr std::array kReservedNames = {
 
 using Tensors = std::map<std::string, at::Tensor>;
 
-bool is_dict_of_tensors(const c10::TypePtr& type) {
-  return *type == *c10::DictType::create(c10::StringType::get(), c10::TensorType::get());
-}
-
-bool takes_a_batch(const c10::FunctionSchema& signature) {
-  const std::span<const c10::Argument> arguments = signature.arguments();
-  return !arguments.empty() && is_dict_of_tensors(arguments.front().type()) &&
-         std::ranges::all_of(arguments.subspan(1),
-                             [](const c10::Argument& more) { return more.default_value().has_value(); });
-}
-
-/// The task `script`: a user's TorchScript model gets all fields as a dict, and computes its own loss.
+/// The task `script`: a user's model gets the fields by name, and computes its own loss.
 class Script final : public Task {
  public:
   explicit Script(const TaskSetup& setup)
-      : reader_(setup, setup.data.all(), /*as_stored=*/true),
-        model_(models::ScriptedModule::load(*setup.data.script, setup.model)) {
-    const std::optional<c10::FunctionSchema> forward = model_->signature("forward");
-    if (!forward || !takes_a_batch(*forward) || !is_dict_of_tensors(forward->returns().at(0).type())) {
-      throw InputError(
-          "{} has {}, but task script needs forward(batch: Dict[str, Tensor]) -> Dict[str, Tensor], with "
-          "both types written out. For a model that returns logits or values, give --task classify or "
-          "regress.",
-          model_->file(), forward ? models::signature_text(*forward) : "no forward");
-    }
+      : first_(setup.data.input()),
+        reader_(setup, setup.data.all(), /*as_stored=*/true),
+        model_(setup.load_user_model()) {
+    model_->take_by_name(forms_of(setup.data, setup.data.all()));
+    reader_.use_padding({.to_longest = model_->pads_to_longest()});
     if (setup.augment.changes_images() && !setup.data.has_images()) {
       throw InputError("with task script, dtrain augments only encoded images. Augment arrays in forward.");
     }
@@ -51,7 +35,7 @@ class Script final : public Task {
 
   [[nodiscard]] torch::nn::Module& model() override { return *model_; }
   [[nodiscard]] std::optional<std::string> capture_obstacle() const override {
-    return models::kScriptCaptureObstacle;
+    return model_->capture_obstacle();
   }
 
   [[nodiscard]] Batch collate(const Samples& samples, const Collation& how) const override {
@@ -60,8 +44,8 @@ class Script final : public Task {
     return batch;
   }
 
-  Loss loss(const Batch& batch, Dropout& /*dropout*/) override {
-    Loss loss = compute_loss(batch, training_names_);
+  Loss loss(const Batch& batch, Dropout& dropout) override {
+    Loss loss = compute_loss(batch, training_names_, dropout);
     // A model often returns a constant loss for a batch with a count of 0, and backward must accept that.
     if (!loss.sum.requires_grad() && loss.count.item<float>() == 0) {
       loss.sum = loss.sum.clone().requires_grad_();
@@ -80,7 +64,8 @@ class Script final : public Task {
   [[nodiscard]] size_t most_sums() const override { return kScalars + kMaxScalars; }
 
   Sums evaluate(const Batch& batch) override {
-    const Loss loss = compute_loss(batch, validation_names_);
+    Dropout none;
+    const Loss loss = compute_loss(batch, validation_names_, none);
     Sums sums = {loss.sum.item<double>(), loss.count.item<double>()};
     for (const at::Tensor& scalar : loss.scalars) sums.push_back(scalar.item<double>());
     return sums;
@@ -95,6 +80,11 @@ class Script final : public Task {
     return metrics;
   }
 
+  [[nodiscard]] Value parse_input(std::string_view text) const override {
+    if (first_.layout.encoded) return read_image(text, *this);
+    return first_.legend.features ? read_audio(text, first_) : Task::parse_input(text);
+  }
+
   [[nodiscard]] Batch collate_inputs(std::span<const Inputs> samples) const override {
     Batch batch{.samples = std::ssize(samples)};
     reader_.stack(samples, batch);
@@ -102,49 +92,31 @@ class Script final : public Task {
   }
 
   Answers predict(const Batch& batch) override {
-    const std::optional<c10::FunctionSchema> signature = model_->signature("predict");
-    const c10::TypePtr returned = signature ? signature->returns().at(0).type() : nullptr;
-    if (signature && (!takes_a_batch(*signature) ||
-                      (!is_dict_of_tensors(returned) && returned->kind() != c10::TypeKind::TensorType))) {
-      throw InputError("{} has {}, but it must take the batch's dict, and return a Tensor or a dict of them.",
-                       model_->file(), models::signature_text(*signature));
-    }
     Answers answers{.lines = std::vector<std::string>(batch.samples)};
-    for (const auto& [name, tensor] : run(signature ? "predict" : "forward", batch)) {
+    for (const auto& [name, tensor] : by_name(model_->predict_by_name(reader_.unpack(batch)))) {
       if (tensor.dim() == 0 || tensor.size(0) != batch.samples || name == "loss" || name == "count") continue;
       answers.tensors.emplace_back(name, tensor.cpu());
     }
     if (!answers.tensors.empty()) return answers;
     throw InputError(
         "{} returns no tensor with a row for each sample, so there is nothing to predict. Return one from "
-        "forward, or from a method predict(batch) that is marked @torch.jit.export.",
+        "forward that needs no target; or in TorchScript, from a method predict(batch) that is marked "
+        "@torch.jit.export.",
         model_->file());
   }
 
   [[nodiscard]] NamedTensors view(const Batch& batch) const override {
-    return FieldReader::named(reader_.unpack(batch));
+    return models::with_lengths(reader_.unpack(batch));
   }
 
  private:
   enum Sum : uint8_t { kLoss, kCount, kScalars };
 
-  Tensors run(const std::string& method, const Batch& batch) {
-    const c10::Dict<std::string, at::Tensor> fields;
-    for (const auto& [name, tensor] : FieldReader::named(reader_.unpack(batch))) {
-      fields.insert_or_assign(name, tensor);
-    }
-    const c10::IValue result = model_->call(method, {fields}, batch.tensors.front().device());
-    if (result.isTensor()) return {{"output", result.toTensor()}};
-    Tensors tensors;
-    for (const auto& entry : result.toGenericDict()) {
-      tensors[entry.key().toStringRef()] = entry.value().toTensor();
-    }
-    return tensors;
-  }
+  static Tensors by_name(const NamedTensors& tensors) { return {tensors.begin(), tensors.end()}; }
 
   /// Runs the model's forward. The first batch sets `names`, the extra scalars that every batch must return.
-  Loss compute_loss(const Batch& batch, std::optional<std::vector<std::string>>& names) {
-    Tensors returned = run("forward", batch);
+  Loss compute_loss(const Batch& batch, std::optional<std::vector<std::string>>& names, Dropout& dropout) {
+    Tensors returned = by_name(model_->forward_by_name(reader_.unpack(batch), dropout));
     const c10::Device device = batch.tensors.front().device();
     const auto take = [&](const char* name) {
       const auto entry = returned.extract(name);
@@ -187,8 +159,9 @@ class Script final : public Task {
     }
   }
 
+  FieldSpec first_;
   FieldReader reader_;
-  std::shared_ptr<models::ScriptedModule> model_;
+  std::shared_ptr<models::UserModel> model_;
   std::optional<std::vector<std::string>> training_names_;
   std::optional<std::vector<std::string>> validation_names_;
 };

@@ -95,7 +95,10 @@ int64_t TaskKind::length(const shards::Shard& shard, int64_t sample) const {
     if (input == Role::any && (!layout.ragged || layout.encoded)) continue;
     longest = std::max(longest, shard.length(field, sample));
   }
-  return input == Role::tokens ? longest + 1 : std::max<int64_t>(longest, 1);
+  // Packed blocks of tokens have no end.
+  const bool has_end =
+      input == Role::tokens && adds_end_token && (has_target() || shard.layout(kInput).ragged);
+  return has_end ? longest + 1 : std::max<int64_t>(longest, 1);
 }
 
 std::string TaskKind::length_text(int64_t length) const {

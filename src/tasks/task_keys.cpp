@@ -35,14 +35,13 @@ void ConfiguredTask::check_keys(const sampling::BatchConfig& batch,
   refuse(fields_.input != "input" || fields_.target != "target", !kind.takes_all_fields(),
          "data.input and data.target say what is input and what is target", "Give data.fields");
   refuse(fields_.input.find(',') != std::string::npos, arrays, "data.input lists several fields", "Give one");
-  refuse(!setup_.model.file.empty(), kind.input == Role::any || detects(),
-         "model.file is for classify, regress, detect and script",
-         "Give --task script, and work out the loss in the model");
-  refuse(setup_.augment.has_spec_augment() || fields_.normalizes("utterance"), speech,
-         "augment.freq_masks, augment.time_masks and data.normalize utterance are for audio",
-         "Leave them out");
-  refuse(setup_.loss.label_smoothing > 0, has_ids(kind.target) && !speech && !detects(),
-         "loss.label_smoothing is for classify and seq2seq", "Leave it out");
+  refuse(!setup_.model.file.empty(), kind.is_built_in || kind.input == Role::any || detects(),
+         "model.file is for dtrain's own tasks", "Give --task script, and work out the loss in the model");
+  refuse(
+      setup_.augment.has_spec_augment() || fields_.normalizes("utterance"), speech || kind.takes_all_fields(),
+      "augment.freq_masks, augment.time_masks and data.normalize utterance are for audio", "Leave them out");
+  refuse(setup_.loss.label_smoothing > 0, predicts_text() && !speech && !detects(),
+         "loss.label_smoothing is for classify, seq2seq and lm", "Leave it out");
 }
 
 std::map<std::string, std::string> ConfiguredTask::unusable_keys() const {
@@ -65,13 +64,24 @@ std::map<std::string, std::string> ConfiguredTask::unusable_keys() const {
   const bool arrays = kind.input == Role::array || kind.input == Role::any;
   unless(arrays || detects(), "image.size data.cache_gb", "images");
   unless(arrays, "image.centre image.mean image.std augment.aspect", "images that are cropped");
-  unless(kind.input == Role::frames, "augment.freq_width augment.time_width", "audio");
+  unless(!kind.continues_input(), "data.target", "a task with a target");
+  unless(kind.input == Role::frames || kind.takes_all_fields(), "augment.freq_width augment.time_width",
+         "audio");
   unless(kind.has_target(), "augment.crop", "the arrays of classify and regress");
   unless(has_classes(kind.target), "model.classes", "classify and detect");
 
+  const bool has_tokens = kind.input == Role::tokens;
+  unless(has_tokens || kind.target == Role::tokens || (kind.has_target() && arrays), "model.pad_id",
+         "a model of sequences");
+  unless(has_tokens && kind.has_target(), "model.start_id", "seq2seq");
+  unless(has_tokens, "model.end_id", "seq2seq and lm");
+
   const ModelKind* named = model();
   chosen = named == nullptr ? "the model is a model.file" : "the model is " + named->name;
-  unless(named == nullptr, "model.ops model.allow_traced", "a model.file");
+  unless(named == nullptr,
+         "model.ops model.allow_traced model.pad_id model.start_id model.end_id model.lora model.lora_rank "
+         "model.lora_train model.recompute",
+         "a model.file");
   unless(named != nullptr, "decode.overlap", "yolo");
   if (named != nullptr && !named->is_built_in) return reasons;
   unless(false, "model.options", "a plug-in");

@@ -31,7 +31,7 @@ struct DryRunSetup {
   std::optional<std::set<std::string>>& summed_buffers;
   /// The value of run.graphs.
   std::string graphs;
-  /// Whether the model is TorchScript or from a plug-in, so that it is probed and always given a batch.
+  /// Whether the model is a model.file or from a plug-in, so that it is probed and always given a batch.
   bool has_user_code = false;
   /// Whether to run a batch even on a CPU where all samples have one size.
   bool always = false;

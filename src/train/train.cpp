@@ -116,7 +116,8 @@ class TrainingLaunch {
       Logger logger({.dir = claim_.dir,
                      .log = options_.log,
                      .metric = options_.valid.metric,
-                     .takes_one_input = spec_.has_target && data_.train.kind.inputs(spec_).size() == 1},
+                     .takes_one_input =
+                         !data_.train.kind.takes_all_fields() && data_.train.kind.inputs(spec_).size() == 1},
                     run_.state, *run_.model.task, run_.device, group_);
       log_start(logger);
       has_begun = true;

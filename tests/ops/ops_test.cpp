@@ -113,7 +113,9 @@ TEST_P(Ops, LayerNormEqualsATen) {
   for (int round = 0; round < rounds(10, 3); ++round) {
     const int64_t width = width_for(round, 20);
     const int64_t most = on_gpu() ? 12 : 40;
-    const auto call = [](auto op, const Tensors& t) { return op(t[0], t[1], t[2]); };
+    const auto call = [&](auto op, const Tensors& t) {
+      return op(t[0], t[1], t[2], round % 2 == 0 ? kNormEpsilon : 0.5);
+    };
     expect_same({.ours = with(layer_norm, call),
                  .aten = with(aten::layer_norm, call),
                  .inputs = {at::randn({up_to(most), up_to(most), width}) + 20, at::randn({width}),

@@ -22,7 +22,7 @@ struct CheckpointHeader {
   Json data;
   /// The run's `Progress` as JSON: its position in the data, its best validations and the like.
   Json progress;
-  /// The bytes of a user's TorchScript file; null for any other model.
+  /// What a run keeps of a user's model.file; null for any other model.
   std::shared_ptr<const std::string> script;
 };
 

@@ -42,6 +42,13 @@ struct ModelConfig {
   std::vector<std::string> fresh;
   std::vector<std::string> freeze;
   bool sync_norm = false;
+  std::optional<int64_t> pad_id;
+  std::optional<int64_t> start_id;
+  std::optional<int64_t> end_id;
+  std::vector<std::string> lora;
+  int64_t lora_rank = 8;
+  std::vector<std::string> lora_train;
+  std::vector<std::string> recompute;
   config::OwnSettings own;
 
   void declare(config::Keys& keys);
@@ -64,7 +71,10 @@ class Dropout {
     return ops::dropout(x, residual, next_mask(), first);
   }
   /// The next mask, for an operation that has dropout fused into it.
-  ops::DropoutMask next_mask();
+  ops::DropoutMask next_mask() { return next_mask(rate_); }
+  /// The next mask at a rate of the layer's own. A model that drops even in evaluation has no key there, and
+  /// gets one from Torch's generator.
+  ops::DropoutMask next_mask(double rate, c10::Device device = c10::kCPU);
 
  private:
   double rate_ = 0;

@@ -13,8 +13,9 @@ struct TransformerConfig {
   void declare(config::Keys& keys);
 };
 
-/// An encoder-decoder Transformer with sinusoidal positions. Dropout is applied to the embeddings and to each
-/// sublayer's output, as in Vaswani et al. Parameters are named as in `nn.Transformer`.
+/// An encoder-decoder Transformer with sinusoidal positions, or its decoder alone. Dropout is applied to the
+/// embeddings and to each sublayer's output, as in Vaswani et al. Parameters are named as in
+/// `nn.Transformer`.
 class Transformer final : public torch::nn::Module {
  public:
   struct Source {
@@ -24,6 +25,7 @@ class Transformer final : public torch::nn::Module {
   };
 
   struct Vocabularies {
+    /// With none, there is no encoder, and the decoder attends only to itself.
     int64_t source_tokens = 0;
     int64_t target_tokens = 0;
   };
@@ -45,12 +47,15 @@ class Transformer final : public torch::nn::Module {
 
   /// The encoder's output, [batch, source length, width].
   at::Tensor encode(const Source& source, Dropout& dropout);
-  /// Decodes `prefix` with teacher forcing, and returns the summed cross-entropy against `labels`.
+  /// Decodes `prefix` with teacher forcing, and returns the summed cross-entropy against `labels`. With no
+  /// encoder, `memory` and `source_lengths` are undefined.
   at::Tensor loss(const at::Tensor& memory, const at::Tensor& source_lengths, const at::Tensor& prefix,
                   const ops::Labels& labels, Dropout& dropout);
 
   /// Starts decoding from the encoder's output `memory`, with one hypothesis for each sentence.
   [[nodiscard]] KvCache begin_decoding(const at::Tensor& memory, const at::Tensor& source_lengths) const;
+  /// Starts decoding this many sequences, with no encoder.
+  [[nodiscard]] KvCache begin_decoding(int64_t sequences, c10::Device device) const;
   /// Appends one token to each hypothesis, and returns the fp32 log-probabilities of the next token.
   at::Tensor decode_next(KvCache& decoding, const at::Tensor& tokens);
 

@@ -63,6 +63,17 @@ struct LayerNormParameters {
   at::Tensor bias;
   /// Whether only matrix multiplies read the output, so that a kernel may return it in autocast's dtype.
   bool feeds_matmul = false;
+  double epsilon = kNormEpsilon;
+};
+
+/// The settings of `scaled_attention`, which are those of PyTorch's scaled_dot_product_attention.
+struct AttentionOptions {
+  AttentionMask visibility;
+  /// Any further mask: booleans that say which keys are seen, or numbers that are added to the scores.
+  at::Tensor dense_mask;
+  double scale = 1;
+  /// The dropout of the attention weights. A GPU's fused attention draws it from Torch's generator instead.
+  DropoutMask dropout;
 };
 
 struct LayerNormOutput {
@@ -93,9 +104,17 @@ struct Labels {
 at::Tensor activate(const at::Tensor& x, Activation activation);
 at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                   Activation activation = Activation::none);
-at::Tensor layer_norm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias);
+at::Tensor layer_norm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+                      double epsilon = kNormEpsilon);
+/// Returns weight × x ÷ √(mean(x²) + epsilon) along the last axis, in fp32.
+at::Tensor rms_norm(const at::Tensor& x, const at::Tensor& weight, double epsilon);
+/// GELU, exactly or with its approximation by tanh.
+at::Tensor gelu(const at::Tensor& x, bool approximate);
+/// Returns silu(gate) × values, the product in SwiGLU.
+at::Tensor swiglu(const at::Tensor& gate, const at::Tensor& values);
 
-/// Returns the cross-entropy of a linear layer's outputs, summed over the rows, in fp32.
+/// Returns the cross-entropy of a linear layer's outputs, summed over the rows, in fp32. Here and in
+/// `linear`, `bias` may be undefined.
 at::Tensor linear_cross_entropy(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                                 const Labels& labels);
 
@@ -123,6 +142,10 @@ at::Tensor self_attention(const at::Tensor& qkv, int64_t heads, const AttentionM
 /// Multi-head attention of `q`, [batch, queries, width], over `kv`, [batch, keys, 2 × width].
 at::Tensor attention(const at::Tensor& q, const at::Tensor& kv, int64_t heads,
                      const AttentionMask& visibility);
+
+/// Attention on queries, keys and values that are each [batch, heads, length, size].
+at::Tensor scaled_attention(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
+                            const AttentionOptions& options);
 
 /// Convolves [batch, channels, height, width] with a square filter of odd size, padded by size / 2 zeros.
 at::Tensor convolution(const at::Tensor& x, const at::Tensor& weight, int64_t stride);

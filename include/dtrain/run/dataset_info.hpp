@@ -40,4 +40,7 @@ void check_field_count(const DataSpec& model, size_t given);
 /// token id in range. Collective.
 void check_data_fits(const DataSpec& model, const DatasetInfo& other, const mpi::Group& group);
 
+/// How many samples' values of a field a scan reads at a time, so that it needs little memory.
+int64_t samples_at_once(const shards::Shard& shard, size_t field);
+
 }  // namespace dtrain::run

@@ -83,22 +83,26 @@ class ConfiguredTask {
   [[nodiscard]] bool is_bucketed(const DataSpec& spec) const {
     return training_.input == Role::any ? spec.has_lengths() : training_.has_lengths();
   }
-  /// The description of the model, or null if it is a user's TorchScript.
+  /// The description of the model, or null if it is a user's model.file.
   [[nodiscard]] const ModelKind* model() const {
     return setup_.model.file.empty() ? &model_kind(setup_.model.name) : nullptr;
   }
   /// Whether the task finds objects in images.
   [[nodiscard]] bool detects() const { return training_.input == Role::scene; }
   /// Whether a prediction is text, such as a class name or a sentence.
-  [[nodiscard]] bool predicts_text() const { return has_ids(training_.target); }
+  [[nodiscard]] bool predicts_text() const {
+    return has_ids(training_.target) || training_.continues_input();
+  }
   /// Like `TaskKind::length_text`, but says so if the length includes an end token.
   [[nodiscard]] std::string padded_length_text(int64_t length) const {
-    return training_.length_text(length) + (training_.input == Role::tokens ? " with its end token" : "");
+    return training_.length_text(length) +
+           (training_.input == Role::tokens && training_.adds_end_token ? " with its end token" : "");
   }
 
   /// Whether a line of text that `dtrain predict` is given names a file, such as an image or audio.
   [[nodiscard]] bool input_is_a_path(const FieldSpec& input) const {
-    return training_.input == Role::frames || input.layout.encoded;
+    return training_.input == Role::frames || input.layout.encoded ||
+           (training_.takes_all_fields() && input.legend.features);
   }
   /// Whether a PNG file may stand for the input's array of numbers.
   [[nodiscard]] bool input_may_be_png(const FieldSpec& input) const {

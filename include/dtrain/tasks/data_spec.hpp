@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+
 #include "dtrain/images/levels.hpp"
 #include "dtrain/shards/dataset.hpp"
 
@@ -11,6 +13,9 @@ constexpr size_t kTarget = 1;
 
 /// The limit on the number of classes, and on the number of tokens in a vocabulary.
 constexpr int64_t kMaxIds = int64_t{1} << 24;
+
+/// A label that has no loss and no score, as in PyTorch.
+constexpr int64_t kIgnoredLabel = -100;
 
 /// An output is usually at most this many times as long as its input.
 constexpr int64_t kUsualLengthRatio = 2;
@@ -25,12 +30,19 @@ enum class Role : uint8_t {
   none,     ///< the target of a task that has none
   scene,    ///< an encoded image, with further fields that locate its objects
   objects,  ///< the class id of each object in an image
+  labels,   ///< one class id, or one for each pixel or token; kIgnoredLabel counts for nothing
 };
 
 constexpr bool has_ids(Role role) {
-  return role == Role::label || role == Role::tokens || role == Role::objects;
+  return role == Role::label || role == Role::labels || role == Role::tokens || role == Role::objects;
 }
 constexpr bool has_classes(Role role) { return has_ids(role) && role != Role::tokens; }
+
+/// Whether a stored number is one of the ids from 0 to `ids` - 1, or a label that is to be ignored.
+inline bool is_id(double number, Role role, int64_t ids) {
+  return (number >= 0 && number < static_cast<double>(ids) && number == std::floor(number)) ||
+         (role == Role::labels && number == kIgnoredLabel);
+}
 
 struct FieldSpec {
   FieldLayout layout;
@@ -44,6 +56,8 @@ struct FieldSpec {
   std::vector<double> deviation;
   /// For target tokens, the most by which a training target is longer than kUsualLengthRatio times its input.
   int64_t excess_tokens = 0;
+  /// How often each class occurs in the training set, if the task asks for that. No checkpoint holds it.
+  std::vector<int64_t> class_counts;
 
   /// Converts the values of a sample, or of several in a row, to float32, standardised if the field is.
   void standardize(const Value& value, std::span<float> out) const;
@@ -65,7 +79,7 @@ struct DataSpec {
   bool has_target = true;
   /// The range that the training set's images of more than 8 bits use, unless it is about that of their type.
   std::optional<images::Levels> levels;
-  /// The bytes of the TorchScript file model.file, or null. `to_json` leaves them out.
+  /// What `models::read_model_file` keeps of model.file, or null. `to_json` leaves it out.
   std::shared_ptr<const std::string> script;
 
   [[nodiscard]] const FieldSpec& input() const { return fields.at(kInput); }

@@ -14,12 +14,20 @@ class FieldReader {
   FieldReader(const TaskSetup& setup, std::vector<size_t> fields, bool as_stored);
 
   /// One field on the device, as the model gets it.
-  struct Field {
-    std::string name;
-    at::Tensor values;
-    /// Each sample's length as int64 [batch], if the field is ragged. Otherwise it is undefined.
-    at::Tensor lengths;
+  using Field = models::ModelInput;
+
+  /// How a user's model wants its ragged fields padded.
+  struct Padding {
+    bool to_longest = false;
+    /// The id that the first field is padded with, if that holds integers.
+    int64_t id = 0;
   };
+  void use_padding(const Padding& padding) { padding_ = padding; }
+  /// The length that a ragged field is padded to, if its longest sample has this length.
+  [[nodiscard]] int64_t padded_length(int64_t longest, const Collation& how) const {
+    return padding_.to_longest ? std::max<int64_t>(longest, 1)
+                               : how.padded_length(std::max<int64_t>(longest, 1));
+  }
 
   /// Appends the fields to `batch`, which must have no tensors yet. Call it from `Task::collate`.
   void read(const Samples& samples, const Collation& how, Batch& batch) const;
@@ -29,15 +37,14 @@ class FieldReader {
   /// this and not `Batch::tensors`, because images that were sent as bytes are normalised only here.
   [[nodiscard]] std::vector<Field> unpack(const Batch& batch) const;
 
-  /// Lists the fields under their names, and adds the lengths of each ragged field as NAME_length.
-  static NamedTensors named(const std::vector<Field>& fields);
-
   /// The shape of one sample of a field that is not ragged.
   [[nodiscard]] std::vector<int64_t> shape_of(size_t field) const;
 
  private:
   [[nodiscard]] at::ScalarType travels_as(const FieldLayout& layout) const;
   void add(size_t field, std::span<const Value> values, const Collation& how, Batch& batch) const;
+  /// Normalises an utterance's features, and with a key applies SpecAugment, as far as the config asks.
+  [[nodiscard]] Value prepare_features(const Value& value, size_t field, std::optional<RandomKey> key) const;
   /// Appends an unfilled tensor for `count` images to the batch, and returns it.
   at::Tensor add_images(size_t field, int64_t count, const Collation& how, Batch& batch) const;
   [[nodiscard]] at::Tensor unpack_images(const at::Tensor& images) const;
@@ -46,6 +53,10 @@ class FieldReader {
   std::vector<size_t> fields_;
   bool as_stored_;
   loader::AugmentConfig augment_;
+  Padding padding_;
+  bool normalizes_utterances_;
+  /// The field that holds audio features, if the config has any use for it.
+  std::optional<size_t> features_;
   int64_t image_size_;
   loader::ImageLoader images_;
   /// The scale and shift of each colour channel on the GPU, [2, 3]. The tensor is uploaded at its first use,

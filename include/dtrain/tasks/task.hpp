@@ -4,7 +4,7 @@
 #include "dtrain/device/named_tensors.hpp"
 #include "dtrain/loader/image_loader.hpp"
 #include "dtrain/loader/padding.hpp"
-#include "dtrain/models/model.hpp"
+#include "dtrain/models/user_model.hpp"
 #include "dtrain/tasks/data_spec.hpp"
 
 namespace dtrain {
@@ -86,6 +86,8 @@ class Task {
   [[nodiscard]] virtual Batch collate(const Samples& samples, const Collation& how) const = 0;
   /// Throws InputError if the model does not suit the data that a new run is about to train it on.
   virtual void check_new_model() const {}
+  /// Raises the numbers of ids in `data` to those that a user's model knows, which later data may use.
+  virtual void widen_ids(DataSpec& /*data*/) const {}
 
   /// For detection: the `Collation::trial_frame` that holds any image with one of these aspect codes.
   [[nodiscard]] virtual std::optional<images::Size> largest_frame(
@@ -146,6 +148,11 @@ struct TaskSetup {
   int64_t seed = 0;
   /// The settings that the task has declared in `TaskKind::keys`.
   config::OwnSettings own;
+
+  /// Loads model.file, which must be set.
+  [[nodiscard]] std::shared_ptr<models::UserModel> load_user_model() const {
+    return models::UserModel::load(*data.script, model, seed);
+  }
 };
 
 /// Describes a task to dtrain. A plug-in sets the fields from `name` to `make`; the others are optional.
@@ -185,6 +192,10 @@ struct TaskKind {
   bool normalizes_targets = false;
   /// Whether the task flips and shifts a target that has its input's height and width, along with the input.
   bool augments_target = false;
+  /// Whether a sequence of tokens is counted with one more, for its end.
+  bool adds_end_token = true;
+  /// Whether the task needs `FieldSpec::class_counts` of its target.
+  bool counts_classes = false;
   /// For `dtrain report`: what the loss is averaged over, whether the first batch's loss may be far from the
   /// next batches', and whether validation runs a beam search.
   std::string loss_unit = "sample";
@@ -194,7 +205,10 @@ struct TaskKind {
   bool is_built_in = false;
 
   [[nodiscard]] bool has_target() const { return target != Role::none; }
-  [[nodiscard]] bool has_one_label() const { return target == Role::label; }
+  [[nodiscard]] bool has_one_label() const { return target == Role::label || target == Role::labels; }
+  [[nodiscard]] bool ignores_labels() const { return target == Role::labels; }
+  /// Whether the task predicts the next token of its input.
+  [[nodiscard]] bool continues_input() const { return input == Role::tokens && target == Role::none; }
   [[nodiscard]] bool has_annotations() const { return annotations != nullptr; }
   /// The indices in `data.fields` of the fields that the model is given.
   [[nodiscard]] std::vector<size_t> inputs(const DataSpec& data) const {

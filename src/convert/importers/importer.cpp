@@ -53,7 +53,10 @@ std::span<const ImporterKind> importer_kinds() {
        "words and their pronunciations, as CMUdict has them",
        make_lexicon_importer},
       {"table", {"FILE"}, "the rows of a CSV, TSV or JSON Lines file", make_table_importer},
-      {"text", {"SOURCE", "TARGET"}, "parallel text, one sentence a line", make_text_importer},
+      {"text",
+       {"SOURCE", "[TARGET]"},
+       "parallel text, or plain text for a language model, one sample a line",
+       make_text_importer},
       {"voc", {"ROOT"}, "images with boxes in Pascal VOC's XML", make_voc_importer},
       {"yolo", {"DATA.yaml"}, "images with boxes or polygons in YOLO's text files", make_yolo_importer},
   };

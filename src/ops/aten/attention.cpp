@@ -30,7 +30,37 @@ at::Tensor attend(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
   return (padding == 0 ? y : y.narrow(3, 0, size)).transpose(1, 2).flatten(2);
 }
 
+/// Returns all of the options' masks as one that is added to the scores, or nullopt if there is none.
+std::optional<at::Tensor> additive_mask(const at::Tensor& q, int64_t keys, const AttentionOptions& options,
+                                        bool with_causal) {
+  std::optional<at::Tensor> mask;
+  const auto add = [&](const at::Tensor& part) { mask = mask ? *mask + part : part; };
+  if (const at::Tensor& dense = options.dense_mask; dense.defined()) {
+    add(dense.is_floating_point() ? dense
+                                  : at::zeros(dense.sizes(), q.options()).masked_fill_(~dense, -INFINITY));
+  }
+  if (options.visibility.lengths.defined())
+    add(key_mask(options.visibility.lengths, keys).to(q.scalar_type()));
+  if (with_causal) add(at::full({q.size(2), keys}, -INFINITY, q.options()).triu_(1));
+  return mask;
+}
+
 }  // namespace
+
+at::Tensor scaled_attention(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
+                            const AttentionOptions& options) {
+  const bool causal = options.visibility.causal;
+  // LibTorch has no fused attention with dropout for CPUs, and its own dropout is slow there.
+  if (q.is_cpu() && options.dropout.rate > 0) {
+    at::Tensor scores = at::matmul(q * options.scale, k.transpose(2, 3));
+    if (const auto mask = additive_mask(q, k.size(2), options, causal)) scores = scores + *mask;
+    const at::Tensor weights = at::_safe_softmax(scores, 3, at::promote_types(q.scalar_type(), at::kFloat));
+    return at::matmul(ops::dropout(weights, {}, options.dropout).to(v.scalar_type()), v);
+  }
+  const bool is_masked = options.dense_mask.defined() || options.visibility.lengths.defined();
+  return at::scaled_dot_product_attention(q, k, v, additive_mask(q, k.size(2), options, causal && is_masked),
+                                          options.dropout.rate, causal && !is_masked, options.scale);
+}
 
 at::Tensor key_mask(const at::Tensor& lengths, int64_t keys) {
   constexpr int64_t kAlignment = 16;

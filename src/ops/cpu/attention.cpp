@@ -24,13 +24,25 @@ struct SequencePrefetcher {
   int64_t stride, size;
 };
 
-/// The attention heads of a batch. Each row of `kv` ends in keys and values. `q` and `kv` may be one tensor.
+/// How the attention weights are scaled and dropped. `key` is the first sample's, with the salt applied.
+struct Weighting {
+  double scale = 1;
+  double rate = 0;
+  int64_t key = 0;
+
+  static Weighting plain(int64_t size) { return {.scale = 1 / std::sqrt(static_cast<float>(size))}; }
+};
+
+/// The attention heads of a batch. Each row of `kv` ends in keys and values, or holds only keys if `v` is
+/// defined. `q` and `kv` may be one tensor.
 struct Heads {
   at::Tensor q;
   at::Tensor kv;
+  at::Tensor v;
   at::Tensor weights;
   AttentionMask visibility;
   int64_t width = 0;
+  Weighting weighting;
 
   /// The offsets of one head's first query, key, value and output in their tensors.
   struct Offsets {
@@ -42,6 +54,7 @@ struct Heads {
   void for_each(std::initializer_list<at::Tensor> others, Action action) const {
     std::vector<SequencePrefetcher> used{SequencePrefetcher(q), SequencePrefetcher(weights)};
     if (!kv.is_same(q)) used.emplace_back(kv);
+    if (v.defined()) used.emplace_back(v);
     for (const at::Tensor& other : others) {
       if (other.defined()) used.emplace_back(other);
     }
@@ -56,11 +69,16 @@ struct Heads {
                               .causal = visibility.causal,
                               .q = floats(q),
                               .k = floats(kv),
-                              .v = floats(kv),
+                              .v = floats(v.defined() ? v : kv),
                               .q_row = q.size(2),
                               .kv_row = kv.size(2),
                               .weights = floats(weights),
-                              .padded_keys = weights.size(3)};
+                              .padded_keys = weights.size(3),
+                              .scale = static_cast<float>(weighting.scale),
+                              .dropout = {.key = static_cast<uint64_t>(weighting.key),
+                                          .threshold = DropoutMask::threshold_of(weighting.rate),
+                                          .scale = static_cast<float>(1 / (1 - weighting.rate))}};
+    const int64_t key_to_value = v.defined() ? 0 : width;
     const int64_t kv_batch = kv.stride(0);
     in_parallel(count * heads, threads_for(weights.numel() * first.size), [&](Range range, int64_t) {
       std::vector<float> scratch((first.size + first.queries) * first.padded_keys);
@@ -69,7 +87,7 @@ struct Heads {
         const int64_t column = i % heads * first.size;
         const int64_t value = (sequence * kv_batch) + first.kv_row - width + column;
         const Offsets at{.q = (sequence * first.queries * first.q_row) + column,
-                         .k = value - width,
+                         .k = value - key_to_value,
                          .v = value,
                          .out = (sequence * first.queries * width) + column};
         if (sequence + 1 < count) {
@@ -81,6 +99,8 @@ struct Heads {
         head.k += at.k;
         head.v += at.v;
         head.weights += i * head.queries * head.padded_keys;
+        head.dropout.key += static_cast<uint64_t>(sequence) * DropoutMask::kSampleStride;
+        head.first_weight = i % heads * head.queries * head.keys;
         head.scratch = scratch.data();
         action(head, at);
       }
@@ -91,8 +111,14 @@ struct Heads {
 /// Attention on the CPU kernels. If `kv` is absent, each row of `q` holds the keys and values too.
 struct Attention : torch::autograd::Function<Attention> {
   static at::Tensor forward(Context* context, const at::Tensor& q, const std::optional<at::Tensor>& kv,
-                            int64_t count, const AttentionMask& visibility) {
-    Heads heads{.q = q, .kv = kv.value_or(q), .visibility = visibility, .width = q.size(2) / (kv ? 1 : 3)};
+                            const std::optional<at::Tensor>& v, int64_t count,
+                            const AttentionMask& visibility, const Weighting& weighting) {
+    Heads heads{.q = q,
+                .kv = kv.value_or(q),
+                .v = v.value_or(at::Tensor()),
+                .visibility = visibility,
+                .width = q.size(2) / (kv ? 1 : 3),
+                .weighting = weighting};
     const int64_t padded_keys = round_up(heads.kv.size(1), kernels::kWidthMultiple);
     heads.weights = at::empty({q.size(0), count, q.size(1), padded_keys}, q.options());
     const at::Tensor y = at::empty({q.size(0), q.size(1), heads.width}, q.options());
@@ -100,7 +126,8 @@ struct Attention : torch::autograd::Function<Attention> {
     heads.for_each({y}, [&](const kernels::Head& head, const Heads::Offsets& at) {
       kernel_set().attend(head, out + at.out, heads.width);
     });
-    context->save_for_backward({q, kv.value_or(at::Tensor()), heads.weights, visibility.lengths});
+    context->save_for_backward({q, kv.value_or(at::Tensor()), heads.weights, visibility.lengths, heads.v});
+    context->saved_data["weighting"] = std::tuple(weighting.scale, weighting.rate, weighting.key);
     return y;
   }
 
@@ -108,22 +135,27 @@ struct Attention : torch::autograd::Function<Attention> {
     const Gradients saved = context->get_saved_variables();
     const at::Tensor grad = grad_outputs[0].contiguous();
     const bool has_kv = saved[1].defined();
+    const auto [scale, rate, key] =
+        context->saved_data["weighting"].to<std::tuple<double, double, int64_t>>();
     // Backward needs no causal flag, because the saved attention weights are already masked.
     const Heads heads{.q = saved[0],
                       .kv = has_kv ? saved[1].contiguous() : saved[0],
+                      .v = saved[4],
                       .weights = saved[2],
                       .visibility = {.lengths = saved[3]},
-                      .width = grad.size(2)};
+                      .width = grad.size(2),
+                      .weighting = {.scale = scale, .rate = rate, .key = key}};
     const at::Tensor dq = at::empty(heads.q.sizes(), grad.options());
     const at::Tensor dkv = has_kv ? at::empty(heads.kv.sizes(), grad.options()) : at::Tensor();
     const float* in = floats(grad);
     float* q_out = floats(dq);
     float* kv_out = has_kv ? floats(dkv) : q_out;
-    heads.for_each({grad, dq, dkv}, [&](const kernels::Head& head, const Heads::Offsets& at) {
-      kernel_set().attend_backward(head, in + at.out, heads.width, q_out + at.q, kv_out + at.k,
-                                   kv_out + at.v);
+    const at::Tensor dv = heads.v.defined() ? at::empty(heads.v.sizes(), grad.options()) : at::Tensor();
+    float* v_out = dv.defined() ? floats(dv) : kv_out;
+    heads.for_each({grad, dq, dkv, dv}, [&](const kernels::Head& head, const Heads::Offsets& at) {
+      kernel_set().attend_backward(head, in + at.out, heads.width, q_out + at.q, kv_out + at.k, v_out + at.v);
     });
-    return {dq, dkv, {}, {}};
+    return {dq, dkv, dv, {}, {}, {}};
   }
 };
 
@@ -132,7 +164,8 @@ struct Attention : torch::autograd::Function<Attention> {
 std::optional<at::Tensor> self_attention(const at::Tensor& qkv, int64_t heads,
                                          const AttentionMask& visibility) {
   if (!kernels_support(qkv, qkv.size(2) / 3 / heads) || qkv.size(1) > kLongestSequence) return std::nullopt;
-  return Attention::apply(qkv.contiguous(), std::optional<at::Tensor>(), heads, visibility);
+  return Attention::apply(qkv.contiguous(), std::optional<at::Tensor>(), std::optional<at::Tensor>(), heads,
+                          visibility, Weighting::plain(qkv.size(2) / 3 / heads));
 }
 
 std::optional<at::Tensor> attention(const at::Tensor& q, const at::Tensor& kv, int64_t heads,
@@ -142,8 +175,28 @@ std::optional<at::Tensor> attention(const at::Tensor& q, const at::Tensor& kv, i
   }
   // A decoder's KV cache has gaps between its sequences but contiguous rows, so it needs no copy.
   const bool whole_rows = kv.stride(2) == 1 && kv.stride(1) == kv.size(2);
-  return Attention::apply(q.contiguous(), std::optional(whole_rows ? kv : kv.contiguous()), heads,
-                          visibility);
+  return Attention::apply(q.contiguous(), std::optional(whole_rows ? kv : kv.contiguous()),
+                          std::optional<at::Tensor>(), heads, visibility,
+                          Weighting::plain(q.size(2) / heads));
+}
+
+std::optional<at::Tensor> scaled_attention(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
+                                           const AttentionOptions& options) {
+  if (options.dense_mask.defined() || !kernels_support(q, q.size(3)) || !kernels_support(k) ||
+      !kernels_support(v) || !multiplies_in_fp32(q) || std::max(q.size(2), k.size(2)) > kLongestSequence ||
+      k.sizes() != v.sizes() || k.sizes() != at::IntArrayRef{q.size(0), q.size(1), k.size(2), q.size(3)}) {
+    return std::nullopt;
+  }
+  // A model's heads are usually views of such rows, and then nothing is copied.
+  const auto as_rows = [](const at::Tensor& x) { return x.transpose(1, 2).contiguous().flatten(2); };
+  const DropoutMask& mask = options.dropout;
+  const Weighting weighting{.scale = options.scale,
+                            .rate = mask.rate,
+                            .key = mask.rate > 0 ? *mask.key.const_data_ptr<int64_t>() ^ mask.salt : 0};
+  return Attention::apply(as_rows(q), std::optional(as_rows(k)), std::optional(as_rows(v)), q.size(1),
+                          options.visibility, weighting)
+      .unflatten(2, {q.size(1), q.size(3)})
+      .transpose(1, 2);
 }
 
 }  // namespace dtrain::ops::cpu

@@ -42,7 +42,8 @@ struct LinearCrossEntropy : torch::autograd::Function<LinearCrossEntropy> {
     const at::Tensor block = at::empty({kBlock, width}, x.options());
     const at::Tensor losses = at::empty({rows}, x.options());
     const at::Tensor dx = at::empty_like(x);
-    const at::Tensor dweight = at::empty_like(by_input);
+    const bool trains_weight = training && weight.requires_grad();
+    const at::Tensor dweight = trains_weight ? at::empty_like(by_input) : at::Tensor();
     const at::Tensor dbias = at::empty({ceil_div(rows, kBlock), width}, x.options());
 
     for (int64_t first = 0; first < rows; first += kBlock) {
@@ -67,6 +68,9 @@ struct LinearCrossEntropy : torch::autograd::Function<LinearCrossEntropy> {
                 .a = {logits, width, 1},
                 .b = {floats(weight), inputs},
                 .c = {floats(dx) + (first * inputs), inputs}});
+      kernel_set().sum_rows({.count = count, .width = width}, logits,
+                            floats(dbias) + (first / kBlock * width));
+      if (!trains_weight) continue;
       multiply({.m = inputs,
                 .n = width,
                 .k = count,
@@ -74,12 +78,11 @@ struct LinearCrossEntropy : torch::autograd::Function<LinearCrossEntropy> {
                 .b = {logits, width},
                 .c = {floats(dweight), width},
                 .accumulate = first > 0});
-      kernel_set().sum_rows({.count = count, .width = width}, logits,
-                            floats(dbias) + (first / kBlock * width));
     }
     if (training) {
-      context->save_for_backward(
-          {dx, transposed(dweight).narrow(0, 0, classes), dbias.sum(0).narrow(0, 0, classes), weight});
+      context->save_for_backward({dx,
+                                  trains_weight ? transposed(dweight).narrow(0, 0, classes) : at::Tensor(),
+                                  dbias.sum(0).narrow(0, 0, classes), weight});
     }
     return losses.sum();
   }
@@ -89,7 +92,11 @@ struct LinearCrossEntropy : torch::autograd::Function<LinearCrossEntropy> {
     const at::Tensor& scale = grad_outputs[0];
     const at::Tensor in_place = gradient_buffer(saved[3]);
     if (in_place.defined()) in_place.addcmul_(saved[1], scale);
-    return {saved[0] * scale, in_place.defined() ? at::Tensor() : saved[1] * scale, saved[2] * scale, {}, {}};
+    return {saved[0] * scale,
+            in_place.defined() || !saved[1].defined() ? at::Tensor() : saved[1] * scale,
+            saved[2] * scale,
+            {},
+            {}};
   }
 };
 
@@ -97,8 +104,11 @@ struct LinearCrossEntropy : torch::autograd::Function<LinearCrossEntropy> {
 
 std::optional<at::Tensor> linear_cross_entropy(const at::Tensor& x, const at::Tensor& weight,
                                                const at::Tensor& bias, const Labels& labels) {
-  if (!multiplies_in_fp32(x) || !kernels_support(x, x.size(-1))) return std::nullopt;
-  return LinearCrossEntropy::apply(x.flatten(0, -2).contiguous(), weight.contiguous(), bias, labels,
+  if (!multiplies_in_fp32(x) || !is_linear_layer(x, weight, bias) ||
+      labels.ids.numel() * x.size(-1) != x.numel())
+    return std::nullopt;
+  return LinearCrossEntropy::apply(x.flatten(0, -2).contiguous(), weight.contiguous(),
+                                   bias.defined() ? bias : x.new_zeros({weight.size(0)}), labels,
                                    at::GradMode::is_enabled());
 }
 

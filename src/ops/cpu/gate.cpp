@@ -31,7 +31,71 @@ struct Gate : torch::autograd::Function<Gate> {
   }
 };
 
+/// Runs `action` in parallel on parts of `x`, whose size is a multiple of the kernels' width.
+void for_parts(const at::Tensor& x, const std::function<void(int64_t first, int64_t size)>& action) {
+  in_parallel(x.numel() / kFusedWidth, threads_for(x.numel() * 8),
+              [&](Range part, int64_t) { action(part.begin * kFusedWidth, part.size() * kFusedWidth); });
+}
+
+struct Gelu : torch::autograd::Function<Gelu> {
+  static at::Tensor forward(Context* context, const at::Tensor& x, bool approximate) {
+    const at::Tensor y = at::empty(x.sizes(), x.options());
+    for_parts(x, [&](int64_t at, int64_t size) {
+      kernel_set().gelu(approximate, size, floats(x) + at, floats(y) + at);
+    });
+    context->save_for_backward({x});
+    context->saved_data["approximate"] = approximate;
+    return y;
+  }
+
+  static Gradients backward(Context* context, const Gradients& grad_outputs) {
+    const at::Tensor x = context->get_saved_variables()[0];
+    const bool approximate = context->saved_data["approximate"].toBool();
+    const at::Tensor grad = grad_outputs[0].contiguous();
+    const at::Tensor dx = at::empty(x.sizes(), x.options());
+    for_parts(x, [&](int64_t at, int64_t size) {
+      kernel_set().gelu_backward(approximate, size, floats(x) + at, floats(grad) + at, floats(dx) + at);
+    });
+    return {dx, {}};
+  }
+};
+
+struct SwiGlu : torch::autograd::Function<SwiGlu> {
+  static at::Tensor forward(Context* context, const at::Tensor& gate, const at::Tensor& values) {
+    const at::Tensor y = at::empty(gate.sizes(), gate.options());
+    for_parts(y, [&](int64_t at, int64_t size) {
+      kernel_set().swiglu(size, floats(gate) + at, floats(values) + at, floats(y) + at);
+    });
+    context->save_for_backward({gate, values});
+    return y;
+  }
+
+  static Gradients backward(Context* context, const Gradients& grad_outputs) {
+    const Gradients saved = context->get_saved_variables();
+    const at::Tensor grad = grad_outputs[0].contiguous();
+    const at::Tensor dgate = at::empty(grad.sizes(), grad.options());
+    const at::Tensor dvalues = at::empty(grad.sizes(), grad.options());
+    for_parts(grad, [&](int64_t at, int64_t size) {
+      kernel_set().swiglu_backward(size, floats(saved[0]) + at, floats(saved[1]) + at, floats(grad) + at,
+                                   floats(dgate) + at, floats(dvalues) + at);
+    });
+    return {dgate, dvalues};
+  }
+};
+
 }  // namespace
+
+std::optional<at::Tensor> gelu(const at::Tensor& x, bool approximate) {
+  // ATen keeps the layout of a channels-last image.
+  if (!kernels_support(x, x.numel()) || !x.is_contiguous()) return std::nullopt;
+  return Gelu::apply(x, approximate);
+}
+
+std::optional<at::Tensor> swiglu(const at::Tensor& gate, const at::Tensor& values) {
+  if (!kernels_support(gate, gate.numel()) || !kernels_support(values) || gate.sizes() != values.sizes())
+    return std::nullopt;
+  return SwiGlu::apply(gate.contiguous(), values.contiguous());
+}
 
 std::optional<at::Tensor> masked_glu(const at::Tensor& x, const at::Tensor& real) {
   if (!kernels_support(x, x.size(2) / 2) || !kernels_support(real)) return std::nullopt;

@@ -4,15 +4,17 @@
 namespace dtrain::ops::cpu {
 namespace {
 
+/// LayerNorm, or RMSNorm if there is no bias.
 struct LayerNorm : torch::autograd::Function<LayerNorm> {
   static at::Tensor forward(Context* context, const at::Tensor& x, const at::Tensor& weight,
-                            const at::Tensor& bias) {
+                            const std::optional<at::Tensor>& given_bias, double epsilon) {
+    const at::Tensor bias = given_bias.value_or(at::Tensor());
     const int64_t width = x.size(-1);
     const at::Tensor y = at::empty(x.sizes(), x.options());
     const at::Tensor moments = at::empty({x.numel() / width, 2}, x.options());
     in_parallel(moments.size(0), threads_for(x.numel() * 4), [&](Range rows, int64_t) {
       const int64_t at = rows.begin * width;
-      kernel_set().layer_norm({.count = rows.size(), .width = width}, static_cast<float>(kNormEpsilon),
+      kernel_set().layer_norm({.count = rows.size(), .width = width}, static_cast<float>(epsilon),
                               floats(x) + at, floats(weight), floats(bias), floats(y) + at,
                               floats(moments) + (2 * rows.begin));
     });
@@ -31,21 +33,32 @@ struct LayerNorm : torch::autograd::Function<LayerNorm> {
     const at::Tensor sums = at::empty({parts, 2, width}, x.options());
     in_parallel(moments.size(0), parts, [&](Range rows, int64_t part) {
       const int64_t at = rows.begin * width;
-      kernel_set().layer_norm_backward({.count = rows.size(), .width = width}, floats(grad) + at,
-                                       floats(x) + at, floats(saved[1]), floats(moments) + (2 * rows.begin),
-                                       floats(dx) + at, floats(sums) + (2 * width * part));
+      kernel_set().layer_norm_backward({.count = rows.size(), .width = width}, saved[3].defined(),
+                                       floats(grad) + at, floats(x) + at, floats(saved[1]),
+                                       floats(moments) + (2 * rows.begin), floats(dx) + at,
+                                       floats(sums) + (2 * width * part));
     });
     const at::Tensor total = parts == 1 ? sums[0] : sums.sum(0);
-    return {dx, add_in_place(saved[1], floats(total)) ? at::Tensor() : total[0],
-            add_in_place(saved[3], floats(total) + width) ? at::Tensor() : total[1]};
+    const bool returns_bias = saved[3].defined() && !add_in_place(saved[3], floats(total) + width);
+    return {dx,
+            add_in_place(saved[1], floats(total)) ? at::Tensor() : total[0],
+            returns_bias ? total[1] : at::Tensor(),
+            {}};
   }
 };
 
 }  // namespace
 
-std::optional<at::Tensor> layer_norm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
-  if (!kernels_support(x, x.size(-1)) || weight.numel() != x.size(-1)) return std::nullopt;
-  return LayerNorm::apply(x.contiguous(), weight.contiguous(), bias.contiguous());
+std::optional<at::Tensor> layer_norm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+                                     double epsilon) {
+  if (!kernels_support(x, x.size(-1)) || !is_row(weight, x.size(-1)) || !is_row(bias, x.size(-1)))
+    return std::nullopt;
+  return LayerNorm::apply(x.contiguous(), weight.contiguous(), std::optional(bias.contiguous()), epsilon);
+}
+
+std::optional<at::Tensor> rms_norm(const at::Tensor& x, const at::Tensor& weight, double epsilon) {
+  if (!kernels_support(x, x.size(-1)) || !is_row(weight, x.size(-1))) return std::nullopt;
+  return LayerNorm::apply(x.contiguous(), weight.contiguous(), std::optional<at::Tensor>(), epsilon);
 }
 
 }  // namespace dtrain::ops::cpu

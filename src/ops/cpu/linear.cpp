@@ -15,7 +15,8 @@ at::Tensor with_last_axis(const at::Tensor& like, int64_t size) {
 
 struct Linear : torch::autograd::Function<Linear> {
   static at::Tensor forward(Context* context, const at::Tensor& x, const at::Tensor& weight,
-                            const at::Tensor& bias, bool relu) {
+                            const std::optional<at::Tensor>& given_bias, bool relu) {
+    const at::Tensor bias = given_bias.value_or(at::Tensor());
     const int64_t outputs = weight.size(0);
     const int64_t inputs = weight.size(1);
     const at::Tensor by_input = transposed(weight);
@@ -60,19 +61,22 @@ struct Linear : torch::autograd::Function<Linear> {
                 .b = {floats(weight), inputs},
                 .c = {floats(dx), inputs}});
     }
-    const at::Tensor in_place = gradient_buffer(weight);
-    const at::Tensor dweight = in_place.defined() ? in_place : at::empty({outputs, inputs}, x.options());
-    multiply({.m = outputs,
-              .n = inputs,
-              .k = rows,
-              .a = {floats(grad), 1, outputs},
-              .b = {floats(x), inputs},
-              .c = {floats(dweight), inputs},
-              .accumulate = in_place.defined()});
+    at::Tensor dweight;
+    if (context->needs_input_grad(1)) {
+      const at::Tensor in_place = gradient_buffer(weight);
+      if (!in_place.defined()) dweight = at::empty({outputs, inputs}, x.options());
+      multiply({.m = outputs,
+                .n = inputs,
+                .k = rows,
+                .a = {floats(grad), 1, outputs},
+                .b = {floats(x), inputs},
+                .c = {floats(in_place.defined() ? in_place : dweight), inputs},
+                .accumulate = in_place.defined()});
+    }
+    if (!saved[3].defined() || !context->needs_input_grad(2)) return {dx, dweight, {}, {}};
     const at::Tensor dbias = at::empty({outputs}, x.options());
     kernel_set().sum_rows({.count = rows, .width = outputs}, floats(grad), floats(dbias));
-    const bool added_bias = add_in_place(saved[3], floats(dbias));
-    return {dx, in_place.defined() ? at::Tensor() : dweight, added_bias ? at::Tensor() : dbias, {}};
+    return {dx, dweight, add_in_place(saved[3], floats(dbias)) ? at::Tensor() : dbias, {}};
   }
 };
 
@@ -80,14 +84,14 @@ struct Linear : torch::autograd::Function<Linear> {
 
 std::optional<at::Tensor> linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                                  Activation activation) {
-  if (multiplies_in_fp32(x) && kernels_support(x, weight.size(0)) &&
-      kernels_support(weight, weight.size(1)) && weight.numel() <= kLargestWeight &&
-      x.size(-1) == weight.size(1) && bias.defined()) {
-    const bool relu = activation == Activation::relu;
-    const at::Tensor y = Linear::apply(x.contiguous(), weight.contiguous(), bias.contiguous(), relu);
-    return relu ? y : activate(y, activation);
+  if (!multiplies_in_fp32(x) || !is_linear_layer(x, weight, bias) || weight.size(0) % kFusedWidth != 0 ||
+      weight.numel() > kLargestWeight) {
+    return std::nullopt;
   }
-  return std::nullopt;
+  const bool relu = activation == Activation::relu;
+  const at::Tensor y = Linear::apply(x.contiguous(), weight.contiguous(),
+                                     bias.defined() ? std::optional(bias.contiguous()) : std::nullopt, relu);
+  return relu ? y : activate(y, activation);
 }
 
 }  // namespace dtrain::ops::cpu

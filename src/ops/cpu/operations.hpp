@@ -7,7 +7,13 @@
 /// The operations on dtrain's CPU kernels. Each returns nothing for an unsupported device, dtype or shape.
 namespace dtrain::ops::cpu {
 
-std::optional<at::Tensor> layer_norm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias);
+std::optional<at::Tensor> layer_norm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+                                     double epsilon);
+std::optional<at::Tensor> rms_norm(const at::Tensor& x, const at::Tensor& weight, double epsilon);
+std::optional<at::Tensor> gelu(const at::Tensor& x, bool approximate);
+std::optional<at::Tensor> swiglu(const at::Tensor& gate, const at::Tensor& values);
+std::optional<at::Tensor> scaled_attention(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
+                                           const AttentionOptions& options);
 std::optional<at::Tensor> linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                                  Activation activation);
 std::optional<at::Tensor> linear_cross_entropy(const at::Tensor& x, const at::Tensor& weight,

@@ -26,6 +26,17 @@ inline bool kernels_support(const at::Tensor& x, int64_t width = kernels::kWidth
          width % kernels::kWidthMultiple == 0 && kernels::selected() != nullptr;
 }
 
+/// Whether `x` is a weight or a bias of `size` numbers that the kernels can read.
+inline bool is_row(const at::Tensor& x, int64_t size) {
+  return x.defined() && x.dim() == 1 && x.numel() == size && kernels_support(x);
+}
+
+/// Whether the kernels can multiply the rows of `x` by a linear layer's `weight`, and add its `bias`, if any.
+inline bool is_linear_layer(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
+  return x.dim() > 0 && weight.dim() == 2 && x.size(-1) == weight.size(1) && kernels_support(x) &&
+         kernels_support(weight, weight.size(1)) && (!bias.defined() || is_row(bias, weight.size(0)));
+}
+
 /// Whether matrix multiplies on `x` run in fp32, as the CPU kernels' do, and not in a dtype of autocast's.
 inline bool multiplies_in_fp32(const at::Tensor& x) {
   return device::Autocast::matmul_dtype(x.device()) == at::kFloat;

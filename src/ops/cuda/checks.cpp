@@ -124,7 +124,7 @@ void compare(const DropoutSignature& s, int64_t rows, Comparison& c) {
   };
   const auto reference = [&](const Tensors& t) {
     const at::Tensor sum = aten::dropout(t[0], t[1], mask, {.activation = s.activation, .factor = s.factor});
-    return outputs(sum, normalizes ? aten::layer_norm(sum, t[2], t[3]) : at::Tensor());
+    return outputs(sum, normalizes ? aten::layer_norm(sum, t[2], t[3], kNormEpsilon) : at::Tensor());
   };
   c.expect_same({.inputs = {{.name = "the input", .values = c.normal(shape).add_(0.5), .type = s.x},
                             {.name = "the residual",

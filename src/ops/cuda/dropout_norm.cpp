@@ -7,6 +7,7 @@ namespace {
 struct DropoutOptions {
   DropoutSignature signature;
   DropoutMask mask;
+  double epsilon = kNormEpsilon;
 };
 
 cuda_kernels::Shape rows_of(const at::Tensor& x) {
@@ -53,7 +54,7 @@ struct DropoutNorm : torch::autograd::Function<DropoutNorm> {
             .residual = values_of(residual),
             .weight = floats(weight),
             .bias = floats(bias),
-            .epsilon = static_cast<float>(kNormEpsilon),
+            .epsilon = static_cast<float>(options.epsilon),
             .sum = values_of(sum),
             .normal = values_of(normal),
             .moments = floats(moments)});
@@ -133,9 +134,11 @@ std::optional<DropoutSignature> dropout_signature(const at::Tensor& x, const at:
 LayerNormOutput unchecked::dropout_norm(const DropoutSignature& signature, const at::Tensor& x,
                                         const at::Tensor& residual, const DropoutMask& mask,
                                         const LayerNormParameters& norm) {
-  const Tensors outputs = DropoutNorm::apply(
-      dense(x), if_defined(dense(residual)), if_defined(dense(norm.weight)), if_defined(dense(norm.bias)),
-      DropoutOptions{.signature = signature, .mask = signature.rate > 0 ? mask : DropoutMask()});
+  const Tensors outputs = DropoutNorm::apply(dense(x), if_defined(dense(residual)),
+                                             if_defined(dense(norm.weight)), if_defined(dense(norm.bias)),
+                                             DropoutOptions{.signature = signature,
+                                                            .mask = signature.rate > 0 ? mask : DropoutMask(),
+                                                            .epsilon = norm.epsilon});
   return {.sum = signature.sums() ? outputs.front() : x,
           .normalized = signature.normalized == kAbsent ? at::Tensor() : outputs.back()};
 }

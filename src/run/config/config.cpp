@@ -1,5 +1,6 @@
 #include "dtrain/run/config/config.hpp"
 
+#include "dtrain/pt2/archive.hpp"
 #include "dtrain/run/config/plugins.hpp"
 
 namespace dtrain::run {
@@ -14,9 +15,7 @@ void check_is_time(std::string_view key, const Duration& span) {
 void choose_model(ModelConfig& model, const TaskKind& task) {
   const std::vector<std::string> names = task.model_names();
   if (names.empty()) {
-    throw InputError(
-        "task {} needs model.file. Save your model with torch.jit.script(model).save('model.pt').",
-        task.name);
+    throw InputError("task {} needs model.file. Write your model with {}.", task.name, pt2::kHowToExport);
   }
   if (model.name == "auto") model.name = names.front();
   if (std::ranges::count(names, model.name) == 0) {

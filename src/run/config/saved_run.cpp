@@ -52,7 +52,7 @@ SavedRun SavedRun::read(const fs::path& checkpoint) {
     saved.data.script = header.script;
     saved.progress = Progress::from_json(header.progress);
     const bool lacks_script = !saved.config.model.file.empty() && !header.script;
-    if (lacks_script) throw InputError("its TorchScript model is missing");
+    if (lacks_script) throw InputError("its model.file is missing");
     if (is_larger_than(extent, saved)) throw InputError("its config describes a larger model than it holds");
   } catch (const std::exception& error) {
     throw InputError("{} is damaged ({}). Use an earlier checkpoint.", checkpoint.string(), error.what());

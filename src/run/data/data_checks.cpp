@@ -52,21 +52,30 @@ std::optional<std::string> find_overlap(const DatasetInfo& train, const DatasetI
       train.path.string(), key, valid.path.string(), join_abbreviated(shared));
 }
 
-void check_no_stray_labels(const DatasetInfo& train, const mpi::Group& group) {
-  if (!has_classes(train.kind.target)) return;
-  const FieldSpec& target = train.spec.target();
-  if (target.legend.size() > 0 || target.ids <= kStrayMargin) return;
+std::vector<int64_t> count_classes(const DatasetInfo& train, const FieldSpec& target,
+                                   const mpi::Group& group) {
   std::vector<int64_t> counts(target.ids);
+  const bool are_values = target.legend.classes_are_values();
   for_each_local_shard(*train.data, group, [&](const auto& shard, int64_t) {
-    constexpr int64_t kBlock = 1 << 16;
-    for (int64_t first = 0; first < shard->size(); first += kBlock) {
-      const Range block{.begin = first, .end = std::min(first + kBlock, shard->size())};
+    const int64_t at_once = samples_at_once(*shard, kTarget);
+    for (int64_t first = 0; first < shard->size(); first += at_once) {
+      const Range block{.begin = first, .end = std::min(first + at_once, shard->size())};
       for (const double label : shard->read_range(kTarget, block).numbers()) {
-        ++counts.at(static_cast<size_t>(label));
+        const int64_t id =
+            (are_values ? target.legend.class_of(label) : std::nullopt).value_or(std::llround(label));
+        if (id >= 0 && id < target.ids) ++counts[id];
       }
     }
   });
   group.all_reduce_sum(counts);
+  return counts;
+}
+
+void check_no_stray_labels(const DatasetInfo& train, const mpi::Group& group) {
+  if (!has_classes(train.kind.target)) return;
+  const FieldSpec& target = train.spec.target();
+  if (target.legend.size() > 0 || target.ids <= kStrayMargin) return;
+  const std::vector<int64_t> counts = count_classes(train, target, group);
   const std::optional<int64_t> stray = lowest_stray(counts);
   if (!stray) return;
   const auto usual = std::span(counts).first(*stray);
@@ -77,10 +86,11 @@ void check_no_stray_labels(const DatasetInfo& train, const mpi::Group& group) {
       for (const double label : shard->read(kTarget, i).numbers()) {
         if (label < static_cast<double>(*stray)) continue;
         throw InputError(
-            "{} has label {}, but all except {} of the {} are at most {}. Correct the data; or if there "
+            "{} has label {}, but all except {} of the {} are at most {}. Correct the data{}; or if there "
             "really are so many classes, give --model.classes {}.",
             shard->place(i), label, with_commas(sum(counts) - sum(usual)), pluralize(sum(counts), "label"),
-            highest, target.ids);
+            highest, train.kind.ignores_labels() ? ", with -100 for a label that is to be ignored" : "",
+            target.ids);
       }
     }
   });

@@ -16,4 +16,8 @@ void check_no_stray_labels(const DatasetInfo& train, const mpi::Group& group);
 /// Throws InputError if the data names only one class, with which any classifier would be right every time.
 void check_several_classes(const DatasetInfo& train);
 
+/// Returns how often each of the target's classes occurs in the training set. Collective.
+std::vector<int64_t> count_classes(const DatasetInfo& train, const FieldSpec& target,
+                                   const mpi::Group& group);
+
 }  // namespace dtrain::run

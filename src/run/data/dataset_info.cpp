@@ -35,13 +35,13 @@ std::unique_ptr<Dataset> open_dataset(const fs::path& path, const std::vector<st
 /// Returns one more than the largest class or token id, by reading the field of every sample in the shard.
 int64_t count_ids(const std::shared_ptr<const shards::Shard>& shard, size_t field, Role role,
                   mpi::RankStatus& status) {
-  constexpr int64_t kBlock = 1024;
+  const int64_t at_once = samples_at_once(*shard, field);
   double largest = 0;
-  for (int64_t first = 0; first < shard->size(); first += kBlock) {
-    const Range block{.begin = first, .end = std::min(first + kBlock, shard->size())};
+  for (int64_t first = 0; first < shard->size(); first += at_once) {
+    const Range block{.begin = first, .end = std::min(first + at_once, shard->size())};
     bool valid = true;
     for (const double id : shard->read_range(field, block).numbers()) {
-      valid &= id >= 0 && id < kMaxIds && id == std::floor(id);
+      valid &= is_id(id, role, kMaxIds);
       largest = std::max(largest, id);
     }
     // Read a block with a bad id again, a sample at a time, so that the error names the sample.
@@ -74,6 +74,11 @@ sampling::LengthHistogram all_gather_histogram(const sampling::LengthHistogram& 
 }
 
 }  // namespace
+
+int64_t samples_at_once(const shards::Shard& shard, size_t field) {
+  constexpr int64_t kBytesAtOnce = 1 << 19;
+  return std::max<int64_t>(shard.size() / ((shard.value_bytes(field) / kBytesAtOnce) + 1), 1);
+}
 
 void for_each_local_shard(const Dataset& data, const mpi::Group& group, const ShardVisitor& action) {
   group.run_on_all([&] {

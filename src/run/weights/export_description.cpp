@@ -91,14 +91,17 @@ config::Settings settings_of_export(const Json& description, const DataSpec& dat
   for (const std::string section : {"model", "image", "decode"}) {
     const Json values = description.value(section, Json::object());
     for (const auto& [name, value] : values.items()) {
-      // The description has 0 for a size that the model lacks, and only the name of a TorchScript file.
+      // The description has 0 for a size that the model lacks, and only the name of a user's file.
       const bool is_absent = section == "model" && (name == "file" || (value == 0 && name != "layers"));
       const bool has_no_effect = name == "shorter" && value == values.value("size", Json());
       if (!is_absent && !has_no_effect) add(fmt::format("{}.{}", section, name), as_setting(value));
     }
   }
   const auto inputs = c10::fmap(data.inputs(), [&](size_t field) { return data.fields[field].name; });
-  add(data.has_target ? "data.input" : "data.fields", join(inputs, ", "));
+  const auto task = std::ranges::find(task_kinds(), description["task"].get<std::string>(), &TaskKind::name);
+  add(data.has_target || (task != task_kinds().end() && task->continues_input()) ? "data.input"
+                                                                                 : "data.fields",
+      join(inputs, ", "));
   if (data.has_target) add("data.target", data.target().name);
   return settings;
 }

@@ -101,7 +101,9 @@ InitialWeights::InitialWeights(const tasks::ConfiguredTask& task, const DatasetI
       match_(match_data(source_, task, train, tensors_, spec, on_progress)) {}
 
 std::string InitialWeights::load_into(torch::nn::Module& model, std::vector<Warning>& warnings) const {
-  const NamedTensors state = state_of(model);
+  NamedTensors state = state_of(model);
+  std::erase_if(state,
+                [&](const auto& named) { return !config_.lora.empty() && models::is_adapter(named.first); });
   check_patterns("model.fresh", config_.fresh, names_of(state));
   std::vector<std::string> skipped = config_.fresh;
   std::ranges::copy(match_.stale_tensors, std::back_inserter(skipped));

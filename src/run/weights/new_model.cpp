@@ -2,6 +2,7 @@
 
 #include "dtrain/checkpoint/checkpoint.hpp"
 #include "dtrain/h5/file.hpp"
+#include "dtrain/pt2/archive.hpp"
 #include "dtrain/run/advice.hpp"
 #include "run/data/data_checks.hpp"
 #include "run/data/image_levels.hpp"
@@ -15,18 +16,17 @@ std::string read_script(const fs::path& file) {
   std::error_code error;
   if (fs::is_directory(file, error)) {
     throw InputError(
-        "model.file: {} is a folder, but the model must be one TorchScript file. Load the model in Python, "
-        "as with from_pretrained, and write it with torch.jit.script(model).save(...).",
-        file.string());
+        "model.file: {} is a folder, but the model must be one file. Load the model in Python, as with "
+        "from_pretrained, and write it with {}.",
+        file.string(), pt2::kHowToExport);
   }
   if (!fs::is_regular_file(file, error)) {
-    throw InputError("model.file: there is no file {}. Write it with torch.jit.script(model).save(...).",
-                     file.string());
+    throw InputError("model.file: there is no file {}. Write it with {}.", file.string(), pt2::kHowToExport);
   }
-  if (!h5::is_hdf5(file)) return io::read_file(file);
+  if (!h5::is_hdf5(file)) return models::read_model_file(file);
   if (const auto script = checkpoint::read_header(file).script) return *script;
   throw InputError(
-      "model.file: {} holds no TorchScript model. To start from its weights, give it in model.init.",
+      "model.file: {} holds no model of your own. To start from its weights, give it in model.init.",
       file.string());
 }
 
@@ -63,10 +63,13 @@ RunModel build(const tasks::ConfiguredTask& task, const DataSpec& spec, const Ru
   check_data_fits(spec, data.train, group);
   for (const DatasetInfo& set : data.valid) check_data_fits(spec, set, group);
   RunModel model{.spec = spec};
+  if (task.kind().counts_classes)
+    model.spec.fields[kTarget].class_counts = count_classes(data.train, spec.target(), group);
   group.run_on_all([&] {
     task.check_augmentation(spec);
-    model.task = task.make(spec);
+    model.task = task.make(model.spec);
   });
+  model.task->widen_ids(model.spec);
   model.fields = model.task->describe_fields();
   if (model.fields.empty()) model.fields = task.describe_fields(spec);
   return model;
@@ -97,8 +100,12 @@ RunModel build_new_model(const tasks::ConfiguredTask& task, const RunData& data,
 
   RunModel model = build(task, spec, data, group);
   group.run_on_root([&] {
+    // Only this rank reads an exported model's parameters, which the others get with the initial weights.
+    auto* own = dynamic_cast<models::UserModel*>(&model.task->model());
+    if (own != nullptr) own->read_parameters(config.file);
     model.task->check_new_model();
     if (weights) model.initial_weights = weights->load_into(model.task->model(), warnings);
+    if (own != nullptr) own->check_has_parameters();
   });
   if (config.file.empty() && config.init.empty() && !config.freeze.empty()) {
     warnings.push_back(

@@ -4,6 +4,7 @@
 #include "dtrain/checkpoint/safetensors.hpp"
 #include "dtrain/checkpoint/store.hpp"
 #include "dtrain/h5/file.hpp"
+#include "dtrain/models/user_model.hpp"
 #include "dtrain/run/config/plugins.hpp"
 #include "dtrain/run/export_description.hpp"
 
@@ -64,6 +65,9 @@ TensorsByName WeightSource::read_tensors(const ProgressCallback& on_progress) co
   if (config::last_value(settings, "valid.ema") != "false") {
     take(checkpoint::read_group(path, "ema", on_progress));
   }
+  const NamedTensors merged = models::with_adapters_merged({tensors.begin(), tensors.end()});
+  tensors.clear();
+  take(merged);
   return tensors;
 }
 

@@ -2,7 +2,6 @@
 
 #include <ATen/ATen.h>
 
-#include "dtrain/models/scripted.hpp"
 #include "tasks/conversions.hpp"
 
 namespace dtrain::tasks {
@@ -45,73 +44,24 @@ class CompiledNetwork final : public Network {
   std::shared_ptr<ArrayModel> model_;
 };
 
-/// A TorchScript model. Its forward takes the inputs in order, and may then take the ragged ones' lengths.
-class ScriptedNetwork final : public Network {
+class UserNetwork final : public Network {
  public:
-  explicit ScriptedNetwork(const TaskSetup& setup)
-      : model_(models::ScriptedModule::load(*setup.data.script, setup.model)) {
-    std::vector<std::string> wanted;
-    size_t ragged = 0;
-    for (const size_t field : setup.data.inputs()) {
-      wanted.push_back(setup.data.fields[field].name + ": Tensor");
-      ragged += setup.data.fields[field].has_lengths() ? 1 : 0;
-    }
-    const std::optional<c10::FunctionSchema> signature = model_->signature("forward");
-    if (signature && signature->returns().at(0).type()->kind() == c10::TypeKind::TensorType) {
-      const std::vector<c10::Argument>& arguments = signature->arguments();
-      for (const c10::Argument& argument : arguments) {
-        defaults_.push_back(argument.default_value().value_or(c10::IValue()));
-      }
-      const bool needs_no_lengths = takes(arguments, wanted.size());
-      // An argument with a default, such as a mask, is given lengths only if its name contains "len".
-      for (size_t i = wanted.size(); i < arguments.size() && length_arguments_.size() < ragged; ++i) {
-        if (is_tensor(arguments[i]) &&
-            (!needs_no_lengths || arguments[i].name().find("len") != std::string::npos)) {
-          length_arguments_.push_back(i);
-        }
-      }
-      if (needs_no_lengths || takes(arguments, wanted.size() + ragged)) return;
-    }
-    throw InputError(
-        "{} has {}, but this task and data.input need forward({}) -> Tensor{}. Change the model, or list its "
-        "inputs in data.input. A model that takes a dict, or works out its own loss, needs --task script.",
-        model_->file(), signature ? models::signature_text(*signature) : "no forward", join(wanted, ", "),
-        ragged > 0 ? ", which may also take the lengths of each ragged input" : "");
+  UserNetwork(const TaskSetup& setup, FieldReader& reader) : model_(setup.load_user_model()) {
+    model_->take_in_order(forms_of(setup.data, setup.data.inputs()));
+    reader.use_padding({.to_longest = model_->pads_to_longest(), .id = model_->tokens().pad});
   }
 
   [[nodiscard]] torch::nn::Module& module() override { return *model_; }
   [[nodiscard]] std::optional<std::string> capture_obstacle() const override {
-    return models::kScriptCaptureObstacle;
+    return model_->capture_obstacle();
   }
 
-  at::Tensor forward(const std::vector<FieldReader::Field>& inputs, Dropout& /*dropout*/) override {
-    std::vector<c10::IValue> arguments = defaults_;
-    auto length_argument = length_arguments_.begin();
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      arguments[i] = inputs[i].values;
-      if (inputs[i].lengths.defined() && length_argument != length_arguments_.end()) {
-        arguments[*length_argument++] = inputs[i].lengths;
-      }
-    }
-    return model_->call("forward", arguments, inputs.front().values.device()).toTensor();
+  at::Tensor forward(const std::vector<FieldReader::Field>& inputs, Dropout& dropout) override {
+    return model_->forward(inputs, dropout, /*reusable=*/nullptr).values();
   }
 
  private:
-  static bool is_tensor(const c10::Argument& argument) {
-    return c10::TensorType::get()->isSubtypeOf(argument.type());
-  }
-
-  static bool takes(std::span<const c10::Argument> arguments, size_t tensors) {
-    const auto has_default = [](const c10::Argument& argument) {
-      return argument.default_value().has_value();
-    };
-    return arguments.size() >= tensors && std::ranges::all_of(arguments.first(tensors), is_tensor) &&
-           std::ranges::all_of(arguments.subspan(tensors), has_default);
-  }
-
-  std::shared_ptr<models::ScriptedModule> model_;
-  std::vector<c10::IValue> defaults_;
-  std::vector<size_t> length_arguments_;
+  std::shared_ptr<models::UserModel> model_;
 };
 
 }  // namespace
@@ -119,7 +69,7 @@ class ScriptedNetwork final : public Network {
 ArrayTask::ArrayTask(const TaskSetup& setup, int64_t outputs)
     : data_(setup.data), reader_(setup, data_.inputs(), /*as_stored=*/data_.script != nullptr) {
   if (data_.script) {
-    network_ = std::make_unique<ScriptedNetwork>(setup);
+    network_ = std::make_unique<UserNetwork>(setup, reader_);
   } else {
     network_ = std::make_unique<CompiledNetwork>(setup, reader_, outputs);
   }
@@ -172,13 +122,13 @@ Batch ArrayTask::collate_inputs(std::span<const Inputs> samples) const {
 }
 
 NamedTensors ArrayTask::view(const Batch& batch) const {
-  NamedTensors tensors = FieldReader::named(inputs_of(batch));
+  NamedTensors tensors = models::with_lengths(inputs_of(batch));
   tensors.emplace_back(data_.target().name, batch.tensors.back());
   return tensors;
 }
 
 at::Tensor ArrayTask::forward(const Batch& batch, Dropout& dropout) {
-  const at::Tensor outputs = network_->forward(inputs_of(batch), dropout);
+  const at::Tensor outputs = run_network(batch, dropout);
   const bool has_rows = outputs.dim() > 0 && outputs.size(0) == batch.samples && outputs.is_floating_point();
   // A model that ends in `squeeze()` also drops the batch axis if the batch has one sample.
   const bool squeezed = batch.samples == 1 && outputs.is_floating_point() && !shape_mismatch(outputs.sizes());

@@ -4,7 +4,7 @@
 
 namespace dtrain::tasks {
 
-/// The model of classify or regress: a built-in model, a plug-in's model or a user's TorchScript.
+/// The model of classify or regress: a built-in model, a plug-in's model or a user's model.file.
 class Network {
  public:
   virtual ~Network() = default;
@@ -35,6 +35,10 @@ class ArrayTask : public Task {
 
   [[nodiscard]] const DataSpec& data() const { return data_; }
   [[nodiscard]] virtual Fields inputs_of(const Batch& batch) const { return reader_.unpack(batch); }
+  [[nodiscard]] const FieldReader& reader() const { return reader_; }
+  at::Tensor run_network(const Batch& batch, Dropout& dropout) {
+    return network_->forward(inputs_of(batch), dropout);
+  }
   /// Runs the network, checks the shape of its outputs, and returns them as fp32 [batch, values].
   at::Tensor forward(const Batch& batch, Dropout& dropout);
   at::Tensor forward(const Batch& batch) {
@@ -52,8 +56,8 @@ class ArrayTask : public Task {
   std::unique_ptr<Network> network_;
 };
 
-/// The `TaskKind::adapt` of an ArrayTask. A user's TorchScript model takes its inputs as they are stored.
-inline void take_any_input_if_scripted(TaskKind& kind, const TaskSetup& setup, bool /*training*/) {
+/// The `TaskKind::adapt` of an ArrayTask. A user's model takes its inputs as they are stored.
+inline void take_any_input_for_user_model(TaskKind& kind, const TaskSetup& setup, bool /*training*/) {
   if (!setup.model.file.empty()) kind.input = Role::any;
 }
 

@@ -1,8 +1,11 @@
 #include <ATen/ATen.h>
 
 #include "array_task.hpp"
+#include "class_scores.hpp"
+#include "dense_labels.hpp"
 #include "dtrain/loader/mixup.hpp"
 #include "tasks/built_in.hpp"
+#include "tasks/conversions.hpp"
 
 namespace dtrain::tasks {
 namespace {
@@ -18,6 +21,45 @@ struct MixupConfig {
   }
 };
 
+struct ClassWeights {
+  std::vector<double> given;
+  bool is_balanced = false;
+
+  void declare(config::Keys& keys) {
+    const auto read = [this](std::string_view text) {
+      const std::string word = lower_case(trim(text));
+      is_balanced = word == "balanced";
+      given.clear();
+      if (!is_balanced && word != "none") config::values::read(text, given);
+      if (std::ranges::any_of(given, [](double weight) { return weight < 0; }) ||
+          (!given.empty() && std::ranges::max(given) == 0)) {
+        throw InputError("write weights that are not negative, and not all 0");
+      }
+    };
+    const auto write = [this] {
+      if (is_balanced) return std::string("balanced");
+      return given.empty() ? "none" : config::values::write(given);
+    };
+    keys.add_parsed("loss.class_weights", read, write,
+                    "in training, each class's weight in the loss; or balanced, which is in inverse "
+                    "proportion to its labels; or none")
+        .exclusive();
+  }
+
+  /// Returns a weight for each class, or an undefined tensor if all count alike or their labels are not
+  /// counted.
+  [[nodiscard]] at::Tensor of(const FieldSpec& target) const {
+    if (is_balanced && !target.class_counts.empty()) {
+      const at::Tensor counts = at::tensor(target.class_counts).to(at::kDouble);
+      return (counts.sum() / (counts.count_nonzero() * counts.clamp_min(1))).to(at::kFloat);
+    }
+    if (given.empty()) return {};
+    if (std::ssize(given) == target.ids) return at::tensor(given).to(at::kFloat);
+    throw InputError("loss.class_weights has {}, but there are {}. Give one for each, or balanced.",
+                     pluralize(std::ssize(given), "number"), pluralize(target.ids, "class"));
+  }
+};
+
 /// The task `classify`. With mixup (Zhang et al. 2018), each sample of a training batch is blended with the
 /// one before it, and the batch holds each sample's own weight, lambda, in a tensor just before the labels.
 class Classify final : public ArrayTask {
@@ -25,7 +67,12 @@ class Classify final : public ArrayTask {
   explicit Classify(const TaskSetup& setup)
       : ArrayTask(setup, setup.data.target().ids),
         smoothing_(setup.loss.label_smoothing),
-        mixup_(setup.own.get<MixupConfig>().alpha) {
+        mixup_(setup.own.get<MixupConfig>().alpha),
+        weights_(setup.own.get<ClassWeights>().of(data().target())),
+        dense_(DenseLabels::of(setup)) {
+    if (mixup_ > 0 && dense_)
+      throw InputError("augment.mixup needs one label for each sample, but the target is {}. Leave it out.",
+                       data().target().layout.str());
     for (const size_t index : data().inputs()) {
       const FieldSpec& field = data().fields[index];
       const bool is_integer = data().script && !is_float(field.layout.element) && !field.layout.encoded;
@@ -37,6 +84,10 @@ class Classify final : public ArrayTask {
 
   [[nodiscard]] Batch collate(const Samples& samples, const Collation& how) const override {
     Batch batch = ArrayTask::collate(samples, how);
+    const at::Tensor& labels = batch.tensors.back();
+    batch.count =
+        labels.numel() -
+        std::ranges::count(std::span(labels.const_data_ptr<int64_t>(), labels.numel()), kIgnoredLabel);
     if (mixup_ == 0 || !how.epoch) return batch;
     std::vector<float> lambdas(samples.size());
     for (int64_t i = 0; i < samples.size(); ++i) {
@@ -47,43 +98,78 @@ class Classify final : public ArrayTask {
   }
 
   Loss loss(const Batch& batch, Dropout& dropout) override {
-    const at::Tensor logits = forward(batch, dropout);
+    const at::Tensor logits = logits_of(batch, dropout, batch.tensors.back()).flatten(0, -2);
+    // A user's model may have outputs for classes that the data lacks.
+    if (weights_.defined() && (weights_.numel() != logits.size(1) || weights_.device() != logits.device())) {
+      weights_ = at::constant_pad_nd(weights_, {0, logits.size(1) - weights_.numel()}, 1).to(logits.device());
+    }
     const auto against = [&](const at::Tensor& labels, int64_t reduction) {
-      return at::cross_entropy_loss(logits, labels, {}, reduction, /*ignore_index=*/-1, smoothing_);
+      return at::cross_entropy_loss(logits, labels, weights_, reduction, kIgnoredLabel, smoothing_);
     };
-    const at::Tensor& labels = batch.tensors.back();
+    const at::Tensor labels = batch.tensors.back().flatten();
     const at::Tensor lambda = mixup_lambdas(batch);
-    if (!lambda.defined()) return {.sum = against(labels, at::Reduction::Sum)};
-    return {.sum = at::lerp(against(labels.roll(1, 0), at::Reduction::None),
-                            against(labels, at::Reduction::None), lambda)
-                       .sum()};
+    if (!lambda.defined()) {
+      return {.sum = against(labels, at::Reduction::Sum),
+              .count = weights_.defined() ? weight_of(labels).sum() : at::Tensor()};
+    }
+    const at::Tensor others = labels.roll(1, 0);
+    const bool counts_alike = !weights_.defined() && !data().script;
+    return {
+        .sum = at::lerp(against(others, at::Reduction::None), against(labels, at::Reduction::None), lambda)
+                   .sum(),
+        .count = counts_alike ? at::Tensor() : at::lerp(weight_of(others), weight_of(labels), lambda).sum()};
   }
 
   Sums evaluate(const Batch& batch) override {
-    const at::Tensor logits = forward(batch);
-    const at::Tensor& labels = batch.tensors.back();
+    Dropout none;
+    const at::Tensor logits = logits_of(batch, none, batch.tensors.back()).flatten(0, -2);
+    const at::Tensor labels = batch.tensors.back().flatten();
     const at::Tensor finite = logits.isfinite().all(1);
+    const at::Tensor scored = finite & (labels >= 0);
+    scores_.add(to_vector(labels), to_vector(logits.argmax(1).masked_fill(~finite, -1)));
     // Count the classes that rank above the true one. Among equal logits the first wins, as in argmax.
-    const at::Tensor target_logit = logits.gather(1, labels.unsqueeze(1));
+    const at::Tensor target_logit = logits.gather(1, labels.clamp_min(0).unsqueeze(1));
     const at::Tensor earlier = at::arange(logits.size(1), labels.options()) < labels.unsqueeze(1);
     const at::Tensor rank = ((logits > target_logit) | ((logits == target_logit) & earlier)).sum(1);
     return {at::cross_entropy_loss(logits, labels, {}, at::Reduction::None).sum(at::kDouble).item<double>(),
-            ((rank < 1) & finite).sum().item<double>(), ((rank < 5) & finite).sum().item<double>()};
+            ((rank < 1) & scored).sum().item<double>(), ((rank < 5) & scored).sum().item<double>(),
+            static_cast<double>(batch.count)};
   }
 
-  [[nodiscard]] Json metrics(const Sums& sums, int64_t samples) const override {
-    const auto n = static_cast<double>(samples);
+  [[nodiscard]] Json metrics(const Sums& sums, int64_t /*samples*/) const override {
+    const double n = sums[kLabels];
     return {{"loss", sums[kLoss] / n}, {"accuracy", sums[kTop1] / n}, {"top5", sums[kTop5] / n}};
   }
 
+  std::string take_notes() override { return scores_.take(); }
+
+  [[nodiscard]] Json metrics_of_notes(std::string_view notes) const override {
+    Json scores = ClassScores::metrics(notes);
+    if (!dense_) scores.erase("miou");
+    return scores;
+  }
+
   Answers predict(const Batch& batch) override {
-    const at::Tensor logits = forward(batch).cpu();
-    const at::Tensor labels = logits.argmax(1).masked_fill(logits.isnan().any(1), -1);
-    Answers answers{.tensors = {{"output", logits}, {"label", labels}}};
+    Dropout none;
+    const at::Tensor logits = logits_of(batch, none, {}).cpu();
+    const at::Tensor labels = logits.argmax(-1).masked_fill(logits.isnan().any(-1), -1);
+    const bool has_pixels = dense_ && !dense_->is_sequence();
+    Answers answers{.lines = std::vector<std::string>(batch.samples),
+                    .tensors = {{"output", has_pixels ? logits.movedim(-1, 1) : logits}, {"label", labels}}};
+    if (has_pixels) return answers;
+    at::Tensor lengths = data().target().layout.ragged ? inputs_of(batch).front().lengths : at::Tensor();
+    if (lengths.defined()) {
+      lengths = lengths.cpu();
+      append(answers.tensors, {{"output_length", lengths}, {"label_length", lengths}});
+    }
     const std::vector<std::string>& names = data().target().legend.classes;
-    for (const int64_t label : std::span(labels.const_data_ptr<int64_t>(), batch.samples)) {
-      const bool named = label >= 0 && label < std::ssize(names);
-      answers.lines.push_back(named ? names[label] : std::to_string(label));
+    const auto name_of_class = [&](int64_t label) {
+      return label >= 0 && label < std::ssize(names) ? names[label] : std::to_string(label);
+    };
+    for (int64_t i = 0; i < batch.samples; ++i) {
+      const Ids own =
+          to_vector(lengths.defined() ? labels[i].slice(0, 0, lengths[i].item<int64_t>()) : labels[i]);
+      answers.lines[i] = join(c10::fmap(own, name_of_class), " ");
     }
     return answers;
   }
@@ -102,7 +188,19 @@ class Classify final : public ArrayTask {
   }
 
  private:
-  enum Sum : uint8_t { kLoss, kTop1, kTop5 };
+  enum Sum : uint8_t { kLoss, kTop1, kTop5, kLabels };
+
+  /// Returns fp32 logits with the classes on the last axis. `labels` may be undefined.
+  at::Tensor logits_of(const Batch& batch, Dropout& dropout, const at::Tensor& labels) {
+    if (!dense_) return forward(batch, dropout);
+    return dense_->classes_last(run_network(batch, dropout), batch.samples, labels).to(at::kFloat);
+  }
+
+  /// What each label adds to the count that the loss is divided by.
+  [[nodiscard]] at::Tensor weight_of(const at::Tensor& labels) const {
+    const at::Tensor counted = (labels >= 0).to(at::kFloat);
+    return weights_.defined() ? weights_.index_select(0, labels.clamp_min(0)) * counted : counted;
+  }
 
   /// Undefined if the batch has no mixup. Mixup allows no ragged input, so any extra tensor is the lambdas.
   [[nodiscard]] at::Tensor mixup_lambdas(const Batch& batch) const {
@@ -111,9 +209,14 @@ class Classify final : public ArrayTask {
   }
 
   [[nodiscard]] at::Tensor read_targets(const Samples& samples, const Collation& how) const override {
+    if (dense_) return dense_->read(samples, how, reader());
+    const FieldSpec& target = data().target();
+    const bool may_ignore = data().script && !target.legend.classes_are_values();
     at::Tensor labels = how.empty({samples.size()}, at::kLong);
     for (int64_t i = 0; i < samples.size(); ++i) {
-      labels.data_ptr<int64_t>()[i] = read_label(samples[i], kTarget, data().target());
+      labels.data_ptr<int64_t>()[i] = may_ignore
+                                          ? read_ids(samples[i], kTarget, Role::labels, target.ids).at(0)
+                                          : read_label(samples[i], kTarget, target);
     }
     return labels;
   }
@@ -126,7 +229,26 @@ class Classify final : public ArrayTask {
 
   double smoothing_;
   double mixup_;
+  at::Tensor weights_;
+  std::optional<DenseLabels> dense_;
+  ClassScores scores_;
 };
+
+/// A user's model may give a label to each pixel or token, and may have labels that are ignored.
+void adapt_classify(TaskKind& kind, const TaskSetup& setup, bool training) {
+  take_any_input_for_user_model(kind, setup, training);
+  kind.counts_classes = setup.own.get<ClassWeights>().is_balanced;
+  if (setup.model.file.empty()) return;
+  kind.target = Role::labels;
+  kind.augments_target = true;
+}
+
+void check_classify(const TaskSetup& setup, std::string_view valid_metric, std::string_view /*precision*/) {
+  if (valid_metric != "miou" || !setup.model.file.empty()) return;
+  throw InputError(
+      "valid.metric miou is for a model.file that gives a label to each pixel or token. Choose accuracy or "
+      "f1.");
+}
 
 }  // namespace
 
@@ -135,10 +257,11 @@ TaskKind classify_task() {
           .input = Role::array,
           .target = Role::label,
           .models = {"mlp"},
-          .metrics = {{"accuracy", true}, {"top5", true}, {"loss", false}},
+          .metrics = {{"accuracy", true}, {"top5", true}, {"f1", true}, {"miou", true}, {"loss", false}},
           .make = make_task<Classify>,
-          .keys = {config::keys_of<MixupConfig>},
-          .adapt = take_any_input_if_scripted,
+          .check = check_classify,
+          .keys = {config::keys_of<MixupConfig>, config::keys_of<ClassWeights>},
+          .adapt = adapt_classify,
           .takes_array_models = true,
           .normalizes_inputs = true};
 }

@@ -151,7 +151,7 @@ TaskKind regress_task() {
           .metrics = {{"loss", false}, {"mae", false}, {"rmse", false}, {"r2", true}},
           .make = make_task<Regress>,
           .keys = {config::keys_of<RegressionLoss>},
-          .adapt = take_any_input_if_scripted,
+          .adapt = take_any_input_for_user_model,
           .takes_array_models = true,
           .normalizes_inputs = true,
           .normalizes_targets = true,

@@ -37,11 +37,20 @@ std::vector<int64_t> slots_of(const FieldSpec& target, std::optional<int64_t> he
   return slots;
 }
 
+std::shared_ptr<models::ScriptedModule> load_script(const TaskSetup& setup) {
+  if (auto scripted = std::dynamic_pointer_cast<models::ScriptedModule>(setup.load_user_model()))
+    return scripted;
+  throw InputError(
+      "{} is an exported graph, but task detect takes only TorchScript with the interface of torchvision's "
+      "detectors. Save it with torch.jit.script; or work out the loss in the model, and give --task script.",
+      setup.model.file.string());
+}
+
 /// A TorchScript model with the interface of torchvision's detectors. Its classes count from 1, not from 0.
 class ScriptedDetector final : public Detector {
  public:
   explicit ScriptedDetector(const TaskSetup& setup)
-      : model_(models::ScriptedModule::load(*setup.data.script, setup.model)),
+      : model_(load_script(setup)),
         slots_(slots_of(setup.data.target(), head_size(*model_))),
         learns_masks_(std::ranges::any_of(model_->named_parameters().keys(), [](const std::string& name) {
           return name.find("mask") != std::string::npos;
@@ -56,7 +65,7 @@ class ScriptedDetector final : public Detector {
 
   [[nodiscard]] torch::nn::Module& model() override { return *model_; }
   [[nodiscard]] std::optional<std::string> capture_obstacle() const override {
-    return models::kScriptCaptureObstacle;
+    return model_->capture_obstacle();
   }
   [[nodiscard]] bool learns_masks() const override { return learns_masks_; }
   [[nodiscard]] std::vector<std::string> scalar_names() const override { return names_; }

@@ -2,36 +2,11 @@
 
 #include "beam_search.hpp"
 #include "dtrain/metrics/bleu.hpp"
-#include "dtrain/models/transformer.hpp"
 #include "tasks/built_in.hpp"
-#include "tasks/conversions.hpp"
+#include "translator.hpp"
 
 namespace dtrain::tasks {
 namespace {
-
-/// The model's first ids are these three special tokens, so the data's ids are shifted up by kSpecials.
-enum Special : uint8_t { kPad, kStart, kEnd, kSpecials };
-
-/// Converts rows to the model's ids, adds a start token or an end token, and pads them to one length.
-at::Tensor padded(const std::vector<Ids>& rows, Special special, const Collation& how) {
-  int64_t width = 0;
-  for (const Ids& row : rows) width = std::max(width, std::ssize(row) + 1);
-  width = how.padded_length(width);
-  const at::Tensor tensor = at::empty({std::ssize(rows), width}, at::kLong);
-  int64_t* out = tensor.data_ptr<int64_t>();
-  std::fill_n(out, tensor.numel(), kPad);
-  for (const Ids& row : rows) {
-    out[special == kStart ? 0 : row.size()] = special;
-    std::ranges::transform(row, out + (special == kStart ? 1 : 0), [](int64_t id) { return id + kSpecials; });
-    out += width;
-  }
-  return tensor;
-}
-
-models::Transformer::Source source_of(const std::vector<Ids>& rows, const Collation& how) {
-  const Ids lengths = c10::fmap(rows, [](const Ids& row) -> int64_t { return std::ssize(row) + 1; });
-  return {.tokens = padded(rows, kEnd, how), .lengths = at::tensor(lengths)};
-}
 
 struct BleuConfig {
   std::string tokenizer = "auto";
@@ -45,34 +20,15 @@ struct BleuConfig {
   }
 };
 
-bool ties_both_sides(const TaskSetup& setup) {
-  return setup.model.own.get<models::TransformerConfig>().tie == "all";
-}
-
-/// With no vocabulary, the ids are counted from the data, and a shared embedding needs the larger count.
-void widen_tied_ids(TaskSetup& setup) {
-  DataSpec& data = setup.data;
-  if (!ties_both_sides(setup) || data.input().legend.size() + data.target().legend.size() > 0) return;
-  data.fields[kInput].ids = data.fields[kTarget].ids = std::max(data.input().ids, data.target().ids);
-}
-
-models::Transformer::Vocabularies vocabularies_of(const TaskSetup& setup) {
-  const DataSpec& data = setup.data;
-  if (ties_both_sides(setup) && data.input().legend.vocabulary != data.target().legend.vocabulary) {
-    throw InputError(
-        "model.tie all needs one vocabulary for both sides, but the data has two. Shard it with --joint "
-        "true, or give --model.tie output.");
-  }
-  return {.source_tokens = data.input().ids + kSpecials, .target_tokens = data.target().ids + kSpecials};
-}
-
 class Seq2Seq final : public Task {
  public:
   explicit Seq2Seq(const TaskSetup& setup)
       : data_(setup.data),
         decode_(setup.own.get<DecodeConfig>()),
         smoothing_(setup.loss.label_smoothing),
-        bleu_tokens_(setup.own.get<BleuConfig>().tokenizer) {
+        bleu_tokens_(setup.own.get<BleuConfig>().tokenizer),
+        model_(make_translator(setup)),
+        ids_(model_->conventions()) {
     const std::string& suited = data_.target().legend.scoring;
     if (bleu_tokens_ == "auto") bleu_tokens_ = suited.empty() ? "13a" : suited;
     const std::optional<shards::Vocabulary>& words = data_.target().legend.vocabulary;
@@ -80,12 +36,14 @@ class Seq2Seq final : public Task {
     if (!decode_.max_extra) {
       decode_.max_extra = std::max(DecodeConfig::kLeastExtra, data_.target().excess_tokens);
     }
-    at::Generator random = weight_generator(setup.seed);
-    model_ = std::make_shared<models::Transformer>(setup.model.sizes(), vocabularies_of(setup), random);
   }
 
-  [[nodiscard]] torch::nn::Module& model() override { return *model_; }
-  [[nodiscard]] std::optional<std::string> capture_obstacle() const override { return std::nullopt; }
+  [[nodiscard]] torch::nn::Module& model() override { return model_->module(); }
+  [[nodiscard]] std::optional<std::string> capture_obstacle() const override {
+    return model_->capture_obstacle();
+  }
+  void check_new_model() const override { model_->check_new_model(); }
+  void widen_ids(DataSpec& data) const override { model_->widen_ids(data); }
 
   [[nodiscard]] Batch collate(const Samples& samples, const Collation& how) const override {
     std::vector<Ids> sources;
@@ -95,16 +53,18 @@ class Seq2Seq final : public Task {
     for (int64_t i = 0; i < samples.size(); ++i) {
       const Sample sample = samples[i];
       sources.push_back(read_ids(sample, kInput, Role::tokens, data_.input().ids));
-      targets.push_back(read_ids(sample, kTarget, Role::tokens, data_.target().ids));
+      targets.push_back(without_end(read_ids(sample, kTarget, Role::tokens, data_.target().ids)));
       tokens += std::ssize(targets.back()) + 1;
       if (how.scored) references.push_back(reference_text(sample, data_.target(), targets.back()));
     }
-    const models::Transformer::Source source = source_of(sources, how);
-    return {
-        .samples = samples.size(),
-        .count = tokens,
-        .tensors = {source.tokens, source.lengths, padded(targets, kStart, how), padded(targets, kEnd, how)},
-        .references = references};
+    Batch batch = batch_of(sources, how);
+    const int64_t width = padded_width(targets, how);
+    batch.tensors.push_back(pad_rows(with_special(targets, ids_.start, /*is_first=*/true), width, ids_.pad));
+    batch.tensors.push_back(
+        pad_rows(with_special(targets, ids_.end, /*is_first=*/false), width, ids_.ignored));
+    batch.count = tokens;
+    batch.references = std::move(references);
+    return batch;
   }
 
   Loss loss(const Batch& batch, Dropout& dropout) override {
@@ -114,20 +74,20 @@ class Seq2Seq final : public Task {
   Sums evaluate(const Batch& batch) override {
     const std::vector<at::Tensor>& parts = batch.tensors;
     Dropout none;
-    const at::Tensor memory = encode(batch, none);
+    const Translator::Source source = encode(batch, none);
     Sums sums(most_sums());
-    sums[kLoss] = decoder_loss(batch, memory, /*smoothing=*/0, none).item<double>();
+    sums[kLoss] = decoder_loss(batch, source, /*smoothing=*/0, none).item<double>();
     sums[kTokens] = static_cast<double>(batch.count);
     if (batch.references.empty()) return sums;
 
     const Ids labels = to_vector(parts[kLabels]);
-    const std::vector<BeamSearch::Output> outputs = search(memory, parts[kSourceLengths]);
+    const std::vector<BeamSearch::Output> outputs = search(source);
     for (int64_t i = 0; i < batch.samples; ++i) {
       const auto& [ids, cut_short] = outputs[i];
       const auto target = labels.begin() + (i * parts[kLabels].size(1));
-      const auto same = [](int64_t id, int64_t label) { return id + kSpecials == label; };
+      const auto same = [&](int64_t id, int64_t label) { return id + ids_.offset == label; };
       if (!cut_short &&
-          std::equal(ids.begin(), ids.end(), target, std::find(target, labels.end(), kEnd), same)) {
+          std::equal(ids.begin(), ids.end(), target, std::find(target, labels.end(), ids_.end), same)) {
         ++sums[kCorrect];
       }
       if (cut_short) ++sums[kCutShort];
@@ -149,24 +109,17 @@ class Seq2Seq final : public Task {
   }
 
   [[nodiscard]] Value parse_input(std::string_view text) const override {
-    const std::optional<shards::Vocabulary>& vocabulary = data_.input().legend.vocabulary;
-    return value_of(ElementType::int32, vocabulary ? vocabulary->encode(text) : parse_ids(text));
+    return parse_tokens(text, data_.input());
   }
 
   [[nodiscard]] Batch collate_inputs(std::span<const Inputs> samples) const override {
-    std::vector<Ids> rows;
-    for (const Inputs& inputs : samples) {
-      const std::vector<double> numbers = inputs.at(kInput).numbers();
-      rows.emplace_back(numbers.begin(), numbers.end());
-    }
-    const models::Transformer::Source source = source_of(rows, {});
-    return {.samples = std::ssize(samples), .tensors = {source.tokens, source.lengths}};
+    return batch_of(input_ids(samples), {});
   }
 
   Answers predict(const Batch& batch) override {
     Dropout none;
     Answers answers;
-    for (const BeamSearch::Output& output : search(encode(batch, none), batch.tensors[kSourceLengths])) {
+    for (const BeamSearch::Output& output : search(encode(batch, none))) {
       answers.lines.push_back(detokenize(data_.target(), output.tokens));
     }
     return answers;
@@ -181,8 +134,8 @@ class Seq2Seq final : public Task {
   }
 
   [[nodiscard]] Json conventions() const override {
-    return {{"special_tokens", {{"pad", int{kPad}}, {"start", int{kStart}}, {"end", int{kEnd}}}},
-            {"token_offset", int{kSpecials}}};
+    return {{"special_tokens", {{"pad", ids_.pad}, {"start", ids_.start}, {"end", ids_.end}}},
+            {"token_offset", ids_.offset}};
   }
 
  private:
@@ -191,53 +144,66 @@ class Seq2Seq final : public Task {
   enum Part : uint8_t { kSource, kSourceLengths, kPrefix, kLabels };
   enum Sum : uint8_t { kLoss, kTokens, kCorrect, kCutShort, kBleuCounts };
 
-  at::Tensor encode(const Batch& batch, Dropout& dropout) {
-    return model_->encode({.tokens = batch.tensors[kSource], .lengths = batch.tensors[kSourceLengths]},
-                          dropout);
+  /// A tokenizer such as T5's ends each sequence itself, which must not get a second end.
+  [[nodiscard]] Ids without_end(Ids row) const {
+    if (!row.empty() && row.back() + ids_.offset == ids_.end) row.pop_back();
+    return row;
   }
 
-  at::Tensor decoder_loss(const Batch& batch, const at::Tensor& memory, double smoothing, Dropout& dropout) {
-    return model_->loss(memory, batch.tensors[kSourceLengths], batch.tensors[kPrefix],
-                        {.ids = batch.tensors[kLabels], .ignored = kPad, .smoothing = smoothing}, dropout);
-  }
-
-  [[nodiscard]] std::vector<int32_t> parse_ids(std::string_view text) const {
-    std::vector<int32_t> ids;
-    for (const std::string_view word : split(text, ", \t\r[]")) {
-      const int64_t id = parse_integer(word).value_or(-1);
-      if (id < 0 || id >= data_.input().ids) {
-        throw InputError(
-            "{} is not a token id from 0 to {}. This model was trained on ids with no vocabulary, so give "
-            "ids.",
-            excerpt(word), data_.input().ids - 1);
-      }
-      ids.push_back(static_cast<int32_t>(id));
+  /// Converts rows to the model's ids, and adds a special token before or after each.
+  [[nodiscard]] std::vector<Ids> with_special(std::vector<Ids> rows, int64_t special, bool is_first) const {
+    for (Ids& row : rows) {
+      for (int64_t& id : row) id += ids_.offset;
+      row.insert(is_first ? row.begin() : row.end(), special);
     }
-    return ids;
+    return rows;
   }
 
-  /// Runs the beam search, which numbers the tokens from the end token on, and returns the data's ids.
-  std::vector<BeamSearch::Output> search(const at::Tensor& memory, const at::Tensor& source_lengths) {
-    const auto on_device = [&](const Ids& ids) { return at::tensor(ids).to(memory.device()); };
-    BeamSearch beams(decode_, to_vector(source_lengths - 1));
-    models::Transformer::KvCache decoding = model_->begin_decoding(memory, source_lengths);
-    at::Tensor tokens = at::full_like(source_lengths, int64_t{kStart});
-    while (true) {
-      const at::Tensor all = model_->decode_next(decoding, tokens).slice(1, kEnd);
+  [[nodiscard]] int64_t padded_width(const std::vector<Ids>& rows, const Collation& how) const {
+    return ids_.pads_to_longest ? longest_row(rows) + 1 : how.padded_length(longest_row(rows) + 1);
+  }
+
+  [[nodiscard]] Batch batch_of(std::vector<Ids> sources, const Collation& how) const {
+    for (Ids& row : sources) row = without_end(std::move(row));
+    const std::vector<Ids> ended = with_special(sources, ids_.end, /*is_first=*/false);
+    return {.samples = std::ssize(sources),
+            .tensors = {pad_rows(ended, padded_width(sources, how), ids_.pad), row_lengths(ended)}};
+  }
+
+  Translator::Source encode(const Batch& batch, Dropout& dropout) {
+    Translator::Source source{.tokens = batch.tensors[kSource], .lengths = batch.tensors[kSourceLengths]};
+    model_->encode(source, dropout);
+    return source;
+  }
+
+  at::Tensor decoder_loss(const Batch& batch, const Translator::Source& source, double smoothing,
+                          Dropout& dropout) {
+    return model_->loss(source, batch.tensors[kPrefix],
+                        {.ids = batch.tensors[kLabels], .ignored = ids_.ignored, .smoothing = smoothing},
+                        dropout);
+  }
+
+  /// Runs the beam search, for which the end token is 0 and every other is the model's id plus 1. Returns the
+  /// data's ids.
+  std::vector<BeamSearch::Output> search(const Translator::Source& source) {
+    BeamSearch beams(decode_, to_vector(source.lengths - 1));
+    const std::unique_ptr<Translator::Decoding> decoding = model_->begin_decoding(source);
+    for (Ids tokens(source.lengths.size(0), ids_.start);;) {
+      const at::Tensor all = decoding->next(at::tensor(tokens).to(source.lengths.device()))
+                                 .slice(1, ids_.outputs.begin, ids_.outputs.end);
       const auto [best, indices] = all.topk(std::min(beams.tokens_needed(), all.size(1)));
       const at::Tensor scores = best.cpu().contiguous();
-      const BeamSearch::Survivors open =
-          beams.advance({.tokens = to_vector(indices),
-                         .scores = std::span(scores.const_data_ptr<float>(), scores.numel())});
+      Ids choices = to_vector(indices + ids_.outputs.begin);
+      for (int64_t& id : choices) id = id == ids_.end ? BeamSearch::kEnd : id + 1;
+      const BeamSearch::Survivors open = beams.advance(
+          {.tokens = choices, .scores = std::span(scores.const_data_ptr<float>(), scores.numel())});
       if (beams.done()) break;
-      const bool some_finished = std::ssize(open.sentences) < decoding.source_mask.lengths.size(0);
-      if (some_finished) decoding.keep_sentences(on_device(open.sentences));
-      if (some_finished || decode_.beam > 1) decoding.keep_hypotheses(on_device(open.parents));
-      tokens = on_device(open.tokens) + int64_t{kEnd};
+      decoding->keep(open.sentences, open.parents);
+      tokens = c10::fmap(open.tokens, [](int64_t token) { return token - 1; });
     }
     std::vector<BeamSearch::Output> outputs = beams.outputs();
     for (BeamSearch::Output& output : outputs) {
-      for (int64_t& token : output.tokens) token -= kSpecials - kEnd;
+      for (int64_t& token : output.tokens) token -= 1 + ids_.offset;
     }
     return outputs;
   }
@@ -247,7 +213,8 @@ class Seq2Seq final : public Task {
   double smoothing_;
   std::string bleu_tokens_;
   metrics::SubwordMarks pieces_;
-  std::shared_ptr<models::Transformer> model_;
+  std::unique_ptr<Translator> model_;
+  Translator::Conventions ids_;
 };
 
 }  // namespace

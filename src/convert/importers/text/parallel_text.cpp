@@ -1,4 +1,5 @@
-// The `text` importer, for parallel text: line N of one file goes with line N of the other.
+// The `text` importer, for parallel text: line N of one file goes with line N of the other. With one
+// file, each line is a sample with no target.
 #include "convert/formats/segments.hpp"
 #include "tokens.hpp"
 
@@ -63,6 +64,7 @@ class TextImporter final : public Importer {
   }
 
   void read(const ImportRequest& request, ImportContext& context) const override {
+    if (request.sources.size() == 1) return read_plain(request, context);
     const TextPairOptions chosen = options();
     ParallelFile input(request.sources.at(0));
     ParallelFile target(request.sources.at(1));
@@ -92,6 +94,25 @@ class TextImporter final : public Importer {
   }
 
  private:
+  void read_plain(const ImportRequest& request, ImportContext& context) const {
+    if (joint_ || !target_model_.empty()) {
+      throw InputError(
+          "--joint and --target-vocab are for parallel text. Give the target's file too, or leave them out.");
+    }
+    ParallelFile file(request.sources.at(0));
+    RowCache lines(2, context);
+    while (file.advance()) {
+      if (!file.error_text().empty()) {
+        context.reject_sample(file.error_text());
+      } else if (!file.text().empty()) {
+        lines.add({fmt::format("line {}", file.lines()), file.text()});
+      }
+    }
+    lines.flush();
+    import_texts(lines, tokens_, request, context);
+    context.note("With one file, the samples have no target, and are for task lm.");
+  }
+
   [[nodiscard]] TextPairOptions options() const {
     TextPairOptions both{.input = tokens_, .target = tokens_, .joint = joint_};
     if (target_model_.empty()) return both;

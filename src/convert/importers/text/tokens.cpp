@@ -85,4 +85,19 @@ void import_text_pairs(const RowCache& pairs, const TextPairOptions& options, co
                {"target", {.vocabulary = targets, .scoring = bleu_tokens_for(target_texts, context)}}});
 }
 
+void import_texts(const RowCache& rows, const TokenOptions& options, const ImportRequest& request,
+                  ImportContext& context) {
+  const auto holds_out = [&](RowCache::Row row) { return request.is_held_out(row[1]); };
+  const shards::Vocabulary vocabulary =
+      make_vocabulary("input", texts_in(rows, {1}, holds_out), options, request, context);
+  const auto work = [&](RowCache::Row row, PartFile& part_file) {
+    const TokenizedText input("input", vocabulary, row[1], part_file);
+    part_file.add({.name = row[0],
+                   .values = {bytes_of_elements(input.ids)},
+                   .stratum = std::ssize(input.ids),
+                   .held_out = holds_out(row)});
+  };
+  context.run(rows.jobs({{"input", TokenizedText::layout()}}, work), {{"input", {.vocabulary = vocabulary}}});
+}
+
 }  // namespace dtrain::convert

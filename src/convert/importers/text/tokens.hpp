@@ -41,4 +41,8 @@ struct TextPairOptions {
 void import_text_pairs(const RowCache& pairs, const TextPairOptions& options, const ImportRequest& request,
                        ImportContext& context);
 
+/// Tokenizes rows of (name, text) into samples with the one ragged field `input`.
+void import_texts(const RowCache& rows, const TokenOptions& options, const ImportRequest& request,
+                  ImportContext& context);
+
 }  // namespace dtrain::convert

@@ -1,6 +1,7 @@
 // Attention over short sequences, whose whole matrix of attention weights fits in cache.
 #pragma once
 
+#include "elementwise.hpp"
 #include "multiply.hpp"
 
 namespace dtrain::ops::cpu::kernels {
@@ -39,7 +40,18 @@ static inline void weighted_sum_over_queries(const Head& h, const float* weights
                  .c = {out, h.kv_row}});
 }
 
-static inline float score_scale(const Head& h) { return 1 / __builtin_sqrtf(static_cast<float>(h.size)); }
+/// Multiplies a matrix like the weights by their dropout mask, and returns `out`. With no dropout, returns
+/// `in`.
+static inline const float* dropped(const Head& h, const float* in, float* out) {
+  if (h.dropout.threshold == 0) return in;
+  const HashedMask mask = h.dropout;
+  for (int64_t i = 0; i < h.queries; ++i) {
+    auto index = static_cast<uint32_t>(h.first_weight + (i * h.keys));
+    const int64_t end = (i + 1) * h.padded_keys;
+    for (int64_t j = i * h.padded_keys; j < end; ++j) out[j] = in[j] * mask_at(mask, index++);
+  }
+  return out;
+}
 
 static inline void softmax(float* row, int64_t width, int64_t visible, float scale) {
   const Vector hidden = splat(-__builtin_inff());
@@ -62,20 +74,21 @@ static inline void softmax(float* row, int64_t width, int64_t visible, float sca
 
 static void attend(const Head& h, float* out, int64_t out_row) {
   times_keys_transposed(h, h.q, h.q_row, h.k, h.weights);
-  const float scale = score_scale(h);
+  const float scale = h.scale;
   for (int64_t i = 0; i < h.queries; ++i) {
     softmax(h.weights + (i * h.padded_keys), h.padded_keys,
             h.causal ? least(i + 1, h.real_keys) : h.real_keys, scale);
   }
-  weighted_sum_over_keys(h, h.weights, h.v, out, out_row);
+  weighted_sum_over_keys(h, dropped(h, h.weights, h.scratch + (h.size * h.padded_keys)), h.v, out, out_row);
 }
 
 static void attend_backward(const Head& h, const float* grad, int64_t grad_row, float* dq, float* dk,
                             float* dv) {
-  weighted_sum_over_queries(h, h.weights, grad, grad_row, dv);
   float* scores = h.scratch + (h.size * h.padded_keys);
+  weighted_sum_over_queries(h, dropped(h, h.weights, scores), grad, grad_row, dv);
   times_keys_transposed(h, grad, grad_row, h.v, scores);
-  const float scale = score_scale(h);
+  dropped(h, scores, scores);
+  const float scale = h.scale;
   for (int64_t i = 0; i < h.queries; ++i) {
     const float* weights = h.weights + (i * h.padded_keys);
     float* row = scores + (i * h.padded_keys);

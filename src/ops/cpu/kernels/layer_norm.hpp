@@ -9,21 +9,22 @@ static void layer_norm(Rows rows, float epsilon, const float* x, const float* we
   const float share = 1 / static_cast<float>(rows.width);
   for (int64_t i = 0; i < rows.count; ++i, x += rows.width, y += rows.width, moments += 2) {
     Vector sum{};
-    for (int64_t j = 0; j < rows.width; j += kFloats) sum += load(x + j);
+    for (int64_t j = 0; bias != nullptr && j < rows.width; j += kFloats) sum += load(x + j);
     const Vector mean = total(sum) * share;
     Vector squares{};
     for (int64_t j = 0; j < rows.width; j += kFloats) squares += (load(x + j) - mean) * (load(x + j) - mean);
     const float scale = 1 / __builtin_sqrtf((total(squares)[0] * share) + epsilon);
     for (int64_t j = 0; j < rows.width; j += kFloats) {
-      store(y + j, ((load(x + j) - mean) * scale * load(weight + j)) + load(bias + j));
+      store(y + j, ((load(x + j) - mean) * scale * load(weight + j)) +
+                       (bias == nullptr ? Vector{} : load(bias + j)));
     }
     moments[0] = mean[0];
     moments[1] = scale;
   }
 }
 
-static void layer_norm_backward(Rows rows, const float* grad, const float* x, const float* weight,
-                                const float* moments, float* dx, float* sums) {
+static void layer_norm_backward(Rows rows, bool centered, const float* grad, const float* x,
+                                const float* weight, const float* moments, float* dx, float* sums) {
   const float share = 1 / static_cast<float>(rows.width);
   float* bias_sums = sums + rows.width;
   for (int64_t j = 0; j < 2 * rows.width; j += kFloats) store(sums + j, Vector{});
@@ -41,7 +42,7 @@ static void layer_norm_backward(Rows rows, const float* grad, const float* x, co
       store(sums + j, load(sums + j) + (g * normal));
       store(bias_sums + j, load(bias_sums + j) + g);
     }
-    along_ones = total(along_ones) * share;
+    along_ones = centered ? total(along_ones) * share : Vector{};
     along_x = total(along_x) * share;
     for (int64_t j = 0; j < rows.width; j += kFloats) {
       const Vector normal = (load(x + j) - mean) * scale;

@@ -1,0 +1,62 @@
+#include "dtrain/models/user_model.hpp"
+
+#include <ATen/ATen.h>
+
+#include "dtrain/core/error.hpp"
+#include "dtrain/io/files.hpp"
+#include "dtrain/io/shared_library.hpp"
+#include "dtrain/models/scripted.hpp"
+#include "models/exported/exported_model.hpp"
+
+namespace dtrain::models {
+
+std::vector<int64_t> ModelOutput::shape() const {
+  std::vector<int64_t> sizes = features.sizes().vec();
+  if (weight.defined()) sizes.back() = weight.size(0);
+  return sizes;
+}
+
+at::Tensor ModelOutput::cross_entropy(const ops::Labels& labels) const {
+  if (weight.defined()) return ops::linear_cross_entropy(features, weight, bias, labels);
+  return at::cross_entropy_loss(features.to(at::kFloat).flatten(0, -2), labels.ids.flatten(), {},
+                                at::Reduction::Sum, labels.ignored, labels.smoothing);
+}
+
+at::Tensor ModelOutput::at_positions(const at::Tensor& positions) const {
+  ModelOutput chosen = *this;
+  chosen.features = features.take_along_dim(positions.view({-1, 1, 1}), 1).squeeze(1);
+  return chosen.values().to(at::kFloat);
+}
+
+std::shared_ptr<UserModel> UserModel::load(const std::string& bytes, const ModelConfig& config,
+                                           int64_t seed) {
+  const std::unique_ptr<pt2::Archive> archive = pt2::Archive::in_memory(bytes, config.file.string());
+  std::shared_ptr<UserModel> model;
+  if (archive) {
+    for (const fs::path& library : config.ops) io::load_library(library, "model.ops");
+    model = std::make_shared<exported::ExportedModel>(*archive, config, seed);
+  } else {
+    model = ScriptedModule::load(bytes, config);
+  }
+  SpecialTokens& tokens = model->tokens_;
+  tokens.pad = config.pad_id.value_or(tokens.pad);
+  if (config.start_id) tokens.start = config.start_id;
+  if (config.end_id) tokens.end = config.end_id;
+  return model;
+}
+
+std::string read_model_file(const fs::path& file) {
+  const std::unique_ptr<pt2::Archive> archive = pt2::Archive::open(file);
+  return archive ? pt2::without_parameters(*archive) : io::read_file(file);
+}
+
+NamedTensors with_lengths(std::span<const ModelInput> inputs) {
+  NamedTensors tensors;
+  for (const ModelInput& input : inputs) {
+    tensors.emplace_back(input.name, input.values);
+    if (input.lengths.defined()) tensors.emplace_back(input.name + "_length", input.lengths);
+  }
+  return tensors;
+}
+
+}  // namespace dtrain::models
