@@ -17,13 +17,13 @@ dtrain_tests(core-tests
   device/architectures_test.cpp device/heap_test.cpp device/placement_test.cpp
   images/codec_test.cpp
   loader/loader_test.cpp loader/mixup_test.cpp loader/image_loader_test.cpp mpi/failure_detector_test.cpp
-  mpi/launch_test.cpp
+  mpi/launch_test.cpp pt2/condition_test.cpp
   report/findings_test.cpp report/loader_sizing_test.cpp report/run_log_test.cpp
   sampling/buckets_test.cpp sampling/sampler_test.cpp sampling/simulation_test.cpp
   schedule/schedule_test.cpp shards/dataset_test.cpp telemetry/telemetry_test.cpp)
 target_link_libraries(core-tests PRIVATE GTest::gtest_main JPEG::JPEG PNG::PNG
-  dtrain_comm_host dtrain_convert dtrain_device_host dtrain_loader dtrain_mpi dtrain_report dtrain_sampling
-  dtrain_schedule dtrain_telemetry)
+  dtrain_comm_host dtrain_convert dtrain_device_host dtrain_loader dtrain_mpi dtrain_pt2 dtrain_report
+  dtrain_sampling dtrain_schedule dtrain_telemetry)
 target_include_directories(core-tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
 add_test(NAME core COMMAND core-tests)
 
@@ -47,7 +47,7 @@ endforeach()
 add_test(NAME files COMMAND file-tests)
 
 # One table of cases tests the operations on every back end, so it is linked with the stand-ins too.
-add_library(ops-table OBJECT ops/back_ends.cpp ops/flat_test.cpp ops/ops_test.cpp)
+add_library(ops-table OBJECT ops/back_ends.cpp ops/flat_test.cpp ops/ops_test.cpp ops/user_layers_test.cpp)
 target_include_directories(ops-table PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(ops-table PUBLIC dtrain_ops GTest::gtest)
 dtrain_use_torch(ops-table)
@@ -134,13 +134,14 @@ target_link_libraries(sampler-rate PRIVATE dtrain_sampling dtrain_telemetry)
 
 # Only Clang can link it, but every build keeps it compiling.
 if(DTRAIN_FUZZ)
-  add_executable(fuzz fuzz/fuzz.cpp)
+  add_executable(fuzz fuzz/fuzz.cpp fuzz/pt2.cpp)
   target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
 else()
-  add_library(fuzz OBJECT fuzz/fuzz.cpp)
+  add_library(fuzz OBJECT fuzz/fuzz.cpp fuzz/pt2.cpp)
 endif()
 target_include_directories(fuzz PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(fuzz PRIVATE dtrain_convert HDF5::HDF5 $<$<BOOL:${HDF5_IS_PARALLEL}>:MPI::MPI_CXX>)
+target_link_libraries(fuzz PRIVATE dtrain_convert dtrain_pt2 Zip::Zip HDF5::HDF5
+  $<$<BOOL:${HDF5_IS_PARALLEL}>:MPI::MPI_CXX>)
 
 add_executable(show-images loader/show_images.cpp)
 target_link_libraries(show-images PRIVATE dtrain_loader)

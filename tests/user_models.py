@@ -93,7 +93,7 @@ def assert_matches_pytorch(run, model, measure, optimizer=None, min_change=1e-2)
         for positions in filter(None, lanes):
             loss, lane_count = measure(positions)
             loss.backward()
-            total, count = total + loss.item(), count + int(lane_count)
+            total, count = total + loss.item(), count + float(lane_count)
             for name, values in model.named_buffers():
                 after[name] += values.double() * len(positions)
                 values.copy_(before[name])

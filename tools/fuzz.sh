@@ -3,8 +3,8 @@
 #
 #   tools/fuzz.sh [SECONDS] [TARGET...]
 #
-# The targets are arrays, boxes, chunks, config, exif, images, lexicon, sound, speech, tables and text. Each runs for
-# 600 seconds by default, as many at once as there are cores. Clang comes from conda-forge. A failing input is kept in
+# The targets are arrays, boxes, chunks, config, exif, images, lexicon, pt2, sound, speech, tables and text. Each runs
+# for 600 seconds by default, as many at once as there are cores. Clang comes from conda-forge. A failing input is kept in
 # build/fuzz.
 set -euo pipefail
 # shellcheck source=tools/setup/common.sh
@@ -14,7 +14,7 @@ cd "$root"
 
 seconds=600
 [[ ! ${1:-} =~ ^[0-9]+$ ]] || { seconds=$1 && shift; }
-(($#)) || set -- tables boxes speech images sound text chunks arrays lexicon config exif
+(($#)) || set -- tables boxes speech images sound text chunks arrays lexicon config exif pt2
 
 [[ -e build/current ]] || tools/setup.sh
 find_conda >/dev/null || die "this needs micromamba, mamba or conda on PATH, for Clang."
@@ -38,7 +38,7 @@ fuzz() {
     mkdir -p "$corpus" "$scratch/$1"
     python tests/fuzz/seeds.py "$1" "$corpus"
     if (cd "$scratch/$1" && DTRAIN_FUZZ_TARGET=$1 "$root/build/fuzz/fuzz" "$corpus" -max_total_time="$seconds" \
-        -timeout=10 -max_len=4096 -artifact_prefix="$root/build/fuzz/$1-" &>"$log"); then
+        -timeout=10 -max_len=8192 -artifact_prefix="$root/build/fuzz/$1-" &>"$log"); then
         say "$1: $(tail -n 1 "$log")"
     else
         echo "$log" >>"$scratch/failed"

@@ -19,14 +19,31 @@ std::string choose_kernels(const std::vector<std::string>& usable, std::string_v
                    processor, join(usable, ", "));
 }
 
-}  // namespace
+struct CpuFeatures {
+  std::vector<std::string> instruction_sets;
+  bool has_slow_blas = false;
+};
 
-std::string cpu_kernels() {
-  std::vector<std::string> usable;
+CpuFeatures cpu_features() {
+  CpuFeatures features;
+  std::vector<std::string>& usable = features.instruction_sets;
 #ifdef __x86_64__
+  features.has_slow_blas = __builtin_cpu_is("amd") != 0;
   if (__builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) usable.emplace_back("avx512");
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) usable.emplace_back("avx2");
 #endif
+  return features;
+}
+
+}  // namespace
+
+bool has_slow_blas() {
+  static const bool is_slow = cpu_features().has_slow_blas;
+  return is_slow;
+}
+
+std::string cpu_kernels() {
+  std::vector<std::string> usable = cpu_features().instruction_sets;
   // Without AVX2, ATen's BLAS is faster than dtrain's portable kernels, so "aten" comes first.
   usable.insert(usable.end(), {"aten", "portable"});
   return choose_kernels(usable, "CPU");

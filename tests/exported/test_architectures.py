@@ -14,7 +14,7 @@ from exported_models import (
     summed_cross_entropy,
     token_rows,
 )
-from user_models import read_lane_samples
+from twins.run import read_lane_samples
 
 
 def check(model, example, task, inputs, targets, measure):

@@ -16,6 +16,7 @@
 #include "dtrain/io/file_format.hpp"
 #include "h5/chunks/codecs.hpp"
 #include "images/decoder.hpp"
+#include "pt2.hpp"
 
 namespace dtrain {
 namespace {
@@ -197,7 +198,7 @@ Target chosen_target() {
   const std::map<std::string, Target> targets = {
       {"arrays", fuzz_arrays}, {"boxes", fuzz_boxes},   {"chunks", fuzz_chunks},   {"config", fuzz_config},
       {"exif", fuzz_exif},     {"images", fuzz_images}, {"lexicon", fuzz_lexicon}, {"sound", fuzz_sound},
-      {"speech", fuzz_speech}, {"tables", fuzz_tables}, {"text", fuzz_text}};
+      {"speech", fuzz_speech}, {"pt2", fuzz_pt2},       {"tables", fuzz_tables},   {"text", fuzz_text}};
   const char* name = std::getenv("DTRAIN_FUZZ_TARGET");
   make_fixtures();
   return targets.at(name == nullptr ? "" : name);

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 from PIL import Image
+from pt2_seeds import pt2_seeds
 
 
 def npy(values):
@@ -107,6 +108,7 @@ SEEDS = {
         sound("MP3", "MPEG_LAYER_III"),
         (b"OggS\0\2" + bytes(20) + b"\1\2ab" + b"OggS\0\4" + bytes(21)) * 2,
     ],
+    "pt2": pt2_seeds(),
     "speech": [
         'a|Dr. "X"|Doctor "X"\na.wav|7|hi',
         'path\tsentence\tstart_ms\tend_ms\tchannel\na.wav\t"hi\t10\t900\tB',

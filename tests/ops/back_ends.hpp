@@ -43,6 +43,13 @@ struct Case {
   bool cpu_kernel = true;
 };
 
+/// Makes a case's operation from an implementation with one result, and from `call`, which passes it the
+/// inputs.
+template <class Op, class Call>
+Case::Operation with(Op op, Call call) {
+  return [=](const Tensors& t) { return Tensors{call(op, t)}; };
+}
+
 /// Returns the first GPU, which the first call opens in fp32.
 const device::Device& test_gpu();
 

@@ -14,13 +14,6 @@
 namespace dtrain::ops {
 namespace {
 
-/// Makes a case's operation from an implementation with one result, and from `call`, which passes it the
-/// inputs.
-template <class Op, class Call>
-Case::Operation with(Op op, Call call) {
-  return [=](const Tensors& t) { return Tensors{call(op, t)}; };
-}
-
 at::Tensor on_same_device(const Tensors& inputs, const at::Tensor& x) {
   return x.defined() ? x.to(inputs[0].device()) : x;
 }

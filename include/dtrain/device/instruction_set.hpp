@@ -8,6 +8,8 @@ namespace dtrain::device {
 
 /// Returns the kernels to use on a CPU: "avx512", "avx2", "portable" or "aten".
 std::string cpu_kernels();
+/// Whether LibTorch's BLAS, which is Intel's, runs generic code on this CPU, at about half the speed.
+bool has_slow_blas();
 /// Returns the kernels to use on a GPU: "cuda" (dtrain's own) or "aten" (LibTorch's).
 std::string gpu_kernels();
 

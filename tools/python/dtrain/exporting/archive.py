@@ -1,6 +1,7 @@
 """Writes the .pt2 file: torch.export's own layout, with the evaluation graph in extra/ and no pickle."""
 
 import copy
+import ctypes
 import io
 import json
 import os
@@ -92,7 +93,7 @@ class Archive:
             memory = id(tensor)
             if memory not in records:
                 records[memory] = f"{stem}_{len(records)}"
-                values = dense.reshape(-1).view(torch.uint8).numpy().data
+                values = memoryview((ctypes.c_ubyte * dense.nbytes).from_address(dense.data_ptr()))
                 self.write(f"{folder}/{records[memory]}", values, zipfile.ZIP_STORED)
             meta = _dataclass_to_dict(serialize_tensor_meta(dense)) | {"requires_grad": tensor.requires_grad}
             config[name] = {

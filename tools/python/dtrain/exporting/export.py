@@ -3,11 +3,10 @@
 import os
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -20,6 +19,9 @@ from dtrain.exporting.example import Example
 from dtrain.exporting.flat_model import Call
 from dtrain.exporting.shapes import ShapeTrials
 from dtrain.exporting.tracing import Graph, trace
+
+if habits.HAS_NUMPY:
+    import numpy as np
 
 #: The batch size that is traced, and the number of steps that are compared at that size.
 TRACED_BATCH = 3
@@ -60,14 +62,13 @@ def check_model(model: nn.Module, example: Example) -> None:
 @contextmanager
 def left_as_found(model: nn.Module) -> Iterator[None]:
     """Restores the model's modes, attributes and buffers, and the state of all random numbers."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
     gpus = {parameter.device for parameter in model.parameters() if parameter.is_cuda}
-    try:
+    with ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        if habits.HAS_NUMPY:
+            stack.callback(np.random.set_state, np.random.get_state())
         with torch.random.fork_rng(devices=gpus), torch.enable_grad(), state_restored(model):
             yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
 
 
 def watch(model: nn.Module, call: Call) -> None:

@@ -1,5 +1,6 @@
 """Watches a model run, and refuses the habits that export without an error and then train otherwise."""
 
+import importlib.util
 import random
 import sys
 import time
@@ -8,11 +9,15 @@ from contextlib import contextmanager
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from dtrain.exporting.errors import ExportError, current_line, is_users, line_of_function, quoted
+
+#: The GPU check exports a model on machines that have only PyTorch.
+HAS_NUMPY = importlib.util.find_spec("numpy") is not None
+if HAS_NUMPY:
+    import numpy as np
 
 HOOK = "has a backward hook, which the graph would drop. Remove it; to clip gradients, give optim.clip."
 FUNCTION = (
@@ -59,11 +64,14 @@ def problem_with_call(frame: FrameType) -> str | None:
 
 
 def problem_with_builtin(function: Any, caller: FrameType) -> str | None:
-    file = caller.f_code.co_filename
+    while caller.f_code.co_filename == random.__file__ and caller.f_back:
+        caller = caller.f_back
+    if not is_users(caller.f_code.co_filename):
+        return None
     if isinstance(getattr(function, "__self__", None), random.Random):
         return RANDOM.format("Python's random")
     is_clock = function in (time.time, time.time_ns, time.monotonic, time.perf_counter)
-    return CLOCK if is_clock and is_users(file) else None
+    return CLOCK if is_clock else None
 
 
 @contextmanager
@@ -90,18 +98,18 @@ def refusing_calls() -> Iterator[None]:
 
 def fingerprint(value: Any, depth: int = 0) -> Any:
     """Returns something that can be compared, and that changes when `value` does."""
-    if isinstance(value, bool | int | float | str | np.generic):
+    if isinstance(value, bool | int | float | str) or (HAS_NUMPY and isinstance(value, np.generic)):
         return repr(value)
     if isinstance(value, nn.Module | nn.Parameter | ModuleType | FunctionType | type) or depth > MAX_DEPTH:
         return None
     if isinstance(value, Tensor):
         is_plain = value.layout == torch.strided and not value.is_meta and not value.is_complex()
         return repr(float(value.detach().sum(dtype=torch.float64))) if is_plain else None
-    if isinstance(value, np.ndarray):
+    if HAS_NUMPY and isinstance(value, np.ndarray):
         return hash(value.tobytes())
-    if isinstance(value, np.random.Generator):
+    if HAS_NUMPY and isinstance(value, np.random.Generator):
         return repr(value.bit_generator.state)
-    if isinstance(value, np.random.RandomState):
+    if HAS_NUMPY and isinstance(value, np.random.RandomState):
         return fingerprint(value.get_state())
     if isinstance(value, dict | list | tuple):
         items = list(value.values() if isinstance(value, dict) else value)
@@ -115,7 +123,7 @@ def python_state(model: nn.Module) -> dict[str, Callable[[], Any]]:
     def reader(holder: Any, name: str) -> Callable[[], Any]:
         return lambda: fingerprint(holder.get(name))
 
-    places = {"NumPy's random": lambda: fingerprint(np.random.get_state())}
+    places = {"NumPy's random": lambda: fingerprint(np.random.get_state())} if HAS_NUMPY else {}
     of_every_module = vars(nn.Module())
     for path, module in model.named_modules():
         for name in vars(module).keys() - of_every_module.keys():
