@@ -12,9 +12,11 @@ OVERSUBSCRIBE = {
 }
 
 
-def code_blocks(page):
-    """The language and the text of each fenced block of a page in docs/."""
-    return re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.MULTILINE | re.DOTALL)
+def code_blocks(page, since=None, until=None):
+    """The language and the text of each fenced block of a page in docs/, or between two of its headings."""
+    text = (ROOT / "docs" / page).read_text()
+    text = text[since and text.index(since) : until and text.index(until)]
+    return re.findall(r"^```(\w+)\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
 
 
 def assert_shows(output, expected):

@@ -7,7 +7,7 @@ from programs import Run, dtrain
 
 
 def test_the_walk_through_trains_on_two_nodes_and_comes_back_to_pytorch(cluster):
-    blocks = code_blocks("own-model.md")
+    blocks = code_blocks("own-model.md", until="## A label for each pixel")
     assert [language for language, _ in blocks].count("python") == 3
     follow(blocks, cluster)
     assert Run("runs/net-2-nodes").column("start", "nodes") == [2]
