@@ -15,7 +15,7 @@ import pytest
 from gpu_check_results import LONG_BUDGET, fake_nvidia_smi, read_results, script
 from gpucheck import budget, contract, machine
 from gpucheck.budget import Budget
-from gpucheck.cases import CASES, TORCHSCRIPT
+from gpucheck.cases import CASES, MODEL_FILES
 from gpucheck.checks import Check, all_checks
 from gpucheck.context import Session
 from gpucheck.contract import check_contract, parse_test_results
@@ -53,7 +53,7 @@ def test_every_task_and_model_is_a_case_for_parity_and_resume():
     keys = dtrain("keys").stdout
     for key, attribute in (("task", "task"), ("model.name", "model")):
         choices = set(re.search(rf"^\| `{key}` \|[^|]*: ([^|:]*) \|", keys, re.MULTILINE)[1].split(", "))
-        assert choices - {"auto"} == {getattr(case, attribute) for case in CASES} - {TORCHSCRIPT}, (
+        assert choices - {"auto"} == {getattr(case, attribute) for case in CASES} - MODEL_FILES.keys(), (
             "see tools/gpucheck/cases.py"
         )
         for kind in ("parity", "resume"):
@@ -205,9 +205,19 @@ def test_the_checks_of_graphs_kernels_and_fp16_pass_on_the_test_device():
     tiny = f'[[ $* == */timed-* ]] && small="{TINY}"; exec "{BUILD}/dtrain-standin" "$@" $small'
     checks = gpu_check("--only", *names, status=0, CUDA_VISIBLE_DEVICES="0", DTRAIN=script("dtrain", tiny))[1]
     chosen = [check for check in checks.values() if any(name in check["name"] for name in names)]
-    assert [check["status"] for check in chosen] == ["passed"] * 6
+    assert [check["status"] for check in chosen] == ["passed"] * 7
     assert "with graphs and without" in checks["resume/seq2seq-transformer"]["reason"]
     assert len(checks["throughput/settings"]["figures"]["samples_per_s"]) == 5
+
+
+def test_an_exported_model_passes_on_the_test_device_with_lora_and_recomputation():
+    spy = f'echo "$*" >> "{Path("seen").absolute()}"; exec "{BUILD}/dtrain-standin" "$@"'
+    names = ["parity/lm-exported/lora", "parity/lm-exported/recompute"]
+    checks = gpu_check("--only", *names, status=0, CUDA_VISIBLE_DEVICES="0", DTRAIN=script("dtrain", spy))[1]
+    assert [checks[name]["status"] for name in names] == ["passed"] * 2
+    assert any("_lora_" in name for name in checks[names[0]]["figures"]["furthest_tensors"])
+    recomputing = [line for line in Path("seen").read_text().splitlines() if "--model.recompute" in line]
+    assert {"--run.device cuda" in line for line in recomputing} == {True}
 
 
 class Direct(Mpirun):

@@ -25,7 +25,7 @@ START = "tools/bundle/start.sh"
 SOURCES = [
     *(f"tools/{package}/*.py" for package in ("bench", "gpucheck", "harness", "twins")),
     "tools/python/dtrain/__init__.py",
-    "tools/python/dtrain/models/*.py",
+    *(f"tools/python/dtrain/{package}/*.py" for package in ("exporting", "models")),
     "tools/bundle/host.py",
     START,
     "configs/g2p.ini",

@@ -4,17 +4,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpucheck.data import banded_images, detection_images, reversed_words, tones
+from gpucheck.data import alphabet_runs, banded_images, detection_images, reversed_words, tones
 from harness.programs import Keys
 
-TORCHSCRIPT = "torchscript"
+TORCHSCRIPT, EXPORTED = "torchscript", "exported"
+MODEL_FILES = {TORCHSCRIPT: ("gpucheck.scripted", ".pt"), EXPORTED: ("gpucheck.exported", ".pt2")}
+"""For each model that is not built in, the module that writes its file, and that file's extension."""
 
 
 @dataclass(frozen=True)
 class Case:
     task: str
     model: str
-    """A built-in model's name, or TORCHSCRIPT for the model in scripted.py."""
+    """A built-in model's name, or a key of MODEL_FILES."""
     data: Callable[[Path, int], list[object]]
     keys: Keys
     """The model's sizes, and a learning rate at which SGD is stable and does not magnify rounding errors."""
@@ -37,6 +39,7 @@ TRANSFORMER = Case(
 )
 MLP = Case("regress", "mlp", banded_images, {"optim.lr": 0.002})
 RESNET = Case("classify", "resnet18", banded_images, {"optim.lr": 0.002, "model.width": 8})
+EXPORTED_LM = Case("lm", EXPORTED, alphabet_runs, {"optim.lr": 0.02, "bucket.count": 2})
 CASES = [
     TRANSFORMER,
     Case("classify", "cnn", banded_images, {"optim.lr": 0.002}),
@@ -67,6 +70,8 @@ CASES = [
         pretrain_steps=60,
     ),
     Case("script", TORCHSCRIPT, banded_images, {"optim.lr": 0.02}),
+    Case("lm", "transformer", alphabet_runs, TRANSFORMER.keys),
+    EXPORTED_LM,
 ]
 
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from bench.peers import COMPILED, EAGER, REDUCE_OVERHEAD
-from gpucheck.cases import CASES, MLP, RESNET, TRANSFORMER, Case, is_new_task_or_model
+from gpucheck.cases import CASES, EXPORTED_LM, MLP, RESNET, TRANSFORMER, Case, is_new_task_or_model
 from gpucheck.context import CheckContext
 from gpucheck.contract import check_contract
 from gpucheck.device import check_device
 from gpucheck.operations import check_operations
-from gpucheck.parity import BF16, DROPOUT, EXTRAS, FP32, OWN_KERNELS, Variant, check_parity
+from gpucheck.parity import BF16, DROPOUT, EXTRAS, FP32, LORA, OWN_KERNELS, RECOMPUTE, Variant, check_parity
 from gpucheck.recipe import check_recipe
 from gpucheck.resume import check_fp16, check_resume
 from gpucheck.throughput import check_blocking_nccl, check_settings, check_throughput
@@ -30,7 +30,7 @@ class Check:
 
 
 def parity(case: Case, name: str, variant: Variant) -> Check:
-    is_quick = is_new_task_or_model(case) and not variant.dropout
+    is_quick = is_new_task_or_model(case) and not variant.dropout and variant not in (LORA, RECOMPUTE)
     return Check(f"parity/{case.name}/{name}", partial(check_parity, case, variant), is_quick)
 
 
@@ -54,8 +54,10 @@ def all_checks() -> list[Check]:
         Check("resume/fp16", check_fp16, is_quick=False),
         *(parity(case, "fp32", FP32) for case in main),
         *(parity(TRANSFORMER, name, variant) for name, variant in EXTRAS.items()),
-        *(parity(case, "own-kernels", OWN_KERNELS) for case in (TRANSFORMER, RESNET)),
+        *(parity(case, "own-kernels", OWN_KERNELS) for case in (TRANSFORMER, RESNET, EXPORTED_LM)),
         parity(MLP, "dropout", DROPOUT),
+        parity(EXPORTED_LM, "lora", LORA),
+        parity(EXPORTED_LM, "recompute", RECOMPUTE),
         *(parity(case, "bf16", BF16) for case in main),
         Check("recipe", check_recipe, runs_alone=True),
         Check("throughput/settings", check_settings, is_quick=False, runs_alone=True),

@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpucheck.budget import Budget
-from gpucheck.cases import TORCHSCRIPT, Case
+from gpucheck.cases import MODEL_FILES, Case
 from gpucheck.fast_path import require_fast_path
 from harness.events import Event, events
 from harness.launchers import Launcher
 from harness.process import Environment, Failure, execute
-from harness.programs import CONTRACT_TESTS, DTRAIN, SHARD, Keys, flags
+from harness.programs import CONTRACT_TESTS, DTRAIN, SHARD, Keys, flags, python_environment
 
 LANE_BATCH = 16
 TORCH_IMPORT_TIMEOUT_S = 120
@@ -175,15 +175,17 @@ class CheckContext:
         return start
 
     def model_keys(self, case: Case, dropout: float) -> dict[str, object]:
-        if case.model != TORCHSCRIPT:
+        if case.model not in MODEL_FILES:
             return {"model.name": case.model, "model.dropout": dropout}
         if not importlib.util.find_spec("torch"):
-            raise NotRun(f"{sys.executable} has no PyTorch to script a model; name one in DTRAIN_PYTHON")
-        file = self.session.scratch / f"model-{dropout}.pt"
+            raise NotRun(f"{sys.executable} has no PyTorch to write a model; name one in DTRAIN_PYTHON")
+        module, extension = MODEL_FILES[case.model]
+        file = self.session.scratch / f"model-{dropout}{extension}"
         with self.session.lock(file):
             if not file.exists():
-                command = [sys.executable, "-m", "gpucheck.scripted", file, dropout]
-                execute("scripting", command, deadline=self.session.budget.deadline(TORCH_IMPORT_TIMEOUT_S))
+                command = [sys.executable, "-m", module, file, dropout]
+                deadline = self.session.budget.deadline(TORCH_IMPORT_TIMEOUT_S)
+                execute(f"writing the {case.model} model", command, python_environment(), deadline)
         return {"model.file": file}
 
     def keys_for(self, case: Case, steps: int, dropout: float = 0) -> dict[str, object]:

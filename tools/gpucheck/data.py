@@ -3,6 +3,7 @@
 Each function writes source files, and returns dtrain-shard's arguments for them.
 """
 
+import itertools
 import math
 import random
 import struct
@@ -81,6 +82,18 @@ def reversed_words(folder: Path, count: int) -> list[object]:
     lines = [f"{word} {' '.join(word[:0:-1].upper())}\n" for word in sorted(spelled)]
     (folder / "lexicon").write_text("".join(lines))
     return ["lexicon", folder / "lexicon"]
+
+
+def alphabet_runs(folder: Path, count: int) -> list[object]:
+    """Writes lines of 2 to 20 letters, in which most letters follow the one before in the alphabet."""
+    rng = random.Random(0)
+    letters = "abcdefghijkl"
+    with (folder / "lines").open("w") as file:
+        for _ in range(count):
+            moves = rng.choices((1, 2, 5), weights=(8, 1, 1), k=rng.randint(1, 19))
+            places = itertools.accumulate(moves, initial=rng.randrange(len(letters)))
+            print(*(letters[place % len(letters)] for place in places), file=file)
+    return ["text", folder / "lines", "--tokens", "word"]
 
 
 def tones(folder: Path, count: int) -> list[object]:

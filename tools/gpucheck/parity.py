@@ -5,8 +5,9 @@ The reference run uses ATen's kernels and half the ranks, usually on CPUs.
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from statistics import median_high
 
 from gpucheck.cases import Case
 from gpucheck.context import CheckContext, NotRun
@@ -32,6 +33,8 @@ class Variant:
     dropout: float = 0
     """Most variants leave dropout off: its masks match across devices only if batches are padded alike."""
     reference_on_device: bool = False
+    shared_keys: Keys = field(default_factory=dict)
+    """The keys that the reference run has too."""
 
 
 # The gradient limits are wider than the loss's, because rounding can flip a ReLU or a maximum, which changes
@@ -52,6 +55,9 @@ EXTRAS = {
 }
 DROPOUT = Variant({"run.precision": "fp32"}, TIGHT, on_all_ranks=False, dropout=0.1)
 OWN_KERNELS = replace(DROPOUT, reference_on_device=True)
+# The reference run does not recompute. The adapters begin at zero, so they need a higher learning rate.
+RECOMPUTE = replace(FP32, keys={**FP32.keys, "model.recompute": "block"})
+LORA = replace(FP32, shared_keys={"model.lora": "block.*", "model.lora_train": "head", "optim.lr": 0.1})
 
 
 def max_error(errors: Iterable[float]) -> float:
@@ -75,15 +81,15 @@ def weight_errors(first: Path, expected: Path, got: Path) -> dict[str, float]:
     )
     moved = {name: math.dist(before[name], after[name]) for name in after}
     # A tensor whose true gradient is zero moves only by rounding, so divide by at least a tenth of the median
-    # move.
-    floor = 0.1 * sorted(moved.values())[len(moved) // 2]
+    # move. That median leaves out frozen tensors.
+    floor = 0.1 * median_high(distance for distance in moved.values() if distance > 0)
     return {
         name: max_error([math.dist(after[name], found[name]) / max(moved[name], floor)]) for name in after
     }
 
 
 def parity_keys(case: Case, variant: Variant, context: CheckContext) -> dict[str, object]:
-    keys = context.keys_for(case, STEPS, variant.dropout) | SGD_KEYS
+    keys = context.keys_for(case, STEPS, variant.dropout) | SGD_KEYS | dict(variant.shared_keys)
     if not case.pretrain_steps:
         return keys
     run = context.session.scratch / f"head-start-{case.name}"
@@ -105,7 +111,8 @@ def parity_keys(case: Case, variant: Variant, context: CheckContext) -> dict[str
 
 def reference_for(case: Case, variant: Variant, context: CheckContext) -> Path:
     device = "cuda" if variant.reference_on_device else "cpu"
-    run = context.session.scratch / f"reference-{case.name}-{device}-{variant.dropout}"
+    name = "-".join(["reference", case.name, device, str(variant.dropout), *variant.shared_keys])
+    run = context.session.scratch / name
     keys = {
         "run.device": device,
         "run.precision": "fp32",
@@ -134,9 +141,9 @@ def check_parity(case: Case, variant: Variant, context: CheckContext) -> str:
             raise NotRun("this GPU has no bf16") from failure
         raise
 
-    def error_in(field: str, *kinds: str) -> float:
-        expected, got = ([event[field] for event in events(side, *kinds)] for side in (reference, run))
-        context.figures[f"{field}_series"] = {"reference": expected, "device": got}
+    def error_in(name: str, *kinds: str) -> float:
+        expected, got = ([event[name] for event in events(side, *kinds)] for side in (reference, run))
+        context.figures[f"{name}_series"] = {"reference": expected, "device": got}
         return relative_error(expected, got)
 
     latest = "checkpoints/latest.h5"

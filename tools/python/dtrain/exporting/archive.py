@@ -83,7 +83,7 @@ class Archive:
     def write_tensors(self, folder: str, index: str, stem: str, tensors: dict[str, Tensor]) -> None:
         """Writes each tensor's raw values once, and an index in which tied tensors share a record."""
         records: dict[int, str] = {}
-        config = {}
+        config: dict[str, dict[str, Any]] = {}
         for name, tensor in tensors.items():
             if tensor.layout != torch.strided or tensor.is_quantized or type(tensor.data) is not Tensor:
                 raise ExportError(
