@@ -14,6 +14,7 @@ from user_models import LanguageModel, Pixels, scripted, seeded
 
 CASES = [
     ("seq2seq", "transformer"),
+    ("lm", "transformer"),
     ("ctc", "conformer"),
     ("classify", "cnn"),
     ("classify", "mlp"),
@@ -43,6 +44,13 @@ def case(request, recipes):
 def built_in(task, model, recipes):
     if task == "seq2seq":
         return recipes[model] | {"batch.lanes": 3, "model.tie": "all", "decode.beam": 2}
+    if task == "lm":
+        return recipes[model] | {
+            "task": task,
+            "batch.lanes": 3,
+            "model.layers": 1,
+            "decode.max_new_tokens": 3,
+        }
     if task == "detect":
         return recipes[model] | {"batch.lanes": 3, "decode.min_score": 0.001}
     if task == "ctc":
