@@ -1,19 +1,27 @@
 """The benchmark's DDP peer does the same work as dtrain, and a missing peer never counts as a win."""
 
+import argparse
 import math
+import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
 import torch.nn.functional as F
 
-from bench.compare import time_peer
+from bench import huggingface, synthetic
+from bench.compare import choose_workloads, time_peer
+from bench.ddp import SummedLoss
 from bench.peers import COMPILED, EAGER, REDUCE_OVERHEAD
 from bench.shapes import pad_to_bucket_shapes
 from bench.table import Trials
 from bench.timing import Result
+from bench.workloads import WORKLOADS
 from dtrain.models.transformer import PAD, Transformer
 from harness.process import DeadlineExceeded, Failure
+from programs import ROOT, shard, train
+from twins.run import read_lane_samples
 
 
 def notes_after(**outcomes):
@@ -87,3 +95,49 @@ def test_padding_gives_a_bucket_one_shape_and_changes_no_loss_or_gradient():
 
     for tight, padded in zip(batches, fixed, strict=True):
         torch.testing.assert_close(results(*padded), results(*tight))
+
+
+@pytest.mark.parametrize("name", ["bert", "llama"])
+def test_the_peer_of_an_exported_model_has_dtrains_losses_and_gradients(name, monkeypatch):
+    kind, settings = huggingface.MODELS[name]
+    tiny = {"hidden_size": 16, "num_hidden_layers": 1, "intermediate_size": 16, "initializer_range": 0.3}
+    no_dropout = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
+    monkeypatch.setitem(huggingface.MODELS, name, (kind, settings | tiny | no_dropout))
+    monkeypatch.setattr(synthetic, "TEXTS", 64)
+    torch.set_num_threads(1)
+    huggingface.export(name, Path("model.pt2"))
+    shard(*synthetic.labelled_texts(Path()), "--out", "data")
+    workload = WORKLOADS["cpu"][name]
+    keys = {"config": ROOT / workload.config, **workload.keys, "model.file": "model.pt2", "optim.lr": 0.1}
+    keys |= {"data.train": Path("data").absolute(), "log.samples": "true"}
+    first = train(keys | {"run.stop_after": "0steps"}).latest
+    peer = huggingface.HuggingFaceRun(first, name)
+    run = train(keys | {"run.stop_after": "3steps"})
+
+    module, optimizer = SummedLoss(peer), peer.make_optimizer(fused=True)
+    assert len(run.events("step")) == 3
+    for (positions,), event in zip(read_lane_samples(run.folder), run.events("step"), strict=True):
+        batch = peer.batch(positions)
+        assert (batch.inputs[0].shape, batch.count) == ((workload.keys["batch.size"], 64), event["count"])
+        loss = module(*batch.inputs, batch.target) / batch.count
+        loss.backward()
+        norm = torch.nn.utils.clip_grad_norm_(module.parameters(), peer.config.getfloat("optim", "clip"))
+        assert (loss.item(), norm.item()) == pytest.approx((event["loss"], event["grad_norm"]), rel=1e-4)
+        for group in optimizer.param_groups:
+            group["lr"] = event["lr"]
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+def test_without_transformers_its_workloads_are_skipped_or_if_named_refused(monkeypatch, capsys):
+    def chosen(*names):
+        arguments = argparse.Namespace(device="cpu", workloads=list(names), peer=None, precision=None)
+        return set(choose_workloads(argparse.ArgumentParser(), arguments))
+
+    with_it = chosen()
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    assert with_it - chosen() == {"bert", "llama"}
+    assert "Skipped, because llama needs the package transformers" in capsys.readouterr().out
+    with pytest.raises(SystemExit):
+        chosen("bert")
+    assert "bert needs the package transformers" in capsys.readouterr().err

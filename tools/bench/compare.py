@@ -33,11 +33,11 @@ def choose_workloads(parser: argparse.ArgumentParser, args: argparse.Namespace) 
     defaults = [name for name, workload in available.items() if workload.target or args.device == "cpu"]
     chosen = []
     for name in args.workloads or defaults:
-        workload = available.get(name)
-        if not workload or callable(workload.source) or workload.shards.exists():
+        missing = available[name].missing_requirement() if name in available else None
+        if not missing:
             chosen.append(name)
             continue
-        problem = f"{name} needs {workload.shards}: see {workload.source}"
+        problem = f"{name} needs {missing}"
         if args.workloads:
             parser.error(problem)
         print(f"Skipped, because {problem}")
@@ -49,7 +49,7 @@ def read_arguments() -> argparse.Namespace:
     parser.add_argument(
         "workloads",
         nargs="*",
-        help=f"on CPUs, of {', '.join(WORKLOADS['cpu'])} (default: all whose data is there) and {BUCKETS}; "
+        help=f"on CPUs, of {', '.join(WORKLOADS['cpu'])} (default: all that can run here) and {BUCKETS}; "
         f"on GPUs, of {', '.join(WORKLOADS['cuda'])} (default: the first three)",
     )
     parser.add_argument(

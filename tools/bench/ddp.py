@@ -312,6 +312,15 @@ def resident_mb() -> float:
     return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
 
 
+def reader_of_runs(huggingface: str | None) -> Callable[[Path], ReferenceRun]:
+    if not huggingface:
+        return ReferenceRun
+    # Import this late: it needs transformers, and the other workloads must run with PyTorch alone.
+    from bench.huggingface import HuggingFaceRun
+
+    return lambda checkpoint: HuggingFaceRun(checkpoint, huggingface)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -324,12 +333,13 @@ def main() -> None:
         "--static-shapes", type=int, default=1, help="the most batch shapes to compile separately"
     )
     parser.add_argument("--count", action="store_true", help="afterwards, count the FLOPs per sample")
+    parser.add_argument("--huggingface", help="the model in huggingface.py that the run's was exported from")
     args = parser.parse_args()
 
-    device = set_up_rank(args)
+    device, read_run = set_up_rank(args), reader_of_runs(args.huggingface)
     # A real program would not preload all its data, so the time and memory of that are subtracted from DDP's.
     began, before = time.time(), resident_mb()
-    reference = ReferenceRun(args.run / "checkpoints/step-00000000.h5")
+    reference = read_run(args.run / "checkpoints/step-00000000.h5")
     has_graphs = args.peer == REDUCE_OVERHEAD
     steps = read_steps(args.run, reference, device, fixed_shapes=has_graphs)
     weights_mb = sum(values.nbytes for values in reference.model.state_dict().values()) / 2**20

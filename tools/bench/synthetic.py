@@ -1,4 +1,4 @@
-"""Random data in the shapes of WMT14 and ImageNet, so that their models can be timed on any machine."""
+"""Random texts, and data in the shapes of WMT14 and ImageNet, so that models can be timed on any machine."""
 
 import itertools
 import random
@@ -17,6 +17,8 @@ PAIRS = 60_000
 # With dtrain's three special tokens and <unk>, the vocabulary is a multiple of 64, which suits every peer.
 WORDS = 37_052
 IMAGES, SIDE, CLASSES = 2048, 224, 1000
+TEXTS, TEXT_LENGTH, TEXT_CLASSES = 8192, 64, 4
+TEXT_VOCABULARY = 8000
 
 
 def sentence_pairs(folder: Path) -> list[object]:
@@ -31,6 +33,25 @@ def sentence_pairs(folder: Path) -> list[object]:
                 more = min(round(length * rng.uniform(0.85, 1.15)), 200)
                 print(words[number % WORDS], *rng.choices(words, cum_weights=weights, k=more), file=side)
     return ["text", folder / "source", folder / "target", "--tokens", "word", "--joint", "true"]
+
+
+def labelled_texts(folder: Path) -> list[object]:
+    """Writes texts of one length, with Zipf-distributed words. A label usually follows from the first word.
+
+    So both a classifier's loss and a language model's fall, and neither falls to 0.
+    """
+    rng = random.Random(0)
+    # The vocabulary also has <unk>.
+    words = [f"w{rank}" for rank in range(TEXT_VOCABULARY - 1)]
+    weights = list(itertools.accumulate(1 / (rank + 1) for rank in range(len(words))))
+    with (folder / "texts.csv").open("w") as file:
+        print("text,label", file=file)
+        for number in range(TEXTS):
+            topic = rng.randrange(TEXT_CLASSES)
+            label = topic if rng.random() < 0.5 else rng.randrange(TEXT_CLASSES)
+            rest = rng.choices(words, cum_weights=weights, k=TEXT_LENGTH - 2)
+            print(words[topic], *rest, f"{words[number % len(words)]},c{label}", file=file)
+    return ["table", folder / "texts.csv", "--target", "label", "--input-type", "text", "--tokens", "word"]
 
 
 def images(folder: Path) -> list[object]:

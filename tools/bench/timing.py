@@ -19,7 +19,7 @@ from bench.workloads import Workload
 from harness.events import events
 from harness.launchers import Launcher
 from harness.process import Environment, Failure, execute
-from harness.programs import DTRAIN, ROOT, Keys, flags
+from harness.programs import DTRAIN, Keys, flags, python_environment
 
 # dtrain keeps freed memory and uses huge pages. For a fair comparison, these variables make the peer do so
 # too.
@@ -74,8 +74,6 @@ def run_peer(
 
     Returns the result that it prints.
     """
-    folders = (str(ROOT / "tools"), str(ROOT / "tools/python"), os.environ.get("PYTHONPATH"))
-    path = os.pathsep.join(filter(None, folders))
     command = [
         *launcher.prefix(ranks),
         sys.executable,
@@ -84,7 +82,7 @@ def run_peer(
         "--rendezvous",
         launcher.rendezvous(scratch),
     ]
-    output = execute(name, command, PEER_ENVIRONMENT | {"PYTHONPATH": path}, deadline)
+    output = execute(name, command, PEER_ENVIRONMENT | python_environment(), deadline)
     if not (printed := re.search(r"result (\{.*\})", output)):
         raise Failure("DDP printed no result", output)
     result: dict[str, float] = json.loads(printed[1])
@@ -118,12 +116,23 @@ class Benchmark:
     def recorded_run(self) -> Path:
         return self.scratch / "recorded"
 
+    def _model_keys(self, deadline: float | None) -> Keys:
+        """Returns the key that names an exported model's file. The first call exports the model."""
+        if not (name := self.workload.huggingface):
+            return {}
+        file = self.scratch / f"{name}.pt2"
+        if not file.exists():
+            command = [sys.executable, "-m", "bench.huggingface", name, file]
+            execute("the export", command, python_environment(), deadline)
+        return {"model.file": file}
+
     def _dtrain(
         self, run: Path, steps: int, keys: Keys, deadline: float | None, environment: Environment = None
     ) -> None:
         settings = {
             "config": self.workload.config,
             **self.workload.keys,
+            **self._model_keys(deadline),
             "data.train": self.workload.shards,
             "run.dir": run,
             "run.device": self.device,
@@ -191,6 +200,8 @@ class Benchmark:
 
     def time_peer(self, peer: str = EAGER, deadline: float | None = None, count: bool = False) -> Result:
         own = flags({"warmup": self.workload.warmup, "peer": peer, "static-shapes": self.static_shapes})
+        if self.workload.huggingface:
+            own += ["--huggingface", self.workload.huggingface]
         module = ["bench.ddp", self.recorded_run, *own, *self._launch_flags, *["--count"] * count]
         began = time.time()
         found = run_peer(f"the {peer} peer", module, self.launcher, self.ranks, self.scratch, deadline)

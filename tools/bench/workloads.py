@@ -3,6 +3,8 @@
 The peer cannot reproduce dtrain's augmentation, so it is turned off.
 """
 
+import importlib.util
+import sys
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -23,14 +25,30 @@ class Workload:
     precision: str = "auto"
     target: float | None = None
     """The speed-up over the fastest peer that dtrain should reach, on a GPU and in this precision."""
+    huggingface: str | None = None
+    """The name of a model in huggingface.py, which is exported for dtrain."""
 
     @property
     def shards(self) -> Path:
         return ROOT / "data" / self.data / "train"
 
+    def missing_requirement(self) -> str | None:
+        """Returns what this machine lacks for the workload, and where to get it."""
+        if self.huggingface and not importlib.util.find_spec("transformers"):
+            return f"the package transformers, which {sys.executable} lacks: see tools/setup/pip-peers.txt"
+        if callable(self.source) or self.shards.exists():
+            return None
+        return f"{self.shards}: see {self.source}"
+
 
 def without_augmentation(*names: str) -> Keys:
     return {f"augment.{name}": 0 for name in names}
+
+
+def exported(model: str, task: str, batch_size: int) -> Workload:
+    keys = {"task": task, "batch.size": batch_size}
+    config = "tools/bench/huggingface.ini"
+    return Workload(config, "synthetic-texts", synthetic.labelled_texts, 50, 10, keys, huggingface=model)
 
 
 UNCROPPED = {"augment.area": 1, "augment.flip": "false"}
@@ -68,6 +86,8 @@ CPU_WORKLOADS = {
             "data.cache_gb": 0,
         },
     ),
+    "bert": exported("bert", "classify", 16),
+    "llama": exported("llama", "lm", 8),
 }
 # The warm-up steps cover every bucket, so that neither side autotunes or captures graphs while it is timed.
 GPU_WORKLOADS = {
@@ -96,5 +116,7 @@ GPU_WORKLOADS = {
     "multi30k": replace(CPU_WORKLOADS["multi30k"], steps=400, warmup=200),
     "conformer": replace(CPU_WORKLOADS["conformer"], steps=400),
     "yolo": replace(CPU_WORKLOADS["yolo"], steps=200, warmup=20),
+    "bert": replace(CPU_WORKLOADS["bert"], steps=400, warmup=40),
+    "llama": replace(CPU_WORKLOADS["llama"], steps=400, warmup=40),
 }
 WORKLOADS = {"cpu": CPU_WORKLOADS, "cuda": GPU_WORKLOADS}

@@ -87,8 +87,11 @@ class ReferenceRun:
         self.task = self.config["top"]["task"]
         self.smoothing = self.config.getfloat("loss", "label_smoothing", fallback=0)
         self.model = self.make_model()
-        self.model.load_state_dict(read_weights(checkpoint))
+        self.load_weights(checkpoint)
         self.use_data(Path(self.config["data"]["train"].strip('"')))
+
+    def load_weights(self, checkpoint: Path) -> None:
+        self.model.load_state_dict(read_weights(checkpoint))
 
     def use_data(self, dataset: Path) -> None:
         self.inputs = read_samples(dataset, self.config["data"]["input"])
