@@ -12,7 +12,7 @@ namespace dtrain::models {
 
 std::vector<int64_t> ModelOutput::shape() const {
   std::vector<int64_t> sizes = features.sizes().vec();
-  if (weight.defined()) sizes.back() = weight.size(0);
+  if (weight.defined() && !sizes.empty()) sizes.back() = weight.size(0);
   return sizes;
 }
 

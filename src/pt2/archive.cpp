@@ -14,6 +14,8 @@ namespace {
 /// Deflate makes no data smaller by more than this factor.
 constexpr uint64_t kMaxCompression = 1100;
 
+constexpr const char* kLeftOut = "extra/checksums_of_left_out";
+
 using Source = std::unique_ptr<zip_source_t, void (*)(zip_source_t*)>;
 
 Source source_of(std::string_view bytes) {
@@ -111,10 +113,7 @@ std::string Archive::copy_without(const std::set<std::string>& left_out) const {
   std::list<std::string> contents;
   Zip copy(open_source(memory, ZIP_TRUNCATE), zip_discard);
   require(copy != nullptr);
-  for (const auto& [record, index] : records_) {
-    if (left_out.contains(record)) continue;
-    std::string& bytes = contents.emplace_back(size(record), '\0');
-    read_into(record, std::as_writable_bytes(std::span(bytes)));
+  const auto add = [&](const std::string& record, const std::string& bytes) {
     Source source = source_of(bytes);
     const int64_t added = zip_file_add(copy.get(), ("model/" + record).c_str(), source.get(), 0);
     require(added >= 0);
@@ -122,7 +121,18 @@ std::string Archive::copy_without(const std::set<std::string>& left_out) const {
     // The date is 1 January 1980, a zip file's first.
     require(zip_file_set_dostime(copy.get(), added, 0, 33, 0) == 0);
     require(zip_set_file_compression(copy.get(), added, ZIP_CM_DEFLATE, 1) == 0);
+  };
+  std::string checksums;
+  for (const auto& [record, index] : records_) {
+    if (zip_stat_t about{}; left_out.contains(record) && zip_stat_index(zip_.get(), index, 0, &about) == 0) {
+      checksums += fmt::format("{:08x}\n", about.crc);
+    } else if (record != kLeftOut) {
+      std::string& bytes = contents.emplace_back(size(record), '\0');
+      read_into(record, std::as_writable_bytes(std::span(bytes)));
+      add(record, bytes);
+    }
   }
+  add(kLeftOut, contents.emplace_back(checksums));
   require(zip_close(copy.get()) == 0);
   std::ignore = copy.release();
   zip_stat_t about{};

@@ -101,6 +101,14 @@ std::vector<std::string> modules_of(const JsonNode& metadata) {
   return modules;
 }
 
+std::optional<int64_t> width_of_first_output(const JsonNode& graph) {
+  const std::vector<std::string> names = names_in(graph.at("outputs"));
+  if (names.empty() || !graph.at("tensor_values").contains(names.front())) return std::nullopt;
+  const JsonNode::array_t& sizes = list_of(graph["tensor_values"][names.front()].at("sizes"));
+  if (sizes.empty() || !sizes.back().contains("as_int")) return std::nullopt;
+  return integer_of(sizes.back()["as_int"]);
+}
+
 class GraphReader {
  public:
   explicit GraphReader(const JsonNode& program) {
@@ -119,6 +127,7 @@ class GraphReader {
         throw InputError("it returns something other than tensors");
       graph_.outputs.push_back(std::get<InSlot>(output).slot);
     }
+    graph_.output_width = width_of_first_output(graph);
     // The symbols of sizes that depend on values begin with "u".
     for (const auto& range : program.at("range_constraints").items())
       graph_.reads_values |= range.key().starts_with('u');

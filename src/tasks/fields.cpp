@@ -180,7 +180,7 @@ void FieldReader::add(size_t field, std::span<const Value> values, const Collati
                                       row_of<float>(tensor, static_cast<int64_t>(i)).first(values[i].size()));
     }
     std::ranges::fill(row.subspan(used), std::byte{0});
-    if (type == at::kLong && field == kInput) {
+    if (type == at::kLong && field == padding_.field) {
       std::ranges::fill(row_of<int64_t>(tensor, static_cast<int64_t>(i)).subspan(values[i].size()),
                         padding_.id);
     }

@@ -27,7 +27,7 @@ class Script final : public Task {
         reader_(setup, setup.data.all(), /*as_stored=*/true),
         model_(setup.load_user_model()) {
     model_->take_by_name(forms_of(setup.data, setup.data.all()));
-    reader_.use_padding({.to_longest = model_->pads_to_longest()});
+    reader_.pad_for(*model_);
     if (setup.augment.changes_images() && !setup.data.has_images()) {
       throw InputError("with task script, dtrain augments only encoded images. Augment arrays in forward.");
     }

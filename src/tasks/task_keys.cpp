@@ -71,8 +71,7 @@ std::map<std::string, std::string> ConfiguredTask::unusable_keys() const {
   unless(has_classes(kind.target), "model.classes", "classify and detect");
 
   const bool has_tokens = kind.input == Role::tokens;
-  unless(has_tokens || kind.target == Role::tokens || (kind.has_target() && arrays), "model.pad_id",
-         "a model of sequences");
+  unless(!detects(), "model.pad_id", "a model of sequences");
   unless(has_tokens && kind.has_target(), "model.start_id", "seq2seq");
   unless(has_tokens, "model.end_id", "seq2seq and lm");
 

@@ -79,7 +79,8 @@ Validator::Outcome Validator::update_ranking(const Json& event) {
                   " has no value on this validation set, so this model cannot be the best. "
                   "The set may have nothing to score: check it, or give --valid.metric loss."
             : "the validation loss is not finite, so this model cannot be the best. Either it "
-              "has diverged, or data.valid has NaN in it (try dtrain-shard verify).";
+              "has diverged, or data.valid has NaN in it (try dtrain-shard verify), or it has no label or "
+              "token to score.";
     logger_.warn({.kind = "non_finite", .message = message});
   }
   logger_.log_validation(event, kept && best.entries.front().step == entry.step);

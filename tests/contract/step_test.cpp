@@ -20,7 +20,9 @@ FieldSpec field_for(Role role) {
 Batch batch_for(const TaskKind& kind, int64_t samples) {
   const auto ids = [](at::IntArrayRef shape) { return at::randint(1, 5, shape, at::kLong); };
   Batch batch{.samples = samples, .count = samples};
-  if (kind.input == Role::tokens) {
+  if (kind.continues_input()) {
+    batch.tensors = {ids({samples, 7}), ids({samples}), ids({samples, 7})};
+  } else if (kind.input == Role::tokens) {
     batch.tensors = {ids({samples, 7}), ids({samples}), ids({samples, 5}), ids({samples, 5})};
   } else if (kind.input == Role::frames) {
     batch.tensors = {at::randn({samples, 24, 8}), ids({samples}) + 20, ids({samples, 2})};

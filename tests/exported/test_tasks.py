@@ -1,7 +1,6 @@
 """The tasks give an exported model their own loaders, losses, decoding and metrics."""
 
 import json
-from pathlib import Path
 
 import h5py
 import jiwer
@@ -148,7 +147,7 @@ def t5_run(tmp_path_factory):
     rows = [row % 6 + 3 for row in token_rows(400, longest=4)]
     data = write_shards(folder / "data", rows, [np.append(row, 1) for row in rows])
     keys = {"task": "seq2seq", "model.file": exported(model, example, folder / "t5.pt2"), "data.train": data}
-    keys |= {"data.valid": data, "optim.lr": 0.01, "schedule.length": "500steps", "valid.every": "500steps"}
+    keys |= {"data.valid": data, "optim.lr": 0.003, "schedule.length": "500steps", "valid.every": "500steps"}
     assert train(keys, folder / "run").column("valid", "accuracy")[-1] > 0.5
     return package.load(model, folder / "run").eval(), folder / "run", rows[:20]
 
@@ -264,13 +263,58 @@ def test_lm_continues_prompts_as_transformers_does_and_on_packed_tokens():
     assert dtrain("predict", "run", stdin=lines_of([cycle[:45]])).stdout == lines_of([cycle[:49]])
 
 
-def test_a_model_that_sees_later_tokens_is_refused_for_lm():
-    model, example = seeded(architectures.lstm)
-    data = write_shards("data", [row % CLASSES for row in token_rows()], integers(0, 1))
-    assert "is not causal" in refusal(
-        {"task": "lm", "model.file": exported(model, example), "data.train": data}
+class FixedLength(nn.Module):
+    """Takes eight tokens, and has one more row in its embedding than it has logits."""
+
+    def __init__(self, causal):
+        super().__init__()
+        torch.manual_seed(0)
+        self.causal = causal
+        self.embedding, self.head = nn.Embedding(7, 16), nn.Linear(16, 6)
+        self.positions = nn.Parameter(torch.zeros(8, 16))
+
+    def forward(self, tokens):
+        x = (self.embedding(tokens) + self.positions)[:, None]
+        return self.head(x + F.scaled_dot_product_attention(x, x, x, is_causal=self.causal))[:, 0]
+
+
+def test_a_model_of_one_length_continues_any_prompt_and_is_refused_if_it_sees_later_tokens():
+    data = write_shards("data", (integers(0, 5, 1) + np.arange(8)) % 5, integers(0, 1))
+    example = torch.zeros(2, 8, dtype=torch.long)
+    keys = {
+        "task": "lm",
+        "data.train": data,
+        "model.pad_id": 6,
+        "optim.lr": 0.05,
+        "schedule.length": "30steps",
+    }
+    assert "is not causal" in refusal(keys | {"model.file": exported(FixedLength(causal=False), example)})
+    train(keys | {"model.file": exported(FixedLength(causal=True), example)})
+    continued = dtrain("predict", "run", "1 2", "--decode.max_new_tokens", 9).stdout
+    assert continued == lines_of([np.arange(1, 12) % 5])
+
+
+class CountsPadding(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(()))
+
+    def forward(self, words, attention_mask):
+        wrong = ((words == 2) != (attention_mask == 0)).sum()
+        return {"loss": self.weight.square(), "count": 1, "wrong": wrong, "padding": (words == 2).sum()}
+
+
+def test_script_pads_the_first_argument_with_the_models_pad():
+    rows = token_rows()
+    with h5py.File("data.h5", "w") as file:
+        write_field(file, "attention_mask", [np.ones_like(row) for row in rows])
+        write_field(file, "words", rows)
+    file = exported(CountsPadding(), tuple(architectures.token_batch().values()))
+    run = train(
+        {"task": "script", "model.file": file, "data.train": "data.h5", "model.pad_id": 2, "bucket.count": 1}
     )
-    assert not Path("run").exists()
+    assert min(run.column("step", "padding")) > 0
+    assert max(run.column("step", "wrong")) == 0
 
 
 def test_layerdrop_is_refused_with_the_switch_that_turns_it_off():

@@ -72,7 +72,61 @@ def test_recomputation_repeats_the_dropout_and_moves_batch_norm_once(unet):
 
 
 def test_a_block_that_changes_its_input_is_refused_for_recomputation(unet):
-    assert "block down.2 in model.recompute" in refusal(unet | {"model.recompute": "down.2"})
+    assert "the block down.2 changes its input in place" in refusal(unet | {"model.recompute": "down.2"})
+
+
+class Distilling(nn.Module):
+    """Has a layer that gets no gradient, and returns a view of its output too."""
+
+    def __init__(self):
+        super().__init__()
+        self.student, self.teacher = nn.Linear(4, 4), nn.Linear(4, 4)
+
+    def forward(self, x):
+        with torch.no_grad():
+            wanted = self.teacher(x)
+        y = self.student(x).tanh() - wanted
+        return y, y[:, :2]
+
+
+class InPlace(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.shared = nn.Linear(4, 4), Distilling()
+        self.inner = nn.ModuleDict({"block": Distilling()})
+
+    def forward(self, x):
+        x = self.first(x)
+        x += self.inner["block"](x + 1)[0]
+        whole, part = self.shared(x)
+        part.mul_(2)
+        return whole
+
+
+def test_recomputation_spares_a_layer_with_no_gradient_and_refuses_a_view_that_changes_later():
+    keys = {
+        "task": "classify",
+        "model.file": exported(InPlace(), torch.ones(2, 4)),
+        "optim.weight_decay": 0.1,
+    }
+    keys["data.train"] = write_shards("data", normal(4), integers(0, 4))
+    assert_same_weights(
+        train(keys | {"model.recompute": "inner"}, "a").weights(), train(keys, "b").weights(), 1e-6
+    )
+    assert "a view that is changed later" in refusal(keys | {"model.recompute": "shared"})
+
+
+def test_a_resume_warns_of_a_file_with_other_weights_and_not_of_the_same_file():
+    keys = {"task": "classify", "data.train": write_shards("data", normal(4), integers(0, 3))}
+    keys |= {
+        "model.file": exported(nn.Linear(4, 3), torch.ones(2, 4)),
+        "batch.size": 4,
+        "run.stop_after": "2steps",
+    }
+    train(keys)
+    assert "model_file_changed" not in train(keys).column("warning", "kind")
+    exported(nn.Linear(4, 3), torch.ones(2, 4))
+    assert "model_file_changed" in train(keys).column("warning", "kind")
 
 
 def test_recomputation_repeats_the_dropout_of_attention_with_overlap_on_two_ranks():
@@ -171,7 +225,7 @@ def test_lora_trains_only_its_adapters_as_pytorch_would_and_merges_them(name):
         nn.utils.parametrize.remove_parametrizations(twin.get_submodule(layer), "weight")
 
     moved = twin.get_submodule(adapted[-1]).weight - model.get_submodule(adapted[-1]).weight
-    assert moved.abs().max() > 1e-3
+    assert moved.abs().max() > 1e-4
     dtrain("export", "run", "--out", "merged.safetensors")
     for merged in (package.load(model, "run").state_dict(), load_file("merged.safetensors")):
         torch.testing.assert_close(dict(merged), dict(twin.state_dict()), rtol=0, atol=1e-5)

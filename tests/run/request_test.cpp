@@ -68,7 +68,7 @@ TEST_F(Arguments, WhatDoesNotFitSpeechIsRefused) {
   EXPECT_TRUE(refused({"--bucket.edges", "best"}, "optimal, exponential and quantile"));
   EXPECT_TRUE(refused({"--model.kernel", "32"}, "Give 31 or 33"));
   EXPECT_TRUE(refused({"--model.tie", "all"}, "model.tie is for transformer"));
-  EXPECT_TRUE(refused({"--loss.label_smoothing", "0.1"}, "for classify and seq2seq"));
+  EXPECT_TRUE(refused({"--loss.label_smoothing", "0.1"}, "for classify, seq2seq and lm"));
   EXPECT_TRUE(refused({"--valid.sets", "data/news"}, "news=data/news"));
 }
 
@@ -96,7 +96,7 @@ TEST_F(Arguments, WhatDoesNotFitADetectorIsRefused) {
 TEST_F(Arguments, WhatWouldDoNothingToAUsersModelIsRefused) {
   begin_with("classify", {"--model.file", "model.pt", "--batch.size", "8"});
   EXPECT_TRUE(refused({"--model.width", "8"}, "model.file is a whole model"));
-  EXPECT_TRUE(refused({"--task", "seq2seq"}, "model.file is for classify, regress, detect and script"));
+  EXPECT_TRUE(refused({"--model.lora_rank", "4"}, "need model.lora"));
   EXPECT_TRUE(refused({"--data.fields", "input"}, "data.fields is for script"));
 }
 

@@ -17,6 +17,10 @@ const std::map<std::string, std::string>& setups() {
       {"regress-resnet", "--task regress --model.name resnet50"},
       {"regress-file", "--task regress --model.file m.pt"},
       {"seq2seq-transformer", "--task seq2seq"},
+      {"seq2seq-file", "--task seq2seq --model.file m.pt2"},
+      {"lm-transformer", "--task lm"},
+      {"lm-file", "--task lm --model.file m.pt2"},
+      {"ctc-file", "--task ctc --model.file m.pt2"},
       {"ctc-conformer", "--task ctc"},
       {"detect-yolo", "--task detect"},
       {"detect-file", "--task detect --model.file m.pt"},
@@ -31,8 +35,8 @@ struct KeyUse {
   std::string_view users;
 };
 
-constexpr std::string_view kAnyTask = "classify regress seq2seq ctc detect script";
-constexpr std::string_view kWithLengths = "seq2seq ctc classify-file regress-file script";
+constexpr std::string_view kAnyTask = "classify regress seq2seq lm ctc detect script";
+constexpr std::string_view kWithLengths = "seq2seq lm ctc classify-file regress-file script";
 
 constexpr auto kUses = std::to_array<KeyUse>(
     {{"model.width=32 model.dropout=0.3", "mlp cnn resnet transformer conformer yolo"},
@@ -43,15 +47,23 @@ constexpr auto kUses = std::to_array<KeyUse>(
      {"model.norm=post model.tie=all", "transformer"},
      {"model.classes=7", "classify detect"},
      {"model.options=x", ""},
-     {"model.ops=a.so model.allow_traced=true", "file"},
+     {"model.ops=a.so model.allow_traced=true model.lora=a model.recompute=a", "file"},
+     // These need model.lora.
+     {"model.lora_rank=2 model.lora_train=a", ""},
+     {"model.pad_id=1", "classify-file regress-file seq2seq-file lm-file ctc-file script"},
+     {"model.start_id=1", "seq2seq-file"},
+     {"model.end_id=1", "seq2seq-file lm-file"},
+     {"decode.max_new_tokens=3", "lm"},
      {"model.sync_norm=true", "cnn resnet yolo"},
-     {"data.input=x data.target=y", "classify regress seq2seq ctc detect"},
+     {"data.input=x", "classify regress seq2seq lm ctc detect"},
+     {"data.target=y", "classify regress seq2seq ctc detect"},
+     {"batch.seconds=9", "ctc"},
      {"data.fields=x valid.higher_is_better=true", "script"},
      {"data.normalize=input", "classify regress"},
      {"data.normalize=target loss.name=mae loss.delta=2", "regress"},
-     {"data.normalize=utterance batch.seconds=9 augment.freq_masks=1 augment.freq_width=3 "
+     {"data.normalize=utterance augment.freq_masks=1 augment.freq_width=3 "
       "augment.time_masks=1 augment.time_width=0.5",
-      "ctc"},
+      "ctc script"},
      {"data.cache_gb=1 image.size=64 augment.flip=true", "classify regress detect script"},
      {"image.centre=1 image.mean=0.5 image.std=0.5 augment.area=0.5 augment.aspect=2",
       "classify regress script"},
@@ -60,12 +72,12 @@ constexpr auto kUses = std::to_array<KeyUse>(
       "augment.hue=0.1 augment.saturation=0.1 augment.brightness=0.1 decode.min_score=0.5",
       "detect"},
      {"decode.overlap=0.5", "yolo"},
-     {"augment.mixup=0.2", "classify"},
+     {"augment.mixup=0.2 loss.class_weights=balanced", "classify"},
      {"batch.tokens=99 batch.quadratic=50 bucket.min_length=2 bucket.max_length=9 bucket.edges=3,6",
       kWithLengths},
      {"bucket.count=2 bucket.agree=false bucket.edges=quantile",
-      "seq2seq ctc classify-file regress-file script detect"},
-     {"loss.label_smoothing=0.1", "classify seq2seq"},
+      "seq2seq lm ctc classify-file regress-file script detect"},
+     {"loss.label_smoothing=0.1", "classify seq2seq lm"},
      {"decode.beam=2 decode.length_penalty=2 decode.max_ratio=3 decode.max_extra=3 valid.bleu_tokens=intl",
       "seq2seq"},
      {"model.fresh=a model.freeze=a data.valid=v data.workers=2 data.prefetch=2 data.stage=auto batch.size=3 "

@@ -6,7 +6,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from programs import assert_same_weights, dtrain, error_of, read_field, shard, train, write_shards
+from programs import (
+    Run,
+    assert_same_weights,
+    dtrain,
+    error_of,
+    read_field,
+    read_group,
+    shard,
+    train,
+    write_shards,
+)
 from shard_files import manifest
 
 SMALL = {"task": "lm", "model.width": 32, "model.heads": 2, "model.layers": 1, "optim.lr": 0.01}
@@ -28,6 +38,11 @@ def test_plain_text_is_learnt_and_a_prompt_is_continued_to_the_end_of_its_line()
     assert scores["perplexity"] == pytest.approx(math.exp(scores["loss"]))
     assert dtrain("predict", "run", "the cat", "a", "one bird flew").stdout.splitlines() == LINES
     assert dtrain("predict", "run", "one", "--decode.max_new_tokens", 2).stdout == "one bird flew\n"
+
+    write_shards("packed", np.ones((4, 6), int), np.zeros(4))
+    train({"model.init": "run", "data.train": "packed", "run.stop_after": "0steps"}, "again")
+    kept, first = Run("again").weights(), read_group("run/checkpoints/best.h5", "model")
+    assert (kept["output.weight"] == first["output.weight"][:-1]).all()
     assert "for parallel text" in error_of(
         shard("text", "text.txt", "--out", "b", "--joint", "true", status=2)
     )

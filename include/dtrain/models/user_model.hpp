@@ -48,6 +48,15 @@ struct Reusable {
   std::vector<c10::IValue> values;
 };
 
+struct LengthLimit {
+  int64_t longest = INT64_MAX;
+  /// Whether the model takes no other length than `longest`.
+  bool is_fixed = false;
+
+  /// The length that sequences of up to `length` tokens must be padded to.
+  [[nodiscard]] int64_t padded(int64_t length) const { return is_fixed ? longest : length; }
+};
+
 struct SpecialTokens {
   int64_t pad = 0;
   std::optional<int64_t> start;
@@ -82,8 +91,12 @@ class UserModel : public torch::nn::Module {
   [[nodiscard]] virtual bool pads_to_longest() const { return false; }
   /// The number of token ids that the model knows for one of its inputs in order, if that can be told.
   [[nodiscard]] virtual std::optional<int64_t> known_ids(size_t /*input*/) const { return std::nullopt; }
-  /// The longest that one of the inputs in order may be on its second axis, if there is such a limit.
-  [[nodiscard]] virtual std::optional<int64_t> longest_input(size_t /*input*/) const { return std::nullopt; }
+  /// The size of the last axis of the model's output, if that can be told.
+  [[nodiscard]] virtual std::optional<int64_t> output_width() const { return std::nullopt; }
+  /// The sizes that one of the inputs in order may have on its second axis.
+  [[nodiscard]] virtual LengthLimit length_limit(size_t /*input*/) const { return {}; }
+  /// The input that the model's first argument is made from, and whose ids are padded with its pad.
+  [[nodiscard]] virtual size_t main_input() const { return 0; }
 
   /// Reads the parameters that `read_model_file` left out, if `file` has them. Only a new run needs them.
   virtual void read_parameters(const fs::path& /*file*/) {}

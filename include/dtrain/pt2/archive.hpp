@@ -35,7 +35,8 @@ class Archive {
   [[nodiscard]] std::string read(const std::string& record) const;
   void read_into(const std::string& record, std::span<std::byte> out) const;
 
-  /// Returns the bytes of a zip file with all other records than these. The same records give the same bytes.
+  /// Returns the bytes of a zip file with all other records than these, and with the checksums of these. The
+  /// same records give the same bytes.
   [[nodiscard]] std::string copy_without(const std::set<std::string>& left_out) const;
 
   /// Throws InputError that says that the file is damaged, and why.

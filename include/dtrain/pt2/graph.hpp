@@ -96,6 +96,8 @@ struct Graph {
   std::vector<Input> inputs;
   std::vector<Node> nodes;
   std::vector<Slot> outputs;
+  /// The size of the first output's last axis, if that is fixed.
+  std::optional<int64_t> output_width;
   /// Whether some size or number in the graph comes from a tensor's values.
   bool reads_values = false;
 };

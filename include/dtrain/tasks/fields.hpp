@@ -16,13 +16,12 @@ class FieldReader {
   /// One field on the device, as the model gets it.
   using Field = models::ModelInput;
 
-  /// How a user's model wants its ragged fields padded.
-  struct Padding {
-    bool to_longest = false;
-    /// The id that the first field is padded with, if that holds integers.
-    int64_t id = 0;
-  };
-  void use_padding(const Padding& padding) { padding_ = padding; }
+  /// Pads ragged fields as a user's model wants. Call it once the model has been told its inputs.
+  void pad_for(const models::UserModel& model) {
+    padding_ = {.to_longest = model.pads_to_longest(),
+                .field = fields_.at(model.main_input()),
+                .id = model.tokens().pad};
+  }
   /// The length that a ragged field is padded to, if its longest sample has this length.
   [[nodiscard]] int64_t padded_length(int64_t longest, const Collation& how) const {
     return padding_.to_longest ? std::max<int64_t>(longest, 1)
@@ -41,6 +40,13 @@ class FieldReader {
   [[nodiscard]] std::vector<int64_t> shape_of(size_t field) const;
 
  private:
+  struct Padding {
+    bool to_longest = false;
+    /// This field is padded with `id`, if it holds integers.
+    size_t field = kInput;
+    int64_t id = 0;
+  };
+
   [[nodiscard]] at::ScalarType travels_as(const FieldLayout& layout) const;
   void add(size_t field, std::span<const Value> values, const Collation& how, Batch& batch) const;
   /// Normalises an utterance's features, and with a key applies SpecAugment, as far as the config asks.

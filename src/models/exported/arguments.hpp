@@ -27,6 +27,11 @@ class Arguments {
   void take_in_order(std::span<const InputForm> inputs);
   void take_by_name(std::span<const InputForm> inputs);
   [[nodiscard]] const std::vector<Source>& sources() const { return sources_; }
+  /// The input of the first argument that is no mask.
+  [[nodiscard]] size_t main_input() const {
+    const auto first = std::ranges::find_if_not(examples_, is_mask, &pt2::Package::Example::name);
+    return first == examples_.end() ? 0 : sources_.at(first - examples_.begin()).input;
+  }
 
   /// Returns a tensor for each argument, in the example's type. One whose field is missing is undefined.
   [[nodiscard]] std::vector<at::Tensor> make(std::span<const ModelInput> inputs) const;

@@ -59,7 +59,9 @@ class MaskOnHost {
         found->sources_.push_back(slot);
         continue;
       }
-      if (index == Uses::kNone || program.instructions[index].draws) return nullptr;
+      if (index == Uses::kNone || program.instructions[index].draws ||
+          program.instructions[index].name == kDropout)
+        return nullptr;
       needed.insert(index);
       std::ranges::copy_if(program.instructions[index].inputs(), std::back_inserter(open),
                            [&](Slot input) { return reached.insert(input).second; });

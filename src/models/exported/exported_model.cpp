@@ -56,6 +56,7 @@ ExportedModel::ExportedModel(const pt2::Archive& archive, const pt2::Package& pa
       non_persistent_(package.non_persistent),
       recompute_(config.recompute),
       reads_values_(package.training.graph.reads_values),
+      output_width_(package.evaluation.graph.output_width),
       arguments_(package.arguments, argument_types(package.training.graph)) {
   const auto token = [&](const char* name) {
     return package.tokens.contains(name) ? std::optional(package.tokens.at(name)) : std::nullopt;
@@ -294,8 +295,8 @@ std::optional<int64_t> ExportedModel::known_ids(size_t input) const {
   return std::nullopt;
 }
 
-std::optional<int64_t> ExportedModel::longest_input(size_t input) const {
-  std::optional<int64_t> longest;
+LengthLimit ExportedModel::length_limit(size_t input) const {
+  LengthLimit found;
   for (const pt2::Condition& condition : evaluation_.conditions) {
     const std::vector<pt2::Condition::Axis> axes = condition.axes();
     if (condition.formula.size() != 3 || axes.size() != 1 || axes[0].axis != 1 ||
@@ -303,10 +304,11 @@ std::optional<int64_t> ExportedModel::longest_input(size_t input) const {
       continue;
     const auto* limit = std::get_if<int64_t>(&condition.formula[1]);
     const auto* relation = std::get_if<std::string>(&condition.formula[2]);
-    if (limit != nullptr && relation != nullptr && *relation == "le")
-      longest = std::min(*limit, longest.value_or(*limit));
+    if (limit == nullptr || relation == nullptr || *limit < 1) continue;
+    if (*relation == "eq") return {.longest = *limit, .is_fixed = true};
+    if (*relation == "le") found.longest = std::min(*limit, found.longest);
   }
-  return longest;
+  return found;
 }
 
 void ExportedModel::read_parameters(const fs::path& file) {

@@ -19,7 +19,9 @@ class ExportedModel final : public UserModel {
   [[nodiscard]] std::optional<std::string> capture_obstacle() const override;
   [[nodiscard]] bool pads_to_longest() const override { return true; }
   [[nodiscard]] std::optional<int64_t> known_ids(size_t input) const override;
-  [[nodiscard]] std::optional<int64_t> longest_input(size_t input) const override;
+  [[nodiscard]] std::optional<int64_t> output_width() const override { return output_width_; }
+  [[nodiscard]] LengthLimit length_limit(size_t input) const override;
+  [[nodiscard]] size_t main_input() const override { return arguments_.main_input(); }
 
   void read_parameters(const fs::path& file) override;
   void check_has_parameters() const override;
@@ -62,6 +64,7 @@ class ExportedModel final : public UserModel {
   std::set<std::string> non_persistent_;
   std::vector<std::string> recompute_;
   bool reads_values_ = false;
+  std::optional<int64_t> output_width_;
   Arguments arguments_;
   Variant training_;
   Variant evaluation_;

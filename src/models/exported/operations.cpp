@@ -146,8 +146,6 @@ std::optional<Instruction> fuse_swiglu(const Instruction& last, Match& match) {
               [](Frame&, const Values& in) { return ops::swiglu(in[0].toTensor(), in[1].toTensor()); });
 }
 
-constexpr const char* kDropout = "dtrain::dropout";
-
 /// The operands are the input, the rate, and a residual or None.
 at::Tensor keyed_dropout(Frame& frame, const Values& in) {
   return ops::dropout(in[0].toTensor(), tensor_or_none(in[2]),

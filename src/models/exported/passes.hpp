@@ -32,6 +32,8 @@ void use_own_attention(Program& program, const std::set<Slot>& masks);
 /// The name of the instruction that `use_own_operations` makes of a linear layer. Its operands are the input,
 /// the weight, the bias, and whether the weight is [inputs, outputs].
 constexpr const char* kLinear = "dtrain::linear";
+/// The name of the instruction that it makes of a dropout.
+constexpr const char* kDropout = "dtrain::dropout";
 /// Makes an instruction that is like `model` in its mode and its place, and that computes one tensor.
 Instruction like(const Instruction& model, std::string name, std::vector<Operand> operands,
                  std::function<at::Tensor(Frame&, const Values&)> compute);

@@ -2,6 +2,9 @@
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/custom_function.h>
 
+#include <ranges>
+
+#include "dtrain/core/arithmetic.hpp"
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/patterns.hpp"
 #include "dtrain/device/autocast.hpp"
@@ -16,7 +19,10 @@ struct RecomputedBlock {
   std::string name;
   Program program;
   std::vector<Slot> inputs;
-  std::set<Slot> buffers;
+  /// The inputs that may get a gradient from the outputs, and those that change after the block has read
+  /// them.
+  std::set<Slot> differentiable;
+  std::set<Slot> changing;
   bool draws = false;
 };
 
@@ -42,12 +48,18 @@ struct BlockCall : torch::CustomClassHolder {
         random(block->draws ? generator_state(device) : at::Tensor()) {
     for (size_t i = 0; i < given.size(); ++i) {
       const Slot slot = block->inputs[i];
-      const bool is_tensor = given[i].isTensor();
-      if (is_tensor && !block->buffers.contains(slot)) {
-        tensor_slots.push_back(slot);
+      if (!given[i].isTensor()) {
+        others.emplace_back(slot, given[i]);
+        continue;
+      }
+      // The second run gets copies of the buffers as they were, so that BatchNorm's move only once.
+      const at::Tensor kept =
+          block->changing.contains(slot) ? given[i].toTensor().clone() : given[i].toTensor();
+      if (kept.requires_grad() && block->differentiable.contains(slot)) {
+        trained_slots.push_back(slot);
+        trained.push_back(kept);
       } else {
-        // The second run changes copies of the buffers as they were, so that BatchNorm's move only once.
-        others.emplace_back(slot, is_tensor ? given[i].toTensor().clone() : given[i]);
+        others.emplace_back(slot, kept.detach());
       }
     }
   }
@@ -57,7 +69,7 @@ struct BlockCall : torch::CustomClassHolder {
     Dropout same_masks = dropout;
     Frame frame{.values = Values(block->program.slots), .dropout = &same_masks, .device = device};
     for (const auto& [slot, value] : others) frame.values[slot] = value;
-    for (size_t i = 0; i < leaves.size(); ++i) frame.values[tensor_slots[i]] = leaves[i];
+    for (size_t i = 0; i < leaves.size(); ++i) frame.values[trained_slots[i]] = leaves[i];
     const at::AutoGradMode with_gradients(true);
     const AutocastScope autocast(device, matmul_type);
     const at::Tensor later_random = block->draws ? generator_state(device) : at::Tensor();
@@ -76,7 +88,9 @@ struct BlockCall : torch::CustomClassHolder {
   c10::Device device;
   at::ScalarType matmul_type;
   at::Tensor random;
-  std::vector<Slot> tensor_slots;
+  std::vector<Slot> trained_slots;
+  /// The values of those slots, until autograd takes them over.
+  Tensors trained;
   std::vector<std::pair<Slot, c10::IValue>> others;
 };
 
@@ -84,16 +98,12 @@ struct BlockCall : torch::CustomClassHolder {
 struct Recomputed : torch::autograd::Function<Recomputed> {
   static Tensors forward(torch::autograd::AutogradContext* context, at::TensorList inputs, BlockCall* call,
                          Frame* frame) {
-    const auto versions = c10::fmap(inputs, [](const at::Tensor& input) { return input._version(); });
-    for (size_t i = 0; i < inputs.size(); ++i) frame->values[call->tensor_slots[i]] = inputs[i].detach();
-    call->block->program.run(*frame);
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (inputs[i]._version() == versions[i]) continue;
-      throw InputError(
-          "has the block {} in model.recompute, but that changes its input in place. Name the block around "
-          "it.",
-          call->block->name);
+    for (const Slot slot : call->block->inputs) {
+      if (frame->values[slot].isTensor()) frame->values[slot] = frame->values[slot].toTensor().detach();
     }
+    // Detached inputs build no graph, and with autograd on the block gets the kernels of its second run.
+    const at::AutoGradMode as_in_training(true);
+    call->block->program.run(*frame);
     Tensors outputs;
     for (const Slot slot : call->block->program.outputs) {
       // Autograd would forbid later changes in place to an output that it knows to be a view.
@@ -108,12 +118,8 @@ struct Recomputed : torch::autograd::Function<Recomputed> {
 
   static Tensors backward(torch::autograd::AutogradContext* context, const Tensors& grad_outputs) {
     const auto call = c10::static_intrusive_pointer_cast<BlockCall>(context->saved_data["call"].toCapsule());
-    Tensors leaves;
-    Tensors trained;
-    for (const at::Tensor& input : context->get_saved_variables()) {
-      leaves.push_back(input.detach().requires_grad_(input.requires_grad()));
-      if (input.requires_grad()) trained.push_back(leaves.back());
-    }
+    const Tensors leaves = c10::fmap(context->get_saved_variables(),
+                                     [](const at::Tensor& input) { return input.detach().requires_grad_(); });
     const Tensors outputs = call->run_again(leaves);
     Tensors roots;
     Tensors root_gradients;
@@ -122,26 +128,21 @@ struct Recomputed : torch::autograd::Function<Recomputed> {
       roots.push_back(outputs[i]);
       root_gradients.push_back(grad_outputs[i]);
     }
-    Tensors gradients(leaves.size() + 2);
-    if (roots.empty()) return gradients;
-    const Tensors found = torch::autograd::grad(roots, trained, root_gradients, /*retain_graph=*/false,
-                                                /*create_graph=*/false, /*allow_unused=*/true);
-    for (size_t i = 0, next = 0; i < leaves.size(); ++i) {
-      if (leaves[i].requires_grad()) gradients[i] = found[next++];
-    }
+    Tensors gradients;
+    if (!roots.empty())
+      gradients = torch::autograd::grad(roots, leaves, root_gradients, /*retain_graph=*/false,
+                                        /*create_graph=*/false, /*allow_unused=*/true);
+    gradients.resize(leaves.size() + 2);
     return gradients;
   }
 };
 
 void run_block(const std::shared_ptr<const RecomputedBlock>& block, const Frame& outer, Values& stack) {
   Frame frame = outer;
-  const auto is_trained = [](const c10::IValue& value) {
-    return value.isTensor() && value.toTensor().requires_grad();
-  };
-  if (at::GradMode::is_enabled() && std::ranges::any_of(stack, is_trained)) {
-    const auto call = c10::make_intrusive<BlockCall>(block, frame, stack);
-    const Tensors inputs =
-        c10::fmap(call->tensor_slots, [&](Slot slot) { return frame.values[slot].toTensor(); });
+  const auto call =
+      at::GradMode::is_enabled() ? c10::make_intrusive<BlockCall>(block, frame, stack) : nullptr;
+  if (call && !call->trained.empty()) {
+    const Tensors inputs = std::exchange(call->trained, {});
     const Tensors outputs = Recomputed::apply(at::TensorList(inputs), call.get(), &frame);
     auto next = outputs.begin();
     for (const Slot slot : block->program.outputs) {
@@ -160,13 +161,70 @@ std::string block_around(const Instruction& instruction, std::span<const std::st
   return found == instruction.modules.end() ? "" : *found;
 }
 
-Instruction as_one_instruction(RecomputedBlock block, const StateInputs& state) {
+/// Returns the slots that a gradient can reach from the program's outputs.
+std::set<Slot> differentiable_slots(const Program& program) {
+  std::set<Slot> reached(program.outputs.begin(), program.outputs.end());
+  for (const Instruction& instruction : std::views::reverse(program.instructions)) {
+    if (instruction.mode.no_grad || instruction.gives_number || instruction.name == "aten::detach") continue;
+    const auto is_reached = [&](Slot slot) { return reached.contains(slot); };
+    if (!instruction.writes && std::ranges::none_of(instruction.outputs, is_reached)) continue;
+    std::ranges::copy(instruction.inputs(), std::inserter(reached, reached.end()));
+  }
+  return reached;
+}
+
+/// What a whole program writes to in place.
+struct Writes {
+  explicit Writes(const Program& program) : owners(program.memory_owners()), last(program.slots, -1) {
+    for (int64_t i = 0; i < std::ssize(program.instructions); ++i) {
+      const Instruction& instruction = program.instructions[i];
+      for (const Slot slot : instruction.outputs) {
+        if (instruction.writes && slot != kNoSlot) last[owners[slot]] = i;
+      }
+    }
+  }
+
+  std::vector<Slot> owners;
+  /// For each owner of memory, the last instruction that writes to it.
+  std::vector<int64_t> last;
+};
+
+/// Finds the inputs that must be copied. Throws InputError where a change in place would have to reach across
+/// the block's edge, which autograd does not see through. `place` has the block's instructions in the
+/// program.
+void find_changing_inputs(RecomputedBlock& block, Range place, const Writes& writes,
+                          const StateInputs& state) {
+  std::multiset<Slot> shared;
+  std::set<Slot> written_within;
+  for (const Instruction& instruction : block.program.instructions) {
+    for (const Slot slot : instruction.outputs) {
+      if (instruction.writes && slot != kNoSlot) written_within.insert(writes.owners[slot]);
+    }
+  }
+  for (const Slot slot : block.program.outputs) shared.insert(writes.owners[slot]);
+  bool crosses_edge = std::ranges::any_of(
+      shared, [&](Slot owner) { return shared.count(owner) > 1 && writes.last[owner] >= place.end; });
+  for (const Slot slot : block.inputs) {
+    const Slot owner = writes.owners[slot];
+    const bool is_buffer = state.contains(owner) && !state.at(owner).is_parameter;
+    if (!is_buffer && writes.last[owner] < place.begin) continue;
+    block.changing.insert(slot);
+    crosses_edge |= !is_buffer && (written_within.contains(owner) || shared.contains(owner));
+  }
+  if (!crosses_edge) return;
+  throw InputError(
+      "model.recompute: the block {} changes its input in place, or returns a view that is changed later. "
+      "Name the block around it.",
+      block.name);
+}
+
+Instruction as_one_instruction(RecomputedBlock block, Range place, const Writes& writes,
+                               const StateInputs& state) {
   block.program.plan_memory();
   block.draws = std::ranges::any_of(block.program.instructions, &Instruction::draws);
-  for (const Slot slot : block.program.inputs()) {
-    block.inputs.push_back(slot);
-    if (state.contains(slot) && !state.at(slot).is_parameter) block.buffers.insert(slot);
-  }
+  block.differentiable = differentiable_slots(block.program);
+  std::ranges::copy(block.program.inputs(), std::back_inserter(block.inputs));
+  find_changing_inputs(block, place, writes, state);
   const auto shared = std::make_shared<const RecomputedBlock>(std::move(block));
   return {.name = kRecompute,
           .operands = c10::fmap(shared->inputs, Operand::in),
@@ -188,6 +246,7 @@ void recompute_blocks(Program& program, const StateInputs& state, std::span<cons
   for (const Slot slot : program.outputs) last_reader[slot] = SIZE_MAX;
   check_patterns("model.recompute", patterns, std::vector(modules.begin(), modules.end()));
 
+  const Writes writes(program);
   const std::vector<Instruction> all = std::exchange(program.instructions, {});
   for (size_t next = 0; next < all.size();) {
     RecomputedBlock block{.name = block_around(all[next], patterns), .program = {.slots = program.slots}};
@@ -203,7 +262,9 @@ void recompute_blocks(Program& program, const StateInputs& state, std::span<cons
       std::ranges::copy_if(instruction.outputs, std::back_inserter(block.program.outputs),
                            [&](Slot slot) { return last_reader[slot] >= next; });
     }
-    program.instructions.push_back(as_one_instruction(std::move(block), state));
+    const Range place{.begin = static_cast<int64_t>(next - block.program.instructions.size()),
+                      .end = static_cast<int64_t>(next)};
+    program.instructions.push_back(as_one_instruction(std::move(block), place, writes, state));
   }
 }
 

@@ -302,7 +302,12 @@ DataMatch match_data(const WeightSource& source, const tasks::ConfiguredTask& ta
     matcher.match_target(spec.fields[kTarget],
                          is_another_quantity(source.data->target(), spec, train, on_progress));
   }
-  return matcher.match();
+  DataMatch match = matcher.match();
+  if (task.kind().continues_input() && task.model() != nullptr &&
+      spec.input().ids == source.data->input().ids) {
+    match.layers_with_boundary = task.model()->target_layers;
+  }
+  return match;
 }
 
 }  // namespace dtrain::run

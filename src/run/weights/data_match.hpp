@@ -21,6 +21,8 @@ struct DataMatch {
   std::vector<std::string> head_candidates;
   std::string unclear_head;
   std::vector<Warning> warnings;
+  /// Patterns of a language model's layers that may gain or lose the row of the token that ends a line.
+  std::vector<std::string> layers_with_boundary;
 };
 
 /// Makes the new run answer as the old one did. `spec` takes over the old statistics and numbers of ids, and

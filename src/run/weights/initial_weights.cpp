@@ -55,6 +55,14 @@ Matching copy_matches(const TensorsByName& source, const std::string& file, cons
   return matching;
 }
 
+/// The built-in language model has one more row for lines of text than for packed tokens. Returns `offered`
+/// with that row dropped, or with the model's own added.
+at::Tensor with_boundary_of(const at::Tensor& own, const at::Tensor& offered) {
+  if (offered.dim() != own.dim() || offered.sizes().slice(1) != own.sizes().slice(1)) return offered;
+  if (offered.size(0) == own.size(0) + 1) return offered.slice(0, 0, -1);
+  return offered.size(0) + 1 == own.size(0) ? at::cat({offered, own.detach().slice(0, -1)}) : offered;
+}
+
 /// Whether one of the file's tensors `names` did not fit the model. With no names, any tensor counts.
 bool leaves_out_any(const Matching& matching, const std::vector<std::string>& names) {
   if (names.empty()) return !matching.left_out.empty();
@@ -115,6 +123,8 @@ std::string InitialWeights::load_into(torch::nn::Module& model, std::vector<Warn
         tensor.size(0) == match_.rows_in_use) {
       offered[name] = offered[name].slice(0, 0, match_.rows_in_use);
     }
+    if (matches_any_pattern(match_.layers_with_boundary, name) && offered.contains(name))
+      offered[name] = with_boundary_of(tensor, offered[name]);
   }
   const Matching matching = copy_matches(offered, file, state, skipped);
   if (!match_.unclear_head.empty() && !leaves_out_any(matching, match_.head_candidates)) {

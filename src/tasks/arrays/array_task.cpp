@@ -48,7 +48,7 @@ class UserNetwork final : public Network {
  public:
   UserNetwork(const TaskSetup& setup, FieldReader& reader) : model_(setup.load_user_model()) {
     model_->take_in_order(forms_of(setup.data, setup.data.inputs()));
-    reader.use_padding({.to_longest = model_->pads_to_longest(), .id = model_->tokens().pad});
+    reader.pad_for(*model_);
   }
 
   [[nodiscard]] torch::nn::Module& module() override { return *model_; }

@@ -240,6 +240,7 @@ void adapt_classify(TaskKind& kind, const TaskSetup& setup, bool training) {
   kind.counts_classes = setup.own.get<ClassWeights>().is_balanced;
   if (setup.model.file.empty()) return;
   kind.target = Role::labels;
+  kind.loss_unit = "label";
   kind.augments_target = true;
 }
 

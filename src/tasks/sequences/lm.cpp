@@ -76,10 +76,10 @@ class LanguageModelling final : public Task {
     return user_ ? user_->capture_obstacle() : std::nullopt;
   }
   void check_new_model() const override {
-    if (user_) check_is_causal(*user_, 1, field_.ids);
+    if (user_) check_is_causal(*user_, std::span(&field_, 1));
   }
   void widen_ids(DataSpec& data) const override {
-    if (user_) widen_to_model(data.fields[kInput], *user_, 0);
+    if (user_) widen_to_model(data.fields[kInput], {user_->known_ids(0), user_->output_width()});
   }
 
   [[nodiscard]] Batch collate(const Samples& samples, const Collation& how) const override {
@@ -185,18 +185,18 @@ class LanguageModelling final : public Task {
 
   /// A user's model has no cache of keys and values. One with no more positions sees only the latest tokens.
   void continue_anew(Continuations& texts, c10::Device device) {
-    const int64_t longest = user_->longest_input(0).value_or(INT64_MAX);
+    const models::LengthLimit limit = user_->length_limit(0);
     const int64_t with_text =
         field_.legend.vocabulary ? std::max(field_.ids, end_.value_or(0) + 1) : INT64_MAX;
     for (Ids open; !(open = texts.open()).empty();) {
       const std::vector<Ids> windows = c10::fmap(open, [&](int64_t index) {
         const Ids& row = texts.rows()[index];
-        return Ids(row.end() - std::min(std::ssize(row), longest), row.end());
+        return Ids(row.end() - std::min(std::ssize(row), limit.longest), row.end());
       });
       const at::Tensor lengths = row_lengths(windows).to(device);
       Dropout none;
-      const models::ModelOutput output =
-          run_user_model(pad_rows(windows, longest_row(windows), pad_).to(device), lengths, none);
+      const models::ModelOutput output = run_user_model(
+          pad_rows(windows, limit.padded(longest_row(windows)), pad_).to(device), lengths, none);
       const Ids likeliest = to_vector(output.at_positions(lengths - 1).slice(1, 0, with_text).argmax(1));
       for (size_t i = 0; i < open.size(); ++i) texts.add(open[i], likeliest[i]);
     }

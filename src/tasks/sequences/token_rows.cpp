@@ -62,9 +62,10 @@ void check_knows_ids(const models::UserModel& model, size_t input, const FieldSp
   }
 }
 
-void widen_to_model(FieldSpec& field, const models::UserModel& model, size_t input) {
-  if (!field.legend.vocabulary)
-    field.ids = std::clamp(model.known_ids(input).value_or(0), field.ids, kMaxIds);
+void widen_to_model(FieldSpec& field, std::initializer_list<std::optional<int64_t>> limits) {
+  int64_t known = kMaxIds;
+  for (const std::optional<int64_t>& limit : limits) known = std::min(known, limit.value_or(0));
+  if (!field.legend.vocabulary) field.ids = std::max(field.ids, known);
 }
 
 void check_token_logits(const models::UserModel& model, const models::ModelOutput& output,
@@ -80,32 +81,35 @@ void check_token_logits(const models::UserModel& model, const models::ModelOutpu
       model.file(), shape_text(shape), shape_text(tokens.sizes()), ids);
 }
 
-void check_is_causal(models::UserModel& model, size_t inputs, int64_t ids) {
-  constexpr int64_t kLength = 4;
-  if (ids < 2) return;
-  // The two samples differ only in the last token of the last input.
-  const at::Tensor same = (at::arange(-kLength, 0) % ids).repeat({2, 1});
-  std::vector<models::ModelInput> given(inputs,
-                                        {.values = same, .lengths = at::full({2}, kLength, at::kLong)});
-  given.back().values = same.clone();
-  given.back().values[1][-1].fill_(ids - 2);
+void check_is_causal(models::UserModel& model, std::span<const FieldSpec> fields) {
+  constexpr int64_t kShortLength = 4;
+  const int64_t ids = std::ranges::min(fields, {}, &FieldSpec::ids).ids;
+  std::vector<models::ModelInput> inputs;
+  for (const FieldSpec& field : fields) {
+    const bool is_block = fields.size() == 1 && !field.layout.ragged && !model.pads_to_longest();
+    const int64_t length =
+        model.length_limit(inputs.size()).padded(is_block ? product(field.layout.shape) : kShortLength);
+    inputs.push_back({.values = (at::arange(-length, 0) % std::max<int64_t>(ids, 1)).unsqueeze(0),
+                      .lengths = at::full({1}, length, at::kLong)});
+  }
+  at::Tensor& last = inputs.back().values;
+  if (ids < 2 || last.size(1) < 2) return;
   const at::NoGradGuard no_grad;
   const auto buffers =
       c10::fmap(model.buffers(), [](const at::Tensor& buffer) { return std::pair(buffer, buffer.clone()); });
   model.eval();
   std::array<at::Tensor, 2> earlier;
-  // A model need not take sequences this short. Each sample runs alone, with the same random numbers.
+  // The two runs differ only in the last token. A model that cannot take them goes unchecked.
   const bool failed = nullptr != catch_exception([&] {
-                        for (int64_t i = 0; i < 2; ++i) {
+                        for (at::Tensor& logits : earlier) {
                           Dropout none;
                           device::seed_torch(c10::kCPU, RandomKey());
-                          const auto one = c10::fmap(given, [&](const models::ModelInput& input) {
-                            return models::ModelInput{.values = input.values.narrow(0, i, 1),
-                                                      .lengths = input.lengths.narrow(0, i, 1)};
-                          });
-                          const models::ModelOutput output = model.forward(one, none, /*reusable=*/nullptr);
-                          check_token_logits(model, output, one.back().values, 1);
-                          earlier.at(i) = output.values().narrow(1, 0, kLength - 1);
+                          const models::ModelOutput output =
+                              model.forward(inputs, none, /*reusable=*/nullptr);
+                          check_token_logits(model, output, last, 1);
+                          logits = output.values().slice(1, 0, -1);
+                          last = last.clone();
+                          last[0][-1].fill_(ids - 2);
                         }
                       });
   model.train();

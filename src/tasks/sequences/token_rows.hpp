@@ -17,13 +17,14 @@ Value parse_tokens(std::string_view text, const FieldSpec& field);
 /// one of the `special` ids.
 void check_knows_ids(const models::UserModel& model, size_t input, const FieldSpec& field,
                      std::span<const int64_t> special);
-/// Raises the field's number of ids to the model's, unless a vocabulary fixes it.
-void widen_to_model(FieldSpec& field, const models::UserModel& model, size_t input);
+/// Raises the field's number of ids to the least of the model's `limits`, if all are known and no vocabulary
+/// fixes it.
+void widen_to_model(FieldSpec& field, std::initializer_list<std::optional<int64_t>> limits);
 /// Throws InputError unless the output is a logit for each of at least `ids` ids, at each of the tokens.
 void check_token_logits(const models::UserModel& model, const models::ModelOutput& output,
                         const at::Tensor& tokens, int64_t ids);
 /// Throws InputError if a position's logits depend on a later token of the last input. Such a model learns
-/// to copy the answer, and its loss falls to 0. `inputs` is the number of inputs, and `ids` suits them all.
-void check_is_causal(models::UserModel& model, size_t inputs, int64_t ids);
+/// to copy the answer, and its loss falls to 0. `fields` are those of its inputs.
+void check_is_causal(models::UserModel& model, std::span<const FieldSpec> fields);
 
 }  // namespace dtrain::tasks

@@ -90,7 +90,7 @@ class RepeatedDecoding final : public Translator::Decoding {
         source_{.values = source.tokens, .lengths = source.lengths},
         prefix_(source.tokens.narrow(1, 0, 0)),
         sentences_(source.lengths.size(0)),
-        longest_(model.longest_input(1).value_or(INT64_MAX)) {}
+        longest_(model.length_limit(1).longest) {}
 
   at::Tensor next(const at::Tensor& tokens) override {
     prefix_ = at::cat({prefix_, tokens.unsqueeze(1)}, 1);
@@ -156,13 +156,11 @@ class UserTranslator final : public Translator {
   [[nodiscard]] std::optional<std::string> capture_obstacle() const override {
     return model_->capture_obstacle();
   }
-  void check_new_model() const override {
-    check_is_causal(*model_, 2, std::min(data_.input().ids, data_.target().ids));
-  }
+  void check_new_model() const override { check_is_causal(*model_, data_.fields); }
 
   void widen_ids(DataSpec& data) const override {
-    widen_to_model(data.fields[kInput], *model_, 0);
-    widen_to_model(data.fields[kTarget], *model_, 1);
+    widen_to_model(data.fields[kInput], {model_->known_ids(0)});
+    widen_to_model(data.fields[kTarget], {model_->known_ids(1), model_->output_width()});
   }
 
   at::Tensor loss(const Source& source, const at::Tensor& prefix, const ops::Labels& labels,

@@ -1,7 +1,7 @@
 """Runs a model and its graph side by side, and compares their outputs, gradients and buffers."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -72,7 +72,7 @@ def agree(ours: Tensor | None, theirs: Tensor | None, noise: float = 0) -> bool:
     return torch.allclose(ours, theirs, rtol=0, atol=TOLERANCE * magnitude(theirs) + noise, equal_nan=True)
 
 
-def gradients(outputs: Sequence[Tensor], weights: dict[str, Tensor]) -> dict[str, Tensor | None]:
+def gradients(outputs: Sequence[Tensor], weights: Mapping[str, Tensor]) -> dict[str, Tensor | None]:
     """Returns the gradients of a fixed random mixture of the outputs, which stands for any loss."""
     random = torch.Generator().manual_seed(0)
     differentiable = [output for output in outputs if output.requires_grad]

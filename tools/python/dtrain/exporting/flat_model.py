@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -21,7 +21,7 @@ def named_outputs(result: Any) -> dict[str, Tensor]:
     if is_mapping and "loss" in result and "count" in result:
         numbers = int | float | torch.SymInt | torch.SymFloat
         return {
-            name: torch.full((), value) if isinstance(value, numbers) else value
+            name: torch.full((), cast(float, value)) if isinstance(value, numbers) else value
             for name, value in result.items()
             if isinstance(value, numbers | Tensor)
         }

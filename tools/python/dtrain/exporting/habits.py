@@ -55,7 +55,7 @@ def problem_with_call(frame: FrameType) -> str | None:
     code = frame.f_code
     if code is torch.autograd.Function.apply.__func__.__code__:  # type: ignore[attr-defined]
         name = frame.f_locals["cls"].__name__
-        if not torch.is_grad_enabled() or name == "_NoopSaveInputs":
+        if not torch.is_grad_enabled() or name in ("_NoopSaveInputs", "CondAutogradOp"):
             return None
         return CHECKPOINT if name == "CheckpointFunction" else FUNCTION.format(name)
     if code is Tensor.register_hook.__code__:

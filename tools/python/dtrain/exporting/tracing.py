@@ -79,7 +79,7 @@ class SizeWatcher:
 
         def on_branch(condition: torch.SymBool) -> bool:
             expression = condition.node._expr
-            outcome = decide(condition)
+            outcome: bool = decide(condition)
             if is_called_by_user() and expression.free_symbols:
                 self.branches.setdefault(expression if outcome else sympy.Not(expression), current_line())
             self.note_fixed_sizes()
@@ -92,7 +92,12 @@ class SizeWatcher:
             return remainder(size, divisor)
 
         def noting(convert: Any) -> Any:
-            return lambda size: (convert(size), self.note_fixed_sizes())[0]
+            def converted(size: torch.SymInt) -> Any:
+                number = convert(size)
+                self.note_fixed_sizes()
+                return number
+
+            return converted
 
         with (
             mock.patch.object(torch.SymBool, "__bool__", on_branch),
