@@ -1,9 +1,11 @@
 """Each habit that torch.export gets wrong without an error is refused with its line, or trains exactly."""
 
+import math
 import random
 from pathlib import Path
 from types import SimpleNamespace
 
+import h5py
 import numpy as np
 import pytest
 import torch
@@ -21,7 +23,7 @@ from exported_models import (
     summed_cross_entropy,
     token_rows,
 )
-from programs import refusal, train, write_shards
+from programs import dtrain, refusal, train, write_shards
 
 EXAMPLE = (torch.randn(2, 5, 16),)
 
@@ -107,6 +109,16 @@ def loop_over_the_batch(_, x):
     return torch.stack([x[i].flip(0) for i in range(x.shape[0])])  # here
 
 
+def chunks_of_the_batch(_, x):
+    parts = x.chunk(math.ceil(x.shape[0] / 4))  # here
+    return torch.cat([part - part.mean(0) for part in parts])
+
+
+def clamped_weight(self, x):
+    self.first.weight.data = self.first.weight.data.clamp(-9, 9)  # here
+    return x
+
+
 def branch_on_a_value(_, x):
     return x if x.sum() > 0 else -x  # here
 
@@ -129,6 +141,8 @@ def gradient_in_forward(_, x):
         (branch_on_one_sample, "With a batch of 1"),
         (branch_on_a_large_batch, "With a batch of 9"),
         (loop_over_the_batch, "any number of samples"),
+        (chunks_of_the_batch, "With a batch of 5"),
+        (clamped_weight, "changes its parameter first.weight"),
         (branch_on_a_value, "torch.where"),
         (gradient_in_forward, "torch.jit.script"),
     ],
@@ -153,6 +167,67 @@ def test_a_registered_hook_is_refused(place):
         model.first.register_full_backward_hook(lambda *_: None)  # here
     with pytest.raises(package.ExportError, match=r"(?s)first.* has a backward hook.*# here$"):
         exported(model, EXAMPLE)
+
+
+@pytest.mark.parametrize("as_parameter", [True, False])
+def test_a_view_of_a_parameter_is_refused(as_parameter):
+    model = Net(lambda self, x: x @ self.view)
+    model.view = nn.Parameter(model.first.weight.t()) if as_parameter else model.first.weight.t()
+    with pytest.raises(package.ExportError, match="share their memory"):
+        exported(model, EXAMPLE)
+
+
+def test_state_from_the_last_batch_is_refused_even_with_one_sample_in_the_example():
+    def remembers(self, x):
+        y, self.notes["last"] = x + self.notes.get("last", 0), x.detach().mean((0, 1))
+        return y
+
+    with pytest.raises(package.ExportError, match="state outside the buffers"):
+        exported(Net(remembers), torch.randn(1, 5, 16))
+
+
+def test_a_model_that_merges_weights_in_evaluation_is_refused_and_left_as_it_was():
+    class Merging(nn.Linear):
+        def train(self, mode=True):
+            if mode != self.training:
+                self.weight.data += -1 if mode else 1
+            return super().train(mode)
+
+    model = Merging(16, 3)
+    before = model.weight.detach().clone()
+    with pytest.raises(package.ExportError, match="changes its parameter weight"):
+        exported(model, EXAMPLE)
+    assert model.training
+    assert model.weight.equal(before)
+
+
+def test_a_cache_of_the_weights_in_evaluation_follows_the_trained_ones():
+    def cached(self, x):
+        return x + (self.first.bias if self.training else self.notes.setdefault("bias", 3 * self.first.bias))
+
+    model, inputs = Net(cached), normal(5, 16)
+    data = write_shards("data", inputs, integers(0, 3))
+    train({"task": "classify", "model.file": exported(model, EXAMPLE), "data.train": data, "optim.lr": 0.1})
+    dtrain("predict", "run", "--data", data, "--out", "answers.h5")
+    with h5py.File("answers.h5") as answers, torch.no_grad():
+        expected = package.load(model, "run").eval()(torch.tensor(inputs)).logits
+        np.testing.assert_allclose(answers["output"], expected, atol=1e-5)
+
+
+def average_through_data(self, x):
+    self.average.data.mul_(0.9).add_(x.data.mean((0, 1)), alpha=0.1)
+    return x - self.average
+
+
+def growing_cache(self, x):
+    if "ramp" not in self.notes or len(self.notes["ramp"]) < x.shape[1]:
+        self.notes["ramp"] = torch.arange(x.shape[1])[:, None] / 10
+    return x + self.notes["ramp"][: x.shape[1]]
+
+
+def distances_and_distributions(self, x):
+    distances = torch.cdist(x.flatten(0, 1), self.head.weight).view(len(x), -1, 3).mean(2, keepdim=True)
+    return torch.distributions.Normal(x, distances + 1).log_prob(torch.zeros(()))
 
 
 def reassigned_buffer(self, x):
@@ -197,6 +272,9 @@ def changes_in_place(_, x):
     "habit",
     [
         reassigned_buffer,
+        average_through_data,
+        growing_cache,
+        distances_and_distributions,
         length_of_the_batch,
         view_after_attention,
         sizes_in_arithmetic,
@@ -226,6 +304,11 @@ def branch_on_the_length(_, x):
     return x
 
 
+def loop_over_blocks(_, x):
+    blocks = range(math.ceil(x.shape[1] / 6))  # here
+    return sum(x[:, 6 * i : 6 * i + 1] for i in blocks)
+
+
 def branch_on_odd_lengths(_, x):
     return x if x.shape[1] % 2 else -x  # here
 
@@ -235,6 +318,7 @@ def branch_on_odd_lengths(_, x):
     [
         (loop_over_time, "x.shape[1] == 5"),
         (branch_on_the_length, "x.shape[1] <= 6"),
+        (loop_over_blocks, "x.shape[1]"),
         (branch_on_odd_lengths, "x.shape[1]"),
     ],
 )

@@ -126,30 +126,26 @@ def test_regress_gives_its_fields_in_order_and_in_the_examples_types():
         np.testing.assert_allclose(answers["output"], expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("beam", [1, 3])
-def test_the_search_on_t5_finds_what_transformers_generates(beam, t5_run):
-    model, folder, rows = t5_run
-    ids, mask = padded([np.append(row, 1) for row in rows])
-    options = {"num_beams": beam, "length_penalty": 0.0, "early_stopping": "never"} if beam > 1 else {}
-    generated = model.generate(ids, attention_mask=mask, max_new_tokens=12, **options).tolist()
-    ours = dtrain(
-        "predict", folder, "--decode.beam", beam, "--decode.length_penalty", 0, stdin=lines_of(rows)
-    )
-    assert ours.stdout == lines_of(row[1 : row.index(1)] for row in generated)
-    assert len({len(line) for line in ours.stdout.splitlines()}) > 2
-
-
-@pytest.fixture(scope="module")
-def t5_run(tmp_path_factory):
-    """A T5 that has learnt to copy, from targets that end with its end token already."""
-    folder = tmp_path_factory.mktemp("t5")
+def test_the_search_on_t5_finds_what_transformers_generates():
     model, example = seeded(architectures.t5)
     rows = [row % 6 + 3 for row in token_rows(400, longest=4)]
-    data = write_shards(folder / "data", rows, [np.append(row, 1) for row in rows])
-    keys = {"task": "seq2seq", "model.file": exported(model, example, folder / "t5.pt2"), "data.train": data}
-    keys |= {"data.valid": data, "optim.lr": 0.003, "schedule.length": "500steps", "valid.every": "500steps"}
-    assert train(keys, folder / "run").column("valid", "accuracy")[-1] > 0.5
-    return package.load(model, folder / "run").eval(), folder / "run", rows[:20]
+    # The model learns to copy, from targets that end with its end token already.
+    data = write_shards("data", rows, [np.append(row, 1) for row in rows])
+    keys = {"task": "seq2seq", "model.file": exported(model, example), "data.train": data, "data.valid": data}
+    keys |= {"optim.lr": 0.003, "schedule.length": "500steps", "valid.every": "500steps"}
+    assert train(keys).column("valid", "accuracy")[-1] > 0.5
+
+    package.load(model, "run").eval()
+    ids, mask = padded([np.append(row, 1) for row in rows[:20]])
+    for beam, options in [(1, {}), (3, {"length_penalty": 0.0, "early_stopping": "never"})]:
+        generated = model.generate(
+            ids, attention_mask=mask, max_new_tokens=12, num_beams=beam, **options
+        ).tolist()
+        ours = dtrain(
+            "predict", "run", "--decode.beam", beam, "--decode.length_penalty", 0, stdin=lines_of(rows[:20])
+        )
+        assert ours.stdout == lines_of(row[1 : row.index(1)] for row in generated)
+        assert len({len(line) for line in ours.stdout.splitlines()}) > 2
 
 
 class Listener(nn.Module):

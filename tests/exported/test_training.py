@@ -26,24 +26,23 @@ from exported_models import (
     token_rows,
 )
 from programs import assert_same_weights, dtrain, read_group, refusal, train, write_shards
+from sharing import shared_fixture
 from twins.run import read_lane_samples
 
 EXACT = {"run.reproducible": "true", "batch.size": 4, "batch.lanes": 3, "schedule.length": "10steps"}
 
 
-@pytest.fixture(scope="module")
-def unet(tmp_path_factory):
+@shared_fixture
+def unet(folder):
     """The keys of a run of a model with BatchNorm, and with both keyed dropout and PyTorch's own."""
-    folder = tmp_path_factory.mktemp("unet")
     file = exported(*seeded(architectures.unet, dropout=0.2), folder / "unet.pt2")
     data = write_shards(folder / "data", normal(3, 8, 8), integers(0, CLASSES, 8, 8))
     return EXACT | {"task": "classify", "model.file": file, "data.train": data, "augment.flip": "true"}
 
 
-@pytest.fixture(scope="module")
-def gpt2(tmp_path_factory):
+@shared_fixture
+def gpt2(folder):
     """A GPT-2 with no dropout, and the keys of its run."""
-    folder = tmp_path_factory.mktemp("gpt2")
     model, example = seeded(architectures.gpt2)
     data = write_shards(folder / "data", token_rows(), integers(0, 1))
     return model, UNEVEN | {

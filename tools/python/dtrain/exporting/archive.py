@@ -5,7 +5,6 @@ import ctypes
 import io
 import json
 import os
-import re
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from torch._export.serde.serialize import _dataclass_to_dict, serialize_tensor_m
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 
-from dtrain.exporting.errors import ExportError, is_users, quoted, summary
+from dtrain.exporting.errors import ExportError, line_of_trace, summary
 from dtrain.exporting.flat_model import PREFIX
 from dtrain.exporting.tracing import quietly
 
@@ -55,15 +54,14 @@ def tidy(item: dict[str, Any]) -> dict[str, Any]:
         if key in item:
             item[key] = item[key].removeprefix(PREFIX)
     if "metadata" in item and "target" in item:
-        frames = re.findall(r'File "(.*)", line (\d+)', item["metadata"].get("stack_trace", ""))
-        lines = [quoted(file, int(number)) for file, number in frames if is_users(file)]
+        line = line_of_trace(item["metadata"].get("stack_trace", ""))
         entries = [entry.split(",") for entry in item["metadata"].get("nn_module_stack", "").split(";")]
         modules = [
             ",".join([entry[0], entry[1].removeprefix(PREFIX), *entry[2:]])
             for entry in entries
             if len(entry) > 2 and entry[1].startswith(PREFIX)
         ]
-        item["metadata"] = {"stack_trace": lines[-1] if lines else "", "nn_module_stack": ";".join(modules)}
+        item["metadata"] = {"stack_trace": line, "nn_module_stack": ";".join(modules)}
     return item
 
 
@@ -85,10 +83,8 @@ class Archive:
         records: dict[int, str] = {}
         config: dict[str, dict[str, Any]] = {}
         for name, tensor in tensors.items():
-            if tensor.layout != torch.strided or tensor.is_quantized or type(tensor.data) is not Tensor:
-                raise ExportError(
-                    f"{name} is sparse, quantised or of a tensor subclass. Make it a plain tensor."
-                )
+            if tensor.layout != torch.strided or tensor.is_quantized:
+                raise ExportError(f"{name} is sparse or quantised. Make it a plain tensor.")
             dense = tensor.detach().cpu().resolve_conj().clone(memory_format=torch.contiguous_format)
             memory = id(tensor)
             if memory not in records:

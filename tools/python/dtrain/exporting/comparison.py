@@ -1,8 +1,7 @@
 """Runs a model and its graph side by side, and compares their outputs, gradients and buffers."""
 
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 from unittest import mock
@@ -12,9 +11,10 @@ from torch import Tensor, nn
 from torch.export.graph_signature import InputKind
 from torch.utils import _pytree as pytree
 
-from dtrain.exporting.errors import is_users, line_of_error, line_of_function, quoted, summary
+from dtrain.exporting.errors import is_users, line_of_error, line_of_function, line_of_trace, summary
 from dtrain.exporting.example import Sizes
 from dtrain.exporting.flat_model import PREFIX, Call
+from dtrain.exporting.restoring import state_restored
 from dtrain.exporting.tracing import Graph
 
 #: The graph may round otherwise than the model, where a library takes another path while it is traced.
@@ -29,11 +29,6 @@ class Difference:
     line: str
     #: Whether it is the model itself that fails at these sizes.
     model_fails: bool = False
-
-
-def line_of_node(node: torch.fx.Node) -> str:
-    frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
-    return next((quoted(file, int(number)) for file, number in reversed(frames) if is_users(file)), "")
 
 
 class Interpreter(torch.fx.Interpreter):
@@ -80,38 +75,7 @@ def gradients(outputs: Sequence[Tensor], weights: Mapping[str, Tensor]) -> dict[
         return dict.fromkeys(weights)
     mixtures = [torch.randn(output.shape, generator=random).to(output) for output in differentiable]
     found = torch.autograd.grad(differentiable, list(weights.values()), mixtures, allow_unused=True)
-    return dict(zip(weights, found, strict=True))
-
-
-@contextmanager
-def buffers_restored(model: nn.Module) -> Iterator[None]:
-    saved = [
-        (module, name, buffer, None if buffer is None else buffer.detach().clone())
-        for module in model.modules()
-        for name, buffer in module._buffers.items()
-    ]
-    try:
-        yield
-    finally:
-        for module, name, buffer, values in saved:
-            module._buffers[name] = buffer
-            if buffer is not None and values is not None and not torch.equal(buffer, values):
-                buffer.data = values
-            if buffer is not None and buffer.grad_fn is not None:
-                buffer.detach_()
-
-
-@contextmanager
-def state_restored(model: nn.Module) -> Iterator[None]:
-    """Restores buffers and plain attributes. Swin, for one, shrinks its windows for good on a small image."""
-    saved = [(module, dict(vars(module))) for module in model.modules()]
-    try:
-        with buffers_restored(model):
-            yield
-    finally:
-        for module, attributes in saved:
-            vars(module).clear()
-            vars(module).update(attributes)
+    return {name: one if one is None else one.to_dense() for name, one in zip(weights, found, strict=True)}
 
 
 class Comparison:
@@ -166,13 +130,13 @@ class Comparison:
             outputs = self.run_graph(runner, tensors, buffers, seed)
             found_gradients = gradients(outputs, weights)
         except Exception as error:
-            line = line_of_node(runner.node) if runner.node else ""
+            line = line_of_trace(runner.node.meta.get("stack_trace") or "") if runner.node else ""
             return Difference(f"the graph fails ({summary(error)})", line or self.line_of_owner(""))
 
         if len(outputs) != len(expected) or not all(map(agree, outputs, expected)):
             return Difference("the graph's output is not the model's", self.first_stray_module(tensors, seed))
         for name, buffer in self.model.named_buffers():
-            if not agree(buffers.get(name), buffer):
+            if name in buffers and not agree(buffers[name], buffer):
                 return Difference(f"the graph loses a change to the buffer {name}", self.line_of_owner(name))
         unequal = [name for name in weights if not agree(found_gradients[name], expected_gradients[name])]
         largest = max(

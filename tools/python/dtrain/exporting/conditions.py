@@ -43,6 +43,10 @@ def formula_of(expression: Any, axes: Mapping[Any, Axis]) -> Formula:
     kind, operands = type(expression).__name__, expression.args
     if kind == "Pow" and operands[1].is_Integer and operands[1] > 0:
         kind, operands = "Mul", [operands[0]] * int(operands[1])
+    # Sizes are not negative, so rounding their quotient is a floor division.
+    if kind in ("CeilToInt", "FloorToInt", "TruncToInt") and type(operands[0]).__name__ == "IntTrueDiv":
+        dividend, divisor = operands[0].args
+        kind, operands = "FloorDiv", [dividend + divisor - 1 if kind == "CeilToInt" else dividend, divisor]
     name = NAMES[kind]
     formula = formula_of(operands[0], axes)
     for operand in operands[1:]:

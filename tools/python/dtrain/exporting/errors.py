@@ -3,6 +3,7 @@
 import inspect
 import linecache
 import os
+import re
 import sysconfig
 import traceback
 from collections.abc import Callable, Iterable
@@ -58,6 +59,12 @@ def line_of_error(error: BaseException | None) -> str:
             return line
         error = error.__cause__ or error.__context__
     return ""
+
+
+def line_of_trace(trace: str) -> str:
+    """Returns the model's innermost line in a traceback that is text, as a graph's nodes have it."""
+    frames = re.findall(r'File "(.*)", line (\d+)', trace)
+    return next((quoted(file, int(number)) for file, number in reversed(frames) if is_users(file)), "")
 
 
 def line_of_function(function: Callable[..., Any]) -> str:

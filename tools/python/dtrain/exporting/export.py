@@ -1,27 +1,22 @@
 """`dtrain.export`: traces a model in training and in evaluation, checks both graphs, and saves them."""
 
 import os
-import random
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from dtrain.exporting import habits, huggingface
+from dtrain.exporting import habits, huggingface, parameters
 from dtrain.exporting.archive import write_archive
-from dtrain.exporting.comparison import Comparison, buffers_restored, state_restored
+from dtrain.exporting.comparison import Comparison
 from dtrain.exporting.conditions import Condition
 from dtrain.exporting.errors import ExportError, line_of_error, summary
 from dtrain.exporting.example import Example
-from dtrain.exporting.flat_model import Call
+from dtrain.exporting.flat_model import PREFIX, Call
+from dtrain.exporting.restoring import buffers_restored, left_as_found, state_restored
 from dtrain.exporting.shapes import ShapeTrials
 from dtrain.exporting.tracing import Graph, trace
-
-if habits.HAS_NUMPY:
-    import numpy as np
 
 #: The batch size that is traced, and the number of steps that are compared at that size.
 TRACED_BATCH = 3
@@ -39,39 +34,13 @@ def unwrapped(model: nn.Module) -> nn.Module:
 def check_model(model: nn.Module, example: Example) -> None:
     if any(map(nn.parameter.is_lazy, model.parameters())):
         example.call(model, example.tensors)
-    if not any(parameter.requires_grad for parameter in model.parameters()):
-        raise ExportError("The model has no parameter to train. Call model.requires_grad_().")
-    for name, parameter in model.named_parameters():
-        if parameter.is_meta:
-            raise ExportError(f"The parameter {name} is on the meta device. Load the model's weights first.")
-        if parameter.requires_grad and parameter.dtype != torch.float32:
-            raise ExportError(
-                f"The parameter {name} is {parameter.dtype}, but dtrain trains float32 weights. Call "
-                "model.float(); for faster matrix multiplies, give --run.precision mixed."
-            )
-    for name, buffer in model.named_buffers():
-        if buffer.is_complex():
-            raise ExportError(
-                f"The buffer {name} is complex, which a checkpoint cannot hold. Keep it as real numbers, and "
-                "call torch.view_as_complex in forward."
-            )
+    parameters.refuse_unusable_tensors(model)
+    parameters.refuse_shared_memory(model, dict(model.named_parameters()), dict(model.named_buffers()))
     habits.refuse_registered_hooks(model)
     huggingface.refuse_random_switches(model)
 
 
-@contextmanager
-def left_as_found(model: nn.Module) -> Iterator[None]:
-    """Restores the model's modes, attributes and buffers, and the state of all random numbers."""
-    gpus = {parameter.device for parameter in model.parameters() if parameter.is_cuda}
-    with ExitStack() as stack:
-        stack.callback(random.setstate, random.getstate())
-        if habits.HAS_NUMPY:
-            stack.callback(np.random.set_state, np.random.get_state())
-        with torch.random.fork_rng(devices=gpus), torch.enable_grad(), state_restored(model):
-            yield
-
-
-def watch(model: nn.Module, call: Call) -> None:
+def watch(model: nn.Module, call: Call, originals: dict[str, Tensor]) -> None:
     """Runs the model itself, refuses its bad habits, and notes the buffers that it assigns to."""
 
     def run(tensors: list[Tensor]) -> None:
@@ -82,14 +51,13 @@ def watch(model: nn.Module, call: Call) -> None:
             with habits.refusing_calls():
                 call(model, inputs)
             call.reassigned = [
-                (module, name)
-                for module, name, buffer in before
-                if buffer is not None and module._buffers[name] is not buffer
+                (module, name) for module, name, buffer in before if module._buffers[name] is not buffer
             ]
 
     tensors = call.example.resized(call.example.sizes(TRACED_BATCH))
     try:
-        run(tensors)
+        with parameters.refusing_changes(model, originals, again=lambda: run(tensors)):
+            run(tensors)
     except ExportError:
         raise
     except Exception as error:
@@ -101,12 +69,20 @@ def watch(model: nn.Module, call: Call) -> None:
     habits.refuse_python_state(model, lambda: run(tensors))
 
 
-def checked_graph(model: nn.Module, example: Example) -> Graph:
+def checked_graph(model: nn.Module, example: Example, originals: dict[str, Tensor]) -> Graph:
     call = Call(example)
-    watch(model, call)
+    # A cache that this run fills must be empty again for the trace, or it would become a constant.
+    with state_restored(model):
+        watch(model, call, originals)
     sizes = example.sizes(TRACED_BATCH)
     with state_restored(model):
         graph = trace(model, call, sizes)
+    constants = {
+        name.removeprefix(PREFIX): value
+        for name, value in graph.program.constants.items()
+        if isinstance(value, Tensor)
+    }
+    parameters.refuse_shared_memory(model, originals, constants)
     comparison = Comparison(model, call, graph)
     if difference := comparison.difference(sizes, STEPS if model.training else 1):
         raise ExportError(
@@ -133,13 +109,13 @@ def export(model: nn.Module, example: Any, path: str | os.PathLike[str]) -> None
         raise ExportError(f"The model is a {type(model).__name__}. Give the nn.Module itself.")
     batch = Example.of(model, example)
     check_model(model, batch)
-    with left_as_found(model), huggingface.switched_for_export(model):
+    with left_as_found(model) as originals, huggingface.switched_for_export(model):
         # A part that was put in evaluation mode within a model that trains, such as a backbone, stays so.
         if not model.training:
             model.train()
-        training = checked_graph(model, batch)
+        training = checked_graph(model, batch, originals)
         model.eval()
-        evaluation = checked_graph(model, batch)
+        evaluation = checked_graph(model, batch, originals)
     in_state_dict = model.state_dict().keys()
     contract = {
         "arguments": [

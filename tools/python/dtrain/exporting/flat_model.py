@@ -1,7 +1,7 @@
 """A model as a function from a tuple of tensors to a tuple of tensors, which is the form that is exported."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, is_dataclass
 from typing import Any, cast
 
 import torch
@@ -17,6 +17,8 @@ PREFIX = "model."
 
 def named_outputs(result: Any) -> dict[str, Tensor]:
     """Returns the tensors in a model's result that a task may use. The logits come first."""
+    if is_dataclass(result) and not isinstance(result, Mapping):
+        result = vars(result)
     is_mapping = isinstance(result, Mapping)
     if is_mapping and "loss" in result and "count" in result:
         numbers = int | float | torch.SymInt | torch.SymFloat
@@ -59,13 +61,15 @@ class Call:
 
     def with_buffers_in_place(self, run: Callable[[], tuple[Tensor, ...]]) -> tuple[Tensor, ...]:
         """Turns `self.total = self.total + x`, which a graph would lose, into a write to the old buffer."""
-        registered = [(module, name, module.get_buffer(name)) for module, name in self.reassigned]
+        registered = [(module, name, module._buffers[name]) for module, name in self.reassigned]
         # The model works on copies, since backward may need the values from before the write.
         for module, name, buffer in registered:
-            module._buffers[name] = buffer.clone()
+            module._buffers[name] = None if buffer is None else buffer.clone()
         outputs = run()
         for module, name, buffer in registered:
-            buffer.copy_(module.get_buffer(name).detach())
+            # A buffer that begins as None can only be a cache.
+            if buffer is not None:
+                buffer.copy_(module.get_buffer(name).detach())
             module._buffers[name] = buffer
         return outputs
 

@@ -1,6 +1,7 @@
 """Watches a model run, and refuses the habits that export without an error and then train otherwise."""
 
 import importlib.util
+import itertools
 import random
 import sys
 import time
@@ -36,6 +37,12 @@ STATE = (
     "forward changes {}, which the graph would keep as it is now. Make it a tensor, and register it with "
     "register_buffer; or remove it."
 )
+#: The backward of each of these Functions is only the derivative of its forward.
+PLAIN_FUNCTIONS = {
+    ("torch.utils.checkpoint", "_NoopSaveInputs"),
+    ("torch._higher_order_ops.cond", "CondAutogradOp"),
+    ("transformers.models.bloom.modeling_bloom", "GeLUFunction"),
+}
 #: Lists, dicts and plain objects are searched for state down to this depth, and up to this length.
 MAX_DEPTH = 3
 MAX_ITEMS = 1000
@@ -55,7 +62,7 @@ def problem_with_call(frame: FrameType) -> str | None:
     code = frame.f_code
     if code is torch.autograd.Function.apply.__func__.__code__:  # type: ignore[attr-defined]
         name = frame.f_locals["cls"].__name__
-        if not torch.is_grad_enabled() or name in ("_NoopSaveInputs", "CondAutogradOp"):
+        if not torch.is_grad_enabled() or (frame.f_locals["cls"].__module__, name) in PLAIN_FUNCTIONS:
             return None
         return CHECKPOINT if name == "CheckpointFunction" else FUNCTION.format(name)
     if code is Tensor.register_hook.__code__:
@@ -87,18 +94,22 @@ def refusing_calls() -> Iterator[None]:
             found.append(ExportError(problem, current_line()))
 
     before = sys.getprofile()
-    sys.setprofile(on_call)
-    try:
-        yield
-    finally:
-        sys.setprofile(before)
+    # torch.cond calls torch.compile, which would try to compile the watching too.
+    with torch.compiler.set_stance("force_eager"):
+        sys.setprofile(on_call)
+        try:
+            yield
+        finally:
+            sys.setprofile(before)
     if found:
         raise found[0]
 
 
 def fingerprint(value: Any, depth: int = 0) -> Any:
     """Returns something that can be compared, and that changes when `value` does."""
-    if isinstance(value, bool | int | float | str) or (HAS_NUMPY and isinstance(value, np.generic)):
+    if isinstance(value, bool | int | float | str | itertools.count) or (
+        HAS_NUMPY and isinstance(value, np.generic)
+    ):
         return repr(value)
     if isinstance(value, nn.Module | nn.Parameter | ModuleType | FunctionType | type) or depth > MAX_DEPTH:
         return None

@@ -43,6 +43,10 @@ def switched_for_export(model: nn.Module) -> Iterator[None]:
             if getattr(config, "use_cache", False):
                 stack.callback(setattr, config, "use_cache", True)
                 config.use_cache = False
+            # The other ways to run a mixture of experts have a loop or an operator in Python.
+            if (experts := getattr(config, "_experts_implementation_internal", None)) is not None:
+                stack.callback(setattr, config, "_experts_implementation_internal", experts)
+                config._experts_implementation_internal = "batched_mm"
         checkpointed = [part for part in model.modules() if vars(part).get("gradient_checkpointing") is True]
         for part in checkpointed:
             stack.enter_context(mock.patch.object(part, "gradient_checkpointing", False))

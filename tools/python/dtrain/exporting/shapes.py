@@ -20,6 +20,7 @@ class ShapeTrials:
     def run(self) -> None:
         """Changes the graph's conditions. Raises ExportError if some batch size would train otherwise."""
         batch = [axis for axis in self.sizes if axis[1] == 0]
+        self.try_past_limit(batch)
         self.try_batches(batch)
         self.sizes = self.sizes | dict.fromkeys(batch, 2)
         for group in self.free_groups():
@@ -107,16 +108,27 @@ class ShapeTrials:
         return None
 
     def try_past_limit(self, group: list[Axis]) -> None:
-        """A slice of a table with N positions makes export assume fewer than N, though N itself works."""
+        """Raises or lifts an upper limit that export has assumed, and that no line of the model asks for.
+
+        A table of N positions makes export assume fewer than N, and cdist's choice of a kernel only 25 rows.
+        """
         limits = [
             c for c in self.conditions if c.formula[2:] == ["le"] and c.formula[0] in group and not c.line
         ]
         if not limits or not isinstance(limit := limits[0].formula[1], int) or limit >= 4 * MAX_SIZE:
             return
-        sizes = self.with_size(group, limit + 1)
-        if self.broken(sizes) != limits or self.comparison.difference(sizes, with_gradients=False):
+
+        def works(size: int) -> bool:
+            sizes = self.with_size(group, size)
+            return self.broken(sizes) == limits and not self.comparison.difference(
+                sizes, with_gradients=False
+            )
+
+        if not works(limit + 1):
             return
+        is_unlimited = works(2 * limit + 2)
         for condition in limits:
+            self.conditions.remove(condition)
             axis = condition.axes()[0]
-            raised = Condition.on(axis, self.example.text_of(axis), "<=", limit + 1)
-            self.conditions[self.conditions.index(condition)] = raised
+            if not is_unlimited:
+                self.conditions.append(Condition.on(axis, self.example.text_of(axis), "<=", limit + 1))

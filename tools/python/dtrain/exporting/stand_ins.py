@@ -61,6 +61,10 @@ def ctc_loss(
     return loss
 
 
+def write_data(tensor: Tensor, values: Tensor) -> None:
+    tensor.detach().copy_(values.detach())
+
+
 class StandIns(TorchFunctionMode):
     """Replaces operators as the model calls them, and calls `after_each` after every operator."""
 
@@ -70,6 +74,9 @@ class StandIns(TorchFunctionMode):
         self.last_draw: Tensor | None = None
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # The branches of torch.cond are traced by Dynamo, which would trace this method too.
+        if torch.compiler.is_dynamo_compiling():
+            return function(*args, **(kwargs or {}))
         # A layerdrop of 0 still asks whether a random number is below it.
         is_less = function in (Tensor.lt, Tensor.__lt__)
         if is_less and args[0] is self.last_draw and isinstance(args[1], int | float) and args[1] <= 0:
@@ -82,6 +89,11 @@ class StandIns(TorchFunctionMode):
 
     @staticmethod
     def replacement(function: Any, args: Any) -> Any:
+        # Export takes the `data` of a buffer for a tensor from outside the model.
+        if function == Tensor.data.__get__:  # type: ignore[attr-defined]
+            return Tensor.detach
+        if function == Tensor.data.__set__:  # type: ignore[attr-defined]
+            return write_data
         # A packed sequence has its batch sizes as a further tensor, and so its weights one place later.
         if function in RECURRENT and isinstance(args[3], bool):
             return RECURRENT[function]
@@ -98,7 +110,7 @@ def symbolic_len(value: Any) -> Any:
 
 @contextmanager
 def python_stand_ins(model: nn.Module) -> Iterator[None]:
-    """Lets len(x) stay a size that varies, and keeps nn.Transformer from reading its mask's values."""
+    """Lets len(x) stay a size that varies, and keeps PyTorch's own checks from reading values."""
     forwards = [type(module).forward for module in model.modules()]
     namespaces = {
         id(forward.__globals__): forward.__globals__
@@ -109,6 +121,7 @@ def python_stand_ins(model: nn.Module) -> Iterator[None]:
         for namespace in namespaces.values():
             if namespace.setdefault("len", symbolic_len) is symbolic_len:
                 stack.callback(namespace.pop, "len")
+        stack.enter_context(mock.patch.object(torch.distributions.Distribution, "_validate_args", False))
         # The answer is only a hint: the mask is applied either way.
         stack.enter_context(
             mock.patch.object(

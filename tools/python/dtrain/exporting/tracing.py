@@ -13,7 +13,9 @@ from unittest import mock
 import sympy
 import torch
 from torch import Tensor, nn
+from torch._library.custom_ops import OPDEFS
 from torch.export import Dim, ExportedProgram
+from torch.fx.experimental.sym_node import SymNode
 
 from dtrain.exporting.conditions import Condition
 from dtrain.exporting.errors import (
@@ -22,6 +24,7 @@ from dtrain.exporting.errors import (
     is_users,
     line_of_error,
     line_of_function,
+    line_of_trace,
     summary,
 )
 from dtrain.exporting.example import Axis, Example, Sizes
@@ -74,8 +77,7 @@ class SizeWatcher:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        decide, to_index, to_int = torch.SymBool.__bool__, torch.SymInt.__index__, torch.SymInt.__int__
-        remainder = torch.SymInt.__mod__
+        decide, remainder = torch.SymBool.__bool__, torch.SymInt.__mod__
 
         def on_branch(condition: torch.SymBool) -> bool:
             expression = condition.node._expr
@@ -92,8 +94,13 @@ class SizeWatcher:
             return remainder(size, divisor)
 
         def noting(convert: Any) -> Any:
-            def converted(size: torch.SymInt) -> Any:
-                number = convert(size)
+            """Wraps a conversion to a plain number, as in range(length // 16), which bakes that number in."""
+
+            def converted(node: SymNode, *place: Any) -> Any:
+                expression = node._expr
+                number = convert(node, *place)
+                if expression.free_symbols and not expression.is_Symbol:
+                    self.branches.setdefault(sympy.Eq(expression, number, evaluate=False), current_line())
                 self.note_fixed_sizes()
                 return number
 
@@ -101,7 +108,9 @@ class SizeWatcher:
 
         with (
             mock.patch.object(torch.SymBool, "__bool__", on_branch),
-            mock.patch.multiple(torch.SymInt, __index__=noting(to_index), __int__=noting(to_int)),
+            mock.patch.multiple(
+                SymNode, guard_int=noting(SymNode.guard_int), guard_float=noting(SymNode.guard_float)
+            ),
             mock.patch.object(torch.SymInt, "__mod__", on_remainder),
             StandIns(self.note_fixed_sizes),
         ):
@@ -156,6 +165,16 @@ def explained(error: Exception, model: nn.Module) -> ExportError:
     return ExportError(f"torch.export cannot trace the model ({summary(error)}).", line)
 
 
+def refuse_python_operator(node: torch.fx.Node) -> None:
+    name = node.target._schema.name if isinstance(node.target, torch._ops.OpOverload) else None
+    if name in OPDEFS or node.target is round:
+        raise ExportError(
+            f"The model calls {name or 'round on a size'}, which runs only in Python, and training has "
+            "none. Write it in PyTorch's own operators.",
+            line_of_trace(node.meta.get("stack_trace") or ""),
+        )
+
+
 def trace(model: nn.Module, call: Call, sizes: Sizes) -> Graph:
     try:
         return trace_with(model, call, sizes, {})
@@ -190,5 +209,6 @@ def trace_with(model: nn.Module, call: Call, sizes: Sizes, why_fixed: dict[Axis,
         if isinstance(part, torch.fx.GraphModule):
             for node in part.graph.nodes:
                 node.target = OPERATORS.get(node.target, node.target)
+                refuse_python_operator(node)
             part.recompile()
     return Graph(program, call.output_names, watcher.conditions(program, call.example, sizes))
