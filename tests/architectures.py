@@ -29,7 +29,9 @@ def bert(dropout=0.0, **sizes):
         attention_probs_dropout_prob=dropout,
         **sizes,
     )
-    return hf.BertForSequenceClassification(config), token_batch()
+    return hf.BertForSequenceClassification(config), token_batch() | {
+        "token_type_ids": torch.zeros(2, 7).long()
+    }
 
 
 def gpt2(dropout=0.0):

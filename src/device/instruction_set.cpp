@@ -28,7 +28,7 @@ CpuFeatures cpu_features() {
   CpuFeatures features;
   std::vector<std::string>& usable = features.instruction_sets;
 #ifdef __x86_64__
-  features.has_slow_blas = __builtin_cpu_is("amd") != 0;
+  if (__builtin_cpu_is("amd")) features.has_slow_blas = true;
   if (__builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) usable.emplace_back("avx512");
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) usable.emplace_back("avx2");
 #endif

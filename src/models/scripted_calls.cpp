@@ -41,8 +41,9 @@ void ScriptedModule::take_in_order(std::span<const InputForm> inputs) {
   const std::optional<c10::FunctionSchema> schema = signature("forward");
   if (schema && is_output(schema->returns().at(0).type())) {
     const std::vector<c10::Argument>& arguments = schema->arguments();
-    for (const c10::Argument& argument : arguments)
+    for (const c10::Argument& argument : arguments) {
       defaults_.push_back(argument.default_value().value_or(c10::IValue()));
+    }
     const bool needs_no_lengths = takes_tensors(arguments, inputs.size());
     // An argument with a default, such as a mask, is given lengths only if its name contains "len".
     for (size_t i = inputs.size(); i < arguments.size() && length_arguments_.size() < ragged; ++i) {
@@ -67,8 +68,9 @@ ModelOutput ScriptedModule::forward(std::span<const ModelInput> inputs, Dropout&
   auto length_argument = length_arguments_.begin();
   for (size_t i = 0; i < inputs.size(); ++i) {
     arguments[i] = inputs[i].values;
-    if (inputs[i].lengths.defined() && length_argument != length_arguments_.end())
+    if (inputs[i].lengths.defined() && length_argument != length_arguments_.end()) {
       arguments[*length_argument++] = inputs[i].lengths;
+    }
   }
   const c10::IValue result = call("forward", arguments, inputs.front().values.device());
   if (result.isTensor()) return {.features = result.toTensor()};
@@ -108,8 +110,9 @@ NamedTensors ScriptedModule::call_with_dict(const std::string& method, std::span
   const c10::IValue result = call(method, {fields}, inputs.front().values.device());
   if (result.isTensor()) return {{"output", result.toTensor()}};
   NamedTensors tensors;
-  for (const auto& entry : result.toGenericDict())
+  for (const auto& entry : result.toGenericDict()) {
     tensors.emplace_back(entry.key().toStringRef(), entry.value().toTensor());
+  }
   return tensors;
 }
 

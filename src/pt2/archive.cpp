@@ -3,6 +3,7 @@
 #include <zip.h>
 
 #include <list>
+#include <utility>
 
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/text.hpp"
@@ -74,7 +75,7 @@ int64_t Archive::size(const std::string& record) const {
   if (!has(record)) refuse(fmt::format("it has no {}", excerpt(record)));
   zip_stat_t about{};
   if (zip_stat_index(zip_.get(), records_.at(record), 0, &about) != 0 ||
-      about.comp_size > static_cast<uint64_t>(bytes_) || about.size > kMaxCompression * about.comp_size) {
+      std::cmp_greater(about.comp_size, bytes_) || about.size > kMaxCompression * about.comp_size) {
     refuse(fmt::format("its {} has an impossible size", excerpt(record)));
   }
   return static_cast<int64_t>(about.size);

@@ -52,16 +52,18 @@ Item item_of(const std::string& kind, const JsonNode& value, const Scope& scope)
   constexpr int64_t kStrided = 7;
   if (kind == "name") {
     const auto found = scope.find(value.get<std::string>());
-    if (found == scope.end())
+    if (found == scope.end()) {
       throw InputError("it uses {} before that has a value", excerpt(value.get<std::string>()));
+    }
     return found->second;
   }
   if (kind == "none") return {};
   if (kind == "bool") return value.get<bool>();
   if (kind == "int") return integer_of(value);
   if (kind == "float") return real_of(value);
-  if (kind == "complex")
+  if (kind == "complex") {
     return Complex{.real = real_of(value.at("real")), .imaginary = real_of(value.at("imag"))};
+  }
   if (kind == "string") return value.get<std::string>();
   if (kind == "scalar_type") return type_of(value);
   if (kind == "device") return OwnDevice();
@@ -74,8 +76,9 @@ Item item_of(const std::string& kind, const JsonNode& value, const Scope& scope)
 
 Argument argument_of(const JsonNode& argument, const Scope& scope) {
   Argument read;
-  for (const auto& [kind, value] : items_of(argument, read.is_list))
+  for (const auto& [kind, value] : items_of(argument, read.is_list)) {
     read.items.push_back(item_of(kind, *value, scope));
+  }
   return read;
 }
 
@@ -123,14 +126,16 @@ class GraphReader {
       if (choice_of(spec).first != "user_output") throw InputError("it was decomposed after its export");
     }
     for (const Item& output : read_nodes(graph, inputs, {}, 0)) {
-      if (!std::holds_alternative<InSlot>(output))
+      if (!std::holds_alternative<InSlot>(output)) {
         throw InputError("it returns something other than tensors");
+      }
       graph_.outputs.push_back(std::get<InSlot>(output).slot);
     }
     graph_.output_width = width_of_first_output(graph);
     // The symbols of sizes that depend on values begin with "u".
-    for (const auto& range : program.at("range_constraints").items())
+    for (const auto& range : program.at("range_constraints").items()) {
       graph_.reads_values |= range.key().starts_with('u');
+    }
   }
 
   Graph take() { return std::move(graph_); }
@@ -145,8 +150,9 @@ class GraphReader {
               .name = contents.at(kind + "_name").get<std::string>(),
               .slot = slot};
     }
-    if (kind != "user_input")
+    if (kind != "user_input") {
       throw InputError("it has an input of the kind {}, which dtrain cannot give", excerpt(kind));
+    }
     const auto name = contents.at("arg").at("as_tensor").at("name").get<std::string>();
     return {.name = name, .slot = slot, .type = type_of(graph.at("tensor_values").at(name).at("dtype"))};
   }
@@ -164,13 +170,15 @@ class GraphReader {
     const auto define = [&](const JsonNode& arguments, std::span<const Item> items) {
       const std::vector<std::string> names = names_in(arguments);
       if (std::ranges::all_of(names, &std::string::empty) && items.empty()) return;
-      if (names.size() != items.size())
+      if (names.size() != items.size()) {
         throw InputError("a graph has {} values for {} names", items.size(), names.size());
+      }
       for (size_t i = 0; i < names.size(); ++i) scope[names[i]] = items[i];
     };
     define(graph.at("inputs"), inputs);
-    for (const JsonNode& node : list_of(graph.at("nodes")))
+    for (const JsonNode& node : list_of(graph.at("nodes"))) {
       define(node.at("outputs"), read_node(node, scope, mode, depth));
+    }
     std::vector<Item> outputs;
     for (const JsonNode& output : list_of(graph.at("outputs"))) {
       std::ranges::move(argument_of(output, scope).items, std::back_inserter(outputs));
@@ -205,8 +213,9 @@ class GraphReader {
 
   std::vector<Item> read_nested(const Node& node, std::span<const JsonNode* const> graphs, int depth) {
     std::vector<Item> items;
-    for (const Argument& argument : node.arguments)
+    for (const Argument& argument : node.arguments) {
       std::ranges::copy(argument.items, std::back_inserter(items));
+    }
     const auto is = [&](std::string_view name, size_t graph_count, size_t settings) {
       return node.target == fmt::format("torch.ops.higher_order.{}", name) && graphs.size() == graph_count &&
              items.size() >= settings;
@@ -250,8 +259,9 @@ class GraphReader {
       }
     }
     if (results[0].size() != results[1].size()) throw InputError("the branches of its cond differ");
-    for (size_t i = 0; i < results[0].size(); ++i)
+    for (size_t i = 0; i < results[0].size(); ++i) {
       results[0][i] = add(kEitherBranch, results[0][i], results[1][i]);
+    }
     return results[0];
   }
   // NOLINTEND(misc-no-recursion)

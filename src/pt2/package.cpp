@@ -122,10 +122,12 @@ Condition condition_of(const nlohmann::json& json, std::span<const Package::Exam
 }
 
 void read_terms(const nlohmann::json& json, std::span<const Package::Example> arguments, Variant& variant) {
-  for (const nlohmann::json& name : json.at("outputs"))
+  for (const nlohmann::json& name : json.at("outputs")) {
     variant.output_names.push_back(printable_line(name.get<std::string>()));
-  for (const nlohmann::json& condition : json.at("conditions"))
+  }
+  for (const nlohmann::json& condition : json.at("conditions")) {
     variant.conditions.push_back(condition_of(condition, arguments));
+  }
   const auto given =
       std::ranges::count(variant.graph.inputs, Graph::Input::Kind::argument, &Graph::Input::kind);
   if (given != std::ssize(arguments) || given == 0 || variant.output_names.empty() ||
@@ -145,10 +147,12 @@ void read_contract(const nlohmann::json& json, Package& package) {
     for (const nlohmann::json& size : argument.at("shape")) example.shape.push_back(integer_of(size));
     if (example.shape.empty()) throw InputError("the argument {} has no batch axis", excerpt(example.name));
   }
-  for (const auto& [name, id] : json.at("tokens").items())
+  for (const auto& [name, id] : json.at("tokens").items()) {
     package.tokens[name] = std::max<int64_t>(integer_of(id), 0);
-  for (const nlohmann::json& name : json.at("non_persistent"))
+  }
+  for (const nlohmann::json& name : json.at("non_persistent")) {
     package.non_persistent.insert(name.get<std::string>());
+  }
   read_terms(json.at("training"), package.arguments, package.training);
   read_terms(json.at("evaluation"), package.arguments, package.evaluation);
 }
@@ -156,8 +160,9 @@ void read_contract(const nlohmann::json& json, Package& package) {
 void check_inputs(const Archive& archive, const Variant& variant, std::span<const StoredTensor> state) {
   std::set<std::pair<Graph::Input::Kind, std::string>> stored;
   for (const StoredTensor& tensor : state) stored.emplace(Graph::Input::Kind::state, tensor.name);
-  for (const StoredTensor& tensor : variant.constants)
+  for (const StoredTensor& tensor : variant.constants) {
     stored.emplace(Graph::Input::Kind::constant, tensor.name);
+  }
   for (const Graph::Input& input : variant.graph.inputs) {
     if (input.kind == Graph::Input::Kind::argument || stored.contains({input.kind, input.name})) continue;
     archive.refuse(fmt::format("its graph takes {}, which it does not hold", excerpt(input.name)));

@@ -44,9 +44,10 @@ inline std::vector<models::InputForm> forms_of(const DataSpec& data, std::span<c
 /// Reads an audio file, and makes the features that the field holds.
 inline Value read_audio(std::string_view path, const FieldSpec& field) {
   const std::optional<shards::FeatureSettings>& settings = field.legend.features;
-  if (settings)
+  if (settings) {
     return value_of(ElementType::float32,
                     audio::read_features(path, settings->sample_rate, settings->mel_bins));
+  }
   throw InputError(
       "{} cannot be transcribed: this model's features were not made by dtrain-shard audio, so it is not "
       "known how to make them. Give features in HDF5.",

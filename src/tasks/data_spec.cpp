@@ -72,23 +72,38 @@ InputError bad_id(const Sample& sample, double id, Role role, int64_t ids) {
                     sample.place(), id, pluralize(ids, "token"));
 }
 
+/// Returns what a field in this role must hold, or null if this layout will do.
+const char* unmet_need(const FieldLayout& layout, Role role, bool is_target) {
+  const int64_t numbers = product(layout.shape);
+  const auto unless = [](bool fits, const char* need) { return fits ? nullptr : need; };
+  switch (role) {
+    case Role::array:
+      return unless((layout.encoded && !is_target) || (!layout.ragged && numbers > 0),
+                    "numbers of one fixed shape");
+    case Role::any:
+      return unless(numbers > 0, "some numbers");
+    case Role::label:
+      return unless(!layout.ragged && numbers == 1, "one class id, not a one-hot row,");
+    case Role::labels:
+      return unless(!layout.encoded && numbers > 0, "a class id, or an array of them,");
+    case Role::tokens:
+      return unless(layout.ragged ? numbers == 1 && !layout.encoded : layout.shape.size() <= 1,
+                    "a sequence of token ids");
+    case Role::frames:
+      return unless(layout.shape.size() == (layout.ragged ? 1 : 2) && numbers > 0,
+                    "features of shape [frames, bins]");
+    case Role::scene:
+      return unless(layout.encoded, "an encoded image");
+    case Role::objects:
+      return unless(layout.ragged && numbers == 1, "a list of class ids");
+    default:
+      return nullptr;
+  }
+}
+
 void check_role(const shards::Shard& shard, size_t field, Role role, bool is_target) {
   const FieldLayout& layout = shard.layout(field);
-  const int64_t numbers = product(layout.shape);
-  const char* needed = nullptr;
-  const bool image = layout.encoded && !is_target;
-  if (role == Role::array && !image && (layout.ragged || numbers == 0)) needed = "numbers of one fixed shape";
-  if (role == Role::any && numbers == 0) needed = "some numbers";
-  if (role == Role::label && (layout.ragged || numbers != 1)) needed = "one class id, not a one-hot row,";
-  if (role == Role::labels && (layout.encoded || numbers == 0)) needed = "a class id, or an array of them,";
-  if (role == Role::tokens && (layout.ragged ? numbers != 1 || layout.encoded : layout.shape.size() > 1)) {
-    needed = "a sequence of token ids";
-  }
-  if (role == Role::frames && (layout.shape.size() != (layout.ragged ? 1 : 2) || numbers == 0)) {
-    needed = "features of shape [frames, bins]";
-  }
-  if (role == Role::scene && !layout.encoded) needed = "an encoded image";
-  if (role == Role::objects && (!layout.ragged || numbers != 1)) needed = "a list of class ids";
+  const char* needed = unmet_need(layout, role, is_target);
   if (needed == nullptr) return;
   throw InputError("{}: the task needs {} as each sample's {}, but this is {}. Check task and data.{}.",
                    shard.path().string(), needed, is_target ? "target" : "input", layout.str(),

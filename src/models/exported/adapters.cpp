@@ -62,8 +62,9 @@ std::map<std::string, Adaptable> adaptable_weights(Programs programs, const Name
             found.try_emplace(weight.name, Adaptable{.weight = weight, .is_transposed = is_transposed})
                 .first->second;
         if (!is_linear || known.is_transposed != is_transposed ||
-            names[weight.tensor.unsafeGetTensorImpl()] > 1)
+            names[weight.tensor.unsafeGetTensorImpl()] > 1) {
           read_otherwise.insert(weight.name);
+        }
       }
     }
   }

@@ -38,27 +38,36 @@ bool Arguments::is_list_of_integers(size_t argument) const {
   return examples_[argument].shape.size() == 1 && !c10::isFloatingType(types_[argument]);
 }
 
+Arguments::Source Arguments::source_of_mask(std::string_view name, const std::deque<size_t>& in_order) const {
+  if (const std::optional<size_t> stored = place_of(inputs_, name)) return {.input = *stored};
+  return {.input = name.starts_with("decoder") ? in_order.back() : in_order.front(), .part = Part::mask};
+}
+
+std::deque<size_t> Arguments::inputs_in_order() const {
+  std::deque<size_t> indices;
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    const std::string& name = inputs_[i].name;
+    if (!is_mask(name) || std::ranges::count(examples_, name, &pt2::Package::Example::name) == 0)
+      indices.push_back(i);
+  }
+  return indices;
+}
+
 void Arguments::take_in_order(std::span<const InputForm> inputs) {
   inputs_.assign(inputs.begin(), inputs.end());
-  std::deque<size_t> waiting;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const bool goes_by_name = is_mask(inputs[i].name) &&
-                              std::ranges::count(examples_, inputs[i].name, &pt2::Package::Example::name) > 0;
-    if (!goes_by_name) waiting.push_back(i);
-  }
-  const std::deque<size_t> in_order = waiting;
+  const std::deque<size_t> in_order = inputs_in_order();
+  std::deque<size_t> waiting = in_order;
   // The inputs that have been given, and whose lengths have not.
   std::deque<size_t> measurable;
   for (size_t i = 0; i < examples_.size() && !in_order.empty(); ++i) {
     const std::string& name = examples_[i].name;
     const bool says_length = name.find("len") != std::string::npos && !place_of(inputs, name);
     if (is_mask(name)) {
-      const std::optional<size_t> stored = place_of(inputs, name);
-      sources_.push_back(
-          stored ? Source{.input = *stored}
-                 : Source{.input = name.starts_with("decoder") ? in_order.back() : in_order.front(),
-                          .part = Part::mask});
-    } else if (is_list_of_integers(i) && !measurable.empty() && (says_length || waiting.empty())) {
+      sources_.push_back(source_of_mask(name, in_order));
+    } else if (name == "token_type_ids" && waiting.empty()) {
+      sources_.push_back({.input = in_order.front(), .part = Part::zeros});
+    } else if (is_list_of_integers(i) && !measurable.empty() &&
+               (says_length || (waiting.empty() && name != "labels"))) {
       sources_.push_back({.input = measurable.front(), .part = Part::lengths});
       measurable.pop_front();
     } else if (!waiting.empty()) {
@@ -113,7 +122,7 @@ at::Tensor Arguments::converted(size_t argument, const ModelInput& input) const 
   const pt2::Package::Example& example = examples_[argument];
   const at::ScalarType type = types_[argument];
   const Part part = sources_[argument].part;
-  const size_t axes = part == Part::values ? values.dim() : 1 + (part == Part::mask ? 1 : 0);
+  const size_t axes = part == Part::values ? values.dim() : 1 + (part == Part::lengths ? 0 : 1);
   const bool loses_fractions =
       part == Part::values && values.is_floating_point() && !c10::isFloatingType(type);
   if (axes != example.shape.size() || loses_fractions || (part != Part::values && values.dim() < 2)) {
@@ -126,6 +135,7 @@ at::Tensor Arguments::converted(size_t argument, const ModelInput& input) const 
         values.is_floating_point() ? "floats of shape" : "integers of shape", shape_text(values.sizes()));
   }
   if (part == Part::mask) return mask_of(input, type);
+  if (part == Part::zeros) return values.new_zeros({values.size(0), values.size(1)}, type);
   if (part == Part::values) return values.to(type);
   return input.lengths.defined() ? input.lengths.to(type)
                                  : values.new_full({values.size(0)}, values.size(1), type);
@@ -146,9 +156,10 @@ std::vector<at::Tensor> Arguments::make(std::span<const ModelInput> inputs) cons
 void Arguments::fill_missing(std::vector<at::Tensor>& arguments,
                              std::span<const pt2::Condition> conditions) const {
   const auto present = std::ranges::find_if(arguments, &at::Tensor::defined);
-  if (present == arguments.end())
+  if (present == arguments.end()) {
     throw InputError("was exported as {}, and the data has none of those. Check data.fields.", signature());
-  const at::Tensor like = *present;
+  }
+  const at::Tensor& like = *present;
   for (size_t i = 0; i < arguments.size(); ++i) {
     if (arguments[i].defined()) continue;
     std::vector<int64_t> shape = examples_[i].shape;

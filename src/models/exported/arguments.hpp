@@ -1,5 +1,7 @@
 #pragma once
 
+#include <deque>
+
 #include "dtrain/models/user_model.hpp"
 #include "dtrain/pt2/package.hpp"
 
@@ -10,7 +12,7 @@ namespace dtrain::models::exported {
 class Arguments {
  public:
   struct Source {
-    enum class Part : uint8_t { values, lengths, mask };
+    enum class Part : uint8_t { values, lengths, mask, zeros };
 
     size_t input = 0;
     Part part = Part::values;
@@ -41,6 +43,9 @@ class Arguments {
   void check(std::span<const at::Tensor> arguments, std::span<const pt2::Condition> conditions) const;
 
  private:
+  /// The inputs that are not masks which go to the arguments of their names.
+  [[nodiscard]] std::deque<size_t> inputs_in_order() const;
+  [[nodiscard]] Source source_of_mask(std::string_view name, const std::deque<size_t>& in_order) const;
   /// Whether the argument could hold each sample's length.
   [[nodiscard]] bool is_list_of_integers(size_t argument) const;
   [[nodiscard]] at::Tensor converted(size_t argument, const ModelInput& input) const;

@@ -70,11 +70,13 @@ c10::IValue binary_operation(const std::string& name, Number a, Number b) {
 
 Instruction::Kernel arithmetic_kernel(std::string_view target) {
   const std::vector<std::string_view> parts = split(target, ".");
-  if (parts.size() != 2 || (parts[0] != "_operator" && parts[0] != "torch" && parts[0] != "math"))
+  if (parts.size() != 2 || (parts[0] != "_operator" && parts[0] != "torch" && parts[0] != "math")) {
     return nullptr;
+  }
   const std::string name(parts[1]);
-  if (name == "sym_ite")
+  if (name == "sym_ite") {
     return [](Frame&, Values& stack) { stack = {stack.at(stack.at(0).toBool() ? 1 : 2)}; };
+  }
   if (const auto unary = unary_operations().find(name); unary != unary_operations().end()) {
     return [operation = unary->second](Frame&, Values& stack) { stack = {operation(stack.at(0))}; };
   }

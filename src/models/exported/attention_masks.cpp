@@ -35,8 +35,9 @@ Visibility visibility_in(const at::Tensor& mask, const at::Tensor& q, int64_t ke
   const at::Tensor real = places < lengths.view({-1, 1, 1, 1});
   const auto equals = [&](const at::Tensor& expected) { return (seen == expected).all().item<bool>(); };
   const bool causal = !equals(real);
-  if (shortest == 0 || (causal && (q.size(2) != keys || !equals(real & (places <= places.unsqueeze(1))))))
+  if (shortest == 0 || (causal && (q.size(2) != keys || !equals(real & (places <= places.unsqueeze(1)))))) {
     return std::nullopt;
+  }
   return ops::AttentionMask{
       .lengths = shortest == keys ? at::Tensor() : lengths.expand({q.size(0)}).contiguous(),
       .causal = causal};
@@ -60,8 +61,9 @@ class MaskOnHost {
         continue;
       }
       if (index == Uses::kNone || program.instructions[index].draws ||
-          program.instructions[index].name == kDropout)
+          program.instructions[index].name == kDropout) {
         return nullptr;
+      }
       needed.insert(index);
       std::ranges::copy_if(program.instructions[index].inputs(), std::back_inserter(open),
                            [&](Slot input) { return reached.insert(input).second; });
@@ -164,8 +166,9 @@ void use_own_attention(Program& program, const std::set<Slot>& masks) {
   std::map<Slot, std::shared_ptr<MaskOnHost>> by_mask = {{kNoSlot, nullptr}};
   for (Instruction& instruction : program.instructions) {
     if (instruction.name != "aten::scaled_dot_product_attention" ||
-        instruction.operands.size() != kMaskSources)
+        instruction.operands.size() != kMaskSources) {
       continue;
+    }
     std::vector<Operand> operands = instruction.operands;
     const Slot mask = operands[kMask].slot();
     if (!by_mask.contains(mask)) by_mask[mask] = MaskOnHost::of(mask, program, uses, masks);

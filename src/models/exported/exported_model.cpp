@@ -19,8 +19,9 @@ std::vector<at::ScalarType> argument_types(const pt2::Graph& graph) {
 /// A parameter whose values the archive lacks is NaN until something fills it.
 at::Tensor read_tensor(const pt2::Archive& archive, const pt2::StoredTensor& stored) {
   at::Tensor tensor = at::empty(stored.shape, scalar_type_of(stored.type));
-  if (stored.is_parameter && !archive.has(stored.record))
+  if (stored.is_parameter && !archive.has(stored.record)) {
     return tensor.fill_(tensor.is_floating_point() ? NAN : 0);
+  }
   archive.read_into(stored.record, bytes_of(tensor));
   return tensor;
 }
@@ -89,11 +90,12 @@ std::map<std::string, StateInput> ExportedModel::register_state(const pt2::Archi
       size_t begin = 0;
       for (size_t end = 0; (end = stored.name.find('.', begin)) != std::string::npos; begin = end + 1) {
         torch::nn::Module*& child = modules[stored.name.substr(0, end)];
-        if (child == nullptr)
+        if (child == nullptr) {
           child = owner
                       ->register_module(stored.name.substr(begin, end - begin),
                                         std::make_shared<torch::nn::Module>())
                       .get();
+        }
         owner = child;
       }
       const std::string name = stored.name.substr(begin);
@@ -201,8 +203,9 @@ Frame ExportedModel::frame_for(const std::vector<at::Tensor>& arguments, Dropout
     frame.values[variant.arguments[i]] = variant.changes_arguments ? arguments[i].clone() : arguments[i];
   }
   // A buffer that is written to must not become a part of this pass's autograd graph for good.
-  for (const auto& [slot, input] : variant.state)
+  for (const auto& [slot, input] : variant.state) {
     frame.values[slot] = input.is_parameter ? input.tensor : input.tensor.detach();
+  }
   for (auto& [slot, constant] : variant.constants) frame.values[slot] = constant = constant.to(frame.device);
   return frame;
 }
@@ -289,8 +292,9 @@ std::optional<int64_t> ExportedModel::known_ids(size_t input) const {
     if (instruction.name != "aten::embedding" || instruction.operands[1].slot() == kNoSlot) continue;
     const auto table = evaluation_.state.find(instruction.operands[0].slot());
     const bool is_table = table != evaluation_.state.end() && table->second.tensor.dim() == 2;
-    if (is_table && slots.contains(owners[instruction.operands[1].slot()]))
+    if (is_table && slots.contains(owners[instruction.operands[1].slot()])) {
       return table->second.tensor.size(0);
+    }
   }
   return std::nullopt;
 }
@@ -300,8 +304,9 @@ LengthLimit ExportedModel::length_limit(size_t input) const {
   for (const pt2::Condition& condition : evaluation_.conditions) {
     const std::vector<pt2::Condition::Axis> axes = condition.axes();
     if (condition.formula.size() != 3 || axes.size() != 1 || axes[0].axis != 1 ||
-        arguments_.sources()[axes[0].argument].input != input)
+        arguments_.sources()[axes[0].argument].input != input) {
       continue;
+    }
     const auto* limit = std::get_if<int64_t>(&condition.formula[1]);
     const auto* relation = std::get_if<std::string>(&condition.formula[2]);
     if (limit == nullptr || relation == nullptr || *limit < 1) continue;
@@ -317,8 +322,9 @@ void ExportedModel::read_parameters(const fs::path& file) {
   const auto by_name = named_parameters();
   std::set<std::string> done;
   for (const pt2::StoredTensor& stored : stored_) {
-    if (stored.is_parameter && done.insert(stored.record).second)
+    if (stored.is_parameter && done.insert(stored.record).second) {
       archive->read_into(stored.record, bytes_of(by_name[stored.name]));
+    }
   }
 }
 

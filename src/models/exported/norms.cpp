@@ -11,8 +11,9 @@ void guard_norms(Program& program, const StateInputs& state) {
     const bool is_norm = is_batch_norm || instruction.name == "aten::instance_norm";
     if (!is_norm && instruction.name != "aten::add_.Tensor") continue;
     const auto buffer = state.find(instruction.operands[is_norm ? kRunningMean : 0].slot());
-    if (buffer == state.end() || (!is_norm && !buffer->second.name.ends_with("num_batches_tracked")))
+    if (buffer == state.end() || (!is_norm && !buffer->second.name.ends_with("num_batches_tracked"))) {
       continue;
+    }
     const torch::nn::Module* owner = buffer->second.owner;
     if (!is_norm) {
       instruction.kernel = [owner, count = instruction.kernel](Frame& frame, Values& stack) {

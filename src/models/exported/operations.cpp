@@ -67,8 +67,9 @@ std::optional<Instruction> rewrite_linear(const Instruction& last, Match& /*matc
 std::optional<Instruction> rewrite_layer_norm(const Instruction& last, Match& /*match*/) {
   if (last.name != "aten::layer_norm") return std::nullopt;
   const std::vector<Operand>& given = last.operands;
-  if (given[1].items.size() != 1 || given[2].slot() == kNoSlot || given[3].slot() == kNoSlot)
+  if (given[1].items.size() != 1 || given[2].slot() == kNoSlot || given[3].slot() == kNoSlot) {
     return std::nullopt;
+  }
   return like(
       last, "dtrain::layer_norm", {given[0], given[2], given[3], given[4]}, [](Frame&, const Values& in) {
         return ops::layer_norm(in[0].toTensor(), in[1].toTensor(), in[2].toTensor(), in[3].toDouble());
@@ -111,8 +112,9 @@ std::optional<Instruction> fuse_rms_norm(const Instruction& last, Match& match) 
   const std::optional<double> epsilon = sum[1].number();
   const bool is_of_rows = mean[1].items.size() == 1 && mean[1].items[0].constant == c10::IValue(-1) &&
                           mean[2].number() == 1 && !mean[3].number();
-  if (!epsilon || !match.require(is_same_value(x, product[0]) && sum[2].number() == 1 && is_of_rows))
+  if (!epsilon || !match.require(is_same_value(x, product[0]) && sum[2].number() == 1 && is_of_rows)) {
     return std::nullopt;
+  }
   return rms_norm_of(last, x, last.operands[kSide], *epsilon);
 }
 
@@ -133,8 +135,9 @@ std::optional<Instruction> fuse_gelu(const Instruction& last, Match& match) {
   const Operand& angle = match.take(match.take_with(last.operands[1], kAdd, 1), "aten::tanh")[0];
   const std::span<const Operand> sum = match.take(match.take_with(angle, kMultiply, std::sqrt(M_2_PI)), kAdd);
   const Operand& cubed = match.take_with(match.take_with(sum[1], kMultiply, 0.044715), kPower, 3);
-  if (!match.require(is_same_value(x, sum[0]) && is_same_value(x, cubed) && sum[2].number() == 1))
+  if (!match.require(is_same_value(x, sum[0]) && is_same_value(x, cubed) && sum[2].number() == 1)) {
     return std::nullopt;
+  }
   return gelu_of(last, x, /*approximate=*/true);
 }
 
@@ -161,8 +164,9 @@ std::optional<Instruction> rewrite_dropout(const Instruction& last, Match& /*mat
 
 template <size_t kSide>
 std::optional<Instruction> fuse_residual(const Instruction& last, Match& match) {
-  if (last.name != kAdd || last.operands[2].number() != 1 || last.operands[1 - kSide].slot() == kNoSlot)
+  if (last.name != kAdd || last.operands[2].number() != 1 || last.operands[1 - kSide].slot() == kNoSlot) {
     return std::nullopt;
+  }
   const std::span<const Operand> dropout = match.take(last.operands[kSide], kDropout);
   match.require(dropout[2].slot() == kNoSlot);
   return like(last, kDropout, {dropout[0], dropout[1], last.operands[1 - kSide]}, keyed_dropout);

@@ -3,6 +3,8 @@
 #include <ATen/ScalarOps.h>
 #include <ATen/autocast_mode.h>
 
+#include <ranges>
+
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/units.hpp"
 
@@ -13,6 +15,7 @@ using Form = Operand::Form;
 
 template <class Element, class Convert>
 c10::List<Element> list_from(const Values& values, Convert convert) {
+  // NOLINTNEXTLINE(misc-const-correctness): a List changes through its const methods.
   c10::List<Element> list;
   list.reserve(values.size());
   for (const c10::IValue& value : values) list.push_back(convert(value));
@@ -34,6 +37,7 @@ c10::IValue as_list(Form form, const Values& values) {
       return list_from<std::optional<at::Tensor>>(values,
                                                   [](Value value) { return value.toOptional<at::Tensor>(); });
     default:
+      // NOLINTNEXTLINE(misc-const-correctness): as above.
       c10::impl::GenericList list(c10::AnyType::get());
       for (Value value : values) list.push_back(value);
       return list;
@@ -79,8 +83,9 @@ InputError failure_of(const Instruction& instruction, const Frame& frame, const 
   std::vector<std::string> shapes;
   for (const Slot slot : instruction.inputs()) {
     const c10::IValue& value = frame.values[slot];
-    if (value.isTensor() && value.toTensor().defined())
+    if (value.isTensor() && value.toTensor().defined()) {
       shapes.push_back(shape_text(value.toTensor().sizes()));
+    }
   }
   const std::string message = lacks_deterministic_kernel(error) ? message_of(error) : bare_message_of(error);
   const char* remedy = instruction.name == "aten::embedding"
@@ -97,8 +102,9 @@ c10::IValue Operand::value(const Frame& frame) const {
   const auto of_item = [&](const Item& item) -> const c10::IValue& {
     return item.slot == kNoSlot ? item.constant : frame.values[item.slot];
   };
-  if (form >= Form::integers)
+  if (form >= Form::integers) {
     return as_list(form, c10::fmap(items, [&](const Item& item) -> c10::IValue { return of_item(item); }));
+  }
   if (form == Form::device) return frame.device;
   const c10::IValue& given = of_item(items.front());
   if (!given.isScalar()) return given;
@@ -130,11 +136,11 @@ std::vector<Slot> Instruction::inputs() const {
 void Program::plan_memory() {
   std::set<Slot> used_later(outputs.begin(), outputs.end());
   used_later.insert(kNoSlot);
-  for (auto instruction = instructions.rbegin(); instruction != instructions.rend(); ++instruction) {
-    instruction->last_uses.clear();
-    for (const std::vector<Slot>& group : {instruction->outputs, instruction->inputs()}) {
+  for (Instruction& instruction : std::views::reverse(instructions)) {
+    instruction.last_uses.clear();
+    for (const std::vector<Slot>& group : {instruction.outputs, instruction.inputs()}) {
       for (const Slot slot : group) {
-        if (used_later.insert(slot).second) instruction->last_uses.push_back(slot);
+        if (used_later.insert(slot).second) instruction.last_uses.push_back(slot);
       }
     }
   }
@@ -159,8 +165,9 @@ void Program::run(Frame& frame) const {
 
 std::set<Slot> Program::inputs() const {
   std::set<Slot> read(outputs.begin(), outputs.end());
-  for (const Instruction& instruction : instructions)
+  for (const Instruction& instruction : instructions) {
     std::ranges::copy(instruction.inputs(), std::inserter(read, read.end()));
+  }
   for (const Instruction& instruction : instructions) {
     for (const Slot slot : instruction.outputs) read.erase(slot);
   }

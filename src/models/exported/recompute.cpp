@@ -129,9 +129,10 @@ struct Recomputed : torch::autograd::Function<Recomputed> {
       root_gradients.push_back(grad_outputs[i]);
     }
     Tensors gradients;
-    if (!roots.empty())
+    if (!roots.empty()) {
       gradients = torch::autograd::grad(roots, leaves, root_gradients, /*retain_graph=*/false,
                                         /*create_graph=*/false, /*allow_unused=*/true);
+    }
     gradients.resize(leaves.size() + 2);
     return gradients;
   }

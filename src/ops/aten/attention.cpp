@@ -39,8 +39,9 @@ std::optional<at::Tensor> additive_mask(const at::Tensor& q, int64_t keys, const
     add(dense.is_floating_point() ? dense
                                   : at::zeros(dense.sizes(), q.options()).masked_fill_(~dense, -INFINITY));
   }
-  if (options.visibility.lengths.defined())
+  if (options.visibility.lengths.defined()) {
     add(key_mask(options.visibility.lengths, keys).to(q.scalar_type()));
+  }
   if (with_causal) add(at::full({q.size(2), keys}, -INFINITY, q.options()).triu_(1));
   return mask;
 }

@@ -105,8 +105,9 @@ struct LinearCrossEntropy : torch::autograd::Function<LinearCrossEntropy> {
 std::optional<at::Tensor> linear_cross_entropy(const at::Tensor& x, const at::Tensor& weight,
                                                const at::Tensor& bias, const Labels& labels) {
   if (!multiplies_in_fp32(x) || !is_linear_layer(x, weight, bias) ||
-      labels.ids.numel() * x.size(-1) != x.numel())
+      labels.ids.numel() * x.size(-1) != x.numel()) {
     return std::nullopt;
+  }
   return LinearCrossEntropy::apply(x.flatten(0, -2).contiguous(), weight.contiguous(),
                                    bias.defined() ? bias : x.new_zeros({weight.size(0)}), labels,
                                    at::GradMode::is_enabled());

@@ -92,8 +92,9 @@ std::optional<at::Tensor> gelu(const at::Tensor& x, bool approximate) {
 }
 
 std::optional<at::Tensor> swiglu(const at::Tensor& gate, const at::Tensor& values) {
-  if (!kernels_support(gate, gate.numel()) || !kernels_support(values) || gate.sizes() != values.sizes())
+  if (!kernels_support(gate, gate.numel()) || !kernels_support(values) || gate.sizes() != values.sizes()) {
     return std::nullopt;
+  }
   return SwiGlu::apply(gate.contiguous(), values.contiguous());
 }
 

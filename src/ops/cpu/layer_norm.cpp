@@ -51,8 +51,9 @@ struct LayerNorm : torch::autograd::Function<LayerNorm> {
 
 std::optional<at::Tensor> layer_norm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                                      double epsilon) {
-  if (!kernels_support(x, x.size(-1)) || !is_row(weight, x.size(-1)) || !is_row(bias, x.size(-1)))
+  if (!kernels_support(x, x.size(-1)) || !is_row(weight, x.size(-1)) || !is_row(bias, x.size(-1))) {
     return std::nullopt;
+  }
   return LayerNorm::apply(x.contiguous(), weight.contiguous(), std::optional(bias.contiguous()), epsilon);
 }
 

@@ -97,11 +97,13 @@ struct Linear : torch::autograd::Function<Linear> {
 
 std::optional<at::Tensor> linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                                  Activation activation) {
-  if (!multiplies_in_fp32(x) || !is_linear_layer(x, weight, bias) || weight.size(0) % kFusedWidth != 0)
+  if (!multiplies_in_fp32(x) || !is_linear_layer(x, weight, bias) || weight.size(0) % kFusedWidth != 0) {
     return std::nullopt;
+  }
   if (weight.numel() > kLargestWeight &&
-      !(device::has_slow_blas() && x.numel() / x.size(-1) >= kRowsForLargeWeight))
+      !(device::has_slow_blas() && x.numel() / x.size(-1) >= kRowsForLargeWeight)) {
     return std::nullopt;
+  }
   const bool relu = activation == Activation::relu;
   const at::Tensor y =
       Linear::apply(x.contiguous(), weight.is_non_overlapping_and_dense() ? weight : weight.contiguous(),

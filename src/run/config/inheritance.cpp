@@ -60,8 +60,9 @@ class Inheritance {
       return keeps_script && same_inputs_ && !is_named("model.file");
     }
     if (name == "model.ops") return keeps_script;
-    if (name == "model.pad_id" || name == "model.start_id" || name == "model.end_id")
+    if (name == "model.pad_id" || name == "model.start_id" || name == "model.end_id") {
       return keeps_script && same_task_ && !is_named("model.file");
+    }
     // The number of classes is taken over once the data is known.
     if (name == "model.classes" || name == "model.freeze") return false;
     return same_model_ && (key.on_resume == config::OnResume::fixed || name == "model.options");

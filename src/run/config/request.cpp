@@ -189,8 +189,9 @@ void refuse_unusable_keys(Config config, const config::Settings& recorded) {
     const std::string value = keys.value_of(name);
     if (value == default_keys.value_of(name) || value == config::last_value(recorded, name)) continue;
     // Every config.ini of release 0.1.0 has these values, which were its defaults.
-    if ((name == "decode.max_extra" && value == "10") || (name == "valid.bleu_tokens" && value == "13a"))
+    if ((name == "decode.max_extra" && value == "10") || (name == "valid.bleu_tokens" && value == "13a")) {
       continue;
+    }
     throw InputError("{} {}. Leave it out.", name, reason);
   }
 }

@@ -123,8 +123,9 @@ std::string InitialWeights::load_into(torch::nn::Module& model, std::vector<Warn
         tensor.size(0) == match_.rows_in_use) {
       offered[name] = offered[name].slice(0, 0, match_.rows_in_use);
     }
-    if (matches_any_pattern(match_.layers_with_boundary, name) && offered.contains(name))
+    if (matches_any_pattern(match_.layers_with_boundary, name) && offered.contains(name)) {
       offered[name] = with_boundary_of(tensor, offered[name]);
+    }
   }
   const Matching matching = copy_matches(offered, file, state, skipped);
   if (!match_.unclear_head.empty() && !leaves_out_any(matching, match_.head_candidates)) {

@@ -63,8 +63,9 @@ RunModel build(const tasks::ConfiguredTask& task, const DataSpec& spec, const Ru
   check_data_fits(spec, data.train, group);
   for (const DatasetInfo& set : data.valid) check_data_fits(spec, set, group);
   RunModel model{.spec = spec};
-  if (task.kind().counts_classes)
+  if (task.kind().counts_classes) {
     model.spec.fields[kTarget].class_counts = count_classes(data.train, spec.target(), group);
+  }
   group.run_on_all([&] {
     task.check_augmentation(spec);
     model.task = task.make(model.spec);

@@ -70,9 +70,10 @@ class Classify final : public ArrayTask {
         mixup_(setup.own.get<MixupConfig>().alpha),
         weights_(setup.own.get<ClassWeights>().of(data().target())),
         dense_(DenseLabels::of(setup)) {
-    if (mixup_ > 0 && dense_)
+    if (mixup_ > 0 && dense_) {
       throw InputError("augment.mixup needs one label for each sample, but the target is {}. Leave it out.",
                        data().target().layout.str());
+    }
     for (const size_t index : data().inputs()) {
       const FieldSpec& field = data().fields[index];
       const bool is_integer = data().script && !is_float(field.layout.element) && !field.layout.encoded;

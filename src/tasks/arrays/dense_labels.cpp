@@ -61,8 +61,9 @@ at::Tensor DenseLabels::classes_last(const at::Tensor& output, int64_t samples,
     const bool are_last = is_sequence() && (target_.layout.ragged || output.size(1) == shape_.front());
     at::Tensor logits = are_last ? output : output.movedim(1, -1);
     if (logits.size(-1) >= target_.ids &&
-        (!labels.defined() || logits.sizes().slice(0, axes - 1) == labels.sizes()))
+        (!labels.defined() || logits.sizes().slice(0, axes - 1) == labels.sizes())) {
       return logits;
+    }
   }
   throw InputError(
       "the model returned {} for {}, but the target is {}, so it needs logits of shape {} with at least {}. "

@@ -38,8 +38,9 @@ std::vector<int64_t> slots_of(const FieldSpec& target, std::optional<int64_t> he
 }
 
 std::shared_ptr<models::ScriptedModule> load_script(const TaskSetup& setup) {
-  if (auto scripted = std::dynamic_pointer_cast<models::ScriptedModule>(setup.load_user_model()))
+  if (auto scripted = std::dynamic_pointer_cast<models::ScriptedModule>(setup.load_user_model())) {
     return scripted;
+  }
   throw InputError(
       "{} is an exported graph, but task detect takes only TorchScript with the interface of torchvision's "
       "detectors. Save it with torch.jit.script; or work out the loss in the model, and give --task script.",

@@ -184,9 +184,10 @@ class Ctc final : public Task {
   Frames frames_of(const Batch& batch, Dropout& dropout) {
     const at::Tensor& features = batch.tensors[kFeatures];
     const at::Tensor& given = batch.tensors[kFrames];
-    if (!user_)
+    if (!user_) {
       return {.logits = conformer_->forward(features, given, dropout),
               .lengths = batch.on_host[kOutputFrames]};
+    }
     const std::array inputs = {
         models::ModelInput{.name = data_.input().name, .values = features, .lengths = given}};
     const models::ModelOutput output = user_->forward(inputs, dropout, /*reusable=*/nullptr);

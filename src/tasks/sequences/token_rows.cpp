@@ -18,8 +18,9 @@ at::Tensor row_lengths(const std::vector<Ids>& rows) {
 at::Tensor pad_rows(const std::vector<Ids>& rows, int64_t width, int64_t padding) {
   const at::Tensor tensor = at::empty({std::ssize(rows), width}, at::kLong);
   int64_t* out = tensor.data_ptr<int64_t>();
-  for (const Ids& row : rows)
+  for (const Ids& row : rows) {
     out = std::fill_n(std::ranges::copy(row, out).out, width - std::ssize(row), padding);
+  }
   return tensor;
 }
 
@@ -72,8 +73,9 @@ void check_token_logits(const models::UserModel& model, const models::ModelOutpu
                         const at::Tensor& tokens, int64_t ids) {
   const std::vector<int64_t> shape = output.shape();
   if (shape.size() == 3 && shape[0] == tokens.size(0) && shape[1] == tokens.size(1) && shape[2] >= ids &&
-      output.features.is_floating_point())
+      output.features.is_floating_point()) {
     return;
+  }
   throw InputError(
       "{} returned {} for tokens of shape {}, but this task needs logits of shape [batch, length, {} or "
       "more]. Export "
