@@ -47,8 +47,9 @@ std::deque<size_t> Arguments::inputs_in_order() const {
   std::deque<size_t> indices;
   for (size_t i = 0; i < inputs_.size(); ++i) {
     const std::string& name = inputs_[i].name;
-    if (!is_mask(name) || std::ranges::count(examples_, name, &pt2::Package::Example::name) == 0)
+    if (!is_mask(name) || std::ranges::count(examples_, name, &pt2::Package::Example::name) == 0) {
       indices.push_back(i);
+    }
   }
   return indices;
 }
