@@ -35,6 +35,12 @@ class TrainingLaunch {
     cudnn_benchmark_.emplace(has_few_shapes());
     communicator_ = comm::make_communicator(run_.device, world_);
     group_.run_on_all([&] {
+      // A checkpoint's copy of an exported model has no parameters, and the dry run needs real ones.
+      if (claim_.checkpoint && spec_.script) {
+        const NamedTensors parameters = distinct(run_.model.task->model().named_parameters().pairs());
+        checkpoint::load_tensors(*claim_.checkpoint, in_group("model", parameters),
+                                 group_.rank_status().progress_callback());
+      }
       replica_ = std::make_unique<Replica>(*run_.model.task, options_.replica, run_.device, *communicator_,
                                            group_, progress_.fixed_point_bits);
     });

@@ -115,6 +115,25 @@ def test_recomputation_spares_a_layer_with_no_gradient_and_refuses_a_view_that_c
     assert "a view that is changed later" in refusal(keys | {"model.recompute": "shared"})
 
 
+class Router(nn.Linear):
+    """Fails unless its weights are numbers."""
+
+    def forward(self, x):
+        logits = super().forward(x)
+        return logits + logits.gather(1, torch.multinomial(logits.softmax(1), 1))
+
+
+def test_a_resumed_run_tries_its_first_batch_on_the_checkpoints_weights():
+    keys = {
+        "task": "classify",
+        "data.train": write_shards("data", normal(4), integers(0, 3)),
+        "batch.size": 4,
+    }
+    keys["model.file"] = exported(Router(4, 3), torch.ones(2, 4))
+    train(keys | {"run.stop_after": "2steps"})
+    assert train(keys).column("start", "step") == [0, 2]
+
+
 def test_a_resume_warns_of_a_file_with_other_weights_and_not_of_the_same_file():
     keys = {"task": "classify", "data.train": write_shards("data", normal(4), integers(0, 3))}
     keys |= {

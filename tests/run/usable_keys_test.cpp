@@ -169,7 +169,7 @@ TEST(UnknownKeys, GetTheKeyThatWasMeantOrNoGuess) {
                                           {"shedule.lenght", "schedule.length"},
                                           {"checkpoint.steps", "checkpoint.every"},
                                           {"model.eps", ""},
-                                          {"model.lora", ""},
+                                          {"model.quantize", ""},
                                           {"augment.cutmix", ""},
                                           {"optim.beta3", ""},
                                           {"model.size", ""},
