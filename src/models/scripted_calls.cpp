@@ -16,11 +16,11 @@ bool takes_tensors(std::span<const c10::Argument> arguments, size_t tensors) {
          std::ranges::all_of(arguments.subspan(tensors), has_default);
 }
 
-/// Whether the type is a tensor, or a pair of a tensor and its lengths.
-bool is_output(const c10::TypePtr& type) {
+/// Whether the type is a tensor, or for a model of sequences, a pair of a tensor and its lengths.
+bool is_output(const c10::TypePtr& type, bool has_lengths) {
   const c10::TypePtr tensor = c10::TensorType::get();
   return type->kind() == c10::TypeKind::TensorType ||
-         type->isSubtypeOf(c10::TupleType::create({tensor, tensor}));
+         (has_lengths && type->isSubtypeOf(c10::TupleType::create({tensor, tensor})));
 }
 
 bool is_dict_of_tensors(const c10::TypePtr& type) {
@@ -39,7 +39,7 @@ bool takes_a_batch(const c10::FunctionSchema& signature) {
 void ScriptedModule::take_in_order(std::span<const InputForm> inputs) {
   const auto ragged = static_cast<size_t>(std::ranges::count(inputs, true, &InputForm::is_ragged));
   const std::optional<c10::FunctionSchema> schema = signature("forward");
-  if (schema && is_output(schema->returns().at(0).type())) {
+  if (schema && is_output(schema->returns().at(0).type(), ragged > 0)) {
     const std::vector<c10::Argument>& arguments = schema->arguments();
     for (const c10::Argument& argument : arguments) {
       defaults_.push_back(argument.default_value().value_or(c10::IValue()));

@@ -171,7 +171,7 @@ def test_the_same_input_gives_the_same_bytes():
         ("lexicon two --out o --valid-fraction 0.5", "go together"),
         ("lexicon two --out o --valid-fraction 0.5 --valid-out ./o/", "its own folder"),
         ("lexicon x --out o", "x:1: this is not text"),
-        ("text two --out o", "takes SOURCE and TARGET"),
+        ("text two two two --out o", "takes SOURCE and [TARGET]"),
         ("text two three --out o", "two has 2 lines, but three has 3"),
         ("text two two --out o --vocab-size 2", "Raise --vocab-size"),
         ("idx y x --out o", "Give the images first"),

@@ -95,8 +95,6 @@ def test_a_message_names_the_real_cause(recipes):
     assert "dtrain-shard table" in refusal(recipes["mlp"] | {"data.train": "data.csv"})
     assert "belong in model.init" in refusal(recipes["mlp"] | {"data.train": "hub"})
     assert "save_model" in refusal(recipes["mlp"] | {"model.init": "hub"})
-    assert "must be one TorchScript file" in refusal(
-        recipes["mlp"] | {"model.width": "auto", "model.file": "hub"}
-    )
+    assert "must be one file" in refusal(recipes["mlp"] | {"model.width": "auto", "model.file": "hub"})
     assert "no run of dtrain" in error_of(dtrain("predict", "hub", "1", status=2))
     assert "For ONNX" in error_of(dtrain("export", "run", "--out", "m.onnx", status=2))

@@ -21,7 +21,8 @@ std::string read_script(const fs::path& file) {
         file.string(), pt2::kHowToExport);
   }
   if (!fs::is_regular_file(file, error)) {
-    throw InputError("model.file: there is no file {}. Write it with {}.", file.string(), pt2::kHowToExport);
+    throw InputError("model.file: there is no file {}. Write it with {}, or with torch.jit.script.",
+                     file.string(), pt2::kHowToExport);
   }
   if (!h5::is_hdf5(file)) return models::read_model_file(file);
   if (const auto script = checkpoint::read_header(file).script) return *script;
