@@ -1,6 +1,6 @@
 add_library(dtrain_app OBJECT
-  main.cpp commands.cpp doctor.cpp eval.cpp export.cpp inspect.cpp model_flags.cpp plan.cpp predict.cpp report.cpp
-  startup_guard.cpp train.cpp version.cpp)
+  main.cpp commands.cpp doctor.cpp eval.cpp export.cpp inspect.cpp model_flags.cpp plan.cpp predict.cpp probe.cpp
+  report.cpp startup_guard.cpp train.cpp version.cpp)
 target_link_libraries(dtrain_app PUBLIC dtrain_inference dtrain_preflight dtrain_train)
 dtrain_use_torch(dtrain_app)
 

@@ -10,6 +10,7 @@ using Arguments = std::span<const std::string>;
 
 int train_command(Arguments arguments);
 int plan_command(Arguments arguments);
+int probe_command(Arguments arguments);
 int report_command(Arguments arguments);
 int doctor_command(Arguments arguments);
 int eval_command(Arguments arguments);

@@ -16,8 +16,9 @@ struct Command {
   int (*run)(Arguments);
 };
 
-constexpr std::array<Command, 10> kCommands = {{{"train", train_command},
+constexpr std::array<Command, 11> kCommands = {{{"train", train_command},
                                                 {"plan", plan_command},
+                                                {"probe", probe_command},
                                                 {"report", report_command},
                                                 {"doctor", doctor_command},
                                                 {"eval", eval_command},

@@ -28,10 +28,7 @@ Says where a run's time went and what held it back, or compares runs. A RUN may 
   const config::CommandLine line = config::parse_command_line(arguments, keys);
   keys.apply(line.settings);
   if (line.operands.empty()) throw InputError("report takes one or more run folders: dtrain report RUN...");
-  if (!out.empty() && out.extension() != ".html") {
-    throw InputError("--out {} does not end in .html. Name a page, so that no other file is overwritten.",
-                     excerpt(out.string()));
-  }
+  if (!out.empty()) report::check_page_name(out);
   if (mpi::LaunchEnvironment::of_this_process().task() != 0) return 0;
 
   std::vector<fs::path> folders;

@@ -6,6 +6,7 @@
 #include "dtrain/comm/nccl_environment.hpp"
 #include "dtrain/mpi/job.hpp"
 #include "dtrain/run/config/prepare.hpp"
+#include "replica_options.hpp"
 #include "startup_guard.hpp"
 
 namespace dtrain::app {
@@ -22,6 +23,7 @@ dtrain trains neural networks on one process, or on many under srun or mpirun.
 Commands (`dtrain COMMAND --help` has the details, and `dtrain --version` the versions):
   train    train or resume; this is the default command
   plan     say what a run would do on N nodes, before you queue it
+  probe    measure how far the global batch can grow, and so how many nodes help
   doctor   check a launch: its devices, network, data and folder
   inspect  show the tensors that a run's model would get
   report   say where a run's time went, and what to change
@@ -37,21 +39,8 @@ Flags of train:
   --accept-changes     resume even though keys that affect the result have changed
 )";
 
-train::TrainOptions train_options(const run::Config& config) {
-  const step::StepOptions step{
-      .lanes = config.batch.lanes.value_or(1),
-      .batch = std::max<int64_t>(config.batch.budget(), 1),
-      .dropout = config.model.sizes().dropout,
-      .frozen = config.model.freeze,
-      .optim = config.optim,
-      // A step on k reference batches counts as k steps (Busbridge et al. 2023).
-      .ema_decay = std::pow(config.optim.ema, config.plan_options().scaling.batch_ratio)};
-  return {.replica = {.step = step,
-                      .batch = config.batch,
-                      .reduce = config.reduce,
-                      .seed = config.run.seed,
-                      .reproducible = config.run.device.reproducible,
-                      .sync_norm = config.model.sync_norm},
+train::TrainOptions train_options(const run::Config& config, const run::Run& run) {
+  return {.replica = replica_options(config, run.state.plan.options, run.model),
           .run = config.run,
           .data = config.data,
           .valid = config.valid,
@@ -70,6 +59,25 @@ train::TrainOptions train_options(const run::Config& config) {
 }
 
 }  // namespace
+
+train::ReplicaOptions replica_options(const run::Config& config, const run::PlanOptions& plan,
+                                      const run::RunModel& model) {
+  const int64_t lanes = plan.batch.lanes.value_or(1);
+  const step::StepOptions step{.lanes = lanes,
+                               .batch = std::max<int64_t>(ceil_div(plan.batch.global_batch(), lanes), 1),
+                               .dropout = config.model.sizes().dropout,
+                               .frozen = config.model.freeze,
+                               .optim = config.optim,
+                               .outer_weights = model.outer_weights,
+                               // A step on k reference batches counts as k steps (Busbridge et al. 2023).
+                               .ema_decay = std::pow(config.optim.ema, plan.scaling.batch_ratio)};
+  return {.step = step,
+          .batch = config.batch,
+          .reduce = config.reduce,
+          .seed = config.run.seed,
+          .reproducible = config.run.device.reproducible,
+          .sync_norm = config.model.sync_norm};
+}
 
 int train_command(Arguments arguments) {
   if (std::ranges::count(arguments, "--help-keys") > 0) {
@@ -90,7 +98,7 @@ int train_command(Arguments arguments) {
     world.all().share_failure(refusal);
     try {
       run::Run run = run::prepare_run(request, world);
-      train::TrainOptions options = train_options(request.config);
+      train::TrainOptions options = train_options(request.config, run);
       options.may_begin = [&] { return startup.may_begin(world.all()); };
       train::train(run, options, world, launch);
     } catch (const mpi::SharedError&) {

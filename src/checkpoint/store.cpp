@@ -64,7 +64,8 @@ std::vector<fs::path> CheckpointStore::aliases() const {
   for (const fs::directory_entry& entry : fs::directory_iterator(folder_)) {
     const std::string stem = entry.path().stem();
     const bool of_an_epoch = stem.starts_with("epoch-") && parse_integer(stem.substr(6));
-    if (entry.path().extension() == ".h5" && (stem == "latest" || stem == "best" || of_an_epoch)) {
+    if (entry.path().extension() == ".h5" &&
+        (stem == "latest" || stem == "best" || stem == "before-cooldown" || of_an_epoch)) {
       found.push_back(entry.path());
     }
   }
@@ -83,6 +84,7 @@ void CheckpointStore::publish(int64_t step, const Retention& retention,
     on_progress();
     fs::remove(folder_ / "best.h5");
   }
+  if (retention.before_cooldown == step) link_as(step, "before-cooldown.h5", step, on_progress);
   for (const auto& [epoch, last_step] : retention.epochs) {
     if (last_step == step) link_as(step, fmt::format("epoch-{:04}.h5", epoch), step, on_progress);
   }

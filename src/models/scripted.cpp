@@ -210,6 +210,16 @@ std::optional<int64_t> ScriptedModule::find_integer(const std::string& name) con
   return std::nullopt;
 }
 
+std::vector<at::Tensor> ScriptedModule::outer_weights() const {
+  std::vector<at::Tensor> found = guess_outer_weights(*this);
+  for (const torch::jit::Module& part : module_->modules()) {
+    const auto type = part.type()->name();
+    if (!type || !type->name().starts_with("Embedding")) continue;
+    for (const at::Tensor& table : part.parameters(/*recurse=*/false)) found.push_back(table);
+  }
+  return found;
+}
+
 void ScriptedModule::train(bool on) {
   torch::nn::Module::train(on);
   module_->setattr("training", on);

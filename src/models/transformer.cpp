@@ -275,7 +275,8 @@ ModelKind transformer_model() {
           .defaults = {.width = 256, .layers = 3, .heads = 4, .dropout = 0.1},
           .keys = {config::keys_of<TransformerConfig>},
           .input_layers = {"source_embedding"},
-          .target_layers = {"target_embedding", "output"}};
+          .target_layers = {"target_embedding", "output"},
+          .outer_layers = {"*_embedding", "output"}};
 }
 
 }  // namespace dtrain::models

@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 
 #include "dtrain/core/error.hpp"
+#include "dtrain/core/patterns.hpp"
 #include "dtrain/io/files.hpp"
 #include "dtrain/io/shared_library.hpp"
 #include "dtrain/models/scripted.hpp"
@@ -48,6 +49,39 @@ std::shared_ptr<UserModel> UserModel::load(const std::string& bytes, const Model
 std::string read_model_file(const fs::path& file) {
   const std::unique_ptr<pt2::Archive> archive = pt2::Archive::open(file);
   return archive ? pt2::without_parameters(*archive) : io::read_file(file);
+}
+
+bool trains_batch_norm(const std::string& bytes, const ModelConfig& config) {
+  const std::unique_ptr<pt2::Archive> archive = pt2::Archive::in_memory(bytes, config.file.string());
+  const std::vector<std::string> names =
+      archive ? c10::fmap(pt2::Package::read(*archive).state, [](const auto& stored) { return stored.name; })
+              : ScriptedModule::load(bytes, config)->named_buffers().keys();
+  // torchvision's FrozenBatchNorm2d has running statistics, but no count of batches.
+  return std::ranges::any_of(names, [&](const std::string& name) {
+    return name.ends_with("num_batches_tracked") && !matches_any_pattern(config.freeze, name);
+  });
+}
+
+std::vector<at::Tensor> outer_weights(const torch::nn::Module& model, const ModelKind* kind) {
+  if (const auto* own = dynamic_cast<const UserModel*>(&model)) return own->outer_weights();
+  if (kind == nullptr || kind->outer_layers.empty()) return guess_outer_weights(model);
+  std::vector<at::Tensor> found;
+  for (const auto& parameter : model.named_parameters()) {
+    if (matches_any_pattern(kind->outer_layers, parameter.key())) found.push_back(parameter.value());
+  }
+  return found;
+}
+
+std::vector<at::Tensor> guess_outer_weights(const torch::nn::Module& model) {
+  std::vector<at::Tensor> found;
+  at::Tensor last;
+  for (const auto& parameter : model.named_parameters()) {
+    if (parameter.value().dim() < 2) continue;
+    last = parameter.value();
+    if (lower_case(parameter.key()).find("embed") != std::string::npos) found.push_back(last);
+  }
+  if (last.defined()) found.push_back(last);
+  return found;
 }
 
 NamedTensors with_lengths(std::span<const ModelInput> inputs) {

@@ -190,7 +190,8 @@ ModelKind yolo_model() {
   return {.name = "yolo",
           .defaults = {.width = 16, .layers = 1},
           .has_batch_norm = true,
-          .target_layers = {"heads.*.classes.out"}};
+          .target_layers = {"heads.*.classes.out"},
+          .outer_layers = {"heads.*.out"}};
 }
 
 }  // namespace dtrain::models

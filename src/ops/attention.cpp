@@ -1,21 +1,25 @@
 #include "cpu/operations.hpp"
+#include "dtrain/ops/record.hpp"
 #include "ops/aten.hpp"
 
 namespace dtrain::ops {
 
 at::Tensor self_attention(const at::Tensor& qkv, int64_t heads, const AttentionMask& visibility) {
+  const RecordedMultiply record(qkv, qkv, [&] { return 2 * (qkv.numel() / 3) * qkv.size(1); });
   if (auto y = cpu::self_attention(qkv, heads, visibility)) return *std::move(y);
   return aten::self_attention(qkv, heads, visibility);
 }
 
 at::Tensor attention(const at::Tensor& q, const at::Tensor& kv, int64_t heads,
                      const AttentionMask& visibility) {
+  const RecordedMultiply record(q, kv, [&] { return 2 * q.numel() * kv.size(1); });
   if (auto y = cpu::attention(q, kv, heads, visibility)) return *std::move(y);
   return aten::attention(q, kv, heads, visibility);
 }
 
 at::Tensor scaled_attention(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
                             const AttentionOptions& options) {
+  const RecordedMultiply record(q, k, [&] { return 2 * q.numel() * k.size(-2); });
   if (auto y = cpu::scaled_attention(q, k, v, options)) return *std::move(y);
   return aten::scaled_attention(q, k, v, options);
 }

@@ -1,19 +1,19 @@
 // Adam and AdamW as in PyTorch, and LAMB (You et al. 2020), which scales each matrix's step by its norm.
+#include <cmath>
+
+#include "optim/adam_config.hpp"
 #include "optim/built_in.hpp"
 #include "optim/fused.hpp"
 
 namespace dtrain::optim {
 namespace {
 
-struct AdamConfig {
-  double beta2 = 0.999;
-  double epsilon = 1e-8;
-
-  void declare(config::Keys& keys) {
-    keys.add("optim.beta2", beta2, "the beta2 of Adam, AdamW and LAMB").fraction();
-    keys.add("optim.epsilon", epsilon, "the epsilon of Adam, AdamW and LAMB").at_least(1e-30);
-  }
-};
+/// LAMB's learning rate is the share of its norm by which a matrix moves in a step. Such steps add up like a
+/// random walk, so a run with fewer of them needs longer ones.
+std::optional<LargeBatchSettings> lamb_for(const LargeBatch& batch) {
+  if (batch.is_like_sgd) return std::nullopt;
+  return LargeBatchSettings{.peak_lr = 1 / std::sqrt(static_cast<double>(batch.steps))};
+}
 
 template <ops::UpdateRule::Kind kind>
 OptimizerKind adam_variant(const char* name) {
@@ -33,6 +33,10 @@ OptimizerKind adam_variant(const char* name) {
 
 OptimizerKind adam_optimizer() { return adam_variant<ops::UpdateRule::Kind::adam>("adam"); }
 OptimizerKind adamw_optimizer() { return adam_variant<ops::UpdateRule::Kind::adamw>("adamw"); }
-OptimizerKind lamb_optimizer() { return adam_variant<ops::UpdateRule::Kind::lamb>("lamb"); }
+OptimizerKind lamb_optimizer() {
+  OptimizerKind kind = adam_variant<ops::UpdateRule::Kind::lamb>("lamb");
+  kind.for_large_batch = lamb_for;
+  return kind;
+}
 
 }  // namespace dtrain::optim

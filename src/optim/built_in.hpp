@@ -8,7 +8,8 @@
   X(adam_optimizer)                   \
   X(adamw_optimizer)                  \
   X(lars_optimizer)                   \
-  X(lamb_optimizer)
+  X(lamb_optimizer)                   \
+  X(muon_optimizer)
 
 namespace dtrain::optim {
 

@@ -43,7 +43,8 @@ std::string format_groups(const std::vector<ParameterGroup>& groups) {
   return join(items, ", ");
 }
 
-std::vector<ops::UpdateGroup> OptimizerSetup::groups() const {
+std::vector<ops::UpdateGroup> OptimizerSetup::group_of_each(
+    const std::function<double(const at::Tensor&)>& lr_factor) const {
   for (const ParameterGroup& group : config.groups) {
     check_patterns("optim.groups, which cannot take frozen weights", group.patterns,
                    names_of(weights.tensors()));
@@ -53,20 +54,34 @@ std::vector<ops::UpdateGroup> OptimizerSetup::groups() const {
     }
   }
   const std::vector<Range> ranges = weights.ranges();
-  std::vector<ops::UpdateGroup> merged;
+  std::vector<ops::UpdateGroup> each;
   for (size_t i = 0; i < ranges.size(); ++i) {
     const auto& [name, tensor] = weights.tensors()[i];
-    ops::UpdateGroup settings{.weight_decay = config.decay_all || tensor.dim() > 1 ? config.weight_decay : 0};
+    ops::UpdateGroup& settings = each.emplace_back(
+        ops::UpdateGroup{.ranges = {ranges[i]},
+                         .weight_decay = config.decay_all || tensor.dim() > 1 ? config.weight_decay : 0,
+                         .lr_factor = lr_factor(tensor)});
     for (const ParameterGroup& group : config.groups) {
       if (!matches_any_pattern(group.patterns, name)) continue;
       settings.weight_decay = group.weight_decay.value_or(settings.weight_decay);
-      if (config.lr > 0) settings.lr_factor = group.lr.value_or(config.lr) / config.lr;
+      if (group.lr && config.lr > 0) settings.lr_factor = *group.lr / config.lr;
       break;
     }
+  }
+  return each;
+}
+
+std::vector<ops::UpdateGroup> OptimizerSetup::groups() const {
+  std::vector<ops::UpdateGroup> merged;
+  for (const ops::UpdateGroup& one : group_of_each([](const at::Tensor&) { return 1.0; })) {
     const auto same = std::ranges::find_if(merged, [&](const ops::UpdateGroup& other) {
-      return other.weight_decay == settings.weight_decay && other.lr_factor == settings.lr_factor;
+      return other.weight_decay == one.weight_decay && other.lr_factor == one.lr_factor;
     });
-    (same == merged.end() ? merged.emplace_back(settings) : *same).ranges.push_back(ranges[i]);
+    if (same == merged.end()) {
+      merged.push_back(one);
+    } else {
+      same->ranges.push_back(one.ranges.front());
+    }
   }
   if (merged.size() == 1) merged.front().ranges = {{.begin = 0, .end = weights.size()}};
   return merged;
@@ -76,7 +91,7 @@ void OptimConfig::declare(config::Keys& keys) {
   const auto names = c10::fmap(optimizer_kinds(), [](const OptimizerKind& kind) { return kind.name; });
   keys.add("optim.name", name, "the optimizer").one_of(names);
   keys.add("optim.lr", lr, "the peak learning rate at the reference batch").at_least(0);
-  keys.add("optim.momentum", momentum, "the momentum of SGD and LARS, or beta1 of Adam, AdamW and LAMB")
+  keys.add("optim.momentum", momentum, "the momentum of SGD, LARS and Muon, or beta1 of Adam, AdamW and LAMB")
       .fraction();
   keys.add("optim.weight_decay", weight_decay, "the weight decay coefficient").at_least(0);
   keys.add("optim.decay_all", decay_all, "whether weight decay also applies to biases and norm layers");

@@ -1,4 +1,8 @@
 // SGD as in PyTorch, and LARS (You et al. 2017), which scales each weight matrix's step by its norm.
+#include <fmt/format.h>
+
+#include <cmath>
+
 #include "optim/built_in.hpp"
 #include "optim/fused.hpp"
 
@@ -21,6 +25,16 @@ struct LarsConfig {
   }
 };
 
+/// The learning rate stays, for the vectors. Times the trust, it is the share of its norm by which a matrix
+/// moves in a step, before momentum.
+std::optional<LargeBatchSettings> lars_for(const LargeBatch& batch) {
+  if (!batch.is_like_sgd) return std::nullopt;
+  const double trust = 0.5 / std::sqrt(static_cast<double>(batch.steps)) / batch.peak_lr;
+  return LargeBatchSettings{.peak_lr = batch.peak_lr,
+                            .keys = {{.key = "optim.trust", .value = fmt::format("{:.2g}", trust)},
+                                     {.key = "optim.decay_all", .value = "false"}}};
+}
+
 template <ops::UpdateRule::Kind kind>
 OptimizerKind sgd_variant(const char* name) {
   const auto make = [](const OptimizerSetup& setup) -> std::unique_ptr<Optimizer> {
@@ -41,6 +55,7 @@ OptimizerKind sgd_optimizer() { return sgd_variant<ops::UpdateRule::Kind::sgd>("
 OptimizerKind lars_optimizer() {
   OptimizerKind kind = sgd_variant<ops::UpdateRule::Kind::lars>("lars");
   kind.keys.push_back(config::keys_of<LarsConfig>);
+  kind.for_large_batch = lars_for;
   return kind;
 }
 

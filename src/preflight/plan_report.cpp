@@ -35,6 +35,7 @@ std::string one_plan_text(const run::DatasetInfo& train, const Preview& preview)
       run::banner_row("launch", fmt::format("{}, {}, {}", pluralize(preview.nodes, "node"),
                                             pluralize(preview.ranks, "rank"), pluralize(plan.lanes, "lane")));
   text += run::plan_banner_rows(plan, train.is_bucketed);
+  if (!plan.options.batch.shared) text += run::banner_row("limit", run::limit_text(plan));
   const std::string& change = preview.state.batch_change_text;
   if (!change.empty()) text += run::banner_row("changed", change);
   text += run::banner_row("batches",
@@ -72,7 +73,8 @@ std::string many_plans_text(std::span<const Preview> previews) {
                                                          fmt::format("{:.3g}", estimate->node_hours)});
     }
   }
-  return "\n\n" + table.str();
+  const Preview& largest = *std::ranges::max_element(previews, {}, &Preview::nodes);
+  return run::banner_row("limit", run::limit_text(largest.state.plan)) + "\n\n" + table.str();
 }
 
 Json estimate_json(const report::Estimate& estimate) {

@@ -17,11 +17,11 @@ std::vector<run::Warning> risks_of_scaling(const schedule::Schedule& schedule) {
   const schedule::LrScaling& scaling = schedule.scaling();
   if (scaling.batch_ratio <= 1) return risks;
   if (schedule.total_steps() < kFewSteps) {
-    risks.push_back(
-        run::make_warning("too_few_steps",
-                          "a batch of {:.4g} times the reference leaves only {}, and under {} the model is "
-                          "usually worse. Use fewer nodes or a smaller batch, or lengthen schedule.length.",
-                          scaling.batch_ratio, pluralize(schedule.total_steps(), "step"), kFewSteps));
+    risks.push_back(run::make_warning(
+        "too_few_steps",
+        "a batch of {:.4g} times the reference leaves only {}, and under {} the model is "
+        "often worse. Check with dtrain probe; or lower scale.max_batch, or lengthen schedule.length.",
+        scaling.batch_ratio, pluralize(schedule.total_steps(), "step"), kFewSteps));
   }
   if (scaling.rule != "none" && schedule.warmup_steps() < kShortWarmup) {
     risks.push_back(run::make_warning("warmup_too_short",

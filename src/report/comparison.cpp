@@ -20,6 +20,16 @@ double mean_ranks(const RunLog& run) {
   return rank_seconds / run.end().seconds;
 }
 
+/// Returns the wall time of the run's first validation that was as good as `target` in `metric`, or NaN.
+double seconds_to_reach(const RunLog& run, const std::string& metric, double target) {
+  if (run.metric != metric) return NAN;
+  for (const RunLog::Validation* validation : run.main_validations()) {
+    const double score = validation->score(metric);
+    if (run.higher_is_better ? score >= target : score <= target) return validation->at.seconds;
+  }
+  return NAN;
+}
+
 std::vector<std::string> differing_keys(std::span<const RunLog> runs) {
   std::set<std::string> keys;
   for (const RunLog& run : runs) {
@@ -38,22 +48,28 @@ std::vector<std::string> differing_keys(std::span<const RunLog> runs) {
 }  // namespace
 
 Comparison::Comparison(std::span<const RunLog> runs) : keys(differing_keys(runs)) {
-  const RunLog& base = *std::ranges::min_element(runs, {}, [](const RunLog& run) {
-    return std::pair(std::isnan(throughput(run)), run.timed_launch().ranks);
-  });
   const auto first_scored =
       std::ranges::find_if(runs, [](const RunLog& run) { return run.best() != nullptr; });
   if (first_scored != runs.end()) metric = first_scored->metric;
+  const auto score_of = [&](const RunLog& run) -> double {
+    return run.best() != nullptr && run.metric == metric ? run.best()->score(metric) : NAN;
+  };
+  const RunLog& base = *std::ranges::min_element(runs, {}, [&](const RunLog& run) {
+    return std::tuple(std::isnan(score_of(run)), std::isnan(throughput(run)), run.timed_launch().ranks);
+  });
+  target = score_of(base);
   for (const RunLog& run : runs) {
     Row row{.run = &run,
             .name = std::ranges::count(runs, run.name, &RunLog::name) > 1 ? run.folder.string() : run.name,
-            .speed_up = throughput(run) / throughput(base)};
+            .seconds_to_score = seconds_to_reach(run, metric, target),
+            .baseline_seconds_to_own_score = seconds_to_reach(base, metric, score_of(run)),
+            .throughput = throughput(run) / throughput(base),
+            .score = score_of(run)};
+    row.speed_up =
+        metric.empty() ? row.throughput : seconds_to_reach(base, metric, target) / row.seconds_to_score;
     row.efficiency = row.speed_up * mean_ranks(base) / mean_ranks(run);
     for (const RunLog::Launch& launch : run.launches) {
       row.node_hours += static_cast<double>(launch.nodes) * launch.seconds / 3600;
-    }
-    if (const RunLog::Validation* best = run.best(); best != nullptr && run.metric == metric) {
-      row.score = best->score(metric);
     }
     if (&run == &base) baseline = row.name;
     rows.push_back(row);

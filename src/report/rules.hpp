@@ -13,6 +13,8 @@ namespace dtrain::report {
 std::vector<Finding> learning_findings(const RunLog& run);
 /// Finds lost time in the phase times of the run's timed launch.
 std::vector<Finding> time_findings(const RunLog& run);
+/// Says what a long run that spends its time computing could gain. It is for runs with no other finding.
+std::optional<Finding> compute_bound(const RunLog& run);
 
 /// Returns the median: the lower middle value of an even number of values, or NaN of none.
 inline double median(std::vector<double> values) {

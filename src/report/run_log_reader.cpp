@@ -46,6 +46,16 @@ std::vector<RunLog::Bucket> read_buckets(const Json& start) {
   return buckets;
 }
 
+RunLog::Profile read_profile(const Json& event) {
+  RunLog::Profile profile{.flops_per_token = get_number(event, "flops_per_token"),
+                          .peak_flops = get_number(event, "peak_flops"),
+                          .bf16_speed_up = get_number(event, "bf16_speed_up")};
+  for (const Json& layer : event.value("layers", Json())) {
+    profile.layers.emplace_back(get_string(layer, "name"), get_amount(layer, "share"));
+  }
+  return profile;
+}
+
 }  // namespace
 
 RunLogReader::RunLogReader(const fs::path& folder) {
@@ -104,6 +114,8 @@ void RunLogReader::read_event(const Json& event) {
     ++overheads_.saves;
     overheads_.stall_seconds += get_amount(event, "stall_s");
     add_time(Phase::saving, get_amount(event, "stall_s"));
+  } else if (kind == "profile") {
+    launch.profile = read_profile(event);
   } else if (kind == "warning") {
     log_.warnings.push_back({.kind = get_string(event, "kind"), .message = get_string(event, "message")});
   } else if (kind == "end") {
@@ -136,6 +148,7 @@ void RunLogReader::begin_launch(const Json& event) {
                            .trained_parameters = get_count(event, "trained_parameters"),
                            .reduce_bytes = get_amount(event, "reduce_bytes"),
                            .global_batch = get_count(event, "global_batch"),
+                           .max_batch = get_count(event, "max_batch"),
                            .scale = get_number(event, "scale"),
                            .peak_lr = get_number(event, "peak_lr"),
                            .warmup_steps = get_count(event, "warmup_steps"),

@@ -89,18 +89,53 @@ std::string timed_launch_text(const RunLog& run) {
   return fmt::format(" of launch {}", &run.timed_launch() - run.launches.data() + 1);
 }
 
+std::vector<std::string> time_to_score_text(const Comparison& comparison) {
+  constexpr size_t kMostSentences = 9;
+  if (comparison.metric.empty())
+    return {"No run has a validation score, so none is known to reach the same model."};
+  const auto base = std::ranges::find(comparison.rows, comparison.baseline, &Comparison::Row::name);
+  std::vector<std::string> sentences = {
+      fmt::format("The baseline, {}, reached its best {} of {} after {}.", base->name, comparison.metric,
+                  number_text(comparison.target), duration_text(base->seconds_to_score))};
+  for (const Comparison::Row& row : comparison.rows) {
+    if (&row == &*base || row.place == 0 || sentences.size() == kMostSentences) continue;
+    if (std::isfinite(row.seconds_to_score)) {
+      sentences.push_back(
+          fmt::format("{} reached that after {}.", row.name, duration_text(row.seconds_to_score)));
+      continue;
+    }
+    sentences.push_back(fmt::format(
+        "{} {} that. It reached {} after {}, and the baseline did after {}.", row.name,
+        row.run->status == "finished" ? "never reached" : "has not reached", number_text(row.score),
+        duration_text(row.run->best()->at.seconds), duration_text(row.baseline_seconds_to_own_score)));
+  }
+  return sentences;
+}
+
+std::string speed_up_text(const Comparison& comparison) {
+  return fmt::format("Speed-up is {} {}. Efficiency is the speed-up divided by the ratio of the ranks.",
+                     comparison.metric.empty() ? "only samples per second, against"
+                                               : "how many times sooner a run had the best score of",
+                     comparison.baseline);
+}
+
 TextTable comparison_table(const Comparison& comparison) {
-  TextTable table{{{"place", "run", comparison.metric.empty() ? "score" : comparison.metric, "status",
-                    "nodes", "ranks", "time", "speed-up", "efficiency", "node-hours"}}};
+  TextTable table{
+      {{"place", "run", comparison.metric.empty() ? "score" : comparison.metric, "time to score", "speed-up",
+        "efficiency", "samples/s", "status", "nodes", "ranks", "time", "node-hours"}}};
+  const auto times_text = [](double ratio) {
+    return std::isfinite(ratio) ? fmt::format("{:.2f}×", ratio) : "-";
+  };
   const std::span keys = std::span(comparison.keys).first(std::min(comparison.keys.size(), kMaxKeyColumns));
   table.rows[0].insert(table.rows[0].end(), keys.begin(), keys.end());
   for (const Comparison::Row& row : comparison.rows) {
     const RunLog::Launch& launch = row.run->timed_launch();
+    const std::string missed = row.place > 0 ? "never" : "-";
     table.rows.push_back({row.place > 0 ? std::to_string(row.place) : "-", row.name, number_text(row.score),
+                          std::isfinite(row.seconds_to_score) ? duration_text(row.seconds_to_score) : missed,
+                          times_text(row.speed_up), percent_text(row.efficiency), times_text(row.throughput),
                           row.run->status, with_commas(launch.nodes), with_commas(launch.ranks),
-                          duration_text(row.run->end().seconds),
-                          std::isfinite(row.speed_up) ? fmt::format("{:.2f}×", row.speed_up) : "-",
-                          percent_text(row.efficiency), fmt::format("{:.3g}", row.node_hours)});
+                          duration_text(row.run->end().seconds), fmt::format("{:.3g}", row.node_hours)});
     for (const std::string& key : keys) table.rows.back().push_back(row.run->config_value(key));
   }
   return table;
@@ -126,14 +161,15 @@ std::string summary_text(std::span<const RunLog> runs) {
   }
   const Comparison comparison(runs);
   std::string text;
-  for (const Comparison::Row& row : comparison.rows) text += run_text(*row.run, row.name);
-  text += fmt::format("\nSpeed-up and efficiency are against {}.\n{}", printable_line(comparison.baseline),
-                      comparison_table(comparison).str());
+  for (const std::string& sentence : time_to_score_text(comparison)) text += wrapped(sentence, "");
+  text += "\n" + comparison_table(comparison).str() + wrapped(speed_up_text(comparison), "  ");
   if (comparison.keys.size() > kMaxKeyColumns) {
     text += wrapped(
         "These config keys differ too: " + join(std::span(comparison.keys).subspan(kMaxKeyColumns), ", "),
         "  ");
   }
+  text += "\n";
+  for (const Comparison::Row& row : comparison.rows) text += run_text(*row.run, row.name);
   return text;
 }
 
@@ -158,6 +194,8 @@ Json summary_json(std::span<const RunLog> runs) {
                       {"samples", std::llround(row.run->end().samples)},
                       {"seconds", row.run->end().seconds},
                       {"node_hours", row.node_hours},
+                      {"seconds_to_score", row.seconds_to_score},
+                      {"throughput", row.throughput},
                       {"speed_up", row.speed_up},
                       {"efficiency", row.efficiency},
                       {"score", row.score},

@@ -76,6 +76,11 @@ struct Timing {
     return follows_accumulate ? "batch.accumulate" : "batch.lanes";
   }
 
+  /// Whether scale.max_batch stops the global batch from doubling, so that a rank cannot be given more work.
+  [[nodiscard]] bool is_at_limit() const {
+    return launch.max_batch > 0 && 2 * launch.global_batch > launch.max_batch;
+  }
+
   /// The key that this run sizes a lane's batch by.
   [[nodiscard]] std::string batch_key() const {
     for (const char* key : {"batch.tokens", "batch.seconds"}) {
@@ -216,6 +221,7 @@ std::optional<Finding> straggler(const Timing& timing) {
       !timing.matters(timing.for_jitter, kJitterShare)) {
     return std::nullopt;
   }
+  const std::string longer_steps = timing.is_at_limit() ? "scale.max_batch" : timing.lanes_key();
   Finding finding{
       .kind = "straggler",
       .evidence = fmt::format("Each step waited {} for the slowest rank, which is not always the same one.",
@@ -223,8 +229,8 @@ std::optional<Finding> straggler(const Timing& timing) {
       .remedy =
           fmt::format("Give each rank cores of its own, with run.threads to match. Longer steps, with a "
                       "larger {}, even out the remaining variation.",
-                      timing.lanes_key()),
-      .keys = {"run.threads", timing.lanes_key()}};
+                      longer_steps),
+      .keys = {"run.threads", longer_steps}};
   if (timing.launch.cores < static_cast<double>(timing.launch.threads)) {
     finding.evidence += fmt::format(" A rank has {:.2g} CPUs for its {}.", timing.launch.cores,
                                     pluralize(timing.launch.threads, "compute thread"));
@@ -255,6 +261,12 @@ std::optional<Finding> network_bound(const Timing& timing) {
           timing.launch.transport, timing.per_step(lost), timing.per_step(timing.mean[Phase::compute])),
       .remedy = "Compute more between all-reduces, with a larger batch or " + timing.lanes_key(),
       .keys = {timing.lanes_key()}};
+  if (timing.is_at_limit()) {
+    finding.remedy =
+        "Use fewer nodes, or see with dtrain probe whether scale.max_batch, which holds the batch down, can "
+        "rise";
+    finding.keys = {"scale.max_batch"};
+  }
   if (timing.run.config_value("run.reproducible") == "true") {
     finding.remedy += ", or halve the bytes by turning run.reproducible off";
     finding.keys.emplace_back("run.reproducible");

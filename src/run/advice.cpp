@@ -3,7 +3,6 @@
 #include "dtrain/mpi/launch.hpp"
 
 namespace dtrain::run {
-namespace {
 
 bool has_native_precision(const device::Device& device) {
   if (device.is_gpu() || !device.autocasts()) return true;
@@ -12,8 +11,6 @@ bool has_native_precision(const device::Device& device) {
   const auto has = [&](std::string_view flag) { return flags.find(flag) != std::string::npos; };
   return has(device.precision) || (device.precision == "fp16" && has("asimdhp"));
 }
-
-}  // namespace
 
 std::vector<Warning> warn_of_launch(const device::Device& device, int64_t workers, const mpi::World& world) {
   std::vector<Warning> warnings;

@@ -6,8 +6,8 @@ namespace {
 bool batches_alike(const PlanOptions& a, const PlanOptions& b) {
   const auto keys = [](const PlanOptions& options) {
     return std::tie(options.batch.lanes, options.batch.size, options.batch.tokens, options.batch.seconds,
-                    options.batch.quadratic, options.bucket.count, options.bucket.edges, options.bucket.agree,
-                    options.seed);
+                    options.batch.shared, options.batch.quadratic, options.bucket.count, options.bucket.edges,
+                    options.bucket.agree, options.seed);
   };
   return keys(a) == keys(b);
 }
@@ -63,9 +63,10 @@ RunState repartition(Progress progress, const Plan& before, const PlanOptions& o
   progress.noise = {};
 
   std::string change =
-      fmt::format("from {} of {}; epoch {} has {} left, in {}", pluralize(before.lanes, "lane"),
-                  pluralize(old.batch.budget(), old.batch.unit()), progress.position.epoch,
-                  pluralize(sum(left), "sample"), pluralize(steps_left, "step"));
+      fmt::format("from {} {} {}; epoch {} has {} left, in {}", pluralize(before.lanes, "lane"),
+                  old.batch.shared ? "sharing" : "of",
+                  pluralize(old.batch.shared.value_or(old.batch.budget()), old.batch.unit()),
+                  progress.position.epoch, pluralize(sum(left), "sample"), pluralize(steps_left, "step"));
   if (progress.batch_change.ramp_steps > 0) {
     change += fmt::format("; the learning rate rises from {:.4g} over {}", progress.batch_change.lr,
                           pluralize(progress.batch_change.ramp_steps, "step"));
@@ -92,7 +93,7 @@ Plan Plan::make(const PlanOptions& options, const sampling::LengthHistogram& his
   const std::vector<int64_t> counts = buckets.count_samples(histogram);
   return {.options = options,
           .lanes = lanes,
-          .global_batch = lanes * options.batch.budget(),
+          .global_batch = options.batch.global_batch(),
           .buckets = buckets,
           .padding = buckets.padding(histogram),
           .batch_fill = buckets.fill(counts, lanes),
@@ -124,6 +125,11 @@ RunState RunState::resume(const Progress& saved, const PlanOptions& old, const P
   RunState next = batches_alike(old, options)
                       ? RunState{.progress = saved, .plan = Plan::make(options, histogram, saved)}
                       : repartition(saved, before, options, histogram);
+
+  if (batches_alike(old, options) && options.schedule.length != old.schedule.length) {
+    next.plan.schedule = next.plan.schedule.after_length_change(before.schedule, saved.position.step);
+    next.progress.batch_change = next.plan.schedule.batch_change();
+  }
 
   // A run counts as finished only if it reached the end of the schedule that it was saved with.
   const int64_t step = saved.position.step;

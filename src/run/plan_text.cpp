@@ -1,6 +1,25 @@
 #include "dtrain/run/plan_text.hpp"
 
 namespace dtrain::run {
+namespace {
+
+std::string lane_batch_text(const Plan& plan) {
+  if (plan.global_batch % plan.lanes == 0) return with_commas(plan.global_batch / plan.lanes);
+  const double mean = static_cast<double>(plan.global_batch) / static_cast<double>(plan.lanes);
+  return "about " + (mean < 100 ? fmt::format("{:.1f}", mean) : with_commas(std::llround(mean)));
+}
+
+}  // namespace
+
+std::string limit_text(const Plan& plan) {
+  const BatchLimit& limit = plan.options.limit;
+  if (!limit.batch) return "none: the global batch grows with the lanes";
+  const std::string key = limit.is_auto ? "scale.max_batch (auto)" : "scale.max_batch";
+  const std::string size = pluralize(*limit.batch, plan.options.batch.unit());
+  if (!plan.options.batch.shared) return fmt::format("{} lets the global batch grow to {}", key, size);
+  return fmt::format("{} holds the global batch at {}, which the lanes split finer; {}", key, size,
+                     limit.reach_text());
+}
 
 std::string banner_row(std::string_view label, std::string_view value) {
   return fmt::format("\n  {:<9} {}", label, value);
@@ -12,21 +31,22 @@ std::string plan_banner_rows(const Plan& plan, bool is_bucketed) {
   const std::string buckets =
       fmt::format("; {}, {:.1f}% padding", pluralize(plan.buckets.size(), "bucket"), 100 * plan.padding);
   const auto drops = c10::fmap(schedule.decay_steps(), [](int64_t step) { return with_commas(step); });
-  return banner_row("batch",
-                    fmt::format("global batch {} ({} per lane){}",
-                                pluralize(plan.global_batch, plan.options.batch.unit()),
-                                with_commas(plan.options.batch.budget()), is_bucketed ? buckets : "")) +
+  std::string falls = drops.empty() ? "" : ", drops after " + join(drops, " and ");
+  if (const auto stable = schedule.last_stable_step()) falls = ", cooldown after " + with_commas(*stable);
+  return banner_row("batch", fmt::format("global batch {} ({} per lane){}",
+                                         pluralize(plan.global_batch, plan.options.batch.unit()),
+                                         lane_batch_text(plan), is_bucketed ? buckets : "")) +
+         (plan.options.batch.shared ? banner_row("limit", limit_text(plan)) : "") +
          banner_row(
              "lr",
              fmt::format("{}, rule {}: k = {:.4g} against a reference of {}, peak learning rate {:.4g}{}",
                          plan.options.optimizer, scaling.rule, scaling.batch_ratio,
                          with_commas(plan.options.scale.reference_batch.value_or(0)), scaling.peak_lr,
                          scaling.capped ? ", held at scale.max_lr" : "")) +
-         banner_row("schedule",
-                    fmt::format("{}, {} ({} per epoch), warmup {}{}", plan.options.schedule.name,
-                                pluralize(schedule.total_steps(), "step"),
-                                with_commas(schedule.steps_per_epoch()), with_commas(schedule.warmup_steps()),
-                                drops.empty() ? "" : ", drops after " + join(drops, " and ")));
+         banner_row("schedule", fmt::format("{}, {} ({} per epoch), warmup {}{}", plan.options.schedule.name,
+                                            pluralize(schedule.total_steps(), "step"),
+                                            with_commas(schedule.steps_per_epoch()),
+                                            with_commas(schedule.warmup_steps()), falls));
 }
 
 std::vector<report::RunLog::Bucket> bucket_rows(const Plan& plan,
@@ -60,7 +80,10 @@ Json plan_event_fields(const Plan& plan, const Progress& progress, const Dataset
                        {"steps", row.steps},
                        {"padding", row.padding}});
   }
+  const BatchLimit& limit = plan.options.limit;
   return {{"global_batch", plan.global_batch},
+          {"max_batch", limit.batch ? Json(*limit.batch) : Json()},
+          {"most_nodes", plan.options.batch.shared ? Json(limit.most_nodes) : Json()},
           {"rule", schedule.scaling().rule},
           {"scale", schedule.scaling().batch_ratio},
           {"peak_lr", schedule.scaling().peak_lr},

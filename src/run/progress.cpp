@@ -39,6 +39,7 @@ std::set<int64_t> steps_to_keep(const Progress& progress) {
     for (const BestCheckpoints::Entry& entry : entries) kept.insert(entry.step);
   }
   for (const auto& [epoch, last_step] : progress.epoch_ends) kept.insert(last_step);
+  if (progress.before_cooldown) kept.insert(*progress.before_cooldown);
   return kept;
 }
 
@@ -52,7 +53,8 @@ void check_is_plausible(const Progress& progress) {
   const std::vector<int64_t>& edges = progress.bucket_edges;
   if (at.epoch < 0 || at.epoch > at.step || at.epoch_step < 0 || at.epoch_step > at.step ||
       !std::ranges::all_of(progress.closed_partitions, is_partition) || !std::ranges::is_sorted(edges) ||
-      (!edges.empty() && edges.front() < 1)) {
+      (!edges.empty() && edges.front() < 1) || progress.max_batch.value_or(1) < 1 ||
+      progress.max_batch > schedule::ScaleConfig::kLargestLimit) {
     throw InputError("its place in the data is impossible");
   }
 }
@@ -112,6 +114,7 @@ void Progress::record_save(int64_t keep_last) {
 
 checkpoint::Retention Progress::retention() const {
   return {.best = best.entries.empty() ? std::nullopt : std::optional(best.entries.front().step),
+          .before_cooldown = before_cooldown,
           .epochs = epoch_ends,
           .expired = expired_steps};
 }
@@ -123,6 +126,7 @@ void Progress::forget_checkpoints() {
   kept_steps.clear();
   expired_steps.clear();
   epoch_ends.clear();
+  before_cooldown.reset();
 }
 
 Progress Progress::from_json(const Json& ordered) {
@@ -151,6 +155,8 @@ Progress Progress::from_json(const Json& ordered) {
   read("earlier_best", progress.best.earlier);
   read("expired", progress.expired_steps);
   if (json.contains("summed_buffers")) read("summed_buffers", progress.summed_buffers.emplace());
+  if (json.contains("max_batch")) read("max_batch", progress.max_batch.emplace());
+  if (json.contains("before_cooldown")) read("before_cooldown", progress.before_cooldown.emplace());
   if (json.contains("best")) {
     progress.best.basis = json["best"].at("by");
     progress.best.entries.insert(progress.best.entries.begin(), json["best"].get<BestCheckpoints::Entry>());
@@ -179,6 +185,8 @@ Json Progress::to_json() const {
                          {"fixed_point_bits", fixed_point_bits},
                          {"device", device}};
   if (summed_buffers) json["summed_buffers"] = *summed_buffers;
+  if (max_batch) json["max_batch"] = *max_batch;
+  if (before_cooldown) json["before_cooldown"] = *before_cooldown;
   if (!best.entries.empty()) {
     json["best"] = best.entries.front();
     json["best"]["by"] = best.basis;

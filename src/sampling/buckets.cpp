@@ -23,7 +23,17 @@ std::vector<std::vector<int64_t>> edges_by_rule(const LengthHistogram& histogram
 }  // namespace
 
 Buckets::Buckets(std::vector<int64_t> edges, const BatchConfig& batch) : edges_(std::move(edges)) {
-  for (const int64_t edge : edges_) capacities_.push_back(batch.capacity(edge));
+  for (const int64_t edge : edges_) {
+    int64_t& of_lane = capacities_.emplace_back(batch.capacity(edge));
+    if (!batch.shared) continue;
+    shared_capacities_.push_back(batch.capacity(edge, *batch.shared));
+    of_lane = std::min(of_lane, ceil_div(shared_capacities_.back(), batch.lanes.value_or(1)));
+  }
+}
+
+int64_t Buckets::step_capacity(int64_t bucket, int64_t lanes) const {
+  const int64_t full = lanes * capacities_[bucket];
+  return is_shared() ? std::min(full, shared_capacities_[bucket]) : full;
 }
 
 int64_t Buckets::bucket_of(int64_t length) const {
@@ -38,16 +48,16 @@ std::vector<int64_t> Buckets::count_samples(const LengthHistogram& histogram) co
 
 std::vector<int64_t> Buckets::steps_per_epoch(std::span<const int64_t> counts, int64_t lanes) const {
   std::vector<int64_t> needed(size());
-  for (int64_t b = 0; b < size(); ++b) needed[b] = ceil_div(ceil_div(counts[b], lanes), capacities_[b]);
+  for (int64_t b = 0; b < size(); ++b) needed[b] = ceil_div(counts[b], step_capacity(b, lanes));
   return needed;
 }
 
 double Buckets::fill(std::span<const int64_t> counts, int64_t lanes) const {
-  double full_batches = 0;
+  double full_steps = 0;
   for (int64_t b = 0; b < size(); ++b) {
-    full_batches += static_cast<double>(counts[b]) / static_cast<double>(capacities_[b]);
+    full_steps += static_cast<double>(counts[b]) / static_cast<double>(step_capacity(b, lanes));
   }
-  return full_batches / static_cast<double>(sum(steps_per_epoch(counts, lanes)) * lanes);
+  return full_steps / static_cast<double>(sum(steps_per_epoch(counts, lanes)));
 }
 
 double Buckets::padding(const LengthHistogram& histogram) const {

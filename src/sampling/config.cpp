@@ -85,10 +85,14 @@ double BatchConfig::cost(int64_t length) const {
   return quadratic ? linear + (linear * linear / static_cast<double>(*quadratic)) : linear;
 }
 
-int64_t BatchConfig::capacity(int64_t length) const {
-  const std::optional<int64_t> limit = token_budget();
-  return limit ? std::max<int64_t>(static_cast<int64_t>(static_cast<double>(*limit) / cost(length)), 1)
-               : budget();
+double BatchConfig::units(int64_t length) const {
+  return token_budget() ? cost(length) / static_cast<double>(seconds ? kFramesPerSecond : 1) : 1;
+}
+
+int64_t BatchConfig::capacity(int64_t length, int64_t amount) const {
+  if (!token_budget()) return amount;
+  const auto room = static_cast<double>(amount * (seconds ? kFramesPerSecond : 1));
+  return std::max<int64_t>(static_cast<int64_t>(room / cost(length)), 1);
 }
 
 void BucketConfig::declare(config::Keys& keys) {

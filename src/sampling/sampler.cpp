@@ -15,6 +15,15 @@ int64_t draw_bucket(std::span<const int64_t> steps_left, const Sampler::Options&
   return bucket;
 }
 
+/// Returns how many of its `share` of a bucket's samples a lane uses in the first `taken` of the bucket's
+/// `steps`. The samples are dealt to the steps in turn, so no epoch ends with tiny batches. Where lanes share
+/// a global batch, each goes on from the step at which the lane before it stopped, so that no step exceeds
+/// it.
+int64_t samples_used(const Buckets& buckets, Range share, int64_t steps, int64_t taken) {
+  const auto used_below = [&](int64_t end) { return (end / steps * taken) + std::min(end % steps, taken); };
+  return buckets.is_shared() ? used_below(share.end) - used_below(share.begin) : used_below(share.size());
+}
+
 int64_t steps_of(std::span<const EpochPartition> closed) {
   int64_t steps = 0;
   for (const EpochPartition& one : closed) steps += one.steps;
@@ -61,10 +70,8 @@ EpochPartition Sampler::close_partition(const std::vector<int64_t>& totals, cons
     std::vector<int64_t>& cursors = present.cursors.emplace_back(steps.size());
     for (size_t b = 0; b < steps.size(); ++b) {
       if (steps[b] == 0) continue;
-      // This must match `take_step`, which spreads a lane's samples evenly, with the larger batches first.
-      const int64_t samples = split_range(remaining[b], lane, options.lanes).size();
-      const int64_t taken = steps[b] - steps_left[b];
-      cursors[b] = (taken * (samples / steps[b])) + std::min(taken, samples % steps[b]);
+      const Range share = split_range(remaining[b], lane, options.lanes);
+      cursors[b] = samples_used(buckets, share, steps[b], steps[b] - steps_left[b]);
     }
   }
   return present;
@@ -82,15 +89,19 @@ StepPlan Sampler::next() {
 void Sampler::begin_partition(int64_t epoch, std::span<const EpochPartition> closed) {
   position_.epoch = epoch;
   position_.epoch_step = steps_of(closed);
-  const std::vector<int64_t> steps =
-      buckets_.steps_per_epoch(remaining_after(closed, index_.totals()), options_.lanes);
+  samples_ = remaining_after(closed, index_.totals());
+  steps_ = buckets_.steps_per_epoch(samples_, options_.lanes);
   std::vector<EpochPartition> partitions(closed.begin(), closed.end());
   partitions.push_back({.seed = options_.seed, .lanes = options_.lanes});
   lanes_.clear();
+  // A rank with no lane follows the first, to keep count of the steps.
+  const Range followed = options_.local_lanes.size() > 0 ? options_.local_lanes : Range{.begin = 0, .end = 1};
   collectives_.run_on_all([&] {
-    for (LaneIndices& indices : partition_epoch(index_, epoch, partitions, options_.local_lanes)) {
-      lanes_.push_back(
-          {.indices = std::move(indices), .used = std::vector<int64_t>(steps.size()), .steps_left = steps});
+    for (LaneIndices& indices : partition_epoch(index_, epoch, partitions, followed)) {
+      lanes_.push_back({.number = followed.begin + std::ssize(lanes_),
+                        .indices = std::move(indices),
+                        .used = std::vector<int64_t>(steps_.size()),
+                        .steps_left = steps_});
     }
   });
 }
@@ -100,7 +111,8 @@ std::vector<int64_t> Sampler::agree_on_steps_left() const {
   for (const Lane& lane : lanes_) {
     for (int64_t b = 0; b < buckets_.size(); ++b) {
       const int64_t needed = ceil_div(std::ssize(lane.indices[b]) - lane.used[b], buckets_.capacity(b));
-      message[b] = std::max(message[b], options_.agree ? needed : lane.steps_left[b]);
+      message[b] =
+          std::max(message[b], options_.agree && !buckets_.is_shared() ? needed : lane.steps_left[b]);
     }
   }
   // Check that all ranks are at the same step: max(digest) is -max(-digest) only if all digests are equal.
@@ -124,17 +136,16 @@ StepPlan Sampler::take_step(std::span<const int64_t> agreed) {
   ++position_.step;
   ++position_.epoch_step;
   StepPlan plan{.position = position_, .lanes = {}};
-  int64_t number = options_.local_lanes.begin;
   for (Lane& lane : lanes_) {
     const std::span<const int64_t> steps_left = options_.agree ? agreed : lane.steps_left;
-    const int64_t b = draw_bucket(steps_left, options_, before, number);
-    // Take an even share of the bucket's remaining samples, so that no epoch ends with tiny batches.
-    const int64_t count = ceil_div(std::ssize(lane.indices[b]) - lane.used[b], steps_left[b]);
-    const auto first = lane.indices[b].begin() + lane.used[b];
-    plan.lanes.push_back({.lane = number++, .bucket = b, .samples = {first, first + count}});
-    lane.used[b] += count;
-    --lane.steps_left[b];
+    const int64_t b = draw_bucket(steps_left, options_, before, lane.number);
+    const Range share = split_range(samples_[b], lane.number, options_.lanes);
+    const int64_t used = samples_used(buckets_, share, steps_[b], steps_[b] - --lane.steps_left[b]);
+    const auto all = lane.indices[b].begin();
+    plan.lanes.push_back({.lane = lane.number, .bucket = b, .samples = {all + lane.used[b], all + used}});
+    lane.used[b] = used;
   }
+  plan.lanes.resize(options_.local_lanes.size());
   return plan;
 }
 

@@ -1,6 +1,7 @@
 #include "dtrain/schedule/config.hpp"
 
 #include "dtrain/core/error.hpp"
+#include "dtrain/core/units.hpp"
 
 namespace dtrain::schedule {
 
@@ -15,11 +16,27 @@ void ScaleConfig::declare(config::Keys& keys) {
   keys.add("scale.max_lr", max_lr, "none",
            "a cap on the peak learning rate after it is scaled to the global batch")
       .positive();
+  const auto read = [this](std::string_view text) {
+    const std::string word = lower_case(text);
+    const std::optional<int64_t> number = parse_integer(word);
+    if (!word.empty() && word != "auto" && word != "none" && !(number >= 1 && number <= kLargestLimit)) {
+      throw InputError("write auto, none, or a whole number from 1 to {}", with_commas(kLargestLimit));
+    }
+    max_batch = word == "none" ? kNoLimit : number;
+  };
+  const auto write = [this]() -> std::string {
+    if (!max_batch) return "auto";
+    return *max_batch == kNoLimit ? "none" : std::to_string(*max_batch);
+  };
+  keys.add_parsed(
+      "scale.max_batch", read, write,
+      "the largest global batch, past which more lanes split it finer; auto leaves 1,000 steps under SGD and "
+      "3,000 otherwise, within 4 to 32 times the reference batch; none is no limit");
 }
 
 void ScheduleConfig::declare(config::Keys& keys) {
   keys.add("schedule.name", name, "the shape of the learning rate after warmup")
-      .one_of({"constant", "cosine", "linear", "step", "inverse_sqrt"});
+      .one_of({"constant", "cosine", "linear", "step", "inverse_sqrt", "wsd"});
   keys.add("schedule.length", length, "", "the run's length, in epochs or in steps at the reference batch")
       .positive()
       .resume(config::OnResume::free);
@@ -30,8 +47,12 @@ void ScheduleConfig::declare(config::Keys& keys) {
            "the learning rate at the start of warmup, as a fraction of the peak; auto is reference batch ÷ "
            "global batch for SGD and LARS above the reference batch, and otherwise 0")
       .between(0, 1);
+  keys.add("schedule.cooldown", cooldown, "auto",
+           "the last epochs or steps of the wsd schedule, in which the learning rate falls; auto is a fifth "
+           "of the run")
+      .positive();
   keys.add("schedule.final", final,
-           "the last learning rate of the cosine and linear schedules, as a fraction of the peak")
+           "the last learning rate of the cosine, linear and wsd schedules, as a fraction of the peak")
       .between(0, 1);
   keys.add("schedule.milestones", milestones,
            "the epochs or steps after which the step schedule lowers the learning rate; by default 1/3, 2/3 "
@@ -52,6 +73,7 @@ void ScheduleConfig::check() const {
   if (!length) throw InputError("schedule.length is not set. Give it, as in --schedule.length 10epochs.");
   check_not_time("schedule.length", length);
   check_not_time("schedule.warmup", warmup);
+  check_not_time("schedule.cooldown", cooldown);
   for (const Duration& milestone : milestones) check_not_time("schedule.milestones", milestone);
 }
 

@@ -9,6 +9,7 @@ namespace dtrain::schedule {
 namespace {
 
 constexpr double kDefaultWarmupShare = 0.05;
+constexpr int64_t kDefaultCooldownParts = 5;
 /// A learning rate that was scaled up needs this many warmup steps, however little data they cover.
 constexpr int64_t kMinWarmupSteps = 200;
 
@@ -57,6 +58,18 @@ std::vector<int64_t> Schedule::decay_steps() const {
   return steps;
 }
 
+std::optional<int64_t> Schedule::last_stable_step() const {
+  return config_.name == "wsd" ? std::optional(cooldown_start() - shift()) : std::nullopt;
+}
+
+double Schedule::compressed_lr(int64_t step, int64_t steps) const {
+  const int64_t whole_warmup = std::min(warmup_, total_);
+  const int64_t warmup = std::max(steps * whole_warmup / total_, std::min(whole_warmup, steps / 4));
+  const int64_t done = step - 1;
+  if (done < warmup) return lr(1 + (done * whole_warmup / warmup));
+  return lr(1 + whole_warmup + ((done - warmup) * (total_ - whole_warmup) / (steps - warmup)));
+}
+
 double Schedule::lr(int64_t step) const {
   const double scheduled = lr_without_ramp(step);
   const int64_t done = step - 1 - batch_change_.step;
@@ -75,13 +88,30 @@ Schedule Schedule::after_batch_change(const Schedule& before, int64_t step, doub
                         .lr = before.lr(step + 1)};
   // The learning rate ramps up but never down: one that suited a larger batch is too high for a smaller one.
   if (growth <= 1 || step == 0) next.batch_change_.lr = 0;
-  const double scheduled = next.lr_without_ramp(step + 1);
-  if (step > 0 && scheduled > before.lr(step + 1)) {
-    next.batch_change_.lr = before.lr(step + 1);
-    next.batch_change_.ramp_steps =
-        std::clamp<int64_t>(ceil_div(next.total_steps() - step, 4), 0, kMinWarmupSteps);
-  }
+  next.ramp_up(step, before.lr(step + 1));
   return next;
+}
+
+Schedule Schedule::after_length_change(const Schedule& before, int64_t step) const {
+  Schedule next = *this;
+  if (!last_stable_step() || step == 0) return next;
+  next.batch_change_.step = step;
+  next.batch_change_.lr = before.lr(step + 1);
+  next.batch_change_.ramp_steps = 0;
+  next.ramp_up(step, next.batch_change_.lr);
+  return next;
+}
+
+void Schedule::ramp_up(int64_t step, double from) {
+  if (step == 0 || lr_without_ramp(step + 1) <= from) return;
+  batch_change_.lr = from;
+  batch_change_.ramp_steps = std::clamp<int64_t>(ceil_div(total_steps() - step, 4), 0, kMinWarmupSteps);
+}
+
+int64_t Schedule::cooldown_start() const {
+  const int64_t cooldown =
+      config_.cooldown ? in_steps(*config_.cooldown) : ceil_div(total_, kDefaultCooldownParts);
+  return std::max(total_ - cooldown, warmup_);
 }
 
 int64_t Schedule::shift() const {
@@ -134,6 +164,10 @@ double Schedule::curve(int64_t done) const {
     return std::lerp(config_.final, 1.0, (1 + std::cos(std::numbers::pi * progress)) / 2);
   }
   if (config_.name == "linear") return std::lerp(1.0, config_.final, progress);
+  if (config_.name == "wsd" && done > cooldown_start()) {
+    const auto cooldown = static_cast<double>(std::max<int64_t>(total_ - cooldown_start(), 1));
+    return std::lerp(1.0, config_.final, static_cast<double>(done - cooldown_start()) / cooldown);
+  }
   if (config_.name == "step") {
     return std::pow(config_.decay,
                     std::ranges::count_if(milestones_, [&](int64_t at) { return done >= at; }));

@@ -38,7 +38,9 @@ Step::Step(Task& task, const StepOptions& options, const device::Device& device,
                                   : optim::Ema(options.ema_decay, model_.weights(), model_.statistics())),
       optimizer_(optim::make_optimizer({.config = options.optim,
                                         .weights = model_.weights(),
-                                        .average = ema_ ? ema_->weight_average() : ops::MovingAverage()})),
+                                        .average = ema_ ? ema_->weight_average() : ops::MovingAverage(),
+                                        .outer_weights = options.outer_weights,
+                                        .peers = options.peers})),
       buffer_(options.lanes, kScalars + task.most_scalars() + model_.counts_size(), model_.statistics(),
               model_.weights()),
       slices_(model_.weights().ranges(), model_.weights().size(),
@@ -213,6 +215,13 @@ void Step::with_weights(bool averaged, const std::function<void()>& work) {
     work();
   }
   model_.restore_buffers();
+}
+
+void Step::with_precision(const std::string& precision, const std::function<void()>& work) {
+  const std::string own = std::exchange(device_.precision, precision);
+  const std::exception_ptr failure = catch_exception(work);
+  device_.precision = own;
+  if (failure) std::rethrow_exception(failure);
 }
 
 void Step::restart_average() {

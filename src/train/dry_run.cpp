@@ -159,6 +159,12 @@ void capture_graphs(const DryRunSetup& setup, const LargestBatches& largest, Rep
 
 }  // namespace
 
+bool has_few_shapes(const run::Run& run) {
+  const run::DatasetInfo& train = run.data.train;
+  if (run.model.spec.script && train.kind.scripts_vary_shapes) return false;
+  return train.kind.by_shape ? train.histogram.size() == 1 : !train.is_bucketed;
+}
+
 ExecutionMode dry_run_step(const DryRunSetup& setup, int64_t step, Replica& replica, const mpi::Group& group,
                            std::vector<run::Warning>& warnings) {
   const bool on_gpu = setup.device.is_gpu();

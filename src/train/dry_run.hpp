@@ -37,6 +37,9 @@ struct DryRunSetup {
   bool always = false;
 };
 
+/// Whether a run's batches have so few shapes that it pays to let cuDNN time its algorithms for each.
+bool has_few_shapes(const run::Run& run);
+
 /// Runs the batches that need the most memory, and on a GPU checks the kernels and the first CUDA graphs.
 /// Throws SharedError if a batch does not fit, or if run.graphs is on and graphs do not work. Call it before
 /// the checkpoint is loaded. `step` is the step that the run has reached.

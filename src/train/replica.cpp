@@ -9,8 +9,14 @@
 namespace dtrain::train {
 namespace {
 
-step::StepOptions step_options(const ReplicaOptions& options, const mpi::Group& group) {
+step::StepOptions step_options(const ReplicaOptions& options, comm::Communicator& communicator,
+                               const mpi::Group& group) {
   step::StepOptions sliced = options.step;
+  sliced.peers = {
+      .rank = group.rank(), .size = group.size(), .all_reduce = [&communicator](const at::Tensor& values) {
+        communicator.start_all_reduce(values);
+        communicator.wait();
+      }};
   if (group.size() > 1 && !options.reproducible) {
     sliced.slice_floats = static_cast<int64_t>(std::ceil(options.reduce.slice_mb * 1e6 / sizeof(float)));
   }
@@ -26,7 +32,7 @@ Replica::Replica(Task& task, const ReplicaOptions& options, const device::Device
       communicator_(communicator),
       runner_(device, options.batch),
       dropout_key_(RandomKey(options.seed).with("dropout")),
-      step_(task, step_options(options, group), device,
+      step_(task, step_options(options, communicator, group), device,
             {.on_slice = [this](Range slice) { on_slice(slice); },
              .on_progress =
                  [this] {
@@ -139,6 +145,10 @@ void Replica::dry_run(const Batch& batch) {
   buffer_is_clear_ = false;
   if (sync_norm_) sync_norm_->begin_dry_run();
   runner_.explain_out_of_memory(batch, [&] { executor_.dry_run(batch); });
+}
+
+void Replica::dry_run(const Batch& batch, const std::string& precision) {
+  step_.with_precision(precision, [&] { dry_run(batch); });
 }
 
 void Replica::probe_model(std::span<const Batch> batches, std::optional<std::set<std::string>>& summed) {

@@ -41,6 +41,7 @@ class Replica {
 
   /// Runs forward and backward on a batch, with no effect on the run.
   void dry_run(const Batch& batch);
+  void dry_run(const Batch& batch, const std::string& precision);
   /// Finds out how the model uses its parameters and buffers, as `Step::probe_model` does.
   void probe_model(std::span<const Batch> batches, std::optional<std::set<std::string>>& summed);
 
@@ -55,6 +56,7 @@ class Replica {
   /// Returns views of all the tensors that a checkpoint holds, named by their paths in it.
   [[nodiscard]] NamedTensors state_dict() const { return step_.state_dict(); }
   [[nodiscard]] const step::ModelState& model() const { return step_.model(); }
+  [[nodiscard]] const optim::Optimizer& optimizer() const { return step_.optimizer(); }
   void load(const fs::path& checkpoint, const std::string& saved_optimizer);
 
   [[nodiscard]] Task& task() const { return task_; }

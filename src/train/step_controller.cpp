@@ -62,6 +62,7 @@ StepActions StepController::decide(int64_t step, bool graphs_failed) {
           .validate_quickly = quick != 0 && validate == 0 && reason != run::StopReason::finished,
           .save = save != 0 || keep,
           .keep_epoch = keep,
+          .keep_before_cooldown = schedule_.last_stable_step() == step,
           .end_graphs = end_graphs != 0,
           .stop_reason = reason};
 }

@@ -17,6 +17,8 @@ struct StepActions {
   bool save = false;
   /// Whether this step ends an epoch whose checkpoint is kept (checkpoint.each_epoch).
   bool keep_epoch = false;
+  /// Whether this step is the last before the wsd schedule's cooldown, whose checkpoint is kept too.
+  bool keep_before_cooldown = false;
   /// Whether some rank has given up its CUDA graphs, so that all ranks must.
   bool end_graphs = false;
   run::StopReason stop_reason = run::StopReason::none;

@@ -32,7 +32,7 @@ class TrainingLaunch {
   }
 
   void build_replica() {
-    cudnn_benchmark_.emplace(has_few_shapes());
+    cudnn_benchmark_.emplace(has_few_shapes(run_));
     communicator_ = comm::make_communicator(run_.device, world_);
     group_.run_on_all([&] {
       // A checkpoint's copy of an exported model has no parameters, and the dry run needs real ones.
@@ -151,12 +151,6 @@ class TrainingLaunch {
   }
 
  private:
-  /// Whether the batches have so few shapes that it pays to let cuDNN time its algorithms for each.
-  [[nodiscard]] bool has_few_shapes() const {
-    if (spec_.script && data_.train.kind.scripts_vary_shapes) return false;
-    return data_.train.kind.by_shape ? data_.train.histogram.size() == 1 : !data_.train.is_bucketed;
-  }
-
   /// Once the run's folder is gone, any write may be the first to fail, with an error that hides the cause.
   /// Collective, unless the error is of this rank only.
   void blame_a_missing_folder(bool only_this_rank) const {
@@ -206,7 +200,8 @@ class TrainingLaunch {
     if (transport.socket_warning) {
       run_.warnings.push_back({.kind = "socket_fallback", .message = *transport.socket_warning});
     }
-    const LaunchSummary summary{run_, options_, execution_, world_, transport.name};
+    const LaunchSummary summary{run_,   options_,       execution_,
+                                world_, transport.name, replica_->optimizer().describe()};
     logger.log_start(summary.banner(), summary.start_event(), run_.warnings);
   }
 

@@ -1,6 +1,7 @@
 #include "train/trainer.hpp"
 
 #include "train/standby_saver.hpp"
+#include "train/timing/profile_event.hpp"
 
 namespace dtrain::train {
 namespace {
@@ -82,6 +83,9 @@ class Trainer : private TrainerParts {
     replica.update(plan.schedule.lr(step));
     progress.move_to(input.plan.position);
     logger.log_samples(input.plan);
+    if (group.is_root() && !has_profiled_ && input.batches.front().samples > 0) {
+      latest_batch_ = {std::move(input.batches.front()), input.timings.front().stats.padded_tokens};
+    }
     clock_.end_phase(telemetry::Phase::update);
     // The host stays one step ahead of a GPU: the GPU never idles, and decisions by the clock are not stale.
     clock_.wait_for_device(/*steps_ahead=*/1);
@@ -98,8 +102,10 @@ class Trainer : private TrainerParts {
       timer.record(telemetry::Phase::logging);
     }
     // While steps are skipped as not finite, a periodic save would only displace a good checkpoint.
-    actions.save = actions.keep_epoch || (actions.save && !divergence_.last_step_skipped());
+    actions.save = actions.keep_epoch || actions.keep_before_cooldown ||
+                   (actions.save && !divergence_.last_step_skipped());
     if (actions.keep_epoch) progress.epoch_ends[progress.position.epoch] = step;
+    if (actions.keep_before_cooldown) progress.before_cooldown = step;
     if (actions.validate) {
       validate(actions);
     } else {
@@ -127,7 +133,8 @@ class Trainer : private TrainerParts {
   /// Reads the results of recent steps from the device if they are needed, and updates the log and the ETA.
   void report(const StepActions& actions) {
     if (actions.log || actions.validate || actions.validate_quickly || actions.save ||
-        actions.check_replicas || progress.position.step % kMaxUnreadSteps == 0) {
+        actions.keep_before_cooldown || actions.check_replicas ||
+        progress.position.step % kMaxUnreadSteps == 0) {
       clock_.wait_for_device(/*steps_ahead=*/0);
       const std::vector<StepResult> results = replica.take_results();
       clock_.end_phase(telemetry::Phase::compute);
@@ -141,8 +148,32 @@ class Trainer : private TrainerParts {
       divergence_.check();
     }
     eta_.add_step(clock_.take_step_seconds() + std::exchange(logging_seconds_, 0));
+    if (actions.log) profile_if_slow(actions.stop_reason);
     if (actions.log) log(seconds_left(actions));
     logger.draw_progress(seconds_left(actions));
+  }
+
+  /// Once in a launch, if the run is long enough for compute_bound, rank 0 measures where a lane's time goes.
+  void profile_if_slow(run::StopReason stop_reason) {
+    if (has_profiled_ || (stop_reason != run::StopReason::none && stop_reason != run::StopReason::stop_after))
+      return;
+    const bool is_slow = latest_batch_ && eta_.seconds_per_step() * static_cast<double>(last_step_) >=
+                                              report::kLongRunSeconds / 2;
+    if (!group.first_rank_where(is_slow)) return;
+    has_profiled_ = true;
+    with_standby(/*swaps_weights=*/false, [&] {
+      group.run_on_all([&] {
+        if (!latest_batch_) return;
+        // A profile that fails, as for lack of memory, must not end the run.
+        catch_exception([&] {
+          logger.log_profile(profile_event(progress.position.step, latest_batch_->first,
+                                           latest_batch_->second, replica,
+                                           group.rank_status().progress_callback()));
+        });
+      });
+    });
+    latest_batch_.reset();
+    timer.record(telemetry::Phase::logging);
   }
 
   void log(double eta) {
@@ -233,6 +264,9 @@ class Trainer : private TrainerParts {
   /// The time that the last step event took to log, which the ETA counts as part of the next step.
   double logging_seconds_ = 0;
   bool tried_estimate_ = false;
+  bool has_profiled_ = false;
+  /// Until then, rank 0 keeps a batch to profile, with its padded tokens.
+  std::optional<std::pair<Batch, double>> latest_batch_;
   std::optional<double> validation_seconds_;
   std::optional<double> quick_validation_seconds_;
   std::optional<double> saving_seconds_;

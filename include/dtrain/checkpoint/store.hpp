@@ -12,14 +12,16 @@ namespace dtrain::checkpoint {
 /// Which checkpoints a run links to, and which it deletes. It never deletes a file that it does not list.
 struct Retention {
   std::optional<int64_t> best;
+  std::optional<int64_t> before_cooldown;
   /// For each epoch whose end is kept, its last step.
   std::map<int64_t, int64_t> epochs;
   /// The steps of the checkpoints that the run has saved, and no longer needs.
   std::vector<int64_t> expired;
 };
 
-/// The `checkpoints` folder of a run: step-NNNNNNNN.h5 files, and the hard links latest.h5, best.h5 and
-/// epoch-NNNN.h5. Methods call `on_progress` just before each change, and it may throw to prevent the change.
+/// The `checkpoints` folder of a run: step-NNNNNNNN.h5 files, and the hard links latest.h5, best.h5,
+/// before-cooldown.h5 and epoch-NNNN.h5. Methods call `on_progress` just before each change, and it may throw
+/// to prevent the change.
 class CheckpointStore {
  public:
   explicit CheckpointStore(const fs::path& run_folder) : folder_(run_folder / "checkpoints") {}

@@ -39,6 +39,11 @@ inline NamedTensors distinct(const NamedTensors& tensors) {
   return firsts;
 }
 
+/// Whether a weight has several rows and several columns, once all its axes but the first are flattened.
+inline bool is_matrix(const at::Tensor& weight) {
+  return weight.dim() >= 2 && weight.size(0) > 1 && weight.numel() > weight.size(0);
+}
+
 /// The raw bytes of a tensor, which must be on the host and have no gaps between its elements.
 inline std::span<std::byte> bytes_of(const at::Tensor& tensor) {
   return {static_cast<std::byte*>(tensor.data_ptr()), tensor.nbytes()};

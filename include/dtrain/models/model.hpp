@@ -118,6 +118,9 @@ struct ModelKind {
   /// Patterns of the layers whose weights depend on what the input's numbers stand for, and the target's.
   std::vector<std::string> input_layers;
   std::vector<std::string> target_layers;
+  /// Patterns of the embedding tables and the output layers, which Muon leaves to AdamW. If there are none,
+  /// these are taken to be the last matrix, and any with "embed" in its name.
+  std::vector<std::string> outer_layers;
   /// dtrain sets this for its own models.
   bool is_built_in = false;
 };

@@ -28,6 +28,8 @@ class ScriptedModule final : public UserModel {
     return "a TorchScript model may read values on the host";
   }
 
+  [[nodiscard]] std::vector<at::Tensor> outer_weights() const override;
+
   /// A method's signature without `self`, or nullopt if the module has no such method.
   [[nodiscard]] std::optional<c10::FunctionSchema> signature(const std::string& method) const;
   /// Calls a method. An error inside the model becomes an InputError that describes the arguments.

@@ -98,6 +98,9 @@ class UserModel : public torch::nn::Module {
   /// The input that the model's first argument is made from, and whose ids are padded with its pad.
   [[nodiscard]] virtual size_t main_input() const { return 0; }
 
+  /// The weights of the embedding tables and the output layers.
+  [[nodiscard]] virtual std::vector<at::Tensor> outer_weights() const = 0;
+
   /// Reads the parameters that `read_model_file` left out, if `file` has them. Only a new run needs them.
   virtual void read_parameters(const fs::path& /*file*/) {}
   /// Throws InputError if neither model.file nor model.init has given every parameter its values.
@@ -116,6 +119,15 @@ class UserModel : public torch::nn::Module {
 
 /// Returns what a run keeps of a model's file: all of TorchScript, and a graph without its parameters.
 std::string read_model_file(const fs::path& file);
+
+/// Whether the model in `bytes` has BatchNorm layers that are not frozen, by their kind or by model.freeze.
+bool trains_batch_norm(const std::string& bytes, const ModelConfig& config);
+
+/// Returns the weights of any model's embedding tables and output layers. `kind` is null for a UserModel.
+std::vector<at::Tensor> outer_weights(const torch::nn::Module& model, const ModelKind* kind);
+/// Guesses `outer_weights` for a model that does not say: the last matrix, and any that is named an
+/// embedding.
+std::vector<at::Tensor> guess_outer_weights(const torch::nn::Module& model);
 
 /// Lists the inputs under their names, and adds the lengths of each ragged one as NAME_length.
 NamedTensors with_lengths(std::span<const ModelInput> inputs);

@@ -33,16 +33,31 @@ struct OptimConfig {
   void declare(config::Keys& keys);
 };
 
+/// The ranks that hold the same weights and gradients, and so can divide the work of an update.
+struct Peers {
+  int64_t rank = 0;
+  int64_t size = 1;
+  /// Sums a tensor over the ranks, in place, before any later work on the device.
+  std::function<void(const at::Tensor&)> all_reduce;
+};
+
 /// What an optimizer is made from. The arena must outlive the optimizer.
 struct OptimizerSetup {
   const OptimConfig& config;
   const Arena& weights;
   /// The moving average of the weights. If its `values` are defined, each update must also update it.
   ops::MovingAverage average;
+  /// The model's embedding tables and output layers.
+  std::vector<at::Tensor> outer_weights;
+  Peers peers;
 
   /// The ranges of the arena that share a learning rate and a weight decay. Throws InputError if a pattern of
   /// optim.groups matches no weight.
   [[nodiscard]] std::vector<ops::UpdateGroup> groups() const;
+  /// Returns one group for each tensor of the arena. `lr_factor` is for those that optim.groups gives no
+  /// rate.
+  [[nodiscard]] std::vector<ops::UpdateGroup> group_of_each(
+      const std::function<double(const at::Tensor&)>& lr_factor) const;
 };
 
 /// Updates the weights of an arena. An update only queues work on the device, so a CUDA graph can replay it.
@@ -51,6 +66,8 @@ class Optimizer : public device::Stateful {
   explicit Optimizer(const OptimizerSetup& setup) : name_(setup.config.name) {}
 
   virtual ops::UpdateOutcome update(const ops::UpdateArguments& arguments) = 0;
+  /// A line for the banner, if the optimizer treats some weights differently from others.
+  [[nodiscard]] virtual std::string describe() const { return {}; }
   /// Forgets all steps so far, by zeroing the state.
   void restart() {
     for (const auto& [name, tensor] : state_dict()) tensor.zero_();
@@ -64,6 +81,21 @@ class Optimizer : public device::Stateful {
   std::string name_;
 };
 
+/// A recipe at a global batch that is too large for its own optimizer.
+struct LargeBatch {
+  /// The recipe's peak learning rate at this batch, and whether its optimizer is like SGD.
+  double peak_lr = 0;
+  bool is_like_sgd = false;
+  /// The steps of a whole run at this batch.
+  int64_t steps = 0;
+};
+
+/// How to try an optimizer on a LargeBatch: its peak learning rate there, and any other keys.
+struct LargeBatchSettings {
+  double peak_lr = 0;
+  config::Settings keys;
+};
+
 struct OptimizerKind {
   std::string name;
   std::unique_ptr<Optimizer> (*make)(const OptimizerSetup&);
@@ -72,6 +104,9 @@ struct OptimizerKind {
   /// Whether a step is proportional to the gradient, as in SGD. The learning rate then scales linearly with
   /// the batch by default, and otherwise with its square root.
   bool is_like_sgd = false;
+  /// For `dtrain probe`: returns a first guess at settings, or nothing if this optimizer is no remedy for the
+  /// recipe's. It may be null.
+  std::optional<LargeBatchSettings> (*for_large_batch)(const LargeBatch&) = nullptr;
 };
 
 std::span<const OptimizerKind> optimizer_kinds();

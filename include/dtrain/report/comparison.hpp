@@ -13,7 +13,15 @@ struct Comparison {
     const RunLog* run = nullptr;
     /// The name of the run's folder, or its whole path if another run's folder has the same name.
     std::string name;
-    /// `speed_up` is throughput relative to the baseline's. `efficiency` divides it by the ratio of ranks.
+    /// The wall time at which the run first had the baseline's best score, or NaN if it never had.
+    double seconds_to_score = NAN;
+    /// The wall time at which the baseline first had this run's best score, or NaN.
+    double baseline_seconds_to_own_score = NAN;
+    /// The run's samples per second, relative to the baseline's.
+    double throughput = NAN;
+    /// `speed_up` is how many times sooner than the baseline the run had the baseline's best score, and NaN
+    /// if it never had. If no run has a score, it is `throughput`. `efficiency` divides it by the ratio of
+    /// ranks.
     double speed_up = NAN;
     double efficiency = NAN;
     double node_hours = 0;
@@ -30,8 +38,10 @@ struct Comparison {
 
   /// Sorted by score, the best first. Runs with no score come last, in the order given.
   std::vector<Row> rows;
-  /// The name of the run that speed-ups are measured against: the first of those with the fewest ranks.
+  /// The name of the run that speed-ups are measured against: the first of those with the fewest ranks,
+  /// among the runs that have a score if any has. `target` is its best score.
   std::string baseline;
+  double target = NAN;
   /// The metric of the first run that has a validation. Runs with another metric get no score.
   std::string metric;
   /// The config keys whose values differ between the runs.

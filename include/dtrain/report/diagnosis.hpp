@@ -19,7 +19,10 @@ struct Finding {
   [[nodiscard]] Json to_json() const;
 };
 
-/// Returns a run's findings, the costliest first. A healthy run has none.
+/// A run that has no fault, but takes this long in all, gets the finding compute_bound.
+constexpr double kLongRunSeconds = 3600;
+
+/// Returns a run's findings, the costliest first. A healthy run that is not long has none.
 std::vector<Finding> diagnose(const RunLog& run);
 
 }  // namespace dtrain::report

@@ -70,6 +70,15 @@ struct RunLog {
     double stall_seconds = 0;
   };
 
+  /// A `profile` event, which measures one batch.
+  struct Profile {
+    double flops_per_token = 0;
+    double peak_flops = 0;
+    double bf16_speed_up = NAN;
+    /// The name of each of the costliest layers, and its share of the time.
+    std::vector<std::pair<std::string, double>> layers;
+  };
+
   /// One start of the program. A run that was resumed or requeued has several launches.
   struct Launch {
     int64_t nodes = 1;
@@ -88,12 +97,15 @@ struct RunLog {
     /// The bytes of gradients that a rank all-reduces in each step.
     double reduce_bytes = 0;
     int64_t global_batch = 0;
+    /// The limit on the global batch, or 0 for none.
+    int64_t max_batch = 0;
     double scale = 1;
     double peak_lr = NAN;
     int64_t warmup_steps = 0;
     int64_t total_steps = 0;
     int64_t first_step = 0;
     std::vector<Bucket> buckets;
+    std::optional<Profile> profile;
 
     /// The launch's wall time up to the end of the log.
     double seconds = 0;

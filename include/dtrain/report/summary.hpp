@@ -17,6 +17,10 @@ std::string outcome_text(const RunLog& run);
 std::string sync_norm_text(const telemetry::TimeBreakdown& times);
 /// Returns " of launch N" for the launch that is timed, or "" if the run has only one launch.
 std::string timed_launch_text(const RunLog& run);
+/// Returns sentences on when the baseline and the best few runs reached the baseline's best score.
+std::vector<std::string> time_to_score_text(const Comparison& comparison);
+/// Explains the speed-up and the efficiency in `comparison_table`.
+std::string speed_up_text(const Comparison& comparison);
 TextTable comparison_table(const Comparison& comparison);
 TextTable bucket_table(std::span<const RunLog::Bucket> buckets);
 

@@ -6,6 +6,9 @@
 
 namespace dtrain::run {
 
+/// Whether the device has instructions for its precision. Every GPU counts as having them.
+bool has_native_precision(const device::Device& device);
+
 // Each of these checks looks for a likely mistake that does not stop a run, and returns its warnings.
 
 /// Looks for idle GPUs, a precision that this CPU is slow at, and ranks that are bound to one core.

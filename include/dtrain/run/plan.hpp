@@ -1,5 +1,6 @@
 #pragma once
 
+#include "dtrain/run/batch_limit.hpp"
 #include "dtrain/run/progress.hpp"
 #include "dtrain/run/warning.hpp"
 
@@ -11,6 +12,7 @@ struct PlanOptions {
   sampling::BucketConfig bucket;
   schedule::ScheduleConfig schedule;
   schedule::ScaleConfig scale;
+  BatchLimit limit;
   schedule::LrScaling scaling;
   std::string optimizer;
   int64_t seed = 0;

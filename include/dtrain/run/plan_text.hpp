@@ -9,6 +9,8 @@ namespace dtrain::run {
 
 /// Returns a labelled line of the start-up banner, with a line break before it.
 std::string banner_row(std::string_view label, std::string_view value);
+/// Says what scale.max_batch does to this plan.
+std::string limit_text(const Plan& plan);
 /// Returns the banner's lines for the batch, the learning rate and the schedule.
 std::string plan_banner_rows(const Plan& plan, bool is_bucketed);
 

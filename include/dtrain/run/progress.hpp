@@ -63,6 +63,8 @@ struct Progress {
   std::vector<sampling::EpochPartition> closed_partitions;
   schedule::BatchChange batch_change;
   std::vector<int64_t> bucket_edges;
+  /// What scale.max_batch came to. A run that began before there was a limit has none.
+  std::optional<int64_t> max_batch;
   /// The fingerprint of the training set.
   std::string fingerprint;
   BestCheckpoints best;
@@ -77,6 +79,8 @@ struct Progress {
   bool validation_due = false;
   /// With checkpoint.each_epoch, the last step of each epoch.
   std::map<int64_t, int64_t> epoch_ends;
+  /// Under the wsd schedule, the last step before the cooldown, once the run has reached it.
+  std::optional<int64_t> before_cooldown;
   schedule::NoiseScale noise;
   /// With run.reproducible, gradients are summed as fixed-point integers with this many fractional bits.
   int64_t fixed_point_bits = 32;

@@ -39,6 +39,8 @@ struct RunData {
 struct RunModel {
   DataSpec spec;
   std::unique_ptr<Task> task;
+  /// The model's embedding tables and output layers.
+  std::vector<at::Tensor> outer_weights;
   /// Banner lines: the fields that the model gets, and (on rank 0) the weights that model.init loaded.
   std::string fields;
   std::string initial_weights;

@@ -21,6 +21,8 @@ class Buckets {
   [[nodiscard]] const std::vector<int64_t>& edges() const { return edges_; }
   [[nodiscard]] int64_t capacity(int64_t bucket) const { return capacities_.at(bucket); }
   [[nodiscard]] int64_t bucket_of(int64_t length) const;
+  /// Whether the lanes share a global batch that is less than all their capacities.
+  [[nodiscard]] bool is_shared() const { return !shared_capacities_.empty(); }
 
   [[nodiscard]] std::vector<int64_t> count_samples(const LengthHistogram& histogram) const;
   /// Returns how many steps of an epoch each bucket takes, given its number of samples in `counts`.
@@ -31,8 +33,12 @@ class Buckets {
   [[nodiscard]] double padding(const LengthHistogram& histogram) const;
 
  private:
+  /// The most samples of a bucket that all lanes together take in a step.
+  [[nodiscard]] int64_t step_capacity(int64_t bucket, int64_t lanes) const;
+
   std::vector<int64_t> edges_;
   std::vector<int64_t> capacities_;
+  std::vector<int64_t> shared_capacities_;
 };
 
 /// Makes the buckets that bucket.edges and bucket.count ask for. With no count, it takes the fewest buckets

@@ -53,7 +53,7 @@ class Sampler {
   struct Options {
     int64_t seed = 0;
     int64_t lanes = 1;
-    /// The lanes that this rank runs. There must be at least one.
+    /// The lanes that this rank runs. A rank with none still takes part in the agreement.
     Range local_lanes = {.begin = 0, .end = 1};
     bool agree = true;
   };
@@ -73,6 +73,7 @@ class Sampler {
 
  private:
   struct Lane {
+    int64_t number = 0;
     LaneIndices indices;
     std::vector<int64_t> used;
     /// The steps left in each bucket, counted down by this lane's own draws.
@@ -88,6 +89,9 @@ class Sampler {
   Options options_;
   Collectives collectives_;
   Position position_;
+  /// Each bucket's samples and steps in the present partition.
+  std::vector<int64_t> samples_;
+  std::vector<int64_t> steps_;
   std::vector<Lane> lanes_;
 };
 

@@ -9,9 +9,15 @@
 namespace dtrain::schedule {
 
 struct ScaleConfig {
+  /// The value of `max_batch` that stands for "none".
+  static constexpr int64_t kNoLimit = INT64_MAX;
+  static constexpr int64_t kLargestLimit = 1'000'000'000'000;
+
   std::string rule = "auto";
   std::optional<int64_t> reference_batch;
   std::optional<double> max_lr;
+  /// It is unset for "auto".
+  std::optional<int64_t> max_batch;
 
   void declare(config::Keys& keys);
 };
@@ -21,6 +27,7 @@ struct ScheduleConfig {
   std::optional<Duration> length;
   std::optional<Duration> warmup;
   std::optional<double> warmup_from;
+  std::optional<Duration> cooldown;
   double final = 0;
   std::vector<Duration> milestones;
   double decay = 0.1;

@@ -23,8 +23,9 @@ struct LrScaling {
 /// Scales `lr` by scale.rule. If scale.reference_batch is unset, the global batch is the reference.
 LrScaling scale_lr(const ScaleConfig& config, double lr, bool is_sgd, int64_t global_batch);
 
-/// Describes the latest change of the global batch. A schedule is laid out as if the run had always had its
-/// present batch, and the run's step numbers are shifted into it. Checkpoints store these fields by name.
+/// Describes the latest change of the global batch, or of wsd's length. A schedule is laid out as if the run
+/// had always had its present batch, and the run's step numbers are shifted into it. Checkpoints store these
+/// fields by name.
 struct BatchChange {
   /// The number of steps taken before the batch changed.
   int64_t step = 0;
@@ -49,15 +50,26 @@ class Schedule {
   [[nodiscard]] const BatchChange& batch_change() const { return batch_change_; }
   /// If schedule.name is "step", returns the steps after which the learning rate drops.
   [[nodiscard]] std::vector<int64_t> decay_steps() const;
+  /// If schedule.name is "wsd", returns the last step before the cooldown.
+  [[nodiscard]] std::optional<int64_t> last_stable_step() const;
   /// Returns the learning rate of `step`, which counts from 1.
   [[nodiscard]] double lr(int64_t step) const;
+  /// Returns the learning rate of `step` in a short run that goes through the whole schedule in `steps`. Its
+  /// warmup keeps its share of the run, or as many of its steps as make up a quarter.
+  [[nodiscard]] double compressed_lr(int64_t step, int64_t steps) const;
 
   /// Returns this schedule shifted to continue a run that took `step` steps under `before`. The new global
   /// batch is `growth` times the old. The run is in `epoch`, which has `steps_left` steps at the new batch.
   [[nodiscard]] Schedule after_batch_change(const Schedule& before, int64_t step, double growth,
                                             int64_t epoch, int64_t steps_left) const;
+  /// Returns this schedule for a run that took `step` steps under `before`, which had another length. Under
+  /// wsd, a warmup that has ended is not taken up again, and a cooldown is undone gradually.
+  [[nodiscard]] Schedule after_length_change(const Schedule& before, int64_t step) const;
 
  private:
+  /// Ramps the learning rate up from `from` after `step`, if the schedule is above that there.
+  void ramp_up(int64_t step, double from);
+  [[nodiscard]] int64_t cooldown_start() const;
   [[nodiscard]] int64_t shift() const;
   [[nodiscard]] double lr_without_ramp(int64_t step) const;
   [[nodiscard]] int64_t in_steps(const Duration& span) const;

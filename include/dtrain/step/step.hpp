@@ -19,6 +19,9 @@ struct StepOptions {
   double dropout = 0;
   std::vector<std::string> frozen;
   optim::OptimConfig optim;
+  /// For the optimizer: the model's embedding tables and output layers, and the other ranks.
+  std::vector<at::Tensor> outer_weights;
+  optim::Peers peers;
   /// The decay of the weights' moving average in one step of this run; 0 turns the average off.
   double ema_decay = 0;
   /// The minimum size of a gradient slice. If it is unset, the gradients are all-reduced in one piece.
@@ -80,6 +83,8 @@ class Step final : public device::Stateful {
   void dry_run_updates(const std::function<void()>& work);
   /// Runs `work` with the model's weights, or with their moving average, and then restores its buffers.
   void with_weights(bool averaged, const std::function<void()>& work);
+  /// Runs `work`, in which passes use another value of run.precision.
+  void with_precision(const std::string& precision, const std::function<void()>& work);
   /// Makes the present weights the start of the moving average, if there is one.
   void restart_average();
 
@@ -88,6 +93,7 @@ class Step final : public device::Stateful {
 
   [[nodiscard]] const device::Device& device() const { return device_; }
   [[nodiscard]] const ModelState& model() const { return model_; }
+  [[nodiscard]] const optim::Optimizer& optimizer() const { return *optimizer_; }
   [[nodiscard]] const ReduceBuffer& buffer() const { return buffer_; }
   [[nodiscard]] const comm::GradientSlices& slices() const { return slices_; }
   [[nodiscard]] const at::Tensor& lane_report() const { return lane_report_; }

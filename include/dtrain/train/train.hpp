@@ -4,11 +4,12 @@
 #include "dtrain/run/sections.hpp"
 #include "dtrain/step/evaluator.hpp"
 #include "dtrain/step/step.hpp"
+#include "dtrain/telemetry/console.hpp"
 
 namespace dtrain::train {
 
 struct ReplicaOptions {
-  /// `Replica` fills in `step.slice_floats` itself.
+  /// `Replica` fills in `step.peers` and `step.slice_floats` itself.
   step::StepOptions step;
   sampling::BatchConfig batch;
   run::ReduceConfig reduce;
@@ -39,6 +40,9 @@ struct TrainOptions {
   /// launch ends there.
   std::function<bool()> may_begin;
 };
+
+/// Returns how this rank shows its progress, if log.progress is `wanted`.
+telemetry::Console::Style console_style(const std::string& wanted, const mpi::Group& group);
 
 /// Runs one launch of a prepared run: opens its folder, trains until the schedule ends or the job must stop,
 /// and records how it ended. `launch` started with the program. Collective: all ranks must call it.

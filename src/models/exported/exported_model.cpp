@@ -67,6 +67,7 @@ ExportedModel::ExportedModel(const pt2::Archive& archive, const pt2::Package& pa
   training_ = load_variant(archive, package.training, state);
   evaluation_ = load_variant(archive, package.evaluation, state);
   reads_values_ |= std::ranges::any_of(training_.program.instructions, reads_on_host);
+  outer_weights_ = find_outer_weights(training_.program, training_.state);
   guard_norms(training_.program, training_.state);
   if (config.lora.empty()) return;
   const std::array programs = {std::pair(&training_.program, &training_.state),

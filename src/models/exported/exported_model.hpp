@@ -22,6 +22,7 @@ class ExportedModel final : public UserModel {
   [[nodiscard]] std::optional<int64_t> output_width() const override { return output_width_; }
   [[nodiscard]] LengthLimit length_limit(size_t input) const override;
   [[nodiscard]] size_t main_input() const override { return arguments_.main_input(); }
+  [[nodiscard]] std::vector<at::Tensor> outer_weights() const override { return outer_weights_; }
 
   void read_parameters(const fs::path& file) override;
   void check_has_parameters() const override;
@@ -63,6 +64,7 @@ class ExportedModel final : public UserModel {
   std::vector<pt2::StoredTensor> stored_;
   std::set<std::string> non_persistent_;
   std::vector<std::string> recompute_;
+  std::vector<at::Tensor> outer_weights_;
   bool reads_values_ = false;
   std::optional<int64_t> output_width_;
   Arguments arguments_;

@@ -21,6 +21,9 @@ Program compile(const pt2::Graph& graph);
 /// Returns the kernel of one of Python's operations on numbers, such as "_operator.add", or null.
 Instruction::Kernel arithmetic_kernel(std::string_view target);
 
+/// Returns the weights that are used as tables, and those of the last layer before each output.
+std::vector<at::Tensor> find_outer_weights(const Program& program, const StateInputs& state);
+
 /// Lets BatchNorm follow model.freeze, and use its running statistics where a channel has only one value.
 void guard_norms(Program& program, const StateInputs& state);
 /// Puts dtrain's operations in the place of the linear layers, norms, activations and dropout.

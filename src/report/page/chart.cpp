@@ -39,6 +39,12 @@ std::string tick_text(double value) {
   return fmt::format("{:.4g}", value);
 }
 
+std::vector<double> doublings(double first, double last) {
+  std::vector<double> values = {first};
+  while (2 * values.back() <= last) values.push_back(2 * values.back());
+  return values;
+}
+
 class Axis {
  public:
   /// Maps the value `least` to the SVG coordinate `from`, and the value `most` to `to`.
@@ -99,12 +105,14 @@ Html line_of(const Series& series, const Axis& x, const Axis& y) {
 
 Html Chart::draw() const {
   std::vector<Series> shown;
+  double first = INFINITY;
   double last = 0;
   double least = INFINITY;
   double most = -least;
   for (const Series& one : series) {
     std::vector<Point> points = downsample(one.points);
     for (const Point point : points) {
+      first = std::min(first, point.x);
       last = std::max(last, point.x);
       least = std::min(least, point.y);
       most = std::max(most, point.y);
@@ -114,7 +122,7 @@ Html Chart::draw() const {
   }
   if (shown.empty()) return {};
   const bool log = may_be_log && least > 0 && most > 12 * least;
-  const Axis x(0, last, /*log=*/false, kLeft, width - kRight);
+  const Axis x(doubles_x ? first : 0, last, doubles_x, kLeft, width - kRight);
   const Axis y(from_zero && !log ? std::min(least, 0.0) : least, most, log, kHeight - kBottom, kTop);
 
   Html marks;
@@ -124,7 +132,7 @@ Html Chart::draw() const {
         "text-anchor='end'>{4}</text>",
         kLeft, width - kRight, y.coordinate(value), kLeft - 5, tick_text(value));
   }
-  for (const double value : x.ticks()) {
+  for (const double value : doubles_x ? doublings(first, last) : x.ticks()) {
     marks += html("<text x='{:.1f}' y='{}' text-anchor='middle'>{}</text>", x.coordinate(value),
                   kHeight - kBottom + 16, tick_text(value));
   }

@@ -25,6 +25,9 @@ struct Chart {
   /// Whether to give the y axis a log scale if its values are positive and far apart.
   bool may_be_log = false;
   bool from_zero = false;
+  /// Whether the x axis has a log scale, with a tick at each doubling of the lowest x, which must be
+  /// positive.
+  bool doubles_x = false;
   /// The chart's width in SVG units, each of which is about a pixel.
   double width = 340;
   bool has_legend = true;

@@ -87,11 +87,13 @@ Html body_of_one(const RunLog& run, const Comparison& alone) {
 }
 
 Html body_of_many(const Comparison& comparison) {
-  Html body = findings_of(comparison);
-  body += html(
-      "<section id='runs'><h2>Runs</h2>{}<p class='faint'>Speed-up is samples per second of wall time, "
-      "relative to {}. Efficiency is the speed-up divided by the ratio of the rank counts.</p></section>\n",
-      table_of(comparison_table(comparison)), comparison.baseline);
+  Html verdicts;
+  for (const std::string& sentence : time_to_score_text(comparison)) verdicts += html("<p>{}</p>", sentence);
+  Html body = html(
+      "<section id='runs'><h2>Time to the same score</h2><div class='card'>{}</div>{}<p "
+      "class='faint'>{}</p></section>\n",
+      verdicts, table_of(comparison_table(comparison)), speed_up_text(comparison));
+  body += findings_of(comparison);
   body +=
       html("<h2>Learning</h2>\n{}<h2>Time</h2>\n{}", comparison_charts(comparison), time_by_run(comparison));
   TextTable keys{{{"key"}}};
@@ -115,27 +117,44 @@ bool is_replaceable(const fs::path& path) {
   return head.empty() || head.find(" · dtrain</title>\n<style>") != std::string::npos;
 }
 
-}  // namespace
-}  // namespace dtrain::report::page
-
-std::string dtrain::report::render_page(std::span<const RunLog> runs) {
-  const Comparison comparison(runs);
-  const std::string title = runs.size() == 1 ? runs[0].name : pluralize(std::ssize(runs), "run");
-  return page::html(
+std::string whole_page(const std::string& title, const Html& body) {
+  return html(
              "<!DOCTYPE html>\n<html lang='en'><head><meta charset='utf-8'>\n"
              "<meta http-equiv='Content-Security-Policy' content=\"default-src 'none'; "
              "style-src 'unsafe-inline'\">\n"
              "<meta name='viewport' content='width=device-width, initial-scale=1'>\n"
              "<title>{0} · dtrain</title>\n<style>\n{1}</style></head>\n"
              "<body><main><h1>{0}</h1>\n{2}</main></body></html>\n",
-             title, page::Html{std::string(page::style())},
-             runs.size() == 1 ? page::body_of_one(runs[0], comparison) : page::body_of_many(comparison))
+             title, Html{std::string(style())}, body)
       .markup;
 }
 
-void dtrain::report::write_page(const fs::path& path, std::span<const RunLog> runs) {
-  if (!page::is_replaceable(path)) {
+void replace_page(const fs::path& path, const std::string& text) {
+  if (!is_replaceable(path)) {
     throw InputError("{} is not a report that dtrain wrote, so it is left as it is.", path.string());
   }
-  io::write_atomically(path, render_page(runs));
+  io::write_atomically(path, text);
+}
+
+}  // namespace
+}  // namespace dtrain::report::page
+
+std::string dtrain::report::render_page(std::span<const RunLog> runs) {
+  const Comparison comparison(runs);
+  if (runs.size() == 1) return page::whole_page(runs[0].name, page::body_of_one(runs[0], comparison));
+  return page::whole_page(pluralize(std::ssize(runs), "run"), page::body_of_many(comparison));
+}
+
+void dtrain::report::write_page(const fs::path& path, std::span<const RunLog> runs) {
+  page::replace_page(path, render_page(runs));
+}
+
+void dtrain::report::write_page(const fs::path& path, const ProbeResult& probe) {
+  page::replace_page(path, page::whole_page("How far the batch can grow", page::body_of_probe(probe)));
+}
+
+void dtrain::report::check_page_name(const fs::path& path) {
+  if (path.extension() == ".html") return;
+  throw InputError("--out {} does not end in .html. Name a page, so that no other file is overwritten.",
+                   excerpt(path.string()));
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "dtrain/report/comparison.hpp"
+#include "dtrain/report/probe_result.hpp"
 #include "html.hpp"
 
 namespace dtrain::report::page {
@@ -13,5 +14,7 @@ Html comparison_charts(const Comparison& comparison);
 /// Both functions draw stacked bars of the time in each phase: one bar for each rank, or for each run.
 Html time_by_rank(const RunLog::Launch& launch);
 Html time_by_run(const Comparison& comparison);
+
+Html body_of_probe(const ProbeResult& probe);
 
 }  // namespace dtrain::report::page

@@ -99,15 +99,23 @@ tasks::ConfiguredTask Config::configured_task() const {
   return {task, data, setup};
 }
 
-PlanOptions Config::plan_options() const {
-  return {.batch = batch,
+PlanOptions Config::plan_options(const BatchLimit& limit) const {
+  sampling::BatchConfig limited = batch;
+  if (limit.batch && *limit.batch < batch.global_batch()) limited.shared = limit.batch;
+  return {.batch = limited,
           .bucket = bucket,
           .schedule = schedule,
           .scale = scale,
+          .limit = limit,
           .scaling = schedule::scale_lr(scale, optim.lr, optim::optimizer_kind(optim.name).is_like_sgd,
-                                        batch.lanes.value_or(1) * batch.budget()),
+                                        limited.global_batch()),
           .optimizer = optim.name,
           .seed = run.seed};
+}
+
+int64_t Config::auto_max_batch(const sampling::LengthHistogram& histogram) const {
+  return run::auto_max_batch(batch, schedule.length.value_or(Duration()), scale.reference_batch.value_or(1),
+                             optim::optimizer_kind(optim.name).is_like_sgd, histogram);
 }
 
 RankingRule Config::ranking_rule() const {

@@ -32,8 +32,9 @@ std::vector<Warning> warn_of_idle_keys(Config config, Config earlier) {
 
   const std::string& schedule = config.schedule.name;
   unless(schedule == "step", "schedule.milestones schedule.decay", "unless schedule.name is step");
-  unless(schedule == "cosine" || schedule == "linear", "schedule.final",
-         "unless schedule.name is cosine or linear");
+  unless(schedule == "wsd", "schedule.cooldown", "unless schedule.name is wsd");
+  unless(schedule == "cosine" || schedule == "linear" || schedule == "wsd", "schedule.final",
+         "unless schedule.name is cosine, linear or wsd");
   const optim::OptimizerKind& optimizer = optim::optimizer_kind(config.optim.name);
   unless(false, join(config::keys_of_other_kinds(optim::optimizer_kinds(), optimizer.keys), " "),
          "on " + optimizer.name);

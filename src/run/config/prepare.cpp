@@ -169,8 +169,10 @@ Run prepare_run(Request& request, const mpi::World& world) {
     data.valid = scan_validation_sets(config, saved, data.train, group, warnings);
   });
 
+  const BatchLimit limit =
+      resolve_batch_limit(config, saved, data.train, ceil_div(group.size(), world.nodes()), group);
   std::optional<RunState> resolved_state;
-  group.run_on_all([&] { resolved_state = start_or_resume(saved, config, data.train, data.valid); });
+  group.run_on_all([&] { resolved_state = start_or_resume(saved, config, limit, data.train, data.valid); });
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): `run_on_all` throws unless it is set.
   RunState& state = *resolved_state;
   if (saved && !state.finished) {

@@ -181,6 +181,16 @@ void check_reference_unit(const Config& base, const Config& config) {
       config.batch.unit(), pluralize(*base.scale.reference_batch, base.batch.unit()));
 }
 
+void check_limit_unit(const Config& base, const Config& config) {
+  const int64_t limit = base.scale.max_batch.value_or(schedule::ScaleConfig::kNoLimit);
+  if (limit == schedule::ScaleConfig::kNoLimit || base.batch.budget() == 0) return;
+  if (base.batch.unit() == config.batch.unit()) return;
+  throw InputError(
+      "the batch is now in {0}s, but the recipe's scale.max_batch is {1}. Give --scale.max_batch too, in "
+      "{0}s.",
+      config.batch.unit(), pluralize(limit, base.batch.unit()));
+}
+
 void refuse_unusable_keys(Config config, const config::Settings& recorded) {
   Config defaults;
   const config::Keys keys = config.keys();
@@ -237,6 +247,7 @@ Request read_request(std::span<const std::string> arguments) {
   keys.apply(line.settings);
   apply_explaining_plugins(config.keys(), layers.inherited);
   if (last_setting(line.settings, "scale.reference_batch") == nullptr) check_reference_unit(before, config);
+  if (last_setting(line.settings, "scale.max_batch") == nullptr) check_limit_unit(before, config);
   config.resolve();
   refuse_unusable_keys(config, layers.recorded);
   config.run.dir = folder_of(config.run.dir);

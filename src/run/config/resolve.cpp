@@ -8,6 +8,7 @@
 #include "run/config/idle_keys.hpp"
 #include "run/data/data_checks.hpp"
 #include "run/data/fingerprint.hpp"
+#include "run/weights/new_model.hpp"
 
 namespace dtrain::run {
 namespace {
@@ -31,6 +32,8 @@ void continue_from(const Config& saved, Config& config, bool accept_changes, boo
   }
   const bool inherits_reference = !config.scale.reference_batch;
   if (inherits_reference) config.scale.reference_batch = saved.scale.reference_batch;
+  const bool inherits_limit = !config.scale.max_batch;
+  if (inherits_limit) config.scale.max_batch = saved.scale.max_batch;
 
   Config before = saved;
   const config::Keys old_keys = before.keys();
@@ -47,6 +50,7 @@ void continue_from(const Config& saved, Config& config, bool accept_changes, boo
   }
   if (changes.empty()) {
     if (inherits_reference) check_reference_unit(saved, config);
+    if (inherits_limit) check_limit_unit(saved, config);
     return;
   }
   throw InputError(
@@ -179,6 +183,21 @@ bool was_scored_on(const Config& saved, const fs::path& path) {
   return is_path(saved.data.valid) || std::ranges::any_of(saved.valid.sets, is_path, &ValidConfig::Set::path);
 }
 
+/// Returns the limit before it is fitted to the lanes. With auto, a run keeps the limit that it has, or its
+/// lack of one, unless the reference batch is now another.
+std::optional<int64_t> stated_limit(const Config& config, const std::optional<SavedRun>& saved,
+                                    const DatasetInfo& train) {
+  const schedule::ScaleConfig& scale = config.scale;
+  if (scale.max_batch == schedule::ScaleConfig::kNoLimit) return std::nullopt;
+  if (scale.max_batch) return scale.max_batch;
+  if (saved &&
+      (!saved->progress.max_batch || (saved->config.batch.unit() == config.batch.unit() &&
+                                      saved->config.scale.reference_batch == scale.reference_batch))) {
+    return saved->progress.max_batch;
+  }
+  return config.auto_max_batch(train.histogram);
+}
+
 void check_same_data(const SavedRun& saved, const DatasetInfo& train) {
   if (is_same_data(saved.progress.fingerprint, train.fingerprint)) return;
   throw InputError(
@@ -255,15 +274,33 @@ std::vector<DatasetInfo> scan_validation_sets(const Config& config, const std::o
   return sets;
 }
 
-RunState start_or_resume(const std::optional<SavedRun>& saved, const Config& config, const DatasetInfo& train,
-                         std::span<const DatasetInfo> valid) {
-  const PlanOptions options = config.plan_options();
+BatchLimit resolve_batch_limit(const Config& config, const std::optional<SavedRun>& saved,
+                               const DatasetInfo& train, int64_t ranks_per_node, const mpi::Group& group) {
+  BatchLimit limit{.batch = stated_limit(config, saved, train),
+                   .is_auto = !config.scale.max_batch,
+                   .ranks_per_node = ranks_per_node};
+  // Rank 0 decides, since only it may be able to read model.file.
+  group.run_on_root([&] {
+    limit = fit_to_lanes(limit, config.batch, train.histogram.rbegin()->first, [&] {
+      return !config.model.sync_norm &&
+             has_batch_norm(config.configured_task(), saved ? &saved->data : nullptr);
+    });
+  });
+  group.broadcast(std::as_writable_bytes(std::span(&limit, 1)));
+  return limit;
+}
+
+RunState start_or_resume(const std::optional<SavedRun>& saved, const Config& config, const BatchLimit& limit,
+                         const DatasetInfo& train, std::span<const DatasetInfo> valid) {
+  const PlanOptions options = config.plan_options(limit);
   if (!saved) {
-    const Progress start{.fingerprint = train.fingerprint};
+    const Progress start{.max_batch = limit.batch, .fingerprint = train.fingerprint};
     return {.progress = start, .plan = Plan::make(options, train.histogram, start)};
   }
-  RunState next = RunState::resume(saved->progress, saved->config.plan_options(), options, train.histogram);
+  const PlanOptions old = saved->config.plan_options({.batch = saved->progress.max_batch});
+  RunState next = RunState::resume(saved->progress, old, options, train.histogram);
   Progress& progress = next.progress;
+  progress.max_batch = limit.batch;
   progress.fingerprint = train.fingerprint;
   if (!score_alike(saved->config, config)) {
     progress.best.basis += fmt::format(", with the settings until step {}", progress.position.step);
@@ -304,7 +341,10 @@ LaunchPlan Planner::at(int64_t nodes, int64_t ranks) const {
   Request request = request_;
   std::vector<Warning> warnings = warnings_;
   append(warnings, resolve_for_launch(request, saved_, nodes, ranks));
-  const RunState next = start_or_resume(saved_, request.config, train_, valid_);
+  mpi::RankStatus status("");
+  const BatchLimit limit = resolve_batch_limit(request.config, saved_, train_, ceil_div(ranks, nodes),
+                                               mpi::Group::single_process(status));
+  const RunState next = start_or_resume(saved_, request.config, limit, train_, valid_);
   append(warnings, next.plan.warnings());
   return {.nodes = nodes, .ranks = ranks, .state = next, .warnings = warnings};
 }

@@ -23,7 +23,11 @@ std::vector<DatasetInfo> scan_validation_sets(const Config& config, const std::o
                                               const DatasetInfo& train, const mpi::Group& group,
                                               std::vector<Warning>& warnings);
 
-RunState start_or_resume(const std::optional<SavedRun>& saved, const Config& config, const DatasetInfo& train,
-                         std::span<const DatasetInfo> valid);
+/// Works out scale.max_batch for this launch, and refuses one with too many lanes for it. Collective.
+BatchLimit resolve_batch_limit(const Config& config, const std::optional<SavedRun>& saved,
+                               const DatasetInfo& train, int64_t ranks_per_node, const mpi::Group& group);
+
+RunState start_or_resume(const std::optional<SavedRun>& saved, const Config& config, const BatchLimit& limit,
+                         const DatasetInfo& train, std::span<const DatasetInfo> valid);
 
 }  // namespace dtrain::run

@@ -72,6 +72,7 @@ RunModel build(const tasks::ConfiguredTask& task, const DataSpec& spec, const Ru
     model.task = task.make(model.spec);
   });
   model.task->widen_ids(model.spec);
+  model.outer_weights = models::outer_weights(model.task->model(), task.model());
   model.fields = model.task->describe_fields();
   if (model.fields.empty()) model.fields = task.describe_fields(spec);
   return model;
@@ -114,6 +115,14 @@ RunModel build_new_model(const tasks::ConfiguredTask& task, const RunData& data,
         make_warning("frozen_random", "with no model.init, the weights in model.freeze stay random."));
   }
   return model;
+}
+
+bool has_batch_norm(const tasks::ConfiguredTask& task, const DataSpec* saved) {
+  if (task.model() != nullptr) return task.model()->has_batch_norm;
+  const ModelConfig& config = task.setup().model;
+  if (saved != nullptr && saved->script) return models::trains_batch_norm(*saved->script, config);
+  std::error_code absent;
+  return fs::exists(config.file, absent) && models::trains_batch_norm(read_script(config.file), config);
 }
 
 RunModel rebuild_model(const tasks::ConfiguredTask& task, const DataSpec& saved, const RunData& data,

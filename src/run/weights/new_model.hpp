@@ -13,4 +13,8 @@ RunModel build_new_model(const tasks::ConfiguredTask& task, const RunData& data,
 RunModel rebuild_model(const tasks::ConfiguredTask& task, const DataSpec& saved, const RunData& data,
                        const mpi::Group& group, std::vector<Warning>& warnings);
 
+/// Whether the model has BatchNorm layers that train. It builds no model, but reads a user's from the `saved`
+/// run, if that is not null, or else from model.file if that exists.
+bool has_batch_norm(const tasks::ConfiguredTask& task, const DataSpec* saved);
+
 }  // namespace dtrain::run

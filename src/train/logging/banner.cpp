@@ -61,6 +61,7 @@ std::string LaunchSummary::banner() const {
   text += run::banner_row("fields", run.model.fields);
   if (!run.model.initial_weights.empty()) text += run::banner_row("weights", run.model.initial_weights);
   text += run::plan_banner_rows(plan, train.is_bucketed);
+  if (!optimizer.empty()) text += run::banner_row("update", optimizer);
   if (!run.state.batch_change_text.empty()) text += run::banner_row("changed", run.state.batch_change_text);
   return text;
 }

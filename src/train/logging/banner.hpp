@@ -13,6 +13,8 @@ struct LaunchSummary {
   const mpi::World& world;
   /// The name of the all-reduce's transport.
   std::string transport;
+  /// What the optimizer says of itself, if anything.
+  std::string optimizer;
 
   [[nodiscard]] std::string banner() const;
   [[nodiscard]] Json start_event() const;

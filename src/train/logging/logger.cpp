@@ -10,19 +10,19 @@ namespace {
 
 constexpr double kSecondsBetweenBars = 0.2;
 
-telemetry::Console::Style style_for(const std::string& wanted, const mpi::Group& group) {
-  if (!group.is_root()) return telemetry::Console::Style::silent;
-  const bool bar =
-      wanted == "bar" || (wanted == "auto" && mpi::LaunchEnvironment::of_this_process().output_is_terminal());
-  return bar ? telemetry::Console::Style::bar : telemetry::Console::Style::lines;
-}
-
 const char* stop_reason_suffix(run::StopReason stop_reason) {
   if (stop_reason == run::StopReason::signal) return ", on a signal";
   return stop_reason == run::StopReason::time_limit ? ", ahead of the job's time limit" : "";
 }
 
 }  // namespace
+
+telemetry::Console::Style console_style(const std::string& wanted, const mpi::Group& group) {
+  if (!group.is_root()) return telemetry::Console::Style::silent;
+  const bool bar =
+      wanted == "bar" || (wanted == "auto" && mpi::LaunchEnvironment::of_this_process().output_is_terminal());
+  return bar ? telemetry::Console::Style::bar : telemetry::Console::Style::lines;
+}
 
 Logger::Logger(Options options, const run::RunState& state, const Task& task, const device::Device& device,
                const mpi::Group& group)
@@ -32,7 +32,7 @@ Logger::Logger(Options options, const run::RunState& state, const Task& task, co
       task_(task),
       device_(device),
       group_(group),
-      console_(style_for(options_.log.progress, group)),
+      console_(console_style(options_.log.progress, group)),
       diagnostics_(options_.dir, group.rank_status().progress_callback()) {
   const run::RunFolder folder(options_.dir);
   group.run_on_all([&] {

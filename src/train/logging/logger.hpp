@@ -38,6 +38,7 @@ class Logger {
   /// Writes one `step` event for all steps since the last such event, if there are any. Collective.
   void log_step(telemetry::PhaseSeconds phases, double elapsed, double eta);
   void log_time_breakdown(const telemetry::TimeBreakdown& breakdown);
+  void log_profile(const Json& event) { write(event); }
   /// Diagnoses the log so far, and warns once of each kind of finding.
   void warn_of_findings();
   /// Redraws the progress bar, if the terminal has one.

@@ -42,8 +42,9 @@ struct Config {
   // The other modules take the views below, and never the whole config.
 
   [[nodiscard]] tasks::ConfiguredTask configured_task() const;
-  /// Call `plan_options` only once `resolve_for_launch` has set batch.lanes and scale.reference_batch.
-  [[nodiscard]] PlanOptions plan_options() const;
+  /// Call these two only once `resolve_for_launch` has set batch.lanes and scale.reference_batch.
+  [[nodiscard]] PlanOptions plan_options(const BatchLimit& limit) const;
+  [[nodiscard]] int64_t auto_max_batch(const sampling::LengthHistogram& histogram) const;
   [[nodiscard]] RankingRule ranking_rule() const;
   [[nodiscard]] step::EvaluatorOptions evaluator_options() const;
   [[nodiscard]] bool validates_ema() const { return optim.ema > 0 && valid.ema; }

@@ -29,6 +29,8 @@ Request read_request(std::span<const std::string> arguments);
 /// Throws InputError if `config` inherits scale.reference_batch from `base` but counts its batch in another
 /// unit (samples, tokens or seconds). Mixing the units would scale the learning rate wildly.
 void check_reference_unit(const Config& base, const Config& config);
+/// Does the same for a number in scale.max_batch.
+void check_limit_unit(const Config& base, const Config& config);
 
 /// Throws InputError for a key that the task and the model can never use, unless it has its default or the
 /// value that `recorded` gives it. A checkpoint may hold such a value, and must still open.

@@ -1,0 +1,44 @@
+#include <algorithm>
+
+#include "chart.hpp"
+#include "dtrain/core/units.hpp"
+#include "dtrain/report/summary.hpp"
+#include "sections.hpp"
+
+namespace dtrain::report::page {
+
+Html body_of_probe(const ProbeResult& probe) {
+  std::vector<ProbeResult::Trial> trials = probe.trials;
+  std::erase_if(trials, [](const ProbeResult::Trial& trial) { return !trial.keeps_up; });
+  std::ranges::stable_sort(trials, {}, &ProbeResult::Trial::batch);
+  Chart chart{.title = "Loss after the same amount of data",
+              .x_label = "global batch, in " + probe.unit + "s",
+              .may_be_log = true,
+              .doubles_x = true,
+              .width = 520};
+  for (const ProbeResult::Trial& trial : trials) {
+    const std::string name = trial.remedy.empty() ? "as it is" : trial.remedy;
+    if (std::ranges::count(chart.series, name, &Series::name) == 0) {
+      chart.series.push_back(
+          {.name = name, .colour = std::min(static_cast<int>(chart.series.size()), kColours)});
+    }
+    std::ranges::find(chart.series, name, &Series::name)
+        ->points.push_back({.x = static_cast<double>(trial.batch), .y = trial.loss});
+  }
+  if (!trials.empty()) {
+    chart.series.push_back(
+        {.name = "the mark",
+         .colour = kColours,
+         .points = {{.x = static_cast<double>(trials.front().batch), .y = probe.allowed_loss},
+                    {.x = static_cast<double>(trials.back().batch), .y = probe.allowed_loss}}});
+  }
+  return html(
+      "<p class='faint'>The probe took {}, and {} of the work of a whole run.</p>\n"
+      "<div class='charts pairs'><pre class='card'>{}</pre>\n{}</div>\n<h2>Trials</h2>\n{}"
+      "<p class='faint'>A trial keeps up if its loss is no higher than the mark, which is the loss that the "
+      "reference batch reaches on less data. Its two seeds differed by {}.</p>\n",
+      duration_text(probe.seconds), percent_text(probe.work), probe.advice_text(), chart.draw(),
+      table_of(probe.table()), number_text(probe.seed_spread));
+}
+
+}  // namespace dtrain::report::page
