@@ -55,8 +55,8 @@ dtrain_use_torch(ops-table)
 dtrain_tests(torch-tests checkpoint/checkpoint_test.cpp checkpoint/safetensors_test.cpp
   models/config_test.cpp optim/groups_test.cpp optim/optimizer_test.cpp step/loss_scale_test.cpp
   checkpoint/store_test.cpp run/blocks_test.cpp run/progress_test.cpp run/request_test.cpp run/traits_test.cpp
-  run/usable_keys_test.cpp)
-target_link_libraries(torch-tests PRIVATE GTest::gtest_main dtrain_cuda_kernels dtrain_gpu dtrain_nccl dtrain_run)
+  run/usable_keys_test.cpp run/batch_limit_test.cpp preflight/batch_search_test.cpp)
+target_link_libraries(torch-tests PRIVATE GTest::gtest_main dtrain_cuda_kernels dtrain_gpu dtrain_nccl dtrain_preflight)
 dtrain_use_torch(torch-tests)
 add_test(NAME torch COMMAND torch-tests)
 

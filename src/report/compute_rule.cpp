@@ -46,10 +46,11 @@ void explain_profile(const RunLog& run, const RunLog::Profile& profile, double c
                     profile.bf16_speed_up);
   }
   if (of_peak >= kLowShareOfPeak) {
+    const bool is_built_in = run.config_value("model.file").empty();
     finding.remedy +=
-        fmt::format("Half the width has about a quarter of the multiplies, and would save at most {}. ",
-                    duration_text(0.75 * computing));
-    if (run.config_value("model.file").empty()) finding.keys.emplace_back("model.width");
+        fmt::format("Half the {} has about a quarter of the multiplies, and would save at most {}. ",
+                    is_built_in ? "model.width" : "width", duration_text(0.75 * computing));
+    if (is_built_in) finding.keys.emplace_back("model.width");
   } else if (of_peak > 0) {
     finding.remedy +=
         "So far below the peak, a narrower model saves little; fewer layers, or a larger batch in each lane, "
@@ -62,7 +63,7 @@ void advise_on_nodes(const RunLog::Launch& launch, double training, Finding& fin
   const double room = static_cast<double>(launch.max_batch) / static_cast<double>(launch.global_batch);
   finding.remedy += fmt::format("Twice the nodes would at best take {}", duration_text(training / 2));
   if (launch.max_batch == 0) {
-    finding.remedy += ", and dtrain probe measures whether the model would be as good";
+    finding.remedy += ", and dtrain probe measures what scale.max_batch keeps the model as good";
   } else if (room >= 2) {
     finding.remedy +=
         fmt::format(", and scale.max_batch has room for {:.0f} times this global batch", std::floor(room));

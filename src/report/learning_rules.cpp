@@ -1,75 +1,40 @@
+#include "loss_curve.hpp"
 #include "rules.hpp"
 
 namespace dtrain::report {
 namespace {
 
-/// The loss is averaged over windows of at least kMinWindowSteps steps, and about kMaxWindows at most.
-constexpr int64_t kMinWindowSteps = 20;
-constexpr int64_t kMaxWindows = 200;
-/// A loss that has not fallen counts as a problem only after this many steps.
-constexpr int64_t kStepsToLearn = 200;
 constexpr double kRunawayShare = 0.25;
-/// A batch is too large beyond twice the noise scale, where it needs three times a small batch's samples.
-constexpr double kTimesNoiseScale = 2;
-/// With up to kFewLanes lanes, the batch is close to the recipe's own, so a larger multiple is allowed.
-constexpr int64_t kFewLanes = 3;
-constexpr double kTimesNoiseScaleIfFew = 10;
-
-/// The training loss, with the noise of single steps averaged out.
-struct LossCurve {
-  struct Window {
-    int64_t step = 0;
-    double loss = 0;
-    double lr = 0;
-  };
-
-  explicit LossCurve(const RunLog& run) {
-    const int64_t least = std::max(kMinWindowSteps, run.end().step / kMaxWindows);
-    std::vector<Window> windows;
-    double sum = 0;
-    int64_t steps = 0;
-    for (const RunLog::StepEvent& logged : run.steps) {
-      if (!std::isfinite(logged.loss)) continue;
-      sum += logged.loss * static_cast<double>(logged.steps);
-      steps += logged.steps;
-      if (steps < least) continue;
-      windows.push_back({.step = logged.at.step, .loss = sum / static_cast<double>(steps), .lr = logged.lr});
-      sum = 0;
-      steps = 0;
-    }
-    if (windows.empty()) return;
-    const double early = windows.front().loss;
-    first = std::isfinite(run.first_loss) ? run.first_loss : early;
-    // An untrained classifier has much the same loss on any batch, but a regression's first batch may be
-    // unusually easy. For such tasks, raise `first` to the first window's mean, by at most tenfold.
-    if (run.traits.first_loss_varies && first > 0) first = std::clamp(early, first, 10 * first);
-    lowest = std::ranges::min(windows, {}, &Window::loss);
-    std::vector<double> late;
-    std::vector<double> changes;
-    for (size_t i = 0; i < windows.size(); ++i) {
-      if (windows.size() - i <= std::max<size_t>(windows.size() / 10, 2)) late.push_back(windows[i].loss);
-      if (i > 0) changes.push_back(std::abs(windows[i].loss - windows[i - 1].loss));
-    }
-    recent = median(late);
-    noise = median(changes);
-    falls_slowly = early - recent > 4 * noise &&
-                   std::ranges::max(windows, {}, &Window::loss).loss < first + (0.05 * std::abs(first));
-  }
-
-  double first = NAN;
-  Window lowest{.loss = NAN};
-  double recent = NAN;
-  /// The median change in the loss from one window to the next.
-  double noise = NAN;
-  /// Whether the loss has fallen by more than its noise, and has never risen much above its first value.
-  bool falls_slowly = false;
-};
+/// A loss that has fallen by less than kNoFall of its first value has not moved. One that has fallen by less
+/// than kSmallFall or kHalfFall counts as stuck only together with another sign.
+constexpr double kNoFall = 0.05;
+constexpr double kSmallFall = 0.25;
+constexpr double kHalfFall = 0.5;
+/// A score whose error is above this is that of a model that gets nothing right.
+constexpr double kHopelessError = 0.98;
 
 Finding costing_whole_run(const RunLog& run, Finding finding) {
   finding.seconds = run.end().seconds;
   finding.cost =
       fmt::format("This may have wasted the whole run, which has taken {}.", duration_text(finding.seconds));
   return finding;
+}
+
+/// Whether the run has taken enough steps at its full learning rate for its loss to fall.
+bool has_had_time(const RunLog& run) {
+  constexpr int64_t kStepsToLearn = 200;
+  return run.end().step >= std::max(kStepsToLearn, 2 * run.launches.back().warmup_steps);
+}
+
+bool has_random_start(const RunLog& run) {
+  return run.config_value("model.init").empty() && run.config_value("model.file").empty();
+}
+
+/// Pretrained weights may have little left to learn, so their loss need not fall. Those of a user's model
+/// count as untrained if they begin no better than a guess.
+bool should_have_fallen(const RunLog& run, const LossCurve& curve) {
+  return has_had_time(run) &&
+         (has_random_start(run) || curve.first > 0.9 * run.launches.front().guessing_loss);
 }
 
 std::string signs_of_divergence(const RunLog& run, const LossCurve& curve) {
@@ -87,12 +52,8 @@ std::string signs_of_divergence(const RunLog& run, const LossCurve& curve) {
   }
   const double rise = curve.recent - curve.lowest.loss;
   const double gain = curve.first - curve.lowest.loss;
-  // Pretrained weights may have little left to learn, so their loss need not fall.
-  const bool should_have_fallen = run.config_value("model.init").empty() &&
-                                  run.config_value("model.file").empty() &&
-                                  steps >= std::max(kStepsToLearn, 2 * last.warmup_steps);
   // If the peak learning rate is too high, the loss bottoms out during warmup and never gets that low again.
-  const bool fell_only_at_first = should_have_fallen &&
+  const bool fell_only_at_first = should_have_fallen(run, curve) &&
                                   curve.lowest.step <= std::max(last.warmup_steps, steps / 4) &&
                                   rise > std::max(gain / 20, 2 * curve.noise);
   if (gain > 0 &&
@@ -105,9 +66,11 @@ std::string signs_of_divergence(const RunLog& run, const LossCurve& curve) {
   if (curve.first > 0 && curve.recent > 3 * curve.first) {
     return fmt::format("The training loss has risen from {:.3g} to {:.3g}.", curve.first, curve.recent);
   }
-  if (should_have_fallen && curve.first - curve.recent < 0.05 * std::abs(curve.first)) {
-    return fmt::format("The training loss began at {:.3g}, and after {} is still {:.3g}.", curve.first,
-                       pluralize(steps, "step"), curve.recent);
+  if (should_have_fallen(run, curve) && curve.fall() < kNoFall && curve.highest.loss > 1.5 * curve.first &&
+      curve.highest.loss - curve.first > 4 * curve.noise) {
+    return fmt::format(
+        "The training loss rose from {:.3g} to {:.3g} by step {}, and has only come back to {:.3g}.",
+        curve.first, curve.highest.loss, with_commas(curve.highest.step), curve.recent);
   }
   return "";
 }
@@ -134,13 +97,7 @@ std::optional<Finding> diverged(const RunLog& run, const LossCurve& curve) {
                             "again with a tenth of optim.lr, a longer schedule.warmup, or optim.clip.",
                             last.peak_lr),
       .keys = {"optim.lr", "schedule.warmup", "optim.clip"}};
-  if (curve.falls_slowly && curve.recent - curve.lowest.loss < 4 * curve.noise && last.error.empty()) {
-    finding.remedy = fmt::format(
-        "The loss is falling, but far too slowly: start again with ten times optim.lr, which peaks at "
-        "{:.3g}.",
-        last.peak_lr);
-    finding.keys = {"optim.lr"};
-  } else if (last.scale > 1) {
+  if (last.scale > 1) {
     finding.remedy += fmt::format(
         " The global batch is {:.3g} times scale.reference_batch, and scale.rule sets how the learning rate "
         "grows with it.",
@@ -162,32 +119,93 @@ const RunLog::Validation* lasting_failure(const RunLog& run, Test fails) {
                                                                                                 : nullptr;
 }
 
-std::optional<Finding> runaway_decoding(const RunLog& run) {
-  const RunLog::Validation* last = lasting_failure(
+const RunLog::Validation* lasting_runaway(const RunLog& run) {
+  return lasting_failure(
       run, [](const RunLog::Validation& one) { return one.score("cut_short") >= kRunawayShare; });
+}
+
+std::optional<Finding> runaway_decoding(const RunLog& run) {
+  const RunLog::Validation* last = lasting_runaway(run);
   if (last == nullptr) return std::nullopt;
-  Finding finding{
-      .kind = "runaway_decoding",
-      .evidence = fmt::format("At step {}, {} of the decoded outputs ran to the length limit without ending, "
-                              "in a validation that took {}.",
-                              with_commas(last->at.step), percent_text(last->score("cut_short")),
-                              duration_text(last->duration)),
-      .remedy = "The model has not learnt to stop: train it for a longer schedule.length, or tune optim.lr.",
-      .keys = {"schedule.length", "optim.lr"}};
-  if (run.traits.is_like_sgd) {
-    finding.remedy =
-        "Transformers learn badly under SGD: set optim.name to adamw, with an optim.lr near 0.001.";
-    finding.keys = {"optim.name", "optim.lr"};
-  }
-  finding.remedy += " If the targets really are that long, raise decode.max_ratio.";
-  finding.keys.emplace_back("decode.max_ratio");
-  return costing_whole_run(run, finding);
+  return costing_whole_run(
+      run,
+      {.kind = "runaway_decoding",
+       .evidence = fmt::format(
+           "At step {}, {} of the decoded outputs ran to the length limit without ending, "
+           "in a validation that took {}.",
+           with_commas(last->at.step), percent_text(last->score("cut_short")), duration_text(last->duration)),
+       .remedy = "The model has not learnt to stop: train it for a longer schedule.length, or tune optim.lr. "
+                 "If the targets really are that long, raise decode.max_ratio.",
+       .keys = {"schedule.length", "optim.lr", "decode.max_ratio"}});
 }
 
 /// Returns how far a validation's score is from a perfect one.
 double error_of(const RunLog& run, const RunLog::Validation& validation) {
   const double score = validation.score(run.metric);
   return run.higher_is_better ? (run.metric == "bleu" ? 100 : 1) - score : score;
+}
+
+/// Returns the last validation if it and the one before show a model that gets nothing right.
+const RunLog::Validation* lasting_nil_score(const RunLog& run) {
+  // These metrics have no upper bound.
+  if (std::ranges::count(std::array<std::string_view, 4>{"loss", "perplexity", "mae", "rmse"}, run.metric) >
+      0)
+    return nullptr;
+  const double worst = run.metric == "bleu" ? 100 : 1;
+  return lasting_failure(
+      run, [&](const RunLog::Validation& one) { return error_of(run, one) > kHopelessError * worst; });
+}
+
+bool predicts_tokens(const RunLog& run) { return run.traits.loss_unit.ends_with("token"); }
+
+bool hardly_moves(const RunLog& run, const LossCurve& curve) {
+  const double fall = curve.fall();
+  if (!(fall < kHalfFall)) return false;
+  const bool has_symptom = lasting_runaway(run) != nullptr;
+  const bool has_wrong_optimizer = predicts_tokens(run) && run.traits.is_like_sgd;
+  if (has_symptom && has_wrong_optimizer) return true;
+  if (!should_have_fallen(run, curve)) return false;
+  if (fall < kNoFall) return true;
+  // A large model may still be poor after a small part of a long run.
+  if (5 * run.end().step < run.launches.back().total_steps) return false;
+  if (has_symptom || has_wrong_optimizer || lasting_nil_score(run) != nullptr) return true;
+  // Knowing how common each token is takes about this much off the loss.
+  return fall < kSmallFall && (predicts_tokens(run) || (curve.is_straight && has_random_start(run)));
+}
+
+std::optional<Finding> not_learning(const RunLog& run, const LossCurve& curve) {
+  if (!hardly_moves(run, curve)) return std::nullopt;
+  Finding finding{.kind = "not_learning",
+                  .evidence = fmt::format("The training loss began at {:.3g}, and after {} is still {:.3g}.",
+                                          curve.first, pluralize(run.end().step, "step"), curve.recent),
+                  .keys = {"optim.lr"}};
+  if (const RunLog::Validation* last = lasting_runaway(run)) {
+    finding.evidence += fmt::format(" That is why {} of the decoded outputs run to the length limit.",
+                                    percent_text(last->score("cut_short")));
+  } else if (const RunLog::Validation* nil = lasting_nil_score(run)) {
+    finding.evidence += fmt::format(" Validation's {} is {:.3g}.", run.metric, nil->score(run.metric));
+  }
+  const double peak_lr = run.launches.back().peak_lr;
+  if (predicts_tokens(run) && run.traits.is_like_sgd) {
+    finding.remedy =
+        "Transformers learn badly under SGD: set optim.name to adamw, with an optim.lr near 0.001.";
+    finding.keys = {"optim.name", "optim.lr"};
+  } else if (curve.is_straight) {
+    finding.remedy = fmt::format(
+        "The loss is falling, but far too slowly: start again with ten times optim.lr, which peaks at "
+        "{:.3g}.",
+        peak_lr);
+  } else {
+    finding.remedy = fmt::format(
+        "The learning rate, which peaks at {:.3g}, may be far too low or too high: try short runs with ten "
+        "times optim.lr, and with a tenth.",
+        peak_lr);
+  }
+  finding.remedy +=
+      " If that changes nothing, check with dtrain inspect that the samples of data.train have their own "
+      "targets.";
+  finding.keys.emplace_back("data.train");
+  return costing_whole_run(run, finding);
 }
 
 std::optional<Finding> never_generalised(const RunLog& run, const LossCurve& curve) {
@@ -245,51 +263,12 @@ std::optional<Finding> overfitted(const RunLog& run, const LossCurve& curve) {
   return finding;
 }
 
-std::optional<Finding> batch_too_large(const RunLog& run) {
-  const RunLog::Launch& launch = run.launches.back();
-  // The noise scale starts small and grows, so judge only a run that is at least half done.
-  const int64_t last = run.end().step;
-  if (launch.lanes < 2 || 2 * last < launch.total_steps) return std::nullopt;
-  std::vector<double> scales;
-  std::vector<double> batches;
-  for (const RunLog::StepEvent& logged : run.steps) {
-    if (logged.at.step <= std::max(launch.first_step, last / 2) || !(logged.count > 0)) continue;
-    // A step has no noise scale while noise swamps the gradient, so count a missing one as infinite.
-    scales.push_back(std::isfinite(logged.noise_scale) ? logged.noise_scale : INFINITY);
-    batches.push_back(logged.count / static_cast<double>(logged.steps));
-  }
-  const double scale = median(scales);
-  const double batch = median(batches);
-  const bool is_few = launch.lanes <= kFewLanes && !(launch.scale > kFewLanes);
-  if (!(batch > (is_few ? kTimesNoiseScaleIfFew : kTimesNoiseScale) * scale)) return std::nullopt;
-  // By McCandlish et al., the samples needed grow as 1 + batch / scale. Compare with a batch equal to the
-  // noise scale, for which that factor is 2.
-  const double wasted = 1 - (2 / (1 + (batch / scale)));
-  return Finding{
-      .kind = "batch_too_large",
-      .evidence = fmt::format(
-          "The global batch averages {}, but the gradient noise scale is only {}: the lanes' gradients "
-          "mostly repeat each other.",
-          pluralize(std::llround(batch), run.traits.loss_unit), with_commas(std::llround(scale))),
-      .cost = fmt::format("A batch the size of the noise scale would need about {} less data for the same "
-                          "model, which is {} of this run.",
-                          percent_text(wasted), duration_text(wasted * run.end().seconds)),
-      .remedy = fmt::format(
-          "Make the global batch {:.0f} times smaller, with fewer nodes, fewer batch.lanes or a smaller "
-          "batch for each lane. Or keep the batch, and make up the steps with a longer schedule.length.",
-          std::min({batch / scale, static_cast<double>(launch.global_batch), 16.0})),
-      .keys = {"batch.lanes", "schedule.length"},
-      .seconds = wasted * run.end().seconds};
-}
-
 }  // namespace
 
 std::vector<Finding> learning_findings(const RunLog& run) {
   const LossCurve curve(run);
-  const std::optional<Finding> runaway = runaway_decoding(run);
-  // A Transformer that hardly learns under SGD needs another optimizer more than another learning rate.
-  if (runaway && run.traits.is_like_sgd && curve.recent <= curve.first) return {*runaway};
-  for (const auto& cause : {diverged(run, curve), runaway, never_generalised(run, curve)}) {
+  for (const auto& cause : {diverged(run, curve), not_learning(run, curve), runaway_decoding(run),
+                            never_generalised(run, curve)}) {
     if (cause) return {*cause};
   }
   std::vector<Finding> findings;

@@ -151,6 +151,7 @@ void RunLogReader::begin_launch(const Json& event) {
                            .max_batch = get_count(event, "max_batch"),
                            .scale = get_number(event, "scale"),
                            .peak_lr = get_number(event, "peak_lr"),
+                           .guessing_loss = get_number(event, "guessing_loss"),
                            .warmup_steps = get_count(event, "warmup_steps"),
                            .total_steps = get_count(event, "total_steps"),
                            .first_step = get_count(event, "step"),

@@ -90,7 +90,7 @@ TEST(Optimizer, SgdMatchesPyTorchOnIdenticalGradients) {
 }
 
 TEST(Optimizer, WeightDecayCanSpareNormsAndBiases) {
-  for (const char* name : {"sgd", "adam", "adamw", "lars", "lamb"}) {
+  for (const char* name : {"sgd", "adam", "adamw", "lars", "lamb", "muon"}) {
     for (const bool all : {true, false}) {
       const Tensors weights = initial_weights();
       const Arena arena(named(weights), at::kCPU);
@@ -163,7 +163,7 @@ TEST(Optimizer, LarsAndLambMoveAMatrixOfZeros) {
 }
 
 TEST(Optimizer, AGradientThatIsNotFiniteChangesNothing) {
-  for (const char* name : {"sgd", "adam", "adamw", "lars", "lamb"}) {
+  for (const char* name : {"sgd", "adam", "adamw", "lars", "lamb", "muon"}) {
     const Arena arena(named(initial_weights()), at::kCPU);
     const at::Tensor before = arena.flat().clone();
     const auto optimizer = optimizer_of({.name = name, .weight_decay = 0.1}, arena);

@@ -177,7 +177,61 @@ TEST(Findings, AKilledRunIsJudgedByItsStepEvents) {
 TEST(Findings, ALossThatCreepsDownNeedsAHigherRateNotALowerOne) {
   RecordedRun run("healthy-fashion");
   set_losses(run, /*first_batch=*/2.3, /*from=*/2.3, /*to=*/2.25);
-  EXPECT_TRUE(has_words(only_finding(run).remedy, "ten times optim.lr"));
+  EXPECT_EQ(only_finding(run).kind, "not_learning");
+  EXPECT_TRUE(has_words(only_finding(run).remedy, "falling, but far too slowly"));
+}
+
+TEST(Findings, AFlatLossIsNotLearningUnlessTheWeightsWereTrainedBefore) {
+  RecordedRun run("healthy-fashion");
+  set_losses(run, /*first_batch=*/2.3, /*from=*/2.3, /*to=*/2.3);
+  EXPECT_EQ(only_finding(run).kind, "not_learning");
+  set_line(run, "file", "model.pt2");
+  run.events.front()["guessing_loss"] = 2.3;
+  EXPECT_EQ(only_finding(run).kind, "not_learning");
+  run.events.front()["guessing_loss"] = 10;
+  EXPECT_EQ(kinds_found(run), Names{});
+}
+
+TEST(Findings, ALossThatLeapsUpAndOnlyComesBackHasDiverged) {
+  RecordedRun run("healthy-fashion");
+  set_losses(run, /*first_batch=*/2.3, /*from=*/2.3, /*to=*/2.3);
+  run.all("step").at(1)->at("loss") = 9;
+  EXPECT_EQ(only_finding(run).kind, "diverged");
+}
+
+TEST(Findings, NoisyLabelsOnWhichTheLossSoonLevelsOffAreNoFault) {
+  RecordedRun run("healthy-fashion");
+  set_losses(run, /*first_batch=*/0.69, /*from=*/0.61, /*to=*/0.6);
+  run.all("step").front()->at("loss") = 0.66;
+  EXPECT_EQ(kinds_found(run), Names{});
+}
+
+TEST(Findings, RunawayDecodingIsOnlyTheSymptomOfALossThatHardlyMoves) {
+  EXPECT_TRUE(has_words(only_finding(RecordedRun("sgd")).evidence, "run to the length limit"));
+  RecordedRun run("healthy-g2p");
+  run.all("valid").back()->at("cut_short") = 0.5;
+  EXPECT_EQ(only_finding(run).kind, "runaway_decoding");
+}
+
+TEST(Findings, ALargeBatchIsSuspectIfNoLimitLeavesFewStepsAndNothingIsPromised) {
+  RecordedRun run("batch");
+  EXPECT_EQ(only_finding(run).message().find('%'), std::string::npos);
+  for (Json* step : run.all("step")) step->at("noise_scale") = 1e6;
+  EXPECT_TRUE(has_words(only_finding(run).evidence, "With no limit"));
+  run.events.front()["max_batch"] = 4096;
+  EXPECT_EQ(kinds_found(run), Names{});
+}
+
+TEST(Findings, ComputeBoundIsForLongRunsWithNothingElseWrong) {
+  RecordedRun run("slow");
+  const Finding finding = only_finding(run);
+  EXPECT_TRUE(has_words(finding.evidence, "of a large matrix multiply"));
+  EXPECT_TRUE(has_words(finding.evidence, "The costliest layers are"));
+  run.ranks()["reduce"] = {1000, 1000};
+  EXPECT_EQ(only_finding(run).kind, "network_bound");
+  RecordedRun brief("slow");
+  brief.events.front()["total_steps"] = 2 * brief.all("step").back()->at("step").get<int64_t>();
+  EXPECT_EQ(kinds_found(brief), Names{});
 }
 
 TEST(Findings, AnEasyFirstBatchOfARegressionIsNoDivergence) {

@@ -24,10 +24,12 @@ REMEDIES = {
     "padding": "bucket.count",
     "validation_bound": "valid.every",
     "checkpoint_bound": "checkpoint.every",
-    "runaway_decoding": "optim.name",
+    "compute_bound": "scale.max_batch",
+    "runaway_decoding": "schedule.length",
+    "not_learning": "optim.lr",
     "diverged": "optim.lr",
     "not_generalising": "data.valid",
-    "batch_too_large": "batch.lanes",
+    "batch_too_large": "scale.max_batch",
 }
 
 
@@ -49,10 +51,14 @@ def test_every_kind_of_finding_has_a_recorded_run_and_is_in_the_manual():
 @pytest.mark.parametrize("name", FAULTY)
 def test_an_injected_fault_comes_first_with_its_evidence_its_cost_and_a_key(reported, name):
     first = of_run(name, reported["findings"])[0]
-    assert (first["kind"], first["keys"][0]) == (FAULTY[name], REMEDIES[FAULTY[name]])
+    assert first["kind"] == FAULTY[name]
+    # These two name other keys first where the log shows that those would help more.
+    places = slice(None) if first["kind"] in ("not_learning", "compute_bound") else slice(1)
+    assert REMEDIES[FAULTY[name]] in first["keys"][places]
     assert re.search(r"\d", first["evidence"])
     assert 0 < first["cost_s"] <= of_run(name, reported["runs"])[0]["seconds"]
     assert not re.search(r"\b(nan|inf)\b", first["message"])
+    assert (first["keys"][0] == "optim.name") == name.startswith("sgd")
     for key in first["keys"]:
         assert key in first["remedy"]
         assert f"| `{key}` |" in (ROOT / "docs/reference/config.md").read_text()

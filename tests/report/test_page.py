@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from image_files import encoded, photo, write_file
-from programs import dtrain, shard, train
+from programs import dtrain, flags, shard, train
 from recorded_runs import recorded, rewrite
 
 HOSTILE = "<script>alert('&')<img src=x>"
@@ -88,8 +88,19 @@ def test_runs_are_overlaid_by_samples_and_by_time(show):
     assert [chart.locator("path").count() for chart in losses] == [2, 2]
     assert "samples seen" in losses[0].text_content()
     assert "wall time" in losses[1].text_content()
-    assert {"speed-up", "efficiency"} <= set(texts(page, "#runs th"))
+    assert texts(page, "h2")[0] == "Time to the same score"
+    assert "rate-g2p never reached that" in page.locator("#runs").text_content()
+    assert {"time to score", "speed-up", "efficiency"} <= set(texts(page, "#runs th"))
     assert texts(page, "#keys td")[:3] == ["optim.lr", "0.003", "0.3"]
+
+
+def test_the_probes_page_plots_its_trials_and_has_the_lines_to_paste(show, recipes):
+    keys = recipes["cnn"] | {"schedule.length": "60epochs", "run.threads": 1}
+    dtrain("probe", *flags(keys), "--out", "probe/report.html")
+    page = show("probe", width=600)
+    assert page.locator("figure path").first.bounding_box()["width"] > 50
+    assert "keeps up" in texts(page, "td")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 600
 
 
 def test_a_run_and_a_class_named_script_stay_text(show):

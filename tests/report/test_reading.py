@@ -20,6 +20,8 @@ def test_runs_are_compared_with_the_one_of_fewest_ranks():
         for event in events:
             if event["event"] == "account":
                 event["ranks"] |= {name: [1.5 * t for t in event["ranks"][name]] for name in phases}
+            if "elapsed_s" in event:
+                event["elapsed_s"] *= 1.5
         return events[:-1]
 
     fast = recorded("healthy-fashion", "fast")
@@ -29,6 +31,28 @@ def test_runs_are_compared_with_the_one_of_fewest_ranks():
     assert (row["speed_up"], row["efficiency"]) == pytest.approx((1.5, 0.75), rel=0.01)
     assert row["node_hours"] == pytest.approx(row["seconds"] / 3600)
     assert (fast / "report.html").exists()
+
+
+@pytest.mark.quick
+def test_a_run_that_never_reaches_the_baselines_score_is_not_called_faster():
+    def with_scores(ranks, scores):
+        def change(events):
+            events[0]["ranks"] = ranks
+            validations = [event for event in events if event["event"] == "valid"]
+            for event, score in zip(validations, scores, strict=True):
+                event["accuracy"] = score
+            return events
+
+        return rewrite(recorded("healthy-fashion", f"on-{ranks}"), change)
+
+    runs = [with_scores(1, [0.5] * 5 + [0.9, 0.9, 0.8]), with_scores(2, [0.5, 0.5] + [0.95] * 6)]
+    runs.append(with_scores(8, [0.89] * 8))
+    rows = {row["run"]: row for row in report(*runs)["runs"]}
+    assert rows["on-1"]["seconds_to_score"] == pytest.approx(rows["on-1"]["seconds"] * 6 / 8, rel=0.1)
+    assert rows["on-2"]["seconds_to_score"] == pytest.approx(rows["on-2"]["seconds"] * 3 / 8, rel=0.1)
+    assert rows["on-2"]["speed_up"] == rows["on-1"]["seconds_to_score"] / rows["on-2"]["seconds_to_score"]
+    assert [rows["on-8"][field] for field in ("seconds_to_score", "speed_up", "efficiency")] == [None] * 3
+    assert "on-8 never reached that" in dtrain("report", *runs).stdout
 
 
 @pytest.mark.quick

@@ -92,7 +92,7 @@ def test_frozen_layers_and_groups_train_as_in_pytorch(recipes, images):
     )
 
 
-@pytest.mark.parametrize("name", ["adamw", "lars", "lamb"])
+@pytest.mark.parametrize("name", ["adamw", "lars", "lamb", "muon"])
 def test_a_groups_learning_rate_scales_its_step(recipes, name):
     keys = recipes["mlp"] | {
         "optim.name": name,

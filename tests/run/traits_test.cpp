@@ -21,7 +21,7 @@ TEST(Traits, EachTaskTellsTheReportOfItself) {
 }
 
 TEST(Traits, OnlySgdAndLarsAreLikeSgd) {
-  for (const std::string name : {"sgd", "adam", "adamw", "lars", "lamb"}) {
+  for (const std::string name : {"sgd", "adam", "adamw", "lars", "lamb", "muon"}) {
     EXPECT_EQ(traits_of("classify", name).is_like_sgd, name == "sgd" || name == "lars") << name;
   }
 }

@@ -23,7 +23,16 @@ struct Case {
     options.local_lanes = {.begin = 0, .end = options.lanes};
     mixed = random.below(2) == 0;
     edges = optimal_edges(histogram, 1 + random.below(5)).back();
+    share_at_random(random);
     steps = sum(buckets().steps_per_epoch(buckets().count_samples(histogram), options.lanes));
+  }
+
+  /// In half the cases, the lanes share a global batch that gives each of them room for the longest sample.
+  void share_at_random(RandomGenerator& random) {
+    batch.lanes = options.lanes;
+    batch.shared.reset();
+    if (random.below(2) == 0)
+      batch.shared = (20 * options.lanes) + random.below(1 + ((batch.budget() - 20) * options.lanes));
   }
 
   [[nodiscard]] Buckets buckets() const { return {edges, batch}; }
@@ -127,6 +136,27 @@ TEST(Sampler, LanesShareABucketAndStayWithinTheBudget) {
   }
 }
 
+TEST(Sampler, LanesThatShareABatchTakeTheStepsOfOneLaneWithThatBatch) {
+  const auto sizes_of = [](const Case& c) {
+    std::vector<std::pair<int64_t, size_t>> sizes;
+    for (const StepPlan& plan : c.run(c.steps)) {
+      sizes.emplace_back(plan.lanes[0].bucket, 0);
+      for (const LanePlan& lane : plan.lanes) sizes.back().second += lane.samples.size();
+    }
+    return sizes;
+  };
+  for (int seed = 0; seed < kCases; ++seed) {
+    Case c(seed);
+    c.options.agree = true;
+    const int64_t limit = c.batch.budget() * c.options.lanes;
+    c.batch = {.tokens = limit, .lanes = c.options.lanes, .shared = limit};
+    const auto shared = sizes_of(c);
+    c.batch = {.tokens = limit};
+    c.options = {.seed = c.options.seed};
+    ASSERT_EQ(shared, sizes_of(c)) << seed;
+  }
+}
+
 TEST(Sampler, GoesOnFromAnyStepAsIfUnbroken) {
   for (int seed = 0; seed < kCases / 4; ++seed) {
     const Case c(seed);
@@ -167,6 +197,7 @@ TEST(Sampler, UsesEverySampleOnceHoweverOftenTheBatchChangesWithinAnEpoch) {
       c.batch.tokens = 20 + random.below(80);
       c.options = {.seed = random.below(3), .lanes = 1 + random.below(7), .agree = random.below(4) > 0};
       c.options.local_lanes = {.begin = 0, .end = c.options.lanes};
+      c.share_at_random(random);
     }
     ASSERT_EQ(uses, std::vector<int>(c.lengths.size(), 1)) << seed;
   }

@@ -57,6 +57,48 @@ TEST(BatchChange, KeepsThePlaceOnTheCurveRampsUpAndFallsAtOnce) {
   }
 }
 
+TEST(Wsd, HoldsThePeakAndFallsInTheLastFifth) {
+  const Schedule wsd = curve("wsd", 10);
+  EXPECT_EQ(wsd.last_stable_step(), 80);
+  EXPECT_LT(wsd.lr(10), 1);
+  for (int64_t step = 11; step <= 81; ++step) ASSERT_EQ(wsd.lr(step), 1) << step;
+  EXPECT_DOUBLE_EQ(wsd.lr(91), 0.5);
+  EXPECT_NEAR(wsd.lr(100), 0.05, 1e-12);
+  EXPECT_EQ(curve("cosine", 10).last_stable_step(), std::nullopt);
+}
+
+TEST(Wsd, ALengthenedRunNeverJumpsUpAndEndsAsALongOneDoes) {
+  RandomGenerator random(RandomKey(3));
+  for (int round = 0; round < 200; ++round) {
+    const auto of_length = [](int64_t steps) {
+      return Schedule({.name = "wsd", .length = Duration::steps(static_cast<double>(steps))}, {.peak_lr = 1},
+                      10);
+    };
+    const int64_t length = 100 + random.below(900);
+    const Schedule before = of_length(length);
+    const Schedule whole = of_length(length * (2 + random.below(30)));
+    const int64_t step = before.warmup_steps() + 1 + random.below(length - before.warmup_steps());
+    const Schedule next = whole.after_length_change(before, step);
+    ASSERT_EQ(next.total_steps(), whole.total_steps());
+    ASSERT_NEAR(next.lr(step + 1), before.lr(step + 1), 1e-12) << round;
+    for (int64_t later = step + 1; later < next.last_stable_step().value_or(0); ++later) {
+      ASSERT_GE(next.lr(later + 1), next.lr(later)) << round;
+    }
+    ASSERT_DOUBLE_EQ(next.lr(next.total_steps()), whole.lr(whole.total_steps()));
+  }
+}
+
+TEST(CompressedSchedule, ReachesThePeakWithinAQuarterAndEndsLow) {
+  const Schedule whole({.length = Duration::steps(64000)}, sgd_at(8), 100);
+  for (int64_t steps = 10; steps < 3000; steps += 37) {
+    double peak = 0;
+    for (int64_t step = 1; step <= (steps / 4) + 1; ++step)
+      peak = std::max(peak, whole.compressed_lr(step, steps));
+    ASSERT_DOUBLE_EQ(peak, 0.8) << steps;
+    ASSERT_LT(whole.compressed_lr(steps, steps), 0.04) << steps;
+  }
+}
+
 TEST(BatchChange, ALargerBatchDoesNotSendARunBackIntoWarmup) {
   const ScheduleConfig config{
       .name = "constant", .length = Duration::steps(10000), .warmup = Duration::steps(200)};

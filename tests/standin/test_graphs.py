@@ -82,6 +82,22 @@ def test_synchronised_batchnorm_all_reduces_between_the_parts_of_a_graph(recipes
     assert_same_weights(run.weights(), train(keys, "cpu", ranks=2).weights(), tolerance=2e-5)
 
 
+def test_muon_is_replayed_with_each_matrix_orthogonalised_on_one_rank(recipes):
+    keys = recipes["transformer"] | WARMING_UP | {"optim.name": "muon", "optim.lr": 0.01}
+
+    def multiplies(rank):
+        step = traced_steps(rank)[-1]
+        assert is_replayed(step)
+        return sum(line.startswith("node ") and line.endswith("mm") for line in step)
+
+    train_on_device(keys, "alone")
+    alone = multiplies(0)
+    run = train_on_device(keys, ranks=2)
+    assert (how_it_ran(run), fallbacks(run)) == ([(True, "cuda")], [])
+    assert multiplies(0) + multiplies(1) == alone
+    assert run.column("step", "loss") == pytest.approx(train(keys, "cpu").column("step", "loss"), rel=5e-3)
+
+
 def train_with_a_fault_on_rank_1(keys, fault, status=0):
     prefixes = {1: as_prefix({"STANDIN_FAULT": fault})}
     with Job(keys, ranks=2, prefixes=prefixes, env=environment(gpus="0,1"), program=STANDIN) as job:

@@ -210,6 +210,12 @@ def test_the_checks_of_graphs_kernels_and_fp16_pass_on_the_test_device():
     assert len(checks["throughput/settings"]["figures"]["samples_per_s"]) == 5
 
 
+def test_muon_passes_on_the_test_device():
+    name, program = "parity/seq2seq-transformer/muon", str(BUILD / "dtrain-standin")
+    checks = gpu_check("--only", name, status=0, CUDA_VISIBLE_DEVICES="0", DTRAIN=program)[1]
+    assert checks[name]["status"] == "passed"
+
+
 def test_an_exported_model_passes_on_the_test_device_with_lora_and_recomputation():
     spy = f'echo "$*" >> "{Path("seen").absolute()}"; exec "{BUILD}/dtrain-standin" "$@"'
     names = ["parity/lm-exported/lora", "parity/lm-exported/recompute"]

@@ -102,7 +102,7 @@ def misplaced(root):
         r"\bRole::": ("src/tasks/", "include/dtrain/tasks/"),
         r'[=!]= "(classify|regress|seq2seq|ctc|detect|script)"': (),
         r'[=!]= "(mlp|cnn|resnet\d+|transformer|conformer|yolo)"': (),
-        r'[=!]= "(sgd|adam|adamw|lars|lamb)"': (),
+        r'[=!]= "(sgd|adam|adamw|lars|lamb|muon)"': (),
     }
     return [
         f"{path} has {found[0]}"

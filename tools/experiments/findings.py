@@ -80,8 +80,28 @@ FAULTS = {
         {**WIDE_MLP, "checkpoint.every": "1step", "run.stop_after": "10s", "log.every": "10steps"},
         ranks=1,
     ),
-    "sgd": FaultyRun(
+    "slow": FaultyRun(
+        "compute_bound",
+        "`g2p` at eight times its width",
+        {**G2P, **SHORT_RUN, "model.width": 512, "model.ffn": 2048, "log.every": "20steps"},
+    ),
+    "low-rate": FaultyRun(
+        "not_learning",
+        "`fashion` at a 10,000th of its learning rate",
+        {**FASHION, "optim.lr": 2e-6, "schedule.length": "1epoch"},
+    ),
+    "sgd-words": FaultyRun(
+        "not_learning",
+        "`g2p` under SGD at Adam's learning rate",
+        {**G2P, "optim.name": "sgd", "schedule.length": "1epoch"},
+    ),
+    "runaway": FaultyRun(
         "runaway_decoding",
+        "outputs that may be only half as long as their inputs",
+        {**G2P, "decode.max_ratio": 0.5, "decode.max_extra": 0, "schedule.length": "1epoch"},
+    ),
+    "sgd": FaultyRun(
+        "not_learning",
         "a Transformer under SGD at Adam's learning rate, on phrases of twelve words",
         {**G2P, "optim.name": "sgd", "optim.momentum": 0, "schedule.length": "400steps"}
         | {"data.train": "SCRATCH/train.h5", "data.valid": "SCRATCH/valid.h5", "valid.every": "200steps"},
@@ -103,9 +123,9 @@ FAULTS = {
     ),
     "batch": FaultyRun(
         "batch_too_large",
-        "64 lanes of 64",
+        "64 lanes of 64, with no limit",
         {**FASHION, "batch.lanes": 64, "scale.rule": "sqrt", "schedule.length": "5epochs"}
-        | {"log.every": "5steps"},
+        | {"scale.max_batch": "none", "log.every": "5steps"},
     ),
     "healthy-g2p": FaultyRun("", "`g2p` as it is", G2P),
     "healthy-fashion": FaultyRun("", "`fashion` as it is", FASHION),

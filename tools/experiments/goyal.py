@@ -41,6 +41,7 @@ class Trial:
             "run.dir": self.folder,
             "run.seed": self.seed,
             "batch.lanes": self.lanes,
+            "scale.max_batch": "none",
             "schedule.length": f"{self.epochs}epochs",
             "valid.every": f"{self.epochs}epochs",
             "log.every": "10steps",

@@ -10,7 +10,18 @@ from gpucheck.context import CheckContext
 from gpucheck.contract import check_contract
 from gpucheck.device import check_device
 from gpucheck.operations import check_operations
-from gpucheck.parity import BF16, DROPOUT, EXTRAS, FP32, LORA, OWN_KERNELS, RECOMPUTE, Variant, check_parity
+from gpucheck.parity import (
+    BF16,
+    DROPOUT,
+    EXTRAS,
+    FP32,
+    LORA,
+    MUON,
+    OWN_KERNELS,
+    RECOMPUTE,
+    Variant,
+    check_parity,
+)
 from gpucheck.recipe import check_recipe
 from gpucheck.resume import check_fp16, check_resume
 from gpucheck.throughput import check_blocking_nccl, check_settings, check_throughput
@@ -30,7 +41,7 @@ class Check:
 
 
 def parity(case: Case, name: str, variant: Variant) -> Check:
-    is_quick = is_new_task_or_model(case) and not variant.dropout and variant not in (LORA, RECOMPUTE)
+    is_quick = is_new_task_or_model(case) and not variant.dropout and variant not in (LORA, RECOMPUTE, MUON)
     return Check(f"parity/{case.name}/{name}", partial(check_parity, case, variant), is_quick)
 
 
@@ -56,6 +67,7 @@ def all_checks() -> list[Check]:
         *(parity(TRANSFORMER, name, variant) for name, variant in EXTRAS.items()),
         *(parity(case, "own-kernels", OWN_KERNELS) for case in (TRANSFORMER, RESNET, EXPORTED_LM)),
         parity(MLP, "dropout", DROPOUT),
+        parity(TRANSFORMER, "muon", MUON),
         parity(EXPORTED_LM, "lora", LORA),
         parity(EXPORTED_LM, "recompute", RECOMPUTE),
         *(parity(case, "bf16", BF16) for case in main),

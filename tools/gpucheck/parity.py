@@ -58,6 +58,10 @@ OWN_KERNELS = replace(DROPOUT, reference_on_device=True)
 # The reference run does not recompute. The adapters begin at zero, so they need a higher learning rate.
 RECOMPUTE = replace(FP32, keys={**FP32.keys, "model.recompute": "block"})
 LORA = replace(FP32, shared_keys={"model.lora": "block.*", "model.lora_train": "head", "optim.lr": 0.1})
+# Muon orthogonalises in bf16, which magnifies the rounding errors of a gradient's smallest directions.
+MUON = Variant(
+    {**FP32.keys}, LOOSE, shared_keys={"optim.name": "muon", "optim.lr": 0.005, "optim.epsilon": 1e-4}
+)
 
 
 def max_error(errors: Iterable[float]) -> float:

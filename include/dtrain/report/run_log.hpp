@@ -101,6 +101,8 @@ struct RunLog {
     int64_t max_batch = 0;
     double scale = 1;
     double peak_lr = NAN;
+    /// The loss of a model that finds every class or token equally likely.
+    double guessing_loss = NAN;
     int64_t warmup_steps = 0;
     int64_t total_steps = 0;
     int64_t first_step = 0;

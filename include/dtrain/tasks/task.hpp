@@ -209,6 +209,11 @@ struct TaskKind {
   [[nodiscard]] bool ignores_labels() const { return target == Role::labels; }
   /// Whether the task predicts the next token of its input.
   [[nodiscard]] bool continues_input() const { return input == Role::tokens && target == Role::none; }
+  /// The loss of a model that finds every class or token equally likely, or NaN if the task predicts neither.
+  [[nodiscard]] double guessing_loss(const DataSpec& data) const {
+    if (!continues_input() && !has_one_label() && target != Role::tokens) return NAN;
+    return std::log(static_cast<double>((has_target() ? data.target() : data.input()).ids));
+  }
   [[nodiscard]] bool has_annotations() const { return annotations != nullptr; }
   /// The indices in `data.fields` of the fields that the model is given.
   [[nodiscard]] std::vector<size_t> inputs(const DataSpec& data) const {

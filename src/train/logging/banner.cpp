@@ -83,6 +83,7 @@ Json LaunchSummary::start_event() const {
                 {"cores", device::cores_of_rank(world)},
                 {"parameters", parameters},
                 {"trained_parameters", parameters - frozen},
+                {"guessing_loss", run.data.train.kind.guessing_loss(run.model.spec)},
                 {"reduce_bytes", (parameters - frozen) * options.bytes_per_gradient}};
   event.update(
       run::plan_event_fields(run.state.plan, run.state.progress, run.data.train, options.ranking.metric));
