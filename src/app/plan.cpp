@@ -90,6 +90,23 @@ std::optional<report::LoaderSizing> find_loader_sizing(const Dataset& data, cons
       config.model, mpi::Group::single_process(status));
 }
 
+/// Returns the launches that would start, and those that would be refused. Throws InputError if all would be.
+auto plan_launches(const run::Planner& planner, std::span<const int64_t> node_counts,
+                   int64_t ranks_per_node) {
+  std::vector<run::LaunchPlan> launches;
+  std::vector<preflight::PlanReport::Refusal> refusals;
+  for (const int64_t nodes : node_counts) {
+    try {
+      launches.push_back(planner.at(nodes, nodes * ranks_per_node));
+    } catch (const Error& error) {
+      if (error.blame() != Blame::input) throw;
+      refusals.push_back({.nodes = nodes, .message = error.what()});
+    }
+  }
+  if (launches.empty()) throw InputError("{}", refusals.front().message);
+  return std::pair(launches, refusals);
+}
+
 }  // namespace
 
 int plan_command(Arguments arguments) {
@@ -128,13 +145,14 @@ Takes the arguments of a run, and says what it would do. It needs no MPI or GPU,
   if (flags.nodes.empty()) flags.nodes = {then.nodes};
   const auto loader = find_loader_sizing(*planner.train().data, config, measured);
   const int64_t ranks_per_node = flags.ranks_per_node.value_or(ceil_div(then.ranks, then.nodes));
-  const auto launches = c10::fmap(flags.nodes, [&](int64_t n) { return planner.at(n, n * ranks_per_node); });
+  const auto [launches, refusals] = plan_launches(planner, flags.nodes, ranks_per_node);
   preflight::PlanReport report{.train = planner.train(),
                                .dir = config.run.dir,
                                .checkpoint = planner.checkpoint(),
                                .timed_run = flags.from,
                                .loader = loader,
                                .previews = preflight::preview_launches(launches, planner.train(), options),
+                               .refusals = refusals,
                                .with_rates = flags.rates};
   for (preflight::Preview& preview : report.previews) {
     if (measured) preview.estimate = measured->estimate_for(preview, config);

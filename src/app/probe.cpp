@@ -82,6 +82,7 @@ class Probe {
                     report::percent_text(share, 1)));
     const BatchSearch search{
         .expected_limit = expected,
+        .is_like_sgd = optim::optimizer_kind(recipe_.optim.name).is_like_sgd,
         .share = share,
         .measuring_work = choose_fixed_samples(tuned, share),
         .steps_at = [&](int64_t batch) { return steps_at(batch); },

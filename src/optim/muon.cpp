@@ -267,11 +267,19 @@ class Muon final : public Optimizer {
   at::Tensor directions_;
 };
 
+/// On AdamW's scale, Muon did best in trials at about twice AdamW's learning rate. SGD's rate says nothing of
+/// Muon's, but its weight decay carries over as the share by which a weight shrinks in a step.
 std::optional<LargeBatchSettings> muon_for(const LargeBatch& batch) {
-  const double peak_lr =
-      batch.is_like_sgd ? 0.15 / std::sqrt(static_cast<double>(batch.steps)) : batch.peak_lr;
-  return LargeBatchSettings{.peak_lr = peak_lr,
-                            .keys = {{.key = "optim.adjust_lr", .value = "match_rms_adamw"}}};
+  constexpr double kMostDecay = 0.3;
+  LargeBatchSettings settings{.peak_lr = 2 * batch.peak_lr,
+                              .keys = {{.key = "optim.adjust_lr", .value = "match_rms_adamw"}}};
+  if (!batch.is_like_sgd) return settings;
+  settings.peak_lr = 0.3 / std::sqrt(static_cast<double>(batch.steps));
+  const double shrinking = batch.peak_lr * batch.weight_decay / (1 - batch.momentum);
+  settings.keys.push_back(
+      {.key = "optim.weight_decay",
+       .value = fmt::format("{:.2g}", std::min(shrinking / settings.peak_lr, kMostDecay))});
+  return settings;
 }
 
 }  // namespace

@@ -109,6 +109,9 @@ void PlanReport::print_json() const {
     if (with_rates) json["rates"] = learning_rates(preview.state);
     fmt::print("{}\n", to_json_line(json));
   }
+  for (const Refusal& refusal : refusals) {
+    fmt::print("{}\n", to_json_line({{"nodes", refusal.nodes}, {"refusal", refusal.message}}));
+  }
   telemetry::flush_stdout();
 }
 
@@ -143,6 +146,11 @@ void PlanReport::print_text() const {
     for (const run::Warning& warning : preview.warnings) {
       telemetry::Console(telemetry::Console::Style::lines).warning(where + warning.message);
     }
+  }
+  for (const Refusal& refusal : refusals) {
+    telemetry::Console(telemetry::Console::Style::lines)
+        .warning(fmt::format("on {}, the run would be refused: {}", pluralize(refusal.nodes, "node"),
+                             refusal.message));
   }
 }
 

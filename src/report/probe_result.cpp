@@ -42,7 +42,7 @@ std::string trial_name(const ProbeResult::Trial& trial) {
 }
 
 std::string_view verdict_of(const ProbeResult::Trial& trial) {
-  if (!trial.keeps_up) return "sets the mark";
+  if (!trial.keeps_up) return "sets a mark";
   return *trial.keeps_up ? "keeps up" : "falls behind";
 }
 
@@ -70,6 +70,7 @@ Json ProbeResult::to_json() const {
                       {"samples", trial.samples},
                       {"peak_lr", trial.peak_lr},
                       {"loss", trial.loss},
+                      {"mark", trial.mark},
                       {"keeps_up", or_null(trial.keeps_up)},
                       {"seconds", trial.seconds}});
   }
@@ -79,8 +80,6 @@ Json ProbeResult::to_json() const {
           {"settings", settings_json(settings(/*remedied=*/true))},
           {"reference_batch", reference_batch},
           {"unit", unit},
-          {"allowed_loss", allowed_loss},
-          {"seed_spread", seed_spread},
           {"work", work},
           {"seconds", seconds},
           {"trials", listed}};
@@ -92,39 +91,47 @@ std::string ProbeResult::trial_text(const Trial& trial) const {
 }
 
 TextTable ProbeResult::table() const {
-  TextTable table{{{"global batch", "config", "share of the run", "steps", "peak lr", "loss", "verdict"}}};
+  TextTable table{
+      {{"global batch", "config", "share of the run", "steps", "peak lr", "loss", "mark", "verdict"}}};
   for (const Trial& trial : trials) {
     table.rows.push_back({with_commas(trial.batch), trial_name(trial), percent_text(trial.share, 1),
                           with_commas(trial.steps), number_text(trial.peak_lr), number_text(trial.loss),
-                          std::string(verdict_of(trial))});
+                          number_text(trial.mark), std::string(verdict_of(trial))});
   }
   return table;
 }
 
 std::string ProbeResult::plot_text() const {
-  constexpr int64_t kMarkColumn = 30;
-  constexpr int64_t kColumns = 50;
+  constexpr double kFirstColumn = 5;
+  constexpr double kHighestMarkColumn = 35;
+  constexpr double kLastColumn = 50;
   std::vector<Trial> shown = trials;
   std::erase_if(shown, [](const Trial& trial) { return !trial.keeps_up; });
-  double lowest = allowed_loss;
-  for (const Trial& trial : shown) lowest = std::fmin(lowest, trial.loss);
-  if (!(lowest < allowed_loss)) return "";
+  double lowest = NAN;
+  double highest_mark = NAN;
+  for (const Trial& trial : shown) {
+    lowest = std::fmin(lowest, std::fmin(trial.loss, trial.mark));
+    highest_mark = std::fmax(highest_mark, trial.mark);
+  }
+  if (!(lowest < highest_mark)) return "";
+  const auto column_of = [&](double loss) {
+    const double column =
+        std::lerp(kFirstColumn, kHighestMarkColumn, (loss - lowest) / (highest_mark - lowest));
+    return static_cast<size_t>(std::ceil(std::fmin(column, kLastColumn)));
+  };
   std::ranges::stable_sort(shown, {},
                            [](const Trial& trial) { return std::pair(!trial.remedy.empty(), trial.batch); });
   TextTable plot;
   for (const Trial& trial : shown) {
-    // The bars begin a little below the lowest loss.
-    const double place = 5 + ((kMarkColumn - 5) * (trial.loss - lowest) / (allowed_loss - lowest));
-    const auto length = static_cast<int64_t>(std::ceil(std::fmin(place, kColumns)));
-    std::string bar;
-    for (int64_t column = 0; column < std::max(length, kMarkColumn); ++column) {
-      bar += column < length ? '#' : ' ';
-      if (column + 1 == kMarkColumn) bar += '|';
-    }
-    plot.rows.push_back({with_commas(trial.batch), trial_name(trial), bar + (place < kColumns ? "" : ">")});
+    std::string bar(column_of(trial.loss), '#');
+    if (bar.size() == column_of(INFINITY)) bar += '>';
+    bar.resize(std::max(bar.size(), column_of(trial.mark)), ' ');
+    plot.rows.push_back(
+        {with_commas(trial.batch), trial_name(trial), bar.insert(column_of(trial.mark), "|")});
   }
-  return fmt::format("The loss of each trial, from {} up. The | is the mark, {}.\n{}", number_text(lowest),
-                     number_text(allowed_loss), plot.str());
+  return fmt::format(
+      "The loss of each trial, from {} up. A trial keeps up if it ends before its mark, |.\n{}",
+      number_text(lowest), plot.str());
 }
 
 std::string ProbeResult::advice_text() const {

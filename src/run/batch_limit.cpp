@@ -10,7 +10,7 @@ namespace {
 
 /// SGD kept Fashion-MNIST's accuracy in 1,000 steps, but AdamW lost three points of the default recipe's.
 constexpr double kStepsForSgd = 1000;
-constexpr double kStepsForOthers = 3000;
+constexpr double kStepsForOthers = 3400;
 constexpr double kLeastAutoRatio = 4;
 constexpr double kMostAutoRatio = 32;
 /// An automatic limit may rise by this factor, so that a round number of nodes is not refused.
@@ -23,6 +23,7 @@ constexpr double kRoundingError = 1e-9;
 
 std::string BatchLimit::reach_text() const {
   const std::string lanes = fmt::format("it can keep up to {} busy", pluralize(most_lanes, "lane"));
+  if (ranks_per_node == 1) return lanes + ", so no more ranks than that can help";
   if (most_nodes == 0) return lanes + ", which is less than one node";
   return fmt::format("{}, so the most that help are {} of {}", lanes, pluralize(most_nodes, "node"),
                      pluralize(ranks_per_node, "rank"));
@@ -62,7 +63,8 @@ BatchLimit fit_to_lanes(BatchLimit limit, const sampling::BatchConfig& batch, in
   if (has_norm) reason = " for BatchNorm";
   throw InputError(
       "scale.max_batch{} limits the global batch to {}, past which the model may get worse. That is too "
-      "little for {}, since a lane needs {:.6g} {}{}{}: {}. Use fewer{}, or measure a higher limit with "
+      "little for {}, since a lane needs {:.6g} {}{}{}: {}. Use fewer nodes or lanes{}, or measure a higher "
+      "limit with "
       "dtrain probe. To go on at your own risk, give --scale.max_batch {}, or none.",
       limit.is_auto ? " (auto)" : "", pluralize(*limit.batch, batch.unit()), pluralize(lanes, "lane"),
       least_lane, batch.unit(), least_lane == 1 ? "" : "s", reason, limit.reach_text(),

@@ -31,7 +31,7 @@ void ScaleConfig::declare(config::Keys& keys) {
   keys.add_parsed(
       "scale.max_batch", read, write,
       "the largest global batch, past which more lanes split it finer; auto leaves 1,000 steps under SGD and "
-      "3,000 otherwise, within 4 to 32 times the reference batch; none is no limit");
+      "3,400 otherwise, within 4 to 32 times the reference batch; none is no limit");
 }
 
 void ScheduleConfig::declare(config::Keys& keys) {

@@ -31,6 +31,7 @@ struct Recipe {
               {.remedy = "diverging"}};
     };
     BatchSearch{.expected_limit = expected,
+                .is_like_sgd = expected % 2 == 1,
                 .measuring_work = 0.003,
                 .steps_at = [&](int64_t batch) { return samples / batch; },
                 .remedies_at = remedies,

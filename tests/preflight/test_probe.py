@@ -43,7 +43,7 @@ def test_it_finds_a_limit_within_one_runs_work_and_its_lines_can_be_pasted(sgd):
 
 @pytest.mark.parametrize("model", ["cnn", "transformer", "conformer", "yolo"])
 def test_the_trials_of_every_model_are_the_same_on_any_number_of_ranks(recipes, model):
-    keys = recipes[model] | {"run.reproducible": "true", "schedule.length": "300steps"}
+    keys = recipes[model] | {"run.reproducible": "true", "schedule.length": "380steps"}
     keys |= {"scale.reference_batch": {"cnn": 12, "transformer": 100, "conformer": 2, "yolo": 4}[model]}
     alone, three = ([trial["loss"] for trial in probe(keys, ranks=ranks)[0]["trials"]] for ranks in (1, 3))
     assert len(alone) >= 3

@@ -12,7 +12,7 @@ TEST(BatchLimit, AutoLeavesEnoughStepsWithinFourToThirtyTwoTimesTheReference) {
     return auto_max_batch({.size = 64}, length, 64, is_like_sgd, {{1, 60000}});
   };
   EXPECT_EQ(limit(Duration::epochs(8), true), 480);
-  EXPECT_EQ(limit(Duration::epochs(24), false), 480);
+  EXPECT_EQ(limit(Duration::epochs(34), false), 600);
   EXPECT_EQ(limit(Duration::steps(10000), true), 640);
   EXPECT_EQ(limit(Duration::epochs(1), true), 4 * 64);
   EXPECT_EQ(limit(Duration::epochs(1000), true), 32 * 64);

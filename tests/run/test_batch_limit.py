@@ -1,7 +1,9 @@
 """scale.max_batch: past it, more lanes split the same global batch. And wsd, whose runs can be lengthened."""
 
 import json
+import re
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -55,7 +57,9 @@ def test_lanes_too_small_for_batch_norm_raise_auto_a_little_and_are_then_refused
     planning = dtrain(
         "plan", *train_flags(keys | {"batch.lanes": 8}, "refused"), "--ranks-per-node", 2, status=2
     )
-    assert error_of(planning) == message
+    assert message.startswith(error_of(planning))
+    sizes = plans(*train_flags(keys, "refused"), "--nodes", "1,3,4", "--ranks-per-node", 2)
+    assert [one.get("refusal") for one in sizes] == [None, None, message.splitlines()[0]]
     assert train(keys | {"batch.lanes": 8, "scale.max_batch": 64}, "lifted").status() == "finished"
 
 
@@ -77,6 +81,10 @@ def test_a_run_from_before_the_limit_resumes_with_the_batch_that_it_had():
         run = Run("run", dtrain(*keys, "--schedule.length", "900epochs", "--run.stop_after", "2steps"))
         start = run.events("start")[-1]
         assert (start["global_batch"], start["max_batch"], start["scale"]) == (7, None, 7)
+    recipe = re.sub(r"max_batch = auto", "max_batch = 3", Path("run/config.ini").read_text())
+    Path("recipe.ini").write_text(recipe)
+    assert "max_batch = 3" in recipe
+    assert plans("--config", "recipe.ini")[0]["global_batch"] == 7
 
 
 def test_a_wsd_run_that_is_lengthened_before_its_cooldown_is_the_long_run(recipes):

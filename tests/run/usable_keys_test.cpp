@@ -84,6 +84,8 @@ constexpr auto kUses = std::to_array<KeyUse>(
       "batch.accumulate=2 batch.lanes=2 optim.name=sgd optim.lr=1 optim.momentum=0.5 optim.weight_decay=1 "
       "optim.decay_all=false optim.clip=1 optim.ema=0.5 optim.groups=a\tlr=1 optim.nesterov=true "
       "optim.trust=1 optim.beta2=0.5 optim.epsilon=1 reduce.slice_mb=1 reduce.precision=bf16 scale.rule=none "
+      "optim.adjust_lr=match_rms_adamw optim.adamw_lr=1 optim.adamw_layers=a scale.max_batch=9 "
+      "schedule.cooldown=1step "
       "scale.reference_batch=4 scale.max_lr=1 schedule.name=step schedule.warmup=1step "
       "schedule.warmup_from=1 schedule.final=1 schedule.milestones=1step schedule.decay=1 valid.every=1step "
       "valid.metric=loss valid.ema=false valid.patience=1 valid.sets=a=b valid.quick_every=1step "

@@ -13,6 +13,8 @@ from twins.run import ReferenceRun, read_lane_samples
 from user_models import LanguageModel, scripted, seeded
 
 MUON = {"optim.name": "muon", "optim.lr": 0.02, "optim.weight_decay": 0.1}
+EVERY_STEP = {"checkpoint.every": "1step", "checkpoint.keep": 9, "log.samples": "true"}
+EVERY_STEP |= {"schedule.name": "constant", "schedule.warmup": "0steps"}
 
 
 def adamw_matrices(run):
@@ -21,25 +23,50 @@ def adamw_matrices(run):
         return {name for name, values in file["optimizer/exp_avg_sq"].items() if values.ndim > 1}
 
 
-@pytest.mark.parametrize(
-    ("model", "adjust_lr", "ranks"),
-    [
-        pytest.param("transformer", "original", 3, marks=pytest.mark.quick),
-        ("transformer", "match_rms_adamw", 1),
-        ("cnn", "original", 2),
-    ],
-)
-def test_each_step_is_within_two_percent_of_pytorchs(recipes, model, adjust_lr, ranks):
-    keys = (
-        recipes[model]
-        | MUON
-        | {"optim.adjust_lr": adjust_lr, "optim.adamw_lr": 0.001, "optim.momentum": 0.95}
-    )
-    keys |= {"optim.epsilon": 1e-5, "model.dropout": 0, "batch.lanes": 6, "log.samples": "true"}
-    keys |= {"schedule.name": "constant", "schedule.warmup": "0steps", "schedule.length": "6steps"}
-    keys |= {"checkpoint.every": "1step", "checkpoint.keep": 9}
-    train(keys | {"run.stop_after": "0steps"}, ranks=ranks)
-    run = train(keys, ranks=ranks)
+class GivenGradients(torch.nn.Module):
+    """The gradient of each weight is the first numbers of the batch's only sample."""
+
+    def __init__(self):
+        super().__init__()
+        shapes = [(48, 48), (16, 96), (96, 16), (8, 4, 3, 3), (256, 9), (2, 2)]
+        self.layers = torch.nn.ModuleList(torch.nn.Linear(1, 1, bias=False) for _ in shapes)
+        for layer, shape in zip(self.layers, shapes, strict=True):
+            layer.weight = torch.nn.Parameter(torch.randn(shape))
+
+    def forward(self, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        loss = torch.zeros(())
+        for layer in self.layers:
+            loss = loss + (layer.weight.flatten() * batch["input"][0, : layer.weight.numel()]).sum()
+        return {"loss": loss, "count": torch.ones(())}
+
+
+@pytest.mark.parametrize("adjust_lr", [pytest.param("original", marks=pytest.mark.quick), "match_rms_adamw"])
+def test_on_the_same_gradients_each_step_is_within_two_percent_of_pytorchs(adjust_lr):
+    gradients = np.random.default_rng(0).normal(size=(8, 48 * 48)).astype(np.float32)
+    model = seeded(GivenGradients)
+    keys = {"task": "script", "model.file": scripted(model), "batch.size": 1, "schedule.length": "1epoch"}
+    keys |= {"data.train": write_shards("data", gradients, np.zeros(8)), "optim.adjust_lr": adjust_lr}
+    run = train(MUON | EVERY_STEP | keys)
+    # The last matrix counts as the output layer.
+    matrices = {name: one.detach().flatten(1) for name, one in list(model.named_parameters())[:-1]}
+    optimizer = torch.optim.Muon(matrices.values(), lr=0.02, momentum=0.9, adjust_lr_fn=adjust_lr)
+    checkpoints = sorted(run.folder.glob("checkpoints/step-*"))
+    for checkpoint, ((sample,),) in zip(checkpoints, read_lane_samples(run.folder), strict=True):
+        before = {name: matrix.clone() for name, matrix in matrices.items()}
+        for matrix in matrices.values():
+            matrix.grad = torch.tensor(gradients[sample, : matrix.numel()]).view_as(matrix)
+        optimizer.step()
+        for name, matrix in matrices.items():
+            ours = torch.tensor(read_group(checkpoint, "model")[name]).flatten(1)
+            assert (ours - matrix).norm() < 0.02 * (matrix - before[name]).norm(), (name, checkpoint.name)
+            matrix.copy_(ours)
+
+
+def test_a_cnn_on_two_ranks_takes_pytorchs_steps_with_adamw_for_its_other_weights(recipes):
+    keys = recipes["cnn"] | MUON | EVERY_STEP | {"optim.adamw_lr": 0.001, "optim.momentum": 0.95}
+    keys |= {"optim.epsilon": 1e-5, "model.dropout": 0, "batch.lanes": 6, "schedule.length": "6steps"}
+    train(keys | {"run.stop_after": "0steps"})
+    run = train(keys, ranks=2)
     checkpoints = sorted(run.folder.glob("checkpoints/step-*"))
     torch.set_num_threads(1)
     reference = ReferenceRun(checkpoints[0])
@@ -52,7 +79,7 @@ def test_each_step_is_within_two_percent_of_pytorchs(recipes, model, adjust_lr, 
     for_muon = [name for name, one in copies.items() if one.dim() > 1 and name not in for_adamw]
     assert len(for_muon) > 2
     optimizers = [
-        torch.optim.Muon([copies[name] for name in for_muon], lr=0.02, adjust_lr_fn=adjust_lr),
+        torch.optim.Muon([copies[name] for name in for_muon], lr=0.02),
         torch.optim.AdamW(
             [one for name, one in copies.items() if name not in for_muon],
             lr=0.001,

@@ -88,6 +88,8 @@ struct LargeBatch {
   bool is_like_sgd = false;
   /// The steps of a whole run at this batch.
   int64_t steps = 0;
+  double weight_decay = 0;
+  double momentum = 0;
 };
 
 /// How to try an optimizer on a LargeBatch: its peak learning rate there, and any other keys.

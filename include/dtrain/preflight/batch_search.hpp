@@ -15,13 +15,16 @@ struct BatchSearch {
 
   /// The batch near which the limit is expected, where the search begins.
   int64_t expected_limit = 0;
+  /// Whether the recipe's own optimizer is like SGD.
+  bool is_like_sgd = false;
   /// The share of a whole run's data in each trial, and the work of measuring a trial's loss, in the same
   /// unit.
   double share = kLargestShare;
   double measuring_work = 0;
   /// Returns the steps of a whole run at a batch, or 0 if the data or the lanes do not allow that batch.
   std::function<int64_t(int64_t)> steps_at;
-  /// Returns the remedies to try at a batch, the most promising first, with only `remedy` and `settings` set.
+  /// Returns the remedies to try at a batch, the most promising first, with only the fields up to
+  /// `is_like_sgd` set.
   std::function<std::vector<Trial>(int64_t)> remedies_at;
   /// Runs a trial and fills in its results, or returns false if the time budget ran out.
   std::function<bool(Trial&)> train;

@@ -37,6 +37,11 @@ std::vector<Preview> preview_launches(std::span<const run::LaunchPlan> launches,
 
 /// The output of `dtrain plan`.
 struct PlanReport {
+  struct Refusal {
+    int64_t nodes = 0;
+    std::string message;
+  };
+
   const run::DatasetInfo& train;
   /// The run's folder, the checkpoint to resume from, and the run that --from names. Each may be empty.
   fs::path dir;
@@ -44,6 +49,8 @@ struct PlanReport {
   fs::path timed_run;
   std::optional<report::LoaderSizing> loader;
   std::vector<Preview> previews;
+  /// The node counts on which the run would not start.
+  std::vector<Refusal> refusals;
   /// Whether to list the learning rate of every step.
   bool with_rates = false;
 

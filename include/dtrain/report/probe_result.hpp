@@ -14,6 +14,7 @@ struct ProbeResult {
     /// What was changed besides the batch, in a word or two, and as config keys. Both may be empty.
     std::string remedy;
     config::Settings settings;
+    bool is_like_sgd = false;
     int64_t batch = 0;
     /// What is added to run.seed.
     int64_t seed = 0;
@@ -24,7 +25,8 @@ struct ProbeResult {
     double peak_lr = 0;
     double loss = NAN;
     double seconds = 0;
-    /// Whether the loss is within `allowed_loss`. The trials that set that mark have no verdict.
+    /// The highest loss that keeps up, and whether `loss` does. The trials that set a mark have neither.
+    double mark = NAN;
     std::optional<bool> keeps_up;
   };
 
@@ -35,9 +37,6 @@ struct ProbeResult {
   std::optional<int64_t> present_max_batch;
   bool assumes_reference = false;
   std::vector<Trial> trials;
-  /// The highest loss with which a trial keeps up, and how far apart the two seeds that set it were.
-  double allowed_loss = NAN;
-  double seed_spread = NAN;
   /// The largest batch that kept up, as the config is and with any remedy. Both are unset if no batch above
   /// the reference could be tried.
   std::optional<int64_t> max_batch;
@@ -57,7 +56,7 @@ struct ProbeResult {
   /// A line about a trial that has ended.
   [[nodiscard]] std::string trial_text(const Trial& trial) const;
   [[nodiscard]] TextTable table() const;
-  /// Plots the trials' losses against `allowed_loss` as bars, for a terminal.
+  /// Plots the trials' losses against their marks as bars, for a terminal.
   [[nodiscard]] std::string plot_text() const;
   /// The conclusions, with the config lines to paste.
   [[nodiscard]] std::string advice_text() const;

@@ -23,7 +23,7 @@ struct BatchLimit {
 };
 
 /// Returns the value of scale.max_batch = auto for a new run: the global batch at which the run has 1,000
-/// steps under an optimizer like SGD, or 3,000 under any other, but from 4 to 32 times the reference batch.
+/// steps under an optimizer like SGD, or 3,400 under any other, but from 4 to 32 times the reference batch.
 int64_t auto_max_batch(const sampling::BatchConfig& batch, const Duration& length, int64_t reference_batch,
                        bool is_like_sgd, const sampling::LengthHistogram& histogram);
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include "chart.hpp"
 #include "dtrain/core/units.hpp"
@@ -25,20 +26,23 @@ Html body_of_probe(const ProbeResult& probe) {
     std::ranges::find(chart.series, name, &Series::name)
         ->points.push_back({.x = static_cast<double>(trial.batch), .y = trial.loss});
   }
-  if (!trials.empty()) {
-    chart.series.push_back(
-        {.name = "the mark",
-         .colour = kColours,
-         .points = {{.x = static_cast<double>(trials.front().batch), .y = probe.allowed_loss},
-                    {.x = static_cast<double>(trials.back().batch), .y = probe.allowed_loss}}});
+  std::set<std::pair<bool, double>> marks;
+  for (const ProbeResult::Trial& trial : trials) {
+    if (std::isfinite(trial.mark)) marks.emplace(trial.is_like_sgd, trial.mark);
+  }
+  for (const auto& [is_like_sgd, mark] : marks) {
+    chart.series.push_back({.name = is_like_sgd ? "the mark for SGD" : "the mark",
+                            .colour = kColours,
+                            .points = {{.x = static_cast<double>(trials.front().batch), .y = mark},
+                                       {.x = static_cast<double>(trials.back().batch), .y = mark}}});
   }
   return html(
       "<p class='faint'>The probe took {}, and {} of the work of a whole run.</p>\n"
       "<div class='charts pairs'><pre class='card'>{}</pre>\n{}</div>\n<h2>Trials</h2>\n{}"
-      "<p class='faint'>A trial keeps up if its loss is no higher than the mark, which is the loss that the "
-      "reference batch reaches on less data. Its two seeds differed by {}.</p>\n",
+      "<p class='faint'>A trial keeps up if its loss is no higher than its mark, which is the loss that the "
+      "reference batch reaches on less data, as the mean of two seeds.</p>\n",
       duration_text(probe.seconds), percent_text(probe.work), probe.advice_text(), chart.draw(),
-      table_of(probe.table()), number_text(probe.seed_spread));
+      table_of(probe.table()));
 }
 
 }  // namespace dtrain::report::page

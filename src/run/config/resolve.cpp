@@ -228,6 +228,11 @@ std::vector<Warning> resolve_for_launch(Request& request, const std::optional<Sa
   std::vector<Warning> warnings = warn_of_idle_keys(config, saved ? saved->config : Config());
   if (saved) {
     keep_decoding_limit(saved->config, request);
+    // A run that began before there were limits keeps its batch, though its recipe may now state one.
+    if (!saved->progress.max_batch && !saved->config.scale.max_batch && !saved->is_branch &&
+        !request.accept_changes && config::last_setting(request.flags, "scale.max_batch") == nullptr) {
+      config.scale.max_batch.reset();
+    }
     // Nothing is at stake in a new folder, and a change is what run.from is for.
     continue_from(saved->config, config, saved->is_branch || request.accept_changes || was_accepted(config),
                   /*has_checkpoint=*/true);

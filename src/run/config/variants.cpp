@@ -42,25 +42,31 @@ std::vector<report::ProbeResult::Trial> Variant::remedies() const {
   const schedule::Schedule& schedule = plan.schedule;
   const optim::LargeBatch present{.peak_lr = schedule.scaling().peak_lr,
                                   .is_like_sgd = optim::optimizer_kind(config.optim.name).is_like_sgd,
-                                  .steps = schedule.total_steps()};
+                                  .steps = schedule.total_steps(),
+                                  .weight_decay = config.optim.weight_decay,
+                                  .momentum = config.optim.momentum};
   std::vector<report::ProbeResult::Trial> remedies;
   for (const optim::OptimizerKind& kind : std::views::reverse(optim::optimizer_kinds())) {
     if (kind.for_large_batch == nullptr || &kind == &optim::optimizer_kind(config.optim.name)) continue;
     if (const auto wanted = kind.for_large_batch(present)) {
-      remedies.push_back(
-          {.remedy = kind.name, .settings = switch_optimizer(config, kind, *wanted, plan.global_batch)});
+      remedies.push_back({.remedy = kind.name,
+                          .settings = switch_optimizer(config, kind, *wanted, plan.global_batch),
+                          .is_like_sgd = kind.is_like_sgd});
     }
   }
   // The cap is the learning rate that the recipe has at half this batch.
   const double cap =
       schedule::scale_lr(config.scale, config.optim.lr, present.is_like_sgd, plan.global_batch / 2).peak_lr;
   if (cap < present.peak_lr) {
-    remedies.push_back({.remedy = "capped lr", .settings = {{.key = "scale.max_lr", .value = rounded(cap)}}});
+    remedies.push_back({.remedy = "capped lr",
+                        .settings = {{.key = "scale.max_lr", .value = rounded(cap)}},
+                        .is_like_sgd = present.is_like_sgd});
   }
   const double epochs = static_cast<double>(present.steps) / static_cast<double>(schedule.steps_per_epoch());
   if (3 * schedule.warmup_steps() < present.steps) {
     remedies.push_back({.remedy = "longer warmup",
-                        .settings = {{.key = "schedule.warmup", .value = rounded(epochs / 2) + "epochs"}}});
+                        .settings = {{.key = "schedule.warmup", .value = rounded(epochs / 2) + "epochs"}},
+                        .is_like_sgd = present.is_like_sgd});
   }
   return remedies;
 }

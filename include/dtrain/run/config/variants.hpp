@@ -13,7 +13,7 @@ struct Variant {
   /// `recipe` is resolved. The variant has the fewest lanes that hold `batch`.
   static Variant make(Config recipe, int64_t batch, const config::Settings& settings,
                       const sampling::LengthHistogram& histogram);
-  /// Returns what may help if this variant's batch is too large, as trials with `remedy` and `settings` set.
+  /// Returns what may help if this variant's batch is too large, as trials that have not run.
   [[nodiscard]] std::vector<report::ProbeResult::Trial> remedies() const;
 };
 
