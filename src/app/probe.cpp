@@ -74,7 +74,7 @@ class Probe {
       result_.present_max_batch = given.max_batch.value_or(expected);
 
     const run::Variant tuned = variant(reference_);
-    const double share = share_ = affordable_share(tuned);
+    const double share = share_ = affordable_share(tuned, expected);
     console_.line(
         fmt::format("dtrain probe: the reference batch is {}, at which a whole run has {}. Each trial trains "
                     "on {} of the run's data.",
@@ -87,14 +87,19 @@ class Probe {
         .measuring_work = choose_fixed_samples(tuned, share),
         .steps_at = [&](int64_t batch) { return steps_at(batch); },
         .remedies_at = [&](int64_t batch) { return variant(batch).remedies(); },
-        .train = [&](BatchSearch::Trial& trial) { return train(trial); },
+        .train = [&](BatchSearch::Trial& trial) { return train_or_keep_failure(trial); },
         .on_trial =
             [&](const BatchSearch::Trial& trial) { console_.line("  " + result_.trial_text(trial)); }};
     search.run(result_);
-    runner_.close();
+    if (!failure_) runner_.close();
     console_.remove_bar();
     result_.seconds = launch_.seconds();
     return result_;
+  }
+
+  /// Throws the error of the trial that ended the search, if one did.
+  void check_no_trial_failed() const {
+    if (failure_) std::rethrow_exception(failure_);
   }
 
  private:
@@ -113,10 +118,17 @@ class Probe {
     return plan.batch_fill < 0.5 ? 0 : plan.schedule.total_steps();
   }
 
+  /// Returns a step's time for each unit of its batch, in lanes run. A batch of few lanes leaves ranks idle.
+  [[nodiscard]] double time_per_unit(int64_t batch) const {
+    const int64_t rounds = ceil_div(ceil_div(batch, recipe_.batch.budget()), group_.size());
+    return static_cast<double>(rounds) / static_cast<double>(batch);
+  }
+
   /// Times a few steps, and returns the largest share of the run that the budget allows for each trial.
-  double affordable_share(const run::Variant& tuned) {
+  double affordable_share(const run::Variant& tuned, int64_t expected_limit) {
     constexpr int64_t kMostTimedSteps = 50;
     constexpr double kUsableBudget = 0.85;
+    constexpr double kWorkAtReference = 0.2;
     const int64_t whole = tuned.plan.schedule.total_steps();
     std::vector<double> times;
     Stopwatch watch;
@@ -128,7 +140,10 @@ class Probe {
     result_.work = static_cast<double>(times.size()) / static_cast<double>(whole);
     // The fastest quarter of the steps leaves out those that chose kernels or captured graphs.
     std::ranges::sort(times);
-    const double run_seconds = times[times.size() / 4] * static_cast<double>(whole);
+    const double run_seconds =
+        times[times.size() / 4] * static_cast<double>(whole) *
+        std::lerp(std::min(time_per_unit(expected_limit / 2) / time_per_unit(reference_), 1.0), 1.0,
+                  kWorkAtReference);
     double part = std::clamp(kUsableBudget * (budget_ - launch_.seconds()) / run_seconds, 0.0, 1.0);
     group_.broadcast(std::as_writable_bytes(std::span(&part, 1)));
     return part * BatchSearch::kLargestShare;
@@ -178,6 +193,19 @@ class Probe {
     return true;
   }
 
+  /// A trial that cannot run, as for lack of memory, ends the search, but must not cost the trials so far.
+  std::optional<std::string> train_or_keep_failure(BatchSearch::Trial& trial) {
+    try {
+      group_.run_on_all([&] { std::ignore = variant(trial.batch, trial.settings); });
+      if (train(trial)) return std::nullopt;
+      return "its --budget ran out";
+    } catch (const mpi::SharedError&) {
+      failure_ = std::current_exception();
+      return fmt::format("a trial at {}{} failed", pluralize(trial.batch, result_.unit),
+                         trial.remedy.empty() ? "" : " with " + trial.remedy);
+    }
+  }
+
   const run::Config& recipe_;
   run::Run& run_;
   double budget_;
@@ -189,15 +217,13 @@ class Probe {
   int64_t reference_ = recipe_.scale.reference_batch.value_or(1);
   double share_ = BatchSearch::kLargestShare;
   report::ProbeResult result_;
+  std::exception_ptr failure_;
 };
 
 void print_result(const report::ProbeResult& result, const ProbeFlags& flags, telemetry::Console& console) {
   console.line(fmt::format("\n{}\n{}", result.plot_text(), result.advice_text()));
   // The trials took long, so a page that cannot be written must not lose their result.
-  const std::exception_ptr failure = catch_exception([&] {
-    fs::create_directories(fs::absolute(flags.out).parent_path());
-    report::write_page(flags.out, result);
-  });
+  const std::exception_ptr failure = catch_exception([&] { report::write_page(flags.out, result); });
   console.line(fmt::format("That took {}, and {} of the work of a whole run.{}",
                            duration_text(result.seconds), report::percent_text(result.work),
                            failure ? "" : " The page is " + flags.out.string()));
@@ -233,13 +259,23 @@ config lines to set. It runs on any number of ranks, and does at most the work o
     const run::Config given = request.config;
     strip_for_trials(request, world);
     run::Run run = run::prepare_run(request, world);
+    group.run_on_root([&] {
+      report::check_page_is_replaceable(flags.out);
+      fs::create_directories(fs::absolute(flags.out).parent_path());
+    });
     telemetry::Console console(train::console_style(given.log.progress, group));
+    if (!given.run.from.empty()) {
+      console.warning(
+          "trials begin at a new run's weights, not at run.from. To begin at a checkpoint's, give "
+          "model.init.");
+    }
     if (given.model.sync_norm) {
       console.warning("trials have several lanes on a rank, so they run without model.sync_norm.");
     }
-    const report::ProbeResult result =
-        Probe(request.config, run, flags.budget.amount, launch, console, world).run(given.scale);
+    Probe probe(request.config, run, flags.budget.amount, launch, console, world);
+    const report::ProbeResult result = probe.run(given.scale);
     group.run_on_root([&] { print_result(result, flags, console); });
+    probe.check_no_trial_failed();
   });
 }
 

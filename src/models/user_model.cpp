@@ -57,8 +57,11 @@ bool trains_batch_norm(const std::string& bytes, const ModelConfig& config) {
       archive ? c10::fmap(pt2::Package::read(*archive).state, [](const auto& stored) { return stored.name; })
               : ScriptedModule::load(bytes, config)->named_buffers().keys();
   // torchvision's FrozenBatchNorm2d has running statistics, but no count of batches.
+  static constexpr std::string_view kCounter = "num_batches_tracked";
   return std::ranges::any_of(names, [&](const std::string& name) {
-    return name.ends_with("num_batches_tracked") && !matches_any_pattern(config.freeze, name);
+    return name.ends_with(kCounter) &&
+           !matches_any_pattern(config.freeze,
+                                name.substr(0, name.size() - kCounter.size()) + "running_mean");
   });
 }
 

@@ -27,8 +27,7 @@ struct MuonConfig {
         .one_of({"original", "match_rms_adamw"});
     keys.add("optim.adamw_lr", adamw_lr, "auto",
              "under Muon, the learning rate of the weights that take AdamW; auto is a tenth of optim.lr, or "
-             "all "
-             "of it with match_rms_adamw")
+             "all of it with match_rms_adamw")
         .at_least(0);
     keys.add_list(
         "optim.adamw_layers", adamw_layers,
@@ -149,14 +148,18 @@ class Muon final : public Optimizer {
     return in_group("optimizer", tensors);
   }
 
-  /// A weight that optim.adamw_layers has moved to the other rule starts with no momentum.
+  /// If optim.adamw_layers has moved a weight to the other rule, all start afresh, since they share the count
+  /// of steps that Adam's bias correction needs.
   void load_state_dict(const device::SavedState& saved) override {
-    device::SavedState present = saved;
-    present.read_into = [&](NamedTensors wanted) {
-      std::erase_if(wanted, [&](const auto& named) { return !saved.has(named.first); });
-      saved.read_into(wanted);
-    };
-    Optimizer::load_state_dict(present);
+    for (const Matrix& matrix : matrices_) {
+      if (saved.has("optimizer/exp_avg/" + name_of(matrix.weight))) return;
+    }
+    for (const auto& [settings, group] : adamw_groups_) {
+      for (const Weight& weight : group) {
+        if (saved.has("optimizer/momentum_buffer/" + name_of(weight))) return;
+      }
+    }
+    Optimizer::load_state_dict(saved);
   }
 
  private:

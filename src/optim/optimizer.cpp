@@ -64,7 +64,7 @@ std::vector<ops::UpdateGroup> OptimizerSetup::group_of_each(
     for (const ParameterGroup& group : config.groups) {
       if (!matches_any_pattern(group.patterns, name)) continue;
       settings.weight_decay = group.weight_decay.value_or(settings.weight_decay);
-      if (group.lr && config.lr > 0) settings.lr_factor = *group.lr / config.lr;
+      if (group.lr && config.lr > 0) settings.lr_factor *= *group.lr / config.lr;
       break;
     }
   }

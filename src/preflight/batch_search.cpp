@@ -44,6 +44,7 @@ class Search {
 
   /// Returns whether a trial can be run, and otherwise notes why not.
   bool can_try(int64_t batch, double share) {
+    if (has_ended_) return false;
     const std::string size = pluralize(batch, result_.unit);
     if (setup_.steps_at(batch) == 0) {
       obstacle_ = fmt::format("a batch of {} is too large for the data, or needs too many lanes", size);
@@ -54,7 +55,7 @@ class Search {
     } else if (result_.work + share + setup_.measuring_work > kMostWork) {
       obstacle_ = "it had done the work of a whole run";
     } else {
-      return !is_out_of_time_;
+      return true;
     }
     return false;
   }
@@ -64,9 +65,9 @@ class Search {
     trial.batch = batch;
     trial.steps = steps_of(batch, share);
     trial.share = static_cast<double>(trial.steps) / static_cast<double>(setup_.steps_at(batch));
-    if (!setup_.train(trial)) {
-      is_out_of_time_ = true;
-      obstacle_ = "its --budget ran out";
+    if (const std::optional<std::string> obstacle = setup_.train(trial)) {
+      has_ended_ = true;
+      obstacle_ = *obstacle;
       return std::nullopt;
     }
     result_.work += trial.share + setup_.measuring_work;
@@ -140,13 +141,14 @@ class Search {
     std::optional<Trial> best;
     for (const Trial& remedy : setup_.remedies_at(batch)) {
       const std::optional<Trial> trial = attempt(remedy, batch);
+      if (!trial) result_.remedy_stopped_looking = obstacle_;
       if (trial && trial->keeps_up == true && (!best || trial->loss < best->loss)) best = trial;
     }
     while (best && best->keeps_up == true) {
       result_.remedied_max_batch = best->batch;
       result_.remedy = best->settings;
       best = attempt(*best, 2 * best->batch);
-      if (!best) result_.remedy_stopped_looking = obstacle_;
+      result_.remedy_stopped_looking = best ? "" : obstacle_;
     }
   }
 
@@ -155,7 +157,7 @@ class Search {
   Trial as_it_is_{.is_like_sgd = setup_.is_like_sgd};
   /// The marks so far, by whether they are for optimizers like SGD.
   std::map<bool, Mark> marks_;
-  bool is_out_of_time_ = false;
+  bool has_ended_ = false;
   /// Why the latest trial that could not be run could not, as a clause.
   std::string obstacle_;
 };

@@ -55,13 +55,16 @@ Comparison::Comparison(std::span<const RunLog> runs) : keys(differing_keys(runs)
     return run.best() != nullptr && run.metric == metric ? run.best()->score(metric) : NAN;
   };
   const RunLog& base = *std::ranges::min_element(runs, {}, [&](const RunLog& run) {
-    return std::tuple(std::isnan(score_of(run)), std::isnan(throughput(run)), run.timed_launch().ranks);
+    return std::tuple(std::isnan(score_of(run)), std::isnan(throughput(run)), run.first_step(),
+                      run.timed_launch().ranks);
   });
   target = score_of(base);
   for (const RunLog& run : runs) {
+    const bool began_alike = run.first_step() == base.first_step();
     Row row{.run = &run,
             .name = std::ranges::count(runs, run.name, &RunLog::name) > 1 ? run.folder.string() : run.name,
-            .seconds_to_score = seconds_to_reach(run, metric, target),
+            .began_alike = began_alike,
+            .seconds_to_score = began_alike ? seconds_to_reach(run, metric, target) : NAN,
             .baseline_seconds_to_own_score = seconds_to_reach(base, metric, score_of(run)),
             .throughput = throughput(run) / throughput(base),
             .score = score_of(run)};

@@ -30,8 +30,9 @@ void explain_profile(const RunLog& run, const RunLog::Profile& profile, double c
   }
   std::vector<std::string> layers;
   for (const auto& [name, share] : profile.layers) {
-    if (layers.size() < kLayersNamed)
+    if (layers.size() < kLayersNamed) {
       layers.push_back(fmt::format("{} ({})", excerpt(name), percent_text(share)));
+    }
   }
   if (!layers.empty()) finding.evidence += fmt::format(" The costliest layers are {}.", join(layers, ", "));
 
@@ -61,6 +62,14 @@ void explain_profile(const RunLog& run, const RunLog::Profile& profile, double c
 /// Adds what more nodes would buy, for a run whose steps take `training` seconds in all.
 void advise_on_nodes(const RunLog::Launch& launch, double training, Finding& finding) {
   const double room = static_cast<double>(launch.max_batch) / static_cast<double>(launch.global_batch);
+  finding.keys.emplace_back("scale.max_batch");
+  if (launch.most_nodes > 0 && launch.most_nodes < 2 * launch.nodes) {
+    finding.remedy += fmt::format(
+        "No more than {} can share the global batch, unless dtrain probe finds that scale.max_batch can "
+        "rise.",
+        pluralize(launch.most_nodes, "node"));
+    return;
+  }
   finding.remedy += fmt::format("Twice the nodes would at best take {}", duration_text(training / 2));
   if (launch.max_batch == 0) {
     finding.remedy += ", and dtrain probe measures what scale.max_batch keeps the model as good";
@@ -71,7 +80,6 @@ void advise_on_nodes(const RunLog::Launch& launch, double training, Finding& fin
     finding.remedy += ", with smaller lanes, unless dtrain probe finds that scale.max_batch can rise";
   }
   finding.remedy += "; dtrain plan --from estimates the time.";
-  finding.keys.emplace_back("scale.max_batch");
 }
 
 }  // namespace

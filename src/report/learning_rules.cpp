@@ -23,11 +23,12 @@ Finding costing_whole_run(const RunLog& run, Finding finding) {
 /// Whether the run has taken enough steps at its full learning rate for its loss to fall.
 bool has_had_time(const RunLog& run) {
   constexpr int64_t kStepsToLearn = 200;
-  return run.end().step >= std::max(kStepsToLearn, 2 * run.launches.back().warmup_steps);
+  return run.end().step >= std::max(run.first_step() + kStepsToLearn, 2 * run.launches.back().warmup_steps);
 }
 
 bool has_random_start(const RunLog& run) {
-  return run.config_value("model.init").empty() && run.config_value("model.file").empty();
+  return run.first_step() == 0 && run.config_value("model.init").empty() &&
+         run.config_value("model.file").empty();
 }
 
 /// Pretrained weights may have little left to learn, so their loss need not fall. Those of a user's model

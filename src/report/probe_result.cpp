@@ -48,9 +48,16 @@ std::string_view verdict_of(const ProbeResult::Trial& trial) {
 
 }  // namespace
 
+bool ProbeResult::leaves_present_limit() const {
+  return !stopped_looking.empty() && present_max_batch > max_batch &&
+         std::ranges::none_of(trials, [&](const Trial& trial) {
+           return trial.remedy.empty() && trial.keeps_up == false && trial.batch <= present_max_batch;
+         });
+}
+
 config::Settings ProbeResult::settings(bool remedied) const {
   const std::optional<int64_t> limit = remedied ? remedied_max_batch : max_batch;
-  if (!limit) return {};
+  if (!limit || leaves_present_limit()) return {};
   config::Settings keys = remedied ? remedy : config::Settings();
   if (assumes_reference)
     keys.push_back({.key = "scale.reference_batch", .value = std::to_string(reference_batch)});
@@ -148,7 +155,7 @@ std::string ProbeResult::advice_text() const {
   };
   std::string text = fmt::format("As it is, the recipe keeps up to a global batch of {}.\n{}",
                                  size_text(*max_batch), unless_found(stopped_looking));
-  if (!stopped_looking.empty() && present_max_batch > max_batch) {
+  if (leaves_present_limit()) {
     return text + fmt::format("That is no reason to change the present limit of {}.\n",
                               with_commas(present_max_batch.value_or(0)));
   }
@@ -157,6 +164,8 @@ std::string ProbeResult::advice_text() const {
     text += fmt::format("\nWith a remedy, it keeps up to {}.\n{}For that, set these instead:\n{}",
                         size_text(remedied_max_batch.value_or(0)), unless_found(remedy_stopped_looking),
                         ini_lines(settings(/*remedied=*/true)));
+  } else if (!remedy_stopped_looking.empty()) {
+    text += fmt::format("\nThe probe could not try every remedy, since {}.\n", remedy_stopped_looking);
   } else if (std::ranges::any_of(trials, [](const Trial& trial) { return !trial.remedy.empty(); })) {
     text += "\nNo remedy that was tried kept up at a larger batch.\n";
   }

@@ -149,6 +149,7 @@ void RunLogReader::begin_launch(const Json& event) {
                            .reduce_bytes = get_amount(event, "reduce_bytes"),
                            .global_batch = get_count(event, "global_batch"),
                            .max_batch = get_count(event, "max_batch"),
+                           .most_nodes = get_count(event, "most_nodes"),
                            .scale = get_number(event, "scale"),
                            .peak_lr = get_number(event, "peak_lr"),
                            .guessing_loss = get_number(event, "guessing_loss"),

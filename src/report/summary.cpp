@@ -99,6 +99,11 @@ std::vector<std::string> time_to_score_text(const Comparison& comparison) {
                   number_text(comparison.target), duration_text(base->seconds_to_score))};
   for (const Comparison::Row& row : comparison.rows) {
     if (&row == &*base || row.place == 0 || sentences.size() == kMostSentences) continue;
+    if (!row.began_alike) {
+      sentences.push_back(fmt::format("{} began at step {} of another run, so its time cannot be compared.",
+                                      row.name, with_commas(row.run->first_step())));
+      continue;
+    }
     if (std::isfinite(row.seconds_to_score)) {
       sentences.push_back(
           fmt::format("{} reached that after {}.", row.name, duration_text(row.seconds_to_score)));
@@ -130,7 +135,7 @@ TextTable comparison_table(const Comparison& comparison) {
   table.rows[0].insert(table.rows[0].end(), keys.begin(), keys.end());
   for (const Comparison::Row& row : comparison.rows) {
     const RunLog::Launch& launch = row.run->timed_launch();
-    const std::string missed = row.place > 0 ? "never" : "-";
+    const std::string missed = row.place > 0 && row.began_alike ? "never" : "-";
     table.rows.push_back({row.place > 0 ? std::to_string(row.place) : "-", row.name, number_text(row.score),
                           std::isfinite(row.seconds_to_score) ? duration_text(row.seconds_to_score) : missed,
                           times_text(row.speed_up), percent_text(row.efficiency), times_text(row.throughput),

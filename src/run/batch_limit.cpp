@@ -1,6 +1,7 @@
 #include "dtrain/run/batch_limit.hpp"
 
 #include <cmath>
+#include <utility>
 
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/units.hpp"
@@ -22,7 +23,8 @@ constexpr double kRoundingError = 1e-9;
 }  // namespace
 
 std::string BatchLimit::reach_text() const {
-  const std::string lanes = fmt::format("it can keep up to {} busy", pluralize(most_lanes, "lane"));
+  const std::string lanes = fmt::format("it has room for {}", pluralize(most_lanes, "lane"));
+  if (most_lanes == 0) return "it has room for no lane at all";
   if (ranks_per_node == 1) return lanes + ", so no more ranks than that can help";
   if (most_nodes == 0) return lanes + ", which is less than one node";
   return fmt::format("{}, so the most that help are {} of {}", lanes, pluralize(most_nodes, "node"),
@@ -56,7 +58,7 @@ BatchLimit fit_to_lanes(BatchLimit limit, const sampling::BatchConfig& batch, in
   const auto needed =
       static_cast<int64_t>(std::ceil((static_cast<double>(lanes) * least_lane) - kRoundingError));
   if (lanes <= limit.most_lanes) {
-    limit.batch = std::max(*limit.batch, needed);
+    if (needed > *limit.batch) limit.raised_from = std::exchange(limit.batch, needed);
     return limit;
   }
   std::string_view reason = batch.token_budget() ? " for the longest sample" : "";
@@ -64,8 +66,7 @@ BatchLimit fit_to_lanes(BatchLimit limit, const sampling::BatchConfig& batch, in
   throw InputError(
       "scale.max_batch{} limits the global batch to {}, past which the model may get worse. That is too "
       "little for {}, since a lane needs {:.6g} {}{}{}: {}. Use fewer nodes or lanes{}, or measure a higher "
-      "limit with "
-      "dtrain probe. To go on at your own risk, give --scale.max_batch {}, or none.",
+      "limit with dtrain probe. To go on at your own risk, give --scale.max_batch {}, or none.",
       limit.is_auto ? " (auto)" : "", pluralize(*limit.batch, batch.unit()), pluralize(lanes, "lane"),
       least_lane, batch.unit(), least_lane == 1 ? "" : "s", reason, limit.reach_text(),
       batch.accumulate > 1 ? ", or a lower batch.accumulate" : "", needed);

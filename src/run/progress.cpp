@@ -54,7 +54,8 @@ void check_is_plausible(const Progress& progress) {
   if (at.epoch < 0 || at.epoch > at.step || at.epoch_step < 0 || at.epoch_step > at.step ||
       !std::ranges::all_of(progress.closed_partitions, is_partition) || !std::ranges::is_sorted(edges) ||
       (!edges.empty() && edges.front() < 1) || progress.max_batch.value_or(1) < 1 ||
-      progress.max_batch > schedule::ScaleConfig::kLargestLimit) {
+      progress.max_batch > schedule::ScaleConfig::kLargestLimit ||
+      progress.max_batch_raised_from.value_or(1) < 1 || progress.max_batch_raised_from > progress.max_batch) {
     throw InputError("its place in the data is impossible");
   }
 }
@@ -156,6 +157,9 @@ Progress Progress::from_json(const Json& ordered) {
   read("expired", progress.expired_steps);
   if (json.contains("summed_buffers")) read("summed_buffers", progress.summed_buffers.emplace());
   if (json.contains("max_batch")) read("max_batch", progress.max_batch.emplace());
+  if (json.contains("max_batch_raised_from")) {
+    read("max_batch_raised_from", progress.max_batch_raised_from.emplace());
+  }
   if (json.contains("before_cooldown")) read("before_cooldown", progress.before_cooldown.emplace());
   if (json.contains("best")) {
     progress.best.basis = json["best"].at("by");
@@ -186,6 +190,7 @@ Json Progress::to_json() const {
                          {"device", device}};
   if (summed_buffers) json["summed_buffers"] = *summed_buffers;
   if (max_batch) json["max_batch"] = *max_batch;
+  if (max_batch_raised_from) json["max_batch_raised_from"] = *max_batch_raised_from;
   if (before_cooldown) json["before_cooldown"] = *before_cooldown;
   if (!best.entries.empty()) {
     json["best"] = best.entries.front();

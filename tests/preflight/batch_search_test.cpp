@@ -20,11 +20,12 @@ struct Recipe {
 
   [[nodiscard]] ProbeResult probe() const {
     ProbeResult result{.unit = "sample", .reference_batch = 64};
-    const auto train = [&](BatchSearch::Trial& trial) {
+    const auto train = [&](BatchSearch::Trial& trial) -> std::optional<std::string> {
+      if (result.trials.size() == trials_in_budget) return "the budget ran out";
       const bool lags = trial.batch > (trial.remedy == "good" ? remedied : limit);
       trial.loss = (lags ? 100 : 1 / trial.share) * (1 + (seed_spread * static_cast<double>(trial.seed)));
       if (trial.remedy == "diverging") trial.loss = NAN;
-      return result.trials.size() < trials_in_budget;
+      return std::nullopt;
     };
     const auto remedies = [](int64_t /*batch*/) -> std::vector<BatchSearch::Trial> {
       return {{.remedy = "good", .settings = {{.key = "optim.name", .value = "good"}}},
@@ -74,6 +75,24 @@ TEST(BatchSearch, ClaimsOnlyWhatItRanAndNeverWorksMoreThanAWholeRun) {
                                       : has_trial(result.remedied_max_batch, "good", true))
         << round;
   }
+}
+
+TEST(BatchSearch, LeavesThePresentLimitOnlyIfNothingBelowItFellBehind) {
+  // The first three trials are at the reference batch, and the fourth is at 512.
+  ProbeResult kept = Recipe{.limit = 4096, .trials_in_budget = 4}.probe();
+  kept.present_max_batch = 600;
+  EXPECT_TRUE(has_words(kept.advice_text(), "no reason to change"));
+  EXPECT_TRUE(kept.settings(/*remedied=*/true).empty());
+
+  ProbeResult lowered = Recipe{.limit = 128, .trials_in_budget = 4}.probe();
+  lowered.present_max_batch = 600;
+  EXPECT_TRUE(has_words(lowered.advice_text(), "max_batch = 64"));
+}
+
+TEST(BatchSearch, KeepsTheLimitThatItFoundIfARemedyCannotBeTried) {
+  const ProbeResult result = Recipe{.remedied = 4096, .trials_in_budget = 5}.probe();
+  EXPECT_EQ(result.remedied_max_batch, 512);
+  EXPECT_TRUE(has_words(result.advice_text(), "could not try every remedy, since the budget ran out"));
 }
 
 TEST(BatchSearch, GivesNoLimitIfSeedsDifferMoreThanDataHelps) {

@@ -5,8 +5,10 @@ import re
 from pathlib import Path
 
 import pytest
+import torch
 
 from programs import dtrain, error_of, flags, train
+from user_models import scripted, seeded
 
 
 def probe(keys, *more, ranks=1):
@@ -58,9 +60,34 @@ def test_a_budget_or_a_run_that_is_too_short_gives_no_limit_and_says_why(sgd):
     assert "so short a run" in probe(sgd | {"schedule.length": "1epoch"})[0]["stopped_looking"]
 
 
+class Brittle(torch.nn.Module):
+    """Fails once its weights have grown further than the first, short trials take them."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(5, 2)
+        torch.nn.init.zeros_(self.layer.weight)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        assert self.layer.weight.abs().max() < 0.2, "worn out"
+        return self.layer(x)
+
+
+def test_a_trial_that_fails_does_not_cost_the_trials_before_it(sgd):
+    keys = {key: value for key, value in sgd.items() if not key.startswith("model.")}
+    keys |= {"model.file": scripted(seeded(Brittle)), "optim.lr": 0.0001}
+    done = dtrain("probe", *flags(keys), "--json", status=2)
+    found = json.loads(done.stdout.splitlines()[-1])
+    assert found["trials"]
+    assert found["stopped_looking"].endswith("failed")
+    assert "worn out" in error_of(done)
+
+
 def test_bad_flags_are_refused_before_any_trial_and_no_other_file_is_replaced(sgd):
     def refused(*more):
-        return error_of(dtrain("probe", *flags(sgd), *more, status=2, ranks=2))
+        done = dtrain("probe", *flags(sgd), *more, status=2, ranks=2)
+        assert "trial" not in done.stdout
+        return error_of(done)
 
     assert "write a time" in refused("--budget", "10steps")
     assert "does not end in .html" in refused("--out", "config.ini")

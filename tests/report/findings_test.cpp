@@ -192,6 +192,13 @@ TEST(Findings, AFlatLossIsNotLearningUnlessTheWeightsWereTrainedBefore) {
   EXPECT_EQ(kinds_found(run), Names{});
 }
 
+TEST(Findings, ARunThatTakesUpAnotherRunsCheckpointMayHaveLittleLeftToLearn) {
+  RecordedRun run("healthy-fashion");
+  set_losses(run, /*first_batch=*/0.2, /*from=*/0.2, /*to=*/0.2);
+  run.events.front()["step"] = 50;
+  EXPECT_EQ(kinds_found(run), Names{});
+}
+
 TEST(Findings, ALossThatLeapsUpAndOnlyComesBackHasDiverged) {
   RecordedRun run("healthy-fashion");
   set_losses(run, /*first_batch=*/2.3, /*from=*/2.3, /*to=*/2.3);
@@ -227,10 +234,13 @@ TEST(Findings, ComputeBoundIsForLongRunsWithNothingElseWrong) {
   const Finding finding = only_finding(run);
   EXPECT_TRUE(has_words(finding.evidence, "of a large matrix multiply"));
   EXPECT_TRUE(has_words(finding.evidence, "The costliest layers are"));
+  EXPECT_TRUE(has_words(finding.remedy, "Twice the nodes"));
+  run.events.front()["most_nodes"] = 1;
+  EXPECT_TRUE(has_words(only_finding(run).remedy, "No more than 1 node can share"));
   run.ranks()["reduce"] = {1000, 1000};
   EXPECT_EQ(only_finding(run).kind, "network_bound");
   RecordedRun brief("slow");
-  brief.events.front()["total_steps"] = 2 * brief.all("step").back()->at("step").get<int64_t>();
+  brief.events.front()["total_steps"] = 40;
   EXPECT_EQ(kinds_found(brief), Names{});
 }
 

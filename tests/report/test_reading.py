@@ -55,6 +55,15 @@ def test_a_run_that_never_reaches_the_baselines_score_is_not_called_faster():
     assert "on-8 never reached that" in dtrain("report", *runs).stdout
 
 
+def test_a_run_that_began_at_another_runs_checkpoint_has_no_time_to_a_score():
+    branch = rewrite(recorded("healthy-fashion", "b"), lambda events: [events[0] | {"step": 50}, *events[1:]])
+    runs = [branch, recorded("healthy-fashion", "whole")]
+    summary = report(*runs)
+    assert summary["baseline"] == "whole"
+    assert {row["run"]: row["speed_up"] for row in summary["runs"]} == {"whole": 1, "b": None}
+    assert "b began at step 50 of another run" in dtrain("report", *runs).stdout
+
+
 @pytest.mark.quick
 def test_a_sweep_is_ranked_by_its_metric_with_the_keys_that_differ():
     for member, name in enumerate(["rate-fashion", "healthy-fashion", "validation"]):

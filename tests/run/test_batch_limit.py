@@ -52,7 +52,7 @@ def test_lanes_too_small_for_batch_norm_raise_auto_a_little_and_are_then_refused
     keys = recipes["cnn"] | {"scale.reference_batch": 12}
     assert train(keys | {"batch.lanes": 7}).column("start", "global_batch") == [56]
     message = refusal(keys | {"batch.lanes": 8}, "refused", ranks=2)
-    for part in ("8 samples for BatchNorm", "up to 7 lanes", "3 nodes of 2 ranks", "--scale.max_batch 64"):
+    for part in ("8 samples for BatchNorm", "room for 7 lanes", "3 nodes of 2 ranks", "--scale.max_batch 64"):
         assert part in message
     planning = dtrain(
         "plan", *train_flags(keys | {"batch.lanes": 8}, "refused"), "--ranks-per-node", 2, status=2
@@ -73,6 +73,23 @@ def test_a_resume_on_more_lanes_keeps_the_limit_even_if_the_run_is_lengthened(re
     assert used == list(range(101))
 
 
+def test_an_automatic_limit_that_rose_does_not_rise_again_on_a_resume(recipes):
+    train(recipes["cnn"] | {"scale.reference_batch": 12, "batch.lanes": 7, "run.stop_after": "1step"})
+    assert "room for 7 lanes" in error_of(dtrain("--run.dir", "run", "--batch.lanes", 8, status=2))
+    assert plans("--run.dir", "run")[0]["global_batch"] == 56
+    assert plans("--run.dir", "run", "--batch.lanes", 6)[0]["global_batch"] == 48
+
+
+@pytest.mark.parametrize("limit", [40, "none"])
+def test_a_resume_keeps_a_stated_limit_unless_a_flag_asks_for_auto(recipes, limit):
+    keys = recipes["mlp"] | {"scale.reference_batch": 4, "batch.lanes": 10}
+    train(keys | {"scale.max_batch": limit, "run.stop_after": "1step"})
+    assert plans(*train_flags(keys))[0]["global_batch"] == 40
+    assert f"scale.max_batch: '{limit}' -> 'auto'" in refusal(keys | {"scale.max_batch": "auto"})
+    run = Run("run", dtrain("--run.dir", "run", "--scale.max_batch", "auto", "--accept-changes"))
+    assert run.column("start", "global_batch") == [40, 16]
+
+
 def test_a_run_from_before_the_limit_resumes_with_the_batch_that_it_had():
     shutil.copytree(ROOT / "tests/formats/v2/run", "run")
     data = ROOT / "tests/formats/v1/shards"
@@ -84,7 +101,8 @@ def test_a_run_from_before_the_limit_resumes_with_the_batch_that_it_had():
     recipe = re.sub(r"max_batch = auto", "max_batch = 3", Path("run/config.ini").read_text())
     Path("recipe.ini").write_text(recipe)
     assert "max_batch = 3" in recipe
-    assert plans("--config", "recipe.ini")[0]["global_batch"] == 7
+    assert plans("--config", "recipe.ini", "--optim.lr", 0.01, "--accept-changes")[0]["global_batch"] == 7
+    assert "give --scale.max_batch 3" in dtrain("plan", "--config", "recipe.ini").stderr
 
 
 def test_a_wsd_run_that_is_lengthened_before_its_cooldown_is_the_long_run(recipes):

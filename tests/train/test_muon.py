@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from exported_models import exported
-from programs import assert_same_weights, read_group, refusal, train, write_shards
+from programs import assert_same_weights, dtrain, read_group, refusal, train, write_shards
 from twins.run import ReferenceRun, read_lane_samples
 from user_models import LanguageModel, scripted, seeded
 
@@ -128,6 +128,21 @@ def test_every_model_has_the_same_bits_on_any_ranks_and_across_a_resume(recipes,
     assert (
         adamw_matrices(whole) == {name for name in whole.weights() if re.fullmatch(expected, name)} != set()
     )
+
+
+def test_a_matrix_that_moves_to_adamw_on_a_resume_restarts_the_bias_correction(recipes):
+    run = train(recipes["mlp"] | MUON | {"run.stop_after": "5steps"})
+    more = ["--optim.adamw_layers", "*", "--accept-changes", "--run.stop_after", "2steps"]
+    dtrain("--run.dir", run.folder, *more)
+    with h5py.File(run.latest) as file:
+        assert file["optimizer/step"][()] == 2
+        assert "optimizer/momentum_buffer" not in file
+
+
+def test_a_groups_learning_rate_stands_in_for_optim_lr_under_both_rules(recipes):
+    keys = recipes["mlp"] | MUON | {"optim.lr": 0.25, "schedule.length": "4steps"}
+    grouped = train(keys | {"optim.groups": "* lr=0.125"}, "grouped")
+    assert_same_weights(grouped.weights(), train(keys | {"optim.lr": 0.125}).weights())
 
 
 class Tagger(torch.nn.Module):

@@ -26,8 +26,8 @@ struct BatchSearch {
   /// Returns the remedies to try at a batch, the most promising first, with only the fields up to
   /// `is_like_sgd` set.
   std::function<std::vector<Trial>(int64_t)> remedies_at;
-  /// Runs a trial and fills in its results, or returns false if the time budget ran out.
-  std::function<bool(Trial&)> train;
+  /// Runs a trial and fills in its results, or returns why the search cannot go on, as a clause.
+  std::function<std::optional<std::string>(Trial&)> train;
   /// Is told of each trial once it has its verdict.
   std::function<void(const Trial&)> on_trial;
 

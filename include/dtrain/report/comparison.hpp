@@ -13,6 +13,8 @@ struct Comparison {
     const RunLog* run = nullptr;
     /// The name of the run's folder, or its whole path if another run's folder has the same name.
     std::string name;
+    /// Whether the run began at the baseline's first step. If not, it has no time to a score.
+    bool began_alike = true;
     /// The wall time at which the run first had the baseline's best score, or NaN if it never had.
     double seconds_to_score = NAN;
     /// The wall time at which the baseline first had this run's best score, or NaN.
@@ -39,7 +41,8 @@ struct Comparison {
   /// Sorted by score, the best first. Runs with no score come last, in the order given.
   std::vector<Row> rows;
   /// The name of the run that speed-ups are measured against: the first of those with the fewest ranks,
-  /// among the runs that have a score if any has. `target` is its best score.
+  /// among the runs that have a score if any has, and that began at the earliest step. `target` is its best
+  /// score.
   std::string baseline;
   double target = NAN;
   /// The metric of the first run that has a validation. Runs with another metric get no score.

@@ -50,6 +50,8 @@ struct ProbeResult {
   double work = 0;
   double seconds = 0;
 
+  /// Whether the probe stopped looking below the present limit, and found nothing against that limit.
+  [[nodiscard]] bool leaves_present_limit() const;
   /// The keys that give the largest batch that kept up, with the remedy or without.
   [[nodiscard]] config::Settings settings(bool remedied) const;
   [[nodiscard]] Json to_json() const;

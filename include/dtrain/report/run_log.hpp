@@ -99,6 +99,8 @@ struct RunLog {
     int64_t global_batch = 0;
     /// The limit on the global batch, or 0 for none.
     int64_t max_batch = 0;
+    /// If the limit holds the batch down, the most nodes that can share it; else 0.
+    int64_t most_nodes = 0;
     double scale = 1;
     double peak_lr = NAN;
     /// The loss of a model that finds every class or token equally likely.
@@ -163,6 +165,8 @@ struct RunLog {
 
   /// Returns a config key's value, or "" if the run's config lacks the key.
   [[nodiscard]] std::string config_value(const std::string& wanted) const;
+  /// Returns the step at which the log begins, which is not 0 if run.from took up another run's checkpoint.
+  [[nodiscard]] int64_t first_step() const { return launches.front().first_step; }
   /// Returns how far the run has come by the end of the log.
   [[nodiscard]] Progress end() const;
   /// Returns the validations of data.valid, without those of other sets.

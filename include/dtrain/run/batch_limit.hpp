@@ -11,6 +11,8 @@ namespace dtrain::run {
 struct BatchLimit {
   /// The largest global batch, in the batch's unit. It is unset if there is no limit.
   std::optional<int64_t> batch;
+  /// If `batch` was raised to make room for the lanes, what it was before.
+  std::optional<int64_t> raised_from;
   bool is_auto = false;
   /// The most lanes that can share this batch, and the most nodes, with one lane on each of their ranks. They
   /// are worked out only if the limit holds the global batch down.

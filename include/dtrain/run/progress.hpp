@@ -65,6 +65,8 @@ struct Progress {
   std::vector<int64_t> bucket_edges;
   /// What scale.max_batch came to. A run that began before there was a limit has none.
   std::optional<int64_t> max_batch;
+  /// If an automatic limit rose to make room for the lanes, what it was before.
+  std::optional<int64_t> max_batch_raised_from;
   /// The fingerprint of the training set.
   std::string fingerprint;
   BestCheckpoints best;

@@ -130,9 +130,7 @@ std::string whole_page(const std::string& title, const Html& body) {
 }
 
 void replace_page(const fs::path& path, const std::string& text) {
-  if (!is_replaceable(path)) {
-    throw InputError("{} is not a report that dtrain wrote, so it is left as it is.", path.string());
-  }
+  check_page_is_replaceable(path);
   io::write_atomically(path, text);
 }
 
@@ -151,6 +149,11 @@ void dtrain::report::write_page(const fs::path& path, std::span<const RunLog> ru
 
 void dtrain::report::write_page(const fs::path& path, const ProbeResult& probe) {
   page::replace_page(path, page::whole_page("How far the batch can grow", page::body_of_probe(probe)));
+}
+
+void dtrain::report::check_page_is_replaceable(const fs::path& path) {
+  if (page::is_replaceable(path)) return;
+  throw InputError("{} is not a report that dtrain wrote, so it is left as it is.", path.string());
 }
 
 void dtrain::report::check_page_name(const fs::path& path) {

@@ -13,9 +13,11 @@
 namespace dtrain::run {
 namespace {
 
-/// Makes `config` resume the run that had the config `saved`, whose lanes and reference batch it inherits
-/// unless it sets its own. Throws InputError that lists the changed keys, if they would make it another run.
-void continue_from(const Config& saved, Config& config, bool accept_changes, bool has_checkpoint) {
+/// Makes `request` resume the run that had the config `saved`, whose lanes, reference batch and limit it
+/// inherits unless it sets its own. Throws InputError that lists the changed keys, if they would make it
+/// another run.
+void continue_from(const Config& saved, Request& request, bool accept_changes, bool has_checkpoint) {
+  Config& config = request.config;
   if (accept_changes && !has_checkpoint) return;
   if (!config.batch.lanes) config.batch.lanes = saved.batch.lanes;
   // The saved data.normalize is what auto came to, or has more than was asked for if model.init brought that.
@@ -32,7 +34,8 @@ void continue_from(const Config& saved, Config& config, bool accept_changes, boo
   }
   const bool inherits_reference = !config.scale.reference_batch;
   if (inherits_reference) config.scale.reference_batch = saved.scale.reference_batch;
-  const bool inherits_limit = !config.scale.max_batch;
+  const bool inherits_limit =
+      !config.scale.max_batch && config::last_setting(request.flags, "scale.max_batch") == nullptr;
   if (inherits_limit) config.scale.max_batch = saved.scale.max_batch;
 
   Config before = saved;
@@ -108,11 +111,11 @@ std::vector<Warning> fit_to_launch(Config& config, int64_t nodes, int64_t ranks,
 
 /// Whether the last launch already ran with these settings, and so had --accept-changes. That launch may have
 /// died before it saved them in a checkpoint.
-bool was_accepted(Config config) {
+bool was_accepted(Request request) {
   return !catch_exception([&] {
     const Config launched =
-        Config::from_settings(config::read_ini(RunFolder(config.run.dir).launched_path()));
-    continue_from(launched, config, /*accept_changes=*/false, /*has_checkpoint=*/false);
+        Config::from_settings(config::read_ini(RunFolder(request.config.run.dir).launched_path()));
+    continue_from(launched, request, /*accept_changes=*/false, /*has_checkpoint=*/false);
   });
 }
 
@@ -139,6 +142,21 @@ void keep_decoding_limit(Config saved, Request& request) {
       config::last_setting(request.flags, key) == nullptr) {
     keys.apply({{.key = key, .value = "10"}});
   }
+}
+
+/// A run that began before there were limits keeps its batch, though its config file may now state one.
+std::vector<Warning> keep_lack_of_limit(const SavedRun& saved, Request& request) {
+  if (saved.progress.max_batch || saved.config.scale.max_batch || saved.is_branch ||
+      config::last_setting(request.flags, "scale.max_batch") != nullptr) {
+    return {};
+  }
+  const int64_t stated =
+      std::exchange(request.config.scale.max_batch, std::nullopt).value_or(schedule::ScaleConfig::kNoLimit);
+  if (stated == schedule::ScaleConfig::kNoLimit) return {};
+  return {make_warning("idle_key",
+                       "this run began with no limit to its batch, and goes on with none. To set one, give "
+                       "--scale.max_batch {}.",
+                       stated)};
 }
 
 /// Warns of the keys that were changed, but that only a new run uses.
@@ -190,10 +208,11 @@ std::optional<int64_t> stated_limit(const Config& config, const std::optional<Sa
   const schedule::ScaleConfig& scale = config.scale;
   if (scale.max_batch == schedule::ScaleConfig::kNoLimit) return std::nullopt;
   if (scale.max_batch) return scale.max_batch;
-  if (saved &&
-      (!saved->progress.max_batch || (saved->config.batch.unit() == config.batch.unit() &&
-                                      saved->config.scale.reference_batch == scale.reference_batch))) {
-    return saved->progress.max_batch;
+  if (!saved || saved->config.scale.max_batch) return config.auto_max_batch(train.histogram);
+  const Progress& progress = saved->progress;
+  if (!progress.max_batch || (saved->config.batch.unit() == config.batch.unit() &&
+                              saved->config.scale.reference_batch == scale.reference_batch)) {
+    return progress.max_batch_raised_from ? progress.max_batch_raised_from : progress.max_batch;
   }
   return config.auto_max_batch(train.histogram);
 }
@@ -228,18 +247,14 @@ std::vector<Warning> resolve_for_launch(Request& request, const std::optional<Sa
   std::vector<Warning> warnings = warn_of_idle_keys(config, saved ? saved->config : Config());
   if (saved) {
     keep_decoding_limit(saved->config, request);
-    // A run that began before there were limits keeps its batch, though its recipe may now state one.
-    if (!saved->progress.max_batch && !saved->config.scale.max_batch && !saved->is_branch &&
-        !request.accept_changes && config::last_setting(request.flags, "scale.max_batch") == nullptr) {
-      config.scale.max_batch.reset();
-    }
+    append(warnings, keep_lack_of_limit(*saved, request));
     // Nothing is at stake in a new folder, and a change is what run.from is for.
-    continue_from(saved->config, config, saved->is_branch || request.accept_changes || was_accepted(config),
+    continue_from(saved->config, request, saved->is_branch || request.accept_changes || was_accepted(request),
                   /*has_checkpoint=*/true);
     append(warnings, warn_of_keys_for_new_runs(saved->config, config, saved->is_branch));
     if (!saved->is_branch) append(warnings, keep_as_many_checkpoints(saved->config.checkpoint, request));
   } else if (const RunFolder folder(config.run.dir); !config.run.dir.empty() && folder.holds_run()) {
-    continue_from(Config::from_settings(read_config_file(folder.config_path())), config,
+    continue_from(Config::from_settings(read_config_file(folder.config_path())), request,
                   request.accept_changes, /*has_checkpoint=*/false);
   }
   append(warnings, fit_to_launch(config, nodes, ranks, saved.has_value()));
@@ -299,13 +314,16 @@ RunState start_or_resume(const std::optional<SavedRun>& saved, const Config& con
                          const DatasetInfo& train, std::span<const DatasetInfo> valid) {
   const PlanOptions options = config.plan_options(limit);
   if (!saved) {
-    const Progress start{.max_batch = limit.batch, .fingerprint = train.fingerprint};
+    const Progress start{.max_batch = limit.batch,
+                         .max_batch_raised_from = limit.raised_from,
+                         .fingerprint = train.fingerprint};
     return {.progress = start, .plan = Plan::make(options, train.histogram, start)};
   }
   const PlanOptions old = saved->config.plan_options({.batch = saved->progress.max_batch});
   RunState next = RunState::resume(saved->progress, old, options, train.histogram);
   Progress& progress = next.progress;
   progress.max_batch = limit.batch;
+  progress.max_batch_raised_from = limit.raised_from;
   progress.fingerprint = train.fingerprint;
   if (!score_alike(saved->config, config)) {
     progress.best.basis += fmt::format(", with the settings until step {}", progress.position.step);
