@@ -27,8 +27,9 @@ struct ProbeFlags {
   }
 
   void check() const {
-    if (!budget.is_time())
+    if (!budget.is_time()) {
       throw InputError("--budget cannot be {}: write a time, as in 1h or 10min.", budget.str());
+    }
     report::check_page_name(out);
   }
 };
@@ -70,8 +71,9 @@ class Probe {
     result_ = {.unit = std::string(recipe_.batch.unit()),
                .reference_batch = reference_,
                .assumes_reference = !given.reference_batch};
-    if (given.max_batch != schedule::ScaleConfig::kNoLimit)
+    if (given.max_batch != schedule::ScaleConfig::kNoLimit) {
       result_.present_max_batch = given.max_batch.value_or(expected);
+    }
 
     const run::Variant tuned = variant(reference_);
     const double share = share_ = affordable_share(tuned, expected);

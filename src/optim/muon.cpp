@@ -74,8 +74,9 @@ class Muon final : public Optimizer {
     std::set<const void*> for_adamw;
     for (const at::Tensor& tensor : setup.outer_weights) for_adamw.insert(tensor.unsafeGetTensorImpl());
     for (const auto& [name, tensor] : weights_.tensors()) {
-      if (!is_matrix(tensor) || matches_any_pattern(own.adamw_layers, name))
+      if (!is_matrix(tensor) || matches_any_pattern(own.adamw_layers, name)) {
         for_adamw.insert(tensor.unsafeGetTensorImpl());
+      }
     }
     const auto takes_adamw = [&](const at::Tensor& tensor) {
       return for_adamw.contains(tensor.unsafeGetTensorImpl());
@@ -251,8 +252,9 @@ class Muon final : public Optimizer {
   void step_matrices(const at::Tensor& lr) const {
     for (const Matrix& matrix : matrices_) {
       const Weight& weight = matrix.weight;
-      if (weight.weight_decay > 0)
+      if (weight.weight_decay > 0) {
         weight.values.addcmul_(weight.values, lr, -weight.lr_factor * weight.weight_decay);
+      }
       weight.values.addcmul_(matrix.direction, lr, -weight.lr_factor * matrix.shape_factor);
     }
   }

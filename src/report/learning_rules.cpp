@@ -150,8 +150,9 @@ double error_of(const RunLog& run, const RunLog::Validation& validation) {
 const RunLog::Validation* lasting_nil_score(const RunLog& run) {
   // These metrics have no upper bound.
   if (std::ranges::count(std::array<std::string_view, 4>{"loss", "perplexity", "mae", "rmse"}, run.metric) >
-      0)
+      0) {
     return nullptr;
+  }
   const double worst = run.metric == "bleu" ? 100 : 1;
   return lasting_failure(
       run, [&](const RunLog::Validation& one) { return error_of(run, one) > kHopelessError * worst; });

@@ -29,8 +29,9 @@ std::string ini_lines(config::Settings settings) {
   std::string text;
   std::string section;
   for (const config::Setting& setting : settings) {
-    if (std::exchange(section, section_of(setting)) != section_of(setting))
+    if (std::exchange(section, section_of(setting)) != section_of(setting)) {
       text += fmt::format("\n[{}]\n", section);
+    }
     text += fmt::format("{} = {}\n", setting.key.substr(section.size() + 1), setting.value);
   }
   return text;
@@ -59,8 +60,9 @@ config::Settings ProbeResult::settings(bool remedied) const {
   const std::optional<int64_t> limit = remedied ? remedied_max_batch : max_batch;
   if (!limit || leaves_present_limit()) return {};
   config::Settings keys = remedied ? remedy : config::Settings();
-  if (assumes_reference)
+  if (assumes_reference) {
     keys.push_back({.key = "scale.reference_batch", .value = std::to_string(reference_batch)});
+  }
   keys.push_back({.key = "scale.max_batch", .value = std::to_string(*limit)});
   return keys;
 }
@@ -142,8 +144,9 @@ std::string ProbeResult::plot_text() const {
 }
 
 std::string ProbeResult::advice_text() const {
-  if (!max_batch)
+  if (!max_batch) {
     return fmt::format("No limit was measured. The probe stopped looking, since {}.\n", stopped_looking);
+  }
   const auto size_text = [&](int64_t batch) {
     return fmt::format("{}, {:.4g} times the reference batch", pluralize(batch, unit),
                        static_cast<double>(batch) / static_cast<double>(reference_batch));

@@ -91,8 +91,9 @@ std::string timed_launch_text(const RunLog& run) {
 
 std::vector<std::string> time_to_score_text(const Comparison& comparison) {
   constexpr size_t kMostSentences = 9;
-  if (comparison.metric.empty())
+  if (comparison.metric.empty()) {
     return {"No run has a validation score, so none is known to reach the same model."};
+  }
   const auto base = std::ranges::find(comparison.rows, comparison.baseline, &Comparison::Row::name);
   std::vector<std::string> sentences = {
       fmt::format("The baseline, {}, reached its best {} of {} after {}.", base->name, comparison.metric,

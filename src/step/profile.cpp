@@ -20,8 +20,9 @@ void finish_queued_work(const device::Device& device) {
 /// Turns "layers.3.linear1.weight" into "layers.*.linear1".
 std::string layer_pattern(std::string_view parameter) {
   std::vector<std::string> parts;
-  for (const std::string_view part : split(parameter, "."))
+  for (const std::string_view part : split(parameter, ".")) {
     parts.emplace_back(parse_integer(part) ? "*" : part);
+  }
   if (parts.size() > 1 && parts.back() == "weight") parts.pop_back();
   return join(parts, ".");
 }
@@ -78,8 +79,9 @@ class Profiler {
     counted_ = nullptr;
     // Backward repeats a multiply once for each factor that needs a gradient.
     double passes = 1;
-    for (const size_t factor : {first_, first_ + 1})
+    for (const size_t factor : {first_, first_ + 1}) {
       passes += inputs_[factor].toTensor().requires_grad() ? 1 : 0;
+    }
     flops_ += 2 * passes * multiply_adds(record, inputs_, first_);
     inputs_.clear();
   }

@@ -155,8 +155,10 @@ class Trainer : private TrainerParts {
 
   /// Once in a launch, if the run is long enough for compute_bound, rank 0 measures where a lane's time goes.
   void profile_if_slow(run::StopReason stop_reason) {
-    if (has_profiled_ || (stop_reason != run::StopReason::none && stop_reason != run::StopReason::stop_after))
+    if (has_profiled_ ||
+        (stop_reason != run::StopReason::none && stop_reason != run::StopReason::stop_after)) {
       return;
+    }
     const bool is_slow = latest_batch_ && eta_.seconds_per_step() * static_cast<double>(last_step_) >=
                                               report::kLongRunSeconds / 2;
     if (!group.first_rank_where(is_slow)) return;

@@ -31,8 +31,9 @@ struct Case {
   void share_at_random(RandomGenerator& random) {
     batch.lanes = options.lanes;
     batch.shared.reset();
-    if (random.below(2) == 0)
+    if (random.below(2) == 0) {
       batch.shared = (20 * options.lanes) + random.below(1 + ((batch.budget() - 20) * options.lanes));
+    }
   }
 
   [[nodiscard]] Buckets buckets() const { return {edges, batch}; }

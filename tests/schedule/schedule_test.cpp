@@ -92,8 +92,9 @@ TEST(CompressedSchedule, ReachesThePeakWithinAQuarterAndEndsLow) {
   const Schedule whole({.length = Duration::steps(64000)}, sgd_at(8), 100);
   for (int64_t steps = 10; steps < 3000; steps += 37) {
     double peak = 0;
-    for (int64_t step = 1; step <= (steps / 4) + 1; ++step)
+    for (int64_t step = 1; step <= (steps / 4) + 1; ++step) {
       peak = std::max(peak, whole.compressed_lr(step, steps));
+    }
     ASSERT_DOUBLE_EQ(peak, 0.8) << steps;
     ASSERT_LT(whole.compressed_lr(steps, steps), 0.04) << steps;
   }

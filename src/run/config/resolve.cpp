@@ -13,6 +13,20 @@
 namespace dtrain::run {
 namespace {
 
+/// Throws InputError for the two changes that a checkpoint cannot follow, though their keys may change
+/// otherwise.
+void check_checkpoint_can_follow(const Config& saved, const Config& config) {
+  if (config.model.file.empty() != saved.model.file.empty()) {
+    throw InputError("{} holds a run {} model.file. Leave that as it was, or give a new run.dir.",
+                     config.run.dir.string(), saved.model.file.empty() ? "with no" : "with a");
+  }
+  if ((config.augment.mosaic > 0) != (saved.augment.mosaic > 0)) {
+    throw InputError(
+        "augment.mosaic decides how images are bucketed, so a run cannot turn it on or off. To end it early, "
+        "lengthen augment.mosaic_off; or begin a new run from this one's weights, with model.init.");
+  }
+}
+
 /// Makes `request` resume the run that had the config `saved`, whose lanes, reference batch and limit it
 /// inherits unless it sets its own. Throws InputError that lists the changed keys, if they would make it
 /// another run.
@@ -23,15 +37,7 @@ void continue_from(const Config& saved, Request& request, bool accept_changes, b
   // The saved data.normalize is what auto came to, or has more than was asked for if model.init brought that.
   const bool was_widened = !saved.model.init.empty() && saved.data.normalizes(config.data.normalize);
   if (config.data.normalize == "auto" || was_widened) config.data.normalize = saved.data.normalize;
-  if (has_checkpoint && config.model.file.empty() != saved.model.file.empty()) {
-    throw InputError("{} holds a run {} model.file. Leave that as it was, or give a new run.dir.",
-                     config.run.dir.string(), saved.model.file.empty() ? "with no" : "with a");
-  }
-  if (has_checkpoint && (config.augment.mosaic > 0) != (saved.augment.mosaic > 0)) {
-    throw InputError(
-        "augment.mosaic decides how images are bucketed, so a run cannot turn it on or off. To end it early, "
-        "lengthen augment.mosaic_off; or begin a new run from this one's weights, with model.init.");
-  }
+  if (has_checkpoint) check_checkpoint_can_follow(saved, config);
   const bool inherits_reference = !config.scale.reference_batch;
   if (inherits_reference) config.scale.reference_batch = saved.scale.reference_batch;
   const bool inherits_limit =

@@ -15,8 +15,9 @@ Json profile_event(int64_t step, const Batch& batch, double padded_tokens, Repli
   for (const auto& layer : profile.layers) seconds += layer.second;
   Json layers = Json::array();
   for (const auto& [name, own] : profile.layers) {
-    if (layers.size() < kLayersLogged && own > 0)
+    if (layers.size() < kLayersLogged && own > 0) {
       layers.push_back({{"name", name}, {"share", own / seconds}});
+    }
   }
   Json event = {{"event", "profile"},
                 {"step", step},
