@@ -28,6 +28,7 @@ def test_two_lanes_then_six_then_three_in_one_epoch_use_each_sample_once(recipes
         recipes[model]
         | SGD
         | {unit: batch, "scale.reference_batch": batch, "data.valid": recipes[model]["data.train"]}
+        | {"scale.max_batch": 6 * batch}
     )
     run = train(
         keys | {"log.samples": "true", "checkpoint.each_epoch": "true", "run.stop_after": "5steps"}, ranks=2
@@ -108,7 +109,7 @@ def test_another_accumulate_alone_gets_a_warning_with_the_key_that_does_change_t
 
 @pytest.mark.quick
 def test_between_epochs_the_buckets_are_chosen_for_the_new_lanes(recipes):
-    keys = recipes["transformer"] | {"bucket.count": "auto"}
+    keys = recipes["transformer"] | {"bucket.count": "auto", "scale.reference_batch": 100}
     run = train(keys | {"run.stop_after": "1epoch"})
     resume("--batch.lanes", 8)
     before, after = run.column("start", "bucket_edges")

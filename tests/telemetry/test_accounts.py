@@ -75,7 +75,7 @@ def test_a_finding_at_the_end_of_a_short_run_is_a_warning_event(recipes):
     run = train(
         recipes["cnn"] | {"optim.lr": 1e-9, "schedule.length": "300steps", "schedule.warmup": "0steps"}
     )
-    assert "diverged" in [finding["kind"] for finding in run.findings()]
+    assert "not_learning" in [finding["kind"] for finding in run.findings()]
     assert json.loads((run.folder / "metrics.jsonl").read_text().splitlines()[-1])["event"] == "end"
 
 

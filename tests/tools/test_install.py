@@ -52,7 +52,7 @@ def test_bash_completes_commands_and_flags(prefix):
         completion = prefix / "share/bash-completion/completions" / program
         return execute("bash", "-c", script, completion, prefix / "bin" / program, *words).stdout.split()
 
-    assert offered("dtrain", "p") == ["plan", "predict"]
+    assert offered("dtrain", "p") == ["plan", "predict", "probe"]
     assert offered("dtrain", "--optim.l") == offered("dtrain", "plan", "--optim.l") == ["--optim.lr"]
     assert offered("dtrain", "eval", "run", "--js") == ["--json"]
     assert offered("dtrain", "eval", "run", "--optim") == offered("dtrain", "--config", "") == []
