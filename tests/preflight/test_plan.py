@@ -90,6 +90,8 @@ def test_plan_says_what_resuming_would_do_and_changes_nothing(recipes):
 def test_a_list_of_node_counts_shows_where_the_recipe_stops_scaling(recipes):
     keys = recipes["transformer"] | {"schedule.length": "100epochs", "scale.reference_batch": 100}
     arguments = [*flags(keys | {"schedule.warmup": "15epochs"}), "--nodes", "1,2,64"]
+    assert "too little for 64 lanes" in plans(*arguments)[-1]["refusal"]
+    arguments += ["--scale.max_batch", "none"]
     one, two, many = plans(*arguments)
     assert [each["global_batch"] for each in (one, two, many)] == [100, 200, 6400]
     assert (warnings_of(one), warnings_of(two)) == (set(), set())

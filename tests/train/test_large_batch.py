@@ -38,6 +38,7 @@ def test_lars_and_lamb_learn_scale_by_their_rules_and_resume_exactly(recipes, im
 
 def test_max_lr_caps_the_peak(recipes):
     keys = {"optim.name": "sgd", "batch.lanes": 8, "scale.reference_batch": 4, "scale.max_lr": 0.005}
+    keys |= {"scale.max_batch": "none"}
     run = train(recipes["mlp"] | keys)
     assert "peak learning rate 0.005, held at scale.max_lr" in run.done.stdout
     assert (run.column("step", "lr")[0], max(run.column("step", "lr"))) == pytest.approx((0.001, 0.005))
