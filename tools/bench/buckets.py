@@ -26,6 +26,7 @@ DEFAULT_STEPS = 60
 BATCH_SECONDS = 70
 KEYS = {
     "config": "configs/an4.ini",
+    "scale.max_batch": "none",
     "data.valid": "",
     "data.normalize": "none",
     "augment.freq_masks": 0,

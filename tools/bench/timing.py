@@ -140,6 +140,8 @@ class Benchmark:
             "run.precision": self.workload.precision,
             "run.stop_after": f"{steps}steps",
             "data.valid": "",
+            # Each rank keeps the workload's batch, however many ranks there are.
+            "scale.max_batch": "none",
         }
         command = [*self.launcher.prefix(self.ranks), DTRAIN, *flags({**settings, **keys})]
         execute("dtrain", command, environment, deadline)
