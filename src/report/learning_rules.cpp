@@ -20,10 +20,11 @@ Finding costing_whole_run(const RunLog& run, Finding finding) {
   return finding;
 }
 
-/// Whether the run has taken enough steps at its full learning rate for its loss to fall.
+/// Whether the run has had enough steps at its full learning rate for its loss to fall, or has finished.
 bool has_had_time(const RunLog& run) {
   constexpr int64_t kStepsToLearn = 200;
-  return run.end().step >= std::max(run.first_step() + kStepsToLearn, 2 * run.launches.back().warmup_steps);
+  if (run.end().step < run.first_step() + kStepsToLearn) return false;
+  return run.status == "finished" || run.end().step >= 2 * run.launches.back().warmup_steps;
 }
 
 bool has_random_start(const RunLog& run) {
@@ -160,6 +161,15 @@ const RunLog::Validation* lasting_nil_score(const RunLog& run) {
 
 bool predicts_tokens(const RunLog& run) { return run.traits.loss_unit.ends_with("token"); }
 
+/// Whether the run has finished with a model that gets nothing right, and that fits its training data no
+/// better. Such a loss may have fallen far, as CTC's does on the way to outputs that are all blank.
+bool ended_on_plateau(const RunLog& run, const LossCurve& curve) {
+  // A good model may still get no long sequence wholly right.
+  if (run.status != "finished" || (predicts_tokens(run) && run.metric == "accuracy")) return false;
+  const RunLog::Validation* nil = lasting_nil_score(run);
+  return nil != nullptr && should_have_fallen(run, curve) && nil->score("loss") < 1.5 * curve.recent;
+}
+
 bool hardly_moves(const RunLog& run, const LossCurve& curve) {
   const double fall = curve.fall();
   if (!(fall < kHalfFall)) return false;
@@ -176,7 +186,8 @@ bool hardly_moves(const RunLog& run, const LossCurve& curve) {
 }
 
 std::optional<Finding> not_learning(const RunLog& run, const LossCurve& curve) {
-  if (!hardly_moves(run, curve)) return std::nullopt;
+  const bool is_stuck = hardly_moves(run, curve);
+  if (!is_stuck && !ended_on_plateau(run, curve)) return std::nullopt;
   Finding finding{.kind = "not_learning",
                   .evidence = fmt::format("The training loss began at {:.3g}, and after {} is still {:.3g}.",
                                           curve.first, pluralize(run.end().step, "step"), curve.recent),
@@ -192,6 +203,12 @@ std::optional<Finding> not_learning(const RunLog& run, const LossCurve& curve) {
     finding.remedy =
         "Transformers learn badly under SGD: set optim.name to adamw, with an optim.lr near 0.001.";
     finding.keys = {"optim.name", "optim.lr"};
+  } else if (!is_stuck) {
+    finding.remedy = fmt::format(
+        "The model has learnt only what is easiest: train it for a longer schedule.length, or try short runs "
+        "with three times optim.lr, which peaks at {:.3g}, and with a third.",
+        peak_lr);
+    finding.keys = {"schedule.length", "optim.lr"};
   } else if (curve.is_straight) {
     finding.remedy = fmt::format(
         "The loss is falling, but far too slowly: start again with ten times optim.lr, which peaks at "

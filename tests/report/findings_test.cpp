@@ -192,6 +192,32 @@ TEST(Findings, AFlatLossIsNotLearningUnlessTheWeightsWereTrainedBefore) {
   EXPECT_EQ(kinds_found(run), Names{});
 }
 
+TEST(Findings, ARunThatIsMostlyWarmupIsJudgedOnceItHasFinished) {
+  RecordedRun run("healthy-fashion");
+  set_losses(run, /*first_batch=*/2.3, /*from=*/2.3, /*to=*/2.3);
+  run.events.front()["warmup_steps"] = run.events.front().at("total_steps").get<int64_t>() * 2 / 3;
+  EXPECT_EQ(only_finding(run).kind, "not_learning");
+  run.remove("end");
+  EXPECT_EQ(kinds_found(run), Names{});
+}
+
+TEST(Findings, ARunThatEndsWithANilScoreIsNotLearningHoweverFarItsLossFell) {
+  const auto spoil_scores = [](RecordedRun& run) {
+    for (Json* validation : run.all("valid")) validation->at("accuracy") = 0.01;
+    run.all("valid").back()->at("loss") = run.all("step").back()->at("loss");
+  };
+  RecordedRun run("healthy-fashion");
+  spoil_scores(run);
+  EXPECT_EQ(only_finding(run).kind, "not_learning");
+  EXPECT_TRUE(has_words(only_finding(run).remedy, "a longer schedule.length"));
+  run.remove("end");
+  EXPECT_EQ(kinds_found(run), Names{});
+  // Accuracy on whole sequences may be nil for a good model.
+  RecordedRun sequences("healthy-g2p");
+  spoil_scores(sequences);
+  EXPECT_EQ(kinds_found(sequences), Names{});
+}
+
 TEST(Findings, ARunThatTakesUpAnotherRunsCheckpointMayHaveLittleLeftToLearn) {
   RecordedRun run("healthy-fashion");
   set_losses(run, /*first_batch=*/0.2, /*from=*/0.2, /*to=*/0.2);
