@@ -8,31 +8,20 @@
 namespace dtrain::inference {
 void predict_dataset(const TrainedModel& model, const device::Device& device, const fs::path& data,
                      const fs::path& out, const mpi::Group& group) {
-  std::optional<InputDataset> inputs;
+  const InputDataset samples(data, model, group);
   std::unique_ptr<Task> task;
   group.run_on_all([&] {
-    inputs.emplace(data, model);
-    run::check_has_samples(data, inputs->size());
+    run::check_has_samples(data, samples.size());
     task = model.load(device.torch);
   });
-  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): `run_on_all` throws unless it is set.
-  const InputDataset& samples = *inputs;
-  const int64_t most = group.all_reduce_max(samples.size());
   std::unique_ptr<PredictionFile> file;
-  group.run_on_all([&] {
-    if (samples.size() != most) {
-      throw InputError("{} has more samples on another rank. Give every node the same dataset.",
-                       data.string());
-    }
-    if (!group.is_root()) return;
+  group.run_on_root([&] {
     model.print_source();
     if (!out.empty()) file = PredictionFile::create(out, model, data);
   });
 
   telemetry::Console console(telemetry::Console::Style::lines);
-  for (const std::string& warning : group.is_root() ? samples.warnings() : std::vector<std::string>()) {
-    console.warning(warning);
-  }
+  for (const std::string& warning : samples.warnings()) console.warning(warning);
   int64_t written = 0;
   predict_in_order(samples, *task, model, device, group, [&](const std::vector<Prediction>& answers) {
     if (file) {

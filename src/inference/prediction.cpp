@@ -6,6 +6,7 @@
 #include "dtrain/checkpoint/checkpoint.hpp"
 #include "dtrain/device/autocast.hpp"
 #include "dtrain/run/dataset_info.hpp"
+#include "dtrain/run/dataset_listing.hpp"
 
 namespace dtrain::inference {
 namespace {
@@ -82,34 +83,70 @@ LoadingBlock start_loading(Range positions, const InputDataset& inputs, const Ta
   return block;
 }
 
+/// Gives every rank the rows that rank 0 has.
+void broadcast_rows(std::vector<convert::TableInputs::Row>& rows, const mpi::Group& group) {
+  if (group.size() == 1) return;
+  const Json all = run::read_on_root(group, [&] {
+    Json packed = Json::array();
+    for (const auto& [name, place, input] : rows) {
+      std::vector<uint8_t> bytes(input.bytes.size());
+      std::ranges::transform(input.bytes, bytes.begin(), std::to_integer<uint8_t>);
+      packed.push_back(Json::array({name, place, input.element, Json::binary(std::move(bytes))}));
+    }
+    return packed;
+  });
+  if (group.is_root()) return;
+  for (const Json& row : all) {
+    const auto bytes = std::as_bytes(std::span(row.at(3).get_binary()));
+    rows.push_back(
+        {.name = row.at(0),
+         .place = row.at(1),
+         .input = {.element = row.at(2).get<ElementType>(), .bytes = {bytes.begin(), bytes.end()}}});
+  }
+}
+
 }  // namespace
 
-InputDataset::InputDataset(const fs::path& path, const TrainedModel& model) : model_(model) {
-  if (convert::TableInputs::is_table(path, model.data.input().legend)) {
-    table_ = convert::TableInputs::read(path, model.data.input().legend);
+InputDataset::InputDataset(const fs::path& path, const TrainedModel& model, const mpi::Group& group)
+    : model_(model) {
+  const Json is_table = run::read_on_root(
+      group, [&] { return Json(convert::TableInputs::is_table(path, model.data.input().legend)); });
+  is_table.get<bool>() ? read_table(path, group) : open_shards(path, group);
+}
+
+void InputDataset::read_table(const fs::path& path, const mpi::Group& group) {
+  group.run_on_root([&] {
+    table_ = convert::TableInputs::read(path, model_.data.input().legend);
     for (int64_t row = 0; row < size(); ++row) {
-      if (length(row) - 1 <= model.task.longest_input()) continue;
+      if (length(row) - 1 <= model_.task.longest_input()) continue;
       throw InputError("{}: the text has more than the limit of {}. Split it.", place(row),
-                       model.task.kind().length_text(model.task.longest_input()));
+                       model_.task.kind().length_text(model_.task.longest_input()));
     }
-    return;
-  }
-  const std::vector<std::string> names = model.task.field_names();
-  run::check_field_count(model.data, names.size());
-  model_fields_ = model.task.kind().inputs(model.data);
-  if (model.task.kind().takes_all_fields()) {
+  });
+  broadcast_rows(table_.rows, group);
+}
+
+void InputDataset::open_shards(const fs::path& path, const mpi::Group& group) {
+  std::vector<std::string> names;
+  group.run_on_all([&] {
+    names = model_.task.field_names();
+    run::check_field_count(model_.data, names.size());
+  });
+  shards::DatasetFiles listing = run::list_dataset(path, group).files;
+  model_fields_ = model_.task.kind().inputs(model_.data);
+  if (model_.task.kind().takes_all_fields()) {
     // Task script does not say which fields are targets, so take all the model's fields that the data has.
-    const std::vector<std::string> present =
-        shards::Shard::fields_in(shards::DatasetFiles::find(path).files.front());
-    model_fields_ = model.data.all();
+    const auto read_fields = [&] { return Json(shards::Shard::fields_in(listing.files.front())); };
+    const auto present = run::read_on_root(group, read_fields).get<std::vector<std::string>>();
+    model_fields_ = model_.data.all();
     std::erase_if(model_fields_, [&](size_t place) {
       return std::ranges::count(present, without_leading_slash(names.at(place))) == 0;
     });
-    if (model_fields_.empty()) model_fields_ = model.data.all();
+    if (model_fields_.empty()) model_fields_ = model_.data.all();
   }
   const auto open = c10::fmap(model_fields_, [&](size_t place) { return names.at(place); });
-  data_ = Dataset::open(path, open);
-  for (int64_t index = 0; index < data_->shards(); ++index) data_->shard(index)->check_chunks_written();
+  data_ = run::open_dataset(std::move(listing), open, group);
+  run::for_each_local_shard(*data_, group, [](const auto& shard, int64_t) { shard->check_chunks_written(); });
   for (const std::string& name : open) legends_.push_back(data_->listing().metadata(name));
 }
 

@@ -9,11 +9,11 @@ namespace dtrain::inference {
 /// needs no targets.
 class InputDataset {
  public:
-  /// `model` must outlive this object.
-  InputDataset(const fs::path& path, const TrainedModel& model);
+  /// `model` must outlive this object. Throws SharedError. Collective: all ranks must call it.
+  InputDataset(const fs::path& path, const TrainedModel& model, const mpi::Group& group);
 
   [[nodiscard]] int64_t size() const { return data_ ? data_->size() : std::ssize(table_.rows); }
-  /// What the user should know of how a table was read.
+  /// What the user should know of how a table was read. Only rank 0 has any.
   [[nodiscard]] const std::vector<std::string>& warnings() const { return table_.warnings; }
   /// Locates a sample for an error message.
   [[nodiscard]] std::string place(int64_t position) const;
@@ -24,6 +24,9 @@ class InputDataset {
   [[nodiscard]] int64_t length(int64_t position) const;
 
  private:
+  void read_table(const fs::path& path, const mpi::Group& group);
+  void open_shards(const fs::path& path, const mpi::Group& group);
+
   const TrainedModel& model_;
   /// For each field that is open, its index among the model's fields.
   std::vector<size_t> model_fields_;

@@ -173,7 +173,8 @@ class Predictor {
   }
 
   void add_dataset(const fs::path& path) {
-    const InputDataset samples(path, model_);
+    mpi::RankStatus status("");
+    const InputDataset samples(path, model_, mpi::Group::single_process(status));
     for (const std::string& warning : samples.warnings()) console_.warning(warning);
     for (int64_t position = 0; position < samples.size(); ++position) {
       add(samples.at(position), samples.length(position));

@@ -4,6 +4,7 @@
 #include "dtrain/mpi/launch.hpp"
 #include "dtrain/preflight/probes.hpp"
 #include "dtrain/run/advice.hpp"
+#include "dtrain/run/dataset_listing.hpp"
 #include "dtrain/run/plan_text.hpp"
 #include "dtrain/telemetry/console.hpp"
 #include "dtrain/telemetry/eta.hpp"
@@ -14,6 +15,30 @@ namespace {
 constexpr int64_t kFloatsForBandwidth = 4 << 20;
 /// A rank is reported as slow if its speed is under this fraction of the median rank's.
 constexpr double kSlowRank = 0.75;
+
+/// Opens every shard in this rank's share of its copy of the data, and returns them as a dataset. A rank
+/// whose share has no sample takes the shard that has the next.
+std::unique_ptr<Dataset> open_share(const Dataset& all, const std::vector<std::string>& fields,
+                                    const run::CopyReaders& readers, mpi::RankStatus& status) {
+  const Range mine = split_range(all.shards(), readers.place, readers.count);
+  shards::DatasetFiles listing = all.listing();
+  listing.files.clear();
+  std::vector<shards::Manifest::Entry> entries;
+  if (listing.manifest) entries.swap(listing.manifest->shards);
+  std::vector<int64_t> sizes;
+  for (int64_t i = mine.begin; i < mine.end || sum(sizes) == 0; ++i) {
+    const int64_t index = i % all.shards();
+    listing.files.push_back(all.listing().files[index]);
+    if (listing.manifest) listing.manifest->shards.push_back(entries[index]);
+    sizes.push_back(all.positions(index).size());
+  }
+  auto share = std::make_unique<Dataset>(std::move(listing), fields, sizes);
+  for (int64_t index = 0; index < share->shards(); ++index) {
+    std::ignore = share->shard(index);
+    status.report_progress();
+  }
+  return share;
+}
 
 /// Runs the checks of `dtrain doctor`. Every rank takes part, and rank 0 prints each result as it comes.
 class Doctor {
@@ -78,15 +103,16 @@ class Doctor {
 
   void check_data() {
     if (options_.data.empty()) return row("shards", "not read: give --config or --data.train");
-    std::unique_ptr<Dataset> data;
+    const run::DatasetListing listing = run::list_dataset(options_.data, group_);
+    const auto fields =
+        run::read_on_root(group_, [&] {
+          const auto named = options_.task ? options_.task->field_names() : std::vector<std::string>();
+          return Json(named.empty() ? shards::Shard::sample_fields(listing.files.files.at(0)) : named);
+        }).get<std::vector<std::string>>();
+    std::unique_ptr<Dataset> data = run::open_dataset(listing.files, fields, group_);
     group_.run_on_all([&] {
-      std::vector<std::string> fields;
-      if (options_.task) fields = options_.task->field_names();
-      if (fields.empty()) {
-        fields = shards::Shard::sample_fields(shards::DatasetFiles::find(options_.data).files.at(0));
-      }
-      data = Dataset::open(options_.data, fields);
       run::check_has_samples(options_.data, data->size());
+      data = open_share(*data, fields, listing.readers, group_.rank_status());
     });
     const auto [samples, bytes] = measure_read_rates(*data, group_);
     const int64_t slowest = std::ranges::min_element(samples) - samples.begin();

@@ -36,6 +36,26 @@ std::vector<int64_t> subset(int64_t count, int64_t total) {
   return positions;
 }
 
+/// Returns the lengths of the samples at `positions`. Each rank reads those in its share of the shards.
+std::vector<int64_t> lengths_at(std::span<const int64_t> positions, const Dataset& data, const TaskKind& kind,
+                                const mpi::Group& group) {
+  std::vector<int64_t> lengths(positions.size(), kind.has_lengths() ? 0 : 1);
+  if (!kind.has_lengths()) return lengths;
+  group.run_on_all([&] {
+    const Range shards = split_range(data.shards(), group.rank(), group.size());
+    if (shards.size() == 0) return;
+    const Range mine{.begin = data.positions(shards.begin).begin, .end = data.positions(shards.end - 1).end};
+    for (size_t i = 0; i < positions.size(); ++i) {
+      if (positions[i] < mine.begin || positions[i] >= mine.end) continue;
+      const Sample sample = data.at(positions[i]);
+      lengths[i] = kind.length(*sample.shard, sample.index);
+      group.rank_status().report_progress();
+    }
+  });
+  group.all_reduce_sum(lengths);
+  return lengths;
+}
+
 /// Returns on rank 0 the concatenation of all ranks' notes, which come from `Task::take_notes`.
 std::string gather_notes(const std::string& own, const mpi::Group& group) {
   std::string all;
@@ -56,14 +76,10 @@ Evaluator::Evaluator(const Dataset& data, const EvaluatorOptions& options, const
       loader_threads_(options.workers),
       loss_only_(scope.loss_only),
       samples_(std::min(scope.samples.value_or(data.size()), data.size())) {
+  std::vector<int64_t> positions;
+  group.run_on_all([&] { positions = subset(samples_, data.size()); });
+  const std::vector<int64_t> lengths = lengths_at(positions, data, options.kind, group);
   group.run_on_all([&] {
-    const TaskKind& kind = options.kind;
-    const std::vector<int64_t> positions = subset(samples_, data.size());
-    std::vector<int64_t> lengths(samples_, 1);
-    for (int64_t i = 0; kind.has_lengths() && i < samples_; ++i) {
-      const Sample sample = data.at(positions[i]);
-      lengths[i] = kind.length(*sample.shard, sample.index);
-    }
     for (std::vector<int64_t>& batch : sampling::batches_by_length(lengths, options.batch)) {
       if (batches_++ % group.size() != group.rank()) continue;
       for (int64_t& sample : batch) sample = positions[sample];

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "dtrain/ops/kernel_check.hpp"
+#include "dtrain/run/batch_broadcast.hpp"
 #include "dtrain/run/lengths.hpp"
 
 namespace dtrain::train {
@@ -65,13 +66,15 @@ LargestBatches largest_batches(const DryRunSetup& setup, const mpi::Group& group
     found.descriptions.push_back(
         pluralize(sizes[b], "sample") +
         (buckets.edges()[b] > 1 ? " of " + setup.train.kind.length_text(buckets.edges()[b]) : ""));
-    with_batch_in_errors(found.descriptions.back(), group,
-                         [&] { found.batches.push_back(trial_batch(setup, b, positions)); });
+    with_batch_in_errors(found.descriptions.back(), group, [&] {
+      if (group.is_root()) found.batches.push_back(trial_batch(setup, b, positions));
+    });
   }
+  run::broadcast_batches(found.batches, /*pinned=*/setup.device.is_gpu(), group);
   return found;
 }
 
-/// Returns a few batches from places throughout the training set, which are the same on every rank.
+/// Returns a few batches from places throughout the training set.
 std::vector<Batch> varied_batches(const DryRunSetup& setup) {
   constexpr int64_t kPlaces = 8;
   constexpr int64_t kSamples = 8;
@@ -88,6 +91,18 @@ std::vector<Batch> varied_batches(const DryRunSetup& setup) {
     batches.push_back(trial_batch(setup, bucket, positions));
   }
   return batches;
+}
+
+void probe_model(const DryRunSetup& setup, const LargestBatches& largest, Replica& replica,
+                 const mpi::Group& group) {
+  std::vector<Batch> batches;
+  with_batch_in_errors(largest.descriptions.front(), group, [&] {
+    if (group.is_root() && !replica.model().own_buffers().empty()) batches = varied_batches(setup);
+  });
+  run::broadcast_batches(batches, /*pinned=*/setup.device.is_gpu(), group);
+  batches.insert(batches.begin(), largest.batches.front());
+  with_batch_in_errors(largest.descriptions.front(), group,
+                       [&] { replica.probe_model(batches, setup.summed_buffers); });
 }
 
 void run_batches(const LargestBatches& largest, Replica& replica, const mpi::Group& group) {
@@ -175,15 +190,7 @@ ExecutionMode dry_run_step(const DryRunSetup& setup, int64_t step, Replica& repl
     group.rank_status().enter_phase("trying the largest batch");
     largest = largest_batches(setup, group);
   }
-  if (setup.has_user_code) {
-    with_batch_in_errors(largest.descriptions.front(), group, [&] {
-      std::vector<Batch> batches = {largest.batches.front()};
-      if (!replica.model().own_buffers().empty()) {
-        std::ranges::move(varied_batches(setup), std::back_inserter(batches));
-      }
-      replica.probe_model(batches, setup.summed_buffers);
-    });
-  }
+  if (setup.has_user_code) probe_model(setup, largest, replica, group);
   if (!on_gpu || !check_kernels(setup, largest, replica, group, execution, warnings)) {
     run_batches(largest, replica, group);
   }

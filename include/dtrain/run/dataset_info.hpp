@@ -6,6 +6,23 @@
 
 namespace dtrain::run {
 
+/// What a rank notes while it scans its share of the shards, so that later steps need not open them again.
+struct ScanNotes {
+  struct Longest {
+    int64_t length = -1;
+    int64_t position = 0;
+  };
+
+  /// The first shard of each way in which the share stores its fields.
+  std::vector<int64_t> distinct_shards;
+  /// longest[n][field] is the first sample, of those of length n, in which that field is longest.
+  std::map<int64_t, std::vector<Longest>> longest;
+  /// The lengths of each shard's samples, if they differ and `DatasetInfo::shares_buckets`.
+  std::map<int64_t, std::vector<int32_t>> lengths;
+  /// How often each label occurs, if the target has labels and the dataset does not name its classes.
+  std::vector<int64_t> label_counts;
+};
+
 /// An open dataset, and what the ranks found when each scanned its share of the shards.
 struct DatasetInfo {
   fs::path path;
@@ -24,13 +41,24 @@ struct DatasetInfo {
   /// Each field's bytes in all samples, and the most bytes that must be decompressed to read one sample.
   std::vector<int64_t> field_bytes;
   int64_t compressed_chunk_bytes = 0;
+  ScanNotes notes;
+
+  /// Whether every rank is told the bucket of every sample. A huge dataset's would take too much memory, so
+  /// if its shards are mixed, a rank looks them up in the few shards that its lanes read.
+  [[nodiscard]] bool shares_buckets() const { return !data->listing().mixed() || data->size() <= (1 << 24); }
 };
 
-/// Opens and scans a dataset, which must suit the task. Collective: all ranks must call it.
-DatasetInfo scan_dataset(const fs::path& path, const tasks::ConfiguredTask& task, const mpi::Group& group);
-
 using ShardVisitor = std::function<void(const std::shared_ptr<const shards::Shard>&, int64_t)>;
-/// Calls `action` with each non-empty shard in this rank's share, and that shard's index. Collective.
+
+/// Opens and scans a dataset, which must suit the task. `also` is called with each shard that this rank
+/// scans. Collective: all ranks must call it.
+DatasetInfo scan_dataset(const fs::path& path, const tasks::ConfiguredTask& task, const mpi::Group& group,
+                         const ShardVisitor& also = nullptr);
+
+/// Calls `action` with the index of each non-empty shard in this rank's share. Collective.
+void for_each_local_index(const Dataset& data, const mpi::Group& group,
+                          const std::function<void(int64_t)>& action);
+/// Does the same, but also opens each shard for `action`.
 void for_each_local_shard(const Dataset& data, const mpi::Group& group, const ShardVisitor& action);
 
 void check_has_samples(const fs::path& dataset, int64_t samples);

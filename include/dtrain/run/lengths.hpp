@@ -12,11 +12,21 @@ std::optional<Warning> filter_by_length(DatasetInfo& train, const tasks::Configu
                                         const sampling::BatchConfig& batch,
                                         const sampling::BucketConfig& bucket, const mpi::Group& group);
 
-/// Warns of samples whose targets are too long for their inputs, as CTC cannot align those.
-std::optional<Warning> warn_of_long_targets(const DatasetInfo& train, const sampling::BucketConfig& bucket,
-                                            const mpi::Group& group);
+/// Counts the samples whose targets are too long for their inputs, as CTC cannot align those.
+class LongTargets {
+ public:
+  /// Adds a shard of this rank's share, less the samples that `bucket` excludes. It is not collective.
+  void add(const std::shared_ptr<const shards::Shard>& shard, const TaskKind& kind,
+           const sampling::BucketConfig& bucket);
+  [[nodiscard]] std::optional<Warning> warning(const mpi::Group& group) const;
 
-/// Counts each shard's samples by bucket. `train` and `plan` must outlive the result.
+ private:
+  int64_t count_ = 0;
+  std::string first_;
+};
+
+/// Counts each shard's samples by bucket. If `train.shares_buckets()`, the result never opens a shard.
+/// `train` and `plan` must outlive the result.
 sampling::BucketIndex make_bucket_index(const DatasetInfo& train, const Plan& plan, const mpi::Group& group);
 
 /// Returns, for each field, the dataset position of the sample in `bucket` in which that field is longest.

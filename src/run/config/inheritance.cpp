@@ -10,21 +10,10 @@ const TaskKind* find_task(const std::string& name) {
   return found == task_kinds().end() ? nullptr : &*found;
 }
 
-/// The fields of a dataset, or none if it cannot be read, which the run itself will report.
-std::vector<std::string> fields_of_dataset(const std::string& text) {
-  std::vector<std::string> fields;
-  catch_exception([&] {
-    fs::path path;
-    config::values::read(text, path);
-    fields = shards::Shard::fields_in(shards::DatasetFiles::find(path).files.at(0));
-  });
-  return fields;
-}
-
 /// Decides which of the old run's settings the new run takes over.
 class Inheritance {
  public:
-  Inheritance(const config::Settings& source, const config::Settings& named, bool check_fields)
+  Inheritance(const config::Settings& source, const config::Settings& named)
       : source_(source), named_(named) {
     const TaskKind* old_task = find_task(config::last_value(source, "task"));
     const TaskKind* task = find_task(chosen("task"));
@@ -34,7 +23,6 @@ class Inheritance {
     const std::string old_model = config::last_value(source, "model.name");
     same_model_ = !was_scripted() && !is_named("model.file") && chosen("model.name") == old_model &&
                   (same_task_ || (task != nullptr && std::ranges::count(task->model_names(), old_model) > 0));
-    if (check_fields) fields_ = fields_of_dataset(config::last_value(named, "data.train"));
   }
 
   [[nodiscard]] bool takes(const config::Setting& setting, const config::Keys& keys) const {
@@ -46,8 +34,8 @@ class Inheritance {
     if (name == "task" || name == "plugin") return true;
     if (name.starts_with("model.")) return takes_model_key(*key);
     if (name == "data.normalize") return same_task_ && setting.value == "utterance";
-    if (name == "data.input") return same_inputs_ && are_in_data(setting.value);
-    if (name == "data.target" || name == "data.fields") return same_task_ && are_in_data(setting.value);
+    if (name == "data.input") return same_inputs_;
+    if (name == "data.target" || name == "data.fields") return same_task_;
     if (name.starts_with("image.")) return same_inputs_;
     return same_task_ && (name.starts_with("decode.") || name == "valid.bleu_tokens");
   }
@@ -79,33 +67,48 @@ class Inheritance {
 
   [[nodiscard]] bool was_scripted() const { return !config::last_value(source_, "model.file").empty(); }
 
-  [[nodiscard]] bool are_in_data(const std::string& list) const {
-    if (!fields_) return true;
-    const std::vector<std::string>& fields = *fields_;
-    return std::ranges::all_of(split(list, ","), [&](std::string_view name) {
-      return std::ranges::count(fields, without_leading_slash(std::string(trim(name)))) > 0;
-    });
-  }
-
   const config::Settings& source_;
   const config::Settings& named_;
   bool same_task_ = false;
   bool same_inputs_ = false;
   bool same_model_ = false;
-  /// The fields of the new data, if field names are taken over only where it has them.
-  std::optional<std::vector<std::string>> fields_;
 };
 
 }  // namespace
 
-config::Settings inherited_settings(const config::Settings& source, const config::Settings& named,
-                                    bool check_fields) {
-  const Inheritance inheritance(source, named, check_fields);
+config::Settings inherited_settings(const config::Settings& source, const config::Settings& named) {
+  const Inheritance inheritance(source, named);
   Config scratch;
   const config::Keys keys = scratch.keys();
   config::Settings inherited = source;
   std::erase_if(inherited, [&](const config::Setting& setting) { return !inheritance.takes(setting, keys); });
   return inherited;
+}
+
+config::Settings extract_field_names(config::Settings& settings) {
+  const auto names_fields = [](const config::Setting& setting) {
+    return setting.key == "data.input" || setting.key == "data.target" || setting.key == "data.fields";
+  };
+  config::Settings extracted;
+  std::ranges::copy_if(settings, std::back_inserter(extracted), names_fields);
+  std::erase_if(settings, names_fields);
+  return extracted;
+}
+
+std::vector<std::string> fields_of_dataset(const fs::path& path) {
+  std::vector<std::string> fields;
+  catch_exception([&] { fields = shards::Shard::fields_in(shards::DatasetFiles::find(path).files.at(0)); });
+  return fields;
+}
+
+config::Settings naming_only(const std::vector<std::string>& fields, config::Settings settings) {
+  const auto is_field = [&](std::string_view name) {
+    return std::ranges::count(fields, without_leading_slash(std::string(trim(name)))) > 0;
+  };
+  std::erase_if(settings, [&](const config::Setting& setting) {
+    return !std::ranges::all_of(split(setting.value, ","), is_field);
+  });
+  return settings;
 }
 
 }  // namespace dtrain::run

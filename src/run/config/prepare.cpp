@@ -152,10 +152,9 @@ Run prepare_run(Request& request, const mpi::World& world) {
   std::vector<Warning> warnings;
   FolderClaim folder{.dir = config.run.dir, .name = request.name};
   const std::optional<SavedRun> saved = lock_and_find_checkpoint(config, folder, group, warnings);
-  group.run_on_all([&] {
-    resolve_fields(request.config, saved);
-    append(warnings, resolve_for_launch(request, saved, world.nodes(), group.size()));
-  });
+  resolve_fields(request, saved, group);
+  group.run_on_all(
+      [&] { append(warnings, resolve_for_launch(request, saved, world.nodes(), group.size())); });
   const bool has_run = group.first_rank_where(folder.lock && RunFolder(folder.dir).holds_run()).has_value();
   device::Device device =
       run_node_check(has_run, [&] { return device::open_device(config.run.device, world); });

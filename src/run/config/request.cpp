@@ -8,6 +8,7 @@
 #include "dtrain/mpi/launch.hpp"
 #include "dtrain/run/config/plugins.hpp"
 #include "dtrain/run/config/saved_run.hpp"
+#include "dtrain/run/dataset_listing.hpp"
 #include "dtrain/run/run_folder.hpp"
 #include "run/config/inheritance.hpp"
 #include "run/weights/source.hpp"
@@ -123,6 +124,8 @@ struct Layers {
   config::Settings base;
   /// What model.init contributes, which replaces the base's defaults.
   config::Settings inherited;
+  /// The names of fields that model.init contributes only if the data has such fields.
+  config::Settings offered_fields;
   /// The settings that came from a run, and not from the user.
   config::Settings recorded;
   bool is_default_recipe = false;
@@ -161,11 +164,13 @@ Layers find_layers(const std::optional<config::Settings>& file, const config::Se
     // A run that has begun keeps what it took over, even if the file of model.init is gone.
     const config::Settings source = has_begun ? saved : settings_of_weights(init);
     use_plugins(source);
-    inherited = inherited_settings(source, named, /*check_fields=*/!has_begun);
+    inherited = inherited_settings(source, named);
   }
+  const config::Settings offered_fields = has_begun ? config::Settings() : extract_field_names(inherited);
   const config::Settings base = file ? *file : default_settings(flags, inherited);
   return {.base = base,
           .inherited = inherited,
+          .offered_fields = offered_fields,
           .recorded = saved + inherited,
           .is_default_recipe = !file && !base.empty()};
 }
@@ -251,9 +256,21 @@ Request read_request(std::span<const std::string> arguments) {
   config.resolve();
   refuse_unusable_keys(config, layers.recorded);
   config.run.dir = folder_of(config.run.dir);
+  request.offered_fields = layers.offered_fields;
   request.name = layers.is_default_recipe ? "g2p" : config.task;
   if (file) request.name = request.config_file.stem();
   return request;
+}
+
+void inherit_field_names(Request& request, const mpi::Group& group) {
+  if (!group.first_rank_where(!request.offered_fields.empty())) return;
+  Config& config = request.config;
+  const Json present = read_on_root(group, [&] { return Json(fields_of_dataset(config.data.train)); });
+  group.run_on_all([&] {
+    config.keys().apply(
+        naming_only(present.get<std::vector<std::string>>(), std::exchange(request.offered_fields, {})));
+    config.resolve();
+  });
 }
 
 }  // namespace dtrain::run

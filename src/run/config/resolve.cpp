@@ -1,8 +1,10 @@
 #include "run/config/resolve.hpp"
 
 #include "dtrain/config/settings.hpp"
+#include "dtrain/core/text.hpp"
 #include "dtrain/run/config/plugins.hpp"
 #include "dtrain/run/config/prepare.hpp"
+#include "dtrain/run/dataset_listing.hpp"
 #include "dtrain/run/lengths.hpp"
 #include "dtrain/run/run_folder.hpp"
 #include "run/config/idle_keys.hpp"
@@ -68,12 +70,20 @@ void continue_from(const Config& saved, Request& request, bool accept_changes, b
                 : "Give --accept-changes to go on with the new ones, or a new run.dir to start afresh.");
 }
 
+/// Returns the nodes or ranks that the job had before it lost some, which slurm/train.sh puts in `variable`.
+/// A run that begins after the loss thus gets the lanes that it would have had.
+int64_t before_node_loss(const char* variable, int64_t now) {
+  const char* text = std::getenv(variable);
+  return std::max(now, parse_integer(text == nullptr ? "" : text).value_or(now));
+}
+
 /// Gives batch.lanes and scale.reference_batch their values for a launch of this size, where they have none.
 /// Throws InputError if there are more ranks than lanes.
 std::vector<Warning> fit_to_launch(Config& config, int64_t nodes, int64_t ranks, bool resuming) {
   std::vector<Warning> warnings;
   const bool lanes_given = config.batch.lanes.has_value();
-  const int64_t lanes = config.batch.lanes.value_or(ranks * config.batch.accumulate);
+  const int64_t default_lanes = before_node_loss("DTRAIN_FULL_RANKS", ranks) * config.batch.accumulate;
+  const int64_t lanes = config.batch.lanes.value_or(default_lanes);
   if (lanes > sampling::kMaxLanes) {
     throw InputError("batch.accumulate {} on {} makes {}, and the limit is {}. Lower it.",
                      config.batch.accumulate, pluralize(ranks, "rank"), pluralize(lanes, "lane"),
@@ -97,7 +107,7 @@ std::vector<Warning> fit_to_launch(Config& config, int64_t nodes, int64_t ranks,
         "--batch.lanes {} and a larger batch.size.",
         pluralize(lanes, "lane"), pluralize(ranks, "rank"), pluralize(lanes, "rank"), ranks);
   }
-  if (!resuming && config.batch.accumulate > 1 && lanes != ranks * config.batch.accumulate) {
+  if (!resuming && config.batch.accumulate > 1 && lanes != default_lanes) {
     warnings.push_back(make_warning(
         "accumulate_ignored",
         "batch.lanes is {}, so batch.accumulate has no effect. To use it, give --batch.lanes auto.", lanes));
@@ -105,6 +115,7 @@ std::vector<Warning> fit_to_launch(Config& config, int64_t nodes, int64_t ranks,
   config.batch.lanes = lanes;
   if (config.scale.reference_batch) return warnings;
 
+  nodes = before_node_loss("DTRAIN_FULL_NODES", nodes);
   const int64_t reference = lanes * config.batch.budget() / (lanes_given ? 1 : nodes);
   config.scale.reference_batch = reference;
   if (lanes_given || nodes == 1) return warnings;
@@ -231,20 +242,28 @@ void check_same_data(const SavedRun& saved, const DatasetInfo& train) {
       saved.checkpoint.string(), saved.progress.fingerprint, train.fingerprint, train.path.string());
 }
 
+void check_can_be_listed(const std::string& field) {
+  if (field.find(',') == std::string::npos && trim(field) == field) return;
+  throw InputError(
+      "data.fields cannot hold the name {}, with its comma or outer space. Rename that field, or list the "
+      "others in data.fields.",
+      excerpt(field));
+}
+
 }  // namespace
 
-void resolve_fields(Config& config, const std::optional<SavedRun>& saved) {
+void resolve_fields(Request& request, const std::optional<SavedRun>& saved, const mpi::Group& group) {
+  inherit_field_names(request, group);
+  Config& config = request.config;
   if (!task_kind(config.task).takes_all_fields() || !config.data.fields.empty()) return;
-  config.data.fields =
-      saved ? saved->config.data.fields
-            : shards::Shard::sample_fields(shards::DatasetFiles::find(config.data.train).files.at(0));
-  for (const std::string& name : config.data.fields) {
-    if (name.find(',') == std::string::npos && trim(name) == name) continue;
-    throw InputError(
-        "data.fields cannot hold the name {}, with its comma or outer space. Rename that field, or list the "
-        "others in data.fields.",
-        excerpt(name));
-  }
+  const Json found = read_on_root(group, [&] {
+    const std::vector<std::string> names =
+        saved ? saved->config.data.fields
+              : shards::Shard::sample_fields(shards::DatasetFiles::find(config.data.train).files.at(0));
+    std::ranges::for_each(names, check_can_be_listed);
+    return Json(names);
+  });
+  config.data.fields = found.get<std::vector<std::string>>();
 }
 
 std::vector<Warning> resolve_for_launch(Request& request, const std::optional<SavedRun>& saved, int64_t nodes,
@@ -270,10 +289,13 @@ std::vector<Warning> resolve_for_launch(Request& request, const std::optional<Sa
 DatasetInfo scan_training_set(const Config& config, const std::optional<SavedRun>& saved,
                               const mpi::Group& group, std::vector<Warning>& warnings) {
   const tasks::ConfiguredTask task = config.configured_task();
-  DatasetInfo train = scan_dataset(config.data.train, task, group);
+  LongTargets long_targets;
+  DatasetInfo train = scan_dataset(config.data.train, task, group, [&](const auto& shard, int64_t) {
+    long_targets.add(shard, task.kind(), config.bucket);
+  });
   if (saved) group.run_on_all([&] { check_same_data(*saved, train); });
-  for (const auto& warning : {filter_by_length(train, task, config.batch, config.bucket, group),
-                              warn_of_long_targets(train, config.bucket, group)}) {
+  for (const auto& warning :
+       {filter_by_length(train, task, config.batch, config.bucket, group), long_targets.warning(group)}) {
     if (warning) warnings.push_back(*warning);
   }
   return train;
@@ -285,10 +307,11 @@ std::vector<DatasetInfo> scan_validation_sets(const Config& config, const std::o
   std::vector<DatasetInfo> sets;
   if (config.data.valid.empty()) return sets;
   const tasks::ConfiguredTask task = config.configured_task();
+  OverlapFinder overlaps(train, group.rank_status());
   const auto scan = [&](const fs::path& path, std::string_view key) {
     const DatasetInfo& set = sets.emplace_back(scan_dataset(path, task, group));
     group.run_on_root([&] {
-      const std::optional<std::string> overlap = find_overlap(train, set, key, group.rank_status());
+      const std::optional<std::string> overlap = overlaps.find(set, key);
       if (!overlap) return;
       // A run that began with this overlap has learnt those samples already, and must stay able to resume.
       if (!saved || !was_scored_on(saved->config, path)) throw InputError("{}", *overlap);
@@ -359,9 +382,9 @@ Planner::Planner(Request request) : request_(std::move(request)) {
   if (!saved_ && !config.run.from.empty()) {
     saved_ = SavedRun::branch_from(checkpoint_to_go_on_from(config.run.from));
   }
-  resolve_fields(config, saved_);
   mpi::RankStatus status("");
   const mpi::Group alone = mpi::Group::single_process(status);
+  resolve_fields(request_, saved_, alone);
   train_ = scan_training_set(config, saved_, alone, warnings_);
   valid_ = scan_validation_sets(config, saved_, train_, alone, warnings_);
 }

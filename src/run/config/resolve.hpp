@@ -8,8 +8,9 @@
 /// checkpoint to resume from, if there is one. All ranks must call a function that is marked collective.
 namespace dtrain::run {
 
-/// For task script, fills in an unset data.fields: from the checkpoint, or with every field of the data.
-void resolve_fields(Config& config, const std::optional<SavedRun>& saved);
+/// Applies the field names that model.init brings. For task script, it then fills in an unset data.fields:
+/// from the checkpoint, or with every field of the data. Collective.
+void resolve_fields(Request& request, const std::optional<SavedRun>& saved, const mpi::Group& group);
 /// Checks the config against the run that is already in run.dir, and sets batch.lanes and
 /// scale.reference_batch for a launch of this size.
 std::vector<Warning> resolve_for_launch(Request& request, const std::optional<SavedRun>& saved, int64_t nodes,

@@ -5,17 +5,6 @@
 namespace dtrain::run {
 namespace {
 
-using FileIdentity = std::pair<dev_t, ino_t>;
-
-std::map<FileIdentity, fs::path> files_by_identity(const Dataset& data, mpi::RankStatus& status) {
-  std::map<FileIdentity, fs::path> files;
-  for (const fs::path& file : data.listing().files) {
-    if (struct stat found{}; ::stat(file.c_str(), &found) == 0) files[{found.st_dev, found.st_ino}] = file;
-    status.report_progress();
-  }
-  return files;
-}
-
 /// A label is far above the one below it if it exceeds twice that label by this much.
 constexpr int64_t kStrayMargin = 8;
 
@@ -34,37 +23,50 @@ std::optional<int64_t> lowest_stray(std::span<const int64_t> counts) {
 
 }  // namespace
 
-std::optional<std::string> find_overlap(const DatasetInfo& train, const DatasetInfo& valid,
-                                        std::string_view key, mpi::RankStatus& status) {
-  const auto trained = files_by_identity(*train.data, status);
-  const auto scored = files_by_identity(*valid.data, status);
+OverlapFinder::FilesByIdentity OverlapFinder::files_of(const Dataset& data) const {
+  FilesByIdentity files;
+  for (const fs::path& file : data.listing().files) {
+    if (struct stat found{}; ::stat(file.c_str(), &found) == 0) files[{found.st_dev, found.st_ino}] = file;
+    status_.report_progress();
+  }
+  return files;
+}
+
+std::optional<std::string> OverlapFinder::find(const DatasetInfo& valid, std::string_view key) {
+  if (trained_.empty()) trained_ = files_of(*train_.data);
+  const FilesByIdentity scored = files_of(*valid.data);
   std::vector<std::string> shared;
-  for (const auto& [identity, file] : trained) {
+  for (const auto& [identity, file] : trained_) {
     if (scored.contains(identity)) shared.push_back(file.string());
   }
-  if (shared.empty() || (shared.size() == trained.size() && shared.size() == scored.size())) {
+  if (shared.empty() || (shared.size() == trained_.size() && shared.size() == scored.size())) {
     return std::nullopt;
   }
   std::ranges::sort(shared);
   return fmt::format(
       "data.train ({}) and {} ({}) both take in {}, so the score would be on samples that were trained on. "
       "Keep the two sets in different folders, or narrow the glob.",
-      train.path.string(), key, valid.path.string(), join_abbreviated(shared));
+      train_.path.string(), key, valid.path.string(), join_abbreviated(shared));
 }
 
 std::vector<int64_t> count_classes(const DatasetInfo& train, const FieldSpec& target,
                                    const mpi::Group& group) {
   std::vector<int64_t> counts(target.ids);
   const bool are_values = target.legend.classes_are_values();
-  for_each_local_shard(*train.data, group, [&](const auto& shard, int64_t) {
+  const auto add = [&](double label, int64_t times) {
+    const int64_t id =
+        (are_values ? target.legend.class_of(label) : std::nullopt).value_or(std::llround(label));
+    if (id >= 0 && id < target.ids) counts[id] += times;
+  };
+  const std::vector<int64_t>& noted = train.notes.label_counts;
+  for (size_t label = 0; label < noted.size(); ++label) add(static_cast<double>(label), noted[label]);
+  for_each_local_index(*train.data, group, [&](int64_t index) {
+    if (!noted.empty()) return;
+    const auto shard = train.data->shard(index);
     const int64_t at_once = samples_at_once(*shard, kTarget);
     for (int64_t first = 0; first < shard->size(); first += at_once) {
       const Range block{.begin = first, .end = std::min(first + at_once, shard->size())};
-      for (const double label : shard->read_range(kTarget, block).numbers()) {
-        const int64_t id =
-            (are_values ? target.legend.class_of(label) : std::nullopt).value_or(std::llround(label));
-        if (id >= 0 && id < target.ids) ++counts[id];
-      }
+      for (const double label : shard->read_range(kTarget, block).numbers()) add(label, 1);
     }
   });
   group.all_reduce_sum(counts);

@@ -1,46 +1,37 @@
 #include "dtrain/run/dataset_info.hpp"
 
-#include <cmath>
+#include <fmt/ranges.h>
 
+#include <cmath>
+#include <set>
+
+#include "dtrain/run/dataset_listing.hpp"
 #include "image_levels.hpp"
 #include "run/data/fingerprint.hpp"
 
 namespace dtrain::run {
 namespace {
 
-std::unique_ptr<Dataset> open_dataset(const fs::path& path, const std::vector<std::string>& fields,
-                                      const mpi::Group& group) {
-  shards::DatasetFiles listing;
-  group.run_on_all([&] { listing = shards::DatasetFiles::find(path); });
-  const int64_t files = std::ssize(listing.files);
-  const int64_t most_files = group.all_reduce_max(files);
-  std::vector<int64_t> sizes(files);
-  group.run_on_all([&] {
-    if (files != most_files) {
-      throw InputError("{} has {} here, but {} on another rank. Give every node the same dataset.",
-                       path.string(), pluralize(files, "file"), most_files);
-    }
-    const Range mine = split_range(files, group.rank(), group.size());
-    for (int64_t i = mine.begin; i < mine.end; ++i) {
-      sizes[i] =
-          listing.manifest ? listing.manifest->shards[i].samples : open_shard(listing, i, fields)->size();
-      group.rank_status().report_progress();
-    }
-  });
-  group.all_reduce_sum(sizes);
-  group.run_on_all([&] { check_has_samples(path, sum(sizes)); });
-  return std::make_unique<Dataset>(std::move(listing), fields, sizes);
+using ShardPointer = std::shared_ptr<const shards::Shard>;
+
+void add_to_counts(std::span<const double> ids, int64_t bound, std::vector<int64_t>& counts) {
+  counts.resize(std::max(std::ssize(counts), bound));
+  for (const double id : ids) {
+    if (id >= 0) ++counts[static_cast<size_t>(id)];
+  }
 }
 
 /// Returns one more than the largest class or token id, by reading the field of every sample in the shard.
-int64_t count_ids(const std::shared_ptr<const shards::Shard>& shard, size_t field, Role role,
+/// Each id is counted in `counts`, unless that is null.
+int64_t count_ids(const ShardPointer& shard, size_t field, Role role, std::vector<int64_t>* counts,
                   mpi::RankStatus& status) {
   const int64_t at_once = samples_at_once(*shard, field);
   double largest = 0;
   for (int64_t first = 0; first < shard->size(); first += at_once) {
     const Range block{.begin = first, .end = std::min(first + at_once, shard->size())};
     bool valid = true;
-    for (const double id : shard->read_range(field, block).numbers()) {
+    const std::vector<double> ids = shard->read_range(field, block).numbers();
+    for (const double id : ids) {
       valid &= is_id(id, role, kMaxIds);
       largest = std::max(largest, id);
     }
@@ -48,13 +39,14 @@ int64_t count_ids(const std::shared_ptr<const shards::Shard>& shard, size_t fiel
     for (int64_t i = block.begin; !valid && i < block.end; ++i) {
       read_ids({.shard = shard, .index = i}, field, role, kMaxIds);
     }
+    if (valid && counts != nullptr) add_to_counts(ids, static_cast<int64_t>(largest) + 1, *counts);
     status.report_progress();
   }
   return static_cast<int64_t>(largest) + 1;
 }
 
 /// A table's whole numbers are stored whether or not they are classes of the training set.
-void check_labels(const std::shared_ptr<const shards::Shard>& shard, size_t field, const FieldSpec& spec) {
+void check_labels(const ShardPointer& shard, size_t field, const FieldSpec& spec) {
   const std::vector<double> numbers = shard->read_range(field, {.end = shard->size()}).numbers();
   for (int64_t i = 0; i < std::ssize(numbers); ++i) {
     if (spec.legend.class_of(numbers[i]).value_or(spec.ids) >= spec.ids) {
@@ -73,6 +65,148 @@ sampling::LengthHistogram all_gather_histogram(const sampling::LengthHistogram& 
   return all;
 }
 
+/// Rank 0 reads the layout of each field from the first sample's shard.
+std::vector<FieldSpec> describe_fields(const Dataset& data, const std::vector<std::string>& fields,
+                                       const mpi::Group& group) {
+  const Json layouts = read_on_root(group, [&] {
+    Json all = Json::array();
+    for (size_t field = 0; field < fields.size(); ++field) {
+      const FieldLayout layout = data.at(0).shard->layout(field);
+      all.push_back({{"ragged", layout.ragged},
+                     {"shape", layout.shape},
+                     {"element", layout.element},
+                     {"encoded", layout.encoded},
+                     {"units", layout.units}});
+    }
+    return all;
+  });
+  std::vector<FieldSpec> specs;
+  for (size_t field = 0; field < fields.size(); ++field) {
+    const Json& layout = layouts.at(field);
+    const shards::FieldMetadata legend = data.listing().metadata(fields[field]);
+    specs.push_back({.layout = {.ragged = layout.at("ragged"),
+                                .shape = layout.at("shape").get<std::vector<int64_t>>(),
+                                .element = layout.at("element").get<ElementType>(),
+                                .encoded = layout.at("encoded"),
+                                .units = layout.at("units")},
+                     .legend = legend,
+                     .ids = legend.size(),
+                     .name = without_leading_slash(fields[field])});
+  }
+  return specs;
+}
+
+void check_fields_fit(const DataSpec& model, const DatasetInfo& set, const shards::Shard& shard) {
+  for (size_t field = 0; field < model.fields.size(); ++field) {
+    check_field_fits(model.fields[field], set.kind.role(field), shard, field, set.spec.fields[field].legend,
+                     model.is_target(field));
+  }
+}
+
+/// Returns a text that is equal for two shards if `check_fields_fit` cannot tell them apart.
+std::string storage_of(const shards::Shard& shard) {
+  std::string text;
+  for (size_t field = 0; field < shard.field_count(); ++field) {
+    const FieldLayout& layout = shard.layout(field);
+    text += fmt::format("{} {} {} {} {} {}\n", layout.ragged, layout.shape, name_of(layout.element),
+                        name_of(shard.stored_element(field)), layout.encoded, layout.units);
+  }
+  return text;
+}
+
+/// Fills in a DatasetInfo from one pass over this rank's share of the shards.
+class Scan {
+ public:
+  Scan(DatasetInfo& info, const tasks::ConfiguredTask& task, const mpi::Group& group)
+      : info_(info), task_(task), group_(group), digests_(info.data->shards()) {
+    info.field_bytes.resize(info.spec.fields.size());
+  }
+
+  void add(const ShardPointer& shard, int64_t index) {
+    info_.kind.takes_all_fields() ? shard->check_chunks_written() : shard->check_written();
+    if (storages_.insert(storage_of(*shard)).second) {
+      check_fields_fit(info_.spec, info_, *shard);
+      info_.notes.distinct_shards.push_back(index);
+    }
+    add_fields(shard);
+    add_samples(*shard, index);
+    digests_[index] = digest_of(*shard);
+  }
+
+  /// Joins what all ranks found. Collective.
+  void finish() {
+    std::vector<FieldSpec>& specs = info_.spec.fields;
+    group_.all_reduce_sum(info_.field_bytes);
+    info_.compressed_chunk_bytes = group_.all_reduce_max(info_.compressed_chunk_bytes);
+    for (FieldSpec& spec : specs) spec.ids = group_.all_reduce_max(spec.ids);
+    if (info_.kind.has_target()) specs[kTarget].excess_tokens = group_.all_reduce_max(excess_tokens_);
+    info_.histogram = all_gather_histogram(histogram_, group_);
+    group_.all_reduce_sum(digests_);
+    info_.fingerprint = fingerprint_of(info_, digests_, group_);
+  }
+
+ private:
+  void add_fields(const ShardPointer& shard) {
+    int64_t chunk_bytes = 0;
+    for (size_t field = 0; field < info_.spec.fields.size(); ++field) {
+      FieldSpec& spec = info_.spec.fields[field];
+      const Role role = info_.kind.role(field);
+      if (has_ids(role) && spec.legend.size() == 0) {
+        auto* counts = field == kTarget && has_classes(role) ? &info_.notes.label_counts : nullptr;
+        spec.ids = std::max(spec.ids, count_ids(shard, field, role, counts, group_.rank_status()));
+      }
+      info_.field_bytes[field] += shard->value_bytes(field);
+      chunk_bytes += shard->compressed_chunk_bytes(field);
+    }
+    info_.compressed_chunk_bytes = std::max(info_.compressed_chunk_bytes, chunk_bytes);
+  }
+
+  void add_samples(const shards::Shard& shard, int64_t index) {
+    const TaskKind& kind = info_.kind;
+    const bool keeps_lengths = info_.is_bucketed && info_.shares_buckets();
+    std::vector<int32_t> lengths(keeps_lengths ? shard.size() : 0);
+    for (int64_t i = 0; i < shard.size(); ++i) {
+      const int64_t length = kind.length(shard, i);
+      ++histogram_[length];
+      excess_tokens_ = std::max(excess_tokens_, task_.excess_tokens(shard, i));
+      if (keeps_lengths) lengths[i] = static_cast<int32_t>(std::min<int64_t>(length, INT32_MAX));
+      if (kind.has_lengths() || kind.has_annotations()) {
+        note_longest(shard, i, info_.data->positions(index).begin + i, info_.notes.longest[length]);
+      }
+    }
+    if (keeps_lengths) info_.notes.lengths[index] = std::move(lengths);
+  }
+
+  static void note_longest(const shards::Shard& shard, int64_t sample, int64_t position,
+                           std::vector<ScanNotes::Longest>& longest) {
+    longest.resize(shard.field_count());
+    for (size_t field = 0; field < longest.size(); ++field) {
+      const int64_t length = shard.length(field, sample);
+      if (length > longest[field].length) longest[field] = {.length = length, .position = position};
+    }
+  }
+
+  DatasetInfo& info_;
+  const tasks::ConfiguredTask& task_;
+  const mpi::Group& group_;
+  std::vector<int64_t> digests_;
+  std::set<std::string> storages_;
+  sampling::LengthHistogram histogram_;
+  int64_t excess_tokens_ = 0;
+};
+
+/// Checks a field's labels or tokens against the model's, unless the scan has shown that all are in range.
+void check_ids_fit(const FieldSpec& model, const DatasetInfo& other, size_t field, int64_t index) {
+  const Role role = other.kind.role(field);
+  if (field == kTarget && other.kind.has_one_label() && model.legend.classes_are_values()) {
+    check_labels(other.data->shard(index), field, model);
+  } else if (has_ids(role) && other.spec.fields[field].ids > model.ids) {
+    const ShardPointer shard = other.data->shard(index);
+    for (int64_t i = 0; i < shard->size(); ++i)
+      read_ids({.shard = shard, .index = i}, field, role, model.ids);
+  }
+}
+
 }  // namespace
 
 int64_t samples_at_once(const shards::Shard& shard, size_t field) {
@@ -80,71 +214,44 @@ int64_t samples_at_once(const shards::Shard& shard, size_t field) {
   return std::max<int64_t>(shard.size() / ((shard.value_bytes(field) / kBytesAtOnce) + 1), 1);
 }
 
-void for_each_local_shard(const Dataset& data, const mpi::Group& group, const ShardVisitor& action) {
+void for_each_local_index(const Dataset& data, const mpi::Group& group,
+                          const std::function<void(int64_t)>& action) {
   group.run_on_all([&] {
     const Range mine = split_range(data.shards(), group.rank(), group.size());
     for (int64_t index = mine.begin; index < mine.end; ++index) {
-      if (data.positions(index).size() > 0) action(data.shard(index), index);
+      if (data.positions(index).size() > 0) action(index);
       group.rank_status().report_progress();
     }
   });
 }
 
-DatasetInfo scan_dataset(const fs::path& path, const tasks::ConfiguredTask& task, const mpi::Group& group) {
-  const TaskKind& kind = task.kind();
+void for_each_local_shard(const Dataset& data, const mpi::Group& group, const ShardVisitor& action) {
+  for_each_local_index(data, group, [&](int64_t index) { action(data.shard(index), index); });
+}
+
+DatasetInfo scan_dataset(const fs::path& path, const tasks::ConfiguredTask& task, const mpi::Group& group,
+                         const ShardVisitor& also) {
   std::vector<std::string> fields;
   group.run_on_all([&] { fields = task.field_names(); });
+  DatasetListing listing = list_dataset(path, group);
   DatasetInfo result{.path = path,
-                     .data = open_dataset(path, fields, group),
-                     .spec = {.has_target = kind.has_target()},
-                     .kind = kind};
+                     .data = open_dataset(std::move(listing.files), fields, group),
+                     .spec = {.has_target = task.kind().has_target()},
+                     .kind = task.kind()};
   const Dataset& data = *result.data;
-  std::vector<FieldSpec>& specs = result.spec.fields;
-  const auto check_fits = [&](const shards::Shard& shard, size_t field) {
-    check_field_fits(specs[field], kind.role(field), shard, field, specs[field].legend,
-                     result.spec.is_target(field));
-  };
+  group.run_on_all([&] { check_has_samples(path, data.size()); });
+  result.spec.fields = describe_fields(data, fields, group);
   group.run_on_all([&] {
-    for (size_t field = 0; field < fields.size(); ++field) {
-      const shards::FieldMetadata legend = data.listing().metadata(fields[field]);
-      specs.push_back({.layout = data.at(0).shard->layout(field),
-                       .legend = legend,
-                       .ids = legend.size(),
-                       .name = without_leading_slash(fields[field])});
-      check_fits(*data.at(0).shard, field);
-    }
+    if (listing.readers.place == 0) check_fields_fit(result.spec, result, *data.at(0).shard);
   });
-
   result.is_bucketed = task.is_bucketed(result.spec);
 
-  sampling::LengthHistogram histogram;
-  result.field_bytes.resize(specs.size());
-  int64_t excess_tokens = 0;
-  for_each_local_shard(data, group, [&](const auto& shard, int64_t) {
-    kind.takes_all_fields() ? shard->check_chunks_written() : shard->check_written();
-    int64_t chunk_bytes = 0;
-    for (size_t field = 0; field < specs.size(); ++field) {
-      FieldSpec& spec = specs[field];
-      check_fits(*shard, field);
-      if (has_ids(kind.role(field)) && spec.legend.size() == 0) {
-        spec.ids = std::max(spec.ids, count_ids(shard, field, kind.role(field), group.rank_status()));
-      }
-      result.field_bytes[field] += shard->value_bytes(field);
-      chunk_bytes += shard->compressed_chunk_bytes(field);
-    }
-    for (int64_t i = 0; i < shard->size(); ++i) {
-      ++histogram[kind.length(*shard, i)];
-      excess_tokens = std::max(excess_tokens, task.excess_tokens(*shard, i));
-    }
-    result.compressed_chunk_bytes = std::max(result.compressed_chunk_bytes, chunk_bytes);
+  Scan scan(result, task, group);
+  for_each_local_shard(data, group, [&](const ShardPointer& shard, int64_t index) {
+    scan.add(shard, index);
+    if (also) also(shard, index);
   });
-  group.all_reduce_sum(result.field_bytes);
-  result.compressed_chunk_bytes = group.all_reduce_max(result.compressed_chunk_bytes);
-  for (FieldSpec& spec : specs) spec.ids = group.all_reduce_max(spec.ids);
-  if (kind.has_target()) specs[kTarget].excess_tokens = group.all_reduce_max(excess_tokens);
-  result.histogram = all_gather_histogram(histogram, group);
-
-  result.fingerprint = fingerprint_of(result, group);
+  scan.finish();
   return result;
 }
 
@@ -161,20 +268,13 @@ void check_field_count(const DataSpec& model, size_t given) {
 
 void check_data_fits(const DataSpec& model, const DatasetInfo& other, const mpi::Group& group) {
   if (model.has_images()) group.run_on_root([&] { check_levels_fit(model, other); });
-  const TaskKind& kind = other.kind;
   group.run_on_all([&] { check_field_count(model, other.spec.fields.size()); });
-  for_each_local_shard(*other.data, group, [&](const auto& shard, int64_t) {
+  for_each_local_index(*other.data, group, [&](int64_t index) {
+    if (std::ranges::binary_search(other.notes.distinct_shards, index)) {
+      check_fields_fit(model, other, *other.data->shard(index));
+    }
     for (size_t field = 0; field < model.fields.size(); ++field) {
-      const FieldSpec& own = model.fields[field];
-      const FieldSpec& theirs = other.spec.fields[field];
-      check_field_fits(own, kind.role(field), *shard, field, theirs.legend, model.is_target(field));
-      if (field == kTarget && kind.has_one_label() && own.legend.classes_are_values()) {
-        check_labels(shard, field, own);
-      } else if (has_ids(kind.role(field)) && theirs.ids > own.ids) {
-        for (int64_t i = 0; i < shard->size(); ++i) {
-          read_ids({.shard = shard, .index = i}, field, kind.role(field), own.ids);
-        }
-      }
+      check_ids_fit(model.fields[field], other, field, index);
     }
   });
 }

@@ -9,9 +9,25 @@ namespace {
 constexpr std::string_view kContentsPrefix = ", contents ";
 constexpr int64_t kMaxHashedBytes = 256 << 20;
 
-/// Hashes a shard for the dataset's fingerprint. Files from dtrain-shard have checksums of every byte. A
-/// user's own file has none, so its sample lengths and a few samples are hashed, and `contents_digest` does
-/// more.
+/// Hashes the parts of each field's `blocks` that lie in a shard, which is opened only if some do.
+uint32_t contents_digest(const Dataset& data, int64_t index, std::span<const std::vector<Range>> blocks,
+                         mpi::RankStatus& status) {
+  const Range positions = data.positions(index);
+  uint32_t digest = 0;
+  for (size_t field = 0; field < blocks.size(); ++field) {
+    for (const Range block : blocks[field]) {
+      const Range own{.begin = std::max(block.begin, positions.begin) - positions.begin,
+                      .end = std::min(block.end, positions.end) - positions.begin};
+      if (own.size() <= 0) continue;
+      digest = checksum(data.shard(index)->read_range(field, own).bytes, digest);
+      status.report_progress();
+    }
+  }
+  return digest;
+}
+
+}  // namespace
+
 uint32_t digest_of(const shards::Shard& shard) {
   constexpr int64_t kProbes = 8;
   uint32_t digest = 0;
@@ -30,25 +46,8 @@ uint32_t digest_of(const shards::Shard& shard) {
   return digest;
 }
 
-/// Hashes the parts of each field's `blocks` that lie in a shard, whose samples are at `positions`.
-uint32_t contents_digest(const shards::Shard& shard, Range positions,
-                         std::span<const std::vector<Range>> blocks, mpi::RankStatus& status) {
-  uint32_t digest = 0;
-  for (size_t field = 0; field < blocks.size(); ++field) {
-    for (const Range block : blocks[field]) {
-      const Range own{.begin = std::max(block.begin, positions.begin) - positions.begin,
-                      .end = std::min(block.end, positions.end) - positions.begin};
-      if (own.size() <= 0) continue;
-      digest = checksum(shard.read_range(field, own).bytes, digest);
-      status.report_progress();
-    }
-  }
-  return digest;
-}
-
-}  // namespace
-
-std::string fingerprint_of(const DatasetInfo& info, const mpi::Group& group) {
+std::string fingerprint_of(const DatasetInfo& info, std::span<const int64_t> digests,
+                           const mpi::Group& group) {
   const Dataset& data = *info.data;
   std::vector<std::vector<Range>> blocks;
   if (!data.listing().manifest) {
@@ -56,18 +55,17 @@ std::string fingerprint_of(const DatasetInfo& info, const mpi::Group& group) {
       blocks.push_back(blocks_to_read(data.size(), bytes, kMaxHashedBytes));
     }
   }
-  std::vector<int64_t> digests(2 * data.shards());
-  for_each_local_shard(data, group, [&](const auto& shard, int64_t index) {
-    digests[2 * index] = digest_of(*shard);
-    digests[(2 * index) + 1] = contents_digest(*shard, data.positions(index), blocks, group.rank_status());
+  std::vector<int64_t> of_contents(data.shards());
+  for_each_local_index(data, group, [&](int64_t index) {
+    of_contents[index] = contents_digest(data, index, blocks, group.rank_status());
   });
-  group.all_reduce_sum(digests);
+  group.all_reduce_sum(of_contents);
 
   RandomKey digest(data.listing().mixed() ? 1 : 0);
   RandomKey contents;
   for (int64_t i = 0; i < data.shards(); ++i) {
-    digest = digest.with(data.positions(i).size()).with(digests[2 * i]);
-    contents = contents.with(digests[(2 * i) + 1]);
+    digest = digest.with(data.positions(i).size()).with(digests[i]);
+    contents = contents.with(of_contents[i]);
   }
   return fmt::format("{} in {}, digest {:016x}{}", pluralize(data.size(), "sample"),
                      pluralize(data.shards(), "shard"), digest.bits(),

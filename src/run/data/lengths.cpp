@@ -28,6 +28,46 @@ void check_fits_a_batch(const DatasetInfo& train, const tasks::ConfiguredTask& t
   });
 }
 
+/// Returns the bucket of each sample in a shard, which is opened only if the scan kept no lengths of it.
+std::vector<int16_t> look_up_buckets(const DatasetInfo& train, const Plan& plan, int64_t index) {
+  std::vector<int16_t> buckets(train.data->positions(index).size());
+  if (buckets.empty() || (plan.buckets.size() == 1 && train.excluded == 0)) return buckets;
+  if (const auto noted = train.notes.lengths.find(index); noted != train.notes.lengths.end()) {
+    std::ranges::transform(noted->second, buckets.begin(), [&](int64_t n) { return bucket_of(n, plan); });
+    return buckets;
+  }
+  const auto shard = train.data->shard(index);
+  for (int64_t i = 0; i < shard->size(); ++i) buckets[i] = bucket_of(train.kind.length(*shard, i), plan);
+  return buckets;
+}
+
+/// The bucket of every sample of a dataset. Each rank sets those of its share, and an all-reduce joins them.
+class BucketTable {
+ public:
+  explicit BucketTable(int64_t samples) : words_(ceil_div(samples, kPerWord)) {}
+
+  void set(Range positions, std::span<const int16_t> buckets) {
+    std::ranges::copy(std::as_bytes(buckets),
+                      std::as_writable_bytes(std::span(words_)).begin() + (positions.begin * kEntryBytes));
+  }
+
+  /// Only one rank sets any bit of a word, so the sum carries nothing. Collective.
+  void join(const mpi::Group& group) { group.all_reduce_sum(words_); }
+
+  [[nodiscard]] std::vector<int16_t> get(Range positions) const {
+    std::vector<int16_t> buckets(positions.size());
+    std::copy_n(std::as_bytes(std::span(words_)).begin() + (positions.begin * kEntryBytes),
+                positions.size() * kEntryBytes, std::as_writable_bytes(std::span(buckets)).begin());
+    return buckets;
+  }
+
+ private:
+  static constexpr int64_t kEntryBytes = sizeof(int16_t);
+  static constexpr int64_t kPerWord = sizeof(int64_t) / sizeof(int16_t);
+
+  std::vector<int64_t> words_;
+};
+
 }  // namespace
 
 std::optional<Warning> filter_by_length(DatasetInfo& train, const tasks::ConfiguredTask& task,
@@ -62,27 +102,26 @@ std::optional<Warning> filter_by_length(DatasetInfo& train, const tasks::Configu
       .details = {{"too_short", too_short}, {"too_long", too_long}}};
 }
 
-std::optional<Warning> warn_of_long_targets(const DatasetInfo& train, const sampling::BucketConfig& bucket,
-                                            const mpi::Group& group) {
-  const TaskKind& kind = train.kind;
-  if (kind.target_fits == nullptr) return std::nullopt;
-  int64_t count = 0;
-  std::string first;
-  for_each_local_shard(*train.data, group, [&](const auto& shard, int64_t) {
-    for (int64_t i = 0; i < shard->size(); ++i) {
-      if (!bucket.includes_length(kind.length(*shard, i))) continue;
-      if (!kind.target_fits({.shard = shard, .index = i}) && count++ == 0) first = shard->place(i);
-    }
-  });
-  const std::optional<int> first_rank = group.first_rank_where(count > 0);
+void LongTargets::add(const std::shared_ptr<const shards::Shard>& shard, const TaskKind& kind,
+                      const sampling::BucketConfig& bucket) {
+  if (kind.target_fits == nullptr) return;
+  for (int64_t i = 0; i < shard->size(); ++i) {
+    if (!bucket.includes_length(kind.length(*shard, i))) continue;
+    if (!kind.target_fits({.shard = shard, .index = i}) && count_++ == 0) first_ = shard->place(i);
+  }
+}
+
+std::optional<Warning> LongTargets::warning(const mpi::Group& group) const {
+  const std::optional<int> first_rank = group.first_rank_where(count_ > 0);
   if (!first_rank) return std::nullopt;
+  int64_t count = count_;
   group.all_reduce_sum(std::span(&count, 1));
   return Warning{
       .kind = "target_too_long",
       .message = fmt::format(
           "in {}, the target has more tokens than the model has frames for, so nothing is learnt there. The "
           "first is {}. Check the transcripts, or shard with larger tokens (--tokens bpe).",
-          pluralize(count, "sample"), group.broadcast(first, *first_rank)),
+          pluralize(count, "sample"), group.broadcast(first_, *first_rank)),
       .details = {{"count", count}}};
 }
 
@@ -90,21 +129,22 @@ sampling::BucketIndex make_bucket_index(const DatasetInfo& train, const Plan& pl
   const Dataset& data = *train.data;
   const sampling::Buckets& buckets = plan.buckets;
   sampling::BucketIndex bucket_index{.mixed = data.listing().mixed()};
-  const bool all_in_one = buckets.size() == 1 && train.excluded == 0;
-  bucket_index.buckets_of = [&data, &train, &plan, all_in_one](int64_t index) {
-    std::vector<int16_t> of_samples(data.positions(index).size());
-    if (of_samples.empty() || all_in_one) return of_samples;
-    const auto shard = data.shard(index);
-    for (int64_t i = 0; i < shard->size(); ++i) of_samples[i] = bucket_of(train.kind.length(*shard, i), plan);
-    return of_samples;
-  };
+  const bool has_table = train.shares_buckets() && (buckets.size() > 1 || train.excluded > 0);
+  std::shared_ptr<BucketTable> table;
+  group.run_on_all([&] { table = has_table ? std::make_shared<BucketTable>(data.size()) : nullptr; });
   std::vector<int64_t> counts(data.shards() * buckets.size());
-  for_each_local_shard(data, group, [&](const auto&, int64_t index) {
-    for (const int16_t bucket : bucket_index.buckets_of(index)) {
+  for_each_local_index(data, group, [&](int64_t index) {
+    const std::vector<int16_t> of_samples = look_up_buckets(train, plan, index);
+    if (table) table->set(data.positions(index), of_samples);
+    for (const int16_t bucket : of_samples) {
       if (bucket != sampling::BucketIndex::kExcluded) ++counts[(index * buckets.size()) + bucket];
     }
   });
   group.all_reduce_sum(counts);
+  if (table) table->join(group);
+  bucket_index.buckets_of = [&train, &plan, table](int64_t index) {
+    return table ? table->get(train.data->positions(index)) : look_up_buckets(train, plan, index);
+  };
   for (int64_t index = 0; index < data.shards(); ++index) {
     const auto row = std::span(counts).subspan(index * buckets.size(), buckets.size());
     bucket_index.counts.emplace_back(row.begin(), row.end());
@@ -120,16 +160,16 @@ std::vector<int64_t> longest_samples(const DatasetInfo& train, const Plan& plan,
   std::vector<int64_t> positions(fields);
   if (!kind.has_lengths() && !kind.has_annotations()) return positions;
   std::vector<int64_t> lengths(fields, -1);
-  for_each_local_shard(*train.data, group, [&](const auto& shard, int64_t index) {
-    for (int64_t i = 0; i < shard->size(); ++i) {
-      if (bucket_of(kind.length(*shard, i), plan) != bucket) continue;
-      for (size_t field = 0; field < fields; ++field) {
-        if (shard->length(field, i) <= lengths.at(field)) continue;
-        lengths.at(field) = shard->length(field, i);
-        positions.at(field) = train.data->positions(index).begin + i;
-      }
+  for (const auto& [length, by_field] : train.notes.longest) {
+    if (bucket_of(length, plan) != bucket) continue;
+    for (size_t field = 0; field < fields; ++field) {
+      const ScanNotes::Longest& longest = by_field.at(field);
+      if (std::pair(longest.length, -longest.position) <= std::pair(lengths[field], -positions[field]))
+        continue;
+      lengths[field] = longest.length;
+      positions[field] = longest.position;
     }
-  });
+  }
   for (size_t field = 0; field < fields; ++field) {
     if (group.all_reduce_max(lengths.at(field)) != lengths.at(field)) positions.at(field) = 0;
   }

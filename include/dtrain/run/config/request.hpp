@@ -1,6 +1,7 @@
 #pragma once
 
 #include "dtrain/config/settings.hpp"
+#include "dtrain/mpi/group.hpp"
 #include "dtrain/run/config/config.hpp"
 
 namespace dtrain::run {
@@ -14,6 +15,8 @@ struct Request {
   Config config;
   /// The keys that the command line itself gave.
   config::Settings flags;
+  /// The names of fields that model.init brings, which `inherit_field_names` has yet to apply.
+  config::Settings offered_fields;
   /// The NAME in runs/NAME-DATE-TIME, the folder of a new run with no run.dir.
   std::string name;
 
@@ -25,6 +28,9 @@ struct Request {
 /// of the run in run.dir, or else the default recipe. run.from and model.init add what their files record.
 /// Throws InputError for any wrong flag, key or value.
 Request read_request(std::span<const std::string> arguments);
+/// Applies those of `request.offered_fields` that name fields of data.train. `read_request` leaves that until
+/// the ranks have met, so that only one reads the dataset. Collective: all ranks must call it.
+void inherit_field_names(Request& request, const mpi::Group& group);
 
 /// Throws InputError if `config` inherits scale.reference_batch from `base` but counts its batch in another
 /// unit (samples, tokens or seconds). Mixing the units would scale the learning rate wildly.
