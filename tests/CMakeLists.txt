@@ -17,7 +17,7 @@ dtrain_tests(core-tests
   device/architectures_test.cpp device/heap_test.cpp device/placement_test.cpp
   images/codec_test.cpp
   loader/loader_test.cpp loader/mixup_test.cpp loader/image_loader_test.cpp mpi/failure_detector_test.cpp
-  mpi/launch_test.cpp pt2/condition_test.cpp
+  mpi/exchanges_test.cpp mpi/launch_test.cpp pt2/condition_test.cpp
   report/findings_test.cpp report/loader_sizing_test.cpp report/run_log_test.cpp
   sampling/buckets_test.cpp sampling/sampler_test.cpp sampling/simulation_test.cpp
   schedule/schedule_test.cpp shards/dataset_test.cpp telemetry/telemetry_test.cpp)
@@ -78,7 +78,7 @@ function(dtrain_test_on_three_ranks name target)
   set_tests_properties(${name} PROPERTIES TIMEOUT 300 PROCESSORS 3 ENVIRONMENT "${environment}")
 endfunction()
 
-dtrain_tests(rank-tests mpi/main.cpp mpi/world_test.cpp)
+dtrain_tests(rank-tests mpi/collectives_test.cpp mpi/main.cpp mpi/world_test.cpp)
 target_link_libraries(rank-tests PRIVATE dtrain_mpi dtrain_sampling)
 dtrain_test_on_three_ranks(ranks rank-tests)
 
@@ -128,6 +128,10 @@ target_link_libraries(image-rate PRIVATE dtrain_loader)
 
 add_executable(reader-rate ${PROJECT_SOURCE_DIR}/tools/experiments/reader_rate.cpp)
 target_link_libraries(reader-rate PRIVATE dtrain_shards)
+
+add_executable(all-reduce-time ${PROJECT_SOURCE_DIR}/tools/experiments/all_reduce/all_reduce_time.cpp)
+target_include_directories(all-reduce-time PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(all-reduce-time PRIVATE dtrain_mpi MPI::MPI_CXX)
 
 add_executable(sampler-rate ${PROJECT_SOURCE_DIR}/tools/experiments/sampler_rate.cpp)
 target_link_libraries(sampler-rate PRIVATE dtrain_sampling dtrain_telemetry)

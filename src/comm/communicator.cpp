@@ -5,34 +5,43 @@
 #include <thread>
 
 #include "dtrain/device/streams.hpp"
-#include "dtrain/mpi/async_all_reduce.hpp"
+#include "dtrain/mpi/async_collectives.hpp"
 
 namespace dtrain::comm {
 namespace {
 
-/// All-reduces over MPI. With one rank it never touches a tensor, so it also serves a single GPU.
+template <class T>
+std::span<T> span_as(const at::Tensor& values) {
+  return {static_cast<T*>(values.data_ptr()), values.nbytes() / sizeof(T)};
+}
+
+/// Collectives over MPI. With one rank it never touches a tensor, so it also serves a single GPU.
 class MpiCommunicator final : public Communicator {
  public:
   MpiCommunicator(c10::Device device, const mpi::Group& group)
-      : Communicator(device, group), all_reduces_(group) {}
+      : Communicator(device, group), collectives_(group) {}
 
   ~MpiCommunicator() override {
-    // Leak the tensors: MPI cannot cancel an all-reduce, and may write to them until the process exits.
+    // Leak the tensors: MPI cannot cancel a transfer, and may write to them until the process exits.
     for (at::Tensor& values : in_flight_) values.unsafeReleaseTensorImpl();
   }
 
   void start_all_reduce(const at::Tensor& values) override {
-    if (group().size() == 1) return;
-    in_flight_.push_back(values);
-    if (values.scalar_type() == at::kLong) return start_as<int64_t>(values);
-    if (values.scalar_type() == at::kBFloat16) return start_as<mpi::Bfloat16>(values);
-    start_as<float>(values);
+    if (group().size() > 1) collectives_.start_all_reduce(hold(values));
   }
 
-  void poll() override { all_reduces_.poll(); }
+  void start_reduce_scatter(const at::Tensor& values) override {
+    if (group().size() > 1 && part_size(values) > 0) collectives_.start_reduce_scatter(hold(values));
+  }
+
+  void start_all_gather(const at::Tensor& values) override {
+    if (group().size() > 1 && part_size(values) > 0) collectives_.start_all_gather(hold(values));
+  }
+
+  void poll() override { collectives_.poll(); }
 
   void wait() override {
-    all_reduces_.wait();
+    collectives_.wait();
     in_flight_.clear();
   }
 
@@ -42,16 +51,26 @@ class MpiCommunicator final : public Communicator {
   }
 
  private:
-  template <class T>
-  void start_as(const at::Tensor& values) {
-    all_reduces_.start(std::span(static_cast<T*>(values.data_ptr()), values.nbytes() / sizeof(T)));
+  /// Keeps the tensor alive until `wait`, and returns its memory.
+  mpi::AsyncCollectives::Values hold(const at::Tensor& values) {
+    in_flight_.push_back(values);
+    if (values.scalar_type() == at::kLong) return span_as<int64_t>(values);
+    if (values.scalar_type() == at::kBFloat16) return span_as<mpi::Bfloat16>(values);
+    return span_as<float>(values);
   }
 
-  mpi::AsyncAllReduce all_reduces_;
+  mpi::AsyncCollectives collectives_;
   std::vector<at::Tensor> in_flight_;
 };
 
 }  // namespace
+
+int64_t Communicator::part_size(const at::Tensor& values) const {
+  if (values.numel() % group_.size() != 0) {
+    throw Error("{} values cannot be cut into equal parts for {} ranks.", values.numel(), group_.size());
+  }
+  return values.numel() / group_.size();
+}
 
 void Communicator::wait_until(const std::function<bool()>& ended, bool needs_others) {
   // Check for errors after `ended`, since an all-reduce may have ended by failing.

@@ -4,6 +4,7 @@
 
 #include "communicator.hpp"
 #include "dtrain/core/units.hpp"
+#include "progress.hpp"
 
 namespace dtrain::mpi {
 namespace {
@@ -97,7 +98,7 @@ void Communicator::wait_until(const std::function<bool()>& is_done, bool spin) c
   status.set_waiting(true);
   for (const Stopwatch waited; !is_done();) {
     status.block_if_aborted();
-    if (spin || waited.seconds() < kSpinSeconds) {
+    if (ProgressHook::run_all() || spin || waited.seconds() < kSpinSeconds) {
       std::this_thread::yield();
     } else {
       std::this_thread::sleep_for(kPollInterval);
@@ -202,6 +203,7 @@ bool Group::run_until_stopped(const std::function<bool()>& wants_to_stop, int64_
          vote_is_in = test_request(voting)) {
       failure = catch_exception([&] { run_job(done++); });
       rank_status().report_progress();
+      ProgressHook::run_all();
     }
     communicator_->wait_until([&] { return test_request(voting); }, /*spin=*/false);
   } while (vote[0] == 0 && vote[1] != 0);

@@ -4,6 +4,7 @@
 
 #include "comm/nccl_log.hpp"
 #include "rig.hpp"
+#include "support.hpp"
 
 namespace dtrain {
 namespace {
@@ -73,6 +74,67 @@ TEST(Communicator, KeepsATensorThatItsCallerHasLetGo) {
   const at::Tensor next = at::zeros({1 << 16}, there);
   rig().communicator.synchronize();
   EXPECT_EQ(next.abs().max().item<float>(), 0);
+}
+
+/// Returns a row of `size` values for each rank. They are small, so that their sums are exact in bf16 too.
+at::Tensor numbered_parts(int64_t size, at::ScalarType type) {
+  return at::arange(ranks() * size, at::kLong).remainder(7).to(type).view({ranks(), size});
+}
+
+TEST(Communicator, ReduceScatterGivesEachRankTheSumOfItsPart) {
+  for (const at::ScalarType type : {at::kFloat, at::kBFloat16, at::kLong}) {
+    for (const int64_t size : {0, 1, 1000, 300'001}) {
+      const at::Tensor parts = numbered_parts(size, type);
+      const at::Tensor values = (parts + rank() + 1).to(rig().device.torch);
+      rig().communicator.start_reduce_scatter(values);
+      rig().communicator.synchronize();
+      EXPECT_TRUE(values.cpu()[rank()].equal(parts[rank()] * ranks() + triangle())) << type << ' ' << size;
+    }
+  }
+}
+
+TEST(Communicator, AllGatherFillsTheOtherRanksParts) {
+  for (const at::ScalarType type : {at::kFloat, at::kBFloat16, at::kLong}) {
+    for (const int64_t size : {0, 1, 1000, 300'001}) {
+      const at::Tensor parts = numbered_parts(size, type);
+      const at::Tensor host = at::full_like(parts, -1);
+      host[rank()].copy_(parts[rank()]);
+      const at::Tensor values = host.to(rig().device.torch);
+      rig().communicator.start_all_gather(values);
+      rig().communicator.synchronize();
+      EXPECT_TRUE(values.cpu().equal(parts)) << type << ' ' << size;
+    }
+  }
+}
+
+TEST(Communicator, ARanksOwnPartCanBeReadDuringAnAllGatherThatOutlastsOtherCollectives) {
+  const at::Tensor values =
+      at::full({ranks(), 500'000}, rank(), at::device(rig().device.torch).dtype(at::kFloat));
+  rig().communicator.start_all_gather(values);
+  // Rank 0 needs the others' parts before it joins the broadcast, in which they are already waiting.
+  if (rank() == 0) rig().communicator.synchronize();
+  EXPECT_EQ(rig().group.broadcast(rank() == 0 ? "gathered" : ""), "gathered");
+  const at::Tensor own = values[rank()].clone();
+  rig().communicator.synchronize();
+  EXPECT_TRUE(own.cpu().eq(rank()).all().item<bool>());
+  EXPECT_TRUE(values.cpu().eq(at::arange(ranks()).unsqueeze(1)).all().item<bool>());
+}
+
+TEST(Communicator, HundredsOfReduceScattersAndThenAllGathersMakeAnAllReduce) {
+  constexpr int64_t kCount = 300;
+  const at::Tensor pattern = at::arange(kCount * ranks() * 16, at::kFloat).view({kCount, -1});
+  const at::Tensor values = (pattern * (rank() + 1)).to(rig().device.torch);
+  for (int64_t i = 0; i < kCount; ++i) rig().communicator.start_reduce_scatter(values[i]);
+  rig().communicator.wait();
+  for (int64_t i = 0; i < kCount; ++i) rig().communicator.start_all_gather(values[i]);
+  rig().communicator.synchronize();
+  EXPECT_TRUE(values.cpu().equal(pattern * triangle()));
+}
+
+TEST(Communicator, RefusesUnequalParts) {
+  const at::Tensor values = at::zeros({ranks() + 1}, at::device(rig().device.torch));
+  EXPECT_TRUE(refuses<Error>([&] { rig().communicator.start_reduce_scatter(values); }, "equal parts"));
+  EXPECT_TRUE(refuses<Error>([&] { rig().communicator.start_all_gather(values); }, "equal parts"));
 }
 
 TEST(Communicator, NamesItsTransport) {

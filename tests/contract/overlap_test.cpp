@@ -8,7 +8,7 @@ namespace {
 
 using Events = std::vector<std::string>;
 
-/// Forwards every call, and records which part of the reduce buffer each all-reduce covers.
+/// Forwards every call, and records which part of the reduce buffer each collective covers.
 class RecordingCommunicator final : public comm::Communicator {
  public:
   explicit RecordingCommunicator(Events& events)
@@ -17,6 +17,14 @@ class RecordingCommunicator final : public comm::Communicator {
   void start_all_reduce(const at::Tensor& values) override {
     events_.push_back(fmt::format("sum {}+{}", values.storage_offset(), values.numel()));
     rig().communicator.start_all_reduce(values);
+  }
+  void start_reduce_scatter(const at::Tensor& values) override {
+    events_.push_back(fmt::format("reduce-scatter {}+{}", values.storage_offset(), values.numel()));
+    rig().communicator.start_reduce_scatter(values);
+  }
+  void start_all_gather(const at::Tensor& values) override {
+    events_.push_back(fmt::format("all-gather {}+{}", values.storage_offset(), values.numel()));
+    rig().communicator.start_all_gather(values);
   }
   void poll() override { rig().communicator.poll(); }
   void wait() override { rig().communicator.wait(); }

@@ -13,8 +13,12 @@ class Tensor;
 
 namespace dtrain::comm {
 
-/// All-reduces (sums) tensors across ranks, on the device that holds them, while that device keeps computing.
-/// Only the main thread may use it. Destroying it before `close` abandons its all-reduces, and never waits.
+/// Sums and gathers tensors across ranks, on the device that holds them, while that device keeps computing.
+/// Only the main thread may use it. Destroying it before `close` abandons its collectives, and never waits.
+///
+/// A collective works in place on a contiguous float32, bfloat16 or int64 tensor, after all queued work. All
+/// ranks must start the same collectives in the same order. Until `wait`, leave the tensor alone, and start
+/// no other collective on it. Any number may be in flight, also while the ranks call a Group's collectives.
 class Communicator {
  public:
   Communicator(c10::Device device, const mpi::Group& group) : device_(device), group_(group) {}
@@ -22,14 +26,19 @@ class Communicator {
   Communicator& operator=(const Communicator&) = delete;
   virtual ~Communicator() = default;
 
-  /// Starts an in-place all-reduce of a contiguous float32, bfloat16 or int64 tensor, after all queued work.
-  /// Leave the tensor alone until `wait`. All ranks must start the same all-reduces in the same order.
+  /// Starts to give every rank the sum, with the same bits.
   virtual void start_all_reduce(const at::Tensor& values) = 0;
-  /// Lets running all-reduces make progress, without blocking. Throws ClusterError if one has failed.
+  /// Starts to give each rank the sum of its own part, and leaves its other parts unspecified. The size must
+  /// be a multiple of the number of ranks, and rank r's part is the r-th equal part.
+  virtual void start_reduce_scatter(const at::Tensor& values) = 0;
+  /// Starts to fill the other ranks' parts from their owners. The parts are those of `start_reduce_scatter`.
+  /// The rank's own part is only read, so any thread may read it meanwhile.
+  virtual void start_all_gather(const at::Tensor& values) = 0;
+  /// Lets running collectives make progress, without blocking. Throws ClusterError if one has failed.
   virtual void poll() = 0;
-  /// Makes all later work see the results of the started all-reduces. On a GPU the host does not block.
+  /// Makes all later work see the results of the started collectives. On a GPU the host does not block.
   virtual void wait() = 0;
-  /// Finishes the all-reduces and shuts the communicator down. Collective: all ranks must call it.
+  /// Finishes the collectives and shuts the communicator down. Collective: all ranks must call it.
   virtual void close() = 0;
   [[nodiscard]] virtual Transport transport() const = 0;
 
@@ -42,6 +51,8 @@ class Communicator {
 
  protected:
   [[nodiscard]] const mpi::Group& group() const { return group_; }
+  /// Returns the number of values in each rank's part. Throws unless the parts can be equal.
+  [[nodiscard]] int64_t part_size(const at::Tensor& values) const;
 
  private:
   c10::Device device_;

@@ -74,7 +74,7 @@ class Group {
   void share_failure(const std::exception_ptr& failure) const;
 
  private:
-  friend class AsyncAllReduce;
+  friend class AsyncCollectives;
 
   std::unique_ptr<Communicator> communicator_;
 };

@@ -97,7 +97,7 @@ class Handle {
   bool failure_is_seen_ = false;
 };
 
-/// All-reduces over NCCL, on a stream of their own. NCCL runs in non-blocking mode, so dtrain does all the
+/// Collectives over NCCL, on a stream of their own. NCCL runs in non-blocking mode, so dtrain does all the
 /// waiting: each wait shows in the heartbeat, and the watchdog limits it to run.timeout.
 class NcclCommunicator final : public Communicator {
  public:
@@ -154,12 +154,24 @@ class NcclCommunicator final : public Communicator {
   }
 
   void start_all_reduce(const at::Tensor& values) override {
-    wait_until_queued();
-    stream_.wait_for_compute();
-    in_flight_.push_back(values);
-    issue([&](ncclComm_t comm) {
+    start(values, [&](ncclComm_t comm, cudaStream_t stream) {
       return ncclAllReduce(values.data_ptr(), values.data_ptr(), values.numel(), type_of(values), ncclSum,
-                           comm, static_cast<cudaStream_t>(device::gpu::native_handle(stream_.stream())));
+                           comm, stream);
+    });
+  }
+
+  void start_reduce_scatter(const at::Tensor& values) override {
+    const int64_t count = part_size(values);
+    start(values, [&](ncclComm_t comm, cudaStream_t stream) {
+      return ncclReduceScatter(values.data_ptr(), own_part(values), count, type_of(values), ncclSum, comm,
+                               stream);
+    });
+  }
+
+  void start_all_gather(const at::Tensor& values) override {
+    const int64_t count = part_size(values);
+    start(values, [&](ncclComm_t comm, cudaStream_t stream) {
+      return ncclAllGather(own_part(values), values.data_ptr(), count, type_of(values), comm, stream);
     });
   }
 
@@ -184,6 +196,22 @@ class NcclCommunicator final : public Communicator {
   [[nodiscard]] Transport transport() const override { return transport_; }
 
  private:
+  void start(const at::Tensor& values,
+             const std::function<ncclResult_t(ncclComm_t, cudaStream_t)>& collective) {
+    if (values.numel() == 0) return;
+    wait_until_queued();
+    stream_.wait_for_compute();
+    in_flight_.push_back(values);
+    issue([&](ncclComm_t comm) {
+      return collective(comm, static_cast<cudaStream_t>(device::gpu::native_handle(stream_.stream())));
+    });
+  }
+
+  /// NCCL works in place when a rank's own buffer lies at this address within the whole one.
+  [[nodiscard]] void* own_part(const at::Tensor& values) const {
+    return static_cast<std::byte*>(values.data_ptr()) + (values.nbytes() / group().size() * group().rank());
+  }
+
   /// Returns whether the NCCL call has finished. If the watchdog has already reported an error and aborted
   /// NCCL, the resulting failure is not reported a second time.
   bool call(const std::function<ncclResult_t(ncclComm_t&)>& function) {

@@ -115,6 +115,70 @@ void slow_down_compute() {
   }).detach();
 }
 
+struct CollectiveCall {
+  const char* traced_as;
+  const char* name;
+  /// The whole buffer, the part of it that is read, and the parts that are written.
+  at::Tensor values;
+  at::Tensor input;
+  std::vector<at::Tensor> written;
+  /// Writes the result, given each rank's input as a row.
+  std::function<void(const at::Tensor&)> finish;
+};
+
+void reach_stream(const CollectiveCall& call, int stream) {
+  const auto use = [&](const at::Tensor& values, bool writes) {
+    Timeline::get().use(stream, {static_cast<const std::byte*>(values.data_ptr()), values.nbytes()}, writes);
+  };
+  Timeline::get().reserve(stream, false);
+  Timeline::get().launch(stream, call.name);
+  for (const at::Tensor& values : call.written) use(values, /*writes=*/true);
+  use(call.input, /*writes=*/false);
+}
+
+// The faults of any collective: sum_refused fails at once; sum_stays_in_progress never reaches the stream;
+// sum_hangs blocks the stream; sum_fails also reports an asynchronous error, and sum_fails_late does so after
+// a while; sum_is_wrong corrupts the result; gpu_is_slow delays the compute work that follows.
+ncclResult_t start_collective(const CollectiveCall& call, ncclComm_t comm, cudaStream_t stream) {
+  const int own = dtrain::standin::stream_of(stream);
+  write_trace("nccl", fmt::format("{} {} {} on stream {}", call.traced_as, call.values.numel(),
+                                  c10::toString(call.values.scalar_type()), own));
+  if (fault_fires("sum_refused")) fail(comm, ncclSystemError, "a planted failure");
+  comm->told_of_error = comm->error != ncclSuccess;
+  if (comm->told_of_error) return comm->error;
+  if (!comm->connection.empty()) {
+    write_log("INFO", "Channel 00/0 : 0[0] -> 1[1] " + std::exchange(comm->connection, ""));
+  }
+
+  if (fault_fires("gpu_is_slow")) slow_down_compute();
+  if (fault_fires("sum_fails_late")) comm->failing.emplace();
+  if (const bool fails = fault_fires("sum_fails"); fails || comm->failing || fault_fires("sum_hangs")) {
+    reach_stream(call, own);
+    Timeline::get().hang(own);
+    if (fails) fail(comm, ncclRemoteError, "a planted failure");
+    comm->frozen = true;
+    return ncclSuccess;
+  }
+  Timeline::get().reserve(own, true);
+  comm->frozen |= fault_fires("sum_stays_in_progress");
+  if (!comm->frozen) comm->gather(call.input);
+  comm->stages = {[comm, call, own] {
+    reach_stream(call, own);
+    call.finish(comm->gathered);
+    if (!fault_fires("sum_is_wrong")) return;
+    for (const at::Tensor& values : call.written) values.add_(1);
+  }};
+  return ncclInProgress;
+}
+
+/// Returns the whole buffer with a row for each rank, after checking NCCL's rule for working in place.
+at::Tensor parts_in_place(void* whole, const void* own_part, size_t part_count, ncclDataType_t type,
+                          ncclComm_t comm) {
+  at::Tensor parts = at::from_blob(whole, {comm->size, static_cast<int64_t>(part_count)}, type_of(type));
+  require(own_part == parts[comm->rank].data_ptr(), "a rank's part is not in its place in the whole buffer");
+  return parts;
+}
+
 }  // namespace
 
 // Overrides the C library's setenv, to catch an NCCL variable that is set after MPI has started threads.
@@ -188,47 +252,56 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
   return ncclSuccess;
 }
 
-// The faults of an all-reduce: sum_refused fails at once; sum_stays_in_progress never reaches the stream;
-// sum_hangs blocks the stream; sum_fails also reports an asynchronous error, and sum_fails_late does so after
-// a while; sum_is_wrong corrupts the result; gpu_is_slow delays the compute work that follows.
 ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataType_t type,
                            ncclRedOp_t /*operation*/, ncclComm_t comm, cudaStream_t stream) {
   require_ready(comm);
   require(from == to, "the stand-in sums in place alone");
-  const int own = dtrain::standin::stream_of(stream);
-  write_trace("nccl", fmt::format("sum {} {} on stream {}", count, c10::toString(type_of(type)), own));
-  if (fault_fires("sum_refused")) fail(comm, ncclSystemError, "a planted failure");
-  comm->told_of_error = comm->error != ncclSuccess;
-  if (comm->told_of_error) return comm->error;
-  if (!comm->connection.empty()) {
-    write_log("INFO", "Channel 00/0 : 0[0] -> 1[1] " + std::exchange(comm->connection, ""));
-  }
-
   const at::Tensor values = at::from_blob(to, {static_cast<int64_t>(count)}, type_of(type));
-  const auto reach_stream = [own, values] {
-    Timeline::get().reserve(own, false);
-    Timeline::get().launch(own, "an all-reduce");
-    Timeline::get().use(own, {static_cast<const std::byte*>(values.data_ptr()), values.nbytes()},
-                        /*writes=*/true);
+  return start_collective({.traced_as = "sum",
+                           .name = "an all-reduce",
+                           .values = values,
+                           .input = values,
+                           .written = {values},
+                           .finish = [values](const at::Tensor& inputs) { values.copy_(inputs.sum(0)); }},
+                          comm, stream);
+}
+
+ncclResult_t ncclReduceScatter(const void* from, void* to, size_t part_count, ncclDataType_t type,
+                               ncclRedOp_t /*operation*/, ncclComm_t comm, cudaStream_t stream) {
+  require_ready(comm);
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): in place, the input is also the output.
+  const at::Tensor parts = parts_in_place(const_cast<void*>(from), to, part_count, type, comm);
+  const auto finish = [parts, rank = comm->rank](const at::Tensor& inputs) {
+    // The other ranks' parts are unspecified, so they are spoilt for any code that reads them.
+    parts.fill_(parts.is_floating_point() ? at::Scalar(NAN) : at::Scalar(INT64_MIN));
+    parts[rank].copy_(inputs.sum(0).view_as(parts)[rank]);
   };
-  if (fault_fires("gpu_is_slow")) slow_down_compute();
-  if (fault_fires("sum_fails_late")) comm->failing.emplace();
-  if (const bool fails = fault_fires("sum_fails"); fails || comm->failing || fault_fires("sum_hangs")) {
-    reach_stream();
-    Timeline::get().hang(own);
-    if (fails) fail(comm, ncclRemoteError, "a planted failure");
-    comm->frozen = true;
-    return ncclSuccess;
-  }
-  Timeline::get().reserve(own, true);
-  comm->frozen |= fault_fires("sum_stays_in_progress");
-  if (!comm->frozen) comm->gather(values);
-  comm->stages = {[comm, values, reach_stream] {
-    reach_stream();
-    values.copy_(comm->gathered.sum(0));
-    if (fault_fires("sum_is_wrong")) values.add_(1);
-  }};
-  return ncclInProgress;
+  return start_collective({.traced_as = "reduce-scatter",
+                           .name = "a reduce-scatter",
+                           .values = parts,
+                           .input = parts,
+                           .written = {parts},
+                           .finish = finish},
+                          comm, stream);
+}
+
+ncclResult_t ncclAllGather(const void* from, void* to, size_t part_count, ncclDataType_t type,
+                           ncclComm_t comm, cudaStream_t stream) {
+  require_ready(comm);
+  const at::Tensor parts = parts_in_place(to, from, part_count, type, comm);
+  const auto before = [rank = comm->rank](const at::Tensor& rows) { return rows.slice(0, 0, rank); };
+  const auto after = [rank = comm->rank](const at::Tensor& rows) { return rows.slice(0, rank + 1); };
+  const auto finish = [=](const at::Tensor& inputs) {
+    before(parts).copy_(before(inputs));
+    after(parts).copy_(after(inputs));
+  };
+  return start_collective({.traced_as = "all-gather",
+                           .name = "an all-gather",
+                           .values = parts,
+                           .input = parts[comm->rank],
+                           .written = {before(parts), after(parts)},
+                           .finish = finish},
+                          comm, stream);
 }
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {
