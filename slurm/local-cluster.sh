@@ -1,13 +1,14 @@
 #!/usr/bin/env bash
-# Starts a real Slurm with two nodes on this machine's loopback, runs a command in it, and stops it.
+# Starts a real Slurm with a few nodes on this machine's loopback, runs a command in it, and stops it.
 #
-#   slurm/local-cluster.sh [--cpus N] [--gpus N] [--conf LINE]... COMMAND [ARGUMENT...]
+#   slurm/local-cluster.sh [--nodes N] [--cpus N] [--gpus N] [--conf LINE]... COMMAND [ARGUMENT...]
 #   slurm/local-cluster.sh sbatch --wait slurm/train.sh
 #   slurm/local-cluster.sh srun -N2 ./dtrain --nodes 2
 #
+#   --nodes N     how many nodes, up to 9, which are named n1, n2 and so on (default: 2)
 #   --cpus N      cores on each node (default: half of this machine's)
 #   --gpus N      pretend that each node has N GPUs, to try a job's layout; a100:4,2 gives the GPUs a
-#                 type, and the second node fewer
+#                 type, and the nodes after the first fewer
 #   --conf LINE   add a line to slurm.conf, such as KillWait=30 or a second partition
 #   --check       only say whether it can run here
 #
@@ -23,9 +24,14 @@ cannot_run() {
     exit 77
 }
 
-cpus=$((($(nproc) + 1) / 2)) gpus=(0 0) gpu_type='' check=false conf=()
+nodes=2 cpus=$((($(nproc) + 1) / 2)) gpus=(0 0) gpu_type='' check=false conf=()
 while [[ ${1:-} == -* ]]; do
     case $1 in
+    --nodes)
+        [[ ${2:-} == [1-9] ]] || die "--nodes needs a number from 1 to 9"
+        nodes=$2
+        shift
+        ;;
     --cpus)
         [[ ${2:-} =~ ^[1-9][0-9]*$ ]] || die "--cpus needs a number above 0"
         cpus=$2
@@ -69,7 +75,7 @@ wait_until() {
     done
 }
 no_jobs() { [[ -z $(squeue --noheader 2>/dev/null) ]]; }
-nodes_idle() { [[ $(sinfo --noheader --states=idle --format=%D 2>/dev/null) == 2 ]]; }
+nodes_idle() { [[ $(sinfo --noheader --states=idle --format=%D 2>/dev/null) == "$nodes" ]]; }
 
 # Prints the process ids of this cluster's running daemons and step daemons, and not those of other clusters.
 leftovers() {
@@ -101,25 +107,27 @@ stop() {
 trap stop EXIT
 trap 'exit 130' HUP INT QUIT TERM
 
-# Prints the first of three consecutive unused ports, below the kernel's ephemeral range.
+# Prints the first of ten consecutive unused ports, below the kernel's ephemeral range.
 free_ports() {
     local port
     while true; do
-        port=$((10000 + RANDOM % 7000 * 3))
-        grep -qE ":($(printf '%04X|%04X|%04X' $port $((port + 1)) $((port + 2)))) " /proc/net/tcp || break
+        port=$((10000 + RANDOM % 2100 * 10))
+        grep -qE ":($(printf '%04X\n' $(seq $port $((port + 9))) | paste -sd'|')) " /proc/net/tcp || break
     done
     echo "$port"
 }
 port=$(free_ports)
 
-gres=('' '')
-for node in 0 1; do
-    ((gpus[node] > 0)) || continue
-    gres[node]=Gres=gpu:$gpu_type${gpus[node]}
-    for ((gpu = 0; gpu < gpus[node]; gpu++)); do
+node_lines=()
+for ((node = 1; node <= nodes; node++)); do
+    count=${gpus[node > 1]} gres=''
+    ((count == 0)) || gres=Gres=gpu:$gpu_type$count
+    node_lines+=("NodeName=n$node NodeAddr=127.0.0.1 Port=$((port + node)) CPUs=$cpus $gres")
+    mkdir -p "$state/n$node"/{spool,tmp}
+    for ((gpu = 0; gpu < count; gpu++)); do
         touch "$state/gpu$gpu"
-        echo "NodeName=n$((node + 1)) Name=gpu ${gpu_type:+Type=${gpu_type%:}} File=$state/gpu$gpu"
-    done >>"$state/gres.conf"
+        echo "NodeName=n$node Name=gpu ${gpu_type:+Type=${gpu_type%:}} File=$state/gpu$gpu" >>"$state/gres.conf"
+    done
 done
 
 # Like a site, make the default plug-in the one that suits the MPI in use, so that a plain srun works.
@@ -160,12 +168,11 @@ KillWait=5
 MessageTimeout=100
 EnforcePartLimits=ALL
 GresTypes=gpu
-NodeName=n1 NodeAddr=127.0.0.1 Port=$((port + 1)) CPUs=$cpus ${gres[0]}
-NodeName=n2 NodeAddr=127.0.0.1 Port=$((port + 2)) CPUs=$cpus ${gres[1]}
-PartitionName=local Nodes=n1,n2 Default=YES State=UP
+$(printf '%s\n' "${node_lines[@]}")
+PartitionName=local Nodes=ALL Default=YES State=UP
 $(printf '%s\n' "${conf[@]}")
 CONF
-mkdir -p "$state"/controller "$state"/n{1,2}/{spool,tmp}
+mkdir "$state/controller"
 [[ $(srun --mpi=list 2>&1) == *pmix* ]] || cannot_run "it has no PMIx plug-in. On Debian: apt-get install libpmix-dev"
 
 # Start each daemon in a session of its own, so that after Ctrl-C it is still there to cancel the jobs cleanly.
@@ -178,12 +185,11 @@ start munged --foreground --force --key-file="$state/munge.key" --socket="$state
     --pid-file="$state/munged.pid" --seed-file="$state/munged.seed"
 wait_until 10 test -S "$state/munge.socket" || cannot_run "munged did not start: $(tail -n 5 "$state/daemons.log")"
 start slurmctld -D
-start slurmd -D -N n1
-start slurmd -D -N n2
+for ((node = 1; node <= nodes; node++)); do start slurmd -D -N "n$node"; done
 wait_until 60 nodes_idle || cannot_run "its nodes did not come up: $(tail -n 15 "$state/daemons.log")"
 started=true
 
-# Ranks communicate over loopback TCP alone. Both nodes have the same host name, so their shared memory would
+# Ranks communicate over loopback TCP alone. All nodes have the same host name, so their shared memory would
 # clash.
 export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo GLOO_SOCKET_IFNAME=lo
 export UCX_TLS=self,tcp UCX_NET_DEVICES=lo FI_PROVIDER=tcp FI_TCP_IFACE=lo

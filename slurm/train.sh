@@ -9,13 +9,16 @@
 # one on each node. It needs no network: run tools/setup.sh beforehand. Put your cluster's modules and
 # settings in slurm/site.sh.
 #
-# After a time limit, a preemption or a crash, the job queues itself again until the run is finished.
+# After a crash or the death of a node, the run restarts on the nodes that are left. DTRAIN_SPARES (0)
+# keeps that many of the job's nodes idle, to take a dead node's place.
+# After a time limit or a preemption, the job queues itself again until the run is finished.
 # scancel ends it for good. DTRAIN_RETRIES (3) caps the retries that bring no new checkpoint.
 # docs/slurm.md has the rest.
 
 #SBATCH --job-name=dtrain
 #SBATCH --nodes=1-2
 #SBATCH --requeue
+#SBATCH --no-kill
 #SBATCH --open-mode=append
 set -euo pipefail
 

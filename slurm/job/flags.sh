@@ -24,6 +24,21 @@ has_flag() {
     return 1
 }
 
+# drop_flag NAME: takes --NAME and its value out of $arguments.
+drop_flag() {
+    local name=$1
+    set -- ${arguments[@]+"${arguments[@]}"}
+    arguments=()
+    while (($#)); do
+        case $1 in
+        "--$name") (($# == 1)) || shift ;;
+        "--$name="*) ;;
+        *) arguments+=("$1") ;;
+        esac
+        shift
+    done
+}
+
 # ini_value FILE SECTION.KEY: prints the key's last value in a config file, if it has one.
 ini_value() {
     [[ -f $1 ]] || return 0

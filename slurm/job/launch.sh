@@ -23,9 +23,15 @@ run_job() {
     . "$root/slurm/job/requeue.sh"
     # shellcheck source=slurm/job/resubmit.sh
     . "$root/slurm/job/resubmit.sh"
+    # shellcheck source=slurm/job/nodes.sh
+    . "$root/slurm/job/nodes.sh"
+    # shellcheck source=slurm/job/restart.sh
+    . "$root/slurm/job/restart.sh"
 
     read_caps
+    read_node_settings
     remember_job
+    list_nodes
     unset_inherited_variables
     # A resubmitted job keeps the run folder and the job notes of the first job.
     first_job=${DTRAIN_FIRST_JOB:-$job}
@@ -46,13 +52,16 @@ run_job() {
     fi
     note_resumed_run ${arguments[@]+"${arguments[@]}"}
 
-    # Slurm 22.05 does not set SLURM_JOB_END_TIME, so an existing value may come from the submitting job.
-    unset SLURM_JOB_END_TIME
-    [[ ! $(field EndTime) =~ ^[0-9]+$ ]] || export SLURM_JOB_END_TIME=${BASH_REMATCH[0]}
+    lay_out_first_launch
+    while true; do
+        # Slurm 22.05 does not set SLURM_JOB_END_TIME, so an existing value may come from the submitting job.
+        unset SLURM_JOB_END_TIME
+        [[ ! $(field EndTime) =~ ^[0-9]+$ ]] || export SLURM_JOB_END_TIME=${BASH_REMATCH[0]}
 
-    choose_layout "$(lanes_of_run ${arguments[@]+"${arguments[@]}"})"
-    launch "$dtrain" ${arguments[@]+"${arguments[@]}"}
-    after_launch "$srun_status"
+        launch "$dtrain" ${arguments[@]+"${arguments[@]}"}
+        excuse_reduced_launch
+        after_launch "$srun_status" may_restart
+    done
 }
 
 # This shell only catches signals, and writes them to a pipe. The job runs in a subshell that reads the pipe

@@ -2,6 +2,12 @@
 # shellcheck disable=SC2154
 # Runs the ranks once with srun, and acts on the signals that reach the batch shell before or meanwhile.
 
+# shellcheck source=slurm/job/processes.sh
+. "${BASH_SOURCE[0]%/*}/processes.sh"
+
+# The ranks have this mark in their environment, by which their processes are found.
+allocation_mark=$(</proc/sys/kernel/random/uuid)
+
 # $last_moment is the value of SECONDS just before Slurm's KILL, once Slurm has begun to end the job.
 last_moment=''
 
@@ -9,7 +15,7 @@ last_moment=''
 # shellcheck disable=SC2034
 launch() {
     write_note launch "$job"
-    srun_status=0
+    srun_status=0 lost_before_launch=${#lost_nodes[@]}
     while take_signal 0.01; do stop_wanted=true; done
     $stop_wanted || run_ranks "$@"
     note_run_id
@@ -19,11 +25,14 @@ launch() {
 
 # shellcheck disable=SC2034
 run_ranks() {
-    local srun phase=start-up told_in=''
+    local srun phase=start-up told_in='' local_rank='' empty_since='' checked_in='' patience=60
+    start_standbys
     (
         trap - TERM "${stop_signals[@]}"
         # Keep srun out of this process group, because it turns a HUP, QUIT or TERM into KILL for the ranks.
-        srun_prefix=setsid srun_in_layout "$@"
+        # Without --overlap, srun would wait for the cores and GPUs of a step that a dead node keeps from
+        # ending.
+        srun_prefix=setsid srun_in_layout --overlap --export="ALL,DTRAIN_ALLOCATION=$allocation_mark" "$@"
     ) {signal_pipe}>&- &
     srun=$!
     while kill -0 "$srun" 2>/dev/null; do
@@ -37,9 +46,28 @@ run_ranks() {
             kill -USR1 "$srun" 2>/dev/null || true
         fi
         [[ -z $last_moment ]] || ((SECONDS < last_moment)) || outlast_ranks "$srun"
+        if waits_for_dead_node; then
+            abandon_step "$srun"
+            srun_status=1
+            return
+        fi
         take_signal 0.5 || true
     done
     wait "$srun" || srun_status=$?
+}
+
+# Succeeds if srun waits for a dead node. A failure anywhere ends the ranks on this node too, so the nodes are
+# checked when srun outlasts those ranks, or does not start them. That is done once in each phase.
+waits_for_dead_node() {
+    [[ $checked_in != "$phase" ]] && ! kill -0 "$local_rank" 2>/dev/null || return 1
+    # srun gets a few seconds to end by itself, but a minute to start the ranks.
+    [[ -z $local_rank && $phase == start-up ]] || patience=3
+    local_rank=$(rank_processes "$allocation_mark" | sed -n 1p)
+    if [[ -n $local_rank ]]; then empty_since=''; else empty_since=${empty_since:-$SECONDS}; fi
+    [[ -n $empty_since ]] && ((SECONDS - empty_since >= patience)) || return 1
+    checked_in=$phase
+    drop_dead_nodes
+    ((${#lost_nodes[@]} > lost_before_launch))
 }
 
 # take_signal SECONDS: acts on the next signal that the batch shell got, and fails if none comes in that time.
@@ -64,8 +92,8 @@ take_signal() {
     return 0
 }
 
-# outlast_ranks SRUN: tidies up while the ranks still run, because the KILL that ends them will end this script
-# too. If they do save in time, dtrain overwrites the run's status.
+# outlast_ranks SRUN: tidies up while the ranks still run, because the KILL that ends them will end this
+# script too. If they do save in time, dtrain overwrites the run's status.
 outlast_ranks() {
     continue_or_tidy_up "the ranks had not ended when Slurm's KillWait ran out"
     wait "$1" || true

@@ -53,6 +53,16 @@ unset_inherited_variables() {
     [[ -z $(field MinMemoryCPU) ]] || unset SLURM_MEM_PER_NODE
 }
 
+# Prints the nodes that the running job holds, one on each line. Slurm takes out a node that it sets down.
+nodes_in_record() { scontrol show hostnames "$(field NodeList)"; }
+
+# Fails if Slurm has taken the node that runs the job's script out of the job.
+has_batch_host() {
+    local nodes
+    [[ $(field BatchFlag) != 0 ]] && nodes=$(nodes_in_record) || return 0
+    grep -qxF "$(field BatchHost)" <<<"$nodes"
+}
+
 is_batch_job() { [[ $(field BatchFlag "$initial_record") != 0 ]]; }
 
 # Sets $job_status: running, requeued, timed_out, preempted, node_failed, cancelled or unknown.

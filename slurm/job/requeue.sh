@@ -53,10 +53,11 @@ how_to_resume() {
     fi
 }
 
-# after_launch SRUN_STATUS: requeues the job if the run should continue, and exits.
+# after_launch SRUN_STATUS [may_restart]: returns if the run should restart in this allocation. Otherwise it
+# requeues the job if the run should continue, and exits.
 # shellcheck disable=SC2034
 after_launch() {
-    local cause why status=1 consecutive pause=0
+    local cause why status=1 consecutive pause=0 obstacle=''
     cause=$(launch_cause)
     read_job_status
     [[ $cause == finished || $cause == stop_after ]] || check_notes_folder
@@ -81,7 +82,8 @@ after_launch() {
         ;;
     *) why="dtrain was cut short, and srun exited with $1 (retry $consecutive of $retries)" ;;
     esac
-    continue_or_tidy_up "$why"
+    if ((status != 0)) && [[ -n ${2:-} ]] && prepare_restart "$why" "$consecutive"; then return; fi
+    continue_or_tidy_up "$why${obstacle:+, and $obstacle}"
     $queued || [[ $job_status == cancelled ]] || ! is_batch_job || status=1
     exit "$status"
 }

@@ -90,6 +90,8 @@ check_notes_folder() {
 choose_resume_arguments() {
     local key
     arguments=(--run.dir "$(note dir)")
+    # The noted folder of a sweep's member already ends with the member's name.
+    unset DTRAIN_RUN_MEMBER
     # Until the job saves a step, the checkpoint is from before the changes that these flags allow. Afterwards,
     # --accept-changes would accept changes that nobody asked for.
     ! has_advanced || return 0

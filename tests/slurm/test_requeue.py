@@ -40,14 +40,6 @@ def notes():
     return list(Path().glob(".dtrain-job-*"))
 
 
-def wait_for_training(cluster, launch=1):
-    def trains():
-        launches = "".join(path.read_text() for path in notes() if path.is_file()).split("\nlaunch ")
-        return len(launches) > launch and "\nstep " in launches[launch]
-
-    cluster.until(trains)
-
-
 def wait_for_both_ranks(cluster, mark):
     """Waits for both ranks to create MARK-$SLURM_PROCID, since one may be ready for a signal before the
     other.
@@ -97,9 +89,9 @@ def test_a_time_limit_brings_one_requeue_each_time_and_the_config_file_no_longer
 def test_usr1_to_the_batch_shell_requeues_and_scancel_saves_and_stays_cancelled(cluster, endless):
     cluster.start(*TIME_TO_SAVE)
     cluster.submit(arguments=train_flags(endless))
-    wait_for_training(cluster)
+    cluster.wait_for_training()
     cluster.run("scancel", "--batch", "--signal", "USR1", 1)
-    wait_for_training(cluster, launch=2)
+    cluster.wait_for_training(launch=2)
     cancel(cluster)
     assert cluster.outcomes() == [("CANCELLED", 1)]
     stopped, cancelled = cluster.decisions()
@@ -113,7 +105,7 @@ def test_usr1_to_the_batch_shell_requeues_and_scancel_saves_and_stays_cancelled(
 def test_term_or_hup_to_all_of_the_jobs_processes_saves(cluster, endless):
     cluster.submit("--no-requeue", arguments=train_flags(endless))
     for job, name in enumerate(["TERM", "HUP"], 1):
-        wait_for_training(cluster, launch=job)
+        cluster.wait_for_training(launch=job)
         cluster.run("scancel", "--full", "--signal", name, job)
         cluster.until(lambda job=job: len(cluster.decisions()) == job)
         assert cluster.decisions()[-1].startswith("dtrain was asked to stop, and step")
@@ -176,10 +168,10 @@ def test_a_rank_that_dies_or_freezes_once_is_resumed_from_the_checkpoint(cluster
     cluster.submit(arguments=train_flags(endless | keys | {"checkpoint.every": "500steps"}))
     cluster.until(Run("run").latest.exists)
     os.kill(int(Path("pid-1").read_text()), signal.Signals[signal_name])
-    wait_for_training(cluster, launch=2)
+    cluster.wait_for_training(launch=2)
     cancel(cluster)
-    assert cluster.decisions()[0].endswith("(retry 1 of 3); requeued")
-    assert cluster.outcomes() == [("CANCELLED", 1)]
+    assert cluster.decisions()[0].endswith("(retry 1 of 3); restarting with 2 rank(s) on 2 node(s)")
+    assert cluster.outcomes() == [("CANCELLED", 0)]
     assert Run("run").column("start", "step")[-1] >= 500
     assert_as_unbroken(endless)
 
@@ -228,10 +220,10 @@ def test_slurms_own_requeue_after_a_node_failure_counts_as_a_retry(cluster, mlp)
     assert "gave up after 0 retries" in cluster.decisions()[-1]
 
 
-def test_a_job_that_loses_a_node_and_may_not_be_requeued_is_submitted_again(cluster, mlp):
+def test_a_job_that_loses_a_node_without_no_kill_and_may_not_be_requeued_is_submitted_again(cluster, mlp):
     cluster.start(*TIME_TO_SAVE)
     cluster.before_dtrain('((launch > 1)) || { touch "stuck-$SLURM_PROCID"; exec sleep 600; }')
-    cluster.submit("--no-requeue", arguments=train_flags(mlp | steps(2)))
+    cluster.submit("--no-requeue", "--no-kill=off", arguments=train_flags(mlp | steps(2)))
     wait_for_both_ranks(cluster, "stuck")
     cluster.run("scontrol", "update", "NodeName=n2", "State=DOWN", "Reason=test")
     cluster.until(cluster.decisions)
@@ -341,9 +333,9 @@ def preempt(cluster):
 )
 def test_a_preempted_run_saves_and_is_queued_once(cluster, endless, mode, grace, options, outcomes):
     start_preemptible(cluster, endless, mode, grace, *options)
-    wait_for_training(cluster)
+    cluster.wait_for_training()
     preempt(cluster)
-    wait_for_training(cluster, launch=2)
+    cluster.wait_for_training(launch=2)
     cancel(cluster)
     assert (cluster.outcomes(), len(cluster.decisions())) == (outcomes, 2)
     assert [job["JobState"] for job in cluster.jobs("wrap")] == ["COMPLETED"]

@@ -1,0 +1,56 @@
+#!/usr/bin/env bash
+# Runs on another node than the batch host, and requeues the job if the batch host fails. Slurm does not do
+# that for a job with --no-kill: it lets the job hold its other nodes until the time limit, or ends it as
+# failed.
+#
+#   slurm/job/standby.sh LOG
+set -uo pipefail
+woken=false
+trap '' HUP INT QUIT USR1 USR2 ALRM XCPU PIPE
+trap 'woken=true' TERM
+# shellcheck source=slurm/job/record.sh
+. "$(dirname "$0")/record.sh"
+log=$1 restarts=${SLURM_RESTART_COUNT:-0}
+
+say() { printf 'slurm/train.sh: %s\n' "$*" >>"$log"; }
+
+# Succeeds if Slurm has ended the job because it killed the script on a batch host that it set down.
+ended_with_batch_host() {
+    [[ $(field Reason) =~ ^(JobLaunchFailure|RaisedSignal) ]] &&
+        [[ $(sinfo --noheader --nodes="$(field BatchHost)" --format=%T) == down* ]]
+}
+
+# take_over SCONTROL_WORD...: requeues the job, or else frees its nodes, and exits.
+take_over() {
+    local why status=0
+    why="the batch host $(field BatchHost) failed"
+    # Slurm's TERM follows the requeue at once, and must not kill the commands below.
+    trap '' TERM
+    scontrol "$@" "$job" || status=$?
+    read_job_status
+    if [[ $job_status == requeued ]]; then
+        # The other standby may have been first.
+        ((status != 0)) || say "$why; requeued"
+    elif [[ $job_status != unknown ]]; then
+        say "$why, and requeue was refused. To go on, submit slurm/train.sh --run.dir RUN_FOLDER"
+        scancel "$job"
+    fi
+    exit 0
+}
+
+# Ask the controller every 30 seconds, and at once after a TERM, with which Slurm ends a job.
+exec {never}<> <(:)
+while true; do
+    for ((tick = 0; tick < 150; tick++)); do $woken || read -r -t 0.2 -u "$never"; done
+    woken=false
+    read_job_status
+    case $job_status in
+    running) has_batch_host || take_over requeue Incomplete ;;
+    requeued) exit 0 ;;
+    unknown) ;;
+    *)
+        ! ended_with_batch_host || take_over requeue
+        exit 0
+        ;;
+    esac
+done
