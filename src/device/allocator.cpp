@@ -36,6 +36,8 @@ class HeapAllocator final : public c10::Allocator {
 
 }  // namespace
 
+void release_heap_gaps() { tensor_heap().release_gaps(); }
+
 void install_heap_allocator() {
   // Under `ulimit -v`, the heap's reserved addresses would use up the limit that other allocations need.
   if (rlimit limit{}; getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY) return;

@@ -124,6 +124,11 @@ Device open_device(const DeviceOptions& options, const mpi::World& world) {
 
 Device open_device(const DeviceOptions& options) { return open(options, 0, at::get_num_threads()).device; }
 
+void release_free_memory() {
+  release_heap_gaps();
+  malloc_trim(0);
+}
+
 void seed_torch(c10::Device device, RandomKey key) {
   const auto seed = [&](c10::Device owner) {
     at::Generator generator = at::globalContext().defaultGenerator(owner);

@@ -50,6 +50,15 @@ bool Heap::deallocate(void* block) {
   return true;
 }
 
+void Heap::release_gaps() {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [offset, bytes] : gaps_) {
+    const size_t begin = rounded_up(offset, kHugePage);
+    const size_t end = (offset + bytes) / kHugePage * kHugePage;
+    if (begin < end) madvise(base_ + begin, end - begin, MADV_DONTNEED);
+  }
+}
+
 size_t Heap::size() const {
   const std::scoped_lock lock(mutex_);
   return size_;

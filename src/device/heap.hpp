@@ -21,6 +21,8 @@ class Heap {
   [[nodiscard]] void* allocate(size_t bytes);
   /// Frees a block. Returns false, and does nothing, if the block did not come from this heap.
   bool deallocate(void* block);
+  /// Gives the pages of the free gaps back to the operating system. The gaps stay in the heap.
+  void release_gaps();
   /// The bytes that the heap has obtained from the operating system.
   [[nodiscard]] size_t size() const;
 
@@ -42,5 +44,6 @@ class Heap {
 
 /// Makes LibTorch allocate large CPU tensors from a `Heap` that lasts as long as the process.
 void install_heap_allocator();
+void release_heap_gaps();
 
 }  // namespace dtrain::device

@@ -42,9 +42,7 @@ void SideStream::make_compute_wait(c10::Event& event) const {
 }
 
 at::Tensor host_zeros_like(const at::Tensor& tensor) {
-  return at::empty_strided(tensor.sizes(), tensor.strides(),
-                           at::dtype(tensor.scalar_type()).pinned_memory(!tensor.is_cpu()))
-      .zero_();
+  return at::empty(tensor.sizes(), at::dtype(tensor.scalar_type()).pinned_memory(!tensor.is_cpu())).zero_();
 }
 
 void pin(std::vector<at::Tensor>& tensors, c10::Device gpu) {

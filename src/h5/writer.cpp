@@ -4,7 +4,7 @@
 
 namespace dtrain::h5 {
 
-Writer::Writer(const fs::path& path, ProgressCallback on_progress, io::AtomicFile::Writers writers)
+Writer::Writer(const fs::path& path, ProgressCallback on_progress, io::AtomicFile::Writers writers, int64_t alignment)
     : path_(path), atomic_(path, writers), values_(atomic_.temporary(), std::move(on_progress)) {
   const auto lock = lock_library();
   const Handle properties = access_properties();
@@ -12,6 +12,7 @@ Writer::Writer(const fs::path& path, ProgressCallback on_progress, io::AtomicFil
   // Preallocate no blocks, so that almost every byte of the file is covered by some checksum.
   H5Pset_meta_block_size(properties.get(), 0);
   H5Pset_small_data_block_size(properties.get(), 0);
+  H5Pset_alignment(properties.get(), 1, alignment);
   const Handle creation = untimed_properties(H5P_FILE_CREATE);
   file_ = Handle(H5Fcreate(atomic_.temporary().c_str(), H5F_ACC_TRUNC, creation.get(), properties.get()));
   check(file_.get());

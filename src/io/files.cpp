@@ -19,6 +19,7 @@ namespace {
 int open_flags(File::Mode mode) {
   if (mode == File::Mode::read) return O_RDONLY | O_CLOEXEC;
   if (mode == File::Mode::update) return O_RDWR | O_CREAT | O_CLOEXEC;
+  if (mode == File::Mode::overwrite) return O_WRONLY | O_CLOEXEC;
   return O_WRONLY | O_CREAT | O_CLOEXEC | (mode == File::Mode::append ? O_APPEND : O_TRUNC);
 }
 

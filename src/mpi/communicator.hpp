@@ -50,6 +50,8 @@ struct Group::Communicator {
   RankStatus& status;
   int rank = 0;
   int size = 1;
+  /// Whether a background thread uses it, whose waits must leave the core to training.
+  bool is_for_thread = false;
 };
 
 }  // namespace dtrain::mpi

@@ -15,6 +15,7 @@ constexpr size_t kLongTransfer = size_t{1} << 16;
 /// A wait spins for this long, since waking from sleep is slow. After that it sleeps, to free the core.
 constexpr double kSpinSeconds = 0.02;
 constexpr std::chrono::microseconds kPollInterval{100};
+constexpr std::chrono::microseconds kThreadPollInterval{500};
 
 /// Runs the MPI call `call(first, count, request)` on each block of `values`, waiting for each in turn.
 template <class T, class Call>
@@ -54,29 +55,6 @@ std::pair<std::vector<T>, std::vector<int>> gather_values(const Communicator& co
   return {std::move(all), std::move(starts)};
 }
 
-void send_to(const Communicator& communicator, int to, std::span<const char> bytes) {
-  const auto length = static_cast<int64_t>(bytes.size());
-  // A synchronous send completes only when received, so many senders' data cannot pile up on the receiver.
-  communicator.run([&](MPI_Request* request) {
-    return MPI_Issend(&length, 1, MPI_INT64_T, to, 0, communicator.comm, request);
-  });
-  run_in_blocks(communicator, bytes, [&](const char* first, int count, MPI_Request* request) {
-    return MPI_Isend(first, count, MPI_BYTE, to, 0, communicator.comm, request);
-  });
-}
-
-std::string receive_from(const Communicator& communicator, int from) {
-  int64_t length = 0;
-  communicator.run([&](MPI_Request* request) {
-    return MPI_Irecv(&length, 1, MPI_INT64_T, from, 0, communicator.comm, request);
-  });
-  std::string bytes(static_cast<size_t>(length), '\0');
-  run_in_blocks(communicator, std::span(bytes), [&](char* first, int count, MPI_Request* request) {
-    return MPI_Irecv(first, count, MPI_BYTE, from, 0, communicator.comm, request);
-  });
-  return bytes;
-}
-
 }  // namespace
 
 Communicator::Communicator(MPI_Comm owned, RankStatus& own_status) : comm(owned), status(own_status) {
@@ -98,10 +76,10 @@ void Communicator::wait_until(const std::function<bool()>& is_done, bool spin) c
   status.set_waiting(true);
   for (const Stopwatch waited; !is_done();) {
     status.block_if_aborted();
-    if (ProgressHook::run_all() || spin || waited.seconds() < kSpinSeconds) {
+    if (ProgressHook::run_all() || spin || (!is_for_thread && waited.seconds() < kSpinSeconds)) {
       std::this_thread::yield();
     } else {
-      std::this_thread::sleep_for(kPollInterval);
+      std::this_thread::sleep_for(is_for_thread ? kThreadPollInterval : kPollInterval);
     }
   }
   status.set_waiting(false);
@@ -127,6 +105,13 @@ Group Group::duplicate() const {
   return Group(std::make_unique<Communicator>(copy, rank_status()));
 }
 
+Group Group::for_thread(RankStatus& status) const {
+  const Group copy = duplicate();
+  auto moved = std::make_unique<Communicator>(std::exchange(copy.communicator_->comm, MPI_COMM_NULL), status);
+  moved->is_for_thread = true;
+  return Group(std::move(moved));
+}
+
 void Group::all_reduce_sum(std::span<double> values) const {
   all_reduce(*communicator_, values, MPI_DOUBLE, MPI_SUM);
 }
@@ -135,6 +120,10 @@ void Group::all_reduce_sum(std::span<int64_t> values) const {
 }
 void Group::all_reduce_max(std::span<int64_t> values) const {
   all_reduce(*communicator_, values, MPI_INT64_T, MPI_MAX);
+}
+
+void Group::all_reduce_xor(std::span<int64_t> values) const {
+  all_reduce(*communicator_, values, MPI_INT64_T, MPI_BXOR);
 }
 
 int64_t Group::all_reduce_max(int64_t value) const {
@@ -159,11 +148,40 @@ std::string Group::broadcast(std::string text, int from) const {
   return text;
 }
 
+void Group::send(std::span<const std::byte> bytes, int to) const {
+  run_in_blocks(*communicator_, bytes, [&](const std::byte* first, int count, MPI_Request* request) {
+    return MPI_Isend(first, count, MPI_BYTE, to, 0, communicator_->comm, request);
+  });
+}
+
+void Group::receive(std::span<std::byte> bytes, int from) const {
+  run_in_blocks(*communicator_, bytes, [&](std::byte* first, int count, MPI_Request* request) {
+    return MPI_Irecv(first, count, MPI_BYTE, from, 0, communicator_->comm, request);
+  });
+}
+
+bool Group::has_message_from(int from) const {
+  const auto lock = lock_mpi();
+  int found = 0;
+  check_mpi(MPI_Iprobe(from, 0, communicator_->comm, &found, MPI_STATUS_IGNORE));
+  return found != 0;
+}
+
 std::string Group::send_to_root(const std::string& bytes, int from) const {
   if (from == 0) return is_root() ? bytes : "";
-  if (is_root()) return receive_from(*communicator_, from);
-  if (rank() == from) send_to(*communicator_, 0, bytes);
-  return "";
+  auto length = static_cast<int64_t>(bytes.size());
+  if (rank() == from) {
+    // A synchronous send completes only when received, so many senders' data cannot pile up on the receiver.
+    communicator_->run([&](MPI_Request* request) {
+      return MPI_Issend(&length, sizeof(length), MPI_BYTE, 0, 0, communicator_->comm, request);
+    });
+    send(std::as_bytes(std::span(bytes)), 0);
+  }
+  if (!is_root()) return "";
+  receive(std::as_writable_bytes(std::span(&length, 1)), from);
+  std::string received(static_cast<size_t>(length), '\0');
+  receive(std::as_writable_bytes(std::span(received)), from);
+  return received;
 }
 
 std::vector<int64_t> Group::all_gather(std::span<const int64_t> values) const {

@@ -76,6 +76,7 @@ void catch_signals() {
 }
 
 bool take_early_notice() { return early_notice.exchange(false); }
+bool has_early_notice() { return early_notice; }
 
 bool stop_signal_received() { return signal_flag; }
 

@@ -199,6 +199,10 @@ struct Update {
   float average_decay = 0;
   float* average = nullptr;
 
+  /// The sum of the squares of the whole gradient, on the device. If it is null, the kernel works it out.
+  const float* squares = nullptr;
+  /// Whether this launch takes a further piece of the same step, with the last launch's `scratch`.
+  bool continues = false;
   float* scratch = nullptr;
 };
 

@@ -8,12 +8,14 @@ namespace dtrain::optim {
 
 Ema::Ema(double decay, const Arena& weights, const Arena& statistics)
     : decay_(decay),
-      averages_{{&weights, weights.flat().clone()}, {&statistics, statistics.flat().clone()}},
+      averages_{{&weights, weights.share().own_copy(weights.flat())}, {&statistics, statistics.flat().clone()}},
       total_weight_(at::zeros({}, weights.flat().options())) {}
 
 void Ema::restart() {
   total_weight_.zero_();
-  for (const auto& [arena, average] : averages_) average.copy_(arena->flat());
+  for (const auto& [arena, average] : averages_) {
+    arena->share().for_each_piece(arena->flat(), average, [](const auto& live, const auto& own) { own.copy_(live); });
+  }
 }
 
 void Ema::update_statistics(const at::Tensor& applied) {
@@ -21,22 +23,23 @@ void Ema::update_statistics(const at::Tensor& applied) {
   if (arena->size() > 0) average.lerp_(arena->flat(), at::where(applied, total_weight_.reciprocal(), 0));
 }
 
-void Ema::with_averages(const std::function<void()>& work) const {
-  std::vector<at::Tensor> live;
+void Ema::with_averages(const at::Tensor& spare, const std::function<void()>& work) const {
+  const std::array live = {spare.copy_(averages_.front().first->flat()), averages_.back().first->flat().clone()};
   for (const auto& [arena, average] : averages_) {
-    live.push_back(arena->flat().clone());
-    arena->flat().copy_(average);
+    arena->share().for_each_piece(arena->flat(), average, [](const auto& in_use, const auto& own) { in_use.copy_(own); });
+    arena->share().gather(arena->flat(), {.end = arena->size()});
   }
   const std::exception_ptr failure = catch_exception(work);
-  for (size_t i = 0; i < live.size(); ++i) averages_[i].first->flat().copy_(live[i]);
+  for (size_t i = 0; i < live.size(); ++i) averages_[i].first->flat().copy_(live.at(i));
+  spare.zero_();
   if (failure) std::rethrow_exception(failure);
 }
 
-NamedTensors Ema::state_dict() const {
-  NamedTensors views;
-  for (const auto& [arena, average] : averages_) append(views, in_group("ema", arena->views_of(average)));
-  views.emplace_back("optimizer/ema_mass", total_weight_);
-  return views;
+device::StateDict Ema::state_dict() const {
+  device::StateDict state;
+  for (const auto& [arena, average] : averages_) append(state, arena->state_of("ema", average));
+  state.push_back({.path = "optimizer/ema_mass", .whole = total_weight_});
+  return state;
 }
 
 void Ema::load_state_dict(const device::SavedState& saved) {

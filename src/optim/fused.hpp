@@ -15,26 +15,28 @@ class FusedOptimizer final : public Optimizer {
         weights_(setup.weights),
         moments_(std::move(moments)),
         update_(rule, {.weights = weights_.flat(),
-                       .first_moment = at::zeros_like(weights_.flat()),
-                       .second_moment = moments_.size() > 1 ? at::zeros_like(weights_.flat()) : at::Tensor(),
+                       .first_moment = new_moment(),
+                       .second_moment = moments_.size() > 1 ? new_moment() : at::Tensor(),
                        .steps = at::zeros({}, weights_.flat().options()),
                        .average = setup.average,
                        .groups = setup.groups(),
-                       .matrices = weights_.ranges(/*min_dims=*/2)}) {}
+                       .matrices = weights_.ranges(/*min_dims=*/2),
+ .share = weights_.share()}) {}
 
   ops::UpdateOutcome update(const ops::UpdateArguments& arguments) override { return update_(arguments); }
 
-  [[nodiscard]] NamedTensors state_dict() const override {
+  [[nodiscard]] device::StateDict state_dict() const override {
     const ops::UpdateState& state = update_.state();
-    NamedTensors tensors = {{"step", state.steps}};
+    device::StateDict tensors = {{.path = "optimizer/step", .whole = state.steps}};
     for (size_t i = 0; i < moments_.size(); ++i) {
-      append(tensors,
-             in_group(moments_[i], weights_.views_of(i == 0 ? state.first_moment : state.second_moment)));
+      append(tensors, weights_.state_of("optimizer/" + moments_[i], i == 0 ? state.first_moment : state.second_moment));
     }
-    return in_group("optimizer", tensors);
+    return tensors;
   }
 
  private:
+  [[nodiscard]] at::Tensor new_moment() const { return weights_.share().own_zeros(weights_.flat()); }
+
   const Arena& weights_;
   std::vector<std::string> moments_;
   ops::Update update_;

@@ -6,7 +6,6 @@
 
 #include "dtrain/core/patterns.hpp"
 #include "dtrain/core/units.hpp"
-#include "dtrain/device/graph.hpp"
 #include "optim/adam_config.hpp"
 #include "optim/built_in.hpp"
 
@@ -46,10 +45,11 @@ at::Tensor add_product(const at::Tensor& base, double plus, const at::Tensor& a,
       .to(at::kBFloat16);
 }
 
-/// Brings a matrix's singular values near 1, by five Newton-Schulz steps with Jordan's coefficients.
+/// Brings a matrix's singular values near 1, by five Newton-Schulz steps with Jordan's coefficients. It
+/// overwrites `matrix`, which is bf16.
 at::Tensor orthogonalized(const at::Tensor& matrix) {
   const bool is_tall = matrix.size(0) > matrix.size(1);
-  at::Tensor x = (is_tall ? matrix.t() : matrix).to(at::kBFloat16);
+  at::Tensor x = is_tall ? matrix.t() : matrix;
   x.div_(x.norm().clamp_min(1e-7));
   for (int step = 0; step < 5; ++step) {
     const at::Tensor gram = add_product({}, 0, x, x.t(), 1);
@@ -64,7 +64,6 @@ class Muon final : public Optimizer {
       : Optimizer(setup),
         weights_(setup.weights),
         average_(setup.average),
-        peers_(setup.peers),
         adam_(setup.config.own.get<AdamConfig>()),
         momentum_(setup.config.momentum),
         clip_(setup.config.clip),
@@ -86,38 +85,39 @@ class Muon final : public Optimizer {
     const std::vector<ops::UpdateGroup> groups =
         setup.group_of_each([&](const at::Tensor& tensor) { return takes_adamw(tensor) ? adamw_factor : 1; });
 
-    const NamedTensors views = weights_.views_of(weights_.flat());
-    for (size_t i = 0; i < views.size(); ++i) {
+    for (size_t i = 0; i < groups.size(); ++i) {
+      const at::Tensor& tensor = weights_.tensors()[i].second;
+      const Range range = groups[i].ranges.front();
       const Weight weight{.index = i,
-                          .values = views[i].second,
-                          .first_moment = at::zeros_like(views[i].second),
+                          .range = range,
+                          .first_moment = at::zeros({share_.partition.local(range).size()}, steps_.options()),
                           .lr_factor = groups[i].lr_factor,
                           .weight_decay = groups[i].weight_decay};
-      if (takes_adamw(weights_.tensors()[i].second)) {
+      if (takes_adamw(tensor)) {
         Weight& added = adamw_groups_[{weight.lr_factor, weight.weight_decay}].emplace_back(weight);
-        added.second_moment = at::zeros_like(weight.values);
+        added.second_moment = at::zeros_like(weight.first_moment);
       } else {
-        matrices_.push_back(
-            {.weight = weight, .shape_factor = shape_factor(weight.values, own.matches_adamw())});
+        matrices_.push_back({.weight = weight, .shape_factor = shape_factor(tensor, own.matches_adamw())});
       }
     }
-    divide_matrices();
+    if (!matrices_.empty()) divide_matrices();
   }
 
   ops::UpdateOutcome update(const ops::UpdateArguments& arguments) override {
-    const auto [outcome, divisor] = ops::aten::measure_gradient(arguments, clip_);
+    const at::Tensor& gradient = arguments.gradient_sum;
+    const auto [outcome, divisor] = ops::aten::measure_gradient(arguments, clip_, share_);
     const at::Tensor skip = outcome.applied.logical_not();
-    const NamedTensors gradients =
-        weights_.views_of(arguments.gradient_sum.div_(divisor).masked_fill_(skip, 0));
+    for (const at::Tensor& piece : share_.in_flat(gradient)) piece.div_(divisor).masked_fill_(skip, 0);
     steps_.add_(outcome.applied);
-    step_adamw(gradients, arguments.lr, skip.to(at::kFloat));
+    step_adamw(gradient, arguments.lr, skip.to(at::kFloat));
     if (!matrices_.empty()) {
       const at::Tensor applied = outcome.applied.to(at::kFloat);
-      find_directions(gradients, applied * (1 - momentum_));
+      advance_momentum(gradient, applied * (1 - momentum_));
+      orthogonalize_steps();
       step_matrices(arguments.lr * applied);
     }
-    if (average_.values.defined()) ops::aten::update_average(average_, weights_.flat(), outcome.applied);
-    arguments.gradient_sum.zero_();
+    if (average_.values.defined()) ops::aten::update_average(average_, weights_.flat(), outcome.applied, share_);
+    gradient.zero_();
     return outcome;
   }
 
@@ -126,8 +126,8 @@ class Muon final : public Optimizer {
     int64_t vectors = 0;
     for (const auto& [settings, group] : adamw_groups_) {
       for (const Weight& weight : group) {
-        if (is_matrix(weight.values)) others.push_back(name_of(weight));
-        vectors += is_matrix(weight.values) ? 0 : 1;
+        if (is_matrix(tensor_of(weight))) others.push_back(name_of(weight));
+        vectors += is_matrix(tensor_of(weight)) ? 0 : 1;
       }
     }
     return fmt::format("Muon on {} {}; AdamW on {}{}{}", with_commas(std::ssize(matrices_)),
@@ -135,18 +135,19 @@ class Muon final : public Optimizer {
                        others.empty() ? "" : " and on ", join_abbreviated(others));
   }
 
-  [[nodiscard]] NamedTensors state_dict() const override {
-    NamedTensors tensors = {{"step", steps_}};
-    for (const Matrix& matrix : matrices_) {
-      tensors.emplace_back("momentum_buffer/" + name_of(matrix.weight), matrix.weight.first_moment);
-    }
+  [[nodiscard]] device::StateDict state_dict() const override {
+    device::StateDict state = {{.path = "optimizer/step", .whole = steps_}};
+    const auto add = [&](const std::string& group, const Weight& weight, const at::Tensor& own) {
+      state.push_back(weights_.state_of(weight.index, "optimizer/" + group + "/" + name_of(weight), own));
+    };
+    for (const Matrix& matrix : matrices_) add("momentum_buffer", matrix.weight, matrix.weight.first_moment);
     for (const auto& [settings, group] : adamw_groups_) {
       for (const Weight& weight : group) {
-        tensors.emplace_back("exp_avg/" + name_of(weight), weight.first_moment);
-        tensors.emplace_back("exp_avg_sq/" + name_of(weight), weight.second_moment);
+        add("exp_avg", weight, weight.first_moment);
+        add("exp_avg_sq", weight, weight.second_moment);
       }
     }
-    return in_group("optimizer", tensors);
+    return state;
   }
 
   /// If optim.adamw_layers has moved a weight to the other rule, all start afresh, since they share the count
@@ -167,9 +168,9 @@ class Muon final : public Optimizer {
   struct Weight {
     /// The weight's place among the arena's tensors.
     size_t index = 0;
-    at::Tensor values;
+    Range range;
+    /// This rank's pieces of the moments, end to end. Only AdamW has a second moment.
     at::Tensor first_moment;
-    /// Only AdamW has a second moment.
     at::Tensor second_moment;
     double lr_factor = 1;
     double weight_decay = 0;
@@ -178,7 +179,7 @@ class Muon final : public Optimizer {
   struct Matrix {
     Weight weight;
     double shape_factor = 1;
-    /// The rank that orthogonalises this matrix's step, and that step's part of `directions_`.
+    /// The rank that orthogonalises this matrix's step, and all of that step, as a view of `directions_`.
     int64_t owner = 0;
     at::Tensor direction;
   };
@@ -199,69 +200,105 @@ class Muon final : public Optimizer {
     return weights_.tensors()[weight.index].first;
   }
 
+  [[nodiscard]] const at::Tensor& tensor_of(const Weight& weight) const {
+    return weights_.tensors()[weight.index].second;
+  }
+
+  /// Calls `work(flat, own)` for each of this rank's pieces of a weight, with its range in the arena and in
+  /// the weight's moments.
+  void for_each_piece(const Weight& weight, const std::function<void(Range, Range)>& work) const {
+    const int64_t first = share_.partition.local(weight.range).begin;
+    for (const auto& [flat, local] : share_.partition.own(weight.range)) work(flat, local.moved_by(-first));
+  }
+
   /// Gives each matrix, from the costliest down, to the rank that has the least work so far.
   void divide_matrices() {
+    directions_ = at::zeros_like(weights_.flat(), at::kBFloat16);
+    const NamedTensors views = weights_.views_of(directions_);
     std::multimap<double, Matrix*, std::greater<>> by_cost;
-    int64_t size = 0;
     for (Matrix& matrix : matrices_) {
-      const auto [rows, columns] = rows_and_columns(matrix.weight.values);
+      const auto [rows, columns] = rows_and_columns(tensor_of(matrix.weight));
       const double shorter = std::min(rows, columns);
       by_cost.emplace(shorter * ((2 * rows * columns) + (shorter * shorter)), &matrix);
-      size += matrix.weight.values.numel();
+      matrix.direction = views[matrix.weight.index].second;
     }
-    directions_ = at::zeros({size}, weights_.flat().options().dtype(at::kBFloat16));
-    std::vector<double> work(peers_.size);
+    std::vector<double> work(share_.peers.size);
     for (const auto& [cost, matrix] : by_cost) {
-      const at::Tensor& values = matrix->weight.values;
       matrix->owner = std::ranges::min_element(work) - work.begin();
       work[matrix->owner] += cost;
-      size -= values.numel();
-      matrix->direction = directions_.narrow(0, size, values.numel()).view(values.sizes());
     }
   }
 
-  void step_adamw(const NamedTensors& gradients, const at::Tensor& lr, const at::Tensor& skip) const {
+  void step_adamw(const at::Tensor& gradient, const at::Tensor& lr, const at::Tensor& skip) const {
     for (const auto& [settings, group] : adamw_groups_) {
+      std::vector<at::Tensor> values;
+      std::vector<at::Tensor> gradients;
+      std::vector<at::Tensor> first;
+      std::vector<at::Tensor> second;
+      for (const Weight& weight : group) {
+        for_each_piece(weight, [&](Range flat, Range own) {
+          values.push_back(part_of(weights_.flat(), flat));
+          gradients.push_back(part_of(gradient, flat));
+          first.push_back(part_of(weight.first_moment, own));
+          second.push_back(part_of(weight.second_moment, own));
+        });
+      }
+      if (values.empty()) continue;
       const auto [lr_factor, weight_decay] = settings;
-      const auto all = [&](at::Tensor Weight::* field) {
-        return c10::fmap(group, [&](const Weight& weight) { return weight.*field; });
-      };
-      at::_fused_adamw_(
-          all(&Weight::values),
-          c10::fmap(group, [&](const Weight& weight) { return gradients[weight.index].second; }),
-          all(&Weight::first_moment), all(&Weight::second_moment), {}, std::vector(group.size(), steps_),
-          lr * lr_factor, momentum_, adam_.beta2, weight_decay, adam_.epsilon, /*amsgrad=*/false,
-          /*maximize=*/false, /*grad_scale=*/std::nullopt, skip);
+      at::_fused_adamw_(values, gradients, first, second, {}, std::vector(values.size(), steps_), lr * lr_factor,
+                        momentum_, adam_.beta2, weight_decay, adam_.epsilon, /*amsgrad=*/false,
+                        /*maximize=*/false, /*grad_scale=*/std::nullopt, skip);
     }
   }
 
-  /// Each rank fills in its own matrices' directions. All others add zeros to those, so the sum is exact, and
-  /// the result does not depend on the number of ranks.
-  void find_directions(const NamedTensors& gradients, const at::Tensor& weight_of_gradient) {
+  /// Updates this rank's share of the momentum, and puts its share of each Nesterov step in `directions_`.
+  void advance_momentum(const at::Tensor& gradient, const at::Tensor& weight_of_gradient) const {
     directions_.zero_();
     for (const Matrix& matrix : matrices_) {
-      const at::Tensor& gradient = gradients[matrix.weight.index].second;
-      const at::Tensor& buffer = matrix.weight.first_moment.lerp_(gradient, weight_of_gradient);
-      if (matrix.owner != peers_.rank) continue;
-      const at::Tensor ahead = gradient.lerp_(buffer, momentum_).flatten(1);
-      matrix.direction.flatten(1).add_(orthogonalized(ahead));
+      for_each_piece(matrix.weight, [&](Range flat, Range own) {
+        const at::Tensor ahead = part_of(gradient, flat);
+        ops::in_whole_blocks(ahead, part_of(matrix.weight.first_moment, own), [&](const auto& to, const auto& buffer) {
+          to.lerp_(buffer.lerp_(to, weight_of_gradient), momentum_);
+        });
+        part_of(directions_, flat).copy_(ahead);
+      });
     }
-    if (peers_.size > 1) device::outside_graph([this] { peers_.all_reduce(directions_); });
+  }
+
+  /// Each rank orthogonalises its own matrices' steps. All others add zeros to those, so the sum is exact, and
+  /// the result does not depend on the number of ranks.
+  void orthogonalize_steps() const {
+    const Range all{.begin = matrices_.front().weight.range.begin, .end = matrices_.back().weight.range.end};
+    share_.gather(directions_, all);
+    for (const Matrix& matrix : matrices_) {
+      const at::Tensor& direction = matrix.direction;
+      if (matrix.owner != share_.peers.rank) {
+        direction.zero_();
+        continue;
+      }
+      const at::Tensor step = orthogonalized(direction.flatten(1));
+      // Added to zeros, a negative zero loses its sign on one rank as it does in the sum over several.
+      direction.zero_().add_(step.reshape(direction.sizes()));
+    }
+    share_.sum_for_owners(directions_, all);
   }
 
   void step_matrices(const at::Tensor& lr) const {
     for (const Matrix& matrix : matrices_) {
       const Weight& weight = matrix.weight;
-      if (weight.weight_decay > 0) {
-        weight.values.addcmul_(weight.values, lr, -weight.lr_factor * weight.weight_decay);
-      }
-      weight.values.addcmul_(matrix.direction, lr, -weight.lr_factor * matrix.shape_factor);
+      for_each_piece(weight, [&](Range flat, Range /*own*/) {
+        ops::in_whole_blocks(part_of(weights_.flat(), flat), part_of(directions_, flat),
+                             [&](const auto& values, const auto& direction) {
+          if (weight.weight_decay > 0) values.addcmul_(values, lr, -weight.lr_factor * weight.weight_decay);
+          values.addcmul_(direction, lr, -weight.lr_factor * matrix.shape_factor);
+        });
+      });
     }
   }
 
   const Arena& weights_;
+  const ops::Share& share_ = weights_.share();
   ops::MovingAverage average_;
-  Peers peers_;
   AdamConfig adam_;
   double momentum_;
   double clip_;
@@ -269,6 +306,7 @@ class Muon final : public Optimizer {
   std::vector<Matrix> matrices_;
   /// The weights that take AdamW, by their factor of the learning rate and their weight decay.
   std::map<std::pair<double, double>, std::vector<Weight>> adamw_groups_;
+  /// The matrices' steps in bf16, laid out like the arena.
   at::Tensor directions_;
 };
 

@@ -118,13 +118,15 @@ Comparison compare_updates(Step& step, UpdateScalars& scalars, const EagerAndRep
       for (const double number : {1, 2, 3}) {
         buffer.head.fill_(number);
         buffer.gradients.copy_(step.model().weights().flat()).mul_(100 * number).sin_();
-        if (number == 2) buffer.gradients[0].fill_(INFINITY);
+        if (number == 2) step.model().weights().share().in_flat(buffer.gradients).front()[0].fill_(INFINITY);
         scalars.upload(1e-3 * number);
         apply();
         results.emplace_back("what the step reports", step.outputs().nan_to_num());
       }
       results.emplace_back("the gradient that it leaves", buffer.all);
-      append(results, step.state_dict());
+      for (const device::StateTensor& state : step.state_dict()) {
+        for (const at::Tensor& values : state.local()) results.emplace_back(state.path, values);
+      }
       checksums = checksums_of(results);
     });
     return checksums;

@@ -7,6 +7,25 @@
 #include "dtrain/tasks/task.hpp"
 
 namespace dtrain::step {
+namespace {
+
+optim::Arena::Layout layout_of(int shards, const Distribution& distribution) {
+  if (shards == 1 && !distribution.is_exact) return {.alignment = optim::Arena::kAlignment, .grain = 1};
+  return {.alignment = ops::Share::kBlock, .grain = shards * ops::Share::kGrain};
+}
+
+/// Beyond 32 ranks, sharded slices grow with the ranks, so that each rank's piece of one stays worth a message
+/// and a write.
+comm::GradientSlices slices_of(const optim::Arena& weights, int shards, const Distribution& distribution) {
+  const int64_t least = distribution.slice_floats.value_or(weights.size() + 1) * ceil_div(shards, 32);
+  return {weights.ranges(), weights.size(), least, layout_of(shards, distribution).grain};
+}
+
+int64_t count_values(const NamedTensors& tensors) {
+  return sum(c10::fmap(tensors, [](const auto& named) { return named.second.numel(); }));
+}
+
+}  // namespace
 
 struct ModelState::Sorted {
   NamedTensors weights;
@@ -60,12 +79,16 @@ ModelState::Sorted ModelState::sort(torch::nn::Module& model, const std::vector<
   return sorted;
 }
 
-ModelState::ModelState(torch::nn::Module& model, const std::vector<std::string>& frozen, c10::Device device)
-    : ModelState(model, sort(model, frozen), device) {}
+ModelState::ModelState(torch::nn::Module& model, const std::vector<std::string>& frozen,
+                       const optim::OptimConfig& optim, const Distribution& distribution, c10::Device device)
+    : ModelState(model, sort(model, frozen), optim, distribution, device) {}
 
-ModelState::ModelState(const torch::nn::Module& model, const Sorted& sorted, c10::Device device)
+ModelState::ModelState(const torch::nn::Module& model, const Sorted& sorted, const optim::OptimConfig& optim,
+                       const Distribution& distribution, c10::Device device)
     : module_(model),
-      weights_(sorted.weights, device),
+      shards_(optim.is_sharded(count_values(sorted.weights), distribution.peers.size) ? distribution.peers.size : 1),
+      weights_(sorted.weights, device, layout_of(shards_, distribution)),
+      slices_(slices_of(weights_, shards_, distribution)),
       statistics_(sorted.statistics, device),
       statistics_before_(at::empty_like(statistics_.flat())),
       counters_(at::zeros({std::ssize(sorted.counters)}, at::device(device).dtype(at::kLong))),
@@ -75,6 +98,10 @@ ModelState::ModelState(const torch::nn::Module& model, const Sorted& sorted, c10
       counter_steps_(at::ones_like(counters_)),
       constants_(sorted.constants),
       frozen_norms_(sorted.frozen_norms) {
+  ops::Share share{.peers = distribution.peers};
+  if (shards_ > 1) share.partition = {slices_.ranges(), distribution.peers.rank, shards_};
+  if (shards_ > 1 || distribution.is_exact) share.blocks = weights_.used_size() / ops::Share::kBlock;
+  weights_.set_share(std::move(share));
   for (int64_t i = 0; const auto& [name, counter] : sorted.counters) {
     counter.set_data(counters_[i++].view(counter.sizes()).copy_(counter));
   }
@@ -174,6 +201,16 @@ void ModelState::end_step(const at::Tensor& change, const at::Tensor& samples, c
   if (counters_.numel() > 0) counters_.add_(counter_steps_ * applied);
 }
 
-NamedTensors ModelState::state_dict() const { return in_group("model", state_of(module_)); }
+device::StateDict ModelState::state_dict() const {
+  std::map<const void*, size_t> trained;
+  for (const auto& [name, weight] : weights_.tensors()) trained.emplace(weight.unsafeGetTensorImpl(), trained.size());
+  device::StateDict state;
+  for (const auto& [path, tensor] : in_group("model", state_of(module_))) {
+    const auto found = trained.find(tensor.unsafeGetTensorImpl());
+    state.push_back(found == trained.end() ? device::StateTensor{.path = path, .whole = tensor.detach()}
+                                           : weights_.state_of_values(found->second, path));
+  }
+  return state;
+}
 
 }  // namespace dtrain::step

@@ -135,6 +135,27 @@ class Profiler {
 /// LibTorch's callbacks are plain functions.
 Profiler* active_profiler = nullptr;
 
+struct MultiplySpeed {
+  double seconds = 0;
+  double flops = 0;
+};
+
+/// Times the fastest of a few multiplies of `rows` rows by a square matrix.
+MultiplySpeed time_multiplies(const device::Device& device, int64_t rows, int64_t width) {
+  constexpr int kTries = 5;
+  const at::NoGradGuard no_grad;
+  const device::Autocast autocast(device);
+  const auto options = at::device(device.torch).dtype(device::Autocast::matmul_dtype(device.torch));
+  const at::Tensor x = at::full({rows, width}, 0.5, options);
+  const at::Tensor weight = at::full({width, width}, 0.5, options);
+  double fastest = INFINITY;
+  for (int i = 0; i < kTries; ++i) {
+    fastest = std::min({fastest, time_on_device(device, [&] { at::mm(x, weight); }),
+                        time_on_device(device, [&] { ops::linear(x, weight, {}); })});
+  }
+  return {.seconds = fastest, .flops = static_cast<double>(2 * rows * width * width) / fastest};
+}
+
 }  // namespace
 
 PassProfile profile_pass(const NamedTensors& parameters, const device::Device& device,
@@ -166,21 +187,15 @@ double time_on_device(const device::Device& device, const std::function<void()>&
 }
 
 double measure_peak_flops(const device::Device& device) {
-  constexpr int kTries = 5;
   // On CPUs the weight is one that dtrain's own kernel takes, which may be faster than LibTorch's.
-  const int64_t width = device.is_gpu() ? 4096 : 512;
-  const int64_t rows = device.is_gpu() ? 4096 : 1024 * device.threads;
-  const at::NoGradGuard no_grad;
-  const device::Autocast autocast(device);
-  const auto options = at::device(device.torch).dtype(device::Autocast::matmul_dtype(device.torch));
-  const at::Tensor x = at::full({rows, width}, 0.5, options);
-  const at::Tensor weight = at::full({width, width}, 0.5, options);
-  double fastest = INFINITY;
-  for (int i = 0; i < kTries; ++i) {
-    fastest = std::min({fastest, time_on_device(device, [&] { at::mm(x, weight); }),
-                        time_on_device(device, [&] { ops::linear(x, weight, {}); })});
+  if (!device.is_gpu()) return time_multiplies(device, 1024 * device.threads, 512).flops;
+  // A GPU needs large matrices to reach its peak, but one that is slow at small ones must not stall the run.
+  constexpr double kSlowSeconds = 0.005;
+  MultiplySpeed speed;
+  for (int64_t width = 256; width <= 4096 && speed.seconds < kSlowSeconds; width *= 2) {
+    speed = time_multiplies(device, width, width);
   }
-  return static_cast<double>(2 * rows * width * width) / fastest;
+  return speed.flops;
 }
 
 }  // namespace dtrain::step

@@ -12,10 +12,11 @@ namespace {
 
 class FloatReducer final : public GradientReducer {
  public:
-  FloatReducer(ReduceBuffer buffer, comm::GradientSlices slices, bool as_bf16,
+  FloatReducer(ReduceBuffer buffer, comm::GradientSlices slices, FlatPartition partition, bool as_bf16,
                comm::Communicator& communicator)
       : buffer_(std::move(buffer)),
         slices_(std::move(slices)),
+        partition_(std::move(partition)),
         bf16_gradients_(as_bf16 ? at::zeros_like(buffer_.gradients, at::kBFloat16) : at::Tensor()),
         communicator_(communicator) {}
 
@@ -45,27 +46,32 @@ class FloatReducer final : public GradientReducer {
   bool fits() override { return true; }
 
   void reduce() override {
-    const int64_t head = buffer_.head.numel();
-    if (bf16_gradients_.defined()) send(slices_.last());
-    // Counts and statistics always travel in fp32. With fp32 gradients, they share the last slice's message.
+    // Counts and statistics always travel in fp32, to all ranks. Where they can, they share the last slice's
+    // message.
+    const bool is_apart = bf16_gradients_.defined() || partition_.is_split();
+    if (is_apart) send(slices_.last());
     communicator_.start_all_reduce(
-        buffer_.all.slice(0, 0, head + (bf16_gradients_.defined() ? 0 : slices_.last().end)));
+        buffer_.all.slice(0, 0, buffer_.head.numel() + (is_apart ? 0 : slices_.last().end)));
     communicator_.wait();
-    if (bf16_gradients_.defined()) buffer_.gradients.copy_(bf16_gradients_);
+    if (!bf16_gradients_.defined()) return;
+    for (const FlatPartition::Piece& piece : partition_.own({.end = bf16_gradients_.numel()})) {
+      part_of(buffer_.gradients, piece.flat).copy_(part_of(bf16_gradients_, piece.flat));
+    }
   }
 
  private:
   void send(Range slice) {
     const Stopwatch watch;
-    const at::Tensor values = buffer_.gradients.slice(0, slice.begin, slice.end);
-    communicator_.start_all_reduce(
-        bf16_gradients_.defined() ? bf16_gradients_.slice(0, slice.begin, slice.end).copy_(values) : values);
+    at::Tensor values = part_of(buffer_.gradients, slice);
+    if (bf16_gradients_.defined()) values = part_of(bf16_gradients_, slice).copy_(values);
+    partition_.is_split() ? communicator_.start_reduce_scatter(values) : communicator_.start_all_reduce(values);
     sending_seconds_ += watch.seconds();
   }
 
   ReduceBuffer buffer_;
   comm::GradientSlices slices_;
-  /// The copy of the gradients that is all-reduced under reduce.precision bf16; otherwise undefined.
+  FlatPartition partition_;
+  /// The copy of the gradients that is summed under reduce.precision bf16; otherwise undefined.
   at::Tensor bf16_gradients_;
   comm::Communicator& communicator_;
   double sending_seconds_ = 0;
@@ -74,8 +80,9 @@ class FloatReducer final : public GradientReducer {
 /// Sends nothing until all ranks know that their values fit in fixed point, so it cannot overlap backward.
 class ExactReducer final : public GradientReducer {
  public:
-  ExactReducer(ReduceBuffer buffer, int64_t& bits, comm::Communicator& communicator, const mpi::Group& group)
+  ExactReducer(ReduceBuffer buffer, FlatPartition partition, int64_t& bits, comm::Communicator& communicator, const mpi::Group& group)
       : buffer_(std::move(buffer)),
+        partition_(std::move(partition)),
         total_(at::zeros_like(buffer_.all, at::kLong)),
         summed_total_(total_.slice(0, total_.numel() - buffer_.summed.numel())),
         peak_(at::zeros({}, buffer_.all.options())),
@@ -118,7 +125,15 @@ class ExactReducer final : public GradientReducer {
     const at::Tensor slots = buffer_.slots.flatten().view(at::kInt);
     const at::Tensor slot_total = total_.slice(0, 0, slots.numel());
     slot_total.copy_(slots);
-    communicator_.start_all_reduce(total_);
+    if (partition_.is_split()) {
+      const int64_t head = buffer_.head.numel();
+      communicator_.start_all_reduce(total_.slice(0, 0, head));
+      for (const Range slice : partition_.slices({.end = buffer_.gradients.numel()})) {
+        communicator_.start_reduce_scatter(part_of(total_, slice.moved_by(head)));
+      }
+    } else {
+      communicator_.start_all_reduce(total_);
+    }
     communicator_.wait();
     slots.copy_(slot_total);
     buffer_.summed.copy_(summed_total_).mul_(unit_);
@@ -131,6 +146,7 @@ class ExactReducer final : public GradientReducer {
   static constexpr int64_t kHeadroom = 8;
 
   ReduceBuffer buffer_;
+  FlatPartition partition_;
   at::Tensor total_;
   at::Tensor summed_total_;
   /// The largest magnitude of any value in this rank's lanes so far, or NaN.
@@ -158,15 +174,15 @@ ReduceBuffer::ReduceBuffer(int64_t lanes, int64_t slot_size, const optim::Arena&
 }
 
 std::unique_ptr<GradientReducer> make_float_reducer(const ReduceBuffer& buffer,
-                                                    const comm::GradientSlices& slices, bool as_bf16,
+                                                    const comm::GradientSlices& slices, const FlatPartition& partition, bool as_bf16,
                                                     comm::Communicator& communicator) {
-  return std::make_unique<FloatReducer>(buffer, slices, as_bf16, communicator);
+  return std::make_unique<FloatReducer>(buffer, slices, partition, as_bf16, communicator);
 }
 
-std::unique_ptr<GradientReducer> make_exact_reducer(const ReduceBuffer& buffer, int64_t& bits,
+std::unique_ptr<GradientReducer> make_exact_reducer(const ReduceBuffer& buffer, const FlatPartition& partition, int64_t& bits,
                                                     comm::Communicator& communicator,
                                                     const mpi::Group& group) {
-  return std::make_unique<ExactReducer>(buffer, bits, communicator, group);
+  return std::make_unique<ExactReducer>(buffer, partition, bits, communicator, group);
 }
 
 }  // namespace dtrain::step

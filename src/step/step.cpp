@@ -33,19 +33,16 @@ Step::Step(Task& task, const StepOptions& options, const device::Device& device,
     : task_(task),
       device_(device),
       dropout_(options.dropout),
-      model_(task.model(), options.frozen, device.torch),
+      model_(task.model(), options.frozen, options.optim, options.distribution, device.torch),
       ema_(options.ema_decay == 0 ? std::optional<optim::Ema>()
                                   : optim::Ema(options.ema_decay, model_.weights(), model_.statistics())),
       optimizer_(optim::make_optimizer({.config = options.optim,
                                         .weights = model_.weights(),
                                         .average = ema_ ? ema_->weight_average() : ops::MovingAverage(),
-                                        .outer_weights = options.outer_weights,
-                                        .peers = options.peers})),
+                                        .outer_weights = options.outer_weights})),
       buffer_(options.lanes, kScalars + task.most_scalars() + model_.counts_size(), model_.statistics(),
               model_.weights()),
-      slices_(model_.weights().ranges(), model_.weights().size(),
-              options.slice_floats.value_or(model_.weights().size() + 1)),
-      hooks_(model_.weights(), slices_, std::move(listener)),
+      hooks_(model_.weights(), model_.slices(), std::move(listener)),
       lane_report_(at::zeros({buffer_.slots.size(1)}, buffer_.all.options())),
       outputs_(at::zeros({buffer_.slots.numel() + kOutputs}, buffer_.all.options())) {
   if (device.precision == "fp16") stateful_.push_back(&loss_scale_.emplace(options.batch, device.torch));
@@ -176,16 +173,16 @@ void Step::probe_model(std::span<const Batch> batches, const LaneScalars& scalar
   if (!summed) summed = use.summed;
   model_.sum_lanes_in(*summed);
 
-  std::map<std::string, std::vector<at::Tensor>> state_of_parameter;
-  for (const auto& [path, tensor] : state_dict()) {
-    if (tensor.is_floating_point()) {
-      state_of_parameter[path.substr(path.rfind('/') + 1)].push_back(tensor.detach());
-    }
+  std::multimap<std::string, device::StateTensor> by_name;
+  for (const device::StateTensor& state : state_dict()) {
+    if (state.whole.is_floating_point()) by_name.emplace(state.path.substr(state.path.rfind('/') + 1), state);
   }
   for (const auto& [name, parameter] : parameters) {
-    std::vector<at::Tensor>& state = updated_.emplace_back(state_of_parameter[name]);
-    std::erase_if(state,
-                  [shape = parameter.sizes()](const at::Tensor& tensor) { return tensor.sizes() != shape; });
+    std::vector<at::Tensor>& updated = updated_.emplace_back();
+    for (auto [entry, end] = by_name.equal_range(name); entry != end; ++entry) {
+      if (entry->second.whole.sizes() != parameter.sizes()) continue;
+      std::ranges::move(entry->second.local(), std::back_inserter(updated));
+    }
   }
 }
 
@@ -196,10 +193,11 @@ void Step::dry_run(const Batch& batch, const LaneScalars& scalars) {
 }
 
 void Step::dry_run_updates(const std::function<void()>& work) {
-  const at::Tensor weights = model_.weights().flat().clone();
+  const optim::Arena& weights = model_.weights();
+  const at::Tensor before = weights.share().own_copy(weights.flat());
   model_.save_buffers();
   const std::exception_ptr failure = catch_exception(work);
-  model_.weights().flat().copy_(weights);
+  weights.share().for_each_piece(weights.flat(), before, [](const auto& live, const auto& own) { live.copy_(own); });
   model_.restore_buffers();
   optimizer_->restart();
   restart_average();
@@ -210,7 +208,7 @@ void Step::dry_run_updates(const std::function<void()>& work) {
 void Step::with_weights(bool averaged, const std::function<void()>& work) {
   model_.save_buffers();
   if (averaged && ema_) {
-    ema_->with_averages(work);
+    ema_->with_averages(buffer_.gradients, work);
   } else {
     work();
   }
@@ -228,14 +226,16 @@ void Step::restart_average() {
   if (ema_) ema_->restart();
 }
 
-NamedTensors Step::state_dict() const {
-  NamedTensors tensors;
+device::StateDict Step::state_dict() const {
+  device::StateDict tensors;
   for (const device::Stateful* part : stateful_) append(tensors, part->state_dict());
   return tensors;
 }
 
 void Step::load_state_dict(const device::SavedState& saved) {
   for (device::Stateful* part : stateful_) part->load_state_dict(saved);
+  const optim::Arena& weights = model_.weights();
+  weights.share().gather(weights.flat(), {.end = weights.size()});
 }
 
 }  // namespace dtrain::step

@@ -1,5 +1,7 @@
 #include "train/checkpointer.hpp"
 
+#include <unistd.h>
+
 #include "dtrain/mpi/job.hpp"
 #include "dtrain/run/run_folder.hpp"
 #include "dtrain/telemetry/event_log.hpp"
@@ -14,17 +16,20 @@ Checkpointer::Checkpointer(const run::FolderClaim& folder, const DataSpec& spec,
       keep_(keep),
       checks_replicas_(checks_replicas),
       replica_(replica),
-      group_(group) {
-  // The copy is allocated and touched now, so that a lack of memory shows at once and no save page-faults.
-  group.run_on_root([&] {
+      group_(group),
+      writers_(checkpoint::Snapshot::count_writers(replica.state_dict(), group.size())),
+      page_(writers_ == 1 ? 1 : group.all_reduce_max(sysconf(_SC_PAGESIZE))),
+      thread_group_(group_of_writers(thread_status_)) {
+  group.run_on_all([&] {
     constexpr double kBusyFileSystemBytesPerSecond = 50e6;
-    size_t bytes = 0;
-    for (const auto& [name, tensor] : replica.state_dict()) {
-      live_.emplace_back(name, tensor.detach());
-      bytes += copy_.emplace_back(name, device::host_zeros_like(live_.back().second)).second.nbytes();
-    }
-    write_seconds_ = static_cast<double>(bytes) / kBusyFileSystemBytesPerSecond;
+    snapshot_ = std::make_unique<checkpoint::Snapshot>(replica.state_dict(), group.rank(), writers_);
+    if (!group.is_root()) return;
+    write_seconds_ = static_cast<double>(snapshot_->total_bytes()) / kBusyFileSystemBytesPerSecond;
   });
+}
+
+mpi::Group Checkpointer::group_of_writers(mpi::RankStatus& status) const {
+  return writers_ == 1 ? mpi::Group::single_process(status) : group_.for_thread(status);
 }
 
 void Checkpointer::save(run::Progress& progress) {
@@ -34,29 +39,42 @@ void Checkpointer::save(run::Progress& progress) {
   if (checks_replicas_ && group_.size() > 1) {
     check_replicas(replica_.checksum(), progress.position.step, group_);
   }
-  group_.run_on_root([&] { start_write(progress, live_, since_stall); });
+  start_write(progress, live(), group_, since_stall);
 }
 
-void Checkpointer::save_alone(run::Progress& progress, const NamedTensors& state) {
+void Checkpointer::save_from(run::Progress& progress, std::span<const at::Tensor> values, const mpi::Group& writers) {
   record_save(progress);
-  const std::exception_ptr failure = catch_exception([&] { start_write(progress, state, Stopwatch()); });
-  if (!failure) return;
+  const std::exception_ptr failure = catch_exception([&] { start_write(progress, values, writers, Stopwatch()); });
+  if (!failure || !group_.is_root()) return;
   std::promise<void> failed;
   failed.set_exception(failure);
   writing_ = failed.get_future();
 }
 
-void Checkpointer::start_write(const run::Progress& progress, const NamedTensors& state,
-                               const Stopwatch& since_stall) {
-  const checkpoint::CheckpointHeader header{.step = progress.position.step,
-                                            .config = folder_.config_ini,
-                                            .data = spec_.to_json(),
-                                            .progress = progress.to_json(),
-                                            .script = spec_.script};
-  if (writing_.valid()) writing_.get();
-  for (size_t i = 0; i < state.size(); ++i) copy_[i].second.copy_(state[i].second);
-  writing_ =
-      std::async(std::launch::async, &Checkpointer::write, this, header, progress.retention(), since_stall);
+void Checkpointer::start_write(const run::Progress& progress, std::span<const at::Tensor> values,
+                               const mpi::Group& ranks, const Stopwatch& since_stall) {
+  checkpoint::CheckpointHeader header{.step = progress.position.step};
+  ranks.run_on_all([&] {
+    wait_for_write(ranks.rank_status());
+    snapshot_->take(values);
+    if (!group_.is_root()) return;
+    header.config = folder_.config_ini;
+    header.data = spec_.to_json();
+    header.progress = progress.to_json();
+    header.script = spec_.script;
+  });
+  if (!is_writer()) return;
+  writing_ = std::async(std::launch::async, &Checkpointer::write, this, std::move(header), progress.retention(), since_stall);
+}
+
+void Checkpointer::wait_for_write(mpi::RankStatus& status) {
+  if (!writing_.valid()) return;
+  // The watchdog then names the rank whose own write is stuck, and not those that wait for it.
+  while (writing_.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready) {
+    status.set_waiting(thread_status_.heartbeat().waiting);
+  }
+  status.set_waiting(false);
+  writing_.get();
 }
 
 void Checkpointer::write(const checkpoint::CheckpointHeader& header, const checkpoint::Retention& retention,
@@ -64,10 +82,17 @@ void Checkpointer::write(const checkpoint::CheckpointHeader& header, const check
   const double stall = since_stall.seconds();
   const run::RunFolder folder(folder_.dir);
   const fs::path path = folder.checkpoints().path_of(header.step);
+  if (!group_.is_root()) {
+    try {
+      return snapshot_->write(path, header, page_, thread_group_, group_.rank_status().progress_callback());
+    } catch (const mpi::SharedError&) {
+      // Rank 0 has the same error, and reports it.
+      return;
+    }
+  }
   const auto on_progress = folder_.lock->with_lock_check(group_.rank_status().progress_callback());
   const std::exception_ptr failure = catch_exception([&] {
-    on_progress();
-    checkpoint::write_checkpoint(path, header, copy_, on_progress);
+    snapshot_->write(path, header, page_, thread_group_, on_progress);
     folder.checkpoints().publish(header.step, retention, on_progress);
   });
   // A job that takes the folder over deletes this job's temporary files, so a lost lock is reported first.
@@ -86,9 +111,7 @@ void Checkpointer::write(const checkpoint::CheckpointHeader& header, const check
 
 void Checkpointer::finish() {
   group_.rank_status().enter_phase("saving");
-  group_.run_on_all([&] {
-    if (writing_.valid()) writing_.get();
-  });
+  group_.run_on_all([&] { wait_for_write(group_.rank_status()); });
 }
 
 std::exception_ptr Checkpointer::pending_error() {

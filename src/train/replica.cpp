@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "dtrain/checkpoint/checkpoint.hpp"
+#include "dtrain/checkpoint/loading.hpp"
 
 namespace dtrain::train {
 namespace {
@@ -12,13 +12,16 @@ namespace {
 step::StepOptions step_options(const ReplicaOptions& options, comm::Communicator& communicator,
                                const mpi::Group& group) {
   step::StepOptions sliced = options.step;
-  sliced.peers = {
-      .rank = group.rank(), .size = group.size(), .all_reduce = [&communicator](const at::Tensor& values) {
-        communicator.start_all_reduce(values);
-        communicator.wait();
-      }};
+  const auto start = [&communicator](ops::Peers::Collective collective, const at::Tensor& values) {
+    if (collective == ops::Peers::Collective::all_gather) return communicator.start_all_gather(values);
+    if (collective == ops::Peers::Collective::reduce_scatter) return communicator.start_reduce_scatter(values);
+    communicator.start_all_reduce(values);
+  };
+  sliced.distribution = {
+      .peers = {.rank = group.rank(), .size = group.size(), .start = start, .wait = [&communicator] { communicator.wait(); }},
+      .is_exact = options.reproducible};
   if (group.size() > 1 && !options.reproducible) {
-    sliced.slice_floats = static_cast<int64_t>(std::ceil(options.reduce.slice_mb * 1e6 / sizeof(float)));
+    sliced.distribution.slice_floats = static_cast<int64_t>(std::ceil(options.reduce.slice_mb * 1e6 / sizeof(float)));
   }
   return sliced;
 }
@@ -32,6 +35,7 @@ Replica::Replica(Task& task, const ReplicaOptions& options, const device::Device
       communicator_(communicator),
       runner_(device, options.batch),
       dropout_key_(RandomKey(options.seed).with("dropout")),
+      is_exact_(options.reproducible),
       step_(task, step_options(options, communicator, group), device,
             {.on_slice = [this](Range slice) { on_slice(slice); },
              .on_progress =
@@ -39,8 +43,8 @@ Replica::Replica(Task& task, const ReplicaOptions& options, const device::Device
                    if (lane_.sends) reducer_->poll();
                  }}),
       reducer_(options.reproducible
-                   ? step::make_exact_reducer(step_.buffer(), fixed_point_bits, communicator, group)
-                   : step::make_float_reducer(step_.buffer(), step_.slices(),
+                   ? step::make_exact_reducer(step_.buffer(), model().weights().share().partition, fixed_point_bits, communicator, group)
+                   : step::make_float_reducer(step_.buffer(), model().slices(), model().weights().share().partition,
                                               group.size() > 1 && options.reduce.precision == "bf16",
                                               communicator)),
       executor_(step_, communicator, options.reproducible) {
@@ -49,9 +53,7 @@ Replica::Replica(Task& task, const ReplicaOptions& options, const device::Device
 
 void Replica::broadcast_initial_weights() {
   for (const auto& [name, tensor] : distinct(state_of(task_.model()))) {
-    const at::Tensor host = tensor.detach().cpu().contiguous();
-    group_.broadcast(bytes_of(host));
-    tensor.detach().copy_(host);
+    checkpoint::broadcast_tensor(tensor, 0, group_);
   }
   step_.restart_average();
 }
@@ -59,6 +61,10 @@ void Replica::broadcast_initial_weights() {
 void Replica::run_lanes(const StepInput& input, bool measure_noise, telemetry::PhaseClock& clock) {
   current_ = {.plan = input.plan, .measured_noise = measure_noise};
   norm_seconds_ = 0;
+  if (model().is_sharded()) {
+    communicator_.wait();
+    clock.end_phase(telemetry::Phase::reduce);
+  }
   std::ranges::fill(step_.used_parameters(), 0);
   for (bool done = false; !done; done = reducer_->fits()) {
     retry_without_graphs([&] { try_lanes(input, clock); });
@@ -115,11 +121,13 @@ void Replica::run_local_lanes(const StepInput& input) {
 
 void Replica::run_lane(const Batch& batch, int64_t number, bool first, bool last) {
   const at::Tensor& gradients = step_.buffer().gradients;
-  // With synchronised BatchNorm, gradients are sent only after all of BatchNorm's all-reduces.
+  // With synchronised BatchNorm, gradients are sent only after all of BatchNorm's all-reduces. Fixed point
+  // empties the buffer after each lane. In bf16, the earlier lanes' gradients take half the memory, and the
+  // rounding changes a lane's squared norm by a few millionths of theirs.
   lane_ = {.number = number,
            .sends = last && !sync_norm_,
-           .earlier = current_.measured_noise && !first ? gradients.clone() : at::Tensor(),
-           .sent_from = gradients.numel()};
+           .earlier = current_.measured_noise && !first && !is_exact_ ? gradients.to(at::kBFloat16) : at::Tensor(),
+           .sent_from = model().weights().used_size()};
   executor_.run_lane(batch, dropout_key_.with(current_.plan.position.step).with(number));
   sample_noise({.begin = 0, .end = lane_.sent_from});
   step_.store_report(number);
@@ -129,19 +137,24 @@ void Replica::run_lane(const Batch& batch, int64_t number, bool first, bool last
 void Replica::on_slice(Range slice) {
   if (!lane_.sends) return;
   sample_noise(slice);
-  lane_.sent_from = slice.begin;
+  lane_.sent_from = std::min(lane_.sent_from, slice.begin);
   reducer_->send_slice();
 }
 
 void Replica::sample_noise(Range part) const {
   if (!current_.measured_noise) return;
+  const at::Tensor now = part_of(step_.buffer().gradients, part);
+  if (!lane_.earlier.defined()) return step_.add_noise_sample(lane_.number, now);
   // All lanes accumulate into one tensor, so a lane's own gradient is that tensor's change during the lane.
-  const at::Tensor now = step_.buffer().gradients.slice(0, part.begin, part.end);
-  step_.add_noise_sample(
-      lane_.number, lane_.earlier.defined() ? lane_.earlier.slice(0, part.begin, part.end).sub_(now) : now);
+  const int64_t chunk = int64_t{1} << (now.is_cpu() ? 20 : 24);
+  for (int64_t first = 0; first < now.numel(); first += chunk) {
+    const Range range = Range{.end = chunk}.moved_by(first).within({.end = now.numel()});
+    step_.add_noise_sample(lane_.number, part_of(now, range) - part_of(lane_.earlier, range.moved_by(part.begin)));
+  }
 }
 
 void Replica::dry_run(const Batch& batch) {
+  communicator_.wait();
   buffer_is_clear_ = false;
   if (sync_norm_) sync_norm_->begin_dry_run();
   runner_.explain_out_of_memory(batch, [&] { executor_.dry_run(batch); });
@@ -166,6 +179,7 @@ void Replica::update(double lr) {
   buffer_is_clear_ = true;
   current_.outputs = step_.outputs().clone();
   unread_.push_back(std::exchange(current_, {}));
+  model().weights().share().start_gather(model().weights().flat());
 }
 
 std::vector<StepResult> Replica::take_results() {
@@ -190,13 +204,11 @@ int64_t Replica::checksum() const {
 }
 
 void Replica::load(const fs::path& checkpoint, const std::string& saved_optimizer) {
+  const std::set<std::string> paths = checkpoint::tensor_paths(checkpoint, group_);
   step_.load_state_dict(
       {.optimizer = saved_optimizer,
-       .has = [&](const std::string& path) { return checkpoint::has_tensor(checkpoint, path); },
-       .read_into =
-           [&](const NamedTensors& into) {
-             checkpoint::load_tensors(checkpoint, into, group_.rank_status().progress_callback());
-           }});
+       .has = [&](const std::string& path) { return paths.contains(path); },
+       .read_into = [&](const device::StateDict& into) { checkpoint::load_state(checkpoint, into, group_); }});
 }
 
 }  // namespace dtrain::train

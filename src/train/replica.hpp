@@ -34,6 +34,8 @@ class Replica {
   [[nodiscard]] double sync_norm_seconds() const { return norm_seconds_; }
   /// Completes the all-reduce of the gradients, and of the lanes' losses and counts. Collective.
   void reduce();
+  /// Under optim.shard, this also starts to gather the other ranks' shares of the new weights. Whatever needs
+  /// the weights next waits for them, so the loop's other work comes in between. Collective.
   void update(double lr);
 
   /// Returns the results of the steps since the last call. It waits for the device, and reads from it.
@@ -48,15 +50,17 @@ class Replica {
   /// Runs the collective `work` with the model's weights, or with their moving average, and then restores the
   /// model's buffers. If `work` runs out of memory, it is run again with the CUDA graphs freed.
   void with_weights(bool averaged, const std::function<void()>& work) {
+    communicator_.wait();
     retry_without_graphs([&] { step_.with_weights(averaged, work); });
   }
   /// Returns a checksum of the weights and the BatchNorm statistics. It reads from the device.
   [[nodiscard]] int64_t checksum() const;
 
   /// Returns views of all the tensors that a checkpoint holds, named by their paths in it.
-  [[nodiscard]] NamedTensors state_dict() const { return step_.state_dict(); }
+  [[nodiscard]] device::StateDict state_dict() const { return step_.state_dict(); }
   [[nodiscard]] const step::ModelState& model() const { return step_.model(); }
   [[nodiscard]] const optim::Optimizer& optimizer() const { return step_.optimizer(); }
+  /// Collective.
   void load(const fs::path& checkpoint, const std::string& saved_optimizer);
 
   [[nodiscard]] Task& task() const { return task_; }
@@ -76,7 +80,7 @@ class Replica {
     int64_t number = 0;
     /// Whether the all-reduce of each gradient slice starts during this lane's backward pass.
     bool sends = false;
-    /// On a step that measures the noise, the gradients of the lanes before it, if there were any.
+    /// On a step that measures the noise, the gradients of the lanes before it, if the buffer has any.
     at::Tensor earlier;
     /// The all-reduce has started for the gradients from this index to the end.
     int64_t sent_from = 0;
@@ -95,6 +99,7 @@ class Replica {
   comm::Communicator& communicator_;
   step::BatchRunner runner_;
   RandomKey dropout_key_;
+  bool is_exact_;
   step::Step step_;
   std::optional<step::SyncNorm> sync_norm_;
   std::unique_ptr<step::GradientReducer> reducer_;

@@ -13,51 +13,77 @@ constexpr double kTickSeconds = 0.1;
 }  // namespace
 
 StandbySaver::StandbySaver(Checkpointer& checkpointer, const Replica& replica, const mpi::Group& group)
-    : checkpointer_(checkpointer) {
-  if (!group.is_root() || !replica.device().torch.is_cpu()) return;
-  for (const at::Tensor& flat : replica.model().changing_buffers()) earlier_.emplace_back(flat, flat.clone());
-  earlier_.emplace_back(replica.model().weights().flat(), at::Tensor());
-  for (const auto& [name, tensor] : replica.state_dict()) state_.emplace_back(name, tensor.detach());
+    : checkpointer_(checkpointer),
+      group_(group),
+      writers_(checkpointer.group_of_writers(thread_status_)),
+      weights_(replica.model().weights().flat()) {
+  if (!checkpointer.is_writer() || !replica.device().torch.is_cpu()) return;
+  values_ = checkpointer.live();
+  for (const at::Tensor& flat : replica.model().changing_buffers()) {
+    const at::Tensor before = buffers_.emplace_back(flat, flat.clone()).second;
+    for (at::Tensor& values : values_) {
+      if (!values.is_alias_of(flat)) continue;
+      values = before.as_strided(values.sizes(), values.strides(), values.storage_offset() - flat.storage_offset());
+    }
+  }
   thread_.emplace([this] { return tick(); });
+}
+
+void StandbySaver::remember_state(bool swaps_weights) {
+  for (const auto& [flat, before] : buffers_) before.copy_(flat);
+  if (!swaps_weights) return;
+  unswapped_ = c10::fmap(values_, [&](const at::Tensor& values) {
+    return values.is_alias_of(weights_) ? values.clone() : values;
+  });
 }
 
 void StandbySaver::cover(run::Progress& progress, bool swaps_weights, const std::function<void()>& work) {
   if (!thread_) return work();
   {
     const std::scoped_lock lock(mutex_);
-    for (const auto& [flat, before] : earlier_) {
-      if (before.defined()) before.copy_(flat);
-    }
-    if (swaps_weights) earlier_.back().second = earlier_.back().first.clone();
+    remember_state(swaps_weights);
     unsaved_ = progress;
     ticks_ = 0;
   }
   const std::exception_ptr failure = catch_exception(work);
-  const std::scoped_lock lock(mutex_);
-  if (!unsaved_) checkpointer_.record_save(progress);
-  unsaved_.reset();
-  earlier_.back().second.reset();
-  if (failure) std::rethrow_exception(failure);
+  {
+    const std::scoped_lock lock(mutex_);
+    if (!unsaved_) checkpointer_.record_save(progress);
+    unsaved_.reset();
+    unswapped_.clear();
+  }
+  try {
+    if (failure) std::rethrow_exception(failure);
+  } catch (const mpi::SharedError&) {
+    // No rank may end its thread while rank 0 could still call for it.
+    if (writers_.size() > 1) group_.run_on_all([] {});
+    throw;
+  }
 }
 
-NamedTensors StandbySaver::state_before() const {
-  NamedTensors state = state_;
-  for (auto& [name, tensor] : state) {
-    for (const auto& [flat, before] : earlier_) {
-      if (!before.defined() || !tensor.is_alias_of(flat)) continue;
-      tensor = before.as_strided(tensor.sizes(), tensor.strides(),
-                                 tensor.storage_offset() - flat.storage_offset());
-    }
+bool StandbySaver::is_called() {
+  std::array<std::byte, 1> call{};
+  if (!writers_.is_root()) {
+    if (!writers_.has_message_from(0)) return false;
+    writers_.receive(call, 0);
+    return true;
   }
-  return state;
+  if (!unsaved_ || ++ticks_ < kSlowStepTicks || !mpi::job::has_early_notice()) return false;
+  for (int rank = 1; rank < writers_.size(); ++rank) writers_.send(call, rank);
+  return true;
 }
 
 double StandbySaver::tick() {
   const std::scoped_lock lock(mutex_);
-  if (unsaved_ && ++ticks_ >= kSlowStepTicks && mpi::job::take_early_notice()) {
-    checkpointer_.save_alone(*unsaved_, state_before());
-    unsaved_.reset();
-  }
+  if (!is_called()) return kTickSeconds;
+  // The ranks' shares make a checkpoint only if all are of one step. If not, the notice stays for later.
+  const int64_t step = unsaved_ ? unsaved_->position.step : -1;
+  std::array<int64_t, 2> extremes = {step, -step};
+  writers_.all_reduce_max(extremes);
+  if (!unsaved_ || extremes[0] != -extremes[1]) return kTickSeconds;
+  mpi::job::take_early_notice();
+  checkpointer_.save_from(*unsaved_, unswapped_.empty() ? values_ : unswapped_, writers_);
+  unsaved_.reset();
   return kTickSeconds;
 }
 

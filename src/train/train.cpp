@@ -1,5 +1,6 @@
 #include "dtrain/train/train.hpp"
 
+#include "dtrain/checkpoint/loading.hpp"
 #include "dtrain/device/cudnn_benchmark.hpp"
 #include "dtrain/mpi/job.hpp"
 #include "dtrain/run/lengths.hpp"
@@ -34,17 +35,17 @@ class TrainingLaunch {
   void build_replica() {
     cudnn_benchmark_.emplace(has_few_shapes(run_));
     communicator_ = comm::make_communicator(run_.device, world_);
+    // A checkpoint's copy of an exported model has no parameters, and the dry run needs real ones.
+    if (claim_.checkpoint && spec_.script) {
+      const NamedTensors parameters = distinct(run_.model.task->model().named_parameters().pairs());
+      checkpoint::load_state(*claim_.checkpoint, device::replicated(in_group("model", parameters)), group_);
+    }
     group_.run_on_all([&] {
-      // A checkpoint's copy of an exported model has no parameters, and the dry run needs real ones.
-      if (claim_.checkpoint && spec_.script) {
-        const NamedTensors parameters = distinct(run_.model.task->model().named_parameters().pairs());
-        checkpoint::load_tensors(*claim_.checkpoint, in_group("model", parameters),
-                                 group_.rank_status().progress_callback());
-      }
       replica_ = std::make_unique<Replica>(*run_.model.task, options_.replica, run_.device, *communicator_,
                                            group_, progress_.fixed_point_bits);
     });
     if (!claim_.checkpoint) replica_->broadcast_initial_weights();
+    device::release_free_memory();
   }
 
   void check_training_step() {
@@ -63,9 +64,9 @@ class TrainingLaunch {
 
   void load_checkpoint() {
     group_.rank_status().enter_phase("loading the checkpoint");
-    group_.run_on_all([&] {
-      if (!claim_.checkpoint) return;
-      replica_->load(*claim_.checkpoint, claim_.saved_optimizer);
+    if (!claim_.checkpoint) return;
+    replica_->load(*claim_.checkpoint, claim_.saved_optimizer);
+    group_.run_on_root([&] {
       if (!claim_.is_branch || checkpoint::read_header(*claim_.checkpoint).step == progress_.position.step) {
         return;
       }
@@ -137,6 +138,8 @@ class TrainingLaunch {
       // Destroying the checkpointer waits for a write in progress, which is a good checkpoint.
       checkpointer_.reset();
       const bool only_this_rank = dynamic_cast<const mpi::SharedError*>(&error) == nullptr;
+      // MPI cannot shut down while the weights are still being gathered.
+      if (!only_this_rank) catch_exception([&] { communicator_->wait(); });
       blame_a_missing_folder(only_this_rank);
       // If recording the failure fails too, as on a full disk, the user must still see the first error.
       if (only_this_rank || group_.is_root()) catch_exception([&] { record_failure(error); });
@@ -201,7 +204,7 @@ class TrainingLaunch {
       run_.warnings.push_back({.kind = "socket_fallback", .message = *transport.socket_warning});
     }
     const LaunchSummary summary{run_,   options_,       execution_,
-                                world_, transport.name, replica_->optimizer().describe()};
+                                world_, transport.name, replica_->optimizer().describe(), replica_->model().is_sharded()};
     logger.log_start(summary.banner(), summary.start_event(), run_.warnings);
   }
 

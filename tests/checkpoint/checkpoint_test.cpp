@@ -6,6 +6,7 @@
 #include <set>
 
 #include "dtrain/checkpoint/store.hpp"
+#include "one_rank.hpp"
 #include "support.hpp"
 
 namespace dtrain::checkpoint {
@@ -23,7 +24,7 @@ TEST(Checkpoint, NoFlippedBitAnywhereChangesWhatIsLoadedUnnoticed) {
   }
   write_checkpoint(path, {.step = 5, .config = "a = 1", .data = {{"b", 2}}, .progress = {{"c", 3}}}, saved,
                    [] {});
-  ASSERT_EQ(find_damage(path, [] {}), std::nullopt);
+  ASSERT_EQ(find_damage(path, one_rank()), std::nullopt);
 
   const std::string whole = io::read_file(path);
   for (size_t at = 0; at < whole.size(); at += 3) {
@@ -31,7 +32,7 @@ TEST(Checkpoint, NoFlippedBitAnywhereChangesWhatIsLoadedUnnoticed) {
     flipped[at] = static_cast<char>(static_cast<unsigned char>(flipped[at]) ^ (1U << (at % 8)));
     // Each copy is a new file, because HDF5 recognises an open file by its inode.
     const fs::path copy = folder.file(std::to_string(at), flipped);
-    if (find_damage(copy, [] {})) continue;
+    if (find_damage(copy, one_rank())) continue;
     const CheckpointHeader header = read_header(copy);
     ASSERT_EQ(fmt::format("{} {} {}{}", header.step, header.config, to_json_line(header.data),
                           to_json_line(header.progress)),

@@ -4,6 +4,7 @@
 #include <ATen/ATen.h>
 
 #include "dtrain/checkpoint/checkpoint.hpp"
+#include "one_rank.hpp"
 #include "support.hpp"
 
 namespace dtrain::checkpoint {

@@ -28,16 +28,19 @@ struct CheckpointHeader {
 
 /// Returns the dtype that a checkpoint stores a tensor in: float32, float64 or int64, whatever its own is.
 at::ScalarType stored_type(const at::Tensor& tensor);
-ElementType element_of(const at::Tensor& stored);
+ElementType element_of(const at::Tensor& tensor);
 
-/// Writes the file atomically. The tensors are on the host, and named by their paths. The last call of
-/// `on_progress` comes just before the file appears, and may throw to prevent that.
-void write_checkpoint(const fs::path& path, const CheckpointHeader& header, const NamedTensors& tensors,
-                      const ProgressCallback& on_progress);
+/// How many of `ranks` ranks it is worth dividing the reading or writing of this many bytes among.
+inline int ranks_for(int64_t bytes, int ranks) {
+  constexpr int64_t kBytesForEach = int64_t{128} << 20;
+  return static_cast<int>(std::clamp<int64_t>(bytes / kBytesForEach, 1, ranks));
+}
+
+/// Throws InputError if a file of this format version is too new.
+void check_version(const fs::path& path, int64_t version);
 
 /// The readers throw InputError if the file is not a valid checkpoint, or does not fit the tensors given.
 CheckpointHeader read_header(const fs::path& path);
-bool has_tensor(const fs::path& path, const std::string& name);
 void load_tensors(const fs::path& path, const NamedTensors& into, const ProgressCallback& on_progress);
 /// Reads all tensors of an HDF5 group, such as "model", named by their paths within the group.
 NamedTensors read_group(const fs::path& path, const std::string& group, const ProgressCallback& on_progress);
@@ -48,9 +51,5 @@ struct ModelExtent {
   int64_t longest_axis = 0;
 };
 ModelExtent measure_model(const fs::path& path);
-
-/// Reads the whole file, and describes its damage, if it has any. Throws InputError if the file may be
-/// intact, but this user cannot read it or it is too new for this dtrain.
-std::optional<std::string> find_damage(const fs::path& path, const ProgressCallback& on_progress);
 
 }  // namespace dtrain::checkpoint

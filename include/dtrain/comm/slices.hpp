@@ -8,15 +8,18 @@
 
 namespace dtrain::comm {
 
-/// Cuts the flat gradient buffer into slices, each of which is one all-reduce. A slice is what DDP calls a
+/// Cuts the flat gradient buffer into slices, each of which is summed at once. A slice is what DDP calls a
 /// gradient bucket. Slices are sent from the buffer's end to its start, the order in which backward fills
-/// them. The cuts and their order depend only on the model, so they are the same on every rank.
+/// them. The cuts and their order are the same on every rank.
 class GradientSlices {
  public:
   /// `tensors` lie in order in a buffer of `size` values. Each slice but the last has `least` values or more.
-  GradientSlices(std::span<const Range> tensors, int64_t size, int64_t least);
+  /// The cuts fall on multiples of `grain`, as `size` must, and so may fall within a tensor.
+  GradientSlices(std::span<const Range> tensors, int64_t size, int64_t least, int64_t grain = 1);
 
   [[nodiscard]] int64_t count() const { return std::ssize(slices_); }
+  /// All slices, in ascending order.
+  [[nodiscard]] std::vector<Range> ranges() const;
   /// The slice at the buffer's start. `next` and `next_ready` never return it: the caller sends it last.
   [[nodiscard]] Range last() const { return slices_.back().range; }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <numeric>
@@ -24,6 +25,13 @@ struct Range {
   int64_t end = 0;
 
   [[nodiscard]] constexpr int64_t size() const { return end - begin; }
+  [[nodiscard]] constexpr Range moved_by(int64_t offset) const {
+    return {.begin = begin + offset, .end = end + offset};
+  }
+  /// The part of this range that lies in `other`, which may be empty.
+  [[nodiscard]] constexpr Range within(Range other) const {
+    return {.begin = std::clamp(begin, other.begin, other.end), .end = std::clamp(end, other.begin, other.end)};
+  }
 };
 
 /// Splits [0, total) into `parts` ranges whose sizes differ by at most one, and returns number `part`.

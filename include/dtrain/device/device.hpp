@@ -50,6 +50,10 @@ Device open_device(const DeviceOptions& options, const mpi::World& world);
 /// Chooses a device and sets the process up for it, in a program that runs without MPI.
 Device open_device(const DeviceOptions& options);
 
+/// Gives the host's freed memory back to the operating system. Training keeps such memory for the next step,
+/// so call this after start-up work that no step repeats.
+void release_free_memory();
+
 /// Seeds Torch's default generators on the host and on `device`, as torch.manual_seed does.
 void seed_torch(c10::Device device, RandomKey key);
 

@@ -8,6 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include "dtrain/core/arithmetic.hpp"
+
 namespace dtrain {
 
 using NamedTensors = std::vector<std::pair<std::string, at::Tensor>>;
@@ -42,6 +44,11 @@ inline NamedTensors distinct(const NamedTensors& tensors) {
 /// Whether a weight has several rows and several columns, once all its axes but the first are flattened.
 inline bool is_matrix(const at::Tensor& weight) {
   return weight.dim() >= 2 && weight.size(0) > 1 && weight.numel() > weight.size(0);
+}
+
+/// A view of a range of a tensor's first axis.
+inline at::Tensor part_of(const at::Tensor& tensor, Range range) {
+  return tensor.narrow(0, range.begin, range.size());
 }
 
 /// The raw bytes of a tensor, which must be on the host and have no gaps between its elements.

@@ -33,7 +33,7 @@ class SideStream {
   c10::Stream stream_;
 };
 
-/// Returns zeros on the host with the shape and strides of `tensor`, pinned if `tensor` is on a GPU.
+/// Returns contiguous zeros on the host with the shape and dtype of `tensor`, pinned if `tensor` is on a GPU.
 at::Tensor host_zeros_like(const at::Tensor& tensor);
 /// Replaces tensors by copies in pinned memory, which `gpu` can read asynchronously. Any thread may call it.
 void pin(std::vector<at::Tensor>& tensors, c10::Device gpu);

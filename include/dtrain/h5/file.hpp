@@ -58,9 +58,13 @@ class Reader {
 /// Writes a file that HDF5 1.10 can read. The file gets its name only in `commit`, once it is all on disk.
 class Writer {
  public:
+  /// Every dataset, and every piece of HDF5's own records, begins at a multiple of `alignment` bytes.
   explicit Writer(
       const fs::path& path, ProgressCallback on_progress = [] {},
-      io::AtomicFile::Writers writers = io::AtomicFile::Writers::one);
+      io::AtomicFile::Writers writers = io::AtomicFile::Writers::one, int64_t alignment = 1);
+
+  /// The file's name until `commit`. Other processes may fill reserved ranges in it.
+  [[nodiscard]] const fs::path& temporary() const { return atomic_.temporary(); }
 
   /// Writes a contiguous dataset, and creates its parent groups. The values are written without holding the
   /// HDF5 lock, so other threads can keep reading meanwhile.

@@ -7,11 +7,11 @@
 // does not mistake a slow disk for a hang.
 namespace dtrain::io {
 
-/// Writes a new file block by block, calls `on_progress` after each block, and syncs as the file grows.
+/// Writes a file block by block, calls `on_progress` after each block, and syncs as the file grows.
 class BlockWriter {
  public:
-  BlockWriter(const fs::path& path, ProgressCallback on_progress)
-      : file_(path, File::Mode::replace), on_progress_(std::move(on_progress)) {}
+  BlockWriter(const fs::path& path, ProgressCallback on_progress, File::Mode mode = File::Mode::replace)
+      : file_(path, mode), on_progress_(std::move(on_progress)) {}
 
   void write_at(int64_t offset, std::span<const std::byte> bytes);
   void sync();

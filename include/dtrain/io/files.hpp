@@ -14,7 +14,8 @@ namespace dtrain::io {
 /// Owns a file descriptor. Every failed read or write throws an error that names the file.
 class File {
  public:
-  enum class Mode : uint8_t { read, replace, append, update };
+  /// `overwrite` opens a file that must exist, and keeps its contents.
+  enum class Mode : uint8_t { read, replace, append, update, overwrite };
   enum class Lock : uint8_t { taken, busy, unsupported };
 
   File(fs::path path, Mode mode);

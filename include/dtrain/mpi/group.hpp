@@ -26,7 +26,7 @@ class SharedError : public Error {
 };
 
 /// A set of ranks with its own MPI communicator. All of its ranks must call each collective, in the same
-/// order, from the main thread. If a rank never arrives, the watchdog of `World` aborts the job.
+/// order, from one thread: the main one, unless the group is `for_thread`. If a rank never arrives, the watchdog of `World` aborts the job.
 class Group {
  public:
   struct Communicator;
@@ -45,15 +45,24 @@ class Group {
 
   /// Returns the same ranks on a new communicator, whose messages cannot be confused with this group's.
   [[nodiscard]] Group duplicate() const;
+  /// Returns a duplicate for a background thread, whose waits sleep, and show in `status` and not in the rank's
+  /// heartbeats. `status` must outlive the group.
+  [[nodiscard]] Group for_thread(RankStatus& status) const;
 
   void all_reduce_sum(std::span<double> values) const;
   void all_reduce_sum(std::span<int64_t> values) const;
   void all_reduce_max(std::span<int64_t> values) const;
   [[nodiscard]] int64_t all_reduce_max(int64_t value) const;
+  void all_reduce_xor(std::span<int64_t> values) const;
   /// Returns the lowest rank that passed true, or nullopt if no rank did.
   [[nodiscard]] std::optional<int> first_rank_where(bool condition) const;
   void broadcast(std::span<std::byte> bytes, int from = 0) const;
   [[nodiscard]] std::string broadcast(std::string text, int from = 0) const;
+  /// Rank `to` must receive as many bytes as are sent. Only those two ranks block.
+  void send(std::span<const std::byte> bytes, int to) const;
+  void receive(std::span<std::byte> bytes, int from) const;
+  /// Whether rank `from` has begun to send. It does not block.
+  [[nodiscard]] bool has_message_from(int from) const;
   /// Returns rank `from`'s `bytes` on rank 0, and "" on every other rank. Only those two ranks block.
   [[nodiscard]] std::string send_to_root(const std::string& bytes, int from) const;
   /// Returns all ranks' values, concatenated in rank order. Ranks may give different numbers of values.

@@ -14,6 +14,8 @@ bool stop_signal_received();
 /// Whether CONT has come since the last call. Slurm and mpirun send it ahead of TERM and KILL, so it is the
 /// earliest notice that a job may be about to end.
 bool take_early_notice();
+/// Whether `take_early_notice` would return true.
+bool has_early_notice();
 
 /// Appends the line "KEY VALUE" to the file that DTRAIN_JOB_NOTES names, if that variable is set. The job
 /// script reads these lines to decide whether to requeue the job. A failure to write is ignored.

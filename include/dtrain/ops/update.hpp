@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "dtrain/core/arithmetic.hpp"
+#include "dtrain/ops/share.hpp"
 
 /// An optimizer's step over flat fp32 tensors. Every number that changes from step to step is on the device,
 /// so an update reads nothing back, and a graph can replay it.
@@ -36,7 +36,7 @@ struct UpdateGroup {
 /// An exponential moving average of the weights, in which each step counts `decay` times as much as the next.
 struct MovingAverage {
   double decay = 0;
-  /// The averaged weights, or an undefined tensor if the run keeps no average.
+  /// This rank's share of the averaged weights, or an undefined tensor if the run keeps no average.
   at::Tensor values;
   /// A scalar: 1 + decay + decay² + ..., with one term for each step so far.
   at::Tensor total_weight;
@@ -44,7 +44,7 @@ struct MovingAverage {
 
 struct UpdateState {
   at::Tensor weights;
-  /// The first and second moments. SGD and LARS have no second moment.
+  /// This rank's share of the first and second moments. SGD and LARS have no second moment.
   at::Tensor first_moment;
   at::Tensor second_moment;
   /// A scalar that counts the steps that were not skipped.
@@ -53,11 +53,12 @@ struct UpdateState {
   std::vector<UpdateGroup> groups;
   /// The ranges of the weight matrices. LARS and LAMB scale each matrix's step by the matrix's norm.
   std::vector<Range> matrices;
+  Share share;
 };
 
 /// The inputs of one optimizer step. All but `gradient_sum` are scalars on the device.
 struct UpdateArguments {
-  /// The gradient of the summed loss. The update zeroes it.
+  /// The gradient of the summed loss, of which only this rank's share is read. The update zeroes all of it.
   at::Tensor gradient_sum;
   /// How many terms (such as samples or tokens) the loss sums, to divide the gradient by. 0 counts as 1.
   at::Tensor count;
@@ -79,7 +80,7 @@ class Update {
  public:
   Update(const UpdateRule& rule, UpdateState state);
 
-  /// Clips the mean gradient, updates the weights with it, and updates their moving average.
+  /// Clips the mean gradient, and updates this rank's share of the weights and of their moving average.
   UpdateOutcome operator()(const UpdateArguments& arguments);
   [[nodiscard]] const UpdateState& state() const { return state_; }
 
@@ -101,8 +102,8 @@ struct MeanGradient {
   /// The summed gradient divided by this number is the mean gradient, clipped.
   at::Tensor divisor;
 };
-MeanGradient measure_gradient(const UpdateArguments& arguments, double max_grad_norm);
-void update_average(const MovingAverage& average, const at::Tensor& weights, const at::Tensor& applied);
+MeanGradient measure_gradient(const UpdateArguments& arguments, double max_grad_norm, const Share& share);
+void update_average(const MovingAverage& average, const at::Tensor& weights, const at::Tensor& applied, const Share& share);
 
 }  // namespace aten
 }  // namespace dtrain::ops

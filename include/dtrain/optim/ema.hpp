@@ -21,14 +21,16 @@ class Ema final : public device::Stateful {
   }
   /// Call this after the optimizer's update. `applied` is false on the device if the step was skipped.
   void update_statistics(const at::Tensor& applied);
-  /// Runs `work` with the averages in the arenas, and then puts the arenas' own values back.
-  void with_averages(const std::function<void()>& work) const;
+  /// Runs `work` with the averages in the arenas, and then puts the arenas' own values back. Meanwhile
+  /// the weights wait in `spare`, which has their size, and is left as zeros. Collective: all ranks must call it.
+  void with_averages(const at::Tensor& spare, const std::function<void()>& work) const;
 
-  [[nodiscard]] NamedTensors state_dict() const override;
+  [[nodiscard]] device::StateDict state_dict() const override;
   void load_state_dict(const device::SavedState& saved) override;
 
  private:
   double decay_;
+  /// Each arena, with this rank's share of its average.
   std::vector<std::pair<const Arena*, at::Tensor>> averages_;
   /// The sum of the weights that the steps have in the mean.
   at::Tensor total_weight_;

@@ -28,17 +28,15 @@ struct OptimConfig {
   double clip = 0;
   double ema = 0;
   std::vector<ParameterGroup> groups;
+  /// Whether each rank keeps only its share of the optimizer's state. Unset stands for auto.
+  std::optional<bool> shard;
   config::OwnSettings own;
 
   void declare(config::Keys& keys);
-};
-
-/// The ranks that hold the same weights and gradients, and so can divide the work of an update.
-struct Peers {
-  int64_t rank = 0;
-  int64_t size = 1;
-  /// Sums a tensor over the ranks, in place, before any later work on the device.
-  std::function<void(const at::Tensor&)> all_reduce;
+  /// Whether a launch on `ranks` ranks shards the state of this many trained parameters.
+  [[nodiscard]] bool is_sharded(int64_t parameters, int64_t ranks) const {
+    return ranks > 1 && shard.value_or(parameters >= 10'000'000);
+  }
 };
 
 /// What an optimizer is made from. The arena must outlive the optimizer.
@@ -49,7 +47,6 @@ struct OptimizerSetup {
   ops::MovingAverage average;
   /// The model's embedding tables and output layers.
   std::vector<at::Tensor> outer_weights;
-  Peers peers;
 
   /// The ranges of the arena that share a learning rate and a weight decay. Throws InputError if a pattern of
   /// optim.groups matches no weight.
@@ -60,7 +57,8 @@ struct OptimizerSetup {
       const std::function<double(const at::Tensor&)>& lr_factor) const;
 };
 
-/// Updates the weights of an arena. An update only queues work on the device, so a CUDA graph can replay it.
+/// Updates this rank's share of an arena's weights. An update only queues work on the device, so a CUDA graph
+/// can replay it.
 class Optimizer : public device::Stateful {
  public:
   explicit Optimizer(const OptimizerSetup& setup) : name_(setup.config.name) {}
@@ -70,7 +68,9 @@ class Optimizer : public device::Stateful {
   [[nodiscard]] virtual std::string describe() const { return {}; }
   /// Forgets all steps so far, by zeroing the state.
   void restart() {
-    for (const auto& [name, tensor] : state_dict()) tensor.zero_();
+    for (const device::StateTensor& state : state_dict()) {
+      for (const at::Tensor& values : state.local()) values.zero_();
+    }
   }
   /// Keeps the fresh state if another kind of optimizer wrote the checkpoint.
   void load_state_dict(const device::SavedState& saved) override {

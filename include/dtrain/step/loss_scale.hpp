@@ -18,8 +18,8 @@ class LossScale final : public device::Stateful {
   /// Updates the scale, given a step's loss and whether the optimizer applied the step. Returns 1 if the step
   /// was skipped for an overflow that a lower scale may cure, and else 0.
   at::Tensor update(const at::Tensor& loss, const at::Tensor& applied);
-  [[nodiscard]] NamedTensors state_dict() const override {
-    return in_group("optimizer", {{"loss_scale", value_}, {"loss_scale_steps", steps_}});
+  [[nodiscard]] device::StateDict state_dict() const override {
+    return device::replicated(in_group("optimizer", {{"loss_scale", value_}, {"loss_scale_steps", steps_}}));
   }
   /// Under run.precision mixed, the checkpoint may come from a GPU that needed no loss scale.
   void load_state_dict(const device::SavedState& saved) override {

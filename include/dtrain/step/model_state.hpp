@@ -2,13 +2,22 @@
 
 #include <torch/nn/module.h>
 
-#include "dtrain/device/stateful.hpp"
-#include "dtrain/optim/arena.hpp"
+#include "dtrain/comm/slices.hpp"
+#include "dtrain/optim/optimizer.hpp"
 
 namespace dtrain::step {
 
 /// The part of a tensor's name that names its module, with the last dot.
 inline std::string_view module_of(std::string_view name) { return name.substr(0, name.rfind('.') + 1); }
+
+/// How the ranks sum a model's gradients, and share its update.
+struct Distribution {
+  ops::Peers peers;
+  /// Whether results must have the same bits on any number of ranks, sharded or not.
+  bool is_exact = false;
+  /// The minimum size of a gradient slice. If it is unset, the gradients are summed in one piece.
+  std::optional<int64_t> slice_floats;
+};
 
 /// A model's tensors on the device, sorted by what a step does to them. Every lane begins from the same
 /// buffers, so that no result depends on which rank runs it.
@@ -16,10 +25,14 @@ class ModelState final : public device::Stateful {
  public:
   /// Moves the tensors of the model, which must outlive this object, to the device. Those that match a
   /// pattern in `frozen` are not trained. Throws InputError if all match, or if a pattern matches nothing.
-  ModelState(torch::nn::Module& model, const std::vector<std::string>& frozen, c10::Device device);
+  ModelState(torch::nn::Module& model, const std::vector<std::string>& frozen, const optim::OptimConfig& optim,
+             const Distribution& distribution, c10::Device device);
 
-  /// The parameters that are trained.
+  /// The parameters that are trained, and the slices in which their gradients are summed.
   [[nodiscard]] const optim::Arena& weights() const { return weights_; }
+  [[nodiscard]] const comm::GradientSlices& slices() const { return slices_; }
+  /// Whether this rank updates only its share of the weights.
+  [[nodiscard]] bool is_sharded() const { return weights_.share().partition.is_split(); }
   /// The float buffers, such as BatchNorm's. A step changes them by the weighted mean of its lanes' changes.
   [[nodiscard]] const optim::Arena& statistics() const { return statistics_; }
 
@@ -50,11 +63,11 @@ class ModelState final : public device::Stateful {
   void end_step(const at::Tensor& change, const at::Tensor& samples, const at::Tensor& counts,
                 const at::Tensor& applied);
 
-  [[nodiscard]] NamedTensors state_dict() const override;
+  [[nodiscard]] device::StateDict state_dict() const override;
 
  private:
   struct Sorted;
-  ModelState(const torch::nn::Module& model, const Sorted& sorted, c10::Device device);
+  ModelState(const torch::nn::Module& model, const Sorted& sorted, const optim::OptimConfig& optim, const Distribution& distribution, c10::Device device);
   static Sorted sort(torch::nn::Module& model, const std::vector<std::string>& frozen);
   void undo_lane();
   /// A lane's `weight` for each of the statistics, but 1 for those that are sums.
@@ -62,7 +75,10 @@ class ModelState final : public device::Stateful {
   [[nodiscard]] at::Tensor weight_checksums() const;
 
   const torch::nn::Module& module_;
+  /// The number of ranks that the weights' update is divided among.
+  int shards_;
   optim::Arena weights_;
+  comm::GradientSlices slices_;
   at::Tensor checksums_before_;
   optim::Arena statistics_;
   at::Tensor statistics_before_;

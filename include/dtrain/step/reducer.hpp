@@ -24,14 +24,15 @@ struct ReduceBuffer {
   at::Tensor gradients;
 };
 
-/// Sums a `ReduceBuffer` over all lanes of all ranks. After `reduce`, every rank's buffer holds the total.
+/// Sums a `ReduceBuffer` over all lanes of all ranks. After `reduce`, every rank's buffer holds the total of
+/// its head, and of the gradients that the rank owns in `partition`: all of them, or its share.
 class GradientReducer {
  public:
   virtual ~GradientReducer() = default;
 
   /// The buffer must hold zeros when the step's first lane runs.
   virtual void begin_step() = 0;
-  /// May start to all-reduce the next gradient slice, which is complete on this rank, while backward goes on.
+  /// May start to sum the next gradient slice, which is complete on this rank, while backward goes on.
   virtual void send_slice() = 0;
   /// Lets the all-reduces that have started make progress.
   virtual void poll() = 0;
@@ -44,14 +45,14 @@ class GradientReducer {
   virtual void reduce() = 0;
 };
 
-/// Sums in floating point, so the result depends on the ranks. Gradients are all-reduced in `slices`.
+/// Sums in floating point, so the result depends on the ranks. Gradients are summed in `slices`.
 std::unique_ptr<GradientReducer> make_float_reducer(const ReduceBuffer& buffer,
-                                                    const comm::GradientSlices& slices, bool as_bf16,
+                                                    const comm::GradientSlices& slices, const FlatPartition& partition, bool as_bf16,
                                                     comm::Communicator& communicator);
 
 /// Sums in 64-bit fixed point, so the result does not depend on the order. `bits` is the number of fractional
 /// bits, and must outlive the reducer. Each step reads one number from the device to adapt `bits`.
-std::unique_ptr<GradientReducer> make_exact_reducer(const ReduceBuffer& buffer, int64_t& bits,
+std::unique_ptr<GradientReducer> make_exact_reducer(const ReduceBuffer& buffer, const FlatPartition& partition, int64_t& bits,
                                                     comm::Communicator& communicator,
                                                     const mpi::Group& group);
 

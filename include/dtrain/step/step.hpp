@@ -19,13 +19,11 @@ struct StepOptions {
   double dropout = 0;
   std::vector<std::string> frozen;
   optim::OptimConfig optim;
-  /// For the optimizer: the model's embedding tables and output layers, and the other ranks.
+  /// For the optimizer: the model's embedding tables and output layers.
   std::vector<at::Tensor> outer_weights;
-  optim::Peers peers;
   /// The decay of the weights' moving average in one step of this run; 0 turns the average off.
   double ema_decay = 0;
-  /// The minimum size of a gradient slice. If it is unset, the gradients are all-reduced in one piece.
-  std::optional<int64_t> slice_floats;
+  Distribution distribution;
 };
 
 /// The results of one step, over all lanes.
@@ -60,6 +58,7 @@ class Step final : public device::Stateful {
   /// loss and counts go in `lane_report`. The batch is on the device.
   void forward_backward(const Batch& batch, const LaneScalars& scalars);
   /// Updates the model from the sum of all lanes in the reduce buffer, zeroes that, and fills `outputs`.
+  /// Under optim.shard, it updates only this rank's share of the weights, which the caller must then gather.
   void apply(const UpdateScalars& scalars);
 
   /// Copies `lane_report` to the lane's slot in the reduce buffer.
@@ -88,14 +87,13 @@ class Step final : public device::Stateful {
   /// Makes the present weights the start of the moving average, if there is one.
   void restart_average();
 
-  [[nodiscard]] NamedTensors state_dict() const override;
+  [[nodiscard]] device::StateDict state_dict() const override;
   void load_state_dict(const device::SavedState& saved) override;
 
   [[nodiscard]] const device::Device& device() const { return device_; }
   [[nodiscard]] const ModelState& model() const { return model_; }
   [[nodiscard]] const optim::Optimizer& optimizer() const { return *optimizer_; }
   [[nodiscard]] const ReduceBuffer& buffer() const { return buffer_; }
-  [[nodiscard]] const comm::GradientSlices& slices() const { return slices_; }
   [[nodiscard]] const at::Tensor& lane_report() const { return lane_report_; }
   [[nodiscard]] const at::Tensor& outputs() const { return outputs_; }
 
@@ -112,7 +110,6 @@ class Step final : public device::Stateful {
   /// The members that a checkpoint holds. The EMA loads after the model, from which it may restart.
   std::vector<device::Stateful*> stateful_ = {&model_, optimizer_.get()};
   ReduceBuffer buffer_;
-  comm::GradientSlices slices_;
   SliceHooks hooks_;
   /// After `probe_model`, for each trained parameter: whether it is used, and the tensors that its update
   /// changes.

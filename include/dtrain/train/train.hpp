@@ -9,7 +9,7 @@
 namespace dtrain::train {
 
 struct ReplicaOptions {
-  /// `Replica` fills in `step.peers` and `step.slice_floats` itself.
+  /// `Replica` fills in `step.distribution` itself.
   step::StepOptions step;
   sampling::BatchConfig batch;
   run::ReduceConfig reduce;

@@ -38,9 +38,14 @@ void add_squares(const at::Tensor& flat, const at::Tensor& sum) {
 
 void add_fixed_point(const at::Tensor& values, int64_t bits, const at::Tensor& total,
                      const at::Tensor& peak) {
-  peak.copy_(at::maximum(peak, values.abs().max()));
-  total.add_(values.mul_(std::exp2(bits)).round_().to(at::kLong));
-  values.zero_();
+  // In chunks, the temporary tensors stay small beside a large model.
+  const int64_t chunk = int64_t{1} << (values.is_cpu() ? 18 : 25);
+  for (int64_t first = 0; first < values.numel(); first += chunk) {
+    const at::Tensor part = values.slice(0, first, first + chunk);
+    peak.copy_(at::maximum(peak, part.abs().max()));
+    total.slice(0, first, first + chunk).add_(part.mul_(std::exp2(bits)).round_().to(at::kLong));
+    part.zero_();
+  }
 }
 
 }  // namespace dtrain::ops::aten

@@ -176,15 +176,22 @@ void compare(const BatchNormSignature& s, int64_t rows, Comparison& c) {
 UpdateState random_state(const UpdateSignature& s, int64_t size, Comparison& c) {
   const at::TensorOptions options = at::device(c.device()).dtype(at::kFloat);
   const int64_t border = size / 2 / cuda_kernels::kGroupFloats * cuda_kernels::kGroupFloats;
+  const int64_t own = s.in_blocks ? size / 2 : size;
   UpdateState state{
       .weights = c.normal({size}),
-      .first_moment = c.normal({size}),
-      .second_moment = s.kind == UpdateRule::Kind::sgd ? at::Tensor() : c.normal({size}).abs_().add_(0.25),
+      .first_moment = c.normal({own}),
+      .second_moment = s.kind == UpdateRule::Kind::sgd ? at::Tensor() : c.normal({own}).abs_().add_(0.25),
       .steps = at::full({}, 3, options),
       .groups = {{.ranges = {{.begin = 0, .end = border}}, .weight_decay = 0.25},
                  {.ranges = {{.begin = border, .end = size}}, .lr_factor = 0.5}}};
   if (s.averages) {
-    state.average = {.decay = 0.75, .values = c.normal({size}), .total_weight = at::full({}, 2, options)};
+    state.average = {.decay = 0.75, .values = c.normal({own}), .total_weight = at::full({}, 2, options)};
+  }
+  if (s.in_blocks) {
+    // This is the second of two ranks, with a piece in each group. The first rank's gradient counts as zero.
+    state.share = {.peers = {.start = [](Peers::Collective, const at::Tensor&) {}, .wait = [] {}},
+                   .partition = {{{.begin = 0, .end = border}, {.begin = border, .end = size}}, 1, 2},
+                   .blocks = size / Share::kBlock};
   }
   return state;
 }
@@ -198,7 +205,8 @@ UpdateState copy_of(UpdateState state) {
 }
 
 void compare(const UpdateSignature& s, int64_t most, Comparison& c) {
-  const int64_t size = std::clamp<int64_t>(most, 4 * cuda_kernels::kGroupFloats, kMostElements);
+  const int64_t size = round_up(std::clamp<int64_t>(most, 4 * cuda_kernels::kGroupFloats, kMostElements),
+                                s.in_blocks ? 4 * Share::kGrain : 1);
   const UpdateRule rule{.kind = s.kind,
                         .momentum = s.momentum,
                         .nesterov = s.nesterov,

@@ -68,6 +68,8 @@ struct UpdateSignature {
   double epsilon;
   bool clips;
   bool averages;
+  /// Whether the gradient's norm is taken block by block, and the weights may be updated in pieces.
+  bool in_blocks;
 
   auto operator<=>(const UpdateSignature&) const = default;
 };

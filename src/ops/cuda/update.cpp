@@ -13,7 +13,8 @@ UpdateSignature update_signature(const UpdateRule& rule, const UpdateState& stat
           .beta2 = rule.beta2,
           .epsilon = rule.epsilon,
           .clips = rule.max_grad_norm > 0,
-          .averages = state.average.values.defined()};
+          .averages = state.average.values.defined(),
+ .in_blocks = state.share.blocks > 0};
 }
 
 std::optional<cuda_kernels::Rule> kernel_rule(UpdateRule::Kind kind) {
@@ -30,10 +31,11 @@ bool is_flat_like(const at::Tensor& flat, const at::Tensor& weights) {
 }  // namespace
 
 at::Tensor unchecked::group_table(const UpdateState& state) {
-  const at::Tensor table = at::zeros({state.weights.numel() / kGroupFloats, 2}, at::kFloat);
+  const at::Tensor table = at::zeros({state.first_moment.numel() / kGroupFloats, 2}, at::kFloat);
   auto* entries = static_cast<cuda_kernels::Group*>(table.data_ptr());
   for (const UpdateGroup& group : state.groups) {
-    for (const Range& range : group.ranges) {
+    for (const Range& flat : group.ranges) {
+      const Range range = state.share.partition.local(flat);
       std::fill(entries + (range.begin / kGroupFloats), entries + ceil_div(range.end, kGroupFloats),
                 cuda_kernels::Group{.weight_decay = static_cast<float>(group.weight_decay),
                                     .lr_factor = static_cast<float>(group.lr_factor)});
@@ -48,8 +50,9 @@ at::Tensor prepare_update(const UpdateRule& rule, const UpdateState& state) {
       weights.numel() == 0 || weights.numel() % kGroupFloats != 0) {
     return {};
   }
-  for (const at::Tensor& flat : {weights, state.first_moment, state.second_moment, state.average.values}) {
-    if (!is_flat_like(flat, weights)) return {};
+  if (!is_flat_like(weights, weights)) return {};
+  for (const at::Tensor& own : {state.first_moment, state.second_moment, state.average.values}) {
+    if (!is_flat_like(own, state.first_moment)) return {};
   }
   KernelState::get().updates[update_signature(rule, state)] = weights.numel();
   return unchecked::group_table(state);
@@ -61,19 +64,24 @@ UpdateOutcome unchecked::update(const UpdateRule& rule, const UpdateState& state
   const MovingAverage average = state.average.values.defined() ? state.average : MovingAverage();
   UpdateOutcome outcome{.grad_norm = at::empty_like(count), .applied = at::empty_like(count, at::kBool)};
   const at::Tensor scratch = new_floats(cuda_kernels::kSquaresScratch, count);
-  launch(
-      "dtrain::update",
-      {.reads = {groups, count, arguments.lr, arguments.must_be_finite, arguments.loss_scale},
-       .writes = {state.weights, arguments.gradient_sum, state.first_moment, state.second_moment, state.steps,
+  const Share& share = state.share;
+  const at::Tensor squares = share.blocks > 0 ? share.squares(arguments.gradient_sum) : at::Tensor();
+  for (const auto& [flat, local] : share.partition.own({.end = state.weights.numel()})) {
+    const auto own = [range = local](const at::Tensor& all) { return all.defined() ? part_of(all, range) : all; };
+    const at::Tensor weights = part_of(state.weights, flat);
+    const at::Tensor gradient = part_of(arguments.gradient_sum, flat);
+    launch("dtrain::update",
+      {.reads = {groups, count, arguments.lr, arguments.must_be_finite, arguments.loss_scale, squares},
+       .writes = {weights, gradient, state.first_moment, state.second_moment, state.steps,
                   average.values, average.total_weight, outcome.grad_norm, outcome.applied, scratch}},
       launchers().update,
       {.rule = kernel_rule(rule.kind).value_or(cuda_kernels::Rule::sgd),
-       .size = state.weights.numel(),
-       .weights = floats(state.weights),
-       .gradient = floats(arguments.gradient_sum),
-       .first_moment = floats(state.first_moment),
-       .second_moment = floats(state.second_moment),
-       .groups = static_cast<const cuda_kernels::Group*>(groups.const_data_ptr()),
+       .size = flat.size(),
+       .weights = floats(weights),
+       .gradient = floats(gradient),
+       .first_moment = floats(own(state.first_moment)),
+       .second_moment = floats(own(state.second_moment)),
+       .groups = static_cast<const cuda_kernels::Group*>(groups.const_data_ptr()) + (local.begin / kGroupFloats),
        .beta1 = rule.momentum,
        .beta2 = rule.beta2,
        .epsilon = static_cast<float>(rule.epsilon),
@@ -88,8 +96,12 @@ UpdateOutcome unchecked::update(const UpdateRule& rule, const UpdateState& state
        .applied = outcome.applied.data_ptr<bool>(),
        .total_weight = floats(average.total_weight),
        .average_decay = static_cast<float>(average.decay),
-       .average = floats(average.values),
+       .average = floats(own(average.values)),
+       .squares = floats(squares),
+       .continues = local.begin > 0,
        .scratch = floats(scratch)});
+  }
+  if (share.partition.is_split()) arguments.gradient_sum.zero_();
   return outcome;
 }
 

@@ -30,33 +30,31 @@ void check_is_not_own_checkpoint(const Config& config, const SavedRun& saved) {
       from.string());
 }
 
-/// Locks run.dir if it exists, and reads the checkpoint to resume from. Rank 0 chooses that checkpoint, since
-/// other nodes may see a folder's listing late.
+/// Locks run.dir if it exists, and reads the checkpoint to resume from.
 std::optional<SavedRun> lock_and_find_checkpoint(const Config& config, FolderClaim& claim,
                                                  const mpi::Group& group, std::vector<Warning>& warnings) {
-  CheckpointSearch search;
   group.run_on_root([&] {
     check_is_no_file(config.run.dir);
     if (std::error_code absent; !fs::is_directory(claim.dir, absent)) return;
     const RunFolder folder(claim.dir);
     claim.lock = folder.lock(group.rank_status().progress_callback());
     folder.check_usable();
-    search = CheckpointSearch::find_newest(folder.checkpoints(), group.rank_status().progress_callback());
   });
+  CheckpointSearch search;
+  if (group.first_rank_where(claim.lock != nullptr)) {
+    search = CheckpointSearch::find_newest(RunFolder(claim.dir).checkpoints(), group);
+  }
   claim.damaged = search.damaged;
   append(warnings, search.warnings);
-  const bool is_branch =
-      !config.run.from.empty() && !group.first_rank_where(search.newest_intact.has_value());
-  group.run_on_root([&] {
-    if (is_branch) search.newest_intact = checkpoint_to_go_on_from(config.run.from);
-  });
-  const std::string path = group.broadcast(search.newest_intact.value_or(""));
   std::optional<SavedRun> saved;
-  group.run_on_all([&] {
-    if (path.empty()) return;
-    saved = is_branch ? SavedRun::branch_from(path) : SavedRun::read(path);
-    if (!is_branch) check_is_not_own_checkpoint(config, *saved);
-  });
+  if (search.newest_intact) {
+    saved = SavedRun::read(*search.newest_intact, group);
+    group.run_on_root([&] { check_is_not_own_checkpoint(config, *saved); });
+  } else if (!config.run.from.empty()) {
+    std::string path;
+    group.run_on_root([&] { path = checkpoint_to_go_on_from(config.run.from); });
+    saved = SavedRun::branch_from(group.broadcast(path), group);
+  }
   if (!saved) return saved;
   claim.checkpoint = saved->checkpoint;
   claim.saved_optimizer = saved->config.optim.name;

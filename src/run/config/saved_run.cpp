@@ -1,6 +1,6 @@
 #include "dtrain/run/config/saved_run.hpp"
 
-#include "dtrain/checkpoint/checkpoint.hpp"
+#include "dtrain/checkpoint/loading.hpp"
 #include "dtrain/config/settings.hpp"
 #include "dtrain/run/config/plugins.hpp"
 
@@ -23,6 +23,26 @@ bool is_larger_than(const checkpoint::ModelExtent& extent, const SavedRun& saved
          std::max({widest, has_ffn ? sizes.ffn : 0, inputs}) > extent.longest_axis;
 }
 
+SavedRun parse_header(const fs::path& checkpoint, const checkpoint::CheckpointHeader& header,
+ const checkpoint::ModelExtent& extent) {
+  const config::Settings settings = settings_in_checkpoint(header.config, checkpoint);
+  use_plugins(settings);
+  SavedRun saved{.checkpoint = checkpoint, .config = Config::from_settings(settings)};
+  // A run saves what auto came to, so only a checkpoint from before there was such a key has auto.
+  if (saved.config.data.normalize == "auto") saved.config.data.normalize = "none";
+  try {
+    saved.data = DataSpec::from_json(header.data);
+    saved.data.script = header.script;
+    saved.progress = Progress::from_json(header.progress);
+    const bool lacks_script = !saved.config.model.file.empty() && !header.script;
+    if (lacks_script) throw InputError("its model.file is missing");
+    if (is_larger_than(extent, saved)) throw InputError("its config describes a larger model than it holds");
+  } catch (const std::exception& error) {
+    throw InputError("{} is damaged ({}). Use an earlier checkpoint.", checkpoint.string(), error.what());
+  }
+  return saved;
+}
+
 }  // namespace
 
 fs::path checkpoint_to_go_on_from(const fs::path& from) {
@@ -41,55 +61,53 @@ fs::path checkpoint_to_go_on_from(const fs::path& from) {
 
 SavedRun SavedRun::read(const fs::path& checkpoint) {
   const checkpoint::CheckpointHeader header = checkpoint::read_header(checkpoint);
-  const config::Settings settings = settings_in_checkpoint(header.config, checkpoint);
-  use_plugins(settings);
-  SavedRun saved{.checkpoint = checkpoint, .config = Config::from_settings(settings)};
-  // A run saves what auto came to, so only a checkpoint from before there was such a key has auto.
-  if (saved.config.data.normalize == "auto") saved.config.data.normalize = "none";
-  const checkpoint::ModelExtent extent = checkpoint::measure_model(checkpoint);
-  try {
-    saved.data = DataSpec::from_json(header.data);
-    saved.data.script = header.script;
-    saved.progress = Progress::from_json(header.progress);
-    const bool lacks_script = !saved.config.model.file.empty() && !header.script;
-    if (lacks_script) throw InputError("its model.file is missing");
-    if (is_larger_than(extent, saved)) throw InputError("its config describes a larger model than it holds");
-  } catch (const std::exception& error) {
-    throw InputError("{} is damaged ({}). Use an earlier checkpoint.", checkpoint.string(), error.what());
-  }
+  return parse_header(checkpoint, header, checkpoint::measure_model(checkpoint));
+}
+
+SavedRun SavedRun::read(const fs::path& checkpoint, const mpi::Group& group) {
+  const checkpoint::CheckpointHeader header = checkpoint::read_header(checkpoint, group);
+  checkpoint::ModelExtent extent;
+  group.run_on_root([&] { extent = checkpoint::measure_model(checkpoint); });
+  group.broadcast(std::as_writable_bytes(std::span(&extent, 1)));
+  SavedRun saved;
+  group.run_on_all([&] { saved = parse_header(checkpoint, header, extent); });
   return saved;
 }
 
-SavedRun SavedRun::branch_from(const fs::path& checkpoint) {
-  SavedRun saved = read(checkpoint);
+SavedRun SavedRun::branch_from(const fs::path& checkpoint, const mpi::Group& group) {
+  SavedRun saved = read(checkpoint, group);
   saved.progress.forget_checkpoints();
   saved.is_branch = true;
   return saved;
 }
 
-CheckpointSearch CheckpointSearch::find_newest(const checkpoint::CheckpointStore& store,
-                                               const ProgressCallback& on_progress) {
+CheckpointSearch CheckpointSearch::find_newest(const checkpoint::CheckpointStore& store, const mpi::Group& group) {
+  std::vector<fs::path> candidates;
+  group.run_on_root([&] { candidates = store.candidates(); });
   CheckpointSearch found;
   std::string findings;
-  for (const fs::path& file : store.candidates()) {
-    const auto is_same_file = [&](const fs::path& other) { return fs::equivalent(file, other); };
-    if (std::ranges::any_of(found.damaged, is_same_file)) continue;
-    const std::optional<std::string> damage = checkpoint::find_damage(file, on_progress);
-    if (!damage) {
-      found.newest_intact = file;
-      break;
+  while (!found.newest_intact) {
+    const fs::path file = group.broadcast(candidates.empty() ? "" : candidates.front().string());
+    if (file.empty()) break;
+    const std::optional<std::string> damage = checkpoint::find_damage(file, group);
+    if (!damage) found.newest_intact = file;
+    group.run_on_root([&] {
+      if (!damage) return;
+      std::erase_if(candidates, [&](const fs::path& other) { return fs::equivalent(file, other); });
+      found.damaged.push_back(file);
+      findings += fmt::format("{} is damaged: {}. ", file.string(), *damage);
+    });
+  }
+  group.run_on_root([&] {
+    if (found.damaged.empty()) return;
+    if (!found.newest_intact) {
+      throw InputError("{}No intact checkpoint is left. Restore one from a backup, or give a new run.dir.",
+                       findings);
     }
-    found.damaged.push_back(file);
-    findings += fmt::format("{} is damaged: {}. ", file.string(), *damage);
-  }
-  if (found.damaged.empty()) return found;
-  if (!found.newest_intact) {
-    throw InputError("{}No intact checkpoint is left. Restore one from a backup, or give a new run.dir.",
-                     findings);
-  }
-  found.warnings.push_back(make_warning(
-      "damaged_checkpoint", "{}The run resumes from {}. The damaged files are kept, as *.damaged.", findings,
-      found.newest_intact->string()));
+    found.warnings.push_back(make_warning(
+        "damaged_checkpoint", "{}The run resumes from {}. The damaged files are kept, as *.damaged.", findings,
+        found.newest_intact->string()));
+  });
   return found;
 }
 

@@ -17,10 +17,10 @@ std::pair<int64_t, int64_t> count_parameters(Task& task) {
 }
 
 std::string all_reduce_text(const ReplicaOptions& options, const mpi::World& world,
-                            const std::string& transport) {
+                            const std::string& transport, bool is_sharded) {
   const bool exact = options.reproducible;
   if (world.all().size() == 1) return exact ? "; gradients summed in fixed point" : "";
-  return fmt::format("; all-reduce over {}{}{}", transport, exact ? ", in fixed point" : "",
+  return fmt::format("; {} over {}{}{}", is_sharded ? "sharded optimizer, reduce-scatter" : "all-reduce", transport, exact ? ", in fixed point" : "",
                      options.reduce.precision == "bf16" ? ", in bf16" : "");
 }
 
@@ -48,7 +48,7 @@ std::string LaunchSummary::banner() const {
   text += run::banner_row(
       "launch",
       fmt::format("{}, {}, {}{}", pluralize(world.nodes(), "node"), pluralize(world.all().size(), "rank"),
-                  pluralize(plan.lanes, "lane"), all_reduce_text(options.replica, world, transport)));
+                  pluralize(plan.lanes, "lane"), all_reduce_text(options.replica, world, transport, is_sharded)));
   text += run::banner_row("device", run.device.description);
   if (run.device.is_gpu()) text += run::banner_row("work", execution_text(execution));
   text += run::banner_row(
@@ -78,6 +78,7 @@ Json LaunchSummary::start_event() const {
                 {"graphs", execution.graphs},
                 {"kernels", execution.kernels},
                 {"transport", transport},
+{"sharded", is_sharded},
                 {"threads", run.device.threads},
                 {"workers", options.data.workers},
                 {"cores", device::cores_of_rank(world)},

@@ -15,6 +15,8 @@ struct LaunchSummary {
   std::string transport;
   /// What the optimizer says of itself, if anything.
   std::string optimizer;
+  /// Whether each rank keeps only its share of the optimizer's state.
+  bool is_sharded = false;
 
   [[nodiscard]] std::string banner() const;
   [[nodiscard]] Json start_event() const;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "dtrain/core/background.hpp"
+#include "dtrain/mpi/group.hpp"
 #include "dtrain/run/config/config.hpp"
 
 namespace dtrain::run {
@@ -16,8 +16,10 @@ struct SavedRun {
 
   /// Throws InputError if the file is not an intact checkpoint.
   static SavedRun read(const fs::path& checkpoint);
-  /// Reads another run's checkpoint, and forgets the other checkpoints of that run.
-  static SavedRun branch_from(const fs::path& checkpoint);
+  /// Does the same for all ranks, of which one reads. Collective: it throws SharedError.
+  static SavedRun read(const fs::path& checkpoint, const mpi::Group& group);
+  /// Reads another run's checkpoint, and forgets the other checkpoints of that run. Collective.
+  static SavedRun branch_from(const fs::path& checkpoint, const mpi::Group& group);
 };
 
 /// Whether a path that this launch was given is one in a saved config, where paths are absolute.
@@ -34,9 +36,9 @@ struct CheckpointSearch {
   std::vector<fs::path> damaged;
   std::vector<Warning> warnings;
 
-  /// Throws InputError if there are checkpoints, and all are damaged.
-  static CheckpointSearch find_newest(const checkpoint::CheckpointStore& store,
-                                      const ProgressCallback& on_progress);
+  /// Rank 0 lists the files, since other nodes may see a folder's listing late, and only it gets `damaged` and
+  /// `warnings`. Collective: it throws SharedError if there are checkpoints, and all are damaged.
+  static CheckpointSearch find_newest(const checkpoint::CheckpointStore& store, const mpi::Group& group);
 };
 
 }  // namespace dtrain::run

@@ -101,8 +101,9 @@ struct UpdatePlan {
 };
 
 static __global__ void __launch_bounds__(kThreads) gradient_squares_kernel(const Update a) {
-  write_block_squares(a.gradient, a.size, a.scratch);
+  if (a.squares == nullptr) write_block_squares(a.gradient, a.size, a.scratch);
   if (index_in_grid() != 0) return;
+  if (a.squares != nullptr) a.scratch[0] = *a.squares;
   a.scratch[kSteps] = *a.steps;
   a.scratch[kTotalWeight] = a.total_weight == nullptr ? 0 : *a.total_weight;
   a.scratch[kDenominator] = *a.denominator;
@@ -209,8 +210,8 @@ static __global__ void __launch_bounds__(kThreads) update_kernel(const UpdatePla
 }
 
 static void update(const Update& a, Stream stream) {
-  const UpdatePlan plan{a, square_blocks(a.size), beta_of(a.beta1), beta_of(a.beta2)};
-  launch(gradient_squares_kernel, plan.square_blocks, kThreads, kSharedPerValue, stream, a);
+  const UpdatePlan plan{a, a.squares == nullptr ? square_blocks(a.size) : 1, beta_of(a.beta1), beta_of(a.beta2)};
+  if (!a.continues) launch(gradient_squares_kernel, plan.square_blocks, kThreads, kSharedPerValue, stream, a);
   launch(update_kernel, at_most(divide_up(a.size, int64_t{kThreads} * 8), 4096), kThreads,
          sizeof(StepFactors) / sizeof(float), stream, plan);
 }
