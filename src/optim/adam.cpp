@@ -26,7 +26,10 @@ OptimizerKind adam_variant(const char* name) {
                                .max_grad_norm = setup.config.clip};
     return std::make_unique<FusedOptimizer>(setup, rule, std::vector<std::string>{"exp_avg", "exp_avg_sq"});
   };
-  return {.name = name, .make = make, .keys = {config::keys_of<AdamConfig>}};
+  const auto bytes = [](const WeightCounts& weights) {
+    return OptimizerBytes{.state = 8 * weights.all, .scratch = kind == ops::UpdateRule::Kind::lamb ? 4 * weights.all : 0};
+  };
+  return {.name = name, .make = make, .bytes = bytes, .keys = {config::keys_of<AdamConfig>}};
 }
 
 }  // namespace

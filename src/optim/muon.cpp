@@ -331,8 +331,14 @@ OptimizerKind muon_optimizer() {
   const auto make = [](const OptimizerSetup& setup) -> std::unique_ptr<Optimizer> {
     return std::make_unique<Muon>(setup);
   };
+  // The scratch is every weight's step in bf16, and about five fp32 matrices while one is orthogonalised.
+  const auto bytes = [](const WeightCounts& weights) {
+    return OptimizerBytes{.state = (8 * weights.all) - (4 * weights.in_hidden_matrices),
+                          .unsharded_scratch = (2 * weights.all) + (20 * weights.largest_hidden_matrix)};
+  };
   return {.name = "muon",
           .make = make,
+          .bytes = bytes,
           .keys = {config::keys_of<AdamConfig>, config::keys_of<MuonConfig>},
           .for_large_batch = muon_for};
 }

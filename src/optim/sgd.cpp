@@ -46,7 +46,8 @@ OptimizerKind sgd_variant(const char* name) {
                                .trust_coefficient = setup.config.own.get<LarsConfig>().trust};
     return std::make_unique<FusedOptimizer>(setup, rule, std::vector<std::string>{"momentum_buffer"});
   };
-  return {.name = name, .make = make, .keys = {config::keys_of<SgdConfig>}, .is_like_sgd = true};
+  const auto bytes = [](const WeightCounts& weights) { return OptimizerBytes{.state = 4 * weights.all}; };
+  return {.name = name, .make = make, .bytes = bytes, .keys = {config::keys_of<SgdConfig>}, .is_like_sgd = true};
 }
 
 }  // namespace

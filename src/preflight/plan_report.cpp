@@ -29,6 +29,35 @@ std::string resuming_text(const fs::path& dir, const fs::path& checkpoint, const
   return fmt::format("{}, resumed at step {} from {}", dir.string(), step, checkpoint.filename().string());
 }
 
+std::string remedy_text(const PlanReport& report, const MemoryRemedy& remedy) {
+  return fmt::format("over the {} {}: {}", bytes_text(report.capacity), report.capacity_source,
+                     remedy.text(report.capacity));
+}
+
+/// Lists the parts of the largest estimate, and a remedy for each launch that needs one.
+std::string memory_rows(const PlanReport& report) {
+  const Preview& fewest = *std::ranges::min_element(report.previews, {}, &Preview::nodes);
+  if (!fewest.memory) {
+    return report.why_no_memory.empty() ? "" : run::banner_row("memory", "unknown: " + report.why_no_memory);
+  }
+  const auto where = [&](const Preview& preview) {
+    return report.previews.size() > 1 ? fmt::format("on {}, ", pluralize(preview.nodes, "node")) : "";
+  };
+  std::string text = run::banner_row("memory", where(fewest) + fewest.memory->text(report.on_gpus));
+  for (const Preview& preview : report.previews) {
+    if (preview.remedy) text += run::banner_row("to fit", where(preview) + remedy_text(report, *preview.remedy));
+  }
+  return text;
+}
+
+void add_memory(const Preview& preview, int64_t capacity, Json& json) {
+  if (!preview.memory) return;
+  json["sharded"] = preview.memory->is_sharded;
+  Json& memory = json["memory"] = preview.memory->to_json();
+  memory["capacity"] = capacity;
+  if (preview.remedy) memory["remedy"] = {{"flags", preview.remedy->flags}, {"total", preview.remedy->total}};
+}
+
 std::string one_plan_text(const run::DatasetInfo& train, const Preview& preview) {
   const run::Plan& plan = preview.state.plan;
   std::string text =
@@ -57,6 +86,7 @@ std::string one_plan_text(const run::DatasetInfo& train, const Preview& preview)
 std::string many_plans_text(std::span<const Preview> previews) {
   TextTable table{
       {{"nodes", "ranks", "global batch", "peak lr", "warmup", "steps", "buckets", "padding", "waiting"}}};
+  if (previews[0].memory) table.rows[0].emplace_back("memory");
   if (previews[0].estimate) {
     table.rows[0].insert(table.rows[0].end(), {"est. time", "est. efficiency", "est. node-hours"});
   }
@@ -67,6 +97,7 @@ std::string many_plans_text(std::span<const Preview> previews) {
          report::number_text(schedule.scaling().peak_lr), with_commas(schedule.warmup_steps()),
          with_commas(schedule.total_steps()), with_commas(preview.state.plan.buckets.size()),
          report::percent_text(preview.batches.padding, 1), report::percent_text(preview.batches.waiting, 1)});
+    if (preview.memory) table.rows.back().push_back(bytes_text(preview.memory->total));
     if (const std::optional<report::Estimate>& estimate = preview.estimate) {
       table.rows.back().insert(table.rows.back().end(), {duration_text(estimate->seconds.total()),
                                                          report::percent_text(estimate->efficiency),
@@ -105,6 +136,7 @@ void PlanReport::print_json() const {
       json["warnings"].push_back({{"kind", warning.kind}, {"message", warning.message}});
     }
     add_estimate(preview.estimate, json);
+    add_memory(preview, capacity, json);
     if (loader) json["loader"] = loader->to_json();
     if (with_rates) json["rates"] = learning_rates(preview.state);
     fmt::print("{}\n", to_json_line(json));
@@ -118,11 +150,11 @@ void PlanReport::print_json() const {
 void PlanReport::print_text() const {
   const Dataset& data = *train.data;
   const std::string text =
-      fmt::format("dtrain plan: {}{}{}{}{}", train.kind.name,
+      fmt::format("dtrain plan: {}{}{}{}{}{}", train.kind.name,
                   run::banner_row("run", resuming_text(dir, checkpoint, previews[0])),
                   run::banner_row("data", fmt::format("{} in {}", pluralize(data.size(), "sample"),
                                                       pluralize(data.shards(), "shard"))),
-                  loader ? run::banner_row("loader", loader->text()) : "",
+                  loader ? run::banner_row("loader", loader->text()) : "", memory_rows(*this),
                   previews.size() == 1 ? one_plan_text(train, previews[0]) : many_plans_text(previews));
   fmt::print("{}", printable(text));
   std::vector<std::string> notes;

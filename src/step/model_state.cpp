@@ -79,6 +79,10 @@ ModelState::Sorted ModelState::sort(torch::nn::Module& model, const std::vector<
   return sorted;
 }
 
+NamedTensors ModelState::trained_parameters(torch::nn::Module& model, const std::vector<std::string>& frozen) {
+  return sort(model, frozen).weights;
+}
+
 ModelState::ModelState(torch::nn::Module& model, const std::vector<std::string>& frozen,
                        const optim::OptimConfig& optim, const Distribution& distribution, c10::Device device)
     : ModelState(model, sort(model, frozen), optim, distribution, device) {}

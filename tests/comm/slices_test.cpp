@@ -18,7 +18,9 @@ TEST(GradientSlices, CoverTheBufferOnceInAFixedOrderAndNoneIsSentBeforeItIsReady
       size = ceil_div(tensor.end, 16) * 16;
     }
     const int64_t least = 1 + random.below(300);
-    GradientSlices slices(tensors, size, least);
+    const int64_t grain = seed % 2 == 0 ? 1 : 48;
+    size = round_up(size, grain);
+    GradientSlices slices(tensors, size, least, grain);
 
     std::vector<int64_t> first_cuts;
     for (int step = 0; step < 3; ++step) {
@@ -28,6 +30,7 @@ TEST(GradientSlices, CoverTheBufferOnceInAFixedOrderAndNoneIsSentBeforeItIsReady
       std::vector<int64_t> cuts = {size};
       const auto send = [&](Range slice) {
         EXPECT_EQ(slice.end, cuts.back());
+        EXPECT_EQ(slice.begin % grain, 0);
         EXPECT_TRUE(slice.size() >= least || slice.begin == 0);
         cuts.push_back(slice.begin);
       };
@@ -37,7 +40,7 @@ TEST(GradientSlices, CoverTheBufferOnceInAFixedOrderAndNoneIsSentBeforeItIsReady
         slices.mark_ready(order.back());
         order.pop_back();
         while (const auto slice = slices.next_ready()) send(*slice);
-        for (const size_t open : order) EXPECT_LT(tensors[open].begin, cuts.back());
+        for (const size_t open : order) EXPECT_LE(tensors[open].end, cuts.back());
       }
       while (const auto slice = slices.next()) send(*slice);
       send(slices.last());

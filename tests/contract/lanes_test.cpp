@@ -23,8 +23,9 @@ class Lanes : public testing::TestWithParam<std::string> {
  protected:
   static train::ReplicaOptions replica_options() {
     train::ReplicaOptions options;
-    options.reproducible = GetParam() == "exact";
-    if (GetParam().starts_with("sliced")) options.reduce.slice_mb = 1e-6;
+    options.reproducible = GetParam().ends_with("exact");
+    options.step.optim.shard = GetParam().starts_with("sharded");
+    if (GetParam().find("sliced") != std::string::npos) options.reduce.slice_mb = 1e-6;
     if (GetParam().ends_with("bf16")) options.reduce.precision = "bf16";
     return options;
   }
@@ -86,7 +87,7 @@ TEST_P(Lanes, GradientsTooLargeForTheFixedPointStillAddUp) {
   EXPECT_EQ(toy.mean.item<float>(), 0x1p40F);
 }
 
-INSTANTIATE_TEST_SUITE_P(EachSum, Lanes, testing::Values("whole", "sliced", "bf16", "sliced_bf16", "exact"),
+INSTANTIATE_TEST_SUITE_P(EachSum, Lanes, testing::Values("whole", "sliced", "bf16", "sliced_bf16", "exact", "sharded", "sharded_sliced_bf16", "sharded_exact"),
                          [](const auto& sum) { return sum.param; });
 
 }  // namespace

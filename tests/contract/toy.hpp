@@ -69,7 +69,7 @@ class Stepper {
 
  private:
   static train::ReplicaOptions plain(train::ReplicaOptions options, int64_t lanes) {
-    options.step.optim = {.name = "sgd", .momentum = 0};
+    options.step.optim = {.name = "sgd", .momentum = 0, .shard = options.step.optim.shard};
     options.step.lanes = lanes;
     return options;
   }

@@ -4,6 +4,7 @@
 //   FAULT_PATH       the faults below apply only to reads and writes of files whose path contains this text
 //   FAULT_BYTES      the faults below apply only to reads and writes of at least this many bytes
 //   FAULT_EIO        while this file exists, each read fails with an I/O error
+//   FAULT_FULL       while this file exists, each write fails for lack of space
 //   FAULT_DELAY_MS   each read or write is delayed by this many milliseconds
 //   FAULT_GATE       while this file exists, each read or write blocks, and creates the file GATE.reached
 //   FAULT_RENAME     "N SIGNAL": the Nth rename to a path that contains FAULT_PATH first raises this signal,
@@ -86,7 +87,10 @@ ssize_t pread(int descriptor, void* data, size_t bytes, off_t offset) {
 }
 
 ssize_t pwrite(int descriptor, const void* data, size_t bytes, off_t offset) {
-  apply_faults(descriptor, bytes);
+  if (apply_faults(descriptor, bytes) && access(setting("FAULT_FULL").c_str(), F_OK) == 0) {
+    errno = ENOSPC;
+    return -1;
+  }
   return real<ssize_t(int, const void*, size_t, off_t)>("pwrite")(descriptor, data, bytes, offset);
 }
 }

@@ -68,13 +68,15 @@ class StuckInFifthStep(Pixels):
         return self.head(x.flatten(1))
 
 
-def test_a_launchers_notice_saves_the_steps_before_one_that_does_not_end(images):
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_launchers_notice_saves_the_steps_before_one_that_does_not_end(images, ranks):
     keys = {"task": "classify", "data.train": images, "model.file": scripted(seeded(StuckInFifthStep))}
-    with Job(keys) as job:
+    keys["optim.shard"] = "true"
+    with Job(keys, ranks=ranks) as job:
         job.wait_for_step(4)
         job.signal(0, signal.SIGCONT)
         job.wait_for(lambda: job.run.events("checkpoint"))
-    whole = train(keys | {"run.stop_after": "4steps"}, "whole")
+    whole = train(keys | {"run.stop_after": "4steps"}, "whole", ranks)
     for group in ["model", "optimizer/exp_avg"]:
         assert_same_weights(read_group(job.run.latest, group), read_group(whole.latest, group))
     assert train(keys | {"run.stop_after": "0steps"}).column("start", "step") == [0, 4]
@@ -88,9 +90,10 @@ class StuckInValidation(StuckInFifthStep):
         return self.head(self.norm(self.conv(x.permute(0, 3, 1, 2) / 255)).flatten(1))
 
 
-def test_a_launchers_notice_saves_the_steps_before_a_validation_that_does_not_end(images):
+@pytest.mark.parametrize("shard", ["false", "true"])
+def test_a_launchers_notice_saves_the_steps_before_a_validation_that_does_not_end(images, shard):
     keys = {"task": "classify", "data.train": images, "model.file": scripted(seeded(StuckInValidation))}
-    keys["optim.ema"] = 0.9
+    keys |= {"optim.ema": 0.9, "optim.shard": shard}
     with Job(keys | {"data.valid": images, "valid.every": "4steps"}, ranks=2) as job:
         job.wait_for_step(4)
         job.signal(0, signal.SIGCONT)

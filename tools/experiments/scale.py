@@ -66,30 +66,41 @@ def memory(scratch: Path) -> None:
     )
 
 
-def modelled_efficiency(gpus: int, compute: float, gradient: float, network: float) -> float:
-    """Models the scaling efficiency of data-parallel training with a ring all-reduce.
+def modelled_efficiency(gpus: int, compute: float, gradient: float, network: float, sharded: bool) -> float:
+    """Models the scaling efficiency of data-parallel training with ring collectives.
 
     `compute` is a step's seconds, `gradient` is in bytes, and `network` is a node's bytes per second.
     """
-    per_node, within_node, hop, jitter, slice_bytes, messages = 8, 150e9, 10e-6, 0.02, 8 << 20, 8
+    per_node, within_node, hop, jitter, messages = 8, 150e9, 10e-6, 0.02, 10 if sharded else 8
+    slice_bytes = min(8e6 * (math.ceil(gpus / 32) if sharded else 1), gradient)
     nodes = gpus // per_node
     slowest = compute * (1 + jitter * math.sqrt(2 * math.log(gpus)))
-    ring = 2 * gradient * ((1 - 1 / per_node) / within_node + (1 - 1 / nodes) / network)
-    # The backward pass is two thirds of the step. The all-reduce overlaps it, except for the last gradient
-    # slice.
-    exposed = max(ring - 2 / 3 * compute, ring * slice_bytes / gradient)
-    return compute / (slowest + exposed + messages * hop * math.log2(gpus))
+    one_way = gradient * ((1 - 1 / per_node) / within_node + (1 - 1 / nodes) / network)
+    # The backward pass is two thirds of the step. It hides the all-reduce or the reduce-scatter, except for
+    # the last gradient slice. Nothing hides the all-gather of a sharded run.
+    summing = one_way if sharded else 2 * one_way
+    exposed = max(summing - 2 / 3 * compute, summing * slice_bytes / gradient) + (one_way if sharded else 0)
+    # AdamW moves 9 bytes for each byte of the gradient, at 2.5 TB/s. `compute` includes a whole update.
+    saved = 9 * gradient / 2.5e12 * (1 - 1 / gpus) if sharded else 0
+    return compute / (slowest - saved + exposed + messages * hop * math.log2(gpus))
 
 
 def model() -> None:
     counts = (8, 64, 256, 1024)
+    models = (("ResNet-50", 102e6, 0.04), ("Transformer-base", 260e6, 0.06), ("A billion parameters", 4e9, 1))
     rows = [
         [
-            f"{name}: {gradient / 1e6:.0f} MB, {1e3 * compute:.0f} ms",
+            f"{name}: {gradient / 1e6:,.0f} MB, {1e3 * compute:,.0f} ms",
             f"{gigabits} Gb/s",
-            *(f"{modelled_efficiency(gpus, compute, gradient, gigabits / 8 * 1e9):.0%}" for gpus in counts),
+            *(
+                " / ".join(
+                    f"{modelled_efficiency(gpus, compute, gradient, gigabits / 8 * 1e9, sharded):.0%}"
+                    for sharded in (False, True)
+                )
+                for gpus in counts
+            ),
         ]
-        for name, gradient, compute in (("ResNet-50", 102e6, 0.04), ("Transformer base", 260e6, 0.06))
+        for name, gradient, compute in models
         for gigabits in (200, 10)
     ]
     print_table(["Gradient, and step on one GPU", "Network", *(f"{gpus:,} GPUs" for gpus in counts)], rows)

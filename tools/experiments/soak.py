@@ -101,7 +101,7 @@ def kill_once(keys: Keys, run: Path, step: int, rng: random.Random) -> str | Non
     moment = rng.choices(["at the start", "in training", "in a save"], [1, 3, 2])[0]
     victim = 0 if moment == "in a save" and rng.random() < 0.5 else rng.randrange(ranks)
     launches_before = log_of(run).count('"event":"start"')
-    launch = start(keys, ranks, run)
+    launch = start({"optim.shard": rng.choice(["true", "false"]), **keys}, ranks, run)
     launch.wait_for(lambda: launch.process_id(victim) > 0)
     if moment != "at the start":
         launch.wait_for(lambda: launch.has_logged(step, launches_before))
@@ -120,17 +120,18 @@ def outcome(run: Path) -> dict[str, object]:
     }
     for name in ("latest.h5", "best.h5"):
         with h5py.File(run / "checkpoints" / name) as file:
-            for group in ("model", "ema"):
+            for group in ("model", "ema", "optimizer/exp_avg", "optimizer/exp_avg_sq"):
                 found |= {f"{name}/{group}/{key}": item[()].tobytes() for key, item in file[group].items()}
     return found
 
 
-def soak(kills: int, seed: int, scratch: Path) -> Counter[str]:
+def soak(kills: int, seed: int, shard: str | None, scratch: Path) -> Counter[str]:
     rng = random.Random(seed)
     steps = STEPS_PER_KILL * kills + 50
     keys = RECIPE | {"scale.reference_batch": 256 * LANES, "schedule.length": f"{steps}steps"}
     train(keys | {"run.dir": scratch / "unbroken"})
     expected = outcome(scratch / "unbroken")
+    keys |= {"optim.shard": shard} if shard else {}
     moments: Counter[str] = Counter()
     # On a fast machine a run may finish before its last kills. A new run then takes the remaining ones.
     while (left := kills - moments.total()) > 0:
@@ -150,9 +151,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=300)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--shard", choices=["true", "false"], help="by default, each launch tosses a coin")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        moments = soak(args.kills, args.seed, Path(scratch))
+        moments = soak(args.kills, args.seed, args.shard, Path(scratch))
     kinds = ", ".join(f"{count} {moment}" for moment, count in sorted(moments.items()))
     print(f"{moments.total()} kills ({kinds}): the weights and the logs equal the unbroken run's.")
 

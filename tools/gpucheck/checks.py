@@ -19,11 +19,12 @@ from gpucheck.parity import (
     MUON,
     OWN_KERNELS,
     RECOMPUTE,
+    SHARDED,
     Variant,
     check_parity,
 )
 from gpucheck.recipe import check_recipe
-from gpucheck.resume import check_fp16, check_resume
+from gpucheck.resume import check_fp16, check_resume, check_sharded
 from gpucheck.throughput import check_blocking_nccl, check_settings, check_throughput
 
 
@@ -41,7 +42,7 @@ class Check:
 
 
 def parity(case: Case, name: str, variant: Variant) -> Check:
-    is_quick = is_new_task_or_model(case) and not variant.dropout and variant not in (LORA, RECOMPUTE, MUON)
+    is_quick = is_new_task_or_model(case) and not variant.dropout and variant not in (LORA, RECOMPUTE, MUON, SHARDED)
     return Check(f"parity/{case.name}/{name}", partial(check_parity, case, variant), is_quick)
 
 
@@ -62,12 +63,14 @@ def all_checks() -> list[Check]:
         Check("contract", check_contract, runs_alone=True),
         Check("parity/operations", check_operations),
         resume(TRANSFORMER),
+        Check("resume/sharded", check_sharded),
         Check("resume/fp16", check_fp16, is_quick=False),
         *(parity(case, "fp32", FP32) for case in main),
         *(parity(TRANSFORMER, name, variant) for name, variant in EXTRAS.items()),
         *(parity(case, "own-kernels", OWN_KERNELS) for case in (TRANSFORMER, RESNET, EXPORTED_LM)),
         parity(MLP, "dropout", DROPOUT),
         parity(TRANSFORMER, "muon", MUON),
+        parity(RESNET, "sharded", SHARDED),
         parity(EXPORTED_LM, "lora", LORA),
         parity(EXPORTED_LM, "recompute", RECOMPUTE),
         *(parity(case, "bf16", BF16) for case in main),

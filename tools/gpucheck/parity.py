@@ -53,6 +53,7 @@ EXTRAS = {
         SLICED | {"reduce.precision": "bf16"}, TIGHT | {"weights": 0.1}, min_error=2e-4
     ),
 }
+SHARDED = Variant(SLICED | {"optim.shard": "true"}, TIGHT)
 DROPOUT = Variant({"run.precision": "fp32"}, TIGHT, on_all_ranks=False, dropout=0.1)
 OWN_KERNELS = replace(DROPOUT, reference_on_device=True)
 # The reference run does not recompute. The adapters begin at zero, so they need a higher learning rate.

@@ -27,15 +27,18 @@ KEYS = {
 FP16_KEYS = {"run.precision": "fp16", "model.width": 32, "model.layers": 1, "model.ffn": 64, "optim.lr": 0.01}
 
 
-def train_twice(context: CheckContext, keys: Keys, steps_per_launch: int) -> tuple[Path, Path]:
-    """Trains one unbroken run, and one in three launches. Returns their folders in that order."""
+def train_twice(context: CheckContext, keys: Keys, steps_per_launch: int, resumed_keys: Keys | None = None) -> tuple[Path, Path]:
+    """Trains one unbroken run, and one in three launches that also has `resumed_keys`.
+
+    Returns their folders in that order.
+    """
     session = context.session
     unbroken, resumed = context.folder / "unbroken", context.folder / "resumed"
     context.train(unbroken, {**keys, **(NO_GRAPHS if session.device == "cuda" else {})}, session.ranks)
     rank_counts = context.figures["ranks"] = [session.ranks, session.ranks, session.half_ranks]
     for number, ranks in enumerate(rank_counts):
         stop = {"run.stop_after": f"{steps_per_launch}steps"} if number + 1 < len(rank_counts) else {}
-        began = context.train(resumed, {**keys, **stop}, ranks)["step"]
+        began = context.train(resumed, {**keys, **(resumed_keys or {}), **stop}, ranks)["step"]
         context.require(
             began == number * steps_per_launch,
             f"launch {number + 1} began at step {began}, not {number * steps_per_launch}",
@@ -74,10 +77,9 @@ def require_same_state(context: CheckContext, runs: tuple[Path, Path]) -> list[s
     return list(ours)
 
 
-def check_resume(case: Case, context: CheckContext) -> str:
-    runs = train_twice(
-        context, context.keys_for(case, 3 * STEPS_PER_LAUNCH, dropout=0.1) | KEYS, STEPS_PER_LAUNCH
-    )
+def check_resume(case: Case, context: CheckContext, resumed_keys: Keys | None = None) -> str:
+    keys = context.keys_for(case, 3 * STEPS_PER_LAUNCH, dropout=0.1) | KEYS
+    runs = train_twice(context, keys, STEPS_PER_LAUNCH, resumed_keys)
     losses = [step["loss"] for step in events(runs[0], "step")]
     context.require(None not in losses, f"the losses are {losses}")
     require_same_steps(context, runs, "loss", STEPS_PER_LAUNCH)
@@ -85,6 +87,15 @@ def check_resume(case: Case, context: CheckContext) -> str:
     ranks = ", ".join(str(start["ranks"]) for start in starts)
     graphs = ", with graphs and without" if starts[0]["graphs"] else ""
     return f"{len(tensors)} tensors byte-equal, through {ranks} ranks{graphs}"
+
+
+def check_sharded(context: CheckContext) -> str:
+    """A sharded run that stops twice must equal an unbroken one that is not sharded."""
+    if context.session.ranks < 2:
+        raise NotRun("it needs two ranks or more")
+    summary = check_resume(TRANSFORMER, context, {"optim.shard": "true"})
+    context.require(events(context.folder / "resumed", "start")[0]["sharded"], "the run was not sharded")
+    return summary
 
 
 def check_fp16(context: CheckContext) -> str:

@@ -98,9 +98,25 @@ struct LargeBatchSettings {
   config::Settings keys;
 };
 
+/// The numbers of a model's trained weights. A hidden matrix is one that is no embedding or output layer.
+struct WeightCounts {
+  int64_t all = 0;
+  int64_t in_hidden_matrices = 0;
+  int64_t largest_hidden_matrix = 0;
+};
+
+/// The memory that an optimizer needs. Sharding divides `state`, which checkpoints hold, and `scratch`.
+struct OptimizerBytes {
+  int64_t state = 0;
+  int64_t scratch = 0;
+  int64_t unsharded_scratch = 0;
+};
+
 struct OptimizerKind {
   std::string name;
   std::unique_ptr<Optimizer> (*make)(const OptimizerSetup&);
+  /// For `dtrain plan`.
+  OptimizerBytes (*bytes)(const WeightCounts&);
   /// The config keys that belong to this optimizer.
   std::vector<config::KeyGroup> keys;
   /// Whether a step is proportional to the gradient, as in SGD. The learning rate then scales linearly with

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "dtrain/preflight/memory.hpp"
 #include "dtrain/report/estimate.hpp"
 #include "dtrain/report/loader_sizing.hpp"
 #include "dtrain/run/dataset_info.hpp"
@@ -29,6 +30,9 @@ struct Preview : run::LaunchPlan {
   report::Workload workload;
   /// The caller sets the estimate, if it has an earlier run's timings.
   std::optional<report::Estimate> estimate;
+  /// The caller sets these too, if it has measured the model. There is a remedy only if memory is short.
+  std::optional<MemoryEstimate> memory;
+  std::optional<MemoryRemedy> remedy;
 };
 
 /// Simulates the batches of each launch with the real sampler, but with no MPI, device or model.
@@ -53,6 +57,12 @@ struct PlanReport {
   std::vector<Refusal> refusals;
   /// Whether to list the learning rate of every step.
   bool with_rates = false;
+  bool on_gpus = false;
+  /// The bytes that a rank may use, and the words that say where that figure is from.
+  int64_t capacity = 0;
+  std::string capacity_source;
+  /// Why there is no estimate of memory, if the model could not be built or run.
+  std::string why_no_memory;
 
   void print_text() const;
   void print_json() const;

@@ -28,6 +28,9 @@ class ModelState final : public device::Stateful {
   ModelState(torch::nn::Module& model, const std::vector<std::string>& frozen, const optim::OptimConfig& optim,
              const Distribution& distribution, c10::Device device);
 
+  /// Returns the parameters that the constructor would put in `weights`, and turns off the others' gradients.
+  static NamedTensors trained_parameters(torch::nn::Module& model, const std::vector<std::string>& frozen);
+
   /// The parameters that are trained, and the slices in which their gradients are summed.
   [[nodiscard]] const optim::Arena& weights() const { return weights_; }
   [[nodiscard]] const comm::GradientSlices& slices() const { return slices_; }
