@@ -4,6 +4,7 @@
 
 #include "commands.hpp"
 #include "dtrain/comm/nccl_environment.hpp"
+#include "dtrain/models/scripted.hpp"
 #include "dtrain/mpi/job.hpp"
 #include "dtrain/run/config/prepare.hpp"
 #include "replica_options.hpp"
@@ -63,6 +64,7 @@ train::TrainOptions train_options(const run::Config& config, const run::Run& run
 train::ReplicaOptions replica_options(const run::Config& config, const run::PlanOptions& plan,
                                       const run::RunModel& model) {
   const int64_t lanes = plan.batch.lanes.value_or(1);
+  const bool is_torchscript = dynamic_cast<const models::ScriptedModule*>(&model.task->model()) != nullptr;
   const step::StepOptions step{.lanes = lanes,
                                .batch = std::max<int64_t>(ceil_div(plan.batch.global_batch(), lanes), 1),
                                .dropout = config.model.sizes().dropout,
@@ -70,7 +72,8 @@ train::ReplicaOptions replica_options(const run::Config& config, const run::Plan
                                .optim = config.optim,
                                .outer_weights = model.outer_weights,
                                // A step on k reference batches counts as k steps (Busbridge et al. 2023).
-                               .ema_decay = std::pow(config.optim.ema, plan.scaling.batch_ratio)};
+                               .ema_decay = std::pow(config.optim.ema, plan.scaling.batch_ratio),
+ .announces_reads = config.plugins.empty() && !is_torchscript};
   return {.step = step,
           .batch = config.batch,
           .reduce = config.reduce,

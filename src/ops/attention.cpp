@@ -20,6 +20,7 @@ at::Tensor attention(const at::Tensor& q, const at::Tensor& kv, int64_t heads,
 at::Tensor scaled_attention(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
                             const AttentionOptions& options) {
   const RecordedMultiply record(q, k, [&] { return 2 * q.numel() * k.size(-2); });
+  record_reads(v, options.dense_mask);
   if (auto y = cpu::scaled_attention(q, k, v, options)) return *std::move(y);
   return aten::scaled_attention(q, k, v, options);
 }

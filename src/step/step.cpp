@@ -29,7 +29,7 @@ void write_at(const at::Tensor& flat, int64_t offset, std::vector<at::Tensor> va
 
 }  // namespace
 
-Step::Step(Task& task, const StepOptions& options, const device::Device& device, BackwardListener listener)
+Step::Step(Task& task, const StepOptions& options, const device::Device& device, ForwardListener forward, BackwardListener backward)
     : task_(task),
       device_(device),
       dropout_(options.dropout),
@@ -42,7 +42,8 @@ Step::Step(Task& task, const StepOptions& options, const device::Device& device,
                                         .outer_weights = options.outer_weights})),
       buffer_(options.lanes, kScalars + task.most_scalars() + model_.counts_size(), model_.statistics(),
               model_.weights()),
-      hooks_(model_.weights(), model_.slices(), std::move(listener)),
+      gate_(model_.weights(), options.announces_reads, std::move(forward)),
+      hooks_(model_.weights(), model_.slices(), std::move(backward)),
       lane_report_(at::zeros({buffer_.slots.size(1)}, buffer_.all.options())),
       outputs_(at::zeros({buffer_.slots.numel() + kOutputs}, buffer_.all.options())) {
   if (device.precision == "fp16") stateful_.push_back(&loss_scale_.emplace(options.batch, device.torch));
@@ -69,11 +70,12 @@ void Step::forward_backward(const Batch& batch, const LaneScalars& scalars) {
 Loss Step::backpropagate(const Batch& batch, const LaneScalars& scalars) {
   model_.begin_lane();
   try {
-    Loss loss = [&] {
+    Loss loss;
+    gate_.run([&] {
       const device::Autocast autocast(device_);
       Dropout dropout(dropout_, scalars.dropout_key());
-      return task_.loss(batch, dropout);
-    }();
+      loss = task_.loss(batch, dropout);
+    });
     if (use_varies_) mark_used_parameters(loss.sum, model_.weights().tensors(), used_);
     hooks_.backward(loss.sum, loss_scale_ ? loss_scale_->value() : at::Tensor());
     return loss;

@@ -37,6 +37,8 @@ Replica::Replica(Task& task, const ReplicaOptions& options, const device::Device
       dropout_key_(RandomKey(options.seed).with("dropout")),
       is_exact_(options.reproducible),
       step_(task, step_options(options, communicator, group), device,
+            {.on_slices_needed = [this](int64_t slices) { gather([&] { communicator_.wait_for_first(slices); }); },
+             .on_progress = [this] { gather([&] { communicator_.poll(); }); }},
             {.on_slice = [this](Range slice) { on_slice(slice); },
              .on_progress =
                  [this] {
@@ -61,10 +63,6 @@ void Replica::broadcast_initial_weights() {
 void Replica::run_lanes(const StepInput& input, bool measure_noise, telemetry::PhaseClock& clock) {
   current_ = {.plan = input.plan, .measured_noise = measure_noise};
   norm_seconds_ = 0;
-  if (model().is_sharded()) {
-    communicator_.wait();
-    clock.end_phase(telemetry::Phase::reduce);
-  }
   std::ranges::fill(step_.used_parameters(), 0);
   for (bool done = false; !done; done = reducer_->fits()) {
     retry_without_graphs([&] { try_lanes(input, clock); });
@@ -83,7 +81,8 @@ void Replica::retry_without_graphs(const std::function<void()>& work) {
 }
 
 void Replica::try_lanes(const StepInput& input, telemetry::PhaseClock& clock) {
-  reducer_->begin_step();
+  gathering_seconds_ = 0;
+  gather([&] { reducer_->begin_step(); });
   if (!std::exchange(buffer_is_clear_, false)) step_.buffer().all.zero_();
   if (sync_norm_) sync_norm_->begin_step();
   const std::exception_ptr failure =
@@ -91,7 +90,7 @@ void Replica::try_lanes(const StepInput& input, telemetry::PhaseClock& clock) {
   lane_ = {};
   const double normalising = sync_norm_ ? sync_norm_->end_lane() : 0;
   norm_seconds_ += normalising;
-  const double sending = normalising + reducer_->end_lanes();
+  const double sending = gathering_seconds_ + normalising + reducer_->end_lanes();
   // A failed all-reduce throws here, not through `share_failure`, since other ranks may still be inside it.
   communicator_.poll();
   clock.end_phase(telemetry::Phase::compute);
@@ -132,6 +131,12 @@ void Replica::run_lane(const Batch& batch, int64_t number, bool first, bool last
   sample_noise({.begin = 0, .end = lane_.sent_from});
   step_.store_report(number);
   reducer_->end_lane();
+}
+
+void Replica::gather(const std::function<void()>& work) {
+  const Stopwatch watch;
+  work();
+  if (model().is_sharded()) gathering_seconds_ += watch.seconds();
 }
 
 void Replica::on_slice(Range slice) {

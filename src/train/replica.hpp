@@ -34,8 +34,8 @@ class Replica {
   [[nodiscard]] double sync_norm_seconds() const { return norm_seconds_; }
   /// Completes the all-reduce of the gradients, and of the lanes' losses and counts. Collective.
   void reduce();
-  /// Under optim.shard, this also starts to gather the other ranks' shares of the new weights. Whatever needs
-  /// the weights next waits for them, so the loop's other work comes in between. Collective.
+  /// Under optim.shard, this also starts to gather the other ranks' shares of the new weights. The next forward
+  /// pass waits for each slice of them only when it gets there. Collective.
   void update(double lr);
 
   /// Returns the results of the steps since the last call. It waits for the device, and reads from it.
@@ -91,6 +91,8 @@ class Replica {
   void try_lanes(const StepInput& input, telemetry::PhaseClock& clock);
   void run_local_lanes(const StepInput& input);
   void run_lane(const Batch& batch, int64_t number, bool first, bool last);
+  /// Runs `work`, which may wait for the weights' all-gather or move its data, and counts its time as that's.
+  void gather(const std::function<void()>& work);
   void on_slice(Range slice);
   void sample_noise(Range part) const;
 
@@ -109,6 +111,7 @@ class Replica {
   bool buffer_is_clear_ = true;
   Lane lane_;
   double norm_seconds_ = 0;
+  double gathering_seconds_ = 0;
   UnreadStep current_;
   std::vector<UnreadStep> unread_;
 };

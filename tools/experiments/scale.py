@@ -76,10 +76,11 @@ def modelled_efficiency(gpus: int, compute: float, gradient: float, network: flo
     nodes = gpus // per_node
     slowest = compute * (1 + jitter * math.sqrt(2 * math.log(gpus)))
     one_way = gradient * ((1 - 1 / per_node) / within_node + (1 - 1 / nodes) / network)
-    # The backward pass is two thirds of the step. It hides the all-reduce or the reduce-scatter, except for
-    # the last gradient slice. Nothing hides the all-gather of a sharded run.
     summing = one_way if sharded else 2 * one_way
-    exposed = max(summing - 2 / 3 * compute, summing * slice_bytes / gradient) + (one_way if sharded else 0)
+    # The backward pass is two thirds of the step. It hides the all-reduce or the reduce-scatter, except for
+    # the last gradient slice. The forward pass likewise hides the all-gather, except for the first.
+    exposed = max(summing - 2 / 3 * compute, summing * slice_bytes / gradient)
+    exposed += max(one_way - compute / 3, one_way * slice_bytes / gradient) if sharded else 0
     # AdamW moves 9 bytes for each byte of the gradient, at 2.5 TB/s. `compute` includes a whole update.
     saved = 9 * gradient / 2.5e12 * (1 - 1 / gpus) if sharded else 0
     return compute / (slowest - saved + exposed + messages * hop * math.log2(gpus))

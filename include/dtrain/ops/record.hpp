@@ -5,6 +5,17 @@
 
 namespace dtrain::ops {
 
+/// Shows LibTorch's callbacks that one of dtrain's own kernels is about to read these tensors, as they see for
+/// ATen's operators. Every operation must announce each argument that could be a weight, here or in a
+/// `RecordedMultiply`, since under optim.shard a forward pass waits for a weight only when it sees it used.
+template <class... Tensors>
+void record_reads(const Tensors&... tensors) {
+  at::RecordFunction record(at::RecordScope::USER_SCOPE);
+  if (!record.isActive()) return;
+  const std::vector<c10::IValue> inputs = {tensors...};
+  record.before("dtrain::read", &inputs);
+}
+
 /// Shows a profiler that this scope multiplies `x` by `other`, with `multiply_adds`, which is a function that
 /// counts them. LibTorch's profiler sees ATen's operators, but would miss dtrain's own kernels.
 class RecordedMultiply {

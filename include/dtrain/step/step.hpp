@@ -7,6 +7,7 @@
 #include "dtrain/step/model_state.hpp"
 #include "dtrain/step/reducer.hpp"
 #include "dtrain/step/slice_hooks.hpp"
+#include "dtrain/step/weight_gate.hpp"
 #include "dtrain/tasks/task.hpp"
 
 namespace dtrain::step {
@@ -24,6 +25,8 @@ struct StepOptions {
   /// The decay of the weights' moving average in one step of this run; 0 turns the average off.
   double ema_decay = 0;
   Distribution distribution;
+  /// Whether the model reads its weights only through ATen's operators and dtrain's, as `WeightGate` needs.
+  bool announces_reads = true;
 };
 
 /// The results of one step, over all lanes.
@@ -52,7 +55,7 @@ struct StepMetrics {
 class Step final : public device::Stateful {
  public:
   /// Moves the task's model to the device, and allocates all its state. The task must outlive this object.
-  Step(Task& task, const StepOptions& options, const device::Device& device, BackwardListener listener);
+  Step(Task& task, const StepOptions& options, const device::Device& device, ForwardListener forward, BackwardListener backward);
 
   /// Adds one lane's gradient, and its change of the BatchNorm statistics, to the reduce buffer. The lane's
   /// loss and counts go in `lane_report`. The batch is on the device.
@@ -110,6 +113,7 @@ class Step final : public device::Stateful {
   /// The members that a checkpoint holds. The EMA loads after the model, from which it may restart.
   std::vector<device::Stateful*> stateful_ = {&model_, optimizer_.get()};
   ReduceBuffer buffer_;
+  WeightGate gate_;
   SliceHooks hooks_;
   /// After `probe_model`, for each trained parameter: whether it is used, and the tensors that its update
   /// changes.
