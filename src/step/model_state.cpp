@@ -15,9 +15,10 @@ optim::Arena::Layout layout_of(int shards, const Distribution& distribution) {
 }
 
 /// Beyond 32 ranks, sharded slices grow with the ranks, so that each rank's piece of one stays worth a message
-/// and a write.
+/// and a write. They grow only to a sixteenth of the model, since nothing overlaps the first or the last.
 comm::GradientSlices slices_of(const optim::Arena& weights, int shards, const Distribution& distribution) {
-  const int64_t least = distribution.slice_floats.value_or(weights.size() + 1) * ceil_div(shards, 32);
+  const int64_t asked = distribution.slice_floats.value_or(weights.size() + 1);
+  const int64_t least = std::max(asked, std::min(asked * ceil_div(shards, 32), weights.size() / 16));
   return {weights.ranges(), weights.size(), least, layout_of(shards, distribution).grain};
 }
 

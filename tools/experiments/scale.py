@@ -72,7 +72,7 @@ def modelled_efficiency(gpus: int, compute: float, gradient: float, network: flo
     `compute` is a step's seconds, `gradient` is in bytes, and `network` is a node's bytes per second.
     """
     per_node, within_node, hop, jitter, messages = 8, 150e9, 10e-6, 0.02, 10 if sharded else 8
-    slice_bytes = min(8e6 * (math.ceil(gpus / 32) if sharded else 1), gradient)
+    slice_bytes = max(8e6, min(8e6 * math.ceil(gpus / 32), gradient / 16)) if sharded else 8e6
     nodes = gpus // per_node
     slowest = compute * (1 + jitter * math.sqrt(2 * math.log(gpus)))
     one_way = gradient * ((1 - 1 / per_node) / within_node + (1 - 1 / nodes) / network)
