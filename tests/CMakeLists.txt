@@ -13,7 +13,7 @@ dtrain_tests(core-tests
   comm/transport_test.cpp comm/slices_test.cpp comm/all_reduce_monitor_test.cpp
   config/keys_test.cpp convert/mixing_test.cpp convert/numbers_test.cpp core/error_test.cpp
   io/files_test.cpp io/line_reader_test.cpp
-  core/json_test.cpp core/patterns_test.cpp core/values_test.cpp
+  core/flat_partition_test.cpp core/json_test.cpp core/patterns_test.cpp core/values_test.cpp
   device/architectures_test.cpp device/heap_test.cpp device/placement_test.cpp
   images/codec_test.cpp
   loader/loader_test.cpp loader/mixup_test.cpp loader/image_loader_test.cpp mpi/failure_detector_test.cpp
@@ -55,7 +55,7 @@ dtrain_use_torch(ops-table)
 dtrain_tests(torch-tests checkpoint/checkpoint_test.cpp checkpoint/safetensors_test.cpp
   models/config_test.cpp optim/groups_test.cpp optim/optimizer_test.cpp step/loss_scale_test.cpp
   checkpoint/store_test.cpp run/blocks_test.cpp run/progress_test.cpp run/request_test.cpp run/traits_test.cpp
-  run/usable_keys_test.cpp run/batch_limit_test.cpp preflight/batch_search_test.cpp)
+  run/usable_keys_test.cpp run/batch_limit_test.cpp preflight/batch_search_test.cpp preflight/memory_test.cpp)
 target_link_libraries(torch-tests PRIVATE GTest::gtest_main dtrain_cuda_kernels dtrain_gpu dtrain_nccl dtrain_preflight)
 dtrain_use_torch(torch-tests)
 add_test(NAME torch COMMAND torch-tests)
@@ -86,7 +86,7 @@ dtrain_test_on_three_ranks(ranks rank-tests)
 add_subdirectory(standin)
 add_library(contract OBJECT
   contract/communicator_test.cpp contract/graph_test.cpp contract/lanes_test.cpp contract/main.cpp
-  contract/overlap_test.cpp contract/step_test.cpp)
+  contract/overlap_test.cpp contract/sharding_test.cpp contract/step_test.cpp)
 target_include_directories(contract PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(contract PUBLIC dtrain_train GTest::gtest)
 dtrain_use_torch(contract)

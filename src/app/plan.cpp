@@ -30,9 +30,11 @@ struct PlanFlags {
     keys.add("from", from, "an earlier run's folder, whose timings are used to estimate this run's time");
     keys.add("doctor", doctor,
              "the doctor.json that dtrain doctor wrote; by default, the one in or beside the --from folder");
-    keys.add("memory-gb", memory_gb, "", "the memory that a rank may use; by default 80 on a GPU, or a rank's part of this machine's")
+    keys.add("memory-gb", memory_gb, "",
+             "the memory that a rank may use; by default 80 on a GPU, or a rank's part of this machine's")
         .between(0.001, 1e6);
-    keys.add_switch("no-memory", no_memory, "do not estimate memory, for which plan builds the model and runs it");
+    keys.add_switch("no-memory", no_memory,
+                    "do not estimate memory, for which plan builds the model and runs it");
     keys.add_switch("rates", rates, "also list the learning rate of every step");
     keys.add_switch("json", json, "print one JSON object for each node count");
   }
@@ -115,29 +117,33 @@ auto plan_launches(const run::Planner& planner, std::span<const int64_t> node_co
   return std::pair(launches, refusals);
 }
 
-preflight::ModelFootprint measure_model(const run::Planner& planner, const run::Config& config,
-                                        const preflight::PlanReport& report) {
-  device::DeviceOptions options = config.run.device;
+preflight::ModelFootprint measure_model(const run::Planner& planner, const preflight::PlanReport& report) {
+  device::DeviceOptions options = planner.config().run.device;
   options.kind = "cpu";
   if (report.on_gpus) options.precision = "fp32";
   const device::Device cpu = device::open_device(options);
-  const run::Plan& plan = std::ranges::min_element(report.previews, {}, &preflight::Preview::nodes)->state.plan;
-  return preflight::measure_footprint(planner.build_model(), planner.config().model, planner.train(), plan, cpu);
+  const run::Plan& plan =
+      std::ranges::min_element(report.previews, {}, &preflight::Preview::nodes)->state.plan;
+  return preflight::measure_footprint(planner.build_model(), planner.config().model, planner.train(), plan,
+                                      cpu);
 }
 
 /// Adds each launch's memory to the report. A model that cannot be built or run here leaves it unknown.
-void estimate_memory(const run::Planner& planner, const run::Config& config, std::optional<double> gigabytes,
+void estimate_memory(const run::Planner& planner, std::optional<double> gigabytes,
                      preflight::PlanReport& report) {
+  const run::Config& config = planner.config();
   preflight::ModelFootprint model;
   try {
-    model = measure_model(planner, config, report);
+    model = measure_model(planner, report);
   } catch (const std::exception& error) {
     report.why_no_memory = split(message_of(error), "\n").at(0);
     return;
   }
   const int64_t ranks_per_node = report.previews[0].ranks / report.previews[0].nodes;
-  report.capacity = report.on_gpus ? 80'000'000'000 : sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / ranks_per_node;
-  report.capacity_source = report.on_gpus ? "of a GPU (or give --memory-gb)" : "of a rank on this machine (or give --memory-gb)";
+  report.capacity =
+      report.on_gpus ? 80'000'000'000 : sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / ranks_per_node;
+  report.capacity_source =
+      report.on_gpus ? "of a GPU (or give --memory-gb)" : "of a rank on this machine (or give --memory-gb)";
   if (gigabytes) {
     report.capacity = std::llround(*gigabytes * 1e9);
     report.capacity_source = "of --memory-gb";
@@ -152,7 +158,8 @@ void estimate_memory(const run::Planner& planner, const run::Config& config, std
                                              .on_gpus = report.on_gpus,
                                              .is_reproducible = config.run.device.reproducible,
                                              .reduces_in_bf16 = config.reduce.precision == "bf16"};
-    if (preview.memory.emplace(preflight::MemoryEstimate::of(model, settings)).total <= report.capacity) continue;
+    if (preview.memory.emplace(preflight::MemoryEstimate::of(model, settings)).total <= report.capacity)
+      continue;
     preview.remedy = preflight::MemoryRemedy::find(model, settings, report.capacity);
   }
 }
@@ -204,8 +211,8 @@ Takes the arguments of a run, and says what it would do. It needs no MPI or GPU,
                                .previews = preflight::preview_launches(launches, planner.train(), options),
                                .refusals = refusals,
                                .with_rates = flags.rates,
- .on_gpus = options.on_gpus};
-  if (!flags.no_memory) estimate_memory(planner, config, flags.memory_gb, report);
+                               .on_gpus = options.on_gpus};
+  if (!flags.no_memory) estimate_memory(planner, flags.memory_gb, report);
   for (preflight::Preview& preview : report.previews) {
     if (measured) preview.estimate = measured->estimate_for(preview, config);
   }

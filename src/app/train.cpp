@@ -73,7 +73,7 @@ train::ReplicaOptions replica_options(const run::Config& config, const run::Plan
                                .outer_weights = model.outer_weights,
                                // A step on k reference batches counts as k steps (Busbridge et al. 2023).
                                .ema_decay = std::pow(config.optim.ema, plan.scaling.batch_ratio),
- .announces_reads = config.plugins.empty() && !is_torchscript};
+                               .announces_reads = config.plugins.empty() && !is_torchscript};
   return {.step = step,
           .batch = config.batch,
           .reduce = config.reduce,

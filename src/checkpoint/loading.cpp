@@ -30,7 +30,8 @@ std::vector<int> readers_of(const device::StateDict& state, int ranks) {
 }
 
 /// Reads this rank's pieces of a tensor, and returns their part of its checksum.
-uint32_t load_pieces(const CheckpointReader& file, const device::StateTensor& tensor, const mpi::Group& group) {
+uint32_t load_pieces(const CheckpointReader& file, const device::StateTensor& tensor,
+                     const mpi::Group& group) {
   const h5::Array array = file.open_for(tensor.path, tensor.whole);
   const ProgressCallback on_progress = group.rank_status().progress_callback();
   const int64_t size = tensor.whole.numel();
@@ -38,7 +39,8 @@ uint32_t load_pieces(const CheckpointReader& file, const device::StateTensor& te
   at::Tensor in_memory_order;
   if (!tensor.whole.is_contiguous()) {
     in_memory_order = at::empty({size}, tensor.whole.scalar_type());
-    file.load(tensor.path, in_memory_order.as_strided(tensor.whole.sizes(), tensor.whole.strides()), on_progress);
+    file.load(tensor.path, in_memory_order.as_strided(tensor.whole.sizes(), tensor.whole.strides()),
+              on_progress);
   }
   uint32_t crc = 0;
   for (size_t i = 0; const auto& [rank, range] : tensor.owners) {
@@ -66,8 +68,9 @@ void verify_tensors(const fs::path& path, int first, int of, const ProgressCallb
     if (!name.starts_with("model/") && !name.starts_with("optimizer/") && !name.starts_with("ema/")) continue;
     if (number++ % of != first) continue;
     const h5::Array array = file.open(name);
-    file.check(name, CheckpointReader::read_blocks(array, array.element(), {.end = product(array.shape())},
-                                                   [&](Range, std::span<const std::byte>) { on_progress(); }));
+    file.check(name,
+               CheckpointReader::read_blocks(array, array.element(), {.end = product(array.shape())},
+                                             [&](Range, std::span<const std::byte>) { on_progress(); }));
   }
 }
 
@@ -92,7 +95,8 @@ CheckpointHeader read_header(const fs::path& path, const mpi::Group& group) {
   CheckpointHeader header;
   group.run_on_root([&] { header = read_header(path); });
   const Json all = Json::from_cbor(broadcast_json(
-      Json::array({header.step, header.config, header.data, header.progress, header.script != nullptr}), group));
+      Json::array({header.step, header.config, header.data, header.progress, header.script != nullptr}),
+      group));
   if (!group.is_root()) header = {.step = all[0], .config = all[1], .data = all[2], .progress = all[3]};
   if (all[4].get<bool>()) {
     header.script = std::make_shared<const std::string>(group.broadcast(header.script ? *header.script : ""));
@@ -142,7 +146,8 @@ std::optional<std::string> find_damage(const fs::path& path, const mpi::Group& g
   const ProgressCallback on_progress = group.rank_status().progress_callback();
   std::error_code unreadable;
   const uintmax_t bytes = group.is_root() ? fs::file_size(path, unreadable) : 0;
-  const int readers = ranks_for(group.all_reduce_max(unreadable ? 0 : static_cast<int64_t>(bytes)), group.size());
+  const int readers =
+      ranks_for(group.all_reduce_max(unreadable ? 0 : static_cast<int64_t>(bytes)), group.size());
   std::optional<std::string> damage;
   group.run_on_all([&] {
     if (group.rank() < readers) damage = find_damage_in_part(path, group.rank(), readers, on_progress);

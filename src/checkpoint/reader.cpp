@@ -43,7 +43,8 @@ h5::Array CheckpointReader::open_for(const std::string& name, const at::Tensor& 
   h5::Array array = reader_.open_array(name);
   if (array.shape() == tensor.sizes().vec()) return array;
   throw InputError("{}: '{}' has the shape {}, but this model needs {}. It is another model's checkpoint.",
-                   reader_.path().string(), name, shape_text(array.shape()), shape_text(tensor.sizes().vec()));
+                   reader_.path().string(), name, shape_text(array.shape()),
+                   shape_text(tensor.sizes().vec()));
 }
 
 std::string CheckpointReader::text(const std::string& name) const {
@@ -90,7 +91,8 @@ uint32_t CheckpointReader::read_blocks(const h5::Array& array, ElementType eleme
     bytes.resize(block.size() * row * width);
     is_scalar ? array.read_all(element, bytes) : array.read_rows(block, element, bytes);
     const Range wanted = elements.within({.begin = block.begin * row, .end = block.end * row});
-    const auto values = std::span(bytes).subspan((wanted.begin - (first * row)) * width, wanted.size() * width);
+    const auto values =
+        std::span(bytes).subspan((wanted.begin - (first * row)) * width, wanted.size() * width);
     crc = checksum(values, crc);
     consume(wanted, values);
   }

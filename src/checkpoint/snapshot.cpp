@@ -53,8 +53,13 @@ void write_header(h5::Writer& writer, const CheckpointHeader& header, nlohmann::
 /// One rank's part in filling the datasets of a file that rank 0 has laid out.
 class Snapshot::Writing {
  public:
-  Writing(const device::StateDict& tensors, std::vector<int64_t> offsets, int64_t page, const mpi::Group& group)
-      : tensors_(tensors), offsets_(std::move(offsets)), page_(page), group_(group), checksums_(tensors.size()) {}
+  Writing(const device::StateDict& tensors, std::vector<int64_t> offsets, int64_t page,
+          const mpi::Group& group)
+      : tensors_(tensors),
+        offsets_(std::move(offsets)),
+        page_(page),
+        group_(group),
+        checksums_(tensors.size()) {}
 
   /// Returns each tensor's checksum. Collective.
   std::vector<int64_t> fill(const fs::path& file, const ProgressCallback& on_progress) {
@@ -96,11 +101,14 @@ class Snapshot::Writing {
   /// Does this rank's part in writing `target`: while `exchanging`, the part that needs two ranks.
   void move(size_t index, const RankRange& target, bool exchanging) {
     const device::StateTensor& tensor = tensors_[index];
-    const auto owners = std::ranges::subrange(
-        std::ranges::upper_bound(tensor.owners, target.range.begin, {}, [](const auto& one) { return one.range.end; }),
-        std::ranges::lower_bound(tensor.owners, target.range.end, {}, [](const auto& one) { return one.range.begin; }));
+    const auto owners =
+        std::ranges::subrange(std::ranges::upper_bound(tensor.owners, target.range.begin, {},
+                                                       [](const auto& one) { return one.range.end; }),
+                              std::ranges::lower_bound(tensor.owners, target.range.end, {},
+                                                       [](const auto& one) { return one.range.begin; }));
     const bool is_reordered = !tensor.whole.is_contiguous();
-    const bool is_foreign = std::ranges::any_of(owners, [&](const auto& one) { return one.rank != target.rank; });
+    const bool is_foreign =
+        std::ranges::any_of(owners, [&](const auto& one) { return one.rank != target.rank; });
     std::vector<at::Tensor> parts;
     for (const auto& [owner, range] : owners) {
       const Range part = range.within(target.range);
@@ -159,7 +167,8 @@ class Snapshot::Writing {
   std::vector<int64_t> offsets_;
   int64_t page_;
   const mpi::Group& group_;
-  /// If some rank cannot see the file, as when run.dir is on one node's own disk, all send their values to rank 0.
+  /// If some rank cannot see the file, as when run.dir is on one node's own disk, all send their values to
+  /// rank 0.
   bool only_root_writes_ = false;
   std::optional<io::BlockWriter> file_;
   std::vector<int64_t> checksums_;
@@ -167,7 +176,8 @@ class Snapshot::Writing {
 };
 
 int Snapshot::count_writers(const device::StateDict& state, int ranks) {
-  const bool is_sharded = std::ranges::any_of(state, [](const auto& tensor) { return !tensor.owners.empty(); });
+  const bool is_sharded =
+      std::ranges::any_of(state, [](const auto& tensor) { return !tensor.owners.empty(); });
   return is_sharded || ranks_for(sum(c10::fmap(state, bytes_in)), ranks) > 1 ? ranks : 1;
 }
 
@@ -192,8 +202,8 @@ void Snapshot::take(std::span<const at::Tensor> values) {
 
 int64_t Snapshot::total_bytes() const { return sum(c10::fmap(tensors_, bytes_in)); }
 
-void Snapshot::write(const fs::path& path, const CheckpointHeader& header, int64_t page, const mpi::Group& group,
-                     const ProgressCallback& on_progress) const {
+void Snapshot::write(const fs::path& path, const CheckpointHeader& header, int64_t page,
+                     const mpi::Group& group, const ProgressCallback& on_progress) const {
   std::unique_ptr<h5::Writer> writer;
   nlohmann::json checksums;
   std::vector<int64_t> offsets(tensors_.size());
@@ -208,7 +218,8 @@ void Snapshot::write(const fs::path& path, const CheckpointHeader& header, int64
   });
   group.broadcast(std::as_writable_bytes(std::span(offsets)));
   const fs::path temporary = group.broadcast(writer ? writer->temporary().string() : "");
-  const std::vector<int64_t> of_tensors = Writing(tensors_, offsets, page, group).fill(temporary, on_progress);
+  const std::vector<int64_t> of_tensors =
+      Writing(tensors_, offsets, page, group).fill(temporary, on_progress);
   group.run_on_root([&] {
     for (size_t i = 0; i < tensors_.size(); ++i) checksums[tensors_[i].path] = of_tensors[i];
     writer->write_text("checksums", checksums.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));

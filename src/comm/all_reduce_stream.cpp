@@ -27,6 +27,15 @@ void AllReduceStream::make_compute_wait() {
   round.awaited = true;
 }
 
+void AllReduceStream::mark(size_t number) {
+  while (marks_.size() <= number) marks_.emplace_back(stream().device_type());
+  marks_[number].record(stream());
+}
+
+void AllReduceStream::make_compute_wait_for(size_t number) {
+  marks_.at(number).block(device::compute_stream(stream().device()));
+}
+
 bool AllReduceStream::is_reducing() const {
   const std::scoped_lock lock(mutex_);
   const auto reached =

@@ -18,6 +18,10 @@ class AllReduceStream {
   void wait_for_compute();
   /// Makes later work on the compute stream wait for the all-reduces so far. There must be at least one.
   void make_compute_wait();
+  /// Marks the present end of this stream's work, by a small number that a later mark may take over.
+  void mark(size_t number);
+  /// Makes later work on the compute stream wait for the work before a mark.
+  void make_compute_wait_for(size_t number);
   /// Whether the GPU has the inputs of an all-reduce ready, but has not finished it. One that is only queued
   /// behind slow compute does not count. Any thread whose current device is this GPU may call it.
   [[nodiscard]] bool is_reducing() const;
@@ -42,6 +46,7 @@ class AllReduceStream {
   mutable std::mutex mutex_;
   /// The recent rounds, newest first.
   std::deque<Round> rounds_;
+  std::vector<c10::Event> marks_;
 };
 
 }  // namespace dtrain::comm

@@ -45,6 +45,11 @@ class MpiCommunicator final : public Communicator {
     in_flight_.clear();
   }
 
+  void wait_for_first(int64_t count) override {
+    if (count >= std::ssize(in_flight_)) return wait();
+    collectives_.wait_until_left(std::ssize(in_flight_) - count);
+  }
+
   void close() override { synchronize(); }
   [[nodiscard]] Transport transport() const override {
     return {.name = group().size() == 1 ? "none" : "MPI"};

@@ -31,7 +31,8 @@ std::vector<FlatPartition::Piece> FlatPartition::own(Range range) const {
 
 Range FlatPartition::local(Range range) const {
   const std::vector<Piece> pieces = own(range);
-  return pieces.empty() ? Range() : Range{.begin = pieces.front().local.begin, .end = pieces.back().local.end};
+  return pieces.empty() ? Range()
+                        : Range{.begin = pieces.front().local.begin, .end = pieces.back().local.end};
 }
 
 std::vector<RankRange> FlatPartition::owners(Range range) const {

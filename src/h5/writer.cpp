@@ -4,7 +4,8 @@
 
 namespace dtrain::h5 {
 
-Writer::Writer(const fs::path& path, ProgressCallback on_progress, io::AtomicFile::Writers writers, int64_t alignment)
+Writer::Writer(const fs::path& path, ProgressCallback on_progress, io::AtomicFile::Writers writers,
+               int64_t alignment)
     : path_(path), atomic_(path, writers), values_(atomic_.temporary(), std::move(on_progress)) {
   const auto lock = lock_library();
   const Handle properties = access_properties();

@@ -27,7 +27,8 @@ OptimizerKind adam_variant(const char* name) {
     return std::make_unique<FusedOptimizer>(setup, rule, std::vector<std::string>{"exp_avg", "exp_avg_sq"});
   };
   const auto bytes = [](const WeightCounts& weights) {
-    return OptimizerBytes{.state = 8 * weights.all, .scratch = kind == ops::UpdateRule::Kind::lamb ? 4 * weights.all : 0};
+    return OptimizerBytes{.state = 8 * weights.all,
+                          .scratch = kind == ops::UpdateRule::Kind::lamb ? 4 * weights.all : 0};
   };
   return {.name = name, .make = make, .bytes = bytes, .keys = {config::keys_of<AdamConfig>}};
 }

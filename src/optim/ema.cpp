@@ -8,13 +8,15 @@ namespace dtrain::optim {
 
 Ema::Ema(double decay, const Arena& weights, const Arena& statistics)
     : decay_(decay),
-      averages_{{&weights, weights.share().own_copy(weights.flat())}, {&statistics, statistics.flat().clone()}},
+      averages_{{&weights, weights.share().own_copy(weights.flat())},
+                {&statistics, statistics.flat().clone()}},
       total_weight_(at::zeros({}, weights.flat().options())) {}
 
 void Ema::restart() {
   total_weight_.zero_();
   for (const auto& [arena, average] : averages_) {
-    arena->share().for_each_piece(arena->flat(), average, [](const auto& live, const auto& own) { own.copy_(live); });
+    arena->share().for_each_piece(arena->flat(), average,
+                                  [](const auto& live, const auto& own) { own.copy_(live); });
   }
 }
 
@@ -24,9 +26,11 @@ void Ema::update_statistics(const at::Tensor& applied) {
 }
 
 void Ema::with_averages(const at::Tensor& spare, const std::function<void()>& work) const {
-  const std::array live = {spare.copy_(averages_.front().first->flat()), averages_.back().first->flat().clone()};
+  const std::array live = {spare.copy_(averages_.front().first->flat()),
+                           averages_.back().first->flat().clone()};
   for (const auto& [arena, average] : averages_) {
-    arena->share().for_each_piece(arena->flat(), average, [](const auto& in_use, const auto& own) { in_use.copy_(own); });
+    arena->share().for_each_piece(arena->flat(), average,
+                                  [](const auto& in_use, const auto& own) { in_use.copy_(own); });
     arena->share().gather(arena->flat(), {.end = arena->size()});
   }
   const std::exception_ptr failure = catch_exception(work);

@@ -21,7 +21,7 @@ class FusedOptimizer final : public Optimizer {
                        .average = setup.average,
                        .groups = setup.groups(),
                        .matrices = weights_.ranges(/*min_dims=*/2),
- .share = weights_.share()}) {}
+                       .share = weights_.share()}) {}
 
   ops::UpdateOutcome update(const ops::UpdateArguments& arguments) override { return update_(arguments); }
 
@@ -29,7 +29,8 @@ class FusedOptimizer final : public Optimizer {
     const ops::UpdateState& state = update_.state();
     device::StateDict tensors = {{.path = "optimizer/step", .whole = state.steps}};
     for (size_t i = 0; i < moments_.size(); ++i) {
-      append(tensors, weights_.state_of("optimizer/" + moments_[i], i == 0 ? state.first_moment : state.second_moment));
+      append(tensors, weights_.state_of("optimizer/" + moments_[i],
+                                        i == 0 ? state.first_moment : state.second_moment));
     }
     return tensors;
   }

@@ -116,7 +116,8 @@ class Muon final : public Optimizer {
       orthogonalize_steps();
       step_matrices(arguments.lr * applied);
     }
-    if (average_.values.defined()) ops::aten::update_average(average_, weights_.flat(), outcome.applied, share_);
+    if (average_.values.defined())
+      ops::aten::update_average(average_, weights_.flat(), outcome.applied, share_);
     gradient.zero_();
     return outcome;
   }
@@ -245,8 +246,9 @@ class Muon final : public Optimizer {
       }
       if (values.empty()) continue;
       const auto [lr_factor, weight_decay] = settings;
-      at::_fused_adamw_(values, gradients, first, second, {}, std::vector(values.size(), steps_), lr * lr_factor,
-                        momentum_, adam_.beta2, weight_decay, adam_.epsilon, /*amsgrad=*/false,
+      at::_fused_adamw_(values, gradients, first, second, {}, std::vector(values.size(), steps_),
+                        lr * lr_factor, momentum_, adam_.beta2, weight_decay, adam_.epsilon,
+                        /*amsgrad=*/false,
                         /*maximize=*/false, /*grad_scale=*/std::nullopt, skip);
     }
   }
@@ -257,16 +259,17 @@ class Muon final : public Optimizer {
     for (const Matrix& matrix : matrices_) {
       for_each_piece(matrix.weight, [&](Range flat, Range own) {
         const at::Tensor ahead = part_of(gradient, flat);
-        ops::in_whole_blocks(ahead, part_of(matrix.weight.first_moment, own), [&](const auto& to, const auto& buffer) {
-          to.lerp_(buffer.lerp_(to, weight_of_gradient), momentum_);
-        });
+        ops::in_whole_blocks(ahead, part_of(matrix.weight.first_moment, own),
+                             [&](const auto& to, const auto& buffer) {
+                               to.lerp_(buffer.lerp_(to, weight_of_gradient), momentum_);
+                             });
         part_of(directions_, flat).copy_(ahead);
       });
     }
   }
 
-  /// Each rank orthogonalises its own matrices' steps. All others add zeros to those, so the sum is exact, and
-  /// the result does not depend on the number of ranks.
+  /// Each rank orthogonalises its own matrices' steps. All others add zeros to those, so the sum is exact,
+  /// and the result does not depend on the number of ranks.
   void orthogonalize_steps() const {
     const Range all{.begin = matrices_.front().weight.range.begin, .end = matrices_.back().weight.range.end};
     share_.gather(directions_, all);
@@ -289,9 +292,10 @@ class Muon final : public Optimizer {
       for_each_piece(weight, [&](Range flat, Range /*own*/) {
         ops::in_whole_blocks(part_of(weights_.flat(), flat), part_of(directions_, flat),
                              [&](const auto& values, const auto& direction) {
-          if (weight.weight_decay > 0) values.addcmul_(values, lr, -weight.lr_factor * weight.weight_decay);
-          values.addcmul_(direction, lr, -weight.lr_factor * matrix.shape_factor);
-        });
+                               if (weight.weight_decay > 0)
+                                 values.addcmul_(values, lr, -weight.lr_factor * weight.weight_decay);
+                               values.addcmul_(direction, lr, -weight.lr_factor * matrix.shape_factor);
+                             });
       });
     }
   }

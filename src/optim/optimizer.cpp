@@ -103,7 +103,8 @@ void OptimConfig::declare(config::Keys& keys) {
       [this] { return format_groups(groups); },
       "parameters with their own learning rate or weight decay, as in layer* lr=0.001, fc weight_decay=0");
   keys.add("optim.shard", shard, "auto",
-           "whether each rank keeps only its share of the optimizer's state; auto does from 10 million trained "
+           "whether each rank keeps only its share of the optimizer's state; auto does from 10 million "
+           "trained "
            "parameters")
       .resume(config::OnResume::free);
   config::declare_kinds(optimizer_kinds(), keys, own);

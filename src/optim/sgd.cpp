@@ -47,7 +47,8 @@ OptimizerKind sgd_variant(const char* name) {
     return std::make_unique<FusedOptimizer>(setup, rule, std::vector<std::string>{"momentum_buffer"});
   };
   const auto bytes = [](const WeightCounts& weights) { return OptimizerBytes{.state = 4 * weights.all}; };
-  return {.name = name, .make = make, .bytes = bytes, .keys = {config::keys_of<SgdConfig>}, .is_like_sgd = true};
+  return {
+      .name = name, .make = make, .bytes = bytes, .keys = {config::keys_of<SgdConfig>}, .is_like_sgd = true};
 }
 
 }  // namespace

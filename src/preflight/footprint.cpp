@@ -32,7 +32,9 @@ class CountingAllocator final : public c10::Allocator {
   }
 
   [[nodiscard]] c10::DeleterFnPtr raw_deleter() const override { return release; }
-  void copy_data(void* to, const void* from, size_t bytes) const override { default_copy_data(to, from, bytes); }
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
 
   [[nodiscard]] double live() const { return live_; }
   /// Returns the most bytes that were live at once since the last call.
@@ -81,7 +83,9 @@ optim::WeightCounts count_weights(const NamedTensors& trained, std::span<const a
   for (const auto& named : trained) {
     const at::Tensor& weight = named.second;
     counts.all += weight.numel();
-    if (!is_matrix(weight) || std::ranges::any_of(outer, [&](const at::Tensor& one) { return one.is_same(weight); })) continue;
+    if (!is_matrix(weight) ||
+        std::ranges::any_of(outer, [&](const at::Tensor& one) { return one.is_same(weight); }))
+      continue;
     counts.in_hidden_matrices += weight.numel();
     counts.largest_hidden_matrix = std::max(counts.largest_hidden_matrix, weight.numel());
   }
@@ -93,7 +97,8 @@ void share_one_gradient(const NamedTensors& trained) {
   int64_t largest = 0;
   for (const auto& [name, weight] : trained) largest = std::max(largest, weight.numel());
   const at::Tensor buffer = at::zeros({largest});
-  for (const auto& [name, weight] : trained) weight.mutable_grad() = buffer.as_strided(weight.sizes(), weight.strides());
+  for (const auto& [name, weight] : trained)
+    weight.mutable_grad() = buffer.as_strided(weight.sizes(), weight.strides());
 }
 
 int64_t last_bucket(const run::DatasetInfo& train, const run::Plan& plan) {
@@ -114,33 +119,39 @@ double largest_batch(const run::DatasetInfo& train, const run::Plan& plan) {
 }
 
 ModelFootprint measure_footprint(const run::RunModel& model, const ModelConfig& config,
-                                 const run::DatasetInfo& train, const run::Plan& plan, const device::Device& cpu) {
+                                 const run::DatasetInfo& train, const run::Plan& plan,
+                                 const device::Device& cpu) {
   Task& task = *model.task;
   const NamedTensors trained = step::ModelState::trained_parameters(task.model(), config.freeze);
   ModelFootprint footprint{.weights = count_weights(trained, model.outer_weights)};
   int64_t bytes = 0;
-  for (const auto& [name, tensor] : distinct(state_of(task.model()))) bytes += static_cast<int64_t>(tensor.nbytes());
+  for (const auto& [name, tensor] : distinct(state_of(task.model())))
+    bytes += static_cast<int64_t>(tensor.nbytes());
   footprint.other_bytes = bytes - (4 * footprint.weights.all);
   share_one_gradient(trained);
 
   mpi::RankStatus status("");
   const int64_t bucket = last_bucket(train, plan);
-  const std::vector<int64_t> longest = run::longest_samples(train, plan, bucket, mpi::Group::single_process(status));
+  const std::vector<int64_t> longest =
+      run::longest_samples(train, plan, bucket, mpi::Group::single_process(status));
   const auto pass_over = [&](int64_t samples) {
-    std::vector<int64_t> positions(samples, longest[0]);
-    std::copy_n(longest.begin(), std::min(longest.size(), positions.size()), positions.begin());
+    const std::vector<int64_t> positions = run::filled_with(longest, samples);
     const Collation how{.trial_frame = run::largest_frame(task, train, plan, bucket)};
-    return measure_pass(task, task.collate(Samples(*train.data, positions), how), config.sizes().dropout, cpu);
+    return measure_pass(task, task.collate(Samples(*train.data, positions), how), config.sizes().dropout,
+                        cpu);
   };
-  // Larger batches give a truer line, but a large model's would take minutes here. BatchNorm needs two samples.
+  // Larger batches give a truer line, but a large model's would take minutes here.
   constexpr int64_t kLargeModelBytes = 400'000'000;
-  const int64_t more = std::min<int64_t>(std::llround(largest_batch(train, plan)), bytes < kLargeModelBytes ? 8 : 2);
-  const int64_t fewer = more < 4 && task.model().buffers().size() > 0 && bytes < kLargeModelBytes ? 0 : more / 2;
-  const PassBytes large = pass_over(std::max<int64_t>(more, 1));
+  const int64_t more =
+      std::clamp<int64_t>(std::llround(largest_batch(train, plan)), 1, bytes < kLargeModelBytes ? 8 : 2);
+  const int64_t fewer = more / 2;
+  const PassBytes large = pass_over(more);
   const PassBytes small = fewer == 0 ? PassBytes() : pass_over(fewer);
-  const auto between = static_cast<double>(std::max<int64_t>(more - fewer, 1));
-  footprint.sample_bytes = (std::max(large.saved - small.saved, 0.0) + std::max(large.working - small.working, 0.0)) / between;
-  footprint.pass_bytes = std::max(large.saved + large.working - (static_cast<double>(more) * footprint.sample_bytes), 0.0);
+  const auto between = static_cast<double>(more - fewer);
+  footprint.sample_bytes =
+      (std::max(large.saved - small.saved, 0.0) + std::max(large.working - small.working, 0.0)) / between;
+  footprint.pass_bytes =
+      std::max(large.saved + large.working - (static_cast<double>(more) * footprint.sample_bytes), 0.0);
   return footprint;
 }
 

@@ -14,7 +14,8 @@ constexpr int64_t kProgramBytes = 400'000'000;
 constexpr int64_t kCudaContextBytes = 1'000'000'000;
 
 /// Halves a lane's batch until it fits, and makes up for that with more lanes, so the global batch stays.
-std::vector<std::string> split_lanes(const ModelFootprint& model, MemorySettings& settings, int64_t capacity) {
+std::vector<std::string> split_lanes(const ModelFootprint& model, MemorySettings& settings,
+                                     int64_t capacity) {
   const sampling::BatchConfig batch = settings.batch;
   int64_t factor = 1;
   for (int64_t total = 0; (total = MemoryEstimate::of(model, settings).total) > capacity; factor *= 2) {
@@ -23,11 +24,13 @@ std::vector<std::string> split_lanes(const ModelFootprint& model, MemorySettings
     finer.lanes *= 2;
     // A second lane on a rank takes memory of its own, so only the activations say whether halving helps.
     const double saved = finer.samples * model.sample_bytes;
-    if (finer.samples < 1 || batch.budget() % (2 * factor) != 0 || saved < 0.01 * static_cast<double>(total)) break;
+    if (finer.samples < 1 || batch.budget() % (2 * factor) != 0 || saved < 0.01 * static_cast<double>(total))
+      break;
     settings = finer;
   }
   if (factor == 1) return {};
-  return {fmt::format("--{} {}", batch.key(), batch.budget() / factor), fmt::format("--batch.lanes {}", settings.lanes)};
+  return {fmt::format("--{} {}", batch.key(), batch.budget() / factor),
+          fmt::format("--batch.lanes {}", settings.lanes)};
 }
 
 }  // namespace
@@ -42,7 +45,8 @@ MemoryEstimate MemoryEstimate::of(const ModelFootprint& model, const MemorySetti
   MemoryEstimate memory{.is_sharded = is_sharded, .weights = (4 * trained) + model.other_bytes};
   // Beside the gradients are their fixed-point sum, or else their copies in bf16: one to send, and one that
   // holds a rank's earlier lanes while the noise scale is measured.
-  const int64_t copies = (settings.reduces_in_bf16 && settings.ranks > 1 ? 1 : 0) + (settings.lanes > settings.ranks ? 1 : 0);
+  const int64_t copies =
+      (settings.reduces_in_bf16 && settings.ranks > 1 ? 1 : 0) + (settings.lanes > settings.ranks ? 1 : 0);
   memory.gradients = trained * (4 + (settings.is_reproducible ? 8 : 2 * copies));
   memory.state = ((saved_state + optimizer.scratch) / shards) + optimizer.unsharded_scratch;
   memory.activations = std::llround(model.pass_bytes + (settings.samples * model.sample_bytes));
@@ -59,12 +63,14 @@ std::string MemoryEstimate::text(bool on_gpus) const {
                      bytes_text(total), on_gpus ? "GPU" : "rank", bytes_text(weights), bytes_text(gradients),
                      is_sharded ? "sharded " : "", bytes_text(state), bytes_text(activations),
                      on_gpus ? "CUDA" : "program", bytes_text(program),
-                     on_gpus ? "; on the host, a checkpoint's copy" : ", a checkpoint's copy", bytes_text(checkpoint));
+                     on_gpus ? "; on the host, a checkpoint's copy" : ", a checkpoint's copy",
+                     bytes_text(checkpoint));
 }
 
 Json MemoryEstimate::to_json() const {
-  return {{"total", total}, {"weights", weights}, {"gradients", gradients}, {"state", state},
-          {"activations", activations}, {"checkpoint", checkpoint}, {"program", program}};
+  return {{"total", total},    {"weights", weights},         {"gradients", gradients},
+          {"state", state},    {"activations", activations}, {"checkpoint", checkpoint},
+          {"program", program}};
 }
 
 MemoryRemedy MemoryRemedy::find(const ModelFootprint& model, MemorySettings settings, int64_t capacity) {
@@ -95,7 +101,8 @@ std::string MemoryRemedy::text(int64_t capacity) const {
   const std::string with_flags = fmt::format("{} would make it {}", join(flags, " "), bytes_text(total));
   if (total <= capacity) return with_flags;
   return fmt::format(
-      "{}more ranks lower the sharded state, model.recompute an exported model's activations, and model.lora or "
+      "{}more ranks lower the sharded state, model.recompute an exported model's activations, and model.lora "
+      "or "
       "model.freeze the gradients and the state",
       flags.empty() ? "" : with_flags + ", which is not enough; ");
 }

@@ -14,8 +14,9 @@ optim::Arena::Layout layout_of(int shards, const Distribution& distribution) {
   return {.alignment = ops::Share::kBlock, .grain = shards * ops::Share::kGrain};
 }
 
-/// Beyond 32 ranks, sharded slices grow with the ranks, so that each rank's piece of one stays worth a message
-/// and a write. They grow only to a sixteenth of the model, since nothing overlaps the first or the last.
+/// Beyond 32 ranks, sharded slices grow with the ranks, so that each rank's piece of one stays worth a
+/// message and a write. They grow only to a sixteenth of the model, since nothing overlaps the first or the
+/// last.
 comm::GradientSlices slices_of(const optim::Arena& weights, int shards, const Distribution& distribution) {
   const int64_t asked = distribution.slice_floats.value_or(weights.size() + 1);
   const int64_t least = std::max(asked, std::min(asked * ceil_div(shards, 32), weights.size() / 16));
@@ -80,7 +81,8 @@ ModelState::Sorted ModelState::sort(torch::nn::Module& model, const std::vector<
   return sorted;
 }
 
-NamedTensors ModelState::trained_parameters(torch::nn::Module& model, const std::vector<std::string>& frozen) {
+NamedTensors ModelState::trained_parameters(torch::nn::Module& model,
+                                            const std::vector<std::string>& frozen) {
   return sort(model, frozen).weights;
 }
 
@@ -91,7 +93,9 @@ ModelState::ModelState(torch::nn::Module& model, const std::vector<std::string>&
 ModelState::ModelState(const torch::nn::Module& model, const Sorted& sorted, const optim::OptimConfig& optim,
                        const Distribution& distribution, c10::Device device)
     : module_(model),
-      shards_(optim.is_sharded(count_values(sorted.weights), distribution.peers.size) ? distribution.peers.size : 1),
+      shards_(optim.is_sharded(count_values(sorted.weights), distribution.peers.size)
+                  ? distribution.peers.size
+                  : 1),
       weights_(sorted.weights, device, layout_of(shards_, distribution)),
       slices_(slices_of(weights_, shards_, distribution)),
       statistics_(sorted.statistics, device),
@@ -208,7 +212,8 @@ void ModelState::end_step(const at::Tensor& change, const at::Tensor& samples, c
 
 device::StateDict ModelState::state_dict() const {
   std::map<const void*, size_t> trained;
-  for (const auto& [name, weight] : weights_.tensors()) trained.emplace(weight.unsafeGetTensorImpl(), trained.size());
+  for (const auto& [name, weight] : weights_.tensors())
+    trained.emplace(weight.unsafeGetTensorImpl(), trained.size());
   device::StateDict state;
   for (const auto& [path, tensor] : in_group("model", state_of(module_))) {
     const auto found = trained.find(tensor.unsafeGetTensorImpl());

@@ -64,7 +64,8 @@ class FloatReducer final : public GradientReducer {
     const Stopwatch watch;
     at::Tensor values = part_of(buffer_.gradients, slice);
     if (bf16_gradients_.defined()) values = part_of(bf16_gradients_, slice).copy_(values);
-    partition_.is_split() ? communicator_.start_reduce_scatter(values) : communicator_.start_all_reduce(values);
+    partition_.is_split() ? communicator_.start_reduce_scatter(values)
+                          : communicator_.start_all_reduce(values);
     sending_seconds_ += watch.seconds();
   }
 
@@ -80,7 +81,8 @@ class FloatReducer final : public GradientReducer {
 /// Sends nothing until all ranks know that their values fit in fixed point, so it cannot overlap backward.
 class ExactReducer final : public GradientReducer {
  public:
-  ExactReducer(ReduceBuffer buffer, FlatPartition partition, int64_t& bits, comm::Communicator& communicator, const mpi::Group& group)
+  ExactReducer(ReduceBuffer buffer, FlatPartition partition, int64_t& bits, comm::Communicator& communicator,
+               const mpi::Group& group)
       : buffer_(std::move(buffer)),
         partition_(std::move(partition)),
         total_(at::zeros_like(buffer_.all, at::kLong)),
@@ -174,12 +176,14 @@ ReduceBuffer::ReduceBuffer(int64_t lanes, int64_t slot_size, const optim::Arena&
 }
 
 std::unique_ptr<GradientReducer> make_float_reducer(const ReduceBuffer& buffer,
-                                                    const comm::GradientSlices& slices, const FlatPartition& partition, bool as_bf16,
+                                                    const comm::GradientSlices& slices,
+                                                    const FlatPartition& partition, bool as_bf16,
                                                     comm::Communicator& communicator) {
   return std::make_unique<FloatReducer>(buffer, slices, partition, as_bf16, communicator);
 }
 
-std::unique_ptr<GradientReducer> make_exact_reducer(const ReduceBuffer& buffer, const FlatPartition& partition, int64_t& bits,
+std::unique_ptr<GradientReducer> make_exact_reducer(const ReduceBuffer& buffer,
+                                                    const FlatPartition& partition, int64_t& bits,
                                                     comm::Communicator& communicator,
                                                     const mpi::Group& group) {
   return std::make_unique<ExactReducer>(buffer, partition, bits, communicator, group);

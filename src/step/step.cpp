@@ -29,7 +29,8 @@ void write_at(const at::Tensor& flat, int64_t offset, std::vector<at::Tensor> va
 
 }  // namespace
 
-Step::Step(Task& task, const StepOptions& options, const device::Device& device, ForwardListener forward, BackwardListener backward)
+Step::Step(Task& task, const StepOptions& options, const device::Device& device, ForwardListener forward,
+           BackwardListener backward)
     : task_(task),
       device_(device),
       dropout_(options.dropout),
@@ -199,7 +200,8 @@ void Step::dry_run_updates(const std::function<void()>& work) {
   const at::Tensor before = weights.share().own_copy(weights.flat());
   model_.save_buffers();
   const std::exception_ptr failure = catch_exception(work);
-  weights.share().for_each_piece(weights.flat(), before, [](const auto& live, const auto& own) { live.copy_(own); });
+  weights.share().for_each_piece(weights.flat(), before,
+                                 [](const auto& live, const auto& own) { live.copy_(own); });
   model_.restore_buffers();
   optimizer_->restart();
   restart_average();

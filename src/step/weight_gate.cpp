@@ -32,7 +32,8 @@ void WeightGate::run(const std::function<void()>& forward) {
     return nullptr;
   };
   active_gate = this;
-  const at::CallbackHandle handle = at::addThreadLocalCallback(at::RecordFunctionCallback(begin).needsInputs(true));
+  const at::CallbackHandle handle =
+      at::addThreadLocalCallback(at::RecordFunctionCallback(begin).needsInputs(true));
   const std::exception_ptr failure = catch_exception(forward);
   at::removeCallback(handle);
   active_gate = nullptr;
@@ -58,7 +59,8 @@ int64_t WeightGate::slices_for(const c10::IValue& value) const {
     const at::Tensor& tensor = value.toTensor();
     const size_t end = at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize(),
                                                         tensor.storage_offset());
-    slices = std::ranges::lower_bound(slices_, ceil_div(static_cast<int64_t>(end), sizeof(float)), {}, &Range::begin) -
+    slices = std::ranges::lower_bound(slices_, ceil_div(static_cast<int64_t>(end), sizeof(float)), {},
+                                      &Range::begin) -
              slices_.begin();
   }
   return slices;

@@ -42,9 +42,11 @@ void Checkpointer::save(run::Progress& progress) {
   start_write(progress, live(), group_, since_stall);
 }
 
-void Checkpointer::save_from(run::Progress& progress, std::span<const at::Tensor> values, const mpi::Group& writers) {
+void Checkpointer::save_from(run::Progress& progress, std::span<const at::Tensor> values,
+                             const mpi::Group& writers) {
   record_save(progress);
-  const std::exception_ptr failure = catch_exception([&] { start_write(progress, values, writers, Stopwatch()); });
+  const std::exception_ptr failure =
+      catch_exception([&] { start_write(progress, values, writers, Stopwatch()); });
   if (!failure || !group_.is_root()) return;
   std::promise<void> failed;
   failed.set_exception(failure);
@@ -64,7 +66,8 @@ void Checkpointer::start_write(const run::Progress& progress, std::span<const at
     header.script = spec_.script;
   });
   if (!is_writer()) return;
-  writing_ = std::async(std::launch::async, &Checkpointer::write, this, std::move(header), progress.retention(), since_stall);
+  writing_ = std::async(std::launch::async, &Checkpointer::write, this, std::move(header),
+                        progress.retention(), since_stall);
 }
 
 void Checkpointer::wait_for_write(mpi::RankStatus& status) {

@@ -8,7 +8,8 @@
 
 namespace dtrain::train {
 
-/// Writes a run's checkpoints on a background thread: of every rank, or for a small unsharded state of rank 0.
+/// Writes a run's checkpoints on a background thread: of every rank, or for a small unsharded state of rank
+/// 0.
 class Checkpointer {
  public:
   /// `keep` is checkpoint.keep. The references must outlive this object. Collective: all ranks must call it.
@@ -18,8 +19,8 @@ class Checkpointer {
   /// Starts to save the run, and records the save in `progress`. It waits only for the previous save, and for
   /// the tensors to be copied to host memory. Collective.
   void save(run::Progress& progress);
-  /// Does the same from another thread, without comparing the ranks' weights. `values` stand for `live()`, and
-  /// `writers` is that thread's `group_of_writers`. It leaves an error for `pending_error`. Collective.
+  /// Does the same from another thread, without comparing the ranks' weights. `values` stand for `live()`,
+  /// and `writers` is that thread's `group_of_writers`. It leaves an error for `pending_error`. Collective.
   void save_from(run::Progress& progress, std::span<const at::Tensor> values, const mpi::Group& writers);
   void record_save(run::Progress& progress) const { progress.record_save(keep_); }
   /// Waits until the last checkpoint is on disk. Collective.

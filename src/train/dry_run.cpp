@@ -9,17 +9,9 @@
 namespace dtrain::train {
 namespace {
 
-std::optional<images::Size> largest_frame(const DryRunSetup& setup, int64_t bucket) {
-  std::vector<int64_t> lengths;
-  for (const auto& [length, samples] : setup.train.histogram) {
-    if (setup.plan.buckets.bucket_of(length) == bucket) lengths.push_back(length);
-  }
-  return setup.task.largest_frame(lengths);
-}
-
 Batch trial_batch(const DryRunSetup& setup, int64_t bucket, std::span<const int64_t> positions) {
   Collation how = training_collation(setup.device, setup.plan.buckets, bucket, std::nullopt);
-  how.trial_frame = largest_frame(setup, bucket);
+  how.trial_frame = run::largest_frame(setup.task, setup.train, setup.plan, bucket);
   return setup.task.collate(Samples(*setup.train.data, positions), how);
 }
 
@@ -44,25 +36,21 @@ void with_batch_in_errors(const std::string& description, const mpi::Group& grou
 
 LargestBatches largest_batches(const DryRunSetup& setup, const mpi::Group& group) {
   const sampling::Buckets& buckets = setup.plan.buckets;
-  std::vector<int64_t> sizes = buckets.count_samples(setup.train.histogram);
-  for (int64_t b = 0; b < buckets.size(); ++b) {
-    sizes[b] = std::min(buckets.capacity(b), ceil_div(sizes[b], setup.plan.lanes));
-  }
+  const std::vector<int64_t> sizes = run::largest_batch_sizes(setup.train, setup.plan);
   // Memory grows with the tokens, and in attention with the square of the length, so both maxima are run.
   std::set<int64_t> largest;
   for (const double power : {1, 2}) {
     std::vector<double> costs(buckets.size());
     for (int64_t b = 0; b < buckets.size(); ++b) {
-      const std::optional<images::Size> frame = largest_frame(setup, b);
+      const std::optional<images::Size> frame = run::largest_frame(setup.task, setup.train, setup.plan, b);
       costs[b] = static_cast<double>(sizes[b]) * std::pow(frame ? frame->bytes() : buckets.edges()[b], power);
     }
     largest.insert(std::ranges::max_element(costs) - costs.begin());
   }
   LargestBatches found;
   for (const int64_t b : largest) {
-    const std::vector<int64_t> longest = run::longest_samples(setup.train, setup.plan, b, group);
-    std::vector<int64_t> positions(sizes[b], longest[0]);
-    std::copy_n(longest.begin(), std::min(longest.size(), positions.size()), positions.begin());
+    const std::vector<int64_t> positions =
+        run::filled_with(run::longest_samples(setup.train, setup.plan, b, group), sizes[b]);
     found.descriptions.push_back(
         pluralize(sizes[b], "sample") +
         (buckets.edges()[b] > 1 ? " of " + setup.train.kind.length_text(buckets.edges()[b]) : ""));

@@ -14,14 +14,18 @@ step::StepOptions step_options(const ReplicaOptions& options, comm::Communicator
   step::StepOptions sliced = options.step;
   const auto start = [&communicator](ops::Peers::Collective collective, const at::Tensor& values) {
     if (collective == ops::Peers::Collective::all_gather) return communicator.start_all_gather(values);
-    if (collective == ops::Peers::Collective::reduce_scatter) return communicator.start_reduce_scatter(values);
+    if (collective == ops::Peers::Collective::reduce_scatter)
+      return communicator.start_reduce_scatter(values);
     communicator.start_all_reduce(values);
   };
-  sliced.distribution = {
-      .peers = {.rank = group.rank(), .size = group.size(), .start = start, .wait = [&communicator] { communicator.wait(); }},
-      .is_exact = options.reproducible};
+  sliced.distribution = {.peers = {.rank = group.rank(),
+                                   .size = group.size(),
+                                   .start = start,
+                                   .wait = [&communicator] { communicator.wait(); }},
+                         .is_exact = options.reproducible};
   if (group.size() > 1 && !options.reproducible) {
-    sliced.distribution.slice_floats = static_cast<int64_t>(std::ceil(options.reduce.slice_mb * 1e6 / sizeof(float)));
+    sliced.distribution.slice_floats =
+        static_cast<int64_t>(std::ceil(options.reduce.slice_mb * 1e6 / sizeof(float)));
   }
   return sliced;
 }
@@ -37,7 +41,8 @@ Replica::Replica(Task& task, const ReplicaOptions& options, const device::Device
       dropout_key_(RandomKey(options.seed).with("dropout")),
       is_exact_(options.reproducible),
       step_(task, step_options(options, communicator, group), device,
-            {.on_slices_needed = [this](int64_t slices) { gather([&] { communicator_.wait_for_first(slices); }); },
+            {.on_slices_needed =
+                 [this](int64_t slices) { gather([&] { communicator_.wait_for_first(slices); }); },
              .on_progress = [this] { gather([&] { communicator_.poll(); }); }},
             {.on_slice = [this](Range slice) { on_slice(slice); },
              .on_progress =
@@ -45,10 +50,11 @@ Replica::Replica(Task& task, const ReplicaOptions& options, const device::Device
                    if (lane_.sends) reducer_->poll();
                  }}),
       reducer_(options.reproducible
-                   ? step::make_exact_reducer(step_.buffer(), model().weights().share().partition, fixed_point_bits, communicator, group)
-                   : step::make_float_reducer(step_.buffer(), model().slices(), model().weights().share().partition,
-                                              group.size() > 1 && options.reduce.precision == "bf16",
-                                              communicator)),
+                   ? step::make_exact_reducer(step_.buffer(), model().weights().share().partition,
+                                              fixed_point_bits, communicator, group)
+                   : step::make_float_reducer(
+                         step_.buffer(), model().slices(), model().weights().share().partition,
+                         group.size() > 1 && options.reduce.precision == "bf16", communicator)),
       executor_(step_, communicator, options.reproducible) {
   if (options.sync_norm) sync_norm_.emplace(task.model(), communicator, device.torch);
 }
@@ -90,7 +96,7 @@ void Replica::try_lanes(const StepInput& input, telemetry::PhaseClock& clock) {
   lane_ = {};
   const double normalising = sync_norm_ ? sync_norm_->end_lane() : 0;
   norm_seconds_ += normalising;
-  const double sending = gathering_seconds_ + normalising + reducer_->end_lanes();
+  const double sending = normalising + reducer_->end_lanes();
   // A failed all-reduce throws here, not through `share_failure`, since other ranks may still be inside it.
   communicator_.poll();
   clock.end_phase(telemetry::Phase::compute);
@@ -102,6 +108,17 @@ void Replica::try_lanes(const StepInput& input, telemetry::PhaseClock& clock) {
     catch_exception([&] { communicator_.wait(); });
     throw;
   }
+  if (model().is_sharded() && !device().is_gpu()) record_gathering(clock);
+}
+
+// The all-gather's true cost is the least time that any rank spent on it. The rest was waiting for a late
+// rank.
+void Replica::record_gathering(telemetry::PhaseClock& clock) const {
+  const double least =
+      static_cast<double>(-group_.all_reduce_max(-std::llround(gathering_seconds_ * 1e9))) / 1e9;
+  clock.reassign(least, telemetry::Phase::compute, telemetry::Phase::reduce);
+  clock.reassign(std::max(gathering_seconds_ - least, 0.0), telemetry::Phase::compute,
+                 telemetry::Phase::wait);
 }
 
 void Replica::run_local_lanes(const StepInput& input) {
@@ -123,10 +140,11 @@ void Replica::run_lane(const Batch& batch, int64_t number, bool first, bool last
   // With synchronised BatchNorm, gradients are sent only after all of BatchNorm's all-reduces. Fixed point
   // empties the buffer after each lane. In bf16, the earlier lanes' gradients take half the memory, and the
   // rounding changes a lane's squared norm by a few millionths of theirs.
-  lane_ = {.number = number,
-           .sends = last && !sync_norm_,
-           .earlier = current_.measured_noise && !first && !is_exact_ ? gradients.to(at::kBFloat16) : at::Tensor(),
-           .sent_from = model().weights().used_size()};
+  lane_ = {
+      .number = number,
+      .sends = last && !sync_norm_,
+      .earlier = current_.measured_noise && !first && !is_exact_ ? gradients.to(at::kBFloat16) : at::Tensor(),
+      .sent_from = model().weights().used_size()};
   executor_.run_lane(batch, dropout_key_.with(current_.plan.position.step).with(number));
   sample_noise({.begin = 0, .end = lane_.sent_from});
   step_.store_report(number);
@@ -136,7 +154,7 @@ void Replica::run_lane(const Batch& batch, int64_t number, bool first, bool last
 void Replica::gather(const std::function<void()>& work) {
   const Stopwatch watch;
   work();
-  if (model().is_sharded()) gathering_seconds_ += watch.seconds();
+  gathering_seconds_ += watch.seconds();
 }
 
 void Replica::on_slice(Range slice) {
@@ -154,7 +172,8 @@ void Replica::sample_noise(Range part) const {
   const int64_t chunk = int64_t{1} << (now.is_cpu() ? 20 : 24);
   for (int64_t first = 0; first < now.numel(); first += chunk) {
     const Range range = Range{.end = chunk}.moved_by(first).within({.end = now.numel()});
-    step_.add_noise_sample(lane_.number, part_of(now, range) - part_of(lane_.earlier, range.moved_by(part.begin)));
+    step_.add_noise_sample(lane_.number,
+                           part_of(now, range) - part_of(lane_.earlier, range.moved_by(part.begin)));
   }
 }
 
@@ -213,7 +232,8 @@ void Replica::load(const fs::path& checkpoint, const std::string& saved_optimize
   step_.load_state_dict(
       {.optimizer = saved_optimizer,
        .has = [&](const std::string& path) { return paths.contains(path); },
-       .read_into = [&](const device::StateDict& into) { checkpoint::load_state(checkpoint, into, group_); }});
+       .read_into =
+           [&](const device::StateDict& into) { checkpoint::load_state(checkpoint, into, group_); }});
 }
 
 }  // namespace dtrain::train

@@ -34,8 +34,8 @@ class Replica {
   [[nodiscard]] double sync_norm_seconds() const { return norm_seconds_; }
   /// Completes the all-reduce of the gradients, and of the lanes' losses and counts. Collective.
   void reduce();
-  /// Under optim.shard, this also starts to gather the other ranks' shares of the new weights. The next forward
-  /// pass waits for each slice of them only when it gets there. Collective.
+  /// Under optim.shard, this also starts to gather the other ranks' shares of the new weights. The next
+  /// forward pass waits for each slice of them only when it gets there. Collective.
   void update(double lr);
 
   /// Returns the results of the steps since the last call. It waits for the device, and reads from it.
@@ -93,6 +93,7 @@ class Replica {
   void run_lane(const Batch& batch, int64_t number, bool first, bool last);
   /// Runs `work`, which may wait for the weights' all-gather or move its data, and counts its time as that's.
   void gather(const std::function<void()>& work);
+  void record_gathering(telemetry::PhaseClock& clock) const;
   void on_slice(Range slice);
   void sample_noise(Range part) const;
 

@@ -23,7 +23,8 @@ StandbySaver::StandbySaver(Checkpointer& checkpointer, const Replica& replica, c
     const at::Tensor before = buffers_.emplace_back(flat, flat.clone()).second;
     for (at::Tensor& values : values_) {
       if (!values.is_alias_of(flat)) continue;
-      values = before.as_strided(values.sizes(), values.strides(), values.storage_offset() - flat.storage_offset());
+      values = before.as_strided(values.sizes(), values.strides(),
+                                 values.storage_offset() - flat.storage_offset());
     }
   }
   thread_.emplace([this] { return tick(); });

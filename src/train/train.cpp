@@ -203,8 +203,13 @@ class TrainingLaunch {
     if (transport.socket_warning) {
       run_.warnings.push_back({.kind = "socket_fallback", .message = *transport.socket_warning});
     }
-    const LaunchSummary summary{run_,   options_,       execution_,
-                                world_, transport.name, replica_->optimizer().describe(), replica_->model().is_sharded()};
+    const LaunchSummary summary{run_,
+                                options_,
+                                execution_,
+                                world_,
+                                transport.name,
+                                replica_->optimizer().describe(),
+                                replica_->model().is_sharded()};
     logger.log_start(summary.banner(), summary.start_event(), run_.warnings);
   }
 

@@ -11,8 +11,8 @@ inline const mpi::Group& one_rank() {
   return group;
 }
 
-inline void write_checkpoint(const fs::path& path, const CheckpointHeader& header, const NamedTensors& tensors,
-                             const ProgressCallback& on_progress) {
+inline void write_checkpoint(const fs::path& path, const CheckpointHeader& header,
+                             const NamedTensors& tensors, const ProgressCallback& on_progress) {
   Snapshot snapshot(device::replicated(tensors), 0, 1);
   snapshot.take(snapshot.live());
   snapshot.write(path, header, /*page=*/1, one_rank(), on_progress);

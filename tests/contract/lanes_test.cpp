@@ -87,7 +87,9 @@ TEST_P(Lanes, GradientsTooLargeForTheFixedPointStillAddUp) {
   EXPECT_EQ(toy.mean.item<float>(), 0x1p40F);
 }
 
-INSTANTIATE_TEST_SUITE_P(EachSum, Lanes, testing::Values("whole", "sliced", "bf16", "sliced_bf16", "exact", "sharded", "sharded_sliced_bf16", "sharded_exact"),
+INSTANTIATE_TEST_SUITE_P(EachSum, Lanes,
+                         testing::Values("whole", "sliced", "bf16", "sliced_bf16", "exact", "sharded",
+                                         "sharded_sliced_bf16", "sharded_exact"),
                          [](const auto& sum) { return sum.param; });
 
 }  // namespace

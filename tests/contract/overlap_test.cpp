@@ -28,6 +28,10 @@ class RecordingCommunicator final : public comm::Communicator {
   }
   void poll() override { rig().communicator.poll(); }
   void wait() override { rig().communicator.wait(); }
+  void wait_for_first(int64_t count) override {
+    events_.push_back(fmt::format("wait for {}", count));
+    rig().communicator.wait_for_first(count);
+  }
   void close() override {}
   [[nodiscard]] comm::Transport transport() const override { return {}; }
 
@@ -44,18 +48,20 @@ class Chain final : public Toy {
   std::vector<at::Tensor> weights;
   /// Backward throws on reaching this layer.
   int breaks_at = -1;
+  bool notes_forward = false;
 
-  Chain() {
+  explicit Chain(int64_t width = 1) {
     for (int i = 0; i < kLayers; ++i) {
-      weights.push_back(module.register_parameter(std::to_string(i), at::ones({1})));
+      weights.push_back(module.register_parameter(std::to_string(i), at::ones({width})));
     }
   }
 
   Loss loss(const Batch& batch, Dropout& /*dropout*/) override {
-    at::Tensor x = batch.tensors[0];
+    at::Tensor x = batch.tensors[0].unsqueeze(1);
     for (int i = 0; i < kLayers; ++i) {
       if (i == batch.samples) continue;
       x = x * weights[i];
+      if (notes_forward) events.push_back(fmt::format("forward {}", i));
       x.register_hook([this, i](const at::Tensor&) {
         events.push_back(fmt::format("layer {}", i));
         if (i == breaks_at) throw Error("layer {} broke.", i);
@@ -141,6 +147,39 @@ TEST_F(Overlap, AReplayStartsTheSumsThatAnEagerPassDoes) {
   }
   // No layer's hook has run, which shows that the step was replayed without autograd.
   EXPECT_EQ(chain.events, expected_all_reduces(2 * ranks));
+}
+
+TEST_F(Overlap, ShardedSlicesSetOffDuringBackwardAndEachIsAwaitedOnlyWhereForwardNeedsIt) {
+  // Each weight is one slice.
+  const int64_t width = ranks * ops::Share::kGrain;
+  Chain wide(width);
+  wide.notes_forward = true;
+  RecordingCommunicator of_wide(wide.events);
+  train::ReplicaOptions options = in_slices();
+  options.step.optim.shard = true;
+  Stepper stepper(wide, ranks, options, of_wide);
+  const LaneSamples lanes(ranks, std::vector<float>(Chain::kLayers, 0.5));
+  stepper.queue(lanes);
+  wide.events.clear();
+  stepper.step(lanes);
+
+  const int64_t head = optim::Arena::aligned(4 * ranks);
+  Events expected;
+  for (int i = 0; i < Chain::kLayers; ++i) {
+    expected.insert(expected.end(), {fmt::format("wait for {}", i + 1), fmt::format("forward {}", i)});
+  }
+  for (int i = Chain::kLayers - 1; i >= 0; --i) {
+    expected.insert(expected.end(), {fmt::format("layer {}", i),
+                                     fmt::format("reduce-scatter {}+{}", head + (i * width), width)});
+  }
+  expected.insert(expected.end(),
+                  {fmt::format("sum 0+{}", head), fmt::format("sum 0+{}", 4 * width / ops::Share::kBlock)});
+  for (int i = 0; i < Chain::kLayers; ++i)
+    expected.push_back(fmt::format("all-gather {}+{}", i * width, width));
+  EXPECT_EQ(wide.events, expected);
+  // The first step takes each weight to 1/2, and the second takes off 1/2 × (1/2)³.
+  for (const at::Tensor& weight : wide.weights)
+    EXPECT_TRUE(weight.detach().cpu().allclose(at::full({width}, 0.4375)));
 }
 
 TEST_F(Overlap, ARankThatFailsHalfwayThroughBackwardLeavesNoOtherWaiting) {

@@ -25,7 +25,8 @@ class Assorted final : public Toy {
 
   Loss loss(const Batch& batch, Dropout& /*dropout*/) override {
     at::Tensor sum = batch.tensors[0].sum() * 0;
-    for (const at::Tensor& weight : module.parameters()) sum = sum + (weight * batch.tensors[0].sum()).sin().sum();
+    for (const at::Tensor& weight : module.parameters())
+      sum = sum + (weight * batch.tensors[0].sum()).sin().sum();
     return {.sum = sum};
   }
 };
@@ -37,8 +38,10 @@ struct Trained {
     options.reduce.slice_mb = 0.03;
     options.step.lanes = rig().group.size();
     options.step.ema_decay = 0.5;
-    options.step.optim = {.name = optimizer, .weight_decay = 0.1, .decay_all = false, .clip = 20, .shard = is_sharded};
-    replica = std::make_unique<train::Replica>(toy, options, rig().device, rig().communicator, rig().group, bits);
+    options.step.optim = {
+        .name = optimizer, .weight_decay = 0.1, .decay_all = false, .clip = 20, .shard = is_sharded};
+    replica =
+        std::make_unique<train::Replica>(toy, options, rig().device, rig().communicator, rig().group, bits);
     if (rig().device.is_gpu()) replica->executor().begin_graphs({});
     for (const float x : {1.0F, -0.5F, 2.0F}) {
       telemetry::PhaseClock clock;
@@ -77,7 +80,8 @@ TEST_P(Sharding, GivesTheBitsOfAnUnshardedRunInFixedPoint) {
   EXPECT_EQ(sharded.norm, whole.norm);
   const std::vector<at::Tensor> expected = whole.weights();
   EXPECT_FALSE(expected[0].equal(Assorted().module.parameters()[0]));
-  for (size_t i = 0; const at::Tensor& weight : sharded.weights()) EXPECT_TRUE(weight.equal(expected[i++])) << i;
+  for (size_t i = 0; const at::Tensor& weight : sharded.weights())
+    EXPECT_TRUE(weight.equal(expected[i++])) << i;
 }
 
 TEST_P(Sharding, GivesAnUnshardedRunsResultInSlices) {
@@ -92,7 +96,8 @@ TEST_P(Sharding, GivesAnUnshardedRunsResultInSlices) {
 }
 
 INSTANTIATE_TEST_SUITE_P(EachOptimizer, Sharding,
-                         testing::ValuesIn(c10::fmap(optim::optimizer_kinds(), [](const auto& kind) { return kind.name; })),
+                         testing::ValuesIn(c10::fmap(optim::optimizer_kinds(),
+                                                     [](const auto& kind) { return kind.name; })),
                          [](const auto& optimizer) { return optimizer.param; });
 
 /// Saves a replica in pages of the given size, and returns the file's tensors.
@@ -103,13 +108,15 @@ NamedTensors saved(const train::Replica& replica, const fs::path& path, int64_t 
   snapshot.write(path, {.data = Json::object(), .progress = Json::object()}, page, group, [] {});
   EXPECT_EQ(checkpoint::find_damage(path, group), std::nullopt);
   NamedTensors tensors;
-  for (const char* name : {"model", "optimizer", "ema"}) append(tensors, checkpoint::read_group(path, name, [] {}));
+  for (const char* name : {"model", "optimizer", "ema"})
+    append(tensors, checkpoint::read_group(path, name, [] {}));
   return tensors;
 }
 
 void expect_same_tensors(const NamedTensors& got, const NamedTensors& expected) {
   ASSERT_EQ(names_of(got), names_of(expected));
-  for (size_t i = 0; i < got.size(); ++i) EXPECT_TRUE(got[i].second.equal(expected[i].second)) << got[i].first;
+  for (size_t i = 0; i < got.size(); ++i)
+    EXPECT_TRUE(got[i].second.equal(expected[i].second)) << got[i].first;
 }
 
 TEST(ShardedCheckpoint, IsThatOfAnUnshardedRunWithPagesOfAnySizeAndLoadsIntoShares) {

@@ -52,7 +52,9 @@ def train_in_stages(keys, stages, folder="run"):
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
-def test_every_optimizer_gives_the_same_bits_through_resumes_that_change_ranks_and_sharding(recipes, optimizer):
+def test_every_optimizer_gives_the_same_bits_through_resumes_that_change_ranks_and_sharding(
+    recipes, optimizer
+):
     keys = recipes["cnn"] | EXACT | {"optim.name": optimizer, "data.valid": recipes["cnn"]["data.train"]}
     whole = train(keys, "whole")
     assert min(whole.column("step", "grad_norm")) > 0.05
@@ -60,7 +62,9 @@ def test_every_optimizer_gives_the_same_bits_through_resumes_that_change_ranks_a
     assert_same_run(train_in_stages(keys, stages), whole)
 
 
-@pytest.mark.parametrize("model", [pytest.param("mlp", marks=pytest.mark.quick), "transformer", "conformer", "yolo"])
+@pytest.mark.parametrize(
+    "model", [pytest.param("mlp", marks=pytest.mark.quick), "transformer", "conformer", "yolo"]
+)
 def test_every_kind_of_model_gives_the_same_bits(recipes, model):
     keys = recipes[model] | EXACT
     assert_same_run(train_in_stages(keys, [(2, "true"), (3, "true")]), train(keys, "whole"))
@@ -97,7 +101,14 @@ def test_auto_shards_from_ten_million_trained_parameters(recipes, frozen, is_sha
 def test_a_released_checkpoint_resumes_into_shares(run, data):
     formats = ROOT / "tests/formats"
     arguments = ["--data.train", formats / data, "--data.valid", "", "--accept-changes", "--batch.lanes", 2]
-    arguments += ["--run.reproducible", "true", "--schedule.length", "900epochs", "--run.stop_after", "3steps"]
+    arguments += [
+        "--run.reproducible",
+        "true",
+        "--schedule.length",
+        "900epochs",
+        "--run.stop_after",
+        "3steps",
+    ]
     for folder, ranks in [("whole", 1), ("run", 2)]:
         shutil.copytree(formats / run, folder)
         dtrain("--run.dir", folder, *arguments, "--optim.shard", "true", ranks=ranks)
@@ -107,7 +118,9 @@ def test_a_released_checkpoint_resumes_into_shares(run, data):
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "lamb", "muon"])
-def test_on_the_test_device_graphs_replay_a_sharded_step_with_the_bits_of_an_unsharded_one(recipes, optimizer):
+def test_on_the_test_device_graphs_replay_a_sharded_step_with_the_bits_of_an_unsharded_one(
+    recipes, optimizer
+):
     keys = recipes["transformer"] | EXACT | {"optim.name": optimizer, "run.graphs": "on"}
     sharded = train_on_device(keys | SHARDED, ranks=2)
     assert (sharded.column("start", "kernels"), sharded.column("start", "sharded")) == (["cuda"], [True])
@@ -166,7 +179,9 @@ def test_a_fault_in_any_ranks_write_leaves_the_last_checkpoint_whole(recipes, ra
     before = train(keys | {"run.stop_after": "2steps"}, ranks=3).latest.read_bytes()
     Path("gate").touch()
     faults = {"gate" if fault == "kill" else "full": Path("gate").absolute()}
-    with Job(keys, ranks=3, prefixes={rank: as_prefix(file_system(path="h5.tmp", bytes=4096, **faults))}) as job:
+    with Job(
+        keys, ranks=3, prefixes={rank: as_prefix(file_system(path="h5.tmp", bytes=4096, **faults))}
+    ) as job:
         if fault == "kill":
             job.wait_for(Path("gate.reached").exists)
             job.signal(rank, signal.SIGKILL)
@@ -212,7 +227,9 @@ def test_a_signal_saves_the_shares_of_all_ranks(recipes):
         job.end()
     steps = job.run.column("step", "step")[-1]
     whole = train(keys | {"run.stop_after": f"{steps}steps"}, "whole")
-    assert_same_weights(read_group(job.run.latest, "optimizer/exp_avg"), read_group(whole.latest, "optimizer/exp_avg"))
+    assert_same_weights(
+        read_group(job.run.latest, "optimizer/exp_avg"), read_group(whole.latest, "optimizer/exp_avg")
+    )
 
 
 def measure_memory(*arguments):

@@ -55,7 +55,9 @@ def peak_of_launch(keys: Keys, ranks: int, scratch: Path) -> int:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, epilog="Any other flags, as --KEY VALUE, are dtrain's.")
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog="Any other flags, as --KEY VALUE, are dtrain's."
+    )
     parser.add_argument("--millions", type=float, default=300, help="the parameters (default: 300)")
     parser.add_argument("--ranks", type=int, default=4)
     parser.add_argument("--json", action="store_true")
@@ -63,8 +65,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         keys = dict(recipe(args.millions, scratch))
-        keys |= {flag.removeprefix("--"): value for flag, value in zip(others[::2], others[1::2], strict=True)}
-        plan = execute("dtrain plan", [DTRAIN, "plan", *flags(keys), "--ranks-per-node", args.ranks, "--json"])
+        keys |= {
+            flag.removeprefix("--"): value for flag, value in zip(others[::2], others[1::2], strict=True)
+        }
+        plan = execute(
+            "dtrain plan", [DTRAIN, "plan", *flags(keys), "--ranks-per-node", args.ranks, "--json"]
+        )
         planned = json.loads(plan)["memory"]["total"]
         keys |= {"run.dir": scratch / "run", "checkpoint.every": "1step", "run.stop_after": "2steps"}
         peaks = [peak_of_launch(keys, args.ranks, scratch) for _ in range(2)]

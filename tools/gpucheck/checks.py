@@ -42,7 +42,9 @@ class Check:
 
 
 def parity(case: Case, name: str, variant: Variant) -> Check:
-    is_quick = is_new_task_or_model(case) and not variant.dropout and variant not in (LORA, RECOMPUTE, MUON, SHARDED)
+    is_quick = (
+        is_new_task_or_model(case) and not variant.dropout and variant not in (LORA, RECOMPUTE, MUON, SHARDED)
+    )
     return Check(f"parity/{case.name}/{name}", partial(check_parity, case, variant), is_quick)
 
 

@@ -27,7 +27,9 @@ KEYS = {
 FP16_KEYS = {"run.precision": "fp16", "model.width": 32, "model.layers": 1, "model.ffn": 64, "optim.lr": 0.01}
 
 
-def train_twice(context: CheckContext, keys: Keys, steps_per_launch: int, resumed_keys: Keys | None = None) -> tuple[Path, Path]:
+def train_twice(
+    context: CheckContext, keys: Keys, steps_per_launch: int, resumed_keys: Keys | None = None
+) -> tuple[Path, Path]:
     """Trains one unbroken run, and one in three launches that also has `resumed_keys`.
 
     Returns their folders in that order.

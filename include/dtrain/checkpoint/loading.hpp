@@ -14,8 +14,8 @@ CheckpointHeader read_header(const fs::path& path, const mpi::Group& group);
 /// The paths of the file's tensors.
 std::set<std::string> tensor_paths(const fs::path& path, const mpi::Group& group);
 
-/// Fills the tensors. A rank reads the pieces that it owns. Of the tensors that all ranks have, each is read by
-/// one rank, and broadcast.
+/// Fills the tensors. A rank reads the pieces that it owns. Of the tensors that all ranks have, each is read
+/// by one rank, and broadcast.
 void load_state(const fs::path& path, const device::StateDict& state, const mpi::Group& group);
 /// Gives every rank the values that the tensor has on rank `from`.
 void broadcast_tensor(const at::Tensor& tensor, int from, const mpi::Group& group);

@@ -38,6 +38,9 @@ class Communicator {
   virtual void poll() = 0;
   /// Makes all later work see the results of the started collectives. On a GPU the host does not block.
   virtual void wait() = 0;
+  /// Does the same for at least the first `count` collectives since the last `wait`. Of all-gathers, the
+  /// later ones go on beside the work that follows.
+  virtual void wait_for_first(int64_t count) = 0;
   /// Finishes the collectives and shuts the communicator down. Collective: all ranks must call it.
   virtual void close() = 0;
   [[nodiscard]] virtual Transport transport() const = 0;

@@ -30,7 +30,8 @@ struct Range {
   }
   /// The part of this range that lies in `other`, which may be empty.
   [[nodiscard]] constexpr Range within(Range other) const {
-    return {.begin = std::clamp(begin, other.begin, other.end), .end = std::clamp(end, other.begin, other.end)};
+    return {.begin = std::clamp(begin, other.begin, other.end),
+            .end = std::clamp(end, other.begin, other.end)};
   }
 };
 

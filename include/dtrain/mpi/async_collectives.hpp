@@ -35,6 +35,8 @@ class AsyncCollectives {
   /// Moves all the data that can move without waiting, and returns whether all collectives are done.
   bool poll();
   void wait();
+  /// Waits for all but the `count` collectives that were started last.
+  void wait_until_left(int64_t count);
 
  private:
   class Pipeline;

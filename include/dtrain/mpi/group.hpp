@@ -26,7 +26,8 @@ class SharedError : public Error {
 };
 
 /// A set of ranks with its own MPI communicator. All of its ranks must call each collective, in the same
-/// order, from one thread: the main one, unless the group is `for_thread`. If a rank never arrives, the watchdog of `World` aborts the job.
+/// order, from one thread: the main one, unless the group is `for_thread`. If a rank never arrives, the
+/// watchdog of `World` aborts the job.
 class Group {
  public:
   struct Communicator;
@@ -45,8 +46,8 @@ class Group {
 
   /// Returns the same ranks on a new communicator, whose messages cannot be confused with this group's.
   [[nodiscard]] Group duplicate() const;
-  /// Returns a duplicate for a background thread, whose waits sleep, and show in `status` and not in the rank's
-  /// heartbeats. `status` must outlive the group.
+  /// Returns a duplicate for a background thread, whose waits sleep, and show in `status` and not in the
+  /// rank's heartbeats. `status` must outlive the group.
   [[nodiscard]] Group for_thread(RankStatus& status) const;
 
   void all_reduce_sum(std::span<double> values) const;

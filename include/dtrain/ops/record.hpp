@@ -5,8 +5,8 @@
 
 namespace dtrain::ops {
 
-/// Shows LibTorch's callbacks that one of dtrain's own kernels is about to read these tensors, as they see for
-/// ATen's operators. Every operation must announce each argument that could be a weight, here or in a
+/// Shows LibTorch's callbacks that one of dtrain's own kernels is about to read these tensors, as they see
+/// for ATen's operators. Every operation must announce each argument that could be a weight, here or in a
 /// `RecordedMultiply`, since under optim.shard a forward pass waits for a weight only when it sees it used.
 template <class... Tensors>
 void record_reads(const Tensors&... tensors) {

@@ -103,7 +103,8 @@ struct MeanGradient {
   at::Tensor divisor;
 };
 MeanGradient measure_gradient(const UpdateArguments& arguments, double max_grad_norm, const Share& share);
-void update_average(const MovingAverage& average, const at::Tensor& weights, const at::Tensor& applied, const Share& share);
+void update_average(const MovingAverage& average, const at::Tensor& weights, const at::Tensor& applied,
+                    const Share& share);
 
 }  // namespace aten
 }  // namespace dtrain::ops

@@ -18,7 +18,8 @@ class Arena {
   };
 
   /// Moves the tensors' values into the arena, on `device`, and points the tensors at them there.
-  Arena(const NamedTensors& tensors, c10::Device device, Layout layout = {.alignment = kAlignment, .grain = 1});
+  Arena(const NamedTensors& tensors, c10::Device device,
+        Layout layout = {.alignment = kAlignment, .grain = 1});
 
   /// Rounds a number of floats up to the next 64-byte boundary. Kernels take different code paths for
   /// different alignments, which would change the last bits of results.

@@ -22,7 +22,8 @@ class Ema final : public device::Stateful {
   /// Call this after the optimizer's update. `applied` is false on the device if the step was skipped.
   void update_statistics(const at::Tensor& applied);
   /// Runs `work` with the averages in the arenas, and then puts the arenas' own values back. Meanwhile
-  /// the weights wait in `spare`, which has their size, and is left as zeros. Collective: all ranks must call it.
+  /// the weights wait in `spare`, which has their size, and is left as zeros. Collective: all ranks must call
+  /// it.
   void with_averages(const at::Tensor& spare, const std::function<void()>& work) const;
 
   [[nodiscard]] device::StateDict state_dict() const override;

@@ -9,7 +9,8 @@ namespace dtrain::preflight {
 /// longest samples, on this process's CPU. `plan` is that of the launch with the largest batches. The passes
 /// leave the model unfit for training.
 ModelFootprint measure_footprint(const run::RunModel& model, const ModelConfig& config,
-                                 const run::DatasetInfo& train, const run::Plan& plan, const device::Device& cpu);
+                                 const run::DatasetInfo& train, const run::Plan& plan,
+                                 const device::Device& cpu);
 
 /// The largest batch of a lane, as a number of the longest samples.
 double largest_batch(const run::DatasetInfo& train, const run::Plan& plan);

@@ -29,6 +29,14 @@ class LongTargets {
 /// `train` and `plan` must outlive the result.
 sampling::BucketIndex make_bucket_index(const DatasetInfo& train, const Plan& plan, const mpi::Group& group);
 
+/// The most samples that a lane's batch can have, in each bucket.
+std::vector<int64_t> largest_batch_sizes(const DatasetInfo& train, const Plan& plan);
+/// The largest image that a batch of `bucket` is padded to, if the task's batches vary in that.
+std::optional<images::Size> largest_frame(const Task& task, const DatasetInfo& train, const Plan& plan,
+                                          int64_t bucket);
+/// Returns the positions for a batch of `samples` samples, among which are those that `longest_samples` gave.
+std::vector<int64_t> filled_with(std::span<const int64_t> longest, int64_t samples);
+
 /// Returns, for each field, the dataset position of the sample in `bucket` in which that field is longest.
 std::vector<int64_t> longest_samples(const DatasetInfo& train, const Plan& plan, int64_t bucket,
                                      const mpi::Group& group);

@@ -25,8 +25,8 @@ class ModelState final : public device::Stateful {
  public:
   /// Moves the tensors of the model, which must outlive this object, to the device. Those that match a
   /// pattern in `frozen` are not trained. Throws InputError if all match, or if a pattern matches nothing.
-  ModelState(torch::nn::Module& model, const std::vector<std::string>& frozen, const optim::OptimConfig& optim,
-             const Distribution& distribution, c10::Device device);
+  ModelState(torch::nn::Module& model, const std::vector<std::string>& frozen,
+             const optim::OptimConfig& optim, const Distribution& distribution, c10::Device device);
 
   /// Returns the parameters that the constructor would put in `weights`, and turns off the others' gradients.
   static NamedTensors trained_parameters(torch::nn::Module& model, const std::vector<std::string>& frozen);
@@ -70,7 +70,8 @@ class ModelState final : public device::Stateful {
 
  private:
   struct Sorted;
-  ModelState(const torch::nn::Module& model, const Sorted& sorted, const optim::OptimConfig& optim, const Distribution& distribution, c10::Device device);
+  ModelState(const torch::nn::Module& model, const Sorted& sorted, const optim::OptimConfig& optim,
+             const Distribution& distribution, c10::Device device);
   static Sorted sort(torch::nn::Module& model, const std::vector<std::string>& frozen);
   void undo_lane();
   /// A lane's `weight` for each of the statistics, but 1 for those that are sums.

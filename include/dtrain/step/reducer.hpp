@@ -47,12 +47,14 @@ class GradientReducer {
 
 /// Sums in floating point, so the result depends on the ranks. Gradients are summed in `slices`.
 std::unique_ptr<GradientReducer> make_float_reducer(const ReduceBuffer& buffer,
-                                                    const comm::GradientSlices& slices, const FlatPartition& partition, bool as_bf16,
+                                                    const comm::GradientSlices& slices,
+                                                    const FlatPartition& partition, bool as_bf16,
                                                     comm::Communicator& communicator);
 
 /// Sums in 64-bit fixed point, so the result does not depend on the order. `bits` is the number of fractional
 /// bits, and must outlive the reducer. Each step reads one number from the device to adapt `bits`.
-std::unique_ptr<GradientReducer> make_exact_reducer(const ReduceBuffer& buffer, const FlatPartition& partition, int64_t& bits,
+std::unique_ptr<GradientReducer> make_exact_reducer(const ReduceBuffer& buffer,
+                                                    const FlatPartition& partition, int64_t& bits,
                                                     comm::Communicator& communicator,
                                                     const mpi::Group& group);
 

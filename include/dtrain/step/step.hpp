@@ -55,7 +55,8 @@ struct StepMetrics {
 class Step final : public device::Stateful {
  public:
   /// Moves the task's model to the device, and allocates all its state. The task must outlive this object.
-  Step(Task& task, const StepOptions& options, const device::Device& device, ForwardListener forward, BackwardListener backward);
+  Step(Task& task, const StepOptions& options, const device::Device& device, ForwardListener forward,
+       BackwardListener backward);
 
   /// Adds one lane's gradient, and its change of the BatchNorm statistics, to the reduce buffer. The lane's
   /// loss and counts go in `lane_report`. The batch is on the device.

@@ -170,6 +170,11 @@ class NcclCommunicator final : public Communicator {
 
   void start_all_gather(const at::Tensor& values) override {
     const int64_t count = part_size(values);
+    // In a run of all-gathers, each marks the end of the one before, which by now has reached the stream.
+    if (in_flight_.size() == marks_ + 1) {
+      wait_until_queued();
+      stream_.mark(marks_++);
+    }
     start(values, [&](ncclComm_t comm, cudaStream_t stream) {
       return ncclAllGather(own_part(values), values.data_ptr(), count, type_of(values), comm, stream);
     });
@@ -183,6 +188,12 @@ class NcclCommunicator final : public Communicator {
     stream_.make_compute_wait();
     // Only now that the compute stream waits for the all-reduces may their tensors' memory be reused.
     in_flight_.clear();
+    marks_ = 0;
+  }
+
+  void wait_for_first(int64_t count) override {
+    if (std::cmp_greater(count, marks_)) return wait();
+    if (count > 0) stream_.make_compute_wait_for(count - 1);
   }
 
   void close() override {
@@ -238,6 +249,8 @@ class NcclCommunicator final : public Communicator {
   AllReduceStream stream_;
   bool in_progress_ = false;
   std::vector<at::Tensor> in_flight_;
+  /// How many of the collectives in flight, from the first, have their end marked on the stream.
+  size_t marks_ = 0;
   Transport transport_;
   /// `monitor_` is declared last so that it is destroyed first: its thread uses the other members.
   std::optional<PeriodicThread> monitor_;

@@ -94,12 +94,14 @@ void Share::gather(const at::Tensor& flat, Range range) const {
 }
 
 void Share::start_gather(const at::Tensor& flat) const {
-  if (partition.is_split()) start_on_slices(*this, Peers::Collective::all_gather, flat, {.end = flat.numel()});
+  if (partition.is_split())
+    start_on_slices(*this, Peers::Collective::all_gather, flat, {.end = flat.numel()});
 }
 
 void Share::sum_for_owners(const at::Tensor& flat, Range range) const {
   if (peers.size == 1) return;
-  run_on_slices(*this, partition.is_split() ? Peers::Collective::reduce_scatter : Peers::Collective::all_reduce,
+  run_on_slices(*this,
+                partition.is_split() ? Peers::Collective::reduce_scatter : Peers::Collective::all_reduce,
                 flat, range);
 }
 

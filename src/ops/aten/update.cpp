@@ -50,13 +50,16 @@ struct FusedStep {
     apply_decay_and_trust([&](std::span<const Range> ranges) { return share.in_flat(gradient, ranges); },
                           rule.trust_coefficient);
     divisor = at::ones_like(divisor);
-    for (const UpdateGroup& group : state.groups) step({.ranges = group.ranges, .lr_factor = group.lr_factor});
+    for (const UpdateGroup& group : state.groups)
+      step({.ranges = group.ranges, .lr_factor = group.lr_factor});
   }
 
   void lamb() const {
     // An Adam step from zeros at a learning rate of -1 yields Adam's direction, or zeros if it is skipped.
     const at::Tensor direction = share.own_zeros(state.weights);
-    const PiecesOf of_direction = [&](std::span<const Range> ranges) { return share.in_own(direction, ranges); };
+    const PiecesOf of_direction = [&](std::span<const Range> ranges) {
+      return share.in_own(direction, ranges);
+    };
     const UpdateGroup all{.ranges = {{.end = state.weights.numel()}}};
     step(of_direction(all.ranges), all, at::full_like(lr, -1));
     apply_decay_and_trust(of_direction, 1);
@@ -96,7 +99,8 @@ struct FusedStep {
     if (factor == 0 || targets.empty()) return;
     if (!targets.front().is_cpu()) return at::_foreach_add_(targets, sources, factor);
     for (size_t i = 0; i < targets.size(); ++i) {
-      in_whole_blocks(targets[i], sources[i], [&](const auto& to, const auto& from) { to.add_(from, factor); });
+      in_whole_blocks(targets[i], sources[i],
+                      [&](const auto& to, const auto& from) { to.add_(from, factor); });
     }
   }
 
@@ -121,7 +125,8 @@ MeanGradient measure_gradient(const UpdateArguments& arguments, double max_grad_
               max_grad_norm > 0 ? denominator * ((norm + 1e-6) / max_grad_norm).clamp_min(1) : denominator};
 }
 
-void update_average(const MovingAverage& average, const at::Tensor& weights, const at::Tensor& applied, const Share& share) {
+void update_average(const MovingAverage& average, const at::Tensor& weights, const at::Tensor& applied,
+                    const Share& share) {
   average.total_weight.copy_(
       at::where(applied, (average.total_weight * average.decay) + 1, average.total_weight));
   const at::Tensor newest = at::where(applied, average.total_weight.reciprocal(), 0);

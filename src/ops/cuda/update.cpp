@@ -14,7 +14,7 @@ UpdateSignature update_signature(const UpdateRule& rule, const UpdateState& stat
           .epsilon = rule.epsilon,
           .clips = rule.max_grad_norm > 0,
           .averages = state.average.values.defined(),
- .in_blocks = state.share.blocks > 0};
+          .in_blocks = state.share.blocks > 0};
 }
 
 std::optional<cuda_kernels::Rule> kernel_rule(UpdateRule::Kind kind) {
@@ -67,39 +67,42 @@ UpdateOutcome unchecked::update(const UpdateRule& rule, const UpdateState& state
   const Share& share = state.share;
   const at::Tensor squares = share.blocks > 0 ? share.squares(arguments.gradient_sum) : at::Tensor();
   for (const auto& [flat, local] : share.partition.own({.end = state.weights.numel()})) {
-    const auto own = [range = local](const at::Tensor& all) { return all.defined() ? part_of(all, range) : all; };
+    const auto own = [range = local](const at::Tensor& all) {
+      return all.defined() ? part_of(all, range) : all;
+    };
     const at::Tensor weights = part_of(state.weights, flat);
     const at::Tensor gradient = part_of(arguments.gradient_sum, flat);
     launch("dtrain::update",
-      {.reads = {groups, count, arguments.lr, arguments.must_be_finite, arguments.loss_scale, squares},
-       .writes = {weights, gradient, state.first_moment, state.second_moment, state.steps,
-                  average.values, average.total_weight, outcome.grad_norm, outcome.applied, scratch}},
-      launchers().update,
-      {.rule = kernel_rule(rule.kind).value_or(cuda_kernels::Rule::sgd),
-       .size = flat.size(),
-       .weights = floats(weights),
-       .gradient = floats(gradient),
-       .first_moment = floats(own(state.first_moment)),
-       .second_moment = floats(own(state.second_moment)),
-       .groups = static_cast<const cuda_kernels::Group*>(groups.const_data_ptr()) + (local.begin / kGroupFloats),
-       .beta1 = rule.momentum,
-       .beta2 = rule.beta2,
-       .epsilon = static_cast<float>(rule.epsilon),
-       .nesterov = rule.nesterov,
-       .max_grad_norm = static_cast<float>(rule.max_grad_norm),
-       .lr = floats(arguments.lr),
-       .denominator = floats(count),
-       .loss_scale = floats(arguments.loss_scale),
-       .must_be_finite = floats(arguments.must_be_finite),
-       .steps = floats(state.steps),
-       .norm = floats(outcome.grad_norm),
-       .applied = outcome.applied.data_ptr<bool>(),
-       .total_weight = floats(average.total_weight),
-       .average_decay = static_cast<float>(average.decay),
-       .average = floats(own(average.values)),
-       .squares = floats(squares),
-       .continues = local.begin > 0,
-       .scratch = floats(scratch)});
+           {.reads = {groups, count, arguments.lr, arguments.must_be_finite, arguments.loss_scale, squares},
+            .writes = {weights, gradient, state.first_moment, state.second_moment, state.steps,
+                       average.values, average.total_weight, outcome.grad_norm, outcome.applied, scratch}},
+           launchers().update,
+           {.rule = kernel_rule(rule.kind).value_or(cuda_kernels::Rule::sgd),
+            .size = flat.size(),
+            .weights = floats(weights),
+            .gradient = floats(gradient),
+            .first_moment = floats(own(state.first_moment)),
+            .second_moment = floats(own(state.second_moment)),
+            .groups = static_cast<const cuda_kernels::Group*>(groups.const_data_ptr()) +
+                      (local.begin / kGroupFloats),
+            .beta1 = rule.momentum,
+            .beta2 = rule.beta2,
+            .epsilon = static_cast<float>(rule.epsilon),
+            .nesterov = rule.nesterov,
+            .max_grad_norm = static_cast<float>(rule.max_grad_norm),
+            .lr = floats(arguments.lr),
+            .denominator = floats(count),
+            .loss_scale = floats(arguments.loss_scale),
+            .must_be_finite = floats(arguments.must_be_finite),
+            .steps = floats(state.steps),
+            .norm = floats(outcome.grad_norm),
+            .applied = outcome.applied.data_ptr<bool>(),
+            .total_weight = floats(average.total_weight),
+            .average_decay = static_cast<float>(average.decay),
+            .average = floats(own(average.values)),
+            .squares = floats(squares),
+            .continues = local.begin > 0,
+            .scratch = floats(scratch)});
   }
   if (share.partition.is_split()) arguments.gradient_sum.zero_();
   return outcome;

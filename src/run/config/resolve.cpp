@@ -370,35 +370,4 @@ RunState start_or_resume(const std::optional<SavedRun>& saved, const Config& con
   return next;
 }
 
-Planner::Planner(Request request) : request_(std::move(request)) {
-  Config& config = request_.config;
-  mpi::RankStatus status("");
-  const mpi::Group alone = mpi::Group::single_process(status);
-  if (std::error_code absent; fs::is_directory(config.run.dir, absent)) {
-    const RunFolder folder(config.run.dir);
-    folder.check_usable();
-    const CheckpointSearch search = CheckpointSearch::find_newest(folder.checkpoints(), alone);
-    warnings_ = search.warnings;
-    if (search.newest_intact) saved_ = SavedRun::read(*search.newest_intact);
-  }
-  if (!saved_ && !config.run.from.empty()) {
-    saved_ = SavedRun::branch_from(checkpoint_to_go_on_from(config.run.from), alone);
-  }
-  resolve_fields(request_, saved_, alone);
-  train_ = scan_training_set(config, saved_, alone, warnings_);
-  valid_ = scan_validation_sets(config, saved_, train_, alone, warnings_);
-}
-
-LaunchPlan Planner::at(int64_t nodes, int64_t ranks) const {
-  Request request = request_;
-  std::vector<Warning> warnings = warnings_;
-  append(warnings, resolve_for_launch(request, saved_, nodes, ranks));
-  mpi::RankStatus status("");
-  const BatchLimit limit = resolve_batch_limit(request.config, saved_, train_, ceil_div(ranks, nodes),
-                                               mpi::Group::single_process(status));
-  const RunState next = start_or_resume(saved_, request.config, limit, train_, valid_);
-  append(warnings, next.plan.warnings());
-  return {.nodes = nodes, .ranks = ranks, .state = next, .warnings = warnings};
-}
-
 }  // namespace dtrain::run

@@ -24,7 +24,7 @@ bool is_larger_than(const checkpoint::ModelExtent& extent, const SavedRun& saved
 }
 
 SavedRun parse_header(const fs::path& checkpoint, const checkpoint::CheckpointHeader& header,
- const checkpoint::ModelExtent& extent) {
+                      const checkpoint::ModelExtent& extent) {
   const config::Settings settings = settings_in_checkpoint(header.config, checkpoint);
   use_plugins(settings);
   SavedRun saved{.checkpoint = checkpoint, .config = Config::from_settings(settings)};
@@ -81,7 +81,8 @@ SavedRun SavedRun::branch_from(const fs::path& checkpoint, const mpi::Group& gro
   return saved;
 }
 
-CheckpointSearch CheckpointSearch::find_newest(const checkpoint::CheckpointStore& store, const mpi::Group& group) {
+CheckpointSearch CheckpointSearch::find_newest(const checkpoint::CheckpointStore& store,
+                                               const mpi::Group& group) {
   std::vector<fs::path> candidates;
   group.run_on_root([&] { candidates = store.candidates(); });
   CheckpointSearch found;
@@ -105,8 +106,8 @@ CheckpointSearch CheckpointSearch::find_newest(const checkpoint::CheckpointStore
                        findings);
     }
     found.warnings.push_back(make_warning(
-        "damaged_checkpoint", "{}The run resumes from {}. The damaged files are kept, as *.damaged.", findings,
-        found.newest_intact->string()));
+        "damaged_checkpoint", "{}The run resumes from {}. The damaged files are kept, as *.damaged.",
+        findings, found.newest_intact->string()));
   });
   return found;
 }

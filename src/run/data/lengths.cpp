@@ -153,6 +153,29 @@ sampling::BucketIndex make_bucket_index(const DatasetInfo& train, const Plan& pl
   return bucket_index;
 }
 
+std::vector<int64_t> largest_batch_sizes(const DatasetInfo& train, const Plan& plan) {
+  std::vector<int64_t> sizes = plan.buckets.count_samples(train.histogram);
+  for (int64_t b = 0; b < plan.buckets.size(); ++b) {
+    sizes[b] = std::min(plan.buckets.capacity(b), ceil_div(sizes[b], plan.lanes));
+  }
+  return sizes;
+}
+
+std::optional<images::Size> largest_frame(const Task& task, const DatasetInfo& train, const Plan& plan,
+                                          int64_t bucket) {
+  std::vector<int64_t> lengths;
+  for (const auto& [length, samples] : train.histogram) {
+    if (plan.buckets.bucket_of(length) == bucket) lengths.push_back(length);
+  }
+  return task.largest_frame(lengths);
+}
+
+std::vector<int64_t> filled_with(std::span<const int64_t> longest, int64_t samples) {
+  std::vector<int64_t> positions(samples, longest[0]);
+  std::copy_n(longest.begin(), std::min(longest.size(), positions.size()), positions.begin());
+  return positions;
+}
+
 std::vector<int64_t> longest_samples(const DatasetInfo& train, const Plan& plan, int64_t bucket,
                                      const mpi::Group& group) {
   const TaskKind& kind = train.kind;

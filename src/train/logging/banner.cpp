@@ -20,7 +20,8 @@ std::string all_reduce_text(const ReplicaOptions& options, const mpi::World& wor
                             const std::string& transport, bool is_sharded) {
   const bool exact = options.reproducible;
   if (world.all().size() == 1) return exact ? "; gradients summed in fixed point" : "";
-  return fmt::format("; {} over {}{}{}", is_sharded ? "sharded optimizer, reduce-scatter" : "all-reduce", transport, exact ? ", in fixed point" : "",
+  return fmt::format("; {} over {}{}{}", is_sharded ? "sharded optimizer, reduce-scatter" : "all-reduce",
+                     transport, exact ? ", in fixed point" : "",
                      options.reduce.precision == "bf16" ? ", in bf16" : "");
 }
 
@@ -45,10 +46,10 @@ std::string LaunchSummary::banner() const {
   const std::string resumed =
       run.folder.checkpoint ? ", resumed at step " + with_commas(run.state.progress.position.step) : "";
   text += run::banner_row("run", run.folder.dir.string() + resumed);
-  text += run::banner_row(
-      "launch",
-      fmt::format("{}, {}, {}{}", pluralize(world.nodes(), "node"), pluralize(world.all().size(), "rank"),
-                  pluralize(plan.lanes, "lane"), all_reduce_text(options.replica, world, transport, is_sharded)));
+  text += run::banner_row("launch",
+                          fmt::format("{}, {}, {}{}", pluralize(world.nodes(), "node"),
+                                      pluralize(world.all().size(), "rank"), pluralize(plan.lanes, "lane"),
+                                      all_reduce_text(options.replica, world, transport, is_sharded)));
   text += run::banner_row("device", run.device.description);
   if (run.device.is_gpu()) text += run::banner_row("work", execution_text(execution));
   text += run::banner_row(
@@ -78,7 +79,7 @@ Json LaunchSummary::start_event() const {
                 {"graphs", execution.graphs},
                 {"kernels", execution.kernels},
                 {"transport", transport},
-{"sharded", is_sharded},
+                {"sharded", is_sharded},
                 {"threads", run.device.threads},
                 {"workers", options.data.workers},
                 {"cores", device::cores_of_rank(world)},

@@ -36,8 +36,8 @@ struct CheckpointSearch {
   std::vector<fs::path> damaged;
   std::vector<Warning> warnings;
 
-  /// Rank 0 lists the files, since other nodes may see a folder's listing late, and only it gets `damaged` and
-  /// `warnings`. Collective: it throws SharedError if there are checkpoints, and all are damaged.
+  /// Rank 0 lists the files, since other nodes may see a folder's listing late, and only it gets `damaged`
+  /// and `warnings`. Collective: it throws SharedError if there are checkpoints, and all are damaged.
   static CheckpointSearch find_newest(const checkpoint::CheckpointStore& store, const mpi::Group& group);
 };
 

@@ -210,7 +210,8 @@ static __global__ void __launch_bounds__(kThreads) update_kernel(const UpdatePla
 }
 
 static void update(const Update& a, Stream stream) {
-  const UpdatePlan plan{a, a.squares == nullptr ? square_blocks(a.size) : 1, beta_of(a.beta1), beta_of(a.beta2)};
+  const UpdatePlan plan{a, a.squares == nullptr ? square_blocks(a.size) : 1, beta_of(a.beta1),
+                        beta_of(a.beta2)};
   if (!a.continues) launch(gradient_squares_kernel, plan.square_blocks, kThreads, kSharedPerValue, stream, a);
   launch(update_kernel, at_most(divide_up(a.size, int64_t{kThreads} * 8), 4096), kThreads,
          sizeof(StepFactors) / sizeof(float), stream, plan);
