@@ -7,6 +7,7 @@
 #   soak           kills random ranks at random moments, resumes, and compares the final weights
 #   save_stall     what saving a model of 100 million parameters costs training
 #   exact_cost     what run.reproducible costs
+#   all_reduce     the bytes that a step sends on CPUs, and the time on shaped links against MPI's own and gloo
 #   beam           beam search against a PyTorch one with no key-value cache
 #   pictures       images a second that one core decodes and augments, against torchvision
 #   mosaic         mosaics a second that one core makes, against OpenCV
@@ -18,17 +19,20 @@
 #   reading        shuffled samples a second, against a DataLoader over h5py
 #   launches       host calls and kernel launches in a step, on the test device
 #   scale          how time and memory grow with the ranks, the lanes, the data and the steps
+#   start_up       the opens, stats, listings and bytes that a job needs of its dataset before it trains
 set -euo pipefail
 # shellcheck source=tools/setup/common.sh
 . "$(dirname "$0")/setup/common.sh"
 [[ ${1:--h} != -h && $1 != --help ]] || { usage && exit; }
-[[ $1 =~ ^(goyal|soak|save_stall|exact_cost|beam|pictures|mosaic|findings|forecasts|sharding|python_shards|features|reading|launches|scale)$ ]] || die "there is no experiment '$1'; see tools/experiment.sh --help"
+[[ $1 =~ ^(goyal|soak|save_stall|exact_cost|all_reduce|beam|pictures|mosaic|findings|forecasts|sharding|python_shards|features|reading|launches|scale|start_up)$ ]] || die "there is no experiment '$1'; see tools/experiment.sh --help"
 
 "$root/tools/setup.sh"
+[[ $1 != start_up ]] || command -v strace >/dev/null || die "this experiment needs strace"
 [[ ! $1 =~ goyal|exact_cost|findings|forecasts ]] || "$root/tools/fashion-mnist.sh"
 [[ ! $1 =~ beam|pictures|mosaic|findings|features ]] || install_peers
 # shellcheck source=tools/activate.sh
 . "$root/tools/activate.sh"
+[[ $1 != all_reduce ]] || cmake --build "$root/build/current" --target all-reduce-time
 [[ $1 != pictures ]] || cmake --build "$root/build/current" --target image-rate
 [[ $1 != mosaic ]] || cmake --build "$root/build/current" --target mosaic-rate
 [[ $1 != reading ]] || cmake --build "$root/build/current" --target reader-rate

@@ -1,0 +1,1 @@
+"""Measures what a job asks of the file system before it trains."""
