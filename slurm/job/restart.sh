@@ -39,7 +39,7 @@ is_interrupted() { $stop_wanted || $requeue_decided || [[ -n $last_moment || $jo
 # prepare_restart WHY RETRY: sets $arguments and $layout for another launch in this allocation. If there
 # should be none, it fails, and may give the reason in $obstacle.
 prepare_restart() {
-    ! is_interrupted && has_time_left || return 1
+    ! is_interrupted || return 1
     # The wait in the queue gives a file system time to come back.
     [[ -z $(run_folder) ]] || ! is_unreadable "$(run_folder)/config.ini" || return 1
     ((${#lost_nodes[@]} > lost_before_launch)) || drop_dead_nodes
@@ -56,6 +56,8 @@ prepare_restart() {
     # These nodes would most likely fail in the same way again. Another allocation comes later, and may have
     # others.
     if ((${#lost[@]} == 0)) && { [[ -z $(launch_note step) ]] || (($2 > 1 && $2 == retries)); }; then return 1; fi
+
+    has_time_left || return 1
 
     [[ -z $(note dir) ]] || choose_resume_arguments ${request[@]+"${request[@]}"}
     # dtrain's --nodes states the full size, and would refuse a smaller launch.

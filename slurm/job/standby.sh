@@ -14,9 +14,10 @@ log=$1 restarts=${SLURM_RESTART_COUNT:-0}
 
 say() { printf 'slurm/train.sh: %s\n' "$*" >>"$log"; }
 
-# Succeeds if Slurm has ended the job because it killed the script on a batch host that it set down.
+# Succeeds if Slurm has ended the job because it killed the script on a batch host that it set down. If the
+# KILL reached the script's subshell first, the script has exited with 137.
 ended_with_batch_host() {
-    [[ $(field Reason) =~ ^(JobLaunchFailure|RaisedSignal) ]] &&
+    [[ "$(field Reason) $(field ExitCode)" =~ ^(JobLaunchFailure|RaisedSignal|NonZeroExitCode\ 137:) ]] &&
         [[ $(sinfo --noheader --nodes="$(field BatchHost)" --format=%T) == down* ]]
 }
 
