@@ -14,8 +14,13 @@ namespace {
 
 /// This many stripes are in flight at once, so that the others' data travels while one is being added.
 constexpr int kSlots = 8;
-/// The longest message. Each slot has a buffer of this size, and collectives need no other memory for values.
-constexpr int64_t kMessageBytes = int64_t{512} << 10;
+/// The most that an exchange carries each way. Each slot has a buffer of this size, and needs no other.
+constexpr int64_t kExchangeBytes = int64_t{480} << 10;
+/// Over TCP, Open MPI sends a message of 64 KiB or more only once the receiver has answered. That answer
+/// queues behind the receiver's own data, and the link idles. So an exchange travels as shorter messages.
+constexpr int64_t kMessageBytes = int64_t{60} << 10;
+constexpr int kRequestsInSlot = 2 * ceil_div(kExchangeBytes, kMessageBytes);
+constexpr int kRequests = kSlots * kRequestsInSlot;
 /// With smaller parts than this, the ring's many rounds would take longer than its data.
 constexpr int64_t kLeastRingPartBytes = int64_t{64} << 10;
 /// An all-reduce up to this size is all latency, which MPI's own may cut with the network's hardware.
@@ -47,6 +52,13 @@ std::span<std::byte> bytes_in(const AsyncCollectives::Values& values, Range rang
                     values);
 }
 
+template <class Action>
+void for_each_message(std::span<std::byte> bytes, Action action) {
+  for (int64_t at = 0; at < std::ssize(bytes); at += kMessageBytes) {
+    action(bytes.data() + at, static_cast<int>(std::min(kMessageBytes, std::ssize(bytes) - at)));
+  }
+}
+
 template <class T>
 Algorithm algorithm_for(Collective collective, std::span<T> values, int ranks) {
   // A ring rounds a sum N - 1 times in a row, which is too often for bfloat16's eight bits of precision.
@@ -76,7 +88,6 @@ class AsyncCollectives::Pipeline {
   template <class T>
   void start(Collective collective, std::span<T> values) {
     if (communicator_.size == 1) return;
-    ++started_;
     if constexpr (!std::is_same_v<T, Bfloat16>) {
       if (collective == Collective::all_reduce && values.size_bytes() <= kTinyBytes)
         return start_tiny(values);
@@ -85,9 +96,9 @@ class AsyncCollectives::Pipeline {
     Stripe stripe{.collective = collective,
                   .algorithm = algorithm_for(collective, values, communicator_.size),
                   .count = std::ssize(values),
-                  .width = kMessageBytes / int64_t{sizeof(T)}};
+                  .width = kExchangeBytes / int64_t{sizeof(T)}};
     for (; stripe.offset < ceil_div(stripe.count, communicator_.size); stripe.offset += stripe.width) {
-      slots_.at(next_slot_).queue.push_back({.stripe = stripe, .values = values, .number = started_});
+      slots_.at(next_slot_).queue.push_back({.stripe = stripe, .values = values});
       next_slot_ = (next_slot_ + 1) % kSlots;
       ++unfinished_stripes_;
     }
@@ -107,21 +118,12 @@ class AsyncCollectives::Pipeline {
     return unfinished_stripes_ == 0 && tiny_requests_.empty();
   }
 
-  /// Whether nothing is left but stripes of the last `count` collectives.
-  [[nodiscard]] bool has_only_last(int64_t count) const {
-    return tiny_requests_.empty() && std::ranges::all_of(slots_, [&](const Slot& slot) {
-             return slot.queue.empty() || slot.queue.front().number > started_ - count;
-           });
-  }
-
  private:
-  using Buffers = std::array<std::array<std::byte, kMessageBytes>, kSlots>;
+  using Buffers = std::array<std::array<std::byte, kExchangeBytes>, kSlots>;
 
   struct QueuedStripe {
     Stripe stripe;
     Values values;
-    /// The collective that it is part of, counted from 1.
-    int64_t number = 0;
   };
 
   struct Slot {
@@ -141,15 +143,16 @@ class AsyncCollectives::Pipeline {
     });
   }
 
-  MPI_Request& receiving(int slot) { return requests_.at(slot); }
-  MPI_Request& sending(int slot) { return requests_.at(kSlots + slot); }
+  std::span<MPI_Request> requests_of(int slot) {
+    return std::span(requests_).subspan(static_cast<size_t>(slot) * kRequestsInSlot, kRequestsInSlot);
+  }
 
   /// Returns whether any message has arrived or left since the last call.
   bool test_messages() {
-    std::array<int, size_t{2} * kSlots> indices{};
+    std::array<int, kRequests> indices{};
     int ended = 0;
     const auto lock = lock_mpi();
-    check_mpi(MPI_Testsome(2 * kSlots, requests_.data(), &ended, indices.data(), MPI_STATUSES_IGNORE));
+    check_mpi(MPI_Testsome(kRequests, requests_.data(), &ended, indices.data(), MPI_STATUSES_IGNORE));
     return ended != MPI_UNDEFINED && ended > 0;
   }
 
@@ -157,7 +160,7 @@ class AsyncCollectives::Pipeline {
     // Begin with the slot that was filled longest ago, so that older stripes tend to be sent first.
     for (int i = 0; i < kSlots; ++i) {
       const int index = (next_slot_ + i) % kSlots;
-      if (receiving(index) != MPI_REQUEST_NULL || sending(index) != MPI_REQUEST_NULL) continue;
+      if (std::ranges::count(requests_of(index), MPI_REQUEST_NULL) < kRequestsInSlot) continue;
       Slot& slot = slots_.at(index);
       if (!slot.exchanges.empty()) end_exchange(index);
       if (slot.exchanges.empty()) begin_stripe(slot);
@@ -182,17 +185,20 @@ class AsyncCollectives::Pipeline {
   void begin_exchange(int index) {
     const Slot& slot = slots_.at(index);
     const Exchange& exchange = slot.exchanges.back();
-    const std::span<std::byte> in = bytes_in(slot.queue.front().values, exchange.received);
-    const std::span<std::byte> out = bytes_in(slot.queue.front().values, exchange.sent);
+    std::span<std::byte> in = bytes_in(slot.queue.front().values, exchange.received);
+    if (exchange.adds) in = std::span(buffers_->at(index)).first(in.size());
+    MPI_Request* request = requests_of(index).data();
     const auto lock = lock_mpi();
-    if (!in.empty()) {
-      check_mpi(MPI_Irecv(exchange.adds ? buffers_->at(index).data() : in.data(), static_cast<int>(in.size()),
-                          MPI_BYTE, exchange.from, index, communicator_.comm, &receiving(index)));
-    }
-    if (!out.empty()) {
-      check_mpi(MPI_Isend(out.data(), static_cast<int>(out.size()), MPI_BYTE, exchange.to, index,
-                          communicator_.comm, &sending(index)));
-    }
+    for_each_message(in, [&](std::byte* first, int count) {
+      check_mpi(MPI_Irecv(first, count, MPI_BYTE, exchange.from, index, communicator_.comm, request++));
+    });
+    const std::span<std::byte> out = bytes_in(slot.queue.front().values, exchange.sent);
+    for_each_message(out, [&](std::byte* first, int count) {
+      // One synchronous send keeps this rank from running ahead, and piling data up inside the receiver's
+      // MPI.
+      const auto send = first == out.data() && std::ssize(out) > kMessageBytes ? MPI_Issend : MPI_Isend;
+      check_mpi(send(first, count, MPI_BYTE, exchange.to, index, communicator_.comm, request++));
+    });
   }
 
   void end_exchange(int index) {
@@ -210,11 +216,10 @@ class AsyncCollectives::Pipeline {
 
   const Group::Communicator& communicator_;
   std::array<Slot, kSlots> slots_;
-  std::array<MPI_Request, size_t{2} * kSlots> requests_{};
+  std::array<MPI_Request, kRequests> requests_{};
   /// Where each slot receives the values that it adds.
   std::unique_ptr<Buffers> buffers_;
   int next_slot_ = 0;
-  int64_t started_ = 0;
   int64_t unfinished_stripes_ = 0;
   std::deque<MPI_Request> tiny_requests_;
   ProgressHook hook_{[this] { return !poll(); }};
@@ -241,10 +246,6 @@ bool AsyncCollectives::poll() { return pipeline_->poll(); }
 
 void AsyncCollectives::wait() {
   group_.wait_until([&] { return poll(); });
-}
-
-void AsyncCollectives::wait_until_left(int64_t count) {
-  group_.wait_until([&] { return pipeline_->has_only_last(count) || poll(); });
 }
 
 }  // namespace dtrain::mpi

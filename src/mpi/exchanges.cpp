@@ -27,21 +27,21 @@ std::vector<Round> rounds_of(Algorithm algorithm, int ranks) {
   return rounds;
 }
 
-/// Returns the messages that carry the stripe's values of `parts` parts, from part `first` on.
-std::vector<Range> messages_of(const Stripe& stripe, int first, int parts, int ranks) {
-  std::vector<Range> messages;
+/// Returns the ranges that hold the stripe's values of `parts` parts, from part `first` on.
+std::vector<Range> ranges_of(const Stripe& stripe, int first, int parts, int ranks) {
+  std::vector<Range> ranges;
   for (int i = first; i < first + parts; ++i) {
     const Range part = split_range(stripe.count, i % ranks, ranks);
     const int64_t begin = part.begin + stripe.offset;
     const int64_t end = std::min(part.end, begin + stripe.width);
     if (begin >= end) continue;
-    if (!messages.empty() && messages.back().end == begin && end - messages.back().begin <= stripe.width) {
-      messages.back().end = end;
+    if (!ranges.empty() && ranges.back().end == begin && end - ranges.back().begin <= stripe.width) {
+      ranges.back().end = end;
     } else {
-      messages.push_back({.begin = begin, .end = end});
+      ranges.push_back({.begin = begin, .end = end});
     }
   }
-  return messages;
+  return ranges;
 }
 
 /// Appends the exchanges of a round. Without `adds` the data flows the other way, as an all-gather needs.
@@ -49,8 +49,8 @@ void append_round(std::vector<Exchange>& exchanges, const Stripe& stripe, const 
                   int rank, int ranks) {
   int to = (rank + round.distance) % ranks;
   int from = (rank + ranks - round.distance) % ranks;
-  std::vector<Range> sent = messages_of(stripe, rank + round.first_sent, round.parts, ranks);
-  std::vector<Range> received = messages_of(stripe, rank + round.first_received(), round.parts, ranks);
+  std::vector<Range> sent = ranges_of(stripe, rank + round.first_sent, round.parts, ranks);
+  std::vector<Range> received = ranges_of(stripe, rank + round.first_received(), round.parts, ranks);
   if (!adds) {
     std::swap(to, from);
     std::swap(sent, received);

@@ -25,12 +25,12 @@ struct Stripe {
   Algorithm algorithm = Algorithm::ring;
   /// The number of values in the whole collective.
   int64_t count = 0;
-  /// The stripe has `width` values of each part, from `offset` on. No message has more than `width` values.
+  /// The stripe has `width` values of each part, from `offset` on. No exchange sends more than that.
   int64_t offset = 0;
   int64_t width = 0;
 };
 
-/// One message out and one in, both of which end before the next exchange. An empty range is no message.
+/// One range of values out and one in, both of which end before the next exchange. Either may be empty.
 struct Exchange {
   int to = 0;
   Range sent;

@@ -116,7 +116,7 @@ TEST(Exchanges, HalvingOnAThousandRanksTakesTenRoundsEachWay) {
   SimulatedRanks simulated(inputs);
   simulated.run(stripe);
   EXPECT_TRUE(follows_definition(stripe.collective, inputs, simulated.values));
-  // A round takes two messages where its parts wrap from the last rank's to the first's.
+  // A round takes two exchanges where its parts wrap from the last rank's to the first's.
   for (int rank = 0; rank < 1000; ++rank) EXPECT_LE(exchanges_of(stripe, rank, 1000).size(), 2 * 10 * 2);
 }
 
