@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "dtrain/core/flat_partition.hpp"
+#include "dtrain/device/named_tensors.hpp"
 
 namespace dtrain::ops {
 
