@@ -6,6 +6,7 @@
 #   goyal          accuracy on Fashion-MNIST as the batch grows, with and without scaling and warmup
 #   soak           kills random ranks at random moments, resumes, and compares the final weights
 #   save_stall     what saving a model of 100 million parameters costs training
+#   memory         the largest rank's memory with 300 million parameters, against dtrain plan's figure
 #   exact_cost     what run.reproducible costs
 #   all_reduce     the bytes that a step sends on CPUs, and the time on shaped links against MPI's own and gloo
 #   beam           beam search against a PyTorch one with no key-value cache
@@ -24,7 +25,7 @@ set -euo pipefail
 # shellcheck source=tools/setup/common.sh
 . "$(dirname "$0")/setup/common.sh"
 [[ ${1:--h} != -h && $1 != --help ]] || { usage && exit; }
-[[ $1 =~ ^(goyal|soak|save_stall|exact_cost|all_reduce|beam|pictures|mosaic|findings|forecasts|sharding|python_shards|features|reading|launches|scale|start_up)$ ]] || die "there is no experiment '$1'; see tools/experiment.sh --help"
+[[ $1 =~ ^(goyal|soak|save_stall|memory|exact_cost|all_reduce|beam|pictures|mosaic|findings|forecasts|sharding|python_shards|features|reading|launches|scale|start_up)$ ]] || die "there is no experiment '$1'; see tools/experiment.sh --help"
 
 "$root/tools/setup.sh"
 [[ $1 != start_up ]] || command -v strace >/dev/null || die "this experiment needs strace"

@@ -88,6 +88,7 @@ class AsyncCollectives::Pipeline {
   template <class T>
   void start(Collective collective, std::span<T> values) {
     if (communicator_.size == 1) return;
+    ++started_;
     if constexpr (!std::is_same_v<T, Bfloat16>) {
       if (collective == Collective::all_reduce && values.size_bytes() <= kTinyBytes)
         return start_tiny(values);
@@ -98,7 +99,7 @@ class AsyncCollectives::Pipeline {
                   .count = std::ssize(values),
                   .width = kExchangeBytes / int64_t{sizeof(T)}};
     for (; stripe.offset < ceil_div(stripe.count, communicator_.size); stripe.offset += stripe.width) {
-      slots_.at(next_slot_).queue.push_back({.stripe = stripe, .values = values});
+      slots_.at(next_slot_).queue.push_back({.stripe = stripe, .values = values, .number = started_});
       next_slot_ = (next_slot_ + 1) % kSlots;
       ++unfinished_stripes_;
     }
@@ -118,12 +119,21 @@ class AsyncCollectives::Pipeline {
     return unfinished_stripes_ == 0 && tiny_requests_.empty();
   }
 
+  /// Whether nothing is left but stripes of the last `count` collectives.
+  [[nodiscard]] bool has_only_last(int64_t count) const {
+    return tiny_requests_.empty() && std::ranges::all_of(slots_, [&](const Slot& slot) {
+             return slot.queue.empty() || slot.queue.front().number > started_ - count;
+           });
+  }
+
  private:
   using Buffers = std::array<std::array<std::byte, kExchangeBytes>, kSlots>;
 
   struct QueuedStripe {
     Stripe stripe;
     Values values;
+    /// The collective that it is part of, counted from 1.
+    int64_t number = 0;
   };
 
   struct Slot {
@@ -220,6 +230,7 @@ class AsyncCollectives::Pipeline {
   /// Where each slot receives the values that it adds.
   std::unique_ptr<Buffers> buffers_;
   int next_slot_ = 0;
+  int64_t started_ = 0;
   int64_t unfinished_stripes_ = 0;
   std::deque<MPI_Request> tiny_requests_;
   ProgressHook hook_{[this] { return !poll(); }};
@@ -246,6 +257,10 @@ bool AsyncCollectives::poll() { return pipeline_->poll(); }
 
 void AsyncCollectives::wait() {
   group_.wait_until([&] { return poll(); });
+}
+
+void AsyncCollectives::wait_until_left(int64_t count) {
+  group_.wait_until([&] { return pipeline_->has_only_last(count) || poll(); });
 }
 
 }  // namespace dtrain::mpi
