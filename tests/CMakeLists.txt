@@ -53,7 +53,7 @@ target_link_libraries(ops-table PUBLIC dtrain_ops GTest::gtest)
 dtrain_use_torch(ops-table)
 
 dtrain_tests(torch-tests checkpoint/checkpoint_test.cpp checkpoint/safetensors_test.cpp
-  models/config_test.cpp optim/groups_test.cpp optim/optimizer_test.cpp step/loss_scale_test.cpp
+  models/config_test.cpp optim/groups_test.cpp optim/optimizer_test.cpp step/loss_scale_test.cpp step/weight_gate_test.cpp
   checkpoint/store_test.cpp run/blocks_test.cpp run/progress_test.cpp run/request_test.cpp run/traits_test.cpp
   run/usable_keys_test.cpp run/batch_limit_test.cpp preflight/batch_search_test.cpp preflight/memory_test.cpp)
 target_link_libraries(torch-tests PRIVATE GTest::gtest_main dtrain_cuda_kernels dtrain_gpu dtrain_nccl dtrain_preflight)

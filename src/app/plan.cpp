@@ -150,14 +150,16 @@ void estimate_memory(const run::Planner& planner, std::optional<double> gigabyte
   }
   for (preflight::Preview& preview : report.previews) {
     const run::Plan& plan = preview.state.plan;
-    const preflight::MemorySettings settings{.ranks = preview.ranks,
-                                             .lanes = plan.lanes,
-                                             .samples = preflight::largest_batch(planner.train(), plan),
-                                             .batch = plan.options.batch,
-                                             .optim = config.optim,
-                                             .on_gpus = report.on_gpus,
-                                             .is_reproducible = config.run.device.reproducible,
-                                             .reduces_in_bf16 = config.reduce.precision == "bf16"};
+    const preflight::MemorySettings settings{
+        .ranks = preview.ranks,
+        .lanes = plan.lanes,
+        .samples = preflight::largest_batch(planner.train(), plan),
+        .batch = plan.options.batch,
+        .reference_batch = plan.options.scale.reference_batch.value_or(1),
+        .optim = config.optim,
+        .on_gpus = report.on_gpus,
+        .is_reproducible = config.run.device.reproducible,
+        .reduces_in_bf16 = config.reduce.precision == "bf16"};
     if (preview.memory.emplace(preflight::MemoryEstimate::of(model, settings)).total <= report.capacity)
       continue;
     preview.remedy = preflight::MemoryRemedy::find(model, settings, report.capacity);

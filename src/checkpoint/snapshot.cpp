@@ -160,7 +160,8 @@ class Snapshot::Writing {
 
   /// After a failure, a rank writes no more, but still takes part in the exchanges that others wait for.
   void unless_failed(const std::function<void()>& work) {
-    if (!failure_) failure_ = catch_exception(work);
+    if (failure_) return;
+    if (const std::exception_ptr failure = catch_exception(work)) failure_ = failure;
   }
 
   const device::StateDict& tensors_;

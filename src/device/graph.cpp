@@ -37,6 +37,7 @@ Graph::Graph(gpu::GraphPool& pool, c10::Device device, const std::function<void(
 }
 
 void Graph::split(std::function<void()> work) {
+  if (segments_.size() == 1) marker_.zero_();
   segments_.back().capture->end();
   segments_.back().afterwards = std::move(work);
   segments_.push_back({.capture = pool_.begin_capture()});

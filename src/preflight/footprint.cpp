@@ -128,6 +128,7 @@ ModelFootprint measure_footprint(const run::RunModel& model, const ModelConfig& 
   for (const auto& [name, tensor] : distinct(state_of(task.model())))
     bytes += static_cast<int64_t>(tensor.nbytes());
   footprint.other_bytes = bytes - (4 * footprint.weights.all);
+  footprint.file_bytes = model.spec.script ? std::ssize(*model.spec.script) : 0;
   share_one_gradient(trained);
 
   mpi::RankStatus status("");

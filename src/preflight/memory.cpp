@@ -14,6 +14,7 @@ constexpr int64_t kProgramBytes = 400'000'000;
 constexpr int64_t kCudaContextBytes = 1'000'000'000;
 
 /// Halves a lane's batch until it fits, and makes up for that with more lanes, so the global batch stays.
+/// The reference batch is stated, since its default follows batch.lanes.
 std::vector<std::string> split_lanes(const ModelFootprint& model, MemorySettings& settings,
                                      int64_t capacity) {
   const sampling::BatchConfig batch = settings.batch;
@@ -30,7 +31,8 @@ std::vector<std::string> split_lanes(const ModelFootprint& model, MemorySettings
   }
   if (factor == 1) return {};
   return {fmt::format("--{} {}", batch.key(), batch.budget() / factor),
-          fmt::format("--batch.lanes {}", settings.lanes)};
+          fmt::format("--batch.lanes {}", settings.lanes),
+          fmt::format("--scale.reference_batch {}", settings.reference_batch)};
 }
 
 }  // namespace
@@ -52,7 +54,7 @@ MemoryEstimate MemoryEstimate::of(const ModelFootprint& model, const MemorySetti
   memory.activations = std::llround(model.pass_bytes + (settings.samples * model.sample_bytes));
   const int64_t file = memory.weights + saved_state;
   memory.checkpoint = file / (is_sharded || checkpoint::ranks_for(file, 2) > 1 ? settings.ranks : 1);
-  memory.program = settings.on_gpus ? kCudaContextBytes : kProgramBytes;
+  memory.program = settings.on_gpus ? kCudaContextBytes : kProgramBytes + model.file_bytes;
   memory.total = memory.weights + memory.gradients + memory.state + memory.activations + memory.program +
                  (settings.on_gpus ? 0 : memory.checkpoint);
   return memory;

@@ -56,6 +56,40 @@ std::vector<int64_t> lengths_at(std::span<const int64_t> positions, const Datase
   return lengths;
 }
 
+/// Cuts sorted positions into sections, within which batches are formed. A rank then needs only the shards of
+/// a few sections, and not all. The cuts depend on the data alone.
+std::vector<Range> sections_of(std::span<const int64_t> positions, const Dataset& data) {
+  constexpr int64_t kShards = 16;
+  constexpr int64_t kLeastSamples = 256;
+  std::vector<Range> sections = {{}};
+  for (int64_t shard = kShards; shard < data.shards(); shard += kShards) {
+    const int64_t cut = std::ranges::lower_bound(positions, data.positions(shard).begin) - positions.begin();
+    if (std::min(cut - sections.back().begin, std::ssize(positions) - cut) < kLeastSamples) continue;
+    sections.back().end = cut;
+    sections.push_back({.begin = cut});
+  }
+  sections.back().end = std::ssize(positions);
+  return sections;
+}
+
+/// Each rank has a consecutive share of all `total` batches. Returns which of a section's `batches` are those
+/// of `rank`: the ranks whose shares meet there take turns, so that each has both long and short ones.
+std::vector<int64_t> own_batches(Range batches, int64_t total, int rank, int ranks) {
+  if (split_range(total, rank, ranks).within(batches).size() == 0) return {};
+  std::vector<std::pair<double, int>> turns;
+  for (int other = 0; other < ranks; ++other) {
+    const int64_t count = split_range(total, other, ranks).within(batches).size();
+    for (int64_t i = 0; i < count; ++i)
+      turns.emplace_back((static_cast<double>(i) + 0.5) / static_cast<double>(count), other);
+  }
+  std::ranges::sort(turns);
+  std::vector<int64_t> numbers;
+  for (int64_t i = 0; i < batches.size(); ++i) {
+    if (turns[i].second == rank) numbers.push_back(batches.begin + i);
+  }
+  return numbers;
+}
+
 /// Returns on rank 0 the concatenation of all ranks' notes, which come from `Task::take_notes`.
 std::string gather_notes(const std::string& own, const mpi::Group& group) {
   std::string all;
@@ -80,10 +114,23 @@ Evaluator::Evaluator(const Dataset& data, const EvaluatorOptions& options, const
   group.run_on_all([&] { positions = subset(samples_, data.size()); });
   const std::vector<int64_t> lengths = lengths_at(positions, data, options.kind, group);
   group.run_on_all([&] {
-    for (std::vector<int64_t>& batch : sampling::batches_by_length(lengths, options.batch)) {
-      if (batches_++ % group.size() != group.rank()) continue;
-      for (int64_t& sample : batch) sample = positions[sample];
-      local_batches_.push_back(std::move(batch));
+    std::vector<std::vector<int64_t>> all;
+    std::vector<Range> of_sections;
+    for (const Range section : sections_of(positions, data)) {
+      const int64_t first = std::ssize(all);
+      const auto own_lengths = std::span(lengths).subspan(section.begin, section.size());
+      for (std::vector<int64_t>& batch : sampling::batches_by_length(own_lengths, options.batch)) {
+        for (int64_t& sample : batch) sample = positions[section.begin + sample];
+        all.push_back(std::move(batch));
+      }
+      of_sections.push_back({.begin = first, .end = std::ssize(all)});
+    }
+    batches_ = std::ssize(all);
+    for (const Range batches : of_sections) {
+      for (const int64_t number : own_batches(batches, batches_, group.rank(), group.size())) {
+        local_numbers_.push_back(number);
+        local_batches_.push_back(std::move(all[number]));
+      }
     }
   });
 }
@@ -113,7 +160,7 @@ std::optional<Json> Evaluator::run(Task& task, loader::ThreadPool& workers, int6
       loading.push_back(load(task, local_batches_[requested++], workers));
     }
     runner_.run(loading.front().get(), [&](const Batch& batch) {
-      const int64_t number = (i * group_.size()) + group_.rank();
+      const int64_t number = local_numbers_[i];
       // Each batch has a fixed seed, in case the model draws random numbers even in evaluation.
       device::seed_torch(device_.torch, RandomKey().with("validation").with(number));
       const Sums sums = task.evaluate(batch);
@@ -164,7 +211,8 @@ double Evaluator::estimate_seconds(Task& task, loader::ThreadPool& workers) {
     // The first batch is not counted: it pays for one-time setup, and queues behind training batches.
     if (timed > 0) seconds_of(local_batches_.front());
     for (int64_t i = 0; i < timed; ++i) {
-      // Batches are sorted by length, so the middle batch of each equal part stands for that part.
+      // A section's batches are sorted by length, so the middle batch of each equal part stands for that
+      // part.
       seconds += seconds_of(local_batches_[((2 * i) + 1) * std::ssize(local_batches_) / (2 * timed)]) *
                  static_cast<double>(local_batches_.size()) / static_cast<double>(timed);
     }

@@ -117,6 +117,16 @@ void Checkpointer::finish() {
   group_.run_on_all([&] { wait_for_write(group_.rank_status()); });
 }
 
+bool Checkpointer::wait_unless_abandoned() const {
+  constexpr double kPatienceSeconds = 10;
+  Stopwatch idle;
+  while (writing_.valid() && writing_.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready) {
+    if (!thread_status_.heartbeat().waiting) idle.lap();
+    if (idle.seconds() > kPatienceSeconds) return false;
+  }
+  return true;
+}
+
 std::exception_ptr Checkpointer::pending_error() {
   return catch_exception([&] {
     if (folder_.lock) folder_.lock->check_still_held();

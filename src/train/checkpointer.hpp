@@ -25,6 +25,9 @@ class Checkpointer {
   void record_save(run::Progress& progress) const { progress.record_save(keep_); }
   /// Waits until the last checkpoint is on disk. Collective.
   void finish();
+  /// After an error of this rank alone: waits for the write in progress, and returns whether it has ended. It
+  /// gives up if this rank's part is done, and the others, which may be dead, do not end theirs soon after.
+  [[nodiscard]] bool wait_unless_abandoned() const;
   /// Returns an error if a save has failed or another job has taken the run's folder. It does not wait.
   std::exception_ptr pending_error();
 

@@ -135,9 +135,13 @@ class TrainingLaunch {
         logger.log_end(stop_reason);
       });
     } catch (const std::exception& error) {
+      const bool only_this_rank = dynamic_cast<const mpi::SharedError*>(&error) == nullptr;
+      if (only_this_rank && !checkpointer_->wait_unless_abandoned()) {
+        world_.abort_job(mpi::SharedError(fmt::format("on rank {}: {}", group_.rank(), message_of(error)),
+                                          blame_of(error)));
+      }
       // Destroying the checkpointer waits for a write in progress, which is a good checkpoint.
       checkpointer_.reset();
-      const bool only_this_rank = dynamic_cast<const mpi::SharedError*>(&error) == nullptr;
       // MPI cannot shut down while the weights are still being gathered.
       if (!only_this_rank) catch_exception([&] { communicator_->wait(); });
       blame_a_missing_folder(only_this_rank);

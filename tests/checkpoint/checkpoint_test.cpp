@@ -89,8 +89,9 @@ TEST(Checkpoint, ASaveCanBeCalledOffBeforeEachOfItsChanges) {
 TEST(Checkpoint, TheLastProgressCallbackComesWhenOnlyTheRenameIsLeft) {
   const Scratch folder;
   std::string at_last_callback;
-  write_checkpoint(folder.path() / "step.h5", {.step = 5}, {},
-                   [&] { at_last_callback = io::read_file(*fs::directory_iterator(folder.path())); });
+  write_checkpoint(folder.path() / "step.h5", {.step = 5}, {}, [&] {
+    for (const auto& file : fs::directory_iterator(folder.path())) at_last_callback = io::read_file(file);
+  });
   EXPECT_EQ(at_last_callback, io::read_file(folder.path() / "step.h5"));
 }
 

@@ -8,7 +8,7 @@ namespace {
 constexpr int64_t kBillion = 1'000'000'000;
 
 MemorySettings on_ranks(int64_t ranks) {
-  return {.ranks = ranks, .lanes = ranks, .samples = 32, .batch = {.size = 32}};
+  return {.ranks = ranks, .lanes = ranks, .samples = 32, .batch = {.size = 32}, .reference_batch = 64};
 }
 
 TEST(Memory, AdamWTakesEightBytesForEachParameterWhichShardingDividesAmongTheRanks) {
@@ -31,8 +31,9 @@ TEST(Memory, TheRemedyStopsAtTheFirstFlagsThatAreEnough) {
   // Unsharded it takes 54.4 GB, and sharded 43.9. A second lane on a rank adds 2.
   EXPECT_EQ(flags_for(55), "");
   EXPECT_EQ(flags_for(44), "--optim.shard true");
-  EXPECT_EQ(flags_for(22), "--optim.shard true --batch.size 8 --batch.lanes 32");
-  EXPECT_EQ(flags_for(14), "--optim.shard true --batch.size 1 --batch.lanes 256 --optim.ema 0");
+  EXPECT_EQ(flags_for(22), "--optim.shard true --batch.size 8 --batch.lanes 32 --scale.reference_batch 64");
+  EXPECT_EQ(flags_for(14),
+            "--optim.shard true --batch.size 1 --batch.lanes 256 --scale.reference_batch 64 --optim.ema 0");
   EXPECT_TRUE(flags_for(10).ends_with("falls short"));
 }
 

@@ -1,5 +1,7 @@
 """What a job reads before it trains does not grow with its ranks, and nodes may have copies of the data."""
 
+import json
+import re
 import shutil
 from pathlib import Path
 
@@ -103,7 +105,7 @@ def test_nodes_that_share_the_data_list_it_once_for_a_run_that_inherits_its_fiel
     assert training_calls(keys, 3, own_host)["listings"] == 2
 
 
-def test_eval_predict_and_doctor_list_the_data_once_and_share_its_shards(recipes):
+def test_eval_predict_and_doctor_list_the_data_once_and_share_its_scan(recipes):
     data = make_plain_files()
     model = train(recipes["transformer"] | ONE_STEP | {"data.train": data}).folder.absolute()
     commands = [
@@ -117,6 +119,17 @@ def test_eval_predict_and_doctor_list_the_data_once_and_share_its_shards(recipes
         # A plain file is opened for its size, and then for its samples. In predict, rank 0 has all of these
         # few samples to itself.
         assert 2 * SHARDS <= counts["opens"] / OPENS <= 3 * SHARDS, command
+
+
+def test_in_eval_a_rank_reads_from_few_shards_and_the_scores_do_not_depend_on_the_ranks(recipes):
+    data = write_shards("many", *ragged_pairs(64 * 20), sizes=[20] * 64)
+    model = train(recipes["transformer"] | ONE_STEP).folder
+    command = [DTRAIN, "eval", model, "--data", data, "--json", "--run.threads", 1]
+    traced = ["strace", "-f", "--seccomp-bpf", "-e", "openat", "-o", "opens"]
+    shared = execute(*MPIRUN, "-n", 3, *command, ":", "-n", 1, *traced, *command)
+    assert 16 <= len(set(re.findall(r"part-\d+", Path("opens").read_text()))) <= 33
+    scores = [json.loads(done.stdout) | {"seconds": 0} for done in (shared, execute(*command))]
+    assert scores[0] == scores[1] and scores[0]["count"] == 64 * 20
 
 
 def on_two_copies(keys, first, second, status=0):

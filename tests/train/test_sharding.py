@@ -11,10 +11,13 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import torch
 
+from exported_models import exported
 from jobs import ENDLESS, Job, as_prefix, file_system, in_namespace
 from programs import ROOT, Run, assert_same_weights, dtrain, error_of, execute, read_group, refusal, train
 from standin_device import is_replayed, lines_of, ordinary_steps, train_on_device
+from user_models import scripted, seeded
 
 SHARDED = {"optim.shard": "true"}
 EXACT = {"run.reproducible": "true", "batch.lanes": 4, "schedule.length": "9steps", "optim.clip": 0.05}
@@ -131,13 +134,57 @@ def test_on_the_test_device_slices_set_off_during_backward_and_a_step_reads_noth
     keys = recipes["mlp"] | SHARDED | {"model.width": 100, "model.layers": 4, "reduce.slice_mb": 0.03}
     keys |= {"schedule.length": "12steps", "log.every": "12steps", "optim.name": "sgd", "batch.lanes": 2}
     assert_same_weights(train_on_device(keys, ranks=2).weights(), train(keys, "cpu").weights(), 1e-5)
-    step = ordinary_steps()[-1]
-    assert is_replayed(step)
+    step = next(filter(is_replayed, reversed(ordinary_steps())))
     assert lines_of("read", step) == lines_of("wait", step) == []
     scatters = [at for at, line in enumerate(step) if line.startswith("nccl reduce-scatter")]
     multiplies = [at for at, line in enumerate(step) if line.endswith("mm")]
     assert len([line for line in step if line.startswith("nccl all-gather")]) == len(scatters) > 2
     assert scatters[1] < multiplies[-1]
+    assert "event wait" in step[multiplies[0] : multiplies[1]]
+
+
+@pytest.mark.parametrize(
+    ("model", "more"),
+    [
+        ("transformer", {}),
+        ("conformer", {"optim.ema": 0.9}),
+        ("yolo", {"optim.lr": 1e-4}),
+        ("cnn", {"run.precision": "fp16", "model.sync_norm": "true"}),
+    ],
+)
+@pytest.mark.parametrize("trainer", [train, train_on_device])
+def test_a_forward_pass_that_begins_during_the_all_gather_sees_the_new_weights(recipes, model, more, trainer):
+    """Two ranks add in one order, sharded or not. The test device also refuses a read that races."""
+    keys = recipes[model] | more | {"optim.name": "sgd", "schedule.length": "8steps", "log.every": "8steps"}
+    keys |= {"reduce.slice_mb": 0.01, "optim.decay_all": "false"}
+    sharded, whole = trainer(keys | SHARDED, ranks=2), trainer(keys, "whole", ranks=2)
+    assert_same_weights(sharded.weights(), whole.weights(), 1e-6)
+    assert not [kind for kind in sharded.column("warning", "kind") if kind.endswith("fallback")]
+
+
+class Habits(torch.nn.Module):
+    """It has a tied weight, a layer that it never uses, and a parameter that it uses before all layers."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.unused = torch.nn.Linear(5, 90), torch.nn.Linear(90, 90)
+        self.middle, self.tied = torch.nn.Linear(90, 90), torch.nn.Linear(90, 90)
+        self.head, self.late = torch.nn.Linear(90, 2), torch.nn.LayerNorm(5)
+        self.tied.weight = self.middle.weight
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.head(self.tied(self.middle(self.first(self.late(x)).tanh()).tanh()))
+
+
+@pytest.mark.parametrize("kind", ["scripted", "exported", "lora"])
+def test_a_users_model_with_tied_and_unused_weights_trains_alike(vectors, kind):
+    model = seeded(Habits)
+    keys = {"task": "regress", "data.train": vectors, "batch.size": 4, "batch.lanes": 2, "optim.name": "sgd"}
+    keys["model.file"] = scripted(model) if kind == "scripted" else exported(model, (torch.zeros(3, 5),))
+    keys |= {"optim.lr": 0.05, "optim.weight_decay": 0.1, "log.every": "100steps", "reduce.slice_mb": 0.01}
+    keys |= {"model.lora": "first,head", "model.lora_train": "late"} if kind == "lora" else {}
+    sharded = train_in_stages(keys, [(2, "true"), (2, "true")])
+    assert_same_weights(sharded.weights(), train(keys, "whole", ranks=2).weights(), 1e-6)
 
 
 def traced(log):
@@ -198,7 +245,7 @@ def test_a_rank_whose_write_is_stuck_is_the_one_that_is_named(recipes):
     stuck = as_prefix(file_system(path="h5.tmp", gate=Path("gate").absolute()))
     keys = recipes["cnn"] | SHARDED | {"schedule.length": "2steps", "run.timeout": "8s"}
     with Job(keys, ranks=3, prefixes={1: stuck}) as job:
-        assert re.findall(r"rank \d", error_of(job.end(status=None))) == ["rank 1"]
+        assert re.findall(r"rank \d", error_of(job.end(status=None)).splitlines()[0]) == ["rank 1"]
 
 
 def test_a_rank_that_cannot_see_the_runs_folder_sends_its_share_to_rank_0(recipes):

@@ -39,7 +39,7 @@ class Graph {
   void split(std::function<void()> work);
 
   gpu::GraphPool& pool_;
-  /// Every segment after the first begins by zeroing this tensor, since LibTorch warns of an empty graph.
+  /// Each segment of a graph that is split zeroes this tensor, since LibTorch warns of an empty graph.
   at::Tensor marker_;
   std::vector<Segment> segments_;
 };

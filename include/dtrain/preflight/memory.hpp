@@ -15,6 +15,8 @@ struct ModelFootprint {
   optim::WeightCounts weights;
   /// The frozen parameters and the buffers.
   int64_t other_bytes = 0;
+  /// What a rank keeps of model.file. For TorchScript, that includes the initial weights.
+  int64_t file_bytes = 0;
   /// A forward and backward pass over n of the longest samples takes `pass_bytes` + n × `sample_bytes`.
   double pass_bytes = 0;
   double sample_bytes = 0;
@@ -27,6 +29,7 @@ struct MemorySettings {
   /// The largest batch of a lane, as a number of the longest samples.
   double samples = 1;
   sampling::BatchConfig batch;
+  int64_t reference_batch = 1;
   optim::OptimConfig optim;
   bool on_gpus = false;
   bool is_reproducible = false;
@@ -43,7 +46,7 @@ struct MemoryEstimate {
   int64_t activations = 0;
   /// The copy that a checkpoint is written from. It is in host memory, so on a GPU it is no part of `total`.
   int64_t checkpoint = 0;
-  /// The libraries, and on a GPU the CUDA context.
+  /// The libraries and model.file, or on a GPU the CUDA context.
   int64_t program = 0;
   int64_t total = 0;
 
@@ -52,7 +55,7 @@ struct MemoryEstimate {
   [[nodiscard]] Json to_json() const;
 };
 
-/// Flags that bring a rank's memory within a capacity. Those that change the result come last.
+/// Flags that bring a rank's memory within a capacity. They keep the global batch and the learning rate.
 struct MemoryRemedy {
   std::vector<std::string> flags;
   /// The rank's memory with the flags, which is over the capacity if even they are not enough.

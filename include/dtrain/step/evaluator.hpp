@@ -50,8 +50,9 @@ class Evaluator {
   bool loss_only_;
   int64_t samples_;
   int64_t batches_ = 0;
-  /// This rank's batches. Ranks take batches in rotation, so that each has both long and short ones.
+  /// This rank's batches, and their numbers among all.
   std::vector<std::vector<int64_t>> local_batches_;
+  std::vector<int64_t> local_numbers_;
 };
 
 }  // namespace dtrain::step

@@ -153,6 +153,8 @@ Run prepare_run(Request& request, const mpi::World& world) {
   resolve_fields(request, saved, group);
   group.run_on_all(
       [&] { append(warnings, resolve_for_launch(request, saved, world.nodes(), group.size())); });
+  // The field names that model.init brings are known only now.
+  check_same_config(config, group);
   const bool has_run = group.first_rank_where(folder.lock && RunFolder(folder.dir).holds_run()).has_value();
   device::Device device =
       run_node_check(has_run, [&] { return device::open_device(config.run.device, world); });
