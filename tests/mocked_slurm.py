@@ -13,11 +13,12 @@ MOCKS = {
         *) exit 1 ;;
         esac""",
     "srun": """[[ $1 != --mpi=list ]] || { echo "${PLUGINS:-none cray_shasta pmi2 pmix}"; exit; }
-        [[ $1 != --job-name=dtrain-standby ]] || exit 0
+        [[ $1 != --job-name=dtrain-standby ]] || { eval "${STANDBY:-}"; exit; }
         if [[ $1 == --job-name=dtrain-check ]]; then
             # One dead node keeps all nodes of its step from answering.
             nodes=$(tr , '\\n' <<<"${2#*=}")
             grep -qsxFf "$MOCKS/nodes.dead" <<<"$nodes" || echo "$nodes"
+            echo "${2#*=}" >>"$MOCKS/nodes.asked"
             exit
         fi
         printf '%s\\n' "$@" >"$MOCKS/srun.arguments"
@@ -52,7 +53,8 @@ class Slurm:
         """Runs one allocation. `gpus` has the GPUs on each node, and upper-case options are variables.
 
         `ranks` is shell that stands for dtrain. In it, $launch counts from 1, `note LINE` writes a job note,
-        and `lose NODE` ends the launch with the death of that node.
+        and `lose NODE` ends the launch with the death of that node. STANDBY is shell that stands for a
+        standby's step.
         """
         variables = {name: str(options.pop(name)) for name in list(options) if name.isupper()}
         nodes = [f"n{node}" for node in range(len(gpus))]

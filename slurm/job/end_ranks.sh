@@ -7,7 +7,12 @@ set -euo pipefail
 # shellcheck source=slurm/job/processes.sh
 . "$(dirname "$0")/processes.sh"
 
-for process in $(rank_processes "$1"); do
-    while kill -KILL "$process" 2>/dev/null; do sleep 0.1; done
+# A dying process loses its environment before it closes its files, so wait for its id to go. Then look again,
+# for children that were started meanwhile.
+while mapfile -t processes < <(rank_processes "$1") && ((${#processes[@]})); do
+    kill -KILL "${processes[@]}" 2>/dev/null || true
+    for process in "${processes[@]}"; do
+        while kill -0 "$process" 2>/dev/null; do sleep 0.1; done
+    done
 done
 echo "$SLURMD_NODENAME"

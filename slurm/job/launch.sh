@@ -59,7 +59,7 @@ run_job() {
         [[ ! $(field EndTime) =~ ^[0-9]+$ ]] || export SLURM_JOB_END_TIME=${BASH_REMATCH[0]}
 
         launch "$dtrain" ${arguments[@]+"${arguments[@]}"}
-        excuse_reduced_launch
+        excuse_restart
         after_launch "$srun_status" may_restart
     done
 }

@@ -3,7 +3,7 @@
 # Keeps track of which of the allocation's nodes are alive. Slurm takes minutes to notice a dead node, so the
 # nodes are asked, with small job steps.
 
-answer_seconds=15 kill_seconds=60 most_steps=32
+answer_seconds=15 kill_seconds=60 most_groups=31 standby_seconds=60
 
 # Sets $live_nodes to the allocation's nodes, the batch host first. $lost_nodes gets those that leave that
 # list.
@@ -14,16 +14,20 @@ list_nodes() {
         awk -v host="$host" '$0 == host { print; next } { rest = rest $0 "\n" } END { printf "%s", rest }')
 }
 
+# has_line TEXT LINE: succeeds if the text has that line.
+has_line() { [[ $'\n'$1$'\n' == *$'\n'"$2"$'\n'* ]]; }
+
 # keep_nodes NAMES: moves each live node that is not a line of NAMES to $lost_nodes.
 keep_nodes() {
     local node kept=()
     for node in "${live_nodes[@]}"; do
-        if [[ $'\n'$1$'\n' == *$'\n'$node$'\n'* ]]; then kept+=("$node"); else lost_nodes+=("$node"); fi
+        if has_line "$1" "$node"; then kept+=("$node"); else lost_nodes+=("$node"); fi
     done
     live_nodes=("${kept[@]}")
 }
 
-# Drops the nodes that Slurm has taken from the job, and those that do not answer.
+# Drops the nodes that Slurm has taken from the job, and those that do not answer. Fails if the check is
+# inconclusive.
 drop_dead_nodes() {
     read_job_status
     [[ $job_status == running ]] || return 0
@@ -31,35 +35,59 @@ drop_dead_nodes() {
     keep_nodes_that_run "$answer_seconds" printenv SLURMD_NODENAME
 }
 
-# Kills the ranks that a launch has left behind, and drops the nodes on which they do not die.
+# Kills the ranks that a launch has left behind, and drops the nodes on which they do not die. Fails if
+# the check is inconclusive.
 end_old_ranks() { keep_nodes_that_run "$kill_seconds" "$root/slurm/job/end_ranks.sh" "$allocation_mark"; }
 
 # keep_nodes_that_run SECONDS COMMAND...: drops the live nodes on which the command does not print the node's
-# name in time. A dead node can hold up the others in its step, so those are asked again in smaller groups.
+# name in time. A dead node can hold up the others in its step, so silent groups are split until each node has
+# been asked alone. The batch host is alive, since it runs this script. If it is silent too, then Slurm may
+# just be slow, so this fails and drops no node.
 keep_nodes_that_run() {
-    local answers silent=("${live_nodes[@]}") asked
-    answers=$(mktemp) || return 0
-    while ((${#silent[@]})); do
-        asked=${#silent[@]}
-        ask_nodes "$@" 3>>"$answers"
-        mapfile -t silent < <(printf '%s\n' "${silent[@]}" | grep -vxFf "$answers")
-        ((asked > most_steps && ${#silent[@]} < asked)) || break
+    local host=${live_nodes[0]:-} silent=("${live_nodes[@]:1}") size=${#live_nodes[@]} answers answered='' node left
+    [[ -n $host ]] || return 1
+    while true; do
+        size=$(((size + 1) / 2))
+        ((size * most_groups <= ${#silent[@]})) || size=$(((${#silent[@]} + most_groups - 1) / most_groups))
+        ask_nodes "$@" || return 1
+        ! is_interrupted || return 0
+        has_line "$answers" "$host" || return 1
+        answered+=$answers left=()
+        for node in ${silent[@]+"${silent[@]}"}; do has_line "$answers" "$node" || left+=("$node"); done
+        ((size > 1 && ${#left[@]})) || break
+        silent=("${left[@]}")
     done
-    is_interrupted || keep_nodes "$(<"$answers")"
-    rm -f "$answers"
+    keep_nodes "$answered"
 }
 
-# ask_nodes SECONDS COMMAND...: runs the command on the $silent nodes, with its output on descriptor 3.
+# ask_nodes SECONDS COMMAND...: runs the command on the $silent nodes, in groups of $size, and on the $host
+# alone. Sets $answers to its output, which comes through a pipe because the node's disk may be full.
 ask_nodes() {
-    local size=$(((${#silent[@]} + most_steps - 1) / most_steps)) deadline=$((SECONDS + $1)) first steps=() step
+    local deadline=$((SECONDS + $1)) first steps=() step pipe
+    answers=''
+    exec {pipe}<> <(:) || return 1
     for ((first = 0; first < ${#silent[@]}; first += size)); do
-        side_step dtrain-check "${silent[*]:first:size}" "${@:2}" >&3 &
+        side_step dtrain-check "${silent[*]:first:size}" "${@:2}" >&"$pipe" &
         steps+=($!)
     done
+    # The host comes last, so that whatever holds up the other steps holds up this one too.
+    side_step dtrain-check "$host" "${@:2}" >&"$pipe" &
+    steps+=($!)
     for step in "${steps[@]}"; do
-        while kill -0 "$step" 2>/dev/null && ((SECONDS < deadline)) && ! is_interrupted; do take_signal 0.1 || true; done
+        while kill -0 "$step" 2>/dev/null && ((SECONDS < deadline)) && ! is_interrupted; do
+            take_signal 0.1 || true
+            take_answers "$pipe"
+        done
         abandon_step "$step"
     done
+    take_answers "$pipe"
+    exec {pipe}>&-
+}
+
+# take_answers DESCRIPTOR: adds the lines that wait there to $answers.
+take_answers() {
+    local line
+    while read -r -t 0 -u "$1" && read -r -t 1 -u "$1" line; do answers+=$line$'\n'; done
 }
 
 # side_step NAME NODES COMMAND...: execs srun for one small task on each of the nodes, beside the ranks.
@@ -81,6 +109,7 @@ abandon_step() { { kill -KILL "$1" && wait "$1"; } 2>/dev/null || true; }
 declare -A standby_on=()
 start_standbys() {
     local count=${#live_nodes[@]} node log
+    standbys_due=$((SECONDS + standby_seconds))
     is_batch_job && ((count > 1)) || return 0
     log=$(readlink "/proc/$$/fd/1") || true
     [[ -f $log ]] || log=/dev/null
@@ -89,4 +118,23 @@ start_standbys() {
         SLURM_RESTART_COUNT=$restarts side_step dtrain-standby "$node" "$root/slurm/job/standby.sh" "$log" >/dev/null &
         standby_on[$node]=$!
     done
+}
+
+# Starts the standbys again if that is due, and warns once if none has stayed up.
+warned_of_standbys=false
+tend_standbys() {
+    ((SECONDS >= standbys_due)) && [[ ${job_status:-running} =~ running|unknown ]] || return 0
+    if ((${#standby_on[@]} && ${#live_nodes[@]} > 1)) && ! $warned_of_standbys && ! has_standby; then
+        warned_of_standbys=true
+        say "warning: no step dtrain-standby stays up. If the batch host fails, the job idles until you requeue it."
+    fi
+    start_standbys
+}
+
+has_standby() {
+    local node
+    for node in "${live_nodes[@]}"; do
+        ! kill -0 "${standby_on[$node]:-}" 2>/dev/null || return 0
+    done
+    return 1
 }

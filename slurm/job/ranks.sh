@@ -25,7 +25,7 @@ launch() {
 
 # shellcheck disable=SC2034
 run_ranks() {
-    local srun phase=start-up told_in='' local_rank='' empty_since='' checked_in='' patience=60
+    local srun phase=start-up told_in='' local_rank='' empty_since='' checked_in='' patience=60 next_check=0
     start_standbys
     (
         trap - TERM "${stop_signals[@]}"
@@ -52,21 +52,22 @@ run_ranks() {
             return
         fi
         take_signal 0.5 || true
+        tend_standbys
     done
     wait "$srun" || srun_status=$?
 }
 
 # Succeeds if srun waits for a dead node. A failure anywhere ends the ranks on this node too, so the nodes are
-# checked when srun outlasts those ranks, or does not start them. That is done once in each phase.
+# checked when srun outlasts those ranks, or does not start them. That is done once in each phase, and
+# again after a minute if the check was inconclusive.
 waits_for_dead_node() {
-    [[ $checked_in != "$phase" ]] && ! kill -0 "$local_rank" 2>/dev/null || return 1
+    [[ $checked_in != "$phase" ]] && ((SECONDS >= next_check)) && ! kill -0 "$local_rank" 2>/dev/null || return 1
     # srun gets a few seconds to end by itself, but a minute to start the ranks.
     [[ -z $local_rank && $phase == start-up ]] || patience=3
-    local_rank=$(rank_processes "$allocation_mark" | sed -n 1p)
+    local_rank=$(running_ranks "$allocation_mark" | sed -n 1p)
     if [[ -n $local_rank ]]; then empty_since=''; else empty_since=${empty_since:-$SECONDS}; fi
     [[ -n $empty_since ]] && ((SECONDS - empty_since >= patience)) || return 1
-    checked_in=$phase
-    drop_dead_nodes
+    if drop_dead_nodes; then checked_in=$phase; else next_check=$((SECONDS + 60)); fi
     ((${#lost_nodes[@]} > lost_before_launch))
 }
 

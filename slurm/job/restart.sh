@@ -5,6 +5,8 @@
 
 # A restart with less time left than this would hardly train.
 least_seconds_left=120
+# After this many failures that lost no node, an allocation is given up, because a faulty node may still answer.
+most_crashes=2
 
 # Sets $spares and $least_nodes from the environment. An empty $least_nodes stands for half of the first
 # launch's.
@@ -28,7 +30,8 @@ lay_out_ranks() {
 lay_out_first_launch() {
     unset DTRAIN_FULL_NODES DTRAIN_FULL_RANKS
     lay_out_ranks
-    full_nodes=$layout_nodes full_ranks=$layout_ranks is_reduced=false
+    full_nodes=$layout_nodes full_ranks=$layout_ranks is_reduced=false is_restart=false
+    crashes=0 needs_full_size=false
     least_nodes=${least_nodes:-$(((full_nodes + 1) / 2))}
     ((spares == 0)) || say "training on $full_nodes node(s), with $spares spare(s)"
 }
@@ -42,8 +45,9 @@ prepare_restart() {
     ! is_interrupted || return 1
     # The wait in the queue gives a file system time to come back.
     [[ -z $(run_folder) ]] || ! is_unreadable "$(run_folder)/config.ini" || return 1
-    ((${#lost_nodes[@]} > lost_before_launch)) || drop_dead_nodes
-    is_interrupted || end_old_ranks
+    local is_checked=true total
+    ((${#lost_nodes[@]} > lost_before_launch)) || drop_dead_nodes || is_checked=false
+    is_interrupted || ! $is_checked || end_old_ranks || is_checked=false
     read_job_status
     ! is_interrupted || return 1
 
@@ -52,10 +56,22 @@ prepare_restart() {
     if ! has_batch_host || ((${#live_nodes[@]} == 0)) || [[ " ${lost[*]} " == *" $(field BatchHost) "* ]]; then
         obstacle="the batch host is lost"
         return 1
+    elif ! $is_checked; then
+        obstacle="the nodes could not be checked"
+        return 1
+    elif $needs_full_size; then
+        obstacle="the run may need all $full_ranks ranks"
+        return 1
     fi
     # These nodes would most likely fail in the same way again. Another allocation comes later, and may have
     # others.
-    if ((${#lost[@]} == 0)) && { [[ -z $(launch_note step) ]] || (($2 > 1 && $2 == retries)); }; then return 1; fi
+    if ((${#lost[@]} == 0)); then
+        crashes=$((crashes + 1))
+        [[ -n $(launch_note step) ]] && ((crashes < most_crashes && ($2 == 1 || $2 < retries))) || return 1
+    fi
+    # The job's last chance goes to a new allocation too.
+    read -r _ total < <(count_failures)
+    ((total + 1 < max_failures)) || return 1
 
     has_time_left || return 1
 
@@ -63,7 +79,7 @@ prepare_restart() {
     # dtrain's --nodes states the full size, and would refuse a smaller launch.
     drop_flag nodes
     lay_out_ranks
-    is_reduced=false
+    is_reduced=false is_restart=true
     ((layout_ranks >= full_ranks)) || is_reduced=true
     if $is_reduced && ((layout_nodes < least_nodes)); then
         obstacle="$layout_nodes of $full_nodes nodes are too few (DTRAIN_MIN_NODES)"
@@ -95,9 +111,18 @@ synchronises_norm() {
     [[ ! ${value,,} =~ ^(false|no|off|0|)$ ]]
 }
 
-# Blames the cluster if dtrain refused to start on fewer ranks, as when their share of the optimizer does not
-# fit in memory. The run is then requeued at its full size, and not ended.
-excuse_reduced_launch() {
-    $is_reduced && [[ -z $(launch_note step) && $(launch_cause) =~ ^(input|error)$ ]] || return 0
+# Blames the cluster for an end that the restart itself may have caused, so that the job is requeued and not
+# ended. In start-up, the broken launch may still hold GPU memory or the folder's lock. On fewer ranks, memory
+# may run out at any time. A real error comes back in the next allocation's first launch, and ends the job.
+excuse_restart() {
+    $is_restart || return 0
+    local cause
+    cause=$(launch_cause)
+    if [[ -z $(launch_note step) ]]; then
+        [[ $cause =~ ^(input|error)$ || (-z $cause && $srun_status == 2) ]] || return 0
+    else
+        $is_reduced && [[ $cause == error ]] || return 0
+        needs_full_size=true
+    fi
     write_note cause cluster
 }

@@ -21,7 +21,8 @@ ended_with_batch_host() {
         [[ $(sinfo --noheader --nodes="$(field BatchHost)" --format=%T) == down* ]]
 }
 
-# take_over SCONTROL_WORD...: requeues the job, or else frees its nodes, and exits.
+# take_over SCONTROL_WORD...: requeues the job, or frees its nodes if requeue is forbidden, and exits. Returns
+# if the requeue failed for another reason, such as a controller that timed out.
 take_over() {
     local why status=0
     why="the batch host $(field BatchHost) failed"
@@ -32,17 +33,23 @@ take_over() {
     if [[ $job_status == requeued ]]; then
         # The other standby may have been first.
         ((status != 0)) || say "$why; requeued"
-    elif [[ $job_status != unknown ]]; then
+        exit 0
+    elif [[ $(field Requeue) == 0 ]]; then
         say "$why, and requeue was refused. To go on, submit slurm/train.sh --run.dir RUN_FOLDER"
-        scancel "$job"
+        scancel "$job" && exit 0
+    elif ! $has_tried; then
+        say "$why, and so did the requeue; trying again"
     fi
-    exit 0
+    has_tried=true
 }
 
-# Ask the controller every 30 seconds, and at once after a TERM, with which Slurm ends a job.
+# Ask the controller every 30 seconds, and at once after a TERM, with which Slurm ends a job. After a failed
+# requeue, ask every 2 seconds, because Slurm's KILL may be near.
 exec {never}<> <(:)
+has_tried=false
 while true; do
-    for ((tick = 0; tick < 150; tick++)); do $woken || read -r -t 0.2 -u "$never"; done
+    if $has_tried; then ticks=10; else ticks=150; fi
+    for ((tick = 0; tick < ticks; tick++)); do $woken || read -r -t 0.2 -u "$never"; done
     woken=false
     read_job_status
     case $job_status in
@@ -50,8 +57,8 @@ while true; do
     requeued) exit 0 ;;
     unknown) ;;
     *)
-        ! ended_with_batch_host || take_over requeue
-        exit 0
+        ended_with_batch_host || exit 0
+        take_over requeue
         ;;
     esac
 done
