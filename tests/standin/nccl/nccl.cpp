@@ -4,6 +4,7 @@
 #include "nccl.h"
 
 #include <ATen/ATen.h>
+#include <ATen/record_function.h>
 #include <dlfcn.h>
 #include <unistd.h>
 
@@ -140,6 +141,8 @@ void reach_stream(const CollectiveCall& call, int stream) {
 // sum_hangs blocks the stream; sum_fails also reports an asynchronous error, and sum_fails_late does so after
 // a while; sum_is_wrong corrupts the result; gpu_is_slow delays the compute work that follows.
 ncclResult_t start_collective(const CollectiveCall& call, ncclComm_t comm, cudaStream_t stream) {
+  // NCCL calls none of LibTorch's operators, so LibTorch's callbacks must not see those of the stand-in.
+  const at::DisableRecordFunctionGuard no_callbacks;
   const int own = dtrain::standin::stream_of(stream);
   write_trace("nccl", fmt::format("{} {} {} on stream {}", call.traced_as, call.values.numel(),
                                   c10::toString(call.values.scalar_type()), own));
@@ -237,6 +240,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int ranks, ncclUniqueId id
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
+  const at::DisableRecordFunctionGuard no_callbacks;
   require(comm != nullptr && !comm->ended, "a communicator was asked after its end");
   require(comm->gpu == dtrain::standin::selected_gpu_id(), "a communicator was asked from another GPU");
   if (comm->failing && comm->failing->seconds() > kLateFailure) {
