@@ -30,7 +30,8 @@ def test_the_remedy_makes_it_fit_and_keeps_the_batch_and_the_schedule():
     before = plan(keys, *launch)
     remedy = " ".join(before["memory"]["remedy"]["flags"])
     after = plan(keys, *launch, *remedy.split())
-    assert "remedy" not in after["memory"] and after["lanes"] > before["lanes"]
+    assert "remedy" not in after["memory"]
+    assert after["lanes"] > before["lanes"]
     for field in ["global_batch", "peak_lr", "warmup_steps"]:
         assert after[field] == before[field]
     assert remedy in dtrain("plan", *flags(keys), "--schedule.length", "300epochs", *launch).stdout
@@ -47,4 +48,5 @@ def test_a_larger_batch_of_any_model_needs_more_for_its_activations(recipes, mod
 def test_a_model_that_cannot_be_built_yet_leaves_the_rest_of_the_plan(images):
     keys = {"task": "classify", "data.train": images, "model.file": "later.pt2", "schedule.length": "1epoch"}
     text = dtrain("plan", *flags(keys)).stdout
-    assert "unknown: model.file: there is no file later.pt2" in text and "global batch" in text
+    assert "unknown: model.file: there is no file later.pt2" in text
+    assert "global batch" in text

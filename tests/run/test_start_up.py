@@ -129,7 +129,8 @@ def test_in_eval_a_rank_reads_from_few_shards_and_the_scores_do_not_depend_on_th
     shared = execute(*MPIRUN, "-n", 3, *command, ":", "-n", 1, *traced, *command)
     assert 16 <= len(set(re.findall(r"part-\d+", Path("opens").read_text()))) <= 33
     scores = [json.loads(done.stdout) | {"seconds": 0} for done in (shared, execute(*command))]
-    assert scores[0] == scores[1] and scores[0]["count"] == 64 * 20
+    assert scores[0] == scores[1]
+    assert scores[0]["count"] == 64 * 20
 
 
 def on_two_copies(keys, first, second, status=0):

@@ -116,7 +116,8 @@ def test_a_released_checkpoint_resumes_into_shares(run, data):
         shutil.copytree(formats / run, folder)
         dtrain("--run.dir", folder, *arguments, "--optim.shard", "true", ranks=ranks)
     (start,) = Run("run").events("start")
-    assert start["sharded"] and start["step"] > 0
+    assert start["sharded"]
+    assert start["step"] > 0
     assert_same_run(Run("run"), Run("whole"))
 
 
