@@ -160,8 +160,9 @@ void estimate_memory(const run::Planner& planner, std::optional<double> gigabyte
         .on_gpus = report.on_gpus,
         .is_reproducible = config.run.device.reproducible,
         .reduces_in_bf16 = config.reduce.precision == "bf16"};
-    if (preview.memory.emplace(preflight::MemoryEstimate::of(model, settings)).total <= report.capacity)
+    if (preview.memory.emplace(preflight::MemoryEstimate::of(model, settings)).total <= report.capacity) {
       continue;
+    }
     preview.remedy = preflight::MemoryRemedy::find(model, settings, report.capacity);
   }
 }

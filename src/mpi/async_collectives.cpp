@@ -90,8 +90,9 @@ class AsyncCollectives::Pipeline {
     if (communicator_.size == 1) return;
     ++started_;
     if constexpr (!std::is_same_v<T, Bfloat16>) {
-      if (collective == Collective::all_reduce && values.size_bytes() <= kTinyBytes)
+      if (collective == Collective::all_reduce && values.size_bytes() <= kTinyBytes) {
         return start_tiny(values);
+      }
     }
     if (!buffers_) buffers_ = std::make_unique<Buffers>();
     Stripe stripe{.collective = collective,

@@ -30,8 +30,9 @@ NamedTensors Arena::views_of(const at::Tensor& flat) const {
 std::vector<Range> Arena::ranges(int64_t min_dims) const {
   std::vector<Range> ranges;
   for (size_t i = 0; i < tensors_.size(); ++i) {
-    if (tensors_[i].second.dim() >= min_dims)
+    if (tensors_[i].second.dim() >= min_dims) {
       ranges.push_back({.begin = offsets_[i], .end = offsets_[i + 1]});
+    }
   }
   return ranges;
 }

@@ -116,8 +116,9 @@ class Muon final : public Optimizer {
       orthogonalize_steps();
       step_matrices(arguments.lr * applied);
     }
-    if (average_.values.defined())
+    if (average_.values.defined()) {
       ops::aten::update_average(average_, weights_.flat(), outcome.applied, share_);
+    }
     gradient.zero_();
     return outcome;
   }
@@ -292,8 +293,9 @@ class Muon final : public Optimizer {
       for_each_piece(weight, [&](Range flat, Range /*own*/) {
         ops::in_whole_blocks(part_of(weights_.flat(), flat), part_of(directions_, flat),
                              [&](const auto& values, const auto& direction) {
-                               if (weight.weight_decay > 0)
+                               if (weight.weight_decay > 0) {
                                  values.addcmul_(values, lr, -weight.lr_factor * weight.weight_decay);
+                               }
                                values.addcmul_(direction, lr, -weight.lr_factor * matrix.shape_factor);
                              });
       });

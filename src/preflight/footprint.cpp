@@ -84,8 +84,9 @@ optim::WeightCounts count_weights(const NamedTensors& trained, std::span<const a
     const at::Tensor& weight = named.second;
     counts.all += weight.numel();
     if (!is_matrix(weight) ||
-        std::ranges::any_of(outer, [&](const at::Tensor& one) { return one.is_same(weight); }))
+        std::ranges::any_of(outer, [&](const at::Tensor& one) { return one.is_same(weight); })) {
       continue;
+    }
     counts.in_hidden_matrices += weight.numel();
     counts.largest_hidden_matrix = std::max(counts.largest_hidden_matrix, weight.numel());
   }
@@ -97,8 +98,9 @@ void share_one_gradient(const NamedTensors& trained) {
   int64_t largest = 0;
   for (const auto& [name, weight] : trained) largest = std::max(largest, weight.numel());
   const at::Tensor buffer = at::zeros({largest});
-  for (const auto& [name, weight] : trained)
+  for (const auto& [name, weight] : trained) {
     weight.mutable_grad() = buffer.as_strided(weight.sizes(), weight.strides());
+  }
 }
 
 int64_t last_bucket(const run::DatasetInfo& train, const run::Plan& plan) {
@@ -125,8 +127,9 @@ ModelFootprint measure_footprint(const run::RunModel& model, const ModelConfig& 
   const NamedTensors trained = step::ModelState::trained_parameters(task.model(), config.freeze);
   ModelFootprint footprint{.weights = count_weights(trained, model.outer_weights)};
   int64_t bytes = 0;
-  for (const auto& [name, tensor] : distinct(state_of(task.model())))
+  for (const auto& [name, tensor] : distinct(state_of(task.model()))) {
     bytes += static_cast<int64_t>(tensor.nbytes());
+  }
   footprint.other_bytes = bytes - (4 * footprint.weights.all);
   footprint.file_bytes = model.spec.script ? std::ssize(*model.spec.script) : 0;
   share_one_gradient(trained);

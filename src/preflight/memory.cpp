@@ -25,8 +25,10 @@ std::vector<std::string> split_lanes(const ModelFootprint& model, MemorySettings
     finer.lanes *= 2;
     // A second lane on a rank takes memory of its own, so only the activations say whether halving helps.
     const double saved = finer.samples * model.sample_bytes;
-    if (finer.samples < 1 || batch.budget() % (2 * factor) != 0 || saved < 0.01 * static_cast<double>(total))
+    if (finer.samples < 1 || batch.budget() % (2 * factor) != 0 ||
+        saved < 0.01 * static_cast<double>(total)) {
       break;
+    }
     settings = finer;
   }
   if (factor == 1) return {};
@@ -100,7 +102,7 @@ MemoryRemedy MemoryRemedy::find(const ModelFootprint& model, MemorySettings sett
 }
 
 std::string MemoryRemedy::text(int64_t capacity) const {
-  const std::string with_flags = fmt::format("{} would make it {}", join(flags, " "), bytes_text(total));
+  std::string with_flags = fmt::format("{} would make it {}", join(flags, " "), bytes_text(total));
   if (total <= capacity) return with_flags;
   return fmt::format(
       "{}more ranks lower the sharded state, model.recompute an exported model's activations, and model.lora "

@@ -45,8 +45,9 @@ std::string memory_rows(const PlanReport& report) {
   };
   std::string text = run::banner_row("memory", where(fewest) + fewest.memory->text(report.on_gpus));
   for (const Preview& preview : report.previews) {
-    if (preview.remedy)
+    if (preview.remedy) {
       text += run::banner_row("to fit", where(preview) + remedy_text(report, *preview.remedy));
+    }
   }
   return text;
 }

@@ -79,8 +79,9 @@ std::vector<int64_t> own_batches(Range batches, int64_t total, int rank, int ran
   std::vector<std::pair<double, int>> turns;
   for (int other = 0; other < ranks; ++other) {
     const int64_t count = split_range(total, other, ranks).within(batches).size();
-    for (int64_t i = 0; i < count; ++i)
+    for (int64_t i = 0; i < count; ++i) {
       turns.emplace_back((static_cast<double>(i) + 0.5) / static_cast<double>(count), other);
+    }
   }
   std::ranges::sort(turns);
   std::vector<int64_t> numbers;

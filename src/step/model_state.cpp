@@ -212,8 +212,9 @@ void ModelState::end_step(const at::Tensor& change, const at::Tensor& samples, c
 
 device::StateDict ModelState::state_dict() const {
   std::map<const void*, size_t> trained;
-  for (const auto& [name, weight] : weights_.tensors())
+  for (const auto& [name, weight] : weights_.tensors()) {
     trained.emplace(weight.unsafeGetTensorImpl(), trained.size());
+  }
   device::StateDict state;
   for (const auto& [path, tensor] : in_group("model", state_of(module_))) {
     const auto found = trained.find(tensor.unsafeGetTensorImpl());

@@ -46,24 +46,22 @@ void WeightGate::before_operator(std::span<const c10::IValue> inputs) {
   if (failure_ || needed_ == std::ssize(slices_)) return;
   failure_ = catch_exception([&] {
     const at::DisableRecordFunctionGuard no_callbacks;
-    for (const c10::IValue& input : inputs) need(slices_for(input));
+    for (const c10::IValue& input : inputs) {
+      for (const c10::IValue& value : input.isList() ? input.toListRef() : c10::ArrayRef(input))
+        need(slices_for(value));
+    }
     listener_.on_progress();
   });
 }
 
 int64_t WeightGate::slices_for(const c10::IValue& value) const {
-  int64_t slices = 0;
-  if (value.isList()) {
-    for (const c10::IValue& element : value.toListRef()) slices = std::max(slices, slices_for(element));
-  } else if (value.isTensor() && value.toTensor().has_storage() && value.toTensor().is_alias_of(weights_)) {
-    const at::Tensor& tensor = value.toTensor();
-    const size_t end = at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize(),
-                                                        tensor.storage_offset());
-    slices = std::ranges::lower_bound(slices_, ceil_div(static_cast<int64_t>(end), sizeof(float)), {},
-                                      &Range::begin) -
-             slices_.begin();
-  }
-  return slices;
+  if (!value.isTensor() || !value.toTensor().has_storage() || !value.toTensor().is_alias_of(weights_))
+    return 0;
+  const at::Tensor& tensor = value.toTensor();
+  const auto bytes = static_cast<int64_t>(at::detail::computeStorageNbytes(
+      tensor.sizes(), tensor.strides(), tensor.itemsize(), tensor.storage_offset()));
+  return std::ranges::lower_bound(slices_, ceil_div(bytes, sizeof(float)), {}, &Range::begin) -
+         slices_.begin();
 }
 
 void WeightGate::need(int64_t slices) {

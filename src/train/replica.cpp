@@ -14,8 +14,9 @@ step::StepOptions step_options(const ReplicaOptions& options, comm::Communicator
   step::StepOptions sliced = options.step;
   const auto start = [&communicator](ops::Peers::Collective collective, const at::Tensor& values) {
     if (collective == ops::Peers::Collective::all_gather) return communicator.start_all_gather(values);
-    if (collective == ops::Peers::Collective::reduce_scatter)
+    if (collective == ops::Peers::Collective::reduce_scatter) {
       return communicator.start_reduce_scatter(values);
+    }
     communicator.start_all_reduce(values);
   };
   sliced.distribution = {.peers = {.rank = group.rank(),

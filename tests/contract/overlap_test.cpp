@@ -174,12 +174,14 @@ TEST_F(Overlap, ShardedSlicesSetOffDuringBackwardAndEachIsAwaitedOnlyWhereForwar
   }
   expected.insert(expected.end(),
                   {fmt::format("sum 0+{}", head), fmt::format("sum 0+{}", 4 * width / ops::Share::kBlock)});
-  for (int i = 0; i < Chain::kLayers; ++i)
+  for (int i = 0; i < Chain::kLayers; ++i) {
     expected.push_back(fmt::format("all-gather {}+{}", i * width, width));
+  }
   EXPECT_EQ(wide.events, expected);
   // The first step takes each weight to 1/2, and the second takes off 1/2 × (1/2)³.
-  for (const at::Tensor& weight : wide.weights)
+  for (const at::Tensor& weight : wide.weights) {
     EXPECT_TRUE(weight.detach().cpu().allclose(at::full({width}, 0.4375)));
+  }
 }
 
 TEST_F(Overlap, ARankThatFailsHalfwayThroughBackwardLeavesNoOtherWaiting) {

@@ -25,8 +25,9 @@ class Assorted final : public Toy {
 
   Loss loss(const Batch& batch, Dropout& /*dropout*/) override {
     at::Tensor sum = batch.tensors[0].sum() * 0;
-    for (const at::Tensor& weight : module.parameters())
+    for (const at::Tensor& weight : module.parameters()) {
       sum = sum + (weight * batch.tensors[0].sum()).sin().sum();
+    }
     return {.sum = sum};
   }
 };
@@ -80,8 +81,9 @@ TEST_P(Sharding, GivesTheBitsOfAnUnshardedRunInFixedPoint) {
   EXPECT_EQ(sharded.norm, whole.norm);
   const std::vector<at::Tensor> expected = whole.weights();
   EXPECT_FALSE(expected[0].equal(Assorted().module.parameters()[0]));
-  for (size_t i = 0; const at::Tensor& weight : sharded.weights())
+  for (size_t i = 0; const at::Tensor& weight : sharded.weights()) {
     EXPECT_TRUE(weight.equal(expected[i++])) << i;
+  }
 }
 
 TEST_P(Sharding, GivesAnUnshardedRunsResultInSlices) {
@@ -108,15 +110,17 @@ NamedTensors saved(const train::Replica& replica, const fs::path& path, int64_t 
   snapshot.write(path, {.data = Json::object(), .progress = Json::object()}, page, group, [] {});
   EXPECT_EQ(checkpoint::find_damage(path, group), std::nullopt);
   NamedTensors tensors;
-  for (const char* name : {"model", "optimizer", "ema"})
+  for (const char* name : {"model", "optimizer", "ema"}) {
     append(tensors, checkpoint::read_group(path, name, [] {}));
+  }
   return tensors;
 }
 
 void expect_same_tensors(const NamedTensors& got, const NamedTensors& expected) {
   ASSERT_EQ(names_of(got), names_of(expected));
-  for (size_t i = 0; i < got.size(); ++i)
+  for (size_t i = 0; i < got.size(); ++i) {
     EXPECT_TRUE(got[i].second.equal(expected[i].second)) << got[i].first;
+  }
 }
 
 TEST(ShardedCheckpoint, IsThatOfAnUnshardedRunWithPagesOfAnySizeAndLoadsIntoShares) {
@@ -124,7 +128,7 @@ TEST(ShardedCheckpoint, IsThatOfAnUnshardedRunWithPagesOfAnySizeAndLoadsIntoShar
   const Scratch own;
   const fs::path folder = group.broadcast(own.path().string());
   if (group.first_rank_where(!fs::exists(folder))) GTEST_SKIP() << "the ranks share no temporary folder";
-  Trained whole("adamw", /*is_sharded=*/false, /*is_exact=*/true);
+  const Trained whole("adamw", /*is_sharded=*/false, /*is_exact=*/true);
   const Trained sharded("adamw", /*is_sharded=*/true, /*is_exact=*/true);
   const NamedTensors expected = saved(*whole.replica, folder / "whole.h5", 4096);
   for (const auto& [name, tensor] : state_of(whole.toy.module)) {

@@ -63,8 +63,9 @@ TEST(AsyncCollectives, AnyMixInFlightGivesTheDefinedResultsHoweverEachRankPolls)
     RandomGenerator shared{RandomKey(seed)};
     RandomGenerator own(RandomKey(seed).with(group.rank()));
     std::vector<RandomCollective> mix;
-    for (int64_t left = seed == 0 ? 300 : 1 + shared.below(30); left > 0; --left)
+    for (int64_t left = seed == 0 ? 300 : 1 + shared.below(30); left > 0; --left) {
       mix.emplace_back(shared, group);
+    }
     for (RandomCollective& collective : mix) {
       collective.start(collectives);
       if (own.below(3) == 0) collectives.poll();

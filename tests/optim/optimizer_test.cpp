@@ -171,8 +171,9 @@ TEST(Optimizer, AGradientThatIsNotFiniteChangesNothing) {
     sums[2] = INFINITY;
     EXPECT_FALSE(optimizer->update(summed_over(1, sums, 1)).applied.item<bool>());
     EXPECT_TRUE(arena.flat().equal(before));
-    for (const auto& state : optimizer->state_dict())
+    for (const auto& state : optimizer->state_dict()) {
       EXPECT_FALSE(state.whole.any().item<bool>()) << state.path;
+    }
   }
 }
 

@@ -27,7 +27,7 @@ class WeightGate {
 
  private:
   void before_operator(std::span<const c10::IValue> inputs);
-  /// The number of slices, from the first, that cover the weights in a value.
+  /// The number of slices, from the first, that cover a value, if it is a view of the weights.
   [[nodiscard]] int64_t slices_for(const c10::IValue& value) const;
   void need(int64_t slices);
 

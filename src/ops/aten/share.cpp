@@ -94,8 +94,9 @@ void Share::gather(const at::Tensor& flat, Range range) const {
 }
 
 void Share::start_gather(const at::Tensor& flat) const {
-  if (partition.is_split())
+  if (partition.is_split()) {
     start_on_slices(*this, Peers::Collective::all_gather, flat, {.end = flat.numel()});
+  }
 }
 
 void Share::sum_for_owners(const at::Tensor& flat, Range range) const {

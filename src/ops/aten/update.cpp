@@ -50,8 +50,9 @@ struct FusedStep {
     apply_decay_and_trust([&](std::span<const Range> ranges) { return share.in_flat(gradient, ranges); },
                           rule.trust_coefficient);
     divisor = at::ones_like(divisor);
-    for (const UpdateGroup& group : state.groups)
+    for (const UpdateGroup& group : state.groups) {
       step({.ranges = group.ranges, .lr_factor = group.lr_factor});
+    }
   }
 
   void lamb() const {

@@ -6,7 +6,7 @@
 namespace dtrain::run {
 
 Planner::Planner(Request request) : request_(std::move(request)) {
-  Config& config = request_.config;
+  const Config& config = request_.config;
   mpi::RankStatus status("");
   const mpi::Group alone = mpi::Group::single_process(status);
   if (std::error_code absent; fs::is_directory(config.run.dir, absent)) {

@@ -202,8 +202,9 @@ void check_ids_fit(const FieldSpec& model, const DatasetInfo& other, size_t fiel
     check_labels(other.data->shard(index), field, model);
   } else if (has_ids(role) && other.spec.fields[field].ids > model.ids) {
     const ShardPointer shard = other.data->shard(index);
-    for (int64_t i = 0; i < shard->size(); ++i)
+    for (int64_t i = 0; i < shard->size(); ++i) {
       read_ids({.shard = shard, .index = i}, field, role, model.ids);
+    }
   }
 }
 

@@ -69,8 +69,9 @@ std::string text_of_first_reader(const std::string& text, const CopyReaders& rea
 /// The start that all paths have in common. Without it, the listings of copies in different places are equal.
 std::string common_start(std::span<const fs::path> files) {
   std::string start = files.front().native();
-  for (const fs::path& file : files)
+  for (const fs::path& file : files) {
     start.erase(std::ranges::mismatch(start, file.native()).in1, start.end());
+  }
   return start;
 }
 

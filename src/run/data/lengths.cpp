@@ -187,8 +187,9 @@ std::vector<int64_t> longest_samples(const DatasetInfo& train, const Plan& plan,
     if (bucket_of(length, plan) != bucket) continue;
     for (size_t field = 0; field < fields; ++field) {
       const ScanNotes::Longest& longest = by_field.at(field);
-      if (std::pair(longest.length, -longest.position) <= std::pair(lengths[field], -positions[field]))
+      if (std::pair(longest.length, -longest.position) <= std::pair(lengths[field], -positions[field])) {
         continue;
+      }
       lengths[field] = longest.length;
       positions[field] = longest.position;
     }

@@ -40,8 +40,9 @@ void time_sums(bool with_dtrain, int64_t floats, int64_t repeats) {
     }
     const int64_t nanoseconds = group.all_reduce_max(std::llround(watch.seconds() * 1e9));
     group.run_on_all([&] {
-      if (std::ranges::count(values, static_cast<float>(group.size())) != floats)
+      if (std::ranges::count(values, static_cast<float>(group.size())) != floats) {
         throw Error("the sum is wrong.");
+      }
     });
     if (group.is_root() && repeat > 0) fmt::print("seconds {}\n", static_cast<double>(nanoseconds) / 1e9);
   }
