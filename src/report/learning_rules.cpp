@@ -170,11 +170,13 @@ bool ended_on_plateau(const RunLog& run, const LossCurve& curve) {
   return nil != nullptr && should_have_fallen(run, curve) && nil->score("loss") < 1.5 * curve.recent;
 }
 
+bool predicts_tokens_under_sgd(const RunLog& run) { return predicts_tokens(run) && run.traits.is_like_sgd; }
+
 bool hardly_moves(const RunLog& run, const LossCurve& curve) {
   const double fall = curve.fall();
   if (!(fall < kHalfFall)) return false;
   const bool has_symptom = lasting_runaway(run) != nullptr;
-  const bool has_wrong_optimizer = predicts_tokens(run) && run.traits.is_like_sgd;
+  const bool has_wrong_optimizer = predicts_tokens_under_sgd(run);
   if (has_symptom && has_wrong_optimizer) return true;
   if (!should_have_fallen(run, curve)) return false;
   if (fall < kNoFall) return true;
@@ -199,7 +201,7 @@ std::optional<Finding> not_learning(const RunLog& run, const LossCurve& curve) {
     finding.evidence += fmt::format(" Validation's {} is {:.3g}.", run.metric, nil->score(run.metric));
   }
   const double peak_lr = run.launches.back().peak_lr;
-  if (predicts_tokens(run) && run.traits.is_like_sgd) {
+  if (predicts_tokens_under_sgd(run)) {
     finding.remedy =
         "Transformers learn badly under SGD: set optim.name to adamw, with an optim.lr near 0.001.";
     finding.keys = {"optim.name", "optim.lr"};

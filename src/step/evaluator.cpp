@@ -75,10 +75,16 @@ std::vector<Range> sections_of(std::span<const int64_t> positions, const Dataset
 /// Each rank has a consecutive share of all `total` batches. Returns which of a section's `batches` are those
 /// of `rank`: the ranks whose shares meet there take turns, so that each has both long and short ones.
 std::vector<int64_t> own_batches(Range batches, int64_t total, int rank, int ranks) {
-  if (split_range(total, rank, ranks).within(batches).size() == 0) return {};
+  // Rounding up gives rank 0 a batch, from which it learns the names of a user's own metrics.
+  const auto count_of = [&](int one) {
+    return Range{.begin = ceil_div(total * one, ranks), .end = ceil_div(total * (one + 1), ranks)}
+        .within(batches)
+        .size();
+  };
+  if (count_of(rank) == 0) return {};
   std::vector<std::pair<double, int>> turns;
   for (int other = 0; other < ranks; ++other) {
-    const int64_t count = split_range(total, other, ranks).within(batches).size();
+    const int64_t count = count_of(other);
     for (int64_t i = 0; i < count; ++i) {
       turns.emplace_back((static_cast<double>(i) + 0.5) / static_cast<double>(count), other);
     }
