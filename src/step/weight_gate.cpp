@@ -47,16 +47,18 @@ void WeightGate::before_operator(std::span<const c10::IValue> inputs) {
   failure_ = catch_exception([&] {
     const at::DisableRecordFunctionGuard no_callbacks;
     for (const c10::IValue& input : inputs) {
-      for (const c10::IValue& value : input.isList() ? input.toListRef() : c10::ArrayRef(input))
+      for (const c10::IValue& value : input.isList() ? input.toListRef() : c10::ArrayRef(input)) {
         need(slices_for(value));
+      }
     }
     listener_.on_progress();
   });
 }
 
 int64_t WeightGate::slices_for(const c10::IValue& value) const {
-  if (!value.isTensor() || !value.toTensor().has_storage() || !value.toTensor().is_alias_of(weights_))
+  if (!value.isTensor() || !value.toTensor().has_storage() || !value.toTensor().is_alias_of(weights_)) {
     return 0;
+  }
   const at::Tensor& tensor = value.toTensor();
   const auto bytes = static_cast<int64_t>(at::detail::computeStorageNbytes(
       tensor.sizes(), tensor.strides(), tensor.itemsize(), tensor.storage_offset()));
