@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -13,6 +14,11 @@ import pytest
 from programs import DTRAIN, MPIRUN, ROOT, Run, finish, start, train_flags
 
 ENDLESS = {"schedule.length": "100000000steps"}
+
+
+def require_strace():
+    if not shutil.which("strace"):
+        pytest.skip("strace is not installed")
 
 
 def file_system(**faults):

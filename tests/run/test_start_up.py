@@ -5,10 +5,8 @@ import re
 import shutil
 from pathlib import Path
 
-import pytest
-
 from experiments.start_up.tracing import count_calls, trace
-from jobs import in_namespace
+from jobs import in_namespace, require_strace
 from programs import (
     DTRAIN,
     MPIRUN,
@@ -43,8 +41,7 @@ def make_plain_files():
 
 
 def calls(arguments, ranks, wrapper=()):
-    if not shutil.which("strace"):
-        pytest.skip("strace is not installed")
+    require_strace()
     return trace(arguments, ranks, Path("data").absolute(), wrapper)
 
 
@@ -122,6 +119,7 @@ def test_eval_predict_and_doctor_list_the_data_once_and_share_its_scan(recipes):
 
 
 def test_in_eval_a_rank_reads_from_few_shards_and_the_scores_do_not_depend_on_the_ranks(recipes):
+    require_strace()
     data = write_shards("many", *ragged_pairs(64 * 20), sizes=[20] * 64)
     model = train(recipes["transformer"] | ONE_STEP).folder
     command = [DTRAIN, "eval", model, "--data", data, "--json", "--run.threads", 1]

@@ -14,7 +14,7 @@ import pytest
 import torch
 
 from exported_models import exported
-from jobs import ENDLESS, Job, as_prefix, file_system, in_namespace
+from jobs import ENDLESS, Job, as_prefix, file_system, in_namespace, require_strace
 from programs import ROOT, Run, assert_same_weights, dtrain, error_of, execute, read_group, refusal, train
 from standin_device import is_replayed, lines_of, ordinary_steps, train_on_device
 from user_models import scripted, seeded
@@ -189,6 +189,7 @@ def test_a_users_model_with_tied_and_unused_weights_trains_alike(vectors, kind):
 
 
 def traced(log):
+    require_strace()
     return ["strace", "-f", "-y", "-qq", "-s", "0", "-e", "trace=pwrite64,pread64", "-o", log]
 
 
