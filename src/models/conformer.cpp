@@ -175,7 +175,7 @@ Conformer::Conformer(const ModelSizes& sizes, int64_t bins, int64_t outputs, at:
     : head_size_(sizes.width / sizes.heads),
       subsampling_(add<Subsampling>(*this, "subsampling", sizes, bins, random)),
       blocks_(add<layers::List<Block>>(*this, "layers")),
-      output_(add<Linear>(*this, "output", sizes.width, outputs, random)) {
+      output_(outputs > 0 ? add<Linear>(*this, "output", sizes.width, outputs, random) : nullptr) {
   for (int64_t i = 0; i < sizes.layers; ++i) blocks_->append(sizes, random);
 }
 
@@ -189,7 +189,7 @@ at::Tensor Conformer::forward(const at::Tensor& features, const at::Tensor& leng
   // The residual stream stays in fp32, even under mixed precision.
   at::Tensor x = dropout(subsampled.to(at::kFloat));
   for (const auto& block : blocks_->items) x = block->forward(x, frames, dropout);
-  return output_->forward(x).to(at::kFloat);
+  return (output_ ? output_->forward(x) : x).to(at::kFloat);
 }
 
 ModelKind conformer_model() {

@@ -9,6 +9,7 @@ namespace dtrain::models {
 /// BatchNorm, so that no sample's output depends on its padding or on the rest of its batch.
 class Conformer final : public torch::nn::Module {
  public:
+  /// With 0 `outputs` it has no output layer, and gives the frames of its last block.
   Conformer(const ModelSizes& sizes, int64_t bins, int64_t outputs, at::Generator& random);
 
   /// The number of output frames. The two subsampling convolutions of stride 2 leave one frame in four.

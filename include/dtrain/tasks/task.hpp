@@ -72,6 +72,8 @@ struct Answers {
   std::vector<std::string> lines;
   /// Output tensors on the host, each with one row for each sample.
   NamedTensors tensors;
+  /// Empty, or a JSON object for each sample with what else is known of its answer, such as its score.
+  std::vector<Json> details;
 };
 
 /// A model together with its batching, loss, metrics and prediction. A plug-in's task must override `model`,

@@ -5,9 +5,6 @@
 namespace dtrain::tasks {
 
 void DecodeConfig::declare(config::Keys& keys) {
-  keys.add("decode.beam", beam, "hypotheses that seq2seq keeps for each input; 1 is greedy")
-      .between(1, 256)
-      .resume(config::OnResume::free);
   keys.add("decode.length_penalty", length_penalty,
            "α: a finished hypothesis is ranked by its log-probability ÷ ((5 + length) / 6)^α")
       .between(0, 10)

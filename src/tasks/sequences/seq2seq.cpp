@@ -3,6 +3,7 @@
 #include "beam_search.hpp"
 #include "dtrain/metrics/bleu.hpp"
 #include "tasks/built_in.hpp"
+#include "tasks/search_config.hpp"
 #include "translator.hpp"
 
 namespace dtrain::tasks {
@@ -29,6 +30,7 @@ class Seq2Seq final : public Task {
         bleu_tokens_(setup.own.get<BleuConfig>().tokenizer),
         model_(make_translator(setup)),
         ids_(model_->conventions()) {
+    decode_.beam = setup.own.get<SearchConfig>().beam;
     const std::string& suited = data_.target().legend.scoring;
     if (bleu_tokens_ == "auto") bleu_tokens_ = suited.empty() ? "13a" : suited;
     const std::optional<shards::Vocabulary>& words = data_.target().legend.vocabulary;
@@ -226,7 +228,7 @@ TaskKind seq2seq_task() {
           .models = {"transformer"},
           .metrics = {{"accuracy", true}, {"bleu", true}, {"loss", false}},
           .make = make_task<Seq2Seq>,
-          .keys = {config::keys_of<DecodeConfig>, config::keys_of<BleuConfig>},
+          .keys = {config::keys_of<SearchConfig>, config::keys_of<DecodeConfig>, config::keys_of<BleuConfig>},
           .adapt_data = widen_tied_ids,
           .loss_unit = "target token",
           .has_beam_search = true};

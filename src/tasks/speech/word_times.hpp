@@ -1,0 +1,12 @@
+#pragma once
+
+#include "dtrain/tasks/data_spec.hpp"
+#include "hypotheses.hpp"
+
+namespace dtrain::tasks {
+
+/// Returns a list with the `word`, `start` and `end` of each word, in seconds. A word lasts from the first
+/// frame that emits its first token to the last frame that emits its last. Spaces belong to no word.
+Json word_times(const Transcript& transcript, const FieldSpec& target, double seconds_per_frame);
+
+}  // namespace dtrain::tasks
