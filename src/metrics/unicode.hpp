@@ -3,6 +3,7 @@
 #include <utf8proc.h>
 
 #include <algorithm>
+#include <array>
 #include <string>
 #include <string_view>
 
@@ -20,6 +21,16 @@ inline std::u32string decode(std::string_view text) {
     text.remove_prefix(std::max<utf8proc_ssize_t>(used, 1));
   }
   return characters;
+}
+
+inline std::string encode(std::u32string_view characters) {
+  std::string text;
+  for (const char32_t character : characters) {
+    std::array<utf8proc_uint8_t, 4> bytes{};
+    const auto used = utf8proc_encode_char(static_cast<utf8proc_int32_t>(character), bytes.data());
+    text.append(bytes.begin(), bytes.begin() + used);
+  }
+  return text;
 }
 
 inline bool is_space(char32_t character) {

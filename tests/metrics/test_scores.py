@@ -1,12 +1,13 @@
-"""BLEU, WER and CER of single sentence pairs, on real and awkward text, compared with sacreBLEU and jiwer."""
+"""BLEU, chrF, WER and CER of sentence pairs, on real and awkward text, compared with sacreBLEU and jiwer."""
 
 import gzip
 import json
 import random
+from itertools import zip_longest
 
 import jiwer
 import pytest
-from sacrebleu.metrics import BLEU
+from sacrebleu.metrics import BLEU, CHRF
 
 from programs import ROOT, execute
 
@@ -85,6 +86,9 @@ def awkward_pairs():
         reference = rng.choices(FRAGMENTS, k=rng.randrange(25))
         output = [rng.choice([fragment] * 8 + ["", rng.choice(FRAGMENTS)]) for fragment in reference]
         yield "".join(output), "".join(reference)
+    # With three words, many alignments are equally short.
+    for _ in range(300):
+        yield tuple(" ".join(rng.choices("abc", k=rng.randrange(12))) for _ in range(2))
 
 
 def real_pairs(shared_data):
@@ -112,6 +116,34 @@ def test_bleu_and_its_counts_are_sacrebleus(scored, tokenizer):
         counts = [theirs.sys_len, theirs.ref_len, *theirs.totals, *theirs.counts]
         assert ours[tokenizer]["counts"] == counts, (output, reference)
         assert ours[tokenizer]["bleu"] == pytest.approx(theirs.score, abs=1e-9), (output, reference)
+
+
+def test_chrf_and_its_counts_are_sacrebleus(scored):
+    scorer = CHRF()
+    for (output, reference), ours in scored:
+        counts = scorer._extract_corpus_statistics([output], [[reference]])[0]
+        theirs = scorer.corpus_score([output], [[reference]]).score
+        assert ours["chrf"] == {"counts": counts, "chrf": pytest.approx(theirs, abs=1e-9)}, (
+            output,
+            reference,
+        )
+
+
+def test_the_alignment_of_words_is_jiwers(scored):
+    for (output, reference), ours in scored:
+        theirs, row = jiwer.process_words(reference, output), ours["transcript"]
+        alignment = [
+            {"edit": chunk.type, "reference": wanted, "output": given}
+            for chunk in theirs.alignments[0]
+            for wanted, given in zip_longest(
+                theirs.references[0][chunk.ref_start_idx : chunk.ref_end_idx],
+                theirs.hypotheses[0][chunk.hyp_start_idx : chunk.hyp_end_idx],
+                fillvalue="",
+            )
+        ]
+        assert row["alignment"] == alignment, (output, reference)
+        for name in ("wer", "substitutions", "deletions", "insertions"):
+            assert row[name] == getattr(theirs, name), (output, reference)
 
 
 def test_word_and_character_errors_are_jiwers(scored):
