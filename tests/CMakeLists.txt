@@ -9,7 +9,7 @@ function(dtrain_tests name)
 endfunction()
 
 dtrain_tests(core-tests
-  audio/features_test.cpp
+  audio/effects_test.cpp audio/features_test.cpp loader/audio_loader_test.cpp
   comm/transport_test.cpp comm/slices_test.cpp comm/all_reduce_monitor_test.cpp
   config/keys_test.cpp convert/mixing_test.cpp convert/numbers_test.cpp core/error_test.cpp
   io/files_test.cpp io/line_reader_test.cpp
@@ -19,7 +19,7 @@ dtrain_tests(core-tests
   loader/loader_test.cpp loader/mixup_test.cpp loader/image_loader_test.cpp mpi/failure_detector_test.cpp
   mpi/exchanges_test.cpp mpi/launch_test.cpp pt2/condition_test.cpp
   report/findings_test.cpp report/loader_sizing_test.cpp report/run_log_test.cpp
-  sampling/buckets_test.cpp sampling/sampler_test.cpp sampling/simulation_test.cpp
+  sampling/buckets_test.cpp sampling/sampler_test.cpp sampling/simulation_test.cpp sampling/weights_test.cpp
   schedule/schedule_test.cpp shards/dataset_test.cpp telemetry/telemetry_test.cpp)
 target_link_libraries(core-tests PRIVATE GTest::gtest_main JPEG::JPEG PNG::PNG
   dtrain_comm_host dtrain_convert dtrain_device_host dtrain_loader dtrain_mpi dtrain_pt2 dtrain_report
@@ -47,16 +47,21 @@ endforeach()
 add_test(NAME files COMMAND file-tests)
 
 # One table of cases tests the operations on every back end, so it is linked with the stand-ins too.
-add_library(ops-table OBJECT ops/back_ends.cpp ops/flat_test.cpp ops/ops_test.cpp ops/user_layers_test.cpp)
+add_library(ops-table OBJECT ops/back_ends.cpp ops/flat_test.cpp ops/ops_test.cpp ops/transducer_test.cpp
+  ops/user_layers_test.cpp)
 target_include_directories(ops-table PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(ops-table PUBLIC dtrain_ops GTest::gtest)
 dtrain_use_torch(ops-table)
 
 dtrain_tests(torch-tests checkpoint/checkpoint_test.cpp checkpoint/safetensors_test.cpp
   models/config_test.cpp optim/groups_test.cpp optim/optimizer_test.cpp step/loss_scale_test.cpp step/weight_gate_test.cpp
-  checkpoint/store_test.cpp run/blocks_test.cpp run/progress_test.cpp run/request_test.cpp run/traits_test.cpp
-  run/usable_keys_test.cpp run/batch_limit_test.cpp preflight/batch_search_test.cpp preflight/memory_test.cpp)
+  checkpoint/store_test.cpp run/blocks_test.cpp run/progress_test.cpp run/request_test.cpp run/several_datasets_test.cpp
+  run/traits_test.cpp
+  run/usable_keys_test.cpp run/batch_limit_test.cpp preflight/batch_search_test.cpp preflight/memory_test.cpp
+  tasks/beam_search_test.cpp
+  tasks/speech_search_test.cpp)
 target_link_libraries(torch-tests PRIVATE GTest::gtest_main dtrain_cuda_kernels dtrain_gpu dtrain_nccl dtrain_preflight)
+target_include_directories(torch-tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
 dtrain_use_torch(torch-tests)
 add_test(NAME torch COMMAND torch-tests)
 
@@ -123,6 +128,9 @@ target_link_libraries(score-boxes PRIVATE dtrain_core dtrain_metrics)
 add_executable(mosaic-rate ${PROJECT_SOURCE_DIR}/tools/experiments/mosaic_rate.cpp)
 target_link_libraries(mosaic-rate PRIVATE dtrain_loader)
 
+add_executable(audio-rate ${PROJECT_SOURCE_DIR}/tools/experiments/audio_loading/audio_rate.cpp)
+target_link_libraries(audio-rate PRIVATE dtrain_loader)
+
 add_executable(image-rate ${PROJECT_SOURCE_DIR}/tools/experiments/image_rate.cpp)
 target_link_libraries(image-rate PRIVATE dtrain_loader)
 
@@ -132,6 +140,10 @@ target_link_libraries(reader-rate PRIVATE dtrain_shards)
 add_executable(all-reduce-time ${PROJECT_SOURCE_DIR}/tools/experiments/all_reduce/all_reduce_time.cpp)
 target_include_directories(all-reduce-time PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(all-reduce-time PRIVATE dtrain_mpi MPI::MPI_CXX)
+
+add_executable(transducer-loss ${PROJECT_SOURCE_DIR}/tools/experiments/transducer/transducer_loss.cpp)
+target_link_libraries(transducer-loss PRIVATE dtrain_checkpoint dtrain_cuda_kernels dtrain_gpu dtrain_ops)
+dtrain_use_torch(transducer-loss)
 
 add_executable(sampler-rate ${PROJECT_SOURCE_DIR}/tools/experiments/sampler_rate.cpp)
 target_link_libraries(sampler-rate PRIVATE dtrain_sampling dtrain_telemetry)

@@ -10,6 +10,8 @@
 #   exact_cost     what run.reproducible costs
 #   all_reduce     the bytes that a step sends on CPUs, and the time on shaped links against MPI's own and gloo
 #   beam           beam search against a PyTorch one with no key-value cache
+#   transducer     the transducer's loss against torchaudio's: values, memory and time
+#   streaming      the peak memory of dtrain predict on up to a million lines
 #   pictures       images a second that one core decodes and augments, against torchvision
 #   mosaic         mosaics a second that one core makes, against OpenCV
 #   findings       injects each kind of fault into a run, and shows what dtrain report finds
@@ -17,6 +19,7 @@
 #   sharding       the shard tool's time and memory for one and ten million sentence pairs
 #   python_shards  the time and memory of dtrain.write_shards for up to ten million samples
 #   features       speed of audio feature extraction, against Lhotse
+#   audio_loading  speed of loading audio with speed perturbation and noise, against Lhotse
 #   reading        shuffled samples a second, against a DataLoader over h5py
 #   launches       host calls and kernel launches in a step, on the test device
 #   scale          how time and memory grow with the ranks, the lanes, the data and the steps
@@ -25,17 +28,19 @@ set -euo pipefail
 # shellcheck source=tools/setup/common.sh
 . "$(dirname "$0")/setup/common.sh"
 [[ ${1:--h} != -h && $1 != --help ]] || { usage && exit; }
-[[ $1 =~ ^(goyal|soak|save_stall|memory|exact_cost|all_reduce|beam|pictures|mosaic|findings|forecasts|sharding|python_shards|features|reading|launches|scale|start_up)$ ]] || die "there is no experiment '$1'; see tools/experiment.sh --help"
+[[ $1 =~ ^(goyal|soak|save_stall|memory|exact_cost|all_reduce|transducer|beam|streaming|pictures|mosaic|findings|forecasts|sharding|python_shards|features|audio_loading|reading|launches|scale|start_up)$ ]] || die "there is no experiment '$1'; see tools/experiment.sh --help"
 
 "$root/tools/setup.sh"
 [[ $1 != start_up ]] || command -v strace >/dev/null || die "this experiment needs strace"
 [[ ! $1 =~ goyal|exact_cost|findings|forecasts ]] || "$root/tools/fashion-mnist.sh"
-[[ ! $1 =~ beam|pictures|mosaic|findings|features ]] || install_peers
+[[ ! $1 =~ transducer|beam|pictures|mosaic|findings|features|audio_loading ]] || install_peers
 # shellcheck source=tools/activate.sh
 . "$root/tools/activate.sh"
 [[ $1 != all_reduce ]] || cmake --build "$root/build/current" --target all-reduce-time
+[[ $1 != transducer ]] || cmake --build "$root/build/current" --target transducer-loss
 [[ $1 != pictures ]] || cmake --build "$root/build/current" --target image-rate
 [[ $1 != mosaic ]] || cmake --build "$root/build/current" --target mosaic-rate
+[[ $1 != audio_loading ]] || cmake --build "$root/build/current" --target audio-rate
 [[ $1 != reading ]] || cmake --build "$root/build/current" --target reader-rate
 [[ $1 != launches ]] || cmake --build "$root/build/current" --target dtrain-standin
 [[ $1 != scale ]] || cmake --build "$root/build/current" --target sampler-rate

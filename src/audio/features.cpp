@@ -87,7 +87,7 @@ DTRAIN_AVX2_CLONE void apply_mel_filters(std::span<const Complex4> power,
 
 Filterbank::Filterbank(int64_t sample_rate, int64_t mel_bins)
     : shift_(sample_rate / kFramesPerSecond),
-      window_(povey_window(sample_rate * kWindowMilliseconds / 1000)),
+      window_(povey_window(window_samples(sample_rate))),
       fft_size_(std::bit_ceil(window_.size())),
       fft_(fft_size_) {
   const auto rate = static_cast<float>(sample_rate);
@@ -135,15 +135,25 @@ std::vector<float> Filterbank::features(std::span<const float> samples) const {
   return result;
 }
 
-std::vector<float> read_features(const fs::path& path, int64_t sample_rate, int64_t mel_bins) {
+int64_t window_samples(int64_t sample_rate) { return sample_rate * kWindowMilliseconds / 1000; }
+
+int64_t count_frames(int64_t samples, int64_t sample_rate) {
+  const int64_t window = window_samples(sample_rate);
+  return samples < window ? 0 : ((samples - window) / (sample_rate / kFramesPerSecond)) + 1;
+}
+
+std::vector<float> read_waveform(const fs::path& path, int64_t sample_rate) {
   AudioReader reader(path);
-  std::vector<float> features = Filterbank(sample_rate, mel_bins)
-                                    .features(resample(reader.read(0, std::nullopt, {}), reader.sample_rate(),
-                                                       static_cast<double>(sample_rate)));
-  if (features.empty()) {
+  std::vector<float> samples =
+      resample(reader.read(0, std::nullopt, {}), reader.sample_rate(), static_cast<double>(sample_rate));
+  if (std::ssize(samples) < window_samples(sample_rate)) {
     throw InputError("{} is shorter than one window of 25 ms. Give a longer recording.", path.string());
   }
-  return features;
+  return samples;
+}
+
+std::vector<float> read_features(const fs::path& path, int64_t sample_rate, int64_t mel_bins) {
+  return Filterbank(sample_rate, mel_bins).features(read_waveform(path, sample_rate));
 }
 
 }  // namespace dtrain::audio

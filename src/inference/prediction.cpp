@@ -5,16 +5,12 @@
 
 #include "dtrain/checkpoint/checkpoint.hpp"
 #include "dtrain/device/autocast.hpp"
+#include "dtrain/mpi/read_on_root.hpp"
 #include "dtrain/run/dataset_info.hpp"
 #include "dtrain/run/dataset_listing.hpp"
 
 namespace dtrain::inference {
 namespace {
-
-/// A rank takes a block of samples at a time: this many batches if batch.size is set, and else this many
-/// sequences. Samples are sorted by length within a block.
-constexpr int64_t kBatchesAtOnce = 4;
-constexpr int64_t kSequencesAtOnce = 512;
 
 std::string serialize(const std::vector<Prediction>& answers) {
   Json list = Json::array();
@@ -26,7 +22,8 @@ std::string serialize(const std::vector<Prediction>& answers) {
       tensors.push_back(Json::array({name, static_cast<int>(values.scalar_type()), values.sizes().vec(),
                                      Json::binary({first, first + values.nbytes()})}));
     }
-    list.push_back(Json::array({answer.line, std::move(tensors)}));
+    list.push_back(Json::array(
+        {answer.name, answer.line, answer.details, answer.is_blank, answer.warning, std::move(tensors)}));
   }
   std::string bytes;
   Json::to_cbor(list, bytes);
@@ -36,8 +33,9 @@ std::string serialize(const std::vector<Prediction>& answers) {
 std::vector<Prediction> deserialize(const std::string& bytes) {
   std::vector<Prediction> answers;
   for (const Json& entry : Json::from_cbor(bytes)) {
-    Prediction& answer = answers.emplace_back(Prediction{.line = entry[0]});
-    for (const Json& part : entry[1]) {
+    Prediction& answer = answers.emplace_back(Prediction{
+        .name = entry[0], .line = entry[1], .details = entry[2], .is_blank = entry[3], .warning = entry[4]});
+    for (const Json& part : entry[5]) {
       const at::Tensor tensor =
           at::empty(part[2].get<std::vector<int64_t>>(), static_cast<at::ScalarType>(part[1].get<int>()));
       std::ranges::copy(std::as_bytes(std::span(part[3].get_binary())), bytes_of(tensor).begin());
@@ -86,7 +84,7 @@ LoadingBlock start_loading(Range positions, const InputDataset& inputs, const Ta
 /// Gives every rank the rows that rank 0 has.
 void broadcast_rows(std::vector<convert::TableInputs::Row>& rows, const mpi::Group& group) {
   if (group.size() == 1) return;
-  const Json all = run::read_on_root(group, [&] {
+  const Json all = mpi::read_on_root(group, [&] {
     Json packed = Json::array();
     for (const auto& [name, place, input] : rows) {
       std::vector<uint8_t> bytes(input.bytes.size());
@@ -109,7 +107,7 @@ void broadcast_rows(std::vector<convert::TableInputs::Row>& rows, const mpi::Gro
 
 InputDataset::InputDataset(const fs::path& path, const TrainedModel& model, const mpi::Group& group)
     : model_(model) {
-  const Json is_table = run::read_on_root(
+  const Json is_table = mpi::read_on_root(
       group, [&] { return Json(convert::TableInputs::is_table(path, model.data.input().legend)); });
   is_table.get<bool>() ? read_table(path, group) : open_shards(path, group);
 }
@@ -137,7 +135,7 @@ void InputDataset::open_shards(const fs::path& path, const mpi::Group& group) {
   if (model_.task.kind().takes_all_fields()) {
     // Task script does not say which fields are targets, so take all the model's fields that the data has.
     const auto read_fields = [&] { return Json(shards::Shard::fields_in(listing.files.front())); };
-    const auto present = run::read_on_root(group, read_fields).get<std::vector<std::string>>();
+    const auto present = mpi::read_on_root(group, read_fields).get<std::vector<std::string>>();
     model_fields_ = model_.data.all();
     std::erase_if(model_fields_, [&](size_t place) {
       return std::ranges::count(present, without_leading_slash(names.at(place))) == 0;
@@ -163,14 +161,16 @@ Inputs InputDataset::at(int64_t position) const {
     model_.task.check_input(sample, field, sample.index == 0 ? legends_[field] : shards::FieldMetadata(),
                             model_.data, model_fields_[field]);
     inputs[model_fields_[field]] =
-        model_.data.script ? sample.shard->read_with_nan(field, sample.index) : sample.read(field);
+        tasks::ConfiguredTask::read_input(sample, field, model_.data, model_fields_[field]);
   }
   return inputs;
 }
 
 std::string InputDataset::name(int64_t position) const {
-  if (!data_) return table_.rows[position].name;
-  const Sample sample = data_->at(position);
+  return data_ ? sample_name(data_->at(position)) : table_.rows[position].name;
+}
+
+std::string sample_name(const Sample& sample) {
   const std::string given = sample.shard->name(sample.index);
   return given.empty() ? fmt::format("{}:{}", sample.shard->path().string(), sample.index) : given;
 }
@@ -205,12 +205,13 @@ std::vector<Prediction> Prediction::split(const Answers& answers) {
   for (const std::string& line : answers.lines) {
     const int64_t i = std::ssize(each);
     Prediction& answer = each.emplace_back(Prediction{.line = line});
-    for (const auto& [name, tensor] : answers.tensors) {
+    if (!answers.details.empty()) answer.details = answers.details.at(i);
+    for (const auto& [field, tensor] : answers.tensors) {
       at::Tensor own = tensor[i].to(checkpoint::stored_type(tensor));
-      if (const auto lengths = by_name.find(name + "_length"); lengths != by_name.end() && own.dim() > 0) {
+      if (const auto lengths = by_name.find(field + "_length"); lengths != by_name.end() && own.dim() > 0) {
         own = own.slice(0, 0, lengths->second[i].item<int64_t>());
       }
-      answer.tensors.emplace_back(name, own);
+      answer.tensors.emplace_back(field, own);
     }
   }
   return each;
@@ -229,19 +230,43 @@ std::string numbers_text(const at::Tensor& tensor, std::string_view separator) {
 std::string Prediction::text() const {
   if (!line.empty() || tensors.empty()) return printable_line(line);
   std::vector<std::string> parts;
-  for (const auto& [name, tensor] : tensors) {
-    parts.push_back((tensors.size() > 1 ? name + ": " : "") + numbers_text(tensor, " "));
+  for (const auto& [field, tensor] : tensors) {
+    parts.push_back((tensors.size() > 1 ? field + ": " : "") + numbers_text(tensor, " "));
   }
   return join(parts, "\t");
 }
 
+int64_t inputs_per_block(const TrainedModel& model) {
+  constexpr int64_t kBatches = 4;
+  constexpr int64_t kSequences = 512;
+  constexpr int64_t kMostSentences = 16384;
+  const FieldSpec& input = model.data.input();
+  const bool is_text =
+      model.task.input_has_length(input) && !input.layout.encoded && input.layout.shape.empty();
+  if (model.batch.size) return std::max(kBatches * *model.batch.size, is_text ? kSequences : 1);
+  // Sentences of 32 tokens then fill eight batches.
+  return is_text ? std::clamp(model.batch.budget() / 4, kSequences, kMostSentences) : kSequences;
+}
+
+void gather_in_order(std::vector<Prediction> answers, const std::exception_ptr& failure,
+                     const mpi::Group& group, const TakePredictions& take) {
+  const int last = group.first_rank_where(failure != nullptr).value_or(group.size() - 1);
+  const std::string bytes = group.is_root() ? "" : serialize(answers);
+  // Rank 0 must receive from every rank even after `take` has failed, or the senders would wait for ever.
+  std::exception_ptr refusal = group.is_root() ? catch_exception([&] { take(std::move(answers)); }) : nullptr;
+  for (int from = 1; from <= last; ++from) {
+    const std::string theirs = group.send_to_root(bytes, from);
+    if (group.is_root() && !refusal) refusal = catch_exception([&] { take(deserialize(theirs)); });
+  }
+  group.share_failure(refusal ? refusal : failure);
+}
+
 void predict_in_order(const InputDataset& inputs, Task& task, const TrainedModel& model,
-                      const device::Device& device, const mpi::Group& group,
-                      const std::function<void(const std::vector<Prediction>&)>& take) {
+                      const device::Device& device, const mpi::Group& group, const TakePredictions& take) {
   group.rank_status().enter_phase("predicting");
   const at::NoGradGuard no_grad;
   const device::Autocast autocast(device);
-  const int64_t each = model.batch.size ? kBatchesAtOnce * *model.batch.size : kSequencesAtOnce;
+  const int64_t each = inputs_per_block(model);
   step::BatchRunner runner(device, model.batch);
   loader::ThreadPool workers(model.workers);
   const auto start = [&](int64_t round) {
@@ -269,14 +294,7 @@ void predict_in_order(const InputDataset& inputs, Task& task, const TrainedModel
         group.rank_status().report_progress();
       }
     });
-    // Rank 0 must receive from every rank even after `take` has failed, or the senders would wait for ever.
-    std::exception_ptr failure = group.is_root() ? catch_exception([&] { take(answers); }) : nullptr;
-    const std::string bytes = group.is_root() ? "" : serialize(answers);
-    for (int from = 1; from < group.size(); ++from) {
-      const std::string theirs = group.send_to_root(bytes, from);
-      if (group.is_root() && !failure) failure = catch_exception([&] { take(deserialize(theirs)); });
-    }
-    group.share_failure(failure);
+    gather_in_order(std::move(answers), nullptr, group, take);
   }
 }
 

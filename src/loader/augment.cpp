@@ -40,6 +40,31 @@ void AugmentConfig::declare(config::Keys& keys) {
   keys.add("augment.time_width", time_width,
            "the longest of SpecAugment's time masks, as a share of the utterance's length")
       .between(0, 1);
+  keys.add("augment.time_warp", time_warp,
+           "the most frames by which SpecAugment's time warping moves a point of the utterance; 0 is off")
+      .between(0, 10000);
+  keys.add("augment.speeds", speeds,
+           "the speeds of which each use of an utterance draws one, as in 0.9,1,1.1; it needs stored audio")
+      .between(0.5, 2)
+      .read = [this](std::string_view text) {
+    config::values::read(text, speeds);
+    if (speeds.empty()) speeds = {1};
+  };
+  // The noise may move, so a resumed run compares its fingerprint instead.
+  keys.add("augment.noise", noise,
+           "a dataset of audio that is mixed into training utterances; it needs stored audio")
+      .resume(config::OnResume::free);
+  keys.add("augment.noise_snr", noise_snr,
+           "the lowest and highest signal-to-noise ratio of augment.noise in dB, or one ratio")
+      .between(-100, 100)
+      .read = [this](std::string_view text) {
+    config::values::read(text, noise_snr);
+    if (noise_snr.empty() || noise_snr.size() > 2 || !std::ranges::is_sorted(noise_snr)) {
+      throw InputError("give one ratio, or the lowest and then the highest, as in 10,20");
+    }
+  };
+  keys.add("augment.noise_share", noise_share, "the share of training utterances that get augment.noise")
+      .between(0, 1);
   keys.add("augment.mosaic", mosaic,
            "for detect: the share of training images that are joined with three others in a mosaic")
       .between(0, 1);

@@ -115,6 +115,10 @@ void ModelConfig::declare(config::Keys& keys) {
            "the id that model.file's decoder begins with; auto is its config's");
   add_size("model.end_id", end_id, 0, 1 << 24,
            "the id that ends model.file's sequences; auto is its config's");
+  keys.add("model.waveform", waveform, "auto",
+           "whether model.file takes audio samples, and not features; auto follows an exported model's "
+           "example")
+      .resume(kFixed);
   keys.add("model.lora", lora,
            "patterns of an exported model's linear layers that get LoRA adapters; the rest is frozen")
       .resume(kFixed);

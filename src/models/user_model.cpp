@@ -7,6 +7,7 @@
 #include "dtrain/io/files.hpp"
 #include "dtrain/io/shared_library.hpp"
 #include "dtrain/models/scripted.hpp"
+#include "dtrain/models/transducer.hpp"
 #include "models/exported/exported_model.hpp"
 
 namespace dtrain::models {
@@ -65,8 +66,32 @@ bool trains_batch_norm(const std::string& bytes, const ModelConfig& config) {
   });
 }
 
+bool takes_waveform(const std::string& bytes, const ModelConfig& config, const std::string& field) {
+  if (config.waveform) return *config.waveform;
+  const std::unique_ptr<pt2::Archive> archive = pt2::Archive::in_memory(bytes, config.file.string());
+  if (!archive) return false;
+  const pt2::Package package = pt2::Package::read(*archive);
+  // The audio goes to the argument of its name, or else to the first one of floats.
+  const auto named = std::ranges::find(package.arguments, field, &pt2::Package::Example::name);
+  if (named != package.arguments.end()) return named->shape.size() == 2;
+  size_t argument = 0;
+  for (const pt2::Graph::Input& input : package.training.graph.inputs) {
+    if (input.kind != pt2::Graph::Input::Kind::argument) continue;
+    if (input.type == pt2::Type::float32) return package.arguments.at(argument).shape.size() == 2;
+    ++argument;
+  }
+  return false;
+}
+
 std::vector<at::Tensor> outer_weights(const torch::nn::Module& model, const ModelKind* kind) {
-  if (const auto* own = dynamic_cast<const UserModel*>(&model)) return own->outer_weights();
+  if (const auto* own = dynamic_cast<const UserModel*>(&model)) {
+    std::vector<at::Tensor> found = own->outer_weights();
+    for (const auto& child : model.children()) {
+      if (child->as<TransducerHead>() == nullptr) continue;
+      std::ranges::copy(guess_outer_weights(*child), std::back_inserter(found));
+    }
+    return found;
+  }
   if (kind == nullptr || kind->outer_layers.empty()) return guess_outer_weights(model);
   std::vector<at::Tensor> found;
   for (const auto& parameter : model.named_parameters()) {

@@ -140,7 +140,7 @@ ModelFootprint measure_footprint(const run::RunModel& model, const ModelConfig& 
       run::longest_samples(train, plan, bucket, mpi::Group::single_process(status));
   const auto pass_over = [&](int64_t samples) {
     const std::vector<int64_t> positions = run::filled_with(longest, samples);
-    const Collation how{.trial_frame = run::largest_frame(task, train, plan, bucket)};
+    const Collation how{.trial_frame = run::largest_frame(task, train, plan, bucket), .is_trial = true};
     return measure_pass(task, task.collate(Samples(*train.data, positions), how), config.sizes().dropout,
                         cpu);
   };

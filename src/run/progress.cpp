@@ -149,6 +149,7 @@ Progress Progress::from_json(const Json& ordered) {
   read("epoch_ends", progress.epoch_ends);
   read("noise", progress.noise);
   read("device", progress.device);
+  read("noise_fingerprint", progress.noise_fingerprint);
   read("stale_validations", progress.best.stale_validations);
   read("gave_up", progress.stopped_early);
   read("recent_saves", progress.recent_saves);
@@ -188,6 +189,7 @@ Json Progress::to_json() const {
                          {"noise", noise},
                          {"fixed_point_bits", fixed_point_bits},
                          {"device", device}};
+  if (!noise_fingerprint.empty()) json["noise_fingerprint"] = noise_fingerprint;
   if (summed_buffers) json["summed_buffers"] = *summed_buffers;
   if (max_batch) json["max_batch"] = *max_batch;
   if (max_batch_raised_from) json["max_batch_raised_from"] = *max_batch_raised_from;

@@ -78,6 +78,8 @@ FileContents::FileContents(const h5::Reader& reader) {
     const int64_t samples = std::max<int64_t>(product(offsets.shape) - 1, 0);
     entries_.push_back({.name = path, .ragged = true, .values = values, .samples = samples});
     ragged_parts.insert({values.path, offsets.path});
+    // A field that keeps audio has a third part.
+    if (versioned) ragged_parts.insert(path + "/samples");
   }
   std::ranges::sort(entries_, {}, &Entry::name);
   const std::vector<std::vector<int64_t>> shapes = matlab_shapes();

@@ -35,11 +35,7 @@ std::string manifest_text(const fs::path& path) {
 
 FeatureSettings features_from_json(const Json& json) {
   const FeatureSettings settings{.sample_rate = json.at("sample_rate"), .mel_bins = json.at("mel_bins")};
-  if (settings.sample_rate < FeatureSettings::kMinSampleRate ||
-      settings.sample_rate > FeatureSettings::kMaxSampleRate || settings.mel_bins < 1 ||
-      settings.mel_bins > FeatureSettings::kMaxMelBins) {
-    throw InputError("its feature settings are out of range");
-  }
+  if (!settings.is_in_range()) throw InputError("its feature settings are out of range");
   return settings;
 }
 

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <ranges>
 
+#include "dtrain/audio/compression.hpp"
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/text.hpp"
 #include "dtrain/images/format.hpp"
+#include "dtrain/shards/audio_field.hpp"
 #include "dtrain/shards/file_contents.hpp"
 #include "dtrain/shards/manifest.hpp"
 #include "matlab.hpp"
@@ -27,9 +29,9 @@ Shard::Shard(const fs::path& path, const std::vector<std::string>& fields)
     : reader_(path), file_(path, io::File::Mode::read) {
   const std::optional<int64_t> version = shard_version(reader_);
   versioned_ = version.has_value();
-  if (version && *version > kShardFormatVersion) {
+  if (version && *version > kAudioShardVersion) {
     throw InputError("{} has format version {}, and this dtrain reads up to {}. Use a newer dtrain.",
-                     path.string(), *version, kShardFormatVersion);
+                     path.string(), *version, kAudioShardVersion);
   }
   // The stored texts belong to `target`, so ignore them if a reverse model reads that field as its input.
   const bool ends_in_target = !fields.empty() && (fields.back() == "target" || fields.back() == "/target");
@@ -96,8 +98,14 @@ Shard::Field Shard::open_field(const std::string& name) const {
     field.checksums.resize(std::max<int64_t>(field.size(), 0));
     reader_.open_array("checksum/" + name)
         .read_all(ElementType::uint32, std::as_writable_bytes(std::span(field.checksums)));
+    if (field.layout.is_bytes()) field.audio = AudioField::open(reader_, name, field.size());
   }
   return field;
+}
+
+const FieldLayout& Shard::layout(size_t field) const {
+  const Field& source = fields_.at(field);
+  return source.audio ? source.audio->layout : source.layout;
 }
 
 void Shard::orient_matlab_fields() {
@@ -211,6 +219,7 @@ int64_t Shard::index_bytes() const {
   size_t bytes = 0;
   for (const Field& field : fields_) {
     bytes += std::span(field.offsets).size_bytes() + std::span(field.checksums).size_bytes();
+    if (field.audio) bytes += std::span(field.audio->samples).size_bytes();
     // A field that is not read straight from the file has a chunk cache.
     if (!field.file_offset) {
       bytes += std::min<size_t>(field.values.shape()[0] * field.layout.row_bytes(), h5::Array::kCacheBytes);
@@ -220,11 +229,11 @@ int64_t Shard::index_bytes() const {
 }
 
 int64_t Shard::value_bytes(size_t field) const {
-  return fields_.at(field).values.shape()[0] * layout(field).row_bytes();
+  return fields_.at(field).values.shape()[0] * fields_[field].layout.row_bytes();
 }
 
 int64_t Shard::compressed_chunk_bytes(size_t field) const {
-  return fields_.at(field).values.compressed_chunk_rows() * layout(field).row_bytes();
+  return fields_.at(field).values.compressed_chunk_rows() * fields_[field].layout.row_bytes();
 }
 
 uint32_t Shard::combined_checksum() const {
@@ -235,6 +244,7 @@ uint32_t Shard::combined_checksum() const {
 
 int64_t Shard::length(size_t field, int64_t sample) const {
   const Field& source = fields_.at(field);
+  if (source.audio) return source.audio->frames(sample);
   if (source.layout.ragged) return source.offsets[sample + 1] - source.offsets[sample];
   return source.layout.shape.empty() ? 1 : source.layout.shape[0];
 }
@@ -271,7 +281,11 @@ std::optional<Value> Shard::read_other(const std::string& name, int64_t sample) 
 }
 
 void Shard::check_checksum(size_t field, int64_t sample, const Value& value) const {
-  const Field& source = fields_.at(field);
+  // Audio was checked when it was decoded.
+  if (audio(field) == nullptr) check_stored(fields_[field], sample, value);
+}
+
+void Shard::check_stored(const Field& source, int64_t sample, const Value& value) const {
   if (!source.checksums.empty() && checksum(value.bytes) != source.checksums[sample]) {
     throw InputError(
         "{} is damaged: its '{}' does not match its checksum. Copy the shard again, or make it again.",
@@ -282,6 +296,35 @@ void Shard::check_checksum(size_t field, int64_t sample, const Value& value) con
 Value Shard::read_range(size_t field, Range samples) const { return read_range(fields_.at(field), samples); }
 
 Value Shard::read_range(const Field& source, Range samples) const {
+  if (!source.audio) return read_stored(source, samples);
+  Value value{.element = ElementType::float32};
+  for (int64_t sample = samples.begin; sample < samples.end; ++sample) {
+    const std::vector<float> features =
+        source.audio->filterbank.features(decode(source, sample, {.end = source.audio->samples.at(sample)}));
+    const std::span<const std::byte> bytes = std::as_bytes(std::span(features));
+    value.bytes.insert(value.bytes.end(), bytes.begin(), bytes.end());
+  }
+  return value;
+}
+
+std::vector<float> Shard::read_audio(size_t field, int64_t sample, std::optional<Range> part) const {
+  const Field& source = fields_.at(field);
+  if (!source.audio) throw Error("'{}' in {} keeps no audio.", source.name, path().string());
+  return decode(source, sample, part.value_or(Range{.end = source.audio->samples.at(sample)}));
+}
+
+std::vector<float> Shard::decode(const Field& source, int64_t sample, Range part) const {
+  const Value stored = read_stored(source, {.begin = sample, .end = sample + 1});
+  check_stored(source, sample, stored);
+  try {
+    return audio::decompress(stored.bytes, part);
+  } catch (const InputError& error) {
+    throw InputError("{} is damaged: {}. Copy the shard again, or make it again.", place(sample),
+                     error.what());
+  }
+}
+
+Value Shard::read_stored(const Field& source, Range samples) const {
   Range rows = samples;
   if (source.layout.ragged) {
     rows = {.begin = source.offsets.at(samples.begin), .end = source.offsets.at(samples.end)};

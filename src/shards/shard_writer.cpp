@@ -1,17 +1,31 @@
 #include "dtrain/shards/shard_writer.hpp"
 
+#include "dtrain/audio/compression.hpp"
 #include "dtrain/core/error.hpp"
+#include "dtrain/shards/audio_field.hpp"
 
 namespace dtrain::shards {
 
 ShardWriter::ShardWriter(const fs::path& path, const FieldLayouts& fields, int64_t samples,
-                         std::span<const int64_t> bytes)
+                         std::span<const int64_t> bytes, const std::map<std::string, FieldMetadata>& metadata)
     : writer_(path), entry_{.file = path.filename(), .samples = samples}, fields_(fields.size()) {
-  writer_.write_attribute("format_version", kShardFormatVersion);
+  const auto audio_settings = [&](const FieldLayouts::value_type& field) {
+    const auto known = metadata.find(field.first);
+    return field.second.is_bytes() && known != metadata.end() ? known->second.features : std::nullopt;
+  };
+  const bool has_audio =
+      std::ranges::any_of(fields, [&](const auto& field) { return audio_settings(field).has_value(); });
+  writer_.write_attribute("format_version", has_audio ? kAudioShardVersion : kShardFormatVersion);
   for (const auto& [name, layout] : fields) {
     Part& part = add_part(name, layout, bytes[parts_.size()]);
     // Write the attribute even when it is 0, or a reader might mistake the bytes for images by their start.
     if (layout.is_bytes()) writer_.write_attribute("encoded", layout.encoded ? 1 : 0, name);
+    if (const std::optional<FeatureSettings> settings = audio_settings({name, layout})) {
+      writer_.write_attribute("sample_rate", settings->sample_rate, name);
+      writer_.write_attribute("mel_bins", settings->mel_bins, name);
+      part.audio_samples =
+          Stream{.range = writer_.reserve(name + "/samples", ElementType::int64, std::vector{samples})};
+    }
     part.checksum_range = writer_.reserve("checksum/" + name, ElementType::uint32, std::vector{samples});
     part.checksums.reserve(samples);
   }
@@ -40,6 +54,10 @@ void ShardWriter::add(const SampleParts& parts) {
     append(part.values, parts.at(i));
     part.rows += std::ssize(parts[i]) / part.layout.row_bytes();
     if (part.layout.ragged) append(part.offsets, bytes_of(part.rows));
+    if (part.audio_samples) {
+      const int64_t count = audio::compressed_samples(parts[i]);
+      append(*part.audio_samples, bytes_of(count));
+    }
     if (i < fields_) part.checksums.push_back(checksum(parts[i]));
   }
 }
@@ -62,6 +80,7 @@ Manifest::Entry ShardWriter::commit() {
   for (Part& part : parts_) {
     const std::span checksums = std::as_bytes(std::span(part.checksums));
     Stream checksum_stream{.range = part.checksum_range, .buffer = {checksums.begin(), checksums.end()}};
+    if (part.audio_samples) flush(*part.audio_samples);
     for (Stream* stream : {&part.values, &part.offsets, &checksum_stream}) {
       flush(*stream);
       if (stream->range.size() > 0) throw Error("{} was given less than it has room for.", entry_.file);

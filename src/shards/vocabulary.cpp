@@ -73,7 +73,13 @@ std::vector<int32_t> Vocabulary::encode(std::string_view text) const {
   return ids;
 }
 
-int32_t Vocabulary::unknown_id() const { return processor_ ? processor_->unk_id() : 0; }
+int32_t Vocabulary::unknown_id() const {
+  if (processor_) return processor_->unk_id();
+  for (const char* name : {"<unk>", "[UNK]"}) {
+    if (const auto found = ids_.find(name); found != ids_.end()) return found->second;
+  }
+  return 0;
+}
 
 std::string Vocabulary::decode(std::span<const int64_t> ids) const {
   if (processor_) return processor_->DecodeIds(std::vector<int>(ids.begin(), ids.end()));

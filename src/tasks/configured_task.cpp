@@ -40,6 +40,11 @@ Standardization grouped(Standardization wanted, const std::vector<int64_t>& shap
   return wanted;
 }
 
+std::string stored_form(const FieldSpec& field) {
+  if (!field.is_waveform || !field.legend.features) return field.layout.str();
+  return fmt::format("waveform at {} Hz", with_commas(field.legend.features->sample_rate));
+}
+
 }  // namespace
 
 void FieldConfig::declare_fields(config::Keys& keys) {
@@ -63,6 +68,8 @@ ConfiguredTask::ConfiguredTask(const std::string& name, FieldConfig fields, Task
       training_(task_kind(name)),
       evaluation_(training_) {
   setup_.normalize = fields_.normalizes("utterance");
+  training_.slowest_speed = setup_.augment.slowest_speed();
+  training_.fastest_speed = setup_.augment.fastest_speed();
   if (training_.adapt == nullptr) return;
   training_.adapt(training_, setup_, /*training=*/true);
   evaluation_.adapt(evaluation_, setup_, /*training=*/false);
@@ -154,16 +161,53 @@ DataSpec ConfiguredTask::spec_for_model(const DataSpec& train, std::span<const D
   return setup.data;
 }
 
-std::unique_ptr<Task> ConfiguredTask::make(const DataSpec& spec) const {
+std::unique_ptr<Task> ConfiguredTask::make(const DataSpec& spec,
+                                           std::shared_ptr<const loader::NoiseSet> noise) const {
   // A plug-in's layers may draw their first weights from Torch's default generator.
   device::seed_torch(c10::kCPU, RandomKey(setup_.seed).with("weights"));
   TaskSetup setup = setup_;
   setup.data = spec;
   setup.image.levels = spec.levels;
+  setup.noise = std::move(noise);
   return training_.make(setup);
 }
 
+void ConfiguredTask::find_waveform(const std::string& script, DataSpec& spec) const {
+  if (training_.input != Role::frames && !training_.takes_all_fields()) return;
+  const auto field =
+      std::ranges::find_if(spec.fields, [](const FieldSpec& one) { return one.legend.features.has_value(); });
+  if (field != spec.fields.end()) {
+    field->is_waveform = models::takes_waveform(script, setup_.model, field->name);
+  } else if (setup_.model.waveform.value_or(false)) {
+    throw InputError(
+        "model.waveform needs stored audio, and data.train has none. Make it with dtrain-shard audio and "
+        "--store audio.");
+  }
+}
+
+void ConfiguredTask::check_keeps_audio(const shards::Shard& shard) const {
+  if (!setup_.augment.changes_audio()) return;
+  for (size_t field = 0; field < shard.field_count(); ++field) {
+    if (shard.audio(field) != nullptr) return;
+  }
+  throw InputError(
+      "augment.speeds and augment.noise change the audio itself, but {} keeps none. Make it with "
+      "dtrain-shard "
+      "audio and --store audio, or leave them out.",
+      shard.path().string());
+}
+
+Value ConfiguredTask::read_input(const Sample& sample, size_t field, const DataSpec& spec, size_t index) {
+  if (spec.fields.at(index).is_waveform) {
+    return value_of(ElementType::float32, sample.shard->read_audio(field, sample.index));
+  }
+  return spec.script ? sample.shard->read_with_nan(field, sample.index) : sample.read(field);
+}
+
 int64_t ConfiguredTask::input_length(const Value& value, const FieldSpec& input) const {
+  if (input.is_waveform && input.legend.features) {
+    return audio::count_frames(value.size(), input.legend.features->sample_rate);
+  }
   if (training_.input == Role::frames) return value.size() / input.layout.shape.back();
   if (training_.input == Role::tokens) return value.size();
   return input.has_lengths() ? value.size() / product(input.layout.shape) : 0;
@@ -189,7 +233,7 @@ std::string ConfiguredTask::describe_fields(const DataSpec& spec) const {
     std::string& text = texts.emplace_back(fmt::format(
         "{} {}", named ? field.name : default_name,
         has_ids(role) ? pluralize(field.ids, role == Role::label || role == Role::labels ? "class" : "token")
-                      : field.layout.str()));
+                      : stored_form(field)));
     if (field.layout.encoded) {
       text += fmt::format(", cut to {0}×{0}", setup_.image.size);
       if (spec.levels) {

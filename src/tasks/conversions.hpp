@@ -41,9 +41,12 @@ inline std::vector<models::InputForm> forms_of(const DataSpec& data, std::span<c
   });
 }
 
-/// Reads an audio file, and makes the features that the field holds.
+/// Reads an audio file, and makes the features or the waveform that the model takes.
 inline Value read_audio(std::string_view path, const FieldSpec& field) {
   const std::optional<shards::FeatureSettings>& settings = field.legend.features;
+  if (settings && field.is_waveform) {
+    return value_of(ElementType::float32, audio::read_waveform(path, settings->sample_rate));
+  }
   if (settings) {
     return value_of(ElementType::float32,
                     audio::read_features(path, settings->sample_rate, settings->mel_bins));

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "dtrain/core/error.hpp"
+#include "dtrain/shards/audio_field.hpp"
 
 namespace dtrain {
 namespace {
@@ -22,7 +23,8 @@ FieldSpec checked(FieldSpec field) {
   const auto is_positive = [](double deviation) { return deviation > 0; };
   if (values <= shards::Shard::kMaxValueBytes && field.ids >= 0 && field.ids <= kMaxIds &&
       field.excess_tokens >= 0 && field.excess_tokens <= kMaxIds &&
-      field.mean.size() == field.deviation.size() && std::ranges::all_of(field.deviation, is_positive)) {
+      (!field.is_waveform || field.legend.features) && field.mean.size() == field.deviation.size() &&
+      std::ranges::all_of(field.deviation, is_positive)) {
     return field;
   }
   throw InputError("its field {} has impossible sizes or statistics", excerpt(field.name));
@@ -39,7 +41,8 @@ FieldSpec field_from_json(const Json& json, const std::string& default_name) {
                   .name = json.value("name", default_name),
                   .mean = json.value("mean", std::vector<double>()),
                   .deviation = json.value("deviation", std::vector<double>()),
-                  .excess_tokens = json.value("excess_tokens", int64_t{0})});
+                  .excess_tokens = json.value("excess_tokens", int64_t{0}),
+                  .is_waveform = json.value("waveform", false)});
 }
 
 Json field_to_json(const FieldSpec& field) {
@@ -52,6 +55,7 @@ Json field_to_json(const FieldSpec& field) {
   if (!field.layout.units.empty()) json["units"] = field.layout.units;
   if (!field.mean.empty()) json.update({{"mean", field.mean}, {"deviation", field.deviation}});
   if (field.excess_tokens > 0) json["excess_tokens"] = field.excess_tokens;
+  if (field.is_waveform) json["waveform"] = true;
   json.update(field.legend.to_json());
   return json;
 }
@@ -108,6 +112,18 @@ void check_role(const shards::Shard& shard, size_t field, Role role, bool is_tar
   throw InputError("{}: the task needs {} as each sample's {}, but this is {}. Check task and data.{}.",
                    shard.path().string(), needed, is_target ? "target" : "input", layout.str(),
                    is_target ? "target" : "input");
+}
+
+void check_has_waveform(const FieldSpec& model, const shards::Shard& shard, size_t field) {
+  const int64_t sample_rate = model.legend.features.value_or(shards::FeatureSettings()).sample_rate;
+  const shards::AudioField* stored = shard.audio(field);
+  if (stored != nullptr && stored->settings.sample_rate == sample_rate) return;
+  throw InputError(
+      "{0} keeps {1}, but the model takes the waveform at {2} Hz. Shard it again with --store audio "
+      "--sample-rate {2}.",
+      shard.path().string(),
+      stored == nullptr ? "no audio" : fmt::format("audio at {} Hz", stored->settings.sample_rate),
+      sample_rate);
 }
 
 }  // namespace
@@ -206,6 +222,7 @@ void check_same_packing(const FieldSpec& model, const shards::Shard& shard, size
 
 void check_field_fits(const FieldSpec& model, Role role, const shards::Shard& shard, size_t field,
                       const shards::FieldMetadata& legend, bool is_target) {
+  if (model.is_waveform) return check_has_waveform(model, shard, field);
   check_role(shard, field, role, is_target);
   check_same_packing(model, shard, field);
   const FieldLayout& layout = shard.layout(field);

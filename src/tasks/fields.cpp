@@ -2,7 +2,7 @@
 
 #include <ATen/ATen.h>
 
-#include "dtrain/loader/audio_features.hpp"
+#include "tasks/audio_loading.hpp"
 #include "tasks/conversions.hpp"
 
 namespace dtrain {
@@ -47,7 +47,7 @@ size_t find_features(const DataSpec& data) {
   }
   if (found != data.fields.end()) return found - data.fields.begin();
   throw InputError(
-      "augment.freq_masks, augment.time_masks and data.normalize utterance are for audio, but no field holds "
+      "SpecAugment's keys under [augment] and data.normalize utterance are for audio, but no field holds "
       "ragged features of shape [frames, bins]. Leave them out.");
 }
 
@@ -58,10 +58,14 @@ FieldReader::FieldReader(const TaskSetup& setup, std::vector<size_t> fields, boo
       fields_(std::move(fields)),
       as_stored_(as_stored),
       augment_(setup.augment),
-      normalizes_utterances_(setup.normalize),
       image_size_(setup.image.size),
       images_(setup.image, data_.has_images() ? augment_ : loader::AugmentConfig()) {
-  if (as_stored_ && (normalizes_utterances_ || augment_.has_spec_augment())) features_ = find_features(data_);
+  if (as_stored_ && (setup.normalize || augment_.has_spec_augment() || augment_.changes_audio() ||
+                     std::ranges::any_of(data_.fields, &FieldSpec::is_waveform))) {
+    FieldSpec& utterances = data_.fields[features_.emplace(find_features(data_))];
+    audio_ = tasks::audio_loader_for(setup, utterances);
+    if (utterances.is_waveform) utterances.layout.shape.clear();
+  }
   if (data_.has_images()) return;
   const FieldLayout& first = data_.fields.at(fields_.front()).layout;
   if (setup.image.to_json() != loader::ImageConfig().to_json()) {
@@ -107,9 +111,7 @@ void FieldReader::read(const Samples& samples, const Collation& how, Batch& batc
     values.reserve(samples.size());
     for (int64_t i = 0; i < samples.size(); ++i) {
       const Sample sample = samples[i];
-      Value& value = values.emplace_back(as_stored_ ? sample.shard->read_with_nan(field, sample.index)
-                                                    : sample.read(field));
-      if (field == features_) value = prepare_features(value, field, key_of(sample));
+      Value& value = values.emplace_back(read_value(sample, field, key_of(sample), how));
       if (how.epoch && augment_.changes_images() && !data_.has_images()) {
         tasks::augment_array(value, data_.fields[field], augment_, how.epoch->with(sample.position));
       }
@@ -129,19 +131,21 @@ void FieldReader::stack(std::span<const Inputs> samples, Batch& batch) const {
       continue;
     }
     const auto value_in = [&](const Inputs& inputs) {
-      return field == features_ ? prepare_features(inputs.at(field), field, std::nullopt) : inputs.at(field);
+      if (!audio_ || field != features_) return inputs.at(field);
+      return tasks::value_of(ElementType::float32, audio_->prepare(inputs.at(field), std::nullopt));
     };
     add(field, c10::fmap(samples, value_in), {}, batch);
   }
 }
 
-Value FieldReader::prepare_features(const Value& value, size_t field, std::optional<RandomKey> key) const {
-  const int64_t bins = data_.fields[field].layout.shape.back();
-  std::vector<float> features(value.size());
-  convert_elements(value.element, value.bytes, std::span(features));
-  if (normalizes_utterances_) loader::normalize_features(features, bins);
-  if (key && augment_.has_spec_augment()) loader::spec_augment(features, bins, augment_, *key);
-  return tasks::value_of(ElementType::float32, features);
+Value FieldReader::read_value(const Sample& sample, size_t field, std::optional<RandomKey> key,
+                              const Collation& how) const {
+  if (!as_stored_) return sample.read(field);
+  const auto stored = [&] { return sample.shard->read_with_nan(field, sample.index); };
+  if (!audio_ || field != features_) return stored();
+  return tasks::value_of(ElementType::float32, sample.shard->audio(field) != nullptr
+                                                   ? audio_->load(sample, field, key, how.is_trial)
+                                                   : audio_->prepare(stored(), key));
 }
 
 /// The type in which a field is sent to the device. Bytes stay bytes, to be small, and are widened there.

@@ -88,12 +88,15 @@ std::vector<std::string> TaskKind::model_names() const {
 
 int64_t TaskKind::length(const shards::Shard& shard, int64_t sample) const {
   if (by_shape) return loader::detection::aspect_code(loader::detection::size_of(shard, sample));
-  if (input == Role::frames) return std::max<int64_t>(shard.length(kInput, sample), 1);
+  const auto length_of = [&](size_t field) {
+    return loader::length_at_speed(shard, field, sample, slowest_speed);
+  };
+  if (input == Role::frames) return std::max<int64_t>(length_of(kInput), 1);
   int64_t longest = 0;
   for (size_t field = 0; has_lengths() && field < shard.field_count(); ++field) {
     const FieldLayout& layout = shard.layout(field);
     if (input == Role::any && (!layout.ragged || layout.encoded)) continue;
-    longest = std::max(longest, shard.length(field, sample));
+    longest = std::max(longest, length_of(field));
   }
   // Packed blocks of tokens have no end.
   const bool has_end =

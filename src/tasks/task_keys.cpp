@@ -39,7 +39,10 @@ void ConfiguredTask::check_keys(const sampling::BatchConfig& batch,
          "model.file is for dtrain's own tasks", "Give --task script, and work out the loss in the model");
   refuse(
       setup_.augment.has_spec_augment() || fields_.normalizes("utterance"), speech || kind.takes_all_fields(),
-      "augment.freq_masks, augment.time_masks and data.normalize utterance are for audio", "Leave them out");
+      "augment.freq_masks, augment.time_masks, augment.time_warp and data.normalize utterance are for audio",
+      "Leave them out");
+  refuse(setup_.augment.changes_audio(), speech || kind.takes_all_fields(),
+         "augment.speeds and augment.noise are for audio", "Leave them out");
   refuse(setup_.loss.label_smoothing > 0, predicts_text() && !speech && !detects(),
          "loss.label_smoothing is for classify, seq2seq and lm", "Leave it out");
 }
@@ -65,7 +68,8 @@ std::map<std::string, std::string> ConfiguredTask::unusable_keys() const {
   unless(arrays || detects(), "image.size data.cache_gb", "images");
   unless(arrays, "image.centre image.mean image.std augment.aspect", "images that are cropped");
   unless(!kind.continues_input(), "data.target", "a task with a target");
-  unless(kind.input == Role::frames || kind.takes_all_fields(), "augment.freq_width augment.time_width",
+  unless(kind.input == Role::frames || kind.takes_all_fields(),
+         "augment.freq_width augment.time_width augment.noise_snr augment.noise_share model.waveform",
          "audio");
   unless(kind.has_target(), "augment.crop", "the arrays of classify and regress");
   unless(has_classes(kind.target), "model.classes", "classify and detect");
@@ -79,7 +83,7 @@ std::map<std::string, std::string> ConfiguredTask::unusable_keys() const {
   chosen = named == nullptr ? "the model is a model.file" : "the model is " + named->name;
   unless(named == nullptr,
          "model.ops model.allow_traced model.pad_id model.start_id model.end_id model.lora model.lora_rank "
-         "model.lora_train model.recompute",
+         "model.lora_train model.recompute model.waveform",
          "a model.file");
   unless(named != nullptr, "decode.overlap", "yolo");
   if (named != nullptr && !named->is_built_in) return reasons;

@@ -11,6 +11,7 @@ namespace {
 
 Batch trial_batch(const DryRunSetup& setup, int64_t bucket, std::span<const int64_t> positions) {
   Collation how = training_collation(setup.device, setup.plan.buckets, bucket, std::nullopt);
+  how.is_trial = true;
   how.trial_frame = run::largest_frame(setup.task, setup.train, setup.plan, bucket);
   return setup.task.collate(Samples(*setup.train.data, positions), how);
 }

@@ -1,5 +1,6 @@
 """dtrain-shard audio on Lhotse's cut manifests, compared with the audio that Lhotse loads for them."""
 
+import numpy as np
 import pytest
 
 from audio_files import (
@@ -8,6 +9,8 @@ from audio_files import (
     assert_resampled,
     chord,
     convert,
+    fbank,
+    frames_in,
     noise,
     refused,
     write_records,
@@ -83,6 +86,59 @@ def test_speed_and_volume_are_applied(speed, span):
     assert_resampled(convert(saved(cut)).features[name], audio)
 
 
+def test_tempo_is_applied_and_keeps_the_pitch():
+    # Lhotse's own tempo needs SoX, which torchaudio no longer has. The recording is two tones in turn.
+    hertz = np.repeat([[500], [2000]], 16000, 0)
+    tones = (8000 * np.sin(2 * np.pi * hertz * np.arange(32000)[:, None] / 16000)).astype(np.int16)
+    cut = make_cut(tones, (0.5, 1.25)).perturb_tempo(1.25)
+    (features,) = convert(saved(cut)).features.values()
+    assert len(features) == frames_in(cut.supervisions[0].duration)
+    low, high = fbank(tones)[[0, -1]].argmax(1)
+    assert set(features[:35].argmax(1)) == {low}
+    assert set(features[45:-1].argmax(1)) == {high}
+
+
+MIXES = {
+    "noise": lambda cut, other: cut.mix(
+        other.truncate(offset=0.3, duration=0.5), offset_other_by=0.2, snr=10
+    ),
+    "longer noise": lambda cut, other: cut.mix(other, snr=-12),
+    "no ratio": lambda cut, other: cut.perturb_volume(0.5).mix(other),
+    "padded": lambda cut, _: cut.pad(1.5, direction="both"),
+    "padded, then mixed": lambda cut, other: (
+        cut.pad(1.5, direction="left").mix(other, snr=5).mix(other, snr=9)
+    ),
+    "noise first": lambda cut, other: other.mix(cut, offset_other_by=0.5, snr=3).perturb_volume(2),
+}
+
+
+def test_mixed_and_padded_cuts_are_the_audio_that_lhotse_loads():
+    other = make_cut(noise(2, seed=1) // 3, name="other")
+    cuts = {name: mix(make_cut(noise(1), (0, 1), name=name), other) for name, mix in MIXES.items()}
+    data = convert(saved(*cuts.values()))
+    assert len(data.names) == len(cuts)
+    for cut in cuts.values():
+        assert_features(data.features[cut.supervisions[0].id], cut.load_audio() * 32768)
+
+
+def test_a_mixed_cut_at_another_speed_is_the_audio_that_lhotse_loads():
+    other = make_cut(chord(2)[::-1], name="other")
+    cut = make_cut(chord(1), (0, 1)).mix(other, offset_other_by=0.25, snr=6).perturb_speed(0.9)
+    (features,) = convert(saved(cut)).features.values()
+    assert_resampled(features, cut.load_audio() * 32768)
+
+
+def test_each_supervision_of_a_mixed_cut_is_a_sample_with_all_that_overlaps_it():
+    second = make_cut(noise(2, seed=1), (0, 1), (1.5, 0.5), name="second").truncate(duration=1.75)
+    cut = make_cut(noise(1), (0.25, 0.75)).mix(second, offset_other_by=0.5, snr=3)
+    data = convert(saved(cut))
+    audio = cut.load_audio()[0] * 32768
+    assert_features(data.features.pop("r-0"), audio[4000:16000])
+    assert_features(data.features.pop("second-0"), audio[8000:24000])
+    assert not data.features
+    assert "1 supervision of which a mixed cut has only a part" in data.notes
+
+
 def test_resampling_down_removes_the_high_frequencies():
     cut = make_cut(noise(1), (0, 1))
     whole = convert(saved(cut)).features["r-0"]
@@ -115,9 +171,10 @@ def test_the_length_comes_from_the_audio_and_not_the_manifest():
 @pytest.mark.parametrize(
     ("change", "expected"),
     [
-        (lambda cut: cut.mix(cut), "is a MixedCut"),
-        (lambda cut: cut.pad(2), "mixed or padded"),
-        (lambda cut: cut.perturb_tempo(1.1), "the transform 'Tempo'"),
+        (lambda cut: cut.reverb_rir(cut.recording), "the transform 'ReverbWithImpulseResponse'"),
+        (lambda cut: cut.mix(make_cut(noise(1, channels=2), name="two")), "a MultiCut as a track"),
+        (lambda cut: cut.pad(2).normalize_loudness(-20), "the transform 'LoudnessNormalization'"),
+        (lambda cut: cut.pad(700), "limits of 0 to 10 minutes"),
         (lambda cut: cut.drop_supervisions(), "1 cut with no supervision"),
     ],
 )
@@ -156,4 +213,12 @@ def test_real_manifests_are_read_or_refused_with_a_remedy(shared_data):
         assert "lhotse cut simple" in refused(file)
     assert "no supervision" in refused(fixtures / "libri/cuts_no_feats.json", "--root", root)
     assert "--allow-commands" in refused(shared_data / "formats/kaldi/mini_librispeech")
-    assert "MixedCut" in refused(fixtures / "mix_cut_test/overlayed_audio_cut_manifest.json")
+
+    mixed = fixtures / "mix_cut_test/overlayed_audio_cut_manifest.json"
+    data = convert(mixed, "--root", root)
+    (cut,) = lhotse.load_manifest(mixed).with_recording_path_prefix(root)
+    audio = cut.load_audio()[0] * 32768
+    for one in cut.supervisions:
+        spoken = audio[round(one.start * 16000) :][: round(one.duration * 16000)]
+        assert_resampled(data.features.pop(one.id), spoken, bins=80)
+    assert not data.features

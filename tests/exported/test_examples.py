@@ -17,7 +17,7 @@ def test_the_example_with_a_label_for_each_pixel():
 
 @pytest.mark.long
 def test_the_example_with_a_pretrained_language_model():
-    blocks = code_blocks("own-model.md", since=HUGGING_FACE)
+    blocks = code_blocks("own-model.md", since=HUGGING_FACE, until="## A Hugging Face speech model")
     # The first Python block runs again before the second, and writes its shards anew.
     blocks.insert(2, ("sh", "rm -r logs"))
     follow(blocks, cluster=None)

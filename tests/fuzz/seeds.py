@@ -47,6 +47,12 @@ TRANSFORMS = [
 CUT = {"id": "c", "type": "MonoCut", "start": 0, "duration": 2, "channel": 0}
 CUT["supervisions"] = [{"id": "s_sp1.1", "start": 0.5, "duration": 1, "text": "hi", "channel": [0]}]
 CUT["recording"] = {"id": "r", "duration": 3, "sources": [SOURCE], "transforms": TRANSFORMS}
+PLAIN_CUT = CUT | {"recording": {"id": "r", "duration": 3, "sampling_rate": 8000, "sources": [SOURCE]}}
+TRACKS = [
+    {"type": "MonoCut", "cut": PLAIN_CUT, "is_snr_reference": True},
+    {"type": "MonoCut", "cut": PLAIN_CUT, "offset": 1, "snr": 10, "mute": False},
+    {"type": "PaddingCut", "cut": {"duration": 1}, "offset": 3},
+]
 MASKS = [[[0, 0, 1, 1, 2, 0]], {"counts": [5, 7], "size": [3, 4]}, {"counts": "3321N", "size": [3, 4]}]
 COCO = {
     "images": [{"id": 1, "file_name": "a.jpg", "width": 4, "height": 3}],
@@ -114,6 +120,7 @@ SEEDS = {
         'path\tsentence\tstart_ms\tend_ms\tchannel\na.wav\t"hi\t10\t900\tB',
         '{"u": {"wav": {"file": "{data_root}/a.wav", "start": 0, "stop": 800}, "words": "hi"}}',
         json.dumps([CUT]),
+        json.dumps({"id": "m", "type": "MixedCut", "tracks": TRACKS}),
         '{"audio_filepath": "a.wav", "text": "hi", "offset": 1, "duration": 2}',
         'title\npath;text;start;end\na.wav;"a ""b""\nc";1;2',
         "r a.wav\nq cat x |\fsp0.9-u hi\fsp0.9-u r 0 -1 0",

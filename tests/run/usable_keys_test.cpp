@@ -22,6 +22,8 @@ const std::map<std::string, std::string>& setups() {
       {"lm-file", "--task lm --model.file m.pt2"},
       {"ctc-file", "--task ctc --model.file m.pt2"},
       {"ctc-conformer", "--task ctc"},
+      {"transducer-file", "--task transducer --model.file m.pt2"},
+      {"transducer-conformer", "--task transducer"},
       {"detect-yolo", "--task detect"},
       {"detect-file", "--task detect --model.file m.pt"},
       {"script-file", "--task script --model.file m.pt"}};
@@ -35,8 +37,8 @@ struct KeyUse {
   std::string_view users;
 };
 
-constexpr std::string_view kAnyTask = "classify regress seq2seq lm ctc detect script";
-constexpr std::string_view kWithLengths = "seq2seq lm ctc classify-file regress-file script";
+constexpr std::string_view kAnyTask = "classify regress seq2seq lm ctc transducer detect script";
+constexpr std::string_view kWithLengths = "seq2seq lm ctc transducer classify-file regress-file script";
 
 constexpr auto kUses = std::to_array<KeyUse>(
     {{"model.width=32 model.dropout=0.3", "mlp cnn resnet transformer conformer yolo"},
@@ -45,25 +47,29 @@ constexpr auto kUses = std::to_array<KeyUse>(
      {"model.ffn=48", "cnn transformer conformer"},
      {"model.kernel=5 model.channels=8", "conformer"},
      {"model.norm=post model.tie=all", "transformer"},
+     {"model.attention_dropout=0.1 model.activation_dropout=0.1", "transformer"},
+     {"model.joiner=32 model.context=1 decode.max_symbols=2", "transducer"},
      {"model.classes=7", "classify detect"},
      {"model.options=x", ""},
      {"model.ops=a.so model.allow_traced=true model.lora=a model.recompute=a", "file"},
      // These need model.lora.
      {"model.lora_rank=2 model.lora_train=a", ""},
      {"model.pad_id=1", "classify-file regress-file seq2seq-file lm-file ctc-file script"},
+     {"model.waveform=true", "ctc-file transducer-file script"},
      {"model.start_id=1", "seq2seq-file"},
      {"model.end_id=1", "seq2seq-file lm-file"},
      {"decode.max_new_tokens=3", "lm"},
      {"model.sync_norm=true", "cnn resnet yolo"},
-     {"data.input=x", "classify regress seq2seq lm ctc detect"},
-     {"data.target=y", "classify regress seq2seq ctc detect"},
-     {"batch.seconds=9", "ctc"},
+     {"data.input=x", "classify regress seq2seq lm ctc transducer detect"},
+     {"data.target=y", "classify regress seq2seq ctc transducer detect"},
+     {"batch.seconds=9", "ctc transducer"},
      {"data.fields=x valid.higher_is_better=true", "script"},
      {"data.normalize=input", "classify regress"},
      {"data.normalize=target loss.name=mae loss.delta=2", "regress"},
      {"data.normalize=utterance augment.freq_masks=1 augment.freq_width=3 "
-      "augment.time_masks=1 augment.time_width=0.5",
-      "ctc script"},
+      "augment.time_masks=1 augment.time_width=0.5 augment.time_warp=5 augment.speeds=0.9 "
+      "augment.noise=n augment.noise_snr=5 augment.noise_share=1",
+      "ctc transducer script"},
      {"data.cache_gb=1 image.size=64 augment.flip=true", "classify regress detect script"},
      {"image.centre=1 image.mean=0.5 image.std=0.5 augment.area=0.5 augment.aspect=2",
       "classify regress script"},
@@ -76,7 +82,7 @@ constexpr auto kUses = std::to_array<KeyUse>(
      {"batch.tokens=99 batch.quadratic=50 bucket.min_length=2 bucket.max_length=9 bucket.edges=3,6",
       kWithLengths},
      {"bucket.count=2 bucket.agree=false bucket.edges=quantile",
-      "seq2seq lm ctc classify-file regress-file script detect"},
+      "seq2seq lm ctc transducer classify-file regress-file script detect"},
      {"loss.label_smoothing=0.1", "classify seq2seq lm"},
      {"decode.beam=2 decode.length_penalty=2 decode.max_ratio=3 decode.max_extra=3 valid.bleu_tokens=intl",
       "seq2seq"},
@@ -90,7 +96,7 @@ constexpr auto kUses = std::to_array<KeyUse>(
       "scale.reference_batch=4 scale.max_lr=1 schedule.name=step schedule.warmup=1step "
       "schedule.warmup_from=1 schedule.final=1 schedule.milestones=1step schedule.decay=1 valid.every=1step "
       "valid.metric=loss valid.ema=false valid.patience=1 valid.sets=a=b valid.quick_every=1step "
-      "valid.quick_samples=1 "
+      "valid.quick_samples=1 data.weights=2 "
       "run.dir=d run.seed=1 run.device=cpu run.threads=1 run.precision=fp16 run.graphs=off "
       "run.share_gpus=true run.reproducible=true run.stop_after=1step run.time_margin=1s run.timeout=1s "
       "run.check_every=1step "

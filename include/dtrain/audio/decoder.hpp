@@ -32,12 +32,18 @@ class Decoder {
   virtual bool seek(int64_t frame) = 0;
 };
 
+/// How the tag begins that says by what stored audio was divided, and the most that it may say.
+constexpr std::string_view kScaleTag = "SCALE=";
+constexpr int64_t kMaxStoredScale = 1 << 20;
+
 // The functions below return null if the data is in another format, or has a damaged header.
 
 /// FLAC has its own decoder, because libsndfile reads FLAC only with 8, 16 or 24 bits.
 std::unique_ptr<Decoder> open_flac(const fs::path& path);
-/// So has MP3, because libsndfile stops at an estimate of the length, or at the end of the first of joined
-/// files.
+/// Opens what `compress` returned, and applies its tag SCALE. The bytes must outlive the decoder.
+std::unique_ptr<Decoder> open_stored_flac(std::span<const std::byte> bytes);
+/// MP3 has its own too, because libsndfile stops at an estimate of the length, or at the end of the first of
+/// joined files.
 std::unique_ptr<Decoder> open_mp3(const fs::path& path);
 std::unique_ptr<Decoder> open_mp3_bytes(std::string_view bytes);
 /// `head` is the file's first bytes. Throws InputError for a file that libsndfile would silently misread.

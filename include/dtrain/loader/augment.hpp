@@ -4,6 +4,7 @@
 
 #include "dtrain/config/keys.hpp"
 #include "dtrain/core/duration.hpp"
+#include "dtrain/core/filesystem.hpp"
 #include "dtrain/core/random.hpp"
 #include "dtrain/images/image.hpp"
 
@@ -18,6 +19,11 @@ struct AugmentConfig {
   int64_t freq_width = 27;
   int64_t time_masks = 0;
   double time_width = 0.05;
+  int64_t time_warp = 0;
+  std::vector<double> speeds = {1};
+  fs::path noise;
+  std::vector<double> noise_snr = {10, 20};
+  double noise_share = 0.5;
   double mosaic = 0;
   Duration mosaic_off = Duration::epochs(0);
   double scale = 0;
@@ -32,7 +38,15 @@ struct AugmentConfig {
   [[nodiscard]] bool has_detection_augmentation() const {
     return mosaic + scale + shift + hue + saturation + brightness > 0;
   }
-  [[nodiscard]] bool has_spec_augment() const { return freq_masks > 0 || time_masks > 0; }
+  [[nodiscard]] bool has_masks() const { return freq_masks > 0 || time_masks > 0; }
+  [[nodiscard]] bool has_spec_augment() const { return has_masks() || time_warp > 0; }
+  [[nodiscard]] double slowest_speed() const { return std::ranges::min(speeds); }
+  [[nodiscard]] double fastest_speed() const { return std::ranges::max(speeds); }
+  [[nodiscard]] bool has_noise() const { return !noise.empty(); }
+  /// Whether an augmentation needs the audio itself, and not only its features.
+  [[nodiscard]] bool changes_audio() const {
+    return slowest_speed() != 1 || fastest_speed() != 1 || has_noise();
+  }
   /// Throws InputError if the augmentations that are turned on cannot be applied to arrays of this shape.
   void check(std::span<const int64_t> shape) const;
 };

@@ -45,6 +45,7 @@ struct ModelConfig {
   std::optional<int64_t> pad_id;
   std::optional<int64_t> start_id;
   std::optional<int64_t> end_id;
+  std::optional<bool> waveform;
   std::vector<std::string> lora;
   int64_t lora_rank = 8;
   std::vector<std::string> lora_train;
@@ -75,6 +76,10 @@ class Dropout {
   /// The next mask at a rate of the layer's own. A model that drops even in evaluation has no key there, and
   /// gets one from Torch's generator.
   ops::DropoutMask next_mask(double rate, c10::Device device = c10::kCPU);
+  /// The next mask of an optional dropout, which is off in evaluation. A rate of 0 changes no later mask.
+  ops::DropoutMask optional_mask(double rate) {
+    return rate > 0 && key_.defined() ? next_mask(rate) : ops::DropoutMask();
+  }
 
  private:
   double rate_ = 0;

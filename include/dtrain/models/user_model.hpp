@@ -123,6 +123,10 @@ std::string read_model_file(const fs::path& file);
 /// Whether the model in `bytes` has BatchNorm layers that are not frozen, by their kind or by model.freeze.
 bool trains_batch_norm(const std::string& bytes, const ModelConfig& config);
 
+/// Whether the model in `bytes` takes the audio in `field` as [batch, samples]. Unless model.waveform says,
+/// an exported model's example does.
+bool takes_waveform(const std::string& bytes, const ModelConfig& config, const std::string& field);
+
 /// Returns the weights of any model's embedding tables and output layers. `kind` is null for a UserModel.
 std::vector<at::Tensor> outer_weights(const torch::nn::Module& model, const ModelKind* kind);
 /// Guesses `outer_weights` for a model that does not say: the last matrix, and any that is named an

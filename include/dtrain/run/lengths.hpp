@@ -23,6 +23,7 @@ class LongTargets {
  private:
   int64_t count_ = 0;
   std::string first_;
+  double speed_ = 1;
 };
 
 /// Counts each shard's samples by bucket. If `train.shares_buckets()`, the result never opens a shard.

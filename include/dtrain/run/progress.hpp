@@ -69,6 +69,8 @@ struct Progress {
   std::optional<int64_t> max_batch_raised_from;
   /// The fingerprint of the training set.
   std::string fingerprint;
+  /// The fingerprint of the dataset in augment.noise, or "".
+  std::string noise_fingerprint;
   BestCheckpoints best;
   /// Whether valid.patience ended the run at this step.
   bool stopped_early = false;

@@ -32,6 +32,8 @@ struct RunData {
   DatasetInfo train;
   /// The validation sets: data.valid if there is one, and then valid.sets.
   std::vector<DatasetInfo> valid;
+  /// The dataset in augment.noise, or null.
+  std::shared_ptr<loader::NoiseSet> noise;
   /// With data.cache_gb, the training set's decoded images.
   std::unique_ptr<loader::ImageCache> cache;
 };

@@ -25,6 +25,10 @@ struct FeatureSettings {
   int64_t sample_rate = 16000;
   int64_t mel_bins = 80;
 
+  [[nodiscard]] bool is_in_range() const {
+    return sample_rate >= kMinSampleRate && sample_rate <= kMaxSampleRate && mel_bins >= 1 &&
+           mel_bins <= kMaxMelBins;
+  }
   bool operator==(const FeatureSettings&) const = default;
 };
 

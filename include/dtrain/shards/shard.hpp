@@ -11,8 +11,11 @@
 
 namespace dtrain::shards {
 
+struct AudioField;
+
 /// One HDF5 file of samples, open for reading from any number of threads. Only its offsets and checksums are
 /// loaded up front. A `field` argument is an index into the list of names given to the constructor.
+/// A field that keeps audio has the layout, the lengths and the values of that audio's features.
 class Shard {
  public:
   /// The size limit for one field of one sample.
@@ -30,7 +33,12 @@ class Shard {
   /// Whether dtrain-shard wrote this file, in which case a manifest must list it.
   [[nodiscard]] bool is_from_shard_tool() const { return versioned_; }
   [[nodiscard]] size_t field_count() const { return fields_.size(); }
-  [[nodiscard]] const FieldLayout& layout(size_t field) const { return fields_.at(field).layout; }
+  [[nodiscard]] const FieldLayout& layout(size_t field) const;
+  /// Returns null unless the field keeps audio.
+  [[nodiscard]] const AudioField* audio(size_t field) const { return fields_.at(field).audio.get(); }
+  /// Decodes the audio that a field keeps, or only a range of its audio samples.
+  [[nodiscard]] std::vector<float> read_audio(size_t field, int64_t sample,
+                                              std::optional<Range> part = std::nullopt) const;
   /// The memory that this shard takes while open: its offsets, checksums and chunk caches.
   [[nodiscard]] int64_t index_bytes() const;
   /// A field's total size in bytes, and how many of those must be decompressed to read any one sample.
@@ -84,6 +92,7 @@ class Shard {
     std::optional<int64_t> file_offset;
     std::vector<int64_t> offsets;
     std::vector<uint32_t> checksums;
+    std::shared_ptr<const AudioField> audio;
 
     [[nodiscard]] int64_t size() const { return layout.ragged ? std::ssize(offsets) - 1 : values.shape()[0]; }
   };
@@ -93,6 +102,9 @@ class Shard {
   void check_index(const Field& field) const;
   void check_no_blank_tail(const Field& field) const;
   [[nodiscard]] Value read_range(const Field& source, Range samples) const;
+  [[nodiscard]] Value read_stored(const Field& source, Range samples) const;
+  [[nodiscard]] std::vector<float> decode(const Field& source, int64_t sample, Range part) const;
+  void check_stored(const Field& source, int64_t sample, const Value& value) const;
   [[nodiscard]] std::string text_in(const std::string& group, int64_t sample) const;
 
   h5::Reader reader_;

@@ -21,9 +21,10 @@ using SampleParts = std::vector<std::span<const std::byte>>;
 /// Writes one shard sample by sample. Only the samples' checksums and small write buffers stay in memory.
 class ShardWriter {
  public:
-  /// `bytes[i]` is the total size of element i of SampleParts, over all the samples that will be added.
+  /// `bytes[i]` is the total size of element i of SampleParts, over all the samples that will be added. A
+  /// field of bytes whose `metadata` has feature settings keeps audio, as `audio::compress` returns it.
   ShardWriter(const fs::path& path, const FieldLayouts& fields, int64_t samples,
-              std::span<const int64_t> bytes);
+              std::span<const int64_t> bytes, const std::map<std::string, FieldMetadata>& metadata = {});
 
   void add(const SampleParts& parts);
   /// Finishes the file. Throws if the added samples do not have the sizes given to the constructor.
@@ -41,6 +42,8 @@ class ShardWriter {
     FieldLayout layout;
     Stream values;
     Stream offsets;
+    /// For a field that keeps audio, each sample's number of audio samples.
+    std::optional<Stream> audio_samples;
     int64_t rows = 0;
     Range checksum_range;
     std::vector<uint32_t> checksums;

@@ -21,7 +21,8 @@ class Vocabulary {
  public:
   static constexpr std::string_view kUnknownText = "<unk>";
 
-  /// `kind` is "word" or "char". `tokens[0]` is the unknown token. With `lower`, `encode` lowers A to Z.
+  /// `kind` is "word" or "char". The unknown token is <unk> or [UNK], or else `tokens[0]`. With `lower`,
+  /// `encode` lowers A to Z.
   Vocabulary(std::string kind, std::vector<std::string> tokens, bool lower = false);
   /// Makes a vocabulary of kind "bpe" from a serialised SentencePiece model of any type.
   static Vocabulary from_sentencepiece(const std::string& model);

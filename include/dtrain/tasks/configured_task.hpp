@@ -75,7 +75,15 @@ class ConfiguredTask {
   /// The spec that a new model is built for, from the specs of the training set and the validation sets.
   [[nodiscard]] DataSpec spec_for_model(const DataSpec& train, std::span<const DataSpec> valid) const;
   /// Builds the task, and gives its model random initial weights.
-  [[nodiscard]] std::unique_ptr<Task> make(const DataSpec& spec) const;
+  [[nodiscard]] std::unique_ptr<Task> make(const DataSpec& spec,
+                                           std::shared_ptr<const loader::NoiseSet> noise = nullptr) const;
+  /// Marks the field of audio in `spec` as a waveform, if the model in the bytes of `script` takes that.
+  void find_waveform(const std::string& script, DataSpec& spec) const;
+  /// Throws InputError if an augmentation needs audio, and this shard of the training set keeps none.
+  void check_keeps_audio(const shards::Shard& shard) const;
+  /// Reads the sample's `field` for `Task::collate_inputs`, as the model's field `spec.fields[index]`.
+  [[nodiscard]] static Value read_input(const Sample& sample, size_t field, const DataSpec& spec,
+                                        size_t index);
 
   /// Describes each field as the model gets it, for the start-up banner.
   [[nodiscard]] std::string describe_fields(const DataSpec& spec) const;
@@ -95,6 +103,9 @@ class ConfiguredTask {
   }
   /// Like `TaskKind::length_text`, but says so if the length includes an end token.
   [[nodiscard]] std::string padded_length_text(int64_t length) const {
+    if (training_.slowest_speed != 1) {
+      return fmt::format("{} at speed {}", training_.length_text(length), training_.slowest_speed);
+    }
     return training_.length_text(length) +
            (training_.input == Role::tokens && training_.adds_end_token ? " with its end token" : "");
   }

@@ -56,8 +56,10 @@ struct FieldSpec {
   std::vector<double> deviation;
   /// For target tokens, the most by which a training target is longer than kUsualLengthRatio times its input.
   int64_t excess_tokens = 0;
-  /// How often each class occurs in the training set, if the task asks for that. No checkpoint holds it.
-  std::vector<int64_t> class_counts;
+  /// How often each class occurs in an epoch, on average, if the task asks for that. No checkpoint holds it.
+  std::vector<double> class_counts;
+  /// Whether the model takes the field's audio itself. `layout` still describes that audio's features.
+  bool is_waveform = false;
 
   /// Converts the values of a sample, or of several in a row, to float32, standardised if the field is.
   void standardize(const Value& value, std::span<float> out) const;

@@ -49,8 +49,8 @@ class FieldReader {
 
   [[nodiscard]] at::ScalarType travels_as(const FieldLayout& layout) const;
   void add(size_t field, std::span<const Value> values, const Collation& how, Batch& batch) const;
-  /// Normalises an utterance's features, and with a key applies SpecAugment, as far as the config asks.
-  [[nodiscard]] Value prepare_features(const Value& value, size_t field, std::optional<RandomKey> key) const;
+  [[nodiscard]] Value read_value(const Sample& sample, size_t field, std::optional<RandomKey> key,
+                                 const Collation& how) const;
   /// Appends an unfilled tensor for `count` images to the batch, and returns it.
   at::Tensor add_images(size_t field, int64_t count, const Collation& how, Batch& batch) const;
   [[nodiscard]] at::Tensor unpack_images(const at::Tensor& images) const;
@@ -60,9 +60,9 @@ class FieldReader {
   bool as_stored_;
   loader::AugmentConfig augment_;
   Padding padding_;
-  bool normalizes_utterances_;
-  /// The field that holds audio features, if the config has any use for it.
+  /// The field that holds utterances and its loader, if the config has any use for them.
   std::optional<size_t> features_;
+  std::optional<loader::AudioLoader> audio_;
   int64_t image_size_;
   loader::ImageLoader images_;
   /// The scale and shift of each colour channel on the GPU, [2, 3]. The tensor is uploaded at its first use,

@@ -2,6 +2,7 @@
 
 #include "dtrain/core/error.hpp"
 #include "dtrain/device/named_tensors.hpp"
+#include "dtrain/loader/audio_loader.hpp"
 #include "dtrain/loader/image_loader.hpp"
 #include "dtrain/loader/padding.hpp"
 #include "dtrain/models/user_model.hpp"
@@ -19,6 +20,9 @@ struct Batch {
   std::vector<std::vector<int64_t>> on_host;
   /// Each sample's expected output, such as its text. If empty, only the loss is evaluated.
   std::vector<std::string> references;
+  /// For `dtrain eval --out`, a list to which `Task::evaluate` appends a JSON object for each sample, such as
+  /// its reference, its output and its errors. Otherwise it is null.
+  std::vector<Json>* results = nullptr;
 
   /// A copy of this batch that holds `copies` as its tensors, such as their copies on a GPU.
   [[nodiscard]] Batch with_tensors(std::vector<at::Tensor> copies) const {
@@ -42,6 +46,8 @@ struct Collation {
   bool closing = false;
   /// Set when a detection task's largest batch is tried for memory: the size that every image is padded to.
   std::optional<images::Size> trial_frame;
+  /// Whether the batch is tried for memory, so that its utterances must be as long as training makes them.
+  bool is_trial = false;
   /// The GPU that the batch is for, if any.
   std::optional<c10::Device> gpu;
 
@@ -150,6 +156,8 @@ struct TaskSetup {
   int64_t seed = 0;
   /// The settings that the task has declared in `TaskKind::keys`.
   config::OwnSettings own;
+  /// The dataset in augment.noise. Only a task that is to be trained has it.
+  std::shared_ptr<const loader::NoiseSet> noise;
 
   /// Loads model.file, which must be set.
   [[nodiscard]] std::shared_ptr<models::UserModel> load_user_model() const {
@@ -171,8 +179,9 @@ struct TaskKind {
   std::vector<std::string> models;
   std::vector<Metric> metrics;
   std::unique_ptr<Task> (*make)(const TaskSetup&);
-  /// Whether the model can produce a sample's target at all, as CTC cannot from too few frames. May be null.
-  bool (*target_fits)(const Sample&) = nullptr;
+  /// Whether the model can produce a sample's target from this many frames, as CTC cannot from too few. May
+  /// be null.
+  bool (*target_fits)(const Sample&, int64_t frames) = nullptr;
   /// Whether images are bucketed by aspect ratio. A code for the ratio then serves as a sample's length.
   bool by_shape = false;
   /// Names further fields that describe the target, such as boxes. They are not model inputs. May be null.
@@ -205,6 +214,9 @@ struct TaskKind {
   bool has_beam_search = false;
   /// dtrain sets this for its own tasks.
   bool is_built_in = false;
+  /// dtrain sets these for training, from augment.speeds. Stored audio has its `length` at the slowest.
+  double slowest_speed = 1;
+  double fastest_speed = 1;
 
   [[nodiscard]] bool has_target() const { return target != Role::none; }
   [[nodiscard]] bool has_one_label() const { return target == Role::label || target == Role::labels; }

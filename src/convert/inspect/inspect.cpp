@@ -146,6 +146,7 @@ Json describe_field(const Dataset& data, size_t field, const std::string& name) 
   if (!metadata.columns.empty()) json["columns"] = metadata.columns;
   if (metadata.features && layout.ragged) {
     json["features"] = metadata.to_json()["features"];
+    json["store"] = first.shard->audio(field) == nullptr ? "features" : "audio";
     json["hours"] = json["length"]["total"].get<double>() / (kFramesPerSecond * 3600);
   }
   json["first"] = sample_text(first, field, metadata);

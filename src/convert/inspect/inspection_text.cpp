@@ -68,8 +68,9 @@ std::string field_text(const std::string& name, const Json& field) {
                         printable_line(join_abbreviated(field["columns"].get<std::vector<std::string>>())));
   }
   if (field.contains("features")) {
-    text += fmt::format("  audio       {:.3f} hours at {} Hz, in {}\n", field["hours"].get<double>(),
+    text += fmt::format("  audio       {:.3f} hours at {} Hz, {}in {}\n", field["hours"].get<double>(),
                         with_commas(field["features"]["sample_rate"]),
+                        field["store"] == "audio" ? "kept as FLAC and read " : "",
                         pluralize(field["features"]["mel_bins"], "mel bin"));
   }
   if (field.contains("vocabulary")) {

@@ -48,7 +48,7 @@ StagedShards write_shards(const StagedSamples& staged_samples, std::vector<int64
       staged.entries[shard] = entry_of(path, context.fields());
     } else {
       shards::ShardWriter writer(path, context.fields(), std::ssize(mixed[shard]),
-                                 staged_samples.bytes(mixed[shard]));
+                                 staged_samples.bytes(mixed[shard]), context.metadata());
       staged_samples.read(mixed[shard], [&](const shards::SampleParts& parts) { writer.add(parts); });
       staged.entries[shard] = writer.commit();
     }

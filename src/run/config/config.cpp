@@ -65,11 +65,11 @@ void Config::resolve() {
 std::string Config::ini() const {
   Config saved = *this;
   saved.run.stop_after.reset();
-  for (std::vector<fs::path>* paths : {&saved.plugins, &saved.model.ops}) {
+  for (std::vector<fs::path>* paths : {&saved.data.train, &saved.plugins, &saved.model.ops}) {
     for (fs::path& path : *paths) path = fs::absolute(path);
   }
-  for (fs::path* path : {&saved.data.train, &saved.data.valid, &saved.run.dir, &saved.run.from,
-                         &saved.model.file, &saved.model.init}) {
+  for (fs::path* path : {&saved.data.valid, &saved.run.dir, &saved.run.from, &saved.model.file,
+                         &saved.model.init, &saved.augment.noise}) {
     if (!path->empty()) *path = fs::absolute(*path);
   }
   for (ValidConfig::Set& set : saved.valid.sets) set.path = fs::absolute(set.path);
@@ -110,7 +110,8 @@ PlanOptions Config::plan_options(const BatchLimit& limit) const {
           .scaling = schedule::scale_lr(scale, optim.lr, optim::optimizer_kind(optim.name).is_like_sgd,
                                         limited.global_batch()),
           .optimizer = optim.name,
-          .seed = run.seed};
+          .seed = run.seed,
+          .weights = data.effective_weights()};
 }
 
 int64_t Config::auto_max_batch(const sampling::LengthHistogram& histogram) const {

@@ -29,6 +29,7 @@ std::vector<Warning> warn_of_idle_keys(Config config, Config earlier) {
   unless(augment.has_resized_crop(), "augment.aspect", "without augment.area");
   unless(augment.freq_masks > 0, "augment.freq_width", "without augment.freq_masks");
   unless(augment.time_masks > 0, "augment.time_width", "without augment.time_masks");
+  unless(augment.has_noise(), "augment.noise_snr augment.noise_share", "without augment.noise");
 
   const std::string& schedule = config.schedule.name;
   unless(schedule == "step", "schedule.milestones schedule.decay", "unless schedule.name is step");

@@ -18,6 +18,7 @@ class Inheritance {
     const TaskKind* old_task = find_task(config::last_value(source, "task"));
     const TaskKind* task = find_task(chosen("task"));
     same_task_ = task == old_task;
+    keys_of_tasks_ = config::keys_of_other_kinds(task_kinds(), {});
     same_inputs_ = same_task_ || (task != nullptr && old_task != nullptr && task->takes_array_models &&
                                   old_task->takes_array_models);
     const std::string old_model = config::last_value(source, "model.name");
@@ -48,9 +49,12 @@ class Inheritance {
       return keeps_script && same_inputs_ && !is_named("model.file");
     }
     if (name == "model.ops") return keeps_script;
-    if (name == "model.pad_id" || name == "model.start_id" || name == "model.end_id") {
+    if (name == "model.pad_id" || name == "model.start_id" || name == "model.end_id" ||
+        name == "model.waveform") {
       return keeps_script && same_task_ && !is_named("model.file");
     }
+    // These keys size the layers that a task adds to any model.
+    if (std::ranges::count(keys_of_tasks_, name) > 0) return same_task_;
     // The number of classes is taken over once the data is known.
     if (name == "model.classes" || name == "model.freeze") return false;
     return same_model_ && (key.on_resume == config::OnResume::fixed || name == "model.options");
@@ -69,6 +73,7 @@ class Inheritance {
 
   const config::Settings& source_;
   const config::Settings& named_;
+  std::vector<std::string> keys_of_tasks_;
   bool same_task_ = false;
   bool same_inputs_ = false;
   bool same_model_ = false;

@@ -22,6 +22,7 @@ Planner::Planner(Request request) : request_(std::move(request)) {
   resolve_fields(request_, saved_, alone);
   data_.train = scan_training_set(config, saved_, alone, warnings_);
   data_.valid = scan_validation_sets(config, saved_, data_.train, alone, warnings_);
+  data_.noise = open_noise_of_run(request_, saved_, alone);
 }
 
 LaunchPlan Planner::at(int64_t nodes, int64_t ranks) const {

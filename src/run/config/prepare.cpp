@@ -64,9 +64,10 @@ std::optional<SavedRun> lock_and_find_checkpoint(const Config& config, FolderCla
 
 void check_same_config(Config config, const mpi::Group& group) {
   // Nodes may keep their copies of the data in different places.
-  config.data.train = "train";
+  config.data.train = {"train"};
   config.data.valid = config.data.valid.empty() ? "" : "valid";
   config.data.stage = config.data.stage.empty() ? "" : "stage";
+  config.augment.noise = config.augment.has_noise() ? "noise" : "";
   for (ValidConfig::Set& set : config.valid.sets) set.path = "set";
   const std::string mine = config.keys().ini();
   const std::string first = group.broadcast(mine);
@@ -99,6 +100,7 @@ std::unique_ptr<StagedData> stage_data(const fs::path& place, RunData& data, con
   for (size_t i = 0; i < data.valid.size(); ++i) {
     datasets[i == 0 ? "valid" : fmt::format("valid-{}", i)] = &data.valid[i].data;
   }
+  if (data.noise) datasets["noise"] = &data.noise->data;
   return std::make_unique<StagedData>(place, datasets, world);
 }
 
@@ -166,6 +168,7 @@ Run prepare_run(Request& request, const mpi::World& world) {
   run_node_check(has_run, [&] {
     data.train = scan_training_set(config, saved, group, warnings);
     data.valid = scan_validation_sets(config, saved, data.train, group, warnings);
+    data.noise = open_noise_of_run(request, saved, group);
   });
 
   const BatchLimit limit =
@@ -179,6 +182,7 @@ Run prepare_run(Request& request, const mpi::World& world) {
   }
   state.progress.bucket_edges = state.plan.buckets.edges();
   state.progress.device = device.numerics;
+  state.progress.noise_fingerprint = data.noise ? data.noise->fingerprint : "";
 
   append(warnings, state.plan.warnings());
   append(warnings, warn_of_launch(device, config.data.workers, world));

@@ -2,25 +2,33 @@
 
 #include "dtrain/config/settings.hpp"
 #include "dtrain/core/text.hpp"
+#include "dtrain/mpi/read_on_root.hpp"
 #include "dtrain/run/config/plugins.hpp"
 #include "dtrain/run/config/prepare.hpp"
-#include "dtrain/run/dataset_listing.hpp"
 #include "dtrain/run/lengths.hpp"
 #include "dtrain/run/run_folder.hpp"
 #include "run/config/idle_keys.hpp"
 #include "run/data/data_checks.hpp"
 #include "run/data/fingerprint.hpp"
+#include "run/data/noise_set.hpp"
+#include "run/data/several_datasets.hpp"
 #include "run/weights/new_model.hpp"
 
 namespace dtrain::run {
 namespace {
 
-/// Throws InputError for the two changes that a checkpoint cannot follow, though their keys may change
+/// Throws InputError for the changes that a checkpoint cannot follow, though their keys may change
 /// otherwise.
 void check_checkpoint_can_follow(const Config& saved, const Config& config) {
   if (config.model.file.empty() != saved.model.file.empty()) {
     throw InputError("{} holds a run {} model.file. Leave that as it was, or give a new run.dir.",
                      config.run.dir.string(), saved.model.file.empty() ? "with no" : "with a");
+  }
+  if (config.augment.slowest_speed() != saved.augment.slowest_speed()) {
+    throw InputError(
+        "the slowest of augment.speeds decides how utterances are bucketed, so it must stay at {}. To change "
+        "it, begin a new run from this one's weights, with model.init.",
+        saved.augment.slowest_speed());
   }
   if ((config.augment.mosaic > 0) != (saved.augment.mosaic > 0)) {
     throw InputError(
@@ -238,8 +246,22 @@ void check_same_data(const SavedRun& saved, const DatasetInfo& train) {
   if (is_same_data(saved.progress.fingerprint, train.fingerprint)) return;
   throw InputError(
       "the training data has changed since {} was written.\n  then: {}\n  now:  {}, at {}\n"
-      "Give the same data. To train these weights on other data, give a new run.dir and --model.init.",
-      saved.checkpoint.string(), saved.progress.fingerprint, train.fingerprint, train.path.string());
+      "Give the same data{}. To train these weights on other data, give a new run.dir and --model.init.",
+      saved.checkpoint.string(), saved.progress.fingerprint, train.fingerprint, train.path.string(),
+      train.parts.size() > 1 ? ", in the same order" : "");
+}
+
+/// Whether the last launch already had this other augment.noise, and so had --accept-changes.
+bool was_noise_accepted(const Config& saved, const Config& config) {
+  Config launched = saved;
+  catch_exception(
+      [&] { launched = Config::from_settings(config::read_ini(RunFolder(config.run.dir).launched_path())); });
+  const auto has_this_noise = [&](const Config& other) {
+    return other.augment.has_noise() && config.augment.has_noise()
+               ? is_saved_path(config.augment.noise, other.augment.noise)
+               : other.augment.has_noise() == config.augment.has_noise();
+  };
+  return has_this_noise(launched) && !has_this_noise(saved);
 }
 
 void check_can_be_listed(const std::string& field) {
@@ -253,13 +275,14 @@ void check_can_be_listed(const std::string& field) {
 }  // namespace
 
 void resolve_fields(Request& request, const std::optional<SavedRun>& saved, const mpi::Group& group) {
+  split_training_set(request, group);
   inherit_field_names(request, group);
   Config& config = request.config;
   if (!task_kind(config.task).takes_all_fields() || !config.data.fields.empty()) return;
-  const Json found = read_on_root(group, [&] {
+  const Json found = mpi::read_on_root(group, [&] {
     const std::vector<std::string> names =
         saved ? saved->config.data.fields
-              : shards::Shard::sample_fields(shards::DatasetFiles::find(config.data.train).files.at(0));
+              : shards::Shard::sample_fields(shards::DatasetFiles::find(config.data.train.at(0)).files.at(0));
     std::ranges::for_each(names, check_can_be_listed);
     return Json(names);
   });
@@ -290,7 +313,9 @@ DatasetInfo scan_training_set(const Config& config, const std::optional<SavedRun
                               const mpi::Group& group, std::vector<Warning>& warnings) {
   const tasks::ConfiguredTask task = config.configured_task();
   LongTargets long_targets;
-  DatasetInfo train = scan_dataset(config.data.train, task, group, [&](const auto& shard, int64_t) {
+  group.run_on_all([&] { check_weight_count(config.data.weights, config.data.train); });
+  DatasetInfo train = scan_datasets(config.data.train, task, group, [&](const auto& shard, int64_t) {
+    task.check_keeps_audio(*shard);
     long_targets.add(shard, task.kind(), config.bucket);
   });
   if (saved) group.run_on_all([&] { check_same_data(*saved, train); });
@@ -298,6 +323,7 @@ DatasetInfo scan_training_set(const Config& config, const std::optional<SavedRun
        {filter_by_length(train, task, config.batch, config.bucket, group), long_targets.warning(group)}) {
     if (warning) warnings.push_back(*warning);
   }
+  group.run_on_all([&] { apply_weights(config.data.weights, train); });
   return train;
 }
 
@@ -311,16 +337,36 @@ std::vector<DatasetInfo> scan_validation_sets(const Config& config, const std::o
   const auto scan = [&](const fs::path& path, std::string_view key) {
     const DatasetInfo& set = sets.emplace_back(scan_dataset(path, task, group));
     group.run_on_root([&] {
-      const std::optional<std::string> overlap = overlaps.find(set, key);
+      const std::optional<OverlapFinder::Overlap> overlap = overlaps.find(set, key);
       if (!overlap) return;
       // A run that began with this overlap has learnt those samples already, and must stay able to resume.
-      if (!saved || !was_scored_on(saved->config, path)) throw InputError("{}", *overlap);
-      warnings.push_back({.kind = "not_held_out", .message = *overlap});
+      if (!overlap->is_whole_dataset && (!saved || !was_scored_on(saved->config, path))) {
+        throw InputError("{}", overlap->message);
+      }
+      warnings.push_back({.kind = "not_held_out", .message = overlap->message});
     });
   };
   scan(config.data.valid, "data.valid");
   for (const ValidConfig::Set& set : config.valid.sets) scan(set.path, "valid.sets");
   return sets;
+}
+
+std::shared_ptr<loader::NoiseSet> open_noise_of_run(const Request& request,
+                                                    const std::optional<SavedRun>& saved,
+                                                    const mpi::Group& group) {
+  const Config& config = request.config;
+  std::shared_ptr<loader::NoiseSet> noise = open_noise(config.augment.noise, group);
+  if (!saved || saved->is_branch || request.accept_changes) return noise;
+  group.run_on_root([&] {
+    const std::string& then = saved->progress.noise_fingerprint;
+    if (then == (noise ? noise->fingerprint : "") || was_noise_accepted(saved->config, config)) return;
+    throw InputError(
+        "augment.noise has changed since {} was written.\n  then: {}\n  now:  {}\n"
+        "Give the same noise, or --accept-changes to go on with this one.",
+        saved->checkpoint.string(), then.empty() ? "none" : then,
+        noise ? fmt::format("{}, at {}", noise->fingerprint, config.augment.noise.string()) : "none");
+  });
+  return noise;
 }
 
 BatchLimit resolve_batch_limit(const Config& config, const std::optional<SavedRun>& saved,
@@ -349,7 +395,8 @@ RunState start_or_resume(const std::optional<SavedRun>& saved, const Config& con
     return {.progress = start, .plan = Plan::make(options, train.histogram, start)};
   }
   const PlanOptions old = saved->config.plan_options({.batch = saved->progress.max_batch});
-  RunState next = RunState::resume(saved->progress, old, options, train.histogram);
+  RunState next =
+      RunState::resume(saved->progress, old, train.weighted_histogram(old.weights), options, train.histogram);
   Progress& progress = next.progress;
   progress.max_batch = limit.batch;
   progress.max_batch_raised_from = limit.raised_from;

@@ -31,4 +31,10 @@ BatchLimit resolve_batch_limit(const Config& config, const std::optional<SavedRu
 RunState start_or_resume(const std::optional<SavedRun>& saved, const Config& config, const BatchLimit& limit,
                          const DatasetInfo& train, std::span<const DatasetInfo> valid);
 
+/// Opens augment.noise, if it is set. Throws SharedError if a resumed run had other noise, unless the change
+/// is accepted. Collective.
+std::shared_ptr<loader::NoiseSet> open_noise_of_run(const Request& request,
+                                                    const std::optional<SavedRun>& saved,
+                                                    const mpi::Group& group);
+
 }  // namespace dtrain::run

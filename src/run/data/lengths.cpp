@@ -75,14 +75,19 @@ std::optional<Warning> filter_by_length(DatasetInfo& train, const tasks::Configu
                                         const sampling::BucketConfig& bucket, const mpi::Group& group) {
   const TaskKind& kind = train.kind;
   const sampling::LengthHistogram all = train.histogram;
-  std::erase_if(train.histogram, [&](const auto& entry) { return !bucket.includes_length(entry.first); });
   group.run_on_all([&] {
-    if (!train.histogram.empty()) return;
-    throw InputError(
-        "bucket.min_length and bucket.max_length leave no sample of {}, whose lengths run from {} to {}. "
-        "Widen them.",
-        train.path.string(), kind.length_text(all.begin()->first), kind.length_text(all.rbegin()->first));
+    for (DatasetPart& part : train.parts) {
+      const int64_t shortest = part.histogram.begin()->first;
+      const int64_t longest = part.histogram.rbegin()->first;
+      std::erase_if(part.histogram, [&](const auto& entry) { return !bucket.includes_length(entry.first); });
+      if (!part.histogram.empty()) continue;
+      throw InputError(
+          "bucket.min_length and bucket.max_length leave no sample of {}, whose lengths run from {} to {}. "
+          "Widen them.",
+          part.path.string(), kind.length_text(shortest), kind.length_text(longest));
+    }
   });
+  train.histogram = train.weighted_histogram({});
   check_fits_a_batch(train, task, batch, group);
 
   int64_t too_short = 0;
@@ -105,9 +110,11 @@ std::optional<Warning> filter_by_length(DatasetInfo& train, const tasks::Configu
 void LongTargets::add(const std::shared_ptr<const shards::Shard>& shard, const TaskKind& kind,
                       const sampling::BucketConfig& bucket) {
   if (kind.target_fits == nullptr) return;
+  speed_ = kind.fastest_speed;
   for (int64_t i = 0; i < shard->size(); ++i) {
     if (!bucket.includes_length(kind.length(*shard, i))) continue;
-    if (!kind.target_fits({.shard = shard, .index = i}) && count_++ == 0) first_ = shard->place(i);
+    const int64_t frames = loader::length_at_speed(*shard, kInput, i, kind.fastest_speed);
+    if (!kind.target_fits({.shard = shard, .index = i}, frames) && count_++ == 0) first_ = shard->place(i);
   }
 }
 
@@ -116,19 +123,25 @@ std::optional<Warning> LongTargets::warning(const mpi::Group& group) const {
   if (!first_rank) return std::nullopt;
   int64_t count = count_;
   group.all_reduce_sum(std::span(&count, 1));
-  return Warning{
-      .kind = "target_too_long",
-      .message = fmt::format(
-          "in {}, the target has more tokens than the model has frames for, so nothing is learnt there. The "
-          "first is {}. Check the transcripts, or shard with larger tokens (--tokens bpe).",
-          pluralize(count, "sample"), group.broadcast(first_, *first_rank)),
-      .details = {{"count", count}}};
+  return Warning{.kind = "target_too_long",
+                 .message = fmt::format(
+                     "in {}, the target has more tokens than the model has frames for{}, so nothing is "
+                     "learnt there. The "
+                     "first is {}. Check the transcripts, or shard with larger tokens (--tokens bpe).",
+                     pluralize(count, "sample"),
+                     group.broadcast(speed_ == 1 ? "" : fmt::format(" at speed {}", speed_), *first_rank),
+                     group.broadcast(first_, *first_rank)),
+                 .details = {{"count", count}}};
 }
 
 sampling::BucketIndex make_bucket_index(const DatasetInfo& train, const Plan& plan, const mpi::Group& group) {
   const Dataset& data = *train.data;
   const sampling::Buckets& buckets = plan.buckets;
-  sampling::BucketIndex bucket_index{.mixed = data.listing().mixed()};
+  sampling::BucketIndex bucket_index{.datasets = c10::fmap(train.parts, [](const DatasetPart& part) {
+                                       return sampling::WeightedDataset{.first_shard = part.shards.begin,
+                                                                        .mixed = part.mixed,
+                                                                        .weight = part.weight};
+                                     })};
   const bool has_table = train.shares_buckets() && (buckets.size() > 1 || train.excluded > 0);
   std::shared_ptr<BucketTable> table;
   group.run_on_all([&] { table = has_table ? std::make_shared<BucketTable>(data.size()) : nullptr; });
@@ -163,9 +176,13 @@ std::vector<int64_t> largest_batch_sizes(const DatasetInfo& train, const Plan& p
 
 std::optional<images::Size> largest_frame(const Task& task, const DatasetInfo& train, const Plan& plan,
                                           int64_t bucket) {
+  // Under a fractional weight, a bucket may get a sample of an earlier one.
+  const bool takes_earlier = std::ranges::any_of(
+      train.parts, [](const DatasetPart& part) { return part.uses() % part.included() != 0; });
   std::vector<int64_t> lengths;
   for (const auto& [length, samples] : train.histogram) {
-    if (plan.buckets.bucket_of(length) == bucket) lengths.push_back(length);
+    const int64_t own = plan.buckets.bucket_of(length);
+    if (own == bucket || (takes_earlier && own < bucket)) lengths.push_back(length);
   }
   return task.largest_frame(lengths);
 }

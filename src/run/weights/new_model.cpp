@@ -2,6 +2,7 @@
 
 #include "dtrain/checkpoint/checkpoint.hpp"
 #include "dtrain/h5/file.hpp"
+#include "dtrain/mpi/read_on_root.hpp"
 #include "dtrain/pt2/archive.hpp"
 #include "dtrain/run/advice.hpp"
 #include "run/data/data_checks.hpp"
@@ -53,12 +54,6 @@ void standardize(const tasks::ConfiguredTask& task, const DatasetInfo& train,
   }
 }
 
-DataSpec broadcast_spec(const DataSpec& spec, const mpi::Group& group) {
-  std::string packed;
-  if (group.is_root()) Json::to_cbor(spec.to_json(), packed);
-  return DataSpec::from_json(Json::from_cbor(group.broadcast(packed)));
-}
-
 RunModel build(const tasks::ConfiguredTask& task, const DataSpec& spec, const RunData& data,
                const mpi::Group& group) {
   check_data_fits(spec, data.train, group);
@@ -69,7 +64,7 @@ RunModel build(const tasks::ConfiguredTask& task, const DataSpec& spec, const Ru
   }
   group.run_on_all([&] {
     task.check_augmentation(spec);
-    model.task = task.make(model.spec);
+    model.task = task.make(model.spec, data.noise);
   });
   model.task->widen_ids(model.spec);
   model.outer_weights = models::outer_weights(model.task->model(), task.model());
@@ -93,10 +88,11 @@ RunModel build_new_model(const tasks::ConfiguredTask& task, const RunData& data,
     const ProgressCallback on_progress = group.rank_status().progress_callback();
     if (!config.file.empty()) script = read_script(config.file);
     if (!config.init.empty()) weights.emplace(task, data.train, spec, on_progress);
+    if (!config.file.empty()) task.find_waveform(script, spec);
     standardize(task, data.train, weights, spec, warnings, on_progress);
     if (spec.has_images()) choose_levels(data.train, spec, warnings, on_progress);
   });
-  spec = broadcast_spec(spec, group);
+  spec = DataSpec::from_json(mpi::read_on_root(group, [&] { return spec.to_json(); }));
   if (!config.file.empty()) {
     spec.script = std::make_shared<const std::string>(group.broadcast(std::move(script)));
   }

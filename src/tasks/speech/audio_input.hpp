@@ -1,5 +1,6 @@
 #pragma once
 
+#include "dtrain/loader/audio_loader.hpp"
 #include "tasks/conversions.hpp"
 
 namespace dtrain::tasks {
@@ -20,7 +21,7 @@ class AudioInput {
   /// Reads an audio file for `stack`.
   [[nodiscard]] Value parse(std::string_view path) const { return read_audio(path, field_); }
 
-  /// The number of features in a frame.
+  /// The number of features in a frame, or 1 for a waveform, whose batch is [batch, samples].
   [[nodiscard]] int64_t bins() const { return bins_; }
   /// The duration of an utterance that has this length in a batch.
   [[nodiscard]] double seconds(int64_t length) const;
@@ -28,12 +29,10 @@ class AudioInput {
   [[nodiscard]] Json conventions() const { return {{"normalize", normalize_ ? "utterance" : "none"}}; }
 
  private:
-  /// If `keys` has a random key for each input, SpecAugment is applied.
-  [[nodiscard]] Batch pad(std::span<const Value> inputs, const Collation& how,
-                          std::span<const RandomKey> keys) const;
+  [[nodiscard]] Batch pad(std::span<const std::vector<float>> inputs, const Collation& how) const;
 
   FieldSpec field_;
-  loader::AugmentConfig augment_;
+  loader::AudioLoader loader_;
   bool normalize_;
   bool pads_to_longest_;
   int64_t bins_;

@@ -46,8 +46,7 @@ class Ctc final : public SpeechTask {
   }
 };
 
-bool ctc_target_fits(const Sample& sample) {
-  const int64_t frames = sample.shard->length(kInput, sample.index);
+bool ctc_target_fits(const Sample& sample, int64_t frames) {
   // Most samples have enough frames for any target of that length, so their tokens need not be read.
   return 2 * sample.shard->length(kTarget, sample.index) <= models::Conformer::output_frames(frames) ||
          target_fits_frames(read_ids(sample, kTarget, Role::tokens, kMaxIds), frames);

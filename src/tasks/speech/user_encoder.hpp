@@ -23,7 +23,11 @@ class UserEncoder {
   Frames forward(const Batch& batch, Dropout& dropout, int64_t least_width, std::string_view needs);
 
  private:
+  Frames run(const at::Tensor& input, const at::Tensor& given, Dropout& dropout, int64_t least_width,
+             std::string_view needs);
+
   std::string field_;
+  bool takes_waveform_;
   std::shared_ptr<models::UserModel> model_;
 };
 

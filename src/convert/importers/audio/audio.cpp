@@ -1,7 +1,8 @@
-// The `audio` importer: stores speech as log-mel features, and its transcripts as tokens.
+// The `audio` importer: stores speech as log-mel features or as FLAC, and its transcripts as tokens.
 
 #include "convert/importers/text/vocabularies.hpp"
 #include "dtrain/core/parallel.hpp"
+#include "dtrain/shards/dataset.hpp"
 #include "manifests.hpp"
 #include "speed_suffix.hpp"
 
@@ -78,6 +79,10 @@ class AudioImporter final : public Importer {
         .between(1, shards::FeatureSettings::kMaxMelBins);
     keys.add("speeds", speeds_, "store each utterance at each of these speeds, as in 0.9,1,1.1")
         .between(0.5, 2);
+    keys.add("store", store_, "what the shards keep of the audio; auto follows --like, or else is features")
+        .one_of({"auto", "features", "audio"});
+    keys.add_switch("noise", corpus_.is_noise,
+                    "make a dataset for augment.noise, from audio with no transcripts");
     keys.add("root", corpus_.root, "the folder that relative paths start from, and commands run in");
     keys.add_switch("allow-commands", corpus_.allow_commands,
                     "run the shell commands in a manifest that you trust");
@@ -101,28 +106,44 @@ class AudioImporter final : public Importer {
       throw empty_source_error(source, corpus);
     }
     check_flags_apply(corpus);
+    ExtractionOptions options{.features = settings,
+                              .speeds = speeds_,
+                              .keeps_audio = keeps_audio(request),
+                              .held_out = held_out_of(corpus, request)};
+    if (!corpus_.is_noise) options.vocabulary = vocabulary_of(corpus, options.held_out, request);
+    extract_samples(corpus, options);
+  }
+
+ private:
+  [[nodiscard]] shards::Vocabulary vocabulary_of(const Corpus& corpus, const std::vector<bool>& held_out,
+                                                 const ImportRequest& request) const {
     const std::vector<Utterance>& all = corpus.utterances;
     if (!all.empty() && std::ranges::all_of(all, [](const Utterance& each) { return each.text.empty(); })) {
       throw InputError("{}: this transcript and all others are empty. Fill them in.", all.front().place);
     }
-    const std::vector<bool> held_out = held_out_of(corpus, request);
     const TextBlocks texts{.blocks = 1, .visit = [&](int64_t /*block*/, const TextBlocks::Take& take) {
                              for (size_t i = 0; i < all.size(); ++i) {
                                if (!held_out[i]) take(all[i].text);
                              }
                            }};
     TokenOptions tokens = tokens_;
-    if (tokens.kind == "auto" && request.like.empty() && tokens.model.empty()) tokens.kind = "char";
-    extract_features(corpus, {.features = settings,
-                              .speeds = speeds_,
-                              .vocabulary = make_vocabulary("target", texts, tokens, request, context),
-                              .held_out = held_out});
+    const bool is_ctc_vocabulary = lower_case(tokens.model.extension().string()) == ".json";
+    if (tokens.kind == "auto" && (is_ctc_vocabulary || (request.like.empty() && tokens.model.empty()))) {
+      tokens.kind = "char";
+    }
+    return make_vocabulary("target", texts, tokens, request, corpus.context);
   }
 
- private:
+  [[nodiscard]] bool keeps_audio(const ImportRequest& request) const {
+    if (corpus_.is_noise || store_ != "auto" || request.like.empty())
+      return corpus_.is_noise || store_ == "audio";
+    return open_shard(shards::DatasetFiles::find(request.like_path), 0, {"input"})->audio(0) != nullptr;
+  }
+
   static InputError empty_source_error(const fs::path& source, const Corpus& corpus) {
     std::vector<std::string> notes = corpus.warnings.messages();
-    notes.emplace_back("Give a source with both audio and transcripts.");
+    notes.emplace_back(corpus.options.is_noise ? "Give a source with audio."
+                                               : "Give a source with both audio and transcripts.");
     return InputError("{} holds no utterances. {}", source.string(), join(notes, " "));
   }
 
@@ -131,11 +152,19 @@ class AudioImporter final : public Importer {
       throw InputError("--speeds cannot be {}. Give each speed once, as in 0.9,1,1.1.",
                        excerpt(config::values::write(speeds_)));
     }
+    if (corpus_.is_noise && (tokens_.is_any_given() || store_ == "features" || speeds_ != std::vector{1.0})) {
+      throw InputError(
+          "--noise keeps the audio as it is, with no transcripts. Leave out --store, --speeds and the flags "
+          "of "
+          "the vocabulary.");
+    }
   }
 
   static void check_flags_apply(const Corpus& corpus) {
     if (!corpus.options.root.empty() && !corpus.has_paths) {
-      throw InputError("a LibriSpeech tree has its audio beside its transcripts. Leave out --root.");
+      throw InputError("{}. Leave out --root.",
+                       corpus.options.is_noise ? "no source is a manifest that names files"
+                                               : "a LibriSpeech tree has its audio beside its transcripts");
     }
     if (corpus.options.allow_commands && !corpus.may_have_commands) {
       throw InputError("only Kaldi folders and Lhotse cuts can hold commands. Leave out --allow-commands.");
@@ -159,6 +188,7 @@ class AudioImporter final : public Importer {
 
   TokenOptions tokens_;
   CorpusOptions corpus_;
+  std::string store_ = "auto";
   std::optional<int64_t> sample_rate_;
   std::optional<int64_t> mel_bins_;
   std::vector<double> speeds_ = {1};

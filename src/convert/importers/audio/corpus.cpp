@@ -13,13 +13,10 @@ Recording Corpus::command(std::string_view written, const std::string& place) co
   return {.command = std::string(written)};
 }
 
-void Corpus::add(Utterance utterance) {
+void Corpus::check_times(Utterance& utterance) {
   constexpr double kLatestSecond = 1e7;
   const double latest = utterance.times_are_samples ? 1e4 * kLatestSecond : kLatestSecond;
   const double end = utterance.end.value_or(latest);
-  if (lower_case(trim(utterance.text)) == "ignore_time_segment_in_scoring") {
-    return warnings.add("Left out {} that the corpus marks as not to be scored", "segment", utterance.place);
-  }
   if (utterance.cuts_to_stated_seconds && utterance.stated_seconds > latest) {
     utterance.cuts_to_stated_seconds = false;
   }
@@ -28,10 +25,18 @@ void Corpus::add(Utterance utterance) {
                      utterance.place, utterance.start, utterance.end ? fmt::format("{} s", end) : "the end",
                      with_commas(static_cast<int64_t>(kLatestSecond)));
   }
+}
+
+void Corpus::add(Utterance utterance) {
+  if (!options.is_noise && lower_case(trim(utterance.text)) == "ignore_time_segment_in_scoring") {
+    return warnings.add("Left out {} that the corpus marks as not to be scored", "segment", utterance.place);
+  }
+  check_times(utterance);
   // A table cell or JSON string may hold line breaks or padding, but a transcript must be one line.
   std::ranges::replace_if(utterance.text, [](char c) { return c == '\n' || c == '\r' || c == '\0'; }, ' ');
   utterance.text = std::string(trim(utterance.text));
-  if (utterance.text.empty()) warnings.add("Kept {} with an empty transcript", "utterance", utterance.place);
+  if (utterance.text.empty() && !options.is_noise)
+    warnings.add("Kept {} with an empty transcript", "utterance", utterance.place);
   utterances.push_back(std::move(utterance));
   context.progress().advance();
 }

@@ -20,6 +20,15 @@ struct Recording {
   auto operator<=>(const Recording&) const = default;
 };
 
+struct Mixture;
+
+/// A part of a mixture, in seconds.
+struct MixedSpan {
+  std::shared_ptr<const Mixture> mixture;
+  double start = 0;
+  double end = 0;
+};
+
 /// One utterance, as a manifest describes it.
 struct Utterance {
   std::string name;
@@ -51,9 +60,30 @@ struct Utterance {
   std::string unknown_channel;
 
   double speed = 1;
+  double tempo = 1;
   double gain = 1;
   /// The lowest sample rate in the manifest's chain of transforms, which removes the higher frequencies.
   std::optional<double> lowest_sample_rate;
+
+  /// If set, this is the utterance's audio, and the fields above only say where its speech came from.
+  std::optional<MixedSpan> mixed;
+};
+
+/// The audio of a Lhotse MixedCut: the sum of its tracks, with silence wherever none plays.
+struct Mixture {
+  struct Track {
+    Utterance source;
+    double offset = 0;
+    double seconds = 0;
+    /// The decibels by which the track is put below the reference. Without them it keeps its level.
+    std::optional<double> snr;
+    bool is_muted = false;
+  };
+
+  std::vector<Track> tracks;
+  size_t reference = 0;
+  int64_t sample_rate = 0;
+  double seconds = 0;
 };
 
 struct AudioColumns;
@@ -67,6 +97,8 @@ class UnclearManifestError : public InputError {
 struct CorpusOptions {
   fs::path root;
   bool allow_commands = false;
+  /// Whether the sources are recordings for augment.noise, which need no transcripts.
+  bool is_noise = false;
 };
 
 /// Collects the utterances of all sources. The reader of each manifest format adds to it.
@@ -95,6 +127,8 @@ struct Corpus {
   /// Throws InputError unless --allow-commands was given.
   [[nodiscard]] Recording command(std::string_view written, const std::string& place) const;
   /// Throws InputError if the utterance's times are negative, out of order or too large.
+  static void check_times(Utterance& utterance);
+  /// Checks the times too.
   void add(Utterance utterance);
   /// Runs the work for one utterance, and rejects it if the work throws any InputError but
   /// UnclearManifestError.
@@ -109,13 +143,15 @@ double parse_seconds(std::string_view text, std::string_view what, const std::st
 struct ExtractionOptions {
   shards::FeatureSettings features;
   std::vector<double> speeds;
-  shards::Vocabulary vocabulary;
+  bool keeps_audio = false;
+  /// Noise has none.
+  std::optional<shards::Vocabulary> vocabulary;
   /// Whether each utterance of the corpus goes to the validation set.
   std::vector<bool> held_out;
 };
 
-/// Decodes every utterance once, and makes one sample of features and tokens for each speed.
-void extract_features(const Corpus& corpus, const ExtractionOptions& options);
+/// Decodes every utterance once, and makes one sample for each speed, or of noise for each piece.
+void extract_samples(const Corpus& corpus, const ExtractionOptions& options);
 
 /// Runs a shell command in `folder` (if empty, the current one) with no input, and returns its output. Throws
 /// InputError if the command fails, or writes more than 2 GiB.

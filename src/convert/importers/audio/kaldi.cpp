@@ -62,7 +62,8 @@ void read_kaldi_folder(const fs::path& folder, Corpus& corpus) {
     throw InputError("{} has stored features in feats.scp, which cannot be read, and no wav.scp. Add one.",
                      folder.string());
   }
-  if (!fs::exists(folder / "text")) {
+  const bool is_noise = corpus.options.is_noise;
+  if (!is_noise && !fs::exists(folder / "text")) {
     throw InputError("{} has no file named text. Add one, with each utterance's name and transcript.",
                      folder.string());
   }
@@ -71,10 +72,11 @@ void read_kaldi_folder(const fs::path& folder, Corpus& corpus) {
                         "folder", (folder / "feats.scp").string());
   }
   const KeyedLines recordings = read_keyed_lines(scp);
-  const KeyedLines texts = read_keyed_lines(folder / "text");
   const bool has_segments = fs::exists(folder / "segments");
   const KeyedLines segments = has_segments ? read_keyed_lines(folder / "segments") : KeyedLines();
   const KeyedLines& spoken = has_segments ? segments : recordings;
+  // Noise takes every entry, and its text is never used.
+  const KeyedLines texts = is_noise ? spoken : read_keyed_lines(folder / "text");
   // Kaldi's tools for augmentation record there which utterance each copy is of.
   const KeyedLines originals =
       fs::exists(folder / "utt2uniq") ? read_keyed_lines(folder / "utt2uniq") : KeyedLines();

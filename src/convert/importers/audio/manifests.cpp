@@ -5,15 +5,31 @@
 namespace dtrain::convert {
 namespace {
 
+void add_whole_file(const fs::path& file, const std::string& name, Corpus& corpus) {
+  corpus.add({.name = name, .place = file.string(), .recording = {.file = file}});
+}
+
+void read_noise_folder(const fs::path& folder, Corpus& corpus) {
+  for (const std::string& name : files_under(folder, "")) {
+    if (has_audio_extension(name) || audio::is_audio_file(folder / name)) {
+      add_whole_file(folder / name, name, corpus);
+    } else {
+      corpus.warnings.add("Ignored {} with no audio", "file", (folder / name).string());
+    }
+  }
+}
+
 void read_folder(const fs::path& folder, Corpus& corpus) {
   if (is_kaldi_folder(folder)) {
     corpus.has_paths = corpus.may_have_commands = true;
     return read_kaldi_folder(folder, corpus);
   }
+  if (corpus.options.is_noise) return read_noise_folder(folder, corpus);
   if (read_librispeech_tree(folder, corpus)) return;
   throw InputError(
       "{} has no wav.scp, as a Kaldi folder has, and no *.trans.txt below it, as a LibriSpeech tree has. "
-      "Give such a folder, a manifest, or a table with the columns path and text.",
+      "Give such a folder, a manifest, or a table with the columns path and text. For recordings of noise, "
+      "give --noise.",
       folder.string());
 }
 
@@ -66,7 +82,9 @@ void read_manifest(const fs::path& source, Corpus& corpus) {
 }  // namespace
 
 void read_utterances(const fs::path& source, Corpus& corpus) {
-  const bool has_metadata = path_exists(source / "metadata.csv") && !is_kaldi_folder(source);
+  const bool is_noise = corpus.options.is_noise;
+  if (is_noise && audio::is_audio_file(source)) return add_whole_file(source, source.filename(), corpus);
+  const bool has_metadata = !is_noise && path_exists(source / "metadata.csv") && !is_kaldi_folder(source);
   if (is_folder(source) && !has_metadata) return read_folder(source, corpus);
   read_manifest(has_metadata ? source / "metadata.csv" : source, corpus);
 }

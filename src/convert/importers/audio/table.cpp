@@ -31,7 +31,7 @@ void add_row(const AudioRow& row, const AudioColumns& columns, bool is_nemo, con
   const std::string& path = row.at(columns.path);
   Utterance utterance{.name = path,
                       .place = place,
-                      .text = row.at(columns.text),
+                      .text = corpus.options.is_noise ? "" : row.at(columns.text),
                       .recording = corpus.file(path, folder, place)};
   columns.read_segment(row, utterance);
   utterance.cuts_to_stated_seconds = is_nemo;
@@ -95,17 +95,19 @@ void add_record(const JsonRecord& record, const std::string& place, const fs::pa
     throw InputError(
         R"({}: the record has no "audio_filepath" or "path" that is a string. Name one audio file.)", place);
   }
-  if (columns.text.empty() || (columns.text != "text" && row.contains("text_filepath"))) {
+  const bool lacks_text = columns.text.empty() || (columns.text != "text" && row.contains("text_filepath"));
+  if (lacks_text && !corpus.options.is_noise) {
     throw InputError(R"({}: the record has no "text" that is a string. Put its transcript there{}.)", place,
                      row.contains("text_filepath") ? ", since text_filepath is not read" : "");
   }
   add_row(row, columns, is_nemo, place, folder, corpus);
 }
 
-Header audio_header() {
-  return {.description = "the columns path and text", .accepts = [](std::span<const std::string> names) {
+Header audio_header(bool needs_text = true) {
+  return {.description = needs_text ? "the columns path and text" : "the column path",
+          .accepts = [needs_text](std::span<const std::string> names) {
             const AudioColumns columns(names);
-            return !columns.path.empty() && !columns.text.empty();
+            return !columns.path.empty() && !(needs_text && columns.text.empty());
           }};
 }
 
@@ -130,9 +132,10 @@ bool is_audio_header(std::string_view line) {
 }
 
 void read_table(io::LineReader& lines, std::string line, const fs::path& folder, Corpus& corpus) {
-  DelimitedReader table(lines, std::move(line), audio_header(), corpus.warnings);
+  DelimitedReader table(lines, std::move(line), audio_header(!corpus.options.is_noise), corpus.warnings);
   const AudioColumns columns(table.columns());
-  std::vector<std::string> used = {columns.path, columns.text};
+  std::vector<std::string> used = {columns.path};
+  if (!corpus.options.is_noise) used.push_back(columns.text);
   for (const auto* times : {&columns.starts, &columns.ends}) {
     std::ranges::transform(*times, std::back_inserter(used), &TimeColumn::name);
   }

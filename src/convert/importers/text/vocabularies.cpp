@@ -4,8 +4,12 @@
 #include <boost/locale/utf.hpp>
 #include <sentencepiece_trainer.h>
 
+#include <map>
+#include <ranges>
+
 #include "dtrain/core/normal_forms.hpp"
 #include "dtrain/core/parallel.hpp"
+#include "dtrain/io/line_reader.hpp"
 
 namespace dtrain::convert {
 namespace {
@@ -161,12 +165,78 @@ shards::Vocabulary learn_bpe(const TextBlocks& texts, std::optional<int64_t> siz
       context.cached(key, [&] { return train_model(sentences, size); }));
 }
 
+/// Reads Sockeye's JSON object of words and their ids. Its special tokens and the entries that pad its size
+/// are left out, since dtrain has its own. Other tools' vocab.json files do not hold words, and are refused.
+shards::Vocabulary read_sockeye_vocabulary(const fs::path& path) {
+  constexpr size_t kLargestMiB = 256;
+  constexpr std::array<std::string_view, 4> kSpecial = {"<pad>", "<unk>", "<s>", "</s>"};
+  const std::string text = io::read_text(path, kLargestMiB);
+  std::map<int64_t, std::string> by_id;
+  try {
+    const nlohmann::json table = parse_json_table(text);
+    for (const auto& [word, id] : table.items()) {
+      if (id.is_number_integer() && by_id.emplace(id.get<int64_t>(), word).second) continue;
+      throw InputError("{} has no id of its own", excerpt(word));
+    }
+    if (!std::ranges::equal(by_id | std::views::values | std::views::take(kSpecial.size()), kSpecial)) {
+      throw InputError("its first ids are not those of <pad>, <unk>, <s> and </s>");
+    }
+  } catch (const InputError& error) {
+    throw InputError(
+        "{} is not a vocabulary of Sockeye's: {}. Give a vocab.src.0.json or a SentencePiece model, or leave "
+        "the flag out.",
+        path.string(), error.what());
+  }
+  std::vector<std::string> tokens = {std::string(shards::Vocabulary::kUnknownText)};
+  for (const auto& [id, word] : by_id | std::views::drop(kSpecial.size())) {
+    if (word != fmt::format("<pad{}>", id)) tokens.push_back(to_nfc(word));
+  }
+  return {"word", std::move(tokens)};
+}
+
+/// Reads the vocab.json of a CTC model from Hugging Face, which has an id for each character, and | for the
+/// space. The ids stay as they are, since they number the model's outputs.
+shards::Vocabulary read_character_ids(const fs::path& path) {
+  constexpr size_t kLargestMiB = 16;
+  const std::string text = io::read_text(path, kLargestMiB);
+  try {
+    const nlohmann::json ids = parse_json_table(text);
+    std::vector<std::string> tokens(ids.size());
+    for (const auto& [token, id] : ids.items()) {
+      if (!id.is_number_unsigned() || id >= tokens.size() || !tokens[id.get<size_t>()].empty()) {
+        throw InputError("{} has no id of its own from 0 to {}", excerpt(token), ids.size() - 1);
+      }
+      const bool is_special = (token.starts_with('<') && token.ends_with('>')) ||
+                              (token.starts_with('[') && token.ends_with(']'));
+      if (!is_special && split_characters(token).size() != 1) {
+        throw InputError("{} is not one character", excerpt(token));
+      }
+      tokens[id.get<size_t>()] = token == "|" && !ids.contains(" ") ? " " : token;
+    }
+    if (!ids.contains("<unk>") && !ids.contains("[UNK]")) throw InputError("it has no <unk> or [UNK]");
+    return {"char", std::move(tokens)};
+  } catch (const InputError& error) {
+    throw InputError(
+        "{} is not a vocabulary of characters: {}. Give the vocab.json of a CTC model, or leave out --vocab.",
+        path.string(), error.what());
+  }
+}
+
+bool is_json_vocabulary(const TokenOptions& options) {
+  return lower_case(options.model.extension().string()) == ".json";
+}
+
 shards::Vocabulary read_model(const TokenOptions& options) {
   constexpr uintmax_t kLargestModel = 256 << 20;
-  if (options.size || (options.kind != "auto" && options.kind != "bpe")) {
+  if (is_json_vocabulary(options) && options.kind == "char" && !options.size) {
+    return read_character_ids(options.model);
+  }
+  if (options.size ||
+      (options.kind != "auto" && options.kind != (is_json_vocabulary(options) ? "word" : "bpe"))) {
     throw InputError("{} is a vocabulary as it is, so leave out --tokens and --vocab-size.",
                      options.model.string());
   }
+  if (is_json_vocabulary(options)) return read_sockeye_vocabulary(options.model);
   std::error_code no_size;
   const bool too_large = fs::file_size(options.model, no_size) > kLargestModel && !no_size;
   const std::string model = too_large ? "" : io::read_file(options.model);
@@ -235,7 +305,9 @@ void TokenOptions::declare(config::Keys& keys, std::string_view usual) {
   keys.add("vocab-size", size, "auto",
            "the maximum vocabulary size; auto is 8000 for bpe, and all for the others")
       .between(2, 1 << 24);
-  keys.add("vocab", model, "a SentencePiece model to use, in place of learning a vocabulary");
+  keys.add(
+      "vocab", model,
+      "a SentencePiece model, or the .json of Sockeye or of a CTC model, in place of learning a vocabulary");
 }
 
 shards::Vocabulary make_vocabulary(const std::string& field, const TextBlocks& texts,
@@ -246,7 +318,7 @@ shards::Vocabulary make_vocabulary(const std::string& field, const TextBlocks& t
     if (trained.kind() != "word") refuse_subwords(texts, request);
     return trained;
   }
-  if (options.kind != "word") refuse_subwords(texts, request);
+  if (options.kind != "word" && !is_json_vocabulary(options)) refuse_subwords(texts, request);
   if (!options.model.empty()) return read_model(options);
   return options.is_bpe() ? learn_bpe(texts, options.size, context) : count_tokens(texts, options, context);
 }

@@ -10,6 +10,7 @@ from torch.utils import _pytree as pytree
 
 from dtrain.exporting.errors import ExportError, line_of_function
 from dtrain.exporting.example import Example
+from dtrain.exporting.huggingface import speech_outputs
 
 #: The names in a FlatModel's graph begin with this.
 PREFIX = "model."
@@ -56,6 +57,7 @@ class Call:
                 "forward returns no tensor. Return one, a tuple or a dict of them, or an object with logits.",
                 line_of_function(model.forward),
             )
+        outputs = speech_outputs(model, dict(zip(self.example.names, tensors, strict=True)), outputs)
         self.output_names = list(outputs)
         return tuple(outputs.values())
 

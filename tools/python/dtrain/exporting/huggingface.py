@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 
-from torch import nn
+from torch import Tensor, nn
 
 from dtrain.exporting.errors import ExportError, line_of_function
 
@@ -70,6 +70,23 @@ def special_tokens(model: nn.Module) -> dict[str, int]:
         if known := [value for value in ids if isinstance(value, int) and value >= 0]:
             tokens[token] = known[0]
     return tokens
+
+
+def speech_outputs(
+    model: nn.Module, arguments: dict[str, Tensor], outputs: dict[str, Tensor]
+) -> dict[str, Tensor]:
+    """Returns the frames of a model like wav2vec 2.0, and with a mask also their lengths.
+
+    Any other model's outputs stay as they are.
+    """
+    name, frames = next(iter(outputs.items()))
+    count_frames = getattr(model, "_get_feat_extract_output_lengths", None)
+    is_speech = "input_values" in arguments and name in ("logits", "last_hidden_state")
+    if not is_speech or count_frames is None or frames.dim() != 3:
+        return outputs
+    if "attention_mask" not in arguments:
+        return {name: frames}
+    return {name: frames, "lengths": count_frames(arguments["attention_mask"].sum(1)).long()}
 
 
 def most_positions(model: nn.Module) -> int | None:

@@ -13,7 +13,6 @@ from dtrain.inference.predictor import as_numbers
 # dtrain lowers only ASCII letters, and splits words at fewer kinds of space than Python does.
 LOWER_CASE = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 WORD = re.compile("[^ \t\r\n\f\v\u00a0]+")
-UNKNOWN = 0
 
 
 class Tokenizer:
@@ -39,7 +38,8 @@ class Tokenizer:
         if self.kind == "bpe":
             return self.pieces(text)
         words = WORD.findall(unicodedata.normalize("NFC", text))
-        return [self.ids.get(token, UNKNOWN) for token in (words if self.kind == "word" else " ".join(words))]
+        unknown = self.ids.get("<unk>", self.ids.get("[UNK]", 0))
+        return [self.ids.get(token, unknown) for token in (words if self.kind == "word" else " ".join(words))]
 
     def decode(self, ids: Sequence[int]) -> str:
         if self.kind is None:

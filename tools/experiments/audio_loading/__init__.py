@@ -1,0 +1,1 @@
+"""The speed of loading audio with speed perturbation and noise."""
