@@ -197,7 +197,7 @@ ModelKind conformer_model() {
           .defaults = {.width = 144, .layers = 16, .heads = 4, .dropout = 0.1, .kernel = 31},
           .resolve = resolve_conformer,
           .input_layers = {"subsampling"},
-          .target_layers = {"output"}};
+          .target_layers = {"output", "transducer.embedding", "transducer.output"}};
 }
 
 }  // namespace dtrain::models

@@ -9,6 +9,7 @@
   X(seq2seq_task)                \
   X(lm_task)                     \
   X(ctc_task)                    \
+  X(transducer_task)             \
   X(detect_task)                 \
   X(script_task)
 

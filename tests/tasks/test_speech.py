@@ -12,35 +12,7 @@ import torch
 from dtrain import load_model
 from programs import dtrain, error_of, flags, read_field, refusal, shard, train, utterances, write_shards
 from sharing import shared_fixture
-
-NOTES = {"do": 300, "re": 700, "mi": 1300, "fa": 2500}
-MODEL = {
-    "task": "ctc",
-    "model.width": 32,
-    "model.heads": 2,
-    "model.layers": 1,
-    "model.kernel": 7,
-    "model.channels": 8,
-}
-
-
-def tune(words, rate=16000, seed=0):
-    time = np.arange(rate // 5) / rate
-    notes = [np.sin(2 * np.pi * NOTES[word] * time) * np.sin(5 * np.pi * time) ** 2 / 2 for word in words]
-    return np.concatenate(notes) + np.random.default_rng(seed).normal(0, 0.01, len(words) * len(time))
-
-
-def write_tunes(folder, name, count, wrong=0.0):
-    """Writes tunes and a table of their transcripts, in which a fraction `wrong` of the words are wrong."""
-    random = np.random.default_rng(count)
-    rows = {}
-    for number in range(count):
-        words = random.choice(list(NOTES), random.integers(1, 7))
-        path = folder / f"{name}-{number}.wav"
-        soundfile.write(path, tune(words, seed=number), 16000)
-        rows[path] = " ".join("so la" if random.random() < wrong else word for word in words)
-    (folder / f"{name}.tsv").write_text("path\ttext\n" + "".join(f"{a}\t{b}\n" for a, b in rows.items()))
-    return rows
+from tunes import MODEL, assert_words_lie_in_their_clips, classes_of, details, tune, write_tunes
 
 
 @shared_fixture
@@ -100,6 +72,26 @@ def test_predict_names_a_file_that_is_missing_or_is_not_audio(trained):
     assert "there is no file 'gone.wav'" in error_of(dtrain("predict", run.latest, "gone.wav", status=2))
     assert "notes.wav" in error_of(dtrain("predict", run.latest, "notes.wav", status=2))
     assert error_of(dtrain("predict", run.latest, "list.txt", status=2)).startswith("list.txt:2")
+
+
+@pytest.mark.parametrize("beam", [1, 4])
+def test_each_word_is_timed_within_its_clip(trained, beam):
+    assert_words_lie_in_their_clips(trained[0], beam)
+
+
+def test_a_beam_search_lists_hypotheses_with_the_probabilities_of_pytorchs_ctc_loss(trained):
+    run, rows = trained
+    model = load_model(run.latest)
+    model.description["decode"]["beam"] = 64
+    answers = details(run.latest, *rows, "--decode.beam", 64, "--decode.nbest", 3)
+    assert model.predict(list(rows)) == [answer["text"] for answer in answers]
+    for path, answer in zip(rows, answers, strict=True):
+        log_probs = model(*model.preprocess([path]))[0].log_softmax(1).detach()
+        assert len(answer["hypotheses"]) == 3
+        for one in answer["hypotheses"]:
+            labels = classes_of(one["text"], model)
+            loss = torch.nn.functional.ctc_loss(log_probs, labels, [len(log_probs)], [len(labels)], 0, "sum")
+            assert one["score"] == pytest.approx(-loss.item(), abs=0.05)
 
 
 @pytest.mark.quick

@@ -8,7 +8,7 @@ from harness.programs import Keys
 
 ATEN = {"DTRAIN_KERNELS": "aten"}
 NO_GRAPHS = {"run.graphs": "off"}
-EAGER_TASKS = ("ctc", "script")
+EAGER_TASKS = ("ctc", "transducer", "script")
 """These tasks read values on the host during a step, so they cannot use CUDA graphs."""
 NO_KERNELS = "dtrain ran ATen's kernels, not its own: it was built without nvcc, or DTRAIN_KERNELS is aten"
 

@@ -92,5 +92,10 @@ install_peers() {
     "$prefix/bin/python" -m pip list --format freeze | sed -n '/^torch==/p' >"$prefix/.torch"
     quietly "$root/.deps/peers.log" "$prefix/bin/python" -m pip install --no-compile --requirement "$list" \
         --constraint "$prefix/.torch"
+    # PyPI's torchaudio loads only beside PyPI's torch of the same version.
+    if grep -qxFf "$prefix/.torch" "$root/tools/setup/pip-torch.txt"; then
+        quietly "$root/.deps/peers.log" "$prefix/bin/python" -m pip install --no-compile --no-deps \
+            "$(sed 's/^torch/torchaudio/' "$prefix/.torch")"
+    fi
     cp "$list" "$prefix/.peers"
 }

@@ -142,7 +142,7 @@ class ReferenceRun:
                 labels,
                 int((labels != PAD).sum()),
             )
-        if self.task == "ctc":
+        if self.task in ("ctc", "transducer"):
             features = [x.float() for x in inputs]
             if self.config["data"]["normalize"] == "utterance":
                 features = [(x - x.mean(0)) / (x.var(0, correction=0) + 1e-10).sqrt() for x in features]
@@ -180,6 +180,14 @@ class ReferenceRun:
             lengths = subsampled_lengths(batch.inputs[1]), (batch.target > 0).sum(1)
             by_frame = outputs.log_softmax(2).transpose(0, 1)
             return F.ctc_loss(by_frame, batch.target, *lengths, reduction="sum", zero_infinity=True)
+        if self.task == "transducer":
+            # Only this task needs torchaudio, so the other benchmarks run without it.
+            from torchaudio.functional import rnnt_loss
+
+            frames, counts = subsampled_lengths(batch.inputs[1]).int(), (batch.target > 0).sum(1).int()
+            logits = self.model.get_submodule("transducer")(outputs, batch.target)
+            loss: Tensor = rnnt_loss(logits, batch.target.int(), frames, counts, blank=0, reduction="sum")
+            return loss
         if self.task == "detect":
             grid = grid_cells(batch.inputs[0].shape[1], batch.inputs[0].shape[2], batch.target.device)
             return yolo_loss(outputs[0].float(), outputs[1].float(), grid, batch.target)

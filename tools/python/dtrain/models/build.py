@@ -11,6 +11,7 @@ from dtrain.models.conformer import Conformer
 from dtrain.models.language_model import LanguageModel, marks_lines
 from dtrain.models.mlp import Mlp
 from dtrain.models.resnet import DEPTHS, ResNet
+from dtrain.models.transducer import ConformerTransducer
 from dtrain.models.transformer import SPECIAL_TOKENS, Transformer
 from dtrain.models.units import input_fields
 from dtrain.models.yolo import Yolo
@@ -39,6 +40,8 @@ def build(description: dict[str, Any]) -> BuiltInModel:
         return LanguageModel(source["ids"] + marks_lines(source), sizes, sizes["dropout"], norm, tie)
     if name == "yolo":
         return channels_last(Yolo(target["ids"], sizes["width"], sizes["layers"], sizes["dropout"]))
+    if description["task"] == "transducer":
+        return ConformerTransducer(source["shape"][-1], target["ids"] + 1, sizes, sizes["dropout"])
     if name == "conformer":
         return Conformer(source["shape"][-1], target["ids"] + 1, sizes, sizes["dropout"])
     if name == "transformer":

@@ -93,7 +93,7 @@ class Block(nn.Module):
 
 
 class Conformer(BuiltInModel):
-    """A Conformer encoder for CTC. Output 0 is the blank token."""
+    """A Conformer encoder for CTC, whose output 0 is the blank. With no `outputs`, it gives its frames."""
 
     def __init__(self, bins: int, outputs: int, sizes: dict[str, int], dropout: float) -> None:
         super().__init__()
@@ -103,7 +103,7 @@ class Conformer(BuiltInModel):
         self.layers = nn.ModuleList(
             Block(width, heads, sizes["ffn"], sizes["kernel"], dropout) for _ in range(sizes["layers"])
         )
-        self.output = nn.Linear(width, outputs)
+        self.output = nn.Linear(width, outputs) if outputs else nn.Identity()
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, features: Tensor, lengths: Tensor) -> Tensor:

@@ -13,11 +13,14 @@ EXPORT_FORMAT, EXPORT_VERSION = "dtrain-export", 2
 # An older checkpoint lacks some keys, which then have these values, as they do in dtrain.
 MODEL = {
     **dict.fromkeys(("width", "layers", "heads", "ffn", "dropout", "kernel", "channels"), 0),
-    **{"norm": "pre", "tie": "none"},
+    **{"norm": "pre", "tie": "none", "attention_dropout": 0, "activation_dropout": 0},
 }
+TRANSDUCER = {"joiner": "auto", "context": 2}
 IMAGE = {"size": 224, "centre": 0.875, "mean": "0.485, 0.456, 0.406", "std": "0.229, 0.224, 0.225"}
 DECODE: dict[str, dict[str, Any]] = {
-    "seq2seq": {"beam": 1, "length_penalty": 1, "max_ratio": 2, "max_extra": "auto"},
+    "seq2seq": {"beam": 1, "nbest": 1, "length_penalty": 1, "max_ratio": 2, "max_extra": "auto"},
+    "ctc": {"beam": 1, "nbest": 1},
+    "transducer": {"beam": 1, "nbest": 1, "max_symbols": 10},
     "detect": {"min_score": 0.25, "overlap": 0.7},
     "lm": {"max_new_tokens": 50},
 }
@@ -48,9 +51,11 @@ def with_defaults(config: Config, section: str, defaults: Mapping[str, Any]) -> 
 
 def describe_model(config: Config) -> dict[str, Any]:
     keys = config["model"]
+    head = with_defaults(config, "model", TRANSDUCER if config[""]["task"] == "transducer" else {})
     if "file" in keys:
-        return {"file": Path(keys["file"]).name}
-    return {"name": keys["name"], **with_defaults(config, "model", MODEL), "options": keys.get("options", "")}
+        return {"file": Path(keys["file"]).name} | head
+    sizes = with_defaults(config, "model", MODEL)
+    return {"name": keys["name"], **sizes, "options": keys.get("options", "")} | head
 
 
 def describe_images(config: Config) -> dict[str, Any]:
@@ -81,7 +86,7 @@ def conventions(config: Config, source: dict[str, Any]) -> dict[str, Any]:
             return {"uint8_divisor": 255}
         case "seq2seq":
             return {"special_tokens": {"pad": 0, "start": 1, "end": 2}, "token_offset": 3}
-        case "ctc":
+        case "ctc" | "transducer":
             normalize = "utterance" if config["data"].get("normalize") == "utterance" else "none"
             return {"special_tokens": {"blank": 0}, "token_offset": 1, "normalize": normalize}
         case "lm":

@@ -8,7 +8,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import Tensor
 
-from dtrain.weights.description import EXPORT_FORMAT, EXPORT_VERSION, typed_values
+from dtrain.weights.description import EXPORT_FORMAT, EXPORT_VERSION, MODEL, TRANSDUCER, typed_values
 from dtrain.weights.errors import LoadError
 
 
@@ -48,4 +48,6 @@ class ExportFile:
             ) from error
         if description["format_version"] > EXPORT_VERSION:
             raise LoadError(f"{self.path} is from a newer dtrain. Install that one's Python package.")
+        model = description["model"]
+        model |= typed_values({key: model[key] for key in (MODEL | TRANSDUCER).keys() & model.keys()})
         return description | {"decode": typed_values(description.get("decode", {}))}

@@ -1,8 +1,9 @@
 """Fills a PyTorch model with trained weights."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import TypeVar
 
 import torch
@@ -16,6 +17,11 @@ Model = TypeVar("Model", bound=nn.Module)
 
 ADAPTER_A, ADAPTER_B = "_lora_A", "_lora_B"
 NAMES_SHOWN = 8
+TRANSDUCER_HEAD = {"transducer.embedding.weight"} | {
+    f"transducer.{layer}.{part}"
+    for layer in ("predictor_proj", "encoder_proj", "output")
+    for part in ("weight", "bias")
+}
 
 
 def load(model: Model, run: str | os.PathLike[str]) -> Model:
@@ -26,7 +32,7 @@ def load(model: Model, run: str | os.PathLike[str]) -> Model:
 
     Raises `LoadError`, and leaves the model unchanged, if the weights are damaged or do not fit it.
     """
-    fill(model, open_source(run))
+    fill({"": model}, open_source(run))
     return model
 
 
@@ -53,9 +59,9 @@ def named_tensors(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, Te
             yield from named_tensors(child, prefix if is_wrapper else f"{prefix}{name}.")
 
 
-def slots_of(model: nn.Module) -> list[Slot]:
+def slots_of(parts: Mapping[str, nn.Module]) -> list[Slot]:
     slots: dict[int, Slot] = {}
-    for name, tensor, persistent in named_tensors(model):
+    for name, tensor, persistent in chain.from_iterable(map(named_tensors, parts.values(), parts)):
         if tensor.is_meta or nn.parameter.is_lazy(tensor):
             raise LoadError(
                 f"the model's {name} has no storage to fill. Build the model on a real device, and call it "
@@ -151,8 +157,12 @@ class Matching:
         ]
 
 
-def fill(model: nn.Module, source: Source) -> None:
-    matching = Matching(slots_of(model), source.tensors())
+def fill(parts: Mapping[str, nn.Module], source: Source) -> None:
+    """`parts` has the modules to fill, each by the prefix of its names."""
+    matching = Matching(slots_of(parts), source.tensors())
+    # An encoder may be loaded without the layers that task transducer has added to it.
+    for name in TRANSDUCER_HEAD if TRANSDUCER_HEAD <= matching.unmatched.keys() else ():
+        del matching.unmatched[name]
     if faults := matching.faults():
         opening = f"the weights in {source.path} do not fit this model. Build it as it was for training."
         raise LoadError("\n".join([opening, *faults]))

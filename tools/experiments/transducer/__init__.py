@@ -1,0 +1,1 @@
+"""The transducer's loss against torchaudio's."""

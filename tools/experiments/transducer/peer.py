@@ -1,0 +1,36 @@
+"""Does what transducer_loss.cpp does, with a joiner in PyTorch and torchaudio's `rnnt_loss`."""
+
+import resource
+import sys
+import time
+
+import torch
+from safetensors.torch import load_file, save_file
+from torchaudio.functional import rnnt_loss
+
+INPUTS = ("encoded", "predicted", "weight", "bias")
+
+
+def peak_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
+def main(source: str, out: str) -> None:
+    torch.set_num_threads(1)
+    given = load_file(source)
+    encoded, predicted, weight, bias = (given[name].requires_grad_() for name in INPUTS)
+    before, start = peak_bytes(), time.perf_counter()
+    logits = torch.nn.functional.linear((encoded[:, :, None] + predicted[:, None]).tanh(), weight, bias)
+    targets = (given[name].int() for name in ("labels", "frames", "counts"))
+    losses = rnnt_loss(logits, *targets, blank=0, reduction="none")
+    del logits
+    losses.sum().backward()
+    costs = {
+        "seconds": torch.tensor(time.perf_counter() - start),
+        "bytes": torch.tensor(peak_bytes() - before),
+    }
+    save_file(costs | {"losses": losses.detach()} | {name: given[name].grad for name in INPUTS}, out)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

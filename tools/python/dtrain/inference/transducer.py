@@ -1,0 +1,26 @@
+"""The task `transducer`: from audio or its features to text."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dtrain.inference.ctc import Transcriber
+from dtrain.inference.speech_search import Tokens, search_transducer
+
+
+class TransducerTranscriber(Transcriber):
+    def search(self, model: Any, features: Tensor, lengths: Tensor) -> list[Tokens]:
+        head, decode = model.transducer, self.description["decode"]
+
+        def log_probs(frame: Tensor, hypotheses: Sequence[Tokens]) -> Tensor:
+            contexts = [((0,) * head.context + one)[-head.context :] for one in hypotheses]
+            logits: Tensor = head.join(frame, head.predict(torch.tensor(contexts, device=frame.device)))
+            return logits.float().log_softmax(1).cpu()
+
+        frames, counts = model.encode(features, lengths)
+        return [
+            search_transducer(own[:count], log_probs, decode["beam"], decode["max_symbols"])
+            for own, count in zip(head.encoder_proj(frames), counts.tolist(), strict=True)
+        ]
