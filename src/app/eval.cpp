@@ -6,7 +6,7 @@ namespace dtrain::app {
 
 constexpr const char* kEvalUsage = R"(Example: dtrain eval runs/a --data data/test
 
-Usage: dtrain eval RUN [--data DIR] [--json]
+Usage: dtrain eval RUN [--data DIR] [--json] [--out FILE]
 Computes exact metrics on any number of ranks. RUN is a checkpoint, or a run's folder, whose best
 checkpoint is used. Keys that are not given keep their values from training.
 
@@ -15,9 +15,11 @@ checkpoint is used. Keys that are not given keep their values from training.
 int eval_command(Arguments arguments) {
   ModelFlags flags;
   fs::path data;
+  fs::path out;
   bool json = false;
   config::Keys keys = flags.keys();
   keys.add("data", data, "the dataset to evaluate; by default, the run's data.valid");
+  keys.add("out", out, "a file for each sample's reference, output and errors: .csv, .jsonl or HDF5");
   keys.add_switch("json", json, "print one JSON object");
   if (config::asks_for_help(arguments)) return print_once(kEvalUsage + keys.help());
   return with_mpi(mpi::kDefaultTimeout, [&](mpi::World& world) {
@@ -38,7 +40,7 @@ int eval_command(Arguments arguments) {
     world.set_timeout(config.run.timeout.amount);
     const Json event =
         inference::evaluate_dataset(chosen.model(), config.evaluator_options(),
-                                    device::open_device(config.run.device, world), data, group);
+                                    device::open_device(config.run.device, world), data, out, group);
     group.run_on_root([&] {
       telemetry::Console(telemetry::Console::Style::lines)
           .line(json ? to_json_line(event) : tasks::validation_text(event) + tasks::per_target_text(event));

@@ -3,11 +3,12 @@
 #include "model_flags.hpp"
 
 namespace dtrain::app {
+namespace {
 
 constexpr const char* kPredictUsage = R"(Example: dtrain predict runs/a photo.jpg
 
-Usage: dtrain predict RUN [INPUT...]
-       dtrain predict RUN --data DIR [--out FILE]
+Usage: dtrain predict RUN [INPUT...] [--json | --out FILE]
+       dtrain predict RUN --data PATH [--json | --out FILE]
 Prints one line for each input. RUN is a checkpoint, or a run's folder, whose best checkpoint is used.
 An INPUT is text, a list of numbers, a file with one of those on each line, an image, an audio file,
 a .txt file that lists images or audio files, a table with the model's columns, or shards. With no
@@ -15,47 +16,61 @@ INPUT, lines are read from standard input. Keys that are not given keep their va
 
 )";
 
+/// Gives the request its inputs, and throws InputError if its flags do not go together.
+void set_inputs(inference::PredictRequest& request, std::span<const std::string> inputs) {
+  if (!request.data.empty() && !inputs.empty()) {
+    throw InputError("--data takes the place of INPUT. Give one or the other.");
+  }
+  if (request.json && !request.out.empty()) {
+    throw InputError("--json is for printed answers. Leave it out, and give an --out that ends in .jsonl.");
+  }
+  if (!request.drawings.empty() && !(request.data.empty() && request.out.empty())) {
+    throw InputError(
+        "--draw works in one process only. Give the dataset as an INPUT, not with --data or --out.");
+  }
+  // With --out, a mistyped path must not be taken for a sentence.
+  if (!request.out.empty() && inputs.size() == 1 && inputs.front() != "-") {
+    request.data = inputs.front();
+  } else if (request.data.empty()) {
+    request.operands.assign(inputs.begin(), inputs.end());
+    if (inputs.empty()) request.operands.emplace_back("-");
+  }
+}
+
+}  // namespace
+
 int predict_command(Arguments arguments) {
   ModelFlags flags;
-  fs::path data;
-  fs::path out;
-  fs::path draw;
+  inference::PredictRequest request;
   config::Keys keys = flags.keys();
-  keys.add("data", data, "a dataset or a table to predict on all ranks, in place of INPUT");
-  keys.add("out", out,
-           "for one dataset or table, a file for the predictions, each with its sample's name: .csv, .jsonl "
-           "or HDF5");
-  keys.add("draw", draw, "for task detect, a folder in which to write each INPUT as a JPEG with its boxes");
+  keys.add("data", request.data,
+           "a dataset, a table or a file of lines to predict on all ranks, in place of INPUT");
+  keys.add("out", request.out,
+           "a file for the answers, each with its input's name and its details: .csv, .jsonl or HDF5");
+  keys.add_switch("json", request.json, "print each answer as a JSON object, with details such as its score");
+  keys.add("draw", request.drawings,
+           "for task detect, a folder in which to write each INPUT as a JPEG with its boxes");
   if (config::asks_for_help(arguments)) return print_once(kPredictUsage + keys.help());
   const config::CommandLine line = config::parse_command_line(arguments, keys);
   if (line.operands.empty()) {
     throw InputError("predict needs a run folder or a checkpoint: dtrain predict RUN [INPUT...]");
   }
   keys.apply(line.settings);
-  const bool names_data = data.empty() && !out.empty() && line.operands.size() == 2;
-  if (names_data) data = line.operands[1];
-  if (data.empty() ? !out.empty() : line.operands.size() > 1 && !names_data) {
-    throw InputError(
-        "--data and --out are for one dataset or table, with no other INPUT: dtrain predict RUN --data DIR "
-        "--out FILE.h5");
-  }
-  if (!data.empty() && !draw.empty()) {
-    throw InputError("--draw works in one process only. Give the dataset as an INPUT, not with --data.");
-  }
-  if (!data.empty()) {
+  set_inputs(request, std::span(line.operands).subspan(1));
+  if (!request.data.empty() || !request.out.empty()) {
     return with_mpi(mpi::kDefaultTimeout, [&](mpi::World& world) {
       const ChosenCheckpoint chosen = flags.read_together(line.operands.front(), line.settings, world.all());
       const run::RunConfig& run = chosen.saved.config.run;
       world.set_timeout(run.timeout.amount);
-      inference::predict_dataset(chosen.model(), device::open_device(run.device, world), data, out,
-                                 world.all());
+      inference::predict(chosen.model(), device::open_device(run.device, world), request, world.all());
     });
   }
-  // Without --data, predicting needs one process, so under srun or mpirun the other tasks exit.
+  // Otherwise predicting needs one process, so under srun or mpirun the other tasks exit.
   if (mpi::LaunchEnvironment::of_this_process().task() != 0) return 0;
   const ChosenCheckpoint chosen = flags.read(line.operands.front(), line.settings);
-  inference::predict_operands(chosen.model(), device::open_device(chosen.saved.config.run.device),
-                              std::span(line.operands).subspan(1), draw);
+  mpi::RankStatus status("");
+  inference::predict(chosen.model(), device::open_device(chosen.saved.config.run.device), request,
+                     mpi::Group::single_process(status));
   return 0;
 }
 

@@ -5,6 +5,9 @@
 
 namespace dtrain::inference {
 
+/// The name that dtrain-shard gave a sample, or else its file and its index there, as in "run2.h5:17".
+std::string sample_name(const Sample& sample);
+
 /// The inputs of a dataset's samples or of a table's rows, checked against what a model was trained on. It
 /// needs no targets.
 class InputDataset {
@@ -19,7 +22,6 @@ class InputDataset {
   [[nodiscard]] std::string place(int64_t position) const;
   /// Reads one sample's inputs. Any thread may call it.
   [[nodiscard]] Inputs at(int64_t position) const;
-  /// The name that dtrain-shard gave a sample, or else its file and its index there, as in "run2.h5:17".
   [[nodiscard]] std::string name(int64_t position) const;
   [[nodiscard]] int64_t length(int64_t position) const;
 
@@ -45,8 +47,16 @@ std::string numbers_text(const at::Tensor& tensor, std::string_view separator);
 
 /// The prediction for one sample. Its tensors are on the host, and have no batch dimension.
 struct Prediction {
+  /// The name of the sample or of the input line.
+  std::string name;
   std::string line;
   NamedTensors tensors;
+  /// The sample's object of `Answers::details`, or null.
+  Json details;
+  /// Whether the input was a blank line, which the model is not given.
+  bool is_blank = false;
+  /// What the user should know about the input, if anything.
+  std::string warning;
 
   /// Splits a batch's output by sample. A tensor NAME is trimmed to its NAME_length, if it has one.
   static std::vector<Prediction> split(const Answers& answers);
@@ -54,11 +64,20 @@ struct Prediction {
   [[nodiscard]] std::string text() const;
 };
 
+using TakePredictions = std::function<void(std::vector<Prediction>)>;
+
+/// A rank takes this many consecutive inputs at a time, and sorts them by length into batches.
+int64_t inputs_per_block(const TrainedModel& model);
+
+/// Passes each rank's answers to `take` on rank 0, in the order of the ranks. If some rank has a `failure`,
+/// its answers are the last to be passed, and then all ranks throw. Collective: all ranks must call it.
+void gather_in_order(std::vector<Prediction> answers, const std::exception_ptr& failure,
+                     const mpi::Group& group, const TakePredictions& take);
+
 /// Predicts a dataset, and passes the predictions to `take` on rank 0, a block at a time and in the order of
-/// the samples. They do not depend on the number of ranks. Collective: all ranks must call it.
+/// the samples, without names. They do not depend on the number of ranks. Collective: all ranks must call it.
 void predict_in_order(const InputDataset& inputs, Task& task, const TrainedModel& model,
-                      const device::Device& device, const mpi::Group& group,
-                      const std::function<void(const std::vector<Prediction>&)>& take);
+                      const device::Device& device, const mpi::Group& group, const TakePredictions& take);
 
 /// Writes an encoded image to `file` as a JPEG, with a box for each object in `answer`, the JSON line that
 /// was predicted for it. Throws InputError if the file exists.

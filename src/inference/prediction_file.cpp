@@ -1,85 +1,10 @@
 #include "inference/prediction_file.hpp"
 
+#include <ATen/ATen.h>
 #include <boost/algorithm/string/replace.hpp>
-
-#include "dtrain/checkpoint/checkpoint.hpp"
-#include "dtrain/h5/appender.hpp"
 
 namespace dtrain::inference {
 namespace {
-
-/// The samples' names go under "name", unless the model itself returns something of that name.
-std::string name_column(const Prediction& answer) {
-  return std::ranges::count(names_of(answer.tensors), "name") > 0 ? "sample_name" : "name";
-}
-
-/// An HDF5 file of predictions, with a row for each sample. It has a shard's layout, so dtrain can read it.
-class Hdf5Predictions final : public PredictionFile {
- public:
-  Hdf5Predictions(const fs::path& path, const TrainedModel& model, const fs::path& data)
-      : file_(path), has_text_(model.task.predicts_text()) {
-    file_.set_attribute("checkpoint", fs::absolute(model.checkpoint).string());
-    file_.set_attribute("data", fs::absolute(data).string());
-  }
-
-  void append(const std::vector<Prediction>& answers, const std::vector<std::string>& samples) override {
-    if (answers.empty()) return;
-    const std::vector<std::string> names = names_of(answers.front().tensors);
-    if (names_.empty()) names_ = names;
-    std::vector<std::string> lines;
-    for (const Prediction& answer : answers) {
-      if (names_of(answer.tensors) != names_) {
-        throw InputError(
-            "the model returned rows of [{}] for one batch, and of [{}] for another. Return the same, and "
-            "give scalars no axes, as with .squeeze().",
-            join(names_, ", "), join(names_of(answer.tensors), ", "));
-      }
-      lines.push_back(answer.line);
-    }
-    for (size_t part = 0; part < names.size(); ++part) {
-      auto rows = c10::fmap(answers, [&](const Prediction& answer) { return answer.tensors[part].second; });
-      if (std::ranges::count(names, names[part] + "_length") > 0 && rows.front().dim() > 0) {
-        append_ragged(names[part], rows);
-      } else {
-        for (at::Tensor& row : rows) row = row.unsqueeze(0);
-        append_rows(names[part], rows);
-      }
-    }
-    if (has_text_ || names.empty()) file_.append_texts("text", lines);
-    file_.append_texts(name_column(answers.front()), samples);
-  }
-
-  void close() override { file_.close(); }
-
- private:
-  void append_ragged(const std::string& name, const std::vector<at::Tensor>& samples) {
-    const auto [end, is_first] = ends_.try_emplace(name, 0);
-    std::vector<int64_t> offsets(is_first ? 1 : 0);
-    for (const at::Tensor& sample : samples) offsets.push_back(end->second += sample.size(0));
-    append_rows(name + "/values", samples);
-    append_rows(name + "/offsets", {at::tensor(offsets)});
-  }
-
-  void append_rows(const std::string& name, const std::vector<at::Tensor>& tensors) {
-    const std::vector<int64_t>& shape =
-        shapes_.try_emplace(name, tensors.front().sizes().slice(1).vec()).first->second;
-    for (const at::Tensor& tensor : tensors) {
-      if (tensor.sizes().slice(1) == at::IntArrayRef(shape)) continue;
-      throw InputError(
-          "the model's {0} is {1} for one sample and {2} for another. Return its lengths too, as "
-          "'{0}_length', and it is stored as a ragged field.",
-          name, shape_text(shape), shape_text(tensor.sizes().slice(1)));
-    }
-    const at::Tensor rows = at::cat(tensors).contiguous();
-    file_.append(name, checkpoint::element_of(rows), shape, bytes_of(rows));
-  }
-
-  h5::Appender file_;
-  bool has_text_;
-  std::vector<std::string> names_;
-  std::map<std::string, std::vector<int64_t>> shapes_;
-  std::map<std::string, int64_t> ends_;
-};
 
 /// The numbers of a tensor, as lists that nest as its axes do. JSON has null for a number that is not finite.
 // NOLINTNEXTLINE(misc-no-recursion): once for each axis.
@@ -98,74 +23,150 @@ std::string csv_cell(const std::string& text) {
   return "\"" + std::string(is_formula ? "'" : "") + boost::replace_all_copy(text, "\"", "\"\"") + "\"";
 }
 
-/// A CSV or JSON Lines file, with a line for each sample.
-class TextPredictions final : public PredictionFile {
- public:
-  TextPredictions(const fs::path& path, const TrainedModel& model, bool is_csv)
-      : atomic_(path),
-        file_(atomic_.temporary(), io::File::Mode::replace),
-        is_csv_(is_csv),
-        has_text_(model.task.predicts_text()),
-        has_objects_(model.task.detects()) {}
+/// Returns a detail's counterpart in the row of a blank line.
+Json blank_like(const Json& value) {
+  if (value.is_number()) return value.is_number_float() ? Json(NAN) : Json(-1);
+  // A value of a type alone is false, an empty text or an empty list.
+  return is_list_of_numbers(value) ? Json(std::vector<double>(value.size(), NAN)) : Json(value.type());
+}
 
-  void append(const std::vector<Prediction>& answers, const std::vector<std::string>& samples) override {
+/// Returns a row with the columns of `answer`, and no values: NaN, -1, or nothing where the length may vary.
+Prediction blank_like(const Prediction& answer) {
+  Prediction blank;
+  const std::vector<std::string> names = names_of(answer.tensors);
+  for (const auto& [name, tensor] : answer.tensors) {
+    const bool is_ragged = tensor.dim() > 0 && std::ranges::count(names, name + "_length") > 0;
+    const int none = name.ends_with("_length") || !tensor.is_signed() ? 0 : -1;
+    blank.tensors.emplace_back(
+        name, is_ragged
+                  ? tensor.slice(0, 0, 0)
+                  : at::full_like(tensor, tensor.is_floating_point() ? at::Scalar(NAN) : at::Scalar(none)));
+  }
+  for (const auto& [name, value] : answer.details.items()) blank.details[name] = blank_like(value);
+  return blank;
+}
+
+class JsonLinesPredictions final : public PredictionFile {
+ public:
+  JsonLinesPredictions(const fs::path& path, RowFormat format)
+      : atomic_(path), file_(atomic_.temporary(), io::File::Mode::replace), format_(std::move(format)) {}
+
+  void append(std::vector<Prediction> answers) override {
     std::string lines;
-    for (size_t i = 0; i < answers.size(); ++i) {
-      lines += is_csv_ ? csv_line(answers[i], samples[i]) : json_line(answers[i], samples[i]);
-    }
+    for (const Prediction& answer : answers) lines += format_.json_line(answer) + "\n";
     file_.write(lines);
   }
 
   void close() override { atomic_.commit(); }
 
  private:
-  [[nodiscard]] std::string json_line(const Prediction& answer, const std::string& sample) const {
-    Json json = {{name_column(answer), sample}};
-    if (has_objects_) {
-      json.update(parse_json(answer.line));
-    } else if (has_text_ || answer.tensors.empty()) {
-      json["text"] = answer.line;
-    }
-    for (const auto& [name, tensor] : answer.tensors) json[name] = nested_lists(tensor);
-    return to_json_line(json) + "\n";
+  io::AtomicFile atomic_;
+  io::File file_;
+  RowFormat format_;
+};
+
+/// One line of a CSV file, with the names of its columns. Each number has a column, such as output_2.
+struct CsvRow {
+  std::vector<std::string> header;
+  std::vector<std::string> cells;
+
+  void add(const std::string& name, const Json& value) {
+    header.push_back(name);
+    const bool is_missing = value.is_number_float() && std::isnan(value.get<double>());
+    if (value.is_number_float())
+      return cells.push_back(is_missing ? "" : fmt::format("{}", value.get<double>()));
+    cells.push_back(value.is_number() || value.is_boolean() ? value.dump() : csv_cell(cell_text(value)));
   }
 
-  /// Each number has a column of its own, such as output_2. The first line is preceded by the header.
-  std::string csv_line(const Prediction& answer, const std::string& sample) {
-    std::vector<std::string> header = {name_column(answer)};
-    std::string line = csv_cell(sample);
-    if (has_text_ || answer.tensors.empty()) {
-      header.emplace_back("text");
-      line += "," + csv_cell(answer.line);
+  void add_tensor(const std::string& name, const at::Tensor& tensor) {
+    for (int64_t i = 0; i < tensor.numel(); ++i) {
+      header.push_back(tensor.numel() == 1 ? name : fmt::format("{}_{}", name, i));
     }
-    for (const auto& [name, tensor] : answer.tensors) {
-      for (int64_t i = 0; i < tensor.numel(); ++i) {
-        header.push_back(tensor.numel() == 1 ? name : fmt::format("{}_{}", name, i));
-      }
-      if (tensor.numel() > 0) line += "," + numbers_text(tensor, ",");
-    }
-    if (header_.empty()) {
-      header_ = header;
-      return join(c10::fmap(header, csv_cell), ",") + "\n" + line + "\n";
-    }
-    if (header == header_) return line + "\n";
-    throw InputError(
-        "the model's answers differ in length, so they fit no table. Give an --out that ends in .jsonl or "
-        ".h5.");
+    if (tensor.numel() > 0) cells.push_back(numbers_text(tensor, ","));
   }
+
+  void add_detail(const std::string& name, const Json& value) {
+    if (!is_list_of_numbers(value)) return add(name, value);
+    for (size_t i = 0; i < value.size(); ++i) add(fmt::format("{}_{}", name, i), value[i]);
+  }
+};
+
+class CsvPredictions final : public PredictionTable {
+ public:
+  CsvPredictions(const fs::path& path, RowFormat format)
+      : atomic_(path), file_(atomic_.temporary(), io::File::Mode::replace), format_(std::move(format)) {}
+
+ private:
+  void write(const std::vector<Prediction>& answers) override {
+    std::string lines;
+    for (const Prediction& answer : answers) {
+      CsvRow row;
+      row.add(name_column(answer), answer.name);
+      if (format_.shows_text(answer)) row.add("text", answer.line);
+      for (const auto& [name, tensor] : answer.tensors) row.add_tensor(name, tensor);
+      for (const auto& [name, value] : answer.details.items()) row.add_detail(name, value);
+      if (header_.empty()) {
+        header_ = row.header;
+        lines = join(c10::fmap(header_, csv_cell), ",") + "\n";
+      }
+      if (row.header != header_) {
+        throw InputError(
+            "the model's answers differ in length, so they fit no table. Give an --out that ends in .jsonl "
+            "or .h5.");
+      }
+      lines += join(row.cells, ",") + "\n";
+    }
+    file_.write(lines);
+  }
+
+  void commit() override { atomic_.commit(); }
 
   io::AtomicFile atomic_;
   io::File file_;
-  bool is_csv_;
-  bool has_text_;
-  bool has_objects_;
+  RowFormat format_;
   std::vector<std::string> header_;
 };
 
 }  // namespace
 
-std::unique_ptr<PredictionFile> PredictionFile::create(const fs::path& path, const TrainedModel& model,
-                                                       const fs::path& data) {
+std::string name_column(const Prediction& answer) {
+  return std::ranges::count(names_of(answer.tensors), "name") > 0 ? "sample_name" : "name";
+}
+
+std::string RowFormat::json_line(const Prediction& answer) const {
+  Json json = {{name_column(answer), answer.name}};
+  if (has_objects) {
+    if (!answer.is_blank) json.update(parse_json(answer.line));
+  } else if (shows_text(answer)) {
+    json["text"] = answer.line;
+  }
+  for (const auto& [name, tensor] : answer.tensors) json[name] = nested_lists(tensor);
+  for (const auto& [name, value] : answer.details.items()) json[name] = value;
+  return to_json_line(json);
+}
+
+void PredictionTable::append(std::vector<Prediction> answers) {
+  if (!blank_row_) {
+    const auto first = std::ranges::find(answers, false, &Prediction::is_blank);
+    if (first != answers.end()) blank_row_ = blank_like(*first);
+    waiting_.insert(waiting_.end(), answers.begin(), answers.end());
+    if (!blank_row_) return;
+    answers = std::exchange(waiting_, {});
+  }
+  for (Prediction& answer : answers) {
+    if (!answer.is_blank) continue;
+    answer.tensors = blank_row_->tensors;
+    answer.details = blank_row_->details;
+  }
+  if (!answers.empty()) write(answers);
+}
+
+void PredictionTable::close() {
+  if (!waiting_.empty()) write(waiting_);
+  commit();
+}
+
+std::unique_ptr<PredictionFile> PredictionFile::create(const fs::path& path, const RowFormat& format) {
   if (fs::exists(fs::symlink_status(path))) {
     throw InputError("{} exists. Remove it, or give another --out.", path.string());
   }
@@ -173,14 +174,12 @@ std::unique_ptr<PredictionFile> PredictionFile::create(const fs::path& path, con
   constexpr std::array kOtherFormats = {".json", ".txt",     ".tsv", ".gz",  ".npy",
                                         ".npz",  ".parquet", ".pt",  ".xlsx"};
   if (std::ranges::count(kOtherFormats, extension) > 0) {
-    throw InputError("predict cannot write {} files. Give an --out that ends in .csv, .jsonl or .h5.",
-                     extension);
+    throw InputError("--out cannot write {} files. Give a name that ends in .csv, .jsonl or .h5.", extension);
   }
   if (path.has_parent_path()) io::make_folder(path.parent_path());
-  if (extension == ".csv" || extension == ".jsonl") {
-    return std::make_unique<TextPredictions>(path, model, extension == ".csv");
-  }
-  return std::make_unique<Hdf5Predictions>(path, model, data);
+  if (extension == ".csv") return std::make_unique<CsvPredictions>(path, format);
+  if (extension == ".jsonl") return std::make_unique<JsonLinesPredictions>(path, format);
+  return create_hdf5_predictions(path, format);
 }
 
 }  // namespace dtrain::inference

@@ -6,7 +6,6 @@
 #include "dtrain/checkpoint/checkpoint.hpp"
 #include "dtrain/checkpoint/store.hpp"
 #include "dtrain/h5/file.hpp"
-#include "dtrain/run/dataset_info.hpp"
 
 namespace dtrain::inference {
 namespace {
@@ -58,22 +57,6 @@ void TrainedModel::print_source() const {
                                               checkpoint.parent_path().string());
   fmt::print(stderr, "Using {}{}.\n", printable_line(which),
              uses_ema ? ", with the moving average of its weights" : "");
-}
-
-Json evaluate_dataset(const TrainedModel& model, const step::EvaluatorOptions& options,
-                      const device::Device& device, const fs::path& path, const mpi::Group& group) {
-  const run::DatasetInfo data = run::scan_dataset(path, model.task, group);
-  run::check_data_fits(model.data, data, group);
-  std::unique_ptr<Task> task;
-  group.run_on_all([&] { task = model.load(device.torch); });
-  if (group.is_root()) model.print_source();
-
-  loader::ThreadPool workers(options.workers);
-  Json event = step::Evaluator(*data.data, options, device, group)
-                   .run(*task, workers, model.step, [] { return false; })
-                   .value_or(Json());
-  if (!model.averaged.empty()) event["averaged"] = model.averaged;
-  return event;
 }
 
 }  // namespace dtrain::inference

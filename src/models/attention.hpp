@@ -36,12 +36,14 @@ struct Attention : torch::nn::Module {
             .biases = bias.split_with_sizes({width, 2 * width})};
   }
 
-  [[nodiscard]] at::Tensor attend_to_self(const at::Tensor& qkv, const ops::AttentionMask& visibility) const {
-    return out->forward(ops::self_attention(qkv, heads, visibility));
+  [[nodiscard]] at::Tensor attend_to_self(const at::Tensor& qkv, const ops::AttentionMask& visibility,
+                                          const ops::DropoutMask& dropout = {}) const {
+    return out->forward(ops::self_attention(qkv, heads, visibility, dropout));
   }
   [[nodiscard]] at::Tensor attend(const at::Tensor& q, const at::Tensor& kv,
-                                  const ops::AttentionMask& visibility) const {
-    return out->forward(ops::attention(q, kv, heads, visibility));
+                                  const ops::AttentionMask& visibility,
+                                  const ops::DropoutMask& dropout = {}) const {
+    return out->forward(ops::attention(q, kv, heads, visibility, dropout));
   }
 
   int64_t width;

@@ -42,6 +42,8 @@ class ResidualStream {
   /// Queues a sublayer's output. Call `sum` or `normalized` first, or the output queued before is lost.
   void add(at::Tensor branch) { pending_ = std::move(branch); }
   void replace(at::Tensor values) { sum_ = std::move(values); }
+  /// The mask of a dropout within a sublayer.
+  ops::DropoutMask inner_mask(double rate) { return dropout_.optional_mask(rate); }
 
   const at::Tensor& sum() {
     if (pending_.defined()) sum_ = dropout_(std::exchange(pending_, {}), sum_);
@@ -65,7 +67,10 @@ class ResidualStream {
 
 /// A layer of the encoder or of the decoder. Only a decoder that follows an encoder attends to a source.
 struct Layer : torch::nn::Module {
-  Layer(const ModelSizes& sizes, bool has_source, bool post, at::Generator& random) : post_norm(post) {
+  Layer(const ModelSizes& sizes, bool has_source, const TransformerConfig& config, at::Generator& random)
+      : post_norm(config.norm == "post"),
+        attention_dropout(config.attention_dropout),
+        activation_dropout(config.activation_dropout) {
     self_attention = add<Attention>(*this, "self_attn", sizes, random);
     if (has_source) source_attention = add<Attention>(*this, "multihead_attn", sizes, random);
     widen = add<Linear>(*this, "linear1", sizes.width, sizes.ffn, random);
@@ -84,7 +89,8 @@ struct Layer : torch::nn::Module {
 
   void attend_to_self(ResidualStream& x, const ops::AttentionMask& visibility) const {
     add_to(x, *self_norm, [&](const at::Tensor& in) {
-      return self_attention->attend_to_self(self_attention->project(in), visibility);
+      return self_attention->attend_to_self(self_attention->project(in), visibility,
+                                            x.inner_mask(attention_dropout));
     });
   }
 
@@ -100,16 +106,21 @@ struct Layer : torch::nn::Module {
   void attend_to_source(ResidualStream& x, const Attention::Projections& projections, const at::Tensor& kv,
                         const ops::AttentionMask& visibility) const {
     add_to(x, *source_norm, [&](const at::Tensor& in) {
-      return source_attention->attend(projections.queries(in), kv, visibility);
+      return source_attention->attend(projections.queries(in), kv, visibility,
+                                      x.inner_mask(attention_dropout));
     });
   }
 
   void feed_forward(ResidualStream& x) const {
-    add_to(x, *last_norm,
-           [&](const at::Tensor& in) { return narrow->forward(widen->forward(in, ops::Activation::relu)); });
+    add_to(x, *last_norm, [&](const at::Tensor& in) {
+      const at::Tensor wide = widen->forward(in, ops::Activation::relu);
+      const ops::DropoutMask mask = x.inner_mask(activation_dropout);
+      return narrow->forward(mask.rate > 0 ? ops::dropout(wide, {}, mask) : wide);
+    });
   }
 
   bool post_norm;
+  double attention_dropout, activation_dropout;
   std::shared_ptr<Attention> self_attention, source_attention;
   std::shared_ptr<Linear> widen, narrow;
   std::shared_ptr<LayerNorm> self_norm, source_norm, last_norm;
@@ -127,10 +138,10 @@ struct Transformer::Embedding : torch::nn::Module {
 };
 
 struct Transformer::Stack : torch::nn::Module {
-  Stack(const ModelSizes& sizes, bool has_source, bool post_norm, at::Generator& random)
+  Stack(const ModelSizes& sizes, bool has_source, const TransformerConfig& config, at::Generator& random)
       : list(add<layers::List<Layer>>(*this, "layers")),
-        norm(post_norm ? nullptr : add<LayerNorm>(*this, "norm", sizes.width)) {
-    for (int64_t i = 0; i < sizes.layers; ++i) list->append(sizes, has_source, post_norm, random);
+        norm(config.norm == "post" ? nullptr : add<LayerNorm>(*this, "norm", sizes.width)) {
+    for (int64_t i = 0; i < sizes.layers; ++i) list->append(sizes, has_source, config, random);
   }
 
   at::Tensor finish(ResidualStream& x, bool feeds_matmul) const {
@@ -163,8 +174,8 @@ Transformer::Transformer(const ModelSizes& sizes, const Vocabularies& vocabulari
   }
   target_embedding_ = add<Embedding>(*this, "target_embedding", vocabularies.target_tokens, width_, random);
   if (config.tie == "all") source_embedding_ = target_embedding_;
-  if (has_source) encoder_ = add<Stack>(*this, "encoder", sizes, false, config.norm == "post", random);
-  decoder_ = add<Stack>(*this, "decoder", sizes, has_source, config.norm == "post", random);
+  if (has_source) encoder_ = add<Stack>(*this, "encoder", sizes, false, config, random);
+  decoder_ = add<Stack>(*this, "decoder", sizes, has_source, config, random);
   output_ = add<Output>(*this, "output", *target_embedding_, config.tie != "none", random);
 }
 
@@ -267,6 +278,14 @@ void TransformerConfig::declare(config::Keys& keys) {
            "embedding")
       .one_of({"none", "output", "all"})
       .resume(config::OnResume::fixed)
+      .exclusive();
+  keys.add("model.attention_dropout", attention_dropout,
+           "the dropout probability of a transformer's attention weights")
+      .fraction()
+      .exclusive();
+  keys.add("model.activation_dropout", activation_dropout,
+           "the dropout probability within a transformer's feed-forward layers, after the ReLU")
+      .fraction()
       .exclusive();
 }
 

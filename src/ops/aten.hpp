@@ -23,9 +23,10 @@ at::Tensor dropout(const at::Tensor& x, const at::Tensor& residual, const Dropou
                    const BeforeDropout& first);
 at::Tensor masked_glu(const at::Tensor& x, const at::Tensor& real);
 at::Tensor apply_rotary(const at::Tensor& qkv, const RotaryAngles& angles);
-at::Tensor self_attention(const at::Tensor& qkv, int64_t heads, const AttentionMask& visibility);
+at::Tensor self_attention(const at::Tensor& qkv, int64_t heads, const AttentionMask& visibility,
+                          const DropoutMask& dropout);
 at::Tensor attention(const at::Tensor& q, const at::Tensor& kv, int64_t heads,
-                     const AttentionMask& visibility);
+                     const AttentionMask& visibility, const DropoutMask& dropout);
 at::Tensor convolution(const at::Tensor& x, const at::Tensor& weight, int64_t stride);
 at::Tensor batch_norm(const at::Tensor& x, const BatchNormState& state, bool training, Activation activation,
                       const at::Tensor& residual);

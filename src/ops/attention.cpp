@@ -4,17 +4,18 @@
 
 namespace dtrain::ops {
 
-at::Tensor self_attention(const at::Tensor& qkv, int64_t heads, const AttentionMask& visibility) {
+at::Tensor self_attention(const at::Tensor& qkv, int64_t heads, const AttentionMask& visibility,
+                          const DropoutMask& dropout) {
   const RecordedMultiply record(qkv, qkv, [&] { return 2 * (qkv.numel() / 3) * qkv.size(1); });
-  if (auto y = cpu::self_attention(qkv, heads, visibility)) return *std::move(y);
-  return aten::self_attention(qkv, heads, visibility);
+  if (auto y = cpu::self_attention(qkv, heads, visibility, dropout)) return *std::move(y);
+  return aten::self_attention(qkv, heads, visibility, dropout);
 }
 
 at::Tensor attention(const at::Tensor& q, const at::Tensor& kv, int64_t heads,
-                     const AttentionMask& visibility) {
+                     const AttentionMask& visibility, const DropoutMask& dropout) {
   const RecordedMultiply record(q, kv, [&] { return 2 * q.numel() * kv.size(1); });
-  if (auto y = cpu::attention(q, kv, heads, visibility)) return *std::move(y);
-  return aten::attention(q, kv, heads, visibility);
+  if (auto y = cpu::attention(q, kv, heads, visibility, dropout)) return *std::move(y);
+  return aten::attention(q, kv, heads, visibility, dropout);
 }
 
 at::Tensor scaled_attention(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,

@@ -141,10 +141,13 @@ std::optional<Finding> runaway_decoding(const RunLog& run) {
        .keys = {"schedule.length", "optim.lr", "decode.max_ratio"}});
 }
 
+/// BLEU and chrF go from 0 to 100, and the other bounded metrics from 0 to 1.
+double full_score(const RunLog& run) { return run.metric == "bleu" || run.metric == "chrf" ? 100 : 1; }
+
 /// Returns how far a validation's score is from a perfect one.
 double error_of(const RunLog& run, const RunLog::Validation& validation) {
   const double score = validation.score(run.metric);
-  return run.higher_is_better ? (run.metric == "bleu" ? 100 : 1) - score : score;
+  return run.higher_is_better ? full_score(run) - score : score;
 }
 
 /// Returns the last validation if it and the one before show a model that gets nothing right.
@@ -154,7 +157,7 @@ const RunLog::Validation* lasting_nil_score(const RunLog& run) {
       0) {
     return nullptr;
   }
-  const double worst = run.metric == "bleu" ? 100 : 1;
+  const double worst = full_score(run);
   return lasting_failure(
       run, [&](const RunLog::Validation& one) { return error_of(run, one) > kHopelessError * worst; });
 }

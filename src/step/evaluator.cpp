@@ -105,6 +105,20 @@ std::string gather_notes(const std::string& own, const mpi::Group& group) {
   return all;
 }
 
+Sums evaluate_with_results(Task& task, Batch batch, std::span<const int64_t> positions,
+                           const Evaluator::ResultCallback& on_result) {
+  std::vector<Json> results;
+  batch.results = &results;
+  Sums sums = task.evaluate(batch);
+  if (results.size() != positions.size()) {
+    throw InputError(
+        "this task scores a dataset only as a whole, so eval has no rows for --out. Leave it out, or write "
+        "each sample's output with dtrain predict --out.");
+  }
+  for (size_t i = 0; i < results.size(); ++i) on_result(positions[i], std::move(results[i]));
+  return sums;
+}
+
 }  // namespace
 
 Evaluator::Evaluator(const Dataset& data, const EvaluatorOptions& options, const device::Device& device,
@@ -151,7 +165,8 @@ std::future<Batch> Evaluator::load(const Task& task, const std::vector<int64_t>&
 }
 
 std::optional<Json> Evaluator::run(Task& task, loader::ThreadPool& workers, int64_t step,
-                                   const std::function<bool()>& wants_to_stop) {
+                                   const std::function<bool()>& wants_to_stop,
+                                   const ResultCallback& on_result) {
   group_.rank_status().enter_phase("validation");
   const Stopwatch watch;
   const EvalModeGuard eval_mode(task.model());
@@ -170,7 +185,8 @@ std::optional<Json> Evaluator::run(Task& task, loader::ThreadPool& workers, int6
       const int64_t number = local_numbers_[i];
       // Each batch has a fixed seed, in case the model draws random numbers even in evaluation.
       device::seed_torch(device_.torch, RandomKey().with("validation").with(number));
-      const Sums sums = task.evaluate(batch);
+      const Sums sums =
+          on_result ? evaluate_with_results(task, batch, local_batches_[i], on_result) : task.evaluate(batch);
       if (sums.size() > width) {
         throw Error("the task gave {} sums, but its most_sums is {}.", sums.size(), width);
       }

@@ -177,14 +177,18 @@ TEST_P(FloatOps, AttentionEqualsATen) {
     const int64_t heads = up_to(3);
     const int64_t width = heads * 16 * up_to(4);
     const at::Tensor lengths = round % 3 > 0 ? at::randint(1, keys + 1, {batch}, at::kLong) : at::Tensor();
+    // A GPU draws its own dropout.
+    const double rate = round % 4 < 2 || on_gpu() ? 0 : 0.3;
     const auto within = [&](auto op, const Tensors& t) {
-      return op(t[0], heads, {.lengths = on_same_device(t, lengths), .causal = round % 2 == 0});
+      return op(t[0], heads, {.lengths = on_same_device(t, lengths), .causal = round % 2 == 0},
+                mask_of(rate, round, t[0].device()));
     };
     expect_same({.ours = with(self_attention, within),
                  .aten = with(aten::self_attention, within),
                  .inputs = {at::randn({batch, keys, 3 * width}) * (round % 5 == 0 ? 4 : 1)}});
     const auto over = [&](auto op, const Tensors& t) {
-      return op(t[0], t[1].narrow(1, 0, keys), heads, {.lengths = on_same_device(t, lengths)});
+      return op(t[0], t[1].narrow(1, 0, keys), heads, {.lengths = on_same_device(t, lengths)},
+                mask_of(rate, round, t[0].device()));
     };
     expect_same({.ours = with(attention, over),
                  .aten = with(aten::attention, over),

@@ -25,19 +25,28 @@ struct TrainedModel {
   void print_source() const;
 };
 
-/// Scores a model on every sample of a dataset, and returns the `valid` event. All ranks must call it.
+/// Scores a model on every sample of a dataset, and returns the `valid` event. If `out` is not empty, that
+/// file gets each sample's result. Collective: all ranks must call it.
 Json evaluate_dataset(const TrainedModel& model, const step::EvaluatorOptions& options,
-                      const device::Device& device, const fs::path& path, const mpi::Group& group);
+                      const device::Device& device, const fs::path& path, const fs::path& out,
+                      const mpi::Group& group);
 
-/// Prints one line for each input, in one process. An operand is text, a file or shards; with none, standard
-/// input is read. If `drawings` is not empty, that folder gets each image with its boxes.
-void predict_operands(const TrainedModel& model, const device::Device& device,
-                      std::span<const std::string> operands, const fs::path& drawings);
+struct PredictRequest {
+  /// Each operand is text, a file, shards, or "-" for standard input. Only rank 0 reads them.
+  std::vector<std::string> operands;
+  /// A dataset, a table or a file of inputs, in place of the operands.
+  fs::path data;
+  /// The file for the predictions. If it is empty, they are printed, as JSON objects if `json` is set.
+  fs::path out;
+  bool json = false;
+  /// If it is not empty, this folder gets each image with its boxes. That needs a group of one rank.
+  fs::path drawings;
+};
 
-/// Predicts a dataset on all ranks. The predictions go to the file `out`, or are printed if `out` is
-/// empty. Collective: all ranks must call it.
-void predict_dataset(const TrainedModel& model, const device::Device& device, const fs::path& data,
-                     const fs::path& out, const mpi::Group& group);
+/// Predicts the inputs a block at a time, and writes the answers in their order. The answers do not depend on
+/// the number of ranks. Collective: all ranks must call it.
+void predict(const TrainedModel& model, const device::Device& device, const PredictRequest& request,
+             const mpi::Group& group);
 
 /// Writes the model's weights to `out`, which ends in .safetensors, and beside it a JSON description and any
 /// SentencePiece models. Returns the files written.

@@ -9,13 +9,15 @@ struct TransformerConfig {
   /// With "post", each sublayer normalises its output, not its input, and the stacks end with no final norm.
   std::string norm = "pre";
   std::string tie = "none";
+  double attention_dropout = 0;
+  double activation_dropout = 0;
 
   void declare(config::Keys& keys);
 };
 
 /// An encoder-decoder Transformer with sinusoidal positions, or its decoder alone. Dropout is applied to the
-/// embeddings and to each sublayer's output, as in Vaswani et al. Parameters are named as in
-/// `nn.Transformer`.
+/// embeddings and to each sublayer's output, as in Vaswani et al., and at their own rates to the attention
+/// weights and the feed-forward activations. Parameters are named as in `nn.Transformer`.
 class Transformer final : public torch::nn::Module {
  public:
   struct Source {

@@ -138,10 +138,12 @@ at::Tensor masked_glu(const at::Tensor& x, const at::Tensor& real);
 at::Tensor apply_rotary(const at::Tensor& qkv, const RotaryAngles& angles);
 
 /// Multi-head self-attention. `qkv` is [batch, length, 3 × width], and the result [batch, length, width].
-at::Tensor self_attention(const at::Tensor& qkv, int64_t heads, const AttentionMask& visibility);
+/// Here and in `attention`, `dropout` works as `AttentionOptions::dropout` does.
+at::Tensor self_attention(const at::Tensor& qkv, int64_t heads, const AttentionMask& visibility,
+                          const DropoutMask& dropout = {});
 /// Multi-head attention of `q`, [batch, queries, width], over `kv`, [batch, keys, 2 × width].
 at::Tensor attention(const at::Tensor& q, const at::Tensor& kv, int64_t heads,
-                     const AttentionMask& visibility);
+                     const AttentionMask& visibility, const DropoutMask& dropout = {});
 
 /// Attention on queries, keys and values that are each [batch, heads, length, size].
 at::Tensor scaled_attention(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,

@@ -30,9 +30,14 @@ class Evaluator {
   Evaluator(const Dataset& data, const EvaluatorOptions& options, const device::Device& device,
             const mpi::Group& group, EvaluationScope scope = {});
 
-  /// Returns the `valid` event for `step` on every rank, or nothing if a rank wanted to stop. Collective.
+  /// Takes a sample's position in the dataset, and its entry of `Batch::results`.
+  using ResultCallback = std::function<void(int64_t, Json)>;
+
+  /// Returns the `valid` event for `step` on every rank, or nothing if a rank wanted to stop. If `on_result`
+  /// is set, each rank calls it for its own samples, in no fixed order. Collective.
   [[nodiscard]] std::optional<Json> run(Task& task, loader::ThreadPool& workers, int64_t step,
-                                        const std::function<bool()>& wants_to_stop);
+                                        const std::function<bool()>& wants_to_stop,
+                                        const ResultCallback& on_result = {});
   /// Estimates how long `run` takes, from up to four batches on each rank. Collective.
   [[nodiscard]] double estimate_seconds(Task& task, loader::ThreadPool& workers);
   [[nodiscard]] int64_t batches_per_rank() const { return ceil_div(batches_, group_.size()); }

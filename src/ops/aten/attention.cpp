@@ -9,7 +9,7 @@ namespace dtrain::ops::aten {
 namespace {
 
 at::Tensor attend(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v, int64_t heads,
-                  const AttentionMask& visibility) {
+                  const AttentionMask& visibility, const DropoutMask& dropout) {
   // A GPU's fused attention needs a head size that is a multiple of 8. Padding with zeros changes no score.
   constexpr int64_t kFusedHead = 8;
   const int64_t size = q.size(2) / heads;
@@ -24,9 +24,11 @@ at::Tensor attend(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
                .to(q.scalar_type());
     if (visibility.causal) mask = *mask + at::full({q.size(1), k.size(1)}, -INFINITY, q.options()).triu_(1);
   }
-  const at::Tensor y =
-      at::scaled_dot_product_attention(by_head(q), by_head(k), by_head(v), mask, 0,
-                                       visibility.causal && !mask, 1 / std::sqrt(static_cast<double>(size)));
+  const at::Tensor y = aten::scaled_attention(by_head(q), by_head(k), by_head(v),
+                                              {.visibility = {.causal = visibility.causal && !mask},
+                                               .dense_mask = mask.value_or(at::Tensor()),
+                                               .scale = 1 / std::sqrt(static_cast<double>(size)),
+                                               .dropout = dropout});
   return (padding == 0 ? y : y.narrow(3, 0, size)).transpose(1, 2).flatten(2);
 }
 
@@ -72,15 +74,16 @@ at::Tensor key_mask(const at::Tensor& lengths, int64_t keys) {
       .narrow(3, 0, keys);
 }
 
-at::Tensor self_attention(const at::Tensor& qkv, int64_t heads, const AttentionMask& visibility) {
+at::Tensor self_attention(const at::Tensor& qkv, int64_t heads, const AttentionMask& visibility,
+                          const DropoutMask& dropout) {
   const std::vector<at::Tensor> parts = qkv.chunk(3, 2);
-  return attend(parts[0], parts[1], parts[2], heads, visibility);
+  return attend(parts[0], parts[1], parts[2], heads, visibility, dropout);
 }
 
 at::Tensor attention(const at::Tensor& q, const at::Tensor& kv, int64_t heads,
-                     const AttentionMask& visibility) {
+                     const AttentionMask& visibility, const DropoutMask& dropout) {
   const std::vector<at::Tensor> parts = kv.chunk(2, 2);
-  return attend(q, parts[0], parts[1], heads, visibility);
+  return attend(q, parts[0], parts[1], heads, visibility, dropout);
 }
 
 }  // namespace dtrain::ops::aten

@@ -30,7 +30,14 @@ struct Weighting {
   double rate = 0;
   int64_t key = 0;
 
-  static Weighting plain(int64_t size) { return {.scale = 1 / std::sqrt(static_cast<float>(size))}; }
+  static Weighting with(double scale, const DropoutMask& mask) {
+    return {.scale = scale,
+            .rate = mask.rate,
+            .key = mask.rate > 0 ? *mask.key.const_data_ptr<int64_t>() ^ mask.salt : 0};
+  }
+  static Weighting for_head_size(int64_t size, const DropoutMask& mask) {
+    return with(1 / std::sqrt(static_cast<float>(size)), mask);
+  }
 };
 
 /// The attention heads of a batch. Each row of `kv` ends in keys and values, or holds only keys if `v` is
@@ -162,14 +169,14 @@ struct Attention : torch::autograd::Function<Attention> {
 }  // namespace
 
 std::optional<at::Tensor> self_attention(const at::Tensor& qkv, int64_t heads,
-                                         const AttentionMask& visibility) {
+                                         const AttentionMask& visibility, const DropoutMask& dropout) {
   if (!kernels_support(qkv, qkv.size(2) / 3 / heads) || qkv.size(1) > kLongestSequence) return std::nullopt;
   return Attention::apply(qkv.contiguous(), std::optional<at::Tensor>(), std::optional<at::Tensor>(), heads,
-                          visibility, Weighting::plain(qkv.size(2) / 3 / heads));
+                          visibility, Weighting::for_head_size(qkv.size(2) / 3 / heads, dropout));
 }
 
 std::optional<at::Tensor> attention(const at::Tensor& q, const at::Tensor& kv, int64_t heads,
-                                    const AttentionMask& visibility) {
+                                    const AttentionMask& visibility, const DropoutMask& dropout) {
   if (!kernels_support(q, q.size(2) / heads) || std::max(q.size(1), kv.size(1)) > kLongestSequence) {
     return std::nullopt;
   }
@@ -177,7 +184,7 @@ std::optional<at::Tensor> attention(const at::Tensor& q, const at::Tensor& kv, i
   const bool whole_rows = kv.stride(2) == 1 && kv.stride(1) == kv.size(2);
   return Attention::apply(q.contiguous(), std::optional(whole_rows ? kv : kv.contiguous()),
                           std::optional<at::Tensor>(), heads, visibility,
-                          Weighting::plain(q.size(2) / heads));
+                          Weighting::for_head_size(q.size(2) / heads, dropout));
 }
 
 std::optional<at::Tensor> scaled_attention(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
@@ -189,12 +196,8 @@ std::optional<at::Tensor> scaled_attention(const at::Tensor& q, const at::Tensor
   }
   // A model's heads are usually views of such rows, and then nothing is copied.
   const auto as_rows = [](const at::Tensor& x) { return x.transpose(1, 2).contiguous().flatten(2); };
-  const DropoutMask& mask = options.dropout;
-  const Weighting weighting{.scale = options.scale,
-                            .rate = mask.rate,
-                            .key = mask.rate > 0 ? *mask.key.const_data_ptr<int64_t>() ^ mask.salt : 0};
   return Attention::apply(as_rows(q), std::optional(as_rows(k)), std::optional(as_rows(v)), q.size(1),
-                          options.visibility, weighting)
+                          options.visibility, Weighting::with(options.scale, options.dropout))
       .unflatten(2, {q.size(1), q.size(3)})
       .transpose(1, 2);
 }

@@ -24,14 +24,16 @@ std::optional<at::Tensor> masked_glu(const at::Tensor& x, const at::Tensor& real
 std::optional<at::Tensor> apply_rotary(const at::Tensor& qkv, const RotaryAngles& angles);
 std::optional<at::Tensor> convolution(const at::Tensor& x, const at::Tensor& weight, int64_t stride);
 std::optional<at::Tensor> self_attention(const at::Tensor& qkv, int64_t heads,
-                                         const AttentionMask& visibility);
+                                         const AttentionMask& visibility, const DropoutMask& dropout);
 std::optional<at::Tensor> attention(const at::Tensor& q, const at::Tensor& kv, int64_t heads,
-                                    const AttentionMask& visibility);
+                                    const AttentionMask& visibility, const DropoutMask& dropout);
 std::optional<at::Tensor> batch_norm(const at::Tensor& x, const BatchNormState& state, bool training,
                                      Activation activation, const at::Tensor& residual);
 std::optional<at::Tensor> batch_norm_relu_pool(const at::Tensor& x, const BatchNormState& state,
                                                bool training);
 std::optional<at::Tensor> dropout(const at::Tensor& x, const at::Tensor& residual, const DropoutMask& mask,
                                   const BeforeDropout& first);
+/// Adds aᵀ b to `sum`, outside autograd. Returns false, and leaves `sum` as it is, if it cannot.
+bool add_transposed_product(const at::Tensor& sum, const at::Tensor& a, const at::Tensor& b);
 
 }  // namespace dtrain::ops::cpu

@@ -50,8 +50,8 @@ struct ClassWeights {
   /// counted.
   [[nodiscard]] at::Tensor of(const FieldSpec& target) const {
     if (is_balanced && !target.class_counts.empty()) {
-      const at::Tensor counts = at::tensor(target.class_counts).to(at::kDouble);
-      return (counts.sum() / (counts.count_nonzero() * counts.clamp_min(1))).to(at::kFloat);
+      const at::Tensor counts = at::tensor(target.class_counts, at::kDouble);
+      return (counts.sum() / (counts.count_nonzero() * counts.masked_fill(counts == 0, 1))).to(at::kFloat);
     }
     if (given.empty()) return {};
     if (std::ssize(given) == target.ids) return at::tensor(given).to(at::kFloat);
@@ -127,14 +127,16 @@ class Classify final : public ArrayTask {
     const at::Tensor labels = batch.tensors.back().flatten();
     const at::Tensor finite = logits.isfinite().all(1);
     const at::Tensor scored = finite & (labels >= 0);
-    scores_.add(to_vector(labels), to_vector(logits.argmax(1).masked_fill(~finite, -1)));
+    const at::Tensor chosen = logits.argmax(1).masked_fill(~finite, -1);
+    scores_.add(to_vector(labels), to_vector(chosen));
+    const at::Tensor losses = at::cross_entropy_loss(logits, labels, {}, at::Reduction::None);
+    if (batch.results != nullptr) add_results(batch, labels, chosen, losses);
     // Count the classes that rank above the true one. Among equal logits the first wins, as in argmax.
     const at::Tensor target_logit = logits.gather(1, labels.clamp_min(0).unsqueeze(1));
     const at::Tensor earlier = at::arange(logits.size(1), labels.options()) < labels.unsqueeze(1);
     const at::Tensor rank = ((logits > target_logit) | ((logits == target_logit) & earlier)).sum(1);
-    return {at::cross_entropy_loss(logits, labels, {}, at::Reduction::None).sum(at::kDouble).item<double>(),
-            ((rank < 1) & scored).sum().item<double>(), ((rank < 5) & scored).sum().item<double>(),
-            static_cast<double>(batch.count)};
+    return {losses.sum(at::kDouble).item<double>(), ((rank < 1) & scored).sum().item<double>(),
+            ((rank < 5) & scored).sum().item<double>(), static_cast<double>(batch.count)};
   }
 
   [[nodiscard]] Json metrics(const Sums& sums, int64_t /*samples*/) const override {
@@ -163,14 +165,10 @@ class Classify final : public ArrayTask {
       lengths = lengths.cpu();
       append(answers.tensors, {{"output_length", lengths}, {"label_length", lengths}});
     }
-    const std::vector<std::string>& names = data().target().legend.classes;
-    const auto name_of_class = [&](int64_t label) {
-      return label >= 0 && label < std::ssize(names) ? names[label] : std::to_string(label);
-    };
     for (int64_t i = 0; i < batch.samples; ++i) {
       const Ids own =
           to_vector(lengths.defined() ? labels[i].slice(0, 0, lengths[i].item<int64_t>()) : labels[i]);
-      answers.lines[i] = join(c10::fmap(own, name_of_class), " ");
+      answers.lines[i] = join(c10::fmap(own, [&](int64_t label) { return name_of_class(label); }), " ");
     }
     return answers;
   }
@@ -190,6 +188,29 @@ class Classify final : public ArrayTask {
 
  private:
   enum Sum : uint8_t { kLoss, kTop1, kTop5, kLabels };
+
+  [[nodiscard]] std::string name_of_class(int64_t label) const {
+    const std::vector<std::string>& names = data().target().legend.classes;
+    return label >= 0 && label < std::ssize(names) ? names[label] : std::to_string(label);
+  }
+
+  /// Fills `Batch::results`. The three tensors have a value for each label of the batch.
+  void add_results(const Batch& batch, const at::Tensor& labels, const at::Tensor& chosen,
+                   const at::Tensor& losses) const {
+    const auto by_sample = [&](const at::Tensor& values) { return values.view({batch.samples, -1}).sum(1); };
+    const Ids counts = to_vector(by_sample(labels >= 0));
+    const Ids errors = to_vector(by_sample((labels >= 0) & (labels != chosen)));
+    const std::vector<double> sums = to_vector<double>(by_sample(losses.to(at::kDouble)));
+    const Ids wanted = to_vector(labels);
+    const Ids given = to_vector(chosen);
+    for (int64_t i = 0; i < batch.samples; ++i) {
+      Json result = dense_
+                        ? Json{{"labels", counts[i]}}
+                        : Json{{"reference", name_of_class(wanted[i])}, {"output", name_of_class(given[i])}};
+      result.update({{"errors", errors[i]}, {"loss", sums[i] / static_cast<double>(counts[i])}});
+      batch.results->push_back(std::move(result));
+    }
+  }
 
   /// Returns fp32 logits with the classes on the last axis. `labels` may be undefined.
   at::Tensor logits_of(const Batch& batch, Dropout& dropout, const at::Tensor& labels) {

@@ -45,6 +45,7 @@ class Regress final : public ArrayTask {
     const at::Tensor standard = batch.tensors.back().to(at::kDouble);
     const at::Tensor deviation = deviation_.to(outputs.device());
     const at::Tensor errors = ((outputs - standard) * deviation).reshape({-1, targets_});
+    if (batch.results != nullptr) add_results(batch, outputs.cpu(), standard.cpu());
     // Each target is taken from its own mean, or its variance would be lost in rounding.
     const at::Tensor mean = mean_.view({-1, targets_});
     const at::Tensor offset = (mean - mean.mean(0)).flatten().to(outputs.device());
@@ -94,6 +95,22 @@ class Regress final : public ArrayTask {
  private:
   /// The sums that `evaluate` returns for each target, after the loss. They are in the data's units.
   enum Sum : uint8_t { kAbsolute, kSquared, kValue, kValueSquared, kSumsEach };
+
+  /// Fills `Batch::results`, in the data's units. A large target, such as an image, gets only its errors.
+  void add_results(const Batch& batch, const at::Tensor& outputs, const at::Tensor& standard) const {
+    const auto in_units = [&](const at::Tensor& row) {
+      const Json values = to_vector<double>((row * deviation_) + mean_);
+      return values_ == 1 ? values.front() : values;
+    };
+    for (int64_t i = 0; i < batch.samples; ++i) {
+      Json& result = batch.results->emplace_back(Json::object());
+      if (targets_ == values_)
+        result = {{"reference", in_units(standard[i])}, {"output", in_units(outputs[i])}};
+      const at::Tensor errors = (outputs[i] - standard[i]) * deviation_;
+      result["mae"] = errors.abs().mean().item<double>();
+      result["rmse"] = errors.square().mean().sqrt().item<double>();
+    }
+  }
 
   [[nodiscard]] at::Tensor for_each_value(std::vector<double> statistics, double otherwise) const {
     if (statistics.empty()) statistics.push_back(otherwise);

@@ -20,8 +20,9 @@ void DecodeConfig::declare(config::Keys& keys) {
       .resume(config::OnResume::free);
 }
 
-BeamSearch::BeamSearch(const DecodeConfig& config, std::span<const int64_t> source_lengths)
-    : config_(config) {
+BeamSearch::BeamSearch(const SearchConfig& search, const DecodeConfig& config,
+                       std::span<const int64_t> source_lengths)
+    : search_(search), config_(config) {
   for (const int64_t length : source_lengths) {
     unfinished_.push_back(std::ssize(sentences_));
     sentences_.push_back({.limit = static_cast<int64_t>(config.max_ratio * static_cast<double>(length)) +
@@ -68,31 +69,44 @@ std::vector<BeamSearch::Candidate> BeamSearch::extend(Sentence& sentence, const 
 
   const int64_t length = std::ssize(sentence.hypotheses.front().tokens);
   const double penalty = std::pow(static_cast<double>(5 + length + 1) / 6, config_.length_penalty);
+  if (length == sentence.limit) {
+    std::vector<bool> is_finished(sentence.hypotheses.size());
+    for (const Candidate& candidate : candidates) {
+      if (!is_finished[candidate.parent]) finish(sentence, candidate, penalty);
+      is_finished[candidate.parent] = true;
+    }
+    return {};
+  }
   std::vector<Candidate> kept;
-  for (int64_t rank = 0; rank < std::ssize(candidates) && std::ssize(kept) < config_.beam; ++rank) {
+  for (int64_t rank = 0; rank < std::ssize(candidates) && std::ssize(kept) < search_.beam; ++rank) {
     const Candidate& candidate = candidates[rank];
-    if (candidate.token != kEnd) kept.push_back(candidate);
-    if (candidate.token != kEnd || rank >= config_.beam) continue;
-    ++sentence.finished;
-    if (sentence.best && sentence.best->score >= candidate.score / penalty) continue;
-    sentence.best = {.tokens = sentence.hypotheses[candidate.parent].tokens,
-                     .score = candidate.score / penalty};
+    if (candidate.token != kEnd) {
+      kept.push_back(candidate);
+    } else if (rank < search_.beam) {
+      finish(sentence, candidate, penalty);
+    }
   }
   // With a confident model even unlikely endings rank high, so their number alone must not stop the search.
-  const bool open_leads =
-      !sentence.best || (!kept.empty() && kept.front().score / penalty > sentence.best->score);
-  if (open_leads && length == sentence.limit) sentence.best.reset();
-  if ((sentence.finished >= config_.beam && !open_leads) || length == sentence.limit) kept.clear();
+  if (sentence.finished >= search_.beam &&
+      (kept.empty() || kept.front().score / penalty <= sentence.best.front().score)) {
+    kept.clear();
+  }
   return kept;
 }
 
-std::vector<BeamSearch::Output> BeamSearch::outputs() const {
-  std::vector<Output> all;
+void BeamSearch::finish(Sentence& sentence, const Candidate& last, double penalty) const {
+  ++sentence.finished;
+  const double score = last.score / penalty;
+  sentence.best.insert(
+      std::ranges::upper_bound(sentence.best, score, std::greater<>(), &Output::score),
+      {.tokens = sentence.hypotheses[last.parent].tokens, .score = score, .cut_short = last.token != kEnd});
+  if (std::ssize(sentence.best) > search_.nbest) sentence.best.pop_back();
+}
+
+std::vector<std::vector<BeamSearch::Output>> BeamSearch::outputs() const {
+  std::vector<std::vector<Output>> all;
   all.reserve(sentences_.size());
-  for (const Sentence& sentence : sentences_) {
-    all.push_back(
-        {.tokens = sentence.best.value_or(sentence.hypotheses.front()).tokens, .cut_short = !sentence.best});
-  }
+  for (const Sentence& sentence : sentences_) all.push_back(sentence.best);
   return all;
 }
 

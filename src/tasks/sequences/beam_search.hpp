@@ -2,11 +2,11 @@
 
 #include "dtrain/config/keys.hpp"
 #include "dtrain/tasks/data_spec.hpp"
+#include "tasks/search_config.hpp"
 
 namespace dtrain::tasks {
 
 struct DecodeConfig {
-  int64_t beam = 1;
   double length_penalty = 1;
   double max_ratio = kUsualLengthRatio;
   /// If `max_extra` is unset, the task sets it from the training data, to at least kLeastExtra.
@@ -20,8 +20,9 @@ struct DecodeConfig {
 /// sentence's result depends on the others.
 ///
 /// At each step, a sentence keeps its best `beam` continuations that do not end. A continuation that ends
-/// counts as finished if it is among the best `beam` of all. A sentence is done at its length limit, or when
-/// `beam` hypotheses have finished and no unfinished one scores higher than the best of them.
+/// counts as finished if it is among the best `beam` of all. A sentence is done when `beam` hypotheses have
+/// finished and no unfinished one scores higher than the best of them. At its length limit, each hypothesis
+/// finishes, and is scored as if its likeliest next token were the end.
 class BeamSearch {
  public:
   /// The token that ends a sentence.
@@ -29,7 +30,9 @@ class BeamSearch {
 
   struct Output {
     std::vector<int64_t> tokens;
-    /// Whether the output is unfinished: at the length limit it still led every finished hypothesis.
+    /// The log-probability, divided by the length penalty.
+    double score = 0;
+    /// Whether the output reached the length limit, and its likeliest next token was not the end.
     bool cut_short = false;
   };
 
@@ -49,13 +52,14 @@ class BeamSearch {
   };
 
   /// Each sentence starts with one empty hypothesis.
-  BeamSearch(const DecodeConfig& config, std::span<const int64_t> source_lengths);
+  BeamSearch(const SearchConfig& search, const DecodeConfig& config, std::span<const int64_t> source_lengths);
 
   /// How many next tokens `advance` needs per hypothesis, if that many exist. One may be the end token.
-  [[nodiscard]] int64_t tokens_needed() const { return config_.beam + 1; }
+  [[nodiscard]] int64_t tokens_needed() const { return search_.beam + 1; }
   Survivors advance(const TopTokens& choices);
   [[nodiscard]] bool done() const { return unfinished_.empty(); }
-  [[nodiscard]] std::vector<Output> outputs() const;
+  /// Each sentence's best outputs, in descending order of score: at least one, and at most `nbest`.
+  [[nodiscard]] std::vector<std::vector<Output>> outputs() const;
 
  private:
   struct Hypothesis {
@@ -68,8 +72,8 @@ class BeamSearch {
     int64_t limit = 0;
     std::vector<Hypothesis> hypotheses = {{}};
     int64_t finished = 0;
-    /// The finished hypothesis with the best score after the length penalty.
-    std::optional<Hypothesis> best;
+    /// The best of the finished hypotheses, as `outputs` returns them.
+    std::vector<Output> best;
   };
 
   struct Candidate {
@@ -80,7 +84,9 @@ class BeamSearch {
 
   /// Records the hypotheses that finish, and returns those that go on: none if the sentence is done.
   std::vector<Candidate> extend(Sentence& sentence, const TopTokens& choices) const;
+  void finish(Sentence& sentence, const Candidate& last, double penalty) const;
 
+  SearchConfig search_;
   DecodeConfig config_;
   std::vector<Sentence> sentences_;
   std::vector<int64_t> unfinished_;

@@ -106,6 +106,9 @@ class LanguageModelling final : public Task {
   }
 
   Sums evaluate(const Batch& batch) override {
+    for (int64_t i = 0; batch.results != nullptr && i < batch.samples; ++i) {
+      batch.results->push_back(result_of(batch, i));
+    }
     Dropout none;
     return {summed_loss(batch, /*smoothing=*/0, none).item<double>(), static_cast<double>(batch.count)};
   }
@@ -166,6 +169,22 @@ class LanguageModelling final : public Task {
     if (!user_) return transformer_->loss({}, {}, parts[kTokens], labels, dropout);
     return run_user_model(parts[kTokens], field_.layout.ragged ? parts[kLengths] : at::Tensor(), dropout)
         .cross_entropy(labels);
+  }
+
+  /// The fused loss gives only a batch's sum, so a sample's own needs a pass of its own.
+  Json result_of(const Batch& batch, int64_t sample) {
+    const Batch one{.samples = 1, .tensors = c10::fmap(batch.tensors, [&](const at::Tensor& all) {
+                                    return all.narrow(0, sample, 1);
+                                  })};
+    const auto tokens = (one.tensors[kLabels] != kIgnoredLabel).sum().item<int64_t>();
+    Dropout none;
+    const double mean = summed_loss(one, /*smoothing=*/0, none).item<double>() / static_cast<double>(tokens);
+    const Ids row =
+        to_vector(one.tensors[kTokens][0].slice(0, boundary_ ? 1 : 0, one.tensors[kLengths].item<int64_t>()));
+    return {{"text", detokenize(field_, row)},
+            {"tokens", tokens},
+            {"loss", mean},
+            {"perplexity", std::exp(mean)}};
   }
 
   /// All rows advance together from their first token, and a row's prediction counts once its prompt is used

@@ -1,7 +1,10 @@
 #include <ATen/ATen.h>
 
+#include <ranges>
+
 #include "beam_search.hpp"
 #include "dtrain/metrics/bleu.hpp"
+#include "dtrain/metrics/chrf.hpp"
 #include "tasks/built_in.hpp"
 #include "tasks/search_config.hpp"
 #include "translator.hpp"
@@ -25,12 +28,13 @@ class Seq2Seq final : public Task {
  public:
   explicit Seq2Seq(const TaskSetup& setup)
       : data_(setup.data),
+        search_(setup.own.get<SearchConfig>()),
         decode_(setup.own.get<DecodeConfig>()),
         smoothing_(setup.loss.label_smoothing),
         bleu_tokens_(setup.own.get<BleuConfig>().tokenizer),
         model_(make_translator(setup)),
         ids_(model_->conventions()) {
-    decode_.beam = setup.own.get<SearchConfig>().beam;
+    search_.check();
     const std::string& suited = data_.target().legend.scoring;
     if (bleu_tokens_ == "auto") bleu_tokens_ = suited.empty() ? "13a" : suited;
     const std::optional<shards::Vocabulary>& words = data_.target().legend.vocabulary;
@@ -83,9 +87,10 @@ class Seq2Seq final : public Task {
     if (batch.references.empty()) return sums;
 
     const Ids labels = to_vector(parts[kLabels]);
-    const std::vector<BeamSearch::Output> outputs = search(source);
+    const std::vector<Outputs> outputs = search(source);
     for (int64_t i = 0; i < batch.samples; ++i) {
-      const auto& [ids, cut_short] = outputs[i];
+      const Ids& ids = outputs[i].front().tokens;
+      const bool cut_short = outputs[i].front().cut_short;
       const auto target = labels.begin() + (i * parts[kLabels].size(1));
       const auto same = [&](int64_t id, int64_t label) { return id + ids_.offset == label; };
       if (!cut_short &&
@@ -93,20 +98,35 @@ class Seq2Seq final : public Task {
         ++sums[kCorrect];
       }
       if (cut_short) ++sums[kCutShort];
-      const metrics::BleuCounts counts = metrics::bleu_counts(
-          pieces_.joined(detokenize(data_.target(), ids)), pieces_.joined(batch.references[i]), bleu_tokens_);
-      for (size_t k = 0; k < counts.size(); ++k) sums.at(kBleuCounts + k) += counts.at(k);
+      const std::string output = pieces_.joined(detokenize(data_.target(), ids));
+      const std::string reference = pieces_.joined(batch.references[i]);
+      const metrics::BleuCounts words = metrics::bleu_counts(output, reference, bleu_tokens_);
+      for (size_t k = 0; k < words.size(); ++k) sums.at(kBleuCounts + k) += words.at(k);
+      const metrics::ChrfCounts characters = metrics::chrf_counts(output, reference);
+      for (size_t k = 0; k < characters.size(); ++k) sums.at(kChrfCounts + k) += characters.at(k);
+      if (batch.results == nullptr) continue;
+      batch.results
+          ->emplace_back(Json{{"reference", trim(reference)},
+                              {"output", trim(output)},
+                              {"chrf", metrics::chrf(characters)},
+                              {"cut_short", cut_short}})
+          .update(details_of(outputs[i]));
     }
     return sums;
   }
 
+  [[nodiscard]] size_t most_sums() const override { return kSums; }
+
   [[nodiscard]] Json metrics(const Sums& sums, int64_t samples) const override {
     const auto n = static_cast<double>(samples);
-    metrics::BleuCounts counts{};
-    std::copy_n(sums.begin() + kBleuCounts, counts.size(), counts.begin());
+    metrics::BleuCounts words{};
+    std::copy_n(sums.begin() + kBleuCounts, words.size(), words.begin());
+    metrics::ChrfCounts characters{};
+    std::copy_n(sums.begin() + kChrfCounts, characters.size(), characters.begin());
     return {{"loss", sums[kLoss] / sums[kTokens]},
             {"accuracy", sums[kCorrect] / n},
-            {"bleu", metrics::bleu(counts)},
+            {"bleu", metrics::bleu(words)},
+            {"chrf", metrics::chrf(characters)},
             {"cut_short", sums[kCutShort] / n}};
   }
 
@@ -121,8 +141,9 @@ class Seq2Seq final : public Task {
   Answers predict(const Batch& batch) override {
     Dropout none;
     Answers answers;
-    for (const BeamSearch::Output& output : search(encode(batch, none))) {
-      answers.lines.push_back(detokenize(data_.target(), output.tokens));
+    for (const Outputs& outputs : search(encode(batch, none))) {
+      answers.lines.push_back(detokenize(data_.target(), outputs.front().tokens));
+      answers.details.push_back(details_of(outputs));
     }
     return answers;
   }
@@ -145,6 +166,20 @@ class Seq2Seq final : public Task {
   /// target and then an end token.
   enum Part : uint8_t { kSource, kSourceLengths, kPrefix, kLabels };
   enum Sum : uint8_t { kLoss, kTokens, kCorrect, kCutShort, kBleuCounts };
+  static constexpr int64_t kChrfCounts = kBleuCounts + std::tuple_size_v<metrics::BleuCounts>;
+  static constexpr size_t kSums = kChrfCounts + std::tuple_size_v<metrics::ChrfCounts>;
+  /// One sentence's outputs, the best first.
+  using Outputs = std::vector<BeamSearch::Output>;
+
+  [[nodiscard]] Json details_of(const Outputs& outputs) const {
+    Json details = {{"score", outputs.front().score}};
+    if (search_.nbest == 1) return details;
+    for (const BeamSearch::Output& one : outputs) {
+      details["hypotheses"].push_back(
+          {{"text", detokenize(data_.target(), one.tokens)}, {"score", one.score}});
+    }
+    return details;
+  }
 
   /// A tokenizer such as T5's ends each sequence itself, which must not get a second end.
   [[nodiscard]] Ids without_end(Ids row) const {
@@ -187,8 +222,8 @@ class Seq2Seq final : public Task {
 
   /// Runs the beam search, for which the end token is 0 and every other is the model's id plus 1. Returns the
   /// data's ids.
-  std::vector<BeamSearch::Output> search(const Translator::Source& source) {
-    BeamSearch beams(decode_, to_vector(source.lengths - 1));
+  std::vector<Outputs> search(const Translator::Source& source) {
+    BeamSearch beams(search_, decode_, to_vector(source.lengths - 1));
     const std::unique_ptr<Translator::Decoding> decoding = model_->begin_decoding(source);
     for (Ids tokens(source.lengths.size(0), ids_.start);;) {
       const at::Tensor all = decoding->next(at::tensor(tokens).to(source.lengths.device()))
@@ -203,14 +238,15 @@ class Seq2Seq final : public Task {
       decoding->keep(open.sentences, open.parents);
       tokens = c10::fmap(open.tokens, [](int64_t token) { return token - 1; });
     }
-    std::vector<BeamSearch::Output> outputs = beams.outputs();
-    for (BeamSearch::Output& output : outputs) {
+    std::vector<Outputs> outputs = beams.outputs();
+    for (BeamSearch::Output& output : outputs | std::views::join) {
       for (int64_t& token : output.tokens) token -= 1 + ids_.offset;
     }
     return outputs;
   }
 
   DataSpec data_;
+  SearchConfig search_;
   DecodeConfig decode_;
   double smoothing_;
   std::string bleu_tokens_;
@@ -226,7 +262,7 @@ TaskKind seq2seq_task() {
           .input = Role::tokens,
           .target = Role::tokens,
           .models = {"transformer"},
-          .metrics = {{"accuracy", true}, {"bleu", true}, {"loss", false}},
+          .metrics = {{"accuracy", true}, {"bleu", true}, {"chrf", true}, {"loss", false}},
           .make = make_task<Seq2Seq>,
           .keys = {config::keys_of<SearchConfig>, config::keys_of<DecodeConfig>, config::keys_of<BleuConfig>},
           .adapt_data = widen_tied_ids,

@@ -58,7 +58,7 @@ class TextImporter final : public Importer {
  public:
   void declare(config::Keys& keys) override {
     tokens_.declare(keys, "bpe");
-    keys.add("target-vocab", target_model_, "a SentencePiece model for the target alone");
+    keys.add("target-vocab", target_model_, "a SentencePiece model or Sockeye's .json for the target alone");
     keys.add("joint", joint_, "auto",
              "learn one vocabulary for source and target; auto is true only for bpe");
   }

@@ -15,6 +15,7 @@ class Settings:
     length_penalty: float = 1
     max_ratio: float = 2
     max_extra: int = 10
+    nbest: int = 1
 
 
 @dataclass
@@ -27,9 +28,15 @@ class Sentence:
     def advance(self, log_probabilities: Tensor, settings: Settings) -> None:
         so_far = torch.tensor([score for score, _ in self.hypotheses], dtype=torch.float64)
         totals = so_far[:, None] + log_probabilities[:, END:]
-        scores, indices = totals.flatten().topk(min(2 * settings.beam, totals.numel()))
         length = len(self.hypotheses[0][1])
         penalty = ((5 + length + 1) / 6) ** settings.length_penalty
+        if length == self.limit:
+            # Each hypothesis ends here, as if its likeliest next token were the end.
+            for score, (_, tokens) in zip(totals.amax(1).tolist(), self.hypotheses, strict=True):
+                self.ended.append((score / penalty, tokens))
+            self.done = True
+            return
+        scores, indices = totals.flatten().topk(min(2 * settings.beam, totals.numel()))
         longer = []
         for rank, (score, index) in enumerate(zip(scores.tolist(), indices.tolist(), strict=True)):
             parent, token = divmod(index, totals.shape[1])
@@ -38,17 +45,15 @@ class Sentence:
                 longer.append((score, [*tokens, token + END]))
             elif rank < settings.beam:
                 self.ended.append((score / penalty, tokens))
-        open_leads = not self.ended or longer[0][0] / penalty > max(self.ended)[0]
-        self.done = (len(self.ended) >= settings.beam and not open_leads) or length == self.limit
-        if self.done and open_leads:
-            self.ended.clear()
-        if not self.done:
-            self.hypotheses = longer[: settings.beam]
+        self.done = len(self.ended) >= settings.beam and longer[0][0] / penalty <= max(self.ended)[0]
+        self.hypotheses = longer[: settings.beam]
 
 
 @torch.inference_mode()
-def search(model: Transformer, sources: Sequence[Tensor], settings: Settings) -> list[list[int]]:
-    """Decodes one batch.
+def search_nbest(
+    model: Transformer, sources: Sequence[Tensor], settings: Settings
+) -> list[list[tuple[float, list[int]]]]:
+    """Decodes one batch, and returns the scores and tokens of each source's best outputs, the best first.
 
     Sources and outputs use the dataset's token ids, without the offset for special tokens.
     """
@@ -62,5 +67,15 @@ def search(model: Transformer, sources: Sequence[Tensor], settings: Settings) ->
         log_probabilities = model.logits(last).float().log_softmax(1).cpu()
         for i, rows in zip(active, log_probabilities.chunk(len(active)), strict=True):
             sentences[i].advance(rows, settings)
-    best = (max(sentence.ended or sentence.hypotheses)[1] for sentence in sentences)
-    return [[token - SPECIAL_TOKENS for token in tokens] for tokens in best]
+    return [
+        [
+            (score, [token - SPECIAL_TOKENS for token in tokens])
+            for score, tokens in sorted(sentence.ended, key=lambda output: -output[0])[: settings.nbest]
+        ]
+        for sentence in sentences
+    ]
+
+
+def search(model: Transformer, sources: Sequence[Tensor], settings: Settings) -> list[list[int]]:
+    """Returns only the tokens of each source's best output."""
+    return [outputs[0][1] for outputs in search_nbest(model, sources, settings)]

@@ -23,9 +23,9 @@ def pad_tokens(rows: Iterable[Tensor], before: Sequence[int] = (), after: Sequen
 class Attention(nn.Module):
     """Multi-head attention with the parameters of nn.MultiheadAttention, and less overhead."""
 
-    def __init__(self, width: int, heads: int) -> None:
+    def __init__(self, width: int, heads: int, dropout: float = 0) -> None:
         super().__init__()
-        self.heads = heads
+        self.heads, self.dropout = heads, dropout
         self.in_proj_weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(3 * width, width)))
         self.in_proj_bias = nn.Parameter(torch.zeros(3 * width))
         self.out_proj = nn.Linear(width, width)
@@ -42,26 +42,28 @@ class Attention(nn.Module):
                 *F.linear(memory, weights[1], biases[1]).chunk(2, -1),
             )
         q, k, v = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
-        mixed = F.scaled_dot_product_attention(q, k, v, mask, is_causal=mask is None)
+        dropout = self.dropout if self.training else 0.0
+        mixed = F.scaled_dot_product_attention(q, k, v, mask, dropout, is_causal=mask is None)
         out: Tensor = self.out_proj(mixed.transpose(1, 2).flatten(2))
         return out
 
 
 class Layer(nn.Module):
-    def __init__(
-        self, width: int, heads: int, ffn: int, dropout: float, cross_attention: bool, post: bool
-    ) -> None:
+    def __init__(self, sizes: dict[str, int], dropout: float, cross_attention: bool, post: bool) -> None:
         super().__init__()
+        width, heads, ffn = sizes["width"], sizes["heads"], sizes["ffn"]
+        attention_dropout = sizes.get("attention_dropout", 0)
         self.post = post
-        self.self_attn = Attention(width, heads)
+        self.self_attn = Attention(width, heads, attention_dropout)
         self.linear1 = nn.Linear(width, ffn)
         self.linear2 = nn.Linear(ffn, width)
         self.norm1 = nn.LayerNorm(width)
         self.norm2 = nn.LayerNorm(width)
         if cross_attention:
-            self.multihead_attn = Attention(width, heads)
+            self.multihead_attn = Attention(width, heads, attention_dropout)
             self.norm3 = nn.LayerNorm(width)
         self.dropout = nn.Dropout(dropout)
+        self.activation_dropout = nn.Dropout(sizes.get("activation_dropout", 0))
 
     def add(self, x: Tensor, norm: nn.Module, sublayer: Callable[[Tensor], Tensor]) -> Tensor:
         out: Tensor = (
@@ -77,15 +79,14 @@ class Layer(nn.Module):
         if memory is not None:
             x = self.add(x, self.norm2, lambda y: self.multihead_attn(y, memory, source_mask))
         last = self.norm2 if memory is None else self.norm3
-        return self.add(x, last, lambda y: self.linear2(F.relu(self.linear1(y))))
+        return self.add(x, last, lambda y: self.linear2(self.activation_dropout(F.relu(self.linear1(y)))))
 
 
 class Stack(nn.Module):
     def __init__(self, sizes: dict[str, int], dropout: float, cross_attention: bool, post: bool) -> None:
         super().__init__()
         self.layers = nn.ModuleList(
-            Layer(sizes["width"], sizes["heads"], sizes["ffn"], dropout, cross_attention, post)
-            for _ in range(sizes["layers"])
+            Layer(sizes, dropout, cross_attention, post) for _ in range(sizes["layers"])
         )
         self.norm = nn.Identity() if post else nn.LayerNorm(sizes["width"])
 

@@ -1,0 +1,1 @@
+"""The memory that dtrain predict needs for a large file."""
