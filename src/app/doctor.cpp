@@ -42,6 +42,7 @@ start the run.
   comm::set_nccl_environment(request.config.run.device.share_gpus);
   return with_mpi(request.config.run.timeout.amount, [&](mpi::World& world) {
     world.all().share_failure(refusal);
+    run::split_training_set(request, world.all());
     run::inherit_field_names(request, world.all());
     const run::Config& config = request.config;
     preflight::DoctorOptions options{.versions = version_text(),

@@ -19,6 +19,21 @@ Json tensor_stats(const std::string& name, const at::Tensor& tensor) {
   return json;
 }
 
+/// Takes the first samples of each dataset in turn, until the batch is full.
+std::vector<int64_t> first_batch(const run::DatasetInfo& train, const sampling::BatchConfig& batch) {
+  std::vector<int64_t> positions;
+  for (int64_t longest = 1, i = 0; std::ssize(positions) < train.data->size(); ++i) {
+    for (const run::DatasetPart& part : train.parts) {
+      if (i >= part.positions.size()) continue;
+      const Sample sample = train.data->at(part.positions.begin + i);
+      longest = std::max(longest, train.kind.length(*sample.shard, sample.index));
+      if (std::ssize(positions) >= batch.capacity(longest)) return positions;
+      positions.push_back(sample.position);
+    }
+  }
+  return positions;
+}
+
 void inspect(run::Request request, bool as_json, mpi::World& world) {
   // Inspecting must not resume a run, lock its folder, stage or cache data, or use a GPU.
   run::Config& config = request.config;
@@ -30,13 +45,7 @@ void inspect(run::Request request, bool as_json, mpi::World& world) {
   const run::Run run = run::prepare_run(request, world);
   world.all().run_on_root([&] {
     const Dataset& data = *run.data.train.data;
-    std::vector<int64_t> positions;
-    for (int64_t longest = 1; std::ssize(positions) < data.size();) {
-      const Sample sample = data.at(std::ssize(positions));
-      longest = std::max(longest, run.data.train.kind.length(*sample.shard, sample.index));
-      if (std::ssize(positions) >= config.batch.capacity(longest)) break;
-      positions.push_back(sample.position);
-    }
+    const std::vector<int64_t> positions = first_batch(run.data.train, config.batch);
     const Task& task = *run.model.task;
     const Batch batch =
         task.collate(Samples(data, positions), {.epoch = step::augmentation_key(config.run.seed, 0)});
@@ -46,7 +55,7 @@ void inspect(run::Request request, bool as_json, mpi::World& world) {
     telemetry::Console console(telemetry::Console::Style::lines);
     if (as_json) return console.line(to_json_line({{"samples", positions.size()}, {"tensors", tensors}}));
     console.line(fmt::format("A batch of the first {} of {}, as the model and its loss get it:",
-                             pluralize(batch.samples, "sample"), config.data.train.string()));
+                             pluralize(batch.samples, "sample"), run.data.train.path.string()));
     for (const Json& one : tensors) {
       console.line(fmt::format("  {:<16} {:<8} {:<22} min {:<10.4g} mean {:<10.4g} max {:.4g}",
                                one["name"].get<std::string>(), one["type"].get<std::string>(),

@@ -66,7 +66,7 @@ struct TimedRun {
     }
     std::vector<std::string> other;
     // Compare the two configs as a run saves them.
-    config.data.train = fs::absolute(config.data.train);
+    for (fs::path& path : config.data.train) path = fs::absolute(path);
     const config::Keys keys = config.keys();
     for (const config::Key& key : keys.all()) {
       const std::string& name = key.name;
@@ -75,7 +75,7 @@ struct TimedRun {
                                  name == "run.precision" || name == "batch.size" || name == "batch.tokens" ||
                                  name == "batch.seconds";
       std::error_code absent;
-      if (name == "data.train" && fs::equivalent(run.config_value(name), config.data.train, absent)) continue;
+      if (name == "data.train" && fs::equivalent(run.config_value(name), key.write(), absent)) continue;
       if (affects_speed && run.config_value(name) != key.write()) other.push_back(name);
     }
     if (preview.start["device"] != run.timed_launch().device) other.emplace_back("run.device");
@@ -217,7 +217,7 @@ Takes the arguments of a run, and says what it would do. It needs no MPI or GPU,
                                .on_gpus = options.on_gpus};
   if (!flags.no_memory) estimate_memory(planner, flags.memory_gb, report);
   for (preflight::Preview& preview : report.previews) {
-    if (measured) preview.estimate = measured->estimate_for(preview, config);
+    if (measured) preview.estimate = measured->estimate_for(preview, planner.config());
   }
   flags.json ? report.print_json() : report.print_text();
   return 0;

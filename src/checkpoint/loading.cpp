@@ -4,15 +4,10 @@
 
 #include "checkpoint/reader.hpp"
 #include "dtrain/core/checksum.hpp"
+#include "dtrain/mpi/read_on_root.hpp"
 
 namespace dtrain::checkpoint {
 namespace {
-
-std::string broadcast_json(const Json& json, const mpi::Group& group) {
-  std::string packed;
-  if (group.is_root()) Json::to_cbor(json, packed);
-  return group.broadcast(std::move(packed));
-}
 
 /// Deals the tensors that all ranks have to their readers, in runs of about equal bytes.
 std::vector<int> readers_of(const device::StateDict& state, int ranks) {
@@ -93,10 +88,10 @@ std::optional<std::string> find_damage_in_part(const fs::path& path, int part, i
 
 CheckpointHeader read_header(const fs::path& path, const mpi::Group& group) {
   CheckpointHeader header;
-  group.run_on_root([&] { header = read_header(path); });
-  const Json all = Json::from_cbor(broadcast_json(
-      Json::array({header.step, header.config, header.data, header.progress, header.script != nullptr}),
-      group));
+  const Json all = mpi::read_on_root(group, [&] {
+    header = read_header(path);
+    return Json::array({header.step, header.config, header.data, header.progress, header.script != nullptr});
+  });
   if (!group.is_root()) header = {.step = all[0], .config = all[1], .data = all[2], .progress = all[3]};
   if (all[4].get<bool>()) {
     header.script = std::make_shared<const std::string>(group.broadcast(header.script ? *header.script : ""));
@@ -105,9 +100,8 @@ CheckpointHeader read_header(const fs::path& path, const mpi::Group& group) {
 }
 
 std::set<std::string> tensor_paths(const fs::path& path, const mpi::Group& group) {
-  Json names;
-  group.run_on_root([&] { names = h5::Reader(path).arrays(); });
-  return Json::from_cbor(broadcast_json(names, group)).get<std::set<std::string>>();
+  return mpi::read_on_root(group, [&] { return Json(h5::Reader(path).arrays()); })
+      .get<std::set<std::string>>();
 }
 
 void load_state(const fs::path& path, const device::StateDict& state, const mpi::Group& group) {

@@ -36,6 +36,7 @@ constexpr auto kOtherNames = std::to_array<OtherNames>(
      {"batch.seconds", "max_duration"},
      {"batch.accumulate", "gradient_accumulation_steps accumulate_grad_batches grad_accum_steps update_freq"},
      {"data.train", "train_data train_file data_path data_dir"},
+     {"data.weights", "mux_weights dataset_weights interleave_probs"},
      {"data.valid", "val valid_data val_data validation validation_file"},
      {"data.workers", "num_workers dataloader_num_workers"},
      {"model.name", "model arch"},

@@ -129,10 +129,11 @@ void ImageCache::insert(int64_t position, images::ImageView image) {
 int64_t ImageCache::used_bytes() const { return Atomic(header_->used); }
 
 int64_t& ImageCache::slot(int64_t position) const {
-  if (position < 0 || position >= header_->samples) {
+  if (position < 0 || header_->samples == 0) {
     throw Error("an image cache of {} has no position {}.", pluralize(header_->samples, "sample"), position);
   }
-  return reinterpret_cast<int64_t*>(header_.get() + 1)[position];
+  // All uses of a sample in an epoch share its image: see `Sample::position`.
+  return reinterpret_cast<int64_t*>(header_.get() + 1)[position % header_->samples];
 }
 
 uint8_t* ImageCache::heap() const {

@@ -2,6 +2,7 @@
 
 #include "dtrain/device/gpu.hpp"
 #include "dtrain/mpi/launch.hpp"
+#include "dtrain/mpi/read_on_root.hpp"
 #include "dtrain/preflight/probes.hpp"
 #include "dtrain/run/advice.hpp"
 #include "dtrain/run/dataset_listing.hpp"
@@ -103,27 +104,36 @@ class Doctor {
 
   void check_data() {
     if (options_.data.empty()) return row("shards", "not read: give --config or --data.train");
-    const run::DatasetListing listing = run::list_dataset(options_.data, group_);
+    for (const fs::path& path : options_.data) {
+      const std::unique_ptr<Dataset> share = check_dataset(path);
+      if (&path == options_.data.data() && json_.value("device", "") == "cuda") check_loader(*share);
+    }
+  }
+
+  /// Returns this rank's share of the dataset. Of several datasets, the JSON has a rank's slowest.
+  std::unique_ptr<Dataset> check_dataset(const fs::path& path) {
+    const run::DatasetListing listing = run::list_dataset(path, group_);
     const auto fields =
-        run::read_on_root(group_, [&] {
+        mpi::read_on_root(group_, [&] {
           const auto named = options_.task ? options_.task->field_names() : std::vector<std::string>();
           return Json(named.empty() ? shards::Shard::sample_fields(listing.files.files.at(0)) : named);
         }).get<std::vector<std::string>>();
     std::unique_ptr<Dataset> data = run::open_dataset(listing.files, fields, group_);
     group_.run_on_all([&] {
-      run::check_has_samples(options_.data, data->size());
+      run::check_has_samples(path, data->size());
       data = open_share(*data, fields, listing.readers, group_.rank_status());
     });
     const auto [samples, bytes] = measure_read_rates(*data, group_);
     const int64_t slowest = std::ranges::min_element(samples) - samples.begin();
-    row("shards", fmt::format("{}: one thread reads {} samples/s, {}/s, on the slowest, {}",
-                              options_.data.string(), telemetry::rate_text(samples[slowest]),
+    row("shards", fmt::format("{}: one thread reads {} samples/s, {}/s, on the slowest, {}", path.string(),
+                              telemetry::rate_text(samples[slowest]),
                               bytes_text(std::llround(bytes[slowest])), name_of_rank(slowest)));
     for (size_t rank = 0; rank < samples.size(); ++rank) {
-      json_["by_rank"][rank].update(
-          {{"read_samples_per_s", samples[rank]}, {"read_bytes_per_s", bytes[rank]}});
+      Json& own = json_["by_rank"][rank];
+      if (own.contains("read_samples_per_s") && own["read_samples_per_s"] <= samples[rank]) continue;
+      own.update({{"read_samples_per_s", samples[rank]}, {"read_bytes_per_s", bytes[rank]}});
     }
-    if (json_.value("device", "") == "cuda") check_loader(*data);
+    return data;
   }
 
   void check_folder() {

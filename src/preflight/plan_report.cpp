@@ -155,7 +155,8 @@ void PlanReport::print_text() const {
       fmt::format("dtrain plan: {}{}{}{}{}{}", train.kind.name,
                   run::banner_row("run", resuming_text(dir, checkpoint, previews[0])),
                   run::banner_row("data", fmt::format("{} in {}", pluralize(data.size(), "sample"),
-                                                      pluralize(data.shards(), "shard"))),
+                                                      pluralize(data.shards(), "shard"))) +
+                      run::dataset_banner_rows(train),
                   loader ? run::banner_row("loader", loader->text()) : "", memory_rows(*this),
                   previews.size() == 1 ? one_plan_text(train, previews[0]) : many_plans_text(previews));
   fmt::print("{}", printable(text));

@@ -43,15 +43,20 @@ std::vector<Warning> warn_of_launch(const device::Device& device, int64_t worker
 std::vector<Warning> warn_of_large_chunks(const DatasetInfo& train, const DataConfig& data) {
   constexpr int64_t kLargeChunk = 128 << 10;
   constexpr int64_t kCostlyFactor = 8;
-  const int64_t sample = std::max<int64_t>(sum(train.field_bytes) / train.data->size(), 1);
-  if (train.compressed_chunk_bytes < std::max(kLargeChunk, kCostlyFactor * sample)) return {};
-  return {make_warning("large_chunks",
-                       "{} is in large compressed chunks: reading a sample of {} whose chunk is not cached "
-                       "decompresses {}, {} times as much. Shard it again, and train on that with the "
-                       "default field names: dtrain-shard hdf5 {} --input {} --target {} --out NEW_DIR",
-                       data.train.string(), bytes_text(sample), bytes_text(train.compressed_chunk_bytes),
-                       with_commas(train.compressed_chunk_bytes / sample), shell_quote(data.train.string()),
-                       shell_quote(data.input), shell_quote(data.target))};
+  std::vector<Warning> warnings;
+  for (const DatasetPart& part : train.parts) {
+    const int64_t sample = std::max<int64_t>(sum(part.field_bytes) / part.positions.size(), 1);
+    if (part.compressed_chunk_bytes < std::max(kLargeChunk, kCostlyFactor * sample)) continue;
+    warnings.push_back(
+        make_warning("large_chunks",
+                     "{} is in large compressed chunks: reading a sample of {} whose chunk is not cached "
+                     "decompresses {}, {} times as much. Shard it again, and train on that with the "
+                     "default field names: dtrain-shard hdf5 {} --input {} --target {} --out NEW_DIR",
+                     part.path.string(), bytes_text(sample), bytes_text(part.compressed_chunk_bytes),
+                     with_commas(part.compressed_chunk_bytes / sample), shell_quote(part.path.string()),
+                     shell_quote(data.input), shell_quote(data.target)));
+  }
+  return warnings;
 }
 
 /// A loader thread loads a whole batch, so threads beyond the number of prefetched batches have no work.

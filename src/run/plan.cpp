@@ -7,7 +7,7 @@ bool batches_alike(const PlanOptions& a, const PlanOptions& b) {
   const auto keys = [](const PlanOptions& options) {
     return std::tie(options.batch.lanes, options.batch.size, options.batch.tokens, options.batch.seconds,
                     options.batch.shared, options.batch.quadratic, options.bucket.count, options.bucket.edges,
-                    options.bucket.agree, options.seed);
+                    options.bucket.agree, options.seed, options.weights);
   };
   return keys(a) == keys(b);
 }
@@ -38,18 +38,25 @@ double batch_growth(const Plan& before, const Plan& after) {
          static_cast<double>(after.schedule.steps_per_epoch());
 }
 
-RunState repartition(Progress progress, const Plan& before, const PlanOptions& options,
-                     const sampling::LengthHistogram& histogram) {
+/// Names a key that has changed though it decides which samples each bucket has in an epoch, if one has.
+const char* changed_epoch_key(const PlanOptions& old, const PlanOptions& now) {
+  if (old.weights != now.weights) return "data.weights";
+  if (old.bucket.edges != now.bucket.edges) return "bucket.edges";
+  return old.bucket.count != now.bucket.count ? "bucket.count" : nullptr;
+}
+
+RunState repartition(Progress progress, const Plan& before, const sampling::LengthHistogram& old_histogram,
+                     const PlanOptions& options, const sampling::LengthHistogram& histogram) {
   const PlanOptions& old = before.options;
-  std::vector<int64_t> left = end_partition(progress, before, histogram);
+  std::vector<int64_t> left = end_partition(progress, before, old_histogram);
   if (progress.closed_partitions.empty()) {
     // Between epochs, the buckets can be chosen for the new batch.
     progress.bucket_edges.clear();
-  } else if (old.bucket.count != options.bucket.count || old.bucket.edges != options.bucket.edges) {
+  } else if (const char* key = changed_epoch_key(old, options)) {
     throw InputError(
-        "bucket.{} can change only between epochs. Resume once more with the old value and --run.stop_after "
+        "{} can change only between epochs. Resume once more with the old value and --run.stop_after "
         "{}steps, and change it then.",
-        old.bucket.edges == options.bucket.edges ? "count" : "edges",
+        key,
         before.schedule.steps_per_epoch() - ((progress.position.step + progress.batch_change.epochs_shift) %
                                              before.schedule.steps_per_epoch()));
   }
@@ -67,6 +74,10 @@ RunState repartition(Progress progress, const Plan& before, const PlanOptions& o
                   old.batch.shared ? "sharing" : "of",
                   pluralize(old.batch.shared.value_or(old.batch.budget()), old.batch.unit()),
                   progress.position.epoch, pluralize(sum(left), "sample"), pluralize(steps_left, "step"));
+  if (old.weights != options.weights) {
+    change +=
+        "; data.weights was " + (old.weights.empty() ? "1 for each" : config::values::write(old.weights));
+  }
   if (progress.batch_change.ramp_steps > 0) {
     change += fmt::format("; the learning rate rises from {:.4g} over {}", progress.batch_change.lr,
                           pluralize(progress.batch_change.ramp_steps, "step"));
@@ -119,12 +130,13 @@ std::vector<Warning> Plan::warnings() const {
   return found;
 }
 
-RunState RunState::resume(const Progress& saved, const PlanOptions& old, const PlanOptions& options,
+RunState RunState::resume(const Progress& saved, const PlanOptions& old,
+                          const sampling::LengthHistogram& old_histogram, const PlanOptions& options,
                           const sampling::LengthHistogram& histogram) {
-  const Plan before = Plan::make(old, histogram, saved);
+  const Plan before = Plan::make(old, old_histogram, saved);
   RunState next = batches_alike(old, options)
                       ? RunState{.progress = saved, .plan = Plan::make(options, histogram, saved)}
-                      : repartition(saved, before, options, histogram);
+                      : repartition(saved, before, old_histogram, options, histogram);
 
   if (batches_alike(old, options) && options.schedule.length != old.schedule.length) {
     next.plan.schedule = next.plan.schedule.after_length_change(before.schedule, saved.position.step);

@@ -25,6 +25,20 @@ std::string banner_row(std::string_view label, std::string_view value) {
   return fmt::format("\n  {:<9} {}", label, value);
 }
 
+std::string dataset_banner_rows(const DatasetInfo& train) {
+  if (train.parts.size() == 1 && train.parts[0].weight == 1) return "";
+  double epoch = 0;
+  for (const DatasetPart& part : train.parts) epoch += static_cast<double>(part.uses());
+  std::string rows;
+  for (const DatasetPart& part : train.parts) {
+    rows += banner_row(rows.empty() ? "datasets" : "",
+                       fmt::format("{}: {} at weight {} give {} in an epoch ({:.3g}%)", part.path.string(),
+                                   pluralize(part.included(), "sample"), part.weight,
+                                   with_commas(part.uses()), 100 * static_cast<double>(part.uses()) / epoch));
+  }
+  return rows;
+}
+
 std::string plan_banner_rows(const Plan& plan, bool is_bucketed) {
   const schedule::Schedule& schedule = plan.schedule;
   const schedule::LrScaling& scaling = schedule.scaling();
@@ -80,6 +94,10 @@ Json plan_event_fields(const Plan& plan, const Progress& progress, const Dataset
                        {"steps", row.steps},
                        {"padding", row.padding}});
   }
+  Json datasets = Json::array();
+  for (const DatasetPart& part : train.parts) {
+    datasets.push_back({{"samples", part.positions.size()}, {"weight", part.weight}, {"uses", part.uses()}});
+  }
   const BatchLimit& limit = plan.options.limit;
   return {{"global_batch", plan.global_batch},
           {"max_batch", limit.batch ? Json(*limit.batch) : Json()},
@@ -94,6 +112,7 @@ Json plan_event_fields(const Plan& plan, const Progress& progress, const Dataset
           {"drops", schedule.decay_steps()},
           {"bucket_edges", plan.buckets.edges()},
           {"buckets", buckets},
+          {"datasets", datasets},
           {"excluded", train.excluded},
           {"metric", metric.name},
           {"higher_is_better", metric.higher_is_better},

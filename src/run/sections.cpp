@@ -43,11 +43,36 @@ std::string write_sets(const std::vector<ValidConfig::Set>& sets) {
   return join(c10::fmap(sets, [](const auto& set) { return set.name + "=" + set.path.string(); }), ", ");
 }
 
+std::vector<double> parse_weights(std::string_view text) {
+  constexpr double kMaxWeight = 1000;
+  std::vector<double> weights;
+  config::values::read(text, weights);
+  if (std::ranges::all_of(weights, [](double weight) { return weight > 0 && weight <= kMaxWeight; })) {
+    return weights;
+  }
+  throw InputError(
+      "each weight must be above 0 and at most {}. To do without a dataset, take it out of data.train",
+      kMaxWeight);
+}
+
 }  // namespace
+
+std::vector<double> DataConfig::effective_weights() const {
+  return std::ranges::count(weights, 1.0) == std::ssize(weights) ? std::vector<double>() : weights;
+}
 
 void DataConfig::declare(config::Keys& keys) {
   // data.train may change on resume, because the data may move. The data's fingerprint is checked instead.
-  add_free(keys, "data.train", train, "the training set: a folder of shards, or one HDF5 file");
+  add_free(keys, "data.train", train,
+           "the training set: a folder of shards, or one HDF5 file; or several, with commas")
+      .read = [this](std::string_view text) {
+    train.clear();
+    if (!text.empty()) config::values::read(text, train.emplace_back());
+  };
+  keys.add_parsed(
+      "data.weights", [this](std::string_view text) { weights = parse_weights(text); },
+      [this] { return config::values::write(effective_weights()); },
+      "how often each dataset of data.train is used in an epoch, as in 1, 3 or 1, 0.25; by default, once");
   add_free(keys, "data.valid", valid, "the validation set, if any: a folder of shards, or one HDF5 file");
   declare_fields(keys);
   add_free(keys, "data.workers", workers, "data loader threads on each rank").between(1, 256);

@@ -1,80 +1,61 @@
 #include "dtrain/sampling/partition.hpp"
 
+#include "dtrain/sampling/weights.hpp"
+#include "sampling/epoch_uses.hpp"
+
 namespace dtrain::sampling {
 namespace {
 
-/// Consecutive shards whose samples are shuffled together.
-struct ShuffleGroup {
-  Range shards;
-  Range positions;
-  std::vector<int64_t> counts;
-};
-
-std::vector<ShuffleGroup> shuffle_groups(const BucketIndex& index) {
-  std::vector<ShuffleGroup> groups;
-  int64_t position = 0;
-  for (int64_t shard = 0; shard < std::ssize(index.counts); ++shard) {
-    const int64_t size = sum(index.counts[shard]) + (index.excluded.empty() ? 0 : index.excluded[shard]);
-    const Range positions{.begin = position, .end = position + size};
-    groups.push_back({.shards = {.begin = shard, .end = shard + 1},
-                      .positions = positions,
-                      .counts = index.counts[shard]});
-    position = positions.end;
+/// Returns the runs of consecutive shards whose samples are shuffled together.
+std::vector<Range> shuffle_groups(const BucketIndex& index, size_t dataset) {
+  const Range shards = index.shards_of(dataset);
+  if (!index.datasets[dataset].mixed) return {shards};
+  std::vector<Range> groups;
+  for (int64_t shard = shards.begin; shard < shards.end; ++shard) {
+    groups.push_back({.begin = shard, .end = shard + 1});
   }
-  if (index.mixed) return groups;
-  return {{.shards = {.begin = 0, .end = std::ssize(index.counts)},
-           .positions = {.begin = 0, .end = position},
-           .counts = index.totals()}};
+  return groups;
 }
 
-/// A sample with its bucket beside it, since looking buckets up in shuffled order would miss the CPU cache.
-struct Entry {
-  int64_t position : 48;
-  int64_t bucket : 16;
-};
-
-std::vector<Entry> entries_in(const ShuffleGroup& group, const BucketIndex& index) {
-  std::vector<Entry> entries;
-  entries.reserve(group.positions.size());
-  const auto add = [&](int16_t bucket) {
-    entries.push_back({.position = group.positions.begin + std::ssize(entries), .bucket = bucket});
-  };
-  if (group.counts[0] == group.positions.size()) {
-    while (std::ssize(entries) < group.positions.size()) add(0);
-    return entries;
-  }
-  for (int64_t shard = group.shards.begin; shard < group.shards.end; ++shard) {
-    std::ranges::for_each(index.buckets_of(shard), add);
-  }
-  return entries;
-}
-
-/// Returns, for each bucket, the `wanted` range of the epoch's shuffled order. That order shuffles the groups
-/// of shards, then the samples within each group. Groups outside `wanted` are not read.
-LaneIndices slice_of_order(const BucketIndex& index, RandomKey epoch, std::span<const Range> wanted) {
-  std::vector<ShuffleGroup> groups = shuffle_groups(index);
-  RandomGenerator(epoch.with("shards")).shuffle(std::span(groups));
+/// Returns, for each bucket, the `wanted` range of a dataset's shuffled order in an epoch. That order
+/// shuffles the groups of shards, then the samples within each group. Groups outside `wanted` are not read.
+LaneIndices slice_of_dataset(const BucketIndex& index, size_t dataset, int64_t seed, int64_t epoch,
+                             std::span<const Range> wanted) {
+  const RandomKey key = epoch_key(seed, epoch);
+  const EpochUses uses(index, dataset, seed, epoch);
+  std::vector<Range> groups = shuffle_groups(index, dataset);
+  RandomGenerator(key.with("shards")).shuffle(std::span(groups));
   LaneIndices slice(wanted.size());
   std::vector<int64_t> passed(wanted.size());
-  for (const ShuffleGroup& group : groups) {
+  for (const Range group : groups) {
+    const std::vector<int64_t> counts = uses.counts(group);
     bool touched = false;
     for (size_t b = 0; b < wanted.size(); ++b) {
-      touched |= std::max(passed[b], wanted[b].begin) < std::min(passed[b] + group.counts[b], wanted[b].end);
+      touched |= std::max(passed[b], wanted[b].begin) < std::min(passed[b] + counts[b], wanted[b].end);
     }
     if (!touched) {
-      std::ranges::transform(passed, group.counts, passed.begin(), std::plus<>());
+      std::ranges::transform(passed, counts, passed.begin(), std::plus<>());
       continue;
     }
-    std::vector<Entry> order = entries_in(group, index);
-    RandomGenerator(epoch.with("samples").with(group.shards.begin)).shuffle(std::span(order));
-    for (const Entry entry : order) {
+    std::vector<EpochUses::Entry> order = uses.list(group);
+    RandomGenerator(key.with("samples").with(group.begin)).shuffle(std::span(order));
+    for (const EpochUses::Entry entry : order) {
       const auto b = static_cast<int16_t>(entry.bucket);
       if (b == BucketIndex::kExcluded) continue;
       const int64_t offset = passed[b]++;
-      if (offset >= wanted[b].begin && offset < wanted[b].end) slice[b].push_back(entry.position);
+      if (offset >= wanted[b].begin && offset < wanted[b].end) slice[b].push_back(entry.number);
     }
   }
   return slice;
+}
+
+/// Takes a range of an order of `total` uses, through which one dataset's `own` are spread evenly. Returns
+/// the part of that dataset's order that lies in the range, and leaves in `range` the part of the other uses.
+Range take_share(Range& range, int64_t own, int64_t total) {
+  const Range share{.begin = scale_by_ratio(range.begin, own, total),
+                    .end = scale_by_ratio(range.end, own, total)};
+  range = {.begin = range.begin - share.begin, .end = range.end - share.end};
+  return share;
 }
 
 /// A range of lanes within one partition. A partition cuts each bucket's ordered samples into one contiguous
@@ -94,6 +75,40 @@ struct LaneRange {
                      .end = split_range(total, lanes.end, partition->lanes).begin});
     }
     return all;
+  }
+
+  /// Returns these lanes' part of the order of an epoch's first partition. In that order, each lane's run has
+  /// a run of every dataset's own order.
+  [[nodiscard]] LaneIndices first_slice(const BucketIndex& index, int64_t epoch) const {
+    if (index.datasets.size() == 1) return slice_of_dataset(index, 0, partition->seed, epoch, ranges());
+    std::vector<std::vector<int64_t>> uses;
+    std::vector<LaneIndices> slices;
+    std::vector<Range> rest = ranges();
+    std::vector<int64_t> left = totals;
+    for (size_t d = 0; d < index.datasets.size(); ++d) {
+      uses.push_back(index.uses_of(d));
+      std::vector<Range> wanted;
+      for (size_t b = 0; b < totals.size(); ++b) {
+        wanted.push_back(take_share(rest[b], uses[d][b], left[b]));
+        left[b] -= uses[d][b];
+      }
+      slices.push_back(slice_of_dataset(index, d, partition->seed, epoch, wanted));
+    }
+    LaneIndices joined(totals.size());
+    for (size_t b = 0; b < totals.size(); ++b) {
+      std::vector<int64_t> taken(slices.size());
+      for (int64_t lane = lanes.begin; lane < lanes.end; ++lane) {
+        Range run = split_range(totals[b], lane, partition->lanes);
+        int64_t total = totals[b];
+        for (size_t d = 0; d < slices.size(); ++d) {
+          const int64_t count = take_share(run, uses[d][b], total).size();
+          std::copy_n(slices[d][b].begin() + taken[d], count, std::back_inserter(joined[b]));
+          taken[d] += count;
+          total -= uses[d][b];
+        }
+      }
+    }
+    return joined;
   }
 
   [[nodiscard]] std::vector<LaneIndices> split(const LaneIndices& slice) const {
@@ -149,10 +164,34 @@ struct LaneRange {
 
 }  // namespace
 
+Range BucketIndex::shards_of(size_t dataset) const {
+  return {.begin = datasets.at(dataset).first_shard,
+          .end = dataset + 1 < datasets.size() ? datasets[dataset + 1].first_shard : std::ssize(counts)};
+}
+
+int64_t BucketIndex::size_of(int64_t shard) const {
+  return sum(counts[shard]) + (excluded.empty() ? 0 : excluded[shard]);
+}
+
+int64_t BucketIndex::size() const {
+  int64_t samples = 0;
+  for (int64_t shard = 0; shard < std::ssize(counts); ++shard) samples += size_of(shard);
+  return samples;
+}
+
+std::vector<int64_t> BucketIndex::uses_of(size_t dataset) const {
+  std::vector<int64_t> samples(counts.at(0).size());
+  const Range shards = shards_of(dataset);
+  for (int64_t shard = shards.begin; shard < shards.end; ++shard) {
+    std::ranges::transform(samples, counts[shard], samples.begin(), std::plus<>());
+  }
+  return uses_by_length(samples, datasets[dataset].weight);
+}
+
 std::vector<int64_t> BucketIndex::totals() const {
   std::vector<int64_t> total(counts.at(0).size());
-  for (const std::vector<int64_t>& shard : counts) {
-    std::ranges::transform(total, shard, total.begin(), std::plus<>());
+  for (size_t dataset = 0; dataset < datasets.size(); ++dataset) {
+    std::ranges::transform(total, uses_of(dataset), total.begin(), std::plus<>());
   }
   return total;
 }
@@ -182,7 +221,7 @@ std::vector<LaneIndices> partition_epoch(const BucketIndex& index, int64_t epoch
   }
   std::ranges::reverse(chain);
 
-  std::vector<LaneIndices> by_lane = chain[0].split(slice_of_order(index, chain[0].key, chain[0].ranges()));
+  std::vector<LaneIndices> by_lane = chain[0].split(chain[0].first_slice(index, epoch));
   for (size_t d = 1; d < chain.size(); ++d) {
     by_lane = chain[d].split(chain[d - 1].unused(by_lane, chain[d].ranges()));
   }

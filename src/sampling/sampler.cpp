@@ -142,7 +142,10 @@ StepPlan Sampler::take_step(std::span<const int64_t> agreed) {
     const Range share = split_range(samples_[b], lane.number, options_.lanes);
     const int64_t used = samples_used(buckets_, share, steps_[b], steps_[b] - --lane.steps_left[b]);
     const auto all = lane.indices[b].begin();
-    plan.lanes.push_back({.lane = lane.number, .bucket = b, .samples = {all + lane.used[b], all + used}});
+    LanePlan batch{.lane = lane.number, .bucket = b, .uses = {all + lane.used[b], all + used}};
+    batch.samples = batch.uses;
+    for (int64_t& sample : batch.samples) sample %= positions_;
+    plan.lanes.push_back(std::move(batch));
     lane.used[b] = used;
   }
   plan.lanes.resize(options_.local_lanes.size());

@@ -47,7 +47,7 @@ std::future<DataLoader::Loaded> DataLoader::load(const sampling::LanePlan& lane,
   const int64_t steps_left = plan_.schedule.total_steps() - next_step_;
   how.closing = steps_left <= options_.mosaic_off.in_steps(plan_.schedule.steps_per_epoch());
   // The job does not capture `this`, because the thread pool may run it after the loader is destroyed.
-  return workers_.submit([&task = task_, &train = train_, positions = lane.samples, how] {
+  return workers_.submit([&task = task_, &train = train_, positions = lane.uses, how] {
     const Stopwatch begun;
     const Samples samples(*train.data, positions);
     Loaded loaded(step::make_batch(task, samples, how),

@@ -78,6 +78,14 @@ def test_three_ranks_read_no_more_than_one_to_begin_or_to_resume(recipes):
     assert all(resumed[kind] <= 1.2 * alone[kind] for kind in alone), (alone, resumed)
 
 
+def test_three_ranks_list_each_of_several_datasets_once(recipes):
+    several = f"{make_plain_files()}/*.h5, {make_shards('data/shards')}"
+    counts = training_calls(recipes["transformer"] | {"data.train": several, "data.weights": "1, 0.5"}, 3)
+    assert counts["listings"] == 2
+    # A plain file is opened for its size, and then for its samples.
+    assert counts["opens"] / OPENS <= 1.2 * 3 * SHARDS
+
+
 def test_only_one_rank_looks_for_the_fields_of_plain_files_and_none_reads_all_lengths():
     keys = {"task": "script", "model.file": scripted(seeded(LanguageModel)), "batch.tokens": 60}
     keys |= {"data.train": make_plain_files() / "*.h5", "bucket.count": 3}

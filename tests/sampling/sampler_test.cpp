@@ -39,7 +39,7 @@ struct Case {
   [[nodiscard]] Buckets buckets() const { return {edges, batch}; }
 
   [[nodiscard]] BucketIndex index() const {
-    BucketIndex made{.mixed = mixed};
+    BucketIndex made{.datasets = {{.mixed = mixed}}};
     made.buckets_of = [this](int64_t shard) {
       std::vector<int16_t> of_samples;
       for (const int64_t length : shards[shard]) {
@@ -219,7 +219,7 @@ TEST(EpochPartition, ALanesSamplesDoNotDependOnWhichOtherLanesAreAskedFor) {
 TEST(EpochPartition, ALaneOfMixedShardsReadsOnlyItsFew) {
   std::set<int64_t> read;
   const BucketIndex index{.counts = std::vector<std::vector<int64_t>>(64, {5, 5}),
-                          .mixed = true,
+                          .datasets = {{.mixed = true}},
                           .buckets_of = [&](int64_t shard) {
                             read.insert(shard);
                             return std::vector<int16_t>{0, 1, 0, 1, 0, 1, 0, 1, 0, 1};
@@ -234,7 +234,7 @@ TEST(EpochPartition, ALaneOfMixedShardsReadsOnlyItsFew) {
 }
 
 TEST(EpochPartition, ALaneOfUnmixedShardsGetsSomeOfEach) {
-  const BucketIndex index{.counts = std::vector<std::vector<int64_t>>(4, {400}), .mixed = false};
+  const BucketIndex index{.counts = std::vector<std::vector<int64_t>>(4, {400})};
   const std::vector<int64_t> indices = first_partition(index, 4, {.begin = 0, .end = 1})[0][0];
   for (int64_t shard = 0; shard < 4; ++shard) {
     EXPECT_NEAR(

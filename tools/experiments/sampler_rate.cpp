@@ -18,7 +18,7 @@ constexpr int64_t kSteps = 2000;
 Json measure(int64_t samples, int64_t lanes, bool mixed) {
   const int64_t in_bucket = samples / kShards / kBuckets;
   const sampling::BucketIndex index{.counts = std::vector(kShards, std::vector(kBuckets, in_bucket)),
-                                    .mixed = mixed,
+                                    .datasets = {{.mixed = mixed}},
                                     .buckets_of = [&](int64_t) {
                                       std::vector<int16_t> buckets(in_bucket * kBuckets);
                                       for (size_t i = 0; i < buckets.size(); ++i) {

@@ -12,8 +12,8 @@ struct DoctorOptions {
   device::DeviceOptions device;
   /// The folder to check, in which doctor.json is written.
   fs::path folder;
-  /// The dataset to read, if any, and the task that chooses its fields. With no task, all fields are read.
-  fs::path data;
+  /// The datasets to read, and the task that chooses their fields. With no task, all fields are read.
+  std::vector<fs::path> data;
   std::optional<tasks::ConfiguredTask> task;
   int64_t workers = 1;
   /// The image settings and the model, from which doctor estimates the loader cores that a GPU needs.

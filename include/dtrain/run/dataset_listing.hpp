@@ -27,7 +27,4 @@ DatasetListing list_dataset(const fs::path& path, const mpi::Group& group);
 std::unique_ptr<Dataset> open_dataset(shards::DatasetFiles listing, const std::vector<std::string>& fields,
                                       const mpi::Group& group);
 
-/// Calls `read` on rank 0, and returns its result on every rank.
-Json read_on_root(const mpi::Group& group, const std::function<Json()>& read);
-
 }  // namespace dtrain::run

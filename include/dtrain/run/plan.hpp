@@ -16,6 +16,8 @@ struct PlanOptions {
   schedule::LrScaling scaling;
   std::string optimizer;
   int64_t seed = 0;
+  /// The weight of each dataset, or nothing if all are 1.
+  std::vector<double> weights;
 };
 
 /// How a run's data is batched, and the learning rate of each step.
@@ -46,10 +48,11 @@ struct RunState {
   /// A line for the banner, if the run has resumed with another batch.
   std::string batch_change_text;
 
-  /// Resumes from a checkpoint that was written under `old`. If the batch has changed, the rest of the epoch
-  /// is partitioned among the lanes again, and the learning rate schedule is adapted. Throws InputError if
-  /// the run cannot resume under `options`.
-  static RunState resume(const Progress& saved, const PlanOptions& old, const PlanOptions& options,
+  /// Resumes from a checkpoint that was written under `old`, whose weights gave an epoch `old_histogram`. If
+  /// the batch has changed, the rest of the epoch is partitioned among the lanes again, and the learning rate
+  /// schedule is adapted. Throws InputError if the run cannot resume under `options`.
+  static RunState resume(const Progress& saved, const PlanOptions& old,
+                         const sampling::LengthHistogram& old_histogram, const PlanOptions& options,
                          const sampling::LengthHistogram& histogram);
 };
 

@@ -11,6 +11,8 @@ namespace dtrain::run {
 std::string banner_row(std::string_view label, std::string_view value);
 /// Says what scale.max_batch does to this plan.
 std::string limit_text(const Plan& plan);
+/// Returns the banner's line for each dataset, if there are several or one has a weight.
+std::string dataset_banner_rows(const DatasetInfo& train);
 /// Returns the banner's lines for the batch, the learning rate and the schedule.
 std::string plan_banner_rows(const Plan& plan, bool is_bucketed);
 

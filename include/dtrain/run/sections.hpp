@@ -8,7 +8,9 @@ namespace dtrain::run {
 // The sections of the config that no other module owns.
 
 struct DataConfig : tasks::FieldConfig {
-  fs::path train;
+  /// The training set's datasets. Until `split_training_set` has run, one item holds the key's whole text.
+  std::vector<fs::path> train;
+  std::vector<double> weights;
   fs::path valid;
   double cache_gb = 0;
   int64_t workers = 1;
@@ -16,6 +18,8 @@ struct DataConfig : tasks::FieldConfig {
   fs::path stage;
 
   void declare(config::Keys& keys);
+  /// Returns `weights`, or nothing if all are 1, which is the same as giving none.
+  [[nodiscard]] std::vector<double> effective_weights() const;
 };
 
 struct ReduceConfig {

@@ -25,6 +25,8 @@ struct LanePlan {
   int64_t bucket = 0;
   /// The dataset positions of the lane's batch. The batch may be empty.
   std::vector<int64_t> samples;
+  /// The same samples as `LaneIndices` numbers them, which tells apart the uses of one sample in an epoch.
+  std::vector<int64_t> uses;
 
   bool operator==(const LanePlan&) const = default;
 };
@@ -85,6 +87,7 @@ class Sampler {
   StepPlan take_step(std::span<const int64_t> agreed);
 
   BucketIndex index_;
+  int64_t positions_ = index_.size();
   Buckets buckets_;
   Options options_;
   Collectives collectives_;

@@ -14,7 +14,8 @@ namespace dtrain {
 struct Sample {
   std::shared_ptr<const shards::Shard> shard;
   int64_t index = 0;
-  /// The sample's index in the whole dataset, whereas `index` counts within its shard.
+  /// The sample's index in the whole dataset, whereas `index` counts within its shard. If an epoch uses a
+  /// sample several times, each further use adds the dataset's size, so that it gets its own augmentation.
   int64_t position = 0;
 
   [[nodiscard]] Value read(size_t field) const { return shard->read(field, index); }
@@ -72,7 +73,11 @@ class Samples {
 
   [[nodiscard]] int64_t size() const { return std::ssize(positions_); }
   [[nodiscard]] const Dataset& data() const { return data_; }
-  Sample operator[](int64_t index) const { return data_.at(positions_[index]); }
+  Sample operator[](int64_t index) const {
+    Sample sample = data_.at(positions_[index] % data_.size());
+    sample.position = positions_[index];
+    return sample;
+  }
 
  private:
   const Dataset& data_;

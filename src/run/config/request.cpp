@@ -6,11 +6,12 @@
 #include "dtrain/config/settings.hpp"
 #include "dtrain/io/glob.hpp"
 #include "dtrain/mpi/launch.hpp"
+#include "dtrain/mpi/read_on_root.hpp"
 #include "dtrain/run/config/plugins.hpp"
 #include "dtrain/run/config/saved_run.hpp"
-#include "dtrain/run/dataset_listing.hpp"
 #include "dtrain/run/run_folder.hpp"
 #include "run/config/inheritance.hpp"
+#include "run/data/several_datasets.hpp"
 #include "run/weights/source.hpp"
 
 namespace dtrain::run {
@@ -262,10 +263,18 @@ Request read_request(std::span<const std::string> arguments) {
   return request;
 }
 
+void split_training_set(Request& request, const mpi::Group& group) {
+  std::vector<fs::path>& datasets = request.config.data.train;
+  const std::string text = config::values::write(datasets);
+  if (!group.first_rank_where(text.find(',') != std::string::npos)) return;
+  datasets = split_dataset_list(text, group);
+}
+
 void inherit_field_names(Request& request, const mpi::Group& group) {
   if (!group.first_rank_where(!request.offered_fields.empty())) return;
   Config& config = request.config;
-  const Json present = read_on_root(group, [&] { return Json(fields_of_dataset(config.data.train)); });
+  const Json present =
+      mpi::read_on_root(group, [&] { return Json(fields_of_dataset(config.data.train.at(0))); });
   group.run_on_all([&] {
     config.keys().apply(
         naming_only(present.get<std::vector<std::string>>(), std::exchange(request.offered_fields, {})));

@@ -2,7 +2,7 @@
 
 #include <ATen/ATen.h>
 
-#include "dtrain/run/dataset_listing.hpp"
+#include "dtrain/mpi/read_on_root.hpp"
 
 namespace dtrain::run {
 namespace {
@@ -47,7 +47,7 @@ Batch allocate_batch(const Json& described, bool pinned) {
 
 void broadcast_batches(std::vector<Batch>& batches, bool pinned, const mpi::Group& group) {
   if (group.size() == 1) return;
-  const Json described = read_on_root(group, [&] {
+  const Json described = mpi::read_on_root(group, [&] {
     Json all = Json::array();
     for (Batch& batch : batches) all.push_back(describe(batch));
     return all;

@@ -21,36 +21,9 @@ std::optional<int64_t> lowest_stray(std::span<const int64_t> counts) {
   return std::nullopt;
 }
 
-}  // namespace
-
-OverlapFinder::FilesByIdentity OverlapFinder::files_of(const Dataset& data) const {
-  FilesByIdentity files;
-  for (const fs::path& file : data.listing().files) {
-    if (struct stat found{}; ::stat(file.c_str(), &found) == 0) files[{found.st_dev, found.st_ino}] = file;
-    status_.report_progress();
-  }
-  return files;
-}
-
-std::optional<std::string> OverlapFinder::find(const DatasetInfo& valid, std::string_view key) {
-  if (trained_.empty()) trained_ = files_of(*train_.data);
-  const FilesByIdentity scored = files_of(*valid.data);
-  std::vector<std::string> shared;
-  for (const auto& [identity, file] : trained_) {
-    if (scored.contains(identity)) shared.push_back(file.string());
-  }
-  if (shared.empty() || (shared.size() == trained_.size() && shared.size() == scored.size())) {
-    return std::nullopt;
-  }
-  std::ranges::sort(shared);
-  return fmt::format(
-      "data.train ({}) and {} ({}) both take in {}, so the score would be on samples that were trained on. "
-      "Keep the two sets in different folders, or narrow the glob.",
-      train_.path.string(), key, valid.path.string(), join_abbreviated(shared));
-}
-
-std::vector<int64_t> count_classes(const DatasetInfo& train, const FieldSpec& target,
-                                   const mpi::Group& group) {
+/// Returns how often each of the target's classes occurs in one part of the training set. Collective.
+std::vector<int64_t> count_classes_in(size_t part, const DatasetInfo& train, const FieldSpec& target,
+                                      const mpi::Group& group) {
   std::vector<int64_t> counts(target.ids);
   const bool are_values = target.legend.classes_are_values();
   const auto add = [&](double label, int64_t times) {
@@ -58,10 +31,13 @@ std::vector<int64_t> count_classes(const DatasetInfo& train, const FieldSpec& ta
         (are_values ? target.legend.class_of(label) : std::nullopt).value_or(std::llround(label));
     if (id >= 0 && id < target.ids) counts[id] += times;
   };
-  const std::vector<int64_t>& noted = train.notes.label_counts;
-  for (size_t label = 0; label < noted.size(); ++label) add(static_cast<double>(label), noted[label]);
+  const auto noted = train.notes.label_counts.find(part);
+  const bool is_noted = noted != train.notes.label_counts.end();
+  for (size_t label = 0; is_noted && label < noted->second.size(); ++label) {
+    add(static_cast<double>(label), noted->second[label]);
+  }
   for_each_local_index(*train.data, group, [&](int64_t index) {
-    if (!noted.empty()) return;
+    if (is_noted || train.part_of(index) != part) return;
     const auto shard = train.data->shard(index);
     const int64_t at_once = samples_at_once(*shard, kTarget);
     for (int64_t first = 0; first < shard->size(); first += at_once) {
@@ -73,11 +49,68 @@ std::vector<int64_t> count_classes(const DatasetInfo& train, const FieldSpec& ta
   return counts;
 }
 
+}  // namespace
+
+OverlapFinder::FilesByIdentity OverlapFinder::files_of(const Dataset& data, Range shards) const {
+  FilesByIdentity files;
+  for (const fs::path& file : std::span(data.listing().files).subspan(shards.begin, shards.size())) {
+    if (struct stat found{}; ::stat(file.c_str(), &found) == 0) files[{found.st_dev, found.st_ino}] = file;
+    status_.report_progress();
+  }
+  return files;
+}
+
+std::optional<OverlapFinder::Overlap> OverlapFinder::find(const DatasetInfo& valid, std::string_view key) {
+  while (trained_.size() < train_.parts.size()) {
+    trained_.push_back(files_of(*train_.data, train_.parts[trained_.size()].shards));
+  }
+  const FilesByIdentity scored = files_of(*valid.data, {.end = valid.data->shards()});
+  std::optional<Overlap> overlap;
+  for (size_t part = 0; part < trained_.size(); ++part) {
+    std::vector<std::string> shared;
+    for (const auto& [identity, file] : trained_[part]) {
+      if (scored.contains(identity)) shared.push_back(file.string());
+    }
+    const bool is_whole = shared.size() == trained_[part].size() && shared.size() == scored.size();
+    if (shared.empty() || (is_whole && trained_.size() == 1)) continue;
+    if (is_whole) {
+      overlap = {.message = fmt::format("{} ({}) is one of the datasets in data.train, so its score is on "
+                                        "samples that are trained on.",
+                                        key, valid.path.string()),
+                 .is_whole_dataset = true};
+      continue;
+    }
+    std::ranges::sort(shared);
+    return Overlap{.message = fmt::format("data.train ({}) and {} ({}) both take in {}, so the score would "
+                                          "be on samples that were trained on. "
+                                          "Keep the two sets in different folders, or narrow the glob.",
+                                          train_.parts[part].path.string(), key, valid.path.string(),
+                                          join_abbreviated(shared))};
+  }
+  return overlap;
+}
+
+std::vector<double> count_classes(const DatasetInfo& train, const FieldSpec& target,
+                                  const mpi::Group& group) {
+  std::vector<double> counts(target.ids);
+  for (size_t part = 0; part < train.parts.size(); ++part) {
+    const std::vector<int64_t> own = count_classes_in(part, train, target, group);
+    for (size_t id = 0; id < own.size(); ++id) {
+      counts[id] += train.parts[part].weight * static_cast<double>(own[id]);
+    }
+  }
+  return counts;
+}
+
 void check_no_stray_labels(const DatasetInfo& train, const mpi::Group& group) {
   if (!has_classes(train.kind.target)) return;
   const FieldSpec& target = train.spec.target();
   if (target.legend.size() > 0 || target.ids <= kStrayMargin) return;
-  const std::vector<int64_t> counts = count_classes(train, target, group);
+  std::vector<int64_t> counts(target.ids);
+  for (size_t part = 0; part < train.parts.size(); ++part) {
+    std::ranges::transform(counts, count_classes_in(part, train, target, group), counts.begin(),
+                           std::plus<>());
+  }
   const std::optional<int64_t> stray = lowest_stray(counts);
   if (!stray) return;
   const auto usual = std::span(counts).first(*stray);

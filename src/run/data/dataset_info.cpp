@@ -5,9 +5,11 @@
 #include <cmath>
 #include <set>
 
-#include "dtrain/run/dataset_listing.hpp"
+#include "dtrain/mpi/read_on_root.hpp"
+#include "dtrain/sampling/weights.hpp"
 #include "image_levels.hpp"
 #include "run/data/fingerprint.hpp"
+#include "run/data/several_datasets.hpp"
 
 namespace dtrain::run {
 namespace {
@@ -68,7 +70,7 @@ sampling::LengthHistogram all_gather_histogram(const sampling::LengthHistogram& 
 /// Rank 0 reads the layout of each field from the first sample's shard.
 std::vector<FieldSpec> describe_fields(const Dataset& data, const std::vector<std::string>& fields,
                                        const mpi::Group& group) {
-  const Json layouts = read_on_root(group, [&] {
+  const Json layouts = mpi::read_on_root(group, [&] {
     Json all = Json::array();
     for (size_t field = 0; field < fields.size(); ++field) {
       const FieldLayout layout = data.at(0).shard->layout(field);
@@ -118,56 +120,85 @@ std::string storage_of(const shards::Shard& shard) {
 class Scan {
  public:
   Scan(DatasetInfo& info, const tasks::ConfiguredTask& task, const mpi::Group& group)
-      : info_(info), task_(task), group_(group), digests_(info.data->shards()) {
-    info.field_bytes.resize(info.spec.fields.size());
-  }
+      : info_(info), task_(task), group_(group), digests_(info.data->shards()) {}
 
   void add(const ShardPointer& shard, int64_t index) {
     info_.kind.takes_all_fields() ? shard->check_chunks_written() : shard->check_written();
+    const size_t part = info_.part_of(index);
     if (storages_.insert(storage_of(*shard)).second) {
-      check_fields_fit(info_.spec, info_, *shard);
+      check_is_like_first(*shard, part);
       info_.notes.distinct_shards.push_back(index);
     }
-    add_fields(shard);
-    add_samples(*shard, index);
+    add_fields(shard, part);
+    add_samples(*shard, index, info_.parts[part].histogram);
     digests_[index] = digest_of(*shard);
   }
 
   /// Joins what all ranks found. Collective.
   void finish() {
     std::vector<FieldSpec>& specs = info_.spec.fields;
-    group_.all_reduce_sum(info_.field_bytes);
-    info_.compressed_chunk_bytes = group_.all_reduce_max(info_.compressed_chunk_bytes);
+    for (DatasetPart& part : info_.parts) {
+      group_.all_reduce_sum(part.field_bytes);
+      part.compressed_chunk_bytes = group_.all_reduce_max(part.compressed_chunk_bytes);
+      part.histogram = all_gather_histogram(part.histogram, group_);
+    }
     for (FieldSpec& spec : specs) spec.ids = group_.all_reduce_max(spec.ids);
     if (info_.kind.has_target()) specs[kTarget].excess_tokens = group_.all_reduce_max(excess_tokens_);
-    info_.histogram = all_gather_histogram(histogram_, group_);
+    info_.histogram = info_.weighted_histogram({});
     group_.all_reduce_sum(digests_);
     info_.fingerprint = fingerprint_of(info_, digests_, group_);
   }
 
  private:
-  void add_fields(const ShardPointer& shard) {
+  void check_is_like_first(const shards::Shard& shard, size_t part) const {
+    try {
+      check_fields_fit(info_.spec, info_, shard);
+    } catch (const InputError& error) {
+      if (part == 0) throw;
+      throw InputError("{} cannot be trained on together with {}, which the model is built for. {}",
+                       info_.parts[part].path.string(), info_.parts[0].path.string(), error.what());
+    }
+  }
+
+  /// A part that does not name its ids must keep to those that another part names.
+  void check_has_named_ids(const ShardPointer& shard, size_t field, const DatasetPart& part) const {
+    const FieldSpec& spec = info_.spec.fields[field];
+    const Role role = info_.kind.role(field);
+    const int64_t ids = count_ids(shard, field, role, nullptr, group_.rank_status());
+    if (ids <= spec.legend.size()) return;
+    throw InputError(
+        "{} has the id {} in its field {}, but another dataset in data.train names only {}. Shard {} again "
+        "with --like that dataset.",
+        shard->path().string(), ids - 1, excerpt(spec.name),
+        pluralize(spec.legend.size(), has_classes(role) ? "class" : "token"), part.path.string());
+  }
+
+  void add_fields(const ShardPointer& shard, size_t part_index) {
+    DatasetPart& part = info_.parts[part_index];
     int64_t chunk_bytes = 0;
     for (size_t field = 0; field < info_.spec.fields.size(); ++field) {
       FieldSpec& spec = info_.spec.fields[field];
       const Role role = info_.kind.role(field);
       if (has_ids(role) && spec.legend.size() == 0) {
-        auto* counts = field == kTarget && has_classes(role) ? &info_.notes.label_counts : nullptr;
+        auto* counts =
+            field == kTarget && has_classes(role) ? &info_.notes.label_counts[part_index] : nullptr;
         spec.ids = std::max(spec.ids, count_ids(shard, field, role, counts, group_.rank_status()));
+      } else if (has_ids(role) && part.legends[field].size() == 0 && !spec.legend.classes_are_values()) {
+        check_has_named_ids(shard, field, part);
       }
-      info_.field_bytes[field] += shard->value_bytes(field);
+      part.field_bytes[field] += shard->value_bytes(field);
       chunk_bytes += shard->compressed_chunk_bytes(field);
     }
-    info_.compressed_chunk_bytes = std::max(info_.compressed_chunk_bytes, chunk_bytes);
+    part.compressed_chunk_bytes = std::max(part.compressed_chunk_bytes, chunk_bytes);
   }
 
-  void add_samples(const shards::Shard& shard, int64_t index) {
+  void add_samples(const shards::Shard& shard, int64_t index, sampling::LengthHistogram& histogram) {
     const TaskKind& kind = info_.kind;
     const bool keeps_lengths = info_.is_bucketed && info_.shares_buckets();
     std::vector<int32_t> lengths(keeps_lengths ? shard.size() : 0);
     for (int64_t i = 0; i < shard.size(); ++i) {
       const int64_t length = kind.length(shard, i);
-      ++histogram_[length];
+      ++histogram[length];
       excess_tokens_ = std::max(excess_tokens_, task_.excess_tokens(shard, i));
       if (keeps_lengths) lengths[i] = static_cast<int32_t>(std::min<int64_t>(length, INT32_MAX));
       if (kind.has_lengths() || kind.has_annotations()) {
@@ -191,7 +222,6 @@ class Scan {
   const mpi::Group& group_;
   std::vector<int64_t> digests_;
   std::set<std::string> storages_;
-  sampling::LengthHistogram histogram_;
   int64_t excess_tokens_ = 0;
 };
 
@@ -209,6 +239,27 @@ void check_ids_fit(const FieldSpec& model, const DatasetInfo& other, size_t fiel
 }
 
 }  // namespace
+
+int64_t DatasetPart::included() const {
+  int64_t samples = 0;
+  for (const auto& [length, count] : histogram) samples += count;
+  return samples;
+}
+
+int64_t DatasetPart::uses() const { return sampling::uses_per_epoch(included(), weight); }
+
+size_t DatasetInfo::part_of(int64_t shard) const {
+  const auto end_of = [](const DatasetPart& part) { return part.shards.end; };
+  return std::ranges::upper_bound(parts, shard, {}, end_of) - parts.begin();
+}
+
+sampling::LengthHistogram DatasetInfo::weighted_histogram(std::span<const double> weights) const {
+  sampling::LengthHistogram uses;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    sampling::add_uses(parts[i].histogram, i < weights.size() ? weights[i] : 1, uses);
+  }
+  return uses;
+}
 
 int64_t samples_at_once(const shards::Shard& shard, size_t field) {
   constexpr int64_t kBytesAtOnce = 1 << 19;
@@ -232,18 +283,21 @@ void for_each_local_shard(const Dataset& data, const mpi::Group& group, const Sh
 
 DatasetInfo scan_dataset(const fs::path& path, const tasks::ConfiguredTask& task, const mpi::Group& group,
                          const ShardVisitor& also) {
+  return scan_datasets({path}, task, group, also);
+}
+
+DatasetInfo scan_datasets(const std::vector<fs::path>& paths, const tasks::ConfiguredTask& task,
+                          const mpi::Group& group, const ShardVisitor& also) {
   std::vector<std::string> fields;
   group.run_on_all([&] { fields = task.field_names(); });
-  DatasetListing listing = list_dataset(path, group);
-  DatasetInfo result{.path = path,
-                     .data = open_dataset(std::move(listing.files), fields, group),
+  DatasetInfo result{.path = config::values::write(paths),
                      .spec = {.has_target = task.kind().has_target()},
                      .kind = task.kind()};
+  const bool is_first_reader = open_as_one(paths, fields, result, group);
   const Dataset& data = *result.data;
-  group.run_on_all([&] { check_has_samples(path, data.size()); });
   result.spec.fields = describe_fields(data, fields, group);
   group.run_on_all([&] {
-    if (listing.readers.place == 0) check_fields_fit(result.spec, result, *data.at(0).shard);
+    if (is_first_reader) check_fields_fit(result.spec, result, *data.at(0).shard);
   });
   result.is_bucketed = task.is_bucketed(result.spec);
 

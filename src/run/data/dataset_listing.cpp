@@ -160,12 +160,4 @@ std::unique_ptr<Dataset> open_dataset(DatasetFiles listing, const std::vector<st
   return std::make_unique<Dataset>(std::move(listing), fields, sizes);
 }
 
-Json read_on_root(const mpi::Group& group, const std::function<Json()>& read) {
-  Json result;
-  group.run_on_root([&] { result = read(); });
-  const std::string packed = group.broadcast(group.is_root() && group.size() > 1 ? pack(result) : "");
-  if (!group.is_root()) result = Json::from_cbor(packed);
-  return result;
-}
-
 }  // namespace dtrain::run

@@ -49,15 +49,19 @@ uint32_t digest_of(const shards::Shard& shard) {
 std::string fingerprint_of(const DatasetInfo& info, std::span<const int64_t> digests,
                            const mpi::Group& group) {
   const Dataset& data = *info.data;
-  std::vector<std::vector<Range>> blocks;
-  if (!data.listing().manifest) {
-    for (const int64_t bytes : info.field_bytes) {
-      blocks.push_back(blocks_to_read(data.size(), bytes, kMaxHashedBytes));
+  // blocks[part][field] has the positions to hash. Shards from dtrain-shard need none.
+  std::vector<std::vector<std::vector<Range>>> blocks;
+  for (const DatasetPart& part : info.parts) {
+    std::vector<std::vector<Range>>& own = blocks.emplace_back();
+    if (part.has_manifest) continue;
+    for (const int64_t bytes : part.field_bytes) {
+      own.push_back(blocks_to_read(part.positions.size(), bytes, kMaxHashedBytes));
+      for (Range& block : own.back()) block = block.moved_by(part.positions.begin);
     }
   }
   std::vector<int64_t> of_contents(data.shards());
   for_each_local_index(data, group, [&](int64_t index) {
-    of_contents[index] = contents_digest(data, index, blocks, group.rank_status());
+    of_contents[index] = contents_digest(data, index, blocks[info.part_of(index)], group.rank_status());
   });
   group.all_reduce_sum(of_contents);
 
@@ -67,9 +71,14 @@ std::string fingerprint_of(const DatasetInfo& info, std::span<const int64_t> dig
     digest = digest.with(data.positions(i).size()).with(digests[i]);
     contents = contents.with(of_contents[i]);
   }
-  return fmt::format("{} in {}, digest {:016x}{}", pluralize(data.size(), "sample"),
-                     pluralize(data.shards(), "shard"), digest.bits(),
-                     blocks.empty() ? "" : fmt::format("{}{:016x}", kContentsPrefix, contents.bits()));
+  std::string size = pluralize(data.size(), "sample") + " in " + pluralize(data.shards(), "shard");
+  if (info.parts.size() > 1) {
+    size += " of " + pluralize(std::ssize(info.parts), "dataset");
+    for (const DatasetPart& part : info.parts) digest = digest.with(part.shards.end).with(part.mixed ? 1 : 0);
+  }
+  const bool has_contents = !std::ranges::all_of(info.parts, &DatasetPart::has_manifest);
+  return fmt::format("{}, digest {:016x}{}", size, digest.bits(),
+                     has_contents ? fmt::format("{}{:016x}", kContentsPrefix, contents.bits()) : "");
 }
 
 bool is_same_data(const std::string& saved, const std::string& now) {

@@ -1,6 +1,7 @@
 #include "dtrain/run/staged_data.hpp"
 
 #include <cstdlib>
+#include <set>
 
 #include "dtrain/core/units.hpp"
 #include "dtrain/io/blocks.hpp"
@@ -56,8 +57,10 @@ StagedData::StagedData(const fs::path& place, const Datasets& datasets, const mp
       std::unique_ptr<Dataset>& dataset = *slot;
       const fs::path own = fs::path(folder) / name;
       const std::vector<fs::path> copies = dataset->listing().paths_of_copies(own);
+      // Two of the datasets in data.train may have a file in common.
+      std::set<fs::path> made;
       for (size_t i = 0; i < copies.size(); ++i) {
-        if (file_number++ % node.size() != node.rank()) continue;
+        if (!made.insert(copies[i]).second || file_number++ % node.size() != node.rank()) continue;
         io::make_folder(copies[i].parent_path());
         io::copy_in_blocks(dataset->listing().files[i], copies[i], [&] {
           status.report_progress();

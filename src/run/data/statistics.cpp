@@ -18,9 +18,10 @@ struct Moments {
   double high = -low;
   bool is_flag = true;
 
-  void add(double number) {
-    const double difference = number - mean;
-    mean += difference / ++count;
+  void add(double number, double weight) {
+    const double difference = weight * (number - mean);
+    count += weight;
+    mean += difference / count;
     squares += difference * (number - mean);
     low = std::min(low, number);
     high = std::max(high, number);
@@ -53,31 +54,45 @@ void check_none_missing(const Sample& first, size_t field, int64_t samples, std:
   for (int64_t i = 0; i < samples; ++i) std::ignore = first.shard->read(field, first.index + i);
 }
 
+/// Adds the values of the samples at the positions `block` to `groups`.
+void measure_block(const Dataset& data, Range block, double weight, const tasks::Standardization& wanted,
+                   const FieldSpec& field, std::span<Moments> groups) {
+  while (block.size() > 0) {
+    const Sample first = data.at(block.begin);
+    const int64_t samples = std::min(block.size(), first.shard->size() - first.index);
+    const std::vector<double> numbers =
+        first.shard->read_range(wanted.field, {.begin = first.index, .end = first.index + samples}).numbers();
+    check_none_missing(first, wanted.field, samples, numbers);
+    for (int64_t i = 0; i < std::ssize(numbers); ++i) {
+      if (std::isfinite(numbers[i])) {
+        groups[(i / wanted.run) % wanted.groups].add(numbers[i], weight);
+      } else if (wanted.is_asked_for && !field.layout.ragged) {
+        throw InputError("{} has {} in its {}, so that cannot be normalised. Correct the data.",
+                         first.shard->place(first.index + (i / product(field.layout.shape))), numbers[i],
+                         field.name);
+      }
+    }
+    block.begin += samples;
+  }
+}
+
 }  // namespace
 
 void measure_field(const DatasetInfo& train, const tasks::Standardization& wanted, DataSpec& spec,
                    const ProgressCallback& on_progress) {
-  const Dataset& data = *train.data;
   FieldSpec& field = spec.fields.at(wanted.field);
   std::vector<Moments> groups(wanted.groups);
-  for (Range block : blocks_to_read(data.size(), train.field_bytes.at(wanted.field), kMaxMeasuredBytes)) {
-    while (block.size() > 0) {
-      const Sample first = data.at(block.begin);
-      const int64_t samples = std::min(block.size(), first.shard->size() - first.index);
-      const std::vector<double> numbers =
-          first.shard->read_range(wanted.field, {.begin = first.index, .end = first.index + samples})
-              .numbers();
-      check_none_missing(first, wanted.field, samples, numbers);
-      for (int64_t i = 0; i < std::ssize(numbers); ++i) {
-        if (std::isfinite(numbers[i])) {
-          groups[(i / wanted.run) % wanted.groups].add(numbers[i]);
-        } else if (wanted.is_asked_for && !field.layout.ragged) {
-          throw InputError("{} has {} in its {}, so that cannot be normalised. Correct the data.",
-                           first.shard->place(first.index + (i / product(field.layout.shape))), numbers[i],
-                           field.name);
-        }
-      }
-      block.begin += samples;
+  for (const DatasetPart& part : train.parts) {
+    const int64_t size = part.positions.size();
+    const std::vector<Range> blocks =
+        blocks_to_read(size, part.field_bytes.at(wanted.field), kMaxMeasuredBytes);
+    int64_t read = 0;
+    for (const Range block : blocks) read += block.size();
+    // A part counts by its share of an epoch, however much of it is read.
+    const double weight =
+        train.parts.size() == 1 ? 1 : part.weight * static_cast<double>(size) / static_cast<double>(read);
+    for (const Range block : blocks) {
+      measure_block(*train.data, block.moved_by(part.positions.begin), weight, wanted, field, groups);
       on_progress();
     }
   }

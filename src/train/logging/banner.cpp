@@ -58,6 +58,7 @@ std::string LaunchSummary::banner() const {
           "{} in {}{}; {}", pluralize(train.data->size(), "sample"), pluralize(train.data->shards(), "shard"),
           train.excluded > 0 ? ", less " + with_commas(train.excluded) : "",
           valid.empty() ? "no validation" : with_commas(valid.front().data->size()) + " to validate"));
+  text += run::dataset_banner_rows(train);
   if (run.data.stage) text += run::banner_row("staged", run.data.stage->summary());
   text += run::banner_row("fields", run.model.fields);
   if (!run.model.initial_weights.empty()) text += run::banner_row("weights", run.model.initial_weights);

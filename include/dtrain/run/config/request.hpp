@@ -28,6 +28,9 @@ struct Request {
 /// of the run in run.dir, or else the default recipe. run.from and model.init add what their files record.
 /// Throws InputError for any wrong flag, key or value.
 Request read_request(std::span<const std::string> arguments);
+/// Splits data.train into its datasets. A path may have commas of its own, so one of the ranks that have the
+/// same text looks at what is there. Collective: all ranks must call it, once.
+void split_training_set(Request& request, const mpi::Group& group);
 /// Applies those of `request.offered_fields` that name fields of data.train. `read_request` leaves that until
 /// the ranks have met, so that only one reads the dataset. Collective: all ranks must call it.
 void inherit_field_names(Request& request, const mpi::Group& group);
