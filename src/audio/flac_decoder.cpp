@@ -135,8 +135,9 @@ class FlacDecoder final : public Decoder {
   static void on_header(const FLAC__StreamDecoder* /*stream*/, const FLAC__StreamMetadata* metadata,
                         void* user) {
     FlacDecoder& self = *static_cast<FlacDecoder*>(user);
-    if (metadata->type != FLAC__METADATA_TYPE_STREAMINFO)
+    if (metadata->type != FLAC__METADATA_TYPE_STREAMINFO) {
       return self.read_scale(metadata->data.vorbis_comment);
+    }
     Header& header = self.header_;
     if (header.channels > 0) return;
     const FLAC__StreamMetadata_StreamInfo& info = metadata->data.stream_info;

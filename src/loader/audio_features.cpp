@@ -1,4 +1,4 @@
-#include "dtrain/loader/audio_features.hpp"
+#include "loader/audio_features.hpp"
 
 #include <algorithm>
 #include <cmath>

@@ -4,8 +4,8 @@
 
 #include "dtrain/audio/effects.hpp"
 #include "dtrain/core/error.hpp"
-#include "dtrain/loader/audio_features.hpp"
 #include "dtrain/shards/audio_field.hpp"
+#include "loader/audio_features.hpp"
 
 namespace dtrain::loader {
 namespace {

@@ -139,6 +139,12 @@ def test_each_supervision_of_a_mixed_cut_is_a_sample_with_all_that_overlaps_it()
     assert "1 supervision of which a mixed cut has only a part" in data.notes
 
 
+def test_a_sample_does_not_get_the_speech_of_a_supervision_that_is_left_out():
+    cut = make_cut(noise(1), (0, 1)).append(make_cut(noise(2, seed=1), (0, 2), name="second"))
+    (features,) = convert(saved(cut.truncate(duration=2.5))).features.values()
+    assert_features(features, cut.load_audio()[0, :16000] * 32768)
+
+
 def test_resampling_down_removes_the_high_frequencies():
     cut = make_cut(noise(1), (0, 1))
     whole = convert(saved(cut)).features["r-0"]

@@ -5,8 +5,8 @@
 #include <numbers>
 
 #include "dtrain/audio/compression.hpp"
-#include "dtrain/loader/audio_features.hpp"
 #include "dtrain/shards/shard_writer.hpp"
+#include "loader/audio_features.hpp"
 #include "support.hpp"
 
 namespace dtrain::loader {
@@ -32,8 +32,9 @@ class AudioLoading : public testing::Test {
     io::make_folder(folder);
     std::vector<std::vector<std::byte>> files;
     std::vector<int64_t> bytes(3);
-    for (const Samples32& one : recordings)
+    for (const Samples32& one : recordings) {
       bytes[0] += std::ssize(files.emplace_back(audio::compress(one, sample_rate)));
+    }
     shards::Manifest manifest{
         .fields = {{"input", {.features = {{.sample_rate = sample_rate, .mel_bins = 8}}}}}};
     shards::ShardWriter writer(folder / "a.h5", {{"input", {.ragged = true, .element = ElementType::uint8}}},
@@ -85,8 +86,9 @@ TEST_F(AudioLoading, TheShareAndTheRangeOfRatiosAreDrawnEvenly) {
   const auto speech = stored({hiss(400, 0.5)});
   const AudioLoader loader = mixer({hiss(900, 1)}, {.noise_snr = {10, 20}, .noise_share = 0.25});
   std::map<double, int> counts;
-  for (int64_t epoch = 0; epoch < 1600; ++epoch)
+  for (int64_t epoch = 0; epoch < 1600; ++epoch) {
     ++counts[std::floor(snr_of(loader, speech->at(0), epoch) / 5)];
+  }
   ASSERT_EQ(counts.size(), 3);
   EXPECT_NEAR(counts[2], 200, 45);
   EXPECT_NEAR(counts[3], 200, 45);
@@ -137,8 +139,9 @@ TEST(TimeWarp, KeepsTheEndsAndTheOrderAndMovesNoFrameFurtherThanAsked) {
     const int64_t frames = 1 + (trial % 40);
     // Each frame holds its own number, so a warped frame says where it came from.
     Samples32 features;
-    for (int64_t frame = 0; frame < frames; ++frame)
+    for (int64_t frame = 0; frame < frames; ++frame) {
       features.resize(features.size() + 2, static_cast<float>(frame));
+    }
     warp_time(features, 2, kMost, RandomKey(trial));
     ASSERT_EQ(std::ssize(features), 2 * frames);
     ASSERT_TRUE(std::ranges::is_sorted(features));

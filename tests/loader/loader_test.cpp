@@ -3,10 +3,10 @@
 #include <numeric>
 #include <set>
 
-#include "dtrain/loader/audio_features.hpp"
 #include "dtrain/loader/augment.hpp"
 #include "dtrain/loader/padding.hpp"
 #include "dtrain/loader/thread_pool.hpp"
+#include "loader/audio_features.hpp"
 #include "support.hpp"
 
 namespace dtrain::loader {

@@ -11,6 +11,7 @@ import soundfile
 import torch
 from torch import Tensor, nn
 
+from dtrain import load_model
 from programs import assert_same_weights, dtrain, error_of, flags, refusal, shard, train, train_flags
 from sharing import shared_fixture
 from tunes import MODEL, write_tunes
@@ -49,6 +50,7 @@ def test_both_kinds_of_shards_train_alike_and_each_model_takes_the_other_kind(da
     ]
     assert answers[0] == answers[1]
     assert len(answers[0].splitlines()) == 25
+    assert load_model(second.latest).predict([file]) == [json.loads(answers[1].splitlines()[-1])["text"]]
 
 
 @pytest.mark.quick

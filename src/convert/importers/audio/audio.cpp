@@ -135,8 +135,9 @@ class AudioImporter final : public Importer {
   }
 
   [[nodiscard]] bool keeps_audio(const ImportRequest& request) const {
-    if (corpus_.is_noise || store_ != "auto" || request.like.empty())
+    if (corpus_.is_noise || store_ != "auto" || request.like.empty()) {
       return corpus_.is_noise || store_ == "audio";
+    }
     return open_shard(shards::DatasetFiles::find(request.like_path), 0, {"input"})->audio(0) != nullptr;
   }
 

@@ -35,8 +35,9 @@ void Corpus::add(Utterance utterance) {
   // A table cell or JSON string may hold line breaks or padding, but a transcript must be one line.
   std::ranges::replace_if(utterance.text, [](char c) { return c == '\n' || c == '\r' || c == '\0'; }, ' ');
   utterance.text = std::string(trim(utterance.text));
-  if (utterance.text.empty() && !options.is_noise)
+  if (utterance.text.empty() && !options.is_noise) {
     warnings.add("Kept {} with an empty transcript", "utterance", utterance.place);
+  }
   utterances.push_back(std::move(utterance));
   context.progress().advance();
 }

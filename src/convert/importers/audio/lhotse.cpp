@@ -44,6 +44,8 @@ class CutReader {
     double start = 0;
     double end = 0;
     bool fills_track = false;
+    /// Whether the cut has only a part of it. It is then no sample, but its speech is still in the mixture.
+    bool is_partial = false;
   };
 
   [[noreturn]] void refuse(std::string_view fault) const {
@@ -173,11 +175,13 @@ class CutReader {
       noise.mixed = all;
       return corpus_.add(std::move(noise));
     }
+    const bool is_alone = spoken.size() == 1;
+    std::erase_if(spoken, [](const Spoken& one) { return one.is_partial; });
     warn_about(spoken.size(), has_features);
-    for (auto& [utterance, start, end, fills_track] : spoken) {
+    for (auto& [utterance, start, end, fills_track, is_partial] : spoken) {
       // The padding and the noise around a cut's only utterance are what it was mixed for.
       utterance.mixed =
-          spoken.size() == 1 && fills_track ? all : MixedSpan{.mixture = mixture, .start = start, .end = end};
+          is_alone && fills_track ? all : MixedSpan{.mixture = mixture, .start = start, .end = end};
       corpus_.add(std::move(utterance));
     }
   }
@@ -221,6 +225,7 @@ class CutReader {
       if (!utterance) continue;
       if (overhangs(supervision)) {
         corpus_.warnings.add("Left out {} of which a mixed cut has only a part", "supervision", place_);
+        spoken.push_back({.is_partial = true});
         continue;
       }
       const double start = track.offset + std::max(number(supervision, "start"), 0.0);

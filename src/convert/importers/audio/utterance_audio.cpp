@@ -127,7 +127,16 @@ Waveform UtteranceDecoder::decode(const Utterance& utterance) {
 
 void UtteranceDecoder::decode_in_pieces(const Utterance& utterance, double seconds,
                                         const std::function<void(const Waveform&, double)>& take) {
-  if (utterance.mixed) return take(decode(utterance), 0);
+  if (utterance.mixed) {
+    const Waveform mixture = decode(utterance);
+    const int64_t each = std::llround(seconds * mixture.rate);
+    for (int64_t first = 0; first < std::ssize(mixture.samples); first += each) {
+      const auto begin = mixture.samples.begin() + first;
+      take({.samples = {begin, begin + std::min(each, mixture.samples.end() - begin)}, .rate = mixture.rate},
+           static_cast<double>(first) / mixture.rate);
+    }
+    return;
+  }
   naming_the_place(utterance, [&] {
     Utterance whole = utterance;
     audio::AudioReader& reader = open(whole);
