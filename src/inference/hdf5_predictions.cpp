@@ -74,12 +74,13 @@ class Hdf5Predictions final : public PredictionTable {
   /// Stores numbers and lists of numbers as such, and anything else as text.
   void append_values(const std::string& name, const std::vector<Json>& values) {
     const Json& first = values.front();
-    if (first.is_boolean())
-      return append_rows(name, {at::tensor(c10::fmap(values, [](const Json& flag) -> uint8_t {
-                           return flag.get<bool>() ? 1 : 0;
-                         }))});
-    if (first.is_number_integer())
+    if (first.is_boolean()) {
+      const auto as_number = [](const Json& flag) -> int64_t { return flag.get<bool>() ? 1 : 0; };
+      return append_rows(name, {at::tensor(c10::fmap(values, as_number))});
+    }
+    if (first.is_number_integer()) {
       return append_rows(name, {at::tensor(Json(values).get<std::vector<int64_t>>())});
+    }
     if (first.is_number()) return append_rows(name, {at::tensor(Json(values).get<std::vector<double>>())});
     if (is_list_of_numbers(first)) {
       return append_rows(name, c10::fmap(values, [](const Json& list) {

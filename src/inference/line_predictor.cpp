@@ -58,9 +58,14 @@ void LinePredictor::add(const InputLine& line, Pending& pending) const {
 }
 
 Value LinePredictor::parse(const std::string& text) const {
-  if (!reads_files_ && !is_utf8(text))
+  if (!reads_files_ && !is_utf8(text)) {
     throw InputError("{} is not UTF-8. Convert it with iconv.", excerpt(text));
+  }
   Value input = task_.parse_input(reads_files_ ? trim(text) : text);
+  // Typed numbers may overflow on their way to float32. Trying them alone lets the error name their line.
+  if (input.element == ElementType::float64) {
+    collate_finite(std::array{Inputs{{kInput, input}}}, task_, model_.data);
+  }
   const int64_t most = model_.task.longest_input();
   if (model_.task.input_length(input, spec_) <= most) return input;
   throw InputError("{} has more than the limit of {}. Split it.", excerpt(text),

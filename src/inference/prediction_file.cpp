@@ -73,8 +73,9 @@ struct CsvRow {
   void add(const std::string& name, const Json& value) {
     header.push_back(name);
     const bool is_missing = value.is_number_float() && std::isnan(value.get<double>());
-    if (value.is_number_float())
+    if (value.is_number_float()) {
       return cells.push_back(is_missing ? "" : fmt::format("{}", value.get<double>()));
+    }
     cells.push_back(value.is_number() || value.is_boolean() ? value.dump() : csv_cell(cell_text(value)));
   }
 

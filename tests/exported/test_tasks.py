@@ -80,8 +80,13 @@ def test_tokens_get_balanced_weights_f1_and_a_line_of_labels_each():
     assert_trains_as_pytorch(model, example, keys, rows, tags, measure, ranks=2)
     alone = [model(torch.tensor(row)[None])[0].argmax(1).numpy() for row in rows]
     assert dtrain("predict", "run", "--batch.size", 1, stdin=lines_of(rows)).stdout == lines_of(alone)
-    scores = json.loads(dtrain("eval", "run", "--data", "data", "--batch.size", 1, "--json").stdout)
+    out = ["--out", "errors.h5"]
+    scores = json.loads(dtrain("eval", "run", "--data", "data", "--batch.size", 1, "--json", *out).stdout)
     assert scores["f1"] == pytest.approx(class_means(np.concatenate(tags), np.concatenate(alone))[0])
+    with h5py.File("errors.h5") as file:
+        wrong = [((own >= 0) & (own != given)).sum() for own, given in zip(tags, alone, strict=True)]
+        assert file["errors"][:].tolist() == wrong
+        assert file["labels"][:].tolist() == [(own >= 0).sum() for own in tags]
 
     short = write_shards("short", rows, [row[:2] for row in tags])
     assert "labels for an input of length" in refusal(

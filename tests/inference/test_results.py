@@ -88,6 +88,9 @@ def test_translations_have_sacrebleus_chrf_in_the_order_of_the_samples_on_any_ra
     expected = sacrebleu.corpus_chrf(column(rows, "output"), [column(rows, "reference")]).score
     assert [scores["chrf"], reverser.column("valid", "chrf")[-1]] == pytest.approx([expected] * 2)
     assert 5 < expected < 95
+    scores, _ = results(reverser, "short.h5", "--decode.max_ratio", 0, "--decode.max_extra", 2)
+    with h5py.File("short.h5") as file:
+        assert 0 < file["cut_short"][:].mean() == scores["cut_short"] < 1
 
 
 def test_utterances_have_jiwers_errors_which_add_up_to_the_rates(recipes, speech):
@@ -209,6 +212,15 @@ def test_a_bad_line_on_another_rank_is_named_after_the_answers_before_it(reverse
     done = dtrain("predict", reverser.folder, "--data", "in.txt", ranks=3, status=2)
     assert "in.txt:601: " in error_of(done)
     assert len(done.stdout.splitlines()) == 600
+
+
+def test_a_blank_line_among_numbers_keeps_its_row(recipes):
+    train(recipes["mlp"] | {"schedule.length": "1step"})
+    dtrain("predict", "run", "--out", "a.h5", stdin="\n1 2 3 4 5\n\n")
+    with h5py.File("a.h5") as file:
+        assert np.isnan(file["output"]).tolist() == [[True, True], [False, False], [True, True]]
+    done = dtrain("predict", "run", stdin="1 2 3 4 5\n1e60 2 3 4 5\n", status=2)
+    assert (len(done.stdout.splitlines()), error_of(done)[:6]) == (1, "line 2")
 
 
 def test_a_writer_that_waits_for_each_answer_gets_it():

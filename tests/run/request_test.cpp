@@ -57,7 +57,7 @@ TEST_F(Arguments, WhatDoesNotFitTheDefaultRecipeIsRefused) {
   EXPECT_TRUE(refused({"--batch.size", "32"}, "Give --scale.reference_batch too"));
   EXPECT_TRUE(refused({"--model.heads", "5"}, "not a multiple of model.heads"));
   EXPECT_TRUE(refused({"--model.name", "cnn"}, "choose from transformer"));
-  EXPECT_TRUE(refused({"--valid.metric", "f1"}, "choose from accuracy, bleu, loss"));
+  EXPECT_TRUE(refused({"--valid.metric", "f1"}, "choose from accuracy, bleu, chrf, loss"));
   EXPECT_TRUE(refused({"--task", "classify"}, "data.train is not set"));
   EXPECT_TRUE(refused({"--augment.flip", "true"}, "need images"));
 }

@@ -84,8 +84,8 @@ constexpr auto kUses = std::to_array<KeyUse>(
      {"bucket.count=2 bucket.agree=false bucket.edges=quantile",
       "seq2seq lm ctc transducer classify-file regress-file script detect"},
      {"loss.label_smoothing=0.1", "classify seq2seq lm"},
-     {"decode.beam=2 decode.length_penalty=2 decode.max_ratio=3 decode.max_extra=3 valid.bleu_tokens=intl",
-      "seq2seq"},
+     {"decode.beam=2 decode.nbest=2", "seq2seq ctc transducer"},
+     {"decode.length_penalty=2 decode.max_ratio=3 decode.max_extra=3 valid.bleu_tokens=intl", "seq2seq"},
      {"model.fresh=a model.freeze=a data.valid=v data.workers=2 data.prefetch=2 data.stage=auto batch.size=3 "
       "batch.accumulate=2 batch.lanes=2 optim.name=sgd optim.lr=1 optim.momentum=0.5 optim.weight_decay=1 "
       "optim.decay_all=false optim.clip=1 optim.ema=0.5 optim.groups=a\tlr=1 optim.nesterov=true "

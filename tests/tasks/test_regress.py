@@ -117,7 +117,11 @@ def test_predict_gives_the_same_file_in_the_samples_order_on_any_ranks(recipes, 
     for ranks in (1, 3):
         dtrain("predict", "run", "--data", keys["data.train"], "--out", f"{ranks}.h5", *small, ranks=ranks)
         with h5py.File(f"{ranks}.h5") as file:
-            files.append({name: values[:].tolist() for name, values in file.items()})
+            names = []
+            file.visit(names.append)
+            files.append(
+                {name: file[name][:].tolist() for name in names if isinstance(file[name], h5py.Dataset)}
+            )
     assert files[0] == files[1]
     assert len(set(lines)) > 1
     if model == "mlp":

@@ -162,8 +162,10 @@ def test_every_module_has_tests_in_the_quick_suite():
 
 def test_a_module_whose_tests_are_all_slow_is_found(tmp_path):
     shutil.copytree(ROOT / "tests/tasks", tmp_path / "tests/tasks")
-    shutil.copy(ROOT / "tests/CMakeLists.txt", tmp_path / "tests")
+    (tmp_path / "tests/CMakeLists.txt").touch()
     assert "tasks" not in modules_without_quick_tests(tmp_path)
+    for path in tmp_path.glob("tests/tasks/*_test.cpp"):
+        path.unlink()
     for path in tmp_path.glob("tests/tasks/test_*.py"):
         path.write_text(path.read_text().replace("pytest.mark.quick", "pytest.mark.long"))
     assert "tasks" in modules_without_quick_tests(tmp_path)

@@ -104,8 +104,9 @@ class Regress final : public ArrayTask {
     };
     for (int64_t i = 0; i < batch.samples; ++i) {
       Json& result = batch.results->emplace_back(Json::object());
-      if (targets_ == values_)
+      if (targets_ == values_) {
         result = {{"reference", in_units(standard[i])}, {"output", in_units(outputs[i])}};
+      }
       const at::Tensor errors = (outputs[i] - standard[i]) * deviation_;
       result["mae"] = errors.abs().mean().item<double>();
       result["rmse"] = errors.square().mean().sqrt().item<double>();
