@@ -12,6 +12,7 @@
 #   beam           beam search against a PyTorch one with no key-value cache
 #   transducer     the transducer's loss against torchaudio's: values, memory and time
 #   streaming      the peak memory of dtrain predict on up to a million lines
+#   word_times     whether the times of words lie within the utterances that were joined
 #   pictures       images a second that one core decodes and augments, against torchvision
 #   mosaic         mosaics a second that one core makes, against OpenCV
 #   findings       injects each kind of fault into a run, and shows what dtrain report finds
@@ -28,12 +29,12 @@ set -euo pipefail
 # shellcheck source=tools/setup/common.sh
 . "$(dirname "$0")/setup/common.sh"
 [[ ${1:--h} != -h && $1 != --help ]] || { usage && exit; }
-[[ $1 =~ ^(goyal|soak|save_stall|memory|exact_cost|all_reduce|transducer|beam|streaming|pictures|mosaic|findings|forecasts|sharding|python_shards|features|audio_loading|reading|launches|scale|start_up)$ ]] || die "there is no experiment '$1'; see tools/experiment.sh --help"
+[[ $1 =~ ^(goyal|soak|save_stall|memory|exact_cost|all_reduce|transducer|word_times|beam|streaming|pictures|mosaic|findings|forecasts|sharding|python_shards|features|audio_loading|reading|launches|scale|start_up)$ ]] || die "there is no experiment '$1'; see tools/experiment.sh --help"
 
 "$root/tools/setup.sh"
 [[ $1 != start_up ]] || command -v strace >/dev/null || die "this experiment needs strace"
 [[ ! $1 =~ goyal|exact_cost|findings|forecasts ]] || "$root/tools/fashion-mnist.sh"
-[[ ! $1 =~ transducer|beam|pictures|mosaic|findings|features|audio_loading ]] || install_peers
+[[ ! $1 =~ transducer|word_times|beam|pictures|mosaic|findings|features|audio_loading ]] || install_peers
 # shellcheck source=tools/activate.sh
 . "$root/tools/activate.sh"
 [[ $1 != all_reduce ]] || cmake --build "$root/build/current" --target all-reduce-time

@@ -26,7 +26,7 @@ Batch batch_for(const TaskKind& kind, int64_t samples) {
     batch.tensors = {ids({samples, 7}), ids({samples}), ids({samples, 5}), ids({samples, 5})};
   } else if (kind.input == Role::frames) {
     batch.tensors = {at::randn({samples, 24, 8}), ids({samples}) + 20, ids({samples, 2})};
-    batch.on_host = {std::vector<int64_t>(samples, 6), std::vector<int64_t>(samples, 2)};
+    batch.on_host = {std::vector<int64_t>(samples, 24), std::vector<int64_t>(samples, 2)};
   } else if (kind.input == Role::scene) {
     const at::Tensor corners = (at::rand({samples, 8, 2}) * 12).repeat({1, 1, 2});
     corners.slice(2, 2).add_(16);

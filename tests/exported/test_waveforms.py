@@ -13,11 +13,11 @@ import torch
 import transformers as hf
 
 import dtrain as package
+from audio_files import write_tunes
 from exported_models import exported, padded
 from pages import code_blocks, follow
 from programs import assert_same_weights, dtrain, execute, read_field, refusal, shard, train
 from standin_device import train_on_device
-from tunes import write_tunes
 from user_models import SGD, assert_matches_pytorch
 
 TOKENS = ["<pad>", "<s>", "</s>", "<unk>", "|", *"doremifa"]

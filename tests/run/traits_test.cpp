@@ -12,11 +12,13 @@ report::RunLog::Traits traits_of(const std::string& task, const std::string& opt
 }
 
 TEST(Traits, EachTaskTellsTheReportOfItself) {
-  for (const std::string task : {"classify", "regress", "seq2seq", "ctc", "detect", "script", "unloaded"}) {
+  for (const std::string task :
+       {"classify", "regress", "seq2seq", "ctc", "transducer", "detect", "script", "unloaded"}) {
     SCOPED_TRACE(task);
-    EXPECT_EQ(traits_of(task).loss_unit, task == "seq2seq" || task == "ctc" ? "target token" : "sample");
+    const bool writes_tokens = task == "seq2seq" || task == "ctc" || task == "transducer";
+    EXPECT_EQ(traits_of(task).loss_unit, writes_tokens ? "target token" : "sample");
     EXPECT_EQ(traits_of(task).first_loss_varies, task == "regress" || task == "script");
-    EXPECT_EQ(traits_of(task).has_beam_search, task == "seq2seq");
+    EXPECT_EQ(traits_of(task).has_beam_search, writes_tokens);
   }
 }
 

@@ -16,6 +16,7 @@ CASES = [
     ("seq2seq", "transformer"),
     ("lm", "transformer"),
     ("ctc", "conformer"),
+    ("transducer", "conformer"),
     ("classify", "cnn"),
     ("classify", "mlp"),
     ("regress", "cnn"),
@@ -53,8 +54,8 @@ def built_in(task, model, recipes):
         }
     if task == "detect":
         return recipes[model] | {"batch.lanes": 3, "decode.min_score": 0.001}
-    if task == "ctc":
-        return recipes[model] | {"batch.lanes": 3}
+    if model == "conformer":
+        return recipes[model] | {"task": task, "batch.lanes": 3, "decode.beam": 2}
     pixels, labels = random_images(100)
     data = write_shards("data", pixels, labels if task == "classify" else labels[:, None] / 2)
     keys = {"task": task, "model.name": model, "data.train": data, "batch.size": 8, "batch.lanes": 3}
@@ -116,7 +117,7 @@ def test_training_validation_eval_and_predict_agree_with_the_cpu(case):
         data = write_shards("few", *ragged_pairs(20, seed=1, longest=6))
     # Use a low learning rate where needed: a CTC model first learns to output nothing, which would leave
     # nothing to compare, and an untrained YOLO magnifies rounding errors.
-    lr = {"ctc": 1e-4, "detect": 1e-4}.get(case["task"], 0.01)
+    lr = {"ctc": 1e-4, "transducer": 1e-4, "detect": 1e-4}.get(case["task"], 0.01)
     keys = case | RARELY_LOGGED | {"optim.name": "sgd", "optim.lr": lr, "data.valid": data}
     cpu, device = train(keys, "cpu"), train_on_device(keys, "device", ranks=2)
     assert_same_weights(device.weights(), cpu.weights(), tolerance=2e-5)

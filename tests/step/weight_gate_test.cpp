@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 
 #include "dtrain/ops/ops.hpp"
+#include "dtrain/ops/transducer.hpp"
 #include "support.hpp"
 
 namespace dtrain::step {
@@ -29,6 +30,12 @@ std::vector<Operation> operations() {
        {rows, {16, 16}, {16}},
        [](const auto& t) {
          return ops::linear_cross_entropy(t[0], t[1], t[2], {.ids = at::ones({2, 8}, at::kLong)});
+       }},
+      {"transducer",
+       {rows, {2, 4, 16}, {16, 16}, {16}},
+       [](const auto& t) {
+         const ops::TransducerTargets targets{at::ones({2, 3}, at::kLong), {8, 5}, {2, 3}};
+         return ops::transducer_loss(t[0], t[1], t[2], t[3], targets);
        }},
       {"layer norm",
        {rows, {16}, {16}},

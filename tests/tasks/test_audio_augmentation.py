@@ -11,10 +11,10 @@ import soundfile
 import torch
 from torch import Tensor, nn
 
+from audio_files import MODEL, write_tunes
 from dtrain import load_model
 from programs import assert_same_weights, dtrain, error_of, flags, refusal, shard, train, train_flags
 from sharing import shared_fixture
-from tunes import MODEL, write_tunes
 from user_models import scripted
 
 AUGMENTED = {"augment.speeds": "0.9,1,1.1", "augment.time_warp": 5, "augment.time_masks": 1}

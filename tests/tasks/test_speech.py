@@ -9,10 +9,10 @@ import pytest
 import soundfile
 import torch
 
+from audio_files import MODEL, assert_words_lie_in_their_clips, classes_of, details, tune, write_tunes
 from dtrain import load_model
 from programs import dtrain, error_of, flags, read_field, refusal, shard, train, utterances, write_shards
 from sharing import shared_fixture
-from tunes import MODEL, assert_words_lie_in_their_clips, classes_of, details, tune, write_tunes
 
 
 @shared_fixture

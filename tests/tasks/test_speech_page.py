@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 import soundfile
 
+from audio_files import tune, write_tunes
 from programs import ROOT, Run, execute
-from tunes import tune, write_tunes
 
 SMALLER = {
     "--vocab-size 500": "--vocab-size 20",

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import jiwer
 import pytest
@@ -10,10 +11,10 @@ import torch
 from torch import nn
 
 import dtrain as package
+from audio_files import MODEL, assert_words_lie_in_their_clips, classes_of, details, write_tunes
 from exported_models import exported
 from programs import ROOT, assert_same_weights, dtrain, read_field, refusal, shard, train
 from sharing import shared_fixture
-from tunes import MODEL, assert_words_lie_in_their_clips, classes_of, details, write_tunes
 from user_models import scripted
 
 
@@ -78,6 +79,7 @@ def test_a_transducer_starts_from_the_encoder_of_a_ctc_run(recipes):
     before = train(keys, "ctc").weights()
     keys = {key: keys[key] for key in ("data.train", "batch.seconds")} | {"run.stop_after": "0steps"}
     after = train(keys | {"task": "transducer", "model.init": "ctc", "model.joiner": 16}).weights()
+    assert "normalize = utterance" in Path("run/config.ini").read_text()
     encoder = [name for name in after if not name.startswith("transducer.")]
     assert before.keys() - encoder == {"output.weight", "output.bias"}
     assert_same_weights(*({name: one[name] for name in encoder} for one in (before, after)))
@@ -114,10 +116,38 @@ def test_a_users_encoder_is_trained_and_comes_back_with_its_predictor_and_joiner
     assert package.load(Encoder(), "run").convolution.weight.equal(model.convolution.weight)
 
 
+class WaveformEncoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.convolution = nn.Conv1d(1, 16, 320, stride=320)
+
+    def forward(self, samples):
+        return self.convolution(samples[:, None]).transpose(1, 2)
+
+
+def test_an_encoder_of_waveforms_predicts_in_python_and_starts_afresh_on_other_tokens():
+    torch.manual_seed(0)
+    files = list(write_tunes(Path(), "tunes", 6))
+    shard("audio", "tunes.tsv", "--tokens", "word", "--store", "audio", "--out", "data")
+    model = WaveformEncoder()
+    keys = {"task": "transducer", "model.file": exported(model, torch.randn(2, 3200)), "data.train": "data"}
+    keys |= {"data.normalize": "utterance", "batch.size": 2, "run.stop_after": "0steps"}
+    train(keys)
+    heard = dtrain("predict", "run", *files).stdout.splitlines()
+    assert len(set(heard)) > 1
+    assert package.load_model("run", encoder=model).predict(files) == heard
+
+    Path("other.tsv").write_text(Path("tunes.tsv").read_text().replace("do", "ut"))
+    shard("audio", "other.tsv", "--tokens", "word", "--store", "audio", "--out", "other")
+    done = train(keys | {"data.train": "other", "model.init": "run"}, "second").done
+    assert "start afresh: transducer.embedding, transducer.output" in done.stdout + done.stderr
+
+
 @pytest.mark.long
-def test_the_loss_needs_under_a_third_of_torchaudios_memory_at_full_size():
+def test_at_full_size_the_loss_is_exact_in_under_a_third_of_torchaudios_memory():
     pytest.importorskip("torchaudio")
     command = [sys.executable, "-m", "experiments.transducer", "--turns", "1", "--width", "64"]
     table = subprocess.check_output(command, cwd=ROOT / "tools", text=True).splitlines()
     ours, theirs = (int(row.split("|")[2].strip(" MB").replace(",", "")) for row in table[2:4])
     assert 0 < 3 * ours < theirs
+    assert max(float(error) for error in table[2].split("|")[4:6]) < 1e-4

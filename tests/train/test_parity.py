@@ -73,7 +73,8 @@ def compare(keys, ranks, steps=STEPS):
     assert_same_weights(
         run.weights(), {name: values.numpy() for name, values in last.items()}, tolerance=1e-5
     )
-    assert (last["output.bias"] - first["output.bias"]).abs().max() > 1e-3
+    bias = "transducer.output.bias" if keys["task"] == "transducer" else "output.bias"
+    assert (last[bias] - first[bias]).abs().max() > 1e-3
     return run
 
 
@@ -113,6 +114,12 @@ def test_the_language_models_losses_and_weights_are_pytorchs(recipes, data, keys
         keys = keys | {"bucket.count": 1}
     lm = {"task": "lm", "data.train": Path(data).absolute(), "batch.lanes": 3}
     compare(recipes["transformer"] | SGD | lm | keys, ranks=2)
+
+
+def test_the_transducers_losses_and_weights_are_torchaudios(recipes):
+    pytest.importorskip("torchaudio")
+    keys = {"task": "transducer", "batch.lanes": 3, "model.joiner": 48, "model.context": 3, "optim.lr": 0.005}
+    compare(recipes["conformer"] | SGD | UNMASKED | keys, ranks=2)
 
 
 @pytest.mark.quick

@@ -37,6 +37,15 @@ TRANSFORMER = Case(
     reversed_words,
     {"optim.lr": 0.02, "model.width": 64, "model.layers": 2, "bucket.count": 2},
 )
+CONFORMER = {
+    "optim.lr": 0.01,
+    "model.width": 32,
+    "model.heads": 2,
+    "model.layers": 1,
+    "model.kernel": 7,
+    "model.channels": 8,
+    "data.normalize": "utterance",
+}
 MLP = Case("regress", "mlp", banded_images, {"optim.lr": 0.002})
 RESNET = Case("classify", "resnet18", banded_images, {"optim.lr": 0.002, "model.width": 8})
 EXPORTED_LM = Case("lm", EXPORTED, alphabet_runs, {"optim.lr": 0.02, "bucket.count": 2})
@@ -46,20 +55,8 @@ CASES = [
     MLP,
     Case("classify", "mlp", banded_images, {"optim.lr": 0.02}),
     Case("regress", "cnn", banded_images, {"optim.lr": 0.0002}),
-    Case(
-        "ctc",
-        "conformer",
-        tones,
-        {
-            "optim.lr": 0.01,
-            "model.width": 32,
-            "model.heads": 2,
-            "model.layers": 1,
-            "model.kernel": 7,
-            "model.channels": 8,
-            "data.normalize": "utterance",
-        },
-    ),
+    Case("ctc", "conformer", tones, CONFORMER),
+    Case("transducer", "conformer", tones, CONFORMER),
     RESNET,
     Case("classify", "resnet50", banded_images, {"optim.lr": 0.002, "model.width": 8}),
     Case(

@@ -81,6 +81,8 @@ def require_same_state(context: CheckContext, runs: tuple[Path, Path]) -> list[s
 
 def check_resume(case: Case, context: CheckContext, resumed_keys: Keys | None = None) -> str:
     keys = context.keys_for(case, 3 * STEPS_PER_LAUNCH, dropout=0.1) | KEYS
+    if case is TRANSFORMER:
+        keys |= {"model.attention_dropout": 0.1, "model.activation_dropout": 0.1}
     runs = train_twice(context, keys, STEPS_PER_LAUNCH, resumed_keys)
     losses = [step["loss"] for step in events(runs[0], "step")]
     context.require(None not in losses, f"the losses are {losses}")

@@ -19,8 +19,10 @@ class Inheritance {
     const TaskKind* task = find_task(chosen("task"));
     same_task_ = task == old_task;
     keys_of_tasks_ = config::keys_of_other_kinds(task_kinds(), {});
-    same_inputs_ = same_task_ || (task != nullptr && old_task != nullptr && task->takes_array_models &&
-                                  old_task->takes_array_models);
+    same_fields_ = same_task_ || (task != nullptr && old_task != nullptr && task->input == old_task->input &&
+                                  task->target == old_task->target);
+    same_inputs_ = same_fields_ || (task != nullptr && old_task != nullptr && task->takes_array_models &&
+                                    old_task->takes_array_models);
     const std::string old_model = config::last_value(source, "model.name");
     same_model_ = !was_scripted() && !is_named("model.file") && chosen("model.name") == old_model &&
                   (same_task_ || (task != nullptr && std::ranges::count(task->model_names(), old_model) > 0));
@@ -34,9 +36,9 @@ class Inheritance {
     if (key == keys.all().end()) return name.starts_with("plugin");
     if (name == "task" || name == "plugin") return true;
     if (name.starts_with("model.")) return takes_model_key(*key);
-    if (name == "data.normalize") return same_task_ && setting.value == "utterance";
+    if (name == "data.normalize") return same_fields_ && setting.value == "utterance";
     if (name == "data.input") return same_inputs_;
-    if (name == "data.target" || name == "data.fields") return same_task_;
+    if (name == "data.target" || name == "data.fields") return same_fields_;
     if (name.starts_with("image.")) return same_inputs_;
     return same_task_ && (name.starts_with("decode.") || name == "valid.bleu_tokens");
   }
@@ -75,6 +77,8 @@ class Inheritance {
   const config::Settings& named_;
   std::vector<std::string> keys_of_tasks_;
   bool same_task_ = false;
+  /// Whether the two tasks read the same kinds of input and target, as ctc and transducer do.
+  bool same_fields_ = false;
   bool same_inputs_ = false;
   bool same_model_ = false;
 };

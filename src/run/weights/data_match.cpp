@@ -163,8 +163,10 @@ class Matcher {
       field->ids = 0;
       field->legend.classes.clear();
     }
-    const FieldLayers head =
-        find_layers(model() == nullptr ? Names() : model()->target_layers, then, true, tensors_);
+    // Of a user's model, dtrain knows only the layers that it has added itself.
+    const FieldLayers head = find_layers(
+        model() == nullptr ? Names{"transducer.embedding", "transducer.output"} : model()->target_layers,
+        then, true, tensors_);
     const bool is_same_task = config::last_value(source_.settings, "task") == task_.kind().name;
     const bool has_same_size = now.ids > 0
                                    ? !has_other_ids(then, now) && (!classes() || classes() == then.ids)
@@ -176,7 +178,7 @@ class Matcher {
     } else if (may_fit && has_same_size && !has_other_columns(then, now)) {
       take_over(then, now);
     } else if (!may_fit || !head.is_certain || !reorder_head(head, then, now)) {
-      drop_head(head);
+      drop_head(head, is_same_task);
     }
   }
 
@@ -249,14 +251,14 @@ class Matcher {
     return true;
   }
 
-  void drop_head(const FieldLayers& head) {
+  void drop_head(const FieldLayers& head, bool is_same_task) {
     match_.fresh_fields.insert(kTarget);
     if (head.is_certain) {
       match_.stale_tensors = head.tensors;
       match_.warnings.push_back(make_warning(
-          "other_ids",
-          "{} was trained on other classes, tokens or targets, so these layers start afresh: {}.",
-          source_.path.string(), join_abbreviated(head.modules())));
+          "other_ids", "{} was trained {}, so these layers start afresh: {}.", source_.path.string(),
+          is_same_task ? "on other classes, tokens or targets" : "for another task",
+          join_abbreviated(head.modules())));
       return;
     }
     if (head.tensors.empty() && !fresh().empty()) return;

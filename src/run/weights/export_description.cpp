@@ -57,6 +57,7 @@ Json describe_export(const tasks::ConfiguredTask& configured, const DataSpec& da
                {"task", configured.kind().name},
                {"model", describe_model(setup.model)},
                {"decode", own_values(std::span(&configured.kind(), 1), setup.own, "decode.")}};
+  json["model"].update(own_values(std::span(&configured.kind(), 1), setup.own, "model."));
   json.update(data.to_json());
   if (data.has_images()) json["image"] = setup.image.to_json();
   if (configured.kind().has_annotations()) json.erase("more_inputs");

@@ -93,6 +93,9 @@ Sums SpeechTask::evaluate(const Batch& batch) {
     sums[kWords] += static_cast<double>(words.reference_length);
     sums[kCharacterEdits] += static_cast<double>(characters.edits);
     sums[kCharacters] += static_cast<double>(characters.reference_length);
+    if (batch.results != nullptr) {
+      batch.results->push_back(metrics::transcript_errors(output, batch.references[i]));
+    }
   }
   return sums;
 }

@@ -6,6 +6,7 @@
 
 #include <map>
 #include <ranges>
+#include <set>
 
 #include "dtrain/core/normal_forms.hpp"
 #include "dtrain/core/parallel.hpp"
@@ -188,8 +189,10 @@ shards::Vocabulary read_sockeye_vocabulary(const fs::path& path) {
         path.string(), error.what());
   }
   std::vector<std::string> tokens = {std::string(shards::Vocabulary::kUnknownText)};
+  std::set<std::string> seen;
   for (const auto& [id, word] : by_id | std::views::drop(kSpecial.size())) {
-    if (word != fmt::format("<pad{}>", id)) tokens.push_back(to_nfc(word));
+    const std::string token = to_nfc(word);
+    if (word != fmt::format("<pad{}>", id) && seen.insert(token).second) tokens.push_back(token);
   }
   return {"word", std::move(tokens)};
 }

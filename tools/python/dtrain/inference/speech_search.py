@@ -49,7 +49,7 @@ def search_ctc(log_probs: Tensor, beam: int) -> Tokens:
 def search_transducer(
     frames: Tensor, log_probs: Callable[[Tensor, Sequence[Tokens]], Tensor], beam: int, max_symbols: int
 ) -> Tokens:
-    """`log_probs` scores the next step of each hypothesis in a frame. A beam of 1 takes the likeliest step."""
+    """`log_probs` scores the next step of each hypothesis in a frame. A beam of 1 is greedy."""
     kept: Scores = {(): 0}
     for frame in frames:
         emitting, kept = kept, {}

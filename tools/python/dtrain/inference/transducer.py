@@ -19,8 +19,14 @@ class TransducerTranscriber(Transcriber):
             logits: Tensor = head.join(frame, head.predict(torch.tensor(contexts, device=frame.device)))
             return logits.float().log_softmax(1).cpu()
 
-        frames, counts = model.encode(features, lengths)
+        batches = [(features, lengths)]
+        if self.description["input"].get("waveform"):
+            # As in dtrain, each waveform is encoded alone, since padding changes what many such models hear.
+            batches = [
+                (own[None, :length], length[None]) for own, length in zip(features, lengths, strict=True)
+            ]
         return [
             search_transducer(own[:count], log_probs, decode["beam"], decode["max_symbols"])
+            for frames, counts in (model.encode(*batch) for batch in batches)
             for own, count in zip(head.encoder_proj(frames), counts.tolist(), strict=True)
         ]

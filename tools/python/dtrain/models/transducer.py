@@ -1,5 +1,6 @@
 """A transducer: an encoder, a stateless predictor and a joiner."""
 
+import inspect
 from typing import Any
 
 import torch
@@ -7,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dtrain.models.base import BuiltInModel
-from dtrain.models.conformer import Conformer, subsampled_lengths
+from dtrain.models.conformer import Conformer, frame_mask, subsampled_lengths
 
 HEAD_NAME = "transducer"
 
@@ -36,7 +37,7 @@ class TransducerHead(nn.Module):
         return logits
 
     def forward(self, frames: Tensor, labels: Tensor) -> Tensor:
-        """Returns all logits, [batch, frames, labels + 1, classes], as torchaudio's `rnnt_loss` takes them."""
+        """Returns all logits, [batch, frames, labels + 1, classes], for torchaudio's `rnnt_loss`."""
         contexts = F.pad(labels, (self.context, 0)).unfold(1, self.context, 1)
         return self.join(self.encoder_proj(frames)[:, :, None], self.predict(contexts)[:, None])
 
@@ -67,5 +68,14 @@ class UserTransducer(BuiltInModel):
         return self.encode(features, lengths)[0]
 
     def encode(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        output = self.encoder(features, lengths)
-        return (output, lengths) if isinstance(output, Tensor) else (output[0], output[1])
+        """Calls the encoder as dtrain does: with a mask, with the lengths, or with its input alone."""
+        names = inspect.signature(self.encoder.forward).parameters
+        if "attention_mask" in names:
+            output = self.encoder(features, attention_mask=frame_mask(lengths, features.shape[1]).long())
+        else:
+            output = self.encoder(*(features, lengths)[: len(names)])
+        frames = output if isinstance(output, Tensor) else output[0]
+        if isinstance(output, tuple | list) and len(output) > 1:
+            return frames, output[1]
+        keeps_length = frames.shape[1] == features.shape[1]
+        return frames, lengths if keeps_length else torch.full_like(lengths, frames.shape[1])

@@ -161,7 +161,7 @@ def fill(parts: Mapping[str, nn.Module], source: Source) -> None:
     """`parts` has the modules to fill, each by the prefix of its names."""
     matching = Matching(slots_of(parts), source.tensors())
     # An encoder may be loaded without the layers that task transducer has added to it.
-    for name in TRANSDUCER_HEAD if TRANSDUCER_HEAD <= matching.unmatched.keys() else ():
+    for name in TRANSDUCER_HEAD if matching.unmatched.keys() >= TRANSDUCER_HEAD else ():
         del matching.unmatched[name]
     if faults := matching.faults():
         opening = f"the weights in {source.path} do not fit this model. Build it as it was for training."

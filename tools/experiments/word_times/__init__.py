@@ -1,0 +1,1 @@
+"""Word times on real speech."""
