@@ -2,6 +2,7 @@
 
 import json
 import wave
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -142,12 +143,14 @@ def classes_of(text, model):
     return torch.tensor([words.index(word) + 1 for word in text.split()], dtype=torch.long)
 
 
-def assert_words_lie_in_their_clips(run, beam):
-    """Joins notes of 0.2 s, and requires the middle of each word's time to be within its own note."""
-    words = ["mi", "do", "do", "fa", "re", "mi"]
+def assert_words_lie_in_their_clips(run, beam, clips):
+    """Joins clips of notes, and requires each word's time to lie within its own clip."""
+    words = [word for clip in clips for word in clip.split()]
     soundfile.write("joined.wav", tune(words), 16000)
     (answer,) = details(run.latest, "joined.wav", "--decode.beam", beam)
     assert [word["word"] for word in answer["words"]] == words
-    for place, word in enumerate(answer["words"]):
-        assert word["start"] < word["end"]
-        assert 0.2 * place <= (word["start"] + word["end"]) / 2 <= 0.2 * (place + 1), answer["words"]
+    heard, end = iter(answer["words"]), 0
+    for clip in clips:
+        start, end = end, end + 200 * len(clip.split())
+        for word in islice(heard, len(clip.split())):
+            assert start <= round(1000 * word["start"]) < round(1000 * word["end"]) <= end, answer["words"]

@@ -70,7 +70,7 @@ void with_image(const Sample& sample, size_t field, std::optional<images::Levels
 }
 
 ImageLoader::ImageLoader(ImageConfig image, AugmentConfig augment)
-    : image_(std::move(image)), augment_(augment) {
+    : image_(std::move(image)), augment_(std::move(augment)) {
   image_.check();
   if (augment_.crop > 0) {
     throw InputError(

@@ -72,8 +72,8 @@ std::vector<Edit> align(std::span<const std::u32string> wanted, std::span<const 
   const auto head = std::ranges::mismatch(wanted, given).in1 - wanted.begin();
   wanted = wanted.subspan(head);
   given = given.subspan(head);
-  const auto tail =
-      std::mismatch(wanted.rbegin(), wanted.rend(), given.rbegin(), given.rend()).first - wanted.rbegin();
+  const auto tail = std::ranges::mismatch(wanted.rbegin(), wanted.rend(), given.rbegin(), given.rend()).in1 -
+                    wanted.rbegin();
   const std::vector<Edit> middle =
       edits_backwards(wanted.first(wanted.size() - tail), given.first(given.size() - tail));
   std::vector<Edit> edits(head + middle.size() + tail, Edit::equal);

@@ -40,8 +40,9 @@ struct Mixture {
       const std::vector<int16_t> own = index.buckets_of(shard);
       index.excluded.push_back(std::ranges::count(own, BucketIndex::kExcluded));
       index.counts.emplace_back();
-      for (int64_t b = 0; b < buckets().size(); ++b)
+      for (int64_t b = 0; b < buckets().size(); ++b) {
         index.counts.back().push_back(std::ranges::count(own, b));
+      }
     }
   }
 

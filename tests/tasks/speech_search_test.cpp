@@ -202,11 +202,13 @@ TEST(WordTimes, AWordLastsFromItsFirstTokenToItsLastAndSpacesBelongToNone) {
   Transcript transcript{.tokens = {1, 2, 3, 1, 1, 3}};
   for (const int64_t frame : {0, 5, 8, 10, 20, 30}) transcript.frames.push_back({frame, frame + 2});
   FieldSpec field;
-  EXPECT_EQ(word_times(transcript, field, 0.04).at(1), (Json{{"word", "2"}, {"start", 0.2}, {"end", 0.28}}));
+  EXPECT_EQ(word_times(transcript, field, {0.04, 1.25}).at(1),
+            (Json{{"word", "2"}, {"start", 0.2}, {"end", 0.28}}));
   field.legend.vocabulary = shards::Vocabulary("char", {"<unk>", " ", "é", "b"});
-  EXPECT_EQ(word_times(transcript, field, 0.04), (Json{{{"word", "éb"}, {"start", 0.2}, {"end", 0.4}},
-                                                       {{"word", "b"}, {"start", 1.2}, {"end", 1.28}}}));
-  EXPECT_EQ(word_times({}, field, 0.04), Json::array());
+  EXPECT_EQ(
+      word_times(transcript, field, {0.04, 1.25}),
+      (Json{{{"word", "éb"}, {"start", 0.2}, {"end", 0.4}}, {{"word", "b"}, {"start", 1.2}, {"end", 1.25}}}));
+  EXPECT_EQ(word_times({}, field, {0.04, 1.25}), Json::array());
 }
 
 }  // namespace

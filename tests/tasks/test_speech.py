@@ -76,7 +76,7 @@ def test_predict_names_a_file_that_is_missing_or_is_not_audio(trained):
 
 @pytest.mark.parametrize("beam", [1, 4])
 def test_each_word_is_timed_within_its_clip(trained, beam):
-    assert_words_lie_in_their_clips(trained[0], beam)
+    assert_words_lie_in_their_clips(trained[0], beam, ["mi", "do", "do", "fa", "re", "mi"])
 
 
 def test_a_beam_search_lists_hypotheses_with_the_probabilities_of_pytorchs_ctc_loss(trained):

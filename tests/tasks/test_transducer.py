@@ -44,7 +44,8 @@ def test_eval_predict_and_load_model_hear_the_same(trained, beam):
 
 @pytest.mark.parametrize("beam", [1, 4])
 def test_each_word_is_timed_within_its_clip(trained, beam):
-    assert_words_lie_in_their_clips(trained[0], beam)
+    # A transducer needs no blank between two equal tokens, and may emit the second before it has begun.
+    assert_words_lie_in_their_clips(trained[0], beam, ["mi", "do do", "fa", "re", "mi"])
 
 
 def test_a_wide_beams_scores_are_the_probabilities_of_torchaudios_loss(trained):

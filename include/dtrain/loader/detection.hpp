@@ -67,7 +67,8 @@ std::vector<Object> visible_objects(const FrameLayout& layout);
 /// Decides the layout of each sample's frame, without reading pixels. Any number of threads may use it.
 class LayoutBuilder {
  public:
-  LayoutBuilder(ImageConfig image, AugmentConfig augment) : image_(std::move(image)), augment_(augment) {}
+  LayoutBuilder(ImageConfig image, AugmentConfig augment)
+      : image_(std::move(image)), augment_(std::move(augment)) {}
 
   /// Scales an image to fit image.size and image.shorter, in a frame of exactly the scaled size.
   [[nodiscard]] Placement fit(images::Size source) const;

@@ -22,7 +22,7 @@ class Ctc final : public SpeechTask {
     return "LibTorch's CTC loss reads the lengths on the host";
   }
 
- private:
+ protected:
   at::Tensor losses(const Frames& frames, const Targets& targets, Dropout& /*dropout*/,
                     bool training) override {
     const at::Tensor& logits = frames.values;

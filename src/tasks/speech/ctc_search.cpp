@@ -48,8 +48,9 @@ class CtcPrefixSearch {
       for (const int64_t token : tokens) {
         if (are_kept.contains({old.prefix, token})) continue;
         const Alignments longer = ready_for(old, token).then(row[token]);
-        if (longer.total > -HUGE_VAL)
+        if (longer.total > -HUGE_VAL) {
           next.push_back({.prefix = old.prefix, .added = token, .in_token = longer});
+        }
       }
     }
     keep_best(next, beam_, [](const Prefix& one) { return one.all().total; });

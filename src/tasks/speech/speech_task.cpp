@@ -10,6 +10,9 @@
 namespace dtrain::tasks {
 namespace {
 
+constexpr int64_t kConformerStride = 4;
+static_assert(models::Conformer::output_frames(100 * kConformerStride) == 100);
+
 enum SpeechSum : uint8_t {
   kSpeechLoss,
   kSpeechTokens,
@@ -114,11 +117,14 @@ Answers SpeechTask::predict(const Batch& batch) {
   Answers answers;
   for (size_t i = 0; i < found.size(); ++i) {
     const Transcript& best = found[i].front();
-    const double seconds_per_frame = input_.seconds(batch.on_host.front()[i]) /
-                                     static_cast<double>(std::max<int64_t>(frames.lengths[i], 1));
+    // A user's encoder does not tell its stride, so its frames are taken to share the utterance evenly.
+    const double seconds = input_.seconds(batch.on_host.front()[i]);
+    const double stride = user_ ? seconds / static_cast<double>(std::max<int64_t>(frames.lengths[i], 1))
+                                : input_.seconds(kConformerStride);
     answers.lines.push_back(text_of(best));
     Json& details = answers.details.emplace_back(
-        Json{{"score", best.score}, {"words", word_times(best, data_.target(), seconds_per_frame)}});
+        Json{{"score", best.score},
+             {"words", word_times(best, data_.target(), {.frame = stride, .utterance = seconds})}});
     if (search_.nbest == 1) continue;
     for (const Transcript& one : found[i] | std::views::take(search_.nbest)) {
       details["hypotheses"].push_back({{"text", text_of(one)}, {"score", one.score}});

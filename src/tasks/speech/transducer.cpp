@@ -57,23 +57,7 @@ class Transducer final : public SpeechTask {
     return "the transducer's loss skips padding, by lengths on the host";
   }
 
- private:
-  [[nodiscard]] int64_t width_of_frames(const TaskSetup& setup) const {
-    const models::UserModel* user = user_model();
-    if (user == nullptr) return setup.model.sizes().width;
-    if (const std::optional<int64_t> width = user->output_width()) return *width;
-    if (config_.joiner) return *config_.joiner;
-    throw InputError("{} does not say how wide its frames are. Give their width in model.joiner.",
-                     user->file());
-  }
-
-  [[nodiscard]] const at::Tensor& checked(const Frames& frames) const {
-    const int64_t width = frames.values.size(2);
-    if (width == encoder_width_) return frames.values;
-    throw InputError("{} returned frames of {} values, and not {}. Give --model.joiner {}.",
-                     user_model()->file(), width, encoder_width_, width);
-  }
-
+ protected:
   at::Tensor losses(const Frames& frames, const Targets& targets, Dropout& dropout, bool training) override {
     const at::Tensor each = head_->losses(
         checked(frames), {.labels = targets.labels, .frames = frames.lengths, .counts = targets.counts},
@@ -101,6 +85,23 @@ class Transducer final : public SpeechTask {
     };
     return search_transducer(
         frames.lengths, {.beam = beam, .max_symbols = config_.max_symbols, .context = config_.context}, join);
+  }
+
+ private:
+  [[nodiscard]] int64_t width_of_frames(const TaskSetup& setup) const {
+    const models::UserModel* user = user_model();
+    if (user == nullptr) return setup.model.sizes().width;
+    if (const std::optional<int64_t> width = user->output_width()) return *width;
+    if (config_.joiner) return *config_.joiner;
+    throw InputError("{} does not say how wide its frames are. Give their width in model.joiner.",
+                     user->file());
+  }
+
+  [[nodiscard]] const at::Tensor& checked(const Frames& frames) const {
+    const int64_t width = frames.values.size(2);
+    if (width == encoder_width_) return frames.values;
+    throw InputError("{} returned frames of {} values, and not {}. Give --model.joiner {}.",
+                     user_model()->file(), width, encoder_width_, width);
   }
 
   TransducerConfig config_;

@@ -22,9 +22,10 @@ Spacing spacing_of(int64_t id, const std::optional<shards::Vocabulary>& vocabula
 
 }  // namespace
 
-Json word_times(const Transcript& transcript, const FieldSpec& target, double seconds_per_frame) {
+Json word_times(const Transcript& transcript, const FieldSpec& target, SpeechDurations durations) {
   const auto seconds = [&](int64_t frame) {
-    return std::round(static_cast<double>(frame) * seconds_per_frame * 1000) / 1000;
+    return std::round(std::min(static_cast<double>(frame) * durations.frame, durations.utterance) * 1000) /
+           1000;
   };
   Json words = Json::array();
   Ids tokens;

@@ -24,12 +24,12 @@ def main(source: str, out: str) -> None:
     targets = (given[name].int() for name in ("labels", "frames", "counts"))
     losses = rnnt_loss(logits, *targets, blank=0, reduction="none")
     del logits
-    losses.sum().backward()
+    gradients = torch.autograd.grad(losses.sum(), (encoded, predicted, weight, bias))
     costs = {
         "seconds": torch.tensor(time.perf_counter() - start),
         "bytes": torch.tensor(peak_bytes() - before),
     }
-    save_file(costs | {"losses": losses.detach()} | {name: given[name].grad for name in INPUTS}, out)
+    save_file(costs | {"losses": losses.detach()} | dict(zip(INPUTS, gradients, strict=True)), out)
 
 
 if __name__ == "__main__":
