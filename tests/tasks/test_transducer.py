@@ -1,7 +1,7 @@
 """Task transducer, on the Conformer and on a user's encoder."""
 
 import json
-import subprocess
+import re
 import sys
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from torch import nn
 import dtrain as package
 from audio_files import MODEL, assert_words_lie_in_their_clips, classes_of, details, write_tunes
 from exported_models import exported
-from programs import ROOT, assert_same_weights, dtrain, read_field, refusal, shard, train
+from programs import ROOT, assert_same_weights, dtrain, execute, flags, read_field, refusal, shard, train
 from sharing import shared_fixture
 from user_models import scripted
 
@@ -144,11 +144,22 @@ def test_an_encoder_of_waveforms_predicts_in_python_and_starts_afresh_on_other_t
     assert "start afresh: transducer.embedding, transducer.output" in done.stdout + done.stderr
 
 
+def beside_torchaudio(**sizes):
+    """Returns the lines that the experiment prints."""
+    pytest.importorskip("torchaudio")
+    command = [sys.executable, "-m", "experiments.transducer", *flags(sizes | {"turns": 1, "width": 64})]
+    return execute(*command, cwd=ROOT / "tools").stdout.splitlines()
+
+
+def test_the_loss_and_its_gradients_are_torchaudios():
+    # On longer utterances, torchaudio's own rounding in fp32 is over 1e-4.
+    differences = re.findall(r"by (\S+)", beside_torchaudio(frames=25, tokens=8)[-1])
+    assert len(differences) == 2
+    assert max(map(float, differences)) < 1e-4
+
+
 @pytest.mark.long
 def test_at_full_size_the_loss_is_exact_in_under_a_third_of_torchaudios_memory():
-    pytest.importorskip("torchaudio")
-    command = [sys.executable, "-m", "experiments.transducer", "--turns", "1", "--width", "64"]
-    table = subprocess.check_output(command, cwd=ROOT / "tools", text=True).splitlines()
-    ours, theirs = (int(row.split("|")[2].strip(" MB").replace(",", "")) for row in table[2:4])
-    assert 0 < 3 * ours < theirs
-    assert max(float(error) for error in table[2].split("|")[4:6]) < 1e-4
+    ours, theirs = (row.replace("MB", "").replace(",", "").split("|") for row in beside_torchaudio()[2:4])
+    assert 0 < 3 * int(ours[2]) < int(theirs[2])
+    assert max(map(float, ours[4:6])) < 1e-4

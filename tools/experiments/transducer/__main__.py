@@ -1,7 +1,7 @@
 """Compares the transducer's loss with torchaudio's in value, memory and time, on one thread.
 
-Both sides run the joiner too, forward and backward, in a process of their own. Memory is the growth of that
-process's peak. An error is the largest difference, over the largest value of the reference.
+Both sides run the joiner too, forward and backward, in a process of their own. Memory is that process's
+peak, less what it held before. An error is the largest difference, over the largest value of the reference.
 """
 
 import argparse

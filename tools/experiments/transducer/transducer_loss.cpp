@@ -2,9 +2,9 @@
 // losses, the gradients, the time and the memory to another.
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
-#include <sys/resource.h>
 
 #include <chrono>
+#include <fstream>
 #include <span>
 
 #include "dtrain/checkpoint/safetensors.hpp"
@@ -12,10 +12,14 @@
 
 namespace {
 
-int64_t peak_bytes() {
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
-  return usage.ru_maxrss * 1024;  // NOLINT(cppcoreguidelines-pro-type-union-access)
+/// Reads a size from /proc/self/status. The peak that getrusage gives would include the parent's.
+int64_t status_bytes(std::string_view name) {
+  std::ifstream status("/proc/self/status");
+  int64_t kibibytes = 0;
+  for (std::string word; status >> word;) {
+    if (word == name) status >> kibibytes;
+  }
+  return kibibytes * 1024;
 }
 
 std::vector<int64_t> integers(const at::Tensor& tensor) {
@@ -33,7 +37,7 @@ int main(int argc, char** argv) try {
   const std::array names = {"encoded", "predicted", "weight", "bias"};
   for (const char* name : names) given.at(name).requires_grad_();
 
-  const int64_t before = peak_bytes();
+  const int64_t before = status_bytes("VmRSS:");
   const auto start = std::chrono::steady_clock::now();
   const at::Tensor losses =
       dtrain::ops::transducer_loss(given["encoded"], given["predicted"], given["weight"], given["bias"],
@@ -43,7 +47,7 @@ int main(int argc, char** argv) try {
   losses.sum().backward();
   const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
 
-  dtrain::NamedTensors results = {{"bytes", at::tensor(peak_bytes() - before)},
+  dtrain::NamedTensors results = {{"bytes", at::tensor(status_bytes("VmHWM:") - before)},
                                   {"seconds", at::tensor(seconds.count())},
                                   {"losses", losses.detach()}};
   for (const char* name : names) results.emplace_back(name, given[name].grad().contiguous());
