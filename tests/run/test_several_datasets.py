@@ -43,7 +43,6 @@ def shard_text(name, lines, *options):
     return name
 
 
-@pytest.mark.quick
 def test_weights_1_and_3_hold_on_three_ranks_and_after_resumes_on_other_ranks_and_lanes(recipes):
     inputs, targets = ragged_pairs(200)
     write_shards("large", inputs[:150], targets[:150], sizes=[100, 0, 50])

@@ -53,7 +53,6 @@ def test_both_kinds_of_shards_train_alike_and_each_model_takes_the_other_kind(da
     assert load_model(second.latest).predict([file]) == [json.loads(answers[1].splitlines()[-1])["text"]]
 
 
-@pytest.mark.quick
 def test_an_augmented_run_resumes_exactly_on_other_ranks_and_notices_other_noise(data):
     keys = keys_for(data) | AUGMENTED | {"augment.noise": data / "noise", "batch.lanes": 2}
     keys |= {"run.reproducible": "true", "schedule.length": "8steps"}
