@@ -133,6 +133,15 @@ def write_tunes(folder, name, count, wrong=0.0):
     return rows
 
 
+def shard_tunes(folder):
+    """Makes the datasets `train` and `valid` in a folder, and returns the transcripts of `valid`."""
+    write_tunes(folder, "train", 120)
+    rows = write_tunes(folder, "valid", 25, wrong=0.2)
+    shard("audio", folder / "train.tsv", "--tokens", "word", "--mel-bins", 24, "--out", folder / "train")
+    shard("audio", folder / "valid.tsv", "--like", folder / "train", "--out", folder / "valid")
+    return rows
+
+
 def details(*arguments):
     return [json.loads(line) for line in dtrain("predict", "--json", *arguments).stdout.splitlines()]
 

@@ -9,7 +9,14 @@ import pytest
 import soundfile
 import torch
 
-from audio_files import MODEL, assert_words_lie_in_their_clips, classes_of, details, tune, write_tunes
+from audio_files import (
+    MODEL,
+    assert_words_lie_in_their_clips,
+    classes_of,
+    details,
+    shard_tunes,
+    tune,
+)
 from dtrain import load_model
 from programs import dtrain, error_of, flags, read_field, refusal, shard, train, utterances, write_shards
 from sharing import shared_fixture
@@ -17,10 +24,7 @@ from sharing import shared_fixture
 
 @shared_fixture
 def trained(folder):
-    write_tunes(folder, "train", 120)
-    rows = write_tunes(folder, "valid", 25, wrong=0.2)
-    shard("audio", folder / "train.tsv", "--tokens", "word", "--mel-bins", 24, "--out", folder / "train")
-    shard("audio", folder / "valid.tsv", "--like", folder / "train", "--out", folder / "valid")
+    rows = shard_tunes(folder)
     keys = {
         "data.train": folder / "train",
         "data.valid": folder / "valid",

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +9,7 @@ import pytest
 import soundfile
 
 from audio_files import tune, write_tunes
+from pages import code_blocks
 from programs import ROOT, Run, execute
 
 SMALLER = {
@@ -41,11 +41,11 @@ def test_the_page_goes_from_lhotses_cuts_to_pytorch(capsys):
     write_cuts("musan_cuts", {"hum.wav": None})
     soundfile.write("new.wav", tune(["mi", "do"]), 16000)
 
-    page = (ROOT / "docs/speech.md").read_text()
+    blocks = code_blocks("speech.md")
     for large, small in SMALLER.items():
-        assert large in page
-        page = page.replace(large, small)
-    for language, code in re.findall(r"(?ms)^```(\w+)\n(.*?)^```", page):
+        assert any(large in code for _, code in blocks)
+        blocks = [(language, code.replace(large, small)) for language, code in blocks]
+    for language, code in blocks:
         if language == "ini":
             Path("speech.ini").write_text(code + "[log]\nsamples = true\n")
         elif language == "sh":

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 import dtrain as package
-from audio_files import MODEL, assert_words_lie_in_their_clips, classes_of, details, write_tunes
+from audio_files import MODEL, assert_words_lie_in_their_clips, classes_of, details, shard_tunes, write_tunes
 from exported_models import exported
 from programs import ROOT, assert_same_weights, dtrain, execute, flags, read_field, refusal, shard, train
 from sharing import shared_fixture
@@ -20,10 +20,7 @@ from user_models import scripted
 
 @shared_fixture
 def trained(folder):
-    write_tunes(folder, "train", 120)
-    rows = write_tunes(folder, "valid", 25, wrong=0.2)
-    shard("audio", folder / "train.tsv", "--tokens", "word", "--mel-bins", 24, "--out", folder / "train")
-    shard("audio", folder / "valid.tsv", "--like", folder / "train", "--out", folder / "valid")
+    rows = shard_tunes(folder)
     keys = {"task": "transducer", "data.train": folder / "train", "data.valid": folder / "valid"}
     keys |= {"batch.seconds": 3, "optim.lr": 0.01, "schedule.length": "30epochs", "valid.every": "30epochs"}
     keys |= {"model.dropout": 0, "optim.clip": 1}
