@@ -7,6 +7,7 @@ from torch import nn
 
 TOKENS = 40
 CLASSES = 3
+LETTERS = ["<pad>", "<s>", "</s>", "<unk>", "|", *"doremifa"]
 
 
 def token_batch(length=7):
@@ -169,6 +170,29 @@ class Wav2Vec2Loss(nn.Module):
 
 def wav2vec2():
     return Wav2Vec2Loss(), (torch.randn(2, 100), torch.randint(3, TOKENS, (2, 4)))
+
+
+def tiny_wav2vec2(**options):
+    torch.manual_seed(0)
+    dropouts = ["hidden", "attention", "activation", "final"]
+    config = hf.Wav2Vec2Config(
+        vocab_size=len(LETTERS),
+        hidden_size=16,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        intermediate_size=16,
+        conv_dim=[8, 8, 8],
+        conv_kernel=[20, 8, 4],
+        conv_stride=[10, 8, 4],
+        num_conv_pos_embeddings=4,
+        num_conv_pos_embedding_groups=2,
+        initializer_range=0.3,
+        layerdrop=0.0,
+        mask_time_prob=0.0,
+        **{f"{name}_dropout": 0.0 for name in dropouts},
+        **options,
+    )
+    return hf.Wav2Vec2ForCTC(config)
 
 
 class UNet(nn.Module):

@@ -11,6 +11,9 @@ import pytest
 from detection_data import rectangles
 from programs import ROOT, ragged_pairs, random_images, utterances, write_shards
 
+# ONNX Runtime reports its use to its maker unless this is set before it loads.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 
 def pytest_collection_modifyitems(config, items):
     """Shuffles the tests under xdist, so that tests that wait for Slurm overlap with ones that compute."""

@@ -30,8 +30,8 @@ FILE.json, beside the weights, has the model's sizes, vocabularies, special toke
   keys.apply(line.settings);
   if (!out.empty() && out.extension() != ".safetensors") {
     throw InputError(
-        "--out {} does not end in .safetensors, the only format that export writes. For ONNX or another "
-        "format, load that file into the model in PyTorch, and convert it there.",
+        "--out {} does not end in .safetensors, the only format that export writes. For ONNX, call "
+        "dtrain.to_onnx in Python, as in docs/python.md#deploying-with-onnx.",
         excerpt(out.string()));
   }
   if (line.operands.size() != 1 || out.empty()) {

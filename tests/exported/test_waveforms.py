@@ -13,37 +13,13 @@ import torch
 import transformers as hf
 
 import dtrain as package
+from architectures import LETTERS, tiny_wav2vec2
 from audio_files import write_tunes
 from exported_models import exported, padded
 from pages import code_blocks, follow
 from programs import assert_same_weights, dtrain, execute, read_field, refusal, shard, train
 from standin_device import train_on_device
 from user_models import SGD, assert_matches_pytorch
-
-TOKENS = ["<pad>", "<s>", "</s>", "<unk>", "|", *"doremifa"]
-
-
-def tiny_wav2vec2(**options):
-    torch.manual_seed(0)
-    dropouts = ["hidden", "attention", "activation", "final"]
-    config = hf.Wav2Vec2Config(
-        vocab_size=len(TOKENS),
-        hidden_size=16,
-        num_hidden_layers=1,
-        num_attention_heads=2,
-        intermediate_size=16,
-        conv_dim=[8, 8, 8],
-        conv_kernel=[20, 8, 4],
-        conv_stride=[10, 8, 4],
-        num_conv_pos_embeddings=4,
-        num_conv_pos_embedding_groups=2,
-        initializer_range=0.3,
-        layerdrop=0.0,
-        mask_time_prob=0.0,
-        **{f"{name}_dropout": 0.0 for name in dropouts},
-        **options,
-    )
-    return hf.Wav2Vec2ForCTC(config)
 
 
 @torch.no_grad()
@@ -57,7 +33,7 @@ def transcripts_of(model, processor, files):
 @pytest.mark.parametrize("norm", ["group", "layer"])
 def test_wav2vec2_trains_and_transcribes_as_in_transformers(norm):
     rows = write_tunes(Path(), "tunes", 10)
-    Path("vocab.json").write_text(json.dumps({token: index for index, token in enumerate(TOKENS)}))
+    Path("vocab.json").write_text(json.dumps({token: index for index, token in enumerate(LETTERS)}))
     shard("audio", "tunes.tsv", "--vocab", "vocab.json", "--store", "audio", "--out", "data")
     # Only the models with layer norms in their convolutions are given a mask.
     extractor = hf.Wav2Vec2FeatureExtractor(return_attention_mask=norm == "layer")

@@ -18,6 +18,7 @@ from audio_files import (
     tune,
 )
 from dtrain import load_model
+from onnx_files import Deployed, assert_close, assert_hears_as_dtrain
 from programs import dtrain, error_of, flags, read_field, refusal, shard, train, utterances, write_shards
 from sharing import shared_fixture
 
@@ -67,6 +68,17 @@ def test_load_model_has_dtrains_features_and_transcripts(trained):
     for path in files[:3]:
         found = model.preprocess([path])[0][0].numpy()
         assert min(np.abs(found - one).max() for one in stored if len(one) == len(found)) < 1e-3
+
+
+def test_onnx_runtime_has_dtrains_log_probabilities_for_padded_audio(trained):
+    run, rows = trained
+    deployed = Deployed(run.folder, audio=True)
+    assert deployed.inputs == {"audio": ["batch", "samples"], "lengths": ["batch"]}
+    each = assert_hears_as_dtrain(deployed, [soundfile.read(path)[0] for path in rows], run.folder, *rows)
+    # predict shows only the best path, so the other outputs are compared with PyTorch's.
+    model = load_model(run.folder)
+    for path, log_probs in zip(rows, each, strict=True):
+        assert_close(log_probs, model(*model.preprocess([path]))[0].log_softmax(1).detach())
 
 
 def test_predict_names_a_file_that_is_missing_or_is_not_audio(trained):

@@ -7,7 +7,7 @@ works on a machine that has only PyTorch.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["ExportError", "LoadError", "SampleError", "export", "load", "load_model", "write_shards"]
+__all__ = ["ExportError", "LoadError", "SampleError", "export", "load", "load_model", "to_onnx", "write_shards"]
 
 _MODULES = {
     "ExportError": "dtrain.exporting.errors",
@@ -16,10 +16,12 @@ _MODULES = {
     "export": "dtrain.exporting.export",
     "load": "dtrain.weights.load",
     "load_model": "dtrain.inference.load_model",
+    "to_onnx": "dtrain.deploying.to_onnx",
     "write_shards": "dtrain.shards.write",
 }
 
 if TYPE_CHECKING:
+    from dtrain.deploying.to_onnx import to_onnx
     from dtrain.exporting.errors import ExportError
     from dtrain.exporting.export import export
     from dtrain.inference.load_model import load_model

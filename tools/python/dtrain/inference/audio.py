@@ -71,6 +71,10 @@ def mel_filters(sample_rate: int, mel_bins: int, fft_size: int) -> Floats:
     return filters
 
 
+def povey_window(size: int) -> Floats:
+    return (np.hanning(size) ** 0.85).astype(np.float32)
+
+
 def log_mel(samples: Floats, sample_rate: int, mel_bins: int) -> Floats:
     """Returns [frames, mel bins], with Kaldi's defaults but no dither. It drops an incomplete last window."""
     size = sample_rate * WINDOW_MILLISECONDS // 1000
@@ -79,7 +83,7 @@ def log_mel(samples: Floats, sample_rate: int, mel_bins: int) -> Floats:
     frames = np.lib.stride_tricks.sliding_window_view(samples, size)[:: sample_rate // FRAMES_PER_SECOND]
     centred = frames - frames.mean(1, keepdims=True)
     emphasised = centred - np.float32(PRE_EMPHASIS) * np.hstack([centred[:, :1], centred[:, :-1]])
-    windowed = emphasised * (np.hanning(size) ** 0.85).astype(np.float32) * FULL_SCALE
+    windowed = emphasised * povey_window(size) * FULL_SCALE
     fft_size = 1 << (size - 1).bit_length()
     power = np.abs(np.fft.rfft(windowed.astype(np.float64), fft_size)[:, :-1]) ** 2
     energies = power @ mel_filters(sample_rate, mel_bins, fft_size)

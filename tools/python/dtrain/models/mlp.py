@@ -17,7 +17,7 @@ class Mlp(BuiltInModel):
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.reshape(len(x), -1)
+        x = x.reshape(x.shape[0], -1)
         for layer in self.hidden:
             x = self.dropout(layer(x).relu_())
         outputs: Tensor = self.output(x)

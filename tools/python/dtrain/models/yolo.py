@@ -1,5 +1,7 @@
 """dtrain's YOLO in PyTorch, with the same parameter names."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -111,10 +113,12 @@ class Yolo(BuiltInModel):
         return torch.cat(logits, 1), torch.cat(edges, 1).unflatten(2, (4, BINS)).log_softmax(3)
 
 
-def grid_cells(height: int, width: int, device: torch.device | None = None) -> Tensor:
+def grid_cells(
+    height: int, width: int, device: torch.device | None = None, strides: Sequence[int] = STRIDES
+) -> Tensor:
     """Returns the centre x, centre y and stride of each grid cell, over all pyramid levels."""
     levels = []
-    for stride in STRIDES:
+    for stride in strides:
         along = (torch.arange(0, side, stride, device=device) + stride / 2 for side in (height, width))
         y, x = torch.meshgrid(*along, indexing="ij")
         levels.append(torch.stack([x, y, torch.full_like(x, stride)], 2).flatten(0, 1))

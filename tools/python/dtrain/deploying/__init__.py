@@ -1,0 +1,1 @@
+"""Writes a trained model, with its preprocessing and its decoding, as an ONNX file."""
