@@ -1,5 +1,6 @@
 """The datasets and small recipes that all tests share, and the hooks that order and skip tests."""
 
+import gc
 import os
 from pathlib import Path
 from random import Random
@@ -13,6 +14,23 @@ from programs import ROOT, ragged_pairs, random_images, utterances, write_shards
 
 # ONNX Runtime reports its use to its maker unless this is set before it loads.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+
+def pytest_configure():
+    """Collects garbage rarely. At Python's usual rate, that takes a fifth of an import or an export."""
+    gc.set_threshold(100_000)
+
+
+def pytest_collection_finish():
+    """What the imports made lives to the end, so no later collection of garbage need look at it."""
+    gc.freeze()
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Spares the quick suite the imports of the files that have none of its tests."""
+    if config.getoption("markexpr") == "quick" and collection_path.match("test_*.py"):
+        return "pytest.mark.quick" not in collection_path.read_text() or None
+    return None
 
 
 def pytest_collection_modifyitems(config, items):

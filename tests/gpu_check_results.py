@@ -7,6 +7,7 @@ from pathlib import Path
 # This time budget is so long that no check reaches a deadline, even on a busy machine.
 LONG_BUDGET = ["--budget", "4000"]
 KINDS = {"device", "contract", "parity", "resume", "throughput", "recipe"}
+ONE_OF_EACH_KIND = ["contract", "seq2seq-transformer/fp32", "resume/seq2seq", "eager", "recipe"]
 
 
 def script(name, text):

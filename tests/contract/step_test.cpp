@@ -60,8 +60,9 @@ void train_without_waiting(const TaskKind& kind, const std::string& model_name, 
   replica.broadcast_initial_weights();
   train::GpuClock clock(device.torch, rig().communicator, rig().group);
   const int64_t lane = 2 * int64_t{rig().group.rank()};
-  // Past 3,072 tokens, LibTorch computes an embedding's gradient by another CUDA algorithm.
-  const int64_t many = kind.has_lengths() ? 440 : 20;
+  // Past 3,072 tokens, LibTorch computes an embedding's gradient by another CUDA algorithm. The test device
+  // has only the CPU's.
+  const int64_t many = kind.has_lengths() && device.torch.is_cuda() ? 440 : 20;
   const train::StepInput step{.plan = {.lanes = {{.lane = lane}, {.lane = lane + 1}}},
                               .batches = {batch_for(kind, 6), batch_for(kind, many)}};
   for (int i = 0; i < 3; ++i) {

@@ -125,8 +125,7 @@ def test_initial_weights_are_he_normal_with_the_last_norm_of_each_block_at_zero(
             assert (values == (0 if "bn3" in name else 1)).all(), name
 
 
-@pytest.mark.quick
-@pytest.mark.parametrize("name", ["resnet18", "resnet50"])
+@pytest.mark.parametrize("name", [pytest.param("resnet18", marks=pytest.mark.quick), "resnet50"])
 def test_training_matches_the_pytorch_reference(name):
     random = np.random.default_rng(0)
     x, y = torch.tensor(random.normal(size=(48, 40, 40, 3))).float(), torch.arange(48) % 3

@@ -57,9 +57,7 @@ def launch_and_stop(arguments, random):
         return launch.process.wait(200), stop
 
 
-@pytest.mark.parametrize(
-    "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(2, 14))]
-)
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(1, 14))])
 def test_random_launches_signals_kills_and_changes_keep_the_best_and_the_newest_step(seed):
     random = Random(seed)
     noisy("first", 60, 1)

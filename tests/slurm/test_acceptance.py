@@ -5,7 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from gpu_check_results import LONG_BUDGET, assert_passed_on_cpus_alone, fake_nvidia_smi, read_results, script
+from gpu_check_results import (
+    LONG_BUDGET,
+    ONE_OF_EACH_KIND,
+    assert_passed_on_cpus_alone,
+    fake_nvidia_smi,
+    read_results,
+    script,
+)
 from programs import DTRAIN, ROOT
 
 SUBMIT = ["sbatch", "--output", "job.log"]
@@ -14,9 +21,7 @@ SCRIPT = ROOT / "slurm/acceptance.sh"
 
 def test_without_gpus_the_checks_run_on_both_nodes_and_the_gpu_ones_are_marked_not_run(cluster):
     cluster.environment |= fake_nvidia_smi()
-    # Run one check of each kind. test_bundle.py runs the same checks for every model.
-    kinds = ["contract", "seq2seq-transformer/fp32", "resume/seq2seq", "eager", "recipe"]
-    cluster.run(*SUBMIT, SCRIPT, "--quick", *LONG_BUDGET, "--only", *kinds)
+    cluster.run(*SUBMIT, SCRIPT, "--quick", *LONG_BUDGET, "--only", *ONE_OF_EACH_KIND)
     cluster.drain()
     assert cluster.jobs("dtrain-acceptance")[0]["JobState"] == "COMPLETED", cluster.log()
     assert_passed_on_cpus_alone("acceptance-1.json", nodes=2, left_out_by="--only")

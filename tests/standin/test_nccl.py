@@ -41,8 +41,7 @@ def test_a_user_who_asks_for_nccls_log_gets_it(recipes):
     assert run.column("start", "transport") == ["NCCL 0.0.0 (its log names the transport)"]
 
 
-@pytest.mark.quick
-@pytest.mark.parametrize("model", ["transformer", "cnn"])
+@pytest.mark.parametrize("model", ["transformer", pytest.param("cnn", marks=pytest.mark.quick)])
 def test_all_reduces_start_during_backward_on_their_own_stream_and_alike_on_all_ranks(recipes, model):
     train_on_device(recipes[model] | SHORT_RUN | {"reduce.slice_mb": 0.002, "batch.lanes": 4}, ranks=3)
     for step in traced_steps():

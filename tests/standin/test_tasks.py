@@ -89,14 +89,20 @@ def test_the_cases_leave_no_task_or_model_out():
         assert set(re.findall(r"\w+", choices)) - {"auto"} == set(covered) - {"torchscript"}
 
 
+# The contract tests check the step of every built-in model in both precisions too.
 @every_case
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("precision", [pytest.param("fp32", marks=pytest.mark.long), "bf16"])
 def test_an_ordinary_step_reads_nothing_back_and_waits_for_nothing(case, precision):
     keys = {"run.precision": precision, "reduce.precision": precision, "optim.clip": 1, "optim.ema": 0.9}
     assert_no_step_stalls(case(0.1) | keys, ranks=2)
 
 
-@every_case
+@pytest.mark.parametrize(
+    "case",
+    [case if case[0] in ("seq2seq", "ctc") else pytest.param(case, marks=pytest.mark.long) for case in CASES],
+    ids="-".join,
+    indirect=True,
+)
 def test_the_check_for_stalls_fails_when_a_read_is_injected(case):
     with pytest.raises(AssertionError, match="read aten::_local_scalar_dense"):
         assert_no_step_stalls(case(0), ranks=1, STANDIN_FAULT="planted_read")

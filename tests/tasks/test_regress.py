@@ -57,10 +57,13 @@ def test_metrics_and_predictions_are_in_the_targets_own_units(data):
         assert (np.abs(file["output"][:] - guess) / target["deviation"]).max() < 1e-4
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(
     ("name", "function"),
-    [("mse", F.mse_loss), ("mae", F.l1_loss), ("huber", lambda a, b: F.huber_loss(a, b, delta=0.3))],
+    [
+        pytest.param("mse", F.mse_loss, marks=pytest.mark.quick),
+        ("mae", F.l1_loss),
+        ("huber", lambda a, b: F.huber_loss(a, b, delta=0.3)),
+    ],
 )
 def test_each_loss_is_pytorchs(vectors, name, function):
     keys = {

@@ -31,8 +31,9 @@ def classify(images, model):
     return {"task": "classify", "model.file": scripted(model), "data.train": images, "batch.size": 8}
 
 
-@pytest.mark.quick
-@pytest.mark.parametrize("keys", [{}, {"batch.lanes": 5, "run.reproducible": "true"}])
+@pytest.mark.parametrize(
+    "keys", [pytest.param({}, marks=pytest.mark.quick), {"batch.lanes": 5, "run.reproducible": "true"}]
+)
 def test_20_steps_on_3_ranks_give_pytorchs_weights(images, keys):
     model = seeded(Pixels).eval()
     run = train(classify(images, model) | SGD | {"reduce.slice_mb": 0.001} | keys, ranks=3)

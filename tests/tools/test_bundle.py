@@ -9,14 +9,15 @@ import pytest
 from bare_machine import BareMachine
 from bundle import host
 from cuda_build import assert_nvrtc_compiled, build_nvrtc_probe
-from gpu_check_results import LONG_BUDGET, assert_passed_on_cpus_alone, read_results
+from gpu_check_results import LONG_BUDGET, ONE_OF_EACH_KIND, assert_passed_on_cpus_alone, read_results
 from programs import ROOT, execute
 
 PACK = [ROOT / "tools/gpu-check.sh", "--pack", "bundle.tar.gz"]
 CHECK = f"dtrain-gpu-check/gpu-check.sh {' '.join(LONG_BUDGET)}"
 
 
-def test_the_bundle_needs_only_python_and_the_wheel_or_else_is_refused():
+@pytest.mark.parametrize("every_model", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_the_bundle_needs_only_python_and_the_wheel_or_else_is_refused(every_model):
     if (ROOT / "build/current").readlink().name != "site-cuda":
         assert "tools/setup.sh --site --cuda" in execute(*PACK, status=2).stderr
         assert not Path("bundle.tar.gz").exists()
@@ -44,9 +45,12 @@ def test_the_bundle_needs_only_python_and_the_wheel_or_else_is_refused():
     probed = "LD_PRELOAD=/home/probe.so dtrain-gpu-check/dtrain --version"
     assert_nvrtc_compiled(execute(*machine.command(probed)).stdout)
 
-    table = execute(*machine.command(f"{CHECK} --quick --out quick.json")).stdout
+    only = "" if every_model else f"--only {' '.join(ONE_OF_EACH_KIND)} lm-exported/fp32"
+    table = execute(*machine.command(f"{CHECK} --quick {only} --out quick.json")).stdout
     assert "Nothing ran on a GPU" in table
-    assert_passed_on_cpus_alone(machine.home / "quick.json", nodes=1)
+    assert_passed_on_cpus_alone(
+        machine.home / "quick.json", nodes=1, left_out_by="--quick" if every_model else "--only"
+    )
 
     execute(*machine.command(f"{CHECK} --only compiled --out compiled.json"))
     compiled = read_results(machine.home / "compiled.json")[1]["throughput/compiled"]

@@ -10,6 +10,7 @@ import pytest
 from programs import ROOT, execute
 
 
+@pytest.mark.long
 def test_the_benchmark_times_the_same_work_on_both_sides(fashion):
     done = execute(
         "python",
@@ -30,6 +31,7 @@ def test_the_benchmark_times_the_same_work_on_both_sides(fashion):
         assert abs(float(ours) / float(theirs) - 1) < 0.03
 
 
+@pytest.mark.long
 def test_the_bucket_benchmark_measures_all_four_samplers():
     arguments = ("bench.compare", "buckets", "--turns", 1, "--steps", 2)
     done = execute("python", "-m", *arguments, env={"PYTHONPATH": str(ROOT / "tools")})

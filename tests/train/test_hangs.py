@@ -28,8 +28,7 @@ def assert_resumes(job):
     assert "damaged_checkpoint" not in job.run.column("warning", "kind")
 
 
-@pytest.mark.quick
-@pytest.mark.parametrize("victim", [0, 2])
+@pytest.mark.parametrize("victim", [0, pytest.param(2, marks=pytest.mark.quick)])
 def test_a_frozen_rank_is_named_with_its_host_and_phase(recipes, victim):
     with Job(recipes["mlp"] | SHORT_TIMEOUT, ranks=3) as job:
         job.wait_for_step(50)

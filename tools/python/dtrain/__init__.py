@@ -7,7 +7,16 @@ works on a machine that has only PyTorch.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["ExportError", "LoadError", "SampleError", "export", "load", "load_model", "to_onnx", "write_shards"]
+__all__ = [
+    "ExportError",
+    "LoadError",
+    "SampleError",
+    "export",
+    "load",
+    "load_model",
+    "to_onnx",
+    "write_shards",
+]
 
 _MODULES = {
     "ExportError": "dtrain.exporting.errors",
