@@ -20,7 +20,7 @@ foreach(module
     core
     io
     audio config h5 images mpi pt2
-    shards sampling schedule metrics telemetry
+    shards sampling schedule metrics telemetry drawing
     convert report
     device
     ops

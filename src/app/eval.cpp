@@ -1,26 +1,74 @@
 #include "commands.hpp"
+#include "dtrain/report/classes.hpp"
+#include "dtrain/report/page.hpp"
 #include "dtrain/telemetry/console.hpp"
 #include "model_flags.hpp"
 
 namespace dtrain::app {
+namespace {
 
 constexpr const char* kEvalUsage = R"(Example: dtrain eval runs/a --data data/test
 
-Usage: dtrain eval RUN [--data DIR] [--json] [--out FILE]
+Usage: dtrain eval RUN [--data DIR] [--json] [--out FILE] [--classes] [--page FILE.html]
 Computes exact metrics on any number of ranks. RUN is a checkpoint, or a run's folder, whose best
 checkpoint is used. Keys that are not given keep their values from training.
 
 )";
 
+/// The flags that say how the scores are shown.
+struct EvalOutput {
+  bool json = false;
+  bool classes = false;
+  fs::path page;
+
+  void declare(config::Keys& keys) {
+    keys.add_switch("json", json, "print one JSON object");
+    keys.add_switch("classes", classes, "also print each class's accuracy or AP, and the confusions");
+    keys.add("page", page, "an HTML file for each class's accuracy or AP, and the confusion matrix");
+  }
+
+  void check(const tasks::ConfiguredTask& task) const {
+    if ((classes || !page.empty()) && !task.kind().has_one_label() && !task.detects()) {
+      throw InputError("{} is for a model with classes, but this one's task is {}. Leave it out.",
+                       classes ? "--classes" : "--page", task.kind().name);
+    }
+    if (page.empty()) return;
+    report::check_page_name(page, "--page");
+    report::check_page_is_replaceable(page);
+    io::make_folder(fs::absolute(page).parent_path());
+  }
+
+  void show(inference::Evaluation scores, const std::string& source) const {
+    constexpr size_t kConfusions = 20;
+    std::string text = tasks::validation_text(scores.event) + tasks::per_target_text(scores.event);
+    std::optional<metrics::ClassResults> results;
+    if (classes || !page.empty()) {
+      if (scores.by_class.is_null()) throw InputError("this plug-in's task has no class_results. Add that.");
+      results = metrics::ClassResults::from_json(scores.by_class);
+    }
+    if (results && !page.empty()) report::write_page(page, *results, source, text);
+    if (results && classes) {
+      text += "\n" + report::classes_text(*results, results->classes.size(), kConfusions);
+      text.pop_back();
+      scores.event["by_class"] = std::move(scores.by_class);
+    }
+    if (!page.empty()) text += "\nThe page is " + page.string();
+    telemetry::Console(telemetry::Console::Style::lines).line(json ? to_json_line(scores.event) : text);
+    telemetry::flush_stdout();
+  }
+};
+
+}  // namespace
+
 int eval_command(Arguments arguments) {
   ModelFlags flags;
   fs::path data;
   fs::path out;
-  bool json = false;
+  EvalOutput output;
   config::Keys keys = flags.keys();
   keys.add("data", data, "the dataset to evaluate; by default, the run's data.valid");
   keys.add("out", out, "a file for each sample's reference, output and errors: .csv, .jsonl or HDF5");
-  keys.add_switch("json", json, "print one JSON object");
+  output.declare(keys);
   if (config::asks_for_help(arguments)) return print_once(kEvalUsage + keys.help());
   return with_mpi(mpi::kDefaultTimeout, [&](mpi::World& world) {
     const mpi::Group& group = world.all();
@@ -38,13 +86,12 @@ int eval_command(Arguments arguments) {
       if (data.empty()) throw InputError("this run had no data.valid. Name a dataset with --data.");
     });
     world.set_timeout(config.run.timeout.amount);
-    const Json event =
-        inference::evaluate_dataset(chosen.model(), config.evaluator_options(),
-                                    device::open_device(config.run.device, world), data, out, group);
+    const inference::TrainedModel model = chosen.model();
+    group.run_on_root([&] { output.check(model.task); });
+    inference::Evaluation scores = inference::evaluate_dataset(
+        model, config.evaluator_options(), device::open_device(config.run.device, world), data, out, group);
     group.run_on_root([&] {
-      telemetry::Console(telemetry::Console::Style::lines)
-          .line(json ? to_json_line(event) : tasks::validation_text(event) + tasks::per_target_text(event));
-      telemetry::flush_stdout();
+      output.show(std::move(scores), fmt::format("{}, on {}", model.checkpoint.string(), data.string()));
     });
   });
 }

@@ -1,6 +1,7 @@
 #include <ATen/ATen.h>
 
 #include "commands.hpp"
+#include "dtrain/inference/drawing.hpp"
 #include "dtrain/run/config/prepare.hpp"
 #include "dtrain/telemetry/console.hpp"
 
@@ -34,7 +35,7 @@ std::vector<int64_t> first_batch(const run::DatasetInfo& train, const sampling::
   return positions;
 }
 
-void inspect(run::Request request, bool as_json, mpi::World& world) {
+void inspect(run::Request request, bool as_json, const inference::SheetRequest& sheet, mpi::World& world) {
   // Inspecting must not resume a run, lock its folder, stage or cache data, or use a GPU.
   run::Config& config = request.config;
   config.run.dir.clear();
@@ -47,13 +48,21 @@ void inspect(run::Request request, bool as_json, mpi::World& world) {
     const Dataset& data = *run.data.train.data;
     const std::vector<int64_t> positions = first_batch(run.data.train, config.batch);
     const Task& task = *run.model.task;
-    const Batch batch =
-        task.collate(Samples(data, positions), {.epoch = step::augmentation_key(config.run.seed, 0)});
+    const schedule::Schedule& schedule = run.state.plan.schedule;
+    const Collation how{
+        .epoch = step::augmentation_key(config.run.seed, 0),
+        .closing = schedule.total_steps() <= config.augment.mosaic_off.in_steps(schedule.steps_per_epoch())};
+    const Batch batch = task.collate(Samples(data, positions), how);
     Json tensors = Json::array();
     for (const auto& [name, tensor] : task.view(batch)) tensors.push_back(tensor_stats(name, tensor));
+    Json shown = {{"samples", positions.size()}, {"tensors", tensors}};
+    if (!sheet.file.empty()) {
+      shown["drawn"] = inference::draw_samples(sheet, config.configured_task(), task, run.model.spec, data,
+                                               how, batch.samples);
+    }
 
     telemetry::Console console(telemetry::Console::Style::lines);
-    if (as_json) return console.line(to_json_line({{"samples", positions.size()}, {"tensors", tensors}}));
+    if (as_json) return console.line(to_json_line(shown));
     console.line(fmt::format("A batch of the first {} of {}, as the model and its loss get it:",
                              pluralize(batch.samples, "sample"), run.data.train.path.string()));
     for (const Json& one : tensors) {
@@ -62,25 +71,35 @@ void inspect(run::Request request, bool as_json, mpi::World& world) {
                                shape_text(one["shape"].get<std::vector<int64_t>>()), one.value("min", NAN),
                                one.value("mean", NAN), one.value("max", NAN)));
     }
+    if (sheet.file.empty()) return;
+    console.line(fmt::format("Drew {} in {}", pluralize(shown["drawn"], "sample"), sheet.file.string()));
   });
 }
 
 }  // namespace
 
 int inspect_command(Arguments arguments) {
-  if (config::asks_for_help(arguments)) {
-    return print_once(R"(Example: dtrain inspect --config my.ini
-
-Usage: dtrain inspect [--config FILE] [--section.key VALUE]... [--json]
-Takes the arguments of a run, and shows the tensors of a batch as its model would get them.
-)");
-  }
   bool as_json = false;
+  inference::SheetRequest sheet;
+  std::optional<int64_t> samples;
   config::Keys own;
-  own.add_switch("json", as_json, "");
+  own.add("draw", sheet.file, "a PNG file for a sheet of augmented training images with their labels");
+  own.add("samples", samples, "auto", "how many images the sheet has; auto is 16").between(1, 256);
+  own.add_switch("json", as_json, "print one JSON object");
+  if (config::asks_for_help(arguments)) {
+    return print_once(R"(Example: dtrain inspect --config my.ini --draw sheet.png
+
+Usage: dtrain inspect [--config FILE] [--section.key VALUE]... [--draw FILE.png [--samples N]] [--json]
+Takes the arguments of a run, and shows the tensors of a batch as its model would get them.
+
+)" + own.help());
+  }
   const run::Request request = run::read_request(take_own_flags(arguments, own));
+  if (samples && sheet.file.empty()) throw InputError("--samples is for a sheet. Also give --draw FILE.png.");
+  sheet.samples = samples.value_or(sheet.samples);
+  if (!sheet.file.empty()) sheet.check();
   return with_mpi(request.config.run.timeout.amount,
-                  [&](mpi::World& world) { inspect(request, as_json, world); });
+                  [&](mpi::World& world) { inspect(request, as_json, sheet, world); });
 }
 
 }  // namespace dtrain::app

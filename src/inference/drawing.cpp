@@ -1,54 +1,82 @@
-#include <cmath>
+#include "dtrain/inference/drawing.hpp"
 
+#include "dtrain/convert/run_lengths.hpp"
 #include "dtrain/core/bytes.hpp"
-#include "dtrain/core/json.hpp"
-#include "dtrain/images/codec.hpp"
+#include "dtrain/images/png_encoder.hpp"
+#include "dtrain/io/byte_reader.hpp"
+#include "dtrain/tasks/labelled_images.hpp"
 #include "inference/prediction.hpp"
 
 namespace dtrain::inference {
 namespace {
 
-using Colour = std::array<uint8_t, images::kChannels>;
+constexpr int64_t kJpegQuality = 92;
+/// A sheet's PNG names this as its software, which tells it from a user's own image.
+constexpr const char* kSheetMark = "dtrain inspect";
+/// A batch gets either mixup or CutMix, so a sheet needs several batches to show both.
+constexpr int64_t kLargestSheetBatch = 4;
 
-/// The Okabe-Ito palette, whose colours colour-blind people can tell apart.
-constexpr std::array<Colour, 7> kClassColours = {{{0, 114, 178},
-                                                  {213, 94, 0},
-                                                  {0, 158, 115},
-                                                  {240, 228, 66},
-                                                  {204, 121, 167},
-                                                  {86, 180, 233},
-                                                  {230, 159, 0}}};
-constexpr int64_t kQuality = 92;
-
-void draw_outline(images::Image& image, const Json& box, const Colour& colour) {
-  const images::Size size = image.size();
-  const int64_t thickness = std::max<int64_t>(std::max(size.width, size.height) / 320, 2);
-  const int64_t left = std::llround(box[0].get<double>());
-  const int64_t top = std::llround(box[1].get<double>());
-  const int64_t right = std::min<int64_t>(left + std::llround(box[2].get<double>()), size.width);
-  const int64_t bottom = std::min<int64_t>(top + std::llround(box[3].get<double>()), size.height);
-  for (int64_t y = top; y < bottom; ++y) {
-    for (int64_t x = left; x < right; ++x) {
-      if (std::min({x - left, right - 1 - x, y - top, bottom - 1 - y}) >= thickness) continue;
-      std::ranges::copy(colour, image.row(y) + (x * images::kChannels));
-    }
-  }
+drawing::Object predicted_object(const Json& object, std::span<const std::string> names) {
+  const Json& box = object.at("box");
+  const std::string counts = object.contains("mask") ? object["mask"].at("counts") : "";
+  return {.box = {.left = box.at(0), .top = box.at(1), .width = box.at(2), .height = box.at(3)},
+          .name = drawing::ClassName::of(object.at("label"), names),
+          .score = object.at("score").get<double>(),
+          .mask_runs = convert::decode_rle(counts).value_or(std::vector<int64_t>())};
 }
 
 }  // namespace
 
-void draw_boxes(std::span<const std::byte> encoded, std::optional<images::Levels> levels,
-                const std::string& answer, const fs::path& file) {
+void draw_prediction(std::span<const std::byte> encoded, const DataSpec& spec, const std::string& answer,
+                     const fs::path& file) {
   if (fs::exists(file)) throw InputError("{} exists. Remove it, or give another --draw.", file.string());
-  images::Image image = images::EncodedImage(encoded, levels).decode();
-  const Json objects = Json::parse(answer).at("objects");
-  // Objects are sorted with the highest score first, so draw in reverse to put the best on top.
-  for (size_t i = objects.size(); i-- > 0;) {
-    draw_outline(image, objects[i]["box"],
-                 kClassColours.at(objects[i]["label"].get<size_t>() % kClassColours.size()));
+  const Json line = Json::parse(answer);
+  std::vector<drawing::Object> objects;
+  for (const Json& object : line.at("objects")) {
+    objects.push_back(predicted_object(object, spec.target().legend.classes));
   }
+  const images::Image image =
+      drawing::draw_objects(images::EncodedImage(encoded, spec.levels).decode(), objects);
   io::make_folder(file.parent_path());
-  io::write_atomically(file, as_text(images::encode_jpeg(image.view(), kQuality)));
+  io::write_atomically(file, as_text(images::encode_jpeg(image.view(), kJpegQuality)));
+}
+
+void SheetRequest::check() const {
+  constexpr int64_t kHeadBytes = 128;
+  if (lower_case(file.extension().string()) != ".png") {
+    throw InputError("--draw {} does not end in .png. Name the file for the sheet, such as sheet.png.",
+                     excerpt(file.string()));
+  }
+  std::error_code absent;
+  if (!fs::exists(fs::symlink_status(file, absent))) return;
+  if (images::is_png(file) && io::ByteReader(file).read(kHeadBytes).find(kSheetMark) != std::string::npos)
+    return;
+  throw InputError("{} is not a sheet that dtrain drew, so it is left as it is. Give another --draw.",
+                   file.string());
+}
+
+int64_t draw_samples(const SheetRequest& request, const tasks::ConfiguredTask& configured, const Task& task,
+                     const DataSpec& spec, const Dataset& data, const Collation& how, int64_t batch) {
+  tasks::check_has_images(configured, spec);
+  // A user's own files may be sorted by class, so the first samples would not do.
+  std::vector<int64_t> positions(std::min(request.samples, data.size()));
+  for (int64_t i = 0; i < std::ssize(positions); ++i) positions[i] = i * data.size() / std::ssize(positions);
+  // A detector's images do not depend on each other, and alone each gets the least padding.
+  const int64_t at_once = configured.detects() ? 1 : std::clamp<int64_t>(batch, 1, kLargestSheetBatch);
+  std::vector<drawing::LabelledImage> all;
+  while (all.size() < positions.size()) {
+    const std::span rest = std::span(positions).subspan(all.size());
+    const Samples samples(data, rest.first(std::min(at_once, std::ssize(rest))));
+    const NamedTensors view = task.view(task.collate(samples, how));
+    for (drawing::LabelledImage& image : tasks::labelled_images(configured, spec, view)) {
+      image.title = sample_name(data.at(positions.at(all.size())));
+      all.push_back(std::move(image));
+    }
+  }
+  io::make_folder(fs::absolute(request.file).parent_path());
+  io::write_atomically(request.file,
+                       images::encode_png(drawing::draw_sheet(std::move(all)).view(), kSheetMark));
+  return std::ssize(positions);
 }
 
 }  // namespace dtrain::inference

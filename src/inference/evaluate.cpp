@@ -50,9 +50,9 @@ class SampleResults {
 
 }  // namespace
 
-Json evaluate_dataset(const TrainedModel& model, const step::EvaluatorOptions& options,
-                      const device::Device& device, const fs::path& path, const fs::path& out,
-                      const mpi::Group& group) {
+Evaluation evaluate_dataset(const TrainedModel& model, const step::EvaluatorOptions& options,
+                            const device::Device& device, const fs::path& path, const fs::path& out,
+                            const mpi::Group& group) {
   std::unique_ptr<PredictionFile> file;
   group.run_on_root([&] {
     if (!out.empty()) file = PredictionFile::create(out, {.checkpoint = model.checkpoint, .data = path});
@@ -71,13 +71,14 @@ Json evaluate_dataset(const TrainedModel& model, const step::EvaluatorOptions& o
     };
   }
   loader::ThreadPool workers(options.workers);
-  Json event = step::Evaluator(*data.data, options, device, group)
-                   .run(
-                       *task, workers, model.step, [] { return false; }, keep)
-                   .value_or(Json());
+  step::Evaluator evaluator(*data.data, options, device, group);
+  const auto never_stops = [] { return false; };
+  Evaluation scores;
+  scores.event = evaluator.run(*task, workers, model.step, never_stops, keep).value_or(Json());
+  group.run_on_root([&] { scores.by_class = evaluator.take_class_results(*task); });
   if (!out.empty()) results.write(file.get(), data.data->size(), group);
-  if (!model.averaged.empty()) event["averaged"] = model.averaged;
-  return event;
+  if (!model.averaged.empty()) scores.event["averaged"] = model.averaged;
+  return scores;
 }
 
 }  // namespace dtrain::inference

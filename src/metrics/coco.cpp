@@ -114,6 +114,20 @@ std::optional<double> value_of(const Metric& metric, std::span<const MatchResult
   return total / kRecallLevels;
 }
 
+/// Sorts the results, and returns those of each class, by descending score.
+std::vector<std::span<const MatchResult>> sort_into_classes(std::vector<MatchResult>& results) {
+  std::ranges::sort(results, {}, [](const MatchResult& one) {
+    return std::tuple(one.label, -one.score, one.id, one.position, one.rank);
+  });
+  std::vector<std::span<const MatchResult>> classes;
+  for (auto first = results.begin(); first != results.end();) {
+    const auto last = std::ranges::upper_bound(results, first->label, {}, &MatchResult::label);
+    classes.emplace_back(first, last);
+    first = last;
+  }
+  return classes;
+}
+
 }  // namespace
 
 std::vector<MatchResult> match(const Image& image, std::span<const Detection> found,
@@ -170,25 +184,32 @@ std::vector<std::pair<std::string, double>> summarize(std::vector<MatchResult> r
       {.name = "mar_medium", .is_recall = true, .range = kMedium},
       {.name = "mar_large", .is_recall = true, .range = kLarge},
   }};
-  std::ranges::sort(results, {}, [](const MatchResult& one) {
-    return std::tuple(one.label, -one.score, one.id, one.position, one.rank);
-  });
+  const std::vector<std::span<const MatchResult>> classes = sort_into_classes(results);
   std::vector<std::pair<std::string, double>> named;
   for (const Metric& metric : kMetrics) {
     double total = 0;
     double count = 0;
-    for (auto first = results.begin(); first != results.end();) {
-      const auto last = std::ranges::upper_bound(results, first->label, {}, &MatchResult::label);
+    for (const std::span<const MatchResult> of_class : classes) {
       for (int threshold = metric.first; threshold <= metric.last; ++threshold) {
-        const std::optional<double> value = value_of(metric, {first, last}, threshold);
+        const std::optional<double> value = value_of(metric, of_class, threshold);
         total += value.value_or(0);
         count += value ? 1 : 0;
       }
-      first = last;
     }
     named.emplace_back(metric.name, count > 0 ? total / count : NAN);
   }
   return named;
+}
+
+std::map<int64_t, AveragePrecision> summarize_classes(std::vector<MatchResult> results) {
+  std::map<int64_t, AveragePrecision> by_label;
+  for (const std::span<const MatchResult> of_class : sort_into_classes(results)) {
+    const auto at = [&](int threshold) { return value_of({}, of_class, threshold).value_or(NAN); };
+    double total = 0;
+    for (int threshold = 0; threshold < kThresholds; ++threshold) total += at(threshold);
+    by_label[of_class.front().label] = {.ap = total / kThresholds, .ap50 = at(0)};
+  }
+  return by_label;
 }
 
 }  // namespace dtrain::metrics::coco

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "dtrain/core/text.hpp"
+#include "dtrain/report/classes.hpp"
 #include "dtrain/report/diagnosis.hpp"
 
 namespace dtrain::report {
@@ -161,9 +162,10 @@ std::string summary_text(std::span<const RunLog> runs) {
     const RunLog::Launch& launch = runs[0].timed_launch();
     const telemetry::TimeBreakdown& times = launch.times;
     const std::string until = times.step < launch.last_step ? " up to step " + with_commas(times.step) : "";
-    return fmt::format("{}\nTime{}{}, as a mean over the ranks:\n{}{}", run_text(runs[0], runs[0].name),
+    return fmt::format("{}\nTime{}{}, as a mean over the ranks:\n{}{}{}", run_text(runs[0], runs[0].name),
                        timed_launch_text(runs[0]), until, phase_table(times).str(),
-                       times.sync_norm_seconds() > 0 ? sync_norm_text(times) + "\n" : "");
+                       times.sync_norm_seconds() > 0 ? sync_norm_text(times) + "\n" : "",
+                       ValidatedClasses::read(runs[0]).text());
   }
   const Comparison comparison(runs);
   std::string text;
@@ -211,6 +213,8 @@ Json summary_json(std::span<const RunLog> runs) {
                       {"differs", config},
                       {"unreadable_lines", row.run->unreadable_lines}});
   }
+  // The classes of a sweep's thousand runs would come to gigabytes.
+  if (runs.size() == 1) listed[0]["by_class"] = ValidatedClasses::read(runs[0]).to_json();
   return {{"findings", findings},
           {"metric", comparison.metric},
           {"baseline", comparison.baseline},

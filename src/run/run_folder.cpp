@@ -5,6 +5,7 @@
 #include <ctime>
 #include <fstream>
 
+#include "dtrain/report/classes.hpp"
 #include "dtrain/telemetry/event_log.hpp"
 
 namespace dtrain::run {
@@ -57,7 +58,7 @@ void RunFolder::check_usable() const {
                      shell_quote(real.parent_path().string()));
   }
   for (const fs::path& ours : {config_path(), metrics_path(), path_ / "samples", path_ / "report.html",
-                               path_ / "trace.json", path_ / "status"}) {
+                               path_ / "trace.json", path_ / report::kByClassFolder, path_ / "status"}) {
     std::error_code error;
     if (!fs::exists(ours, error)) continue;
     // A launch that died at once may have left only its status file, which is safe to overwrite.

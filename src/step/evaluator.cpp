@@ -177,6 +177,7 @@ std::optional<Json> Evaluator::run(Task& task, loader::ThreadPool& workers, int6
   int64_t requested = 0;
   // Discard the notes left by a timing estimate, or by a validation that was interrupted.
   task.take_notes();
+  notes_ = std::string();
   const bool completed = group_.run_until_stopped(wants_to_stop, std::ssize(local_batches_), [&](int64_t i) {
     while (requested < std::min(i + prefetch_ + 1, std::ssize(local_batches_))) {
       loading.push_back(load(task, local_batches_[requested++], workers));
@@ -202,10 +203,10 @@ std::optional<Json> Evaluator::run(Task& task, loader::ThreadPool& workers, int6
   Json event = {{"event", "valid"}, {"step", step}, {"count", samples_}};
   // Rank 0 computes the metrics, since a rank with no batch does not know their names. CBOR preserves a NaN.
   std::string packed;
-  const std::string notes = gather_notes(task.take_notes(), group_);
+  notes_ = gather_notes(task.take_notes(), group_);
   group_.run_on_root([&] {
     Json all = task.metrics(total, samples_);
-    all.update(task.metrics_of_notes(notes));
+    all.update(task.metrics_of_notes(notes_));
     Json::to_cbor(all, packed);
   });
   const Json metrics = Json::from_cbor(group_.broadcast(packed));
@@ -213,6 +214,8 @@ std::optional<Json> Evaluator::run(Task& task, loader::ThreadPool& workers, int6
   event["seconds"] = watch.seconds();
   return event;
 }
+
+Json Evaluator::take_class_results(const Task& task) { return task.class_results(std::exchange(notes_, {})); }
 
 double Evaluator::estimate_seconds(Task& task, loader::ThreadPool& workers) {
   constexpr int64_t kMaxTimed = 4;

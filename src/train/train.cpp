@@ -234,8 +234,9 @@ class TrainingLaunch {
                               plan_.schedule, progress_.position.step, launch, group_);
     std::unique_ptr<Validator> validator;
     if (!data_.valid.empty()) {
-      validator = std::make_unique<Validator>(options_.valid, options_.ranking, options_.evaluator,
-                                              data_.valid, run_.state, *replica_, logger, workers, group_);
+      validator =
+          std::make_unique<Validator>(options_.valid, options_.ranking, options_.evaluator, data_.valid,
+                                      run_.state, *replica_, logger, workers, claim_.dir, group_);
     }
     PhaseTimer timer(plan_, options_.log.trace, claim_.dir, run_.device, *communicator_, group_, launch);
     return run_training_loop({loader, *replica_, controller, validator.get(), *checkpointer_, logger, timer,

@@ -1,18 +1,22 @@
 #include "train/validator.hpp"
 
+#include "dtrain/report/classes.hpp"
+
 namespace dtrain::train {
 
 Validator::Validator(const run::ValidConfig& config, run::RankingRule ranking,
                      const step::EvaluatorOptions& options, std::span<const run::DatasetInfo> sets,
                      run::RunState& state, Replica& replica, Logger& logger, loader::ThreadPool& workers,
-                     const mpi::Group& group)
+                     fs::path dir, const mpi::Group& group)
     : extra_sets_(config.sets),
       ranking_(std::move(ranking)),
       basis_(ranking_.basis(sets.front().fingerprint)),
       state_(state),
       replica_(replica),
       logger_(logger),
-      workers_(workers) {
+      workers_(workers),
+      dir_(std::move(dir)),
+      group_(group) {
   for (const run::DatasetInfo& set : sets) {
     full_.push_back(std::make_unique<step::Evaluator>(*set.data, options, replica.device(), group));
   }
@@ -28,12 +32,18 @@ std::optional<Validator::Outcome> Validator::validate(const Interrupt& interrupt
     if (!event) return std::nullopt;
     events.push_back(*event);
   }
-  const Outcome outcome = update_ranking(events.front());
+  const int64_t step = state_.progress.position.step;
+  const run::BestCheckpoints& best = state_.progress.best;
+  const bool kept = update_ranking(events.front());
+  // The file comes before the event, so that a validation in the log never has a file from a killed launch.
+  group_.run_on_root([&] { save_class_results(kept); });
+  logger_.log_validation(events.front(), kept && best.entries.front().step == step);
   for (size_t i = 1; i < events.size(); ++i) {
     events[i]["set"] = extra_sets_[i - 1].name;
     logger_.log_validation(events[i], /*is_best=*/false);
   }
-  return outcome;
+  const bool early = step < state_.plan.schedule.total_steps();
+  return Outcome{.is_among_best = kept, .stop_early = early && best.is_patience_exhausted(ranking_.patience)};
 }
 
 void Validator::validate_quickly(const Interrupt& interrupt) {
@@ -63,7 +73,7 @@ std::optional<Json> Validator::evaluate(step::Evaluator& evaluator, const Interr
   return event;
 }
 
-Validator::Outcome Validator::update_ranking(const Json& event) {
+bool Validator::update_ranking(const Json& event) {
   run::BestCheckpoints& best = state_.progress.best;
   const TaskKind::Metric& metric = ranking_.metric;
   const run::BestCheckpoints::Entry entry{
@@ -83,9 +93,25 @@ Validator::Outcome Validator::update_ranking(const Json& event) {
               "token to score.";
     logger_.warn({.kind = "non_finite", .message = message});
   }
-  logger_.log_validation(event, kept && best.entries.front().step == entry.step);
-  const bool early = entry.step < state_.plan.schedule.total_steps();
-  return {.is_among_best = kept, .stop_early = early && best.is_patience_exhausted(ranking_.patience)};
+  return kept;
+}
+
+void Validator::save_class_results(bool is_among_best) {
+  const run::Progress& progress = state_.progress;
+  // The last save may still be on its way to the disk, so a resume could find the checkpoints that it
+  // expires.
+  std::set<int64_t> steps = progress.kept_steps;
+  steps.insert(progress.expired_steps.begin(), progress.expired_steps.end());
+  steps.erase(progress.position.step);
+  report::keep_class_results(dir_, steps);
+  Json sets = Json::array();
+  for (size_t i = 0; is_among_best && i < full_.size(); ++i) {
+    const Json results = full_[i]->take_class_results(replica_.task());
+    if (results.is_null()) return;
+    sets.push_back({{"set", i == 0 ? "" : extra_sets_[i - 1].name}});
+    sets.back().update(results);
+  }
+  if (is_among_best) report::write_class_results(dir_, progress.position.step, sets);
 }
 
 }  // namespace dtrain::train

@@ -22,7 +22,7 @@ class Validator {
   /// and all non-const methods are collective: all ranks must call them.
   Validator(const run::ValidConfig& config, run::RankingRule ranking, const step::EvaluatorOptions& options,
             std::span<const run::DatasetInfo> sets, run::RunState& state, Replica& replica, Logger& logger,
-            loader::ThreadPool& workers, const mpi::Group& group);
+            loader::ThreadPool& workers, fs::path dir, const mpi::Group& group);
 
   /// Evaluates and logs every set. If it is interrupted, it logs nothing and returns nothing.
   std::optional<Outcome> validate(const Interrupt& interrupt);
@@ -36,7 +36,10 @@ class Validator {
 
  private:
   std::optional<Json> evaluate(step::Evaluator& evaluator, const Interrupt& interrupt);
-  Outcome update_ranking(const Json& event);
+  /// Returns whether the model is among the best.
+  bool update_ranking(const Json& event);
+  /// Writes the results for each class if the model is among the best, and removes those no longer needed.
+  void save_class_results(bool is_among_best);
 
   std::vector<run::ValidConfig::Set> extra_sets_;
   run::RankingRule ranking_;
@@ -46,6 +49,9 @@ class Validator {
   Replica& replica_;
   Logger& logger_;
   loader::ThreadPool& workers_;
+  /// The run's folder.
+  fs::path dir_;
+  const mpi::Group& group_;
   /// The evaluators of data.valid and then of valid.sets.
   std::vector<std::unique_ptr<step::Evaluator>> full_;
   std::optional<step::Evaluator> quick_;

@@ -6,15 +6,27 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from detection_data import pycocotools_metrics
+from detection_data import pycocotools_classes, pycocotools_metrics
 from programs import ROOT, execute
 
 pytestmark = pytest.mark.quick
 
 
-def dtrain_metrics(annotations, results):
+def dtrain_metrics(annotations, results, *min_score):
     Path("results.json").write_text(json.dumps(results))
-    return json.loads(execute(ROOT / "build/current/score-boxes", annotations, "results.json").stdout)
+    return json.loads(
+        execute(ROOT / "build/current/score-boxes", annotations, "results.json", *min_score).stdout
+    )
+
+
+def assert_classes_are_pycocotools(annotations, results, min_score):
+    classes = dtrain_metrics(annotations, results, min_score)["classes"]
+    ours = {
+        one["label"]: {name: one[name] for name in ("count", "predicted", "hits", "ap", "ap50")}
+        for one in classes
+    }
+    assert ours == pycocotools_classes(annotations, results, min_score=min_score)
+    assert any(one["hits"] for one in classes)
 
 
 def noisy_detections(annotations, seed, integer_boxes):
@@ -47,6 +59,11 @@ def test_the_published_detections_get_their_published_metrics(shared_data):
     assert metrics["map"] == pytest.approx(0.503647, abs=1e-6)
 
 
+def test_each_class_of_a_set_with_crowds_has_pycocotools_ap_and_matches(shared_data):
+    annotations = shared_data / "formats/coco-crowd/instances.json"
+    assert_classes_are_pycocotools(annotations, noisy_detections(annotations, 1, integer_boxes=False), 0.1)
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_crowds_ties_and_over_a_hundred_detections_score_as_in_pycocotools(shared_data, seed):
     annotations = shared_data / "formats/coco-crowd/instances.json"
@@ -67,3 +84,4 @@ def test_overlaps_and_areas_on_the_thresholds_score_as_in_pycocotools(seed):
     Path("truth.json").write_text(json.dumps(listed | {"annotations": truths}))
     results = noisy_detections("truth.json", seed, integer_boxes=True)
     assert dtrain_metrics("truth.json", results) == pycocotools_metrics("truth.json", results)
+    assert_classes_are_pycocotools("truth.json", results, min_score=seed / 10)

@@ -1,16 +1,37 @@
 """Checks report.html in headless Chromium."""
 
+import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
+import dtrain as package
 from image_files import encoded, photo, write_file
 from programs import dtrain, flags, shard, train
-from recorded_runs import recorded, rewrite
+from recorded_runs import recorded, report, rewrite
+from sharing import shared_fixture
 
 HOSTILE = "<script>alert('&')<img src=x>"
+# Each name, and what the page shows of it.
+HOSTILE_NAMES = [
+    (HOSTILE, HOSTILE),
+    ("' onclick='alert(1)' x='", "' onclick='alert(1)' x='"),
+    ('"></bdi></table><style>*{x}', '"></bdi></table><style>*{x}'),
+    ("&lt;b&gt; {0} %s", "&lt;b&gt; {0} %s"),
+    ("=HYPERLINK(A1)", "=HYPERLINK(A1)"),
+    ("a\x1b[2J\x07\rb", r"a\x1b[2J\x07\x0db"),
+    ("\u202egpj.exe", r"\u202egpj.exe"),
+    ("קטן 12", "קטן 12"),
+    ("W" * 5000, "W" * 23 + "…" + "W" * 12 + " #8"),
+    ("W" * 5001, "W" * 23 + "…" + "W" * 12 + " #9"),
+    ("crane", "crane #10"),
+    ("crane", "crane #11"),
+    ("(others)", "(others) #12"),
+    ("z" + "\u0301" * 30, "z" + "\u0301" * 30),
+]
 
 
 @pytest.fixture(scope="module")
@@ -132,3 +153,104 @@ def test_every_text_of_a_log_stays_text(show):
         page = show(reported(*runs))
         assert f"rank 1 on '{HOSTILE}'" in page.locator(".finding", has_text="straggler").text_content()
         assert page.locator("script, img").count() == 0
+
+
+@shared_fixture
+def thousand(folder):
+    """A run with 1,000 classes, each of two validation samples. The hostile ones have more, which all look
+    like the class after them."""
+    features = np.random.default_rng(0).normal(size=(1000, 24)).astype(np.float32)
+    names = [name for name, _ in HOSTILE_NAMES] + [
+        f"class {label}" for label in range(len(HOSTILE_NAMES), 1000)
+    ]
+    samples = list(zip(features, range(1000), strict=True))
+    mistaken = [
+        (features[label + 1], label) for label in range(len(HOSTILE_NAMES)) for _ in range(40 - label)
+    ]
+    package.write_shards(samples, folder / "train", classes=names)
+    package.write_shards(2 * samples + mistaken, folder / "valid", classes=names)
+    keys = {"task": "classify", "data.train": folder / "train", "data.valid": folder / "valid"}
+    keys |= {"model.width": 64, "model.layers": 1, "batch.size": 250, "optim.lr": 0.03}
+    return train(keys | {"schedule.length": "20epochs", "valid.every": "20epochs"}, folder / "run").folder
+
+
+def rows_of(page, selector):
+    rows = page.locator(f"{selector} tbody tr")
+    return rows.evaluate_all("rows => rows.map(row => [...row.cells].map(cell => cell.textContent))")
+
+
+def test_a_thousand_classes_show_the_weakest_first_and_a_matrix_of_the_most_confused(show, thousand):
+    page = show(thousand)
+    shown = [text for _, text in HOSTILE_NAMES]
+    assert texts(page, "h2")[:3] == ["Findings", "Learning", "Classes"]
+    assert "step 80, the best by accuracy: 2,469 samples of 1,000 classes" in texts(page, "#classes > p")[0]
+    assert [row[:2] for row in rows_of(page, ".weakest")] == [
+        [shown[label], f"{2 / (42 - label):.1%}"] for label in range(12)
+    ]
+    assert rows_of(page, ".confusions")[1] == [shown[1], shown[2], "39", "95.1%"]
+    assert [int(count.replace(",", "")) for count in texts(page, ".histogram b")] == [14, *[0] * 8, 986]
+
+    matrix = rows_of(page, ".matrix")
+    assert [row[0] for row in matrix] == texts(page, ".matrix thead th")
+    assert (len(matrix), matrix[-1][0]) == (25, "(others)")
+    for label, name in enumerate(shown):
+        assert matrix[label] == [name, *[""] * label, "2", str(40 - label), *[""] * (23 - label)]
+
+    assert not page.locator(".all table").is_visible()
+    page.locator(".all summary").press("Enter")
+    assert page.locator(".all table").is_visible()
+    assert len({row[0] for row in rows_of(page, ".all")}) == 1000
+    assert (thousand / "report.html").stat().st_size < 400_000
+    assert (thousand / "metrics.jsonl").stat().st_size < 60_000
+
+
+def test_hostile_class_names_stay_text_in_the_page_the_terminal_and_json(show, thousand):
+    page = show(thousand)
+    assert page.locator("script, img, a, body style, [onclick]").count() == 0
+    assert page.locator(".weakest bdi").nth(1).get_attribute("title") == f"label 1: {HOSTILE_NAMES[1][0]}"
+    heights = page.locator(".weakest tbody tr").evaluate_all("rows => rows.map(row => row.offsetHeight)")
+    assert max(heights) < 1.3 * min(heights)
+    printed = dtrain("eval", thousand, "--classes").stdout
+    for text in (printed, page.locator("#classes").text_content()):
+        assert all(shown in text for _, shown in HOSTILE_NAMES)
+        assert not set(text) & set("\x1b\x07\r\u202e")
+    (results,) = report(shutil.copytree(thousand, "copy"))["runs"][0]["by_class"]
+    assert [one["name"] for one in results["classes"][: len(HOSTILE_NAMES)]] == [
+        name for name, _ in HOSTILE_NAMES
+    ]
+
+
+@pytest.mark.parametrize(("scheme", "width"), [("light", 1366), ("dark", 400)])
+def test_the_classes_fit_the_window_and_the_strongest_cells_have_contrast(show, thousand, scheme, width):
+    page = show(thousand, width, scheme)
+    page.locator(".all summary").click()
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    card = page.get_by_role("group", name="Confusion matrix")
+    assert card.evaluate("card => card.scrollWidth > card.clientWidth") == (width < 1000)
+    assert card.get_by_role("columnheader").count() == card.get_by_role("rowheader").count() == 25
+    for cell in (".hit", ".miss"):
+        page.locator(cell).first.evaluate("cell => cell.style.setProperty('--share', 1)")
+        low, high = sorted(luminance(page, cell, style) for style in ("color", "backgroundColor"))
+        assert (high + 0.05) / (low + 0.05) >= 4.5, cell
+
+
+def test_a_detector_of_21000_classes_has_a_small_page_with_a_background(show):
+    run = rewrite(
+        recorded("labels"),
+        lambda events: [*events, {"event": "valid", "step": 7, "loss": 1.0, "accuracy": 1.0}],
+    )
+    classes = [
+        {"label": i, "name": f"n{i}", "count": 30_000, "predicted": 30_000, "hits": 9, "ap": (i + 1) / 21_000}
+        for i in range(21_000)
+    ]
+    cells = [[-1, 5, 12_345], [5, -1, 77], [5, 6, 9], *([i, i - 1, 1] for i in range(7, 21_000))]
+    results = {"set": "", "unit": "object", "scores": ["ap"], "min_score": 0.3, "min_iou": 0.5}
+    results |= {"cells_left_out": 0, "classes": classes, "confusion": cells}
+    (run / "by-class").mkdir()
+    (run / "by-class/step-00000007.json").write_text(json.dumps([results]))
+    page = show(reported(run))
+    assert "a score of 0.3 or more, at an IoU of 0.5" in texts(page, "#classes > p")[0]
+    matrix = rows_of(page, ".matrix")
+    assert (matrix[0][0], matrix[0][-1], matrix[-1][:2]) == ("n5", "77", ["(background)", "12k"])
+    assert texts(page, ".all summary") == ["The weakest 2,000 of 21,000 classes; --json has them all"]
+    assert (run / "report.html").stat().st_size < 600_000

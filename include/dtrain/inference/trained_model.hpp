@@ -25,11 +25,18 @@ struct TrainedModel {
   void print_source() const;
 };
 
-/// Scores a model on every sample of a dataset, and returns the `valid` event. If `out` is not empty, that
-/// file gets each sample's result. Collective: all ranks must call it.
-Json evaluate_dataset(const TrainedModel& model, const step::EvaluatorOptions& options,
-                      const device::Device& device, const fs::path& path, const fs::path& out,
-                      const mpi::Group& group);
+struct Evaluation {
+  /// The `valid` event.
+  Json event;
+  /// On rank 0, `Task::class_results`.
+  Json by_class;
+};
+
+/// Scores a model on every sample of a dataset. If `out` is not empty, that file gets each sample's result.
+/// Collective: all ranks must call it.
+Evaluation evaluate_dataset(const TrainedModel& model, const step::EvaluatorOptions& options,
+                            const device::Device& device, const fs::path& path, const fs::path& out,
+                            const mpi::Group& group);
 
 struct PredictRequest {
   /// Each operand is text, a file, shards, or "-" for standard input. Only rank 0 reads them.

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cmath>
 #include <functional>
+#include <map>
 #include <string>
 #include <utility>
 
@@ -53,5 +55,13 @@ std::vector<MatchResult> match(const Image& image, std::span<const Detection> fo
 
 /// Returns COCO's twelve metrics by name, in pycocotools' order. A metric with no ground truth is NaN.
 std::vector<std::pair<std::string, double>> summarize(std::vector<MatchResult> results);
+
+/// One class's part of "map" and of "map50". Both are NaN for a class with no ground truth.
+struct AveragePrecision {
+  double ap = NAN;
+  double ap50 = NAN;
+};
+
+std::map<int64_t, AveragePrecision> summarize_classes(std::vector<MatchResult> results);
 
 }  // namespace dtrain::metrics::coco

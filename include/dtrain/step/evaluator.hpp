@@ -38,6 +38,8 @@ class Evaluator {
   [[nodiscard]] std::optional<Json> run(Task& task, loader::ThreadPool& workers, int64_t step,
                                         const std::function<bool()>& wants_to_stop,
                                         const ResultCallback& on_result = {});
+  /// After a `run` that completed, gives rank 0 its `Task::class_results`, once. Only rank 0 may call it.
+  [[nodiscard]] Json take_class_results(const Task& task);
   /// Estimates how long `run` takes, from up to four batches on each rank. Collective.
   [[nodiscard]] double estimate_seconds(Task& task, loader::ThreadPool& workers);
   [[nodiscard]] int64_t batches_per_rank() const { return ceil_div(batches_, group_.size()); }
@@ -58,6 +60,8 @@ class Evaluator {
   /// This rank's batches, and their numbers among all.
   std::vector<std::vector<int64_t>> local_batches_;
   std::vector<int64_t> local_numbers_;
+  /// On rank 0, the notes of all ranks from the last `run`.
+  std::string notes_;
 };
 
 }  // namespace dtrain::step

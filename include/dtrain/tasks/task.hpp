@@ -122,6 +122,8 @@ class Task {
   /// has recorded. `metrics_of_notes` gets those of all ranks, concatenated in any order.
   virtual std::string take_notes() { return {}; }
   [[nodiscard]] virtual Json metrics_of_notes(std::string_view /*notes*/) const { return Json::object(); }
+  /// From the same notes, `metrics::ClassResults::to_json` for the report, or null if there are no classes.
+  [[nodiscard]] virtual Json class_results(std::string_view /*notes*/) const { return nullptr; }
 
   /// Parses an input that a user gave to `dtrain predict`. `parse_input`, `collate_inputs` and `predict`
   /// throw InputError if the model cannot take the input, or if the task does not predict.

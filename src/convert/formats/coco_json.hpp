@@ -3,6 +3,7 @@
 #include <functional>
 #include <string>
 
+#include "dtrain/convert/run_lengths.hpp"
 #include "json_records.hpp"
 
 namespace dtrain::convert {
@@ -11,8 +12,5 @@ namespace dtrain::convert {
 /// its elements, and keeps none in memory. Throws InputError if the file is not such an object.
 void for_each_list_element(const fs::path& path,
                            const std::function<void(const std::string&, const JsonRecord&)>& take);
-
-/// Decodes pycocotools' compressed RLE string into a mask's run lengths. Returns nothing if it is invalid.
-std::optional<std::vector<int64_t>> decode_rle(std::string_view letters);
 
 }  // namespace dtrain::convert

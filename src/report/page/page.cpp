@@ -68,6 +68,7 @@ Html body_of_one(const RunLog& run, const Comparison& alone) {
   Html body = headline_of(run);
   body += findings_of(alone);
   body += html("<h2>Learning</h2>\n{}", run_charts(run));
+  body += classes_of(run);
   const RunLog::Launch& timed = run.timed_launch();
   body += html("<h2>Time{}</h2>\n{}", timed_launch_text(run), time_by_rank(timed));
   if (timed.buckets.size() > 1 || (!timed.buckets.empty() && timed.buckets[0].edge > 1)) {
@@ -151,13 +152,20 @@ void dtrain::report::write_page(const fs::path& path, const ProbeResult& probe) 
   page::replace_page(path, page::whole_page("How far the batch can grow", page::body_of_probe(probe)));
 }
 
+void dtrain::report::write_page(const fs::path& path, const metrics::ClassResults& results,
+                                const std::string& source, const std::string& scores) {
+  const page::Html body = page::html("<p>{}</p><section id='classes'>{}</section>\n", scores,
+                                     page::class_results_of(results, source));
+  page::replace_page(path, page::whole_page("Results by class", body));
+}
+
 void dtrain::report::check_page_is_replaceable(const fs::path& path) {
   if (page::is_replaceable(path)) return;
   throw InputError("{} is not a report that dtrain wrote, so it is left as it is.", path.string());
 }
 
-void dtrain::report::check_page_name(const fs::path& path) {
+void dtrain::report::check_page_name(const fs::path& path, std::string_view flag) {
   if (path.extension() == ".html") return;
-  throw InputError("--out {} does not end in .html. Name a page, so that no other file is overwritten.",
+  throw InputError("{} {} does not end in .html. Name a page, so that no other file is overwritten.", flag,
                    excerpt(path.string()));
 }

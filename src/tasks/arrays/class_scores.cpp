@@ -1,56 +1,52 @@
 #include "class_scores.hpp"
 
-#include <array>
-#include <cstring>
-#include <utility>
-
 namespace dtrain::tasks {
 namespace {
 
-/// A class, and its three counts.
-using ClassRecord = std::array<int64_t, 4>;
+double f1_of(const metrics::ClassResults::Class& one) {
+  return 2 * static_cast<double>(one.hits) / static_cast<double>(one.count + one.predicted);
+}
+
+double iou_of(const metrics::ClassResults::Class& one) {
+  return static_cast<double>(one.hits) / static_cast<double>(one.count + one.predicted - one.hits);
+}
 
 }  // namespace
 
 void ClassScores::add(std::span<const int64_t> labels, std::span<const int64_t> predictions) {
-  for (size_t i = 0; i < labels.size(); ++i) {
-    if (labels[i] < 0) continue;
-    Counts& counts = by_class_[labels[i]];
-    ++counts.labelled;
-    if (predictions[i] == labels[i]) ++counts.hits;
-    if (predictions[i] >= 0) ++by_class_[predictions[i]].predicted;
+  // Neighbouring pixels are mostly alike, so a run of them is added at once.
+  for (size_t begin = 0, end = 0; begin < labels.size(); begin = end) {
+    while (end < labels.size() && labels[end] == labels[begin] && predictions[end] == predictions[begin])
+      ++end;
+    if (labels[begin] < 0) continue;
+    matrix_.add({.truth = labels[begin],
+                 .predicted = predictions[begin],
+                 .count = static_cast<int64_t>(end - begin)});
   }
-}
-
-std::string ClassScores::take() {
-  std::string bytes;
-  for (const auto& [id, counts] : std::exchange(by_class_, {})) {
-    const ClassRecord record = {id, counts.hits, counts.labelled, counts.predicted};
-    bytes.append(reinterpret_cast<const char*>(record.data()), sizeof record);
-  }
-  return bytes;
 }
 
 Json ClassScores::metrics(std::string_view counts) {
-  std::map<int64_t, Counts> totals;
-  for (size_t at = 0; at < counts.size(); at += sizeof(ClassRecord)) {
-    ClassRecord record{};
-    std::memcpy(record.data(), &counts[at], sizeof record);
-    Counts& total = totals[record[0]];
-    total = {.hits = total.hits + record[1],
-             .labelled = total.labelled + record[2],
-             .predicted = total.predicted + record[3]};
-  }
+  const auto results = metrics::ClassResults::of(metrics::ConfusionMatrix(counts), {});
   double f1 = 0;
   double iou = 0;
-  for (const auto& [id, total] : totals) {
-    const auto hits = static_cast<double>(total.hits);
-    const auto either = static_cast<double>(total.labelled + total.predicted);
-    f1 += 2 * hits / either;
-    iou += hits / (either - hits);
+  for (const metrics::ClassResults::Class& one : results.classes) {
+    f1 += f1_of(one);
+    iou += iou_of(one);
   }
-  const auto classes = static_cast<double>(totals.size());
+  const auto classes = static_cast<double>(results.classes.size());
   return {{"f1", f1 / classes}, {"miou", iou / classes}};
+}
+
+Json ClassScores::by_class(std::string_view counts, std::span<const std::string> names, bool is_dense) {
+  auto results = metrics::ClassResults::of(metrics::ConfusionMatrix(counts), names);
+  results.unit = is_dense ? "label" : "sample";
+  results.score_names = {"accuracy", "precision", "f1"};
+  if (is_dense) results.score_names.emplace_back("iou");
+  for (metrics::ClassResults::Class& one : results.classes) {
+    one.scores = {one.recall(), one.precision(), f1_of(one)};
+    if (is_dense) one.scores.push_back(iou_of(one));
+  }
+  return results.to_json();
 }
 
 }  // namespace dtrain::tasks

@@ -1,0 +1,1 @@
+dtrain_module(drawing USES dtrain_images)
