@@ -16,6 +16,7 @@ from torch import nn
 import architectures
 from architectures import CLASSES, seeded
 from audio_files import write_tunes
+from detection_data import rectangles
 from dtrain import ExportError, to_onnx
 from dtrain import write_shards as write_samples
 from exported_models import SAMPLES, exported, integers, normal, rewritten, token_rows
@@ -23,6 +24,7 @@ from image_files import encoded, photo
 from onnx_files import (
     Deployed,
     assert_close,
+    assert_finds_dtrains_objects,
     assert_gives_dtrains_outputs,
     assert_hears_as_dtrain,
     batches,
@@ -199,6 +201,28 @@ def test_wav2vec2_gives_a_padded_utterance_what_it_gives_that_alone(norm):
     assert deployed.inputs == {"audio": ["batch", "samples"], "lengths": ["batch"]}
     assert deployed.metadata["sample_rate"] == 16000
     assert_hears_as_dtrain(deployed, [soundfile.read(path)[0] for path in rows], "run", *rows)
+
+
+class OneSize(nn.Module):
+    """A detector whose learnt positions allow only one size of image."""
+
+    def __init__(self):
+        super().__init__()
+        self.head = nn.Conv2d(3, 4 * 16 + CLASSES, 16, stride=16)
+        self.places = nn.Parameter(torch.randn(4 * 16 + CLASSES, 4, 4))
+
+    def forward(self, images):
+        return [self.head(images) + self.places]
+
+
+def test_a_detector_of_one_size_takes_that_and_keeps_the_runs_number_of_objects():
+    torch.manual_seed(0)
+    data = rectangles("set", 5, [(64, 64)])
+    keys = {"task": "detect", "data.train": data, "image.size": 64, "batch.size": 2}
+    run = trained(OneSize(), torch.zeros(2, 3, 64, 64), keys | {"decode.max_objects": 40, "optim.lr": 1e-4})
+    deployed = Deployed(run)
+    assert (deployed.inputs["images"], deployed.outputs["boxes"]) == (["batch", 3, 64, 64], ["batch", 40, 4])
+    assert_finds_dtrains_objects(deployed, run, [pixels_of(data)])
 
 
 class Special(nn.Module):

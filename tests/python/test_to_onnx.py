@@ -262,3 +262,32 @@ def test_the_manuals_examples_print_what_predict_does(recipes, images, detector)
     labels, boxes = json.loads(f"[{objects.replace('] [', '], [')}]")
     assert labels == [one["label"] for one in found] != []
     np.testing.assert_allclose(boxes[0], np.reshape(found[0]["box"], (2, 2)).cumsum(0).ravel(), atol=1)
+
+
+@pytest.mark.long
+def test_the_manuals_way_for_mask_rcnn_gives_the_objects_that_predict_prints():
+    from onnxruntime import InferenceSession
+    from torchvision.models.detection import MaskRCNN
+
+    from maskrcnn import backbone
+
+    few = {"rpn_post_nms_top_n_test": 10, "box_batch_size_per_image": 8}
+    tool = [ROOT / "tools/maskrcnn.py", "--out", ".", "--backbone", "resnet18", "--classes", 3]
+    execute("python", *tool, "--options", json.dumps(few))
+    keys = {"task": "detect", "model.file": "model.pt", "model.ops": "torchvision.so", "batch.size": 2}
+    keys |= {"data.train": rectangles("set", 4, [(96, 64)]), "image.size": 96, "image.shorter": 64}
+    train(keys | {"run.stop_after": "0steps"}, "runs/maskrcnn")
+    model = MaskRCNN(backbone("resnet18", None), 4, min_size=64, max_size=96, **few)
+    ((_, code),) = code_blocks("python.md", since="### TorchScript models", until="## Reference")
+    exec(f"import dtrain\n{code}", {"model": model})
+
+    image = np.float32(np.asarray(Image.open("set/0.png")) / 255).transpose(2, 0, 1)
+    boxes, labels, scores, masks = InferenceSession("maskrcnn.onnx").run(None, {"image": image})
+    objects = json.loads(dtrain("predict", "runs/maskrcnn", "set/0.png", "--decode.min_score", 0).stdout)[
+        "objects"
+    ]
+    assert list(labels - 1) == [one["label"] for one in objects] != []
+    assert_close(scores, [one["score"] for one in objects])
+    corners = np.reshape([one["box"] for one in objects], (-1, 2, 2)).cumsum(1).reshape(-1, 4)
+    np.testing.assert_allclose(boxes, corners, atol=1e-2)
+    assert masks.shape == (len(objects), 1, 64, 96)

@@ -8,7 +8,7 @@ import onnxruntime
 import torch
 
 from dtrain.deploying.conditions import BrokenConditionError
-from dtrain.deploying.pipeline import Pipeline, Sizes
+from dtrain.deploying.pipeline import BATCH, Pipeline, Sizes
 from dtrain.exporting.errors import ExportError, summary
 
 #: The largest difference, as a share of an output's largest value. Rounding stays far below it.
@@ -52,12 +52,12 @@ def difference(found: Any, expected: Any) -> str | None:
     return f"differs by up to {np.abs(found - expected).max():.3g}"
 
 
-def check_refuses(session: Any, pipeline: Pipeline, sizes: Sizes) -> None:
+def answers(session: Any, pipeline: Pipeline, sizes: Sizes) -> bool:
     try:
         run(session, pipeline, sizes)
     except ExportError:
-        return
-    raise ExportError(f"The graph answers at {text_of(sizes)}, which the model cannot take. {REMEDY}")
+        return False
+    return True
 
 
 def check(file: Path, pipeline: Pipeline) -> None:
@@ -67,11 +67,15 @@ def check(file: Path, pipeline: Pipeline) -> None:
     for sizes in {text_of(one): one for one in pipeline.other_sizes()}.values():
         try:
             expected = pipeline.expected(*pipeline.random_batch(sizes))
-        except BrokenConditionError:
-            check_refuses(session, pipeline, sizes)
+        except BrokenConditionError as error:
+            if answers(session, pipeline, sizes):
+                raise ExportError(f"{error} But the graph answers at {text_of(sizes)}. {REMEDY}") from None
             continue
         except (ExportError, RuntimeError, IndexError):
             # The input is too short for the model's windows, or has another size that it cannot take.
+            continue
+        # An axis of size 1 may pass through PyTorch only because it broadcasts, so an error there is right.
+        if any(sizes[axis] == 1 for axis in sizes if axis != BATCH) and not answers(session, pipeline, sizes):
             continue
         compared += bool(expected[0].isfinite().any())
         for name, found, own in zip(pipeline.outputs, run(session, pipeline, sizes), expected, strict=True):

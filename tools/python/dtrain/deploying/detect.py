@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from dtrain.deploying.pipeline import Input, Pipeline
 from dtrain.deploying.splicing import around
 from dtrain.deploying.user_model import UserModel
+from dtrain.exporting.errors import ExportError
 from dtrain.inference.detect import MAX_OBJECTS
 from dtrain.models.yolo import BINS, STRIDES, decode_boxes, grid_cells
 
@@ -68,6 +69,17 @@ def main_maps(model: UserModel, images: Tensor) -> list[Tensor]:
     return [one.float() for head, one in zip(heads, model(images), strict=True) if head == heads[-1]]
 
 
+def can_vary(model: UserModel, side: int) -> bool:
+    """Tells whether the model takes twice its example's height, or width. One with learnt positions fails."""
+    canvas = model.arguments[0].shape[2:]
+    canvas[side] *= 2
+    try:
+        model(torch.zeros(2, 3, *canvas))
+    except ExportError:
+        return False
+    return True
+
+
 class Detector(Pipeline):
     """Takes images of any size, and pads them to the multiple that the model needs, as dtrain does."""
 
@@ -81,7 +93,7 @@ class Detector(Pipeline):
         if isinstance(model, UserModel):
             canvas = model.arguments[0].shape[2:]
             self.strides = [canvas[0] // one.shape[2] for one in main_maps(model, torch.zeros(2, 3, *canvas))]
-            self.sides = [model.fixed_size(0, axis) or side for axis, side in enumerate(SIDES, 2)]
+            self.sides = [side if can_vary(model, axis) else canvas[axis] for axis, side in enumerate(SIDES)]
         self.multiple = math.lcm(*self.strides)
         self.inputs = [Input("images", torch.float32, [3, *self.sides])]
         self.outputs = {"boxes": ["cells"], "scores": ["cells"]}

@@ -127,14 +127,6 @@ class UserModel(nn.Module):
         tensor: Tensor = found
         return tensor
 
-    def fixed_size(self, argument: int, axis: int) -> int | None:
-        """Returns the only size that an argument's axis may have, if there is just one."""
-        for condition in self.conditions:
-            match condition.formula:
-                case [place, int(size), "eq"] if place == (argument, axis):
-                    return size
-        return None
-
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         # The model may write to its arguments.
         copies = [one.to(own.dtype).clone() for one, own in zip(tensors, self.arguments, strict=True)]
