@@ -19,6 +19,14 @@ def code_blocks(page, since=None, until=None):
     return re.findall(r"^```(\w+)\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
 
 
+def apart(blocks):
+    """Gives each Python block an interpreter of its own, for a page where each has its own imports."""
+    return [
+        ("sh", f"python - <<'END'\n{code}END") if language == "python" else (language, code)
+        for language, code in blocks
+    ]
+
+
 def assert_shows(output, expected):
     """Each expected line must be a whole line of the output, in the same order. A … matches any text."""
     remaining = iter(output.splitlines())

@@ -15,6 +15,7 @@
 #   word_times     whether the times of words lie within the utterances that were joined
 #   pictures       images a second that one core decodes and augments, against torchvision
 #   mosaic         mosaics a second that one core makes, against OpenCV
+#   yolov9         an epoch of Ultralytics' yolov9t, against its own trainer
 #   findings       injects each kind of fault into a run, and shows what dtrain report finds
 #   forecasts      the time breakdown, the ETA and dtrain plan's estimate, against wall time
 #   sharding       the shard tool's time and memory for one and ten million sentence pairs
@@ -29,12 +30,12 @@ set -euo pipefail
 # shellcheck source=tools/setup/common.sh
 . "$(dirname "$0")/setup/common.sh"
 [[ ${1:--h} != -h && $1 != --help ]] || { usage && exit; }
-[[ $1 =~ ^(goyal|soak|save_stall|memory|exact_cost|all_reduce|transducer|word_times|beam|streaming|pictures|mosaic|findings|forecasts|sharding|python_shards|features|audio_loading|reading|launches|scale|start_up)$ ]] || die "there is no experiment '$1'; see tools/experiment.sh --help"
+[[ $1 =~ ^(goyal|soak|save_stall|memory|exact_cost|all_reduce|transducer|word_times|beam|streaming|pictures|mosaic|yolov9|findings|forecasts|sharding|python_shards|features|audio_loading|reading|launches|scale|start_up)$ ]] || die "there is no experiment '$1'; see tools/experiment.sh --help"
 
 "$root/tools/setup.sh"
 [[ $1 != start_up ]] || command -v strace >/dev/null || die "this experiment needs strace"
 [[ ! $1 =~ goyal|exact_cost|findings|forecasts ]] || "$root/tools/fashion-mnist.sh"
-[[ ! $1 =~ transducer|word_times|beam|pictures|mosaic|findings|features|audio_loading ]] || install_peers
+[[ ! $1 =~ transducer|word_times|beam|pictures|mosaic|yolov9|findings|features|audio_loading ]] || install_peers
 # shellcheck source=tools/activate.sh
 . "$root/tools/activate.sh"
 [[ $1 != all_reduce ]] || cmake --build "$root/build/current" --target all-reduce-time

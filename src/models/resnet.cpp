@@ -135,6 +135,7 @@ ModelKind resnet18_model() {
           .resolve = refuse_layers,
           .is_light = true,
           .has_batch_norm = true,
+          .takes_any_image_size = true,
           .input_layers = {"conv1"},
           .target_layers = {"fc"}};
 }
@@ -145,6 +146,7 @@ ModelKind resnet50_model() {
           .make = make_resnet<Design{.blocks = {3, 4, 6, 3}, .bottleneck = true}>,
           .resolve = refuse_layers,
           .has_batch_norm = true,
+          .takes_any_image_size = true,
           .input_layers = {"conv1"},
           .target_layers = {"fc"}};
 }

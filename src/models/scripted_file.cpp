@@ -117,9 +117,10 @@ void check_layouts(const torch::jit::Module& module, const std::string& file) {
 
 std::shared_ptr<ScriptedModule> ScriptedModule::load(const std::string& bytes, const ModelConfig& config) {
   const std::string file = config.file.string();
-  if (!config.lora.empty() || !config.recompute.empty()) {
+  if (!config.lora.empty() || !config.recompute.empty() || config.sync_norm) {
     throw InputError(
-        "model.lora and model.recompute rewrite an exported graph, but {} is TorchScript. Write the model "
+        "model.lora, model.recompute and model.sync_norm rewrite an exported graph, but {} is TorchScript. "
+        "Write the model "
         "with {}.",
         file, pt2::kHowToExport);
   }

@@ -6,9 +6,24 @@
 #include "dtrain/core/patterns.hpp"
 #include "dtrain/io/files.hpp"
 #include "dtrain/io/shared_library.hpp"
+#include "dtrain/models/image_layers.hpp"
 #include "dtrain/models/scripted.hpp"
 #include "dtrain/models/transducer.hpp"
 #include "models/exported/exported_model.hpp"
+
+namespace dtrain::layers {
+
+std::vector<ops::StatisticsReducer**> statistics_reducers(torch::nn::Module& model) {
+  std::vector<ops::StatisticsReducer**> found;
+  if (auto* graph = model.as<models::exported::ExportedModel>()) found.push_back(graph->statistics_reducer());
+  for (const auto& part : model.modules(/*include_self=*/false)) {
+    if (auto* norm = part->as<BatchNorm>()) found.push_back(&norm->state.reducer);
+  }
+  std::erase(found, nullptr);
+  return found;
+}
+
+}  // namespace dtrain::layers
 
 namespace dtrain::models {
 

@@ -69,7 +69,7 @@ struct Branch : torch::nn::Module {
 
   [[nodiscard]] at::Tensor forward(const at::Tensor& x, Dropout& dropout) const {
     const at::Tensor cells = second->forward(first->forward(x)).permute({0, 2, 3, 1}).flatten(1, 2);
-    return out->forward(dropout(cells)).to(at::kFloat);
+    return out->forward(dropout(cells)).to(at::kFloat).unflatten(1, {x.size(2), x.size(3)});
   }
 
   std::shared_ptr<ConvBlock> first, second;
@@ -161,24 +161,36 @@ Yolo::Yolo(const ModelSizes& sizes, int64_t classes, at::Generator& random)
 
 Yolo::Output Yolo::forward(const at::Tensor& images, Dropout& dropout) const {
   const FeatureMaps maps = pyramid_->forward(backbone_->forward(layers::channels_second(images)));
-  const at::TensorOptions floats = images.options().dtype(at::kFloat);
+  std::vector<Level> levels;
+  levels.reserve(maps.size());
+  for (size_t i = 0; i < maps.size(); ++i) {
+    levels.push_back({.logits = heads_[i]->classes->forward(maps.at(i), dropout),
+                      .edges = heads_[i]->edges->forward(maps.at(i), dropout),
+                      .stride = kFinestStride << i});
+  }
+  return Output::of(levels);
+}
+
+Yolo::Output Yolo::Output::of(std::span<const Level> levels) {
   std::vector<at::Tensor> logits;
   std::vector<at::Tensor> edges;
   std::vector<at::Tensor> centers;
   std::vector<at::Tensor> strides;
-  for (size_t level = 0; level < maps.size(); ++level) {
-    const at::Tensor& map = maps.at(level);
-    const int64_t stride = kFinestStride << level;
-    logits.push_back(heads_[level]->classes->forward(map, dropout));
-    edges.push_back(heads_[level]->edges->forward(map, dropout));
-    const auto along = [&](int64_t axis) { return (at::arange(map.size(axis), floats) + 0.5) * stride; };
-    centers.push_back(at::stack(at::meshgrid({along(3), along(2)}, "xy"), 2).flatten(0, 1));
-    strides.push_back(at::full({centers.back().size(0), 1}, stride, floats));
+  for (const Level& level : levels) {
+    const at::TensorOptions floats = level.logits.options();
+    logits.push_back(level.logits.flatten(1, 2));
+    edges.push_back(level.edges.flatten(1, 2));
+    const auto along = [&](int64_t axis) {
+      return (at::arange(level.logits.size(axis), floats) + 0.5) * level.stride;
+    };
+    centers.push_back(at::stack(at::meshgrid({along(2), along(1)}, "xy"), 2).flatten(0, 1));
+    strides.push_back(at::full({centers.back().size(0), 1}, level.stride, floats));
   }
   return {.logits = at::cat(logits, 1),
           .edges = at::cat(edges, 1).unflatten(2, {4, kBins}).log_softmax(3),
           .centers = at::cat(centers),
-          .strides = at::cat(strides)};
+          .strides = at::cat(strides),
+          .finest_stride = std::ranges::min(levels, {}, &Level::stride).stride};
 }
 
 at::Tensor Yolo::Output::corners() const {

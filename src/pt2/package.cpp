@@ -123,15 +123,19 @@ Condition condition_of(const nlohmann::json& json, std::span<const Package::Exam
 
 void read_terms(const nlohmann::json& json, std::span<const Package::Example> arguments, Variant& variant) {
   for (const nlohmann::json& name : json.at("outputs")) {
-    variant.output_names.push_back(printable_line(name.get<std::string>()));
+    Output& output = variant.outputs.emplace_back(Output{.name = printable_line(name.get<std::string>())});
+    if (!json.contains("output_shapes")) continue;
+    for (const nlohmann::json& size : json["output_shapes"].at(variant.outputs.size() - 1)) {
+      output.shape.push_back(integer_of(size));
+    }
   }
   for (const nlohmann::json& condition : json.at("conditions")) {
     variant.conditions.push_back(condition_of(condition, arguments));
   }
   const auto given =
       std::ranges::count(variant.graph.inputs, Graph::Input::Kind::argument, &Graph::Input::kind);
-  if (given != std::ssize(arguments) || given == 0 || variant.output_names.empty() ||
-      variant.output_names.size() != variant.graph.outputs.size()) {
+  if (given != std::ssize(arguments) || given == 0 || variant.outputs.empty() ||
+      variant.outputs.size() != variant.graph.outputs.size()) {
     throw InputError("the arguments or the outputs are not those of the graph");
   }
 }

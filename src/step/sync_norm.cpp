@@ -10,20 +10,16 @@
 namespace dtrain::step {
 
 SyncNorm::SyncNorm(torch::nn::Module& model, comm::Communicator& communicator, c10::Device device)
-    : communicator_(communicator), device_(device) {
-  for (const auto& part : model.modules(/*include_self=*/false)) {
-    if (auto* norm = dynamic_cast<layers::BatchNorm*>(part.get())) layers_.push_back(&norm->state);
-  }
-  if (layers_.empty()) {
+    : attached_(layers::statistics_reducers(model)), communicator_(communicator), device_(device) {
+  if (attached_.empty()) {
     throw InputError(
-        "model.sync_norm is for the BatchNorm of a cnn, a ResNet or yolo, and this model has none of those "
-        "layers. Leave it out.");
+        "model.sync_norm is for BatchNorm layers that train, and this model has none. Leave it out.");
   }
-  for (ops::BatchNormState* layer : layers_) layer->reducer = this;
+  for (ops::StatisticsReducer** reducer : attached_) *reducer = this;
 }
 
 SyncNorm::~SyncNorm() {
-  for (ops::BatchNormState* layer : layers_) layer->reducer = nullptr;
+  for (ops::StatisticsReducer** reducer : attached_) *reducer = nullptr;
 }
 
 void SyncNorm::begin_dry_run() {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "dtrain/models/user_yolo.hpp"
 #include "dtrain/ops/kernel_check.hpp"
 #include "dtrain/run/batch_broadcast.hpp"
 #include "dtrain/run/lengths.hpp"
@@ -165,7 +166,8 @@ void capture_graphs(const DryRunSetup& setup, const LargestBatches& largest, Rep
 
 bool has_few_shapes(const run::Run& run) {
   const run::DatasetInfo& train = run.data.train;
-  if (run.model.spec.script && train.kind.scripts_vary_shapes) return false;
+  const auto& file = run.model.spec.script;
+  if (file && train.kind.scripts_vary_shapes && !models::is_exported(*file)) return false;
   return train.kind.by_shape ? train.histogram.size() == 1 : !train.is_bucketed;
 }
 

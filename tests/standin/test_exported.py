@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import dtrain as package
-from gpucheck.exported import TOKENS, WIDTH, Block, Model, dense_mask, example
+from gpucheck.models.exported import TOKENS, WIDTH, Block, Model, dense_mask, example
 from programs import assert_same_weights, dtrain, error_of, read_field, train, utterances, write_shards
 from standin_device import is_replayed, lines_of, ordinary_steps, standin, traced_steps, train_on_device
 

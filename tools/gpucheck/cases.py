@@ -4,11 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpucheck.data import alphabet_runs, banded_images, detection_images, reversed_words, tones
+from gpucheck.data import alphabet_runs, banded_files, banded_images, detection_images, reversed_words, tones
 from harness.programs import Keys
 
-TORCHSCRIPT, EXPORTED = "torchscript", "exported"
-MODEL_FILES = {TORCHSCRIPT: ("gpucheck.scripted", ".pt"), EXPORTED: ("gpucheck.exported", ".pt2")}
+TORCHSCRIPT, EXPORTED, EXPORTED_YOLO = "torchscript", "exported", "exported-yolo"
+MODEL_FILES = {
+    TORCHSCRIPT: ("gpucheck.models.scripted", ".pt"),
+    EXPORTED: ("gpucheck.models.exported", ".pt2"),
+    EXPORTED_YOLO: ("gpucheck.models.yolo", ".pt2"),
+}
 """For each model that is not built in, the module that writes its file, and that file's extension."""
 
 
@@ -48,6 +52,14 @@ CONFORMER = {
 }
 MLP = Case("regress", "mlp", banded_images, {"optim.lr": 0.002})
 RESNET = Case("classify", "resnet18", banded_images, {"optim.lr": 0.002, "model.width": 8})
+AUGMENTED = {
+    "image.size": 20,
+    "image.train_size": 16,
+    "augment.policy": "trivial",
+    "augment.erase": 0.5,
+    "augment.mixup": 0.2,
+    "augment.cutmix": 1,
+}
 EXPORTED_LM = Case("lm", EXPORTED, alphabet_runs, {"optim.lr": 0.02, "bucket.count": 2})
 CASES = [
     TRANSFORMER,
@@ -58,13 +70,19 @@ CASES = [
     Case("ctc", "conformer", tones, CONFORMER),
     Case("transducer", "conformer", tones, CONFORMER),
     RESNET,
-    Case("classify", "resnet50", banded_images, {"optim.lr": 0.002, "model.width": 8}),
+    Case("classify", "resnet50", banded_files, RESNET.keys | AUGMENTED),
     Case(
         "detect",
         "yolo",
         detection_images,
         {"optim.lr": 0.0002, "model.width": 4, "image.size": 64, "augment.mosaic": 0.5},
         pretrain_steps=60,
+    ),
+    Case(
+        "detect",
+        EXPORTED_YOLO,
+        detection_images,
+        {"optim.lr": 0.0002, "image.size": 64, "augment.mosaic": 0.5},
     ),
     Case("script", TORCHSCRIPT, banded_images, {"optim.lr": 0.02}),
     Case("lm", "transformer", alphabet_runs, TRANSFORMER.keys),

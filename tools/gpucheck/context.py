@@ -180,7 +180,7 @@ class CheckContext:
         if not importlib.util.find_spec("torch"):
             raise NotRun(f"{sys.executable} has no PyTorch to write a model; name one in DTRAIN_PYTHON")
         module, extension = MODEL_FILES[case.model]
-        file = self.session.scratch / f"model-{dropout}{extension}"
+        file = self.session.scratch / f"{case.model}-{dropout}{extension}"
         with self.session.lock(file):
             if not file.exists():
                 command = [sys.executable, "-m", module, file, dropout]

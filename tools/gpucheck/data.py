@@ -45,6 +45,18 @@ def png(rows: list[bytes]) -> bytes:
     )
 
 
+def banded_files(folder: Path, count: int) -> list[object]:
+    """Writes the images of `banded_images` as PNG files, in a folder for each class."""
+    banded_images(folder, count)
+    pixels = (folder / "images").read_bytes()[-count * SIDE * SIDE :]
+    rows = [pixels[start : start + SIDE] for start in range(0, len(pixels), SIDE)]
+    for number, label in enumerate((folder / "labels").read_bytes()[-count:]):
+        file = folder / f"files/{label}/{number}.png"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(png(rows[number * SIDE : (number + 1) * SIDE]))
+    return ["images", folder / "files"]
+
+
 def detection_images(folder: Path, count: int) -> list[object]:
     """Writes noise images that each hold one square, whose class is its brightness."""
     rng = random.Random(0)

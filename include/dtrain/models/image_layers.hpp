@@ -40,6 +40,9 @@ struct BatchNorm : torch::nn::Module {
   ops::BatchNormState state;
 };
 
+/// Where a reducer must be set to synchronise all of a model's BatchNorm layers. It is empty if it has none.
+std::vector<ops::StatisticsReducer**> statistics_reducers(torch::nn::Module& model);
+
 /// A convolution, and the BatchNorm that follows it. A derived block adds `forward`, with its activation.
 struct ConvNorm : torch::nn::Module {
   ConvNorm(const Convolution::Shape& shape, at::Generator& random)

@@ -14,8 +14,17 @@ class Yolo final : public torch::nn::Module {
   /// A cell predicts its distance to each box edge as a distribution over 0 to 15 strides (Li et al. 2020).
   static constexpr int64_t kBins = 16;
 
-  /// The fp32 predictions for the cells of all three feature maps, concatenated from the finest map on.
+  /// A head's fp32 predictions on one feature map, as [batch, height, width, classes or 4 × bins].
+  struct Level {
+    at::Tensor logits;
+    at::Tensor edges;
+    int64_t stride = 0;
+  };
+
+  /// The fp32 predictions for the cells of all feature maps, concatenated.
   struct Output {
+    static Output of(std::span<const Level> levels);
+
     /// The class logits, [batch, cells, classes].
     at::Tensor logits;
     /// [batch, cells, 4, bins]: log-probabilities of the distances to the left, top, right and bottom.
@@ -23,6 +32,7 @@ class Yolo final : public torch::nn::Module {
     /// Each cell's centre, [cells, 2], and its stride, [cells, 1], in pixels.
     at::Tensor centers;
     at::Tensor strides;
+    int64_t finest_stride = 0;
 
     /// Each cell's predicted box, [batch, cells, 4]: left, top, right and bottom, in pixels.
     [[nodiscard]] at::Tensor corners() const;

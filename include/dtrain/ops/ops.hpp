@@ -41,6 +41,8 @@ struct BatchNormState {
   at::Tensor running_var;
   /// If `reducer` is set, training normalises by the statistics of all ranks' batches.
   StatisticsReducer* reducer = nullptr;
+  double momentum = kBatchNormMomentum;
+  double epsilon = kNormEpsilon;
 };
 
 /// Decides which elements dropout keeps, by a hash of the key, the salt, the sample's index on the first

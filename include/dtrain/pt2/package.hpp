@@ -16,11 +16,17 @@ struct StoredTensor {
   bool requires_grad = false;
 };
 
+struct Output {
+  std::string name;
+  /// Its shape for the example's sizes, apart from the batch's. It is empty if the file does not say.
+  std::vector<int64_t> shape;
+};
+
 /// The model in one of its two modes.
 struct Variant {
   Graph graph;
   std::vector<StoredTensor> constants;
-  std::vector<std::string> output_names;
+  std::vector<Output> outputs;
   std::vector<Condition> conditions;
 };
 

@@ -28,7 +28,7 @@ class SyncNorm final : public ops::StatisticsReducer {
  private:
   void all_reduce(const at::Tensor& values);
 
-  std::vector<ops::BatchNormState*> layers_;
+  std::vector<ops::StatisticsReducer**> attached_;
   comm::Communicator& communicator_;
   c10::Device device_;
   bool in_dry_run_ = false;

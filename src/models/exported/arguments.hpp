@@ -28,6 +28,7 @@ class Arguments {
 
   void take_in_order(std::span<const InputForm> inputs);
   void take_by_name(std::span<const InputForm> inputs);
+  [[nodiscard]] std::span<const pt2::Package::Example> examples() const { return examples_; }
   [[nodiscard]] const std::vector<Source>& sources() const { return sources_; }
   /// The input of the first argument that is no mask.
   [[nodiscard]] size_t main_input() const {

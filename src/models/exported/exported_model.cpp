@@ -68,7 +68,13 @@ ExportedModel::ExportedModel(const pt2::Archive& archive, const pt2::Package& pa
   evaluation_ = load_variant(archive, package.evaluation, state);
   reads_values_ |= std::ranges::any_of(training_.program.instructions, reads_on_host);
   outer_weights_ = find_outer_weights(training_.program, training_.state);
-  guard_norms(training_.program, training_.state);
+  has_batch_statistics_ = has_batch_statistics(training_.program);
+  for (Variant* variant : {&training_, &evaluation_}) {
+    for (const at::Tensor& filters : use_own_convolutions(variant->program, variant->state)) {
+      filters.set_data(filters.detach().contiguous(at::MemoryFormat::ChannelsLast));
+    }
+    use_own_norms(variant->program, variant->state, variant == &training_ ? &reducer_ : nullptr);
+  }
   if (config.lora.empty()) return;
   const std::array programs = {std::pair(&training_.program, &training_.state),
                                std::pair(&evaluation_.program, &evaluation_.state)};
@@ -113,7 +119,7 @@ std::map<std::string, StateInput> ExportedModel::register_state(const pt2::Archi
 
 ExportedModel::Variant ExportedModel::load_variant(const pt2::Archive& archive, const pt2::Variant& stored,
                                                    const std::map<std::string, StateInput>& state) {
-  Variant variant{.output_names = stored.output_names, .conditions = stored.conditions};
+  Variant variant{.outputs = stored.outputs, .conditions = stored.conditions};
   try {
     variant.program = compile(stored.graph);
   } catch (const InputError& error) {
@@ -135,6 +141,11 @@ ExportedModel::Variant ExportedModel::load_variant(const pt2::Archive& archive, 
   }
   use_own_operations(variant.program);
   return variant;
+}
+
+bool ExportedModel::Variant::returns_loss() const {
+  return std::ranges::count(outputs, "loss", &pt2::Output::name) > 0 &&
+         std::ranges::count(outputs, "count", &pt2::Output::name) > 0;
 }
 
 void ExportedModel::take_head_off(Variant& variant) {
@@ -175,21 +186,35 @@ void ExportedModel::finish(bool takes_head_off) {
 
 void ExportedModel::take_in_order(std::span<const InputForm> inputs) {
   naming_the_file([&] { arguments_.take_in_order(inputs); });
-  if (std::ranges::count(training_.output_names, "loss") > 0 &&
-      std::ranges::count(training_.output_names, "count") > 0) {
-    throw InputError("{} returns a loss of its own. Give --task script.", file());
-  }
+  if (training_.returns_loss()) throw InputError("{} returns a loss of its own. Give --task script.", file());
   finish(/*takes_head_off=*/true);
 }
 
+void ExportedModel::take_images(size_t evaluated) {
+  naming_the_file([&] { arguments_.take_in_order(std::array{InputForm{.name = "input"}}); });
+  std::vector<Slot>& outputs = evaluation_.program.outputs;
+  outputs.erase(outputs.begin(), outputs.end() - static_cast<int64_t>(evaluated));
+  evaluation_.program.drop_unused();
+  finish(/*takes_head_off=*/false);
+}
+
+std::vector<at::Tensor> ExportedModel::forward_all(const at::Tensor& images, Dropout& dropout) {
+  const Program& program = current().program;
+  return naming_the_file([&] {
+    Frame frame = frame_for(arguments_.make(std::array{ModelInput{.values = images}}), dropout);
+    program.run(frame);
+    return c10::fmap(program.outputs, [&](Slot slot) { return frame.values[slot].toTensor(); });
+  });
+}
+
 void ExportedModel::take_by_name(std::span<const InputForm> inputs) {
-  if (std::ranges::count(training_.output_names, "loss") == 0 ||
-      std::ranges::count(training_.output_names, "count") == 0) {
+  if (!training_.returns_loss()) {
     throw InputError(
         "{} returns {}, but task script needs a dict with 'loss', summed over the batch, and 'count', how "
         "many things "
         "that is a sum over. For a model that returns logits or values, give another task.",
-        file(), join_abbreviated(training_.output_names));
+        file(),
+        join_abbreviated(c10::fmap(training_.outputs, [](const pt2::Output& one) { return one.name; })));
   }
   naming_the_file([&] { arguments_.take_by_name(inputs); });
   finish(/*takes_head_off=*/false);
@@ -240,7 +265,7 @@ ModelOutput ExportedModel::forward(std::span<const ModelInput> inputs, Dropout& 
     const auto output = [&](size_t index) {
       return tensor_or_none(frame.values[variant.program.outputs[index]]);
     };
-    const size_t named = variant.output_names.size();
+    const size_t named = variant.outputs.size();
     return ModelOutput{.features = output(0),
                        .weight = variant.has_head ? output(named) : at::Tensor(),
                        .bias = variant.has_head ? output(named + 1) : at::Tensor(),
@@ -266,9 +291,9 @@ NamedTensors ExportedModel::forward_by_name(std::span<const ModelInput> inputs, 
     Frame frame = frame_for(arguments, dropout);
     variant.program.run(frame);
     NamedTensors outputs;
-    for (size_t i = 0; i < variant.output_names.size(); ++i) {
+    for (size_t i = 0; i < variant.outputs.size(); ++i) {
       const Slot slot = variant.program.outputs[i];
-      if (!is_void[slot]) outputs.emplace_back(variant.output_names[i], frame.values[slot].toTensor());
+      if (!is_void[slot]) outputs.emplace_back(variant.outputs[i].name, frame.values[slot].toTensor());
     }
     return outputs;
   });
@@ -317,6 +342,20 @@ LengthLimit ExportedModel::length_limit(size_t input) const {
   return found;
 }
 
+std::optional<int64_t> ExportedModel::fixed_size(size_t axis) const {
+  for (const Variant* variant : {&training_, &evaluation_}) {
+    for (const pt2::Condition& condition : variant->conditions) {
+      const std::vector<pt2::Condition::Axis> axes = condition.axes();
+      const auto* relation = std::get_if<std::string>(&condition.formula.back());
+      if (condition.formula.size() == 3 && axes.size() == 1 && axes[0].argument == 0 &&
+          axes[0].axis == axis && relation != nullptr && *relation == "eq") {
+        return examples().front().shape.at(axis);
+      }
+    }
+  }
+  return std::nullopt;
+}
+
 void ExportedModel::read_parameters(const fs::path& file) {
   const std::unique_ptr<pt2::Archive> archive = pt2::Archive::open(file);
   if (!archive) return;
@@ -324,7 +363,10 @@ void ExportedModel::read_parameters(const fs::path& file) {
   std::set<std::string> done;
   for (const pt2::StoredTensor& stored : stored_) {
     if (stored.is_parameter && done.insert(stored.record).second) {
-      archive->read_into(stored.record, bytes_of(by_name[stored.name]));
+      const at::Tensor parameter = by_name[stored.name].detach();
+      const at::Tensor in_order = parameter.contiguous();
+      archive->read_into(stored.record, bytes_of(in_order));
+      parameter.copy_(in_order);
     }
   }
 }

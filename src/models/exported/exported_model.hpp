@@ -16,6 +16,22 @@ class ExportedModel final : public UserModel {
   NamedTensors forward_by_name(std::span<const ModelInput> inputs, Dropout& dropout) override;
   NamedTensors predict_by_name(std::span<const ModelInput> inputs) override;
 
+  /// Prepares `forward_all` for a model of one argument. In evaluation, it then computes only the last
+  /// `evaluated` outputs.
+  void take_images(size_t evaluated);
+  std::vector<at::Tensor> forward_all(const at::Tensor& images, Dropout& dropout);
+
+  [[nodiscard]] std::span<const pt2::Package::Example> examples() const { return arguments_.examples(); }
+  [[nodiscard]] std::span<const pt2::Output> outputs(bool training) const {
+    return (training ? training_ : evaluation_).outputs;
+  }
+  /// The size of an axis of the first argument, if the graphs take no other.
+  [[nodiscard]] std::optional<int64_t> fixed_size(size_t axis) const;
+  /// Where model.sync_norm attaches itself. It is null if no BatchNorm takes a batch's statistics.
+  [[nodiscard]] ops::StatisticsReducer** statistics_reducer() {
+    return has_batch_statistics_ ? &reducer_ : nullptr;
+  }
+
   [[nodiscard]] std::optional<std::string> capture_obstacle() const override;
   [[nodiscard]] bool pads_to_longest() const override { return true; }
   [[nodiscard]] std::optional<int64_t> known_ids(size_t input) const override;
@@ -35,13 +51,15 @@ class ExportedModel final : public UserModel {
     StateInputs state;
     std::map<Slot, at::Tensor> constants;
     std::vector<Slot> arguments;
-    std::vector<std::string> output_names;
+    std::vector<pt2::Output> outputs;
     std::vector<pt2::Condition> conditions;
     /// Whether the first output's last linear layer was taken off. Its weight and bias are then two more
     /// outputs.
     bool has_head = false;
     /// Whether the program writes to an argument, which must then be a copy of the batch's tensor.
     bool changes_arguments = false;
+
+    [[nodiscard]] bool returns_loss() const;
   };
 
   ExportedModel(const pt2::Archive& archive, const pt2::Package& package, const ModelConfig& config,
@@ -66,6 +84,8 @@ class ExportedModel final : public UserModel {
   std::vector<std::string> recompute_;
   std::vector<at::Tensor> outer_weights_;
   bool reads_values_ = false;
+  bool has_batch_statistics_ = false;
+  ops::StatisticsReducer* reducer_ = nullptr;
   std::optional<int64_t> output_width_;
   Arguments arguments_;
   Variant training_;

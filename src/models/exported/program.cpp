@@ -133,6 +133,29 @@ std::vector<Slot> Instruction::inputs() const {
   return slots;
 }
 
+void Program::drop_unused() {
+  const std::vector<Slot> owners = memory_owners();
+  std::set<Slot> needed = inputs();
+  needed.insert(outputs.begin(), outputs.end());
+  std::set<Slot> needed_memory;
+  for (const Slot slot : needed) needed_memory.insert(owners[slot]);
+  for (Instruction& instruction : std::views::reverse(instructions)) {
+    const std::vector<Slot> read = instruction.inputs();
+    const auto is_needed = [&](Slot slot) { return needed.contains(slot); };
+    const auto is_in_needed_memory = [&](Slot slot) { return needed_memory.contains(owners[slot]); };
+    if (std::ranges::none_of(instruction.outputs, is_needed) &&
+        !(instruction.writes && std::ranges::any_of(read, is_in_needed_memory))) {
+      instruction.kernel = nullptr;
+      continue;
+    }
+    for (const Slot slot : read) {
+      needed.insert(slot);
+      needed_memory.insert(owners[slot]);
+    }
+  }
+  std::erase_if(instructions, [](const Instruction& instruction) { return !instruction.kernel; });
+}
+
 void Program::plan_memory() {
   std::set<Slot> used_later(outputs.begin(), outputs.end());
   used_later.insert(kNoSlot);

@@ -91,12 +91,14 @@ struct Instruction {
   [[nodiscard]] std::vector<Slot> inputs() const;
 };
 
-/// Instructions in order. Nodes that change buffers have no users, so none is ever dropped for being unused.
+/// Instructions in order. Nodes that change buffers have no users, so in training none is dropped as unused.
 struct Program {
   int64_t slots = 0;
   std::vector<Instruction> instructions;
   std::vector<Slot> outputs;
 
+  /// Drops the instructions that the outputs do not depend on, unless they write to an input.
+  void drop_unused();
   /// Call this after the last change, and before `run`.
   void plan_memory();
   /// Runs on a frame that has the inputs, and leaves the outputs in it. An operator's failure is thrown as an

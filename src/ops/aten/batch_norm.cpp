@@ -9,7 +9,7 @@ at::Tensor batch_norm(const at::Tensor& x, const BatchNormState& state, bool tra
       training && state.reducer != nullptr
           ? sync_batch_norm(x, state)
           : at::batch_norm(x, state.weight, state.bias, state.running_mean, state.running_var,
-                           training && x.numel() > x.size(1), kBatchNormMomentum, kNormEpsilon,
+                           training && x.numel() > x.size(1), state.momentum, state.epsilon,
                            /*cudnn_enabled=*/true);
   if (residual.defined()) y.add_(residual);
   return activation == Activation::relu ? y.relu_() : ops::activate(y, activation);

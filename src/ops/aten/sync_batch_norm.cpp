@@ -29,11 +29,11 @@ struct SyncBatchNorm : torch::autograd::Function<SyncBatchNorm> {
     const at::Tensor variance =
         at::where(varies, ((sums.narrow(0, channels, channels) / count) - offset.square()).clamp_min_(0),
                   state.running_var);
-    const at::Tensor inverse = (variance + kNormEpsilon).rsqrt_();
+    const at::Tensor inverse = (variance + state.epsilon).rsqrt_();
     const at::Tensor normal = centred.sub_(by_channel(offset)).mul_(by_channel(inverse));
 
-    state.running_mean.data().add_(offset, kBatchNormMomentum);
-    state.running_var.data().lerp_(variance * count / (count - 1).clamp_min(1), kBatchNormMomentum);
+    state.running_mean.data().add_(offset, state.momentum);
+    state.running_var.data().lerp_(variance * count / (count - 1).clamp_min(1), state.momentum);
     context->save_for_backward({normal, inverse * weight, count});
     context->saved_data["reducer"] = reinterpret_cast<int64_t>(state.reducer);
     return at::addcmul(by_channel(bias), normal, by_channel(weight)).to(x.scalar_type());
@@ -59,7 +59,9 @@ struct SyncBatchNorm : torch::autograd::Function<SyncBatchNorm> {
 }  // namespace
 
 at::Tensor sync_batch_norm(const at::Tensor& x, const BatchNormState& state) {
-  return SyncBatchNorm::apply(x, state.weight, state.bias, state);
+  if (x.dim() == 4) return SyncBatchNorm::apply(x, state.weight, state.bias, state);
+  const at::Tensor as_image = x.reshape({x.size(0), x.size(1), -1, 1});
+  return SyncBatchNorm::apply(as_image, state.weight, state.bias, state).reshape_as(x);
 }
 
 }  // namespace dtrain::ops::aten

@@ -68,7 +68,7 @@ void compute_terms(const at::Tensor& x, const BatchNormState& state, bool traini
   const float* bias = floats(state.bias);
   float* kept = floats(terms);
   for (int64_t c = 0; c < channels; ++c) {
-    const double inverse = 1 / std::sqrt(variance[c] + kNormEpsilon);
+    const double inverse = 1 / std::sqrt(variance[c] + state.epsilon);
     const double scale = weight[c] * inverse;
     kept[(kMean * channels) + c] = static_cast<float>(mean[c]);
     kept[(kInverseDeviation * channels) + c] = static_cast<float>(inverse);
@@ -76,8 +76,8 @@ void compute_terms(const at::Tensor& x, const BatchNormState& state, bool traini
     kept[(kShift * channels) + c] = static_cast<float>(bias[c] - (mean[c] * scale));
     if (!training) continue;
     const double unbiased = variance[c] * values / (values - 1);
-    running_mean[c] += static_cast<float>(kBatchNormMomentum * (mean[c] - running_mean[c]));
-    running_var[c] += static_cast<float>(kBatchNormMomentum * (unbiased - running_var[c]));
+    running_mean[c] += static_cast<float>(state.momentum * (mean[c] - running_mean[c]));
+    running_var[c] += static_cast<float>(state.momentum * (unbiased - running_var[c]));
   }
 }
 

@@ -41,8 +41,8 @@ struct BatchNorm : torch::autograd::Function<BatchNorm> {
             .bias = floats(bias),
             .running_mean = floats(state.running_mean),
             .running_var = floats(state.running_var),
-            .momentum = static_cast<float>(kBatchNormMomentum),
-            .epsilon = static_cast<float>(kNormEpsilon),
+            .momentum = static_cast<float>(state.momentum),
+            .epsilon = static_cast<float>(state.epsilon),
             .terms = floats(terms),
             .scratch = floats(scratch)});
     at::Tensor for_activation;

@@ -1,142 +1,45 @@
 #include <ATen/ATen.h>
 
-#include <numbers>
-
 #include "detector.hpp"
-#include "dtrain/models/yolo.hpp"
+#include "dtrain/loader/detection.hpp"
+#include "dtrain/models/user_yolo.hpp"
+#include "yolo_loss.hpp"
 
 namespace dtrain::tasks {
 namespace {
 
-constexpr int64_t kCellsPerObject = 10;
-constexpr double kBoxWeight = 7.5;
-constexpr double kClassWeight = 0.5;
-constexpr double kEdgeWeight = 1.5;
-constexpr double kEpsilon = 1e-7;
 /// Non-maximum suppression gets only this many of an image's best (cell, class) pairs for each that it may
 /// keep.
 constexpr int64_t kCandidatesPerDetection = 30;
 
-/// Boxes with one contiguous tensor for each edge, which makes arithmetic on them several times as fast.
-struct Edges {
-  explicit Edges(const at::Tensor& corners) {
-    const at::Tensor by_edge = corners.movedim(-1, 0).contiguous();
-    left = by_edge[0];
-    top = by_edge[1];
-    right = by_edge[2];
-    bottom = by_edge[3];
-  }
-
-  [[nodiscard]] at::Tensor width() const { return right - left; }
-  [[nodiscard]] at::Tensor height() const { return bottom - top; }
-
-  at::Tensor left, top, right, bottom;
-};
-
-at::Tensor box_iou(const Edges& a, const Edges& b) {
-  const at::Tensor intersection = (at::minimum(a.right, b.right) - at::maximum(a.left, b.left)).clamp_min(0) *
-                                  (at::minimum(a.bottom, b.bottom) - at::maximum(a.top, b.top)).clamp_min(0);
-  return intersection / (((a.width() * a.height()) + kEpsilon) + (b.width() * b.height()) - intersection);
-}
-
-/// The complete IoU loss of Zheng et al. (2020).
-at::Tensor complete_iou_loss(const Edges& a, const Edges& b) {
-  const at::Tensor iou_loss = 1 - box_iou(a, b);
-  const at::Tensor center_distance =
-      ((a.left + a.right - b.left - b.right).square() + (a.top + a.bottom - b.top - b.bottom).square()) / 4;
-  const at::Tensor diagonal = (at::maximum(a.right, b.right) - at::minimum(a.left, b.left)).square() +
-                              (at::maximum(a.bottom, b.bottom) - at::minimum(a.top, b.top)).square();
-  const auto aspect = [](const Edges& box) { return at::atan2(box.width(), box.height() + kEpsilon); };
-  const at::Tensor aspect_term = ((aspect(a) - aspect(b)) * (2 / std::numbers::pi)).square();
-  return iou_loss + (center_distance / (diagonal + kEpsilon)) +
-         (aspect_term * (aspect_term / (iou_loss + aspect_term + kEpsilon)).detach());
-}
-
-/// Each cell's assigned object and its target class score, as [batch, cells]. Background cells score 0.
-struct Assignment {
-  at::Tensor object;
-  at::Tensor score;
-};
-
-/// Task-aligned assignment (Feng et al. 2021): each object is assigned the cells inside it that already
-/// classify and locate it best. The intermediate tensors are [batch, objects, cells].
-Assignment assign(const models::Yolo::Output& output, const at::Tensor& predicted, const at::Tensor& corners,
-                  const at::Tensor& labels) {
-  const at::NoGradGuard no_grad;
-  const Edges truth(corners.unsqueeze(2));
-  // Widen an object that is smaller than a cell, or it might contain no cell's centre.
-  const auto holds = [&](const at::Tensor& low, const at::Tensor& high, int64_t axis) {
-    return (output.centers.select(1, axis).contiguous() - ((low + high) / 2)).abs_() <=
-           ((high - low) / 2).clamp_min(models::Yolo::kFinestStride / 2);
-  };
-  const at::Tensor inside = holds(truth.left, truth.right, 0) & holds(truth.top, truth.bottom, 1);
-  // A padding box has no area, so it overlaps nothing.
-  const at::Tensor overlap = box_iou(truth, Edges(predicted.unsqueeze(1))) * inside;
-  const at::Tensor class_score = output.logits.transpose(1, 2).contiguous().sigmoid().sqrt_().gather(
-      1, labels.clamp_min(0).unsqueeze(2).expand_as(overlap));
-  const at::Tensor alignment = class_score * overlap.pow(3).square_();
-  const at::Tensor threshold =
-      std::get<0>(alignment.topk(std::min(kCellsPerObject, alignment.size(2)), 2)).amin(2, true);
-  const at::Tensor chosen = (alignment >= threshold) & (alignment > 0);
-
-  // A cell that several objects choose is assigned to the object that its predicted box overlaps most.
-  const at::Tensor object = std::get<1>((overlap * chosen).max(1, true));
-  const at::Tensor assigned =
-      chosen & (object == at::arange(labels.size(1), labels.options()).view({1, -1, 1}));
-  const at::Tensor kept = alignment * assigned;
-  const at::Tensor scale = (overlap * assigned).amax(2, true) / kept.amax(2, true).clamp_min(1e-30);
-  return {.object = object.squeeze(1), .score = (kept * scale).sum(1)};
-}
-
-/// The loss of the built-in detector. `corners` is [batch, objects, 4] and `labels` is [batch, objects], with
-/// -1 for padding. The scalars are the weighted box, class and edge losses. The count is the sum of the
-/// cells' target scores, and at least 1 for each image. Nothing is read back from the device.
-Loss yolo_loss(const models::Yolo::Output& output, const at::Tensor& corners, const at::Tensor& labels) {
-  const at::Tensor predicted = output.corners();
-  const auto [object, score] = assign(output, predicted, corners, labels);
-  const at::Tensor targets = corners.gather(1, object.unsqueeze(2).expand_as(predicted));
-
-  const at::Tensor is_class =
-      labels.gather(1, object).unsqueeze(2) == at::arange(output.logits.size(2), labels.options());
-  const at::Tensor classes = at::binary_cross_entropy_with_logits(
-      output.logits, is_class * score.unsqueeze(2), {}, {}, at::Reduction::Sum);
-  const at::Tensor boxes = (complete_iou_loss(Edges(predicted), Edges(targets)) * score).sum();
-
-  // The distribution focal loss (Li et al. 2020) splits each true distance between its two nearest bins.
-  const at::Tensor distances =
-      at::cat({output.centers - targets.slice(2, 0, 2), targets.slice(2, 2) - output.centers}, 2) /
-      output.strides;
-  const at::Tensor bins = at::arange(models::Yolo::kBins, predicted.options());
-  const at::Tensor to_bins = distances.clamp(0, models::Yolo::kBins - 1).unsqueeze(3) - bins;
-  const at::Tensor bin_weights = to_bins.abs_().neg_().add_(1).clamp_min_(0);
-  const at::Tensor edges = (output.edges * bin_weights.mul_(score.unsqueeze(2).unsqueeze(3))).sum() / -4;
-
-  const at::Tensor parts = at::stack({boxes * kBoxWeight, classes * kClassWeight, edges * kEdgeWeight});
-  return {.sum = parts.sum(), .count = score.sum(1).clamp_min(1).sum(), .scalars = parts.detach().unbind()};
-}
-
-class YoloDetector final : public Detector {
+/// The loss and the non-maximum suppression of any YOLO.
+class YoloDetector : public Detector {
  public:
-  explicit YoloDetector(const TaskSetup& setup) : iou_threshold_(setup.own.get<DetectConfig>().overlap) {
-    at::Generator random = weight_generator(setup.seed);
-    model_ = std::make_shared<models::Yolo>(setup.model.sizes(), setup.data.target().ids, random);
-  }
+  explicit YoloDetector(const TaskSetup& setup) : config_(setup.own.get<DetectConfig>()) {}
 
-  [[nodiscard]] torch::nn::Module& model() override { return *model_; }
-  [[nodiscard]] std::optional<std::string> capture_obstacle() const override { return std::nullopt; }
-  [[nodiscard]] int64_t size_multiple() const override { return models::Yolo::kSizeMultiple; }
   [[nodiscard]] std::vector<std::string> scalar_names() const override {
-    return {"box_loss", "class_loss", "edge_loss"};
+    std::vector<std::string> names = {"box_loss", "class_loss", "edge_loss"};
+    if (has_auxiliary_head()) names.emplace_back("aux_loss");
+    return names;
   }
 
+  /// An auxiliary head has its own assignment. Its loss is divided by the main head's count, since a step
+  /// divides once for all its lanes.
   Loss loss(const DetectorInput& input, Dropout& dropout) override {
-    return yolo_loss(forward(input, dropout), input.corners, input.labels);
+    const std::vector<models::Yolo::Output> outputs = heads(input, dropout);
+    Loss total = yolo_loss(outputs.back(), input.corners, input.labels);
+    if (outputs.size() == 1) return total;
+    const at::Tensor auxiliary =
+        yolo_loss(outputs.front(), input.corners, input.labels).sum * config_.aux_weight;
+    total.sum = total.sum + auxiliary;
+    total.scalars.push_back(auxiliary.detach());
+    return total;
   }
 
   std::vector<ImageDetections> detect(const DetectorInput& input, const DetectionLimits& limits,
                                       Loss* loss) override {
     Dropout none;
-    const models::Yolo::Output output = forward(input, none);
+    const models::Yolo::Output output = heads(input, none).back();
     if (loss != nullptr) *loss = yolo_loss(output, input.corners, input.labels);
     const int64_t classes = output.logits.size(2);
     const at::Tensor all = output.logits.flatten(1);
@@ -159,24 +62,90 @@ class YoloDetector final : public Detector {
         if (one.score >= limits.min_score && std::isfinite(one.box.area())) ranked.push_back(one);
       }
       results.push_back(
-          {.detections = metrics::non_max_suppression(ranked, iou_threshold_, limits.most[image])});
+          {.detections = metrics::non_max_suppression(ranked, config_.overlap, limits.most[image])});
     }
     return results;
   }
 
  private:
-  models::Yolo::Output forward(const DetectorInput& input, Dropout& dropout) const {
-    return model_->forward(input.pixels.to(at::kFloat).div_(255), dropout);
+  /// Each head's output, with the main one last. `images` is [batch, height, width, 3], from 0 to 1.
+  virtual std::vector<models::Yolo::Output> forward(const at::Tensor& images, Dropout& dropout) const = 0;
+  [[nodiscard]] virtual bool has_auxiliary_head() const { return false; }
+
+  std::vector<models::Yolo::Output> heads(const DetectorInput& input, Dropout& dropout) const {
+    return forward(input.pixels.to(at::kFloat).div_(255), dropout);
   }
 
-  double iou_threshold_;
+  DetectConfig config_;
+};
+
+class BuiltInYolo final : public YoloDetector {
+ public:
+  explicit BuiltInYolo(const TaskSetup& setup) : YoloDetector(setup) {
+    at::Generator random = weight_generator(setup.seed);
+    model_ = std::make_shared<models::Yolo>(setup.model.sizes(), setup.data.target().ids, random);
+  }
+
+  [[nodiscard]] torch::nn::Module& model() override { return *model_; }
+  [[nodiscard]] std::optional<std::string> capture_obstacle() const override { return std::nullopt; }
+  [[nodiscard]] int64_t size_multiple() const override { return models::Yolo::kSizeMultiple; }
+
+ private:
+  std::vector<models::Yolo::Output> forward(const at::Tensor& images, Dropout& dropout) const override {
+    return {model_->forward(images, dropout)};
+  }
+
   std::shared_ptr<models::Yolo> model_;
+};
+
+class ExportedYolo final : public YoloDetector {
+ public:
+  explicit ExportedYolo(const TaskSetup& setup)
+      : YoloDetector(setup), yolo_(setup.load_user_model(), setup.data.target().ids) {
+    for (const int64_t side : yolo_.fixed_size()) {
+      if (side == 0 || side >= round_up(setup.image.size, yolo_.size_multiple())) continue;
+      throw InputError(
+          "{} takes only images of its example's size, {}, but image.size is {}. Export it with an example "
+          "of "
+          "that size, or give --image.size {}.",
+          yolo_.model().file(), side, setup.image.size, side);
+    }
+    if (!yolo_.has_auxiliary_head() &&
+        setup.own.get<DetectConfig>().aux_weight != DetectConfig().aux_weight) {
+      throw InputError("loss.aux_weight is for a model with two heads, but {} returns one. Leave it out.",
+                       yolo_.model().file());
+    }
+  }
+
+  [[nodiscard]] torch::nn::Module& model() override { return yolo_.model(); }
+  [[nodiscard]] std::optional<std::string> capture_obstacle() const override {
+    return yolo_.model().capture_obstacle();
+  }
+  [[nodiscard]] int64_t size_multiple() const override { return yolo_.size_multiple(); }
+
+ private:
+  /// A graph that takes only one size gets more of the grey canvas.
+  std::vector<models::Yolo::Output> forward(const at::Tensor& images, Dropout& dropout) const override {
+    const auto [height, width] = yolo_.fixed_size();
+    if (height <= images.size(1) && width <= images.size(2)) return yolo_.forward(images, dropout);
+    const std::array<int64_t, 6> padding = {0, 0,
+                                            0, std::max<int64_t>(width - images.size(2), 0),
+                                            0, std::max<int64_t>(height - images.size(1), 0)};
+    return yolo_.forward(at::constant_pad_nd(images, padding, loader::detection::kPadValue / 255.0), dropout);
+  }
+
+  [[nodiscard]] bool has_auxiliary_head() const override { return yolo_.has_auxiliary_head(); }
+
+  models::UserYolo yolo_;
 };
 
 }  // namespace
 
+bool is_yolo(const TaskSetup& setup) { return !setup.data.script || models::is_exported(*setup.data.script); }
+
 std::unique_ptr<Detector> make_yolo_detector(const TaskSetup& setup) {
-  return std::make_unique<YoloDetector>(setup);
+  if (setup.data.script) return std::make_unique<ExportedYolo>(setup);
+  return std::make_unique<BuiltInYolo>(setup);
 }
 
 }  // namespace dtrain::tasks

@@ -1,13 +1,14 @@
 """`dtrain.export`: traces a model in training and in evaluation, checks both graphs, and saves them."""
 
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from dtrain.exporting import habits, huggingface, parameters
+from dtrain.exporting import habits, huggingface, parameters, yolo
 from dtrain.exporting.archive import write_archive
 from dtrain.exporting.comparison import Comparison
 from dtrain.exporting.conditions import Condition
@@ -38,6 +39,8 @@ def check_model(model: nn.Module, example: Example) -> None:
     parameters.refuse_shared_memory(model, dict(model.named_parameters()), dict(model.named_buffers()))
     habits.refuse_registered_hooks(model)
     huggingface.refuse_random_switches(model)
+    if any(isinstance(part, nn.SyncBatchNorm) for part in model.modules()):
+        warnings.warn("A graph has only plain BatchNorm. Give model.sync_norm = true.", stacklevel=4)
 
 
 def watch(model: nn.Module, call: Call, originals: dict[str, Tensor]) -> None:
@@ -49,7 +52,7 @@ def watch(model: nn.Module, call: Call, originals: dict[str, Tensor]) -> None:
             before = [(m, name, buffer) for m in model.modules() for name, buffer in m._buffers.items()]
             inputs = [tensor.clone() for tensor in tensors]
             with habits.refusing_calls():
-                call(model, inputs)
+                call.output_shapes = [list(output.shape) for output in call(model, inputs)]
             call.reassigned = [
                 (module, name) for module, name, buffer in before if module._buffers[name] is not buffer
             ]
@@ -107,7 +110,12 @@ def export(model: nn.Module, example: Any, path: str | os.PathLike[str]) -> None
     model = unwrapped(model)
     if not isinstance(model, nn.Module) or isinstance(model, torch.jit.ScriptModule):
         raise ExportError(f"The model is a {type(model).__name__}. Give the nn.Module itself.")
-    batch = Example.of(model, example)
+    yolo.refuse_front_end(model)
+    with yolo.giving_maps(model):
+        write_checked(model, Example.of(model, example), Path(path))
+
+
+def write_checked(model: nn.Module, batch: Example, path: Path) -> None:
     check_model(model, batch)
     with left_as_found(model) as originals, huggingface.switched_for_export(model):
         # A part that was put in evaluation mode within a model that trains, such as a backbone, stays so.
@@ -116,6 +124,7 @@ def export(model: nn.Module, example: Any, path: str | os.PathLike[str]) -> None
         training = checked_graph(model, batch, originals)
         model.eval()
         evaluation = checked_graph(model, batch, originals)
+    yolo.refuse_main_head_first(model, training, evaluation)
     in_state_dict = model.state_dict().keys()
     contract = {
         "arguments": [
@@ -128,7 +137,11 @@ def export(model: nn.Module, example: Any, path: str | os.PathLike[str]) -> None
         ],
     }
     graphs = {
-        mode: {"outputs": graph.output_names, "conditions": [one.to_json() for one in graph.conditions]}
+        mode: {
+            "outputs": graph.output_names,
+            "output_shapes": graph.output_shapes,
+            "conditions": [one.to_json() for one in graph.conditions],
+        }
         for mode, graph in [("training", training), ("evaluation", evaluation)]
     }
-    write_archive(Path(path), model, training.program, evaluation.program, contract | graphs)
+    write_archive(path, model, training.program, evaluation.program, contract | graphs)

@@ -11,6 +11,7 @@ from torch.utils import _pytree as pytree
 from dtrain.exporting.errors import ExportError, line_of_function
 from dtrain.exporting.example import Example
 from dtrain.exporting.huggingface import speech_outputs
+from dtrain.exporting.yolo import main_head_last
 
 #: The names in a FlatModel's graph begin with this.
 PREFIX = "model."
@@ -49,9 +50,11 @@ class Call:
     #: The buffers that forward assigns new tensors to, by their modules and their names in those.
     reassigned: list[tuple[nn.Module, str]] = field(default_factory=list)
     output_names: list[str] = field(default_factory=list)
+    #: The outputs' shapes at the sizes that are traced.
+    output_shapes: list[list[int]] = field(default_factory=list)
 
     def __call__(self, model: nn.Module, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        outputs = named_outputs(self.example.call(model, tensors))
+        outputs = named_outputs(main_head_last(self.example.call(model, tensors)))
         if not outputs:
             raise ExportError(
                 "forward returns no tensor. Return one, a tuple or a dict of them, or an object with logits.",

@@ -4,6 +4,7 @@ from dtrain.exporting.comparison import Comparison, Difference
 from dtrain.exporting.conditions import Condition
 from dtrain.exporting.errors import ExportError
 from dtrain.exporting.example import Axis, Sizes
+from dtrain.exporting.yolo import is_map
 
 #: Conditions are evaluated for sizes up to this, and the graph is run at batches up to MAX_TRIED_BATCH.
 MAX_SIZE = 1024
@@ -16,6 +17,8 @@ class ShapeTrials:
         self.comparison, self.sizes = comparison, sizes
         self.example = comparison.call.example
         self.conditions = comparison.graph.conditions
+        #: A detector that fails on a canvas of twice the side takes only one, which dtrain then pads to.
+        self.is_detector = all(map(is_map, comparison.graph.output_shapes))
 
     def run(self) -> None:
         """Changes the graph's conditions. Raises ExportError if some batch size would train otherwise."""
@@ -103,7 +106,7 @@ class ShapeTrials:
                 self.allow(group, size)
             elif size == 1 or size in exceptions:
                 self.forbid(group, "!=", size, difference)
-            elif not difference.model_fails:
+            elif not difference.model_fails or (size == 2 * own and self.is_detector):
                 return self.forbid(group, "==", own, difference)
         return None
 

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch._library.custom_ops import OPDEFS
 from torch.export import Dim, ExportedProgram
 from torch.fx.experimental.sym_node import SymNode
+from torch.fx.experimental.symbolic_shapes import DimConstraints
 
 from dtrain.exporting.conditions import Condition
 from dtrain.exporting.errors import (
@@ -36,6 +37,7 @@ from dtrain.exporting.stand_ins import OPERATORS, StandIns, python_stand_ins
 class Graph:
     program: ExportedProgram
     output_names: list[str]
+    output_shapes: list[list[int]]
     conditions: list[Condition]
 
 
@@ -197,7 +199,8 @@ def trace_with(model: nn.Module, call: Call, sizes: Sizes, why_fixed: dict[Axis,
         for index, tensor in enumerate(tensors)
     )
     try:
-        with quietly(), python_stand_ins(model):
+        # The solver only words advice on sizes, and fails where a pooled map is enlarged to meet another.
+        with quietly(), python_stand_ins(model), mock.patch.object(DimConstraints, "solve"):
             program = torch.export.export(
                 FlatModel(model, run), (tensors,), dynamic_shapes=(axes,), strict=False
             )
@@ -211,4 +214,6 @@ def trace_with(model: nn.Module, call: Call, sizes: Sizes, why_fixed: dict[Axis,
                 node.target = OPERATORS.get(node.target, node.target)
                 refuse_python_operator(node)
             part.recompile()
-    return Graph(program, call.output_names, watcher.conditions(program, call.example, sizes))
+    return Graph(
+        program, call.output_names, call.output_shapes, watcher.conditions(program, call.example, sizes)
+    )

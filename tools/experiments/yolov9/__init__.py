@@ -1,0 +1,1 @@
+"""Ultralytics' yolov9t, trained by dtrain and by its own trainer."""
