@@ -52,10 +52,10 @@ def rectangles(folder, count, sizes=((64, 48), (40, 64), (64, 24)), seed=0, max_
     return folder / "shards"
 
 
-def pycocotools_metrics(annotations, results):
+def pycocotools_metrics(annotations, results, kind="bbox"):
     truth = COCO(annotations)
     truth.dataset.setdefault("info", {})
-    evaluator = COCOeval(truth, truth.loadRes([dict(one) for one in results]), "bbox")
+    evaluator = COCOeval(truth, truth.loadRes([dict(one) for one in results]), kind)
     evaluator.evaluate()
     evaluator.accumulate()
     evaluator.summarize()

@@ -178,7 +178,7 @@ void TextLine::draw(images::Image& image, int64_t left, int64_t top, Colour ink)
 }
 
 ClassName ClassName::of(int64_t label, std::span<const std::string> names) {
-  if (label < 0 || label >= std::ssize(names)) return {.label = label, .text = std::to_string(label)};
+  if (label < 0 || label >= std::ssize(names)) return {.label = label};
   return {.label = label, .text = names[label], .is_shared = std::ranges::count(names, names[label]) > 1};
 }
 

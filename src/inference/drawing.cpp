@@ -13,8 +13,8 @@ namespace {
 constexpr int64_t kJpegQuality = 92;
 /// A sheet's PNG names this as its software, which tells it from a user's own image.
 constexpr const char* kSheetMark = "dtrain inspect";
-/// A batch gets either mixup or CutMix, so a sheet needs several batches to show both.
-constexpr int64_t kLargestSheetBatch = 4;
+/// A batch gets either mixup or CutMix, so a sheet needs many batches to show both.
+constexpr int64_t kLargestSheetBatch = 2;
 
 drawing::Object predicted_object(const Json& object, std::span<const std::string> names) {
   const Json& box = object.at("box");
@@ -23,6 +23,20 @@ drawing::Object predicted_object(const Json& object, std::span<const std::string
           .name = drawing::ClassName::of(object.at("label"), names),
           .score = object.at("score").get<double>(),
           .mask_runs = convert::decode_rle(counts).value_or(std::vector<int64_t>())};
+}
+
+/// Draws one position from each of `count` equal parts of a dataset. A user's own files may be sorted by
+/// class, or go through the classes in turn, so neither the first samples nor evenly spaced ones would do.
+std::vector<int64_t> spread_positions(int64_t count, int64_t size, RandomKey key) {
+  RandomGenerator random(key.with("sheet"));
+  std::vector<int64_t> positions(count);
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t begin = i * size / count;
+    positions[i] = begin + random.below(((i + 1) * size / count) - begin);
+  }
+  // Neighbours on the sheet are mixed with each other, so they are shuffled as in training.
+  random.shuffle(std::span(positions));
+  return positions;
 }
 
 }  // namespace
@@ -58,9 +72,8 @@ void SheetRequest::check() const {
 int64_t draw_samples(const SheetRequest& request, const tasks::ConfiguredTask& configured, const Task& task,
                      const DataSpec& spec, const Dataset& data, const Collation& how, int64_t batch) {
   tasks::check_has_images(configured, spec);
-  // A user's own files may be sorted by class, so the first samples would not do.
-  std::vector<int64_t> positions(std::min(request.samples, data.size()));
-  for (int64_t i = 0; i < std::ssize(positions); ++i) positions[i] = i * data.size() / std::ssize(positions);
+  std::vector<int64_t> positions =
+      spread_positions(std::min(request.samples, data.size()), data.size(), how.epoch.value_or(RandomKey()));
   // A detector's images do not depend on each other, and alone each gets the least padding.
   const int64_t at_once = configured.detects() ? 1 : std::clamp<int64_t>(batch, 1, kLargestSheetBatch);
   std::vector<drawing::LabelledImage> all;

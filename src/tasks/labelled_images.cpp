@@ -121,7 +121,7 @@ std::vector<LabelledImage> images_with_objects(const NamedTensors& view, std::sp
 
 void add_label_caption(LabelledImage& image, int64_t label, std::optional<double> share,
                        std::span<const std::string> names) {
-  const std::string text = share ? fmt::format(" {:.0f}%", 100 * *share) : "";
+  const std::string text = share ? fmt::format(" ({:.0f}%)", 100 * *share) : "";
   if (label < 0) return image.captions.push_back({.text = "ignored" + text});
   image.captions.push_back({.name = ClassName::of(label, names), .text = text});
 }

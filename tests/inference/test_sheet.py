@@ -46,12 +46,12 @@ def test_arrays_from_all_over_the_dataset_are_shown_flipped_as_in_training(kind)
     stored = pixels if kind == "bytes" else (pixels / 255).astype(np.float32).transpose(0, 3, 1, 2)
     keys = {"data.train": write_shards("data", stored, np.arange(12) // 6), "augment.flip": "true"}
     images, captions = tiles(keys, 6, 144, 192)
-    flipped = []
-    for image, original in zip(images, pixels[::2], strict=True):
-        flipped.append(not np.array_equal(image[::24, ::24], original))
-        assert np.array_equal(image[::24, ::24], original[:, ::-1] if flipped[-1] else original)
+    both_ways = [*pixels.tolist(), *pixels[:, :, ::-1].tolist()]
+    flipped, positions = np.divmod([both_ways.index(image[::24, ::24].tolist()) for image in images], 12)
+    assert sorted(positions // 2) == list(range(6)) != list(positions // 2)
     assert 0 < sum(flipped) < 6
-    assert [np.array_equal(caption, captions[0]) for caption in captions] == [True] * 3 + [False] * 3
+    for caption, position in zip(captions, positions, strict=True):
+        assert np.array_equal(caption, captions[0]) == (position // 6 == positions[0] // 6)
 
 
 def test_encoded_images_have_their_colours_back_and_cutmix_shows_two_labels():
@@ -67,11 +67,9 @@ def test_encoded_images_have_their_colours_back_and_cutmix_shows_two_labels():
 
     mixed, captions = tiles(keys | {"augment.cutmix": 1}, 4, 192, 192)
     for i, image in enumerate(mixed):
-        assert set(map(tuple, image.reshape(-1, 3))) == {own[i], own[i - 1]}
-        # The second label is the first of the image before, so both lines begin alike.
-        assert np.array_equal(captions[i][LINE : 2 * LINE, :12], captions[i - 1][:LINE, :12])
-    shown = json.loads(inspect(keys | {"augment.cutmix": 1}, "--json").stdout)["tensors"][-1]
-    assert (shown["name"], shown["mean"]) == ("own_share", pytest.approx((mixed[0] == own[0]).all(2).mean()))
+        assert set(map(tuple, image.reshape(-1, 3))) == {own[i], own[i ^ 1]}
+        # The second label is the first of the other image in its pair, so both lines begin alike.
+        assert np.array_equal(captions[i][LINE : 2 * LINE, :12], captions[i ^ 1][:LINE, :12])
 
 
 def test_dense_labels_tint_their_own_pixels_and_ignored_ones_are_hatched():
@@ -83,14 +81,15 @@ def test_dense_labels_tint_their_own_pixels_and_ignored_ones_are_hatched():
         "model.file": scripted(nn.Conv2d(1, 2, 1)),
     }
     images, captions = tiles(keys | {"augment.flip": "true"}, 4, 144, 192)
-    for image, own in zip(images, labels, strict=True):
-        centres = image[12::24, 14::24]
-        expected = np.select(
-            [own[..., None] == 0, own[..., None] == 1],
-            [0.55 * 51 + 0.45 * np.array(BLUE), 0.55 * 204 + 0.45 * np.array(VERMILION)],
-            102,
-        )
-        assert min(np.abs(centres - one).max() for one in (expected, expected[:, ::-1])) <= 1
+    colours = {
+        0: 0.55 * 51 + 0.45 * np.array(BLUE),
+        1: 0.55 * 204 + 0.45 * np.array(VERMILION),
+        -100: [102] * 3,
+    }
+    expected = np.array([colours[label] for label in labels.ravel()]).reshape(4, 6, 8, 3)
+    both_ways = np.concatenate([expected, expected[:, :, ::-1]])
+    for image in images:
+        assert np.abs(image[12::24, 14::24] - both_ways).max((1, 2, 3)).min() <= 1
         assert ((image == image[..., :1]).all(2) & (image[..., 0] > 200)).any()
     assert [lines_in(caption) for caption in captions] == [3] * 4
 

@@ -208,8 +208,9 @@ def test_hostile_class_names_stay_text_in_the_page_the_terminal_and_json(show, t
     page = show(thousand)
     assert page.locator("script, img, a, body style, [onclick]").count() == 0
     assert page.locator(".weakest bdi").nth(1).get_attribute("title") == f"label 1: {HOSTILE_NAMES[1][0]}"
-    heights = page.locator(".weakest tbody tr").evaluate_all("rows => rows.map(row => row.offsetHeight)")
-    assert max(heights) < 1.3 * min(heights)
+    names = page.locator(".weakest bdi, .matrix tbody bdi")
+    assert names.evaluate_all("all => all.every(one => one.scrollWidth <= one.clientWidth)")
+    assert max(names.evaluate_all("all => all.map(one => one.offsetHeight)")) < 80
     printed = dtrain("eval", thousand, "--classes").stdout
     for text in (printed, page.locator("#classes").text_content()):
         assert all(shown in text for _, shown in HOSTILE_NAMES)

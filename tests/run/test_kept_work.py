@@ -117,6 +117,7 @@ def test_random_launches_signals_kills_and_changes_keep_the_best_and_the_newest_
                 score = (event[metric] * (1 if metric == "loss" else -1), event["loss"], event["step"])
                 best_of[bases[launch]] = min(best_of.get(bases[launch], score), score)
         assert {score[2] for score in best_of.values()} <= set(steps.values())
+        assert all(Path(f"run/by-class/step-{score[2]:08}.json").exists() for score in best_of.values())
     assert best_of
 
 

@@ -17,7 +17,7 @@ struct ClassName {
   /// Whether another class has the same name.
   bool is_shared = false;
 
-  /// A class beyond `names` is named by its label.
+  /// A class beyond `names` gets no text, and so is shown by its label.
   static ClassName of(int64_t label, std::span<const std::string> names);
 };
 

@@ -155,7 +155,7 @@ std::string matrix_note(const metrics::ClassResults& results) {
   std::string note =
       "Blue is right and orange is wrong. The stronger the colour, the larger the share of the class.";
   if (results.classes.size() > kMaxMatrixClasses) {
-    note = fmt::format("These are the {} classes of the commonest confusions, grouped by those. {}",
+    note = fmt::format("These are the {} most confused classes, each beside those that it is taken for. {}",
                        kMaxMatrixClasses, note);
   }
   if (results.thresholds)
