@@ -15,14 +15,16 @@ dtrain_tests(core-tests
   io/files_test.cpp io/line_reader_test.cpp
   core/flat_partition_test.cpp core/json_test.cpp core/patterns_test.cpp core/values_test.cpp
   device/architectures_test.cpp device/heap_test.cpp device/placement_test.cpp
+  drawing/drawing_test.cpp metrics/class_results_test.cpp report/classes_test.cpp
   images/codec_test.cpp
   loader/loader_test.cpp loader/mixup_test.cpp loader/image_loader_test.cpp mpi/failure_detector_test.cpp
+  metrics/mask_test.cpp
   mpi/exchanges_test.cpp mpi/launch_test.cpp pt2/condition_test.cpp
   report/findings_test.cpp report/loader_sizing_test.cpp report/run_log_test.cpp
   sampling/buckets_test.cpp sampling/sampler_test.cpp sampling/simulation_test.cpp sampling/weights_test.cpp
   schedule/schedule_test.cpp shards/dataset_test.cpp telemetry/telemetry_test.cpp)
 target_link_libraries(core-tests PRIVATE GTest::gtest_main JPEG::JPEG PNG::PNG
-  dtrain_comm_host dtrain_convert dtrain_device_host dtrain_loader dtrain_mpi dtrain_pt2 dtrain_report
+  dtrain_comm_host dtrain_convert dtrain_device_host dtrain_drawing dtrain_loader dtrain_mpi dtrain_pt2 dtrain_report
   dtrain_sampling dtrain_schedule dtrain_telemetry)
 target_include_directories(core-tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
 add_test(NAME core COMMAND core-tests)
@@ -131,8 +133,12 @@ target_link_libraries(mosaic-rate PRIVATE dtrain_loader)
 add_executable(audio-rate ${PROJECT_SOURCE_DIR}/tools/experiments/audio_loading/audio_rate.cpp)
 target_link_libraries(audio-rate PRIVATE dtrain_loader)
 
-add_executable(image-rate ${PROJECT_SOURCE_DIR}/tools/experiments/image_rate.cpp)
+# Of the tasks it needs only the mixing of batches, which it compiles so as not to link them all.
+add_executable(image-rate ${PROJECT_SOURCE_DIR}/tools/experiments/image_rate.cpp
+  ${PROJECT_SOURCE_DIR}/src/tasks/arrays/mixing.cpp)
+target_include_directories(image-rate PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(image-rate PRIVATE dtrain_loader)
+dtrain_use_torch(image-rate)
 
 add_executable(reader-rate ${PROJECT_SOURCE_DIR}/tools/experiments/reader_rate.cpp)
 target_link_libraries(reader-rate PRIVATE dtrain_shards)

@@ -1,4 +1,5 @@
 #include "commands.hpp"
+#include "dtrain/metrics/detection.hpp"
 #include "dtrain/mpi/launch.hpp"
 #include "model_flags.hpp"
 
@@ -37,6 +38,18 @@ void set_inputs(inference::PredictRequest& request, std::span<const std::string>
   }
 }
 
+/// COCO's results file is there to be scored, so it keeps the detections that validation keeps, unless the
+/// command line says otherwise.
+void keep_scored_detections(run::Config& config, const config::Settings& given) {
+  config::Settings settings = {
+      {.key = "decode.min_score", .value = fmt::format("{}", metrics::kMinScore)},
+      {.key = "decode.max_objects", .value = std::to_string(metrics::kMaxDetections)}};
+  std::erase_if(settings, [&](const config::Setting& setting) {
+    return std::ranges::count(given, setting.key, &config::Setting::key) > 0;
+  });
+  config.keys().apply(settings);
+}
+
 }  // namespace
 
 int predict_command(Arguments arguments) {
@@ -46,10 +59,12 @@ int predict_command(Arguments arguments) {
   keys.add("data", request.data,
            "a dataset, a table or a file of lines to predict on all ranks, in place of INPUT");
   keys.add("out", request.out,
-           "a file for the answers, each with its input's name and its details: .csv, .jsonl or HDF5");
+           "a file for the answers, each with its input's name and its details: .csv, .jsonl or HDF5; "
+           "or for task detect .json, which is COCO's results file");
   keys.add_switch("json", request.json, "print each answer as a JSON object, with details such as its score");
-  keys.add("draw", request.drawings,
-           "for task detect, a folder in which to write each INPUT as a JPEG with its boxes");
+  keys.add(
+      "draw", request.drawings,
+      "for task detect, a folder in which to write each INPUT as a JPEG, with its boxes, names and scores");
   if (config::asks_for_help(arguments)) return print_once(kPredictUsage + keys.help());
   const config::CommandLine line = config::parse_command_line(arguments, keys);
   if (line.operands.empty()) {
@@ -59,7 +74,10 @@ int predict_command(Arguments arguments) {
   set_inputs(request, std::span(line.operands).subspan(1));
   if (!request.data.empty() || !request.out.empty()) {
     return with_mpi(mpi::kDefaultTimeout, [&](mpi::World& world) {
-      const ChosenCheckpoint chosen = flags.read_together(line.operands.front(), line.settings, world.all());
+      ChosenCheckpoint chosen = flags.read_together(line.operands.front(), line.settings, world.all());
+      if (lower_case(request.out.extension().string()) == ".json") {
+        keep_scored_detections(chosen.saved.config, line.settings);
+      }
       const run::RunConfig& run = chosen.saved.config.run;
       world.set_timeout(run.timeout.amount);
       inference::predict(chosen.model(), device::open_device(run.device, world), request, world.all());

@@ -3,6 +3,8 @@
 #include <ATen/ATen.h>
 #include <fmt/ranges.h>
 
+#include <cstring>
+
 #include "dtrain/checkpoint/checkpoint.hpp"
 #include "dtrain/device/autocast.hpp"
 #include "dtrain/mpi/read_on_root.hpp"
@@ -168,6 +170,22 @@ Inputs InputDataset::at(int64_t position) const {
 
 std::string InputDataset::name(int64_t position) const {
   return data_ ? sample_name(data_->at(position)) : table_.rows[position].name;
+}
+
+int64_t InputDataset::image_id(int64_t position) const {
+  if (!data_) return position;
+  const Sample sample = data_->at(position);
+  const std::optional<Value> id = sample.shard->read_other("id", sample.index);
+  if (!id || id->size() != 1) return position;
+  if (id->element != ElementType::int64) return std::llround(id->numbers()[0]);
+  // A double cannot hold an id that is a 64-bit hash.
+  int64_t exact = 0;
+  std::memcpy(&exact, id->bytes.data(), sizeof exact);
+  return exact;
+}
+
+shards::FieldMetadata InputDataset::classes() const {
+  return data_ ? data_->listing().metadata(model_.task.field_names().at(kTarget)) : shards::FieldMetadata();
 }
 
 std::string sample_name(const Sample& sample) {

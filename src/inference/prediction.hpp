@@ -24,6 +24,9 @@ class InputDataset {
   [[nodiscard]] Inputs at(int64_t position) const;
   [[nodiscard]] std::string name(int64_t position) const;
   [[nodiscard]] int64_t length(int64_t position) const;
+  /// For detection: an image's `id` field, or else its position; and the classes that the data names, if any.
+  [[nodiscard]] int64_t image_id(int64_t position) const;
+  [[nodiscard]] shards::FieldMetadata classes() const;
 
  private:
   void read_table(const fs::path& path, const mpi::Group& group);
@@ -57,6 +60,8 @@ struct Prediction {
   bool is_blank = false;
   /// What the user should know about the input, if anything.
   std::string warning;
+  /// The id of an image in a dataset. Only rank 0 sets it.
+  std::optional<int64_t> image_id;
 
   /// Splits a batch's output by sample. A tensor NAME is trimmed to its NAME_length, if it has one.
   static std::vector<Prediction> split(const Answers& answers);
@@ -78,10 +83,5 @@ void gather_in_order(std::vector<Prediction> answers, const std::exception_ptr& 
 /// the samples, without names. They do not depend on the number of ranks. Collective: all ranks must call it.
 void predict_in_order(const InputDataset& inputs, Task& task, const TrainedModel& model,
                       const device::Device& device, const mpi::Group& group, const TakePredictions& take);
-
-/// Writes an encoded image to `file` as a JPEG, with a box for each object in `answer`, the JSON line that
-/// was predicted for it. Throws InputError if the file exists.
-void draw_boxes(std::span<const std::byte> encoded, std::optional<images::Levels> levels,
-                const std::string& answer, const fs::path& file);
 
 }  // namespace dtrain::inference

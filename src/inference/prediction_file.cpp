@@ -174,10 +174,12 @@ std::unique_ptr<PredictionFile> PredictionFile::create(const fs::path& path, con
   const std::string extension = lower_case(path.extension().string());
   constexpr std::array kOtherFormats = {".json", ".txt",     ".tsv", ".gz",  ".npy",
                                         ".npz",  ".parquet", ".pt",  ".xlsx"};
-  if (std::ranges::count(kOtherFormats, extension) > 0) {
+  const bool is_coco = format.has_objects && extension == ".json";
+  if (!is_coco && std::ranges::count(kOtherFormats, extension) > 0) {
     throw InputError("--out cannot write {} files. Give a name that ends in .csv, .jsonl or .h5.", extension);
   }
   if (path.has_parent_path()) io::make_folder(path.parent_path());
+  if (is_coco) return create_coco_results(path, format);
   if (extension == ".csv") return std::make_unique<CsvPredictions>(path, format);
   if (extension == ".jsonl") return std::make_unique<JsonLinesPredictions>(path, format);
   return create_hdf5_predictions(path, format);

@@ -12,6 +12,8 @@ struct RowFormat {
   /// Whether an answer's line is its text, and whether it is a detector's JSON object.
   bool has_text = false;
   bool has_objects = false;
+  /// A detector's classes.
+  shards::FieldMetadata classes;
 
   [[nodiscard]] bool shows_text(const Prediction& answer) const {
     return has_text || (answer.tensors.empty() && answer.details.empty());
@@ -34,10 +36,14 @@ inline std::string cell_text(const Json& value) {
 /// A file with a row for each sample: its name, and what was predicted. The file appears only at `close`.
 class PredictionFile {
  public:
-  /// Chooses CSV, JSON Lines or HDF5 by the extension. Throws InputError if the file exists.
+  /// Chooses CSV, JSON Lines, COCO's results or HDF5 by the extension. Throws InputError if the file exists.
   static std::unique_ptr<PredictionFile> create(const fs::path& path, const RowFormat& format);
 
   virtual ~PredictionFile() = default;
+  /// Says that a detector's next answers are for data that names these classes, or none. Returns any warning.
+  virtual std::optional<std::string> use_classes_of(const shards::FieldMetadata& /*data*/) {
+    return std::nullopt;
+  }
   virtual void append(std::vector<Prediction> answers) = 0;
   virtual void close() = 0;
 };
@@ -59,5 +65,6 @@ class PredictionTable : public PredictionFile {
 };
 
 std::unique_ptr<PredictionFile> create_hdf5_predictions(const fs::path& path, const RowFormat& format);
+std::unique_ptr<PredictionFile> create_coco_results(const fs::path& path, const RowFormat& format);
 
 }  // namespace dtrain::inference

@@ -1,5 +1,6 @@
 #include <ATen/ATen.h>
 
+#include "dtrain/inference/drawing.hpp"
 #include "dtrain/mpi/read_on_root.hpp"
 #include "dtrain/run/dataset_info.hpp"
 #include "dtrain/telemetry/console.hpp"
@@ -17,11 +18,18 @@ class AnswerWriter {
         format_{.checkpoint = model.checkpoint,
                 .data = request.data,
                 .has_text = model.task.predicts_text(),
-                .has_objects = model.task.detects()},
+                .has_objects = model.task.detects(),
+                .classes = model.task.detects() ? model.data.target().legend : shards::FieldMetadata()},
         file_(request.out.empty() ? nullptr : PredictionFile::create(request.out, format_)) {}
 
   [[nodiscard]] bool shows_details() const { return file_ || request_.json; }
   void warn(const std::string& text) { console_.warning(text); }
+
+  /// `data` has the classes that the source of a detector's next inputs names, if any.
+  void use_classes_of(const shards::FieldMetadata& data) {
+    if (const std::optional<std::string> warning = file_ ? file_->use_classes_of(data) : std::nullopt)
+      warn(*warning);
+  }
 
   void write(std::vector<Prediction> answers) {
     if (answers.empty()) return;
@@ -133,23 +141,26 @@ class Predictor {
     group_.run_on_root([&] {
       if (!request_.data.empty()) run::check_has_samples(path, samples.size());
       for (const std::string& warning : samples.warnings()) writer_->warn(warning);
+      if (model_.task.detects()) writer_->use_classes_of(samples.classes());
     });
     int64_t position = 0;
     predict_in_order(samples, *task_, model_, device_, group_, [&](std::vector<Prediction> answers) {
       for (Prediction& answer : answers) {
         if (writer_->shows_details()) answer.name = samples.name(position);
+        if (model_.task.detects() && !request_.out.empty()) answer.image_id = samples.image_id(position);
         if (!request_.drawings.empty()) draw(inputs_ + position, samples.at(position), answer);
         ++position;
       }
       writer_->write(std::move(answers));
     });
+    if (writer_) writer_->use_classes_of({});
     inputs_ += samples.size();
   }
 
   void draw(int64_t number, const Inputs& inputs, const Prediction& answer) const {
     if (request_.drawings.empty()) return;
-    draw_boxes(inputs.at(kInput).bytes, model_.data.levels, answer.line,
-               request_.drawings / fmt::format("{:06}.jpg", number + 1));
+    draw_prediction(inputs.at(kInput).bytes, model_.data, answer.line,
+                    request_.drawings / fmt::format("{:06}.jpg", number + 1));
   }
 
   const TrainedModel& model_;

@@ -28,6 +28,17 @@ void AugmentConfig::declare(config::Keys& keys) {
   keys.add("augment.aspect", aspect,
            "the largest ratio of the longer side to the shorter in the random crop of augment.area")
       .between(1, 100);
+  keys.add("augment.policy", policy,
+           "the random changes of shape and colour that each training image gets, by TrivialAugment or "
+           "RandAugment")
+      .one_of({"none", "trivial", "rand"});
+  keys.add("augment.rand_ops", rand_ops, "the number of operations that RandAugment applies to each image")
+      .between(1, 100);
+  keys.add("augment.rand_magnitude", rand_magnitude, "the strength of RandAugment's operations, from 0 to 30")
+      .between(0, kHighestMagnitude);
+  keys.add("augment.erase", erase,
+           "the share of training images in which a random patch is set to 0 after normalisation, as 0.1")
+      .between(0, 1);
   keys.add("augment.freq_masks", freq_masks,
            "the number of frequency bands that SpecAugment masks in each utterance")
       .between(0, 1000);
@@ -69,7 +80,20 @@ void AugmentConfig::declare(config::Keys& keys) {
            "for detect: the share of training images that are joined with three others in a mosaic")
       .between(0, 1);
   keys.add("augment.mosaic_off", mosaic_off,
-           "for detect: the epochs or steps at the end of the run in which augment.mosaic is turned off");
+           "for detect: the epochs or steps at the end of the run in which mosaic and mixup are turned off");
+  keys.add(
+          "augment.mixup", mixup,
+          "for classify: the alpha of mixup, which blends a lane's samples in pairs, as 0.2; for detect: the "
+          "share of images that are blended with another, as 0.15")
+      .between(0, 4);
+  keys.add("augment.mixup_alpha", mixup_alpha,
+           "for detect: the alpha of the Beta distribution of mixup's weights; the larger, the nearer to a "
+           "half")
+      .between(1, 1000);
+  keys.add("augment.shorter", shorter,
+           "for detect: lengths, as 640, 720, 800, of which each training image draws one as its "
+           "image.shorter")
+      .between(1, 4096);
   keys.add("augment.scale", scale,
            "for detect: resize training images by a random factor within 1 ± this value, as 0.5")
       .between(0, 0.9);
@@ -105,6 +129,23 @@ void AugmentConfig::check(std::span<const int64_t> shape) const {
         "augment.crop {} can move an image of {} out of view. It is the padding, not the size: try 2 or 4.",
         crop, shape_text(shape));
   }
+}
+
+void AugmentConfig::check_pixels(std::span<const int64_t> shape, bool holds_bytes) const {
+  if (!changes_pixels()) return;
+  if (shape.size() != 2 && shape.size() != 3) {
+    throw InputError(
+        "augment.policy and augment.erase need images, but an input has the shape {}. Leave them out.",
+        shape_text(shape));
+  }
+  if (!has_policy() ||
+      (holds_bytes && (channels_of(shape) == 1 || channels_of(shape) == images::kChannels))) {
+    return;
+  }
+  throw InputError(
+      "augment.policy needs grey or RGB images of uint8, but the input, of the shape {}, has {}. Store such "
+      "images, or leave augment.policy out.",
+      shape_text(shape), holds_bytes ? pluralize(channels_of(shape), "channel") : "another type");
 }
 
 void augment(std::span<std::byte> image, std::span<const int64_t> shape, const AugmentConfig& config,

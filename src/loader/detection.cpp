@@ -1,6 +1,7 @@
 #include "dtrain/loader/detection.hpp"
 
 #include <cmath>
+#include <numbers>
 
 #include "dtrain/core/error.hpp"
 
@@ -48,6 +49,24 @@ Sample mosaic_partner(const Sample& sample, const Dataset& data, RandomGenerator
   return {.shard = sample.shard, .index = index, .position = sample.position - sample.index + index};
 }
 
+double draw_around(RandomGenerator& random, double middle, double most) {
+  return middle + (((2 * random.uniform()) - 1) * most);
+}
+
+/// Blends `other` into the canvas in whole numbers, so that every CPU gives the same bits.
+void blend_into(Canvas canvas, Canvas other, Size frame, double weight) {
+  constexpr int kWhole = 256;
+  const auto share = static_cast<int>(std::lround(weight * kWhole));
+  const int64_t count = frame.width * images::kChannels;
+  for (int64_t y = 0; y < frame.height; ++y) {
+    uint8_t* row = canvas.pixels + (y * canvas.stride);
+    const uint8_t* theirs = other.pixels + (y * other.stride);
+    for (int64_t i = 0; i < count; ++i) {
+      row[i] = static_cast<uint8_t>(((row[i] * (kWhole - share)) + (theirs[i] * share) + (kWhole / 2)) >> 8);
+    }
+  }
+}
+
 /// Resizes and tints the visible part of one image into its place on the canvas.
 void draw_tile(ImageSource& source, const Placement& place, const images::ColorJitter& tint, Canvas canvas) {
   if (const Size found = source.size(); found != place.source) {
@@ -66,6 +85,11 @@ void draw_tile(ImageSource& source, const Placement& place, const images::ColorJ
 }
 
 }  // namespace
+
+double draw_symmetric_beta(RandomGenerator& random, double alpha) {
+  const double radius = std::sqrt(1 - std::pow(random.uniform(), 2 / ((2 * alpha) - 1)));
+  return (1 + (radius * std::cos(2 * std::numbers::pi * random.uniform()))) / 2;
+}
 
 Size size_of(const shards::Shard& shard, int64_t sample) {
   const std::vector<double> sides = shard.read(kSize, sample).numbers();
@@ -160,20 +184,22 @@ std::vector<Object> visible_objects(const FrameLayout& layout) {
   return objects;
 }
 
-Placement LayoutBuilder::fit(Size source) const {
-  const auto [shorter, longer] = std::minmax(source.width, source.height);
+Placement LayoutBuilder::fit(Size source, std::optional<int64_t> shorter) const {
+  const auto [least, most] = std::minmax(source.width, source.height);
   const double factor =
-      std::min(static_cast<double>(image_.size) / static_cast<double>(longer),
-               static_cast<double>(image_.shorter.value_or(image_.size)) / static_cast<double>(shorter));
+      std::min(static_cast<double>(image_.size) / static_cast<double>(most),
+               static_cast<double>(shorter.value_or(image_.size)) / static_cast<double>(least));
   const Region all{.size = scaled(source, factor)};
   return {.source = source, .whole = all, .visible = all};
 }
 
 Size LayoutBuilder::largest_frame(std::span<const int64_t> codes) const {
   if (augment_.mosaic > 0) return {.width = image_.size, .height = image_.size};
+  const std::optional<int64_t> shorter =
+      augment_.shorter.empty() ? image_.shorter : std::ranges::max(augment_.shorter);
   Size frame;
   for (const int64_t code : codes) {
-    const Size own = fit(size_with_aspect(code)).whole.size;
+    const Size own = fit(size_with_aspect(code), shorter).whole.size;
     frame = {.width = std::max(frame.width, own.width), .height = std::max(frame.height, own.height)};
   }
   return frame;
@@ -187,36 +213,56 @@ FrameLayout LayoutBuilder::plain(const Sample& sample) const {
 FrameLayout LayoutBuilder::augmented(const Sample& sample, const Dataset& data, RandomKey key,
                                      bool may_mosaic) const {
   RandomGenerator random(key);
-  const auto around = [&](double middle, double most) {
-    return middle + (((2 * random.uniform()) - 1) * most);
-  };
-  const bool is_mosaic = random.uniform() < augment_.mosaic && may_mosaic;
-  const double zoom = around(1, augment_.scale);
-  const auto zoomed = [&](const Sample& one) {
-    Tile tile = plain(one).tiles.front();
-    tile.place.whole.size = scaled(tile.place.whole.size, zoom);
-    tile.place.mirrored = random.below(2) == 1 && augment_.flip;
-    return tile;
-  };
-  FrameLayout layout{
-      .frame = is_mosaic ? Size{.width = image_.size, .height = image_.size} : plain(sample).frame,
-      .tint = {.hue = around(0, augment_.hue),
-               .saturation = around(1, augment_.saturation),
-               .brightness = around(1, augment_.brightness)},
-      .levels = image_.levels};
+  Arrangement how{.is_mosaic = random.uniform() < augment_.mosaic && may_mosaic,
+                  .zoom = draw_around(random, 1, augment_.scale),
+                  .shorter = image_.shorter};
+  if (!augment_.shorter.empty()) {
+    how.shorter = augment_.shorter[RandomGenerator(key.with("shorter")).below(std::ssize(augment_.shorter))];
+  }
+  FrameLayout layout{.frame = how.is_mosaic
+                                  ? Size{.width = image_.size, .height = image_.size}
+                                  : fit(size_of(*sample.shard, sample.index), how.shorter).whole.size,
+                     .tint = {.hue = draw_around(random, 0, augment_.hue),
+                              .saturation = draw_around(random, 1, augment_.saturation),
+                              .brightness = draw_around(random, 1, augment_.brightness)},
+                     .levels = image_.levels};
+  add_layer(layout, sample, data, how, random);
+
+  RandomGenerator mixing(key.with("mixup"));
+  if (!may_mosaic || mixing.uniform() >= augment_.mixup) return layout;
+  layout.blended_weight = draw_symmetric_beta(mixing, augment_.mixup_alpha);
+  const Sample partner = mosaic_partner(sample, data, mixing);
+  how.zoom = draw_around(mixing, 1, augment_.scale);
+  if (!how.is_mosaic) {
+    // The frame has the first image's shape, so the second is scaled to fit in it.
+    const Box own = box_of(fit(size_of(*partner.shard, partner.index), how.shorter).whole);
+    const Box frame = box_of({.size = layout.frame});
+    how.zoom *= std::min(frame.width / own.width, frame.height / own.height);
+  }
+  const size_t first = layout.tiles.size();
+  add_layer(layout, partner, data, how, mixing);
+  layout.blended_tiles = layout.tiles.size() - first;
+  return layout;
+}
+
+void LayoutBuilder::add_layer(FrameLayout& layout, const Sample& sample, const Dataset& data,
+                              const Arrangement& how, RandomGenerator& random) const {
   // (x, y) is the centre of a single image, or the point at which a mosaic's four images meet.
   const auto middle = [&](int64_t side) {
-    const double shifted = around(0.5, augment_.shift);
-    return static_cast<double>(side) * around(shifted, is_mosaic ? zoom / 2 : 0);
+    const double shifted = draw_around(random, 0.5, augment_.shift);
+    return static_cast<double>(side) * draw_around(random, shifted, how.is_mosaic ? how.zoom / 2 : 0);
   };
   const double x = middle(layout.frame.width);
   const double y = middle(layout.frame.height);
 
   const int64_t own = random.below(4);
-  for (int64_t corner = 0; corner < (is_mosaic ? 4 : 1); ++corner) {
-    Tile tile = zoomed(is_mosaic && corner != own ? mosaic_partner(sample, data, random) : sample);
+  for (int64_t corner = 0; corner < (how.is_mosaic ? 4 : 1); ++corner) {
+    const Sample one = how.is_mosaic && corner != own ? mosaic_partner(sample, data, random) : sample;
+    Tile tile{.sample = one, .place = fit(size_of(*one.shard, one.index), how.shorter)};
+    tile.place.mirrored = random.below(2) == 1 && augment_.flip;
     Region& whole = tile.place.whole;
-    if (is_mosaic) {
+    whole.size = scaled(whole.size, how.zoom);
+    if (how.is_mosaic) {
       whole.left = std::llround(x) - (corner % 2 == 0 ? whole.size.width : 0);
       whole.top = std::llround(y) - (corner < 2 ? whole.size.height : 0);
     } else {
@@ -225,14 +271,22 @@ FrameLayout LayoutBuilder::augmented(const Sample& sample, const Dataset& data, 
     }
     add_tile(layout, std::move(tile));
   }
-  return layout;
 }
 
 void render(const FrameLayout& layout, ImageCache* cache, Canvas canvas) {
-  for (const Tile& tile : layout.tiles) {
-    with_image(tile.sample, kImage, layout.levels, cache,
-               [&](ImageSource& source) { draw_tile(source, tile.place, layout.tint, canvas); });
-  }
+  const auto draw = [&](std::span<const Tile> tiles, Canvas onto) {
+    for (const Tile& tile : tiles) {
+      with_image(tile.sample, kImage, layout.levels, cache,
+                 [&](ImageSource& source) { draw_tile(source, tile.place, layout.tint, onto); });
+    }
+  };
+  const std::span<const Tile> tiles = layout.tiles;
+  draw(tiles.first(tiles.size() - layout.blended_tiles), canvas);
+  if (layout.blended_tiles == 0) return;
+  std::vector<uint8_t> pixels(layout.frame.bytes(), kPadValue);
+  const Canvas second{.pixels = pixels.data(), .stride = layout.frame.width * images::kChannels};
+  draw(tiles.last(layout.blended_tiles), second);
+  blend_into(canvas, second, layout.frame, layout.blended_weight);
 }
 
 void render(std::span<const std::byte> encoded, std::optional<images::Levels> levels, const Placement& place,

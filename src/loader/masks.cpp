@@ -54,7 +54,7 @@ int64_t row_of_crossing(GridPoint a, GridPoint b, int64_t left) {
   return a.y + steps.begin;
 }
 
-void draw_coco_polygon(std::span<const double> polygon, images::Size size, Canvas canvas) {
+void add_coco_polygon(std::span<const double> polygon, images::Size size, std::vector<Range>& runs) {
   const auto corner = [&](size_t i) {
     return GridPoint{.x = on_grid(kFine * polygon[i]), .y = on_grid(kFine * polygon[i + 1])};
   };
@@ -74,9 +74,8 @@ void draw_coco_polygon(std::span<const double> polygon, images::Size size, Canva
   }
   std::ranges::sort(crossings);
   for (size_t i = 0; i + 1 < crossings.size(); i += 2) {
-    for (int64_t y = crossings[i].second; y < crossings[i + 1].second; ++y) {
-      canvas.pixels[(y * canvas.stride) + crossings[i].first] = 1;
-    }
+    const Range rows{.begin = crossings[i].second, .end = crossings[i + 1].second};
+    runs.push_back(rows.moved_by(crossings[i].first * size.height));
   }
 }
 
@@ -126,11 +125,13 @@ void MaskRenderer::draw(size_t object, Canvas canvas) const {
   if (!shape.ends.empty()) draw_runs(shape.ends, place_, canvas);
 }
 
-void MaskRenderer::draw_original(size_t object, Canvas canvas) const {
+std::vector<Range> MaskRenderer::original_runs(size_t object) const {
   const Shape& shape = shapes_.at(object);
-  for (const std::vector<double>& polygon : shape.polygons) draw_coco_polygon(polygon, place_.source, canvas);
-  const images::Region all{.size = place_.source};
-  if (!shape.ends.empty()) draw_runs(shape.ends, {.source = all.size, .whole = all, .visible = all}, canvas);
+  std::vector<Range> runs;
+  for (const std::vector<double>& polygon : shape.polygons) add_coco_polygon(polygon, place_.source, runs);
+  for (size_t i = 1; i < shape.ends.size(); i += 2)
+    runs.push_back({.begin = shape.ends[i - 1], .end = shape.ends[i]});
+  return runs;
 }
 
 void MaskRenderer::draw_polygon(std::span<const double> polygon, Canvas canvas) const {

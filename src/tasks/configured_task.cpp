@@ -76,18 +76,26 @@ ConfiguredTask::ConfiguredTask(const std::string& name, FieldConfig fields, Task
 }
 
 void ConfiguredTask::check_augmentation(const DataSpec& spec) const {
-  if (!setup_.augment.changes_images() || detects()) return;
+  const bool has_policy = setup_.augment.has_policy();
+  if (!(setup_.augment.changes_images() || has_policy) || detects()) return;
   const FieldLayout& input = spec.input().layout;
   for (const size_t index : spec.all()) {
     const FieldSpec& field = spec.fields[index];
     const FieldLayout& layout = field.layout;
     if (layout.encoded || (!spec.is_target(index) && !spec.has_images())) continue;
-    if (spec.is_target(index) && training_.augments_target && has_same_pixels(spec.input(), field)) continue;
+    const bool follows =
+        spec.is_target(index) && training_.augments_target && has_same_pixels(spec.input(), field);
+    if (follows && !has_policy) continue;
     const auto axes = std::ranges::count_if(layout.shape, [](int64_t extent) { return extent > 1; });
     const bool is_flattened_image =
         input.shape.size() > 1 && std::ranges::min(loader::height_and_width(input.shape)) > 1 &&
         product(layout.shape) % product(loader::height_and_width(input.shape)) == 0;
-    if (axes + (layout.ragged ? 1 : 0) < 2 && !is_flattened_image) continue;
+    if (axes + (layout.ragged ? 1 : 0) < 2 && !is_flattened_image && !follows) continue;
+    if (has_policy) {
+      throw InputError(
+          "augment.policy would shear and rotate the image, but not {} ({}) with it. Leave it out.",
+          excerpt(field.name), layout.str());
+    }
     throw InputError(
         "augment.flip, augment.crop and augment.area would move the image, but cannot move {} ({}) with it. "
         "Turn them off. Tasks regress and classify move a target along if both are arrays of the same "
@@ -236,6 +244,7 @@ std::string ConfiguredTask::describe_fields(const DataSpec& spec) const {
                       : stored_form(field)));
     if (field.layout.encoded) {
       text += fmt::format(", cut to {0}×{0}", setup_.image.size);
+      if (setup_.image.train_size) text += fmt::format(" ({0}×{0} in training)", *setup_.image.train_size);
       if (spec.levels) {
         text += fmt::format(", with levels from {:g} to {:g}", spec.levels->black, spec.levels->white);
       }
@@ -252,7 +261,7 @@ std::string validation_text(const Json& event) {
   for (const auto& [name, value] : event.items()) {
     if (!value.is_number_float() || name == "seconds" || (name == "cut_short" && value == 0) ||
         (name == "top5" && value == 1) ||
-        (event.contains("map50") && (name.starts_with("map_") || name.starts_with("mar_")))) {
+        (event.contains("map50") && (name.find("map_") != std::string::npos || name.starts_with("mar_")))) {
       continue;
     }
     const bool is_percentage = name == "accuracy" || name == "top5" || name == "f1" || name == "miou" ||

@@ -20,11 +20,19 @@ void ConfiguredTask::check_keys(const sampling::BatchConfig& batch,
              setup_.image.shorter,
          detects(), "image.shorter, and mosaic, scale, shift and the colours under [augment], are for detect",
          "Leave them out");
+  refuse(!setup_.augment.shorter.empty(), detects(), "augment.shorter is for detect", "Leave it out");
+  refuse(setup_.augment.mixup > 0, kind.is_built_in && has_classes(kind.target),
+         "augment.mixup is for classify and detect", "Leave it out");
+  refuse(setup_.augment.mixup_alpha != loader::AugmentConfig().mixup_alpha, detects(),
+         "augment.mixup_alpha is for detect", "Leave it out; under classify, augment.mixup is the alpha");
   refuse(setup_.augment.has_resized_crop() || setup_.augment.crop > 0, !detects(),
          "augment.area and augment.crop would cut objects off", "Give augment.scale and augment.shift");
   refuse(setup_.augment.has_resized_crop(), arrays, "augment.area needs images", "Leave it out");
   refuse(setup_.augment.changes_images(), arrays || detects(), "augment.flip and augment.crop need images",
          "Turn them off");
+  refuse(setup_.augment.changes_pixels(), arrays,
+         "augment.policy and augment.erase are for the images of classify, regress and script",
+         "Leave them out");
   refuse(fields_.normalizes("input"), kind.normalizes_inputs,
          "data.normalize input is for classify and regress", "Leave it out");
   refuse(fields_.normalizes("target"), kind.normalizes_targets, "data.normalize target is for regress",
@@ -67,6 +75,7 @@ std::map<std::string, std::string> ConfiguredTask::unusable_keys() const {
   const bool arrays = kind.input == Role::array || kind.input == Role::any;
   unless(arrays || detects(), "image.size data.cache_gb", "images");
   unless(arrays, "image.centre image.mean image.std augment.aspect", "images that are cropped");
+  unless(arrays, "image.train_size augment.rand_ops augment.rand_magnitude", "classify, regress and script");
   unless(!kind.continues_input(), "data.target", "a task with a target");
   unless(kind.input == Role::frames || kind.takes_all_fields(),
          "augment.freq_width augment.time_width augment.noise_snr augment.noise_share model.waveform",
@@ -83,13 +92,13 @@ std::map<std::string, std::string> ConfiguredTask::unusable_keys() const {
   chosen = named == nullptr ? "the model is a model.file" : "the model is " + named->name;
   unless(named == nullptr,
          "model.ops model.allow_traced model.pad_id model.start_id model.end_id model.lora model.lora_rank "
-         "model.lora_train model.recompute model.waveform",
+         "model.lora_train model.recompute model.waveform loss.aux_weight",
          "a model.file");
-  unless(named != nullptr, "decode.overlap", "yolo");
   if (named != nullptr && !named->is_built_in) return reasons;
   unless(false, "model.options", "a plug-in");
-  unless(named != nullptr && named->has_batch_norm, "model.sync_norm",
-         "the BatchNorm of a cnn, a ResNet or yolo");
+  unless(named == nullptr || named->takes_any_image_size, "image.train_size",
+         "a model that takes images of any size, such as a ResNet");
+  unless(named == nullptr || named->has_batch_norm, "model.sync_norm", "a model with BatchNorm");
   const ModelSizes sizes = named == nullptr ? ModelSizes() : named->defaults;
   unless(sizes.heads > 0, "model.heads", "a model with attention");
   unless(sizes.heads > 0 || sizes.ffn > 0, "model.ffn", "a cnn, or a model with attention");

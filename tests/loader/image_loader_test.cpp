@@ -179,6 +179,30 @@ TEST(LayoutBuilder, TheLargestFrameHoldsEveryShapeOrAMosaic) {
   EXPECT_EQ(plain.largest_frame(shapes).height, 96);
   const detection::LayoutBuilder joining(image, AugmentConfig{.mosaic = 0.5});
   EXPECT_EQ(joining.largest_frame(shapes).height, 128);
+  const detection::LayoutBuilder varying({.size = 128, .shorter = 30},
+                                         AugmentConfig{.shorter = {48, 60, 36}});
+  EXPECT_EQ(varying.largest_frame(shapes).width, 120);
+  EXPECT_EQ(varying.largest_frame(shapes).height, 60);
+}
+
+TEST(LayoutBuilder, MixupsWeightsHaveTheBetaDistribution) {
+  constexpr int kDraws = 40'000;
+  for (const int alpha : {1, 2, 32}) {
+    RandomGenerator random{RandomKey(alpha)};
+    std::vector<double> draws(kDraws);
+    for (double& draw : draws) draw = detection::draw_symmetric_beta(random, alpha);
+    for (const double limit : {0.1, 0.3, 0.4, 0.45, 0.5, 0.6, 0.9}) {
+      // Beta(n, n) is the distribution of the median of 2n - 1 uniform numbers.
+      const int count = (2 * alpha) - 1;
+      double expected = 0;
+      for (int below = alpha; below <= count; ++below) {
+        expected += std::tgamma(count + 1) / std::tgamma(below + 1) / std::tgamma(count - below + 1) *
+                    std::pow(limit, below) * std::pow(1 - limit, count - below);
+      }
+      const auto found = std::ranges::count_if(draws, [&](double draw) { return draw < limit; });
+      EXPECT_NEAR(static_cast<double>(found) / kDraws, expected, 0.01) << alpha << " " << limit;
+    }
+  }
 }
 
 TEST(Augment, ARandomCropOfArraysIsRefused) {

@@ -79,6 +79,7 @@ def test_boxes_and_masks_lie_on_their_objects(keys):
 @pytest.mark.quick
 def test_a_sample_depends_on_its_key_alone_and_mosaic_stops_for_the_last_epochs(boxes):
     keys = MOSAIC | {"augment.hue": 0.1, "schedule.length": "2epochs", "augment.mosaic_off": "1epoch"}
+    keys |= {"augment.mixup": 0.5}
     first = model_inputs(boxes, keys, "first")
     second = model_inputs(boxes, keys | {"batch.size": 7, "data.cache_gb": 0.1, "data.workers": 3}, "second")
     for (_, one, own), (_, other, theirs) in zip(by_position(first), by_position(second), strict=True):
@@ -91,13 +92,51 @@ def test_a_sample_depends_on_its_key_alone_and_mosaic_stops_for_the_last_epochs(
 
 
 @pytest.mark.parametrize(
-    ("keys", "frame", "most"), [({"bucket.count": 3}, (48, 64), 2), (MOSAIC, (64, 64), 8)]
+    ("keys", "frame", "most"),
+    [({"bucket.count": 3}, (48, 64), 2), (MOSAIC | {"augment.mixup": 0.1}, (64, 64), 16)],
 )
 def test_the_dry_run_has_the_largest_image_the_most_objects_and_the_last_class(boxes, keys, frame, most):
     assert model_inputs(boxes, keys | {"run.stop_after": "0steps"}) == []
     images, targets = torch.load("shown-0.pt", weights_only=False)
     assert {image.shape[1:] for image in images} == {frame}
     assert max((target["labels"].tolist() for target in targets), key=len) == [3] * most
+
+
+def test_mixup_blends_two_images_by_a_beta_draw_and_keeps_the_objects_of_both():
+    data = rectangles("set", 24, sizes=((64, 48),))
+    keys = {"augment.mixup": 0.75, "augment.mixup_alpha": 4, "batch.size": 24}
+    *early, last = model_inputs(data, keys | {"schedule.length": "13epochs", "augment.mosaic_off": "1epoch"})
+    plain = by_position([last])
+    images = np.array([pixels for _, pixels, _ in plain], float)
+    np.testing.assert_array_equal(
+        images, [Image.open(io.BytesIO(file.tobytes())) for file in read_field(data, "input")]
+    )
+    blended, weights = 0, []
+    for position, pixels, target in by_position(early):
+        change, others = (pixels - images[position]).ravel(), (images - images[position]).reshape(24, -1)
+        fits = others @ change / np.maximum((others**2).sum(1), 1)
+        errors = np.abs(fits[:, None] * others - change).max(1)
+        assert errors.min() < 0.75
+        # An image that is blended with itself does not change, but has its objects twice.
+        sources = [position, errors.argmin()] if change.any() else [position]
+        if len(sources) == 1 and len(target["boxes"]) > len(plain[position][2]["boxes"]):
+            sources *= 2
+        for name in ("boxes", "labels", "masks"):
+            assert target[name].equal(torch.cat([plain[source][2][name] for source in sources]))
+        blended += len(sources) - 1
+        weights += [fits[errors.argmin()]] * bool(change.any())
+    assert blended / (12 * 24) == pytest.approx(0.75, abs=0.08)
+    # These are the mean and the deviation of Beta(4, 4).
+    assert (np.mean(weights), np.std(weights)) == pytest.approx((1 / 2, 1 / 6), abs=0.04)
+
+
+def test_each_image_draws_its_shorter_side_anew_in_each_epoch():
+    data = rectangles("set", 12, sizes=((100, 50), (40, 50)))
+    keys = {"augment.shorter": "20, 28, 36", "image.shorter": 24, "schedule.length": "5epochs"}
+    sizes = {(position, pixels.shape[:2]) for position, pixels, _ in by_position(model_inputs(data, keys))}
+    # image.size holds the longer side to 64.
+    assert {size for _, size in sizes} == {(20, 40), (28, 56), (32, 64), (25, 20), (35, 28), (45, 36)}
+    assert len(sizes) > 2 * 12
 
 
 def test_without_mosaic_a_batch_has_one_shape(boxes):

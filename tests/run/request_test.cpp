@@ -91,6 +91,7 @@ TEST_F(Arguments, WhatDoesNotFitADetectorIsRefused) {
   EXPECT_TRUE(refused({"--augment.mosaic_off", "1min"}, "write epochs or steps"));
   EXPECT_TRUE(refused({"--image.mean", "0.5"}, "do not apply to task detect"));
   EXPECT_TRUE(refused({"--valid.metric", "mask_map"}, "yolo has no masks"));
+  EXPECT_TRUE(refused({"--augment.mixup", "2"}, "it is the share of images that are blended"));
 }
 
 TEST_F(Arguments, WhatWouldDoNothingToAUsersModelIsRefused) {

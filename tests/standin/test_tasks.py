@@ -53,7 +53,7 @@ def built_in(task, model, recipes):
             "decode.max_new_tokens": 3,
         }
     if task == "detect":
-        return recipes[model] | {"batch.lanes": 3, "decode.min_score": 0.001}
+        return recipes[model] | {"batch.lanes": 3, "decode.min_score": 0.001, "augment.mixup": 0.3}
     if model == "conformer":
         return recipes[model] | {"task": task, "batch.lanes": 3, "decode.beam": 2}
     pixels, labels = random_images(100)

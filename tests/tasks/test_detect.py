@@ -2,69 +2,31 @@
 
 import io
 import json
-import math
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F
 from PIL import Image
 from safetensors.torch import load_file
-from torchvision.ops import batched_nms, box_iou, complete_box_iou_loss
+from torchvision.ops import batched_nms
 
-from detection_data import COCO_METRICS, pycocotools_metrics, rectangles
+from detection_data import (
+    COCO_METRICS,
+    PLAIN,
+    loss_of_image,
+    on_canvas,
+    pycocotools_classes,
+    pycocotools_metrics,
+    rectangles,
+)
 from dtrain import load_model
-from dtrain.models.yolo import BINS, decode_boxes, grid_cells
+from dtrain.models.yolo import decode_boxes, grid_cells
+from onnx_files import Deployed, assert_finds_dtrains_objects, pixels_of
 from programs import assert_same_weights, dtrain, error_of, flags, read_field, refusal, train
 from sharing import shared_fixture
 from twins.run import ReferenceRun
-
-PLAIN = {"augment.mosaic": 0, "augment.scale": 0, "augment.hue": 0, "augment.flip": "false"}
-
-
-def on_canvas(encoded, height, width):
-    canvas = np.full((height, width, 3), 114, np.uint8)
-    pixels = np.asarray(Image.open(io.BytesIO(encoded.tobytes())))
-    canvas[: pixels.shape[0], : pixels.shape[1]] = pixels
-    return torch.tensor(canvas) / 255
-
-
-def loss_of_image(logits, edges, grid, boxes, labels):
-    """Computes YOLO's loss for one image, object by object and cell by cell.
-
-    Returns the loss and its count.
-    """
-    found = decode_boxes(edges, grid)
-    truths = torch.tensor(np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])).float()
-    overlaps = box_iou(truths, found.detach())
-    owners = {}
-    for number, (truth, label) in enumerate(zip(truths, labels, strict=True)):
-        inside = ((grid[:, :2] >= truth[:2]) & (grid[:, :2] <= truth[2:])).all(1)
-        alignment = logits[:, label].detach().sigmoid() ** 0.5 * overlaps[number] ** 6 * inside
-        for cell in alignment.topk(10).indices.tolist():
-            if alignment[cell] > 0 and (
-                cell not in owners or overlaps[number, cell] > overlaps[owners[cell][0], cell]
-            ):
-                owners[cell] = (number, alignment[cell])
-    targets, total = torch.zeros_like(logits), 0
-    for cell, (number, alignment) in owners.items():
-        own = [other for other in owners if owners[other][0] == number]
-        score = alignment / max(owners[other][1] for other in own) * overlaps[number, own].max()
-        targets[cell, labels[number]] = score
-        total += 7.5 * score * complete_box_iou_loss(found[cell], truths[number])
-        distances = torch.cat([grid[cell, :2] - truths[number, :2], truths[number, 2:] - grid[cell, :2]])
-        for side, distance in enumerate((distances / grid[cell, 2]).clamp(0, BINS - 1.0001).tolist()):
-            low = math.floor(distance)
-            total -= (
-                1.5
-                / 4
-                * score
-                * torch.lerp(edges[cell, side, low], edges[cell, side, low + 1], distance - low)
-            )
-    total += 0.5 * F.binary_cross_entropy_with_logits(logits, targets, reduction="sum")
-    return total, max(targets.sum().item(), 1)
 
 
 @pytest.mark.quick
@@ -100,8 +62,9 @@ def test_a_step_has_the_loss_and_the_gradients_of_the_papers(recipes):
 
 
 @pytest.mark.quick
-def test_with_mosaic_the_bits_are_the_same_on_any_ranks_and_after_a_stop(recipes):
+def test_with_mosaic_and_mixup_the_bits_are_the_same_on_any_ranks_and_after_a_stop(recipes):
     keys = recipes["yolo"] | {"run.reproducible": "true", "batch.lanes": 2, "augment.mosaic_off": "3steps"}
+    keys |= {"augment.mixup": 0.5}
     one = train(keys, "one")
     train(keys | {"run.stop_after": "4steps"}, "two", ranks=2)
     assert_same_weights(train(keys | {"data.cache_gb": 0.1}, "two", ranks=2).weights(), one.weights())
@@ -154,18 +117,30 @@ def test_yolo_learns_and_its_metrics_are_pycocotools_on_any_ranks(trained):
     (event,) = run.events("valid")
     assert event["map50"] > 0.5
     assert run.done.stdout.rstrip().endswith(" INPUT")
-    results = [
-        {"image_id": int(image), "category_id": one["label"], "bbox": one["box"], "score": one["score"]}
-        for image, found in zip(
-            read_field(valid, "id"), predictions(run, valid, "--decode.min_score", 0.001), strict=True
-        )
-        for one in found
-    ]
+    dtrain("predict", run.folder, "--data", valid, "--out", "results.json")
+    results = json.loads(Path("results.json").read_text())
     assert {name: event[name] for name in COCO_METRICS} == pycocotools_metrics(
         valid.parent / "truth.json", results
     )
-    again = json.loads(dtrain("eval", run.folder, "--json", ranks=3).stdout)
+    again = json.loads(dtrain("eval", run.folder, "--json", "--classes", ranks=3).stdout)
+    (by_class,) = json.loads(next(run.folder.glob("by-class/*.json")).read_text())
+    assert {"set": ""} | again.pop("by_class") == by_class
+    expected = pycocotools_classes(valid.parent / "truth.json", results)
+    assert [{name: one[name] for name in expected[0]} for one in by_class["classes"]] == list(
+        expected.values()
+    )
     assert again | {"seconds": 0} == {name: event[name] for name in again} | {"seconds": 0}
+
+
+def test_onnx_runtime_finds_the_objects_that_predict_prints(trained):
+    run, _ = trained
+    deployed = Deployed(run.folder)
+    assert deployed.inputs == {"images": ["batch", 3, "height", "width"]}
+    sizes = {1: (64, 64), 4: (40, 64), 7: (64, 24)}
+    images = [
+        pixels_of(rectangles(f"set{count}", count, [size], seed=count)) for count, size in sizes.items()
+    ]
+    assert_finds_dtrains_objects(deployed, run.folder, images)
 
 
 def test_predict_gives_the_reference_models_boxes_after_suppression(trained):
@@ -223,6 +198,9 @@ def test_boxes_are_in_the_images_own_pixels_and_can_be_drawn(trained):
     drawn = np.asarray(Image.open("drawn/000001.jpg")).astype(int)
     assert np.abs(drawn - pixels)[top : top + 2, left : left + width].mean() > 30
     assert np.abs(drawn - pixels).mean() < 10
+    # The tag is above the box or in its corner, and only its text has this many edges.
+    tag = drawn[top - 18 : top - 2] if top >= 20 else drawn[top + 2 : top + 18]
+    assert (np.abs(np.diff(tag[:, left : left + 60].mean(2))) > 40).sum() > 60
     again = dtrain("predict", run.folder, "a large one.jpg", "--draw", "drawn", status=2)
     assert "drawn/000001.jpg exists" in error_of(again)
     Path("bad.jpg").write_text("no image")

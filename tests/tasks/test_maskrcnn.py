@@ -2,6 +2,7 @@
 
 import json
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,13 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 from safetensors.torch import save_file
 from torch import Tensor, nn
+from torchvision.models.detection.anchor_utils import AnchorGenerator
+from torchvision.models.detection.backbone_utils import BackboneWithFPN
+from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
+from torchvision.models.detection.mask_rcnn import MaskRCNN, MaskRCNNHeads, MaskRCNNPredictor
+from torchvision.ops import Conv2dNormActivation, MultiScaleRoIAlign
 
+from detection_data import pycocotools_metrics
 from programs import ROOT, assert_same_weights, dtrain, execute, refusal, shard, train
 from user_models import Pixels, scripted
 
@@ -41,6 +48,7 @@ def test_mask_rcnn_learns_and_has_the_same_bits_on_any_ranks(shared_data):
         "run.reproducible": "true",
     }
     keys |= {"optim.name": "sgd", "optim.lr": 0.005, "schedule.length": "3steps", "augment.flip": "true"}
+    keys |= {"augment.shorter": "32, 40, 48"}
     run = train(keys | {"data.valid": "data", "valid.every": "3steps"}, ranks=2)
     first, _, last = run.events("step")
     assert last["loss"] < first["loss"]
@@ -110,7 +118,8 @@ def test_perfect_detections_score_1_and_a_lanes_mean_is_weighted_by_its_images(b
 def test_another_kind_of_model_is_refused_with_the_required_signature(boxes):
     keys = {"task": "detect", "model.file": scripted(Pixels()), "data.train": Path(boxes)}
     assert "task detect needs forward(images: List[Tensor]" in refusal(keys)
-    assert "round their boxes" in refusal(keys | {"run.precision": "bf16"})
+    unknown = keys | {"model.file": scripted(Colours(0)), "image.size": 64, "run.precision": "bf16"}
+    assert "cannot keep its boxes in fp32" in refusal(unknown)
 
 
 def test_a_pretrained_backbone_is_loaded_and_frozen_and_too_few_classes_show_before_training(boxes):
@@ -191,3 +200,46 @@ def test_classes_take_the_slots_of_their_coco_ids_and_pycocotools_masks_score_1(
         (valid,) = run.events("valid")
         assert (valid["map"], valid["mask_map"], run.column("step", "loss")) == (1, 1, [sum(ids)])
     assert f"num_classes={len(ids) + 1}" in refusal(keys(ids[-1] + 5, 1))
+
+
+def thin_mask_rcnn():
+    """A whole Mask R-CNN, so thin that a CPU with no bf16 instructions can train it."""
+
+    def stage(inputs, outputs):
+        return Conv2dNormActivation(inputs, outputs, 3, 2, norm_layer=partial(nn.GroupNorm, 4))
+
+    torch.manual_seed(0)
+    body = nn.Sequential(*map(stage, (3, 8, 16, 32), (8, 16, 32, 48)))
+    levels = ["0", "1"]
+    return MaskRCNN(
+        BackboneWithFPN(body, {"2": "0", "3": "1"}, [32, 48], 16),
+        min_size=160,
+        max_size=160,
+        rpn_anchor_generator=AnchorGenerator(((16,), (40,), (96,)), ((0.5, 1.0, 2.0),) * 3),
+        rpn_post_nms_top_n_train=100,
+        rpn_post_nms_top_n_test=100,
+        box_batch_size_per_image=48,
+        box_roi_pool=MultiScaleRoIAlign(levels, 5, 2),
+        box_head=TwoMLPHead(16 * 25, 128),
+        box_predictor=FastRCNNPredictor(128, 81),
+        mask_roi_pool=MultiScaleRoIAlign(levels, 10, 2),
+        mask_head=MaskRCNNHeads(16, (32, 32), 1, partial(nn.GroupNorm, 4)),
+        mask_predictor=MaskRCNNPredictor(32, 16, 81),
+    )
+
+
+@pytest.mark.long
+def test_mask_rcnn_overfits_five_images_in_bf16_as_it_does_in_fp32(shared_data):
+    folder = shared_data / "formats/coco-crowd"
+    shard("coco", folder / "instances.json", folder / "images", "--out", "data")
+    keys = MODEL | {"model.ops": Path(torchvision.__file__).with_name("_C.so")}
+    scripted(thin_mask_rcnn())
+    keys |= {"data.train": "data", "data.valid": "data", "image.size": 160, "batch.size": 1}
+    keys |= {"optim.lr": 0.003, "schedule.length": "200epochs", "valid.every": "200epochs"}
+    for precision in ("fp32", "bf16"):
+        (scores,) = train(keys | {"run.precision": precision}, precision).events("valid")
+        assert scores["map"] > 0.65
+        assert scores["mask_map"] > 0.33
+        dtrain("predict", precision, "--data", "data", "--out", f"{precision}.json", "--run.threads", 1)
+        results = json.loads(Path(f"{precision}.json").read_text())
+        assert scores["mask_map"] == pycocotools_metrics(folder / "instances.json", results, "segm")["map"]

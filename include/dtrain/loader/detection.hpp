@@ -28,6 +28,10 @@ int64_t aspect_code(images::Size size);
 /// Returns some size whose aspect-ratio code is `code`.
 images::Size size_with_aspect(int64_t code);
 
+/// Draws from Beta(alpha, alpha) by Ulrich's (1984) method, which needs no retries however large alpha is.
+/// alpha must be over a half.
+double draw_symmetric_beta(RandomGenerator& random, double alpha);
+
 /// Where a source image goes in a frame.
 struct Placement {
   images::Size source;
@@ -45,12 +49,16 @@ struct Tile {
   Placement place;
 };
 
-/// Describes the frame that a model gets for one sample: one image, or a mosaic of up to four.
+/// Describes the frame that a model gets for one sample: one image, a mosaic of up to four, or a blend of two
+/// of those.
 struct FrameLayout {
   images::Size frame;
   std::vector<Tile> tiles;
   images::ColorJitter tint;
   std::optional<images::Levels> levels;
+  /// With mixup, the last `blended_tiles` tiles make a second image, which has this weight in the frame.
+  size_t blended_tiles = 0;
+  double blended_weight = 0;
 };
 
 /// A training target: object number `index` of the sample in tile number `tile`.
@@ -71,16 +79,29 @@ class LayoutBuilder {
       : image_(std::move(image)), augment_(std::move(augment)) {}
 
   /// Scales an image to fit image.size and image.shorter, in a frame of exactly the scaled size.
-  [[nodiscard]] Placement fit(images::Size source) const;
+  [[nodiscard]] Placement fit(images::Size source) const { return fit(source, image_.shorter); }
   /// Returns the smallest frame that holds any training layout of an image with one of these aspect codes.
   [[nodiscard]] images::Size largest_frame(std::span<const int64_t> codes) const;
   [[nodiscard]] std::optional<images::Levels> levels() const { return image_.levels; }
   [[nodiscard]] FrameLayout plain(const Sample& sample) const;
-  /// Returns a random layout, which `key` alone decides. A mosaic's other three images come from `data`.
+  /// Returns a random layout, which `key` alone decides. The other images of a mosaic or of mixup come from
+  /// `data`. Without `may_mosaic`, there is neither.
   [[nodiscard]] FrameLayout augmented(const Sample& sample, const Dataset& data, RandomKey key,
                                       bool may_mosaic) const;
 
  private:
+  /// How the images of one layer of a frame are arranged.
+  struct Arrangement {
+    bool is_mosaic = false;
+    double zoom = 1;
+    std::optional<int64_t> shorter;
+  };
+
+  [[nodiscard]] Placement fit(images::Size source, std::optional<int64_t> shorter) const;
+  /// Adds the sample's image to the layout, alone or in a mosaic.
+  void add_layer(FrameLayout& layout, const Sample& sample, const Dataset& data, const Arrangement& how,
+                 RandomGenerator& random) const;
+
   ImageConfig image_;
   AugmentConfig augment_;
 };
@@ -91,7 +112,7 @@ struct Canvas {
   int64_t stride = 0;
 };
 
-/// Draws a layout's images on the canvas, decoding only their visible parts. `cache` may be null.
+/// Draws a layout's images on a canvas of kPadValue, decoding only their visible parts. `cache` may be null.
 void render(const FrameLayout& layout, ImageCache* cache, Canvas canvas);
 /// Draws one encoded image. The caller should prefix an InputError's message with the image's name.
 void render(std::span<const std::byte> encoded, std::optional<images::Levels> levels, const Placement& place,

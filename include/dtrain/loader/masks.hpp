@@ -14,9 +14,9 @@ class MaskRenderer {
   /// object with neither polygons nor runs fills its bounding box.
   void draw(size_t object, Canvas canvas) const;
 
-  /// Draws the object on a canvas of the original image's size, with exactly the pixels that pycocotools
-  /// gives it.
-  void draw_original(size_t object, Canvas canvas) const;
+  /// Returns exactly the pixels that pycocotools gives the object in the original image, as runs that may
+  /// overlap. Pixels are numbered down each column in turn.
+  [[nodiscard]] std::vector<Range> original_runs(size_t object) const;
 
  private:
   struct Shape {

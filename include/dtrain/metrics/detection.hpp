@@ -10,6 +10,8 @@ namespace dtrain::metrics {
 
 /// COCO scores at most this many detections in an image.
 constexpr int64_t kMaxDetections = 100;
+/// Nearly all detections are scored, because low-scoring ones can only raise the average precision.
+constexpr double kMinScore = 0.001;
 
 struct Detection {
   Box box;

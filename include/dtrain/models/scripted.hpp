@@ -37,6 +37,9 @@ class ScriptedModule final : public UserModel {
 
   void train(bool on) override;
 
+  /// The TorchScript module itself. Its methods can be rewritten only before the first call.
+  [[nodiscard]] const torch::jit::Module& script() const { return *module_; }
+
   /// The value of an integer attribute that the module or any of its parts has, if one has it.
   [[nodiscard]] std::optional<int64_t> find_integer(const std::string& name) const;
 

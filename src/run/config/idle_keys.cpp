@@ -27,6 +27,11 @@ std::vector<Warning> warn_of_idle_keys(Config config, Config earlier) {
 
   const loader::AugmentConfig& augment = config.augment;
   unless(augment.has_resized_crop(), "augment.aspect", "without augment.area");
+  unless(augment.policy == "rand", "augment.rand_ops augment.rand_magnitude",
+         "unless augment.policy is rand");
+  unless(augment.mixup > 0, "augment.mixup_alpha", "without augment.mixup");
+  unless(std::ranges::any_of(augment.shorter, [&](int64_t side) { return side < config.image.size; }),
+         "augment.shorter", "unless image.size, the limit of the longer side, is larger");
   unless(augment.freq_masks > 0, "augment.freq_width", "without augment.freq_masks");
   unless(augment.time_masks > 0, "augment.time_width", "without augment.time_masks");
   unless(augment.has_noise(), "augment.noise_snr augment.noise_share", "without augment.noise");

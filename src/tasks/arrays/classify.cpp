@@ -3,19 +3,21 @@
 #include "array_task.hpp"
 #include "class_scores.hpp"
 #include "dense_labels.hpp"
-#include "dtrain/loader/mixup.hpp"
+#include "dtrain/tasks/labelled_images.hpp"
+#include "mixing.hpp"
 #include "tasks/built_in.hpp"
 #include "tasks/conversions.hpp"
 
 namespace dtrain::tasks {
 namespace {
 
-struct MixupConfig {
+struct CutMixConfig {
   double alpha = 0;
 
   void declare(config::Keys& keys) {
-    keys.add("augment.mixup", alpha,
-             "the alpha of mixup, which blends a lane's samples in pairs, such as 0.2; 0 is off")
+    keys.add("augment.cutmix", alpha,
+             "the alpha of CutMix, which pastes a patch of one image on the next, such as 1; with "
+             "augment.mixup, each batch gets one of the two; 0 is off")
         .between(0, 4)
         .exclusive();
   }
@@ -60,24 +62,25 @@ struct ClassWeights {
   }
 };
 
-/// The task `classify`. With mixup (Zhang et al. 2018), each sample of a training batch is blended with the
-/// one before it, and the batch holds each sample's own weight, lambda, in a tensor just before the labels.
+/// The task `classify`. A training batch that is to be mixed holds the tensors of `Mixing::draw` just before
+/// the labels, and a second entry in `Batch::on_host` that says so.
 class Classify final : public ArrayTask {
  public:
   explicit Classify(const TaskSetup& setup)
       : ArrayTask(setup, setup.data.target().ids),
         smoothing_(setup.loss.label_smoothing),
-        mixup_(setup.own.get<MixupConfig>().alpha),
+        mixing_{.mixup = setup.augment.mixup, .cutmix = setup.own.get<CutMixConfig>().alpha},
         weights_(setup.own.get<ClassWeights>().of(data().target())),
         dense_(DenseLabels::of(setup)) {
-    if (mixup_ > 0 && dense_) {
-      throw InputError("augment.mixup needs one label for each sample, but the target is {}. Leave it out.",
-                       data().target().layout.str());
+    if (mixing_.is_on() && dense_) {
+      throw InputError("augment.{} needs one label for each sample, but the target is {}. Leave it out.",
+                       mixing_.mixup > 0 ? "mixup" : "cutmix", data().target().layout.str());
     }
+    if (mixing_.cutmix > 0) mixing_.image = size_for_cutmix();
     for (const size_t index : data().inputs()) {
       const FieldSpec& field = data().fields[index];
       const bool is_integer = data().script && !is_float(field.layout.element) && !field.layout.encoded;
-      if (mixup_ == 0 || !(is_integer || field.has_lengths())) continue;
+      if (mixing_.mixup == 0 || !(is_integer || field.has_lengths())) continue;
       throw InputError("augment.mixup blends floats of one shape, but {} is {}. Leave it out.", field.name,
                        field.layout.str());
     }
@@ -89,12 +92,12 @@ class Classify final : public ArrayTask {
     batch.count =
         labels.numel() -
         std::ranges::count(std::span(labels.const_data_ptr<int64_t>(), labels.numel()), kIgnoredLabel);
-    if (mixup_ == 0 || !how.epoch) return batch;
-    std::vector<float> lambdas(samples.size());
-    for (int64_t i = 0; i < samples.size(); ++i) {
-      lambdas[i] = loader::mixup_lambda(mixup_, how.epoch->with("mixup").with(samples[i].position));
-    }
-    batch.tensors.insert(batch.tensors.end() - 1, at::tensor(lambdas));
+    if (!mixing_.is_on() || !(how.epoch || how.is_trial)) return batch;
+    std::vector<int64_t> positions(samples.size());
+    for (int64_t i = 0; i < samples.size(); ++i) positions[i] = samples[i].position;
+    const std::vector<at::Tensor> drawn = mixing_.draw(how.epoch.value_or(RandomKey()), positions);
+    batch.tensors.insert(batch.tensors.end() - 1, drawn.begin(), drawn.end());
+    batch.on_host.push_back({1});
     return batch;
   }
 
@@ -152,6 +155,18 @@ class Classify final : public ArrayTask {
     return scores;
   }
 
+  [[nodiscard]] Json class_results(std::string_view notes) const override {
+    return ClassScores::by_class(notes, data().target().legend.classes, dense_.has_value());
+  }
+
+  [[nodiscard]] NamedTensors view(const Batch& batch) const override {
+    NamedTensors tensors = ArrayTask::view(batch);
+    if (const at::Tensor shares = mixup_lambdas(batch); shares.defined()) {
+      append(tensors, {{kMixedLabelView, batch.tensors.back().roll(1, 0)}, {kOwnShareView, shares}});
+    }
+    return tensors;
+  }
+
   Answers predict(const Batch& batch) override {
     Dropout none;
     const at::Tensor logits = logits_of(batch, none, {}).cpu();
@@ -176,12 +191,11 @@ class Classify final : public ArrayTask {
  protected:
   [[nodiscard]] Fields inputs_of(const Batch& batch) const override {
     Fields inputs = ArrayTask::inputs_of(batch);
-    const at::Tensor lambda = mixup_lambdas(batch);
-    for (size_t i = 0; lambda.defined() && i < inputs.size(); ++i) {
-      at::Tensor& values = inputs[i].values;
-      std::vector<int64_t> by_sample(values.dim(), 1);
-      by_sample[0] = batch.samples;
-      values = at::lerp(values.roll(1, 0), values, lambda.view(by_sample));
+    if (!mixup_lambdas(batch).defined()) return inputs;
+    const std::vector<size_t> fields = data().inputs();
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      inputs[i].values = mixing_.apply(inputs[i].values, reader().row_axis(fields[i]),
+                                       std::span(batch.tensors).first(batch.tensors.size() - 1));
     }
     return inputs;
   }
@@ -224,9 +238,26 @@ class Classify final : public ArrayTask {
     return weights_.defined() ? weights_.index_select(0, labels.clamp_min(0)) * counted : counted;
   }
 
-  /// Undefined if the batch has no mixup. Mixup allows no ragged input, so any extra tensor is the lambdas.
+  /// The size of the images in training. Throws InputError unless all inputs are images of one size.
+  [[nodiscard]] images::Size size_for_cutmix() const {
+    images::Size common;
+    for (const size_t index : data().inputs()) {
+      const FieldSpec& field = data().fields[index];
+      const std::vector<int64_t> shape = reader().shape_of(index, /*training=*/true);
+      const bool is_image = !field.has_lengths() && (shape.size() == 2 || shape.size() == 3);
+      if (!is_image || (common != images::Size() && common != loader::size_of_image(shape))) {
+        throw InputError(
+            "augment.cutmix needs every input to be an image of one size, but {} is {}. Leave it out.",
+            excerpt(field.name), field.layout.str());
+      }
+      common = loader::size_of_image(shape);
+    }
+    return common;
+  }
+
+  /// The share that each sample keeps of its own label, or an undefined tensor if the batch is not mixed.
   [[nodiscard]] at::Tensor mixup_lambdas(const Batch& batch) const {
-    if (mixup_ == 0 || batch.tensors.size() <= data().fields.size()) return {};
+    if (batch.on_host.size() < 2) return {};
     return batch.tensors[batch.tensors.size() - 2];
   }
 
@@ -250,7 +281,7 @@ class Classify final : public ArrayTask {
   }
 
   double smoothing_;
-  double mixup_;
+  Mixing mixing_;
   at::Tensor weights_;
   std::optional<DenseLabels> dense_;
   ClassScores scores_;
@@ -283,7 +314,7 @@ TaskKind classify_task() {
           .metrics = {{"accuracy", true}, {"top5", true}, {"f1", true}, {"miou", true}, {"loss", false}},
           .make = make_task<Classify>,
           .check = check_classify,
-          .keys = {config::keys_of<MixupConfig>, config::keys_of<ClassWeights>},
+          .keys = {config::keys_of<CutMixConfig>, config::keys_of<ClassWeights>},
           .adapt = adapt_classify,
           .takes_array_models = true,
           .normalizes_inputs = true};

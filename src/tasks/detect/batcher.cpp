@@ -7,8 +7,8 @@
 namespace dtrain::tasks {
 namespace {
 
-/// The order of a batch's tensors. From kTrueMasks on, a scored batch has one mask tensor for each sample.
-enum DetectionPart : uint8_t { kPixels, kCorners, kObjectLabels, kMasks, kTrueMasks };
+/// The order of a batch's tensors.
+enum DetectionPart : uint8_t { kPixels, kCorners, kObjectLabels, kMasks };
 enum DetectionHostPart : uint8_t { kFrameSizes, kSourceSizes, kObjectCounts };
 
 /// The number of objects is padded to a multiple of this, so that batches have few different shapes.
@@ -30,6 +30,18 @@ std::vector<int64_t> sides_of(std::span<const images::Size> sizes) {
   return sides;
 }
 
+/// For each object, a list with the first pixel and the end of each of its runs.
+Json true_runs_of(const loader::detection::Tile& tile, size_t objects) {
+  const loader::detection::MaskRenderer renderer(tile);
+  Json masks = Json::array();
+  for (size_t i = 0; i < objects; ++i) {
+    std::vector<int64_t> edges;
+    for (const Range run : renderer.original_runs(i)) edges.insert(edges.end(), {run.begin, run.end});
+    masks.push_back(edges);
+  }
+  return masks;
+}
+
 images::Size size_in(const Batch& batch, DetectionHostPart part, int64_t sample) {
   return {.width = batch.on_host[part][2 * sample], .height = batch.on_host[part][(2 * sample) + 1]};
 }
@@ -41,7 +53,7 @@ DetectionBatcher::DetectionBatcher(const TaskSetup& setup, const Detector& detec
       classes_(setup.data.target().ids),
       size_multiple_(detector.size_multiple()),
       with_masks_(detector.learns_masks()),
-      max_tiles_(setup.augment.mosaic > 0 ? 4 : 1) {}
+      max_tiles_(size_t{setup.augment.mosaic > 0 ? 4U : 1U} * (setup.augment.mixup > 0 ? 2 : 1)) {}
 
 images::Size DetectionBatcher::canvas_for(std::span<const images::Size> frames) const {
   images::Size canvas;
@@ -87,7 +99,7 @@ Batch DetectionBatcher::collate(const Samples& samples, const Collation& how) co
   if (how.trial_frame) {
     batch.tensors[kObjectLabels].masked_fill_(batch.tensors[kObjectLabels] >= 0, classes_ - 1);
   }
-  if (how.scored) add_ground_truth(all, how, batch);
+  if (how.scored) add_ground_truth(all, batch);
   return batch;
 }
 
@@ -126,7 +138,7 @@ void DetectionBatcher::add_targets(std::span<const loader::detection::FrameLayou
 }
 
 void DetectionBatcher::add_ground_truth(std::span<const loader::detection::FrameLayout> layouts,
-                                        const Collation& how, Batch& batch) const {
+                                        Batch& batch) const {
   for (const loader::detection::FrameLayout& layout : layouts) {
     const loader::detection::Tile& tile = layout.tiles.front();
     const Sample& sample = tile.sample;
@@ -137,20 +149,15 @@ void DetectionBatcher::add_ground_truth(std::span<const loader::detection::Frame
     const std::optional<Value> flags = sample.shard->read_other("difficult", sample.index);
     std::vector<double> difficult = flags ? flags->numbers() : std::vector<double>();
     difficult.resize(boxes.size());
-    const Json truth = {{"id", std::llround(sample.read(loader::detection::kId).numbers().at(0))},
-                        {"position", sample.position},
-                        {"boxes", boxes},
-                        {"labels", read_ids(sample, kTarget, Role::objects, classes_)},
-                        {"areas", sample.read(loader::detection::kArea).numbers()},
-                        {"crowds", sample.read(loader::detection::kCrowd).numbers()},
-                        {"difficult", difficult}};
+    Json truth = {{"id", std::llround(sample.read(loader::detection::kId).numbers().at(0))},
+                  {"position", sample.position},
+                  {"boxes", boxes},
+                  {"labels", read_ids(sample, kTarget, Role::objects, classes_)},
+                  {"areas", sample.read(loader::detection::kArea).numbers()},
+                  {"crowds", sample.read(loader::detection::kCrowd).numbers()},
+                  {"difficult", difficult}};
+    if (with_masks_) truth["masks"] = true_runs_of(tile, boxes.size());
     Json::to_cbor(truth, batch.references.emplace_back());
-    if (!with_masks_) continue;
-    const loader::detection::MaskRenderer renderer(tile);
-    const at::Tensor masks =
-        filled_bytes({std::ssize(boxes), tile.place.source.height, tile.place.source.width}, 0, how);
-    for (int64_t i = 0; i < masks.size(0); ++i) renderer.draw_original(i, canvas_of(masks[i]));
-    batch.tensors.push_back(masks);
   }
 }
 
@@ -180,6 +187,7 @@ DetectorInput DetectionBatcher::detector_input(const Batch& batch, Range samples
   DetectorInput input{.pixels = rows_of(kPixels)};
   for (int64_t i = samples.begin; i < samples.end; ++i) {
     input.frames.push_back(size_in(batch, kFrameSizes, i));
+    input.sources.push_back(size_in(batch, kSourceSizes, i));
   }
   if (batch.tensors.size() == 1) return input;
   const std::span<const int64_t> counts = batch.on_host[kObjectCounts];
@@ -225,8 +233,16 @@ metrics::coco::Image DetectionBatcher::ground_truth(const Batch& batch, int64_t 
   return image;
 }
 
-at::Tensor DetectionBatcher::true_masks(const Batch& batch, int64_t sample) {
-  return batch.tensors.at(kTrueMasks + sample);
+std::vector<metrics::Mask> DetectionBatcher::true_masks(const Batch& batch, int64_t sample) {
+  const Json json = Json::from_cbor(batch.references.at(sample));
+  const images::Size size = size_in(batch, kSourceSizes, sample);
+  std::vector<metrics::Mask> masks;
+  for (const Json& edges : json.at("masks")) {
+    std::vector<Range> runs;
+    for (size_t i = 0; i < edges.size(); i += 2) runs.push_back({.begin = edges[i], .end = edges[i + 1]});
+    masks.emplace_back(size.height, size.width, std::move(runs));
+  }
+  return masks;
 }
 
 }  // namespace dtrain::tasks

@@ -26,10 +26,9 @@ class DetectionBatcher {
   /// Where a sample's image lies on its canvas, if the sample is not augmented.
   [[nodiscard]] loader::detection::Placement placement(const Batch& batch, int64_t sample) const;
 
-  /// The ground truth of a batch made with `Collation::scored`. Masks are uint8 [objects, height, width] at
-  /// the original image's size, and include crowd regions.
+  /// The ground truth of a batch made with `Collation::scored`, in the original image and with crowd regions.
   static metrics::coco::Image ground_truth(const Batch& batch, int64_t sample);
-  static at::Tensor true_masks(const Batch& batch, int64_t sample);
+  static std::vector<metrics::Mask> true_masks(const Batch& batch, int64_t sample);
 
  private:
   [[nodiscard]] images::Size canvas_for(std::span<const images::Size> frames) const;
@@ -38,8 +37,7 @@ class DetectionBatcher {
                                   const Collation& how) const;
   void add_targets(std::span<const loader::detection::FrameLayout> layouts, const Collation& how,
                    Batch& batch) const;
-  void add_ground_truth(std::span<const loader::detection::FrameLayout> layouts, const Collation& how,
-                        Batch& batch) const;
+  void add_ground_truth(std::span<const loader::detection::FrameLayout> layouts, Batch& batch) const;
 
   loader::detection::LayoutBuilder layout_builder_;
   int64_t classes_;

@@ -1,9 +1,7 @@
 #include <ATen/ATen.h>
 
-#include <cstring>
-
 #include "batcher.hpp"
-#include "dtrain/core/bytes.hpp"
+#include "dtrain/metrics/detection_scores.hpp"
 #include "tasks/built_in.hpp"
 #include "tasks/conversions.hpp"
 
@@ -12,51 +10,26 @@ namespace {
 
 namespace coco = metrics::coco;
 
-/// Validation keeps nearly all detections, because low-scoring ones can only raise the average precision.
-constexpr double kMinValidationScore = 0.001;
-/// `predict` gives every object that scores high enough, up to this many in an image.
-constexpr int64_t kMaxPredictedObjects = 3000;
-
-/// One detection's match with the ground truth, by box or by mask, as `take_notes` passes it between ranks.
-struct MatchRecord {
-  coco::MatchResult match;
-  int64_t of_mask = 0;
-};
-
-/// The IoU of each detected mask with each true mask. Both tensors are [objects, height, width]. As in
-/// pycocotools, masks are compared at the original image's size, which the true ones have.
-coco::IouFunction mask_iou(const at::Tensor& found, const at::Tensor& truths, const coco::Image& image) {
-  const at::Tensor true_masks = truths.to(at::kBool);
-  const at::Tensor intersections =
-      at::empty({found.size(0), truths.size(0)}, found.options().dtype(at::kLong));
-  const at::Tensor areas = at::empty({found.size(0)}, intersections.options());
-  for (int64_t i = 0; i < found.size(0); ++i) {
-    at::Tensor mask = found[i];
-    if (mask.sizes() != truths.sizes().slice(1)) {
-      const at::Tensor levels = mask.to(at::kFloat).unsqueeze(0).unsqueeze(0);
-      mask = at::upsample_bilinear2d(levels, truths.sizes().slice(1), /*align_corners=*/false)[0][0] > 0.5;
-    }
-    areas[i].copy_(mask.count_nonzero());
-    intersections[i].copy_((true_masks & mask).count_nonzero({1, 2}));
+/// Matches detections by their masks. A detection is then small, medium or large by its mask's area.
+std::vector<coco::MatchResult> match_masks(const coco::Image& image, const ImageDetections& found,
+                                           std::span<const metrics::Mask> truths) {
+  std::vector<metrics::Detection> sized = found.detections;
+  for (size_t i = 0; i < sized.size(); ++i) {
+    sized[i].box = {.width = static_cast<double>(found.masks[i].area()), .height = 1};
   }
-  const auto numbers = [](const at::Tensor& counts) {
-    return to_vector<double>(counts.cpu().to(at::kDouble));
-  };
-  return [&image, intersection_areas = numbers(intersections), found_areas = numbers(areas),
-          true_areas = numbers(true_masks.count_nonzero({1, 2}))](size_t one, size_t truth) {
-    return metrics::iou(intersection_areas[(one * true_areas.size()) + truth], found_areas[one],
-                        true_areas[truth], image.truths[truth].crowd);
-  };
+  return coco::match(image, sized, [&](size_t one, size_t truth) {
+    return found.masks[one].iou(truths[truth], image.truths[truth].crowd);
+  });
 }
 
 class Detect final : public Task {
  public:
   explicit Detect(const TaskSetup& setup)
-      : detector_(setup.data.script ? make_scripted_detector(setup) : make_yolo_detector(setup)),
+      : detector_(is_yolo(setup) ? make_yolo_detector(setup) : make_scripted_detector(setup)),
         batcher_(setup, *detector_),
         classes_(setup.data.target().legend.classes),
         class_count_(setup.data.target().ids),
-        min_score_(setup.own.get<DetectConfig>().min_score),
+        decode_(setup.own.get<DetectConfig>()),
         scores_all_objects_(setup.data.target().legend.scoring == shards::kScoreAllObjects),
         image_(setup.image) {}
 
@@ -86,7 +59,7 @@ class Detect final : public Task {
     Sums sums(2);
     for (const auto& [first, input] : batcher_.split_by_canvas(batch)) {
       Loss loss;
-      DetectionLimits limits{.min_score = kMinValidationScore};
+      DetectionLimits limits{.min_score = metrics::kMinScore};
       for (const int64_t objects : input.counts) limits.most.push_back(most_scored(objects));
       const std::vector<ImageDetections> results = detect_in_source(batch, first, input, limits, &loss);
       sums[0] += loss.sum.item<double>();
@@ -102,19 +75,19 @@ class Detect final : public Task {
     return {{"loss", sums[0] / sums[1]}};
   }
 
-  std::string take_notes() override { return std::exchange(notes_, {}); }
+  std::string take_notes() override { return notes_.take(); }
+
+  [[nodiscard]] Json class_results(std::string_view notes) const override {
+    return metrics::DetectionNotes::join(notes).by_class(confusion_score(), classes_).to_json();
+  }
 
   [[nodiscard]] Json metrics_of_notes(std::string_view notes) const override {
-    std::array<std::vector<coco::MatchResult>, 2> matches_by_kind;
-    for (MatchRecord record; !notes.empty(); notes.remove_prefix(sizeof record)) {
-      std::memcpy(&record, notes.data(), sizeof record);
-      matches_by_kind.at(record.of_mask).push_back(record.match);
-    }
+    metrics::DetectionNotes all = metrics::DetectionNotes::join(notes);
     Json metrics;
-    for (const auto& [name, value] : coco::summarize(std::move(matches_by_kind[0]))) metrics[name] = value;
+    for (const auto& [name, value] : coco::summarize(std::move(all.boxes))) metrics[name] = value;
     if (!detector_->learns_masks()) return metrics;
-    for (const auto& [name, value] : coco::summarize(std::move(matches_by_kind[1]))) {
-      if (name == "map" || name == "map50") metrics["mask_" + name] = value;
+    for (const auto& [name, value] : coco::summarize(std::move(all.masks))) {
+      if (name.starts_with("map")) metrics["mask_" + name] = value;
     }
     return metrics;
   }
@@ -128,10 +101,10 @@ class Detect final : public Task {
   Answers predict(const Batch& batch) override {
     Answers answers;
     for (const auto& [first, input] : batcher_.split_by_canvas(batch)) {
-      const DetectionLimits limits{.min_score = min_score_,
-                                   .most = std::vector(input.frames.size(), kMaxPredictedObjects)};
+      const DetectionLimits limits{.min_score = decode_.min_score,
+                                   .most = std::vector(input.frames.size(), decode_.max_objects)};
       for (const ImageDetections& result : detect_in_source(batch, first, input, limits, nullptr)) {
-        answers.lines.push_back(json_line(result.detections));
+        answers.lines.push_back(json_line(result));
       }
     }
     return answers;
@@ -182,28 +155,28 @@ class Detect final : public Task {
   void record_matches(const Batch& batch, int64_t sample, const ImageDetections& result, int64_t most) {
     coco::Image truth = DetectionBatcher::ground_truth(batch, sample);
     truth.max_detections = most;
-    const auto add = [&](int64_t of_mask, const coco::IouFunction& overlap) {
-      for (const coco::MatchResult& match : coco::match(truth, result.detections, overlap)) {
-        notes_ += as_text(bytes_of(MatchRecord{.match = match, .of_mask = of_mask}));
-      }
-    };
-    add(0, {});
-    if (!result.masks.defined()) return;
-    const images::Size frame = batcher_.placement(batch, sample).whole.size;
-    if (result.masks.size(1) != frame.height || result.masks.size(2) != frame.width) {
-      throw InputError("the model's masks are {}, but its image is [{}, {}]. Return them at its size.",
-                       shape_text(result.masks.sizes().slice(1)), frame.height, frame.width);
+    std::ranges::copy(coco::match(truth, result.detections), std::back_inserter(notes_.boxes));
+    for (const auto& cell : metrics::confusion_of(truth, result.detections, confusion_score())) {
+      notes_.confusion.add(cell);
     }
-    add(1, mask_iou(result.masks, DetectionBatcher::true_masks(batch, sample), truth));
+    if (!detector_->learns_masks()) return;
+    std::ranges::copy(match_masks(truth, result, DetectionBatcher::true_masks(batch, sample)),
+                      std::back_inserter(notes_.masks));
   }
 
-  [[nodiscard]] std::string json_line(std::span<const metrics::Detection> found) const {
+  /// The confusion matrix counts the objects that `predict` prints, as far as validation keeps them.
+  [[nodiscard]] double confusion_score() const { return std::max(decode_.min_score, metrics::kMinScore); }
+
+  [[nodiscard]] std::string json_line(const ImageDetections& found) const {
     Json objects = Json::array();
-    for (const auto& [box, label, score] : found) {
+    for (const auto& [box, label, score] : found.detections) {
       objects.push_back({{"class", label < std::ssize(classes_) ? classes_[label] : std::to_string(label)},
                          {"label", label},
                          {"score", score},
                          {"box", {box.left, box.top, box.width, box.height}}});
+    }
+    for (size_t i = 0; const metrics::Mask& mask : found.masks) {
+      objects[i++]["mask"] = {{"size", {mask.height(), mask.width()}}, {"counts", mask.counts()}};
     }
     return to_json_line({{"objects", objects}});
   }
@@ -212,10 +185,10 @@ class Detect final : public Task {
   DetectionBatcher batcher_;
   std::vector<std::string> classes_;
   int64_t class_count_;
-  double min_score_;
+  DetectConfig decode_;
   bool scores_all_objects_;
   loader::ImageConfig image_;
-  std::string notes_;
+  metrics::DetectionNotes notes_;
 };
 
 std::vector<std::string> detect_annotations(bool scripted) {
@@ -225,7 +198,7 @@ std::vector<std::string> detect_annotations(bool scripted) {
           loader::detection::kFieldNames.begin() + end};
 }
 
-void check_detect(const TaskSetup& setup, std::string_view valid_metric, std::string_view precision) {
+void check_detect(const TaskSetup& setup, std::string_view valid_metric, std::string_view /*precision*/) {
   const loader::ImageConfig defaults;
   if (setup.image.mean != defaults.mean || setup.image.std != defaults.std ||
       setup.image.centre != defaults.centre) {
@@ -238,11 +211,11 @@ void check_detect(const TaskSetup& setup, std::string_view valid_metric, std::st
   if (setup.model.file.empty() && valid_metric.starts_with("mask_")) {
     throw InputError("valid.metric cannot be {}: {} has no masks. Give map.", valid_metric, setup.model.name);
   }
-  if (!setup.model.file.empty() && (precision == "bf16" || precision == "mixed")) {
+  if (setup.augment.mixup > 1) {
     throw InputError(
-        "under run.precision {}, torchvision's detectors round their boxes by several pixels. Give fp16, "
-        "tf32 or fp32.",
-        precision);
+        "augment.mixup is {}, but under detect it is the share of images that are blended. Give at most 1, "
+        "and the Beta distribution's alpha in augment.mixup_alpha.",
+        setup.augment.mixup);
   }
 }
 
@@ -255,12 +228,18 @@ void adapt_detect(TaskKind& kind, const TaskSetup& setup, bool training) {
 
 void DetectConfig::declare(config::Keys& keys) {
   keys.add("decode.min_score", min_score,
-           "the lowest score of an object that predict prints; validation uses 0.001")
+           "the lowest score of an object that predict prints; validation and COCO's results file use 0.001")
       .between(0, 1)
       .resume(config::OnResume::free);
-  keys.add("decode.overlap", overlap, "the IoU with a better box of its class above which yolo drops a box")
+  keys.add("decode.max_objects", max_objects,
+           "the most objects that predict prints for an image; COCO's results file has 100")
+      .between(1, 100'000)
+      .resume(config::OnResume::free);
+  keys.add("decode.overlap", overlap, "the IoU with a better box of its class above which a YOLO drops a box")
       .between(0, 1)
       .resume(config::OnResume::free);
+  keys.add("loss.aux_weight", aux_weight, "the weight of the loss of an exported YOLO's auxiliary head")
+      .between(0, 100);
 }
 
 TaskKind detect_task() {
@@ -273,6 +252,7 @@ TaskKind detect_task() {
                       {"map75", true},
                       {"mask_map", true},
                       {"mask_map50", true},
+                      {"mask_map75", true},
                       {"loss", false}},
           .make = make_task<Detect>,
           .by_shape = true,

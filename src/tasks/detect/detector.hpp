@@ -1,13 +1,16 @@
 #pragma once
 
 #include "dtrain/metrics/detection.hpp"
+#include "dtrain/metrics/mask.hpp"
 #include "dtrain/tasks/task.hpp"
 
 namespace dtrain::tasks {
 
 struct DetectConfig {
   double min_score = 0.25;
+  int64_t max_objects = 3000;
   double overlap = 0.7;
+  double aux_weight = 0.25;
 
   void declare(config::Keys& keys);
 };
@@ -17,6 +20,8 @@ struct DetectorInput {
   /// The canvases, uint8 [batch, height, width, 3]; and the size of the image on each.
   at::Tensor pixels;
   std::vector<images::Size> frames;
+  /// The size of each image before it was scaled.
+  std::vector<images::Size> sources;
   /// The targets, which only a loss needs: each image's number of objects, their boxes as
   /// [batch, objects, 4], and their classes as [batch, objects].
   std::vector<int64_t> counts;
@@ -29,8 +34,8 @@ struct DetectorInput {
 /// The objects that a model detects in one image, best first, in the pixel coordinates of the resized image.
 struct ImageDetections {
   std::vector<metrics::Detection> detections;
-  /// The detections' masks on the device, bool [detections, height, width], if the model learns masks.
-  at::Tensor masks;
+  /// The detections' masks in the original image, if the model learns masks.
+  std::vector<metrics::Mask> masks;
 };
 
 /// Which of a model's detections to keep: those of at least `min_score`, and at most `most[i]` in image i.
@@ -62,6 +67,8 @@ class Detector {
 
 constexpr int64_t kMaxDetectorScalars = 8;
 
+/// Whether the model is the built-in YOLO or an exported one, and not TorchScript.
+bool is_yolo(const TaskSetup& setup);
 std::unique_ptr<Detector> make_yolo_detector(const TaskSetup& setup);
 std::unique_ptr<Detector> make_scripted_detector(const TaskSetup& setup);
 

@@ -1,7 +1,10 @@
 #include <ATen/ATen.h>
 
 #include "detector.hpp"
+#include "dtrain/device/autocast.hpp"
 #include "dtrain/models/scripted.hpp"
+#include "mask_pasting.hpp"
+#include "torchvision_edits.hpp"
 
 namespace dtrain::tasks {
 namespace {
@@ -38,13 +41,14 @@ std::vector<int64_t> slots_of(const FieldSpec& target, std::optional<int64_t> he
 }
 
 std::shared_ptr<models::ScriptedModule> load_script(const TaskSetup& setup) {
-  if (auto scripted = std::dynamic_pointer_cast<models::ScriptedModule>(setup.load_user_model())) {
-    return scripted;
+  const auto& config = setup.own.get<DetectConfig>();
+  if (config.overlap != DetectConfig().overlap || config.aux_weight != DetectConfig().aux_weight) {
+    throw InputError(
+        "decode.overlap and loss.aux_weight are for a YOLO, but {} is TorchScript, which has its own NMS and "
+        "loss. Leave them out.",
+        setup.model.file.string());
   }
-  throw InputError(
-      "{} is an exported graph, but task detect takes only TorchScript with the interface of torchvision's "
-      "detectors. Save it with torch.jit.script; or work out the loss in the model, and give --task script.",
-      setup.model.file.string());
+  return std::dynamic_pointer_cast<models::ScriptedModule>(setup.load_user_model());
 }
 
 /// A TorchScript model with the interface of torchvision's detectors. Its classes count from 1, not from 0.
@@ -53,9 +57,16 @@ class ScriptedDetector final : public Detector {
   explicit ScriptedDetector(const TaskSetup& setup)
       : model_(load_script(setup)),
         slots_(slots_of(setup.data.target(), head_size(*model_))),
-        learns_masks_(std::ranges::any_of(model_->named_parameters().keys(), [](const std::string& name) {
-          return name.find("mask") != std::string::npos;
-        })) {
+        learns_masks_(std::ranges::any_of(
+            model_->named_parameters().keys(),
+            [](const std::string& name) { return name.find("mask") != std::string::npos; })),
+        keeps_boxes_in_fp32_(keep_boxes_in_fp32(model_->script())),
+        has_masks_in_boxes_(leave_masks_in_boxes(model_->script())) {
+    if (!setup.augment.shorter.empty() && !stop_resizing_in_training(model_->script())) {
+      throw InputError(
+          "{} resizes every image to one fixed size, which undoes augment.shorter. Leave that out.",
+          model_->file());
+    }
     const std::optional<c10::FunctionSchema> forward = model_->signature("forward");
     if (forward && has_torchvision_signature(*forward)) return;
     throw InputError(
@@ -86,7 +97,7 @@ class ScriptedDetector final : public Detector {
     const int64_t images = std::ssize(input.frames);
     std::vector<std::string> names;
     std::vector<at::Tensor> parts;
-    const c10::IValue losses = call(input, targets_of(input)).toTupleRef().elements()[0];
+    const c10::IValue losses = call(input, {.end = images}, targets_of(input)).toTupleRef().elements()[0];
     for (const auto& entry : losses.toGenericDict()) {
       const std::string& name = entry.key().toStringRef();
       names.push_back(name.find("loss") == std::string::npos || name == "loss" ? "loss_" + name : name);
@@ -104,23 +115,42 @@ class ScriptedDetector final : public Detector {
   std::vector<ImageDetections> detect(const DetectorInput& input, const DetectionLimits& limits,
                                       Loss* loss) override {
     if (loss != nullptr) *loss = loss_in_evaluation(input);
-    const c10::IValue outputs = call(input, {}).toTupleRef().elements()[1];
+    // One image at a time bounds the masks' memory, and no bit of a result depends on the rest of the batch.
     std::vector<ImageDetections> results;
-    for (const c10::IValue& output : outputs.toListRef()) {
-      results.push_back(
-          parse_detections(c10::impl::toTypedDict<std::string, at::Tensor>(output.toGenericDict()),
-                           limits.min_score, limits.most[std::min(results.size(), limits.most.size() - 1)]));
+    for (int64_t i = 0; i < std::ssize(input.frames); ++i) {
+      const c10::IValue outputs = call(input, {.begin = i, .end = i + 1}, {}).toTupleRef().elements()[1];
+      const c10::ArrayRef<c10::IValue> dicts = outputs.toListRef();
+      if (dicts.size() != 1) {
+        throw InputError("{} returns {} for 1 image. Return one for each.", model_->file(),
+                         pluralize(std::ssize(dicts), "dict"));
+      }
+      results.push_back(parse_detections(
+          c10::impl::toTypedDict<std::string, at::Tensor>(dicts[0].toGenericDict()), limits.min_score,
+          limits.most[i], {.frame = input.frames[i], .source = input.sources[i]}));
     }
-    if (results.size() == input.frames.size()) return results;
-    throw InputError("{} returns {} for {}. Return one for each.", model_->file(),
-                     pluralize(std::ssize(results), "dict"), pluralize(std::ssize(input.frames), "image"));
+    return results;
   }
 
  private:
-  c10::IValue call(const DetectorInput& input, const c10::IValue& targets) {
+  /// The size of an image as the model gets it, and its original size.
+  struct Scaling {
+    images::Size frame;
+    images::Size source;
+  };
+
+  c10::IValue call(const DetectorInput& input, Range samples, const c10::IValue& targets) {
+    if (!keeps_boxes_in_fp32_ && device::Autocast::matmul_dtype(input.pixels.device()) == at::kBFloat16) {
+      throw InputError(
+          "{} lacks the anchor_generator, head or box_predictor of torchvision's detectors, so dtrain cannot "
+          "keep its boxes in fp32, and bf16 would round them by several pixels. Give run.precision fp16, "
+          "tf32 "
+          "or fp32.",
+          model_->file());
+    }
     const c10::List<at::Tensor> images;
-    for (int64_t i = 0; const images::Size frame : input.frames) {
-      const at::Tensor pixels = input.pixels[i++].slice(0, 0, frame.height).slice(1, 0, frame.width);
+    for (int64_t i = samples.begin; i < samples.end; ++i) {
+      const images::Size frame = input.frames[i];
+      const at::Tensor pixels = input.pixels[i].slice(0, 0, frame.height).slice(1, 0, frame.width);
       images.push_back(pixels.permute({2, 0, 1}).to(at::kFloat).div_(255));
     }
     return model_->call("forward", {images, targets}, input.pixels.device());
@@ -158,8 +188,8 @@ class ScriptedDetector final : public Detector {
     return measured;
   }
 
-  [[nodiscard]] ImageDetections parse_detections(const TensorDict& output, double min_score,
-                                                 int64_t most) const {
+  [[nodiscard]] ImageDetections parse_detections(const TensorDict& output, double min_score, int64_t most,
+                                                 const Scaling& scaling) const {
     const int64_t count = output.contains("scores") ? output.at("scores").numel() : 0;
     const auto part = [&](const char* name, int64_t axes) {
       if (output.contains(name) && output.at(name).dim() == axes && output.at(name).size(0) == count &&
@@ -187,16 +217,40 @@ class ScriptedDetector final : public Detector {
       result.detections.push_back(one);
       kept.push_back(i);
     }
-    if (learns_masks_) {
-      const at::Tensor masks = part("masks", 4).select(1, 0) > 0.5;
-      result.masks = masks.index_select(0, at::tensor(kept).to(masks.device()));
-    }
+    if (learns_masks_) result.masks = paste_masks(part("masks", 4).select(1, 0), corners, kept, scaling);
     return result;
+  }
+
+  /// `masks` is [detections, height, width], and `corners` is on the host. Only those in `kept` are pasted.
+  [[nodiscard]] std::vector<metrics::Mask> paste_masks(const at::Tensor& masks, const at::Tensor& corners,
+                                                       std::span<const int64_t> kept,
+                                                       const Scaling& scaling) const {
+    const images::Size frame = scaling.frame;
+    const images::Size source = scaling.source;
+    if (!has_masks_in_boxes_ && (masks.size(1) != frame.height || masks.size(2) != frame.width)) {
+      throw InputError("the model's masks are {}, but its image is [{}, {}]. Return them at its size.",
+                       shape_text(masks.sizes().slice(1)), frame.height, frame.width);
+    }
+    const float across = static_cast<float>(source.width) / static_cast<float>(frame.width);
+    const float down = static_cast<float>(source.height) / static_cast<float>(frame.height);
+    // Masks within boxes are small, so one copy takes them all off a GPU.
+    const at::Tensor all = has_masks_in_boxes_ ? masks.cpu() : masks;
+    std::vector<metrics::Mask> pasted;
+    for (const int64_t i : kept) {
+      const float* box = corners.const_data_ptr<float>() + (4 * i);
+      pasted.push_back(
+          has_masks_in_boxes_
+              ? paste_in_box(all[i], {box[0] * across, box[1] * down, box[2] * across, box[3] * down}, source)
+              : paste_over_image(all[i], source));
+    }
+    return pasted;
   }
 
   std::shared_ptr<models::ScriptedModule> model_;
   std::vector<int64_t> slots_;
   bool learns_masks_;
+  bool keeps_boxes_in_fp32_;
+  bool has_masks_in_boxes_;
   std::vector<std::string> names_;
 };
 

@@ -235,6 +235,28 @@ ClassMap map_classes(const AnnotatedImages& dataset, const ImportRequest& reques
   throw InputError("{} names no class. Is it the right source?", request.sources[0].string());
 }
 
+/// The id that the source's own file gives each class of the shards, or none if they count from 1. A class
+/// that only the dataset of --like has keeps its id there, if that is free.
+std::vector<int64_t> category_ids_of(const AnnotatedImages& dataset, const ClassMap& classes,
+                                     const ImportRequest& request) {
+  std::vector<int64_t> from_one(classes.classes().size());
+  std::iota(from_one.begin(), from_one.end(), 1);
+  std::vector<int64_t> ids;
+  if (!request.like.empty()) ids = request.like_metadata("target").category_ids;
+  if (dataset.category_ids.empty()) return ids;
+  if (ids.size() != from_one.size()) ids = from_one;
+  const std::set<int64_t> taken(dataset.category_ids.begin(), dataset.category_ids.end());
+  int64_t highest = std::max(*taken.rbegin(), std::ranges::max(ids));
+  for (int64_t& id : ids) {
+    if (taken.contains(id) && highest < std::numeric_limits<int64_t>::max()) id = ++highest;
+  }
+  // Of several categories that are merged into one class, the first gives the id.
+  for (size_t own = dataset.category_ids.size(); own-- > 0;) {
+    if (const std::optional<int32_t> label = classes.find(own)) ids[*label] = dataset.category_ids[own];
+  }
+  return ids == from_one ? std::vector<int64_t>() : ids;
+}
+
 }  // namespace
 
 void Annotation::enclose_polygons() {
@@ -280,13 +302,11 @@ void import_annotated_images(const AnnotatedImages& dataset, const ImportRequest
   const auto work = [&](int64_t index, PartFile& part_file) {
     add_annotated_image(sample_at(index, part_file.warnings()), form, request, part_file);
   };
-  const bool has_own_classes = request.like.empty() || classes.classes() == dataset.classes;
   context.run(ImportJobs::from_items(dataset.count, detection_layouts(), digest, work),
               {{"target",
                 {.classes = classes.classes(),
                  .scoring = std::string(dataset.limits_detections ? "" : shards::kScoreAllObjects),
-                 .category_ids = has_own_classes ? dataset.category_ids
-                                                 : request.like_metadata("target").category_ids}}});
+                 .category_ids = category_ids_of(dataset, classes, request)}}});
 }
 
 }  // namespace dtrain::convert

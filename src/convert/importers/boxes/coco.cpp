@@ -113,12 +113,13 @@ class CocoIndex {
   }
 
   [[nodiscard]] const std::vector<std::string>& classes() const { return classes_; }
-  /// The categories' ids, or none if they count from 1 with no gap, or are not all positive integers.
+  /// The categories' ids, or none if they are not all integers.
   [[nodiscard]] std::vector<int64_t> category_ids() const {
     std::vector<int64_t> ids;
-    ids.reserve(categories_.size());
-    for (const auto& [id, category] : categories_) ids.push_back(id.first);
-    if (ids.front() < 1 || ids.back() == std::ssize(ids)) ids.clear();
+    for (const auto& [id, category] : categories_) {
+      if (!parse_integer(id.second)) return {};
+      ids.push_back(id.first);
+    }
     return ids;
   }
   [[nodiscard]] int64_t size() const { return std::ssize(images_); }

@@ -15,8 +15,8 @@ from dtrain.inference.resize import resize
 from dtrain.models.yolo import Yolo, decode_boxes, grid_cells
 
 MAX_OBJECTS = 3000
-# Non-maximum suppression gets only this many of an image's best pairs of a cell and a class.
-MAX_CANDIDATES = 30 * MAX_OBJECTS
+# Non-maximum suppression gets this many of an image's best (cell, class) pairs for each that it may keep.
+CANDIDATES_PER_OBJECT = 30
 
 
 @dataclass
@@ -36,12 +36,14 @@ class Frame:
         return torch.cat([low, (high - low).clamp_min(0)], 1)
 
 
-def non_max_suppression(corners: Tensor, labels: Tensor, max_iou: float) -> list[int]:
+def non_max_suppression(
+    corners: Tensor, labels: Tensor, max_iou: float, most: int = MAX_OBJECTS
+) -> list[int]:
     """Returns which boxes no better one of their class overlaps too much. The best box must come first."""
     areas = (corners[:, 2:] - corners[:, :2]).prod(1)
     kept: list[int] = []
     rest = torch.arange(len(corners))
-    while len(rest) and len(kept) < MAX_OBJECTS:
+    while len(rest) and len(kept) < most:
         best, rest = rest[0], rest[1:]
         kept.append(int(best))
         sides = corners[rest, 2:].minimum(corners[best, 2:]) - corners[rest, :2].maximum(corners[best, :2])
@@ -88,10 +90,11 @@ class Detector(Predictor[Yolo, Frame]):
 
     def objects(self, frame: Frame, logits: Tensor, corners: Tensor) -> list[dict[str, Any]]:
         keys, classes = self.description["decode"], logits.shape[1]
-        best, pairs = logits.flatten().topk(min(MAX_CANDIDATES, logits.numel()))
+        most = keys.get("max_objects", MAX_OBJECTS)
+        best, pairs = logits.flatten().topk(min(CANDIDATES_PER_OBJECT * most, logits.numel()))
         scores, labels, boxes = best.sigmoid().double(), pairs % classes, corners[pairs // classes]
         chosen = ((scores >= keys["min_score"]) & boxes.isfinite().all(1)).nonzero()[:, 0]
-        chosen = chosen[non_max_suppression(boxes[chosen], labels[chosen], keys["overlap"])]
+        chosen = chosen[non_max_suppression(boxes[chosen], labels[chosen], keys["overlap"], most)]
         found = labels[chosen].tolist(), scores[chosen].tolist(), frame.to_source(boxes[chosen]).tolist()
         return [
             {

@@ -21,7 +21,7 @@ DECODE: dict[str, dict[str, Any]] = {
     "seq2seq": {"beam": 1, "nbest": 1, "length_penalty": 1, "max_ratio": 2, "max_extra": "auto"},
     "ctc": {"beam": 1, "nbest": 1},
     "transducer": {"beam": 1, "nbest": 1, "max_symbols": 10},
-    "detect": {"min_score": 0.25, "overlap": 0.7},
+    "detect": {"min_score": 0.25, "max_objects": 3000, "overlap": 0.7},
     "lm": {"max_new_tokens": 50},
 }
 
