@@ -72,3 +72,22 @@ def max_difference(first, second):
     first, second = np.asarray(first, float), np.asarray(second, float)
     assert first.shape == second.shape
     return np.abs(first - second).max()
+
+
+def regions(*arguments, keys=None):
+    """Returns the left, top, width and height of each rectangle that the image test program draws."""
+    return np.array(show_images(*arguments, keys=keys).split(), int).reshape(-1, 4)
+
+
+def assert_same_distribution(ours, theirs):
+    """Compares two sets of 4,000 `regions` by their edges, sides, areas and shapes."""
+
+    def measures(boxes):
+        sides = boxes[:, 2:]
+        return np.sort([*boxes.T, sides.prod(1), np.arctan2(*sides.T), *(boxes[:, :2] + sides).T])
+
+    for first, second in zip(measures(ours), measures(theirs), strict=True):
+        # This is the Kolmogorov-Smirnov distance. By chance, samples of 4,000 exceed 0.05 once in 10,000
+        # times.
+        gaps = np.searchsorted(first, second, "right") - np.searchsorted(second, second, "right")
+        assert np.abs(gaps).max() / len(first) < 0.05

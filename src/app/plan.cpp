@@ -72,10 +72,12 @@ struct TimedRun {
       const std::string& name = key.name;
       const bool affects_speed = (name.starts_with("model.") && key.on_resume == config::OnResume::fixed) ||
                                  name == "task" || name == "data.train" || name == "image.size" ||
-                                 name == "run.precision" || name == "batch.size" || name == "batch.tokens" ||
-                                 name == "batch.seconds";
+                                 name == "image.train_size" || name == "run.precision" ||
+                                 name == "batch.size" || name == "batch.tokens" || name == "batch.seconds";
       std::error_code absent;
       if (name == "data.train" && fs::equivalent(run.config_value(name), key.write(), absent)) continue;
+      // The logs of earlier releases do not have this key.
+      if (name == "image.train_size" && !config.image.train_size && run.config_value(name).empty()) continue;
       if (affects_speed && run.config_value(name) != key.write()) other.push_back(name);
     }
     if (preview.start["device"] != run.timed_launch().device) other.emplace_back("run.device");

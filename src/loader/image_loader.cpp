@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "dtrain/loader/policy.hpp"
+
 namespace dtrain::loader {
 namespace {
 
@@ -20,6 +22,10 @@ void ImageConfig::declare(config::Keys& keys) {
       .between(1, 4096);
   keys.add("image.shorter", shorter, "none",
            "for detect: the most pixels that an image's shorter side may have once it is scaled")
+      .between(1, 4096);
+  keys.add("image.train_size", train_size, "auto",
+           "the side of the square in training, as 176; auto is image.size, which validation, eval and "
+           "predict always use")
       .between(1, 4096);
   keys.add("image.centre", centre,
            "the share of an encoded image's shorter side that the centre crop keeps, in evaluation and in "
@@ -41,7 +47,9 @@ void ImageConfig::check() const {
   }
 }
 
-int64_t ImageConfig::shorter_side() const { return std::llrint(static_cast<double>(size) / centre); }
+int64_t ImageConfig::shorter_side(bool training) const {
+  return std::llrint(static_cast<double>(side(training)) / centre);
+}
 
 Json ImageConfig::to_json() const {
   return {{"size", size},
@@ -79,7 +87,7 @@ ImageLoader::ImageLoader(ImageConfig image, AugmentConfig augment)
   }
   const std::vector<double> mean = by_channel(image_.mean);
   const std::vector<double> deviation = by_channel(image_.std);
-  for (int64_t i = 0; i < image_.size * kChannels; ++i) {
+  for (int64_t i = 0; i < std::max(side(true), side(false)) * kChannels; ++i) {
     scales_.push_back(static_cast<float>(1 / (255 * deviation[i % kChannels])));
     shifts_.push_back(static_cast<float>(-mean[i % kChannels] / deviation[i % kChannels]));
   }
@@ -109,33 +117,44 @@ images::Resizer ImageLoader::make_resizer(images::Size image, std::optional<Rand
   RandomGenerator random(key.value_or(RandomKey()));
   const bool mirrored = random.below(2) == 1 && augment_.flip && key;
   images::Region from{.size = image};
-  images::Size scaled = images::with_shorter_side(image, image_.shorter_side());
+  const int64_t length = side(key.has_value());
+  images::Size scaled = images::with_shorter_side(image, image_.shorter_side(key.has_value()));
   if (key && augment_.has_resized_crop()) {
     from = random_crop(image, augment_.area, augment_.aspect, random);
-    scaled = {.width = image_.size, .height = image_.size};
+    scaled = {.width = length, .height = length};
   }
-  images::Resizer resizer(from, scaled, centre_crop(scaled, image_.size));
+  images::Resizer resizer(from, scaled, centre_crop(scaled, length));
   if (mirrored) resizer.flip_horizontally();
   return resizer;
 }
 
 template <class T>
 void ImageLoader::fill(ImageSource& source, std::optional<RandomKey> key, std::span<T> out) const {
-  const int64_t count = std::ssize(scales_);
-  if (std::ssize(out) != image_.size * count) {
-    throw Error("an image of {} numbers was given room for {}.", image_.size * count, out.size());
+  const int64_t length = side(key.has_value());
+  const images::Size size{.width = length, .height = length};
+  const int64_t count = length * kChannels;
+  if (std::ssize(out) != size.bytes()) {
+    throw Error("an image of {} numbers was given room for {}.", size.bytes(), out.size());
   }
   const images::Resizer resizer = make_resizer(source.size(), key);
   const images::ImageView needed = source.read(resizer.input_region());
+  const auto render = [&](uint8_t* bytes) {
+    resizer.apply(needed, {}, bytes, count);
+    if (key) apply_policy(augment_, {.bytes = bytes, .size = size}, *key);
+  };
   if constexpr (std::is_same_v<T, uint8_t>) {
-    resizer.apply(needed, {}, out.data(), count);
+    render(out.data());
   } else {
-    const images::Image resized = resizer.apply(needed);
-    for (int64_t y = 0; y < image_.size; ++y) {
-      const uint8_t* levels = resized.view().row(y);
+    images::Image rendered(size);
+    render(rendered.row(0));
+    for (int64_t y = 0; y < length; ++y) {
+      const uint8_t* levels = rendered.row(y);
       float* row = &out[y * count];
       for (int64_t i = 0; i < count; ++i) row[i] = (static_cast<float>(levels[i]) * scales_[i]) + shifts_[i];
     }
+    if (!key) return;
+    erase(std::as_writable_bytes(out), std::array{length, length, kChannels},
+          draw_erased(augment_, size, *key));
   }
 }
 

@@ -13,7 +13,8 @@ std::optional<double> measure_loading_rate(const Dataset& data, const LoadingBen
     if (first.shard->layout(field).encoded) fields.push_back(field);
   }
   if (fields.empty()) return std::nullopt;
-  std::vector<uint8_t> pixels(benchmark.image.size * benchmark.image.size * images::kChannels);
+  const int64_t side = benchmark.image.side(/*training=*/true);
+  std::vector<uint8_t> pixels(side * side * images::kChannels);
   const auto measure = [&](const auto& load) {
     RandomGenerator random(benchmark.key);
     int64_t samples = 0;

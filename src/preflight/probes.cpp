@@ -113,7 +113,8 @@ std::optional<report::LoaderSizing> estimate_loader_sizing(const Dataset& data,
   const report::ReferenceModel classifier = is_light ? report::kResNet18 : report::kResNet50;
   const report::ReferenceModel detector = model.file.empty() ? report::kYolo : report::kMaskRcnn;
   return report::LoaderSizing::estimated(1e9 / static_cast<double>(nanoseconds),
-                                         trial.for_detection ? detector : classifier, trial.image.size);
+                                         trial.for_detection ? detector : classifier,
+                                         trial.image.side(/*training=*/true));
 }
 
 std::vector<std::string> check_shared_folder(const fs::path& folder, const mpi::World& world) {

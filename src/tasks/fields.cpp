@@ -2,8 +2,10 @@
 
 #include <ATen/ATen.h>
 
+#include "dtrain/loader/policy.hpp"
 #include "tasks/audio_loading.hpp"
 #include "tasks/conversions.hpp"
+#include "tasks/patches.hpp"
 
 namespace dtrain {
 namespace {
@@ -35,6 +37,18 @@ void list_field(size_t field, Batch& batch) {
   batch.on_host.front().push_back(static_cast<int64_t>(field));
 }
 
+/// Applies augment.erase to a batch of arrays, once they have been standardised.
+void erase_patches(const at::Tensor& arrays, const loader::AugmentConfig& augment, const Samples& samples,
+                   RandomKey epoch) {
+  const std::vector<int64_t> shape = arrays.sizes().slice(1).vec();
+  const size_t bytes = arrays.nbytes() / samples.size();
+  for (int64_t i = 0; i < samples.size(); ++i) {
+    loader::erase(
+        bytes_of(arrays).subspan(i * bytes, bytes), shape,
+        loader::draw_erased(augment, loader::size_of_image(shape), epoch.with(samples[i].position)));
+  }
+}
+
 /// Returns the first field that the shard tool made from audio, or else the first ragged one of float
 /// vectors.
 size_t find_features(const DataSpec& data) {
@@ -58,7 +72,6 @@ FieldReader::FieldReader(const TaskSetup& setup, std::vector<size_t> fields, boo
       fields_(std::move(fields)),
       as_stored_(as_stored),
       augment_(setup.augment),
-      image_size_(setup.image.size),
       images_(setup.image, data_.has_images() ? augment_ : loader::AugmentConfig()) {
   if (as_stored_ && (setup.normalize || augment_.has_spec_augment() || augment_.changes_audio() ||
                      std::ranges::any_of(data_.fields, &FieldSpec::is_waveform))) {
@@ -66,24 +79,55 @@ FieldReader::FieldReader(const TaskSetup& setup, std::vector<size_t> fields, boo
     audio_ = tasks::audio_loader_for(setup, utterances);
     if (utterances.is_waveform) utterances.layout.shape.clear();
   }
-  if (data_.has_images()) return;
+  if (!data_.has_images()) check_arrays(setup);
+}
+
+void FieldReader::check_arrays(const TaskSetup& setup) const {
   const FieldLayout& first = data_.fields.at(fields_.front()).layout;
-  if (setup.image.to_json() != loader::ImageConfig().to_json()) {
+  if (setup.image.to_json() != loader::ImageConfig().to_json() || setup.image.train_size) {
     throw InputError("the keys under [image] are for encoded images, but the input is {}. Leave them out{}.",
                      first.str(),
                      setup.model.init.empty() ? "" : ", or give their defaults if model.init brought them");
   }
-  if (!augment_.changes_images()) return;
+  if (!augment_.changes_images() && !augment_.changes_pixels()) return;
   if (fields_.size() > 1 || first.ragged) {
     throw InputError(
-        "augment.flip and augment.crop need one input, which is an image of a fixed size. Turn them off.");
+        "{} need one input, which is an image of a fixed size. Turn them off.",
+        augment_.changes_images() ? "augment.flip and augment.crop" : "augment.policy and augment.erase");
   }
   augment_.check(first.shape);
+  augment_.check_pixels(first.shape, first.element == ElementType::uint8);
 }
 
-std::vector<int64_t> FieldReader::shape_of(size_t field) const {
+std::vector<int64_t> FieldReader::shape_of(size_t field, bool training) const {
   const FieldLayout& layout = data_.fields.at(field).layout;
-  return layout.encoded ? std::vector<int64_t>{image_size_, image_size_, 3} : layout.shape;
+  const int64_t side = images_.side(training);
+  return layout.encoded ? std::vector<int64_t>{side, side, 3} : layout.shape;
+}
+
+int64_t FieldReader::row_axis(size_t field) const {
+  const FieldLayout& layout = data_.fields.at(field).layout;
+  return (layout.encoded ? as_stored_ : loader::has_channels_first(layout.shape)) ? 2 : 1;
+}
+
+/// Images for a GPU are followed by the patches of augment.erase, if that is on.
+void FieldReader::read_images(const Samples& samples, size_t field, const Collation& how,
+                              loader::ImageCache* cache, Batch& batch) const {
+  const at::Tensor tensor = add_images(field, samples.size(), how, batch);
+  // A trial batch needs the size of training's images, with any augmentation.
+  const std::optional<RandomKey> epoch = how.is_trial ? how.epoch.value_or(RandomKey()) : how.epoch;
+  std::vector<images::Region> erased(samples.size());
+  for (int64_t i = 0; i < samples.size(); ++i) {
+    const Sample sample = samples[i];
+    const std::optional<RandomKey> key = epoch ? std::optional(epoch->with(sample.position)) : std::nullopt;
+    if (!how.gpu) {
+      images_.load(sample, field, key, cache, row_of<float>(tensor, i));
+      continue;
+    }
+    images_.load(sample, field, key, cache, row_of<uint8_t>(tensor, i));
+    if (key) erased[i] = loader::draw_erased(augment_, {tensor.size(2), tensor.size(1)}, *key);
+  }
+  if (how.gpu && augment_.erase > 0) batch.tensors.push_back(tasks::patches_as_tensor(erased));
 }
 
 void FieldReader::read(const Samples& samples, const Collation& how, Batch& batch) const {
@@ -95,16 +139,7 @@ void FieldReader::read(const Samples& samples, const Collation& how, Batch& batc
   for (const size_t field : fields_) {
     const FieldLayout& layout = data_.fields[field].layout;
     if (layout.encoded) {
-      const at::Tensor tensor = add_images(field, samples.size(), how, batch);
-      for (int64_t i = 0; i < samples.size(); ++i) {
-        const Sample sample = samples[i];
-        if (how.gpu) {
-          images_.load(sample, field, key_of(sample), cache, row_of<uint8_t>(tensor, i));
-        } else {
-          images_.load(sample, field, key_of(sample), cache, row_of<float>(tensor, i));
-        }
-      }
-      cache = nullptr;
+      read_images(samples, field, how, std::exchange(cache, nullptr), batch);
       continue;
     }
     std::vector<Value> values;
@@ -112,11 +147,15 @@ void FieldReader::read(const Samples& samples, const Collation& how, Batch& batc
     for (int64_t i = 0; i < samples.size(); ++i) {
       const Sample sample = samples[i];
       Value& value = values.emplace_back(read_value(sample, field, key_of(sample), how));
-      if (how.epoch && augment_.changes_images() && !data_.has_images()) {
-        tasks::augment_array(value, data_.fields[field], augment_, how.epoch->with(sample.position));
-      }
+      if (!how.epoch || data_.has_images()) continue;
+      const RandomKey key = how.epoch->with(sample.position);
+      if (augment_.changes_images()) tasks::augment_array(value, data_.fields[field], augment_, key);
+      loader::apply_policy(augment_, value.bytes, layout.shape, key);
     }
     add(field, values, how, batch);
+    if (how.epoch && augment_.erase > 0 && !data_.has_images()) {
+      erase_patches(batch.tensors.back(), augment_, samples, *how.epoch);
+    }
   }
 }
 
@@ -197,8 +236,8 @@ void FieldReader::add(size_t field, std::span<const Value> values, const Collati
 /// A CPU gets floats, normalised while each image is still in its cache. A GPU gets bytes, which are smaller.
 at::Tensor FieldReader::add_images(size_t field, int64_t count, const Collation& how, Batch& batch) const {
   list_field(field, batch);
-  return batch.tensors.emplace_back(
-      how.empty({count, image_size_, image_size_, 3}, how.gpu ? at::kByte : at::kFloat));
+  const int64_t side = images_.side(how.epoch || how.is_trial);
+  return batch.tensors.emplace_back(how.empty({count, side, side, 3}, how.gpu ? at::kByte : at::kFloat));
 }
 
 at::Tensor FieldReader::unpack_images(const at::Tensor& images) const {
@@ -224,7 +263,10 @@ std::vector<FieldReader::Field> FieldReader::unpack(const Batch& batch) const {
     const FieldSpec& spec = data_.fields.at(index);
     Field& field = fields.emplace_back(Field{.name = spec.name, .values = *next++});
     if (spec.layout.encoded) {
+      const bool has_patches = augment_.erase > 0 && !field.values.is_floating_point();
       field.values = unpack_images(field.values);
+      if (has_patches)
+        field.values.masked_fill_(tasks::patch_mask(*next++, field.values, row_axis(index)), 0);
     } else if (spec.layout.ragged) {
       field.lengths = *next++;
     } else if (spec.layout.element == ElementType::uint8) {

@@ -28,7 +28,7 @@ class Script final : public Task {
         model_(setup.load_user_model()) {
     model_->take_by_name(forms_of(setup.data, setup.data.all()));
     reader_.pad_for(*model_);
-    if (setup.augment.changes_images() && !setup.data.has_images()) {
+    if ((setup.augment.changes_images() || setup.augment.changes_pixels()) && !setup.data.has_images()) {
       throw InputError("with task script, dtrain augments only encoded images. Augment arrays in forward.");
     }
   }

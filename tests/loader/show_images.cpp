@@ -5,10 +5,19 @@
 //   show-images load FILE [--key N] [KEYS]   floats, as a model gets them
 //   show-images sample SHARDS                the floats of every sample
 //   show-images crops WIDTH HEIGHT [KEYS]    "LEFT TOP WIDTH HEIGHT\n" of 4,000 random crops
+//   show-images erased WIDTH HEIGHT [KEYS]   the same of 4,000 patches of augment.erase, for keys from 0
+//   show-images cutmix WIDTH HEIGHT ALPHA    the same of 4,000 patches of CutMix
+//   show-images steps WIDTH HEIGHT [KEYS]    a line of "OPERATION AMOUNT" pairs for each of 20,000 keys from
+//   0 show-images operate FILE LIST CHANNELS   the bytes that each such pair in the file LIST makes of the
+//   image
+#include <fstream>
+
 #include "dtrain/config/settings.hpp"
 #include "dtrain/core/error.hpp"
 #include "dtrain/images/codec.hpp"
 #include "dtrain/loader/image_loader.hpp"
+#include "dtrain/loader/mixup.hpp"
+#include "dtrain/loader/policy.hpp"
 
 namespace dtrain::loader {
 namespace {
@@ -22,11 +31,43 @@ void show(images::ImageView image) {
 
 void show(std::span<const float> numbers) { std::fwrite(numbers.data(), 1, numbers.size_bytes(), stdout); }
 
-void show_crops(images::Size image, const AugmentConfig& augment) {
+void show_regions(const std::vector<std::string>& words, const AugmentConfig& augment) {
+  const images::Size image{std::stol(words.at(1)), std::stol(words.at(2))};
+  const auto draw = [&](RandomKey key) {
+    if (words[0] == "erased") return draw_erased(augment, image, key);
+    if (words[0] == "cutmix") return cutmix_patch(std::stod(words.at(3)), image, key);
+    RandomGenerator random(key);
+    return random_crop(image, augment.area, augment.aspect, random);
+  };
   for (int64_t i = 0; i < 4000; ++i) {
-    RandomGenerator random{RandomKey(i)};
-    const images::Region crop = random_crop(image, augment.area, augment.aspect, random);
-    fmt::print("{} {} {} {}\n", crop.left, crop.top, crop.size.width, crop.size.height);
+    const images::Region region = draw(RandomKey(i));
+    fmt::print("{} {} {} {}\n", region.left, region.top, region.size.width, region.size.height);
+  }
+}
+
+void show_steps(images::Size image, const AugmentConfig& augment) {
+  for (int64_t i = 0; i < 20000; ++i) {
+    for (const PolicyStep& step : draw_policy(augment, image, RandomKey(i))) {
+      fmt::print("{} {} ", static_cast<int>(step.operation), step.amount);
+    }
+    fmt::print("\n");
+  }
+}
+
+/// With one channel, the operations are applied to the image's red.
+void show_operations(images::ImageView image, const std::string& list, int64_t channels) {
+  std::ifstream pairs(list);
+  int operation = 0;
+  for (double amount = 0; pairs >> operation >> amount;) {
+    std::vector<uint8_t> bytes;
+    for (int64_t y = 0; y < image.size.height; ++y) {
+      for (int64_t x = 0; x < image.size.width; ++x) {
+        std::copy_n(image.row(y) + (x * images::kChannels), channels, std::back_inserter(bytes));
+      }
+    }
+    images::apply(static_cast<images::Operation>(operation), amount,
+                  {.bytes = bytes.data(), .size = image.size, .channels = channels});
+    std::fwrite(bytes.data(), 1, bytes.size(), stdout);
   }
 }
 
@@ -41,10 +82,12 @@ void run(std::span<const std::string> arguments) {
   const auto [settings, words] = config::parse_command_line(arguments, keys);
   keys.apply(settings);
   const ImageLoader loader(image, augment);
-  std::vector<float> numbers(image.size * image.size * images::kChannels);
+  const int64_t side = image.side(key.has_value());
+  std::vector<float> numbers(side * side * images::kChannels);
 
   const std::string& command = words.at(0);
-  if (command == "crops") return show_crops({std::stol(words.at(1)), std::stol(words.at(2))}, augment);
+  if (command == "crops" || command == "erased" || command == "cutmix") return show_regions(words, augment);
+  if (command == "steps") return show_steps({std::stol(words.at(1)), std::stol(words.at(2))}, augment);
   if (command == "sample") {
     const auto data = Dataset::open(words.at(1), {"input"});
     for (int64_t position = 0; position < data->size(); ++position) {
@@ -61,6 +104,7 @@ void run(std::span<const std::string> arguments) {
   }
   const images::Image decoded = images::EncodedImage(bytes).decode();
   if (command == "decode") return show(decoded.view());
+  if (command == "operate") return show_operations(decoded.view(), words.at(2), std::stol(words.at(3)));
   show(images::resize(decoded.view(), {std::stol(words.at(2)), std::stol(words.at(3))}).view());
 }
 

@@ -7,7 +7,16 @@ import torch
 from PIL import Image
 from torchvision import transforms
 
-from image_files import decode_with_pillow, encoded, max_difference, photo, show_images, write_file
+from image_files import (
+    assert_same_distribution,
+    decode_with_pillow,
+    encoded,
+    max_difference,
+    photo,
+    regions,
+    show_images,
+    write_file,
+)
 from programs import write_field
 
 pytestmark = pytest.mark.quick
@@ -65,21 +74,11 @@ def test_an_augmented_image_is_a_resized_crop_mirrored_or_not():
     [(500, 375, 0.08, 4 / 3), (100, 400, 0.2, 2), (600, 50, 0.5, 4 / 3), (50, 601, 0.5, 1.5)],
 )
 def test_random_crops_have_torchvisions_distribution(width, height, area, aspect):
-    text = show_images("crops", width, height, keys={"augment.area": area, "augment.aspect": aspect})
-    ours = np.array(text.split(), int).reshape(-1, 4)
+    ours = regions("crops", width, height, keys={"augment.area": area, "augment.aspect": aspect})
     torch.manual_seed(0)
     blank = torch.empty(3, height, width)
     draws = [transforms.RandomResizedCrop.get_params(blank, (area, 1), (1 / aspect, aspect)) for _ in ours]
-    theirs = np.array(draws)[:, [1, 0, 3, 2]]
-
-    def measures(crops):
-        return np.sort([*crops.T, crops[:, 2] * crops[:, 3], crops[:, 2] / crops[:, 3]])
-
-    for first, second in zip(measures(ours), measures(theirs), strict=True):
-        # This is the Kolmogorov-Smirnov distance. By chance, samples of 4,000 exceed 0.05 once in 10,000
-        # times.
-        gaps = np.searchsorted(first, second, "right") - np.searchsorted(second, second, "right")
-        assert np.abs(gaps).max() / len(first) < 0.05
+    assert_same_distribution(ours, np.array(draws)[:, [1, 0, 3, 2]])
 
 
 def test_a_users_own_file_of_images_is_loaded_and_a_bad_one_in_it_named():

@@ -4,11 +4,21 @@ import json
 import math
 
 import pytest
+import torch
 from torch import Tensor, nn
 
+from exported_models import exported
 from image_files import encoded, photo, write_file
 from programs import assert_same_weights, dtrain, shard, train, train_flags
-from standin_device import lines_of, standin, trace, traced_steps, train_on_device
+from standin_device import (
+    is_replayed,
+    lines_of,
+    ordinary_steps,
+    standin,
+    trace,
+    traced_steps,
+    train_on_device,
+)
 from user_models import scripted, seeded
 
 
@@ -41,6 +51,30 @@ def test_images_are_uploaded_as_bytes_and_train_as_on_the_cpu(keys, model):
     assert {line.split()[0] for line in lines_of("upload", trace()) if "[4, 8, 8, 3]" in line} == {"Byte"}
     assert [lines_of("wait", step) for step in traced_steps()[1:]] == [[], []]
     assert_same_weights(device.weights(), cpu.weights(), tolerance=1e-6)
+    assert device.column("valid", "loss") == pytest.approx(cpu.column("valid", "loss"), rel=1e-5)
+
+
+class Pooled(nn.Sequential):
+    def __init__(self):
+        super().__init__(
+            nn.Conv2d(3, 4, 3), nn.Tanh(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 2)
+        )
+
+
+@pytest.mark.parametrize("model", ["resnet18", "exported"])
+def test_replayed_steps_erase_and_mix_each_batch_as_the_cpu_does(keys, model):
+    keys = keys | {"image.size": 12, "image.train_size": 8, "augment.policy": "trivial", "augment.erase": 0.5}
+    keys |= {"augment.mixup": 0.5, "augment.cutmix": 1, "schedule.length": "12steps"}
+    if model == "exported":
+        keys |= {"model.file": exported(seeded(Pooled), (torch.randn(2, 3, 12, 12),)), "augment.mixup": 0}
+    else:
+        # Frozen statistics keep BatchNorm on four samples from magnifying rounding errors.
+        keys |= {"model.name": model, "model.width": 4, "model.freeze": "layer*"}
+    device, cpu = train_on_device(keys), train(keys, "cpu")
+    steps = ordinary_steps()
+    assert sum(map(is_replayed, steps)) > 5
+    assert [line for step in steps for line in step if line.startswith(("read ", "wait "))] == []
+    assert_same_weights(device.weights(), cpu.weights(), tolerance=1e-5)
     assert device.column("valid", "loss") == pytest.approx(cpu.column("valid", "loss"), rel=1e-5)
 
 

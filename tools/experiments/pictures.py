@@ -8,6 +8,7 @@ import statistics
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 
 import torch
 from PIL import Image
@@ -22,6 +23,7 @@ from harness.programs import ROOT, SHARD
 DRIVER = ROOT / "build/current/image-rate"
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 WIDTH, HEIGHT, BYTES = 500, 375, 110_000
+BATCH, CLASSES = 32, 1000
 
 
 def like_imagenet(photos: list[Path], subsampling: str) -> bytes:
@@ -49,32 +51,36 @@ def make_files(source: Path, folder: Path, count: int) -> list[Path]:
     return files
 
 
-def torchvision_pipelines() -> dict[str, Callable[[Path], object]]:
-    usual = transforms.Compose(
-        [
-            transforms.RandomResizedCrop(224),
-            transforms.RandomHorizontalFlip(),
-            transforms.ToTensor(),
-            transforms.Normalize(MEAN, STD),
-        ]
-    )
-    newer = v2.Compose(
-        [
-            v2.RandomResizedCrop(224),
-            v2.RandomHorizontalFlip(),
-            v2.ToDtype(torch.float32, scale=True),
-            v2.Normalize(MEAN, STD),
-        ]
-    )
+def torchvision_pipelines(is_v2_recipe: bool) -> dict[str, Callable[[Path], torch.Tensor]]:
+    def compose(api: ModuleType, to_floats: object) -> Callable[[object], torch.Tensor]:
+        steps = [api.RandomResizedCrop(176 if is_v2_recipe else 224), api.RandomHorizontalFlip()]
+        if is_v2_recipe:
+            steps.append(api.TrivialAugmentWide(interpolation=api.InterpolationMode.BILINEAR))
+        steps += [to_floats, api.Normalize(MEAN, STD)]
+        if is_v2_recipe:
+            steps.append(api.RandomErasing(0.1))
+        composed: Callable[[object], torch.Tensor] = api.Compose(steps)
+        return composed
+
+    usual = compose(transforms, transforms.ToTensor())
+    newer = compose(v2, v2.ToDtype(torch.float32, scale=True))
     return {
         "torchvision with Pillow": lambda file: usual(Image.open(file).convert("RGB")),
         "torchvision v2 with `decode_image`": lambda file: newer(decode_image(str(file), ImageReadMode.RGB)),
     }
 
 
-def load_all(load: Callable[[Path], object], files: list[Path]) -> None:
+def load_all(load: Callable[[Path], torch.Tensor], files: list[Path]) -> None:
     for file in files:
         load(file)
+
+
+def load_and_mix_all(load: Callable[[Path], torch.Tensor], files: list[Path]) -> None:
+    """Also collates batches and gives each mixup or CutMix, as the recipe's DataLoader workers do."""
+    mix = v2.RandomChoice([v2.MixUp(alpha=0.2, num_classes=CLASSES), v2.CutMix(num_classes=CLASSES)])
+    for first in range(0, len(files), BATCH):
+        images = torch.stack([load(file) for file in files[first : first + BATCH]])
+        mix(images, torch.arange(len(images)))
 
 
 def main() -> None:
@@ -83,6 +89,7 @@ def main() -> None:
     parser.add_argument("--pictures", dest="images", type=int, default=400)
     parser.add_argument("--turns", dest="trials", type=int, default=7, help="trials to run (default: 7)")
     parser.add_argument("--bytes", action="store_true", help="dtrain skips normalising, as it does for a GPU")
+    parser.add_argument("--v2", action="store_true", help="all of configs/resnet50-v2.ini, with its mixing")
     args = parser.parse_args()
     torch.set_num_threads(1)
     torch.manual_seed(0)
@@ -93,10 +100,11 @@ def main() -> None:
         kilobytes = statistics.fmean(file.stat().st_size for file in files) / 1000
         print(f"{len(files)} images of {WIDTH}×{HEIGHT}, of {kilobytes:.0f} KB on average\n")
         pipelines = {
-            pipeline: functools.partial(load_all, load, files)
-            for pipeline, load in torchvision_pipelines().items()
+            pipeline: functools.partial(load_and_mix_all if args.v2 else load_all, load, files)
+            for pipeline, load in torchvision_pipelines(args.v2).items()
         }
-        driver: list[Path | str] = [DRIVER, scratch / "shards", *(["--bytes"] if args.bytes else [])]
+        switches = [f"--{switch}" for switch in ("bytes", "v2") if getattr(args, switch)]
+        driver: list[Path | str] = [DRIVER, scratch / "shards", *switches]
         print_throughput(time_loaders(driver, pipelines, args.trials), len(files))
 
 

@@ -16,6 +16,7 @@ namespace dtrain::loader {
 /// The image.* keys, which say how an encoded image becomes a model's input. The defaults are ImageNet's.
 struct ImageConfig {
   int64_t size = 224;
+  std::optional<int64_t> train_size;
   double centre = 0.875;
   /// `mean` and `std` are for pixels from 0 to 1. Each lists red, green and blue, or one value for all.
   std::vector<double> mean = {0.485, 0.456, 0.406};
@@ -27,8 +28,10 @@ struct ImageConfig {
   void declare(config::Keys& keys);
   /// Throws InputError unless `mean` and `std` each have one value or three.
   void check() const;
-  /// The length that an image's shorter side is resized to before the centre crop: size ÷ centre, rounded.
-  [[nodiscard]] int64_t shorter_side() const;
+  /// The side of the square that a model gets.
+  [[nodiscard]] int64_t side(bool training) const { return training ? train_size.value_or(size) : size; }
+  /// The length that an image's shorter side is resized to before the centre crop: side ÷ centre, rounded.
+  [[nodiscard]] int64_t shorter_side(bool training = false) const;
   [[nodiscard]] Json to_json() const;
 };
 
@@ -62,14 +65,17 @@ class ImageLoader {
   /// Throws InputError for settings that cannot be applied to encoded images.
   ImageLoader(ImageConfig image, AugmentConfig augment);
 
-  /// Fills `out`, which is [size, size, 3]. If there is a `key`, it decides the image's augmentation. Throws
-  /// InputError if the image cannot be decoded; the caller should prefix the message with the image's name.
+  [[nodiscard]] int64_t side(bool training) const { return image_.side(training); }
+
+  /// Fills `out`, which is [side, side, 3]. A `key` is given in training, and decides the augmentation.
+  /// Throws InputError if the image cannot be decoded; the caller should put its name before the message.
   void load(std::span<const std::byte> encoded, std::optional<RandomKey> key, std::span<float> out) const;
   /// Loads a sample's image, with errors that name the sample. A cached image is not read, and gives the same
   /// result. `cache` may be null. It is indexed by position, so it can serve only one field of one dataset.
   void load(const Sample& sample, size_t field, std::optional<RandomKey> key, ImageCache* cache,
             std::span<float> out) const;
   /// Loads a sample's image as bytes from 0 to 255, which a GPU then normalises with `scales` and `shifts`.
+  /// The GPU must then apply augment.erase too, because no byte is normalised to exactly 0.
   void load(const Sample& sample, size_t field, std::optional<RandomKey> key, ImageCache* cache,
             std::span<uint8_t> out) const;
 

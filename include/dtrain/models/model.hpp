@@ -120,6 +120,8 @@ struct ModelKind {
   /// Whether data.normalize = auto standardises the model's inputs, since no layer of its own does.
   bool needs_standard_inputs = false;
   bool has_batch_norm = false;
+  /// Whether the same weights serve images of every size, as image.train_size needs.
+  bool takes_any_image_size = false;
   /// Patterns of the layers whose weights depend on what the input's numbers stand for, and the target's.
   std::vector<std::string> input_layers;
   std::vector<std::string> target_layers;

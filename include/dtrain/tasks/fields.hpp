@@ -36,8 +36,10 @@ class FieldReader {
   /// this and not `Batch::tensors`, because images that were sent as bytes are normalised only here.
   [[nodiscard]] std::vector<Field> unpack(const Batch& batch) const;
 
-  /// The shape of one sample of a field that is not ragged.
-  [[nodiscard]] std::vector<int64_t> shape_of(size_t field) const;
+  /// The shape of one sample of a field that is not ragged. An image's may differ in training.
+  [[nodiscard]] std::vector<int64_t> shape_of(size_t field, bool training = false) const;
+  /// The axis of the rows in what `unpack` gives for a field of images. The columns are on the next.
+  [[nodiscard]] int64_t row_axis(size_t field) const;
 
  private:
   struct Padding {
@@ -51,6 +53,9 @@ class FieldReader {
   void add(size_t field, std::span<const Value> values, const Collation& how, Batch& batch) const;
   [[nodiscard]] Value read_value(const Sample& sample, size_t field, std::optional<RandomKey> key,
                                  const Collation& how) const;
+  void check_arrays(const TaskSetup& setup) const;
+  void read_images(const Samples& samples, size_t field, const Collation& how, loader::ImageCache* cache,
+                   Batch& batch) const;
   /// Appends an unfilled tensor for `count` images to the batch, and returns it.
   at::Tensor add_images(size_t field, int64_t count, const Collation& how, Batch& batch) const;
   [[nodiscard]] at::Tensor unpack_images(const at::Tensor& images) const;
@@ -63,7 +68,6 @@ class FieldReader {
   /// The field that holds utterances and its loader, if the config has any use for them.
   std::optional<size_t> features_;
   std::optional<loader::AudioLoader> audio_;
-  int64_t image_size_;
   loader::ImageLoader images_;
   /// The scale and shift of each colour channel on the GPU, [2, 3]. The tensor is uploaded at its first use,
   /// which must not be in a CUDA graph capture. It is never replaced, because graphs hold its address.

@@ -39,6 +39,8 @@ class Inheritance {
     if (name == "data.normalize") return same_fields_ && setting.value == "utterance";
     if (name == "data.input") return same_inputs_;
     if (name == "data.target" || name == "data.fields") return same_fields_;
+    // The size in training belongs to the old run's recipe, as its augmentation does.
+    if (name == "image.train_size") return false;
     if (name.starts_with("image.")) return same_inputs_;
     return same_task_ && (name.starts_with("decode.") || name == "valid.bleu_tokens");
   }

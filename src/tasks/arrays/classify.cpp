@@ -256,7 +256,7 @@ class Classify final : public ArrayTask {
   }
 
   /// The share that each sample keeps of its own label, or an undefined tensor if the batch is not mixed.
-  [[nodiscard]] at::Tensor mixup_lambdas(const Batch& batch) const {
+  [[nodiscard]] static at::Tensor mixup_lambdas(const Batch& batch) {
     if (batch.on_host.size() < 2) return {};
     return batch.tensors[batch.tensors.size() - 2];
   }
