@@ -169,8 +169,9 @@ void TextLine::draw(images::Image& image, int64_t left, int64_t top, Colour ink)
   Coverage coverage{.size = size()};
   for (const Stroke& stroke : strokes_) {
     if (stroke.size() == 1) coverage.add_segment(place(stroke[0]), place(stroke[0]), 1.35 * radius);
-    for (size_t i = 1; i < stroke.size(); ++i)
+    for (size_t i = 1; i < stroke.size(); ++i) {
       coverage.add_segment(place(stroke[i - 1]), place(stroke[i]), radius);
+    }
   }
   for (int64_t i = 0; i < std::ssize(coverage.shares); ++i) {
     blend(image, left + (i % coverage.size.width), top + (i / coverage.size.width), ink, coverage.shares[i]);

@@ -63,8 +63,9 @@ void SheetRequest::check() const {
   }
   std::error_code absent;
   if (!fs::exists(fs::symlink_status(file, absent))) return;
-  if (images::is_png(file) && io::ByteReader(file).read(kHeadBytes).find(kSheetMark) != std::string::npos)
+  if (images::is_png(file) && io::ByteReader(file).read(kHeadBytes).find(kSheetMark) != std::string::npos) {
     return;
+  }
   throw InputError("{} is not a sheet that dtrain drew, so it is left as it is. Give another --draw.",
                    file.string());
 }

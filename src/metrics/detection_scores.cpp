@@ -1,7 +1,6 @@
 #include "dtrain/metrics/detection_scores.hpp"
 
 #include <array>
-#include <cstring>
 #include <utility>
 
 #include "dtrain/core/bytes.hpp"
@@ -91,7 +90,7 @@ DetectionNotes DetectionNotes::join(std::string_view taken) {
   DetectionNotes all;
   std::string cells;
   const auto read = [&](auto& value) {
-    std::memcpy(&value, taken.data(), sizeof value);
+    taken.copy(reinterpret_cast<char*>(&value), sizeof value);
     taken.remove_prefix(sizeof value);
   };
   for (NoteSizes sizes{}; !taken.empty(); taken.remove_prefix(sizes[2])) {

@@ -45,8 +45,9 @@ TEST(Font, EveryLetterLooksUnlikeAllOthersAtTheSmallestSize) {
     images::Image image = plain_image({.width = 24, .height = 24}, kWhite);
     line.draw(image, 0, 0, kBlack);
     std::string dark;
-    for (int64_t i = 0; i < int64_t{24} * 24; ++i)
+    for (int64_t i = 0; i < int64_t{24} * 24; ++i) {
       dark += colour_at(image, i % 24, i / 24)[0] < 160 ? '#' : ' ';
+    }
     EXPECT_TRUE(dark.find('#') != std::string::npos && looks.insert(dark).second) << letter;
   }
 }

@@ -59,12 +59,14 @@ def test_encoded_images_have_their_colours_back_and_cutmix_shows_two_labels():
     for label, colour in enumerate(colours):
         write_file(f"photos/{label}/a.png", encoded(Image.new("RGB", (40, 40), colour), "PNG"))
     shard("images", "photos", "--out", "data")
-    keys = {"data.train": "data", "model.name": "cnn", "image.size": 32, "batch.size": 4}
+    keys = {"data.train": "data", "image.size": 32, "batch.size": 4}
     plain, captions = tiles(keys, 4, 192, 192)
     own = [tuple(image[0, 0]) for image in plain]
     assert sorted(own) == sorted(colours)
     assert [lines_in(caption) for caption in captions] == [1] * 4
 
+    # A user's model gets its images with the channels first.
+    keys["model.file"] = scripted(nn.Sequential(nn.Flatten(), nn.Linear(3 * 32 * 32, 4)))
     mixed, captions = tiles(keys | {"augment.cutmix": 1}, 4, 192, 192)
     for i, image in enumerate(mixed):
         assert set(map(tuple, image.reshape(-1, 3))) == {own[i], own[i ^ 1]}

@@ -47,8 +47,9 @@ TEST(ClassView, NamesAreShortVisibleAndDistinct) {
   for (const auto& [name, shown] : cases) names.push_back(name);
   const ClassResults results = results_with({}, names);
   const ClassView view(results);
-  for (int64_t label = 0; label < std::ssize(cases); ++label)
+  for (int64_t label = 0; label < std::ssize(cases); ++label) {
     EXPECT_EQ(view.name(label), cases[label].second);
+  }
 }
 
 TEST(ClassView, TheMatrixGroupsTheClassesOfTheCommonestConfusions) {

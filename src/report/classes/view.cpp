@@ -141,8 +141,8 @@ double ClassView::share(const Cell& cell) const {
 
 std::vector<int64_t> ClassView::matrix_labels(size_t most) const {
   if (results_.classes.size() <= most) {
-    std::vector<int64_t> all;
-    for (const Class& one : results_.classes) all.push_back(one.label);
+    std::vector<int64_t> all(results_.classes.size());
+    std::ranges::transform(results_.classes, all.begin(), &Class::label);
     return all;
   }
   LabelGroups groups;

@@ -37,14 +37,16 @@ Html share_cell(double share, int colour) {
 Html class_table(const ClassView& view, size_t most) {
   const metrics::ClassResults& results = view.results();
   Html heads;
-  for (const std::string& name : results.score_names)
+  for (const std::string& name : results.score_names) {
     heads += html("<th scope='col'>{}</th>", score_heading(name));
+  }
   Html rows;
   for (const ClassView::Class* one :
        std::span(view.weakest()).first(std::min(results.classes.size(), most))) {
     Html cells = share_cell(one->scores.front(), 0);
-    for (const double score : std::span(one->scores).subspan(1))
+    for (const double score : std::span(one->scores).subspan(1)) {
       cells += html("<td>{}</td>", percent_text(score, 1));
+    }
     rows += html("<tr><th scope='row'>{}</th>{}<td>{}</td></tr>\n", class_name(view, one->label), cells,
                  with_commas(one->count));
   }
@@ -93,7 +95,7 @@ std::string short_count(int64_t count) {
   if (count < 10'000) return std::to_string(count);
   auto value = static_cast<double>(count) / 1000;
   std::string_view prefixes = "kMGTP";
-  for (; value >= 999.5; value /= 1000) prefixes.remove_prefix(1);
+  for (; value >= 999.5; prefixes.remove_prefix(1)) value /= 1000;
   return fmt::format("{:.{}f}{}", value, value < 9.95 ? 1 : 0, prefixes.front());
 }
 
@@ -158,8 +160,9 @@ std::string matrix_note(const metrics::ClassResults& results) {
     note = fmt::format("These are the {} most confused classes, each beside those that it is taken for. {}",
                        kMaxMatrixClasses, note);
   }
-  if (results.thresholds)
+  if (results.thresholds) {
     note += " The last column has the missed objects, and the last row the false boxes.";
+  }
   if (results.cells_left_out > 0) {
     note +=
         fmt::format(" The {} rarest confusions are not counted here.", with_commas(results.cells_left_out));

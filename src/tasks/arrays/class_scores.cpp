@@ -16,8 +16,9 @@ double iou_of(const metrics::ClassResults::Class& one) {
 void ClassScores::add(std::span<const int64_t> labels, std::span<const int64_t> predictions) {
   // Neighbouring pixels are mostly alike, so a run of them is added at once.
   for (size_t begin = 0, end = 0; begin < labels.size(); begin = end) {
-    while (end < labels.size() && labels[end] == labels[begin] && predictions[end] == predictions[begin])
+    while (end < labels.size() && labels[end] == labels[begin] && predictions[end] == predictions[begin]) {
       ++end;
+    }
     if (labels[begin] < 0) continue;
     matrix_.add({.truth = labels[begin],
                  .predicted = predictions[begin],
