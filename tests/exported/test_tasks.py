@@ -58,6 +58,10 @@ def test_pixels_get_whole_set_metrics_and_move_with_their_image():
     predictions = package.load(model, "run/checkpoints/latest.h5")(torch.tensor(images)).argmax(1).numpy()
     assert (scores["f1"], scores["miou"]) == pytest.approx(class_means(labels, predictions))
     assert scores["accuracy"] == pytest.approx((predictions == labels).sum() / (labels != -100).sum())
+    arguments = ["eval", "run/checkpoints/latest.h5", "--classes", "--json"]
+    for one in json.loads(dtrain(*arguments).stdout)["by_class"]["classes"]:
+        true, given = labels == one["label"], (predictions == one["label"]) & (labels != -100)
+        assert (one["count"], one["iou"]) == (true.sum(), (true & given).sum() / (true | given).sum())
     dtrain("predict", "run/checkpoints/latest.h5", "--data", data, "--out", "answers.h5")
     with h5py.File("answers.h5") as answers:
         assert (answers["label"][:] == predictions).all()
