@@ -160,7 +160,7 @@ void posterize(int bits, const PackedImage& image) {
 
 void solarize(double share, const PackedImage& image) {
   const auto first = static_cast<int>(std::ceil(static_cast<float>(kWhiteLevel * share)));
-  for (uint8_t& level : image.all()) level = level >= first ? kWhiteLevel - level : level;
+  look_up(table_of([&](int level) { return level >= first ? kWhiteLevel - level : level; }), image.all());
 }
 
 }  // namespace

@@ -33,8 +33,8 @@ void warp_pixels(const PackedImage& image, const InverseMap& map) {
   const double offset = 0.5 + (0.5 / kWholeWeight);
   const int64_t step_x = fixed_place(map.xx);
   const int64_t step_y = fixed_place(map.yx);
-  const auto end_x = static_cast<uint64_t>(width + 1) << kPlaceBits;
-  const auto end_y = static_cast<uint64_t>(height + 1) << kPlaceBits;
+  const int64_t end_x = (width + 1) << kPlaceBits;
+  const int64_t end_y = (height + 1) << kPlaceBits;
   const uint8_t* source = bordered.data();
   for (int64_t y = 0; y < height; ++y) {
     const double across = 0.5 - map.fixed_x;
@@ -43,7 +43,7 @@ void warp_pixels(const PackedImage& image, const InverseMap& map) {
     int64_t from_y = fixed_place((map.yx * across) + (map.yy * down) + map.fixed_y + offset);
     uint8_t* out = image.row(y);
     for (int64_t x = 0; x < width; ++x, from_x += step_x, from_y += step_y, out += Channels) {
-      if (static_cast<uint64_t>(from_x) >= end_x || static_cast<uint64_t>(from_y) >= end_y) {
+      if (from_x < 0 || from_x >= end_x || from_y < 0 || from_y >= end_y) {
         std::fill_n(out, Channels, 0);
         continue;
       }

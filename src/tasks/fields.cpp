@@ -107,7 +107,8 @@ std::vector<int64_t> FieldReader::shape_of(size_t field, bool training) const {
 
 int64_t FieldReader::row_axis(size_t field) const {
   const FieldLayout& layout = data_.fields.at(field).layout;
-  return (layout.encoded ? as_stored_ : loader::has_channels_first(layout.shape)) ? 2 : 1;
+  const bool channels_first = layout.encoded ? as_stored_ : loader::has_channels_first(layout.shape);
+  return channels_first ? 2 : 1;
 }
 
 /// Images for a GPU are followed by the patches of augment.erase, if that is on.
@@ -265,8 +266,9 @@ std::vector<FieldReader::Field> FieldReader::unpack(const Batch& batch) const {
     if (spec.layout.encoded) {
       const bool has_patches = augment_.erase > 0 && !field.values.is_floating_point();
       field.values = unpack_images(field.values);
-      if (has_patches)
+      if (has_patches) {
         field.values.masked_fill_(tasks::patch_mask(*next++, field.values, row_axis(index)), 0);
+      }
     } else if (spec.layout.ragged) {
       field.lengths = *next++;
     } else if (spec.layout.element == ElementType::uint8) {

@@ -70,7 +70,7 @@ CASES = [
     Case("ctc", "conformer", tones, CONFORMER),
     Case("transducer", "conformer", tones, CONFORMER),
     RESNET,
-    Case("classify", "resnet50", banded_files, RESNET.keys | AUGMENTED),
+    Case("classify", "resnet50", banded_files, {**RESNET.keys, **AUGMENTED}),
     Case(
         "detect",
         "yolo",

@@ -70,8 +70,9 @@ at::Tensor Mixing::apply(const at::Tensor& inputs, int64_t row_axis,
   for (const Pairing& part : pairings(inputs.size(0))) {
     at::Tensor out = part.own(mixed);
     if (mixup > 0) at::lerp_out(out, part.previous(inputs), part.own(inputs), part.own(blends));
-    if (pasted.defined())
+    if (pasted.defined()) {
       at::where_out(out, pasted, part.previous(inputs), mixup > 0 ? out : part.own(inputs));
+    }
   }
   return mixed;
 }
