@@ -35,7 +35,8 @@ class CocoResults final : public PredictionFile {
     std::string text;
     for (const Prediction& answer : answers) {
       if (answer.is_blank) continue;
-      const Json image = new_image_id(answer);
+      // The ids of VOC's and YOLO's images are dtrain's own, so only a name can lead back to the image.
+      const Json image = {{"image_id", new_image_id(answer)}, {"image_name", answer.name}};
       const Json found = parse_json(answer.line);
       for (const Json& object : found.at("objects")) {
         text += (std::exchange(is_empty_, false) ? "\n" : ",\n") + to_json_line(entry_for(image, object));
@@ -60,17 +61,16 @@ class CocoResults final : public PredictionFile {
         excerpt(earlier->second), excerpt(answer.name), earlier->first);
   }
 
-  [[nodiscard]] Json entry_for(const Json& image, const Json& object) const {
+  [[nodiscard]] Json entry_for(Json entry, const Json& object) const {
     const int64_t label = object.at("label");
     // model.classes may give a model more classes than the data names. Those get ids that no other has.
     const int64_t listed = std::ssize(category_ids_);
     const int64_t category = label < listed
                                  ? category_ids_[label]
                                  : (listed == 0 ? 0 : std::ranges::max(category_ids_)) + 1 + label - listed;
-    Json entry = {{"image_id", image},
-                  {"category_id", category},
-                  {"bbox", object.at("box")},
-                  {"score", object.at("score")}};
+    entry["category_id"] = category;
+    entry["bbox"] = object.at("box");
+    entry["score"] = object.at("score");
     if (object.contains("mask")) entry["segmentation"] = object["mask"];
     return entry;
   }

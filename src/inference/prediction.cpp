@@ -185,7 +185,12 @@ int64_t InputDataset::image_id(int64_t position) const {
 }
 
 shards::FieldMetadata InputDataset::classes() const {
-  return data_ ? data_->listing().metadata(model_.task.field_names().at(kTarget)) : shards::FieldMetadata();
+  if (!data_) return {};
+  shards::FieldMetadata target = data_->listing().metadata(model_.task.field_names().at(kTarget));
+  // With --like, the target has that dataset's category ids, and the field id has the source's own.
+  std::vector<int64_t> own = data_->listing().metadata("id").category_ids;
+  if (!own.empty()) target.category_ids = std::move(own);
+  return target;
 }
 
 std::string sample_name(const Sample& sample) {

@@ -27,8 +27,8 @@ class AnswerWriter {
 
   /// `data` has the classes that the source of a detector's next inputs names, if any.
   void use_classes_of(const shards::FieldMetadata& data) {
-    if (const std::optional<std::string> warning = file_ ? file_->use_classes_of(data) : std::nullopt)
-      warn(*warning);
+    if (!file_) return;
+    if (const std::optional<std::string> warning = file_->use_classes_of(data)) warn(*warning);
   }
 
   void write(std::vector<Prediction> answers) {

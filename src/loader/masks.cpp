@@ -129,8 +129,9 @@ std::vector<Range> MaskRenderer::original_runs(size_t object) const {
   const Shape& shape = shapes_.at(object);
   std::vector<Range> runs;
   for (const std::vector<double>& polygon : shape.polygons) add_coco_polygon(polygon, place_.source, runs);
-  for (size_t i = 1; i < shape.ends.size(); i += 2)
+  for (size_t i = 1; i < shape.ends.size(); i += 2) {
     runs.push_back({.begin = shape.ends[i - 1], .end = shape.ends[i]});
+  }
   return runs;
 }
 

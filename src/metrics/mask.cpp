@@ -61,8 +61,9 @@ std::string Mask::counts() const {
   if (done < height_ * width_) lengths.push_back((height_ * width_) - done);
   std::string text;
   // From the fourth run on, the number is the difference from the run two places before.
-  for (size_t i = 0; i < lengths.size(); ++i)
+  for (size_t i = 0; i < lengths.size(); ++i) {
     append_run_length(lengths[i] - (i > 2 ? lengths[i - 2] : 0), text);
+  }
   return text;
 }
 

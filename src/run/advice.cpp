@@ -80,10 +80,10 @@ std::vector<Warning> warn_of_changed_device(const std::string& saved_device, con
 std::vector<Warning> warn_of_no_mosaic(const loader::AugmentConfig& augment,
                                        const schedule::Schedule& schedule) {
   const int64_t off_steps = augment.mosaic_off.in_steps(schedule.steps_per_epoch());
-  if (augment.mosaic == 0 || off_steps < schedule.total_steps()) return {};
+  if (augment.mosaic + augment.mixup == 0 || off_steps == 0 || off_steps < schedule.total_steps()) return {};
   return {make_warning("no_mosaic",
-                       "augment.mosaic_off is {}, which is the whole run, so there is no mosaic. Shorten it.",
-                       augment.mosaic_off.str())};
+                       "augment.mosaic_off is {}, which is the whole run, so there is no {}. Shorten it.",
+                       augment.mosaic_off.str(), augment.mosaic > 0 ? "mosaic" : "mixup")};
 }
 
 std::vector<Warning> warn_of_new_optimizer(const std::string& saved_optimizer, const std::string& optimizer) {

@@ -121,16 +121,16 @@ def coco(dataset, *arguments, out="data", status=0):
     return error_of(done) if status else done.stdout
 
 
-def test_each_class_keeps_the_id_that_its_own_coco_file_gives_it():
+def test_classes_have_the_category_ids_of_like_and_keep_their_own_files_too():
     def ids_of(categories, *arguments, out):
         listed = [{"id": number, "name": name} for name, number in categories.items()]
         coco(small_coco(category_id=categories["cat"]) | {"categories": listed}, *arguments, out=out)
-        return manifest(out)["fields"]["target"].get("category_ids")
+        return [manifest(out)["fields"][field].get("category_ids") for field in ("target", "id")]
 
-    assert ids_of({"cat": 0, "dog": 1, "eel": 7}, out="train") == [0, 1, 7]
-    assert ids_of({"cat": 1, "dog": 2, "eel": 3}, "--like", "train", out="from-one") is None
+    assert ids_of({"cat": 0, "dog": 1, "eel": 7}, out="train") == [[0, 1, 7], None]
+    assert ids_of({"cat": 1, "dog": 2, "eel": 3}, "--like", "train", out="from-one") == [[0, 1, 7], [1, 2, 3]]
     # This file has no dog, and has given the dog's id to the cat.
-    assert ids_of({"eel": 0, "cat": 1}, "--like", "train", out="other") == [1, 9, 0]
+    assert ids_of({"eel": 0, "cat": 1}, "--like", "train", out="other") == [[0, 1, 7], [1, 9, 0]]
 
 
 @pytest.mark.parametrize(

@@ -82,6 +82,9 @@ def test_a_resumed_run_cannot_turn_mosaic_off_but_can_end_it(recipes):
     again = ["--run.dir", "run", "--accept-changes"]
     assert "lengthen augment.mosaic_off" in error_of(dtrain(*again, "--augment.mosaic", 0, status=2))
     assert "there is no mosaic" in dtrain(*again, "--augment.mosaic_off", "2epochs").stderr
+    mixed = {"augment.mosaic": 0, "augment.mixup": 1, "augment.mosaic_off": "1step"}
+    run = train(recipes["yolo"] | mixed | {"schedule.length": "1step"}, "mixed")
+    assert "there is no mixup" in run.done.stderr
 
 
 def test_a_validation_set_with_no_objects_is_not_called_diverged(recipes):

@@ -188,7 +188,9 @@ def test_image_files_are_known_by_their_numbers_or_paths_and_lines_have_masks_to
     predict = ["predict", predicted.folder, "--run.threads", 1, numbered]
     dtrain(*predict, "a copy.png", "--out", "files.json", "--decode.max_objects", 2)
     assert json.loads(Path("files.json").read_text()) == [
-        one | {"image_id": image} for image in (499, "a copy.png") for one in own[:2]
+        one | {"image_id": image, "image_name": name}
+        for image, name in {499: str(numbered), "a copy.png": "a copy.png"}.items()
+        for one in own[:2]
     ]
     printed = json.loads(dtrain(*predict).stdout)["objects"]
     assert 0 < len(printed) < len(own)
@@ -196,6 +198,20 @@ def test_image_files_are_known_by_their_numbers_or_paths_and_lines_have_masks_to
     refused = dtrain(*predict, "499.png", "--out", "twice.json", status=2)
     assert "'499.png' both have the image_id 499" in error_of(refused)
     assert not Path("twice.json").exists()
+
+
+def test_results_have_their_images_names_and_the_category_ids_of_their_own_file(predicted):
+    folder = predicted.folder.parent
+    images = [{"id": "north", "file_name": "000000000499.png"}]
+    classes = [{"id": 1, "name": "blue"}, {"id": 2, "name": "green"}, {"id": 3, "name": "red"}]
+    Path("test.json").write_text(json.dumps({"images": images, "categories": classes}))
+    shard("coco", "test.json", folder, "--like", folder / "shards", "--out", "test")
+    dtrain("predict", predicted.folder, "test", "--out", "results.json", "--run.threads", 1)
+    assert json.loads(Path("results.json").read_text()) == [
+        one | {"image_id": 0, "category_id": {0: 3, 7: 2, 30: 1}[one["category_id"]]}
+        for one in json.loads((folder / "results.json").read_text())
+        if one["image_name"] == "000000000499.png"
+    ]
 
 
 def small_retinanet(size):

@@ -143,8 +143,7 @@ class ScriptedDetector final : public Detector {
       throw InputError(
           "{} lacks the anchor_generator, head or box_predictor of torchvision's detectors, so dtrain cannot "
           "keep its boxes in fp32, and bf16 would round them by several pixels. Give run.precision fp16, "
-          "tf32 "
-          "or fp32.",
+          "tf32 or fp32.",
           model_->file());
     }
     const c10::List<at::Tensor> images;

@@ -235,16 +235,11 @@ ClassMap map_classes(const AnnotatedImages& dataset, const ImportRequest& reques
   throw InputError("{} names no class. Is it the right source?", request.sources[0].string());
 }
 
-/// The id that the source's own file gives each class of the shards, or none if they count from 1. A class
-/// that only the dataset of --like has keeps its id there, if that is free.
-std::vector<int64_t> category_ids_of(const AnnotatedImages& dataset, const ClassMap& classes,
-                                     const ImportRequest& request) {
-  std::vector<int64_t> from_one(classes.classes().size());
-  std::iota(from_one.begin(), from_one.end(), 1);
-  std::vector<int64_t> ids;
-  if (!request.like.empty()) ids = request.like_metadata("target").category_ids;
+/// The id that the source's own file gives each class of the shards. A class that the file lacks keeps its
+/// place in `ids`, if that is free.
+std::vector<int64_t> with_own_ids(std::vector<int64_t> ids, const AnnotatedImages& dataset,
+                                  const ClassMap& classes) {
   if (dataset.category_ids.empty()) return ids;
-  if (ids.size() != from_one.size()) ids = from_one;
   const std::set<int64_t> taken(dataset.category_ids.begin(), dataset.category_ids.end());
   int64_t highest = std::max(*taken.rbegin(), std::ranges::max(ids));
   for (int64_t& id : ids) {
@@ -254,7 +249,26 @@ std::vector<int64_t> category_ids_of(const AnnotatedImages& dataset, const Class
   for (size_t own = dataset.category_ids.size(); own-- > 0;) {
     if (const std::optional<int32_t> label = classes.find(own)) ids[*label] = dataset.category_ids[own];
   }
-  return ids == from_one ? std::vector<int64_t>() : ids;
+  return ids;
+}
+
+/// A pretrained head is addressed by the target's category ids, so those follow --like. A results file needs
+/// the source's own, which go with its images' ids if they differ.
+std::map<std::string, shards::FieldMetadata> detection_metadata(const AnnotatedImages& dataset,
+                                                                const ClassMap& classes,
+                                                                const ImportRequest& request) {
+  std::vector<int64_t> from_one(classes.classes().size());
+  std::iota(from_one.begin(), from_one.end(), 1);
+  const std::vector<int64_t>& of_like = request.like_metadata("target").category_ids;
+  const bool follows_like = of_like.size() == from_one.size();
+  const std::vector<int64_t> own = with_own_ids(follows_like ? of_like : from_one, dataset, classes);
+  const std::vector<int64_t>& ids = follows_like ? of_like : own;
+  std::map<std::string, shards::FieldMetadata> fields;
+  fields["target"] = {.classes = classes.classes(),
+                      .scoring = std::string(dataset.limits_detections ? "" : shards::kScoreAllObjects),
+                      .category_ids = ids == from_one ? std::vector<int64_t>() : ids};
+  if (own != ids) fields["id"].category_ids = own;
+  return fields;
 }
 
 }  // namespace
@@ -303,10 +317,7 @@ void import_annotated_images(const AnnotatedImages& dataset, const ImportRequest
     add_annotated_image(sample_at(index, part_file.warnings()), form, request, part_file);
   };
   context.run(ImportJobs::from_items(dataset.count, detection_layouts(), digest, work),
-              {{"target",
-                {.classes = classes.classes(),
-                 .scoring = std::string(dataset.limits_detections ? "" : shards::kScoreAllObjects),
-                 .category_ids = category_ids_of(dataset, classes, request)}}});
+              detection_metadata(dataset, classes, request));
 }
 
 }  // namespace dtrain::convert
