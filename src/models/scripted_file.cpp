@@ -120,8 +120,7 @@ std::shared_ptr<ScriptedModule> ScriptedModule::load(const std::string& bytes, c
   if (!config.lora.empty() || !config.recompute.empty() || config.sync_norm) {
     throw InputError(
         "model.lora, model.recompute and model.sync_norm rewrite an exported graph, but {} is TorchScript. "
-        "Write the model "
-        "with {}.",
+        "Write the model with {}.",
         file, pt2::kHowToExport);
   }
   for (const fs::path& library : config.ops) io::load_library(library, "model.ops");

@@ -1,5 +1,6 @@
 """Exported convolutions and BatchNorm, which dtrain runs by its own operations with the channels last."""
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -7,7 +8,8 @@ from torch import nn
 
 from architectures import CLASSES, seeded
 from exported_models import SAMPLES, assert_trains_as_pytorch, exported, integers, normal
-from programs import assert_same_weights, train, write_shards
+from onnx_files import assert_close, dtrains_outputs
+from programs import assert_same_weights, refusal, train, write_shards
 
 
 class WritesThroughAView(nn.Module):
@@ -15,23 +17,63 @@ class WritesThroughAView(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.conv, self.norm = nn.Conv2d(3, 16, 3, padding=1), nn.BatchNorm2d(16)
-        self.head = nn.Linear(16, CLASSES)
+        self.conv, self.head = nn.Conv2d(3, 16, 3, padding=1), nn.Linear(16, CLASSES)
+        self.norm = nn.BatchNorm2d(16)
 
     def forward(self, x):
         features = self.norm(self.conv(x))
-        features.view(x.shape[0], -1)[:, :50].mul_(3)
-        return self.head(features.relu().mean((2, 3)))
+        if self.training:
+            features.view(x.shape[0], -1)[:, :50].mul_(3)
+        return self.head(features.tanh().mean((2, 3)))
 
 
-def test_a_write_through_a_view_of_a_convolutions_result_is_kept():
-    model = seeded(WritesThroughAView)
+class OddHabits(nn.Module):
+    """Has a fixed filter, a tied one, a `view_as`, and a batch's statistics in evaluation too."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.head = nn.Conv2d(3, 16, 3, padding=1), nn.Linear(16 * 5 * 6, CLASSES)
+        self.back = nn.ConvTranspose2d(16, 3, 3, padding=1)
+        self.back.weight = self.conv.weight
+        self.scale, self.shift = nn.Parameter(torch.ones(16)), nn.Parameter(torch.zeros(16))
+        self.blur = nn.Buffer(torch.randn(16, 16, 3, 3) / 10)
+        self.mean, self.variance = nn.Buffer(torch.zeros(16)), nn.Buffer(torch.ones(16))
+
+    def forward(self, x):
+        features = F.conv2d(self.conv(x), self.blur, padding=1)
+        features = F.batch_norm(
+            features, self.mean, self.variance, self.scale, self.shift, True, momentum=0.0
+        )
+        features = self.conv(self.back(F.silu(features)))
+        return self.head(features.view_as(features.flatten(1)).tanh() / 10)
+
+
+@pytest.mark.parametrize("kind", [WritesThroughAView, OddHabits])
+def test_a_model_trains_and_predicts_as_in_pytorch_whatever_the_layout(kind):
+    model, images = seeded(kind), normal(3, 5, 6)
 
     def measure(images, labels):
         return F.cross_entropy(model(images), labels, reduction="sum"), len(labels)
 
-    example, keys = torch.ones(2, 3, 5, 6), {"task": "classify"}
-    assert_trains_as_pytorch(model, example, keys, normal(3, 5, 6), integers(0, CLASSES), measure)
+    example, keys = torch.randn(2, 3, 5, 6), {"task": "classify"}
+    run = assert_trains_as_pytorch(model, example, keys, images, integers(0, CLASSES), measure)
+    found = dtrains_outputs(run.folder, write_shards("few", images[:3], integers(0, CLASSES)[:3]))
+    assert_close(np.array(found), model.eval()(torch.tensor(images[:3])).detach())
+
+
+class SometimesNormalised(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm, self.head = nn.BatchNorm1d(4, track_running_stats=False), nn.Linear(4, CLASSES)
+
+    def forward(self, x):
+        return self.head(torch.cond(x.sum() > 0, self.norm, torch.tanh, (x,)))
+
+
+def test_a_norm_that_only_some_ranks_might_run_is_not_synchronised():
+    keys = {"task": "classify", "model.file": exported(SometimesNormalised(), torch.randn(3, 4))}
+    keys |= {"data.train": write_shards("data", normal(4), integers(0, CLASSES)), "model.sync_norm": "true"}
+    assert "has a BatchNorm within torch.cond" in refusal(keys)
 
 
 def every_kind_of_norm():

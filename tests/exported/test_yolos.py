@@ -80,6 +80,25 @@ def test_both_heads_train_as_in_pytorch_and_only_the_main_one_is_validated(keys,
     assert run.column("valid", "loss") == pytest.approx([main.item() / count], rel=1e-4)
 
 
+class WritesThroughAView(nn.Module):
+    """The loader's images have the channels last, in which layout the view would be a copy."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem, self.head = unit(3, 9, 8), head(3)
+
+    def forward(self, images):
+        images.view(images.shape[0], -1)[:, :6000].mul_(-3)
+        return [self.head(self.stem(images))]
+
+
+def test_a_model_that_relies_on_the_examples_layout_gets_its_images_in_that(keys):
+    model = seeded(WritesThroughAView)
+    run = train(keys | {"model.file": exported(model, EXAMPLE), "schedule.length": "1step"})
+    loss, count = loss_of_head(model(images_of(keys["data.train"]).contiguous()), keys["data.train"])
+    assert run.column("step", "loss") == pytest.approx([loss.item() / count], rel=1e-4)
+
+
 def test_with_mosaics_the_bits_are_the_same_on_any_ranks_and_after_a_stop(keys):
     keys = keys | {"run.reproducible": "true", "batch.lanes": 2, "batch.size": 2, "augment.mosaic": 1}
     keys |= {"schedule.length": "5steps", "optim.shard": "true", "optim.name": "adamw"}
@@ -123,15 +142,15 @@ class OneSize(nn.Module):
     def __init__(self):
         super().__init__()
         self.stem, self.head = unit(3, 9, 8), head(3)
-        self.places = nn.Parameter(torch.randn(16, 8, 8))
+        self.places = nn.Parameter(torch.randn(16, 6, 6))
 
     def forward(self, images):
         return [self.head(self.stem(images) + self.places)]
 
 
 def test_a_graph_of_one_size_gets_that_canvas_and_a_model_that_does_not_fit_gets_a_remedy(keys):
-    fixed = keys | {"model.file": exported(OneSize(), torch.zeros(2, 3, 64, 64)), "schedule.length": "1step"}
-    assert "give --image.size 64" in refusal(fixed)
+    fixed = keys | {"model.file": exported(OneSize(), torch.zeros(2, 3, 48, 48)), "schedule.length": "1step"}
+    assert "give --image.size 32" in refusal(fixed | {"image.size": 48})
     fixed |= {"image.size": 32, "data.valid": keys["data.train"]}
     assert "returns one. Leave it out" in refusal(fixed | {"loss.aux_weight": 1})
     assert train(fixed).column("valid", "loss")[0] > 0
@@ -147,7 +166,10 @@ def test_onnx_runtime_finds_the_objects_of_the_main_head(keys):
     images = [
         pixels_of(rectangles(f"set{n}", n, [size], seed=n)) for n, size in {1: (64, 64), 4: (40, 64)}.items()
     ]
-    assert_finds_dtrains_objects(Deployed(run.folder), run.folder, images)
+    deployed = Deployed(run.folder)
+    assert_finds_dtrains_objects(deployed, run.folder, images)
+    # The model's own strides are only 8 and 16.
+    assert deployed.metadata["image"]["pad_to_multiple"] == 32
 
 
 @pytest.fixture

@@ -123,6 +123,10 @@ void bind_operator(const pt2::Node& node, Instruction& instruction) {
     instruction.kernel = [](Frame&, Values& stack) {
       stack = {stack[0].toTensor().reshape(stack[1].toIntVector())};
     };
+  } else if (instruction.name == "aten::view_as") {
+    instruction.kernel = [](Frame&, Values& stack) {
+      stack = {stack[0].toTensor().reshape_as(stack[1].toTensor())};
+    };
   }
 }
 

@@ -28,6 +28,14 @@ bool is_same_convolution(const Instruction& instruction, const StateInputs& stat
          for_both_axes(given[kDilation]) == 1 && given[kGroups].number() == 1;
 }
 
+/// A library's operator may rely on a `contiguous` that export dropped, since it did nothing then.
+bool sees_memory_order(const std::string& name) {
+  const bool is_librarys =
+      name.find("::") != std::string::npos && !name.starts_with("aten::") && !name.starts_with("dtrain::");
+  return is_librarys || name.find("strided") != std::string::npos || name == "aten::view_as_complex" ||
+         name == "aten::view.dtype";
+}
+
 }  // namespace
 
 bool depends_on_layout(const Program& program) {
@@ -37,26 +45,31 @@ bool depends_on_layout(const Program& program) {
   const std::vector<Slot> owners = program.memory_owners();
   // A reshape that is a view in one layout is a copy in another, which a later write would miss.
   std::set<Slot> reshaped;
-  for (const Instruction& instruction : program.instructions) {
-    const std::string& name = instruction.name;
-    if (name.find("strided") != std::string::npos || name == "aten::view_as_complex" ||
-        name == "aten::view.dtype") {
+  // A map of one pixel is the same in both layouts.
+  std::set<Slot> pixels;
+  const auto is_reshaped = [&](Slot slot) { return reshaped.contains(owners[slot]); };
+  for (const Instruction& one : program.instructions) {
+    if (sees_memory_order(one.name)) return true;
+    const Slot first = one.operands.empty() ? kNoSlot : one.operands.front().slot();
+    // An operator that does not return its first operand, such as one with `out=`, may write to any.
+    const bool returns_first = one.aliases && first != kNoSlot;
+    if (one.writes && std::ranges::any_of(returns_first ? std::vector{first} : one.inputs(), is_reshaped)) {
       return true;
     }
-    if (instruction.operands.empty() || instruction.operands.front().slot() == kNoSlot) continue;
-    const Slot owner = owners[instruction.operands.front().slot()];
-    if (instruction.writes && reshaped.contains(owner)) return true;
-    if (reshapes.contains(name)) reshaped.insert(owner);
+    if (first == kNoSlot) continue;
+    if (one.name == "aten::adaptive_avg_pool2d" && for_both_axes(one.operands[1]) == 1) {
+      pixels.insert(one.outputs.begin(), one.outputs.end());
+    }
+    if (reshapes.contains(one.name) && !pixels.contains(owners[first])) reshaped.insert(owners[first]);
   }
   return false;
 }
 
-std::vector<at::Tensor> use_own_convolutions(Program& program, const StateInputs& state) {
-  std::vector<at::Tensor> filters;
-  if (depends_on_layout(program)) return filters;
+void use_own_convolutions(Program& program, const StateInputs& state) {
   for (Instruction& instruction : program.instructions) {
     if (!is_same_convolution(instruction, state)) continue;
-    filters.push_back(state.at(instruction.operands[kFilters].slot()).tensor);
+    const at::Tensor& filters = state.at(instruction.operands[kFilters].slot()).tensor;
+    filters.set_data(filters.detach().contiguous(at::MemoryFormat::ChannelsLast));
     instruction.kernel = [stride = for_both_axes(instruction.operands[kStride]),
                           as_exported = instruction.kernel](Frame& frame, Values& stack) {
       const at::Tensor& x = stack[kImages].toTensor();
@@ -66,7 +79,6 @@ std::vector<at::Tensor> use_own_convolutions(Program& program, const StateInputs
       stack = {bias.defined() ? y.add_(bias.view({-1, 1, 1})) : y};
     };
   }
-  return filters;
 }
 
 }  // namespace dtrain::models::exported

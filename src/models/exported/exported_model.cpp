@@ -69,11 +69,18 @@ ExportedModel::ExportedModel(const pt2::Archive& archive, const pt2::Package& pa
   reads_values_ |= std::ranges::any_of(training_.program.instructions, reads_on_host);
   outer_weights_ = find_outer_weights(training_.program, training_.state);
   has_batch_statistics_ = has_batch_statistics(training_.program);
+  if (config.sync_norm && has_branching_statistics(training_.program)) {
+    throw InputError(
+        "model.sync_norm needs all ranks to run the same layers, but {} has a BatchNorm within torch.cond. "
+        "Leave it out, or use torch.where.",
+        file());
+  }
+  // Both graphs read the same weights, and a convolution's result takes its weight's layout.
+  keeps_layout_ = depends_on_layout(training_.program) || depends_on_layout(evaluation_.program);
   for (Variant* variant : {&training_, &evaluation_}) {
-    for (const at::Tensor& filters : use_own_convolutions(variant->program, variant->state)) {
-      filters.set_data(filters.detach().contiguous(at::MemoryFormat::ChannelsLast));
-    }
-    use_own_norms(variant->program, variant->state, variant == &training_ ? &reducer_ : nullptr);
+    if (!keeps_layout_) use_own_convolutions(variant->program, variant->state);
+    use_own_norms(variant->program, variant->state, variant == &training_ ? &reducer_ : nullptr,
+                  keeps_layout_);
   }
   if (config.lora.empty()) return;
   const std::array programs = {std::pair(&training_.program, &training_.state),
@@ -226,7 +233,8 @@ Frame ExportedModel::frame_for(const std::vector<at::Tensor>& arguments, Dropout
   Frame frame{
       .values = Values(variant.program.slots), .dropout = &dropout, .device = arguments.front().device()};
   for (size_t i = 0; i < arguments.size(); ++i) {
-    frame.values[variant.arguments[i]] = variant.changes_arguments ? arguments[i].clone() : arguments[i];
+    const at::Tensor given = keeps_layout_ ? arguments[i].contiguous() : arguments[i];
+    frame.values[variant.arguments[i]] = variant.changes_arguments ? given.clone() : given;
   }
   // A buffer that is written to must not become a part of this pass's autograd graph for good.
   for (const auto& [slot, input] : variant.state) {

@@ -84,6 +84,8 @@ class ExportedModel final : public UserModel {
   std::vector<std::string> recompute_;
   std::vector<at::Tensor> outer_weights_;
   bool reads_values_ = false;
+  /// Whether every tensor must have the layout that it had in the trace.
+  bool keeps_layout_ = false;
   bool has_batch_statistics_ = false;
   ops::StatisticsReducer* reducer_ = nullptr;
   std::optional<int64_t> output_width_;

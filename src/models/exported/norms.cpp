@@ -21,7 +21,7 @@ enum NormOperand : uint8_t {
 
 /// How one BatchNorm of a program is run.
 struct NormKernel {
-  /// The module of its running statistics, or null if it has none.
+  /// The module of its running statistics, whose mode it follows. It is null if there is none to follow.
   const torch::nn::Module* owner = nullptr;
   ops::StatisticsReducer* const* reducer = nullptr;
   bool may_fuse = false;
@@ -101,17 +101,25 @@ void follow_owner(Instruction& instruction, const StateInputs& state) {
   };
 }
 
+bool takes_batch_statistics(const Instruction& one) {
+  return one.name == kBatchNorm && one.operands[kNormTrains].number() == 1;
+}
+
 }  // namespace
 
 bool has_batch_statistics(const Program& program) {
+  return std::ranges::any_of(program.instructions, takes_batch_statistics);
+}
+
+bool has_branching_statistics(const Program& program) {
   return std::ranges::any_of(program.instructions, [](const Instruction& one) {
-    return one.name == kBatchNorm && one.operands[kNormTrains].number() == 1;
+    return takes_batch_statistics(one) && one.mode.condition != kNoSlot;
   });
 }
 
-void use_own_norms(Program& program, const StateInputs& state, ops::StatisticsReducer* const* reducer) {
+void use_own_norms(Program& program, const StateInputs& state, ops::StatisticsReducer* const* reducer,
+                   bool keeps_layout) {
   const bool is_training = reducer != nullptr;
-  const bool may_change_layout = !depends_on_layout(program);
   const Uses uses(program);
   std::vector<Instruction>& instructions = program.instructions;
   for (size_t i = 0; i < instructions.size(); ++i) {
@@ -119,9 +127,9 @@ void use_own_norms(Program& program, const StateInputs& state, ops::StatisticsRe
     if (is_training) follow_owner(norm, state);
     if (norm.name != kBatchNorm) continue;
     const StateInput* mean = state_in(norm.operands[kRunningMean], state);
-    NormKernel kernel{.owner = mean == nullptr ? nullptr : mean->owner,
+    NormKernel kernel{.owner = is_training && mean != nullptr ? mean->owner : nullptr,
                       .reducer = reducer,
-                      .may_fuse = may_change_layout && has_plain_state(norm, state),
+                      .may_fuse = !keeps_layout && has_plain_state(norm, state),
                       .as_exported = norm.kernel};
     if (kernel.may_fuse && i + 1 < instructions.size()) {
       kernel.activation = activation_after(norm, instructions[i + 1], uses);

@@ -26,15 +26,17 @@ std::vector<at::Tensor> find_outer_weights(const Program& program, const StateIn
 
 /// Whether the program's results could change if an operation returned its result with the channels last.
 bool depends_on_layout(const Program& program);
-/// Runs the ordinary convolutions by dtrain's operation. Returns their weights, which it reads fastest with
-/// the channels last.
-std::vector<at::Tensor> use_own_convolutions(Program& program, const StateInputs& state);
+/// Runs the ordinary convolutions by dtrain's operation, and puts the channels of their weights last.
+void use_own_convolutions(Program& program, const StateInputs& state);
 /// Whether any BatchNorm of the program normalises by its batch's statistics.
 bool has_batch_statistics(const Program& program);
-/// Fuses BatchNorm with the activation after it. In training, it also follows model.freeze, uses its running
-/// statistics where a channel has only one value, and is synchronised while `*reducer` is set. `reducer` is
-/// null for evaluation, and otherwise must outlive the program.
-void use_own_norms(Program& program, const StateInputs& state, ops::StatisticsReducer* const* reducer);
+/// Whether one such BatchNorm is in a branch of torch.cond, which only some ranks may take.
+bool has_branching_statistics(const Program& program);
+/// Fuses BatchNorm with the activation after it, unless `keeps_layout`. In training, it also follows
+/// model.freeze, uses its running statistics where a channel has only one value, and is synchronised while
+/// `*reducer` is set. `reducer` is null for evaluation, and otherwise must outlive the program.
+void use_own_norms(Program& program, const StateInputs& state, ops::StatisticsReducer* const* reducer,
+                   bool keeps_layout);
 /// Puts dtrain's operations in the place of the linear layers, norms, activations and dropout.
 void use_own_operations(Program& program);
 /// Puts dtrain's attention in the place of PyTorch's. `masks` are the arguments that dtrain makes from

@@ -34,9 +34,8 @@ std::vector<int64_t> checked_strides(const std::string& file, Outputs outputs, s
     throw InputError(
         "{} returns {}, but task detect needs a list of maps [batch, 4 × 16 + classes, h, w], one for each "
         "stride, in training and in evaluation; or two such lists. Wrap it to return those, and export it "
-        "again. Save one "
-        "of torchvision's detectors with torch.jit.script, and give --task script for a model with its own "
-        "loss.",
+        "again. Save one of torchvision's detectors with torch.jit.script, and give --task script for a "
+        "model with its own loss.",
         file, join_abbreviated(c10::fmap(outputs, text)));
   }
   std::vector<int64_t> strides;
@@ -81,8 +80,7 @@ UserYolo::UserYolo(std::shared_ptr<UserModel> model, int64_t classes) : model_(s
   if (examples.size() != 1 || image.size() != 4 || image[1] != 3) {
     throw InputError(
         "{} was exported with {} of the shape {}, but task detect gives one: [batch, 3, height, width]. "
-        "Export "
-        "it with such an example, or give --task script for a model with its own loss.",
+        "Export it with such an example, or give --task script for a model with its own loss.",
         graph.file(), pluralize(std::ssize(examples), "argument"), shape_text(image));
   }
   for (const bool training : {true, false}) {

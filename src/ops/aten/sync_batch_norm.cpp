@@ -60,7 +60,7 @@ struct SyncBatchNorm : torch::autograd::Function<SyncBatchNorm> {
 
 at::Tensor sync_batch_norm(const at::Tensor& x, const BatchNormState& state) {
   if (x.dim() == 4) return SyncBatchNorm::apply(x, state.weight, state.bias, state);
-  const at::Tensor as_image = x.reshape({x.size(0), x.size(1), -1, 1});
+  const at::Tensor as_image = x.contiguous().unsqueeze(2).flatten(2).unsqueeze(3);
   return SyncBatchNorm::apply(as_image, state.weight, state.bias, state).reshape_as(x);
 }
 

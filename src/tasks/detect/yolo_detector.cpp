@@ -102,13 +102,15 @@ class ExportedYolo final : public YoloDetector {
  public:
   explicit ExportedYolo(const TaskSetup& setup)
       : YoloDetector(setup), yolo_(setup.load_user_model(), setup.data.target().ids) {
+    const int64_t canvas = round_up(setup.image.size, yolo_.size_multiple());
     for (const int64_t side : yolo_.fixed_size()) {
-      if (side == 0 || side >= round_up(setup.image.size, yolo_.size_multiple())) continue;
+      if (side == 0 || side >= canvas) continue;
+      const int64_t fitting = side - (side % yolo_.size_multiple());
       throw InputError(
-          "{} takes only images of its example's size, {}, but image.size is {}. Export it with an example "
-          "of "
-          "that size, or give --image.size {}.",
-          yolo_.model().file(), side, setup.image.size, side);
+          "{} takes only images of its example's size, {}, but image.size {} makes a canvas of {}. Export it "
+          "with an example of that size{}.",
+          yolo_.model().file(), side, setup.image.size, canvas,
+          fitting > 0 ? fmt::format(", or give --image.size {}", fitting) : "");
     }
     if (!yolo_.has_auxiliary_head() &&
         setup.own.get<DetectConfig>().aux_weight != DetectConfig().aux_weight) {

@@ -90,18 +90,17 @@ class Detector(Pipeline):
         self.strides: Sequence[int] = STRIDES
         canvas: Sequence[int] = TRACED_CANVAS
         self.sides: list[int | str] = list(SIDES)
+        self.multiple = description["image"]["pad_to_multiple"]
         if isinstance(model, UserModel):
             canvas = model.arguments[0].shape[2:]
             self.strides = [canvas[0] // one.shape[2] for one in main_maps(model, torch.zeros(2, 3, *canvas))]
+            self.multiple = math.lcm(self.multiple, *(canvas[0] // one[2] for one in model.output_shapes))
             self.sides = [side if can_vary(model, axis) else canvas[axis] for axis, side in enumerate(SIDES)]
-        self.multiple = math.lcm(*self.strides)
         self.inputs = [Input("images", torch.float32, [3, *self.sides])]
         self.outputs = {"boxes": ["cells"], "scores": ["cells"]}
         # The traced images need padding, or the trace might leave it out.
         self.traced_sizes |= {
-            side: size - (self.multiple > 1)
-            for side, size in zip(self.sides, canvas, strict=True)
-            if isinstance(side, str)
+            side: size - 1 for side, size in zip(self.sides, canvas, strict=True) if isinstance(side, str)
         }
         self.describe(description)
 
@@ -123,7 +122,8 @@ class Detector(Pipeline):
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         height, width = (
-            (side + self.multiple - 1) // self.multiple * self.multiple for side in images.shape[2:]
+            (size + self.multiple - 1) // self.multiple * self.multiple if isinstance(side, str) else side
+            for side, size in zip(self.sides, images.shape[2:], strict=True)
         )
         canvas = F.pad(images, (0, width - images.shape[3], 0, height - images.shape[2]), value=self.pad)
         if isinstance(self.model, UserModel):

@@ -93,6 +93,10 @@ class UserModel(nn.Module):
         if contract["format_version"] != FORMAT_VERSION:
             raise ExportError(f"{checkpoint.path} is from a newer dtrain. Install that one's Python package.")
         self.output_names: list[str] = contract["evaluation"]["outputs"]
+        #: The outputs' shapes for the example, in training and in evaluation. Early files have none.
+        self.output_shapes: list[list[int]] = [
+            shape for mode in ("training", "evaluation") for shape in contract[mode].get("output_shapes", [])
+        ]
         self.conditions = [condition_of(stored) for stored in contract["evaluation"]["conditions"]]
         pad = keys.get("pad_id", "auto")
         self.pad_id = int(contract["tokens"].get("pad", 0) if pad == "auto" else pad)
