@@ -51,6 +51,7 @@ train::TrainOptions train_options(const run::Config& config, const run::Run& run
           .evaluator = config.evaluator_options(),
           .mosaic_off = config.augment.mosaic_off,
           .has_plugins = !config.plugins.empty(),
+          .has_two_image_sizes = config.image.side(/*training=*/true) != config.image.size,
           .model_name = config.model.file.empty() ? config.model.name : config.model.file.filename().string(),
           .bytes_per_gradient = config.bytes_per_gradient(),
           .config_ini = [saved = config](const fs::path& dir) mutable {

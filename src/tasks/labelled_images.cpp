@@ -1,6 +1,7 @@
 #include "dtrain/tasks/labelled_images.hpp"
 
 #include <ATen/ATen.h>
+#include <fmt/ranges.h>
 
 #include "tasks/conversions.hpp"
 
@@ -12,7 +13,7 @@ using drawing::LabelledImage;
 
 /// An array with more channels than this is a volume or a sequence.
 constexpr int64_t kMostShownChannels = 16;
-/// A caption lists this many of an image's classes, or of its target's values.
+/// A caption lists this many of an image's classes, of its target's values, or of its fields.
 constexpr int64_t kMostCaptions = 4;
 
 bool is_channels_first_array(std::span<const int64_t> shape) {
@@ -28,10 +29,16 @@ bool is_image_field(const FieldSpec& field) {
   return shape[rows] > 1 && shape[rows + 1] > 1 && (rows == 0 || shape[0] <= kMostShownChannels);
 }
 
-const FieldSpec& first_image_field(const ConfiguredTask& task, const DataSpec& data) {
-  for (const size_t index : task.kind().inputs(data)) {
-    if (is_image_field(data.fields[index])) return data.fields[index];
-  }
+/// Among several fields, the largest is likeliest to be the image, and of two alike, integers are its mask.
+auto likeness_to_image(const FieldSpec& field) {
+  const FieldLayout& layout = field.layout;
+  return std::tuple(is_image_field(field), layout.encoded, product(layout.shape), is_float(layout.element));
+}
+
+const FieldSpec& shown_field(const ConfiguredTask& task, const DataSpec& data) {
+  const size_t likeliest = std::ranges::max(
+      task.kind().inputs(data), {}, [&](size_t index) { return likeness_to_image(data.fields[index]); });
+  if (is_image_field(data.fields[likeliest])) return data.fields[likeliest];
   throw InputError(
       "--draw needs images, but the input of task {} is {}. An image is encoded, or an array of [height, "
       "width] with up to {} channels first or last. Leave --draw out.",
@@ -174,19 +181,48 @@ void add_targets_of(std::span<LabelledImage> all, const TaskKind& kind, const Fi
   }
 }
 
+/// Task script has no target, so any field of a few numbers may be the label.
+void add_small_fields(std::span<LabelledImage> all, const DataSpec& data, const NamedTensors& view) {
+  for (const FieldSpec& field : data.fields) {
+    const at::Tensor values = viewed(view, field.name);
+    const int64_t each = product(field.layout.shape);
+    if (!values.defined() || field.layout.ragged || field.layout.encoded || each > kMostCaptions ||
+        std::ssize(all.front().captions) == kMostCaptions) {
+      continue;
+    }
+    const bool is_label = each == 1 && !values.is_floating_point() && !field.legend.classes.empty() &&
+                          !field.legend.classes_are_values();
+    for (int64_t i = 0; i < std::ssize(all); ++i) {
+      if (is_label) {
+        add_label_caption(all[i], values[i].item<int64_t>(), std::nullopt, field.legend.classes);
+        continue;
+      }
+      const std::string numbers =
+          values.is_floating_point()
+              ? fmt::format("{:.4g}", fmt::join(to_vector<double>(unstandardized(values[i], field)), " "))
+              : fmt::format("{}", fmt::join(to_vector(values[i]), " "));
+      all[i].captions.push_back({.text = fmt::format("{}: {}", field.name, numbers)});
+    }
+  }
+}
+
 }  // namespace
 
-void check_has_images(const ConfiguredTask& task, const DataSpec& data) { first_image_field(task, data); }
+void check_has_images(const ConfiguredTask& task, const DataSpec& data) { shown_field(task, data); }
 
 std::vector<LabelledImage> labelled_images(const ConfiguredTask& task, const DataSpec& data,
                                            const NamedTensors& view) {
-  const FieldSpec& field = first_image_field(task, data);
+  const FieldSpec& field = shown_field(task, data);
   std::vector<LabelledImage> all;
   if (task.detects()) {
     all = images_with_objects(view, data.target().legend.classes);
   } else if (const at::Tensor batch = viewed(view, field.name); batch.defined()) {
     all = unlabelled_images(levels_of(batch, field, task.setup().image));
-    if (data.has_target) add_targets_of(all, task.kind(), data.target(), view);
+    if (data.has_target) {
+      add_targets_of(all, task.kind(), data.target(), view);
+    } else {
+      add_small_fields(all, data, view);
+    }
   }
   if (!all.empty()) return all;
   throw InputError("--draw finds no tensor named {} in what this plug-in's task returns from view. Add it.",

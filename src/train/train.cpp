@@ -50,15 +50,17 @@ class TrainingLaunch {
 
   void check_training_step() {
     // Synchronised BatchNorm needs the dry run, which shows it the all-reduces that a pass makes.
-    execution_ = dry_run_step({.train = data_.train,
-                               .plan = plan_,
-                               .task = *run_.model.task,
-                               .device = run_.device,
-                               .summed_buffers = progress_.summed_buffers,
-                               .graphs = options_.run.graphs,
-                               .has_user_code = has_user_code_,
-                               .always = options_.replica.sync_norm},
-                              progress_.position.step, *replica_, group_, run_.warnings);
+    with_advice_on_sizes([&] {
+      execution_ = dry_run_step({.train = data_.train,
+                                 .plan = plan_,
+                                 .task = *run_.model.task,
+                                 .device = run_.device,
+                                 .summed_buffers = progress_.summed_buffers,
+                                 .graphs = options_.run.graphs,
+                                 .has_user_code = has_user_code_,
+                                 .always = options_.replica.sync_norm},
+                                progress_.position.step, *replica_, group_, run_.warnings);
+    });
     if (execution_.kernels_failed) progress_.device = run_.device.description;
   }
 
@@ -81,10 +83,13 @@ class TrainingLaunch {
   }
 
   void check_validation() {
-    if (!has_user_code_ || data_.valid.empty()) return;
-    step::Evaluator evaluator(*data_.valid.front().data, options_.evaluator, run_.device, group_,
-                              {.samples = 2});
-    dry_run_validation(evaluator, options_.valid.metric, *replica_);
+    // With two sizes and no validation, only eval or predict would find that the model cannot take the other.
+    const bool validates = !data_.valid.empty();
+    if (!has_user_code_ || !(validates || options_.has_two_image_sizes)) return;
+    step::Evaluator evaluator(*(validates ? data_.valid.front() : data_.train).data, options_.evaluator,
+                              run_.device, group_, {.samples = 2});
+    with_advice_on_sizes(
+        [&] { dry_run_validation(evaluator, validates ? options_.valid.metric : "loss", *replica_); });
   }
 
   void index_buckets() {
@@ -158,6 +163,19 @@ class TrainingLaunch {
   }
 
  private:
+  void with_advice_on_sizes(const std::function<void()>& dry_run) const {
+    try {
+      dry_run();
+    } catch (const mpi::SharedError& error) {
+      if (!has_user_code_ || !options_.has_two_image_sizes) throw;
+      throw mpi::SharedError(
+          fmt::format("{}\nIf the images' size is the cause: the model must take both image.train_size and "
+                      "image.size. For a model of one size, give only image.size.",
+                      error.what()),
+          error.blame());
+    }
+  }
+
   /// Once the run's folder is gone, any write may be the first to fail, with an error that hides the cause.
   /// Collective, unless the error is of this rank only.
   void blame_a_missing_folder(bool only_this_rank) const {

@@ -35,9 +35,10 @@ std::optional<Validator::Outcome> Validator::validate(const Interrupt& interrupt
   const int64_t step = state_.progress.position.step;
   const run::BestCheckpoints& best = state_.progress.best;
   const bool kept = update_ranking(events.front());
+  const bool is_best = !best.entries.empty() && best.entries.front().step == step;
   // The file comes before the event, so that a validation in the log never has a file from a killed launch.
-  group_.run_on_root([&] { save_class_results(kept); });
-  logger_.log_validation(events.front(), kept && best.entries.front().step == step);
+  group_.run_on_root([&] { save_class_results(is_best); });
+  logger_.log_validation(events.front(), kept && is_best);
   for (size_t i = 1; i < events.size(); ++i) {
     events[i]["set"] = extra_sets_[i - 1].name;
     logger_.log_validation(events[i], /*is_best=*/false);
@@ -96,7 +97,7 @@ bool Validator::update_ranking(const Json& event) {
   return kept;
 }
 
-void Validator::save_class_results(bool is_among_best) {
+void Validator::save_class_results(bool is_best) {
   const run::Progress& progress = state_.progress;
   // The last save may still be on its way to the disk, so a resume could find the checkpoints that it
   // expires.
@@ -104,14 +105,15 @@ void Validator::save_class_results(bool is_among_best) {
   steps.insert(progress.expired_steps.begin(), progress.expired_steps.end());
   steps.erase(progress.position.step);
   report::keep_class_results(dir_, steps);
+  if (!is_best) return;
   Json sets = Json::array();
-  for (size_t i = 0; is_among_best && i < full_.size(); ++i) {
+  for (size_t i = 0; i < full_.size(); ++i) {
     const Json results = full_[i]->take_class_results(replica_.task());
     if (results.is_null()) return;
     sets.push_back({{"set", i == 0 ? "" : extra_sets_[i - 1].name}});
     sets.back().update(results);
   }
-  if (is_among_best) report::write_class_results(dir_, progress.position.step, sets);
+  report::write_class_results(dir_, progress.position.step, sets);
 }
 
 }  // namespace dtrain::train

@@ -38,8 +38,8 @@ class Validator {
   std::optional<Json> evaluate(step::Evaluator& evaluator, const Interrupt& interrupt);
   /// Returns whether the model is among the best.
   bool update_ranking(const Json& event);
-  /// Writes the results for each class if the model is among the best, and removes those no longer needed.
-  void save_class_results(bool is_among_best);
+  /// Writes the results for each class if the model is the best so far, and removes those no longer needed.
+  void save_class_results(bool is_best);
 
   std::vector<run::ValidConfig::Set> extra_sets_;
   run::RankingRule ranking_;

@@ -3,11 +3,12 @@
 import json
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import torch
 from PIL import Image
-from torch import nn
+from torch import Tensor, nn
 
 from detection_data import rectangles
 from image_files import encoded, write_file
@@ -94,6 +95,28 @@ def test_dense_labels_tint_their_own_pixels_and_ignored_ones_are_hatched():
         assert np.abs(image[12::24, 14::24] - both_ways).max((1, 2, 3)).min() <= 1
         assert ((image == image[..., :1]).all(2) & (image[..., 0] > 200)).any()
     assert [lines_in(caption) for caption in captions] == [3] * 4
+
+
+class OwnLoss(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(()))
+
+    def forward(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        return {"loss": self.weight * batch["photo"].sum(), "count": torch.tensor(1)}
+
+
+def test_task_script_shows_the_image_and_not_its_mask_with_its_small_fields_under_it():
+    pixels = np.random.default_rng(0).integers(0, 256, (4, 6, 8, 3), np.uint8)
+    with h5py.File("data.h5", "w") as file:
+        file.update(angles=np.ones((4, 2), np.float32), digit=[3, 3, 7, 7], long=np.ones((4, 5), np.float32))
+        file.update(mask=pixels[..., 0] % 2, photo=pixels)
+    keys = {"task": "script", "model.file": scripted(OwnLoss()), "data.train": "data.h5"}
+    images, captions = tiles(keys, 4, 144, 192)
+    positions = [pixels.tolist().index(image[::24, ::24].tolist()) for image in images]
+    for caption, position in zip(captions, positions, strict=True):
+        assert lines_in(caption) == 2
+        assert np.array_equal(caption, captions[0]) == (position // 2 == positions[0] // 2)
 
 
 def test_boxes_are_drawn_around_their_objects_in_their_classes_colours(recipes):

@@ -72,19 +72,21 @@ TEST(ClassText, ListsTheWeakestClassesAndTheCommonestConfusions) {
             "  fox         3          9        90.0%\n");
 }
 
-TEST(ValidatedClasses, AreThoseOfTheBestValidationThatIsLoggedAndHasAFile) {
+TEST(ValidatedClasses, AreThoseOfTheLastValidationThatIsLoggedAndHasAFile) {
   const Scratch folder;
   const RunLog run = run_with_accuracies(folder.path(), {{10, 0.5}, {20, 0.7}, {30, 0.6}});
   EXPECT_EQ(ValidatedClasses::read(run).text(), "");
-  for (const int64_t step : {10, 20, 30, 40}) {
+  for (const int64_t step : {10, 20, 40}) {
     write_class_results(folder.path(), step, Json::array({results_with({{0, 0, step}}).to_json()}));
   }
   EXPECT_EQ(ValidatedClasses::read(run).source(), "the validation at step 20, the best by accuracy");
   EXPECT_EQ(ValidatedClasses::read(run).sets.at(0).results.classes.at(0).count, 20);
 
   const fs::path users = folder.file("by-class/step-20.json", "mine");
-  keep_class_results(folder.path(), {10, 30, 40});
+  write_class_results(folder.path(), 30, Json::array({results_with({{0, 0, 30}}).to_json()}));
+  keep_class_results(folder.path(), {20, 30, 40});
   EXPECT_TRUE(fs::exists(users));
+  EXPECT_FALSE(fs::exists(folder.path() / "by-class/step-00000010.json"));
   EXPECT_EQ(ValidatedClasses::read(run).source(), "the validation at step 30");
   EXPECT_EQ(ValidatedClasses::read(run).to_json().at(0).at("is_best"), false);
 

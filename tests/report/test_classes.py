@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 
@@ -70,6 +71,18 @@ def test_a_run_that_resumes_on_three_ranks_writes_the_same_files_and_keeps_few(c
     resumed = train(keys, ranks=3)
     assert files_of(resumed) == files_of(run)
     assert len(files_of(run)) <= 3 < run.done.stdout.count("  best")
+
+
+def test_after_a_resume_with_a_harder_validation_set_the_classes_are_those_of_its_best(classified):
+    keys = classified[1] | {"checkpoint.keep_best": 3}
+    train(keys | {"run.stop_after": "30steps"})
+    noise = np.random.default_rng(0).normal(size=(41, 5)).astype(np.float32)
+    run = train(keys | {"data.valid": write_shards("noise", noise, np.arange(41) % 4)})
+    assert max(run.events("valid"), key=lambda event: event["accuracy"])["count"] != 41
+    ours = report(run.folder)["runs"][0]["by_class"][0]
+    with h5py.File("run/checkpoints/best.h5") as best:
+        assert ours["step"] == best.attrs["step"]
+    assert sum(one["count"] for one in ours["classes"]) == 41
 
 
 def test_eval_gives_the_same_results_and_a_page(classified):

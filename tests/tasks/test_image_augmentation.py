@@ -133,6 +133,8 @@ def test_arrays_get_the_same_operations_and_patches_with_their_channels_first_or
         (((8, 8), "uint8"), (8, 8), {"augment.cutmix": 1}, "augment.cutmix needs one label for each sample"),
         (((8, 8), "uint8"), (8, 8), {"augment.policy": "rand"}, "would shear and rotate the image, but not"),
         (((8, 8), "uint8"), (8, 8), {"augment.policy": "rand", "task": "regress"}, "would shear and rotate"),
+        (((12, 9, 9), "uint8"), (), {"augment.erase": 1}, "its channels seem to come first"),
+        (((6, 9, 20), "uint8"), (), {"augment.cutmix": 1}, "its channels seem to come first"),
         (((8, 8), "uint8"), (), {"image.train_size": 4}, "are for encoded images"),
     ],
 )
@@ -151,6 +153,15 @@ def photos():
         write_file(f"photos/{i % 3}/{i}.png", encoded(photo(60 + i, 70 - i, i), "PNG"))
     shard("images", "photos", "--out", "data")
     return {"config": ROOT / "configs/resnet50-v2.ini", "data.train": "data", "data.valid": "data"}
+
+
+@pytest.mark.parametrize(("size", "train_size"), [(8, 6), (10, 8)])
+def test_a_model_of_one_size_fails_before_training_even_with_no_validation(photos, size, train_size):
+    model = scripted(nn.Sequential(nn.Flatten(), nn.Linear(3 * 8 * 8, 3)))
+    keys = {"task": "classify", "data.train": photos["data.train"], "model.file": model}
+    error = refusal(keys | {"image.size": size, "image.train_size": train_size})
+    assert "both image.train_size and image.size" in error
+    assert not Path("run").exists()
 
 
 def test_the_v2_recipe_keeps_its_bits_on_any_ranks_and_after_a_stop_and_predicts_at_its_other_size(photos):

@@ -6,7 +6,7 @@
 #include "dtrain/report/run_log.hpp"
 
 /// The results for each class. They can be large, so a run keeps them beside its log, and only for the
-/// validations whose checkpoints it keeps as the best.
+/// validations that were the best so far, and whose checkpoints it keeps.
 namespace dtrain::report {
 
 /// The name of that folder within a run's folder.
@@ -26,14 +26,14 @@ struct ValidatedClasses {
   };
 
   int64_t step = 0;
-  /// The run's metric, if this is the best validation by it.
+  /// The run's metric, if no validation in the log is better by it.
   std::string best_by;
   /// Empty if the run has no such results.
   std::vector<Set> sets;
   /// A sentence on why the file could not be read, or "".
   std::string problem;
 
-  /// Reads the results of the best validation in the log that has any.
+  /// Reads the results of the last validation in the log that has any.
   static ValidatedClasses read(const RunLog& run);
   /// Returns words such as "the validation at step 940, the best by accuracy".
   [[nodiscard]] std::string source() const;

@@ -31,6 +31,8 @@ struct TrainOptions {
   /// The value of augment.mosaic_off: how long the run trains without mosaic at its end.
   Duration mosaic_off;
   bool has_plugins = false;
+  /// Whether image.train_size differs from image.size.
+  bool has_two_image_sizes = false;
   /// The banner shows the model's name, and the `start` event the size of an all-reduce.
   std::string model_name;
   int64_t bytes_per_gradient = 0;

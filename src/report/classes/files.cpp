@@ -48,14 +48,15 @@ ValidatedClasses ValidatedClasses::read(const RunLog& run) {
   // A file may be of a validation that a killed launch made, and that the log no longer has.
   std::error_code absent;
   const std::set<fs::path> files(fs::directory_iterator(run.folder / kByClassFolder, absent), {});
-  RunLog with_files{.metric = run.metric, .higher_is_better = run.higher_is_better};
-  std::ranges::copy_if(run.validations, std::back_inserter(with_files.validations),
-                       [&](const auto& one) { return files.contains(class_file(run.folder, one.at.step)); });
-  const RunLog::Validation* chosen = with_files.best();
+  // Only a new best gets a file, so the last is the best. The log's scores could not tell, since a resume may
+  // have changed data.valid.
+  const auto chosen = std::find_if(run.validations.rbegin(), run.validations.rend(), [&](const auto& one) {
+    return files.contains(class_file(run.folder, one.at.step));
+  });
   ValidatedClasses found;
-  if (chosen == nullptr) return found;
+  if (chosen == run.validations.rend()) return found;
   found.step = chosen->at.step;
-  if (found.step == run.best()->at.step) found.best_by = run.metric;
+  if (run.best() != nullptr && found.step == run.best()->at.step) found.best_by = run.metric;
   const fs::path path = class_file(run.folder, found.step);
   try {
     found.sets = read_class_file(path);

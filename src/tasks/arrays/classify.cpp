@@ -3,6 +3,7 @@
 #include "array_task.hpp"
 #include "class_scores.hpp"
 #include "dense_labels.hpp"
+#include "dtrain/loader/policy.hpp"
 #include "dtrain/tasks/labelled_images.hpp"
 #include "mixing.hpp"
 #include "tasks/built_in.hpp"
@@ -250,6 +251,7 @@ class Classify final : public ArrayTask {
             "augment.cutmix needs every input to be an image of one size, but {} is {}. Leave it out.",
             excerpt(field.name), field.layout.str());
       }
+      loader::check_patches_fit("augment.cutmix", shape);
       common = loader::size_of_image(shape);
     }
     return common;
