@@ -11,8 +11,9 @@ int64_t for_both_axes(const Operand& operand) {
   std::vector<int64_t> numbers;
   for (const Operand::Item& item : operand.items) {
     if (item.slot != kNoSlot) return -1;
-    if (item.constant.isIntList())
+    if (item.constant.isIntList()) {
       std::ranges::copy(item.constant.toIntVector(), std::back_inserter(numbers));
+    }
     if (item.constant.isInt()) numbers.push_back(item.constant.toInt());
   }
   return !numbers.empty() && std::ranges::min(numbers) == std::ranges::max(numbers) ? numbers.front() : -1;

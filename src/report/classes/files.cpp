@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ranges>
 
 #include "dtrain/core/error.hpp"
 #include "dtrain/core/text.hpp"
@@ -50,11 +51,11 @@ ValidatedClasses ValidatedClasses::read(const RunLog& run) {
   const std::set<fs::path> files(fs::directory_iterator(run.folder / kByClassFolder, absent), {});
   // Only a new best gets a file, so the last is the best. The log's scores could not tell, since a resume may
   // have changed data.valid.
-  const auto chosen = std::find_if(run.validations.rbegin(), run.validations.rend(), [&](const auto& one) {
-    return files.contains(class_file(run.folder, one.at.step));
-  });
+  const auto latest_first = std::views::reverse(run.validations);
+  const auto chosen = std::ranges::find_if(
+      latest_first, [&](const auto& one) { return files.contains(class_file(run.folder, one.at.step)); });
   ValidatedClasses found;
-  if (chosen == run.validations.rend()) return found;
+  if (chosen == latest_first.end()) return found;
   found.step = chosen->at.step;
   if (run.best() != nullptr && found.step == run.best()->at.step) found.best_by = run.metric;
   const fs::path path = class_file(run.folder, found.step);
