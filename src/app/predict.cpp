@@ -75,9 +75,7 @@ int predict_command(Arguments arguments) {
   if (!request.data.empty() || !request.out.empty()) {
     return with_mpi(mpi::kDefaultTimeout, [&](mpi::World& world) {
       ChosenCheckpoint chosen = flags.read_together(line.operands.front(), line.settings, world.all());
-      if (lower_case(request.out.extension().string()) == ".json") {
-        keep_scored_detections(chosen.saved.config, line.settings);
-      }
+      if (request.writes_coco_results()) keep_scored_detections(chosen.saved.config, line.settings);
       const run::RunConfig& run = chosen.saved.config.run;
       world.set_timeout(run.timeout.amount);
       inference::predict(chosen.model(), device::open_device(run.device, world), request, world.all());

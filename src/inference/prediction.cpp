@@ -190,6 +190,13 @@ shards::FieldMetadata InputDataset::classes() const {
   // With --like, the target has that dataset's category ids, and the field id has the source's own.
   std::vector<int64_t> own = data_->listing().metadata("id").category_ids;
   if (!own.empty()) target.category_ids = std::move(own);
+  const std::optional<shards::Manifest>& manifest = data_->listing().manifest;
+  if (manifest && manifest->kind == "coco" && !target.classes.empty() && target.category_ids.empty()) {
+    throw InputError(
+        "{} does not record its COCO file's category ids, which a results file needs. Run dtrain-shard coco "
+        "again, or give an --out that ends in .jsonl.",
+        data_->listing().path.string());
+  }
   return target;
 }
 

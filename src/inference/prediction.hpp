@@ -24,7 +24,8 @@ class InputDataset {
   [[nodiscard]] Inputs at(int64_t position) const;
   [[nodiscard]] std::string name(int64_t position) const;
   [[nodiscard]] int64_t length(int64_t position) const;
-  /// For detection: an image's `id` field, or else its position; and the classes that the data names, if any.
+  /// For COCO's results file: an image's `id` field, or else its position; and the classes that the data
+  /// names, if any. `classes` throws InputError for shards of a COCO file that lack its category ids.
   [[nodiscard]] int64_t image_id(int64_t position) const;
   [[nodiscard]] shards::FieldMetadata classes() const;
 

@@ -141,7 +141,7 @@ class Predictor {
     group_.run_on_root([&] {
       if (!request_.data.empty()) run::check_has_samples(path, samples.size());
       for (const std::string& warning : samples.warnings()) writer_->warn(warning);
-      if (model_.task.detects()) writer_->use_classes_of(samples.classes());
+      if (request_.writes_coco_results()) writer_->use_classes_of(samples.classes());
     });
     int64_t position = 0;
     predict_in_order(samples, *task_, model_, device_, group_, [&](std::vector<Prediction> answers) {

@@ -129,6 +129,7 @@ def test_classes_have_the_category_ids_of_like_and_keep_their_own_files_too():
 
     assert ids_of({"cat": 0, "dog": 1, "eel": 7}, out="train") == [[0, 1, 7], None]
     assert ids_of({"cat": 1, "dog": 2, "eel": 3}, "--like", "train", out="from-one") == [[0, 1, 7], [1, 2, 3]]
+    assert ids_of({"cat": 1, "dog": 2}, out="plain") == [[1, 2], None]
     # This file has no dog, and has given the dog's id to the cat.
     assert ids_of({"eel": 0, "cat": 1}, "--like", "train", out="other") == [[0, 1, 7], [1, 9, 0]]
 

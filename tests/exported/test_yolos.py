@@ -186,7 +186,7 @@ def small_ultralytics_model(ultralytics, **settings):
     return seeded(lambda: ultralytics.nn.tasks.DetectionModel(layout | settings, verbose=False))
 
 
-def test_an_ultralytics_model_goes_in_as_it_is_and_decodes_the_same_boxes_afterwards(keys, ultralytics):
+def check_an_ultralytics_model_goes_in_as_it_is_and_decodes_the_same_boxes_afterwards(keys, ultralytics):
     data = keys["data.train"]
     # Ultralytics loads a checkpoint with all its weights frozen.
     model = small_ultralytics_model(ultralytics).requires_grad_(False)
@@ -207,7 +207,7 @@ def test_an_ultralytics_model_goes_in_as_it_is_and_decodes_the_same_boxes_afterw
         np.testing.assert_allclose(best["box"], [*low, *(high - low)], atol=1e-2)
 
 
-def test_what_ultralytics_has_that_dtrain_cannot_train_is_refused_at_export(ultralytics):
+def check_what_ultralytics_has_that_dtrain_cannot_train_is_refused_at_export(ultralytics):
     with pytest.raises(package.ExportError, match="gives one2many, one2one"):
         exported(small_ultralytics_model(ultralytics, end2end=True), EXAMPLE)
     with pytest.raises(package.ExportError, match="Give its attribute `model`"):
@@ -216,7 +216,7 @@ def test_what_ultralytics_has_that_dtrain_cannot_train_is_refused_at_export(ultr
 
 @pytest.mark.long
 @pytest.mark.usefixtures("ultralytics")
-def test_the_page_takes_yolov9t_from_random_weights_back_to_ultralytics_and_to_onnx(shared_data):
+def check_the_page_takes_yolov9t_from_random_weights_back_to_ultralytics_and_to_onnx(shared_data):
     Path("downloads/bccd").mkdir(parents=True)
     execute("tar", "-xf", shared_data / "bccd/bccd.tar", "-C", "downloads/bccd")
     Path("configs").symlink_to(ROOT / "configs")
@@ -228,5 +228,21 @@ def test_the_page_takes_yolov9t_from_random_weights_back_to_ultralytics_and_to_o
     assert ours["map50"] >= 0.8
     from experiments.yolov9.score import scores_in_ultralytics
 
-    theirs = scores_in_ultralytics(Path("yolov9t.pt"), Path("downloads/bccd/BCCD"))
+    theirs = scores_in_ultralytics(Path("cells.pt"), Path("downloads/bccd/BCCD"))
     assert theirs["map50"] == pytest.approx(ours["map50"], abs=0.01)
+
+
+@pytest.mark.parametrize("marker", ["not long", pytest.param("long", marks=pytest.mark.long)])
+def test_the_checks_with_ultralytics_pass(marker):
+    """Importing Ultralytics replaces torch.save and more for good, so they get a process of their own."""
+    only_checks = ["-o", "python_functions=check_*", "-m", marker, "-p", "no:cacheprovider"]
+    execute(
+        "python",
+        "-m",
+        "pytest",
+        __file__,
+        *only_checks,
+        "--basetemp",
+        Path("checks").absolute(),
+        timeout=3600,
+    )

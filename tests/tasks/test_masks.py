@@ -212,6 +212,13 @@ def test_results_have_their_images_names_and_the_category_ids_of_their_own_file(
         for one in json.loads((folder / "results.json").read_text())
         if one["image_name"] == "000000000499.png"
     ]
+    manifest = json.loads(Path("test/manifest.json").read_text())
+    for field in manifest["fields"].values():
+        field.pop("category_ids", None)
+    Path("test/manifest.json").write_text(json.dumps(manifest))
+    refused = dtrain("predict", predicted.folder, "test", "--out", "older.json", status=2)
+    assert "Run dtrain-shard coco again" in refused.stderr
+    assert not Path("older.json").exists()
 
 
 def small_retinanet(size):

@@ -23,7 +23,7 @@ BUILD = ROOT / "build/current"
 PROGRAMS = ["dtrain", "dtrain-shard", "contract-tests", "ops-tests"]
 START = "tools/bundle/start.sh"
 SOURCES = [
-    *(f"tools/{package}/*.py" for package in ("bench", "gpucheck", "harness", "twins")),
+    *(f"tools/{package}/*.py" for package in ("bench", "gpucheck", "gpucheck/models", "harness", "twins")),
     "tools/python/dtrain/__init__.py",
     *(f"tools/python/dtrain/{package}/*.py" for package in ("exporting", "models")),
     "tools/bundle/host.py",

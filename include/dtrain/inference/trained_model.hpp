@@ -48,6 +48,8 @@ struct PredictRequest {
   bool json = false;
   /// If it is not empty, this folder gets each image with its boxes. That needs a group of one rank.
   fs::path drawings;
+
+  [[nodiscard]] bool writes_coco_results() const { return lower_case(out.extension().string()) == ".json"; }
 };
 
 /// Predicts the inputs a block at a time, and writes the answers in their order. The answers do not depend on

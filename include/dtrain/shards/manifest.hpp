@@ -47,7 +47,7 @@ struct FieldMetadata {
   /// How the source's own tools score it, where that is not dtrain's default: by BLEU's "zh" or "char"
   /// tokens, or with "all objects" of an image and not COCO's best 100.
   std::string scoring;
-  /// The id that each class has in a COCO file, if they do not simply count from 1.
+  /// The id that each class has in a COCO file. For other sources it is empty, and they count from 1.
   std::vector<int64_t> category_ids;
 
   /// The number of token or class ids; 0 if the field has neither a vocabulary nor classes.

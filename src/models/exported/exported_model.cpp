@@ -80,7 +80,7 @@ ExportedModel::ExportedModel(const pt2::Archive& archive, const pt2::Package& pa
   for (Variant* variant : {&training_, &evaluation_}) {
     if (!keeps_layout_) use_own_convolutions(variant->program, variant->state);
     use_own_norms(variant->program, variant->state, variant == &training_ ? &reducer_ : nullptr,
-                  keeps_layout_);
+                  keeps_layout_, recompute_);
   }
   if (config.lora.empty()) return;
   const std::array programs = {std::pair(&training_.program, &training_.state),

@@ -118,7 +118,7 @@ bool has_branching_statistics(const Program& program) {
 }
 
 void use_own_norms(Program& program, const StateInputs& state, ops::StatisticsReducer* const* reducer,
-                   bool keeps_layout) {
+                   bool keeps_layout, std::span<const std::string> recomputed) {
   const bool is_training = reducer != nullptr;
   const Uses uses(program);
   std::vector<Instruction>& instructions = program.instructions;
@@ -131,7 +131,8 @@ void use_own_norms(Program& program, const StateInputs& state, ops::StatisticsRe
                       .reducer = reducer,
                       .may_fuse = !keeps_layout && has_plain_state(norm, state),
                       .as_exported = norm.kernel};
-    if (kernel.may_fuse && i + 1 < instructions.size()) {
+    if (kernel.may_fuse && i + 1 < instructions.size() &&
+        block_around(norm, recomputed) == block_around(instructions[i + 1], recomputed)) {
       kernel.activation = activation_after(norm, instructions[i + 1], uses);
     }
     if (kernel.activation != ops::Activation::none) {

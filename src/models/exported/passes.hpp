@@ -35,8 +35,9 @@ bool has_branching_statistics(const Program& program);
 /// Fuses BatchNorm with the activation after it, unless `keeps_layout`. In training, it also follows
 /// model.freeze, uses its running statistics where a channel has only one value, and is synchronised while
 /// `*reducer` is set. `reducer` is null for evaluation, and otherwise must outlive the program.
+/// Nothing is fused across the edge of a block that the patterns in `recomputed` select.
 void use_own_norms(Program& program, const StateInputs& state, ops::StatisticsReducer* const* reducer,
-                   bool keeps_layout);
+                   bool keeps_layout, std::span<const std::string> recomputed);
 /// Puts dtrain's operations in the place of the linear layers, norms, activations and dropout.
 void use_own_operations(Program& program);
 /// Puts dtrain's attention in the place of PyTorch's. `masks` are the arguments that dtrain makes from
@@ -59,6 +60,8 @@ void add_adapters(std::span<const std::pair<Program*, StateInputs*>> programs, c
 
 /// The name of the instruction that runs a block of `recompute_blocks`.
 constexpr const char* kRecompute = "dtrain::recompute";
+/// Returns the outermost module around the instruction that a pattern selects, or "".
+std::string block_around(const Instruction& instruction, std::span<const std::string> patterns);
 /// Makes each block that `patterns` select one instruction, which keeps only its inputs, and runs again in
 /// backward. Throws InputError if a pattern selects no block.
 void recompute_blocks(Program& program, const StateInputs& state, std::span<const std::string> patterns);

@@ -155,13 +155,6 @@ void run_block(const std::shared_ptr<const RecomputedBlock>& block, const Frame&
   stack = c10::fmap(block->program.outputs, [&](Slot slot) { return frame.values[slot]; });
 }
 
-/// Returns the outermost module around the instruction that a pattern selects, or "".
-std::string block_around(const Instruction& instruction, std::span<const std::string> patterns) {
-  const auto found = std::ranges::find_if(
-      instruction.modules, [&](const std::string& path) { return matches_any_pattern(patterns, path); });
-  return found == instruction.modules.end() ? "" : *found;
-}
-
 /// Returns the slots that a gradient can reach from the program's outputs.
 std::set<Slot> differentiable_slots(const Program& program) {
   std::set<Slot> reached(program.outputs.begin(), program.outputs.end());
@@ -236,6 +229,12 @@ Instruction as_one_instruction(RecomputedBlock block, Range place, const Writes&
 }
 
 }  // namespace
+
+std::string block_around(const Instruction& instruction, std::span<const std::string> patterns) {
+  const auto found = std::ranges::find_if(
+      instruction.modules, [&](const std::string& path) { return matches_any_pattern(patterns, path); });
+  return found == instruction.modules.end() ? "" : *found;
+}
 
 void recompute_blocks(Program& program, const StateInputs& state, std::span<const std::string> patterns) {
   std::set<std::string> modules;

@@ -264,9 +264,10 @@ std::map<std::string, shards::FieldMetadata> detection_metadata(const AnnotatedI
   const std::vector<int64_t> own = with_own_ids(follows_like ? of_like : from_one, dataset, classes);
   const std::vector<int64_t>& ids = follows_like ? of_like : own;
   std::map<std::string, shards::FieldMetadata> fields;
-  fields["target"] = {.classes = classes.classes(),
-                      .scoring = std::string(dataset.limits_detections ? "" : shards::kScoreAllObjects),
-                      .category_ids = ids == from_one ? std::vector<int64_t>() : ids};
+  fields["target"] = {
+      .classes = classes.classes(),
+      .scoring = std::string(dataset.limits_detections ? "" : shards::kScoreAllObjects),
+      .category_ids = ids == from_one && !dataset.limits_detections ? std::vector<int64_t>() : ids};
   if (own != ids) fields["id"].category_ids = own;
   return fields;
 }
