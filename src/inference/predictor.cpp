@@ -147,7 +147,7 @@ class Predictor {
     predict_in_order(samples, *task_, model_, device_, group_, [&](std::vector<Prediction> answers) {
       for (Prediction& answer : answers) {
         if (writer_->shows_details()) answer.name = samples.name(position);
-        if (model_.task.detects() && !request_.out.empty()) answer.image_id = samples.image_id(position);
+        if (request_.writes_coco_results()) answer.image_id = samples.image_id(position);
         if (!request_.drawings.empty()) draw(inputs_ + position, samples.at(position), answer);
         ++position;
       }

@@ -11,12 +11,11 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 
 from dtrain.exporting.errors import ExportError, line_of_function
+from dtrain.models.yolo import BINS
 
 if TYPE_CHECKING:
     from dtrain.exporting.tracing import Graph
 
-#: A cell gives each of a box's four edges as a distribution over this many distances.
-BINS = 16
 #: Ultralytics' and YOLOv9's heads have these attributes.
 HEAD_ATTRIBUTES = ("reg_max", "nc", "nl", "stride", "dfl")
 
