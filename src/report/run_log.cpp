@@ -26,6 +26,8 @@ std::vector<const RunLog::Validation*> RunLog::main_validations() const {
   for (const Validation& validation : validations) {
     if (validation.set.empty()) found.push_back(&validation);
   }
+  const int64_t basis = found.empty() ? 0 : found.back()->basis;
+  std::erase_if(found, [&](const Validation* one) { return one->basis != basis; });
   return found;
 }
 

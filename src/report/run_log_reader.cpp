@@ -162,6 +162,14 @@ void RunLogReader::begin_launch(const Json& event) {
     log_.metric = metric;
     log_.higher_is_better = event.value("higher_is_better", Json()) == true;
   }
+  if (event.contains("best_step")) continue_basis_of(get_count(event, "best_step"));
+}
+
+/// A launch whose best validation is not in the log begins a new basis, which is named by its own number.
+void RunLogReader::continue_basis_of(int64_t best_step) {
+  const auto best = std::ranges::find(log_.validations, best_step,
+                                      [](const RunLog::Validation& one) { return one.at.step; });
+  basis_ = best_step > 0 && best != log_.validations.end() ? best->basis : std::ssize(log_.launches);
 }
 
 void RunLogReader::read_step_event(const Json& event) {
@@ -199,7 +207,8 @@ void RunLogReader::read_step_event(const Json& event) {
 
 void RunLogReader::read_validation(const Json& event) {
   const RunLog::Launch& launch = log_.launches.back();
-  RunLog::Validation validation{.set = get_string(event, "set"), .duration = get_amount(event, "seconds")};
+  RunLog::Validation validation{
+      .set = get_string(event, "set"), .basis = basis_, .duration = get_amount(event, "seconds")};
   add_time(Phase::validation, validation.duration);
   overheads_.validation_seconds += validation.duration;
   if (validation.set.empty()) ++overheads_.validations;

@@ -79,6 +79,12 @@ void BestCheckpoints::use_basis(const std::string& new_basis) {
   basis = new_basis;
 }
 
+int64_t BestCheckpoints::step_to_beat(const std::string& next_basis) const {
+  BestCheckpoints next = *this;
+  next.use_basis(next_basis);
+  return next.entries.empty() ? 0 : next.entries.front().step;
+}
+
 bool BestCheckpoints::add(Entry entry, const std::string& entry_basis, bool higher_is_better, int64_t most) {
   use_basis(entry_basis);
   const auto place = std::ranges::find_if(entries, [&](const Entry& other) {

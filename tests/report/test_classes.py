@@ -73,16 +73,26 @@ def test_a_run_that_resumes_on_three_ranks_writes_the_same_files_and_keeps_few(c
     assert len(files_of(run)) <= 3 < run.done.stdout.count("  best")
 
 
-def test_after_a_resume_with_a_harder_validation_set_the_classes_are_those_of_its_best(classified):
+def test_the_best_and_its_classes_follow_a_change_of_the_validation_set_and_its_return(classified):
+    def check_best(count):
+        ours = report(run.folder)["runs"][0]["by_class"][0]
+        with h5py.File("run/checkpoints/best.h5") as best:
+            assert (ours["step"], ours["is_best"]) == (best.attrs["step"], True)
+        assert sum(one["count"] for one in ours["classes"]) == count
+        return ours["step"]
+
     keys = classified[1] | {"checkpoint.keep_best": 3}
-    train(keys | {"run.stop_after": "30steps"})
+    run = train(keys | {"run.stop_after": "20steps"})
+    first = check_best(90)
     noise = np.random.default_rng(0).normal(size=(41, 5)).astype(np.float32)
-    run = train(keys | {"data.valid": write_shards("noise", noise, np.arange(41) % 4)})
-    assert max(run.events("valid"), key=lambda event: event["accuracy"])["count"] != 41
-    ours = report(run.folder)["runs"][0]["by_class"][0]
-    with h5py.File("run/checkpoints/best.h5") as best:
-        assert ours["step"] == best.attrs["step"]
-    assert sum(one["count"] for one in ours["classes"]) == 41
+    harder = {"data.valid": write_shards("noise", noise, np.arange(41) % 4), "run.stop_after": "10steps"}
+    run = train(keys | harder)
+    scores = [(event["accuracy"], event["count"]) for event in run.events("valid") if "set" not in event]
+    assert max(scores)[1] == 90
+    check_best(41)
+    run = train(keys | {"run.stop_after": "10steps"})
+    check_best(90)
+    assert [start["best_step"] for start in run.events("start")] == [0, 0, first]
 
 
 def test_eval_gives_the_same_results_and_a_page(classified):

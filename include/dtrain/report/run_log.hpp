@@ -42,6 +42,8 @@ struct RunLog {
     Progress at;
     /// The name of the validation set, which is empty for data.valid.
     std::string set;
+    /// Two validations can be compared only if they have one basis: the same data, metric and settings.
+    int64_t basis = 0;
     double duration = 0;
     /// The loss and each metric, by name.
     std::map<std::string, double> scores;
@@ -169,7 +171,7 @@ struct RunLog {
   [[nodiscard]] int64_t first_step() const { return launches.front().first_step; }
   /// Returns how far the run has come by the end of the log.
   [[nodiscard]] Progress end() const;
-  /// Returns the validations of data.valid, without those of other sets.
+  /// Returns the validations of data.valid that can be compared with its last one.
   [[nodiscard]] std::vector<const Validation*> main_validations() const;
   /// Returns the validation of data.valid with the best `metric`, or null if there is none. A tie goes to the
   /// lower loss, and then to the earlier validation.
@@ -190,6 +192,7 @@ class RunLogReader {
  private:
   void read_event(const Json& event);
   void begin_launch(const Json& event);
+  void continue_basis_of(int64_t best_step);
   void read_step_event(const Json& event);
   void read_validation(const Json& event);
   void add_time(Phase phase, double seconds);
@@ -198,6 +201,8 @@ class RunLogReader {
   int64_t offset_ = 0;
   /// The total wall time of all launches but the last.
   double earlier_seconds_ = 0;
+  /// The basis of the last launch's validations.
+  int64_t basis_ = 0;
   /// The last launch's overheads up to the latest event.
   RunLog::Overheads overheads_;
 };

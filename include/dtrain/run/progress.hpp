@@ -48,6 +48,8 @@ struct BestCheckpoints {
 
   /// Sets the entries aside if they have another basis, and takes up any that `new_basis` had before.
   void use_basis(const std::string& new_basis);
+  /// Returns the step that a validation by `next_basis` has to beat, or 0 if none was made by it.
+  [[nodiscard]] int64_t step_to_beat(const std::string& next_basis) const;
   /// Adds `entry`, keeps the best `most` entries, and returns whether `entry` is among them.
   bool add(Entry entry, const std::string& entry_basis, bool higher_is_better, int64_t most);
   [[nodiscard]] bool is_patience_exhausted(std::optional<int64_t> patience) const {

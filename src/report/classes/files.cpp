@@ -49,14 +49,14 @@ ValidatedClasses ValidatedClasses::read(const RunLog& run) {
   // A file may be of a validation that a killed launch made, and that the log no longer has.
   std::error_code absent;
   const std::set<fs::path> files(fs::directory_iterator(run.folder / kByClassFolder, absent), {});
-  // Only a new best gets a file, so the last is the best. The log's scores could not tell, since a resume may
-  // have changed data.valid.
-  const auto latest_first = std::views::reverse(run.validations);
+  // Only a new best gets a file, so the last is the best of those that have one.
+  const std::vector<const RunLog::Validation*> comparable = run.main_validations();
+  const auto latest_first = std::views::reverse(comparable);
   const auto chosen = std::ranges::find_if(
-      latest_first, [&](const auto& one) { return files.contains(class_file(run.folder, one.at.step)); });
+      latest_first, [&](const auto* one) { return files.contains(class_file(run.folder, one->at.step)); });
   ValidatedClasses found;
   if (chosen == latest_first.end()) return found;
-  found.step = chosen->at.step;
+  found.step = (*chosen)->at.step;
   if (run.best() != nullptr && found.step == run.best()->at.step) found.best_by = run.metric;
   const fs::path path = class_file(run.folder, found.step);
   try {

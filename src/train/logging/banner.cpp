@@ -90,6 +90,9 @@ Json LaunchSummary::start_event() const {
                 {"reduce_bytes", (parameters - frozen) * options.bytes_per_gradient}};
   event.update(
       run::plan_event_fields(run.state.plan, run.state.progress, run.data.train, options.ranking.metric));
+  if (run.data.valid.empty()) return event;
+  event["best_step"] =
+      run.state.progress.best.step_to_beat(options.ranking.basis(run.data.valid.front().fingerprint));
   return event;
 }
 
