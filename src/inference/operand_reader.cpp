@@ -6,6 +6,7 @@
 #include <iostream>
 
 #include "dtrain/audio/reader.hpp"
+#include "dtrain/convert/folder_listing.hpp"
 #include "dtrain/convert/table_inputs.hpp"
 #include "dtrain/images/codec.hpp"
 #include "dtrain/io/glob.hpp"
@@ -21,6 +22,12 @@ constexpr int kPauseMilliseconds = 20;
 bool is_list_of_files(const fs::path& path) {
   const std::string extension = lower_case(path.extension().string());
   return extension == ".txt" || extension == ".lst" || extension == ".list";
+}
+
+/// The extension counts too, so that a damaged file gets an error, and is not left out.
+bool looks_like_audio(const fs::path& path) {
+  return std::ranges::count(convert::kAudioExtensions, lower_case(path.extension().string())) > 0 ||
+         (fs::is_regular_file(path) && audio::is_audio_file(path));
 }
 
 bool looks_like_a_file(const std::string& operand) {
@@ -69,6 +76,11 @@ std::optional<fs::path> OperandReader::next_dataset() {
 
 std::optional<InputLine> OperandReader::advance() {
   if (reads_standard_input_) return read_standard_input();
+  if (!folder_files_.empty()) {
+    InputLine line = std::move(folder_files_.front());
+    folder_files_.pop_front();
+    return line;
+  }
   if (file_) {
     if (std::optional<std::string> text = file_->next()) {
       return InputLine{.text = *std::move(text), .name = file_->place(), .place = file_->place()};
@@ -115,10 +127,29 @@ std::optional<InputLine> OperandReader::open_operand(const std::string& operand)
   return InputLine{.text = operand, .name = operand};
 }
 
+bool OperandReader::open_folder(const fs::path& folder) {
+  const FieldSpec& spec = model_.data.input();
+  if (!reads_files_ && !model_.task.input_may_be_png(spec)) return false;
+  if (!shards::shard_files(folder).empty()) return false;
+  const bool takes_audio = reads_files_ && !spec.layout.encoded;
+  const std::vector<std::string> names = convert::files_under(folder, "");
+  // Shards further down mean that the user has named the folder above a dataset.
+  if (std::ranges::any_of(names, shards::has_shard_extension)) return false;
+  for (const std::string& name : names) {
+    const std::string path = folder / name;
+    status_.report_progress();
+    if (takes_audio ? looks_like_audio(path) : convert::looks_like_image(path)) {
+      folder_files_.push_back({.text = path, .name = path, .is_png = !reads_files_});
+    }
+  }
+  return !folder_files_.empty();
+}
+
 /// A path that does not exist counts as a dataset, since it may be a glob.
 std::optional<InputLine> OperandReader::open_path(const std::string& path) {
   const FieldSpec& spec = model_.data.input();
   std::error_code error;
+  if (fs::is_directory(path, error) && open_folder(path)) return std::nullopt;
   if (!fs::exists(path, error) || fs::is_directory(path) || shards::has_shard_extension(path) ||
       (fs::is_regular_file(path) && h5::is_hdf5(path)) || convert::TableInputs::is_table(path, spec.legend)) {
     dataset_ = path;

@@ -38,6 +38,8 @@ class OperandReader {
   std::optional<InputLine> read_standard_input();
   std::optional<InputLine> open_operand(const std::string& operand);
   std::optional<InputLine> open_path(const std::string& path);
+  /// Queues the images or the audio files in a folder that has no shards, and returns whether there are any.
+  bool open_folder(const fs::path& folder);
 
   const TrainedModel& model_;
   mpi::RankStatus& status_;
@@ -46,6 +48,7 @@ class OperandReader {
   bool answers_at_pauses_;
   fs::path data_;
   std::deque<std::string> operands_;
+  std::deque<InputLine> folder_files_;
   std::optional<io::LineReader> file_;
   bool reads_standard_input_ = false;
   int64_t lines_of_standard_input_ = 0;

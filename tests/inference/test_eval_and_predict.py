@@ -154,6 +154,10 @@ def test_a_classifier_takes_images_numbers_and_shards(recipes):
     assert (
         dtrain("predict", "run", *(f"{i}.png" for i in range(9)), numbers).stdout.splitlines() == names[:10]
     )
+    Path("images").mkdir()
+    for i in range(9):
+        shutil.copy(f"{i}.png", "images")
+    assert dtrain("predict", "run", "images").stdout.splitlines() == names[:9]
     Image.new("L", (5, 5)).save("small.png")
     assert "5 by 5 pixels, but the model takes 8 by 9" in error_of(
         dtrain("predict", "run", "small.png", status=2)

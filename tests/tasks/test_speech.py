@@ -44,6 +44,7 @@ def test_predict_transcribes_files_of_any_sample_rate_and_channels_and_lists_of_
     Path("list.txt").write_text("b c.flac\r\na.wav\r\n")
     done = dtrain("predict", run.latest, "a.wav", "list.txt", "-", stdin="b c.flac\n")
     assert done.stdout.splitlines() == ["mi do do fa", "re fa", "mi do do fa", "re fa"]
+    assert dtrain("predict", run.latest, ".").stdout.splitlines() == ["mi do do fa", "re fa"]
 
 
 def test_load_model_has_dtrains_features_and_transcripts(trained):
@@ -86,7 +87,8 @@ def test_predict_names_a_file_that_is_missing_or_is_not_audio(trained):
     Path("notes.wav").write_text("not audio")
     Path("list.txt").write_text("\ngone.wav\n")
     assert "there is no file 'gone.wav'" in error_of(dtrain("predict", run.latest, "gone.wav", status=2))
-    assert "notes.wav" in error_of(dtrain("predict", run.latest, "notes.wav", status=2))
+    for path in ("notes.wav", "."):
+        assert "notes.wav" in error_of(dtrain("predict", run.latest, path, status=2))
     assert error_of(dtrain("predict", run.latest, "list.txt", status=2)).startswith("list.txt:2")
 
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "convert/pipeline/part_file.hpp"
+#include "dtrain/convert/folder_listing.hpp"
 #include "dtrain/images/image.hpp"
 
 namespace dtrain::convert {
@@ -19,7 +20,5 @@ struct ImageFile {
 };
 
 bool has_image_extension(const fs::path& file);
-/// Whether the file's extension, or else its first bytes, belong to any known image format.
-bool looks_like_image(const fs::path& file);
 
 }  // namespace dtrain::convert

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "convert/pipeline/warning_counts.hpp"
-#include "dtrain/io/files.hpp"
+#include "dtrain/convert/folder_listing.hpp"
 
 namespace dtrain::convert {
 
@@ -21,9 +21,6 @@ struct FolderEntries {
 };
 
 FolderEntries entries_of(const fs::path& folder);
-
-/// Lists the files at any depth in `root / top`, as sorted paths from `root`. Follows symbolic links.
-std::vector<std::string> files_under(const fs::path& root, const std::string& top);
 
 /// Returns `folder / written` if it exists, or else an existing variant that another system may have written:
 /// with backslashes, another Unicode normal form, or another case in the extension.

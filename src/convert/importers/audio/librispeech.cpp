@@ -1,17 +1,18 @@
 // Reads a LibriSpeech tree: in each folder, a *.trans.txt names the audio files, without their extension.
 
 #include "convert/formats/keyed_lines.hpp"
+#include "dtrain/convert/folder_listing.hpp"
 #include "manifests.hpp"
 
 namespace dtrain::convert {
 namespace {
 
 constexpr int kDeepestFolder = 16;
-/// If an utterance exists in several formats, the earliest extension in this list wins.
-constexpr std::array<std::string_view, 6> kExtensions = {".flac", ".wav", ".sph", ".ogg", ".opus", ".mp3"};
 
+/// If an utterance exists in several formats, the earliest extension in kAudioExtensions wins.
 size_t extension_order(const fs::path& file) {
-  return std::ranges::find(kExtensions, lower_case(file.extension().string())) - kExtensions.begin();
+  return std::ranges::find(kAudioExtensions, lower_case(file.extension().string())) -
+         kAudioExtensions.begin();
 }
 
 /// Adds the utterances of one folder, and returns whether the folder has a transcript file.
@@ -20,7 +21,7 @@ bool add_chapter(const fs::path& folder, std::span<const std::string> files, Cor
   std::map<std::string, fs::path> audio_by_stem;
   for (const fs::path name : files) {
     if (lower_case(name.string()).ends_with(".trans.txt")) transcripts.push_back(folder / name);
-    if (extension_order(name) == kExtensions.size()) continue;
+    if (extension_order(name) == kAudioExtensions.size()) continue;
     fs::path& best = audio_by_stem[name.stem()];
     if (extension_order(name) < extension_order(best)) best = folder / name;
   }
