@@ -148,6 +148,19 @@ void AugmentConfig::check_pixels(std::span<const int64_t> shape, bool holds_byte
       shape_text(shape), holds_bytes ? pluralize(channels_of(shape), "channel") : "another type");
 }
 
+void check_channels_are_last(std::string_view key, std::span<const int64_t> shape) {
+  constexpr int64_t kFewChannels = 16;
+  if (shape.size() != 3 || channels_of(shape) <= 4 || shape[0] == shape[1]) return;
+  // A grid such as [32, 64, 48] has a first axis that is short, but long enough to be its height.
+  const int64_t others = std::min(shape[1], shape[2]);
+  const bool first_is_short = shape[0] <= kFewChannels ? shape[0] < others : 2 * shape[0] < others;
+  if (shape[1] != shape[2] && !first_is_short) return;
+  throw InputError(
+      "{} takes an array of {} for [height, width, channels], but its channels seem to come first. "
+      "Store them last, or turn that key off.",
+      key, shape_text(shape));
+}
+
 void augment(std::span<std::byte> image, std::span<const int64_t> shape, const AugmentConfig& config,
              RandomKey key, std::span<const std::byte> fill) {
   const int64_t planes = has_channels_first(shape) ? shape[0] : 1;

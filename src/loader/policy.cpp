@@ -2,9 +2,6 @@
 
 #include <cmath>
 
-#include "dtrain/core/error.hpp"
-#include "dtrain/core/units.hpp"
-
 namespace dtrain::loader {
 namespace {
 
@@ -128,16 +125,6 @@ images::Region draw_erased(const AugmentConfig& config, images::Size image, Rand
     return patch;
   }
   return {};
-}
-
-void check_patches_fit(std::string_view key, std::span<const int64_t> shape) {
-  if (shape.size() != 3 || channels_of(shape) <= 4 || shape[0] == shape[1]) return;
-  if (shape[1] != shape[2] && shape[0] >= std::min(shape[1], shape[2])) return;
-  throw InputError(
-      "{} takes an array of {} for [height, width, channels], but its channels seem to come first. Store "
-      "them "
-      "last, or leave that key out.",
-      key, shape_text(shape));
 }
 
 void erase(std::span<std::byte> image, std::span<const int64_t> shape, images::Region patch) {

@@ -79,6 +79,9 @@ void ConfiguredTask::check_augmentation(const DataSpec& spec) const {
   const bool has_policy = setup_.augment.has_policy();
   if (!(setup_.augment.changes_images() || has_policy) || detects()) return;
   const FieldLayout& input = spec.input().layout;
+  if (setup_.augment.flip || setup_.augment.crop > 0) {
+    loader::check_channels_are_last(setup_.augment.flip ? "augment.flip" : "augment.crop", input.shape);
+  }
   for (const size_t index : spec.all()) {
     const FieldSpec& field = spec.fields[index];
     const FieldLayout& layout = field.layout;

@@ -97,7 +97,7 @@ void FieldReader::check_arrays(const TaskSetup& setup) const {
   }
   augment_.check(first.shape);
   augment_.check_pixels(first.shape, first.element == ElementType::uint8);
-  if (augment_.erase > 0) loader::check_patches_fit("augment.erase", first.shape);
+  if (augment_.erase > 0) loader::check_channels_are_last("augment.erase", first.shape);
 }
 
 std::vector<int64_t> FieldReader::shape_of(size_t field, bool training) const {

@@ -134,6 +134,8 @@ def test_arrays_get_the_same_operations_and_patches_with_their_channels_first_or
         (((8, 8), "uint8"), (8, 8), {"augment.policy": "rand"}, "would shear and rotate the image, but not"),
         (((8, 8), "uint8"), (8, 8), {"augment.policy": "rand", "task": "regress"}, "would shear and rotate"),
         (((12, 9, 9), "uint8"), (), {"augment.erase": 1}, "its channels seem to come first"),
+        (((12, 9, 9), "uint8"), (), {"augment.flip": "true"}, "augment.flip takes an array of [12, 9, 9]"),
+        (((20, 50, 41), "uint8"), (), {"augment.crop": 1}, "augment.crop takes an array of [20, 50, 41]"),
         (((6, 9, 20), "uint8"), (), {"augment.cutmix": 1}, "its channels seem to come first"),
         (((8, 8), "uint8"), (), {"image.train_size": 4}, "are for encoded images"),
     ],

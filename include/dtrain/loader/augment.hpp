@@ -86,6 +86,10 @@ inline int64_t channels_of(std::span<const int64_t> shape) {
   return shape.size() == 2 ? 1 : shape[has_channels_first(shape) ? 0 : 2];
 }
 
+/// Throws InputError for an array such as [12, 64, 64], which is taken to have its channels last but seems to
+/// have them first. The augmentation `key` would work along the wrong axes.
+void check_channels_are_last(std::string_view key, std::span<const int64_t> shape);
+
 /// Applies augment.flip and augment.crop in place to an image of two or three axes. `key` decides all random
 /// choices. What a crop uncovers is filled with the bytes of `fill`, repeated along the image, or with zeros.
 void augment(std::span<std::byte> image, std::span<const int64_t> shape, const AugmentConfig& config,

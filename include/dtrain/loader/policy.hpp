@@ -27,10 +27,6 @@ void apply_policy(const AugmentConfig& config, std::span<std::byte> image, std::
 /// ratios. The patch is empty for an image that is left whole.
 images::Region draw_erased(const AugmentConfig& config, images::Size image, RandomKey sample);
 
-/// Throws InputError for an array such as [12, 64, 64], which is taken to have its channels last but seems to
-/// have them first. The patches of `key` would be stripes across a few of its channels.
-void check_patches_fit(std::string_view key, std::span<const int64_t> shape);
-
 /// Sets a patch to 0 in all channels, of an array with two or three axes and any type of number.
 void erase(std::span<std::byte> image, std::span<const int64_t> shape, images::Region patch);
 

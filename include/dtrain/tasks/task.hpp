@@ -189,7 +189,7 @@ struct TaskKind {
   /// Names further fields that describe the target, such as boxes. They are not model inputs. May be null.
   std::vector<std::string> (*annotations)(bool scripted) = nullptr;
   /// Throws InputError for settings that the task cannot work with; may be null. `setup` has no data yet.
-  void (*check)(const TaskSetup& setup, std::string_view valid_metric, std::string_view precision) = nullptr;
+  void (*check)(const TaskSetup& setup, std::string_view valid_metric) = nullptr;
   /// Whether the tensors inside a TorchScript model for this task change shape with every batch.
   bool scripts_vary_shapes = false;
   /// The task's own config keys. Flags are parsed before plug-ins load, so only a file can set a plug-in's.

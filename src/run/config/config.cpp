@@ -56,7 +56,7 @@ void Config::resolve() {
     throw InputError(
         "run.reproducible needs an exact all-reduce, but reduce.precision bf16 rounds. Give only one.");
   }
-  if (kind.check != nullptr) kind.check(configured.setup(), valid.metric, run.device.precision);
+  if (kind.check != nullptr) kind.check(configured.setup(), valid.metric);
   schedule.check();
   check_is_time("run.timeout", run.timeout);
   if (run.time_margin) check_is_time("run.time_margin", *run.time_margin);

@@ -3,7 +3,6 @@
 #include "array_task.hpp"
 #include "class_scores.hpp"
 #include "dense_labels.hpp"
-#include "dtrain/loader/policy.hpp"
 #include "dtrain/tasks/labelled_images.hpp"
 #include "mixing.hpp"
 #include "tasks/built_in.hpp"
@@ -251,7 +250,7 @@ class Classify final : public ArrayTask {
             "augment.cutmix needs every input to be an image of one size, but {} is {}. Leave it out.",
             excerpt(field.name), field.layout.str());
       }
-      loader::check_patches_fit("augment.cutmix", shape);
+      loader::check_channels_are_last("augment.cutmix", shape);
       common = loader::size_of_image(shape);
     }
     return common;
@@ -299,7 +298,7 @@ void adapt_classify(TaskKind& kind, const TaskSetup& setup, bool training) {
   kind.augments_target = true;
 }
 
-void check_classify(const TaskSetup& setup, std::string_view valid_metric, std::string_view /*precision*/) {
+void check_classify(const TaskSetup& setup, std::string_view valid_metric) {
   if (valid_metric != "miou" || !setup.model.file.empty()) return;
   throw InputError(
       "valid.metric miou is for a model.file that gives a label to each pixel or token. Choose accuracy or "

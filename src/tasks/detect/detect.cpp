@@ -198,7 +198,7 @@ std::vector<std::string> detect_annotations(bool scripted) {
           loader::detection::kFieldNames.begin() + end};
 }
 
-void check_detect(const TaskSetup& setup, std::string_view valid_metric, std::string_view /*precision*/) {
+void check_detect(const TaskSetup& setup, std::string_view valid_metric) {
   const loader::ImageConfig defaults;
   if (setup.image.mean != defaults.mean || setup.image.std != defaults.std ||
       setup.image.centre != defaults.centre) {

@@ -109,7 +109,7 @@ class Transducer final : public SpeechTask {
   std::shared_ptr<models::TransducerHead> head_;
 };
 
-void check_transducer(const TaskSetup& setup, std::string_view /*metric*/, std::string_view /*precision*/) {
+void check_transducer(const TaskSetup& setup, std::string_view /*metric*/) {
   if (!setup.model.pad_id) return;
   throw InputError("model.pad_id is CTC's blank, but a transducer has a blank of its own. Leave it out.");
 }
