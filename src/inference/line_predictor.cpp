@@ -43,7 +43,7 @@ void LinePredictor::add(const InputLine& line, Pending& pending) const {
   Prediction answer{.name = line.name, .is_blank = trim(line.text).empty()};
   if (!answer.is_blank) {
     Value input = line.is_png ? read_png(line.text) : parse(line.text);
-    if (reads_files_) answer.name = trim(line.text);
+    if (reads_files_) answer.name = line.text;
     const std::optional<shards::Vocabulary>& vocabulary = spec_.legend.vocabulary;
     if (vocabulary && std::ranges::count(input.numbers(), vocabulary->unknown_id()) > 0) {
       answer.warning = fmt::format("{} has tokens that the model has never seen. Later inputs may too.",
@@ -61,7 +61,7 @@ Value LinePredictor::parse(const std::string& text) const {
   if (!reads_files_ && !is_utf8(text)) {
     throw InputError("{} is not UTF-8. Convert it with iconv.", excerpt(text));
   }
-  Value input = task_.parse_input(reads_files_ ? trim(text) : text);
+  Value input = task_.parse_input(text);
   // Typed numbers may overflow on their way to float32. Trying them alone lets the error name their line.
   if (input.element == ElementType::float64) {
     collate_finite(std::array{Inputs{{kInput, input}}}, task_, model_.data);
@@ -82,6 +82,10 @@ Value LinePredictor::read_png(const fs::path& path) const {
         "{} is an image, but the model was trained on {}, whose scale an image cannot tell. Give numbers or "
         "HDF5.",
         path.string(), spec_.layout.str());
+  }
+  if (!images::is_png(path)) {
+    throw InputError("{} is no PNG, the only format that a model trained on arrays takes. Convert it.",
+                     path.string());
   }
   return {.element = ElementType::uint8, .bytes = images::read_png(path, spec_.layout.shape)};
 }

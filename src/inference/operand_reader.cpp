@@ -83,7 +83,7 @@ std::optional<InputLine> OperandReader::advance() {
   }
   if (file_) {
     if (std::optional<std::string> text = file_->next()) {
-      return InputLine{.text = *std::move(text), .name = file_->place(), .place = file_->place()};
+      return InputLine{.text = input_of(*text), .name = file_->place(), .place = file_->place()};
     }
     file_.reset();
   }
@@ -104,7 +104,7 @@ std::optional<InputLine> OperandReader::read_standard_input() {
   if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
   is_paused_ = answers_at_pauses_ && !standard_input_is_ready(kPauseMilliseconds);
   const std::string name = fmt::format("line {}", ++lines_of_standard_input_);
-  return InputLine{.text = text, .name = name, .place = name + " of the input"};
+  return InputLine{.text = input_of(text), .name = name, .place = name + " of the input"};
 }
 
 /// An operand is a file or a folder if there is one of that name, and otherwise an input itself.
@@ -130,19 +130,18 @@ std::optional<InputLine> OperandReader::open_operand(const std::string& operand)
 bool OperandReader::open_folder(const fs::path& folder) {
   const FieldSpec& spec = model_.data.input();
   if (!reads_files_ && !model_.task.input_may_be_png(spec)) return false;
-  if (!shards::shard_files(folder).empty()) return false;
+  if (shards::holds_datasets(folder)) return false;
   const bool takes_audio = reads_files_ && !spec.layout.encoded;
-  const std::vector<std::string> names = convert::files_under(folder, "");
-  // Shards further down mean that the user has named the folder above a dataset.
-  if (std::ranges::any_of(names, shards::has_shard_extension)) return false;
-  for (const std::string& name : names) {
+  for (const std::string& name : convert::files_under(folder, "")) {
     const std::string path = folder / name;
     status_.report_progress();
     if (takes_audio ? looks_like_audio(path) : convert::looks_like_image(path)) {
       folder_files_.push_back({.text = path, .name = path, .is_png = !reads_files_});
     }
   }
-  return !folder_files_.empty();
+  if (!folder_files_.empty() || !reads_files_) return !folder_files_.empty();
+  throw InputError("{} holds neither shards nor {} files. Check the path.", folder.string(),
+                   takes_audio ? "audio" : "image");
 }
 
 /// A path that does not exist counts as a dataset, since it may be a glob.

@@ -33,6 +33,10 @@ class OperandReader {
 
  private:
   [[nodiscard]] bool is_stopped() const { return is_finished_ || dataset_ || failure_; }
+  /// Spaces around a path in a list are no part of it.
+  [[nodiscard]] std::string input_of(const std::string& line) const {
+    return reads_files_ ? std::string(trim(line)) : line;
+  }
   /// Each of these takes one step, and returns a line if that step gave one.
   std::optional<InputLine> advance();
   std::optional<InputLine> read_standard_input();

@@ -159,17 +159,22 @@ void RunLogReader::begin_launch(const Json& event) {
                            .buckets = read_buckets(event),
                            .times = {.ranks = {telemetry::TimeBreakdown::Rank{}}}});
   if (const std::string metric = get_string(event, "metric"); !metric.empty()) {
-    log_.metric = metric;
-    log_.higher_is_better = event.value("higher_is_better", Json()) == true;
+    ranking_ = {metric, event.value("higher_is_better", Json()) == true};
   }
+  if (log_.validations.empty()) std::tie(log_.metric, log_.higher_is_better) = ranking_;
   if (event.contains("best_step")) continue_basis_of(get_count(event, "best_step"));
 }
 
-/// A launch whose best validation is not in the log begins a new basis, which is named by its own number.
+/// A new basis is named by the number of its first launch, and one from before the log by minus its best
+/// step.
 void RunLogReader::continue_basis_of(int64_t best_step) {
   const auto best = std::ranges::find(log_.validations, best_step,
                                       [](const RunLog::Validation& one) { return one.at.step; });
-  basis_ = best_step > 0 && best != log_.validations.end() ? best->basis : std::ssize(log_.launches);
+  if (best_step == 0) {
+    basis_ = std::ssize(log_.launches);
+  } else {
+    basis_ = best == log_.validations.end() ? -best_step : best->basis;
+  }
 }
 
 void RunLogReader::read_step_event(const Json& event) {
@@ -209,6 +214,7 @@ void RunLogReader::read_validation(const Json& event) {
   const RunLog::Launch& launch = log_.launches.back();
   RunLog::Validation validation{
       .set = get_string(event, "set"), .basis = basis_, .duration = get_amount(event, "seconds")};
+  std::tie(log_.metric, log_.higher_is_better) = ranking_;
   add_time(Phase::validation, validation.duration);
   overheads_.validation_seconds += validation.duration;
   if (validation.set.empty()) ++overheads_.validations;

@@ -79,6 +79,14 @@ void BestCheckpoints::use_basis(const std::string& new_basis) {
   basis = new_basis;
 }
 
+void BestCheckpoints::retire(int64_t step) {
+  const std::string until = fmt::format(", with the settings until step {}", step);
+  basis += until;
+  for (auto& [old_basis, its_entries] : std::exchange(earlier, {})) {
+    earlier[old_basis + until] = std::move(its_entries);
+  }
+}
+
 int64_t BestCheckpoints::step_to_beat(const std::string& next_basis) const {
   BestCheckpoints next = *this;
   next.use_basis(next_basis);

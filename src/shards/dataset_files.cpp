@@ -119,6 +119,13 @@ void check_against(Manifest& manifest, const fs::path& folder, const std::vector
   }
 }
 
+std::optional<fs::path> dataset_within(const fs::path& folder) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (path_exists(entry.path() / kManifestName)) return entry.path();
+  }
+  return std::nullopt;
+}
+
 std::string hint_for_empty(const fs::path& folder) {
   if (path_exists(folder / "dataset_info.json") || path_exists(folder / "dataset_dict.json")) {
     return "It is a Hugging Face dataset. Load it in Python, and save the samples with dtrain.write_shards.";
@@ -126,10 +133,8 @@ std::string hint_for_empty(const fs::path& folder) {
   if (path_exists(folder / "config.json")) {
     return "It seems to hold a model, whose weights belong in model.init.";
   }
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    if (path_exists(entry.path() / kManifestName)) {
-      return fmt::format("Did you mean a folder in it, such as {}?", entry.path().string());
-    }
+  if (const std::optional<fs::path> within = dataset_within(folder)) {
+    return fmt::format("Did you mean a folder in it, such as {}?", within->string());
   }
   io::refuse_known_format(folder, "HDF5");
   return "Make shards with dtrain-shard, or with dtrain.write_shards in Python.";
@@ -162,6 +167,12 @@ bool has_shard_extension(const fs::path& path) {
 }
 
 std::vector<fs::path> shard_files(const fs::path& folder) { return files_in(folder, has_shard_extension); }
+
+bool holds_datasets(const fs::path& folder) {
+  return !shard_files(folder).empty() || !files_in(folder, has_derived_extension).empty() ||
+         path_exists(folder / kManifestName) || path_exists(folder / kUnfinishedName) ||
+         dataset_within(folder);
+}
 
 DatasetFiles DatasetFiles::find(const fs::path& path) {
   if (io::is_glob(path)) return of_glob(path);

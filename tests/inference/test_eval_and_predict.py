@@ -158,6 +158,14 @@ def test_a_classifier_takes_images_numbers_and_shards(recipes):
     for i in range(9):
         shutil.copy(f"{i}.png", "images")
     assert dtrain("predict", "run", "images").stdout.splitlines() == names[:9]
+    Image.fromarray(pixels[0]).save("images/a.jpg")
+    assert "images/a.jpg is no PNG" in error_of(dtrain("predict", "run", "images", status=2))
+    Path("images/.unfinished").mkdir()
+    assert "has not finished" in error_of(dtrain("predict", "run", "images", status=2))
+    Path("images/.unfinished").rmdir()
+    with h5py.File("images/all.nc", "w") as file:
+        file["input"] = pixels[:20]
+    assert dtrain("predict", "run", "images").stdout.splitlines() == names[:20]
     Image.new("L", (5, 5)).save("small.png")
     assert "5 by 5 pixels, but the model takes 8 by 9" in error_of(
         dtrain("predict", "run", "small.png", status=2)

@@ -73,6 +73,28 @@ TEST(RunLog, ATieInTheMetricGoesToTheLowerLossAndThenToTheEarlierStep) {
   EXPECT_EQ(run.best(), &run.validations.at(1));
 }
 
+TEST(RunLog, OnlyValidationsThatTheLastCompetesWithAreCompared) {
+  const RecordedRun run("labels");
+  std::string log;
+  const auto launch = [&](const char* metric, int64_t best_step, const std::vector<int64_t>& steps) {
+    log += to_json_line({{"event", "start"}, {"metric", metric}, {"best_step", best_step}}) + "\n";
+    for (const int64_t step : steps) {
+      log += to_json_line({{"event", "valid"}, {"step", step}, {"loss", step}, {"wer", 1.0}}) + "\n";
+    }
+    const RunLog read = run.read(log);
+    std::string text = read.metric;
+    for (const RunLog::Validation* one : read.main_validations()) text += fmt::format(" {}", one->at.step);
+    return text;
+  };
+  // A run that began from another's checkpoint has its best in the other's log.
+  EXPECT_EQ(launch("loss", 5, {10}), "loss 10");
+  EXPECT_EQ(launch("loss", 5, {20}), "loss 10 20");
+  EXPECT_EQ(launch("wer", 0, {}), "loss 10 20");
+  EXPECT_EQ(launch("wer", 0, {30, 40}), "wer 30 40");
+  EXPECT_EQ(launch("loss", 5, {50}), "loss 10 20 50");
+  EXPECT_EQ(launch("wer", 30, {60}), "wer 30 40 60");
+}
+
 TEST(Page, ReplacesOnlyAnEarlierReport) {
   const std::vector runs = {RecordedRun("labels").read()};
   const Scratch scratch;

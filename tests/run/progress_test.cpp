@@ -21,6 +21,23 @@ TEST(BestCheckpoints, ATieGoesToTheLowerLossAndOnlyThatResetsPatience) {
   EXPECT_EQ(best.stale_validations, 0);
 }
 
+TEST(BestCheckpoints, ABasisKeepsItsBestWhileAnotherIsUsedButNotOnceTheSettingsChange) {
+  Progress progress;
+  BestCheckpoints& best = progress.best;
+  best.add({.step = 1, .value = 0.1}, "loss on a", /*higher_is_better=*/false, 1);
+  best.add({.step = 2, .value = 0.2}, "loss on b", /*higher_is_better=*/false, 1);
+  EXPECT_EQ(best.step_to_beat("loss on a"), 1);
+  EXPECT_EQ(best.step_to_beat("loss on b"), 2);
+  EXPECT_EQ(best.step_to_beat("loss on c"), 0);
+  best.retire(2);
+  EXPECT_EQ(best.step_to_beat("loss on a"), 0);
+  EXPECT_EQ(best.step_to_beat("loss on b"), 0);
+  EXPECT_TRUE(best.add({.step = 3, .value = 9}, "loss on a", /*higher_is_better=*/false, 1));
+  progress.position.step = 3;
+  progress.record_save(1);
+  EXPECT_EQ(progress.kept_steps, (std::set<int64_t>{1, 2, 3}));
+}
+
 TEST(Progress, TheBestOfEveryMetricAndTheNewestSavesNeverExpireAndAllOthersDo) {
   RandomGenerator random(RandomKey(2));
   for (int round = 0; round < 50; ++round) {

@@ -203,18 +203,20 @@ def test_image_files_are_known_by_their_numbers_or_paths_and_lines_have_masks_to
 def test_a_folder_gives_its_images_at_any_depth_unless_it_holds_shards(predicted):
     folder = predicted.folder.parent
     Path("photos/more").mkdir(parents=True)
-    for name in ("more/7.PNG", "8.png", "._8.png"):
+    for name in ("more/7.PNG ", "8.png", "._8.png"):
         Path("photos", name).write_bytes((folder / "000000000499.png").read_bytes())
-    Path("photos/notes.txt").write_text("no image")
+    Path("photos/more/weights.h5").write_text("no image")
     own = next(one for one in json.loads((folder / "results.json").read_text()) if one["image_id"] == 499)
     predict = ["predict", predicted.folder, "photos", "--run.threads", 1, "--decode.max_objects", 1]
     dtrain(*predict, "--out", "results.json", ranks=2)
     assert json.loads(Path("results.json").read_text()) == [
         own | {"image_id": image, "image_name": f"photos/{name}"}
-        for image, name in {8: "8.png", 7: "more/7.PNG"}.items()
+        for image, name in {8: "8.png", 7: "more/7.PNG "}.items()
     ]
     Path("photos/train").symlink_to(folder / "shards")
     assert "photos/train" in error_of(dtrain(*predict, status=2))
+    Path("empty").mkdir()
+    assert "neither shards nor image files" in error_of(dtrain(*predict[:2], "empty", status=2))
 
 
 def test_results_have_their_images_names_and_the_category_ids_of_their_own_file(predicted):

@@ -26,14 +26,14 @@ struct ValidatedClasses {
   };
 
   int64_t step = 0;
-  /// The run's metric, if no validation in the log is better by it.
+  /// The run's metric, if this is the run's best validation.
   std::string best_by;
   /// Empty if the run has no such results.
   std::vector<Set> sets;
   /// A sentence on why the file could not be read, or "".
   std::string problem;
 
-  /// Reads the results of the last validation in the log that has any.
+  /// Reads the results of the last of `RunLog::main_validations` that has any.
   static ValidatedClasses read(const RunLog& run);
   /// Returns words such as "the validation at step 940, the best by accuracy".
   [[nodiscard]] std::string source() const;

@@ -203,6 +203,8 @@ class RunLogReader {
   double earlier_seconds_ = 0;
   /// The basis of the last launch's validations.
   int64_t basis_ = 0;
+  /// The last launch's metric, and whether higher is better. They count once that launch has validated.
+  std::pair<std::string, bool> ranking_ = {"loss", false};
   /// The last launch's overheads up to the latest event.
   RunLog::Overheads overheads_;
 };

@@ -48,6 +48,9 @@ struct BestCheckpoints {
 
   /// Sets the entries aside if they have another basis, and takes up any that `new_basis` had before.
   void use_basis(const std::string& new_basis);
+  /// Keeps the entries of every basis from being compared with later ones, once the settings that they were
+  /// scored with have changed at `step`.
+  void retire(int64_t step);
   /// Returns the step that a validation by `next_basis` has to beat, or 0 if none was made by it.
   [[nodiscard]] int64_t step_to_beat(const std::string& next_basis) const;
   /// Adds `entry`, keeps the best `most` entries, and returns whether `entry` is among them.

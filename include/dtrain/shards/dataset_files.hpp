@@ -28,5 +28,7 @@ struct DatasetFiles {
 bool has_shard_extension(const fs::path& path);
 /// The files in `folder` that are not hidden and end in .h5 or .hdf5, sorted by name.
 std::vector<fs::path> shard_files(const fs::path& folder);
+/// Whether a folder is meant as a dataset, or as the one above some, even if they are damaged or unfinished.
+bool holds_datasets(const fs::path& folder);
 
 }  // namespace dtrain::shards

@@ -369,9 +369,7 @@ RunState start_or_resume(const std::optional<SavedRun>& saved, const Config& con
   progress.max_batch = limit.batch;
   progress.max_batch_raised_from = limit.raised_from;
   progress.fingerprint = train.fingerprint;
-  if (!score_alike(saved->config, config)) {
-    progress.best.basis += fmt::format(", with the settings until step {}", progress.position.step);
-  }
+  if (!score_alike(saved->config, config)) progress.best.retire(progress.position.step);
   next.finished |=
       progress.stays_stopped_early(config.ranking_rule(), valid.empty() ? "" : valid.front().fingerprint);
   if (next.finished && saved->is_branch) {
