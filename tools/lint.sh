@@ -47,10 +47,11 @@ say "shellcheck"
 say "ruff"
 "$linters/ruff" check
 "$linters/ruff" format --check
-say "mypy"
-"$linters/mypy" --python-executable "$(command -v python)"
+say "mypy and clang-tidy"
+# mypy uses one core, as do the steps that prepare clang-tidy, so they run side by side.
+rm -f build/mypy.failed
+"$linters/mypy" --python-executable "$(command -v python)" || touch build/mypy.failed &
 
-say "clang-tidy"
 # clang cannot read GCC's precompiled header, so clang-tidy gets its own build tree, which is configured like
 # the current one and never built.
 mapfile -t options < <(grep -E '^(CMAKE_PREFIX_PATH|CMAKE_C_COMPILER|CMAKE_CXX_COMPILER|LIBTORCH_ROOT|DTRAIN_CUDA|DTRAIN_NVCC):' build/current/CMakeCache.txt)
@@ -107,5 +108,6 @@ for source in "${sources[@]}"; do
     tidy "$source" || echo "$source" >>build/lint/failed &
 done
 wait
+[[ ! -f build/mypy.failed ]] || die "mypy found the faults that it lists above"
 [[ ! -f build/lint/failed ]] || die "clang-tidy found faults in: $(xargs <build/lint/failed)"
 say "All clean"

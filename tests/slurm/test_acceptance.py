@@ -19,6 +19,7 @@ SUBMIT = ["sbatch", "--output", "job.log"]
 SCRIPT = ROOT / "slurm/acceptance.sh"
 
 
+@pytest.mark.long
 def test_without_gpus_the_checks_run_on_both_nodes_and_the_gpu_ones_are_marked_not_run(cluster):
     cluster.environment |= fake_nvidia_smi()
     cluster.run(*SUBMIT, SCRIPT, "--quick", *LONG_BUDGET, "--only", *ONE_OF_EACH_KIND)

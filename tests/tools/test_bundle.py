@@ -101,7 +101,8 @@ class BareMachine:
         ]
 
 
-@pytest.mark.parametrize("every_model", [False, pytest.param(True, marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("every_model", [False, True])
 def test_the_bundle_needs_only_python_and_the_wheel_or_else_is_refused(every_model):
     if (ROOT / "build/current").readlink().name != "site-cuda":
         assert "tools/setup.sh --site --cuda" in execute(*PACK, status=2).stderr

@@ -286,6 +286,7 @@ def measure_memory(*arguments):
     return json.loads(execute(*program, env={"PYTHONPATH": str(ROOT / "tools")}).stdout)
 
 
+@pytest.mark.long
 def test_a_further_parameter_takes_under_16_bytes_and_plan_knows_it():
     small, large = (measure_memory("--millions", millions) for millions in [12, 48])
     added = max(large["peaks"]) - max(small["peaks"])
