@@ -12,7 +12,7 @@ Usage: dtrain predict RUN [INPUT...] [--json | --out FILE]
        dtrain predict RUN --data PATH [--json | --out FILE]
 Prints one line for each input. RUN is a checkpoint, or a run's folder, whose best checkpoint is used.
 An INPUT is text, a list of numbers, a file with one of those on each line, an image, an audio file,
-a folder of those or a .txt file that lists them, a table with the model's columns, or shards. With
+a folder or a .txt list of images or audio files, a table with the model's columns, or shards. With
 no INPUT, lines are read from standard input. Keys that are not given keep their values from training.
 
 )";

@@ -169,9 +169,11 @@ bool has_shard_extension(const fs::path& path) {
 std::vector<fs::path> shard_files(const fs::path& folder) { return files_in(folder, has_shard_extension); }
 
 bool holds_datasets(const fs::path& folder) {
-  return !shard_files(folder).empty() || !files_in(folder, has_derived_extension).empty() ||
-         path_exists(folder / kManifestName) || path_exists(folder / kUnfinishedName) ||
-         dataset_within(folder);
+  const auto is_data = [](const fs::path& file) {
+    return has_shard_extension(file) || has_derived_extension(file);
+  };
+  return path_exists(folder / kManifestName) || path_exists(folder / kUnfinishedName) ||
+         !files_in(folder, is_data).empty() || dataset_within(folder);
 }
 
 DatasetFiles DatasetFiles::find(const fs::path& path) {
