@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22...3.27)
-project(dtrain VERSION 0.1.0 LANGUAGES C CXX)
+project(dtrain VERSION 0.2.0 LANGUAGES C CXX)
 
 option(DTRAIN_CUDA "Build the CUDA device and the NCCL back end" OFF)
 option(DTRAIN_FUZZ "Build for libFuzzer, with sanitizers; it needs Clang" OFF)
