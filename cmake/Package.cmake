@@ -15,7 +15,7 @@ install(DIRECTORY data/cmudict DESTINATION share/dtrain/data OPTIONAL PATTERN cm
 install(CODE "if(NOT EXISTS [[${PROJECT_SOURCE_DIR}/data/cmudict/train/manifest.json]])
   message(WARNING \"The default recipe's data is not installed. Make it with tools/setup/cmudict.sh, and install again.\")
 endif()")
-install(FILES README.md DESTINATION share/doc/dtrain)
+install(FILES CHANGELOG.md README.md DESTINATION share/doc/dtrain)
 install(DIRECTORY docs DESTINATION share/doc/dtrain)
 foreach(program dtrain dtrain-shard)
   install(FILES packaging/completion.sh DESTINATION share/bash-completion/completions RENAME ${program})
