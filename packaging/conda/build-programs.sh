@@ -8,6 +8,8 @@ export CXXFLAGS="-isystem $PREFIX/include"
 [[ -n ${CCACHE_DIR:-} ]] || export CCACHE_DISABLE=1
 
 options=(-DDTRAIN_TESTS=OFF -DCMAKE_PREFIX_PATH="$PREFIX" -DLIBTORCH_ROOT="$PREFIX" -DCMAKE_INSTALL_PREFIX="$PREFIX")
+# ccache cannot tell GCC by conda's name for it, and would then compile Torch's precompiled header each time.
+options+=("-DCMAKE_CXX_COMPILER_LAUNCHER=env;CCACHE_COMPILERTYPE=gcc;CCACHE_SLOPPINESS=pch_defines,time_macros;ccache")
 [[ $DEVICE == cpu ]] || options+=(-DDTRAIN_NVCC="$BUILD_PREFIX/bin/nvcc")
 # Both variants use one build folder's name, so that they share the objects that do not depend on LibTorch.
 cmake --preset "$DEVICE" -B build/package "${options[@]}"
