@@ -49,8 +49,8 @@ endforeach()
 add_test(NAME files COMMAND file-tests)
 
 # One table of cases tests the operations on every back end, so it is linked with the stand-ins too.
-add_library(ops-table OBJECT ops/back_ends.cpp ops/flat_test.cpp ops/ops_test.cpp ops/transducer_test.cpp
-  ops/user_layers_test.cpp)
+add_library(ops-table OBJECT ops/back_ends.cpp ops/bf16_test.cpp ops/block_edges_test.cpp ops/flat_test.cpp
+  ops/ops_test.cpp ops/transducer_test.cpp ops/user_layers_test.cpp)
 target_include_directories(ops-table PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(ops-table PUBLIC dtrain_ops GTest::gtest)
 dtrain_use_torch(ops-table)
@@ -76,6 +76,14 @@ foreach(kernels portable avx2 avx512 aten)
     ENVIRONMENT "DTRAIN_KERNELS=${kernels};OMP_WAIT_POLICY=passive"
     SKIP_REGULAR_EXPRESSION "on this CPU" FAIL_REGULAR_EXPRESSION "Running 0 tests")
 endforeach()
+
+add_library(wide-kernels OBJECT ${PROJECT_SOURCE_DIR}/src/ops/cpu/kernels/instance.cpp ops/wide_kernels.cpp)
+target_compile_options(wide-kernels PRIVATE -O1 -Wno-psabi -DDTRAIN_VECTOR_BYTES=64 -DDTRAIN_KERNEL_SET=avx512_kernels)
+target_include_directories(wide-kernels PRIVATE ${PROJECT_SOURCE_DIR}/src)
+add_executable(ops-tests-wide)
+target_link_libraries(ops-tests-wide PRIVATE GTest::gtest_main ops-table wide-kernels dtrain_cuda_kernels dtrain_gpu)
+add_test(NAME ops-wide COMMAND ops-tests-wide --gtest_filter=Cpu/*)
+set_tests_properties(ops-wide PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive FAIL_REGULAR_EXPRESSION "Running 0 tests")
 
 function(dtrain_test_on_three_ranks name target)
   add_test(NAME ${name} COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 3 $<TARGET_FILE:${target}> ${ARGN})

@@ -184,7 +184,7 @@ at::Tensor Transformer::embed(const Embedding& embedding, const at::Tensor& toke
   if (positions_.empty() || positions_.back().size(0) < end) {
     positions_.push_back(sinusoids(2 * end, width_, tokens.device()));
   }
-  return at::add(positions_.back().slice(0, first_position, end), at::embedding(embedding.weight, tokens),
+  return at::add(positions_.back().slice(0, first_position, end), ops::embedding(embedding.weight, tokens),
                  std::sqrt(static_cast<double>(width_)));
 }
 

@@ -5,13 +5,14 @@
 /// Single-threaded CPU kernels on raw floats. The code in src/ops/cpu adds tensors, threads and autograd.
 namespace dtrain::ops::cpu::kernels {
 
-/// The kernels need row widths that are a multiple of this: the floats in an AVX-512 vector.
+/// The floats in the widest vector, AVX-512's. The few kernels that say so need widths that are a multiple.
 constexpr int64_t kWidthMultiple = 16;
 
 /// A matrix with any strides. A row stride of 1 reads row-major memory as its transpose.
 struct StridedMatrix {
   const float* values;
-  int64_t row_stride, column_stride;
+  int64_t row_stride;
+  int64_t column_stride = 1;
 };
 
 template <class Float>
@@ -19,18 +20,24 @@ struct RowMajorMatrix {
   Float* values;
   int64_t row_stride;
 };
+using ConstMatrix = RowMajorMatrix<const float>;
+using MutableMatrix = RowMajorMatrix<float>;
 
-/// A matrix multiply: c[m, n] = a[m, k] b[k, n] + bias[n], then ReLU if asked. Only `a` may be transposed.
+/// A matrix multiply: c[m, n] = a[m, k] b[k, n] + bias[n], then ReLU if asked. One stride of `a` and one of
+/// `b` is 1.
 struct Matmul {
   int64_t m, n, k;
-  StridedMatrix a;
-  RowMajorMatrix<const float> b;
-  RowMajorMatrix<float> c;
+  StridedMatrix a, b;
+  MutableMatrix c;
   const float* bias = nullptr;
   bool relu = false;
   /// Whether to add to the present contents of `c`, instead of to the bias.
   bool accumulate = false;
 };
+
+/// The most floats in a packed block of `b`, and in a packed band of `a`.
+constexpr int64_t kPackedBlock = 128 << 10;
+constexpr int64_t kPackedBand = 512 << 10;
 
 /// A dropout mask. Each element's factor is 0 or `scale`, by a hash of `key` and the element's index.
 struct HashedMask {
@@ -40,23 +47,37 @@ struct HashedMask {
   float scale;
 };
 
-/// One attention head of one sequence. The gradients of q, k and v have the same row strides as those do.
+/// Attention computes the scores of this many queries and keys at a time.
+constexpr int64_t kQueryBlock = 64;
+constexpr int64_t kKeyBlock = 66;
+
+/// One attention head of one sequence.
 struct Head {
   int64_t queries, keys, size;
   /// Keys at this index and beyond are padding.
   int64_t real_keys;
   bool causal;
-  const float *q, *k, *v;
-  int64_t q_row, kv_row;
-  /// The attention weights, [queries, padded_keys]. Forward writes them and backward reads them.
-  float* weights;
-  int64_t padded_keys;
-  /// Scratch memory of (size + queries) × padded_keys floats.
-  float* scratch;
+  ConstMatrix q, k, v;
+  /// What is added to the scores, [queries, keys]. Its values are null if there is nothing.
+  ConstMatrix mask;
   float scale;
   /// The dropout of the weights, whose threshold is 0 for none, and this head's first index in that mask.
   HashedMask dropout;
   int64_t first_weight;
+  /// Each query's largest score, and the reciprocal of its softmax's sum. Forward writes them, in whole
+  /// vectors, and backward reads them.
+  float *peaks, *shares;
+  /// The kernel takes every `parts`-th block of queries, from block `part` on.
+  int64_t part, parts;
+  /// Memory for (4 × keys + 5 × kQueryBlock) rows of `size` floats in whole vectors, and two blocks of
+  /// scores.
+  float* scratch;
+};
+
+/// A head's output and its gradient, and where its inputs' gradients go. `dmask.values` may be null.
+struct HeadGradients {
+  ConstMatrix out, grad;
+  MutableMatrix dq, dk, dv, dmask;
 };
 
 struct Rows {
@@ -103,7 +124,8 @@ struct Filters {
   PlanesView planes;
 };
 
-/// The shape of one row of logits, which is padded from `classes` to `width`, and the label smoothing.
+/// The shape of one row of logits, which is padded from `classes` to `width`, a multiple of kWidthMultiple,
+/// and the label smoothing.
 struct LogitsRow {
   int64_t classes, width;
   float smoothing;
@@ -118,11 +140,14 @@ struct DepthwiseInput {
 /// All the kernels, as compiled for one instruction set.
 struct Kernels {
   const char* name;
+  /// Multiplies matrices where they lie. `b` must be row-major, and `n` a multiple of kWidthMultiple.
   void (*multiply)(const Matmul&);
-  /// Transposes in[rows, columns] into out[columns, rows]. Both sizes must be multiples of kWidthMultiple.
-  void (*transpose)(Rows, const float* in, float* out);
-  void (*sum_rows)(Rows, const float* in, float* out);
-  /// Computes sum += x. Unlike the other kernels' widths, `size` need not be a multiple of kWidthMultiple.
+  /// Multiplies matrices of any shape. `scratch` has room for kPackedBlock + kPackedBand floats.
+  void (*multiply_packed)(const Matmul&, float* scratch);
+  /// Transposes in[rows, columns] into out[columns, rows].
+  void (*transpose)(Rows, ConstMatrix in, MutableMatrix out);
+  void (*sum_rows)(Rows, ConstMatrix in, float* out);
+  /// Computes sum += x.
   void (*add)(int64_t size, const float* x, float* sum);
   void (*activate)(Activation, int64_t size, const float* x, float* y);
   /// For ReLU, the output may be passed as `x`. `dx` and `grad` may be the same memory.
@@ -140,8 +165,8 @@ struct Kernels {
   void (*rotate)(Rows heads, const float* cosines, const float* sines, float sign, const float* x, float* y);
   /// Computes out = residual + x × mask for the elements [begin, end). `residual` may be null.
   void (*dropout)(HashedMask, int64_t begin, int64_t end, const float* x, const float* residual, float* out);
-  void (*attend)(const Head&, float* out, int64_t out_row);
-  void (*attend_backward)(const Head&, const float* grad, int64_t grad_row, float* dq, float* dk, float* dv);
+  void (*attend)(const Head&, MutableMatrix out);
+  void (*attend_backward)(const Head&, const HeadGradients&);
   /// LayerNorm of each row. `moments` receives each row's mean and reciprocal standard deviation. With a
   /// null `bias` it is RMSNorm, which takes the mean to be 0.
   void (*layer_norm)(Rows, float epsilon, const float* x, const float* weight, const float* bias, float* y,
@@ -165,7 +190,8 @@ struct Kernels {
   float (*cross_entropy)(const LogitsRow&, int64_t label, float* row);
   /// Computes y[i] = bias + Σk weights[k] × padded[i + k] in each channel. `bias` may be null.
   void (*depthwise)(const DepthwiseInput&, const float* weights, const float* bias, float* y);
-  /// The Winograd transforms: pixels and filters into planes, and multiplied planes back out to pixels.
+  /// The Winograd transforms: pixels and filters into planes, and multiplied planes back out to pixels. The
+  /// channels must be a multiple of kWidthMultiple.
   void (*tiles_in)(Tiles, const float* x);
   void (*tiles_out)(Tiles, float* y);
   void (*tiles_out_backward)(Tiles, const float* grad);

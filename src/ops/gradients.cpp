@@ -7,11 +7,14 @@ namespace {
 
 thread_local bool gradients_in_place = false;
 
-/// Returns the parameter that `input` is, or is a split of. Returns an undefined tensor if there is none.
+/// Returns the parameter that `input` is, or is a split or the transpose of. The result is undefined if there
+/// is none.
 at::Tensor parameter_behind(const at::Tensor& input) {
   const auto& node = input.grad_fn();
   if (!node) return input;
-  if (node->name() != "SplitWithSizesBackward0" || !node->tensor_pre_hooks().empty()) return {};
+  const std::string name = node->name();
+  if ((name != "SplitWithSizesBackward0" && name != "TBackward0") || !node->tensor_pre_hooks().empty())
+    return {};
   const auto* leaf = dynamic_cast<torch::autograd::AccumulateGrad*>(node->next_edge(0).function.get());
   return leaf == nullptr ? at::Tensor() : leaf->variable;
 }
@@ -22,7 +25,11 @@ InPlaceGradients::InPlaceGradients() { gradients_in_place = true; }
 InPlaceGradients::~InPlaceGradients() { gradients_in_place = false; }
 
 at::Tensor gradient_buffer(const at::Tensor& input) {
-  if (!gradients_in_place || !input.defined() || !input.requires_grad() || !input.is_contiguous()) return {};
+  return input.defined() && input.is_contiguous() ? strided_gradient_buffer(input) : at::Tensor();
+}
+
+at::Tensor strided_gradient_buffer(const at::Tensor& input) {
+  if (!gradients_in_place || !input.requires_grad() || !input.is_non_overlapping_and_dense()) return {};
   const at::Tensor parameter = parameter_behind(input);
   // A parameter's hooks may change its gradient, so a parameter with hooks must go through autograd.
   if (!parameter.defined() || !torch::autograd::impl::hooks(parameter).empty()) return {};

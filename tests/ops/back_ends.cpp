@@ -6,6 +6,8 @@
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/function.h>
 
+#include <set>
+
 #include "dtrain/core/error.hpp"
 #include "dtrain/device/gpu.hpp"
 #include "dtrain/ops/kernel_check.hpp"
@@ -18,6 +20,7 @@ using Implementation = BackEnd::Implementation;
 
 constexpr BackEnd kOneThread{.name = "one_thread"};
 constexpr BackEnd kThreeThreads{.name = "three_threads", .threads = 3};
+constexpr BackEnd kCpuBf16{.name = "bf16", .type = at::kBFloat16};
 constexpr BackEnd kAten{.name = "aten", .implementation = Implementation::aten_on_gpu};
 constexpr BackEnd kFp32{.name = "cuda_fp32", .implementation = Implementation::cuda};
 constexpr BackEnd kBf16{.name = "cuda_bf16", .implementation = Implementation::cuda, .type = at::kBFloat16};
@@ -32,7 +35,13 @@ double tolerance_of(const BackEnd& back_end) {
   return back_end.implementation == Implementation::aten_on_gpu ? 2e-4 : 2e-5;
 }
 
-bool is_fused(const at::Tensor& y) { return y.grad_fn()->name().find("dtrain") != std::string::npos; }
+bool is_fused(const at::Tensor& y) {
+  const std::set<std::string> transparent = {"ToCopyBackward0", "TransposeBackward0", "PermuteBackward0",
+                                             "ViewBackward0"};
+  const torch::autograd::Node* node = y.grad_fn().get();
+  while (transparent.contains(node->name())) node = node->next_edge(0).function.get();
+  return node->name().find("dtrain") != std::string::npos;
+}
 
 bool have_same_bits(const at::Tensor& a, const at::Tensor& b) {
   return a.flatten().contiguous().view(at::kByte).equal(b.flatten().contiguous().view(at::kByte));
@@ -68,7 +77,7 @@ void Ops::SetUp() {
   disable_cuda_kernels();
   if (on_gpu() && device::gpu::availability().visible == 0) GTEST_SKIP() << "there is no GPU";
   if (on_cuda_kernels() && !has_cuda_kernels()) GTEST_SKIP() << "this build has no CUDA kernels";
-  if (GetParam().type == at::kBFloat16 && !device::gpu::select(device().index()).supports_bf16) {
+  if (on_gpu() && GetParam().type == at::kBFloat16 && !device::gpu::select(device().index()).supports_bf16) {
     GTEST_SKIP() << "this GPU has no bf16";
   }
   at::set_num_threads(GetParam().threads);
@@ -160,6 +169,8 @@ void Ops::expect_same(const Case& test) {
 
 INSTANTIATE_TEST_SUITE_P(Cpu, Ops, testing::Values(kOneThread, kThreeThreads), back_end_name);
 INSTANTIATE_TEST_SUITE_P(Cpu, FloatOps, testing::Values(kOneThread, kThreeThreads), back_end_name);
+INSTANTIATE_TEST_SUITE_P(Cpu, CpuOps, testing::Values(kOneThread, kThreeThreads), back_end_name);
+INSTANTIATE_TEST_SUITE_P(Cpu, CpuBf16Ops, testing::Values(kCpuBf16), back_end_name);
 INSTANTIATE_TEST_SUITE_P(Gpu, Ops, testing::Values(kAten, kFp32, kBf16, kFp16), back_end_name);
 INSTANTIATE_TEST_SUITE_P(Gpu, FloatOps, testing::Values(kAten, kFp32), back_end_name);
 

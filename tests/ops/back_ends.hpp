@@ -39,7 +39,8 @@ struct Case {
   std::vector<size_t> low_precision_inputs = {0};
   /// The name of a CUDA kernel that must run, or null if none may run.
   const char* cuda_kernel = nullptr;
-  /// Whether the first result must come from one of dtrain's CPU kernels, when those are in use.
+  /// Whether the first result, or what it is a view or a cast of, must come from one of dtrain's CPU kernels,
+  /// when those are in use.
   bool cpu_kernel = true;
 };
 
@@ -74,9 +75,12 @@ class Ops : public testing::TestWithParam<BackEnd> {
   /// Returns how many random rounds a test runs. GPUs get fewer, because the simulated test device is slow.
   static int rounds(int on_cpu, int on_a_gpu) { return on_gpu() ? on_a_gpu : on_cpu; }
   int64_t up_to(int64_t most) { return 1 + random_.below(most); }
-  /// Returns a random multiple of 16, as the CPU kernels need. On a GPU, every second round has an odd width.
+  int64_t one_of(std::initializer_list<int64_t> sizes) {
+    return std::data(sizes)[up_to(std::ssize(sizes)) - 1];
+  }
+  /// Returns a random multiple of 16, or in every second round an odd width.
   int64_t width_for(int round, int64_t most_multiple) {
-    return (16 * up_to(most_multiple)) - (on_gpu() && round % 2 == 1 ? 3 : 0);
+    return (16 * up_to(most_multiple)) - (round % 2 == 1 ? 3 : 0);
   }
   static DropoutMask mask_of(double rate, int64_t seed, c10::Device where = device());
 
@@ -99,5 +103,8 @@ class Ops : public testing::TestWithParam<BackEnd> {
 
 /// The fixture for tests that run only on the fp32 back ends, as their operations have no 16-bit CUDA kernel.
 class FloatOps : public Ops {};
+/// The fixtures for tests that run only on CPUs: in fp32, and under autocast to bf16.
+class CpuOps : public Ops {};
+class CpuBf16Ops : public Ops {};
 
 }  // namespace dtrain::ops

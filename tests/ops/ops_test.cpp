@@ -61,8 +61,7 @@ TEST_P(Ops, ALinearLayerWithPaddedOutputsManyRowsOrNoBiasEqualsATen) {
     expect_same({.ours = with(linear, call),
                  .aten = with(aten::linear, call),
                  .inputs = inputs,
-                 .cuda_kernel = "dtrain::bias_gradient",
-                 .cpu_kernel = false});
+                 .cuda_kernel = "dtrain::bias_gradient"});
   }
 }
 
@@ -93,7 +92,7 @@ TEST_P(Ops, LinearCrossEntropyEqualsATen) {
 
 TEST_P(FloatOps, DepthwiseEqualsATen) {
   for (int round = 0; round < rounds(20, 2); ++round) {
-    const int64_t channels = 16 * up_to(4);
+    const int64_t channels = width_for(round, 4);
     const auto call = [](auto op, const Tensors& t) { return op(t[0], t[1], t[2]); };
     expect_same({.ours = with(depthwise_conv1d, call),
                  .aten = with(aten::depthwise_conv1d, call),
@@ -141,8 +140,7 @@ TEST_P(Ops, DropoutWithLayerNormEqualsATen) {
     expect_same({.ours = operation(dropout_layer_norm),
                  .aten = operation(aten::dropout_layer_norm),
                  .inputs = inputs,
-                 .cuda_kernel = "dtrain::layer_norm_backward",
-                 .cpu_kernel = width % kFusedWidth == 0});
+                 .cuda_kernel = "dtrain::layer_norm_backward"});
   }
 }
 
@@ -175,7 +173,7 @@ TEST_P(FloatOps, AttentionEqualsATen) {
     const int64_t batch = up_to(9);
     const int64_t keys = round == 0 ? 128 : up_to(40);
     const int64_t heads = up_to(3);
-    const int64_t width = heads * 16 * up_to(4);
+    const int64_t width = heads * width_for(on_gpu() ? 0 : round / 3, 4);
     const at::Tensor lengths = round % 3 > 0 ? at::randint(1, keys + 1, {batch}, at::kLong) : at::Tensor();
     // A GPU draws its own dropout.
     const double rate = round % 4 < 2 || on_gpu() ? 0 : 0.3;
@@ -261,7 +259,8 @@ TEST_P(Ops, BatchNormOfManyOrFewChannelsWithAResidualEqualsATen) {
                             at::randn({rows, channels})},
                  .low_precision_inputs = {0, 3},
                  .cuda_kernel = "dtrain::batch_norm_backward",
-                 .cpu_kernel = false});
+                 // On a CPU only the activation of such inputs is fused.
+                 .cpu_kernel = activation != Activation::none});
   }
 }
 
@@ -291,8 +290,9 @@ TEST_P(FloatOps, ConvolutionOverPatchesEqualsATen) {
     const int64_t side = std::array{1, 3, 1, 7}.at(round % 4);
     const int64_t stride = up_to(2);
     const int64_t most = round == 2 ? 60 : 14;
-    expect_same(convolution_case(stride, {at::randn({2 + up_to(5), inputs, up_to(most), up_to(most)}),
-                                          at::randn({16 * up_to(side == 1 ? 5 : 2), inputs, side, side})}));
+    expect_same(
+        convolution_case(stride, {at::randn({2 + up_to(5), inputs, up_to(most), up_to(most)}),
+                                  at::randn({width_for(round / 4, side == 1 ? 5 : 2), inputs, side, side})}));
   }
 }
 
@@ -316,7 +316,7 @@ TEST_P(FloatOps, WinogradsConvolutionEqualsATen) {
 
 TEST_P(FloatOps, GateEqualsATen) {
   for (int round = 0; round < rounds(10, 2); ++round) {
-    const at::Tensor x = at::randn({up_to(20), up_to(50), 32 * up_to(6)}) * (round == 0 ? 50 : 2);
+    const at::Tensor x = at::randn({up_to(20), up_to(50), 2 * width_for(round, 6)}) * (round == 0 ? 50 : 2);
     const at::Tensor real = at::rand({x.size(0), x.size(1), 1}).round();
     const auto call = [&](auto op, const Tensors& t) { return op(t[0], on_same_device(t, real)); };
     expect_same({.ours = with(masked_glu, call), .aten = with(aten::masked_glu, call), .inputs = {x}});

@@ -26,6 +26,7 @@ std::vector<Operation> operations() {
   const std::vector<int64_t> heads = {2, 1, 8, 16};
   return {
       {"linear", {rows, {16, 16}, {16}}, [=](const auto& t) { return ops::linear(t[0], t[1], t[2], none); }},
+      {"embedding", {{16, 16}}, [](const auto& t) { return ops::embedding(t[0], at::arange(9)); }},
       {"cross entropy",
        {rows, {16, 16}, {16}},
        [](const auto& t) {

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bench.peers import EAGER, PEERS
 from bench.synthetic import make_shards
-from bench.table import HEADING, Trials
+from bench.table import HEADING, Trials, speed_text
 from bench.timing import Benchmark, missing_peer_requirement
 from bench.workloads import WORKLOADS
 from harness.events import events
@@ -56,8 +56,8 @@ def read_arguments() -> argparse.Namespace:
         "--turns",
         dest="trials",
         type=int,
-        default=3,
-        help="trials, each of which times dtrain and every peer (default: 3)",
+        default=5,
+        help="trials, each of which times dtrain and every peer (default: 5)",
     )
     parser.add_argument("--steps", type=int, help="timed steps in each run (default: by workload)")
     parser.add_argument("--ranks", type=int, help="default: 2 on CPUs, 1 on GPUs; each needs its own GPU")
@@ -116,7 +116,19 @@ def time_peer(benchmark: Benchmark, peer: str, limit: float, trials: Trials) -> 
         trials.failures[peer] = f"the {peer} peer failed ({failure})"
         return f"{peer} DDP failed"
     trials.peers.setdefault(peer, []).append(result)
-    return f"{peer} DDP {result.samples_per_s:,.1f}/s"
+    return f"{peer} DDP {speed_text(result.samples_per_s)}/s"
+
+
+def time_one_rank(benchmark: Benchmark, trials: Trials) -> list[str]:
+    """Times dtrain on one rank, which on CPUs then also gets the cores of all. Returns short summaries."""
+    trials.single_rank.append(replace(benchmark, ranks=1).time_dtrain())
+    summaries = [f"dtrain on one rank {speed_text(trials.single_rank[-1].samples_per_s)}/s"]
+    if benchmark.device == "cpu":
+        cores = benchmark.ranks * benchmark.threads
+        threaded = replace(benchmark, ranks=1, threads=cores, launcher=Mpirun(cores=cores))
+        trials.threaded.append(threaded.time_dtrain())
+        summaries.append(f"with {cores} threads {speed_text(trials.threaded[-1].samples_per_s)}/s")
+    return summaries
 
 
 def run_trials(name: str, benchmark: Benchmark, args: argparse.Namespace) -> tuple[Trials, float]:
@@ -129,15 +141,15 @@ def run_trials(name: str, benchmark: Benchmark, args: argparse.Namespace) -> tup
         for warning in events(benchmark.recorded_run, "warning"):
             if warning["kind"].endswith("_fallback"):
                 print(f"{name}: warning: {warning['message']}")
-    trials, peaks = Trials(), []
+    trials, peaks, start_s = Trials(), [], benchmark.time_start()
     for trial in range(args.trials):
-        trials.dtrain.append(replace(benchmark.time_dtrain(), start_s=benchmark.time_start()))
-        summaries = [f"dtrain {trials.dtrain[-1].samples_per_s:,.1f}/s"]
+        trials.dtrain.append(replace(benchmark.time_dtrain(), start_s=start_s))
+        summaries = [f"dtrain {speed_text(trials.dtrain[-1].samples_per_s)}/s"]
         for peer in [args.peer] if args.peer else PEERS[args.device]:
             if peer not in trials.failures:
                 summaries.append(time_peer(benchmark, peer, args.peer_limit, trials))
         if args.ranks > 1:
-            trials.single_rank.append(replace(benchmark, ranks=1).time_dtrain())
+            summaries += time_one_rank(benchmark, trials)
         peaks.append(benchmark.peak())
         print(
             f"{name} {trial + 1}: {', '.join(summaries)}; the peak is {peaks[-1] / 1e9:,.0f} GFLOP/s",
@@ -177,6 +189,8 @@ def main() -> None:
             f"\nMedians on {args.ranks} ranks of {per_rank}, in samples a second. In a pair, dtrain is first."
         )
         print(HEADING, *lines, *notes, sep="\n")
+        if args.ranks > 1:
+            print("The last columns are dtrain's gains over one rank, with all cores as ranks or as threads.")
     for table in tables:
         print(f"\n{table}")
     sys.exit(int(any_peer_failed))

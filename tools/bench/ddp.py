@@ -72,13 +72,16 @@ class SummedLoss(nn.Module):
             return self.summed_loss(self.model(*tensors[:-1]), Batch(tensors[:-1], tensors[-1], 0))
 
 
-def compile_for(task: str, module: SummedLoss) -> None:
+def compile_for(task: str, module: SummedLoss, steps: list[Step]) -> None:
     if task == "detect":
         # Compile the model and the loss separately. The number of objects varies, and would otherwise make
         # the whole network's shapes dynamic.
         dynamo_config.recompile_limit = 64
         module.model.compile(dynamic=False)
         module.summed_loss = torch.compile(module.summed_loss, dynamic=False)
+        return
+    if len({step.shapes for step in steps}) == 1:
+        module.compile(dynamic=False)
         return
     # With duck shaping, two lengths that are equal in the first batch share a symbol, which forces a
     # recompile.
@@ -348,7 +351,7 @@ def main() -> None:
 
     module, dynamic_axes = SummedLoss(reference, args.precision), []
     if args.peer == COMPILED:
-        compile_for(reference.task, module)
+        compile_for(reference.task, module, steps)
     if has_graphs:
         dynamic_axes = compile_with_graphs(reference.task, module, steps, args.static_shapes)
     loop = TrainingLoop(wrap_in_ddp(module), reference, device, args.precision, has_graphs)

@@ -15,16 +15,26 @@ from torch import nn
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 import dtrain
-from bench.synthetic import TEXT_CLASSES, TEXT_LENGTH, TEXT_VOCABULARY
+from bench import synthetic
 from twins.run import IGNORED, Batch, ReferenceRun, read_weights
 
-SIZES = {"hidden_size": 256, "num_attention_heads": 4, "num_hidden_layers": 4}
+SMALL: dict[str, object] = {
+    "hidden_size": 256,
+    "num_attention_heads": 4,
+    "num_hidden_layers": 4,
+    "vocab_size": synthetic.TEXT_VOCABULARY,
+}
 MODELS: dict[str, tuple[Any, dict[str, object]]] = {
     "bert": (
         transformers.BertForSequenceClassification,
-        SIZES | {"intermediate_size": 1024, "num_labels": TEXT_CLASSES},
+        SMALL | {"intermediate_size": 1024, "num_labels": synthetic.TEXT_CLASSES},
     ),
-    "llama": (transformers.LlamaForCausalLM, SIZES | {"intermediate_size": 688}),
+    "llama": (transformers.LlamaForCausalLM, SMALL | {"intermediate_size": 688}),
+    "vit": (
+        transformers.ViTForImageClassification,
+        {"num_hidden_layers": 3, "num_labels": synthetic.CLASSES},
+    ),
+    "gpt2": (transformers.GPT2LMHeadModel, {"num_hidden_layers": 2}),
 }
 """Each model's class, and the settings in which it differs from that class's defaults."""
 
@@ -36,18 +46,23 @@ transformers.AttentionInterface.register(UNMASKED, sdpa_attention_forward)
 
 def build(name: str, attention: str = "sdpa") -> nn.Module:
     kind, settings = MODELS[name]
-    config = kind.config_class(
-        vocab_size=TEXT_VOCABULARY, use_cache=False, attn_implementation=attention, **settings
-    )
-    model: nn.Module = kind(config)
+    model: nn.Module = kind(kind.config_class(use_cache=False, attn_implementation=attention, **settings))
     return model
+
+
+def example_batch(name: str) -> dict[str, torch.Tensor]:
+    if name == "vit":
+        return {"pixel_values": torch.rand(2, 3, synthetic.SIDE, synthetic.SIDE)}
+    length = synthetic.TEXT_LENGTH
+    example = {"input_ids": torch.randint(synthetic.TEXT_VOCABULARY, (2, length))}
+    if name == "bert":
+        example["attention_mask"] = (torch.arange(length) < torch.tensor([[length], [3]])).long()
+    return example
 
 
 def export(name: str, file: Path) -> None:
     torch.manual_seed(0)
-    example = {"input_ids": torch.randint(TEXT_VOCABULARY, (2, TEXT_LENGTH))}
-    if name == "bert":
-        example["attention_mask"] = (torch.arange(TEXT_LENGTH) < torch.tensor([[TEXT_LENGTH], [3]])).long()
+    example = example_batch(name)
     dtrain.export(build(name), example, file)
 
 
@@ -67,6 +82,8 @@ class HuggingFaceRun(ReferenceRun):
         self.model.load_state_dict({name: saved[name] for name in self.model.state_dict()})
 
     def batch(self, positions: Sequence[int]) -> Batch:
+        if self.name == "vit":
+            return super().batch(positions)
         tokens = torch.stack([self.inputs[position] for position in positions]).long()
         if self.task == "lm":
             return Batch((tokens,), F.pad(tokens[:, 1:], (0, 1), value=IGNORED), tokens[:, 1:].numel())

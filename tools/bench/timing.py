@@ -154,7 +154,7 @@ class Benchmark:
             return
         shutil.rmtree(self.recorded_run, ignore_errors=True)
         self._dtrain(self.recorded_run, 0, {}, deadline)
-        every_step = {"log.samples": "true", "log.every": "1step"}
+        every_step = {"log.samples": "true", "log.every": "1step", "checkpoint.keep": 100}
         self._dtrain(self.recorded_run, self.all_steps, every_step, deadline)
 
     def time_dtrain(

@@ -51,6 +51,11 @@ def exported(model: str, task: str, batch_size: int) -> Workload:
     return Workload(config, "synthetic-texts", synthetic.labelled_texts, 50, 10, keys, huggingface=model)
 
 
+def full_size(workload: Workload, data: str, source: synthetic.Source) -> Workload:
+    """Gives a workload other data, and only a few steps, since each takes seconds on a CPU."""
+    return replace(workload, data=data, source=source, steps=4, warmup=1)
+
+
 UNCROPPED = {"augment.area": 1, "augment.flip": "false"}
 CPU_WORKLOADS = {
     "g2p": Workload("configs/g2p.ini", "cmudict", "tools/setup.sh", 250, 50),
@@ -88,6 +93,30 @@ CPU_WORKLOADS = {
     ),
     "bert": exported("bert", "classify", 16),
     "llama": exported("llama", "lm", 8),
+    # These four have the published models' widths and lengths, with fewer layers and a smaller batch.
+    "transformer-256": Workload(
+        "configs/wmt-base.ini",
+        "synthetic-long-pairs",
+        synthetic.long_pairs,
+        4,
+        1,
+        {"model.layers": 2, "batch.tokens": 4 * synthetic.LONG_PAIR_LENGTH, "valid.quick_every": "never"},
+    ),
+    "conformer-m": Workload(
+        "configs/librispeech.ini",
+        "synthetic-speech",
+        synthetic.utterances,
+        4,
+        1,
+        {
+            "model.layers": 8,
+            "batch.seconds": 60,
+            "data.workers": 1,
+            **without_augmentation("freq_masks", "time_masks"),
+        },
+    ),
+    "vit": full_size(exported("vit", "classify", 6), "synthetic-planar-images", synthetic.planar_images),
+    "gpt2": full_size(exported("gpt2", "lm", 1), "synthetic-documents", synthetic.documents),
 }
 # The warm-up steps cover every bucket, so that neither side autotunes or captures graphs while it is timed.
 GPU_WORKLOADS = {
@@ -118,5 +147,9 @@ GPU_WORKLOADS = {
     "yolo": replace(CPU_WORKLOADS["yolo"], steps=200, warmup=20),
     "bert": replace(CPU_WORKLOADS["bert"], steps=400, warmup=40),
     "llama": replace(CPU_WORKLOADS["llama"], steps=400, warmup=40),
+    **{
+        name: replace(CPU_WORKLOADS[name], steps=100, warmup=20, precision="bf16")
+        for name in ("transformer-256", "conformer-m", "vit", "gpt2")
+    },
 }
 WORKLOADS = {"cpu": CPU_WORKLOADS, "cuda": GPU_WORKLOADS}

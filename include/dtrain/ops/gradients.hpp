@@ -18,5 +18,8 @@ class InPlaceGradients {
 /// is a parameter or a split of one. Backward must then return no gradient for `input`. The result is
 /// undefined if the gradient has to go through autograd.
 at::Tensor gradient_buffer(const at::Tensor& input);
+/// The same for any `input` without gaps, such as a parameter's transpose or a channels-last filter. The
+/// result has the strides of `input`.
+at::Tensor strided_gradient_buffer(const at::Tensor& input);
 
 }  // namespace dtrain::ops

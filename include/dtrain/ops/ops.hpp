@@ -10,7 +10,7 @@ namespace dtrain::ops {
 
 constexpr double kNormEpsilon = 1e-5;
 constexpr double kBatchNormMomentum = 0.1;
-/// The fused CPU kernels need rows whose width is a multiple of this.
+/// The CPU kernels are fastest on rows whose width is a multiple of this.
 constexpr int64_t kFusedWidth = 16;
 
 /// Which keys a query may attend to.
@@ -104,6 +104,8 @@ struct Labels {
 };
 
 at::Tensor activate(const at::Tensor& x, Activation activation);
+/// Looks up rows of `table`. The row `padding_id` gets no gradient, and -1 means that all rows do.
+at::Tensor embedding(const at::Tensor& table, const at::Tensor& ids, int64_t padding_id = -1);
 at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                   Activation activation = Activation::none);
 at::Tensor layer_norm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,

@@ -43,7 +43,8 @@ Visibility visibility_in(const at::Tensor& mask, const at::Tensor& q, int64_t ke
       .causal = causal};
 }
 
-/// A GPU's mask cannot be read. But if it follows from sizes alone, the host computes it once for each shape.
+/// A GPU's mask cannot be read, and a CPU's takes time to. But if a mask follows from sizes alone, the host
+/// examines it once for each shape.
 class MaskOnHost {
  public:
   /// Returns null if the mask depends on any tensor other than the `masks` that dtrain makes.
@@ -123,11 +124,9 @@ Visibility recover_mask(Frame& frame, const Values& in, MaskOnHost* on_host) {
   if (!mask.is_same(frame.last_mask) || mask._version() != frame.last_mask_version) {
     frame.last_mask = mask;
     frame.last_mask_version = mask._version();
-    frame.last_visibility.reset();
-    if (mask.is_cpu()) {
+    frame.last_visibility = on_host == nullptr ? std::nullopt : on_host->visibility(in);
+    if (!frame.last_visibility && mask.is_cpu()) {
       frame.last_visibility = visibility_in(mask, in[kQuery].toTensor(), in[kKey].toTensor().size(2));
-    } else if (on_host != nullptr) {
-      frame.last_visibility = on_host->visibility(in);
     }
   }
   return frame.last_visibility;

@@ -64,6 +64,16 @@ std::optional<Instruction> rewrite_linear(const Instruction& last, Match& /*matc
   });
 }
 
+/// An embedding keeps its name, by which later passes and error messages know it.
+std::optional<Instruction> rewrite_embedding(const Instruction& last, Match& /*match*/) {
+  const std::vector<Operand>& given = last.operands;
+  // The last two operands ask for gradients that are scaled by frequency, or sparse.
+  if (last.name != "aten::embedding" || given[3].number() != 0 || given[4].number() != 0) return std::nullopt;
+  return like(last, last.name, given, [](Frame&, const Values& in) {
+    return ops::embedding(in[0].toTensor(), in[1].toTensor(), in[2].toInt());
+  });
+}
+
 std::optional<Instruction> rewrite_layer_norm(const Instruction& last, Match& /*match*/) {
   if (last.name != "aten::layer_norm") return std::nullopt;
   const std::vector<Operand>& given = last.operands;
@@ -187,10 +197,10 @@ Instruction like(const Instruction& model, std::string name, std::vector<Operand
 }
 
 void use_own_operations(Program& program) {
-  constexpr std::array<Rewrite, 12> kRewrites = {rewrite_linear,   rewrite_layer_norm, rewrite_rms_norm,
-                                                 rewrite_gelu,     rewrite_dropout,    fuse_rms_norm<0>,
-                                                 fuse_rms_norm<1>, fuse_gelu,          fuse_swiglu<0>,
-                                                 fuse_swiglu<1>,   fuse_residual<0>,   fuse_residual<1>};
+  constexpr std::array<Rewrite, 13> kRewrites = {
+      rewrite_linear,  rewrite_embedding, rewrite_layer_norm, rewrite_rms_norm, rewrite_gelu,
+      rewrite_dropout, fuse_rms_norm<0>,  fuse_rms_norm<1>,   fuse_gelu,        fuse_swiglu<0>,
+      fuse_swiglu<1>,  fuse_residual<0>,  fuse_residual<1>};
   drop_identities(program);
   const Uses uses(program);
   std::vector<Instruction>& instructions = program.instructions;

@@ -4,200 +4,278 @@
 namespace dtrain::ops::cpu {
 namespace {
 
-/// The kernel stores all attention weights for backward. Past this length, ATen's blocked attention wins.
-constexpr int64_t kLongestSequence = 128;
-
-/// Prefetches a batch's sequences. A head reads a little of each row, in a pattern that the CPU's prefetcher
-/// misses, so each head prefetches its share of the next sequence.
-struct SequencePrefetcher {
-  explicit SequencePrefetcher(const at::Tensor& batch)
-      : values(floats(batch)), stride(batch.stride(0)), size(batch.size(1) * batch.stride(1)) {}
-
-  /// GCC drops calls to a function that only prefetches, as having no effect, unless it inlines them.
-  [[gnu::always_inline]] void fetch(int64_t sequence, int64_t part, int64_t parts) const {
-    const int64_t each = size / parts;
-    const float* from = values + (sequence * stride) + (part * each);
-    for (int64_t i = 0; i < each; i += kernels::kWidthMultiple) __builtin_prefetch(from + i, 0, 2);
-  }
-
-  const float* values;
-  int64_t stride, size;
-};
-
-/// How the attention weights are scaled and dropped. `key` is the first sample's, with the salt applied.
+/// How the attention weights are masked, scaled and dropped. `key` is the first sample's, with the salt
+/// applied.
 struct Weighting {
+  int64_t heads = 1;
+  bool causal = false;
   double scale = 1;
   double rate = 0;
   int64_t key = 0;
 
-  static Weighting with(double scale, const DropoutMask& mask) {
-    return {.scale = scale,
+  static Weighting with(int64_t heads, bool causal, double scale, const DropoutMask& mask) {
+    return {.heads = heads,
+            .causal = causal,
+            .scale = scale,
             .rate = mask.rate,
             .key = mask.rate > 0 ? *mask.key.const_data_ptr<int64_t>() ^ mask.salt : 0};
   }
-  static Weighting for_head_size(int64_t size, const DropoutMask& mask) {
-    return with(1 / std::sqrt(static_cast<float>(size)), mask);
+
+  void save(Context* context) const {
+    context->saved_data["heads"] = std::tuple(heads, causal);
+    context->saved_data["weights"] = std::tuple(scale, rate, key);
+  }
+  static Weighting load(Context* context) {
+    return std::make_from_tuple<Weighting>(
+        std::tuple_cat(context->saved_data["heads"].to<std::tuple<int64_t, bool>>(),
+                       context->saved_data["weights"].to<std::tuple<double, double, int64_t>>()));
   }
 };
 
-/// The attention heads of a batch. Each row of `kv` ends in keys and values, or holds only keys if `v` is
-/// defined. `q` and `kv` may be one tensor.
+/// One thread's task: a head of a sequence, or one part of that head's queries.
+struct HeadPlace {
+  int64_t sequence, head, part;
+};
+
+/// Finds each head's matrix in a tensor.
+class HeadMatrices {
+ public:
+  HeadMatrices() = default;
+
+  /// The heads of `size` columns from `column` on, in a tensor of [batch, length, width]. A further first
+  /// axis holds a copy for each part.
+  static HeadMatrices side_by_side(const at::Tensor& x, int64_t column, int64_t size) {
+    return {floats(x) + column,
+            {.sequence = x.stride(-3), .head = size, .part = x.dim() > 3 ? x.stride(0) : 0},
+            x.stride(-2)};
+  }
+  /// The heads of a tensor of [batch, heads, rows, columns], which may be undefined.
+  static HeadMatrices stacked(const at::Tensor& x) {
+    if (!x.defined()) return {};
+    return {floats(x), {.sequence = x.stride(0), .head = x.stride(1), .part = 0}, x.stride(2)};
+  }
+
+  template <class Matrix = kernels::ConstMatrix>
+  [[nodiscard]] Matrix at(const HeadPlace& place) const {
+    return {values_ + (place.sequence * strides_.sequence) + (place.head * strides_.head) +
+                (place.part * strides_.part),
+            row_};
+  }
+
+ private:
+  HeadMatrices(float* values, HeadPlace strides, int64_t row)
+      : values_(values), strides_(strides), row_(row) {}
+
+  float* values_ = nullptr;
+  HeadPlace strides_{};
+  int64_t row_ = 0;
+};
+
+/// Queries, keys and values, or their gradients. Without `v`, each row of `k` holds the values after the
+/// keys. Without `k` too, each row of `q` holds all three.
+struct Projections {
+  at::Tensor q, k, v;
+
+  [[nodiscard]] int64_t width() const { return q.size(-1) / (k.defined() ? 1 : 3); }
+  [[nodiscard]] const at::Tensor& with_keys() const { return k.defined() ? k : q; }
+
+  [[nodiscard]] std::array<HeadMatrices, 3> by_head(int64_t size) const {
+    const int64_t first_key = k.defined() ? 0 : width();
+    return {HeadMatrices::side_by_side(q, 0, size), HeadMatrices::side_by_side(with_keys(), first_key, size),
+            v.defined() ? HeadMatrices::side_by_side(v, 0, size)
+                        : HeadMatrices::side_by_side(with_keys(), first_key + width(), size)};
+  }
+
+  [[nodiscard]] Projections each(const std::function<at::Tensor(const at::Tensor&)>& change) const {
+    return {.q = change(q), .k = k.defined() ? change(k) : k, .v = v.defined() ? change(v) : v};
+  }
+};
+
+/// The attention heads of a batch.
 struct Heads {
-  at::Tensor q;
-  at::Tensor kv;
-  at::Tensor v;
-  at::Tensor weights;
-  AttentionMask visibility;
-  int64_t width = 0;
+  Projections inputs;
+  at::Tensor mask, lengths;
+  /// The softmax's two terms for each query, as [batch, heads, 2, queries in whole vectors].
+  at::Tensor softmax_terms;
   Weighting weighting;
+  int64_t batch = inputs.q.size(0);
+  int64_t queries = inputs.q.size(1);
+  int64_t keys = inputs.with_keys().size(1);
+  int64_t size = inputs.width() / weighting.heads;
+  int64_t threads = threads_for(batch * queries * keys * inputs.width());
 
-  /// The offsets of one head's first query, key, value and output in their tensors.
-  struct Offsets {
-    int64_t q, k, v, out;
-  };
+  /// Returns among how many threads each head's queries are divided, if the heads alone would leave some
+  /// idle.
+  [[nodiscard]] int64_t parts() const {
+    const int64_t heads = batch * weighting.heads;
+    if (heads % threads == 0) return 1;
+    return std::min(ceil_div(2 * threads, heads), ceil_div(queries, kernels::kQueryBlock));
+  }
 
-  /// Runs `action` on each head of each sequence. `others` are further tensors that it uses, to prefetch.
-  template <class Action>
-  void for_each(std::initializer_list<at::Tensor> others, Action action) const {
-    std::vector<SequencePrefetcher> used{SequencePrefetcher(q), SequencePrefetcher(weights)};
-    if (!kv.is_same(q)) used.emplace_back(kv);
-    if (v.defined()) used.emplace_back(v);
-    for (const at::Tensor& other : others) {
-      if (other.defined()) used.emplace_back(other);
-    }
-    const int64_t count = q.size(0);
-    const int64_t heads = weights.size(1);
-    const int64_t* lengths =
-        visibility.lengths.defined() ? visibility.lengths.const_data_ptr<int64_t>() : nullptr;
-    const kernels::Head first{.queries = q.size(1),
-                              .keys = kv.size(1),
-                              .size = width / heads,
-                              .real_keys = kv.size(1),
-                              .causal = visibility.causal,
-                              .q = floats(q),
-                              .k = floats(kv),
-                              .v = floats(v.defined() ? v : kv),
-                              .q_row = q.size(2),
-                              .kv_row = kv.size(2),
-                              .weights = floats(weights),
-                              .padded_keys = weights.size(3),
-                              .scale = static_cast<float>(weighting.scale),
-                              .dropout = {.key = static_cast<uint64_t>(weighting.key),
-                                          .threshold = DropoutMask::threshold_of(weighting.rate),
-                                          .scale = static_cast<float>(1 / (1 - weighting.rate))}};
-    const int64_t key_to_value = v.defined() ? 0 : width;
-    const int64_t kv_batch = kv.stride(0);
-    in_parallel(count * heads, threads_for(weights.numel() * first.size), [&](Range range, int64_t) {
-      std::vector<float> scratch((first.size + first.queries) * first.padded_keys);
-      for (int64_t i = range.begin; i < range.end; ++i) {
-        const int64_t sequence = i / heads;
-        const int64_t column = i % heads * first.size;
-        const int64_t value = (sequence * kv_batch) + first.kv_row - width + column;
-        const Offsets at{.q = (sequence * first.queries * first.q_row) + column,
-                         .k = value - key_to_value,
-                         .v = value,
-                         .out = (sequence * first.queries * width) + column};
-        if (sequence + 1 < count) {
-          for (const SequencePrefetcher& tensor : used) tensor.fetch(sequence + 1, i % heads, heads);
-        }
-        kernels::Head head = first;
-        if (lengths != nullptr) head.real_keys = std::clamp<int64_t>(lengths[sequence], 1, head.keys);
-        head.q += at.q;
-        head.k += at.k;
-        head.v += at.v;
-        head.weights += i * head.queries * head.padded_keys;
-        head.dropout.key += static_cast<uint64_t>(sequence) * DropoutMask::kSampleStride;
-        head.first_weight = i % heads * head.queries * head.keys;
-        head.scratch = scratch.data();
-        action(head, at);
-      }
+  void for_each(const std::function<void(const kernels::Head&, const HeadPlace&)>& action) const {
+    const kernels::Head common{.queries = queries,
+                               .keys = keys,
+                               .size = size,
+                               .causal = weighting.causal,
+                               .scale = static_cast<float>(weighting.scale),
+                               .dropout = {.key = static_cast<uint64_t>(weighting.key),
+                                           .threshold = DropoutMask::threshold_of(weighting.rate),
+                                           .scale = static_cast<float>(1 / (1 - weighting.rate))},
+                               .parts = parts()};
+    const std::array<HeadMatrices, 3> qkv = inputs.by_head(size);
+    const HeadMatrices masks = HeadMatrices::stacked(mask);
+    const HeadMatrices terms = HeadMatrices::stacked(softmax_terms);
+    const int64_t* real_keys = lengths.defined() ? lengths.const_data_ptr<int64_t>() : nullptr;
+    const int64_t room = (((4 * keys) + (5 * kernels::kQueryBlock)) * round_up(size, kFusedWidth)) +
+                         (2 * kernels::kKeyBlock * kernels::kQueryBlock);
+    const at::Tensor scratch = at::empty({threads, room}, at::kFloat);
+    float* first_scratch = floats(scratch);
+    for_each_task(batch * weighting.heads * common.parts, threads, [&](int64_t task, int64_t thread) {
+      const HeadPlace place{.sequence = task / common.parts / weighting.heads,
+                            .head = task / common.parts % weighting.heads,
+                            .part = task % common.parts};
+      kernels::Head head = common;
+      head.real_keys = real_keys == nullptr ? keys : std::clamp<int64_t>(real_keys[place.sequence], 1, keys);
+      head.q = qkv[0].at(place);
+      head.k = qkv[1].at(place);
+      head.v = qkv[2].at(place);
+      head.mask = masks.at(place);
+      head.dropout.key += static_cast<uint64_t>(place.sequence) * DropoutMask::kSampleStride;
+      head.first_weight = place.head * queries * keys;
+      const auto own_terms = terms.at<kernels::MutableMatrix>(place);
+      head.peaks = own_terms.values;
+      head.shares = own_terms.values + own_terms.row_stride;
+      head.part = place.part;
+      head.scratch = first_scratch + (thread * room);
+      action(head, place);
     });
   }
 };
 
-/// Attention on the CPU kernels. If `kv` is absent, each row of `q` holds the keys and values too.
 struct Attention : torch::autograd::Function<Attention> {
-  static at::Tensor forward(Context* context, const at::Tensor& q, const std::optional<at::Tensor>& kv,
-                            const std::optional<at::Tensor>& v, int64_t count,
-                            const AttentionMask& visibility, const Weighting& weighting) {
-    Heads heads{.q = q,
-                .kv = kv.value_or(q),
-                .v = v.value_or(at::Tensor()),
-                .visibility = visibility,
-                .width = q.size(2) / (kv ? 1 : 3),
-                .weighting = weighting};
-    const int64_t padded_keys = round_up(heads.kv.size(1), kernels::kWidthMultiple);
-    heads.weights = at::empty({q.size(0), count, q.size(1), padded_keys}, q.options());
-    const at::Tensor y = at::empty({q.size(0), q.size(1), heads.width}, q.options());
-    float* out = floats(y);
-    heads.for_each({y}, [&](const kernels::Head& head, const Heads::Offsets& at) {
-      kernel_set().attend(head, out + at.out, heads.width);
+  using Optional = std::optional<at::Tensor>;
+
+  /// `mask` is added to the scores, and is [batch, heads, queries, keys].
+  static at::Tensor forward(Context* context, const at::Tensor& q, const Optional& k, const Optional& v,
+                            const Optional& mask, const AttentionMask& visibility,
+                            const Weighting& weighting) {
+    const Heads heads{
+        .inputs = {.q = q, .k = k.value_or(at::Tensor()), .v = v.value_or(at::Tensor())},
+        .mask = mask.value_or(at::Tensor()),
+        .lengths = visibility.lengths.defined() ? visibility.lengths.contiguous() : at::Tensor(),
+        .softmax_terms =
+            at::empty({q.size(0), weighting.heads, 2, round_up(q.size(1), kFusedWidth)}, q.options()),
+        .weighting = weighting};
+    const at::Tensor y = at::empty({heads.batch, heads.queries, heads.inputs.width()}, q.options());
+    const HeadMatrices out = HeadMatrices::side_by_side(y, 0, heads.size);
+    heads.for_each([&](const kernels::Head& head, const HeadPlace& place) {
+      kernel_set().attend(head, out.at<kernels::MutableMatrix>(place));
     });
-    context->save_for_backward({q, kv.value_or(at::Tensor()), heads.weights, visibility.lengths, heads.v});
-    context->saved_data["weighting"] = std::tuple(weighting.scale, weighting.rate, weighting.key);
+    context->save_for_backward(
+        {q, heads.inputs.k, heads.inputs.v, heads.mask, heads.lengths, heads.softmax_terms, y});
+    weighting.save(context);
     return y;
   }
 
   static Gradients backward(Context* context, const Gradients& grad_outputs) {
     const Gradients saved = context->get_saved_variables();
+    const Heads heads{.inputs = {.q = saved[0], .k = saved[1], .v = saved[2]},
+                      .mask = saved[3],
+                      .lengths = saved[4],
+                      .softmax_terms = saved[5],
+                      .weighting = Weighting::load(context)};
     const at::Tensor grad = grad_outputs[0].contiguous();
-    const bool has_kv = saved[1].defined();
-    const auto [scale, rate, key] =
-        context->saved_data["weighting"].to<std::tuple<double, double, int64_t>>();
-    // Backward needs no causal flag, because the saved attention weights are already masked.
-    const Heads heads{.q = saved[0],
-                      .kv = has_kv ? saved[1].contiguous() : saved[0],
-                      .v = saved[4],
-                      .weights = saved[2],
-                      .visibility = {.lengths = saved[3]},
-                      .width = grad.size(2),
-                      .weighting = {.scale = scale, .rate = rate, .key = key}};
-    const at::Tensor dq = at::empty(heads.q.sizes(), grad.options());
-    const at::Tensor dkv = has_kv ? at::empty(heads.kv.sizes(), grad.options()) : at::Tensor();
-    const float* in = floats(grad);
-    float* q_out = floats(dq);
-    float* kv_out = has_kv ? floats(dkv) : q_out;
-    const at::Tensor dv = heads.v.defined() ? at::empty(heads.v.sizes(), grad.options()) : at::Tensor();
-    float* v_out = dv.defined() ? floats(dv) : kv_out;
-    heads.for_each({grad, dq, dkv, dv}, [&](const kernels::Head& head, const Heads::Offsets& at) {
-      kernel_set().attend_backward(head, in + at.out, heads.width, q_out + at.q, kv_out + at.k, v_out + at.v);
+    // Each part of a head adds to the gradient of every key, so each has gradients of its own.
+    const int64_t parts = heads.parts();
+    Projections gradients = heads.inputs.each([&](const at::Tensor& x) {
+      return parts == 1 ? at::empty(x.sizes(), x.options())
+                        : x.new_zeros({parts, x.size(0), x.size(1), x.size(2)});
     });
-    return {dq, dkv, dv, {}, {}, {}};
+    const bool trains_mask = heads.mask.defined() && heads.mask.requires_grad();
+    const at::Tensor dmask = trains_mask ? at::zeros(heads.mask.sizes(), grad.options()) : at::Tensor();
+    const HeadMatrices out = HeadMatrices::side_by_side(saved[6], 0, heads.size);
+    const HeadMatrices dout = HeadMatrices::side_by_side(grad, 0, heads.size);
+    const HeadMatrices dmasks = HeadMatrices::stacked(dmask);
+    const std::array<HeadMatrices, 3> dqkv = gradients.by_head(heads.size);
+    heads.for_each([&](const kernels::Head& head, const HeadPlace& place) {
+      using Matrix = kernels::MutableMatrix;
+      kernel_set().attend_backward(head, {.out = out.at(place),
+                                          .grad = dout.at(place),
+                                          .dq = dqkv[0].at<Matrix>(place),
+                                          .dk = dqkv[1].at<Matrix>(place),
+                                          .dv = dqkv[2].at<Matrix>(place),
+                                          .dmask = dmasks.at<Matrix>(place)});
+    });
+    if (parts > 1) gradients = gradients.each([](const at::Tensor& x) { return x.sum(0); });
+    return {gradients.q, gradients.k, gradients.v, dmask, {}, {}};
   }
 };
+
+/// Returns `x` in fp32 with no gaps within its rows. A KV cache, or a split of a tensor, has gaps only
+/// between.
+at::Tensor with_whole_rows(const at::Tensor& x) {
+  return x.scalar_type() == at::kFloat && x.stride(-1) == 1 ? x : as_floats(x);
+}
+
+/// Whether the kernel suits these queries. In bf16, ATen's fused attention gains more on long sequences from
+/// the CPU's bf16 instructions, but it cannot drop weights.
+bool suits_kernel(const at::Tensor& q, int64_t keys, const DropoutMask& dropout) {
+  constexpr int64_t kLongestInBf16 = 128;
+  return kernels_accept(q) && (matmul_dtype(q) == at::kFloat || dropout.rate > 0 || keys <= kLongestInBf16);
+}
+
+at::Tensor attend(const Projections& given, const at::Tensor& mask, const AttentionMask& visibility,
+                  const Weighting& weighting) {
+  const auto optional = [](const at::Tensor& x) { return x.defined() ? std::optional(x) : std::nullopt; };
+  const Projections inputs = given.each(with_whole_rows);
+  return Attention::apply(inputs.q, optional(inputs.k), optional(inputs.v), optional(mask), visibility,
+                          weighting)
+      .to(matmul_dtype(given.q));
+}
+
+at::Tensor attend_with_usual_scale(const Projections& inputs, int64_t heads, const AttentionMask& visibility,
+                                   const DropoutMask& dropout) {
+  const int64_t size = inputs.width() / heads;
+  return attend(inputs, {}, visibility,
+                Weighting::with(heads, visibility.causal, 1 / std::sqrt(static_cast<double>(size)), dropout));
+}
+
+/// Returns a mask of booleans or numbers as what is added to scores of this shape, with no more copies of it
+/// than its rows need.
+at::Tensor added_to_scores(const at::Tensor& mask, at::IntArrayRef shape) {
+  const at::Tensor numbers =
+      mask.is_floating_point() ? mask : at::zeros(mask.sizes(), at::kFloat).masked_fill_(~mask, -INFINITY);
+  return with_whole_rows(numbers.expand(at::infer_size(mask.sizes(), shape.slice(3)))).expand(shape);
+}
 
 }  // namespace
 
 std::optional<at::Tensor> self_attention(const at::Tensor& qkv, int64_t heads,
                                          const AttentionMask& visibility, const DropoutMask& dropout) {
-  if (!kernels_support(qkv, qkv.size(2) / 3 / heads) || qkv.size(1) > kLongestSequence) return std::nullopt;
-  return Attention::apply(qkv.contiguous(), std::optional<at::Tensor>(), std::optional<at::Tensor>(), heads,
-                          visibility, Weighting::for_head_size(qkv.size(2) / 3 / heads, dropout));
+  if (!suits_kernel(qkv, qkv.size(1), dropout)) return std::nullopt;
+  return attend_with_usual_scale({.q = qkv}, heads, visibility, dropout);
 }
 
 std::optional<at::Tensor> attention(const at::Tensor& q, const at::Tensor& kv, int64_t heads,
                                     const AttentionMask& visibility, const DropoutMask& dropout) {
-  if (!kernels_support(q, q.size(2) / heads) || std::max(q.size(1), kv.size(1)) > kLongestSequence) {
-    return std::nullopt;
-  }
-  // A decoder's KV cache has gaps between its sequences but contiguous rows, so it needs no copy.
-  const bool whole_rows = kv.stride(2) == 1 && kv.stride(1) == kv.size(2);
-  return Attention::apply(q.contiguous(), std::optional(whole_rows ? kv : kv.contiguous()),
-                          std::optional<at::Tensor>(), heads, visibility,
-                          Weighting::for_head_size(q.size(2) / heads, dropout));
+  if (!suits_kernel(q, kv.size(1), dropout) || !kernels_accept(kv)) return std::nullopt;
+  return attend_with_usual_scale({.q = q, .k = kv}, heads, visibility, dropout);
 }
 
 std::optional<at::Tensor> scaled_attention(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
                                            const AttentionOptions& options) {
-  if (options.dense_mask.defined() || !kernels_support(q, q.size(3)) || !kernels_support(k) ||
-      !kernels_support(v) || !multiplies_in_fp32(q) || std::max(q.size(2), k.size(2)) > kLongestSequence ||
-      k.sizes() != v.sizes() || k.sizes() != at::IntArrayRef{q.size(0), q.size(1), k.size(2), q.size(3)}) {
+  const std::array<int64_t, 4> scores = {q.size(0), q.size(1), q.size(2), k.size(2)};
+  const at::Tensor& mask = options.dense_mask;
+  if (!suits_kernel(q, k.size(2), options.dropout) || !kernels_accept(k) || !kernels_accept(v) ||
+      k.sizes() != v.sizes() || k.sizes() != at::IntArrayRef{q.size(0), q.size(1), k.size(2), q.size(3)} ||
+      (mask.defined() && !at::is_expandable_to(mask.sizes(), scores))) {
     return std::nullopt;
   }
   // A model's heads are usually views of such rows, and then nothing is copied.
-  const auto as_rows = [](const at::Tensor& x) { return x.transpose(1, 2).contiguous().flatten(2); };
-  return Attention::apply(as_rows(q), std::optional(as_rows(k)), std::optional(as_rows(v)), q.size(1),
-                          options.visibility, Weighting::with(options.scale, options.dropout))
+  const auto as_rows = [](const at::Tensor& x) { return x.transpose(1, 2).flatten(2); };
+  return attend(Projections{.q = q, .k = k, .v = v}.each(as_rows),
+                mask.defined() ? added_to_scores(mask, scores) : mask, options.visibility,
+                Weighting::with(q.size(1), options.visibility.causal, options.scale, options.dropout))
       .unflatten(2, {q.size(1), q.size(3)})
       .transpose(1, 2);
 }

@@ -183,26 +183,55 @@ struct NormReluPool : torch::autograd::Function<NormReluPool> {
   }
 };
 
+/// Threads take whole images, so a batch with too few is viewed as more images that are each a band of rows.
+class Bands {
+ public:
+  /// The height of a band is a multiple of `rows`.
+  Bands(const at::Tensor& x, int64_t rows) : images_(x.size(0)) {
+    const int64_t threads = threads_for(x.numel());
+    const auto is_even = [&] { return images_ * count_ % threads == 0 || images_ * count_ >= 4 * threads; };
+    for (int64_t count = 2; count * rows <= x.size(2) && !is_even(); ++count) {
+      if (x.size(2) % (count * rows) == 0) count_ = count;
+    }
+  }
+
+  [[nodiscard]] at::Tensor cut(const at::Tensor& x) const {
+    return as_images(x.contiguous(kChannelsLast), images_ * count_);
+  }
+  [[nodiscard]] at::Tensor joined(const at::Tensor& y) const { return as_images(y, images_); }
+
+ private:
+  [[nodiscard]] at::Tensor as_images(const at::Tensor& x, int64_t images) const {
+    if (count_ == 1) return x;
+    return x.permute({0, 2, 3, 1}).view({images, -1, x.size(3), x.size(1)}).permute({0, 3, 1, 2});
+  }
+
+  int64_t images_;
+  int64_t count_ = 1;
+};
+
 }  // namespace
 
 std::optional<at::Tensor> batch_norm_relu_pool(const at::Tensor& x, const BatchNormState& state,
                                                bool training) {
-  if (!kernels_support(x, x.size(1)) || (training && state.reducer != nullptr)) return std::nullopt;
+  if (!kernels_support(x) || (training && state.reducer != nullptr)) return std::nullopt;
   if (x.size(2) < 2 || x.size(3) < 2) return std::nullopt;
-  return NormReluPool::apply(x.contiguous(kChannelsLast), state.weight, state.bias, state, training);
+  const Bands bands(x, 2);
+  return bands.joined(NormReluPool::apply(bands.cut(x), state.weight, state.bias, state, training));
 }
 
 std::optional<at::Tensor> batch_norm(const at::Tensor& x, const BatchNormState& state, bool training,
                                      Activation activation, const at::Tensor& residual) {
   const bool adds = residual.defined();
-  if (x.dim() != 4 || !kernels_support(x, x.size(1)) || (training && state.reducer != nullptr) ||
+  if (x.dim() != 4 || !kernels_support(x) || (training && state.reducer != nullptr) ||
       (adds &&
        (activation != Activation::relu || !kernels_support(residual) || residual.sizes() != x.sizes()))) {
     return std::nullopt;
   }
-  return NormActivation::apply(x.contiguous(kChannelsLast), state.weight, state.bias,
-                               adds ? std::optional(residual.contiguous(kChannelsLast)) : std::nullopt, state,
-                               training && x.numel() > x.size(1), activation);
+  const Bands bands(x, 1);
+  return bands.joined(NormActivation::apply(bands.cut(x), state.weight, state.bias,
+                                            adds ? std::optional(bands.cut(residual)) : std::nullopt, state,
+                                            training && x.numel() > x.size(1), activation));
 }
 
 }  // namespace dtrain::ops::cpu

@@ -1,6 +1,5 @@
 // Convolution as a matrix multiply (im2col): each row is the patch of pixels under the filter. Only one block
 // of patches is in memory at a time.
-#include <ATen/Parallel.h>
 
 #include "support.hpp"
 
@@ -21,26 +20,26 @@ struct Patches {
   [[nodiscard]] int64_t across() const { return ceil_div(width, stride); }
   [[nodiscard]] int64_t values() const { return side * side * channels; }
   [[nodiscard]] int64_t row() const { return round_up(values(), kernels::kWidthMultiple); }
+  [[nodiscard]] int64_t count() const { return images * down() * across(); }
   [[nodiscard]] bool are_pixels() const { return side == 1 && stride == 1 && row() == channels; }
-  [[nodiscard]] int64_t threads(int64_t outputs) const {
-    return std::min(threads_for(images * down() * across() * row() * outputs / 8), images);
+  [[nodiscard]] int64_t threads(int64_t outputs) const { return threads_for(count() * row() * outputs / 8); }
+
+  /// Returns the offset in the batch of the row of pixels that the patches of one line are centred on.
+  [[nodiscard]] int64_t start_of(int64_t line) const {
+    return ((line / down() * height) + (line % down() * stride)) * width * channels;
   }
 
-  /// Gives each thread whole images, and calls `action` on each block of patches with a buffer to hold them.
-  void for_blocks(int64_t outputs,
-                  const std::function<void(Range, float* buffer, int64_t part)>& action) const {
-    // A block of copied patches must fit the L2 cache. Both sizes are multiples of the matmul's tile height.
-    constexpr int64_t kCopied = 252;
-    constexpr int64_t kInPlace = 8 * kCopied;
-    const int64_t most = are_pixels() ? kInPlace : kCopied;
-    in_parallel(images, threads(outputs), [&](Range own, int64_t part) {
-      const int64_t end = own.end * down() * across();
-      const at::Tensor buffer = are_pixels() ? at::Tensor() : at::empty({most, row()}, at::kFloat);
-      if (row() > values()) buffer.zero_();
-      for (int64_t first = own.begin * down() * across(); first < end; first += most) {
-        action({.begin = first, .end = std::min(first + most, end)}, floats(buffer), part);
-      }
-    });
+  /// Calls `action` on each block of the patches in `own`, with a buffer to hold them. Pixels need no buffer.
+  void for_blocks(Range own, const std::function<void(Range, float* buffer)>& action) const {
+    if (are_pixels()) return action(own, nullptr);
+    // Each block reads the whole weight, so blocks are larger where the weight is too large for the L2 cache.
+    constexpr int64_t kLongRow = 256;
+    const int64_t size = ceil_div(own.size(), ceil_div(own.size(), row() < kLongRow ? 252 : 504));
+    const at::Tensor buffer = at::empty({size, row()}, at::kFloat);
+    if (row() > values()) buffer.zero_();
+    for (int64_t first = own.begin; first < own.end; first += size) {
+      action({.begin = first, .end = std::min(first + size, own.end)}, floats(buffer));
+    }
   }
 
   /// Calls `action` for each filter row of each patch, with the row's offset in the block, the part of the
@@ -64,16 +63,22 @@ struct Patches {
 
   [[nodiscard]] const float* gather(Range block, const float* x, float* buffer) const {
     if (are_pixels()) return x + (block.begin * channels);
-    for_rows(block, [&](int64_t place, Range inside, int64_t pixel) {
-      if (inside.size() < side * channels) std::fill_n(buffer + place, side * channels, 0);
-      if (inside.size() > 0) std::copy_n(x + pixel, inside.size(), buffer + place + inside.begin);
+    in_parallel(block.size(), threads_for(block.size() * row()), [&](Range own, int64_t) {
+      float* rows = buffer + (own.begin * row());
+      for_rows({.begin = block.begin + own.begin, .end = block.begin + own.end},
+               [&](int64_t place, Range inside, int64_t pixel) {
+                 if (inside.size() < side * channels) std::fill_n(rows + place, side * channels, 0);
+                 if (inside.size() > 0) std::copy_n(x + pixel, inside.size(), rows + place + inside.begin);
+               });
     });
     return buffer;
   }
 
-  void scatter(Range block, const float* buffer, float* dx) const {
+  /// Adds the patches to those of their pixels that lie in the part `own` of the batch.
+  void scatter(Range block, const float* buffer, Range own, float* dx) const {
     for_rows(block, [&](int64_t place, Range inside, int64_t pixel) {
-      if (inside.size() > 0) kernel_set().add(inside.size(), buffer + place + inside.begin, dx + pixel);
+      if (inside.size() <= 0 || pixel < own.begin || pixel >= own.end) return;
+      kernel_set().add(inside.size(), buffer + place + inside.begin, dx + pixel);
     });
   }
 
@@ -86,124 +91,116 @@ struct Patches {
   int64_t images, channels, height, width, side, stride;
 };
 
+/// Each thread owns some rows of pixels, and computes every patch that covers one of them.
 at::Tensor gradient_of_input(const Patches& patches, const at::Tensor& weight, const at::Tensor& grad) {
   const int64_t outputs = weight.size(0);
   const at::Tensor matrix = patches.matrix_of(weight);
   const at::Tensor dx = at::empty({patches.images, patches.channels, patches.height, patches.width},
                                   grad.options(), kChannelsLast);
-  if (!patches.are_pixels()) dx.zero_();
-  patches.for_blocks(outputs, [&](Range block, float* buffer, int64_t) {
-    kernel_set().multiply(
-        {.m = block.size(),
-         .n = patches.row(),
-         .k = outputs,
-         .a = {floats(grad) + (block.begin * outputs), outputs, 1},
-         .b = {floats(matrix), patches.row()},
-         .c = {patches.are_pixels() ? floats(dx) + (block.begin * patches.row()) : buffer, patches.row()}});
-    if (!patches.are_pixels()) patches.scatter(block, buffer, floats(dx));
+  const auto compute = [&](Range block, float* out) {
+    multiply({.m = block.size(),
+              .n = patches.row(),
+              .k = outputs,
+              .a = {floats(grad) + (block.begin * outputs), outputs},
+              .b = {floats(matrix), patches.row()},
+              .c = {out, patches.row()}});
+  };
+  if (patches.are_pixels()) {
+    compute({.end = patches.count()}, floats(dx));
+    return dx;
+  }
+  const int64_t lines = patches.images * patches.down();
+  const int64_t reach = patches.side / 2;
+  in_parallel(lines, patches.threads(outputs), [&](Range own, int64_t) {
+    const Range pixels{.begin = patches.start_of(own.begin), .end = patches.start_of(own.end)};
+    const int64_t first = own.begin - std::min(reach / patches.stride, own.begin % patches.down());
+    const int64_t end =
+        std::min(own.end + ceil_div(reach, patches.stride), round_up(own.end, patches.down()));
+    std::fill_n(floats(dx) + pixels.begin, pixels.size(), 0);
+    patches.for_blocks({.begin = first * patches.across(), .end = end * patches.across()},
+                       [&](Range block, float* buffer) {
+                         compute(block, buffer);
+                         patches.scatter(block, buffer, pixels, floats(dx));
+                       });
   });
   return dx;
 }
 
-at::Tensor gradient_of_weight(const Patches& patches, const at::Tensor& x, const at::Tensor& grad) {
+/// Threads divide the patches of a small weight, and each has a sum of its own. For a large weight, they
+/// divide each matrix multiply.
+at::Tensor gradient_of_weight(const Patches& patches, const at::Tensor& x, const at::Tensor& weight,
+                              const at::Tensor& grad) {
   const int64_t outputs = grad.size(1);
-  std::vector<at::Tensor> sums(patches.threads(outputs));
-  patches.for_blocks(outputs, [&](Range block, float* buffer, int64_t part) {
-    const bool begun = sums[part].defined();
-    if (!begun) sums[part] = at::empty({outputs, patches.row()}, at::kFloat);
-    kernel_set().multiply({.m = outputs,
-                           .n = patches.row(),
-                           .k = block.size(),
-                           .a = {floats(grad) + (block.begin * outputs), 1, outputs},
-                           .b = {patches.gather(block, floats(x), buffer), patches.row()},
-                           .c = {floats(sums[part]), patches.row()},
-                           .accumulate = begun});
+  constexpr int64_t kWeightsForAThread = 1 << 15;
+  const int64_t threads = std::min(patches.threads(outputs), patches.count());
+  const WeightGradient dweight(weight);
+  const at::Tensor total = dweight.memory.permute({0, 2, 3, 1}).view({outputs, -1});
+  if (!dweight.in_place) total.zero_();
+  std::vector<at::Tensor> sums(weight.numel() >= threads * kWeightsForAThread ? 1 : threads);
+  in_parallel(patches.count(), std::ssize(sums), [&](Range own, int64_t part) {
+    const bool is_direct = part == 0 && patches.row() == patches.values();
+    if (!is_direct) sums[part] = at::zeros({outputs, patches.row()}, at::kFloat);
+    patches.for_blocks(own, [&](Range block, float* buffer) {
+      multiply({.m = outputs,
+                .n = patches.row(),
+                .k = block.size(),
+                .a = {floats(grad) + (block.begin * outputs), 1, outputs},
+                .b = {patches.gather(block, floats(x), buffer), patches.row()},
+                .c = {floats(is_direct ? total : sums[part]), patches.row()},
+                .accumulate = true});
+    });
   });
-  for (const at::Tensor& more : std::span(sums).subspan(1)) sums.front().add_(more);
-  return sums.front()
-      .narrow(1, 0, patches.values())
-      .unflatten(1, {patches.side, patches.side, -1})
-      .permute({0, 3, 1, 2});
+  for (const at::Tensor& sum : sums) {
+    if (sum.defined()) total.add_(sum.narrow(1, 0, patches.values()));
+  }
+  return dweight.for_autograd();
 }
 
-at::Tensor im2col_forward(const Patches& patches, const at::Tensor& x, const at::Tensor& weight) {
-  const int64_t outputs = weight.size(0);
-  const at::Tensor by_value = transposed(patches.matrix_of(weight));
-  const at::Tensor y =
-      at::empty({x.size(0), outputs, patches.down(), patches.across()}, x.options(), kChannelsLast);
-  patches.for_blocks(outputs, [&](Range block, float* buffer, int64_t) {
-    kernel_set().multiply({.m = block.size(),
-                           .n = outputs,
-                           .k = patches.values(),
-                           .a = {patches.gather(block, floats(x), buffer), patches.row(), 1},
-                           .b = {floats(by_value), outputs},
-                           .c = {floats(y) + (block.begin * outputs), outputs}});
-  });
-  return y;
-}
-
-at::Tensor aten_gradient_of_input(const at::Tensor& x, const at::Tensor& weight, int64_t stride,
-                                  const at::Tensor& grad) {
-  return std::get<0>(at::convolution_backward(grad, x, weight, std::nullopt, stride, weight.size(2) / 2, 1,
-                                              /*transposed=*/false, 0, 1, {true, false, false}));
-}
-
-/// Convolution by im2col. Unless `all_passes`, only the weight's gradient uses it, and ATen does the rest.
+/// Convolution by im2col. The weight is channels-last, which makes each filter one row of a matrix.
 struct Im2colConvolution : torch::autograd::Function<Im2colConvolution> {
-  static at::Tensor forward(Context* context, const at::Tensor& x, const at::Tensor& weight, int64_t stride,
-                            bool all_passes) {
+  static at::Tensor forward(Context* context, const at::Tensor& x, const at::Tensor& weight, int64_t stride) {
     context->save_for_backward({x, weight});
     context->saved_data["stride"] = stride;
-    context->saved_data["all_passes"] = all_passes;
-    return all_passes ? im2col_forward(Patches(x, weight.size(2), stride), x, weight)
-                      : aten::convolution(x, weight, stride);
+    const Patches patches(x, weight.size(2), stride);
+    const int64_t outputs = weight.size(0);
+    const at::Tensor y =
+        at::empty({x.size(0), outputs, patches.down(), patches.across()}, x.options(), kChannelsLast);
+    in_parallel(patches.count(), patches.are_pixels() ? 1 : patches.threads(outputs),
+                [&](Range own, int64_t) {
+                  patches.for_blocks(own, [&](Range block, float* buffer) {
+                    multiply({.m = block.size(),
+                              .n = outputs,
+                              .k = patches.values(),
+                              .a = {patches.gather(block, floats(x), buffer), patches.row()},
+                              .b = {floats(weight), 1, patches.values()},
+                              .c = {floats(y) + (block.begin * outputs), outputs}});
+                  });
+                });
+    return y;
   }
 
   static Gradients backward(Context* context, const Gradients& grad_outputs) {
     const Gradients saved = context->get_saved_variables();
-    const at::Tensor& x = saved[0];
     const at::Tensor& weight = saved[1];
-    const Patches patches(x, weight.size(2), context->saved_data["stride"].toInt());
+    const Patches patches(saved[0], weight.size(2), context->saved_data["stride"].toInt());
     const at::Tensor grad = grad_outputs[0].contiguous(kChannelsLast);
-    at::Tensor dx;
-    if (context->needs_input_grad(0)) {
-      dx = context->saved_data["all_passes"].toBool()
-               ? gradient_of_input(patches, weight, grad)
-               : aten_gradient_of_input(x, weight, patches.stride, grad);
-    }
-    return {dx, context->needs_input_grad(1) ? gradient_of_weight(patches, x, grad) : at::Tensor(), {}, {}};
+    return {context->needs_input_grad(0) ? gradient_of_input(patches, weight, grad) : at::Tensor(),
+            context->needs_input_grad(1) ? gradient_of_weight(patches, saved[0], weight, grad) : at::Tensor(),
+            {}};
   }
 };
-
-/// Whether im2col beats ATen in every pass. oneDNN wins on large matrix multiplies, but ATen does not use it
-/// for small batches of 1×1 filters, and with few outputs it spends most of its time setting up each shape.
-bool prefers_im2col(const at::Tensor& x, const at::Tensor& weight) {
-  return weight.size(2) == 1 ? x.size(0) < 16 : weight.size(0) <= 32;
-}
-
-/// im2col beats oneDNN for the weight's gradient if each thread has enough patches to repay its partial sum.
-bool weight_prefers_im2col(const Patches& patches) {
-  constexpr int64_t kFewestPatches = 512;
-  return patches.images * patches.down() * patches.across() >= kFewestPatches * at::get_num_threads();
-}
 
 }  // namespace
 
 std::optional<at::Tensor> convolution(const at::Tensor& x, const at::Tensor& weight, int64_t stride) {
-  if (!multiplies_in_fp32(x) || !kernels_support(x) || !kernels_support(weight, weight.size(0)) ||
+  if (matmul_dtype(x) != at::kFloat || !kernels_support(x) || !kernels_support(weight) ||
       x.size(1) != weight.size(1)) {
     return std::nullopt;
   }
-  if (stride == 1 && prefers_winograd(x, weight)) {
-    return winograd(x.contiguous(kChannelsLast), weight.contiguous(kChannelsLast));
-  }
-  const bool all_passes = prefers_im2col(x, weight);
-  // The im2col code gives each thread whole images, so a batch smaller than the thread count goes to ATen.
-  if (x.size(0) < at::get_num_threads() ||
-      !(all_passes || weight_prefers_im2col(Patches(x, weight.size(2), stride)))) {
-    return std::nullopt;
-  }
-  return Im2colConvolution::apply(x.contiguous(kChannelsLast), weight, stride, all_passes);
+  const at::Tensor images = x.contiguous(kChannelsLast);
+  const at::Tensor filters = weight.contiguous(kChannelsLast);
+  if (stride == 1 && prefers_winograd(x, weight)) return winograd(images, filters);
+  return Im2colConvolution::apply(images, filters, stride);
 }
 
 }  // namespace dtrain::ops::cpu

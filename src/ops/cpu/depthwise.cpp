@@ -17,14 +17,15 @@ at::Tensor correlate(const at::Tensor& padded, const at::Tensor& weights, const 
   const int64_t taps = weights.size(-2);
   const int64_t own_weights = weights.dim() == 3 ? taps * channels : 0;
   const at::Tensor y = at::empty({padded.size(0), count, channels}, padded.options());
-  in_parallel(y.size(0), threads_for(y.numel() * taps / 8), [&](Range sequences, int64_t) {
-    for (int64_t i = sequences.begin; i < sequences.end; ++i) {
-      kernel_set().depthwise({.frames = count,
+  in_parallel(y.size(0) * count, threads_for(y.numel() * taps / 8), [&](Range frames, int64_t) {
+    for (int64_t i = frames.begin / count; i * count < frames.end; ++i) {
+      const int64_t first = std::max<int64_t>(frames.begin - (i * count), 0);
+      kernel_set().depthwise({.frames = std::min(frames.end - (i * count), count) - first,
                               .channels = channels,
                               .taps = taps,
-                              .padded = floats(padded) + (i * padded.size(1) * channels)},
+                              .padded = floats(padded) + (((i * padded.size(1)) + first) * channels)},
                              floats(weights) + (i * own_weights), floats(bias),
-                             floats(y) + (i * count * channels));
+                             floats(y) + (((i * count) + first) * channels));
     }
   });
   return y;
@@ -53,8 +54,8 @@ struct Depthwise : torch::autograd::Function<Depthwise> {
 
 std::optional<at::Tensor> depthwise_conv1d(const at::Tensor& x, const at::Tensor& weight,
                                            const at::Tensor& bias) {
-  if (!multiplies_in_fp32(x) || !kernels_support(x, x.size(2))) return std::nullopt;
-  return Depthwise::apply(x, weight, bias.contiguous());
+  if (!kernels_accept(x) || !kernels_support(weight)) return std::nullopt;
+  return Depthwise::apply(as_floats(x), weight, bias.contiguous()).to(matmul_dtype(x));
 }
 
 }  // namespace dtrain::ops::cpu

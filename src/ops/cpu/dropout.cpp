@@ -89,14 +89,13 @@ struct Dropout : torch::autograd::Function<Dropout> {
 
 std::optional<at::Tensor> dropout(const at::Tensor& x, const at::Tensor& residual, const DropoutMask& mask,
                                   const BeforeDropout& first) {
-  const bool suits = first.activation == Activation::none ? mask.rate > 0 && kernels_support(x)
-                                                          : kernels_support(x, x.size(-1));
-  if (!suits || (residual.defined() && (residual.sizes() != x.sizes() || !kernels_support(residual)))) {
+  if ((first.activation == Activation::none && mask.rate == 0) || !kernels_accept(x) ||
+      (residual.defined() && (residual.sizes() != x.sizes() || !kernels_accept(residual)))) {
     return std::nullopt;
   }
-  return Dropout::apply(x.contiguous(),
-                        residual.defined() ? std::optional(residual.contiguous()) : std::nullopt, mask.rate,
-                        mask.rate > 0 ? *mask.key.const_data_ptr<int64_t>() ^ mask.salt : 0, first);
+  return Dropout::apply(as_floats(x), residual.defined() ? std::optional(as_floats(residual)) : std::nullopt,
+                        mask.rate, mask.rate > 0 ? *mask.key.const_data_ptr<int64_t>() ^ mask.salt : 0, first)
+      .to(residual.defined() ? at::promote_types(x.scalar_type(), residual.scalar_type()) : x.scalar_type());
 }
 
 }  // namespace dtrain::ops::cpu

@@ -31,10 +31,8 @@ struct Gate : torch::autograd::Function<Gate> {
   }
 };
 
-/// Runs `action` in parallel on parts of `x`, whose size is a multiple of the kernels' width.
 void for_parts(const at::Tensor& x, const std::function<void(int64_t first, int64_t size)>& action) {
-  in_parallel(x.numel() / kFusedWidth, threads_for(x.numel() * 8),
-              [&](Range part, int64_t) { action(part.begin * kFusedWidth, part.size() * kFusedWidth); });
+  for_vector_ranges(x.numel(), threads_for(x.numel() * 8), [&](Range own) { action(own.begin, own.size()); });
 }
 
 struct Gelu : torch::autograd::Function<Gelu> {
@@ -87,20 +85,21 @@ struct SwiGlu : torch::autograd::Function<SwiGlu> {
 
 std::optional<at::Tensor> gelu(const at::Tensor& x, bool approximate) {
   // ATen keeps the layout of a channels-last image.
-  if (!kernels_support(x, x.numel()) || !x.is_contiguous()) return std::nullopt;
+  if (!kernels_support(x) || !x.is_contiguous()) return std::nullopt;
   return Gelu::apply(x, approximate);
 }
 
 std::optional<at::Tensor> swiglu(const at::Tensor& gate, const at::Tensor& values) {
-  if (!kernels_support(gate, gate.numel()) || !kernels_support(values) || gate.sizes() != values.sizes()) {
+  if (!kernels_support(gate) || !kernels_support(values) || gate.sizes() != values.sizes()) {
     return std::nullopt;
   }
   return SwiGlu::apply(gate.contiguous(), values.contiguous());
 }
 
 std::optional<at::Tensor> masked_glu(const at::Tensor& x, const at::Tensor& real) {
-  if (!kernels_support(x, x.size(2) / 2) || !kernels_support(real)) return std::nullopt;
-  return Gate::apply(x.contiguous(), real.contiguous());
+  if (!kernels_accept(x) || !kernels_accept(real)) return std::nullopt;
+  return Gate::apply(as_floats(x), as_floats(real))
+      .to(at::promote_types(x.scalar_type(), real.scalar_type()));
 }
 
 }  // namespace dtrain::ops::cpu

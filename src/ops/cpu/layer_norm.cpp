@@ -51,14 +51,14 @@ struct LayerNorm : torch::autograd::Function<LayerNorm> {
 
 std::optional<at::Tensor> layer_norm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                                      double epsilon) {
-  if (!kernels_support(x, x.size(-1)) || !is_row(weight, x.size(-1)) || !is_row(bias, x.size(-1))) {
+  if (!kernels_support(x) || !is_row(weight, x.size(-1)) || !is_row(bias, x.size(-1))) {
     return std::nullopt;
   }
   return LayerNorm::apply(x.contiguous(), weight.contiguous(), std::optional(bias.contiguous()), epsilon);
 }
 
 std::optional<at::Tensor> rms_norm(const at::Tensor& x, const at::Tensor& weight, double epsilon) {
-  if (!kernels_support(x, x.size(-1)) || !is_row(weight, x.size(-1))) return std::nullopt;
+  if (!kernels_support(x) || !is_row(weight, x.size(-1))) return std::nullopt;
   return LayerNorm::apply(x.contiguous(), weight.contiguous(), std::optional<at::Tensor>(), epsilon);
 }
 

@@ -14,6 +14,7 @@ std::optional<at::Tensor> gelu(const at::Tensor& x, bool approximate);
 std::optional<at::Tensor> swiglu(const at::Tensor& gate, const at::Tensor& values);
 std::optional<at::Tensor> scaled_attention(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
                                            const AttentionOptions& options);
+std::optional<at::Tensor> embedding(const at::Tensor& table, const at::Tensor& ids, int64_t padding_id);
 std::optional<at::Tensor> linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                                  Activation activation);
 std::optional<at::Tensor> linear_cross_entropy(const at::Tensor& x, const at::Tensor& weight,

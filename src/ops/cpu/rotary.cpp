@@ -39,9 +39,10 @@ struct Rotate : torch::autograd::Function<Rotate> {
 }  // namespace
 
 std::optional<at::Tensor> apply_rotary(const at::Tensor& qkv, const RotaryAngles& angles) {
-  if (!kernels_support(qkv) || !kernels_support(angles.sines)) return std::nullopt;
-  return Rotate::apply(qkv.contiguous(), RotaryAngles{.cosines = angles.cosines.contiguous(),
-                                                      .sines = angles.sines.contiguous()});
+  if (!kernels_accept(qkv) || !kernels_support(angles.sines)) return std::nullopt;
+  return Rotate::apply(as_floats(qkv), RotaryAngles{.cosines = angles.cosines.contiguous(),
+                                                    .sines = angles.sines.contiguous()})
+      .to(qkv.scalar_type());
 }
 
 }  // namespace dtrain::ops::cpu

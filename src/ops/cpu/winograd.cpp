@@ -158,8 +158,8 @@ struct Winograd : torch::autograd::Function<Winograd> {
 // Winograd pays off only with enough tiles to repay the filters' transform, and images that fill their tiles.
 bool prefers_winograd(const at::Tensor& x, const at::Tensor& weight) {
   constexpr int64_t kFewestPixels = 36;
-  return weight.size(2) == 3 && kernels_support(x, x.size(1)) && x.size(2) * x.size(3) >= kFewestPixels &&
-         tiles_of(x) >= kFewestTiles;
+  return weight.size(2) == 3 && weight.size(0) % kFusedWidth == 0 && weight.size(1) % kFusedWidth == 0 &&
+         x.size(2) * x.size(3) >= kFewestPixels && tiles_of(x) >= kFewestTiles;
 }
 
 at::Tensor winograd(const at::Tensor& x, const at::Tensor& weight) { return Winograd::apply(x, weight); }

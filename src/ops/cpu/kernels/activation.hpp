@@ -22,15 +22,14 @@ static inline Vector activation_input_grad(Activation activation, Vector x, Vect
   return grad * gate * (1.0F + (x * (1.0F - gate)));
 }
 
-static void activate(Activation activation, int64_t size, const float* x, float* y) {
-  for (int64_t i = 0; i < size; i += kFloats) store(y + i, activated(activation, load(x + i)));
+[[gnu::flatten]] static void activate(Activation activation, int64_t size, const float* x, float* y) {
+  for_vectors(size, [&](auto i) { store(y, i, activated(activation, load(x, i))); });
 }
 
-static void activate_backward(Activation activation, int64_t size, const float* x, const float* grad,
-                              float* dx) {
-  for (int64_t i = 0; i < size; i += kFloats) {
-    store(dx + i, activation_input_grad(activation, load(x + i), load(grad + i)));
-  }
+[[gnu::flatten]] static void activate_backward(Activation activation, int64_t size, const float* x,
+                                               const float* grad, float* dx) {
+  for_vectors(size,
+              [&](auto i) { store(dx, i, activation_input_grad(activation, load(x, i), load(grad, i))); });
 }
 
 /// GELU is x times a share that rises from 0 to 1. `slope` is the derivative of that share.
@@ -56,52 +55,50 @@ static inline GeluShare gelu_share(bool approximate, Vector x) {
   return {.share = x < 0 ? tail : 1.0F - tail, .slope = density};
 }
 
-static void gelu(bool approximate, int64_t size, const float* x, float* y) {
-  for (int64_t i = 0; i < size; i += kFloats) {
-    store(y + i, load(x + i) * gelu_share(approximate, load(x + i)).share);
-  }
+[[gnu::flatten]] static void gelu(bool approximate, int64_t size, const float* x, float* y) {
+  for_vectors(size, [&](auto i) { store(y, i, load(x, i) * gelu_share(approximate, load(x, i)).share); });
 }
 
-static void gelu_backward(bool approximate, int64_t size, const float* x, const float* grad, float* dx) {
-  for (int64_t i = 0; i < size; i += kFloats) {
-    const GeluShare at = gelu_share(approximate, load(x + i));
-    store(dx + i, load(grad + i) * (at.share + (load(x + i) * at.slope)));
-  }
+[[gnu::flatten]] static void gelu_backward(bool approximate, int64_t size, const float* x, const float* grad,
+                                           float* dx) {
+  for_vectors(size, [&](auto i) {
+    const GeluShare at = gelu_share(approximate, load(x, i));
+    store(dx, i, load(grad, i) * (at.share + (load(x, i) * at.slope)));
+  });
 }
 
-static void swiglu(int64_t size, const float* gate, const float* values, float* y) {
-  for (int64_t i = 0; i < size; i += kFloats) {
-    store(y + i, activated(Activation::silu, load(gate + i)) * load(values + i));
-  }
+[[gnu::flatten]] static void swiglu(int64_t size, const float* gate, const float* values, float* y) {
+  for_vectors(size,
+              [&](auto i) { store(y, i, activated(Activation::silu, load(gate, i)) * load(values, i)); });
 }
 
-static void swiglu_backward(int64_t size, const float* gate, const float* values, const float* grad,
-                            float* dgate, float* dvalues) {
-  for (int64_t i = 0; i < size; i += kFloats) {
-    const Vector x = load(gate + i);
+[[gnu::flatten]] static void swiglu_backward(int64_t size, const float* gate, const float* values,
+                                             const float* grad, float* dgate, float* dvalues) {
+  for_vectors(size, [&](auto i) {
+    const Vector x = load(gate, i);
     const Vector open = sigmoid(x);
-    const Vector passed = load(grad + i) * open;
-    store(dvalues + i, passed * x);
-    store(dgate + i, passed * load(values + i) * (1.0F + (x * (1.0F - open))));
-  }
+    const Vector passed = load(grad, i) * open;
+    store(dvalues, i, passed * x);
+    store(dgate, i, passed * load(values, i) * (1.0F + (x * (1.0F - open))));
+  });
 }
 
-static void gate(Rows rows, const float* x, const float* factors, float* y) {
+[[gnu::flatten]] static void gate(Rows rows, const float* x, const float* factors, float* y) {
   for (int64_t i = 0; i < rows.count; ++i, x += 2 * rows.width, y += rows.width) {
-    for (int64_t j = 0; j < rows.width; j += kFloats) {
-      store(y + j, load(x + j) * sigmoid(load(x + rows.width + j)) * factors[i]);
-    }
+    for_vectors(rows.width,
+                [&](auto j) { store(y, j, load(x, j) * sigmoid(load(x + rows.width, j)) * factors[i]); });
   }
 }
 
-static void gate_backward(Rows rows, const float* x, const float* factors, const float* grad, float* dx) {
+[[gnu::flatten]] static void gate_backward(Rows rows, const float* x, const float* factors, const float* grad,
+                                           float* dx) {
   for (int64_t i = 0; i < rows.count; ++i, x += 2 * rows.width, grad += rows.width, dx += 2 * rows.width) {
-    for (int64_t j = 0; j < rows.width; j += kFloats) {
-      const Vector open = sigmoid(load(x + rows.width + j));
-      const Vector passed = load(grad + j) * factors[i] * open;
-      store(dx + j, passed);
-      store(dx + rows.width + j, passed * load(x + j) * (1.0F - open));
-    }
+    for_vectors(rows.width, [&](auto j) {
+      const Vector open = sigmoid(load(x + rows.width, j));
+      const Vector passed = load(grad, j) * factors[i] * open;
+      store(dx, j, passed);
+      store(dx + rows.width, j, passed * load(x, j) * (1.0F - open));
+    });
   }
 }
 

@@ -9,14 +9,17 @@
 #include "elementwise.hpp"
 #include "layer_norm.hpp"
 #include "multiply.hpp"
+#include "packed_multiply.hpp"
 #include "pool.hpp"
 #include "rotary.hpp"
+#include "transpose.hpp"
 #include "winograd.hpp"
 
 namespace dtrain::ops::cpu::kernels {
 
 const Kernels DTRAIN_KERNEL_SET = {.name = kSetName,
                                    .multiply = multiply,
+                                   .multiply_packed = multiply_packed,
                                    .transpose = transpose,
                                    .sum_rows = sum_rows,
                                    .add = add,

@@ -1,5 +1,5 @@
-// Matrix multiplies that never pack (copy) `a`, which is where a BLAS spends its time at these sizes. Large
-// ones prefetch the next tiles' data while they compute the present tile.
+// Matrix multiplies that are small or have few rows, and so read their matrices where they lie. A BLAS spends
+// most of its time on copies at these sizes.
 #pragma once
 
 #include "vector.hpp"
@@ -43,6 +43,7 @@ static inline void multiply_tile(const Matmul& p, const Tile& tile) {
   }
   const float* a = p.a.values + (tile.row * p.a.row_stride) + (tile.first_k * p.a.column_stride);
   const float* b = tile.b;
+#pragma GCC unroll 2
   for (int64_t k = tile.first_k; k < tile.end_k; ++k, a += p.a.column_stride, b += tile.b_row) {
 #pragma GCC unroll 16
     for (int i = 0; i < kRows; ++i) {
@@ -132,43 +133,6 @@ static void multiply(const Matmul& p) {
     band.c.values += row * p.c.row_stride;
     multiply_band(band);
   }
-}
-
-/// Transposes a kFloats × kFloats square. Input rows at index `rows` and beyond are taken as zeros.
-static inline void transpose_square(const float* in, int64_t in_row, int64_t rows, float* out,
-                                    int64_t out_row) {
-  Vector square[kFloats];
-#pragma GCC unroll 16
-  for (int i = 0; i < kFloats; ++i) square[i] = i < rows ? load(in + (i * in_row)) : Vector{};
-  // Each round rotates the bits of an element's index by one, until its row and column bits have swapped.
-#pragma GCC unroll 4
-  for (int round = 1; round < kFloats; round *= 2) {
-    Vector next[kFloats];
-#pragma GCC unroll 8
-    for (int64_t i = 0; i < kFloats / 2; ++i) {
-      next[2 * i] = interleaved<0>(square[i], square[i + (kFloats / 2)], Indices{});
-      next[(2 * i) + 1] = interleaved<kFloats / 2>(square[i], square[i + (kFloats / 2)], Indices{});
-    }
-#pragma GCC unroll 16
-    for (int i = 0; i < kFloats; ++i) square[i] = next[i];
-  }
-#pragma GCC unroll 16
-  for (int i = 0; i < kFloats; ++i) store(out + (i * out_row), square[i]);
-}
-
-/// Transposes a matrix with strided rows, and pads each row of `out` with zeros up to `out_row`.
-static inline void transpose_strided(Rows rows, const float* in, int64_t in_row, float* out,
-                                     int64_t out_row) {
-  for (int64_t i = 0; i < out_row; i += kFloats) {
-    for (int64_t j = 0; j < rows.width; j += kFloats) {
-      transpose_square(in + (least(i, rows.count) * in_row) + j, in_row, rows.count - i,
-                       out + (j * out_row) + i, out_row);
-    }
-  }
-}
-
-static void transpose(Rows rows, const float* in, float* out) {
-  transpose_strided(rows, in, rows.width, out, rows.count);
 }
 
 }  // namespace dtrain::ops::cpu::kernels

@@ -8,6 +8,7 @@ namespace dtrain::ops::cpu::kernels {
 
 using Vector = float __attribute__((vector_size(DTRAIN_VECTOR_BYTES)));
 using Integers = int32_t __attribute__((vector_size(DTRAIN_VECTOR_BYTES)));
+using Unsigned = uint32_t __attribute__((vector_size(DTRAIN_VECTOR_BYTES)));
 
 constexpr int64_t kFloats = DTRAIN_VECTOR_BYTES / 4;
 constexpr const char* kSetNames[] = {"portable", "avx2", "avx512"};
@@ -23,6 +24,11 @@ static inline Vector load(const float* from) {
 
 static inline void store(float* to, Vector value) { __builtin_memcpy(to, &value, sizeof value); }
 
+template <class Float>
+static inline Float* row_of(RowMajorMatrix<Float> matrix, int64_t row) {
+  return matrix.values + (row * matrix.row_stride);
+}
+
 static inline Vector splat(float value) { return value - Vector{}; }
 
 /// The elementwise maximum. It keeps a NaN from either side, so that a diverged step is detected.
@@ -36,18 +42,62 @@ static inline Integers indices() {
   return values;
 }
 
+/// The place of a whole vector in a row, and that of the last `count` floats, which fill only part of one.
+struct Whole {
+  int64_t at;
+};
+struct Tail {
+  int64_t at, count;
+};
+
+static inline int64_t count_of(Whole /*place*/) { return kFloats; }
+static inline int64_t count_of(Tail place) { return place.count; }
+
+static inline Vector load(const float* row, Whole place) { return load(row + place.at); }
+static inline void store(float* row, Whole place, Vector value) { store(row + place.at, value); }
+
+/// Loads the end of a row, followed by zeros. Compilers make one masked instruction of this loop, and of the
+/// one in `store`.
+static inline Vector load(const float* row, Tail place) {
+  const float* from = row + place.at;
+  const auto count = static_cast<int32_t>(place.count);
+  float values[kFloats];
+#pragma GCC unroll 1
+  for (int32_t i = 0; i < kFloats; ++i) values[i] = i < count ? from[i] : 0;
+  return load(values);
+}
+
+static inline void store(float* row, Tail place, Vector value) {
+  float* to = row + place.at;
+  const auto count = static_cast<int32_t>(place.count);
+  float values[kFloats];
+  store(values, value);
+#pragma GCC unroll 1
+  for (int32_t i = 0; i < kFloats; ++i) {
+    if (i < count) to[i] = values[i];
+  }
+}
+
+/// Zeroes the elements that lie past the end of the row.
+static inline Vector within(Whole /*place*/, Vector x) { return x; }
+static inline Vector within(Tail place, Vector x) {
+  return indices() < static_cast<int32_t>(place.count) ? x : Vector{};
+}
+
+/// Calls `action` with the place of each vector in a row of any width.
+template <class Action>
+[[gnu::always_inline]] static inline void for_vectors(int64_t width, Action action) {
+  int64_t at = 0;
+  for (; at + kFloats <= width; at += kFloats) action(Whole{at});
+  if (at < width) action(Tail{at, width - at});
+}
+
 using Indices = std::make_integer_sequence<int, kFloats>;
 
 /// Swaps each element with the one whose index is its own XOR `kDistance`.
 template <int kDistance, int... kIndex>
 static inline Vector swapped(Vector x, std::integer_sequence<int, kIndex...> /*indices*/) {
   return __builtin_shufflevector(x, x, (kIndex ^ kDistance)...);
-}
-
-/// Interleaves the elements of `a` and `b`, starting at index `kFrom` of each.
-template <int kFrom, int... kIndex>
-static inline Vector interleaved(Vector a, Vector b, std::integer_sequence<int, kIndex...> /*indices*/) {
-  return __builtin_shufflevector(a, b, (kFrom + (kIndex / 2) + (kIndex % 2 * kFloats))...);
 }
 
 /// Returns a vector in which every element is the sum of the elements of `x`.

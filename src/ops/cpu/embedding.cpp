@@ -1,0 +1,52 @@
+
+#include "support.hpp"
+
+namespace dtrain::ops::cpu {
+namespace {
+
+/// An embedding whose backward pass touches only the rows that were looked up. ATen's fills a whole table.
+struct Embedding : torch::autograd::Function<Embedding> {
+  static at::Tensor forward(Context* context, const at::Tensor& table, const at::Tensor& ids,
+                            int64_t padding_id) {
+    context->save_for_backward({table, ids});
+    context->saved_data["padding_id"] = padding_id;
+    std::vector<int64_t> shape = ids.sizes().vec();
+    shape.push_back(table.size(1));
+    // Autograd forbids writing in place to a view that is returned from here, so the result must not be one.
+    const at::Tensor y = at::empty(shape, table.options());
+    at::Tensor rows = y.view({-1, table.size(1)});
+    at::index_select_out(rows, table, 0, ids.flatten());
+    return y;
+  }
+
+  static Gradients backward(Context* context, const Gradients& grad_outputs) {
+    const Gradients saved = context->get_saved_variables();
+    const at::Tensor grad = grad_outputs[0].contiguous();
+    const std::span ids(saved[1].const_data_ptr<int64_t>(), saved[1].numel());
+    const int64_t padding_id = context->saved_data["padding_id"].toInt();
+    const int64_t width = grad.size(-1);
+    const WeightGradient dtable(saved[0]);
+    if (!dtable.in_place) dtable.memory.zero_();
+    for_vector_ranges(width, threads_for(grad.numel()), [&](Range columns) {
+      const float* row = floats(grad) + columns.begin;
+      float* sums = floats(dtable.memory) + columns.begin;
+      for (const int64_t id : ids) {
+        if (id != padding_id) kernel_set().add(columns.size(), row, sums + (id * width));
+        row += width;
+      }
+    });
+    return {dtable.for_autograd(), {}, {}};
+  }
+};
+
+}  // namespace
+
+std::optional<at::Tensor> embedding(const at::Tensor& table, const at::Tensor& ids, int64_t padding_id) {
+  if (!kernels_support(table) || table.dim() != 2 || !table.is_contiguous() || !table.requires_grad() ||
+      !ids.is_cpu() || ids.scalar_type() != at::kLong || ids.numel() == 0) {
+    return std::nullopt;
+  }
+  return Embedding::apply(table, ids.contiguous(), padding_id);
+}
+
+}  // namespace dtrain::ops::cpu
