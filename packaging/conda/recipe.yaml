@@ -105,6 +105,7 @@ outputs:
       run:
         - h5py >=3.11
         - numpy >=1.26
+        - packaging
         - python >=3.10
         - pytorch >=2.6
         - safetensors >=0.4.3
