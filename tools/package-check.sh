@@ -1,16 +1,14 @@
 #!/usr/bin/env bash
 # Installs the newest commit in the ways that users do, and trains with each installation outside the checkout.
 #
-#   tools/package-check.sh [--work DIR] [--base IMAGE] [CHECK...] [-- SETUP_FLAG...]
+#   tools/package-check.sh [--work DIR] [CHECK...] [-- SETUP_FLAG...]
 #
 #   conda   builds the conda packages for CPUs, and installs them in a new environment
 #   cuda    does so with the CUDA variant, which trains on the CPUs if there is no GPU
-#   image   builds the Apptainer image from the packages that the check `conda` left
 #   wheel   builds the sdist and the wheel, and installs the wheel with pip beside the programs that `conda` left
 #   clone   runs tools/setup.sh with SETUP_FLAG... in a clone, and then `cmake --install`
 #
-#   --work DIR    the folder to work in, which keeps the packages (default: package-check in dtrain's cache)
-#   --base IMAGE  a local image with micromamba, in place of the one that the definition pulls
+#   --work DIR  the folder to work in, which keeps the packages (default: package-check in dtrain's cache)
 #
 # The default is `conda clone`. Each check deletes its build tree, trains the default recipe on two ranks, and
 # takes a model through dtrain.export, training and dtrain.load. Changes that are not committed are left out.
@@ -18,12 +16,11 @@ set -euo pipefail
 # shellcheck source=tools/setup/common.sh
 . "$(dirname "$0")/setup/common.sh"
 
-work=$cache/package-check base='' checks=()
+work=$cache/package-check checks=()
 while (($#)) && [[ $1 != -- ]]; do
     case $1 in
-    conda | cuda | image | wheel | clone) checks+=("$1") ;;
+    conda | cuda | wheel | clone) checks+=("$1") ;;
     --work) work=$(realpath -m "${2:?needs a folder}") && shift ;;
-    --base) base=$(realpath -e "${2:?needs an image}") && shift ;;
     -h | --help) usage && exit ;;
     *) die "unknown argument '$1'; see tools/package-check.sh --help" ;;
     esac
@@ -57,15 +54,10 @@ round_trip() {
     (cd "$work/trial" && env -u PYTHONPATH -u DTRAIN "${mpi_settings[@]}" "$@" "$work/round_trip.py")
 }
 
-# fetch_tool SPEC: installs a tool from conda-forge, in $work/tools/NAME.
-fetch_tool() {
-    find_conda >/dev/null || die "this check needs micromamba, mamba or conda on PATH"
-    conda_environment "$work/tools/${1%%=*}" <(echo "$1")
-}
-
 check_conda() {
     local device=$1 prefix=$work/conda-$1
-    fetch_tool rattler-build=0.63
+    find_conda >/dev/null || die "the conda packages need micromamba, mamba or conda on PATH"
+    conda_environment "$work/tools/rattler-build" <(echo rattler-build=0.63)
     new_clone
     say "Building the conda packages for $device"
     rm -f "$work/channel/"*/dtrain-{*-"$device"_*,python-*}.conda
@@ -78,19 +70,6 @@ check_conda() {
     quietly "$prefix.log" conda_create "$prefix" --channel "file://$work/channel" \
         "dtrain=*=${device}_*" "libtorch=*=$device*" dtrain-python
     round_trip env -u LD_LIBRARY_PATH PATH="$prefix/bin:/usr/bin:/bin" python
-}
-
-check_image() {
-    local apptainer=$work/tools/apptainer/bin options=(--build-arg "CHANNEL=$work/channel")
-    [[ -d $work/conda-cpu ]] || die "the check 'image' needs the check 'conda' before it"
-    fetch_tool apptainer=1.4
-    new_clone
-    [[ -z $base ]] || options+=(--build-arg BOOTSTRAP=localimage --build-arg "BASE=$base")
-    say "Building the image"
-    PATH=$apptainer:$PATH quietly "$work/image.log" \
-        apptainer build --force "${options[@]}" "$work/dtrain.sif" "$work/source/packaging/dtrain.def"
-    rm -rf "$work/source"
-    round_trip env PATH="$apptainer:$PATH" apptainer exec --bind "$work/round_trip.py" "$work/dtrain.sif" python
 }
 
 check_wheel() {

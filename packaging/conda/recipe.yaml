@@ -77,6 +77,7 @@ outputs:
           else:
             - libtorch ==2.10.0 cpu_mkl*
       run:
+        - llvm-openmp
         - if: device == "cuda"
           then:
             # The program links NVRTC's builtins, whose file name has CUDA's minor version.
