@@ -1,8 +1,10 @@
-"""What `cmake --install` puts in place, used from outside the checkout."""
+"""What `cmake --install` puts in place, used from outside the checkout, and what the packages declare."""
 
+import re
 from pathlib import Path
 
 import pytest
+import tomllib
 import yaml
 
 from bundle.libraries import loader_of
@@ -60,8 +62,34 @@ def test_bash_completes_commands_and_flags(prefix):
     assert offered("dtrain-shard", "lexicon", "--no") == ["--no-stress", "--no-variants"]
 
 
+def conda_recipe():
+    return yaml.safe_load((ROOT / "packaging/conda/recipe.yaml").read_text())
+
+
+def python_project():
+    return tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+
+
 @pytest.mark.quick
-def test_the_conda_recipe_has_the_programs_version_and_plain_commands():
-    recipe = yaml.safe_load((ROOT / "packaging/conda/recipe.yaml").read_text())
-    assert execute(ROOT / "dtrain", "--version").stdout.startswith(f"dtrain {recipe['package']['version']}\n")
-    assert all(isinstance(command, str) for command in recipe["build"]["script"])
+def test_the_programs_the_packages_and_the_newest_release_note_have_one_version():
+    (version,) = re.findall(r"project\(dtrain VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())
+    assert execute(ROOT / "dtrain", "--version").stdout.startswith(f"dtrain {version}\n")
+    assert execute(ROOT / "dtrain-shard", "--version").stdout == f"dtrain-shard {version}\n"
+    assert python_project()["version"] == version
+    assert conda_recipe()["context"]["version"] == version
+    assert re.findall(r"(?m)^## (\d\S*)", (ROOT / "CHANGELOG.md").read_text())[0] == version
+
+
+@pytest.mark.quick
+def test_the_python_package_needs_the_same_from_conda_as_from_pip():
+    project = python_project()
+    (output,) = (one for one in conda_recipe()["outputs"] if one["package"]["name"] == "dtrain-python")
+    needs = {need.replace(" ", "").replace("pytorch", "torch") for need in output["requirements"]["run"]}
+    assert needs == {*project["dependencies"], f"python{project['requires-python']}"}
+
+
+def test_the_package_check_deletes_nothing_in_a_folder_that_is_not_its_own():
+    Path("work/source").mkdir(parents=True)
+    done = execute(ROOT / "tools/package-check.sh", "--work", "work", "clone", status=2)
+    assert "Give a new folder" in done.stderr
+    assert list(Path("work").rglob("*")) == [Path("work/source")]
