@@ -64,9 +64,9 @@ struct Head {
   /// The dropout of the weights, whose threshold is 0 for none, and this head's first index in that mask.
   HashedMask dropout;
   int64_t first_weight;
-  /// Each query's largest score, and the reciprocal of its softmax's sum. Forward writes them, in whole
-  /// vectors, and backward reads them.
-  float *peaks, *shares;
+  /// What forward writes for backward to read, in rows of whole vectors: two terms of each query's softmax
+  /// as [2, queries], or for short attention the weights as [queries, keys].
+  MutableMatrix kept;
   /// The kernel takes every `parts`-th block of queries, from block `part` on.
   int64_t part, parts;
   /// Memory for (4 × keys + 5 × kQueryBlock) rows of `size` floats in whole vectors, and two blocks of
@@ -78,6 +78,11 @@ struct Head {
 struct HeadGradients {
   ConstMatrix out, grad;
   MutableMatrix dq, dk, dv, dmask;
+};
+
+struct AttentionKernels {
+  void (*forward)(const Head&, MutableMatrix out);
+  void (*backward)(const Head&, const HeadGradients&);
 };
 
 struct Rows {
@@ -165,8 +170,9 @@ struct Kernels {
   void (*rotate)(Rows heads, const float* cosines, const float* sines, float sign, const float* x, float* y);
   /// Computes out = residual + x × mask for the elements [begin, end). `residual` may be null.
   void (*dropout)(HashedMask, int64_t begin, int64_t end, const float* x, const float* residual, float* out);
-  void (*attend)(const Head&, MutableMatrix out);
-  void (*attend_backward)(const Head&, const HeadGradients&);
+  AttentionKernels blocked_attention;
+  /// It takes at most kQueryBlock queries and keys, no `mask`, and a multiple of kWidthMultiple as `size`.
+  AttentionKernels short_attention;
   /// LayerNorm of each row. `moments` receives each row's mean and reciprocal standard deviation. With a
   /// null `bias` it is RMSNorm, which takes the mean to be 0.
   void (*layer_norm)(Rows, float epsilon, const float* x, const float* weight, const float* bias, float* y,

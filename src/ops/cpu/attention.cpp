@@ -71,6 +71,22 @@ class HeadMatrices {
   int64_t row_ = 0;
 };
 
+/// Prefetches a batch's sequences. A short head reads a little of each row, in a pattern that the CPU's
+/// prefetcher misses, so each head prefetches its share of the next sequence.
+struct SequencePrefetcher {
+  SequencePrefetcher(const at::Tensor& batch, int64_t heads)
+      : values(floats(batch)), stride(batch.stride(0)), share(batch.size(1) * batch.stride(1) / heads) {}
+
+  /// GCC drops calls to a function that only prefetches, as having no effect, unless it inlines them.
+  [[gnu::always_inline]] void fetch(int64_t sequence, int64_t head) const {
+    const float* from = values + (sequence * stride) + (head * share);
+    for (int64_t i = 0; i < share; i += kernels::kWidthMultiple) __builtin_prefetch(from + i, 0, 2);
+  }
+
+  const float* values;
+  int64_t stride, share;
+};
+
 /// Queries, keys and values, or their gradients. Without `v`, each row of `k` holds the values after the
 /// keys. Without `k` too, each row of `q` holds all three.
 struct Projections {
@@ -95,14 +111,26 @@ struct Projections {
 struct Heads {
   Projections inputs;
   at::Tensor mask, lengths;
-  /// The softmax's two terms for each query, as [batch, heads, 2, queries in whole vectors].
-  at::Tensor softmax_terms;
+  /// What the kernel keeps for backward, for each sequence and head.
+  at::Tensor kept;
   Weighting weighting;
   int64_t batch = inputs.q.size(0);
   int64_t queries = inputs.q.size(1);
   int64_t keys = inputs.with_keys().size(1);
   int64_t size = inputs.width() / weighting.heads;
   int64_t threads = threads_for(batch * queries * keys * inputs.width());
+
+  [[nodiscard]] bool are_short() const {
+    return std::max(queries, keys) <= kernels::kQueryBlock && size % kFusedWidth == 0 && !mask.defined();
+  }
+  [[nodiscard]] const kernels::AttentionKernels& kernel() const {
+    return are_short() ? kernel_set().short_attention : kernel_set().blocked_attention;
+  }
+  [[nodiscard]] at::Tensor new_kept() const {
+    return at::empty({batch, weighting.heads, are_short() ? queries : 2,
+                      round_up(are_short() ? keys : queries, kFusedWidth)},
+                     at::kFloat);
+  }
 
   /// Returns among how many threads each head's queries are divided, if the heads alone would leave some
   /// idle.
@@ -112,7 +140,14 @@ struct Heads {
     return std::min(ceil_div(2 * threads, heads), ceil_div(queries, kernels::kQueryBlock));
   }
 
-  void for_each(const std::function<void(const kernels::Head&, const HeadPlace&)>& action) const {
+  /// Runs `action` on each head of each sequence. `others` are further tensors that it uses, to prefetch.
+  void for_each(std::vector<at::Tensor> others,
+                const std::function<void(const kernels::Head&, const HeadPlace&)>& action) const {
+    others.insert(others.end(), {inputs.q, inputs.k, inputs.v, kept});
+    std::vector<SequencePrefetcher> prefetchers;
+    for (const at::Tensor& tensor : others) {
+      if (tensor.defined() && are_short()) prefetchers.emplace_back(tensor, weighting.heads);
+    }
     const kernels::Head common{.queries = queries,
                                .keys = keys,
                                .size = size,
@@ -124,7 +159,7 @@ struct Heads {
                                .parts = parts()};
     const std::array<HeadMatrices, 3> qkv = inputs.by_head(size);
     const HeadMatrices masks = HeadMatrices::stacked(mask);
-    const HeadMatrices terms = HeadMatrices::stacked(softmax_terms);
+    const HeadMatrices kept_by_head = HeadMatrices::stacked(kept);
     const int64_t* real_keys = lengths.defined() ? lengths.const_data_ptr<int64_t>() : nullptr;
     const int64_t room = (((4 * keys) + (5 * kernels::kQueryBlock)) * round_up(size, kFusedWidth)) +
                          (2 * kernels::kKeyBlock * kernels::kQueryBlock);
@@ -134,6 +169,9 @@ struct Heads {
       const HeadPlace place{.sequence = task / common.parts / weighting.heads,
                             .head = task / common.parts % weighting.heads,
                             .part = task % common.parts};
+      if (place.sequence + 1 < batch) {
+        for (const SequencePrefetcher& tensor : prefetchers) tensor.fetch(place.sequence + 1, place.head);
+      }
       kernels::Head head = common;
       head.real_keys = real_keys == nullptr ? keys : std::clamp<int64_t>(real_keys[place.sequence], 1, keys);
       head.q = qkv[0].at(place);
@@ -142,9 +180,7 @@ struct Heads {
       head.mask = masks.at(place);
       head.dropout.key += static_cast<uint64_t>(place.sequence) * DropoutMask::kSampleStride;
       head.first_weight = place.head * queries * keys;
-      const auto own_terms = terms.at<kernels::MutableMatrix>(place);
-      head.peaks = own_terms.values;
-      head.shares = own_terms.values + own_terms.row_stride;
+      head.kept = kept_by_head.at<kernels::MutableMatrix>(place);
       head.part = place.part;
       head.scratch = first_scratch + (thread * room);
       action(head, place);
@@ -159,20 +195,17 @@ struct Attention : torch::autograd::Function<Attention> {
   static at::Tensor forward(Context* context, const at::Tensor& q, const Optional& k, const Optional& v,
                             const Optional& mask, const AttentionMask& visibility,
                             const Weighting& weighting) {
-    const Heads heads{
-        .inputs = {.q = q, .k = k.value_or(at::Tensor()), .v = v.value_or(at::Tensor())},
-        .mask = mask.value_or(at::Tensor()),
-        .lengths = visibility.lengths.defined() ? visibility.lengths.contiguous() : at::Tensor(),
-        .softmax_terms =
-            at::empty({q.size(0), weighting.heads, 2, round_up(q.size(1), kFusedWidth)}, q.options()),
-        .weighting = weighting};
+    Heads heads{.inputs = {.q = q, .k = k.value_or(at::Tensor()), .v = v.value_or(at::Tensor())},
+                .mask = mask.value_or(at::Tensor()),
+                .lengths = visibility.lengths.defined() ? visibility.lengths.contiguous() : at::Tensor(),
+                .weighting = weighting};
+    heads.kept = heads.new_kept();
     const at::Tensor y = at::empty({heads.batch, heads.queries, heads.inputs.width()}, q.options());
     const HeadMatrices out = HeadMatrices::side_by_side(y, 0, heads.size);
-    heads.for_each([&](const kernels::Head& head, const HeadPlace& place) {
-      kernel_set().attend(head, out.at<kernels::MutableMatrix>(place));
+    heads.for_each({y}, [&](const kernels::Head& head, const HeadPlace& place) {
+      heads.kernel().forward(head, out.at<kernels::MutableMatrix>(place));
     });
-    context->save_for_backward(
-        {q, heads.inputs.k, heads.inputs.v, heads.mask, heads.lengths, heads.softmax_terms, y});
+    context->save_for_backward({q, heads.inputs.k, heads.inputs.v, heads.mask, heads.lengths, heads.kept, y});
     weighting.save(context);
     return y;
   }
@@ -182,7 +215,7 @@ struct Attention : torch::autograd::Function<Attention> {
     const Heads heads{.inputs = {.q = saved[0], .k = saved[1], .v = saved[2]},
                       .mask = saved[3],
                       .lengths = saved[4],
-                      .softmax_terms = saved[5],
+                      .kept = saved[5],
                       .weighting = Weighting::load(context)};
     const at::Tensor grad = grad_outputs[0].contiguous();
     // Each part of a head adds to the gradient of every key, so each has gradients of its own.
@@ -197,15 +230,16 @@ struct Attention : torch::autograd::Function<Attention> {
     const HeadMatrices dout = HeadMatrices::side_by_side(grad, 0, heads.size);
     const HeadMatrices dmasks = HeadMatrices::stacked(dmask);
     const std::array<HeadMatrices, 3> dqkv = gradients.by_head(heads.size);
-    heads.for_each([&](const kernels::Head& head, const HeadPlace& place) {
-      using Matrix = kernels::MutableMatrix;
-      kernel_set().attend_backward(head, {.out = out.at(place),
-                                          .grad = dout.at(place),
-                                          .dq = dqkv[0].at<Matrix>(place),
-                                          .dk = dqkv[1].at<Matrix>(place),
-                                          .dv = dqkv[2].at<Matrix>(place),
-                                          .dmask = dmasks.at<Matrix>(place)});
-    });
+    heads.for_each({grad, gradients.q, gradients.k, gradients.v},
+                   [&](const kernels::Head& head, const HeadPlace& place) {
+                     using Matrix = kernels::MutableMatrix;
+                     heads.kernel().backward(head, {.out = out.at(place),
+                                                    .grad = dout.at(place),
+                                                    .dq = dqkv[0].at<Matrix>(place),
+                                                    .dk = dqkv[1].at<Matrix>(place),
+                                                    .dv = dqkv[2].at<Matrix>(place),
+                                                    .dmask = dmasks.at<Matrix>(place)});
+                   });
     if (parts > 1) gradients = gradients.each([](const at::Tensor& x) { return x.sum(0); });
     return {gradients.q, gradients.k, gradients.v, dmask, {}, {}};
   }

@@ -11,7 +11,11 @@ enum Term : uint8_t { kMean, kInverseDeviation, kScale, kShift, kTerms };
 
 float* row(const at::Tensor& rows, int64_t index) { return floats(rows) + (index * rows.stride(0)); }
 
-void for_images(const at::Tensor& x, const at::Tensor& terms,
+/// The first of two passes goes from the last image back. It then begins with what the layer before it has
+/// left in the cache, and leaves there what the second pass begins with.
+enum class Pass : uint8_t { first, second };
+
+void for_images(Pass pass, const at::Tensor& x, const at::Tensor& terms,
                 const std::function<void(const kernels::Image&, int64_t)>& action) {
   kernels::Image first{.height = x.size(2),
                        .width = x.size(3),
@@ -20,7 +24,8 @@ void for_images(const at::Tensor& x, const at::Tensor& terms,
                        .scale = row(terms, kScale),
                        .shift = row(terms, kShift)};
   in_parallel(x.size(0), threads_for(x.numel()), [&](Range images, int64_t) {
-    for (int64_t i = images.begin; i < images.end; ++i) {
+    for (int64_t done = 0; done < images.size(); ++done) {
+      const int64_t i = pass == Pass::first ? images.end - 1 - done : images.begin + done;
       kernels::Image image = first;
       image.x += i * image.height * image.width * image.channels;
       action(image, i);
@@ -35,7 +40,7 @@ std::pair<std::vector<double>, std::vector<double>> batch_moments(const at::Tens
   const int64_t channels = x.size(1);
   const int64_t pixels = x.size(2) * x.size(3);
   std::vector<float> moments(images * 2 * channels);
-  for_images(x, terms, [&](const kernels::Image& image, int64_t i) {
+  for_images(Pass::first, x, terms, [&](const kernels::Image& image, int64_t i) {
     kernel_set().column_moments({.count = pixels, .width = channels}, image.x, &moments[i * 2 * channels]);
   });
   std::vector<double> mean(channels);
@@ -119,7 +124,7 @@ struct NormActivation : torch::autograd::Function<NormActivation> {
     const at::Tensor terms = at::empty({kTerms, x.size(1)}, x.options());
     compute_terms(x, state, training, terms);
     const at::Tensor y = at::empty(x.sizes(), x.options(), kChannelsLast);
-    for_images(x, terms, [&](const kernels::Image& image, int64_t i) {
+    for_images(Pass::second, x, terms, [&](const kernels::Image& image, int64_t i) {
       kernel_set().normalise(image, activation, residual ? row(*residual, i) : nullptr, row(y, i));
     });
     context->save_for_backward({x, terms, residual ? y : at::Tensor()});
@@ -137,14 +142,14 @@ struct NormActivation : torch::autograd::Function<NormActivation> {
     const at::Tensor grad = grad_outputs[0].contiguous(kChannelsLast);
     const at::Tensor g = at::empty(x.sizes(), x.options(), kChannelsLast);
     const at::Tensor image_sums = at::empty({x.size(0), 2, x.size(1)}, x.options());
-    for_images(x, terms, [&](const kernels::Image& image, int64_t i) {
+    for_images(Pass::first, x, terms, [&](const kernels::Image& image, int64_t i) {
       kernel_set().normalise_sums(
           image, {.activation = activation, .grad = row(grad, i), .y = y.defined() ? row(y, i) : nullptr},
           row(terms, kMean), row(g, i), row(image_sums, i));
     });
     const ChannelGradients own(image_sums, x, terms, context->saved_data["training"].toBool());
     const at::Tensor dx = y.defined() ? at::empty_like(g) : g;
-    for_images(x, terms, [&](const kernels::Image& image, int64_t i) {
+    for_images(Pass::second, x, terms, [&](const kernels::Image& image, int64_t i) {
       kernel_set().normalise_backward(image, row(g, i), own.slope.data(), own.offset.data(), row(dx, i));
     });
     return {dx, own.weight, own.bias, y.defined() ? g : at::Tensor(), {}, {}, {}};
@@ -158,7 +163,7 @@ struct NormReluPool : torch::autograd::Function<NormReluPool> {
     compute_terms(x, state, training, terms);
     const at::Tensor y =
         at::empty({x.size(0), x.size(1), x.size(2) / 2, x.size(3) / 2}, x.options(), kChannelsLast);
-    for_images(x, terms,
+    for_images(Pass::second, x, terms,
                [&](const kernels::Image& image, int64_t i) { kernel_set().pool(image, row(y, i)); });
     context->save_for_backward({x, terms});
     context->saved_data["training"] = training;
@@ -171,12 +176,12 @@ struct NormReluPool : torch::autograd::Function<NormReluPool> {
     const at::Tensor& terms = saved[1];
     const at::Tensor grad = grad_outputs[0].contiguous(kChannelsLast);
     const at::Tensor image_sums = at::empty({x.size(0), 2, x.size(1)}, x.options());
-    for_images(x, terms, [&](const kernels::Image& image, int64_t i) {
+    for_images(Pass::first, x, terms, [&](const kernels::Image& image, int64_t i) {
       kernel_set().pool_sums(image, row(grad, i), row(terms, kMean), row(image_sums, i));
     });
     const ChannelGradients own(image_sums, x, terms, context->saved_data["training"].toBool());
     const at::Tensor dx = at::empty(x.sizes(), x.options(), kChannelsLast);
-    for_images(x, terms, [&](const kernels::Image& image, int64_t i) {
+    for_images(Pass::second, x, terms, [&](const kernels::Image& image, int64_t i) {
       kernel_set().pool_backward(image, row(grad, i), own.slope.data(), own.offset.data(), row(dx, i));
     });
     return {dx, own.weight, own.bias, {}, {}};

@@ -2,8 +2,8 @@
 //
 // The kernels may use no inline function or template from another header, not even the standard library's:
 // the linker keeps only one copy of each, and might keep one with instructions that this CPU lacks.
-#include "attention.hpp"
 #include "batch_norm.hpp"
+#include "blocked_attention.hpp"
 #include "cross_entropy.hpp"
 #include "depthwise.hpp"
 #include "elementwise.hpp"
@@ -12,6 +12,7 @@
 #include "packed_multiply.hpp"
 #include "pool.hpp"
 #include "rotary.hpp"
+#include "short_attention.hpp"
 #include "transpose.hpp"
 #include "winograd.hpp"
 
@@ -33,8 +34,8 @@ const Kernels DTRAIN_KERNEL_SET = {.name = kSetName,
                                    .swiglu_backward = swiglu_backward,
                                    .rotate = rotate,
                                    .dropout = dropout,
-                                   .attend = attend,
-                                   .attend_backward = attend_backward,
+                                   .blocked_attention = {attend_blocked, attend_blocked_backward},
+                                   .short_attention = {attend_short, attend_short_backward},
                                    .layer_norm = layer_norm,
                                    .layer_norm_backward = layer_norm_backward,
                                    .column_moments = column_moments,

@@ -15,6 +15,7 @@ constexpr const char* kSetNames[] = {"portable", "avx2", "avx512"};
 constexpr const char* kSetName = kSetNames[kFloats / 8];
 
 static inline int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t in_whole_vectors(int64_t size) { return (size + kFloats - 1) / kFloats * kFloats; }
 
 static inline Vector load(const float* from) {
   Vector value;

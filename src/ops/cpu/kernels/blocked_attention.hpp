@@ -19,7 +19,13 @@ struct KeyBlock {
   int64_t first, count;
 };
 
-static inline int64_t in_whole_vectors(int64_t size) { return (size + kFloats - 1) / kFloats * kFloats; }
+/// The two rows that forward keeps: each query's largest score, and the reciprocal of its softmax's sum.
+static inline float* peaks_of(const Head& h, const QueryBlock& queries) {
+  return row_of(h.kept, 0) + queries.first;
+}
+static inline float* shares_of(const Head& h, const QueryBlock& queries) {
+  return row_of(h.kept, 1) + queries.first;
+}
 
 /// Takes `rows` rows of `width` floats from the front of the scratch memory.
 static inline MutableMatrix take(float*& scratch, int64_t rows, int64_t width) {
@@ -129,8 +135,8 @@ static inline Unsigned weight_indices(const Head& h, int64_t first_query, int64_
 static inline void weigh(const Head& h, const QueryBlock& queries, KeyBlock keys, MutableMatrix scores,
                          MutableMatrix sums) {
   const HashedMask dropout = h.dropout;
-  float* peaks = h.peaks + queries.first;
-  float* totals = h.shares + queries.first;
+  float* peaks = peaks_of(h, queries);
+  float* totals = shares_of(h, queries);
   for (int64_t j = 0; j < queries.width; j += kFloats) {
     const Vector before = keys.first == 0 ? splat(-__FLT_MAX__) : load(peaks + j);
     Vector peak = before;
@@ -161,7 +167,7 @@ static inline void scaled_columns(const Head& h, const QueryBlock& queries, Muta
   padded_copy({.count = 1, .width = h.size * queries.width}, readable(columns), h.scale, columns);
 }
 
-static void attend(const Head& h, MutableMatrix out) {
+static void attend_blocked(const Head& h, MutableMatrix out) {
   float* unused = h.scratch;
   const ConstMatrix k = near_rows(h, h.k, unused);
   const ConstMatrix v = near_rows(h, h.v, unused);
@@ -179,9 +185,9 @@ static void attend(const Head& h, MutableMatrix out) {
     }
     for (int64_t j = 0; j < queries.width; j += kFloats) {
       // A query whose keys are all masked gets zeros, as in PyTorch.
-      const Vector sum = load(h.shares + queries.first + j);
+      const Vector sum = load(shares_of(h, queries) + j);
       const Vector share = sum == 0 ? Vector{} : 1.0F / sum;
-      store(h.shares + queries.first + j, share);
+      store(shares_of(h, queries) + j, share);
       for (int64_t i = 0; i < h.size; ++i) store(row_of(sums, i) + j, load(row_of(sums, i) + j) * share);
     }
     transpose({.count = h.size, .width = queries.count}, readable(sums), rows_from(out, queries.first));
@@ -194,8 +200,8 @@ static inline void weigh_backward(const Head& h, const QueryBlock& queries, KeyB
                                   MutableMatrix scores, MutableMatrix gradients) {
   const HashedMask dropout = h.dropout;
   for (int64_t j = 0; j < queries.width; j += kFloats) {
-    const Vector peak = load(h.peaks + queries.first + j);
-    const Vector share = load(h.shares + queries.first + j);
+    const Vector peak = load(peaks_of(h, queries) + j);
+    const Vector share = load(shares_of(h, queries) + j);
     const Vector mean = load(means + j);
     Unsigned index = weight_indices(h, queries.first + j, keys.first);
     for (int64_t i = 0; i < keys.count; ++i, index += 1) {
@@ -216,7 +222,7 @@ static inline void write_key_gradients(const Head& h, MutableMatrix sums, Mutabl
   }
 }
 
-static void attend_backward(const Head& h, const HeadGradients& g) {
+static void attend_blocked_backward(const Head& h, const HeadGradients& g) {
   const int64_t row = in_whole_vectors(h.size);
   float* unused = h.scratch;
   const ConstMatrix k = near_rows(h, h.k, unused);
