@@ -61,7 +61,8 @@ def train_exported_model() -> None:
     """Trains a model to tell the mean and the deviation of an image's noise."""
     random = np.random.default_rng(0)
     targets = random.uniform([-1, 0.5], [1, 2], (640, 2)).astype(np.float32)
-    images = random.normal(*targets.T.reshape(2, -1, 1, 1), (640, 12, 12)).astype(np.float32)
+    means, deviations = targets.T.reshape(2, -1, 1, 1)
+    images = random.normal(means, deviations, (640, 12, 12)).astype(np.float32)
     dtrain.write_shards(zip(images[:512], targets[:512], strict=True), "train")
     images, targets = images[512:], targets[512:]
     with h5py.File("held-out.h5", "w") as file:
