@@ -33,34 +33,49 @@ at::Tensor sinusoids(int64_t length, int64_t width, c10::Device device) {
   return table.to(device, at::kFloat, /*non_blocking=*/true);
 }
 
+/// Packs the rows of a decoder's input up to each sequence's last label. No later row can change the loss.
+ops::Packing packing_for(const ops::Labels& labels) {
+  if (!labels.ids.is_cpu()) return {};
+  const int64_t length = labels.ids.size(1);
+  return ops::Packing::of(((labels.ids != labels.ignored) * at::arange(1, length + 1)).amax(1), length);
+}
+
 /// The residual stream. A sublayer's output is not added until the next LayerNorm, because a GPU does the
 /// dropout, the addition and the norm in one kernel.
 class ResidualStream {
  public:
-  ResidualStream(at::Tensor embedded, Dropout& dropout) : dropout_(dropout), pending_(std::move(embedded)) {}
+  ResidualStream(const at::Tensor& embedded, Dropout& dropout, const ops::Packing& packing = {})
+      : dropout_(dropout), offsets_(packing.offsets), pending_(packing.pack(embedded)) {}
 
   /// Queues a sublayer's output. Call `sum` or `normalized` first, or the output queued before is lost.
   void add(at::Tensor branch) { pending_ = std::move(branch); }
   void replace(at::Tensor values) { sum_ = std::move(values); }
   /// The mask of a dropout within a sublayer.
-  ops::DropoutMask inner_mask(double rate) { return dropout_.optional_mask(rate); }
+  ops::DropoutMask inner_mask(double rate) { return for_own_rows(dropout_.optional_mask(rate)); }
 
   const at::Tensor& sum() {
-    if (pending_.defined()) sum_ = dropout_(std::exchange(pending_, {}), sum_);
+    if (pending_.defined())
+      sum_ = ops::dropout(std::exchange(pending_, {}), sum_, for_own_rows(dropout_.next_mask()));
     return sum_;
   }
 
   at::Tensor normalized(const LayerNorm& norm, bool feeds_matmul) {
     if (!pending_.defined()) return norm.forward(sum_);
     const ops::LayerNormOutput both =
-        ops::dropout_layer_norm(std::exchange(pending_, {}), sum_, dropout_.next_mask(),
+        ops::dropout_layer_norm(std::exchange(pending_, {}), sum_, for_own_rows(dropout_.next_mask()),
                                 {.weight = norm.weight, .bias = norm.bias, .feeds_matmul = feeds_matmul});
     sum_ = both.sum;
     return both.normalized;
   }
 
  private:
+  [[nodiscard]] ops::DropoutMask for_own_rows(ops::DropoutMask mask) const {
+    mask.offsets = offsets_;
+    return mask;
+  }
+
   Dropout& dropout_;
+  at::Tensor offsets_;
   at::Tensor sum_;
   at::Tensor pending_;
 };
@@ -189,32 +204,42 @@ at::Tensor Transformer::embed(const Embedding& embedding, const at::Tensor& toke
 }
 
 at::Tensor Transformer::encode(const Source& source, Dropout& dropout) {
-  const ops::AttentionMask padding_mask = ops::key_padding_mask(source.lengths, source.tokens.size(1));
-  ResidualStream x(embed(*source_embedding_, source.tokens, 0), dropout);
+  const ops::Packing packing = ops::Packing::of(source.lengths, source.tokens.size(1));
+  ops::AttentionMask padding_mask = ops::key_padding_mask(source.lengths, source.tokens.size(1));
+  padding_mask.queries = padding_mask.keys = packing;
+  ResidualStream x(embed(*source_embedding_, source.tokens, 0), dropout, packing);
   for (const auto& layer : encoder_->list->items) {
     layer->attend_to_self(x, padding_mask);
     layer->feed_forward(x);
   }
   // The encoder's output stays in fp32, because every layer of the decoder adds to its gradient.
-  return encoder_->finish(x, /*feeds_matmul=*/false);
+  return packing.unpack(encoder_->finish(x, /*feeds_matmul=*/false));
 }
 
 at::Tensor Transformer::loss(const at::Tensor& memory, const at::Tensor& source_lengths,
                              const at::Tensor& prefix, const ops::Labels& labels, Dropout& dropout) {
-  const ops::AttentionMask padding_mask =
-      encoder_ ? ops::key_padding_mask(source_lengths, memory.size(1)) : ops::AttentionMask();
-  ResidualStream x(embed(*target_embedding_, prefix, 0), dropout);
+  const ops::Packing packing = packing_for(labels);
+  ops::AttentionMask padding_mask;
+  at::Tensor source;
+  if (encoder_) {
+    padding_mask = ops::key_padding_mask(source_lengths, memory.size(1));
+    padding_mask.queries = packing;
+    padding_mask.keys = ops::Packing::of(source_lengths, memory.size(1));
+    source = padding_mask.keys.pack(memory);
+  }
+  ResidualStream x(embed(*target_embedding_, prefix, 0), dropout, packing);
   for (const auto& layer : decoder_->list->items) {
     // Padding comes last, so the causal mask already hides it from every real token.
-    layer->attend_to_self(x, {.causal = true});
+    layer->attend_to_self(x, {.causal = true, .queries = packing, .keys = packing});
     if (encoder_) {
       const Attention::Projections projections = layer->source_attention->projections();
-      layer->attend_to_source(x, projections, projections.keys_and_values(memory), padding_mask);
+      layer->attend_to_source(x, projections, projections.keys_and_values(source), padding_mask);
     }
     layer->feed_forward(x);
   }
-  return ops::linear_cross_entropy(decoder_->finish(x, /*feeds_matmul=*/true), output_->weight, output_->bias,
-                                   labels);
+  return ops::linear_cross_entropy(
+      decoder_->finish(x, /*feeds_matmul=*/true), output_->weight, output_->bias,
+      {.ids = packing.pack(labels.ids), .ignored = labels.ignored, .smoothing = labels.smoothing});
 }
 
 Transformer::KvCache Transformer::begin_decoding(const at::Tensor& memory,

@@ -17,5 +17,5 @@ list(TRANSFORM cuda_sources PREPEND cuda/)
 dtrain_module(ops TORCH
   SOURCES ${cpu_sources} cpu/embedding.cpp cpu/matmul.cpp cpu/winograd.cpp embedding.cpp gradients.cpp
           ${aten_sources} aten/reductions.cpp aten/share.cpp aten/sync_batch_norm.cpp aten/update.cpp
-          ${cuda_sources} ${operations} kernel_check.cpp reductions.cpp transducer.cpp update.cpp
+          ${cuda_sources} ${operations} kernel_check.cpp packing.cpp reductions.cpp transducer.cpp update.cpp
   USES dtrain_device dtrain_kernels dtrain_ops_threads)

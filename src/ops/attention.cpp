@@ -6,14 +6,15 @@ namespace dtrain::ops {
 
 at::Tensor self_attention(const at::Tensor& qkv, int64_t heads, const AttentionMask& visibility,
                           const DropoutMask& dropout) {
-  const RecordedMultiply record(qkv, qkv, [&] { return 2 * (qkv.numel() / 3) * qkv.size(1); });
+  const RecordedMultiply record(qkv, qkv,
+                                [&] { return 2 * (qkv.numel() / 3) * visibility.keys.padded_length(qkv); });
   if (auto y = cpu::self_attention(qkv, heads, visibility, dropout)) return *std::move(y);
   return aten::self_attention(qkv, heads, visibility, dropout);
 }
 
 at::Tensor attention(const at::Tensor& q, const at::Tensor& kv, int64_t heads,
                      const AttentionMask& visibility, const DropoutMask& dropout) {
-  const RecordedMultiply record(q, kv, [&] { return 2 * q.numel() * kv.size(1); });
+  const RecordedMultiply record(q, kv, [&] { return 2 * q.numel() * visibility.keys.padded_length(kv); });
   if (auto y = cpu::attention(q, kv, heads, visibility, dropout)) return *std::move(y);
   return aten::attention(q, kv, heads, visibility, dropout);
 }

@@ -61,9 +61,10 @@ struct Head {
   /// What is added to the scores, [queries, keys]. Its values are null if there is nothing.
   ConstMatrix mask;
   float scale;
-  /// The dropout of the weights, whose threshold is 0 for none, and this head's first index in that mask.
+  /// The dropout of the weights, whose threshold is 0 for none. This head's indices in that mask begin at
+  /// `first_weight`, and count padded keys too.
   HashedMask dropout;
-  int64_t first_weight;
+  int64_t first_weight, weights_per_query;
   /// What forward writes for backward to read, in rows of whole vectors: two terms of each query's softmax
   /// as [2, queries], or for short attention the weights as [queries, keys].
   MutableMatrix kept;

@@ -161,6 +161,33 @@ TEST_P(CpuOps, AQueryWhoseMaskIsAllTheLowestFloatAttendsEvenlyAsInPyTorch) {
   expect_close(y, v.to(at::kDouble).mean(2, /*keepdim=*/true));
 }
 
+TEST_P(CpuOps, PackedRowsGetWhatTheyWouldInThePaddedBatch) {
+  for (int round = 0; round < 12; ++round) {
+    const int64_t queries = one_of({1, 9, 64, 65, 150});
+    const int64_t keys = one_of({1, 11, 64, 140});
+    const int64_t width = 2 * one_of({16, 20});
+    const at::Tensor query_lengths = at::randint(1, queries + 1, {3}, at::kLong);
+    const at::Tensor key_lengths = at::randint(1, keys + 1, {3}, at::kLong);
+    const at::Tensor real = (at::arange(queries) < query_lengths.unsqueeze(1)).unsqueeze(2);
+    const auto layer = [&](const Tensors& t, const Packing& of_queries, const Packing& of_keys) {
+      DropoutMask mask = mask_of(0.3, round);
+      mask.offsets = of_queries.offsets;
+      const at::Tensor own = self_attention(
+          of_queries.pack(t[0]), 2, {.causal = true, .queries = of_queries, .keys = of_queries}, mask);
+      const at::Tensor other = attention(
+          own, of_keys.pack(t[1]), 2, {.lengths = key_lengths, .queries = of_queries, .keys = of_keys}, mask);
+      return Tensors{of_queries.unpack(dropout(other, own, mask)) * real};
+    };
+    const Packing of_queries = Packing::of(query_lengths, queries);
+    EXPECT_EQ(of_queries.is_packed(), cpu::kernels::selected() != nullptr);
+    expect_same(
+        {.ours = [&](const Tensors& t) { return layer(t, of_queries, Packing::of(key_lengths, keys)); },
+         .aten = [&](const Tensors& t) { return layer(t, {}, {}); },
+         .inputs = {at::randn({3, queries, 3 * width}), at::randn({3, keys, 2 * width})},
+         .cpu_kernel = false});
+  }
+}
+
 /// Adds up the sizes of the tensors that are made while it exists.
 class CountingAllocator final : public c10::Allocator {
  public:

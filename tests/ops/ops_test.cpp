@@ -307,7 +307,7 @@ TEST_P(FloatOps, ALargeConvolutionEqualsATen) {
 
 TEST_P(FloatOps, WinogradsConvolutionEqualsATen) {
   for (int round = 0; round < rounds(12, 1); ++round) {
-    const int64_t most = round < 2 && !on_gpu() ? 8 : 3;
+    const int64_t most = round < 4 && !on_gpu() ? 12 : 3;
     const int64_t inputs = 16 * up_to(most);
     expect_same(convolution_case(1, {at::randn({5 + up_to(3), inputs, 5 + up_to(20), 5 + up_to(20)}),
                                      at::randn({16 * up_to(most), inputs, 3, 3})}));

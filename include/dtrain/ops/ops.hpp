@@ -13,6 +13,29 @@ constexpr double kBatchNormMomentum = 0.1;
 /// The CPU kernels are fastest on rows whose width is a multiple of this.
 constexpr int64_t kFusedWidth = 16;
 
+/// A batch of sequences without their padding: its real rows end to end, as a tensor of [1, rows, ...].
+/// Layers that treat each row alike then do no work on padding. Dropout and attention are told of the
+/// packing, and give the same results as on the padded batch.
+struct Packing {
+  /// The packing of sequences that are padded to `length`. Where the operations cannot take packed rows, as
+  /// on a GPU, it leaves the batch as it is.
+  static Packing of(const at::Tensor& lengths, int64_t length);
+
+  [[nodiscard]] bool is_packed() const { return offsets.defined(); }
+  /// The length, with padding, of the sequences in `x`.
+  [[nodiscard]] int64_t padded_length(const at::Tensor& x) const { return is_packed() ? length : x.size(1); }
+  /// Packs a tensor of [batch, length, ...].
+  [[nodiscard]] at::Tensor pack(const at::Tensor& padded) const;
+  /// Makes [batch, length, width] again, with zeros as padding.
+  [[nodiscard]] at::Tensor unpack(const at::Tensor& packed) const;
+
+  /// Each sequence's first row, and then the number of rows.
+  at::Tensor offsets;
+  /// Each row's index among the batch × length rows of the padded batch.
+  at::Tensor rows;
+  int64_t length = 0;
+};
+
 /// Which keys a query may attend to.
 struct AttentionMask {
   /// Each sequence's length without padding, at least 1, as int64 [batch]. Undefined means no padding.
@@ -21,6 +44,8 @@ struct AttentionMask {
   bool causal = false;
   /// `lengths` as a mask of 0 and -inf to add to the scores, if `key_padding_mask` has computed it.
   at::Tensor additive;
+  /// How the queries and the keys are packed. Either both are, or neither is.
+  Packing queries, keys;
 };
 
 /// Hides all but the first `lengths` of `keys` keys. Build it once, and share it among a model's layers.
@@ -58,6 +83,8 @@ struct DropoutMask {
   at::Tensor key;
   /// The salt is XORed with the key, so that dropout layers that share a key get different masks.
   int64_t salt = 0;
+  /// The `offsets` of the samples, if the input's rows are packed.
+  at::Tensor offsets;
 };
 
 struct LayerNormParameters {

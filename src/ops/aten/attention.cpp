@@ -10,6 +10,7 @@ namespace {
 
 at::Tensor attend(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v, int64_t heads,
                   const AttentionMask& visibility, const DropoutMask& dropout) {
+  TORCH_CHECK(!visibility.keys.is_packed(), "only the CPU kernels take packed rows");
   // A GPU's fused attention needs a head size that is a multiple of 8. Padding with zeros changes no score.
   constexpr int64_t kFusedHead = 8;
   const int64_t size = q.size(2) / heads;

@@ -6,6 +6,7 @@ namespace {
 
 /// Returns which elements dropout keeps, by the kernels' hash. int32 overflows just as their uint32 does.
 at::Tensor kept_by(const DropoutMask& mask, const at::Tensor& x) {
+  TORCH_CHECK(!mask.offsets.defined(), "only the CPU kernels take packed rows");
   const int64_t samples = x.dim() > 0 ? x.size(0) : 1;
   const at::Tensor keys = at::add(mask.key.bitwise_xor(mask.salt), at::arange(samples, mask.key.options()),
                                   static_cast<int64_t>(DropoutMask::kSampleStride));

@@ -34,6 +34,8 @@ std::optional<at::Tensor> batch_norm_relu_pool(const at::Tensor& x, const BatchN
                                                bool training);
 std::optional<at::Tensor> dropout(const at::Tensor& x, const at::Tensor& residual, const DropoutMask& mask,
                                   const BeforeDropout& first);
+/// Whether `dropout` and both kinds of `attention` can take packed rows on this device.
+bool takes_packed_rows(c10::Device device);
 /// Adds aᵀ b to `sum`, outside autograd. Returns false, and leaves `sum` as it is, if it cannot.
 bool add_transposed_product(const at::Tensor& sum, const at::Tensor& a, const at::Tensor& b);
 

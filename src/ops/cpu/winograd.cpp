@@ -8,6 +8,7 @@ using kernels::kPlanes;
 
 /// Transforming the filters, or reading them again, pays off only for at least this many tiles.
 constexpr int64_t kFewestTiles = 24;
+constexpr int64_t kFiltersInCache = int64_t{64} * 64;
 
 /// Owns the memory for the kPlanes matrices of a Winograd transform.
 class Planes {
@@ -41,7 +42,6 @@ void for_blocks(
     const at::Tensor& x, int64_t outputs, int64_t parts,
     const std::function<void(const kernels::Tiles&, const kernels::Tiles&, int64_t part)>& action) {
   // Each block reads all the filters, so blocks must be larger when the filters do not stay in cache.
-  constexpr int64_t kFiltersInCache = int64_t{64} * 64;
   const int64_t most = x.size(1) * outputs <= kFiltersInCache ? kFewestTiles : 4 * kFewestTiles;
   in_parallel(tiles_of(x), parts, [&](Range own, int64_t part) {
     const int64_t size = ceil_div(own.size(), ceil_div(own.size(), most));
@@ -61,8 +61,30 @@ void for_blocks(
   });
 }
 
+/// Returns how many threads take tiles of their own. Each of those reads all the filters, so if large filters
+/// have too few tiles the result is 1, and the threads divide each stage of a block instead.
 int64_t threads_for_tiles(const at::Tensor& x, int64_t outputs) {
-  return std::min(threads_for(x.numel() * outputs / 4), tiles_of(x));
+  const int64_t threads = std::min(threads_for(x.numel() * outputs / 4), tiles_of(x));
+  return x.size(1) * outputs > kFiltersInCache && tiles_of(x) < threads * 4 * kFewestTiles ? 1 : threads;
+}
+
+template <class Pixels>
+void transform(void (*kernel)(kernels::Tiles, Pixels*), const kernels::Tiles& tiles, float* pixels) {
+  in_parallel(tiles.count, threads_for(tiles.count * tiles.channels * kPlanes * 4), [&](Range own, int64_t) {
+    kernels::Tiles part = tiles;
+    part.first += own.begin;
+    part.count = own.size();
+    part.planes.values += own.begin * tiles.planes.row;
+    kernel(part, pixels);
+  });
+}
+
+/// Runs the matrix multiply of each plane of a block.
+template <class MatmulOf>
+void multiply_planes(const kernels::Tiles& in, const kernels::Tiles& out, MatmulOf matmul_of) {
+  in_parallel(kPlanes, threads_for(in.count * in.channels * out.channels * 4), [&](Range own, int64_t) {
+    for (int64_t i = own.begin; i < own.end; ++i) kernel_set().multiply(matmul_of(i));
+  });
 }
 
 /// Convolves `x` with the filters at `taps`. `shape` has a row per input channel, and a column per output.
@@ -79,16 +101,16 @@ at::Tensor convolve(const at::Tensor& x, const float* taps, const kernels::Filte
   const kernels::PlanesView planes = filters.from_row();
   for_blocks(x, shape.columns, threads_for_tiles(x, shape.columns),
              [&](const kernels::Tiles& in, const kernels::Tiles& out, int64_t) {
-               kernel_set().tiles_in(in, floats(x));
-               for (int64_t i = 0; i < kPlanes; ++i) {
-                 kernel_set().multiply({.m = in.count,
+               transform(kernel_set().tiles_in, in, floats(x));
+               multiply_planes(in, out, [&](int64_t i) {
+                 return kernels::Matmul{.m = in.count,
                                         .n = out.channels,
                                         .k = in.channels,
                                         .a = {plane(in.planes, i), in.channels, 1},
                                         .b = {plane(planes, i), out.channels},
-                                        .c = {plane(out.planes, i), out.channels}});
-               }
-               kernel_set().tiles_out(out, floats(y));
+                                        .c = {plane(out.planes, i), out.channels}};
+               });
+               transform(kernel_set().tiles_out, out, floats(y));
              });
   return y;
 }
@@ -102,30 +124,30 @@ at::Tensor filter_gradient(const at::Tensor& x, const at::Tensor& grad) {
                const bool begun = sums[part].has_value();
                const kernels::PlanesView sum =
                    (begun ? *sums[part] : sums[part].emplace(outputs, inputs)).from_row();
-               kernel_set().tiles_in(in, floats(x));
-               kernel_set().tiles_out_backward(out, floats(grad));
-               for (int64_t i = 0; i < kPlanes; ++i) {
-                 kernel_set().multiply({.m = outputs,
+               transform(kernel_set().tiles_in, in, floats(x));
+               transform(kernel_set().tiles_out_backward, out, floats(grad));
+               multiply_planes(in, out, [&](int64_t i) {
+                 return kernels::Matmul{.m = outputs,
                                         .n = inputs,
                                         .k = in.count,
                                         .a = {plane(out.planes, i), 1, outputs},
                                         .b = {plane(in.planes, i), inputs},
                                         .c = {plane(sum, i), inputs},
-                                        .accumulate = begun});
-               }
+                                        .accumulate = begun};
+               });
              });
-  std::vector<at::Tensor> gradients(sums.size());
-  in_parallel(std::ssize(sums), std::ssize(sums), [&](Range, int64_t part) {
-    gradients[part] = at::empty({outputs, inputs, 3, 3}, x.options(), kChannelsLast);
-    kernel_set().filters_in_backward({.rows = outputs,
+  const at::Tensor gradient = at::empty({outputs, inputs, 3, 3}, x.options(), kChannelsLast);
+  for (const std::optional<Planes>& more : std::span(sums).subspan(1))
+    sums.front()->values().add_(more->values());
+  in_parallel(outputs, threads_for(outputs * inputs * kPlanes), [&](Range rows, int64_t) {
+    kernel_set().filters_in_backward({.rows = rows.size(),
                                       .columns = inputs,
                                       .row = 9 * inputs,
                                       .tap = inputs,
-                                      .planes = sums[part]->from_row()},
-                                     floats(gradients[part]));
+                                      .planes = sums.front()->from_row(rows.begin)},
+                                     floats(gradient) + (rows.begin * 9 * inputs));
   });
-  for (const at::Tensor& more : std::span(gradients).subspan(1)) gradients.front().add_(more);
-  return gradients.front();
+  return gradient;
 }
 
 /// A 3×3 convolution with stride 1. The weight's memory is laid out as [outputs, 3, 3, inputs].

@@ -126,8 +126,8 @@ static inline void compute_scores(const Head& h, const QueryBlock& queries, KeyB
 
 /// Returns the indices, in the dropout mask, of one key's weights for a vector of queries.
 static inline Unsigned weight_indices(const Head& h, int64_t first_query, int64_t key) {
-  return (__builtin_bit_cast(Unsigned, indices()) * static_cast<uint32_t>(h.keys)) +
-         static_cast<uint32_t>(h.first_weight + (first_query * h.keys) + key);
+  return (__builtin_bit_cast(Unsigned, indices()) * static_cast<uint32_t>(h.weights_per_query)) +
+         static_cast<uint32_t>(h.first_weight + (first_query * h.weights_per_query) + key);
 }
 
 /// Turns a block of scores into weights that are not yet divided by their sum. The largest score so far is
