@@ -82,6 +82,9 @@ target_compile_options(wide-kernels PRIVATE -O1 -Wno-psabi -DDTRAIN_VECTOR_BYTES
 target_include_directories(wide-kernels PRIVATE ${PROJECT_SOURCE_DIR}/src)
 add_executable(ops-tests-wide)
 target_link_libraries(ops-tests-wide PRIVATE GTest::gtest_main ops-table wide-kernels dtrain_cuda_kernels dtrain_gpu)
+set(has_slow_blas _ZN6dtrain6device13has_slow_blasEv)
+target_link_options(ops-tests-wide PRIVATE
+  -Wl,--wrap=${has_slow_blas} -Wl,--defsym=__wrap_${has_slow_blas}=blas_is_never_slow)
 add_test(NAME ops-wide COMMAND ops-tests-wide --gtest_filter=Cpu/*)
 set_tests_properties(ops-wide PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive FAIL_REGULAR_EXPRESSION "Running 0 tests")
 

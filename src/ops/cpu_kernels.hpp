@@ -35,9 +35,9 @@ struct Matmul {
   bool accumulate = false;
 };
 
-/// The most floats in a packed block of `b`, and in a packed band of `a`.
+/// The most floats in a packed block of `b`, and in a packed band of `a`. Together they fill a huge page.
 constexpr int64_t kPackedBlock = 128 << 10;
-constexpr int64_t kPackedBand = 512 << 10;
+constexpr int64_t kPackedBand = 384 << 10;
 
 /// A dropout mask. Each element's factor is 0 or `scale`, by a hash of `key` and the element's index.
 struct HashedMask {
@@ -152,6 +152,7 @@ struct Kernels {
   void (*multiply_packed)(const Matmul&, float* scratch);
   /// Transposes in[rows, columns] into out[columns, rows].
   void (*transpose)(Rows, ConstMatrix in, MutableMatrix out);
+  void (*copy_rows)(Rows, ConstMatrix in, MutableMatrix out);
   void (*sum_rows)(Rows, ConstMatrix in, float* out);
   /// Computes sum += x.
   void (*add)(int64_t size, const float* x, float* sum);
@@ -172,7 +173,8 @@ struct Kernels {
   /// Computes out = residual + x × mask for the elements [begin, end). `residual` may be null.
   void (*dropout)(HashedMask, int64_t begin, int64_t end, const float* x, const float* residual, float* out);
   AttentionKernels blocked_attention;
-  /// It takes at most kQueryBlock queries and keys, no `mask`, and a multiple of kWidthMultiple as `size`.
+  /// It takes at most kQueryBlock queries and keys, or under kWidthMultiple queries. It needs no `out` in
+  /// backward, and takes no `mask`, and only a multiple of kWidthMultiple as `size`.
   AttentionKernels short_attention;
   /// LayerNorm of each row. `moments` receives each row's mean and reciprocal standard deviation. With a
   /// null `bias` it is RMSNorm, which takes the mean to be 0.

@@ -8,6 +8,7 @@
 
 #include "dtrain/device/autocast.hpp"
 #include "dtrain/ops/gradients.hpp"
+#include "dtrain/ops/trial_scale.hpp"
 #include "dtrain/run/lengths.hpp"
 #include "dtrain/step/model_state.hpp"
 
@@ -141,6 +142,7 @@ ModelFootprint measure_footprint(const run::RunModel& model, const ModelConfig& 
   const auto pass_over = [&](int64_t samples) {
     const std::vector<int64_t> positions = run::filled_with(longest, samples);
     const Collation how{.trial_frame = run::largest_frame(task, train, plan, bucket), .is_trial = true};
+    const ops::TrialScale scale(largest_batch(train, plan) / static_cast<double>(samples));
     return measure_pass(task, task.collate(Samples(*train.data, positions), how), config.sizes().dropout,
                         cpu);
   };

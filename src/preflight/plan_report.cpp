@@ -68,7 +68,7 @@ std::string one_plan_text(const run::DatasetInfo& train, const Preview& preview)
   text += run::plan_banner_rows(plan, train.is_bucketed);
   if (!plan.options.batch.shared) text += run::banner_row("limit", run::limit_text(plan));
   const std::string& change = preview.state.batch_change_text;
-  if (!change.empty()) text += run::banner_row("changed", change);
+  if (!change.empty() && !preview.state.finished) text += run::banner_row("changed", change);
   text += run::banner_row("batches",
                           fmt::format("simulated: {} padding, {} waiting, one bucket in {} of the steps",
                                       report::percent_text(preview.batches.padding, 1),
@@ -108,6 +108,23 @@ std::string many_plans_text(std::span<const Preview> previews) {
   }
   const Preview& largest = *std::ranges::max_element(previews, {}, &Preview::nodes);
   return run::banner_row("limit", run::limit_text(largest.state.plan)) + "\n\n" + table.str();
+}
+
+/// A warning that holds for every node count is given once. A finished run would do nothing, and gets none.
+std::vector<std::string> warning_lines(std::span<const Preview> previews) {
+  std::vector<std::string> lines;
+  for (const Preview& preview : previews) {
+    if (preview.state.finished) continue;
+    for (const run::Warning& warning : preview.warnings) {
+      const bool is_common = std::ranges::all_of(previews, [&](const Preview& other) {
+        return std::ranges::count(other.warnings, warning.message, &run::Warning::message) > 0;
+      });
+      const std::string line =
+          (is_common ? "" : fmt::format("on {}: ", pluralize(preview.nodes, "node"))) + warning.message;
+      if (std::ranges::count(lines, line) == 0) lines.push_back(line);
+    }
+  }
+  return lines;
 }
 
 Json estimate_json(const report::Estimate& estimate) {
@@ -175,12 +192,8 @@ void PlanReport::print_text() const {
     for (const double rate : learning_rates(preview.state)) fmt::print("{} {}\n", ++step, rate);
   }
   telemetry::flush_stdout();
-  for (const Preview& preview : previews) {
-    const std::string where =
-        previews.size() > 1 ? fmt::format("on {}: ", pluralize(preview.nodes, "node")) : "";
-    for (const run::Warning& warning : preview.warnings) {
-      telemetry::Console(telemetry::Console::Style::lines).warning(where + warning.message);
-    }
+  for (const std::string& warning : warning_lines(previews)) {
+    telemetry::Console(telemetry::Console::Style::lines).warning(warning);
   }
   for (const Refusal& refusal : refusals) {
     telemetry::Console(telemetry::Console::Style::lines)

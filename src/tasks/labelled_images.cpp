@@ -106,12 +106,12 @@ std::vector<int64_t> runs_of_mask(const at::Tensor& mask) {
 }
 
 std::vector<LabelledImage> images_with_objects(const NamedTensors& view, std::span<const std::string> names) {
-  const at::Tensor pictures = viewed(view, "pictures");
+  const at::Tensor images = viewed(view, "images");
   const at::Tensor labels = viewed(view, "labels");
   const at::Tensor corners = viewed(view, "corners");
   const at::Tensor masks = viewed(view, "masks");
-  if (!pictures.defined() || !labels.defined() || !corners.defined()) return {};
-  std::vector<LabelledImage> all = unlabelled_images(pictures);
+  if (!images.defined() || !labels.defined() || !corners.defined()) return {};
+  std::vector<LabelledImage> all = unlabelled_images(images);
   for (int64_t i = 0, mask = 0; i < std::ssize(all); ++i) {
     const Ids own = to_vector(labels[i]);
     for (int64_t j = 0; j < std::ssize(own) && own[j] >= 0; ++j) {
@@ -226,7 +226,7 @@ std::vector<LabelledImage> labelled_images(const ConfiguredTask& task, const Dat
   }
   if (!all.empty()) return all;
   throw InputError("--draw finds no tensor named {} in what this plug-in's task returns from view. Add it.",
-                   excerpt(task.detects() ? "pictures" : field.name));
+                   excerpt(task.detects() ? "images" : field.name));
 }
 
 }  // namespace dtrain::tasks

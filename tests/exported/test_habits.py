@@ -247,6 +247,14 @@ def view_after_attention(_, x):
     return attended.contiguous().view(x.shape[0], -1, 16)
 
 
+def write_after_attention(_, x):
+    heads = x.unflatten(2, (2, 8)).transpose(1, 2)
+    # With a mask that is learnt, PyTorch's backward pass does not read the result.
+    attended = F.scaled_dot_product_attention(heads, heads, heads, x[:, None, None, :, 0])
+    attended += heads
+    return attended.transpose(1, 2).flatten(2)
+
+
 def sizes_in_arithmetic(_, x):
     length = x.shape[1]
     ramp = torch.linspace(0, 1, length)[:, None] * length**0.5 / (length // 2 + 1)
@@ -277,6 +285,7 @@ def changes_in_place(_, x):
         distances_and_distributions,
         length_of_the_batch,
         view_after_attention,
+        write_after_attention,
         sizes_in_arithmetic,
         nested_graphs,
         changes_in_place,

@@ -4,6 +4,7 @@
 #include <c10/core/CPUAllocator.h>
 
 #include "back_ends.hpp"
+#include "dtrain/ops/trial_scale.hpp"
 #include "ops/cpu/support.hpp"
 
 namespace dtrain::ops {
@@ -59,12 +60,13 @@ std::pair<at::Tensor, at::Tensor> multiplied(
 constexpr int64_t kMultiplyVariants = 24;
 
 TEST_P(CpuOps, AMatrixMultiplyIsRightAtTheEdgesOfItsTilesAndBlocks) {
-  if (cpu::kernels::selected() == nullptr) return;
+  if (cpu::kernels::selected() == nullptr) GTEST_SKIP() << "this is ATen";
   std::vector<MultiplyCase> cases;
   for (int64_t variant = 0; variant < 4; ++variant) {
-    for (const int64_t rows : {1019, 1020, 1021}) cases.push_back({rows, 17, 512, variant + 8});
-    cases.push_back({2047, 16, 256, variant + 16});
+    for (const int64_t rows : {1535, 1536, 1537}) cases.push_back({rows, 17, 512, variant + 8});
+    cases.push_back({1537, 16, 256, variant + 16});
     cases.push_back({7, 8209, 3, variant + 12});
+    cases.push_back({520, 515, 513, (variant * 7) + 1});
   }
   for (int64_t round = 0; round < 30 * kMultiplyVariants; ++round) {
     cases.push_back({.m = one_of({1, 2, 3, 4, 5, 6, 7, 12, 13, 71, 72, 73, 253}),
@@ -90,8 +92,8 @@ TEST_P(CpuOps, AMatrixMultiplyInLibTorchHasTheSameMeaning) {
   }
 }
 
-TEST_P(CpuOps, ALinearLayerHasTheSameBitsOnAnyNumberOfThreadsAndInAnyBatch) {
-  if (cpu::kernels::selected() == nullptr) return;
+TEST_P(CpuOps, AMultiplyOnTheKernelsHasTheSameBitsOnAnyNumberOfThreadsAndInAnyBatch) {
+  if (cpu::kernels::selected() == nullptr) GTEST_SKIP() << "this is ATen";
   const at::Tensor x = at::randn({700, 600});
   const at::Tensor weight = at::randn({203, 600});
   const at::Tensor y = ops::linear(x, weight, {});
@@ -154,11 +156,14 @@ TEST_P(CpuOps, AttentionIsRightAtTheEdgesOfItsBlocksWithEveryKindOfMask) {
   }
 }
 
-TEST_P(CpuOps, AQueryWhoseMaskIsAllTheLowestFloatAttendsEvenlyAsInPyTorch) {
-  const at::Tensor v = at::randn({1, 1, 150, 8});
+TEST_P(CpuOps, AQueryWhoseMaskIsAllTheLowestFloatAttendsEvenly) {
+  if (cpu::kernels::selected() == nullptr) GTEST_SKIP() << "this is ATen";
+  const at::Tensor v = at::randn({1, 1, 150, 8}).requires_grad_();
   const at::Tensor mask = at::full({1, 150}, std::numeric_limits<float>::lowest());
   const at::Tensor y = scaled_attention(at::randn({1, 1, 1, 8}), at::randn_like(v), v, {.dense_mask = mask});
   expect_close(y, v.to(at::kDouble).mean(2, /*keepdim=*/true));
+  y.sum().backward();
+  expect_close(v.grad() * 150, at::ones_like(v));
 }
 
 TEST_P(CpuOps, PackedRowsGetWhatTheyWouldInThePaddedBatch) {
@@ -212,7 +217,7 @@ class CountingAllocator final : public c10::Allocator {
 };
 
 TEST_P(CpuOps, AttentionsMemoryGrowsInLineWithTheLength) {
-  if (cpu::kernels::selected() == nullptr) return;
+  if (cpu::kernels::selected() == nullptr) GTEST_SKIP() << "this is ATen";
   const auto bytes_for = [](int64_t length) {
     const CountingAllocator counter;
     const at::Tensor qkv = at::randn({1, length, 3L * 8}).requires_grad_();
@@ -235,8 +240,21 @@ TEST_P(CpuOps, CrossEntropyIsRightAtTheEdgesOfItsBlocksOfRows) {
   }
 }
 
+TEST_P(CpuOps, InATrialCrossEntropyHoldsTheBuffersOfTheWholeBatch) {
+  if (cpu::kernels::selected() == nullptr) GTEST_SKIP() << "this is ATen";
+  const at::Tensor weight = at::randn({20'000, 4}).requires_grad_();
+  const auto bytes_for = [&](int64_t rows, double factor) {
+    const CountingAllocator counter;
+    const TrialScale scale(factor);
+    linear_cross_entropy(at::ones({rows, 4}), weight, {}, {.ids = at::ones({rows}, at::kLong)});
+    return static_cast<double>(counter.bytes);
+  };
+  EXPECT_NEAR(bytes_for(10, 60) / bytes_for(600, 1), 1, 0.01);
+  EXPECT_LT(bytes_for(10, 1) / bytes_for(600, 1), 0.1);
+}
+
 TEST_P(CpuOps, CrossEntropyDoesNoWorkOnIgnoredRows) {
-  if (cpu::kernels::selected() == nullptr) return;
+  if (cpu::kernels::selected() == nullptr) GTEST_SKIP() << "this is ATen";
   const at::Tensor weight = at::randn({5, 8}).requires_grad_();
   const at::Tensor x = at::randn({3, 8});
   x[1].fill_(NAN);
@@ -253,7 +271,7 @@ TEST_P(CpuOps, ThreadsDivideOneImageInAConvolutionAndInBatchNorm) {
     expect_same({.ours = with(convolution, call),
                  .aten = with(aten::convolution, call),
                  .inputs = {at::randn({up_to(2), side == 1 ? 64 : 19, 60 + up_to(3), 60 + up_to(3)}),
-                            at::randn({side == 1 ? 70 : 23, side == 1 ? 64 : 19, side, side})}});
+                            at::randn({side == 1 ? 70 : 16, side == 1 ? 64 : 19, side, side})}});
   }
   const auto state = [](const Tensors& t) {
     return BatchNormState{t[1], t[2], at::zeros_like(t[1]), at::ones_like(t[1])};

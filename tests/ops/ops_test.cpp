@@ -290,9 +290,9 @@ TEST_P(FloatOps, ConvolutionOverPatchesEqualsATen) {
     const int64_t side = std::array{1, 3, 1, 7}.at(round % 4);
     const int64_t stride = up_to(2);
     const int64_t most = round == 2 ? 60 : 14;
-    expect_same(
-        convolution_case(stride, {at::randn({2 + up_to(5), inputs, up_to(most), up_to(most)}),
-                                  at::randn({width_for(round / 4, side == 1 ? 5 : 2), inputs, side, side})}));
+    expect_same(convolution_case(
+        stride, {at::randn({2 + up_to(5), inputs, up_to(most), up_to(most)}),
+                 at::randn({side == 1 ? width_for(round / 4, 5) : 32, inputs, side, side})}));
   }
 }
 

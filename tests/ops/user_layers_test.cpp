@@ -105,12 +105,17 @@ TEST_P(CpuOps, AFrozenLinearLayerStillPassesTheGradientOn) {
 TEST_P(CpuOps, AnEmbeddingEqualsATenAndGivesItsPaddingRowNoGradient) {
   for (const int64_t padding_id : {-1, 3}) {
     const at::Tensor ids = at::randint(11, {40, 90}, at::kLong);
-    expect_same(
-        {.ours = [&](const Tensors& t) { return Tensors{ops::embedding(t[0], ids, padding_id).mul_(1)}; },
-         .aten = [&](const Tensors& t) { return Tensors{at::embedding(t[0], ids, padding_id)}; },
-         .inputs = {at::randn({13, 150})},
-         .cpu_kernel = false});
+    expect_same({.ours = [&](const Tensors& t) { return Tensors{ops::embedding(t[0], ids, padding_id)}; },
+                 .aten = [&](const Tensors& t) { return Tensors{at::embedding(t[0], ids, padding_id)}; },
+                 .inputs = {at::randn({13, 150})}});
   }
+  // As with ATen's, both the result and the table may be written to before backward.
+  const at::Tensor weight = at::ones({2, 3}).requires_grad_();
+  const at::Tensor table = weight * 2;
+  const at::Tensor rows = ops::embedding(table, at::tensor({1L})).mul_(3);
+  table.add_(1);
+  rows.sum().backward();
+  EXPECT_TRUE(weight.grad().sum(1).equal(at::tensor({0.0F, 18.0F})));
   EXPECT_ANY_THROW(ops::embedding(at::randn({4, 2}).requires_grad_(), at::tensor({4L})));
   EXPECT_ANY_THROW(ops::embedding(at::randn({4, 2}).requires_grad_(), at::tensor({-1L})));
 }

@@ -7,3 +7,7 @@ namespace dtrain::ops::cpu::kernels {
 const Kernels* selected() { return &avx512_kernels; }
 
 }  // namespace dtrain::ops::cpu::kernels
+
+// The linker puts this in the place of `device::has_slow_blas`, so that large weights go to the BLAS, as they
+// do on Intel's CPUs.
+extern "C" bool blas_is_never_slow() { return false; }

@@ -83,7 +83,9 @@ def test_plan_says_what_resuming_would_do_and_changes_nothing(recipes):
     assert before == {path: path.read_bytes() for path in run.folder.rglob("*") if path.is_file()}
     dtrain(*resume, ranks=3)
     assert_plan_matches_run(planned, run)
-    assert "nothing would be done" in dtrain("plan", *resume).stdout
+    finished = dtrain("plan", *resume, "--batch.lanes", 8)
+    assert "nothing would be done" in finished.stdout
+    assert ("changed" in finished.stdout, finished.stderr) == (False, "")
 
 
 @pytest.mark.quick
@@ -99,6 +101,8 @@ def test_a_list_of_node_counts_shows_where_the_recipe_stops_scaling(recipes):
     done = dtrain("plan", *arguments)
     assert [line.split()[0] for line in done.stdout.splitlines()[-3:]] == ["1", "2", "64"]
     assert "on 64 nodes: " in done.stderr
+    twice = dtrain("plan", *arguments, "--nodes", "64,64").stderr
+    assert (twice.count("warning: "), "on 64 nodes" in twice) == (3, False)
 
 
 def test_the_estimate_follows_the_measured_times_and_doctors_bandwidth(recipes):

@@ -3,6 +3,7 @@
 import argparse
 import math
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,13 +13,15 @@ import torch.nn.functional as F
 
 from bench import huggingface, synthetic
 from bench.compare import choose_workloads, time_peer
-from bench.ddp import SummedLoss
+from bench.ddp import SummedLoss, reader_of_runs
 from bench.peers import COMPILED, EAGER, REDUCE_OVERHEAD
 from bench.shapes import pad_to_bucket_shapes
 from bench.table import Trials
-from bench.timing import Result
+from bench.timing import Benchmark, Result
 from bench.workloads import WORKLOADS
 from dtrain.models.transformer import PAD, Transformer
+from harness.events import events
+from harness.launchers import Mpirun
 from harness.process import DeadlineExceeded, Failure
 from programs import ROOT, shard, train
 from twins.run import read_lane_samples
@@ -70,6 +73,14 @@ def test_a_peer_with_no_result_is_named_and_leaves_the_target_undecided_or_misse
     assert expected_text in notes
     assert notes.endswith("is undecided, with no result from reduce-overhead")
     assert "is NOT met" in notes_after(graphs=graphs, target=4)
+
+
+def test_the_gains_from_ranks_and_from_threads_are_medians_of_each_trials_ratio():
+    def results(*speeds):
+        return [Result(speed, 1, 0) for speed in speeds]
+
+    trials = Trials(results(19, 40, 60), {EAGER: results(1, 1, 1)}, results(10, 20, 40), results(17, 30, 80))
+    assert trials.row("vit", 1).split()[-2:] == ["1.90x", "1.70x"]
 
 
 def test_padding_gives_a_bucket_one_shape_and_changes_no_loss_or_gradient():
@@ -129,6 +140,31 @@ def test_the_peer_of_an_exported_model_has_dtrains_losses_and_gradients(name, mo
         optimizer.zero_grad()
 
 
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        ("transformer-256", (4, 256)),
+        ("conformer-m", (3, 1498, 80)),
+        ("vit", (6, 3, 224, 224)),
+        ("gpt2", (1, 1024)),
+    ],
+)
+def test_a_full_size_workload_has_its_shape_and_the_peers_loss(name, shape):
+    workload = replace(WORKLOADS["cpu"][name], data=str(Path("data").absolute()), steps=1)
+    synthetic.make_shards(workload.source, workload.shards)
+    benchmark = Benchmark(workload, Mpirun(), 1, 1, "cpu", Path().absolute())
+    benchmark.record()
+    reference = reader_of_runs(workload.huggingface)(benchmark.recorded_run / "checkpoints/step-00000000.h5")
+    batch = reference.batch(read_lane_samples(benchmark.recorded_run)[0][0])
+    assert batch.inputs[0].shape == shape
+    with torch.no_grad():
+        loss = SummedLoss(reference)(*batch.inputs, batch.target) / batch.count
+    # Each side draws its own dropout masks, but ViT has none.
+    tolerance = 1e-4 if name == "vit" else 0.02
+    assert loss.item() == pytest.approx(events(benchmark.recorded_run, "step")[0]["loss"], rel=tolerance)
+
+
 def test_without_transformers_its_workloads_are_skipped_or_if_named_refused(monkeypatch, capsys):
     def chosen(*names):
         arguments = argparse.Namespace(device="cpu", workloads=list(names), peer=None, precision=None)
@@ -136,7 +172,7 @@ def test_without_transformers_its_workloads_are_skipped_or_if_named_refused(monk
 
     with_it = chosen()
     monkeypatch.setitem(sys.modules, "transformers", None)
-    assert with_it - chosen() == {"bert", "llama"}
+    assert with_it - chosen() == {"bert", "llama", "vit", "gpt2"}
     assert "Skipped, because llama needs the package transformers" in capsys.readouterr().out
     with pytest.raises(SystemExit):
         chosen("bert")

@@ -162,6 +162,15 @@ at::Tensor own_attention(Frame& frame, const Values& in, MaskOnHost* on_host) {
 
 void use_own_attention(Program& program, const std::set<Slot>& masks) {
   const Uses uses(program);
+  const std::vector<Slot> owners = program.memory_owners();
+  std::set<Slot> written;
+  for (const Instruction& instruction : program.instructions) {
+    if (!instruction.writes) continue;
+    // An operator that does not return its first operand, such as one with `out=`, may write to any.
+    const Slot first = instruction.aliases ? instruction.operands.front().slot() : kNoSlot;
+    for (const Slot slot : first == kNoSlot ? instruction.inputs() : std::vector{first})
+      written.insert(owners[slot]);
+  }
   std::map<Slot, std::shared_ptr<MaskOnHost>> by_mask = {{kNoSlot, nullptr}};
   for (Instruction& instruction : program.instructions) {
     if (instruction.name != "aten::scaled_dot_product_attention" ||
@@ -173,8 +182,11 @@ void use_own_attention(Program& program, const std::set<Slot>& masks) {
     if (!by_mask.contains(mask)) by_mask[mask] = MaskOnHost::of(mask, program, uses, masks);
     const std::shared_ptr<MaskOnHost> on_host = by_mask[mask];
     if (on_host) std::ranges::transform(on_host->sources(), std::back_inserter(operands), Operand::in);
-    instruction = like(instruction, "dtrain::attention", operands, [on_host](Frame& frame, const Values& in) {
-      return own_attention(frame, in, on_host.get());
+    // Backward reads attention's result, so a model that writes to it gets a copy.
+    const bool copies = written.contains(instruction.outputs.front());
+    instruction = like(instruction, "dtrain::attention", operands, [=](Frame& frame, const Values& in) {
+      const at::Tensor y = own_attention(frame, in, on_host.get());
+      return copies ? y.clone() : y;
     });
     instruction.draws = operands[kRate].number() != 0;
   }

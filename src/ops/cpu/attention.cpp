@@ -17,8 +17,9 @@ struct Attention : torch::autograd::Function<Attention> {
       heads.kernel().forward(head, out.at<kernels::MutableMatrix>(place));
     });
     const AttentionMask& visibility = heads.visibility;
-    context->save_for_backward({q, heads.inputs.k, heads.inputs.v, heads.mask, heads.kept, y,
-                                visibility.lengths, visibility.queries.offsets, visibility.keys.offsets});
+    context->save_for_backward({q, heads.inputs.k, heads.inputs.v, heads.mask, heads.kept,
+                                heads.are_short() ? at::Tensor() : y, visibility.lengths,
+                                visibility.queries.offsets, visibility.keys.offsets});
     context->saved_data["visibility"] = std::tuple(visibility.causal, heads.queries, heads.keys);
     context->saved_data["weighting"] =
         std::tuple(heads.weighting.scale, heads.weighting.rate, heads.weighting.key);
@@ -54,7 +55,7 @@ struct Attention : torch::autograd::Function<Attention> {
     const bool trains_mask = heads.mask.defined() && heads.mask.requires_grad();
     const at::Tensor dmask = trains_mask ? at::zeros(heads.mask.sizes(), grad.options()) : at::Tensor();
     const HeadMatrices dmasks = trains_mask ? HeadMatrices(dmask) : HeadMatrices();
-    const HeadMatrices out = heads.in_output(saved[kOutput]);
+    const HeadMatrices out = heads.are_short() ? HeadMatrices() : heads.in_output(saved[kOutput]);
     const HeadMatrices dout = heads.in_output(grad);
     const std::array<HeadMatrices, 3> dqkv = heads.in_projections(gradients);
     heads.for_each({dout, dqkv[0], dqkv[1], dqkv[2]}, [&](const kernels::Head& head, const HeadPlace& place) {

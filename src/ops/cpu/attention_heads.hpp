@@ -95,8 +95,11 @@ struct Heads {
   int64_t size = inputs.width() / count;
   int64_t threads = threads_for(batch * queries * keys * inputs.width());
 
+  /// The blocked kernel has a query in each element of a vector, which a few queries, as in decoding, would
+  /// waste.
   [[nodiscard]] bool are_short() const {
-    return std::max(queries, keys) <= kernels::kQueryBlock && size % kFusedWidth == 0 && !mask.defined();
+    return (std::max(queries, keys) <= kernels::kQueryBlock || queries < kFusedWidth) &&
+           size % kFusedWidth == 0 && !mask.defined();
   }
   [[nodiscard]] const kernels::AttentionKernels& kernel() const {
     return are_short() ? kernel_set().short_attention : kernel_set().blocked_attention;
@@ -141,7 +144,7 @@ struct Heads {
     const HeadMatrices masks = mask.defined() ? HeadMatrices(mask) : HeadMatrices();
     const HeadMatrices kept_by_head(kept);
     others.insert(others.end(), {qkv[0], qkv[1], qkv[2], kept_by_head});
-    if (!are_short()) others.clear();
+    if (std::max(queries, keys) > kernels::kQueryBlock) others.clear();
     const int64_t* lengths =
         visibility.lengths.defined() ? visibility.lengths.const_data_ptr<int64_t>() : nullptr;
     const int64_t room = (((4 * keys) + (5 * kernels::kQueryBlock)) * round_up(size, kFusedWidth)) +

@@ -228,7 +228,7 @@ std::optional<at::Tensor> batch_norm_relu_pool(const at::Tensor& x, const BatchN
 std::optional<at::Tensor> batch_norm(const at::Tensor& x, const BatchNormState& state, bool training,
                                      Activation activation, const at::Tensor& residual) {
   const bool adds = residual.defined();
-  if (x.dim() != 4 || !kernels_support(x) || (training && state.reducer != nullptr) ||
+  if (x.dim() != 4 || x.size(1) == 1 || !kernels_support(x) || (training && state.reducer != nullptr) ||
       (adds &&
        (activation != Activation::relu || !kernels_support(residual) || residual.sizes() != x.sizes()))) {
     return std::nullopt;

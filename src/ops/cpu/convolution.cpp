@@ -22,7 +22,14 @@ struct Patches {
   [[nodiscard]] int64_t row() const { return round_up(values(), kernels::kWidthMultiple); }
   [[nodiscard]] int64_t count() const { return images * down() * across(); }
   [[nodiscard]] bool are_pixels() const { return side == 1 && stride == 1 && row() == channels; }
-  [[nodiscard]] int64_t threads(int64_t outputs) const { return threads_for(count() * row() * outputs / 8); }
+
+  /// Returns how many threads take patches of their own. Each of those reads the whole weight, so with too
+  /// few patches the result is 1, and the threads divide each matrix multiply instead.
+  [[nodiscard]] int64_t threads(int64_t outputs) const {
+    constexpr int64_t kFewestPatches = 128;
+    const int64_t all = threads_for(count() * row() * outputs / 8);
+    return count() < all * kFewestPatches ? 1 : all;
+  }
 
   /// Returns the offset in the batch of the row of pixels that the patches of one line are centred on.
   [[nodiscard]] int64_t start_of(int64_t line) const {
@@ -42,21 +49,31 @@ struct Patches {
     }
   }
 
-  /// Calls `action` for each filter row of each patch, with the row's offset in the block, the part of the
-  /// row that lies inside the image, and that part's offset in the batch.
+  /// One row of the filter in `count` adjacent patches. `place` is its offset in a block of patches, `inside`
+  /// the part of it that lies within the image, and `pixel` the offset of that part in the batch.
+  struct Run {
+    int64_t count, place;
+    Range inside;
+    int64_t pixel;
+  };
+
+  /// Calls `action` on the runs of a block. A patch that crosses the image's left or right edge is alone.
   template <class Action>
-  void for_rows(Range block, Action action) const {
-    for (int64_t i = block.begin; i < block.end; ++i) {
+  void for_runs(Range block, Action action) const {
+    for (int64_t i = block.begin, count = 0; i < block.end; i += count) {
       const int64_t line = i / across();
       const int64_t top = (line % down() * stride) - (side / 2);
       const int64_t left = (i % across() * stride) - (side / 2);
       const Range inside{.begin = std::max<int64_t>(-left, 0) * channels,
                          .end = std::min(side, width - left) * channels};
+      count =
+          inside.size() < side * channels ? 1 : std::min(((width - left - side) / stride) + 1, block.end - i);
       const int64_t corner = ((((line / down() * height) + top) * width) + left) * channels;
       for (int64_t y = 0; y < side; ++y) {
-        action(((i - block.begin) * row()) + (y * side * channels),
-               top + y >= 0 && top + y < height ? inside : Range{},
-               corner + (y * width * channels) + inside.begin);
+        action(Run{.count = count,
+                   .place = ((i - block.begin) * row()) + (y * side * channels),
+                   .inside = top + y >= 0 && top + y < height ? inside : Range{},
+                   .pixel = corner + (y * width * channels) + inside.begin});
       }
     }
   }
@@ -64,21 +81,27 @@ struct Patches {
   [[nodiscard]] const float* gather(Range block, const float* x, float* buffer) const {
     if (are_pixels()) return x + (block.begin * channels);
     in_parallel(block.size(), threads_for(block.size() * row()), [&](Range own, int64_t) {
-      float* rows = buffer + (own.begin * row());
-      for_rows({.begin = block.begin + own.begin, .end = block.begin + own.end},
-               [&](int64_t place, Range inside, int64_t pixel) {
-                 if (inside.size() < side * channels) std::fill_n(rows + place, side * channels, 0);
-                 if (inside.size() > 0) std::copy_n(x + pixel, inside.size(), rows + place + inside.begin);
-               });
+      for_runs(own.moved_by(block.begin), [&](const Run& run) {
+        float* first = buffer + (own.begin * row()) + run.place;
+        for (int64_t i = 0; i < run.count && run.inside.size() < side * channels; ++i) {
+          std::fill_n(first + (i * row()), side * channels, 0);
+        }
+        if (run.inside.size() == 0) return;
+        kernel_set().copy_rows({.count = run.count, .width = run.inside.size()},
+                               {x + run.pixel, stride * channels}, {first + run.inside.begin, row()});
+      });
     });
     return buffer;
   }
 
   /// Adds the patches to those of their pixels that lie in the part `own` of the batch.
   void scatter(Range block, const float* buffer, Range own, float* dx) const {
-    for_rows(block, [&](int64_t place, Range inside, int64_t pixel) {
-      if (inside.size() <= 0 || pixel < own.begin || pixel >= own.end) return;
-      kernel_set().add(inside.size(), buffer + place + inside.begin, dx + pixel);
+    for_runs(block, [&](const Run& run) {
+      if (run.inside.size() == 0 || run.pixel < own.begin || run.pixel >= own.end) return;
+      for (int64_t i = 0; i < run.count; ++i) {
+        kernel_set().add(run.inside.size(), buffer + run.place + run.inside.begin + (i * row()),
+                         dx + run.pixel + (i * stride * channels));
+      }
     });
   }
 
@@ -132,7 +155,7 @@ at::Tensor gradient_of_weight(const Patches& patches, const at::Tensor& x, const
                               const at::Tensor& grad) {
   const int64_t outputs = grad.size(1);
   constexpr int64_t kWeightsForAThread = 1 << 15;
-  const int64_t threads = std::min(patches.threads(outputs), patches.count());
+  const int64_t threads = patches.threads(outputs);
   const WeightGradient dweight(weight);
   const at::Tensor total = dweight.memory.permute({0, 2, 3, 1}).view({outputs, -1});
   if (!dweight.in_place) total.zero_();
@@ -190,6 +213,14 @@ struct Im2colConvolution : torch::autograd::Function<Im2colConvolution> {
   }
 };
 
+/// oneDNN needs no copies of the patches, which a few outputs, or a last tile that is not full, do not repay.
+bool prefers_onednn(const at::Tensor& weight) {
+  constexpr int64_t kLongPatch = 1024;
+  const int64_t outputs = weight.size(0);
+  return weight.size(2) > 1 &&
+         (outputs % kFusedWidth != 0 || (outputs == kFusedWidth && weight.numel() / outputs > kLongPatch));
+}
+
 }  // namespace
 
 std::optional<at::Tensor> convolution(const at::Tensor& x, const at::Tensor& weight, int64_t stride) {
@@ -200,6 +231,7 @@ std::optional<at::Tensor> convolution(const at::Tensor& x, const at::Tensor& wei
   const at::Tensor images = x.contiguous(kChannelsLast);
   const at::Tensor filters = weight.contiguous(kChannelsLast);
   if (stride == 1 && prefers_winograd(x, weight)) return winograd(images, filters);
+  if (prefers_onednn(weight)) return std::nullopt;
   return Im2colConvolution::apply(images, filters, stride);
 }
 

@@ -1,6 +1,7 @@
 // A linear layer fused with cross-entropy. With a large vocabulary the logits are a step's largest tensor, so
 // only one block of rows exists at a time, and rows whose label is ignored are never computed.
 
+#include "dtrain/ops/trial_scale.hpp"
 #include "support.hpp"
 
 namespace dtrain::ops::cpu {
@@ -26,6 +27,20 @@ struct OutputLayer {
   [[nodiscard]] int64_t blocks_for(int64_t rows) const {
     constexpr int64_t kFewestRows = 256;
     return ceil_div(rows, std::max(2 * inputs, kFewestRows));
+  }
+
+  /// The floats of the block of logits, and of the earlier blocks' sum if there are any.
+  [[nodiscard]] int64_t floats_for(int64_t rows) const {
+    const int64_t blocks = blocks_for(rows);
+    return (ceil_div(rows, blocks) * padded_classes(classes)) + (blocks > 1 ? weight.numel() : 0);
+  }
+
+  /// Returns the further memory that a `TrialScale` asks for.
+  [[nodiscard]] at::Tensor ballast(int64_t rows) const {
+    if (TrialScale::factor() <= 1) return {};
+    const int64_t more =
+        floats_for(std::llround(static_cast<double>(rows) * TrialScale::factor())) - floats_for(rows);
+    return at::empty({std::max<int64_t>(more, 0)}, at::kFloat);
   }
 
   void compute_logits(const at::Tensor& x, const at::Tensor& bias, const at::Tensor& logits) const {
@@ -105,7 +120,8 @@ struct LinearCrossEntropy : torch::autograd::Function<LinearCrossEntropy> {
         layer.compute_weight_gradient(logits, rows, earlier, block > 0);
     }
     context->save_for_backward({weight, dx, dbias, earlier, trains_weight ? rows : at::Tensor(),
-                                trains_weight ? logits : at::Tensor()});
+                                trains_weight ? logits : at::Tensor(),
+                                trains_weight ? layer.ballast(x.size(0)) : at::Tensor()});
     context->saved_data["type"] = type;
     return losses.sum();
   }

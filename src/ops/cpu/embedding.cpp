@@ -8,7 +8,11 @@ namespace {
 struct Embedding : torch::autograd::Function<Embedding> {
   static at::Tensor forward(Context* context, const at::Tensor& table, const at::Tensor& ids,
                             int64_t padding_id) {
-    context->save_for_backward({table, ids});
+    context->save_for_backward({ids});
+    // Backward reads none of the table's values, so they may change. Only a parameter's `grad` is of use to
+    // it.
+    context->saved_data["parameter"] = table.is_leaf() ? table : at::Tensor();
+    context->saved_data["rows"] = table.size(0);
     context->saved_data["padding_id"] = padding_id;
     std::vector<int64_t> shape = ids.sizes().vec();
     shape.push_back(table.size(1));
@@ -20,22 +24,23 @@ struct Embedding : torch::autograd::Function<Embedding> {
   }
 
   static Gradients backward(Context* context, const Gradients& grad_outputs) {
-    const Gradients saved = context->get_saved_variables();
+    const at::Tensor saved_ids = context->get_saved_variables()[0];
     const at::Tensor grad = grad_outputs[0].contiguous();
-    const std::span ids(saved[1].const_data_ptr<int64_t>(), saved[1].numel());
+    const std::span ids(saved_ids.const_data_ptr<int64_t>(), saved_ids.numel());
     const int64_t padding_id = context->saved_data["padding_id"].toInt();
     const int64_t width = grad.size(-1);
-    const WeightGradient dtable(saved[0]);
-    if (!dtable.in_place) dtable.memory.zero_();
+    const at::Tensor in_place = gradient_buffer(context->saved_data["parameter"].toTensor());
+    const at::Tensor dtable =
+        in_place.defined() ? in_place : grad.new_zeros({context->saved_data["rows"].toInt(), width});
     for_vector_ranges(width, threads_for(grad.numel()), [&](Range columns) {
       const float* row = floats(grad) + columns.begin;
-      float* sums = floats(dtable.memory) + columns.begin;
+      float* sums = floats(dtable) + columns.begin;
       for (const int64_t id : ids) {
         if (id != padding_id) kernel_set().add(columns.size(), row, sums + (id * width));
         row += width;
       }
     });
-    return {dtable.for_autograd(), {}, {}};
+    return {in_place.defined() ? at::Tensor() : dtable, {}, {}};
   }
 };
 

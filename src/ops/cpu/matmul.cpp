@@ -1,5 +1,5 @@
 // Chooses how each matrix multiply runs, and divides it among the threads.
-#include <c10/core/CPUAllocator.h>
+#include <sys/mman.h>
 
 #include "dtrain/device/instruction_set.hpp"
 #include "support.hpp"
@@ -25,11 +25,19 @@ bool prefers_packing(const Matmul& p) {
   return p.m >= kFewRows && (p.m * p.k) + (p.k * p.n) + (p.m * p.n) > kCached;
 }
 
+/// A thread's memory for packing. On one huge page, a block spreads evenly over the sets of the L2 cache.
+struct alignas(2 << 20) PackingMemory {
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): writing to the page first would make it a small
+  // one.
+  PackingMemory() { madvise(this, sizeof(*this), MADV_HUGEPAGE); }
+
+  std::array<float, kernels::kPackedBlock + kernels::kPackedBand> values;
+};
+
 void multiply_on_this_thread(const Matmul& p) {
   if (!prefers_packing(p)) return kernel_set().multiply(p);
-  static thread_local const c10::DataPtr scratch =
-      c10::GetCPUAllocator()->allocate((kernels::kPackedBlock + kernels::kPackedBand) * sizeof(float));
-  kernel_set().multiply_packed(p, static_cast<float*>(scratch.get()));
+  static thread_local const auto memory = std::make_unique<PackingMemory>();
+  kernel_set().multiply_packed(p, memory->values.data());
 }
 
 Matmul part_of(const Matmul& whole, Range rows, Range columns) {

@@ -67,7 +67,7 @@ inline void for_vector_ranges(int64_t width, int64_t threads, const std::functio
   in_parallel(parts, parts, [&](Range, int64_t part) { action(in_whole_vectors(width, part, parts)); });
 }
 
-/// Runs a matrix multiply in the fastest way. Threads divide its result, and never its sums.
+/// Runs a matrix multiply in the fastest way. Unless the BLAS takes it, threads do not change its bits.
 void multiply(const kernels::Matmul& whole);
 /// Runs it in LibTorch's BLAS or oneDNN, with `a` and `b` rounded to `type`.
 void multiply_by_libtorch(const kernels::Matmul& p, at::ScalarType type);

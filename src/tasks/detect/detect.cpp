@@ -118,7 +118,7 @@ class Detect final : public Task {
   [[nodiscard]] NamedTensors view(const Batch& batch) const override {
     const DetectorInput input = batcher_.detector_input(batch, {.end = batch.samples});
     NamedTensors tensors = {
-        {"pictures", input.pixels / 255}, {"corners", input.corners}, {"labels", input.labels}};
+        {"images", input.pixels / 255}, {"corners", input.corners}, {"labels", input.labels}};
     if (input.masks.defined()) tensors.emplace_back("masks", input.masks);
     return tensors;
   }

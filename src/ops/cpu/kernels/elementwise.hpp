@@ -18,6 +18,21 @@ namespace dtrain::ops::cpu::kernels {
   }
 }
 
+static void copy_rows(Rows rows, ConstMatrix in, MutableMatrix out) {
+  if (rows.width < kFloats) {
+    for (int64_t j = 0; j < rows.width; ++j) {
+      for (int64_t i = 0; i < rows.count; ++i) row_of(out, i)[j] = row_of(in, i)[j];
+    }
+    return;
+  }
+  // A row's last vector overlaps the one before, which is faster than a masked store.
+  const int64_t last = rows.width - kFloats;
+  for (int64_t i = 0; i < rows.count; ++i) {
+    for (int64_t j = 0; j < last; j += kFloats) store(row_of(out, i) + j, load(row_of(in, i) + j));
+    store(row_of(out, i) + last, load(row_of(in, i) + last));
+  }
+}
+
 static void add(int64_t size, const float* x, float* __restrict sum) {
   for (int64_t i = 0; i < size; ++i) sum[i] += x[i];
 }

@@ -1,6 +1,6 @@
 // Matrix multiplies of any size. A block of `b` is copied (packed) into the order in which the tiles read it,
-// and stays in the L2 cache while all rows of `a` pass by it. So a weight is packed once in each multiply,
-// and no packed copy of a whole weight is ever kept. Each sum is in the same order as in `multiply`.
+// and stays in the L2 cache while all rows of `a` pass by it. So a weight is packed once for every 1,500 rows
+// or more, and no packed copy of a whole weight is ever kept. Each sum is in the same order as in `multiply`.
 #pragma once
 
 #include "multiply.hpp"
@@ -12,6 +12,8 @@ namespace dtrain::ops::cpu::kernels {
 constexpr int64_t kPanel = kTileVectors * kFloats;
 /// A block of `b` fills under half of the L2 cache, which has at least 1 MB on CPUs with AVX-512.
 constexpr int64_t kBlockFloats = kFloats == 16 ? kPackedBlock : 48 << 10;
+/// A band of `a` that is not packed may be this large, since it only has to stay in the L3 cache.
+constexpr int64_t kBandFloats = 768 << 10;
 /// The most rows in a block of `b`. A transposed `a` comes with fewer, which makes the blocks wider.
 constexpr int64_t kMostDepth = 512;
 constexpr int64_t kMostDepthIfTransposed = 256;
@@ -174,9 +176,10 @@ static inline void multiply_packed_band(const Matmul& p, Rows block, float* scra
 }
 
 static void multiply_packed(const Matmul& p, float* scratch) {
-  const int64_t depth = block_size(p.k, p.a.column_stride == 1 ? kMostDepth : kMostDepthIfTransposed, kLine);
+  const bool is_transposed = p.a.column_stride != 1;
+  const int64_t depth = block_size(p.k, is_transposed ? kMostDepthIfTransposed : kMostDepth, kLine);
   const Rows block = {.count = depth, .width = block_size(p.n, kBlockFloats / depth, kPanel)};
-  const int64_t rows = block_size(p.m, kPackedBand / depth, kTileRows);
+  const int64_t rows = block_size(p.m, (is_transposed ? kPackedBand : kBandFloats) / depth, kTileRows);
   for (int64_t row = 0; row < p.m; row += rows) {
     Matmul band = p;
     band.m = least(rows, p.m - row);
