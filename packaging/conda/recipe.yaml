@@ -9,8 +9,6 @@ recipe:
 
 source:
   path: ../..
-  patches:
-    - gettid.patch
 
 outputs:
   - package:

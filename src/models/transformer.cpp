@@ -54,8 +54,9 @@ class ResidualStream {
   ops::DropoutMask inner_mask(double rate) { return for_own_rows(dropout_.optional_mask(rate)); }
 
   const at::Tensor& sum() {
-    if (pending_.defined())
+    if (pending_.defined()) {
       sum_ = ops::dropout(std::exchange(pending_, {}), sum_, for_own_rows(dropout_.next_mask()));
+    }
     return sum_;
   }
 

@@ -13,8 +13,9 @@ at::Tensor parameter_behind(const at::Tensor& input) {
   const auto& node = input.grad_fn();
   if (!node) return input;
   const std::string name = node->name();
-  if ((name != "SplitWithSizesBackward0" && name != "TBackward0") || !node->tensor_pre_hooks().empty())
+  if ((name != "SplitWithSizesBackward0" && name != "TBackward0") || !node->tensor_pre_hooks().empty()) {
     return {};
+  }
   const auto* leaf = dynamic_cast<torch::autograd::AccumulateGrad*>(node->next_edge(0).function.get());
   return leaf == nullptr ? at::Tensor() : leaf->variable;
 }

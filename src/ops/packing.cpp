@@ -23,8 +23,9 @@ at::Tensor Packing::unpack(const at::Tensor& packed) const {
   if (!is_packed()) return packed;
   const int64_t batch = offsets.numel() - 1;
   at::Tensor all = packed.squeeze(0);
-  if (rows.numel() < batch * length)
+  if (rows.numel() < batch * length) {
     all = all.new_zeros({batch * length, all.size(1)}).index_copy_(0, rows, all);
+  }
   return all.unflatten(0, {batch, length});
 }
 

@@ -142,8 +142,9 @@ TEST_P(CpuOps, AttentionIsRightAtTheEdgesOfItsBlocksWithEveryKindOfMask) {
     const int64_t heads = up_to(2);
     AttentionOptions options{
         .visibility = {.causal = up_to(2) == 1}, .scale = 0.3, .dropout = mask_of(round % 2 * 0.3, round)};
-    if (up_to(2) == 1)
+    if (up_to(2) == 1) {
       options.visibility.lengths = (at::arange(batch) + one_of({1, kKeys, keys})).clamp_max(keys);
+    }
     Tensors inputs = {at::randn({batch, heads, queries, size}), at::randn({batch, heads, keys, size}),
                       at::randn({batch, heads, keys, size})};
     // The second of these masks hides all keys from some queries, and the third hides whole blocks of keys.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -14,8 +15,8 @@ namespace dtrain::convert {
 class ScratchFile {
  public:
   explicit ScratchFile(const fs::path& folder)
-      : ScratchFile(folder / fmt::format(".spill-{}-{}", io::host_name(), gettid()), io::File::Mode::update) {
-  }
+      : ScratchFile(folder / fmt::format(".spill-{}-{}", io::host_name(), syscall(SYS_gettid)),
+                    io::File::Mode::update) {}
 
   Range append(std::span<const std::byte> bytes) {
     const int64_t begin = size_.fetch_add(std::ssize(bytes));

@@ -168,8 +168,9 @@ void use_own_attention(Program& program, const std::set<Slot>& masks) {
     if (!instruction.writes) continue;
     // An operator that does not return its first operand, such as one with `out=`, may write to any.
     const Slot first = instruction.aliases ? instruction.operands.front().slot() : kNoSlot;
-    for (const Slot slot : first == kNoSlot ? instruction.inputs() : std::vector{first})
+    for (const Slot slot : first == kNoSlot ? instruction.inputs() : std::vector{first}) {
       written.insert(owners[slot]);
+    }
   }
   std::map<Slot, std::shared_ptr<MaskOnHost>> by_mask = {{kNoSlot, nullptr}};
   for (Instruction& instruction : program.instructions) {

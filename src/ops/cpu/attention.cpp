@@ -85,6 +85,12 @@ bool suits_kernel(const at::Tensor& q, int64_t keys, const DropoutMask& dropout)
   return kernels_accept(q) && (matmul_dtype(q) == at::kFloat || dropout.rate > 0 || keys <= kLongestInBf16);
 }
 
+/// ATen is faster where decoding has a few queries and a long cache of keys.
+bool is_long_decoding(int64_t queries, int64_t keys, const DropoutMask& dropout) {
+  constexpr int64_t kLongCache = 128;
+  return !at::GradMode::is_enabled() && queries < kFusedWidth / 2 && keys > kLongCache && dropout.rate == 0;
+}
+
 /// The options' dense mask must be in fp32, and have the shape of the scores.
 at::Tensor attend(const Projections& given, int64_t count, const AttentionOptions& options) {
   const DropoutMask& dropout = options.dropout;
@@ -136,6 +142,7 @@ std::optional<at::Tensor> self_attention(const at::Tensor& qkv, int64_t heads,
 std::optional<at::Tensor> attention(const at::Tensor& q, const at::Tensor& kv, int64_t heads,
                                     const AttentionMask& visibility, const DropoutMask& dropout) {
   if (!suits_kernel(q, kv.size(1), dropout) || !kernels_accept(kv)) return std::nullopt;
+  if (!visibility.keys.is_packed() && is_long_decoding(q.size(1), kv.size(1), dropout)) return std::nullopt;
   return attend_with_usual_scale({.q = q, .k = kv}, heads, visibility, dropout);
 }
 
@@ -148,6 +155,7 @@ std::optional<at::Tensor> scaled_attention(const at::Tensor& q, const at::Tensor
       (mask.defined() && !at::is_expandable_to(mask.sizes(), scores))) {
     return std::nullopt;
   }
+  if (is_long_decoding(q.size(2), k.size(2), options.dropout)) return std::nullopt;
   // A model's heads are usually views of such rows, and then nothing is copied.
   const auto as_rows = [](const at::Tensor& x) { return x.transpose(1, 2).flatten(2); };
   AttentionOptions in_numbers = options;

@@ -116,8 +116,9 @@ struct LinearCrossEntropy : torch::autograd::Function<LinearCrossEntropy> {
       if (dbias.defined()) {
         dbias.add_(column_sums({.count = own.size(), .width = layer.classes}, {floats(logits), shape.width}));
       }
-      if (trains_weight && block + 1 < blocks)
+      if (trains_weight && block + 1 < blocks) {
         layer.compute_weight_gradient(logits, rows, earlier, block > 0);
+      }
     }
     context->save_for_backward({weight, dx, dbias, earlier, trains_weight ? rows : at::Tensor(),
                                 trains_weight ? logits : at::Tensor(),

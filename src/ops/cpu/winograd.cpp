@@ -118,12 +118,12 @@ at::Tensor convolve(const at::Tensor& x, const float* taps, const kernels::Filte
 at::Tensor filter_gradient(const at::Tensor& x, const at::Tensor& grad) {
   const int64_t inputs = x.size(1);
   const int64_t outputs = grad.size(1);
-  std::vector<std::optional<Planes>> sums(threads_for_tiles(x, outputs));
+  std::vector<std::unique_ptr<Planes>> sums(threads_for_tiles(x, outputs));
   for_blocks(x, outputs, std::ssize(sums),
              [&](const kernels::Tiles& in, const kernels::Tiles& out, int64_t part) {
-               const bool begun = sums[part].has_value();
-               const kernels::PlanesView sum =
-                   (begun ? *sums[part] : sums[part].emplace(outputs, inputs)).from_row();
+               const bool begun = sums[part] != nullptr;
+               if (!begun) sums[part] = std::make_unique<Planes>(outputs, inputs);
+               const kernels::PlanesView sum = sums[part]->from_row();
                transform(kernel_set().tiles_in, in, floats(x));
                transform(kernel_set().tiles_out_backward, out, floats(grad));
                multiply_planes(in, out, [&](int64_t i) {
@@ -137,8 +137,9 @@ at::Tensor filter_gradient(const at::Tensor& x, const at::Tensor& grad) {
                });
              });
   const at::Tensor gradient = at::empty({outputs, inputs, 3, 3}, x.options(), kChannelsLast);
-  for (const std::optional<Planes>& more : std::span(sums).subspan(1))
+  for (const std::unique_ptr<Planes>& more : std::span(sums).subspan(1)) {
     sums.front()->values().add_(more->values());
+  }
   in_parallel(outputs, threads_for(outputs * inputs * kPlanes), [&](Range rows, int64_t) {
     kernel_set().filters_in_backward({.rows = rows.size(),
                                       .columns = inputs,

@@ -100,8 +100,9 @@ static void attend_short_backward(const Head& h, const HeadGradients& g) {
     Vector sum{};
     for (int64_t j = 0; j < keys; j += kFloats) sum += load(row + j) * load(weights + j);
     sum = total(sum);
-    for (int64_t j = 0; j < keys; j += kFloats)
+    for (int64_t j = 0; j < keys; j += kFloats) {
       store(row + j, (load(row + j) - sum) * load(weights + j) * scale);
+    }
   }
   weighted_sum_over_keys(h, scores, h.k, g.dq);
   weighted_sum_over_queries(h, scores, h.q, g.dk);
