@@ -70,6 +70,16 @@ def test_the_weights_are_those_that_dtrain_exports(run, path):
     assert not np.allclose(weights(model)["first.weight"], run.weights()["first.weight"])
 
 
+def test_the_user_may_open_a_checkpoint_with_h5py_before_a_load_and_after_a_failed_one(run):
+    with h5py.File(run.folder / "checkpoints/best.h5"):
+        assert_same_weights(weights(load(Tied(), run.folder)), exported(run))
+    # The error's traceback keeps the package's reader alive, as a notebook's last error does.
+    with pytest.raises(LoadError) as failure:
+        load(nn.Linear(2, 2), run.latest)
+    assert "head.weight" in run.weights()
+    assert "head.weight" in str(failure.value)
+
+
 def test_every_name_of_a_tied_weight_gets_its_moving_average_in_an_untied_model(run):
     model = Tied()
     model.second.weight = nn.Parameter(torch.zeros(5, 5))

@@ -130,8 +130,12 @@ def test_training_validation_eval_and_predict_agree_with_the_cpu(case):
     loss = pytest.approx(cpu.column("valid", "loss")[-1], rel=1e-4)
     assert device.column("valid", "loss")[-1] == loss
     assert json.loads(standin("eval", cpu.latest, "--json", ranks=2).stdout)["loss"] == loss
+    # An untrained YOLO's scores nearly tie, so the CPU kernels' rounding would reorder its objects.
+    on_cpu = dtrain(
+        "predict", "cpu", data, env={"DTRAIN_KERNELS": "aten"} if case["task"] == "detect" else {}
+    )
     ours, expected = (
-        re.findall(r"-?\d[-+.e\d]*", program("predict", "cpu", data).stdout) for program in (standin, dtrain)
+        re.findall(r"-?\d[-+.e\d]*", done.stdout) for done in (standin("predict", "cpu", data), on_cpu)
     )
     assert expected
     np.testing.assert_allclose(np.array(ours, float), np.array(expected, float), atol=1e-4)

@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from bench import huggingface, synthetic
 from bench.compare import choose_workloads, time_peer
 from bench.ddp import SummedLoss, reader_of_runs
+from bench.flops import count_flops
 from bench.peers import COMPILED, EAGER, REDUCE_OVERHEAD
 from bench.shapes import pad_to_bucket_shapes
 from bench.table import Trials
@@ -81,6 +82,13 @@ def test_the_gains_from_ranks_and_from_threads_are_medians_of_each_trials_ratio(
 
     trials = Trials(results(19, 40, 60), {EAGER: results(1, 1, 1)}, results(10, 20, 40), results(17, 30, 80))
     assert trials.row("vit", 1).split()[-2:] == ["1.90x", "1.70x"]
+
+
+@pytest.mark.parametrize("groups", [1, 8])
+def test_a_convolution_counts_as_three_times_its_forward_pass(groups):
+    layer = torch.nn.Conv1d(8, 8, 5, padding=2, groups=groups)
+    multiplies = 2 * 10 * 8 * (8 // groups) * 5
+    assert count_flops(lambda x: layer(x).sum(), [torch.ones(2, 8, 10, requires_grad=True)]) == 6 * multiplies
 
 
 def test_padding_gives_a_bucket_one_shape_and_changes_no_loss_or_gradient():

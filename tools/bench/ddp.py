@@ -25,9 +25,9 @@ from torch._inductor import config as inductor_config
 from torch.amp.grad_scaler import GradScaler
 from torch.fx.experimental import _config as shape_config
 from torch.nn.parallel import DistributedDataParallel
-from torch.utils.flop_counter import FlopCounterMode
 
 from bench import graphs
+from bench.flops import count_flops
 from bench.peers import COMPILED, EAGER, PEERS, REDUCE_OVERHEAD
 from bench.shapes import pad_to_bucket_shapes
 from harness.events import events
@@ -303,9 +303,7 @@ def operations_per_sample(module: nn.Module, steps: list[Step], device: torch.de
     total = torch.zeros((), dtype=torch.float64, device=device)
     for step in steps:
         if step.shapes not in by_shape:
-            with FlopCounterMode(display=False) as counter:
-                module(*(tensor.to(device) for tensor in step.tensors)).backward()
-            by_shape[step.shapes] = counter.get_total_flops()
+            by_shape[step.shapes] = count_flops(module, [tensor.to(device) for tensor in step.tensors])
         total += by_shape[step.shapes]
     dist.all_reduce(total)
     return float(total) / sum(step.samples for step in steps)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import weakref
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,8 +28,9 @@ class Checkpoint:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        with path.open("rb") as stream:
-            self.size = os.fstat(stream.fileno()).st_size
+        stream = path.open("rb")
+        weakref.finalize(self, stream.close)
+        self.size = os.fstat(stream.fileno()).st_size
         foreign = LoadError(
             f"{path} is not a dtrain checkpoint. Give a run's folder, a file in its checkpoints/, or an "
             "export's .safetensors file."
@@ -36,8 +38,9 @@ class Checkpoint:
         if not h5py.is_hdf5(path):
             raise foreign
         with self.reporting_damage():
-            # A checkpoint never changes once it has its name, and some cluster file systems have no locks.
-            self.file = h5py.File(path, locking=False)
+            # Through a stream, HDF5 takes no lock, which some cluster file systems lack. Nor does it share
+            # the file with the user's own h5py.File, which would have to have the same flags.
+            self.file = h5py.File(stream)
             if not {"format_version", "step"} <= self.file.attrs.keys():
                 raise foreign
             if (version := self.file.attrs["format_version"]) > FORMAT_VERSION:
