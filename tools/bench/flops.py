@@ -20,4 +20,4 @@ def count_flops(loss: nn.Module, tensors: Sequence[Tensor]) -> int:
     formulas = {torch.ops.aten.convolution_backward: convolution_backward}
     with FlopCounterMode(display=False, custom_mapping=formulas) as counter:
         loss(*tensors).backward()
-    return counter.get_total_flops()
+    return int(counter.get_total_flops())
