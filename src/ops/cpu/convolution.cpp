@@ -228,10 +228,11 @@ std::optional<at::Tensor> convolution(const at::Tensor& x, const at::Tensor& wei
       x.size(1) != weight.size(1)) {
     return std::nullopt;
   }
+  const bool by_winograd = stride == 1 && prefers_winograd(x, weight);
+  if (!by_winograd && prefers_onednn(weight)) return std::nullopt;
   const at::Tensor images = x.contiguous(kChannelsLast);
   const at::Tensor filters = weight.contiguous(kChannelsLast);
-  if (stride == 1 && prefers_winograd(x, weight)) return winograd(images, filters);
-  if (prefers_onednn(weight)) return std::nullopt;
+  if (by_winograd) return winograd(images, filters);
   return Im2colConvolution::apply(images, filters, stride);
 }
 
