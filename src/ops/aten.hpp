@@ -44,5 +44,7 @@ at::Tensor sync_batch_norm(const at::Tensor& x, const BatchNormState& state);
 /// Returns an additive attention mask [batch, 1, 1, keys] of 0 and -inf. It has the matmul dtype and aligned
 /// rows, because a GPU's fused attention converts and copies any other mask at every call.
 at::Tensor key_mask(const at::Tensor& lengths, int64_t keys);
+/// Returns a boolean attention mask as 0 and -inf of this dtype, and a mask of numbers as it is.
+at::Tensor mask_in_numbers(const at::Tensor& mask, at::ScalarType dtype);
 
 }  // namespace dtrain::ops::aten

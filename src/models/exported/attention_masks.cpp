@@ -165,12 +165,7 @@ void use_own_attention(Program& program, const std::set<Slot>& masks) {
   const std::vector<Slot> owners = program.memory_owners();
   std::set<Slot> written;
   for (const Instruction& instruction : program.instructions) {
-    if (!instruction.writes) continue;
-    // An operator that does not return its first operand, such as one with `out=`, may write to any.
-    const Slot first = instruction.aliases ? instruction.operands.front().slot() : kNoSlot;
-    for (const Slot slot : first == kNoSlot ? instruction.inputs() : std::vector{first}) {
-      written.insert(owners[slot]);
-    }
+    for (const Slot slot : instruction.written()) written.insert(owners[slot]);
   }
   std::map<Slot, std::shared_ptr<MaskOnHost>> by_mask = {{kNoSlot, nullptr}};
   for (Instruction& instruction : program.instructions) {

@@ -50,13 +50,8 @@ bool depends_on_layout(const Program& program) {
   std::set<Slot> pixels;
   const auto is_reshaped = [&](Slot slot) { return reshaped.contains(owners[slot]); };
   for (const Instruction& one : program.instructions) {
-    if (sees_memory_order(one.name)) return true;
+    if (sees_memory_order(one.name) || std::ranges::any_of(one.written(), is_reshaped)) return true;
     const Slot first = one.operands.empty() ? kNoSlot : one.operands.front().slot();
-    // An operator that does not return its first operand, such as one with `out=`, may write to any.
-    const bool returns_first = one.aliases && first != kNoSlot;
-    if (one.writes && std::ranges::any_of(returns_first ? std::vector{first} : one.inputs(), is_reshaped)) {
-      return true;
-    }
     if (first == kNoSlot) continue;
     if (one.name == "aten::adaptive_avg_pool2d" && for_both_axes(one.operands[1]) == 1) {
       pixels.insert(one.outputs.begin(), one.outputs.end());

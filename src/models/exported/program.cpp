@@ -133,6 +133,13 @@ std::vector<Slot> Instruction::inputs() const {
   return slots;
 }
 
+std::vector<Slot> Instruction::written() const {
+  if (!writes) return {};
+  // An operator that does not return its first operand, such as one with `out=`, may write to any.
+  const Slot first = aliases ? operands.front().slot() : kNoSlot;
+  return first == kNoSlot ? inputs() : std::vector{first};
+}
+
 void Program::drop_unused() {
   const std::vector<Slot> owners = memory_owners();
   std::set<Slot> needed = inputs();

@@ -89,6 +89,8 @@ struct Instruction {
 
   /// All the slots that it reads.
   [[nodiscard]] std::vector<Slot> inputs() const;
+  /// The slots that it may write to, among those that it reads.
+  [[nodiscard]] std::vector<Slot> written() const;
 };
 
 /// Instructions in order. Nodes that change buffers have no users, so in training none is dropped as unused.

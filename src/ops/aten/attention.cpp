@@ -38,10 +38,7 @@ std::optional<at::Tensor> additive_mask(const at::Tensor& q, int64_t keys, const
                                         bool with_causal) {
   std::optional<at::Tensor> mask;
   const auto add = [&](const at::Tensor& part) { mask = mask ? *mask + part : part; };
-  if (const at::Tensor& dense = options.dense_mask; dense.defined()) {
-    add(dense.is_floating_point() ? dense
-                                  : at::zeros(dense.sizes(), q.options()).masked_fill_(~dense, -INFINITY));
-  }
+  if (options.dense_mask.defined()) add(mask_in_numbers(options.dense_mask, q.scalar_type()));
   if (options.visibility.lengths.defined()) {
     add(key_mask(options.visibility.lengths, keys).to(q.scalar_type()));
   }
@@ -73,6 +70,11 @@ at::Tensor key_mask(const at::Tensor& lengths, int64_t keys) {
                    lengths.options().dtype(device::Autocast::matmul_dtype(lengths.device())))
       .masked_fill_(at::arange(row, lengths.options()) >= lengths.view({-1, 1, 1, 1}), -INFINITY)
       .narrow(3, 0, keys);
+}
+
+at::Tensor mask_in_numbers(const at::Tensor& mask, at::ScalarType dtype) {
+  if (mask.is_floating_point()) return mask;
+  return at::zeros(mask.sizes(), mask.options().dtype(dtype)).masked_fill_(~mask, -INFINITY);
 }
 
 at::Tensor self_attention(const at::Tensor& qkv, int64_t heads, const AttentionMask& visibility,

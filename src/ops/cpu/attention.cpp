@@ -94,14 +94,11 @@ bool is_long_decoding(int64_t queries, int64_t keys, const DropoutMask& dropout)
 /// The options' dense mask must be in fp32, and have the shape of the scores.
 at::Tensor attend(const Projections& given, int64_t count, const AttentionOptions& options) {
   const DropoutMask& dropout = options.dropout;
-  Heads heads{
-      .inputs = given.each(with_whole_rows),
-      .count = count,
-      .visibility = options.visibility,
-      .mask = options.dense_mask,
-      .weighting = {.scale = options.scale,
-                    .rate = dropout.rate,
-                    .key = dropout.rate > 0 ? *dropout.key.const_data_ptr<int64_t>() ^ dropout.salt : 0}};
+  Heads heads{.inputs = given.each(with_whole_rows),
+              .count = count,
+              .visibility = options.visibility,
+              .mask = options.dense_mask,
+              .weighting = {.scale = options.scale, .rate = dropout.rate, .key = salted_key(dropout)}};
   if (at::Tensor& lengths = heads.visibility.lengths; lengths.defined()) lengths = lengths.contiguous();
   heads.kept = heads.new_kept();
   const auto optional = [](const at::Tensor& x) { return x.defined() ? std::optional(x) : std::nullopt; };
@@ -121,8 +118,7 @@ at::Tensor attend_with_usual_scale(const Projections& inputs, int64_t heads, con
 /// Returns a mask of booleans or numbers as what is added to scores of this shape, with no more copies of it
 /// than its rows need.
 at::Tensor added_to_scores(const at::Tensor& mask, at::IntArrayRef shape) {
-  const at::Tensor numbers =
-      mask.is_floating_point() ? mask : at::zeros(mask.sizes(), at::kFloat).masked_fill_(~mask, -INFINITY);
+  const at::Tensor numbers = aten::mask_in_numbers(mask, at::kFloat);
   return with_whole_rows(numbers.expand(at::infer_size(mask.sizes(), shape.slice(3)))).expand(shape);
 }
 

@@ -53,7 +53,7 @@ struct Dropout : torch::autograd::Function<Dropout> {
   static at::Tensor forward(Context* context, const at::Tensor& x, const std::optional<at::Tensor>& residual,
                             const DropoutMask& mask, const BeforeDropout& first) {
     const double rate = mask.rate;
-    const int64_t key = rate > 0 ? *mask.key.const_data_ptr<int64_t>() ^ mask.salt : 0;
+    const int64_t key = salted_key(mask);
     const bool activates = first.activation != Activation::none;
     context->save_for_backward({activates ? x : at::Tensor(), mask.offsets});
     context->saved_data["rate"] = rate;

@@ -83,6 +83,11 @@ at::Tensor winograd(const at::Tensor& x, const at::Tensor& weight);
 
 inline float* floats(const at::Tensor& x) { return x.defined() ? x.data_ptr<float>() : nullptr; }
 
+/// Returns the key of the first sample's mask, with the salt applied. A rate of 0 needs no key.
+inline int64_t salted_key(const DropoutMask& mask) {
+  return mask.rate > 0 ? *mask.key.const_data_ptr<int64_t>() ^ mask.salt : 0;
+}
+
 /// Adds `gradient` directly to a parameter's `grad`. Returns false if it must go through autograd instead.
 inline bool add_in_place(const at::Tensor& parameter, const float* gradient) {
   const at::Tensor memory = gradient_buffer(parameter);
