@@ -63,12 +63,13 @@ BatchLimit fit_to_lanes(BatchLimit limit, const sampling::BatchConfig& batch, in
   }
   std::string_view reason = batch.token_budget() ? " for the longest sample" : "";
   if (has_norm) reason = " for BatchNorm";
+  const std::string raised = limit.is_auto ? fmt::format("even if raised to {:.0f}, ", ceiling) : "";
   throw InputError(
       "scale.max_batch{} limits the global batch to {}, past which the model may get worse. That is too "
       "little for {}, since a lane needs {:.6g} {}{}{}: {}. Use fewer nodes or lanes{}, or measure a higher "
       "limit with dtrain probe. To go on at your own risk, give --scale.max_batch {}, or none.",
       limit.is_auto ? " (auto)" : "", pluralize(*limit.batch, batch.unit()), pluralize(lanes, "lane"),
-      least_lane, batch.unit(), least_lane == 1 ? "" : "s", reason, limit.reach_text(),
+      least_lane, batch.unit(), least_lane == 1 ? "" : "s", reason, raised + limit.reach_text(),
       batch.accumulate > 1 ? ", or a lower batch.accumulate" : "", needed);
 }
 

@@ -52,7 +52,8 @@ def test_lanes_too_small_for_batch_norm_raise_auto_a_little_and_are_then_refused
     keys = recipes["cnn"] | {"scale.reference_batch": 12}
     assert train(keys | {"batch.lanes": 7}).column("start", "global_batch") == [56]
     message = refusal(keys | {"batch.lanes": 8}, "refused", ranks=2)
-    for part in ("8 samples for BatchNorm", "room for 7 lanes", "3 nodes of 2 ranks", "--scale.max_batch 64"):
+    room = "8 samples for BatchNorm: even if raised to 60, it has room for 7 lanes"
+    for part in ("global batch to 48", room, "3 nodes of 2 ranks", "--scale.max_batch 64"):
         assert part in message
     planning = dtrain(
         "plan", *train_flags(keys | {"batch.lanes": 8}, "refused"), "--ranks-per-node", 2, status=2
