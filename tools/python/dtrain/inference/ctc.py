@@ -61,7 +61,7 @@ class Transcriber(Predictor[Conformer, Tensor]):
     def search(self, model: Any, features: Tensor, lengths: Tensor) -> list[Tokens]:
         log_probs = model(features, lengths).float().log_softmax(2).cpu()
         return [
-            search_ctc(own[:frames], self.description["decode"].get("beam", 1))
+            search_ctc(own[:frames], self.description["decode"]["beam"])
             for own, frames in zip(log_probs, subsampled_lengths(lengths).tolist(), strict=True)
         ]
 

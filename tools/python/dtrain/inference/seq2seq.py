@@ -30,7 +30,7 @@ class Translator(Predictor[Transformer, Tensor]):
 
     def settings(self) -> Settings:
         keys = dict(self.description["decode"])
-        if keys.get("max_extra", "auto") == "auto":
+        if keys["max_extra"] == "auto":
             keys["max_extra"] = max(Settings.max_extra, self.description["target"].get("excess_tokens", 0))
         return Settings(**keys)
 

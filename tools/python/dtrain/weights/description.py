@@ -10,7 +10,7 @@ from dtrain.weights.config import Config, validates_ema
 
 EXPORT_FORMAT, EXPORT_VERSION = "dtrain-export", 2
 
-# An older checkpoint lacks some keys, which then have these values, as they do in dtrain.
+# An older checkpoint or export lacks some keys, which then have these values, as they do in dtrain.
 MODEL = {
     **dict.fromkeys(("width", "layers", "heads", "ffn", "dropout", "kernel", "channels"), 0),
     **{"norm": "pre", "tie": "none", "attention_dropout": 0, "activation_dropout": 0},

@@ -8,7 +8,15 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import Tensor
 
-from dtrain.weights.description import EXPORT_FORMAT, EXPORT_VERSION, MODEL, TRANSDUCER, typed_values
+from dtrain.weights.description import (
+    DECODE,
+    EXPORT_FORMAT,
+    EXPORT_VERSION,
+    MODEL,
+    TRANSDUCER,
+    typed_values,
+    with_defaults,
+)
 from dtrain.weights.errors import LoadError
 
 
@@ -49,5 +57,8 @@ class ExportFile:
         if description["format_version"] > EXPORT_VERSION:
             raise LoadError(f"{self.path} is from a newer dtrain. Install that one's Python package.")
         model = description["model"]
+        if "file" not in model:
+            model = MODEL | model
         model |= typed_values({key: model[key] for key in (MODEL | TRANSDUCER).keys() & model.keys()})
-        return description | {"decode": typed_values(description.get("decode", {}))}
+        decode = with_defaults(description, "decode", DECODE.get(description["task"], {}))
+        return description | {"model": model, "decode": decode}
