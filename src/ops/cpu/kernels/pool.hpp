@@ -27,15 +27,19 @@ static inline void for_windows(const Image image, Action action) {
       for_vectors(image.channels, [&](auto c) {
         Window w{.at = {at, at + image.channels, at + row, at + row + image.channels}, .out_at = out_at};
         w.winner_x = load(image.x + at, c);
-        w.best = scaled(image, w.winner_x, c);
+        // Compare the values without their shift. The compiler may fuse that addition for only some of them,
+        // and equal inputs would then no longer tie.
+        const Vector scale = load(image.scale, c);
+        Vector largest = w.winner_x * scale;
 #pragma GCC unroll 3
         for (int i = 1; i < 4; ++i) {
           const Vector input = load(image.x + w.at[i], c);
-          const Vector value = scaled(image, input, c);
-          w.winner = value > w.best ? Integers{} + i : w.winner;
-          w.winner_x = value > w.best ? input : w.winner_x;
-          w.best = larger(w.best, value);
+          const Vector value = input * scale;
+          w.winner = value > largest ? Integers{} + i : w.winner;
+          w.winner_x = value > largest ? input : w.winner_x;
+          largest = larger(largest, value);
         }
+        w.best = largest + load(image.shift, c);
         action(w, c);
       });
     }
