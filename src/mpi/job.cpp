@@ -35,6 +35,16 @@ void set_handler(int signal, Handler handler) {
   sigaction(signal, &action, nullptr);
 }
 
+/// The signals that the program was started to ignore, as HUP is under nohup.
+std::array<bool, NSIG> ignored_at_start{};
+
+void note_ignored_signals() {
+  for (int signal = 1; signal < NSIG; ++signal) ignored_at_start[signal] = handler_of(signal) == SIG_IGN;
+}
+
+/// The dynamic loader calls this before any library starts, since UCX then puts a handler of its own on HUP.
+[[gnu::used, gnu::section(".preinit_array")]] void (*const kBeforeLibraries)() = note_ignored_signals;
+
 /// For each signal that `stop_if_sent` handles, the action to take if this process raised it itself.
 std::array<struct sigaction, NSIG> own_actions{};
 
@@ -54,7 +64,7 @@ void catch_signals() {
   // A job script ignores TERM to outlive its job step, and the ranks inherit that.
   for (const int signal : {SIGUSR1, SIGTERM}) set_handler(signal, stop);
   for (const int signal : {SIGHUP, SIGINT, SIGQUIT, SIGUSR2, SIGXCPU}) {
-    if (handler_of(signal) != SIG_IGN) set_handler(signal, stop);
+    set_handler(signal, ignored_at_start[signal] ? SIG_IGN : stop);
   }
   // Profilers and libraries use the signals below, so they are taken only if nothing else handles them.
   std::vector<int> rare = {SIGALRM, SIGVTALRM, SIGPROF, SIGIO, SIGPWR, SIGSTKFLT};

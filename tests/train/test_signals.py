@@ -1,5 +1,6 @@
 """Every way of stopping a launch keeps its work."""
 
+import ctypes.util
 import os
 import pty
 import signal
@@ -44,8 +45,13 @@ def test_any_signal_that_can_be_caught_saves(recipes, name):
     assert_stopped_and_saved()
 
 
-def test_under_nohup_a_hangup_is_ignored_and_cont_saves_without_stopping(recipes):
-    with Launch(train_flags(recipes["mlp"] | ENDLESS), prefix=["nohup"]) as launch:
+@pytest.mark.parametrize("library", ["", "libucs.so.0"], ids=["plain", "ucx"])
+def test_under_nohup_a_hangup_is_ignored_and_cont_saves_without_stopping(recipes, library):
+    """Many builds of MPI link UCX, which puts its own handler on HUP as it loads."""
+    if library and not ctypes.util.find_library("ucs"):
+        pytest.skip("UCX is not installed")
+    prefix = ["nohup", "env", f"LD_PRELOAD={library}"]
+    with Launch(train_flags(recipes["mlp"] | ENDLESS), prefix=prefix) as launch:
         launch.wait_for_steps(3)
         launch.process.send_signal(signal.SIGHUP)
         launch.process.send_signal(signal.SIGCONT)
