@@ -27,7 +27,7 @@ done
 (($# == 0)) || shift
 case $suite in
 --quick) markers=quick ;;
---all) markers='' ;;
+--all) markers='not alone' ;;
 *) markers='not long' ;;
 esac
 
@@ -46,5 +46,13 @@ say "Unit tests"
 ctest --test-dir build/current --output-on-failure --no-tests=error --parallel "$(nproc)"
 say "Tests of the programs"
 # Run two tests per core, because a test spends much of its time waiting for mpirun or Slurm.
-python -m pytest --numprocesses "$((2 * $(nproc)))" --maxprocesses 8 -m "$markers" "$@"
-[[ $suite != --all ]] || tools/sanitize.sh
+side_by_side=(python -m pytest --numprocesses "$((2 * $(nproc)))" --maxprocesses 8 -m "$markers" "$@")
+[[ $suite == --all ]] || exec "${side_by_side[@]}"
+
+first=0 second=0
+"${side_by_side[@]}" || first=$?
+say "Tests that need the machine's memory to themselves"
+python -m pytest -m alone "$@" || second=$?
+# The status 5 means that the arguments chose no test, which is fine for one of the two runs.
+[[ $first$second =~ ^(00|05|50)$ ]] || exit 1
+tools/sanitize.sh

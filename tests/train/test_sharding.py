@@ -1,6 +1,7 @@
 """A sharded optimizer trains the same model as an unsharded one, and all ranks write its checkpoints."""
 
 import json
+import os
 import re
 import shutil
 import signal
@@ -295,7 +296,10 @@ def test_a_further_parameter_takes_under_16_bytes_and_plan_knows_it():
 
 
 @pytest.mark.long
+@pytest.mark.alone
 def test_300_million_parameters_train_save_and_resume_on_four_ranks_in_16_bytes_each():
+    if os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < 21e9:
+        pytest.skip("the four ranks need a machine with 21 GB of memory")
     found = measure_memory()
     assert found["parameters"] >= 3e8
     assert max(found["peaks"]) <= 16 * found["parameters"]
