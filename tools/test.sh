@@ -51,7 +51,7 @@ side_by_side=(python -m pytest --numprocesses "$((2 * $(nproc)))" --maxprocesses
 
 first=0 second=0
 "${side_by_side[@]}" || first=$?
-say "Tests that need the machine's memory to themselves"
+say "Tests that need the machine to themselves"
 python -m pytest -m alone "$@" || second=$?
 # The status 5 means that the arguments chose no test, which is fine for one of the two runs.
 [[ $first$second =~ ^(00|05|50)$ ]] || exit 1

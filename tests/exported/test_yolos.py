@@ -232,7 +232,9 @@ def check_the_page_takes_yolov9t_from_random_weights_back_to_ultralytics_and_to_
     assert theirs["map50"] == pytest.approx(ours["map50"], abs=0.01)
 
 
-@pytest.mark.parametrize("marker", ["not long", pytest.param("long", marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    "marker", ["not long", pytest.param("long", marks=[pytest.mark.long, pytest.mark.alone])]
+)
 def test_the_checks_with_ultralytics_pass(marker):
     """Importing Ultralytics replaces torch.save and more for good, so they get a process of their own."""
     only_checks = ["-o", "python_functions=check_*", "-m", marker, "-p", "no:cacheprovider"]
