@@ -49,8 +49,8 @@ endforeach()
 add_test(NAME files COMMAND file-tests)
 
 # One table of cases tests the operations on every back end, so it is linked with the stand-ins too.
-add_library(ops-table OBJECT ops/back_ends.cpp ops/bf16_test.cpp ops/block_edges_test.cpp ops/flat_test.cpp
-  ops/ops_test.cpp ops/transducer_test.cpp ops/user_layers_test.cpp)
+add_library(ops-table OBJECT ops/back_ends.cpp ops/batch_norm_test.cpp ops/bf16_test.cpp ops/block_edges_test.cpp
+  ops/convolution_test.cpp ops/flat_test.cpp ops/ops_test.cpp ops/transducer_test.cpp ops/user_layers_test.cpp)
 target_include_directories(ops-table PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(ops-table PUBLIC dtrain_ops GTest::gtest)
 dtrain_use_torch(ops-table)

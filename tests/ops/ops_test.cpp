@@ -1,9 +1,8 @@
-// The table of test cases for the differentiable operations. Each case runs on every back end.
+// The operations of a Transformer or a Conformer, and what holds for all operations, on every back end.
 #include "dtrain/ops/ops.hpp"
 
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
-#include <torch/csrc/autograd/autograd.h>
 
 #include "back_ends.hpp"
 #include "dtrain/ops/gradients.hpp"
@@ -16,20 +15,6 @@ namespace {
 
 at::Tensor on_same_device(const Tensors& inputs, const at::Tensor& x) {
   return x.defined() ? x.to(inputs[0].device()) : x;
-}
-
-/// Makes a BatchNorm operation that returns its output and its running statistics, which start as
-/// `statistics`.
-template <class Call>
-Case::Operation with_statistics(const at::Tensor& statistics, Call call) {
-  return [=](const Tensors& t) {
-    const at::Tensor running = statistics.to(t[1].options()).clone();
-    return Tensors{
-        call(t,
-             BatchNormState{
-                 .weight = t[1], .bias = t[2], .running_mean = running[0], .running_var = running[1]}),
-        running};
-  };
 }
 
 bool has_nan(const at::Tensor& y) { return y.isnan().any().item<bool>(); }
@@ -87,17 +72,6 @@ TEST_P(Ops, LinearCrossEntropyEqualsATen) {
                  .aten = with(aten::linear_cross_entropy, call),
                  .inputs = {x, at::randn({classes, inputs}) * scale, at::randn({classes})},
                  .cuda_kernel = "dtrain::cross_entropy_backward"});
-  }
-}
-
-TEST_P(FloatOps, DepthwiseEqualsATen) {
-  for (int round = 0; round < rounds(20, 2); ++round) {
-    const int64_t channels = width_for(round, 4);
-    const auto call = [](auto op, const Tensors& t) { return op(t[0], t[1], t[2]); };
-    expect_same({.ours = with(depthwise_conv1d, call),
-                 .aten = with(aten::depthwise_conv1d, call),
-                 .inputs = {at::randn({up_to(6), up_to(50), channels}),
-                            at::randn({channels, 1, (2 * up_to(16)) - 1}), at::randn({channels})}});
   }
 }
 
@@ -195,125 +169,6 @@ TEST_P(FloatOps, AttentionEqualsATen) {
   }
 }
 
-TEST_P(Ops, BatchNormReluPoolEqualsATen) {
-  for (int round = 0; round < rounds(16, 3); ++round) {
-    const int64_t channels = width_for(round, 3);
-    const bool training = round % 4 > 0 || is_16_bit();
-    const at::Tensor statistics = at::rand({2, channels}) + 0.5;
-    const auto operation = [&](auto op) {
-      return with_statistics(statistics, [=](const Tensors& t, const BatchNormState& state) {
-        return op(t[0], state, training);
-      });
-    };
-    // Rounded values make ties within pooling windows, which both implementations must give to the first.
-    const int64_t images = round == 1 && !on_gpu() ? 200 : up_to(8);
-    const at::Tensor x = (at::randn({images, channels, 1 + up_to(14), 1 + up_to(14)}) * 2).round() + 3;
-    // In 16 bits, a weight near 0 would round different inputs to ties, so keep the weights away from 0.
-    const at::Tensor weight = at::randn({channels});
-    expect_same({.ours = operation(batch_norm_relu_pool),
-                 .aten = operation(aten::batch_norm_relu_pool),
-                 .inputs = {x, is_16_bit() ? weight + weight.sign() : weight, at::randn({channels})},
-                 .cuda_kernel = training ? "dtrain::batch_norm_backward" : nullptr});
-  }
-}
-
-TEST_P(Ops, BatchNormWithItsActivationEqualsATen) {
-  for (int round = 0; round < rounds(24, 8); ++round) {
-    const int64_t channels = width_for(round / 2, 4);
-    const bool training = round % 5 > 0 || is_16_bit();
-    const bool adds = round % 4 == 3;
-    const Activation activation = adds ? Activation::relu : static_cast<Activation>(round % 4);
-    const at::Tensor statistics = at::rand({2, channels}) + 0.5;
-    // With few distinct input values, none is likely to land close to ReLU's kink at 0.
-    const int64_t images = round < 4 && !on_gpu() ? 60 : up_to(8);
-    const at::Tensor x = (at::randn({images, channels, 1 + up_to(14), up_to(14)}) * 2).round() + 9;
-    Tensors inputs = {x, at::randn({channels}), at::randn({channels})};
-    if (adds) inputs.push_back(at::randn_like(x).round());
-    const auto operation = [&](auto op) {
-      return with_statistics(statistics, [=](const Tensors& t, const BatchNormState& state) {
-        return op(t[0], state, training, activation, adds ? t[3] : at::Tensor());
-      });
-    };
-    expect_same({.ours = operation(batch_norm),
-                 .aten = operation(aten::batch_norm),
-                 .inputs = inputs,
-                 .low_precision_inputs = {0, 3},
-                 .cuda_kernel = training ? "dtrain::batch_norm_backward" : nullptr});
-  }
-}
-
-TEST_P(Ops, BatchNormOfManyOrFewChannelsWithAResidualEqualsATen) {
-  // The shapes have several blocks across, more chunks than one block sums at once, and a single channel.
-  int round = 0;
-  for (const auto& [rows, channels] : {std::array{150, 264}, {2200, 17}, {70, 1}}) {
-    const Activation activation = ++round == 2 ? Activation::none : Activation::silu;
-    const at::Tensor statistics = at::rand({2, channels}) + 0.5;
-    const auto operation = [&](auto op) {
-      return with_statistics(statistics, [=](const Tensors& t, const BatchNormState& state) {
-        return op(t[0], state, true, activation, t[3]);
-      });
-    };
-    expect_same({.ours = operation(batch_norm),
-                 .aten = operation(aten::batch_norm),
-                 .inputs = {at::randn({rows, channels}) + 2, at::randn({channels}), at::randn({channels}),
-                            at::randn({rows, channels})},
-                 .low_precision_inputs = {0, 3},
-                 .cuda_kernel = "dtrain::batch_norm_backward",
-                 // On a CPU only the activation of such inputs is fused.
-                 .cpu_kernel = activation != Activation::none});
-  }
-}
-
-TEST_P(FloatOps, BatchNormKeepsASmallVarianceAboutALargeMean) {
-  const at::Tensor x = at::randn({2, 16, 200, on_gpu() ? 40 : 200}) + 1000;
-  const Tensors variance = train("dtrain::batch_norm", [&] {
-    const BatchNormState state{.weight = placed(at::ones({16})),
-                               .bias = placed(at::zeros({16})),
-                               .running_mean = placed(at::zeros({16})),
-                               .running_var = placed(at::zeros({16}))};
-    batch_norm(placed(x), state, true);
-    return Tensors{state.running_var};
-  });
-  const at::Tensor exact = x.to(at::kDouble).var({0, 2, 3}) * kBatchNormMomentum;
-  EXPECT_TRUE(variance[0].to(at::kDouble).allclose(exact, 1e-3));
-}
-
-Case convolution_case(int64_t stride, Tensors inputs) {
-  const auto call = [=](auto op, const Tensors& t) { return op(t[0], t[1], stride); };
-  return {
-      .ours = with(convolution, call), .aten = with(aten::convolution, call), .inputs = std::move(inputs)};
-}
-
-TEST_P(FloatOps, ConvolutionOverPatchesEqualsATen) {
-  for (int round = 0; round < rounds(24, 2); ++round) {
-    const int64_t inputs = round % 3 == 0 ? up_to(5) : 16 * up_to(3);
-    const int64_t side = std::array{1, 3, 1, 7}.at(round % 4);
-    const int64_t stride = up_to(2);
-    const int64_t most = round == 2 ? 60 : 14;
-    expect_same(convolution_case(
-        stride, {at::randn({2 + up_to(5), inputs, up_to(most), up_to(most)}),
-                 at::randn({side == 1 ? width_for(round / 4, 5) : 32, inputs, side, side})}));
-  }
-}
-
-TEST_P(FloatOps, ALargeConvolutionEqualsATen) {
-  for (const auto& [inputs, side, stride] :
-       {std::array{32, 1, 1}, {32, 1, 2}, {3, 1, 2}, {16, 3, 2}, {3, 7, 2}}) {
-    expect_same(
-        convolution_case(stride, {at::randn({on_gpu() ? 1 : 16, inputs, 23 + up_to(4), 23 + up_to(4)}),
-                                  at::randn({48, inputs, side, side})}));
-  }
-}
-
-TEST_P(FloatOps, WinogradsConvolutionEqualsATen) {
-  for (int round = 0; round < rounds(12, 1); ++round) {
-    const int64_t most = round < 4 && !on_gpu() ? 12 : 3;
-    const int64_t inputs = 16 * up_to(most);
-    expect_same(convolution_case(1, {at::randn({5 + up_to(3), inputs, 5 + up_to(20), 5 + up_to(20)}),
-                                     at::randn({16 * up_to(most), inputs, 3, 3})}));
-  }
-}
-
 TEST_P(FloatOps, GateEqualsATen) {
   for (int round = 0; round < rounds(10, 2); ++round) {
     const at::Tensor x = at::randn({up_to(20), up_to(50), 2 * width_for(round, 6)}) * (round == 0 ? 50 : 2);
@@ -347,40 +202,6 @@ TEST_P(Ops, WhatComesBeforeDropoutEqualsATen) {
                  .inputs = {x, at::randn_like(x)},
                  .cuda_kernel = "dtrain::dropout_backward"});
   }
-}
-
-BatchNormState with_variance_four(c10::Device device) {
-  return {.weight = at::ones({16}, device),
-          .bias = at::zeros({16}, device),
-          .running_mean = at::ones({16}, device),
-          .running_var = at::full({16}, 4.0, device)};
-}
-
-TEST_P(FloatOps, BatchNormOfOneValuePerChannelUsesTheRunningStatistics) {
-  const BatchNormState state = with_variance_four(device());
-  const Tensors y = train(nullptr, [&] {
-    return Tensors{batch_norm_relu_pool(placed(at::full({1, 16, 1, 1}, 7.0)), state, true)};
-  });
-  expect_close(y[0], at::full({1, 16, 1, 1}, 3.0));
-  EXPECT_TRUE(state.running_mean.eq(1).all().item<bool>());
-  EXPECT_TRUE(state.running_var.eq(4).all().item<bool>());
-}
-
-TEST_P(FloatOps, SyncBatchNormOfOneValuePerChannelUsesTheRunningStatistics) {
-  struct Alone : StatisticsReducer {
-    void all_reduce_statistics(const at::Tensor& /*values*/) override {}
-  } alone;
-  BatchNormState state = with_variance_four(device());
-  state.reducer = &alone;
-  const Tensors results = train(nullptr, [&] {
-    const at::Tensor x = placed(at::full({1, 16, 1, 1}, 7.0)).requires_grad_();
-    const at::Tensor y = batch_norm(x, state, true);
-    return Tensors{y, torch::autograd::grad({y.sum()}, {x})[0]};
-  });
-  expect_close(results[0], at::full({1, 16, 1, 1}, 3.0));
-  expect_close(results[1], at::full({1, 16, 1, 1}, 0.5));
-  EXPECT_TRUE(state.running_mean.eq(1).all().item<bool>());
-  EXPECT_TRUE(state.running_var.eq(4).all().item<bool>());
 }
 
 TEST_P(Ops, ANanIsNeverHidden) {
