@@ -93,7 +93,7 @@ def test_a_convolution_counts_as_three_times_its_forward_pass(groups):
 
 def test_padding_gives_a_bucket_one_shape_and_changes_no_loss_or_gradient():
     torch.manual_seed(0)
-    sizes = {"width": 8, "heads": 2, "ffn": 8, "layers": 1}
+    sizes = {"width": 8, "heads": 2, "ffn": 8, "layers": 1, "attention_dropout": 0, "activation_dropout": 0}
     model = Transformer((9, 9), sizes, 0, "pre", "none").double()
     batches = [
         [torch.randint(1, 9, (rows, length)) for length in (source, target, target)]

@@ -18,6 +18,7 @@ from dtrain.models.language_model import marks_lines
 from dtrain.models.transformer import END, PAD, START, pad_tokens
 from dtrain.models.units import standardized
 from dtrain.models.yolo import grid_cells
+from dtrain.weights.description import typed
 from harness import hdf5
 from harness.events import sample_log
 from twins import preprocessing
@@ -102,9 +103,8 @@ class ReferenceRun:
             self.boxes = [box * size / sides.max() for box, sides in boxes]
 
     def make_model(self) -> nn.Module:
-        keys = self.config["model"]
-        sizes = {name: int(value) if value.isdigit() else value for name, value in keys.items()}
-        return build({"task": self.task, "model": sizes | {"dropout": float(keys["dropout"])}, **self.spec})
+        sizes = {name: typed(value) for name, value in self.config["model"].items()}
+        return build({"task": self.task, "model": sizes, **self.spec})
 
     def make_optimizer(self, fused: bool) -> torch.optim.Optimizer:
         keys = self.config["optim"]

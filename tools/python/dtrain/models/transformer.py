@@ -52,7 +52,7 @@ class Layer(nn.Module):
     def __init__(self, sizes: dict[str, int], dropout: float, cross_attention: bool, post: bool) -> None:
         super().__init__()
         width, heads, ffn = sizes["width"], sizes["heads"], sizes["ffn"]
-        attention_dropout = sizes.get("attention_dropout", 0)
+        attention_dropout = sizes["attention_dropout"]
         self.post = post
         self.self_attn = Attention(width, heads, attention_dropout)
         self.linear1 = nn.Linear(width, ffn)
@@ -63,7 +63,7 @@ class Layer(nn.Module):
             self.multihead_attn = Attention(width, heads, attention_dropout)
             self.norm3 = nn.LayerNorm(width)
         self.dropout = nn.Dropout(dropout)
-        self.activation_dropout = nn.Dropout(sizes.get("activation_dropout", 0))
+        self.activation_dropout = nn.Dropout(sizes["activation_dropout"])
 
     def add(self, x: Tensor, norm: nn.Module, sublayer: Callable[[Tensor], Tensor]) -> Tensor:
         out: Tensor = (

@@ -34,19 +34,13 @@ def typed(value: Any) -> Any:
     return value
 
 
-def typed_values(section: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: typed(value) for key, value in section.items()}
-
-
 def with_defaults(config: Config, section: str, defaults: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the keys of `defaults`, each with the config's value unless that is absent or `auto`."""
     given = config.get(section, {})
-    return typed_values(
-        {
-            key: default if given.get(key, "auto") == "auto" else given[key]
-            for key, default in defaults.items()
-        }
-    )
+    return {
+        key: typed(default if given.get(key, "auto") == "auto" else given[key])
+        for key, default in defaults.items()
+    }
 
 
 def describe_model(config: Config) -> dict[str, Any]:

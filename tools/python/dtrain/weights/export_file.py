@@ -14,7 +14,6 @@ from dtrain.weights.description import (
     EXPORT_VERSION,
     MODEL,
     TRANSDUCER,
-    typed_values,
     with_defaults,
 )
 from dtrain.weights.errors import LoadError
@@ -56,9 +55,8 @@ class ExportFile:
             ) from error
         if description["format_version"] > EXPORT_VERSION:
             raise LoadError(f"{self.path} is from a newer dtrain. Install that one's Python package.")
-        model = description["model"]
-        if "file" not in model:
-            model = MODEL | model
-        model |= typed_values({key: model[key] for key in (MODEL | TRANSDUCER).keys() & model.keys()})
-        decode = with_defaults(description, "decode", DECODE.get(description["task"], {}))
+        task, model = description["task"], description["model"]
+        defaults = ({} if "file" in model else MODEL) | (TRANSDUCER if task == "transducer" else {})
+        model |= with_defaults(description, "model", defaults)
+        decode = with_defaults(description, "decode", DECODE.get(task, {}))
         return description | {"model": model, "decode": decode}
