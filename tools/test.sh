@@ -25,6 +25,7 @@ while (($#)) && [[ $1 != -- ]]; do
     shift
 done
 (($# == 0)) || shift
+[[ $suite != --all || " $*" != *" -m"* ]] || die "--all chooses tests by their markers, so give -k, or -m without --all"
 case $suite in
 --quick) markers=quick ;;
 --all) markers='not alone' ;;
