@@ -8,7 +8,6 @@
 #include "dtrain/ops/gradients.hpp"
 #include "ops/aten.hpp"
 #include "ops/cpu_kernels.hpp"
-#include "support.hpp"
 
 namespace dtrain::ops {
 namespace {

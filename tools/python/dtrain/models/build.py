@@ -35,7 +35,7 @@ def channels_last(model: BuiltInModel) -> BuiltInModel:
 def build(description: dict[str, Any]) -> BuiltInModel:
     """Builds a model with random weights, from the description in an export's JSON file."""
     sizes, source, target = description["model"], description["input"], description.get("target", {})
-    name, norm, tie = sizes["name"], sizes.get("norm", "pre"), sizes.get("tie", "none")
+    name, norm, tie = sizes["name"], sizes["norm"], sizes["tie"]
     if description["task"] == "lm":
         return LanguageModel(source["ids"] + marks_lines(source), sizes, sizes["dropout"], norm, tie)
     if name == "yolo":
