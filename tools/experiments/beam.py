@@ -7,11 +7,12 @@ import sys
 import time
 from pathlib import Path
 
-import sentencepiece
 import torch
 
-from dtrain.inference.search import Settings, search
+from dtrain.inference.search import search
+from dtrain.inference.seq2seq import Translator
 from dtrain.models.transformer import Transformer
+from dtrain.weights.source import open_source
 from harness.process import Failure, execute
 from harness.programs import DTRAIN
 from twins.run import ReferenceRun
@@ -19,12 +20,9 @@ from twins.run import ReferenceRun
 BATCHES = {"one sentence at a time": 1, "in sorted batches of 32": 32}
 
 
-def plain_search(reference: ReferenceRun, batch: int) -> tuple[list[str], float]:
+def plain_search(reference: ReferenceRun, translator: Translator, batch: int) -> tuple[list[str], float]:
     """Runs the uncached PyTorch beam search, and returns its outputs as text and the seconds that it took."""
-    keys = reference.config["decode"]
-    settings = Settings(
-        int(keys["beam"]), float(keys["length_penalty"]), float(keys["max_ratio"]), int(keys["max_extra"])
-    )
+    settings = translator.settings()
     assert isinstance(reference.model, Transformer)
     order = sorted(range(len(reference.inputs)), key=lambda position: len(reference.inputs[position]))
     outputs: dict[int, list[int]] = {}
@@ -34,18 +32,14 @@ def plain_search(reference: ReferenceRun, batch: int) -> tuple[list[str], float]
         found = search(reference.model, [reference.inputs[position] for position in positions], settings)
         outputs.update(zip(positions, found, strict=True))
     seconds = time.perf_counter() - start
-    model = bytes.fromhex(reference.spec["target"]["vocabulary"]["sentencepiece_hex"])
-    tokenizer = sentencepiece.SentencePieceProcessor(model_proto=model)
-    return [tokenizer.decode(outputs[position]) for position in range(len(order))], seconds
+    return [translator.target.decode(outputs[position]) for position in range(len(order))], seconds
 
 
 def compare(checkpoint: Path, data: Path, trials: int) -> None:
     reference = ReferenceRun(checkpoint)
-    if (
-        "sentencepiece_hex" not in reference.spec["target"].get("vocabulary", {})
-        or reference.task != "seq2seq"
-    ):
-        raise Failure(f"{checkpoint} is not of a seq2seq model with a SentencePiece vocabulary")
+    if reference.task != "seq2seq":
+        raise Failure(f"{checkpoint} is not of a seq2seq model")
+    translator = Translator(open_source(checkpoint).description())
     reference.use_data(data)
     reference.model.eval()
     keys = ["--run.threads", 1, "--run.device", "cpu", "--valid.ema", "false"]
@@ -57,7 +51,7 @@ def compare(checkpoint: Path, data: Path, trials: int) -> None:
         printed = execute("dtrain", [DTRAIN, "eval", checkpoint, "--data", data, "--json", *keys])
         own_seconds = json.loads(printed.splitlines()[-1])["seconds"]
         for name, batch in BATCHES.items():
-            lines, seconds = plain_search(reference, batch)
+            lines, seconds = plain_search(reference, translator, batch)
             same = sum(a == b for a, b in zip(dtrain_lines, lines, strict=True))
             print(
                 f"dtrain {own_seconds:.1f} s, {name} {seconds:.1f} s; {same} of {len(dtrain_lines)} the same"
