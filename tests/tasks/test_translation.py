@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 
 from dtrain import load_model
 from dtrain.inference.search import Settings, search
-from experiments import beam
+from experiments.beam import BATCHES, compare
 from programs import Run, dtrain, error_of, flags, read_field, refusal, shard, train, write_shards
 from shard_files import manifest
 from sharing import shared_fixture
@@ -86,8 +86,8 @@ def test_beam_search_matches_the_reference_search_of_each_sentence(run, settings
 
 def test_the_experiment_on_beam_search_compares_equal_outputs(run, capsys):
     torch.set_num_threads(1)
-    beam.compare(run.latest, run.folder.parent / "valid", trials=1)
-    assert capsys.readouterr().out.count("; 60 of 60 the same") == len(beam.BATCHES)
+    compare(run.latest, run.folder.parent / "valid", trials=1)
+    assert capsys.readouterr().out.count("; 60 of 60 the same") == len(BATCHES)
 
 
 def test_load_model_translates_text_as_predict_does_from_a_run_or_either_version_of_an_export(run):
