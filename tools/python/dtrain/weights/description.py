@@ -43,13 +43,17 @@ def with_defaults(config: Config, section: str, defaults: Mapping[str, Any]) -> 
     }
 
 
+def model_sizes(config: Config, task: str) -> dict[str, Any]:
+    """Returns the keys of the parts that dtrain builds: a built-in model, and a transducer's head."""
+    built_in = {} if "file" in config["model"] else MODEL
+    return with_defaults(config, "model", built_in | (TRANSDUCER if task == "transducer" else {}))
+
+
 def describe_model(config: Config) -> dict[str, Any]:
-    keys = config["model"]
-    head = with_defaults(config, "model", TRANSDUCER if config[""]["task"] == "transducer" else {})
+    keys, sizes = config["model"], model_sizes(config, config[""]["task"])
     if "file" in keys:
-        return {"file": Path(keys["file"]).name} | head
-    sizes = with_defaults(config, "model", MODEL)
-    return {"name": keys["name"], **sizes, "options": keys.get("options", "")} | head
+        return {"file": Path(keys["file"]).name} | sizes
+    return {"name": keys["name"], **sizes, "options": keys.get("options", "")}
 
 
 def describe_images(config: Config) -> dict[str, Any]:

@@ -8,14 +8,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import Tensor
 
-from dtrain.weights.description import (
-    DECODE,
-    EXPORT_FORMAT,
-    EXPORT_VERSION,
-    MODEL,
-    TRANSDUCER,
-    with_defaults,
-)
+from dtrain.weights.description import DECODE, EXPORT_FORMAT, EXPORT_VERSION, model_sizes, with_defaults
 from dtrain.weights.errors import LoadError
 
 
@@ -55,8 +48,7 @@ class ExportFile:
             ) from error
         if description["format_version"] > EXPORT_VERSION:
             raise LoadError(f"{self.path} is from a newer dtrain. Install that one's Python package.")
-        task, model = description["task"], description["model"]
-        defaults = ({} if "file" in model else MODEL) | (TRANSDUCER if task == "transducer" else {})
-        model |= with_defaults(description, "model", defaults)
+        task = description["task"]
+        model = description["model"] | model_sizes(description, task)
         decode = with_defaults(description, "decode", DECODE.get(task, {}))
         return description | {"model": model, "decode": decode}
